@@ -1,0 +1,45 @@
+"""Turn a launch's first fault into an error, in the same words on every device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samebits.backends.protocol import ArrayLayout, Layout, Origin
+from samebits.errors import BoundsError, Error, LaunchError
+from samebits.ir import nodes
+from samebits.ir.nodes import Program
+from samebits.source import Span
+
+
+def span_of_origin(origin: Origin) -> Span:
+    code, offset = origin
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return Span(code.co_filename, next(lines, None) or code.co_firstlineno)
+
+
+def fault_error(
+    program: Program,
+    layouts: Sequence[Layout],
+    origin: Origin,
+    site: nodes.Access | nodes.Assert,
+    thread: Sequence[int],
+    index: Sequence[int],
+) -> Error:
+    """`thread` is the global id; `index` is what an access asked for."""
+    who = f"thread {thread[0] if len(thread) == 1 else tuple(thread)} of kernel `{program.name}`"
+    notes = [("launched here", span_of_origin(origin))]
+    if isinstance(site, nodes.Assert):
+        fix = "pass arguments for which this holds, or correct the kernel"
+        return LaunchError(f"{who}: {site.message}", site.span, fix, notes)
+
+    buffer = site.buffer
+    layout = dict(zip(program.parameters, layouts, strict=True)).get(buffer)
+    shape = layout.shape if isinstance(layout, ArrayLayout) else buffer.fixed_shape
+    verb = {nodes.Load: "read", nodes.Store: "wrote"}.get(type(site), "made an atomic access to")
+    element = f"{buffer.name}[{', '.join(map(str, index))}]"
+    fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'
+    if any(position < 0 for position in index):
+        fix = f"only a negative literal, as in a[-1], counts from the end: use `% n` to wrap, or {fix}"
+    return BoundsError(
+        f"{who} {verb} {element}, but `{buffer.name}` has shape {shape}", site.span, fix, notes
+    )

@@ -1,0 +1,75 @@
+"""What the runtime asks of a device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from samebits.ir.nodes import Program
+
+# Sizes and integers strictly inside ±SMALL let compiled code use 32-bit arithmetic.
+SMALL = 1 << 30
+
+
+class Geometry(NamedTuple):
+    """A launch's size, with one entry per axis."""
+
+    threads: tuple[int, ...]
+    group_size: tuple[int, ...]
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return tuple(-(-count // size) for count, size in zip(self.threads, self.group_size, strict=True))
+
+    @property
+    def has_whole_groups(self) -> bool:
+        return all(count % size == 0 for count, size in zip(self.threads, self.group_size, strict=True))
+
+
+class ArrayLayout(NamedTuple):
+    """All about an array argument but its type and address."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    alignment: int  # a power of two, at most 16, that is known to divide the first element's address
+
+
+class ScalarLayout(NamedTuple):
+    small: bool  # an integer known to lie strictly inside ±SMALL
+
+
+Layout = ArrayLayout | ScalarLayout
+
+# Where a launch was called: the caller's code and `f_lasti`, which are cheaper to take than its line.
+Origin = tuple[CodeType, int]
+
+# Runs a prepared launch on one value per parameter. An array comes as a NumPy array on a host device and
+# as its address on any other. A scalar comes as a Python or NumPy number that its type holds exactly.
+Runner = Callable[[Sequence[Any], Origin], None]
+
+
+class Device(ABC):
+    """A place where kernels run. Devices with the same `name` share their memory."""
+
+    name: str  # "reference", "cpu", "cuda:0"
+    on_host: bool  # whether its arrays are NumPy arrays
+
+    def __str__(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The hardware, in a few words."""
+
+    @abstractmethod
+    def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
+        """Compile a validated program for at least one thread, with one layout per parameter.
+
+        A host device's runner finishes the work and raises its first fault. Any other may queue the
+        work, and raises the fault when it is next waited for.
+        """
+
+    def synchronize(self) -> None:  # noqa: B027 (host devices have nothing to wait for)
+        """Wait for queued work, and raise its first fault."""

@@ -1,0 +1,64 @@
+"""The errors that samebits raises. Each says where, why, and how to fix it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from samebits.source import Span, printable
+
+
+class Error(Exception):
+    """Base of every samebits error. `notes` are other places that matter, each with a caption."""
+
+    def __init__(
+        self, why: str, where: Span | None = None, fix: str = "", notes: Sequence[tuple[str, Span]] = ()
+    ) -> None:
+        super().__init__(why)
+        self.why = why
+        self.where = where
+        self.fix = fix
+        self.notes = tuple(notes)
+
+    def __str__(self) -> str:
+        rows = _captioned(self.why, self.where)
+        caller = self.where.caller if self.where else None
+        while caller:
+            rows += _captioned("called from here", caller)
+            caller = caller.caller
+        for caption, span in self.notes:
+            rows += _captioned(caption, span)
+        if self.fix:
+            rows.append(f"fix: {printable(self.fix)}")
+        return "\n".join(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+def _captioned(caption: str, span: Span | None) -> list[str]:
+    return [f"{span}: {printable(caption)}", *span.excerpt()] if span else [printable(caption)]
+
+
+class CompileError(Error):
+    """A kernel or helper is not in the kernel language."""
+
+
+class LaunchError(Error):
+    """A call's arguments or sizes are wrong, or an `assert` in a kernel failed."""
+
+
+class BoundsError(Error, IndexError):
+    """An index was out of range."""
+
+
+class DeviceError(Error):
+    """A device is absent, out of memory, or failed."""
+
+
+class CheckError(Error):
+    """The checker found a fault in a launch."""
+
+
+class FormatError(Error):
+    """A file is malformed."""

@@ -1,0 +1,1 @@
+"""The typed, structured, single-assignment form of a kernel, with its rules and analyses."""

@@ -1,0 +1,43 @@
+"""Places in a user's source, and how messages quote them."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """Part of one line. Columns count characters from 0; an empty range means the whole line."""
+
+    file: str
+    line: int
+    start: int = 0
+    end: int = 0
+    caller: Span | None = None  # the call through which a helper's line was inlined
+
+    def __str__(self) -> str:
+        return f"{printable(self.file)}:{self.line}"
+
+    def full_line(self) -> str:
+        return linecache.getline(self.file, self.line).rstrip()
+
+    def text(self) -> str:
+        line = self.full_line()
+        return printable(line[self.start : self.end] or line.strip())
+
+    def excerpt(self) -> list[str]:
+        """The line, with carets under the span. Empty when the source is gone."""
+        line = self.full_line()
+        code = line.lstrip()
+        if not code:
+            return []
+        rows = ["    " + printable(code)]
+        if self.end > self.start:
+            before = printable(line[len(line) - len(code) : self.start])
+            rows.append("    " + " " * len(before) + "^" * len(self.text()))
+        return rows
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a user's text cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
