@@ -53,9 +53,7 @@ class Type(Enum):
     @property
     def dtype(self) -> np.dtype[Any]:
         if self is Type.BF16:
-            import ml_dtypes  # slow to import, so only on demand
-
-            return np.dtype(ml_dtypes.bfloat16)
+            import ml_dtypes  # noqa: F401 (teaches NumPy the name; slow, so only on demand)
         return np.dtype(self.numpy_name)
 
     @property

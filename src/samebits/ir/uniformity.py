@@ -32,6 +32,7 @@ class Uniformity:
         self._scopes: dict[Value, Scope] = {}
         self._origins: dict[Value, Statement] = {}
         self._arrivals: dict[Label, Control] = {}
+        self._leaks: dict[nodes.Construct, Control] = {}  # of the jumps that leave a loop for a label beyond
         self._jumps = Counter(s.target for s in nodes.walk(body) if isinstance(s, nodes.Jump))
         self.control: dict[Statement, Control] = {}  # at each barrier and collective
         self._changed = True
@@ -84,9 +85,9 @@ class Uniformity:
                 case nodes.Atomic(result=Value() as result):
                     self._lower(result, Scope.THREAD, statement)
                 case nodes.Barrier():
-                    self.control[statement] = self._control(enclosing)
+                    self._note_sync(statement, enclosing)
                 case nodes.Collective(result=result, kind=kind):
-                    self.control[statement] = self._control(enclosing)
+                    self._note_sync(statement, enclosing)
                     self._lower(result, Scope.THREAD if "scan" in kind else statement.scope, statement)
                     if kind == "shuffle":
                         self._follow(result, statement.args[1])
@@ -98,6 +99,12 @@ class Uniformity:
                             self._follow(carried, start)
                     for inner in statement.bodies():
                         self._visit(inner, [*enclosing, statement])
+
+    def _note_sync(self, statement: Statement, enclosing: list[nodes.Construct]) -> None:
+        control = self._control(enclosing)
+        for construct in enclosing:
+            control = control.meet(self._leaks.get(construct, Control()))
+        self.control[statement] = control
 
     def _control(self, constructs: list[nodes.Construct]) -> Control:
         """How far the threads that entered `constructs[0]` are still together, returns aside."""
@@ -121,6 +128,10 @@ class Uniformity:
         if control.scope < self.arrival(label):
             self._arrivals[label] = control
             self._changed = True
+        for crossed in enclosing[depth + 1 :]:
+            if isinstance(crossed, nodes.Loop) and control.scope < self._leaks.get(crossed, Control()).scope:
+                self._leaks[crossed] = control
+                self._changed = True
         if not self.has_one_source(enclosing[depth]):
             origin = self.origin(control.branch.condition) if control.branch else None
             for value in label.values:
