@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import linecache
+import os
+import sys
 from typing import NamedTuple
+
+PACKAGE_DIRECTORY = os.path.dirname(__file__) + os.sep
 
 
 class Span(NamedTuple):
@@ -41,3 +45,11 @@ class Span(NamedTuple):
 def printable(text: str) -> str:
     """Escape control characters, so that a user's text cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def caller_span() -> Span:
+    """The line of the innermost frame that is not samebits' own."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+        frame = frame.f_back
+    return Span(frame.f_code.co_filename, frame.f_lineno)

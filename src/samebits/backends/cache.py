@@ -1,0 +1,101 @@
+"""The disk cache of compiled code.
+
+It cannot go stale: an entry's name is a hash of all that went into it, the compiler's own source included.
+It is only ever an optimisation, so a damaged entry is a miss and a failed write is ignored.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from samebits import settings
+from samebits.source import PACKAGE_DIRECTORY
+
+FORMAT = "samebits cache 1"
+
+_COMPILER_PACKAGES = ("ir", "passes", "backends")
+_CHECKSUM_BYTES = 32
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.[\w.-]+\.sbc")  # nothing else in the directory is ever removed
+
+# Per directory, how much more this process may write before it measures the directory again.
+_allowance: dict[Path, int] = {}
+
+
+def cached(kind: str, key_parts: Sequence[str], build: Callable[[], bytes]) -> bytes:
+    """What `build` returned for this key earlier, in any process, or else what it returns now.
+
+    `kind` is a word, such as "object", that shows in the file's name.
+    """
+    directory, limit = settings.CACHE_DIR.get(), settings.CACHE_SIZE.get()
+    if limit == 0:
+        return build()
+    key = _digest(part.encode(errors="surrogatepass") for part in (_compiler_version(), kind, *key_parts))
+    path = directory / f"{key.hex()}.{kind}.sbc"
+    content = _read(path, key)
+    if content is None:
+        content = build()
+        with suppress(OSError):
+            _write(path, _digest((key, content)) + content)
+            _keep_under(limit, directory, len(content))
+    return content
+
+
+def _digest(parts: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(len(part).to_bytes(8, "little"))
+        digest.update(part)
+    return digest.digest()
+
+
+@functools.cache
+def _compiler_version() -> str:
+    import llvmlite
+
+    root = Path(PACKAGE_DIRECTORY)
+    files = sorted(file for package in _COMPILER_PACKAGES for file in (root / package).rglob("*.py"))
+    return f"{FORMAT}, llvmlite {llvmlite.__version__}, {_digest(map(Path.read_bytes, files)).hex()}"
+
+
+def _read(path: Path, key: bytes) -> bytes | None:
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    if checksum != _digest((key, content)):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the least recently used entries go first
+    return content
+
+
+def _write(path: Path, entry: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # entries are code that will be run
+    draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.sbc")
+    try:
+        draft.write_bytes(entry)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _keep_under(limit: int, directory: Path, written: int) -> None:
+    _allowance[directory] = _allowance.get(directory, 0) - written
+    if _allowance[directory] >= 0:
+        return
+    entries = [(entry.stat(), entry) for entry in os.scandir(directory) if _OWN_FILE.fullmatch(entry.name)]
+    _allowance[directory] = limit // 8
+    excess = sum(status.st_size for status, _ in entries) + limit // 8 - limit
+    for status, entry in sorted(entries, key=lambda pair: pair[0].st_mtime_ns):
+        if excess <= 0:
+            break
+        os.unlink(entry)
+        excess -= status.st_size

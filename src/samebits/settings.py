@@ -1,0 +1,100 @@
+"""Settings. Each resolves in one order: argument, `with`, environment, default."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from samebits.errors import DeviceError, Error
+from samebits.source import caller_span
+
+T = TypeVar("T")
+
+MAX_WORKERS = 1024
+CPU_TARGETS = ("host", "x86-64", "x86-64-v3", "x86-64-v4")
+
+ALL: list[Setting[Any]] = []
+
+
+class Setting(Generic[T]):
+    """`parse` takes text or a value, and raises ValueError for one that is not among the `choices`."""
+
+    def __init__(
+        self, variable: str, parse: Callable[[str], T], choices: str, default: str, error: type[Error] = Error
+    ) -> None:
+        self.variable = variable
+        self.choices = choices
+        self.default = default
+        self.scoped: ContextVar[T | None] = ContextVar(variable, default=None)  # set by a `with`
+        self._parse = parse
+        self._error = error
+        ALL.append(self)
+
+    def get(self, argument: object = None) -> T:
+        return self.resolve(argument)[0]
+
+    def resolve(self, argument: object = None) -> tuple[T, str]:
+        """The value, and where it came from. An empty variable counts as unset."""
+        if argument is not None:
+            name = self.variable.removeprefix("SAMEBITS_").lower()
+            return self._checked(str(argument), f"{name}={argument!r}"), "argument"
+        if (scoped := self.scoped.get()) is not None:
+            return scoped, "with"
+        if text := os.environ.get(self.variable):
+            return self._checked(text, f"{self.variable}={text!r}"), "environment"
+        return self._parse(self.default), "default"
+
+    def _checked(self, text: str, written: str) -> T:
+        try:
+            return self._parse(text)
+        except ValueError:
+            raise self._error(f"{written} is not valid", caller_span(), f"use {self.choices}") from None
+
+
+def _match(pattern: str, text: str) -> re.Match[str]:
+    if match := re.fullmatch(pattern, text):
+        return match
+    raise ValueError(text)
+
+
+def _device_name(text: str) -> str:
+    _match("reference|cpu|cuda(:(0|[1-9][0-9]{0,3}))?", text)
+    return "cuda:0" if text == "cuda" else text
+
+
+def _workers(text: str) -> int | None:
+    if text == "all":
+        return None
+    if not 1 <= int(text) <= MAX_WORKERS:
+        raise ValueError(text)
+    return int(text)
+
+
+def _cpu_target(text: str) -> str | None:
+    _match("|".join(CPU_TARGETS), text)
+    return None if text == "host" else text
+
+
+def _directory(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
+def _byte_count(text: str) -> int:
+    digits, unit = _match("([0-9]{1,15})([KMG]?)", text).groups()
+    return int(digits) << {"": 0, "K": 10, "M": 20, "G": 30}[unit]
+
+
+DEVICE = Setting("SAMEBITS_DEVICE", _device_name, "reference, cpu, cuda or cuda:N", "cpu", DeviceError)
+WORKERS = Setting("SAMEBITS_WORKERS", _workers, f"all, or 1 to {MAX_WORKERS}", "all", DeviceError)
+CPU_TARGET = Setting("SAMEBITS_CPU_TARGET", _cpu_target, ", ".join(CPU_TARGETS), "host", DeviceError)
+CACHE_DIR = Setting(
+    "SAMEBITS_CACHE_DIR",
+    _directory,
+    "a directory",
+    os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "samebits"),
+)
+CACHE_SIZE = Setting("SAMEBITS_CACHE_SIZE", _byte_count, "a size such as 500M or 2G, or 0 for no cache", "1G")
