@@ -1,0 +1,151 @@
+"""Kernels and helpers as the user wrote them: their text, parameters and annotations."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import linecache
+import sys
+import tokenize
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any
+
+from samebits.errors import CompileError
+from samebits.source import Span
+
+
+class Const:
+    """Annotates a parameter whose value is fixed while compiling: each value gets its own code."""
+
+    def __class_getitem__(cls, _: object) -> type[Const]:
+        return cls
+
+
+@dataclass(frozen=True)
+class ArrayOf:
+    """The annotation `sb.Array[element]`."""
+
+    element: object
+
+
+class ArrayAnnotation:
+    """The base by which the frontend knows `sb.Array`."""
+
+    __slots__ = ()
+
+    def __class_getitem__(cls, element: object) -> ArrayOf:
+        return ArrayOf(element)
+
+
+class KernelSource:
+    """A kernel's or helper's function, with its text as it was when it was decorated."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        plain = function.__func__ if isinstance(function, MethodType) else function
+        if not isinstance(plain, FunctionType):
+            raise CompileError(
+                f"a kernel or helper must be a Python function, not a `{type(function).__name__}`",
+                fix="put @sb.kernel or @sb.func directly above a `def`",
+            )
+        code = plain.__code__
+        self.function = function
+        self.plain = plain  # without the instance, if `function` is a bound method
+        self.name: str = plain.__name__
+        linecache.checkcache(code.co_filename)
+        self._lines = linecache.getlines(code.co_filename, plain.__globals__)
+        self.span = Span(code.co_filename, self._def_line())
+        if code.co_name == "<lambda>":
+            raise CompileError("a kernel or helper cannot be a lambda", self.span, "write it with `def`")
+        if len(self._lines) < code.co_firstlineno:
+            raise CompileError(
+                f"the source of `{self.name}` is not available, and samebits compiles from source",
+                self.span,
+                "define it in a file or a notebook cell, not in `exec`, `python -c` or the plain prompt",
+            )
+        self.annotations = _annotations(plain)
+        self.const_parameters = {name for name, note in self.annotations.items() if note is Const}
+
+    def _def_line(self) -> int:
+        first = self.plain.__code__.co_firstlineno  # that of the first decorator
+        numbers = range(first, len(self._lines) + 1)
+        return next((n for n in numbers if self._lines[n - 1].lstrip().startswith("def ")), first)
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.plain, follow_wrapped=False)
+
+    @functools.cached_property
+    def tree(self) -> ast.FunctionDef:
+        code = self.plain.__code__
+        try:
+            tree = _parse(self._lines, code.co_firstlineno)
+        except (SyntaxError, tokenize.TokenError, IndexError):
+            tree = None
+        except (RecursionError, MemoryError):
+            why = f"`{self.name}` is nested too deeply for Python's parser"
+            raise CompileError(why, self.span, "split long expressions over several statements") from None
+        if isinstance(tree, ast.AsyncFunctionDef):
+            raise CompileError("a kernel or helper cannot be `async`", self.span_of(tree), "remove `async`")
+        if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
+            why = f"the file no longer holds `{self.name}` where Python found it"
+            raise CompileError(why, self.span, "import the file again, or restart Python")
+        return tree
+
+    def span_of(self, node: ast.expr | ast.stmt | ast.arg, caller: Span | None = None) -> Span:
+        """The part of its first line that a node covers."""
+        text = self._lines[node.lineno - 1].rstrip()
+        start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
+        if not text.isascii():  # the parser counts UTF-8 bytes
+            start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
+        return Span(self.span.file, node.lineno, start, end or len(text), caller)
+
+
+def _parse(lines: list[str], first: int) -> ast.stmt:
+    """The statement that starts on line `first`, with the file's own line and column numbers."""
+    text = "".join(inspect.getblock(lines[first - 1 :]))
+    indented = text[0] in " \t"
+    with warnings.catch_warnings(action="ignore"):  # Python gave them when it read the file
+        statement = ast.parse("\n" * (first - 1 - indented) + "if 1:\n" * indented + text).body[0]
+    return statement.body[0] if isinstance(statement, ast.If) else statement
+
+
+def _annotations(function: FunctionType) -> dict[str, Any]:
+    """Annotations in quotes are evaluated where the `def` stands; one that fails stays a string."""
+    annotations = dict(function.__annotations__)
+    quoted = [name for name, note in annotations.items() if isinstance(note, str)]
+    frame: Any = sys._getframe() if quoted else None
+    while frame and not any(constant is function.__code__ for constant in frame.f_code.co_consts):
+        frame = frame.f_back
+    for name in quoted:
+        try:
+            annotations[name] = eval(annotations[name], function.__globals__, frame.f_locals if frame else {})
+        except Exception:
+            if annotations[name].rpartition(".")[2] == "Const":
+                annotations[name] = Const
+    return annotations
+
+
+class Func:
+    """A helper. Kernels inline it; called from plain Python, it is plain Python."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.source = KernelSource(function)
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.source.function(*args, **keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<sb.func {self.source.name}>"
+
+
+def func(function: Callable[..., Any]) -> Func:
+    """Mark a helper: it may do all that a kernel may, and return a scalar or a tuple."""
+    return function if isinstance(function, Func) else Func(function)
