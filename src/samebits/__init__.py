@@ -1,1 +1,150 @@
 """Parallel Python kernels that give the same bits on every CPU and GPU."""
+
+from typing import Any as _Any
+
+import numpy as _np
+
+from samebits.errors import (
+    BoundsError,
+    CheckError,
+    CompileError,
+    DeviceError,
+    Error,
+    FormatError,
+    LaunchError,
+)
+from samebits.frontend import Const, func
+from samebits.frontend.language import (
+    add_sat,
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_sub,
+    atomic_xor,
+    barrier,
+    bitcast,
+    cdiv,
+    clz,
+    ctz,
+    fma,
+    global_id,
+    group_id,
+    group_reduce,
+    group_scan,
+    group_size,
+    lane_id,
+    local,
+    local_id,
+    mulhi,
+    num_groups,
+    num_threads,
+    popcount,
+    reverse_bits,
+    rotl,
+    rotr,
+    shared,
+    sub_sat,
+    subgroup_ballot,
+    subgroup_barrier,
+    subgroup_reduce,
+    subgroup_scan,
+    subgroup_shuffle,
+    unroll,
+)
+from samebits.ir.types import BF16 as _BF16
+from samebits.runtime.array import Array
+from samebits.runtime.creation import arange, asarray, full, zeros, zeros_like
+from samebits.runtime.devices import device, devices, synchronize
+from samebits.runtime.fingerprint import fingerprint
+from samebits.runtime.kernel import kernel
+
+__version__ = "0.1.0"
+
+i8, i16, i32, i64 = _np.int8, _np.int16, _np.int32, _np.int64
+u8, u16, u32, u64 = _np.uint8, _np.uint16, _np.uint32, _np.uint64
+f16, f32, f64 = _np.float16, _np.float32, _np.float64
+
+__all__ = [
+    "Array",
+    "BoundsError",
+    "CheckError",
+    "CompileError",
+    "Const",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "LaunchError",
+    "add_sat",
+    "arange",
+    "asarray",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
+    "atomic_load",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_sub",
+    "atomic_xor",
+    "barrier",
+    "bitcast",
+    "cdiv",
+    "clz",
+    "ctz",
+    "device",
+    "devices",
+    "f16",
+    "f32",
+    "f64",
+    "fingerprint",
+    "fma",
+    "full",
+    "func",
+    "global_id",
+    "group_id",
+    "group_reduce",
+    "group_scan",
+    "group_size",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "kernel",
+    "lane_id",
+    "local",
+    "local_id",
+    "mulhi",
+    "num_groups",
+    "num_threads",
+    "popcount",
+    "reverse_bits",
+    "rotl",
+    "rotr",
+    "shared",
+    "sub_sat",
+    "subgroup_ballot",
+    "subgroup_barrier",
+    "subgroup_reduce",
+    "subgroup_scan",
+    "subgroup_shuffle",
+    "synchronize",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "unroll",
+    "zeros",
+    "zeros_like",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "bf16":  # its library is slow to import
+        return _BF16.dtype.type
+    raise AttributeError(f"module 'samebits' has no attribute {name!r}")

@@ -1,11 +1,11 @@
-"""Settings. Each resolves in one order: argument, `with`, environment, default."""
+"""Settings. Each resolves in one order: argument (of the call, else of a `with`), environment, default."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable
-from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,7 +21,7 @@ ALL: list[Setting[Any]] = []
 
 
 class Setting(Generic[T]):
-    """`parse` takes text or a value, and raises ValueError for one that is not among the `choices`."""
+    """`parse` raises ValueError for text that is not among the `choices`."""
 
     def __init__(
         self, variable: str, parse: Callable[[str], T], choices: str, default: str, error: type[Error] = Error
@@ -29,7 +29,10 @@ class Setting(Generic[T]):
         self.variable = variable
         self.choices = choices
         self.default = default
-        self.scoped: ContextVar[T | None] = ContextVar(variable, default=None)  # set by a `with`
+        # The variable's raw value. Every launch looks, and `os.environ.get` would double its cost.
+        self.peek: Callable[[], object] = partial(
+            vars(os.environ)["_data"].get, os.environ.encodekey(variable)
+        )
         self._parse = parse
         self._error = error
         ALL.append(self)
@@ -42,8 +45,6 @@ class Setting(Generic[T]):
         if argument is not None:
             name = self.variable.removeprefix("SAMEBITS_").lower()
             return self._checked(str(argument), f"{name}={argument!r}"), "argument"
-        if (scoped := self.scoped.get()) is not None:
-            return scoped, "with"
         if text := os.environ.get(self.variable):
             return self._checked(text, f"{self.variable}={text!r}"), "environment"
         return self._parse(self.default), "default"

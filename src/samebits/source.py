@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from types import FrameType
 from typing import NamedTuple
 
 PACKAGE_DIRECTORY = os.path.dirname(__file__) + os.sep
@@ -47,9 +48,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def caller_span() -> Span:
-    """The line of the innermost frame that is not samebits' own."""
+def caller_frame() -> FrameType:
+    """The innermost frame that is not samebits' own."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
         frame = frame.f_back
+    return frame
+
+
+def caller_span() -> Span:
+    frame = caller_frame()
     return Span(frame.f_code.co_filename, frame.f_lineno)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from samebits.ir.nodes import Program
 
@@ -49,6 +50,9 @@ Origin = tuple[CodeType, int]
 # as its address on any other. A scalar comes as a Python or NumPy number that its type holds exactly.
 Runner = Callable[[Sequence[Any], Origin], None]
 
+# The devices of the open `with` blocks, innermost first.
+ENTERED: ContextVar[tuple[Device, ...]] = ContextVar("samebits devices", default=())
+
 
 class Device(ABC):
     """A place where kernels run. Devices with the same `name` share their memory."""
@@ -58,6 +62,16 @@ class Device(ABC):
 
     def __str__(self) -> str:
         return self.name
+
+    def __repr__(self) -> str:
+        return f"sb.device({self.name!r})"
+
+    def __enter__(self) -> Self:
+        ENTERED.set((self, *ENTERED.get()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        ENTERED.set(ENTERED.get()[1:])
 
     @abstractmethod
     def describe(self) -> str:
@@ -73,3 +87,54 @@ class Device(ABC):
 
     def synchronize(self) -> None:  # noqa: B027 (host devices have nothing to wait for)
         """Wait for queued work, and raise its first fault."""
+
+
+class Memory:
+    """Bytes on an accelerator, which stay allocated while this object lives."""
+
+    def __init__(self, device: Accelerator, address: int) -> None:
+        self.device = device
+        self.address = address
+
+
+class Accelerator(Device):
+    """A device with memory of its own and one queue, in which launches and copies run in order.
+
+    Only `synchronize` raises a launch's fault.
+    """
+
+    on_host = False
+    ordinal: int
+
+    @property
+    @abstractmethod
+    def stream(self) -> int:
+        """The queue's handle, as DLPack passes it."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """Uninitialised memory, aligned to 256 bytes."""
+
+    @abstractmethod
+    def borrow(self, address: int, owner: object) -> Memory:
+        """Another library's memory. `owner` is kept alive until the work queued on it is done."""
+
+    @abstractmethod
+    def lend(self, memory: Memory, stream: int | None) -> None:
+        """Note that another library uses the memory, and make its `stream` wait for the work queued so far."""
+
+    @abstractmethod
+    def upload(self, address: int, host_address: int, nbytes: int) -> None:
+        """Copy from the host, and wait until that is done."""
+
+    @abstractmethod
+    def download(self, host_address: int, address: int, nbytes: int) -> None:
+        """Copy to the host, and wait until that is done."""
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Queue a copy between ranges that do not overlap."""
+
+    @abstractmethod
+    def zero(self, address: int, nbytes: int) -> None:
+        """Queue the clearing of a range."""

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs. Nothing is imported here, so that compiling to PTX needs no CUDA package."""

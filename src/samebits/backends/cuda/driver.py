@@ -1,0 +1,98 @@
+"""The CUDA driver: loading it, its errors, and a device's context."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from samebits.errors import DeviceError
+from samebits.source import caller_span
+
+OUT_OF_MEMORY = 2
+
+_ILLEGAL_ACCESSES = (700, 716, 717)  # an illegal address, a misaligned one, one in the wrong space
+_OTHER_DEVICE = 'use device="cpu", which gives the same bits'
+
+# Whether this process was forked from one that had started CUDA, which leaves the driver unusable.
+forked = False
+
+
+def _note_fork() -> None:
+    global forked
+    forked = True
+
+
+def refuse_if_forked() -> None:
+    if forked:
+        raise DeviceError(
+            "CUDA cannot be used in a process that was forked after CUDA had started",
+            caller_span(),
+            'start workers with multiprocessing.get_context("spawn")',
+        )
+
+
+@functools.cache
+def api() -> Any:
+    """`cuda.bindings.driver`, initialised."""
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        why = "the cuda device needs the package cuda-bindings, which is not installed"
+        raise DeviceError(why, caller_span(), f"pip install 'samebits[cuda]', or {_OTHER_DEVICE}") from None
+    try:
+        (status,) = driver.cuInit(0)
+    except Exception as error:  # its class depends on the version of the bindings
+        fix = f"install the driver on a machine with an NVIDIA GPU, or {_OTHER_DEVICE}"
+        raise DeviceError(
+            "no CUDA GPU is usable: NVIDIA's driver was not found", caller_span(), fix
+        ) from error
+    if status:
+        fix = f'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, start workers with "spawn", or {_OTHER_DEVICE}'
+        raise DeviceError(f"no CUDA GPU is usable: the driver says {status.name}", caller_span(), fix)
+    os.register_at_fork(after_in_child=_note_fork)
+    return driver
+
+
+def checked(outcome: tuple[Any, ...]) -> Any:
+    """The value, if any, that a driver call returned after its status."""
+    status = outcome[0]
+    if not status:
+        return outcome[-1]
+    fix = "check the GPU and its driver with `nvidia-smi`, and restart Python"
+    if status == OUT_OF_MEMORY:
+        fix = "free arrays on the GPU, other libraries' too, or work in smaller pieces"
+    elif status in _ILLEGAL_ACCESSES:
+        fix = 'restart Python, and run without bounds="unchecked" to find the index at fault'
+    raise DeviceError(f"the CUDA driver failed with {status.name}", caller_span(), fix)
+
+
+def device_count() -> int:
+    refuse_if_forked()
+    return int(checked(api().cuDeviceGetCount()))
+
+
+class Context:
+    """A device's primary context, which PyTorch, CuPy and JAX use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.api = api()
+        self._ordinal = ordinal
+        self._handle = checked(self.api.cuDevicePrimaryCtxRetain(checked(self.api.cuDeviceGet(ordinal))))
+        self._address = int(self._handle)
+
+    def call(self, function: Any, *args: Any) -> Any:
+        return checked(self.attempt(function, *args))
+
+    def attempt(self, function: Any, *args: Any) -> Any:
+        """Call the driver with this context current, leaving other libraries' current device as it was."""
+        refuse_if_forked()
+        previous = checked(self.api.cuCtxGetCurrent())
+        if int(previous) == self._address:
+            return function(*args)
+        checked(self.api.cuCtxSetCurrent(self._handle))
+        try:
+            return function(*args)
+        finally:
+            if int(previous) or self._ordinal:  # to them, no context means device 0
+                self.api.cuCtxSetCurrent(previous)

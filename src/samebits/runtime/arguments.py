@@ -1,0 +1,159 @@
+"""Match a call's arguments to a kernel's parameters, and take them apart for the frontend and the device."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import SMALL
+from samebits.errors import LaunchError
+from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg
+from samebits.ir.types import BOOL, F64, I64
+from samebits.runtime import views
+from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.source import caller_span
+
+_MAX_NESTING = 32
+_EMPTY = inspect.Parameter.empty
+
+
+class Parameters:
+    """A kernel's parameters."""
+
+    def __init__(self, source: KernelSource) -> None:
+        self._source = source
+        self._defaults = {name: parameter.default for name, parameter in source.signature.parameters.items()}
+        self.names = tuple(self._defaults)
+        self._constants = [at for at, name in enumerate(self.names) if name in source.const_parameters]
+        # The number of positional arguments that needs no binding.
+        self.plain_count = None if self._constants else len(self.names)
+
+    def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        """One value per parameter, with those of `sb.Const` parameters wrapped."""
+        bound, unused = list(args), len(keywords)
+        for name in self.names[len(args) :]:
+            unused -= name in keywords
+            bound.append(keywords.get(name, self._defaults[name]))
+            if bound[-1] is _EMPTY:
+                raise self._mismatch(args, keywords)
+        if unused or len(bound) > len(self.names):
+            raise self._mismatch(args, keywords)
+        for position in self._constants:
+            bound[position] = ConstArg(bound[position])
+        return bound
+
+    def _mismatch(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> LaunchError:
+        rest = self.names[len(args) :]
+        wrong = next((name for name in keywords if name not in rest), None)
+        takes = f"takes {len(self.names)} argument{'s' * (len(self.names) != 1)}"
+        fix = f"call it as {self._source.name}.launch({', '.join([*self.names, 'threads=...'])})"
+        if wrong is not None:
+            why = f"got `{wrong}` twice" if wrong in self.names else f"has no parameter `{wrong}`"
+            fix += "; the options are threads=, groups=, group_size= and device="
+        elif len(args) > len(self.names):
+            why = f"{takes}, but got {len(args)}"
+        else:
+            missing = [
+                f"`{name}`" for name in rest if name not in keywords and self._defaults[name] is _EMPTY
+            ]
+            why = f"{takes}, but got {len(args) + len(keywords)}: nothing for {', '.join(missing)}"
+        notes = [("defined here", self._source.span)]
+        return LaunchError(f"kernel `{self._source.name}` {why}", caller_span(), fix, notes)
+
+
+class Flattened:
+    """Bound arguments, checked and taken apart."""
+
+    def __init__(self, names: Sequence[str], bound: Sequence[Any]) -> None:
+        self.leaves: list[Any] = []  # a view or a scalar for each of the program's parameters
+        self.places: dict[str, str] = {}  # the devices that hold arguments, each with the name of one
+        self.has_foreign_gpu_arrays = False
+        self.signature = tuple(map(self._describe, names, bound))
+
+    def _describe(self, name: str, value: Any, depth: int = 0) -> Argument:
+        what = f"argument `{name}`"
+        if value is None or isinstance(value, ConstArg):
+            return ConstArg(None) if value is None else value
+        if isinstance(value, np.number | np.bool_) or (
+            isinstance(value, np.generic) and value.dtype.kind == "V"
+        ):
+            self.leaves.append(value)
+            return ScalarArg(views.element_type(value.dtype, what))
+        if is_array(value):
+            view = view_of(value, what)
+            if place := place_of(value, view):
+                self.places.setdefault(place, name)
+                self.has_foreign_gpu_arrays |= not isinstance(value, Array)
+            self.leaves.append(view)
+            return ArrayArg(views.element_type(view.dtype), view.ndim)
+        if isinstance(value, float):
+            self.leaves.append(float(value))
+            return ScalarArg(F64, weak=True)
+        if isinstance(value, int):
+            if not I64.lowest <= value <= I64.highest:
+                fix = "pass np.uint64(value) or float(value), or annotate the parameter with sb.Const"
+                raise LaunchError(f"{what} is a Python int that does not fit an i64", caller_span(), fix)
+            self.leaves.append(value if isinstance(value, bool) else int(value))
+            return ScalarArg(BOOL if isinstance(value, bool) else I64)
+        if isinstance(value, tuple) and depth < _MAX_NESTING:
+            fields = getattr(value, "_fields", None)
+            paths = (
+                [f"{name}.{field}" for field in fields]
+                if fields
+                else [f"{name}[{at}]" for at in range(len(value))]
+            )
+            items = (self._describe(path, item, depth + 1) for path, item in zip(paths, value, strict=True))
+            return TupleArg(tuple(items), fields)
+        raise LaunchError(
+            f"{what} is a `{type(value).__name__}`, but a kernel takes arrays, scalars and tuples of those",
+            caller_span(),
+            _advice(value),
+        )
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"nest tuples at most {_MAX_NESTING} deep"
+    if isinstance(value, list | range) or (hasattr(value, "__array__") and not isinstance(value, np.generic)):
+        return "convert it with np.asarray"
+    if isinstance(value, complex):
+        return "pass `.real` and `.imag` as two numbers"
+    return "pass its parts in a named tuple or, if it is fixed while compiling, annotate the parameter with sb.Const"
+
+
+_NUMPY_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
+_PLAIN_SCALARS = frozenset({float, bool, np.bool_, np.float16, np.float32, np.float64})
+_ndarray = np.ndarray
+
+
+def summarize(bound: Sequence[Any], key: list[Any], values: list[Any], depth: int = 0) -> bool:
+    """The warm path's stand-in for `Flattened`: it checks nothing, and gives up on anything unusual.
+
+    Adds to `key` all that compiling and checking a launch depend on, and to `values` what a runner takes.
+    """
+    for value in bound:
+        kind = type(value)
+        if kind is _ndarray:
+            key += value.dtype, value.shape, value.strides, value.flags.num
+            values.append(value)
+        elif kind is Array:
+            key.append(value._key)
+            values.append(value._value)
+        elif kind in _PLAIN_SCALARS:
+            key.append(kind)
+            values.append(value)
+        elif (kind is int and -(1 << 63) <= value < 1 << 63) or kind in _NUMPY_INTEGERS:
+            key += kind, -SMALL < value < SMALL
+            values.append(value)
+        elif kind is ConstArg or value is None:
+            key.append(value)
+        elif isinstance(value, tuple) and depth < _MAX_NESTING:
+            key += kind, len(value)
+            if not summarize(value, key, values, depth + 1):
+                return False
+        else:
+            return False
+    return True

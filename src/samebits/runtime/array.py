@@ -1,0 +1,299 @@
+"""`sb.Array`: a strided view of memory on one device."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from samebits.backends.protocol import Device
+from samebits.errors import BoundsError, LaunchError
+from samebits.frontend import ArrayAnnotation
+from samebits.runtime import copying, devices, dlpack, views
+from samebits.runtime.views import View
+from samebits.source import caller_span
+
+_SHOWN_ELEMENTS = 1000
+
+
+class Array(ArrayAnnotation, NDArrayOperatorsMixin):
+    """An array on a device. Make one with `sb.asarray`, `sb.zeros`, `sb.full` or `sb.arange`.
+
+    Every operator and ufunc arrives at `__array_ufunc__`.
+    """
+
+    __slots__ = ("__weakref__", "_key", "_place", "_value", "_view")
+
+    def __init__(self, view: View, place: str) -> None:
+        self._view = view
+        self._place = place  # the device's name: a worker count belongs to a call, not to memory
+        is_remote = isinstance(view, views.DeviceView)
+        # What a warm launch needs: the value for a runner, and all that the choice of runner rests on.
+        self._value: Any = views.address_of(view) if is_remote else view
+        self._key = (
+            place,
+            view.dtype,
+            view.shape,
+            view.strides,
+            view.flags.num,
+            is_remote and self._value % 16,
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._view.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self._view.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._view.ndim
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def itemsize(self) -> int:
+        return self._view.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.nbytes
+
+    @property
+    def device(self) -> Device:
+        return views.accelerator_of(self._view) or devices.device(self._place)
+
+    # Views
+
+    @property
+    def T(self) -> Array:
+        return Array(self._view.T, self._place)
+
+    def transpose(self, *axes: Any) -> Array:
+        try:
+            return Array(self._view.transpose(*axes), self._place)
+        except (TypeError, ValueError) as error:
+            why = f"cannot transpose an array of shape {self.shape}: {error}"
+            raise LaunchError(why, caller_span(), "name each axis once") from None
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view where the strides allow one, else a copy."""
+        try:
+            wanted = np.broadcast_to(False, self.shape).reshape(*shape).shape
+        except (TypeError, ValueError) as error:
+            fix = f"give whole extents whose product is {self.size}; one of them may be -1"
+            raise LaunchError(str(error), caller_span(), fix) from None
+        try:
+            return Array(self._view.reshape(wanted, copy=False), self._place)
+        except ValueError:
+            return self.copy().reshape(wanted)
+
+    def ravel(self) -> Array:
+        return (self if self._view.flags.c_contiguous else self.copy()).reshape(-1)
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes as another type."""
+        try:
+            return Array(self._view.view(checked_dtype(dtype)), self._place)
+        except ValueError as error:
+            raise LaunchError(str(error), caller_span(), "view a `.copy().reshape(-1)` instead") from None
+
+    def __getitem__(self, key: Any) -> Array:
+        """A view, as NumPy's basic indexing gives; a single element comes as a 0-d array."""
+        return Array(self._select(key), self._place)
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _select(self, key: Any) -> View:
+        parts = [_basic_index(part) for part in (key if isinstance(key, tuple) else (key,))]
+        if Ellipsis not in parts:
+            parts.append(Ellipsis)  # so that NumPy makes a view and reads nothing
+        try:
+            return self._view[tuple(parts)]
+        except (IndexError, OverflowError) as error:
+            raise BoundsError(str(error), caller_span(), f"index within the shape {self.shape}") from None
+        except (TypeError, ValueError) as error:
+            raise LaunchError(
+                str(error), caller_span(), "slice with integers, and a step other than 0"
+            ) from None
+
+    # Copies
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self._select(key)
+        if not views.is_writable(target) or views.is_broadcast(target):
+            raise LaunchError("the array is read-only", caller_span(), "assign to a `.copy()` of it")
+        source = view_of(value, "the value", self.dtype)
+        while source.ndim > target.ndim and source.shape[0] == 1:
+            source = source[0, ...]
+        pairs = zip(reversed(source.shape), reversed(target.shape), strict=False)
+        if source.ndim > target.ndim or any(extent not in (1, wanted) for extent, wanted in pairs):
+            why = f"a value of shape {source.shape} does not broadcast to the shape {target.shape}"
+            raise LaunchError(why, caller_span(), "assign a scalar, or an array of that shape")
+        copying.assign(target, source, self.device)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def copy(self) -> Array:
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        """A C-contiguous copy, cast as in a kernel: a float saturates into an integer, and NaN gives 0."""
+        dtype = checked_dtype(dtype)
+        if not copy and dtype == self.dtype:
+            return self
+        return Array(copying.copy_of(self._view, dtype, self.device), self._place)
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.numpy(), self._place)
+
+    # Reading: each of these waits for the device, and raises a pending fault
+
+    def numpy(self) -> View:
+        """The contents as a new NumPy array. It is a copy on every device, so later launches leave it alone."""
+        host = copying.to_host(self._view)
+        return host.copy() if host is self._view else host
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> View:
+        if views.accelerator_of(self._view):
+            if copy is False:
+                raise ValueError(f"an array on {self._place} cannot become a NumPy array without a copy")
+            return np.asarray(self.numpy(), dtype)
+        return np.array(self._view.view(), dtype, copy=copy)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            why = f"an array of shape {self.shape} is not one value"
+            raise LaunchError(why, caller_span(), "index one element first, or call `.numpy()`")
+        return copying.to_host(self._view).item()
+
+    def tolist(self) -> Any:
+        return copying.to_host(self._view).tolist()
+
+    def tobytes(self) -> bytes:
+        return copying.to_host(self._view).tobytes()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d integer array can serve as an index")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec or not self.ndim else str(self)
+
+    def __repr__(self) -> str:
+        contents = f"shape={self.shape}"
+        if 0 < self.size <= _SHOWN_ELEMENTS:
+            contents = np.array2string(copying.to_host(self._view), separator=", ", prefix="sb.Array(")
+        return f"sb.Array({contents}, dtype={self.dtype}, device={self._place!r})"
+
+    # Other libraries
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        why = f"`np.{ufunc.__name__}` and its operator are not defined on sb.Array"
+        raise LaunchError(why, caller_span(), "write a kernel, or compute on `.numpy()` or `.item()`")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self._view)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
+            return dlpack.export((self.copy() if copy else self)._view, stream, max_version)
+        if dl_device[0] != dlpack.CPU or copy is False:
+            raise BufferError(f"an array on {self._place} cannot be shared with DLPack device {dl_device}")
+        return dlpack.export(self.numpy(), None, max_version)
+
+
+def _restore(host: View, place: str) -> Array:
+    return Array(copying.copy_of(host, host.dtype, devices.device(place)), place)
+
+
+def _basic_index(part: Any) -> Any:
+    if part is None or part is Ellipsis or isinstance(part, slice):
+        return part
+    try:
+        if not isinstance(part, bool | np.bool_):
+            return operator.index(part)
+    except TypeError:
+        pass
+    why = f"an sb.Array is indexed by integers, slices, None and `...`, not by a `{type(part).__name__}`"
+    raise LaunchError(why, caller_span(), "gather in a kernel, or index its `.numpy()`")
+
+
+def checked_dtype(dtype: Any) -> np.dtype[Any]:
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError):
+        why = f"{reprlib.repr(dtype)} is not a dtype"
+        raise LaunchError(why, caller_span(), "pass a type such as sb.f32 or np.int64") from None
+    return views.element_type(parsed).dtype
+
+
+def is_array(value: object) -> bool:
+    """Whether `view_of` takes the value as it is, with no copy."""
+    return isinstance(value, Array | np.ndarray) or hasattr(type(value), "__dlpack__")
+
+
+def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
+    """The view behind any library's array, or a new one for numbers. Only Python's numbers take `dtype`."""
+    if isinstance(value, Array):
+        return value._view
+    if isinstance(value, np.ndarray | np.generic):
+        if type(value) is not np.ndarray and hasattr(value, "_mask"):  # `np.ma` is slow to import
+            fix = "pass `.filled(value)`, or `.data` and `np.ma.getmaskarray(array)` as two arrays"
+            raise LaunchError(f"{what} is a masked array, and its mask would be ignored", caller_span(), fix)
+        view = np.asarray(value)
+    elif is_array(value):
+        return dlpack.view_of(value, what)
+    else:
+        try:
+            view = np.asarray(value, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            fix = "pass an array, a number that fits the dtype, or nested lists of those with equal lengths"
+            raise LaunchError(f"{what} cannot become an array: {error}", caller_span(), fix) from None
+    views.element_type(view.dtype, what)
+    return view
+
+
+def place_of(value: object, view: View) -> str | None:
+    """The name of the device that an array asks for. Other libraries' host arrays go with any device."""
+    if isinstance(value, Array):
+        return value._place
+    device = views.accelerator_of(view)
+    return device.name if device else None

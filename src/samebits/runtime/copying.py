@@ -1,0 +1,149 @@
+"""Copy, fill and cast views of any rank, on any device."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Accelerator, Device, Geometry
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Buffer, Program, Value
+from samebits.ir.types import F32, Type
+from samebits.ir.validate import validate
+from samebits.runtime import staging, views
+from samebits.runtime.launch import HANDLER, launch_program
+from samebits.runtime.views import View
+
+_GROUP_THREADS = 256
+
+
+def assign(target: View, source: View, device: Device) -> None:
+    """`target[...] = source` with the kernel language's casts. The source must broadcast to the target.
+
+    `device` holds the target. The source may be anywhere, and may overlap it.
+    """
+    if target.size == 0:
+        return
+    if views.accelerator_of(source) not in (None, device):
+        source = to_host(source)
+    if source.dtype == target.dtype:
+        target, source = views.as_bits(target), views.as_bits(source)
+        if HANDLER.get() is None and _moved_directly(target, source, device):
+            return
+    if source.size == 1 and not views.accelerator_of(source):
+        _launch_copy(_merge_axes(target)[0], source.reshape(())[()], device)
+        return
+    if np.may_share_memory(target, source):
+        source = copy_of(source, source.dtype, device)
+    _launch_copy(*_merge_axes(target, np.broadcast_to(source, target.shape, subok=True)), device)
+
+
+def copy_of(source: View, dtype: np.dtype[Any], device: Device) -> View:
+    """A C-contiguous copy on `device`."""
+    target = views.allocate(device, source.shape, dtype)
+    assign(target, source, device)
+    return target
+
+
+def to_host(view: View) -> View:
+    """A view that the host can read: itself, or a copy made once the queued work is done."""
+    device = views.accelerator_of(view)
+    if device is None:
+        return view
+    packed = view if view.flags.c_contiguous else copy_of(view, view.dtype, device)
+    host = np.empty(view.shape, view.dtype)
+    device.download(views.address_of(host), views.address_of(packed), host.nbytes)
+    device.synchronize()
+    return host
+
+
+def fill_range(target: View, first: Any, second: Any, device: Device) -> None:
+    """Go on from two NumPy scalars as `np.arange` does."""
+    geometry = Geometry(target.shape, (_GROUP_THREADS,))
+    launch_program(
+        _range_program(views.element_type(target.dtype)), (target, first, second), geometry, device
+    )
+
+
+def _moved_directly(target: View, source: View, device: Device) -> bool:
+    """Move the bits without a kernel, where NumPy or one call of the driver can."""
+    if not isinstance(device, Accelerator):
+        target[...] = source
+        return True
+    if not target.flags.c_contiguous:
+        return False
+    address, is_remote = views.address_of(target), views.accelerator_of(source) is not None
+    if not is_remote and source.size == 1 and source.item() == 0:
+        device.zero(address, target.nbytes)
+    elif not is_remote and source.size == target.size:
+        staging.upload_into(device, target, source)
+    elif source.size == target.size and source.flags.c_contiguous and not np.may_share_memory(target, source):
+        device.copy(address, views.address_of(source), target.nbytes)
+    else:
+        return False
+    return True
+
+
+def _merge_axes(*alike: View) -> list[View]:
+    """The same elements with the fewest axes (at least one), the first view's shortest stride last."""
+    axes = sorted(range(alike[0].ndim), key=lambda axis: -abs(alike[0].strides[axis]))
+    turned = [view.transpose(axes).squeeze() for view in alike]
+    shape: list[int] = []
+    for axis, extent in enumerate(turned[0].shape):
+        if axis and all(view.strides[axis - 1] == view.strides[axis] * extent for view in turned):
+            shape[-1] *= extent
+        else:
+            shape.append(extent)
+    return [view.reshape(shape or [1], copy=False) for view in turned]
+
+
+def _launch_copy(target: View, source: Any, device: Device) -> None:
+    threads = target.shape if target.ndim <= 3 else (math.prod(target.shape[:-2]), *target.shape[-2:])
+    group_size: tuple[int, ...] = ()
+    for count in reversed(threads):
+        group_size = (
+            min(1 << (count - 1).bit_length(), _GROUP_THREADS // math.prod(group_size)),
+            *group_size,
+        )
+    types = views.element_type(target.dtype), views.element_type(source.dtype)
+    program = _copy_program(*types, target.ndim, from_scalar=not isinstance(source, np.ndarray))
+    launch_program(program, (target, source), Geometry(threads, group_size), device)
+
+
+@functools.cache
+def _copy_program(target_type: Type, source_type: Type, ndim: int, *, from_scalar: bool) -> Program:
+    target = Buffer("target", target_type, (None,) * ndim)
+    source = Value(source_type, "source") if from_scalar else Buffer("source", source_type, (None,) * ndim)
+    build = Builder()
+    rank = min(ndim, 3)
+    outer, *index = (build.query("global_id", axis) for axis in range(rank))
+    for axis in range(ndim - rank, 0, -1):  # the launch's first axis stands for all the leading ones
+        extent = build.extent(target, axis)
+        index.insert(0, build.op("mod", outer, extent))
+        outer = build.op("floordiv", outer, extent)
+    index.insert(0, outer)
+    value = build.load(source, index) if isinstance(source, Buffer) else source
+    build.store(target, index, build.cast(value, target_type))
+    return _validated(Program("copy", (target, source), build.finish(), rank, bounds="unchecked"))
+
+
+@functools.cache
+def _range_program(type_: Type) -> Program:
+    target, ends = Buffer("target", type_, (None,)), (Value(type_, "first"), Value(type_, "second"))
+    build = Builder()
+    first, second = (build.cast(end, F32 if type_.kind == "h" else type_) for end in ends)
+    position = build.query("global_id")
+    offset = build.op("mul", build.cast(position, first.type), build.op("sub", second, first))
+    value = build.op("add", first, offset)
+    for given, end in enumerate((first, second)):
+        value = build.op("select", build.op("eq", position, given), end, value)
+    build.store(target, [position], build.cast(value, type_))
+    return _validated(Program("arange", (target, *ends), build.finish(), bounds="unchecked"))
+
+
+def _validated(program: Program) -> Program:
+    validate(program)
+    return program

@@ -1,0 +1,98 @@
+"""Make arrays."""
+
+from __future__ import annotations
+
+import math
+import operator
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.runtime import copying, devices, views
+from samebits.runtime.array import Array, checked_dtype, is_array, place_of, view_of
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.geometry import Size
+from samebits.runtime.launch import HANDLER
+from samebits.source import caller_span
+
+_MAX_AXES = 32
+
+
+def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+    """`data` as an `sb.Array`. It shares memory with an array that has the dtype and that the device can reach.
+
+    `copy=True` never shares, and `copy=False` refuses to copy.
+    """
+    dtype = None if dtype is None else checked_dtype(dtype)
+    view = view_of(data, "the data", dtype)
+    dtype = view.dtype if dtype is None else dtype
+    target = devices.device(place_of(data, view) if device is None else device)
+    is_reachable = views.accelerator_of(view) is (None if target.on_host else target)
+    if is_reachable and view.dtype == dtype and not copy:
+        is_same = isinstance(data, Array) and data._place == target.name
+        return data if is_same else Array(view.view(), target.name)
+    if copy is False:
+        why = f"the data cannot become an array of {dtype} on {target} without a copy"
+        raise LaunchError(why, caller_span(), "leave out copy=False")
+    return Array(copying.copy_of(view, dtype, target), target.name)
+
+
+def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
+    target = devices.device(device)
+    array = Array(views.allocate(target, _checked_shape(shape), checked_dtype(dtype)), target.name)
+    if not target.on_host or HANDLER.get():  # new host memory is zero, but a handler must see the fill
+        array.fill(0)
+    return array
+
+
+def full(shape: Size, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
+    """Without a dtype, the array takes that of `fill_value`, as in NumPy."""
+    dtype = view_of(fill_value, "the fill value").dtype if dtype is None else checked_dtype(dtype)
+    target = devices.device(device)
+    array = Array(views.allocate(target, _checked_shape(shape), dtype), target.name)
+    array.fill(fill_value)
+    return array
+
+
+def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
+    """Zeros with the shape of `model`, and by default with its dtype and on its device."""
+    view = view_of(model, "the model")
+    place = place_of(model, view) if device is None else device
+    return zeros(view.shape, view.dtype if dtype is None else dtype, device=place)
+
+
+def arange(
+    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: DeviceLike = None
+) -> Array:
+    """The values of `np.arange`."""
+    given = (0, start, step) if stop is None else (start, stop, step)
+    try:
+        start, stop, step = (
+            end.item() if is_array(end) or isinstance(end, np.generic) else end for end in given
+        )
+        is_whole = all(isinstance(end, int) for end in (start, stop, step))
+        count = max(0, -((start - stop) // step) if is_whole else math.ceil((stop - start) / step))
+        dtype = checked_dtype((np.int64 if is_whole else np.float64) if dtype is None else dtype)
+        if dtype.kind == "b":
+            raise ValueError("bools do not count")
+        first, second = np.array([start if count else 0, start + step if count > 1 else 0], dtype)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        fix = "pass finite numbers that fit a numeric dtype, and a step other than 0"
+        raise LaunchError(f"there is no range {reprlib.repr(given)}: {error}", caller_span(), fix) from None
+    target = devices.device(device)
+    view = views.allocate(target, (count,), dtype)
+    copying.fill_range(view, first, second, target)
+    return Array(view, target.name)
+
+
+def _checked_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+        if min(extents, default=0) >= 0 and len(extents) <= _MAX_AXES:
+            return extents
+    except TypeError:
+        pass
+    fix = f"pass an int that is not negative, or a tuple of up to {_MAX_AXES} of them"
+    raise LaunchError(f"{reprlib.repr(shape)} is not a shape", caller_span(), fix)

@@ -1,0 +1,96 @@
+"""Find devices, and decide which one a call runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from samebits import settings
+from samebits.backends.protocol import ENTERED, Device
+from samebits.errors import DeviceError, LaunchError
+from samebits.source import caller_span
+
+DeviceLike = Device | str | None
+
+_opened: dict[tuple[object, ...], Device] = {}
+
+
+def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: str | None = None) -> Device:
+    """The device called "reference", "cpu", "cuda" or "cuda:N"; without a name, the default one.
+
+    Pass it as `device=`, or make it the default in a `with` block. `workers` is the CPU's thread count and
+    `cpu_target` its instruction set; neither changes any result.
+    """
+    has_options = workers is not None or cpu_target is not None
+    entered = ENTERED.get()
+    if name is None and entered:
+        name = entered[0]
+    if isinstance(name, Device) and not has_options:
+        return name
+    name = settings.DEVICE.get(name)
+    if not has_options:
+        return _entered_as(name) or _open(name)
+    if name != "cpu":
+        why = f"`workers` and `cpu_target` are options of the cpu device, not of {name}"
+        raise DeviceError(why, caller_span(), f'write sb.device("{name}")')
+    return _open(name, workers, cpu_target)
+
+
+def devices() -> list[Device]:
+    """The devices that are usable here."""
+    from samebits.backends.cuda import driver
+
+    try:
+        gpus = driver.device_count()
+    except DeviceError:
+        gpus = 0
+    return [device(name) for name in ("reference", "cpu", *(f"cuda:{ordinal}" for ordinal in range(gpus)))]
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Wait for the work queued on a device, or on all, and raise its first fault."""
+    for waited in list(_opened.values()) if device is None else [choose(device, {})]:
+        waited.synchronize()
+
+
+def choose(wanted: DeviceLike, places: Mapping[str, str]) -> Device:
+    """The device of a call. `places` maps the name of each device that holds an argument to one of those."""
+    if wanted is None and len(places) > 1:
+        listed = " and ".join(f"`{argument}` is on {place}" for place, argument in places.items())
+        fix = "move them to one device with sb.asarray(array, device=...)"
+        raise LaunchError(f"the arrays are on different devices: {listed}", caller_span(), fix)
+    chosen = device(next(iter(places), None) if wanted is None else wanted)
+    for place, argument in places.items():
+        if place != chosen.name and place.startswith("cuda"):
+            fix = f'move it with sb.asarray({argument}, device="{chosen}"), or leave out device='
+            raise LaunchError(
+                f"`{argument}` is on {place}, but the call runs on {chosen}", caller_span(), fix
+            )
+    return chosen
+
+
+def _entered_as(name: str) -> Device | None:
+    for entered in ENTERED.get():
+        if entered.name == name:
+            return entered
+    return None
+
+
+def _open(name: str, workers: int | None = None, cpu_target: str | None = None) -> Device:
+    options = (settings.WORKERS.get(workers), settings.CPU_TARGET.get(cpu_target)) if name == "cpu" else ()
+    key = (name, *options)
+    # Devices start their threads and queues on first use, so one that loses this race costs nothing.
+    return _opened.get(key) or _opened.setdefault(key, _create(name, *options))
+
+
+def _create(name: str, workers: int | None = None, cpu_target: str | None = None) -> Device:
+    if name == "reference":
+        from samebits.backends.reference import ReferenceDevice
+
+        return ReferenceDevice()
+    if name == "cpu":
+        from samebits.backends.cpu import CpuDevice
+
+        return CpuDevice(workers, cpu_target)
+    from samebits.backends.cuda.device import CudaDevice
+
+    return CudaDevice(int(name.removeprefix("cuda:")))

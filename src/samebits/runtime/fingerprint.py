@@ -1,0 +1,93 @@
+"""`sb.fingerprint`. The bytes that it hashes are frozen for ever; docs/arrays.md sets them out."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.ir.types import I64
+from samebits.runtime import copying, views
+from samebits.runtime.array import is_array, view_of
+from samebits.runtime.views import View
+from samebits.source import caller_span
+
+_HEADER = b"samebits fingerprint 1\n"
+_CHUNK_BYTES = 1 << 24
+
+
+def fingerprint(*values: Any) -> str:
+    """The hex SHA-256 of dtypes, shapes and C-order bytes, whatever the device and the strides.
+
+    It takes arrays, scalars, strings and None, and tuples, lists and dicts of those.
+    """
+    digest = hashlib.sha256(_HEADER)
+    try:
+        for piece in _encode(values):
+            digest.update(piece)
+    except RecursionError:
+        why = "the value holds itself, or is nested too deeply for a fingerprint"
+        raise LaunchError(why, caller_span(), "pass its arrays one by one") from None
+    return digest.hexdigest()
+
+
+def _encode(value: Any) -> Iterator[bytes | memoryview]:
+    if value is None:
+        yield b"N"
+    elif isinstance(value, str):
+        yield b"S" + _text(value)
+    elif isinstance(value, tuple | list):
+        yield b"T" + _counts(len(value))
+        for item in value:
+            yield from _encode(item)
+    elif isinstance(value, Mapping):
+        yield b"D" + _counts(len(value))
+        for encoded_key, key in sorted((b"".join(_encode(key)), key) for key in value):
+            yield encoded_key
+            yield from _encode(value[key])
+    else:
+        view, byte_order = _view_of(value)
+        yield b"A" + _text(view.dtype.name) + _counts(view.ndim, *view.shape)
+        for chunk in _chunks(view):
+            bits = views.as_bits(copying.to_host(chunk))
+            packed = np.ascontiguousarray(
+                bits.view(bits.dtype.newbyteorder(byte_order)), f"<u{bits.itemsize}"
+            )
+            yield packed.reshape(-1).data
+
+
+def _view_of(value: Any) -> tuple[View, Any]:
+    """A view with a native dtype, and the order that its bytes really have."""
+    if isinstance(value, np.ndarray) and not value.dtype.isnative:
+        return view_of(value.view(value.dtype.newbyteorder("=")), "the value"), value.dtype.byteorder
+    if isinstance(value, int) and not I64.lowest <= value <= I64.highest:
+        fix = "pass it as np.uint64 or as a string"
+        raise LaunchError("a Python int in a fingerprint must fit an i64", caller_span(), fix)
+    if not is_array(value) and not isinstance(value, int | float | np.generic):
+        fix = "pass arrays, scalars and strings, or tuples, lists and dicts of them"
+        raise LaunchError(f"a `{type(value).__name__}` has no fingerprint", caller_span(), fix)
+    return view_of(value, "the value"), "="
+
+
+def _chunks(view: View) -> Iterator[View]:
+    """Views of bounded size that cover the elements in C order."""
+    if view.nbytes <= _CHUNK_BYTES:
+        yield view
+    elif rows := _CHUNK_BYTES * len(view) // view.nbytes:
+        yield from (view[start : start + rows] for start in range(0, len(view), rows))
+    else:
+        for row in range(len(view)):
+            yield from _chunks(view[row, ...])
+
+
+def _counts(*counts: int) -> bytes:
+    return struct.pack(f"<{len(counts)}Q", *counts)
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode(errors="surrogatepass")
+    return _counts(len(encoded)) + encoded

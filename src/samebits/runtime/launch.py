@@ -1,0 +1,180 @@
+"""A launch as one record, and the route that takes it to a device.
+
+Layers above (checking, recording, tracing) see every launch by way of `intercept`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.backends.faults import span_of_origin
+from samebits.backends.protocol import (
+    SMALL,
+    Accelerator,
+    Device,
+    Geometry,
+    Layout,
+    Origin,
+    Runner,
+    ScalarLayout,
+)
+from samebits.errors import LaunchError
+from samebits.ir.effects import Effects, effects_of
+from samebits.ir.nodes import Buffer, Program, Space
+from samebits.runtime import staging, views
+from samebits.runtime.geometry import show
+from samebits.source import caller_frame
+
+
+class Launch(NamedTuple):
+    program: Program  # validated
+    arguments: tuple[Any, ...]  # a view or a scalar for each of the program's parameters
+    geometry: Geometry
+    device: Device
+    origin: Origin
+    kernel: object = None  # the `Kernel` that the program was compiled from, if any
+
+    @property
+    def effects(self) -> Effects:
+        return effects_of_program(self.program)
+
+    def arrays(self) -> Iterator[tuple[Buffer, views.View]]:
+        pairs = zip(self.program.parameters, self.arguments, strict=True)
+        return ((parameter, view) for parameter, view in pairs if isinstance(parameter, Buffer))
+
+    @property
+    def needs_staging(self) -> bool:
+        """Whether host arrays must be copied to the device."""
+        return not self.device.on_host and not all(views.accelerator_of(view) for _, view in self.arrays())
+
+
+Handler = Callable[[Launch], None]
+
+HANDLER: ContextVar[Handler | None] = ContextVar("samebits launch handler", default=None)
+
+
+@contextmanager
+def intercept(handler: Handler) -> Iterator[None]:
+    """Hand this context's launches to `handler` instead of running them.
+
+    It is called with the handlers outside it in force, so it passes a launch on with `submit`.
+    """
+    outer = HANDLER.get()
+
+    def handle(launch: Launch) -> None:
+        with _handled_by(outer):
+            handler(launch)
+
+    with _handled_by(handle):
+        yield
+
+
+@contextmanager
+def _handled_by(handler: Handler | None) -> Iterator[None]:
+    token = HANDLER.set(handler)
+    try:
+        yield
+    finally:
+        HANDLER.reset(token)
+
+
+def launch_program(program: Program, arguments: Sequence[Any], geometry: Geometry, device: Device) -> None:
+    """Launch ready-made IR. Keep the program: its compiled code is found by its identity."""
+    frame = caller_frame()
+    submit(Launch(program, tuple(arguments), geometry, device, (frame.f_code, frame.f_lasti)))
+
+
+def submit(launch: Launch) -> None:
+    """Check a launch, then give it to the innermost handler, or else run it."""
+    check(launch)
+    if 0 not in launch.geometry.threads:
+        (HANDLER.get() or run)(launch)
+
+
+def run(launch: Launch) -> None:
+    """Run a checked launch of at least one thread, whatever handlers there are."""
+    if not launch.needs_staging:
+        prepare(launch)(values_of(launch), launch.origin)
+        return
+    assert isinstance(launch.device, Accelerator)
+    written = [parameter in launch.effects.written for parameter in launch.program.parameters]
+    with staging.staged(launch.device, launch.arguments, written) as arguments:
+        run(launch._replace(arguments=arguments))
+
+
+def prepare(launch: Launch) -> Runner:
+    """Compile a launch that needs no staging. The runner serves all arguments with the same layouts."""
+    layouts = layouts_of(launch.arguments, exact=not launch.device.on_host)
+    return _prepared(launch.device, launch.program, launch.geometry, layouts)
+
+
+def values_of(launch: Launch) -> list[Any]:
+    """The arguments as a runner takes them."""
+    return [
+        views.address_of(item) if isinstance(item, views.DeviceView) else item for item in launch.arguments
+    ]
+
+
+def layouts_of(arguments: Sequence[Any], *, exact: bool) -> tuple[Layout, ...]:
+    return tuple(
+        views.layout_of(item, exact=exact) if isinstance(item, np.ndarray) else ScalarLayout(is_small(item))
+        for item in arguments
+    )
+
+
+def is_small(scalar: object) -> bool:
+    return (
+        isinstance(scalar, int | np.integer) and not isinstance(scalar, bool) and -SMALL < int(scalar) < SMALL
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _prepared(device: Device, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> Runner:
+    return device.prepare(program, geometry, layouts)
+
+
+@functools.lru_cache(maxsize=1024)
+def effects_of_program(program: Program) -> Effects:
+    return effects_of(program.body)
+
+
+def check(launch: Launch) -> None:
+    """Refuse what no device could run safely."""
+    effects, name = launch.effects, launch.program.name
+    for buffer, view in launch.arrays():
+        if (access := effects.written.get(buffer)) and (
+            views.is_broadcast(view) or not views.is_writable(view)
+        ):
+            state = (
+                "a broadcast view, whose elements share memory" if views.is_broadcast(view) else "read-only"
+            )
+            why = f"kernel `{name}` writes to `{buffer.name}`, which is {state}"
+            fix = "pass a copy, such as np.array(array) or sb.asarray(array, copy=True)"
+        elif (access := effects.atomic.get(buffer)) and not view.flags.aligned:
+            why = f"kernel `{name}` uses atomics on `{buffer.name}`, whose elements are not aligned"
+            fix = "pass an aligned copy, such as array.copy()"
+        else:
+            continue
+        raise LaunchError(
+            why, span_of_origin(launch.origin), fix, [("here", access.span)] if access.span else []
+        )
+    check_groups(launch.program, launch.geometry, launch.origin)
+
+
+def check_groups(program: Program, geometry: Geometry, origin: Origin) -> None:
+    shared = effects_of_program(program).buffers(Space.SHARED)
+    if shared and not geometry.has_whole_groups and 0 not in geometry.threads:
+        threads, size = show(geometry.threads), show(geometry.group_size)
+        raise LaunchError(
+            f"kernel `{program.name}` has shared memory, so it needs whole groups, "
+            f"but threads={threads} is no multiple of group_size={size}",
+            span_of_origin(origin),
+            f"pass groups=sb.cdiv({threads}, {size}) instead of threads=, and test the index in the kernel",
+            [("shared memory is declared here", shared[0].span)] if shared[0].span else [],
+        )

@@ -1,0 +1,35 @@
+"""A launch's code as text, at each stage of the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from samebits import settings
+from samebits.backends.protocol import ENTERED, Geometry
+from samebits.errors import LaunchError
+from samebits.ir.nodes import Program
+from samebits.ir.printer import print_program
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.launch import layouts_of
+from samebits.source import caller_span
+
+
+def listing(
+    program: Program, geometry: Geometry, arguments: Sequence[Any], form: str, device: DeviceLike
+) -> str:
+    """`device` need not be present. It only decides whose code the form "llvm" shows."""
+    if form not in ("ir", "llvm", "asm", "ptx"):
+        raise LaunchError(f"form={form!r} is not valid", caller_span(), 'use "ir", "llvm", "asm" or "ptx"')
+    name = settings.DEVICE.get(next(iter(ENTERED.get()), None) if device is None else device)
+    if form == "ir":
+        return print_program(program)
+    if 0 in geometry.threads:
+        raise LaunchError("a launch of no threads has no machine code", caller_span(), "give at least one")
+    if form == "ptx" or (form == "llvm" and name.startswith("cuda")):
+        from samebits.backends.cuda import compiler as cuda
+
+        return cuda.source(program, geometry, layouts_of(arguments, exact=True), form)
+    from samebits.backends.cpu import compiler as cpu
+
+    return cpu.source(program, geometry, layouts_of(arguments, exact=False), form, settings.CPU_TARGET.get())

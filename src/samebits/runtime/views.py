@@ -1,0 +1,138 @@
+"""Strided views of memory. On the host one is a NumPy array; on an accelerator, a `DeviceView`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, cast
+
+import numpy as np
+
+from samebits.backends.protocol import Accelerator, ArrayLayout, Device, Memory
+from samebits.errors import DeviceError, LaunchError
+from samebits.ir.types import Type, type_of_dtype
+from samebits.source import caller_span
+
+View = np.ndarray[Any, np.dtype[Any]]
+
+_WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of np.broadcast_arrays
+_CACHE_LINE = 64
+_PAGE = 4096
+
+
+class DeviceView(View):
+    """A NumPy array whose address is an accelerator's, so that NumPy does the arithmetic of views.
+
+    Only its layout may be used: reading an element would crash. It never reaches users.
+    """
+
+    memory: Memory
+
+    def __array_finalize__(self, parent: Any) -> None:
+        if isinstance(parent, DeviceView):
+            self.memory = parent.memory
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.memory.device}>"
+
+    __str__ = __repr__
+
+
+class _Window:
+    def __init__(self, owner: object, interface: dict[str, Any]) -> None:
+        self.owner = owner
+        self.__array_interface__ = interface
+
+
+def view_at(
+    address: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None,
+    dtype: np.dtype[Any],
+    owner: object,
+    writable: bool = True,
+) -> View:
+    """A view that keeps `owner` alive; a `DeviceView` if that is a `Memory`."""
+    interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
+    view = np.asarray(_Window(owner, interface | {"typestr": f"u{dtype.itemsize}"}))
+    if not isinstance(owner, Memory):
+        return view.view(dtype)
+    remote = view.view(dtype, DeviceView)
+    remote.memory = owner
+    return remote
+
+
+def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
+    """A C-contiguous view of new memory, which is zero on the host and uninitialised elsewhere."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    try:
+        if math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 62:
+            raise MemoryError
+        if isinstance(device, Accelerator):
+            memory = device.allocate(max(nbytes, 1))
+            return view_at(memory.address, shape, None, dtype, memory)
+        if nbytes < _PAGE:
+            return np.zeros(shape, dtype)
+        padded = np.zeros(nbytes + _CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, padded, -address_of(padded) % _CACHE_LINE)
+    except MemoryError:
+        why = f"{device} is out of memory: an array of shape {shape} needs {nbytes:,} bytes"
+        raise DeviceError(why, caller_span(), "free other arrays, or work in smaller pieces") from None
+
+
+def accelerator_of(view: View) -> Accelerator | None:
+    return view.memory.device if isinstance(view, DeviceView) else None
+
+
+def address_of(view: View) -> int:
+    return cast(int, view.__array_interface__["data"][0])
+
+
+def byte_range(view: View) -> tuple[int, int]:
+    """The lowest address of a view that is not empty, and the one past its highest."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
+    address = address_of(view)
+    low = address + sum(reach for reach in reaches if reach < 0)
+    return low, address + sum(reach for reach in reaches if reach > 0) + view.itemsize
+
+
+def layout_of(view: View, *, exact: bool) -> ArrayLayout:
+    """Unless `exact`, the layout holds for every array with the same dtype, shape, strides and flags."""
+    if exact:
+        return ArrayLayout(view.shape, view.strides, math.gcd(address_of(view), 16))
+    return ArrayLayout(view.shape, view.strides, view.itemsize if view.flags.aligned else 1)
+
+
+def is_writable(view: View) -> bool:
+    return bool(view.flags.num & _WRITEABLE)
+
+
+def is_broadcast(view: View) -> bool:
+    """Whether an axis repeats one element."""
+    axes = zip(view.shape, view.strides, strict=True)
+    return view.size > 0 and any(stride == 0 and extent > 1 for extent, stride in axes)
+
+
+def as_bits(view: View) -> View:
+    return view.view(f"u{view.itemsize}")
+
+
+_type_of_dtype = functools.lru_cache(maxsize=128)(type_of_dtype)  # `dtype.name` is slow
+
+
+def element_type(dtype: np.dtype[Any], what: str = "the array") -> Type:
+    """The type for a dtype, or else an error about `what`."""
+    if type_ := _type_of_dtype(dtype):
+        return type_
+    if not dtype.isnative:
+        why = f"{what} is byte-swapped (dtype {dtype.str})"
+        fix = 'convert it with `.astype(array.dtype.newbyteorder("="))`'
+    else:
+        why = f"{what} has dtype {dtype}, which samebits does not have"
+        fix = {
+            "c": "pass `.real` and `.imag` as two arrays",
+            "V": "pass each field as an array, or all of them as a named tuple",
+            "M": "pass `.view(np.int64)`",
+            "m": "pass `.view(np.int64)`",
+        }.get(dtype.kind, "convert it with `.astype` to bool, an integer type, f16, bf16, f32 or f64")
+    raise LaunchError(why, caller_span(), fix)
