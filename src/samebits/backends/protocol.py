@@ -121,7 +121,7 @@ class Accelerator(Device):
 
     @abstractmethod
     def lend(self, memory: Memory, stream: int | None) -> None:
-        """Note that another library uses the memory, and make its `stream` wait for the work queued so far."""
+        """Note that another library uses the memory, and make its `stream` wait for the queued work."""
 
     @abstractmethod
     def upload(self, address: int, host_address: int, nbytes: int) -> None:

@@ -121,7 +121,7 @@ def _advice(value: object) -> str:
         return "convert it with np.asarray"
     if isinstance(value, complex):
         return "pass `.real` and `.imag` as two numbers"
-    return "pass its parts in a named tuple or, if it is fixed while compiling, annotate the parameter with sb.Const"
+    return "pass its parts in a named tuple, or annotate the parameter with sb.Const to compile it in"
 
 
 _NUMPY_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])

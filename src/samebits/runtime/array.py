@@ -170,7 +170,7 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
     # Reading: each of these waits for the device, and raises a pending fault
 
     def numpy(self) -> View:
-        """The contents as a new NumPy array. It is a copy on every device, so later launches leave it alone."""
+        """The contents as a new NumPy array: a copy on every device, which later launches leave alone."""
         host = copying.to_host(self._view)
         return host.copy() if host is self._view else host
 

@@ -21,7 +21,7 @@ _MAX_AXES = 32
 
 
 def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
-    """`data` as an `sb.Array`. It shares memory with an array that has the dtype and that the device can reach.
+    """`data` as an `sb.Array`. It shares the memory of an array of that dtype that the device can reach.
 
     `copy=True` never shares, and `copy=False` refuses to copy.
     """

@@ -134,8 +134,10 @@ class Kernel:
         if launch.effects.prints and device.name != "reference" and not self._warned_of_print:
             self._warned_of_print = True
             where = launch.effects.prints[0].span or self.definition.span
-            message = f'`print` in kernel `{self.definition.name}` is skipped on {device}; it works with device="reference"'
-            warnings.warn_explicit(message, UserWarning, where.file, where.line)
+            message = f"`print` in kernel `{self.definition.name}` is skipped on {device}"
+            warnings.warn_explicit(
+                f'{message}; it works with device="reference"', UserWarning, where.file, where.line
+            )
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         name = self.definition.name

@@ -1,0 +1,130 @@
+"""An NVIDIA GPU as a device."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from samebits.backends.cuda import driver
+from samebits.backends.cuda.memory import Block
+from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Runner
+from samebits.errors import DeviceError
+from samebits.ir.nodes import Program
+from samebits.source import caller_span
+
+if TYPE_CHECKING:
+    from samebits.backends.cuda.compiler import CudaLaunch
+    from samebits.backends.cuda.queue import Queue
+
+_DEFAULT_SHARED_LIMIT = 48 * 1024
+_LOG_BYTES = 4096
+
+
+class CudaDevice(Accelerator):
+    def __init__(self, ordinal: int) -> None:
+        count = driver.device_count()
+        if ordinal >= count:
+            why = f"there is no cuda:{ordinal}: this machine shows {count} GPU{'s' * (count != 1)}"
+            raise DeviceError(why, caller_span(), "pick one of sb.devices(), or check CUDA_VISIBLE_DEVICES")
+        self.name = f"cuda:{ordinal}"
+        self.ordinal = ordinal
+        api = self._api = driver.api()
+        self._handle = driver.checked(api.cuDeviceGet(ordinal))
+        self.arch = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute(
+            "COMPUTE_CAPABILITY_MINOR"
+        )
+        self._functions: dict[object, Any] = {}
+        self._queue: Queue | None = None
+        self._starting = threading.Lock()
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.checked(self._api.cuDeviceGetAttribute(attribute, self._handle)))
+
+    @property
+    def queue(self) -> Queue:
+        """Made on first use, because a context takes time and GPU memory."""
+        if self._queue is None:
+            from samebits.backends.cuda.queue import Queue
+
+            driver.refuse_if_forked()
+            with self._starting:
+                self._queue = self._queue or Queue(self.ordinal)
+        return self._queue
+
+    @property
+    def stream(self) -> int:
+        return int(self.queue.stream)
+
+    def describe(self) -> str:
+        model = driver.checked(self._api.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode()
+        memory = driver.checked(self._api.cuDeviceTotalMem(self._handle))
+        return f"{model}, {memory / 2**30:.0f} GiB, sm_{self.arch}"
+
+    def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
+        from samebits.backends.cuda.compiler import compile_launch
+
+        compiled = compile_launch(program, geometry, layouts, self.arch)
+        if compiled.key not in self._functions:
+            self._functions[compiled.key] = self._load(compiled)
+        return self.queue.runner(
+            self._functions[compiled.key],
+            compiled,
+            lambda fault, origin: fault.error(program, geometry, layouts, origin),
+        )
+
+    def _load(self, compiled: CudaLaunch) -> Any:
+        api, context = self._api, self.queue.context
+        log = bytearray(_LOG_BYTES)
+        options = [
+            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
+        image = compiled.ptx.encode() + b"\0"
+        outcome = context.attempt(api.cuModuleLoadDataEx, image, len(options), options, [log, len(log)])
+        if outcome[0] and log[0]:
+            complaint = log.partition(b"\0")[0].decode(errors="replace")
+            fix = "update NVIDIA's driver; if that does not help, this is a bug in samebits"
+            raise DeviceError(f"the CUDA driver rejected the kernel: {complaint}", caller_span(), fix)
+        function = context.call(api.cuModuleGetFunction, driver.checked(outcome), compiled.symbol.encode())
+        if compiled.shared_bytes > _DEFAULT_SHARED_LIMIT:
+            limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            context.call(api.cuFuncSetAttribute, function, limit, compiled.shared_bytes)
+        return function
+
+    def synchronize(self) -> None:
+        if self._queue and not driver.forked:  # a forked child has queued nothing
+            self._queue.synchronize()
+
+    def allocate(self, nbytes: int) -> Memory:
+        pool = self.queue.pool
+        return Block(self, pool.allocate(nbytes), pool)
+
+    def borrow(self, address: int, owner: object) -> Memory:
+        return Block(self, address, self.queue.pool, owner)
+
+    def lend(self, memory: Memory, stream: int | None) -> None:
+        assert isinstance(memory, Block)
+        memory.was_lent = True
+        if stream is not None:
+            self.queue.precede(stream)
+
+    def upload(self, address: int, host_address: int, nbytes: int) -> None:
+        self._enqueue(self._api.cuMemcpyHtoDAsync, address, host_address, nbytes)
+        self.queue.wait()
+
+    def download(self, host_address: int, address: int, nbytes: int) -> None:
+        self._enqueue(self._api.cuMemcpyDtoHAsync, host_address, address, nbytes)
+        self.queue.wait()
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self._enqueue(self._api.cuMemcpyDtoDAsync, target, source, nbytes)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        self._enqueue(self._api.cuMemsetD8Async, address, 0, nbytes)
+
+    def _enqueue(self, transfer: Any, target: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            queue = self.queue
+            queue.context.call(transfer, target, source, nbytes, queue.stream)

@@ -1,0 +1,78 @@
+"""GPU memory, from a pool that is ordered by the device's stream: freeing never waits for a launch."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from typing import Any
+
+from samebits.backends.cuda import driver
+from samebits.backends.protocol import Accelerator, Memory
+from samebits.errors import DeviceError
+from samebits.source import caller_span
+
+
+class Pool:
+    def __init__(self, context: driver.Context, stream: Any, ordinal: int) -> None:
+        self._context = context
+        self._stream = stream
+        api = self._api = context.api
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = ordinal
+        self._handle = context.call(api.cuMemPoolCreate, properties)
+        # Keep freed memory for reuse. The driver takes it back when another library runs short.
+        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        context.call(api.cuMemPoolSetAttribute, self._handle, threshold, api.cuuint64_t((1 << 64) - 1))
+        self._capacity = self._free_and_total()[1]
+
+    def allocate(self, nbytes: int) -> int:
+        request = (self._api.cuMemAllocFromPoolAsync, nbytes, self._handle, self._stream)
+        if nbytes <= self._capacity:
+            outcome = self._context.attempt(*request)
+            if outcome[0] == driver.OUT_OF_MEMORY:
+                self._reclaim()
+                outcome = self._context.attempt(*request)
+            if outcome[0] != driver.OUT_OF_MEMORY:
+                return int(driver.checked(outcome))
+        free, total = self._free_and_total()
+        why = f"the GPU is out of memory: {nbytes:,} bytes are needed, and {free:,} of its {total:,} are free"
+        raise DeviceError(why, caller_span(), "free other arrays, or work in smaller pieces")
+
+    def free(self, address: int, *, was_lent: bool) -> None:
+        # A failure here has broken the context, and the next call that can raise reports it.
+        if was_lent:  # another library's stream may still be using the memory
+            self._context.attempt(self._api.cuCtxSynchronize)
+        self._context.attempt(self._api.cuMemFreeAsync, address, self._stream)
+
+    def drain(self) -> None:
+        self._context.attempt(self._api.cuStreamSynchronize, self._stream)
+
+    def _reclaim(self) -> None:
+        gc.collect()  # arrays in reference cycles
+        self.drain()
+        self._context.call(self._api.cuMemPoolTrimTo, self._handle, 0)
+
+    def _free_and_total(self) -> tuple[int, int]:
+        outcome = self._context.attempt(self._api.cuMemGetInfo)
+        driver.checked(outcome)
+        return outcome[1], outcome[2]
+
+
+class Block(Memory):
+    """Memory of the pool or, with an `owner`, of another library."""
+
+    def __init__(self, device: Accelerator, address: int, pool: Pool, owner: object = None) -> None:
+        super().__init__(device, address)
+        self.was_lent = False
+        self._pool = pool
+        self._owner = owner
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:  # globals may be gone by then
+        if is_finalizing() or driver.forked:
+            return
+        if self._owner is None:
+            self._pool.free(self.address, was_lent=self.was_lent)
+        else:
+            self._pool.drain()  # the owner may reuse the memory at once

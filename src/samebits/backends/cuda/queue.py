@@ -1,0 +1,115 @@
+"""A GPU's stream of launches, and the faults that they leave behind."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from samebits.backends.cuda import driver
+from samebits.backends.cuda.memory import Pool
+from samebits.backends.llvm import fault_record
+from samebits.backends.protocol import Origin, Runner
+from samebits.errors import Error
+
+if TYPE_CHECKING:
+    from samebits.backends.cuda.compiler import CudaLaunch
+
+# Words a launch's fault, given where the launch was called.
+Blame = Callable[[fault_record.Fault, Origin], Error]
+
+# After this many launches that can fault, the queue waits and looks, so that it can forget them.
+MAX_PENDING = 8192
+
+_MAX_PARAMETER_BYTES = 32 * 1024
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_*
+
+
+class Queue:
+    def __init__(self, ordinal: int) -> None:
+        context = self.context = driver.Context(ordinal)
+        api = self.api = context.api
+        # A blocking stream: it is ordered with the default stream, where other libraries mostly work.
+        self.stream = context.call(api.cuStreamCreate, int(api.CUstream_flags.CU_STREAM_DEFAULT))
+        self.pool = Pool(context, self.stream, ordinal)
+        self._event = context.call(api.cuEventCreate, int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._record = self.pool.allocate(fault_record.RECORD_BYTES)
+        self._clear_record()
+
+        self._lock = threading.RLock()  # guards all below, and keeps serials in the stream's order
+        self._serial = 0
+        self._pending: dict[int, tuple[Blame, Origin]] = {}
+        self._error: Error | None = None  # found, but not yet raised
+        self._parameters = ctypes.create_string_buffer(_MAX_PARAMETER_BYTES)
+        self._parameter_bytes = ctypes.c_size_t()
+        buffer, size = ctypes.addressof(self._parameters), ctypes.addressof(self._parameter_bytes)
+        self._extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, buffer, _BUFFER_SIZE, size, _END)
+        atexit.register(self._raise_last_fault)
+
+    def runner(self, function: Any, compiled: CudaLaunch, blame: Blame) -> Runner:
+        common = (*compiled.block, compiled.shared_bytes, self.stream, 0, ctypes.addressof(self._extra))
+        calls = [((function, *grid, *common), suffix) for grid, suffix in compiled.grids]
+        pack, can_fault, launch = compiled.pack, compiled.can_fault, self.api.cuLaunchKernel
+        pending, parameters, size = self._pending, self._parameters, self._parameter_bytes
+
+        def run(values: Sequence[Any], origin: Origin) -> None:
+            if driver.forked:
+                driver.refuse_if_forked()
+            with self._lock:
+                serial = self._serial = self._serial + 1
+                packed = pack(self._record, serial, values)
+                if can_fault:
+                    if len(pending) >= MAX_PENDING:
+                        self._settle()
+                    pending[serial] = blame, origin
+                for call, suffix in calls:
+                    parameters.raw = whole = packed + suffix
+                    size.value = len(whole)
+                    # The context is nearly always current. If it is not, the driver refuses and nothing runs.
+                    if launch(*call)[0]:
+                        self.context.call(launch, *call)
+
+        return run
+
+    def wait(self) -> None:
+        """Wait for the stream. A fault stays pending."""
+        self.context.call(self.api.cuStreamSynchronize, self.stream)
+
+    def synchronize(self) -> None:
+        with self._lock:
+            self._settle()
+            error, self._error = self._error, None
+        if error:
+            raise error
+
+    def precede(self, stream: int) -> None:
+        """Make another stream wait for the work queued so far."""
+        driver.refuse_if_forked()
+        with self._lock:
+            self.context.call(self.api.cuEventRecord, self._event, self.stream)
+            self.context.call(self.api.cuStreamWaitEvent, self.api.CUstream(stream), self._event, 0)
+
+    def _settle(self) -> None:
+        """Wait for the stream, and turn the fault record into an error unless an earlier one is held."""
+        if not self._pending:
+            self.wait()
+            return
+        record = ctypes.create_string_buffer(fault_record.RECORD_BYTES)
+        self.context.call(
+            self.api.cuMemcpyDtoHAsync, ctypes.addressof(record), self._record, len(record), self.stream
+        )
+        self.wait()
+        if fault := fault_record.read_fault(record.raw):
+            blame, origin = self._pending[fault.serial]
+            self._error = self._error or blame(fault, origin)
+            self._clear_record()
+        self._pending.clear()
+
+    def _clear_record(self) -> None:
+        self.context.call(self.api.cuMemsetD8Async, self._record, 0, fault_record.RECORD_BYTES, self.stream)
+
+    def _raise_last_fault(self) -> None:
+        if not driver.forked and (self._pending or self._error):
+            self.synchronize()
