@@ -1,0 +1,62 @@
+"""The reference as a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from samebits.backends.faults import fault_error
+from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
+from samebits.backends.reference.frames import spread
+from samebits.backends.reference.interpreter import Interpreter
+from samebits.backends.reference.observer import Fault, Observer
+from samebits.backends.reference.schedule import FORWARD, Schedule
+from samebits.ir import nodes
+from samebits.ir.nodes import Program
+from samebits.ir.rounding import Vector, widen
+
+
+class ReferenceDevice(Device):
+    """Checks bounds even under `bounds="unchecked"`."""
+
+    name = "reference"
+    on_host = True
+
+    def __init__(self, schedule: Schedule = FORWARD) -> None:
+        self.schedule = schedule
+
+    def describe(self) -> str:
+        return "NumPy interpreter" if self.schedule == FORWARD else f"NumPy interpreter, {self.schedule}"
+
+    def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
+        interpreter = Interpreter(program, geometry, self.schedule)
+
+        def run(values: Sequence[Any], origin: Origin) -> None:
+            console = _Console()
+            interpreter.run(values, console)
+            if fault := console.first_fault:
+                raise fault_error(program, layouts, origin, fault.site, fault.thread, fault.element)
+
+        return run
+
+
+class _Console(Observer):
+    """Prints, and remembers the first fault."""
+
+    first_fault: Fault | None = None
+
+    def fault(self, fault: Fault) -> None:
+        if self.first_fault is None or fault.rank < self.first_fault.rank:
+            self.first_fault = fault
+
+    def print(self, statement: nodes.Print, lanes: Vector, values: Sequence[Vector]) -> None:
+        remaining = iter(values)
+        columns = []
+        for part in statement.parts:
+            if isinstance(part, str):
+                columns.append([part] * len(lanes))
+            else:
+                value, spec = part
+                numbers = widen(spread(next(remaining), len(lanes)), value.type)
+                columns.append([format(number.item(), spec) if spec else str(number) for number in numbers])
+        print("".join(text for row in zip(*columns, strict=True) for text in row), end="")
