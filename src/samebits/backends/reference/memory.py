@@ -31,11 +31,7 @@ class Memory:
         self._strides = [stride // pitch for stride in strides]
         reaches = [stride * (size - 1) for size, stride in zip(array.shape, self._strides, strict=True)]
         self._origin = -sum(reach for reach in reaches if reach < 0)
-        ascending = (
-            np.flip(array, [axis for axis, reach in enumerate(reaches) if reach < 0])
-            if self._origin
-            else array
-        )
+        ascending = array[(..., *(slice(None, None, -1 if reach < 0 else 1) for reach in reaches))]
         self.cells: Vector = as_strided(
             ascending, (sum(map(abs, reaches)) + 1 if array.size else 0,), (pitch,)
         )
