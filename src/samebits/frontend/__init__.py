@@ -1,5 +1,7 @@
 """Python source to typed IR."""
 
+from samebits.frontend.captures import Captures
+from samebits.frontend.compiler import Compiled, compile_kernel
 from samebits.frontend.definitions import ArrayAnnotation, Const, Func, KernelSource, func
 from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg
 
@@ -7,11 +9,14 @@ __all__ = [
     "Argument",
     "ArrayAnnotation",
     "ArrayArg",
+    "Captures",
+    "Compiled",
     "Const",
     "ConstArg",
     "Func",
     "KernelSource",
     "ScalarArg",
     "TupleArg",
+    "compile_kernel",
     "func",
 ]

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Hashable
 from dataclasses import dataclass
 from types import MethodType
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ _KEY_DEPTH = 8  # containers may hold themselves; below this depth the captures 
 
 def constant_key(value: object, depth: int = _KEY_DEPTH) -> Hashable:
     """Equal for values that a kernel cannot tell apart: not for 1 and 1.0, nor for 0.0 and -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or isinstance(value, int | str | np.dtype):
         return kind, value
     if isinstance(value, np.generic):

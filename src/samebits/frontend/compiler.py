@@ -1,0 +1,80 @@
+"""From a kernel's source and the types of its arguments to a validated program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MethodType
+from typing import NamedTuple
+
+from samebits.errors import CompileError
+from samebits.frontend.calls import Compilation
+from samebits.frontend.captures import Captures
+from samebits.frontend.definitions import KernelSource
+from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg
+from samebits.frontend.values import Array, Scalar, Thing, Tuple
+from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
+from samebits.ir.validate import validate
+
+MAX_NESTING = 120  # of branches and loops, which later stages walk by recursion
+
+_FLATTEN = "flatten it: assign parts to variables, and leave branches early with `return` or `continue`"
+
+
+class Compiled(NamedTuple):
+    program: Program
+    captures: Captures
+
+
+def compile_kernel(
+    source: KernelSource,
+    arguments: Sequence[Argument],
+    rank: int,
+    group_size: tuple[int, ...],
+    bounds: Bounds,
+) -> Compiled:
+    """`arguments` has one description for each of the function's parameters, in their order."""
+    emit = Compilation(group_size)
+    emit.span = source.span
+    if isinstance(source.function, MethodType):
+        arguments = [ConstArg(source.function.__self__), *arguments]
+    parameters: list[Buffer | Value] = []
+
+    def declare(name: str, argument: Argument) -> Thing:
+        if isinstance(argument, ConstArg):
+            return emit.lift(argument.value, name)
+        if isinstance(argument, ArrayArg):
+            parameters.append(
+                buffer := Buffer(name, argument.type, (None,) * argument.ndim, span=source.span)
+            )
+            return Array(buffer)
+        if isinstance(argument, ScalarArg):
+            parameters.append(value := Value(argument.type, name))
+            return Scalar(value, argument.weak)
+        fields = argument.fields
+        names = [f"{name}.{fields[k]}" if fields else f"{name}[{k}]" for k in range(len(argument.items))]
+        return Tuple(tuple(map(declare, names, argument.items)), fields)
+
+    try:
+        pairs = zip(source.signature.parameters, arguments, strict=True)
+        emit.inline(source, {name: declare(name, argument) for name, argument in pairs}, launched=True)
+    except RecursionError:
+        raise CompileError(
+            "this is nested too deeply to compile", emit.span._replace(caller=None), _FLATTEN
+        ) from None
+    except CompileError as error:
+        raise error.with_traceback(None) from error.__cause__  # the compiler's own frames explain nothing
+    body = emit.finish()
+    _check_nesting(body, 0)
+    own_group = group_size if emit.uses_group else None
+    program = Program(source.name, tuple(parameters), body, rank, own_group, bounds, source.span)
+    validate(program)
+    return Compiled(program, emit.captures)
+
+
+def _check_nesting(body: Body, depth: int) -> None:
+    for statement in body:
+        for inner in statement.bodies():
+            if depth == MAX_NESTING:
+                why = f"branches and loops are nested more than {MAX_NESTING} deep, with helpers inlined"
+                raise CompileError(why, statement.span, _FLATTEN)
+            _check_nesting(inner, depth + 1)

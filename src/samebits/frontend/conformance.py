@@ -1,0 +1,125 @@
+"""Check a thing against an annotation. A number that has no type of its own yet takes the one named."""
+
+from __future__ import annotations
+
+import typing
+from types import UnionType
+from typing import Any
+
+import numpy as np
+
+from samebits.frontend.definitions import ArrayAnnotation, ArrayOf, Const
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.promotion import convert
+from samebits.frontend.values import (
+    Array,
+    Range,
+    Scalar,
+    Static,
+    Thing,
+    Tuple,
+    describe,
+    scalars_in,
+    type_named_by,
+)
+from samebits.ir import nodes
+from samebits.ir.types import F64, I64, U64, Type
+
+
+def conform(emit: Emitter, thing: Thing, annotation: Any, subject: str, *, launched: bool = False) -> Thing:
+    """`launched` marks a kernel's argument, where an i64 may have been a Python int."""
+    if isinstance(annotation, str):
+        raise emit.error(
+            f"the annotation `{annotation}` of {subject} cannot be evaluated",
+            "define the names in it ahead of the function, or remove it",
+        )
+    if annotation is Const:
+        if not _is_constant(thing):
+            raise emit.error(
+                f"{subject} is annotated sb.Const, but got {describe(thing)} that is known only at run time",
+                "pass a literal, a captured number or another sb.Const, or remove the annotation",
+            )
+        return thing
+    result = _Matcher(emit, subject, launched).match(thing, annotation)
+    if result is None:
+        raise emit.error(
+            f"{subject} is annotated {_spelling(annotation)}, but got {describe(thing)}",
+            "convert the value, or change the annotation; without one, any type is taken",
+        )
+    return result
+
+
+def _is_constant(thing: Thing) -> bool:
+    if isinstance(thing, Tuple):
+        return all(map(_is_constant, thing.items))
+    return not isinstance(thing, Array) and all(isinstance(s.value, nodes.Const) for s in scalars_in(thing))
+
+
+def _spelling(annotation: Any) -> str:
+    if isinstance(annotation, ArrayOf):
+        return f"sb.Array[{_spelling(annotation.element)}]"
+    if isinstance(annotation, type) and issubclass(annotation, ArrayAnnotation):
+        return "sb.Array"
+    type_ = type_named_by(annotation)
+    if type_ and annotation not in (bool, int, float):
+        return f"sb.{type_}"
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+
+
+class _Matcher:
+    def __init__(self, emit: Emitter, subject: str, launched: bool) -> None:
+        self._emit = emit
+        self._subject = subject
+        self._launched = launched
+
+    def match(self, thing: Thing, annotation: Any) -> Thing | None:
+        origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+        if origin is typing.Union or origin is UnionType:
+            exact = [
+                part for part in parts if isinstance(thing, Scalar) and type_named_by(part) is thing.type
+            ]
+            return next(filter(None, (self.match(thing, part) for part in (*exact, *parts))), None)
+        if origin is tuple and isinstance(thing, Tuple) and parts:
+            parts = parts[:1] * len(thing.items) if parts[-1] is ... else parts
+            items = tuple(filter(None, map(self.match, thing.items, parts)))
+            return Tuple(items, thing.fields) if len(items) == len(parts) == len(thing.items) else None
+        if isinstance(annotation, ArrayOf):
+            is_right = isinstance(thing, Array) and thing.buffer.type is type_named_by(annotation.element)
+            return thing if is_right else None
+        if type_ := type_named_by(annotation):
+            return self._number(thing, annotation, type_) if isinstance(thing, Scalar) else None
+        sort = type(None) if annotation is None else origin or annotation
+        if not isinstance(sort, type) or sort in (Any, object):
+            return thing  # a type variable or the like says nothing that can be checked
+        return thing if _is_instance(thing, sort) else None
+
+    def _number(self, scalar: Scalar, annotation: Any, type_: Type) -> Scalar | None:
+        emit = self._emit
+        if annotation is float:
+            return scalar if scalar.type.is_float else Scalar(convert(emit, scalar, F64), True)
+        if annotation is int:
+            if scalar.type.is_float:
+                return None
+            return scalar if scalar.weak or scalar.type is U64 else Scalar(emit.cast(scalar.value, I64))
+        if scalar.type is not type_:
+            untyped = scalar.weak or (self._launched and scalar.type is I64)
+            if not untyped or not (type_.is_float or (type_.is_integer and scalar.type.is_integer)):
+                return None
+            if type_.is_integer and not scalar.weak:
+                least = emit.op("le", type_.lowest, scalar.value)
+                fits = emit.op("and", least, emit.op("le", scalar.value, min(type_.highest, I64.highest)))
+                emit.require(fits, f"{self._subject} does not fit {type_}")
+        return Scalar(convert(emit, scalar, type_), is_cast=type_.is_integer)
+
+
+def _is_instance(thing: Thing, sort: type) -> bool:
+    match thing:
+        case Array():
+            return issubclass(sort, ArrayAnnotation | np.ndarray)
+        case Tuple():
+            return thing.fields == sort._fields if hasattr(sort, "_fields") else issubclass(tuple, sort)
+        case Range():
+            return issubclass(range, sort)
+        case Static():
+            return isinstance(thing.object, sort)
+    return issubclass(thing.type.dtype.type, sort)

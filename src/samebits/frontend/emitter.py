@@ -1,0 +1,159 @@
+"""The builder as the frontend uses it: it folds constants, can take work back, and holds the limits."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from samebits.errors import CompileError
+from samebits.frontend.values import Thing
+from samebits.ir import nodes
+from samebits.ir.builder import Bindings, Builder
+from samebits.ir.evaluate import fold
+from samebits.ir.nodes import Body, Buffer, Const, Label, Value
+from samebits.ir.types import I64, Type
+from samebits.source import Span
+
+MAX_STEPS = 400_000  # syntax nodes lowered, with loops unrolled and helpers inlined
+MAX_ITEMS = 16_384  # in a tuple, and so in an unrolled loop
+
+# No launch and no array that a machine can work through is larger.
+_MOST_THREADS, _LONGEST_AXIS = 1 << 52, (1 << 62) - 1
+
+
+class Checkpoint(NamedTuple):
+    body: Body
+    length: int
+    bindings: Bindings
+    locals: tuple[Buffer, ...]
+    uses_group: bool
+    span: Span | None
+
+
+class Emitter(Builder, ABC):
+    def __init__(self, group_size: tuple[int, ...]) -> None:
+        super().__init__()
+        self.group_size = group_size
+        self.uses_group = False
+        self.locals: tuple[Buffer, ...] = ()  # the local buffers in view
+        self.gave_up = False  # a limit was passed, so that no other attempt is worth making
+        self._steps = 0
+        self._limits: dict[Value, tuple[int, int]] = {}
+
+    @abstractmethod
+    def call(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
+        """Lower a call of a helper, a type, or a function that the language knows."""
+
+    @abstractmethod
+    def lift(self, value: object, name: str = "") -> Thing:
+        """A Python object as a compile-time constant. `name` serves messages."""
+
+    def error(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
+        return CompileError(why, self.span, fix, notes)
+
+    def give_up(self, why: str, fix: str) -> CompileError:
+        self.gave_up = True
+        return self.error(why, fix)
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise self.give_up(
+                f"the kernel is too large: unrolling and inlining it takes over {MAX_STEPS:,} steps",
+                "unroll less: a plain `for` over a `range` compiles its body once",
+            )
+
+    def check_length(self, length: int) -> None:
+        if length > MAX_ITEMS:
+            raise self.give_up(
+                f"a tuple or unrolled loop may have at most {MAX_ITEMS:,} items",
+                "use a plain `for` over a `range`, and pass long tables as array arguments",
+            )
+        self.spend(length // 8)
+
+    def checkpoint(self) -> Checkpoint:
+        """Later writes to variables are taken back only if they were made inside a construct."""
+        return Checkpoint(self.body, len(self.body), self._bindings, self.locals, self.uses_group, self.span)
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        self.body, length, self._bindings, self.locals, self.uses_group, self.span = checkpoint
+        del self.body[length:]
+        self.reachable = True
+
+    # Values
+
+    def apply(self, op: str, args: tuple[Value, ...], type_: Type) -> Value:
+        constants = [arg for arg in args if isinstance(arg, Const)]
+        if len(constants) == len(args):
+            return fold(op, constants, type_)
+        if op == "select" and isinstance(args[0], Const):
+            return args[1] if args[0].bits else args[2]
+        result = super().apply(op, args, type_)
+        if type_ is I64 and op == "cast" and not args[0].type.is_float:
+            self._note_limits(result, *self.limits(args[0]))
+        elif type_ is I64 and op == "mul":
+            corners = [a * b for a in self.limits(args[0]) for b in self.limits(args[1])]
+            self._note_limits(result, min(corners), max(corners))
+        return result
+
+    def query(self, name: str, axis: int = 0) -> Value:
+        result = super().query(name, axis)
+        self._note_limits(result, int(name.startswith("num_")), _MOST_THREADS)
+        return result
+
+    def extent(self, buffer: Buffer, axis: int) -> Value:
+        result = super().extent(buffer, axis)
+        if not isinstance(result, Const):
+            self._note_limits(result, 0, _LONGEST_AXIS)
+        return result
+
+    def limits(self, value: Value) -> tuple[int, int]:
+        """The least and the greatest that an integer can be, as far as is evident."""
+        if isinstance(value, Const):
+            return value.integer, value.integer
+        return self._limits.get(value, (value.type.lowest, value.type.highest))
+
+    def _note_limits(self, value: Value, least: int, greatest: int) -> None:
+        if I64.lowest <= least and greatest <= I64.highest:
+            self._limits[value] = least, greatest
+
+    def require(self, condition: Value, message: str) -> None:
+        """Fault at run time unless the condition holds."""
+        if not (isinstance(condition, Const) and condition.bits):
+            self.add(nodes.Assert(condition, message))
+
+    # Control flow
+
+    @contextmanager
+    def arm(self, construct: nodes.Construct, body: Body) -> Iterator[None]:
+        in_view = self.locals
+        with super().arm(construct, body):
+            yield
+        self.locals = in_view
+
+    @contextmanager
+    def exit_point(self) -> Iterator[Label]:
+        """Like `block`, but leaves a `Block` behind only if a jump really cuts the body short."""
+        outer = self.body
+        with self.block() as label:
+            inner = self.body
+            yield label
+            self.jump(label)
+            arrivals, in_view = self._open[label].arrivals, self.locals
+        if not arrivals:
+            outer[-1:] = inner
+        elif len(arrivals) == 1 and inner[-1] is arrivals[0][0]:
+            outer[-1:] = inner[:-1]
+            self._bindings, self.locals = arrivals[0][1], in_view
+
+    @contextmanager
+    def before_exit(self, body: Body) -> Iterator[nodes.Jump]:
+        """Add to a closed body, ahead of its final jump."""
+        jump = body.pop()
+        assert isinstance(jump, nodes.Jump)
+        outer, self.body = self.body, body
+        yield jump
+        body.append(jump)
+        self.body = outer

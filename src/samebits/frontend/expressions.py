@@ -1,0 +1,314 @@
+"""Lower expressions, in Python's order and as lazily."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+from samebits.errors import CompileError
+from samebits.frontend import arithmetic, indexing
+from samebits.frontend.captures import MISSING, Captures
+from samebits.frontend.definitions import KernelSource
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.printing import Parts, format_parts
+from samebits.frontend.promotion import choose, truth
+from samebits.frontend.syntax import SYMBOLS, names_of, refusal
+from samebits.frontend.values import (
+    NO_RESULT,
+    Array,
+    Scalar,
+    Static,
+    Thing,
+    Tuple,
+    boolean,
+    describe,
+    integer,
+)
+from samebits.frontend.variables import Variables
+from samebits.ir import nodes
+from samebits.ir.nodes import Const, Value
+from samebits.source import Span
+
+
+class Expressions:
+    """The expressions of one pass over one function. `caller` is the call that it is inlined at."""
+
+    def __init__(
+        self,
+        emit: Emitter,
+        captures: Captures,
+        source: KernelSource,
+        variables: Variables,
+        caller: Span | None,
+    ) -> None:
+        self.emit = emit
+        self.source = source
+        self.variables = variables
+        self.names = names_of(source.tree)
+        self._captures = captures
+        self._caller = caller
+        self._generated: dict[str, Thing] = {}  # the targets of the generators being expanded
+
+    def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
+        return self.source.span_of(node, self._caller)
+
+    def refuse(self, node: ast.AST) -> CompileError:
+        return self.emit.error(*refusal(node))
+
+    def evaluate(self, node: ast.expr, *, for_effect: bool = False) -> Thing:
+        emit = self.emit
+        outer, emit.span = emit.span, self.span(node)
+        emit.spend()
+        lower = self._EXPRESSIONS.get(type(node))
+        if lower is None:
+            raise self.refuse(node)
+        result = lower(self, node)
+        if result is NO_RESULT and not for_effect:
+            raise emit.error(
+                "this call returns nothing: barriers, `print` and atomics on floats only act",
+                "make it a statement of its own",
+            )
+        emit.span = outer
+        return result
+
+    def condition(self, node: ast.expr) -> Value:
+        """The truth of an expression; the operands of its `and` and `or` need no common type."""
+        emit = self.emit
+        outer, emit.span = emit.span, self.span(node)
+        thing = (
+            self._boolean(node, as_condition=True) if isinstance(node, ast.BoolOp) else self.evaluate(node)
+        )
+        result = truth(emit, thing)
+        emit.span = outer
+        return result
+
+    def _constant(self, node: ast.Constant) -> Thing:
+        return self.emit.lift(node.value)
+
+    def _name(self, node: ast.Name) -> Thing:
+        name = node.id
+        if name in self._generated:
+            return self._generated[name]
+        if name in self.names.local:
+            return self.variables.read(name)
+        found = self._captures.name(self.source.plain, name)
+        if found is MISSING:
+            raise self.emit.error(
+                f"`{name}` is not defined", "define it before the launch, or pass it as an argument"
+            )
+        return self.emit.lift(found, name)
+
+    def _attribute(self, node: ast.Attribute) -> Thing:
+        owner = self.evaluate(node.value)
+        if not isinstance(owner, Static):
+            return indexing.attribute(self.emit, owner, node.attr)
+        try:
+            found = self._captures.attribute(owner.object, node.attr)
+        except Exception as error:
+            why = f"reading `{node.attr}` raised {type(error).__name__}: {error}"
+            raise self.emit.error(why, "read it before the launch, and pass it as an argument") from error
+        if found is MISSING:
+            raise self.emit.error(f"{describe(owner)} has no attribute `{node.attr}`", "check the spelling")
+        return self.emit.lift(found, node.attr)
+
+    # Operators
+
+    def symbol(self, operator: ast.AST) -> str:
+        if type(operator) not in SYMBOLS:
+            raise self.refuse(operator)
+        return SYMBOLS[type(operator)]
+
+    def _unary(self, node: ast.UnaryOp) -> Thing:
+        match node:
+            case ast.UnaryOp(op=ast.Not()):
+                return Scalar(self.emit.op("not", self.condition(node.operand)))
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number:
+                return integer(-number, from_end=True)
+        return arithmetic.unary(self.emit, self.symbol(node.op), self.evaluate(node.operand))
+
+    def _binary(self, node: ast.BinOp) -> Thing:
+        chain = [node]  # a + b + c nests to the left, as deep as it is long
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        result = self.evaluate(chain[-1].left)
+        for link in reversed(chain):
+            self.emit.span = self.span(link)
+            result = arithmetic.binary(self.emit, self.symbol(link.op), result, self.evaluate(link.right))
+        return result
+
+    def _boolean(self, node: ast.BoolOp, *, as_condition: bool = False) -> Thing:
+        def operand(value: ast.expr) -> Thing:
+            return Scalar(self.condition(value)) if as_condition else self.evaluate(value)
+
+        emit, is_and = self.emit, isinstance(node.op, ast.And)
+        result = operand(node.values[0])
+        for before, value in zip(node.values, node.values[1:], strict=False):
+            emit.span = self.span(before)
+            so_far = truth(emit, result)
+            decided = boolean(not is_and) if as_condition else result
+            go_on, stop = partial(operand, value), partial(lambda thing: thing, decided)
+            result = choose(emit, so_far, *((go_on, stop) if is_and else (stop, go_on)))
+        return result
+
+    def _compare(self, node: ast.Compare) -> Thing:
+        def from_link(link: int, left: Thing) -> Thing:
+            right = self.evaluate(node.comparators[link])
+            holds = arithmetic.compare(self.emit, self.symbol(node.ops[link]), left, right)
+            if link + 1 == len(node.ops):
+                return Scalar(holds)
+            return choose(self.emit, holds, partial(from_link, link + 1, right), partial(boolean, False))
+
+        return from_link(0, self.evaluate(node.left))
+
+    def _conditional(self, node: ast.IfExp) -> Thing:
+        condition = self.condition(node.test)
+        self.emit.span = self.span(node.test)
+        return choose(
+            self.emit, condition, partial(self.evaluate, node.body), partial(self.evaluate, node.orelse)
+        )
+
+    # Tuples and subscripts
+
+    def _tuple(self, node: ast.Tuple) -> Thing:
+        return Tuple(tuple(self._spread(node.elts)))
+
+    def _spread(self, elements: Sequence[ast.expr], *, in_call: bool = False) -> list[Thing]:
+        things: list[Thing] = []
+        for element in elements:
+            starred = isinstance(element, ast.Starred)
+            node = element.value if isinstance(element, ast.Starred) else element
+            if isinstance(node, ast.GeneratorExp) and (starred or in_call):
+                thing: Thing = Tuple(tuple(self._generate(node.elt, node.generators)))
+            else:
+                thing = self.evaluate(node)
+            things += indexing.items_of(self.emit, thing) if starred else (thing,)
+        self.emit.check_length(len(things))
+        return things
+
+    def _generate(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> Iterator[Thing]:
+        if not clauses:
+            yield self.evaluate(element)
+            return
+        items = indexing.items_of(self.emit, self.evaluate(clauses[0].iter))
+        outer = self._generated
+        try:
+            for item in items:
+                self._generated = dict(outer)
+                self.destructure(clauses[0].target, item, self._bind_generated)
+                if all(map(self._passes, clauses[0].ifs)):
+                    yield from self._generate(element, clauses[1:])
+        finally:
+            self._generated = outer
+
+    def _bind_generated(self, target: ast.expr, thing: Thing) -> None:
+        if not isinstance(target, ast.Name):
+            raise self.refuse(target)
+        if isinstance(thing, Scalar) and thing.literal:
+            thing = Scalar(thing.value, True, thing.literal._replace(held=True, from_end=False))
+        self._generated[target.id] = thing
+
+    def _passes(self, test: ast.expr) -> bool:
+        condition = self.condition(test)
+        if not isinstance(condition, Const):
+            raise self.emit.error("a generator's `if` must be known while compiling", "write a loop instead")
+        return bool(condition.bits)
+
+    def destructure(self, target: ast.expr, thing: Thing, bind: Callable[[ast.expr, Thing], None]) -> None:
+        """Unpack a thing as the target asks, and bind each part."""
+        if not isinstance(target, ast.Tuple | ast.List):
+            return bind(target, thing)
+        star = next((k for k, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
+        things = indexing.unpack(self.emit, thing, len(target.elts), star)
+        for part, item in zip(target.elts, things, strict=True):
+            self.destructure(part.value if isinstance(part, ast.Starred) else part, item, bind)
+
+    def _subscript(self, node: ast.Subscript) -> Thing:
+        emit, owner = self.emit, self.evaluate(node.value)
+        if isinstance(owner, Array):
+            return indexing.fetch(emit, indexing.locate(emit, owner, self.evaluate(node.slice)))
+        if isinstance(owner, Tuple) and isinstance(node.slice, ast.Slice):
+            start, stop, step = (
+                indexing.constant_integer(emit, self.evaluate(part), "a slice's bound") if part else None
+                for part in (node.slice.lower, node.slice.upper, node.slice.step)
+            )
+            if step == 0:
+                raise emit.error("a slice's step cannot be zero", "leave it out")
+            return Tuple(owner.items[slice(start, stop, step)])
+        if isinstance(owner, Tuple):
+            return indexing.tuple_item(emit, owner, self.evaluate(node.slice))
+        if isinstance(owner, Static) and isinstance(owner.object, dict):
+            return self._entry(owner.object, self.evaluate(node.slice))
+        raise emit.error(
+            f"{describe(owner)} cannot be indexed",
+            "index only arrays and tuples, with no more indices than there are axes",
+        )
+
+    def _entry(self, table: dict[Any, Any], key: Thing) -> Thing:
+        name = (
+            key.object
+            if isinstance(key, Static)
+            else indexing.constant_integer(self.emit, key, "a dict's key")
+        )
+        found = self._captures.entry(table, name) if type(name).__hash__ else MISSING
+        if found is MISSING:
+            raise self.emit.error("the dict has no such key", "add it before the launch")
+        return self.emit.lift(found, str(name) if isinstance(name, str) else "")
+
+    # Calls
+
+    def _call(self, node: ast.Call) -> Thing:
+        emit, callee = self.emit, self.evaluate(node.func)
+        if not isinstance(callee, Static):
+            raise emit.error(f"{describe(callee)} cannot be called", "index with square brackets")
+        if callee.object is print:
+            return self._print(node)
+        args = self._spread(node.args, in_call=True)
+        keywords = {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise emit.error("`**` in a call is not part of the kernel language", "name each argument")
+            keywords[keyword.arg] = self.evaluate(keyword.value)
+        return emit.call(callee.object, args, keywords)
+
+    def _print(self, node: ast.Call) -> Thing:
+        pieces: list[Parts] = []
+        for arg in node.args:
+            if isinstance(arg, ast.JoinedStr):
+                pieces.append(self._text(arg))
+            else:
+                pieces += (format_parts(self.emit, thing) for thing in self._spread([arg]))
+        options: dict[str | None, Parts] = {"sep": [" "], "end": ["\n"], "flush": []}
+        for keyword in node.keywords:
+            if keyword.arg not in options:
+                raise self.emit.error("`print` in a kernel takes only `sep` and `end`", "remove the others")
+            options[keyword.arg] = self._text(keyword.value)
+        parts = [part for k, piece in enumerate(pieces) for part in (options["sep"] if k else []) + piece]
+        self.emit.add(nodes.Print((*parts, *options["end"])))
+        return NO_RESULT
+
+    def _text(self, node: ast.expr) -> Parts:
+        if isinstance(node, ast.JoinedStr):
+            return [part for value in node.values for part in self._text(value)]
+        if not isinstance(node, ast.FormattedValue):
+            return format_parts(self.emit, self.evaluate(node))
+        thing = self.evaluate(node.value)
+        spec = self._text(node.format_spec) if node.format_spec else []
+        if not all(isinstance(part, str) for part in spec):
+            raise self.emit.error("a format must be written out", 'write it as in f"{x:8.3f}"')
+        return format_parts(self.emit, thing, "".join(map(str, spec)))
+
+    _EXPRESSIONS: ClassVar[dict[type[ast.expr], Callable[[Expressions, Any], Thing]]] = {
+        ast.Constant: _constant,
+        ast.Name: _name,
+        ast.Attribute: _attribute,
+        ast.UnaryOp: _unary,
+        ast.BinOp: _binary,
+        ast.BoolOp: _boolean,
+        ast.Compare: _compare,
+        ast.IfExp: _conditional,
+        ast.Tuple: _tuple,
+        ast.Subscript: _subscript,
+        ast.Call: _call,
+    }

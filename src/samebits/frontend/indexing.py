@@ -1,0 +1,204 @@
+"""Elements, rows and attributes of arrays; items and slices of tuples."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.promotion import as_integer, as_scalar, common_kinds, convert
+from samebits.frontend.ranges import range_items
+from samebits.frontend.values import (
+    Array,
+    Range,
+    Scalar,
+    Static,
+    Thing,
+    Tuple,
+    describe,
+    integer,
+    known_integer,
+    scalars_in,
+    with_scalars,
+)
+from samebits.ir.nodes import Buffer, Const, Space, Value
+from samebits.ir.types import I64
+
+MAX_TABLE = 256  # scalars in a tuple that is indexed at run time, since each costs a select
+
+
+def count_of(number: int, one: str, many: str) -> str:
+    return f"{number} {one if number == 1 else many}"
+
+
+# Arrays
+
+
+def locate(emit: Emitter, array: Array, index: Thing) -> Array:
+    """The row at an index; it has no axes left if the index names an element."""
+    buffer = array.buffer
+    positions = index.items if isinstance(index, Tuple) else (index,)
+    if len(positions) > array.ndim:
+        raise emit.error(
+            f"`{buffer.name}` has {count_of(len(buffer.shape), 'axis', 'axes')}, "
+            f"but got {count_of(len(array.prefix) + len(positions), 'index', 'indices')}",
+            "give one index for each axis",
+        )
+    if buffer.space is Space.LOCAL and buffer not in emit.locals:
+        raise emit.error(
+            f"the local array `{buffer.name}` is used outside the branch or loop that created it",
+            "call sb.local ahead of that branch or loop",
+        )
+    prefix = list(array.prefix)
+    for position in positions:
+        scalar = as_integer(emit, position, "an index")
+        value = convert(emit, scalar, I64)
+        if scalar.literal and scalar.literal.from_end:
+            value = emit.op("add", emit.extent(buffer, len(prefix)), value)
+        prefix.append(value)
+    return Array(buffer, tuple(prefix))
+
+
+def fetch(emit: Emitter, place: Array) -> Thing:
+    return place if place.ndim else Scalar(emit.load(place.buffer, place.prefix))
+
+
+def store(emit: Emitter, place: Array, thing: Thing) -> None:
+    if not place.ndim:
+        emit.store(place.buffer, place.prefix, as_element(emit, place.buffer, thing))
+    elif isinstance(thing, Tuple):
+        for part, item in zip(_parts(emit, place, len(thing.items)), thing.items, strict=True):
+            store(emit, part, item)
+    else:
+        raise emit.error(
+            f"this is a whole row of `{place.buffer.name}`, which has {len(place.buffer.shape)} axes",
+            "give one index for each axis, or assign a tuple with an item for each element of the row",
+        )
+
+
+def as_element(emit: Emitter, buffer: Buffer, thing: Thing) -> Value:
+    scalar = as_scalar(emit, thing, f"an element of `{buffer.name}`")
+    if scalar.type.is_float and buffer.type.is_integer:
+        raise emit.error(
+            f"`{buffer.name}` holds {buffer.type}, so storing {describe(scalar)} needs an explicit cast",
+            f"truncate it with sb.{buffer.type}(...), or use round(...) or math.floor(...)",
+        )
+    return convert(emit, scalar, buffer.type)
+
+
+def _parts(emit: Emitter, row: Array, count: int) -> list[Array]:
+    """The `count` elements or rows that `row` must have."""
+    if not row.ndim:
+        raise emit.error(f"`{row.buffer.name}` has no axes to unpack", "read its one element with `[()]`")
+    extent = emit.extent(row.buffer, len(row.prefix))
+    wrong = f"axis {len(row.prefix)} of `{row.buffer.name}` must have length {count} here"
+    if isinstance(extent, Const) and extent.integer != count:
+        raise emit.error(f"{wrong}, but has {extent.integer}", "give one name or item for each element")
+    emit.require(emit.op("eq", extent, count), wrong)
+    return [locate(emit, row, integer(position)) for position in range(count)]
+
+
+def shape_of(emit: Emitter, array: Array) -> list[Value]:
+    return [emit.extent(array.buffer, axis) for axis in range(len(array.prefix), len(array.buffer.shape))]
+
+
+def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
+    """An attribute of anything but a Python object."""
+    match owner, name:
+        case Array(), "shape":
+            return Tuple(tuple(map(Scalar, shape_of(emit, owner))))
+        case Array(), "size":
+            extents = shape_of(emit, owner) or [Const.of(I64, 1)]
+            return Scalar(reduce(lambda a, b: emit.op("mul", a, b), extents))
+        case Array(), "ndim":
+            return integer(owner.ndim)
+        case Array(), "dtype":
+            return Static(owner.buffer.type.dtype)
+        case Scalar(), "dtype":
+            return Static(owner.type.dtype)
+        case Tuple(fields=tuple() as fields), _ if name in fields:
+            return owner.items[fields.index(name)]
+    fix = "work that out before the launch, and pass it as an argument"
+    if isinstance(owner, Array):
+        fix = f"arrays have `shape`, `size`, `ndim` and `dtype`; for anything else, {fix}"
+    elif isinstance(owner, Scalar):
+        fix = "numbers have only `dtype`; cast by calling a type, as in sb.f32(v)"
+    elif isinstance(owner, Tuple) and owner.fields:
+        fix = f"its fields are {', '.join(owner.fields)}"
+    raise emit.error(f"{describe(owner)} has no attribute `{name}` in a kernel", fix)
+
+
+# Tuples
+
+
+def items_of(emit: Emitter, thing: Thing) -> tuple[Thing, ...]:
+    """The items of a sequence whose length is known while compiling."""
+    if isinstance(thing, Tuple):
+        return thing.items
+    if isinstance(thing, Range):
+        return range_items(emit, thing)
+    fix = "use a tuple or a `range`"
+    if isinstance(thing, Array):
+        fix = f"loop over its indices: `for k in range(len({thing.buffer.name}))`"
+    raise emit.error(f"a kernel cannot iterate over {describe(thing)}", fix)
+
+
+def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Thing]:
+    """A thing for each of `count` targets; the one at `star` takes the rest as a tuple."""
+    if isinstance(thing, Array) and star is None:
+        return [fetch(emit, part) for part in _parts(emit, thing, count)]
+    if isinstance(thing, Scalar):
+        raise emit.error(
+            f"{describe(thing)} cannot be unpacked into {count_of(count, 'name', 'names')}",
+            f"assign it to one name; ids are tuples only in a 2-D or 3-D launch, and this one is "
+            f"{len(emit.group_size)}-D",
+        )
+    items = items_of(emit, thing)
+    if star is None and len(items) == count:
+        return list(items)
+    if star is not None and len(items) >= count - 1:
+        end = len(items) - (count - 1 - star)
+        return [*items[:star], Tuple(items[star:end]), *items[end:]]
+    raise emit.error(
+        f"{describe(Tuple(items))} cannot be unpacked into {count_of(count, 'name', 'names')}",
+        "give one name for each value; ids and shapes have one for each axis",
+    )
+
+
+def constant_integer(emit: Emitter, thing: Thing, role: str) -> int:
+    number = known_integer(as_integer(emit, thing, role))
+    if number is None:
+        raise emit.error(
+            f"{role} must be known while compiling",
+            "build it from literals, captured numbers, sb.group_size() or parameters annotated sb.Const",
+        )
+    return number
+
+
+def tuple_item(emit: Emitter, whole: Tuple, index: Thing) -> Thing:
+    position = as_integer(emit, index, "an index")
+    number, length = known_integer(position), len(whole.items)
+    if number is None and length:
+        return _pick(emit, whole, emit.cast(position.value, I64))
+    if number is None or not -length <= number < length:
+        raise emit.error(f"this index is outside {describe(whole)}", "test its `len` first")
+    return whole.items[number]
+
+
+def _pick(emit: Emitter, table: Tuple, position: Value) -> Thing:
+    """The item at a run-time position, or zeros and a fault."""
+    if table.size - 1 > MAX_TABLE:
+        raise emit.error(
+            f"a tuple that is indexed at run time may hold at most {MAX_TABLE} values",
+            "pass it as an array argument",
+        )
+    emit.spend(table.size)
+    kinds = common_kinds(emit, table.items)
+    inside = emit.op("and", emit.op("le", 0, position), emit.op("lt", position, len(table.items)))
+    emit.require(inside, f"an index is outside 0..{len(table.items) - 1}, the positions of a tuple")
+    picked: list[Value] = [Const(kind.type, 0) for kind in kinds]
+    for number, item in enumerate(table.items):
+        here = emit.op("eq", position, number)
+        pairs = zip(scalars_in(item), picked, strict=True)
+        picked = [emit.op("select", here, convert(emit, new, old.type), old) for new, old in pairs]
+    scalars = (Scalar(value, kind.weak) for value, kind in zip(picked, kinds, strict=True))
+    return with_scalars(table.items[0], scalars)

@@ -1,0 +1,55 @@
+"""How packages above the frontend add functions to the kernel language.
+
+    library.defer(lambda: importlib.import_module("samebits.numerics"))   # cheap, at import
+    library.register_float(exp, math.exp, np.exp)                         # in that module
+
+The general `x ** y` is a call of `math.pow`.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from samebits.frontend.definitions import Func
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.promotion import as_scalar, convert, float_kind
+from samebits.frontend.values import Scalar, Thing
+
+# Takes the emitter, then the call's arguments, which are bound to its own signature.
+Lowering = Callable[..., Thing]
+
+_entries: dict[int, tuple[object, Func | Lowering]] = {}  # by id, since not every callable can be hashed
+_loaders: list[Callable[[], object]] = []
+_loading = threading.RLock()
+
+
+def register(implementation: Func | Lowering, *functions: object) -> None:
+    """Make a kernel's call of any of `functions` inline a helper, or run a lowering."""
+    for function in functions:
+        _entries[id(function)] = function, implementation
+
+
+def register_float(helper: Func, *functions: object) -> None:
+    """Like `register`, for a helper that takes all f32 or all f64. Weak arguments give a weak result."""
+
+    def lowering(emit: Emitter, /, *args: Thing) -> Thing:
+        scalars = [as_scalar(emit, arg, f"an argument of `{helper.source.name}`") for arg in args]
+        kind = float_kind(emit, scalars)
+        result = emit.call(helper, [Scalar(convert(emit, scalar, kind.type)) for scalar in scalars], {})
+        assert isinstance(result, Scalar)
+        return Scalar(emit.cast(result.value, kind.type), kind.weak)
+
+    register(lowering, *functions)
+
+
+def defer(loader: Callable[[], object]) -> None:
+    """Run `loader`, which registers functions, when a kernel first calls one that is not registered."""
+    _loaders.append(loader)
+
+
+def find(function: object) -> Func | Lowering | None:
+    with _loading:
+        while id(function) not in _entries and _loaders:
+            _loaders.pop(0)()
+    return _entries[id(function)][1] if id(function) in _entries else None

@@ -1,0 +1,32 @@
+"""What `print` writes for each sort of thing."""
+
+from __future__ import annotations
+
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.promotion import as_scalar, computed_as
+from samebits.frontend.values import Scalar, Static, Thing, Tuple
+from samebits.ir.nodes import Value
+
+Parts = list[str | tuple[Value, str]]
+
+
+def format_parts(emit: Emitter, thing: Thing, spec: str = "") -> Parts:
+    if isinstance(thing, Tuple) and not spec:
+        parts: Parts = ["("]
+        for position, item in enumerate(thing.items):
+            parts += [", "] * (position > 0) + format_parts(emit, item)
+        return [*parts, ",)" if len(thing.items) == 1 else ")"]
+    if isinstance(thing, Static):
+        return [_formatted(emit, str(thing.object), spec)]
+    scalar: Scalar = as_scalar(emit, thing, "what `print` shows")
+    if scalar.literal:
+        return [_formatted(emit, scalar.literal.number, spec)]
+    _formatted(emit, 0.0 if scalar.type.is_float else 0, spec)
+    return [(emit.cast(scalar.value, computed_as(scalar.kind).type), spec)]
+
+
+def _formatted(emit: Emitter, value: object, spec: str) -> str:
+    try:
+        return format(value, spec)
+    except (ValueError, OverflowError) as error:
+        raise emit.error(f"this cannot be formatted: {error}", "correct the format after the colon") from None

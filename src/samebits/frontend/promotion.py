@@ -1,0 +1,185 @@
+"""Which type a mix of scalars takes, and how a scalar becomes another type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.values import (
+    WEAK_FLOAT,
+    Array,
+    Kind,
+    Literal,
+    Scalar,
+    Static,
+    Thing,
+    Tuple,
+    buffers_in,
+    describe,
+    outline,
+    scalars_in,
+    with_scalars,
+)
+from samebits.ir.nodes import Const, Value
+from samebits.ir.types import BOOL, F32, F64, I16, I32, I64, U64, Type
+
+_SIGNED_ABOVE = {8: I16, 16: I32, 32: I64}
+
+
+def computed_as(kind: Kind) -> Kind:
+    return Kind(F32) if kind.type.kind == "h" else kind
+
+
+def join(emit: Emitter, first: Kind, second: Kind) -> Kind:
+    """The kind that holds both. A 16-bit float survives only among its own."""
+    if first == second:
+        return first
+    a, b = computed_as(first), computed_as(second)
+    if a.type.is_float or b.type.is_float:
+        typed = [kind for kind in (a, b) if kind.type.is_float and not kind.weak]
+        return max(typed, key=lambda kind: kind.type.bits) if typed else WEAK_FLOAT
+    if a.weak or b.weak:
+        other = b if a.weak else a
+        return Kind(I64) if other.type is BOOL else other
+    narrow, wide = sorted((a.type, b.type), key=lambda type_: (type_.bits, not type_.is_signed))
+    if wide.is_signed or not narrow.is_signed:
+        return Kind(wide)
+    if wide is U64:
+        raise emit.error(
+            f"no integer type holds both u64 and {narrow}", "cast one side, with sb.u64(...) or sb.i64(...)"
+        )
+    return Kind(_SIGNED_ABOVE[wide.bits])
+
+
+def join_all(emit: Emitter, scalars: Iterable[Scalar]) -> Kind:
+    # Floats go first: beside one, a u64 and a signed integer need no common type.
+    kinds = sorted((scalar.kind for scalar in scalars), key=lambda kind: not kind.type.is_float)
+    return reduce(lambda a, b: join(emit, a, b), kinds)
+
+
+def number_kind(emit: Emitter, scalars: Iterable[Scalar]) -> Kind:
+    """The kind in which arithmetic on these is done. Bools count as 0 and 1."""
+    kind = computed_as(join_all(emit, scalars))
+    return Kind(I64) if kind.type is BOOL else kind
+
+
+def float_kind(emit: Emitter, scalars: Sequence[Scalar]) -> Kind:
+    return number_kind(emit, scalars) if any(scalar.type.is_float for scalar in scalars) else WEAK_FLOAT
+
+
+def convert(emit: Emitter, scalar: Scalar, type_: Type) -> Value:
+    return _literal_as(emit, scalar.literal, type_) if scalar.literal else emit.cast(scalar.value, type_)
+
+
+def operate(emit: Emitter, op: str, kind: Kind, scalars: Iterable[Scalar]) -> Scalar:
+    """Apply an op to scalars, each converted to `kind`."""
+    result = emit.op(op, *[convert(emit, scalar, kind.type) for scalar in scalars])
+    return Scalar(result, kind.weak and result.type is kind.type)
+
+
+def _literal_as(emit: Emitter, literal: Literal, type_: Type) -> Value:
+    number = literal.number
+    if type_ is BOOL:
+        return Const(BOOL, int(number != 0))
+    if type_.is_integer:
+        if literal.computed and not type_.lowest <= number <= type_.highest:
+            number = I64.wrap(number)
+        if type_.lowest <= number <= type_.highest:
+            return Const.of(type_, number)
+    elif number.bit_length() < 1024:
+        if (
+            type_ is not F64
+        ):  # keep what is dropped in the last bit, so that the second rounding is the only one
+            dropped = max(number.bit_length() - 52, 0)
+            number = (number >> dropped | (number % (1 << dropped) != 0)) << dropped
+        return emit.cast(Const.of(F64, float(number)), type_)
+    text = (
+        str(literal.number)
+        if literal.number.bit_length() <= 128
+        else f"of {literal.number.bit_length()} bits"
+    )
+    holds = f", which holds {type_.lowest} to {type_.highest}" if type_.is_integer else ""
+    raise emit.error(
+        f"the integer {text} does not fit {type_}{holds}",
+        "write a value in that range, or cast the other operand to a type that holds it",
+    )
+
+
+def cast(emit: Emitter, scalar: Scalar, type_: Type) -> Scalar:
+    """An explicit cast. Even from a float type to itself, it gives the one NaN."""
+    if scalar.type is type_ and type_.is_float:
+        return Scalar(
+            emit.cast(emit.op("mul", emit.cast(scalar.value, computed_as(scalar.kind).type), 1), type_)
+        )
+    return Scalar(convert(emit, scalar, type_), is_cast=type_.is_integer)
+
+
+def as_scalar(emit: Emitter, thing: Thing, role: str) -> Scalar:
+    if isinstance(thing, Scalar):
+        return thing
+    fix = "use a number here"
+    if isinstance(thing, Array):
+        indices = ", ".join("ijklmn"[: len(thing.buffer.shape)]) or "()"
+        fix = f"a kernel works on one element at a time: write `{thing.buffer.name}[{indices}]`"
+    elif isinstance(thing, Tuple):
+        fix = "pick an item with `[0]`, or unpack it; in a 2-D or 3-D launch, ids are tuples"
+    raise emit.error(f"{role} must be a number, not {describe(thing)}", fix)
+
+
+def as_integer(emit: Emitter, thing: Thing, role: str) -> Scalar:
+    scalar = as_scalar(emit, thing, role)
+    if not scalar.type.is_integer:
+        fix = "convert it with int(...)"
+        if scalar.type.is_float:
+            fix += ", or divide with `//`; a variable is a float throughout if a float is ever assigned to it"
+        raise emit.error(f"{role} must be an integer, not {describe(scalar)}", fix)
+    return scalar
+
+
+def truth(emit: Emitter, thing: Thing) -> Value:
+    if isinstance(thing, Tuple):
+        return Const(BOOL, int(bool(thing.items)))
+    if isinstance(thing, Static) and (thing.object is None or isinstance(thing.object, str)):
+        return Const(BOOL, int(bool(thing.object)))
+    if isinstance(thing, Static):
+        raise emit.error(
+            f"{describe(thing)} is neither true nor false in a kernel",
+            "call it, or test it with `is not None`",
+        )
+    return convert(emit, as_scalar(emit, thing, "a condition"), BOOL)
+
+
+def common_kinds(emit: Emitter, things: Sequence[Thing]) -> list[Kind]:
+    """For things among which a run-time value chooses, the kind of each scalar in the result."""
+    first = things[0]
+    for other in things[1:]:
+        if outline(other) != outline(first) or buffers_in(other) != buffers_in(first):
+            arrays = buffers_in(first) and buffers_in(other)
+            raise emit.error(
+                "a run-time value cannot choose between "
+                + ("different arrays" if arrays else f"{describe(first)} and {describe(other)}"),
+                "choose between numbers, as in `a[i] if c else b[i]`, or make the choice with an sb.Const",
+            )
+    return [join_all(emit, column) for column in zip(*map(scalars_in, things), strict=True)]
+
+
+def choose(
+    emit: Emitter, condition: Value, then: Callable[[], Thing], otherwise: Callable[[], Thing]
+) -> Thing:
+    """`then() if condition else otherwise()`, running only one side. Neither side may write variables."""
+    if isinstance(condition, Const):
+        return then() if condition.bits else otherwise()
+    sides = []
+    with emit.branch(condition) as branch:
+        for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
+            with emit.arm(branch, body):
+                sides.append(side())
+    kinds = common_kinds(emit, sides)
+    for body, result in zip(branch.bodies(), sides, strict=True):
+        with emit.before_exit(body) as jump:
+            pairs = zip(scalars_in(result), kinds, strict=True)
+            jump.values += [convert(emit, scalar, kind.type) for scalar, kind in pairs]
+    merged = [Scalar(Value(kind.type), kind.weak) for kind in kinds]
+    branch.label.values += [scalar.value for scalar in merged]
+    return with_scalars(sides[0], iter(merged))

@@ -1,0 +1,104 @@
+"""Ranges, and counters that step through them without ever wrapping."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.promotion import as_integer, convert
+from samebits.frontend.values import Range, Scalar, Thing, integer
+from samebits.ir.nodes import Const, Label, Value
+from samebits.ir.types import I64, U64
+
+
+def make_range(emit: Emitter, first: Thing, stop: Thing | None = None, step: Thing | None = None, /) -> Range:
+    given = (first, stop, step or integer(1)) if stop else (integer(0), first, integer(1))
+    bounds = [as_integer(emit, bound, "an argument of `range`") for bound in given]
+    for bound in bounds:
+        if bound.type is U64:
+            emit.require(emit.op("le", bound.value, I64.highest), "an argument of `range` does not fit i64")
+    start, end, stride = (convert(emit, bound, I64) for bound in bounds)
+    return Range(start, end, stride, all(bound.weak for bound in bounds))
+
+
+def known_range(steps: Range) -> range | None:
+    start, stop, step = steps.start, steps.stop, steps.step
+    if isinstance(start, Const) and isinstance(stop, Const) and isinstance(step, Const) and step.bits:
+        numbers = range(start.integer, stop.integer, step.integer)
+        return numbers[::-1] if steps.backwards else numbers
+    return None
+
+
+def range_items(emit: Emitter, steps: Range) -> tuple[Thing, ...]:
+    numbers = known_range(steps)
+    if numbers is None:
+        raise emit.error(
+            "this range must be known while compiling, and its step may not be zero",
+            "take its bounds from literals, captured numbers or sb.Const parameters, or use a plain `for`",
+        )
+    emit.check_length(len(numbers[: I64.highest]))
+    return tuple(integer(n) if steps.weak else Scalar(Const.of(I64, n)) for n in numbers)
+
+
+def reverse_range(emit: Emitter, steps: Range) -> Range:
+    if emit.limits(steps.step) not in ((1, 1), (-1, -1)):
+        raise emit.error(
+            "`reversed` takes a range whose step is 1 or -1", "write the range with a negative step"
+        )
+    return replace(steps, backwards=not steps.backwards)
+
+
+class Counter:
+    """The counter of one loop over a range. Create it ahead of the loop, which must carry `variable`."""
+
+    def __init__(self, emit: Emitter, steps: Range) -> None:
+        self._emit = emit
+        self._backwards = steps.backwards
+        start, self._stop, self._step = steps.start, steps.stop, steps.step
+        if steps.backwards:  # count from the stop, and step first
+            start, self._stop, self._step = self._stop, start, emit.op("neg", self._step)
+        self.variable = emit.variable(start)
+        least, greatest = emit.limits(self._step)
+        self._downwards = greatest < 0
+        self._flip: Value | None = None
+        self._edge: Value | None = None  # past this, one more step would wrap
+        if self._downwards:
+            if emit.limits(self._stop)[0] + 1 + least < I64.lowest:
+                self._edge = emit.op("sub", I64.lowest, self._step)
+        elif least > 0:
+            if emit.limits(self._stop)[1] - 1 + greatest > I64.highest:
+                self._edge = emit.op("sub", I64.highest, self._step)
+        else:
+            moves = emit.op("ne", self._step, 0)
+            emit.require(moves, "the step of a `range` is zero")
+            if least < 0:  # flipping every bit reverses the order, so one comparison serves both signs
+                self._flip = emit.op("shr", self._step, 63)
+            self._stop = emit.op("select", moves, self._ordered(self._stop), I64.lowest)
+            self._edge = emit.op("sub", I64.highest, emit.op("abs", self._step))
+
+    def enter(self, done: Label) -> Value:
+        """Leave the loop if the range is used up, and else give this turn's number."""
+        emit = self._emit
+        position = emit.read(self.variable)
+        with emit.unless(self._precedes(self._ordered(position), self._stop)):
+            emit.forget(self.variable)
+            emit.jump(done)
+        if self._backwards:
+            emit.write(self.variable, emit.op("add", position, self._step))
+        return emit.read(self.variable)
+
+    def advance(self, done: Label) -> None:
+        emit = self._emit
+        if self._backwards or not emit.reachable:
+            return
+        position = emit.read(self.variable)
+        if self._edge:
+            with emit.when(self._precedes(self._edge, self._ordered(position))):
+                emit.jump(done)
+        emit.write(self.variable, emit.op("add", position, self._step))
+
+    def _ordered(self, position: Value) -> Value:
+        return self._emit.op("xor", position, self._flip) if self._flip else position
+
+    def _precedes(self, first: Value, second: Value) -> Value:
+        return self._emit.op("lt", *((second, first) if self._downwards else (first, second)))

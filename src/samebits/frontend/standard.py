@@ -1,0 +1,221 @@
+"""Python's builtins, `math` and NumPy, as kernels have them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from samebits.frontend.arithmetic import binary
+from samebits.frontend.definitions import ArrayAnnotation
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.indexing import constant_integer, items_of
+from samebits.frontend.library import Lowering
+from samebits.frontend.promotion import (
+    as_scalar,
+    cast,
+    computed_as,
+    convert,
+    float_kind,
+    join_all,
+    number_kind,
+    operate,
+    truth,
+)
+from samebits.frontend.ranges import known_range, make_range, reverse_range
+from samebits.frontend.values import (
+    Array,
+    Kind,
+    Range,
+    Scalar,
+    Static,
+    Thing,
+    Tuple,
+    boolean,
+    describe,
+    integer,
+    type_named_by,
+)
+from samebits.ir.nodes import Const
+from samebits.ir.types import BOOL, F64, I64, Type
+
+_ZERO, _FALSE = integer(0), boolean(False)
+
+
+def _scalars(emit: Emitter, name: str, *args: Thing) -> list[Scalar]:
+    return [as_scalar(emit, arg, f"an argument of `{name}`") for arg in args]
+
+
+# Numbers
+
+
+def call_type(type_: Type, emit: Emitter, value: Thing, /) -> Thing:
+    if type_ is BOOL:
+        return Scalar(truth(emit, value))
+    if type_.is_float and isinstance(value, Static) and isinstance(value.object, str):
+        try:
+            return cast(emit, Scalar(Const.of(F64, float(value.object))), type_)
+        except ValueError:
+            raise emit.error(
+                f"{value.object!r} is not a number", 'write one like 1.5 or float("inf")'
+            ) from None
+    return cast(emit, as_scalar(emit, value, "the value of a cast"), type_)
+
+
+def _float(emit: Emitter, value: Thing, /) -> Thing:
+    result = call_type(F64, emit, value)
+    assert isinstance(result, Scalar)
+    return Scalar(result.value, weak=True)
+
+
+def _one_float(op: str, emit: Emitter, x: Thing, /) -> Thing:
+    scalars = _scalars(emit, op, x)
+    return operate(emit, op, float_kind(emit, scalars), scalars)
+
+
+def _two_floats(op: str, emit: Emitter, x: Thing, y: Thing, /) -> Thing:
+    a, b = scalars = _scalars(emit, op, x, y)
+    only_moves_bits = op == "copysign" and a.type.is_float and a.kind == b.kind
+    return operate(emit, op, a.kind if only_moves_bits else float_kind(emit, scalars), scalars)
+
+
+def _two_numbers(on_floats: str, on_integers: str, emit: Emitter, x: Thing, y: Thing, /) -> Thing:
+    scalars = _scalars(emit, on_floats, x, y)
+    kind = number_kind(emit, scalars)
+    return operate(emit, on_floats if kind.type.is_float else on_integers, kind, scalars)
+
+
+def _whole(op: str, to_integer: bool, emit: Emitter, x: Thing, /) -> Thing:
+    (scalar,) = _scalars(emit, op, x)
+    if not scalar.type.is_float:
+        return scalar
+    whole = operate(emit, op, computed_as(scalar.kind), [scalar])
+    return Scalar(emit.cast(whole.value, I64)) if to_integer else whole
+
+
+def _abs(emit: Emitter, x: Thing, /) -> Thing:
+    (scalar,) = _scalars(emit, "abs", x)
+    return scalar if scalar.type is BOOL else operate(emit, "abs", scalar.kind, [scalar])
+
+
+def _extreme(op: str, emit: Emitter, first: Thing, /, *others: Thing) -> Thing:
+    scalars = _scalars(emit, op, *((first, *others) if others else items_of(emit, first)))
+    if not scalars:
+        raise emit.error(f"`{op}` got an empty tuple", "pass at least one number")
+    kind = computed_as(join_all(emit, scalars))
+    return reduce(lambda a, b: operate(emit, op, kind, (a, b)), scalars)
+
+
+def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
+    scalars = _scalars(emit, "where", x, y)
+    kind: Kind = join_all(emit, scalars)
+    sides = [convert(emit, scalar, kind.type) for scalar in scalars]
+    return Scalar(emit.op("select", truth(emit, condition), *sides), kind.weak)
+
+
+def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
+    return reduce(partial(binary, emit, "+"), items_of(emit, sequence), start)
+
+
+# Sequences
+
+
+def _len(emit: Emitter, sized: Thing, /) -> Thing:
+    if isinstance(sized, Array) and sized.ndim:
+        return Scalar(emit.extent(sized.buffer, len(sized.prefix)))
+    if isinstance(sized, Tuple | Range):
+        return integer(len(items_of(emit, sized)))
+    raise emit.error(
+        f"{describe(sized)} has no length", "take `len` of a tuple, or of an array that has axes"
+    )
+
+
+def _enumerate(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
+    pairs = enumerate(items_of(emit, sequence), constant_integer(emit, start, "the start of `enumerate`"))
+    return Tuple(tuple(Tuple((integer(number), item)) for number, item in pairs))
+
+
+def _zip(emit: Emitter, /, *sequences: Thing, strict: Thing = _FALSE) -> Thing:
+    columns = [items_of(emit, sequence) for sequence in sequences]
+    if truth(emit, strict) != _FALSE.value and len(set(map(len, columns))) > 1:
+        raise emit.error("a strict `zip` got sequences of different lengths", "make their lengths equal")
+    return Tuple(tuple(map(Tuple, zip(*columns, strict=False))))
+
+
+def _reversed(emit: Emitter, sequence: Thing, /) -> Thing:
+    if not isinstance(sequence, Range):
+        return Tuple(items_of(emit, sequence)[::-1])
+    numbers = known_range(sequence)
+    if numbers is None or abs(numbers.step) == 1:
+        return reverse_range(emit, sequence)
+    bounds = numbers[::-1]
+    steps = make_range(emit, integer(bounds.start), integer(bounds.stop), integer(bounds.step))
+    steps.weak = sequence.weak
+    return steps
+
+
+# Questions about types, answered while compiling
+
+
+def _isinstance(emit: Emitter, thing: Thing, sort: Thing, /) -> Thing:
+    wanted = sort.object if isinstance(sort, Static) else None
+    if wanted is tuple:
+        return boolean(isinstance(thing, Tuple))
+    if isinstance(wanted, type) and issubclass(wanted, ArrayAnnotation):
+        return boolean(isinstance(thing, Array))
+    raise emit.error(
+        "`isinstance` in a kernel tests for `tuple` or `sb.Array`", "for numbers, compare `v.dtype`"
+    )
+
+
+def _about_type(function: Callable[[Any], object], emit: Emitter, dtype: Thing, /) -> Thing:
+    type_ = type_named_by(dtype.object) if isinstance(dtype, Static) else None
+    try:
+        return Static(function(type_.dtype if type_ else "not a type"))
+    except (TypeError, ValueError):
+        raise emit.error(
+            f"`np.{function.__name__}` does not describe {type_ or describe(dtype)}",
+            "pass a float type to np.finfo, and an integer type to np.iinfo",
+        ) from None
+
+
+_ROUNDINGS = ("floor", "ceil", "trunc")
+
+LOWERINGS: dict[object, Lowering] = {
+    float: _float,
+    **{
+        getattr(module, op): partial(_one_float, op)
+        for module in (math, np)
+        for op in ("sqrt", "isnan", "isinf", "isfinite")
+    },
+    **dict.fromkeys((math.fabs, np.fabs), partial(_one_float, "abs")),
+    **dict.fromkeys((math.copysign, np.copysign), partial(_two_floats, "copysign")),
+    math.fmod: partial(_two_floats, "fmod"),
+    np.fmod: partial(_two_numbers, "fmod", "fmod"),
+    np.fmin: partial(_two_numbers, "fmin", "min"),
+    np.fmax: partial(_two_numbers, "fmax", "max"),
+    **{getattr(math, op): partial(_whole, op, True) for op in _ROUNDINGS},
+    **{getattr(np, op): partial(_whole, op, False) for op in _ROUNDINGS},
+    round: partial(_whole, "round", True),
+    **dict.fromkeys((np.rint, np.round), partial(_whole, "round", False)),
+    **dict.fromkeys((abs, np.abs), _abs),
+    min: partial(_extreme, "min"),
+    max: partial(_extreme, "max"),
+    np.minimum: lambda emit, x, y, /: _extreme("min", emit, x, y),
+    np.maximum: lambda emit, x, y, /: _extreme("max", emit, x, y),
+    np.where: _where,
+    pow: lambda emit, base, exponent, /: binary(emit, "**", base, exponent),
+    divmod: lambda emit, x, y, /: Tuple((binary(emit, "//", x, y), binary(emit, "%", x, y))),
+    sum: _sum,
+    len: _len,
+    range: make_range,
+    tuple: lambda emit, sequence, /: Tuple(items_of(emit, sequence)),
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: _reversed,
+    isinstance: _isinstance,
+    **{function: partial(_about_type, function) for function in (np.finfo, np.iinfo, np.dtype)},
+}

@@ -1,0 +1,194 @@
+"""What an expression stands for while a kernel compiles. Only scalars exist at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.frontend.signature import constant_key
+from samebits.ir.nodes import Buffer, Const, Value
+from samebits.ir.types import BOOL, F64, I64, Type, type_of_dtype
+
+
+class Kind(NamedTuple):
+    """A scalar's type. A weak one is computed in i64 or f64, and takes on the first type that it meets."""
+
+    type: Type
+    weak: bool = False
+
+    def __str__(self) -> str:
+        return ("float" if self.type.is_float else "int") if self.weak else str(self.type)
+
+    def with_article(self) -> str:
+        return f"{'an' if str(self)[0] in 'if' and str(self) != 'float' else 'a'} {self}"
+
+
+WEAK_INT, WEAK_FLOAT = Kind(I64, True), Kind(F64, True)
+
+
+class Literal(NamedTuple):
+    """The exact value of an integer that the user wrote or captured, which must fit the type it meets."""
+
+    number: int
+    computed: bool = False  # from other literals
+    held: bool = False  # in a variable, so arithmetic on it wraps as it would at run time
+    from_end: bool = False  # written with a minus sign right here, as in a[-1]
+
+
+@dataclass(eq=False, slots=True)
+class Scalar:
+    value: Value
+    weak: bool = False
+    literal: Literal | None = None
+    is_cast: bool = False  # straight from an integer cast, so a variable that it types may not widen
+
+    @property
+    def type(self) -> Type:
+        return self.value.type
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.value.type, self.weak)
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    """A buffer, or the row of it that the leading indices in `prefix` select."""
+
+    buffer: Buffer
+    prefix: tuple[Value, ...] = ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.buffer.shape) - len(self.prefix)
+
+
+@dataclass(eq=False, slots=True)
+class Tuple:
+    items: tuple[Thing, ...]
+    fields: tuple[str, ...] | None = None
+    size: int = field(init=False)  # of the whole tree
+
+    def __post_init__(self) -> None:
+        self.size = 1 + sum(item.size if isinstance(item, Tuple) else 1 for item in self.items)
+
+
+@dataclass(eq=False, slots=True)
+class Range:
+    """`start`, `stop` and `step` are i64. `weak` says that they all were, and so the counter is."""
+
+    start: Value
+    stop: Value
+    step: Value
+    weak: bool
+    backwards: bool = False  # from `reversed`, with a step of 1 or -1
+
+
+@dataclass(eq=False, slots=True)
+class Static:
+    """Any other Python object: None, a string, a type, a module, a helper."""
+
+    object: Any
+
+
+Thing = Scalar | Array | Tuple | Range | Static
+
+NONE = Static(None)
+NO_RESULT = Static(None)  # of a call that only acts, such as a barrier
+
+
+def integer(number: int, *, computed: bool = False, from_end: bool = False) -> Scalar:
+    return Scalar(Const.of(I64, number), True, Literal(number, computed, False, from_end))
+
+
+def boolean(truth: bool) -> Scalar:
+    return Scalar(Const(BOOL, int(truth)))
+
+
+def known_integer(thing: Thing) -> int | None:
+    if not isinstance(thing, Scalar) or not isinstance(thing.value, Const) or not thing.type.is_integer:
+        return None
+    return thing.literal.number if thing.literal else thing.value.integer
+
+
+def type_named_by(name: object) -> Type | None:
+    """The type that `sb.f32`, `x.dtype`, `bool`, `int` or `float` names."""
+    if isinstance(name, np.dtype):
+        return type_of_dtype(name)
+    if isinstance(name, type) and (name in (bool, int, float) or issubclass(name, np.generic)):
+        try:
+            return type_of_dtype(np.dtype(name))
+        except TypeError:  # an abstract type, such as np.floating
+            return None
+    return None
+
+
+def describe(thing: Thing) -> str:
+    """A thing's sort, for messages."""
+    match thing:
+        case Scalar():
+            return thing.kind.with_article()
+        case Array():
+            return f"a {thing.ndim}-D array of {thing.buffer.type}"
+        case Tuple():
+            return f"a tuple of {len(thing.items)}"
+        case Range():
+            return "a range"
+    if thing.object is None:
+        return "None"
+    if isinstance(thing.object, str):
+        return "a string"
+    name = getattr(thing.object, "__name__", None)
+    return f"`{name}`" if isinstance(name, str) else f"a `{type(thing.object).__name__}` object"
+
+
+def outline(thing: Thing) -> Hashable:
+    """All about a thing but its scalars and which buffers it names."""
+    match thing:
+        case Scalar():
+            return None
+        case Array(buffer=buffer):
+            return buffer.type, buffer.shape, buffer.space, len(thing.prefix)
+        case Tuple():
+            return thing.fields, *map(outline, thing.items)
+        case Range():
+            return Range, thing.weak, thing.backwards
+    return Static, constant_key(thing.object)
+
+
+def buffers_in(thing: Thing) -> tuple[Buffer, ...]:
+    if isinstance(thing, Tuple):
+        return tuple(buffer for item in thing.items for buffer in buffers_in(item))
+    return (thing.buffer,) if isinstance(thing, Array) else ()
+
+
+def scalars_in(thing: Thing) -> list[Scalar]:
+    """The parts of a thing that may vary at run time."""
+    match thing:
+        case Scalar():
+            return [thing]
+        case Array():
+            return [Scalar(position) for position in thing.prefix]
+        case Tuple():
+            return [scalar for item in thing.items for scalar in scalars_in(item)]
+        case Range():
+            return [Scalar(thing.start), Scalar(thing.stop), Scalar(thing.step)]
+    return []
+
+
+def with_scalars(thing: Thing, scalars: Iterator[Scalar]) -> Thing:
+    """A thing of the same form, with others in the place of `scalars_in(thing)`."""
+    match thing:
+        case Scalar():
+            return next(scalars)
+        case Array():
+            return Array(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]))
+        case Tuple():
+            return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.fields)
+        case Range():
+            start, stop, step = (next(scalars).value for _ in range(3))
+            return replace(thing, start=start, stop=stop, step=step)
+    return thing
