@@ -38,16 +38,17 @@ class Setting(Generic[T]):
         ALL.append(self)
 
     def get(self, argument: object = None) -> T:
-        return self.resolve(argument)[0]
-
-    def resolve(self, argument: object = None) -> tuple[T, str]:
-        """The value, and where it came from. An empty variable counts as unset."""
         if argument is not None:
             name = self.variable.removeprefix("SAMEBITS_").lower()
-            return self._checked(str(argument), f"{name}={argument!r}"), "argument"
-        if text := os.environ.get(self.variable):
-            return self._checked(text, f"{self.variable}={text!r}"), "environment"
-        return self._parse(self.default), "default"
+            return self._checked(str(argument), f"{name}={argument!r}")
+        text = os.environ.get(self.variable) or self.default  # an empty variable counts as unset
+        return self._checked(text, f"{self.variable}={text!r}")
+
+    def explain(self) -> tuple[str, str]:
+        """The value as it was written, and where it came from."""
+        self.get()
+        text = os.environ.get(self.variable)
+        return (text, "environment") if text else (self.default, "default")
 
     def _checked(self, text: str, written: str) -> T:
         try:

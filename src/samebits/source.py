@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import linecache
-import os
 import sys
 from types import FrameType
 from typing import NamedTuple
-
-PACKAGE_DIRECTORY = os.path.dirname(__file__) + os.sep
 
 
 class Span(NamedTuple):
@@ -49,9 +46,9 @@ def printable(text: str) -> str:
 
 
 def caller_frame() -> FrameType:
-    """The innermost frame that is not samebits' own."""
+    """The innermost frame that is neither samebits' own nor NumPy's, through which operators come."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_DIRECTORY):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("samebits.", "numpy.")):
         frame = frame.f_back
     return frame
 

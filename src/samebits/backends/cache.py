@@ -16,10 +16,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from samebits import settings
-from samebits.source import PACKAGE_DIRECTORY
 
 FORMAT = "samebits cache 1"
 
+_ROOT = Path(__file__).parent.parent
 _COMPILER_PACKAGES = ("ir", "passes", "backends")
 _CHECKSUM_BYTES = 32
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.[\w.-]+\.sbc")  # nothing else in the directory is ever removed
@@ -59,8 +59,7 @@ def _digest(parts: Iterable[bytes]) -> bytes:
 def _compiler_version() -> str:
     import llvmlite
 
-    root = Path(PACKAGE_DIRECTORY)
-    files = sorted(file for package in _COMPILER_PACKAGES for file in (root / package).rglob("*.py"))
+    files = sorted(file for package in _COMPILER_PACKAGES for file in (_ROOT / package).rglob("*.py"))
     return f"{FORMAT}, llvmlite {llvmlite.__version__}, {_digest(map(Path.read_bytes, files)).hex()}"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import reprlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -125,7 +125,7 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         if Ellipsis not in parts:
             parts.append(Ellipsis)  # so that NumPy makes a view and reads nothing
         try:
-            return self._view[tuple(parts)]
+            return cast(View, self._view[tuple(parts)])
         except (IndexError, OverflowError) as error:
             raise BoundsError(str(error), caller_span(), f"index within the shape {self.shape}") from None
         except (TypeError, ValueError) as error:

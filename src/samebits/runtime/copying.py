@@ -38,7 +38,8 @@ def assign(target: View, source: View, device: Device) -> None:
         return
     if np.may_share_memory(target, source):
         source = copy_of(source, source.dtype, device)
-    _launch_copy(*_merge_axes(target, np.broadcast_to(source, target.shape, subok=True)), device)
+    target, source = _merge_axes(target, np.broadcast_to(source, target.shape, subok=True))
+    _launch_copy(target, source, device)
 
 
 def copy_of(source: View, dtype: np.dtype[Any], device: Device) -> View:

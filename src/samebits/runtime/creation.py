@@ -67,7 +67,7 @@ def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
     """The values of `np.arange`."""
-    given = (0, start, step) if stop is None else (start, stop, step)
+    given: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     try:
         start, stop, step = (
             end.item() if is_array(end) or isinstance(end, np.generic) else end for end in given

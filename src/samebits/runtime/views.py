@@ -13,7 +13,7 @@ from samebits.errors import DeviceError, LaunchError
 from samebits.ir.types import Type, type_of_dtype
 from samebits.source import caller_span
 
-View = np.ndarray[Any, np.dtype[Any]]
+View = np.ndarray[tuple[int, ...], np.dtype[Any]]
 
 _WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of np.broadcast_arrays
 _CACHE_LINE = 64

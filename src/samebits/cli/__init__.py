@@ -1,0 +1,27 @@
+"""The `samebits` command. Each subcommand has a file of its own, and no logic."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from samebits.cli.demo import demo
+from samebits.cli.devices import devices
+from samebits.errors import Error
+
+app = typer.Typer(
+    help="Parallel Python kernels that give the same bits on every CPU and GPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, devices):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="samebits")
+    except Error as error:
+        sys.exit(f"error: {error}")

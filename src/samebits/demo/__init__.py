@@ -1,0 +1,1 @@
+"""`samebits demo`. Start reading at runoff.py."""

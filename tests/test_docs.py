@@ -1,0 +1,37 @@
+"""The Python blocks of each page run, in order, as one script."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def script_of(page):
+    """The page with all but its Python blocks blanked, so that a traceback gives the page's line numbers."""
+    lines, indent = [], None
+    for line in page.read_text(encoding="utf-8").splitlines():
+        if line.strip() == "```":
+            indent = None
+        lines.append("" if indent is None else line[indent:])
+        if fence := re.fullmatch(r"( *)```python\s*", line):
+            indent = len(fence[1])
+    return "\n".join(lines) + "\n"
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if script_of(page).strip()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    script = tmp_path / f"{page.stem}_page.py"
+    script.write_text(script_of(page), encoding="utf-8")
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    done = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
