@@ -1,5 +1,6 @@
 """Parallel Python kernels that give the same bits on every CPU and GPU."""
 
+from importlib import import_module as _import_module
 from typing import Any as _Any
 
 import numpy as _np
@@ -143,8 +144,17 @@ __all__ = [
     "zeros_like",
 ]
 
+# Public names whose packages are imported on first use.
+_LATE = {"check": "checker", "checking": "checker"}
+
 
 def __getattr__(name: str) -> _Any:
     if name == "bf16":  # its library is slow to import
         return _BF16.dtype.type
+    if name in _LATE:
+        return globals().setdefault(name, getattr(_import_module(f"samebits.{_LATE[name]}"), name))
     raise AttributeError(f"module 'samebits' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATE, "bf16"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -33,7 +33,7 @@ class Setting(Generic[T]):
         self.peek: Callable[[], object] = partial(
             vars(os.environ)["_data"].get, os.environ.encodekey(variable)
         )
-        self._parse = parse
+        self._parse = lru_cache(maxsize=16)(parse)
         self._error = error
         ALL.append(self)
 
@@ -41,7 +41,7 @@ class Setting(Generic[T]):
         if argument is not None:
             name = self.variable.removeprefix("SAMEBITS_").lower()
             return self._checked(str(argument), f"{name}={argument!r}")
-        text = os.environ.get(self.variable) or self.default  # an empty variable counts as unset
+        text = os.environ[self.variable] if self.peek() else self.default  # empty counts as unset
         return self._checked(text, f"{self.variable}={text!r}")
 
     def explain(self) -> tuple[str, str]:

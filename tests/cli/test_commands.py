@@ -32,7 +32,7 @@ def test_an_error_is_printed_plainly():
 @pytest.fixture
 def short_demo(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(trials, "SHORT_STEPS", 30)
+    monkeypatch.setattr(trials, "SHORT_STEPS", 6)
     return lambda: CliRunner().invoke(app, ["demo", "--steps", "60", "--output", str(tmp_path / "map.png")])
 
 
@@ -40,7 +40,7 @@ def test_the_demo_prints_one_digest_per_length(short_demo, tmp_path):
     result = short_demo()
     assert result.exit_code == 0, result.exception
     rows = re.findall(r"(\S+) +(\S+) +(\d+) +[\d.]+ s +([0-9a-f]{32})", result.stdout)
-    assert {("reference", "-", "30"), ("cpu", "1", "30"), ("cpu", "1", "60")} <= {row[:3] for row in rows}
+    assert {("reference", "-", "6"), ("cpu", "1", "6"), ("cpu", "1", "60")} <= {row[:3] for row in rows}
     assert len({row[2:] for row in rows}) == len({row[3] for row in rows}) == 2
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 

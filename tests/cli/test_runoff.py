@@ -21,16 +21,16 @@ def test_all_the_rain_is_on_the_ground_or_has_left_by_the_edge(elevation):
         left += (east[:, -1] - east[:, 0]).sum() * runoff.DT / runoff.DX
         left += (south[-1] - south[0]).sum() * runoff.DT / runoff.DY
         assert np.asarray(water.depth).min() >= 0
-    fallen = runoff.DOWNPOUR * min(runoff.STORM_SECONDS, steps * runoff.DT) * elevation.size
+    fallen = runoff.DOWNPOUR * steps * runoff.DT * elevation.size
     assert 0.1 * fallen < left < 0.9 * fallen
     assert water.depth.numpy().sum(dtype=float) + left == pytest.approx(fallen, rel=1e-4)
 
 
-def test_a_lake_comes_to_rest_level():
+def test_a_lake_fills_level():
     north, east = np.ogrid[-10:11, -10:11]
     bowl = (north * north + east * east) / 8
-    *_, water = runoff.simulate(bowl, 12_000, "cpu")
+    *_, water = runoff.simulate(bowl, 3600, "cpu")
     depth = water.depth.numpy()
-    lake = depth > 0.1
-    assert lake.sum() > 30
-    assert np.ptp((bowl + depth)[lake]) < 0.05
+    lake = bowl < 2
+    assert lake.sum() > 30 and depth[lake].min() > 0.3
+    assert np.ptp((bowl + depth)[lake]) < 0.01

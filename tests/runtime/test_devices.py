@@ -50,6 +50,7 @@ def test_workers_resolve_in_order(monkeypatch):
     with sb.device("cpu", workers=1):
         assert device_of(x, x).workers == device_of(x, x, device="cpu").workers == 1
         assert device_of(x, x, device=sb.device("cpu", workers=2)).workers == 2
+        assert sb.device("cpu", cpu_target="host").workers == 1
 
 
 def test_a_with_block_belongs_to_its_thread_and_ends_with_an_exception():

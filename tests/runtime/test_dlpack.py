@@ -85,6 +85,8 @@ def test_pytorch():
     assert out.tolist() == [0, 4, 8, 12]
     back = torch.from_dlpack(sb.asarray(x))
     assert (back.data_ptr(), back.dtype, back.stride()) == (x.data_ptr(), torch.bfloat16, (2,))
+    with pytest.raises(BufferError, match="no negative strides"):
+        torch.from_dlpack(sb.asarray(x)[::-1])
     with pytest.raises(sb.LaunchError, match=r"detach\(\)"):
         sb.asarray(torch.zeros(1, requires_grad=True))
 

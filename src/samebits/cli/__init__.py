@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 
 import typer
 
@@ -24,4 +25,6 @@ def main() -> None:
     try:
         app(prog_name="samebits")
     except Error as error:
+        if error.where and Path(error.where.file).parent == Path(typer.__file__).parent:
+            error.where = None  # the command itself was the caller, so there is no line of the user's
         sys.exit(f"error: {error}")

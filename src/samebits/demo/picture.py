@@ -20,7 +20,7 @@ except ImportError:
 
 _LAND = colors.LinearSegmentedColormap.from_list("land", ["#b4c79a", "#d5d3a8", "#d9bf96", "#f6f0e4"])
 _WATER = colors.LinearSegmentedColormap.from_list("water", ["#6cc3ee", "#1f7fd0", "#0b3f9c", "#081d58"])
-_SHALLOWEST, _DEEPEST = 0.05, 10.0  # metres
+_SHALLOWEST, _DEEPEST = 0.02, 10.0  # metres
 
 
 def load_elevation() -> Any:
@@ -34,9 +34,7 @@ def draw(path: Path, elevation: Any, depth: Any, minutes: float) -> None:
     rows, columns = elevation.shape
     extent = (0, columns * DX / 1000, 0, rows * DY / 1000)
     figure = Figure(figsize=(8.2, 7.6), dpi=110, layout="constrained")
-    axes = figure.add_subplot(
-        title=f"Runoff {minutes:.0f} minutes after a storm broke", xlabel="km", ylabel="km"
-    )
+    axes = figure.add_subplot(title=f"Runoff, {minutes:.0f} minutes into a storm", xlabel="km", ylabel="km")
 
     shade = colors.LightSource(315, 50).hillshade(elevation.astype(float), vert_exag=1.2, dx=DX, dy=DY)
     land = _LAND(colors.Normalize()(elevation))[..., :3] * (0.45 + 0.6 * shade[..., None])
@@ -46,7 +44,7 @@ def draw(path: Path, elevation: Any, depth: Any, minutes: float) -> None:
         depth.clip(_SHALLOWEST, _DEEPEST),
         cmap=_WATER,
         norm=colors.LogNorm(_SHALLOWEST, _DEEPEST),
-        alpha=np.clip((depth - _SHALLOWEST) / (3 * _SHALLOWEST), 0, 1),
+        alpha=np.clip((depth - _SHALLOWEST) / (4 * _SHALLOWEST), 0, 1),
         extent=extent,
         interpolation="hanning",
         interpolation_stage="rgba",

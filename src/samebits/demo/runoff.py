@@ -13,11 +13,9 @@ import samebits as sb
 DT = 2.0  # seconds per step
 DX, DY = 74.4, 92.6  # metres between cells, eastwards and southwards
 GRAVITY = 9.81
-FRICTION = 0.02  # the bed's drag coefficient
-FILM = 0.001  # water shallower than this, in metres, stays where it is
-
-DOWNPOUR = 0.08 / 3600  # 80 mm an hour, in metres per second
-STORM_SECONDS = 90 * 60
+FRICTION = 0.05  # the bed's drag coefficient
+FILM = 0.0001  # water shallower than this, in metres, stays where it is
+DOWNPOUR = 0.1 / 3600  # 100 mm an hour, in metres per second
 
 
 class Water(NamedTuple):
@@ -60,7 +58,7 @@ def collect(water, rain):
     water.depth[i, j] += along_x + along_y + rain * DT
 
 
-def simulate(elevation, steps, device):
+def simulate(elevation, steps, device, rain=DOWNPOUR):
     """Yield the water after each step of a storm that breaks over dry ground."""
     ground = sb.asarray(elevation, sb.f32, device=device)
     rows, columns = ground.shape
@@ -70,8 +68,7 @@ def simulate(elevation, steps, device):
         east=sb.zeros(faces, sb.f32, device=device),
         south=sb.zeros(faces, sb.f32, device=device),
     )
-    for step in range(steps):
-        rain = DOWNPOUR if step * DT < STORM_SECONDS else 0.0
+    for _ in range(steps):
         accelerate.launch(ground, water, threads=faces, device=device)
         collect.launch(water, rain, threads=ground.shape, device=device)
         yield water

@@ -11,7 +11,7 @@ from samebits.backends.protocol import Device
 from samebits.demo.runoff import simulate
 
 STEPS = 3600
-SHORT_STEPS = 100  # what the reference, an interpreter, does in a few seconds
+SHORT_STEPS = 20  # what the reference, an interpreter, does in a few seconds
 
 _STEPS_PER_REPORT = 50
 

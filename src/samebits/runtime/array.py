@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import reprlib
+import sys
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -233,6 +234,10 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        runs_backwards = min(self.strides, default=0) < 0 and not copy
+        if runs_backwards and sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
+            # PyTorch would abort the process.
+            raise BufferError("PyTorch has no negative strides: pass a `.copy()` of this reversed view")
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
             return dlpack.export((self.copy() if copy else self)._view, stream, max_version)
         if dl_device[0] != dlpack.CPU or copy is False:
@@ -258,11 +263,12 @@ def _basic_index(part: Any) -> Any:
 
 def checked_dtype(dtype: Any) -> np.dtype[Any]:
     try:
-        parsed = np.dtype(dtype)
+        parsed: np.dtype[Any] = np.dtype(dtype)
     except (TypeError, ValueError):
         why = f"{reprlib.repr(dtype)} is not a dtype"
         raise LaunchError(why, caller_span(), "pass a type such as sb.f32 or np.int64") from None
-    return views.element_type(parsed).dtype
+    views.element_type(parsed)
+    return parsed
 
 
 def is_array(value: object) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.protocol import Accelerator
 from samebits.errors import LaunchError
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, checked_dtype, is_array, place_of, view_of
@@ -42,8 +43,10 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
 def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
     target = devices.device(device)
     array = Array(views.allocate(target, _checked_shape(shape), checked_dtype(dtype)), target.name)
-    if not target.on_host or HANDLER.get():  # new host memory is zero, but a handler must see the fill
+    if HANDLER.get():  # it must see the fill as a launch
         array.fill(0)
+    elif isinstance(target, Accelerator):
+        target.zero(array._value, array.nbytes)
     return array
 
 

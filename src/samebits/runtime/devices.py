@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Device
@@ -11,7 +12,7 @@ from samebits.source import caller_span
 
 DeviceLike = Device | str | None
 
-_opened: dict[tuple[object, ...], Device] = {}
+_opened: dict[tuple[Any, ...], Device] = {}  # by name and options
 
 
 def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: str | None = None) -> Device:
@@ -32,7 +33,15 @@ def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: s
     if name != "cpu":
         why = f"`workers` and `cpu_target` are options of the cpu device, not of {name}"
         raise DeviceError(why, caller_span(), f'write sb.device("{name}")')
-    return _open(name, workers, cpu_target)
+    # An option that is not given here comes from the innermost `with`, if that set it.
+    outer = _entered_as(name)
+    keys = [key for key, opened in list(_opened.items()) if opened is outer]
+    _, outer_workers, outer_target = keys[0] if keys else (name, None, None)
+    return _open(
+        name,
+        outer_workers if workers is None else workers,
+        outer_target if cpu_target is None else cpu_target,
+    )
 
 
 def devices() -> list[Device]:

@@ -24,7 +24,7 @@ def staged(
         if isinstance(item, np.ndarray) and not views.accelerator_of(item)
     }
     twins = {position: _packed(device, host) for position, host in hosts.items() if host.size == 0}
-    for cluster in _clusters({position: host for position, host in hosts.items() if host.size}):
+    for cluster in clusters({position: host for position, host in hosts.items() if host.size}):
         first, *others = members = [hosts[position] for position in cluster]
         if others or not _is_better_packed(first):
             twins.update(zip(cluster, _mirror(device, members), strict=True))
@@ -51,7 +51,7 @@ def _packed(device: Accelerator, host: View) -> View:
     return twin
 
 
-def _clusters(hosts: dict[int, View]) -> list[list[int]]:
+def clusters(hosts: dict[int, View]) -> list[list[int]]:
     """The positions, gathered wherever their address ranges overlap."""
     clusters: list[list[int]] = []
     end = 0
