@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from samebits.backends.reference.frames import Frame
-from samebits.backends.reference.plan import Plan, Step
+from samebits.backends.reference.plan import Plan, Step, can_escape
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Space, Statement
@@ -30,7 +30,9 @@ class OutOfStepsError(Exception):
 class Budget:
     """The steps that each loop of a plan may take, from entering it to leaving it."""
 
-    def __init__(self, plan: Plan, max_steps: int | None) -> None:
+    def __init__(self, plan: Plan, max_steps: int | None, known_steps: int = 0) -> None:
+        """`known_steps` is what the launch took under another schedule, which the default allows for."""
+        self._fewest = max(_FEWEST_DEFAULT_STEPS, 4 * known_steps)
         self._limits: dict[Step, tuple[int, list[list[int]]]] = {}
         self._max_steps = max_steps
         self._written = effects_of([step.statement for step in plan.steps]).written
@@ -39,7 +41,7 @@ class Budget:
         if loop not in self._limits:
             if self._max_steps is None:
                 cost = sum(map(self._cost, nodes.walk([loop.statement])))
-                self._limits[loop] = max(_DEFAULT_COST // cost, _FEWEST_DEFAULT_STEPS), _keep_exit_tests(loop)
+                self._limits[loop] = max(_DEFAULT_COST // cost, self._fewest), _keep_exit_tests(loop)
             else:
                 self._limits[loop] = self._max_steps, []
         return Meter(*self._limits[loop], clock)
@@ -58,12 +60,7 @@ def _keep_exit_tests(loop: Step) -> list[list[int]]:
         statement = step.statement
         if isinstance(statement, nodes.Apply) and statement.op in ("lt", "le", "eq", "ne"):
             tests.append(step.args)
-        inside = list(nodes.walk([statement]))
-        labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
-        if any(
-            isinstance(s, nodes.Return) or (isinstance(s, nodes.Jump) and s.target not in labels)
-            for s in inside
-        ):
+        if can_escape(statement):
             break
     for step in body:
         step.dead = [slot for slot in step.dead if not any(slot in test for test in tests)]

@@ -31,8 +31,6 @@ BATCH_LANES = 1 << 15
 _RETRYING_LANES = 1 << 9
 _BATCH_BYTES = 1 << 23  # of shared and local memory
 
-_BACKWARDS = slice(None, None, -1)
-
 
 class Interpreter:
     """A program, ready to run at one size under one schedule."""
@@ -43,14 +41,16 @@ class Interpreter:
         self.threads = Threads(geometry)
         self.plan = Plan(stagger(program.body) if schedule.staggered else program.body)
         statements = list(nodes.walk(program.body))
-        self.needed = {operand for statement in statements for operand in statement.operands()}
+        needed = {operand for statement in statements for operand in statement.operands()}
+        # The atomics whose old values are used.
+        self.fetching = {s for s in statements if isinstance(s, nodes.Atomic) and s.result in needed}
         self.shared = effects_of(program.body).buffers(Space.SHARED)
         self.local = [statement.buffer for statement in statements if isinstance(statement, nodes.Declare)]
 
-    def run(self, values: Sequence[Any], observer: Observer, budget: Budget | None = None) -> None:
-        """Run every thread to its end, or raise `OutOfStepsError`."""
+    def run(self, values: Sequence[Any], observer: Observer, budget: Budget | None = None) -> int:
+        """Run every thread to its end and return the steps of the longest, or raise `OutOfStepsError`."""
         with default_float_mode():
-            _Launch(self, values, observer, budget).run()
+            return _Launch(self, values, observer, budget).run()
 
     def groups_per_batch(self) -> int:
         body, lanes = self.program.body, 1 << self.threads.group_bits
@@ -87,15 +87,18 @@ class _Launch:
         self._phase = 0  # grid syncs so far
         self._clock = 0  # loop turns along the longest path so far
 
-    def run(self) -> None:
+    def run(self) -> int:
+        steps = 0
         groups, size = range(self._threads.group_count), self._interpreter.groups_per_batch()
         for turn in self._scheduler.turns(-(-len(groups) // size)):
             self._run_batch(groups[turn * size : (turn + 1) * size])
+            steps = max(steps, self._clock)
         self._finish_sums()
+        return steps
 
     def _run_batch(self, groups: range) -> None:
         bits = self._threads.group_bits
-        self._start = groups.start << bits
+        self._start, self._clock = groups.start << bits, 0
         for buffer in self._interpreter.shared:
             self._memories[buffer] = Memory.allocate(buffer, len(groups), bits)
         for buffer in self._interpreter.local:
@@ -250,25 +253,27 @@ class _Launch:
     def _touch(self, site: nodes.Access, memory: Memory, lanes: Vector, operands: list[Vector]) -> Vector:
         """Make an access that is in bounds. The result means nothing if the statement has none."""
         rank = len(site.index)
-        offsets, args = memory.offsets(operands[:rank], lanes), operands[rank:]
-        if not args:
-            self._observer.access(site, lanes, offsets, args)
-            return memory.read(offsets)
+        order: Vector | slice = slice(None)
         if isinstance(site, nodes.Atomic):
-            order, count = self._scheduler.order(len(lanes)), len(lanes)
-            offsets, *args = (spread(vector, count)[order] for vector in (offsets, *args))
-            self._observer.access(site, lanes[order], offsets, args)
-            old = np.empty(count, site.buffer.type.dtype)
-            old[order] = self._atomic(site, memory, offsets, args)
+            order = self._scheduler.order(len(lanes))
+            lanes, *operands = (spread(vector, len(lanes))[order] for vector in (lanes, *operands))
+        elif isinstance(site, nodes.Store) and self._scheduler.goes_backwards():
+            lanes, *operands = (vector[::-1] for vector in (lanes, *operands))
+        offsets = memory.offsets(operands[:rank], lanes)
+        self._observer.access(site, lanes, offsets, operands)
+        if isinstance(site, nodes.Atomic):
+            old = np.empty(len(lanes), site.buffer.type.dtype)
+            old[order] = self._atomic(site, memory, spread(offsets, len(lanes)), operands[rank:])
             return old
-        if self._scheduler.goes_backwards():
-            lanes, offsets, args = lanes[_BACKWARDS], offsets[_BACKWARDS], [args[0][_BACKWARDS]]
-        self._observer.access(site, lanes, offsets, args)
-        memory.write(offsets, args[0])
-        return args[0]
+        if isinstance(site, nodes.Load):
+            return memory.read(offsets)
+        memory.write(offsets, operands[rank])
+        return operands[rank]
 
     def _atomic(self, site: nodes.Atomic, memory: Memory, offsets: Vector, args: list[Vector]) -> Vector:
         type_ = site.buffer.type
+        if site.op == "load":
+            return memory.read(offsets)
         if site.op == "cas":
             return atomics.compare_and_swap(memory, offsets, *args)
         if site.op == "add" and type_.is_float:
@@ -276,7 +281,7 @@ class _Launch:
                 self._sums[type_] = ExactSums(type_)
             self._sums[type_].add(memory, offsets, args[0])
             return args[0]
-        fetch = site.result in self._interpreter.needed
+        fetch = site in self._interpreter.fetching
         return atomics.update(memory, type_, site.op, offsets, args[0], fetch=fetch)
 
     # The rest

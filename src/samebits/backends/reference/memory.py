@@ -36,6 +36,9 @@ class Memory:
             ascending, (sum(map(abs, reaches)) + 1 if array.size else 0,), (pitch,)
         )
 
+    def addresses(self, offsets: Vector) -> Vector:
+        return offsets * self.cells.strides[0] + self.cells.ctypes.data
+
     @staticmethod
     def allocate(buffer: Buffer, owners: int, owner_bits: int) -> Memory:
         """Shared or local memory for a batch."""

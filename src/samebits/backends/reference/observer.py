@@ -49,7 +49,7 @@ class Observer:
     def start_batch(self, batch: Batch) -> None:
         """Shared memory is fresh, and lanes count from the batch's start."""
 
-    def access(self, site: nodes.Access, lanes: Vector, offsets: Vector, args: Sequence[Vector]) -> None:
+    def access(self, site: nodes.Access, lanes: Vector, offsets: Vector, operands: list[Vector]) -> None:
         """The lanes, in this order, are about to touch cells of the site's memory. All are in bounds."""
 
     def sync(self, scope: Scope, lanes: Vector) -> None:

@@ -60,3 +60,13 @@ def widest_sync(body: Body) -> Scope:
     """The scope whose threads must go through a body together."""
     syncs = (s.scope for s in nodes.walk(body) if isinstance(s, nodes.Barrier | nodes.Collective))
     return max(syncs, default=Scope.THREAD)
+
+
+def can_escape(statement: Statement) -> bool:
+    """Whether a thread can return, or jump to a label outside the statement."""
+    inside = list(nodes.walk([statement]))
+    labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
+    labels |= {s.head for s in inside if isinstance(s, nodes.Loop)}
+    return any(
+        isinstance(s, nodes.Return) or (isinstance(s, nodes.Jump) and s.target not in labels) for s in inside
+    )

@@ -26,14 +26,13 @@ class ExactSums:
         self._homes: list[tuple[Memory, Vector]] = []  # in the order of `_totals`
 
     def add(self, memory: Memory, offsets: Vector, values: Vector) -> None:
-        start, pitch = memory.cells.ctypes.data, memory.cells.strides[0]
         cells = np.unique(offsets)
-        fresh = cells[[address not in self._totals for address in (start + cells * pitch).tolist()]]
+        fresh = cells[[address not in self._totals for address in memory.addresses(cells).tolist()]]
         if len(fresh):
             self._homes.append((memory, fresh))
-            self._totals.update(dict.fromkeys((start + fresh * pitch).tolist(), 0))
-            self._accumulate(start + fresh * pitch, memory.read(fresh))
-        self._accumulate(start + offsets * pitch, values)
+            self._totals.update(dict.fromkeys(memory.addresses(fresh).tolist(), 0))
+            self._accumulate(memory.addresses(fresh), memory.read(fresh))
+        self._accumulate(memory.addresses(offsets), values)
 
     def finish(self) -> None:
         rounded = [self._not_finite.get(cell) or self._round(total) for cell, total in self._totals.items()]

@@ -1,0 +1,97 @@
+"""`sb.check`, `sb.checking`, and the handler that checks a whole program's launches."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from samebits.checker.launches import check_launch
+from samebits.checker.report import Report
+from samebits.errors import LaunchError
+from samebits.runtime import devices, launch
+from samebits.runtime.arguments import Flattened
+from samebits.runtime.geometry import Size, geometry_of
+from samebits.runtime.kernel import Kernel
+from samebits.runtime.launch import Launch
+from samebits.source import caller_frame, caller_span
+
+
+def check(
+    kernel: Kernel,
+    /,
+    *args: Any,
+    threads: Size | None = None,
+    groups: Size | None = None,
+    group_size: Size | None = None,
+    device: devices.DeviceLike = None,
+    max_steps: int | None = None,
+    **keywords: Any,
+) -> Report:
+    """Look for races, bad indices, order dependence and hangs in a launch, without changing its arguments.
+
+    It takes what `kernel.launch` takes, but runs on the reference whatever `device` is. `max_steps` is the
+    most turns that a thread may spend in one loop, those of inner loops included.
+    """
+    if not isinstance(kernel, Kernel):
+        fix = "pass a function marked @sb.kernel, or call any other function inside `with sb.checking():`"
+        raise LaunchError(f"sb.check takes a kernel, not a `{type(kernel).__name__}`", caller_span(), fix)
+    flat = Flattened(kernel.parameters.names, kernel.parameters.bind(args, keywords))
+    geometry = geometry_of(threads, groups, group_size)
+    program, frame = kernel.compile(flat.signature, geometry).program, caller_frame()
+    origin = frame.f_code, frame.f_lasti
+    record = Launch(program, tuple(flat.leaves), geometry, devices.device("reference"), origin, kernel)
+    launch.check(record)
+    return check_launch(record, _count("max_steps", max_steps))
+
+
+@contextmanager
+def checking(*, max_steps: int | None = None) -> Iterator[None]:
+    """Check every launch inside before it runs, and raise `CheckError` instead of running one that fails."""
+    with launch.intercept(Audit(max_steps=max_steps)):
+        yield
+
+
+class Audit:
+    """A handler for `launch.intercept` that checks launches, then passes them on.
+
+    With `first`, only that many launches of each kernel and shape are checked. Unless it `raises`, a launch
+    with findings still runs; but one that would hang never does.
+    """
+
+    def __init__(
+        self, *, first: int | None = None, max_steps: int | None = None, raises: bool = True
+    ) -> None:
+        self.first = _count("first", first)
+        self.launches = 0
+        self.checked = 0
+        # One for each kernel and shape, in order of appearance: the first with findings, or else the first.
+        self.reports: dict[object, Report] = {}
+        self._max_steps = _count("max_steps", max_steps)
+        self._raises = raises
+        self._seen: Counter[object] = Counter()
+
+    def __call__(self, record: Launch) -> None:
+        key = record.program, record.geometry, tuple(view.shape for _, view in record.arrays())
+        self.launches += 1
+        self._seen[key] += 1
+        if self.first is None or self._seen[key] <= self.first:
+            report = check_launch(record, self._max_steps)
+            self.checked += 1
+            if self.reports.setdefault(key, report).ok and not report.ok:
+                self.reports[key] = report
+            if any(self._raises or finding.kind == "hang" for finding in report.findings):
+                raise report.error()
+        launch.submit(record)
+
+
+def _count(name: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        fix = "pass an int of at least 1, or None for the default"
+        raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
+    return operator.index(value)
