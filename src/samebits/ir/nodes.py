@@ -366,7 +366,7 @@ class Return(Statement):
     """End the thread."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Program:
     """A kernel for one set of argument types, with its helpers inlined.
 
@@ -380,6 +380,11 @@ class Program:
     group_size: tuple[int, ...] | None = None
     bounds: Bounds = "raise"
     span: Span | None = None
+
+
+def ends_at(body: Body, label: Label) -> bool:
+    """Whether the body's own last statement jumps to the label."""
+    return isinstance(last := body[-1], Jump) and last.target is label
 
 
 def walk(body: Body) -> Iterator[Statement]:

@@ -6,7 +6,7 @@ The validator uses this to place barriers; the emitter uses it to choose between
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Uniformity:
         self._scopes: dict[Value, Scope] = {}
         self._origins: dict[Value, Statement] = {}
         self._arrivals: dict[Label, Control] = {}
-        self._leaks: dict[nodes.Construct, Control] = {}  # of the jumps that leave a loop for a label beyond
+        self._exits: dict[nodes.Loop, dict[Label, Control]] = defaultdict(dict)  # the jumps out of each loop
         self._jumps = Counter(s.target for s in nodes.walk(body) if isinstance(s, nodes.Jump))
         self.control: dict[Statement, Control] = {}  # at each barrier and collective
         self._changed = True
@@ -54,10 +54,10 @@ class Uniformity:
 
     def has_one_source(self, construct: nodes.Construct) -> bool:
         """Whether all threads that reach the construct's label bring it values from one moment."""
-        return self._jumps[construct.label] == 1 and any(
-            isinstance(last := body[-1], nodes.Jump) and last.target is construct.label
-            for body in construct.bodies()
-            if not isinstance(construct, nodes.Loop)
+        return (
+            self._jumps[construct.label] == 1
+            and not isinstance(construct, nodes.Loop)
+            and any(nodes.ends_at(body, construct.label) for body in construct.bodies())
         )
 
     def _lower(self, value: Value, scope: Scope, origin: Statement | None) -> None:
@@ -85,9 +85,9 @@ class Uniformity:
                 case nodes.Atomic(result=Value() as result):
                     self._lower(result, Scope.THREAD, statement)
                 case nodes.Barrier():
-                    self._note_sync(statement, enclosing)
+                    self.control[statement] = self._control(enclosing)
                 case nodes.Collective(result=result, kind=kind):
-                    self._note_sync(statement, enclosing)
+                    self.control[statement] = self._control(enclosing)
                     self._lower(result, Scope.THREAD if "scan" in kind else statement.scope, statement)
                     if kind == "shuffle":
                         self._follow(result, statement.args[1])
@@ -100,21 +100,19 @@ class Uniformity:
                     for inner in statement.bodies():
                         self._visit(inner, [*enclosing, statement])
 
-    def _note_sync(self, statement: Statement, enclosing: list[nodes.Construct]) -> None:
-        control = self._control(enclosing)
-        for construct in enclosing:
-            control = control.meet(self._leaks.get(construct, Control()))
-        self.control[statement] = control
-
     def _control(self, constructs: list[nodes.Construct]) -> Control:
         """How far the threads that entered `constructs[0]` are still together, returns aside."""
         control = Control()
+        labels = set()
         for construct in constructs:
             if isinstance(construct, nodes.If):
                 control = control.meet(Control(self.scope(construct.condition), construct))
-            # Threads that leave a loop are missed on its next turn, even before the jump.
-            left = self._arrivals if isinstance(construct, nodes.Loop) else self._passed
-            control = control.meet(left.get(construct.label, Control()))
+            labels.add(construct.label)
+            control = control.meet(self._passed.get(construct.label, Control()))
+            if isinstance(construct, nodes.Loop):
+                # Threads that leave a loop are missed on its next turn, even before the jump.
+                for label, departure in self._exits[construct].items():
+                    control = control.meet(departure) if label in labels else control
         return control
 
     def _jump(self, jump: nodes.Jump, enclosing: list[nodes.Construct]) -> None:
@@ -128,9 +126,9 @@ class Uniformity:
         if control.scope < self.arrival(label):
             self._arrivals[label] = control
             self._changed = True
-        for crossed in enclosing[depth + 1 :]:
-            if isinstance(crossed, nodes.Loop) and control.scope < self._leaks.get(crossed, Control()).scope:
-                self._leaks[crossed] = control
+        for left in enclosing[depth:]:
+            if isinstance(left, nodes.Loop) and control.scope < self._exits[left].get(label, Control()).scope:
+                self._exits[left][label] = control
                 self._changed = True
         if not self.has_one_source(enclosing[depth]):
             origin = self.origin(control.branch.condition) if control.branch else None

@@ -1,0 +1,120 @@
+"""A CPU as the emitter sees it. A subgroup is one vector, and a group runs on one hardware thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from samebits.backends.cpu.targets import Cpu
+from samebits.backends.llvm.abi import Arguments
+from samebits.backends.llvm.arithmetic import SimdArithmetic
+from samebits.backends.llvm.code import Code, Pointer, Reg, integer, integers
+from samebits.backends.llvm.fault_record import RECORD_BYTES
+from samebits.backends.llvm.machine import Array, Machine
+from samebits.backends.llvm.memory import WIDEST_INTERLEAVE
+from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
+from samebits.ir.types import I32, I64, U32
+from samebits.passes.facts import Facts
+
+# `block` is a fault record and then the words. `arena` is this worker's own memory.
+SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end)"
+
+# Where a NumPy array object keeps the address of its data.
+DATA_OFFSET = 16
+
+# Small buffers live on the stack, where LLVM can turn them into registers.
+_LARGEST_ON_STACK = 8 * 1024
+_STACK_BYTES = 48 * 1024
+
+
+class CpuMachine(Machine):
+    is_gpu = False
+    cold_convention = "preserve_allcc"  # so that a hot loop keeps its vectors in registers around the call
+
+    def __init__(self, code: Code, lanes: int, cpu: Cpu, program: Program, facts: Facts) -> None:
+        super().__init__(code, lanes)
+        self.arithmetic = SimdArithmetic(code)
+        self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
+        self.arena_bytes = 0
+        self._stack_bytes = 0
+        self._arrays: dict[Buffer, Array] = {}
+        self._arguments = Arguments(
+            code,
+            program,
+            facts,
+            lambda number: self._read("%block", RECORD_BYTES + 8 * number),
+            lambda number: self._read("%sizes", 8 * number),
+        )
+
+    def _read(self, base: str, offset: int) -> Reg:
+        with self.code.at_entry():
+            return self.code.load(self.code.offset(Pointer(base), integer(I64, offset)), I64, 1, 8)
+
+    def parameter(self, value: Value) -> Reg:
+        return self._arguments.scalar(value)
+
+    def extent(self, buffer: Buffer, axis: int) -> Reg:
+        return self._arguments.extent(buffer, axis)
+
+    def query(self, name: str, axis: int) -> Reg:
+        if name == "num_threads":
+            return self._arguments.threads(axis)
+        return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end"}[name])
+
+    def array(self, buffer: Buffer) -> Array:
+        if buffer not in self._arrays:
+            with self.code.at_entry():
+                self._arrays[buffer] = (
+                    self._argument(buffer) if buffer.space is Space.GLOBAL else self._allocate(buffer)
+                )
+        return self._arrays[buffer]
+
+    def _argument(self, buffer: Buffer) -> Array:
+        code = self.code
+        word = self._read("%block", RECORD_BYTES + 8 * self._arguments.positions[buffer])
+        field = code.offset(Pointer(code.define(f"inttoptr {word} to ptr")), integer(I64, DATA_OFFSET))
+        return self._arguments.array(buffer, Pointer(code.define(f"load ptr, {field}")))
+
+    def _allocate(self, buffer: Buffer) -> Array:
+        columns = self.lanes if buffer.space is Space.LOCAL else 1
+        margin = _in_cache_lines(WIDEST_INTERLEAVE * self.lanes * buffer.type.size)
+        size = _in_cache_lines(buffer.nbytes * columns) + 2 * margin
+        if size <= _LARGEST_ON_STACK and self._stack_bytes + size <= _STACK_BYTES:
+            self._stack_bytes += size
+            memory, start = self.code.alloca(f"[{size} x i8]"), margin
+        else:
+            memory, start = Pointer("%arena"), self.arena_bytes + margin
+            self.arena_bytes += size
+        pointer = self.code.offset(memory, integer(I64, start))
+        return Array(pointer, (buffer.type.size * columns,), buffer.type.size, small=size <= I32.highest)
+
+    def fault_record(self) -> tuple[Pointer, Reg]:
+        return Pointer("%block"), integer(I64, 1)
+
+    def barrier(self, scope: Scope) -> None:
+        assert scope is Scope.SUBGROUP, "wider barriers have become phases"
+
+    def lane_id(self) -> Reg:
+        return integers(I32, range(self.lanes)) if self.lanes > 1 else integer(I32, 0)
+
+    def ballot(self, condition: Reg, mask: Reg | None) -> Reg:
+        return self.code.mask_bits(self.code.binary("and", condition, mask) if mask else condition, U32)
+
+    def shuffle(self, value: Reg, lane: Reg, mask: Reg | None) -> Reg:
+        code = self.code
+        present = code.select(mask, value, value.like(0)) if mask else value
+        source = code.binary("and", code.resize(lane, U32), self.lanes - 1)
+        if lane.width == 1:
+            picked = code.extract(present, source) if self.lanes > 1 else present
+        else:  # LLVM makes one shuffle of this when the lanes are constants
+            picked = code.assemble([code.extract(present, number) for number in code.items(source)])
+        return code.select(code.compare("ult", lane, self.lanes), picked, picked.like(0))
+
+    def siblings(self, value: Reg, identity: Reg, mask: Reg | None) -> tuple[Reg, Callable[[Reg, int], Reg]]:
+        start = self.code.select(mask, value, identity) if mask else value
+        return start, lambda total, size: self.code.shuffle(
+            total, [lane ^ size for lane in range(self.lanes)]
+        )
+
+
+def _in_cache_lines(size: int) -> int:
+    return -(-size // 64) * 64

@@ -1,0 +1,135 @@
+"""The worker pool: daemon threads that stay in native code, spin briefly after a job, and then sleep.
+
+The caller deals a job's units evenly to seats, so that a worker meets the same data in each launch, and
+opens an epoch whose low 16 bits are the number of seats. Whoever is out of work takes from the other seats.
+The caller then closes the epoch and waits only for workers that entered, never for one that is still waking.
+A caller that finds the pool busy with another thread's job runs its own alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from functools import cache
+from pathlib import Path
+from string import Template
+
+import numpy as np
+
+from samebits.backends.cache import cached
+from samebits.backends.cpu.loader import Library
+from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.llvm.toolchain import Target, lock, translate
+
+MOST_WORKERS = 1024
+
+_SPINS = 8192  # a few hundred microseconds
+_SEAT_WORDS = 16
+_LOCK_WORD = 3
+_SEATS_WORD = 4
+
+# Another library may have left flush-to-zero or a rounding mode on.
+_X86 = """
+define internal i64 @enter_default_float_mode() {
+  %slot = alloca i64
+  store i64 0, ptr %slot
+  call void @llvm.x86.sse.stmxcsr(ptr %slot)
+  %mode = load i64, ptr %slot
+  call void @restore_float_mode(i64 8064)
+  ret i64 %mode
+}
+define internal void @restore_float_mode(i64 %mode) {
+  %slot = alloca i64
+  store i64 %mode, ptr %slot
+  call void @llvm.x86.sse.ldmxcsr(ptr %slot)
+  ret void
+}
+define internal void @pause() {
+  call void @llvm.x86.sse2.pause()
+  ret void
+}
+"""
+_ARM = """
+define internal i64 @enter_default_float_mode() {
+  %mode = call i64 @llvm.aarch64.get.fpcr()
+  call void @llvm.aarch64.set.fpcr(i64 0)
+  ret i64 %mode
+}
+define internal void @restore_float_mode(i64 %mode) {
+  call void @llvm.aarch64.set.fpcr(i64 %mode)
+  ret void
+}
+define internal void @pause() {
+  call void asm sideeffect "isb", ""()
+  ret void
+}
+"""
+
+
+class Job(ctypes.Structure):
+    _fields_ = (
+        ("task", ctypes.c_void_p),
+        ("sizes", ctypes.c_char_p),
+        ("units", ctypes.c_int64),
+        ("grain", ctypes.c_int64),
+        ("participants", ctypes.c_int64),
+        ("arena_bytes", ctypes.c_int64),
+    )
+
+
+def pool_object(target: Target) -> bytes:
+    machine = _X86 if target.triple.startswith("x86_64") else _ARM
+    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(machine=machine, spins=_SPINS)
+    return cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
+
+
+class Pool:
+    def __init__(self) -> None:
+        imports = ["PyThread_acquire_lock", "PyThread_release_lock"]
+        self._library = Library(pool_object(cpu_for(None).target), ["launch", "serve"], imports)
+        word = ctypes.c_void_p
+        self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, ctypes.c_char_p, word)(
+            self._library["launch"]
+        )
+        self._serve = ctypes.CFUNCTYPE(None, word, ctypes.c_int64)(self._library["serve"])
+        # The first rows are the pool's own fields; the seats follow.
+        self._rows = (
+            aligned_bytes(8 * _SEAT_WORDS * (3 + MOST_WORKERS)).view(np.uint64).reshape(-1, _SEAT_WORDS)
+        )
+        self.address = self._rows.ctypes.data
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._rows[:] = 0
+        self._rows[0, _SEATS_WORD] = self._rows[3:].ctypes.data
+        self.size = 1  # the caller counts
+
+    def grow(self, size: int) -> None:
+        allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+            ("PyThread_acquire_lock", ctypes.pythonapi)
+        )
+        with lock:
+            for seat in range(self.size, size):
+                sleeping_lock = self._rows[3 + seat, _LOCK_WORD] = allocate()
+                acquire(sleeping_lock, 1)
+                threading.Thread(
+                    target=self._work, args=(seat,), name=f"samebits-{seat}", daemon=True
+                ).start()
+                self.size = seat + 1
+
+    def _work(self, seat: int) -> None:
+        self._serve(self.address, seat)  # never returns, so this frame keeps the code and memory alive
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    memory = np.empty(size + 128, np.uint8)
+    start = -memory.ctypes.data % 128
+    return memory[start : start + size]
+
+
+@cache
+def the_pool() -> Pool:
+    return Pool()

@@ -1,0 +1,175 @@
+"""Compile a launch into PTX, and choose its blocks and grid. Needs no GPU."""
+
+from __future__ import annotations
+
+import json
+import re
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+from samebits.backends.cache import cached
+from samebits.backends.cuda.target import GpuMachine
+from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
+from samebits.backends.llvm.code import METADATA, Code
+from samebits.backends.llvm.emitter import emit_body
+from samebits.backends.llvm.toolchain import Target, translate
+from samebits.backends.protocol import Geometry, Layout
+from samebits.errors import DeviceError, LaunchError
+from samebits.ir import nodes
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program
+from samebits.passes.facts import Facts
+from samebits.passes.gpu_threads import lower_blocks, lower_flat, lower_wide
+from samebits.passes.lanes import LaneShapes
+from samebits.passes.lowered import returns_early
+from samebits.passes.pipeline import lower_machine, lower_thread
+from samebits.passes.survey import survey_of
+
+Triple = tuple[int, int, int]
+
+# The architectures that PTX is written for. The driver compiles it for any later one.
+_ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+ptx78", 90: "+ptx78"}
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+_MOST_PARAMETER_BYTES = 4096
+_BLOCK_THREADS = 256
+
+# Several threads per hardware thread pay when there are enough to fill the GPU anyway, and little to compute.
+_WIDE_LANES = 4
+_WIDE_TURNS = 2
+_WIDE_LEAST_THREADS = 1 << 20
+_WIDE_LEAST_ROW = 1024
+_WIDE_MOST_COST = 1000
+
+
+class _Kernel(NamedTuple):
+    ptx: str
+    shared_bytes: int
+    can_fault: bool
+    threads_each: int  # that one hardware thread runs
+
+
+class CudaLaunch(NamedTuple):
+    """The parameters of each of the `grids` are `pack(fault record, serial, values)` and then its bytes."""
+
+    key: str
+    ptx: str
+    symbol: str
+    block: Triple
+    shared_bytes: int
+    can_fault: bool
+    grids: list[tuple[Triple, bytes]]
+    pack: Callable[[int, int, Sequence[Any]], bytes]
+
+
+def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
+    survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=True)
+    threads, target = ordered_threads(geometry, facts), _target(arch)
+    wide = _may_be_wide(program, threads)
+    sizes = pack_sizes(threads, layouts)
+    if (needed := 8 * (5 + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
+        why = f"the arguments take {needed} bytes to describe, and a GPU launch has {_MOST_PARAMETER_BYTES}"
+        raise LaunchError(why, program.span, "stack arrays of one shape into a single argument")
+    key = f"{survey.digest} {facts} {target} {wide}"
+    if key not in survey.variants:
+        entry = cached(
+            "ptx", [key], lambda: json.dumps(_compile(program, facts, target, "asm", wide)).encode()
+        )
+        survey.variants[key] = _Kernel(*json.loads(entry))
+    kernel: _Kernel = survey.variants[key]
+
+    if program.group_size:
+        block, blocks = (prod(program.group_size), 1, 1), _as_xyz(geometry.groups)
+    else:
+        x, y, z = _as_xyz(threads)
+        if kernel.threads_each > 1:
+            x = -(-x // (kernel.threads_each * SUBGROUP_SIZE)) * SUBGROUP_SIZE
+        block = _block_for(x, y, z)
+        blocks = -(-x // block[0]), -(-y // block[1]), -(-z // block[2])
+    grids = [
+        (
+            _as_xyz([min(blocks[n] - offset[n], _LARGEST_GRID[n]) for n in (2, 1, 0)]),
+            sizes + struct.pack("<3q", *offset),
+        )
+        for offset in product(*(range(0, blocks[n], _LARGEST_GRID[n]) for n in range(3)))
+    ]
+    pack = packer(program, "QQ", "{}")
+    return CudaLaunch(
+        key, kernel.ptx, _symbol(program), block, kernel.shared_bytes, kernel.can_fault, grids, pack
+    )
+
+
+def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form: str, arch: int = 80) -> str:
+    """The optimised "llvm" or the "ptx" of a launch."""
+    if form == "ptx":
+        return compile_launch(program, geometry, layouts, arch).ptx
+    facts = facts_of(program, geometry, layouts, alignment=True)
+    return _compile(
+        program, facts, _target(arch), form, _may_be_wide(program, ordered_threads(geometry, facts))
+    ).ptx
+
+
+def _target(arch: int) -> Target:
+    known = max((known for known in _ARCHITECTURES if known <= arch), default=None)
+    if known is None:
+        why = f"this GPU has compute capability {arch / 10}, and samebits needs 7.0 or later"
+        raise DeviceError(why, fix='use device="cpu", which gives the same bits')
+    return Target("nvptx64-nvidia-cuda", f"sm_{known}", _ARCHITECTURES[known])
+
+
+def _symbol(program: Program) -> str:
+    """The kernel's name as far as it is plain letters, so that profilers can show it."""
+    return "samebits_" + re.sub(r"[^A-Za-z0-9]", "_", program.name)[:64]
+
+
+def _as_xyz(sizes: Sequence[int]) -> Triple:
+    z, y, x = (1, 1, *sizes)[-3:]
+    return x, y, z
+
+
+def _block_for(x: int, y: int, z: int) -> Triple:
+    """A warp along x, since that walks memory; then rows, which share cache lines in a stencil."""
+    room = _BLOCK_THREADS
+    sizes = []
+    for extent, most in ((x, SUBGROUP_SIZE), (y, room), (z, 64)):
+        sizes.append(min(1 << (extent - 1).bit_length(), most, room))
+        room //= sizes[-1]
+    return sizes[0] * room if x > SUBGROUP_SIZE else sizes[0], sizes[1], sizes[2]
+
+
+def _may_be_wide(program: Program, threads: tuple[int, ...]) -> bool:
+    survey = survey_of(program)
+    is_large = prod(threads) >= _WIDE_LEAST_THREADS and threads[-1] >= _WIDE_LEAST_ROW
+    return is_large and program.group_size is None and not survey.has_loops and survey.cost <= _WIDE_MOST_COST
+
+
+def _widened(program: Program, facts: Facts, thread: Body) -> Body | None:
+    """The body with several threads as lanes, unless it would need masks, which a GPU has only per thread."""
+    if any(isinstance(statement, nodes.Atomic | nodes.Declare) for statement in nodes.walk(thread)):
+        return None
+    place = partial(
+        lower_wide, rank=program.rank, limit=facts.most_threads, lanes=_WIDE_LANES, turns=_WIDE_TURNS
+    )
+    body = lower_machine(program, thread, place, _WIDE_LANES, narrow_scalars=True)
+    return None if LaneShapes(body, _WIDE_LANES).splitting else body
+
+
+def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bool) -> _Kernel:
+    thread = lower_thread(program, facts)
+    body = _widened(program, facts, thread) if wide else None
+    lanes = _WIDE_LANES if body else 1
+    if program.group_size:
+        place = partial(lower_blocks, group_size=program.group_size)
+    else:
+        place = partial(lower_flat, rank=program.rank, limit=facts.most_threads)
+    block_threads = prod(program.group_size or [_BLOCK_THREADS])
+    code = Code()
+    full_warps = block_threads % SUBGROUP_SIZE == 0 and not returns_early(thread)
+    machine = GpuMachine(code, lanes, program, facts, full_warps=full_warps)
+    emit_body(machine, body or lower_machine(program, thread, place, 1, narrow_scalars=True))
+    attributes = f'convergent nounwind "nvvm.maxntid"="{block_threads}"'
+    function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
+    text = translate("\n".join([function, *code.declarations.values(), METADATA]), target, form).decode()
+    return _Kernel(text, machine.shared_bytes, machine.can_fault, lanes * _WIDE_TURNS if body else 1)

@@ -1,0 +1,146 @@
+"""How a launch reaches compiled code: the facts that select the code, and the words that it reads.
+
+There is one 8-byte word per parameter, which changes with every call. The sizes, which do not, are
+the thread counts and then each array's extents and strides.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import gcd
+from typing import Any
+
+from samebits.backends.llvm.code import Code, Pointer, Reg
+from samebits.backends.llvm.machine import Array
+from samebits.backends.protocol import SMALL, ArrayLayout, Geometry, Layout
+from samebits.ir.nodes import Buffer, Program, Value
+from samebits.ir.types import BOOL, F64, I32, I64, U64, Type
+from samebits.passes.facts import ArrayFacts, Facts
+from samebits.passes.survey import survey_of
+
+# A last axis up to this long, as in an array of 3-D points, is compiled in.
+_LONGEST_RECORD = 4
+
+
+def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *, alignment: bool) -> Facts:
+    """`alignment` says whether more than an element's alignment is worth separate code."""
+    arguments = tuple(
+        _array_facts(layout, parameter.type.size, 16 if alignment else parameter.type.size)
+        if isinstance(layout, ArrayLayout)
+        else layout.small
+        for parameter, layout in zip(program.parameters, layouts, strict=True)
+    )
+    most_threads = SMALL if max(geometry.threads) <= SMALL else 1 << 62
+    facts = Facts(arguments, most_threads, program.group_size is None or geometry.has_whole_groups, SMALL)
+    return facts._replace(axis_order=survey_of(program).axis_order(program, facts, geometry.threads))
+
+
+def ordered_threads(geometry: Geometry, facts: Facts) -> tuple[int, ...]:
+    return tuple(geometry.threads[axis] for axis in facts.axis_order)
+
+
+def _array_facts(layout: ArrayLayout, size: int, most_alignment: int) -> ArrayFacts:
+    shape = layout.shape
+    extents: list[int | None] = [None] * len(shape)
+    strides = [size if stride == size else None for stride in layout.strides]
+    if (
+        len(shape) > 1
+        and 1 < shape[-1] <= _LONGEST_RECORD
+        and layout.strides[-2:] == (shape[-1] * size, size)
+    ):
+        extents[-1], strides[-2] = shape[-1], layout.strides[-2]
+    unknown = (stride for stride, known in zip(layout.strides, strides, strict=True) if known is None)
+    reach = sum(abs(stride) * max(extent, 1) for extent, stride in zip(shape, layout.strides, strict=True))
+    small = reach <= I32.highest and max(shape, default=0) <= SMALL
+    return ArrayFacts(tuple(extents), tuple(strides), gcd(layout.alignment, most_alignment, *unknown), small)
+
+
+def pack_sizes(threads: Sequence[int], layouts: Sequence[Layout]) -> bytes:
+    sizes = list(threads)
+    for layout in layouts:
+        if isinstance(layout, ArrayLayout):
+            sizes += layout.shape + layout.strides
+    return struct.pack(f"<{len(sizes)}q", *sizes)
+
+
+def packer(program: Program, header: str, array: str) -> Callable[..., bytes]:
+    """A function of the header's fields and then the values. `array` spells an array's word."""
+    return _packer(
+        tuple(None if isinstance(p, Buffer) else p.type for p in program.parameters), header, array
+    )
+
+
+@lru_cache(maxsize=1024)
+def _packer(types: tuple[Type | None, ...], header: str, array: str) -> Callable[..., bytes]:
+    # Generated, because a loop over the values would double the cost of a small launch.
+    scope: dict[str, Any] = {}
+    fields = [f"h{number}" for number in range(header.count("Q"))]
+    layout, words = f"<{header}", []
+    for position, type_ in enumerate(types):
+        word = f"values[{position}]"
+        if type_ is None:
+            word, letter = array.format(word), "Q"
+        elif type_.is_float and type_ is not F64:  # as bytes, since converting would quieten a NaN
+            scope[type_.label] = type_.dtype.type
+            word, letter = f"{type_.label}({word}).tobytes()", "8s"
+        else:
+            letter = {F64: "d", U64: "Q", BOOL: "?7x"}.get(type_, "q")
+        layout += letter
+        words.append(word)
+    scope["pack"] = struct.Struct(layout).pack
+    function: Callable[..., bytes] = eval(
+        f"lambda {', '.join([*fields, 'values'])}: pack({', '.join(fields + words)})", scope
+    )
+    return function
+
+
+class Arguments:
+    """The compiled code's side. `word` and `size` read the n-th of each as an i64."""
+
+    def __init__(
+        self,
+        code: Code,
+        program: Program,
+        facts: Facts,
+        word: Callable[[int], Reg],
+        size: Callable[[int], Reg],
+    ) -> None:
+        self._code = code
+        self._word = word
+        self._size = size
+        self.positions = {parameter: position for position, parameter in enumerate(program.parameters)}
+        self._facts = facts
+        self._first_size: dict[Buffer, int] = {}
+        self.size_count = program.rank
+        for parameter in program.parameters:
+            if isinstance(parameter, Buffer):
+                self._first_size[parameter] = self.size_count
+                self.size_count += 2 * len(parameter.shape)
+
+    def scalar(self, value: Value) -> Reg:
+        word = self._word(self.positions[value])
+        bits = self._code.resize(word, BOOL if value.type is BOOL else value.type.unsigned)
+        return self._code.convert("bitcast", bits, value.type)
+
+    def threads(self, axis: int) -> Reg:
+        return self._size(axis)
+
+    def extent(self, buffer: Buffer, axis: int) -> Reg:
+        return self._size(self._first_size[buffer] + axis)
+
+    def facts(self, buffer: Buffer) -> ArrayFacts:
+        facts = self._facts.arguments[self.positions[buffer]]
+        assert isinstance(facts, ArrayFacts)
+        return facts
+
+    def array(self, buffer: Buffer, pointer: Pointer) -> Array:
+        code, facts = self._code, self.facts(buffer)
+        strides: list[int | Reg] = []
+        for axis, known in enumerate(facts.strides):
+            stride = self._size(self._first_size[buffer] + len(buffer.shape) + axis)
+            # Neither step changes the stride; they show LLVM its alignment and size.
+            stride = code.binary("and", stride, -facts.alignment)
+            strides.append(known or (code.resize(code.resize(stride, I32), I64) if facts.small else stride))
+        return Array(pointer, tuple(strides), min(facts.alignment, buffer.type.size), facts.small)

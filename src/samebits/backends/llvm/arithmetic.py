@@ -1,0 +1,242 @@
+"""The op table in LLVM instructions, for scalars and vectors alike.
+
+Nothing here may be undefined or trap for any input: inactive lanes compute on whatever they hold.
+A float result may be any NaN; `passes/nans.py` has dealt with that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+
+from samebits.backends.llvm.code import Code, Reg, integer
+from samebits.ir.types import BOOL, F64, I16, I32, I64, Type
+
+_INSTRUCTIONS = {"add", "sub", "mul", "div", "and", "or", "xor"}
+_INTRINSICS = {name: name for name in ("sqrt", "fma", "floor", "ceil", "trunc", "copysign")} | {
+    "round": "rint",
+    "popcount": "ctpop",
+    "reverse_bits": "bitreverse",
+}
+_FLOAT_TESTS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
+
+
+class Arithmetic:
+    """Ops that are not in one of the tables above are the methods named after them."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+
+    def apply(self, op: str, args: list[Reg], result: Type) -> Reg:
+        code, first = self.code, args[0]
+        if op in ("cast", "bitcast"):
+            return self.cast(first, result) if op == "cast" else self.bitcast(first, result)
+        if op in _INSTRUCTIONS:
+            return code.binary("f" + op if first.type.is_float else op, first, args[1])
+        if op in _INTRINSICS:
+            return code.intrinsic(_INTRINSICS[op], *args)
+        if op in _FLOAT_TESTS:
+            ordered = op if op in ("eq", "ne") else _sign(first) + op
+            return code.compare(_FLOAT_TESTS[op] if first.type.is_float else ordered, first, args[1])
+        lowering: Callable[..., Reg] = getattr(self, f"op_{op}")
+        return lowering(*args)
+
+    def op_select(self, condition: Reg, yes: Reg, no: Reg) -> Reg:
+        return self.code.select(condition, yes, no)
+
+    def op_not(self, a: Reg) -> Reg:
+        return self.code.invert(a)
+
+    def op_neg(self, a: Reg) -> Reg:
+        if a.type.is_float:
+            return a._replace(name=self.code.define(f"fneg {a}"))
+        return self.code.binary("sub", a.like(0), a)
+
+    def op_abs(self, a: Reg) -> Reg:
+        if a.type.is_float:
+            return self.code.intrinsic("fabs", a)
+        return self.code.intrinsic("abs", a, integer(BOOL, False)) if a.type.is_signed else a
+
+    def op_min(self, a: Reg, b: Reg) -> Reg:
+        return self.code.intrinsic("minimum" if a.type.is_float else _sign(a) + "min", a, b)
+
+    def op_max(self, a: Reg, b: Reg) -> Reg:
+        return self.code.intrinsic("maximum" if a.type.is_float else _sign(a) + "max", a, b)
+
+    def op_fmin(self, a: Reg, b: Reg) -> Reg:
+        return self.op_min(self._unless_nan(a, b), self._unless_nan(b, a))
+
+    def op_fmax(self, a: Reg, b: Reg) -> Reg:
+        return self.op_max(self._unless_nan(a, b), self._unless_nan(b, a))
+
+    def _unless_nan(self, a: Reg, instead: Reg) -> Reg:
+        return self.code.select(self.op_isnan(a), instead, a)
+
+    def op_isnan(self, a: Reg) -> Reg:
+        return self.code.compare("uno", a, a)
+
+    def op_isinf(self, a: Reg) -> Reg:
+        return self.code.compare("oeq", self.op_abs(a), inf)
+
+    def op_isfinite(self, a: Reg) -> Reg:
+        return self.code.compare("olt", self.op_abs(a), inf)
+
+    # Integer division
+
+    def divide(self, a: Reg, divisor: Reg) -> Reg:
+        """The quotient rounded towards zero. The divisor is neither 0 nor, if signed, -1."""
+        return self.code.binary(_sign(a) + "div", a, divisor)
+
+    def _truncated(self, a: Reg, b: Reg) -> tuple[Reg, Reg]:
+        """C's quotient and remainder, made total."""
+        code = self.code
+        is_zero = code.compare("eq", b, 0)
+        is_special = code.compare("ule", code.binary("add", b, 1), 1) if a.type.is_signed else is_zero
+        divisor = b if _is_plain_constant(b) else code.select(is_special, b.like(1), b)
+        quotient = self.divide(a, divisor)
+        remainder = code.binary("sub", a, code.binary("mul", quotient, divisor))
+        special = code.select(is_zero, a.like(0), self.op_neg(a))
+        return code.select(is_special, special, quotient), remainder
+
+    def _needs_flooring(self, remainder: Reg, b: Reg) -> Reg:
+        code = self.code
+        signs_differ = code.compare("slt", code.binary("xor", remainder, b), 0)
+        return code.binary("and", signs_differ, code.compare("ne", remainder, 0))
+
+    def op_fmod(self, a: Reg, b: Reg) -> Reg:
+        return self._truncated(a, b)[1]
+
+    def op_floordiv(self, a: Reg, b: Reg) -> Reg:
+        quotient, remainder = self._truncated(a, b)
+        if not a.type.is_signed:
+            return quotient
+        return self.code.binary("sub", quotient, self.code.resize(self._needs_flooring(remainder, b), a.type))
+
+    def op_mod(self, a: Reg, b: Reg) -> Reg:
+        remainder = self.op_fmod(a, b)
+        if not a.type.is_signed:
+            return remainder
+        return self.code.select(
+            self._needs_flooring(remainder, b), self.code.binary("add", remainder, b), remainder
+        )
+
+    # Bits
+
+    def _shift(self, opcode: str, a: Reg, count: Reg) -> Reg:
+        shifted = self.code.binary(opcode, a, self.code.binary("and", count, a.type.bits - 1))
+        return self.code.select(self.code.compare("ult", count, a.type.bits), shifted, a.like(0))
+
+    def op_shl(self, a: Reg, count: Reg) -> Reg:
+        return self._shift("shl", a, count)
+
+    def op_shr(self, a: Reg, count: Reg) -> Reg:
+        if not a.type.is_signed:
+            return self._shift("lshr", a, count)
+        return self.code.binary("ashr", a, self.code.intrinsic("umin", count, count.like(a.type.bits - 1)))
+
+    def op_rotl(self, a: Reg, count: Reg) -> Reg:
+        return self.code.intrinsic("fshl", a, a, count)
+
+    def op_rotr(self, a: Reg, count: Reg) -> Reg:
+        return self.code.intrinsic("fshr", a, a, count)
+
+    def op_clz(self, a: Reg) -> Reg:
+        return self.code.intrinsic("ctlz", a, integer(BOOL, False))
+
+    def op_ctz(self, a: Reg) -> Reg:
+        return self.code.intrinsic("cttz", a, integer(BOOL, False))
+
+    def op_add_sat(self, a: Reg, b: Reg) -> Reg:
+        return self.code.intrinsic(_sign(a) + "add.sat", a, b)
+
+    def op_sub_sat(self, a: Reg, b: Reg) -> Reg:
+        return self.code.intrinsic(_sign(a) + "sub.sat", a, b)
+
+    def op_mulhi(self, a: Reg, b: Reg) -> Reg:
+        define, element = self.code.define, f"i{2 * a.type.bits}"
+        wide = element if a.width == 1 else f"<{a.width} x {element}>"
+        left, right = (define(f"{'sext' if a.type.is_signed else 'zext'} {x} to {wide}") for x in (a, b))
+        count = a.type.bits if a.width == 1 else f"splat ({element} {a.type.bits})"
+        high = define(f"lshr {wide} {define(f'mul {wide} {left}, {right}')}, {count}")
+        return a._replace(name=define(f"trunc {wide} {high} to {a.llvm}"))
+
+    # Conversions
+
+    def bitcast(self, a: Reg, result: Type) -> Reg:
+        return self.code.convert("bitcast", a, result)
+
+    def cast(self, a: Reg, result: Type) -> Reg:
+        code = self.code
+        if result is BOOL:
+            return code.compare("une" if a.type.is_float else "ne", a, 0)
+        if not a.type.is_float:
+            return self.integer_to_float(a, result) if result.is_float else code.resize(a, result)
+        if not result.is_float:
+            return self.float_to_integer(a, result)
+        return a if a.type is result else code.convert("fpext" if result is F64 else "fptrunc", a, result)
+
+    def integer_to_float(self, a: Reg, result: Type) -> Reg:
+        return self.code.convert(_sign(a) + "itofp", a, result)
+
+    def float_to_integer(self, a: Reg, result: Type) -> Reg:
+        code = self.code
+        too_high = code.compare("oge", a, result.highest + 1)
+        in_range = code.binary("and", code.compare("ogt", a, result.lowest), code.invert(too_high))
+        inside = code.select(in_range, a, a.like(0))
+        converted = code.convert("fptosi" if result.is_signed else "fptoui", inside, result)
+        converted = code.select(
+            code.compare("ole", a, result.lowest), converted.like(result.lowest), converted
+        )
+        return code.select(too_high, converted.like(result.highest), converted)
+
+
+class SimdArithmetic(Arithmetic):
+    """For CPUs, whose vector units lack integer division and, mostly, 64-bit conversions."""
+
+    def _if_small(self, values: list[Reg], quick: Callable[[], Reg], slow: Callable[[], Reg]) -> Reg:
+        """Take the quick way if every lane of the 64-bit integers fits an i32."""
+        code = self.code
+        shift = 1 << 31 if values[0].type.is_signed else 0
+        highest = (1 << 31) + shift
+        fitting = [code.compare("ult", code.binary("add", value, shift), highest) for value in values]
+        return code.either(code.reduce("and", code.binary("and", fitting[0], fitting[-1])), quick, slow)
+
+    def divide(self, a: Reg, divisor: Reg) -> Reg:
+        code, plain = self.code, super().divide
+        if a.width == 1 or (a.type.bits < 64 and _is_plain_constant(divisor)):
+            return plain(a, divisor)
+
+        def through_f64(narrow: Type) -> Reg:
+            # Exact: a quotient of 32-bit integers that is not whole is 2^-32 or more from a whole number.
+            left, right = (self.integer_to_float(code.resize(x, narrow), F64) for x in (a, divisor))
+            opcode = "fptosi" if narrow.is_signed else "fptoui"
+            return code.resize(code.convert(opcode, code.binary("fdiv", left, right), narrow), a.type)
+
+        if a.type.bits < 64:
+            return through_f64(I32 if a.type.bits <= I16.bits else a.type)
+        return self._if_small([a, divisor], lambda: through_f64(I32), lambda: plain(a, divisor))
+
+    def integer_to_float(self, a: Reg, result: Type) -> Reg:
+        plain = super().integer_to_float
+        if a.width == 1 or a.type.bits < 64:
+            return plain(a, result)
+        return self._if_small([a], lambda: plain(self.code.resize(a, I32), result), lambda: plain(a, result))
+
+    def float_to_integer(self, a: Reg, result: Type) -> Reg:
+        code, plain = self.code, super().float_to_integer
+        if a.width == 1 or result is not I64:
+            return plain(a, result)
+        fitting = code.reduce("and", code.compare("olt", self.op_abs(a), 1 << 31))
+        return code.either(
+            fitting, lambda: code.resize(code.convert("fptosi", a, I32), I64), lambda: plain(a, I64)
+        )
+
+
+def _sign(a: Reg) -> str:
+    return "s" if a.type.is_signed else "u"
+
+
+def _is_plain_constant(divisor: Reg) -> bool:
+    """Whether this is a literal that LLVM can divide by as it is."""
+    digits = divisor.name.removesuffix(")").rpartition(" ")[2]
+    return digits.isdigit() and divisor.type.wrap(int(digits)) > 0

@@ -1,0 +1,291 @@
+"""Emit a lowered body for a fixed number of SIMD lanes.
+
+The mask rules:
+
+- `mask` holds the lanes that run the current statement; None means all. A statement with an effect never
+  runs with no lanes, so a uniform access needs no mask.
+- A jump to a label that all lanes reach together is a real branch.
+- A jump to any other label parks its lanes there, blends in their values, and goes to `resume`: the nearest
+  place where other lanes may be waiting. That is the next arm or the end of the enclosing construct.
+- Inactive lanes hold arbitrary values. Only labels blend, so a loop's own values are never masked.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from samebits.backends.llvm import subgroups
+from samebits.backends.llvm.code import Reg, Variable, constant, integer
+from samebits.backends.llvm.fault_record import report_fault
+from samebits.backends.llvm.machine import Lanes, Machine
+from samebits.backends.llvm.memory import Memory
+from samebits.ir import nodes
+from samebits.ir.nodes import Body, Const, Label, Statement, Value
+from samebits.ir.types import BOOL, I64, U32
+from samebits.passes.lanes import LaneShapes
+from samebits.passes.lowered import Fault, definitions
+
+
+def emit_body(machine: Machine, body: Body) -> None:
+    _Emitter(machine, body).body(body)
+
+
+@dataclass
+class _Landing:
+    """Where the jumps to a label leave their values and lanes."""
+
+    block: str
+    values: list[Variable]
+    mask: Variable | None  # None where all lanes that entered will arrive
+    is_head: bool = False
+    is_empty: bool = False  # no lane can be waiting yet, so there is nothing to blend with
+    is_reached: bool = False
+    blends: bool = False
+
+
+class _Emitter:
+    def __init__(self, machine: Machine, body: Body) -> None:
+        self._machine = machine
+        self._code = machine.code
+        self._width = machine.lanes
+        self._memory = Memory(machine)
+        self._shapes = LaneShapes(body, machine.lanes)
+        self._defined = definitions(body)
+        self._values: dict[Value, Lanes] = {}
+        self._landings: dict[Label, _Landing] = {}
+        self._mask: Reg | None = None
+        self._resume = ""
+
+    # Values
+
+    def _get(self, value: Value) -> Lanes:
+        if isinstance(value, Const):
+            return Lanes(constant(value))
+        return self._values.get(value) or Lanes(self._machine.parameter(value))
+
+    def _vector(self, value: Value) -> Reg:
+        if isinstance(value, Const):
+            return constant(value, self._width)
+        return self._get(value).vector(self._code, self._width)
+
+    def _shaped_like(self, target: Value, value: Value) -> Reg:
+        return self._vector(value) if self._shapes.stride(target) is None else self._get(value).reg
+
+    def _set(self, value: Value, lanes: Lanes) -> None:
+        if self._shapes.stride(value) is None:
+            lanes = Lanes(lanes.vector(self._code, self._width), None)
+        self._values[value] = lanes
+
+    def _active(self) -> Reg:
+        return self._mask or integer(BOOL, True, self._width)
+
+    # Statements
+
+    def body(self, body: Body) -> None:
+        for statement in body:
+            self._statement(statement)
+
+    def _statement(self, statement: Statement) -> None:
+        machine, memory, mask = self._machine, self._memory, self._mask
+        match statement:
+            case nodes.Apply(result=result, op=op, args=args):
+                # A uniform condition selects whole vectors as it is.
+                keeps = 1 if op == "select" and self._get(args[0]).stride == 0 else 0
+                regs = [self._get(arg).reg for arg in args[:keeps]]
+                regs += [self._shaped_like(result, arg) for arg in args[keeps:]]
+                self._values[result] = Lanes(
+                    machine.arithmetic.apply(op, regs, result.type), self._shapes.stride(result)
+                )
+            case nodes.Query(result=result, name="lane"):
+                self._values[result] = Lanes(integer(I64, 0), self._shapes.stride(result))
+            case nodes.Query(result=result, name=name, axis=axis):
+                self._values[result] = Lanes(machine.query(name, axis))
+            case nodes.Extent(result=result, buffer=buffer, axis=axis):
+                self._values[result] = Lanes(machine.extent(buffer, axis))
+            case nodes.Load(result=result, buffer=buffer):
+                self._set(result, memory.load(buffer, self._index(statement), mask))
+            case nodes.Store(buffer=buffer, value=value):
+                memory.store(buffer, self._index(statement), self._get(value), mask)
+            case nodes.Atomic(result=result, args=args):
+                old = memory.atomic(statement, self._index(statement), list(map(self._get, args)), mask)
+                if result:
+                    self._set(result, old)
+            case nodes.Declare(buffer=buffer):
+                memory.clear(buffer)
+            case nodes.Barrier(scope=scope):
+                machine.barrier(scope)
+            case nodes.Collective():
+                self._collective(statement)
+            case Fault(site=site):
+                lane = memory.first_lane(mask)  # of a chunk's threads, the first has the lowest id
+                thread, *index = (self._get(value).lane(self._code, lane) for value in statement.operands())
+                report_fault(machine, site, thread, index)
+            case nodes.Construct():
+                self._construct(statement)
+            case nodes.Jump(target=target, values=values):
+                self._jump(target, values)
+            case nodes.Return():
+                self._code.emit("ret void")
+
+    def _index(self, access: nodes.Access) -> list[Lanes]:
+        return list(map(self._get, access.index))
+
+    def _collective(self, collective: nodes.Collective) -> None:
+        machine, operand = self._machine, collective.args[0]
+        match collective.kind:
+            case "first":
+                result = self._get(operand).reg
+            case "ballot":
+                result = machine.ballot(self._vector(operand), self._mask)
+            case "shuffle":
+                result = machine.shuffle(
+                    self._vector(operand),
+                    self._shaped_like(collective.result, collective.args[1]),
+                    self._mask,
+                )
+            case _:
+                result = subgroups.combine(machine, collective, self._vector(operand), self._mask)
+        stride = self._shapes.stride(collective.result)
+        if stride == 0 and result.width > 1:
+            result = self._code.extract(result, integer(U32, 0))
+        self._values[collective.result] = Lanes(result, stride)
+
+    # Control flow
+
+    def _open(self, label: Label, *, tracks_mask: bool) -> _Landing:
+        code = self._code
+        shapes = [
+            integer(v.type, 0, self._width if self._shapes.stride(v) is None else 1) for v in label.values
+        ]
+        mask = Variable(code, integer(BOOL, 0, self._width)) if tracks_mask else None
+        landing = self._landings[label] = _Landing(
+            code.new_block(), [Variable(code, s) for s in shapes], mask
+        )
+        if label in self._shapes.divergent:
+            for variable, zero in zip(landing.values, shapes, strict=True):
+                variable.set(zero)
+        if mask:
+            mask.set(integer(BOOL, False, self._width))
+        return landing
+
+    def _land(self, label: Label) -> None:
+        landing = self._landings[label]
+        self._code.start(landing.block)
+        for value, variable in zip(label.values, landing.values, strict=True):
+            self._values[value] = Lanes(variable.get(), self._shapes.stride(value))
+        if landing.mask:
+            self._mask = landing.mask.get()
+
+    def _jump(self, label: Label, values: list[Value]) -> None:
+        code, landing = self._code, self._landings[label]
+        parks = label in self._shapes.divergent
+        regs = [self._shaped_like(target, value) for target, value in zip(label.values, values, strict=True)]
+        for variable, reg in zip(landing.values, regs, strict=True):
+            if landing.blends and not landing.is_empty and self._mask:
+                reg = code.select(self._mask, reg, variable.get())
+            variable.set(reg)
+        if landing.mask:
+            landing.mask.set(
+                code.binary("or", landing.mask.get(), self._active()) if parks else self._active()
+            )
+        landing.is_empty, landing.is_reached = False, True
+        code.jump(self._resume if parks else landing.block, repeats=landing.is_head)
+
+    def _construct(self, construct: nodes.Construct) -> None:
+        code, shapes, label = self._code, self._shapes, construct.label
+        entry_mask, outer_resume = self._mask, self._resume
+        landing = self._open(label, tracks_mask=construct in shapes.leaking)
+        landing.blends = label in shapes.divergent and construct not in shapes.one_source
+        landing.is_empty = True
+        if construct in shapes.splitting:
+            self._resume = landing.block
+        match construct:
+            case nodes.If(condition=condition) if shapes.stride(condition) == 0:
+                self._uniform_branch(construct)
+            case nodes.If():
+                self._varying_branch(construct, landing)
+            case nodes.Block(body=body):
+                self.body(body)
+            case nodes.Loop():
+                self._loop(construct)
+        self._mask, self._resume = entry_mask, outer_resume
+        self._land(label)
+        if landing.mask and construct in shapes.splitting:
+            code.go_on_if(code.reduce("or", self._active()), outer_resume)
+        if not landing.is_reached:
+            code.emit("unreachable")
+        del self._landings[label]
+
+    def _uniform_branch(self, branch: nodes.If) -> None:
+        mask, otherwise = self._mask, self._code.new_block()
+        self._code.go_on_if(self._get(branch.condition).reg, otherwise, likely=branch.expected)
+        self.body(branch.then)
+        self._code.start(otherwise)
+        self._mask = mask
+        self.body(branch.otherwise)
+
+    def _varying_branch(self, branch: nodes.If, landing: _Landing) -> None:
+        code, mask = self._code, self._mask
+        if branch.expected and (mask is None or self._is_even(branch.condition)):
+            some_fail = code.new_block()
+            code.go_on_if(self._holds_in_all_lanes(branch.condition), some_fail, likely=True)
+            self.body(branch.then)
+            code.start(some_fail)
+            landing.is_empty = True  # that copy went straight to the end
+        condition = self._vector(branch.condition)
+        second = code.new_block()
+        for arm, lanes, following in (
+            (branch.then, condition, second),
+            (branch.otherwise, code.invert(condition), landing.block),
+        ):
+            self._mask = code.binary("and", mask, lanes) if mask else lanes
+            self._resume = following
+            # An arm that only parks its lanes is cheaper to run than to skip.
+            if not isinstance(arm[0], nodes.Jump):
+                taken = code.new_block()
+                any_on = code.reduce("or", self._mask)
+                if branch.expected and arm is branch.otherwise:
+                    code.branch(code.invert(any_on), following, taken, likely=True)
+                else:
+                    code.branch(any_on, taken, following)
+                code.start(taken)
+            self.body(arm)
+            if following == second:
+                code.start(second)
+
+    def _is_even(self, condition: Value) -> bool:
+        """Whether the first and last lanes decide that the condition holds for all."""
+        test = self._defined.get(condition)
+        if self._shapes.stride(condition) == 0 or not test:
+            return self._shapes.stride(condition) == 0
+        if test.op == "and":
+            return all(map(self._is_even, test.args))
+        strides = [self._shapes.stride(arg) for arg in test.args]
+        return (
+            test.op == "lt"
+            and strides[1] == 0
+            and 0 < abs(strides[0] or 0) * self._width < test.args[0].type.highest
+        )
+
+    def _holds_in_all_lanes(self, condition: Value) -> Reg:
+        code, test = self._code, self._defined.get(condition)
+        if self._shapes.stride(condition) == 0:
+            return self._get(condition).reg
+        if test and test.op == "and":
+            return code.binary("and", *map(self._holds_in_all_lanes, test.args))
+        if not (test and self._is_even(condition)):
+            return code.reduce("and", self._vector(condition))
+        moving, bound = map(self._get, test.args)
+        ends = [moving.reg, moving.lane(code, integer(U32, self._width - 1))]
+        low, high = ends if (moving.stride or 0) > 0 else ends[::-1]
+        less = self._machine.arithmetic.apply
+        return code.binary("and", less("lt", [low, high], BOOL), less("lt", [high, bound.reg], BOOL))
+
+    def _loop(self, loop: nodes.Loop) -> None:
+        for landing in self._landings.values():
+            landing.is_empty = False  # a later turn finds the lanes that an earlier one parked
+        head = self._open(loop.head, tracks_mask=loop in self._shapes.thinning)
+        self._jump(loop.head, loop.initial)
+        head.is_head = True
+        self._land(loop.head)
+        self.body(loop.body)

@@ -1,0 +1,89 @@
+"""What the emitter needs from a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from samebits.backends.llvm.arithmetic import Arithmetic
+from samebits.backends.llvm.code import Code, Pointer, Reg, integers
+from samebits.ir.nodes import Buffer, Scope, Value
+
+
+class Lanes(NamedTuple):
+    """A value in all lanes: a vector if `stride` is None, else lane 0's scalar and the step to the next."""
+
+    reg: Reg
+    stride: int | None = 0
+
+    def vector(self, code: Code, width: int) -> Reg:
+        first = code.splat(self.reg, width)
+        if not self.stride:
+            return first
+        return code.binary("add", first, integers(first.type, [self.stride * lane for lane in range(width)]))
+
+    def lane(self, code: Code, lane: Reg) -> Reg:
+        if self.stride is None:
+            return code.extract(self.reg, lane)
+        if self.stride == 0:
+            return self.reg
+        return code.binary("add", self.reg, code.binary("mul", code.resize(lane, self.reg.type), self.stride))
+
+
+class Array(NamedTuple):
+    """A buffer in memory. A stride is in bytes, and an int where it is a constant."""
+
+    pointer: Pointer
+    strides: tuple[int | Reg, ...]
+    alignment: int  # of each element
+    small: bool  # every byte offset fits an i32
+
+
+class Machine(ABC):
+    arithmetic: Arithmetic
+    is_gpu: bool
+    masked_sizes: tuple[int, ...] = ()  # the element sizes that have masked vector loads and stores
+    cold_convention = ""  # the calling convention of rare calls
+
+    def __init__(self, code: Code, lanes: int) -> None:
+        self.code = code
+        self.lanes = lanes
+
+    @abstractmethod
+    def parameter(self, value: Value) -> Reg: ...
+
+    @abstractmethod
+    def extent(self, buffer: Buffer, axis: int) -> Reg: ...
+
+    @abstractmethod
+    def query(self, name: str, axis: int) -> Reg: ...
+
+    @abstractmethod
+    def array(self, buffer: Buffer) -> Array:
+        """A local buffer has a row for each element and a column for each lane."""
+
+    @abstractmethod
+    def fault_record(self) -> tuple[Pointer, Reg]:
+        """The record, and this launch's serial number."""
+
+    @abstractmethod
+    def barrier(self, scope: Scope) -> None: ...
+
+    @abstractmethod
+    def ballot(self, condition: Reg, mask: Reg | None) -> Reg: ...
+
+    @abstractmethod
+    def shuffle(self, value: Reg, lane: Reg, mask: Reg | None) -> Reg: ...
+
+    @abstractmethod
+    def lane_id(self) -> Reg:
+        """Each thread's place in its subgroup, as an i32."""
+
+    @abstractmethod
+    def siblings(self, value: Reg, identity: Reg, mask: Reg | None) -> tuple[Reg, Callable[[Reg, int], Reg]]:
+        """The value that a subgroup's tree starts from, and a way up the tree.
+
+        Given each thread's total of its aligned block of n lanes, and n, the function gives each thread the
+        total of the block that pairs with its own.
+        """

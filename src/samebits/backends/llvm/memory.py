@@ -1,0 +1,308 @@
+"""Loads, stores and atomics: a scalar access, a vector access or a lane at a time, as the index allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from samebits.backends.llvm.code import Pointer, Reg, Variable, integer, type_name
+from samebits.backends.llvm.machine import Array, Lanes, Machine
+from samebits.ir import nodes
+from samebits.ir.nodes import Buffer, Space
+from samebits.ir.types import BOOL, I32, I64, U8, U32, Type
+
+# Up to this many elements apart, loading everything and dropping most beats a gather.
+WIDEST_INTERLEAVE = 4
+_RMW = {"exchange": "xchg"}
+_ABSORBING = ("min", "max", "and", "or")
+
+
+class _Address(NamedTuple):
+    """Where each lane points: `step` bytes apart from `base`, or at `offsets` from it."""
+
+    base: Pointer
+    step: int = 0
+    offsets: Reg | None = None
+
+
+class Memory:
+    """A mask of None means all lanes. Any other has at least one lane on."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._code = machine.code
+        self._lanes = machine.lanes
+
+    def clear(self, buffer: Buffer) -> None:
+        size = buffer.nbytes * (self._lanes if buffer.space is Space.LOCAL else 1)
+        pointer = self._machine.array(buffer).pointer
+        self._code.call(
+            "void", "llvm.memset.p0.i64", pointer, integer(U8, 0), integer(I64, size), integer(BOOL, False)
+        )
+
+    def load(self, buffer: Buffer, index: Sequence[Lanes], mask: Reg | None) -> Lanes:
+        code, lanes, array = self._code, self._lanes, self._machine.array(buffer)
+        type_ = _in_memory(buffer.type)
+        address = self._address(buffer, index)
+        apart, misfit = divmod(address.step, type_.size)
+        # The buffers that a kernel allocates have a margin, so inactive lanes may read there.
+        unmasked = mask is None or buffer.space is not Space.GLOBAL
+
+        def gather() -> Reg:
+            return self._gather(self._address(buffer, index, scattered=True), type_, array, mask)
+
+        if address.offsets is None and address.step == 0:
+            loaded = code.load(address.base, type_, 1, array.alignment)
+        elif (
+            address.offsets
+            or misfit
+            or abs(apart) > WIDEST_INTERLEAVE
+            or (self._machine.is_gpu and apart != 1)
+        ):
+            loaded = gather()
+        elif unmasked:
+            loaded = self._load_evenly(address, type_, array)
+        elif mask and apart == 1 and type_.size in self._machine.masked_sizes:
+            empty = integer(type_, 0, lanes)
+            args = (address.base, integer(I32, 1), mask, empty)
+            loaded = empty._replace(name=code.call(empty.llvm, f"llvm.masked.load.{empty.suffix}.p0", *args))
+        else:
+            assert mask
+            loaded = code.either(
+                code.reduce("and", mask), lambda: self._load_evenly(address, type_, array), gather
+            )
+        loaded = code.compare("ne", loaded, 0) if buffer.type is BOOL else loaded
+        return Lanes(loaded, 0 if loaded.width == 1 else None)
+
+    def store(self, buffer: Buffer, index: Sequence[Lanes], value: Lanes, mask: Reg | None) -> None:
+        code, array = self._code, self._machine.array(buffer)
+        address = self._address(buffer, index)
+        if buffer.type is BOOL:
+            value = Lanes(code.resize(value.reg, U8), value.stride)
+        size = value.reg.type.size
+
+        def one_by_one() -> None:
+            self._each_lane(
+                address, [value], mask, lambda at, items: code.store(at, items[0], array.alignment)
+            )
+
+        if address.offsets is None and address.step == 0:
+            lane = self.first_lane(mask) if value.stride != 0 else integer(U32, 0)
+            code.store(address.base, value.lane(code, lane), array.alignment)
+        elif address.offsets is None and address.step == size:
+            vector = value.vector(code, self._lanes)
+
+            def whole() -> None:
+                code.store(address.base, vector, array.alignment)
+
+            def masked() -> None:
+                assert mask
+                code.call(
+                    "void",
+                    f"llvm.masked.store.{vector.suffix}.p0",
+                    vector,
+                    address.base,
+                    integer(I32, 1),
+                    mask,
+                )
+
+            if mask is None:
+                whole()
+            elif buffer.space is not Space.GLOBAL:  # no other hardware thread can touch it
+                code.store(
+                    address.base, code.select(mask, vector, code.load(address.base, vector.type, self._lanes))
+                )
+            else:
+                code.either(
+                    code.reduce("and", mask),
+                    whole,
+                    masked if size in self._machine.masked_sizes else one_by_one,
+                )
+        elif mask is None:
+            vector = value.vector(code, self._lanes)
+            for lane_number in range(self._lanes):
+                lane = integer(U32, lane_number)
+                code.store(self._pointer_of(address, lane), code.extract(vector, lane), array.alignment)
+        else:
+            one_by_one()
+
+    def atomic(
+        self, atomic: nodes.Atomic, index: Sequence[Lanes], args: list[Lanes], mask: Reg | None
+    ) -> Lanes:
+        code, type_ = self._code, atomic.buffer.type
+        address = self._address(atomic.buffer, index)
+        if self._lanes == 1:
+            return Lanes(self._update(atomic, address.base, [arg.reg for arg in args]))
+        is_one_cell = address.offsets is None and address.step == 0
+        if is_one_cell and atomic.result is None and atomic.op in ("add", "sub", "xor", *_ABSORBING):
+            return Lanes(self._update(atomic, address.base, [self._merged(atomic.op, args[0], mask)]))
+        olds = self._each_lane(address, args, mask, lambda at, items: self._update(atomic, at, items), type_)
+        return Lanes(code.load(olds, type_, self._lanes), None)
+
+    def first_lane(self, mask: Reg | None) -> Reg:
+        if mask is None:
+            return integer(U32, 0)
+        return self._code.intrinsic("cttz", self._code.mask_bits(mask, U32), integer(BOOL, True))
+
+    # Addresses
+
+    def _address(self, buffer: Buffer, index: Sequence[Lanes], *, scattered: bool = False) -> _Address:
+        code, array = self._code, self._machine.array(buffer)
+        terms = list(zip(index, array.strides, strict=True))
+        if buffer.space is Space.LOCAL and self._lanes > 1:
+            terms.append((Lanes(integer(I64, 0), 1), buffer.type.size))
+        steps = [
+            position.stride * stride if position.stride is not None and isinstance(stride, int) else None
+            for position, stride in terms
+            if position.stride != 0
+        ]
+        scattered |= None in steps
+        base, offsets = array.pointer, None
+        for position, stride in terms:
+            scale = integer(I64, stride) if isinstance(stride, int) else stride
+            if position.stride == 0 or not scattered:
+                base = code.offset(base, code.binary("mul", position.reg, scale))
+                continue
+            narrow = I32 if array.small else I64
+            lanes = Lanes(code.resize(position.reg, narrow), position.stride).vector(code, self._lanes)
+            term = code.binary("mul", lanes, code.splat(code.resize(scale, narrow), self._lanes))
+            offsets = code.binary("add", offsets, term) if offsets else term
+        return _Address(base, 0 if scattered else sum(step or 0 for step in steps), offsets)
+
+    def _pointer_of(self, address: _Address, lane: Reg) -> Pointer:
+        spread = Lanes(address.offsets, None) if address.offsets else Lanes(integer(I64, 0), address.step)
+        return self._code.offset(address.base, spread.lane(self._code, lane))
+
+    # Ways to move a vector
+
+    def _load_evenly(self, address: _Address, type_: Type, array: Array) -> Reg:
+        code, lanes = self._code, self._lanes
+        if self._machine.is_gpu:
+            return self._gather(address, type_, array, None)
+        apart = address.step // type_.size
+        lowest = min(apart, 0) * (lanes - 1)
+        start = code.offset(address.base, integer(I64, lowest * type_.size))
+        stretch = code.load(start, type_, abs(apart) * (lanes - 1) + 1, array.alignment)
+        return (
+            stretch if apart == 1 else code.shuffle(stretch, [lane * apart - lowest for lane in range(lanes)])
+        )
+
+    def _gather(self, address: _Address, type_: Type, array: Array, mask: Reg | None) -> Reg:
+        code, lanes = self._code, self._lanes
+        if mask and address.offsets:  # an inactive lane reads where an active one does
+            safe = code.splat(code.extract(address.offsets, self.first_lane(mask)), lanes)
+            address = address._replace(offsets=code.select(mask, address.offsets, safe))
+        if address.offsets and not self._machine.is_gpu:
+            pointers = Pointer(
+                code.define(f"getelementptr i8, {address.base}, {address.offsets}"), width=lanes
+            )
+            empty = integer(type_, 0, lanes)
+            args = (pointers, integer(I32, array.alignment), integer(BOOL, True, lanes), empty)
+            return empty._replace(
+                name=code.call(empty.llvm, f"llvm.masked.gather.{empty.suffix}.v{lanes}p0", *args)
+            )
+        # Scalar loads let LLVM share those of overlapping neighbours before it joins the aligned ones.
+        pointers_of_lanes = (self._pointer_of(address, integer(U32, lane)) for lane in range(lanes))
+        return code.assemble([code.load(pointer, type_, 1, array.alignment) for pointer in pointers_of_lanes])
+
+    def _each_lane(
+        self,
+        address: _Address,
+        values: list[Lanes],
+        mask: Reg | None,
+        visit: Callable[[Pointer, list[Reg]], Reg | None],
+        result: Type = I32,
+    ) -> Pointer:
+        """Loop over the active lanes. Gives the memory that holds what each visit returned."""
+        code = self._code
+
+        def reader(lanes: Lanes) -> Callable[[Reg], Reg]:
+            if lanes.stride is not None:
+                return lambda lane: lanes.lane(code, lane)
+            type_, spilled = lanes.reg.type, code.alloca(lanes.reg.llvm)
+            code.store(spilled, lanes.reg)
+            return lambda lane: code.load(code.offset(spilled, code.binary("mul", lane, type_.size)), type_)
+
+        spread = Lanes(address.offsets, None) if address.offsets else Lanes(integer(I64, 0), address.step)
+        offset_of, *value_of = map(reader, [spread, *values])
+        results = code.alloca(type_name(result, self._lanes))
+        code.store(results, integer(result, 0, self._lanes))
+        pending = Variable(code)
+        pending.set(code.mask_bits(mask, U32) if mask else integer(U32, 0))
+        head, done = code.new_block(), code.new_block()
+        code.jump(head)
+        code.start(head)
+        state = pending.get()
+        lane = code.resize(code.intrinsic("cttz", state, integer(BOOL, True)) if mask else state, I64)
+        if returned := visit(code.offset(address.base, offset_of(lane)), [read(lane) for read in value_of]):
+            code.store(code.offset(results, code.binary("mul", lane, result.size)), returned)
+        state = (
+            code.binary("and", state, code.binary("sub", state, 1)) if mask else code.binary("add", state, 1)
+        )
+        pending.set(state)
+        code.branch(code.compare("ne", state, 0 if mask else self._lanes), head, done)
+        code.start(done)
+        return results
+
+    # Atomics
+
+    def _merged(self, op: str, operand: Lanes, mask: Reg | None) -> Reg:
+        """One operand with the effect of all active lanes' operands."""
+        code, vector = self._code, operand.vector(self._code, self._lanes)
+        type_ = vector.type
+        if mask:
+            neutral = {"min": type_.highest, "max": type_.lowest, "and": -1}.get(op, 0)
+            vector = code.select(mask, vector, vector.like(neutral))
+        return code.reduce("add" if op == "sub" else _signed_name(op, type_, "s"), vector)
+
+    def _update(self, atomic: nodes.Atomic, pointer: Pointer, args: list[Reg]) -> Reg:
+        """One thread's atomic. Gives the old value."""
+        code, op, type_ = self._code, atomic.op, atomic.buffer.type
+        is_shared = atomic.buffer.space is Space.SHARED
+        if is_shared and not self._machine.is_gpu:  # a group is on one hardware thread
+            old = code.load(pointer, type_)
+            if op == "cas":
+                code.store(pointer, code.select(code.compare("eq", old, args[0]), args[1], old))
+            elif op != "load":
+                code.store(
+                    pointer,
+                    args[0] if op == "exchange" else self._machine.arithmetic.apply(op, [old, *args], type_),
+                )
+            return old
+        scope = f'syncscope("{"block" if is_shared else "device"}") ' if self._machine.is_gpu else ""
+        order = f"{scope}monotonic"
+
+        def peek() -> Reg:
+            return Reg(
+                type_,
+                1,
+                code.define(f"load atomic {type_name(type_)}, {pointer} {order}, align {type_.size}"),
+            )
+
+        def modify() -> Reg:
+            opcode = _RMW.get(op) or _signed_name(op, type_, "")
+            return Reg(type_, 1, code.define(f"atomicrmw {opcode} {pointer}, {args[0]} {order}"))
+
+        def swap() -> Reg:
+            pair = code.define(f"cmpxchg {pointer}, {args[0]}, {args[1]} {order} monotonic")
+            return Reg(type_, 1, code.define(f"extractvalue {{{type_name(type_)}, i1}} {pair}, 0"))
+
+        if op == "load":
+            return peek()
+        change = swap if op == "cas" else modify
+        if self._machine.is_gpu or op not in ("cas", *_ABSORBING):
+            return change()
+        # An update that changes nothing is a load, which leaves the cache line shared between cores.
+        seen = peek()
+        if op == "cas":
+            return code.either(code.compare("ne", seen, args[0]), lambda: seen, change)
+        updated = self._machine.arithmetic.apply(op, [seen, *args], type_)
+        return code.either(code.compare("eq", updated, seen), lambda: seen, change)
+
+
+def _in_memory(type_: Type) -> Type:
+    return U8 if type_ is BOOL else type_
+
+
+def _signed_name(op: str, type_: Type, signed_prefix: str) -> str:
+    return (signed_prefix if type_.is_signed else "u") + op if op in ("min", "max") else op

@@ -1,0 +1,50 @@
+"""LLVM itself: optimise a module for a target, and produce assembly or an object."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+# LLVM's context is not safe to share between threads.
+lock = threading.RLock()
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str = ""
+
+
+@cache
+def binding() -> Any:
+    import llvmlite.binding as llvm  # takes a tenth of a second
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+def target_machine(target: Target) -> Any:
+    return (
+        binding()
+        .Target.from_triple(target.triple)
+        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    )
+
+
+def translate(source: str, target: Target, form: str) -> bytes:
+    """`form` is "llvm" (after optimisation), "asm" or "object"."""
+    llvm = binding()
+    with lock:
+        machine = target_machine(target)
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+        builder = llvm.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+        if form == "object":
+            return bytes(machine.emit_object(module))
+        return str(module if form == "llvm" else machine.emit_assembly(module)).encode()

@@ -1,0 +1,127 @@
+"""Turn a thread's body into a CPU task: loops over groups, rows and chunks of SIMD lanes.
+
+A kernel that ignores its group runs as long rows, and a task is a range of threads. Otherwise a task is a
+range of groups. Needs: bounds and group collectives lowered.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder, Operand, as_value
+from samebits.ir.nodes import Body, Const, Scope, Value
+from samebits.ir.types import BOOL, I64
+from samebits.passes.lowered import unflatten, within
+from samebits.passes.phases import run_in_phases
+from samebits.passes.rewrite import answer_queries, inline
+from samebits.passes.runs import find_run
+from samebits.passes.shared_zeros import shared_to_clear
+from samebits.passes.simplify import simplify
+
+
+def lower_rows(body: Body, rank: int, lanes: int) -> Body:
+    b = Builder()
+    counts = [b.query("num_threads", axis) for axis in range(rank)]
+    left = b.variable(b.op("sub", b.query("task_end"), b.query("task_begin")))
+    ids = [b.variable(start) for start in unflatten(b, b.query("task_begin"), counts)]
+    with b.loop(left, *ids) as done:
+        position = Value(I64)
+        *row, start = map(b.read, ids)
+        stop = b.op("min", counts[-1], b.op("add", start, b.read(left)))
+        answers = [*row, position]
+        thread = answer_queries(body, lambda _, name, axis: answers[axis] if name == "global_id" else None)
+        _run_row(b, thread, position, start, stop, lanes)
+        b.write(left, b.op("sub", b.read(left), b.op("sub", stop, start)))
+        if rank == 1:
+            b.jump(done)
+        with b.unless(b.op("lt", 0, b.read(left))):
+            b.jump(done)
+        b.write(ids[-1], Const.of(I64, 0))
+        carry: Value = Const.of(I64, 1)
+        for variable, count in reversed(list(zip(ids[:-1], counts, strict=False))):
+            following = b.op("add", b.read(variable), carry)
+            wraps = b.op("eq", following, count)
+            b.write(variable, b.op("select", wraps, 0, following))
+            carry = b.cast(wraps, I64)
+    return b.finish()
+
+
+def lower_groups(body: Body, group_size: tuple[int, ...], lanes: int) -> Body:
+    b = Builder()
+    threads = prod(group_size)
+    counts = [
+        b.op("floordiv", b.op("add", b.query("num_threads", axis), size - 1), size)
+        for axis, size in enumerate(group_size)
+    ]
+    # Chunks follow the group's rows where they can, so that the last id is consecutive in every chunk.
+    row_length = group_size[-1] if group_size[-1] % lanes == 0 else threads
+    with b.count(b.query("task_begin"), b.query("task_end"), 1) as group:
+        group_ids = unflatten(b, group, counts)
+        for buffer in shared_to_clear(body, group_size):
+            b.add(nodes.Declare(buffer))
+
+        def for_each_thread(phase: Body) -> None:
+            with b.count(0, threads // row_length, 1) as row:
+                position = Value(I64)
+                row = row if row_length < threads else Const.of(I64, 0)
+
+                def answer(inner: Builder, name: str, axis: int) -> Value | None:
+                    index = inner.op("add", inner.op("mul", row, row_length), position)
+                    if name == "local_id":
+                        if row_length == group_size[-1]:
+                            return [*unflatten(inner, row, group_size[:-1]), position][axis]
+                        return unflatten(inner, position, group_size)[axis]
+                    if name in ("lane_id", "subgroup_id"):
+                        return _subgroup_query(inner, name, index, threads, lanes)
+                    return {"group_id": group_ids[axis], "local_index": index}.get(name)
+
+                _run_row(b, answer_queries(phase, answer), position, 0, row_length, lanes)
+
+        run_in_phases(b, body, threads, for_each_thread)
+    return b.finish()
+
+
+def _subgroup_query(b: Builder, name: str, index: Value, threads: int, lanes: int) -> Value:
+    if lanes < min(threads, nodes.SUBGROUP_SIZE):
+        return b.op("mod" if name == "lane_id" else "floordiv", index, nodes.SUBGROUP_SIZE)
+    if name == "lane_id":
+        return _lane(b, lanes)
+    return b.op("floordiv", b.collective(Scope.SUBGROUP, "first", index), nodes.SUBGROUP_SIZE)
+
+
+def _lane(b: Builder, lanes: int) -> Value:
+    return within(b, b.query("lane"), 0, lanes - 1)
+
+
+def _run_row(b: Builder, body: Body, position: Value, start: Operand, stop: Operand, lanes: int) -> None:
+    """Run `body` for each `position` in `start..stop-1`: in runs where it can, else under a mask."""
+    body = simplify(body)
+    if lanes == 1:
+        with b.count(start, stop, 1) as first:
+            inline(b, body, {position: first})
+        return
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= lanes:
+        with b.when(b.op("lt", _lane(b, lanes), stop - start)):
+            inline(b, body, {position: b.op("add", _lane(b, lanes), start)})
+        return
+    cursor = b.variable(as_value(start, I64))
+    with b.loop(cursor) as done:
+        first = b.read(cursor)
+        with b.unless(b.op("lt", first, stop)):
+            b.forget(cursor)
+            b.jump(done)
+        left = b.op("sub", stop, first)
+        run = find_run(b, body, position, first, left)
+        length = b.op("and", run.length, -lanes)
+        with b.branch(b.op("lt", 0, length)) as branch:
+            with b.arm(branch, branch.then):
+                with b.count(0, length, lanes) as offset:
+                    inline(b, run.body, {run.step: b.op("add", offset, _lane(b, lanes))})
+                b.write(cursor, b.op("add", first, length))
+            with b.arm(branch, branch.otherwise):
+                is_whole = isinstance(start, int) and isinstance(stop, int) and (stop - start) % lanes == 0
+                present = b.op("lt", _lane(b, lanes), b.op("max", b.op("min", left, lanes), 0))
+                with b.when(Const.of(BOOL, True) if is_whole else present):
+                    inline(b, body, {position: b.op("add", first, _lane(b, lanes))})
+                b.write(cursor, b.op("add", first, lanes))

@@ -1,0 +1,20 @@
+"""What compiled code may assume about a launch. Each distinct set of facts is compiled once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class ArrayFacts(NamedTuple):
+    extents: tuple[int | None, ...]  # None where the launch decides
+    strides: tuple[int | None, ...]  # in bytes
+    alignment: int  # divides the address and every stride that is None
+    small: bool  # every extent is at most `Facts.limit`, and every byte offset fits an i32
+
+
+class Facts(NamedTuple):
+    arguments: tuple[ArrayFacts | bool, ...]  # for a scalar: whether it is an integer inside ±limit
+    most_threads: int  # along any axis
+    whole_groups: bool
+    limit: int
+    axis_order: tuple[int, ...] = ()  # the launch's axes as the hardware walks them, slowest first

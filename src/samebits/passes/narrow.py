@@ -1,0 +1,92 @@
+"""Compute in 32 bits where ranges allow: twice the lanes per register on a CPU, half the work on a GPU.
+
+Values that step evenly from lane to lane keep their width, since widening would hide that they do.
+Needs: threads lowered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from samebits.ir import nodes
+from samebits.ir.nodes import Body, Label, Statement, Value
+from samebits.ir.types import I32, I64, U32, U64, Type
+from samebits.passes.lanes import LaneShapes
+from samebits.passes.lowered import definitions
+from samebits.passes.ranges import Range, Ranges, fits
+from samebits.passes.rewrite import Rewriter
+
+_HALF = {I64: I32, U64: U32}
+_LOW_BITS_ONLY = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"}
+_WHOLE_VALUE = {"min", "max", "abs", "floordiv", "mod", "fmod", "shl", "shr", "eq", "ne", "lt", "le", "cast"}
+
+
+def narrow(body: Body, lanes: int, *, scalars: bool) -> Body:
+    """`scalars` says whether values that all lanes share gain from it too."""
+    return _Narrower(body, lanes, scalars).rewrite(body)
+
+
+class _Narrower(Rewriter):
+    def __init__(self, body: Body, lanes: int, scalars: bool) -> None:
+        super().__init__()
+        self._ranges = Ranges(body)
+        self._shapes = LaneShapes(body, lanes)
+        self._defined = definitions(body)
+        self._scalars = scalars
+
+    def _gains(self, value: Value) -> bool:
+        stride = self._shapes.stride(value)
+        return stride is None or (stride == 0 and self._scalars)
+
+    def _storage(self, value: Value) -> Type:
+        half = _HALF.get(value.type)
+        return half if half and self._gains(value) and fits(self._ranges.of(value), half) else value.type
+
+    def new_label(self, old: Label) -> Label:
+        return Label([Value(self._storage(value), value.name) for value in old.values])
+
+    def carried(self, label: Label, values: Iterable[Value]) -> list[Value]:
+        pairs = zip(label.values, self.values(values), strict=True)
+        return [self.b.cast(value, self._storage(target)) for target, value in pairs]
+
+    def arrive(self, old: Label, new: Label) -> None:
+        for before, after in zip(old.values, new.values, strict=True):
+            self.bound[before] = self.b.cast(after, before.type)
+
+    def statement(self, statement: Statement) -> None:
+        if not isinstance(statement, nodes.Apply):
+            self.copy(statement)
+        elif statement.op == "within":
+            self.bound[statement.result] = self.value(statement.args[0])
+        elif self._can_narrow(statement):
+            b, type_ = self.b, statement.result.type
+            args = tuple(b.cast(arg, _HALF.get(arg.type, arg.type)) for arg in self.values(statement.args))
+            self.bound[statement.result] = b.cast(b.apply(statement.op, args, _HALF.get(type_, type_)), type_)
+        else:
+            self.copy(statement)
+
+    def _can_narrow(self, apply: nodes.Apply) -> bool:
+        half, result = _HALF.get(apply.args[-1].type), apply.result
+        if not half or not self._gains(result) or self._storage(result) in _HALF:
+            return False
+        if apply.op in _LOW_BITS_ONLY:
+            return True
+        operands = self._ranges.operands[apply]
+        if apply.op in ("shl", "shr") and not 0 <= operands[1][0] <= operands[1][1] < half.bits:
+            return False
+        if apply.op == "cast" and not result.type.is_float:
+            return False
+        if apply.op == "lt" and half is U32 and self._is_narrow_bounds_check(apply, operands[1]):
+            return True
+        return apply.op in _WHOLE_VALUE and all(fits(interval, half) for interval in operands)
+
+    def _is_narrow_bounds_check(self, test: nodes.Apply, extent: Range) -> bool:
+        """A negative i32 is past any small extent, whether it is read as a u32 or as a u64."""
+        index = self._defined.get(test.args[0])
+        return bool(
+            index
+            and index.op == "cast"
+            and index.args[0].type.is_signed
+            and fits(self._ranges.operands[index][0], I32)
+            and fits(extent, I32)
+        )

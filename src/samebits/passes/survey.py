@@ -1,0 +1,83 @@
+"""Analysis: the traits of a validated program that choose its vector width, lane axis and task size."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from samebits.ir import nodes
+from samebits.ir.nodes import Body, Buffer, Program, Space, Value
+from samebits.ir.ops import OPS
+from samebits.ir.printer import print_program
+from samebits.ir.types import F32, F64
+from samebits.passes.facts import ArrayFacts, Facts
+
+# A guess at the turns of a loop. It errs high: waking workers in vain costs less than leaving them asleep.
+_TURNS = 64
+# Rows shorter than this leave most lanes empty.
+_SHORT_ROW = 8
+
+
+class Survey:
+    def __init__(self, program: Program) -> None:
+        self.digest = hashlib.sha256(print_program(program).encode(errors="surrogatepass")).hexdigest()
+        self.variants: dict[Hashable, Any] = {}  # where back ends keep their code while the program lives
+        self.cost = 0  # of one thread, in rough cycles
+        self.uses_subgroups = False
+        self.has_loops = False
+        self._floats: Counter[object] = Counter()
+        self._positions = {parameter: position for position, parameter in enumerate(program.parameters)}
+        self._axes: dict[Value, frozenset[int]] = {}  # the launch axes along which a value changes
+        self._walks: Counter[tuple[int, int, int]] = Counter()  # by parameter, its axis, and launch axis
+        self._visit(program.body, 1)
+        self.is_double = self._floats[F64] > self._floats[F32]
+
+    def _visit(self, body: Body, weight: int) -> None:
+        for statement in body:
+            cost = 2
+            match statement:
+                case nodes.Query(name="global_id", result=result, axis=axis):
+                    self._axes[result] = frozenset([axis])
+                case nodes.Apply(op=op, args=args, result=result):
+                    cost = OPS[op].cost
+                    self._floats[result.type] += weight
+                    self._axes[result] = frozenset().union(*(self._axes.get(arg, ()) for arg in args))
+                case nodes.Access(buffer=Buffer(space=Space.GLOBAL) as buffer, index=index):
+                    cost = 40 if isinstance(statement, nodes.Atomic) else 4
+                    self._floats[buffer.type] += weight
+                    for own_axis, position in enumerate(index):
+                        for axis in self._axes.get(position, ()):
+                            self._walks[self._positions[buffer], own_axis, axis] += weight
+                case nodes.Collective() | nodes.Barrier(scope=nodes.Scope.SUBGROUP):
+                    self.uses_subgroups = True
+                case nodes.Loop():
+                    self.has_loops = True
+            self.cost += cost * weight
+            for inner in statement.bodies():
+                self._visit(inner, weight * _TURNS if isinstance(statement, nodes.Loop) else weight)
+
+    def axis_order(self, program: Program, facts: Facts, threads: tuple[int, ...]) -> tuple[int, ...]:
+        """The launch's axes with the best one for neighbouring lanes last: the one that walks memory."""
+        axes = range(program.rank)
+        if program.group_size or program.rank == 1:
+            return tuple(axes)
+        votes = [0] * program.rank
+        for (position, own_axis, axis), weight in self._walks.items():
+            array = facts.arguments[position]
+            if (
+                isinstance(array, ArrayFacts)
+                and array.strides[own_axis] == program.parameters[position].type.size
+            ):
+                votes[axis] += weight
+        best = max(axes, key=lambda axis: (min(threads[axis], _SHORT_ROW), votes[axis], axis))
+        return (*(axis for axis in axes if axis != best), best)
+
+
+_surveys: WeakKeyDictionary[Program, Survey] = WeakKeyDictionary()
+
+
+def survey_of(program: Program) -> Survey:
+    return _surveys.get(program) or _surveys.setdefault(program, Survey(program))
