@@ -90,10 +90,7 @@ class Compilation(Emitter):
             return Tuple(tuple(fields.values()), function._fields)
         found = function if isinstance(function, Func) else self._find(function)
         if isinstance(found, Func):
-            source = found.source
-            if isinstance(source.function, MethodType):
-                args = [self.lift(source.function.__self__), *args]
-            return self.inline(source, self._bind(function, source.signature, args, keywords))
+            return self.inline(found.source, self._bind(function, found.source.signature, args, keywords))
         try:
             _signature_of(found).bind(self, *args, **keywords)
         except TypeError as error:
@@ -140,18 +137,23 @@ class Compilation(Emitter):
     def inline(self, source: KernelSource, arguments: dict[str, Thing], *, launched: bool = False) -> Thing:
         """Lower a function here, again and again until the types of its variables hold still."""
         caller = None if launched else self.span
-        if kwarg := source.tree.args.kwarg:
-            why = f"`**{kwarg.arg}` is not part of the kernel language"
-            raise CompileError(why, source.span_of(kwarg, caller), "name each parameter")
+        if starred := source.tree.args.kwarg or (source.tree.args.vararg if launched else None):
+            why = f"a {'kernel' if launched else 'helper'} cannot collect arguments in `{starred.arg}`"
+            raise CompileError(why, source.span_of(starred, caller), "name each parameter, or pass a tuple")
+        if isinstance(source.function, MethodType):
+            arguments = {
+                source.plain.__code__.co_varnames[0]: self.lift(source.function.__self__),
+                **arguments,
+            }
         everything = Tuple(tuple(arguments.values()))
-        self.spend(everything.size // 4)
+        self.spend(everything.size + 5)
         form = source, outline(everything)
         self._enter(
             source, (form, *(_known(arguments[name]) for name in source.const_parameters & {*arguments}))
         )
         # Constants are part of the key, since they decide which assignments are compiled.
         facts = self._facts.setdefault((form, _known(everything)), Facts())
-        checkpoint = self.checkpoint()
+        checkpoint, earlier_error = self.checkpoint(), self.first_error
         try:
             while True:
                 variables = Variables(self, facts)
@@ -160,10 +162,11 @@ class Compilation(Emitter):
                 if variables.settled:
                     break
                 self.roll_back(checkpoint)
+                self.first_error = earlier_error
         finally:
             self._active.pop()
-        if body.error:
-            raise body.error
+        if self.first_error and (launched or body.failed):
+            raise self.first_error
         return result
 
     def _enter(self, source: KernelSource, call: Hashable) -> None:

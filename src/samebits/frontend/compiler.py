@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import MethodType
 from typing import NamedTuple
 
 from samebits.errors import CompileError
@@ -35,8 +34,6 @@ def compile_kernel(
     """`arguments` has one description for each of the function's parameters, in their order."""
     emit = Compilation(group_size)
     emit.span = source.span
-    if isinstance(source.function, MethodType):
-        arguments = [ConstArg(source.function.__self__), *arguments]
     parameters: list[Buffer | Value] = []
 
     def declare(name: str, argument: Argument) -> Thing:

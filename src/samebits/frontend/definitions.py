@@ -66,6 +66,7 @@ class KernelSource:
                 self.span,
                 "define it in a file or a notebook cell, not in `exec`, `python -c` or the plain prompt",
             )
+        self._extents: dict[ast.AST, tuple[int, int]] = {}
         self.annotations = _annotations(plain)
         self.const_parameters = {name for name, note in self.annotations.items() if note is Const}
 
@@ -76,7 +77,8 @@ class KernelSource:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.plain, follow_wrapped=False)
+        """The parameters that a call fills, so without a bound method's first."""
+        return inspect.signature(self.function, follow_wrapped=False)
 
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
@@ -97,11 +99,16 @@ class KernelSource:
 
     def span_of(self, node: ast.expr | ast.stmt | ast.arg, caller: Span | None = None) -> Span:
         """The part of its first line that a node covers."""
+        if node not in self._extents:
+            self._extents[node] = self._extent_of(node)
+        return Span(self.span.file, node.lineno, *self._extents[node], caller)
+
+    def _extent_of(self, node: ast.expr | ast.stmt | ast.arg) -> tuple[int, int]:
         text = self._lines[node.lineno - 1].rstrip()
         start, end = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
         if not text.isascii():  # the parser counts UTF-8 bytes
             start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in (start, end))
-        return Span(self.span.file, node.lineno, start, end or len(text), caller)
+        return start, end or len(text)
 
 
 def _parse(lines: list[str], first: int) -> ast.stmt:

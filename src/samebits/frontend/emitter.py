@@ -16,7 +16,7 @@ from samebits.ir.nodes import Body, Buffer, Const, Label, Value
 from samebits.ir.types import I64, Type
 from samebits.source import Span
 
-MAX_STEPS = 400_000  # syntax nodes lowered, with loops unrolled and helpers inlined
+MAX_STEPS = 300_000  # syntax nodes lowered, with loops unrolled and helpers inlined
 MAX_ITEMS = 16_384  # in a tuple, and so in an unrolled loop
 
 # No launch and no array that a machine can work through is larger.
@@ -38,6 +38,8 @@ class Emitter(Builder, ABC):
         self.group_size = group_size
         self.uses_group = False
         self.locals: tuple[Buffer, ...] = ()  # the local buffers in view
+        # Lowering goes on after an error, since a later assignment may widen a variable and so remove it.
+        self.first_error: CompileError | None = None
         self.gave_up = False  # a limit was passed, so that no other attempt is worth making
         self._steps = 0
         self._limits: dict[Value, tuple[int, int]] = {}
@@ -52,6 +54,9 @@ class Emitter(Builder, ABC):
 
     def error(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
         return CompileError(why, self.span, fix, notes)
+
+    def note(self, error: CompileError) -> None:
+        self.first_error = self.first_error or error
 
     def give_up(self, why: str, fix: str) -> CompileError:
         self.gave_up = True
@@ -136,17 +141,19 @@ class Emitter(Builder, ABC):
     @contextmanager
     def exit_point(self) -> Iterator[Label]:
         """Like `block`, but leaves a `Block` behind only if a jump really cuts the body short."""
+        self.spend(3)
         outer = self.body
         with self.block() as label:
             inner = self.body
             yield label
             self.jump(label)
             arrivals, in_view = self._open[label].arrivals, self.locals
-        if not arrivals:
-            outer[-1:] = inner
-        elif len(arrivals) == 1 and inner[-1] is arrivals[0][0]:
+            straight = arrivals.pop() if len(arrivals) == 1 and inner[-1] is arrivals[0][0] else None
+        if straight:
             outer[-1:] = inner[:-1]
-            self._bindings, self.locals = arrivals[0][1], in_view
+            self._bindings, self.locals, self.reachable = straight[1], in_view, True
+        elif not arrivals:
+            outer[-1:] = inner
 
     @contextmanager
     def before_exit(self, body: Body) -> Iterator[nodes.Jump]:

@@ -100,10 +100,9 @@ def _literal_as(emit: Emitter, literal: Literal, type_: Type) -> Value:
         else f"of {literal.number.bit_length()} bits"
     )
     holds = f", which holds {type_.lowest} to {type_.highest}" if type_.is_integer else ""
-    raise emit.error(
-        f"the integer {text} does not fit {type_}{holds}",
-        "write a value in that range, or cast the other operand to a type that holds it",
-    )
+    fix = "write a value in that range, or cast the other operand to a type that holds it"
+    emit.note(emit.error(f"the integer {text} does not fit {type_}{holds}", fix))
+    return Value(type_)
 
 
 def cast(emit: Emitter, scalar: Scalar, type_: Type) -> Scalar:

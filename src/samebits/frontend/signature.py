@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import struct
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -91,6 +90,6 @@ def constant_key(value: object, depth: int = _KEY_DEPTH) -> Hashable:
         return kind, *(constant_key(item, depth - 1) for item in value)
     if depth and isinstance(value, dict):
         return kind, *(constant_key(item, depth - 1) for item in value.items())
-    if depth and dataclasses.is_dataclass(kind) and hasattr(value, "__dict__"):
+    if depth and hasattr(kind, "__dataclass_fields__") and hasattr(value, "__dict__"):
         return kind, constant_key(vars(value), depth - 1)
     return _Identity(value)

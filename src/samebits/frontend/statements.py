@@ -21,11 +21,9 @@ _LONGEST_NESTED_CHAIN = 16  # an `if` with more clauses is laid out flat, so tha
 
 
 class Statements(Expressions):
-    """A statement that fails is skipped, and the first error kept: a later one may widen a variable, and
-    with the right types the error may be gone.
-    """
+    """One pass over one function. A statement that fails is noted and skipped."""
 
-    error: CompileError | None = None
+    failed = False
     _exit: Label | None = None  # where a helper's `return` goes
     _loop: tuple[Label, ...] = ()  # where `break` and `continue` go
 
@@ -38,11 +36,11 @@ class Statements(Expressions):
                 if isinstance(parameter, ast.arg):
                     self._receive(parameter, arguments[parameter.arg], launched)
             self._statements(tree.body)
-            if emit.reachable and not self.error:
+            if emit.reachable and not self.failed:
                 emit.span = self.span(tree)
                 self._finish(NONE)
         emit.span = call
-        if launched or self.error:
+        if launched or self.failed:
             return NONE
         if not emit.reachable:
             raise emit.error(f"`{self.source.name}` never returns", "give its loop a way out")
@@ -51,12 +49,14 @@ class Statements(Expressions):
         return result
 
     def _receive(self, parameter: ast.arg, thing: Thing, launched: bool) -> None:
-        name, arguments = parameter.arg, self.source.tree.args
+        name, declared = parameter.arg, self.source.signature.parameters.get(parameter.arg)
         self.emit.span = self.span(parameter)
-        is_absent = (
-            isinstance(thing, Static) and thing.object is self.source.signature.parameters[name].default
-        )
-        if name in self.source.annotations and parameter is not arguments.vararg and not is_absent:
+        is_default = declared and isinstance(thing, Static) and thing.object is declared.default
+        if (
+            name in self.source.annotations
+            and parameter is not self.source.tree.args.vararg
+            and not is_default
+        ):
             thing = conform(self.emit, thing, self.source.annotations[name], f"`{name}`", launched=launched)
         self.variables.write(name, thing, promote=name not in self.names.replaced)
 
@@ -75,8 +75,9 @@ class Statements(Expressions):
                 lower(self, node)
             except CompileError as error:
                 if emit.gave_up:
-                    raise self.error or error from None
-                self.error = self.error or error
+                    raise emit.first_error or error from None
+                self.failed = True
+                emit.note(error)
                 emit.roll_back(checkpoint)
 
     def _expression(self, node: ast.Expr) -> None:

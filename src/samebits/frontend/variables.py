@@ -77,7 +77,7 @@ class Variables:
         """Without `promote`, the thing keeps its own types, apart from all else that the name is given."""
         emit = self._emit
         if isinstance(thing, Tuple):
-            emit.spend(thing.size // 2)
+            emit.spend(thing.size * 3)
         scalars = scalars_in(thing)
         key = name, outline(thing), promote or tuple(scalar.kind for scalar in scalars)
         slots = self._slots.setdefault(name, {})
@@ -124,7 +124,7 @@ class Variables:
         if slot is None:
             raise self._unset(name)
         if isinstance(slot.form, Tuple):
-            self._emit.spend(slot.form.size // 16)
+            self._emit.spend(slot.form.size // 4)
         return with_scalars(slot.form, map(self._scalar, slot.parts, slot.typings))
 
     def _scalar(self, part: Variable, typing: _Typing) -> Scalar:
@@ -149,7 +149,7 @@ class Variables:
         if len(forms) < 2 and not reshaped:
             return self._emit.error(
                 f"`{name}` may be read before it is set",
-                f"give `{name}` a value on every path to here, such as ahead of the `if` or loop that sets it",
+                f"give `{name}` a value on every path to here, such as ahead of the `if` or the loop",
             )
         notes = [(f"{describe(slot.form)} here", slot.span) for slot in list(forms)[:3] if slot.span]
         if name == RESULT:
@@ -181,6 +181,7 @@ class Variables:
                 self._forget(name)
             elif slot := self._current(name):
                 carried[name] = slot
+        emit.spend(len(carried))
         with emit.loop(*counters, *(part for slot in carried.values() for part in slot.parts)) as done:
             yield done
             for name, slot in carried.items():
