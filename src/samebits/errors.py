@@ -59,6 +59,8 @@ class DeviceError(Error):
 class CheckError(Error):
     """The checker found a fault in a launch."""
 
+    report: Any
+
 
 class FormatError(Error):
     """A file is malformed."""
