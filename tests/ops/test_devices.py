@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.backends.cpu import CpuDevice, runnable_targets
 from samebits.backends.protocol import Geometry
 from samebits.ir.op_trials import GROUP_SIZE, MODES, Trial
 from samebits.ir.types import F32, Type
@@ -39,8 +40,6 @@ def test_ops_on_each_device(device, type_, mode):
 @pytest.mark.parametrize("type_", Type, ids=str)
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "x86-64-v4"])
 def test_ops_on_each_instruction_set(target, type_, mode):
-    from samebits.backends.cpu import CpuDevice, runnable_targets
-
     if target not in runnable_targets():
         pytest.skip(f"this processor cannot run {target}")
     assert_conforms(trial_of(type_, mode), CpuDevice(workers=None, target=target))

@@ -119,7 +119,7 @@ class Report:
         if others:
             why += f"; the error's `report` has {len(others)} more"
         error = CheckError(why, self.origin, first.fix, first.notes())
-        vars(error).update(report=self)
+        error.report = self
         return error
 
     def to_json(self) -> dict[str, Any]:

@@ -31,13 +31,15 @@ class Memory:
         self._strides = [stride // pitch for stride in strides]
         reaches = [stride * (size - 1) for size, stride in zip(array.shape, self._strides, strict=True)]
         self._origin = -sum(reach for reach in reaches if reach < 0)
-        ascending = array[(..., *(slice(None, None, -1 if reach < 0 else 1) for reach in reaches))]
+        backwards = tuple(axis for axis, reach in enumerate(reaches) if reach < 0)
+        ascending = np.flip(array, backwards) if backwards else array
         self.cells: Vector = as_strided(
             ascending, (sum(map(abs, reaches)) + 1 if array.size else 0,), (pitch,)
         )
 
     def addresses(self, offsets: Vector) -> Vector:
-        return offsets * self.cells.strides[0] + self.cells.ctypes.data
+        addresses: Vector = offsets * self.cells.strides[0] + self.cells.ctypes.data
+        return addresses
 
     @staticmethod
     def allocate(buffer: Buffer, owners: int, owner_bits: int) -> Memory:
