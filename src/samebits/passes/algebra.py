@@ -20,6 +20,8 @@ def reduce_op(
     first = args[0]
     if op == "within":
         return args[1] if args[1] == args[2] else first if isinstance(first, Const) else None
+    if op == "canonical":
+        return fold("cast", [first], type_) if isinstance(first, Const) else None
     constants = [arg for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):
         return fold(op, constants, type_)

@@ -14,7 +14,7 @@ from samebits.ir.nodes import Body, Const, Scope, Value
 from samebits.ir.types import BOOL, I64
 from samebits.passes.lowered import unflatten, within
 from samebits.passes.phases import run_in_phases
-from samebits.passes.rewrite import answer_queries, inline
+from samebits.passes.rewrite import answer_queries, inline, with_global_ids
 from samebits.passes.runs import find_run
 from samebits.passes.shared_zeros import shared_to_clear
 from samebits.passes.simplify import simplify
@@ -29,9 +29,7 @@ def lower_rows(body: Body, rank: int, lanes: int) -> Body:
         position = Value(I64)
         *row, start = map(b.read, ids)
         stop = b.op("min", counts[-1], b.op("add", start, b.read(left)))
-        answers = [*row, position]
-        thread = answer_queries(body, lambda _, name, axis: answers[axis] if name == "global_id" else None)
-        _run_row(b, thread, position, start, stop, lanes)
+        _run_row(b, with_global_ids(body, [*row, position]), position, start, stop, lanes)
         b.write(left, b.op("sub", b.read(left), b.op("sub", stop, start)))
         if rank == 1:
             b.jump(done)

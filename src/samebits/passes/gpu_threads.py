@@ -13,7 +13,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Const, Scope, Value
 from samebits.ir.types import I64
 from samebits.passes.lowered import unflatten, within
-from samebits.passes.rewrite import Rewriter, answer_queries, inline
+from samebits.passes.rewrite import Rewriter, answer_queries, inline, with_global_ids
 from samebits.passes.runs import find_run
 from samebits.passes.shared_zeros import shared_to_clear
 from samebits.passes.simplify import simplify
@@ -51,9 +51,7 @@ def lower_flat(body: Body, rank: int, limit: int) -> Body:
     b = Builder()
     ids = [_hardware_id(b, rank - 1 - axis, limit) for axis in range(rank)]
     _leave_past_end(b, ids, limit)
-    return answer_queries(
-        Rewriter(b).rewrite(body), lambda _, name, axis: ids[axis] if name == "global_id" else None
-    )
+    return Rewriter(b).rewrite(with_global_ids(body, ids))
 
 
 def lower_wide(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Body:
@@ -69,8 +67,7 @@ def lower_wide(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Bod
     row = [_hardware_id(b, rank - 1 - axis, limit) for axis in range(rank - 1)]
     _leave_past_end(b, [*row, first], limit)
     position = Value(I64)
-    ids = [*row, position]
-    body = simplify(answer_queries(body, lambda _, name, axis: ids[axis] if name == "global_id" else None))
+    body = simplify(with_global_ids(body, [*row, position]))
     count = _thread_count(b, rank - 1, limit)
     run = find_run(b, body, position, first, b.op("sub", count, first))
     with b.branch(b.op("le", stretch, run.length)) as branch:

@@ -1,5 +1,6 @@
 """What passes add to the IR on the way to a machine.
 
+The op "within" promises a range, and "canonical" turns any NaN into the positive quiet one.
 After `bounds.py`, every access is in range and unchecked, and shared and local buffers have one axis.
 After `cpu_threads.py` or `gpu_threads.py`, a program describes one hardware thread that runs a fixed number
 of SIMD lanes in lockstep, and the query "lane" is the only id that tells those lanes apart.

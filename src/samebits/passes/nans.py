@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from enum import IntFlag
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Const, Label, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Label, Space, Statement, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL
 from samebits.passes.halves import move_sign
@@ -31,12 +31,17 @@ def canonicalize_nans(body: Body) -> Body:
     return _Canonicalizer(body).rewrite(body)
 
 
+def _is_own_floats(buffer: Buffer) -> bool:
+    return buffer.type.kind == "f" and buffer.space is not Space.GLOBAL
+
+
 class _Canonicalizer(Rewriter):
     def __init__(self, body: Body) -> None:
         super().__init__()
         self._exact: dict[Value, Value] = {}
         self._heads = {s.head for s in nodes.walk(body) if isinstance(s, nodes.Loop)}
         self._kinds: dict[Value, _Nan] = {}
+        self._stored: dict[Buffer, _Nan] = {}
         while self._classify(body):
             pass
 
@@ -57,6 +62,14 @@ class _Canonicalizer(Rewriter):
                             known = self._kinds.get(value)
                             self._kinds[value] = self._kind(source) | (known or _Nan.NONE)
                             changed |= label in self._heads and known not in (None, self._kinds[value])
+                case nodes.Store(buffer=buffer, value=value) if _is_own_floats(buffer):
+                    known = self._stored.get(buffer, _Nan.NONE)
+                    self._stored[buffer] = known | self._kind(value)
+                    changed |= known is not self._stored[buffer]
+                case nodes.Load(buffer=buffer, result=result) if _is_own_floats(buffer):
+                    # A buffer that mixes both kinds holds exact values.
+                    stored = self._stored.get(buffer, _Nan.NONE)
+                    self._kinds[result] = stored & _Nan.MOVED or stored
                 case nodes.Apply(result=result) if result.type.kind == "f":
                     self._kinds[result] = self._result_kind(statement)
                 case nodes.Collective(result=result, kind=kind) if result.type.kind == "f":
@@ -87,14 +100,13 @@ class _Canonicalizer(Rewriter):
         return self._canonical(loose) if self._kind(old) is _Nan.CANONICAL else loose
 
     def _canonical(self, loose: Value) -> Value:
-        # LLVM deletes a float test for NaN around some ops, so this looks at the bits.
-        b, type_ = self.b, loose.type
-        magnitude = b.op("and", b.bitcast(loose, type_.signed), type_.sign_bit - 1)
-        return b.op("select", b.op("lt", type_.infinity_bits, magnitude), Const(type_, type_.nan_bits), loose)
+        return self.b.apply("canonical", (loose,), loose.type)
 
     def statement(self, statement: Statement) -> None:
         b = self.b
         match statement:
+            case nodes.Store(buffer=buffer) if self._stored.get(buffer) is _Nan.CANONICAL:
+                self.copy(statement)
             case nodes.Store() | nodes.Atomic():
                 b.add(copy_leaf(statement, self._exact_form, self.bound))
             case nodes.Apply(op="bitcast", result=result, args=(old,)):

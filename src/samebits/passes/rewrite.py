@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from samebits.ir import nodes
@@ -133,3 +133,7 @@ def answer_queries(body: Body, answer: Callable[[Builder, str, int], Value | Non
                 self.copy(statement)
 
     return Answerer().rewrite(body)
+
+
+def with_global_ids(body: Body, ids: Sequence[Value]) -> Body:
+    return answer_queries(body, lambda _, name, axis: ids[axis] if name == "global_id" else None)

@@ -17,25 +17,19 @@ _WHOLE_WARP = integer(U32, -1)
 
 
 class _GpuArithmetic(Arithmetic):
+    def opaque(self, a: Reg) -> Reg:
+        code = self.code
+        if a.width > 1:
+            return code.assemble([self.opaque(item) for item in code.items(a)])
+        register = "r" if a.type.bits == 32 else "l"
+        move = f'asm "mov.b{a.type.bits} $0, $1;", "={register},{register}"'
+        bits = code.convert("bitcast", a, a.type.unsigned)
+        moved = code.define(f"call {bits.llvm} {move}({bits}) nounwind willreturn memory(none)")
+        return code.convert("bitcast", bits._replace(name=moved), a.type)
+
     def bitcast(self, a: Reg, result: Type) -> Reg:
-        """Hide where a float's bits come from.
-
-        LLVM would turn integer code on the sign bit back into `neg` or `abs`, which lose a NaN's bits here.
-        """
-        code, bits = self.code, super().bitcast(a, result)
-        if a.type.kind != "f" or result.is_float:
-            return bits
-        register = "r" if result.bits == 32 else "l"
-
-        def hidden(item: Reg) -> Reg:
-            move = f'asm "mov.b{result.bits} $0, $1;", "={register},{register}"'
-            return item._replace(
-                name=code.define(f"call {item.llvm} {move}({item}) nounwind willreturn memory(none)")
-            )
-
-        if bits.width == 1:
-            return hidden(bits)
-        return code.assemble([hidden(item) for item in code.items(bits)])
+        # LLVM would turn integer code on a float's sign back into `neg` or `abs`, which lose a NaN's bits here.
+        return super().bitcast(self.opaque(a) if a.type.kind == "f" else a, result)
 
 
 class GpuMachine(Machine):

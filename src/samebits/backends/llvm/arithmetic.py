@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import inf
 
-from samebits.backends.llvm.code import Code, Reg, integer
+from samebits.backends.llvm.code import Code, Reg, constant, integer
+from samebits.ir.nodes import Const
 from samebits.ir.types import BOOL, F64, I16, I32, I64, Type
 
 _INSTRUCTIONS = {"add", "sub", "mul", "div", "and", "or", "xor"}
@@ -74,6 +75,14 @@ class Arithmetic:
 
     def op_isnan(self, a: Reg) -> Reg:
         return self.code.compare("uno", a, a)
+
+    def op_canonical(self, a: Reg) -> Reg:
+        a = self.opaque(a)  # or LLVM would drop the test around an op such as `sqrt`
+        return self.code.select(self.op_isnan(a), constant(Const(a.type, a.type.nan_bits), a.width), a)
+
+    def opaque(self, a: Reg) -> Reg:
+        """The same float, with nothing known about it."""
+        return self.code.intrinsic("arithmetic.fence", a)
 
     def op_isinf(self, a: Reg) -> Reg:
         return self.code.compare("oeq", self.op_abs(a), inf)
