@@ -36,8 +36,12 @@ def test_ops_on_each_device(device, type_, mode):
     assert_conforms(trial_of(type_, mode), sb.device(device))
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("type_", Type, ids=str)
+# Compiling is what costs, and instruction sets differ in their vector code, so most types get one mode.
+@pytest.mark.parametrize(
+    ("type_", "mode"),
+    [*((type_, "varying") for type_ in Type), (F32, "divergent"), (Type.I32, "uniform_right")],
+    ids=str,
+)
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "x86-64-v4"])
 def test_ops_on_each_instruction_set(target, type_, mode):
     if target not in runnable_targets():
