@@ -1,0 +1,84 @@
+"""Compare a kernel with the reference. Arguments: any of cpu, cuda and ptx (assemble only)."""
+
+import math
+import os
+import subprocess
+import sys  # noqa: F401
+
+import numpy as np
+
+import samebits as sb
+from samebits.backends.cpu.targets import runnable_targets
+
+
+def values(seed, dtype, count):
+    """A mix of small numbers, edge values and random bits."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(count) < rng.choice([0.05, 0.5, 0.95])
+    size, is_integer = min(count, 4099), dtype.kind in "iu"
+    bits = rng.integers(0, 256, size * dtype.itemsize, np.uint8).view(dtype)
+    with np.errstate(all="ignore"):
+        if is_integer:
+            small = rng.integers(-3, 40, size).astype(dtype)
+            powers = np.uint64(1) << rng.choice([0, 7, 8, 15, 16, 30, 31, 32, 63], size).astype(np.uint64)
+            edges = (powers + rng.integers(-2, 2, size).astype(np.uint64)).astype(dtype)
+        else:
+            small = rng.normal(0, 8, size).astype(dtype)
+            special = [0, math.inf, math.nan, 1, 0.5, 2.5, 2**31, 2**63, 65520, 1e-7, 1e-40, 1e-310]
+            edges = (rng.choice(special, size) * rng.choice([-1, 1], size)).astype(dtype)
+            payloads = bits.view(f"u{dtype.itemsize}") | np.array(math.inf, dtype).view(f"u{dtype.itemsize}")
+            edges = np.where(rng.random(size) < 0.2, payloads.view(dtype), edges)
+    draw = rng.random(size) / rng.choice([0.02, 0.3, 1])
+    return np.resize(np.where(draw < 0.5, edges, np.where(draw < 1, bits, small)), count)
+
+
+def array(seed, dtype, shape, order="C", step=1, margin=0):
+    """A view into a larger buffer, all of which is compared, so that a stray store shows."""
+    whole = [extent * abs(step) + 2 * margin for extent in shape]
+    buffer = values(seed, dtype, math.prod(whole)).copy().reshape(whole, order=order)
+    return buffer[(*(slice(margin, extent - margin) for extent in whole),)][..., ::step][
+        (*map(slice, shape),)
+    ]
+
+
+def outcome(kernel, arguments, threads, group_size, device):
+    """The fault's text, if any, and each array's whole buffer."""
+    named, fault = arguments(), None
+    try:
+        kernel.launch(*named.values(), threads=threads, group_size=group_size, device=device)
+        sb.synchronize()
+    except (sb.BoundsError, sb.LaunchError) as error:
+        if not error.why.startswith("thread "):
+            raise
+        fault = str(error)
+    return fault, {name: item.base for name, item in named.items() if isinstance(item, np.ndarray)}
+
+
+def assemble(kernel, arguments, threads, group_size):
+    ptx = kernel.source(*arguments().values(), threads=threads, group_size=group_size, form="ptx")
+    command = ["ptxas", "-arch=sm_80", "-O0", "-o", os.devnull, "-"]
+    return subprocess.run(command, input=ptx, text=True, capture_output=True)
+
+
+def compare(kernel, arguments, threads, group_size, cpu_target, devices):
+    """None, or the first difference: its kind on one line, and then its details."""
+    os.environ["SAMEBITS_CPU_TARGET"] = cpu_target if cpu_target in runnable_targets() else "host"
+    expected = None
+    for device in devices:
+        if device == "ptx":
+            if (result := assemble(kernel, arguments, threads, group_size)).returncode:
+                return f"ptxas refuses the code\n{result.stderr}"
+            continue
+        expected = expected or outcome(kernel, arguments, threads, group_size, "reference")
+        fault, buffers = outcome(kernel, arguments, threads, group_size, device)
+        if fault != expected[0]:
+            return f"{device} reports another fault\nreference: {expected[0]}\n{device}: {fault}"
+        for name, got in buffers.items():
+            want, got = (buffer.view(f"u{got.itemsize}") for buffer in (expected[1][name], got))
+            if len(wrong := np.flatnonzero(want != got)):
+                return (
+                    f"{device} gives other bytes\n{len(wrong)} of {got.size} in the buffer of {name}, first "
+                    f"at {wrong[0]}: reference {want[wrong[0]]:#x}, {device} {got[wrong[0]]:#x}"
+                )
+    return None
