@@ -8,6 +8,9 @@ import pytest
 
 import samebits as sb
 from samebits import settings
+from samebits.passes import pipeline
+
+pipeline.check_each_pass = True
 
 
 def pytest_configure(config):

@@ -92,8 +92,6 @@ def _is_valid_collective(collective: nodes.Collective) -> bool:
         return collective.scope is Scope.SUBGROUP and types == [BOOL] and result is U32
     if collective.kind == "shuffle":
         return collective.scope is Scope.SUBGROUP and types == [result, I64]
-    return (
-        collective.kind in ("reduce", "scan", "exclusive_scan")
-        and collective.combiner in COMBINERS
-        and OPS[collective.combiner].accepts(types * 2, result)
-    )
+    if collective.kind in ("reduce", "scan", "exclusive_scan"):
+        return collective.combiner in COMBINERS and OPS[collective.combiner].accepts(types * 2, result)
+    return types == [result]  # a kind that a pass added

@@ -61,7 +61,7 @@ define internal void @restore_float_mode(i64 %mode) {
   ret void
 }
 define internal void @pause() {
-  call void asm sideeffect "isb", ""()
+  call void @llvm.aarch64.isb(i32 15)
   ret void
 }
 """

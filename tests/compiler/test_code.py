@@ -1,0 +1,148 @@
+"""What the generated code looks like, where that is a promise of exactness or the reason for speed."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import samebits as sb
+from samebits.backends.cpu import compiler as cpu_compiler
+from samebits.backends.cpu.pool import pool_object
+from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.cuda import compiler as cuda_compiler
+from samebits.backends.protocol import Geometry
+from samebits.ir.op_trials import GROUP_SIZE, Trial
+from samebits.ir.types import Type
+from samebits.runtime.launch import intercept, layouts_of
+
+# Approximate, flushing or unrounded float instructions; the driver may fuse an `add` or `mul` without `.rn`.
+INEXACT = re.compile(
+    r"\.approx|\.full|\.ftz|\b(add|sub|mul|mad|div|sqrt|rcp|fma)\.f(32|64)|\b(atom|red)\S*\.f(32|64)"
+)
+
+
+def trial_launch(type_):
+    trial = Trial(type_, "varying")
+    layouts = layouts_of([*trial.inputs, *trial.new_outputs()], exact=False)
+    return trial.program, Geometry((trial.threads,), (GROUP_SIZE,)), layouts
+
+
+def launch_of(kernel, *args, **options):
+    launches = []
+    with intercept(launches.append):
+        kernel.launch(*args, **options)
+    return launches[0].program, launches[0].geometry, layouts_of(launches[0].arguments, exact=False)
+
+
+def assemble(ptx, directory, architecture="sm_80"):
+    if not shutil.which("ptxas"):
+        pytest.skip("ptxas is not installed")
+    (directory / "kernel.ptx").write_text(ptx)
+    subprocess.run(["ptxas", f"-arch={architecture}", "kernel.ptx"], cwd=directory, check=True)
+
+
+@sb.kernel
+def everything(x, counts, out):
+    tile = sb.shared(sb.group_size(), sb.f64)
+    t = sb.local_id()
+    if t >= len(x):
+        return
+    tile[t] = sb.subgroup_shuffle(x[t], t ^ 1) * 3.0 + sb.popcount(sb.subgroup_ballot(x[t] > 0))
+    sb.barrier()
+    out[t] = sb.group_scan(tile[(t * 7) % 64]) + sb.atomic_cas(counts, t, 0, 1) + sb.atomic_load(counts, 0)
+
+
+EVERYTHING = (np.zeros(64), np.zeros(64, np.int32), np.zeros(64))
+
+
+@sb.kernel
+def smooth(u, out):
+    i, j = sb.global_id()
+    out[i, j] = u[i, (j + 1) % u.shape[1]] * 0.3 + u[i, max(j - 1, 0)]
+
+
+GRID = np.zeros((1024, 1024), np.float32)
+
+
+@pytest.mark.parametrize("type_", Type, ids=str)
+def test_ptx_is_exact_and_assembles(type_, tmp_path):
+    ptx = cuda_compiler.source(*trial_launch(type_), "ptx")
+    assert not INEXACT.search(ptx)
+    assemble(ptx, tmp_path)
+
+
+def test_the_search_for_inexact_instructions_finds_them():
+    for line in (
+        "add.f32 %r1, %r2, %r3;",
+        "div.full.f32",
+        "sqrt.approx.f32",
+        "mul.rn.ftz.f32",
+        "red.global.add.f32",
+    ):
+        assert INEXACT.search(line)
+
+
+@pytest.mark.parametrize("arch", [75, 86, 89, 90, 120])
+def test_ptx_for_each_architecture(arch, tmp_path):
+    ptx = cuda_compiler.source(*launch_of(everything, *EVERYTHING, threads=64, group_size=64), "ptx", arch)
+    assert "fma" not in ptx
+    assemble(ptx, tmp_path, f"sm_{min(arch, 90)}")
+
+
+def test_an_old_gpu_is_refused():
+    with pytest.raises(sb.DeviceError, match=r"compute capability 6\.1.*\nfix: use device=\"cpu\""):
+        cuda_compiler.source(*launch_of(smooth, GRID, GRID.copy(), threads=GRID.shape), "ptx", 61)
+
+
+def test_a_large_gpu_launch_moves_16_bytes_at_a_time(tmp_path):
+    @sb.kernel
+    def difference(u, out):
+        i, j = sb.global_id()
+        if j > 0:
+            out[i, j] = u[i, j] - u[i, j - 1]
+
+    ptx = difference.source(GRID, GRID.copy(), threads=GRID.shape, form="ptx")
+    assert "ld.global.v4" in ptx
+    assert "st.global.v4" in ptx
+    assemble(ptx, tmp_path)
+
+
+def test_aarch64_code_compiles():
+    for launch in (trial_launch(Type.F32), launch_of(everything, *EVERYTHING, threads=64, group_size=64)):
+        assert re.search(r"\bf(mul|add)\s+v\d+\.(4s|2d)", cpu_compiler.source(*launch, "asm", "aarch64"))
+    assert pool_object(cpu_for("aarch64").target).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_inner_loop_of_a_stencil_has_no_check_mask_or_gather(order):
+    grid = np.asarray(GRID, order=order)
+    text = cpu_compiler.source(
+        *launch_of(smooth, grid, grid.copy(order), threads=grid.shape), "llvm", "x86-64-v3"
+    )
+    blocks = re.findall(r"^([\w.]+):.*?\n(.*?)\n\n", text, re.MULTILINE | re.DOTALL)
+    [loop] = [
+        body for name, body in blocks if f"label %{name}," in body + "," and "fmul <16 x float>" in body
+    ]
+    assert loop.count("load <16 x float>") == 2
+    assert loop.count("icmp") == 1
+    assert "masked" not in loop
+
+
+def test_shared_memory_in_range_is_not_checked_or_cleared():
+    @sb.kernel
+    def halve():
+        tile = sb.shared(sb.group_size(), sb.i32)
+        t = sb.local_id()
+        tile[t] = t
+        step = sb.group_size() // 2
+        while step > 0:
+            sb.barrier()
+            if t < step:
+                tile[t] += tile[t + step]
+            step //= 2
+
+    ptx = halve.source(groups=1, form="ptx")
+    assert "fault" not in ptx
+    assert ptx.count("st.shared") == ptx.count("bar.sync") + 1
