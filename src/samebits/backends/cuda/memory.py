@@ -49,6 +49,19 @@ class Pool:
     def drain(self) -> None:
         self._context.attempt(self._api.cuStreamSynchronize, self._stream)
 
+    def take_peak_bytes(self) -> tuple[int, int]:
+        """The most bytes in use since the last call, and those in use now."""
+        api, names = self._api, self._api.CUmemPool_attribute
+        self.drain()
+        peak, now = (
+            int(self._context.call(api.cuMemPoolGetAttribute, self._handle, name))
+            for name in (names.CU_MEMPOOL_ATTR_USED_MEM_HIGH, names.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+        )
+        self._context.call(
+            api.cuMemPoolSetAttribute, self._handle, names.CU_MEMPOOL_ATTR_USED_MEM_HIGH, api.cuuint64_t(0)
+        )
+        return max(peak, now), now
+
     def _reclaim(self) -> None:
         gc.collect()  # arrays in reference cycles
         self.drain()

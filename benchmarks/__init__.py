@@ -1,0 +1,1 @@
+"""Named workloads, timed beside their peers: `python -m benchmarks --help`."""

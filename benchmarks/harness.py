@@ -1,0 +1,139 @@
+"""Time samebits beside its peers: check every output, then interleave the runs and take medians."""
+
+from __future__ import annotations
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import samebits as sb
+
+OURS = "samebits"
+
+_ROUNDS = 9
+_SAMPLE_SECONDS = 0.03
+# Long enough for the last contender's workers to stop spinning.
+_PAUSE_SECONDS = 0.03
+
+
+@dataclass
+class Contender:
+    """`run` does the work once. `result` gives what it computed, if `run` does not return that."""
+
+    name: str
+    run: Callable[[], Any]
+    result: Callable[[], Any] | None = None
+    wait: Callable[[], Any] = sb.synchronize
+    tolerance: float = 1e-4  # of a peer's floats against ours, relative to the largest
+    mismatches: float = 0.0  # the share of elements that may be further off than that
+
+
+@dataclass
+class Workload:
+    """`contenders` yields ours first, and builds a peer only once the library that it needs has imported."""
+
+    name: str
+    device: str
+    title: str
+    goal: float | None
+    contenders: Callable[[], Iterator[Contender | Callable[[], Contender]]]
+
+
+@dataclass
+class Result:
+    name: str
+    title: str
+    goal: float | None
+    milliseconds: dict[str, float] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+    extra_bytes: int = 0  # the most that one of our calls held beyond its inputs
+
+    @property
+    def ratio(self) -> float | None:
+        peers = [taken for name, taken in self.milliseconds.items() if name != OURS]
+        return min(peers) / self.milliseconds[OURS] if peers else None
+
+
+WORKLOADS: list[Workload] = []
+
+
+def workload(name: str, device: str, title: str, goal: float | None) -> Callable[[Any], Any]:
+    def register(contenders: Any) -> Any:
+        WORKLOADS.append(Workload(name, device, title, goal, contenders))
+        return contenders
+
+    return register
+
+
+def measure(work: Workload) -> Result:
+    result = Result(work.name, work.title, work.goal)
+    contenders: list[Contender] = []
+    expected = None
+    for entry in work.contenders():
+        try:
+            contender = entry if isinstance(entry, Contender) else entry()
+        except ImportError as error:
+            result.absent.append(str(error.name))
+            continue
+        output = _output(contender)
+        if expected is None:
+            expected = output
+        else:
+            _compare(contender, output, expected)
+        contenders.append(contender)
+    result.extra_bytes = _peak_bytes(contenders[0], work.device)
+
+    repeats = {each.name: max(1, min(int(_SAMPLE_SECONDS / _time(each, 1)), 5000)) for each in contenders}
+    samples: dict[str, list[float]] = {each.name: [] for each in contenders}
+    for _ in range(_ROUNDS):
+        for each in contenders:
+            time.sleep(_PAUSE_SECONDS)
+            _time(each, repeats[each.name] // 4)
+            samples[each.name].append(_time(each, repeats[each.name]))
+    result.milliseconds = {name: 1e3 * statistics.median(taken) for name, taken in samples.items()}
+    return result
+
+
+def _time(contender: Contender, repeats: int) -> float:
+    run, start = contender.run, time.perf_counter()
+    for _ in range(repeats):
+        run()
+    contender.wait()
+    return (time.perf_counter() - start) / max(repeats, 1)
+
+
+def _output(contender: Contender) -> np.ndarray:
+    output = contender.run()
+    contender.wait()
+    output = contender.result() if contender.result else output
+    for to_host in ("cpu", "get"):  # PyTorch's and CuPy's
+        output = getattr(output, to_host)() if hasattr(output, to_host) else output
+    return np.array(output)
+
+
+def _compare(peer: Contender, output: np.ndarray, expected: np.ndarray) -> None:
+    output = output.reshape(expected.shape)
+    differs = output != expected
+    if expected.dtype.kind == "f" and differs.any():
+        allowed = peer.tolerance * np.abs(expected[np.isfinite(expected)]).max()
+        differs[differs] = ~(np.abs(output[differs] - expected[differs]) <= allowed)
+    if differs.mean() > peer.mismatches:
+        raise AssertionError(f"{peer.name} and samebits disagree on {differs.sum()} of {differs.size} values")
+
+
+def _peak_bytes(ours: Contender, device: str) -> int:
+    if device == "cuda":
+        pool = sb.device("cuda").queue.pool
+        before = pool.take_peak_bytes()[1]
+        _time(ours, 1)
+        return pool.take_peak_bytes()[0] - before
+    tracemalloc.start()
+    _time(ours, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak

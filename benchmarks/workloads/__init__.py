@@ -1,0 +1,1 @@
+"""Every module here registers its workloads when it is imported."""
