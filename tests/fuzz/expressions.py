@@ -108,7 +108,7 @@ class Expressions:
 
     def value(self, context, type_, scope=THREAD, depth=2):
         rng = self.rng
-        if depth <= 0 or self.chance(0.12):
+        if depth <= 0 or self.chance(0.3):
             return self._leaf(context, type_, scope, depth)
 
         def operands(*types):
@@ -141,11 +141,11 @@ class Expressions:
     def _leaf(self, context, type_, scope, depth):
         rng = self.rng
         names = [name for name in context.names if name.type == type_ and name.scope >= scope]
-        if names and self.chance(0.5):
+        if names and self.chance(0.65):
             variables = [name for name in names if name.assignable]
             return Node(type_, rng.choice(variables if variables and self.chance(0.7) else names).text)
         memories = [m for m in context.memories if m.scope >= scope and (m.stores or not m.atomics)]
-        if memories and depth >= 0 and self.chance(0.8):
+        if memories and depth >= 0 and self.chance(0.65):
             memory = rng.choice([m for m in memories if m.type == type_ or self.chance(0.3)] or memories)
             index, children = self.element(context, memory, scope, depth)
             load = Node(memory.type, f"{memory.name}[{index}]", children)
@@ -168,10 +168,10 @@ class Expressions:
                 forms = (f"{slot} % {extent}", f"min(max({slot}, 0), {extent} - 1)")
                 parts.append(rng.choice((*forms, f"max(min({slot}, {extent} - 1), 0)")))
             own = [name for name in context.names if name.text == "kji"[memory.axes[axis + 1 :].count(None)]]
-            if own and scope == THREAD and self.chance(0.5):
+            if own and scope == THREAD and self.chance(0.6):
                 children.append(Node("i64", f"({own[0].text} + {rng.choice((0, 0, 1, -1, 2, -3))})"))
             else:
-                children.append(self.index(context, scope, rng.choice((0, 1, 1, 2)), loads=depth >= 0))
+                children.append(self.index(context, scope, rng.choice((0, 0, 1, 1, 2)), loads=depth >= 0))
         return ", ".join(parts), tuple(children)
 
     def index(self, context, scope, depth, loads=True):

@@ -170,7 +170,7 @@ class _Launch:
 
         scopes = (THREAD, THREAD, SUBGROUP, GROUP, GRID) if self.grouped else (THREAD, THREAD, GRID)
         start, end = [], []
-        for number in range(rng.randint(1, 4)):
+        for number in range(rng.choice((1, 1, 2, 2, 3))):
             name = Name(f"v{number}", draw.type(), rng.choice(scopes) if number else THREAD, assignable=True)
             start.append(statement(f"{name.text} = {{0}}", draw.value(context, name.type, name.scope, 1)))
             context = context.knowing(name)
@@ -185,7 +185,7 @@ class _Launch:
         weights = {
             kind: weight for kind, weight in weights.items() if kind == "assign" or rng.random() < 0.75
         }
-        size = rng.choice((2, 3, 4, 5, 6, 8, 10, 12)) if self.wide or rng.random() < 0.95 else 35
+        size = rng.choice((1, 2, 2, 3, 3, 4, 5, 7)) if self.wide or rng.random() < 0.96 else 20
         maker = Statements(rng, draw.palette, draw.stray, weights, tiles, size)
         while maker.left > 0:
             start.append(maker.statement(context))

@@ -79,7 +79,7 @@ class Statements(Expressions):
     def assign(self, context):
         if not (name := self._variable(context)):
             return None
-        value = self.value(context, name.type, name.scope, self.rng.choice((1, 2, 2, 3)))
+        value = self.value(context, name.type, name.scope, self.rng.choice((1, 1, 2, 2, 3)))
         ops = ("+", "-", "^", "*") if name.type in INTEGERS else ("+", "*") if name.type in FLOATS else ()
         return statement(f"{name.text} {self.rng.choice(('', '', *ops))}= {{0}}", value)
 

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-
 from fuzz.generate import generate
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
