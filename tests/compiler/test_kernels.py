@@ -190,3 +190,29 @@ def test_ids_and_offsets_past_32_bits(device):
     mark.launch(out, threads=n)
     assert out[-4:].numpy().tolist() == [0, (n - 3) % 251, (n - 2) % 251, (n - 1) % 251]
     assert not out[:64].numpy().any()
+
+
+def test_one_byte_of_a_computed_float(device):
+    @sb.kernel
+    def low_bytes(x, low, back):
+        i = sb.global_id()
+        low[i] = sb.u8(sb.bitcast(x[i] * 3.0, sb.u32))
+        back[i] = sb.bitcast(sb.u32(low[i]), sb.f32) * 2.0
+
+    x = rng.random(100, np.float32) * 99
+    low, back = np.zeros(100, np.uint8), np.zeros_like(x)
+    low_bytes.launch(x, low, back, threads=100, device=device)
+    assert np.array_equal(low, bits(x * 3).astype(np.uint8))
+    assert np.array_equal(bits(back), low.astype(np.uint32) * 2)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_loads_a_few_elements_apart(device, dtype):
+    @sb.kernel
+    def spread(x, out):
+        i = sb.global_id()
+        out[i] = x[2 * i + 1], x[3 * i], x[4 * i + 3], x[399 - 2 * i], x[300 - 3 * i], x[399 - 4 * i]
+
+    x, out, i = rng.permutation(400).astype(dtype), np.zeros((100, 6), dtype), np.arange(100)[:, None]
+    spread.launch(x, out, threads=100, device=device)
+    assert np.array_equal(out, x[i * [2, 3, 4, -2, -3, -4] + [1, 0, 3, 399, 300, 399]])

@@ -28,8 +28,13 @@ class _GpuArithmetic(Arithmetic):
         return code.convert("bitcast", bits._replace(name=moved), a.type)
 
     def bitcast(self, a: Reg, result: Type) -> Reg:
-        # LLVM would turn integer code on a float's sign back into `neg` or `abs`, which lose a NaN's bits here.
-        return super().bitcast(self.opaque(a) if a.type.kind == "f" else a, result)
+        """Keep floats and their bits in separate registers.
+
+        LLVM would turn integer code on a sign bit into `neg` or `abs`, which lose a NaN's bits here. And when
+        one byte of a register that a float instruction wrote is stored, ptxas 13.0 converts the value.
+        """
+        bits = super().bitcast(self.opaque(a) if a.type.kind == "f" else a, result)
+        return self.opaque(bits) if result.kind == "f" else bits
 
 
 class GpuMachine(Machine):

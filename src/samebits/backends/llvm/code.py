@@ -152,8 +152,9 @@ class Code:
         first = self.define(f"insertelement {type_name(scalar.type, width)} poison, {scalar}, i32 0")
         return self.shuffle(Reg(scalar.type, width, first), [0] * width)
 
-    def shuffle(self, vector: Reg, lanes: Sequence[int]) -> Reg:
-        name = self.define(f"shufflevector {vector}, {vector.llvm} poison, {integers(I32, lanes)}")
+    def shuffle(self, vector: Reg, lanes: Sequence[int], second: Reg | None = None) -> Reg:
+        other = second or vector._replace(name="poison")
+        name = self.define(f"shufflevector {vector}, {other}, {integers(I32, lanes)}")
         return Reg(vector.type, len(lanes), name)
 
     def extract(self, vector: Reg, lane: Reg) -> Reg:

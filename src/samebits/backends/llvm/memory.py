@@ -80,6 +80,8 @@ class Memory:
         if buffer.type is BOOL:
             value = Lanes(code.resize(value.reg, U8), value.stride)
         size = value.reg.type.size
+        if array.alignment < size and buffer.type.kind == "f":  # it may be stored in pieces
+            value = value._replace(reg=self._machine.arithmetic.bitcast(value.reg, buffer.type.unsigned))
 
         def one_by_one() -> None:
             self._each_lane(
@@ -181,11 +183,18 @@ class Memory:
             return self._gather(address, type_, array, None)
         apart = address.step // type_.size
         lowest = min(apart, 0) * (lanes - 1)
-        start = code.offset(address.base, integer(I64, lowest * type_.size))
-        stretch = code.load(start, type_, abs(apart) * (lanes - 1) + 1, array.alignment)
-        return (
-            stretch if apart == 1 else code.shuffle(stretch, [lane * apart - lowest for lane in range(lanes)])
+        length = abs(apart) * (lanes - 1) + 1
+        wanted = [lane * apart - lowest for lane in range(lanes)]
+        if abs(apart) == 1:
+            stretch = code.load(code.offset(address.base, integer(I64, lowest * type_.size)), type_, lanes)
+            return stretch if apart == 1 else code.shuffle(stretch, wanted)
+        # Two whole vectors, which overlap so as not to reach past the last lane's element.
+        half = lanes if abs(apart) == 2 else min(2 * lanes, length)
+        starts = (
+            code.offset(address.base, integer(I64, (lowest + n) * type_.size)) for n in (0, length - half)
         )
+        first, second = (code.load(start, type_, half) for start in starts)
+        return code.shuffle(first, [n if n < half else n + 2 * half - length for n in wanted], second)
 
     def _gather(self, address: _Address, type_: Type, array: Array, mask: Reg | None) -> Reg:
         code, lanes = self._code, self._lanes
