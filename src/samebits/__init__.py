@@ -146,15 +146,18 @@ __all__ = [
 
 # Public names whose packages are imported on first use.
 _LATE = {"check": "checker", "checking": "checker"}
+_LATE_PACKAGES = ("ops",)
 
 
 def __getattr__(name: str) -> _Any:
     if name == "bf16":  # its library is slow to import
         return _BF16.dtype.type
+    if name in _LATE_PACKAGES:
+        return _import_module(f"samebits.{name}")
     if name in _LATE:
         return globals().setdefault(name, getattr(_import_module(f"samebits.{_LATE[name]}"), name))
     raise AttributeError(f"module 'samebits' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LATE, "bf16"})
+    return sorted({*globals(), *_LATE, *_LATE_PACKAGES, "bf16"})

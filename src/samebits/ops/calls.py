@@ -1,0 +1,223 @@
+"""What every call of a primitive needs: a device, its inputs there, checked options, and a result."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.runtime import copying, devices, views
+from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.geometry import Size
+from samebits.runtime.kernel import Kernel
+from samebits.runtime.views import DeviceView, View
+from samebits.source import caller_span
+
+Family = Literal["cpu", "gpu"]
+_Choice = TypeVar("_Choice")
+
+_FORCED_FAMILY: ContextVar[Family | None] = ContextVar("samebits kernel family", default=None)
+
+
+@contextmanager
+def kernels_for(family: Family) -> Iterator[None]:
+    """Run the kernels that were written for one kind of device, whatever the device. No result changes."""
+    token = _FORCED_FAMILY.set(family)
+    try:
+        yield
+    finally:
+        _FORCED_FAMILY.reset(token)
+
+
+class Call:
+    """One call of a primitive. It works on views, whose elements only launches and `copy` may touch.
+
+    `inputs` holds a view on the call's device for each keyword, in order, and None for None.
+    """
+
+    __slots__ = ("_gives_numpy", "_must_wait", "_out", "_target", "device", "family", "inputs", "name")
+
+    def __init__(self, name: str, device: DeviceLike, out: Any = None, /, **inputs: Any) -> None:
+        self.name = name
+        self._out = out
+        self._gives_numpy = True
+        self._must_wait = False
+        places: dict[str, str] = {}
+        found = [None if value is None else self._view(key, value, places) for key, value in inputs.items()]
+        if found and found[0] is None:
+            raise self.error(f"`{next(iter(inputs))}` is None", "pass an array")
+        if out is not None and not is_array(out):
+            raise self.error(f"`out` is a `{type(out).__name__}`", "pass an array, or leave out= away")
+        self._target = None if out is None else self._view("out", out, places)
+        self.device = devices.choose(device, places)
+        # The reference is quickest with many threads and short loops.
+        self.family: Family = _FORCED_FAMILY.get() or ("cpu" if self.device.name == "cpu" else "gpu")
+        self.inputs: list[Any] = found
+        if not self.device.on_host:
+            self.inputs = [
+                view if view is None or self._holds(view) else self.copy_of(view) for view in found
+            ]
+
+    def _view(self, name: str, value: Any, places: dict[str, str]) -> View:
+        if type(value) is np.ndarray:
+            views.element_type(value.dtype, f"`{name}`")
+            return value
+        view = view_of(value, f"`{name}`")
+        if is_array(value) and not isinstance(value, np.ndarray):
+            self._gives_numpy = False
+            if place := place_of(value, view):
+                places.setdefault(place, name)
+                self._must_wait |= not isinstance(value, Array)
+        return view
+
+    def _holds(self, view: View) -> bool:
+        return self.device.on_host or isinstance(view, DeviceView)
+
+    # Checks
+
+    def error(self, why: str, fix: str) -> LaunchError:
+        return LaunchError(f"sb.ops.{self.name}: {why}", caller_span(), fix)
+
+    def integer(self, name: str, value: Any, least: int | None = None) -> int:
+        try:
+            if not isinstance(value, bool | np.bool_):
+                number = operator.index(value)
+                if least is None or number >= least:
+                    return number
+        except TypeError:
+            pass
+        fix = "pass an int" + ("" if least is None else f" of at least {least}")
+        raise self.error(f"{name}={reprlib.repr(value)} is not valid", fix)
+
+    def choice(self, name: str, value: Any, choices: Collection[_Choice]) -> _Choice:
+        for choice in choices:
+            if isinstance(value, type(choice)) and value == choice:
+                return choice
+        fix = f"choose from {', '.join(map(repr, choices))}"
+        raise self.error(f"{name}={reprlib.repr(value)} is not valid", fix)
+
+    def axis(self, axis: Any, ndim: int) -> int:
+        """One axis, counted from 0."""
+        number = self.integer("axis", axis)
+        if not -ndim <= number < ndim:
+            fix = f"pass an axis from {-ndim} to {ndim - 1}" if ndim else "leave out axis="
+            raise self.error(f"there is no axis {number} in an array of {ndim} axes", fix)
+        return number % ndim
+
+    def axes(self, axis: Any, ndim: int) -> tuple[int, ...]:
+        """One axis, several, or all for None, in ascending order."""
+        if axis is None:
+            return tuple(range(ndim))
+        if not isinstance(axis, tuple | list):
+            return (self.axis(axis, ndim),)
+        chosen = sorted(self.axis(each, ndim) for each in axis)
+        if len(set(chosen)) < len(chosen):
+            raise self.error(f"axis={reprlib.repr(axis)} repeats an axis", "name each axis once")
+        return tuple(chosen)
+
+    # Work on the device
+
+    def scratch(self, shape: int | tuple[int, ...], dtype: Any) -> View:
+        """C-contiguous memory. Write it before reading it: a replayed call finds its old contents."""
+        return views.allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
+        view = self.scratch(shape, dtype)
+        self.fill(view, 0)
+        return view
+
+    def fill(self, target: View, value: Any) -> None:
+        copying.assign(target, np.asarray(value, target.dtype), self.device)
+
+    def copy(self, target: View, source: View) -> None:
+        """Broadcast and cast `source` into `target`."""
+        copying.assign(target, source, self.device)
+
+    def copy_of(self, source: View, dtype: Any = None) -> View:
+        """A C-contiguous copy."""
+        return copying.copy_of(source, source.dtype if dtype is None else np.dtype(dtype), self.device)
+
+    def reshaped(self, view: View, shape: tuple[int, ...]) -> View:
+        """The same elements in C order: a view where the strides allow one, else a copy."""
+        try:
+            return view.reshape(shape, copy=False)
+        except ValueError:
+            return self.copy_of(view).reshape(shape)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        *args: Any,
+        threads: Size | None = None,
+        groups: Size | None = None,
+        group_size: Size | None = None,
+    ) -> None:
+        if not self.device.on_host:
+            args = self._as_arrays(args)
+        kernel.launch(*args, threads=threads, groups=groups, group_size=group_size, device=self.device)
+
+    def _as_arrays(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        place = self.device.name
+        return tuple(
+            Array(arg, place)
+            if type(arg) is DeviceView
+            else self._as_arrays(arg)
+            if type(arg) is tuple
+            else arg
+            for arg in args
+        )
+
+    def read(self, view: View) -> View:
+        """The contents, on the host. This waits, so it is only for a size that depends on the data."""
+        return copying.to_host(view)
+
+    # Results
+
+    def result(
+        self, shape: tuple[int, ...], dtype: Any, *, strided: bool = False, keep: bool = False
+    ) -> View:
+        """Where to write the result: `out` if that is safe, else new memory that `finish` copies to it.
+
+        It overlaps no input, and is C-contiguous unless `strided`. With `keep`, it has the values of `out`.
+        """
+        target = self._target
+        if target is None:
+            return self.scratch(shape, dtype)
+        if target.shape != shape or target.dtype != dtype:
+            wanted = f"{np.dtype(dtype)} of shape {shape}"
+            why = f"`out` is {target.dtype} of shape {target.shape}, but the result is {wanted}"
+            raise self.error(why, "pass an array with the result's dtype and shape, or leave out= away")
+        if not views.is_writable(target) or views.is_broadcast(target):
+            raise self.error("`out` is read-only", "pass an array that can be written")
+        if (
+            self._holds(target)
+            and (target.flags.c_contiguous or strided)
+            and target.flags.aligned
+            and not any(view is not None and np.may_share_memory(target, view) for view in self.inputs)
+        ):
+            return target
+        return self.copy_of(target) if keep else self.scratch(shape, dtype)
+
+    def finish(self, result: View) -> Any:
+        """What the user gets for a view from `result` or `scratch`. Call it once for each result."""
+        target = self._target
+        if target is not None:
+            if not self._holds(target):
+                copying.assign(target, self.read(result), devices.device("cpu"))
+            elif result is not target:
+                self.copy(target, result)
+        if self._must_wait:
+            self.device.synchronize()  # DLPack does not say on which stream the inputs' library will go on
+        if target is not None:
+            return self._out
+        if not self._gives_numpy:
+            return Array(result, self.device.name)
+        host = self.read(result)
+        return host if host.ndim else host[()]

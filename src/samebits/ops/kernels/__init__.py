@@ -1,0 +1,1 @@
+"""The kernels behind `sb.ops`, written as users write them."""
