@@ -145,7 +145,7 @@ __all__ = [
 ]
 
 # Public names whose packages are imported on first use.
-_LATE = {"check": "checker", "checking": "checker"}
+_LATE = {"check": "checker", "checking": "checker", "verify": "verifier"}
 _LATE_PACKAGES = ("ops",)
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import typer
 
+from samebits.cli import scripts
+from samebits.cli.conform import conform
 from samebits.cli.demo import demo
 from samebits.cli.devices import devices
 from samebits.errors import Error
@@ -17,8 +19,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, devices):
+for command in (demo, devices, conform):
     app.command()(command)
+for runner in (scripts.check, scripts.verify):
+    app.command(context_settings=scripts.SETTINGS)(runner)
 
 
 def main() -> None:

@@ -1,0 +1,187 @@
+"""The pytest plugin. It stands outside the package so that pytest can start without importing NumPy."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from samebits.backends.protocol import Device
+
+FORMAT = "samebits digests 1"
+
+_DEVICE_FIXTURE = "samebits_device"
+_PINS = pytest.StashKey[dict[str, str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("samebits")
+    group.addoption("--samebits-check", action="store_true", help="check every launch for races and faults")
+    group.addoption("--samebits-update", action="store_true", help="write the digests of samebits_digest")
+    group.addoption(
+        "--samebits-devices", metavar="NAMES", help="the devices of samebits_device; an absent one fails"
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "samebits_unchecked: leave this test out of --samebits-check")
+    if config.getoption("samebits_update") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Updater())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    if not item.config.getoption("samebits_check") or item.get_closest_marker("samebits_unchecked"):
+        return (yield)
+    from samebits.checker import checking
+
+    with checking():
+        return (yield)
+
+
+# Devices
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if _DEVICE_FIXTURE in metafunc.fixturenames:
+        names = (metafunc.config.getoption("samebits_devices") or "reference,cpu,cuda").split(",")
+        metafunc.parametrize(_DEVICE_FIXTURE, names, indirect=True, ids=_device_id)
+
+
+def _device_id(name: str) -> str:
+    return f"on_{name}"
+
+
+@pytest.fixture
+def samebits_device(request: pytest.FixtureRequest) -> Iterator[Device]:
+    """Each device in turn, as the default one. An absent GPU is skipped unless --samebits-devices names it."""
+    import samebits as sb
+
+    try:
+        device = sb.device(request.param)
+    except sb.DeviceError as absence:
+        if request.param != "cuda" or request.config.getoption("samebits_devices"):
+            raise
+        pytest.skip(absence.why)
+    with device:
+        yield device
+    device.synchronize()
+
+
+# Digests
+
+
+@pytest.fixture
+def samebits_digest(request: pytest.FixtureRequest) -> Callable[..., str]:
+    """`samebits_digest(*values, name=None)` fails unless their fingerprint is the one pinned beside the test."""
+    import samebits as sb
+
+    path, test = _file_for(request.node), _name_of(request.node)
+    pins: dict[str, str] = request.node.stash.setdefault(_PINS, {})
+    unnamed = 0
+
+    def compare(*values: Any, name: str | None = None) -> str:
+        __tracebackhide__ = True
+        nonlocal unnamed
+        unnamed += name is None
+        key = f"{test} {name}" if name is not None else f"{test} #{unnamed}" if unnamed > 1 else test
+        digest, stored = sb.fingerprint(*values), _read(path)
+        pinned = (
+            pins.setdefault(key, digest) if request.config.getoption("samebits_update") else stored.get(key)
+        )
+        if pinned is None:
+            pytest.fail(
+                f"{path.name} has no digest for {key!r}\nfix: run pytest --samebits-update, and commit it"
+            )
+        if pinned != digest:
+            pytest.fail(
+                f"the bits of {key!r} changed: the digest is {digest}, not {pinned}\n"
+                f"fix: if that is meant, run pytest --samebits-update, and commit {path.name}"
+            )
+        return digest
+
+    return compare
+
+
+def _file_for(item: pytest.Item) -> Path:
+    return item.path.with_suffix(".digests.json")
+
+
+def _name_of(item: pytest.Item) -> str:
+    """The test's name in its file. All devices share it, since they must give the same bits."""
+    name = "::".join(node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Item))
+    if not isinstance(item, pytest.Function) or _DEVICE_FIXTURE not in item.fixturenames:
+        return name
+    stem, _, ids = name.partition("[")
+    device = _device_id(str(item.callspec.params[_DEVICE_FIXTURE]))
+    others = f"-{ids[:-1]}-".replace(f"-{device}-", "-", 1)[1:-1]
+    return f"{stem}[{others}]" if others else stem
+
+
+def _read(path: Path) -> dict[str, str]:
+    from samebits import FormatError
+
+    try:
+        stored = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise FormatError(f"{path} is not JSON: {error}", fix="repair it, or delete it") from None
+    if (
+        not isinstance(stored, dict)
+        or stored.get("format") != FORMAT
+        or type(stored.get("digests")) is not dict
+    ):
+        raise FormatError(f"{path} is not in the format {FORMAT!r}", fix="upgrade samebits, or delete it")
+    return dict(stored["digests"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.when == "call" and report.passed and (pins := item.stash.get(_PINS, None)):
+        vars(report)["samebits_pins"] = [str(_file_for(item)), pins]  # xdist sends this to the main process
+    return report
+
+
+class _Updater:
+    """Gathers the digests of the tests that passed, and alone writes the files."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self._lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        path, pins = getattr(report, "samebits_pins", ("", {}))
+        for key, digest in pins.items():
+            self._seen[path][key].add(digest)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for name, seen in self._seen.items():
+            path = Path(name)
+            digests = _read(path)
+            for key, (digest, *others) in seen.items():
+                if others:
+                    self._lines.append(
+                        f"{path.name}: {key!r} is not pinned, since its runs gave different bits"
+                    )
+                    session.exitstatus = pytest.ExitCode.TESTS_FAILED
+                elif digests.get(key) != digest:
+                    self._lines.append(f"{path.name}: {'changed' if key in digests else 'added'} {key!r}")
+                    digests[key] = digest
+            if digests != _read(path):
+                draft = path.with_suffix(f".{os.getpid()}")
+                text = json.dumps({"format": FORMAT, "digests": dict(sorted(digests.items()))}, indent=2)
+                draft.write_text(text + "\n", encoding="utf-8")
+                draft.replace(path)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("samebits digests")
+        for line in self._lines or ["no digest changed"]:
+            terminalreporter.line(line)

@@ -1,0 +1,137 @@
+"""The two things that `sb.verify` runs: a kernel's launch, and a call of any function."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+import reprlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from samebits.backends.protocol import Device, Geometry
+from samebits.checker import copy_arguments
+from samebits.errors import CompileError, LaunchError
+from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
+from samebits.runtime import launch
+from samebits.runtime.arguments import Flattened
+from samebits.runtime.geometry import Size, geometry_of
+from samebits.runtime.kernel import Kernel
+from samebits.source import caller_frame, caller_span
+from samebits.verifier.report import Skipped
+from samebits.verifier.targets import run_on
+from samebits.verifier.values import Arguments, snapshot
+
+GROUP_SIZES = (1, 8, 32, 64, 128, 256, 1024)
+
+GroupSize = tuple[int, ...] | None
+
+
+class Failure(Exception):
+    """Carries what a run raised, as its cause. Any other error is a misuse of `sb.verify` itself."""
+
+
+class Subject(Protocol):
+    name: str
+    sizes: Sequence[GroupSize]
+    skipped: list[Skipped]
+
+    def run(self, device: Device, size: GroupSize) -> dict[str, Any]:
+        """Snapshots, by name, of the result and of the array arguments after one run on copies."""
+
+
+class KernelLaunch:
+    def __init__(
+        self, kernel: Kernel, args: tuple[Any, ...], keywords: dict[str, Any], sizes: Sequence[Size] | None
+    ) -> None:
+        self.name = f"kernel `{kernel.definition.name}`"
+        threads, groups, own = (keywords.pop(name, None) for name in ("threads", "groups", "group_size"))
+        self._kernel = kernel
+        self._flat = Flattened(kernel.parameters.names, kernel.parameters.bind(args, keywords))
+        frame = caller_frame()
+        self._origin = frame.f_code, frame.f_lasti
+        geometry = geometry_of(threads, groups, own)
+        if sizes is None:
+            looks = kernel.compile(self._flat.signature, geometry).program.group_size
+            sizes, own = [*(() if looks else GROUP_SIZES), geometry.group_size], geometry.group_size
+        shapes = dict.fromkeys(_shaped(size, len(geometry.threads)) for size in sizes)
+        self._threads = geometry.threads
+        self.skipped = [Skipped(size, reason) for size in shapes if (reason := self._past_limit(size))]
+        self.sizes = [size for size in shapes if size not in dict(self.skipped)]
+        if not self.sizes:
+            fix = "add a smaller size to group_sizes="
+            raise LaunchError(f"no group size is left to run: {self.skipped[0]}", caller_span(), fix)
+        self._threads = geometry_of(threads, groups, self.sizes[0] if own is None else own).threads
+
+    def _past_limit(self, size: tuple[int, ...]) -> str | None:
+        if math.prod(size) > MAX_GROUP_SIZE:
+            return f"a group may have at most {MAX_GROUP_SIZE} threads on any device"
+        try:
+            self._kernel.compile(self._flat.signature, Geometry(self._threads, size))
+        except CompileError as error:  # any other is met again when the size is run
+            return error.why if "the limit on every device" in error.why else None
+        return None
+
+    def run(self, device: Device, size: GroupSize) -> dict[str, Any]:
+        assert size
+        geometry, copies = Geometry(self._threads, size), copy_arguments(self._flat.leaves)
+        try:
+            program = self._kernel.compile(self._flat.signature, geometry).program
+            record = launch.Launch(
+                program, tuple(self._flat.leaves), geometry, device, self._origin, self._kernel
+            )
+            launch.check(record)  # the originals may be read-only, which copies are not
+            run_on(device, record := record._replace(arguments=copies))
+        except Exception as error:
+            raise Failure from error
+        return {buffer.name: view for buffer, view in record.arrays()}
+
+
+def _shaped(size: Any, rank: int) -> tuple[int, ...]:
+    """A count of threads becomes rows of one subgroup each, where it can."""
+    parts = size if isinstance(size, tuple | list) else (size,)
+    counts = [operator.index(p) for p in parts if hasattr(p, "__index__") and not isinstance(p, bool)]
+    if len(counts) != len(parts) or len(counts) not in (1, rank) or min(counts) < 1:
+        fix = f"list ints of at least 1, or tuples of {rank} of them"
+        raise LaunchError(f"{reprlib.repr(size)} in group_sizes= is not valid", caller_span(), fix)
+    if len(counts) < rank and counts[0] % SUBGROUP_SIZE == 0:
+        counts = [counts[0] // SUBGROUP_SIZE, SUBGROUP_SIZE]
+    return (1, 1, *counts)[-rank:]
+
+
+class Call:
+    sizes: Sequence[GroupSize] = (None,)
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.name = f"`{getattr(function, '__name__', type(function).__name__)}`"
+        self.skipped: list[Skipped] = []
+        self._function, self._keywords = function, list(keywords)
+        known = [name for name in _positional_names(function) if name not in keywords]
+        self._names = [known[at] if at < len(known) else f"args[{at}]" for at in range(len(args))]
+        self._arguments = Arguments(dict(zip(self._names, args, strict=True)) | keywords)
+
+    def run(self, device: Device, size: GroupSize) -> dict[str, Any]:
+        copies = self._arguments.copy(device)
+        try:
+            with device, launch.intercept(partial(run_on, device)):
+                result = self._function(
+                    *(copies[name] for name in self._names), **{name: copies[name] for name in self._keywords}
+                )
+            device.synchronize()
+        except Exception as error:
+            raise Failure from error
+        try:
+            returned = {} if result is None else {"return": snapshot(result)}
+        except RecursionError:
+            why = "the result holds itself, or is nested too deeply"
+            raise LaunchError(why, caller_span(), "return a tuple of its arrays") from None
+        return returned | self._arguments.arrays_in(copies)
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some built-in functions have no signature
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

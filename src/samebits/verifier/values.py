@@ -1,0 +1,144 @@
+"""Copy a function's arguments with all that they hold, and take its results apart for comparison."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Accelerator, Device
+from samebits.checker import copy_arguments
+from samebits.errors import LaunchError
+from samebits.frontend.definitions import Func
+from samebits.ir.types import I64, type_of_dtype
+from samebits.runtime import copying, staging, views
+from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.kernel import Kernel
+from samebits.source import caller_span
+
+# These hold none of a run's data, so they are neither searched nor copied.
+_SHARED = (type, ModuleType, FunctionType, Enum, Device, Kernel, Func)
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    """What a container holds, by key, position or attribute name. None for anything else."""
+    if is_array(value) or isinstance(value, _SHARED):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if isinstance(value, partial):
+        return {"args": value.args, "keywords": value.keywords}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return getattr(value, "__dict__", None) or None
+
+
+def _path(path: str, owner: Any, key: Any) -> str:
+    if isinstance(owner, tuple) and hasattr(owner, "_fields"):
+        return f"{path}.{owner._fields[key]}"
+    return f"{path}[{key!r}]" if isinstance(owner, Mapping | tuple | list) else f"{path}.{key}"
+
+
+def _leaves(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    if (parts := _parts(value)) is None:
+        yield path, value
+    elif id(value) not in seen:
+        seen.add(id(value))
+        for key, part in parts.items():
+            yield from _leaves(_path(path, value, key), part, seen)
+
+
+def _has_numbers(value: Any) -> bool:
+    return is_array(value) and not (isinstance(value, np.ndarray) and not type_of_dtype(value.dtype))
+
+
+class Arguments:
+    """A call's arguments, by name."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self._named = named
+        leaves = list(self._leaves_of(named))
+        self._shared = {id(leaf): leaf for _, leaf in leaves if isinstance(leaf, _SHARED)}
+        self._arrays = [leaf for _, leaf in leaves if _has_numbers(leaf)]
+        self._views = [view_of(leaf, f"argument `{path}`") for path, leaf in leaves if _has_numbers(leaf)]
+
+    @staticmethod
+    def _leaves_of(named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        seen: set[int] = set()
+        for name, value in named.items():
+            yield from _leaves(name, value, seen)
+
+    def copy(self, device: Device) -> dict[str, Any]:
+        """Arrays keep their strides and overlaps. Those that belong to a device move to `device`."""
+        hosts = copy_arguments(self._views)
+        pairs = list(zip(self._arrays, self._views, strict=True))
+        moves = [isinstance(array, Array) or bool(views.accelerator_of(view)) for array, view in pairs]
+        placed = hosts
+        if isinstance(device, Accelerator):
+            movers = [host if moving else None for host, moving in zip(hosts, moves, strict=True)]
+            with staging.staged(device, movers, [False] * len(movers)) as placed:
+                pass
+        memo = dict(self._shared)
+        for (array, view), moving, host, twin in zip(pairs, moves, hosts, placed, strict=True):
+            if not views.is_writable(view) and isinstance(array, np.ndarray | Array):
+                (twin if moving else host).flags.writeable = False
+            memo[id(array)] = Array(twin, device.name) if moving else _like(array, host)
+        try:
+            return copy.deepcopy(self._named, memo)
+        except (TypeError, copy.Error) as error:
+            fix = "capture what cannot be copied in a lambda, and pass only the data"
+            raise LaunchError(f"the arguments cannot be copied: {error}", caller_span(), fix) from None
+
+    def arrays_in(self, copies: dict[str, Any]) -> dict[str, Any]:
+        return {path: snapshot(leaf) for path, leaf in self._leaves_of(copies) if is_array(leaf)}
+
+
+def _like(original: Any, host: views.View) -> Any:
+    """`host` as an array of the original's library."""
+    if isinstance(original, np.ndarray):
+        return host.view(type(original))
+    namespace = getattr(original, "__array_namespace__", None)
+    library = namespace() if namespace else sys.modules[type(original).__module__.partition(".")[0]]
+    return getattr(library, "from_dlpack", lambda array: array)(Array(host, "cpu"))
+
+
+def snapshot(value: Any) -> Any:
+    """The value as `sb.fingerprint` takes it, in host arrays that nothing else holds."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Enum | Device) or (
+        isinstance(value, int) and not I64.lowest <= value <= I64.highest
+    ):
+        return hex(value) if isinstance(value, int) else str(value)
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, np.uint8).copy()
+    if isinstance(value, int | float | complex | np.generic):
+        value = np.asarray(value)
+    if _has_numbers(value):
+        return np.array(copying.to_host(view_of(value, "the result")))
+    if isinstance(value, np.ndarray):
+        contents = value.tolist() if value.dtype.hasobject else value.tobytes()
+        return {
+            "dtype": str(value.dtype),
+            "shape": np.array(value.shape, np.int64),
+            "data": snapshot(contents),
+        }
+    if (parts := _parts(value)) is None:
+        fix = "return arrays, scalars and strings, or tuples, dicts and dataclasses of them"
+        raise LaunchError(f"a `{type(value).__name__}` has no bytes to compare", caller_span(), fix)
+    taken = {key: snapshot(part) for key, part in parts.items()}
+    return tuple(taken.values()) if isinstance(value, tuple | list) else taken
+
+
+def flatten(named: dict[str, Any]) -> dict[str, Any]:
+    """The arrays, strings and Nones in snapshots, by path."""
+    return {path: leaf for name, value in named.items() for path, leaf in _leaves(name, value, set())}
