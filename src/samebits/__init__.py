@@ -15,6 +15,7 @@ from samebits.errors import (
     LaunchError,
 )
 from samebits.frontend import Const, func
+from samebits.frontend import library as _library
 from samebits.frontend.language import (
     add_sat,
     atomic_add,
@@ -146,7 +147,9 @@ __all__ = [
 
 # Public names whose packages are imported on first use.
 _LATE = {"check": "checker", "checking": "checker", "verify": "verifier"}
-_LATE_PACKAGES = ("ops",)
+_LATE_PACKAGES = ("ops", "random")
+
+_library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,0 +1,76 @@
+"""Give the functions the names that they have in `math`, NumPy and SciPy. Importing this registers them."""
+
+import math
+import sys
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from samebits.frontend import func, library
+from samebits.frontend.arithmetic import binary
+from samebits.frontend.emitter import Emitter
+from samebits.frontend.promotion import as_scalar, convert, float_kind
+from samebits.frontend.values import NONE, Scalar, Thing
+from samebits.numerics import error_function, exponential, logarithm, power, trigonometric
+from samebits.numerics.formats import Real
+
+_FUNCTIONS = {
+    exponential: "exp exp2 expm1 sinh cosh tanh",
+    logarithm: "log log2 log10 log1p asinh acosh atanh",
+    power: "pow cbrt hypot",
+    trigonometric: "sin cos tan asin acos atan atan2",
+    error_function: "erf erfc",
+}
+
+# NumPy's arcsin is its asin, and so on.
+for _module, _names in _FUNCTIONS.items():
+    for _name in _names.split():
+        _spellings = [getattr(package, _name) for package in (math, np) if hasattr(package, _name)]
+        library.register_float(getattr(_module, _name), *_spellings)
+
+
+def register_scipy() -> None:
+    """A kernel that names one of SciPy's functions has imported it already."""
+    if special := sys.modules.get("scipy.special"):
+        library.register_float(error_function.erf, special.erf)
+        library.register_float(error_function.erfc, special.erfc)
+
+
+@func
+def radians(x: Real) -> Real:
+    return x * (x.dtype(math.pi) / 180)
+
+
+@func
+def degrees(x: Real) -> Real:
+    return x * (180 / x.dtype(math.pi))
+
+
+@func
+def square(x: Any) -> Any:
+    return x * x
+
+
+def _alike(emit: Emitter, name: str, *args: Thing) -> list[Thing]:
+    scalars = [as_scalar(emit, arg, f"an argument of `{name}`") for arg in args]
+    kind = float_kind(emit, scalars)
+    return [Scalar(convert(emit, scalar, kind.type), kind.weak) for scalar in scalars]
+
+
+def _log(emit: Emitter, x: Thing, base: Thing = NONE, /) -> Thing:
+    if base is NONE:
+        return emit.call(np.log, [x], {})
+    return binary(emit, "/", *(emit.call(np.log, [arg], {}) for arg in _alike(emit, "log", x, base)))
+
+
+def _hypot(emit: Emitter, x: Thing, y: Thing, /, *others: Thing) -> Thing:
+    return reduce(lambda a, b: emit.call(np.hypot, [a, b], {}), _alike(emit, "hypot", x, y, *others))
+
+
+library.register_float(radians, math.radians, np.radians, np.deg2rad)
+library.register_float(degrees, math.degrees, np.degrees, np.rad2deg)
+library.register(_log, math.log)
+library.register(_hypot, math.hypot)
+library.register(square, np.square)
+library.register(lambda emit, x, y, /: binary(emit, "**", x, y), np.power)
