@@ -122,6 +122,11 @@ class Call:
             raise self.error(f"axis={reprlib.repr(axis)} repeats an axis", "name each axis once")
         return tuple(chosen)
 
+    def require_indices(self, name: str, view: View | None) -> None:
+        if view is None or view.ndim != 1 or (view.dtype.kind not in "iu" and view.size):
+            found = "None" if view is None else f"{view.dtype} of shape {view.shape}"
+            raise self.error(f"`{name}` is {found}", "pass a 1-D array of integers")
+
     # Work on the device
 
     def scratch(self, shape: int | tuple[int, ...], dtype: Any) -> View:

@@ -1,0 +1,110 @@
+"""Run a fold over views: the launches behind every reduction and scan."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.ops.calls import Call
+from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
+from samebits.ops.kernels.reduce import reduce_chunks
+from samebits.ops.kernels.scan import merge_totals, scan_chunks
+from samebits.ops.lines import Lines, Shape, Split, chunk_totals, lines_of, split_of
+from samebits.runtime.array import checked_dtype
+from samebits.runtime.views import View, element_type
+
+_ORDERS = ("tree", "serial")
+_OF_BOOLS = {"sum": "or", "prod": "and", "min": "and", "max": "or"}
+
+
+def result_dtype(op: str, given: np.dtype[Any], wanted: Any = None) -> np.dtype[Any]:
+    """As in NumPy, integers sum and multiply in 64 bits."""
+    if wanted is not None:
+        return checked_dtype(wanted)
+    if op in ("sum", "prod") and given.kind in "biu":
+        return np.dtype(np.uint64 if given.kind == "u" else np.int64)
+    return given
+
+
+def checked_fold(
+    call: Call, op: Any, dtype: np.dtype[Any], order: Any = "tree", read: object = element
+) -> Fold:
+    """The fold whose results are stored as `dtype`."""
+    op = call.choice("op", op, OPS)
+    if op in ("and", "or", "xor") and dtype.kind not in "biu":
+        raise call.error(
+            f"op={op!r} takes integers or bools, not {dtype}", "compare or cast the values first"
+        )
+    return fold_into(op, dtype, read, call.choice("order", order, _ORDERS) == "serial")
+
+
+@functools.lru_cache(maxsize=1024)
+def fold_into(op: str, dtype: np.dtype[Any], read: object = element, serial: bool = False) -> Fold:
+    """16-bit floats run in f32, and bools in bytes, which vectors handle better. `read` must give bools then."""
+    if dtype.kind == "b":
+        return fold_of(_OF_BOOLS.get(op, op), np.dtype(np.uint8), read, False)
+    is_half = element_type(dtype).kind == "h"
+    return fold_of(op, np.dtype(np.float32) if is_half else dtype, read, serial)
+
+
+def reduce_into(
+    call: Call, fold: Fold, operands: Sequence[View], axes: Shape, target: View, *, by_position: bool = False
+) -> None:
+    """`target` has the operands' shape, with 1 for `axes`. `by_position` says that the reader uses its position."""
+    if operands[0].size == 0:
+        call.fill(target, fold.empty)
+        return
+    lines = lines_of(operands, axes, any_order=fold.any_order and not by_position, result=target)
+    operands, target = tuple(map(lines.of, operands)), lines.of_result(target)
+    while (split := split_of(call, fold, lines, operands[0].itemsize)).chunks > 1:
+        operands = (_totals(call, fold, operands, lines, split),)
+        fold, lines = fold.of_totals, lines._replace(folded=(split.chunks,), length=split.chunks)
+    _reduce_chunks(call, fold, operands, target, lines, split)
+
+
+def scan_into(
+    call: Call,
+    fold: Fold,
+    operands: Sequence[View],
+    axes: Shape,
+    target: View,
+    *,
+    exclusive: bool = False,
+    preceding: View | None = None,
+) -> None:
+    """`target` has the operands' shape, and may be one of them.
+
+    To scan an aligned block of a longer line, give as `preceding` the totals of the aligned blocks that make
+    up all before it, the nearest first. That takes one line, and a fold that is not serial.
+    """
+    if target.size == 0:
+        return
+    lines = lines_of((*operands, target), axes)
+    operands, target = tuple(map(lines.of, operands)), lines.of(target)
+    split = split_of(call, fold, lines, max(operands[0].itemsize, fold.dtype.itemsize), scans=True)
+    merged = None
+    if split.chunks > 1:
+        merged = _totals(call, fold, operands, lines, split)
+        group_size = 1 if call.family == "cpu" else 32 if split.chunks <= 1024 else 512
+        call.launch(merge_totals, fold.of_totals, merged, groups=math.prod(lines.kept), group_size=group_size)
+    args = (operands, target, lines.kept, lines.length, split.blocks, merged, preceding)
+    call.launch(
+        scan_chunks, fold, split.tiling, exclusive, *args, groups=split.groups, group_size=split.group_size
+    )
+
+
+def _totals(call: Call, fold: Fold, operands: Sequence[View], lines: Lines, split: Split) -> View:
+    totals = chunk_totals(call, fold, lines, split.chunks)
+    _reduce_chunks(call, fold, operands, totals, lines, split)
+    return totals
+
+
+def _reduce_chunks(
+    call: Call, fold: Fold, operands: Sequence[View], totals: View, lines: Lines, split: Split
+) -> None:
+    args = (operands, totals, lines.length, split.blocks)
+    call.launch(reduce_chunks, fold, split.tiling, *args, groups=split.groups, group_size=split.group_size)

@@ -1,0 +1,106 @@
+"""A fold: what a reduction or a scan reads, and how it combines that.
+
+A reader is a helper `read(operands, at, position)`. `operands` is a tuple whose first array gives the shape,
+`at` is an index into that shape, and `position` counts along the line that is being folded.
+"""
+
+import functools
+
+import numpy as np
+
+import samebits as sb
+
+OPS = ("sum", "prod", "min", "max", "and", "or", "xor")
+
+
+@sb.func
+def element(operands, at, position):
+    return operands[0][at]
+
+
+class Fold:
+    """A compile-time constant, compared by identity: get one from `fold_of`."""
+
+    def __init__(self, op, dtype, read, serial):
+        self.op = op
+        self.dtype = dtype
+        self.type = dtype.type
+        self.read = read
+        rounds = dtype.kind == "f" and op in ("sum", "prod")
+        self.by_tree = rounds and not serial
+        self.serial = rounds and serial
+        self.any_order = not rounds
+        self.empty = self.type(_identity(op, dtype))  # the result of no terms
+        self.neutral = self.type(-0.0) if rounds and op == "sum" else self.empty  # changes no bit
+
+    @functools.cached_property
+    def of_totals(self):
+        """The fold that finishes this one's partial totals."""
+        return fold_of(self.op, self.dtype)
+
+    @sb.func
+    def term(self, operands, at, position):
+        return self.type(self.read(operands, at, position))
+
+    @sb.func
+    def combine(self, left, right):
+        if self.op == "sum":
+            return left + right
+        if self.op == "prod":
+            return left * right
+        if self.op == "min":
+            return min(left, right)
+        if self.op == "max":
+            return max(left, right)
+        if self.op == "and":
+            return left & right
+        if self.op == "or":
+            return left | right
+        return left ^ right
+
+    @sb.func
+    def tree(self, values):
+        """The total of a tuple whose length is a power of two."""
+        if len(values) == 1:
+            return values[0]
+        half = len(values) // 2
+        return self.combine(self.tree(values[:half]), self.tree(values[half:]))
+
+    @sb.func
+    def after(self, left, values):
+        return tuple(self.combine(left, value) for value in values)
+
+
+@functools.lru_cache(maxsize=1024)
+def fold_of(op: str, dtype: np.dtype, read: object = element, serial: bool = False) -> Fold:
+    """`dtype` is that of the running totals: an integer type, f32 or f64."""
+    return Fold(op, dtype, read, serial)
+
+
+def _identity(op, dtype):
+    if op in ("min", "max"):
+        lowest, highest = (
+            (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
+        return highest if op == "min" else lowest
+    return ~dtype.type(0) if op == "and" else int(op == "prod")
+
+
+@sb.func
+def unflatten(position, shape):
+    """The index of an element, from its position in C order."""
+    if len(shape) <= 1:
+        return (position,)[: len(shape)]
+    outer = position // shape[-1]
+    return (*unflatten(outer, shape[:-1]), position - outer * shape[-1])
+
+
+@sb.func
+def locate(operands, line, position):
+    """The index of a line's element. `line` indexes the leading axes, and the line runs over all the rest."""
+    return (*line, *unflatten(position, operands[0].shape[len(line) :]))
+
+
+@sb.func
+def ahead(at, distance):
+    return (*at[:-1], at[-1] + distance)

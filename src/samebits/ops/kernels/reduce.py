@@ -1,0 +1,89 @@
+"""Fold chunks of lines into their totals."""
+
+import samebits as sb
+from samebits.ops.kernels.folds import locate
+from samebits.ops.kernels.tiles import after_stack
+
+
+@sb.func
+def _transposed(fold, tiling, terms):
+    """Sum pairs of lanes, then pairs of those, while each step also packs two vectors into one.
+
+    Of n vectors, lane i ends with the total that n neighbouring lanes held of vector i % n.
+    """
+    if len(terms) == tiling.run:
+        return fold.tree(terms)
+    half = len(terms) // 2
+    first, second = _transposed(fold, tiling, terms[:half]), _transposed(fold, tiling, terms[half:])
+    bit, lane = half // tiling.run, tiling.lane()
+    kept, given = (second, first) if lane & bit else (first, second)
+    return fold.combine(kept, sb.subgroup_shuffle(given, lane ^ bit))
+
+
+@sb.func
+def _tree_total(fold, tiling, terms):
+    """The total of a team's terms, in every lane."""
+    if tiling.lanes == 1:
+        return fold.tree(terms)
+    packed = 0 if len(terms) == tiling.run else tiling.count_bits
+    total = _transposed(fold, tiling, terms)
+    for bit in tiling.lane_bits[packed:] + tiling.lane_bits[:packed]:
+        total = fold.combine(total, sb.subgroup_shuffle(total, tiling.lane() ^ bit))
+    return total
+
+
+@sb.func
+def _take(fold, tiling, stack, done, total, terms):
+    """Take in one vector or one block, and give the running total that a fold without a stack has."""
+    if fold.by_tree:
+        lowest = 0 if len(terms) == tiling.run else tiling.count_bits
+        tiling.push(fold, stack, done, lowest, _tree_total(fold, tiling, terms))
+        return total
+    if fold.any_order:
+        return fold.combine(total, fold.tree(terms))
+    for term in terms:
+        total = fold.combine(total, term)
+    return total
+
+
+@sb.func
+def span_total(fold, tiling, operands, line, start, length):
+    """The total of `length` terms from `start`, in every lane of the team."""
+    stack = None
+    if fold.by_tree:
+        stack = (
+            sb.shared(tiling.levels, fold.type) if tiling.lanes > 1 else sb.local(tiling.levels, fold.type)
+        )
+    total = fold.empty if fold.serial else fold.neutral
+    done = sb.i64(0)
+    while done * tiling.vector < length:
+        position, left = start + done * tiling.vector, length - done * tiling.vector
+        at = locate(operands, line, position)
+        if done % tiling.count == 0 and tiling.is_unbroken(operands, line, at, tiling.block, left):
+            block = tiling.load(fold, operands, at, position, tiling.count)
+            total = _take(fold, tiling, stack, done, total, block)
+            done += tiling.count
+        else:
+            vector = tiling.load_ragged(fold, operands, line, at, position, left)
+            total = _take(fold, tiling, stack, done, total, vector)
+            done += 1
+        if tiling.paced:
+            sb.barrier()
+    if fold.by_tree:
+        (total,) = after_stack(fold, stack, done, (total,))
+        tiling.settle()
+    elif tiling.lanes > 1:
+        total = sb.subgroup_reduce(total, fold.op)
+    return total
+
+
+@sb.kernel(bounds="unchecked")
+def reduce_chunks(fold: sb.Const, tiling: sb.Const, operands, totals, length, blocks):
+    """`totals[*line, chunk]` folds a chunk of `blocks` blocks. Lines have `length` terms."""
+    chunk, *line = tiling.place(sb.group_id(), totals.shape[:-1], totals.shape[-1])
+    if tiling.lanes == 1 and len(line) > 0 and line[-1] >= totals.shape[-2]:
+        return
+    start = chunk * blocks * tiling.block
+    total = span_total(fold, tiling, operands, line, start, min(blocks * tiling.block, length - start))
+    if tiling.lane() == 0:
+        totals[(*line, chunk)] = total

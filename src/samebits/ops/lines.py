@@ -1,0 +1,153 @@
+"""See arrays as lines to fold, and decide how threads share them. No decision here changes a result."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from samebits.ops.calls import Call, Family
+from samebits.ops.kernels.folds import Fold
+from samebits.ops.kernels.tiles import Tiling, tiling_of
+from samebits.runtime.views import View
+
+Shape = tuple[int, ...]
+
+# Fewer neighbouring lines than this cannot fill a vector, and neither can the terms of a shorter line.
+_FEWEST_LINES = 16
+_SHORTEST_LINE = 48
+# Work is cut into about this many pieces, if each then has at least that many terms.
+_PIECES = {"cpu": 64, "gpu": 16384}
+_LEAST_TERMS = {"cpu": 1 << 15, "gpu": 2048}
+# Up to this many terms, a second launch would cost more than it saves.
+_ONE_LAUNCH = {"cpu": 1 << 17, "gpu": 8192}
+_GPU_THREADS = 1 << 17
+
+
+class Lines(NamedTuple):
+    """The axes that are kept, then those that are folded, with neighbours merged where strides allow."""
+
+    order: Shape
+    kept: Shape
+    folded: Shape
+    length: int
+    side_by_side: bool  # whether neighbouring threads should take neighbouring lines
+
+    def of(self, view: View) -> View:
+        return view.transpose(self.order).reshape(self.kept + self.folded, copy=False)
+
+    def of_result(self, view: View) -> View:
+        """For a view with one element along each folded axis."""
+        return view.transpose(self.order).reshape((*self.kept, 1), copy=False)
+
+
+def lines_of(
+    views: Sequence[View], axes: Shape, *, any_order: bool = False, result: View | None = None
+) -> Lines:
+    """`views` have one shape, with no extent of 0. Unless `any_order`, lines run through `axes` in C order."""
+    strides = [view.strides for view in views]
+    return _lines(views[0].shape, axes, any_order, result if result is None else result.strides, *strides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lines(shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *strides: Shape) -> Lines:
+    def step(axis: int) -> int:
+        return max(abs(each[axis]) for each in strides)
+
+    def merged(chosen: list[int], layouts: Sequence[Shape]) -> list[list[int]]:
+        runs: list[list[int]] = []
+        for axis in chosen:
+            if not runs or any(each[runs[-1][-1]] != each[axis] * shape[axis] for each in layouts):
+                runs.append([])
+            runs[-1].append(axis)
+        return runs
+
+    def extent(run: list[int]) -> int:
+        return math.prod(shape[axis] for axis in run)
+
+    long = [axis for axis in range(len(shape)) if shape[axis] > 1]
+    by_step = sorted(long, key=step, reverse=True)
+    kept = merged([axis for axis in by_step if axis not in axes], (*strides, result or strides[0]))
+    folded = merged([axis for axis in (by_step if any_order else long) if axis in axes], strides)
+    length = math.prod(map(extent, folded))
+    wide = [run for run in kept if extent(run) >= _FEWEST_LINES]
+    side_by_side = bool(wide) and (length < _SHORTEST_LINE or step(wide[-1][-1]) < step(folded[-1][-1]))
+    if wide:
+        kept.sort(key=lambda run: run is wide[-1])
+    order = [axis for run in kept + folded for axis in run]
+    order += [axis for axis in range(len(shape)) if axis not in long]
+    return Lines(
+        tuple(order), tuple(map(extent, kept)), tuple(map(extent, folded)) or (1,), length, side_by_side
+    )
+
+
+class Split(NamedTuple):
+    """Each line is `chunks` chunks of `blocks` blocks. If there are several, `blocks` is a power of two."""
+
+    tiling: Tiling
+    blocks: int
+    chunks: int
+    groups: int
+    group_size: int
+
+
+def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, *, scans: bool = False) -> Split:
+    return _split(call.family, getattr(call.device, "workers", 2), fold, lines, itemsize, scans)
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int, scans: bool) -> Split:
+    length, count = lines.length, math.prod(lines.kept)
+    if lines.side_by_side or fold.serial:
+        tiling, group_size = _thread_tiling(family, lines)
+        teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // group_size)
+        pieces = _PIECES["cpu"] if family == "cpu" else _GPU_THREADS // group_size
+        least = 128 * max(fold.dtype.itemsize // itemsize, 1)  # keeps the totals under 1% of the input
+        is_enough = length < 2 * least
+    else:
+        tiling = team_tiling(family, itemsize, scans=scans)
+        teams, group_size, pieces, least = count, tiling.lanes, _PIECES[family], _LEAST_TERMS[family]
+        is_enough = length <= _ONE_LAUNCH[family]
+    if family == "cpu":  # a scan in chunks reads its input twice
+        pieces = max(pieces, 8 * workers)
+        is_enough |= (
+            workers == 1 or teams >= workers * (1 if scans else 2) or count * length <= _ONE_LAUNCH["cpu"]
+        )
+    span = length
+    if not (is_enough or fold.serial or 2 * teams > pieces):
+        span = _power_of_two(max(length * teams // pieces, least))
+    chunks = -(-length // span)
+    return Split(tiling, -(-span // tiling.block), chunks, teams * chunks, group_size)
+
+
+def team_tiling(family: Family, itemsize: int, *, scans: bool = False) -> Tiling:
+    """For a subgroup that walks along a line: SIMD registers on a CPU, 16-byte accesses on a GPU."""
+    if family == "cpu":
+        return tiling_of(16, 1, (4 if scans else 16) // (2 if itemsize == 8 else 1))
+    run = 16 // itemsize
+    return tiling_of(32, run, min(8, 32 // run))
+
+
+def _thread_tiling(family: Family, lines: Lines) -> tuple[Tiling, int]:
+    """For a thread that walks a line alone. Also gives the group size."""
+    levels = next(most for most in (6, 16, 48) if lines.length < 1 << most)
+    width = math.prod(lines.kept[-1:])
+    if family == "gpu":
+        return tiling_of(1, 1, 16, levels), 128 if width >= 128 else 32
+    if width < _FEWEST_LINES:
+        return tiling_of(1, 1, 8, levels), 1
+    # A wide group that keeps pace reads whole pages of a few rows, which the prefetcher can follow.
+    is_wide = width >= 512 and lines.side_by_side
+    return tiling_of(1, 1, 8, levels, is_wide and lines.length >= _SHORTEST_LINE), 1024 if is_wide else 16
+
+
+def chunk_totals(call: Call, fold: Fold, lines: Lines, chunks: int) -> View:
+    """Scratch of shape `(*kept, chunks)`, laid out so that neighbouring threads write side by side."""
+    if not lines.side_by_side:
+        return call.scratch((*lines.kept, chunks), fold.dtype)
+    return call.scratch((chunks, *lines.kept), fold.dtype).transpose(*range(1, len(lines.kept) + 1), 0)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

@@ -1,0 +1,240 @@
+"""Reductions along any axes. Floats combine by the tree of adjacent pairs, unless `order="serial"`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.ops import folding
+from samebits.ops.calls import Call
+from samebits.ops.kernels import readers
+from samebits.ops.kernels.folds import Fold, element
+from samebits.ops.lines import Shape
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.views import View, element_type
+
+Axes = int | Sequence[int] | None
+
+_BOOL, _I32, _I64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
+
+
+def sum(
+    x: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The sum, which is +0 if there are no elements."""
+    return _reduce(Call("sum", device, out, x=x), "sum", axis, keepdims, order, dtype)
+
+
+def prod(
+    x: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The product, which is 1 if there are no elements."""
+    return _reduce(Call("prod", device, out, x=x), "prod", axis, keepdims, order, dtype)
+
+
+def min(
+    x: Any,
+    axis: Axes = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The least element. NaN wins, and -0 is below +0."""
+    return _reduce(Call("min", device, out, x=x), "min", axis, keepdims, order)
+
+
+def max(
+    x: Any,
+    axis: Axes = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The greatest element. NaN wins, and +0 is above -0."""
+    return _reduce(Call("max", device, out, x=x), "max", axis, keepdims, order)
+
+
+def any(
+    x: Any,
+    axis: Axes = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """Whether some element is not zero."""
+    return _reduce(Call("any", device, out, x=x), "or", axis, keepdims, order, _BOOL)
+
+
+def all(
+    x: Any,
+    axis: Axes = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """Whether no element is zero."""
+    return _reduce(Call("all", device, out, x=x), "and", axis, keepdims, order, _BOOL)
+
+
+def count_nonzero(
+    x: Any,
+    axis: Axes = None,
+    *,
+    out: Any = None,
+    keepdims: bool = False,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """How many elements are not zero."""
+    call = Call("count_nonzero", device, out, x=x)
+    fold = folding.checked_fold(call, "sum", _I64, order, readers.is_nonzero)
+    return _run(call, fold, call.inputs, call.axes(axis, call.inputs[0].ndim), keepdims, _I64)
+
+
+def argmin(
+    x: Any,
+    axis: Axes = None,
+    out: Any = None,
+    *,
+    keepdims: bool = False,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The position of the first NaN, or else of the first least element. Zeros are equal."""
+    return _find_best(Call("argmin", device, out, x=x), axis, keepdims, order, largest=False)
+
+
+def argmax(
+    x: Any,
+    axis: Axes = None,
+    out: Any = None,
+    *,
+    keepdims: bool = False,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The position of the first NaN, or else of the first greatest element. Zeros are equal."""
+    return _find_best(Call("argmax", device, out, x=x), axis, keepdims, order, largest=True)
+
+
+def dot(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    *,
+    axis: Axes = None,
+    keepdims: bool = False,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """The sum of rounded products, over the axes that `np.dot` pairs.
+
+    With `axis`, the arrays are broadcast against each other and summed along it instead.
+    """
+    call = Call("dot", device, out, a=a, b=b)
+    a, b = call.inputs
+    dtype = product_dtype(call, a.dtype, b.dtype)
+    running = folding.fold_into("sum", dtype).dtype
+    fold = folding.checked_fold(call, "sum", dtype, order, readers.product_in(running))
+    mismatch = f"the shapes {a.shape} and {b.shape} do not match"
+    if axis is None and a.ndim and b.ndim:
+        b = b.swapaxes(-1, -2) if b.ndim > 1 else b
+        if a.shape[-1] != b.shape[-1]:
+            raise call.error(
+                mismatch, "the last axis of `a` must be as long as the only or last but one of `b`"
+            )
+        a, axis = a[(..., *(None,) * (b.ndim - 1), slice(None))], -1
+    if a.shape != b.shape:
+        try:
+            shape = np.broadcast_shapes(a.shape, b.shape)
+        except ValueError:
+            raise call.error(mismatch, "with axis=, pass arrays that broadcast together") from None
+        a, b = (np.broadcast_to(each, shape, subok=True) for each in (a, b))
+    return _run(call, fold, (a, b), call.axes(() if axis is None else axis, a.ndim), keepdims, dtype)
+
+
+def product_dtype(call: Call, first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    try:
+        dtype = np.promote_types(first, second)
+    except TypeError:
+        raise call.error(f"{first} and {second} have no common type", "cast one with `.astype`") from None
+    element_type(dtype)
+    return dtype
+
+
+def reduced(call: Call, shape: Shape, axes: Shape, keepdims: bool, dtype: np.dtype[Any]) -> tuple[View, View]:
+    """A reduction's result, and a view of it that keeps the axes."""
+    kept = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
+    dropped = kept if keepdims else tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
+    result = call.result(dropped, dtype)
+    return result, result.reshape(kept)
+
+
+def _reduce(call: Call, op: str, axis: Axes, keepdims: bool, order: str, dtype: Any = None) -> Any:
+    (x,) = call.inputs
+    axes = call.axes(axis, x.ndim)
+    if op in ("min", "max"):
+        _refuse_empty(call, x.shape, axes)
+    dtype = folding.result_dtype(op, x.dtype, dtype)
+    fold = folding.checked_fold(call, op, dtype, order, readers.is_nonzero if dtype.kind == "b" else element)
+    return _run(call, fold, (x,), axes, keepdims, dtype)
+
+
+def _run(
+    call: Call, fold: Fold, operands: Sequence[View], axes: Shape, keepdims: bool, dtype: np.dtype[Any]
+) -> Any:
+    result, target = reduced(call, operands[0].shape, axes, keepdims, dtype)
+    folding.reduce_into(call, fold, operands, axes, target)
+    return call.finish(result)
+
+
+def _find_best(call: Call, axis: Axes, keepdims: bool, order: str, *, largest: bool) -> Any:
+    (x,) = call.inputs
+    axes = call.axes(axis, x.ndim)
+    _refuse_empty(call, x.shape, axes)
+    result, target = reduced(call, x.shape, axes, keepdims, _I64)
+    rank, rank_and_position, position_of_best = readers.ranking(x.dtype, largest)
+    if x.itemsize <= 4 and math.prod(x.shape[each] for each in axes) <= 1 << 32:
+        fold = folding.checked_fold(call, "min", _I64, order, rank_and_position)
+        folding.reduce_into(call, fold, (x,), axes, target, by_position=True)
+        call.launch(readers.keep_positions, result.reshape(-1), threads=result.size)
+    else:
+        best = call.scratch(target.shape, _I64 if x.itemsize == 8 else _I32)
+        folding.reduce_into(
+            call, folding.checked_fold(call, "min", best.dtype, order, rank), (x,), axes, best
+        )
+        operands = (x, np.broadcast_to(best, x.shape, subok=True))
+        fold = folding.fold_into("min", _I64, position_of_best)
+        folding.reduce_into(call, fold, operands, axes, target, by_position=True)
+    return call.finish(result)
+
+
+def _refuse_empty(call: Call, shape: Shape, axes: Shape) -> None:
+    if 0 in shape and 0 in [shape[axis] for axis in axes]:
+        why = f"an array of shape {shape} has no element to choose along axes {axes}"
+        raise call.error(why, "test for an empty array first")

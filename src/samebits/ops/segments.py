@@ -1,0 +1,132 @@
+"""Reductions of consecutive segments, and the sparse product, which is one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.ops import folding
+from samebits.ops.calls import Call
+from samebits.ops.kernels import segments as kernels
+from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
+from samebits.ops.kernels.readers import is_nonzero
+from samebits.ops.kernels.tiles import tiling_of
+from samebits.ops.reductions import product_dtype
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.views import View
+
+_LEAST_TILE_BITS = 10
+_MOST_SLOT_BITS = 14
+# About how many terms a subgroup should get, and the most segments.
+_BATCH_TERMS = {"cpu": 4096, "gpu": 1024}
+_MOST_SEGMENTS = {"cpu": 1024, "gpu": 32}
+
+
+def segment_reduce(
+    values: Any,
+    offsets: Any,
+    op: str = "sum",
+    mask: Any = None,
+    *,
+    axis: int = 0,
+    dtype: Any = None,
+    out: Any = None,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """Element i combines `values[offsets[i]:offsets[i + 1]]`. An empty segment gives the identity.
+
+    A value counts as the identity where `mask` is false. `mask` has the shape of `values`, or of their `axis`.
+    """
+    call = Call("segment_reduce", device, out, values=values, offsets=offsets, mask=mask)
+    values, offsets, mask = call.inputs
+    axis = call.axis(axis, values.ndim)
+    call.require_indices("offsets", offsets)
+    if len(offsets) == 0:
+        raise call.error("`offsets` is empty", "pass one more offset than there are segments")
+    dtype = folding.result_dtype(call.choice("op", op, OPS), values.dtype, dtype)
+    fold = folding.checked_fold(call, op, dtype, order, is_nonzero if dtype.kind == "b" else element)
+    last = (*(each for each in range(values.ndim) if each != axis), axis)
+    operands = [values.transpose(last)]
+    if mask is not None:
+        if mask.dtype.kind != "b" or mask.shape not in (values.shape, (values.shape[axis],)):
+            why = f"`mask` is {mask.dtype} of shape {mask.shape}, but `values` has shape {values.shape}"
+            raise call.error(why, "pass one bool for each value")
+        mask = mask if mask.ndim == 1 else mask.transpose(last)
+        operands.append(np.broadcast_to(mask, operands[0].shape, subok=True))
+        read = kernels.masked(fold.neutral.tobytes(), fold.dtype, fold.read)
+        fold = fold_of(fold.op, fold.dtype, read, fold.serial)
+    result = call.result((*values.shape[:axis], len(offsets) - 1, *values.shape[axis + 1 :]), dtype)
+    _fold_segments(call, fold, operands, offsets, result.transpose(last))
+    return call.finish(result)
+
+
+def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: DeviceLike = None) -> Any:
+    """`csr @ x`: each row sums its rounded products, in the order of its stored entries.
+
+    `csr` is a SciPy CSR matrix, or any object with its `data`, `indices`, `indptr` and `shape`.
+    """
+    parts = {name: getattr(csr, name, None) for name in ("data", "indices", "indptr")}
+    is_csr = getattr(csr, "format", "csr") == "csr" and len(getattr(csr, "shape", ())) == 2
+    if not is_csr or any(part is None for part in parts.values()):
+        why = f"`csr` is a `{type(csr).__name__}`, not a CSR matrix"
+        raise Call("spmv", device).error(why, "convert it with `.tocsr()` or scipy.sparse.csr_array")
+    call = Call("spmv", device, out, x=x, **parts)
+    x, data, indices, indptr = call.inputs
+    rows, columns = csr.shape
+    if x.shape != (columns,):
+        why = f"the matrix has shape {(rows, columns)}, but `x` has shape {x.shape}"
+        raise call.error(why, f"pass a vector of {columns} elements")
+    call.require_indices("indices", indices)
+    call.require_indices("indptr", indptr)
+    if data.shape != indices.shape or len(indptr) != rows + 1 or (len(data) and not columns):
+        raise call.error("the matrix's arrays do not fit its shape", "call `.check_format()` on the matrix")
+    dtype = product_dtype(call, data.dtype, x.dtype)
+    read = kernels.sparse_product_in(folding.fold_into("sum", dtype).dtype)
+    result = call.result((rows,), dtype)
+    _fold_segments(
+        call, folding.checked_fold(call, "sum", dtype, order, read), (data, indices, x), indptr, result
+    )
+    return call.finish(result)
+
+
+def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: View, target: View) -> None:
+    """Segments run along the last axis."""
+    if target.size == 0:
+        return
+    *lines, terms = operands[0].shape
+    segments, family = target.shape[-1], call.family
+    tiling = tiling_of(16, 1, 4) if family == "cpu" else tiling_of(32, 1, 8)
+    tile_bits = max(terms.bit_length() - _MOST_SLOT_BITS, _LEAST_TILE_BITS)
+    totals = call.scratch((*lines, 0 if fold.serial else terms >> tile_bits), fold.dtype)
+    given = (tuple(operands), offsets)
+    if totals.size:
+        call.launch(
+            kernels.fold_tiles,
+            fold,
+            tiling,
+            *given,
+            totals,
+            tile_bits,
+            groups=totals.size,
+            group_size=tiling.lanes,
+        )
+    batch = min(max(_BATCH_TERMS[family] * segments // max(terms, 1), 1), _MOST_SEGMENTS[family])
+    if fold.serial and family == "gpu":
+        batch = _MOST_SEGMENTS[family]
+    call.launch(
+        kernels.fold_segments_in_turn if family == "cpu" else kernels.fold_segments_at_once,
+        fold,
+        fold_of(fold.op, fold.dtype, kernels.total_or_tail),
+        tiling,
+        *given,
+        target,
+        totals,
+        tile_bits,
+        batch,
+        groups=math.prod(lines) * -(-segments // batch),
+        group_size=tiling.lanes,
+    )
