@@ -28,7 +28,7 @@ from math_cases import TWO_ARGUMENTS, TYPES, ULP_LIMITS, inputs, ulp_error
 
 import samebits as sb
 
-ROW = 1 << 16  # consecutive inputs, one for each thread
+THREADS = 1 << 16
 MEASURED = 150  # by mpmath in each batch: so many of the worst, and as many others
 
 
@@ -66,11 +66,13 @@ def single_ulps(got, exact):
 
 
 @sb.kernel
-def sweep_rows(function: sb.Const, judges: sb.Const, first, step, sums, errors, worst):
-    column = sb.global_id()
+def sweep(function: sb.Const, judges: sb.Const, first, step, sums, errors, worst):
+    thread = sb.global_id()
     total, error, at = sb.u64(0), sb.f64(0), sb.u32(0)
-    for row in range(first, (1 << 32) // ROW, step):
-        pattern = sb.u32(row * ROW) + sb.u32(column)
+    for start in range(first, 1 << 32, step * THREADS):
+        if thread >= sb.cdiv((1 << 32) - start, step):
+            break
+        pattern = sb.u32(start) + sb.u32(thread) * sb.u32(step)
         x = sb.bitcast(pattern, sb.f32)
         got = function(x)
         # Any one changed result changes the sum, by an amount that depends on its input.
@@ -80,7 +82,7 @@ def sweep_rows(function: sb.Const, judges: sb.Const, first, step, sums, errors, 
             ulps = single_ulps(got, function(sb.f64(x)))
             if ulps > error:
                 error, at = ulps, pattern
-    sums[column], errors[column], worst[column] = total, error, at
+    sums[thread], errors[thread], worst[thread] = total, error, at
 
 
 @sb.kernel
@@ -95,12 +97,12 @@ def _device(task):
 
 def _exhaust(task):
     first, step = task.part * task.size, task.parts * task.size
-    sums, errors, worst = (np.zeros(ROW, dtype) for dtype in (np.uint64, np.float64, np.uint32))
+    sums, errors, worst = (np.zeros(THREADS, dtype) for dtype in (np.uint64, np.float64, np.uint32))
     function = getattr(math, task.name)
-    sweep_rows.launch(
-        function, task.judges, first, step, sums, errors, worst, threads=ROW, device=_device(task)
+    sweep.launch(
+        function, task.judges, first, step, sums, errors, worst, threads=THREADS, device=_device(task)
     )
-    count = ROW * len(range(first, (1 << 32) // ROW, step))
+    count = len(range(first, 1 << 32, step))
     return Result(
         sb.fingerprint(sums), count, errors.max(), (float(worst.view(np.float32)[errors.argmax()]),)
     )
@@ -141,9 +143,8 @@ def _sample(task):
     if not task.judges:
         return Result(sb.fingerprint(got), len(got), 0.0, ())
     errors = _screen(task.name, got, args)
-    inexact = np.flatnonzero(
-        (errors > 0.001) & (errors < np.inf) & np.isfinite(args).all(0) & np.all(args, 0)
-    )
+    is_ordinary = (np.isfinite(args) & np.not_equal(args, 0)).all(0)
+    inexact = np.flatnonzero(is_ordinary & (errors > 0.001) & (errors < np.inf))
     ranked = inexact[np.argsort(errors[inexact])]
     for at in {*ranked[-MEASURED:], *inexact[:: len(inexact) // MEASURED + 1]}:
         measured = ulp_error(task.name, got[at], *(arg[at] for arg in args))
@@ -225,7 +226,7 @@ def parse_options():
     parser.add_argument("--devices", type=names, default=["cpu"], help="the last one judges")
     parser.add_argument("--functions", type=names, default=list(ULP_LIMITS))
     parser.add_argument("--types", type=names, default=list(TYPES))
-    parser.add_argument("--stride", type=int, default=1, help=f"take every n-th run of {ROW} f32 inputs")
+    parser.add_argument("--stride", type=int, default=1, help="take every n-th f32; an odd n is best")
     parser.add_argument("--samples", type=int, default=4_000_000, help="for each sampled function")
     parser.add_argument("--parts", type=int, default=4, help="the tasks that each sweep is split into")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
