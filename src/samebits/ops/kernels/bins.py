@@ -54,7 +54,7 @@ def between_edges(dtype: np.dtype, is_even: bool) -> object:
 @sb.kernel
 def space_evenly(edges, low, high, working: sb.Const):
     """`np.linspace`, computed in the type `working`. An end is a number, or an array that holds one."""
-    if isinstance(low, float):
+    if not isinstance(low, sb.Array):
         least, most = working(low), working(high)
     else:
         least, most = working(low[0]), working(high[0])

@@ -10,7 +10,7 @@ import samebits as sb
 from samebits.ops.kernels.folds import locate, unflatten
 
 # No thread has 2**32 terms, so its sum of terms below these limits stays finite in the cell's type.
-_LIMITS = {sb.f32: 2.0**94, sb.f64: 2.0**990}
+_F32_LIMIT, _F64_LIMIT = 2.0**94, 2.0**990
 
 
 @sb.func
@@ -38,7 +38,7 @@ def _deposit(cells, at, value):
 
 @sb.func
 def _take(cells, at, parts, term):
-    is_ordinary = abs(term) < _LIMITS[cells.dtype]
+    is_ordinary = abs(term) < (_F32_LIMIT if cells.dtype == sb.f32 else _F64_LIMIT)
     *parts, rest = _absorb(parts, sb.f64(term if is_ordinary else 0))
     if (rest != 0) | (not is_ordinary):
         if is_ordinary:
