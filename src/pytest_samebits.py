@@ -60,7 +60,7 @@ def _device_id(name: str) -> str:
 
 @pytest.fixture
 def samebits_device(request: pytest.FixtureRequest) -> Iterator[Device]:
-    """Each device in turn, as the default one. An absent GPU is skipped unless --samebits-devices names it."""
+    """Each device in turn, as the default. An absent GPU is skipped unless --samebits-devices names it."""
     import samebits as sb
 
     try:
@@ -79,7 +79,7 @@ def samebits_device(request: pytest.FixtureRequest) -> Iterator[Device]:
 
 @pytest.fixture
 def samebits_digest(request: pytest.FixtureRequest) -> Callable[..., str]:
-    """`samebits_digest(*values, name=None)` fails unless their fingerprint is the one pinned beside the test."""
+    """`samebits_digest(*values, name=None)` compares their fingerprint with one pinned beside the test."""
     import samebits as sb
 
     path, test = _file_for(request.node), _name_of(request.node)

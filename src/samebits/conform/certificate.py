@@ -84,7 +84,8 @@ def certify(
         raise Error(f"there is no section {unknown[0]!r}", fix=f"choose from {', '.join(GOLDEN)}")
     digests: dict[str, dict[str, str]] = {name: {} for name in GOLDEN if not names or name in names}
     failures: dict[str, list[str]] = {name: [] for name in digests}
-    for name, trial in track([(name, trial) for name in digests for trial in trials_of(name)]):
+    trials = [(name, trial) for name in digests for trial in trials_of(name)]
+    for name, trial in track(trials):
         digests[name][trial.name], wrong = _try(trial, device)
         failures[name] += [f"{trial.name}: {message}" for message in wrong]
     sections = [

@@ -68,7 +68,7 @@ def _run(type_: Type, laws: list[Law]) -> Vector:
             build.store(
                 target, [row, side, thread], value if value.type is type_ else build.cast(value, type_)
             )
-    program = Program(f"laws_{type_}", tuple(buffers), build.finish())
+    program = Program(f"laws_{type_}", tuple(buffers), build.finish(), bounds="unchecked")
     launch_program(program, list(arrays.values()), Geometry(sides.shape[-1:], (256,)), devices.device())
     return sides
 

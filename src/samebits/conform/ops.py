@@ -1,4 +1,4 @@
-"""Every op of the table at its edge values, for each type and each way that operands can reach it."""
+"""Every op of the table at its edge values, for each type."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from samebits.backends.protocol import Geometry
 from samebits.conform.sections import Trial
 from samebits.ir import op_trials
 from samebits.ir.rounding import Vector
-from samebits.ir.types import Type
+from samebits.ir.types import F32, I32, Type
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program
 
 
 def trials() -> Iterator[Trial]:
     for type_ in Type:
-        for mode in op_trials.MODES:
+        # Compiling is what costs, so only two types go every way by which operands can reach an op.
+        for mode in op_trials.MODES if type_ in (I32, F32) else ("varying",):
             table = op_trials.Trial(type_, mode)
             yield Trial(f"{type_}, {mode}", partial(_run, table), table.mismatches)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 # By section. The module of that name has a function `trials()`, which yields `Trial`s.
 GOLDEN = {
-    "ops": "OPS_DIGEST",
-    "laws": "LAWS_DIGEST",
-    "kernels": "KERNELS_DIGEST",
+    "ops": "f431bbe779c7b2f399169779aa3583136574509844b7ae53ddffeacac4267268",
+    "laws": "293aa0aa956ce23ea3975f90f83d92902cf8f5286c5499f4ebb07e9a5de5f99b",
+    "kernels": "0fbbb012db8796cda9f15a0f16397579808979d24386c243d1e87d6e3ad1f74f",
 }
 
 

@@ -79,8 +79,8 @@ class ScriptCheck(NamedTuple):
 
 
 def check_script(script: Script, first: int | None, max_steps: int | None, **streams: Any) -> ScriptCheck:
-    tally, failure = script.run(_Auditor(Audit(first=first, max_steps=max_steps, raises=False)), **streams)
-    return ScriptCheck(script, first, tally or _Tally(), failure)
+    outcome = script.run(_Auditor(Audit(first=first, max_steps=max_steps, raises=False)), **streams)
+    return ScriptCheck(script, first, outcome.findings or _Tally(), outcome.failure)
 
 
 class _Auditor(NamedTuple):

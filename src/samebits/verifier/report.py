@@ -91,9 +91,9 @@ def differences(
 ) -> Iterator[Divergence]:
     """One for each name whose value differs. A value is a host array, a string or None."""
     for name in {**expected, **actual}:
-        wanted, got = forms = [_form(side, name) for side in (expected, actual)]
+        wanted, got = _form(expected, name), _form(actual, name)
         if wanted != got:
-            yield Divergence(configuration, run, name, None, *forms)
+            yield Divergence(configuration, run, name, None, wanted, got)
         elif isinstance(expected[name], np.ndarray):
             differs = views.as_bits(expected[name]) != views.as_bits(actual[name])
             if count := int(np.count_nonzero(differs)):

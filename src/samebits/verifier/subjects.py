@@ -58,7 +58,7 @@ class KernelLaunch:
         shapes = dict.fromkeys(_shaped(size, len(geometry.threads)) for size in sizes)
         self._threads = geometry.threads
         self.skipped = [Skipped(size, reason) for size in shapes if (reason := self._past_limit(size))]
-        self.sizes = [size for size in shapes if size not in dict(self.skipped)]
+        self.sizes: Sequence[GroupSize] = [size for size in shapes if size not in dict(self.skipped)]
         if not self.sizes:
             fix = "add a smaller size to group_sizes="
             raise LaunchError(f"no group size is left to run: {self.skipped[0]}", caller_span(), fix)
@@ -82,7 +82,9 @@ class KernelLaunch:
                 program, tuple(self._flat.leaves), geometry, device, self._origin, self._kernel
             )
             launch.check(record)  # the originals may be read-only, which copies are not
-            run_on(device, record := record._replace(arguments=copies))
+            record = record._replace(arguments=copies)
+            if 0 not in self._threads:
+                run_on(device, record)
         except Exception as error:
             raise Failure from error
         return {buffer.name: view for buffer, view in record.arrays()}

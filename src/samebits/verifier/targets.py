@@ -54,9 +54,9 @@ def target_of(device: Device) -> Target:
 
 
 def run_on(device: Device, record: Launch) -> None:
-    """Run a launch on `device`, whichever it was meant for, and wait for it."""
+    """Run a checked launch on `device`, whichever it was meant for, unseen by handlers, and wait for it."""
     if all(views.accelerator_of(view) in (None, device) for _, view in record.arrays()):
-        launch.submit(record._replace(device=device))
+        launch.run(record._replace(device=device))
         device.synchronize()
         return
     moved = record._replace(arguments=copy_arguments(record.arguments))

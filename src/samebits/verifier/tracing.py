@@ -35,8 +35,12 @@ class Step(NamedTuple):
     inputs: dict[str, str]  # digests, by parameter
     outputs: str
 
-    def agrees_with(self, other: Step) -> bool:
-        return (self.kernel, self.origin, self.outputs) == (other.kernel, other.origin, other.outputs)
+    @property
+    def is_own(self) -> bool:
+        return isinstance(self.key, int)
+
+    def is_same_call(self, other: Step) -> bool:
+        return not self.is_own or (self.kernel, self.origin) == (other.kernel, other.origin)
 
 
 class Trace(NamedTuple):
@@ -92,15 +96,16 @@ class Tracer:
         arrays["its error"] = fault and fault.why
         step = Step(key, record.program.name, span_of_origin(record.origin), inputs, fingerprint(arrays))
         self._steps.append(step)
-        if key == self._until or not step.agrees_with(self._baseline.get(key, step)):
+        expected = self._baseline.get(key, step)
+        if key == self._until or step.outputs != expected.outputs or not step.is_same_call(expected):
             self._arrays = {
                 name: np.array(a) if isinstance(a, np.ndarray) else a for name, a in arrays.items()
             }
         self._stopped = self._arrays is not None or self._own_launches == self._limit
+        if fault and self._arrays is None:
+            raise fault
         if self._stopped:
             raise Stop
-        if fault:
-            raise fault
 
 
 def _on_host(value: Any) -> Any:

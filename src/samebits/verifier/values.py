@@ -87,7 +87,7 @@ class Arguments:
             movers = [host if moving else None for host, moving in zip(hosts, moves, strict=True)]
             with staging.staged(device, movers, [False] * len(movers)) as placed:
                 pass
-        memo = dict(self._shared)
+        memo: dict[int, Any] = dict(self._shared)
         for (array, view), moving, host, twin in zip(pairs, moves, hosts, placed, strict=True):
             if not views.is_writable(view) and isinstance(array, np.ndarray | Array):
                 (twin if moving else host).flags.writeable = False

@@ -34,7 +34,7 @@ class Parting(NamedTuple):
         if not self.step:
             return f"{self.configuration}: {printable(self.message)}"
         key, kernel, origin, *_ = self.step
-        launch = f"launch {key:,}" if isinstance(key, int) else "a library's launch"
+        launch = f"launch {key:,}" if self.step.is_own else "a library's launch"
         rows = [f"{self.configuration} parts at {launch}, of kernel `{printable(kernel)}`:"]
         rows += [f"  {origin}: {printable(self.message)}", *(f"  {row}" for row in origin.excerpt())]
         return "\n".join([*rows, f"  fix: {printable(self.fix)}"])
@@ -44,7 +44,7 @@ class Parting(NamedTuple):
         return {
             "configuration": self.configuration._asdict(),
             "message": self.message,
-            "launch": step.key if step and isinstance(step.key, int) else None,
+            "launch": step.key if step and step.is_own else None,
             "kernel": step and step.kernel,
             "launched": step and {"file": step.origin.file, "line": step.origin.line},
             **{name: element.get(name) for name in ("array", "index", "expected", "actual", "count")},
@@ -57,7 +57,7 @@ class ScriptVerification:
     baseline: Configuration | None = None
     steps: list[Step] = field(default_factory=list)  # the baseline's
     failure: str | None = None  # of the script, on the baseline
-    compared: dict[Configuration, int] = field(default_factory=dict)  # how many launches
+    compared: dict[Configuration, list[Step]] = field(default_factory=dict)
     partings: list[Parting] = field(default_factory=list)
 
     @property
@@ -67,7 +67,7 @@ class ScriptVerification:
     @property
     def digest(self) -> str | None:
         """Of all that the script's own launches wrote."""
-        outputs = [step.outputs for step in self.steps if isinstance(step.key, int)]
+        outputs = [step.outputs for step in self.steps if step.is_own]
         return fingerprint(outputs) if outputs and not self.failure else None
 
     def __str__(self) -> str:
@@ -78,8 +78,8 @@ class ScriptVerification:
         rows = [f"{parting}\n" for parting in self.partings]
         rows.append(f"{printable(str(self.script.path))}: {outcome}")
         if self.baseline:
-            rows.append(f"Baseline: {self.baseline}, {_launches(len(self.steps))}")
-        rows += [f"Compared: {other}, {_launches(number)}" for other, number in self.compared.items()]
+            rows.append(f"Baseline: {self.baseline}, {_launches(self.steps)}")
+        rows += [f"Compared: {other}, {_launches(steps)}" for other, steps in self.compared.items()]
         rows += [f"Digest: {self.digest}"] if self.digest else []
         rows += [f"The script did not finish: {printable(self.failure)}"] if self.failure else []
         return "\n".join(rows)
@@ -91,15 +91,26 @@ class ScriptVerification:
             "ok": self.exit_code == CLEAN,
             "failure": self.failure,
             "baseline": self.baseline and self.baseline._asdict(),
-            "launches": len(self.steps),
+            **_counts(self.steps),
             "digest": self.digest,
-            "compared": [{"configuration": c._asdict(), "launches": n} for c, n in self.compared.items()],
+            "compared": [
+                {"configuration": c._asdict(), **_counts(steps)} for c, steps in self.compared.items()
+            ],
             "divergences": [parting.to_json() for parting in self.partings],
         }
 
 
-def _launches(count: int) -> str:
-    return f"{count:,} launch{'es' * (count != 1)}"
+def _own(steps: list[Step]) -> int:
+    return sum(step.is_own for step in steps)
+
+
+def _counts(steps: list[Step]) -> dict[str, int]:
+    return {"launches": _own(steps), "library_launches": len(steps) - _own(steps)}
+
+
+def _launches(steps: list[Step]) -> str:
+    own, others = _counts(steps).values()
+    return f"{own:,} launch{'es' * (own != 1)}" + f", and {others:,} inside samebits" * bool(others)
 
 
 def verify_script(
@@ -125,7 +136,7 @@ def verify_script(
     for configuration, run in [] if result.failure else others or [(result.baseline, first)]:
         trace, failure = script.run(Tracer(*run, limit, result.steps), **_SILENT)
         steps, arrays = trace or _NO_TRACE
-        result.compared[configuration] = sum(step.key in expected for step in steps)
+        result.compared[configuration] = [step for step in steps if step.key in expected]
         if arrays is not None:
             if (key := steps[-1].key) not in replays:
                 replays[key] = script.run(Tracer(*first, limit, until=key), **_SILENT).findings or _NO_TRACE
@@ -134,13 +145,9 @@ def verify_script(
             result.partings.append(Parting(configuration, f"the script did not finish: {failure}"))
         elif (made := _own(steps)) != (wanted := _own(result.steps)):
             result.partings.append(
-                Parting(configuration, f"the script made {_launches(made)}, not {wanted:,}")
+                Parting(configuration, f"the count of launches is {made:,}, not {wanted:,}")
             )
     return result
-
-
-def _own(steps: list[Step]) -> int:
-    return sum(isinstance(step.key, int) for step in steps)
 
 
 def _explain(
@@ -148,7 +155,7 @@ def _explain(
 ) -> Parting:
     """`replay` is the baseline, run again as far as this step: keeping all its arrays would fill a disk."""
     host_fix = "seed the script's random numbers, and keep clocks, np.empty and the device out of its inputs"
-    if (step.kernel, step.origin) != (expected.kernel, expected.origin):
+    if not step.is_same_call(expected):
         message = f"the baseline launched `{expected.kernel}` from {expected.origin} instead"
         return Parting(configuration, message, host_fix, step)
     element = next(differences(replay.arrays, arrays, configuration, 1), None) if replay.arrays else None
