@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import linecache
+import os
 import sys
 from types import FrameType
 from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Span(NamedTuple):
@@ -56,3 +59,8 @@ def caller_frame() -> FrameType:
 def caller_span() -> Span:
     frame = caller_frame()
     return Span(frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_built_in(span: Span) -> bool:
+    """Whether a line is part of one of samebits' libraries, which users should not be sent to."""
+    return span.file.startswith(_PACKAGE) and not span.file.startswith(f"{_PACKAGE}demo{os.sep}")

@@ -93,7 +93,7 @@ def test_results_that_a_float_holds_are_exact(type_):
         "log": (n**0, n * 0),
         "acos": (n**0, n * 0),
     }
-    ones |= {name: (n * 0, n**0) for name in ("exp", "cos", "cosh", "erfc")}
+    ones |= dict.fromkeys(("exp", "cos", "cosh", "erfc"), (n * 0, n**0))
     twos = {"pow": (n * 0 - 3, n, (-3) ** n), "hypot": (n * 5, n * -12, n * 13)}
     for cases in (ones, twos):
         *args, expected = np.stack(list(cases.values()), axis=1).astype(TYPES[type_])

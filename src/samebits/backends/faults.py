@@ -8,7 +8,7 @@ from samebits.backends.protocol import ArrayLayout, Layout, Origin
 from samebits.errors import BoundsError, Error, LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import Program
-from samebits.source import Span
+from samebits.source import Span, is_built_in
 
 
 def span_of_origin(origin: Origin) -> Span:
@@ -29,6 +29,9 @@ def fault_error(
     who = f"thread {thread[0] if len(thread) == 1 else tuple(thread)} of kernel `{program.name}`"
     notes = [("launched here", span_of_origin(origin))]
     if isinstance(site, nodes.Assert):
+        if site.span and is_built_in(site.span):  # such a message reads "why; fix: how"
+            why, _, fix = site.message.rpartition("` failed: ")[2].partition("; fix: ")
+            return LaunchError(why, span_of_origin(origin), fix)
         fix = "pass arguments for which this holds, or correct the kernel"
         return LaunchError(f"{who}: {site.message}", site.span, fix, notes)
 

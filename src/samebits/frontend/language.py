@@ -27,6 +27,9 @@ __all__ = [
     "ctz",
     "fma",
     "global_id",
+    "grid_reduce",
+    "grid_scan",
+    "grid_sync",
     "group_id",
     "group_reduce",
     "group_scan",
@@ -144,6 +147,11 @@ def barrier() -> None:
     raise _outside()
 
 
+def grid_sync() -> None:
+    """Wait for all threads of the launch, and order memory among them. Shared memory is zero afterwards."""
+    raise _outside()
+
+
 def subgroup_barrier() -> None:
     """Wait for the subgroup's threads, and order memory among them."""
     raise _outside()
@@ -232,6 +240,16 @@ def group_reduce(v: T, op: Combiner = "sum") -> T:
 
 def group_scan(v: T, op: Combiner = "sum", exclusive: bool = False) -> T:
     """The group's values up to this thread's, or up to the one before, combined by `op`."""
+    raise _outside()
+
+
+def grid_reduce(v: T, op: Combiner = "sum") -> T:
+    """A `grid_sync` that gives all threads' values combined by `op`, in a tree of adjacent pairs."""
+    raise _outside()
+
+
+def grid_scan(v: T, op: Combiner = "sum", exclusive: bool = False) -> T:
+    """A `grid_sync` that gives the values up to this thread's, or up to the one before, combined by `op`."""
     raise _outside()
 
 

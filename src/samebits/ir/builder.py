@@ -121,6 +121,12 @@ class Builder:
         self.add(nodes.Atomic(buffer, _as_index(index), op, args, result))
         return result
 
+    def fetch(self, op: str, buffer: Buffer, index: Sequence[Operand], *operands: Operand) -> Value:
+        """An integer atomic's old value."""
+        old = self.atomic(op, buffer, index, *operands)
+        assert old
+        return old
+
     def collective(self, scope: Scope, kind: str, *args: Value, combiner: str = "") -> Value:
         result = Value(U32 if kind == "ballot" else args[0].type)
         self.add(nodes.Collective(result, scope, kind, args, combiner))

@@ -34,7 +34,7 @@ class Uniformity:
         self._arrivals: dict[Label, Control] = {}
         self._exits: dict[nodes.Loop, dict[Label, Control]] = defaultdict(dict)  # the jumps out of each loop
         self._jumps = Counter(s.target for s in nodes.walk(body) if isinstance(s, nodes.Jump))
-        self.control: dict[Statement, Control] = {}  # at each barrier and collective
+        self.control: dict[Statement, Control] = {}  # at each barrier, collective and return
         self._changed = True
         while self._changed:
             self._changed = False
@@ -84,7 +84,7 @@ class Uniformity:
                         self._follow(result, position)
                 case nodes.Atomic(result=Value() as result):
                     self._lower(result, Scope.THREAD, statement)
-                case nodes.Barrier():
+                case nodes.Barrier() | nodes.Return():
                     self.control[statement] = self._control(enclosing)
                 case nodes.Collective(result=result, kind=kind):
                     self.control[statement] = self._control(enclosing)

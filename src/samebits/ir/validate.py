@@ -41,7 +41,8 @@ def _check_memory(buffers: list[Buffer], limit: int, what: str, fix: str) -> Non
 def _check_convergence(program: Program) -> None:
     uniformity = Uniformity(program.body)
     for statement, (scope, branch) in uniformity.control.items():
-        assert isinstance(statement, nodes.Barrier | nodes.Collective)
+        if not isinstance(statement, nodes.Barrier | nodes.Collective):
+            continue
         if branch is None or scope >= statement.scope:
             continue
         what = "barrier" if isinstance(statement, nodes.Barrier) else "collective"

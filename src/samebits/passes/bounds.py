@@ -79,4 +79,4 @@ class _BoundsLowering(Rewriter):
             thread = b.op(
                 "add", b.op("mul", thread, b.query("num_threads", axis)), b.query("global_id", axis)
             )
-        b.add(Fault(self._sites[site], thread, index))
+        b.add(Fault(self._sites[site], (b.query("turn"), thread, *index)))

@@ -10,18 +10,36 @@ from math import prod
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, as_value
-from samebits.ir.nodes import Body, Const, Scope, Value
+from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Value
 from samebits.ir.types import BOOL, I64
-from samebits.passes.lowered import unflatten, within
-from samebits.passes.phases import run_in_phases
+from samebits.passes.group_phases import run_in_phases
+from samebits.passes.lowered import group_counts, unflatten, within
 from samebits.passes.rewrite import answer_queries, inline, with_global_ids
 from samebits.passes.runs import find_run
 from samebits.passes.shared_zeros import shared_to_clear
 from samebits.passes.simplify import simplify
+from samebits.passes.stages import Stage
 
 
-def lower_rows(body: Body, rank: int, lanes: int) -> Body:
+def lower_task(program: Program, stage: Stage, lanes: int, mailbox: Buffer | None = None) -> Body:
     b = Builder()
+    b.add(nodes.Query(stage.argument, "stage_argument"))
+    b.body += stage.before
+    for buffer in [mailbox, *stage.tallies.values()] if mailbox and stage.publish else []:
+        b.add(nodes.Declare(buffer))
+    if stage.is_helper:
+        with b.count(b.query("task_begin"), b.query("task_end"), 1) as thread:
+            inline(b, with_global_ids(stage.thread, [thread]), {})
+    elif program.group_size:
+        _run_groups(b, stage.thread, program.group_size, lanes)
+    else:
+        _run_rows(b, stage.thread, program.rank, lanes)
+    if stage.publish:
+        stage.publish(b, {op: b.load(tally, [0]) for op, tally in stage.tallies.items()})
+    return b.finish()
+
+
+def _run_rows(b: Builder, body: Body, rank: int, lanes: int) -> None:
     counts = [b.query("num_threads", axis) for axis in range(rank)]
     left = b.variable(b.op("sub", b.query("task_end"), b.query("task_begin")))
     ids = [b.variable(start) for start in unflatten(b, b.query("task_begin"), counts)]
@@ -42,16 +60,11 @@ def lower_rows(body: Body, rank: int, lanes: int) -> Body:
             wraps = b.op("eq", following, count)
             b.write(variable, b.op("select", wraps, 0, following))
             carry = b.cast(wraps, I64)
-    return b.finish()
 
 
-def lower_groups(body: Body, group_size: tuple[int, ...], lanes: int) -> Body:
-    b = Builder()
+def _run_groups(b: Builder, body: Body, group_size: tuple[int, ...], lanes: int) -> None:
     threads = prod(group_size)
-    counts = [
-        b.op("floordiv", b.op("add", b.query("num_threads", axis), size - 1), size)
-        for axis, size in enumerate(group_size)
-    ]
+    counts = group_counts(b, group_size)
     # Chunks follow the group's rows where they can, so that the last id is consecutive in every chunk.
     row_length = group_size[-1] if group_size[-1] % lanes == 0 else threads
     with b.count(b.query("task_begin"), b.query("task_end"), 1) as group:
@@ -72,12 +85,11 @@ def lower_groups(body: Body, group_size: tuple[int, ...], lanes: int) -> Body:
                         return unflatten(inner, position, group_size)[axis]
                     if name in ("lane_id", "subgroup_id"):
                         return _subgroup_query(inner, name, index, threads, lanes)
-                    return {"group_id": group_ids[axis], "local_index": index}.get(name)
+                    return group_ids[axis] if name == "group_id" else index if name == "local_index" else None
 
                 _run_row(b, answer_queries(phase, answer), position, 0, row_length, lanes)
 
         run_in_phases(b, body, threads, for_each_thread)
-    return b.finish()
 
 
 def _subgroup_query(b: Builder, name: str, index: Value, threads: int, lanes: int) -> Value:

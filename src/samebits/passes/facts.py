@@ -18,3 +18,5 @@ class Facts(NamedTuple):
     whole_groups: bool
     limit: int
     axis_order: tuple[int, ...] = ()  # the launch's axes as the hardware walks them, slowest first
+    small_sums: bool = False  # every ledger of exact sums is under 2 GiB
+    own_sums: bool = False  # each worker has its own copy of every ledger

@@ -6,6 +6,7 @@ the lanes of one hardware thread, since only 16-byte accesses reach the memory's
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 
 from samebits.ir import nodes
@@ -19,15 +20,15 @@ from samebits.passes.shared_zeros import shared_to_clear
 from samebits.passes.simplify import simplify
 
 
-def lower_blocks(body: Body, group_size: tuple[int, ...]) -> Body:
-    """One-dimensional blocks, in a grid whose x is the launch's last axis."""
+def lower_blocks(body: Body, group_size: tuple[int, ...], group_ids: Sequence[Value] = ()) -> Body:
+    """One-dimensional blocks. Without `group_ids`, the grid's x is the launch's last axis."""
     rank, threads = len(group_size), prod(group_size)
 
     def answer(b: Builder, name: str, axis: int) -> Value | None:
         index = within(b, b.query("thread_index"), 0, threads - 1)
         match name:
             case "group_id":
-                return b.query("block_index", rank - 1 - axis)
+                return group_ids[axis] if group_ids else b.query("block_index", rank - 1 - axis)
             case "local_id":
                 return unflatten(b, index, group_size)[axis]
             case "lane_id" | "subgroup_id":

@@ -9,11 +9,13 @@ from samebits.ir.builder import Operand
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Scope, Space, Statement, Value
 from samebits.ir.ops import identity
 from samebits.ir.types import I64, U32
-from samebits.passes.lowered import returns_early, within
+from samebits.passes.lowered import may_thin, within
 from samebits.passes.rewrite import Rewriter
 
 
 def lower_group_collectives(body: Body, group_size: int) -> Body:
+    if not any(isinstance(s, nodes.Collective) and s.scope is Scope.GROUP for s in nodes.walk(body)):
+        return body
     return _CollectiveLowering(body, group_size).rewrite(body)
 
 
@@ -22,7 +24,7 @@ class _CollectiveLowering(Rewriter):
         super().__init__()
         self._subgroups = -(-group_size // SUBGROUP_SIZE)
         self._levels = (self._subgroups - 1).bit_length()
-        self._may_be_absent = returns_early(body)
+        self._may_be_absent = may_thin(body, Scope.GROUP)
         self._loops = 0
 
     def statement(self, statement: Statement) -> None:

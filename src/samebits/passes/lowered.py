@@ -15,12 +15,18 @@ from dataclasses import dataclass
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Const, Scope, Value
-from samebits.ir.types import I64, U64
+from samebits.ir.types import BOOL, I64, U64, Type
+from samebits.ir.uniformity import Uniformity
 
 QUERIES = nodes.QUERIES | {
     "local_index": Scope.THREAD,  # the thread's position in its group, in C order
     "subgroup_id": Scope.SUBGROUP,
     "lane": Scope.THREAD,
+    # Launches in stages: the syncs passed so far, a word from the runtime, and what the driver passes on.
+    "turn": Scope.GRID,
+    "scratch_word": Scope.GRID,
+    "stage_argument": Scope.GRID,
+    "worker": Scope.GROUP,  # a seat in the CPU's pool, or a GPU's block
     # CPU: the threads or groups of this task, numbered in C order.
     "task_begin": Scope.GRID,
     "task_end": Scope.GRID,
@@ -28,19 +34,27 @@ QUERIES = nodes.QUERIES | {
     "thread_index": Scope.SUBGROUP,
     "block_index": Scope.GROUP,
     "block_size": Scope.GRID,
+    "block_count": Scope.GRID,
 }
 
 
 @dataclass(eq=False, slots=True)
 class Fault(nodes.Statement):
-    """Report a fault at a site of the validated program. `thread` is the global id, flattened in C order."""
+    """Report a fault at a site of the validated program.
+
+    `args` are the grid syncs passed so far, the global id flattened in C order, and the index.
+    """
 
     site: int
-    thread: Value
-    index: tuple[Value, ...]
+    args: tuple[Value, ...]
 
     def operands(self) -> tuple[Value, ...]:
-        return (self.thread, *self.index)
+        return self.args
+
+
+@dataclass(eq=False, slots=True)
+class Drain(nodes.Statement):
+    """GPU: answer the block's barriers and collectives as an absent thread, until all its threads are here."""
 
 
 def within(b: Builder, value: Value, low: int, high: int) -> Value:
@@ -48,10 +62,25 @@ def within(b: Builder, value: Value, low: int, high: int) -> Value:
     return b.apply("within", (value, Const.of(value.type, low), Const.of(value.type, high)), value.type)
 
 
-def returns_early(body: Body) -> bool:
+def may_thin(body: Body, scope: Scope) -> bool:
+    """Whether some threads of the scope may return while others go on."""
+    control = Uniformity(body, QUERIES).control
     return any(
-        isinstance(statement, nodes.Return) and statement is not body[-1] for statement in nodes.walk(body)
+        isinstance(statement, nodes.Return) and how.scope < scope for statement, how in control.items()
     )
+
+
+def to_word(b: Builder, value: Value) -> Value:
+    """A value's bits as a u64."""
+    return b.cast(value if value.type is BOOL else b.bitcast(value, value.type.unsigned), U64)
+
+
+def from_word(b: Builder, word: Value, type_: Type) -> Value:
+    return b.cast(word, BOOL) if type_ is BOOL else b.bitcast(b.cast(word, type_.unsigned), type_)
+
+
+def introduced(statement: nodes.Statement) -> tuple[Value, ...]:
+    return statement.results() + (tuple(statement.head.values) if isinstance(statement, nodes.Loop) else ())
 
 
 def definitions(body: Body) -> dict[Value, nodes.Apply]:
@@ -81,3 +110,10 @@ def unflatten(b: Builder, number: Value, shape: Sequence[Operand]) -> list[Value
         index.insert(0, b.op("sub", number, b.op("mul", quotient, extent)))
         number = quotient
     return [number, *index] if shape else []
+
+
+def group_counts(b: Builder, group_size: Sequence[int]) -> list[Value]:
+    return [
+        b.op("floordiv", b.op("add", b.query("num_threads", axis), size - 1), size)
+        for axis, size in enumerate(group_size)
+    ]

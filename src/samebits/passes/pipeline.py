@@ -3,54 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from math import prod
 
-from samebits.ir.nodes import Body, Program
+from samebits.ir import nodes
+from samebits.ir.nodes import Body, Program, Value
 from samebits.ir.structure import check_structure
 from samebits.passes.bounds import lower_bounds
 from samebits.passes.facts import Facts
 from samebits.passes.float_remainder import lower_float_remainders
+from samebits.passes.grid_phases import schedule_of
 from samebits.passes.group_collectives import lower_group_collectives
 from samebits.passes.halves import lower_halves
+from samebits.passes.lowered import introduced
 from samebits.passes.nans import canonicalize_nans
 from samebits.passes.narrow import narrow
 from samebits.passes.simplify import simplify
-from samebits.passes.specialize import specialize
+from samebits.passes.specialize import end_absent_threads, specialize
+from samebits.passes.stages import Schedule
 from samebits.passes.tighten import tighten
 
 Pass = Callable[[Body], Body]
+
+_OF_OPS: list[Pass] = [simplify, tighten, lower_halves, lower_float_remainders, canonicalize_nans, simplify]
 
 # The test suite turns this on, so that a pass that breaks the IR is named at once.
 check_each_pass = False
 
 
 def lower_thread(program: Program, facts: Facts) -> Body:
-    """What one thread does, in the ops that the emitter knows."""
-    passes: list[Pass] = [
-        lambda _: lower_bounds(program),
-        partial(specialize, program=program, facts=facts),
+    """What one thread does, in the ops that the emitter knows, for a launch of one sweep."""
+    return _run(
+        lower_bounds(program),
+        [partial(specialize, program=program, facts=facts), *_of_groups(program, facts), *_OF_OPS],
+    )
+
+
+def lower_stages(program: Program, facts: Facts) -> Schedule:
+    """The same for a launch with grid syncs or exact sums."""
+    body = _run(lower_bounds(program), [partial(specialize, program=program, facts=facts), simplify, tighten])
+    schedule = schedule_of(program, body, facts)
+    for stage in schedule.stages:
+        stage.thread = _run(
+            stage.thread, _OF_OPS if stage.is_helper else _of_groups(program, facts) + _OF_OPS
+        )
+    return schedule
+
+
+def lower_machine(body: Body, lanes: int, *, narrow_scalars: bool) -> Body:
+    """Finish what one hardware thread does, once `cpu_threads.py` or `gpu_threads.py` has placed the threads."""
+    return _run(body, [simplify, partial(narrow, lanes=lanes, scalars=narrow_scalars), simplify])
+
+
+def _of_groups(program: Program, facts: Facts) -> list[Pass]:
+    return [
+        partial(end_absent_threads, program=program, facts=facts),
         partial(lower_group_collectives, group_size=prod(program.group_size or ())),
-        simplify,
-        tighten,
-        lower_halves,
-        lower_float_remainders,
-        canonicalize_nans,
-        simplify,
     ]
-    return _run(program, program.body, passes)
 
 
-def lower_machine(program: Program, body: Body, threads: Pass, lanes: int, *, narrow_scalars: bool) -> Body:
-    """What one hardware thread does, given `lower_thread`'s result and a pass that places the threads."""
-    passes: list[Pass] = [threads, simplify, partial(narrow, lanes=lanes, scalars=narrow_scalars), simplify]
-    return _run(program, body, passes)
-
-
-def _run(program: Program, body: Body, passes: list[Pass]) -> Body:
+def _run(body: Body, passes: list[Pass]) -> Body:
+    given = _free_values(body) if check_each_pass else set()
     for step in passes:
         body = step(body)
         if check_each_pass:
-            check_structure(replace(program, body=body))
+            buffers = {s.buffer for s in nodes.walk(body) if isinstance(s, nodes.Access)}
+            check_structure(Program("", (*given, *buffers), body))
     return body
+
+
+def _free_values(body: Body) -> set[Value]:
+    used = {value for statement in nodes.walk(body) for value in statement.operands()}
+    return used.difference(*map(introduced, nodes.walk(body)))

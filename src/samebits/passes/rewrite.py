@@ -9,6 +9,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Label, Statement, Value
 from samebits.passes.lowered import Fault
+from samebits.passes.stages import Run
 
 
 class Rewriter:
@@ -90,15 +91,13 @@ class Rewriter:
 def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict[Value, Value]) -> Statement:
     """Copy a statement that has no bodies and does not jump, and bind its result to a new value."""
     changes: dict[str, object] = {}
-    if isinstance(statement, nodes.Access | Fault):
+    if isinstance(statement, nodes.Access):
         changes["index"] = tuple(map(value, statement.index))
     match statement:
         case nodes.Store():
             changes["value"] = value(statement.value)
-        case nodes.Atomic() | nodes.Collective():
+        case nodes.Atomic() | nodes.Collective() | Fault() | Run():
             changes["args"] = tuple(map(value, statement.args))
-        case Fault():
-            changes["thread"] = value(statement.thread)
     for result in statement.results():
         changes["result"] = bound[result] = Value(result.type, result.name)
     return replace(statement, **changes)  # type: ignore[arg-type]

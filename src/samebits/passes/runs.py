@@ -15,7 +15,7 @@ from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import BOOL, I64, U64
 from samebits.passes.lanes import stride_of
-from samebits.passes.lowered import definitions
+from samebits.passes.lowered import definitions, introduced
 from samebits.passes.rewrite import Rewriter
 
 # A constant period shorter than this would cut a row into runs too short to pay.
@@ -52,7 +52,7 @@ class _RunFinder(Rewriter):
         super().__init__()
         self._outer = outer
         self._defined = definitions(body)
-        self._inside = {value for statement in nodes.walk(body) for value in _introduced(statement)}
+        self._inside = {value for statement in nodes.walk(body) for value in introduced(statement)}
         self._feeds_index = _index_sources(body)
         self._lines = {position: _Line(first, 1)}
         self._by_position: set[Value] = set()  # conditions that are constant only thanks to the run
@@ -214,10 +214,6 @@ class _RunFinder(Rewriter):
             if any(isinstance(s, nodes.Jump) and s.target is branch.label for s in nodes.walk(arm))
         ]
         self._reached = going_on[0] if len(going_on) == 1 else before
-
-
-def _introduced(statement: Statement) -> tuple[Value, ...]:
-    return statement.results() + (tuple(statement.head.values) if isinstance(statement, nodes.Loop) else ())
 
 
 def _index_sources(body: Body) -> set[Value]:

@@ -14,6 +14,7 @@ from samebits.ir.effects import effects_of
 from samebits.ir.evaluate import evaluate
 from samebits.ir.nodes import Body, Buffer, Const, Space, Value
 from samebits.ir.types import I64
+from samebits.passes.stages import Scratch
 
 
 def shared_to_clear(body: Body, group_size: tuple[int, ...]) -> list[Buffer]:
@@ -21,7 +22,9 @@ def shared_to_clear(body: Body, group_size: tuple[int, ...]) -> list[Buffer]:
     local_ids = np.unravel_index(np.arange(threads), group_size)
     per_thread: dict[Value, np.ndarray] = {}
     unwritten = {
-        buffer: set(range(buffer.fixed_shape[0])) for buffer in effects_of(body).buffers(Space.SHARED)
+        buffer: set(range(buffer.fixed_shape[0]))
+        for buffer in effects_of(body).buffers(Space.SHARED)
+        if not isinstance(buffer, Scratch)
     }
     exposed: set[Buffer] = set()
 

@@ -1,11 +1,11 @@
 """Write a launch's facts into the program, as constants and promised ranges, and renumber its axes.
 
-Also ends the threads that a short group lacks, so that later passes see whole groups only.
 Needs: a validated program, or one after `bounds.py`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Container
 from math import prod
 
 from samebits.ir import nodes
@@ -17,27 +17,32 @@ from samebits.passes.rewrite import Rewriter
 
 
 def specialize(body: Body, program: Program, facts: Facts) -> Body:
-    return _Specializer(program, facts).rewrite(body)
+    used = {value for statement in nodes.walk(body) for value in statement.operands()}
+    return _Specializer(program, facts, used).rewrite(body)
+
+
+def end_absent_threads(body: Body, program: Program, facts: Facts) -> Body:
+    """Make the threads that a short group lacks return at once, so that later passes see whole groups."""
+    if facts.whole_groups:
+        return body
+    tests = _Specializer(program, facts)
+    tests.end_absent_threads()
+    return Rewriter(tests.b).rewrite(body)
 
 
 class _Specializer(Rewriter):
-    def __init__(self, program: Program, facts: Facts) -> None:
+    def __init__(self, program: Program, facts: Facts, used: Container[Value] = ()) -> None:
         super().__init__()
         self._facts = facts
         self._group_size = program.group_size or ()
         self._arguments = dict(zip(program.parameters, facts.arguments, strict=True))
         for parameter, small in self._arguments.items():
-            if isinstance(parameter, Value) and parameter.type is I64 and small:
+            if isinstance(parameter, Value) and parameter.type is I64 and small and parameter in used:
                 self.bound[parameter] = within(self.b, parameter, -facts.limit, facts.limit)
-        if not facts.whole_groups:
-            for axis in range(len(self._group_size)):
-                exists = self.b.op("lt", self._query("global_id", axis), self._query("num_threads", axis))
-                with self.b.unless(exists):
-                    self.b.leave()
 
     def statement(self, statement: Statement) -> None:
         match statement:
-            case nodes.Query(result=result, name=name, axis=axis):
+            case nodes.Query(result=result, name=name, axis=axis) if name in nodes.QUERIES:
                 self.bound[result] = self._query(name, axis)
             case nodes.Extent(result=result, buffer=buffer, axis=axis):
                 array = self._arguments[buffer]
@@ -68,3 +73,9 @@ class _Specializer(Rewriter):
             "num_threads": (1, most),
         }[name]
         return within(b, b.query(name, self._facts.axis_order.index(axis)), low, high)
+
+    def end_absent_threads(self) -> None:
+        for axis in range(len(self._group_size)):
+            exists = self.b.op("lt", self._query("global_id", axis), self._query("num_threads", axis))
+            with self.b.unless(exists):
+                self.b.leave()

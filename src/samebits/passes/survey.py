@@ -13,6 +13,7 @@ from samebits.ir.nodes import Body, Buffer, Program, Space, Value
 from samebits.ir.ops import OPS
 from samebits.ir.printer import print_program
 from samebits.ir.types import F32, F64
+from samebits.passes.exact_sums import summed_buffers
 from samebits.passes.facts import ArrayFacts, Facts
 
 # A guess at the turns of a loop. It errs high: waking workers in vain costs less than leaving them asleep.
@@ -28,11 +29,14 @@ class Survey:
         self.cost = 0  # of one thread, in rough cycles
         self.uses_subgroups = False
         self.has_loops = False
+        self.syncs_grid = False
+        self.summed = summed_buffers(program.body)
         self._floats: Counter[object] = Counter()
         self._positions = {parameter: position for position, parameter in enumerate(program.parameters)}
         self._axes: dict[Value, frozenset[int]] = {}  # the launch axes along which a value changes
         self._walks: Counter[tuple[int, int, int]] = Counter()  # by parameter, its axis, and launch axis
         self._visit(program.body, 1)
+        self.has_stages = self.syncs_grid or bool(self.summed)
         self.is_double = self._floats[F64] > self._floats[F32]
 
     def _visit(self, body: Body, weight: int) -> None:
@@ -51,6 +55,8 @@ class Survey:
                     for own_axis, position in enumerate(index):
                         for axis in self._axes.get(position, ()):
                             self._walks[self._positions[buffer], own_axis, axis] += weight
+                case nodes.Collective(scope=nodes.Scope.GRID) | nodes.Barrier(scope=nodes.Scope.GRID):
+                    self.syncs_grid = True
                 case nodes.Collective() | nodes.Barrier(scope=nodes.Scope.SUBGROUP):
                     self.uses_subgroups = True
                 case nodes.Loop():

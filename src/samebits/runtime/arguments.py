@@ -86,7 +86,7 @@ class Flattened:
             view = view_of(value, what)
             if place := place_of(value, view):
                 self.places.setdefault(place, name)
-                self.has_foreign_gpu_arrays |= not isinstance(value, Array)
+                self.has_foreign_gpu_arrays |= not isinstance(value, Array | views.DeviceView)
             self.leaves.append(view)
             return ArrayArg(views.element_type(view.dtype), view.ndim)
         if isinstance(value, float):
@@ -142,6 +142,9 @@ def summarize(bound: Sequence[Any], key: list[Any], values: list[Any], depth: in
         elif kind is Array:
             key.append(value._key)
             values.append(value._value)
+        elif kind is views.DeviceView:
+            values.append(address := views.address_of(value))
+            key += value.memory.device, value.dtype, value.shape, value.strides, value.flags.num, address % 16
         elif kind in _PLAIN_SCALARS:
             key.append(kind)
             values.append(value)

@@ -284,7 +284,7 @@ def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
         if type(value) is not np.ndarray and hasattr(value, "_mask"):  # `np.ma` is slow to import
             fix = "pass `.filled(value)`, or `.data` and `np.ma.getmaskarray(array)` as two arrays"
             raise LaunchError(f"{what} is a masked array, and its mask would be ignored", caller_span(), fix)
-        view = np.asarray(value)
+        view = value if type(value) is views.DeviceView else np.asarray(value)
     elif is_array(value):
         return dlpack.view_of(value, what)
     else:

@@ -18,7 +18,7 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.launch import HANDLER, Launch, check_groups, prepare, submit
 from samebits.runtime.listing import listing
-from samebits.source import caller_span
+from samebits.source import caller_frame, caller_span, is_built_in
 
 _MAX_PROGRAMS = 256
 _MAX_WARM_LAUNCHES = 1024
@@ -39,6 +39,7 @@ class Kernel:
         self._compiled: dict[tuple[Any, ...], frontend.Compiled] = {}
         self._warm: dict[tuple[Any, ...], tuple[Callable[[], bool], Runner]] = {}
         self._warned_of_print = False
+        self._is_built_in = is_built_in(self.definition.span)
         functools.update_wrapper(self, function)
 
     def launch(
@@ -55,7 +56,7 @@ class Kernel:
 
         On a GPU the launch is queued, unless it has host arrays or another library's.
         """
-        frame = sys._getframe(1)
+        frame = caller_frame() if self._is_built_in else sys._getframe(1)
         origin = frame.f_code, frame.f_lasti
         bound: Sequence[Any] = args
         if keywords or len(args) != self.parameters.plain_count:

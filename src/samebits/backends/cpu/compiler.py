@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 from typing import NamedTuple
 
 from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
-from samebits.backends.cpu.machine import SIGNATURE, CpuMachine
+from samebits.backends.cpu.machine import SIGNATURE, CpuMachine, DriverMachine
 from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.llvm.abi import facts_of
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
+from samebits.backends.llvm.scratch import WorkSize
 from samebits.backends.llvm.toolchain import translate
 from samebits.backends.protocol import Geometry, Layout
-from samebits.ir.nodes import SUBGROUP_SIZE, Program
-from samebits.passes.cpu_threads import lower_groups, lower_rows
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Program
+from samebits.passes.cpu_threads import lower_task
 from samebits.passes.facts import Facts
-from samebits.passes.pipeline import lower_machine, lower_thread
+from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
+from samebits.passes.stages import Stage
 from samebits.passes.survey import survey_of
 
 
 class Task(NamedTuple):
+    """`address` is that of the task, or of the driver if the launch has stages."""
+
     library: Library  # keeps the code loaded
     address: int
     arena_bytes: int
-    lanes: int
+    work: WorkSize
+
+
+_HEADER = struct.Struct("<4q")
 
 
 def compile_task(program: Program, facts: Facts, cpu: Cpu) -> Task:
@@ -36,12 +43,13 @@ def compile_task(program: Program, facts: Facts, cpu: Cpu) -> Task:
     if task is None:
 
         def build() -> bytes:
-            module, arena_bytes = _module(program, facts, cpu)
-            return arena_bytes.to_bytes(8, "little") + translate(module, cpu.target, "object")
+            module, arena_bytes, work = _module(program, facts, cpu)
+            return _HEADER.pack(arena_bytes, *work) + translate(module, cpu.target, "object")
 
         entry = cached("object", [survey.digest, repr(facts), repr(cpu)], build)
-        library = Library(entry[8:], ["task"])
-        task = Task(library, library["task"], int.from_bytes(entry[:8], "little"), _lanes(program, cpu))
+        library = Library(entry[_HEADER.size :], ["task"])
+        arena_bytes, *work = _HEADER.unpack_from(entry)
+        task = Task(library, library["task"], arena_bytes, WorkSize(*work))
         survey.variants[facts, cpu] = task
     return task
 
@@ -51,11 +59,11 @@ def source(
 ) -> str:
     """The optimised "llvm" or the "asm" of a launch."""
     cpu = cpu_for(target)
-    module, _ = _module(program, facts_of(program, geometry, layouts, alignment=False), cpu)
+    module, *_ = _module(program, facts_of(program, geometry, layouts, alignment=False), cpu)
     return translate(module, cpu.target, form).decode()
 
 
-def _lanes(program: Program, cpu: Cpu) -> int:
+def lanes_of(program: Program, cpu: Cpu) -> int:
     """Two registers' worth of the usual float: one would leave the pipelines waiting on each result."""
     survey = survey_of(program)
     lanes = 2 * cpu.vector_bytes // (8 if survey.is_double else 4)
@@ -68,18 +76,39 @@ def _lanes(program: Program, cpu: Cpu) -> int:
     return min(lanes, 1 << (prod(program.group_size) - 1).bit_length())
 
 
-def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int]:
-    lanes = _lanes(program, cpu)
-    if program.group_size:
-        threads = partial(lower_groups, group_size=program.group_size, lanes=lanes)
+def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSize]:
+    functions: list[tuple[str, CpuMachine, Body]] = []
+
+    def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
+        lanes = 1 if stage.is_helper else lanes_of(program, cpu)
+        functions.append(
+            (name, CpuMachine(Code(), lanes, cpu, program, facts), lower_task(program, stage, lanes, mailbox))
+        )
+
+    work = WorkSize()
+    if survey_of(program).has_stages:
+        schedule = lower_stages(program, facts)
+        work = WorkSize.of(schedule)
+        functions.append(
+            ("task", DriverMachine(Code(), cpu, program, facts, schedule.stages), schedule.driver)
+        )
+        for number, stage in enumerate(schedule.stages):
+            add_task(f"task{number}", stage, schedule.mailbox)
     else:
-        threads = partial(lower_rows, rank=program.rank, lanes=lanes)
-    body = lower_machine(program, lower_thread(program, facts), threads, lanes, narrow_scalars=False)
-    code = Code()
-    machine = CpuMachine(code, lanes, cpu, program, facts)
-    emit_body(machine, body)
-    width = (
-        f'"prefer-vector-width"="{8 * cpu.vector_bytes}" "min-legal-vector-width"="{8 * cpu.vector_bytes}"'
+        add_task("task", Stage(lower_thread(program, facts)))
+
+    bits = 8 * cpu.vector_bytes
+    attributes = (
+        f'"probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     )
-    function = f'define void @task{SIGNATURE} nounwind "probe-stack"="inline-asm" {width} {code.body()}'
-    return "\n".join([function, *code.declarations.values(), METADATA]), machine.arena_bytes
+    parts: dict[str, str] = {}
+    for name, machine, body in functions:
+        emit_body(machine, lower_machine(body, machine.lanes, narrow_scalars=False))
+        linkage = "" if name == "task" else "internal"
+        parts[name] = f"define {linkage} void @{name}{SIGNATURE} nounwind {attributes} {machine.code.body()}"
+        parts |= machine.code.declarations
+    return (
+        "\n".join([*parts.values(), METADATA]),
+        max(machine.arena_bytes for _, machine, _ in functions),
+        work,
+    )

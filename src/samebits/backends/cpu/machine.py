@@ -7,19 +7,29 @@ from collections.abc import Callable
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.abi import Arguments
 from samebits.backends.llvm.arithmetic import SimdArithmetic
-from samebits.backends.llvm.code import Code, Pointer, Reg, integer, integers
+from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integer, integers
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.machine import Array, Machine
 from samebits.backends.llvm.memory import WIDEST_INTERLEAVE
+from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import I32, I64, U32
 from samebits.passes.facts import Facts
+from samebits.passes.stages import Scratch, Stage
+from samebits.passes.survey import survey_of
 
-# `block` is a fault record and then the words. `arena` is this worker's own memory.
-SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end)"
+# `arena` is this worker's own memory.
+SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end, i64 %seat)"
+
+# `block` is a fault record, a header and then the words. A launch in stages has these in its header, before
+# the scratch words: the pool's function that runs a stage, the pool, the job, and the stage's argument.
+STAGE_WORDS = 4
+_RUNNER, _POOL, _JOB, _ARGUMENT = range(STAGE_WORDS)
 
 # Where a NumPy array object keeps the address of its data.
 DATA_OFFSET = 16
+
+_HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
 # Small buffers live on the stack, where LLVM can turn them into registers.
 _LARGEST_ON_STACK = 8 * 1024
@@ -37,17 +47,24 @@ class CpuMachine(Machine):
         self.arena_bytes = 0
         self._stack_bytes = 0
         self._arrays: dict[Buffer, Array] = {}
+        self._header = STAGE_WORDS + scratch_word_count(program) if survey_of(program).has_stages else 0
         self._arguments = Arguments(
             code,
             program,
             facts,
-            lambda number: self._read("%block", RECORD_BYTES + 8 * number),
+            lambda number: self._word(self._header + number),
             lambda number: self._read("%sizes", 8 * number),
         )
 
     def _read(self, base: str, offset: int) -> Reg:
         with self.code.at_entry():
             return self.code.load(self.code.offset(Pointer(base), integer(I64, offset)), I64, 1, 8)
+
+    def _word(self, number: int) -> Reg:
+        return self._read("%block", RECORD_BYTES + 8 * number)
+
+    def _pointer(self, number: int) -> Pointer:
+        return Pointer(self.code.define(f"inttoptr {self._word(number)} to ptr"))
 
     def parameter(self, value: Value) -> Reg:
         return self._arguments.scalar(value)
@@ -58,7 +75,9 @@ class CpuMachine(Machine):
     def query(self, name: str, axis: int) -> Reg:
         if name == "num_threads":
             return self._arguments.threads(axis)
-        return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end"}[name])
+        if name in ("scratch_word", "stage_argument"):
+            return self._word(STAGE_WORDS + axis if name == "scratch_word" else _ARGUMENT)
+        return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end", "worker": "%seat", "turn": "0"}[name])
 
     def array(self, buffer: Buffer) -> Array:
         if buffer not in self._arrays:
@@ -70,8 +89,11 @@ class CpuMachine(Machine):
 
     def _argument(self, buffer: Buffer) -> Array:
         code = self.code
-        word = self._read("%block", RECORD_BYTES + 8 * self._arguments.positions[buffer])
-        field = code.offset(Pointer(code.define(f"inttoptr {word} to ptr")), integer(I64, DATA_OFFSET))
+        if isinstance(buffer, Scratch):
+            return scratch_array(buffer, self._pointer(STAGE_WORDS + buffer.word))
+        field = code.offset(
+            self._pointer(self._header + self._arguments.positions[buffer]), integer(I64, DATA_OFFSET)
+        )
         return self._arguments.array(buffer, Pointer(code.define(f"load ptr, {field}")))
 
     def _allocate(self, buffer: Buffer) -> Array:
@@ -113,6 +135,36 @@ class CpuMachine(Machine):
         start = self.code.select(mask, value, identity) if mask else value
         return start, lambda total, size: self.code.shuffle(
             total, [lane ^ size for lane in range(self.lanes)]
+        )
+
+
+class DriverMachine(CpuMachine):
+    """The scalar code that runs a launch's stages one after another, each through the pool."""
+
+    def __init__(self, code: Code, cpu: Cpu, program: Program, facts: Facts, stages: list[Stage]) -> None:
+        super().__init__(code, 1, cpu, program, facts)
+        self._stages = stages
+
+    def run(self, stage: Stage, count: Reg, argument: Reg) -> None:
+        code = self.code
+        code.store(code.offset(Pointer("%block"), integer(I64, RECORD_BYTES + 8 * _ARGUMENT)), argument)
+        # How long the stage took last time says whether it is worth sharing; at first, assume that it is.
+        duration = Variable(code)
+        with code.at_entry():
+            duration.set(integer(I64, I64.highest))
+        expected = code.binary("mul", count, _HELPER_NANOSECONDS) if stage.is_helper else duration.get()
+        task = Pointer(f"@task{self._stages.index(stage)}")
+        args = (
+            self._pointer(_POOL),
+            self._pointer(_JOB),
+            task,
+            Pointer("%block"),
+            Pointer("%arena"),
+            count,
+            expected,
+        )
+        duration.set(
+            Reg(I64, 1, code.define(f"call i64 {self._pointer(_RUNNER).name}({', '.join(map(str, args))})"))
         )
 
 

@@ -8,6 +8,7 @@
 %Pool = type { i64, ptr, ptr, ptr, ptr, [11 x i64], i64, [15 x i64], i64 }
 
 declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 
@@ -32,7 +33,7 @@ together:
   store atomic i64 0, ptr %busy.at release, align 8
   br label %done
 alone:
-  call void @run(ptr %job, ptr %block, ptr %arena, i64 0, i64 %units)
+  call void @run(ptr %job, ptr %block, ptr %arena, i64 0, i64 %units, i64 0)
   br label %done
 done:
   call void @restore_float_mode(i64 %mode)
@@ -40,11 +41,57 @@ done:
   ret i64 %faulted
 }
 
-define internal void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %end) nounwind {
+; Run a stage of a launch, on as many workers as the nanoseconds expected of it are worth. A count of 0 stands
+; for the launch's own units. Gives about the nanoseconds that one worker would have taken.
+define i64 @run_stage(ptr %pool, ptr %whole, ptr %task, ptr %block, ptr %arena, i64 %count, i64 %expected) nounwind {
+  %launch = load %Job, ptr %whole
+  %own.units = extractvalue %Job %launch, 2
+  %own.grain = extractvalue %Job %launch, 3
+  %most = extractvalue %Job %launch, 4
+  %helper = icmp ne i64 %count, 0
+  %units = select i1 %helper, i64 %count, i64 %own.units
+  %share = udiv i64 %count, %most
+  %eighth = lshr i64 %share, 3
+  %rounded = or i64 %eighth, 255
+  %pages = add i64 %rounded, 1
+  %grain = select i1 %helper, i64 %pages, i64 %own.grain
+  %worth = udiv i64 %expected, $least_share
+  %capped = call i64 @llvm.umin.i64(i64 %worth, i64 %most)
+  %participants = call i64 @llvm.umax.i64(i64 %capped, i64 1)
+  %with.task = insertvalue %Job %launch, ptr %task, 0
+  %with.units = insertvalue %Job %with.task, i64 %units, 2
+  %with.grain = insertvalue %Job %with.units, i64 %grain, 3
+  %stage = insertvalue %Job %with.grain, i64 %participants, 4
+  %job = alloca %Job
+  store %Job %stage, ptr %job
+  %start = call i64 @now()
+  call i64 @launch(ptr %pool, ptr %job, ptr %block, ptr %arena)
+  %stop = call i64 @now()
+  %elapsed = sub i64 %stop, %start
+  ; Sharing has a cost of its own, which must not keep a small stage looking large.
+  %shared = icmp ugt i64 %participants, 1
+  %overhead = select i1 %shared, i64 $sharing_cost, i64 0
+  %net = call i64 @llvm.usub.sat.i64(i64 %elapsed, i64 %overhead)
+  %total = mul i64 %net, %participants
+  ret i64 %total
+}
+
+define internal i64 @now() nounwind {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $clock, ptr %time)
+  %seconds = load i64, ptr %time
+  %rest.at = getelementptr i64, ptr %time, i64 1
+  %rest = load i64, ptr %rest.at
+  %scaled = mul i64 %seconds, 1000000000
+  %now = add i64 %scaled, %rest
+  ret i64 %now
+}
+
+define internal void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %end, i64 %seat) nounwind {
   %task = load ptr, ptr %job
   %sizes.at = getelementptr %Job, ptr %job, i32 0, i32 1
   %sizes = load ptr, ptr %sizes.at
-  call void %task(ptr %block, ptr %sizes, ptr %arena, i64 %begin, i64 %end)
+  call void %task(ptr %block, ptr %sizes, ptr %arena, i64 %begin, i64 %end, i64 %seat)
   ret void
 }
 
@@ -154,7 +201,7 @@ take:
 do:
   %past = add i64 %begin, %grain
   %stop = call i64 @llvm.umin.i64(i64 %past, i64 %end)
-  call void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %stop)
+  call void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %stop, i64 %own)
   br label %look
 move:
   %following = add i64 %seat, 1

@@ -9,8 +9,10 @@ A caller that finds the pool busy with another thread's job runs its own alone.
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import threading
+import time
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -25,6 +27,8 @@ from samebits.backends.llvm.toolchain import Target, lock, translate
 MOST_WORKERS = 1024
 
 _SPINS = 8192  # a few hundred microseconds
+_LEAST_SHARE_NANOSECONDS = 4000
+_SHARING_NANOSECONDS = 2000
 _SEAT_WORDS = 16
 _LOCK_WORD = 3
 _SEATS_WORD = 4
@@ -80,23 +84,31 @@ class Job(ctypes.Structure):
 
 def pool_object(target: Target) -> bytes:
     machine = _X86 if target.triple.startswith("x86_64") else _ARM
-    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(machine=machine, spins=_SPINS)
+    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
+        machine=machine,
+        spins=_SPINS,
+        clock=time.CLOCK_MONOTONIC,
+        least_share=_LEAST_SHARE_NANOSECONDS,
+        sharing_cost=_SHARING_NANOSECONDS,
+    )
     return cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
 
 
 class Pool:
     def __init__(self) -> None:
         imports = ["PyThread_acquire_lock", "PyThread_release_lock"]
-        self._library = Library(pool_object(cpu_for(None).target), ["launch", "serve"], imports)
+        self._library = Library(pool_object(cpu_for(None).target), ["launch", "run_stage", "serve"], imports)
         word = ctypes.c_void_p
         self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, ctypes.c_char_p, word)(
             self._library["launch"]
         )
+        self.run_stage = self._library["run_stage"]
         self._serve = ctypes.CFUNCTYPE(None, word, ctypes.c_int64)(self._library["serve"])
         # The first rows are the pool's own fields; the seats follow.
-        self._rows = (
-            aligned_bytes(8 * _SEAT_WORDS * (3 + MOST_WORKERS)).view(np.uint64).reshape(-1, _SEAT_WORDS)
+        self._pages = mmap.mmap(
+            -1, 8 * _SEAT_WORDS * (3 + MOST_WORKERS), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         )
+        self._rows = np.frombuffer(self._pages, np.uint64).reshape(-1, _SEAT_WORDS)
         self.address = self._rows.ctypes.data
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -122,12 +134,6 @@ class Pool:
 
     def _work(self, seat: int) -> None:
         self._serve(self.address, seat)  # never returns, so this frame keeps the code and memory alive
-
-
-def aligned_bytes(size: int) -> np.ndarray:
-    memory = np.empty(size + 128, np.uint8)
-    start = -memory.ctypes.data % 128
-    return memory[start : start + size]
 
 
 @cache

@@ -6,26 +6,28 @@ import json
 import re
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from samebits.backends.cache import cached
-from samebits.backends.cuda.target import GpuMachine
+from samebits.backends.cuda.target import DrainingMachine, GpuMachine
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
+from samebits.backends.llvm.scratch import Ledgers, WorkSize, scratch_word_count
 from samebits.backends.llvm.toolchain import Target, translate
 from samebits.backends.protocol import Geometry, Layout
 from samebits.errors import DeviceError, LaunchError
 from samebits.ir import nodes
-from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Scope
+from samebits.passes.exact_sums import PAGE
 from samebits.passes.facts import Facts
+from samebits.passes.gpu_stages import lower_resident, needs_draining
 from samebits.passes.gpu_threads import lower_blocks, lower_flat, lower_wide
 from samebits.passes.lanes import LaneShapes
-from samebits.passes.lowered import returns_early
-from samebits.passes.pipeline import lower_machine, lower_thread
+from samebits.passes.lowered import may_thin
+from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
 from samebits.passes.survey import survey_of
 
 Triple = tuple[int, int, int]
@@ -35,6 +37,11 @@ _ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _MOST_PARAMETER_BYTES = 4096
 _BLOCK_THREADS = 256
+_RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
+
+# A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
+_SPREAD_CELLS = 1 << 17
+_MOST_COPIES = 32
 
 # Several threads per hardware thread pay when there are enough to fill the GPU anyway, and little to compute.
 _WIDE_LANES = 4
@@ -49,10 +56,19 @@ class _Kernel(NamedTuple):
     shared_bytes: int
     can_fault: bool
     threads_each: int  # that one hardware thread runs
+    work: tuple[int, int, int]  # a `WorkSize`
+
+
+class Staging(NamedTuple):
+    """What a cooperative launch needs besides. Its one grid is the most blocks that it has work for."""
+
+    zeroed_bytes: int
+    work_bytes: int  # before the ledgers' page lists
+    ledgers: Ledgers
 
 
 class CudaLaunch(NamedTuple):
-    """The parameters of each of the `grids` are `pack(fault record, serial, values)` and then its bytes."""
+    """The parameters of each of the `grids` are `pack(fault record, serial, *scratch, values)` and its bytes."""
 
     key: str
     ptx: str
@@ -61,15 +77,21 @@ class CudaLaunch(NamedTuple):
     shared_bytes: int
     can_fault: bool
     grids: list[tuple[Triple, bytes]]
-    pack: Callable[[int, int, Sequence[Any]], bytes]
+    pack: Callable[..., bytes]
+    staging: Staging | None
 
 
 def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
     survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=True)
     threads, target = ordered_threads(geometry, facts), _target(arch)
     wide = _may_be_wide(program, threads)
+    ledgers = Ledgers(program, layouts)
+    ledgers.lay_out(
+        lambda cells: max(1, min(_SPREAD_CELLS // max(cells, 1), _MOST_COPIES, prod(threads) >> 10))
+    )
+    facts = facts._replace(small_sums=ledgers.are_small)
     sizes = pack_sizes(threads, layouts)
-    if (needed := 8 * (5 + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
+    if (needed := 8 * (5 + scratch_word_count(program) + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
         why = f"the arguments take {needed} bytes to describe, and a GPU launch has {_MOST_PARAMETER_BYTES}"
         raise LaunchError(why, program.span, "stack arrays of one shape into a single argument")
     key = f"{survey.digest} {facts} {target} {wide}"
@@ -80,7 +102,14 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
         survey.variants[key] = _Kernel(*json.loads(entry))
     kernel: _Kernel = survey.variants[key]
 
-    if program.group_size:
+    staging = None
+    if survey.has_stages:
+        work, size = WorkSize(*kernel.work), _block_threads(program)
+        staging = Staging(work.zeroed_bytes, work.for_threads(prod(threads)), ledgers)
+        own = prod(geometry.groups) if program.group_size else -(-prod(threads) // size)
+        settling = min(ledgers.most_cells, PAGE * prod(threads)) // size
+        block, blocks = (size, 1, 1), (min(max(own, settling), _LARGEST_GRID[0]), 1, 1)
+    elif program.group_size:
         block, blocks = (prod(program.group_size), 1, 1), _as_xyz(geometry.groups)
     else:
         x, y, z = _as_xyz(threads)
@@ -95,9 +124,9 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
         )
         for offset in product(*(range(0, blocks[n], _LARGEST_GRID[n]) for n in range(3)))
     ]
-    pack = packer(program, "QQ", "{}")
+    pack = packer(program, "Q" * (2 + scratch_word_count(program)), "{}")
     return CudaLaunch(
-        key, kernel.ptx, _symbol(program), block, kernel.shared_bytes, kernel.can_fault, grids, pack
+        key, kernel.ptx, _symbol(program), block, kernel.shared_bytes, kernel.can_fault, grids, pack, staging
     )
 
 
@@ -142,34 +171,55 @@ def _block_for(x: int, y: int, z: int) -> Triple:
 def _may_be_wide(program: Program, threads: tuple[int, ...]) -> bool:
     survey = survey_of(program)
     is_large = prod(threads) >= _WIDE_LEAST_THREADS and threads[-1] >= _WIDE_LEAST_ROW
-    return is_large and program.group_size is None and not survey.has_loops and survey.cost <= _WIDE_MOST_COST
+    return (
+        is_large
+        and program.group_size is None
+        and not (survey.has_loops or survey.has_stages)
+        and survey.cost <= _WIDE_MOST_COST
+    )
 
 
 def _widened(program: Program, facts: Facts, thread: Body) -> Body | None:
     """The body with several threads as lanes, unless it would need masks, which a GPU has only per thread."""
     if any(isinstance(statement, nodes.Atomic | nodes.Declare) for statement in nodes.walk(thread)):
         return None
-    place = partial(
-        lower_wide, rank=program.rank, limit=facts.most_threads, lanes=_WIDE_LANES, turns=_WIDE_TURNS
-    )
-    body = lower_machine(program, thread, place, _WIDE_LANES, narrow_scalars=True)
+    body = lower_wide(thread, program.rank, facts.most_threads, _WIDE_LANES, _WIDE_TURNS)
+    body = lower_machine(body, _WIDE_LANES, narrow_scalars=True)
     return None if LaneShapes(body, _WIDE_LANES).splitting else body
 
 
+def _block_threads(program: Program) -> int:
+    return prod(
+        program.group_size or [_RESIDENT_BLOCK_THREADS if survey_of(program).has_stages else _BLOCK_THREADS]
+    )
+
+
 def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bool) -> _Kernel:
-    thread = lower_thread(program, facts)
-    body = _widened(program, facts, thread) if wide else None
-    lanes = _WIDE_LANES if body else 1
-    if program.group_size:
-        place = partial(lower_blocks, group_size=program.group_size)
+    lanes, work, kind = 1, WorkSize(), GpuMachine
+    full_warps = _block_threads(program) % SUBGROUP_SIZE == 0
+    if survey_of(program).has_stages:
+        schedule = lower_stages(program, facts)
+        body, work = (
+            lower_machine(lower_resident(program, schedule), 1, narrow_scalars=True),
+            WorkSize.of(schedule),
+        )
+        if needs_draining(schedule):
+            kind, full_warps = DrainingMachine, False
     else:
-        place = partial(lower_flat, rank=program.rank, limit=facts.most_threads)
-    block_threads = prod(program.group_size or [_BLOCK_THREADS])
+        thread = lower_thread(program, facts)
+        if widened := wide and _widened(program, facts, thread):
+            body, lanes = widened, _WIDE_LANES
+        elif program.group_size:
+            body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
+            full_warps = full_warps and not may_thin(thread, Scope.SUBGROUP)
+        else:
+            body = lower_machine(lower_flat(thread, program.rank, facts.most_threads), 1, narrow_scalars=True)
     code = Code()
-    full_warps = block_threads % SUBGROUP_SIZE == 0 and not returns_early(thread)
-    machine = GpuMachine(code, lanes, program, facts, full_warps=full_warps)
-    emit_body(machine, body or lower_machine(program, thread, place, 1, narrow_scalars=True))
-    attributes = f'convergent nounwind "nvvm.maxntid"="{block_threads}"'
+    machine = kind(code, lanes, program, facts, full_warps=full_warps)
+    emit_body(machine, body)
+    attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program)}"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     text = translate("\n".join([function, *code.declarations.values(), METADATA]), target, form).decode()
-    return _Kernel(text, machine.shared_bytes, machine.can_fault, lanes * _WIDE_TURNS if body else 1)
+    return _Kernel(
+        text, machine.shared_bytes, machine.can_fault, lanes * _WIDE_TURNS if lanes > 1 else 1, work
+    )

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import Block
-from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Runner
-from samebits.errors import DeviceError
+from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Origin, Runner
+from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
 from samebits.source import caller_span
 
 if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
     from samebits.backends.cuda.queue import Queue
+    from samebits.backends.llvm.fault_record import Fault
 
 _DEFAULT_SHARED_LIMIT = 48 * 1024
 _LOG_BYTES = 4096
@@ -68,11 +69,24 @@ class CudaDevice(Accelerator):
         compiled = compile_launch(program, geometry, layouts, self.arch)
         if compiled.key not in self._functions:
             self._functions[compiled.key] = self._load(compiled)
-        return self.queue.runner(
-            self._functions[compiled.key],
-            compiled,
-            lambda fault, origin: fault.error(program, geometry, layouts, origin),
-        )
+        function = self._functions[compiled.key]
+
+        def blame(fault: Fault, origin: Origin) -> Error:
+            return fault.error(program, geometry, layouts, origin)
+
+        if compiled.staging:
+            return self.queue.cooperative_runner(
+                function, compiled, blame, self.resident_blocks(function, compiled)
+            )
+        return self.queue.runner(function, compiled, blame)
+
+    def resident_blocks(self, function: Any, compiled: CudaLaunch) -> int:
+        occupancy = self._api.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        each = self.queue.context.call(occupancy, function, compiled.block[0], compiled.shared_bytes)
+        if not (each and self._attribute("COOPERATIVE_LAUNCH")):
+            why = f"grid syncs and float `atomic_add` need a cooperative launch, which {self.name} cannot do"
+            raise DeviceError(why, caller_span(), 'use device="cpu", which gives the same bits')
+        return int(each) * self._attribute("MULTIPROCESSOR_COUNT")
 
     def _load(self, compiled: CudaLaunch) -> Any:
         api, context = self._api, self.queue.context

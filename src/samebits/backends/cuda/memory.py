@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from samebits.backends.cuda import driver
@@ -25,9 +26,10 @@ class Pool:
         # Keep freed memory for reuse. The driver takes it back when another library runs short.
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         context.call(api.cuMemPoolSetAttribute, self._handle, threshold, api.cuuint64_t((1 << 64) - 1))
+        self.on_shortage: Callable[[], None] | None = None  # gives back memory that is only kept for reuse
         self._capacity = self._free_and_total()[1]
 
-    def allocate(self, nbytes: int) -> int:
+    def allocate(self, nbytes: int, purpose: str = "") -> int:
         request = (self._api.cuMemAllocFromPoolAsync, nbytes, self._handle, self._stream)
         if nbytes <= self._capacity:
             outcome = self._context.attempt(*request)
@@ -37,7 +39,8 @@ class Pool:
             if outcome[0] != driver.OUT_OF_MEMORY:
                 return int(driver.checked(outcome))
         free, total = self._free_and_total()
-        why = f"the GPU is out of memory: {nbytes:,} bytes are needed, and {free:,} of its {total:,} are free"
+        needed = f"{nbytes:,} bytes are needed{purpose and ' for '}{purpose}"
+        why = f"the GPU is out of memory: {needed}, and {free:,} of its {total:,} are free"
         raise DeviceError(why, caller_span(), "free other arrays, or work in smaller pieces")
 
     def free(self, address: int, *, was_lent: bool) -> None:
@@ -45,6 +48,9 @@ class Pool:
         if was_lent:  # another library's stream may still be using the memory
             self._context.attempt(self._api.cuCtxSynchronize)
         self._context.attempt(self._api.cuMemFreeAsync, address, self._stream)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        self._context.call(self._api.cuMemsetD8Async, address, 0, nbytes, self._stream)
 
     def drain(self) -> None:
         self._context.attempt(self._api.cuStreamSynchronize, self._stream)
@@ -63,6 +69,8 @@ class Pool:
         return max(peak, now), now
 
     def _reclaim(self) -> None:
+        if self.on_shortage:
+            self.on_shortage()
         gc.collect()  # arrays in reference cycles
         self.drain()
         self._context.call(self._api.cuMemPoolTrimTo, self._handle, 0)
@@ -71,6 +79,26 @@ class Pool:
         outcome = self._context.attempt(self._api.cuMemGetInfo)
         driver.checked(outcome)
         return outcome[1], outcome[2]
+
+
+class Region:
+    """Memory that launches reuse, and that is zero when it has grown."""
+
+    def __init__(self, pool: Pool, purpose: str) -> None:
+        self._pool = pool
+        self._purpose = purpose
+        self.address = self.size = 0
+
+    def grow(self, size: int) -> None:
+        if size > self.size:
+            self.release()
+            self.address, self.size = self._pool.allocate(size, self._purpose), size
+            self._pool.zero(self.address, size)
+
+    def release(self) -> None:
+        if self.size:
+            self._pool.free(self.address, was_lent=False)
+        self.address = self.size = 0
 
 
 class Block(Memory):

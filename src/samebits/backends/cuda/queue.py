@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from samebits.backends.cuda import driver
-from samebits.backends.cuda.memory import Pool
+from samebits.backends.cuda.memory import Pool, Region
 from samebits.backends.llvm import fault_record
 from samebits.backends.protocol import Origin, Runner
 from samebits.errors import Error
@@ -46,24 +46,59 @@ class Queue:
         self._parameter_bytes = ctypes.c_size_t()
         buffer, size = ctypes.addressof(self._parameters), ctypes.addressof(self._parameter_bytes)
         self._extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, buffer, _BUFFER_SIZE, size, _END)
+        words = range(buffer, buffer + _MAX_PARAMETER_BYTES, 8)
+        self._each_word = (ctypes.c_void_p * len(words))(*words)
+        self._work = Region(self.pool, "the values that outlive a grid sync")
+        self._ledgers = Region(self.pool, "exact sums")  # launches leave it all zeros
+        self.pool.on_shortage = self._release_regions
         atexit.register(self._raise_last_fault)
+
+    def _admit(self, can_fault: bool, blame: Blame, origin: Origin) -> int:
+        """The next launch's serial number. Needs the lock."""
+        serial = self._serial = self._serial + 1
+        if can_fault:
+            if len(self._pending) >= MAX_PENDING:
+                self._settle()
+            self._pending[serial] = blame, origin
+        return serial
+
+    def cooperative_runner(self, function: Any, compiled: CudaLaunch, blame: Blame, resident: int) -> Runner:
+        """For a launch in stages, of which the GPU can hold `resident` blocks at once."""
+        assert compiled.staging
+        zeroed_bytes, work_bytes, ledgers = compiled.staging
+        [((blocks, _, _), suffix)] = compiled.grids
+        shape = (min(blocks, resident), 1, 1, *compiled.block, compiled.shared_bytes)
+        api, call = self.api, self.context.call
+
+        def run(values: Sequence[Any], origin: Origin) -> None:
+            driver.refuse_if_forked()
+            with self._lock:
+                work, zeros = self._reserve(work_bytes + ledgers.list_bytes, ledgers.nbytes)
+                words = ledgers.words(zeros, work + work_bytes, values, int)
+                serial = self._admit(compiled.can_fault, blame, origin)
+                self._parameters.raw = compiled.pack(self._record, serial, work, *words, values) + suffix
+                self.pool.zero(work, zeroed_bytes)
+                call(
+                    api.cuLaunchCooperativeKernel,
+                    function,
+                    *shape,
+                    self.stream,
+                    ctypes.addressof(self._each_word),
+                )
+
+        return run
 
     def runner(self, function: Any, compiled: CudaLaunch, blame: Blame) -> Runner:
         common = (*compiled.block, compiled.shared_bytes, self.stream, 0, ctypes.addressof(self._extra))
         calls = [((function, *grid, *common), suffix) for grid, suffix in compiled.grids]
         pack, can_fault, launch = compiled.pack, compiled.can_fault, self.api.cuLaunchKernel
-        pending, parameters, size = self._pending, self._parameters, self._parameter_bytes
+        parameters, size = self._parameters, self._parameter_bytes
 
         def run(values: Sequence[Any], origin: Origin) -> None:
             if driver.forked:
                 driver.refuse_if_forked()
             with self._lock:
-                serial = self._serial = self._serial + 1
-                packed = pack(self._record, serial, values)
-                if can_fault:
-                    if len(pending) >= MAX_PENDING:
-                        self._settle()
-                    pending[serial] = blame, origin
+                packed = pack(self._record, self._admit(can_fault, blame, origin), values)
                 for call, suffix in calls:
                     parameters.raw = whole = packed + suffix
                     size.value = len(whole)
@@ -72,6 +107,21 @@ class Queue:
                         self.context.call(launch, *call)
 
         return run
+
+    def _reserve(self, work_bytes: int, ledger_bytes: int) -> tuple[int, int]:
+        if self._work.size < work_bytes or self._ledgers.size < ledger_bytes:
+            self.pool.on_shortage = None  # or growing one region could release the other
+            try:
+                self._work.grow(work_bytes)
+                self._ledgers.grow(ledger_bytes)
+            finally:
+                self.pool.on_shortage = self._release_regions
+        return self._work.address, self._ledgers.address
+
+    def _release_regions(self) -> None:
+        with self._lock:
+            self._work.release()
+            self._ledgers.release()
 
     def wait(self) -> None:
         """Wait for the stream. A fault stays pending."""
@@ -108,7 +158,7 @@ class Queue:
         self._pending.clear()
 
     def _clear_record(self) -> None:
-        self.context.call(self.api.cuMemsetD8Async, self._record, 0, fault_record.RECORD_BYTES, self.stream)
+        self.pool.zero(self._record, fault_record.RECORD_BYTES)
 
     def _raise_last_fault(self) -> None:
         if not driver.forked and (self._pending or self._error):

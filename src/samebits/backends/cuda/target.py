@@ -8,9 +8,11 @@ from samebits.backends.llvm.abi import Arguments
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, integer
 from samebits.backends.llvm.machine import Array, Machine
+from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
 from samebits.passes.facts import Facts
+from samebits.passes.stages import WORK, Scratch
 
 _GLOBAL, _SHARED = 1, 3
 _WHOLE_WARP = integer(U32, -1)
@@ -38,7 +40,7 @@ class _GpuArithmetic(Arithmetic):
 
 
 class GpuMachine(Machine):
-    """The parameters are the fault record, the serial number, the words, the sizes, and the grid's offset."""
+    """The parameters: the fault record, the serial number, scratch words, words, sizes, the grid's offset."""
 
     is_gpu = True
 
@@ -62,8 +64,9 @@ class GpuMachine(Machine):
             for number, parameter in enumerate(self._program.parameters)
         ]
         sizes = [f"i64 %size{number}" for number in range(self._arguments.size_count)]
+        scratch = [f"i64 %scratch{number}" for number in range(scratch_word_count(self._program))]
         offsets = [f"i64 %offset{axis}" for axis in range(3)]
-        return f"({', '.join(['ptr %record', 'i64 %serial', *words, *sizes, *offsets])})"
+        return f"({', '.join(['ptr %record', 'i64 %serial', *scratch, *words, *sizes, *offsets])})"
 
     def parameter(self, value: Value) -> Reg:
         return self._arguments.scalar(value)
@@ -77,7 +80,10 @@ class GpuMachine(Machine):
     def query(self, name: str, axis: int) -> Reg:
         if name == "num_threads":
             return self._arguments.threads(axis)
-        register = {"thread_index": "tid", "block_index": "ctaid", "block_size": "ntid"}[name]
+        if name in ("turn", "scratch_word"):
+            return Reg(I64, 1, "0" if name == "turn" else f"%scratch{axis}")
+        registers = {"thread_index": "tid", "block_size": "ntid", "block_count": "nctaid"}
+        register = (registers | dict.fromkeys(("block_index", "worker", "task_begin"), "ctaid"))[name]
         value = self.code.resize(self._register(f"{register}.{'xyz'[axis]}"), I64)
         return (
             self.code.binary("add", value, Reg(I64, 1, f"%offset{axis}")) if name == "block_index" else value
@@ -92,6 +98,8 @@ class GpuMachine(Machine):
     def _place(self, buffer: Buffer) -> Array:
         code = self.code
         if buffer.space is Space.GLOBAL:
+            if isinstance(buffer, Scratch):
+                return scratch_array(buffer, self._scratch(buffer.word))
             return self._arguments.array(
                 buffer, Pointer(f"%word{self._arguments.positions[buffer]}", _GLOBAL)
             )
@@ -103,31 +111,58 @@ class GpuMachine(Machine):
             self.shared_bytes += -(-buffer.nbytes // 16) * 16
         return Array(pointer, (buffer.type.size,), buffer.type.size, small=True)
 
+    def _scratch(self, word: int) -> Pointer:
+        return Pointer(self.code.define(f"inttoptr i64 %scratch{word} to ptr addrspace({_GLOBAL})"), _GLOBAL)
+
     def fault_record(self) -> tuple[Pointer, Reg]:
         self.can_fault = True
         return Pointer("%record"), Reg(I64, 1, "%serial")
 
     def barrier(self, scope: Scope) -> None:
         if scope is Scope.SUBGROUP:
-            self.code.call("void", "llvm.nvvm.bar.warp.sync", _WHOLE_WARP)
-        else:
-            self.code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", integer(I32, 0))
+            self.code.call("void", "llvm.nvvm.bar.warp.sync", self._gather()[0])
+            return
+        self._block_barrier()
+        if scope is Scope.GRID:
+            self._meet_other_blocks()
+            self._block_barrier()
+
+    def _block_barrier(self) -> None:
+        self.code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", integer(I32, 0))
+
+    def _meet_other_blocks(self) -> None:
+        """One thread per block adds to a counter, whose top bit flips when all have."""
+        code, spin, done = self.code, self.code.new_block(), self.code.new_block()
+        code.go_on_if(code.compare("eq", self._register("tid.x"), 0), done)
+        counter, others = self._scratch(WORK), code.binary("sub", self._register("nctaid.x"), 1)
+        balance = code.binary("sub", integer(U32, 1 << 31), others)
+        share = code.select(code.compare("eq", self._register("ctaid.x"), 0), balance, integer(U32, 1))
+        code.emit('fence syncscope("device") release')
+        before = Reg(U32, 1, code.define(f'atomicrmw add {counter}, {share} syncscope("device") monotonic'))
+        code.jump(spin)
+        code.start(spin)
+        now = Reg(U32, 1, code.define(f'load atomic i32, {counter} syncscope("device") acquire, align 4'))
+        code.branch(code.compare("slt", code.binary("xor", now, before), 0), done, spin)
+        code.start(done)
 
     def lane_id(self) -> Reg:
         return self._register("laneid")
 
+    def _vote(self, members: Reg, condition: Reg) -> Reg:
+        return Reg(U32, 1, self.code.call("i32", "llvm.nvvm.vote.ballot.sync", members, condition))
+
+    def _gather(self) -> tuple[Reg, Reg]:
+        """The warp's threads to wait for, and those that are present. Hardware waits for none that exited."""
+        return _WHOLE_WARP, _WHOLE_WARP if self._full_warps else self._vote(_WHOLE_WARP, integer(BOOL, True))
+
     def ballot(self, condition: Reg, mask: Reg | None) -> Reg:
-        return Reg(U32, 1, self.code.call("i32", "llvm.nvvm.vote.ballot.sync", _WHOLE_WARP, condition))
+        return self._vote(self._gather()[0], condition)
 
-    def _present(self) -> Reg:
-        """A bit for each thread of the warp that exists and has not returned."""
-        return _WHOLE_WARP if self._full_warps else self.ballot(integer(BOOL, True), None)
-
-    def _exchange(self, mode: str, value: Reg, lane: Reg) -> Reg:
+    def _exchange(self, members: Reg, mode: str, value: Reg, lane: Reg) -> Reg:
         code, unsigned = self.code, BOOL if value.type is BOOL else value.type.unsigned
 
         def word(bits: Reg) -> Reg:
-            args = (_WHOLE_WARP, code.resize(bits, U32), lane, integer(U32, 31))
+            args = (members, code.resize(bits, U32), lane, integer(U32, 31))
             return Reg(U32, 1, code.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", *args))
 
         bits = code.convert("bitcast", value, unsigned)
@@ -139,22 +174,58 @@ class GpuMachine(Machine):
 
     def shuffle(self, value: Reg, lane: Reg, mask: Reg | None) -> Reg:
         code = self.code
+        members, present = self._gather()
         source = code.binary("and", code.resize(lane, U32), 31)
-        is_present = code.resize(code.binary("lshr", self._present(), source), BOOL)
+        is_present = code.resize(code.binary("lshr", present, source), BOOL)
         exists = code.binary("and", code.compare("ult", lane, 32), is_present)
-        return code.select(exists, self._exchange("idx", value, source), value.like(0))
+        return code.select(exists, self._exchange(members, "idx", value, source), value.like(0))
 
     def siblings(self, value: Reg, identity: Reg, mask: Reg | None) -> tuple[Reg, Callable[[Reg, int], Reg]]:
-        code, present, lane = self.code, self._present(), self.lane_id()
+        code, (members, present), lane = self.code, self._gather(), self.lane_id()
 
         def opposite(total: Reg, size: int) -> Reg:
-            return self._exchange("bfly", total, integer(U32, size))
+            return self._exchange(members, "bfly", total, integer(U32, size))
 
         def any_present(total: Reg, size: int) -> Reg:
             # An absent thread cannot pass a total on, but every thread of a block holds the same one.
             start = code.binary("and", code.binary("xor", lane, size), -size)
             block = code.binary("and", present, code.binary("shl", integer(U32, (1 << size) - 1), start))
-            found = self._exchange("idx", total, self.arithmetic.op_ctz(block))
+            found = self._exchange(members, "idx", total, self.arithmetic.op_ctz(block))
             return code.select(code.compare("ne", block, 0), found, identity)
 
         return value, opposite if self._full_warps else any_present
+
+
+class DrainingMachine(GpuMachine):
+    """For kernels whose returned threads cannot exit, and instead answer whatever the others wait for.
+
+    Each collective and barrier starts with two votes of the whole warp: who is present, and whether this is a
+    block's barrier. At a block's barrier, a third vote says whether anyone in the block is present.
+    """
+
+    def _announce(self, *, present: bool, is_barrier: bool) -> tuple[Reg, Reg]:
+        return self._vote(_WHOLE_WARP, integer(BOOL, present)), self._vote(
+            _WHOLE_WARP, integer(BOOL, is_barrier)
+        )
+
+    def _anyone_in_block(self, *, present: bool) -> Reg:
+        args = integer(I32, 0), integer(BOOL, present)
+        return Reg(BOOL, 1, self.code.call("i1", "llvm.nvvm.barrier.cta.red.or.all", *args))
+
+    def _gather(self) -> tuple[Reg, Reg]:
+        present, _ = self._announce(present=True, is_barrier=False)
+        return present, present
+
+    def _block_barrier(self) -> None:
+        self._announce(present=True, is_barrier=True)
+        self._anyone_in_block(present=True)
+
+    def drain(self) -> None:
+        code, listen, answer = self.code, self.code.new_block(), self.code.new_block()
+        code.jump(listen)
+        code.start(listen)
+        present, at_barrier = self._announce(present=False, is_barrier=False)
+        is_warp_only = code.binary("and", code.compare("ne", present, 0), code.compare("eq", at_barrier, 0))
+        code.branch(is_warp_only, listen, answer)
+        code.start(answer)
+        code.go_on_if(code.invert(self._anyone_in_block(present=False)), listen)

@@ -23,7 +23,8 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
 from samebits.passes.lanes import LaneShapes
-from samebits.passes.lowered import Fault, definitions
+from samebits.passes.lowered import Drain, Fault, definitions
+from samebits.passes.stages import Run
 
 
 def emit_body(machine: Machine, body: Body) -> None:
@@ -118,8 +119,11 @@ class _Emitter:
                 self._collective(statement)
             case Fault(site=site):
                 lane = memory.first_lane(mask)  # of a chunk's threads, the first has the lowest id
-                thread, *index = (self._get(value).lane(self._code, lane) for value in statement.operands())
-                report_fault(machine, site, thread, index)
+                report_fault(machine, site, [self._get(arg).lane(self._code, lane) for arg in statement.args])
+            case Run(stage=stage, args=args):
+                machine.run(stage, *(self._get(arg).reg for arg in args))
+            case Drain():
+                machine.drain()
             case nodes.Construct():
                 self._construct(statement)
             case nodes.Jump(target=target, values=values):

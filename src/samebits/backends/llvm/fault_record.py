@@ -1,7 +1,8 @@
 """The memory in which compiled code leaves a launch's first fault: how it is written, and how it is read.
 
 The record is 64-bit words: the launch's serial number (0 while there is no fault), the complement of the
-lowest faulting thread, a lock, and then, under the lock, the site and the index.
+lowest faulting thread, a lock, the complement of the grid phase, and then, under the lock, the site and the
+index. Launches and phases run in order, so the first of each to claim its word keeps the record.
 """
 
 from __future__ import annotations
@@ -23,12 +24,12 @@ if TYPE_CHECKING:
     from samebits.backends.llvm.machine import Machine
 
 _MOST_AXES = 64  # NumPy's limit
-_RECORD = struct.Struct(f"<4q{_MOST_AXES}q")
+_RECORD = struct.Struct(f"<5q{_MOST_AXES}q")
 RECORD_BYTES = _RECORD.size
 
 _REPORTER = """
-define internal {convention} void @{symbol}(ptr %record, i64 %serial, i64 %site, i64 %thread{parameters})
-    cold noinline nounwind {{
+define internal {convention} void @{symbol}(
+    ptr %record, i64 %serial, i64 %site, i64 %turn, i64 %thread{parameters}) cold noinline nounwind {{
   %rank = xor i64 %thread, -1
   %best = getelementptr i64, ptr %record, i64 1
   %lock = getelementptr i64, ptr %record, i64 2
@@ -41,7 +42,13 @@ claim:
   %free = extractvalue {{i64, i1}} %claimed, 1
   %own = icmp eq i64 %owner, %serial
   %ours = or i1 %free, %own
-  br i1 %ours, label %compete, label %done
+  br i1 %ours, label %date, label %done
+date:
+  %phase.at = getelementptr i64, ptr %record, i64 3
+  %phase = xor i64 %turn, -1
+  %earliest = atomicrmw umax ptr %phase.at, i64 %phase monotonic
+  %late = icmp ugt i64 %earliest, %phase
+  br i1 %late, label %done, label %compete
 compete:
   %before = atomicrmw umax ptr %best, i64 %rank monotonic
   %lowest = icmp ugt i64 %rank, %before
@@ -71,7 +78,8 @@ done:
 }}"""
 
 
-def report_fault(machine: Machine, site: int, thread: Reg, index: list[Reg]) -> None:
+def report_fault(machine: Machine, site: int, args: list[Reg]) -> None:
+    index = args[2:]
     symbol = f"fault{len(index)}"
     words = ["%site", *(f"%index{axis}" for axis in range(len(index)))]
     machine.code.declarations[symbol] = _REPORTER.format(
@@ -81,10 +89,10 @@ def report_fault(machine: Machine, site: int, thread: Reg, index: list[Reg]) -> 
         stores="\n".join(
             f"  {word}.at = getelementptr i64, ptr %record, i64 {position}\n"
             f"  store atomic i64 {word}, ptr {word}.at monotonic, align 8"
-            for position, word in enumerate(words, 3)
+            for position, word in enumerate(words, 4)
         ),
     )
-    arguments = ", ".join(map(str, [*machine.fault_record(), f"i64 {site}", thread, *index]))
+    arguments = ", ".join(map(str, [*machine.fault_record(), f"i64 {site}", *args]))
     machine.code.emit(f"call {machine.cold_convention} void @{symbol}({arguments})")
 
 
@@ -104,5 +112,5 @@ class Fault(NamedTuple):
 
 
 def read_fault(record: bytes) -> Fault | None:
-    serial, complement, _, site, *index = _RECORD.unpack_from(record)
+    serial, complement, _, _, site, *index = _RECORD.unpack_from(record)
     return Fault(serial, ~complement, site, tuple(index)) if serial else None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, integers
 from samebits.ir.nodes import Buffer, Scope, Value
+from samebits.passes.stages import Stage
 
 
 class Lanes(NamedTuple):
@@ -66,6 +67,12 @@ class Machine(ABC):
     @abstractmethod
     def fault_record(self) -> tuple[Pointer, Reg]:
         """The record, and this launch's serial number."""
+
+    def run(self, stage: Stage, count: Reg, argument: Reg) -> None:
+        raise AssertionError("this machine's passes inline stages")
+
+    def drain(self) -> None:
+        raise AssertionError("this machine's passes track returned threads")
 
     @abstractmethod
     def barrier(self, scope: Scope) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from samebits.backends.llvm.code import Pointer, Reg, Variable, integer, type_name
@@ -10,6 +11,7 @@ from samebits.backends.llvm.machine import Array, Lanes, Machine
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Space
 from samebits.ir.types import BOOL, I32, I64, U8, U32, Type
+from samebits.passes.stages import Scratch
 
 # Up to this many elements apart, loading everything and dropping most beats a gather.
 WIDEST_INTERLEAVE = 4
@@ -136,7 +138,12 @@ class Memory:
         if self._lanes == 1:
             return Lanes(self._update(atomic, address.base, [arg.reg for arg in args]))
         is_one_cell = address.offsets is None and address.step == 0
-        if is_one_cell and atomic.result is None and atomic.op in ("add", "sub", "xor", *_ABSORBING):
+        if (
+            is_one_cell
+            and type_.is_integer
+            and atomic.result is None
+            and atomic.op in ("add", "sub", "xor", *_ABSORBING)
+        ):
             return Lanes(self._update(atomic, address.base, [self._merged(atomic.op, args[0], mask)]))
         olds = self._each_lane(address, args, mask, lambda at, items: self._update(atomic, at, items), type_)
         return Lanes(code.load(olds, type_, self._lanes), None)
@@ -268,7 +275,8 @@ class Memory:
         """One thread's atomic. Gives the old value."""
         code, op, type_ = self._code, atomic.op, atomic.buffer.type
         is_shared = atomic.buffer.space is Space.SHARED
-        if is_shared and not self._machine.is_gpu:  # a group is on one hardware thread
+        is_exclusive = isinstance(atomic.buffer, Scratch) and atomic.buffer.exclusive
+        if is_exclusive or (is_shared and not self._machine.is_gpu):  # no other hardware thread can touch it
             old = code.load(pointer, type_)
             if op == "cas":
                 code.store(pointer, code.select(code.compare("eq", old, args[0]), args[1], old))
@@ -281,24 +289,26 @@ class Memory:
         scope = f'syncscope("{"block" if is_shared else "device"}") ' if self._machine.is_gpu else ""
         order = f"{scope}monotonic"
 
+        bits = type_.unsigned if type_.is_float else type_
+
         def peek() -> Reg:
             return Reg(
-                type_,
-                1,
-                code.define(f"load atomic {type_name(type_)}, {pointer} {order}, align {type_.size}"),
+                bits, 1, code.define(f"load atomic {type_name(bits)}, {pointer} {order}, align {bits.size}")
             )
 
         def modify() -> Reg:
             opcode = _RMW.get(op) or _signed_name(op, type_, "")
             return Reg(type_, 1, code.define(f"atomicrmw {opcode} {pointer}, {args[0]} {order}"))
 
-        def swap() -> Reg:
-            pair = code.define(f"cmpxchg {pointer}, {args[0]}, {args[1]} {order} monotonic")
-            return Reg(type_, 1, code.define(f"extractvalue {{{type_name(type_)}, i1}} {pair}, 0"))
+        def swap(expected: Reg, new: Reg) -> Reg:
+            pair = code.define(f"cmpxchg {pointer}, {expected}, {new} {order} monotonic")
+            return Reg(bits, 1, code.define(f"extractvalue {{{type_name(bits)}, i1}} {pair}, 0"))
 
         if op == "load":
             return peek()
-        change = swap if op == "cas" else modify
+        if type_.is_float:
+            return self._update_float(op, args[0], peek(), swap)
+        change: Callable[[], Reg] = partial(swap, *args) if op == "cas" else modify
         if self._machine.is_gpu or op not in ("cas", *_ABSORBING):
             return change()
         # An update that changes nothing is a load, which leaves the cache line shared between cores.
@@ -307,6 +317,22 @@ class Memory:
             return code.either(code.compare("ne", seen, args[0]), lambda: seen, change)
         updated = self._machine.arithmetic.apply(op, [seen, *args], type_)
         return code.either(code.compare("eq", updated, seen), lambda: seen, change)
+
+    def _update_float(self, op: str, operand: Reg, seen: Reg, swap: Callable[[Reg, Reg], Reg]) -> Reg:
+        """`min` or `max` by the language's rules for NaN and zeros, which no hardware atomic has."""
+        code, arithmetic, type_ = self._code, self._machine.arithmetic, operand.type
+        latest, attempt, done = Variable(code), code.new_block(), code.new_block()
+        latest.set(seen)
+        code.jump(attempt)
+        code.start(attempt)
+        old = latest.get()
+        merged = arithmetic.apply(op, [arithmetic.bitcast(old, type_), operand], type_)
+        new = arithmetic.bitcast(arithmetic.op_canonical(merged), old.type)
+        code.go_on_if(code.compare("ne", new, old), done)
+        latest.set(found := swap(old, new))
+        code.branch(code.compare("eq", found, old), done, attempt)
+        code.start(done)
+        return operand
 
 
 def _in_memory(type_: Type) -> Type:

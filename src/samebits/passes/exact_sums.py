@@ -1,0 +1,261 @@
+"""Float `atomic_add` without rounding: add into integer limbs, which commute, and round once at the end.
+
+A cell's sum is a row of signed 64-bit limbs, 32 bits of weight apart. An f32 lands in one limb and an f64 in
+two. A limb that wraps carries into the one two above it, so no number of updates is too many.
+
+An array's ledger is all zeros between launches. It holds a flag for each page of cells, and then copies of
+the planes: one plane of marks, which say which limbs and special values a cell has taken, and one per limb.
+Workers use different copies so as not to contend. Only an update that finds its limb zero marks anything,
+and it lists the page; so settling visits only those pages, and in them only the marked planes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf, nan
+from typing import TypeGuard
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder, Operand
+from samebits.ir.nodes import Body, Buffer, Const, Statement, Value
+from samebits.ir.types import F32, F64, I32, I64, Type
+from samebits.passes.lowered import unflatten
+from samebits.passes.rewrite import Rewriter
+from samebits.passes.stages import Scratch, Stage
+
+PAGE = 256
+# Each ledger's scratch words: its address, that of its page list, its copies, and which count it uses.
+WORDS_PER_LEDGER = 4
+
+# Puts magnitudes from 2^-20 to 2^11 into one limb.
+_BIAS = 21
+_PLUS_INFINITY, _MINUS_INFINITY = 1 << 60, 1 << 61  # marks; a NaN sets both
+
+
+def limb_count(type_: Type) -> int:
+    return 11 if type_ is F32 else 68
+
+
+def ledger_words(type_: Type, cells: int, copies: int) -> int:
+    pages = -(-cells // PAGE)
+    return (pages | 7) + 1 + copies * (limb_count(type_) + 1) * (pages * PAGE + 8)
+
+
+def summed_buffers(body: Body) -> list[Buffer]:
+    return list(dict.fromkeys(statement.buffer for statement in nodes.walk(body) if _is_float_add(statement)))
+
+
+def _is_float_add(statement: Statement) -> TypeGuard[nodes.Atomic]:
+    return isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
+
+
+class Ledger:
+    """The code that reads and writes one array's ledger."""
+
+    def __init__(self, buffer: Buffer, first_word: int, *, small: bool, exclusive: bool) -> None:
+        self._buffer = buffer
+        self._type = buffer.type
+        self._first_word = first_word
+        self._index_type = I32 if small else I64
+        self._flags = Scratch("flags", I64, (None,), word=first_word, small=small)
+        self._planes = Scratch("planes", I64, (None,), word=first_word, small=small, exclusive=exclusive)
+        self._pages = Scratch("pages", I64, (None,), word=first_word + 1)
+        self._coarseness = int(self._type is F64)  # an f64 has more limbs than a mark has bits
+
+    def count_number(self, b: Builder) -> Value:
+        """Arguments that are one and the same array share a ledger, and so its count of listed pages."""
+        return b.query("scratch_word", self._first_word + 3)
+
+    def _places(self, b: Builder, copy: Value, cell: Value) -> Callable[[Operand], list[Value]]:
+        """A function from a limb's number, or -1 for the marks, to its index. It mirrors `ledger_words`."""
+        cells: Value = Const.of(I64, 1)
+        for axis in range(len(self._buffer.shape)):
+            cells = b.op("mul", cells, b.extent(self._buffer, axis))
+        pages = b.op("floordiv", b.op("add", cells, PAGE - 1), PAGE)
+        plane = b.op("add", b.op("mul", pages, PAGE), 8)  # not a power of two, which caches dislike
+        planes_before = b.op("add", b.op("mul", copy, limb_count(self._type) + 1), 1)
+        start = b.op("add", b.op("add", b.op("or", pages, 7), 1), b.op("mul", planes_before, plane))
+        narrow = self._index_type
+        first = b.op("add", b.cast(start, narrow), b.cast(cell, narrow))
+
+        def place(limb: Operand) -> list[Value]:
+            limb = b.cast(limb, narrow) if isinstance(limb, Value) else limb
+            return [b.cast(b.op("add", first, b.op("mul", b.cast(plane, narrow), limb)), I64)]
+
+        return place
+
+    def _split(self, b: Builder, value: Value) -> tuple[Value, list[Value], Value]:
+        """A float's first limb, what it adds to that and the next, and the marks of a special value."""
+        type_, fraction_bits = self._type, self._type.fraction_bits
+        bits = b.bitcast(value, type_.signed)
+        magnitude = b.op("and", bits, type_.sign_bit - 1)
+        is_negative, is_finite = b.op("lt", bits, 0), b.op("lt", magnitude, type_.infinity_bits)
+        exponent = b.op("max", b.cast(b.op("shr", magnitude, fraction_bits), I32), 1)
+        excess = b.op("shl", b.cast(b.op("sub", exponent, 1), bits.type), fraction_bits)
+        significand = b.op("select", is_finite, b.op("sub", magnitude, excess), 0)
+        # Zeros go to the limb of 1.0, which is most likely to be marked already.
+        one = Const.of(type_, 1.0).bits >> fraction_bits
+        position = b.op("add", b.op("select", b.op("eq", significand, 0), one, exponent), _BIAS)
+        signed = b.cast(b.op("select", is_negative, b.op("neg", significand), significand), I64)
+        shift = b.cast(b.op("and", position, 31), I64)
+        parts = [b.op("shl", signed, shift)]
+        if type_ is F64:
+            parts = [b.op("and", parts[0], 0xFFFFFFFF), b.op("shr", signed, b.op("sub", 32, shift))]
+        infinity = b.op("select", is_negative, Const.of(I64, _MINUS_INFINITY), _PLUS_INFINITY)
+        special = b.op("select", b.op("isnan", value), _PLUS_INFINITY | _MINUS_INFINITY, infinity)
+        return b.op("shr", position, 5), parts, b.op("select", is_finite, 0, special)
+
+    def _mark(self, b: Builder, limb: Value) -> Value:
+        return b.op("shl", Const.of(I64, 1), b.cast(b.op("shr", limb, self._coarseness), I64))
+
+    def add(self, b: Builder, index: tuple[Value, ...], value: Value, count: tuple[Buffer, Value]) -> None:
+        """`count` is where the number of listed pages is."""
+        cell: Value = Const.of(I64, 0)
+        for axis, position in enumerate(index):
+            cell = b.op("add", b.op("mul", cell, b.extent(self._buffer, axis)), position)
+        copy = b.op("mod", b.query("worker"), b.query("scratch_word", self._first_word + 2))
+        place = self._places(b, copy, cell)
+        first, parts, special = self._split(b, value)
+        limbs = [b.op("add", first, number) for number in range(len(parts))]
+        olds = [
+            b.fetch("add", self._planes, place(limb), part) for limb, part in zip(limbs, parts, strict=True)
+        ]
+        wraps = [_wraps(b, old, part) for old, part in zip(olds, parts, strict=True)]
+        is_unusual = b.op("or", b.op("eq", olds[-1], 0), wraps[-1])
+        if self._type is F64:
+            starts_limb = b.op("and", b.op("eq", olds[0], 0), b.op("ne", parts[0], 0))
+            is_unusual = b.op("or", is_unusual, b.op("or", starts_limb, wraps[0]))
+        with b.when(b.op("or", is_unusual, b.op("not", b.op("isfinite", value)))):
+            marks = b.variable(b.op("or", special, self._mark(b, limbs[-1])))
+            for limb, part, wrapped in zip(limbs, parts, wraps, strict=True):
+                with b.unless(b.op("not", wrapped), expected=True):
+                    carry, target = b.op("or", b.op("shr", part, 63), 1), b.variable(limb)
+                    with b.loop(target, marks) as absorbed:
+                        b.write(target, b.op("add", b.read(target), 2))
+                        b.write(marks, b.op("or", b.read(marks), self._mark(b, b.read(target))))
+                        with b.unless(
+                            _wraps(b, b.fetch("add", self._planes, place(b.read(target)), carry), carry)
+                        ):
+                            b.jump(absorbed)
+            with b.when(b.op("eq", b.fetch("or", self._planes, place(-1), b.read(marks)), 0)):
+                page = b.op("floordiv", cell, PAGE)
+                with b.when(
+                    b.op("eq", b.load(self._flags, [page]), 0)
+                ):  # a stale zero only costs the exchange
+                    with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
+                        b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
+
+    def settling(self) -> Stage:
+        """A stage, with `PAGE` threads for each listed page, that rounds the sums and clears the ledger."""
+        b = Builder()
+        thread = b.query("global_id")
+        page, offset = b.load(self._pages, [b.op("floordiv", thread, PAGE)]), b.op("mod", thread, PAGE)
+        with b.when(b.op("eq", offset, 0)):
+            b.store(self._flags, [page], 0)
+        cell = b.op("add", b.op("mul", page, PAGE), offset)
+        marks, _ = self._take(b, cell, -1, "or")
+        with b.when(b.op("eq", marks, 0)):
+            b.leave()
+        index = unflatten(b, cell, [b.extent(self._buffer, axis) for axis in range(len(self._buffer.shape))])
+        own_limb, own_parts, own_special = self._split(b, b.load(self._buffer, index))
+        total = self._total(b, cell, b.op("and", marks, _PLUS_INFINITY - 1), b.cast(own_limb, I64), own_parts)
+        special = b.op("and", b.op("or", marks, own_special), _PLUS_INFINITY | _MINUS_INFINITY)
+        for mark, result in (
+            (_PLUS_INFINITY, inf),
+            (_MINUS_INFINITY, -inf),
+            (_PLUS_INFINITY | _MINUS_INFINITY, nan),
+        ):
+            total = b.op("select", b.op("eq", special, mark), result, total)
+        b.store(self._buffer, index, total)
+        return Stage(b.finish(), is_helper=True)
+
+    def _take(self, b: Builder, cell: Value, limb: Operand, op: str) -> tuple[Value, Value]:
+        """Empty a cell's word in every copy. Gives their "or", or their sum as a low and a high half."""
+        low, high = b.variable(Const.of(I64, 0)), b.variable(Const.of(I64, 0))
+        with b.count(0, b.query("scratch_word", self._first_word + 2), 1, low, high) as copy:
+            place = self._places(b, copy, cell)(limb)
+            word = b.load(self._planes, place)
+            with b.when(b.op("ne", word, 0)):  # or untouched memory would become resident
+                b.store(self._planes, place, 0)
+            b.write(low, b.op(op, b.read(low), word if op == "or" else b.op("and", word, 0xFFFFFFFF)))
+            b.write(high, b.op("add", b.read(high), b.op("shr", word, 32)))
+        return b.read(low), b.read(high)
+
+    def _total(self, b: Builder, cell: Value, marks: Value, own_limb: Value, own_parts: list[Value]) -> Value:
+        """Carry upwards through the limbs, making digits in -2^31..2^31-1, and round the leading ones."""
+        coarseness, zero = self._coarseness, Const.of(I64, 0)
+        lowest = b.op("max", b.op("sub", b.op("shl", b.op("ctz", marks), coarseness), coarseness), 0)
+        past = b.op("shl", b.op("sub", 64, b.op("clz", marks)), coarseness)
+        # A digit and the two below it, the first nonzero digit below those, and the digit's limb.
+        window = [b.variable(zero) for _ in range(4)]
+        leading = [b.variable(zero) for _ in range(5)]
+        carry = b.variable(zero)
+        stop = b.op("add", b.op("max", past, b.op("add", own_limb, len(own_parts))), 2)
+        with b.count(b.op("min", lowest, own_limb), stop, 1, carry, *window, *leading) as limb:
+            low, high = b.variable(zero), b.variable(zero)
+            with b.when(b.op("and", b.op("le", lowest, limb), b.op("lt", limb, past))):
+                for variable, half in zip((low, high), self._take(b, cell, limb, "add"), strict=True):
+                    b.write(variable, half)
+            pending = b.op("add", b.read(carry), b.read(low))
+            for number, part in enumerate(own_parts):
+                pending = b.op(
+                    "add", pending, b.op("select", b.op("eq", b.op("add", own_limb, number), limb), part, 0)
+                )
+            digit = b.cast(b.cast(pending, I32), I64)
+            b.write(carry, b.op("add", b.op("shr", b.op("sub", pending, digit), 32), b.read(high)))
+            first, second, third, rest = map(b.read, window)
+            shifted = [digit, first, second, b.op("select", b.op("eq", third, 0), rest, third)]
+            for variable, value in zip(window, shifted, strict=True):
+                b.write(variable, value)
+            for variable, value in zip(leading, [*shifted, limb], strict=True):
+                b.write(variable, b.op("select", b.op("eq", digit, 0), b.read(variable), value))
+        return self._rounded(b, *map(b.read, leading))
+
+    def _rounded(
+        self, b: Builder, first: Value, second: Value, third: Value, rest: Value, limb: Value
+    ) -> Value:
+        sticky = b.op("max", b.op("min", rest, 1), -1)
+        digits = zip((first, second, third, sticky), (2.0**64, 2.0**32, 1.0, 0.25), strict=True)
+        top, middle, bottom, nudge = (
+            b.op("mul", b.cast(b.cast(d, I32), F64), weight) for d, weight in digits
+        )
+        head, error = _two_sum(b, top, middle)
+        total, lost = _two_sum(b, head, b.op("add", error, b.op("add", bottom, nudge)))  # the tail is exact
+        if self._type is F32:  # round to odd, so that the cast below is the only rounding
+            bits = b.bitcast(total, I64)
+            overshot = b.cast(b.op("lt", b.op("mul", lost, total), 0.0), I64)
+            total = b.bitcast(
+                b.op("or", b.op("sub", bits, overshot), b.cast(b.op("ne", lost, 0.0), I64)), F64
+            )
+        one = Const.of(self._type, 1.0).bits >> self._type.fraction_bits
+        power = b.op("sub", b.op("mul", limb, 32), 64 + _BIAS + one + self._type.fraction_bits)
+        half = b.op("shr", power, 1)
+        for step in (half, b.op("sub", power, half)):  # exact: a subnormal sum has no bits to lose
+            total = b.op("mul", total, b.bitcast(b.op("shl", b.op("add", step, 1023), 52), F64))
+        return b.cast(total, self._type)
+
+
+def lower_exact_sums(
+    body: Body, ledgers: dict[Buffer, Ledger], count: Callable[[Builder, Ledger], tuple[Buffer, Value]]
+) -> Body:
+    class Lowering(Rewriter):
+        def statement(self, statement: Statement) -> None:
+            if _is_float_add(statement):
+                ledger = ledgers[statement.buffer]
+                ledger.add(
+                    self.b, self.values(statement.index), self.value(statement.args[0]), count(self.b, ledger)
+                )
+            else:
+                self.copy(statement)
+
+    return Lowering().rewrite(body)
+
+
+def _wraps(b: Builder, old: Value, addend: Value) -> Value:
+    new = b.op("add", old, addend)
+    return b.op("lt", b.op("and", b.op("xor", old, new), b.op("xor", addend, new)), 0)
+
+
+def _two_sum(b: Builder, larger: Value, smaller: Value) -> tuple[Value, Value]:
+    total = b.op("add", larger, smaller)
+    return total, b.op("sub", smaller, b.op("sub", total, larger))

@@ -1,0 +1,71 @@
+"""A launch that takes several sweeps, with every sweep finished before the next begins.
+
+Grid syncs and exact float sums need that. A driver, which is uniform code, decides which stage runs next.
+Its memory comes from the runtime, through scratch words that precede the kernel's arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Body, Buffer, Value
+from samebits.ir.types import I64
+
+# The scratch word that points to the launch's working memory, of which only the head starts as zeros.
+WORK = 0
+
+
+@dataclass(eq=False, slots=True)
+class Scratch(Buffer):
+    """A buffer of the compiler's own. A global one is the memory at which a scratch word points."""
+
+    word: int = WORK
+    small: bool = False  # every byte offset fits an i32
+    exclusive: bool = False  # only one hardware thread touches an element, so atomics need no lock
+
+
+@dataclass(eq=False, slots=True)
+class Stage:
+    """One sweep. A helper stage has one axis and no groups, and its thread count is set by each `Run`.
+
+    A worker is a block on a GPU and a task on a CPU. Each runs `before`, its share of the threads, and then
+    `publish`, which is given the worker's merged `tallies`: local buffers of one u64, with their ops.
+    """
+
+    thread: Body
+    is_helper: bool = False
+    argument: Value = field(default_factory=lambda: Value(I64))  # which each `Run` supplies
+    before: Body = field(default_factory=list)
+    tallies: dict[str, Buffer] = field(default_factory=dict)
+    publish: Callable[[Builder, dict[str, Value]], None] | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Run(nodes.Statement):
+    """Run a stage to its end. `args` are its thread count, which only helpers heed, and its argument."""
+
+    stage: Stage
+    args: tuple[Value, ...]
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.args
+
+
+class Schedule(NamedTuple):
+    driver: Body
+    stages: list[Stage]
+    mailbox: Buffer  # shared: what a worker's threads leave for `publish`; it must start as zeros
+    zeroed_bytes: int  # at the head of the working memory
+    fixed_bytes: int  # that head included
+    bytes_per_thread: int  # for a thread count rounded up to a multiple of 64
+
+
+def thread_count(b: Builder, rank: int) -> Value:
+    count = b.query("num_threads", 0)
+    for axis in range(1, rank):
+        count = b.op("mul", count, b.query("num_threads", axis))
+    return count

@@ -1,0 +1,170 @@
+"""Float atomics against exact rational sums."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from compiler.test_kernels import bits
+from ops.exact_ops import encode
+
+import samebits as sb
+from samebits.ir.samples import random_values
+from samebits.ir.types import F32, F64
+
+rng = np.random.default_rng(0)
+both_types = pytest.mark.parametrize("type_", [F32, F64], ids=str)
+
+
+@sb.kernel
+def scatter(cells, index, values):
+    i = sb.global_id()
+    sb.atomic_add(cells, index[i], values[i])
+
+
+def sums_of(rows, **options):
+    """Each row's first value, after an atomic add of each of the others, in a random order."""
+    cells, order = rows[:, 0].copy(), rng.permutation(rows[:, 1:].size)
+    index = np.arange(len(rows)).repeat(rows.shape[1] - 1)
+    scatter.launch(cells, index[order], rows[:, 1:].ravel()[order], threads=len(order), **options)
+    return bits(cells).tolist()
+
+
+def exact_sums(type_, rows):
+    return [encode(type_, sum(map(Fraction, row))) for row in rows.tolist()]
+
+
+@both_types
+def test_cancellation_ties_subnormals_and_overflow(device, type_):
+    info = np.finfo(type_.dtype)
+    top, tiny, half = info.max, info.smallest_subnormal, info.eps / 2
+    edges = [
+        [top, top, -top, 0],
+        [top, top, top, top],
+        [top, top * half / 2, 0, 0],
+        [top, 2.0 ** (info.maxexp - 1) * half, -tiny, 0],
+        [top, 2.0 ** (info.maxexp - 1) * half, 0, 0],
+        [tiny, top, -top, tiny],
+        [1, half, 0, 0],
+        [1, half, tiny, 0],
+        [1, 3 * half, -tiny, 0],
+        [1, -half / 2, -tiny, 0],
+        [info.smallest_normal, -tiny, 0, 0],
+        [3, -1, -2, 0],
+    ]
+    wild = random_values(type_, 2000, 1).reshape(-1, 4)
+    near = np.ldexp(rng.integers(-4, 5, (3000, 4)), rng.integers(-60, 60, (3000, 4))).astype(type_.dtype)
+    rows = np.concatenate([np.array(edges, type_.dtype), wild[np.isfinite(wild).all(1)], near])
+    rows = np.concatenate([rows, -rows])
+    assert sums_of(rows, device=device) == exact_sums(type_, rows)
+
+
+@both_types
+def test_infinities_nan_and_zeros(device, type_):
+    inf, nan = np.inf, np.nan
+    rows = np.array(
+        [[-0.0] * 3, [inf, 1, -inf], [1, inf, -inf], [1, -nan, 2], [-nan, 0, 0], [1, -inf, 2], [inf, 0, 1]]
+    )
+    expected = np.array([0.0, nan, nan, nan, nan, -inf, inf], type_.dtype)
+    assert sums_of(rows.astype(type_.dtype), device=device) == bits(expected).tolist()
+
+
+@both_types
+def test_limbs_that_wrap(device, type_):
+    largest = np.nextafter(type_.dtype.type(4096), 0)  # at the very top of its limb
+    rows = np.array([largest, -largest, largest], type_.dtype)[:, None].repeat(200_001, 1)
+    rows[2, 100_001:] *= -1
+    assert sums_of(rows, device=device) == [
+        encode(type_, Fraction(float(largest)) * n) for n in (200_001, -200_001, 1)
+    ]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 7])
+def test_any_worker_count(workers):
+    rows = rng.standard_normal((5, 20_000)).astype(np.float32) ** 7
+    assert sums_of(rows, device=sb.device("cpu", workers=workers)) == exact_sums(F32, rows)
+
+
+@pytest.mark.parametrize("group_size", [1, 96])
+def test_any_group_size_and_strides(device, group_size):
+    @sb.kernel
+    def by_group(cells, values):
+        total = sb.group_reduce(values[sb.global_id()], "max")
+        sb.atomic_add(cells, (sb.global_id() % 3, 1), total * 0.0 + values[sb.global_id()])
+
+    values, cells = rng.random(1000), np.zeros((4, 6))
+    by_group.launch(cells[::-2, ::2].T, values, threads=1000, group_size=group_size, device=device)
+    assert bits(cells[1, ::2]).tolist() == [encode(F64, sum(map(Fraction, values[n::3]))) for n in range(3)]
+    assert np.count_nonzero(cells) == 3
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_untouched_cells_of_a_huge_array_keep_their_bits(device):
+    cells = sb.zeros(1 << 26, sb.f32, device=device)
+    cells[:4] = np.array([0x80000000, 0xFFC12345] * 2, np.uint32).view(np.float32)
+    index = sb.asarray(np.resize([2, 3, (1 << 26) - 1], 30_000), device=device)
+    for _ in range(2):
+        scatter.launch(cells, index, sb.full(30_000, 0.25, sb.f32, device=device), threads=30_000)
+    assert bits(cells[:4].numpy()).tolist() == [0x80000000, 0xFFC12345, 0x459C4000, 0x7FC00000]
+    assert cells[-1].item() == 5000
+
+
+def test_sums_show_after_each_grid_sync(device):
+    @sb.kernel
+    def compound(total, seen):
+        for turn in range(3):
+            sb.atomic_add(total, 0, 0.1)
+            sb.grid_sync()
+            seen[turn] = total[0]
+            sb.grid_sync()
+
+    seen, running = np.zeros(3), 0.0
+    compound.launch(np.zeros(1), seen, threads=1001, device=device)
+    for value in seen:
+        running = float(Fraction(running) + 1001 * Fraction(0.1))
+        assert value == running
+
+
+@sb.kernel
+def both(a, b):
+    sb.atomic_add(a, 0, 2.0**-53)
+    sb.atomic_add(b, 0, 2.0**-53)
+
+
+def test_one_array_passed_twice_is_rounded_once(device):
+    cells = np.ones(4)
+    both.launch(cells, cells, threads=1, device=device)
+    both.launch(cells[2::2], cells[1::2], threads=2, device=device)
+    assert cells.tolist() == [1 + 2.0**-52] * 3 + [1]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_arrays_that_overlap_in_part_are_refused(device):
+    cells = np.ones(4)
+    with pytest.raises(sb.LaunchError, match="`a` and `b` both take float atomic adds, and overlap in part"):
+        both.launch(cells, cells[1:], threads=1, device=device)
+
+
+def test_a_ledger_too_large_for_the_gpu_is_refused_and_the_gpu_goes_on(cuda):
+    cells, one = sb.zeros(1 << 30, sb.f64, device=cuda), sb.zeros(1, sb.f64, device=cuda)
+    with pytest.raises(sb.DeviceError, match="bytes are needed for exact sums"):
+        both.launch(cells, one, threads=1)
+    both.launch(one, one, threads=1)
+    assert (cells[0].item(), one[0].item()) == (0, 2.0**-52)
+
+
+@both_types
+def test_min_and_max(device, type_):
+    @sb.kernel
+    def extremes(values, low, high):
+        i, j = sb.global_id()
+        sb.atomic_min(low, i, values[i, j])
+        sb.atomic_max(high, i, values[i, j])
+
+    values = rng.standard_normal((4, 5000)).astype(type_.dtype)
+    values[1], values[2, 77] = np.copysign(0, values[1]), -np.nan
+    low, high = np.array([[9, 0, 0, -np.nan], [-9, -0.0, 0, -np.nan]], type_.dtype)
+    extremes.launch(values, low, high, threads=values.shape, device=device)
+    expected = np.array(
+        [[values[0].min(), -0.0, np.nan, np.nan], [values[0].max(), 0.0, np.nan, np.nan]], type_.dtype
+    )
+    assert np.array_equal(bits(np.stack([low, high])), bits(expected))
