@@ -4,6 +4,7 @@ import math
 import random
 
 from fuzz.expressions import (
+    FLOATS,
     GRID,
     GROUP,
     SUBGROUP,
@@ -27,16 +28,23 @@ _WIDE = [(2**20,), (2**20 + 1029,), (1025, 1024), (513, 2051), (3, 342, 1028)]
 _STRAIGHT = {"assign": 6, "store": 4, "branch": 3, "jump": 1, "check": 0.05, "call": 0.5}
 _FREE = {**_STRAIGHT, "loop": 3, "jump": 3, "atomic": 1.5, "local": 0.7, "swap": 1}
 _GROUPED = {**_FREE, "barrier": 2, "collective": 4, "exchange": 4}
+_SYNCED = {"grid_sync": 2, "grid_collective": 5, "grid_exchange": 5}
+_STAGED_SHARE = 0.06
 
 
-def generate(seed, wide=False):
-    """A `wide` launch has the million threads, and no loops or groups, that a GPU runs four to a thread."""
-    return _Launch(random.Random(seed), wide).case()
+def generate(seed, wide=False, staged=False):
+    """A `wide` launch has the million threads, and no loops or groups, that a GPU runs four to a thread.
+
+    A `staged` one has grid syncs, float sums or both. Some seeds give one anyway.
+    """
+    return _Launch(random.Random(seed), wide, staged).case()
 
 
 class _Launch:
-    def __init__(self, rng, wide):
+    def __init__(self, rng, wide, staged):
         self.rng, self.wide = rng, wide
+        staged = rng.random() < _STAGED_SHARE or staged
+        self.syncs, self.sums = rng.choice(((1, 0), (1, 0), (0, 1), (1, 1))) if staged else (0, 0)
         self.rank = rng.choice((1, 1, 1, 2, 2, 3))
         self.grouped = not wide and rng.random() < 0.5
         self.shares = self.grouped and rng.random() < 0.5
@@ -142,6 +150,19 @@ class _Launch:
         ops = rng.choice(COMMUTING if type_ in ATOMIC_TYPES else (("min",), ("max",)))
         return Memory("totals", type_, (None,), atomics=ops)
 
+    def _sums(self):
+        rng, type_ = self.rng, self.rng.choice(FLOATS)
+        shape = rng.choice(((1,), (4,), (50,), (3, 5), (5000,)))
+        self._array("sums", type_, list(map(str, shape)))
+        return Memory("sums", type_, (None,) * len(shape), atomics=("add",))
+
+    def _board(self):
+        type_ = self.rng.choice(FLOATS) if self.sums else self.draw.type()
+        self._array("board", type_, [f"THREADS[{axis}]" for axis in range(self.rank)])
+        atomics = ANY_ATOMIC * (type_ in ATOMIC_TYPES)
+        own = Memory("board", type_, tuple(self.ids), stores=True, atomics=atomics)
+        return Tile(own, Memory("board", type_, (None,) * self.rank, GRID), None)
+
     def _tile(self, name):
         rng, type_, size = self.rng, self.draw.type(), math.prod(self.group_size)
         cell = rng.choice(("t", "t", "t", f"{size - 1} - t", "t + 1", "2 * t"))
@@ -166,6 +187,7 @@ class _Launch:
             self.arguments["alias"] = "out"
             outputs.append(outputs[0]._replace(name="alias"))
         tiles = [self._tile(f"tile{number}") for number in range(rng.randint(1, 2) * self.grouped)]
+        tiles += [self._board()] if self.syncs else []
         context = Context(names, tuple(inputs))
 
         scopes = (THREAD, THREAD, SUBGROUP, GROUP, GRID) if self.grouped else (THREAD, THREAD, GRID)
@@ -179,6 +201,7 @@ class _Launch:
             end.append(statement(f"{result.name}[{index}] = {name.text}", *children))
 
         memories = (*inputs, *inputs, *outputs, self._totals(), *(tile.own for tile in tiles))
+        memories += (self._sums(),) if self.sums else ()
         context = Context(context.names, memories, exits=(("return", THREAD),))
         weights = _STRAIGHT if self.wide else _GROUPED if self.grouped else _FREE
         # Leaving out some kinds of statement in each kernel makes the others meet more often.
@@ -186,6 +209,8 @@ class _Launch:
             kind: weight for kind, weight in weights.items() if kind == "assign" or rng.random() < 0.75
         }
         size = rng.choice((1, 2, 2, 3, 3, 4, 5, 7)) if self.wide or rng.random() < 0.96 else 20
+        weights |= (_SYNCED if self.syncs else {}) | ({"float_sum": 4} if self.sums else {})
+        size += 2 * (self.syncs + self.sums)
         maker = Statements(rng, draw.palette, draw.stray, weights, tiles, size)
         while maker.left > 0:
             start.append(maker.statement(context))

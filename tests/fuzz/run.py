@@ -22,6 +22,7 @@ def _options():
     parser.add_argument(
         "--devices", default="cpu", help="any of cpu, cuda and ptx (assemble only), with commas"
     )
+    parser.add_argument("--staged", action="store_true", help="only kernels with grid syncs or float sums")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start nothing after this long")
     parser.add_argument("--timeout", type=float, default=120, help="seconds after which a kernel has hung")
@@ -41,7 +42,8 @@ class Campaign:
         for seed in self.seeds:
             if time.monotonic() > self.deadline:
                 break
-            case = generate(seed, wide=self.devices != ["cpu"] and seed % WIDE_EVERY == 0)
+            wide = self.devices != ["cpu"] and seed % WIDE_EVERY == 0
+            case = generate(seed, wide, self.options.staged)
             if failure := worker.judge(case.script(), self.devices):
                 self._report(worker, seed, case, failure)
             else:

@@ -52,8 +52,8 @@ def _spliced(node, position, replacements):
 def _fewer_statements(node):
     for position, child in reversed(list(enumerate(node.children))) if node.sort == "block" else ():
         yield _spliced(node, position, [])
-        # The body of an exchange is free of races only between its barriers.
-        for inner in child.children if "barrier" not in child.text else ():
+        # The body of an exchange is free of races only between its syncs.
+        for inner in child.children if not re.search("barrier|grid_sync", child.text) else ():
             if inner.sort == "block":
                 yield _spliced(node, position, inner.children)
 

@@ -22,10 +22,13 @@ from fuzz.tree import Node, block, statement
 COMMUTING = (("add", "sub"), ("add",), ("xor",), ("and",), ("or",), ("min",), ("max",))
 ANY_ATOMIC = ("add", "sub", "and", "or", "xor", "min", "max", "exchange", "cas", "load")
 ATOMIC_TYPES = ("i32", "u32", "i64", "u64")
+_NESTING = ("branch", "loop", "local", "exchange", "grid_exchange", "call")
+_SYNCS = {SUBGROUP: "sb.subgroup_barrier()", GROUP: "sb.barrier()", GRID: "sb.grid_sync()"}
+_PREFIXES = {SUBGROUP: "subgroup", GROUP: "group", GRID: "grid"}
 
 
 class Tile(NamedTuple):
-    """A group's memory. A thread keeps to its own cell, except between the barriers of an exchange."""
+    """Memory of a group or of the grid. A thread keeps to its own cell, except during an exchange."""
 
     own: Memory
     whole: Memory
@@ -52,8 +55,7 @@ class Statements(Expressions):
         nests = self.left > 0 and context.depth < 4
         while True:
             (kind,) = self.rng.choices(list(self._weights), list(self._weights.values()))
-            is_leaf = kind in ("assign", "store", "atomic", "collective", "barrier", "jump", "check", "swap")
-            if (nests or is_leaf) and (made := getattr(self, kind)(context)):
+            if (nests or kind not in _NESTING) and (made := getattr(self, kind)(context)):
                 return made
 
     def _variable(self, context, scope=GRID, types=None):
@@ -113,21 +115,34 @@ class Statements(Expressions):
             return self._result(name, memory.type, call, *children, *values)
         return statement(call, *children, *values)
 
+    def float_sum(self, context):
+        memories = [m for m in context.memories if m.type in FLOATS and m.atomics == ("add",)]
+        readable = [memory for memory in context.memories if not memory.atomics]
+        return self.atomic(replace(context, memories=(*memories, *readable)))
+
     def barrier(self, context):
         if context.control == THREAD:
             return None
         whole = context.control >= GROUP and self.chance(0.8)
-        return statement("sb.barrier()" if whole else "sb.subgroup_barrier()")
+        return statement(_SYNCS[GROUP if whole else SUBGROUP])
+
+    def grid_sync(self, context):
+        return statement(_SYNCS[GRID]) if context.control == GRID else None
+
+    def grid_collective(self, context):
+        return self._collective(context, GRID) if context.control == GRID else None
 
     def collective(self, context):
-        rng = self.rng
         if context.control == THREAD:
             return None
-        scope = GROUP if context.control >= GROUP and self.chance(0.4) else SUBGROUP
-        kind = rng.choice(("reduce", "scan") if scope == GROUP else ("reduce", "scan", "ballot", "shuffle"))
+        return self._collective(context, GROUP if context.control >= GROUP and self.chance(0.4) else SUBGROUP)
+
+    def _collective(self, context, scope):
+        rng = self.rng
+        kind = rng.choice(("reduce", "scan") if scope >= GROUP else ("reduce", "scan", "ballot", "shuffle"))
         if not (name := self._variable(context, THREAD if kind == "scan" else scope)):
             return None
-        function = f"sb.{'group' if scope == GROUP else 'subgroup'}_{kind}"
+        function = f"sb.{_PREFIXES[scope]}_{kind}"
         if kind == "ballot":
             return self._result(name, "u32", f"{function}({{0}})", self.condition(context, THREAD))
         value = self.value(context, name.type, rng.choice((THREAD, THREAD, THREAD, GROUP)), 1)
@@ -225,16 +240,29 @@ class Statements(Expressions):
         return self._result(name, memory.type, f"{memory.name}[{index}]", *children)
 
     def exchange(self, context):
-        """Between two barriers, all threads only read a tile, or only update it with atomics that commute."""
-        tiles = [tile for tile in self._tiles if tile.own in context.memories]
+        tiles = self._free_tiles(context, GROUP)
         if not tiles or context.control == THREAD:
             return None
         tile = self.rng.choice(tiles)
         whole = context.control >= GROUP and (self.chance(0.85) or not tile.subgroup)
-        if not (memory := tile.whole if whole else tile.subgroup):
+        if not whole and not tile.subgroup:
             return None
+        return self._exchange(context, tile, GROUP if whole else SUBGROUP)
+
+    def grid_exchange(self, context):
+        tiles = self._free_tiles(context, GRID)
+        return self._exchange(context, tiles[0], GRID) if tiles and context.control == GRID else None
+
+    def _free_tiles(self, context, scope):
+        return [tile for tile in self._tiles if tile.whole.scope == scope and tile.own in context.memories]
+
+    def _exchange(self, context, tile, scope):
+        """Between two syncs, all threads only read a tile, or only update it with atomics that commute."""
+        memory = tile.subgroup if scope == SUBGROUP else tile.whole
         if tile.own.atomics and self.chance(0.4):
             memory = memory._replace(atomics=self.rng.choice(COMMUTING))
+        elif scope == GRID and memory.type in FLOATS and self.chance(0.6):
+            memory = memory._replace(atomics=(self.rng.choice(("add", "add", "add", "min", "max")),))
         others = tuple(other for other in context.memories if other != tile.own)
         exits = tuple(exit_ for exit_ in context.exits if exit_[0] == "return")
         inner = replace(context, memories=(*others, memory), exits=exits)
@@ -246,7 +274,7 @@ class Statements(Expressions):
             use = self._reading(inner, memory)
         body = block([use, *(self.block(inner, 2).children if self.chance(0.5) else ())])
         after = block([self._reading(context, tile.own)] if memory.atomics else [])
-        sync = "sb.barrier()" if whole else "sb.subgroup_barrier()"
+        sync = _SYNCS[scope]
         return statement(
             f"{{0}}\n{sync}\n{{1}}\n{sync}\n{{2}}", block([fill] * self.chance(0.8)), body, after
         )
