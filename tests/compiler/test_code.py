@@ -146,3 +146,19 @@ def test_shared_memory_in_range_is_not_checked_or_cleared():
     ptx = halve.source(groups=1, form="ptx")
     assert "fault" not in ptx
     assert ptx.count("st.shared") == ptx.count("bar.sync") + 1
+
+
+def test_neighbours_in_shared_memory_are_loaded_together(device):
+    @sb.kernel
+    def quads(x, out):
+        tiles = sb.shared((2, 128), sb.i32)
+        t, side = sb.local_id(), sb.group_id() % 2
+        for k in sb.unroll(range(4)):
+            tiles[side, (31 - t) * 4 + 3 - k] = x[t, k]
+        sb.barrier()
+        out[sb.global_id()] = sum(tiles[side, (t + 1) * 4 + k - 4] << k for k in range(4))
+
+    x, out = np.arange(128, dtype=np.int32).reshape(32, 4), np.zeros(64, np.int32)
+    assert "ld.shared.v" in quads.source(x, out, groups=2, group_size=32, form="ptx")
+    quads.launch(x, out, groups=2, group_size=32, device=device)
+    assert out.tolist() == 2 * (x[::-1, ::-1] @ [1, 2, 4, 8]).tolist()

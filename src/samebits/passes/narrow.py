@@ -7,18 +7,21 @@ Needs: threads lowered.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Label, Statement, Value
+from samebits.ir.nodes import Body, Const, Label, Space, Statement, Value
 from samebits.ir.types import I32, I64, U32, U64, Type
 from samebits.passes.lanes import LaneShapes
 from samebits.passes.lowered import definitions
 from samebits.passes.ranges import Range, Ranges, fits
-from samebits.passes.rewrite import Rewriter
+from samebits.passes.rewrite import Rewriter, copy_leaf
 
 _HALF = {I64: I32, U64: U32}
 _LOW_BITS_ONLY = {"add", "sub", "mul", "neg", "and", "or", "xor", "not", "select"}
 _WHOLE_VALUE = {"min", "max", "abs", "floordiv", "mod", "fmod", "shl", "shr", "eq", "ne", "lt", "le", "cast"}
+# An index may be a chain of thousands of sums, or share its terms so that a full walk is exponential.
+_SPLIT_DEPTH = 8
 
 
 def narrow(body: Body, lanes: int, *, scalars: bool) -> Body:
@@ -54,7 +57,10 @@ class _Narrower(Rewriter):
             self.bound[before] = self.b.cast(after, before.type)
 
     def statement(self, statement: Statement) -> None:
-        if not isinstance(statement, nodes.Apply):
+        if self._scalars and isinstance(statement, nodes.Access) and statement.buffer.space is Space.SHARED:
+            index = self.b.op("add", *self._split(statement.index[0]))
+            self.b.add(replace(copy_leaf(statement, self.value, self.bound), index=(index,)))
+        elif not isinstance(statement, nodes.Apply):
             self.copy(statement)
         elif statement.op == "within":
             self.bound[statement.result] = self.value(statement.args[0])
@@ -64,6 +70,23 @@ class _Narrower(Rewriter):
             self.bound[statement.result] = b.cast(b.apply(statement.op, args, _HALF.get(type_, type_)), type_)
         else:
             self.copy(statement)
+
+    def _split(self, index: Value, depth: int = _SPLIT_DEPTH) -> tuple[Value, int]:
+        """An index as a value and a constant. Added after widening, the constant folds into the access."""
+        if isinstance(index, Const):
+            return Const.of(I64, 0), index.integer
+        source = self._defined.get(index) if depth else None
+        if source and source.op == "within":
+            return self._split(source.args[0], depth - 1)
+        if source and source.op == "add":
+            (left, first), (right, second) = (self._split(arg, depth - 1) for arg in source.args)
+            if first or second:
+                return self.b.op("add", left, right), I64.wrap(first + second)
+        if source and source.op == "mul" and isinstance(factor := source.args[1], Const):
+            rest, constant = self._split(source.args[0], depth - 1)
+            if constant:
+                return self.b.op("mul", rest, factor), I64.wrap(constant * factor.integer)
+        return self.value(index), 0
 
     def _can_narrow(self, apply: nodes.Apply) -> bool:
         half, result = _HALF.get(apply.args[-1].type), apply.result
