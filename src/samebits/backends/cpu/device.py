@@ -76,12 +76,13 @@ class CpuDevice(Device):
             facts._replace(small_sums=ledgers.are_small, own_sums=own_sums and bool(survey.summed)),
             cpu,
         )
-        job = Job(task.address, pack_sizes(threads, layouts), units, grain, participants, task.arena_bytes)
+        sizes = pack_sizes(threads, layouts)
+        job = Job(task.address, sizes, units, grain, participants, task.arena_bytes)
         with lock:
             pool = the_pool()
         first_job, pack = job, packer(program, f"{RECORD_BYTES}x", "id({})")
         if survey.has_stages:  # the caller alone runs the driver, which shares out `job` stage by stage
-            first_job = Job(task.address, job.sizes, 1, 1, 1, 0)
+            first_job = Job(task.address, sizes, 1, 1, 1, 0)
             pack = _staged_packer(program, geometry, task.work, ledgers, pool, job)
         launch, pool_address, job_address = (
             pool.launch,
