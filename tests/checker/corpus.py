@@ -539,7 +539,72 @@ def float_sum_by_retrying(x, cell, fixed: sb.Const):
             break
 
 
+# Float atomics and grid syncs
+
+
+def floats():
+    return ramp(N, dtype=np.float32), np.zeros(2, np.float32), np.zeros(N, np.float32)
+
+
+@faulty(floats, threads=1)
+def own_sum_read_after_a_barrier(x, total, out, fixed: sb.Const):
+    sb.atomic_add(total, 0, x[1])  # race
+    sb.barrier()
+    if fixed:
+        sb.grid_sync()
+    out[0] = total[0]  # race
+
+
+@faulty(floats)
+def sum_cleared_in_its_own_phase(x, total, out, fixed: sb.Const):
+    if sb.global_id() == 0:
+        total[0] = 0  # race
+    if fixed:
+        sb.grid_reduce(0)
+    sb.atomic_add(total, 0, x[sb.global_id()])  # race
+
+
+@faulty(floats)
+def sum_and_maximum_in_one_cell(x, total, out, fixed: sb.Const):
+    sb.atomic_add(total, 0, x[sb.global_id()])  # race
+    sb.atomic_max(total, 1 if fixed else 0, x[sb.global_id()])  # race
+
+
+@faulty(floats)
+def float_maximum_read_early(x, best, out, fixed: sb.Const):
+    i = sb.global_id()
+    sb.atomic_max(best, 0, x[i])  # race
+    if fixed:
+        sb.grid_sync()
+    out[i] = x[i] / best[0]  # race
+
+
+@faulty(floats)
+def float_minimum_and_maximum_in_one_cell(x, best, out, fixed: sb.Const):
+    sb.atomic_min(best, 0, x[sb.global_id()])  # order
+    sb.atomic_max(best, 1 if fixed else 0, x[sb.global_id()])  # order
+
+
+@faulty(in_and_out)
+def no_grid_sync_on_the_back_edge(x, out, fixed: sb.Const):
+    i = sb.global_id()
+    for _ in range(2):
+        out[i] = x[(i + 64) % N] + 1  # race
+        sb.grid_sync()
+        x[i] = out[i]  # race
+        sb.barrier()
+        if fixed:
+            sb.grid_sync()
+
+
 # Hangs
+
+
+@faulty(in_and_out, max_steps=500)
+def passes_that_never_settle(x, out, fixed: sb.Const):
+    i = sb.global_id()
+    while sb.grid_reduce(x[i] != 0, "or"):  # hang
+        x[i] = x[i] // 2 if fixed else -x[i]
 
 
 @faulty(in_and_out, max_steps=500)

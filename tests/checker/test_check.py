@@ -163,6 +163,24 @@ def test_the_default_budget_tells_long_from_endless(monkeypatch, which, n, step,
     assert [(f.kind, *f.threads) for f in report.findings] == ([] if thread is None else [("hang", thread)])
 
 
+def test_a_wide_loop_of_grid_syncs_gets_fewer_steps(monkeypatch):
+    @sb.kernel
+    def settle(passes):
+        left, changed = passes[sb.global_id()], True
+        while sb.grid_reduce(changed, "or"):
+            left -= 1
+            changed = left > 0
+
+    monkeypatch.setattr(budget, "_MOST_GRID_THREAD_STEPS", 10_000)
+    monkeypatch.setattr(budget, "_FEWEST_GRID_STEPS", 50)
+    launches = (10, 200), (1000, 40), (1000, 200)
+    assert [sb.check(settle, np.full(n, passes), threads=n).ok for n, passes in launches] == [
+        True,
+        True,
+        False,
+    ]
+
+
 @pytest.mark.parametrize(("which", "steps"), [("range", 307), ("nested", 303)])
 def test_max_steps_is_exact(which, steps):
     outcomes = [

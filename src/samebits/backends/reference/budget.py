@@ -11,11 +11,14 @@ from samebits.backends.reference.frames import Frame
 from samebits.backends.reference.plan import Plan, Step, can_escape
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
-from samebits.ir.nodes import Space, Statement
+from samebits.ir.nodes import Scope, Space, Statement
 
 # By default a loop gets the turns that take a few seconds, going by a rough cost of its statements.
 _DEFAULT_COST = 3_000_000
 _FEWEST_DEFAULT_STEPS = 20_000
+# No thread can run ahead in a loop with a grid sync, so by default a wide one gets fewer steps.
+_MOST_GRID_THREAD_STEPS = 1 << 27
+_FEWEST_GRID_STEPS = 2_000
 # By default a loop that is closing in on its bound may go on, up to this many turns.
 _MOST_COUNTED_TURNS = 1 << 24
 
@@ -32,16 +35,19 @@ class Budget:
 
     def __init__(self, plan: Plan, max_steps: int | None, known_steps: int = 0) -> None:
         """`known_steps` is what the launch took under another schedule, which the default allows for."""
-        self._fewest = max(_FEWEST_DEFAULT_STEPS, 4 * known_steps)
+        self._known_steps = known_steps
         self._limits: dict[Step, tuple[int, list[list[int]]]] = {}
         self._max_steps = max_steps
         self._written = effects_of([step.statement for step in plan.steps]).written
 
-    def meter(self, loop: Step, clock: int) -> Meter:
+    def meter(self, loop: Step, clock: int, lanes: int) -> Meter:
         if loop not in self._limits:
             if self._max_steps is None:
                 cost = sum(map(self._cost, nodes.walk([loop.statement])))
-                self._limits[loop] = max(_DEFAULT_COST // cost, self._fewest), _keep_exit_tests(loop)
+                steps = max(_DEFAULT_COST // cost, _FEWEST_DEFAULT_STEPS)
+                if loop.sync is Scope.GRID:
+                    steps = min(steps, max(_MOST_GRID_THREAD_STEPS // lanes, _FEWEST_GRID_STEPS))
+                self._limits[loop] = max(steps, 4 * self._known_steps), _keep_exit_tests(loop)
             else:
                 self._limits[loop] = self._max_steps, []
         return Meter(*self._limits[loop], clock)

@@ -176,7 +176,8 @@ class _Launch:
     def _loop(self, loop: nodes.Loop, step: Step, frame: Frame) -> Frame | None:
         self._meetings[loop.label] = Meeting(frame, [])
         frame.update(zip(step.carried, [frame[slot] for slot in step.args], strict=True))
-        self._repeat(step, frame, frame, self._budget.meter(step, self._clock) if self._budget else None)
+        meter = self._budget.meter(step, self._clock, len(frame.lanes)) if self._budget else None
+        self._repeat(step, frame, frame, meter)
         return self._meetings.pop(loop.label).merge(step.results)
 
     def _repeat(self, loop: Step, entry: Frame, frame: Frame, meter: Meter | None) -> None:
