@@ -67,12 +67,13 @@ def test_check_runs_the_script_unchanged(run, tmp_path, capfd):
 
 
 def test_check_finds_a_late_race_only_with_all(run, capfd):
-    body = "for step in range(5): total.launch(out, step == 4, threads=8)\nprint('done')"
+    body = "for step in range(5): total.launch(out, step == 4, threads=8)\nsb.arange(9)\nprint('done')"
     code, report = run("check", body, "--json")
     assert (code, report["ok"], report["checked"], report["first"]) == (0, True, 3, 3)
+    assert report["unchecked_library_launches"] == 1
     assert capfd.readouterr() == ("", "done\n")
     code, report = run("check", body, "--json", "--all")
-    assert (code, report["format"], report["checked"]) == (1, "samebits check script 1", 5)
+    assert (code, report["format"], report["checked"]) == (1, "samebits check script 1", 6)
     assert [(f["kernel"], f["kind"], f["lines"]) for f in report["findings"]] == [
         ("total", "race", [RACE_LINE])
     ]

@@ -7,17 +7,19 @@ import reprlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from samebits.checker.launches import check_launch
 from samebits.checker.report import Report
 from samebits.errors import LaunchError
+from samebits.ir import nodes
 from samebits.runtime import devices, launch
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import Launch
-from samebits.source import caller_frame, caller_span
+from samebits.source import caller_frame, caller_span, is_built_in
 
 
 def check(
@@ -59,22 +61,34 @@ class Audit:
     """A handler for `launch.intercept` that checks launches, then passes them on.
 
     With `first`, only that many launches of each kernel and shape are checked. Unless it `raises`, a launch
-    with findings still runs; but one that would hang never does.
+    with findings still runs; but one that would hang never does. Without `built_in`, launches that hold no
+    line of the user's are only passed on.
     """
 
     def __init__(
-        self, *, first: int | None = None, max_steps: int | None = None, raises: bool = True
+        self,
+        *,
+        first: int | None = None,
+        max_steps: int | None = None,
+        raises: bool = True,
+        built_in: bool = True,
     ) -> None:
         self.first = _count("first", first)
         self.launches = 0
         self.checked = 0
+        self.passed_on = 0
         # One for each kernel and shape, in order of appearance: the first with findings, or else the first.
         self.reports: dict[object, Report] = {}
         self._max_steps = _count("max_steps", max_steps)
         self._raises = raises
+        self._built_in = built_in
         self._seen: Counter[object] = Counter()
 
     def __call__(self, record: Launch) -> None:
+        if not self._built_in and _is_built_in(record.program):
+            self.passed_on += 1
+            launch.submit(record)
+            return
         key = record.program, record.geometry, tuple(view.shape for _, view in record.arrays())
         self.launches += 1
         self._seen[key] += 1
@@ -86,6 +100,11 @@ class Audit:
             if any(self._raises or finding.kind == "hang" for finding in report.findings):
                 raise report.error()
         launch.submit(record)
+
+
+@lru_cache(maxsize=1024)
+def _is_built_in(program: nodes.Program) -> bool:
+    return all(is_built_in(statement.span) for statement in nodes.walk(program.body) if statement.span)
 
 
 def _count(name: str, value: Any) -> int | None:

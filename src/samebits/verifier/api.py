@@ -17,7 +17,7 @@ from samebits.runtime.kernel import Kernel
 from samebits.source import caller_span
 from samebits.verifier.report import Configuration, Divergence, Report, differences
 from samebits.verifier.subjects import Call, Failure, GroupSize, KernelLaunch, Subject
-from samebits.verifier.targets import Target, target_of, targets_of
+from samebits.verifier.targets import BASELINE, Target, target_of, targets_of
 from samebits.verifier.values import flatten
 
 LEAST_REPEATS = 10
@@ -55,7 +55,7 @@ def verify(
         runnable = Call(subject, args, keywords)
 
     targets = targets_of(_listed("devices", devices) or runtime_devices.devices())
-    reference = target_of(runtime_devices.device("reference"))
+    reference = target_of(BASELINE)
     comparison = _Comparison(runnable)
     if reference not in targets:
         comparison.add(reference, runnable.sizes[0], 1)

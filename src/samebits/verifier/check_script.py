@@ -20,6 +20,7 @@ FORMAT = "samebits check script 1"
 class _Tally(NamedTuple):
     launches: int = 0
     checked: int = 0
+    passed_on: int = 0
     reports: tuple[Report, ...] = ()
 
 
@@ -53,7 +54,11 @@ class ScriptCheck(NamedTuple):
             hint = " (--all checks every one)" * (self.tally.checked < self.tally.launches)
             rows.append(f"Checked {self.tally.checked:,} of {self.tally.launches:,} launches: {which}{hint}.")
         else:
-            rows.append("No launch was seen, so nothing was checked.")
+            rows.append("No launch of the script's was seen, so nothing was checked.")
+        if self.tally.passed_on:
+            rows.append(
+                f"Not checked: {self.tally.passed_on:,} more inside samebits (--all checks those too)."
+            )
         if self.failure:
             rows.append(f"The script did not finish: {printable(self.failure)}")
         elif self.tally.launches and not count:
@@ -68,6 +73,7 @@ class ScriptCheck(NamedTuple):
             "failure": self.failure,
             "launches": self.tally.launches,
             "checked": self.tally.checked,
+            "unchecked_library_launches": self.tally.passed_on,
             "first": self.first,
             "findings": [
                 finding.to_json() | {"kernel": report.kernel}
@@ -79,7 +85,8 @@ class ScriptCheck(NamedTuple):
 
 
 def check_script(script: Script, first: int | None, max_steps: int | None, **streams: Any) -> ScriptCheck:
-    outcome = script.run(_Auditor(Audit(first=first, max_steps=max_steps, raises=False)), **streams)
+    audit = Audit(first=first, max_steps=max_steps, raises=False, built_in=first is None)
+    outcome = script.run(_Auditor(audit), **streams)
     return ScriptCheck(script, first, outcome.findings or _Tally(), outcome.failure)
 
 
@@ -105,4 +112,5 @@ class _Auditor(NamedTuple):
             raise Stop from None
 
     def findings(self) -> _Tally:
-        return _Tally(self.audit.launches, self.audit.checked, tuple(self.audit.reports.values()))
+        audit = self.audit
+        return _Tally(audit.launches, audit.checked, audit.passed_on, tuple(audit.reports.values()))

@@ -14,7 +14,8 @@ from samebits.runtime import copying, devices, launch, views
 from samebits.runtime.launch import Launch
 from samebits.verifier.report import Configuration
 
-_REVERSED_REFERENCE = ReferenceDevice(REVERSED)
+# Not found by name, which inside a verified function or script gives whichever of them is under test.
+BASELINE, _REVERSED = ReferenceDevice(FORWARD), ReferenceDevice(REVERSED)
 
 
 class Target(NamedTuple):
@@ -37,10 +38,10 @@ def targets_of(wanted: Iterable[devices.DeviceLike]) -> list[Target]:
 def _variants(device: Device) -> Iterator[Device]:
     if device is devices.device("cpu"):
         yield from (devices.device("cpu", workers=workers) for workers in (1, available_cores()))
-        return
-    yield device
-    if type(device) is ReferenceDevice and device.schedule == FORWARD:
-        yield _REVERSED_REFERENCE
+    elif device is devices.device("reference"):
+        yield from (BASELINE, _REVERSED)
+    else:
+        yield device
 
 
 def target_of(device: Device) -> Target:
