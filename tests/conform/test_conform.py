@@ -1,4 +1,6 @@
 import json
+import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ from typer.testing import CliRunner
 import samebits as sb
 from samebits.backends.reference import ReferenceDevice
 from samebits.cli import app
-from samebits.conform import certify, kernels
+from samebits.conform import certify, grid, kernels
 from samebits.conform.sections import GOLDEN
 from samebits.ir.ops import OPS
+from samebits.ir.types import F64
 
 
 @pytest.mark.parametrize("section", GOLDEN)
@@ -80,3 +83,12 @@ def test_the_frozen_kernels_are_free_of_races_and_agree_with_numpy():
     exact = kernels._uniform((37, 53), 2, float) @ kernels._uniform((29, 53), 3, float).T
     assert np.allclose(products, exact, atol=1e-5) and (products[0] != products[1]).any()
     assert bins.sum() == 65536 and (extremes[0] < 0).any()
+
+
+def test_the_frozen_grid_kernels_are_free_of_races_and_their_sums_are_exact():
+    with sb.device("reference"), sb.checking():
+        (_, sums), (_, slots), (_, _, passes) = grid.float_sums(), grid.collectives(), grid.relaxation()
+    cells, values = grid.addends(F64)
+    assert [float(sum(map(Fraction, values[cells == cell]))) for cell in range(7)] == sums[:7].tolist()
+    assert math.copysign(1, sums[-1]) == -1 and np.isnan(sums).any() and np.isinf(sums).any()
+    assert slots.max() > 10_000 and passes.min() == passes.max() > 10

@@ -11,6 +11,7 @@ import scipy.special
 from math_cases import TWO_ARGUMENTS, TYPES, ULP_LIMITS, inputs, ulp_error
 
 import samebits as sb
+from samebits.conform.numerics import apply_each
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())["digests"]
 ONE_ARGUMENT = tuple(name for name in ULP_LIMITS if name not in TWO_ARGUMENTS)
@@ -18,13 +19,6 @@ SAMPLES = 8000
 
 each_type = pytest.mark.parametrize("type_", TYPES)
 each_function = pytest.mark.parametrize("name", ULP_LIMITS)
-
-
-@sb.kernel
-def apply_each(functions: sb.Const, args, out):
-    i = sb.global_id()
-    for row, function in enumerate(functions):
-        out[row, i] = function(*(arg[row, i] for arg in args))
 
 
 @functools.cache
