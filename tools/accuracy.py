@@ -7,6 +7,8 @@ named. The other devices only compute the digest, since equal results have equal
 
 Samples: the f64 and the two-argument functions are screened against the C library's long double. mpmath
 then measures the worst cases, which give the figure, and a share of the rest, which checks the screen.
+
+tools/accuracy.json holds the golden digests. A run with its --stride, --samples and --parts must give them.
 """
 
 import argparse
@@ -28,6 +30,7 @@ from math_cases import TWO_ARGUMENTS, TYPES, ULP_LIMITS, inputs, ulp_error
 
 import samebits as sb
 
+GOLDEN = Path(__file__).with_suffix(".json")
 THREADS = 1 << 16
 MEASURED = 150  # by mpmath in each batch: so many of the worst, and as many others
 
@@ -170,23 +173,29 @@ def plan(options):
 
 
 def run_all(options):
-    """The results of the tasks that finish in time. GPUs have a pool of their own: each context is costly."""
+    """The results so far, now and then and at the end. GPUs have their own pool: each context is costly."""
     deadline, spawn = time.monotonic() + options.seconds, multiprocessing.get_context("spawn")
     on_gpu = any(device.startswith("cuda") for device in options.devices)
     with spawn.Pool(options.jobs) as host, spawn.Pool(max(options.jobs // 2 * on_gpu, 1)) as gpu:
         pending = {
             t: (gpu if t.device.startswith("cuda") else host).apply_async(run, [t]) for t in plan(options)
         }
-        for outcome in pending.values():
-            outcome.wait(max(deadline - time.monotonic(), 0))
-        return {task: outcome.get() for task, outcome in pending.items() if outcome.ready()}
+        results = {}
+        while pending and time.monotonic() < deadline:
+            time.sleep(1)
+            for task in [task for task, outcome in pending.items() if outcome.ready()]:
+                try:
+                    results[task] = pending.pop(task).get()
+                except Exception as error:
+                    print(f"{task} failed: {error}", file=sys.stderr)
+            yield results
 
 
 def summarize(results, options):
     """One row for each sweep, over the shares that every device finished."""
     shares = defaultdict(lambda: defaultdict(dict))
-    for task, result in results.items():
-        shares[task.name, task.type][task.part][task.device] = result
+    for task in filter(results.__contains__, plan(options)):
+        shares[task.name, task.type][task.part][task.device] = results[task]
     for (name, type_), parts in shares.items():
         whole = [part for part in parts.values() if len(part) == len(options.devices)]
         judged = [part[options.devices[-1]] for part in whole]
@@ -204,12 +213,12 @@ def summarize(results, options):
             }
 
 
-def markdown(rows, options):
+def markdown(rows):
     errors = {
         (row["function"], row["type"]): f"{math.ceil(min(row['ulps'], 1e9) * 100) / 100:.2f}" for row in rows
     }
     lines = ["| Function | Limit | f32 | f64 |", "|---|---|---|---|"]
-    for name in options.functions:
+    for name in dict.fromkeys(row["function"] for row in rows):
         lines.append(
             f"| `{name}` | {ULP_LIMITS[name]} | {' | '.join(errors.get((name, t), '') for t in TYPES)} |"
         )
@@ -240,13 +249,37 @@ def parse_options():
     return options
 
 
+def sizes(options):
+    return {"stride": options.stride, "samples": options.samples, "parts": options.parts}
+
+
+def save(rows, options):
+    options.out.mkdir(parents=True, exist_ok=True)
+    hardware = {name: sb.device(name).describe() for name in options.devices}
+    sweeps = ",\n".join(map(json.dumps, rows))
+    head = json.dumps({"version": 1, "sizes": sizes(options), "hardware": hardware})[:-1]
+    (options.out / "accuracy.json").write_text(f'{head}, "sweeps": [\n{sweeps}\n]}}\n')
+    (options.out / "accuracy.md").write_text(markdown(rows))
+
+
+def golden_digests(options):
+    golden = json.loads(GOLDEN.read_text())
+    rows = golden["sweeps"] if golden["sizes"] == sizes(options) else []
+    return {(row["function"], row["type"]): row["digests"]["cpu"] for row in rows}
+
+
 def main():
-    options = parse_options()
-    rows = list(summarize(run_all(options), options))
-    failed = False
+    options, rows, failed = parse_options(), [], False
+    golden = golden_digests(options)
+    for results in run_all(options):
+        rows = list(summarize(results, options))
+        if options.out:
+            save(rows, options)
     for row in rows:
         faults = ["PAST THE LIMIT"] * (not row["ulps"] < ULP_LIMITS[row["function"]])
         faults += ["DEVICES DIFFER"] * (len({*row["digests"].values()}) > 1)
+        if row["is_complete"] and (expected := golden.get((row["function"], row["type"]))):
+            faults += ["NOT THE GOLDEN DIGEST"] * ({*row["digests"].values()} != {expected})
         failed |= bool(faults)
         digests = " ".join(f"{device}={digest[:12]}" for device, digest in row["digests"].items())
         at = ", ".join(f"{float.fromhex(value):.9g}" for value in row["at"])
@@ -257,13 +290,7 @@ def main():
             *faults,
         )
     unfinished = len(options.functions) * len(options.types) - sum(row["is_complete"] for row in rows)
-    print(f"{unfinished} sweeps ran out of time" if unfinished else "all sweeps finished")
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "accuracy.json").write_text(
-            json.dumps({"version": 1, "sweeps": rows}, indent=1) + "\n"
-        )
-        (options.out / "accuracy.md").write_text(markdown(rows, options))
+    print(f"{unfinished} sweeps did not finish" if unfinished else "all sweeps finished")
     sys.exit(failed or bool(unfinished))
 
 

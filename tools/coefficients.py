@@ -252,12 +252,12 @@ A polynomial's note gives its share of the relative error, in units of 2^-24 or 
 # fmt: off'''
 
 
-def module_text():
+def module_text(families=(exponentials, logarithms, trigonometry, error_functions, normal_quantiles)):
     lines = [HEADER]
     with mp.workdps(DIGITS), localcontext(prec=2 * DIGITS):
         for form in FORMATS:
             lines += ["", f"{form.name} = {{"]
-            for family in (exponentials, logarithms, trigonometry, error_functions, normal_quantiles):
+            for family in families:
                 lines += [entry(name, value) for name, value in family(form).items()]
             lines.append("}")
     return "\n".join(lines) + "\n"
