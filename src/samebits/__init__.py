@@ -153,7 +153,7 @@ __all__ = [
 
 # Public names whose packages are imported on first use.
 _LATE = {"check": "checker", "checking": "checker", "verify": "verifier"}
-_LATE_PACKAGES = ("ops", "random")
+_LATE_PACKAGES = ("graph", "ops", "random")
 
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 

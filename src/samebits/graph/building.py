@@ -1,0 +1,133 @@
+"""Graphs from arrays and from SciPy's matrices."""
+
+from __future__ import annotations
+
+import numbers
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.graph.adjacency import MOST_ITEMS
+from samebits.graph.structure import Graph
+from samebits.runtime.array import is_array
+from samebits.runtime.creation import asarray
+from samebits.runtime.views import View
+from samebits.source import caller_span
+
+# A table with a slot for each possible label may have this many slots for each label that is given.
+_SLOTS_PER_LABEL = 4
+
+
+def from_edges(src: Any, dst: Any, weights: Any = None, *, directed: bool = True, nodes: Any = None) -> Graph:
+    """A graph with an edge from each `src[i]` to `dst[i]`. Labels are integers or strings.
+
+    `nodes` names further nodes, which need have no edges.
+    """
+    directed = checked_flag("directed", directed) is not False
+    columns = [_labels("src", src), _labels("dst", dst), _labels("nodes", () if nodes is None else nodes)]
+    weights = None if weights is None else _weights(weights)
+    for name, column in (("dst", columns[1]), ("weights", weights)):
+        if column is not None and column.shape != columns[0].shape:
+            why = f"`src` has shape {columns[0].shape}, but `{name}` has shape {column.shape}"
+            raise LaunchError(why, caller_span(), "pass one element for each edge")
+    if len({column.dtype == object for column in columns if len(column)}) > 1:
+        raise LaunchError("the labels mix integers and strings", caller_span(), "convert them to one kind")
+    labels, (sources, targets, _) = number_labels(columns)
+    return Graph(labels, sources, targets, weights, directed)
+
+
+def from_scipy(matrix: Any, *, directed: bool = True) -> Graph:
+    """A graph with an edge for each stored entry of a square sparse matrix, zeros included.
+
+    Labels are row numbers. Entries that a matrix stores twice are parallel edges.
+    """
+    if not hasattr(matrix, "tocoo"):
+        why = f"`matrix` is a `{type(matrix).__name__}`, not a sparse matrix"
+        raise LaunchError(why, caller_span(), "convert it with scipy.sparse.coo_array")
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] > MOST_ITEMS:
+        fix = f"pass a square matrix of at most {MOST_ITEMS:,} rows"
+        raise LaunchError(f"`matrix` has shape {matrix.shape}", caller_span(), fix)
+    count, entries = matrix.shape[0], matrix.tocoo()
+    if entries.nnz and not all(0 <= ends.min() <= ends.max() < count for ends in (entries.row, entries.col)):
+        raise LaunchError("`matrix` has an index out of range", caller_span(), "build the matrix again")
+    directed = checked_flag("directed", directed) is not False
+    return Graph(np.arange(count), entries.row, entries.col, _weights(entries.data), directed)
+
+
+def checked_flag(name: str, value: Any) -> bool | None:
+    if value is not None and not isinstance(value, bool | np.bool_):
+        raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), "pass True or False")
+    return None if value is None else bool(value)
+
+
+def number_labels(columns: Sequence[View]) -> tuple[View, list[View]]:
+    """The distinct labels, sorted, and each column as positions among them."""
+    filled = [column for column in columns if len(column)]
+    if not filled:
+        return np.empty(0, np.int64), [np.empty(0, np.int32) for _ in columns]
+    if filled[0].dtype == object:
+        texts = sorted(set().union(*filled))
+        places = {text: place for place, text in enumerate(texts)}
+        positions = [np.fromiter(map(places.__getitem__, each), np.int32, len(each)) for each in columns]
+        return np.array(list(map(str, texts)), object), positions
+    if span := compact_span(filled):
+        shifted = [column - span.start if span.start else column for column in columns]
+        is_used = np.zeros(len(span), bool)
+        for column in shifted:
+            is_used[column] = True
+        if is_used.all():
+            return np.arange(len(span)) + span.start, shifted
+        table = np.cumsum(is_used, dtype=np.int32) - 1
+        return np.flatnonzero(is_used) + span.start, [table[column] for column in shifted]
+    labels, inverse = np.unique(np.concatenate(columns), return_inverse=True)
+    return labels, np.split(inverse, np.cumsum([len(column) for column in columns[:-1]]))
+
+
+def compact_span(columns: Sequence[View]) -> range | None:
+    """A range that holds the integer labels, if they are close enough together for a table."""
+    low, high = min(int(column.min()) for column in columns), max(int(column.max()) for column in columns)
+    return range(low, high + 1) if high - low < _SLOTS_PER_LABEL * sum(map(len, columns)) else None
+
+
+def _on_host(name: str, values: Any) -> View:
+    if is_array(values) and not isinstance(values, np.ndarray):
+        return asarray(values).numpy()
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise LaunchError(f"`{name}` is ragged", caller_span(), "pass a flat sequence") from None
+
+
+def _labels(name: str, values: Any) -> View:
+    """As i64, or as an object array of strings."""
+    # NumPy would turn the numbers of a mixed list into text, and large ones into floats.
+    array = np.array(values, object) if isinstance(values, list | tuple) else _on_host(name, values)
+    if array.ndim != 1:
+        raise LaunchError(f"`{name}` has shape {array.shape}", caller_span(), "pass a 1-D sequence of labels")
+    if not len(array):
+        return np.empty(0, np.int64)
+    kind, limits = array.dtype.kind, np.iinfo(np.int64)
+    types = set(map(type, array)) if kind == "O" else set()
+    if kind in "UT" or (types and all(issubclass(each, str) for each in types)):
+        return array.astype(object)
+    if types and all(issubclass(each, numbers.Real) for each in types):
+        is_whole = all(issubclass(each, numbers.Integral) for each in types)
+        array, kind = (array, "u") if is_whole else (array.astype(np.float64), "f")
+    if (
+        kind == "i"
+        or (kind == "u" and limits.min <= array.min() and array.max() <= limits.max)
+        or (kind == "f" and ((array == np.rint(array)) & (np.abs(array) < np.float64(2**53))).all())
+    ):
+        return array.astype(np.int64, copy=False)
+    why = f"`{name}` is neither all strings nor all integers that fit i64: {reprlib.repr(array[:7].tolist())}"
+    raise LaunchError(why, caller_span(), "drop the edges with a missing label, or convert labels with str")
+
+
+def _weights(values: Any) -> View:
+    array = _on_host("weights", values)
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise LaunchError(f"the weights are {array.dtype}", caller_span(), "pass real numbers")
+    return array.astype(np.float64, copy=False)

@@ -1,0 +1,82 @@
+"""What every algorithm's call needs: the graph on the call's device, a grid for it, and queues."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.frontend.language import cdiv
+from samebits.graph.adjacency import Adjacency
+from samebits.graph.kernels import rounds
+from samebits.graph.structure import Graph
+from samebits.ops.calls import Call
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.kernel import Kernel
+from samebits.runtime.views import View
+from samebits.source import caller_span
+
+# Up to about so many edges, a frontier is left to one group.
+NARROW_EDGES = {"cpu": 1 << 13, "gpu": 1 << 12}
+GPU_GROUP_SIZE = 1024
+
+_MOST_GPU_GROUPS = 128  # few enough to be resident together, which keeps a grid sync quick
+_CPU_GROUPS_PER_WORKER = 8
+
+
+class GraphCall(Call):
+    def __init__(self, name: str, graph: Graph, device: DeviceLike, /, **inputs: Any) -> None:
+        super().__init__(name, device, **inputs)
+        if not isinstance(graph, Graph):
+            fix = "make one with sb.graph.read, sb.graph.from_edges or sb.graph.from_scipy"
+            raise self.error(f"`graph` is a `{type(graph).__name__}`, not a graph", fix)
+        self.graph = graph
+
+    def error(self, why: str, fix: str) -> LaunchError:
+        return LaunchError(f"sb.graph.{self.name}: {why}", caller_span(), fix)
+
+    def resident(self, array: View) -> View:
+        """One of the graph's arrays on the device, where it stays for as long as the graph lives."""
+        if self.device.on_host:
+            return array
+        key, copies = (self.device.name, id(array)), self.graph._copies
+        if key not in copies:
+            copies[key] = self.copy_of(array)
+        return copies[key]
+
+    def outgoing(self) -> Adjacency:
+        return Adjacency(*map(self.resident, self.graph._outgoing))
+
+    def incoming(self) -> Adjacency:
+        return Adjacency(*map(self.resident, self.graph._incoming))
+
+    def per_node(self, dtype: Any) -> View:
+        return self.scratch(len(self.graph.nodes), dtype)
+
+    def workspace(self, queues: int, capacity: int) -> rounds.Workspace:
+        mean_degree = len(self.graph._outgoing.targets) // len(self.graph.nodes)
+        team_bits = min(max(mean_degree.bit_length() - 1, 0), 5)
+        return rounds.Workspace(
+            self.zeros((queues, capacity), np.int64),
+            self.zeros((rounds.COUNTER_SETS, rounds.MOST_QUEUES), np.int32),
+            self.scratch(1 + rounds.MOST_STATE, np.int64),
+            NARROW_EDGES[self.family] >> team_bits,
+            team_bits,
+        )
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
+        """On the host, pages that a queue never reaches are never touched."""
+        view = self.scratch(shape, dtype)
+        if not self.device.on_host:
+            self.fill(view, 0)
+        return view
+
+    def run(self, kernel: Kernel, *args: Any, words: int = 1) -> None:
+        """Launch a kernel that deals out its own work, of which there is `words` times the graph's size."""
+        if self.family == "cpu":
+            groups, size = _CPU_GROUPS_PER_WORKER * getattr(self.device, "workers", 1), 1
+        else:
+            work = words * max(len(self.graph.nodes), len(self.graph._outgoing.targets) // 4)
+            groups, size = min(cdiv(work, GPU_GROUP_SIZE), _MOST_GPU_GROUPS), GPU_GROUP_SIZE
+        self.launch(kernel, *args, groups=groups, group_size=size)

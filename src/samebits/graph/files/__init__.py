@@ -1,0 +1,1 @@
+"""Graph files. Python looks at the first lines of each, and Arrow parses the rest."""

@@ -1,0 +1,97 @@
+"""Edge lists: SNAP, KONECT, LDBC, NetworkX, CSV and TSV."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+import warnings
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from samebits.graph.building import compact_span, number_labels
+from samebits.graph.files import guessing
+from samebits.graph.files.declared import wrong_count
+from samebits.graph.files.table import (
+    BLANKS,
+    Kind,
+    Layout,
+    Table,
+    doubtful_comment,
+    fields_of,
+    may_be_an_edge,
+)
+from samebits.graph.files.text import Line, Text
+from samebits.graph.structure import Graph
+from samebits.runtime.views import View
+
+_UNDIRECTED = re.compile(r"#\s*Undirected graph\b|%\s*sym\s+\w+\s*$")  # SNAP's and KONECT's first line
+_DECLARED_EDGES = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,18})\s*$", re.ASCII)
+
+
+def read_edge_list(
+    text: Text, vertices: Text | None, directed: bool | None, choices: guessing.Choices
+) -> Graph:
+    """`vertices` lists further nodes, one on each line."""
+    comments = list(takewhile(lambda line: not guessing.is_row(line), text.lines()))
+    if directed is None:
+        directed = not (comments and _UNDIRECTED.match(comments[0].content))
+    if sample := guessing.sample_of(text):
+        layout = guessing.guess_layout(text, sample, choices)
+        start = sample[0].end if layout.header else sample[0].start
+    else:
+        kinds = (0, Kind.INTEGER), (1, Kind.INTEGER)
+        layout, start = Layout(BLANKS, 2, kinds, guessing.COMMENT_MARKS, ""), len(text.data)
+    table = Table(text, start, layout)
+    _heed_comments(text, comments, layout, table)
+    label_columns = table.columns[:2]
+    if vertices is not None:
+        kinds_of_one = ((0, layout.columns[0][1]),)
+        listing = Layout(BLANKS, 1, kinds_of_one, guessing.COMMENT_MARKS, "write one node on each line")
+        label_columns += Table(vertices, 0, listing).columns
+    nodes, (sources, targets, *_) = _number(label_columns)
+    if layout.has_text and len(table) > len(nodes) and layout.width == 2 and not layout.header:
+        if choices.header is None:
+            _warn_of_header(text, sample[0], nodes, sources, targets)
+    weights = table.columns[2].to_numpy() if len(table.columns) > 2 else None
+    return Graph(nodes, sources, targets, weights, directed)
+
+
+def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Table) -> None:
+    for line in comments:
+        declared = _DECLARED_EDGES.match(line.content)
+        if declared and len(table) < int(declared[1]):
+            fix = "fetch the file again; or, if only a part of the graph is meant, remove that comment"
+            raise wrong_count(text, table, int(declared[1]), line.number, fix)
+        if layout.has_text and not layout.header and may_be_an_edge(line.content, layout):
+            if not guessing.names_the_ends(fields_of(line.content, layout.separator)):
+                raise doubtful_comment(text, line.number)
+
+
+def _number(columns: list[Any]) -> tuple[View, list[View]]:
+    """As `number_labels`, but labels that suit no table are hashed by Arrow."""
+    if columns[0].type == pa.int64():
+        arrays = [column.to_numpy() for column in columns]
+        if not len(arrays[0]) or compact_span([array for array in arrays if len(array)]):
+            return number_labels(arrays)
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    encoded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()  # UTF-8 sorts by code point, as Python does
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    nodes = encoded.dictionary.take(order).to_numpy(zero_copy_only=False, writable=True)
+    return nodes, np.split(places[encoded.indices.to_numpy()], np.cumsum(list(map(len, columns[:-1]))))
+
+
+def _warn_of_header(text: Text, first: Line, nodes: View, sources: View, targets: View) -> None:
+    """Nothing but this tells unusual names from labels: in a well-knit graph, neither comes again."""
+    ends = [sources[0], targets[0]]
+    if not (np.isin(sources[1:], ends).any() or np.isin(targets[1:], ends).any()):
+        message = (
+            f"{text.span(first.number)}: {reprlib.repr(nodes[ends].tolist())} was read as an edge, but may be"
+            " a header; pass header=True or header=False"
+        )
+        warnings.warn(message, stacklevel=4)

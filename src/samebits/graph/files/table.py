@@ -1,0 +1,265 @@
+"""The rows of a file, as columns.
+
+The text is cut into blocks, which are parsed side by side. A block of nothing but plain numbers goes straight
+through Arrow's CSV reader; any other is tidied first. A bad line is found by bisection.
+"""
+
+from __future__ import annotations
+
+import csv
+import re
+import reprlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from samebits.errors import FormatError
+from samebits.graph.files.text import Text
+
+BLANKS = " "  # as a separator, any run of spaces and tabs
+
+_BLOCK_BYTES = 1 << 22
+# NetworkX ends each line with the edge's attributes.
+_ATTRIBUTES = re.compile(r"\s\{(?:.*'weight': (?:np\.\w+\()?([^,})]+))?.*\}\s*$")
+
+
+class Kind(Enum):
+    """What a field holds, as a message words it."""
+
+    INTEGER = "an integer"
+    WHOLE = "a whole number"  # an integer that may be written as a float
+    NUMBER = "a number"
+    TEXT = "a label"
+    TAG = "the letter that starts an edge's line"
+
+
+_TYPES = {Kind.INTEGER: pa.int64(), Kind.NUMBER: pa.float64(), Kind.TAG: pa.binary(1)}
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    width: int  # fields in each row
+    columns: tuple[tuple[int, Kind], ...]  # the wanted ones, by position
+    comment_marks: str
+    fix: str  # for a line that does not fit
+    tag: str = ""
+    decimal_point: str = "."
+    header: str = ""  # which comes again where files were joined
+    has_attributes: bool = False
+
+    @property
+    def has_text(self) -> bool:
+        return any(kind is Kind.TEXT for _, kind in self.columns)
+
+
+class _Block(NamedTuple):
+    start: int
+    end: int
+
+
+class _Unfit(Exception):
+    """Some line of those given does not fit the layout."""
+
+
+def fields_of(line: str, separator: str) -> list[str]:
+    """One line's fields, for guessing a layout and for wording errors."""
+    if separator == BLANKS:
+        line = " ".join(_ATTRIBUTES.sub(r" \1", line).split())
+    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def has_attributes(line: str) -> bool:
+    return bool(_ATTRIBUTES.search(line))
+
+
+class Table:
+    """`columns` has a chunked array for each of the layout's, from the rows after offset `start`."""
+
+    def __init__(self, text: Text, start: int, layout: Layout) -> None:
+        self._text, self._layout = text, layout
+        self._blocks = list(_blocks_of(text.data, start))
+        with ThreadPoolExecutor(min(pa.cpu_count(), len(self._blocks))) as pool:
+            parts = list(pool.map(self._read, self._blocks))
+        self._counts = [len(part[0]) for part in parts]
+        self.columns = [pa.chunked_array(chunks) for chunks in zip(*parts, strict=True)]
+
+    def __len__(self) -> int:
+        return sum(self._counts)
+
+    def line_of(self, row: int) -> int:
+        for block, count in zip(self._blocks, self._counts, strict=True):
+            if row < count:
+                return self._number(block, self._tidy(block)[1], row)
+            row -= count
+        raise IndexError(row)
+
+    def _number(self, block: _Block, is_kept: Any, row: int) -> int:
+        return self._text.number_at(block.start) + int(pc.indices_nonzero(is_kept)[row].as_py())
+
+    def _read(self, block: _Block) -> list[Any]:
+        try:
+            return self._read_plain(block)
+        except (pa.ArrowInvalid, _Unfit):
+            lines, is_kept = self._tidy(block)
+        try:
+            return self._read_tidy(lines)
+        except (pa.ArrowInvalid, _Unfit):
+            row = self._first_unfit(lines)
+        raise self._complaint(self._number(block, is_kept, row), lines[row].as_py())
+
+    def _read_plain(self, block: _Block) -> list[Any]:
+        layout, data = self._layout, self._text.data
+        kinds = dict(layout.columns)
+        # Only a first column that is converted is sure to trip over a comment.
+        if 0 not in kinds or layout.has_attributes or not all(kind in _TYPES for kind in kinds.values()):
+            raise _Unfit
+        has_tabs = layout.separator == BLANKS and data.find(b"\t", *block) >= 0
+        types = {position: _TYPES[kind] for position, kind in kinds.items()}
+        buffer = pa.py_buffer(data)[block.start : block.end]
+        columns = self._parse(buffer, "\t" if has_tabs else layout.separator, types, quote=False)
+        if layout.tag and pc.unique(columns[0]).to_pylist() != [layout.tag.encode()]:
+            raise _Unfit
+        return columns
+
+    def _parse(self, buffer: Any, separator: str, types: dict[int, Any], quote: str | bool) -> list[Any]:
+        layout = self._layout
+        wanted = [str(position) for position, _ in layout.columns]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(buffer),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(layout.width))),
+                use_threads=False,
+                block_size=len(buffer) + 1,
+            ),
+            pyarrow.csv.ParseOptions(separator, quote),
+            pyarrow.csv.ConvertOptions(
+                column_types={str(position): type_ for position, type_ in types.items()},
+                include_columns=wanted,
+                null_values=[],
+                decimal_point=layout.decimal_point,
+            ),
+        )
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+
+    def _tidy(self, block: _Block) -> tuple[Any, Any]:
+        """The lines that hold rows, and which of the block's lines those are."""
+        layout, raw = self._layout, self._text.data[block.start : block.end]
+        try:
+            content = raw.decode(errors="strict" if layout.has_text else "replace")
+        except UnicodeDecodeError as error:
+            number = self._text.number_at(block.start + error.start)
+            fix = 'save the file as UTF-8, or name its encoding, as in encoding="cp1252"'
+            raise self._text.error(number, "this is not UTF-8 text", fix) from None
+        lines = pc.split_pattern(pa.array([content]), "\n").flatten()
+        bare = pc.utf8_ltrim(lines, f" \t\ufeff\x1a\xa0{layout.separator}")
+        is_comment = pc.is_in(pc.utf8_slice_codeunits(bare, 0, 1), pa.array([*layout.comment_marks]))
+        if layout.has_text:
+            self._refuse_doubtful_comments(block, lines, is_comment)
+        is_kept = pc.and_not(pc.not_equal(bare, ""), pc.or_(is_comment, pc.equal(lines, layout.header)))
+        lines = pc.utf8_ltrim(lines.filter(is_kept), "\ufeff")
+        if layout.has_attributes:
+            lines = pc.replace_substring_regex(lines, _ATTRIBUTES.pattern, r" \1")
+        if not layout.has_text and "#" in content:
+            lines = pc.replace_substring_regex(lines, r"\s#[^,;|\t\"]*$", "")
+        if layout.separator == BLANKS:
+            lines = pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines)), " ")
+        return lines, is_kept
+
+    def _refuse_doubtful_comments(self, block: _Block, lines: Any, is_comment: Any) -> None:
+        for row, line in enumerate(lines.filter(is_comment).to_pylist()):
+            if may_be_an_edge(line, self._layout):
+                raise doubtful_comment(self._text, self._number(block, is_comment, row))
+
+    def _read_tidy(self, lines: Any) -> list[Any]:
+        layout = self._layout
+        types = {position: pa.string() for position, _ in layout.columns}
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        buffer = pc.binary_join_element_wise(joined, "", "\n")[0].as_buffer()
+        columns = self._parse(buffer, layout.separator, types, quote='"')
+        if len(columns[0]) != len(lines):  # an open quote has swallowed lines
+            raise _Unfit
+        return [
+            self._convert(fields, kind) for fields, (_, kind) in zip(columns, layout.columns, strict=True)
+        ]
+
+    def _convert(self, fields: Any, kind: Kind) -> Any:
+        if pc.any(pc.starts_with(fields, ' "')).as_py():
+            fields = pc.replace_substring_regex(fields, '^ "(.*)" *$', r"\1")
+        _require(pc.invert(pc.ends_with(fields, "\n")))
+        fields = pc.utf8_trim_whitespace(fields)
+        if kind is Kind.TEXT:
+            _require(pc.not_equal(fields, ""))
+            return fields
+        if kind is Kind.TAG:
+            _require(pc.equal(fields, self._layout.tag))
+        elif kind is Kind.INTEGER:
+            fields = pc.utf8_ltrim(fields, "+")
+        elif self._layout.decimal_point == ",":
+            _require(pc.invert(pc.match_substring(fields, ".")))
+            fields = pc.replace_substring(fields, ",", ".")
+        if kind is Kind.WHOLE:
+            numbers = fields.cast(pa.float64())
+            _require(pc.less(pc.abs(numbers), 2.0**53))
+            return numbers.cast(pa.int64())
+        return fields.cast(_TYPES[kind])
+
+    def _first_unfit(self, lines: Any) -> int:
+        low, high = 0, len(lines)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                self._read_tidy(lines[low:middle])
+                low = middle
+            except (pa.ArrowInvalid, _Unfit):
+                high = middle
+        return low
+
+    def _complaint(self, number: int, line: str) -> FormatError:
+        layout = self._layout
+        fields = fields_of(line[: csv.field_size_limit()], layout.separator)
+        why = "a quote is not closed, or is out of place"
+        if len(fields) != layout.width:
+            why = f"the line has {len(fields)} field{'s' * (len(fields) != 1)}, where {layout.width} are expected"
+        else:
+            for position, kind in layout.columns:
+                try:
+                    self._convert(pa.array([fields[position]]), kind)
+                except (pa.ArrowInvalid, _Unfit):
+                    found = reprlib.repr(fields[position]) if fields[position] else "empty"
+                    wanted = "an integer that fits 64 bits" if fields[position].isdigit() else kind.value
+                    why = f"field {position + 1} is {found}, where {wanted} is expected"
+                    break
+        return self._text.error(number, why, layout.fix)
+
+
+def may_be_an_edge(comment: str, layout: Layout) -> bool:
+    """Whether a line with a comment's mark could as well start with a label, such as a hashtag."""
+    fields = fields_of(comment[: csv.field_size_limit()], layout.separator)
+    return len(fields) == layout.width and fields[0][1:2].isalnum()
+
+
+def doubtful_comment(text: Text, number: int) -> FormatError:
+    fix = "put a space after the mark of a comment, or put the label in double quotes"
+    return text.error(number, "this may be a comment, or an edge whose label starts with the same mark", fix)
+
+
+def _require(conditions: Any) -> None:
+    if not pc.all(conditions, min_count=0).as_py():
+        raise _Unfit
+
+
+def _blocks_of(data: bytes, start: int) -> Iterator[_Block]:
+    """At least one, so that even no rows have columns."""
+    while True:
+        end = data.find(b"\n", start + _BLOCK_BYTES) + 1 or len(data)
+        yield _Block(start, end)
+        if end == len(data):
+            return
+        start = end

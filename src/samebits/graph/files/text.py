@@ -1,0 +1,135 @@
+"""A file's text, and errors that point into it."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from samebits.errors import FormatError, LaunchError
+from samebits.source import Span, caller_span
+
+_QUOTED_CHARACTERS = 120
+_LONGEST_LINE = 1 << 17  # the `csv` module's limit for a field
+_CHUNK_BYTES = 1 << 20
+
+
+def _only_member(stream: BytesIO) -> Any:
+    archive = zipfile.ZipFile(stream)
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if len(names) != 1:
+        raise zipfile.BadZipFile(f"it holds {len(names)} files, not one")
+    return archive.open(names[0])
+
+
+_OPENERS: dict[bytes, Callable[[BytesIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+    b"PK\x03\x04": _only_member,
+    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
+}
+
+
+class Line(NamedTuple):
+    number: int
+    start: int
+    end: int  # where the next line starts
+    content: str  # without the line's end
+
+
+class _QuotedLine(Span):
+    """It carries its text, since the file may be huge or compressed."""
+
+    content = ""
+
+    def full_line(self) -> str:
+        return self.content
+
+
+class Text:
+    """`data` is UTF-8 with no byte-order mark, and each line but perhaps the last ends in a line feed."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        try:
+            self.data = path.read_bytes()
+        except (OSError, ValueError) as error:
+            why = f"cannot read {path}: {getattr(error, 'strerror', error)}"
+            raise LaunchError(why, caller_span(), "pass the path of a graph file") from None
+        for magic, opener in _OPENERS.items():
+            if self.data.startswith(magic):
+                self.data = self._unpacked(opener)
+                break
+        if encoding is not None:
+            self.data = self._as_utf8(encoding)
+        self.data = self.data.removeprefix(b"\xef\xbb\xbf")
+        if b"\r" in self.data:
+            self.data = self.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if (nul := self.data.find(b"\0")) >= 0:
+            fix = 'pass a text file that is not in a tar archive; for UTF-16, add encoding="utf-16"'
+            raise self.error(self.number_at(nul), "there is a NUL byte, so this is not UTF-8 text", fix)
+
+    def _unpacked(self, opener: Callable[[BytesIO], Any]) -> bytes:
+        chunks: list[bytes] = []
+        try:
+            with opener(BytesIO(self.data)) as stream:
+                while chunk := stream.read1(_CHUNK_BYTES):
+                    chunks.append(chunk)
+        except (OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+            self.data = b"".join(chunks)
+            why, fix = (
+                f"cannot unpack the file from here on: {error}",
+                "fetch it again, or unpack it yourself",
+            )
+            raise self.error(self.number_at(len(self.data)), why, fix) from None
+        return b"".join(chunks)
+
+    def _as_utf8(self, encoding: str) -> bytes:
+        try:
+            return self.data.decode(encoding).encode()
+        except (LookupError, TypeError):
+            fix = 'pass a name such as "cp1252" or "utf-16"'
+            raise LaunchError(f"encoding={encoding!r} is not valid", caller_span(), fix) from None
+        except UnicodeError as error:
+            number = self.number_at(getattr(error, "start", 0))
+            raise self.error(
+                number, f"this is not {encoding} text", "pass the file's own encoding="
+            ) from None
+
+    def lines(self, start: int = 0) -> Iterator[Line]:
+        """The lines that are not blank. This is slow, so it is only for a file's first few."""
+        data, number = self.data, self.number_at(start)
+        while start < len(data):
+            end = data.find(b"\n", start) + 1 or len(data)
+            if end - start > _LONGEST_LINE:
+                why = f"the line is longer than {_LONGEST_LINE:,} bytes"
+                raise self.error(number, why, "pass a file with one edge on each line")
+            content = data[start:end].decode(errors="replace").removesuffix("\n")
+            if content.strip():
+                yield Line(number, start, end, content)
+            start, number = end, number + 1
+
+    def number_at(self, offset: int) -> int:
+        return self.data.count(b"\n", 0, offset) + 1
+
+    def last_number(self) -> int:
+        return self.number_at(max(len(self.data) - 1, 0))
+
+    def span(self, number: int) -> Span:
+        lines = BytesIO(self.data)
+        content = next((line for at, line in enumerate(lines, 1) if at == number), b"")
+        span = _QuotedLine(str(self.path), number)
+        span.content = content[:_QUOTED_CHARACTERS].decode(errors="replace").rstrip().expandtabs(4)
+        return span
+
+    def error(self, number: int, why: str, fix: str) -> FormatError:
+        return FormatError(why, self.span(number), fix)

@@ -1,0 +1,95 @@
+"""Choose a file's format, and check the options for it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import reprlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from samebits.errors import Error, FormatError, LaunchError
+from samebits.graph.building import checked_flag
+from samebits.graph.structure import Graph
+from samebits.source import caller_span
+
+_PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_FOREIGN = (
+    ".dot",
+    ".gexf",
+    ".gml",
+    ".graph",
+    ".graphml",
+    ".gv",
+    ".json",
+    ".metis",
+    ".parquet",
+    ".xlsx",
+    ".xml",
+)
+_BANNER = re.compile(rb"\s*%+\s*MatrixMarket", re.IGNORECASE)
+
+
+def read(
+    path: str | os.PathLike[str],
+    directed: bool | None = None,
+    *,
+    header: bool | None = None,
+    columns: Sequence[int | str] | None = None,
+    separator: str | None = None,
+    labels: str | None = None,
+    encoding: str | None = None,
+) -> Graph:
+    """Read an edge list, or a Matrix Market, DIMACS or PACE file, compressed or not.
+
+    What is left at None is taken from the file. For an edge list, `columns` gives the names or positions of
+    source, target and perhaps weight, and `labels` is "integer" or "text".
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise _invalid("path", path, "pass the path of a graph file")
+    directed, header = checked_flag("directed", directed), checked_flag("header", header)
+    _check_choices(columns, separator, labels)
+    if importlib.util.find_spec("pyarrow") is None:
+        raise Error("reading graph files needs pyarrow", caller_span(), "pip install 'samebits[graph]'")
+    from samebits.graph.files import declared, edge_lists, guessing
+    from samebits.graph.files.text import Text
+
+    path = Path(path)
+    bare = path.with_suffix("") if path.suffix.lower() in _PACKED else path
+    suffix = bare.suffix.lower()
+    text = Text(path, encoding)
+    choices = guessing.Choices(separator, header, columns, labels)
+    if _BANNER.match(text.data) or suffix == ".mtx":
+        reader = declared.read_matrix_market
+    elif suffix == ".gr" or declared.problem_line(text):
+        reader = declared.read_dimacs
+    elif suffix in _FOREIGN:
+        fix = "export the graph as an edge list, or load it yourself and use sb.graph.from_edges"
+        raise FormatError(f"samebits does not read {suffix} files", text.span(1), fix)
+    else:
+        listing = path.with_name(f"{bare.stem}.v{path.name.removeprefix(bare.name)}")
+        vertices = Text(listing, encoding) if suffix == ".e" and listing.is_file() else None
+        return edge_lists.read_edge_list(text, vertices, directed, choices)
+    for name, choice in choices._asdict().items():
+        if choice is not None:
+            raise LaunchError(f"{name}= is for edge lists, and {path} is none", caller_span(), "leave it out")
+    return reader(text, directed)
+
+
+def _check_choices(columns: Any, separator: Any, labels: Any) -> None:
+    if columns is not None and not (
+        isinstance(columns, tuple | list)
+        and all(type(column) in (int, str) for column in columns)
+        and len(set(columns)) == len(columns) in (2, 3)
+    ):
+        raise _invalid("columns", columns, "pass the names or positions of source, target and perhaps weight")
+    if separator is not None and not (isinstance(separator, str) and re.fullmatch(r"[\t -!#-~]", separator)):
+        raise _invalid("separator", separator, "pass one ASCII character; a space stands for any blanks")
+    if labels is not None and not (isinstance(labels, str) and labels in ("integer", "text")):
+        raise _invalid("labels", labels, "choose from 'integer', 'text'")
+
+
+def _invalid(name: str, value: Any, fix: str) -> LaunchError:
+    return LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)

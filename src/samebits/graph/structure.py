@@ -1,0 +1,104 @@
+"""A graph: its labels, its edges, and their copies on devices."""
+
+from __future__ import annotations
+
+import bisect
+import numbers
+import reprlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.graph.adjacency import MOST_ITEMS, Adjacency, compress
+from samebits.runtime.views import View
+from samebits.source import caller_span
+
+
+class Graph:
+    """A graph that never changes. Make one with `read`, `from_edges` or `from_scipy`.
+
+    `nodes` holds the labels, sorted; every result has its rows in that order. `edge_count` counts an
+    undirected edge once.
+    """
+
+    def __init__(
+        self, nodes: View, sources: View, targets: View, weights: View | None, directed: bool
+    ) -> None:
+        self.nodes = nodes
+        self.directed = directed
+        self.edge_count = len(sources)
+        if max(len(nodes), len(sources) * (1 if directed else 2)) > MOST_ITEMS:
+            why = f"a graph of {len(nodes):,} nodes and {len(sources):,} edges is too large"
+            fix = f"keep both within {MOST_ITEMS:,}, with an undirected edge counted twice"
+            raise LaunchError(why, caller_span(), fix)
+        nodes.flags.writeable = False
+        sources, targets = sources.astype(np.int32, copy=False), targets.astype(np.int32, copy=False)
+        if not directed:
+            sources, targets, weights = mirrored(sources, targets, weights)
+        self._outgoing, self._weights = compress(len(nodes), sources, targets, weights)
+        self._copies: dict[tuple[str, int], View] = {}  # by device and the id of one of our own arrays
+
+    @property
+    def weighted(self) -> bool:
+        return self._weights is not None
+
+    def __repr__(self) -> str:
+        kind = ("directed" if self.directed else "undirected") + ", weighted" * self.weighted
+        return f"<Graph of {len(self.nodes):,} nodes and {self.edge_count:,} edges, {kind}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_copies": {}}
+
+    def position(self, label: Any) -> int:
+        """Where a label is in `nodes`, and so in every result."""
+        nodes, has_text = self.nodes, self.nodes.dtype == object
+        if not len(nodes):
+            why = f"the graph is empty, so it has no node {reprlib.repr(label)}"
+            raise LaunchError(why, caller_span(), "check the file or the arrays that it was made from")
+        label = label.item() if getattr(label, "shape", None) == () else label
+        if isinstance(label, str if has_text else numbers.Real) and not isinstance(label, bool):
+            found = bisect.bisect_left(nodes, label)
+            if found < len(nodes) and nodes.item(found) == label:
+                return found
+        ends = " to ".join(reprlib.repr(nodes.item(end)) for end in (0, -1))
+        fix = (
+            f"pass a label from `graph.nodes`: they are {'strings' if has_text else 'integers'}, from {ends}"
+        )
+        raise LaunchError(f"the graph has no node {reprlib.repr(label)}", caller_span(), fix)
+
+    @cached_property
+    def _incoming(self) -> Adjacency:
+        if not self.directed:
+            return self._outgoing
+        return compress(len(self.nodes), self._outgoing.targets, self._outgoing.sources())[0]
+
+    @cached_property
+    def _lightest(self) -> float:
+        """The least weight that is normal and finite. Raises if any weight is unfit for a path's length."""
+        weights, edges = self._weights, self._outgoing
+        assert weights is not None
+        if not (is_fit := weights >= 0).all():
+            edge = int(is_fit.argmin())
+            ends = np.searchsorted(edges.offsets, edge, "right") - 1, edges.targets[edge]
+            named = " to ".join(reprlib.repr(self.nodes.item(end)) for end in ends)
+            kind = "negative" if weights[edge] < 0 else "NaN"
+            why = f"sb.graph.shortest_paths: the edge from {named} has a {kind} weight ({weights[edge]})"
+            raise LaunchError(
+                why, caller_span(), "give every edge a weight of 0 or more, or count edges with bfs"
+            )
+        limits = np.finfo(np.float64)
+        return float(weights.min(initial=limits.max, where=weights >= limits.smallest_normal))
+
+
+def mirrored(
+    sources: View, targets: View, weights: View | None, sign: int = 1
+) -> tuple[View, View, View | None]:
+    """Each edge in both directions, but a self-loop once. The way back has `sign` times the weight."""
+    apart = sources != targets
+    return (
+        np.concatenate([sources, targets[apart]]),
+        np.concatenate([targets, sources[apart]]),
+        None if weights is None else np.concatenate([weights, sign * weights[apart]]),
+    )
