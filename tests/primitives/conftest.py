@@ -1,8 +1,11 @@
 """Each primitive has kernels for CPUs and for GPUs, and all of them must run anywhere."""
 
+from contextlib import ExitStack
+
 import pytest
 
 import samebits as sb
+from samebits.ops import bins, lines
 from samebits.ops.calls import kernels_for
 
 
@@ -19,3 +22,43 @@ def on_device(request):
     name = request.getfixturevalue("cuda") if request.param == "cuda" else request.param
     with sb.device(name):
         yield name
+
+
+def cut_finely(monkeypatch):
+    """The checker is slow on long loops, so share out inputs of a few thousand terms as if they were huge."""
+    monkeypatch.setattr(lines, "_split", lines._split.__wrapped__)
+    monkeypatch.setattr(lines, "_ONE_LAUNCH", {"cpu": 1024, "gpu": 2048})
+    monkeypatch.setattr(lines, "_LEAST_TERMS", {"cpu": 256, "gpu": 1024})
+    monkeypatch.setattr(lines, "_MOST_GPU_TEAMS", 3)
+    monkeypatch.setattr(bins, "_GROUP_TERMS", (64, 1 << 30))
+
+
+@pytest.fixture
+def long(anywhere):
+    """A length that takes several chunks."""
+    return 5003 if anywhere == "checked" else 140_001
+
+
+@pytest.fixture(params=["checked-cpu", "checked-gpu", "cpu", "cuda", "cuda-cpu"])
+def anywhere(request):
+    """Each family of kernels under the checker and on a GPU, and the CPU with its own and three workers."""
+    name, _, family = request.param.partition("-")
+    with ExitStack() as stack:
+        if family:
+            stack.enter_context(kernels_for(family))
+        if name == "checked":
+            stack.enter_context(sb.device("reference"))
+            stack.enter_context(sb.checking())
+            cut_finely(request.getfixturevalue("monkeypatch"))
+        else:
+            stack.enter_context(
+                sb.device("cpu", workers=3) if name == "cpu" else sb.device(request.getfixturevalue("cuda"))
+            )
+        yield name
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def compiled(request):
+    """Makes each device but the reference the default in turn."""
+    with sb.device(request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"):
+        yield

@@ -1,6 +1,7 @@
 """The reductions and scans in plain Python, and inputs that tell wrong orders apart."""
 
 import functools
+from fractions import Fraction
 
 import numpy as np
 
@@ -36,6 +37,14 @@ def serial(terms, combine=np.add):
     return functools.reduce(combine, terms, terms.dtype.type(combine.identity))
 
 
+def exact_sum(terms):
+    """The nearest f32 or f64 to the sum of finite terms, with ties to even."""
+    total = sum(map(Fraction, terms.tolist()))
+    near = terms.dtype.type(float(total))
+    neighbours = (near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf))
+    return min(neighbours, key=lambda v: (abs(Fraction(float(v)) - total), v.view(f"u{v.itemsize}") & 1))
+
+
 def lines(x, axes):
     """The axes first, flattened in C order."""
     axes = range(x.ndim) if axes is None else sorted(np.atleast_1d(axes) % x.ndim)
@@ -63,3 +72,9 @@ def assert_same(actual, expected):
 def resident(x):
     """On the default device, so that views of it keep their strides there."""
     return sb.asarray(x)
+
+
+def waited(result):
+    """A GPU raises its faults when results are waited for."""
+    sb.synchronize()
+    return result

@@ -13,6 +13,7 @@ from samebits.ops.calls import Call
 from samebits.ops.exact import accumulate
 from samebits.ops.kernels import bins as kernels
 from samebits.ops.reductions import product_dtype
+from samebits.ops.replay import replayed
 from samebits.runtime.array import is_array
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
@@ -26,8 +27,9 @@ _MOST_COPIES = {"cpu": 4, "gpu": 32}
 _GROUP_TERMS = (1 << 14, 1 << 30)  # enough to pay for clearing the counts, and too few to overflow them
 
 
+@replayed
 def scatter_add(index: Any, values: Any, size: int, out: Any = None, *, device: DeviceLike = None) -> Any:
-    """Element i is the exact sum of the values whose index is i, rounded once. Integers wrap in their own type.
+    """Element i is the exact sum of the values whose index is i, rounded once. Integers wrap.
 
     `values` has the shape of `index`, or that and more axes, which the result keeps; or it is one number.
     """
@@ -60,6 +62,7 @@ def scatter_add(index: Any, values: Any, size: int, out: Any = None, *, device: 
     return call.finish(result)
 
 
+@replayed
 def bincount(
     x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None, device: DeviceLike = None
 ) -> Any:
@@ -89,6 +92,7 @@ def bincount(
     return call.finish(result)
 
 
+@replayed
 def histogram(
     x: Any, bins: Any = 10, range: Any = None, *, weights: Any = None, device: DeviceLike = None
 ) -> tuple[Any, Any]:
@@ -158,6 +162,9 @@ def _add_to_bins(
     room = _SHARED_BYTES // (4 if weights is None else cells.itemsize)
     if terms == 0:
         return
+    if cells.dtype.kind != "f" and len(cells) > room and family == "cpu":
+        _add_in_rows(call, bin_of, operands, weights, cells)
+        return
     if cells.dtype.kind == "f" or len(cells) > room:
         call.launch(kernels.add_directly, bin_of, operands, weights, cells, threads=terms)
         return
@@ -179,3 +186,14 @@ def _add_to_bins(
         groups=-(-terms // (turns * stretch)),
         group_size=_GROUP_SIZE[family],
     )
+
+
+def _add_in_rows(
+    call: Call, bin_of: object, operands: tuple[View, ...], weights: View | None, cells: View
+) -> None:
+    """A CPU's atomics are slow, so each worker gets its own bins if they are small beside the input."""
+    copies = max(min(getattr(call.device, "workers", 2), operands[0].nbytes // (8 * cells.nbytes)), 1)
+    rows = call.zeros((copies, len(cells)), cells.dtype) if copies > 1 else cells[None]
+    call.launch(kernels.add_in_rows, bin_of, operands, weights, rows, groups=copies, group_size=1)
+    if copies > 1:
+        folding.reduce_into(call, folding.fold_into("sum", cells.dtype), (rows,), (0,), cells[None])

@@ -5,35 +5,36 @@ from __future__ import annotations
 import operator
 import reprlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, Literal, TypeVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import numpy as np
 
 from samebits.errors import LaunchError
+from samebits.ops.replay import FORCED_FAMILY, LOG, Log
+from samebits.ops.replay import Family as Family
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, is_array, place_of, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.geometry import Size
 from samebits.runtime.kernel import Kernel
+from samebits.runtime.launch import intercept
 from samebits.runtime.views import DeviceView, View
 from samebits.source import caller_span
 
-Family = Literal["cpu", "gpu"]
 _Choice = TypeVar("_Choice")
 
-_FORCED_FAMILY: ContextVar[Family | None] = ContextVar("samebits kernel family", default=None)
+_UNLOGGED = nullcontext()
 
 
 @contextmanager
 def kernels_for(family: Family) -> Iterator[None]:
     """Run the kernels that were written for one kind of device, whatever the device. No result changes."""
-    token = _FORCED_FAMILY.set(family)
+    token = FORCED_FAMILY.set(family)
     try:
         yield
     finally:
-        _FORCED_FAMILY.reset(token)
+        FORCED_FAMILY.reset(token)
 
 
 class Call:
@@ -42,7 +43,17 @@ class Call:
     `inputs` holds a view on the call's device for each keyword, in order, and None for None.
     """
 
-    __slots__ = ("_gives_numpy", "_must_wait", "_out", "_target", "device", "family", "inputs", "name")
+    __slots__ = (
+        "_gives_numpy",
+        "_log",
+        "_must_wait",
+        "_out",
+        "_target",
+        "device",
+        "family",
+        "inputs",
+        "name",
+    )
 
     def __init__(self, name: str, device: DeviceLike, out: Any = None, /, **inputs: Any) -> None:
         self.name = name
@@ -58,12 +69,15 @@ class Call:
         self._target = None if out is None else self._view("out", out, places)
         self.device = devices.choose(device, places)
         # The reference is quickest with many threads and short loops.
-        self.family: Family = _FORCED_FAMILY.get() or ("cpu" if self.device.name == "cpu" else "gpu")
+        self.family: Family = FORCED_FAMILY.get() or ("cpu" if self.device.name == "cpu" else "gpu")
         self.inputs: list[Any] = found
-        if not self.device.on_host:
+        self._log: Log | None = None
+        if not all(view is None or self._holds(view) for view in (*found, self._target)):
             self.inputs = [
                 view if view is None or self._holds(view) else self.copy_of(view) for view in found
             ]
+        elif self.device.name != "reference" and (log := LOG.get()):
+            self._log, log.device, log.given = log, self.device, (*found, self._target)
 
     def _view(self, name: str, value: Any, places: dict[str, str]) -> View:
         if type(value) is np.ndarray:
@@ -79,6 +93,9 @@ class Call:
 
     def _holds(self, view: View) -> bool:
         return self.device.on_host or isinstance(view, DeviceView)
+
+    def _logged(self) -> AbstractContextManager[None]:
+        return intercept(self._log.submit) if self._log else _UNLOGGED
 
     # Checks
 
@@ -131,7 +148,10 @@ class Call:
 
     def scratch(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         """C-contiguous memory. Write it before reading it: a replayed call finds its old contents."""
-        return views.allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
+        view = views.allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
+        if self._log:
+            self._log.allocated.append(view)
+        return view
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         view = self.scratch(shape, dtype)
@@ -139,15 +159,21 @@ class Call:
         return view
 
     def fill(self, target: View, value: Any) -> None:
-        copying.assign(target, np.asarray(value, target.dtype), self.device)
+        with self._logged():
+            copying.assign(target, np.asarray(value, target.dtype), self.device)
 
     def copy(self, target: View, source: View) -> None:
         """Broadcast and cast `source` into `target`."""
-        copying.assign(target, source, self.device)
+        if source.size == 1 and type(source) is np.ndarray:
+            self._depend_on_data()  # the one element goes into the launch as a number
+        with self._logged():
+            copying.assign(target, source, self.device)
 
     def copy_of(self, source: View, dtype: Any = None) -> View:
         """A C-contiguous copy."""
-        return copying.copy_of(source, source.dtype if dtype is None else np.dtype(dtype), self.device)
+        target = self.scratch(source.shape, source.dtype if dtype is None else dtype)
+        self.copy(target, source)
+        return target
 
     def reshaped(self, view: View, shape: tuple[int, ...]) -> View:
         """The same elements in C order: a view where the strides allow one, else a copy."""
@@ -164,24 +190,18 @@ class Call:
         groups: Size | None = None,
         group_size: Size | None = None,
     ) -> None:
-        if not self.device.on_host:
-            args = self._as_arrays(args)
-        kernel.launch(*args, threads=threads, groups=groups, group_size=group_size, device=self.device)
-
-    def _as_arrays(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        place = self.device.name
-        return tuple(
-            Array(arg, place)
-            if type(arg) is DeviceView
-            else self._as_arrays(arg)
-            if type(arg) is tuple
-            else arg
-            for arg in args
-        )
+        with self._logged():
+            kernel.launch(*args, threads=threads, groups=groups, group_size=group_size, device=self.device)
 
     def read(self, view: View) -> View:
         """The contents, on the host. This waits, so it is only for a size that depends on the data."""
+        self._depend_on_data()
         return copying.to_host(view)
+
+    def _depend_on_data(self) -> None:
+        if self._log:
+            self._log.device = None
+            self._log = None
 
     # Results
 
@@ -221,8 +241,12 @@ class Call:
         if self._must_wait:
             self.device.synchronize()  # DLPack does not say on which stream the inputs' library will go on
         if target is not None:
-            return self._out
-        if not self._gives_numpy:
-            return Array(result, self.device.name)
-        host = self.read(result)
-        return host if host.ndim else host[()]
+            given = self._out
+        elif not self._gives_numpy:
+            given = Array(result, self.device.name)
+        else:
+            host = copying.to_host(result)
+            given = host if host.ndim else host[()]
+        if self._log:
+            self._log.results.append((result, given))
+        return given

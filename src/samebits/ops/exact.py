@@ -13,6 +13,7 @@ from samebits.ops.calls import Call
 from samebits.ops.kernels import exact as kernels
 from samebits.ops.lines import lines_of
 from samebits.ops.reductions import Axes, reduced
+from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
@@ -20,6 +21,7 @@ _THREADS = {"cpu": 1024, "gpu": 1 << 17}
 _TURNS = (64, 1 << 30)  # the fewest and the most terms for a thread
 
 
+@replayed
 def fsum(
     x: Any, axis: Axes = None, out: Any = None, keepdims: bool = False, *, device: DeviceLike = None
 ) -> Any:
@@ -49,7 +51,7 @@ def fsum(
 
 
 def accumulate(call: Call, target: View, add_to: Callable[[View], None]) -> None:
-    """Fill a C-contiguous target with the exact sums that `add_to` makes by `atomic_add`, in cells of its shape."""
+    """Fill a C-contiguous target with the sums that `add_to` makes by `atomic_add`, in cells of its shape."""
     type_ = element_type(target.dtype)
     if type_.size >= 4:
         call.fill(target, 0)

@@ -11,9 +11,9 @@ import numpy as np
 
 from samebits.ops.calls import Call
 from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
-from samebits.ops.kernels.reduce import reduce_chunks
+from samebits.ops.kernels.reduce import SHORT, reduce_chunks, reduce_short_lines
 from samebits.ops.kernels.scan import merge_totals, scan_chunks
-from samebits.ops.lines import Lines, Shape, Split, chunk_totals, lines_of, split_of
+from samebits.ops.lines import Lines, Shape, Split, chunk_totals, crosswise_piece, lines_of, split_of
 from samebits.runtime.array import checked_dtype
 from samebits.runtime.views import View, element_type
 
@@ -44,7 +44,7 @@ def checked_fold(
 
 @functools.lru_cache(maxsize=1024)
 def fold_into(op: str, dtype: np.dtype[Any], read: object = element, serial: bool = False) -> Fold:
-    """16-bit floats run in f32, and bools in bytes, which vectors handle better. `read` must give bools then."""
+    """16-bit floats run in f32. Bools, which `read` must then give, run in bytes, which suit vectors."""
     if dtype.kind == "b":
         return fold_of(_OF_BOOLS.get(op, op), np.dtype(np.uint8), read, False)
     is_half = element_type(dtype).kind == "h"
@@ -54,12 +54,18 @@ def fold_into(op: str, dtype: np.dtype[Any], read: object = element, serial: boo
 def reduce_into(
     call: Call, fold: Fold, operands: Sequence[View], axes: Shape, target: View, *, by_position: bool = False
 ) -> None:
-    """`target` has the operands' shape, with 1 for `axes`. `by_position` says that the reader uses its position."""
+    """`target` has the operands' shape, with 1 for `axes`. `by_position`: the reader uses its position."""
     if operands[0].size == 0:
         call.fill(target, fold.empty)
         return
     lines = lines_of(operands, axes, any_order=fold.any_order and not by_position, result=target)
     operands, target = tuple(map(lines.of, operands)), lines.of_result(target)
+    if fold.by_tree and (piece := crosswise_piece(lines, operands[0])):
+        shape = (*operands[0].shape[:-1], lines.folded[-1] // piece)
+        totals = call.scratch((*shape, 1), fold.dtype)
+        reduce_into(call, fold, [view.reshape(*shape, piece) for view in operands], (len(shape),), totals)
+        reduce_into(call, fold.of_totals, (totals.reshape(*lines.kept, -1),), (len(lines.kept),), target)
+        return
     while (split := split_of(call, fold, lines, operands[0].itemsize)).chunks > 1:
         operands = (_totals(call, fold, operands, lines, split),)
         fold, lines = fold.of_totals, lines._replace(folded=(split.chunks,), length=split.chunks)
@@ -85,13 +91,13 @@ def scan_into(
         return
     lines = lines_of((*operands, target), axes)
     operands, target = tuple(map(lines.of, operands)), lines.of(target)
-    split = split_of(call, fold, lines, max(operands[0].itemsize, fold.dtype.itemsize), scans=True)
+    split = split_of(call, fold, lines, operands[0].itemsize, scans=True)
     merged = None
     if split.chunks > 1:
         merged = _totals(call, fold, operands, lines, split)
         group_size = 1 if call.family == "cpu" else 32 if split.chunks <= 1024 else 512
         call.launch(merge_totals, fold.of_totals, merged, groups=math.prod(lines.kept), group_size=group_size)
-    args = (operands, target, lines.kept, lines.length, split.blocks, merged, preceding)
+    args = (operands, target, lines.kept, lines.length, split.blocks, split.tasks, merged, preceding)
     call.launch(
         scan_chunks, fold, split.tiling, exclusive, *args, groups=split.groups, group_size=split.group_size
     )
@@ -106,5 +112,10 @@ def _totals(call: Call, fold: Fold, operands: Sequence[View], lines: Lines, spli
 def _reduce_chunks(
     call: Call, fold: Fold, operands: Sequence[View], totals: View, lines: Lines, split: Split
 ) -> None:
-    args = (operands, totals, lines.length, split.blocks)
+    if lines.side_by_side and len(lines.folded) == 1 and lines.length < SHORT:
+        *outer, width = lines.kept
+        threads = (math.prod(outer), width) if outer else width
+        call.launch(reduce_short_lines, fold, operands, totals, threads=threads)
+        return
+    args = (operands, totals, lines.length, split.blocks, split.tasks)
     call.launch(reduce_chunks, fold, split.tiling, *args, groups=split.groups, group_size=split.group_size)

@@ -23,6 +23,8 @@ _LEAST_TERMS = {"cpu": 1 << 15, "gpu": 2048}
 # Up to this many terms, a second launch would cost more than it saves.
 _ONE_LAUNCH = {"cpu": 1 << 17, "gpu": 8192}
 _GPU_THREADS = 1 << 17
+# A GPU starts groups more slowly than they fold short lines.
+_MOST_GPU_TEAMS = 1 << 15
 
 
 class Lines(NamedTuple):
@@ -45,7 +47,7 @@ class Lines(NamedTuple):
 def lines_of(
     views: Sequence[View], axes: Shape, *, any_order: bool = False, result: View | None = None
 ) -> Lines:
-    """`views` have one shape, with no extent of 0. Unless `any_order`, lines run through `axes` in C order."""
+    """`views` have one shape, with no extent of 0. Unless `any_order`, lines take `axes` in C order."""
     strides = [view.strides for view in views]
     return _lines(views[0].shape, axes, any_order, result if result is None else result.strides, *strides)
 
@@ -82,12 +84,27 @@ def _lines(shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *st
     )
 
 
+def crosswise_piece(lines: Lines, view: View) -> int:
+    """For lines that cross memory, as a transposed matrix's does: the size of aligned blocks within rows.
+
+    Those can be folded side by side first. It is 0 if there are none, or so many that totals take much room.
+    """
+    steps = [abs(stride) for stride in view.strides[len(lines.kept) :]]
+    piece = lines.folded[-1] & -lines.folded[-1]
+    crosses = not lines.side_by_side and min(steps) < steps[-1]
+    return piece if crosses and piece * view.itemsize >= 512 else 0
+
+
 class Split(NamedTuple):
-    """Each line is `chunks` chunks of `blocks` blocks. If there are several, `blocks` is a power of two."""
+    """Each line is `chunks` chunks of `blocks` blocks. If there are several, `blocks` is a power of two.
+
+    A task is a chunk of as many lines as a group takes at once.
+    """
 
     tiling: Tiling
     blocks: int
     chunks: int
+    tasks: int
     groups: int
     group_size: int
 
@@ -104,9 +121,11 @@ def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int
         teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // group_size)
         pieces = _PIECES["cpu"] if family == "cpu" else _GPU_THREADS // group_size
         least = 128 * max(fold.dtype.itemsize // itemsize, 1)  # keeps the totals under 1% of the input
-        is_enough = length < 2 * least
+        is_enough = length < 4 * least
     else:
-        tiling = team_tiling(family, itemsize, scans=scans)
+        tiling = _team_tiling(
+            family, max(itemsize, fold.dtype.itemsize) if scans else itemsize, length, scans
+        )
         teams, group_size, pieces, least = count, tiling.lanes, _PIECES[family], _LEAST_TERMS[family]
         is_enough = length <= _ONE_LAUNCH[family]
     if family == "cpu":  # a scan in chunks reads its input twice
@@ -118,28 +137,33 @@ def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int
     if not (is_enough or fold.serial or 2 * teams > pieces):
         span = _power_of_two(max(length * teams // pieces, least))
     chunks = -(-length // span)
-    return Split(tiling, -(-span // tiling.block), chunks, teams * chunks, group_size)
+    tasks = teams * chunks
+    groups = min(tasks, _MOST_GPU_TEAMS) if family == "gpu" and tiling.lanes > 1 else tasks
+    return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
 
 
-def team_tiling(family: Family, itemsize: int, *, scans: bool = False) -> Tiling:
+def _team_tiling(family: Family, itemsize: int, length: int, scans: bool) -> Tiling:
     """For a subgroup that walks along a line: SIMD registers on a CPU, 16-byte accesses on a GPU."""
     if family == "cpu":
-        return tiling_of(16, 1, (4 if scans else 16) // (2 if itemsize == 8 else 1))
+        most = (4 if scans else 16) // (2 if itemsize == 8 else 1)
+        return tiling_of(16, 1, min(most, 4) if length <= 128 else most)
     run = 16 // itemsize
-    return tiling_of(32, run, min(8, 32 // run))
+    fitting = next((count for count in (1, 4) if length <= 32 * run * count), 8)
+    return tiling_of(32, run, min(fitting, 32 // run))
 
 
 def _thread_tiling(family: Family, lines: Lines) -> tuple[Tiling, int]:
     """For a thread that walks a line alone. Also gives the group size."""
     levels = next(most for most in (6, 16, 48) if lines.length < 1 << most)
     width = math.prod(lines.kept[-1:])
+    count = 4 if lines.length <= 4 else 8 if family == "cpu" or lines.length <= 8 else 16
     if family == "gpu":
-        return tiling_of(1, 1, 16, levels), 128 if width >= 128 else 32
+        return tiling_of(1, 1, count, levels), 128 if width >= 128 else 32
     if width < _FEWEST_LINES:
-        return tiling_of(1, 1, 8, levels), 1
+        return tiling_of(1, 1, count, levels), 1
     # A wide group that keeps pace reads whole pages of a few rows, which the prefetcher can follow.
-    is_wide = width >= 512 and lines.side_by_side
-    return tiling_of(1, 1, 8, levels, is_wide and lines.length >= _SHORTEST_LINE), 1024 if is_wide else 16
+    group_size = 16 if width <= 16 or not lines.side_by_side else 128 if width <= 128 else 1024
+    return tiling_of(1, 1, count, levels, group_size > 16 and lines.length >= _SHORTEST_LINE), group_size
 
 
 def chunk_totals(call: Call, fold: Fold, lines: Lines, chunks: int) -> View:

@@ -13,6 +13,7 @@ from samebits.ops.calls import Call
 from samebits.ops.kernels import readers
 from samebits.ops.kernels.folds import Fold, element
 from samebits.ops.lines import Shape
+from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
@@ -21,6 +22,7 @@ Axes = int | Sequence[int] | None
 _BOOL, _I32, _I64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 
 
+@replayed
 def sum(
     x: Any,
     axis: Axes = None,
@@ -35,6 +37,7 @@ def sum(
     return _reduce(Call("sum", device, out, x=x), "sum", axis, keepdims, order, dtype)
 
 
+@replayed
 def prod(
     x: Any,
     axis: Axes = None,
@@ -49,6 +52,7 @@ def prod(
     return _reduce(Call("prod", device, out, x=x), "prod", axis, keepdims, order, dtype)
 
 
+@replayed
 def min(
     x: Any,
     axis: Axes = None,
@@ -62,6 +66,7 @@ def min(
     return _reduce(Call("min", device, out, x=x), "min", axis, keepdims, order)
 
 
+@replayed
 def max(
     x: Any,
     axis: Axes = None,
@@ -75,6 +80,7 @@ def max(
     return _reduce(Call("max", device, out, x=x), "max", axis, keepdims, order)
 
 
+@replayed
 def any(
     x: Any,
     axis: Axes = None,
@@ -88,6 +94,7 @@ def any(
     return _reduce(Call("any", device, out, x=x), "or", axis, keepdims, order, _BOOL)
 
 
+@replayed
 def all(
     x: Any,
     axis: Axes = None,
@@ -101,6 +108,7 @@ def all(
     return _reduce(Call("all", device, out, x=x), "and", axis, keepdims, order, _BOOL)
 
 
+@replayed
 def count_nonzero(
     x: Any,
     axis: Axes = None,
@@ -116,6 +124,7 @@ def count_nonzero(
     return _run(call, fold, call.inputs, call.axes(axis, call.inputs[0].ndim), keepdims, _I64)
 
 
+@replayed
 def argmin(
     x: Any,
     axis: Axes = None,
@@ -129,6 +138,7 @@ def argmin(
     return _find_best(Call("argmin", device, out, x=x), axis, keepdims, order, largest=False)
 
 
+@replayed
 def argmax(
     x: Any,
     axis: Axes = None,
@@ -142,6 +152,7 @@ def argmax(
     return _find_best(Call("argmax", device, out, x=x), axis, keepdims, order, largest=True)
 
 
+@replayed
 def dot(
     a: Any,
     b: Any,
@@ -158,6 +169,8 @@ def dot(
     """
     call = Call("dot", device, out, a=a, b=b)
     a, b = call.inputs
+    if b is None:
+        raise call.error("`b` is None", "pass an array")
     dtype = product_dtype(call, a.dtype, b.dtype)
     running = folding.fold_into("sum", dtype).dtype
     fold = folding.checked_fold(call, "sum", dtype, order, readers.product_in(running))

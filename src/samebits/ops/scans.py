@@ -10,10 +10,12 @@ from samebits.ops import folding
 from samebits.ops.calls import Call
 from samebits.ops.kernels.folds import OPS, element
 from samebits.ops.kernels.readers import is_nonzero
+from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View
 
 
+@replayed
 def cumsum(
     x: Any,
     axis: int | None = None,
@@ -27,6 +29,7 @@ def cumsum(
     return _scan(Call("cumsum", device, out, x=x), "sum", axis, dtype, order, False, False)
 
 
+@replayed
 def scan(
     x: Any,
     op: str = "sum",
@@ -54,6 +57,9 @@ def _scan(call: Call, op: str, axis: Any, dtype: Any, order: str, exclusive: boo
     axes = call.axes(None, x.ndim) if axis is None else (call.axis(axis, x.ndim),)
     result = call.result((x.size,) if axis is None else x.shape, dtype)
     target = result.reshape(x.shape)
+    if axis is None and x.ndim > 1 and not x.flags.c_contiguous and np.can_cast(x.dtype, dtype):
+        call.copy(target, x)  # one pass through awkward strides instead of two
+        x = target
     if reverse:
         x, target = np.flip(x, axes), np.flip(target, axes)
     folding.scan_into(call, fold, (x,), axes, target, exclusive=exclusive)

@@ -15,6 +15,7 @@ from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.kernels.readers import is_nonzero
 from samebits.ops.kernels.tiles import tiling_of
 from samebits.ops.reductions import product_dtype
+from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View
 
@@ -25,6 +26,7 @@ _BATCH_TERMS = {"cpu": 4096, "gpu": 1024}
 _MOST_SEGMENTS = {"cpu": 1024, "gpu": 32}
 
 
+@replayed
 def segment_reduce(
     values: Any,
     offsets: Any,
@@ -39,7 +41,7 @@ def segment_reduce(
 ) -> Any:
     """Element i combines `values[offsets[i]:offsets[i + 1]]`. An empty segment gives the identity.
 
-    A value counts as the identity where `mask` is false. `mask` has the shape of `values`, or of their `axis`.
+    A value counts as the identity where `mask` is false. `mask` has the shape of `values`, or of `axis`.
     """
     call = Call("segment_reduce", device, out, values=values, offsets=offsets, mask=mask)
     values, offsets, mask = call.inputs
@@ -69,14 +71,28 @@ def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: Devi
 
     `csr` is a SciPy CSR matrix, or any object with its `data`, `indices`, `indptr` and `shape`.
     """
-    parts = {name: getattr(csr, name, None) for name in ("data", "indices", "indptr")}
+    data, indices, indptr = (getattr(csr, name, None) for name in ("data", "indices", "indptr"))
     is_csr = getattr(csr, "format", "csr") == "csr" and len(getattr(csr, "shape", ())) == 2
-    if not is_csr or any(part is None for part in parts.values()):
+    if not is_csr or data is None or indices is None or indptr is None:
         why = f"`csr` is a `{type(csr).__name__}`, not a CSR matrix"
         raise Call("spmv", device).error(why, "convert it with `.tocsr()` or scipy.sparse.csr_array")
-    call = Call("spmv", device, out, x=x, **parts)
+    return _spmv(data, indices, indptr, csr.shape, x, out, order, device)
+
+
+@replayed
+def _spmv(
+    data: Any,
+    indices: Any,
+    indptr: Any,
+    shape: Any,
+    x: Any,
+    out: Any,
+    order: str,
+    device: DeviceLike,
+) -> Any:
+    call = Call("spmv", device, out, x=x, data=data, indices=indices, indptr=indptr)
     x, data, indices, indptr = call.inputs
-    rows, columns = csr.shape
+    rows, columns = shape
     if x.shape != (columns,):
         why = f"the matrix has shape {(rows, columns)}, but `x` has shape {x.shape}"
         raise call.error(why, f"pass a vector of {columns} elements")

@@ -63,7 +63,7 @@ def space_evenly(edges, low, high, working: sb.Const):
         least, most = least - 0.5, most + 0.5
     bins, i = len(edges) - 1, sb.global_id()
     step = (most - least) / working(bins)
-    edge, following = (edges.dtype(most if k == bins else working(k) * step + least) for k in (i, i + 1))
+    edge, following = tuple(edges.dtype(most if k == bins else working(k) * step + least) for k in (i, i + 1))
     assert i == bins or edge < following, _TOO_FINE
     edges[i] = edge
 
@@ -87,6 +87,16 @@ def add_directly(bin_of: sb.Const, operands, weights, out):
     found = bin_of(operands, i)
     if found >= 0:
         sb.atomic_add(out, found, 1 if weights is None else weights[i])
+
+
+@sb.kernel
+def add_in_rows(bin_of: sb.Const, operands, weights, rows):
+    """Integers only. Each group of one thread has a row of bins, and an equal share of the terms."""
+    row, share = sb.group_id(), sb.cdiv(len(operands[0]), sb.num_groups())
+    for position in range(row * share, min(row * share + share, len(operands[0]))):
+        found = bin_of(operands, position)
+        if found >= 0:
+            rows[row, found] += 1 if weights is None else weights[position]
 
 
 def _add_privately(

@@ -1,8 +1,10 @@
 """Fold chunks of lines into their totals."""
 
 import samebits as sb
-from samebits.ops.kernels.folds import locate
+from samebits.ops.kernels.folds import locate, unflatten
 from samebits.ops.kernels.tiles import after_stack
+
+SHORT = 32
 
 
 @sb.func
@@ -64,9 +66,9 @@ def span_total(fold, tiling, operands, line, start, length):
             total = _take(fold, tiling, stack, done, total, block)
             done += tiling.count
         else:
-            vector = tiling.load_ragged(fold, operands, line, at, position, left)
-            total = _take(fold, tiling, stack, done, total, vector)
-            done += 1
+            rest = tiling.load_ragged(fold, operands, line, at, position, left)
+            total = _take(fold, tiling, stack, done, total, rest)
+            done += tiling.ragged_count(line, at)
         if tiling.paced:
             sb.barrier()
     if fold.by_tree:
@@ -77,13 +79,43 @@ def span_total(fold, tiling, operands, line, start, length):
     return total
 
 
+@sb.func
+def thread_total(fold, operands, line, start, length):
+    """By the tree, the length must be under `SHORT`: each of its bits is an aligned block."""
+    if not fold.by_tree:
+        total = fold.empty
+        for position in range(start, start + length):
+            total = fold.combine(total, fold.term(operands, (*line, position), position))
+        return total
+    total = fold.neutral
+    for size in (1, 2, 4, 8, 16):
+        if length & size:
+            first = start + (length & -2 * size)
+            terms = tuple(fold.term(operands, (*line, first + k), first + k) for k in range(size))
+            total = fold.combine(fold.tree(terms), total)
+    return total if length else fold.empty
+
+
 @sb.kernel(bounds="unchecked")
-def reduce_chunks(fold: sb.Const, tiling: sb.Const, operands, totals, length, blocks):
+def reduce_short_lines(fold: sb.Const, operands, totals):
+    """A thread for each line along the last axis."""
+    if totals.ndim == 2:
+        line = (sb.global_id(),)
+    else:
+        line = (*unflatten(sb.global_id(0), totals.shape[:-2]), sb.global_id(1))
+    totals[(*line, 0)] = thread_total(fold, operands, line, 0, operands[0].shape[-1])
+
+
+@sb.kernel(bounds="unchecked")
+def reduce_chunks(fold: sb.Const, tiling: sb.Const, operands, totals, length, blocks, tasks):
     """`totals[*line, chunk]` folds a chunk of `blocks` blocks. Lines have `length` terms."""
-    chunk, *line = tiling.place(sb.group_id(), totals.shape[:-1], totals.shape[-1])
-    if tiling.lanes == 1 and len(line) > 0 and line[-1] >= totals.shape[-2]:
-        return
-    start = chunk * blocks * tiling.block
-    total = span_total(fold, tiling, operands, line, start, min(blocks * tiling.block, length - start))
-    if tiling.lane() == 0:
-        totals[(*line, chunk)] = total
+    for task in range(sb.group_id(), tasks, sb.num_groups()):
+        chunk, *line = tiling.place(task, totals.shape[:-1], totals.shape[-1])
+        if tiling.lanes == 1 and len(line) > 0 and line[-1] >= totals.shape[-2]:
+            return
+        start = chunk * blocks * tiling.block
+        total = span_total(fold, tiling, operands, line, start, min(blocks * tiling.block, length - start))
+        if tiling.lane() == 0:
+            totals[(*line, chunk)] = total
+        if tiling.lanes == 1:  # only teams take several tasks
+            break

@@ -82,26 +82,23 @@ def _finished(fold, results, line, position, preceding, exclusive: sb.Const):
     return results
 
 
-@sb.kernel(bounds="unchecked")
-def scan_chunks(
-    fold: sb.Const,
-    tiling: sb.Const,
-    exclusive: sb.Const,
-    operands,
-    out,
-    lines,
-    length,
-    blocks,
-    merged,
-    preceding,
-):
-    """`lines` is the shape of the leading axes. `merged` is from `merge_totals`, or None for whole lines."""
-    chunks = 1 if merged is None else merged.shape[-1]
-    # Backwards, since the end of the input is what the pass for the totals has left in the cache.
-    group = sb.group_id() if merged is None else sb.num_groups() - 1 - sb.group_id()
-    chunk, *line = tiling.place(group, lines, chunks)
-    if tiling.lanes == 1 and len(line) > 0 and line[-1] >= lines[-1]:
-        return
+@sb.func
+def _resume(fold, tiling, stack, merged, line, chunk, vectors):
+    """Take in the chunks before this one, which have `vectors` each: on the stack, or else as a carry."""
+    carry = fold.neutral
+    for bit in range(tiling.lane(), 64 - sb.clz(chunk), tiling.lanes):
+        if chunk >> bit & 1:
+            before = merged[(*line, (chunk >> bit << bit) - 1)]
+            if fold.by_tree:
+                stack[bit + sb.ctz(vectors)] = before
+            else:
+                carry = fold.combine(carry, before)
+    tiling.settle()
+    return sb.subgroup_reduce(carry, fold.op) if tiling.lanes > 1 and not fold.by_tree else carry
+
+
+@sb.func
+def _scan_chunk(fold, tiling, exclusive, operands, out, line, length, chunk, vectors, merged, preceding):
     stack = None
     if fold.by_tree:
         stack = (
@@ -110,19 +107,8 @@ def scan_chunks(
     carry = fold.empty if fold.serial else fold.neutral
     done = sb.i64(0)
     if merged is not None:
-        done = chunk * blocks * tiling.count
-        for bit in range(tiling.lane(), 64 - sb.clz(chunk), tiling.lanes):
-            if chunk >> bit & 1:
-                before = merged[(*line, (chunk >> bit << bit) - 1)]
-                if fold.by_tree:
-                    stack[bit + sb.ctz(blocks * tiling.count)] = before
-                else:
-                    carry = fold.combine(carry, before)
-        tiling.settle()
-        if tiling.lanes > 1 and not fold.by_tree:
-            carry = sb.subgroup_reduce(carry, fold.op)
-
-    stop = min((done + blocks * tiling.count) * tiling.vector, length)
+        done, carry = chunk * vectors, _resume(fold, tiling, stack, merged, line, chunk, vectors)
+    stop = min((done + vectors) * tiling.vector, length)
     while done * tiling.vector < stop:
         position = done * tiling.vector
         at, left, own = locate(operands, line, position), stop - position, position + tiling.lane()
@@ -134,12 +120,39 @@ def scan_chunks(
                 out[ahead(at, k)] = result
             done += tiling.count
         else:
-            vector = tiling.load_ragged(fold, operands, line, at, position, left)
-            *few, carry = _advance(fold, tiling, stack, done, carry, vector, exclusive)
+            rest = tiling.load_ragged(fold, operands, line, at, position, left)
+            *few, carry = _advance(fold, tiling, stack, done, carry, rest, exclusive)
             few = _finished(fold, few, line, own, preceding, exclusive)
-            for k, result in zip(tiling.offsets(1), few, strict=True):
+            for k, result in zip(tiling.offsets(tiling.ragged_count(line, at)), few, strict=True):
                 if k < left:
                     out[locate(operands, line, position + k)] = result
-            done += 1
+            done += tiling.ragged_count(line, at)
         if tiling.paced:
             sb.barrier()
+
+
+@sb.kernel(bounds="unchecked")
+def scan_chunks(
+    fold: sb.Const,
+    tiling: sb.Const,
+    exclusive: sb.Const,
+    operands,
+    out,
+    lines,
+    length,
+    blocks,
+    tasks,
+    merged,
+    preceding,
+):
+    """`lines` is the shape of the leading axes. `merged` is from `merge_totals`, or None for whole lines."""
+    chunks = 1 if merged is None else merged.shape[-1]
+    for task in range(sb.group_id(), tasks, sb.num_groups()):
+        # Backwards, since the end of the input is what the pass for the totals has left in the cache.
+        chunk, *line = tiling.place(task if merged is None else tasks - 1 - task, lines, chunks)
+        if tiling.lanes == 1 and len(line) > 0 and line[-1] >= lines[-1]:
+            return
+        vectors = blocks * tiling.count
+        _scan_chunk(fold, tiling, exclusive, operands, out, line, length, chunk, vectors, merged, preceding)
+        if tiling.lanes == 1:  # only teams take several tasks
+            break

@@ -10,9 +10,7 @@ import numpy as np
 
 import samebits as sb
 from samebits.ops.kernels.folds import unflatten
-from samebits.ops.kernels.reduce import span_total
-
-_SHORT = 32
+from samebits.ops.kernels.reduce import SHORT, span_total, thread_total
 
 
 @sb.func
@@ -61,23 +59,6 @@ def _extent(offsets, segment, terms):
 
 
 @sb.func
-def _thread_total(fold, operands, line, start, length):
-    """By the tree, the length must be under `_SHORT`: each of its bits is an aligned block."""
-    if not fold.by_tree:
-        total = fold.empty
-        for position in range(start, start + length):
-            total = fold.combine(total, fold.term(operands, (*line, position), position))
-        return total
-    total = fold.neutral
-    for size in (1, 2, 4, 8, 16):
-        if length & size:
-            first = start + (length & -2 * size)
-            terms = tuple(fold.term(operands, (*line, first + k), first + k) for k in range(size))
-            total = fold.combine(fold.tree(terms), total)
-    return total if length else fold.empty
-
-
-@sb.func
 def _team_total(fold, of_tiles, tiling, operands, line, start, length, totals, tile_bits):
     tiles = length >> tile_bits
     covered = tiles << tile_bits
@@ -111,8 +92,8 @@ def fold_segments_in_turn(
     *line, first = unflatten(sb.group_id(), (*out.shape[:-1], sb.cdiv(out.shape[-1], batch)))
     for segment in range(first * batch, min(first * batch + batch, out.shape[-1])):
         start, length = _extent(offsets, segment, operands[0].shape[-1])
-        if fold.serial or length < _SHORT:
-            out[(*line, segment)] = _thread_total(fold, operands, line, start, length)
+        if fold.serial or length < SHORT:
+            out[(*line, segment)] = thread_total(fold, operands, line, start, length)
         else:
             total = _team_total(fold, of_tiles, tiling, operands, line, start, length, totals, tile_bits)
             out[(*line, segment)] = total
@@ -128,8 +109,8 @@ def fold_segments_at_once(
     segment = first * batch + lane
     exists = lane < batch and segment < out.shape[-1]
     start, length = _extent(offsets, segment, operands[0].shape[-1]) if exists else (0, 0)
-    is_short = fold.serial or length < _SHORT
-    total = _thread_total(fold, operands, line, start, length if is_short else 0)
+    is_short = fold.serial or length < SHORT
+    total = thread_total(fold, operands, line, start, length if is_short else 0)
     if not fold.serial:
         waiting = sb.subgroup_ballot(not is_short)
         while waiting:

@@ -1,8 +1,8 @@
 """How threads walk a line of terms. The tree gives the same bits for every tiling, so this is all tuning.
 
 A team of `lanes` threads walks one line. A *vector* is `run` neighbouring terms for each lane, and a *block*
-is `count` vectors. The totals of finished vectors wait on a stack that works as a binary counter: after `done`
-vectors, level k holds the total of 2**k of them wherever `done` has bit k.
+is `count` vectors. The totals of finished vectors wait on a stack that works as a binary counter: after
+`done` vectors, level k holds the total of 2**k of them wherever `done` has bit k.
 """
 
 import functools
@@ -55,17 +55,20 @@ class Tiling:
         return tuple(fold.term(operands, ahead(at, k), position + k) for k in self.offsets(count))
 
     @sb.func
+    def ragged_count(self, line, at):
+        """How many vectors `load_ragged` takes: a block, unless the line runs over several rows."""
+        return self.count if len(at) == len(line) + 1 else 1
+
+    @sb.func
     def load_ragged(self, fold, operands, line, at, position, left):
-        """One vector, which may cross the end of a row or of the line."""
-        if self.vector == 1:
-            return self.load(fold, operands, at, position, 1)
+        """Terms that may cross the end of a row or of the line. Those past the end are neutral."""
         if len(at) > len(line) + 1 and self.is_unbroken(operands, line, at, self.vector, left):
             return self.load(fold, operands, at, position, 1)
         return tuple(
             fold.term(operands, locate(operands, line, position + k), position + k)
             if k < left
             else fold.neutral
-            for k in self.offsets(1)
+            for k in self.offsets(self.ragged_count(line, at))
         )
 
     @sb.func

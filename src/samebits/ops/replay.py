@@ -1,0 +1,185 @@
+"""Repeat a primitive's launches, without planning again, for arguments laid out like earlier ones.
+
+Planning takes several times as long as a small call runs. It looks only at layouts and options, so the first
+call keeps a log, and later ones run the same launches at other addresses.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from samebits import settings
+from samebits.backends.protocol import ENTERED, Accelerator, Device, Runner
+from samebits.runtime import views
+from samebits.runtime.array import Array
+from samebits.runtime.launch import HANDLER, Launch, prepare, submit
+from samebits.runtime.views import View
+from samebits.source import caller_frame
+
+Family = Literal["cpu", "gpu"]
+_Primitive = TypeVar("_Primitive", bound=Callable[..., Any])
+
+FORCED_FAMILY: ContextVar[Family | None] = ContextVar("samebits kernel family", default=None)
+LOG: ContextVar[Log | None] = ContextVar("samebits primitive's log", default=None)
+
+_MOST_ROUTES = 1024
+_OPTIONS = frozenset({type(None), bool, int, str, type})
+
+
+class Log:
+    """What a call did. It is of no use unless `device` is set, and the call clears that if it reads data."""
+
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.given: Sequence[View | None] = ()
+        self.allocated: list[View] = []
+        self.launches: list[Launch] = []
+        self.results: list[tuple[View, object]] = []  # each with what the user got for it
+
+    def submit(self, launch: Launch) -> None:
+        self.launches.append(launch)
+        submit(launch)
+
+
+class _Step(NamedTuple):
+    runner: Runner
+    values: list[Any]  # with gaps for the arrays
+    arrays: list[tuple[int, int, int]]  # each gap's position, the number of its memory, and its offset there
+
+
+class _Route:
+    """Memories are numbered: the arguments, then the new results, then scratch."""
+
+    def __init__(self, log: Log, given: list[View], out: object, is_tuple: bool) -> None:
+        """Raises `LookupError` if the call cannot be repeated."""
+        # An array that was not given to the `Call` is an option, whose value was read.
+        if log.device is None or not set(map(id, given)) <= set(map(id, log.given)):
+            raise LookupError
+        self._device, self._is_tuple = log.device, is_tuple
+        results = [(view, type(got) is Array) for view, got in log.results if got is not out]
+        scratch = [view for view in log.allocated if all(view is not result for result, _ in results)]
+        if len(scratch) + len(results) != len(log.allocated) or (out is not None and results):
+            raise LookupError
+        self._results = [(view.shape, view.dtype, is_array) for view, is_array in results]
+        self._scratch = [max(view.nbytes, 1) for view in scratch]
+        memories = [*given, *(view for view, _ in results), *scratch]
+        self._steps = [self._step(launch, memories) for launch in log.launches]
+
+    @staticmethod
+    def _step(launch: Launch, memories: list[View]) -> _Step:
+        step = _Step(prepare(launch), list(launch.arguments), [])
+        for position, view in enumerate(launch.arguments):
+            if isinstance(view, np.ndarray):
+                step.values[position] = None
+                step.arrays.append((position, *_find(view, memories)))
+        return step
+
+    def run(self, arrays: list[Any], out: object) -> Any:
+        device, frame = self._device, caller_frame()
+        results: list[Any] = []
+        # A runner knows the layouts. Of an array it takes only the address, or on the host the first element.
+        starts = [each._value if type(each) is Array else each for each in arrays]
+        for shape, dtype, is_array in self._results:
+            view = views.allocate(device, shape, dtype)
+            results.append(Array(view, device.name) if is_array else view)
+            starts.append(results[-1]._value if is_array else view)
+        if device.on_host:
+            starts += [np.empty(size, np.uint8) for size in self._scratch]
+        else:
+            held = [cast(Accelerator, device).allocate(size) for size in self._scratch]
+            starts += [memory.address for memory in held]
+        for runner, values, gaps in self._steps:
+            values = values.copy()
+            for position, memory, offset in gaps:
+                values[position] = _moved(starts[memory], offset) if offset else starts[memory]
+            runner(values, (frame.f_code, frame.f_lasti))
+        if out is not None:
+            return out
+        results = [each if type(each) is Array or each.ndim else each[()] for each in results]
+        return tuple(results) if self._is_tuple else results[0]
+
+
+def _find(view: View, memories: list[View]) -> tuple[int, int]:
+    if view.size == 0:
+        return 0, 0
+    address = views.address_of(view)
+    for number, memory in enumerate(memories):
+        if memory.size and type(memory) is type(view) and address in range(*views.byte_range(memory)):
+            return number, address - views.address_of(memory)
+    raise LookupError
+
+
+def _moved(start: int | View, offset: int) -> int | View:
+    if isinstance(start, int):
+        return start + offset
+    return views.view_at(views.address_of(start) + offset, (), None, start.dtype, start)
+
+
+def _describe(arguments: Iterable[Any], key: list[Any], arrays: list[Any]) -> bool:
+    """Add all that planning can see of the arguments to `key`. Gives up on anything unusual."""
+    for value in arguments:
+        kind = type(value)
+        if kind is np.ndarray:
+            key += value.dtype, value.shape, value.strides, value.flags.num
+            arrays.append(value)
+        elif kind is Array:
+            key.append(value._key)
+            arrays.append(value)
+        elif kind in _OPTIONS or isinstance(value, Device | np.dtype | np.integer):
+            key += kind, value
+        elif kind is tuple and all(type(item) in (int, float) for item in value):
+            key += kind, repr(value)
+        else:
+            return False
+    return True
+
+
+def _views(arrays: Sequence[Any]) -> list[View]:
+    return [each._view if type(each) is Array else each for each in arrays]
+
+
+def _overlaps_others(view: View, given: list[View]) -> bool:
+    return sum(np.may_share_memory(view, other) for other in given) > 1
+
+
+def replayed(primitive: _Primitive) -> _Primitive:
+    """For a primitive that does all its work through one `Call`, and returns what `Call.finish` gave."""
+    routes: dict[tuple[Any, ...], _Route | None] = {}
+    positional = primitive.__code__.co_varnames[: primitive.__code__.co_argcount]
+    out_at = positional.index("out") if "out" in positional else sys.maxsize
+    device, workers, target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
+
+    @functools.wraps(primitive)
+    def call(*args: Any, **keywords: Any) -> Any:
+        parts = [ENTERED.get(), device(), workers(), target(), FORCED_FAMILY.get(), len(keywords), *keywords]
+        arrays: list[Any] = []
+        if HANDLER.get() or not _describe((*args, *keywords.values()), parts, arrays) or not arrays:
+            return primitive(*args, **keywords)
+        key, out = tuple(parts), args[out_at] if out_at < len(args) else keywords.get("out")
+        if route := routes.get(key):
+            if out is None or not _overlaps_others(_views([out])[0], _views(arrays)):
+                return route.run(arrays, out)
+        given = _views(arrays)
+        if key in routes or any(_overlaps_others(view, given) for view in given):
+            return primitive(*args, **keywords)
+
+        token = LOG.set(log := Log())
+        try:
+            result = primitive(*args, **keywords)
+        finally:
+            LOG.reset(token)
+        if len(routes) >= _MOST_ROUTES:
+            routes.clear()
+        try:
+            routes[key] = _Route(log, given, out, type(result) is tuple)
+        except LookupError:
+            routes[key] = None
+        return result
+
+    return cast(_Primitive, call)
