@@ -9,6 +9,7 @@ from samebits.errors import (
     BoundsError,
     CheckError,
     CompileError,
+    ConvergenceWarning,
     DeviceError,
     Error,
     FormatError,
@@ -80,6 +81,7 @@ __all__ = [
     "CheckError",
     "CompileError",
     "Const",
+    "ConvergenceWarning",
     "DeviceError",
     "Error",
     "FormatError",
@@ -152,7 +154,7 @@ __all__ = [
 ]
 
 # Public names whose packages are imported on first use.
-_LATE = {"check": "checker", "checking": "checker", "verify": "verifier"}
+_LATE = {"check": "checker", "checking": "checker", "fixpoint": "fixpoints", "verify": "verifier"}
 _LATE_PACKAGES = ("graph", "ops", "random")
 
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from samebits.source import Span, printable
+from samebits.source import Span, caller_span, is_built_in, printable
 
 
 class Error(Exception):
@@ -19,13 +19,14 @@ class Error(Exception):
         self.where = where
         self.fix = fix
         self.notes = tuple(notes)
+        if where and is_built_in(where):
+            self.where = next(_users_lines(where), None) or caller_span()
+            self.notes += (("found inside samebits, here", where),)
 
     def __str__(self) -> str:
         rows = _captioned(self.why, self.where)
-        caller = self.where.caller if self.where else None
-        while caller:
+        for caller in _users_lines(self.where.caller if self.where else None):
             rows += _captioned("called from here", caller)
-            caller = caller.caller
         for caption, span in self.notes:
             rows += _captioned(caption, span)
         if self.fix:
@@ -34,6 +35,14 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+def _users_lines(span: Span | None) -> Iterator[Span]:
+    """A span and its callers, without those in samebits' own libraries."""
+    while span:
+        if not is_built_in(span):
+            yield span
+        span = span.caller
 
 
 def _captioned(caption: str, span: Span | None) -> list[str]:
@@ -64,3 +73,7 @@ class CheckError(Error):
 
 class FormatError(Error):
     """A file is malformed."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iteration ran out of passes."""

@@ -73,6 +73,22 @@ def test_ptx_is_exact_and_assembles(type_, tmp_path):
     assemble(ptx, tmp_path)
 
 
+@sb.kernel
+def staged(x, sums, out):
+    i = sb.global_id()
+    if x[i] < 0:
+        return
+    sb.atomic_add(sums, i % 3, x[i])
+    while sb.grid_reduce(out[i] < 1, "or"):
+        out[i] += sb.grid_scan(sb.group_reduce(x[i])) + sums[0]
+
+
+def test_ptx_of_a_launch_in_stages_is_exact_and_assembles(tmp_path):
+    ptx = staged.source(*np.zeros((3, 500)), threads=500, form="ptx")
+    assert not INEXACT.search(ptx)
+    assemble(ptx, tmp_path)
+
+
 def test_the_search_for_inexact_instructions_finds_them():
     for line in (
         "add.f32 %r1, %r2, %r3;",

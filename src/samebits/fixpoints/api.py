@@ -1,0 +1,92 @@
+"""Check a fixpoint's arguments, launch its loop, and report how it ended."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import reprlib
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.errors import ConvergenceWarning, LaunchError
+from samebits.fixpoints import kernels
+from samebits.frontend import Func
+from samebits.ir.types import I64, U64
+from samebits.ops.calls import Call
+from samebits.runtime.array import is_array
+from samebits.runtime.devices import DeviceLike
+from samebits.source import caller_span
+
+
+class Fixpoint(NamedTuple):
+    state: Any
+    passes: int  # those entered, the one that changed nothing included
+    converged: bool
+
+
+class _Call(Call):
+    def error(self, why: str, fix: str) -> LaunchError:
+        return LaunchError(f"sb.fixpoint: {why}", caller_span(), fix)
+
+
+def fixpoint(
+    step: Any,
+    start: Any,
+    args: tuple[Any, ...] = (),
+    max_iterations: int = 1000,
+    tol: float | None = None,
+    device: DeviceLike = None,
+) -> Fixpoint:
+    """Replace every element `i` by `step(i, current, *args)`, pass after pass, until a pass changes no bit.
+
+    With `tol`, changes up to that size do not count. `start` is left untouched.
+    """
+    arrays = dict(_arrays_in("args", args))
+    call = _Call("fixpoint", device, start=start, **arrays)
+    first = call.inputs[0]
+    if not isinstance(step, Func):
+        raise call.error(f"`step` is a `{type(step).__name__}`", "pass a function marked with @sb.func")
+    if not isinstance(args, tuple | list):
+        raise call.error(f"`args` is a `{type(args).__name__}`", "pass a tuple, as in args=(offsets,)")
+    if not 1 <= first.ndim <= 3:
+        raise call.error(f"`start` has {first.ndim} axes", "reshape it to one, two or three")
+    limit = min(call.integer("max_iterations", max_iterations, 0), I64.highest)
+    differ, tolerance = _test_of_change(call, tol, first.dtype)
+
+    state, passes, converged = call.result(first.shape, first.dtype), min(limit, 1), limit > 0
+    if first.size:
+        pair, outcome = call.scratch((2, *first.shape), first.dtype), call.scratch(2, np.int64)
+        read_only = pair.view()
+        read_only.flags.writeable = False
+        test = differ, np.dtype(f"u{first.itemsize}").type
+        given = (step, test, first, read_only, pair, tuple(args), limit, tolerance, state, outcome)
+        call.launch(kernels.fixpoint, *given, threads=first.shape)
+        passes, converged = call.read(outcome).tolist()
+    if not converged:
+        where = caller_span()
+        advice = "raise max_iterations" + (
+            ", or give a tol" if tol is None and first.dtype.kind in "fV" else ""
+        )
+        message = f"sb.fixpoint has not converged after {passes} pass{'es' * (passes != 1)}: {advice}"
+        warnings.warn_explicit(message, ConvergenceWarning, where.file, where.line)
+    return Fixpoint(call.finish(state), passes, bool(converged))
+
+
+def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, tuple | list):
+        for position, item in enumerate(value):
+            yield from _arrays_in(f"{name}[{position}]", item)
+    elif is_array(value) and not isinstance(value, np.ndarray):
+        yield name, value
+
+
+def _test_of_change(call: Call, tol: Any, dtype: np.dtype[Any]) -> tuple[Func, float | np.uint64]:
+    """The helper that compares an element's old and new values, and the tolerance in the form that it takes."""
+    if tol is not None and not (isinstance(tol, numbers.Real) and float(tol) >= 0):
+        raise call.error(f"tol={reprlib.repr(tol)} is not valid", "pass a number of at least 0, or None")
+    if dtype.kind in "fV":
+        return (kernels.bits_differ, 0.0) if tol is None else (kernels.floats_differ, float(tol))
+    return kernels.integers_differ, np.uint64(math.floor(min(tol or 0, U64.highest)))

@@ -1,0 +1,42 @@
+"""The loop of `sb.fixpoint`."""
+
+import math
+
+import samebits as sb
+
+
+@sb.func
+def bits_differ(new, old, bits, tol):
+    """`bits` is the unsigned type of the elements' size."""
+    return sb.bitcast(new, bits) != sb.bitcast(old, bits)
+
+
+@sb.func
+def floats_differ(new, old, bits, tol):
+    is_close = abs(new - old) <= tol or (math.isnan(new) and math.isnan(old))
+    return bits_differ(new, old, bits, tol) and not is_close
+
+
+@sb.func
+def integers_differ(new, old, bits, tol):
+    return sb.u64(max(new, old)) - sb.u64(min(new, old)) > tol
+
+
+@sb.kernel
+def fixpoint(step: sb.Const, test: sb.Const, start, current, following, args, limit, tol, state, outcome):
+    """`current` and `following` are one pair of states, and the first is read-only, for `step`."""
+    differ, bits = test
+    i = sb.global_id()
+    following[0][i] = start[i]
+    passes, changed = 0, True
+    # With one sync in the whole kernel, `step` is compiled once.
+    while True:
+        converged = not sb.grid_reduce(changed, "or")
+        if converged or passes == limit:
+            break
+        old, new = current[passes & 1], following[~passes & 1]
+        new[i] = step(i, old, *args)
+        changed = differ(new[i], old[i], bits, tol)
+        passes += 1
+    state[i] = current[passes & 1][i]
+    outcome[0], outcome[1] = passes, converged
