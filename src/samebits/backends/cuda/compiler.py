@@ -36,7 +36,7 @@ Triple = tuple[int, int, int]
 _ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+ptx78", 90: "+ptx78"}
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _MOST_PARAMETER_BYTES = 4096
-_BLOCK_THREADS = 256
+_BLOCK_THREADS = 128
 _RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.

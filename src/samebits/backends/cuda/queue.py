@@ -89,9 +89,11 @@ class Queue:
         return run
 
     def runner(self, function: Any, compiled: CudaLaunch, blame: Blame) -> Runner:
-        common = (*compiled.block, compiled.shared_bytes, self.stream, 0, ctypes.addressof(self._extra))
-        calls = [((function, *grid, *common), suffix) for grid, suffix in compiled.grids]
-        pack, can_fault, launch = compiled.pack, compiled.can_fault, self.api.cuLaunchKernel
+        extra = ctypes.addressof(self._extra)
+        calls = [
+            ((self._config(grid, compiled), function, 0, extra), suffix) for grid, suffix in compiled.grids
+        ]
+        pack, can_fault, launch = compiled.pack, compiled.can_fault, self.api.cuLaunchKernelEx
         parameters, size = self._parameters, self._parameter_bytes
 
         def run(values: Sequence[Any], origin: Origin) -> None:
@@ -107,6 +109,13 @@ class Queue:
                         self.context.call(launch, *call)
 
         return run
+
+    def _config(self, grid: tuple[int, int, int], compiled: CudaLaunch) -> Any:
+        config = self.api.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = compiled.block
+        config.sharedMemBytes, config.hStream = compiled.shared_bytes, self.stream
+        return config
 
     def _reserve(self, work_bytes: int, ledger_bytes: int) -> tuple[int, int]:
         if self._work.size < work_bytes or self._ledgers.size < ledger_bytes:
