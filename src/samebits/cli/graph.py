@@ -52,15 +52,15 @@ class _Shared:
     """The options of every command."""
 
     file: File
-    device: Device = (None,)
-    out: Out = (None,)
-    as_json: AsJson = (False,)
-    directed: Directed = (None,)
-    header: Header = (None,)
-    columns: Columns = (None,)
-    separator: Separator = (None,)
-    labels: Labels = (None,)
-    encoding: Encoding = (None,)
+    device: Device = None
+    out: Out = None
+    as_json: AsJson = False
+    directed: Directed = None
+    header: Header = None
+    columns: Columns = None
+    separator: Separator = None
+    labels: Labels = None
+    encoding: Encoding = None
 
     def read(self) -> Graph:
         if self.out and self.out.exists() and self.file.exists() and self.out.samefile(self.file):

@@ -138,7 +138,7 @@ class Table:
                 use_threads=False,
                 block_size=len(buffer) + 1,
             ),
-            pyarrow.csv.ParseOptions(separator, quote),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote),
             pyarrow.csv.ConvertOptions(
                 column_types={str(position): type_ for position, type_ in types.items()},
                 include_columns=wanted,
