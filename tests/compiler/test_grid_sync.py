@@ -136,6 +136,32 @@ def test_a_short_group_takes_part(device):
     assert np.array_equal(out, local + 1 + local.sum())
 
 
+def test_a_collective_syncs_even_if_its_result_is_unused(device):
+    @sb.kernel
+    def reverse(x):
+        i = sb.global_id()
+        value = x[len(x) - 1 - i]
+        sb.grid_reduce(i)
+        x[i] = value
+
+    x = np.arange(1000)
+    reverse.launch(x, threads=1000, device=device)
+    assert np.array_equal(x, np.arange(1000)[::-1])
+
+
+def test_votes_in_a_loop_go_on_without_the_absent_threads_of_a_short_group(device):
+    @sb.kernel
+    def votes(x, out):
+        i = sb.global_id()
+        sb.grid_sync()
+        for turn in range(sb.group_id() % 2 + 3):
+            out[i] += sb.popcount(sb.subgroup_ballot(x[i] > turn))
+
+    out = np.zeros(118, np.int64)
+    votes.launch(np.full(118, 2), out, threads=118, group_size=48, device=device)
+    assert np.array_equal(out, np.repeat([64, 32, 64, 32, 44], [32, 16, 32, 16, 22]))
+
+
 def test_a_fault_in_an_earlier_phase_comes_first(device):
     @sb.kernel
     def stray(x):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Label, Statement, Value
+from samebits.ir.nodes import Body, Label, Scope, Statement, Value
 
 
 def remove_dead_code(body: Body) -> Body:
@@ -37,7 +37,9 @@ def remove_dead_code(body: Body) -> Body:
 
 
 def _is_pure(statement: Statement) -> bool:
-    return isinstance(statement, nodes.Definition | nodes.Load | nodes.Collective)
+    if isinstance(statement, nodes.Collective):
+        return statement.scope is not Scope.GRID  # which orders memory too
+    return isinstance(statement, nodes.Definition | nodes.Load)
 
 
 def _live_values(body: Body) -> set[Value]:

@@ -15,7 +15,7 @@ from samebits.passes.facts import Facts
 from samebits.passes.stages import WORK, Scratch
 
 _GLOBAL, _SHARED = 1, 3
-_WHOLE_WARP = integer(U32, -1)
+_WHOLE_WARP, _ZERO, _NO = integer(U32, -1), integer(U32, 0), integer(BOOL, False)
 
 
 class _GpuArithmetic(Arithmetic):
@@ -120,12 +120,15 @@ class GpuMachine(Machine):
 
     def barrier(self, scope: Scope) -> None:
         if scope is Scope.SUBGROUP:
-            self.code.call("void", "llvm.nvvm.bar.warp.sync", self._gather()[0])
+            self._warp_barrier()
             return
         self._block_barrier()
         if scope is Scope.GRID:
             self._meet_other_blocks()
             self._block_barrier()
+
+    def _warp_barrier(self) -> None:
+        self.code.call("void", "llvm.nvvm.bar.warp.sync", _WHOLE_WARP)
 
     def _block_barrier(self) -> None:
         self.code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", integer(I32, 0))
@@ -148,22 +151,22 @@ class GpuMachine(Machine):
     def lane_id(self) -> Reg:
         return self._register("laneid")
 
-    def _vote(self, members: Reg, condition: Reg) -> Reg:
-        return Reg(U32, 1, self.code.call("i32", "llvm.nvvm.vote.ballot.sync", members, condition))
-
-    def _gather(self) -> tuple[Reg, Reg]:
-        """The warp's threads to wait for, and those that are present. Hardware waits for none that exited."""
-        return _WHOLE_WARP, _WHOLE_WARP if self._full_warps else self._vote(_WHOLE_WARP, integer(BOOL, True))
-
     def ballot(self, condition: Reg, mask: Reg | None) -> Reg:
-        return self._vote(self._gather()[0], condition)
+        """Like every warp instruction here, it names the whole warp: hardware waits for none that exited."""
+        return Reg(U32, 1, self.code.call("i32", "llvm.nvvm.vote.ballot.sync", _WHOLE_WARP, condition))
 
-    def _exchange(self, members: Reg, mode: str, value: Reg, lane: Reg) -> Reg:
+    def _present(self) -> Reg:
+        return _WHOLE_WARP if self._full_warps else self.ballot(integer(BOOL, True), None)
+
+    def _exchange_word(self, mode: str, word: Reg, lane: Reg) -> Reg:
+        args = (_WHOLE_WARP, word, lane, integer(U32, 31))
+        return Reg(U32, 1, self.code.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", *args))
+
+    def _exchange(self, mode: str, value: Reg, lane: Reg) -> Reg:
         code, unsigned = self.code, BOOL if value.type is BOOL else value.type.unsigned
 
         def word(bits: Reg) -> Reg:
-            args = (members, code.resize(bits, U32), lane, integer(U32, 31))
-            return Reg(U32, 1, code.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", *args))
+            return self._exchange_word(mode, code.resize(bits, U32), lane)
 
         bits = code.convert("bitcast", value, unsigned)
         moved = code.resize(word(bits), unsigned)
@@ -174,23 +177,23 @@ class GpuMachine(Machine):
 
     def shuffle(self, value: Reg, lane: Reg, mask: Reg | None) -> Reg:
         code = self.code
-        members, present = self._gather()
+        present = self._present()
         source = code.binary("and", code.resize(lane, U32), 31)
         is_present = code.resize(code.binary("lshr", present, source), BOOL)
         exists = code.binary("and", code.compare("ult", lane, 32), is_present)
-        return code.select(exists, self._exchange(members, "idx", value, source), value.like(0))
+        return code.select(exists, self._exchange("idx", value, source), value.like(0))
 
     def siblings(self, value: Reg, identity: Reg, mask: Reg | None) -> tuple[Reg, Callable[[Reg, int], Reg]]:
-        code, (members, present), lane = self.code, self._gather(), self.lane_id()
+        code, present, lane = self.code, self._present(), self.lane_id()
 
         def opposite(total: Reg, size: int) -> Reg:
-            return self._exchange(members, "bfly", total, integer(U32, size))
+            return self._exchange("bfly", total, integer(U32, size))
 
         def any_present(total: Reg, size: int) -> Reg:
             # An absent thread cannot pass a total on, but every thread of a block holds the same one.
             start = code.binary("and", code.binary("xor", lane, size), -size)
             block = code.binary("and", present, code.binary("shl", integer(U32, (1 << size) - 1), start))
-            found = self._exchange(members, "idx", total, self.arithmetic.op_ctz(block))
+            found = self._exchange("idx", total, self.arithmetic.op_ctz(block))
             return code.select(code.compare("ne", block, 0), found, identity)
 
         return value, opposite if self._full_warps else any_present
@@ -199,33 +202,48 @@ class GpuMachine(Machine):
 class DrainingMachine(GpuMachine):
     """For kernels whose returned threads cannot exit, and instead answer whatever the others wait for.
 
-    Each collective and barrier starts with two votes of the whole warp: who is present, and whether this is a
-    block's barrier. At a block's barrier, a third vote says whether anyone in the block is present.
+    Threads of a warp meet at different places in the code, so all must issue the same instructions. Each step
+    starts with two votes: who is present, and whether this is the block's barrier. If it is, they vote there
+    on whether anyone in the block is present. If not, they all sync, vote and shuffle.
     """
 
     def _announce(self, *, present: bool, is_barrier: bool) -> tuple[Reg, Reg]:
-        return self._vote(_WHOLE_WARP, integer(BOOL, present)), self._vote(
-            _WHOLE_WARP, integer(BOOL, is_barrier)
-        )
+        return super().ballot(integer(BOOL, present), None), super().ballot(integer(BOOL, is_barrier), None)
+
+    def _share(self, condition: Reg = _NO, word: Reg = _ZERO, lane: Reg = _ZERO) -> tuple[Reg, Reg]:
+        super()._warp_barrier()
+        return super().ballot(condition, None), super()._exchange_word("idx", word, lane)
 
     def _anyone_in_block(self, *, present: bool) -> Reg:
         args = integer(I32, 0), integer(BOOL, present)
         return Reg(BOOL, 1, self.code.call("i1", "llvm.nvvm.barrier.cta.red.or.all", *args))
 
-    def _gather(self) -> tuple[Reg, Reg]:
-        present, _ = self._announce(present=True, is_barrier=False)
-        return present, present
+    def ballot(self, condition: Reg, mask: Reg | None) -> Reg:
+        self._announce(present=True, is_barrier=False)
+        return self._share(condition)[0]
+
+    def _exchange_word(self, mode: str, word: Reg, lane: Reg) -> Reg:
+        assert mode == "idx", "only full warps use other modes"
+        self._announce(present=True, is_barrier=False)
+        return self._share(word=word, lane=lane)[1]
+
+    def _warp_barrier(self) -> None:
+        self.ballot(_NO, None)
 
     def _block_barrier(self) -> None:
         self._announce(present=True, is_barrier=True)
         self._anyone_in_block(present=True)
 
     def drain(self) -> None:
-        code, listen, answer = self.code, self.code.new_block(), self.code.new_block()
+        code = self.code
+        listen, share, answer = code.new_block(), code.new_block(), code.new_block()
         code.jump(listen)
         code.start(listen)
         present, at_barrier = self._announce(present=False, is_barrier=False)
         is_warp_only = code.binary("and", code.compare("ne", present, 0), code.compare("eq", at_barrier, 0))
-        code.branch(is_warp_only, listen, answer)
+        code.branch(is_warp_only, share, answer)
+        code.start(share)
+        self._share()
+        code.jump(listen)
         code.start(answer)
         code.go_on_if(code.invert(self._anyone_in_block(present=False)), listen)
