@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from samebits.ops.calls import Call
+from samebits.ops.kernels.columns import reduce_columns
+from samebits.ops.kernels.find import find_in_chunks
 from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.kernels.reduce import SHORT, reduce_chunks, reduce_short_lines
 from samebits.ops.kernels.scan import merge_totals, scan_chunks
@@ -51,14 +53,12 @@ def fold_into(op: str, dtype: np.dtype[Any], read: object = element, serial: boo
     return fold_of(op, np.dtype(np.float32) if is_half else dtype, read, serial)
 
 
-def reduce_into(
-    call: Call, fold: Fold, operands: Sequence[View], axes: Shape, target: View, *, by_position: bool = False
-) -> None:
-    """`target` has the operands' shape, with 1 for `axes`. `by_position`: the reader uses its position."""
+def reduce_into(call: Call, fold: Fold, operands: Sequence[View], axes: Shape, target: View) -> None:
+    """`target` has the operands' shape, with 1 for `axes`."""
     if operands[0].size == 0:
         call.fill(target, fold.empty)
         return
-    lines = lines_of(operands, axes, any_order=fold.any_order and not by_position, result=target)
+    lines = lines_of(operands, axes, any_order=fold.any_order, result=target)
     operands, target = tuple(map(lines.of, operands)), lines.of_result(target)
     if fold.by_tree and (piece := crosswise_piece(lines, operands[0])):
         shape = (*operands[0].shape[:-1], lines.folded[-1] // piece)
@@ -66,10 +66,32 @@ def reduce_into(
         reduce_into(call, fold, [view.reshape(*shape, piece) for view in operands], (len(shape),), totals)
         reduce_into(call, fold.of_totals, (totals.reshape(*lines.kept, -1),), (len(lines.kept),), target)
         return
-    while (split := split_of(call, fold, lines, operands[0].itemsize)).chunks > 1:
+    while (split := split_of(call, fold, lines, operands[0].itemsize, "reduce")).chunks > 1:
         operands = (_totals(call, fold, operands, lines, split),)
-        fold, lines = fold.of_totals, lines._replace(folded=(split.chunks,), length=split.chunks)
+        fold, lines = fold.of_totals, lines.of_chunks(split.chunks)
     _reduce_chunks(call, fold, operands, target, lines, split)
+
+
+def find_into(call: Call, fold: Fold, x: View, axes: Shape, target: View) -> None:
+    """The position in C order of each line's first least term, into a target as for `reduce_into`."""
+    if target.size == 0:
+        return
+    lines = lines_of((x,), axes, result=target)
+    terms, target, origins = lines.of(x), lines.of_result(target), None
+    while True:
+        split = split_of(call, fold, lines, terms.itemsize, "find")
+        ranks, positions = None, target
+        if split.chunks > 1:
+            ranks, positions = (
+                chunk_totals(call, each.dtype, lines, split.chunks) for each in (fold, target)
+            )
+        args = ((terms,), origins, ranks, positions, lines.length, split.blocks, split.tasks)
+        call.launch(
+            find_in_chunks, fold, split.tiling, *args, groups=split.groups, group_size=split.group_size
+        )
+        if ranks is None:
+            return
+        fold, lines, terms, origins = fold.of_totals, lines.of_chunks(split.chunks), ranks, positions
 
 
 def scan_into(
@@ -91,7 +113,7 @@ def scan_into(
         return
     lines = lines_of((*operands, target), axes)
     operands, target = tuple(map(lines.of, operands)), lines.of(target)
-    split = split_of(call, fold, lines, operands[0].itemsize, scans=True)
+    split = split_of(call, fold, lines, operands[0].itemsize, "scan")
     merged = None
     if split.chunks > 1:
         merged = _totals(call, fold, operands, lines, split)
@@ -104,7 +126,7 @@ def scan_into(
 
 
 def _totals(call: Call, fold: Fold, operands: Sequence[View], lines: Lines, split: Split) -> View:
-    totals = chunk_totals(call, fold, lines, split.chunks)
+    totals = chunk_totals(call, fold.dtype, lines, split.chunks)
     _reduce_chunks(call, fold, operands, totals, lines, split)
     return totals
 
@@ -118,4 +140,5 @@ def _reduce_chunks(
         call.launch(reduce_short_lines, fold, operands, totals, threads=threads)
         return
     args = (operands, totals, lines.length, split.blocks, split.tasks)
-    call.launch(reduce_chunks, fold, split.tiling, *args, groups=split.groups, group_size=split.group_size)
+    kernel, constants = (reduce_chunks, (fold, split.tiling)) if split.tiling else (reduce_columns, (fold,))
+    call.launch(kernel, *constants, *args, groups=split.groups, group_size=split.group_size)

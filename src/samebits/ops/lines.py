@@ -5,17 +5,21 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from samebits.ops.calls import Call, Family
+from samebits.ops.kernels import columns
 from samebits.ops.kernels.folds import Fold
 from samebits.ops.kernels.tiles import Tiling, tiling_of
 from samebits.runtime.views import View
 
 Shape = tuple[int, ...]
+Job = Literal["reduce", "scan", "find"]
 
 # Fewer neighbouring lines than this cannot fill a vector, and neither can the terms of a shorter line.
-_FEWEST_LINES = 16
+FEWEST_LINES = 16
 _SHORTEST_LINE = 48
 # Work is cut into about this many pieces, if each then has at least that many terms.
 _PIECES = {"cpu": 64, "gpu": 16384}
@@ -42,6 +46,10 @@ class Lines(NamedTuple):
     def of_result(self, view: View) -> View:
         """For a view with one element along each folded axis."""
         return view.transpose(self.order).reshape((*self.kept, 1), copy=False)
+
+    def of_chunks(self, chunks: int) -> Lines:
+        """The lines of these lines' partial totals."""
+        return self._replace(folded=(chunks,), length=chunks)
 
 
 def lines_of(
@@ -73,7 +81,7 @@ def _lines(shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *st
     kept = merged([axis for axis in by_step if axis not in axes], (*strides, result or strides[0]))
     folded = merged([axis for axis in (by_step if any_order else long) if axis in axes], strides)
     length = math.prod(map(extent, folded))
-    wide = [run for run in kept if extent(run) >= _FEWEST_LINES]
+    wide = [run for run in kept if extent(run) >= FEWEST_LINES]
     side_by_side = bool(wide) and (length < _SHORTEST_LINE or step(wide[-1][-1]) < step(folded[-1][-1]))
     if wide:
         kept.sort(key=lambda run: run is wide[-1])
@@ -101,7 +109,7 @@ class Split(NamedTuple):
     A task is a chunk of as many lines as a group takes at once.
     """
 
-    tiling: Tiling
+    tiling: Tiling | None  # None for a CPU's panels, where a block is one term
     blocks: int
     chunks: int
     tasks: int
@@ -109,18 +117,21 @@ class Split(NamedTuple):
     group_size: int
 
 
-def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, *, scans: bool = False) -> Split:
-    return _split(call.family, getattr(call.device, "workers", 2), fold, lines, itemsize, scans)
+def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+    return _split(call.family, getattr(call.device, "workers", 2), fold, lines, itemsize, job)
 
 
 @functools.lru_cache(maxsize=1024)
-def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int, scans: bool) -> Split:
-    length, count = lines.length, math.prod(lines.kept)
+def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+    length, count, scans = lines.length, math.prod(lines.kept), job == "scan"
+    in_panels = family == "cpu" and lines.side_by_side and job == "reduce"
     if lines.side_by_side or fold.serial:
         tiling, group_size = _thread_tiling(family, lines)
-        teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // group_size)
+        at_once = columns.PANEL_BYTES // max(fold.dtype.itemsize, 4) if in_panels else group_size
+        teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // at_once)
         pieces = _PIECES["cpu"] if family == "cpu" else _GPU_THREADS // group_size
-        least = 128 * max(fold.dtype.itemsize // itemsize, 1)  # keeps the totals under 1% of the input
+        kept_bytes = 16 if job == "find" else fold.dtype.itemsize
+        least = 128 * max(kept_bytes // itemsize, 1)  # keeps the totals under 1% of the input
         is_enough = length < 4 * least
     else:
         tiling = _team_tiling(
@@ -136,8 +147,12 @@ def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int
     span = length
     if not (is_enough or fold.serial or 2 * teams > pieces):
         span = _power_of_two(max(length * teams // pieces, least))
+    if in_panels and fold.by_tree:
+        span = min(span, columns.MOST_ROWS)
     chunks = -(-length // span)
     tasks = teams * chunks
+    if in_panels:
+        return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES)
     groups = min(tasks, _MOST_GPU_TEAMS) if family == "gpu" and tiling.lanes > 1 else tasks
     return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
 
@@ -159,18 +174,18 @@ def _thread_tiling(family: Family, lines: Lines) -> tuple[Tiling, int]:
     count = 4 if lines.length <= 4 else 8 if family == "cpu" or lines.length <= 8 else 16
     if family == "gpu":
         return tiling_of(1, 1, count, levels), 128 if width >= 128 else 32
-    if width < _FEWEST_LINES:
+    if width < FEWEST_LINES:
         return tiling_of(1, 1, count, levels), 1
     # A wide group that keeps pace reads whole pages of a few rows, which the prefetcher can follow.
-    group_size = 16 if width <= 16 or not lines.side_by_side else 128 if width <= 128 else 1024
+    group_size = next((most for most in (16, 64, 256) if width <= most or not lines.side_by_side), 1024)
     return tiling_of(1, 1, count, levels, group_size > 16 and lines.length >= _SHORTEST_LINE), group_size
 
 
-def chunk_totals(call: Call, fold: Fold, lines: Lines, chunks: int) -> View:
+def chunk_totals(call: Call, dtype: np.dtype[Any], lines: Lines, chunks: int) -> View:
     """Scratch of shape `(*kept, chunks)`, laid out so that neighbouring threads write side by side."""
     if not lines.side_by_side:
-        return call.scratch((*lines.kept, chunks), fold.dtype)
-    return call.scratch((chunks, *lines.kept), fold.dtype).transpose(*range(1, len(lines.kept) + 1), 0)
+        return call.scratch((*lines.kept, chunks), dtype)
+    return call.scratch((chunks, *lines.kept), dtype).transpose(*range(1, len(lines.kept) + 1), 0)
 
 
 def _power_of_two(least: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -231,19 +230,9 @@ def _find_best(call: Call, axis: Axes, keepdims: bool, order: str, *, largest: b
     axes = call.axes(axis, x.ndim)
     _refuse_empty(call, x.shape, axes)
     result, target = reduced(call, x.shape, axes, keepdims, _I64)
-    rank, rank_and_position, position_of_best = readers.ranking(x.dtype, largest)
-    if x.itemsize <= 4 and math.prod(x.shape[each] for each in axes) <= 1 << 32:
-        fold = folding.checked_fold(call, "min", _I64, order, rank_and_position)
-        folding.reduce_into(call, fold, (x,), axes, target, by_position=True)
-        call.launch(readers.keep_positions, result.reshape(-1), threads=result.size)
-    else:
-        best = call.scratch(target.shape, _I64 if x.itemsize == 8 else _I32)
-        folding.reduce_into(
-            call, folding.checked_fold(call, "min", best.dtype, order, rank), (x,), axes, best
-        )
-        operands = (x, np.broadcast_to(best, x.shape, subok=True))
-        fold = folding.fold_into("min", _I64, position_of_best)
-        folding.reduce_into(call, fold, operands, axes, target, by_position=True)
+    ranks = _I64 if x.itemsize == 8 else _I32
+    fold = folding.checked_fold(call, "min", ranks, order, readers.ranking(x.dtype, largest))
+    folding.find_into(call, fold, x, axes, target)
     return call.finish(result)
 
 

@@ -14,11 +14,15 @@ from samebits.ops.kernels import segments as kernels
 from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.kernels.readers import is_nonzero
 from samebits.ops.kernels.tiles import tiling_of
+from samebits.ops.lines import FEWEST_LINES
 from samebits.ops.reductions import product_dtype
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
+_TILING = {"cpu": tiling_of(16, 1, 4), "gpu": tiling_of(32, 1, 8)}
+_ROW_TILING = tiling_of(1, 1, 8, 24)
 _LEAST_TILE_BITS = 10
 _MOST_SLOT_BITS = 14
 # About how many terms a subgroup should get, and the most segments.
@@ -114,35 +118,28 @@ def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: Vi
     if target.size == 0:
         return
     *lines, terms = operands[0].shape
-    segments, family = target.shape[-1], call.family
-    tiling = tiling_of(16, 1, 4) if family == "cpu" else tiling_of(32, 1, 8)
+    segments, family, strides = target.shape[-1], call.family, operands[0].strides
+    side_by_side = bool(lines) and lines[-1] >= FEWEST_LINES and abs(strides[-2]) < abs(strides[-1])
+    tiling = _ROW_TILING if side_by_side else _TILING[family]
+
+    def launch(kernel: Kernel, each_line: int, *args: Any) -> None:
+        if side_by_side:
+            call.launch(kernel, fold, *args, threads=(math.prod(lines[:-1]) * each_line, lines[-1]))
+        else:
+            call.launch(kernel, fold, *args, groups=math.prod(lines) * each_line, group_size=tiling.lanes)
+
     tile_bits = max(terms.bit_length() - _MOST_SLOT_BITS, _LEAST_TILE_BITS)
-    totals = call.scratch((*lines, 0 if fold.serial else terms >> tile_bits), fold.dtype)
-    given = (tuple(operands), offsets)
-    if totals.size:
-        call.launch(
-            kernels.fold_tiles,
-            fold,
-            tiling,
-            *given,
-            totals,
-            tile_bits,
-            groups=totals.size,
-            group_size=tiling.lanes,
-        )
+    slots = 0 if fold.serial else terms >> tile_bits
+    totals = np.moveaxis(call.scratch((slots, *lines), fold.dtype), 0, -1)
+    given = (tiling, tuple(operands), offsets)
+    if slots:
+        launch(kernels.fold_tiles, slots, *given, totals, tile_bits)
+    args = (fold_of(fold.op, fold.dtype, kernels.total_or_tail), *given, target, totals, tile_bits)
+    if side_by_side:
+        launch(kernels.fold_segments_side_by_side, segments, *args)
+        return
     batch = min(max(_BATCH_TERMS[family] * segments // max(terms, 1), 1), _MOST_SEGMENTS[family])
     if fold.serial and family == "gpu":
         batch = _MOST_SEGMENTS[family]
-    call.launch(
-        kernels.fold_segments_in_turn if family == "cpu" else kernels.fold_segments_at_once,
-        fold,
-        fold_of(fold.op, fold.dtype, kernels.total_or_tail),
-        tiling,
-        *given,
-        target,
-        totals,
-        tile_bits,
-        batch,
-        groups=math.prod(lines) * -(-segments // batch),
-        group_size=tiling.lanes,
-    )
+    kernel = kernels.fold_segments_in_turn if family == "cpu" else kernels.fold_segments_at_once
+    launch(kernel, -(-segments // batch), *args, batch)

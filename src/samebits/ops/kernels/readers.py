@@ -6,8 +6,6 @@ import numpy as np
 
 import samebits as sb
 
-_NO_POSITION = 2**63 - 1
-
 
 @sb.func
 def is_nonzero(operands, at, position):
@@ -27,12 +25,8 @@ def product_in(dtype: np.dtype) -> object:
 
 
 @functools.cache
-def ranking(dtype: np.dtype, largest: bool) -> tuple[object, object, object]:
-    """Readers for argmin, or for argmax if `largest`, each to be folded by "min".
-
-    They give an element's rank; its rank and position in one i64, for up to 32 bits of each; and its position
-    if its rank is that in a second operand.
-    """
+def ranking(dtype: np.dtype, largest: bool) -> object:
+    """The reader for argmin, or for argmax if `largest`: an i32 rank, or an i64 for 64-bit elements."""
     signed = np.int64 if dtype.itemsize == 8 else np.int32
     wide = np.float64 if dtype.itemsize == 8 else np.float32
     lowest, highest = np.iinfo(signed).min, np.iinfo(signed).max
@@ -50,19 +44,4 @@ def ranking(dtype: np.dtype, largest: bool) -> tuple[object, object, object]:
         whole = signed(value) ^ lowest if is_unsigned else signed(value)
         return ~whole if largest else whole
 
-    @sb.func
-    def rank_and_position(operands, at, position):
-        return sb.i64(rank(operands, at, position)) << 32 | position
-
-    @sb.func
-    def position_of_best(operands, at, position):
-        # The best rank is the same all along a line, and a constant index makes that plain.
-        best = operands[1][(*at[:-1], 0)]
-        return position if rank(operands, at, position) == best else _NO_POSITION
-
-    return rank, rank_and_position, position_of_best
-
-
-@sb.kernel(bounds="unchecked")
-def keep_positions(packed):
-    packed[sb.global_id()] &= 2**32 - 1
+    return rank

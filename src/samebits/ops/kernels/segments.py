@@ -69,9 +69,16 @@ def _team_total(fold, of_tiles, tiling, operands, line, start, length, totals, t
     return total
 
 
+@sb.func
+def _side_by_side(shape):
+    """A thread's index, in a launch whose second axis is the last but one of `shape`."""
+    *outer, last = unflatten(sb.global_id(0), (*shape[:-2], shape[-1]))
+    return (*outer, sb.global_id(1), last)
+
+
 @sb.kernel(bounds="unchecked")
 def fold_tiles(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile_bits):
-    *line, slot = unflatten(sb.group_id(), totals.shape)
+    *line, slot = _side_by_side(totals.shape) if tiling.lanes == 1 else unflatten(sb.group_id(), totals.shape)
     tile = 1 << tile_bits
     last = slot * tile + tile - 1  # any tile that starts in this slot holds this position
     low, high = sb.i64(0), len(offsets) - 1
@@ -84,6 +91,25 @@ def fold_tiles(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile
         totals[(*line, slot)] = span_total(fold, tiling, operands, line, first, tile)
 
 
+@sb.func
+def _fold_segment(fold, of_tiles, tiling, operands, offsets, out, totals, tile_bits, line, segment):
+    start, length = _extent(offsets, segment, operands[0].shape[-1])
+    if fold.serial or length < SHORT:
+        out[(*line, segment)] = thread_total(fold, operands, line, start, length)
+    else:
+        total = _team_total(fold, of_tiles, tiling, operands, line, start, length, totals, tile_bits)
+        out[(*line, segment)] = total
+
+
+@sb.kernel(bounds="unchecked")
+def fold_segments_side_by_side(
+    fold: sb.Const, of_tiles: sb.Const, tiling: sb.Const, operands, offsets, out, totals, tile_bits
+):
+    """For segments of whole rows. Each thread has one column of one segment."""
+    *line, segment = _side_by_side(out.shape)
+    _fold_segment(fold, of_tiles, tiling, operands, offsets, out, totals, tile_bits, line, segment)
+
+
 @sb.kernel(bounds="unchecked")
 def fold_segments_in_turn(
     fold: sb.Const, of_tiles: sb.Const, tiling: sb.Const, operands, offsets, out, totals, tile_bits, batch
@@ -91,12 +117,7 @@ def fold_segments_in_turn(
     """For CPUs. The lanes agree on all about a short segment, so it takes scalar code."""
     *line, first = unflatten(sb.group_id(), (*out.shape[:-1], sb.cdiv(out.shape[-1], batch)))
     for segment in range(first * batch, min(first * batch + batch, out.shape[-1])):
-        start, length = _extent(offsets, segment, operands[0].shape[-1])
-        if fold.serial or length < SHORT:
-            out[(*line, segment)] = thread_total(fold, operands, line, start, length)
-        else:
-            total = _team_total(fold, of_tiles, tiling, operands, line, start, length, totals, tile_bits)
-            out[(*line, segment)] = total
+        _fold_segment(fold, of_tiles, tiling, operands, offsets, out, totals, tile_bits, line, segment)
 
 
 @sb.kernel(bounds="unchecked")
