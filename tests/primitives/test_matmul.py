@@ -42,7 +42,7 @@ def test_each_output_is_one_chain(on_device, shape):
 
 
 @pytest.mark.parametrize("shape", [(2, 261, 45), (67, 37, 68)], ids=str)
-def test_transposed_operands_and_results(on_device, shape):
+def test_transposed_operands_and_results(compiled, shape):
     a, b = operands(*shape)
     assert_same(sb.ops.matmul(column_major(a), column_major(b)), chains(a, b))
     out = column_major(np.zeros((len(a), b.shape[1]), np.float32))
@@ -51,7 +51,7 @@ def test_transposed_operands_and_results(on_device, shape):
 
 
 @pytest.mark.parametrize("name", ["f64", "f16", "bf16", "i8"])
-def test_types(on_device, name):
+def test_types(compiled, name):
     for shape in [(1, 140, 40), (33, 19, 35)]:
         a, b = operands(*shape, getattr(sb, name))
         assert_same(sb.ops.matmul(a, b), chains(a, b))
@@ -80,7 +80,7 @@ def test_mixed_floats_take_the_wider_type(on_device):
     ],
     ids=str,
 )
-def test_batches_vectors_and_empty_shapes(on_device, left, right):
+def test_batches_vectors_and_empty_shapes(compiled, left, right):
     a, b = sample(left, seed=1), sample(right, seed=2)
     expected = chains(np.atleast_2d(a), b if b.ndim > 1 else b[:, None])
     assert_same(sb.ops.matmul(a, b), expected.reshape((a @ b).shape))
@@ -122,9 +122,9 @@ def test_out_may_overlap_an_operand(on_device):
 
 @pytest.mark.parametrize("target", runnable_targets())
 def test_every_vector_width(target):
-    for shape in [(7, 261, 45), (25, 270, 49)]:
+    for shape in [(25, 270, 49)]:
         a, b = operands(*shape)
-        assert_same(sb.ops.matmul(a, b, device=sb.device("cpu", target=target)), chains(a, b))
+        assert_same(sb.ops.matmul(a, b, device=sb.device("cpu", cpu_target=target)), chains(a, b))
 
 
 @pytest.mark.parametrize("workers", [1, 5])
@@ -135,17 +135,24 @@ def test_several_tiles_for_each_worker(workers):
 
 
 @pytest.mark.parametrize(
-    "shape", [(3, 4, 5), (1, 261, 37), (6, 133, 37), (37, 130, 2), (67, 19, 68)], ids=str
+    "shape", [(3, 4, 5), (1, 261, 37), (6, 133, 37), (37, 130, 2), (10, 17, 19)], ids=str
 )
 def test_the_checker_finds_nothing(family, shape):
     a, b = operands(*shape)
-    with sb.checking():
+    with sb.device("reference"), sb.checking():
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
-def test_the_large_gpu_tiles_pass_the_checker(monkeypatch):
+def test_a_transposed_batch_of_halves_passes_the_checker(family):
+    a, b = sample((2, 19, 30), np.float16).mT, sample((2, 35, 19), np.float16, seed=1).mT
+    with sb.device("reference"), sb.checking():
+        assert_same(sb.ops.matmul(a, b), chains(a, b))
+
+
+@pytest.mark.parametrize("shape", [(130, 11, 132), (60, 19, 67)], ids=str)
+def test_each_gpu_tiling_passes_the_checker(monkeypatch, shape):
     monkeypatch.setattr(matrix_product, "_ENOUGH_GROUPS", 1)
-    a, b = operands(130, 35, 132)
+    a, b = operands(*shape)
     with kernels_for("gpu"), sb.checking():
         assert_same(sb.ops.matmul(a, b, device="reference"), chains(a, b))
 

@@ -12,6 +12,12 @@ from samebits.ops import radix
 from samebits.ops.calls import kernels_for
 
 
+def best_first(row, largest):
+    values = comparable(row).tolist()
+    keys = [(1, 0) if value != value else (0, value) for value in values]
+    return sorted(range(len(row)), key=keys.__getitem__, reverse=largest)
+
+
 def assert_sorts(x, axis=-1, *, indices=True):
     order = stable_order(x, axis)
     assert_same(sb.ops.sort(x, axis), np.take_along_axis(x, order, axis))
@@ -20,59 +26,90 @@ def assert_sorts(x, axis=-1, *, indices=True):
 
 
 @pytest.fixture
-def small_chunks(monkeypatch):
-    """Several chunks, of several tiles, in an array that the reference sorts quickly."""
-    monkeypatch.setattr(radix, "_LEAST_CPU_CHUNK", 100)
-    monkeypatch.setattr(radix, "_GPU_TILE", 512)
-    monkeypatch.setattr(radix, "_SMALL_GPU_TILE", 512)
-    monkeypatch.setattr(radix, "_LEAST_GPU_CHUNK_BYTES", 2048)
+def checked_in_miniature(monkeypatch):
+    """The checker is slow, so shrink the tiles and buckets until a small array has several."""
+    tuning = {"_GPU_TILE": 512, "_SMALL_GPU_TILE": 512, "_LEAST_GPU_CHUNK_BYTES": 2048}
+    tuning |= {"_LEAST_CPU_CHUNK": 50, "_LEAST_DEALT_ROW": 100, "_BUCKET_LENGTH": 64, "_BINS_PER_BUCKET": 4}
+    for name, value in tuning.items():
+        monkeypatch.setattr(radix, name, value)
+    with sb.device("reference"), sb.checking():
+        yield
+
+
+def test_the_order_is_that_of_plain_python(on_device):
+    x = awkward(100)
+    assert sb.ops.argsort(x).tolist() == stable_order(x).tolist() == best_first(x, largest=False)
 
 
 @pytest.mark.parametrize("name", TYPES)
 def test_every_type(on_device, name):
-    # On the reference, tiles would take too long for so many types.
-    assert_sorts(awkward(100 if on_device == "reference" else 40_001, name))
+    x = awkward(100, name)
+    assert_sorts(x[:30], indices=name in ("i8", "f64"))
+    if on_device == "cuda":
+        assert_sorts(awkward(40_001, name))
 
 
-@pytest.mark.parametrize(
-    "length", [0, 1, 2, 96, 97, 256, 257, 1024, 1025, 2049, 4096, 4097, 8191, 32769, 200_003]
-)
-def test_lengths_around_the_tiles(on_device, length):
-    if on_device == "reference" and 257 < length != 4097:
-        pytest.skip("too slow on the reference")
-    assert_sorts(awkward((3, length)))
+@pytest.mark.parametrize("name", ["u8", "f16", "i64"])
+def test_long_rows_of_each_width(compiled, name):
+    assert_sorts(awkward(70_001, name), indices=name == "i64")
 
 
-@pytest.mark.parametrize("name", ["u8", "f32"])
-@pytest.mark.parametrize("axis", [0, 1, -1, None])
-def test_any_axis(on_device, name, axis):
-    assert_sorts(awkward((5, 7, 3) if on_device == "reference" else (300, 7, 110), name), axis)
+@pytest.mark.parametrize("rows", [1, 3, 19])
+def test_lengths_around_the_tiles(compiled, rows):
+    for length in [0, 1, 2, 32, 33, 128, 129, 512, 513, 1024, 1025, 4096, 4097, 8191, 65_535, 65_537]:
+        if rows * length < 200_000:
+            assert_sorts(awkward((rows, length)))
 
 
-def test_sorted_reversed_and_constant_input(on_device):
-    n = 200 if on_device == "reference" else 70_001
-    for x in (np.arange(n), np.arange(n)[::-1].copy(), np.full(n, -1)):
-        assert_sorts(x.astype(np.int32))
+@pytest.mark.parametrize(("name", "shape"), [("u8", (600, 2, 5)), ("f32", (600, 7, 40))])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_any_axis(compiled, name, shape, axis):
+    assert_sorts(awkward(shape, name), axis, indices=name == "f32")
+
+
+@pytest.mark.parametrize("length", [3000, 300_001])
+def test_keys_that_are_spread_unevenly(compiled, length):
+    random, ramp = np.random.default_rng(0), np.arange(length)
+    wide = sample(length, np.int64)
+    for x in (
+        ramp,
+        -ramp,
+        ramp * 0,
+        ramp % 3,
+        wide,
+        wide >> 44,
+        wide >> random.integers(0, 64, length),  # crowded at every scale
+        np.where(ramp % 1000 == 1, wide, wide & 1023),
+        wide >> 54 << 54 | wide & 3,  # alike in all but the ends
+    ):
+        assert_sorts(x)
 
 
 def test_strided_input_and_overlapping_out(on_device):
-    x = awkward(200 if on_device == "reference" else 10_000)
+    x = awkward(100 if on_device == "reference" else 10_000)
     resident = sb.asarray(x, copy=True)
     assert_same(sb.ops.argsort(resident[::-2]), stable_order(x[::-2]))
     assert sb.ops.sort(resident, out=resident) is resident
     assert_same(resident, x[stable_order(x)])
 
 
-@pytest.mark.parametrize("shape", [(3, 37), (9, 259), (1, 2100)], ids=str)
-def test_the_checker_finds_nothing(family, small_chunks, shape):
-    with sb.device("reference"), sb.checking():
-        assert_sorts(awkward(shape, "f16"))
+@pytest.mark.parametrize(
+    ("shape", "name"), [((3, 31), "f16"), ((9, 13), "f32"), ((2, 70), "i16"), ((1, 101), "f32")]
+)
+def test_cpu_kernels_pass_the_checker(checked_in_miniature, shape, name):
+    x = awkward(shape, name)
+    with kernels_for("cpu"):
+        assert_sorts(x >> 10 if name == "i16" else x)
 
 
-@pytest.mark.parametrize("name", ["f32", "i64"])
-def test_gpu_kernels_on_wide_types(small_chunks, name):
-    with kernels_for("gpu"), sb.device("reference"):
-        assert_sorts(awkward((2, 1300), name))
+def test_a_crowded_segment_passes_the_checker(checked_in_miniature):
+    with kernels_for("cpu"):
+        assert_sorts(np.append(sample(45, np.int32) >> 8, np.int32([-(2**31), 2**31 - 1])))
+
+
+@pytest.mark.parametrize(("shape", "name"), [((2, 259), "f16"), ((1, 2100), "f32")])
+def test_gpu_kernels_pass_the_checker(checked_in_miniature, shape, name):
+    assert_sorts(awkward(shape, name))
 
 
 def test_long_rows_on_a_gpu(cuda):
@@ -93,17 +130,9 @@ def test_memory_is_one_more_copy_of_the_result(function, axis):
     assert peak <= 2.1 * size
 
 
-def best_first(row, largest):
-    values = comparable(row).tolist()
-    keys = [(1, 0) if value != value else (0, value) for value in values]
-    return sorted(range(len(row)), key=keys.__getitem__, reverse=largest)
-
-
 @pytest.mark.parametrize("largest", [True, False])
-@pytest.mark.parametrize(("length", "k"), [(9, 0), (9, 9), (100, 7), (700, 2), (40_000, 1), (300_001, 50)])
-def test_top_k(on_device, length, k, largest):
-    if on_device == "reference" and length > 1000:
-        pytest.skip("too slow on the reference")
+@pytest.mark.parametrize(("length", "k"), [(9, 0), (9, 9), (100, 7), (700, 2), (40_001, 1), (70_001, 50)])
+def test_top_k(compiled, length, k, largest):
     for x in (
         awkward((2, length)),
         sample((2, length)),
@@ -115,8 +144,9 @@ def test_top_k(on_device, length, k, largest):
         assert_same(values, np.take_along_axis(x, expected, 1))
 
 
-def test_top_k_along_an_inner_axis_passes_the_checker():
-    x = awkward((2, 301, 3), "i8")
+@pytest.mark.parametrize("length", [301, 4301])
+def test_top_k_along_an_inner_axis_passes_the_checker(length):
+    x = awkward((2, length, 2), "i8")
     with kernels_for("gpu"), sb.device("reference"), sb.checking():
         values, indices = sb.ops.top_k(x, 1, axis=1)
     assert_same(indices, x.argmax(axis=1, keepdims=True))

@@ -9,6 +9,7 @@ import numpy as np
 from samebits.frontend.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.kernels import bits
+from samebits.ops.replay import replayed
 from samebits.ops.rows import along, by_rows, resized
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits, element_type
@@ -16,6 +17,7 @@ from samebits.runtime.views import View, as_bits, element_type
 _SUBGROUP = (1, bits.WORD_BITS)
 
 
+@replayed
 def pack_bits(mask: Any, axis: int | None = -1, *, out: Any = None, device: DeviceLike = None) -> Any:
     """A bit for each element that is not zero. The last word is filled up with zeros."""
     call = Call("pack_bits", device, out, mask=mask)
@@ -25,6 +27,7 @@ def pack_bits(mask: Any, axis: int | None = -1, *, out: Any = None, device: Devi
     return call.finish(result)
 
 
+@replayed
 def unpack_bits(
     words: Any, count: int | None = None, axis: int | None = -1, *, out: Any = None, device: DeviceLike = None
 ) -> Any:
@@ -40,6 +43,7 @@ def unpack_bits(
     return call.finish(result)
 
 
+@replayed
 def bitset_count(words: Any, axis: Any = None, *, out: Any = None, device: DeviceLike = None) -> Any:
     """The number of set bits, as i64: in all, or along one axis or several."""
     call = Call("bitset_count", device, out, words=words)

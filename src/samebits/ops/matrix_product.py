@@ -14,6 +14,7 @@ from samebits.ops.calls import Call
 from samebits.ops.kernels import matmul_cpu as cpu
 from samebits.ops.kernels import matmul_gpu as gpu
 from samebits.ops.kernels.matmul import multiply_plainly
+from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
@@ -23,9 +24,14 @@ _F32, _F64, _I32 = map(np.dtype, (np.float32, np.float64, np.int32))
 # Chains shorter than this cannot repay staging, unless the matrix is wide both ways.
 _SHORT_CHAIN = 16
 _FEW_ROWS = 8
+_FEWEST_LANES = 4
 
-_LARGE_TILES = {4: gpu.Tiling(128, 128, 8, 8, 8), 8: gpu.Tiling(128, 64, 8, 8, 8)}  # by the total's size
-_SMALL_TILE = gpu.Tiling(64, 64, 16, 4, 4)
+# By the size of a total, and from the largest down.
+_TILINGS = {
+    4: (gpu.Tiling(128, 128, 8, 16, 8), gpu.Tiling(64, 64, 16, 8, 4), gpu.Tiling(64, 32, 32, 4, 4)),
+    8: (gpu.Tiling(128, 128, 8, 8, 8), gpu.Tiling(64, 64, 16, 8, 4), gpu.Tiling(64, 32, 16, 4, 4)),
+}
+_SMALLEST_TILE = gpu.Tiling(32, 32, 16, 4, 4)
 # About the multiprocessors of a large GPU: with fewer groups, some would idle.
 _ENOUGH_GROUPS = 128
 
@@ -43,6 +49,7 @@ class _Product(NamedTuple):
         return _Product(self.b.mT, self.a.mT, self.out.mT, self.accumulate)
 
 
+@replayed
 def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device: DeviceLike = None) -> Any:
     """`a @ b`, where each output is a chain of `fma` over ascending k, from +0.
 
@@ -140,6 +147,8 @@ def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
     lanes = 2 * vector_bytes // size
     product = _oriented(product, max(lanes, _FEW_ROWS + 1))
     height, width = product.out.shape[-2:]
+    while lanes > max(width, _FEWEST_LANES):
+        lanes //= 2
     is_row_major = not _is_column_major(product.b)
     if width < lanes or (height <= 3 and not is_row_major):
         groups = matrices, cdiv(width, cpu.DOT_COLUMNS), height
@@ -171,7 +180,7 @@ def _even_share(extent: int, unit: int, most_units: int, least_shares: int) -> i
 
 
 def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
-    product = _oriented(product, _SMALL_TILE.width)
+    product = _oriented(product, 2 * _SMALLEST_TILE.width)
     a, b, out, accumulate = product
     a, (height, width), length = a.mT, out.shape[-2:], b.shape[-2]
 
@@ -190,9 +199,10 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
     elif height <= _SHORT_CHAIN:
         _multiply_plainly(call, product, matrices)
     else:
-        tiling = _LARGE_TILES[out.itemsize]
-        if groups(tiling.height, tiling.width) < _ENOUGH_GROUPS or min(height, width) <= _SMALL_TILE.height:
-            tiling = _SMALL_TILE
+        # The largest tile that is more than half used, and that leaves no multiprocessor idle.
+        used = [each for each in _TILINGS[out.itemsize] if each.height < 2 * min(height, width)]
+        busy = (each for each in used if groups(each.height, each.width) >= _ENOUGH_GROUPS)
+        tiling = next(busy, used[-1] if used else _SMALLEST_TILE)
         call.launch(
             gpu.multiply_tiled,
             *(a, b, out, accumulate, tiling, _lie(a), _lie(b)),

@@ -11,15 +11,17 @@ import numpy as np
 from samebits.frontend.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.kernels import picking
-from samebits.ops.radix import Order, argsort_rows, is_short, order_of, sort_rows
+from samebits.ops.radix import Order, argsort_rows, order_of, sort_rows, sorts_in_place
+from samebits.ops.replay import replayed
 from samebits.ops.rows import along, axis_last, by_rows, resized, rows_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits, element_type
 
 _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
-_BLOCK_UNIT = 128
+_LEAST_BLOCKED_ROW = 256
 
 
+@replayed
 def sort(
     x: Any,
     axis: int | None = -1,
@@ -41,13 +43,14 @@ def sort(
             sort_rows(call, call.reshaped(lines, shape), wanted.reshape(shape), order)
         else:  # the result's memory is the second buffer, until the rows are turned into it
             rows, borrowed = call.scratch(shape, x.dtype), result.reshape(shape)
-            source = borrowed if x.itemsize == 1 or is_short(call, *shape) else rows
+            source = rows if sorts_in_place(call, *shape, x.itemsize) else borrowed
             call.copy(source.reshape(lines.shape), lines)
             sort_rows(call, source, rows, order, spare=borrowed)
             call.copy(wanted, rows.reshape(lines.shape))
     return call.finish(result)
 
 
+@replayed
 def argsort(
     x: Any,
     axis: int | None = -1,
@@ -66,6 +69,7 @@ def argsort(
     return call.finish(result)
 
 
+@replayed
 def top_k(
     x: Any, k: int, axis: int | None = -1, *, largest: bool = True, device: DeviceLike = None
 ) -> tuple[Any, Any]:
@@ -90,14 +94,20 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     Rank a row's blocks by their first elements. Any element outside the first `k` blocks has `k` before it.
     """
     rows, length = words.shape
-    block = _BLOCK_UNIT * cdiv(isqrt(length // k), _BLOCK_UNIT)
-    if 2 * k * block > length:
+    block = isqrt(length // k)
+    is_long = 2 * block > picking.LONG_BLOCK
+    block = picking.LONG_BLOCK * cdiv(block, picking.LONG_BLOCK) if is_long else block
+    if block < 4 or length < _LEAST_BLOCKED_ROW:
         positions = call.scratch(words.shape, np.int64)
         argsort_rows(call, words, positions, order)
         return positions[:, :k]
     ascending = order_of(words.dtype)
     least = call.scratch((rows, cdiv(length, block)), words.dtype)
-    call.launch(picking.least_of_blocks, words, least, order, block, groups=least.shape, group_size=(1, 32))
+    arguments = words, least, order, block
+    if is_long:
+        call.launch(picking.least_of_long_blocks, *arguments, groups=least.shape, group_size=(1, 32))
+    else:
+        call.launch(picking.least_of_short_blocks, *arguments, threads=least.shape)
     blocks, positions = call.scratch((rows, k), np.int64), call.scratch((rows, k), np.int64)
     sort_rows(call, _first_positions(call, least, k, ascending), blocks, order_of(blocks.dtype))
     keys = call.scratch((rows, k, block), words.dtype)
@@ -107,6 +117,7 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     return positions
 
 
+@replayed
 def searchsorted(
     a: Any, v: Any, side: str = "left", sorter: Any = None, *, out: Any = None, device: DeviceLike = None
 ) -> Any:

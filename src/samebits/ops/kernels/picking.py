@@ -3,6 +3,8 @@
 import samebits as sb
 from samebits.ops.kernels.keys import key_of, last_key
 
+LONG_BLOCK = 128
+
 
 @sb.kernel(bounds="unchecked")
 def take(source, positions, target):
@@ -78,16 +80,26 @@ def search(table, sorter, values, slots, is_right, common: sb.Const):
 
 
 @sb.kernel(bounds="unchecked")
-def least_of_blocks(words, least, order, block_length):
-    """A subgroup finds the least key of a block, whose length is a multiple of 128."""
+def least_of_short_blocks(words, least, order, block_length):
+    row, block = sb.global_id()
+    best = last_key(words.dtype(0))
+    for i in range(block_length):
+        best = min(best, key_of(words[row, min(block * block_length + i, words.shape[1] - 1)], order))
+    least[row, block] = best
+
+
+@sb.kernel(bounds="unchecked")
+def least_of_long_blocks(words, least, order, block_length):
+    """A subgroup finds the least key of a block, whose length is a multiple of `LONG_BLOCK`."""
     (row, block), lane = sb.group_id(), sb.lane_id()
     start = block * block_length
     best = last_key(words.dtype(0))
-    steps, rest = divmod(min(block_length, words.shape[1] - start), 128)
+    steps, rest = divmod(min(block_length, words.shape[1] - start), LONG_BLOCK)
     for step in range(steps):
-        best = min(best, *(key_of(words[row, start + step * 128 + n * 32 + lane], order) for n in range(4)))
+        first = start + step * LONG_BLOCK + lane
+        best = min(best, *(key_of(words[row, first + n], order) for n in range(0, LONG_BLOCK, 32)))
     for i in range(lane, rest, 32):
-        best = min(best, key_of(words[row, start + steps * 128 + i], order))
+        best = min(best, key_of(words[row, start + steps * LONG_BLOCK + i], order))
     best = sb.subgroup_reduce(best, "min")
     if lane == 0:
         least[row, block] = best

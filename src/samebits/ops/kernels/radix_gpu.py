@@ -1,17 +1,31 @@
 """One pass of a radix sort for GPUs: count each chunk's digits, scan the counts, then scatter.
 
 A group has a thread for each digit, and takes the tiles of its chunk in turn. It sorts a tile in shared
-memory first, so that each digit's elements leave as one run. The arguments are as in `radix_cpu`, but
-`counts` is indexed by row, digit and chunk, with one more column for the digit's total.
+memory first, so that each digit's elements leave as one run.
+
+`source` and `target` are pairs of words and indices. Indices of None in `source` stand for positions, and a
+None in `target` is not wanted. `counts` is indexed by row, digit and chunk, with one more column for the
+digit's total. It is None if a row is a single tile.
 """
 
+import numpy as np
+
 import samebits as sb
-from samebits.ops.kernels.keys import DIGIT_BITS, DIGITS, digit_of
+from samebits.ops.kernels.keys import key_of
+
+DIGIT_BITS = 8
+DIGITS = 1 << DIGIT_BITS
 
 _LANE_BITS = 5
 _WARP = 1 << _LANE_BITS
 _WARPS = DIGITS // _WARP
 _COUNTED_TOGETHER = 16
+
+
+@sb.func
+def _digit_of(word, order, shift):
+    # The mask on the count spares a test for shifting everything out.
+    return sb.i32(key_of(word, order) >> (word.dtype(shift) & (np.iinfo(word.dtype).bits - 1))) & (DIGITS - 1)
 
 
 @sb.kernel(bounds="unchecked")
@@ -23,10 +37,10 @@ def count_digits(words, counts, order, shift, chunk_length):
     for step in range(steps):
         first = start + step * _COUNTED_TOGETHER * DIGITS + own
         for word in tuple(words[row, first + item * DIGITS] for item in range(_COUNTED_TOGETHER)):
-            sb.atomic_add(tallies, digit_of(word, order, shift), 1)
+            sb.atomic_add(tallies, _digit_of(word, order, shift), 1)
     for i in range(own, rest, DIGITS):
         word = words[row, start + steps * _COUNTED_TOGETHER * DIGITS + i]
-        sb.atomic_add(tallies, digit_of(word, order, shift), 1)
+        sb.atomic_add(tallies, _digit_of(word, order, shift), 1)
     sb.barrier()
     counts[row, own, chunk] = tallies[own]
 
@@ -88,7 +102,7 @@ def _scatter_tile(source, target, memory, row, start, count, next_slot, order, s
     words = tuple(source[0][row, i] for i in positions)
     # Places past the end take the last digit, which sorts them past the end again.
     digits = tuple(
-        digit_of(words[item], order, shift) if is_whole or places[item] < count else DIGITS - 1
+        _digit_of(words[item], order, shift) if is_whole or places[item] < count else DIGITS - 1
         for item in range(items)
     )
     ranks = tuple(_rank_in_warp(tallies[warp], digit) for digit in digits)
@@ -118,7 +132,7 @@ def _scatter_tile(source, target, memory, row, start, count, next_slot, order, s
         place = item * DIGITS + own
         if is_whole or place < count:
             word = staged_words[place]
-            slot = offsets[digit_of(word, order, shift)] + offsets.dtype(place)
+            slot = offsets[_digit_of(word, order, shift)] + offsets.dtype(place)
             if target[0] is not None:
                 target[0][row, slot] = word
             if target[1] is not None:

@@ -1,0 +1,27 @@
+"""Matrix products on the CPU."""
+
+from functools import partial
+
+import numpy as np
+
+import samebits as sb
+from benchmarks.harness import OURS, Contender, workload
+from benchmarks.workloads.kernels_cpu import uniform
+
+
+def product(left, right, dtype=np.float32, prepare=lambda a: a):
+    a, b = prepare(uniform(*left).astype(dtype)), uniform(*right).astype(dtype)
+    yield Contender(OURS, lambda: sb.ops.matmul(a, b))
+    yield Contender("NumPy", lambda: a @ b)
+
+
+SQUARE = 1024, 1024
+for name, title, goal, *case in [
+    ("matmul", "1024² f32", 0.7, SQUARE, SQUARE),
+    ("matmul-row", "1 x 4096 by 4096² f32", 0.7, (1, 4096), (4096, 4096)),
+    ("matmul-f64", "1024² f64", None, SQUARE, SQUARE, np.float64),
+    ("matmul-transposed", "1024² f32, `a` transposed", None, SQUARE, SQUARE, np.float32, np.transpose),
+    ("matmul-ragged", "1001² f32", None, (1001, 1001), (1001, 1001)),
+    ("matmul-batch", "4096 of 32² f32", None, (4096, 32, 32), (4096, 32, 32)),
+]:
+    workload(name, "cpu", f"`matmul`, {title}", goal)(partial(product, *case))
