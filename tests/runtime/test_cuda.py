@@ -158,3 +158,14 @@ def test_cupy():
             assert back.get().tolist() == [ROUNDS] * 64
             slow_increment.launch(theirs, ROUNDS, threads=64)
             assert theirs.get().tolist() == [2 * ROUNDS] * 64
+
+
+def test_small_blocks_are_reused_only_once_they_are_free():
+    gpu = sb.device("cuda")
+    gpu.queue.pool._reclaim()
+    first, second = gpu.allocate(100), gpu.allocate(128)
+    address = first.address
+    del first
+    third, fourth = gpu.allocate(65), gpu.allocate(65)
+    assert third.address == address
+    assert len({second.address, third.address, fourth.address}) == 3

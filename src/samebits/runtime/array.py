@@ -29,12 +29,13 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
 
     __slots__ = ("__weakref__", "_key", "_place", "_value", "_view")
 
-    def __init__(self, view: View, place: str) -> None:
+    def __init__(self, view: View, place: str, address: int | None = None) -> None:
+        """`address` is that of a `DeviceView`, if the caller has it at hand."""
         self._view = view
         self._place = place  # the device's name: a worker count belongs to a call, not to memory
         is_remote = isinstance(view, views.DeviceView)
         # What a warm launch needs: the value for a runner, and all that the choice of runner rests on.
-        self._value: Any = views.address_of(view) if is_remote else view
+        self._value: Any = (address or views.address_of(view)) if is_remote else view
         self._key = (
             place,
             view.dtype,

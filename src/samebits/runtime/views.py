@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from typing import Any, cast
@@ -18,6 +19,7 @@ View = np.ndarray[tuple[int, ...], np.dtype[Any]]
 _WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of np.broadcast_arrays
 _CACHE_LINE = 64
 _PAGE = 4096
+_ALL_ADDRESSES = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
 
 
 class DeviceView(View):
@@ -70,7 +72,9 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Vi
             raise MemoryError
         if isinstance(device, Accelerator):
             memory = device.allocate(max(nbytes, 1))
-            return view_at(memory.address, shape, None, dtype, memory)
+            remote = DeviceView(shape, dtype, _ALL_ADDRESSES, memory.address - 1)  # quicker than `view_at`
+            remote.memory = memory
+            return remote
         if nbytes < _PAGE:
             return np.zeros(shape, dtype)
         padded = np.zeros(nbytes + _CACHE_LINE, np.uint8)

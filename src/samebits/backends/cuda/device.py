@@ -112,8 +112,7 @@ class CudaDevice(Accelerator):
             self._queue.synchronize()
 
     def allocate(self, nbytes: int) -> Memory:
-        pool = self.queue.pool
-        return Block(self, pool.allocate(nbytes), pool)
+        return self.queue.pool.block(self, nbytes)
 
     def borrow(self, address: int, owner: object) -> Memory:
         return Block(self, address, self.queue.pool, owner)

@@ -5,12 +5,18 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from samebits.backends.cuda import driver
 from samebits.backends.protocol import Accelerator, Memory
 from samebits.errors import DeviceError
 from samebits.source import caller_span
+
+# Blocks up to this size come in powers of two, and a few of each wait for reuse: the driver's two calls
+# for a block take as long as a small launch.
+_MOST_SPARE_BYTES = 1 << 20
+_MOST_SPARES = 4
 
 
 class Pool:
@@ -28,6 +34,25 @@ class Pool:
         context.call(api.cuMemPoolSetAttribute, self._handle, threshold, api.cuuint64_t((1 << 64) - 1))
         self.on_shortage: Callable[[], None] | None = None  # gives back memory that is only kept for reuse
         self._capacity = self._free_and_total()[1]
+        self._spares: list[list[int]] = [[] for _ in range(_MOST_SPARE_BYTES.bit_length())]
+
+    def block(self, device: Accelerator, nbytes: int) -> Block:
+        driver.refuse_if_forked()
+        if nbytes > _MOST_SPARE_BYTES:
+            return Block(device, self.allocate(nbytes), self)
+        bits = (nbytes - 1).bit_length()
+        spares = self._spares[bits]
+        try:
+            return Block(device, spares.pop(), self, None, spares)
+        except IndexError:
+            pass
+        return Block(device, self.allocate(1 << bits), self, None, spares)
+
+    def _free_spares(self) -> None:
+        for spares in self._spares:
+            with suppress(IndexError):
+                while True:
+                    self.free(spares.pop(), was_lent=False)
 
     def allocate(self, nbytes: int, purpose: str = "") -> int:
         request = (self._api.cuMemAllocFromPoolAsync, nbytes, self._handle, self._stream)
@@ -58,6 +83,7 @@ class Pool:
     def take_peak_bytes(self) -> tuple[int, int]:
         """The most bytes in use since the last call, and those in use now."""
         api, names = self._api, self._api.CUmemPool_attribute
+        self._free_spares()
         self.drain()
         peak, now = (
             int(self._context.call(api.cuMemPoolGetAttribute, self._handle, name))
@@ -72,6 +98,7 @@ class Pool:
         if self.on_shortage:
             self.on_shortage()
         gc.collect()  # arrays in reference cycles
+        self._free_spares()
         self.drain()
         self._context.call(self._api.cuMemPoolTrimTo, self._handle, 0)
 
@@ -104,16 +131,26 @@ class Region:
 class Block(Memory):
     """Memory of the pool or, with an `owner`, of another library."""
 
-    def __init__(self, device: Accelerator, address: int, pool: Pool, owner: object = None) -> None:
+    def __init__(
+        self,
+        device: Accelerator,
+        address: int,
+        pool: Pool,
+        owner: object = None,
+        spares: list[int] | None = None,
+    ) -> None:
         super().__init__(device, address)
         self.was_lent = False
         self._pool = pool
         self._owner = owner
+        self._spares = spares
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:  # globals may be gone by then
         if is_finalizing() or driver.forked:
             return
-        if self._owner is None:
+        if self._spares is not None and len(self._spares) < _MOST_SPARES and not self.was_lent:
+            self._spares.append(self.address)
+        elif self._owner is None:
             self._pool.free(self.address, was_lent=self.was_lent)
         else:
             self._pool.drain()  # the owner may reuse the memory at once
