@@ -14,7 +14,7 @@ from samebits.ops.exact import accumulate
 from samebits.ops.kernels import bins as kernels
 from samebits.ops.reductions import product_dtype
 from samebits.ops.replay import replayed
-from samebits.runtime.array import is_array
+from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
@@ -74,9 +74,12 @@ def bincount(
     _check_weights(call, x, weights)
     size = call.integer("minlength", minlength, least=0)
     if x.dtype == np.uint8 and weights is None and size < _BYTE_VALUES:  # the counts themselves tell the size
-        counts = call.zeros(_BYTE_VALUES, _I64)
-        _add_to_bins(call, kernels.own_value, (x,), None, counts)
-        size = max(size, int(np.flatnonzero(call.read(counts)).max(initial=-1)) + 1)
+        counts = view_of(
+            bincount(Array(x, call.device.name), None, _BYTE_VALUES, device=call.device), "counts"
+        )
+        size = max(size, len(call.read(counts).astype(bool).tobytes().rstrip(b"\0")))
+        if out is None:
+            return call.finish(counts[:size])
         result = call.result((size,), _I64)
         call.copy(result, counts[:size])
         return call.finish(result)

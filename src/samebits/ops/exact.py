@@ -34,7 +34,7 @@ def fsum(
     )
 
     def add_to(cells: View) -> None:
-        lines = lines_of((x,), axes, any_order=True, result=cells)
+        lines = lines_of(call.family, (x,), axes, any_order=True, result=cells)
         count = math.prod(lines.kept)
         lanes = 1 if lines.side_by_side else 16 if call.family == "cpu" else 32
         span = lanes * min(max(x.size // _THREADS[call.family], _TURNS[0]), _TURNS[1])

@@ -58,7 +58,7 @@ def reduce_into(call: Call, fold: Fold, operands: Sequence[View], axes: Shape, t
     if operands[0].size == 0:
         call.fill(target, fold.empty)
         return
-    lines = lines_of(operands, axes, any_order=fold.any_order, result=target)
+    lines = lines_of(call.family, operands, axes, any_order=fold.any_order, result=target)
     operands, target = tuple(map(lines.of, operands)), lines.of_result(target)
     if fold.by_tree and (piece := crosswise_piece(lines, operands[0])):
         shape = (*operands[0].shape[:-1], lines.folded[-1] // piece)
@@ -76,7 +76,7 @@ def find_into(call: Call, fold: Fold, x: View, axes: Shape, target: View) -> Non
     """The position in C order of each line's first least term, into a target as for `reduce_into`."""
     if target.size == 0:
         return
-    lines = lines_of((x,), axes, result=target)
+    lines = lines_of(call.family, (x,), axes, result=target)
     terms, target, origins = lines.of(x), lines.of_result(target), None
     while True:
         split = split_of(call, fold, lines, terms.itemsize, "find")
@@ -111,7 +111,7 @@ def scan_into(
     """
     if target.size == 0:
         return
-    lines = lines_of((*operands, target), axes)
+    lines = lines_of(call.family, (*operands, target), axes)
     operands, target = tuple(map(lines.of, operands)), lines.of(target)
     split = split_of(call, fold, lines, operands[0].itemsize, "scan")
     merged = None

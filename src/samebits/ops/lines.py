@@ -18,8 +18,8 @@ from samebits.runtime.views import View
 Shape = tuple[int, ...]
 Job = Literal["reduce", "scan", "find"]
 
-# Fewer neighbouring lines than this cannot fill a vector, and neither can the terms of a shorter line.
-FEWEST_LINES = 16
+# Fewer neighbouring lines than this fill no vector or memory sector, and nor do the terms of a shorter line.
+FEWEST_LINES = {"cpu": columns.LANES, "gpu": 5}
 _SHORTEST_LINE = 48
 # Work is cut into about this many pieces, if each then has at least that many terms.
 _PIECES = {"cpu": 64, "gpu": 16384}
@@ -53,15 +53,19 @@ class Lines(NamedTuple):
 
 
 def lines_of(
-    views: Sequence[View], axes: Shape, *, any_order: bool = False, result: View | None = None
+    family: Family, views: Sequence[View], axes: Shape, *, any_order: bool = False, result: View | None = None
 ) -> Lines:
     """`views` have one shape, with no extent of 0. Unless `any_order`, lines take `axes` in C order."""
     strides = [view.strides for view in views]
-    return _lines(views[0].shape, axes, any_order, result if result is None else result.strides, *strides)
+    return _lines(
+        family, views[0].shape, axes, any_order, result if result is None else result.strides, *strides
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def _lines(shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *strides: Shape) -> Lines:
+def _lines(
+    family: Family, shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *strides: Shape
+) -> Lines:
     def step(axis: int) -> int:
         return max(abs(each[axis]) for each in strides)
 
@@ -81,7 +85,7 @@ def _lines(shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *st
     kept = merged([axis for axis in by_step if axis not in axes], (*strides, result or strides[0]))
     folded = merged([axis for axis in (by_step if any_order else long) if axis in axes], strides)
     length = math.prod(map(extent, folded))
-    wide = [run for run in kept if extent(run) >= FEWEST_LINES]
+    wide = [run for run in kept if extent(run) >= FEWEST_LINES[family]]
     side_by_side = bool(wide) and (length < _SHORTEST_LINE or step(wide[-1][-1]) < step(folded[-1][-1]))
     if wide:
         kept.sort(key=lambda run: run is wide[-1])
@@ -174,7 +178,7 @@ def _thread_tiling(family: Family, lines: Lines) -> tuple[Tiling, int]:
     count = 4 if lines.length <= 4 else 8 if family == "cpu" or lines.length <= 8 else 16
     if family == "gpu":
         return tiling_of(1, 1, count, levels), 128 if width >= 128 else 32
-    if width < FEWEST_LINES:
+    if width < FEWEST_LINES[family]:
         return tiling_of(1, 1, count, levels), 1
     # A wide group that keeps pace reads whole pages of a few rows, which the prefetcher can follow.
     group_size = next((most for most in (16, 64, 256) if width <= most or not lines.side_by_side), 1024)

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 import numpy as np
 
 from samebits import settings
-from samebits.backends.protocol import ENTERED, Accelerator, Device, Runner
+from samebits.backends.protocol import ENTERED, Accelerator, Device, Origin, Runner
 from samebits.runtime import views
 from samebits.runtime.array import Array
 from samebits.runtime.launch import HANDLER, Launch, prepare, submit
@@ -80,29 +80,31 @@ class _Route:
                 step.arrays.append((position, *_find(view, memories)))
         return step
 
-    def run(self, arrays: list[Any], out: object) -> Any:
-        device, frame = self._device, caller_frame()
-        results: list[Any] = []
-        # A runner knows the layouts. Of an array it takes only the address, or on the host the first element.
-        starts = [each._value if type(each) is Array else each for each in arrays]
+    def run(self, starts: list[Any], out: object, origin: Origin) -> Any:
+        """A runner knows the layouts, so it needs only an address, or a host array that begins there."""
+        device = self._device
+        results, held = [], []
         for shape, dtype, is_array in self._results:
-            view = views.allocate(device, shape, dtype)
-            results.append(Array(view, device.name) if is_array else view)
-            starts.append(results[-1]._value if is_array else view)
-        if device.on_host:
-            starts += [np.empty(size, np.uint8) for size in self._scratch]
-        else:
-            held = [cast(Accelerator, device).allocate(size) for size in self._scratch]
-            starts += [memory.address for memory in held]
+            view: Any = views.allocate(device, shape, dtype)
+            address = None if device.on_host else view.memory.address
+            starts.append(address or view)
+            results.append(Array(view, device.name, address) if is_array else view)
+        for size in self._scratch:
+            if device.on_host:
+                starts.append(np.empty(size, np.uint8))
+            else:
+                held.append(cast(Accelerator, device).allocate(size))
+                starts.append(held[-1].address)
         for runner, values, gaps in self._steps:
             values = values.copy()
             for position, memory, offset in gaps:
                 values[position] = _moved(starts[memory], offset) if offset else starts[memory]
-            runner(values, (frame.f_code, frame.f_lasti))
+            runner(values, origin)
         if out is not None:
             return out
-        results = [each if type(each) is Array or each.ndim else each[()] for each in results]
-        return tuple(results) if self._is_tuple else results[0]
+        if self._is_tuple:
+            return tuple(results)
+        return results[0] if type(results[0]) is Array or results[0].ndim else results[0][()]
 
 
 def _find(view: View, memories: list[View]) -> tuple[int, int]:
@@ -157,14 +159,16 @@ def replayed(primitive: _Primitive) -> _Primitive:
 
     @functools.wraps(primitive)
     def call(*args: Any, **keywords: Any) -> Any:
-        parts = [ENTERED.get(), device(), workers(), target(), FORCED_FAMILY.get(), len(keywords), *keywords]
+        parts = [ENTERED.get(), device(), workers(), target(), FORCED_FAMILY.get(), tuple(keywords)]
         arrays: list[Any] = []
         if HANDLER.get() or not _describe((*args, *keywords.values()), parts, arrays) or not arrays:
             return primitive(*args, **keywords)
         key, out = tuple(parts), args[out_at] if out_at < len(args) else keywords.get("out")
         if route := routes.get(key):
             if out is None or not _overlaps_others(_views([out])[0], _views(arrays)):
-                return route.run(arrays, out)
+                frame = caller_frame()
+                starts = [each._value if type(each) is Array else each for each in arrays]
+                return route.run(starts, out, (frame.f_code, frame.f_lasti))
         given = _views(arrays)
         if key in routes or any(_overlaps_others(view, given) for view in given):
             return primitive(*args, **keywords)

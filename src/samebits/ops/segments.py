@@ -119,7 +119,7 @@ def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: Vi
         return
     *lines, terms = operands[0].shape
     segments, family, strides = target.shape[-1], call.family, operands[0].strides
-    side_by_side = bool(lines) and lines[-1] >= FEWEST_LINES and abs(strides[-2]) < abs(strides[-1])
+    side_by_side = bool(lines) and lines[-1] >= FEWEST_LINES[family] and abs(strides[-2]) < abs(strides[-1])
     tiling = _ROW_TILING if side_by_side else _TILING[family]
 
     def launch(kernel: Kernel, each_line: int, *args: Any) -> None:
