@@ -1,12 +1,14 @@
 """The scripts behind the coefficients and the error table."""
 
+import json
 import math
+from pathlib import Path
 
 import accuracy
 import coefficients
 import numpy as np
 import pytest
-from math_cases import ulp_error
+from math_cases import ULP_LIMITS, ulp_error
 
 import samebits as sb
 
@@ -16,6 +18,16 @@ def test_the_script_gives_the_committed_coefficients():
     lines = coefficients.module_text([coefficients.logarithms]).splitlines()
     committed = iter(coefficients.MODULE.read_text(encoding="utf-8").splitlines())
     assert len(lines) > 50 and all(line in committed for line in lines)
+
+
+def test_the_manual_has_the_errors_of_the_golden_sweeps():
+    sweeps = json.loads(accuracy.GOLDEN.read_text())["sweeps"]
+    assert len(sweeps) == 2 * len(ULP_LIMITS)
+    for sweep in sweeps:
+        assert sweep["is_complete"] and sweep["ulps"] < ULP_LIMITS[sweep["function"]]
+        assert sweep["digests"]["cpu"] == sweep["digests"]["cuda"]
+    manual = (Path(__file__).parents[2] / "docs" / "numerics.md").read_text(encoding="utf-8")
+    assert all(row in manual for row in accuracy.markdown(sweeps).splitlines()[2:])
 
 
 @sb.func
