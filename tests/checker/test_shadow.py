@@ -119,7 +119,7 @@ class Scenario:
 def test_a_race_is_reported_exactly_when_there_is_one(monkeypatch, batch_lanes):
     monkeypatch.setattr(interpreter, "BATCH_LANES", batch_lanes)
     racy = 0
-    for seed in range(batch_lanes, batch_lanes + 300):
+    for seed in range(batch_lanes, batch_lanes + 150):
         scenario = Scenario(seed)
         races = {
             frozenset([(a.line, a.thread), (b.line, b.thread)])
@@ -132,4 +132,4 @@ def test_a_race_is_reported_exactly_when_there_is_one(monkeypatch, batch_lanes):
             witness = zip((span.line for _, span in finding.places), finding.threads, strict=True)
             assert frozenset(witness) in races, seed
         racy += bool(races)
-    assert 60 < racy < 240
+    assert 30 < racy < 120

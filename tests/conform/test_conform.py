@@ -15,11 +15,21 @@ from samebits.ir.ops import OPS
 from samebits.ir.types import F64
 
 
-@pytest.mark.parametrize("section", GOLDEN)
-def test_each_device_gives_the_golden_digests(device, section):
+def assert_golden(device, section):
     certificate = certify(sb.device(device), [section])
     assert certificate.ok, str(certificate)
     assert certificate.sections[0].digest == GOLDEN[section]
+
+
+# tests/ops already runs the trials of `ops` on the CPU, and they are slow to compile.
+@pytest.mark.parametrize("section", [name for name in GOLDEN if name != "ops"])
+def test_the_cpu_gives_the_golden_digests(section):
+    assert_golden("cpu", section)
+
+
+@pytest.mark.parametrize("section", GOLDEN)
+def test_the_gpu_gives_the_golden_digests(cuda, section):
+    assert_golden(cuda, section)
 
 
 def test_the_command_prints_one_certificate():
