@@ -178,3 +178,12 @@ def test_neighbours_in_shared_memory_are_loaded_together(device):
     assert "ld.shared.v" in quads.source(x, out, groups=2, group_size=32, form="ptx")
     quads.launch(x, out, groups=2, group_size=32, device=device)
     assert out.tolist() == 2 * (x[::-1, ::-1] @ [1, 2, 4, 8]).tolist()
+
+
+def test_an_empty_argument_needs_no_code_of_its_own():
+    @sb.kernel
+    def last(x, out):
+        out[0] = x[len(x) - 1] if len(x) else 0
+
+    empty, full = (last.source(np.zeros(n), np.zeros(1), threads=1, form="llvm") for n in (0, 9))
+    assert empty == full

@@ -44,7 +44,8 @@ def ordered_threads(geometry: Geometry, facts: Facts) -> tuple[int, ...]:
 def _array_facts(layout: ArrayLayout, size: int, most_alignment: int) -> ArrayFacts:
     shape = layout.shape
     extents: list[int | None] = [None] * len(shape)
-    strides = [size if stride == size else None for stride in layout.strides]
+    # NumPy gives an empty array a stride of 0, which is not worth another compile.
+    strides = [size if stride == size or shape == (0,) else None for stride in layout.strides]
     if (
         len(shape) > 1
         and 1 < shape[-1] <= _LONGEST_RECORD
