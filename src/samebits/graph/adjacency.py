@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import contextvars
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.graph.kernels import grouping
+from samebits.graph.kernels.pieces import PIECE
+from samebits.runtime import devices
 from samebits.runtime.views import View
 
-PIECE = 64  # the most edges in one unit of work
 MOST_ITEMS = 2**31 - 1 - PIECE  # of nodes, and of stored edges: positions are i32
+
+_LEAST_STRETCH = 1 << 16
 
 
 class Adjacency(NamedTuple):
@@ -31,23 +36,27 @@ def compress(
     count: int, sources: View, targets: View, weights: View | None = None
 ) -> tuple[Adjacency, View | None]:
     """Group edges by their source. Both ends are i32 positions below `count`; no array is kept."""
-    if (sources[1:] >= sources[:-1]).all():
-        targets, weights = targets.copy(), None if weights is None else weights.copy()
-    elif weights is None:
-        sources, targets = _sorted_pairs(sources, targets)
-    else:
-        sources, order = _sorted_pairs(sources, np.arange(len(sources), dtype=np.int32))
-        targets, weights = targets[order], weights[order]
-    offsets = np.searchsorted(sources, np.arange(count + 1, dtype=np.int32)).astype(np.int32)
-    return Adjacency(offsets, targets, _later_pieces(offsets)), weights
+    given = [np.ascontiguousarray(column) for column in (targets, weights) if column is not None]
+    # A context of its own, so that whoever checks or records launches meets only the algorithms'.
+    offsets, grouped = contextvars.Context().run(_group, count, sources, given, devices.device("cpu"))
+    return Adjacency(offsets, grouped[0], _later_pieces(offsets)), None if weights is None else grouped[1]
 
 
-def _sorted_pairs(major: View, minor: View) -> tuple[View, View]:
-    """Sorting whole words is several times faster than an argsort."""
-    pairs = np.empty((len(major), 2), "<i4")
-    pairs[:, 0], pairs[:, 1] = minor, major
-    pairs.view("<i8").reshape(-1).sort()
-    return pairs[:, 1].astype(np.int32), pairs[:, 0].astype(np.int32)
+def _group(count: int, sources: View, given: list[View], cpu: Any) -> tuple[View, list[View]]:
+    sources = np.ascontiguousarray(sources)
+    # Each stretch of edges has a counter for each node, and these must not outgrow the edges.
+    stretches = max(min(cpu.workers, len(sources) // max(count, _LEAST_STRETCH)), 1)
+    options = {"groups": stretches, "group_size": 1, "device": cpu}
+    slots, offsets = np.zeros((stretches, count), np.int32), np.zeros(count + 1, np.int32)
+    grouping.count.launch(sources, slots, **options)
+    np.cumsum(slots.sum(0, np.int32), out=offsets[1:])
+    starts = offsets[:-1]
+    for row in slots:
+        ends = starts + row
+        row[:], starts = starts, ends
+    grouped = [np.empty_like(column) for column in given]
+    grouping.scatter.launch(sources, slots, tuple(given), tuple(grouped), **options)
+    return offsets, grouped
 
 
 def _later_pieces(offsets: View) -> View:

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from samebits.graph.adjacency import MOST_ITEMS, PIECE
+from samebits.graph.adjacency import MOST_ITEMS
 from samebits.graph.calls import GraphCall
 from samebits.graph.kernels import breadth_first, paths
 from samebits.graph.kernels import components as union_find
 from samebits.graph.kernels import dataflow as gen_kill
 from samebits.graph.kernels import pagerank as power_iteration
+from samebits.graph.kernels.pieces import PIECE
 from samebits.graph.structure import Graph
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits
 
 
 def bfs(graph: Graph, source: Any, *, device: DeviceLike = None) -> Any:
-    """Each node's depth, as i32: the fewest edges from the node labelled `source`, or -1 if there is no path."""
+    """Each node's depth, as i32: the fewest edges from the node labelled `source`, or -1 if unreached."""
     call = GraphCall("bfs", graph, device)
     return call.finish(_depths(call, graph.position(source)))
 
@@ -30,7 +31,7 @@ def bfs(graph: Graph, source: Any, *, device: DeviceLike = None) -> Any:
 def _depths(call: GraphCall, source: int) -> View:
     outgoing, depths = call.outgoing(), call.per_node(np.int32)
     work = call.workspace(breadth_first.QUEUES, outgoing.piece_count)
-    call.run(breadth_first.search, outgoing, call.incoming(), depths, source, work)
+    call.run(breadth_first.search, outgoing, call.incoming(), as_bits(depths), source, work)
     return depths
 
 
@@ -44,7 +45,12 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
     if graph._weights is None:
         call.launch(paths.depths_to_lengths, _depths(call, start), lengths, threads=len(lengths))
         return call.finish(lengths)
-    lightest, edges = np.float64(graph._lightest), call.outgoing()
+    least, lightest = map(np.float64, graph._weight_bounds)
+    if not least >= 0:
+        ends = " to ".join(map(reprlib.repr, graph._ends_of(int(graph._weights.argmin()))))
+        why = f"the edge from {ends} has " + (f"a negative weight, {least}" if least < 0 else "a NaN weight")
+        raise call.error(why, "give every edge a weight of 0 or more, or count edges with bfs")
+    edges = call.outgoing()
     arrays = call.resident(graph._weights), lengths.view(np.int64), call.zeros(len(lengths), np.int32)
     call.run(
         paths.relax_all, edges, *arrays, start, lightest, call.workspace(paths.QUEUES, edges.piece_count)
@@ -71,7 +77,7 @@ def pagerank(
 ) -> Any:
     """Each node's PageRank, as f64. Weights are not used, and a node without edges shares its rank with all.
 
-    It runs exactly `iterations` steps from equal ranks, or else until a step's changes add up to `tol` or less.
+    It runs exactly `iterations` steps from equal ranks, or else until one changes them by `tol` in all.
     """
     call = GraphCall("pagerank", graph, device)
     if not (isinstance(damping, numbers.Real) and 0 <= float(damping) <= 1):

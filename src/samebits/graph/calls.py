@@ -23,6 +23,7 @@ GPU_GROUP_SIZE = 1024
 
 _MOST_GPU_GROUPS = 128  # few enough to be resident together, which keeps a grid sync quick
 _CPU_GROUPS_PER_WORKER = 8
+_LEAST_CAPACITY = 64  # very short rows would get code of their own
 
 
 class GraphCall(Call):
@@ -58,7 +59,7 @@ class GraphCall(Call):
         mean_degree = len(self.graph._outgoing.targets) // len(self.graph.nodes)
         team_bits = min(max(mean_degree.bit_length() - 1, 0), 5)
         return rounds.Workspace(
-            self.zeros((queues, capacity), np.int64),
+            self.zeros((queues, max(capacity, _LEAST_CAPACITY)), np.int64),
             self.zeros((rounds.COUNTER_SETS, rounds.MOST_QUEUES), np.int32),
             self.scratch(1 + rounds.MOST_STATE, np.int64),
             NARROW_EDGES[self.family] >> team_bits,

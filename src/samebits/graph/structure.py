@@ -75,21 +75,16 @@ class Graph:
         return compress(len(self.nodes), self._outgoing.targets, self._outgoing.sources())[0]
 
     @cached_property
-    def _lightest(self) -> float:
-        """The least weight that is normal and finite. Raises if any weight is unfit for a path's length."""
-        weights, edges = self._weights, self._outgoing
+    def _weight_bounds(self) -> tuple[float, float]:
+        """The least weight, or NaN if there is one; and the least that is positive, normal and finite."""
+        weights, limits = self._weights, np.finfo(np.float64)
         assert weights is not None
-        if not (is_fit := weights >= 0).all():
-            edge = int(is_fit.argmin())
-            ends = np.searchsorted(edges.offsets, edge, "right") - 1, edges.targets[edge]
-            named = " to ".join(reprlib.repr(self.nodes.item(end)) for end in ends)
-            kind = "negative" if weights[edge] < 0 else "NaN"
-            why = f"sb.graph.shortest_paths: the edge from {named} has a {kind} weight ({weights[edge]})"
-            raise LaunchError(
-                why, caller_span(), "give every edge a weight of 0 or more, or count edges with bfs"
-            )
-        limits = np.finfo(np.float64)
-        return float(weights.min(initial=limits.max, where=weights >= limits.smallest_normal))
+        lightest = weights.min(initial=limits.max, where=weights >= limits.smallest_normal)
+        return float(weights.min(initial=np.inf)), float(lightest)
+
+    def _ends_of(self, edge: int) -> tuple[Any, Any]:
+        source = int(np.searchsorted(self._outgoing.offsets, edge, "right")) - 1
+        return self.nodes.item(source), self.nodes.item(self._outgoing.targets[edge])
 
 
 def mirrored(

@@ -24,7 +24,7 @@ from samebits.graph.files.text import Text
 
 BLANKS = " "  # as a separator, any run of spaces and tabs
 
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 20
 # NetworkX ends each line with the edge's attributes.
 _ATTRIBUTES = re.compile(r"\s\{(?:.*'weight': (?:np\.\w+\()?([^,})]+))?.*\}\s*$")
 
@@ -226,7 +226,7 @@ class Table:
         fields = fields_of(line[: csv.field_size_limit()], layout.separator)
         why = "a quote is not closed, or is out of place"
         if len(fields) != layout.width:
-            why = f"the line has {len(fields)} field{'s' * (len(fields) != 1)}, where {layout.width} are expected"
+            why = f"the line has {len(fields)} field{'s' * (len(fields) != 1)}, not {layout.width}"
         else:
             for position, kind in layout.columns:
                 try:

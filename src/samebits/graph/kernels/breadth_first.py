@@ -2,25 +2,44 @@
 
 A dense frontier is not expanded: instead each node that is left looks for one parent in it (Beamer's
 direction-optimising search).
+
+A deep search waits for memory, since a level's nodes lie far apart. So until a node is reached, its cell of
+`depths` holds a note of where its few edges are, and one access both claims it and finds them.
 """
 
 import samebits as sb
-from samebits.graph.adjacency import PIECE
 from samebits.graph.kernels import rounds
-from samebits.graph.kernels.pieces import halves, node_count, pair, piece, piece_count, share
+from samebits.graph.kernels.pieces import PIECE, halves, node_count, pair, piece, piece_count, share
 
 QUEUES = 2
-UNREACHED = -1
 
 # Looking for parents pays once the frontier has this part of the edges that are left, and of the nodes.
 _DENSE = 8
 
+# A note is a set top bit, a first edge and a degree. One that they do not fit says to look them up.
+_NOTE = 1 << 31
+_DEGREE_BITS = 3
+_LOOK_UP = (1 << _DEGREE_BITS) - 1
+_UNREACHED = (1 << 32) - 1
+
 
 @sb.func
-def _enqueue(crew, first, end):
+def _note_for(outgoing, node):
+    first = sb.u32(outgoing.offsets[node])
+    degree = sb.u32(outgoing.offsets[node + 1]) - first
+    fits = (degree < _LOOK_UP) & (first < _NOTE >> _DEGREE_BITS)
+    return _NOTE | (first << _DEGREE_BITS | degree if fits else _LOOK_UP)
+
+
+@sb.func
+def _enqueue(crew, outgoing, node, note):
     """An item is a piece's first edge and the end of its node's edges."""
-    count = (sb.i64(end - first) + PIECE - 1) // PIECE
-    rounds.push_series(crew, crew.turn & 1, pair(first, end), pair(PIECE, 0), count)
+    first, degree = sb.i64((note ^ _NOTE) >> _DEGREE_BITS), sb.i64(note & _LOOK_UP)
+    if degree < _LOOK_UP:
+        rounds.push(crew, crew.turn & 1, pair(first, first + degree))
+    else:
+        start, end = sb.i64(outgoing.offsets[node]), sb.i64(outgoing.offsets[node + 1])
+        rounds.push_series(crew, crew.turn & 1, pair(start, end), pair(PIECE, 0), sb.cdiv(end - start, PIECE))
 
 
 @sb.func
@@ -31,13 +50,16 @@ def _frontier_piece(crew, position):
 
 @sb.func
 def _visit(crew, outgoing, depths, node):
-    if crew.wide or rounds.is_alone(crew):
-        if rounds.claim(crew, depths, node, UNREACHED, crew.turn):
-            _enqueue(crew, outgoing.offsets[node], outgoing.offsets[node + 1])
-    else:  # one group of a GPU only ever waits for memory, so it asks for everything at once
-        first, end = outgoing.offsets[node], outgoing.offsets[node + 1]
-        if sb.atomic_cas(depths, node, UNREACHED, crew.turn) == UNREACHED:
-            _enqueue(crew, first, end)
+    """Looking first saves a wide crew many atomics, but would cost one group of a GPU another wait."""
+    if rounds.is_alone(crew):
+        note = depths[node]
+        if note >= _NOTE:
+            depths[node] = crew.turn
+            _enqueue(crew, outgoing, node, note)
+    elif not crew.wide or sb.atomic_load(depths, node) >= _NOTE:
+        note = sb.atomic_min(depths, node, crew.turn)
+        if note >= _NOTE:
+            _enqueue(crew, outgoing, node, note)
 
 
 @sb.func
@@ -53,9 +75,9 @@ def expand(crew, size, outgoing, depths):
 def _look_for_parents(crew, outgoing, incoming, depths):
     for number in range(*share(piece_count(incoming))):
         node, first, end = piece(incoming, number)
-        if sb.atomic_load(depths, node) == UNREACHED:
+        if sb.atomic_load(depths, node) >= _NOTE:
             for edge in range(first, end):
-                if sb.atomic_load(depths, incoming.targets[edge]) == crew.turn - 1:
+                if sb.atomic_load(depths, incoming.targets[edge]) < crew.turn:
                     _visit(crew, outgoing, depths, node)
                     break
 
@@ -72,9 +94,9 @@ def _frontier_edges(crew, size):
 @sb.func
 def begin(crew, outgoing, incoming, depths, source):
     for node in range(*share(len(depths))):
-        depths[node] = 0 if node == source else UNREACHED
+        depths[node] = _note_for(outgoing, node) * sb.u32(node != source)
     if sb.global_id() == 0:
-        _enqueue(crew, outgoing.offsets[source], outgoing.offsets[source + 1])
+        _enqueue(crew, outgoing, source, _note_for(outgoing, source))
     rounds.sync(crew)
     return rounds.length(crew, 0), len(outgoing.targets)
 
@@ -95,6 +117,14 @@ def _level(crew, state, outgoing, incoming, depths, source):
     return rounds.length(crew, crew.turn & 1), edges_left
 
 
+@sb.func
+def finish(depths):
+    for node in range(*share(len(depths))):
+        depths[node] = depths[node] if depths[node] < _NOTE else _UNREACHED
+
+
 @sb.kernel(bounds="unchecked")
 def search(outgoing, incoming, depths, source, work):
+    """`depths` is u32, and ends with all bits set where a node was not reached."""
     rounds.run_rounds(begin, _level, (outgoing, incoming, depths, source), work)
+    finish(depths)

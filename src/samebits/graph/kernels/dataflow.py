@@ -6,9 +6,8 @@ the same fixed point. Intersection is solved as the union of the complements: `f
 """
 
 import samebits as sb
-from samebits.graph.adjacency import PIECE
 from samebits.graph.kernels import rounds
-from samebits.graph.kernels.pieces import halves, pair, piece_end, share
+from samebits.graph.kernels.pieces import PIECE, halves, pair, piece_end, share
 
 QUEUES = 2  # of cells, and of their pieces
 _CELLS, _PIECES = range(QUEUES)

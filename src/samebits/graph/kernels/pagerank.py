@@ -7,8 +7,7 @@ order, and nodes that the graph cannot tell apart get the very same rank.
 import numpy as np
 
 import samebits as sb
-from samebits.graph.adjacency import PIECE
-from samebits.graph.kernels.pieces import piece, piece_count, share
+from samebits.graph.kernels.pieces import PIECE, piece, piece_count, share
 
 _ONE = 2.0**62
 

@@ -1,4 +1,4 @@
-"""Shortest paths. Each round relaxes the edges of those waiting nodes that are within a window of the nearest.
+"""Shortest paths. A round relaxes the edges of the waiting nodes that are within a window of the nearest.
 
 Rounded addition is monotonic, so every order of relaxation ends at the lengths that Dijkstra's algorithm
 finds. That leaves the window free to adapt: it aims at a fixed part of the waiting nodes, whatever the
@@ -10,9 +10,8 @@ import math
 import numpy as np
 
 import samebits as sb
-from samebits.graph.adjacency import PIECE
 from samebits.graph.kernels import rounds
-from samebits.graph.kernels.pieces import halves, pair, piece_end, share
+from samebits.graph.kernels.pieces import PIECE, halves, pair, piece_end, share
 
 QUEUES = 3  # two of waiting nodes, in turn, and one of pieces
 _PIECES = 2

@@ -1,7 +1,8 @@
 """Work is dealt out in pieces: a node's edges, or a stretch of them if it has many. So hubs are shared."""
 
 import samebits as sb
-from samebits.graph.adjacency import PIECE
+
+PIECE = 64  # the most edges in one
 
 
 @sb.func
