@@ -213,6 +213,20 @@ def test_an_audit_checks_the_first_launches_of_each_shape():
     assert [report.ok for report in audit.reports.values()] == [True, True, False]
 
 
+@sb.func
+def right_neighbour(i, current):
+    return current[i + 1]
+
+
+def test_built_in_kernels_are_checked_on_the_reference_or_if_they_call_the_users_code():
+    with intercept(audit := Audit()):
+        for device in ("cpu", "cpu", "reference"):
+            sb.arange(9, device=device)
+    assert (audit.passed_on, audit.checked) == (2, 1)
+    with pytest.raises(sb.CheckError, match="bounds"), sb.checking():
+        sb.fixpoint(right_neighbour, np.zeros(9), device="cpu")
+
+
 def test_copies_overlap_as_their_originals_do():
     whole, other = np.arange(10), np.arange(3)
     odd, backwards, scalar, unwritten = copy_arguments((whole[1::2], whole[::-1], 2.5, other), written=[0])

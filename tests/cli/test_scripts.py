@@ -73,7 +73,7 @@ def test_check_finds_a_late_race_only_with_all(run, capfd):
     assert report["unchecked_library_launches"] == 1
     assert capfd.readouterr() == ("", "done\n")
     code, report = run("check", body, "--json", "--all")
-    assert (code, report["format"], report["checked"]) == (1, "samebits check script 1", 6)
+    assert (code, report["format"], report["checked"]) == (1, "samebits check script 1", 5)
     assert [(f["kernel"], f["kind"], f["lines"]) for f in report["findings"]] == [
         ("total", "race", [RACE_LINE])
     ]

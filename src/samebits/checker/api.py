@@ -61,17 +61,14 @@ class Audit:
     """A handler for `launch.intercept` that checks launches, then passes them on.
 
     With `first`, only that many launches of each kernel and shape are checked. Unless it `raises`, a launch
-    with findings still runs; but one that would hang never does. Without `built_in`, launches that hold no
-    line of the user's are only passed on.
+    with findings still runs; but one that would hang never does.
+
+    A launch that holds no line of the user's is checked only if it runs on the reference. Those for other
+    devices have serial loops so long that a check would take minutes, or end as a false hang.
     """
 
     def __init__(
-        self,
-        *,
-        first: int | None = None,
-        max_steps: int | None = None,
-        raises: bool = True,
-        built_in: bool = True,
+        self, *, first: int | None = None, max_steps: int | None = None, raises: bool = True
     ) -> None:
         self.first = _count("first", first)
         self.launches = 0
@@ -81,11 +78,10 @@ class Audit:
         self.reports: dict[object, Report] = {}
         self._max_steps = _count("max_steps", max_steps)
         self._raises = raises
-        self._built_in = built_in
         self._seen: Counter[object] = Counter()
 
     def __call__(self, record: Launch) -> None:
-        if not self._built_in and _is_built_in(record.program):
+        if record.device.name != "reference" and _is_built_in(record.program):
             self.passed_on += 1
             launch.submit(record)
             return

@@ -26,7 +26,7 @@ def check(
     script: ScriptPath,
     args: ScriptArguments = None,
     first: Annotated[int, typer.Option(min=1, help="Launches to check of each kernel and shape.")] = 3,
-    every: Annotated[bool, typer.Option("--all", help="Check every launch, samebits' own too.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Check every launch.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Turns after which a loop is a hang.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from samebits.checker import Audit, Report
@@ -56,9 +57,7 @@ class ScriptCheck(NamedTuple):
         else:
             rows.append("No launch of the script's was seen, so nothing was checked.")
         if self.tally.passed_on:
-            rows.append(
-                f"Not checked: {self.tally.passed_on:,} more inside samebits (--all checks those too)."
-            )
+            rows.append(f"Not checked: {self.tally.passed_on:,} more inside samebits.")
         if self.failure:
             rows.append(f"The script did not finish: {printable(self.failure)}")
         elif self.tally.launches and not count:
@@ -85,12 +84,12 @@ class ScriptCheck(NamedTuple):
 
 
 def check_script(script: Script, first: int | None, max_steps: int | None, **streams: Any) -> ScriptCheck:
-    audit = Audit(first=first, max_steps=max_steps, raises=False, built_in=first is None)
-    outcome = script.run(_Auditor(audit), **streams)
+    outcome = script.run(_Auditor(Audit(first=first, max_steps=max_steps, raises=False)), **streams)
     return ScriptCheck(script, first, outcome.findings or _Tally(), outcome.failure)
 
 
-class _Auditor(NamedTuple):
+@dataclass
+class _Auditor:
     audit: Audit
 
     @contextmanager
