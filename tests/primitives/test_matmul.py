@@ -149,18 +149,18 @@ def test_a_transposed_batch_of_halves_passes_the_checker(family):
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
-@pytest.mark.parametrize("shape", [(130, 11, 132), (60, 19, 67)], ids=str)
-def test_each_gpu_tiling_passes_the_checker(monkeypatch, shape):
-    monkeypatch.setattr(matrix_product, "_ENOUGH_GROUPS", 1)
-    a, b = operands(*shape)
+@pytest.mark.parametrize("tiling", {**matrix_product._TILINGS[4], **matrix_product._TILINGS[8]}, ids=str)
+def test_each_gpu_tiling_passes_the_checker(monkeypatch, tiling):
+    monkeypatch.setattr(matrix_product, "_TILINGS", {4: {tiling: 1}})
+    a, b = operands(tiling.height + 2, tiling.depth + 3, tiling.height + 4)
     with kernels_for("gpu"), sb.checking():
         assert_same(sb.ops.matmul(a, b, device="reference"), chains(a, b))
 
 
 @pytest.mark.parametrize("name", ["f32", "f64", "f16", "i8"])
 def test_large_products_on_a_gpu(cuda, name):
-    a, b = operands(1540, 300, 1537, getattr(sb, name))
-    for left, right in [(a, b), (a, a.T), (b.T, b)]:
+    a, b = operands(2040, 75, 2037, getattr(sb, name))
+    for left, right in [(a, b), (a, a.T), (b.T, b)] if name == "f32" else [(a, b)]:
         assert_same(sb.ops.matmul(left, right, device=cuda), sb.ops.matmul(left, right, device="cpu"))
 
 

@@ -8,7 +8,7 @@ from primitives.fold_definitions import assert_same, sample
 from primitives.order_samples import TYPES, awkward, comparable, stable_order
 
 import samebits as sb
-from samebits.ops import radix
+from samebits.ops import radix, sorting
 from samebits.ops.calls import kernels_for
 
 
@@ -145,7 +145,8 @@ def test_top_k(compiled, length, k, largest):
 
 
 @pytest.mark.parametrize("length", [301, 4301])
-def test_top_k_along_an_inner_axis_passes_the_checker(length):
+def test_top_k_along_an_inner_axis_passes_the_checker(monkeypatch, length):
+    monkeypatch.setitem(sorting._LEAST_BLOCKED, "gpu", 0)
     x = awkward((2, length, 2), "i8")
     with kernels_for("gpu"), sb.device("reference"), sb.checking():
         values, indices = sb.ops.top_k(x, 1, axis=1)

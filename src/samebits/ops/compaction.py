@@ -15,7 +15,6 @@ from samebits.ops.kernels import bits, picking
 from samebits.ops.radix import argsort_rows, order_of, sort_rows
 from samebits.ops.rows import along, axis_last, resized
 from samebits.ops.scans import scan_into
-from samebits.runtime.copying import fill_range
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits
 from samebits.source import caller_span
@@ -157,13 +156,14 @@ def unique(
 
 def _lexical_order(call: Call, items: View) -> View:
     """The positions that sort the columns, by one stable sort for each row from the last to the first."""
-    length, order, positions = items.shape[1], order_of(items.dtype), None
-    for part in reversed(range(len(items))):
-        keys = items[part] if positions is None else _taken(call, items[part], positions)
+    length, order = items.shape[1], order_of(items.dtype)
+
+    def order_by(keys: View) -> View:
         step = call.scratch(length, np.int64)
         argsort_rows(call, keys[None], step[None], order)
-        positions = step if positions is None else _taken(call, positions, step)
-    if positions is None:
-        positions = call.scratch(length, np.int64)
-        fill_range(positions, np.int64(0), np.int64(1), call.device)
+        return step
+
+    positions = order_by(items[-1] if len(items) else call.zeros(length, items.dtype))
+    for part in reversed(range(len(items) - 1)):
+        positions = _taken(call, positions, order_by(_taken(call, items[part], positions)))
     return positions

@@ -26,14 +26,21 @@ _SHORT_CHAIN = 16
 _FEW_ROWS = 8
 _FEWEST_LANES = 4
 
-# By the size of a total, and from the largest down.
+# By the size of a total: each tiling, with its speed on a full GPU as a share of the first one's.
 _TILINGS = {
-    4: (gpu.Tiling(128, 128, 8, 16, 8), gpu.Tiling(64, 64, 16, 8, 4), gpu.Tiling(64, 32, 32, 4, 4)),
-    8: (gpu.Tiling(128, 128, 8, 8, 8), gpu.Tiling(64, 64, 16, 8, 4), gpu.Tiling(64, 32, 16, 4, 4)),
+    4: {
+        gpu.Tiling(128, 128, 8, 16, 8): 1.0,
+        gpu.Tiling(64, 64, 16, 8, 4): 0.88,
+        gpu.Tiling(64, 32, 32, 4, 4): 0.68,
+        gpu.Tiling(32, 32, 16, 4, 4): 0.62,
+    },
+    8: {
+        gpu.Tiling(128, 128, 8, 8, 8): 1.0,
+        gpu.Tiling(64, 64, 16, 8, 4): 0.85,
+        gpu.Tiling(32, 32, 16, 4, 4): 0.6,
+    },
 }
-_SMALLEST_TILE = gpu.Tiling(32, 32, 16, 4, 4)
-# About the multiprocessors of a large GPU: with fewer groups, some would idle.
-_ENOUGH_GROUPS = 128
+_MULTIPROCESSORS = 132  # of a large GPU
 
 
 class _Product(NamedTuple):
@@ -158,8 +165,8 @@ def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
         strips = matrices * cdiv(height, rows)
         columns = _even_share(width, lanes, cpu.STREAM_PANELS, cdiv(workers, strips))
         across = cdiv(width, columns)
-        arguments = *product, across, columns, rows
-        call.launch(cpu.multiply_streaming, *arguments, groups=strips * across, group_size=lanes)
+        shares = across, columns, rows
+        call.launch(cpu.multiply_streaming, *product, *shares, groups=strips * across, group_size=lanes)
     else:
         rows = 12 if vector_bytes == 64 and size == 4 else 6  # two registers each, of 32 or 16
         columns = _even_share(width, lanes, cpu.PANELS, 1)
@@ -167,20 +174,19 @@ def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
         # Waking a worker costs about as much as a tile of a small matrix.
         workers = min(workers, cdiv(matrices * height * width * product.a.shape[-1], 1 << 19))
         tile = _even_share(height, rows, cpu.STRIPS, cdiv(2 * workers - 1, across)), columns
-        groups = min(across * cdiv(height, tile[0]), 8 * workers - 7)
-        call.launch(
-            cpu.multiply_packed, *product, matrices, tile, rows, 1024 // size, groups=groups, group_size=lanes
-        )
+        packers = min(across * cdiv(height, tile[0]), 8 * workers - 7)
+        arguments = *product, matrices, tile, rows, 1024 // size
+        call.launch(cpu.multiply_packed, *arguments, groups=packers, group_size=lanes)
 
 
 def _even_share(extent: int, unit: int, most_units: int, least_shares: int) -> int:
     """The size, in whole units, that cuts `extent` into nearly equal shares."""
     units = cdiv(extent, unit)
-    return unit * cdiv(units, max(cdiv(units, most_units), least_shares))
+    return int(unit * cdiv(units, max(cdiv(units, most_units), least_shares)))
 
 
 def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
-    product = _oriented(product, 2 * _SMALLEST_TILE.width)
+    product = _oriented(product, 64)
     a, b, out, accumulate = product
     a, (height, width), length = a.mT, out.shape[-2:], b.shape[-2]
 
@@ -188,7 +194,7 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
         return matrices * -(-height // rows) * -(-width // columns)
 
     has_long_chains = length >= 8 * _SHORT_CHAIN
-    if has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < _ENOUGH_GROUPS // 4):
+    if has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < _MULTIPROCESSORS // 4):
         rows = 1 if height == 1 else _FEW_ROWS
         call.launch(
             gpu.multiply_narrow,
@@ -199,10 +205,13 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
     elif height <= _SHORT_CHAIN:
         _multiply_plainly(call, product, matrices)
     else:
-        # The largest tile that is more than half used, and that leaves no multiprocessor idle.
-        used = [each for each in _TILINGS[out.itemsize] if each.height < 2 * min(height, width)]
-        busy = (each for each in used if groups(each.height, each.width) >= _ENOUGH_GROUPS)
-        tiling = next(busy, used[-1] if used else _SMALLEST_TILE)
+        speeds = _TILINGS[out.itemsize]
+
+        def time_of(tiling: gpu.Tiling) -> float:
+            turns: int = cdiv(groups(tiling.height, tiling.width), _MULTIPROCESSORS)
+            return turns * tiling.height * tiling.width / speeds[tiling]
+
+        tiling = min(speeds, key=time_of)
         call.launch(
             gpu.multiply_tiled,
             *(a, b, out, accumulate, tiling, _lie(a), _lie(b)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def sorts_in_place(call: Call, rows: int, length: int, itemsize: int) -> bool:
 
 
 def sort_rows(call: Call, source: View, target: View, order: Order, spare: View | None = None) -> None:
-    """`target` gets each row of `source` in order. `spare` is memory of their size that may be overwritten."""
+    """`target` gets each row of `source` in order. `spare` is memory of their size, to work in."""
     source, target, spare = as_bits(source), as_bits(target), None if spare is None else as_bits(spare)
     if is_short(call, *source.shape):
         _sort_short(call, source, (target, None), order)
@@ -122,7 +123,8 @@ def _deal(call: Call, source: View, work: _Pair, order: Order, chunks: int) -> V
     wanted = _WIDE_BUCKET_LENGTH if source.itemsize == 8 else _BUCKET_LENGTH
     buckets = min(cdiv(length, wanted), radix_cpu.MOST_BUCKETS)
     bins = min(_BINS_PER_BUCKET << (buckets - 1).bit_length(), radix_cpu.MOST_BINS)
-    chunk = min(cdiv(length, chunks), _LONGEST_CHUNK)
+    # Each chunk reads all the counts, so they must be fewer than its elements.
+    chunk = min(cdiv(length, min(chunks, isqrt(length // buckets))), _LONGEST_CHUNK)
     groups = rows, cdiv(length, chunk)
     choice = source, call.scratch((rows, 3), np.uint64), call.scratch((rows, bins), np.uint16)
     counted = *choice, call.scratch((rows, buckets, groups[1]), np.uint32), order, chunk

@@ -18,7 +18,9 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits, element_type
 
 _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
+# Below these sizes, a whole argsort costs less than the launches that would shorten it.
 _LEAST_BLOCKED_ROW = 256
+_LEAST_BLOCKED = {"cpu": 1 << 11, "gpu": 1 << 17}
 
 
 @replayed
@@ -97,7 +99,7 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     block = isqrt(length // k)
     is_long = 2 * block > picking.LONG_BLOCK
     block = picking.LONG_BLOCK * cdiv(block, picking.LONG_BLOCK) if is_long else block
-    if block < 4 or length < _LEAST_BLOCKED_ROW:
+    if block < 4 or length < _LEAST_BLOCKED_ROW or words.size < _LEAST_BLOCKED[call.family]:
         positions = call.scratch(words.shape, np.int64)
         argsort_rows(call, words, positions, order)
         return positions[:, :k]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Space, Statement, Value
@@ -59,7 +60,8 @@ class _Narrower(Rewriter):
     def statement(self, statement: Statement) -> None:
         if self._scalars and isinstance(statement, nodes.Access) and statement.buffer.space is Space.SHARED:
             index = self.b.op("add", *self._split(statement.index[0]))
-            self.b.add(replace(copy_leaf(statement, self.value, self.bound), index=(index,)))
+            access = cast(nodes.Access, copy_leaf(statement, self.value, self.bound))
+            self.b.add(replace(access, index=(index,)))
         elif not isinstance(statement, nodes.Apply):
             self.copy(statement)
         elif statement.op == "within":

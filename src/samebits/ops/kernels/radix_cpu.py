@@ -11,6 +11,7 @@ from samebits.ops.kernels.keys import key_of, last_key
 MOST_BINS = 1 << 14  # equal stretches of the keys' range, of which a bucket is a run
 MOST_BUCKETS = 2048
 _SAMPLES_PER_BUCKET = 16
+_TOGETHER = 4  # buckets are looked up before any is counted, since a load may have to wait for earlier stores
 
 _LEAF_BITS = 12
 _LEAF = 1 << _LEAF_BITS  # the longest segment that is sorted in one step
@@ -39,9 +40,24 @@ def _take_slot(slots, digit):
 
 
 @sb.func
-def _bin_of(word, order, scale):
-    low, high, shift = scale
-    return _shifted(min(max(sb.u64(key_of(word, order)), low), high) - low, shift)
+def _distance(word, order):
+    """From the least integer or the float zero, and a side: -1 for keys below that, else 0.
+
+    Most floats are never met, because they are tiny. Bins that start at a distance from zero skip them.
+    """
+    key = sb.u64(key_of(word, order))
+    if order[1] is None:
+        return key, sb.i64(0)
+    offset = sb.i64(key - sb.u64(last_key(word) // 2 + 1))
+    side = offset >> 63
+    return sb.u64((offset ^ side) - side), side
+
+
+@sb.func
+def _bin_of(word, order, scale, bins):
+    (low, high, shift), (distance, side) = scale, _distance(word, order)
+    steps = sb.i64(_shifted(min(max(distance, low), high) - low, shift))
+    return steps if order[1] is None else (steps ^ side) - side + bins // 2
 
 
 @sb.func
@@ -57,13 +73,15 @@ def choose_buckets(words, scales, bucket_of_bin, order, buckets):
     row, samples, bins = sb.group_id(), buckets * _SAMPLES_PER_BUCKET, bucket_of_bin.shape[1]
     low, high = ~sb.u64(0), sb.u64(0)
     for number in range(samples):
-        key = sb.u64(key_of(_sampled(words[row], number, samples), order))
-        low, high = min(low, key), max(high, key)
-    scale = low, high, sb.u64(max(_bit_length(high - low) - _bit_length(bins - 1), 0))
+        distance, _ = _distance(_sampled(words[row], number, samples), order)
+        if order[1] is None or 1 < distance < order[1]:  # zeros, infinities and NaNs say nothing of the scale
+            low, high = min(low, distance), max(high, distance)
+    low, steps = min(low, high), bins if order[1] is None else bins // 2
+    scale = low, high, sb.u64(max(_bit_length(high - low) - _bit_length(steps - 1), 0))
     scales[row] = scale
     tallies = sb.local(MOST_BINS, sb.u16)
     for number in range(samples):
-        tallies[_bin_of(_sampled(words[row], number, samples), order, scale)] += 1
+        tallies[_bin_of(_sampled(words[row], number, samples), order, scale, bins)] += 1
     before = 0
     for i in range(bins):
         # By its middle sample, so that a bin with many gets a bucket to itself.
@@ -71,13 +89,23 @@ def choose_buckets(words, scales, bucket_of_bin, order, buckets):
         before += sb.i64(tallies[i])
 
 
+@sb.func
+def _look_up(words, first, stop, order, scale, bucket_of_bin):
+    """The next words, each with its bucket. Past `stop` the last one repeats."""
+    batch = tuple(words[min(first + n, stop - 1)] for n in range(_TOGETHER))
+    return tuple((word, bucket_of_bin[_bin_of(word, order, scale, len(bucket_of_bin))]) for word in batch)
+
+
 @sb.kernel(bounds="unchecked")
 def count_buckets(words, scales, bucket_of_bin, counts, order, chunk_length):
     row, chunk = sb.group_id()
     scale, start = tuple(scales[row, n] for n in range(3)), chunk * chunk_length
+    stop = min(start + chunk_length, words.shape[1])
     tallies = sb.local(MOST_BUCKETS, sb.u32)
-    for i in range(start, min(start + chunk_length, words.shape[1])):
-        tallies[bucket_of_bin[row, _bin_of(words[row, i], order, scale)]] += 1
+    for first in range(start, stop, _TOGETHER):
+        for n, (_, bucket) in enumerate(_look_up(words[row], first, stop, order, scale, bucket_of_bin[row])):
+            if first + n < stop:
+                tallies[bucket] += 1
     for bucket in range(counts.shape[1]):
         counts[row, bucket, chunk] = tallies[bucket]
 
@@ -87,6 +115,7 @@ def deal(words, scales, bucket_of_bin, counts, order, chunk_length, work, edges)
     """Move a chunk to its buckets in `work`. Bucket n then lies between `edges` n and n + 1."""
     row, chunk = sb.group_id()
     scale, start = tuple(scales[row, n] for n in range(3)), chunk * chunk_length
+    stop = min(start + chunk_length, words.shape[1])
     slots = sb.local(MOST_BUCKETS, sb.i64)
     taken = 0
     for bucket in range(counts.shape[1]):
@@ -96,12 +125,14 @@ def deal(words, scales, bucket_of_bin, counts, order, chunk_length, work, edges)
             taken += sb.i64(counts[row, bucket, other])
         if chunk == 0:
             edges[row, bucket], edges[row, bucket + 1] = slots[bucket], taken
-    for i in range(start, min(start + chunk_length, words.shape[1])):
-        word = words[row, i]
-        slot = _take_slot(slots, bucket_of_bin[row, _bin_of(word, order, scale)])
-        work[0][row, slot] = word
-        if work[1] is not None:
-            work[1][row, slot] = i
+    for first in range(start, stop, _TOGETHER):
+        found = _look_up(words[row], first, stop, order, scale, bucket_of_bin[row])
+        for n, (word, bucket) in enumerate(found):
+            if first + n < stop:
+                slot = _take_slot(slots, bucket)
+                work[0][row, slot] = word
+                if work[1] is not None:
+                    work[1][row, slot] = first + n
 
 
 @sb.func
@@ -178,7 +209,7 @@ def _insert(tags, count, tag, words, order, start):
 
 @sb.func
 def _finish_order(tags, count, words, order, start):
-    """Order tags that are near their places. The three greatest so far wait in registers: that takes no branch."""
+    """Order tags that are near their places. The three greatest so far wait in registers, with no branch."""
     for n in sb.unroll(range(3)):
         tags[count + n] = ~sb.u32(0)
     x, y, z = min(tags[0], tags[1]), max(tags[0], tags[1]), tags[2]
@@ -264,7 +295,7 @@ def _sort_segment(memory, words, indices, target, order, first, last):
 
 @sb.kernel(bounds="unchecked")
 def sort_segments(source, work, edges, target, order, slot_type: sb.Const):
-    """Sort the buckets in `work`; or without `edges` the rows of `source`, in a row of `work` for each group."""
+    """Sort the buckets in `work`. Without `edges`, sort the rows of `source` in the group's row of `work`."""
     memory = sb.shared(_MOST_PENDING, sb.i64), sb.local(_LEAF, slot_type), sb.shared(_LEAF + 3, sb.u32)
     group, (rows, length) = sb.group_id(), target.shape
     buckets = 1 if edges is None else edges.shape[1] - 1
