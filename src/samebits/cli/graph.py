@@ -44,6 +44,7 @@ Header = Annotated[
 Columns = Annotated[str | None, _reading(help="SOURCE,TARGET[,WEIGHT], as names or as positions from 0.")]
 Separator = Annotated[str | None, _reading(help="The character between fields.")]
 Labels = Annotated[str | None, _reading(help="integer or text.")]
+Decimal = Annotated[str | None, _reading(help="The decimal mark of weights.")]
 Encoding = Annotated[str | None, _reading(help="The text's encoding, if it is not UTF-8.")]
 
 
@@ -60,12 +61,15 @@ class _Shared:
     columns: Columns = None
     separator: Separator = None
     labels: Labels = None
+    decimal: Decimal = None
     encoding: Encoding = None
 
     def read(self) -> Graph:
         if self.out and self.out.exists() and self.file.exists() and self.out.samefile(self.file):
             raise sb.Error(f"writing to {self.out} would destroy the graph", fix="choose another path")
-        choices = {name: getattr(self, name) for name in ("header", "separator", "labels", "encoding")}
+        choices = {
+            name: getattr(self, name) for name in ("header", "separator", "labels", "decimal", "encoding")
+        }
         if self.columns is not None:
             choices["columns"] = [int(each) if each.isdecimal() else each for each in self.columns.split(",")]
         with warnings.catch_warnings(record=True) as caught:
@@ -171,5 +175,7 @@ def _as_flags(advice: str) -> str:
     advice = advice.replace("header=True", "--header").replace("header=False", "--no-header")
     advice = re.sub(r"columns=\((\d+), (\d+)\)", r"--columns \1,\2", advice)
     return re.sub(
-        r'\b(labels|encoding|separator)=(?:"([^"]*)")?', lambda m: f"--{m[1]} {m[2] or ''}".strip(), advice
+        r'\b(labels|decimal|encoding|separator)=(?:"([^"]*)")?',
+        lambda m: f"--{m[1]} {m[2] or ''}".strip(),
+        advice,
     )

@@ -29,10 +29,12 @@ def bfs(graph: Graph, source: Any, *, device: DeviceLike = None) -> Any:
 
 
 def _depths(call: GraphCall, source: int) -> View:
-    outgoing, depths = call.outgoing(), call.per_node(np.int32)
-    work = call.workspace(breadth_first.QUEUES, outgoing.piece_count)
-    call.run(breadth_first.search, outgoing, call.incoming(), as_bits(depths), source, work)
-    return depths
+    outgoing, depths = call.outgoing(), call.per_node(np.uint32)
+    call.launch(breadth_first.write_notes, outgoing.offsets, depths, threads=len(depths))
+    with call.workspace(breadth_first.QUEUES, outgoing.piece_count) as work:
+        call.run(breadth_first.search, outgoing, call.incoming(), depths, source, work)
+    call.launch(breadth_first.erase_notes, depths, threads=len(depths))
+    return depths.view(np.int32)
 
 
 def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> Any:
@@ -52,9 +54,8 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
         raise call.error(why, "give every edge a weight of 0 or more, or count edges with bfs")
     edges = call.outgoing()
     arrays = call.resident(graph._weights), lengths.view(np.int64), call.zeros(len(lengths), np.int32)
-    call.run(
-        paths.relax_all, edges, *arrays, start, lightest, call.workspace(paths.QUEUES, edges.piece_count)
-    )
+    with call.workspace(paths.QUEUES, edges.piece_count) as work:
+        call.run(paths.relax_all, edges, *arrays, start, lightest, work)
     return call.finish(lengths)
 
 
@@ -140,9 +141,9 @@ def dataflow(
         call.launch(gen_kill.start, is_boundary, flip, rows[2], threads=rows[2].shape)
         if call.family == "cpu":
             call.launch(gen_kill.sweep, edges, problem, rows[2], is_backward, threads=words)
-        work = call.workspace(gen_kill.QUEUES, words * edges.piece_count)
         waiting = call.zeros(rows[2].shape, np.int32)
-        call.run(gen_kill.solve, edges, problem, *rows[2:], waiting, work, words=words)
+        with call.workspace(gen_kill.QUEUES, words * edges.piece_count) as work:
+            call.run(gen_kill.solve, edges, problem, *rows[2:], waiting, work, words=words)
     first, second = call.finish(before), call.finish(after)
     return (second, first) if is_backward else (first, second)
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,12 +21,16 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 
 # Up to about so many edges, a frontier is left to one group.
-NARROW_EDGES = {"cpu": 1 << 13, "gpu": 1 << 12}
+NARROW_EDGES = {"cpu": 1 << 13, "gpu": 1 << 11}
 GPU_GROUP_SIZE = 1024
 
 _MOST_GPU_GROUPS = 128  # few enough to be resident together, which keeps a grid sync quick
 _CPU_GROUPS_PER_WORKER = 8
 _LEAST_CAPACITY = 64  # very short rows would get code of their own
+
+# By device and the id of the graph's own array. They are no part of a graph, which may be copied or pickled.
+_COPIES: WeakKeyDictionary[Graph, dict[tuple[str, int], View]] = WeakKeyDictionary()
+_SPARE_QUEUES: WeakKeyDictionary[Graph, dict[str, View]] = WeakKeyDictionary()
 
 
 class GraphCall(Call):
@@ -41,7 +48,7 @@ class GraphCall(Call):
         """One of the graph's arrays on the device, where it stays for as long as the graph lives."""
         if self.device.on_host:
             return array
-        key, copies = (self.device.name, id(array)), self.graph._copies
+        key, copies = (self.device.name, id(array)), _COPIES.setdefault(self.graph, {})
         if key not in copies:
             copies[key] = self.copy_of(array)
         return copies[key]
@@ -55,16 +62,24 @@ class GraphCall(Call):
     def per_node(self, dtype: Any) -> View:
         return self.scratch(len(self.graph.nodes), dtype)
 
-    def workspace(self, queues: int, capacity: int) -> rounds.Workspace:
+    @contextmanager
+    def workspace(self, queues: int, capacity: int) -> Iterator[rounds.Workspace]:
+        """A search often touches little of its queues, and leaves them clear. So the next one takes them."""
+        shape, spares = (queues, max(capacity, _LEAST_CAPACITY)), _SPARE_QUEUES.setdefault(self.graph, {})
+        items = spares.pop(self.device.name, None)
+        if items is None or items.shape != shape:
+            items = self.zeros(shape, np.int64)
         mean_degree = len(self.graph._outgoing.targets) // len(self.graph.nodes)
         team_bits = min(max(mean_degree.bit_length() - 1, 0), 5)
-        return rounds.Workspace(
-            self.zeros((queues, max(capacity, _LEAST_CAPACITY)), np.int64),
+        yield rounds.Workspace(
+            items,
             self.zeros((rounds.COUNTER_SETS, rounds.MOST_QUEUES), np.int32),
             self.scratch(1 + rounds.MOST_STATE, np.int64),
             NARROW_EDGES[self.family] >> team_bits,
             team_bits,
         )
+        if capacity <= self.graph._outgoing.piece_count:  # those of a wide dataflow are too large to keep
+            spares[self.device.name] = items
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         """On the host, pages that a queue never reaches are never touched."""

@@ -40,17 +40,18 @@ def read(
     columns: Sequence[int | str] | None = None,
     separator: str | None = None,
     labels: str | None = None,
+    decimal: str | None = None,
     encoding: str | None = None,
 ) -> Graph:
     """Read an edge list, or a Matrix Market, DIMACS or PACE file, compressed or not.
 
     What is left at None is taken from the file. For an edge list, `columns` gives the names or positions of
-    source, target and perhaps weight, and `labels` is "integer" or "text".
+    source, target and perhaps weight, `labels` is "integer" or "text", and `decimal` is "." or ",".
     """
     if not isinstance(path, str | os.PathLike):
         raise _invalid("path", path, "pass the path of a graph file")
     directed, header = checked_flag("directed", directed), checked_flag("header", header)
-    _check_choices(columns, separator, labels)
+    _check_choices(columns, separator, labels, decimal)
     if importlib.util.find_spec("pyarrow") is None:
         raise Error("reading graph files needs pyarrow", caller_span(), "pip install 'samebits[graph]'")
     from samebits.graph.files import declared, edge_lists, guessing
@@ -60,7 +61,7 @@ def read(
     bare = path.with_suffix("") if path.suffix.lower() in _PACKED else path
     suffix = bare.suffix.lower()
     text = Text(path, encoding)
-    choices = guessing.Choices(separator, header, columns, labels)
+    choices = guessing.Choices(separator, header, columns, labels, decimal)
     if _BANNER.match(text.data) or suffix == ".mtx":
         reader = declared.read_matrix_market
     elif suffix == ".gr" or declared.problem_line(text):
@@ -78,7 +79,7 @@ def read(
     return reader(text, directed)
 
 
-def _check_choices(columns: Any, separator: Any, labels: Any) -> None:
+def _check_choices(columns: Any, separator: Any, labels: Any, decimal: Any) -> None:
     if columns is not None and not (
         isinstance(columns, tuple | list)
         and all(type(column) in (int, str) for column in columns)
@@ -87,8 +88,9 @@ def _check_choices(columns: Any, separator: Any, labels: Any) -> None:
         raise _invalid("columns", columns, "pass the names or positions of source, target and perhaps weight")
     if separator is not None and not (isinstance(separator, str) and re.fullmatch(r"[\t -!#-~]", separator)):
         raise _invalid("separator", separator, "pass one ASCII character; a space stands for any blanks")
-    if labels is not None and not (isinstance(labels, str) and labels in ("integer", "text")):
-        raise _invalid("labels", labels, "choose from 'integer', 'text'")
+    for name, value, choices in ("labels", labels, ("integer", "text")), ("decimal", decimal, (".", ",")):
+        if value is not None and not (isinstance(value, str) and value in choices):
+            raise _invalid(name, value, f"choose from {', '.join(map(repr, choices))}")
 
 
 def _invalid(name: str, value: Any, fix: str) -> LaunchError:

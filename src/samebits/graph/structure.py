@@ -1,4 +1,4 @@
-"""A graph: its labels, its edges, and their copies on devices."""
+"""A graph: its labels and its edges."""
 
 from __future__ import annotations
 
@@ -38,7 +38,6 @@ class Graph:
         if not directed:
             sources, targets, weights = mirrored(sources, targets, weights)
         self._outgoing, self._weights = compress(len(nodes), sources, targets, weights)
-        self._copies: dict[tuple[str, int], View] = {}  # by device and the id of one of our own arrays
 
     @property
     def weighted(self) -> bool:
@@ -47,9 +46,6 @@ class Graph:
     def __repr__(self) -> str:
         kind = ("directed" if self.directed else "undirected") + ", weighted" * self.weighted
         return f"<Graph of {len(self.nodes):,} nodes and {self.edge_count:,} edges, {kind}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_copies": {}}
 
     def position(self, label: Any) -> int:
         """Where a label is in `nodes`, and so in every result."""

@@ -16,12 +16,14 @@ from samebits.source import caller_span
 COMMENT_MARKS = "#%"
 
 _SAMPLE_ROWS = 200
+_MOST_TITLES = 8
 _NO_ROW = re.compile(rf"""[\s,;|\x1a]*($|[{COMMENT_MARKS}])|"?sep=.\W*$""")
 _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 _PADDED = re.compile(r"0\d+", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+(\.0*|(\.\d*)?[eE]\+\d+)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 _MEANT_AS_NUMBER = re.compile(r"\W{0,2}\d[\d\s.,']*\W?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 
 # Column names, in lower case and without what is neither letter nor digit.
@@ -29,7 +31,7 @@ _AFFIX = "(node|vertex|id|name|label)*"
 _SOURCE = re.compile(f"{_AFFIX}(source|src|from|origin|start|parent){_AFFIX}")
 _TARGET = re.compile(f"{_AFFIX}(target|tgt|dst|dest|destination|to|end|child){_AFFIX}")
 _WEIGHT = re.compile("(edge)?(weights?|w|cost|length|dist|distance)")
-_ROW_NUMBER = re.compile("|id|index|edgeid|unnamed0")
+_EDGE_ID = re.compile("|id|index|edgeid|unnamed0")
 _LETTERS = (["u", "v"], ["i", "j"], ["head", "tail"], ["tail", "head"], ["row", "col"])
 
 
@@ -40,6 +42,7 @@ class Choices(NamedTuple):
     header: bool | None
     columns: Sequence[int | str] | None
     labels: str | None
+    decimal: str | None
 
 
 def is_row(line: Line) -> bool:
@@ -54,6 +57,8 @@ def guess_layout(text: Text, sample: list[Line], choices: Choices) -> Layout:
     """The layout has a `header` if the first of the sample is one."""
     separator = choices.separator or _separator([line.content for line in sample])
     rows = [fields_of(_without_remark(line.content), separator) for line in sample]
+    if choices.header is None:
+        _refuse_titles(text, sample, rows)
     width = len(rows[0])
     if width < 2:
         fix = "start a title or a comment with #; for an unusual separator, pass separator="
@@ -68,10 +73,13 @@ def guess_layout(text: Text, sample: list[Line], choices: Choices) -> Layout:
     else:
         positions = [_position_of(column, names, width) for column in choices.columns]
     label_kind = _label_kind([row[position] for row in rows for position in positions[:2]], choices.labels)
-    has_commas = separator == ";" and any(_DECIMAL_COMMA.fullmatch(r[p]) for r in rows for p in positions[2:])
+    weights = [row[position] for row in rows for position in positions[2:]]
+    decimal = choices.decimal or (_decimal_mark(text, sample, weights) if separator == ";" else ".")
     fix = "correct the line, or start it with # if it is no edge"
     if label_kind is not Kind.TEXT:
         fix += '; if labels need not be integers, pass labels="text"'
+    if decimal == "." and any(map(_DECIMAL_COMMA.fullmatch, weights)):
+        fix += '; if the comma is a decimal mark, pass decimal=","'
     if len(positions) > 2:
         fix += f"; to do without weights, pass columns={positions[0], positions[1]}"
     return Layout(
@@ -80,10 +88,34 @@ def guess_layout(text: Text, sample: list[Line], choices: Choices) -> Layout:
         tuple(zip(positions, (label_kind, label_kind, Kind.NUMBER), strict=False)),
         COMMENT_MARKS,
         fix,
-        decimal_point="," if has_commas else ".",
+        decimal_point=decimal,
         header=sample[0].content if has_header else "",
         has_attributes=separator == BLANKS and has_attributes(sample[0].content),
     )
+
+
+def _refuse_titles(text: Text, sample: list[Line], rows: list[list[str]]) -> None:
+    """What stands above a header would be taken for the header or for edges."""
+    top = [None not in (_named(_SOURCE, row), _named(_TARGET, row)) for row in rows[:_MOST_TITLES]]
+    if any(top) and not top[0]:
+        header = top.index(True)
+        others = {field for number, row in enumerate(rows) if number != header for field in row}
+        if len(rows) > header + 1 and others.isdisjoint(filter(None, rows[header])):
+            why = f"this stands above what looks like the header, on line {sample[header].number}"
+            fix = "start a title or a comment with #; or, if there is no header, pass header=False"
+            raise text.error(sample[0].number, why, fix)
+
+
+def _decimal_mark(text: Text, sample: list[Line], weights: list[str]) -> str:
+    """Of a file with semicolons, which come from places that write 1.234,5."""
+    if any(map(_DECIMAL_COMMA.fullmatch, weights)):
+        return ","
+    dotted = [weight for weight in weights if "." in weight]
+    if dotted and all(map(_THOUSANDS.fullmatch, dotted)):
+        number = next(line.number for line in sample if dotted[0] in line.content)
+        fix = 'pass decimal="." for the first, or remove the points for the second'
+        raise text.error(number, f"the point in {dotted[0]} may mark decimals or thousands", fix)
+    return "."
 
 
 def _without_remark(line: str) -> str:
@@ -150,15 +182,18 @@ def _is_numeric(rows: list[list[str]], position: int) -> bool:
 
 
 def _positions(names: list[str] | None, rows: list[list[str]], width: int) -> list[int]:
+    """Of source and target, and of the weight if there is one."""
     free = list(range(width))
     if names is None and width > 2 and rows[0][1] in ("->", "--", "=>"):
         free.remove(1)
     if names is not None:
-        counted = [position for position in free if not _ROW_NUMBER.fullmatch(_plain(names[position]))]
-        free = counted if len(counted) >= 2 else free
         source, target = _named(_SOURCE, names), _named(_TARGET, names)
         if source is not None and target is not None:
-            free = [source, target, *(position for position in free if position not in (source, target))]
+            others = (position for position in free if position not in (source, target))
+            free = [source, target, *(each for each in others if not _EDGE_ID.fullmatch(_plain(names[each])))]
+        else:  # without empty columns, and without the row numbers that pandas and R put first
+            used = [each for each in free if names[each] or (each > 0 and any(row[each] for row in rows))]
+            free = used if len(used) >= 2 else free
         if (weight := _named(_WEIGHT, [names[position] for position in free[2:]])) is not None:
             return [*free[:2], free[2 + weight]]
     return free[: 3 if len(free) > 2 and _is_numeric(rows, free[2]) else 2]

@@ -1,1 +1,1 @@
-"""The graph algorithms, in the kernel language. Each is one launch, and one kernel serves every device."""
+"""The graph algorithms, in the kernel language. Each loop is one launch, of one kernel for every device."""

@@ -15,20 +15,14 @@ QUEUES = 2
 
 # Looking for parents pays once the frontier has this part of the edges that are left, and of the nodes.
 _DENSE = 8
+_GATHERED = 256
+_STROKE = 4
 
 # A note is a set top bit, a first edge and a degree. One that they do not fit says to look them up.
 _NOTE = 1 << 31
 _DEGREE_BITS = 3
 _LOOK_UP = (1 << _DEGREE_BITS) - 1
 _UNREACHED = (1 << 32) - 1
-
-
-@sb.func
-def _note_for(outgoing, node):
-    first = sb.u32(outgoing.offsets[node])
-    degree = sb.u32(outgoing.offsets[node + 1]) - first
-    fits = (degree < _LOOK_UP) & (first < _NOTE >> _DEGREE_BITS)
-    return _NOTE | (first << _DEGREE_BITS | degree if fits else _LOOK_UP)
 
 
 @sb.func
@@ -72,6 +66,34 @@ def expand(crew, size, outgoing, depths):
 
 
 @sb.func
+def _expand_alone(crew, size, outgoing, depths):
+    """Gathering neighbours first, a few at a stroke, spares a core from guessing each node's degree."""
+    nodes, targets = sb.shared(_GATHERED + PIECE + _STROKE, sb.i32), outgoing.targets
+    position = sb.i64(0)
+    while position < size:
+        held = sb.i64(0)
+        while position < size and held < _GATHERED:
+            first, end = _frontier_piece(crew, position)
+            position += 1
+            if end + _STROKE <= len(targets):
+                slot = held
+                held += end - first
+                while True:
+                    stroke = tuple(targets[first + k] for k in range(_STROKE))
+                    for k, node in enumerate(stroke):
+                        nodes[slot + k] = node
+                    first, slot = first + _STROKE, slot + _STROKE
+                    if first >= end:
+                        break
+            else:
+                for edge in range(first, end):
+                    nodes[held] = targets[edge]
+                    held += 1
+        for k in range(held):
+            _visit(crew, outgoing, depths, nodes[k])
+
+
+@sb.func
 def _look_for_parents(crew, outgoing, incoming, depths):
     for number in range(*share(piece_count(incoming))):
         node, first, end = piece(incoming, number)
@@ -93,10 +115,8 @@ def _frontier_edges(crew, size):
 
 @sb.func
 def begin(crew, outgoing, incoming, depths, source):
-    for node in range(*share(len(depths))):
-        depths[node] = _note_for(outgoing, node) * sb.u32(node != source)
     if sb.global_id() == 0:
-        _enqueue(crew, outgoing, source, _note_for(outgoing, source))
+        _visit(crew, outgoing, depths, source)
     rounds.sync(crew)
     return rounds.length(crew, 0), len(outgoing.targets)
 
@@ -109,7 +129,9 @@ def _level(crew, state, outgoing, incoming, depths, source):
         edges = _frontier_edges(crew, size)
         edges_left -= edges
         is_dense = edges * _DENSE > edges_left + node_count(outgoing)
-    if is_dense:
+    if rounds.is_alone(crew):
+        _expand_alone(crew, size, outgoing, depths)
+    elif is_dense:
         _look_for_parents(crew, outgoing, incoming, depths)
     else:
         expand(crew, size, outgoing, depths)
@@ -117,14 +139,22 @@ def _level(crew, state, outgoing, incoming, depths, source):
     return rounds.length(crew, crew.turn & 1), edges_left
 
 
-@sb.func
-def finish(depths):
-    for node in range(*share(len(depths))):
-        depths[node] = depths[node] if depths[node] < _NOTE else _UNREACHED
+@sb.kernel(bounds="unchecked")
+def write_notes(offsets, depths):
+    node = sb.global_id()
+    first = sb.u32(offsets[node])
+    degree = sb.u32(offsets[node + 1]) - first
+    fits = (degree < _LOOK_UP) & (first < _NOTE >> _DEGREE_BITS)
+    depths[node] = _NOTE | (first << _DEGREE_BITS | degree if fits else _LOOK_UP)
 
 
 @sb.kernel(bounds="unchecked")
 def search(outgoing, incoming, depths, source, work):
-    """`depths` is u32, and ends with all bits set where a node was not reached."""
+    """`depths` is u32, and starts as notes."""
     rounds.run_rounds(begin, _level, (outgoing, incoming, depths, source), work)
-    finish(depths)
+
+
+@sb.kernel(bounds="unchecked")
+def erase_notes(depths):
+    depth = depths[sb.global_id()]
+    depths[sb.global_id()] = depth if depth < _NOTE else _UNREACHED

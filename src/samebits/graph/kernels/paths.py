@@ -13,8 +13,9 @@ import samebits as sb
 from samebits.graph.kernels import rounds
 from samebits.graph.kernels.pieces import PIECE, halves, pair, piece_end, share
 
-QUEUES = 3  # two of waiting nodes, in turn, and one of pieces
+QUEUES = 4  # the first two take turns to hold the nodes that are kept waiting
 _PIECES = 2
+_NEWCOMERS = 3
 
 _INFINITE = int(np.float64(math.inf).view(np.int64))
 _WIDEST = float(np.finfo(np.float64).max)
@@ -34,15 +35,20 @@ def _as_bits(length):
 
 
 @sb.func
-def _choose(crew, size, limit, edges, lengths, waiting):
+def _queue_pieces(crew, edges, node):
+    first, end = edges.offsets[node], edges.offsets[node + 1]
+    rounds.push_series(crew, _PIECES, pair(node, first), PIECE, sb.cdiv(sb.i64(end - first), PIECE))
+
+
+@sb.func
+def _choose(crew, queue, size, limit, edges, lengths, waiting):
     """Queue the pieces of the nodes up to `limit`, keep the others, and give the nearest of those."""
     nearest = sb.i64(_INFINITE)
     for position in range(*rounds.part(crew, size)):
-        node = rounds.item_at(crew, ~crew.turn & 1, position)
+        node = rounds.item_at(crew, queue, position)
         if lengths[node] <= limit:
-            first, end = edges.offsets[node], edges.offsets[node + 1]
             waiting[node] = 0
-            rounds.push_series(crew, _PIECES, pair(node, first), PIECE, sb.cdiv(sb.i64(end - first), PIECE))
+            _queue_pieces(crew, edges, node)
         else:
             nearest = min(nearest, lengths[node])
             rounds.push(crew, crew.turn & 1, node)
@@ -71,7 +77,7 @@ def _relax(crew, count, edges, weights, lengths, waiting):
             if _shorten(crew, lengths, target, length):
                 nearest = min(nearest, length)
                 if rounds.claim(crew, waiting, target, 0, 1):
-                    rounds.push(crew, crew.turn & 1, target)
+                    rounds.push(crew, _NEWCOMERS, target)
     return nearest
 
 
@@ -80,25 +86,38 @@ def _begin(crew, edges, weights, lengths, waiting, source, lightest):
     for node in range(*share(len(lengths))):
         lengths[node] = 0 if node == source else _INFINITE
     if sb.global_id() == 0:
-        rounds.push(crew, 0, source)
+        _queue_pieces(crew, edges, source)
     rounds.sync(crew)
-    return sb.i64(1), sb.i64(0), _as_bits(lightest)
+    pieces = rounds.length(crew, _PIECES)
+    return pieces, pieces, sb.i64(0), sb.i64(_INFINITE), _as_bits(lightest)
+
+
+@sb.func
+def _adapted(window, lightest, chosen, offered):
+    wanted = max(offered // _CHOSEN_PART, 1 if sb.group_size() == 1 else _FREE_NODES)
+    if chosen < min(wanted, offered):
+        return min(window * (2.0 if 4 * chosen < wanted else 1.25), _WIDEST)
+    if chosen > wanted:
+        return max(window * (0.5 if chosen > 2 * wanted else 0.875), lightest)
+    return window
 
 
 @sb.func
 def _round(crew, state, edges, weights, lengths, waiting, source, lightest):
-    size, nearest, window = state[0], _as_float(state[1]), _as_float(state[2])
-    kept = _choose(crew, size, _as_bits(nearest + window), edges, lengths, waiting)
-    rounds.sync(crew)
-    chosen = rounds.length(crew, _PIECES)
-    found = _relax(crew, chosen, edges, weights, lengths, waiting)
-    least = rounds.sync_least(crew, min(kept, found))
-    wanted = max(size // _CHOSEN_PART, 1 if sb.group_size() == 1 else _FREE_NODES)
-    if chosen < min(wanted, size):
-        window = min(window * (2.0 if 4 * chosen < wanted else 1.25), _WIDEST)
-    elif chosen > wanted:
-        window = max(window * (0.5 if chosen > 2 * wanted else 0.875), lightest)
-    return rounds.length(crew, crew.turn & 1), least, _as_bits(window)
+    """Choosing comes last, so that the next crew is picked knowing whether a hub was chosen."""
+    _, pieces, kept, nearest, window = state
+    nearest = min(nearest, rounds.sync_least(crew, _relax(crew, pieces, edges, weights, lengths, waiting)))
+    limit, newcomers = _as_bits(_as_float(nearest) + _as_float(window)), rounds.length(crew, _NEWCOMERS)
+    nearest = rounds.sync_least(
+        crew,
+        min(
+            _choose(crew, ~crew.turn & 1, kept, limit, edges, lengths, waiting),
+            _choose(crew, _NEWCOMERS, newcomers, limit, edges, lengths, waiting),
+        ),
+    )
+    offered, kept, pieces = kept + newcomers, rounds.length(crew, crew.turn & 1), rounds.length(crew, _PIECES)
+    window = _as_bits(_adapted(_as_float(window), lightest, offered - kept, offered))
+    return max(pieces, kept), pieces, kept, nearest, window
 
 
 @sb.kernel(bounds="unchecked")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import samebits as sb
 from samebits.graph.kernels.pieces import share
 
-MOST_QUEUES = 3
-MOST_STATE = 4
+MOST_QUEUES = 4
+MOST_STATE = 5
 # A round counts in one set of counters and clears the next, while stragglers may still read the last.
 COUNTER_SETS = 4
 
@@ -165,7 +165,7 @@ def crew_for(turn, work, counts, wide: sb.Const):
 def run_rounds(begin, step, given, work):
     """`state = begin(crew, *given)`, then `state = step(crew, state, *given)` until `state[0]` is 0.
 
-    A state is a tuple of i64 that starts with the frontier's size.
+    A state is a tuple of i64 that starts with the size of the next round's work.
     """
     state = begin(crew_for(0, work, work.counts, True), *given)
     turn = sb.i64(1)
