@@ -1,0 +1,1 @@
+"""Array programs as tapes: built by `builder.py`, compiled by `executable.py`, judged by `oracle.py`."""
