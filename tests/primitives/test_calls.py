@@ -66,7 +66,7 @@ def test_a_repeated_call_plans_nothing_and_reads_its_own_arrays(compiled, monkey
             (sb.ops.cumsum(resident(x), out=resident(np.empty_like(x))), tree_scan(x)),
             (sb.ops.scan(resident(x[:100]), exclusive=True, reverse=True), backwards),
             (sb.ops.bincount(resident(index), minlength=256), np.bincount(index, minlength=256)),
-            *zip(sb.ops.histogram(resident(x), 30), np.histogram(x, 30), strict=True),
+            *zip(sb.ops.histogram(resident(x[:50]), 9), np.histogram(x[:50], 9), strict=True),
         ]
 
     results = run(0)

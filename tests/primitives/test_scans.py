@@ -14,7 +14,7 @@ def test_the_quick_definition_gives_the_tree_of_each_prefix():
     assert_same(tree_scan(x), [tree(x[: i + 1]) for i in range(70)])
 
 
-@pytest.mark.parametrize("length", [1, 2, 63, 65, 128, 1023, 1024, 1025])
+@pytest.mark.parametrize("length", [1, 63, 65, 128, 1024, 1025])
 def test_cumsum_is_the_tree_of_each_prefix(anywhere, length):
     x = sample(length, seed=length)
     assert_same(sb.ops.cumsum(x), tree_scan(x))

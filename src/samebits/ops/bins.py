@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,9 @@ def histogram(
 
     `bins` is a number of even bins over `range`, by default that of `x`; or else the edges.
     """
-    has_edges = isinstance(bins, list | tuple) or (is_array(bins) and bins.ndim > 0)
+    has_edges = (isinstance(bins, Sequence) and not isinstance(bins, str)) or (
+        is_array(bins) and bins.ndim > 0
+    )
     call = Call("histogram", device, x=x, weights=weights, bins=bins if has_edges else None)
     x, weights, given = call.inputs
     _check_weights(call, x, weights)

@@ -19,6 +19,7 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.geometry import Size
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import intercept
+from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import DeviceView, View
 from samebits.source import caller_span
 
@@ -58,7 +59,7 @@ class Call:
     def __init__(self, name: str, device: DeviceLike, out: Any = None, /, **inputs: Any) -> None:
         self.name = name
         self._out = out
-        self._gives_numpy = True
+        self._gives_numpy = not RECORDER.get()
         self._must_wait = False
         places: dict[str, str] = {}
         found = [None if value is None else self._view(key, value, places) for key, value in inputs.items()]
@@ -160,7 +161,7 @@ class Call:
 
     def fill(self, target: View, value: Any) -> None:
         with self._logged():
-            copying.assign(target, np.asarray(value, target.dtype), self.device)
+            copying.assign(target, np.asarray(value, target.dtype), self.device, is_constant=True)
 
     def copy(self, target: View, source: View) -> None:
         """Broadcast and cast `source` into `target`."""
@@ -234,7 +235,7 @@ class Call:
         """What the user gets for a view from `result` or `scratch`. Call it once for each result."""
         target = self._target
         if target is not None:
-            if not self._holds(target):
+            if not self._holds(target) and not RECORDER.get():
                 copying.assign(target, self.read(result), devices.device("cpu"))
             elif result is not target:
                 self.copy(target, result)

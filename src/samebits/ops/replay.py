@@ -29,6 +29,7 @@ FORCED_FAMILY: ContextVar[Family | None] = ContextVar("samebits kernel family", 
 LOG: ContextVar[Log | None] = ContextVar("samebits primitive's log", default=None)
 
 _MOST_ROUTES = 1024
+_CACHE_LINE, _PAGE = 64, 4096
 _OPTIONS = frozenset({type(None), bool, int, str, type})
 
 
@@ -91,7 +92,7 @@ class _Route:
             results.append(Array(view, device.name, address) if is_array else view)
         for size in self._scratch:
             if device.on_host:
-                starts.append(np.empty(size, np.uint8))
+                starts.append(_host_scratch(size))
             else:
                 held.append(cast(Accelerator, device).allocate(size))
                 starts.append(held[-1].address)
@@ -105,6 +106,12 @@ class _Route:
         if self._is_tuple:
             return tuple(results)
         return results[0] if type(results[0]) is Array or results[0].ndim else results[0][()]
+
+
+def _host_scratch(size: int) -> View:
+    """Not zeroed, and on a cache line unless it is too small for that to pay."""
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return memory[-views.address_of(memory) % _CACHE_LINE :] if size >= _PAGE else memory
 
 
 def _find(view: View, memories: list[View]) -> tuple[int, int]:

@@ -59,7 +59,7 @@ def segment_reduce(
     operands = [values.transpose(last)]
     if mask is not None:
         if mask.dtype.kind != "b" or mask.shape not in (values.shape, (values.shape[axis],)):
-            why = f"`mask` is {mask.dtype} of shape {mask.shape}, but `values` has shape {values.shape}"
+            why = f"`mask` is {mask.dtype} of shape {mask.shape}, not bool of shape {values.shape}"
             raise call.error(why, "pass one bool for each value")
         mask = mask if mask.ndim == 1 else mask.transpose(last)
         operands.append(np.broadcast_to(mask, operands[0].shape, subok=True))

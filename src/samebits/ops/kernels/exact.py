@@ -28,12 +28,11 @@ def _absorb(parts, term):
 
 @sb.func
 def _deposit(cells, at, value):
-    """An f32 cell takes an f64 in three pieces, which is exact for sums of f32s."""
-    for _ in sb.unroll(range(3 if cells.dtype == sb.f32 else 1)):
-        if value != 0:
-            piece = cells.dtype(value)
-            sb.atomic_add(cells, at, piece)
-            value -= piece
+    """An f32 cell takes a sum of f32s in up to three pieces."""
+    while value != 0:
+        piece = cells.dtype(value)
+        sb.atomic_add(cells, at, piece)
+        value = value - piece if np.isfinite(value) else 0
 
 
 @sb.func
@@ -41,10 +40,7 @@ def _take(cells, at, parts, term):
     is_ordinary = abs(term) < (_F32_LIMIT if cells.dtype == sb.f32 else _F64_LIMIT)
     *parts, rest = _absorb(parts, sb.f64(term if is_ordinary else 0))
     if (rest != 0) | (not is_ordinary):
-        if is_ordinary:
-            _deposit(cells, at, rest)
-        else:
-            sb.atomic_add(cells, at, term)
+        _deposit(cells, at, rest if is_ordinary else sb.f64(term))
     return parts
 
 
@@ -68,8 +64,9 @@ def add_exactly(x, cells, length, span, lanes: sb.Const, side_by_side: sb.Const)
                 parts = _take(cells, at, _take(cells, at, parts, sb.f64(low)), sb.f64(term - low))
             else:
                 parts = _take(cells, at, parts, cells.dtype(term))
-    for part in parts:
-        _deposit(cells, at, part)
+    for _ in range(len(parts)):  # not unrolled, since each exact add is long to compile
+        _deposit(cells, at, parts[0])
+        parts = (*parts[1:], parts[0])
 
 
 @sb.kernel(bounds="unchecked")
