@@ -154,7 +154,13 @@ __all__ = [
 ]
 
 # Public names whose packages are imported on first use.
-_LATE = {"check": "checker", "checking": "checker", "fixpoint": "fixpoints", "verify": "verifier"}
+_LATE = {
+    "check": "checker",
+    "checking": "checker",
+    "fixpoint": "fixpoints",
+    "record": "plans",
+    "verify": "verifier",
+}
 _LATE_PACKAGES = ("graph", "ops", "random")
 
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())

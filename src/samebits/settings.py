@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from samebits.errors import DeviceError, Error
+from samebits.errors import DeviceError, Error, LaunchError
 from samebits.source import caller_span
 
 T = TypeVar("T")
@@ -81,6 +81,10 @@ def _cpu_target(text: str) -> str | None:
     return None if text == "host" else text
 
 
+def _barriers(text: str) -> str:
+    return _match("hazard|coarse|always", text).group()
+
+
 def _directory(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
@@ -93,6 +97,7 @@ def _byte_count(text: str) -> int:
 DEVICE = Setting("SAMEBITS_DEVICE", _device_name, "reference, cpu, cuda or cuda:N", "cpu", DeviceError)
 WORKERS = Setting("SAMEBITS_WORKERS", _workers, f"all, or 1 to {MAX_WORKERS}", "all", DeviceError)
 CPU_TARGET = Setting("SAMEBITS_CPU_TARGET", _cpu_target, ", ".join(CPU_TARGETS), "host", DeviceError)
+BARRIERS = Setting("SAMEBITS_BARRIERS", _barriers, "hazard, coarse or always", "hazard", LaunchError)
 CACHE_DIR = Setting(
     "SAMEBITS_CACHE_DIR",
     _directory,

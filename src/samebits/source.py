@@ -49,9 +49,11 @@ def printable(text: str) -> str:
 
 
 def caller_frame() -> FrameType:
-    """The innermost frame that is neither samebits' own nor NumPy's, through which operators come."""
+    """The innermost frame that is not samebits' own, nor one through which operators and `with` blocks come."""
     frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("samebits.", "numpy.")):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
+        ("samebits.", "numpy.", "contextlib")
+    ):
         frame = frame.f_back
     return frame
 
@@ -63,4 +65,8 @@ def caller_span() -> Span:
 
 def is_built_in(span: Span) -> bool:
     """Whether a line is part of one of samebits' libraries, which users should not be sent to."""
-    return span.file.startswith(_PACKAGE) and not span.file.startswith(f"{_PACKAGE}demo{os.sep}")
+    return is_built_in_file(span.file)
+
+
+def is_built_in_file(file: str) -> bool:
+    return file.startswith(_PACKAGE) and not file.startswith(f"{_PACKAGE}demo{os.sep}")

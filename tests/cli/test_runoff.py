@@ -16,7 +16,9 @@ def elevation():
 
 def test_all_the_rain_is_on_the_ground_or_has_left_by_the_edge(elevation):
     steps, left = 3600, 0.0
-    for water in runoff.simulate(elevation, steps, "cpu"):
+    water, step = runoff.storm(elevation, "cpu")
+    for _ in range(steps):
+        step.run()
         east, south = np.asarray(water.east, float)[:-1], np.asarray(water.south, float)[:, :-1]
         left += (east[:, -1] - east[:, 0]).sum() * runoff.DT / runoff.DX
         left += (south[-1] - south[0]).sum() * runoff.DT / runoff.DY
@@ -29,7 +31,8 @@ def test_all_the_rain_is_on_the_ground_or_has_left_by_the_edge(elevation):
 def test_a_lake_fills_level():
     north, east = np.ogrid[-10:11, -10:11]
     bowl = (north * north + east * east) / 8
-    *_, water = runoff.simulate(bowl, 3600, "cpu")
+    water, step = runoff.storm(bowl, "cpu")
+    step.run(3600)
     depth = water.depth.numpy()
     lake = bowl < 2
     assert lake.sum() > 30 and depth[lake].min() > 0.3

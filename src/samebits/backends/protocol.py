@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import CodeType
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from samebits.ir.nodes import Program
+
+if TYPE_CHECKING:
+    from samebits.backends.script import Replay, Script
 
 # Sizes and integers strictly inside ±SMALL let compiled code use 32-bit arithmetic.
 SMALL = 1 << 30
@@ -35,10 +38,12 @@ class ArrayLayout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes
     alignment: int  # a power of two, at most 16, that is known to divide the first element's address
+    indirect: bool = False  # compiled code is given the address of a word that holds the argument
 
 
 class ScalarLayout(NamedTuple):
     small: bool  # an integer known to lie strictly inside ±SMALL
+    indirect: bool = False
 
 
 Layout = ArrayLayout | ScalarLayout
@@ -84,6 +89,10 @@ class Device(ABC):
         A host device's runner finishes the work and raises its first fault. Any other may queue the
         work, and raises the fault when it is next waited for.
         """
+
+    def prepare_script(self, script: Script) -> Replay:
+        """Compile a script. Faults are raised as a runner's are. The reference is given launches instead."""
+        raise NotImplementedError
 
     def synchronize(self) -> None:  # noqa: B027 (host devices have nothing to wait for)
         """Wait for queued work, and raise its first fault."""

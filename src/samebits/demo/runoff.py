@@ -58,8 +58,8 @@ def collect(water, rain):
     water.depth[i, j] += along_x + along_y + rain * DT
 
 
-def simulate(elevation, steps, device, rain=DOWNPOUR):
-    """Yield the water after each step of a storm that breaks over dry ground."""
+def storm(elevation, device, rain=DOWNPOUR):
+    """Dry ground, and a plan of one time step: `step.run(times=100)` lets it rain for a hundred."""
     ground = sb.asarray(elevation, sb.f32, device=device)
     rows, columns = ground.shape
     faces = (rows + 1, columns + 1)
@@ -68,7 +68,7 @@ def simulate(elevation, steps, device, rain=DOWNPOUR):
         east=sb.zeros(faces, sb.f32, device=device),
         south=sb.zeros(faces, sb.f32, device=device),
     )
-    for _ in range(steps):
-        accelerate.launch(ground, water, threads=faces, device=device)
-        collect.launch(water, rain, threads=ground.shape, device=device)
-        yield water
+    with sb.record(device) as step:
+        accelerate.launch(ground, water, threads=faces)
+        collect.launch(water, rain, threads=ground.shape)
+    return water, step

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import samebits as sb
 from samebits.backends.protocol import Device
-from samebits.demo.runoff import simulate
+from samebits.demo.runoff import storm
 
 STEPS = 3600
 SHORT_STEPS = 20  # what the reference, an interpreter, does in a few seconds
 
-_STEPS_PER_REPORT = 50
+_STEPS_PER_REPORT = 160
 
 
 class Trial(NamedTuple):
@@ -43,12 +43,15 @@ def trials(steps: int) -> list[Trial]:
 
 def run(trial: Trial, elevation: Any, report: Callable[[int], None]) -> Result:
     """`report` is told how many steps are done. Compiling is left out of the time."""
-    next(simulate(elevation, 1, trial.device))
+    water, step = storm(elevation, trial.device)
+    step.run()
+    for array in water:
+        array.fill(0)
     sb.synchronize()
     start = time.perf_counter()
-    for done, water in enumerate(simulate(elevation, trial.steps, trial.device), 1):  # noqa: B007
-        if done % _STEPS_PER_REPORT == 0:
-            report(done)
+    for done in range(0, trial.steps, _STEPS_PER_REPORT):
+        report(done)
+        step.run(min(_STEPS_PER_REPORT, trial.steps - done))
     sb.synchronize()
     seconds = time.perf_counter() - start
     return Result(trial, seconds, sb.fingerprint(*water), water.depth.numpy())

@@ -7,7 +7,7 @@ import numbers
 import reprlib
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,32 @@ from samebits.fixpoints import kernels
 from samebits.frontend import Func
 from samebits.ir.types import I64, U64
 from samebits.ops.calls import Call
+from samebits.runtime import copying
 from samebits.runtime.array import is_array
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.recorder import RECORDER
+from samebits.runtime.views import View
 from samebits.source import caller_span
 
 
-class Fixpoint(NamedTuple):
-    state: Any
-    passes: int  # those entered, the one that changed nothing included
-    converged: bool
+class Fixpoint:
+    """How an iteration ended. That of a recorded one follows its plan's latest run."""
+
+    def __init__(self, state: Any, outcome: View) -> None:
+        self.state = state
+        self._outcome = outcome
+
+    @property
+    def passes(self) -> int:
+        """Those entered, the one that changed nothing included."""
+        return int(copying.to_host(self._outcome)[0])
+
+    @property
+    def converged(self) -> bool:
+        return bool(copying.to_host(self._outcome)[1])
+
+    def __repr__(self) -> str:
+        return f"<fixpoint {'' if self.converged else 'not '}reached after {self.passes} passes>"
 
 
 class _Call(Call):
@@ -56,7 +73,8 @@ def fixpoint(
     limit = min(call.integer("max_iterations", max_iterations, 0), I64.highest)
     differ, tolerance = _test_of_change(call, tol, first.dtype)
 
-    state, passes, converged = call.result(first.shape, first.dtype), min(limit, 1), limit > 0
+    state = call.result(first.shape, first.dtype)
+    outcome: View = np.full(2, min(limit, 1))
     if first.size:
         pair, outcome = call.scratch((2, *first.shape), first.dtype), call.scratch(2, np.int64)
         read_only = pair.view()
@@ -64,15 +82,18 @@ def fixpoint(
         test = differ, np.dtype(f"u{first.itemsize}").type
         given = (step, test, first, read_only, pair, tuple(args), limit, tolerance, state, outcome)
         call.launch(kernels.fixpoint, *given, threads=first.shape)
-        passes, converged = call.read(outcome).tolist()
-    if not converged:
-        where = caller_span()
-        advice = "raise max_iterations" + (
-            ", or give a tol" if tol is None and first.dtype.kind in "fV" else ""
-        )
-        message = f"sb.fixpoint has not converged after {passes} pass{'es' * (passes != 1)}: {advice}"
-        warnings.warn_explicit(message, ConvergenceWarning, where.file, where.line)
-    return Fixpoint(call.finish(state), passes, bool(converged))
+    if RECORDER.get():
+        return Fixpoint(call.finish(state), outcome)
+    result = Fixpoint(call.finish(state), call.read(outcome))
+    if not result.converged:
+        warn_of_limit(result.passes, suggests_tol=tol is None and first.dtype.kind in "fV")
+    return result
+
+
+def warn_of_limit(passes: int, *, suggests_tol: bool) -> None:
+    where, advice = caller_span(), "raise max_iterations" + ", or give a tol" * suggests_tol
+    message = f"sb.fixpoint has not converged after {passes} pass{'es' * (passes != 1)}: {advice}"
+    warnings.warn_explicit(message, ConvergenceWarning, where.file, where.line)
 
 
 def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:

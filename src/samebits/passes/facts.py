@@ -18,5 +18,6 @@ class Facts(NamedTuple):
     whole_groups: bool
     limit: int
     axis_order: tuple[int, ...] = ()  # the launch's axes as the hardware walks them, slowest first
+    indirect: tuple[int, ...] = ()  # the arguments that are read through a pointer
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
     own_sums: bool = False  # each worker has its own copy of every ledger

@@ -9,7 +9,7 @@ from __future__ import annotations
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.effects import effects_of
-from samebits.ir.nodes import SUBGROUP_SIZE, Body, Const, Program, Scope, Space, Statement, Value
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Program, Scope, Space, Statement, Value
 from samebits.ir.types import I64, U64
 from samebits.passes.gpu_threads import lower_blocks
 from samebits.passes.grid_collectives import TALLY_OPS
@@ -18,27 +18,36 @@ from samebits.passes.rewrite import Rewriter, inline, with_global_ids
 from samebits.passes.stages import Run, Schedule, Scratch, Stage, thread_count
 
 
-def needs_draining(schedule: Schedule) -> bool:
+def needs_draining(stages: list[Stage]) -> bool:
     return any(
         any(isinstance(s, nodes.Barrier | nodes.Collective) for s in nodes.walk(stage.thread))
         and may_thin(stage.thread, Scope.GROUP)
-        for stage in schedule.stages
+        for stage in stages
     )
 
 
 def lower_resident(program: Program, schedule: Schedule) -> Body:
-    return _Resident(program, schedule).rewrite(schedule.driver)
+    resident = _Resident(program, schedule.stages)
+    resident.clear(schedule.mailbox)
+    return resident.rewrite(schedule.driver)
+
+
+def lower_sweep(program: Program, stage: Stage) -> Body:
+    """A launch of one stage, for a kernel that runs others besides. No grid sync ends it."""
+    return _Resident(program, [stage]).sweep(stage, Const.of(I64, 0))
 
 
 class _Resident(Rewriter):
-    def __init__(self, program: Program, schedule: Schedule) -> None:
+    def __init__(self, program: Program, stages: list[Stage]) -> None:
         super().__init__()
         self._program = program
-        self._drains = needs_draining(schedule)
+        self._drains = needs_draining(stages)
         self._merged = Scratch("tallies", U64, (len(TALLY_OPS),), Space.SHARED)
+
+    def clear(self, mailbox: Buffer) -> None:
         b = self.b
         with b.when(b.op("eq", b.query("thread_index"), 0)):
-            b.store(schedule.mailbox, [0], 0)
+            b.store(mailbox, [0], 0)
             for number in range(len(TALLY_OPS)):
                 b.store(self._merged, [number], 0)
         b.add(nodes.Barrier(Scope.GROUP))
@@ -46,12 +55,12 @@ class _Resident(Rewriter):
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Run):
             count, argument = self.values(statement.args)
-            inline(self.b, self._sweep(statement.stage, count), {statement.stage.argument: argument})
+            inline(self.b, self.sweep(statement.stage, count), {statement.stage.argument: argument})
             self.b.add(nodes.Barrier(Scope.GRID))
         else:
             self.copy(statement)
 
-    def _sweep(self, stage: Stage, count: Value) -> Body:
+    def sweep(self, stage: Stage, count: Value) -> Body:
         b, program = Builder(), self._program
         b.body += stage.before
         for tally in stage.tallies.values():

@@ -14,6 +14,7 @@ from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, Scalar
 from samebits.ir.types import BOOL, F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
 
 _MAX_NESTING = 32
@@ -82,6 +83,10 @@ class Flattened:
         ):
             self.leaves.append(value)
             return ScalarArg(views.element_type(value.dtype, what))
+        if isinstance(value, Iteration):
+            value.require_recording()
+            self.leaves.append(value)
+            return ScalarArg(I64)
         if is_array(value):
             view = view_of(value, what)
             if place := place_of(value, view):

@@ -148,7 +148,7 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         if source.ndim > target.ndim or any(extent not in (1, wanted) for extent, wanted in pairs):
             why = f"a value of shape {source.shape} does not broadcast to the shape {target.shape}"
             raise LaunchError(why, caller_span(), "assign a scalar, or an array of that shape")
-        copying.assign(target, source, self.device)
+        copying.assign(target, source, self.device, is_constant=not is_array(value))
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -181,7 +181,7 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
             if copy is False:
                 raise ValueError(f"an array on {self._place} cannot become a NumPy array without a copy")
             return np.asarray(self.numpy(), dtype)
-        return np.array(self._view.view(), dtype, copy=copy)
+        return np.array(copying.to_host(self._view).view(), dtype, copy=copy)
 
     def item(self) -> Any:
         if self.size != 1:

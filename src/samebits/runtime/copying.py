@@ -14,16 +14,18 @@ from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import F32, Type
 from samebits.ir.validate import validate
 from samebits.runtime import staging, views
-from samebits.runtime.launch import HANDLER, launch_program
+from samebits.runtime.launch import HANDLER, handled_by, launch_program
+from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 
 _GROUP_THREADS = 256
 
 
-def assign(target: View, source: View, device: Device) -> None:
+def assign(target: View, source: View, device: Device, *, is_constant: bool = False) -> None:
     """`target[...] = source` with the kernel language's casts. The source must broadcast to the target.
 
-    `device` holds the target. The source may be anywhere, and may overlap it.
+    `device` holds the target. The source may be anywhere, and may overlap it. A plan reads it at each run,
+    unless it `is_constant`.
     """
     if target.size == 0:
         return
@@ -33,7 +35,7 @@ def assign(target: View, source: View, device: Device) -> None:
         target, source = views.as_bits(target), views.as_bits(source)
         if HANDLER.get() is None and _moved_directly(target, source, device):
             return
-    if source.size == 1 and not views.accelerator_of(source):
+    if source.size == 1 and not views.accelerator_of(source) and (is_constant or not RECORDER.get()):
         _launch_copy(_merge_axes(target)[0], source.reshape(())[()], device)
         return
     if np.may_share_memory(target, source):
@@ -51,10 +53,13 @@ def copy_of(source: View, dtype: np.dtype[Any], device: Device) -> View:
 
 def to_host(view: View) -> View:
     """A view that the host can read: itself, or a copy made once the queued work is done."""
+    if recorder := RECORDER.get():
+        recorder.refuse_to_read(view)
     device = views.accelerator_of(view)
     if device is None:
         return view
-    packed = view if view.flags.c_contiguous else copy_of(view, view.dtype, device)
+    with handled_by(None):
+        packed = view if view.flags.c_contiguous else copy_of(view, view.dtype, device)
     host = np.empty(view.shape, view.dtype)
     device.download(views.address_of(host), views.address_of(packed), host.nbytes)
     device.synchronize()

@@ -68,15 +68,15 @@ def intercept(handler: Handler) -> Iterator[None]:
     outer = HANDLER.get()
 
     def handle(launch: Launch) -> None:
-        with _handled_by(outer):
+        with handled_by(outer):
             handler(launch)
 
-    with _handled_by(handle):
+    with handled_by(handle):
         yield
 
 
 @contextmanager
-def _handled_by(handler: Handler | None) -> Iterator[None]:
+def handled_by(handler: Handler | None) -> Iterator[None]:
     token = HANDLER.set(handler)
     try:
         yield

@@ -12,6 +12,7 @@ import numpy as np
 from samebits.backends.protocol import Accelerator, ArrayLayout, Device, Memory
 from samebits.errors import DeviceError, LaunchError
 from samebits.ir.types import Type, type_of_dtype
+from samebits.runtime.recorder import RECORDER
 from samebits.source import caller_span
 
 View = np.ndarray[tuple[int, ...], np.dtype[Any]]
@@ -74,6 +75,8 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Vi
             memory = device.allocate(max(nbytes, 1))
             remote = DeviceView(shape, dtype, _ALL_ADDRESSES, memory.address - 1)  # quicker than `view_at`
             remote.memory = memory
+            if RECORDER.get():  # what fills it waits for a run, and it may be read before
+                device.zero(memory.address, nbytes)
             return remote
         if nbytes < _PAGE:
             return np.zeros(shape, dtype)

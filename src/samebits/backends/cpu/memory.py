@@ -18,7 +18,7 @@ _MOST_HUGE_BYTES = 1 << 29
 _LEAST_HUGE_BYTES = 1 << 22
 
 
-class Region(threading.local):
+class Pages:
     """Pages that are zero when first handed out."""
 
     size = address = 0
@@ -42,6 +42,11 @@ class Region(threading.local):
         return self.address
 
 
-arenas = Region("shared and local memory")
-work = Region("the values that outlive a grid sync")
-ledgers = Region("exact sums")  # launches leave it all zeros
+class _Own(threading.local):
+    def __init__(self) -> None:
+        self.arenas = Pages("shared and local memory")
+        self.work = Pages("the values that outlive a grid sync")
+        self.ledgers = Pages("exact sums")  # launches leave it all zeros
+
+
+own = _Own()

@@ -6,11 +6,13 @@ import json
 import re
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from samebits.backends.cache import cached
+from samebits.backends.cuda.graph_kernels import CONTROL
 from samebits.backends.cuda.target import DrainingMachine, GpuMachine
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
 from samebits.backends.llvm.code import METADATA, Code
@@ -23,11 +25,12 @@ from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Scope
 from samebits.passes.exact_sums import PAGE
 from samebits.passes.facts import Facts
-from samebits.passes.gpu_stages import lower_resident, needs_draining
+from samebits.passes.gpu_stages import lower_resident, lower_sweep, needs_draining
 from samebits.passes.gpu_threads import lower_blocks, lower_flat, lower_wide
 from samebits.passes.lanes import LaneShapes
 from samebits.passes.lowered import may_thin
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
+from samebits.passes.stages import Schedule, Stage
 from samebits.passes.survey import survey_of
 
 Triple = tuple[int, int, int]
@@ -37,7 +40,7 @@ _ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _MOST_PARAMETER_BYTES = 4096
 _BLOCK_THREADS = 128
-_RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
+RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
 _SPREAD_CELLS = 1 << 17
@@ -79,11 +82,14 @@ class CudaLaunch(NamedTuple):
     grids: list[tuple[Triple, bytes]]
     pack: Callable[..., bytes]
     staging: Staging | None
+    program: Program
+    facts: Facts
+    threads_each: int
 
 
 def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
     survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=True)
-    threads, target = ordered_threads(geometry, facts), _target(arch)
+    threads, target = ordered_threads(geometry, facts), target_for(arch)
     wide = _may_be_wide(program, threads)
     ledgers = Ledgers(program, layouts)
     ledgers.lay_out(
@@ -124,10 +130,17 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
         )
         for offset in product(*(range(0, blocks[n], _LARGEST_GRID[n]) for n in range(3)))
     ]
-    pack = packer(program, "Q" * (2 + scratch_word_count(program)), "{}")
+    pack = packer(program, facts, "Q" * (2 + scratch_word_count(program)), "{}")
+    shape = block, kernel.shared_bytes, kernel.can_fault, grids
     return CudaLaunch(
-        key, kernel.ptx, _symbol(program), block, kernel.shared_bytes, kernel.can_fault, grids, pack, staging
+        key, kernel.ptx, _symbol(program), *shape, pack, staging, program, facts, kernel.threads_each
     )
+
+
+@cache
+def control_ptx(arch: int) -> str:
+    target = target_for(arch)
+    return cached("ptx", [CONTROL, repr(target)], lambda: translate(CONTROL, target, "asm")).decode()
 
 
 def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form: str, arch: int = 80) -> str:
@@ -136,11 +149,11 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
         return compile_launch(program, geometry, layouts, arch).ptx
     facts = facts_of(program, geometry, layouts, alignment=True)
     return _compile(
-        program, facts, _target(arch), form, _may_be_wide(program, ordered_threads(geometry, facts))
+        program, facts, target_for(arch), form, _may_be_wide(program, ordered_threads(geometry, facts))
     ).ptx
 
 
-def _target(arch: int) -> Target:
+def target_for(arch: int) -> Target:
     known = max((known for known in _ARCHITECTURES if known <= arch), default=None)
     if known is None:
         why = f"this GPU has compute capability {arch / 10}, and samebits needs 7.0 or later"
@@ -190,33 +203,52 @@ def _widened(program: Program, facts: Facts, thread: Body) -> Body | None:
 
 def _block_threads(program: Program) -> int:
     return prod(
-        program.group_size or [_RESIDENT_BLOCK_THREADS if survey_of(program).has_stages else _BLOCK_THREADS]
+        program.group_size or [RESIDENT_BLOCK_THREADS if survey_of(program).has_stages else _BLOCK_THREADS]
     )
 
 
+def resident_body(
+    program: Program, facts: Facts, block_threads: int, schedule: Schedule | None = None
+) -> GpuMachine:
+    """Emit a launch in the form whose blocks, however few, loop over all of its work."""
+    if survey_of(program).has_stages:
+        schedule = schedule or lower_stages(program, facts)
+        stages, body = schedule.stages, lower_resident(program, schedule)
+    else:
+        stages = [Stage(lower_thread(program, facts))]
+        body = lower_sweep(program, *stages)
+    drains = needs_draining(stages)
+    full_warps = block_threads % SUBGROUP_SIZE == 0 and not drains
+    machine = (DrainingMachine if drains else GpuMachine)(Code(), 1, program, facts, full_warps=full_warps)
+    emit_body(machine, lower_machine(body, 1, narrow_scalars=True))
+    return machine
+
+
+def _plain_body(program: Program, facts: Facts, wide: bool) -> GpuMachine:
+    lanes, full_warps = 1, _block_threads(program) % SUBGROUP_SIZE == 0
+    thread = lower_thread(program, facts)
+    if widened := wide and _widened(program, facts, thread):
+        body, lanes = widened, _WIDE_LANES
+    elif program.group_size:
+        body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
+        full_warps = full_warps and not may_thin(thread, Scope.SUBGROUP)
+    else:
+        body = lower_machine(lower_flat(thread, program.rank, facts.most_threads), 1, narrow_scalars=True)
+    machine = GpuMachine(Code(), lanes, program, facts, full_warps=full_warps)
+    emit_body(machine, body)
+    return machine
+
+
 def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bool) -> _Kernel:
-    lanes, work, kind = 1, WorkSize(), GpuMachine
-    full_warps = _block_threads(program) % SUBGROUP_SIZE == 0
     if survey_of(program).has_stages:
         schedule = lower_stages(program, facts)
-        body, work = (
-            lower_machine(lower_resident(program, schedule), 1, narrow_scalars=True),
+        machine, work = (
+            resident_body(program, facts, _block_threads(program), schedule),
             WorkSize.of(schedule),
         )
-        if needs_draining(schedule):
-            kind, full_warps = DrainingMachine, False
     else:
-        thread = lower_thread(program, facts)
-        if widened := wide and _widened(program, facts, thread):
-            body, lanes = widened, _WIDE_LANES
-        elif program.group_size:
-            body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
-            full_warps = full_warps and not may_thin(thread, Scope.SUBGROUP)
-        else:
-            body = lower_machine(lower_flat(thread, program.rank, facts.most_threads), 1, narrow_scalars=True)
-    code = Code()
-    machine = kind(code, lanes, program, facts, full_warps=full_warps)
-    emit_body(machine, body)
+        machine, work = _plain_body(program, facts, wide), WorkSize()
+    code, lanes = machine.code, machine.lanes
     attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program)}"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     text = translate("\n".join([function, *code.declarations.values(), METADATA]), target, form).decode()

@@ -14,9 +14,9 @@ from samebits.ir.nodes import Program
 from samebits.source import caller_span
 
 if TYPE_CHECKING:
-    from samebits.backends.cuda.compiler import CudaLaunch
     from samebits.backends.cuda.queue import Queue
     from samebits.backends.llvm.fault_record import Fault
+    from samebits.backends.script import Replay, Script
 
 _DEFAULT_SHARED_LIMIT = 48 * 1024
 _LOG_BYTES = 4096
@@ -67,44 +67,51 @@ class CudaDevice(Accelerator):
         from samebits.backends.cuda.compiler import compile_launch
 
         compiled = compile_launch(program, geometry, layouts, self.arch)
-        if compiled.key not in self._functions:
-            self._functions[compiled.key] = self._load(compiled)
-        function = self._functions[compiled.key]
+        function = self.function(compiled.key, compiled.ptx, compiled.symbol, compiled.shared_bytes)
 
         def blame(fault: Fault, origin: Origin) -> Error:
             return fault.error(program, geometry, layouts, origin)
 
         if compiled.staging:
-            return self.queue.cooperative_runner(
-                function, compiled, blame, self.resident_blocks(function, compiled)
-            )
+            resident = self.resident_blocks(function, compiled.block[0], compiled.shared_bytes)
+            return self.queue.cooperative_runner(function, compiled, blame, resident)
         return self.queue.runner(function, compiled, blame)
 
-    def resident_blocks(self, function: Any, compiled: CudaLaunch) -> int:
+    def prepare_script(self, script: Script) -> Replay:
+        from samebits.backends.cuda.replay import CudaReplay
+
+        return CudaReplay(self, script)
+
+    def resident_blocks(self, function: Any, block_threads: int, shared_bytes: int) -> int:
         occupancy = self._api.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        each = self.queue.context.call(occupancy, function, compiled.block[0], compiled.shared_bytes)
+        each = self.queue.context.call(occupancy, function, block_threads, shared_bytes)
         if not (each and self._attribute("COOPERATIVE_LAUNCH")):
             why = f"grid syncs and float `atomic_add` need a cooperative launch, which {self.name} cannot do"
             raise DeviceError(why, caller_span(), 'use device="cpu", which gives the same bits')
         return int(each) * self._attribute("MULTIPROCESSOR_COUNT")
 
-    def _load(self, compiled: CudaLaunch) -> Any:
+    def function(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Any:
+        if key not in self._functions:
+            self._functions[key] = self._load(ptx, symbol, shared_bytes)
+        return self._functions[key]
+
+    def _load(self, ptx: str, symbol: str, shared_bytes: int) -> Any:
         api, context = self._api, self.queue.context
         log = bytearray(_LOG_BYTES)
         options = [
             api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
             api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ]
-        image = compiled.ptx.encode() + b"\0"
+        image = ptx.encode() + b"\0"
         outcome = context.attempt(api.cuModuleLoadDataEx, image, len(options), options, [log, len(log)])
         if outcome[0] and log[0]:
             complaint = log.partition(b"\0")[0].decode(errors="replace")
             fix = "update NVIDIA's driver; if that does not help, this is a bug in samebits"
             raise DeviceError(f"the CUDA driver rejected the kernel: {complaint}", caller_span(), fix)
-        function = context.call(api.cuModuleGetFunction, driver.checked(outcome), compiled.symbol.encode())
-        if compiled.shared_bytes > _DEFAULT_SHARED_LIMIT:
+        function = context.call(api.cuModuleGetFunction, driver.checked(outcome), symbol.encode())
+        if shared_bytes > _DEFAULT_SHARED_LIMIT:
             limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            context.call(api.cuFuncSetAttribute, function, limit, compiled.shared_bytes)
+            context.call(api.cuFuncSetAttribute, function, limit, shared_bytes)
         return function
 
     def synchronize(self) -> None:

@@ -78,8 +78,8 @@ class Context:
     def __init__(self, ordinal: int) -> None:
         self.api = api()
         self._ordinal = ordinal
-        self._handle = checked(self.api.cuDevicePrimaryCtxRetain(checked(self.api.cuDeviceGet(ordinal))))
-        self._address = int(self._handle)
+        self.handle = checked(self.api.cuDevicePrimaryCtxRetain(checked(self.api.cuDeviceGet(ordinal))))
+        self._address = int(self.handle)
 
     def call(self, function: Any, *args: Any) -> Any:
         return checked(self.attempt(function, *args))
@@ -90,7 +90,7 @@ class Context:
         previous = checked(self.api.cuCtxGetCurrent())
         if int(previous) == self._address:
             return function(*args)
-        checked(self.api.cuCtxSetCurrent(self._handle))
+        checked(self.api.cuCtxSetCurrent(self.handle))
         try:
             return function(*args)
         finally:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import atexit
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from samebits.backends.cuda import driver
@@ -34,8 +35,9 @@ class Queue:
         # A blocking stream: it is ordered with the default stream, where other libraries mostly work.
         self.stream = context.call(api.cuStreamCreate, int(api.CUstream_flags.CU_STREAM_DEFAULT))
         self.pool = Pool(context, self.stream, ordinal)
-        self._event = context.call(api.cuEventCreate, int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        self._record = self.pool.allocate(fault_record.RECORD_BYTES)
+        untimed = int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self._event, *self._marks = (context.call(api.cuEventCreate, untimed) for _ in range(3))
+        self.record = self.pool.allocate(fault_record.RECORD_BYTES)
         self._clear_record()
 
         self._lock = threading.RLock()  # guards all below, and keeps serials in the stream's order
@@ -62,6 +64,18 @@ class Queue:
             self._pending[serial] = blame, origin
         return serial
 
+    @contextmanager
+    def admitted(self, can_fault: bool, blame: Blame, origin: Origin) -> Iterator[int]:
+        """The serial number for work that the caller queues inside the block."""
+        with self._lock:
+            yield self._admit(can_fault, blame, origin)
+
+    def wait_for_last_mark(self) -> None:
+        """Mark the end of the stream, and wait for the mark before: the GPU stays busy, and the queue short."""
+        self._marks.reverse()
+        self.context.call(self.api.cuEventRecord, self._marks[0], self.stream)
+        self.context.call(self.api.cuEventSynchronize, self._marks[1])
+
     def cooperative_runner(self, function: Any, compiled: CudaLaunch, blame: Blame, resident: int) -> Runner:
         """For a launch in stages, of which the GPU can hold `resident` blocks at once."""
         assert compiled.staging
@@ -76,7 +90,7 @@ class Queue:
                 work, zeros = self._reserve(work_bytes + ledgers.list_bytes, ledgers.nbytes)
                 words = ledgers.words(zeros, work + work_bytes, values, int)
                 serial = self._admit(compiled.can_fault, blame, origin)
-                self._parameters.raw = compiled.pack(self._record, serial, work, *words, values) + suffix
+                self._parameters.raw = compiled.pack(self.record, serial, work, *words, values) + suffix
                 self.pool.zero(work, zeroed_bytes)
                 call(
                     api.cuLaunchCooperativeKernel,
@@ -100,7 +114,7 @@ class Queue:
             if driver.forked:
                 driver.refuse_if_forked()
             with self._lock:
-                packed = pack(self._record, self._admit(can_fault, blame, origin), values)
+                packed = pack(self.record, self._admit(can_fault, blame, origin), values)
                 for call, suffix in calls:
                     parameters.raw = whole = packed + suffix
                     size.value = len(whole)
@@ -157,7 +171,7 @@ class Queue:
             return
         record = ctypes.create_string_buffer(fault_record.RECORD_BYTES)
         self.context.call(
-            self.api.cuMemcpyDtoHAsync, ctypes.addressof(record), self._record, len(record), self.stream
+            self.api.cuMemcpyDtoHAsync, ctypes.addressof(record), self.record, len(record), self.stream
         )
         self.wait()
         if fault := fault_record.read_fault(record.raw):
@@ -167,7 +181,7 @@ class Queue:
         self._pending.clear()
 
     def _clear_record(self) -> None:
-        self.pool.zero(self._record, fault_record.RECORD_BYTES)
+        self.pool.zero(self.record, fault_record.RECORD_BYTES)
 
     def _raise_last_fault(self) -> None:
         if not driver.forked and (self._pending or self._error):

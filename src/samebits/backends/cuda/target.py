@@ -57,16 +57,19 @@ class GpuMachine(Machine):
         )
 
     def signature(self) -> str:
+        return f"({', '.join(self.parameters())})"
+
+    def parameters(self) -> list[str]:
         words = [
             f"ptr addrspace({_GLOBAL}) align {self._arguments.facts(parameter).alignment} %word{number}"
-            if isinstance(parameter, Buffer)
+            if isinstance(parameter, Buffer) and not self._arguments.is_indirect(parameter)
             else f"i64 %word{number}"
             for number, parameter in enumerate(self._program.parameters)
         ]
         sizes = [f"i64 %size{number}" for number in range(self._arguments.size_count)]
         scratch = [f"i64 %scratch{number}" for number in range(scratch_word_count(self._program))]
         offsets = [f"i64 %offset{axis}" for axis in range(3)]
-        return f"({', '.join(['ptr %record', 'i64 %serial', *scratch, *words, *sizes, *offsets])})"
+        return ["ptr %record", "i64 %serial", *scratch, *words, *sizes, *offsets]
 
     def parameter(self, value: Value) -> Reg:
         return self._arguments.scalar(value)
@@ -100,9 +103,7 @@ class GpuMachine(Machine):
         if buffer.space is Space.GLOBAL:
             if isinstance(buffer, Scratch):
                 return scratch_array(buffer, self._scratch(buffer.word))
-            return self._arguments.array(
-                buffer, Pointer(f"%word{self._arguments.positions[buffer]}", _GLOBAL)
-            )
+            return self._arguments.array(buffer, self._address(buffer))
         if buffer.space is Space.LOCAL:
             pointer = code.alloca(f"[{buffer.nbytes} x i8]", 16)
         else:
@@ -110,6 +111,14 @@ class GpuMachine(Machine):
             pointer = code.offset(Pointer("@shared", _SHARED), integer(I32, self.shared_bytes))
             self.shared_bytes += -(-buffer.nbytes // 16) * 16
         return Array(pointer, (buffer.type.size,), buffer.type.size, small=True)
+
+    def _address(self, buffer: Buffer) -> Pointer:
+        if not self._arguments.is_indirect(buffer):
+            return Pointer(f"%word{self._arguments.positions[buffer]}", _GLOBAL)
+        pointer = self.code.define(f"inttoptr {self._arguments.word(buffer)} to ptr addrspace({_GLOBAL})")
+        mask = integer(I64, -self._arguments.facts(buffer).alignment)  # shows LLVM the alignment
+        args = Pointer(pointer, _GLOBAL), mask
+        return Pointer(self.code.call(args[0].llvm, f"llvm.ptrmask.p{_GLOBAL}.i64", *args), _GLOBAL)
 
     def _scratch(self, word: int) -> Pointer:
         return Pointer(self.code.define(f"inttoptr i64 %scratch{word} to ptr addrspace({_GLOBAL})"), _GLOBAL)

@@ -15,6 +15,7 @@ from typing import Any
 from samebits.backends.llvm.code import Code, Pointer, Reg
 from samebits.backends.llvm.machine import Array
 from samebits.backends.protocol import SMALL, ArrayLayout, Geometry, Layout
+from samebits.backends.script import Step, Variable
 from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import BOOL, F64, I32, I64, U64, Type
 from samebits.passes.facts import ArrayFacts, Facts
@@ -34,7 +35,20 @@ def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *,
     )
     most_threads = SMALL if max(geometry.threads) <= SMALL else 1 << 62
     facts = Facts(arguments, most_threads, program.group_size is None or geometry.has_whole_groups, SMALL)
-    return facts._replace(axis_order=survey_of(program).axis_order(program, facts, geometry.threads))
+    return facts._replace(
+        axis_order=survey_of(program).axis_order(program, facts, geometry.threads),
+        indirect=tuple(position for position, layout in enumerate(layouts) if layout.indirect),
+    )
+
+
+def indirect_layouts(step: Step, *, arrays: bool) -> tuple[Layout, ...]:
+    """A step's layouts, if its variable scalars are read through pointers, and perhaps its arrays too."""
+    return tuple(
+        layout._replace(indirect=True)
+        if isinstance(value, Variable) and (arrays or not isinstance(layout, ArrayLayout))
+        else layout
+        for value, layout in zip(step.values, step.layouts, strict=True)
+    )
 
 
 def ordered_threads(geometry: Geometry, facts: Facts) -> tuple[int, ...]:
@@ -66,15 +80,17 @@ def pack_sizes(threads: Sequence[int], layouts: Sequence[Layout]) -> bytes:
     return struct.pack(f"<{len(sizes)}q", *sizes)
 
 
-def packer(program: Program, header: str, array: str) -> Callable[..., bytes]:
+def packer(program: Program, facts: Facts, header: str, array: str) -> Callable[..., bytes]:
     """A function of the header's fields and then the values. `array` spells an array's word."""
-    return _packer(
-        tuple(None if isinstance(p, Buffer) else p.type for p in program.parameters), header, array
+    types = tuple(
+        None if isinstance(parameter, Buffer) else U64 if position in facts.indirect else parameter.type
+        for position, parameter in enumerate(program.parameters)
     )
+    return packer_of_types(types, header, array)
 
 
 @lru_cache(maxsize=1024)
-def _packer(types: tuple[Type | None, ...], header: str, array: str) -> Callable[..., bytes]:
+def packer_of_types(types: tuple[Type | None, ...], header: str, array: str) -> Callable[..., bytes]:
     # Generated, because a loop over the values would double the cost of a small launch.
     scope: dict[str, Any] = {}
     fields = [f"h{number}" for number in range(header.count("Q"))]
@@ -120,8 +136,19 @@ class Arguments:
                 self._first_size[parameter] = self.size_count
                 self.size_count += 2 * len(parameter.shape)
 
+    def word(self, parameter: Buffer | Value) -> Reg:
+        position = self.positions[parameter]
+        word = self._word(position)
+        if position not in self._facts.indirect:
+            return word
+        return self._code.load(Pointer(self._code.define(f"inttoptr {word} to ptr")), I64, 1, 8)
+
+    def is_indirect(self, parameter: Buffer | Value) -> bool:
+        return self.positions[parameter] in self._facts.indirect
+
     def scalar(self, value: Value) -> Reg:
-        word = self._word(self.positions[value])
+        with self._code.at_entry():
+            word = self.word(value)
         bits = self._code.resize(word, BOOL if value.type is BOOL else value.type.unsigned)
         return self._code.convert("bitcast", bits, value.type)
 

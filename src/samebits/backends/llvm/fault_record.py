@@ -3,6 +3,7 @@
 The record is 64-bit words: the launch's serial number (0 while there is no fault), the complement of the
 lowest faulting thread, a lock, the complement of the grid phase, and then, under the lock, the site and the
 index. Launches and phases run in order, so the first of each to claim its word keeps the record.
+A graph that copies a step's fault into a record puts the step and the run in place of the lock and the phase.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _MOST_AXES = 64  # NumPy's limit
 _RECORD = struct.Struct(f"<5q{_MOST_AXES}q")
 RECORD_BYTES = _RECORD.size
+STEP_WORD, RUN_WORD = 2, 3
 
 _REPORTER = """
 define internal {convention} void @{symbol}(
@@ -101,6 +103,8 @@ class Fault(NamedTuple):
     thread: int
     site: int
     indices: tuple[int, ...]
+    step: int
+    run: int
 
     def error(
         self, program: nodes.Program, geometry: Geometry, layouts: Sequence[Layout], origin: Origin
@@ -112,5 +116,5 @@ class Fault(NamedTuple):
 
 
 def read_fault(record: bytes) -> Fault | None:
-    serial, complement, _, _, site, *index = _RECORD.unpack_from(record)
-    return Fault(serial, ~complement, site, tuple(index)) if serial else None
+    serial, complement, step, run, site, *index = _RECORD.unpack_from(record)
+    return Fault(serial, ~complement, site, tuple(index), step, run) if serial else None

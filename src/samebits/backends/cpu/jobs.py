@@ -1,0 +1,76 @@
+"""Compile a launch for the CPU, and decide how workers share it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+from samebits.backends.cpu.compiler import compile_task, lanes_of
+from samebits.backends.cpu.machine import STAGE_WORDS
+from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.targets import Cpu
+from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
+from samebits.backends.llvm.fault_record import RECORD_BYTES
+from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
+from samebits.backends.protocol import Geometry, Layout
+from samebits.ir.nodes import Program
+from samebits.passes.survey import survey_of
+
+# In the survey's cycles of one thread, which lanes and pipelines cut by twenty or so: a few microseconds.
+LEAST_SHARE = 200_000
+# Enough to even out uneven work, and few enough that taking one costs nothing.
+_GRAINS_PER_WORKER = 32
+
+# Up to this many cells in all, each worker adds into its own ledger, with no locked instruction.
+_MOST_PRIVATE_CELLS = 1 << 24
+
+
+class CpuLaunch:
+    """`job` is what the pool is given. A launch in stages also needs `work_bytes` and `ledgers.nbytes` of zeros."""
+
+    def __init__(
+        self, program: Program, geometry: Geometry, layouts: Sequence[Layout], cpu: Cpu, workers: int
+    ) -> None:
+        survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=False)
+        threads = ordered_threads(geometry, facts)
+        self.cost = (survey.cost + 1) * prod(threads)
+        if program.group_size:
+            units, chunk, row = prod(geometry.groups), 1, 1
+        else:
+            units, chunk, row = prod(threads), lanes_of(program, cpu), threads[-1]
+        self.participants = max(1, min(workers, self.cost // LEAST_SHARE, -(-units // chunk)))
+        grain = max(
+            units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
+        )
+        step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
+
+        self.ledgers = Ledgers(program, layouts)
+        own_sums = (
+            self.participants == 1 or self.ledgers.most_cells * self.participants <= _MOST_PRIVATE_CELLS
+        )
+        self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
+        facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
+        self.task = compile_task(program, facts, cpu)
+        self.sizes = pack_sizes(threads, layouts)
+        self.arena_bytes = self.task.arena_bytes * self.participants
+        shares = units, -(-grain // step) * step, self.participants, self.task.arena_bytes
+        self.job = self._shared_job = Job(self.task.address, self.sizes, *shares)
+        self.has_stages = survey.has_stages
+        if self.has_stages:  # the caller alone runs the driver, which shares out the job stage by stage
+            self.job = Job(self.task.address, self.sizes, 1, 1, 1, 0)
+        self._own_bytes = self.task.work.for_threads(prod(threads))
+        self.work_bytes = self._own_bytes + self.ledgers.list_bytes
+        self._program, self._facts = program, facts
+
+    def packer(self, array: str) -> Callable[..., bytes]:
+        """A function of the `header`, if there are stages, and the values. `array` spells an array's word."""
+        words = STAGE_WORDS + scratch_word_count(self._program) if self.has_stages else 0
+        return packer(self._program, self._facts, f"{RECORD_BYTES}x" + "Q" * words, array)
+
+    def header(
+        self, pool: Pool, work: int, zeros: int, values: Sequence[Any], address_of: Callable[[Any], int]
+    ) -> list[int]:
+        words = self.ledgers.words(zeros, work + self._own_bytes, values, address_of)
+        return [pool.run_stage, pool.address, ctypes.addressof(self._shared_job), 0, work, *words]

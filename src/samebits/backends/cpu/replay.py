@@ -1,0 +1,229 @@
+"""Assemble a script into instructions, which native code replays.
+
+Each launch has its block ready. An argument that changes between replays is read through a cell, which a
+`BIND` fills. The first instruction holds the pool and its `launch`, and is never run.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from samebits.backends.cache import cached
+from samebits.backends.cpu.jobs import LEAST_SHARE, CpuLaunch
+from samebits.backends.cpu.loader import Library
+from samebits.backends.cpu.machine import DATA_OFFSET
+from samebits.backends.cpu.memory import Pages
+from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.targets import Cpu, cpu_for
+from samebits.backends.llvm.abi import indirect_layouts, packer_of_types
+from samebits.backends.llvm.fault_record import RECORD_BYTES, read_fault
+from samebits.backends.llvm.toolchain import translate
+from samebits.backends.protocol import Origin
+from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
+from samebits.errors import Error
+from samebits.ir.nodes import Buffer
+
+_SLICE_NANOSECONDS = 50_000_000  # between Python's chances to notice Ctrl-C
+_PIECES_PER_WORKER = 8
+_HEADER_WORDS = 2  # how often to run, and the first run's number
+
+
+class _Op(IntEnum):
+    END = 0
+    LAUNCH = 1  # block, job, arena; then as NOTE
+    NOTE = 2  # block: remember whether it has a fault
+    CHECK = 3  # stop if any had
+    CLEAR = 4  # address, bytes
+    BIND = 5  # cell, word, offset, and where an array object keeps its address, or 0 for a scalar
+    SET = 6  # cell, value
+    TICK = 7  # cell: add one
+    COUNT = 8  # cell, target: take one off, or jump if none is left
+    UNLESS = 9  # flag, target
+    JUMP = 10  # nothing, target
+    LOOP = 11  # likewise, backwards
+
+
+@cache
+def _interpreter() -> Library:
+    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
+        {op.name: op.value for op in _Op}, clock=time.CLOCK_MONOTONIC, slice=_SLICE_NANOSECONDS
+    )
+    target = cpu_for(None).target
+    code = cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
+    return Library(code, ["replay", "run_pieces"])
+
+
+def _words(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
+    listed = list(values)
+    return (ctypes.c_int64 * len(listed))(*listed)
+
+
+class CpuReplay:
+    def __init__(self, script: Script, cpu: Cpu, workers: int, pool: Pool) -> None:
+        self._script, self._workers, self._pool = script, workers, pool
+        self._launches: dict[Any, CpuLaunch] = {}
+        for step in steps_of(script.nodes):
+            if (key := _key(step)) not in self._launches:
+                self._launches[key] = CpuLaunch(*key, cpu, workers)
+        self._reserve(list(self._launches.values()))
+        self._participants = 1
+        self._kept: list[object] = []
+        self._cells: dict[tuple[int, int], int] = {}
+        self._blocks: list[tuple[Step, ctypes.Array[ctypes.c_char]]] = []
+        self._clock = ctypes.c_int64()
+
+        launcher = ctypes.cast(pool.launch, ctypes.c_void_p).value or 0
+        self._code = [[_Op.END, launcher, pool.address, 0, 0]]
+        runs_left = self._new_cell()
+        top = self._add(_Op.COUNT, runs_left)
+        self._nodes(script.nodes)
+        self._add(_Op.TICK, ctypes.addressof(self._clock))
+        last = self._add(_Op.UNLESS, runs_left)  # a single run need not look at the time
+        self._add(_Op.LOOP, 0, top)
+        self._code[last][2] = self._add(_Op.JUMP, 0, top)
+        self._code[top][2] = self._add(_Op.END)
+
+        self._entry = self._add(_Op.BIND, runs_left, 0)
+        self._add(_Op.BIND, ctypes.addressof(self._clock), 1)
+        for (number, offset), cell in self._cells.items():
+            is_array = script.variables[number] is None
+            self._add(_Op.BIND, cell, _HEADER_WORDS + number, offset, DATA_OFFSET * is_array)
+        self._add(_Op.JUMP, 0, top)
+        self._instructions = _words(word for instruction in self._code for word in instruction)
+        del self._code
+        self._address = ctypes.c_void_p(ctypes.addressof(self._instructions))
+        self._pack = packer_of_types(script.variables, "QQ", "id({})")
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p)
+        self._run = prototype(_interpreter()["replay"])
+
+    def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
+        if self._pool.size < self._participants:
+            self._pool.grow(self._participants)
+        words, position = self._pack(times, start % (1 << 64), values), self._entry
+        while position > 0:
+            position = self._run(self._address, position, words)
+        if position:
+            raise self._take_fault()
+
+    def _take_fault(self) -> Error:
+        faults = [(step, fault) for step, block in self._blocks if (fault := read_fault(block.raw))]
+        for _, block in self._blocks:
+            ctypes.memset(block, 0, RECORD_BYTES)
+        step, fault = faults[0]
+        error = fault.error(step.program, step.geometry, step.layouts, step.origin)
+        return self._script.blame(error, step.call, self._clock.value)
+
+    def _reserve(self, launches: list[CpuLaunch]) -> None:
+        """Only one job runs at a time, so all share this memory."""
+        self._arena_bytes = max((launch.task.arena_bytes for launch in launches), default=0)
+        self._pages = [Pages(purpose) for purpose in ("shared and local memory", "grid syncs", "exact sums")]
+        staged = [launch for launch in launches if launch.has_stages]
+        self._arena = self._pages[0].at_least(self._arena_bytes * self._workers)
+        self._work = self._pages[1].at_least(max((launch.work_bytes for launch in staged), default=0))
+        self._zeros = self._pages[2].at_least(max((launch.ledgers.nbytes for launch in staged), default=0))
+
+    def _add(self, op: _Op, *operands: int) -> int:
+        self._code.append([op, *operands, *[0] * (4 - len(operands))])
+        return len(self._code) - 1
+
+    def _keep(self, memory: Any) -> int:
+        self._kept.append(memory)
+        return ctypes.addressof(memory)
+
+    def _new_cell(self) -> int:
+        return self._keep(ctypes.c_int64())
+
+    def _nodes(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if isinstance(node, Straight):
+                self._straight(node)
+            elif isinstance(node, Branch):
+                test = self._add(_Op.UNLESS, node.flag.ctypes.data)
+                self._nodes(node.then)
+                skip = self._add(_Op.JUMP)
+                self._code[test][2] = len(self._code)
+                self._nodes(node.otherwise)
+                self._code[skip][2] = len(self._code)
+            else:
+                if isinstance(node, While):
+                    test = self._add(_Op.UNLESS, node.flag.ctypes.data)
+                else:
+                    self._add(_Op.SET, cell := self._new_cell(), node.turns)
+                    test = self._add(_Op.COUNT, cell)
+                self._nodes(node.body)
+                self._code[test][2] = self._add(_Op.LOOP, 0, test) + 1
+
+    def _straight(self, straight: Straight) -> None:
+        ready = [(launch := self._launches[_key(step)], self._block(step, launch)) for step in straight.steps]
+        for positions in straight.phases():
+            phase = [ready[position] for position in positions]
+            small = [
+                each for each in phase if each[0].participants < self._workers and not each[0].has_stages
+            ]
+            participants = min(self._workers, sum(launch.cost for launch, _ in small) // LEAST_SHARE)
+            if len(small) > 1 and participants > 1:
+                self._together(small, participants)
+                shared = {block for _, block in small}
+                phase = [each for each in phase if each[1] not in shared]
+            for launch, block in phase:
+                if launch.has_stages:
+                    self._add(_Op.CLEAR, self._work, launch.task.work.zeroed_bytes)
+                self._add(_Op.LAUNCH, block, ctypes.addressof(launch.job), self._arena)
+                self._participants = max(self._participants, launch.participants)
+        self._add(_Op.CHECK)
+
+    def _together(self, members: list[tuple[CpuLaunch, int]], participants: int) -> None:
+        pieces: list[tuple[int, ...]] = []
+        for launch, block in members:
+            job = launch.job
+            sizes = self._keep(ctypes.create_string_buffer(launch.sizes))
+            length = job.grain * -(-job.units // (job.grain * launch.participants))
+            for begin in range(0, job.units, length):
+                pieces.append((job.task, block, sizes, begin, min(begin + length, job.units)))
+        table = ctypes.c_char_p(self._keep(_words(word for piece in pieces for word in piece)))
+        grain = max(1, len(pieces) // (participants * _PIECES_PER_WORKER))
+        whole = Job(_interpreter()["run_pieces"], table, len(pieces), grain, participants, self._arena_bytes)
+        self._add(_Op.LAUNCH, self._new_cell(), self._keep(whole), self._arena)
+        for _, block in members:
+            self._add(_Op.NOTE, block)
+        self._participants = max(self._participants, participants)
+
+    def _block(self, step: Step, launch: CpuLaunch) -> int:
+        words = []
+        for parameter, value in zip(step.program.parameters, step.values, strict=True):
+            is_array = isinstance(parameter, Buffer)
+            if isinstance(value, Variable):  # a cell passes for the field of an array object
+                words.append(self._cell_of(value) - DATA_OFFSET * is_array)
+            else:
+                words.append(id(value) if is_array else value)
+        header = (
+            launch.header(self._pool, self._work, self._zeros, step.values, _sample)
+            if launch.has_stages
+            else []
+        )
+        block = ctypes.create_string_buffer(launch.packer("{}")(*header, words))
+        self._blocks.append((step, block))
+        return ctypes.addressof(block)
+
+    def _cell_of(self, variable: Variable) -> int:
+        if variable.number == CLOCK:
+            return ctypes.addressof(self._clock)
+        key = variable.number, variable.offset
+        if key not in self._cells:
+            self._cells[key] = self._new_cell()
+        return self._cells[key]
+
+
+def _key(step: Step) -> tuple[Any, Any, Any]:
+    return step.program, step.geometry, indirect_layouts(step, arrays=False)
+
+
+def _sample(array: Any) -> int:
+    return int(array.sample if isinstance(array, Variable) else array.ctypes.data)

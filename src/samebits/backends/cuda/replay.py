@@ -1,0 +1,290 @@
+"""Replay a script as a CUDA graph, whose edges are the script's.
+
+Arguments that change between replays are read from a table, so one small upload serves any number of nodes.
+A short script is also laid out several times over in a second graph, which spares launches of the graph.
+"""
+
+from __future__ import annotations
+
+import struct
+import time
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from samebits.backends.cuda import driver, graph_kernels
+from samebits.backends.cuda.compiler import CudaLaunch, compile_launch, control_ptx
+from samebits.backends.cuda.fusion import Ready, fuse, runs_of_one_block_size
+from samebits.backends.cuda.graph_kernels import COLLECTOR_THREADS, RECORD_WORDS
+from samebits.backends.cuda.graphs import Executable, Graph, Nodes
+from samebits.backends.llvm.abi import indirect_layouts, packer_of_types
+from samebits.backends.llvm.fault_record import RECORD_BYTES, Fault
+from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Memory, Origin, ScalarLayout
+from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
+from samebits.errors import Error
+from samebits.ir.nodes import Program
+
+if TYPE_CHECKING:
+    from samebits.backends.cuda.device import CudaDevice
+
+_STEPS_PER_GRAPH = 128
+_MOST_RUNS_PER_GRAPH = 32
+# A long replay keeps about this much work queued, so that Ctrl-C ends it soon.
+_BATCH_SECONDS = 0.05
+
+
+class CudaReplay:
+    def __init__(self, device: CudaDevice, script: Script) -> None:
+        self._device, self._queue, self._script = device, device.queue, script
+        steps = list(steps_of(script.nodes))
+        self._compiled: dict[Any, CudaLaunch] = {}
+        self._memories: list[Memory] = []
+        staged = [each for each in (self._of(step).staging for step in steps) if each]
+        # Cooperative launches never overlap, so they share these.
+        self._work = self._zeros(
+            max((each.work_bytes + each.ledgers.list_bytes for each in staged), default=0)
+        )
+        self._ledgers = self._zeros(max((each.ledgers.nbytes for each in staged), default=0))
+
+        variables = [value for step in steps for value in step.values if isinstance(value, Variable)]
+        self._faulting_steps = sum(self._of(step).can_fault for step in steps)
+        self._has_clock = self._faulting_steps > 0 or any(variable.number == CLOCK for variable in variables)
+        self._runs_per_graph = max(1, min(_STEPS_PER_GRAPH // max(len(steps), 1), _MOST_RUNS_PER_GRAPH))
+        # Each cell is a word plus an offset. The words are the serial, the first run and the variables.
+        # The collector expects the first cells in this order.
+        cells = [(0, 0), *((1, run) for run in range(self._runs_per_graph))]
+        cells += dict.fromkeys((2 + each.number, each.offset) for each in variables if each.number != CLOCK)
+        self._cells = {cell: number for number, cell in enumerate(cells)}
+        self._sources, self._offsets = np.array(cells, np.int64).T.copy()
+        self._image = np.zeros(len(cells), np.int64)
+        self._table = self._zeros(self._image.nbytes)
+        self._upload = (self._table, self._image.ctypes.data, self._image.nbytes, self._queue.stream)
+        self._needs_table = self._has_clock or bool(variables)
+        self._pack = packer_of_types(script.variables, "QQ", "{}")
+
+        self._faulting: list[tuple[Step, int]] = []  # the owner of each record, and which of its graph's runs
+        self._graphs: dict[int, Executable] = {}
+        self._blame = _Blame(script, self._faulting)
+        weakref.finalize(self, _destroy, self._graphs).atexit = False
+
+    def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
+        driver.refuse_if_forked()
+        many, few = divmod(times, self._runs_per_graph)
+        launches = [
+            (self._graph(runs), count) for runs, count in ((self._runs_per_graph, many), (1, few)) if count
+        ]
+        with self._queue.admitted(self._faulting_steps > 0, self._blame, origin) as serial:
+            if self._needs_table:
+                words = np.frombuffer(self._pack(serial, start % (1 << 64), values), np.int64)
+                np.add(words[self._sources], self._offsets, self._image)
+                self._queue.context.call(self._queue.api.cuMemcpyHtoDAsync, *self._upload)
+            for graph, count in launches:
+                self._launch(graph, count)
+
+    def _launch(self, graph: Executable, count: int) -> None:
+        batch, began = 4, time.perf_counter()
+        while True:
+            for _ in range(min(batch, count)):
+                graph.launch()
+            if (count := count - batch) <= 0:
+                return
+            self._queue.wait_for_last_mark()
+            now = time.perf_counter()
+            batch, began = 2 * batch if now - began < _BATCH_SECONDS / 2 else batch, now
+
+    def _zeros(self, nbytes: int) -> int:
+        self._memories.append(memory := self._device.allocate(max(nbytes, 8)))
+        self._device.zero(memory.address, nbytes)
+        return memory.address
+
+    def _compile(self, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> CudaLaunch:
+        if (key := (program, geometry, layouts)) not in self._compiled:
+            self._compiled[key] = compile_launch(*key, self._device.arch)
+        return self._compiled[key]
+
+    def _of(self, step: Step) -> CudaLaunch:
+        return self._compile(step.program, step.geometry, indirect_layouts(step, arrays=True))
+
+    def _graph(self, runs: int) -> Executable:
+        if runs not in self._graphs:
+            graph = Graph(self._queue)
+            self._sequence(graph, [(node, run) for run in range(runs) for node in self._script.nodes], runs)
+            self._graphs[runs] = Executable(self._queue, graph)
+        return self._graphs[runs]
+
+    def _sequence(self, graph: Graph, nodes: list[tuple[Node, int]], runs: int = 0) -> Nodes:
+        """Each node comes with its run. At the end, the clocks advance by `runs`."""
+        ends: Nodes = []
+        straights: list[tuple[Straight, int]] = []
+        for node, run in nodes:
+            if isinstance(node, Straight):
+                straights.append((node, run))
+            else:
+                ends = self._control(graph, self._straights(graph, ends, straights, 0), node, run)
+                straights = []
+        return self._straights(graph, ends, straights, runs if self._has_clock else 0)
+
+    def _control(self, graph: Graph, after: Nodes, node: Any, run: int) -> Nodes:
+        condition = graph.new_condition()
+        if isinstance(node, Branch):
+            opposite = graph.new_condition()
+            ends = self._decide(graph, after, "decide", node.flag, condition, 1, opposite)
+            for handle, arm in ((condition, node.then), (opposite, node.otherwise)):
+                ends, body = graph.conditional(ends, handle, repeats=False)
+                self._sequence(body, [(inner, run) for inner in arm]) or body.join([])
+            return ends
+        if isinstance(node, While):
+            first = again = ("decide", node.flag, condition, 0, 0)
+        else:
+            cell = self._zeros(8)
+            first, again = (("count", cell, condition, turns) for turns in (node.turns, -1))  # type: ignore[assignment]
+        ends, body = graph.conditional(self._decide(graph, after, *first), condition, repeats=True)
+        self._decide(body, self._sequence(body, [(inner, run) for inner in node.body]), *again)
+        return ends
+
+    def _decide(self, graph: Graph, after: Nodes, name: str, *words: Any) -> Nodes:
+        function = self._device.function(name, control_ptx(self._device.arch), f"samebits_{name}")
+        return graph.kernel(
+            after, function, b"".join(struct.pack("<Q", int(word) % (1 << 64)) for word in words)
+        )
+
+    def _straights(
+        self, graph: Graph, ends: Nodes, straights: list[tuple[Straight, int]], runs: int
+    ) -> Nodes:
+        first = len(self._faulting)
+        count = sum(self._of(step).can_fault for straight, _ in straights for step in straight.steps)
+        records = self._zeros(count * RECORD_BYTES) if count else 0
+        phases: list[list[Ready]] = []
+        for straight, run in straights:
+            ready = []
+            for step in straight.steps:
+                ready.append(self._ready(step, run, records + (len(self._faulting) - first) * RECORD_BYTES))
+                self._faulting += [(step, run)] * self._of(step).can_fault
+            if self._script.fused:
+                phases += self._one_at_a_time([[ready[at] for at in phase] for phase in straight.phases()])
+            else:
+                ends = self._edges(graph, ends, straight, ready)
+        for block_threads, group in runs_of_one_block_size(phases):
+            ends = self._fused(graph, ends, block_threads, group)
+        if not count and not runs:
+            return ends
+        words, small = ArrayLayout((RECORD_WORDS,), (8,), 8), ScalarLayout(small=True)
+        layouts = ArrayLayout((count, RECORD_WORDS), (RECORD_BYTES, 8), 8), words, words, small, small
+        size = (COLLECTOR_THREADS,)
+        values = records, self._queue.record, self._table, first, runs
+        return self._node(
+            graph, ends, self._own(graph_kernels.collecting(), Geometry(size, size), layouts, values)
+        )
+
+    def _ready(self, step: Step, run: int, record: int) -> Ready:
+        compiled, scratch = self._of(step), []
+        if compiled.staging:
+            _, work_bytes, ledgers = compiled.staging
+            scratch = [
+                self._work,
+                *ledgers.words(self._ledgers, self._work + work_bytes, step.values, _sample),
+            ]
+        values = [self._cell(value, run) if isinstance(value, Variable) else value for value in step.values]
+        return Ready(compiled, compiled.pack(record, 1, *scratch, values))
+
+    def _own(self, program: Program, geometry: Geometry, layouts: tuple[Layout, ...], values: Any) -> Ready:
+        compiled = self._compile(program, geometry, layouts)
+        return Ready(compiled, compiled.pack(0, 1, values))
+
+    def _cell(self, variable: Variable, run: int) -> int:
+        cell = (1, run) if variable.number == CLOCK else (2 + variable.number, variable.offset)
+        return self._table + 8 * self._cells[cell]
+
+    def _clearing(self, ready: Ready) -> Ready:
+        """What must run before a launch in stages."""
+        assert ready.compiled.staging
+        words = (ready.compiled.staging.zeroed_bytes // 8,)
+        layouts = (ArrayLayout(words, (8,), 8),)
+        return self._own(graph_kernels.clearing(), Geometry(words, words), layouts, [self._work])
+
+    def _edges(self, graph: Graph, before: Nodes, straight: Straight, ready: list[Ready]) -> Nodes:
+        added: dict[int, Nodes] = {}
+        followed: set[int] = set()
+        cooperative: Nodes = []
+        last_phase = before
+        for phase in straight.phases():
+            if (
+                len(last_phase) * len(phase) > len(last_phase) + len(phase)
+                and straight.steps[0].after is None
+            ):
+                last_phase = graph.join(last_phase)
+            for position in phase:
+                earlier = straight.steps[position].after
+                after = last_phase if earlier is None else [n for at in earlier for n in added[at]] or before
+                followed.update(earlier or ())
+                if ready[position].compiled.staging:
+                    after = after + [node for node in cooperative if all(node is not each for each in after)]
+                    after = self._node(graph, after, self._clearing(ready[position]))
+                added[position] = self._node(graph, after, ready[position])
+                cooperative = added[position] if ready[position].compiled.staging else cooperative
+            last_phase = [node for position in phase for node in added[position]]
+        if straight.steps and straight.steps[0].after is not None:
+            last_phase = [
+                node for position, nodes in added.items() if position not in followed for node in nodes
+            ]
+        return graph.join(last_phase) if len(last_phase) > 1 else last_phase
+
+    def _node(self, graph: Graph, after: Nodes, ready: Ready) -> Nodes:
+        compiled = ready.compiled
+        function = self._device.function(compiled.key, compiled.ptx, compiled.symbol, compiled.shared_bytes)
+        for grid, suffix in compiled.grids:
+            if compiled.staging:
+                resident = self._device.resident_blocks(function, compiled.block[0], compiled.shared_bytes)
+                grid = (min(grid[0], resident), 1, 1)
+            shape = grid, compiled.block, compiled.shared_bytes
+            after = graph.kernel(
+                after, function, ready.head + suffix, *shape, cooperative=bool(compiled.staging)
+            )
+        return after
+
+    def _one_at_a_time(self, phases: list[list[Ready]]) -> list[list[Ready]]:
+        """The phases, with each launch in stages by itself, after its clearing."""
+        result = []
+        for phase in phases:
+            result.append([ready for ready in phase if not ready.compiled.staging])
+            for ready in phase:
+                if ready.compiled.staging:
+                    result += [self._clearing(ready)], [ready]
+        return [phase for phase in result if phase]
+
+    def _fused(self, graph: Graph, after: Nodes, block_threads: int, phases: list[list[Ready]]) -> Nodes:
+        kernel = fuse(phases, block_threads, self._device.arch)
+        function = self._device.function(kernel.key, kernel.ptx, kernel.symbol, kernel.shared_bytes)
+        table = np.frombuffer(kernel.table, np.uint8)
+        self._device.upload(address := self._zeros(len(table)), table.ctypes.data, len(table))
+        blocks = min(
+            kernel.blocks, self._device.resident_blocks(function, block_threads, kernel.shared_bytes)
+        )
+        shape = (blocks, 1, 1), (block_threads, 1, 1), kernel.shared_bytes
+        return graph.kernel(
+            after, function, struct.pack("<2Q", address, self._zeros(8)), *shape, cooperative=True
+        )
+
+
+class _Blame:
+    """The queue holds this while a fault may be pending, so it must not hold the replay's memory."""
+
+    def __init__(self, script: Script, faulting: list[tuple[Step, int]]) -> None:
+        self._blame, self._faulting = script.blame, faulting
+
+    def __call__(self, fault: Fault, origin: Origin) -> Error:
+        step, run = self._faulting[fault.step]
+        error = fault.error(step.program, step.geometry, step.layouts, step.origin)
+        return self._blame(error, step.call, fault.run + run)
+
+
+def _destroy(graphs: dict[int, Executable]) -> None:
+    if not driver.forked:
+        for graph in graphs.values():
+            graph.destroy()
+
+
+def _sample(array: Any) -> int:
+    return int(array.sample if isinstance(array, Variable) else array)

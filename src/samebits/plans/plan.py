@@ -1,0 +1,186 @@
+"""`sb.record` and the plan that it gives."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from samebits import settings
+from samebits.backends.protocol import Accelerator, Device
+from samebits.errors import Error, LaunchError
+from samebits.ir.types import I64
+from samebits.plans import report
+from samebits.plans.hazards import phases_of, predecessors_of
+from samebits.plans.profile import Profile, profile_of
+from samebits.plans.recording import Call, Recording
+from samebits.plans.routine import Calls, Routine
+from samebits.runtime import devices, staging, views
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.launch import Launch, intercept
+from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.views import View
+from samebits.source import caller_span, is_built_in
+
+
+@contextmanager
+def record(device: DeviceLike = None, barriers: str | None = None, fuse: bool = False) -> Iterator[Plan]:
+    """Record the launches, primitives, fixpoints, copies and fills inside the `with`, instead of running them.
+
+    `barriers` is "hazard", "coarse" or "always". With `fuse`, the launches become one kernel.
+    """
+    if RECORDER.get():
+        fix = "record the inner plan first, and call its `run` inside the outer one"
+        raise LaunchError("another plan is being recorded", caller_span(), fix)
+    chosen = None if device is None else devices.device(device)
+    recording = Recording(chosen)
+    plan = Plan(recording, settings.BARRIERS.get(barriers), bool(fuse))
+    token = RECORDER.set(recording)
+    try:
+        with chosen or nullcontext(), intercept(recording):
+            yield plan
+    finally:
+        RECORDER.reset(token)
+        recording.entry = None
+    plan._finish()
+
+
+class Plan:
+    """Recorded calls, which are numbered from 0. It keeps their arrays alive."""
+
+    def __init__(self, recording: Recording, mode: str, fused: bool) -> None:
+        self._recording = recording
+        self._mode = mode
+        self._fused = fused
+        self._calls = recording.calls
+        self._predecessors: list[list[int]] | None = None
+        self._hosts: dict[int, tuple[View, bool]] = {}  # what a GPU must be sent, and whether it is written
+        self._routine: Routine | None = None
+
+    def _finish(self) -> None:
+        if self._fused:
+            _refuse_unlike_groups(self._calls)
+        self._predecessors = predecessors_of([call.launches for call in self._calls])
+        for call in self._calls if isinstance(self.device, Accelerator) else ():
+            for launch in call.launches:
+                for buffer, view in launch.arrays():
+                    if not views.accelerator_of(view):
+                        was_written = id(view) in self._hosts and self._hosts[id(view)][1]
+                        self._hosts[id(view)] = view, was_written or buffer in launch.effects.written
+
+    def _order(self) -> list[list[int]]:
+        if self._predecessors is None:
+            why = "the plan is still being recorded, or its recording failed"
+            raise LaunchError(why, caller_span(), "use it after its `with` block has ended normally")
+        return self._predecessors
+
+    @property
+    def iteration(self) -> Iteration:
+        """As a kernel's argument, the number of the run."""
+        return self._recording.iteration
+
+    @property
+    def device(self) -> Device:
+        return self._recording.device or devices.device()
+
+    @property
+    def edges(self) -> list[tuple[int, int]]:
+        """The (earlier, later) pairs of calls that must be ordered, sorted. None follows from the others."""
+        return sorted((earlier, call) for call, before in enumerate(self._order()) for earlier in before)
+
+    @property
+    def barriers(self) -> int:
+        """The waits between the calls of one run, were they issued in a single queue."""
+        return max(phases_of(self._order(), self._mode), default=0)
+
+    def run(self, times: int = 1, start: int = 0) -> None:
+        """Run all calls `times` times, with `iteration` counting from `start`."""
+        times, start = _whole("times", times, 0), _whole("start", start, I64.lowest // 2)
+        frame, order = sys._getframe(1), self._order()
+        if times and self._calls:
+            with self._on_device() as twins:
+                if self._routine is None:
+                    calls = Calls(self._launches(twins), order, self._mode)
+                    self._routine = Routine(
+                        self.device, [calls], twins, fused=self._fused, blame=_Blame(self._calls)
+                    )
+                self._routine.run(twins, (frame.f_code, frame.f_lasti), times, start)
+
+    def profile(self) -> Profile:
+        """Each call's time when it runs alone. The arrays are left as they were."""
+        self._order()
+        with self._on_device() as twins:
+            return profile_of(self.device, self._calls, self._launches(twins))
+
+    def _on_device(self) -> Any:
+        if not self._hosts:
+            return _NO_TWINS
+        assert isinstance(self.device, Accelerator)
+        return staging.staged(self.device, *zip(*self._hosts.values(), strict=True))
+
+    def _launches(self, twins: Sequence[View]) -> list[list[Launch]]:
+        twin_of = dict(zip(self._hosts, twins, strict=True))
+
+        def moved(launch: Launch) -> Launch:
+            return launch._replace(arguments=tuple(twin_of.get(id(item), item) for item in launch.arguments))
+
+        return [list(map(moved, call.launches)) if twins else call.launches for call in self._calls]
+
+    def to_dot(self) -> str:
+        """The calls and their edges, for Graphviz."""
+        return report.as_dot(self._calls, self._order())
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def __str__(self) -> str:
+        if self._predecessors is None:
+            return repr(self)
+        options = f"barriers={self._mode!r}" + ", fused" * self._fused
+        phases = phases_of(self._predecessors, self._mode)
+        return report.as_text(f"on {self.device}, {options}", self._calls, self._predecessors, phases)
+
+    def __repr__(self) -> str:
+        return f"<sb plan of {len(self)} call{'s' * (len(self) != 1)}>"
+
+
+_NO_TWINS = nullcontext(())
+
+
+class _Blame:
+    """Not a method of the plan, whose arrays would then wait for the cycle collector."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self._names = [call.name for call in calls]
+
+    def __call__(self, error: Error, call: int, run: int) -> Error:
+        why = f"in run {run} of the plan, at call {call} (`{self._names[call]}`): {error.why}"
+        return type(error)(why, error.where, error.fix, error.notes)
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        if least <= operator.index(value) <= I64.highest // 2:
+            return operator.index(value)
+    fix = "pass an int below 2^62" + " that is not negative" * (least == 0)
+    raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
+
+
+def _refuse_unlike_groups(calls: list[Call]) -> None:
+    """Only users' kernels count: the libraries' differ between devices, and get kernels of their own."""
+    sizes: dict[int, Call] = {}
+    for call in calls:
+        for program in (launch.program for launch in call.launches):
+            if program.group_size and program.span and not is_built_in(program.span):
+                sizes.setdefault(prod(program.group_size), call)
+    if len(sizes) > 1:
+        (one, first), (other, second), *_ = sizes.items()
+        why = f"`{second.name}` needs groups of {other} threads and `{first.name}` of {one}, so they cannot be fused"
+        fix = "launch them with one group_size, or record with fuse=False"
+        raise LaunchError(why, second.span, fix, [(f"`{first.name}` is launched here", first.span)])

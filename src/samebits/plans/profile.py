@@ -1,0 +1,58 @@
+"""Time each call of a plan."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from samebits.backends.protocol import Device
+from samebits.plans.hazards import accesses_of
+from samebits.plans.recording import Call
+from samebits.plans.routine import Calls, Routine
+from samebits.runtime import copying
+from samebits.runtime.launch import Launch
+from samebits.source import printable
+
+_ROUNDS = 5
+
+
+class CallTime(NamedTuple):
+    name: str
+    line: int
+    seconds: float
+
+
+class Profile(list[CallTime]):
+    def __str__(self) -> str:
+        total = sum(each.seconds for each in self)
+        return "\n".join(
+            f"{1e6 * seconds:12,.1f} us {seconds / total:4.0%}  {number}: {printable(name)}, line {line}"
+            for number, (name, line, seconds) in enumerate(self)
+        )
+
+
+def profile_of(device: Device, calls: Sequence[Call], launches: Sequence[Sequence[Launch]]) -> Profile:
+    """Medians over a few first runs, each from the same contents, with a wait after every call."""
+    written = {
+        id(access.view): access.view for each in launches for access in accesses_of(each) if access.writes
+    }
+    saved = [(view, copying.copy_of(view, view.dtype, device)) for view in written.values()]
+    routines = [Routine(device, [Calls([each], [[]])]) for each in launches]
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(_ROUNDS):
+        try:
+            for routine, call, taken in zip(routines, calls, samples, strict=True):
+                device.synchronize()
+                start = time.perf_counter()
+                routine.run((), call.launches[0].origin)
+                device.synchronize()
+                taken.append(time.perf_counter() - start)
+        finally:
+            for view, contents in saved:
+                copying.assign(view, contents, device)
+    medians = map(statistics.median, samples)
+    return Profile(
+        CallTime(call.name, call.span.line, median) for call, median in zip(calls, medians, strict=True)
+    )

@@ -1,0 +1,67 @@
+"""Collect launches, gathered into the calls that the user made."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+from samebits.backends.faults import span_of_origin
+from samebits.backends.protocol import Device
+from samebits.errors import LaunchError
+from samebits.plans.hazards import accesses_of
+from samebits.plans.overlap import overlap
+from samebits.runtime.launch import Launch
+from samebits.runtime.recorder import Iteration
+from samebits.runtime.views import View
+from samebits.source import Span, caller_span, is_built_in_file
+
+
+class Call(NamedTuple):
+    name: str
+    launches: list[Launch]
+
+    @property
+    def span(self) -> Span:
+        return span_of_origin(self.launches[0].origin)
+
+
+class Recording:
+    """A handler for `launch.intercept`."""
+
+    def __init__(self, device: Device | None) -> None:
+        self.device = device
+        self.calls: list[Call] = []
+        self.iteration = Iteration()
+        self.entry: FrameType | None = None  # the frame in which the last call entered samebits
+
+    def __call__(self, launch: Launch) -> None:
+        self.device = self.device or launch.device
+        if launch.device.name != self.device.name:
+            why = f"this call runs on {launch.device}, but the plan is for {self.device}"
+            fix = f'keep a plan\'s arrays on one device, as with sb.asarray(array, device="{self.device}")'
+            raise LaunchError(why, span_of_origin(launch.origin), fix)
+        entry, name = _entry(sys._getframe())
+        if entry is not self.entry:
+            self.entry = entry
+            self.calls.append(Call(name or launch.program.name, []))
+        self.calls[-1].launches.append(launch)
+
+    def refuse_to_read(self, view: View) -> None:
+        for call in reversed(self.calls):
+            if any(access.writes and overlap(access.view, view) for access in accesses_of(call.launches)):
+                why = (
+                    "this needs the value of an array that a recorded call writes, and that call has not run"
+                )
+                fix = "do it after plan.run(); a result whose size depends on the data cannot be recorded"
+                raise LaunchError(why, caller_span(), fix, [("written here", call.span)])
+
+
+def _entry(frame: FrameType) -> tuple[FrameType, str]:
+    """The outermost of samebits' frames below the user's, and the name of a library function if it is one."""
+    name = ""
+    while frame.f_back and is_built_in_file(frame.f_back.f_code.co_filename):
+        frame = frame.f_back
+        if frame.f_code.co_qualname.isidentifier():  # neither a method nor a wrapper
+            name = "" if frame.f_globals["__name__"].startswith("samebits.runtime") else frame.f_code.co_name
+    return frame, name

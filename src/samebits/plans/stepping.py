@@ -1,0 +1,113 @@
+"""Run a script from Python, a launch at a time."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from samebits.backends.protocol import ArrayLayout, Device, Origin
+from samebits.backends.script import CLOCK, Branch, Node, Replay, Script, Step, Straight, Variable, While
+from samebits.errors import BoundsError, Error, LaunchError
+from samebits.runtime import copying, views
+from samebits.runtime.launch import HANDLER, Launch, submit
+from samebits.runtime.views import View
+
+
+class Stepper:
+    """For the reference, and for handlers, which must see every launch.
+
+    The reference takes any order that the steps allow, so that a missing edge shows without a GPU.
+    """
+
+    def __init__(
+        self, device: Device, script: Script, fixed: Mapping[int, View], kernels: Mapping[int, object]
+    ) -> None:
+        self._device = device
+        self._script = script
+        self._fixed = fixed
+        self._kernels = kernels
+        self._shuffler = random.Random(0)
+
+    def run(self, given: Sequence[Any], times: int, start: int) -> None:
+        for run in range(start, start + times):
+            self._nodes(self._script.nodes, [*given, run])
+
+    def _nodes(self, nodes: Sequence[Node], given: list[Any]) -> None:
+        for node in nodes:
+            if isinstance(node, Straight):
+                self._straight(node, given)
+            elif isinstance(node, Branch):
+                self._nodes(node.then if self._holds(node.flag) else node.otherwise, given)
+            elif isinstance(node, While):
+                while self._holds(node.flag):
+                    self._nodes(node.body, given)
+            else:
+                for _ in range(node.turns):
+                    self._nodes(node.body, given)
+
+    def _holds(self, flag: Any) -> bool:
+        return bool(copying.to_host(self._fixed[id(flag)]).item())
+
+    def _straight(self, straight: Straight, given: list[Any]) -> None:
+        faults: dict[int, Error] = {}
+        for position in range(len(straight.steps)) if HANDLER.get() else self._shuffled(straight):
+            step = straight.steps[position]
+            arguments = tuple(self._argument(step, number, given) for number in range(len(step.values)))
+            kernel = self._kernels[id(step.program)]
+            try:
+                submit(Launch(step.program, arguments, step.geometry, self._device, step.origin, kernel))
+            except (BoundsError, LaunchError) as error:
+                faults[position] = self._script.blame(error, step.call, given[CLOCK])
+        if faults:
+            raise faults[min(faults)]
+
+    def _shuffled(self, straight: Straight) -> Iterator[int]:
+        if any(step.after is None for step in straight.steps):
+            for phase in straight.phases():
+                yield from self._shuffler.sample(phase, len(phase))
+            return
+        waits = [len(step.after or ()) for step in straight.steps]
+        followers: list[list[int]] = [[] for _ in waits]
+        for position, step in enumerate(straight.steps):
+            for earlier in step.after or ():
+                followers[earlier].append(position)
+        ready = [position for position, count in enumerate(waits) if not count]
+        while ready:
+            yield (position := ready.pop(self._shuffler.randrange(len(ready))))
+            for follower in followers[position]:
+                waits[follower] -= 1
+                if not waits[follower]:
+                    ready.append(follower)
+
+    def _argument(self, step: Step, position: int, given: list[Any]) -> Any:
+        value, layout = step.values[position], step.layouts[position]
+        if not isinstance(layout, ArrayLayout):
+            return given[value.number] if isinstance(value, Variable) else value
+        if not isinstance(value, Variable):
+            return self._fixed[id(value)]
+        whole, dtype = given[value.number], step.program.parameters[position].type.dtype
+        address, owner = views.address_of(whole) + value.offset, getattr(whole, "memory", whole)
+        return views.view_at(address, layout.shape, layout.strides, dtype, owner, views.is_writable(whole))
+
+
+def direct_replay(device: Device, steps: Sequence[Step]) -> Replay:
+    """An accelerator's launches, queued one by one."""
+    prepared = [
+        (
+            device.prepare(step.program, step.geometry, step.layouts),
+            list(step.values),
+            [(at, *value[:2]) for at, value in enumerate(step.values) if isinstance(value, Variable)],
+            step.origin,
+        )
+        for step in steps
+    ]
+
+    def replay(given: Sequence[Any], times: int, start: int, _: Origin) -> None:
+        for _run in range(times):
+            for runner, values, gaps, origin in prepared:
+                for position, number, offset in gaps:
+                    values[position] = given[number] + offset if offset else given[number]
+                runner(values, origin)
+
+    return replay
