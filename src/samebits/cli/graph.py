@@ -159,9 +159,9 @@ def _label(graph: Graph, given: str | None) -> Any:
 def _print(figures: report.Figures, as_json: bool) -> None:
     if as_json:
         keyed = {key.replace(" ", "_"): value for key, value in figures.items()}
-        print(json.dumps({"format": "samebits graph 1"} | keyed, indent=2))
+        typer.echo(json.dumps({"format": "samebits graph 1"} | keyed, indent=2))
     else:
-        print("\n".join(f"{key:<16}{_shown(value)}" for key, value in figures.items()))
+        typer.echo("\n".join(f"{key:<16}{_shown(value)}" for key, value in figures.items()))
 
 
 def _shown(value: Any) -> str:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.graph.kernels import grouping
+from samebits.graph.kernels import preparing
 from samebits.graph.kernels.pieces import PIECE
 from samebits.runtime import devices
+from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
 MOST_ITEMS = 2**31 - 1 - PIECE  # of nodes, and of stored edges: positions are i32
@@ -37,26 +38,26 @@ def compress(
 ) -> tuple[Adjacency, View | None]:
     """Group edges by their source. Both ends are i32 positions below `count`; no array is kept."""
     given = [np.ascontiguousarray(column) for column in (targets, weights) if column is not None]
-    # A context of its own, so that whoever checks or records launches meets only the algorithms'.
-    offsets, grouped = contextvars.Context().run(_group, count, sources, given, devices.device("cpu"))
-    return Adjacency(offsets, grouped[0], _later_pieces(offsets)), None if weights is None else grouped[1]
-
-
-def _group(count: int, sources: View, given: list[View], cpu: Any) -> tuple[View, list[View]]:
     sources = np.ascontiguousarray(sources)
     # Each stretch of edges has a counter for each node, and these must not outgrow the edges.
-    stretches = max(min(cpu.workers, len(sources) // max(count, _LEAST_STRETCH)), 1)
-    options = {"groups": stretches, "group_size": 1, "device": cpu}
+    stretches = max(
+        min(getattr(devices.device("cpu"), "workers", 1), len(sources) // max(count, _LEAST_STRETCH)), 1
+    )
     slots, offsets = np.zeros((stretches, count), np.int32), np.zeros(count + 1, np.int32)
-    grouping.count.launch(sources, slots, **options)
+    launch_on_host(preparing.count, sources, slots, groups=stretches)
     np.cumsum(slots.sum(0, np.int32), out=offsets[1:])
     starts = offsets[:-1]
     for row in slots:
         ends = starts + row
         row[:], starts = starts, ends
     grouped = [np.empty_like(column) for column in given]
-    grouping.scatter.launch(sources, slots, tuple(given), tuple(grouped), **options)
-    return offsets, grouped
+    launch_on_host(preparing.scatter, sources, slots, tuple(given), tuple(grouped), groups=stretches)
+    return Adjacency(offsets, grouped[0], _later_pieces(offsets)), None if weights is None else grouped[1]
+
+
+def launch_on_host(kernel: Kernel, *args: Any, groups: int) -> None:
+    """In a context of its own, so that whoever checks or records launches meets only the algorithms'."""
+    contextvars.Context().run(kernel.launch, *args, groups=groups, group_size=1, device=devices.device("cpu"))
 
 
 def _later_pieces(offsets: View) -> View:

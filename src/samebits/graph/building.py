@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import numbers
 import reprlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.graph.adjacency import MOST_ITEMS
+from samebits.graph.numbering import number_labels
 from samebits.graph.structure import Graph
 from samebits.runtime.array import is_array
 from samebits.runtime.creation import asarray
 from samebits.runtime.views import View
 from samebits.source import caller_span
-
-# A table with a slot for each possible label may have this many slots for each label that is given.
-_SLOTS_PER_LABEL = 4
 
 
 def from_edges(src: Any, dst: Any, weights: Any = None, *, directed: bool = True, nodes: Any = None) -> Graph:
@@ -61,35 +58,6 @@ def checked_flag(name: str, value: Any) -> bool | None:
     if value is not None and not isinstance(value, bool | np.bool_):
         raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), "pass True or False")
     return None if value is None else bool(value)
-
-
-def number_labels(columns: Sequence[View]) -> tuple[View, list[View]]:
-    """The distinct labels, sorted, and each column as positions among them."""
-    filled = [column for column in columns if len(column)]
-    if not filled:
-        return np.empty(0, np.int64), [np.empty(0, np.int32) for _ in columns]
-    if filled[0].dtype == object:
-        texts = sorted(set().union(*filled))
-        places = {text: place for place, text in enumerate(texts)}
-        positions = [np.fromiter(map(places.__getitem__, each), np.int32, len(each)) for each in columns]
-        return np.array(list(map(str, texts)), object), positions
-    if span := compact_span(filled):
-        shifted = [column - span.start if span.start else column for column in columns]
-        is_used = np.zeros(len(span), bool)
-        for column in shifted:
-            is_used[column] = True
-        if is_used.all():
-            return np.arange(len(span)) + span.start, shifted
-        table = np.cumsum(is_used, dtype=np.int32) - 1
-        return np.flatnonzero(is_used) + span.start, [table[column] for column in shifted]
-    labels, inverse = np.unique(np.concatenate(columns), return_inverse=True)
-    return labels, np.split(inverse, np.cumsum([len(column) for column in columns[:-1]]))
-
-
-def compact_span(columns: Sequence[View]) -> range | None:
-    """A range that holds the integer labels, if they are close enough together for a table."""
-    low, high = min(int(column.min()) for column in columns), max(int(column.max()) for column in columns)
-    return range(low, high + 1) if high - low < _SLOTS_PER_LABEL * sum(map(len, columns)) else None
 
 
 def _on_host(name: str, values: Any) -> View:

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samebits.graph.building import compact_span, number_labels
 from samebits.graph.files import guessing
 from samebits.graph.files.declared import wrong_count
 from samebits.graph.files.table import (
@@ -25,6 +24,7 @@ from samebits.graph.files.table import (
     may_be_an_edge,
 )
 from samebits.graph.files.text import Line, Text
+from samebits.graph.numbering import number_labels
 from samebits.graph.structure import Graph
 from samebits.runtime.views import View
 
@@ -72,11 +72,9 @@ def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Tabl
 
 
 def _number(columns: list[Any]) -> tuple[View, list[View]]:
-    """As `number_labels`, but labels that suit no table are hashed by Arrow."""
+    """As `number_labels`, but text stays with Arrow until it is distinct."""
     if columns[0].type == pa.int64():
-        arrays = [column.to_numpy() for column in columns]
-        if not len(arrays[0]) or compact_span([array for array in arrays if len(array)]):
-            return number_labels(arrays)
+        return number_labels([column.to_numpy() for column in columns])
     chunks = [chunk for column in columns for chunk in column.chunks]
     encoded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
     order = pc.sort_indices(encoded.dictionary).to_numpy()  # UTF-8 sorts by code point, as Python does

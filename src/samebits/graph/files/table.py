@@ -1,6 +1,6 @@
 """The rows of a file, as columns.
 
-The text is cut into blocks, which are parsed side by side. A block of nothing but plain numbers goes straight
+The text is cut into blocks, which are parsed side by side. A block of nothing but plain rows goes straight
 through Arrow's CSV reader; any other is tidied first. A bad line is found by bisection.
 """
 
@@ -39,7 +39,7 @@ class Kind(Enum):
     TAG = "the letter that starts an edge's line"
 
 
-_TYPES = {Kind.INTEGER: pa.int64(), Kind.NUMBER: pa.float64(), Kind.TAG: pa.binary(1)}
+_TYPES = {Kind.INTEGER: pa.int64(), Kind.NUMBER: pa.float64(), Kind.TEXT: pa.string(), Kind.TAG: pa.binary(1)}
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Unfit(Exception):
 def fields_of(line: str, separator: str) -> list[str]:
     """One line's fields, for guessing a layout and for wording errors."""
     if separator == BLANKS:
-        line = " ".join(_ATTRIBUTES.sub(r" \1", line).split())
+        line = re.sub(r"[ \t]+", " ", _ATTRIBUTES.sub(r" \1", line).strip())
     return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
@@ -117,15 +117,25 @@ class Table:
     def _read_plain(self, block: _Block) -> list[Any]:
         layout, data = self._layout, self._text.data
         kinds = dict(layout.columns)
-        # Only a first column that is converted is sure to trip over a comment.
-        if 0 not in kinds or layout.has_attributes or not all(kind in _TYPES for kind in kinds.values()):
+
+        def holds(part: str) -> bool:
+            return data.find(part.encode(), *block) >= 0
+
+        has_tabs = layout.separator == BLANKS and holds("\t")
+        if layout.has_attributes or Kind.WHOLE in kinds.values():
             raise _Unfit
-        has_tabs = layout.separator == BLANKS and data.find(b"\t", *block) >= 0
+        # A first column of numbers trips over all that is no plain row. Any other does not.
+        if layout.has_text or 0 not in kinds:
+            signs = [*layout.comment_marks, '"', "\ufeff", "\x1a", layout.header, " " * has_tabs]
+            if any(map(holds, filter(None, signs))):
+                raise _Unfit
         types = {position: _TYPES[kind] for position, kind in kinds.items()}
         buffer = pa.py_buffer(data)[block.start : block.end]
         columns = self._parse(buffer, "\t" if has_tabs else layout.separator, types, quote=False)
         if layout.tag and pc.unique(columns[0]).to_pylist() != [layout.tag.encode()]:
             raise _Unfit
+        if layout.has_text:
+            columns[:2] = map(_trimmed, columns[:2])
         return columns
 
     def _parse(self, buffer: Any, separator: str, types: dict[int, Any], quote: str | bool) -> list[Any]:
@@ -169,7 +179,7 @@ class Table:
         if not layout.has_text and "#" in content:
             lines = pc.replace_substring_regex(lines, r"\s#[^,;|\t\"]*$", "")
         if layout.separator == BLANKS:
-            lines = pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines)), " ")
+            lines = pc.binary_join(pc.ascii_split_whitespace(pc.utf8_trim_whitespace(lines)), " ")
         return lines, is_kept
 
     def _refuse_doubtful_comments(self, block: _Block, lines: Any, is_comment: Any) -> None:
@@ -193,9 +203,8 @@ class Table:
         if pc.any(pc.starts_with(fields, ' "')).as_py():
             fields = pc.replace_substring_regex(fields, '^ "(.*)" *$', r"\1")
         _require(pc.invert(pc.ends_with(fields, "\n")))
-        fields = pc.utf8_trim_whitespace(fields)
+        fields = _trimmed(fields)
         if kind is Kind.TEXT:
-            _require(pc.not_equal(fields, ""))
             return fields
         if kind is Kind.TAG:
             _require(pc.equal(fields, self._layout.tag))
@@ -248,6 +257,12 @@ def may_be_an_edge(comment: str, layout: Layout) -> bool:
 def doubtful_comment(text: Text, number: int) -> FormatError:
     fix = "put a space after the mark of a comment, or put the label in double quotes"
     return text.error(number, "this may be a comment, or an edge whose label starts with the same mark", fix)
+
+
+def _trimmed(fields: Any) -> Any:
+    fields = pc.utf8_trim_whitespace(fields)
+    _require(pc.not_equal(fields, ""))
+    return fields
 
 
 def _require(conditions: Any) -> None:

@@ -19,7 +19,7 @@ _NEWCOMERS = 3
 
 _INFINITE = int(np.float64(math.inf).view(np.int64))
 _WIDEST = float(np.finfo(np.float64).max)
-_CHOSEN_PART = 3
+_CHOSEN_PART = 6
 # So many nodes cost a GPU's round no more time than one does.
 _FREE_NODES = 512
 
