@@ -218,6 +218,20 @@ def test_a_graph_can_be_copied_and_verified(device):
     assert sb.verify(G.bfs, graph, 2, devices=[device]).ok
 
 
+def test_a_plan_runs_the_algorithms_again(device):
+    graph = G.from_edges([0, 1], [1, 2], [0.5, 2])
+    gen, kill = sb.zeros((3, 1), sb.u32, device=device), sb.zeros((3, 1), sb.u32, device=device)
+    with sb.record(device=device) as plan:
+        entry, _ = G.dataflow(graph, gen, kill)
+        lengths = G.shortest_paths(graph, 0)
+    assert G.bfs(graph, 1, device=device).tolist() == [-1, 0, 1]
+    for bits in (5, 2):
+        gen[0] = bits
+        plan.run()
+        assert entry.numpy().tolist() == [[0], [bits], [bits]]
+        assert lengths.numpy().tolist() == [0, 0.5, 2.5]
+
+
 @pytest.mark.parametrize(
     ("src", "dst", "nodes"),
     [

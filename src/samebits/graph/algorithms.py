@@ -132,13 +132,13 @@ def dataflow(
         boundary = [boundary]
     is_boundary[[graph.position(label) for label in boundary]] = True
 
-    before, after = call.scratch(gen.shape, gen.dtype), call.zeros(gen.shape, gen.dtype)
+    before, after = call.scratch(gen.shape, gen.dtype), call.scratch(gen.shape, gen.dtype)
     if gen.size:
         rows = [as_bits(sets if sets.ndim == 2 else sets[:, None]) for sets in (gen, kill, before, after)]
         flip = rows[0].dtype.type(0 if is_union else np.iinfo(rows[0].dtype).max)
         edges, words = call.incoming() if is_backward else call.outgoing(), rows[0].shape[1]
         problem = rows[0], rows[1], flip
-        call.launch(gen_kill.start, is_boundary, flip, rows[2], threads=rows[2].shape)
+        call.launch(gen_kill.start, call.copy_of(is_boundary), flip, *rows[2:], threads=rows[2].shape)
         if call.family == "cpu":
             call.launch(gen_kill.sweep, edges, problem, rows[2], is_backward, threads=words)
         waiting = call.zeros(rows[2].shape, np.int32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,7 @@ from samebits.graph.adjacency import Adjacency
 from samebits.graph.kernels import rounds
 from samebits.graph.structure import Graph
 from samebits.ops.calls import Call
+from samebits.runtime import copying
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
@@ -50,7 +52,8 @@ class GraphCall(Call):
             return array
         key, copies = (self.device.name, id(array)), _COPIES.setdefault(self.graph, {})
         if key not in copies:
-            copies[key] = self.copy_of(array)
+            # In a context of its own: a plan that is being recorded must not put the copy off.
+            copies[key] = contextvars.Context().run(copying.copy_of, array, array.dtype, self.device)
         return copies[key]
 
     def outgoing(self) -> Adjacency:
@@ -82,7 +85,7 @@ class GraphCall(Call):
             spares[self.device.name] = items
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
-        """On the host, pages that a queue never reaches are never touched."""
+        """For memory that a launch leaves as zeros. On the host, pages that it never reaches stay untouched."""
         view = self.scratch(shape, dtype)
         if not self.device.on_host:
             self.fill(view, 0)

@@ -76,9 +76,9 @@ def _round(crew, state, edges, problem, before, after, waiting):
 
 
 @sb.kernel(bounds="unchecked")
-def start(is_boundary, flip, before):
+def start(is_boundary, flip, before, after):
     node, word = sb.global_id()
-    before[node, word] = flip if is_boundary[node] else 0
+    before[node, word], after[node, word] = flip if is_boundary[node] else 0, 0
 
 
 @sb.kernel(bounds="unchecked")
@@ -97,7 +97,7 @@ def sweep(edges, problem, before, is_backward):
 
 @sb.kernel(bounds="unchecked")
 def solve(edges, problem, before, after, waiting, work):
-    """`after` and `waiting` start as zeros."""
+    """`waiting` starts as zeros, and ends so."""
     rounds.run_rounds(_begin, _round, (edges, problem, before, after, waiting), work)
     for cell in range(*share(before.size)):
         index = _node_and_word(cell, before)
