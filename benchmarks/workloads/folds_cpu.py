@@ -70,9 +70,10 @@ def counts():
         def bincount(x, parts):
             counts, share = np.zeros((parts, 256), np.int64), -(-len(x) // parts)
             for part in numba.prange(parts):
-                own = counts[part]
+                own = np.zeros(256, np.int64)  # neighbouring rows of `counts` share a cache line
                 for value in x[part * share : (part + 1) * share]:
                     own[value] += 1
+                counts[part] = own
             return counts.sum(0)
 
         return Contender("Numba", lambda: bincount(x, numba.get_num_threads()))

@@ -23,7 +23,7 @@ _F32, _F64, _I64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64
 _BYTE_VALUES = 256
 _SHARED_BYTES = 32 * 1024
 _GROUP_SIZE = {"cpu": 1, "gpu": 512}
-_GROUPS = {"cpu": 128, "gpu": 512}
+_GPU_GROUPS, _GROUPS_PER_WORKER = 512, 16
 _MOST_COPIES = {"cpu": 4, "gpu": 32}
 _GROUP_TERMS = (1 << 14, 1 << 30)  # enough to pay for clearing the counts, and too few to overflow them
 
@@ -178,7 +178,8 @@ def _add_to_bins(
     is_plain = bin_of is kernels.own_value
     run = (4 if is_plain else 1) if family == "cpu" else 16 // operands[0].itemsize if is_plain else 2
     stretch = 2 * _GROUP_SIZE[family] * run
-    turns = -(-min(max(terms // _GROUPS[family], _GROUP_TERMS[0]), _GROUP_TERMS[1]) // stretch)
+    groups = _GROUPS_PER_WORKER * call.workers if family == "cpu" else _GPU_GROUPS
+    turns = -(-min(max(terms // groups, _GROUP_TERMS[0]), _GROUP_TERMS[1]) // stretch)
     call.launch(
         kernels.add_privately_checked if bin_of is kernels.checked_value else kernels.add_privately,
         bin_of,
@@ -198,7 +199,7 @@ def _add_in_rows(
     call: Call, bin_of: object, operands: tuple[View, ...], weights: View | None, cells: View
 ) -> None:
     """A CPU's atomics are slow, so each worker gets its own bins if they are small beside the input."""
-    copies = max(min(getattr(call.device, "workers", 2), operands[0].nbytes // (8 * cells.nbytes)), 1)
+    copies = max(min(call.workers, operands[0].nbytes // (8 * cells.nbytes)), 1)
     rows = call.zeros((copies, len(cells)), cells.dtype) if copies > 1 else cells[None]
     call.launch(kernels.add_in_rows, bin_of, operands, weights, rows, groups=copies, group_size=1)
     if copies > 1:

@@ -80,6 +80,11 @@ class Call:
         elif self.device.name != "reference" and (log := LOG.get()):
             self._log, log.device, log.given = log, self.device, (*found, self._target)
 
+    @property
+    def workers(self) -> int:
+        """How many to share the CPU's kernels among, on whichever device they run."""
+        return getattr(self.device, "workers", 2)
+
     def _view(self, name: str, value: Any, places: dict[str, str]) -> View:
         if type(value) is np.ndarray:
             views.element_type(value.dtype, f"`{name}`")

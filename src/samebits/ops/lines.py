@@ -122,7 +122,7 @@ class Split(NamedTuple):
 
 
 def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
-    return _split(call.family, getattr(call.device, "workers", 2), fold, lines, itemsize, job)
+    return _split(call.family, call.workers, fold, lines, itemsize, job)
 
 
 @functools.lru_cache(maxsize=1024)
