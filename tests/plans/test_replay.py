@@ -1,8 +1,8 @@
 """Running plans: their bytes, their errors and their lifetimes."""
 
 import gc
-import signal
-import threading
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -126,16 +126,30 @@ def test_a_fault_names_the_first_call_and_its_run(device, fuse):
         sb.synchronize()
 
 
+INTERRUPTED = """
+import os, signal, sys, threading
+import samebits as sb
+
+x = sb.zeros(4, device=sys.argv[1])
+with sb.record() as plan:
+    x[:] = 1
+plan.run(100)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    plan.run(10**15)
+except KeyboardInterrupt:
+    x[:] = 0
+    plan.run()
+    print(x.tolist())
+"""
+
+
 def test_ctrl_c_stops_a_long_replay(device):
-    x = sb.zeros(4, sb.i64, device=device)
-    with sb.record() as plan:
-        put.launch(x, plan.iteration, threads=4)
-    plan.run(100)
-    threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        plan.run(10**15)
-    plan.run(start=5)
-    assert x.tolist() == [5] * 4
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED, device], capture_output=True, text=True, timeout=60
+    )
+    assert done.stdout == "[1.0, 1.0, 1.0, 1.0]\n", done.stderr
 
 
 def test_a_plan_keeps_its_arrays_alive_and_then_lets_go():

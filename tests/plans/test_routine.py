@@ -69,7 +69,7 @@ def test_nested_loops_and_branches(device):
         steps[:] = 0
         given = sb.full(1, first, device=device)
         if length is None:  # it passes 5000
-            with pytest.raises(sb.LaunchError, match="n.0. < 5000"):
+            with pytest.raises(sb.LaunchError, match=r"n\[0\] < 5000"):
                 routine.run([given._view], ORIGIN)
                 sb.synchronize()
         else:

@@ -5,7 +5,7 @@ be reached from there without another sync. On meeting one, a thread saves what 
 next phase; syncs are uniform, so all threads name the same. Values that follow cheaply from ids are computed
 again instead of saved, which keeps consecutive indices visible as such.
 
-Where values wait is up to `group_phases.py` and `grid_phases.py`. Needs: bounds lowered.
+Where values wait is up to `group_phases.py`, `grid_phases.py` and `ghosts.py`. Needs: bounds lowered.
 """
 
 from __future__ import annotations
@@ -36,9 +36,10 @@ def syncs_of(body: Body, scope: Scope) -> list[Sync]:
 class Cuts:
     """Analysis: a body's syncs, and what must outlive each."""
 
-    def __init__(self, body: Body, scope: Scope) -> None:
+    def __init__(self, body: Body, scope: Scope, *, cuts_narrower: bool = False) -> None:
         self.body = body
         self._scope = scope
+        self._narrowest = Scope.SUBGROUP if cuts_narrower else scope
         self._uniformity = Uniformity(body, QUERIES)
         self.ranges = Ranges(body)
         self.paths = dict(self._find_paths(body, []))
@@ -68,7 +69,7 @@ class Cuts:
 
     def _find_paths(self, body: Body, above: _Path) -> Iterator[tuple[Sync, _Path]]:
         for position, statement in enumerate(body):
-            if isinstance(statement, Sync) and statement.scope is self._scope:
+            if isinstance(statement, Sync) and self._narrowest <= statement.scope <= self._scope:
                 yield statement, [*above, (body, position)]
             for inner in statement.bodies():
                 yield from self._find_paths(inner, [*above, (body, position)])

@@ -1,7 +1,7 @@
 """Run a launch's stages in one cooperative GPU kernel, whose resident blocks loop over each stage's work.
 
-Every hardware thread runs the driver. One whose thread has returned cannot exit, since it has more work; so
-where its block has barriers or collectives left, it drains them.
+Every hardware thread runs the driver. One whose thread has returned cannot exit, since it has more work; so it
+stays with its warp as a ghost, and a warp of ghosts drains the barriers that its block has left.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from samebits.ir.builder import Builder
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Program, Scope, Space, Statement, Value
 from samebits.ir.types import I64, U64
+from samebits.passes.continuations import syncs_of
+from samebits.passes.ghosts import with_ghosts
 from samebits.passes.gpu_threads import lower_blocks
 from samebits.passes.grid_collectives import TALLY_OPS
 from samebits.passes.lowered import Drain, group_counts, may_thin, unflatten
@@ -20,9 +22,7 @@ from samebits.passes.stages import Run, Schedule, Scratch, Stage, thread_count
 
 def needs_draining(stages: list[Stage]) -> bool:
     return any(
-        any(isinstance(s, nodes.Barrier | nodes.Collective) for s in nodes.walk(stage.thread))
-        and may_thin(stage.thread, Scope.GROUP)
-        for stage in stages
+        syncs_of(stage.thread, Scope.GROUP) and may_thin(stage.thread, Scope.GROUP) for stage in stages
     )
 
 
@@ -91,6 +91,7 @@ class _Resident(Rewriter):
         total: Value = Const.of(I64, 1)
         for count in counts:
             total = b.op("mul", total, count)
+        thread = with_ghosts(thread) if may_thin(thread, Scope.SUBGROUP) else thread
         with b.count(b.query("block_index"), total, b.query("block_count")) as group:
             inline(b, lower_blocks(thread, group_size, unflatten(b, group, counts)), {})
             if self._drains:

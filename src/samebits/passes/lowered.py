@@ -54,7 +54,7 @@ class Fault(nodes.Statement):
 
 @dataclass(eq=False, slots=True)
 class Drain(nodes.Statement):
-    """GPU: answer the block's barriers and collectives as an absent thread, until all its threads are here."""
+    """GPU: a whole warp answers the block's barriers, until all the block's warps are here."""
 
 
 def within(b: Builder, value: Value, low: int, high: int) -> Value:

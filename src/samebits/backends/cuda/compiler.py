@@ -218,7 +218,7 @@ def resident_body(
         stages = [Stage(lower_thread(program, facts))]
         body = lower_sweep(program, *stages)
     drains = needs_draining(stages)
-    full_warps = block_threads % SUBGROUP_SIZE == 0 and not drains
+    full_warps = block_threads % SUBGROUP_SIZE == 0
     machine = (DrainingMachine if drains else GpuMachine)(Code(), 1, program, facts, full_warps=full_warps)
     emit_body(machine, lower_machine(body, 1, narrow_scalars=True))
     return machine

@@ -15,7 +15,7 @@ from samebits.passes.facts import Facts
 from samebits.passes.stages import WORK, Scratch
 
 _GLOBAL, _SHARED = 1, 3
-_WHOLE_WARP, _ZERO, _NO = integer(U32, -1), integer(U32, 0), integer(BOOL, False)
+_WHOLE_WARP = integer(U32, -1)
 
 
 class _GpuArithmetic(Arithmetic):
@@ -129,15 +129,12 @@ class GpuMachine(Machine):
 
     def barrier(self, scope: Scope) -> None:
         if scope is Scope.SUBGROUP:
-            self._warp_barrier()
+            self.code.call("void", "llvm.nvvm.bar.warp.sync", _WHOLE_WARP)
             return
         self._block_barrier()
         if scope is Scope.GRID:
             self._meet_other_blocks()
             self._block_barrier()
-
-    def _warp_barrier(self) -> None:
-        self.code.call("void", "llvm.nvvm.bar.warp.sync", _WHOLE_WARP)
 
     def _block_barrier(self) -> None:
         self.code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", integer(I32, 0))
@@ -167,15 +164,12 @@ class GpuMachine(Machine):
     def _present(self) -> Reg:
         return _WHOLE_WARP if self._full_warps else self.ballot(integer(BOOL, True), None)
 
-    def _exchange_word(self, mode: str, word: Reg, lane: Reg) -> Reg:
-        args = (_WHOLE_WARP, word, lane, integer(U32, 31))
-        return Reg(U32, 1, self.code.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", *args))
-
     def _exchange(self, mode: str, value: Reg, lane: Reg) -> Reg:
         code, unsigned = self.code, BOOL if value.type is BOOL else value.type.unsigned
 
         def word(bits: Reg) -> Reg:
-            return self._exchange_word(mode, code.resize(bits, U32), lane)
+            args = (_WHOLE_WARP, code.resize(bits, U32), lane, integer(U32, 31))
+            return Reg(U32, 1, code.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", *args))
 
         bits = code.convert("bitcast", value, unsigned)
         moved = code.resize(word(bits), unsigned)
@@ -209,50 +203,17 @@ class GpuMachine(Machine):
 
 
 class DrainingMachine(GpuMachine):
-    """For kernels whose returned threads cannot exit, and instead answer whatever the others wait for.
+    """For kernels whose warps cannot exit when they are done. Each barrier votes on whether any is still at work."""
 
-    Threads of a warp meet at different places in the code, so all must issue the same instructions. Each step
-    starts with two votes: who is present, and whether this is the block's barrier. If it is, they vote there
-    on whether anyone in the block is present. If not, they all sync, vote and shuffle.
-    """
-
-    def _announce(self, *, present: bool, is_barrier: bool) -> tuple[Reg, Reg]:
-        return super().ballot(integer(BOOL, present), None), super().ballot(integer(BOOL, is_barrier), None)
-
-    def _share(self, condition: Reg = _NO, word: Reg = _ZERO, lane: Reg = _ZERO) -> tuple[Reg, Reg]:
-        super()._warp_barrier()
-        return super().ballot(condition, None), super()._exchange_word("idx", word, lane)
-
-    def _anyone_in_block(self, *, present: bool) -> Reg:
-        args = integer(I32, 0), integer(BOOL, present)
+    def _anyone_at_work(self, *, works: bool) -> Reg:
+        args = integer(I32, 0), integer(BOOL, works)
         return Reg(BOOL, 1, self.code.call("i1", "llvm.nvvm.barrier.cta.red.or.all", *args))
 
-    def ballot(self, condition: Reg, mask: Reg | None) -> Reg:
-        self._announce(present=True, is_barrier=False)
-        return self._share(condition)[0]
-
-    def _exchange_word(self, mode: str, word: Reg, lane: Reg) -> Reg:
-        assert mode == "idx", "only full warps use other modes"
-        self._announce(present=True, is_barrier=False)
-        return self._share(word=word, lane=lane)[1]
-
-    def _warp_barrier(self) -> None:
-        self.ballot(_NO, None)
-
     def _block_barrier(self) -> None:
-        self._announce(present=True, is_barrier=True)
-        self._anyone_in_block(present=True)
+        self._anyone_at_work(works=True)
 
     def drain(self) -> None:
-        code = self.code
-        listen, share, answer = code.new_block(), code.new_block(), code.new_block()
-        code.jump(listen)
-        code.start(listen)
-        present, at_barrier = self._announce(present=False, is_barrier=False)
-        is_warp_only = code.binary("and", code.compare("ne", present, 0), code.compare("eq", at_barrier, 0))
-        code.branch(is_warp_only, share, answer)
-        code.start(share)
-        self._share()
-        code.jump(listen)
-        code.start(answer)
-        code.go_on_if(code.invert(self._anyone_in_block(present=False)), listen)
+        code, again = self.code, self.code.new_block()
+        code.jump(again)
+        code.start(again)
+        code.go_on_if(code.invert(self._anyone_at_work(works=False)), again)
