@@ -174,6 +174,8 @@ BANNER = "%%MatrixMarket matrix coordinate real general\n"
         ("1 2\n3 4 5\n6 7\n", 2, "3 fields, not 2"),
         ("1 2\nx y\n", 2, "field 1 is 'x', where an integer"),
         ("1 x\n2 3\n4 5\n", 1, "field 2 is 'x'"),
+        ("1,2\n#N/A,3\n4,5\n", 2, "field 1 is '#N/A'"),
+        ("#REF!,3\n1,2\n4,5\n", 1, "field 1 is '#REF!'"),
         ("1 2\n3 4.5\n", 2, "field 2 is '4.5'"),
         ("1 2\n3 99999999999999999999\n", 2, "fits 64 bits"),
         ("a,b,1\nb,c,heavy\n", 2, "field 3 is 'heavy', where a number"),

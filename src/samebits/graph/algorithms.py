@@ -86,7 +86,10 @@ def pagerank(
     if not (isinstance(tol, numbers.Real) and float(tol) > 0):
         raise call.error(f"tol={reprlib.repr(tol)} is not valid", "pass a number above 0")
     if iterations is not None:
-        steps, tol = min(call.integer("iterations", iterations, least=0), 2**62), 0.0
+        steps, tol = (
+            min(call.integer("iterations", iterations, least=0), 2**62),
+            -1.0,
+        )  # which no change is below
     elif damping == 1:
         raise call.error("with damping=1 the ranks need not converge", "pass iterations=, or less damping")
     else:
@@ -94,7 +97,7 @@ def pagerank(
     count, ranks = len(graph.nodes), call.per_node(np.float64)
     if count:
         arrays = ranks, call.per_node(np.int64), call.zeros(count, np.int64)
-        options = np.float64(damping), np.int64(steps), np.float64(tol if iterations is None else -1)
+        options = np.float64(damping), np.int64(steps), np.float64(tol)
         offsets = call.resident(graph._outgoing.offsets)
         call.run(power_iteration.iterate, offsets, call.incoming(), *arrays, *options)
     return call.finish(ranks)

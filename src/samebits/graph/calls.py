@@ -85,7 +85,7 @@ class GraphCall(Call):
             spares[self.device.name] = items
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
-        """For memory that a launch leaves as zeros. On the host, pages that it never reaches stay untouched."""
+        """For memory that a launch leaves as zeros. Host pages that it never reaches stay untouched."""
         view = self.scratch(shape, dtype)
         if not self.device.on_host:
             self.fill(view, 0)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from samebits.errors import LaunchError
-from samebits.graph.files.table import BLANKS, Kind, Layout, fields_of, has_attributes
+from samebits.graph.files.table import BLANKS, BROKEN_CELL, Kind, Layout, fields_of, has_attributes
 from samebits.graph.files.text import Line, Text
 from samebits.source import caller_span
 
@@ -17,7 +17,7 @@ COMMENT_MARKS = "#%"
 
 _SAMPLE_ROWS = 200
 _MOST_TITLES = 8
-_NO_ROW = re.compile(rf"""[\s,;|\x1a]*($|[{COMMENT_MARKS}])|"?sep=.\W*$""")
+_NO_ROW = re.compile(rf"""[\s,;|\x1a]*($|(?!{BROKEN_CELL})[{COMMENT_MARKS}])|"?sep=.\W*$""")
 _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 _PADDED = re.compile(r"0\d+", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+(\.0*|(\.\d*)?[eE]\+\d+)?", re.ASCII)

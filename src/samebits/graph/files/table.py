@@ -23,6 +23,7 @@ from samebits.errors import FormatError
 from samebits.graph.files.text import Text
 
 BLANKS = " "  # as a separator, any run of spaces and tabs
+BROKEN_CELL = r"#(N/A|DIV/0!|NAME\?|[A-Z]+!)"  # what a spreadsheet writes; it starts no comment
 
 _BLOCK_BYTES = 1 << 20
 # NetworkX ends each line with the edge's attributes.
@@ -172,6 +173,8 @@ class Table:
         is_comment = pc.is_in(pc.utf8_slice_codeunits(bare, 0, 1), pa.array([*layout.comment_marks]))
         if layout.has_text:
             self._refuse_doubtful_comments(block, lines, is_comment)
+        elif re.search(BROKEN_CELL, content):
+            is_comment = pc.and_not(is_comment, pc.match_substring_regex(bare, f"^{BROKEN_CELL}"))
         is_kept = pc.and_not(pc.not_equal(bare, ""), pc.or_(is_comment, pc.equal(lines, layout.header)))
         lines = pc.utf8_ltrim(lines.filter(is_kept), "\ufeff")
         if layout.has_attributes:
