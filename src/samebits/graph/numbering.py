@@ -53,7 +53,7 @@ def _number_by_hash(columns: Sequence[View]) -> tuple[View, list[View]]:
     labels = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     table = np.full(2 << len(labels).bit_length(), -1, np.int32)
     launch_on_host(preparing.hash_labels, labels, table, groups=1)
-    positions = [np.empty(len(column), np.int32) for column in columns]
+    positions: list[View] = [np.empty(len(column), np.int32) for column in columns]
     for column, found in zip(columns, positions, strict=True):
         launch_on_host(preparing.look_up, labels, table, np.ascontiguousarray(column), found, groups=256)
     return labels, positions
