@@ -5,18 +5,20 @@ two. A limb that wraps carries into the one two above it, so no number of update
 
 An array's ledger is all zeros between launches. It holds a flag for each page of cells, and then copies of
 the planes: one plane of marks, which say which limbs and special values a cell has taken, and one per limb.
-Workers use different copies so as not to contend. Only an update that finds its limb zero marks anything,
-and it lists the page; so settling visits only those pages, and in them only the marked planes.
+Workers use different copies so as not to contend. An update that finds its limb zero marks it and lists
+the page; so settling visits only those pages, and in them only the marked planes. The home limbs, where most
+values land, are always visited. They need a mark only to tell a sum of zero from no sum at all.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from math import inf, nan
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder, Operand
+from samebits.ir.builder import Builder, Operand, Variable
 from samebits.ir.nodes import Body, Buffer, Const, Statement, Value
 from samebits.ir.types import F32, F64, I32, I64, Type
 from samebits.passes.lowered import unflatten
@@ -49,6 +51,14 @@ def _is_float_add(statement: Statement) -> TypeGuard[nodes.Atomic]:
     return isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
 
 
+class _Taken(NamedTuple):
+    """The copies' words: their sum, as a low and a high half, and their "or"."""
+
+    low: Value
+    high: Value
+    bits: Value
+
+
 class Ledger:
     """The code that reads and writes one array's ledger."""
 
@@ -61,6 +71,9 @@ class Ledger:
         self._planes = Scratch("planes", I64, (None,), word=first_word, small=small, exclusive=exclusive)
         self._pages = Scratch("pages", I64, (None,), word=first_word + 1)
         self._coarseness = int(self._type is F64)  # an f64 has more limbs than a mark has bits
+        self._one = Const.of(self._type, 1.0).bits >> self._type.fraction_bits  # the exponent field of 1.0
+        home = (self._one + _BIAS) >> 5
+        self._home = range(home, home + 1 + self._coarseness)
 
     def count_number(self, b: Builder) -> Value:
         """Arguments that are one and the same array share a ledger, and so its count of listed pages."""
@@ -93,9 +106,7 @@ class Ledger:
         exponent = b.op("max", b.cast(b.op("shr", magnitude, fraction_bits), I32), 1)
         excess = b.op("shl", b.cast(b.op("sub", exponent, 1), bits.type), fraction_bits)
         significand = b.op("select", is_finite, b.op("sub", magnitude, excess), 0)
-        # Zeros go to the limb of 1.0, which is most likely to be marked already.
-        one = Const.of(type_, 1.0).bits >> fraction_bits
-        position = b.op("add", b.op("select", b.op("eq", significand, 0), one, exponent), _BIAS)
+        position = b.op("add", b.op("select", b.op("eq", significand, 0), self._one, exponent), _BIAS)
         signed = b.cast(b.op("select", is_negative, b.op("neg", significand), significand), I64)
         shift = b.cast(b.op("and", position, 31), I64)
         parts = [b.op("shl", signed, shift)]
@@ -121,29 +132,36 @@ class Ledger:
             b.fetch("add", self._planes, place(limb), part) for limb, part in zip(limbs, parts, strict=True)
         ]
         wraps = [_wraps(b, old, part) for old, part in zip(olds, parts, strict=True)]
-        is_unusual = b.op("or", b.op("eq", olds[-1], 0), wraps[-1])
+        starts = b.op("eq", olds[-1], 0)
+        is_odd = b.op(
+            "or", b.op("eq", b.op("add", olds[-1], parts[-1]), 0), b.op("not", b.op("isfinite", value))
+        )
+        for wrapped in wraps:
+            is_odd = b.op("or", is_odd, wrapped)
         if self._type is F64:
-            starts_limb = b.op("and", b.op("eq", olds[0], 0), b.op("ne", parts[0], 0))
-            is_unusual = b.op("or", is_unusual, b.op("or", starts_limb, wraps[0]))
-        with b.when(b.op("or", is_unusual, b.op("not", b.op("isfinite", value)))):
-            marks = b.variable(b.op("or", special, self._mark(b, limbs[-1])))
-            for limb, part, wrapped in zip(limbs, parts, wraps, strict=True):
-                with b.unless(b.op("not", wrapped), expected=True):
-                    carry, target = b.op("or", b.op("shr", part, 63), 1), b.variable(limb)
-                    with b.loop(target, marks) as absorbed:
-                        b.write(target, b.op("add", b.read(target), 2))
-                        b.write(marks, b.op("or", b.read(marks), self._mark(b, b.read(target))))
-                        with b.unless(
-                            _wraps(b, b.fetch("add", self._planes, place(b.read(target)), carry), carry)
-                        ):
-                            b.jump(absorbed)
-            with b.when(b.op("eq", b.fetch("or", self._planes, place(-1), b.read(marks)), 0)):
-                page = b.op("floordiv", cell, PAGE)
-                with b.when(
-                    b.op("eq", b.load(self._flags, [page]), 0)
-                ):  # a stale zero only costs the exchange
-                    with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
-                        b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
+            starts = b.op("or", starts, b.op("and", b.op("eq", olds[0], 0), b.op("ne", parts[0], 0)))
+        with b.when(b.op("or", starts, is_odd)):
+            with b.when(b.op("or", is_odd, b.op("ne", first, self._home[0]))):
+                marks = b.variable(b.op("or", special, self._mark(b, limbs[-1])))
+                for limb, part, wrapped in zip(limbs, parts, wraps, strict=True):
+                    with b.unless(b.op("not", wrapped), expected=True):
+                        self._carry(b, place, limb, b.op("or", b.op("shr", part, 63), 1), marks)
+                b.atomic("or", self._planes, place(-1), b.read(marks))
+            page = b.op("floordiv", cell, PAGE)
+            # A stale zero only costs the exchange.
+            with b.when(b.op("eq", b.load(self._flags, [page]), 0)):
+                with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
+                    b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
+
+    def _carry(
+        self, b: Builder, place: Callable[[Operand], list[Value]], limb: Value, carry: Value, marks: Variable
+    ) -> None:
+        target = b.variable(limb)
+        with b.loop(target, marks) as absorbed:
+            b.write(target, b.op("add", b.read(target), 2))
+            b.write(marks, b.op("or", b.read(marks), self._mark(b, b.read(target))))
+            with b.unless(_wraps(b, b.fetch("add", self._planes, place(b.read(target)), carry), carry)):
+                b.jump(absorbed)
 
     def settling(self) -> Stage:
         """A stage, with `PAGE` threads for each listed page, that rounds the sums and clears the ledger."""
@@ -153,13 +171,22 @@ class Ledger:
         with b.when(b.op("eq", offset, 0)):
             b.store(self._flags, [page], 0)
         cell = b.op("add", b.op("mul", page, PAGE), offset)
-        marks, _ = self._take(b, cell, -1, "or")
-        with b.when(b.op("eq", marks, 0)):
+        marks = self._take(b, cell, -1).bits
+        home = [self._take(b, cell, limb) for limb in self._home]
+        with b.when(b.op("eq", reduce(partial(b.op, "or"), [taken.bits for taken in home], marks), 0)):
             b.leave()
         index = unflatten(b, cell, [b.extent(self._buffer, axis) for axis in range(len(self._buffer.shape))])
         own_limb, own_parts, own_special = self._split(b, b.load(self._buffer, index))
-        total = self._total(b, cell, b.op("and", marks, _PLUS_INFINITY - 1), b.cast(own_limb, I64), own_parts)
-        special = b.op("and", b.op("or", marks, own_special), _PLUS_INFINITY | _MINUS_INFINITY)
+        marks = b.op("or", b.op("or", marks, own_special), 1 << (self._home[-1] >> self._coarseness))
+        if self._type is F32:
+            self._settle_at_home(b, index, marks, *home, own_limb, *own_parts)
+        known = [
+            (Const.of(I64, limb), taken.low, taken.high) for limb, taken in zip(self._home, home, strict=True)
+        ]
+        own_limb = b.cast(own_limb, I64)
+        known += [(b.op("add", own_limb, at), part, Const.of(I64, 0)) for at, part in enumerate(own_parts)]
+        total = self._total(b, cell, b.op("and", marks, _PLUS_INFINITY - 1), known)
+        special = b.op("and", marks, _PLUS_INFINITY | _MINUS_INFINITY)
         for mark, result in (
             (_PLUS_INFINITY, inf),
             (_MINUS_INFINITY, -inf),
@@ -169,20 +196,36 @@ class Ledger:
         b.store(self._buffer, index, total)
         return Stage(b.finish(), is_helper=True)
 
-    def _take(self, b: Builder, cell: Value, limb: Operand, op: str) -> tuple[Value, Value]:
-        """Empty a cell's word in every copy. Gives their "or", or their sum as a low and a high half."""
-        low, high = b.variable(Const.of(I64, 0)), b.variable(Const.of(I64, 0))
-        with b.count(0, b.query("scratch_word", self._first_word + 2), 1, low, high) as copy:
+    def _settle_at_home(
+        self, b: Builder, index: list[Value], marks: Value, home: _Taken, own_limb: Value, own_part: Value
+    ) -> None:
+        """End the thread here if all that an f32 has taken fits one integer, whose cast is then the rounding."""
+        fits = b.op("lt", b.op("abs", home.high), 1 << 29)
+        is_home = b.op("and", b.op("eq", marks, 1 << self._home[0]), b.op("eq", own_limb, self._home[0]))
+        with b.when(b.op("and", fits, is_home)):
+            total = b.op("add", b.op("add", b.op("shl", home.high, 32), home.low), own_part)
+            weight = 2.0 ** (32 * self._home[0] - _BIAS - self._one - F32.fraction_bits)
+            b.store(self._buffer, index, b.op("mul", b.cast(total, F32), weight))
+            b.leave()
+
+    def _take(self, b: Builder, cell: Value, limb: Operand) -> _Taken:
+        """Empty a cell's word in every copy."""
+        low, high, bits = (b.variable(Const.of(I64, 0)) for _ in range(3))
+        with b.count(0, b.query("scratch_word", self._first_word + 2), 1, low, high, bits) as copy:
             place = self._places(b, copy, cell)(limb)
             word = b.load(self._planes, place)
             with b.when(b.op("ne", word, 0)):  # or untouched memory would become resident
                 b.store(self._planes, place, 0)
-            b.write(low, b.op(op, b.read(low), word if op == "or" else b.op("and", word, 0xFFFFFFFF)))
+            b.write(low, b.op("add", b.read(low), b.op("and", word, 0xFFFFFFFF)))
             b.write(high, b.op("add", b.read(high), b.op("shr", word, 32)))
-        return b.read(low), b.read(high)
+            b.write(bits, b.op("or", b.read(bits), word))
+        return _Taken(*map(b.read, (low, high, bits)))
 
-    def _total(self, b: Builder, cell: Value, marks: Value, own_limb: Value, own_parts: list[Value]) -> Value:
-        """Carry upwards through the limbs, making digits in -2^31..2^31-1, and round the leading ones."""
+    def _total(self, b: Builder, cell: Value, marks: Value, known: list[tuple[Value, Value, Value]]) -> Value:
+        """Carry upwards through the limbs, making digits in -2^31..2^31-1, and round the leading ones.
+
+        `known` has the limb and the halves of each word that is not in the ledger.
+        """
         coarseness, zero = self._coarseness, Const.of(I64, 0)
         lowest = b.op("max", b.op("sub", b.op("shl", b.op("ctz", marks), coarseness), coarseness), 0)
         past = b.op("shl", b.op("sub", 64, b.op("clz", marks)), coarseness)
@@ -190,17 +233,21 @@ class Ledger:
         window = [b.variable(zero) for _ in range(4)]
         leading = [b.variable(zero) for _ in range(5)]
         carry = b.variable(zero)
-        stop = b.op("add", b.op("max", past, b.op("add", own_limb, len(own_parts))), 2)
-        with b.count(b.op("min", lowest, own_limb), stop, 1, carry, *window, *leading) as limb:
+        limbs = [limb for limb, _, _ in known]
+        start, last = reduce(partial(b.op, "min"), limbs, lowest), reduce(partial(b.op, "max"), limbs)
+        stop = b.op("add", b.op("max", past, b.op("add", last, 1)), 2)
+        with b.count(start, stop, 1, carry, *window, *leading) as limb:
             low, high = b.variable(zero), b.variable(zero)
             with b.when(b.op("and", b.op("le", lowest, limb), b.op("lt", limb, past))):
-                for variable, half in zip((low, high), self._take(b, cell, limb, "add"), strict=True):
-                    b.write(variable, half)
+                taken = self._take(b, cell, limb)
+                b.write(low, taken.low)
+                b.write(high, taken.high)
+            for at, *halves in known:
+                for variable, half in zip((low, high), halves, strict=True):
+                    b.write(
+                        variable, b.op("add", b.read(variable), b.op("select", b.op("eq", at, limb), half, 0))
+                    )
             pending = b.op("add", b.read(carry), b.read(low))
-            for number, part in enumerate(own_parts):
-                pending = b.op(
-                    "add", pending, b.op("select", b.op("eq", b.op("add", own_limb, number), limb), part, 0)
-                )
             digit = b.cast(b.cast(pending, I32), I64)
             b.write(carry, b.op("add", b.op("shr", b.op("sub", pending, digit), 32), b.read(high)))
             first, second, third, rest = map(b.read, window)
@@ -227,8 +274,7 @@ class Ledger:
             total = b.bitcast(
                 b.op("or", b.op("sub", bits, overshot), b.cast(b.op("ne", lost, 0.0), I64)), F64
             )
-        one = Const.of(self._type, 1.0).bits >> self._type.fraction_bits
-        power = b.op("sub", b.op("mul", limb, 32), 64 + _BIAS + one + self._type.fraction_bits)
+        power = b.op("sub", b.op("mul", limb, 32), 64 + _BIAS + self._one + self._type.fraction_bits)
         half = b.op("shr", power, 1)
         for step in (half, b.op("sub", power, half)):  # exact: a subnormal sum has no bits to lose
             total = b.op("mul", total, b.bitcast(b.op("shl", b.op("add", step, 1023), 52), F64))
