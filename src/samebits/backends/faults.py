@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from samebits.backends.protocol import ArrayLayout, Layout, Origin
 from samebits.errors import BoundsError, Error, LaunchError
 from samebits.ir import nodes
-from samebits.ir.nodes import Program
+from samebits.ir.nodes import Buffer, Program
 from samebits.source import Span, is_built_in
+
+
+@dataclass(eq=False, slots=True)
+class Alarm(Buffer):
+    """A buffer that a rewritten program indexes out of range on purpose, to carry numbers out in a fault.
+
+    `explain` makes the error from the layouts, the origin, the thread and that index.
+    """
+
+    explain: Callable[[Sequence[Layout], Origin, Sequence[int], Sequence[int]], Error] = field(kw_only=True)
 
 
 def span_of_origin(origin: Origin) -> Span:
@@ -36,6 +47,8 @@ def fault_error(
         return LaunchError(f"{who}: {site.message}", site.span, fix, notes)
 
     buffer = site.buffer
+    if isinstance(buffer, Alarm):
+        return buffer.explain(layouts, origin, thread, index)
     layout = dict(zip(program.parameters, layouts, strict=True)).get(buffer)
     shape = layout.shape if isinstance(layout, ArrayLayout) else buffer.fixed_shape
     if buffer.name == "current" and program.span and is_built_in(program.span):

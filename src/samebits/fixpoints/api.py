@@ -7,7 +7,7 @@ import numbers
 import reprlib
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from samebits.ops.calls import Call
 from samebits.runtime import copying
 from samebits.runtime.array import is_array
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.distributed import first_distributed
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.source import caller_span
@@ -44,9 +45,22 @@ class Fixpoint:
         return f"<fixpoint {'' if self.converged else 'not '}reached after {self.passes} passes>"
 
 
-class _Call(Call):
+class FixpointCall(Call):
     def error(self, why: str, fix: str) -> LaunchError:
         return LaunchError(f"sb.fixpoint: {why}", caller_span(), fix)
+
+    def checked(self, step: Any, args: Any, max_iterations: Any, tol: Any) -> tuple[int, Any, Any]:
+        """The limit on passes, and the test of a change with its tolerance, as the kernel takes them."""
+        first = self.inputs[0]
+        if not isinstance(step, Func):
+            raise self.error(f"`step` is a `{type(step).__name__}`", "pass a function marked with @sb.func")
+        if not isinstance(args, tuple | list):
+            raise self.error(f"`args` is a `{type(args).__name__}`", "pass a tuple, as in args=(offsets,)")
+        if not 1 <= first.ndim <= 3:
+            raise self.error(f"`start` has {first.ndim} axes", "reshape it to one, two or three")
+        limit = min(self.integer("max_iterations", max_iterations, 0), I64.highest)
+        differ, tolerance = _test_of_change(self, tol, first.dtype)
+        return limit, (differ, np.dtype(f"u{first.itemsize}").type), tolerance
 
 
 def fixpoint(
@@ -61,17 +75,14 @@ def fixpoint(
 
     With `tol`, changes up to that size do not count. `start` is left untouched.
     """
+    if (
+        distributed := first_distributed((start, *(args if isinstance(args, list) else (args,))))
+    ) is not None:
+        return cast(Fixpoint, distributed._fixpoint(step, start, args, max_iterations, tol, device))
     arrays = dict(_arrays_in("args", args))
-    call = _Call("fixpoint", device, start=start, **arrays)
+    call = FixpointCall("fixpoint", device, start=start, **arrays)
     first = call.inputs[0]
-    if not isinstance(step, Func):
-        raise call.error(f"`step` is a `{type(step).__name__}`", "pass a function marked with @sb.func")
-    if not isinstance(args, tuple | list):
-        raise call.error(f"`args` is a `{type(args).__name__}`", "pass a tuple, as in args=(offsets,)")
-    if not 1 <= first.ndim <= 3:
-        raise call.error(f"`start` has {first.ndim} axes", "reshape it to one, two or three")
-    limit = min(call.integer("max_iterations", max_iterations, 0), I64.highest)
-    differ, tolerance = _test_of_change(call, tol, first.dtype)
+    limit, test, tolerance = call.checked(step, args, max_iterations, tol)
 
     state = call.result(first.shape, first.dtype)
     outcome: View = np.full(2, min(limit, 1))
@@ -79,7 +90,6 @@ def fixpoint(
         pair, outcome = call.scratch((2, *first.shape), first.dtype), call.scratch(2, np.int64)
         read_only = pair.view()
         read_only.flags.writeable = False
-        test = differ, np.dtype(f"u{first.itemsize}").type
         given = (step, test, first, read_only, pair, tuple(args), limit, tolerance, state, outcome)
         call.launch(kernels.fixpoint, *given, threads=first.shape)
     if RECORDER.get():

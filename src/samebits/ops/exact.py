@@ -11,7 +11,7 @@ import numpy as np
 from samebits.ir.types import BF16
 from samebits.ops.calls import Call
 from samebits.ops.kernels import exact as kernels
-from samebits.ops.lines import lines_of
+from samebits.ops.lines import Shape, lines_of
 from samebits.ops.reductions import Axes, reduced
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
@@ -32,22 +32,23 @@ def fsum(
     result, target = reduced(
         call, x.shape, axes, keepdims, np.dtype(np.float64) if x.dtype.kind in "biu" else x.dtype
     )
-
-    def add_to(cells: View) -> None:
-        lines = lines_of(call.family, (x,), axes, any_order=True, result=cells)
-        count = math.prod(lines.kept)
-        lanes = 1 if lines.side_by_side else 16 if call.family == "cpu" else 32
-        span = lanes * min(max(x.size // _THREADS[call.family], _TURNS[0]), _TURNS[1])
-        width = lines.kept[-1] if lines.side_by_side else lanes
-        threads = (count * lanes // width * -(-lines.length // span), width)
-        args = (lines.of(x), lines.of_result(cells), lines.length, span, lanes, lines.side_by_side)
-        call.launch(kernels.add_exactly, *args, threads=threads)
-
     if x.size:
-        accumulate(call, target, add_to)
+        accumulate(call, target, lambda cells: add_lines(call, x, axes, cells))
     else:
         call.fill(target, 0)
     return call.finish(result)
+
+
+def add_lines(call: Call, x: View, axes: Shape, cells: View) -> None:
+    """Add `x`, which is not empty, along `axes` to `cells`, by one launch of exact atomic adds."""
+    lines = lines_of(call.family, (x,), axes, any_order=True, result=cells)
+    count = math.prod(lines.kept)
+    lanes = 1 if lines.side_by_side else 16 if call.family == "cpu" else 32
+    span = lanes * min(max(x.size // _THREADS[call.family], _TURNS[0]), _TURNS[1])
+    width = lines.kept[-1] if lines.side_by_side else lanes
+    threads = (count * lanes // width * -(-lines.length // span), width)
+    args = (lines.of(x), lines.of_result(cells), lines.length, span, lanes, lines.side_by_side)
+    call.launch(kernels.add_exactly, *args, threads=threads)
 
 
 def accumulate(call: Call, target: View, add_to: Callable[[View], None]) -> None:

@@ -18,6 +18,7 @@ from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device, Origin, Runner
 from samebits.runtime import views
 from samebits.runtime.array import Array
+from samebits.runtime.distributed import first_distributed
 from samebits.runtime.launch import HANDLER, Launch, prepare, submit
 from samebits.runtime.views import View
 from samebits.source import caller_frame
@@ -169,6 +170,8 @@ def replayed(primitive: _Primitive) -> _Primitive:
         parts = [ENTERED.get(), device(), workers(), target(), FORCED_FAMILY.get(), tuple(keywords)]
         arrays: list[Any] = []
         if HANDLER.get() or not _describe((*args, *keywords.values()), parts, arrays) or not arrays:
+            if (distributed := first_distributed((*args, *keywords.values()))) is not None:
+                return distributed._primitive(primitive, args, keywords)
             return primitive(*args, **keywords)
         key, out = tuple(parts), args[out_at] if out_at < len(args) else keywords.get("out")
         if route := routes.get(key):

@@ -14,10 +14,10 @@ from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, Scalar
 from samebits.ir.types import BOOL, F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.distributed import MAX_NESTING, Distributed
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
 
-_MAX_NESTING = 32
 _EMPTY = inspect.Parameter.empty
 
 
@@ -103,7 +103,7 @@ class Flattened:
                 raise LaunchError(f"{what} is a Python int that does not fit an i64", caller_span(), fix)
             self.leaves.append(value if isinstance(value, bool) else int(value))
             return ScalarArg(BOOL if isinstance(value, bool) else I64)
-        if isinstance(value, tuple) and depth < _MAX_NESTING:
+        if isinstance(value, tuple) and depth < MAX_NESTING:
             fields = getattr(value, "_fields", None)
             paths = (
                 [f"{name}.{field}" for field in fields]
@@ -121,7 +121,9 @@ class Flattened:
 
 def _advice(value: object) -> str:
     if isinstance(value, tuple):
-        return f"nest tuples at most {_MAX_NESTING} deep"
+        return f"nest tuples at most {MAX_NESTING} deep"
+    if isinstance(value, Distributed):
+        return "only `launch` takes a distributed array: pass the whole of it, from `.gather()`"
     if isinstance(value, list | range) or (hasattr(value, "__array__") and not isinstance(value, np.generic)):
         return "convert it with np.asarray"
     if isinstance(value, complex):
@@ -158,7 +160,7 @@ def summarize(bound: Sequence[Any], key: list[Any], values: list[Any], depth: in
             values.append(value)
         elif kind is ConstArg or value is None:
             key.append(value)
-        elif isinstance(value, tuple) and depth < _MAX_NESTING:
+        elif isinstance(value, tuple) and depth < MAX_NESTING:
             key += kind, len(value)
             if not summarize(value, key, values, depth + 1):
                 return False

@@ -15,6 +15,7 @@ from samebits.backends.protocol import Device
 from samebits.errors import BoundsError, LaunchError
 from samebits.frontend import ArrayAnnotation
 from samebits.runtime import copying, devices, dlpack, views
+from samebits.runtime.distributed import Distributed
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
@@ -288,6 +289,9 @@ def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
         view = value if type(value) is views.DeviceView else np.asarray(value)
     elif is_array(value):
         return dlpack.view_of(value, what)
+    elif isinstance(value, Distributed):
+        fix = "pass the whole of it: `.gather()` gives that on rank 0, and `.numpy()` on every rank"
+        raise LaunchError(f"{what} is a distributed array, which this call does not take", caller_span(), fix)
     else:
         try:
             view = np.asarray(value, dtype)

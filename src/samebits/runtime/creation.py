@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import reprlib
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from samebits.errors import LaunchError
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, checked_dtype, is_array, place_of, view_of
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.distributed import Distributed
 from samebits.runtime.geometry import Size
 from samebits.runtime.launch import HANDLER
 from samebits.source import caller_span
@@ -42,7 +43,7 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
 
 def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
     target = devices.device(device)
-    array = Array(views.allocate(target, _checked_shape(shape), checked_dtype(dtype)), target.name)
+    array = Array(views.allocate(target, checked_shape(shape), checked_dtype(dtype)), target.name)
     if HANDLER.get():  # it must see the fill as a launch
         array.fill(0)
     elif isinstance(target, Accelerator):
@@ -54,13 +55,15 @@ def full(shape: Size, fill_value: Any, dtype: Any = None, *, device: DeviceLike 
     """Without a dtype, the array takes that of `fill_value`, as in NumPy."""
     dtype = view_of(fill_value, "the fill value").dtype if dtype is None else checked_dtype(dtype)
     target = devices.device(device)
-    array = Array(views.allocate(target, _checked_shape(shape), dtype), target.name)
+    array = Array(views.allocate(target, checked_shape(shape), dtype), target.name)
     array.fill(fill_value)
     return array
 
 
 def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """Zeros with the shape of `model`, and by default with its dtype and on its device."""
+    if isinstance(model, Distributed):
+        return cast(Array, model._zeros_like(dtype, device))
     view = view_of(model, "the model")
     place = place_of(model, view) if device is None else device
     return zeros(view.shape, view.dtype if dtype is None else dtype, device=place)
@@ -90,7 +93,7 @@ def arange(
     return Array(view, target.name)
 
 
-def _checked_shape(shape: Any) -> tuple[int, ...]:
+def checked_shape(shape: Any) -> tuple[int, ...]:
     try:
         extents = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
         if min(extents, default=0) >= 0 and len(extents) <= _MAX_AXES:

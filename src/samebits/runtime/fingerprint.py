@@ -13,6 +13,7 @@ from samebits.errors import LaunchError
 from samebits.ir.types import I64
 from samebits.runtime import copying, views
 from samebits.runtime.array import is_array, view_of
+from samebits.runtime.distributed import Distributed
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
@@ -49,15 +50,21 @@ def _encode(value: Any) -> Iterator[bytes | memoryview]:
         for encoded_key, key in sorted((b"".join(_encode(key)), key) for key in value):
             yield encoded_key
             yield from _encode(value[key])
+    elif isinstance(value, Distributed):
+        yield from _encode_array(value, value._stream(_CHUNK_BYTES), "=")
     else:
         view, byte_order = _view_of(value)
-        yield b"A" + _text(view.dtype.name) + _counts(view.ndim, *view.shape)
-        for chunk in _chunks(view):
-            bits = views.as_bits(copying.to_host(chunk))
-            packed = np.ascontiguousarray(
-                bits.view(bits.dtype.newbyteorder(byte_order)), f"<u{bits.itemsize}"
-            )
-            yield packed.reshape(-1).data
+        yield from _encode_array(view, _chunks(view), byte_order)
+
+
+def _encode_array(
+    array: View | Distributed, chunks: Iterator[View], byte_order: Any
+) -> Iterator[bytes | memoryview]:
+    yield b"A" + _text(array.dtype.name) + _counts(len(array.shape), *array.shape)
+    for chunk in chunks:
+        bits = views.as_bits(copying.to_host(chunk))
+        packed = np.ascontiguousarray(bits.view(bits.dtype.newbyteorder(byte_order)), f"<u{bits.itemsize}")
+        yield packed.reshape(-1).data
 
 
 def _view_of(value: Any) -> tuple[View, Any]:

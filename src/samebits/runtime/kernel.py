@@ -15,6 +15,7 @@ from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
 from samebits.runtime.arguments import Flattened, Parameters, summarize
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.distributed import first_distributed
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.launch import HANDLER, Launch, check_groups, prepare, submit
 from samebits.runtime.listing import listing
@@ -83,6 +84,9 @@ class Kernel:
             if warm is not None and warm[0]():
                 warm[1](values, origin)
                 return
+        elif (distributed := first_distributed(bound)) is not None:
+            distributed._launch(self, bound, (threads, groups, group_size, device), origin)
+            return
         self._launch_cold(bound, geometry_of(threads, groups, group_size), device, origin, key)
 
     def _launch_cold(

@@ -1,0 +1,49 @@
+"""What the runtime must know of an array that is split over MPI ranks. Calls that meet one defer to it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Origin
+
+MAX_NESTING = 32
+
+
+class Distributed(ABC):
+    """Every rank calls each of these methods together."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def _launch(self, kernel: Any, bound: Sequence[Any], options: tuple[Any, ...], origin: Origin) -> None:
+        """`options` are the launch's threads, groups, group size and device."""
+
+    @abstractmethod
+    def _primitive(self, primitive: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """A call of one of `sb.ops`."""
+
+    @abstractmethod
+    def _fixpoint(self, *arguments: Any) -> Any:
+        """A call of `sb.fixpoint`, with all of its arguments."""
+
+    @abstractmethod
+    def _zeros_like(self, dtype: Any, device: Any) -> Any: ...
+
+    @abstractmethod
+    def _stream(self, chunk_bytes: int) -> Iterator[np.ndarray[Any, Any]]:
+        """The elements in C order, as host arrays of bounded size."""
+
+
+def first_distributed(values: Iterable[Any], depth: int = 0) -> Distributed | None:
+    for value in values:
+        if isinstance(value, Distributed):
+            return value
+        if isinstance(value, tuple) and depth < MAX_NESTING:
+            if (found := first_distributed(value, depth + 1)) is not None:
+                return found
+    return None
