@@ -109,6 +109,9 @@ class _RunFinder(Rewriter):
         elif stride := stride_of(apply.op, apply.args, strides, apply.result.type):
             self._lines[apply.result] = _Line(start, stride)
             self.copy(apply)
+        elif apply.op == "sub" and strides[0] == strides[1]:  # two lines that keep their distance
+            self._define(apply.result, _Line(start, 0))
+            self._by_position.add(apply.result)
         elif (stride := self._stride_within_run(apply, lines, start)) is not None:
             self._define(apply.result, _Line(start, stride))
             self._by_position.add(apply.result)
