@@ -125,6 +125,18 @@ def test_a_large_gpu_launch_moves_16_bytes_at_a_time(tmp_path):
     assemble(ptx, tmp_path)
 
 
+def test_only_loops_that_may_run_long_look_for_signals():
+    @sb.kernel
+    def loops(x, n, is_long: sb.Const):
+        i = sb.global_id()
+        for k in range(n if is_long else 100):
+            for j in range(5, 0, -1):
+                x[i] = x[i] * k + j
+
+    listings = [loops.source(np.zeros(9), 3, is_long, threads=9, form="llvm") for is_long in (False, True)]
+    assert ["must_stop" in listing for listing in listings] == [False, True]
+
+
 def test_aarch64_code_compiles():
     for launch in (trial_launch(Type.F32), launch_of(everything, *EVERYTHING, threads=64, group_size=64)):
         assert re.search(r"\bf(mul|add)\s+v\d+\.(4s|2d)", cpu_compiler.source(*launch, "asm", "aarch64"))

@@ -90,11 +90,22 @@ def _keep_under(limit: int, directory: Path, written: int) -> None:
     _allowance[directory] = _allowance.get(directory, 0) - written
     if _allowance[directory] >= 0:
         return
-    entries = [(entry.stat(), entry) for entry in os.scandir(directory) if _OWN_FILE.fullmatch(entry.name)]
+    found = entries(directory)
     _allowance[directory] = limit // 8
-    excess = sum(status.st_size for status, _ in entries) + limit // 8 - limit
-    for status, entry in sorted(entries, key=lambda pair: pair[0].st_mtime_ns):
+    excess = sum(size for size, _, _ in found) + limit // 8 - limit
+    for size, _, path in sorted(found, key=lambda entry: entry[1]):
         if excess <= 0:
             break
-        os.unlink(entry)
-        excess -= status.st_size
+        path.unlink(missing_ok=True)
+        excess -= size
+
+
+def entries(directory: Path) -> list[tuple[int, int, Path]]:
+    """Each entry's size, time of last use and path."""
+    found = []
+    for path in directory.glob("*.sbc"):
+        with suppress(OSError):  # another process has removed it
+            if _OWN_FILE.fullmatch(path.name):
+                status = path.stat()
+                found.append((status.st_size, status.st_mtime_ns, path))
+    return found

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from samebits.cli import graph, scripts
+from samebits.cli import cache, graph, scripts
 from samebits.cli.conform import conform
 from samebits.cli.demo import demo
 from samebits.cli.devices import devices
@@ -23,6 +23,7 @@ for command in (demo, devices, conform):
     app.command()(command)
 for runner in (scripts.check, scripts.verify):
     app.command(context_settings=scripts.SETTINGS)(runner)
+app.add_typer(cache.app, name="cache")
 app.add_typer(graph.app, name="graph")
 
 

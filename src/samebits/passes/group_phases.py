@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Body, Buffer, Scope, Space, Value
+from samebits.ir.nodes import Body, Buffer, Label, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, Type
 from samebits.passes.continuations import Cuts, Phase, Sync, syncs_of
 from samebits.passes.lowered import within
@@ -27,7 +27,11 @@ def run_in_phases(b: Builder, body: Body, threads: int, for_each_thread: Callabl
     if cuts.tracks_returns:
         b.add(nodes.Declare(slots.returned))
         b.store(slots.any_returned, [0], False)
-    with b.loop() as done:
+    # It stands for the loops that have barriers, so it may run as long as they do.
+    spans = (
+        body[at].span for path in cuts.paths.values() for body, at in path if isinstance(body[at], nodes.Loop)
+    )
+    with b.loop(loop=nodes.Loop(Label(), Label(), [], [], span=next(spans, None))) as done:
         for number, start in enumerate([None, *cuts.paths]):
             with b.when(b.op("eq", b.load(slots.next_phase, [0]), number)):
                 b.store(slots.next_phase, [0], _DONE)

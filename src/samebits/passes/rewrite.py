@@ -31,11 +31,12 @@ class Rewriter:
         return tuple(map(self.value, old))
 
     def body(self, body: Body) -> None:
+        outer = self.b.span
         for statement in body:
-            if not self.b.reachable:
-                return
-            self.b.span = statement.span
-            self.statement(statement)
+            if self.b.reachable:
+                self.b.span = statement.span
+                self.statement(statement)
+        self.b.span = outer
 
     def statement(self, statement: Statement) -> None:
         """The hook for subclasses."""

@@ -80,7 +80,9 @@ class _Simplifier:
                 return self._block(label, body)
             case nodes.Loop(head=head, initial=initial, body=body):
                 start = list(map(self._value, initial))
-                loop = nodes.Loop(self._open(statement.label), self._open(head), start, [])
+                loop = nodes.Loop(
+                    self._open(statement.label), self._open(head), start, [], span=statement.span
+                )
                 loop.body = self.nested(body)
                 return self._close(loop)
             case nodes.Jump(target=target, values=values):

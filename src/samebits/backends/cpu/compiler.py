@@ -10,6 +10,7 @@ from typing import NamedTuple
 from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.machine import SIGNATURE, CpuMachine, DriverMachine
+from samebits.backends.cpu.pool import the_pool
 from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.llvm.abi import facts_of
 from samebits.backends.llvm.code import METADATA, Code
@@ -47,7 +48,7 @@ def compile_task(program: Program, facts: Facts, cpu: Cpu) -> Task:
             return _HEADER.pack(arena_bytes, *work) + translate(module, cpu.target, "object")
 
         entry = cached("object", [survey.digest, repr(facts), repr(cpu)], build)
-        library = Library(entry[_HEADER.size :], ["task"])
+        library = Library(entry[_HEADER.size :], ["task"], {"must_stop": the_pool().must_stop})
         arena_bytes, *work = _HEADER.unpack_from(entry)
         task = Task(library, library["task"], arena_bytes, WorkSize(*work))
         survey.variants[facts, cpu] = task

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,13 +17,18 @@ from samebits.backends.cpu.machine import DATA_OFFSET
 from samebits.backends.cpu.pool import MOST_WORKERS, Pool, the_pool
 from samebits.backends.cpu.targets import cpu_for, runnable_targets
 from samebits.backends.llvm.fault_record import read_fault
-from samebits.backends.llvm.toolchain import lock
 from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
 from samebits.errors import DeviceError
 from samebits.ir.nodes import Program
 
 if TYPE_CHECKING:
     from samebits.backends.script import Replay, Script
+
+# The quota and its period, in versions 2 and 1 of Linux's control groups.
+_QUOTA_FILES = (
+    ["/sys/fs/cgroup/cpu.max"],
+    ["/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"],
+)
 
 _probe = np.empty(1)
 assert ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value == _probe.ctypes.data, (
@@ -30,7 +37,13 @@ assert ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value == _probe.ct
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that the process may run on, as far as its container's quota of time can keep them busy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # no such control group, or "max"
+            quota, period = map(int, " ".join(Path(file).read_text() for file in files).split())
+            cores = min(cores, -(-quota // period)) if quota > 0 else cores
+    return cores
 
 
 class CpuDevice(Device):
@@ -50,8 +63,7 @@ class CpuDevice(Device):
 
     def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
         compiled = CpuLaunch(program, geometry, layouts, cpu_for(self.target), self.workers)
-        with lock:
-            pool = the_pool()
+        pool = the_pool()
         pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
         launch, pool_address, job = pool.launch, ctypes.c_void_p(pool.address), ctypes.byref(compiled.job)
         participants, arena_bytes = compiled.participants, compiled.arena_bytes
@@ -61,16 +73,19 @@ class CpuDevice(Device):
                 pool.grow(participants)
             block = pack(values)
             arena = memory.own.arenas.at_least(arena_bytes) if arena_bytes else None
-            if launch(pool_address, job, block, arena) and (fault := read_fault(block)):
-                raise fault.error(program, geometry, layouts, origin)
+            if outcome := launch(pool_address, job, block, arena):
+                if outcome < 0:
+                    memory.own.ledgers.forget()  # it may have been left in mid-sum
+                    pool.raise_interruption()
+                if fault := read_fault(block):
+                    raise fault.error(program, geometry, layouts, origin)
 
         return run
 
     def prepare_script(self, script: Script) -> Replay:
         from samebits.backends.cpu.replay import CpuReplay
 
-        with lock:
-            pool = the_pool()
+        pool = the_pool()
         return CpuReplay(script, cpu_for(self.target), self.workers, pool)
 
 

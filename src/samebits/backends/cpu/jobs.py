@@ -22,6 +22,7 @@ from samebits.passes.survey import survey_of
 LEAST_SHARE = 200_000
 # Enough to even out uneven work, and few enough that taking one costs nothing.
 _GRAINS_PER_WORKER = 32
+_MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 
 # Up to this many cells in all, each worker adds into its own ledger, with no locked instruction.
 _MOST_PRIVATE_CELLS = 1 << 24
@@ -44,6 +45,7 @@ class CpuLaunch:
         grain = max(
             units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
         )
+        grain = min(grain, max(_MOST_GRAIN_COST * units // self.cost, 1))
         step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
 
         self.ledgers = Ledgers(program, layouts)

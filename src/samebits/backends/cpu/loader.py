@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import count
 from typing import Any
@@ -21,17 +20,13 @@ def _linker() -> Any:
 class Library:
     """Loaded code, which is unloaded when this object goes."""
 
-    def __init__(
-        self, object_code: bytes, exports: Sequence[str], python_imports: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, object_code: bytes, exports: Sequence[str], imports: Mapping[str, int | None]) -> None:
         with lock:
             builder = binding().JITLibraryBuilder().add_object_img(object_code).add_current_process()
             for name in exports:
                 builder.export_symbol(name)
-            for name in python_imports:
-                builder.import_symbol(
-                    name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-                )
+            for name, address in imports.items():
+                builder.import_symbol(name, address)
             self._tracker = builder.link(_linker(), f"samebits{next(_numbers)}")
 
     def __getitem__(self, symbol: str) -> int:

@@ -13,7 +13,7 @@ from samebits.backends.llvm.machine import Array, Machine
 from samebits.backends.llvm.memory import WIDEST_INTERLEAVE
 from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
-from samebits.ir.types import I32, I64, U32
+from samebits.ir.types import BOOL, I32, I64, U32
 from samebits.passes.facts import Facts
 from samebits.passes.stages import Scratch, Stage
 from samebits.passes.survey import survey_of
@@ -31,6 +31,17 @@ DATA_OFFSET = 16
 
 _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
+_TURNS_PER_LOOK = 4096
+# Left to itself, LLVM ends this function with `vzeroupper`, which wipes the vectors that it has just restored.
+_LOOK = """
+declare i1 @must_stop(i64)
+define internal {convention} void @look(i64 %seat, ptr %answer)
+    cold noinline nounwind memory(argmem: write, inaccessiblemem: readwrite) "target-features"="{features}" {{
+  %stops = call i1 @must_stop(i64 %seat)
+  store i1 %stops, ptr %answer
+  ret void
+}}"""
+
 # Small buffers live on the stack, where LLVM can turn them into registers.
 _LARGEST_ON_STACK = 8 * 1024
 _STACK_BYTES = 48 * 1024
@@ -46,6 +57,9 @@ class CpuMachine(Machine):
         self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
         self.arena_bytes = 0
         self._stack_bytes = 0
+        on_x86 = ["-vzeroupper"] if cpu.target.triple.startswith("x86_64") else []
+        self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))
+        self._patience: Variable | None = None  # turns of loops until the next look for signals
         self._arrays: dict[Buffer, Array] = {}
         self._header = STAGE_WORDS + scratch_word_count(program) if survey_of(program).has_stages else 0
         self._arguments = Arguments(
@@ -115,6 +129,27 @@ class CpuMachine(Machine):
     def barrier(self, scope: Scope) -> None:
         assert scope is Scope.SUBGROUP, "wider barriers have become phases"
 
+    def look_for_signals(self) -> None:
+        code, go_on = self.code, self.code.new_block()
+        if self._patience is None:
+            with code.at_entry():
+                self._patience = Variable(code)
+                self._patience.set(integer(I32, _TURNS_PER_LOOK))
+            code.declarations["look"] = _LOOK.format(
+                convention=self.cold_convention, features=self._quiet_features
+            )
+        self._patience.set(left := code.binary("sub", self._patience.get(), 1))
+        look, stop = code.new_block(), code.new_block()
+        code.branch(code.compare("ne", left, 0), go_on, look, likely=True)
+        code.start(look)
+        self._patience.set(integer(I32, _TURNS_PER_LOOK))
+        answer = code.alloca("i1", 1)
+        code.emit(f"call {self.cold_convention} void @look(i64 %seat, {answer})")
+        code.branch(code.load(answer, BOOL), stop, go_on)
+        code.start(stop)
+        code.emit("ret void")
+        code.start(go_on)
+
     def lane_id(self) -> Reg:
         return integers(I32, range(self.lanes)) if self.lanes > 1 else integer(I32, 0)
 
@@ -163,9 +198,14 @@ class DriverMachine(CpuMachine):
             count,
             expected,
         )
-        duration.set(
-            Reg(I64, 1, code.define(f"call i64 {self._pointer(_RUNNER).name}({', '.join(map(str, args))})"))
+        taken = Reg(
+            I64, 1, code.define(f"call i64 {self._pointer(_RUNNER).name}({', '.join(map(str, args))})")
         )
+        duration.set(taken)
+        go_on = code.new_block()
+        code.go_on_if(code.compare("slt", taken, 0), go_on)
+        code.emit("ret void")
+        code.start(go_on)
 
 
 def _in_cache_lines(size: int) -> int:

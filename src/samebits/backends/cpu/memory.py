@@ -41,6 +41,13 @@ class Pages:
             self.size, self.address = size, ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
         return self.address
 
+    def forget(self) -> None:
+        """Make all of it zero again."""
+        if self.size and sys.platform == "linux":
+            self._pages.madvise(mmap.MADV_DONTNEED)
+        else:
+            ctypes.memset(self.address, 0, self.size)
+
 
 class _Own(threading.local):
     def __init__(self) -> None:

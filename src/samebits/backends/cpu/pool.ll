@@ -13,9 +13,13 @@ declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 
 $machine
+$signals
 
-; Run a job to its end. Gives 0 unless a fault was recorded.
+; Run a job to its end. Gives -1 if a signal stopped it, and else 0 unless a fault was recorded.
 define i64 @launch(ptr %pool, ptr %job, ptr %block, ptr %arena) nounwind {
+entry:
+  %grain.at = getelementptr %Job, ptr %job, i32 0, i32 3
+  %grain = load i64, ptr %grain.at
   %participants.at = getelementptr %Job, ptr %job, i32 0, i32 4
   %participants = load i64, ptr %participants.at
   %units.at = getelementptr %Job, ptr %job, i32 0, i32 2
@@ -29,20 +33,31 @@ claim:
   %taken = icmp ne i64 %busy, 0
   br i1 %taken, label %alone, label %together
 together:
+  %self = call i64 @PyThread_get_thread_ident()
+  store atomic i64 %self, ptr @employer monotonic, align 8
   call void @share(ptr %pool, ptr %job, ptr %block, ptr %arena, i64 %units, i64 %participants)
   store atomic i64 0, ptr %busy.at release, align 8
   br label %done
 alone:
-  call void @run(ptr %job, ptr %block, ptr %arena, i64 0, i64 %units, i64 0)
-  br label %done
+  %begin = phi i64 [0, %entry], [0, %claim], [%end, %between]
+  %past = add i64 %begin, %grain
+  %end = call i64 @llvm.umin.i64(i64 %past, i64 %units)
+  call void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %end, i64 0)
+  %more = icmp ult i64 %end, %units
+  br i1 %more, label %between, label %done
+between:
+  %stops = call i1 @must_stop(i64 0)
+  br i1 %stops, label %done, label %alone
 done:
   call void @restore_float_mode(i64 %mode)
   %faulted = load i64, ptr %block
-  ret i64 %faulted
+  %stopped = call i1 @was_stopped()
+  %outcome = select i1 %stopped, i64 -1, i64 %faulted
+  ret i64 %outcome
 }
 
 ; Run a stage of a launch, on as many workers as the nanoseconds expected of it are worth. A count of 0 stands
-; for the launch's own units. Gives about the nanoseconds that one worker would have taken.
+; for the launch's own units. Gives about the nanoseconds that one worker would have taken, or -1 for a signal.
 define i64 @run_stage(ptr %pool, ptr %whole, ptr %task, ptr %block, ptr %arena, i64 %count, i64 %expected) nounwind {
   %launch = load %Job, ptr %whole
   %own.units = extractvalue %Job %launch, 2
@@ -73,7 +88,9 @@ define i64 @run_stage(ptr %pool, ptr %whole, ptr %task, ptr %block, ptr %arena, 
   %overhead = select i1 %shared, i64 $sharing_cost, i64 0
   %net = call i64 @llvm.usub.sat.i64(i64 %elapsed, i64 %overhead)
   %total = mul i64 %net, %participants
-  ret i64 %total
+  %stops = call i1 @must_stop(i64 0)
+  %outcome = select i1 %stops, i64 -1, i64 %total
+  ret i64 %outcome
 }
 
 define internal i64 @now() nounwind {
@@ -158,6 +175,7 @@ drain:
   %empty = icmp eq i64 %inside, 0
   br i1 %empty, label %done, label %linger
 linger:
+  call i1 @must_stop(i64 0)
   %turn.next = call i64 @idle(i64 %turn)
   br label %drain
 done:
@@ -202,7 +220,8 @@ do:
   %past = add i64 %begin, %grain
   %stop = call i64 @llvm.umin.i64(i64 %past, i64 %end)
   call void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %stop, i64 %own)
-  br label %look
+  %stops = call i1 @must_stop(i64 %own)
+  br i1 %stops, label %done, label %look
 move:
   %following = add i64 %seat, 1
   %wraps = icmp eq i64 %following, %participants

@@ -29,9 +29,21 @@ MOST_WORKERS = 1024
 _SPINS = 8192  # a few hundred microseconds
 _LEAST_SHARE_NANOSECONDS = 4000
 _SHARING_NANOSECONDS = 2000
+_SIGNAL_NANOSECONDS = 100_000_000
 _SEAT_WORDS = 16
 _LOCK_WORD = 3
 _SEATS_WORD = 4
+
+_EXPORTS = ("launch", "run_stage", "serve", "must_stop", "main_thread", "interrupted", "exception")
+_PYTHON_IMPORTS = (
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+    "PyThread_get_thread_ident",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyErr_CheckSignals",
+    "PyErr_Fetch",
+)
 
 # Another library may have left flush-to-zero or a rounding mode on.
 _X86 = """
@@ -84,8 +96,10 @@ class Job(ctypes.Structure):
 
 def pool_object(target: Target) -> bytes:
     machine = _X86 if target.triple.startswith("x86_64") else _ARM
-    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
+    pool, signals = (Path(__file__).with_name(name).read_text() for name in ("pool.ll", "signals.ll"))
+    module = Template(pool).substitute(
         machine=machine,
+        signals=Template(signals).substitute(signal_interval=_SIGNAL_NANOSECONDS),
         spins=_SPINS,
         clock=time.CLOCK_MONOTONIC,
         least_share=_LEAST_SHARE_NANOSECONDS,
@@ -96,8 +110,13 @@ def pool_object(target: Target) -> bytes:
 
 class Pool:
     def __init__(self) -> None:
-        imports = ["PyThread_acquire_lock", "PyThread_release_lock"]
-        self._library = Library(pool_object(cpu_for(None).target), ["launch", "run_stage", "serve"], imports)
+        python = {
+            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+            for name in _PYTHON_IMPORTS
+        }
+        self._library = Library(pool_object(cpu_for(None).target), _EXPORTS, python)
+        self.must_stop = self._library["must_stop"]
+        self._interrupted = ctypes.c_int64.from_address(self._library["interrupted"])
         word = ctypes.c_void_p
         self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, ctypes.c_char_p, word)(
             self._library["launch"]
@@ -117,6 +136,14 @@ class Pool:
         self._rows[:] = 0
         self._rows[0, _SEATS_WORD] = self._rows[3:].ctypes.data
         self.size = 1  # the caller counts
+        ctypes.c_uint64.from_address(self._library["main_thread"]).value = threading.main_thread().ident or 0
+
+    def raise_interruption(self) -> None:
+        """Raise what a signal's handler raised during the calling thread's launch, if it did."""
+        if self._interrupted.value and threading.current_thread() is threading.main_thread():
+            self._interrupted.value = 0
+            restore = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
+            restore(*(ctypes.c_void_p * 3).from_address(self._library["exception"]))
 
     def grow(self, size: int) -> None:
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
@@ -136,6 +163,9 @@ class Pool:
         self._serve(self.address, seat)  # never returns, so this frame keeps the code and memory alive
 
 
-@cache
+_new_pool = cache(Pool)
+
+
 def the_pool() -> Pool:
-    return Pool()
+    with lock:
+        return _new_pool()

@@ -7,7 +7,7 @@
 
 declare i32 @clock_gettime(i32, ptr)
 
-; Gives 0 at the end, -1 after a fault, and otherwise where to go on once Python has seen to its signals.
+; Gives 0 at the end, -1 after a fault or a signal, and otherwise where to go on once Python has seen to its signals.
 define i64 @replay(ptr %code, i64 %first, ptr %words) nounwind {
 entry:
   %faults = alloca i64
@@ -40,8 +40,9 @@ launch:
   %launcher = load ptr, ptr %launcher.at
   %pool.at = getelementptr i64, ptr %code, i64 2
   %pool = load ptr, ptr %pool.at
-  call i64 %launcher(ptr %pool, i64 %b, ptr %cell, i64 %c)
-  br label %note
+  %outcome = call i64 %launcher(ptr %pool, i64 %b, ptr %cell, i64 %c)
+  %stopped = icmp slt i64 %outcome, 0
+  br i1 %stopped, label %fail, label %note
 note:
   %faulted = load i64, ptr %cell
   %earlier = load i64, ptr %faults

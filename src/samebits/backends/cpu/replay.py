@@ -13,7 +13,7 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, NoReturn
 
 from samebits.backends.cache import cached
 from samebits.backends.cpu.jobs import LEAST_SHARE, CpuLaunch
@@ -27,7 +27,6 @@ from samebits.backends.llvm.fault_record import RECORD_BYTES, read_fault
 from samebits.backends.llvm.toolchain import translate
 from samebits.backends.protocol import Origin
 from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
-from samebits.errors import Error
 from samebits.ir.nodes import Buffer
 
 _SLICE_NANOSECONDS = 50_000_000  # between Python's chances to notice Ctrl-C
@@ -57,7 +56,7 @@ def _interpreter() -> Library:
     )
     target = cpu_for(None).target
     code = cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
-    return Library(code, ["replay", "run_pieces"])
+    return Library(code, ["replay", "run_pieces"], {})
 
 
 def _words(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -110,15 +109,17 @@ class CpuReplay:
         while position > 0:
             position = self._run(self._address, position, words)
         if position:
-            raise self._take_fault()
+            self._fail()
 
-    def _take_fault(self) -> Error:
+    def _fail(self) -> NoReturn:
         faults = [(step, fault) for step, block in self._blocks if (fault := read_fault(block.raw))]
         for _, block in self._blocks:
             ctypes.memset(block, 0, RECORD_BYTES)
+        self._pages[-1].forget()  # a signal may have left the ledgers in mid-sum
+        self._pool.raise_interruption()
         step, fault = faults[0]
         error = fault.error(step.program, step.geometry, step.layouts, step.origin)
-        return self._script.blame(error, step.call, self._clock.value)
+        raise self._script.blame(error, step.call, self._clock.value)
 
     def _reserve(self, launches: list[CpuLaunch]) -> None:
         """Only one job runs at a time, so all share this memory."""

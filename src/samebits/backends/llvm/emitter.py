@@ -23,6 +23,7 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
 from samebits.passes.lanes import LaneShapes
+from samebits.passes.long_loops import may_run_long
 from samebits.passes.lowered import Drain, Fault, definitions
 from samebits.passes.stages import Run
 
@@ -292,4 +293,6 @@ class _Emitter:
         self._jump(loop.head, loop.initial)
         head.is_head = True
         self._land(loop.head)
+        if may_run_long(loop, self._defined):
+            self._machine.look_for_signals()
         self.body(loop.body)

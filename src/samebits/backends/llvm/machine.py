@@ -71,6 +71,9 @@ class Machine(ABC):
     def run(self, stage: Stage, count: Reg, argument: Reg) -> None:
         raise AssertionError("this machine's passes inline stages")
 
+    def look_for_signals(self) -> None:  # noqa: B027 (a GPU cannot)
+        """Now and then, end the work here if the user has pressed Ctrl-C."""
+
     def drain(self) -> None:
         raise AssertionError("this machine's passes track returned threads")
 

@@ -1,0 +1,92 @@
+"""Ctrl-C ends any launch on the CPU, and leaves the process usable."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import samebits as sb
+from samebits.backends.cpu import runnable_targets
+
+SCRIPT = """
+import os, signal, threading
+import numpy as np
+import samebits as sb
+
+@sb.kernel
+def spin(x):
+    i = sb.global_id()
+    while x[i] == 0:
+        pass
+
+@sb.kernel
+def spin_in_one_thread(x):
+    for _ in range(10**18 * (sb.global_id() == len(x) - 1)):
+        x[sb.global_id()] *= 3
+
+@sb.kernel
+def meet(x):
+    while x[0] == 0:
+        sb.barrier()
+
+@sb.kernel
+def deposit(x, cells):
+    sb.atomic_add(cells, 0, 1.0)
+    while x[sb.global_id()] == 0:
+        pass
+
+@sb.kernel
+def countless(x):
+    if x[sb.global_id() % 7]:
+        x[8] = 1
+
+@sb.func
+def flip(i, current):
+    return 1 - current[i]
+
+x, cells = np.zeros(1 << 16), np.zeros(1)
+with sb.record() as plan:
+    deposit.launch(x, cells, threads=len(x))
+cases = [
+    *(lambda kernel=kernel: kernel.launch(x, threads=len(x)) for kernel in (spin, spin_in_one_thread, meet)),
+    lambda: countless.launch(x, threads=1 << 55),
+    lambda: deposit.launch(x, cells, threads=len(x)),
+    lambda: sb.fixpoint(flip, x, max_iterations=10**15),
+    plan.run,
+]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for workers in (1, 3):
+    for case in cases:
+        threading.Timer(0.4, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            with sb.device("cpu", workers=workers):
+                case()
+        except KeyboardInterrupt:
+            print("stopped", end=" ")
+x[:] = 1
+deposit.launch(x, cells, threads=len(x))
+plan.run()
+print(cells[0] / len(x))
+"""
+
+
+def test_ctrl_c_ends_endless_launches(tmp_path):
+    (tmp_path / "endless.py").write_text(SCRIPT)
+    done = subprocess.run(
+        [sys.executable, tmp_path / "endless.py"], capture_output=True, text=True, timeout=60
+    )
+    assert done.stdout == "stopped " * 14 + "2.0\n", done.stderr
+
+
+@pytest.mark.parametrize("target", runnable_targets())
+def test_looking_for_signals_leaves_every_lane_of_a_long_loop_as_it_was(target):
+    @sb.kernel
+    def count(x, turns):
+        i = sb.global_id()
+        for turn in range(turns * (i % 4099 == 0)):
+            x[i] += turn + 0.5
+
+    x = np.zeros(1 << 16)
+    count.launch(x, 100_000, threads=len(x), device=sb.device("cpu", cpu_target=target))
+    assert np.array_equal(x, (np.arange(len(x)) % 4099 == 0) * 100_000**2 / 2)
