@@ -58,6 +58,7 @@ def fault_error(
     fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'
     if any(position < 0 for position in index):
         fix = f"only a negative literal, as in a[-1], counts from the end: use `% n` to wrap, or {fix}"
-    return BoundsError(
-        f"{who} {verb} {element}, but `{buffer.name}` has shape {shape}", site.span, fix, notes
-    )
+    why = f"{who} {verb} {element}, but `{buffer.name}` has shape {shape}"
+    error = BoundsError(why, site.span, fix, notes)
+    error.access = buffer.name, tuple(index)
+    return error

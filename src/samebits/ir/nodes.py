@@ -380,6 +380,7 @@ class Program:
     group_size: tuple[int, ...] | None = None
     bounds: Bounds = "raise"
     span: Span | None = None
+    keeps_axis_order: bool = False  # its author has put the best axis for neighbouring lanes last
 
 
 def ends_at(body: Body, label: Label) -> bool:

@@ -66,6 +66,11 @@ def reduce_into(call: Call, fold: Fold, operands: Sequence[View], axes: Shape, t
         reduce_into(call, fold, [view.reshape(*shape, piece) for view in operands], (len(shape),), totals)
         reduce_into(call, fold.of_totals, (totals.reshape(*lines.kept, -1),), (len(lines.kept),), target)
         return
+    reduce_lines(call, fold, operands, target, lines)
+
+
+def reduce_lines(call: Call, fold: Fold, operands: Sequence[Any], target: View, lines: Lines) -> None:
+    """The first operand has the axes of `lines`, and the others are whatever the fold's reader takes."""
     while (split := split_of(call, fold, lines, operands[0].itemsize, "reduce")).chunks > 1:
         operands = (_totals(call, fold, operands, lines, split),)
         fold, lines = fold.of_totals, lines.of_chunks(split.chunks)

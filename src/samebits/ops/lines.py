@@ -86,7 +86,10 @@ def _lines(
     folded = merged([axis for axis in (by_step if any_order else long) if axis in axes], strides)
     length = math.prod(map(extent, folded))
     wide = [run for run in kept if extent(run) >= FEWEST_LINES[family]]
-    side_by_side = bool(wide) and (length < _SHORTEST_LINE or step(wide[-1][-1]) < step(folded[-1][-1]))
+    along = step(folded[-1][-1]) if folded else 0
+    side_by_side = bool(wide) and lies_side_by_side(
+        family, extent(wide[-1]), length, step(wide[-1][-1]), along
+    )
     if wide:
         kept.sort(key=lambda run: run is wide[-1])
     order = [axis for run in kept + folded for axis in run]
@@ -94,6 +97,11 @@ def _lines(
     return Lines(
         tuple(order), tuple(map(extent, kept)), tuple(map(extent, folded)) or (1,), length, side_by_side
     )
+
+
+def lies_side_by_side(family: Family, lines: int, length: int, across: int, along: int) -> bool:
+    """`across` is the stride between lines, and `along` that between a line's terms."""
+    return lines >= FEWEST_LINES[family] and (length < _SHORTEST_LINE or abs(across) < abs(along))
 
 
 def crosswise_piece(lines: Lines, view: View) -> int:

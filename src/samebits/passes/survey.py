@@ -68,7 +68,7 @@ class Survey:
     def axis_order(self, program: Program, facts: Facts, threads: tuple[int, ...]) -> tuple[int, ...]:
         """The launch's axes with the best one for neighbouring lanes last: the one that walks memory."""
         axes = range(program.rank)
-        if program.group_size or program.rank == 1:
+        if program.group_size or program.rank == 1 or program.keeps_axis_order:
             return tuple(axes)
         votes = [0] * program.rank
         for (position, own_axis, axis), weight in self._walks.items():

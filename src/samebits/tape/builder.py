@@ -42,11 +42,13 @@ def broadcast_shape(operands: Sequence[Node]) -> Shape:
 class Builder:
     """A Python number stands for a constant of the type that its place needs."""
 
+    last_compound: Node
+
     def __init__(self) -> None:
         self.span: Span | None = None  # stamped on each new node
         self._scopes = [_Scope()]
 
-    def _make(self, kind: Any, type_: Type, shape: Shape, operands: tuple[Node, ...], *details: Any) -> Node:
+    def make(self, kind: Any, type_: Type, shape: Shape, operands: tuple[Node, ...], *details: Any) -> Node:
         if 0 in shape:
             kind, operands, details = Constant, (), (0,)
         key = kind, type_, shape, operands, details
@@ -101,13 +103,13 @@ class Builder:
         return self.filled(bits, type_, shape)
 
     def filled(self, bits: int, type_: Type, shape: Shape) -> Node:
-        return self._make(Constant, type_, shape, (), bits)
+        return self.make(Constant, type_, shape, (), bits)
 
     def iota(self, length: int, axes_after: int = 0) -> Node:
         """With `axes_after`, of shape (length, 1, ...), ready to broadcast."""
         if length == 1:
             return self.filled(0, I64, (1,) * (axes_after + 1))
-        return self.reshape(self._make(nodes.Iota, I64, (length,), ()), (length, *(1,) * axes_after))
+        return self.reshape(self.make(nodes.Iota, I64, (length,), ()), (length, *(1,) * axes_after))
 
     def apply(self, op: str | Callable[..., Any], operands: Sequence[Node], type_: Type) -> Node:
         shape = broadcast_shape(operands)
@@ -118,7 +120,7 @@ class Builder:
                 return self.filled(fold(op, known, type_).bits, type_, shape)
             if op == "select" and isinstance(operands[0], Constant):
                 return self.broadcast(operands[1 if operands[0].bits else 2], shape)
-        return self._make(nodes.Apply, type_, shape, tuple(operands), op)
+        return self.make(nodes.Apply, type_, shape, tuple(operands), op)
 
     def op(self, name: str, *operands: Operand) -> Node:
         """A row of the IR's op table."""
@@ -136,7 +138,7 @@ class Builder:
             return value
         shape = broadcast_shape((value, ok))
         operands = self.broadcast(value, shape), self.broadcast(ok, shape)
-        return self._make(nodes.Check, value.type, shape, operands, complaint)
+        return self.make(nodes.Check, value.type, shape, operands, complaint)
 
     # Views and stores
 
@@ -148,7 +150,7 @@ class Builder:
             return x
         if isinstance(x, View):
             return self.view(x.operands[0], windows.compose(x.window, window), shape, self._moved(x, offsets))
-        return self._make(View, x.type, shape, (x, *offsets.values()), window, tuple(offsets))
+        return self.make(View, x.type, shape, (x, *offsets.values()), window, tuple(offsets))
 
     def update(
         self, base: Node, window: Sequence[Axis], shape: Shape, value: Node, offsets: Offsets | None = None
@@ -168,7 +170,7 @@ class Builder:
                 inner, added = value.operands[1], dict(zip(value.moved, value.operands[2:], strict=True))
                 moved = self._added(window, offsets, added)
                 return self.update(base, windows.compose(window, value.window), inner.shape, inner, moved)
-        return self._make(
+        return self.make(
             Update, base.type, base.shape, (base, value, *offsets.values()), window, tuple(offsets)
         )
 
@@ -204,7 +206,7 @@ class Builder:
             return self.filled(x.bits, x.type, shape)
         if [shape[axis] for axis in long] == [extent for extent in x.shape if extent != 1]:
             return self.view(x, [Axis(0) if n == 1 else Axis(0, 1, long.pop(0)) for n in x.shape], shape)
-        return self._make(nodes.Reshape, x.type, shape, (x,))
+        return self.make(nodes.Reshape, x.type, shape, (x,))
 
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
         shape, start = list(parts[0].shape), 0
@@ -239,7 +241,7 @@ class Builder:
         shape = broadcast_shape(indices)
         if isinstance(x, Constant):
             return self.filled(x.bits, x.type, shape)
-        return self._make(nodes.Gather, x.type, shape, (x, *indices)) if indices else x
+        return self.make(nodes.Gather, x.type, shape, (x, *indices)) if indices else x
 
     def scatter(
         self, base: Node, indices: Sequence[Node], value: Node, op: str = "set", mask: Node | None = None
@@ -247,7 +249,7 @@ class Builder:
         operands = (value, mask or self.constant(True, BOOL), *indices)
         if 0 in broadcast_shape(operands):
             return base
-        return self._make(nodes.Scatter, base.type, base.shape, (base, *operands), op)
+        return self.make(nodes.Scatter, base.type, base.shape, (base, *operands), op)
 
     def shift(self, x: Node, offset: Node | int, axis: int, edge: str) -> Node:
         """As np.roll moves. `edge` is "wrap", "clamp" or "zero"; `offset` is an int or an i64 scalar."""
@@ -271,7 +273,7 @@ class Builder:
             op = {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(op, op)
         if prod(shape) and not x.size:
             return self.constant(0 if op == "add" else identity(op, type_), type_, shape)
-        return self._make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
+        return self.make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
 
     def matmul(self, a: Node, b: Node) -> Node:
         batch = (
@@ -279,17 +281,17 @@ class Builder:
         )
         shape = (*batch, a.shape[-2], b.shape[-1])
         return (
-            self._make(nodes.MatMul, a.type, shape, (a, b)) if a.shape[-1] else self.filled(0, a.type, shape)
+            self.make(nodes.MatMul, a.type, shape, (a, b)) if a.shape[-1] else self.filled(0, a.type, shape)
         )
 
     # Several results
 
-    def _compound(
+    def compound(
         self, kind: Any, operands: Sequence[Node], results: Sequence[tuple[Type, Shape]], *details: Any
     ) -> list[Node]:
-        node = kind(BOOL, (), tuple(operands), tuple(results), *details, span=self.span)
+        node = self.last_compound = kind(BOOL, (), tuple(operands), tuple(results), *details, span=self.span)
         self._scopes[-1].nodes.append(node)
-        return [self._make(nodes.Result, *result, (node,), place) for place, result in enumerate(results)]
+        return [self.make(nodes.Result, *result, (node,), place) for place, result in enumerate(results)]
 
     def call(
         self,
@@ -302,28 +304,28 @@ class Builder:
         batches: bool = False,
         is_pure: bool = True,
     ) -> list[Node]:
-        return self._compound(
+        return self.compound(
             nodes.Call, operands, results, name, function, tuple(overwrites), batches, is_pure
         )
 
     def cond(self, condition: Node, then: Tape, otherwise: Tape) -> list[Node]:
-        return self._compound(nodes.Cond, [condition], _forms(then.outputs), then, otherwise)
+        return self.compound(nodes.Cond, [condition], _forms(then.outputs), then, otherwise)
 
     def loop(self, count: Node, body: Tape, state: Sequence[Node]) -> list[Node]:
-        return self._compound(nodes.Loop, [count, *state], _forms(state), body)
+        return self.compound(nodes.Loop, [count, *state], _forms(state), body)
 
     def while_loop(self, go: Node, body: Tape, state: Sequence[Node]) -> list[Node]:
         """To get `go` both here and in the body from one traced test, use `rewriting.inline` twice."""
-        return self._compound(nodes.While, [go, *state], _forms(state), body)
+        return self.compound(nodes.While, [go, *state], _forms(state), body)
 
     def sweep(
         self, body: Tape, carry: Sequence[Node], xs: Sequence[Node], reverse: bool = False
     ) -> list[Node]:
         results = _forms(carry) + _forms(body.outputs[len(carry) :], xs[0].shape[:1])
-        return self._compound(nodes.Sweep, [*carry, *xs], results, body, len(carry), reverse)
+        return self.compound(nodes.Sweep, [*carry, *xs], results, body, len(carry), reverse)
 
     def map(self, body: Tape, xs: Sequence[Node]) -> list[Node]:
-        return self._compound(nodes.Map, xs, _forms(body.outputs, xs[0].shape[:1]), body)
+        return self.compound(nodes.Map, xs, _forms(body.outputs, xs[0].shape[:1]), body)
 
 
 def _forms(values: Sequence[Node], leading: Shape = ()) -> list[tuple[Type, Shape]]:

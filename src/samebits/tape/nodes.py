@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from samebits.errors import Error
 from samebits.ir.types import Type
 from samebits.source import Span
@@ -130,7 +132,7 @@ class Scatter(Node):
     """Operands: base, value, mask, *indices. The base, after `base[indices] = value` where `mask` is true.
 
     All but the base broadcast, and indices are as for `Gather`. With `op` "set", the last in C order wins a
-    place. "add", "min" and "max" combine with the base as the atomics do: a float sum is exact, rounded once.
+    place; "put" promises that none is contested. "add", "min" and "max" combine with the base as the atomics do: a float sum is exact, rounded once.
     """
 
     op: str
@@ -171,6 +173,13 @@ class Check(Node):
     """
 
     complaint: Complaint
+
+    def error(self, value: float, element: int) -> Error:
+        """`element` counts in C order."""
+        kind, why, fix = self.complaint
+        index = ", ".join(map(str, np.unravel_index(element, self.shape)))
+        where = f" (at element [{index}])" if self.shape else ""
+        return kind(why.replace("{value}", str(value)).replace("{element}", where), self.span, fix)
 
 
 @dataclass(eq=False, slots=True, repr=False)

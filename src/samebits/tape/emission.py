@@ -1,0 +1,285 @@
+"""Write a recipe as the IR of a kernel, or as the terms of a reduction of `sb.ops`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from samebits.frontend import library
+from samebits.frontend import values as things
+from samebits.frontend.calls import Compilation
+from samebits.ir import nodes
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Value
+from samebits.ir.ops import identity
+from samebits.ir.types import BOOL, I64, U8, Type
+from samebits.ir.validate import validate
+from samebits.passes.rewrite import Rewriter
+from samebits.source import caller_span
+from samebits.tape.recipes import Filling, Recipe, Step
+from samebits.tape.terms import Kind
+
+# A kernel reports a failed check by reading outside this empty array: the index is the report.
+FAULTS = "failed check"
+_TREE_LEVELS = 32
+_HAS_EFFECT = -1
+
+
+def argument_types(recipe: Recipe, fillings: Sequence[Filling]) -> list[Type]:
+    types = {each.argument: type_ for each, type_ in zip(fillings, recipe.blanks, strict=True) if each.scale}
+    return [*recipe.parameters, *(types[number] for number in range(len(types)))]
+
+
+def has_checks(recipe: Recipe) -> bool:
+    return any(step.kind is Kind.FAULT for step in recipe.steps)
+
+
+@functools.lru_cache(maxsize=1024)
+def program_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> Program:
+    """Its parameters are the storages, the run-time scalars, the blanks' arguments, and `FAULTS` if it checks."""
+    b = Builder()
+    buffers = [Buffer(f"array{number}", type_, (None,)) for number, type_ in enumerate(recipe.storages)]
+    scalars = [
+        Value(type_, f"scalar{number}") for number, type_ in enumerate(argument_types(recipe, fillings))
+    ]
+    emitter = _Emitter(b, recipe, fillings, buffers, scalars)
+    extents = [emitter.blank(blank) for blank in recipe.extents]
+    is_alone = recipe.is_serial or not recipe.rank
+    if is_alone:
+        emitter.nest(extents)
+    else:
+        first, *emitter.positions = (b.query("global_id", axis) for axis in range(min(recipe.rank, 3)))
+        for extent in reversed(extents):  # the launch's first axis stands for all the leading ones
+            emitter.positions.insert(0, b.op("mod", first, extent))
+            first = b.op("floordiv", first, extent)
+        emitter.positions.insert(0, first)
+        emitter.emit(recipe.roots)
+    checks = has_checks(recipe)
+    program = Program(
+        "fused",
+        (*buffers, *scalars, *[emitter.faults][:checks]),
+        b.finish(),
+        1 if is_alone else min(recipe.rank, 3),
+        (1,) if is_alone else None,
+        "raise" if checks else "unchecked",
+        keeps_axis_order=True,
+    )
+    validate(program)
+    return program
+
+
+@functools.lru_cache(maxsize=1024)
+def reader_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> object:
+    """A fold's reader, whose operands are an array with the shape of the terms, and then as for a kernel."""
+
+    def read(emit: Builder, operands: Any, at: Any, position: Any) -> things.Scalar:
+        arrays, scalars = (
+            operands.items[1 : 1 + len(recipe.storages)],
+            operands.items[1 + len(recipe.storages) :],
+        )
+        emitter = _Emitter(
+            emit, recipe, fillings, [each.buffer for each in arrays], [each.value for each in scalars]
+        )
+        emitter.positions = [each.value for each in at.items]
+        return things.Scalar(emitter.emit(recipe.roots)[0])
+
+    library.register(read, read)
+    return read
+
+
+@functools.lru_cache(maxsize=256)
+def _function(
+    function: Callable[..., Any], types: tuple[Type, ...], result: Type
+) -> tuple[list[Value], Body, Value]:
+    emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
+    emit.span = caller_span()
+    returned = emit.call(function, [things.Scalar(value) for value in parameters], {})
+    assert isinstance(returned, things.Scalar), function
+    return parameters, emit.body, emit.cast(returned.value, result)
+
+
+def call(b: Builder, function: Callable[..., Any], args: Sequence[Value], type_: Type) -> Value:
+    parameters, body, result = _function(function, tuple(arg.type for arg in args), type_)
+    span, inliner = b.span, Rewriter(b)
+    inliner.bound.update(zip(parameters, args, strict=True))
+    inliner.body(body)
+    b.span = span
+    return inliner.value(result)
+
+
+def _parts(step: Step) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+    """The arguments that come before a step, the variables that it binds, and those that it evaluates inside."""
+    args = step.args
+    if step.kind is Kind.LOOP:
+        state = 2 + step.data
+        return (args[0], *args[state : state + step.data]), args[1:state], args[state + step.data :]
+    if step.kind is Kind.TREE:
+        return args[:1], args[1:2], args[2:]
+    return (args[:1], (), args[1:]) if step.kind is Kind.BRANCH else (args, (), ())
+
+
+class _Emitter:
+    def __init__(
+        self,
+        b: Builder,
+        recipe: Recipe,
+        fillings: Sequence[Filling],
+        buffers: list[Buffer],
+        scalars: list[Value],
+    ) -> None:
+        self._b, self._recipe, self._steps, self._fillings = b, recipe, recipe.steps, fillings
+        self._buffers, self._scalars = buffers, scalars
+        self.faults = Buffer(FAULTS, U8, (None,) * 3)
+        self.positions: list[Value] = []
+        self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
+        self._free: list[frozenset[int]] = []  # the variables that each step depends on
+        for number, step in enumerate(self._steps):
+            free = frozenset().union(*(self._free[arg] for arg in step.args)).difference(_parts(step)[1])
+            own = {Kind.VARIABLE: [number], Kind.STORE: [_HAS_EFFECT], Kind.FAULT: [_HAS_EFFECT]}
+            self._free.append(free.union(own.get(step.kind, ())))
+
+    def blank(self, number: int) -> Value:
+        (base, scale, argument), type_ = self._fillings[number], self._recipe.blanks[number]
+        if not scale:
+            return Const(type_, base % (1 << 64))
+        value = self._scalars[len(self._recipe.parameters) + argument]
+        return self._b.op("add", self._b.op("mul", value, scale), base) if type_ is I64 else value
+
+    def nest(self, extents: Sequence[Value]) -> None:
+        """Visit every position in C order."""
+        if not extents:
+            self.emit(self._recipe.roots)
+            return
+        with self._b.count(0, extents[0], 1) as position:
+            self.positions.append(position)
+            self.nest(extents[1:])
+
+    def _certain(self, roots: Iterable[int]) -> set[int]:
+        """The steps not yet in view that evaluating these is sure to evaluate."""
+        found, waiting = set(), list(roots)
+        while waiting:
+            if (number := waiting.pop()) not in found and number not in self._values:
+                found.add(number)
+                waiting += _parts(self._steps[number])[0]
+        return found
+
+    def emit(self, roots: Sequence[int]) -> list[Any]:
+        """Stores come last, so a thread may write where it reads."""
+        for number in sorted(self._certain(roots), key=lambda n: (self._steps[n].kind is Kind.STORE, n)):
+            if number not in self._values:
+                self._values[number] = self._step(self._steps[number])
+        return [self._values[root] for root in roots]
+
+    def _inside(self, roots: Sequence[int], bound: Iterable[tuple[int, Value]] = ()) -> list[Any]:
+        outer, self._values = self._values, self._values | dict(bound)
+        values, self._values = self.emit(roots), outer
+        return values
+
+    def _step(self, step: Step) -> Any:
+        b, (before, variables, inner) = self._b, _parts(step)
+        args = [self._values[arg] for arg in before]
+        if variables:
+            changing = {*variables, _HAS_EFFECT}
+            self.emit([number for number in self._certain(inner) if self._free[number].isdisjoint(changing)])
+        match step.kind:
+            case Kind.CONSTANT:
+                return self.blank(step.data)
+            case Kind.PARAMETER:
+                return self._scalars[step.data]
+            case Kind.LINEAR:
+                return self._linear(
+                    step.data[0], zip([*args, *self.positions], step.data[2] + step.data[1], strict=True)
+                )
+            case Kind.APPLY if isinstance(step.data, str):
+                return b.apply(step.data, tuple(args), step.type)
+            case Kind.APPLY:
+                return call(b, step.data, args, step.type)
+            case Kind.LOAD:
+                return b.load(self._buffers[step.data], args)
+            case Kind.STORE:
+                return self._store(*step.data, *args)
+            case Kind.FAULT:
+                with b.unless(args[0], expected=True):
+                    return b.load(self.faults, args[1:])
+            case Kind.PICK:
+                return args[0][step.data]
+            case Kind.BRANCH:
+                return self._branch(args[0], inner[: step.data[1]], inner[step.data[1] :], step.data[0])
+            case Kind.LOOP:
+                return self._loop(args[0], args[1:], variables, inner)
+        assert step.kind is Kind.TREE
+        return self._tree(step, args[0])
+
+    def _linear(self, addend: int, scaled: Iterable[tuple[Value, Any]]) -> Value:
+        """The addend comes last, so that neighbours share the rest."""
+        b, total = self._b, None
+        for value, factor in scaled:
+            if factor != (0,):
+                scale = factor[0] if isinstance(factor, tuple) else self.blank(factor)
+                term = value if factor == (1,) else b.op("mul", value, scale)
+                total = b.op("add", total, term) if total else term
+        return b.op("add", total, self.blank(addend)) if total else self.blank(addend)
+
+    def _store(self, storage: int, op: str, address: Value, value: Value, mask: Value | None = None) -> None:
+        if mask:
+            with self._b.when(mask):
+                self._store(storage, op, address, value)
+        elif op in ("put", "set"):
+            self._b.store(self._buffers[storage], [address], value)
+        else:
+            self._b.atomic(op, self._buffers[storage], [address], value)
+
+    def _branch(
+        self, condition: Value, then: Sequence[int], otherwise: Sequence[int], count: int
+    ) -> list[Value]:
+        self.emit(list(self._certain(then) & self._certain(otherwise)))
+        b, label = self._b, Label([Value(self._steps[number].type) for number in then[len(then) - count :]])
+        with b.branch(condition, label) as branch:
+            for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
+                with b.arm(branch, body):
+                    b.jump(label, self._inside(side)[len(side) - count :])
+        return label.values
+
+    def _loop(
+        self, head: Value, initial: list[Value], variables: Sequence[int], inner: Sequence[int]
+    ) -> list[Value]:
+        b, is_counted = self._b, head.type is not BOOL
+        turn, *state = (b.variable(value) for value in (Const(I64, 0) if is_counted else head, *initial))
+        with b.loop(turn, *state) as done:
+            current = [b.read(variable) for variable in (turn, *state)]
+            with b.unless(b.op("lt", current[0], head) if is_counted else current[0]):
+                b.forget(turn)
+                b.jump(done)
+            again, *following = self._inside(inner, zip(variables, current, strict=True))[-len(current) :]
+            b.write(turn, b.op("add", current[0], 1) if is_counted else again)
+            for variable, value in zip(state, following, strict=True):
+                b.write(variable, value)
+        results = [b.read(variable) for variable in state]
+        for variable in state:
+            b.forget(variable)
+        return results
+
+    def _tree(self, step: Step, count: Value) -> Value:
+        """A binary counter: after n terms, level k holds the total of 2**k of them wherever n has bit k."""
+        b, op = self._b, step.data
+        levels = count.integer.bit_length() if isinstance(count, Const) else _TREE_LEVELS
+        stack = Buffer("totals", step.type, (levels,), Space.LOCAL)
+        b.add(nodes.Declare(stack))
+        with b.count(0, count, 1) as position:
+            total = b.variable(self._inside(step.args[2:], [(step.args[1], position)])[0])
+            top = b.op("ctz", b.op("not", position))
+            with b.count(0, top, 1, total) as level:
+                b.write(total, b.op(op, b.load(stack, [level]), b.read(total)))
+            b.store(stack, [top], b.read(total))
+        total, waiting = b.variable(Const.of(step.type, identity(op, step.type))), b.variable(count)
+        with b.loop(total, waiting) as done:
+            left = b.read(waiting)
+            with b.unless(b.op("ne", left, 0)):
+                b.forget(waiting)
+                b.jump(done)
+            b.write(total, b.op(op, b.load(stack, [b.op("ctz", left)]), b.read(total)))
+            b.write(waiting, b.op("and", left, b.op("sub", left, 1)))
+        result = b.read(total)
+        b.forget(total)
+        return result

@@ -1,0 +1,151 @@
+"""Compile a tape for a device and its arguments' layouts."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Device, Origin
+from samebits.errors import Error
+from samebits.plans.routine import Routine
+from samebits.runtime import views
+from samebits.runtime.views import View
+from samebits.source import caller_frame
+from samebits.tape import nodes
+from samebits.tape.emission import FAULTS
+from samebits.tape.expansion import Options, expand
+from samebits.tape.launching import Launcher
+from samebits.tape.memory import Place, Storage, lay_out
+from samebits.tape.nodes import Node, Tape
+from samebits.tape.opaque import view_in
+from samebits.tape.placement import Placement
+from samebits.tape.printer import describe
+from samebits.tape.schedule import Schedule
+
+_BYTES = np.dtype(np.uint8)
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 1 << 17  # bytes
+
+
+class Executable:
+    """`samples` has a view on the device, or else a scalar, for each input. `updates` says which outputs replace
+    which inputs; such an input overlaps no other. Unless `fused`, each operation has a kernel of its own.
+
+    `kernels` counts the launches, with a loop's body once, and `programs` the distinct kernels among them.
+    """
+
+    def __init__(
+        self,
+        tape: Tape,
+        device: Device,
+        samples: Sequence[Any],
+        updates: Mapping[int, int] | None = None,
+        *,
+        fused: bool = True,
+    ) -> None:
+        updates = updates or {}
+        arrays = [position for position, sample in enumerate(samples) if isinstance(sample, np.ndarray)]
+        scalars = [position for position in range(len(samples)) if position not in arrays]
+        options = Options(device.name == "cpu", fused)
+        expanded = expand(tape, scalars, options)
+        schedule = Schedule(expanded, options)
+
+        given = _apart(device, [samples[position] for position in arrays])
+        rows: dict[Storage, View] = {}
+        places = {
+            position: _place_of(tape.inputs[position], view, rows)
+            for position, view in zip(arrays, given, strict=True)
+        }
+        homes, self._allocators = [], []
+        for position, output in enumerate(tape.outputs):
+            if position not in updates:
+                self._allocators.append(_allocator(device, output))
+                given.append(self._allocators[-1]())
+            homes.append(
+                places[updates[position]] if position in updates else _place_of(output, given[-1], rows)
+            )
+        inputs = dict(zip(expanded.tape.inputs, places.values(), strict=True))
+        items = Placement(schedule, expanded.tape, inputs, homes).items
+
+        offsets, size = lay_out(storage for storage in schedule.storages if storage not in rows)
+        slab = views.allocate(device, (size,), _BYTES)
+        for storage, offset in offsets.items():
+            rows[storage] = slab[offset : offset + storage.nbytes].view(storage.type.dtype)
+        frame = caller_frame()
+        launcher = Launcher(device, items, rows, (frame.f_code, frame.f_lasti))
+        body, types = launcher.body(items), [tape.inputs[position].type for position in scalars]
+        self._routine = Routine(device, body, given, types, blame=partial(_blame, schedule.checks))
+        self._arrays, self._scalars = arrays, scalars
+
+        self.kernels = len(launcher.launches)
+        self.programs = len({id(launch.program) for launch in launcher.launches})
+        self.temporary_bytes = size + launcher.capture.scratch_bytes
+        self.text: Callable[[], str] = partial(
+            describe, expanded.tape, items, schedule.stored, launcher.counts
+        )
+
+    def run(self, arguments: Sequence[Any], origin: Origin) -> list[View]:
+        """The outputs that replace no input. Arguments must be laid out like the samples."""
+        results = [allocate() for allocate in self._allocators]
+        if self._scalars:
+            given = [arguments[k] for k in self._arrays] + results + [arguments[k] for k in self._scalars]
+        else:
+            given = [*arguments, *results]
+        self._routine.run(given, origin)
+        return results
+
+
+def _allocator(device: Device, node: Node) -> Callable[[], View]:
+    shape, dtype, nbytes = node.shape, node.type.dtype, node.size * node.type.size
+    if not device.on_host or nbytes >= 1 << 32:
+        return partial(views.allocate, device, shape, dtype)
+    if nbytes < _WORTH_ALIGNING:
+        return partial(np.empty, shape, dtype)
+
+    def aligned() -> View:
+        padded = np.empty(nbytes + _CACHE_LINE, _BYTES)
+        return np.ndarray(shape, dtype, padded, -views.address_of(padded) % _CACHE_LINE)
+
+    return aligned
+
+
+def _apart(device: Device, samples: Sequence[View]) -> list[View]:
+    """Views like these that share no memory, since a routine tells its arrays apart by their addresses."""
+    taken: list[tuple[int, int]] = []
+    apart = []
+    for sample in samples:
+        if sample.size:
+            low, high = views.byte_range(sample)
+            if any(low < stop and start < high for start, stop in taken):
+                room = views.allocate(device, (high - low + 32,), _BYTES)
+                offset = views.address_of(sample) - low + (low - views.address_of(room)) % 16
+                sample = view_in(room, offset, sample.shape, sample.strides, sample.dtype)
+            taken.append(views.byte_range(sample))
+        apart.append(sample)
+    return apart
+
+
+def _place_of(node: Node, view: View, rows: dict[Storage, View]) -> Place:
+    """Also notes the row of elements that the view spans."""
+    size, address = view.itemsize, views.address_of(view)
+    low, high = views.byte_range(view) if view.size else (address, address)
+    storage = Storage(node.type, (high - low) // size)
+    rows[storage] = view_in(view, low - address, (storage.size,), None, node.type.dtype)
+    strides = tuple(
+        stride // size * (extent > 1) for stride, extent in zip(view.strides, view.shape, strict=True)
+    )
+    return Place(storage, (address - low) // size, strides, view.shape)
+
+
+def _blame(checks: Sequence[nodes.Check], error: Error, call: int, run: int) -> Error:
+    array, index = getattr(error, "access", ("", ()))
+    if array != FAULTS:
+        return error
+    number, value, element = map(int, index)
+    check = checks[number]
+    shown = struct.unpack("d", struct.pack("q", value))[0] if check.type.is_float else value
+    return check.error(shown, element)

@@ -1,0 +1,202 @@
+"""Rewrite a tape into the forms that a device runs. No choice here changes a value.
+
+Afterwards a `Loop`, `Sweep` or `Map` is one kernel, as is a `Cond` or `While` that is listed in `lanes`. Other
+loops are `Turns` or `While`. A large product, or a search along a long axis, is a `Call` of `sb.ops`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+from samebits import ops
+from samebits.ir.types import F32, I32, I64, U32
+from samebits.runtime.array import Array
+from samebits.tape import nodes
+from samebits.tape.batching import MapRemover, as_loop
+from samebits.tape.builder import Builder, broadcast_shape
+from samebits.tape.lanes import lanes_of
+from samebits.tape.lowering import LEAVES, MOST_UNROLLED, Parameter, folded_length
+from samebits.tape.nodes import Compound, Node, Shape, Tape
+from samebits.tape.rewriting import Copier, inputs_like
+
+_MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Turns(nodes.Iterated):
+    """`state = body(*state)`, so many times. The state starts with a counter."""
+
+    turns: int
+
+
+class Options(NamedTuple):
+    is_cpu: bool
+    fused: bool
+
+    def folds_in_thread(self, node: Node) -> bool:
+        """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""
+        length = folded_length(node)
+        if isinstance(node, nodes.MatMul):
+            if not node.type.is_float or (
+                length <= MOST_UNROLLED and min(node.shape[-2:]) <= 2 * MOST_UNROLLED
+            ):
+                return True
+            if self.is_cpu:
+                return node.size == 1 or node.size * length <= 4096
+        if length <= 2 * MOST_UNROLLED:
+            return isinstance(node, nodes.Reduce) or node.size <= 4096
+        return node.size * length <= 512 if self.is_cpu else length <= 64 and node.size <= 1024
+
+
+class Expanded(NamedTuple):
+    tape: Tape  # whose inputs are the arrays alone
+    lanes: dict[Node, Shape]
+
+
+def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
+    """`scalars` are the positions of the inputs that are run-time scalars."""
+    if any(isinstance(node, nodes.Map) for node in nodes.walk(tape)):
+        remover = MapRemover(Builder(), keeps_lanes=options.fused)
+        tape = remover.b.finish(remover.inline(tape, inputs_like(remover.b, tape.inputs)))
+    expander = _Expander(options)
+    b = expander.b
+    arguments = [
+        b.make(Parameter, given.type, (), (), scalars.index(position))
+        if position in scalars
+        else inputs_like(b, [given])[0]
+        for position, given in enumerate(tape.inputs)
+    ]
+    expanded = b.finish(expander.inline(tape, arguments))
+    _sink(expanded, expander.lanes)
+    return Expanded(expanded, expander.lanes)
+
+
+class _Expander(Copier):
+    def __init__(self, options: Options) -> None:
+        super().__init__(Builder())
+        self._options = options
+        self.lanes: dict[Node, Shape] = {}
+
+    def get(self, node: Node) -> Node:
+        return self.copies.get(node, node) if 0 not in node.shape else self.b.filled(0, node.type, node.shape)
+
+    def simple(self, node: Node, operands: list[Node]) -> Node:
+        if isinstance(node, nodes.Scatter):
+            return self._scatter(node.op, *operands)
+        copy = super().simple(node, operands)
+        if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
+            return self.b.call("matmul", _multiply, operands, [(copy.type, copy.shape)])[0]
+        if (
+            isinstance(copy, nodes.Reduce)
+            and copy.op.startswith("arg")
+            and not self._options.folds_in_thread(copy)
+        ):
+            return self.b.call(copy.op, partial(_find, copy.op, copy.axes), operands, [(I64, copy.shape)])[0]
+        return copy
+
+    def _scatter(self, op: str, base: Node, value: Node, mask: Node, *indices: Node) -> Node:
+        """Afterwards "set" is done by one thread in order, and "put" has no two elements for one place."""
+        b, shape = self.b, broadcast_shape((value, mask, *indices))
+        if not base.size:
+            return base
+        if op in ("add", "min", "max") and base.type.size < 4:  # there are no atomics this narrow
+            wide = F32 if base.type.is_float else I32 if base.type.is_signed else U32
+            return b.cast(b.scatter(b.cast(base, wide), indices, b.cast(value, wide), op, mask), base.type)
+        count = prod(shape)
+        if op != "set" or self._options.is_cpu or count <= _MOST_STORES_IN_ORDER:
+            return b.scatter(base, indices, value, op, mask)
+        if isinstance(value, nodes.Constant | Parameter):
+            return b.scatter(base, indices, value, "put", mask)
+        rank = b.cast(b.reshape(b.iota(count), shape), I32 if count <= I32.highest else I64)
+        winners = b.scatter(b.constant(-1, rank.type, base.shape), indices, rank, "max", mask)
+        return b.scatter(base, indices, value, "put", b.op("eq", b.gather(winners, indices), rank))
+
+    def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
+        b = self.b
+        if isinstance(node, nodes.Call):
+            return super().compound(node, operands)
+        if isinstance(node, nodes.Cond) and isinstance(operands[0], nodes.Constant):
+            return self.inline(node.then if operands[0].bits else node.otherwise, ())
+        is_empty = isinstance(node, nodes.Sweep) and not operands[-1].shape[0]
+        lanes = lanes_of(node) if self._options.fused and not is_empty else None
+        if lanes is not None:
+            plain = Copier(b)
+            plain.copies = self.copies
+            results = plain.compound(node, operands)
+            self.lanes[b.last_compound] = lanes
+            return results
+        if isinstance(node, nodes.Sweep | nodes.Map):
+            carries = getattr(node, "carries", 0)
+            with b.nested():
+                given = inputs_like(b, operands)
+                body = Copier(b)
+                body.copies = dict(self.copies)
+                step = body.tape(node.body)
+                reverse = getattr(node, "reverse", False)
+                looping = b.finish(as_loop(b, step, given[:carries], given[carries:], reverse=reverse))
+            return self.inline(looping, operands)
+        if isinstance(node, nodes.Loop):
+            return self._loop(node.body, operands[0], operands[1:])
+        return super().compound(node, operands)
+
+    def _loop(self, body: Tape, count: Node, state: list[Node]) -> Sequence[Node]:
+        b = self.b
+        turns = I64.wrap(count.bits) if isinstance(count, nodes.Constant) else None
+        if turns is not None and turns <= 0:
+            return state
+        state = [b.constant(0, I64), *state]
+        with b.nested():
+            inputs = inputs_like(b, state)
+            outputs = self.inline(body, inputs)
+            following = b.op("add", inputs[0], 1)
+            step = b.finish([*([] if turns else [b.op("lt", following, count)]), following, *outputs])
+        if turns:
+            return b.compound(Turns, state, [(each.type, each.shape) for each in state], step, turns)[1:]
+        return b.while_loop(b.op("lt", 0, count), step, state)[1:]
+
+
+def _multiply(device: Any, operands: Sequence[Any], results: Sequence[Any]) -> None:
+    a, b, out = (Array(view, device.name) for view in (*operands, *results))
+    ops.matmul(a, b, out=out, device=device)
+
+
+def _find(op: str, axes: Shape, device: Any, operands: Sequence[Any], results: Sequence[Any]) -> None:
+    x, out = (Array(view, device.name) for view in (*operands, *results))
+    getattr(ops, op)(x, axes, out=out, device=device)
+
+
+def _sink(tape: Tape, lanes: dict[Node, Shape]) -> None:
+    """Let nested tapes redo the views and index arithmetic that they capture, so that those need no memory."""
+    free: set[Node] = set()
+    of_positions: set[Node] = set()
+    for node in tape.nodes:
+        is_integer_op = isinstance(node, nodes.Apply) and not node.type.is_float
+        if isinstance(node, LEAVES) or (
+            (is_integer_op or isinstance(node, nodes.View)) and of_positions.issuperset(node.operands)
+        ):
+            of_positions.add(node)
+        if node in of_positions or (isinstance(node, nodes.View | nodes.Reshape) and len(node.operands) == 1):
+            free.add(node)
+    order = {node: position for position, node in enumerate(tape.nodes)}
+    for node in tape.nodes:
+        for inner in node.tapes():
+            taken = dict.fromkeys(inner.captured)
+            waiting = [each for each in taken if each in free]
+            while waiting:
+                for operand in waiting.pop().operands:
+                    if operand not in taken and operand in free:
+                        waiting.append(operand)
+                    taken[operand] = None
+            inner.nodes[:0] = sorted(free.intersection(taken), key=order.__getitem__)
+            inner.captured = tuple(each for each in taken if each not in free)
+            if node not in lanes:
+                _sink(inner, lanes)
+    needed = set(tape.outputs)
+    for node in reversed(tape.nodes):
+        if node in needed or nodes.may_fault(node):
+            needed.update(node.uses(), [node])
+    tape.nodes = [node for node in tape.nodes if node in needed]

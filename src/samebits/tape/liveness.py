@@ -1,0 +1,59 @@
+"""Which parts of which nodes are still to be read. Time counts a tape's groups."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+
+from samebits.tape import regions
+from samebits.tape.grouping import Group
+from samebits.tape.memory import Storage
+from samebits.tape.nodes import Node
+from samebits.tape.regions import Box
+
+
+class Liveness:
+    def __init__(self, groups: Sequence[Group], outputs: Sequence[Node]) -> None:
+        # For each node, the times of its reads from the last to the first, negated; and all that is read from then on.
+        self._times: dict[Node, list[int]] = defaultdict(list)
+        self._boxes: dict[Node, list[Box]] = defaultdict(list)
+        self._residents: dict[Storage, list[Node]] = defaultdict(list)
+        self._much_changed_later: set[Node] = set()
+        for output in outputs:
+            self._read(output, len(groups), regions.whole(output.shape))
+        for time in reversed(range(len(groups))):
+            for load in groups[time].loads():
+                self._read(load.data, time, regions.box_of(load.args, load.data.shape))
+            for task in groups[time].tasks:
+                for node in task.wholly:
+                    self._read(node, time, regions.whole(node.shape))
+                is_large = 2 * regions.volume(regions.whole(task.domain)) > task.node.size
+                if task.updates and (is_large or task.node in self._much_changed_later):
+                    self._much_changed_later.add(task.wholly[0])
+
+    def _read(self, node: Node, time: int, box: Box) -> None:
+        boxes = self._boxes[node]
+        self._times[node].append(-time)
+        boxes.append(regions.hull(box, boxes[-1]) if boxes else box)
+
+    def needed(self, node: Node, time: int) -> Box | None:
+        """What is read of a node after this time."""
+        count = bisect_right(self._times[node], -time - 1)
+        return self._boxes[node][count - 1] if count else None
+
+    def has_large_update_after(self, node: Node) -> bool:
+        return node in self._much_changed_later
+
+    def settle(self, node: Node, storage: Storage) -> None:
+        self._residents[storage].append(node)
+
+    def leave(self, node: Node, storage: Storage) -> None:
+        self._residents[storage].remove(node)
+
+    def residents(self, storage: Storage, time: int) -> list[Node]:
+        """The nodes there that are read after this time. It may be one less than in an earlier call, and no more."""
+        recent = self._residents[storage] = [
+            node for node in self._residents[storage] if self._times[node] and -self._times[node][0] >= time
+        ]
+        return [node for node in recent if -self._times[node][0] > time]

@@ -1,0 +1,108 @@
+"""Where nodes lie, and how temporaries share one slab."""
+
+from __future__ import annotations
+
+import heapq
+from bisect import insort
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from samebits.ir.types import Type
+from samebits.tape.nodes import Shape, Window
+
+ALIGNMENT = 256
+
+
+@dataclass(eq=False, slots=True)
+class Storage:
+    """A row of elements: a temporary, or all that one of a run's arrays spans. It is in use from `first` to `last`."""
+
+    type: Type
+    size: int
+    first: int = -1
+    last: int = -1
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.type.size
+
+
+class Place(NamedTuple):
+    """In elements. An axis of extent 1 has the stride 0."""
+
+    storage: Storage
+    offset: int
+    strides: Shape
+    shape: Shape
+
+    @staticmethod
+    def new(type_: Type, shape: Shape) -> Place:
+        return Place(Storage(type_, prod(shape)), 0, _c_strides(shape), shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.strides == _c_strides(self.shape)
+
+    @property
+    def repeats(self) -> bool:
+        return any(extent > 1 and not stride for extent, stride in zip(self.shape, self.strides, strict=True))
+
+    def through(self, window: Window, shape: Shape) -> Place:
+        offset, strides = self.offset, [0] * len(shape)
+        for (start, step, along), stride in zip(window, self.strides, strict=True):
+            offset += start * stride
+            if step:
+                strides[along] += step * stride
+        return Place(self.storage, offset, tuple(strides), shape)
+
+    def reshaped(self, shape: Shape) -> Place | None:
+        if self.is_contiguous:
+            return Place(self.storage, self.offset, _c_strides(shape), shape)
+        model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
+        try:
+            strides = model.reshape(shape, copy=False).strides
+        except ValueError:
+            return None
+        return Place(
+            self.storage, self.offset, tuple(s * (n > 1) for s, n in zip(strides, shape, strict=True)), shape
+        )
+
+
+def _c_strides(shape: Shape) -> Shape:
+    return tuple([prod(shape[axis + 1 :]) * (extent > 1) for axis, extent in enumerate(shape)])
+
+
+def lay_out(storages: Iterable[Storage]) -> tuple[dict[Storage, int], int]:
+    """Each temporary's offset in the slab, and the slab's size. Those in use at one time do not overlap."""
+    offsets: dict[Storage, int] = {}
+    gaps: list[tuple[int, int]] = []  # sorted, and none touches another
+    in_use: list[tuple[int, int, int]] = []
+    top = 0
+    for storage in sorted(storages, key=lambda storage: (storage.first, -storage.nbytes)):
+        while in_use and in_use[0][0] < storage.first:
+            _release(gaps, *heapq.heappop(in_use)[1:])
+        size = -(-max(storage.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+        fitting = [gap for gap in gaps if gap[1] - gap[0] >= size] or [
+            gap for gap in gaps[-1:] if gap[1] == top
+        ]
+        start = top
+        if fitting:
+            gaps.remove(gap := min(fitting, key=lambda gap: gap[1] - gap[0]))
+            start = gap[0]
+            if start + size < gap[1]:
+                insort(gaps, (start + size, gap[1]))
+        top = max(top, start + size)
+        offsets[storage] = start
+        heapq.heappush(in_use, (storage.last, start, start + size))
+    return offsets, top
+
+
+def _release(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
+    for gap in [gap for gap in gaps if gap[1] == start or gap[0] == stop]:
+        gaps.remove(gap)
+        start, stop = min(start, gap[0]), max(stop, gap[1])
+    insort(gaps, (start, stop))

@@ -1,0 +1,117 @@
+"""Collect the launches that a call of `sb.ops` or of a user's kernel would make."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.errors import CompileError
+from samebits.ir import nodes
+from samebits.ir.nodes import Buffer, Const, Program, Value
+from samebits.ir.types import I64
+from samebits.runtime import views
+from samebits.runtime.launch import Launch, handled_by
+from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.views import View
+from samebits.source import caller_span
+from samebits.tape.memory import ALIGNMENT
+
+
+def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> View:
+    """Offset and strides are in bytes."""
+    owner = getattr(whole, "memory", whole)
+    return views.view_at(
+        views.address_of(whole) + offset, shape, strides, dtype, owner, views.is_writable(whole)
+    )
+
+
+class Capture:
+    """Calls run one after another, so the scratch memory of all is moved into one block."""
+
+    def __init__(self, device: Device) -> None:
+        self.iteration = Iteration()
+        self.scratch_bytes = 0
+        self._device = device
+        self._block = views.allocate(device, (0,), np.dtype(np.uint8))
+
+    def refuse_to_read(self, view: Any) -> NoReturn:
+        why = "this call reads data to decide what to do, which a traced function cannot"
+        raise CompileError(why, caller_span(), "make the call outside the function")
+
+    def launches(self, function: Callable[[], object], own: Sequence[View]) -> list[Launch]:
+        """`own` holds all the memory that the call is given."""
+        made: list[Launch] = []
+        token = RECORDER.set(self)
+        try:
+            with handled_by(made.append):
+                function()
+        finally:
+            RECORDER.reset(token)
+        return self._with_shared_scratch([_loading_scalars(launch) for launch in made], own)
+
+    def _with_shared_scratch(self, launches: list[Launch], own: Sequence[View]) -> list[Launch]:
+        given = [views.byte_range(view) for view in own if view.size]
+        ranges = sorted(
+            (*views.byte_range(view), buffer in launch.effects.written)
+            for launch in launches
+            for buffer, view in launch.arrays()
+            if view.size and not _lies_in(given, view)
+        )
+        spans: list[list[int]] = []
+        for low, high, is_written in ranges:
+            if not spans or low >= spans[-1][1]:
+                spans.append([low, high, False])
+            spans[-1][1:] = max(high, spans[-1][1]), spans[-1][2] or is_written
+        moves, size = [], 0
+        for low, high, is_written in spans:
+            if is_written:
+                moves.append((low, high, size + low % ALIGNMENT - low))
+                size += -(-(low % ALIGNMENT + high - low) // ALIGNMENT) * ALIGNMENT
+        if size > self._block.size:  # earlier calls keep the old block, so it at least doubles
+            self._block = views.allocate(self._device, (max(size, 2 * self._block.size),), self._block.dtype)
+            self.scratch_bytes += self._block.size
+
+        def moved(item: Any) -> Any:
+            if isinstance(item, np.ndarray) and item.size:
+                address = views.address_of(item)
+                for low, high, shift in moves:
+                    if low <= address < high:
+                        return view_in(self._block, address + shift, item.shape, item.strides, item.dtype)
+            return item
+
+        if not moves:
+            return launches
+        return [launch._replace(arguments=tuple(map(moved, launch.arguments))) for launch in launches]
+
+
+def _lies_in(ranges: Sequence[tuple[int, int]], view: View) -> bool:
+    address = views.address_of(view)
+    return any(low <= address < high for low, high in ranges)
+
+
+def _loading_scalars(launch: Launch) -> Launch:
+    """A launch that is given a view for a scalar becomes one that loads it."""
+    pairs = enumerate(zip(launch.program.parameters, launch.arguments, strict=True))
+    stored = tuple(
+        k for k, (wanted, given) in pairs if isinstance(wanted, Value) and isinstance(given, np.ndarray)
+    )
+    if not stored:
+        return launch
+    arguments = tuple(given[None] if k in stored else given for k, given in enumerate(launch.arguments))
+    return launch._replace(program=_loading(launch.program, stored), arguments=arguments, kernel=None)
+
+
+@functools.lru_cache(maxsize=256)
+def _loading(program: Program, stored: tuple[int, ...]) -> Program:
+    parameters, loads = list(program.parameters), list[nodes.Statement]()
+    for position in stored:
+        value = program.parameters[position]
+        assert isinstance(value, Value)
+        parameters[position] = buffer = Buffer(value.name, value.type, (None,), span=program.span)
+        loads.append(nodes.Load(buffer, (Const(I64, 0),), value, span=program.span))
+    return replace(program, parameters=tuple(parameters), body=[*loads, *program.body])

@@ -1,0 +1,104 @@
+"""A tape as text, and the kernels that it became."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+from samebits.ir.nodes import Const
+from samebits.source import printable
+from samebits.tape import nodes
+from samebits.tape.lowering import LEAVES, Parameter
+from samebits.tape.nodes import Node, Tape
+from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Repetition
+
+
+def describe(tape: Tape, items: Sequence[Item], stored: Container[Node], counts: Mapping[int, int]) -> str:
+    printer = _Printer(stored, counts)
+    return "\n".join(["tape", *printer.tape(tape, "  "), "kernels", *printer.items(items, "  ")])
+
+
+class _Printer:
+    def __init__(self, stored: Container[Node], counts: Mapping[int, int]) -> None:
+        self._stored, self._counts = stored, counts
+        self._numbers: dict[Node, int] = {}
+        self._launched = 0
+
+    def _name(self, node: Node) -> str:
+        if isinstance(node, nodes.Constant):
+            return f"{Const(node.type, node.bits).number}{list(node.shape) or ''}"
+        return f"%{self._numbers.setdefault(node, len(self._numbers))}"
+
+    def _names(self, listed: Sequence[Node]) -> str:
+        return ", ".join(map(self._name, listed))
+
+    def tape(self, tape: Tape, indent: str) -> Iterator[str]:
+        for node in (*tape.inputs, *tape.nodes):
+            if not isinstance(node, nodes.Constant):
+                form = "" if isinstance(node, nodes.Compound) else f": {node.type}{list(node.shape)}"
+                row = f"{indent}{self._name(node)}{form} = {self._operation(node)}"
+                has_line = node.span and node.operands
+                where = (
+                    f"  # {os.path.basename(node.span.file)}:{node.span.line}"
+                    if node.span and has_line
+                    else ""
+                )
+                yield printable(row + where)
+                for inner in node.tapes():
+                    yield from self.tape(inner, indent + "  ")
+        yield f"{indent}give {self._names(tape.outputs)}"
+
+    def _operation(self, node: Node) -> str:
+        kind, operands = type(node).__name__.lower(), self._names(node.operands)
+        match node:
+            case nodes.Input():
+                return f"input {node.name}".strip()
+            case Parameter():
+                return f"scalar {node.number}"
+            case nodes.Apply(op=op):
+                return f"{getattr(op, '__name__', op)} {operands}"
+            case nodes.View() | nodes.Update():
+                axes = (
+                    f"{start}{step:+}*i{along}" if step else str(start) for start, step, along in node.window
+                )
+                return f"{kind} {operands} at [{', '.join(axes)}]"
+            case nodes.Reduce():
+                return f"reduce {node.op} {operands} over {list(node.axes)}"
+            case nodes.Scatter():
+                return f"scatter {node.op} {operands}"
+            case nodes.Call():
+                return f"call {node.name} {operands}"
+            case nodes.Result():
+                return f"result {node.position} of {operands}"
+        return f"{kind} {operands}".strip()
+
+    def items(self, items: Sequence[Item], indent: str) -> Iterator[str]:
+        for item in items:
+            if isinstance(item, Choice):
+                for word, side in (("if", item.then), ("else", item.otherwise)):
+                    yield indent + word
+                    yield from self.items(side, indent + "  ")
+            elif isinstance(item, Repetition):
+                yield indent + (f"{item.turns} times" if isinstance(item.turns, int) else "while")
+                yield from self.items(item.body, indent + "  ")
+            elif count := self._counts[id(item)]:
+                numbers = f"{self._launched + 1}" + (f"-{self._launched + count}" if count > 1 else "")
+                self._launched += count
+                if isinstance(item, Opaque):
+                    work = f"{printable(item.node.name)} for {self._name(item.node)}"
+                elif isinstance(item, Kernel) and item.is_copy:
+                    work = f"copy for {self._names(item.made)} over {list(item.use.extents)}"
+                else:
+                    made = item.made if isinstance(item, Kernel) else [item.node]
+                    work = f"{self._names(made)} over {list(item.use.extents)}{self._fused_into(made)}"
+                yield f"{indent}{numbers}: {work}"
+
+    def _fused_into(self, made: Sequence[Node]) -> str:
+        found: set[Node] = set()
+        waiting = [operand for node in made for operand in node.operands]
+        while waiting:
+            node = waiting.pop()
+            if node not in found and node not in self._stored and not isinstance(node, LEAVES):
+                found.add(node)
+                waiting += node.operands
+        return f", with {self._names(sorted(found, key=self._numbers.__getitem__))}" if found else ""

@@ -1,0 +1,269 @@
+"""Turn a group's terms into a recipe, which holds no offset, extent or constant, and the numbers that fill it.
+
+So the turns of a Python loop share one recipe, even where their slices differ. A number that is the same in all
+of a recipe's uses is compiled in, and the others are arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from samebits.ir.types import I64, Type
+from samebits.tape.memory import Place, Storage
+from samebits.tape.nodes import Shape
+from samebits.tape.terms import Kind, Term, parts_of
+
+_LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
+_SHORT_ROW = 8
+
+
+class Walk(Enum):
+    ANY_ORDER = auto()
+    C_ORDER = auto()  # so that the first thread to fault has the first element
+    ONE_THREAD = auto()  # in C order
+
+
+class Step(NamedTuple):
+    """A term whose arguments are earlier steps. `data` is as the term's, but for these kinds.
+
+    CONSTANT: a blank. PARAMETER: a position in the use's. LOAD: a storage's position, and STORE: that and the op;
+    an address stands for the index. LINEAR: the addend's blank, a blank or a 1-tuple with the factor itself for
+    each of the kernel's axes, and a blank for each argument.
+    """
+
+    kind: Kind
+    type: Type
+    args: tuple[int, ...]
+    data: Any
+
+
+class Recipe(NamedTuple):
+    steps: tuple[Step, ...]
+    roots: tuple[int, ...]
+    rank: int
+    storages: tuple[Type, ...]
+    parameters: tuple[Type, ...]
+    blanks: tuple[Type, ...]
+    extents: tuple[int, ...]  # the blanks of the axes that a thread must know the extents of
+    is_serial: bool
+
+
+class Use(NamedTuple):
+    recipe: Recipe
+    numbers: list[int]  # for the blanks: an i64's value, or else the bits
+    storages: list[Storage]
+    parameters: list[int]
+    extents: Shape  # of the recipe's axes
+    axes: list[list[int]]  # the domain's axes that each of those stands for
+    steps: Shape  # how far the first access moves along each
+
+
+class _Form(NamedTuple):
+    addend: int
+    along: list[int]  # a factor for each axis of the domain
+    factors: list[int]
+
+
+class Writer:
+    """`locate` gives the place and the address of a load or store."""
+
+    def __init__(
+        self, domain: Shape, locate: Callable[[Term], tuple[Place, Term]], forwarded: Mapping[Term, Term]
+    ) -> None:
+        self._domain, self._locate, self._forwarded = domain, locate, forwarded
+        self._steps: list[Step] = []
+        self._numbers: dict[Term, int] = {}
+        self._storages: dict[Storage, int] = {}
+        self._parameters: dict[Term, int] = {}
+        self._accesses: list[tuple[bool, int]] = []  # whether it stores, and its address
+        self._forms: list[list[int]] = []
+        self._blanks: list[tuple[Type, int]] = []
+
+    def for_threads(self, roots: Sequence[Term], walk: Walk) -> Use:
+        numbers = self._list(roots)
+        order = list(range(len(self._domain)))
+        if walk is Walk.ANY_ORDER and len(order) > 1:
+            steps = self._leading_steps()
+            order.sort(key=lambda axis: -abs(steps[axis]) or -I64.highest)
+        axes = self._merged(order)
+        if walk is Walk.ANY_ORDER and len(axes) > 1 and self._extent(axes[-1]) < _SHORT_ROW:
+            longest = max(reversed(axes), key=lambda run: min(self._extent(run), _SHORT_ROW))
+            axes.sort(key=lambda run: run is longest)
+        is_serial = walk is Walk.ONE_THREAD
+        return self._use(numbers, axes, range(len(axes)) if is_serial else range(1, len(axes) - 2), is_serial)
+
+    def for_reduction(self, term: Term, kept: list[int], result: Sequence[int]) -> Use:
+        """The `kept` axes, along which the result has these strides, come first."""
+        numbers = self._list([term])
+        steps = self._leading_steps()
+        # Kept axes merge only with each other, and only if they do in the result too.
+        self._forms.append(
+            [dict(zip(kept, result, strict=True)).get(axis, 0) for axis in range(len(self._domain))]
+        )
+        folded = [axis for axis in range(len(self._domain)) if axis not in kept]
+        axes = self._merged(sorted(kept, key=lambda axis: -abs(steps[axis]) or -I64.highest)) + self._merged(
+            folded
+        )
+        return self._use(numbers, axes, (), False)
+
+    def _list(self, roots: Sequence[Term]) -> tuple[int, ...]:
+        """Number the terms, each after its arguments. Each use of a constant is a step of its own."""
+        listed: list[int] = []
+        stack: list[tuple[Term | None, Any, list[int], Any]] = [(None, iter(roots), listed, None)]
+        while stack:
+            term, waiting, args, data = stack[-1]
+            for arg in waiting:
+                while arg in self._forwarded:
+                    arg = self._forwarded[arg]
+                if arg.kind is Kind.CONSTANT:
+                    args.append(self._add(arg.kind, arg.type, [], arg.low if arg.type is I64 else arg.data))
+                elif arg in self._numbers:
+                    args.append(self._numbers[arg])
+                else:
+                    inner, detail = self._opened(arg)
+                    stack.append((arg, iter(inner), [], detail))
+                    break
+            else:
+                stack.pop()
+                if term:
+                    kind = Kind.LINEAR if term.kind is Kind.POSITION else term.kind
+                    self._numbers[term] = self._add(kind, term.type, args, data)
+                    stack[-1][2].append(self._numbers[term])
+        return tuple(listed)
+
+    def _opened(self, term: Term) -> tuple[Sequence[Term], Any]:
+        match term.kind:
+            case Kind.LINEAR | Kind.POSITION:
+                addend, parts = parts_of(term)
+                form, atoms = _Form(addend, [0] * len(self._domain), []), []
+                for atom, factor in parts:
+                    if atom.kind is Kind.POSITION:
+                        form.along[atom.data] = factor
+                    else:
+                        atoms.append(atom)
+                        form.factors.append(factor)
+                self._forms.append(form.along)
+                return atoms, form
+            case Kind.LOAD | Kind.STORE:
+                place, address = self._locate(term)
+                storage = self._storages.setdefault(place.storage, len(self._storages))
+                if term.kind is Kind.LOAD:
+                    return (address,), storage
+                value, mask = term.args[:2]
+                return (address, value, *[mask][: mask.kind is not Kind.CONSTANT or not mask.data]), (
+                    storage,
+                    term.data[1],
+                )
+            case Kind.PARAMETER:
+                return (), self._parameters.setdefault(term, len(self._parameters))
+        return term.args, None if term.kind is Kind.VARIABLE else term.data
+
+    def _add(self, kind: Kind, type_: Type, args: list[int], data: Any) -> int:
+        if kind is Kind.LOAD or kind is Kind.STORE:
+            self._accesses.append((kind is Kind.STORE, args[0]))
+        self._steps.append(Step(kind, type_, tuple(args), data))
+        return len(self._steps) - 1
+
+    def _leading_steps(self) -> list[int]:
+        """The strides of the access that moves along the most axes, and of a store if there is a choice."""
+        forms = [(stores, self._steps[address].data) for stores, address in self._accesses]
+        linear = [(stores, form.along) for stores, form in forms if isinstance(form, _Form)]
+        best = max(
+            linear, key=lambda each: (-each[1].count(0), each[0]), default=(False, [0] * len(self._domain))
+        )
+        return best[1]
+
+    def _merged(self, order: list[int]) -> list[list[int]]:
+        """Runs of axes that every index walks as one."""
+        runs: list[list[int]] = []
+        for axis in order:
+            if not runs or any(
+                along[runs[-1][-1]] != along[axis] * self._domain[axis] for along in self._forms
+            ):
+                runs.append([])
+            runs[-1].append(axis)
+        return runs
+
+    def _extent(self, run: list[int]) -> int:
+        return prod(self._domain[axis] for axis in run)
+
+    def _blank(self, number: int, type_: Type = I64) -> int:
+        self._blanks.append((type_, number))
+        return len(self._blanks) - 1
+
+    def _factor(self, factor: int) -> int | tuple[int]:
+        return (factor,) if abs(factor) <= _LONGEST_VISIBLE_STEP else self._blank(factor)
+
+    def _use(
+        self, roots: tuple[int, ...], axes: list[list[int]], measured: Sequence[int], is_serial: bool
+    ) -> Use:
+        steps, extents = [], tuple(map(self._extent, axes))
+        for step in self._steps:
+            if step.kind is Kind.CONSTANT:
+                step = Step(step.kind, step.type, (), self._blank(step.data, step.type))
+            elif step.kind is Kind.LINEAR:
+                addend, along, factors = step.data
+                walks = tuple([self._factor(along[run[-1]]) for run in axes])
+                step = Step(
+                    step.kind, I64, step.args, (self._blank(addend), walks, tuple(map(self._factor, factors)))
+                )
+            steps.append(step)
+        known = tuple(self._blank(extents[axis]) for axis in measured)
+        recipe = Recipe(
+            tuple(steps),
+            roots,
+            len(axes),
+            tuple(storage.type for storage in self._storages),
+            tuple(term.type for term in self._parameters),
+            tuple(type_ for type_, _ in self._blanks),
+            known,
+            is_serial,
+        )
+        leading = self._leading_steps()
+        parameters = [term.data for term in self._parameters]
+        numbers = [number for _, number in self._blanks]
+        return Use(
+            recipe,
+            numbers,
+            list(self._storages),
+            parameters,
+            extents,
+            axes,
+            tuple(leading[run[-1]] for run in axes),
+        )
+
+
+class Filling(NamedTuple):
+    """A blank's number: `base`, plus `scale` times an argument if it has one. Only an i64 has a base then."""
+
+    base: int
+    scale: int = 0
+    argument: int = 0
+
+
+def fillings_of(
+    recipe: Recipe, uses: Sequence[Use]
+) -> tuple[tuple[Filling, ...], list[tuple[Type, Sequence[int]]]]:
+    """How the blanks are filled; and each argument's type, with its value in each use.
+
+    Offsets that move together share an argument, and the scale shows the compiler how they are aligned.
+    """
+    fillings = []
+    arguments: dict[tuple[Type, Sequence[int]], int] = {}
+    for type_, numbers in zip(recipe.blanks, zip(*(use.numbers for use in uses), strict=True), strict=True):
+        base, scale = numbers[0], 1
+        if numbers.count(base) == len(numbers):
+            fillings.append(Filling(base))
+            continue
+        if type_ is I64:
+            scale = gcd(16, *(number - base for number in numbers))
+            numbers = tuple([I64.wrap((number - base) // scale) for number in numbers])
+        fillings.append(
+            Filling(
+                base if type_ is I64 else 0, scale, arguments.setdefault((type_, numbers), len(arguments))
+            )
+        )
+    return tuple(fillings), list(arguments)
