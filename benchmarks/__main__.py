@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import json
 import os
 import pkgutil
-from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Annotated
@@ -15,13 +13,14 @@ import typer
 
 import samebits as sb
 from benchmarks import workloads
-from benchmarks.harness import OURS, WORKLOADS, Result, measure
+from benchmarks.figures import TABLE_HEAD, row_of, store
+from benchmarks.harness import WORKLOADS, measure
 
 
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="Workloads or patterns; all by default.")] = None,
     device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
-    save: Annotated[Path | None, typer.Option(help="Also write the figures to this JSON file.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Also put the figures into this JSON file.")] = None,
 ) -> None:
     """Time samebits beside its peers, and print a Markdown table."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -34,32 +33,13 @@ def main(
             raise typer.BadParameter(f"{name!r} is none of: {', '.join(work.name for work in available)}")
 
     hardware = sb.device(device).describe()
-    print(
-        f"{hardware}\n\n| Workload | Ours, ms | Extra MB | Peers, ms | Ratio | Goal |\n|---|--:|--:|---|--:|--:|"
-    )
-    results = []
+    print(f"{hardware}\n\n{TABLE_HEAD}")
     for work in available:
         if any(fnmatch(work.name, name) for name in names or ["*"]):
-            results.append(measure(work))
-            print(_row(results[-1]), flush=True)
-    if save:
-        save.write_text(
-            json.dumps({"version": 1, "hardware": hardware, "results": list(map(asdict, results))})
-        )
-
-
-def _row(result: Result) -> str:
-    peers = sorted((taken, name) for name, taken in result.milliseconds.items() if name != OURS)
-    listed = [f"{name} {taken:.3g}" for taken, name in peers] + [f"{name} absent" for name in result.absent]
-    cells = [
-        result.title,
-        f"{result.milliseconds[OURS]:.3g}",
-        f"{result.extra_bytes / 1e6:.1f}",
-        ", ".join(listed),
-        f"{result.ratio:.2f}" if result.ratio else "",
-        str(result.goal or ""),
-    ]
-    return f"| {' | '.join(cells)} |"
+            result = measure(work)
+            print(row_of(result), flush=True)
+            if save:
+                store(save, hardware, result, order=[each.name for each in available])
 
 
 typer.run(main)

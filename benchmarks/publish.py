@@ -1,0 +1,71 @@
+"""Rewrite the tables and the chart of docs/benchmarks.md from the files in benchmarks/results."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.figures import TABLE_HEAD, load, row_of
+from benchmarks.harness import Result
+
+ROOT = Path(__file__).parent.parent
+FUNCTIONS = ("math-", "random-")
+
+
+def tables(results: dict[str, list[Result]]) -> dict[str, str]:
+    """The text for each marked place of the page."""
+    texts = {
+        device: "\n".join([TABLE_HEAD, *(row_of(row) for row in rows if not row.name.startswith(FUNCTIONS))])
+        for device, rows in results.items()
+    }
+    functions: dict[str, list[str]] = {}
+    for row in results["cpu"]:
+        if row.name.startswith(FUNCTIONS):
+            times = [f"{1e6 * taken / 2**20:.2f}" for taken in row.milliseconds.values()]
+            functions.setdefault(row.name.split("-")[1], []).extend([*times, f"{row.ratio:.1f}"])
+    head = "| Function | f32, ours | NumPy | Ratio | f64, ours | NumPy | Ratio |\n|---|" + "--:|" * 6
+    texts["functions"] = "\n".join(
+        [head, *(f"| `{name}` | {' | '.join(cells)} |" for name, cells in functions.items())]
+    )
+    return texts
+
+
+def draw(results: dict[str, list[Result]], hardware: dict[str, str], path: Path) -> None:
+    shown = {device: [row for row in rows if row.goal and row.ratio] for device, rows in results.items()}
+    counts = [len(rows) for rows in shown.values()]
+    figure = Figure(figsize=(9, 1.2 + 0.19 * sum(counts)), dpi=90, layout="constrained")
+    for axes, (device, rows) in zip(
+        figure.subplots(len(shown), height_ratios=counts), shown.items(), strict=True
+    ):
+        ratios = [row.ratio for row in rows]
+        colours = ["#2a7ab0" if ratio >= 1 else "#d9822b" for ratio in ratios]
+        axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+        axes.scatter([row.goal for row in rows], range(len(rows)), marker="|", color="black", label="goal")
+        axes.set(xscale="log", xlim=(0.2, 50), ylim=(len(rows) - 0.3, -0.7), title=hardware[device])
+        axes.set_xticks([0.25, 0.5, 1, 2, 5, 10, 20], ["0.25", "0.5", "1", "2", "5", "10", "20"])
+        axes.set_yticks(range(len(rows)), [row.title for row in rows], fontsize=8)
+        axes.minorticks_off()
+    axes.set_xlabel("the fastest peer's time over ours")
+    axes.legend(loc="lower right")
+    figure.savefig(path)
+
+
+def main() -> None:
+    loaded = {device: load(ROOT / "benchmarks" / "results" / f"{device}.json") for device in ("cpu", "cuda")}
+    results = {device: rows for device, (_, rows) in loaded.items()}
+    page = ROOT / "docs" / "benchmarks.md"
+    text = page.read_text(encoding="utf-8")
+    for place, table in tables(results).items():
+        text = re.sub(rf"(?s)(?<=<!-- {place} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", text)
+    page.write_text(text, encoding="utf-8")
+    draw(
+        results,
+        {device: name for device, (name, _) in loaded.items()},
+        ROOT / "docs" / "images" / "ratios.png",
+    )
+
+
+if __name__ == "__main__":
+    main()
