@@ -32,6 +32,7 @@ WORDS_PER_LEDGER = 4
 # Puts magnitudes from 2^-20 to 2^11 into one limb.
 _BIAS = 21
 _PLUS_INFINITY, _MINUS_INFINITY = 1 << 60, 1 << 61  # marks; a NaN sets both
+LIMB_MARKS = _PLUS_INFINITY - 1
 
 
 def limb_count(type_: Type) -> int:
@@ -51,7 +52,14 @@ def _is_float_add(statement: Statement) -> TypeGuard[nodes.Atomic]:
     return isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
 
 
-class _Taken(NamedTuple):
+def cell_number(b: Builder, buffer: Buffer, index: tuple[Value, ...]) -> Value:
+    cell: Value = Const.of(I64, 0)
+    for axis, position in enumerate(index):
+        cell = b.op("add", b.op("mul", cell, b.extent(buffer, axis)), position)
+    return cell
+
+
+class Taken(NamedTuple):
     """The copies' words: their sum, as a low and a high half, and their "or"."""
 
     low: Value
@@ -68,7 +76,9 @@ class Ledger:
         self._first_word = first_word
         self._index_type = I32 if small else I64
         self._flags = Scratch("flags", I64, (None,), word=first_word, small=small)
-        self._planes = Scratch("planes", I64, (None,), word=first_word, small=small, exclusive=exclusive)
+        self._planes: Buffer = Scratch(
+            "planes", I64, (None,), word=first_word, small=small, exclusive=exclusive
+        )
         self._pages = Scratch("pages", I64, (None,), word=first_word + 1)
         self._coarseness = int(self._type is F64)  # an f64 has more limbs than a mark has bits
         self._one = Const.of(self._type, 1.0).bits >> self._type.fraction_bits  # the exponent field of 1.0
@@ -121,11 +131,22 @@ class Ledger:
 
     def add(self, b: Builder, index: tuple[Value, ...], value: Value, count: tuple[Buffer, Value]) -> None:
         """`count` is where the number of listed pages is."""
-        cell: Value = Const.of(I64, 0)
-        for axis, position in enumerate(index):
-            cell = b.op("add", b.op("mul", cell, b.extent(self._buffer, axis)), position)
+        cell = cell_number(b, self._buffer, index)
         copy = b.op("mod", b.query("worker"), b.query("scratch_word", self._first_word + 2))
-        place = self._places(b, copy, cell)
+
+        def list_page() -> None:
+            page = b.op("floordiv", cell, PAGE)
+            # A stale zero only costs the exchange.
+            with b.when(b.op("eq", b.load(self._flags, [page]), 0)):
+                with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
+                    b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
+
+        self._add_to_limbs(b, self._places(b, copy, cell), value, list_page)
+
+    def _add_to_limbs(
+        self, b: Builder, place: Callable[[Operand], list[Value]], value: Value, announce: Callable[[], None]
+    ) -> None:
+        """The code that `announce` writes runs at least once for each cell that takes a value."""
         first, parts, special = self._split(b, value)
         limbs = [b.op("add", first, number) for number in range(len(parts))]
         olds = [
@@ -147,11 +168,7 @@ class Ledger:
                     with b.unless(b.op("not", wrapped), expected=True):
                         self._carry(b, place, limb, b.op("or", b.op("shr", part, 63), 1), marks)
                 b.atomic("or", self._planes, place(-1), b.read(marks))
-            page = b.op("floordiv", cell, PAGE)
-            # A stale zero only costs the exchange.
-            with b.when(b.op("eq", b.load(self._flags, [page]), 0)):
-                with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
-                    b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
+            announce()
 
     def _carry(
         self, b: Builder, place: Callable[[Operand], list[Value]], limb: Value, carry: Value, marks: Variable
@@ -170,7 +187,10 @@ class Ledger:
         page, offset = b.load(self._pages, [b.op("floordiv", thread, PAGE)]), b.op("mod", thread, PAGE)
         with b.when(b.op("eq", offset, 0)):
             b.store(self._flags, [page], 0)
-        cell = b.op("add", b.op("mul", page, PAGE), offset)
+        self._settle(b, b.op("add", b.op("mul", page, PAGE), offset))
+        return Stage(b.finish(), is_helper=True)
+
+    def _settle(self, b: Builder, cell: Value) -> None:
         marks = self._take(b, cell, -1).bits
         home = [self._take(b, cell, limb) for limb in self._home]
         with b.when(b.op("eq", reduce(partial(b.op, "or"), [taken.bits for taken in home], marks), 0)):
@@ -185,7 +205,7 @@ class Ledger:
         ]
         own_limb = b.cast(own_limb, I64)
         known += [(b.op("add", own_limb, at), part, Const.of(I64, 0)) for at, part in enumerate(own_parts)]
-        total = self._total(b, cell, b.op("and", marks, _PLUS_INFINITY - 1), known)
+        total = self._total(b, cell, b.op("and", marks, LIMB_MARKS), known)
         special = b.op("and", marks, _PLUS_INFINITY | _MINUS_INFINITY)
         for mark, result in (
             (_PLUS_INFINITY, inf),
@@ -194,12 +214,11 @@ class Ledger:
         ):
             total = b.op("select", b.op("eq", special, mark), result, total)
         b.store(self._buffer, index, total)
-        return Stage(b.finish(), is_helper=True)
 
     def _settle_at_home(
-        self, b: Builder, index: list[Value], marks: Value, home: _Taken, own_limb: Value, own_part: Value
+        self, b: Builder, index: list[Value], marks: Value, home: Taken, own_limb: Value, own_part: Value
     ) -> None:
-        """End the thread here if all that an f32 has taken fits one integer, whose cast is then the rounding."""
+        """End the thread here if all that an f32 has taken fits one integer, whose cast is the rounding."""
         fits = b.op("lt", b.op("abs", home.high), 1 << 29)
         is_home = b.op("and", b.op("eq", marks, 1 << self._home[0]), b.op("eq", own_limb, self._home[0]))
         with b.when(b.op("and", fits, is_home)):
@@ -208,7 +227,7 @@ class Ledger:
             b.store(self._buffer, index, b.op("mul", b.cast(total, F32), weight))
             b.leave()
 
-    def _take(self, b: Builder, cell: Value, limb: Operand) -> _Taken:
+    def _take(self, b: Builder, cell: Value, limb: Operand) -> Taken:
         """Empty a cell's word in every copy."""
         low, high, bits = (b.variable(Const.of(I64, 0)) for _ in range(3))
         with b.count(0, b.query("scratch_word", self._first_word + 2), 1, low, high, bits) as copy:
@@ -219,7 +238,7 @@ class Ledger:
             b.write(low, b.op("add", b.read(low), b.op("and", word, 0xFFFFFFFF)))
             b.write(high, b.op("add", b.read(high), b.op("shr", word, 32)))
             b.write(bits, b.op("or", b.read(bits), word))
-        return _Taken(*map(b.read, (low, high, bits)))
+        return Taken(*map(b.read, (low, high, bits)))
 
     def _total(self, b: Builder, cell: Value, marks: Value, known: list[tuple[Value, Value, Value]]) -> Value:
         """Carry upwards through the limbs, making digits in -2^31..2^31-1, and round the leading ones.
