@@ -173,21 +173,33 @@ def dot(
     dtype = product_dtype(call, a.dtype, b.dtype)
     running = folding.fold_into("sum", dtype).dtype
     fold = folding.checked_fold(call, "sum", dtype, order, readers.product_in(running))
+    operands, axes = paired(call, a, b, axis)
+    return _run(call, fold, operands, axes, keepdims, dtype)
+
+
+def paired(call: Call, a: View, b: View, axis: Axes) -> tuple[tuple[View, View], Shape]:
+    """The operands of `dot` with one shape, and the axes along which their products are summed."""
     mismatch = f"the shapes {a.shape} and {b.shape} do not match"
     if axis is None and a.ndim and b.ndim:
-        b = b.swapaxes(-1, -2) if b.ndim > 1 else b
+        (a, b), axis = turned_for_dot(a, b), -1
         if a.shape[-1] != b.shape[-1]:
             raise call.error(
                 mismatch, "the last axis of `a` must be as long as the only or last but one of `b`"
             )
-        a, axis = a[(..., *(None,) * (b.ndim - 1), slice(None))], -1
     if a.shape != b.shape:
         try:
             shape = np.broadcast_shapes(a.shape, b.shape)
         except ValueError:
             raise call.error(mismatch, "with axis=, pass arrays that broadcast together") from None
         a, b = (np.broadcast_to(each, shape, subok=True) for each in (a, b))
-    return _run(call, fold, (a, b), call.axes(() if axis is None else axis, a.ndim), keepdims, dtype)
+    return (a, b), call.axes(() if axis is None else axis, a.ndim)
+
+
+def turned_for_dot(a: View, b: View) -> tuple[View, View]:
+    """Views that broadcast against each other, with the axes that `np.dot` pairs last."""
+    if not a.ndim or b.ndim < 2:
+        return a, b
+    return a[(..., *(None,) * (b.ndim - 1), slice(None))], b.swapaxes(-1, -2)
 
 
 def product_dtype(call: Call, first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
@@ -211,7 +223,7 @@ def _reduce(call: Call, op: str, axis: Axes, keepdims: bool, order: str, dtype: 
     (x,) = call.inputs
     axes = call.axes(axis, x.ndim)
     if op in ("min", "max"):
-        _refuse_empty(call, x.shape, axes)
+        refuse_empty(call, x.shape, axes)
     dtype = folding.result_dtype(op, x.dtype, dtype)
     fold = folding.checked_fold(call, op, dtype, order, readers.is_nonzero if dtype.kind == "b" else element)
     return _run(call, fold, (x,), axes, keepdims, dtype)
@@ -228,7 +240,7 @@ def _run(
 def _find_best(call: Call, axis: Axes, keepdims: bool, order: str, *, largest: bool) -> Any:
     (x,) = call.inputs
     axes = call.axes(axis, x.ndim)
-    _refuse_empty(call, x.shape, axes)
+    refuse_empty(call, x.shape, axes)
     result, target = reduced(call, x.shape, axes, keepdims, _I64)
     ranks = _I64 if x.itemsize == 8 else _I32
     fold = folding.checked_fold(call, "min", ranks, order, readers.ranking(x.dtype, largest))
@@ -236,7 +248,7 @@ def _find_best(call: Call, axis: Axes, keepdims: bool, order: str, *, largest: b
     return call.finish(result)
 
 
-def _refuse_empty(call: Call, shape: Shape, axes: Shape) -> None:
+def refuse_empty(call: Call, shape: Shape, axes: Shape) -> None:
     if 0 in shape and 0 in [shape[axis] for axis in axes]:
         why = f"an array of shape {shape} has no element to choose along axes {axes}"
         raise call.error(why, "test for an empty array first")

@@ -65,9 +65,9 @@ class Kernel:
 
         # The warm path: a launch that is like an earlier one in all but addresses and scalars' values.
         parts = [
-            threads if type(threads) is int or threads is None else _size_key(threads),
-            groups if groups is None or type(groups) is int else _size_key(groups),
-            group_size if group_size is None or type(group_size) is int else _size_key(group_size),
+            threads if type(threads) is int or threads is None else size_key(threads),
+            groups if groups is None or type(groups) is int else size_key(groups),
+            group_size if group_size is None or type(group_size) is int else size_key(group_size),
             device,
             _entered(),
             _default_device(),
@@ -96,7 +96,7 @@ class Kernel:
         chosen = devices.choose(device, flat.places)
         compiled = self.compile(flat.signature, geometry)
         launch = Launch(compiled.program, tuple(flat.leaves), geometry, chosen, origin, self)
-        self._warn_of_print(launch, chosen)
+        self.warn_of_print(launch, chosen)
         submit(launch)
         if flat.has_foreign_gpu_arrays:
             chosen.synchronize()  # DLPack does not say on which stream their library will go on
@@ -135,7 +135,7 @@ class Kernel:
             program, geometry, flat.leaves, form, next(iter(flat.places), None) if device is None else device
         )
 
-    def _warn_of_print(self, launch: Launch, device: Device) -> None:
+    def warn_of_print(self, launch: Launch, device: Device) -> None:
         if launch.effects.prints and device.name != "reference" and not self._warned_of_print:
             self._warned_of_print = True
             where = launch.effects.prints[0].span or self.definition.span
@@ -156,7 +156,7 @@ class Kernel:
         return f"<sb.kernel {self.definition.name}>"
 
 
-def _size_key(size: Any) -> Any:
+def size_key(size: Any) -> Any:
     """With the types, since 4.0 and True are refused although they equal 4 and 1."""
     return (*size, *map(type, size)) if isinstance(size, (tuple, list)) else (type(size), size)
 
