@@ -14,6 +14,7 @@ from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Value
 from samebits.ir.types import BOOL, I64
 from samebits.passes.group_phases import run_in_phases
 from samebits.passes.lowered import group_counts, unflatten, within
+from samebits.passes.private_atomics import PrivateCopies
 from samebits.passes.rewrite import answer_queries, inline, with_global_ids
 from samebits.passes.runs import find_run
 from samebits.passes.shared_zeros import shared_to_clear
@@ -21,8 +22,11 @@ from samebits.passes.simplify import simplify
 from samebits.passes.stages import Stage
 
 
-def lower_task(program: Program, stage: Stage, lanes: int, mailbox: Buffer | None = None) -> Body:
-    b = Builder()
+def lower_task(
+    program: Program, stage: Stage, lanes: int, mailbox: Buffer | None, copies: PrivateCopies
+) -> Body:
+    b, thread_body = Builder(), copies.redirect(stage.thread)
+    copies.clear(b)
     b.add(nodes.Query(stage.argument, "stage_argument"))
     b.body += stage.before
     for buffer in [mailbox, *stage.tallies.values()] if mailbox and stage.publish else []:
@@ -31,9 +35,10 @@ def lower_task(program: Program, stage: Stage, lanes: int, mailbox: Buffer | Non
         with b.count(b.query("task_begin"), b.query("task_end"), 1) as thread:
             inline(b, with_global_ids(stage.thread, [thread]), {})
     elif program.group_size:
-        _run_groups(b, stage.thread, program.group_size, lanes)
+        _run_groups(b, thread_body, program.group_size, lanes)
     else:
-        _run_rows(b, stage.thread, program.rank, lanes)
+        _run_rows(b, thread_body, program.rank, lanes)
+    copies.merge(b)
     if stage.publish:
         stage.publish(b, {op: b.load(tally, [0]) for op, tally in stage.tallies.items()})
     return b.finish()

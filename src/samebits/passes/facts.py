@@ -19,5 +19,8 @@ class Facts(NamedTuple):
     limit: int
     axis_order: tuple[int, ...] = ()  # the launch's axes as the hardware walks them, slowest first
     indirect: tuple[int, ...] = ()  # the arguments that are read through a pointer
+    private: tuple[
+        tuple[int, int], ...
+    ] = ()  # the arguments that tasks tally in copies, and the room for each
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
     own_sums: bool = False  # each worker has its own copy of every ledger

@@ -53,6 +53,11 @@ class Fault(nodes.Statement):
 
 
 @dataclass(eq=False, slots=True)
+class SafeLoad(nodes.Load):
+    """A load whose index is in range in every lane, active or not, so that it needs no mask."""
+
+
+@dataclass(eq=False, slots=True)
 class Drain(nodes.Statement):
     """GPU: a whole warp answers the block's barriers, until all the block's warps are here."""
 

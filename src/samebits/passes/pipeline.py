@@ -22,10 +22,19 @@ from samebits.passes.simplify import simplify
 from samebits.passes.specialize import end_absent_threads, specialize
 from samebits.passes.stages import Schedule
 from samebits.passes.tighten import tighten
+from samebits.passes.unroll import unroll
 
 Pass = Callable[[Body], Body]
 
-_OF_OPS: list[Pass] = [simplify, tighten, lower_halves, lower_float_remainders, canonicalize_nans, simplify]
+_OF_OPS: list[Pass] = [
+    simplify,
+    unroll,
+    tighten,
+    lower_halves,
+    lower_float_remainders,
+    canonicalize_nans,
+    simplify,
+]
 
 # The test suite turns this on, so that a pass that breaks the IR is named at once.
 check_each_pass = False

@@ -15,7 +15,7 @@ from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import BOOL, I64, U64
 from samebits.passes.lanes import stride_of
-from samebits.passes.lowered import definitions, introduced
+from samebits.passes.lowered import SafeLoad, definitions, introduced
 from samebits.passes.rewrite import Rewriter
 
 # A constant period shorter than this would cut a row into runs too short to pay.
@@ -56,6 +56,7 @@ class _RunFinder(Rewriter):
         self._feeds_index = _index_sources(body)
         self._lines = {position: _Line(first, 1)}
         self._by_position: set[Value] = set()  # conditions that are constant only thanks to the run
+        self._safe: set[Statement] = set()
         self._reached: Value = _TRUE  # false if no thread of the run can get to the current statement
         self.step = Value(I64)
         self.followers = outer.cast(outer.op("sub", most, 1), U64)
@@ -85,8 +86,20 @@ class _RunFinder(Rewriter):
                 reached = self._reached
                 self.copy(statement)
                 self._reached = reached
+            case nodes.Load(buffer=buffer, index=index, result=result) if statement in self._safe:
+                self.bound[result] = Value(result.type)
+                self.b.add(SafeLoad(buffer=buffer, index=self.values(index), result=self.bound[result]))
             case _:
                 self.copy(statement)
+
+    def _note_if_safe(self, load: nodes.Load, checks: list[Value]) -> None:
+        """Each moving index must have had its own check, or it may be in range only in the active lanes."""
+        lines = list(map(self._line, load.index))
+        tests = [test for test in map(self._defined.get, checks) if test and test.op == "lt"]
+        checked = {_uncast(test.args[0], self._defined) for test in tests}
+        moving = [position for position, line in zip(load.index, lines, strict=True) if line and line.stride]
+        if all(lines) and all(_uncast(position, self._defined) in checked for position in moving):
+            self._safe.add(load)
 
     def _define(self, old: Value, line: _Line) -> None:
         self._lines[old] = line
@@ -198,6 +211,8 @@ class _RunFinder(Rewriter):
                     parts += source.args
                 else:
                     condition = b.op("and", condition, self.value(part))
+            if condition is _TRUE and isinstance(load := branch.then[0], nodes.Load):
+                self._note_if_safe(load, parts)
         before = self._reached
         sides = (
             (o.op("and", before, steady), o.op("and", before, o.op("not", steady)))
@@ -217,6 +232,15 @@ class _RunFinder(Rewriter):
             if any(isinstance(s, nodes.Jump) and s.target is branch.label for s in nodes.walk(arm))
         ]
         self._reached = going_on[0] if len(going_on) == 1 else before
+
+
+def _uncast(value: Value, defined: dict[Value, nodes.Apply]) -> Value:
+    source = defined.get(value)
+    return (
+        source.args[0]
+        if source and source.op == "cast" and source.args[0].type.bits == value.type.bits
+        else value
+    )
 
 
 def _index_sources(body: Body) -> set[Value]:

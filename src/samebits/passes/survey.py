@@ -15,6 +15,7 @@ from samebits.ir.printer import print_program
 from samebits.ir.types import F32, F64
 from samebits.passes.exact_sums import summed_buffers
 from samebits.passes.facts import ArrayFacts, Facts
+from samebits.passes.private_atomics import tallied_buffers
 
 # A guess at the turns of a loop. It errs high: waking workers in vain costs less than leaving them asleep.
 _TURNS = 64
@@ -38,6 +39,9 @@ class Survey:
         self._visit(program.body, 1)
         self.has_stages = self.syncs_grid or bool(self.summed)
         self.is_double = self._floats[F64] > self._floats[F32]
+        arrays = [parameter for parameter in program.parameters if isinstance(parameter, Buffer)]
+        self.is_narrow = not self._floats[F64] + self._floats[F32] and all(a.type.size <= 2 for a in arrays)
+        self.tallied = {} if self.has_stages else tallied_buffers(program.body)
 
     def _visit(self, body: Body, weight: int) -> None:
         for statement in body:

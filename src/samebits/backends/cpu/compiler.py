@@ -22,8 +22,10 @@ from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Program
 from samebits.passes.cpu_threads import lower_task
 from samebits.passes.facts import Facts
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
+from samebits.passes.private_atomics import PrivateCopies
 from samebits.passes.stages import Stage
 from samebits.passes.survey import survey_of
+from samebits.passes.vector_gain import lanes_pay
 
 
 class Task(NamedTuple):
@@ -69,7 +71,7 @@ def lanes_of(program: Program, cpu: Cpu) -> int:
     survey = survey_of(program)
     lanes = 2 * cpu.vector_bytes // (8 if survey.is_double else 4)
     if program.group_size is None:
-        return lanes
+        return min(2 * lanes, SUBGROUP_SIZE) if survey.is_narrow else lanes
     if survey.uses_subgroups:
         lanes = SUBGROUP_SIZE
     elif program.group_size[-1] % lanes and program.group_size[-1] % (lanes // 2) == 0:
@@ -81,10 +83,10 @@ def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSiz
     functions: list[tuple[str, CpuMachine, Body]] = []
 
     def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
-        lanes = 1 if stage.is_helper else lanes_of(program, cpu)
-        functions.append(
-            (name, CpuMachine(Code(), lanes, cpu, program, facts), lower_task(program, stage, lanes, mailbox))
-        )
+        is_scalar = stage.is_helper or not (program.group_size or lanes_pay(stage.thread, program, facts))
+        lanes = 1 if is_scalar else lanes_of(program, cpu)
+        body = lower_task(program, stage, lanes, mailbox, PrivateCopies(program, facts))
+        functions.append((name, CpuMachine(Code(), lanes, cpu, program, facts), body))
 
     work = WorkSize()
     if survey_of(program).has_stages:

@@ -62,7 +62,24 @@ class CpuDevice(Device):
         return f"{cpu.target.cpu}, {8 * cpu.vector_bytes}-bit vectors"
 
     def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
-        compiled = CpuLaunch(program, geometry, layouts, cpu_for(self.target), self.workers)
+        launch = program, geometry, layouts
+        compiled = CpuLaunch(*launch, cpu_for(self.target), self.workers)
+        usual = self._runner(compiled, *launch)
+        if not compiled.has_copies:
+            return usual
+
+        def run(values: Sequence[Any], origin: Origin) -> None:
+            if compiled.copies_are_safe(values, _address_of):
+                usual(values, origin)
+            else:
+                shared = CpuLaunch(*launch, cpu_for(self.target), self.workers, may_copy=False)
+                self._runner(shared, *launch)(values, origin)
+
+        return run
+
+    def _runner(
+        self, compiled: CpuLaunch, program: Program, geometry: Geometry, layouts: Sequence[Layout]
+    ) -> Runner:
         pool = the_pool()
         pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
         launch, pool_address, job = pool.launch, ctypes.c_void_p(pool.address), ctypes.byref(compiled.job)
@@ -89,6 +106,10 @@ class CpuDevice(Device):
         return CpuReplay(script, cpu_for(self.target), self.workers, pool)
 
 
+def _address_of(array: Any) -> int:
+    return int(array.ctypes.data)
+
+
 def _staged_packer(compiled: CpuLaunch, pool: Pool) -> Callable[[Sequence[Any]], bytes]:
     pack = compiled.packer("id({})")
 
@@ -96,6 +117,6 @@ def _staged_packer(compiled: CpuLaunch, pool: Pool) -> Callable[[Sequence[Any]],
         work = memory.own.work.at_least(compiled.work_bytes)
         ctypes.memset(work, 0, compiled.task.work.zeroed_bytes)
         zeros = memory.own.ledgers.at_least(compiled.ledgers.nbytes)
-        return pack(*compiled.header(pool, work, zeros, values, lambda array: array.ctypes.data), values)
+        return pack(*compiled.header(pool, work, zeros, values, _address_of), values)
 
     return pack_with_scratch

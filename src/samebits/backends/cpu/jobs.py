@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -14,7 +14,7 @@ from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
-from samebits.backends.protocol import Geometry, Layout
+from samebits.backends.protocol import ArrayLayout, Geometry, Layout
 from samebits.ir.nodes import Program
 from samebits.passes.survey import survey_of
 
@@ -28,11 +28,23 @@ _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 _MOST_PRIVATE_CELLS = 1 << 24
 
 
+# The sizes of private copies for integer atomics, and how many threads must share each cell of one.
+_ROOMS = (1 << 8, 1 << 12, 1 << 16)
+_THREADS_PER_CELL = 16
+
+
 class CpuLaunch:
     """`job` is what the pool is given. A launch in stages also needs `work_bytes` and `ledgers.nbytes` of zeros."""
 
     def __init__(
-        self, program: Program, geometry: Geometry, layouts: Sequence[Layout], cpu: Cpu, workers: int
+        self,
+        program: Program,
+        geometry: Geometry,
+        layouts: Sequence[Layout],
+        cpu: Cpu,
+        workers: int,
+        *,
+        may_copy: bool = True,
     ) -> None:
         survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=False)
         threads = ordered_threads(geometry, facts)
@@ -46,6 +58,13 @@ class CpuLaunch:
             units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
         )
         grain = min(grain, max(_MOST_GRAIN_COST * units // self.cost, 1))
+        private = tuple(
+            _private_copies(program, layouts, prod(threads) // self.participants) if may_copy else ()
+        )
+        if private:  # each grain merges its copies, so it must be long enough to pay for that
+            least = _THREADS_PER_CELL * sum(room for _, room in private) * units // prod(threads)
+            grain, facts = max(grain, least), facts._replace(private=private)
+        self._layouts = layouts
         step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
 
         self.ledgers = Ledgers(program, layouts)
@@ -65,6 +84,22 @@ class CpuLaunch:
         self._own_bytes = self.task.work.for_threads(prod(threads))
         self.work_bytes = self._own_bytes + self.ledgers.list_bytes
         self._program, self._facts = program, facts
+        self.has_copies = bool(private)
+
+    def copies_are_safe(self, values: Sequence[Any], address_of: Callable[[Any], int]) -> bool:
+        """Whether no other argument can see what a private copy holds back."""
+        if not self._facts.private:
+            return True
+        ranges = {
+            position: _byte_range(address_of(value), layout)
+            for position, (value, layout) in enumerate(zip(values, self._layouts, strict=True))
+            if isinstance(layout, ArrayLayout)
+        }
+        return not any(
+            position != other and ranges[position][0] < high and low < ranges[position][1]
+            for position, _ in self._facts.private
+            for other, (low, high) in ranges.items()
+        )
 
     def packer(self, array: str) -> Callable[..., bytes]:
         """A function of the `header`, if there are stages, and the values. `array` spells an array's word."""
@@ -76,3 +111,22 @@ class CpuLaunch:
     ) -> list[int]:
         words = self.ledgers.words(zeros, work + self._own_bytes, values, address_of)
         return [pool.run_stage, pool.address, ctypes.addressof(self._shared_job), 0, work, *words]
+
+
+def _private_copies(
+    program: Program, layouts: Sequence[Layout], threads_each: int
+) -> Iterator[tuple[int, int]]:
+    for buffer in survey_of(program).tallied:
+        layout = layouts[position := program.parameters.index(buffer)]
+        assert isinstance(layout, ArrayLayout)
+        room = next((room for room in _ROOMS if prod(layout.shape) <= room), 0)
+        if room and threads_each >= _THREADS_PER_CELL * room:
+            yield position, room
+
+
+def _byte_range(address: int, layout: ArrayLayout) -> tuple[int, int]:
+    """Roughly: its end allows for the widest element."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(layout.shape, layout.strides, strict=True)]
+    return address + sum(min(reach, 0) for reach in reaches), address + sum(
+        max(reach, 0) for reach in reaches
+    ) + 8

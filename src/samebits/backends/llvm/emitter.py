@@ -22,9 +22,9 @@ from samebits.backends.llvm.memory import Memory
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
+from samebits.passes.counted_loops import may_run_long
 from samebits.passes.lanes import LaneShapes
-from samebits.passes.long_loops import may_run_long
-from samebits.passes.lowered import Drain, Fault, definitions
+from samebits.passes.lowered import Drain, Fault, SafeLoad, definitions
 from samebits.passes.stages import Run
 
 
@@ -105,6 +105,7 @@ class _Emitter:
             case nodes.Extent(result=result, buffer=buffer, axis=axis):
                 self._values[result] = Lanes(machine.extent(buffer, axis))
             case nodes.Load(result=result, buffer=buffer):
+                mask = None if isinstance(statement, SafeLoad) else mask
                 self._set(result, memory.load(buffer, self._index(statement), mask))
             case nodes.Store(buffer=buffer, value=value):
                 memory.store(buffer, self._index(statement), self._get(value), mask)

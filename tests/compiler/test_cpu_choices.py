@@ -1,0 +1,106 @@
+"""The CPU's choices of code for common kernels: each is taken where it should be, and changes no result."""
+
+import re
+
+import numpy as np
+import pytest
+
+import samebits as sb
+
+rng = np.random.default_rng(0)
+
+
+@sb.kernel
+def life(board, out):
+    i, j = sb.global_id()
+    rows, columns = board.shape
+    around = 0
+    for di in range(-1, 2):
+        for dj in range(1, -2, -1):
+            if di == 0 and dj == 0:
+                continue
+            around += board[(i + di) % rows, (j + dj) % columns]
+    out[i, j] = around == 3 or (around == 2 and board[i, j] == 1)
+
+
+def test_short_loops_are_unrolled_into_runs(device):
+    board = rng.integers(0, 2, (37, 201), np.uint8)
+    out = np.zeros_like(board)
+    life.launch(board, out, threads=board.shape, device=device)
+    around = sum(np.roll(board, (di, dj), (0, 1)) for di in (-1, 0, 1) for dj in (-1, 0, 1)) - board
+    assert np.array_equal(out, (around == 3) | (around == 2) & board)
+    blocks = life.source(board, out, threads=board.shape, form="llvm").split("\n\n")
+    assert any(len(re.findall(r"load <32 x i8>", block)) >= 8 and "gather" not in block for block in blocks)
+
+
+@pytest.mark.parametrize(("start", "stop", "step"), [(0, 7, 3), (7, 0, -3), (3, 3, 1), (-2, 3, 1), (0, 6, 3)])
+def test_an_unrolled_loop_has_its_turns_and_its_early_exit(device, start, stop, step):
+    @sb.kernel
+    def turns(limits, out):
+        i = sb.global_id()
+        for k in range(start, stop, step):
+            if k == limits[i]:
+                break
+            out[i] = out[i] * 10 + k + 2
+
+    expected = []
+    for limit in range(-3, 9):
+        before = [k for k in range(start, stop, step) if limit not in range(start, k + step, step)]
+        expected.append(int("0" + "".join(str(k + 2) for k in before)))
+    out = np.zeros(12, np.int64)
+    turns.launch(np.arange(-3, 9), out, threads=12, device=device)
+    assert out.tolist() == expected
+
+
+def test_scattered_loads_run_without_lanes_and_arithmetic_with_them():
+    @sb.kernel
+    def sparse_product(offsets, columns, x, y):
+        i = sb.global_id()
+        for k in range(offsets[i], offsets[i + 1]):
+            y[i] += x[columns[k]]
+
+    @sb.kernel
+    def looked_up(offsets, columns, x, y):
+        y[sb.global_id()] = np.exp(x[columns[sb.global_id()]])
+
+    args = (*np.zeros((2, 9), np.int32), *np.zeros((2, 9)))
+    listings = [kernel.source(*args, threads=8, form="llvm") for kernel in (sparse_product, looked_up)]
+    assert [" x double>" in listing for listing in listings] == [False, True]
+
+
+@sb.kernel(bounds="zero")
+def tally(rows, columns, counts, flags):
+    i = sb.global_id()
+    sb.atomic_add(counts, (rows[i], columns[i]), 3)
+    sb.atomic_sub(counts, (rows[i], 0), 1)
+    sb.atomic_xor(flags, columns[i], i)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_private_copies_of_a_histogram_are_merged(workers):
+    rows, columns = rng.integers(0, 9, 300_000), rng.integers(0, 50, 300_000)
+    counts, flags = np.ones((60, 9), np.uint32).T[::-1], np.zeros(40, np.int64)
+    expected = counts.copy(), np.zeros(50, np.int64)
+    np.add.at(expected[0], (rows, columns), 3)
+    np.subtract.at(expected[0], (rows, 0), np.uint32(1))
+    np.bitwise_xor.at(expected[1], columns, np.arange(len(rows)))
+    tally.launch(rows, columns, counts, flags, threads=len(rows), device=sb.device("cpu", workers=workers))
+    assert np.array_equal(counts, expected[0])
+    assert np.array_equal(flags, expected[1][:40])
+
+
+@pytest.mark.parametrize("in_a_plan", [False, True])
+def test_a_thread_sees_its_own_atomic_through_another_argument(in_a_plan):
+    @sb.kernel
+    def peek(counts, alias, seen):
+        if sb.global_id() == 5:
+            sb.atomic_add(counts, 1, 7)
+            seen[0] = alias[1]
+
+    for alias_is_counts in (False, True):
+        counts, other, seen = (np.zeros(4, np.int32) for _ in range(3))
+        with sb.record() if in_a_plan else sb.device("cpu") as plan:
+            peek.launch(counts, counts if alias_is_counts else other, seen, threads=100_000)
+        if in_a_plan:
+            plan.run()
+        assert (counts[1], seen[0]) == (7, 7 * alias_is_counts)
