@@ -1,5 +1,6 @@
 """Fixtures for all tests."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from samebits import settings
 from samebits.passes import pipeline
 
 pipeline.check_each_pass = True
+gc.set_threshold(50_000)  # compiling makes many small objects, and most tests are mostly that
 
 
 def pytest_configure(config):

@@ -27,9 +27,10 @@ def test_the_cpu_agrees_with_the_reference(worker, first):
     assert not failures(worker, range(first, first + BATCH), "cpu")
 
 
-def test_the_gpu_agrees_with_the_reference(worker, cuda):
-    assert not failures(worker, range(200), cuda)
-    assert not failures(worker, range(0, 120, 12), cuda, wide=True)
+@pytest.mark.parametrize("first", range(0, 200, BATCH))
+def test_the_gpu_agrees_with_the_reference(worker, cuda, first):
+    assert not failures(worker, range(first, first + BATCH), cuda)
+    assert not failures(worker, [first], cuda, wide=True)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")

@@ -7,6 +7,7 @@ import pytest
 
 import samebits as sb
 from samebits.backends.cpu import CpuDevice, runnable_targets
+from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.protocol import Geometry
 from samebits.ir.op_trials import GROUP_SIZE, MODES, Trial
 from samebits.ir.types import F32, Type
@@ -46,6 +47,8 @@ def test_ops_on_each_device(device, type_, mode):
 def test_ops_on_each_instruction_set(target, type_, mode):
     if target not in runnable_targets():
         pytest.skip(f"this processor cannot run {target}")
+    if cpu_for(target).vector_bytes == cpu_for(None).vector_bytes and type_ is not F32:
+        pytest.skip("the processor's own target has these vectors, and is tested above")
     assert_conforms(trial_of(type_, mode), CpuDevice(workers=None, target=target))
 
 
