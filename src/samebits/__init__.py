@@ -161,7 +161,7 @@ _LATE = {
     "record": "plans",
     "verify": "verifier",
 }
-_LATE_PACKAGES = ("graph", "ops", "random")
+_LATE_PACKAGES = ("dist", "graph", "ops", "random")
 
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 

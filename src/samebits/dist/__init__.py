@@ -1,0 +1,7 @@
+"""Arrays that are split over MPI ranks, with the same bits at every rank count."""
+
+from samebits.dist.creation import distribute, zeros
+from samebits.dist.files import load, save
+from samebits.dist.world import rank, size
+
+__all__ = ["distribute", "load", "rank", "save", "size", "zeros"]

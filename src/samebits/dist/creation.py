@@ -1,0 +1,81 @@
+"""Make distributed arrays."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import SMALL
+from samebits.dist.array import DistributedArray, describe, shares_of
+from samebits.dist.layout import even_cuts, layout_of
+from samebits.dist.team import Team, team_of
+from samebits.dist.transfers import Transfer
+from samebits.errors import LaunchError
+from samebits.runtime import copying
+from samebits.runtime.array import checked_dtype, place_of, view_of
+from samebits.runtime.creation import checked_shape
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.geometry import Size
+from samebits.source import caller_span
+
+
+def zeros(
+    shape: Size,
+    dtype: Any = np.float64,
+    halo: int = 1,
+    periodic: bool = False,
+    *,
+    comm: Any = None,
+    device: DeviceLike = None,
+) -> DistributedArray:
+    """Zeros, of which each rank holds only its own rows and `halo` more on either side."""
+    return allocate(team_of(comm), "zeros", shape, dtype, halo, periodic, device)._enrol(is_stale=False)
+
+
+def distribute(
+    array: Any, halo: int = 1, periodic: bool = False, *, comm: Any = None, device: DeviceLike = None
+) -> DistributedArray:
+    """Split a copy of rank 0's array along axis 0. The others pass None, or an array of its shape."""
+    team, place = team_of(comm), None
+    with team.together("distribute"):
+        if array is None and team.rank == 0:
+            raise LaunchError("rank 0 has None to distribute", caller_span(), "pass the array on rank 0")
+        given = None if array is None else view_of(array, "the array")
+        if given is not None and team.rank == 0:
+            place, given = place_of(array, given), copying.to_host(given)
+    shape, dtype, place = team.broadcast(
+        (*((given.shape, given.dtype) if given is not None else ((), None)), place), 0
+    )
+    with team.together("distribute"):
+        if given is not None and (given.shape, given.dtype) != (shape, dtype):
+            own = f"rank {team.rank} has {given.dtype} of shape {given.shape}"
+            why = f"rank 0 distributes {dtype} of shape {shape}, but {own}"
+            raise LaunchError(why, caller_span(), "pass None on every rank but 0")
+    if device is None and place:
+        device = place.partition(":")[0]  # each rank has a GPU of its own
+    result = allocate(team, "distribute", shape, dtype, halo, periodic, device)
+    sends = shares_of(given, result._layout) if given is not None and team.rank == 0 else []
+    Transfer(team, sends, [(0, result._owned)]).finish()
+    return result._enrol(is_stale=True)
+
+
+def allocate(
+    team: Team, name: str, shape: Any, dtype: Any, halo: Any, periodic: Any, device: DeviceLike
+) -> DistributedArray:
+    with team.together(name) as intent:
+        shape, dtype = checked_shape(shape), checked_dtype(dtype)
+        if not 1 <= len(shape) <= 3:
+            why = f"a distributed array has one to three axes, but the shape is {shape}"
+            raise LaunchError(why, caller_span(), "reshape it first")
+        if isinstance(halo, bool) or not isinstance(halo, int | np.integer) or not 0 <= halo < SMALL:
+            fix = "pass how many rows away a thread may read, as an int from 0 and below 2^30"
+            raise LaunchError(f"halo={reprlib.repr(halo)} is not valid", caller_span(), fix)
+        if not isinstance(periodic, bool | np.bool_):
+            fix = "pass True or False; it concerns axis 0 alone, since a rank holds the other axes whole"
+            raise LaunchError(f"periodic={reprlib.repr(periodic)} is not valid", caller_span(), fix)
+        layout = layout_of(shape[0], even_cuts(shape[0], team.size), int(halo), bool(periodic))
+        array = DistributedArray(team, layout, shape[1:], dtype, team.placement.choose(device, {}))
+        intent.text += f" of {describe(array)} with halo={halo}, periodic={periodic}"
+    return array

@@ -1,0 +1,234 @@
+"""The ranks of one communicator: how they agree, and how they talk.
+
+Every call that ranks make together opens with an agreement, which is one small all-reduce. Ranks that fail,
+leave or do different things all learn of it there, and none waits for a message that will never come.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import hashlib
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from samebits.dist.placement import Placement, seat
+from samebits.dist.world import communicator, mpi
+from samebits.errors import Error, LaunchError
+from samebits.runtime.recorder import RECORDER
+from samebits.runtime.views import View
+from samebits.source import caller_span
+
+T = TypeVar("T")
+
+_EAGER_SECONDS = 0.005  # after this long, a rank that waits for an agreement sleeps between polls
+_LONGEST_NAP = 0.002
+_MESSAGE_BYTES = 1 << 30  # older MPI libraries count in 32 bits
+_ROWS_TAG, _OBJECT_TAG = 0, 1
+DETAILS = "\0"  # in an intent, what follows this must be alike too, but is not shown
+_LEAVING = "the end of its program"
+
+
+class Intent:
+    """What a rank is about to do, in words that must be the same on all."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Team:
+    """Get one from `team_of`."""
+
+    def __init__(self, comm: Any) -> None:
+        self._mpi = mpi()
+        self.rank, self.size = int(comm.rank), int(comm.size)
+        self._comm, request = comm.Idup()  # so that no message of the user's can be taken for ours
+        self._wait([request], patient=True)
+        self._votes = np.zeros(2, np.int64)
+        self._arrays = 0
+        self.placement = Placement(self._comm.allgather(seat()), self.rank)
+
+    def new_serial(self) -> int:
+        self._arrays += 1
+        return self._arrays
+
+    # Agreement
+
+    def agree(self, intent: str, error: Exception | None = None) -> None:
+        """Raise, on every rank, the lowest rank's error, or else a complaint if the intents differ."""
+        if self.size > 1:
+            self._wait([self._vote(intent, error)], patient=True)
+            if not self._is_unanimous():
+                error = self._verdict(intent, error)
+        if error:
+            raise error
+
+    @contextmanager
+    def together(self, text: str) -> Iterator[Intent]:
+        """Work that sends no message, and then an agreement. The block may add to the intent."""
+        intent, failure = Intent(text), None
+        try:
+            _refuse_recording()
+            yield intent
+        except Exception as error:
+            failure = error
+        self.agree(intent.text, failure)
+
+    def _vote(self, intent: str, error: Exception | None) -> Any:
+        self._votes[:] = _FAILED if error else _ballot(intent)
+        return self._comm.Iallreduce(self._mpi.IN_PLACE, self._votes, self._mpi.MAX)
+
+    def _is_unanimous(self) -> bool:
+        highest, negated_lowest = self._votes.tolist()
+        return bool(highest == -negated_lowest)
+
+    def _verdict(self, intent: str, error: Exception | None) -> Exception:
+        reports = self._comm.allgather((intent, _portable(error)))
+        for rank, (_, failure) in enumerate(reports):
+            if failure:
+                return error if error and rank == self.rank else failure
+        first = reports[0][0]
+        rank, other = next((rank, text) for rank, (text, _) in enumerate(reports) if text != first)
+        first, other = (text.partition(DETAILS)[0] for text in (first, other))
+        other = "one that uses its arrays otherwise" if first == other else other
+        why = f"the ranks disagree: rank 0 is at {first}, but rank {rank} is at {other}"
+        fix = "make the same calls on every rank, in the same order and with the same shapes"
+        return LaunchError(why, caller_span(), fix)
+
+    # Messages. Each of these comes after an agreement.
+
+    def post(self, sends: Sequence[tuple[int, View]], receives: Sequence[tuple[int, View]]) -> list[Any]:
+        """Start moving C-contiguous host arrays, which each pair of ranks lists in the same order."""
+        return [
+            start(piece, rank, _ROWS_TAG)
+            for start, parcels in ((self._comm.Irecv, receives), (self._comm.Isend, sends))
+            for rank, view in parcels
+            for piece in pieces_of(view)
+        ]
+
+    def finish(self, requests: list[Any]) -> None:
+        self._wait(requests)
+
+    def broadcast_into(self, view: View, root: int) -> None:
+        self._wait([self._comm.Ibcast(piece, root) for piece in pieces_of(view)])
+
+    def reduce_in_place(self, integers: View, op: str) -> None:
+        """Combine a C-contiguous array over all ranks, by "SUM", which wraps, or by "BOR"."""
+        for piece in pieces_of(integers):
+            words = piece.view(f"u{integers.itemsize}")
+            self._wait([self._comm.Iallreduce(self._mpi.IN_PLACE, words, getattr(self._mpi, op))])
+
+    def broadcast(self, value: T, root: int) -> T:
+        if self.size == 1:
+            return value
+        data = np.frombuffer(bytearray(pickle.dumps(value) if self.rank == root else b""), np.uint8)
+        self.broadcast_into(length := np.array([data.size]), root)
+        self.broadcast_into(data := data if self.rank == root else np.empty(length[0], np.uint8), root)
+        return value if self.rank == root else pickle.loads(data.data)
+
+    def merge_before(self, own: T, merge: Callable[[T, T], T], *, reverse: bool = False) -> T | None:
+        """The values of all earlier ranks, merged in order in log2(size) rounds. None on the first rank."""
+        before, distance = None, -1 if reverse else 1
+        while abs(distance) < self.size:
+            source, target = self.rank - distance, self.rank + distance
+            requests = [self._comm.isend(own, target, _OBJECT_TAG)] if 0 <= target < self.size else []
+            if 0 <= source < self.size:
+                earlier = self.receive(source)
+                before, own = earlier if before is None else merge(earlier, before), merge(earlier, own)
+            self._wait(requests)
+            distance *= 2
+        return before
+
+    def merge_all(self, own: T, merge: Callable[[T, T], T]) -> T:
+        """All ranks' values, merged in order."""
+        before, last = self.merge_before(own, merge), self.size - 1
+        return self.broadcast(own if before is None or self.rank != last else merge(before, own), last)
+
+    def send(self, value: object, target: int) -> None:
+        self._wait([self._comm.isend(value, target, _OBJECT_TAG)])
+
+    def receive(self, source: int) -> Any:
+        return _poll(lambda: self._comm.improbe(source, _OBJECT_TAG), patient=True).recv()
+
+    def _wait(self, requests: list[Any], *, patient: bool = False) -> None:
+        if not self._mpi.Request.Testall(requests):
+            _poll(functools.partial(self._mpi.Request.Testall, requests), patient=patient)
+
+
+def _poll(test: Callable[[], Any], *, patient: bool) -> Any:
+    """MPI's own waits spin, and so starve the very rank that they wait for when cores are short."""
+    start = time.perf_counter()
+    while not (outcome := test()):
+        if patient and (waited := time.perf_counter() - start) > _EAGER_SECONDS:
+            time.sleep(min(waited / 50, _LONGEST_NAP))
+        else:
+            os.sched_yield()
+    return outcome
+
+
+def pieces_of(view: View) -> list[View]:
+    flat = view.reshape(-1, copy=False).view(np.uint8)
+    return [flat[start : start + _MESSAGE_BYTES] for start in range(0, flat.size, _MESSAGE_BYTES)]
+
+
+_FAILED = (1 << 62, 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _ballot(intent: str) -> tuple[int, int]:
+    number = int.from_bytes(hashlib.sha256(intent.encode(errors="surrogatepass")).digest()[:7])
+    return number, -number
+
+
+def _portable(error: Exception | None) -> Exception | None:
+    """An error that another process can unpickle."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return Error(str(error))
+    return error
+
+
+def _refuse_recording() -> None:
+    if RECORDER.get():
+        why = "a plan cannot record calls on distributed arrays, since they send messages"
+        raise LaunchError(why, caller_span(), "make these calls in an ordinary loop")
+
+
+_teams: list[Team] = []
+
+
+@functools.cache
+def _team_key() -> int:
+    atexit.register(_leave)
+    return int(mpi().Comm.Create_keyval())
+
+
+def team_of(comm: Any) -> Team:
+    """The first call for a communicator is made by all its ranks together."""
+    comm = communicator(comm)
+    team: Team | None = comm.Get_attr(_team_key())
+    if team is None:
+        _teams.append(team := Team(comm))
+        comm.Set_attr(_team_key(), team)
+    return team
+
+
+def _leave() -> None:
+    """Answer every agreement with "I have left", until all ranks say so."""
+    if mpi().Is_finalized():
+        return
+    votes = {team: team._vote(_LEAVING, None) for team in _teams}
+    while votes:
+        team = _poll(lambda: next((team for team, vote in votes.items() if vote.Test()), None), patient=True)
+        if team._is_unanimous():
+            del votes[team]
+        else:
+            team._verdict(_LEAVING, None)
+            votes[team] = team._vote(_LEAVING, None)

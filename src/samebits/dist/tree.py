@@ -1,0 +1,167 @@
+"""Reduce and scan lines that run through all ranks, by the tree of one process.
+
+A rank cuts its stretch of a line into aligned blocks, which are subtrees, and only their totals travel: at
+most two for each level. Operands here have the lines along axis 0.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.dist.team import Team
+from samebits.ir.evaluate import evaluate
+from samebits.ir.float_mode import default_float_mode
+from samebits.ops import folding, reductions
+from samebits.ops.calls import Call
+from samebits.ops.kernels.folds import Fold, fold_of
+from samebits.runtime.array import Array
+from samebits.runtime.views import View, element_type
+
+_IR_OPS = {"sum": "add", "prod": "mul"}
+
+
+class Block(NamedTuple):
+    start: int
+    size: int  # the line's last block may reach past its end
+    total: View
+
+
+def blocks_of(fold: Fold, own: range, length: int) -> list[range]:
+    """The positions of this rank's blocks. A fold in any order needs but one."""
+    if not fold.by_tree:
+        return [own] if own else []
+    blocks, start = [], own.start
+    stop = 1 << (length - 1).bit_length() if own.stop == length else own.stop
+    while start < own.stop:
+        size = 1 << (stop - start).bit_length() - 1
+        size = min(size, start & -start) if start else size
+        blocks.append(range(start, start + size))
+        start += size
+    return blocks
+
+
+def reduce_lines(
+    team: Team, call: Call, fold: Fold, operands: Sequence[View], own: range, length: int
+) -> View:
+    """The totals, on the host and in the fold's type. `own` is the positions that the operands hold."""
+    if fold.serial:
+        terms = _after_earlier_ranks(team, call, fold, operands)
+        total = call.scratch((1, *terms.shape[1:]), fold.dtype)
+        folding.reduce_into(call, fold_of(fold.op, fold.dtype, serial=True), (terms,), (0,), total)
+        return team.broadcast(_hand_on(team, call.read(total)[0, ...]), team.size - 1)
+    blocks = team.merge_all(_totals(call, fold, operands, own, length), functools.partial(_joined, fold))
+    return functools.reduce(
+        lambda right, left: _combine(fold, left, right), [b.total for b in reversed(blocks)]
+    )
+
+
+def scan_lines(
+    team: Team,
+    call: Call,
+    fold: Fold,
+    x: View,
+    target: View,
+    own: range,
+    length: int,
+    exclusive: bool,
+    reverse: bool,
+) -> None:
+    """`x` and `target` have two axes."""
+    if reverse:
+        x, target, own = x[::-1], target[::-1], range(length - own.stop, length - own.start)
+    if fold.serial:
+        terms = _after_earlier_ranks(team, call, fold, (x,), reverse)
+        folding.scan_into(call, fold_of(fold.op, fold.dtype, serial=True), (terms,), (0,), terms)
+        _hand_on(team, call.read(terms[-1]), reverse)
+        call.copy(target, terms[:-1] if exclusive else terms[1:])
+        return
+    # Nothing comes after the line's last block, so its total is of no use.
+    totals = _totals(call, fold, (x,), own, length, skip_last=True)
+    before = team.merge_before(totals, functools.partial(_joined, fold), reverse=reverse) or []
+    for number, block in enumerate(blocks_of(fold, own, length)):
+        preceding = call.copy_of(np.stack([each.total for each in reversed(before)])).T if before else None
+        if preceding is not None and len(preceding) == 1:
+            preceding = preceding[0]
+        part = slice(block.start - own.start, block.stop - own.start)
+        folding.scan_into(
+            call, fold, (x[part],), (0,), target[part], exclusive=exclusive, preceding=preceding
+        )
+        before = _joined(fold, before, totals[number : number + 1])
+
+
+def find_in_lines(team: Team, call: Call, x: View, own: range, *, largest: bool) -> View:
+    """The positions of `argmin` or `argmax`, on the host."""
+    best = None
+    if own:
+        searches = (reductions.max, reductions.argmax) if largest else (reductions.min, reductions.argmin)
+        values, positions = (f(Array(x, call.device.name), 0, device=call.device).numpy() for f in searches)
+        best = (
+            values.astype(np.float32) if element_type(x.dtype).kind == "h" else values,
+            positions + own.start,
+        )
+
+    def better(left: Any, right: Any) -> Any:
+        if not (left and right):
+            return left or right
+        with default_float_mode():
+            is_no_better = right[0] <= left[0] if largest else right[0] >= left[0]
+            stays = is_no_better | np.isnan(left[0])
+        return tuple(np.where(stays, *pair) for pair in zip(left, right, strict=True))
+
+    found: Any = team.merge_all(best, better)
+    return np.asarray(found[1])
+
+
+def _totals(
+    call: Call, fold: Fold, operands: Sequence[View], own: range, length: int, *, skip_last: bool = False
+) -> list[Block]:
+    blocks = [block for block in blocks_of(fold, own, length) if not skip_last or block.stop < length]
+    totals = call.scratch((len(blocks), *operands[0].shape[1:]), fold.dtype)
+    for number, block in enumerate(blocks):
+        parts = [view[block.start - own.start : block.stop - own.start] for view in operands]
+        folding.reduce_into(call, fold, parts, (0,), totals[number : number + 1])
+    host = call.read(totals)
+    return [Block(block.start, len(block), host[number, ...]) for number, block in enumerate(blocks)]
+
+
+def _joined(fold: Fold, left: list[Block], right: list[Block]) -> list[Block]:
+    """The blocks of two stretches that touch, with all siblings made one."""
+    blocks = left.copy()
+    for block in right:
+        while blocks and (not fold.by_tree or _are_siblings(blocks[-1], block)):
+            start, size, total = blocks.pop()
+            block = Block(start, size + block.size, _combine(fold, total, block.total))
+        blocks.append(block)
+    return blocks
+
+
+def _are_siblings(left: Block, right: Block) -> bool:
+    return left.size == right.size and left.start % (2 * left.size) == 0
+
+
+def _combine(fold: Fold, left: View, right: View) -> Any:
+    return evaluate(_IR_OPS.get(fold.op, fold.op), (left, right), element_type(fold.dtype))
+
+
+def _after_earlier_ranks(
+    team: Team, call: Call, fold: Fold, operands: Sequence[View], reverse: bool = False
+) -> View:
+    """For a serial fold: the total so far, which this waits for, and then this rank's terms."""
+    terms = call.scratch((len(operands[0]) + 1, *operands[0].shape[1:]), fold.dtype)
+    if terms[1:].size:
+        alone = [view[..., None] for view in operands]
+        reader = fold_of(fold.op, fold.dtype, fold.read)
+        folding.reduce_into(call, reader, alone, (terms.ndim,), terms[1:, ..., None])
+    source = team.rank + (1 if reverse else -1)
+    call.copy(terms[:1], team.receive(source) if 0 <= source < team.size else np.asarray(fold.empty))
+    return terms
+
+
+def _hand_on(team: Team, total: View, reverse: bool = False) -> View:
+    if 0 <= (target := team.rank + (-1 if reverse else 1)) < team.size:
+        team.send(total, target)
+    return total

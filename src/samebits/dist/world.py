@@ -1,0 +1,57 @@
+"""Start MPI, and see that no rank outlives an uncaught exception on another."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from typing import Any
+
+from samebits.errors import DeviceError, LaunchError
+from samebits.source import caller_span
+
+_LAST_WORDS_SECONDS = 0.2  # for the launcher to pass on a traceback, which an abort would cut off
+
+
+@functools.cache
+def mpi() -> Any:
+    """The module `mpi4py.MPI`."""
+    try:
+        from mpi4py import MPI
+    except ModuleNotFoundError:
+        fix = "install the `mpi` extra: pip install 'samebits[mpi]'"
+        raise DeviceError("sb.dist needs mpi4py, which is not installed", caller_span(), fix) from None
+    except (ImportError, RuntimeError) as error:
+        fix = "load your cluster's MPI module, or install an MPI library: pip install mpich"
+        raise DeviceError(f"mpi4py cannot start: {error}".splitlines()[0], caller_span(), fix) from error
+    if MPI.COMM_WORLD.size > 1:
+        sys.excepthook = functools.partial(_end_the_job, sys.excepthook)
+    return MPI
+
+
+def _end_the_job(report: Any, *exception: Any) -> None:
+    report(*exception)
+    if not mpi().Is_finalized():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(_LAST_WORDS_SECONDS)
+        mpi().COMM_WORLD.Abort(1)
+
+
+def communicator(comm: Any) -> Any:
+    if comm is None:
+        return mpi().COMM_WORLD
+    if not isinstance(comm, mpi().Intracomm) or not comm:
+        why = f"`comm` is a `{type(comm).__name__}`, not a communicator that holds this rank"
+        raise LaunchError(why, caller_span(), "pass an mpi4py intracommunicator, or leave out comm=")
+    return comm
+
+
+def rank(comm: Any = None) -> int:
+    """This process's number, from 0."""
+    return int(communicator(comm).rank)
+
+
+def size(comm: Any = None) -> int:
+    """The number of ranks, which is 1 without a launcher."""
+    return int(communicator(comm).size)
