@@ -11,8 +11,10 @@ from samebits.frontend.captures import Captures
 from samebits.frontend.definitions import KernelSource
 from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg
 from samebits.frontend.values import Array, Scalar, Thing, Tuple
+from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
 from samebits.ir.validate import validate
+from samebits.locking import COMPILER_LOCK
 
 MAX_NESTING = 120  # of branches and loops, which later stages walk by recursion
 
@@ -53,7 +55,8 @@ def compile_kernel(
 
     try:
         pairs = zip(source.signature.parameters, arguments, strict=True)
-        emit.inline(source, {name: declare(name, argument) for name, argument in pairs}, launched=True)
+        with COMPILER_LOCK, default_float_mode():  # even parsing a literal heeds the rounding mode
+            emit.inline(source, {name: declare(name, argument) for name, argument in pairs}, launched=True)
     except RecursionError:
         raise CompileError(
             "this is nested too deeply to compile", emit.span._replace(caller=None), _FLATTEN

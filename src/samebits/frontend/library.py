@@ -8,20 +8,19 @@ The general `x ** y` is a call of `math.pow`.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 
 from samebits.frontend.definitions import Func
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.promotion import as_scalar, convert, float_kind
 from samebits.frontend.values import Scalar, Thing
+from samebits.locking import COMPILER_LOCK
 
 # Takes the emitter, then the call's arguments, which are bound to its own signature.
 Lowering = Callable[..., Thing]
 
 _entries: dict[int, tuple[object, Func | Lowering]] = {}  # by id, since not every callable can be hashed
 _loaders: list[Callable[[], object]] = []
-_loading = threading.RLock()
 
 
 def register(implementation: Func | Lowering, *functions: object) -> None:
@@ -49,7 +48,7 @@ def defer(loader: Callable[[], object]) -> None:
 
 
 def find(function: object) -> Func | Lowering | None:
-    with _loading:
+    with COMPILER_LOCK:
         while id(function) not in _entries and _loaders:
             _loaders.pop(0)()
     return _entries[id(function)][1] if id(function) in _entries else None

@@ -12,6 +12,7 @@ from samebits.errors import LaunchError
 from samebits.graph.adjacency import MOST_ITEMS
 from samebits.graph.numbering import number_labels
 from samebits.graph.structure import Graph
+from samebits.ir.float_mode import default_float_mode
 from samebits.runtime.array import is_array
 from samebits.runtime.creation import asarray
 from samebits.runtime.views import View
@@ -98,4 +99,5 @@ def _weights(values: Any) -> View:
     array = _on_host("weights", values)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise LaunchError(f"the weights are {array.dtype}", caller_span(), "pass real numbers")
-    return array.astype(np.float64, copy=False)
+    with default_float_mode():
+        return array.astype(np.float64, copy=False)

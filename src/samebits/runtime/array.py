@@ -14,6 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from samebits.backends.protocol import Device
 from samebits.errors import BoundsError, LaunchError
 from samebits.frontend import ArrayAnnotation
+from samebits.ir.float_mode import default_float_mode
 from samebits.runtime import copying, devices, dlpack, views
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.views import View
@@ -294,7 +295,8 @@ def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
         raise LaunchError(f"{what} is a distributed array, which this call does not take", caller_span(), fix)
     else:
         try:
-            view = np.asarray(value, dtype)
+            with default_float_mode():
+                view = np.asarray(value, dtype)
         except (TypeError, ValueError, OverflowError) as error:
             fix = "pass an array, a number that fits the dtype, or nested lists of those with equal lengths"
             raise LaunchError(f"{what} cannot become an array: {error}", caller_span(), fix) from None

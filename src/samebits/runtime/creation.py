@@ -11,6 +11,7 @@ import numpy as np
 
 from samebits.backends.protocol import Accelerator
 from samebits.errors import LaunchError
+from samebits.ir.float_mode import default_float_mode
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, checked_dtype, is_array, place_of, view_of
 from samebits.runtime.devices import DeviceLike
@@ -69,6 +70,7 @@ def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> A
     return zeros(view.shape, view.dtype if dtype is None else dtype, device=place)
 
 
+@default_float_mode()
 def arange(
     start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:

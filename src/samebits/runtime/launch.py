@@ -26,6 +26,7 @@ from samebits.backends.protocol import (
 )
 from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
+from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
@@ -136,7 +137,8 @@ def is_small(scalar: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _prepared(device: Device, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> Runner:
-    return device.prepare(program, geometry, layouts)
+    with default_float_mode():
+        return device.prepare(program, geometry, layouts)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import count
 from typing import Any
 
-from samebits.backends.llvm.toolchain import binding, lock
+from samebits.backends.llvm.toolchain import binding
+from samebits.locking import COMPILER_LOCK
 
 _numbers = count()
 
@@ -17,17 +19,23 @@ def _linker() -> Any:
     return binding().create_lljit_compiler()
 
 
+def _unload(tracker: Any) -> None:
+    with COMPILER_LOCK:
+        tracker.close()
+
+
 class Library:
     """Loaded code, which is unloaded when this object goes."""
 
     def __init__(self, object_code: bytes, exports: Sequence[str], imports: Mapping[str, int | None]) -> None:
-        with lock:
+        with COMPILER_LOCK:
             builder = binding().JITLibraryBuilder().add_object_img(object_code).add_current_process()
             for name in exports:
                 builder.export_symbol(name)
             for name, address in imports.items():
                 builder.import_symbol(name, address)
             self._tracker = builder.link(_linker(), f"samebits{next(_numbers)}")
+        weakref.finalize(self, _unload, self._tracker).atexit = False  # a daemon thread may be running it
 
     def __getitem__(self, symbol: str) -> int:
         return int(self._tracker[symbol])

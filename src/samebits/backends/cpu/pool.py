@@ -22,7 +22,8 @@ import numpy as np
 from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.targets import cpu_for
-from samebits.backends.llvm.toolchain import Target, lock, translate
+from samebits.backends.llvm.toolchain import Target, translate
+from samebits.locking import COMPILER_LOCK
 
 MOST_WORKERS = 1024
 
@@ -150,7 +151,7 @@ class Pool:
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
             ("PyThread_acquire_lock", ctypes.pythonapi)
         )
-        with lock:
+        with COMPILER_LOCK:
             for seat in range(self.size, size):
                 sleeping_lock = self._rows[3 + seat, _LOCK_WORD] = allocate()
                 acquire(sleeping_lock, 1)
@@ -167,5 +168,5 @@ _new_pool = cache(Pool)
 
 
 def the_pool() -> Pool:
-    with lock:
+    with COMPILER_LOCK:
         return _new_pool()

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from functools import cache
 from typing import Any, NamedTuple
 
-# LLVM's context is not safe to share between threads.
-lock = threading.RLock()
+from samebits.locking import COMPILER_LOCK
 
 
 class Target(NamedTuple):
@@ -35,8 +33,8 @@ def target_machine(target: Target) -> Any:
 
 def translate(source: str, target: Target, form: str) -> bytes:
     """`form` is "llvm" (after optimisation), "asm" or "object"."""
-    llvm = binding()
-    with lock:
+    with COMPILER_LOCK:
+        llvm = binding()
         machine = target_machine(target)
         module = llvm.parse_assembly(source)
         module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -44,7 +42,10 @@ def translate(source: str, target: Target, form: str) -> bytes:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(machine, options)
-        builder.getModulePassManager().run(module, builder)
+        passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        llvm.NewPassManager._dispose(passes)  # llvmlite's own `close` misses this, and leaks 60 KB
+        passes.detach()
         if form == "object":
             return bytes(machine.emit_object(module))
         return str(module if form == "llvm" else machine.emit_assembly(module)).encode()
