@@ -58,6 +58,11 @@ def collect(water, rain):
     water.depth[i, j] += along_x + along_y + rain * DT
 
 
+def advance(ground, water, rain=DOWNPOUR):
+    accelerate.launch(ground, water, threads=water.east.shape)
+    collect.launch(water, rain, threads=ground.shape)
+
+
 def storm(elevation, device, rain=DOWNPOUR):
     """Dry ground, and a plan of one time step: `step.run(times=100)` lets it rain for a hundred."""
     ground = sb.asarray(elevation, sb.f32, device=device)
@@ -69,6 +74,5 @@ def storm(elevation, device, rain=DOWNPOUR):
         south=sb.zeros(faces, sb.f32, device=device),
     )
     with sb.record(device) as step:
-        accelerate.launch(ground, water, threads=faces)
-        collect.launch(water, rain, threads=ground.shape)
+        advance(ground, water, rain)
     return water, step
