@@ -48,7 +48,7 @@ class DistributedArray(Distributed):
         self._window = window  # as kernels are given it
         self._first_row = layout.window(self._team.rank).start
         self._owned = self._rows(self.rows)
-        self._halo_parcels: tuple[Parcels, Parcels] | None = None
+        self._refresh: Transfer | None = None
 
     def _enrol(self, *, is_stale: bool) -> DistributedArray:
         self._serial, self._is_stale = self._team.new_serial(), is_stale
@@ -91,9 +91,11 @@ class DistributedArray(Distributed):
         """The whole array on rank 0, and None on the others."""
         team, whole = self._team, None
         with team.together(f"gather of {self._label}"):
+            self._window.device.synchronize()
             whole = np.empty(self.shape, self.dtype) if team.rank == 0 else None
-        receives = [] if whole is None else shares_of(whole, self._layout)
-        Transfer(team, [(0, self._owned)], receives).finish()
+            receives = [] if whole is None else shares_of(whole, self._layout)
+            transfer = Transfer(team, [(0, self._owned)], receives)
+        transfer.run()
         return whole
 
     def numpy(self) -> View:
@@ -158,10 +160,15 @@ class DistributedArray(Distributed):
         sends, receives = ([(peer, self._rows(rows)) for peer, rows in parcels] for parcels in traffic)
         return sends, receives
 
-    def _halo_traffic(self) -> tuple[Parcels, Parcels]:
-        if self._halo_parcels is None:
-            self._halo_parcels = self._parcels(traffic_of(self._layout, None, self._team.rank))
-        return self._halo_parcels
+    def _start_refresh(self) -> Transfer:
+        """Start filling the halos, which no longer count as stale."""
+        if self._refresh is None:
+            self._refresh = Transfer(
+                self._team, *self._parcels(traffic_of(self._layout, None, self._team.rank))
+            )
+        self._refresh.start()
+        self._is_stale = False
+        return self._refresh
 
     def _recut(self, cuts: Cuts) -> None:
         old, new = self._layout, with_cuts(self._layout, cuts)
@@ -170,7 +177,7 @@ class DistributedArray(Distributed):
         traffic = traffic_of(old, new, self._team.rank)
         sends, _ = self._parcels(traffic)
         self._settle(new, window)
-        Transfer(self._team, sends, self._parcels(traffic)[1]).finish()
+        Transfer(self._team, sends, self._parcels(traffic)[1]).run()
         self._is_stale = True
 
     # For the calls outside the package, whose modules import this one

@@ -44,7 +44,7 @@ def distribute(
             raise LaunchError("rank 0 has None to distribute", caller_span(), "pass the array on rank 0")
         given = None if array is None else view_of(array, "the array")
         if given is not None and team.rank == 0:
-            place, given = place_of(array, given), copying.to_host(given)
+            place, given = place_of(array, given), np.asarray(copying.to_host(given), order="C")
     shape, dtype, place = team.broadcast(
         (*((given.shape, given.dtype) if given is not None else ((), None)), place), 0
     )
@@ -57,7 +57,7 @@ def distribute(
         device = place.partition(":")[0]  # each rank has a GPU of its own
     result = allocate(team, "distribute", shape, dtype, halo, periodic, device)
     sends = shares_of(given, result._layout) if given is not None and team.rank == 0 else []
-    Transfer(team, sends, [(0, result._owned)]).finish()
+    Transfer(team, sends, [(0, result._owned)]).run()
     return result._enrol(is_stale=True)
 
 

@@ -69,7 +69,8 @@ def load(
 ) -> DistributedArray:
     """Read a `.npy` file, whatever number of ranks wrote it."""
     team = team_of(comm)
-    with team.together("load"):
+    team.agree("load")  # another rank may only just have written the file
+    with team.together("load's header"):
         name = _name_of(path)
         stored = _mapped(name)
     dtype = BF16.dtype if stored.dtype == _TWO_BYTES else stored.dtype.newbyteorder("=")

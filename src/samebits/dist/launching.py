@@ -218,11 +218,7 @@ class _Route:
     def run(self, arrays: Sequence[DistributedArray], values: list[Any], origin: Origin) -> None:
         faults: dict[int, Exception] = {}  # by the first row of the piece
         values += self._numbers
-        transfers = []
-        for at in self._readers:
-            if (array := arrays[at])._is_stale:
-                transfers.append(Transfer(self._team, *array._halo_traffic()))
-                array._is_stale = False
+        transfers = [arrays[at]._start_refresh() for at in self._readers if arrays[at]._is_stale]
         if transfers:
             self._run_pieces(self._interior, values, origin, faults, transfers)
         self._run_pieces(self._edges if transfers else self._all, values, origin, faults, ())

@@ -12,6 +12,7 @@ import hashlib
 import os
 import pickle
 import time
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ from samebits.source import caller_span
 
 T = TypeVar("T")
 
+_QUICK_POLLS = 30  # some microseconds
 _EAGER_SECONDS = 0.005  # after this long, a rank that waits for an agreement sleeps between polls
 _LONGEST_NAP = 0.002
 _MESSAGE_BYTES = 1 << 30  # older MPI libraries count in 32 bits
@@ -49,8 +51,9 @@ class Team:
         self._mpi = mpi()
         self.rank, self.size = int(comm.rank), int(comm.size)
         self._comm, request = comm.Idup()  # so that no message of the user's can be taken for ours
-        self._wait([request], patient=True)
-        self._votes = np.zeros(2, np.int64)
+        self.wait([request], patient=True)
+        self._votes = array("q", (0, 0))
+        self._ballot_box = [self._votes, 2, self._mpi.INT64_T]
         self._arrays = 0
         self.placement = Placement(self._comm.allgather(seat()), self.rank)
 
@@ -63,7 +66,8 @@ class Team:
     def agree(self, intent: str, error: Exception | None = None) -> None:
         """Raise, on every rank, the lowest rank's error, or else a complaint if the intents differ."""
         if self.size > 1:
-            self._wait([self._vote(intent, error)], patient=True)
+            if not (vote := self._vote(intent, error)).Test():
+                _poll(vote.Test, patient=True)
             if not self._is_unanimous():
                 error = self._verdict(intent, error)
         if error:
@@ -81,12 +85,12 @@ class Team:
         self.agree(intent.text, failure)
 
     def _vote(self, intent: str, error: Exception | None) -> Any:
-        self._votes[:] = _FAILED if error else _ballot(intent)
-        return self._comm.Iallreduce(self._mpi.IN_PLACE, self._votes, self._mpi.MAX)
+        self._votes[0], self._votes[1] = _FAILED if error else _ballot(intent)
+        return self._comm.Iallreduce(self._mpi.IN_PLACE, self._ballot_box, self._mpi.MAX)
 
     def _is_unanimous(self) -> bool:
-        highest, negated_lowest = self._votes.tolist()
-        return bool(highest == -negated_lowest)
+        highest, negated_lowest = self._votes
+        return highest == -negated_lowest
 
     def _verdict(self, intent: str, error: Exception | None) -> Exception:
         reports = self._comm.allgather((intent, _portable(error)))
@@ -103,26 +107,25 @@ class Team:
 
     # Messages. Each of these comes after an agreement.
 
-    def post(self, sends: Sequence[tuple[int, View]], receives: Sequence[tuple[int, View]]) -> list[Any]:
-        """Start moving C-contiguous host arrays, which each pair of ranks lists in the same order."""
+    def prepare_messages(
+        self, sends: Sequence[tuple[int, View]], receives: Sequence[tuple[int, View]]
+    ) -> list[Any]:
+        """Persistent requests for C-contiguous host arrays, which both ends list in one order."""
         return [
-            start(piece, rank, _ROWS_TAG)
-            for start, parcels in ((self._comm.Irecv, receives), (self._comm.Isend, sends))
+            prepare(piece, rank, _ROWS_TAG)
+            for prepare, parcels in ((self._comm.Recv_init, receives), (self._comm.Send_init, sends))
             for rank, view in parcels
-            for piece in pieces_of(view)
+            for piece in _pieces_of(view)
         ]
 
-    def finish(self, requests: list[Any]) -> None:
-        self._wait(requests)
-
     def broadcast_into(self, view: View, root: int) -> None:
-        self._wait([self._comm.Ibcast(piece, root) for piece in pieces_of(view)])
+        self.wait([self._comm.Ibcast(piece, root) for piece in _pieces_of(view)])
 
     def reduce_in_place(self, integers: View, op: str) -> None:
         """Combine a C-contiguous array over all ranks, by "SUM", which wraps, or by "BOR"."""
-        for piece in pieces_of(integers):
+        for piece in _pieces_of(integers):
             words = piece.view(f"u{integers.itemsize}")
-            self._wait([self._comm.Iallreduce(self._mpi.IN_PLACE, words, getattr(self._mpi, op))])
+            self.wait([self._comm.Iallreduce(self._mpi.IN_PLACE, words, getattr(self._mpi, op))])
 
     def broadcast(self, value: T, root: int) -> T:
         if self.size == 1:
@@ -141,7 +144,7 @@ class Team:
             if 0 <= source < self.size:
                 earlier = self.receive(source)
                 before, own = earlier if before is None else merge(earlier, before), merge(earlier, own)
-            self._wait(requests)
+            self.wait(requests)
             distance *= 2
         return before
 
@@ -151,18 +154,21 @@ class Team:
         return self.broadcast(own if before is None or self.rank != last else merge(before, own), last)
 
     def send(self, value: object, target: int) -> None:
-        self._wait([self._comm.isend(value, target, _OBJECT_TAG)])
+        self.wait([self._comm.isend(value, target, _OBJECT_TAG)])
 
     def receive(self, source: int) -> Any:
         return _poll(lambda: self._comm.improbe(source, _OBJECT_TAG), patient=True).recv()
 
-    def _wait(self, requests: list[Any], *, patient: bool = False) -> None:
+    def wait(self, requests: list[Any], *, patient: bool = False) -> None:
         if not self._mpi.Request.Testall(requests):
             _poll(functools.partial(self._mpi.Request.Testall, requests), patient=patient)
 
 
 def _poll(test: Callable[[], Any], *, patient: bool) -> Any:
     """MPI's own waits spin, and so starve the very rank that they wait for when cores are short."""
+    for _ in range(_QUICK_POLLS):
+        if outcome := test():
+            return outcome
     start = time.perf_counter()
     while not (outcome := test()):
         if patient and (waited := time.perf_counter() - start) > _EAGER_SECONDS:
@@ -172,7 +178,7 @@ def _poll(test: Callable[[], Any], *, patient: bool) -> Any:
     return outcome
 
 
-def pieces_of(view: View) -> list[View]:
+def _pieces_of(view: View) -> list[View]:
     flat = view.reshape(-1, copy=False).view(np.uint8)
     return [flat[start : start + _MESSAGE_BYTES] for start in range(0, flat.size, _MESSAGE_BYTES)]
 

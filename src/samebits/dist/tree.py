@@ -7,17 +7,20 @@ most two for each level. Operands here have the lines along axis 0.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.backends.protocol import Device
 from samebits.dist.team import Team
-from samebits.ir.evaluate import evaluate
+from samebits.ir.evaluate import meaning
 from samebits.ir.float_mode import default_float_mode
 from samebits.ops import folding, reductions
 from samebits.ops.calls import Call
 from samebits.ops.kernels.folds import Fold, fold_of
+from samebits.ops.replay import replayed
 from samebits.runtime.array import Array
 from samebits.runtime.views import View, element_type
 
@@ -27,7 +30,7 @@ _IR_OPS = {"sum": "add", "prod": "mul"}
 class Block(NamedTuple):
     start: int
     size: int  # the line's last block may reach past its end
-    total: View
+    total: View  # with one element along axis 0
 
 
 def blocks_of(fold: Fold, own: range, length: int) -> list[range]:
@@ -53,10 +56,12 @@ def reduce_lines(
         total = call.scratch((1, *terms.shape[1:]), fold.dtype)
         folding.reduce_into(call, fold_of(fold.op, fold.dtype, serial=True), (terms,), (0,), total)
         return team.broadcast(_hand_on(team, call.read(total)[0, ...]), team.size - 1)
-    blocks = team.merge_all(_totals(call, fold, operands, own, length), functools.partial(_joined, fold))
-    return functools.reduce(
-        lambda right, left: _combine(fold, left, right), [b.total for b in reversed(blocks)]
-    )
+    totals = _totals(call, fold, operands, own, length)
+    with default_float_mode():
+        *rest, total = (block.total for block in team.merge_all(totals, functools.partial(_joined, fold)))
+        for left in reversed(rest):
+            total = _combiner(fold)(left, total)
+    return total[0, ...]
 
 
 def scan_lines(
@@ -81,16 +86,36 @@ def scan_lines(
         return
     # Nothing comes after the line's last block, so its total is of no use.
     totals = _totals(call, fold, (x,), own, length, skip_last=True)
-    before = team.merge_before(totals, functools.partial(_joined, fold), reverse=reverse) or []
-    for number, block in enumerate(blocks_of(fold, own, length)):
-        preceding = call.copy_of(np.stack([each.total for each in reversed(before)])).T if before else None
-        if preceding is not None and len(preceding) == 1:
-            preceding = preceding[0]
-        part = slice(block.start - own.start, block.stop - own.start)
-        folding.scan_into(
-            call, fold, (x[part],), (0,), target[part], exclusive=exclusive, preceding=preceding
-        )
-        before = _joined(fold, before, totals[number : number + 1])
+    with default_float_mode():
+        before = team.merge_before(totals, functools.partial(_joined, fold), reverse=reverse) or []
+        preceding = [each.total for each in reversed(before)]
+        for total in totals[: len(blocks_of(fold, own, length)) - 1]:
+            before = _joined(fold, before, [total])
+            preceding += [each.total for each in reversed(before)]
+    if own:
+        table = call.copy_of(np.concatenate(preceding)) if preceding else None
+        _block_scanner(fold)(*_arrays(call, x, table, target), own.start, length, exclusive, call.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _block_scanner(fold: Fold) -> Callable[..., Any]:
+    @replayed
+    def scan(x: Any, table: Any, out: Any, start: int, length: int, exclusive: bool, device: Device) -> Any:
+        """`table` has, for one block after another, the totals of the blocks before it, the nearest first."""
+        call = Call("scan", device, out, x=x, table=table)
+        x, table = call.inputs
+        target = call.result(x.shape, out.dtype, strided=True)
+        for block in blocks_of(fold, range(start, start + len(x)), length):
+            preceding = None
+            if block.start:
+                count = block.start.bit_count() if fold.by_tree else 1
+                preceding, table = table[:count, 0] if x.shape[1] == 1 else table[:count].T, table[count:]
+            part = slice(block.start - start, block.stop - start)
+            options: dict[str, Any] = {"exclusive": exclusive, "preceding": preceding}
+            folding.scan_into(call, fold, (x[part],), (0,), target[part], **options)
+        return call.finish(target)
+
+    return scan
 
 
 def find_in_lines(team: Team, call: Call, x: View, own: range, *, largest: bool) -> View:
@@ -120,12 +145,29 @@ def _totals(
     call: Call, fold: Fold, operands: Sequence[View], own: range, length: int, *, skip_last: bool = False
 ) -> list[Block]:
     blocks = [block for block in blocks_of(fold, own, length) if not skip_last or block.stop < length]
-    totals = call.scratch((len(blocks), *operands[0].shape[1:]), fold.dtype)
-    for number, block in enumerate(blocks):
-        parts = [view[block.start - own.start : block.stop - own.start] for view in operands]
-        folding.reduce_into(call, fold, parts, (0,), totals[number : number + 1])
-    host = call.read(totals)
-    return [Block(block.start, len(block), host[number, ...]) for number, block in enumerate(blocks)]
+    if not blocks:
+        return []
+    ends = tuple(block.stop - own.start for block in blocks)
+    totals = _block_reducer(fold)(ends, call.device, *_arrays(call, *operands)).numpy()
+    return [Block(block.start, len(block), totals[at : at + 1]) for at, block in enumerate(blocks)]
+
+
+@functools.lru_cache(maxsize=256)
+def _block_reducer(fold: Fold) -> Callable[..., Any]:
+    @replayed
+    def reduce(ends: tuple[int, ...], device: Device, a: Any, b: Any = None) -> Any:
+        call = Call("reduce", device, a=a, b=b)
+        totals = call.result((len(ends), *a.shape[1:]), fold.dtype)
+        for at, (start, stop) in enumerate(itertools.pairwise((0, *ends))):
+            parts = [view[start:stop] for view in call.inputs if view is not None]
+            folding.reduce_into(call, fold, parts, (0,), totals[at : at + 1])
+        return call.finish(totals)
+
+    return reduce
+
+
+def _arrays(call: Call, *given: View | None) -> list[Array | None]:
+    return [None if view is None else Array(view, call.device.name) for view in given]
 
 
 def _joined(fold: Fold, left: list[Block], right: list[Block]) -> list[Block]:
@@ -134,7 +176,7 @@ def _joined(fold: Fold, left: list[Block], right: list[Block]) -> list[Block]:
     for block in right:
         while blocks and (not fold.by_tree or _are_siblings(blocks[-1], block)):
             start, size, total = blocks.pop()
-            block = Block(start, size + block.size, _combine(fold, total, block.total))
+            block = Block(start, size + block.size, _combiner(fold)(total, block.total))
         blocks.append(block)
     return blocks
 
@@ -143,8 +185,11 @@ def _are_siblings(left: Block, right: Block) -> bool:
     return left.size == right.size and left.start % (2 * left.size) == 0
 
 
-def _combine(fold: Fold, left: View, right: View) -> Any:
-    return evaluate(_IR_OPS.get(fold.op, fold.op), (left, right), element_type(fold.dtype))
+@functools.lru_cache(maxsize=256)
+def _combiner(fold: Fold) -> Callable[..., Any]:
+    """To be called under `default_float_mode`."""
+    type_ = element_type(fold.dtype)
+    return meaning(_IR_OPS.get(fold.op, fold.op), type_, type_)
 
 
 def _after_earlier_ranks(

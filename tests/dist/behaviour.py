@@ -1,0 +1,249 @@
+"""What every rank must see: errors, messages, memory and files.
+
+`mpiexec -n 3 python behaviour.py DEVICE FOLDER` runs each check, and fails if any does.
+"""
+
+import contextlib
+import io
+import sys
+import tracemalloc
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from cases import distributed, smooth, wild
+from mpi4py import MPI
+
+import samebits as sb
+from samebits.dist.transfers import Transfer
+
+WORLD = MPI.COMM_WORLD
+IS_LAST = WORLD.rank == WORLD.size - 1
+
+
+def failure(kind, function, *args, **keywords):
+    """The message of the error that a call raises, which must be the same on every rank."""
+    try:
+        function(*args, **keywords)
+    except kind as error:
+        assert len(set(WORLD.allgather(str(error)))) == 1
+        return str(error)
+    raise AssertionError(f"{function} raised no {kind.__name__}")
+
+
+def copy_rows(u, v, read, write, first):
+    i, j = sb.global_id()
+    if i >= first:
+        assert read != 99, "no such shift"
+        v[i + write, j] = u[i + read, j]
+
+
+shifted, shifted_quietly = sb.kernel(copy_rows), sb.kernel(copy_rows, bounds="zero")
+
+
+def check_faults_are_those_of_one_process():
+    def launch(u, arguments, threads):
+        shifted.launch(u, u.copy(), *arguments, threads=threads)
+        sb.synchronize()
+
+    x = wild(30, 9)
+    for kind, arguments, threads in (
+        (sb.BoundsError, (1, 0, 0), (30, 9)),
+        (sb.BoundsError, (0, 0, 17), (30, 10)),
+        (sb.BoundsError, (0, 0, 0), (33, 9)),
+        (sb.LaunchError, (99, 0, 21), (30, 9)),
+    ):
+        messages = [failure(kind, launch, u, arguments, threads) for u in (sb.asarray(x), distributed(x))]
+        assert messages[0] == messages[1], messages
+
+
+def check_rows_out_of_reach():
+    u, v = distributed(wild(30, 9)), sb.dist.zeros((30, 9), sb.f32)
+    for kernel in (shifted, shifted_quietly):
+        for first in (2, 10, 22):  # an edge's fault comes before the interior's, although it runs later
+            u.fill(1)
+            message = failure(sb.BoundsError, kernel.launch, u, v, -2, 0, first, threads=u.shape)
+            assert f"thread ({first}, 0) of kernel `copy_rows` read u[{first - 2}, 0]" in message
+            assert "halo=2" in message and "v[i + write, j] = " in message
+        assert "only its own row" in failure(sb.BoundsError, kernel.launch, u, v, 0, -1, 25, threads=u.shape)
+    shifted_quietly.launch(u, v, 1, 0, 0, threads=u.shape)
+    assert v.numpy().sum(axis=1).tolist() == [9] * 29 + [0]
+
+
+@sb.kernel
+def rolled(u, v):
+    i = sb.global_id()
+    v[i] = u[(i - 1) % len(u)]
+
+
+def check_only_a_periodic_array_wraps():
+    x, v = np.arange(10.0), sb.dist.zeros(11)
+    assert "periodic=True" in failure(sb.BoundsError, rolled.launch, distributed(x), v, threads=10)
+    rolled.launch(distributed(x, periodic=True), v, threads=11)
+    assert v.numpy().tolist() == [9, *range(10)]
+
+
+@sb.kernel
+def forbidden(u, table, which: sb.Const):
+    i = sb.global_id()
+    if which == "write to `table`":
+        table[i] = u[i]
+    elif which == "atomic_max":
+        sb.atomic_max(table, 0, u[i])
+    elif which == "old value":
+        u[i] = sb.atomic_add(table, 0, 1)
+    elif which == "across the grid":
+        sb.grid_sync()
+    else:
+        u[i] = sb.local_id()
+
+
+def check_refusals():
+    u, table = sb.dist.zeros(8, sb.i64), np.zeros(8, np.int64)
+    for which in ("write to `table`", "atomic_max", "old value", "across the grid", "groups"):
+        assert which in failure(sb.LaunchError, forbidden.launch, u, table, which, threads=8)
+    assert "groups=" in failure(sb.LaunchError, rolled.launch, u, u, groups=1)
+    assert ".gather()" in failure(sb.LaunchError, sb.ops.sort, u)
+    assert "no indexing" in failure(sb.LaunchError, lambda: u[0])
+    for options in (
+        {"halo": -1},
+        {"halo": 1.0},
+        {"periodic": (True, False)},
+        {"dtype": complex},
+        {"comm": 3},
+    ):
+        failure(sb.LaunchError, sb.dist.zeros, 8, **options)
+    assert "one to three axes" in failure(sb.LaunchError, distributed, np.zeros((1, 1, 1, 1)))
+    assert "rank 0 has None" in failure(sb.LaunchError, sb.dist.distribute, None)
+    with sb.record():
+        assert "cannot record" in failure(sb.LaunchError, rolled.launch, u, u, threads=8)
+
+
+def check_a_mistake_on_one_rank():
+    if WORLD.size == 1:
+        return
+    u, v = sb.dist.zeros((30, 9), sb.f32), sb.dist.zeros((30, 9), sb.f32)
+    shifted.launch(u, v, 0, 0, 0, threads=(30, 9))  # so that the others are on the warm path
+    for call in (
+        lambda: sb.dist.zeros(8 + IS_LAST),
+        lambda: shifted.launch(u, v, 0, 0, 0, threads=(30 - IS_LAST, 9)),
+        lambda: shifted.launch(*((v, u) if IS_LAST else (u, v)), 0, 0, 0, threads=(30, 9)),
+        lambda: sb.ops.sum(u, axis=int(IS_LAST)),
+        lambda: u.gather() if IS_LAST else sb.fingerprint(u),
+    ):
+        assert f"but rank {WORLD.size - 1} is at" in failure(sb.LaunchError, call)
+    assert "(9,)" in failure(sb.LaunchError, sb.dist.distribute, np.zeros(8 + IS_LAST))
+    assert "`str`" in failure(
+        sb.LaunchError, shifted.launch, u, v, "1" if IS_LAST else 0, 0, 0, threads=(30, 9)
+    )
+    assert sb.ops.sum(u).item() == 0
+
+
+@sb.kernel
+def increment(u):
+    u[sb.global_id()] += 1
+
+
+def check_halos_move_only_when_stale_and_read():
+    u, v = sb.dist.zeros((30, 9), sb.f32), sb.dist.zeros((30, 9), sb.f32)
+    started, start = [], Transfer.start
+    Transfer.start = lambda self: (started.append(self), start(self))
+    for kernel, arrays, count in (
+        (smooth, (u, v), 0),
+        (increment, (u,), 0),
+        (increment, (u,), 0),
+        (smooth, (u, v), 1),
+        (smooth, (u, v), 1),
+        (smooth, (v, u), 2),
+    ):
+        kernel.launch(*arrays, threads=u.shape)
+        assert len(started) == count
+    Transfer.start = start
+
+
+def check_a_rank_holds_only_its_share():
+    tracemalloc.start()
+    u = sb.dist.zeros((600, 1000), halo=2, device="cpu")
+    assert tracemalloc.get_traced_memory()[1] < (600 / WORLD.size + 4) * 8000 + 50_000
+    tracemalloc.stop()
+    assert sum(WORLD.allgather(len(u.rows))) == 600
+    assert (u.gather() is None) == (WORLD.rank > 0)
+
+
+def check_results_go_into_out():
+    x = wild(10, 3)
+    u, flat, totals = distributed(x), sb.dist.zeros(30, sb.f32), np.ones(3, np.float32)
+    assert sb.ops.cumsum(u, out=flat) is flat and sb.ops.sum(u, axis=0, out=totals) is totals
+    sb.ops.cumsum(u, axis=0, out=u)
+    expected = sb.ops.cumsum(x), sb.ops.sum(x, axis=0), sb.ops.cumsum(x, axis=0)
+    assert sb.fingerprint(flat, totals, u) == sb.fingerprint(*expected)
+    assert "`out` is not" in failure(sb.LaunchError, sb.ops.cumsum, u, out=np.zeros(30, np.float32))
+
+
+@sb.kernel
+def add_twice(terms, first, second, rows):
+    i, j = sb.global_id()
+    sb.atomic_add(first, 0, terms[i, j])
+    sb.atomic_add(second, 0, terms[i, j] * 2.0**-80)
+    sb.atomic_add(rows, i, terms[i, j])
+
+
+def check_one_array_given_twice_is_rounded_once():
+    terms, total, rows = np.zeros((6, 2)), np.ones(1), sb.dist.zeros(6)
+    terms[0, 0] = terms[5, 1] = 2.0**-54  # with the 1 that is there, a tie, which the tiny terms break
+    add_twice.launch(distributed(terms), total, total, rows, threads=(6, 2))
+    assert total[0] == 1 + 2.0**-52 and rows.numpy().tolist() == terms.sum(axis=1).tolist()
+
+
+def check_files(folder):
+    path, x = folder / f"{WORLD.size}.npy", wild(7, 5, 3, dtype=np.float64)
+    for stored in (np.asfortranarray(x), x.astype(">f4"), x.astype(sb.bf16), x > 0, x[:0]):
+        if WORLD.rank == 0:
+            np.save(path, stored)
+        u = sb.dist.load(path, halo=2, periodic=True)
+        assert sb.fingerprint(u) == sb.fingerprint(stored) and (u.halo, u.periodic) == (2, True)
+        sb.dist.save(path, u)
+        np.save(expected := io.BytesIO(), u.numpy())
+        assert path.read_bytes() == expected.getvalue()
+        WORLD.Barrier()
+
+    u = distributed(x)
+    sb.dist.save(path, u)
+    whole = path.read_bytes()
+    with contextlib.ExitStack() as stack:
+        if IS_LAST:
+            stack.enter_context(mock.patch("os.fsync", side_effect=OSError(28, "No space left on device")))
+        assert "No space left" in failure(sb.LaunchError, sb.dist.save, path, sb.zeros_like(u))
+    assert path.read_bytes() == whole and not list(folder.glob("*.part"))
+    assert "cannot write" in failure(sb.LaunchError, sb.dist.save, folder / "absent" / "x.npy", u)
+    assert "cannot read" in failure(sb.LaunchError, sb.dist.load, folder / "absent.npy")
+    for broken in (whole[:-1], whole[:20], b""):
+        if WORLD.rank == 0:
+            path.write_bytes(broken)
+        failure(sb.FormatError, sb.dist.load, path)
+
+
+def check_another_communicator():
+    comm, x = WORLD.Split(WORLD.rank % 2), wild(10, seed=WORLD.rank % 2)
+    u = sb.dist.distribute(x if sb.dist.rank(comm) == 0 else None, comm=comm)
+    assert sb.dist.size(comm) == comm.size and sb.fingerprint(u) == sb.fingerprint(x)
+    message = failure(sb.LaunchError, rolled.launch, u, sb.dist.zeros(10), threads=10)
+    assert "different communicators" in message
+
+
+def check_the_checker_sees_races():
+    u = distributed(wild(30, 9))
+    with sb.checking():
+        smooth.launch(u, sb.zeros_like(u), threads=u.shape)
+        assert "race" in failure(sb.CheckError, smooth.launch, u, u, threads=u.shape)
+
+
+def check_all(folder):
+    for name, check in list(globals().items()):
+        if name.startswith("check_") and check is not check_all:
+            check(*[Path(folder)][: check.__code__.co_argcount])
+
+
+if __name__ == "__main__":
+    with sb.device(sys.argv[1]):
+        check_all(sys.argv[2])

@@ -1,0 +1,83 @@
+"""Jobs under mpiexec. The checks themselves are in the scripts beside this file."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import samebits as sb
+from samebits.demo import runoff, trials
+
+HERE = Path(__file__).parent
+MPIEXEC = shutil.which(
+    "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+)
+
+needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="there is no mpiexec")
+
+
+def job(ranks, *arguments, **variables):
+    """Run Python on some ranks, or with no launcher for 0."""
+    environment = os.environ | {"PYTHONPATH": str(Path(sb.__file__).parents[1]), "MPIEXEC_TIMEOUT": "500"}
+    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment | variables, capture_output=True, text=True, timeout=550)
+
+
+def output(ranks, *arguments, **variables):
+    done = job(ranks, *arguments, **variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@needs_mpi
+def test_every_rank_count_gives_the_digests_of_a_plain_run(tmp_path):
+    """One test, so that the jobs share their compiled code and restart from one file."""
+    expected = json.loads(output(0, HERE / "cases.py", "plain", "cpu", tmp_path))
+    for ranks, calls in ((3, 15), (2, 15), (5, 0), (1, 5)):
+        assert json.loads(output(ranks, HERE / "everything.py", "cpu", tmp_path, calls)) == expected, ranks
+
+
+@needs_mpi
+def test_two_ranks_on_a_gpu_give_the_digests_of_a_plain_run(cuda, tmp_path):
+    expected = json.loads(output(0, HERE / "cases.py", "plain", "cpu", tmp_path))
+    assert json.loads(output(2, HERE / "everything.py", cuda, tmp_path, 10)) == expected
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("ending", "others", "message"),
+    [
+        ("1 / 0", "MPI.COMM_WORLD.Barrier()", "ZeroDivisionError"),
+        ("raise SystemExit", "u.gather()", "rank 1 is at the end of its program"),
+    ],
+)
+def test_a_rank_that_ends_early_ends_the_job(ending, others, message):
+    start = "import samebits as sb; u = sb.dist.zeros(4); from mpi4py import MPI"
+    done = job(2, "-c", f"{start}\nif sb.dist.rank(): {ending}\n{others}")
+    assert done.returncode != 0 and message in done.stderr
+
+
+@needs_mpi
+def test_the_demo_prints_the_digest_of_one_process(tmp_path):
+    pytest.importorskip("matplotlib")
+    from samebits.demo.picture import load_elevation
+
+    water, step = runoff.storm(load_elevation(), "cpu")
+    step.run(trials.SHORT_STEPS)
+    printed = output(2, "-m", "samebits", "demo", "--steps", trials.SHORT_STEPS, "-o", tmp_path / "map.png")
+    assert re.findall("[0-9a-f]{32}", printed) == [sb.fingerprint(*water)[:32]]
+    assert (tmp_path / "map.png").exists()
+
+
+def test_only_sb_dist_needs_mpi4py():
+    script = (
+        "import sys, samebits as sb; assert 'samebits.dist' not in sys.modules; sys.modules['mpi4py'] = None"
+    )
+    done = job(0, "-c", f"{script}; sb.dist.rank()")
+    assert "DeviceError" in done.stderr and "samebits[mpi]" in done.stderr
