@@ -1,7 +1,8 @@
-"""Random tapes, and their comparison with the oracle. For a long campaign: `python random_tapes.py cpu 0 1000`."""
+"""Random tapes, and their comparison with the oracle. For many: `python random_tapes.py cpu 0 1000`."""
 
 import random
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -36,14 +37,14 @@ class Writer:
         return b.finish(outputs), dict(enumerate(updated))
 
     def changed(self, state, pool, steps):
-        """Assign to variables, as a program does. The pool keeps old values, which later steps may still read."""
+        """Assign to variables, as a program does. The pool keeps old values, for later steps to read."""
         state = list(state)
         for _ in range(steps):
             k, roll = self.rng.randrange(len(state)), self.rng.random()
             if roll < 0.45:
-                state[k] = self.stored(state[k], [*pool, *state, state[k]])
+                state[k] = self.stored(state[k], [*pool, *state, *[state[k]] * 2])
             elif roll < 0.55:
-                state[k] = self.expression(state[k].shape, [*pool, *state], 3)
+                state[k] = self.expression(state[k].shape, [*pool, *state, state[k]], self.rng.randint(1, 3))
             elif roll < 0.6:
                 state[k] = self.fitted(self.rng.choice(state), state[k].shape)
             elif roll < 0.75 and self.depth < 2:
@@ -94,7 +95,7 @@ class Writer:
         if roll < 0.35:
             value = self.stored(b.view(x, window, shape, offsets), pool)
         else:
-            value = self.expression(shape, pool, 2)
+            value = self.expression(shape, pool, rng.randint(0, 2))
         if roll > 0.7:
             value = b.op("add", b.view(x, window, shape, offsets), value)
         return b.update(x, window, shape, value, offsets)
@@ -265,8 +266,11 @@ def outcome(function):
 def check_seed(seed, device, fused=True):
     tape, updates = Writer(seed).tape()
     arguments = arguments_for(tape, seed)
-    found = outcome(lambda: run(tape, arguments, device, updates, seed % 4, fused)[1])
-    assert found == outcome(lambda: oracle.evaluate(tape, arguments)), f"seed {seed}"
+    expected = outcome(lambda: oracle.evaluate(tape, arguments))
+    # The reference runs threads in lockstep, so only the checker sees a store that comes too soon.
+    with sb.checking() if device == "reference" and expected != "fault" else nullcontext():
+        found = outcome(lambda: run(tape, arguments, device, updates, seed % 4, fused)[1])
+    assert found == expected, f"seed {seed}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Remove maps: give each operation of the body a leading axis, unless one kernel can run the body lane by lane."""
+"""Remove maps: give each operation a leading axis, unless one kernel can run the body lane by lane."""
 
 from __future__ import annotations
 

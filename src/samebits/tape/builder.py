@@ -64,7 +64,7 @@ class Builder:
     # Tapes
 
     def input(self, type_: Type, shape: Shape, name: str = "") -> Node:
-        """The next input of the innermost open tape. One of the outermost may be added at any time: `capture`."""
+        """The next input of the innermost open tape. `capture` adds one to the outermost, at any time."""
         self._scopes[-1].inputs.append(node := nodes.Input(type_, shape, (), name, span=self.span))
         return node
 
@@ -155,7 +155,7 @@ class Builder:
     def update(
         self, base: Node, window: Sequence[Axis], shape: Shape, value: Node, offsets: Offsets | None = None
     ) -> Node:
-        """`value` broadcasts to `shape`, the window's. A store through a view of a view is a nest of these."""
+        """`value` broadcasts to `shape`, the window's. A store through a view of a view nests these."""
         if 0 in shape:
             return base
         value = self.broadcast(value, shape)
@@ -222,7 +222,7 @@ class Builder:
     def within(self, index: Node, extent: int, edge: str, what: str = "the axis") -> Node:
         """An i64 index brought into 0..extent-1, as `gather`, `scatter` and offsets need it.
 
-        `edge` is "wrap", "clamp", "raise", or "numpy", where negatives count from the end and the rest raises.
+        `edge` is "wrap", "clamp", "raise", or "numpy", where negatives count back and the rest raises.
         """
         if edge == "wrap":
             return self.op("mod", index, extent)

@@ -37,7 +37,7 @@ def has_checks(recipe: Recipe) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def program_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> Program:
-    """Its parameters are the storages, the run-time scalars, the blanks' arguments, and `FAULTS` if it checks."""
+    """It takes the storages, the run-time scalars, the blanks' arguments, and `FAULTS` if it checks."""
     b = Builder()
     buffers = [Buffer(f"array{number}", type_, (None,)) for number, type_ in enumerate(recipe.storages)]
     scalars = [
@@ -46,10 +46,11 @@ def program_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> Program:
     emitter = _Emitter(b, recipe, fillings, buffers, scalars)
     extents = [emitter.blank(blank) for blank in recipe.extents]
     is_alone = recipe.is_serial or not recipe.rank
+    rank = 1 if is_alone else min(recipe.rank, 3)
     if is_alone:
         emitter.nest(extents)
     else:
-        first, *emitter.positions = (b.query("global_id", axis) for axis in range(min(recipe.rank, 3)))
+        first, *emitter.positions = (b.query("global_id", axis) for axis in range(rank))
         for extent in reversed(extents):  # the launch's first axis stands for all the leading ones
             emitter.positions.insert(0, b.op("mod", first, extent))
             first = b.op("floordiv", first, extent)
@@ -60,8 +61,8 @@ def program_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> Program:
         "fused",
         (*buffers, *scalars, *[emitter.faults][:checks]),
         b.finish(),
-        1 if is_alone else min(recipe.rank, 3),
-        (1,) if is_alone else None,
+        rank,
+        (*(1,) * (rank - 1), recipe.abreast or 1) if is_alone or recipe.abreast else None,
         "raise" if checks else "unchecked",
         keeps_axis_order=True,
     )
@@ -109,7 +110,7 @@ def call(b: Builder, function: Callable[..., Any], args: Sequence[Value], type_:
 
 
 def _parts(step: Step) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-    """The arguments that come before a step, the variables that it binds, and those that it evaluates inside."""
+    """The arguments that come before a step, the variables that it binds, and the arguments inside it."""
     args = step.args
     if step.kind is Kind.LOOP:
         state = 2 + step.data
@@ -207,7 +208,10 @@ class _Emitter:
             case Kind.BRANCH:
                 return self._branch(args[0], inner[: step.data[1]], inner[step.data[1] :], step.data[0])
             case Kind.LOOP:
-                return self._loop(args[0], args[1:], variables, inner)
+                is_sweep = any(self._steps[number].kind is Kind.STORE for number in inner)
+                return self._loop(
+                    args[0], args[1:], variables, inner, is_sweep and bool(self._recipe.abreast)
+                )
         assert step.kind is Kind.TREE
         return self._tree(step, args[0])
 
@@ -242,7 +246,7 @@ class _Emitter:
         return label.values
 
     def _loop(
-        self, head: Value, initial: list[Value], variables: Sequence[int], inner: Sequence[int]
+        self, head: Value, initial: list[Value], variables: Sequence[int], inner: Sequence[int], waits: bool
     ) -> list[Value]:
         b, is_counted = self._b, head.type is not BOOL
         turn, *state = (b.variable(value) for value in (Const(I64, 0) if is_counted else head, *initial))
@@ -252,6 +256,8 @@ class _Emitter:
                 b.forget(turn)
                 b.jump(done)
             again, *following = self._inside(inner, zip(variables, current, strict=True))[-len(current) :]
+            if waits:
+                b.add(nodes.Barrier(nodes.Scope.GROUP))
             b.write(turn, b.op("add", current[0], 1) if is_counted else again)
             for variable, value in zip(state, following, strict=True):
                 b.write(variable, value)

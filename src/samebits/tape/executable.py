@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -31,13 +33,27 @@ _CACHE_LINE = 64
 _WORTH_ALIGNING = 1 << 17  # bytes
 
 
-class Executable:
-    """`samples` has a view on the device, or else a scalar, for each input. `updates` says which outputs replace
-    which inputs; such an input overlaps no other. Unless `fused`, each operation has a kernel of its own.
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Planning makes millions of objects that all stay alive, and looking through them doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
-    `kernels` counts the launches, with a loop's body once, and `programs` the distinct kernels among them.
+
+class Executable:
+    """`samples` has a view on the device, or else a scalar, for each input.
+
+    `updates` says which outputs replace which inputs; such an input overlaps no other. Unless `fused`, each
+    operation has a kernel of its own. `kernels` counts the launches, with a loop's body once, and
+    `programs` the distinct kernels among them.
     """
 
+    @_without_collection()
     def __init__(
         self,
         tape: Tape,

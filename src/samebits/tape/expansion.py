@@ -1,6 +1,6 @@
 """Rewrite a tape into the forms that a device runs. No choice here changes a value.
 
-Afterwards a `Loop`, `Sweep` or `Map` is one kernel, as is a `Cond` or `While` that is listed in `lanes`. Other
+Afterwards a `Loop`, `Sweep` or `Map` is one kernel, as is a `Cond` or `While` that is in `lanes`. Other
 loops are `Turns` or `While`. A large product, or a search along a long axis, is a `Call` of `sb.ops`.
 """
 
@@ -170,7 +170,7 @@ def _find(op: str, axes: Shape, device: Any, operands: Sequence[Any], results: S
 
 
 def _sink(tape: Tape, lanes: dict[Node, Shape]) -> None:
-    """Let nested tapes redo the views and index arithmetic that they capture, so that those need no memory."""
+    """Let nested tapes redo the views and index arithmetic that they capture, which then need no memory."""
     free: set[Node] = set()
     of_positions: set[Node] = set()
     for node in tape.nodes:

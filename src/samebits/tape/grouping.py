@@ -12,7 +12,7 @@ from samebits.tape.builder import broadcast_shape
 from samebits.tape.lanes import Lanes, Report, fault_of
 from samebits.tape.lowering import LEAVES, Lowering
 from samebits.tape.nodes import Node, Shape, Tape
-from samebits.tape.storing import MOST_KERNEL_WORK, Storing, is_alias, signature, work_of
+from samebits.tape.storing import ARRAY_WORK, MOST_KERNEL_WORK, Storing, is_alias, signature, work_of
 from samebits.tape.terms import Index, Kind, Term, reachable
 
 _LOOK_BACK = 12  # groups
@@ -40,15 +40,16 @@ class Task:
     updates: list[Node] = field(default_factory=list)  # those of its base that it does, ending with `node`
     loads: list[Term] = field(default_factory=list)
     stores: list[Term] = field(default_factory=list)
-    work: dict[Term, int] = field(default_factory=dict)
+    work: dict[Term | Node, int] = field(default_factory=dict)
 
     def survey(self) -> Task:
         for term in reachable(self.roots):
             if term.kind is Kind.LOAD:
                 self.loads.append(term)
-                self.work[term] = 1
+                self.work[term], self.work[term.data] = 1, ARRAY_WORK
             elif term.kind is Kind.STORE:
                 self.stores.append(term)
+                self.work[term.data[0]] = ARRAY_WORK
             elif term.kind is Kind.APPLY:
                 self.work[term] = work_of(term.data)
         return self
@@ -60,7 +61,7 @@ class Group:
 
     tasks: list[Task]
     forwarded: dict[Term, Term] = field(default_factory=dict)
-    work: dict[Term, int] = field(default_factory=dict)
+    work: dict[Term | Node, int] = field(default_factory=dict)
     signatures: set[Hashable] = field(default_factory=set)
 
     def loads(self) -> list[Term]:
@@ -128,7 +129,7 @@ def index_of(access: Term) -> Index:
 
 
 class Grouping:
-    """Each task joins a recent group if that saves work, and else starts one. So none runs later than it would.
+    """Each task joins a recent group if that saves work, and else starts one. So none is put off.
 
     `replaces` gives, for an output, the input whose memory it is to take.
     """

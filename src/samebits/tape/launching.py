@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -22,7 +22,7 @@ from samebits.runtime.views import View
 from samebits.tape import emission
 from samebits.tape.memory import Place, Storage
 from samebits.tape.opaque import Capture, view_in
-from samebits.tape.recipes import Filling, Use, fillings_of
+from samebits.tape.recipes import fillings_of
 from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Reduction, Repetition, leaves_of
 
 _FOLDS = {"add": "sum", "mul": "prod"}
@@ -59,10 +59,13 @@ class Launcher:
                 body.append(
                     routine.Branch(self._flag(item.flag), self.body(item.then), self.body(item.otherwise))
                 )
-            elif isinstance(item, Repetition) and isinstance(item.turns, int):
-                body.append(routine.Repeat(item.turns, self.body(item.body)))
             elif isinstance(item, Repetition):
-                body.append(routine.While(self._flag(item.turns), self.body(item.body)))
+                turns, inner = item.turns, self.body(item.body)
+                body.append(
+                    routine.Repeat(turns, inner)
+                    if isinstance(turns, int)
+                    else routine.While(self._flag(turns), inner)
+                )
             else:
                 launches = self._launches(item)
                 self.counts[id(item)] = len(launches)
@@ -95,9 +98,8 @@ class Launcher:
         if len(code.parameters) > len(arguments):
             arguments.append(self._faults)
         threads = use.extents if len(use.extents) <= 3 else (prod(use.extents[:-2]), *use.extents[-2:])
-        geometry = (
-            Geometry((1,), (1,)) if code.group_size else Geometry(threads, DEFAULT_GROUP_SIZES[code.rank])
-        )
+        threads = (1,) if use.recipe.is_serial or not threads else threads
+        geometry = Geometry(threads, code.group_size or DEFAULT_GROUP_SIZES[code.rank])
         return [Launch(code, tuple(arguments), geometry, self._device, self._origin)]
 
     def _reduction(self, item: Reduction, reader: Any, arguments: list[Any]) -> list[Launch]:

@@ -15,7 +15,7 @@ from samebits.tape.regions import Box
 
 class Liveness:
     def __init__(self, groups: Sequence[Group], outputs: Sequence[Node]) -> None:
-        # For each node, the times of its reads from the last to the first, negated; and all that is read from then on.
+        # For each node, the negated times of its reads, the last first; and all that is read from each on.
         self._times: dict[Node, list[int]] = defaultdict(list)
         self._boxes: dict[Node, list[Box]] = defaultdict(list)
         self._residents: dict[Storage, list[Node]] = defaultdict(list)
@@ -52,7 +52,7 @@ class Liveness:
         self._residents[storage].remove(node)
 
     def residents(self, storage: Storage, time: int) -> list[Node]:
-        """The nodes there that are read after this time. It may be one less than in an earlier call, and no more."""
+        """The nodes there that are read after this time. From call to call it goes back by at most 1."""
         recent = self._residents[storage] = [
             node for node in self._residents[storage] if self._times[node] and -self._times[node][0] >= time
         ]

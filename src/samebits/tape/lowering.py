@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Generator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 from samebits.ir.nodes import Const
 from samebits.ir.ops import identity
@@ -18,6 +18,7 @@ from samebits.tape.nodes import Node, Shape
 from samebits.tape.terms import Index, Kind, Term, Terms
 
 Rule = Generator[tuple[Node, Index], Term, Term]
+_Found = TypeVar("_Found")
 
 MOST_UNROLLED = 8  # terms of a reduction or a product
 
@@ -55,9 +56,9 @@ class Lowering:
         """The element by the node's own rule, even if it is stored."""
         return self.run(self.rule(node, index))
 
-    def run(self, first: Rule) -> Term:
+    def run(self, first: Generator[tuple[Node, Index], Term, _Found]) -> _Found:
         elements = self.elements
-        stack: list[tuple[Rule, Any]] = [(first, None)]
+        stack: list[tuple[Any, Any]] = [(first, None)]
         answer: Any = None
         while stack:
             try:
@@ -111,7 +112,7 @@ class Lowering:
         """The elements of operands that broadcast."""
         found = []
         for operand in operands:
-            found.append((yield operand, self.fitted(index, operand.shape)))  # noqa: PERF401 (it yields)
+            found.append((yield operand, self.fitted(index, operand.shape)))
         return tuple(found)
 
     def fitted(self, index: Index, shape: Shape) -> Index:
@@ -183,7 +184,7 @@ class Lowering:
         if self._unrolls(node):
             level = []
             for position in range(length):
-                level.append((yield term_at(terms.integer(position))))  # noqa: PERF401 (it yields)
+                level.append((yield term_at(terms.integer(position))))
             if length == 1:  # as `sb.ops` does, which makes a NaN canonical
                 level.append(self._identity(node))
             while len(level) > 1:

@@ -19,7 +19,7 @@ ALIGNMENT = 256
 
 @dataclass(eq=False, slots=True)
 class Storage:
-    """A row of elements: a temporary, or all that one of a run's arrays spans. It is in use from `first` to `last`."""
+    """A row of elements: a temporary, or all that a run's array spans. In use from `first` to `last`."""
 
     type: Type
     size: int

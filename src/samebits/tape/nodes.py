@@ -97,7 +97,7 @@ Window = tuple[Axis, ...]
 
 @dataclass(eq=False, slots=True, repr=False)
 class View(Node):
-    """Operands: source, *offsets. The source's elements in a window: a slice, transpose, broadcast or diagonal.
+    """Operands: source, *offsets. What a window shows: a slice, transpose, broadcast or diagonal.
 
     Each offset is an i64 scalar, which is added to the start on the matching axis in `moved`.
     """
@@ -124,7 +124,7 @@ class Update(Node):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Gather(Node):
-    """Operands: source, *indices. `source[indices]`, with an i64 index per axis. They broadcast and are in range."""
+    """Operands: source, *indices. `source[indices]`, with i64 indices that broadcast and are in range."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -132,7 +132,8 @@ class Scatter(Node):
     """Operands: base, value, mask, *indices. The base, after `base[indices] = value` where `mask` is true.
 
     All but the base broadcast, and indices are as for `Gather`. With `op` "set", the last in C order wins a
-    place; "put" promises that none is contested. "add", "min" and "max" combine with the base as the atomics do: a float sum is exact, rounded once.
+    place; "put" promises that none is contested. "add", "min" and "max" combine with the base as the
+    atomics do: a float sum is exact, rounded once.
     """
 
     op: str
@@ -142,7 +143,7 @@ class Scatter(Node):
 class Reduce(Node):
     """The operand folded over `axes`, which ascend and are dropped, as by `sb.ops`: floats by the tree.
 
-    `op` is one of the IR's combiners, which keep the type, or "argmin" or "argmax". No type is a 16-bit float.
+    `op` is one of the IR's combiners, which keep the type, or "argmin" or "argmax". There are no 16-bit floats.
     """
 
     op: str
@@ -169,7 +170,7 @@ class Complaint(NamedTuple):
 class Check(Node):
     """Operands: value, ok. It is `value`, and faults at the first element in C order where `ok` is false.
 
-    Both have one shape. It runs even if nothing uses it, and of several faults the first on the tape is raised.
+    Both have one shape. It runs even if nothing uses it, and the first fault on the tape is raised.
     """
 
     complaint: Complaint
@@ -201,7 +202,7 @@ class Result(Node):
 class Call(Compound):
     """Launches that the tape cannot see into. `function(device, operands, results)` makes them, on views.
 
-    It is called once, when compiling, so it must not read an element. Results are C-contiguous. Result i starts
+    It is called once, when compiling, so it must read no element. Results are C-contiguous. Result i starts
     as a copy of operand `overwrites[i]`, and is passed for that operand too; the others start undefined.
     A launch may pass a view of no axes for a scalar parameter. If `batches`, the function also serves when
     every operand and result has one more leading axis. It runs even if unused, unless `is_pure`.
@@ -216,7 +217,7 @@ class Call(Compound):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Cond(Compound):
-    """Operand: a bool scalar. The outputs of one of two tapes, which have no inputs; the other does not run."""
+    """Operand: a bool scalar. The outputs of one of two tapes, without inputs; the other does not run."""
 
     then: Tape
     otherwise: Tape
@@ -240,7 +241,7 @@ class Loop(Iterated):
 
 @dataclass(eq=False, slots=True, repr=False)
 class While(Iterated):
-    """Operands: go, *state. While the bool scalar `go` is true, `go, *state = body(*state)`. Gives the state."""
+    """Operands: go, *state. While the scalar `go` is true, `go, *state = body(*state)`. Gives the state."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -256,7 +257,7 @@ class Sweep(Iterated):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Map(Iterated):
-    """`body(*x)` for each x along the first axis of the operands, with each output stacked along a first axis."""
+    """`body(*x)` for each x along the first axis of the operands, with outputs stacked along a first axis."""
 
 
 def walk(tape: Tape) -> Iterator[Node]:

@@ -66,10 +66,10 @@ class Capture:
         for low, high, is_written in ranges:
             if not spans or low >= spans[-1][1]:
                 spans.append([low, high, False])
-            spans[-1][1:] = max(high, spans[-1][1]), spans[-1][2] or is_written
+            spans[-1][1:] = max(high, spans[-1][1]), spans[-1][2] | is_written
         moves, size = [], 0
-        for low, high, is_written in spans:
-            if is_written:
+        for low, high, writes in spans:
+            if writes:
                 moves.append((low, high, size + low % ALIGNMENT - low))
                 size += -(-(low % ALIGNMENT + high - low) // ALIGNMENT) * ALIGNMENT
         if size > self._block.size:  # earlier calls keep the old block, so it at least doubles

@@ -1,4 +1,4 @@
-"""Evaluate a tape in NumPy, an operation at a time. It shares none of the compiler's decisions, and so judges them."""
+"""Evaluate a tape in NumPy, an operation at a time. It shares no decision with the compiler."""
 
 from __future__ import annotations
 

@@ -1,161 +1,58 @@
 """Give each stored node a place, and list the launches.
 
-A store changes its base where it lies unless the old elements are still needed; a node that is to end up in an
+A store changes its base where it lies unless the old elements are still needed; a node that is to end in an
 argument or a result is written there at once if nothing is in the way.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
-from samebits.ir.types import Type
-from samebits.tape import nodes, regions, windows
+from samebits.tape import nodes, regions
 from samebits.tape.expansion import Turns
-from samebits.tape.grouping import Group, Grouping, Job, Task, domain_of, index_of, results_of, tasks_of
+from samebits.tape.grouping import Group, Grouping, Job, Task, index_of, results_of, tasks_of
 from samebits.tape.liveness import Liveness
 from samebits.tape.lowering import LEAVES, Lowering
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Node, Tape
+from samebits.tape.places import Places, taken_over
 from samebits.tape.recipes import Walk
 from samebits.tape.regions import Box
-from samebits.tape.schedule import Choice, Item, Opaque, Repetition, Schedule
-from samebits.tape.storing import Storing, is_rearrangement
+from samebits.tape.schedule import Choice, Opaque, Repetition, Schedule
+from samebits.tape.storing import Storing
 from samebits.tape.terms import Kind, Term, reachable
 
 _FEW_ELEMENTS = 2048  # which one launch fills sooner than several fill their edges
 
 
-class Placement:
-    """Plans one tape. `given` places its inputs and what it captures, and each output must end in its home."""
+class Placement(Places):
+    """Plans one tape. If it is the body of so many `turns`, its first input counts them."""
 
     def __init__(
         self, schedule: Schedule, tape: Tape, given: dict[Node, Place], homes: Sequence[Place], turns: int = 0
     ) -> None:
-        self._schedule, self._terms = schedule, schedule.terms
-        self._places = given
-        self._writable = {home.storage for home in homes}
-        self._results = results_of(tape)
-        self._time = 0
-        self.items: list[Item] = []
-
         storing = Storing(tape, schedule.lanes, schedule.options)
         schedule.stored |= storing.stored
-        self._lowering = Lowering(self._terms, storing.stored, schedule.unrolls)
+        lowering = Lowering(schedule.terms, storing.stored, schedule.unrolls)
         if turns:
-            self._lowering.limits[tape.inputs[0]] = 0, turns - 1
-        inputs = {given[node].storage: node for node in tape.inputs}
-        pairs = list(zip(tape.outputs, homes, strict=True))
-        grouping = Grouping(
-            storing, self._results, {out: inputs[h.storage] for out, h in pairs if h.storage in inputs}
-        )
-        for task in tasks_of(tape, storing, self._lowering, schedule.lanes, schedule.number_check):
-            grouping.add(task, joins=schedule.options.fused)
-        self._live = Liveness(grouping.groups, tape.outputs)
-        for node, place in given.items():
-            self._live.settle(node, place.storage)
+            lowering.limits[tape.inputs[0]] = 0, turns - 1
+        self._results = results_of(tape)
         self._next_update = {
             node.operands[0]: node
             for node in tape.nodes
             if isinstance(node, nodes.Update) and storing.users[node.operands[0]] == 1
         }
-        self._hints: dict[Node, Place] = {}
-        for output, home in reversed(pairs):
-            self._hint(output, home)
+        inputs = {given[node].storage: node for node in tape.inputs}
+        pairs = list(zip(tape.outputs, homes, strict=True))
+        replaces = {output: inputs[home.storage] for output, home in pairs if home.storage in inputs}
+        grouping = Grouping(storing, self._results, replaces)
+        for task in tasks_of(tape, storing, lowering, schedule.lanes, schedule.number_check):
+            grouping.add(task, joins=schedule.options.fused)
+        super().__init__(schedule, lowering, Liveness(grouping.groups, tape.outputs), given, pairs)
         for self._time, group in enumerate(grouping.groups):
             self._group(group)
-        self._time = len(grouping.groups) - 1
         self._go_home(pairs)
-
-    def _hint(self, node: Node, place: Place | None) -> None:
-        """Pass a home back to the nodes whose memory this one takes over."""
-        while place and not isinstance(node, LEAVES):
-            self._hints[node] = place
-            source = node.operands[0] if node.operands else node
-            if isinstance(node, nodes.Result) and source not in self._schedule.lanes:
-                taken = _taken_over(source)
-                if node.position >= len(taken):
-                    return
-                source = taken[node.position]
-            elif isinstance(node, nodes.Reshape):
-                place = place.reshaped(source.shape)
-            elif isinstance(node, nodes.View) and is_rearrangement(node):
-                place = place.through(windows.inverse(node.window, node.shape), source.shape)
-            elif not isinstance(node, nodes.Update | nodes.Scatter):
-                return
-            node = source
-
-    def _settle(self, node: Node, place: Place) -> Place:
-        self._places[node] = place
-        self._live.settle(node, place.storage)
-        return place
-
-    def _new(self, type_: Type, shape: nodes.Shape) -> Place:
-        place = Place.new(type_, shape)
-        self._writable.add(place.storage)
-        return place
-
-    def _empty_place(self, node: Node, *, contiguous: bool = False) -> Place:
-        """One that nothing of this time or later is read from."""
-        hint = self._hints.get(node)
-        if (
-            hint
-            and not self._live.residents(hint.storage, self._time - 1)
-            and (hint.is_contiguous or not contiguous)
-        ):
-            return hint
-        return self._new(node.type, node.shape)
-
-    def _may_change(self, node: Node) -> Place | None:
-        place = None if isinstance(node, LEAVES) else self._places[node]
-        return place if place and place.storage in self._writable and not place.repeats else None
-
-    # Copies
-
-    def _launch(self, domain: nodes.Shape, roots: list[Term], made: Sequence[Node], **options: Any) -> None:
-        self.items.append(self._schedule.kernel(domain, roots, self._places, made, **options))
-
-    def _copy(self, source: Node, target: Place, boxes: Sequence[Box]) -> None:
-        terms, stand_in = self._terms, Node(source.type, source.shape, ())
-        self._places[stand_in] = target
-        by_domain: dict[nodes.Shape, list[Term]] = defaultdict(list)
-        for box in boxes:
-            if 0 not in (shape := regions.shape_of(box)):
-                starts = zip(box, terms.positions(shape), strict=True)
-                index = tuple(terms.linear(start, [(position, 1)]) for (start, _), position in starts)
-                by_domain[domain_of(shape)].append(
-                    terms.store(stand_in, index, self._lowering.value(source, index))
-                )
-        for domain, stores in by_domain.items():
-            self._launch(domain, stores, [source], is_copy=True)
-
-    def _copy_of(self, node: Node, place: Place | None = None) -> Place:
-        place = place or self._new(node.type, node.shape)
-        self._copy(node, place, [regions.whole(node.shape)])
-        return place
-
-    def _evacuate(self, node: Node, box: Box) -> None:
-        """Move the part of a node that is still needed."""
-        small = self._new(node.type, regions.shape_of(box))
-        offset = -sum(start * stride for (start, _), stride in zip(box, small.strides, strict=True))
-        place = small._replace(offset=offset, shape=node.shape)
-        self._copy(node, place, [box])
-        self._live.leave(node, self._places[node].storage)
-        self._settle(node, place)
-
-    def _go_home(self, pairs: Sequence[tuple[Node, Place]]) -> None:
-        waiting = [(node, home) for node, home in pairs if node.size and self._places.get(node) != home]
-        while waiting:
-            sources = {self._places[node].storage: node for node, _ in waiting if node in self._places}
-            ready = [pair for pair in waiting if pair[1].storage not in sources]
-            for node, home in ready:
-                self._copy_of(node, home)
-                waiting.remove((node, home))
-            if not ready:
-                blocker = sources[waiting[0][1].storage]
-                self._evacuate(blocker, regions.whole(blocker.shape))
 
     # Kernels
 
@@ -201,6 +98,8 @@ class Placement:
             walk = Walk.C_ORDER
         elif first.job is Job.SCATTER and first.roots[0].data[1] == "set":
             walk = Walk.ONE_THREAD
+        elif isinstance(first.node, nodes.Sweep) and self._schedule.options.is_cpu:
+            walk = Walk.ABREAST
         if roots:
             self._launch(
                 first.domain,
@@ -237,7 +136,7 @@ class Placement:
         return False
 
     def _update(self, task: Task, loads: list[Term], changed: set[Storage]) -> bool:
-        """Place an update. Unless this gives True, its kernel must finish reading before anything is stored."""
+        """Place an update. Unless this gives True, its kernel must finish reading before it stores."""
         base, node = task.wholly[0], task.node
         place, is_direct = self._may_change(base), True
         in_the_way: list[tuple[Node, Box]] = []
@@ -258,6 +157,8 @@ class Placement:
         else:
             place = None
         if place:
+            if not is_direct and 2 * prod(task.domain) > node.size:
+                self.copied_into.add(place.storage)
             for other, box in in_the_way:
                 self._evacuate(other, self._live.needed(other, self._time - 1) or box)
         else:
@@ -305,7 +206,7 @@ class Placement:
 
     def _compound(self, node: Node) -> None:
         assert isinstance(node, nodes.Compound)
-        used, taken = self._results[node], _taken_over(node)
+        used, taken = self._results[node], taken_over(node)
         results = [used.get(position) or Node(*form, ()) for position, form in enumerate(node.results)]
         places = []
         for position, result in enumerate(results):
@@ -324,25 +225,51 @@ class Placement:
             self.items.append(Opaque(node, operands, places))
             return
 
-        def inner(tape: Tape, homes: list[Place], turns: int = 0) -> list[Item]:
-            given = {each: self._places[each] for each in tape.captured} | dict(
-                zip(tape.inputs, places, strict=False)
-            )
-            touched.extend(place.storage for place in (*given.values(), *homes))
-            schedule.touch(touched)
-            return Placement(schedule, tape, given, homes, turns).items
-
         if isinstance(node, nodes.Cond):
             flag = self._in_memory(node.operands[0])
             schedule.touch([flag.storage])
-            self.items.append(Choice(flag, inner(node.then, places), inner(node.otherwise, places)))
+            then, otherwise = (self._nested(side, [], places, touched).items for side in node.tapes())
+            self.items.append(Choice(flag, then, otherwise))
         elif isinstance(node, Turns):
-            self.items.append(Repetition(node.turns, inner(node.body, places, node.turns)))
+            self._turns(node, places, touched)
         else:
             assert isinstance(node, nodes.While)
             flag = self._take_over(node.operands[0], Node(node.operands[0].type, (), ()), node)
-            self.items.append(Repetition(flag, inner(node.body, [flag, *places])))
+            self.items.append(
+                Repetition(flag, self._nested(node.body, places, [flag, *places], touched).items)
+            )
         schedule.touch(touched)
+
+    def _nested(
+        self, tape: Tape, inputs: list[Place], homes: list[Place], touched: list[Storage], turns: int = 0
+    ) -> Placement:
+        """Adds to `touched` the storages that must last as long as the construct runs."""
+        given = {each: self._places[each] for each in tape.captured} | dict(
+            zip(tape.inputs, inputs, strict=True)
+        )
+        touched.extend(place.storage for place in (*given.values(), *homes))
+        self._schedule.touch(touched)
+        return Placement(self._schedule, tape, given, homes, turns)
+
+    def _turns(self, node: Turns, state: list[Place], touched: list[Storage]) -> None:
+        """State that a turn cannot compute where it lies goes to a second place and back, every two turns."""
+        plain = self._nested(node.body, state, state, touched, node.turns)
+        copied = [
+            place
+            for place in state
+            if place.storage in plain.copied_into and prod(place.shape) > _FEW_ELEMENTS
+        ]
+        pairs = (node.turns - 1) // 2 if copied else 0
+        self.items.append(Repetition(node.turns - 2 * pairs, plain.items))
+        if pairs:
+            second = [
+                Place.new(place.storage.type, place.shape) if place in copied else place for place in state
+            ]
+            there, back = (
+                self._nested(node.body, *ends, touched, node.turns)
+                for ends in ((state, second), (second, state))
+            )
+            self.items.append(Repetition(pairs, there.items + back.items))
 
     def _in_memory(self, node: Node) -> Place:
         return self._copy_of(node) if isinstance(node, LEAVES) else self._places[node]
@@ -350,25 +277,8 @@ class Placement:
     def _take_over(self, operand: Node, result: Node, node: Node) -> Place:
         """A place with the operand's elements, which the node is free to change."""
         place, contiguous = self._may_change(operand), isinstance(node, nodes.Call)
-        if (
-            place
-            and (place.is_contiguous or not contiguous)
-            and not self._live.residents(place.storage, self._time)
-        ):
-            if (
-                sum(
-                    self._places[each].storage is place.storage
-                    for each in node.uses()
-                    if each in self._places
-                )
-                == 1
-            ):
+        if place and (place.is_contiguous or not contiguous):
+            used = [self._places[each].storage for each in node.uses() if each in self._places]
+            if used.count(place.storage) == 1 and not self._live.residents(place.storage, self._time):
                 return place
         return self._copy_of(operand, self._empty_place(result, contiguous=contiguous))
-
-
-def _taken_over(node: Node) -> Sequence[Node]:
-    """The operands with which a compound node's first results start."""
-    if isinstance(node, nodes.Call):
-        return [node.operands[position] for position in node.overwrites]
-    return node.operands if isinstance(node, Turns) else node.operands[1:]

@@ -1,6 +1,6 @@
-"""Turn a group's terms into a recipe, which holds no offset, extent or constant, and the numbers that fill it.
+"""Turn terms into a recipe, which holds no offset, extent or constant, and the numbers that fill it.
 
-So the turns of a Python loop share one recipe, even where their slices differ. A number that is the same in all
+So the turns of a Python loop share one recipe, even if their slices differ. A number that is equal in all
 of a recipe's uses is compiled in, and the others are arguments.
 """
 
@@ -18,20 +18,22 @@ from samebits.tape.terms import Kind, Term, parts_of
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
+_LEAST_ABREAST, _MOST_ABREAST = 64, 1024
 
 
 class Walk(Enum):
     ANY_ORDER = auto()
     C_ORDER = auto()  # so that the first thread to fault has the first element
     ONE_THREAD = auto()  # in C order
+    ABREAST = auto()  # in any order, but neighbours should take each turn of the outer loop together
 
 
 class Step(NamedTuple):
     """A term whose arguments are earlier steps. `data` is as the term's, but for these kinds.
 
-    CONSTANT: a blank. PARAMETER: a position in the use's. LOAD: a storage's position, and STORE: that and the op;
-    an address stands for the index. LINEAR: the addend's blank, a blank or a 1-tuple with the factor itself for
-    each of the kernel's axes, and a blank for each argument.
+    CONSTANT: a blank. PARAMETER: a position in the use's. LOAD: a storage's position, and STORE: that and
+    the op; an address stands for the index. LINEAR: the addend's blank, a factor for each of the kernel's
+    axes, and one for each argument. A factor is a blank, or a tuple that holds the number itself.
     """
 
     kind: Kind
@@ -48,7 +50,8 @@ class Recipe(NamedTuple):
     parameters: tuple[Type, ...]
     blanks: tuple[Type, ...]
     extents: tuple[int, ...]  # the blanks of the axes that a thread must know the extents of
-    is_serial: bool
+    is_serial: bool = False
+    abreast: int = 0  # how many threads keep pace
 
 
 class Use(NamedTuple):
@@ -85,15 +88,27 @@ class Writer:
     def for_threads(self, roots: Sequence[Term], walk: Walk) -> Use:
         numbers = self._list(roots)
         order = list(range(len(self._domain)))
-        if walk is Walk.ANY_ORDER and len(order) > 1:
+        is_free = walk in (Walk.ANY_ORDER, Walk.ABREAST)
+        if is_free and len(order) > 1:
             steps = self._leading_steps()
             order.sort(key=lambda axis: -abs(steps[axis]) or -I64.highest)
         axes = self._merged(order)
-        if walk is Walk.ANY_ORDER and len(axes) > 1 and self._extent(axes[-1]) < _SHORT_ROW:
+        if is_free and len(axes) > 1 and self._extent(axes[-1]) < _SHORT_ROW:
             longest = max(reversed(axes), key=lambda run: min(self._extent(run), _SHORT_ROW))
             axes.sort(key=lambda run: run is longest)
-        is_serial = walk is Walk.ONE_THREAD
-        return self._use(numbers, axes, range(len(axes)) if is_serial else range(1, len(axes) - 2), is_serial)
+        if walk is Walk.ONE_THREAD:
+            return self._use(numbers, axes, range(len(axes)), is_serial=True)
+        abreast = self._abreast(axes[-1]) if walk is Walk.ABREAST and axes else 0
+        return self._use(numbers, axes, range(1, len(axes) - 2), abreast=abreast)
+
+    def _abreast(self, row: list[int]) -> int:
+        """A CPU prefetches along pages, so a sweep should cross kilobytes of a plane before the next."""
+        width, total = self._extent(row), prod(self._domain)
+        loads = [self._steps[address].data for stores, address in self._accesses if not stores]
+        is_across = any(isinstance(form, _Form) and abs(form.along[row[-1]]) > 1 for form in loads)
+        if width < _LEAST_ABREAST or total < _MOST_ABREAST or is_across:
+            return 0
+        return min(1 << (width - 1).bit_length(), 1 << (total // 4).bit_length() - 1, _MOST_ABREAST)
 
     def for_reduction(self, term: Term, kept: list[int], result: Sequence[int]) -> Use:
         """The `kept` axes, along which the result has these strides, come first."""
@@ -107,7 +122,7 @@ class Writer:
         axes = self._merged(sorted(kept, key=lambda axis: -abs(steps[axis]) or -I64.highest)) + self._merged(
             folded
         )
-        return self._use(numbers, axes, (), False)
+        return self._use(numbers, axes, ())
 
     def _list(self, roots: Sequence[Term]) -> tuple[int, ...]:
         """Number the terms, each after its arguments. Each use of a constant is a step of its own."""
@@ -198,7 +213,7 @@ class Writer:
         return (factor,) if abs(factor) <= _LONGEST_VISIBLE_STEP else self._blank(factor)
 
     def _use(
-        self, roots: tuple[int, ...], axes: list[list[int]], measured: Sequence[int], is_serial: bool
+        self, roots: tuple[int, ...], axes: list[list[int]], measured: Sequence[int], **manner: Any
     ) -> Use:
         steps, extents = [], tuple(map(self._extent, axes))
         for step in self._steps:
@@ -220,7 +235,7 @@ class Writer:
             tuple(term.type for term in self._parameters),
             tuple(type_ for type_, _ in self._blanks),
             known,
-            is_serial,
+            **manner,
         )
         leading = self._leading_steps()
         parameters = [term.data for term in self._parameters]

@@ -1,6 +1,6 @@
 """Choose the nodes that are written to memory. Every other one is computed where it is read.
 
-A node is stored if it must be, if computing it again for each reader would cost more than a trip through memory,
+A node is stored if it must be, if computing it for each reader would cost more than a trip through memory,
 or to keep kernels small enough to compile quickly.
 """
 
@@ -20,6 +20,7 @@ from samebits.tape.nodes import Node, Shape, Tape
 # Work is counted in simple operations on one element.
 FUNCTION_WORK = 30
 MOST_KERNEL_WORK = 600
+ARRAY_WORK = 4  # so that a kernel's arguments fit in a GPU's launch
 _HEAVY = 100  # past this, it is never worth repeating
 _LIGHT = 8  # may be repeated along a broadcast axis
 _MOST_IN_A_REDUCTION = 45  # whose kernels unroll their terms many times
@@ -34,7 +35,7 @@ Reads = dict[Hashable, int]
 
 def signature(node: Node) -> Hashable:
     """Alike for the nodes that the turns of a Python loop make at one place."""
-    return node.span, type(node), getattr(node, "op", None), len(node.shape)
+    return node.span, type(node).__name__, getattr(node, "op", None), len(node.shape)
 
 
 def is_alias(node: Node) -> bool:
@@ -64,6 +65,7 @@ class Storing:
         if options.fused:
             self._weigh()
             self._share()
+            self._keep_aliases()
         else:
             self.stored.update(node for node in tape.nodes if not isinstance(node, (*LEAVES, nodes.Check)))
 
@@ -95,6 +97,15 @@ class Storing:
                 self._of_positions.add(node)
         for output in self._tape.outputs:
             self._store(output)
+
+    def _keep_aliases(self) -> None:
+        """A stored view of a reshape of a stored node needs no copy if the reshape counts as stored too."""
+        for node in [node for node in self._tape.nodes if node in self.stored and is_alias(node)]:
+            chain = [node.operands[0]]
+            while chain[-1] not in self.stored and is_alias(chain[-1]):
+                chain.append(chain[-1].operands[0])
+            if chain[-1] in self.stored and node not in self._tape.outputs:
+                self.stored.update(chain)
 
     def is_long_reduction(self, node: Node) -> bool:
         return isinstance(node, nodes.Reduce) and not self._options.folds_in_thread(node)
@@ -167,7 +178,7 @@ class Storing:
             bulk[node] = own
             for operand, way, asked in self._reads(node, node.size):
                 is_loaded = operand in self.stored
-                bulk[node] += 2 if is_loaded else bulk[operand] / self.users[operand]
+                bulk[node] += (ARRAY_WORK if is_loaded else bulk[operand]) / self.users[operand] + is_loaded
                 inner = {id(operand): 1} if is_loaded else behind[operand]
                 if parts is None or inner is None:
                     parts = None
@@ -195,7 +206,7 @@ class Storing:
         return 2 if isinstance(node, nodes.Update) else 0
 
     def _share(self) -> None:
-        """Follow each kernel's reads back through the nodes that it computes, and store those read too often."""
+        """Follow each kernel's reads back through what it computes, and store those read too often."""
         reads: dict[Node, Reads] = defaultdict(dict)
         in_reductions: set[Node] = set()
         for node in reversed(self._tape.nodes):

@@ -1,6 +1,6 @@
 """Scalar expressions for one thread of a fused kernel. Equal terms are one object.
 
-Integers are kept as linear forms with known ranges, so that the index arithmetic of views, shifts and reshapes
+Integers are linear forms with known ranges, so that the index arithmetic of views, shifts and reshapes
 cancels, and so that two accesses can be compared.
 """
 
@@ -27,10 +27,10 @@ class Kind(IntEnum):
     STORE = auto()  # value, mask, *index; `data` is the node, and "put" or a `nodes.Scatter.op`
     FAULT = auto()  # ok, and what to report if not: the check's number, the value and the element
     TREE = auto()  # count, counter, term; combined by the op `data` over the tree of adjacent pairs
-    # Count, counter, *state, *initial, *effects, again, *next; `data` is the size of the state. In the place of
+    # Count, counter, *state, *initial, *effects, again, *next; `data` is the state's size. In the place of
     # a count there may be a bool, which says whether to start, and then `again` says whether to go on.
     LOOP = auto()
-    # Condition, then each side's effects and results; `data` is the number of results, and the first side's length.
+    # Condition, then each side's effects and results; `data` counts the results, and the first side.
     BRANCH = auto()
     PICK = auto()  # result `data` of a loop or branch
 
@@ -145,7 +145,7 @@ class Terms:
 
     def divide(self, term: Term, divisor: int) -> tuple[Term, Term]:
         """The floor quotient by a positive number, and the remainder."""
-        addend, parts = parts_of(term)
+        parts = parts_of(term)[1]
         whole, rest = [], term
         if term.low > I64.lowest:  # it cannot have wrapped
             whole = [(atom, factor // divisor) for atom, factor in parts if factor % divisor == 0]
