@@ -143,7 +143,7 @@ class Scatter(Node):
 class Reduce(Node):
     """The operand folded over `axes`, which ascend and are dropped, as by `sb.ops`: floats by the tree.
 
-    `op` is one of the IR's combiners, which keep the type, or "argmin" or "argmax". There are no 16-bit floats.
+    `op` is one of the IR's combiners, which keep the type, or "argmin" or "argmax". No float has 16 bits.
     """
 
     op: str

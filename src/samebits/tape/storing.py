@@ -93,8 +93,9 @@ class Storing:
                     self._store(node)
             elif isinstance(node, nodes.Result | nodes.Scatter) or self.is_long_reduction(node):
                 self._store(node)
-            elif all(each in self._of_positions for each in node.operands) and not node.type.is_float:
-                self._of_positions.add(node)
+            elif not node.type.is_float and (node.shape or not node.operands):
+                if all(each in self._of_positions or not each.shape for each in node.operands):
+                    self._of_positions.add(node)
         for output in self._tape.outputs:
             self._store(output)
 
@@ -147,6 +148,8 @@ class Storing:
     def _is_worth_storing(self, node: Node, reads: Reads) -> bool:
         work, size = self._work[node], node.size
         if not work or isinstance(node, nodes.View | nodes.Reshape | nodes.Check):
+            return False
+        if node in self._of_positions and work < _HEAVY:  # loading an index would hide that it is regular
             return False
         if len(reads) > _MOST_READS:
             return True

@@ -1,0 +1,209 @@
+"""What programs compile to: how many kernels, and how much memory. Each is also compared with NumPy."""
+
+import numpy as np
+import pytest
+
+import samebits as sb
+
+
+def uniform(*shape):
+    return np.random.default_rng(shape).uniform(0.5, 1.5, shape)
+
+
+def planned(function, device, *arguments, plain=None):
+    """The explanation, once the results and the arguments are found to be NumPy's."""
+    ours, theirs = ([each.copy() for each in arguments] for _ in range(2))
+    compiled = sb.jit(function, device=device)
+    found, expected = compiled(*ours), (plain or function)(*theirs)
+    assert sb.fingerprint(ours, () if found is None else found) == sb.fingerprint(
+        theirs, () if expected is None else expected
+    )
+    return compiled.explain(*ours)
+
+
+def laplacian(a):
+    return np.roll(a, 1, 0) + np.roll(a, -1, 0) + np.roll(a, 1, 1) + np.roll(a, -1, 1) - 4 * a
+
+
+def gray_scott(u, v):
+    reaction = u * v * v
+    return 0.16 * laplacian(u) - reaction + 0.035 * (1 - u), 0.08 * laplacian(v) + reaction - 0.1 * v
+
+
+def flat_gray_scott(y):
+    du, dv = gray_scott(*y.reshape(2, 70, 70))
+    return np.concatenate([du.ravel(), dv.ravel()])
+
+
+def padded_stencil(u):
+    wide = np.pad(u, 1)
+    inner = np.zeros_like(u)
+    inner[1:-1, 1:-1] = u[2:, 1:-1] - u[:-2, 1:-1]
+    return wide[2:, 1:-1] + wide[1:-1, :-2] + inner
+
+
+def red_cells(u):
+    u[1:-1:2] = 0.5 * (u[:-2:2] + u[2::2])
+
+
+def scaled_rows(u):
+    u[3:9] *= 2
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (gray_scott, [(70, 70), (70, 70)]),
+        (flat_gray_scott, [(9800,)]),
+        (padded_stencil, [(40, 40)]),
+        (red_cells, [(101,)]),
+        (scaled_rows, [(12, 40)]),
+    ],
+)
+def test_one_kernel_and_no_temporary(device, function, shapes):
+    arguments = [uniform(*shape) * (k + 1) for k, shape in enumerate(shapes)]
+    explanation = planned(function, device, *arguments)
+    assert (explanation.kernels, explanation.temporary_bytes) == (1, 0)
+
+
+def test_a_store_that_overlaps_its_source_keeps_only_the_window(device):
+    def shift(u):
+        u[1:33] = u[:32] * 2
+
+    assert planned(shift, device, uniform(5000)).temporary_bytes == 32 * 8
+
+
+def test_an_old_row_is_saved_and_not_the_matrix(device):
+    def exchange(a):
+        row = a[2].copy()
+        a[2] = a[7]
+        a[:32, 0] = row
+
+    assert planned(exchange, device, uniform(50, 32)).temporary_bytes == 32 * 8
+
+
+def test_a_python_loop_compiles_its_body_once(device):
+    def jacobi(a, b):
+        for step in range(40):
+            b[1:-1] = (a[:-2] + a[2:]) / (2 + step)
+            a[1:-1] = (b[:-2] + b[2:]) / (3 + step)
+
+    explanation = planned(jacobi, device, uniform(50), uniform(51)[1:])
+    assert (explanation.kernels, explanation.compiled_kernels, explanation.temporary_bytes) == (80, 1, 0)
+
+
+def test_a_triangular_loop_compiles_its_body_once(device):
+    def eliminate(a):
+        for k in range(len(a) - 1):
+            a[k + 1 :, k] /= a[k, k]
+            a[k + 1 :, k + 1 :] -= a[k + 1 :, k, None] * a[k, k + 1 :]
+
+    explanation = planned(eliminate, device, uniform(30, 30) + 30 * np.eye(30))
+    assert explanation.compiled_kernels <= 6
+    assert explanation.temporary_bytes == 0
+
+
+def test_a_long_recurrence_is_cut_into_equal_kernels():
+    def oscillate(x, v):
+        for step in range(600):
+            v = v - 0.01 * x * x * x + step * 1e-6
+            x = x + 0.01 * v
+        return x, v
+
+    explanation = planned(oscillate, "cpu", uniform(8), uniform(9)[1:])
+    assert explanation.compiled_kernels <= 5 < explanation.kernels < 60
+
+
+def test_stencils_of_stencils_are_not_recomputed_and_share_memory():
+    def diffuse(u):
+        for _ in range(30):
+            u = u + 0.1 * laplacian(u)
+        return u
+
+    explanation = planned(diffuse, "cpu", u := uniform(32, 32))
+    assert explanation.kernels >= 15
+    assert explanation.temporary_bytes <= 2 * u.nbytes
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_terms_are_computed_inside_a_reduction(device, axis):
+    def terms(a, weights):
+        return (a[1:] - np.roll(a, 1, 1)[:-1]) * weights
+
+    a, weights = uniform(70, 300), uniform(300)
+    explanation = planned(
+        lambda *given: np.sum(terms(*given), axis),
+        device,
+        a,
+        weights,
+        plain=lambda *given: sb.ops.sum(terms(*given), axis, device="reference"),
+    )
+    assert explanation.temporary_bytes < a.nbytes // 50
+
+
+@pytest.mark.parametrize("shape", [(5, 9), (4, 11, 100)])
+def test_a_sweep_is_one_kernel(device, shape):
+    def decay(x):
+        return sb.sweep(
+            lambda total, row: (0.5 * total + row,) * 2, np.zeros(shape[1:]), x * x, reverse=True
+        )[1]
+
+    def plain(x):
+        y = x * x
+        for k in reversed(range(len(x) - 1)):
+            y[k] = 0.5 * y[k + 1] + y[k]
+        return y
+
+    explanation = planned(decay, device, uniform(*shape), plain=plain)
+    assert (explanation.kernels, explanation.temporary_bytes) == (1, 0)
+
+
+def test_lanes_take_their_own_turns_inside_one_kernel(device):
+    def halve(box):
+        return np.stack([box[0] / 2, box[1] + box[0]])
+
+    def settle(box):
+        return sb.while_loop(lambda box: box[0] > 1, halve, box) * 2
+
+    def plain(boxes):
+        for box in boxes:
+            while box[0] > 1:
+                box[:] = halve(box)
+        return boxes * 2
+
+    boxes = uniform(100, 2) ** 9
+    explanation = planned(sb.vmap(settle), device, boxes, plain=lambda boxes: plain(boxes.copy()))
+    assert (explanation.kernels, explanation.temporary_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize("turns", [5, 8])
+def test_a_loop_of_stencils_needs_one_more_array(device, turns):
+    def step(_, u):
+        return u + 0.1 * laplacian(u)
+
+    def plain(u):
+        for turn in range(turns):
+            u = step(turn, u)
+        return u
+
+    explanation = planned(lambda u: sb.loop(turns, step, u), device, u := uniform(48, 64), plain=plain)
+    assert explanation.temporary_bytes < 1.1 * u.nbytes
+
+
+def test_the_first_fault_is_the_first_operations_first_element(device):
+    def look_up(table, first, second):
+        early = table[first]
+        late = table[second]
+        return late + early
+
+    first, second = np.zeros((2, 40, 50), np.int64)
+    first[7, 3], first[2, 45], second[0, 0] = 11, -12, 13
+    with pytest.raises(sb.BoundsError, match=r"index -12 .* size 10 \(at element \[2, 45\]\)") as caught:
+        sb.jit(look_up, device=device)(uniform(10), np.asfortranarray(first), second)
+    assert caught.value.where.text() == "early = table[first]"
+
+
+def test_the_explanation_names_lines_and_groups():
+    text = str(sb.jit(gray_scott).explain(uniform(8, 8), uniform(8, 8)))
+    assert f"# test_fusion.py:{gray_scott.__code__.co_firstlineno + 1}" in text
+    assert "over [8, 8], with %" in text
