@@ -1,4 +1,4 @@
-"""Rewrite the tables and the chart of docs/benchmarks.md from the files in benchmarks/results."""
+"""Rewrite the tables and the chart of docs/benchmarks.md, and the README's table, from the files in benchmarks/results."""
 
 from __future__ import annotations
 
@@ -8,10 +8,19 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.figures import TABLE_HEAD, load, row_of
-from benchmarks.harness import Result
+from benchmarks.harness import OURS, Result
 
 ROOT = Path(__file__).parent.parent
 FUNCTIONS = ("math-", "random-")
+HEADLINE = {
+    "stencil": "A 5-point stencil",
+    "mandelbrot": "Mandelbrot",
+    "sum": "`sum`",
+    "sort": "`sort`",
+    "matmul": "`matmul`",
+    "scatter-add-20": "Exact float scatter-add",
+    "gray-scott": "Gray-Scott, from `np.roll` code",
+}
 
 
 def tables(results: dict[str, list[Result]]) -> dict[str, str]:
@@ -30,6 +39,16 @@ def tables(results: dict[str, list[Result]]) -> dict[str, str]:
         [head, *(f"| `{name}` | {' | '.join(cells)} |" for name, cells in functions.items())]
     )
     return texts
+
+
+def headline(results: dict[str, list[Result]]) -> str:
+    rows = ["| Workload | Two CPU cores | H200 |", "|---|---|---|"]
+    for name, title in HEADLINE.items():
+        found = [next(row for row in results[device] if row.name == name) for device in ("cpu", "cuda")]
+        peers = [min(set(row.milliseconds) - {OURS}, key=row.milliseconds.get) for row in found]
+        cells = [f"{row.ratio:.2f} against {peer}" for row, peer in zip(found, peers, strict=True)]
+        rows.append(f"| {title} | {' | '.join(cells)} |")
+    return "\n".join(rows)
 
 
 def draw(results: dict[str, list[Result]], hardware: dict[str, str], path: Path) -> None:
@@ -55,11 +74,11 @@ def draw(results: dict[str, list[Result]], hardware: dict[str, str], path: Path)
 def main() -> None:
     loaded = {device: load(ROOT / "benchmarks" / "results" / f"{device}.json") for device in ("cpu", "cuda")}
     results = {device: rows for device, (_, rows) in loaded.items()}
-    page = ROOT / "docs" / "benchmarks.md"
-    text = page.read_text(encoding="utf-8")
-    for place, table in tables(results).items():
-        text = re.sub(rf"(?s)(?<=<!-- {place} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", text)
-    page.write_text(text, encoding="utf-8")
+    for page in (ROOT / "docs" / "benchmarks.md", ROOT / "README.md"):
+        text = page.read_text(encoding="utf-8")
+        for place, table in (tables(results) | {"headline": headline(results)}).items():
+            text = re.sub(rf"(?s)(?<=<!-- {place} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", text)
+        page.write_text(text, encoding="utf-8")
     draw(
         results,
         {device: name for device, (name, _) in loaded.items()},
