@@ -160,8 +160,10 @@ _LATE = {
     "fixpoint": "fixpoints",
     "record": "plans",
     "verify": "verifier",
+    **dict.fromkeys(("cond", "jit", "loop", "shift", "sweep", "take", "vmap", "while_loop"), "tracing"),
+    **dict.fromkeys(("interp", "interp2", "overlap_area"), "science"),
 }
-_LATE_PACKAGES = ("dist", "graph", "ops", "random")
+_LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random")
 
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 import operator
 import reprlib
 import sys
@@ -107,6 +109,9 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
     def ravel(self) -> Array:
         return (self if self._view.flags.c_contiguous else self.copy()).reshape(-1)
 
+    def flatten(self) -> Array:
+        return self.copy().reshape(-1)
+
     def view(self, dtype: Any) -> Array:
         """The same bytes as another type."""
         try:
@@ -115,7 +120,9 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
             raise LaunchError(str(error), caller_span(), "view a `.copy().reshape(-1)` instead") from None
 
     def __getitem__(self, key: Any) -> Array:
-        """A view, as NumPy's basic indexing gives; a single element comes as a 0-d array."""
+        """As in NumPy, a view unless the key has arrays; a single element comes as a 0-d array."""
+        if _is_advanced(key):
+            return cast(Array, _eager().getitem(self, key))
         return Array(self._select(key), self._place)
 
     def __len__(self) -> int:
@@ -140,6 +147,9 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
     # Copies
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if _is_advanced(key):
+            _eager().setitem(self, key, value)
+            return
         target = self._select(key)
         if not views.is_writable(target) or views.is_broadcast(target):
             raise LaunchError("the array is read-only", caller_span(), "assign to a `.copy()` of it")
@@ -223,8 +233,10 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
     # Other libraries
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        why = f"`np.{ufunc.__name__}` and its operator are not defined on sb.Array"
-        raise LaunchError(why, caller_span(), "write a kernel, or compute on `.numpy()` or `.item()`")
+        return _eager().apply_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return _eager().apply_function(function, args, keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_of(self._view)
@@ -248,6 +260,27 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         return dlpack.export(self.numpy(), None, max_version)
 
 
+def _method(name: str) -> Any:
+    return lambda self, *args, **options: getattr(np, name)(self, *args, **options)
+
+
+_METHODS = """all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod repeat
+    round searchsorted squeeze std sum swapaxes take trace var"""
+for _name in _METHODS.split():
+    setattr(Array, _name, _method(_name))
+
+
+@functools.cache
+def _eager() -> Any:
+    """It lies above this layer, and is slow to import."""
+    return importlib.import_module("samebits.tracing.eager")
+
+
+def _is_advanced(key: Any) -> bool:
+    parts = key if isinstance(key, tuple) else (key,)
+    return any(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in parts)
+
+
 def _restore(host: View, place: str) -> Array:
     return Array(copying.copy_of(host, host.dtype, devices.device(place)), place)
 
@@ -260,8 +293,8 @@ def _basic_index(part: Any) -> Any:
             return operator.index(part)
     except TypeError:
         pass
-    why = f"an sb.Array is indexed by integers, slices, None and `...`, not by a `{type(part).__name__}`"
-    raise LaunchError(why, caller_span(), "gather in a kernel, or index its `.numpy()`")
+    why = f"an sb.Array is indexed by integers, slices, arrays, None and `...`, not by a `{type(part).__name__}`"
+    raise LaunchError(why, caller_span(), "convert the index to an integer")
 
 
 def checked_dtype(dtype: Any) -> np.dtype[Any]:

@@ -1,0 +1,275 @@
+"""How traced code meets the world around it, with no change to NumPy or to any module.
+
+A function runs as a twin: the same code, with globals and a closure of its own. All that it reads from them is
+adopted: an array becomes a tracer, a function a twin, and a library's function goes to its rule.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import copy
+import enum
+import functools
+import sys
+from collections.abc import Callable, Hashable
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from samebits.ir.types import type_of_dtype
+from samebits.runtime.array import is_array, view_of
+from samebits.runtime.kernel import Kernel
+from samebits.tracing import trees
+from samebits.tracing.refusals import refusal
+from samebits.tracing.registry import RULES, call
+from samebits.tracing.stand_ins import Keyed, Routed, Watched, real, stand_in_for
+from samebits.tracing.state import CURRENT, Trace
+from samebits.tracing.tracer import ArrayLike, Tracer, is_traced
+from samebits.tracing.watches import MISSING, Reader, is_plain
+
+TRACEABLE_MODULES: set[str] = set()  # those of samebits that are written as users write NumPy
+
+# Their functions are compiled, or convert their arguments at once.
+_OPAQUE = frozenset("_pytest cupy jax matplotlib ml_dtypes numba numpy pandas pytest scipy torch".split())
+_GRIDS = {
+    id(np.mgrid): ("grid", True),
+    id(np.ogrid): ("grid", False),
+    id(np.r_): ("join", 0),
+    id(np.c_): ("join", 1),
+}
+_CONVERTING = (float, int, bool, type, np.ndarray)
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_users(module: object) -> bool:
+    package = _package(module)
+    if package == "samebits":
+        return module in TRACEABLE_MODULES
+    if package in sys.stdlib_module_names:  # unless a file of the user's has that name
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is not None and not file.startswith((sys.base_prefix, sys.base_exec_prefix))
+    return package not in _OPAQUE
+
+
+class Namespace(dict[str, Any]):
+    """A twin's globals. Only what the twin assigns is stored here."""
+
+    def __init__(self, adopter: Adopter, names: dict[str, Any]) -> None:
+        self.adopter, self.names = adopter, names
+        self.is_numpys = _package(names.get("__name__")) == "numpy"
+        self.given = {
+            name: names[name] for name in ("__name__", "__file__", "__package__", "__spec__") if name in names
+        }
+        self.given["__builtins__"] = _BUILTINS
+        super().__init__(self.given)
+
+    def __missing__(self, name: str) -> Any:
+        adopter = self.adopter
+        if CURRENT.get() is not adopter.trace:
+            return self.names[name]
+        if name not in self.names:
+            if name not in _BUILTINS:
+                raise KeyError(name)
+            return adopter.adopt(_BUILTINS[name])
+        if self.is_numpys:
+            return adopter.borrow(self.names[name])
+        return adopter.read(self.names, name, functools.partial(self.names.get, name, MISSING))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """For the compiler of a kernel that is defined in traced code."""
+        return self.names.get(name, default)
+
+
+class _Borrowed:
+    """A module, as NumPy's own code sees it."""
+
+    def __init__(self, adopter: Adopter, module: ModuleType) -> None:
+        self._adopter, self._module = adopter, module
+
+    def __getattr__(self, name: str) -> Any:
+        return self._adopter.borrow(getattr(self._module, name))
+
+
+def _import(*args: Any, **keywords: Any) -> Any:
+    module, trace = __import__(*args, **keywords), CURRENT.get()
+    return trace.adopter.adopt(module) if trace else module
+
+
+_BUILTINS = {**vars(builtins), "__import__": _import}
+
+
+class Adopter:
+    def __init__(self, trace: Trace, capture: Callable[[Any], Tracer]) -> None:
+        self.trace = trace
+        self.originals: dict[int, Any] = {}  # by the id of what each became
+        self._capture = capture
+        self._adopted: dict[int, Any] = {}  # by the id of the original
+        self._kept: list[Any] = []
+        self._namespaces: dict[int, Namespace] = {}
+        self._cells: list[tuple[CellType, str, Any]] = []
+        self._containers: list[tuple[Any, Any, Any]] = []
+
+    def read(self, holder: object, name: Hashable, reader: Reader) -> Any:
+        is_stable = isinstance(holder, ModuleType) and not _is_users(holder.__name__)
+        return self.adopt(reader() if is_stable else self.trace.watches.place((id(holder), name), reader))
+
+    def written(self, holder: object, name: Hashable, old: Any, new: Any) -> Any:
+        """What to store where traced code assigns to something outside it."""
+        if new is self._adopted.get(id(old), MISSING):
+            return old
+        if is_traced(new) and is_array(old):
+            why = f"this replaces the captured array `{name}` with a traced value, which later calls would not do"
+            raise refusal(why, f"store into it with `{name}[...] = value`, or return the value")
+        if not isinstance(old, float):  # a counter; a float is state, so the next call traces again
+            self.trace.watches.ignore((id(holder), name))
+        return real(new) if isinstance(new, ArrayLike) else self.originals.get(id(new), real(new))
+
+    def adopt(self, value: Any) -> Any:
+        found = self._adopted.get(id(value), MISSING)
+        if found is not MISSING:
+            return found
+        if is_plain(value) or isinstance(value, ArrayLike | Routed | Watched) or id(value) in self.originals:
+            return value
+        return self._keep(value, self._convert(value))
+
+    def _keep(self, value: Any, made: Any) -> Any:
+        self._kept += value, made
+        self._adopted[id(value)] = made
+        if made is not value:
+            self.originals[id(made)] = value
+        return made
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(value, type):
+            if value in _CONVERTING or value in np.sctypeDict.values():
+                return stand_in_for(value)
+            is_followed = _is_users(value.__module__) and not issubclass(
+                value, enum.Enum | BaseException | tuple
+            )
+            return Watched(value) if is_followed else value
+        if is_array(value):
+            if isinstance(value, np.ndarray) and type_of_dtype(value.dtype) is None:
+                self.trace.watches.contents(value)
+                return value
+            view_of(value, "a captured array")
+            return self._capture(value)
+        if isinstance(value, ModuleType):
+            is_plain_module = (
+                not _is_users(value.__name__) and _package(value.__name__) in sys.stdlib_module_names
+            )
+            return value if is_plain_module and value.__name__ != "math" else Watched(value)
+        if isinstance(value, tuple):
+            return trees.assemble(type(value), None, [self.adopt(item) for item in value])
+        if isinstance(value, list | dict):
+            return self._container(value)
+        if isinstance(value, Kernel):
+            return SimpleNamespace(launch=functools.partial(call, "launch", value))
+        if id(value) in _GRIDS:
+            name, option = _GRIDS[id(value)]
+            return Keyed(functools.partial(RULES[name], option))
+        if isinstance(value, functools.partial):
+            keywords = {name: self.adopt(item) for name, item in value.keywords.items()}
+            return functools.partial(self.adopt(value.func), *self.adopt(value.args), **keywords)
+        module = type(value).__module__
+        if isinstance(value, enum.Enum):
+            return value
+        if _is_users(module) or module.startswith(("scipy.sparse", "numpy.random", "argparse")):
+            return Watched(value)
+        if isinstance(value, SimpleNamespace):
+            return Watched(value)
+        return self._callable(value) if callable(value) else value
+
+    def _callable(self, value: Any) -> Any:
+        if isinstance(value, np.ufunc) or (isinstance(value, Hashable) and value in RULES):
+            return Routed(value)
+        if isinstance(value, FunctionType) and isinstance(value.__globals__, Namespace):
+            return value
+        if isinstance(value, FunctionType) and _is_users(value.__globals__.get("__name__")):
+            return self.twin(value)
+        if isinstance(value, MethodType) and isinstance(self.adopt(value.__self__), Watched):
+            if _package(type(value.__self__).__module__) not in _OPAQUE:
+                return MethodType(self.adopt(value.__func__), self.adopt(value.__self__))
+        if isinstance(value, BuiltinFunctionType) and is_array(value.__self__):
+            return getattr(self.adopt(value.__self__), value.__name__)
+        owner = getattr(value, "__self__", None)
+        module = getattr(value, "__module__", None) or type(owner).__module__
+        return Routed(value) if _package(module) in _OPAQUE and hasattr(value, "__name__") else value
+
+    def borrow(self, value: Any) -> Any:
+        """Like `adopt`, for a global of NumPy's own Python code, whose helpers are followed too."""
+        if isinstance(value, ModuleType):
+            return _Borrowed(self, value)
+        if isinstance(value, FunctionType) and value not in RULES and _package(value.__module__) == "numpy":
+            return self.twin(value)
+        return self.adopt(value) if callable(value) else value
+
+    def twin(self, function: FunctionType) -> FunctionType:
+        known = self._adopted.get(id(function.__code__), {})
+        if function in known:
+            return known[function]  # type: ignore[no-any-return]
+        names = function.__globals__
+        if id(names) not in self._namespaces:
+            self._namespaces[id(names)] = Namespace(self, names)
+        cells = function.__closure__ or ()
+        fresh = [cell for cell in cells if id(cell) not in self._adopted]
+        closure = tuple(self._adopted.get(id(cell)) or self._keep(cell, CellType()) for cell in cells)
+        twin = FunctionType(function.__code__, self._namespaces[id(names)], function.__name__, None, closure)
+        self._kept.append(twin)
+        self._adopted[id(function.__code__)] = {**known, function: twin}
+        self.originals[id(twin)] = function
+        for cell, name in zip(cells, function.__code__.co_freevars, strict=True):
+            if any(cell is each for each in fresh):
+                with contextlib.suppress(ValueError):  # it is still empty
+                    found = cell.cell_contents
+                    reader = functools.partial(getattr, cell, "cell_contents")
+                    made = found if name == "__class__" else self.read(cell, name, reader)
+                    self._adopted[id(cell)].cell_contents = made
+                    self._cells.append((cell, name, made))
+        twin.__defaults__ = self.adopt(function.__defaults__)
+        twin.__kwdefaults__ = {
+            name: self.adopt(item) for name, item in (function.__kwdefaults__ or {}).items()
+        }
+        twin.__dict__ = function.__dict__
+        return twin
+
+    def _container(self, value: Any) -> Any:
+        made = self._keep(value, copy.copy(value))
+        if isinstance(value, list):
+            made[:] = map(self.adopt, value)
+        else:
+            for key in value:
+                made[key] = self.read(value, key, functools.partial(value.get, key, MISSING))
+        self._containers.append((value, made, copy.copy(made)))
+        return made
+
+    def close(self) -> None:
+        """Pass on what traced code assigned to globals, closures and captured containers."""
+        for namespace in self._namespaces.values():
+            names = namespace.names
+            for name in namespace.keys() - namespace.given.keys() - {"__warningregistry__"}:
+                names[name] = self.written(names, name, names.get(name, MISSING), namespace.pop(name))
+        for cell, name, given in self._cells:
+            if (now := self._adopted[id(cell)].cell_contents) is not given:
+                cell.cell_contents = self.written(cell, name, cell.cell_contents, now)
+        for value, made, given in self._containers:
+            if isinstance(value, dict):
+                self._close_dict(value, made, given)
+            elif list(map(id, made)) == list(map(id, given)):
+                self.trace.watches.items(value)
+            else:
+                value[:] = [self.originals.get(id(item), item) for item in made]
+
+    def _close_dict(self, value: dict[Any, Any], made: dict[Any, Any], given: dict[Any, Any]) -> None:
+        for key, now in made.items():
+            if now is not given.get(key, MISSING):
+                value[key] = self.written(value, key, value.get(key, MISSING), now)
+        for key in given.keys() - made.keys():
+            del value[key]
+        if made.keys() == given.keys():
+            size = len(value)
+            self.trace.watches.condition(lambda: len(value) == size)

@@ -1,0 +1,284 @@
+"""What NumPy lacks: branches and loops that stay on the device, maps over lanes, and reads past an edge.
+
+A body is traced once, unless that shows its state to need a wider type, or an outer array to be written.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from samebits.errors import Error, LaunchError
+from samebits.ir.types import BOOL, I64
+from samebits.tape import rewriting
+from samebits.tape.nodes import Complaint, Constant, Node, Tape
+from samebits.tracing import trees
+from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
+from samebits.tracing.function import Jit
+from samebits.tracing.refusals import refusal
+from samebits.tracing.rules.indexing import index_node
+from samebits.tracing.stand_ins import real
+from samebits.tracing.state import builder, current
+from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, lift, node_as, result
+
+_EDGES = ("zero", "wrap", "clamp")
+
+
+def _jitted(function: Callable[..., Any]) -> Any:
+    return Jit(function, warns=False)
+
+
+def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchError) -> Any:
+    """Fault where `ok` is false, and give `value`. `why` may have "{value}" and "{element}" in it."""
+    current().step()
+    shown = lift(ok if value is None else value)
+    checked = builder().check(shown.node, node_as(ok, BOOL), Complaint(kind, why, fix))
+    return Tracer(checked, ARRAY if checked.shape else shown.kind)
+
+
+def _truth(value: Any, what: str) -> Node:
+    node = node_as(value, BOOL)
+    if node.size != 1:
+        fix = "reduce it with np.any or np.all, choose elements with np.where, or run lanes with sb.vmap"
+        raise refusal(f"{what} has shape {node.shape}, but it must be one value", fix)
+    return builder().reshape(node, ())
+
+
+def _function(value: Any, what: str) -> Any:
+    if not callable(value):
+        raise refusal(f"{what} is a `{type(value).__name__}`", "pass a function, such as `lambda x: x + 1`")
+    return current().adopter.adopt(value)
+
+
+@_jitted
+def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
+    """`if_true(*args) if p else if_false(*args)`. Only one side runs."""
+    trace, b, test = current(), builder(), _truth(p, "the condition of sb.cond")
+    functions = [_function(side, "a side of sb.cond") for side in (if_true, if_false)]
+    if isinstance(test, Constant):
+        return functions[not test.bits](*args)
+    sides: list[tuple[Tape, list[Tracer], dict[Any, Node]]] = []
+    structure = None
+    for function in functions:
+        with trace.body() as scope:
+            returned = function(*args)
+            structure = structure if sides else trees.flatten(returned, real)[1]
+            leaves = leaves_of(returned, structure, "the two sides of sb.cond")
+            if sides and [leaf is None for leaf in leaves] != is_none:  # type: ignore[has-type]  # noqa: F821
+                raise refusal("only one side of sb.cond returns a value", "return alike from both")
+            is_none = [leaf is None for leaf in leaves]
+            given = [lift(leaf) for leaf in leaves if leaf is not None]
+            stores = {storage: storage.node for storage in scope.before}
+            sides.append((b.finish([*(each.node for each in given), *stores.values()]), given, stores))
+    forms = [
+        common_form(*pair, "the sides of sb.cond give") for pair in zip(sides[0][1], sides[1][1], strict=True)
+    ]
+    written = list({**sides[0][2], **sides[1][2]})
+    tapes = []
+    for tape, _, stores in sides:
+        with b.nested():
+            outputs = rewriting.inline(b, tape, [])
+            stored = dict(zip(stores, outputs[len(forms) :], strict=True))
+            values = map(node_in, outputs, forms)
+            tapes.append(b.finish([*values, *(stored.get(storage, storage.node) for storage in written)]))
+    results = b.cond(test, *tapes)
+    for storage, node in zip(written, results[len(forms) :], strict=True):
+        storage.write(node)
+    made = (Tracer(node, form.kind) for node, form in zip(results, forms, strict=False))
+    return trees.rebuild(structure, (None if gap else next(made) for gap in is_none))
+
+
+@_jitted
+def loop(n: Any, body: Any, state: Any) -> Any:
+    """`for i in range(n): state = body(i, state)`, without returning to Python. `n` may be traced."""
+    trace, b, body, n = current(), builder(), _function(body, "the body of sb.loop"), lift(n)
+    if n.shape or not n.type.is_integer:
+        raise refusal(f"sb.loop counts to {n.dtype} of shape {n.shape}", "pass one integer")
+    carried = Carried(state, "sb.loop")
+    while True:
+        with trace.body() as scope:
+            counter = Tracer(b.input(I64, ()), WEAK)
+            outputs = carried.leave(body(counter, carried.enter()), scope)
+            if outputs is not None:
+                tape = b.finish(outputs)
+                break
+    return carried.finish(b.loop(index_node(n), tape, carried.initial()))
+
+
+@_jitted
+def while_loop(test: Any, body: Any, state: Any) -> Any:
+    """`while test(state): state = body(state)`, without returning to Python."""
+    trace, b, what = current(), builder(), "the test of sb.while_loop"
+    test, body = _function(test, what), _function(body, "the body of sb.while_loop")
+    carried = Carried(state, "sb.while_loop")
+    while True:
+        with trace.body() as scope:
+            outputs = carried.leave(body(carried.enter()), scope)
+            if outputs is not None:
+                step = b.finish(outputs)
+                break
+    with trace.body() as scope:
+        given = carried.enter()
+        before = [storage.node for storage in scope.before]
+        question = b.finish([_truth(test(given), what)])
+        if [storage.node for storage in scope.before] != before:
+            raise refusal(f"{what} writes to an array", "write in the body")
+    with b.nested():
+        after = rewriting.inline(b, step, rewriting.inputs_like(b, step.inputs))
+        tape = b.finish([*rewriting.inline(b, question, after), *after])
+    initial = carried.initial()
+    return carried.finish(b.while_loop(rewriting.inline(b, question, initial)[0], tape, initial))
+
+
+def _lanes(arrays: Sequence[Any], axes: Sequence[int], name: str) -> list[Node]:
+    """Each array with its axis first."""
+    arrays = [lift(array) for array in arrays]
+    moved = [np.moveaxis(array, axis, 0).node for array, axis in zip(arrays, axes, strict=True)]  # type: ignore[attr-defined]
+    lengths = [node.shape[0] for node in moved]
+    if len(set(lengths)) != 1:
+        why = (
+            f"{name} runs along axes of the lengths {lengths}"
+            if moved
+            else f"{name} has no array to run along"
+        )
+        raise refusal(why, "pass arrays that are equally long on that axis")
+    return moved
+
+
+def _lane(node: Node) -> Tracer:
+    return result(builder().input(node.type, node.shape[1:]))
+
+
+def _stacked(structure: trees.Structure, leaves: list[Any], results: Sequence[Node], axis: int) -> Any:
+    made = (np.moveaxis(Tracer(node), 0, axis) if len(node.shape) > 1 else Tracer(node) for node in results)  # type: ignore[call-overload]
+    return trees.rebuild(structure, (None if leaf is None else next(made) for leaf in leaves))
+
+
+@_jitted
+def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) -> Any:
+    """`carry, y = step(carry, x)` for each slice x along an axis. Gives the last carry, and the ys stacked."""
+    trace, b, step = current(), builder(), _function(step, "the step of sb.sweep")
+    arrays, layout = trees.flatten(xs, real)
+    lanes = _lanes(arrays, [axis] * len(arrays), "sb.sweep")
+    carried = Carried(carry, "sb.sweep")
+    while True:
+        with trace.body() as scope:
+            returned = step(carried.enter(), trees.rebuild(layout, map(_lane, lanes)))
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise refusal("the step of sb.sweep must return a pair", "return `carry, y`")
+            outputs = carried.leave(returned[0], scope)
+            if outputs is not None:
+                ys, structure = trees.flatten(returned[1], real)
+                tape = b.finish([*outputs, *(lift(y).node for y in ys if y is not None)])
+                break
+    results = b.sweep(tape, carried.initial(), lanes, bool(reverse))
+    return carried.finish(results[: len(outputs)]), _stacked(structure, ys, results[len(outputs) :], axis)
+
+
+def _axes_of(axes: Any, value: Any) -> list[Any]:
+    """An axis or None for each leaf."""
+    parts, given = trees.parts_of(real(value)), trees.parts_of(axes)
+    if given is None:
+        return [axes] * len(trees.flatten(value, real)[0])
+    if parts is None or len(list(parts[1])) != len(axes) or set(parts[0] or ()) != set(given[0] or ()):
+        raise refusal(
+            f"in_axes={axes!r} does not match the arguments", "give an axis or None for each argument"
+        )
+    each = [axes[key] for key in parts[0]] if parts[0] else axes
+    return [axis for pair in zip(each, parts[1], strict=True) for axis in _axes_of(*pair)]
+
+
+def vmap(f: Any, in_axes: Any = 0) -> Any:
+    """`f`, run once for each position along an axis of its arguments, with the results stacked along axis 0.
+
+    `in_axes` is an axis, None for an argument that all lanes share, or a tuple of those. Numbers are shared too.
+    """
+    if not callable(f):
+        raise refusal(f"sb.vmap takes a function, not a `{type(f).__name__}`", "pass the code of one lane")
+
+    @functools.wraps(f, updated=())
+    def mapped(*args: Any, **shared: Any) -> Any:
+        trace, b = current(), builder()
+        leaves, structure = trees.flatten(args, real)
+        axes = [
+            axis if axis is not None and getattr(leaf, "ndim", 0) else None
+            for leaf, axis in zip(leaves, _axes_of(in_axes, args), strict=True)
+        ]
+        chosen = [at for at, axis in enumerate(axes) if axis is not None]
+        lanes = _lanes([leaves[at] for at in chosen], [axes[at] for at in chosen], "sb.vmap")  # type: ignore[misc]
+        with trace.body() as scope:
+            own = {at: _lane(node) for at, node in zip(chosen, lanes, strict=True)}
+            given = trees.rebuild(structure, (own.get(at, leaf) for at, leaf in enumerate(leaves)))
+            ys, layout = trees.flatten(_function(f, "the function of sb.vmap")(*given, **shared), real)
+            unchanged_outside(scope)
+            written = [at for at, lane in own.items() if lane.storage.was_written]
+            tape = b.finish([*(own[at].node for at in written), *(lift(y).node for y in ys if y is not None)])
+        results = b.map(tape, lanes)
+        for at, node in zip(written, results, strict=False):
+            np.moveaxis(leaves[at], axes[at], 0)[...] = Tracer(node)  # type: ignore[arg-type]
+        return _stacked(layout, ys, results[len(written) :], 0)
+
+    return Jit(mapped)
+
+
+def _edge(edge: Any, choices: Sequence[str]) -> str:
+    if not isinstance(edge, str) or edge not in choices:
+        raise refusal(f"edge={edge!r} is not valid", f"choose from {', '.join(map(repr, choices))}")
+    return edge
+
+
+def _integers(value: Any, what: str) -> Node:
+    if not lift(value).type.is_integer:
+        raise refusal(f"{what} is {lift(value).dtype}", "pass integers; convert with `.astype(np.int64)`")
+    return index_node(value)
+
+
+@_jitted
+def shift(a: Any, offset: Any, axis: Any, edge: Any = "zero") -> Any:
+    """`a` moved along an axis as by `np.roll`. `edge` says what comes in: "zero", "wrap" or "clamp"."""
+    node, axes = lift(a).node, integers(axis)
+    offsets, edges = (
+        each if isinstance(each, tuple | list) else (each,) * len(axes) for each in (offset, edge)
+    )
+    if not len(offsets) == len(edges) == len(axes):
+        raise refusal(
+            "sb.shift got different numbers of offsets, axes and edges", "give one of each per axis"
+        )
+    for offset, axis, edge in zip(offsets, axes, edges, strict=True):
+        distance = _integers(offset, "the offset")
+        if distance.shape:
+            raise refusal(f"the offset has shape {distance.shape}", "pass one integer, or use sb.take")
+        node = builder().shift(
+            node, distance, normalize_axis_index(axis, len(node.shape)), _edge(edge, _EDGES)
+        )
+    return Tracer(node)
+
+
+@_jitted
+def take(a: Any, index: Any, edge: Any = "raise", where: Any = True) -> Any:
+    """`a[index]`, where `edge` says what lies outside an axis. Where `where` is false it is zero, with no fault."""
+    b, source = builder(), lift(a).node
+    indices = [_integers(each, "an index") for each in (index if isinstance(index, tuple) else (index,))]
+    edges = edge if isinstance(edge, tuple) else (edge,) * len(indices)
+    if len(edges) != len(indices) or len(indices) > len(source.shape):
+        why = (
+            f"sb.take got {len(indices)} indices and {len(edges)} edges for an array of shape {source.shape}"
+        )
+        raise refusal(why, "give at most one index for each axis, and one edge or one for each index")
+    rest, wanted = source.shape[len(indices) :], node_as(where, BOOL)
+    kept, placed = wanted, []
+    for axis, (node, edge, extent) in enumerate(zip(indices, edges, source.shape, strict=False)):
+        if not extent:
+            raise refusal(f"axis {axis} of the array is empty", "take from an array that has elements")
+        if _edge(edge, ("raise", *_EDGES)) == "zero":
+            kept = b.op("and", kept, b.op("and", b.op("le", 0, node), b.op("lt", node, extent)))
+        node = b.op("select", wanted, node, 0) if edge == "raise" else node
+        node = b.within(node, extent, "clamp" if edge == "zero" else edge, f"axis {axis}")
+        placed.append(b.reshape(node, node.shape + (1,) * len(rest)))
+    taken = b.gather(source, [*placed, *(b.iota(n, len(rest) - 1 - axis) for axis, n in enumerate(rest))])
+    taken = b.op("select", b.reshape(kept, kept.shape + (1,) * len(rest)), taken, 0)
+    return Tracer(taken, ARRAY if taken.shape else SCALAR)

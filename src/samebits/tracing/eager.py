@@ -1,0 +1,132 @@
+"""Operators, NumPy's functions and advanced indexing on `sb.Array`, each as a jitted function of one line."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits import ops
+from samebits.frontend.signature import ConstArg
+from samebits.ir.types import I64
+from samebits.runtime.array import Array, is_array
+from samebits.source import caller_frame, caller_span
+from samebits.tracing.function import Jit
+from samebits.tracing.registry import RULES, call, name_of
+from samebits.tracing.stand_ins import real
+from samebits.tracing.state import CURRENT
+from samebits.tracing.traced import Whole
+
+# They answer with Python's values or write files, so the host is where they belong.
+_ON_HOST = frozenset(
+    """allclose array2string array_equal array_equiv array_repr array_str can_cast iscomplexobj isrealobj
+    may_share_memory ndim result_type save savetxt savez savez_compressed shape shares_memory size""".split()
+)
+# The size of their results depends on the data.
+_PRIMITIVES = {
+    np.nonzero: ops.nonzero,
+    np.unique: ops.unique,
+    np.compress: ops.compress,
+    np.bincount: ops.bincount,
+}
+_LONG_LIST = 32
+
+
+class _Slice(NamedTuple):
+    start: Any
+    stop: Any
+    step: Any
+
+
+def _ufunc_call(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    return call("ufunc", real(ufunc), method, *inputs, **options)
+
+
+def _in_place(ufunc: Any, target: Any, *inputs: Any) -> Any:
+    return call("ufunc", real(ufunc), "__call__", target, *inputs, out=target)
+
+
+def _function_call(line: Any, function: Any, args: Any, keywords: Any) -> Any:
+    """`line` is part of the trace, since a fault names the line that was traced."""
+    return call(real(function), *map(_with_slices, args), **keywords)
+
+
+def _with_slices(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_with_slices, value))
+    return slice(*value) if type(value) is _Slice else real(value)
+
+
+def _without_slices(value: Any) -> Any:
+    """Slices cannot be hashed, and a long list is better as one array."""
+    if type(value) is slice:
+        ends = value.start, value.stop, value.step
+        return _Slice(*(end if end is None else end.__index__() for end in ends))
+    if type(value) is list and len(value) > _LONG_LIST and type(value[0]) in (int, float, bool):
+        return np.array(value)
+    return tuple(map(_without_slices, value)) if type(value) is tuple else value
+
+
+_UFUNC, _IN_PLACE, _FUNCTION = (Jit(each, warns=False) for each in (_ufunc_call, _in_place, _function_call))
+
+
+def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
+    """A number is a run-time value, unless its value chooses the operation or may not fit."""
+    if type(value) in (int, float) and ufunc is np.power:
+        return ConstArg(value)
+    if type(value) is int and is_wide and I64.lowest <= value <= I64.highest:
+        return Whole(value)
+    return np.array(value) if type(value) is list else value
+
+
+def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if method != "__call__":
+        return apply_rule("ufunc", (ufunc, method, *inputs), options)
+    if not all(
+        isinstance(each, int | float | complex | np.generic | list | tuple) or is_array(each)
+        for each in inputs
+    ):
+        return NotImplemented
+    is_wide = all(each.dtype.kind == "f" or each.dtype == np.int64 for each in inputs if type(each) is Array)
+    inputs = tuple(_operand(each, ufunc, is_wide) for each in inputs)
+    if len(options) == 1 and options.get("out", (None,))[0] is inputs[0] and ufunc.nout == 1:
+        return _IN_PLACE(ufunc, *inputs)
+    return _UFUNC(ufunc, method, *inputs, **options)
+
+
+def apply_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    frame = caller_frame()
+    line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return _FUNCTION(line, function, _without_slices(args), keywords)
+
+
+def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if CURRENT.get() is not None:
+        return call(function, *args, **keywords)
+    if function is np.where and len(args) == 1:
+        function = np.nonzero
+    if function in _PRIMITIVES:
+        return _PRIMITIVES[function](*args, **keywords)  # type: ignore[operator]
+    if function.__name__ not in _ON_HOST:
+        if function in RULES and function not in (np.argwhere, np.flatnonzero, np.extract):
+            return apply_rule(function, args, keywords)
+        where = caller_span()
+        message = f"{name_of(function)} is not supported on sb.Array, so NumPy computes it on the host"
+        warnings.warn_explicit(f"{message}; pass `.numpy()` to say so", UserWarning, where.file, where.line)
+    return function._implementation(*args, **keywords)
+
+
+def _mask_of(x: Array, key: Any) -> Any:
+    is_mask = is_array(key) and key.dtype == np.bool_ and key.ndim > 0 and key.shape == x.shape[: key.ndim]
+    return key if is_mask and CURRENT.get() is None else None
+
+
+def getitem(x: Array, key: Any) -> Any:
+    if (mask := _mask_of(x, key)) is not None:
+        return ops.compress(mask.reshape(-1), x.reshape(mask.size, *x.shape[mask.ndim :]), axis=0)
+    return apply_rule("getitem", (x, key), {})
+
+
+def setitem(x: Array, key: Any, value: Any) -> None:
+    apply_rule("setitem", (x, key, value), {})

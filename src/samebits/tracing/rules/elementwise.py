@@ -1,0 +1,270 @@
+"""Ufuncs and their kin, with NumPy's own choice of types."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.ir.types import BOOL, F32, F64, I64, Type
+from samebits.tape.builder import broadcast_shape
+from samebits.tape.nodes import Constant, Node
+from samebits.tracing.refusals import unsupported
+from samebits.tracing.registry import RULES, name_of, rule
+from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, whole_power
+from samebits.tracing.selection import Selection
+from samebits.tracing.state import builder, element_type
+from samebits.tracing.storage import strides_like
+from samebits.tracing.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
+
+_BOOL = np.dtype(bool)
+
+
+def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let an elementwise function take `a[mask]`: it then works on all elements, and keeps the mask."""
+
+    @functools.wraps(function)
+    def extended(*args: Any, **options: Any) -> Any:
+        first = next((arg for arg in args if type(arg) is Selection), None)
+        out = options.get("out")
+        if first is None and type(out) is not Selection:
+            return function(*args, **options)
+        if out is not None and type(out) is not Selection:
+            return function(*(arg.dense() if type(arg) is Selection else arg for arg in args), **options)
+        model: Selection = out if first is None or out is not None else first  # type: ignore[assignment]
+        spread = [arg if arg is None or isinstance(arg, np.ufunc) else model.spread(arg) for arg in args]
+        if out is not None:
+            function(*spread, **{**options, "out": out.full})
+            return out
+        fulls = function(*spread, **options)
+        made = [
+            Selection(full, model.mask, full.ndim - model.axes_after - len(model.mask.shape))
+            for full in (fulls if isinstance(fulls, tuple) else (fulls,))
+        ]
+        return tuple(made) if isinstance(fulls, tuple) else made[0]
+
+    return extended
+
+
+def operand(value: Any) -> Any:
+    return value if type(value) in PYTHON_TYPES else lift(value)
+
+
+def _promoted_as(value: Any) -> Any:
+    """A dtype, or the type of a Python number, which yields to any dtype of its kind."""
+    if type(value) is Tracer and value.kind is not WEAK:
+        return value.type.dtype
+    kind = value.python_type if type(value) is Tracer else type(value)
+    return _BOOL if kind is bool else kind
+
+
+@rule(np.result_type)
+def result_type(*values: Any) -> np.dtype[Any]:
+    examples = [
+        (value.python_type() if value.kind is WEAK else value.dtype)
+        if type(value) is Tracer
+        else (value.dtype if type(value) is Selection else value)
+        for value in values
+    ]
+    return np.result_type(*examples)
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Type, ...]:
+    if not any(isinstance(kind, np.dtype) for kind in kinds):
+        kinds = tuple(map(np.dtype, kinds))
+    fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    dtypes = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, casting=casting, **fixed)
+    return tuple(map(element_type, dtypes))
+
+
+def deliver(
+    node: Node, out: Any, where: Any = True, casting: Any = "same_kind", models: Sequence[Any] = ()
+) -> Tracer:
+    """A result: new, laid out like `models`, or else stored in `out`."""
+    if out is None:
+        if where is not True:
+            node = builder().op("select", node_as(where, BOOL), node, 0)
+        if len(node.shape) < 2:
+            return result(node)
+        layouts = [(model.shape, model.layout) for model in models if type(model) is Tracer]
+        return result(node, strides_like(node.shape, layouts))
+    target = lift(out[0] if type(out) is tuple else out)
+    if node.type is not target.type and not np.can_cast(node.type.dtype, target.dtype, casting):
+        raise TypeError(f"cannot store a result of {node.type.dtype} in an array of {target.dtype}")
+    node = builder().cast(node, target.type)
+    if where is not True:
+        node = builder().op("select", node_as(where, BOOL), node, target.node)
+    if node.shape != target.shape and np.broadcast_shapes(node.shape, target.shape) != target.shape:
+        raise ValueError(f"a result of shape {node.shape} does not fit an output of shape {target.shape}")
+    target.assign(node)
+    return target
+
+
+def _whole_exponent(exponent: Any) -> int | None:
+    if type(exponent) is Tracer:
+        is_known = not exponent.shape and exponent.type.is_integer and isinstance(exponent.node, Constant)
+        return int(exponent) if is_known else None
+    return exponent if type(exponent) is int and exponent.bit_length() <= 64 else None
+
+
+def _comparable(value: Any, other: Any) -> Any:
+    """NumPy compares an integer array with a Python int exactly, whether or not that fits its type."""
+    if _promoted_as(value) is not int or type(other) is not Tracer or not other.type.is_integer:
+        return value
+    if type(value) is Tracer:
+        return result(value.node)
+    if other.type.lowest <= value <= other.type.highest:
+        return value
+    return lift(np.float64(np.inf if value > 0 else -np.inf))
+
+
+@over_selections
+def apply(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+) -> Any:
+    b, name = builder(), ufunc.__name__
+    operands = [operand(value) for value in inputs]
+    if name in COMPARISONS:
+        operands = [_comparable(*operands), _comparable(*reversed(operands))]
+    dtype = None if dtype is None else np.dtype(dtype)
+    types = _loop(ufunc, tuple(map(_promoted_as, operands)), dtype, casting)
+    given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
+    broadcast_shape(given)
+    if name in MOVES_BITS and types[0].kind == "h":
+        made = b.op(MOVES_BITS[name], *given)
+    else:
+        given = [b.cast(node, F32) if node.type.kind == "h" else node for node in given]
+        count = _whole_exponent(operands[1]) if name == "power" else None
+        made = FORMULAS[name](b, *given) if count is None else whole_power(b, given[0], count)
+    models = operands if order == "K" else ()
+    if ufunc.nout == 1:
+        return deliver(b.cast(made, types[-1]), out, where, casting, models)
+    parts = zip(made, types[ufunc.nin :], out or (None,) * ufunc.nout, strict=True)  # type: ignore[arg-type]
+    return tuple(deliver(b.cast(node, type_), each, where, casting, models) for node, type_, each in parts)
+
+
+@rule("ufunc")
+def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if method == "__call__":
+        if len(inputs) > ufunc.nin:
+            inputs, options["out"] = inputs[: ufunc.nin], inputs[ufunc.nin :]
+        if type(options.get("out")) is tuple and ufunc.nout == 1:
+            (options["out"],) = options["out"]
+        if len(inputs) < ufunc.nin:
+            raise TypeError(f"{name_of(ufunc)} takes {ufunc.nin} arguments")
+        if ufunc in RULES:
+            return RULES[ufunc](*inputs, **options)
+    if ufunc.__name__ not in FORMULAS:
+        raise unsupported(name_of(ufunc))
+    if method == "__call__":
+        return apply(ufunc, *inputs, **options)
+    if f"ufunc.{method}" not in RULES:
+        raise unsupported(f"`np.{ufunc.__name__}.{method}`")
+    return RULES[f"ufunc.{method}"](ufunc, *inputs, **options)
+
+
+@rule("ufunc.outer")
+def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
+    x, y = lift(x), lift(y)
+    return apply(ufunc, x.reshape(x.shape + (1,) * y.ndim), y.reshape(y.shape), **options)
+
+
+def is_python_number(value: Any) -> bool:
+    return type(value) in PYTHON_TYPES or (type(value) is Tracer and value.kind is WEAK)
+
+
+def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
+    """An operator. Among Python's numbers it gives one, and does arithmetic on bools as on ints."""
+    if not all(map(is_python_number, inputs)):
+        return apply(ufunc, *inputs)
+    if not ufunc.__name__.startswith("bitwise"):
+        inputs = tuple(Tracer(node_as(x, I64), WEAK) if _promoted_as(x) is _BOOL else x for x in inputs)
+    if ufunc is np.power and (_whole_exponent(inputs[1]) or 0) < 0:
+        inputs = Tracer(node_as(inputs[0], F64), WEAK), inputs[1]
+    made = apply(ufunc, *inputs)
+    return tuple(Tracer(x.node, WEAK) for x in made) if type(made) is tuple else Tracer(made.node, WEAK)
+
+
+@over_selections
+def choose(condition: Any, x: Any, y: Any) -> Tracer:
+    condition, x, y = operands = [operand(value) for value in (condition, x, y)]
+    type_ = element_type(result_type(x, y))
+    node = builder().op("select", node_as(condition, BOOL), node_as(x, type_), node_as(y, type_))
+    return deliver(node, None, models=operands) if node.shape else Tracer(node)
+
+
+@rule(np.where)
+def _where(condition: Any, *sides: Any) -> Any:
+    if len(sides) not in (0, 2):
+        raise ValueError("either both or neither of x and y should be given")
+    return choose(condition, *sides) if sides else RULES[np.nonzero](condition)
+
+
+@rule(np.clip)
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    a = a if type(a) is Selection else RULES[np.asarray](a)
+    for ufunc, bound in (
+        (np.maximum, min if a_min is None else a_min),
+        (np.minimum, max if a_max is None else a_max),
+    ):
+        if type(bound) is int and a.dtype.kind in "iu":
+            bound = sorted((np.iinfo(a.dtype).min, bound, np.iinfo(a.dtype).max))[1]
+        a = a if bound is None else apply(ufunc, a, bound)
+    return apply(np.positive, a, out=out)
+
+
+@rule(np.round, np.around)
+def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    a, scale = a if type(a) is Selection else lift(a), float(10 ** abs(decimals))
+    if a.dtype.kind in "iub" and decimals >= 0:
+        return apply(np.maximum, a, a, out=out)
+    if decimals < 0:
+        return apply(np.positive, (np.rint(a / scale) * scale).astype(a.dtype), out=out)
+    return apply(np.divide, np.rint(a * scale), scale, out=out) if decimals else apply(np.rint, a, out=out)
+
+
+@rule(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = operand(src)
+    type_ = element_type(result_type(src, lift(dst))) if is_python_number(src) else src.type
+    deliver(node_as(src, type_), dst, where, casting)
+
+
+@rule(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = lift(x)
+    cleaned = x
+    if x.type.is_float:
+        most = float(np.finfo(x.dtype).max)
+        cleaned = choose(x == np.inf, most if posinf is None else posinf, choose(np.isnan(x), nan, x))
+        cleaned = choose(x == -np.inf, -most if neginf is None else neginf, cleaned)
+    return deliver(node_as(cleaned, x.type), None if copy else x)
+
+
+@rule(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = lift(a), lift(b) * 1.0
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+rule(np.allclose)(lambda *args, **options: np.all(_isclose(*args, **options)))
+rule(np.real)(lift)
+rule(np.imag)(lambda val: np.zeros_like(lift(val)))
+rule(np.fix)(lambda x, out=None: apply(np.trunc, x, out=out))
+rule(np.isposinf)(lambda x: lift(x) == np.inf)
+rule(np.isneginf)(lambda x: lift(x) == -np.inf)
+rule(np.iscomplexobj)(lambda x: isinstance(x, complex))
+rule(np.isrealobj)(lambda x: not isinstance(x, complex))

@@ -1,0 +1,191 @@
+"""Each ufunc as nodes. Its operands already have the types of NumPy's loop, with f32 for the 16-bit floats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.ir.nodes import Const
+from samebits.ir.types import BOOL, I64, U64
+from samebits.tape.builder import Builder
+from samebits.tape.nodes import Complaint, Constant, Node
+
+Formula = Callable[..., Any]
+
+_NEGATIVE_POWER = Complaint(
+    LaunchError, "an integer was raised to the negative power {value}{element}", "make the base a float"
+)
+
+
+def _by_kind(floats: str, integers: str = "", bools: str = "") -> Formula:
+    names = {"f": floats, "i": integers or floats, "u": integers or floats, "b": bools or integers or floats}
+    return lambda b, *operands: b.op(names[operands[0].type.kind], *operands)
+
+
+def _on_floats(name: str, otherwise: bool | None = None) -> Formula:
+    """For other types it is the operand itself, or a constant."""
+
+    def formula(b: Builder, x: Node) -> Node:
+        if x.type.is_float:
+            return b.op(name, x)
+        return x if otherwise is None else b.constant(otherwise, BOOL, x.shape)
+
+    return formula
+
+
+def _function(function: Any, b: Builder, *operands: Node) -> Node:
+    return b.apply(function, operands, operands[0].type)
+
+
+def _comparison(name: str, swapped: bool = False) -> Formula:
+    def formula(b: Builder, x: Node, y: Node) -> Node:
+        x, y = (y, x) if swapped else (x, y)
+        if x.type is y.type:
+            return b.op(name, x, y)
+        signed = x if x.type is I64 else y  # the other is a u64
+        if_negative = {"eq": False, "ne": True}.get(name, signed is x)
+        unsigned = b.op(name, b.cast(x, U64), b.cast(y, U64))
+        return b.op("select", b.op("lt", signed, 0), if_negative, unsigned)
+
+    return formula
+
+
+def _logical(name: str) -> Formula:
+    return lambda b, *operands: b.op(name, *(b.cast(x, BOOL) for x in operands))
+
+
+def _sign(b: Builder, x: Node) -> Node:
+    positive = b.op("select", b.op("lt", 0, x), 1, b.op("select", b.op("eq", x, 0), 0, x))
+    return positive if x.type.kind == "u" else b.op("select", b.op("lt", x, 0), -1, positive)
+
+
+def whole_power(b: Builder, x: Node, count: int) -> Node:
+    """Square and multiply from the top bit, then a reciprocal if the exponent is negative."""
+    if count < 0 and not x.type.is_float:
+        raise ValueError("integers to negative integer powers are not allowed")
+    power = x if count else b.constant(1, x.type, x.shape)
+    for bit in f"{abs(count):b}"[1:]:
+        power = b.op("mul", power, power)
+        power = b.op("mul", power, x) if bit == "1" else power
+    return b.op("div", 1, power) if count < 0 else b.op("mul", power, 1) if count == 1 else power
+
+
+def _power(b: Builder, x: Node, y: Node) -> Node:
+    if isinstance(y, Constant) and not y.shape:
+        number = Const(y.type, y.bits).number
+        if not y.type.is_float or number in (2, 1, -1):  # NumPy's are exact for these
+            return whole_power(b, x, int(number))
+        if number == 0.5:
+            return b.op("sqrt", x)
+    if x.type.is_float:
+        return b.apply(np.power, (x, y), x.type)
+    y = b.check(y, b.op("le", 0, y), _NEGATIVE_POWER)
+    power = b.constant(1, x.type)
+    for bit in range(x.type.bits - x.type.is_signed):
+        is_set = b.cast(b.op("and", b.op("shr", y, bit), 1), BOOL)
+        power, x = b.op("select", is_set, b.op("mul", power, x), power), b.op("mul", x, x)
+    return power
+
+
+def _reciprocal(b: Builder, x: Node) -> Node:
+    if x.type.is_float:
+        return b.op("div", 1, x)
+    return b.op("select", b.op("eq", b.op("abs", x), 1), x, 0)
+
+
+def _heaviside(b: Builder, x: Node, at_zero: Node) -> Node:
+    return b.op("select", b.op("eq", x, 0), at_zero, b.op("max", _sign(b, x), 0))
+
+
+def _logaddexp(exp: Any, scale: float, b: Builder, x: Node, y: Node) -> Node:
+    gap = b.op("select", b.op("eq", x, y), 0, b.op("neg", b.op("abs", b.op("sub", x, y))))
+    rest = _function(np.log1p, b, _function(exp, b, gap))
+    return b.op("add", b.op("max", x, y), b.op("mul", rest, scale))
+
+
+def _signbit(b: Builder, x: Node) -> Node:
+    return b.op("lt", b.apply("bitcast", (x,), x.type.signed), 0)
+
+
+def _modf(b: Builder, x: Node) -> tuple[Node, Node]:
+    whole = b.op("trunc", x)
+    return b.op("copysign", b.op("select", b.op("isinf", x), 0, b.op("sub", x, whole)), x), whole
+
+
+def _expit(b: Builder, x: Node) -> Node:
+    return b.op("div", 1, b.op("add", 1, _function(np.exp, b, b.op("neg", x))))
+
+
+_FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p cbrt hypot sin cos tan arcsin arccos arctan arctan2
+    sinh cosh tanh arcsinh arccosh arctanh radians degrees deg2rad rad2deg"""
+
+# By the ufunc's name.
+FORMULAS: dict[str, Formula] = {
+    **{name: partial(_function, getattr(np, name)) for name in _FUNCTIONS.split()},
+    "erf": partial(_function, math.erf),
+    "erfc": partial(_function, math.erfc),
+    "expit": _expit,
+    "add": _by_kind("add", bools="or"),
+    "subtract": _by_kind("sub"),
+    "multiply": _by_kind("mul", bools="and"),
+    "divide": _by_kind("div"),
+    "floor_divide": _by_kind("floordiv"),
+    "remainder": _by_kind("mod"),
+    "fmod": _by_kind("fmod"),
+    "divmod": lambda b, x, y: (b.op("floordiv", x, y), b.op("mod", x, y)),
+    "modf": _modf,
+    "power": _power,
+    "float_power": _power,
+    "square": lambda b, x: b.op("mul", x, x),
+    "sqrt": _by_kind("sqrt"),
+    "reciprocal": _reciprocal,
+    "negative": _by_kind("neg"),
+    "positive": lambda b, x: x,
+    "conjugate": lambda b, x: x,
+    "absolute": lambda b, x: x if x.type is BOOL else b.op("abs", x),
+    "fabs": _by_kind("abs"),
+    "sign": _sign,
+    "signbit": _signbit,
+    "copysign": _by_kind("copysign"),
+    "heaviside": _heaviside,
+    "logaddexp": partial(_logaddexp, np.exp, 1.0),
+    "logaddexp2": partial(_logaddexp, np.exp2, 1 / math.log(2)),
+    "minimum": _by_kind("min"),
+    "maximum": _by_kind("max"),
+    "fmin": _by_kind("fmin", "min"),
+    "fmax": _by_kind("fmax", "max"),
+    "floor": _on_floats("floor"),
+    "ceil": _on_floats("ceil"),
+    "trunc": _on_floats("trunc"),
+    "rint": _on_floats("round"),
+    "isnan": _on_floats("isnan", False),
+    "isinf": _on_floats("isinf", False),
+    "isfinite": _on_floats("isfinite", True),
+    "equal": _comparison("eq"),
+    "not_equal": _comparison("ne"),
+    "less": _comparison("lt"),
+    "less_equal": _comparison("le"),
+    "greater": _comparison("lt", swapped=True),
+    "greater_equal": _comparison("le", swapped=True),
+    "logical_and": _logical("and"),
+    "logical_or": _logical("or"),
+    "logical_xor": _logical("xor"),
+    "logical_not": _logical("not"),
+    "bitwise_and": _by_kind("and"),
+    "bitwise_or": _by_kind("or"),
+    "bitwise_xor": _by_kind("xor"),
+    "invert": _by_kind("not"),
+    "left_shift": _by_kind("shl"),
+    "right_shift": _by_kind("shr"),
+    "bitwise_count": lambda b, x: b.op("popcount", b.op("abs", x)),
+}
+
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+
+# These keep a NaN's bits, so a 16-bit float is not widened for them.
+MOVES_BITS = {"negative": "neg", "absolute": "abs", "fabs": "abs", "copysign": "copysign"}

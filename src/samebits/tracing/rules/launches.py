@@ -1,0 +1,99 @@
+"""A kernel launched from traced code becomes one operation of the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.runtime.arguments import Flattened
+from samebits.runtime.geometry import geometry_of
+from samebits.runtime.kernel import Kernel
+from samebits.runtime.launch import Launch, check_groups, effects_of_program, submit
+from samebits.source import caller_frame
+from samebits.tape.nodes import Node
+from samebits.tracing import storage, trees
+from samebits.tracing.refusals import unsupported
+from samebits.tracing.registry import rule
+from samebits.tracing.stand_ins import real
+from samebits.tracing.state import current, untraced
+from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift
+
+
+def example_of(value: Tracer) -> Any:
+    """A real value of the same type and shape, which takes no memory."""
+    return np.broadcast_to(value.dtype.type(0), value.shape) if value.kind is ARRAY else value.python_type(0)
+
+
+def _sizes(size: Any) -> Any:
+    if isinstance(size, tuple | list):
+        return tuple(map(_sizes, size))
+    return size.concrete() if type(size) is Tracer else size
+
+
+@rule("launch")
+def _launch(
+    kernel: Kernel,
+    /,
+    *args: Any,
+    threads: Any = None,
+    groups: Any = None,
+    group_size: Any = None,
+    device: Any = None,
+    **keywords: Any,
+) -> None:
+    trace, frame = current(), caller_frame()
+    origin = frame.f_code, frame.f_lasti
+    geometry = geometry_of(*map(_sizes, (threads, groups, group_size)))
+    original = trace.adopter.originals.get
+    bound = kernel.parameters.bind(
+        tuple(arg if isinstance(arg, ArrayLike | tuple) else original(id(arg), real(arg)) for arg in args),
+        keywords,
+    )
+    leaves, structure = trees.flatten(bound)
+    leaves = [lift(leaf) if isinstance(leaf, ArrayLike | np.ndarray) else leaf for leaf in leaves]
+    examples = (example_of(leaf) if type(leaf) is Tracer else leaf for leaf in leaves)
+    flat = Flattened(kernel.parameters.names, trees.rebuild(structure, examples))
+    with untraced():
+        compiled = kernel.compile(flat.signature, geometry)
+    program = compiled.program
+    check_groups(program, geometry, origin)
+    trace.watches.condition(compiled.captures.unchanged)
+    given = [leaf for leaf in leaves if type(leaf) is Tracer or isinstance(leaf, int | float | np.generic)]
+    pairs = zip(program.parameters, given, strict=True)
+    written = [leaf for parameter, leaf in pairs if parameter in effects_of_program(program).written]
+    if not all(leaf.is_writable for leaf in written):
+        raise ValueError(f"kernel `{program.name}` writes to an array that is read-only")
+
+    # Arguments that are views of one written array must still share memory when the kernel runs.
+    arrays = [leaf.storage for leaf in given if type(leaf) is Tracer]
+    shared = {leaf.storage for leaf in written if arrays.count(leaf.storage) > 1}
+    operands: list[Node] = []
+    positions: dict[Any, int] = {}
+    recipes: list[tuple[int | None, Any]] = []
+    for leaf in given:
+        if type(leaf) is not Tracer:
+            recipes.append((None, leaf))
+            continue
+        is_shared = leaf.storage in shared
+        if is_shared and not storage.is_static(leaf.path):
+            raise unsupported(
+                "a launch on overlapping views whose positions are data", "pass one as a `.copy()`"
+            )
+        if not is_shared or leaf.storage not in positions:
+            positions[leaf.storage] = len(operands)
+            operands.append(leaf.storage.node if is_shared else leaf.node)
+        recipes.append((positions[leaf.storage], leaf.path if is_shared else ()))
+
+    def run(device: Device, views: Sequence[Any], results: Sequence[Any]) -> None:
+        arguments = (how if at is None else storage.followed(views[at], how) for at, how in recipes)
+        submit(Launch(program, tuple(arguments), geometry, device, origin, kernel))
+
+    targets = {leaf.storage: leaf for leaf in written}
+    overwrites = [positions[each] for each in targets]
+    forms = [(operands[at].type, operands[at].shape) for at in overwrites]
+    results = trace.b.call(program.name, run, operands, forms, overwrites=overwrites, is_pure=False)
+    for leaf, node in zip(targets.values(), results, strict=True):
+        (leaf.storage.write if leaf.storage in shared else leaf.assign)(node)

@@ -1,0 +1,206 @@
+"""`sb.ops` and `sb.random` in traced code, and NumPy's functions that are made of them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from samebits import ops, random
+from samebits.backends.protocol import Device
+from samebits.frontend import func
+from samebits.ir.types import F32, F64, I8, I32, U32, U64
+from samebits.runtime import copying
+from samebits.runtime.array import Array
+from samebits.runtime.launch import handled_by
+from samebits.tracing import trees
+from samebits.tracing.refusals import refusal, shape_depends_on_data, unsupported
+from samebits.tracing.registry import RULES, rule
+from samebits.tracing.rules import products, reductions, searching
+from samebits.tracing.rules.elementwise import deliver
+from samebits.tracing.rules.launches import example_of
+from samebits.tracing.stand_ins import real
+from samebits.tracing.state import builder, element_type, untraced
+from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift, node_as, result
+
+_SCANS = {"add": "sum", "mul": "prod"}
+_ARRAYS = frozenset({"x", "a", "b", "index", "values", "offsets", "mask", "words", "weights", "csr"})
+_signature = functools.cache(inspect.signature)
+
+
+def _opaque(
+    name: str, work: Callable[..., Any], arrays: Sequence[Any], forms: Sequence[Any], **traits: bool
+) -> list[Tracer]:
+    """`work(*arrays, out=, device=)` makes the launches. It gets an `out` if it has one result."""
+
+    def run(device: Device, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        given = [Array(view, device.name) for view in operands]
+        if len(results) == 1:
+            work(*given, out=Array(results[0], device.name), device=device)
+            return
+        for target, made in zip(results, work(*given, device=device), strict=True):
+            copying.assign(target, made._view, device)
+
+    return list(map(result, builder().call(name, run, [each.node for each in arrays], forms, **traits)))
+
+
+def _along(name: str, work: Any, a: Any, axis: int | None, type_: Any) -> Tracer:
+    a = a.ravel() if axis is None else a
+    work = functools.partial(work, axis=normalize_axis_index(axis or 0, a.ndim) - a.ndim)
+    return _opaque(name, work, [a], [(type_, a.shape)], batches=True)[0]
+
+
+def _scan(op: str, a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    type_ = reductions.total_type(op, (a := lift(a)).type, dtype)
+    work = functools.partial(ops.scan, op=_SCANS.get(op, op), dtype=type_.dtype)
+    return deliver(_along("scan", work, a, axis, type_).node, out, casting="unsafe")
+
+
+rule(np.cumsum)(functools.partial(_scan, "add"))
+rule(np.cumprod)(functools.partial(_scan, "mul"))
+
+
+@rule("ufunc.accumulate")
+def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    name = ufunc.__name__
+    if name not in reductions.COMBINERS:
+        raise unsupported(f"`np.{name}.accumulate`")
+    return _scan(reductions.COMBINERS[name], array, axis, bool if name.startswith("logical") else dtype, out)
+
+
+@rule(np.sort)
+def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
+    return _along("sort", ops.sort, lift(a), axis, lift(a).type)
+
+
+@rule(np.argsort)
+def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
+    return _along("argsort", ops.argsort, lift(a), axis, element_type(np.int64))
+
+
+def _primitive(primitive: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Any primitive, as one operation. A rehearsal that launches nothing checks it, and finds its results."""
+    named = _signature(primitive).bind(*args, **keywords).arguments
+    out = named.pop("out", None)
+    named.pop("device", None)
+    sparse = named.pop("csr", None)
+    named = {
+        name: lift(each) if name in _ARRAYS and each is not None else each for name, each in named.items()
+    }
+    parts = (
+        None if sparse is None else [lift(getattr(sparse, name)) for name in ("data", "indices", "indptr")]
+    )
+    leaves, structure = trees.flatten((named, parts), real)
+    leaves = [
+        leaf.concrete()
+        if type(leaf) is Tracer and leaf.kind is not ARRAY and _is_option(leaf, named)
+        else leaf
+        for leaf in leaves
+    ]
+    arrays = [leaf for leaf in leaves if isinstance(leaf, ArrayLike)]
+    shape = None if sparse is None else tuple(sparse.shape)
+    fixed = [... if isinstance(leaf, ArrayLike) else leaf for leaf in leaves]
+
+    def work(*given: Any, **options: Any) -> Any:
+        each = iter(given)
+        named, parts = trees.rebuild(structure, (next(each) if leaf is ... else leaf for leaf in fixed))
+        if parts:
+            named["csr"] = SimpleNamespace(data=parts[0], indices=parts[1], indptr=parts[2], shape=shape)
+        return primitive(**named, **options)
+
+    with untraced(), handled_by(lambda launch: None):
+        made = work(*(np.asarray(example_of(each)) for each in arrays), device="cpu")
+    forms = [(element_type(each.dtype), each.shape) for each in (made if type(made) is tuple else (made,))]
+    results = _opaque(primitive.__name__, work, arrays, forms)
+    return tuple(results) if type(made) is tuple else deliver(results[0].node, out, casting="no")
+
+
+def _is_option(leaf: Tracer, named: dict[str, Any]) -> bool:
+    return all(named.get(name) is not leaf for name in _ARRAYS)
+
+
+def _fusing(primitive: Any, fused: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A primitive that is also a node of the tape, which fuses."""
+    named = _signature(primitive).bind(*args, **keywords).arguments
+    named.pop("device", None)
+    if named.pop("order", "tree") != "tree":
+        return _primitive(primitive, *args, **keywords)
+    return fused(named.pop(next(iter(named))), **named)
+
+
+def _matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False) -> Any:
+    types = {lift(a).type, lift(b).type}
+    if types != {I8} and not all(type_.is_float for type_ in types):
+        raise refusal("sb.ops.matmul takes floats, or two arrays of i8", "convert with `.astype`, or use `@`")
+    if accumulate and out is None:
+        raise refusal("accumulate=True has nothing to add to", "pass out=")
+    product = products.matmul(a, b, dtype=(I32 if I8 in types else F64 if F64 in types else F32).dtype)
+    return deliver((out + product if accumulate else product).node, out, casting="no")
+
+
+def _dot(a: Any, b: Any, out: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    a, b = lift(a), lift(b)
+    if "h" in (a.type.kind, b.type.kind) or (axis is None and not a.ndim == b.ndim == 1):
+        return _primitive(ops.dot, a, b, out, axis=axis, keepdims=keepdims)
+    if axis is None and not keepdims:
+        return products.vecdot(a, b, out)
+    return reductions.reduce("add", a * b, axis, (a * b).dtype, out, keepdims)
+
+
+def _refuse(name: str, /, *args: Any, **keywords: Any) -> Any:
+    raise shape_depends_on_data(f"`sb.ops.{name}`")
+
+
+_FUSED = {
+    "matmul": _matmul,
+    "dot": _dot,
+    "bincount": searching.bincount,
+    "searchsorted": searching.searchsorted,
+}
+_FUSED |= {
+    name: RULES[getattr(np, name)] for name in "sum prod min max argmin argmax any all count_nonzero".split()
+}
+for _name in ops.__all__:
+    _function = getattr(ops, _name)
+    if _name in _FUSED:
+        rule(_function)(functools.partial(_fusing, _function, _FUSED[_name]))
+    elif _name in ("compress", "nonzero", "unique"):
+        rule(_function)(functools.partial(_refuse, _name))
+    else:
+        rule(_function)(functools.partial(_primitive, _function))
+rule("spmv")(RULES[ops.spmv])
+
+
+@rule(np.histogram)
+def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+    return _primitive(ops.histogram, a, bins if np.ndim(bins) == 0 else lift(bins), range, weights=weights)
+
+
+@functools.cache
+def _drawing(draw: Any, dtype: Any) -> Any:
+    def element(seed: Any, first: Any, second: Any, third: Any) -> Any:
+        counter = (first, second, third)
+        return random.bits(seed, counter) if draw is random.bits else draw(seed, counter, dtype)
+
+    return func(element)
+
+
+def _draw(draw: Any, seed: Any, counter: Any, dtype: Any = np.float64, *, device: Any = None) -> Any:
+    parts = [lift(part) for part in (seed, *(counter if isinstance(counter, tuple) else (counter,)))]
+    type_ = U64 if draw is random.bits else element_type(dtype)
+    if not 2 <= len(parts) <= 4 or not all(part.type.is_integer for part in parts):
+        raise refusal("a seed and a counter must be integers", "pass a counter of one to three integer parts")
+    if draw is not random.bits and type_ not in (F32, F64):
+        raise refusal(f"a random number cannot have the type {type_.dtype}", "pass sb.f32 or sb.f64")
+    given = [*(result(part.node) for part in parts), 0, 0]
+    words = [node_as(part, word) for part, word in zip(given, (U64, U64, U32, U32), strict=False)]
+    return result(builder().apply(_drawing(draw, type_.dtype.type), words, type_))
+
+
+for _function in (random.bits, random.uniform, random.normal):
+    rule(_function)(functools.partial(_draw, _function))

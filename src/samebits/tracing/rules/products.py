@@ -1,0 +1,185 @@
+"""Matrix products and contractions. Matrices multiply by chains of `fma`; `np.dot` of vectors sums by the tree."""
+
+from __future__ import annotations
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from samebits.ir.types import BOOL, F32, I32
+from samebits.tape.nodes import Axis
+from samebits.tracing.refusals import unsupported
+from samebits.tracing.registry import rule
+from samebits.tracing.rules.elementwise import apply, deliver
+from samebits.tracing.rules.reductions import reduce
+from samebits.tracing.state import builder, element_type
+from samebits.tracing.storage import Windowed
+from samebits.tracing.tracer import integers, lift, node_as
+
+
+@rule(np.matmul, np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    b, x, y = builder(), lift(x1), lift(x2)
+    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
+        raise ValueError(f"the shapes {x.shape} and {y.shape} do not fit a matrix product")
+    type_ = element_type(np.result_type(x.dtype, y.dtype) if dtype is None else dtype)
+    working = F32 if type_.kind == "h" else I32 if type_ is BOOL else type_
+    left, right = (b.cast(node_as(each, type_), working) for each in (x, y))
+    product = b.matmul(
+        left if x.ndim > 1 else b.index(left, None),
+        right if y.ndim > 1 else b.index(right, slice(None), None),
+    )
+    shape = product.shape[:-2] + x.shape[-2:-1] + (y.shape[-1:] if y.ndim > 1 else ())
+    return deliver(b.cast(b.reshape(product, shape), type_), out)
+
+
+@rule(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
+    x, y = (np.moveaxis(lift(each), axis, -1) for each in (x1, x2))
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError(f"vectors of {x.shape[-1]} and {y.shape[-1]} elements have no dot product")
+    dtype = np.result_type(x.dtype, y.dtype)
+    products = apply(np.multiply, x, y, dtype=np.float32 if element_type(dtype).kind == "h" else dtype)
+    return reduce("add", products, -1, products.dtype, out).astype(dtype, copy=False)
+
+
+@rule(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = lift(a), lift(b)
+    pair = map(integers, axes) if isinstance(axes, tuple | list) else (range(-axes, 0), range(axes))
+    left, right = (tuple(each) for each in pair)
+    a, b = np.moveaxis(a, left, range(-len(left), 0)), np.moveaxis(b, right, range(len(right)))
+    rows, inner, columns = a.shape[: a.ndim - len(left)], b.shape[: len(right)], b.shape[len(right) :]
+    if a.shape[len(rows) :] != inner:
+        raise ValueError(f"the summed axes have the extents {a.shape[len(rows) :]} and {inner}")
+    m, k, n = map(math.prod, (rows, inner, columns))
+    return matmul(a.reshape(m, k), b.reshape(k, n)).reshape(rows + columns)
+
+
+@rule(np.dot)
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = lift(a), lift(b)
+    if not a.ndim or not b.ndim:
+        return apply(np.multiply, a.reshape(a.shape), b.reshape(b.shape), out=out)
+    if a.ndim == b.ndim == 1:
+        return vecdot(a, b, out)
+    return matmul(a, b, out) if b.ndim < 3 else deliver(tensordot(a, b, (-1, -2)).node, out)
+
+
+@rule(np.inner)
+def _inner(a: Any, b: Any, /) -> Any:
+    b = lift(b)
+    return dot(a, b.swapaxes(-1, -2) if b.ndim > 1 else b)
+
+
+rule(np.vdot)(lambda a, b: vecdot(lift(a).ravel(), lift(b).ravel()))
+rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None], lift(b).ravel(), out=out))
+
+
+@rule(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: int) -> Any:
+    if n < 1:
+        raise unsupported("`np.linalg.matrix_power` below 1")
+    if n == 1:
+        return lift(a).copy()
+    half = _matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
+
+
+@rule(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = lift(a), lift(v)
+    if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
+        raise ValueError('this takes two vectors that are not empty, and the mode "valid", "same" or "full"')
+    if len(v) > len(a):
+        return _correlate(v, a, mode)[::-1]
+    width = len(v)
+    margins = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1, width - 1)}[mode]
+    return vecdot(np.lib.stride_tricks.sliding_window_view(np.pad(a, margins), width), v)
+
+
+@rule(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = sorted((np.atleast_1d(lift(a)), np.atleast_1d(lift(v))), key=lambda each: -len(each))
+    return _correlate(a, v[::-1], mode)
+
+
+def _labels(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
+    """A letter for each axis of each operand and of the result."""
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if len(terms) != len(arrays):
+        raise ValueError(f"the subscripts name {len(terms)} operands, but there are {len(arrays)}")
+    spare, widest = [letter for letter in string.ascii_letters if letter not in subscripts], 0
+    for at, (term, array) in enumerate(zip(terms, arrays, strict=True)):
+        width = max(array.ndim - len(term) + 3, 0) if "..." in term else 0
+        terms[at], widest = term.replace("...", "".join(spare[:width][::-1])), max(widest, width)
+        if len(terms[at]) != array.ndim or not all(map(str.isalpha, terms[at])):
+            raise ValueError(f"the subscripts {term!r} do not fit an operand of shape {array.shape}")
+    if not arrow:
+        wanted = "..." + "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
+    wanted = wanted.replace("...", "".join(spare[:widest][::-1]))
+    if len(set(wanted)) < len(wanted) or not set(wanted) <= set("".join(terms)):
+        raise ValueError(f"the result's subscripts {wanted!r} repeat, or are no operand's")
+    return terms, wanted
+
+
+def _arranged(array: Any, term: str, order: str) -> Any:
+    """A view with an axis for each letter: a diagonal if `term` repeats it, and of extent 1 if it lacks it."""
+    extents = dict(zip(term, array.shape, strict=True))
+    if tuple(map(extents.get, term)) != array.shape:
+        raise ValueError(f"a repeated subscript of {term!r} has different extents in {array.shape}")
+    shape = tuple(extents.get(letter, 1) for letter in order)
+    return array.through(Windowed(tuple(Axis(0, 1, order.index(letter)) for letter in term), shape), shape)
+
+
+def _summed(array: Any, term: str, needed: str) -> tuple[Any, str]:
+    letters = "".join(dict.fromkeys(term))
+    array = _arranged(array, term, letters)
+    axes = [axis for axis, letter in enumerate(letters) if letter not in needed]
+    kept = "".join(letter for letter in letters if letter in needed)
+    return reduce("add", array, axes, array.dtype) if axes else array, kept
+
+
+def _contracted(x: Any, left: str, y: Any, right: str, needed: str) -> tuple[Any, str]:
+    (x, left), (y, right) = _summed(x, left, needed + right), _summed(y, right, needed + left)
+    batch, inner = (
+        "".join(c for c in left if c in right and (c in needed) is kept) for kept in (True, False)
+    )
+    rows, columns = "".join(c for c in left if c not in right), "".join(c for c in right if c not in left)
+    order = batch + rows + columns
+    if not inner or not rows + columns:
+        product = _arranged(x, left, order + inner) * _arranged(y, right, order + inner)
+        return _summed(product, order + inner, order)
+    x, y, start = (
+        _arranged(x, left, batch + rows + inner),
+        _arranged(y, right, batch + inner + columns),
+        len(batch),
+    )
+    m, n = x.shape[start : -len(inner)], y.shape[start + len(inner) :]
+    k = np.broadcast_shapes(x.shape[-len(inner) :], y.shape[start : start + len(inner)])
+    x = np.broadcast_to(x, x.shape[:start] + m + k).reshape(*x.shape[:start], math.prod(m), math.prod(k))
+    y = np.broadcast_to(y, y.shape[:start] + k + n).reshape(*y.shape[:start], math.prod(k), math.prod(n))
+    product = matmul(x, y)
+    return product.reshape(product.shape[:start] + m + n), order
+
+
+@rule(np.einsum)
+def _einsum(
+    subscripts: Any, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False
+) -> Any:
+    """Operands are contracted from the left, whatever `optimize` says."""
+    if not isinstance(subscripts, str):
+        raise unsupported("`np.einsum` with lists for subscripts", 'pass a string, such as "ij,jk->ik"')
+    arrays = [lift(each) for each in operands]
+    terms, wanted = _labels(subscripts, arrays)
+    dtype = np.result_type(*(each.dtype for each in arrays)) if dtype is None else dtype
+    array, term = arrays[0].astype(dtype, copy=False), terms[0]
+    for at in range(1, len(arrays)):
+        array, term = _contracted(
+            array, term, arrays[at].astype(dtype), terms[at], wanted + "".join(terms[at + 1 :])
+        )
+    array = _arranged(*_summed(array, term, wanted), wanted)
+    return array if wanted and out is None else deliver(array.node, out)

@@ -1,0 +1,128 @@
+"""`a[mask]`, whose length depends on the data. It keeps every element, and the mask beside them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.ir.types import I64
+from samebits.tape.nodes import Complaint, Node
+from samebits.tracing.refusals import shape_depends_on_data
+from samebits.tracing.state import builder, current
+from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
+
+_WHAT = "a selection by a mask"
+
+
+class Selection(ArrayLike):
+    """`full` has the mask's axes, from `axis` on, where NumPy's array has one."""
+
+    __slots__ = ("axis", "full", "mask")
+
+    def __init__(self, full: Tracer, mask: Node, axis: int = 0) -> None:
+        self.full = full
+        self.mask = mask
+        self.axis = axis
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.full.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.full.ndim - len(self.mask.shape) + 1
+
+    @property
+    def axes_after(self) -> int:
+        return self.ndim - 1 - self.axis
+
+    @property
+    def count(self) -> Tracer:
+        b = builder()
+        return Tracer(b.reduce("add", b.cast(self.mask, I64), range(len(self.mask.shape))), WEAK)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        extents = self.full.shape
+        return *extents[: self.axis], self.count, *extents[self.axis + len(self.mask.shape) :]
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
+    def spread_mask(self) -> Tracer:
+        """It broadcasts against `full`."""
+        return Tracer(builder().reshape(self.mask, self.mask.shape + (1,) * self.axes_after))
+
+    def rows(self) -> Any:
+        """`full` with one axis for the mask's, and that axis first."""
+        extents, end = self.full.shape, self.axis + len(self.mask.shape)
+        flat = np.reshape(self.full, (*extents[: self.axis], self.mask.size, *extents[end:]))
+        return np.moveaxis(flat, self.axis, 0)
+
+    def ranks(self) -> Any:
+        """For each element of the mask, how many selected ones come before it."""
+        mask: Any = Tracer(self.mask)
+        return np.cumsum(mask).reshape(mask.shape) - mask
+
+    def packed(self, fill: Any) -> Any:
+        """The selected elements at the front of their axis, and `fill` behind them."""
+        b, rows = builder(), self.rows()
+        column = (-1,) + (1,) * (rows.ndim - 1)
+        indices = [b.iota(extent, rows.ndim - 1 - axis) for axis, extent in enumerate(rows.shape)]
+        indices[0] = self.ranks().reshape(column).node
+        base, mask = b.constant(fill, rows.type, rows.shape), np.reshape(Tracer(self.mask), column).node
+        return np.moveaxis(Tracer(b.scatter(base, indices, rows.node, "set", mask)), 0, self.axis)
+
+    def spread(self, value: Any) -> Any:
+        """An operand that broadcasts against this selection, as one that broadcasts against `full`."""
+        after = self.axes_after
+        if isinstance(value, Selection):
+            if value.mask is self.mask and value.axes_after == after:
+                return value.full
+            if value.axes_after != after:
+                return self.spread(value.dense())
+            return self._dealt(value.packed(0), value.count)
+        if isinstance(value, int | float) or (value := lift(value)).ndim <= after:
+            return value
+        axis = value.ndim - 1 - after
+        if value.shape[axis] == 1:
+            return value.reshape(value.shape[:axis] + (1,) * len(self.mask.shape) + value.shape[axis + 1 :])
+        return self._dealt(value, value.shape[axis])
+
+    def _dealt(self, values: Any, count: Any) -> Any:
+        """Hand out `count` values to the selected places, in order."""
+        why = "the mask selects {value} elements, which is not the number of values that it is paired with"
+        complaint = Complaint(LaunchError, why, "use the same mask on both sides, or one value")
+        builder().check(self.count.node, (self.count == count).node, complaint)
+        axis = values.ndim - 1 - self.axes_after
+        if not values.shape[axis]:
+            return np.sum(values, axis, values.dtype, keepdims=True)
+        return np.take(values, self.ranks(), axis, mode="clip")
+
+    def dense(self) -> Tracer:
+        """An ordinary array, which it can be only if the mask is known now."""
+        self.full.require_alive()
+        mask = current().value_of(self.mask)
+        if mask is None:
+            raise shape_depends_on_data(_WHAT)
+        return lift(np.moveaxis(self.rows()[np.flatnonzero(mask)], 0, self.axis))
+
+    def __len__(self) -> int:
+        return len(self.dense())
+
+    def __iter__(self) -> Any:
+        return iter(self.dense())
+
+    def __bool__(self) -> bool:
+        return bool(self.dense())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.dense().__array__(dtype)
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}, selected by a mask>"

@@ -1,0 +1,209 @@
+"""What traced code sees in place of libraries' functions and types, and of the user's objects."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.refusals import refusal, unsupported
+from samebits.tracing.registry import RULES, call, name_of
+from samebits.tracing.state import CURRENT, Known, current
+from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, is_traced
+from samebits.tracing.watches import MISSING
+
+_UFUNC_METHODS = ("reduce", "accumulate", "outer", "at", "reduceat")
+_RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with a seed and a counter"
+
+# They look at types and shapes, or compute with integers, so the host's answer is everyone's.
+_ON_HOST = frozenset(
+    """broadcast_shapes can_cast diag_indices finfo geterr iinfo isdtype issubdtype min_scalar_type ndindex
+    normalize_axis_index normalize_axis_tuple promote_types ravel_multi_index seterr set_printoptions
+    tril_indices triu_indices""".split()
+)
+
+
+def real(value: Any) -> Any:
+    """What a stand-in stands for."""
+    if type(value) is TypeStandIn:
+        return value._real
+    if type(value) in (Routed, Watched):
+        return object.__getattribute__(value, "_real")
+    return tuple(map(real, value)) if type(value) is tuple else value
+
+
+class Routed:
+    """A library's function, which goes to its rule even when no argument is traced."""
+
+    def __init__(self, function: Any, method: str = "__call__") -> None:
+        self._real, self._method = function, method
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        function, trace = self._real, CURRENT.get()
+        if trace is None:
+            return getattr(function, self._method)(*args, **keywords)
+        if isinstance(function, np.ufunc):
+            made = call("ufunc", function, self._method, *args, **keywords)
+        elif function in RULES:
+            made = call(function, *args, **keywords)
+        else:
+            return self._on_host(args, keywords)
+        is_whole = type(made) is Tracer and made.kind is not ARRAY and not made.type.is_float
+        return made.concrete() if is_whole and trace.when_known(made.node) is Known.ALWAYS else made
+
+    def _on_host(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        function = self._real
+        owner = getattr(function, "__self__", None)
+        module = str(getattr(function, "__module__", None) or type(owner).__module__)
+        if module.startswith("numpy.random"):
+            raise unsupported(f"`np.random.{function.__name__}`, which would draw only once,", _RANDOM_FIX)
+        is_allowed = not module.startswith("numpy") or function.__name__ in _ON_HOST
+        if not is_allowed or is_traced((args, keywords)):
+            raise unsupported(name_of(function))
+        return function(*real(args), **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if isinstance(self._real, np.ufunc) and name in _UFUNC_METHODS:
+            return Routed(self._real, name)
+        return getattr(self._real, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._real == real(other))
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+
+class TypeStandIn(type):
+    """`float`, `np.float32` and the like: each converts traced values, and still serves as a dtype."""
+
+    _real: Any
+
+    def __call__(cls, /, *args: Any, **keywords: Any) -> Any:
+        if CURRENT.get() is None:
+            return cls._real(*args, **keywords)
+        return RULES["construct"](cls._real, *args, **keywords)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return issubclass(type_of(value), cls._real)
+
+    def __subclasscheck__(cls, other: Any) -> bool:
+        return issubclass(real(other), cls._real)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls._real, name)
+
+    def __eq__(cls, other: object) -> bool:
+        return bool(cls._real == real(other))
+
+    def __hash__(cls) -> int:
+        return hash(cls._real)
+
+
+@functools.cache
+def stand_in_for(kind: type) -> TypeStandIn:
+    has_dtype = kind is not type and kind is not np.ndarray
+    return TypeStandIn(kind.__name__, (), {"_real": kind, **({"dtype": np.dtype(kind)} if has_dtype else {})})
+
+
+def type_of(value: Any) -> type:
+    """The type that the value would have without tracing."""
+    if isinstance(value, ArrayLike):
+        return value.python_type if type(value) is Tracer else np.ndarray
+    return type(real(value))
+
+
+class Keyed:
+    """`np.mgrid` and the like."""
+
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
+
+    def __getitem__(self, key: Any) -> Any:
+        current().step()
+        return self._read(key)
+
+
+class Watched:
+    """A module, a class or an object. What traced code reads of it is adopted, and its methods are traced."""
+
+    __slots__ = ("_is_outside", "_real")
+
+    def __init__(self, target: Any, is_outside: bool = True) -> None:
+        object.__setattr__(self, "_real", target)
+        object.__setattr__(self, "_is_outside", is_outside)
+
+    def __getattribute__(self, name: str) -> Any:
+        target, trace = real(self), CURRENT.get()
+        if trace is None or name in ("__class__", "__dict__"):
+            return getattr(target, name)
+        adopter = trace.adopter
+        if not isinstance(target, ModuleType | type) and name not in getattr(target, "__dict__", ()):
+            member = next((vars(kind)[name] for kind in type(target).__mro__ if name in vars(kind)), None)
+            if isinstance(member, property):
+                return adopter.adopt(member.fget)(self)
+            if isinstance(member, FunctionType) or hasattr(type(member), "explain"):
+                return MethodType(adopter.adopt(member), self)
+        found = getattr(target, name)
+        if not object.__getattribute__(self, "_is_outside") or id(found) in adopter.originals:
+            return found
+        if isinstance(found, MethodType):
+            return adopter.adopt(found)
+        return adopter.read(target, name, functools.partial(getattr, target, name, MISSING))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        target, trace = real(self), CURRENT.get()
+        if trace is not None and object.__getattribute__(self, "_is_outside"):
+            value = trace.adopter.written(target, name, getattr(target, name, MISSING), value)
+        setattr(target, name, value)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        target = real(self)
+        if not isinstance(target, type):
+            return self.__call__(*args, **keywords)
+        if CURRENT.get() is None or issubclass(target, tuple | dict | list):
+            return target(*args, **keywords)
+        if hasattr(target, "__dataclass_fields__") or target.__new__ is not object.__new__:
+            return Watched(target(*args, **keywords), is_outside=False)
+        made = Watched(object.__new__(target), is_outside=False)
+        made.__init__(*args, **keywords)  # type: ignore[misc]
+        return made
+
+    def __matmul__(self, other: Any) -> Any:
+        if getattr(real(self), "format", None) == "csr":
+            return call("spmv", self, other)
+        if hasattr(real(self), "tocsr"):
+            raise refusal("a sparse matrix must be in CSR form", "convert it outside, with `.tocsr()`")
+        return self.__matmul__(other)
+
+    def __bool__(self) -> bool:
+        return bool(real(self))
+
+    def __eq__(self, other: object) -> bool:
+        return bool(real(self) == real(other))
+
+    def __hash__(self) -> int:
+        return hash(real(self))
+
+    def __repr__(self) -> str:
+        return repr(real(self))
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any) -> Any:
+        if not hasattr(type(real(self)), name):
+            raise TypeError(f"a `{type(real(self)).__name__}` has no `{name}`")
+        return getattr(self, name)(*args)
+
+    return method
+
+
+_SPECIAL = "getitem setitem len iter next contains enter exit neg add sub mul truediv radd rsub rmul iadd"
+for _name in _SPECIAL.split():
+    setattr(Watched, f"__{_name}__", _forwarded(f"__{_name}__"))

@@ -1,0 +1,183 @@
+"""A trace in progress: its builder, its open bodies, and the values that are known before any run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.ir.types import Type
+from samebits.runtime import copying, views
+from samebits.runtime.launch import handled_by
+from samebits.runtime.views import View
+from samebits.source import Span, caller_frame
+from samebits.tape import nodes, oracle
+from samebits.tape.builder import Builder
+from samebits.tape.nodes import Node, Tape
+from samebits.tracing.refusals import refusal
+from samebits.tracing.watches import Watches
+
+if TYPE_CHECKING:
+    from samebits.tracing.storage import Storage
+
+MAX_OPERATIONS = 300_000
+
+CURRENT: ContextVar[Trace | None] = ContextVar("samebits trace", default=None)
+
+
+class Known(IntEnum):
+    """When a value is known."""
+
+    ALWAYS = 0
+    FROM_CAPTURES = 1  # for as long as the captured arrays keep their contents
+    AT_RUN_TIME = 2
+
+
+class Scope:
+    """The whole function, or a body within it. `before` has the outer arrays that it wrote, as they were."""
+
+    __slots__ = ("before", "is_open", "trace")
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.is_open = True
+        self.before: dict[Storage, Node] = {}
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.b = Builder()
+        self.root = self.scope = Scope(self)
+        self.watches = Watches()
+        self.constants: dict[Node, View] = {}
+        self.captured: dict[Node, View] = {}
+        self.adopter: Any = None  # the `captures.Adopter` of this trace
+        self.depends_on_layout = False
+        self._operations = 0
+        self._by_contents: dict[tuple[Any, ...], Node] = {}
+        self._known: dict[Node, Known] = {}
+        self._values: dict[Node, View] = {}
+
+    def step(self) -> None:
+        """Count an operation, and blame the user's present line for the nodes that follow."""
+        frame = caller_frame()
+        self.b.span = Span(frame.f_code.co_filename, frame.f_lineno)
+        self._operations += 1
+        if self._operations > MAX_OPERATIONS:
+            why = f"the function takes more than {MAX_OPERATIONS:,} array operations, the limit of one trace"
+            fix = "Python loops are unrolled: use sb.loop or sb.sweep, or call the function once per step"
+            raise refusal(why, fix)
+
+    @contextmanager
+    def body(self) -> Iterator[Scope]:
+        """Trace a nested tape. Outer arrays get their values back afterwards."""
+        outer, span = self.scope, self.b.span
+        self.scope = scope = Scope(self)
+        try:
+            with self.b.nested():
+                yield scope
+        finally:
+            scope.is_open, self.scope, self.b.span = False, outer, span
+            for storage, node in scope.before.items():
+                storage.node = node
+
+    def constant(self, array: View) -> Node:
+        """The array's present contents."""
+        type_ = element_type(array.dtype)
+        bits = views.as_bits(array)
+        if not array.size or (bits == bits.flat[0]).all():
+            return self.b.filled(int(bits.flat[0]) if array.size else 0, type_, array.shape)
+        key = type_, array.shape, array.tobytes()
+        if key not in self._by_contents:
+            node = self._by_contents[key] = self.b.capture(type_, array.shape, "constant")
+            self.constants[node] = self._values[node] = np.array(array, order="C")
+        return self._by_contents[key]
+
+    def when_known(self, node: Node) -> Known:
+        known = self._known
+        for each in _in_order(node, known):
+            if each in self.captured:
+                known[each] = Known.FROM_CAPTURES
+            elif isinstance(each, nodes.Input) and each not in self.constants:
+                known[each] = Known.AT_RUN_TIME
+            else:
+                known[each] = max((known[used] for used in each.uses()), default=Known.ALWAYS)
+        return known[node]
+
+    def was_read(self, captured: Node) -> bool:
+        """Whether Python looked at the contents of a captured array."""
+        return captured in self._values
+
+    def value_of(self, node: Node) -> View | None:
+        """What every run would compute. The trace then holds only while the captured arrays in it do."""
+        if isinstance(node, nodes.Constant):
+            one = np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
+            return np.broadcast_to(one, node.shape)
+        if self.when_known(node) is Known.AT_RUN_TIME:
+            return None
+        values, work = self._values, []
+        for each in _in_order(node, values):
+            if each in self.captured:
+                self.watches.contents(self.captured[each])
+                values[each] = copying.to_host(self.captured[each])
+            else:
+                work.append(each)
+        if work:
+            given = tuple({used: None for each in work for used in each.uses() if used in values})
+            with untraced():
+                (result,) = oracle.evaluate(Tape(given, work, (node,)), [values[each] for each in given])
+            values[node] = np.asarray(result)
+        return values[node]
+
+
+def _in_order(last: Node, done: dict[Node, Any]) -> list[Node]:
+    """A node and all that it needs, each after its operands, stopping at those that are `done`."""
+    listed: dict[Node, None] = {}
+    stack = [(last, False)]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            listed[node] = None
+        elif node not in done and node not in listed:
+            stack.append((node, True))
+            stack.extend((used, False) for used in node.uses())
+    return list(listed)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run for real, in the middle of a trace."""
+    token = CURRENT.set(None)
+    try:
+        with handled_by(None):
+            yield
+    finally:
+        CURRENT.reset(token)
+
+
+def current() -> Trace:
+    trace = CURRENT.get()
+    if trace is None:
+        raise escaped()
+    return trace
+
+
+def builder() -> Builder:
+    return current().b
+
+
+def escaped() -> Exception:
+    why = "this traced value escaped from the jitted function, or the body, in which it was made"
+    return refusal(why, "return it from there, instead of keeping it in a list, an attribute or a global")
+
+
+def element_type(dtype: Any) -> Type:
+    try:
+        return views.element_type(np.dtype(dtype), "this value")
+    except LaunchError as error:
+        raise refusal(error.why, error.fix) from None

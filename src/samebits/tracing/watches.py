@@ -1,0 +1,108 @@
+"""What a trace read from Python, so that a later call can tell whether it still holds."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from samebits.frontend.signature import constant_key
+from samebits.runtime import copying
+from samebits.runtime.views import View
+
+MISSING: Any = object()
+
+Reader = Callable[[], Any]
+
+
+def is_plain(value: object) -> bool:
+    """Whether an equal value would serve as well."""
+    if type(value) is tuple:
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, int | float | str | np.generic | np.dtype | range)
+
+
+class Watches:
+    """A place is a name, an attribute or an item. One that holds an array may come to hold another like it."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Any] = []  # those captured, as they were found
+        self._places: dict[Hashable, tuple[Reader, Any]] = {}
+        self._ignored: set[Hashable] = set()
+        self._snapshots: dict[int, View] = {}
+        self._conditions: list[Callable[[], bool]] = []
+        self._fixed: list[tuple[Reader, Any, Hashable]] = []
+        self._readers: list[Reader] = []
+
+    def place(self, name: Hashable, read: Reader) -> Any:
+        found = read()
+        self._places.setdefault(name, (read, found))
+        return found
+
+    def ignore(self, name: Hashable) -> None:
+        """The function itself writes there, as it would to a counter."""
+        self._ignored.add(name)
+
+    def items(self, items: list[Any]) -> None:
+        seen = tuple(items)
+        self.condition(lambda: len(items) == len(seen) and all(map(operator.is_, items, seen)))
+
+    def contents(self, view: View) -> None:
+        self._snapshots[id(view)] = view
+
+    def condition(self, holds: Callable[[], bool]) -> None:
+        self._conditions.append(holds)
+
+    def close(self) -> None:
+        """Call this when the trace is over."""
+        places = [place for name, place in self._places.items() if name not in self._ignored]
+        homes: dict[int, list[Reader]] = {id(array): [] for array in self.arrays}
+        for read, seen in places:
+            homes.get(id(seen), []).append(read)
+        self._readers = [_reader(array, homes[id(array)]) for array in self.arrays]
+        self._fixed = [
+            (read, seen, constant_key(seen) if is_plain(seen) else MISSING)
+            for read, seen in places
+            if id(seen) not in homes
+        ]
+        for view in self._snapshots.values():
+            self.condition(_keeps_contents(view))
+        self._places.clear()
+
+    def read(self) -> list[Any] | None:
+        """What now stands where the captured arrays stood; None if anything else has changed."""
+        try:
+            for read, seen, key in self._fixed:
+                now = read()
+                if now is not seen and (key is MISSING or constant_key(now) != key):
+                    return None
+            for holds in self._conditions:
+                if not holds():
+                    return None
+            return [read() for read in self._readers] if self._readers else []
+        except ValueError:  # a closure's cell was emptied
+            return None
+
+    def pin(self, array: Any) -> None:
+        """No other array may stand in for this one."""
+        for read, seen in self._places.values():
+            if seen is array:
+                self.condition(lambda read=read: read() is array)  # type: ignore[misc]
+
+
+def _reader(array: Any, homes: list[Reader]) -> Reader:
+    if len(homes) < 2:
+        return homes[0] if homes else lambda: array
+
+    def read_all() -> Any:
+        first, *others = (read() for read in homes)
+        return first if all(other is first for other in others) else MISSING
+
+    return read_all
+
+
+def _keeps_contents(view: View) -> Callable[[], bool]:
+    seen = copying.to_host(view).tobytes()
+    return lambda: copying.to_host(view).tobytes() == seen

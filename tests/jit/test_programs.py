@@ -1,0 +1,20 @@
+"""Whole programs give NumPy's results, and the same bits fused or not, on every device."""
+
+import numpy as np
+import pytest
+
+from jit.agreement import agrees, assert_same
+from jit.programs import PROGRAMS
+
+COMPILED = ("fdtd_2d", "cholesky", "softmax", "gray_scott", "lattice_boltzmann", "particle_in_cell")
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name, device):
+    if device == "cpu" and name not in COMPILED:
+        pytest.skip("compiling every program takes too long")
+    function, make, exact = PROGRAMS[name]
+    args = make(np.random.default_rng(0))
+    fused = agrees(function, *args, device=device, exact=exact)
+    if name in COMPILED:
+        assert_same(fused, agrees(function, *args, exact=exact, fused=False))
