@@ -81,9 +81,10 @@ class Placement(Places):
         made: list[Node] = []
         afterwards: list[Term] = []
         changed: set[Storage] = set()
+        saved: dict[Node, Place] = {}  # where later kernels will find what this one overwrites
         for task in sorted(group.tasks, key=lambda task: not task.updates):
             if task.updates:
-                is_direct = self._update(task, loads, changed)
+                is_direct = self._update(task, loads, changed, saved)
                 changed.add(self._places[task.node].storage)
                 roots += task.roots if is_direct else self._staged(task, afterwards)
                 made += task.updates
@@ -110,6 +111,8 @@ class Placement(Places):
             )
         if afterwards:
             self._launch(first.domain, afterwards, made, walk=walk, is_copy=True)
+        for node, place in saved.items():
+            self._move(node, place)
 
     def _output_place(self, node: Node, task: Task, loads: list[Term], changed: set[Storage]) -> Place:
         hint = self._hints.get(node)
@@ -135,7 +138,7 @@ class Placement(Places):
                     return True
         return False
 
-    def _update(self, task: Task, loads: list[Term], changed: set[Storage]) -> bool:
+    def _update(self, task: Task, loads: list[Term], changed: set[Storage], saved: dict[Node, Place]) -> bool:
         """Place an update. Unless this gives True, its kernel must finish reading before it stores."""
         base, node = task.wholly[0], task.node
         place, is_direct = self._may_change(base), True
@@ -159,8 +162,7 @@ class Placement(Places):
         if place:
             if not is_direct and 2 * prod(task.domain) > node.size:
                 self.copied_into.add(place.storage)
-            for other, box in in_the_way:
-                self._evacuate(other, self._live.needed(other, self._time - 1) or box)
+            saved.update((other, self._saved(other, box)) for other, box in in_the_way)
         else:
             place, is_direct = self._empty_place(node), True
             self._copy(base, place, self._left_out(task))

@@ -108,12 +108,15 @@ class Places:
         self._copy(node, place, [regions.whole(node.shape)])
         return place
 
-    def _evacuate(self, node: Node, box: Box) -> None:
-        """Move the part of a node that is still needed."""
+    def _saved(self, node: Node, box: Box) -> Place:
+        """A copy of the part of a node that is still needed."""
         small = self._new(node.type, regions.shape_of(box))
         offset = -sum(start * stride for (start, _), stride in zip(box, small.strides, strict=True))
         place = small._replace(offset=offset, shape=node.shape)
         self._copy(node, place, [box])
+        return place
+
+    def _move(self, node: Node, place: Place) -> None:
         self._live.leave(node, self._places[node].storage)
         self._settle(node, place)
 
@@ -128,7 +131,7 @@ class Places:
                 waiting.remove((node, home))
             if not ready:
                 blocker = sources[waiting[0][1].storage]
-                self._evacuate(blocker, regions.whole(blocker.shape))
+                self._move(blocker, self._copy_of(blocker))
 
 
 def taken_over(node: Node) -> Sequence[Node]:
