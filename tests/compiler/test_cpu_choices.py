@@ -1,6 +1,7 @@
 """The CPU's choices of code for common kernels: each is taken where it should be, and changes no result."""
 
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -104,3 +105,23 @@ def test_a_thread_sees_its_own_atomic_through_another_argument(in_a_plan):
         if in_a_plan:
             plan.run()
         assert (counts[1], seen[0]) == (7, 7 * alias_is_counts)
+
+
+@pytest.mark.parametrize("bounds", ["zero", "raise"])
+def test_the_edges_of_a_wide_stencil_run_a_thread_at_a_time(bounds):
+    @sb.kernel(bounds=bounds)
+    def box(image, out):
+        i, j = sb.global_id()
+        total = 0
+        for di in range(7):
+            for dj in range(-3, 4):
+                total += image[(i + di) % len(image), j + dj]
+        out[i, j] = total
+
+    image, out = rng.integers(0, 99, (9, 70), np.int32), np.zeros((9, 70), np.int32)
+    with pytest.raises(sb.BoundsError, match=r"read image\[0, -3\]") if bounds == "raise" else nullcontext():
+        box.launch(image, out, threads=image.shape)
+    padded = np.pad(image, ((0, 0), (3, 3)))
+    assert np.array_equal(
+        out, sum(np.roll(padded, -di, 0)[:, dj : dj + 70] for di in range(7) for dj in range(7))
+    )

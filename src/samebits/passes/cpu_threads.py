@@ -10,7 +10,7 @@ from math import prod
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, as_value
-from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Value
+from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I64
 from samebits.passes.group_phases import run_in_phases
 from samebits.passes.lowered import group_counts, unflatten, within
@@ -20,6 +20,8 @@ from samebits.passes.runs import find_run
 from samebits.passes.shared_zeros import shared_to_clear
 from samebits.passes.simplify import simplify
 from samebits.passes.stages import Stage
+
+_MOST_MASKED_CHECKS = 24
 
 
 def lower_task(
@@ -120,6 +122,7 @@ def _run_row(b: Builder, body: Body, position: Value, start: Operand, stop: Oper
         with b.when(b.op("lt", _lane(b, lanes), stop - start)):
             inline(b, body, {position: b.op("add", _lane(b, lanes), start)})
         return
+    is_whole = isinstance(start, int) and isinstance(stop, int) and (stop - start) % lanes == 0
     cursor = b.variable(as_value(start, I64))
     with b.loop(cursor) as done:
         first = b.read(cursor)
@@ -135,8 +138,46 @@ def _run_row(b: Builder, body: Body, position: Value, start: Operand, stop: Oper
                     inline(b, run.body, {run.step: b.op("add", offset, _lane(b, lanes))})
                 b.write(cursor, b.op("add", first, length))
             with b.arm(branch, branch.otherwise):
-                is_whole = isinstance(start, int) and isinstance(stop, int) and (stop - start) % lanes == 0
-                present = b.op("lt", _lane(b, lanes), b.op("max", b.op("min", left, lanes), 0))
-                with b.when(Const.of(BOOL, True) if is_whole else present):
-                    inline(b, body, {position: b.op("add", first, _lane(b, lanes))})
-                b.write(cursor, b.op("add", first, lanes))
+                b.write(
+                    cursor,
+                    b.op("add", first, _run_odd(b, body, position, first, run.length, left, lanes, is_whole)),
+                )
+
+
+def _run_odd(
+    b: Builder,
+    body: Body,
+    position: Value,
+    first: Value,
+    alike: Value,
+    left: Value,
+    lanes: int,
+    is_whole: bool,
+) -> Operand:
+    """Run some threads from `first`, of which fewer than a vector are `alike`. Gives how many."""
+    if not is_whole and _is_better_alone(body):
+        count = b.op("max", alike, 1)
+        with b.count(first, b.op("add", first, count), 1) as thread:
+            inline(b, body, {position: thread})
+        return count
+    present = b.op("lt", _lane(b, lanes), b.op("max", b.op("min", left, lanes), 0))
+    with b.when(Const.of(BOOL, True) if is_whole else present):
+        inline(b, body, {position: b.op("add", first, _lane(b, lanes))})
+    return lanes
+
+
+def _is_better_alone(body: Body) -> bool:
+    """Whether to run odd threads one by one, since LLVM takes long over many checks under masks.
+
+    All lanes then do the same, so nothing may count them or need them in step.
+    """
+    checks = 0
+    for statement in nodes.walk(body):
+        if isinstance(statement, nodes.Atomic | nodes.Collective | nodes.Barrier) or (
+            isinstance(statement, nodes.Query) and statement.name == "lane"
+        ):
+            return False
+        if isinstance(statement, nodes.Access) and statement.buffer.space is Space.LOCAL:
+            return False
+        checks += isinstance(statement, nodes.If) and statement.expected
+    return checks > _MOST_MASKED_CHECKS
