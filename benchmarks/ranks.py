@@ -19,7 +19,7 @@ import numpy as np
 import samebits as sb
 from benchmarks.kernels import stencil
 
-ROUNDS, STEPS = 9, 20
+WARM_ROUNDS, ROUNDS, STEPS = 2, 5, 20
 
 
 def ours(start):
@@ -66,41 +66,52 @@ def by_hand(start, comm):
     return step, result
 
 
-def as_a_rank(size, with_peer):
-    """Prints each contender's milliseconds a step, and its digest."""
+def as_a_rank(size, contender):
+    """Prints the milliseconds a step of each round, and the digest."""
     from mpi4py import MPI
 
-    comm = MPI.COMM_WORLD
+    comm, samples = MPI.COMM_WORLD, []
     start = np.random.default_rng(0).random((size, size), np.float32) if comm.rank == 0 else None
-    contenders = {"ours": ours(start)} | ({"peer": by_hand(start, comm)} if with_peer else {})
-    samples = {name: [] for name in contenders}
-    for _ in range(ROUNDS + 1):
-        for name, (step, _) in contenders.items():
-            comm.Barrier()
-            begun = time.perf_counter()
-            for _ in range(STEPS):
-                step()
-            samples[name].append(comm.allreduce(time.perf_counter() - begun, MPI.MAX) / STEPS * 1e3)
-    digests = {name: sb.fingerprint(result()) for name, (_, result) in contenders.items()}
+    step, result = ours(start) if contender == "ours" else by_hand(start, comm)
+    for _ in range(WARM_ROUNDS + ROUNDS):
+        comm.Barrier()
+        begun = time.perf_counter()
+        for _ in range(STEPS):
+            step()
+        samples.append(comm.allreduce(time.perf_counter() - begun, MPI.MAX) / STEPS * 1e3)
+    digest = sb.fingerprint(result())
     if comm.rank == 0:
-        print(json.dumps({name: (statistics.median(samples[name][1:]), digests[name]) for name in samples}))
+        print(json.dumps([samples[WARM_ROUNDS:], digest]))
 
 
-def run(ranks, workers, size):
-    command = ["mpiexec", "-n", str(ranks), sys.executable, "-m", "benchmarks.ranks", f"--size={size}"]
-    command += ["--inside", "both" if workers == 1 else "ours"]
+def run(contender, ranks, workers, size):
+    command = ["mpiexec", "-n", str(ranks), sys.executable, "-m", "benchmarks.ranks"]
+    command += [f"--size={size}", f"--inside={contender}"]
     environment = os.environ | {"SAMEBITS_WORKERS": str(workers), "MPIEXEC_TIMEOUT": "300"}
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def measure(count, size, repeats):
+    """Each contender has jobs of its own, so that none shares the cache with another's arrays."""
+    jobs = [("ours", count, 1), ("ours", 1, count), ("peer", count, 1)]
+    samples, digests = {job: [] for job in jobs}, set()
+    for job in list(samples) * repeats:
+        taken, digest = run(*job, size)
+        samples[job] += taken
+        digests.add(digest)
+    assert len(digests) == 1, "the contenders' results differ"
+    return [statistics.median(samples[job]) for job in jobs]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[1, 2], metavar="RANKS")
     parser.add_argument("--size", type=int, default=4096)
-    parser.add_argument("--inside", choices=["ours", "both"], help=argparse.SUPPRESS)
+    parser.add_argument("--repeats", type=int, default=3, help="jobs for each contender, interleaved")
+    parser.add_argument("--inside", choices=["ours", "peer"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
-        as_a_rank(options.size, options.inside == "both")
+        as_a_rank(options.size, options.inside)
         return
     print(f"5-point stencil, {options.size}² f32, ms a step, on {sb.device('cpu').describe()}\n")
     print(
@@ -109,10 +120,7 @@ def main():
         + "|"
     )
     for count in options.counts:
-        spread = run(count, 1, options.size)
-        threaded = run(1, count, options.size) if count > 1 else spread
-        (ranks, workers, peer), digests = zip(spread["ours"], threaded["ours"], spread["peer"], strict=True)
-        assert len(set(digests)) == 1, "the contenders' results differ"
+        ranks, workers, peer = measure(count, options.size, options.repeats)
         figures = f"{ranks:.3g} | {workers:.3g} | {workers / ranks:.2f} | {peer:.3g} | {peer / ranks:.2f}"
         print(f"| {count} | {figures} |", flush=True)
 

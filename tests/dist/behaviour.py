@@ -6,12 +6,13 @@
 import contextlib
 import io
 import sys
+import time
 import tracemalloc
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from cases import distributed, smooth, wild
+from cases import distributed, plain, smooth, wild
 from mpi4py import MPI
 
 import samebits as sb
@@ -68,6 +69,33 @@ def check_rows_out_of_reach():
         assert "only its own row" in failure(sb.BoundsError, kernel.launch, u, v, 0, -1, 25, threads=u.shape)
     shifted_quietly.launch(u, v, 1, 0, 0, threads=u.shape)
     assert v.numpy().sum(axis=1).tolist() == [9] * 29 + [0]
+
+
+@sb.kernel
+def follow(rows, u, v):
+    i = sb.global_id()
+    if rows[i] >= 0:
+        v[i] = u[rows[i]]
+
+
+def check_a_launch_that_went_well_can_fault_later():
+    rows, u, v = np.arange(30), sb.dist.zeros(30), sb.dist.zeros(30)
+    for _ in range(3):
+        follow.launch(rows, u, v, threads=30)
+    rows[28] = 5
+    assert "thread 28 " in failure(sb.BoundsError, follow.launch, rows, u, v, threads=30)
+
+
+def check_a_large_launch_in_bands():
+    x = np.random.default_rng(0).random((1700, 1000), np.float32)
+    with sb.device("cpu", workers=1) if sb.device().on_host else sb.device():
+        pairs = [[make(x), make(x)] for make in (plain, distributed)]
+        for step in range(4):
+            time.sleep(0.01 * (WORLD.rank == step))  # the others start without it
+            for pair in pairs:
+                smooth.launch(*pair, threads=x.shape)
+                pair.reverse()
+        assert sb.fingerprint(pairs[0][0]) == sb.fingerprint(pairs[1][0])
 
 
 @sb.kernel

@@ -54,11 +54,11 @@ def test_two_ranks_on_a_gpu_give_the_digests_of_a_plain_run(cuda, tmp_path):
     ("ending", "others", "message"),
     [
         ("1 / 0", "MPI.COMM_WORLD.Barrier()", "ZeroDivisionError"),
-        ("raise SystemExit", "u.gather()", "rank 1 is at the end of its program"),
+        ("raise SystemExit", "sb.dist.zeros(4)", "rank 1 is at the end of its program"),
     ],
 )
 def test_a_rank_that_ends_early_ends_the_job(ending, others, message):
-    start = "import samebits as sb; u = sb.dist.zeros(4); from mpi4py import MPI"
+    start = "import samebits as sb; sb.dist.size(); from mpi4py import MPI"
     done = job(2, "-c", f"{start}\nif sb.dist.rank(): {ending}\n{others}")
     assert done.returncode != 0 and message in done.stderr
 

@@ -2,6 +2,6 @@
 
 from samebits.dist.creation import distribute, zeros
 from samebits.dist.files import load, save
-from samebits.dist.world import rank, size
+from samebits.dist.team import rank, size
 
 __all__ = ["distribute", "load", "rank", "save", "size", "zeros"]

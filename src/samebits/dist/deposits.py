@@ -81,7 +81,7 @@ def _rounding(type_: Type, ndim: int) -> Program:
 
 
 @functools.lru_cache(maxsize=256)
-def depositing(program: Program, summed: tuple[Buffer, ...]) -> Program:
+def _depositing(program: Program, summed: tuple[Buffer, ...]) -> Program:
     """The program with one more argument for each of `summed`, to take its adds. They must be in range."""
     ledgers = {buffer: _OpenLedger(buffer) for buffer in summed if buffer.type.is_float}
     takers = {
@@ -106,22 +106,27 @@ def depositing(program: Program, summed: tuple[Buffer, ...]) -> Program:
 
 
 class Deposits:
-    """One launch's adds to some arrays. `takers` are the arguments that `depositing` asks for."""
+    """One launch's adds to some arrays."""
 
     def __init__(self, targets: Sequence[View], device: Device) -> None:
         self._device = device
         self._pairs: dict[object, tuple[View, View]] = {}  # arguments that are one array share a taker
-        self.takers: list[View] = []
+        self._takers: list[View] = []
         for target in targets:
             key = views.address_of(target), target.dtype, target.shape, target.strides
             if key not in self._pairs:
                 self._pairs[key] = target, self._new_taker(target)
-            self.takers.append(self._pairs[key][1])
+            self._takers.append(self._pairs[key][1])
 
     @property
     def sharing(self) -> list[int]:
         """For each target, the first one that is the same array. Ranks must agree on that."""
-        return [next(at for at, other in enumerate(self.takers) if other is taker) for taker in self.takers]
+        return [next(at for at, other in enumerate(self._takers) if other is taker) for taker in self._takers]
+
+    def redirect(self, launch: Launch, summed: Sequence[Buffer]) -> Launch:
+        """`summed` are the launch's parameters for the targets."""
+        program = _depositing(launch.program, tuple(summed))
+        return launch._replace(program=program, arguments=(*launch.arguments, *self._takers))
 
     def _new_taker(self, target: View) -> View:
         type_ = views.element_type(target.dtype)
@@ -141,13 +146,8 @@ class Deposits:
 def add_lines(team: Team, call: Call, x: View, cells: View) -> None:
     """Add all ranks' `x` along axis 0 to `cells`, exactly."""
     sums = Deposits([cells], call.device)
-
-    def redirect(launch: Launch) -> None:
-        program = depositing(launch.program, tuple(summed_buffers(launch.program.body)))
-        submit(launch._replace(program=program, arguments=(*launch.arguments, *sums.takers)))
-
     if x.size:
-        with intercept(redirect):
+        with intercept(lambda launch: submit(sums.redirect(launch, summed_buffers(launch.program.body)))):
             exact.add_lines(call, x, (0,), cells)
     sums.merge(team)
 

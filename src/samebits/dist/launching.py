@@ -1,24 +1,23 @@
-"""Launch a kernel on distributed arrays: agree, send stale halos, do the interior, and then the edges."""
+"""Launch a kernel on distributed arrays. What is worked out for one launch is kept for those like it."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from samebits import settings
-from samebits.backends.protocol import ENTERED, Geometry, Origin, Runner
+from samebits.backends.protocol import ENTERED, Device, Geometry, Origin
 from samebits.dist import rules
 from samebits.dist.array import DistributedArray, align, describe
-from samebits.dist.deposits import Deposits, depositing
+from samebits.dist.deposits import Deposits
 from samebits.dist.layout import overlap
+from samebits.dist.schedule import Run, Schedule
 from samebits.dist.share import Reach, Share, share_of
-from samebits.dist.team import DETAILS
-from samebits.dist.transfers import Transfer
-from samebits.errors import Error, LaunchError
-from samebits.ir.nodes import Buffer, Program
+from samebits.dist.team import DETAILS, refuse_recording
+from samebits.errors import LaunchError
+from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
 from samebits.runtime.arguments import Flattened, summarize
 from samebits.runtime.distributed import MAX_NESTING
@@ -52,7 +51,6 @@ def launch(
         except TypeError:  # a size or device that cannot be hashed, which is refused below
             is_plain = False
     if route is not None and route.is_current():
-        team.agree(route.intent(arrays))
         route.run(arrays, values, origin)
         return
 
@@ -61,9 +59,12 @@ def launch(
     if layouts != [array._layout for array in arrays]:
         launch(kernel, bound, options, origin, private)
         return
-    with team.together(f"a launch of `{kernel.definition.name}`") as intent:
+    try:
+        refuse_recording()
         route = _Route(kernel, local, arrays, options, origin, private, is_plain=is_plain)
-        intent.text = route.intent(arrays)
+    except Exception as error:
+        team.agree("a launch", error)
+        raise
     route.run(arrays, values, origin)
     if route.is_direct:
         if len(_routes) >= _MOST_ROUTES:
@@ -103,14 +104,6 @@ def _checked_share(
     return share_of(program, dict(reaches)), tuple(summed)
 
 
-class _Piece(NamedTuple):
-    """Some consecutive rows of threads."""
-
-    rows: range
-    geometry: Geometry
-    runner: Runner | None  # None if the launch must be submitted
-
-
 class _Route:
     """One rank's part in a launch. If it `is_direct`, it serves all launches that are laid out alike."""
 
@@ -128,134 +121,74 @@ class _Route:
         team = self._team = arrays[0]._team
         geometry = _geometry_of(*options[:3])
         flat = Flattened(kernel.parameters.names, local)
-        positions = _positions_of(arrays, flat.leaves)
-        places = {array._window._place: array for array in arrays}
-        held = {place: name for place, name in flat.places.items() if place in places}
-        device = self._device = team.placement.choose(options[3], held)
+        places = {array._window._place for array in arrays}
+        device = team.placement.choose(
+            options[3], {at: name for at, name in flat.places.items() if at in places}
+        )
         compiled = kernel.compile(flat.signature, geometry)
         self.is_current, program = compiled.captures.unchanged, compiled.program
         whole = Launch(program, tuple(flat.leaves), geometry, device, origin, kernel)
-        buffers: list[Any] = [program.parameters[position] for position in positions]
-        reaches = tuple(
-            (buffer, Reach(a.halo, a.periodic)) for buffer, a in zip(buffers, arrays, strict=True)
-        )
+        given, windows = dict(whole.arrays()), {id(array._window._view) for array in arrays}
+        spread = dict(zip([b for b, view in given.items() if id(view) in windows], arrays, strict=True))
+        reaches = tuple((buffer, Reach(array.halo, array.periodic)) for buffer, array in spread.items())
         share, summed = _checked_share(program, reaches, private)
         check(whole)
         kernel.warn_of_print(whole, device)
-        self._readers = [at for at, buffer in enumerate(buffers) if buffer in share.halo_readers]
-        self._writers = [at for at, buffer in enumerate(buffers) if buffer in whole.effects.written]
-        is_watched = HANDLER.get() is not None
-        self._must_confer = share.can_fault or is_watched or flat.has_foreign_gpu_arrays
 
-        self._numbers = [n for array in arrays for n in (len(array), array._first_row)] + [
-            geometry.threads[0]
-        ]
-        targets = [flat.leaves[program.parameters.index(buffer)] for buffer in summed]
-        is_elsewhere = any(views.accelerator_of(target) not in (None, device) for target in targets)
-        self._deposits = Deposits(targets, device) if summed and (team.size > 1 or is_elsewhere) else None
-        leaves = [_reachable(leaf, device) for leaf in flat.leaves]
-        self._launch: Launch | None = whole._replace(
-            program=depositing(share.program, summed) if self._deposits else share.program,
-            arguments=(*leaves, *self._numbers, 0, *(self._deposits.takers if self._deposits else ())),
-        )
-        self._first_at = len(leaves) + len(self._numbers)
-        is_in_place = (
-            all(a is b for a, b in zip(leaves, flat.leaves, strict=True)) and not whole.needs_staging
-        )
+        effects, is_watched = whole.effects, HANDLER.get() is not None
+        self._readers = [at for at, buffer in enumerate(spread) if buffer in share.halo_readers]
+        self._writers = [at for at, buffer in enumerate(spread) if buffer in effects.written]
+        self._only_overwrites = not any(b in effects.read for b in effects.written if b.space is Space.GLOBAL)
+        self._may_fail = share.can_fault or is_watched or flat.has_foreign_gpu_arrays
+        self._faults_follow_data = share.faults_follow_data
+        self._has_run = False
+
+        targets = [given[buffer] for buffer in summed]
+        must_merge = team.size > 1 or any(_is_on_another_gpu(target, device) for target in targets)
+        self._deposits = Deposits(targets, device) if summed and must_merge else None
+        leaves = [copying.to_host(leaf) if _is_on_another_gpu(leaf, device) else leaf for leaf in flat.leaves]
+        is_in_place = all(map(operator.is_, leaves, flat.leaves)) and not whole.needs_staging
         self.is_direct = is_plain and is_in_place and not self._deposits
-        # One launch for all rows: a lone rank's adds then need no merging, and the checker sees every race.
-        self._cut(arrays, geometry, overlaps=is_in_place and not is_watched and team.size > 1)
+        numbers = [number for array in arrays for number in (len(array), array._first_row)]
 
-        shapes = [
-            describe(arrays[positions.index(at)] if at in positions else leaf)
-            for at, leaf in enumerate(flat.leaves)
-            if isinstance(leaf, np.ndarray)
-        ]
-        self._description = (
-            f"a launch of `{program.name}` with threads={show(geometry.threads)} on {', '.join(shapes)}"
-        )
-        uses = self._readers, self._writers, self._must_confer, self._deposits and self._deposits.sharing
-        self._details = f"{DETAILS}{uses}"
-        if self.is_direct:
-            self._launch = None  # or a route would keep its first arrays alive
+        def prepare_rows(rows: range, part: Geometry) -> Run:
+            extras = [*numbers, geometry.threads[0], rows.start]
+            piece = whole._replace(program=share.program, arguments=(*leaves, *extras), geometry=part)
+            if self._deposits:
+                piece = self._deposits.redirect(piece, summed)
+            if not self.is_direct:
+                return lambda *_: submit(piece)
+            runner = prepare(piece)
+            return lambda values, origin: runner(values + extras, origin)
 
-    def intent(self, arrays: Sequence[DistributedArray]) -> str:
-        return (
-            f"{self._description} (distributed arrays {[array._serial for array in arrays]}){self._details}"
-        )
+        count = 0 if 0 in geometry.threads else geometry.threads[0]
+        own = overlap(arrays[0]._layout.threads(team.rank), range(count))
+        # In one piece, a lone rank's adds need no merging, and the checker sees every race.
+        overlaps = is_in_place and not is_watched and team.size > 1
+        readers = [arrays[at] for at in self._readers]
+        self._schedule = Schedule(team, device, geometry, own, readers, prepare_rows, overlaps=overlaps)
 
-    def _cut(self, arrays: Sequence[DistributedArray], geometry: Geometry, *, overlaps: bool) -> None:
-        """The interior is the threads that read no halo."""
-        rank, count = self._team.rank, geometry.threads[0] if 0 not in geometry.threads else 0
-        own = interior = overlap(arrays[0]._layout.threads(rank), range(count))
-        for array in (arrays[at] for at in self._readers):
-            below, above = array._layout.halos(rank)
-            start = below.stop + array.halo if below else own.start
-            interior = overlap(interior, range(start, above.start - array.halo if above else own.stop))
-        self._all = self._pieces(geometry, own)
-        self._interior, self._edges = [], self._all
-        if interior and overlaps:
-            self._interior = self._pieces(geometry, interior)
-            self._edges = self._pieces(
-                geometry, range(own.start, interior.start), range(interior.stop, own.stop)
-            )
-
-    def _pieces(self, geometry: Geometry, *stretches: range) -> list[_Piece]:
-        pieces = []
-        for rows in filter(None, stretches):
-            part = geometry._replace(threads=(len(rows), *geometry.threads[1:]))
-            pieces.append(
-                _Piece(rows, part, prepare(self._launch_of(rows, part)) if self.is_direct else None)
-            )
-        return pieces
-
-    def _launch_of(self, rows: range, geometry: Geometry) -> Launch:
-        assert self._launch
-        arguments = list(self._launch.arguments)
-        arguments[self._first_at] = rows.start
-        return self._launch._replace(arguments=tuple(arguments), geometry=geometry)
+        shapes = ", ".join(describe(spread.get(buffer, view)) for buffer, view in given.items())
+        self._description = f"a launch of `{program.name}` with threads={show(geometry.threads)} on {shapes}"
+        self._details = f"{DETAILS}{self._readers, self._writers, self._deposits and self._deposits.sharing}"
 
     def run(self, arrays: Sequence[DistributedArray], values: list[Any], origin: Origin) -> None:
-        faults: dict[int, Exception] = {}  # by the first row of the piece
-        values += self._numbers
-        transfers = [arrays[at]._start_refresh() for at in self._readers if arrays[at]._is_stale]
-        if transfers:
-            self._run_pieces(self._interior, values, origin, faults, transfers)
-        self._run_pieces(self._edges if transfers else self._all, values, origin, faults, ())
+        team, serials = self._team, [array._serial for array in arrays]
+        intent = f"{self._description} (distributed arrays {serials}){self._details}"
+        team.propose(intent, confer=self._may_fail)
+        # Should the ranks disagree after all, nothing is lost that this launch would not have replaced.
+        is_harmless = self._has_run and self._only_overwrites and len(set(serials)) == len(serials)
+        stale = [arrays[at] for at in self._readers if arrays[at]._is_stale]
+        confers, fault = self._schedule.run(stale, values, origin, may_start_early=is_harmless)
         for at in self._writers:
             arrays[at]._is_stale = True
         if self._deposits:
-            self._deposits.merge(self._team)
-        first = faults[min(faults)] if faults else None
-        if self._must_confer:
-            self._team.agree("the end of a launch", first)
-        elif first:
-            raise first
-
-    def _run_pieces(
-        self,
-        pieces: Sequence[_Piece],
-        values: list[Any],
-        origin: Origin,
-        faults: dict[int, Exception],
-        transfers: Sequence[Transfer],
-    ) -> None:
-        """Finish the transfers while a GPU works, and then collect its fault."""
-        for rows, geometry, runner in pieces:
-            try:
-                if runner:
-                    runner([*values, rows.start], origin)
-                else:
-                    submit(self._launch_of(rows, geometry))
-            except Error as error:
-                faults[rows.start] = error
-        for transfer in transfers:
-            transfer.finish()
-        if pieces and not self._device.on_host and self._must_confer:
-            try:
-                self._device.synchronize()
-            except Error as error:
-                faults[pieces[0].rows.start] = error
+            self._deposits.merge(team)
+        if confers:
+            team.agree("the end of a launch", fault)
+        elif fault:
+            raise fault
+        self._has_run, self._may_fail = True, self._faults_follow_data
 
 
 def _geometry_of(threads: Any, groups: Any, group_size: Any) -> Geometry:
@@ -265,12 +198,5 @@ def _geometry_of(threads: Any, groups: Any, group_size: Any) -> Geometry:
     return geometry_of(threads, None, group_size)
 
 
-def _positions_of(arrays: Sequence[DistributedArray], leaves: Sequence[Any]) -> list[int]:
-    windows = {id(array._window._view) for array in arrays}
-    return [position for position, leaf in enumerate(leaves) if id(leaf) in windows]
-
-
-def _reachable(leaf: Any, device: Any) -> Any:
-    """A replicated array may lie on another GPU than this rank's."""
-    is_elsewhere = isinstance(leaf, views.DeviceView) and leaf.memory.device is not device
-    return copying.to_host(leaf) if is_elsewhere else leaf
+def _is_on_another_gpu(leaf: Any, device: Device) -> bool:
+    return isinstance(leaf, views.DeviceView) and leaf.memory.device is not device

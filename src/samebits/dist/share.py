@@ -15,7 +15,7 @@ from samebits.backends.faults import Alarm, fault_error, span_of_origin
 from samebits.backends.protocol import ArrayLayout, Layout, Origin
 from samebits.errors import BoundsError, Error
 from samebits.ir import nodes
-from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
 from samebits.ir.types import BOOL, I64, U8, U64
 from samebits.passes.rewrite import Rewriter, copy_leaf
 
@@ -35,6 +35,7 @@ class Share(NamedTuple):
     program: Program
     halo_readers: set[Buffer]  # those of which a thread may read another's row
     can_fault: bool
+    faults_follow_data: bool  # if not, one launch with no fault speaks for all of the same sizes
 
 
 def share_of(program: Program, distributed: Mapping[Buffer, Reach]) -> Share:
@@ -43,7 +44,36 @@ def share_of(program: Program, distributed: Mapping[Buffer, Reach]) -> Share:
     pairs = (value for pair in writer.rows_and_start.values() for value in pair)
     parameters = (*program.parameters, *pairs, writer.threads, writer.first_thread)
     shared = replace(program, parameters=parameters, body=body, bounds="raise")
-    return Share(shared, writer.halo_readers, writer.can_fault)
+    scalars = {parameter for parameter in program.parameters if isinstance(parameter, Value)}
+    follow_data = writer.can_fault and _data_steers_faults(body, scalars)
+    return Share(shared, writer.halo_readers, writer.can_fault, follow_data)
+
+
+def _data_steers_faults(body: Body, data: set[Value]) -> bool:
+    """Whether memory, or one of the values in `data`, can decide if an alarm is reached."""
+    statements, known = list(nodes.walk(body)), -1
+    while known < len(data):
+        known = len(data)
+        for statement in statements:
+            if isinstance(statement, nodes.Jump | nodes.Loop):
+                label = statement.target if isinstance(statement, nodes.Jump) else statement.head
+                pairs = zip(label.values, statement.operands(), strict=True)
+                data.update([value for value, source in pairs if source in data])
+            elif isinstance(statement, nodes.Access) or not data.isdisjoint(statement.operands()):
+                data.update(statement.results())
+    return any(isinstance(s, nodes.If) and s.condition in data and not _is_inert(s) for s in statements)
+
+
+def _is_inert(branch: nodes.If) -> bool:
+    """Whether a branch holds no alarm, and every thread comes out at its end."""
+    inside = list(nodes.walk([branch]))
+    labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
+    return not any(
+        isinstance(statement, nodes.Return)
+        or (isinstance(statement, nodes.Jump) and statement.target not in labels)
+        or (isinstance(statement, nodes.Declare) and isinstance(statement.buffer, Alarm))
+        for statement in inside
+    )
 
 
 class _ShareWriter(Rewriter):

@@ -11,6 +11,7 @@ import functools
 import hashlib
 import os
 import pickle
+import sys
 import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -52,8 +53,9 @@ class Team:
         self.rank, self.size = int(comm.rank), int(comm.size)
         self._comm, request = comm.Idup()  # so that no message of the user's can be taken for ours
         self.wait([request], patient=True)
-        self._votes = array("q", (0, 0))
-        self._ballot_box = [self._votes, 2, self._mpi.INT64_T]
+        self._votes = array("q", (0, 0, 0))
+        self._ballot_box = [self._votes, self._mpi.INT64_T]
+        self._vote = self._mpi.Request()
         self._arrays = 0
         self.placement = Placement(self._comm.allgather(seat()), self.rank)
 
@@ -65,35 +67,41 @@ class Team:
 
     def agree(self, intent: str, error: Exception | None = None) -> None:
         """Raise, on every rank, the lowest rank's error, or else a complaint if the intents differ."""
+        self.propose(intent, error)
+        self.conclude()
+
+    def propose(self, intent: str, error: Exception | None = None, *, confer: bool = False) -> None:
+        """Open an agreement. `confer` asks for another one after the work."""
+        votes, self._intent, self._error = self._votes, intent, error
+        (votes[0], votes[1]), votes[2] = _FAILED if error else _ballot(intent), confer
         if self.size > 1:
-            if not (vote := self._vote(intent, error)).Test():
-                _poll(vote.Test, patient=True)
-            if not self._is_unanimous():
-                error = self._verdict(intent, error)
-        if error:
-            raise error
+            self._vote = self._comm.Iallreduce(self._mpi.IN_PLACE, self._ballot_box, self._mpi.MAX)
+
+    def has_answer(self) -> bool:
+        return bool(self._vote.Test())
+
+    def conclude(self) -> bool:
+        """Wait for the open agreement, and raise as `agree` does. Gives whether any rank asked to confer."""
+        if not self._vote.Test():
+            _poll(self._vote.Test, patient=True)
+        if self._votes[0] != -self._votes[1]:
+            raise self._verdict()
+        return bool(self._votes[2])
 
     @contextmanager
     def together(self, text: str) -> Iterator[Intent]:
         """Work that sends no message, and then an agreement. The block may add to the intent."""
         intent, failure = Intent(text), None
         try:
-            _refuse_recording()
+            refuse_recording()
             yield intent
         except Exception as error:
             failure = error
         self.agree(intent.text, failure)
 
-    def _vote(self, intent: str, error: Exception | None) -> Any:
-        self._votes[0], self._votes[1] = _FAILED if error else _ballot(intent)
-        return self._comm.Iallreduce(self._mpi.IN_PLACE, self._ballot_box, self._mpi.MAX)
-
-    def _is_unanimous(self) -> bool:
-        highest, negated_lowest = self._votes
-        return highest == -negated_lowest
-
-    def _verdict(self, intent: str, error: Exception | None) -> Exception:
-        reports = self._comm.allgather((intent, _portable(error)))
+    def _verdict(self) -> Exception:
+        error, self._error = self._error, None
+        reports = self._comm.allgather((self._intent, _portable(error)))
         for rank, (_, failure) in enumerate(reports):
             if failure:
                 return error if error and rank == self.rank else failure
@@ -201,7 +209,7 @@ def _portable(error: Exception | None) -> Exception | None:
     return error
 
 
-def _refuse_recording() -> None:
+def refuse_recording() -> None:
     if RECORDER.get():
         why = "a plan cannot record calls on distributed arrays, since they send messages"
         raise LaunchError(why, caller_span(), "make these calls in an ordinary loop")
@@ -226,15 +234,34 @@ def team_of(comm: Any) -> Team:
     return team
 
 
+def rank(comm: Any = None) -> int:
+    """This process's number, from 0."""
+    return int(_started(comm).rank)
+
+
+def size(comm: Any = None) -> int:
+    """The number of ranks, which is 1 without a launcher."""
+    return int(_started(comm).size)
+
+
+def _started(comm: Any) -> Any:
+    """Ranks start MPI together. If that falls to us, they form a team too, and so notice one that leaves."""
+    if "mpi4py.MPI" not in sys.modules:
+        team_of(None)
+    return communicator(comm)
+
+
 def _leave() -> None:
     """Answer every agreement with "I have left", until all ranks say so."""
     if mpi().Is_finalized():
         return
-    votes = {team: team._vote(_LEAVING, None) for team in _teams}
-    while votes:
-        team = _poll(lambda: next((team for team, vote in votes.items() if vote.Test()), None), patient=True)
-        if team._is_unanimous():
-            del votes[team]
-        else:
-            team._verdict(_LEAVING, None)
-            votes[team] = team._vote(_LEAVING, None)
+    waiting = _teams.copy()
+    for team in waiting:
+        team.propose(_LEAVING)
+    while waiting:
+        team = _poll(lambda: next(filter(Team.has_answer, waiting), None), patient=True)
+        try:
+            team.conclude()
+            waiting.remove(team)
+        except Exception:  # it is for the ranks that are still at work to report
+            team.propose(_LEAVING)

@@ -34,6 +34,9 @@ class Transfer:
         for request in self._requests:
             request.Start()
 
+    def progress(self) -> None:
+        mpi().Request.Testall(self._requests)
+
     def finish(self) -> None:
         self._team.wait(self._requests)
         for view, host in self._uploads:

@@ -30,7 +30,7 @@ _IR_OPS = {"sum": "add", "prod": "mul"}
 class Block(NamedTuple):
     start: int
     size: int  # the line's last block may reach past its end
-    total: View  # with one element along axis 0
+    total: bytes  # of each line; these pickle several times as fast as an array
 
 
 def blocks_of(fold: Fold, own: range, length: int) -> list[range]:
@@ -53,15 +53,15 @@ def reduce_lines(
     """The totals, on the host and in the fold's type. `own` is the positions that the operands hold."""
     if fold.serial:
         terms = _after_earlier_ranks(team, call, fold, operands)
-        total = call.scratch((1, *terms.shape[1:]), fold.dtype)
-        folding.reduce_into(call, fold_of(fold.op, fold.dtype, serial=True), (terms,), (0,), total)
-        return team.broadcast(_hand_on(team, call.read(total)[0, ...]), team.size - 1)
+        last = call.scratch((1, *terms.shape[1:]), fold.dtype)
+        folding.reduce_into(call, fold_of(fold.op, fold.dtype, serial=True), (terms,), (0,), last)
+        return team.broadcast(_hand_on(team, call.read(last)[0, ...]), team.size - 1)
     totals = _totals(call, fold, operands, own, length)
     with default_float_mode():
         *rest, total = (block.total for block in team.merge_all(totals, functools.partial(_joined, fold)))
         for left in reversed(rest):
             total = _combiner(fold)(left, total)
-    return total[0, ...]
+    return np.frombuffer(total, fold.dtype).reshape(operands[0].shape[1:])
 
 
 def scan_lines(
@@ -93,7 +93,8 @@ def scan_lines(
             before = _joined(fold, before, [total])
             preceding += [each.total for each in reversed(before)]
     if own:
-        table = call.copy_of(np.concatenate(preceding)) if preceding else None
+        rows = np.frombuffer(b"".join(preceding), fold.dtype).reshape(len(preceding), x.shape[1])
+        table = call.copy_of(rows) if preceding else None
         _block_scanner(fold)(*_arrays(call, x, table, target), own.start, length, exclusive, call.device)
 
 
@@ -149,7 +150,7 @@ def _totals(
         return []
     ends = tuple(block.stop - own.start for block in blocks)
     totals = _block_reducer(fold)(ends, call.device, *_arrays(call, *operands)).numpy()
-    return [Block(block.start, len(block), totals[at : at + 1]) for at, block in enumerate(blocks)]
+    return [Block(block.start, len(block), totals[at].tobytes()) for at, block in enumerate(blocks)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -186,10 +187,13 @@ def _are_siblings(left: Block, right: Block) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _combiner(fold: Fold) -> Callable[..., Any]:
+def _combiner(fold: Fold) -> Callable[[bytes, bytes], bytes]:
     """To be called under `default_float_mode`."""
     type_ = element_type(fold.dtype)
-    return meaning(_IR_OPS.get(fold.op, fold.op), type_, type_)
+    combine = meaning(_IR_OPS.get(fold.op, fold.op), type_, type_)
+    return lambda left, right: combine(
+        np.frombuffer(left, fold.dtype), np.frombuffer(right, fold.dtype)
+    ).tobytes()
 
 
 def _after_earlier_ranks(

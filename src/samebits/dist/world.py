@@ -45,13 +45,3 @@ def communicator(comm: Any) -> Any:
         why = f"`comm` is a `{type(comm).__name__}`, not a communicator that holds this rank"
         raise LaunchError(why, caller_span(), "pass an mpi4py intracommunicator, or leave out comm=")
     return comm
-
-
-def rank(comm: Any = None) -> int:
-    """This process's number, from 0."""
-    return int(communicator(comm).rank)
-
-
-def size(comm: Any = None) -> int:
-    """The number of ranks, which is 1 without a launcher."""
-    return int(communicator(comm).size)
