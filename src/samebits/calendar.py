@@ -1,0 +1,113 @@
+"""Dates from UTC seconds since 1970, in the proleptic Gregorian calendar, with no leap seconds.
+
+Each function takes a number or an array, inside `sb.jit` or outside. The year before 1 is 0.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.science.arguments import numeric
+from samebits.tracing import require
+
+__all__ = ["day", "day_of_year", "hour", "is_leap_year", "julian_day", "minute", "month", "second", "year"]
+
+_DAY = 86_400
+_DAYS_IN_400_YEARS = 146_097
+_DAYS_IN_4_YEARS = 1461
+_DAYS_FROM_MARCH_0000_TO_1970 = 719_468
+_DAYS_FROM_MARCH_TO_JANUARY = 306
+_JULIAN_DAY_OF_1970 = 2_440_587.5
+_MOST_SECONDS = 2.0**53
+
+
+class _Date(NamedTuple):
+    """A date in years that start on 1 March, so that a leap day comes last. Days and months count from 0."""
+
+    year: Any
+    day: Any
+
+    @property
+    def month(self) -> Any:
+        return (5 * self.day + 2) // 153  # from March on, every five months have 153 days
+
+    @property
+    def is_in_next_year(self) -> Any:
+        return self.day >= _DAYS_FROM_MARCH_TO_JANUARY
+
+
+def _checked(t: Any) -> Any:
+    t = t.astype(np.float64)
+    why = "sb.calendar: the time is {value}{element}"
+    return require(abs(t) < _MOST_SECONDS, why, "pass finite seconds since 1970, below 2**53", t)
+
+
+def _seconds(t: Any) -> Any:
+    return np.floor(_checked(t)).astype(np.int64)
+
+
+def _date(t: Any) -> _Date:
+    """Counted in quarter days, centuries are all equally long, and so are the years of a century."""
+    quarters = 4 * (_seconds(t) // _DAY + _DAYS_FROM_MARCH_0000_TO_1970) + 3
+    century, quarters = quarters // _DAYS_IN_400_YEARS, quarters % _DAYS_IN_400_YEARS | 3
+    return _Date(100 * century + quarters // _DAYS_IN_4_YEARS, quarters % _DAYS_IN_4_YEARS // 4)
+
+
+def _is_leap(year: Any) -> Any:
+    return (year % 4 == 0) & ((year % 100 != 0) | (year % 400 == 0))
+
+
+@numeric(1)
+def year(t: Any) -> Any:
+    date = _date(t)
+    return date.year + date.is_in_next_year
+
+
+@numeric(1)
+def month(t: Any) -> Any:
+    """From 1 to 12."""
+    return (_date(t).month + 2) % 12 + 1
+
+
+@numeric(1)
+def day(t: Any) -> Any:
+    """The day of the month, from 1."""
+    date = _date(t)
+    return date.day - (153 * date.month + 2) // 5 + 1
+
+
+@numeric(1)
+def hour(t: Any) -> Any:
+    return _seconds(t) % _DAY // 3600
+
+
+@numeric(1)
+def minute(t: Any) -> Any:
+    return _seconds(t) % 3600 // 60
+
+
+@numeric(1)
+def second(t: Any) -> Any:
+    """The whole seconds, from 0 to 59."""
+    return _seconds(t) % 60
+
+
+@numeric(1)
+def day_of_year(t: Any) -> Any:
+    """From 1, on 1 January."""
+    date = _date(t)
+    before_march = 31 + 28 + _is_leap(date.year)
+    return date.day + 1 + np.where(date.is_in_next_year, -_DAYS_FROM_MARCH_TO_JANUARY, before_march)
+
+
+@numeric(1)
+def is_leap_year(t: Any) -> Any:
+    return _is_leap(year(t))
+
+
+@numeric(1)
+def julian_day(t: Any) -> Any:
+    """The astronomers' count of days, with its fraction: noon on 1 January 2000 is 2451545.0."""
+    return _checked(t) / _DAY + _JULIAN_DAY_OF_1970

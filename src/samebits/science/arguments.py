@@ -1,0 +1,59 @@
+"""Make a function of traced values work on real ones too."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.runtime.array import is_array, view_of
+from samebits.runtime.devices import DeviceLike
+from samebits.tracing import Tracer, Whole
+from samebits.tracing.function import Jit
+from samebits.tracing.rules.elementwise import result_type
+from samebits.tracing.state import CURRENT
+from samebits.tracing.tracer import ArrayLike, lift
+
+_Function = Callable[..., Any]
+
+
+def numeric(count: int) -> Callable[[_Function], _Function]:
+    """The first `count` arguments are data, and arrive as tracers. Outside a trace, it is jitted."""
+
+    def decorate(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def lifted(*args: Any) -> Any:
+            return function(*map(lift, args[:count]), *args[count:])
+
+        jitted = Jit(lifted, warns=False)
+
+        @functools.wraps(function)
+        def public(*args: Any, device: DeviceLike = None, **keywords: Any) -> Any:
+            if keywords or not count <= len(args) <= len(signature.parameters):
+                args = signature.bind(*args, **keywords).args
+            if CURRENT.get() is None:
+                args = *map(_as_data, args[:count], signature.parameters), *args[count:]
+            return jitted(*args, device=device)
+
+        return public
+
+    return decorate
+
+
+def _as_data(value: Any, name: str) -> Any:
+    """So that a new int or list needs no new trace."""
+    if type(value) is int:
+        return Whole(value) if abs(value) < 2**63 else float(value)
+    is_ready = isinstance(value, float | np.number | ArrayLike) or is_array(value)
+    return value if is_ready else view_of(value, f"`{name}`")
+
+
+def float_type(*values: Tracer) -> np.dtype[Any]:
+    """NumPy's promotion, with f64 for integers."""
+    dtype: np.dtype[Any] = np.dtype(result_type(*values))
+    return np.dtype(np.float64) if dtype.kind in "biu" else dtype
