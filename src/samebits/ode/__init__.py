@@ -1,0 +1,6 @@
+"""Ordinary differential equations whose right-hand sides are NumPy code."""
+
+from samebits.ode.model import Model
+from samebits.ode.solver import Solution, solve
+
+__all__ = ["Model", "Solution", "solve"]

@@ -1,0 +1,61 @@
+"""Move early work out of the bodies of loops and maps, so that a split of the tape finds it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from samebits.tape import nodes
+from samebits.tape.builder import Builder
+from samebits.tape.nodes import Node, Tape
+from samebits.tape.rewriting import Copier, inline, inputs_like, split
+
+
+def split_through_bodies(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
+    """As `rewriting.split`. A `vmap` becomes two, if some of a lane's work needs only early values."""
+    ready = {tape.inputs[position] for position in early}
+    for node in tape.nodes:
+        if ready.issuperset(node.uses()):
+            ready.add(node)
+    if mixed := {node for node in tape.nodes if isinstance(node, nodes.Iterated)} - ready:
+        hoister = _Hoister(ready, mixed)
+        tape = hoister.b.finish(hoister.inline(tape, inputs_like(hoister.b, tape.inputs)))
+    return split(tape, early)
+
+
+class _Hoister(Copier):
+    def __init__(self, ready: set[Node], mixed: set[nodes.Iterated]) -> None:
+        super().__init__(Builder())
+        self._ready, self._mixed = ready, mixed
+
+    def compound(self, node: nodes.Compound, operands: list[Node]) -> Sequence[Node]:
+        if not isinstance(node, nodes.Iterated) or node not in self._mixed:
+            return super().compound(node, operands)
+        b, body, own = self.b, node.body, len(node.body.inputs)
+        outer = [each for each in body.captured if not isinstance(each, nodes.Constant | nodes.Iota)]
+        constants = [each for each in body.captured if each not in outer]
+        closed = Tape((*body.inputs, *outer), [*constants, *body.nodes], body.outputs)
+        early = [own + position for position, each in enumerate(outer) if each in self._ready]
+        first, rest = split(closed, early)
+        if not isinstance(node, nodes.Map) and any(map(nodes.may_fault, first.nodes)):
+            return super().compound(node, operands)  # the loop may never run
+
+        shared = [self.get(each) for each in outer]
+        shared += inline(b, first, [shared[position - own] for position in early])
+        early += range(len(closed.inputs), len(rest.inputs))
+        lanes = [
+            k for k, each in enumerate(node.operands) if isinstance(node, nodes.Map) and each in self._ready
+        ]
+        per_lane: tuple[Node, ...] = ()
+        if lanes:
+            second, rest = split(rest, [*lanes, *early])
+            per_lane = second.outputs
+            with b.nested():
+                given = inputs_like(b, second.inputs[: len(lanes)]) + [shared[k - own] for k in early]
+                lane = b.finish(inline(b, second, given))
+            operands = [*operands, *b.map(lane, [operands[k] for k in lanes])]
+        with b.nested():
+            body = b.finish(
+                inline(b, rest, [*inputs_like(b, body.inputs), *shared, *inputs_like(b, per_lane)])
+            )
+        return Copier(b).compound(replace(node, body=body), operands)

@@ -1,0 +1,78 @@
+"""Compile the solver's loops around a model's work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.ode.cadences import Function, inlined
+from samebits.ode.methods import Fields, Method, Tolerance
+from samebits.ode.setting import Bound, Setting
+from samebits.ode.stepping import Course, Progress, Stepper
+from samebits.runtime.array import Array
+from samebits.tape.nodes import Tape
+from samebits.tracing import sweep
+from samebits.tracing.function import Jit
+
+
+class Loop:
+    """A `Stepper`, called from the host. Its code is kept with the user's functions, for later solves."""
+
+    def __init__(
+        self, setting: Setting, method: Method, derivative: Bound, after_step: Bound | None, *, is_dense: bool
+    ) -> None:
+        self.layout, self.method = setting.layout, method
+        self.derivative, self.after_step = derivative, after_step
+        self._device = setting.device
+        self._operands = derivative.operands, after_step.operands if after_step else ()
+        tapes = derivative.piece.tape, after_step.piece.tape if after_step else None
+        compiled, key = (after_step or derivative).piece.compiled, (method, is_dense, tapes[0])
+        if key not in compiled:
+            compiled[key] = [
+                _jitted(action, method, is_dense, *tapes) for action in (Stepper.begin, Stepper.run)
+            ]
+        self._begin, self._run = compiled[key]
+
+    def begin(self, course: Course, tolerance: Tolerance, clock: Array, y: Fields, slope: Fields) -> None:
+        self._begin(self._operands, course, tolerance, clock, y, slope, device=self._device)
+
+    def run(self, course: Course, tolerance: Tolerance, progress: Progress, most_attempts: Any) -> None:
+        self._run(self._operands, course, tolerance, progress, most_attempts, device=self._device)
+
+
+def _jitted(
+    action: Callable[..., None], method: Method, is_dense: bool, rhs: Tape, split: Tape | None
+) -> Jit:
+    def solve(operands: tuple[Fields, Fields], course: Course, tolerance: Tolerance, *arguments: Any) -> None:
+        def derivative(t: Any, y: Fields) -> Fields:
+            return inlined(rhs, t, *y, *operands[0])
+
+        def after_step(t: Any, y: Fields, dt: Any) -> Fields:
+            assert split
+            return inlined(split, t, dt, *y, *operands[1])
+
+        action(
+            Stepper(method, derivative, after_step if split else None, course, tolerance, is_dense),
+            *arguments,
+        )
+
+    return Jit(solve, warns=False)
+
+
+def observed_along(
+    setting: Setting, rhs: Function, extras: list[Any], times: Any, y: Fields
+) -> dict[Any, Any]:
+    """One time after another, so that temporaries stay the size of one state."""
+    if not rhs.observed:
+        return {}
+    piece, operands = setting.bound(rhs, extras, rhs.observed)
+    tape = piece.tape
+
+    def observe(rows: Fields, *operands: Any) -> Any:
+        return sweep(lambda carry, row: (carry, inlined(tape, *row, *operands)), (), rows)[1]
+
+    jitted = piece.compiled.setdefault("along", Jit(observe, warns=False))
+    found = jitted((times, *y), *operands, device=setting.device)
+    return dict(zip(rhs.observed, found if isinstance(y[0], Array) else map(np.asarray, found), strict=True))

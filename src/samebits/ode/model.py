@@ -1,0 +1,155 @@
+"""`sb.ode.Model`: a right-hand side, its values, and its calls on a flat state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.ode import options, values
+from samebits.ode.cadences import Function, Piece, inlined
+from samebits.ode.methods import Fields
+from samebits.ode.setting import Setting
+from samebits.ode.state import Layout, fields_of, refuse
+from samebits.runtime import devices
+from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.creation import asarray
+from samebits.runtime.devices import DeviceLike
+from samebits.tracing.function import Explanation, Jit
+
+
+class _FlatCall(NamedTuple):
+    function: Function
+    jitted: Jit
+    operands: Fields
+
+
+class Model:
+    """`rhs(t, y, params, forcing)` gives y's derivative, or that and a dict of observed values.
+
+    Work that needs only the parameters runs once, work that needs the forcing at each `set_forcing`, and work
+    that only an observed value needs when that is asked for.
+    """
+
+    def __init__(
+        self,
+        rhs: Callable[..., Any],
+        y0: Any,
+        params: Mapping[str, Any] | None = None,
+        forcing: Mapping[str, Any] | None = None,
+        *,
+        device: DeviceLike = None,
+    ) -> None:
+        self._function, self._layout = rhs, Layout(y0)
+        fields = list(fields_of(y0).values())
+        given = {"y0": fields, "params": params, "forcing": forcing}
+        places = {
+            place: name
+            for group, nested in given.items()
+            for name, leaf in values.leaves(nested, group).items()
+            if is_array(leaf) and (place := place_of(leaf, view_of(leaf, f"`{name}`")))
+        }
+        self.device = devices.choose(device, places)
+        self._gives_numpy = _is_numpys(fields)
+        self.y0 = np.concatenate([asarray(field, self._layout.dtype).numpy().ravel() for field in fields])
+        params, forcing = (
+            values.owned(params, "params", self.device),
+            values.owned(forcing, "forcing", self.device),
+        )
+        self._enter(Setting(self._layout, self.device, params, forcing))
+
+    def __repr__(self) -> str:
+        return f"<sb.ode.Model of {self._layout.size} {self._layout.dtype} unknowns, on {self.device}>"
+
+    def set_params(self, /, **changes: Any) -> None:
+        last = self._setting
+        params = values.changed(last.params, changes, "params", self.device)
+        self._enter(Setting(self._layout, self.device, params, last.forcing, last))
+
+    def set_forcing(self, /, **changes: Any) -> None:
+        last = self._setting
+        forcing = values.changed(last.forcing, changes, "forcing", self.device)
+        self._enter(Setting(self._layout, self.device, last.params, forcing, last))
+
+    def _enter(self, setting: Setting) -> _FlatCall:
+        """Nothing changes unless the setting's own work succeeds."""
+        function, extras = setting.function("rhs", self._function)
+        piece, operands = setting.bound(function, extras)
+        call = _FlatCall(function, self._on_flat(piece, joins=True), operands)
+        self._setting, self._call = setting, call
+        return call
+
+    def _on_flat(self, piece: Piece, *, joins: bool) -> Jit:
+        if "flat" not in piece.compiled:
+            layout, tape = self._layout, piece.tape
+
+            def rhs(t: float, flat: Any, *operands: Any) -> Any:
+                results = inlined(tape, t, *layout.split(flat.astype(layout.dtype)), *operands)
+                return np.concatenate([field.reshape(-1) for field in results]) if joins else results
+
+            piece.compiled["flat"] = Jit(rhs, self.device, warns=False)
+        return piece.compiled["flat"]  # type: ignore[no-any-return]
+
+    def rhs(self, t: Any, flat: Any) -> Any:
+        """The flat derivative, as SciPy's solvers ask for it."""
+        call = self._call
+        if call.function.captured() != []:  # it captures arrays, or its trace is out of date
+            call = self._enter(self._setting)
+        if type(flat) is not np.ndarray or flat.shape != self.y0.shape:
+            flat = self._flat(flat)
+        derivative = call.jitted(float(t) if isinstance(t, float) else _time(t), flat, *call.operands)
+        return np.asarray(derivative) if type(flat) is np.ndarray else derivative
+
+    def observe(self, t: Any, flat: Any, *names: str) -> dict[str, Any]:
+        """The observed values with these names, or else all."""
+        setting, flat = self._setting, self._flat(flat)
+        function, extras = setting.function("rhs", self._function)
+        for name in names:
+            if name not in function.observed:
+                raise values.missing("observed value", name, function.observed, "return it from `rhs`")
+        if not (wanted := names or function.observed):
+            return {}
+        piece, operands = setting.bound(function, extras, wanted)
+        found = self._on_flat(piece, joins=False)(_time(t), flat, *operands)
+        return dict(zip(wanted, map(np.asarray, found) if type(flat) is np.ndarray else found, strict=True))
+
+    def explain(self) -> Explanation:
+        """Print what each call of `rhs` runs."""
+        call = self._enter(self._setting)
+        return call.jitted.explain(0.0, self.y0, *call.operands)
+
+    def unflatten(self, flat: Any) -> Any:
+        """The last axis of `flat`, arranged like y."""
+        flat = flat if isinstance(flat, Array) else np.asarray(flat)
+        self._check_flat(flat.shape, flat.shape[-1:])
+        return self._layout.nest(self._layout.split(flat))
+
+    def _flat(self, flat: Any) -> Any:
+        flat = view_of(flat, "the state") if _is_numpys([flat]) else asarray(flat)
+        self._check_flat(flat.shape, flat.shape)
+        return flat
+
+    def _check_flat(self, shape: tuple[int, ...], last: tuple[int, ...]) -> None:
+        if last != (self._layout.size,):
+            why = f"the state has the shape {shape}, and the model has {self._layout.size} unknowns"
+            raise refuse(why, "pass a flat vector like `model.y0`")
+
+    def _starting_state(self, y0: Any) -> tuple[Fields, bool]:
+        """New fields on the device, and whether results are to be NumPy's."""
+        layout, given = self._layout, self.y0 if y0 is None else y0
+        if not isinstance(given, Mapping) and view_of(given, "`y0`").shape == (layout.size,):
+            fields: Sequence[Any] = layout.split(asarray(given))
+        else:
+            fields = layout.matching(given, "`y0`")
+            layout.check_shapes([view_of(field, "`y0`") for field in fields], "`y0`")
+        copies = tuple(asarray(field, layout.dtype, device=self.device, copy=True) for field in fields)
+        return copies, self._gives_numpy if y0 is None else _is_numpys(list(fields_of(y0).values()))
+
+
+def _time(t: Any) -> float:
+    return float(options.numbers("t", t, 0))
+
+
+def _is_numpys(arrays: Sequence[Any]) -> bool:
+    return all(isinstance(each, np.ndarray) or not is_array(each) for each in arrays)

@@ -1,0 +1,41 @@
+"""Cut a long solve into runs of a fraction of a second, and show how far it has come."""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+from typing import Any
+
+SECONDS_BEFORE_BAR = 2.0
+
+_SECONDS_A_RUN = 0.2  # the wait for Ctrl-C
+_MOST_GROWTH = 64
+
+
+class Pacer(ExitStack):
+    """`attempts` is how many steps the next run should try. Where the runs end changes no result."""
+
+    def __init__(self, shows_bar: bool) -> None:
+        super().__init__()
+        self.attempts = 4
+        self._shows_bar = shows_bar
+        self._start = self._last = time.monotonic()
+        self._bar: Any = None
+
+    def report(self, attempts: int, fraction: float, t: float) -> None:
+        now = time.monotonic()
+        growth = _SECONDS_A_RUN / max(now - self._last, _SECONDS_A_RUN / _MOST_GROWTH)
+        self.attempts, self._last = max(1, int(attempts * growth)), now
+        if self._shows_bar and now - self._start >= SECONDS_BEFORE_BAR and fraction < 1:
+            self._bar = self._bar or self._opened()
+            self._bar.update(self._bar.task_ids[0], completed=fraction, description=f"t = {t:.10g}")
+
+    def _opened(self) -> Any:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        console = Console(stderr=True)
+        is_seen = console.is_terminal or console.is_jupyter
+        bar = Progress(console=console, transient=True, disable=not is_seen, redirect_stdout=False)
+        bar.add_task("", total=1)
+        return self.enter_context(bar) if is_seen else bar

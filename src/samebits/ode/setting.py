@@ -1,0 +1,75 @@
+"""One choice of parameters and forcing, with the work that follows from it. A change makes a new setting."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.frontend.signature import ConstArg
+from samebits.ode import values
+from samebits.ode.cadences import Function, Piece
+from samebits.ode.methods import Fields
+from samebits.ode.state import Layout
+
+_MOST_TRACES = 16
+
+_Results = WeakKeyDictionary[Piece, list[Any]]
+
+
+class Bound(NamedTuple):
+    """The work of each call, and all that it takes besides the times and the fields."""
+
+    piece: Piece
+    operands: Fields
+
+    def __call__(self, device: Device, *varying: Any) -> Fields:
+        return tuple(map(np.asarray, self.piece.run(*varying, *self.operands, device=device)))
+
+
+class Setting:
+    def __init__(
+        self, layout: Layout, device: Device, params: Any, forcing: Any, last: Setting | None = None
+    ):
+        self.layout, self.device, self.params, self.forcing = layout, device, params, forcing
+        self._form = values.signature_of((params, forcing))
+        self._leaves = [
+            *values.leaves(params, "params").values(),
+            *values.leaves(forcing, "forcing").values(),
+        ]
+        self._traces: dict[Hashable, Function] = last._traces if last else {}
+        self._of_params: _Results = last._of_params if last and last.params is params else WeakKeyDictionary()
+        self._of_forcing: _Results = WeakKeyDictionary()
+
+    def function(self, role: str, function: Any) -> tuple[Function, list[Any]]:
+        """Its trace, and what it now captures."""
+        key = role, ConstArg(function), self._form
+        traced = self._traces.pop(key, None)
+        if traced is None or (extras := traced.extras()) is None:
+            traced = Function(role, function, self.layout, self.params, self.forcing, self.device)
+            extras = traced.extras()
+        self._traces[key] = traced
+        if len(self._traces) > _MOST_TRACES:
+            del self._traces[next(iter(self._traces))]
+        assert extras is not None
+        return traced, extras
+
+    def bound(self, function: Function, extras: list[Any], names: Sequence[Any] | None = None) -> Bound:
+        """For the observed values with these names, or else for the fields."""
+        outputs = (
+            range(function.fields)
+            if names is None
+            else (function.fields + function.observed.index(name) for name in names)
+        )
+        cadences = function.cadences(tuple(outputs))
+        given = [*[None] * function.varying, *self._leaves, *extras]
+        for piece, done in ((cadences.of_params, self._of_params), (cadences.of_forcing, self._of_forcing)):
+            if piece not in done:
+                results = piece.results(given, self.device)
+                self.device.synchronize()  # a fault belongs to the call that set the values
+                done[piece] = results
+            given += done[piece]
+        return Bound(cadences.of_call, cadences.of_call.operands(given))

@@ -1,0 +1,93 @@
+"""How a state's fields lie in the flat vector."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.runtime.array import view_of
+from samebits.source import caller_span
+
+Path = tuple[Any, ...]  # the keys that lead to a field
+
+
+def refuse(why: str, fix: str) -> LaunchError:
+    return LaunchError(f"sb.ode: {why}", caller_span(), fix)
+
+
+def name_of(root: str, path: Path) -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
+
+
+def fields_of(state: Any, path: Path = ()) -> dict[Path, Any]:
+    """All that is not a dict, in dict order."""
+    if not isinstance(state, Mapping):
+        return {path: state}
+    return {at: field for key, item in state.items() for at, field in fields_of(item, (*path, key)).items()}
+
+
+class Layout:
+    """Fields follow each other in dict order, each in C order. All have one type: f32 if all are given so."""
+
+    def __init__(self, y0: Any) -> None:
+        fields = {path: view_of(field, f"`{name_of('y0', path)}`") for path, field in fields_of(y0).items()}
+        self.paths = list(fields)
+        self.shapes = [field.shape for field in fields.values()]
+        self.starts = [0, *accumulate(map(math.prod, self.shapes))]
+        self.size = self.starts[-1]
+        if not self.size:
+            raise refuse("`y0` has no elements", "pass an array, or a dict of arrays")
+        is_single = all(field.dtype == np.float32 for field in fields.values())
+        self.dtype: np.dtype[Any] = np.dtype(np.float32 if is_single else np.float64)
+
+    def nest(self, fields: Sequence[Any]) -> Any:
+        """The fields, arranged like y."""
+        if self.paths == [()]:
+            return fields[0]
+        state: dict[Any, Any] = {}
+        for (*outer, key), field in zip(self.paths, fields, strict=True):
+            inner = state
+            for step in outer:
+                inner = inner.setdefault(step, {})
+            inner[key] = field
+        return state
+
+    def split(self, flat: Any) -> list[Any]:
+        """Views of the fields along the last axis."""
+        places = zip(self.starts, self.starts[1:], self.shapes, strict=False)
+        return [flat[..., start:stop].reshape(flat.shape[:-1] + shape) for start, stop, shape in places]
+
+    def matching(self, state: Any, what: str) -> list[Any]:
+        """The fields of something that must have y's keys, in y's order."""
+        given = fields_of(state)
+        if given.keys() != set(self.paths):
+            why = f"{what} is {_outline(list(given))}, but the state is {_outline(self.paths)}"
+            raise refuse(why, "give it the keys of `y0`")
+        return [given[path] for path in self.paths]
+
+    def check_shapes(self, fields: Sequence[Any], what: str, *, allow_scalars: bool = False) -> None:
+        for path, shape, field in zip(self.paths, self.shapes, fields, strict=True):
+            if field.shape != shape and not (allow_scalars and field.shape == ()):
+                why = f"{what} has the shape {field.shape} for `{name_of('y', path)}`, whose shape is {shape}"
+                raise refuse(why, "give each field the shape that it has in `y0`")
+
+    def first_not_finite(self, fields: Sequence[Any]) -> tuple[str, float] | None:
+        """The name and value of the first NaN or infinity."""
+        for path, field in zip(self.paths, map(np.asarray, fields), strict=True):
+            if not (is_finite := np.isfinite(field)).all():
+                index = np.unravel_index(np.argmin(is_finite), field.shape)
+                where = f"[{', '.join(map(str, index))}]" if index else ""
+                return name_of("y", path) + where, float(field[index])
+        return None
+
+
+def _outline(paths: list[Path]) -> str:
+    if paths == [()]:
+        return "one array"
+    return f"a dict of {reprlib.repr([path[0] if len(path) == 1 else path for path in paths])}"

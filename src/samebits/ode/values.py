@@ -1,0 +1,113 @@
+"""A model's parameters and forcing: its own copies, on its device."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.errors import LaunchError
+from samebits.frontend.signature import ConstArg
+from samebits.ode.state import name_of, refuse
+from samebits.runtime.array import is_array, view_of
+from samebits.runtime.creation import asarray
+from samebits.source import caller_span
+from samebits.tracing import trees
+from samebits.tracing.traced import form_of, is_dynamic
+
+_NOUNS = {"params": "parameter", "forcing": "forcing"}
+
+
+class MissingValue(LaunchError, KeyError):
+    pass
+
+
+def missing(noun: str, key: Any, known: Iterable[Any], fix: str) -> MissingValue:
+    names = [str(name) for name in known]
+    if close := difflib.get_close_matches(str(key), names, 1):
+        fix = f"did you mean {close[0]!r}? If not, {fix}"
+    why = f"sb.ode: the model has no {noun} called {reprlib.repr(key)}; it has {reprlib.repr(names)}"
+    return MissingValue(why, caller_span(), fix)
+
+
+class Params(dict[Any, Any]):
+    """As a user's function gets them."""
+
+    group = "params"
+
+    def __missing__(self, key: Any) -> NoReturn:
+        raise missing(_NOUNS[self.group], key, self, f"give it to the model in `{self.group}=`")
+
+
+class Forcing(Params):
+    group = "forcing"
+
+
+def resident(value: Any, device: Device, dtype: Any = None, *, copy: bool | None = None) -> Any:
+    """An array as calls on the device take it most cheaply."""
+    array = asarray(value, dtype, device=device, copy=copy)
+    return np.asarray(array) if device.on_host else array
+
+
+def leaves(values: Any, group: str) -> dict[str, Any]:
+    """The arrays and run-time numbers by name, in the order in which a trace takes them."""
+    every, structure = trees.flatten(values)
+    return {
+        name: leaf
+        for name, leaf in zip(trees.names(structure, group), every, strict=True)
+        if is_dynamic(leaf)
+    }
+
+
+def signature_of(values: Any) -> Hashable:
+    """All that a trace depends on."""
+    every, structure = trees.flatten(values)
+    return structure, *(form_of(leaf) if is_dynamic(leaf) else ConstArg(leaf) for leaf in every)
+
+
+def owned(values: Any, group: str, device: Device) -> Any:
+    if values is not None and not isinstance(values, Mapping):
+        raise refuse(f"`{group}` is a `{type(values).__name__}`", "pass a dict")
+    return _copied(dict(values or {}), group, device)
+
+
+def _copied(values: Any, name: str, device: Device) -> Any:
+    for inner, leaf in leaves(values, name).items():
+        form_of(leaf, f"`{inner}`")  # refuses a type that samebits lacks
+    every, structure = trees.flatten(values)
+    return trees.rebuild(structure, (resident(x, device, copy=True) if is_array(x) else x for x in every))
+
+
+def changed(old: Mapping[Any, Any], changes: Mapping[Any, Any], group: str, device: Device) -> dict[Any, Any]:
+    for key in changes.keys() - old.keys():
+        raise missing(_NOUNS[group], key, old, f"make a new model with it in `{group}=`")
+    return {
+        **old,
+        **{key: _like(old[key], new, name_of(group, (key,)), device) for key, new in changes.items()},
+    }
+
+
+def _like(old: Any, new: Any, name: str, device: Device) -> Any:
+    """A copy of `new`, with the shapes and types of `old`."""
+    if isinstance(old, Mapping):
+        if not isinstance(new, Mapping) or new.keys() != old.keys():
+            raise refuse(f"`{name}` is a dict of {reprlib.repr(list(old))}", "pass a dict with those keys")
+        return {key: _like(item, new[key], name_of(name, (key,)), device) for key, item in old.items()}
+    if not is_dynamic(old) and not (type(old) is int and is_array(new)):
+        return _copied(new, name, device)
+    view, shape = view_of(new, f"the new `{name}`"), getattr(old, "shape", ())
+    if view.shape != shape:
+        why = f"`{name}` has the shape {shape}, and the new value {view.shape}"
+        raise refuse(why, "keep the shape, or make a new model")
+    dtype = getattr(old, "dtype", None)
+    if dtype is None:
+        number = asarray(new).item()
+        return number if type(old) is int else float(number)
+    if not np.can_cast(view.dtype, dtype, "same_kind"):
+        why = f"`{name}` holds {dtype}, which cannot take the new value's {view.dtype}"
+        raise refuse(why, f"convert the value, or make the model with {view.dtype} there")
+    return resident(new, device, dtype, copy=True) if is_array(old) else asarray(new, dtype).numpy()[()]
