@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 import scipy.special
+from jit.agreement import agrees, assert_same
 
 import samebits as sb
-from jit.agreement import agrees, assert_same
 from samebits.tracing.rules.formulas import FORMULAS
 
 EXACT = """
@@ -51,6 +51,8 @@ k @ k.T; i @ i; np.einsum("ij,kj", k, k); np.einsum("ii->i", k[:, :3]); np.einsu
 np.sort(a, 0); np.sort(a, None); np.argsort(k, kind="stable"); np.searchsorted(np.sort(v), a); np.searchsorted([0, 1, 1], k, "right")
 np.digitize(a, [-1, 0, 1]); np.interp(a, np.sort(v), v); np.interp(s, [0, 1], [2, 5]); np.interp(a, [0, 0.5], [1, 2], -1, 9)
 np.interp(a, [0.1, 0.6], [1, 2], period=1); np.bincount(abs(i), minlength=5); np.histogram(a, 3, (-1, 1)); np.unravel_index(a.argmax(), a.shape)
+np.vectorize(max)(a, v); np.apply_along_axis(np.diff, 1, t); np.apply_along_axis(max, 0, a); np.errstate()(lambda x: np.ones(4) * x)(a)
+np.piecewise(a, [a < 0, a > 1], [abs, s, lambda x: x * x]); np.quantile(f, 0.3); np.percentile(a, [25, 80], 1); np.iinfo(np.int32).max
 np.prod(a.shape); a[: int(np.sqrt(4))]; a.reshape(np.prod(a.shape)); v * np.finfo(float).eps; np.result_type(f, s); np.size(a, 1)
 """
 
@@ -150,10 +152,24 @@ def test_sums_and_functions_have_the_bits_of_the_primitives_and_kernels(device):
         out[sb.global_id()] = np.exp(x[sb.global_id()]) * np.sin(np.float32(0.3))
 
     def function(x):
-        return x.sum(1), x.cumsum(1), x @ x.T, x[0].dot(x[1]), x[x > 0].sum(), np.exp(x[0]) * np.sin(np.float32(0.3))
+        return (
+            x.sum(1),
+            x.cumsum(1),
+            x @ x.T,
+            x[0].dot(x[1]),
+            x[x > 0].sum(),
+            np.exp(x[0]) * np.sin(np.float32(0.3)),
+        )
 
     with sb.device("reference"):
         waves.launch(x[0], out := np.empty_like(x[0]), threads=300)
         ops = sb.ops
-        wanted = ops.sum(x, 1), ops.cumsum(x, 1), ops.matmul(x, x.T), ops.dot(x[0], x[1]), ops.sum(x[x > 0]), out
+        wanted = (
+            ops.sum(x, 1),
+            ops.cumsum(x, 1),
+            ops.matmul(x, x.T),
+            ops.dot(x[0], x[1]),
+            ops.sum(x[x > 0]),
+            out,
+        )
     assert_same(sb.jit(function)(x, device=device), wanted)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from jit.agreement import agrees, assert_same
 from jit.programs import PROGRAMS
 

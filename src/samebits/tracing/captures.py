@@ -11,6 +11,7 @@ import contextlib
 import copy
 import enum
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -39,7 +40,7 @@ _GRIDS = {
     id(np.r_): ("join", 0),
     id(np.c_): ("join", 1),
 }
-_CONVERTING = (float, int, bool, type, np.ndarray)
+_CONVERTING = (float, int, bool, type, np.ndarray, np.broadcast, np.vectorize)
 
 
 def _package(module: object) -> str:
@@ -189,8 +190,13 @@ class Adopter:
             return Routed(value)
         if isinstance(value, FunctionType) and isinstance(value.__globals__, Namespace):
             return value
-        if isinstance(value, FunctionType) and _is_users(value.__globals__.get("__name__")):
+        if isinstance(value, FunctionType) and any(
+            isinstance(each, FunctionType) and _is_users(each.__globals__.get("__name__"))
+            for each in (value, inspect.unwrap(value))  # a library's decorator may wrap the user's function
+        ):
             return self.twin(value)
+        if isinstance(value, np.vectorize):
+            return RULES[np.vectorize](self.adopt(value.pyfunc), value.otypes, signature=value.signature)
         if isinstance(value, MethodType) and isinstance(self.adopt(value.__self__), Watched):
             if _package(type(value.__self__).__module__) not in _OPAQUE:
                 return MethodType(self.adopt(value.__func__), self.adopt(value.__self__))

@@ -19,7 +19,8 @@ from samebits.tape.nodes import Complaint, Constant, Node, Tape
 from samebits.tracing import trees
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
 from samebits.tracing.function import Jit
-from samebits.tracing.refusals import refusal
+from samebits.tracing.refusals import refusal, unsupported
+from samebits.tracing.registry import rule
 from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.stand_ins import real
 from samebits.tracing.state import builder, current
@@ -223,6 +224,27 @@ def vmap(f: Any, in_axes: Any = 0) -> Any:
         return _stacked(layout, ys, results[len(written) :], 0)
 
     return Jit(mapped)
+
+
+@rule(np.vectorize)
+def _vectorize(pyfunc: Any, otypes: Any = None, *, signature: str | None = None) -> Any:
+    def vectorized(*args: Any) -> Any:
+        if signature is not None:
+            raise unsupported("`np.vectorize` with a signature", "use sb.vmap")
+        arrays = np.broadcast_arrays(*map(lift, args))
+        made = vmap(pyfunc)(*(array.ravel() for array in arrays)).reshape(arrays[0].shape)
+        return made if otypes is None else made.astype(otypes[0])
+
+    return vectorized
+
+
+@rule(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
+    lines = np.moveaxis(lift(arr), axis, -1)
+    made = vmap(lambda line: lift(func1d(line, *args, **keywords)))(lines.reshape(-1, lines.shape[-1]))
+    added, start = made.ndim - 1, axis % lines.ndim
+    made = made.reshape(lines.shape[:-1] + made.shape[1:])
+    return np.moveaxis(made, range(-added, 0), range(start, start + added))
 
 
 def _edge(edge: Any, choices: Sequence[str]) -> str:

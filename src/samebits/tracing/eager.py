@@ -81,6 +81,8 @@ def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if not options and method == "__call__" and all(type(each) is Array for each in inputs):
+        return _UFUNC(ufunc, method, *inputs)
     if method != "__call__":
         return apply_rule("ufunc", (ufunc, method, *inputs), options)
     if not all(

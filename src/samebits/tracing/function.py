@@ -38,7 +38,7 @@ _MOST_VARIANTS = 8
 _MOST_ROUTES = 1024
 
 _NUMBERS = frozenset({float, Whole, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
-_STATIC = frozenset({int, bool, str, type(None), type(Ellipsis), ConstArg})
+_STATIC = frozenset({int, bool, str, type(None), type(Ellipsis), type, np.ufunc, ConstArg})
 _ndarray, _may_share = np.ndarray, np.may_share_memory
 _tracing, _entered, _recorder = CURRENT.get, ENTERED.get, RECORDER.get
 _default_device, _workers, _cpu_target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
@@ -313,7 +313,7 @@ def _signature_of(leaf: Any, name: str) -> Any:
         leaf.require_recording()
     if is_dynamic(leaf):
         return form_of(leaf, f"argument `{name}`")
-    if isinstance(leaf, complex) or hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic):
+    if isinstance(leaf, complex) or (hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)):
         fix = "pass `.real` and `.imag`" if isinstance(leaf, complex) else "convert it with np.asarray"
         raise LaunchError(f"argument `{name}` is a `{type(leaf).__name__}`", caller_span(), fix)
     return leaf if type(leaf) is ConstArg else ConstArg(leaf)

@@ -39,9 +39,9 @@ def unsupported(what: str, fix: str = "") -> CompileError:
     return refusal(f"{what} is not supported in traced code", fix)
 
 
-def shape_depends_on_data(what: str) -> CompileError:
+def shape_depends_on_data(what: str, where: Span | None = None) -> CompileError:
     fix = "keep the shape with np.where(mask, a, fill), or select outside the jitted function"
-    return refusal(f"the shape of {what} depends on the data", fix)
+    return CompileError(f"the shape of {what} depends on the data", where or caller_span(), fix)
 
 
 def reworded(error: Exception) -> Error | None:

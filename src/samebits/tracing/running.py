@@ -9,7 +9,7 @@ import numpy as np
 
 from samebits.backends.protocol import Device, Origin
 from samebits.runtime import copying, views
-from samebits.runtime.array import Array, view_of
+from samebits.runtime.array import Array, place_of, view_of
 from samebits.runtime.launch import handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
@@ -74,27 +74,25 @@ class Placed:
 
     def present(self, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:
         """`leaves` has the dynamic leaves and the captured arrays."""
-        made: dict[int, Any] = {}
-        slots = self.traced.slots
-        for slot in slots:
-            if id(slot) in made:
-                continue
-            if type(slot) is Output:
-                value: Any = results[slot.position]
-                if not gives_numpy:
-                    value = Array(value, self.device.name)
-                else:
-                    value = value if self.device.on_host else copying.to_host(value)
-                    if slot.kind is not ARRAY:
-                        value = value.item() if slot.kind is WEAK else value[()]
-            elif type(slot) is Given:
-                value = leaves[slot.position]
-                if slot.path:
-                    view = storage.followed(view_of(value, "an argument"), slot.path)
-                    value = Array(view, value._place) if type(value) is Array else view
-            else:
-                value = slot
-            made[id(slot)] = value
-        if self.traced.structure is None:
-            return value
-        return trees.rebuild(self.traced.structure, (made[id(slot)] for slot in slots))
+        slots, structure = self.traced.slots, self.traced.structure
+        if structure is None:
+            return self._leaf(slots[0], results, leaves, gives_numpy)
+        made = {id(slot): self._leaf(slot, results, leaves, gives_numpy) for slot in slots}
+        return trees.rebuild(structure, (made[id(slot)] for slot in slots))
+
+    def _leaf(self, slot: Any, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:
+        if type(slot) is Output:
+            view = results[slot.position]
+            if not gives_numpy:
+                return Array(view, self.device.name)
+            host = view if self.device.on_host else copying.to_host(view)
+            return host if slot.kind is ARRAY else host.item() if slot.kind is WEAK else host[()]
+        if type(slot) is not Given:
+            return slot
+        given = leaves[slot.position]
+        if not slot.path:
+            return given
+        view = storage.followed(view_of(given, "an argument"), slot.path)
+        if isinstance(given, np.ndarray):
+            return view
+        return Array(view, place_of(given, view) or self.device.name)

@@ -14,18 +14,17 @@ from samebits.tracing.refusals import shape_depends_on_data
 from samebits.tracing.state import builder, current
 from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
 
-_WHAT = "a selection by a mask"
-
 
 class Selection(ArrayLike):
     """`full` has the mask's axes, from `axis` on, where NumPy's array has one."""
 
-    __slots__ = ("axis", "full", "mask")
+    __slots__ = ("axis", "full", "mask", "span")
 
     def __init__(self, full: Tracer, mask: Node, axis: int = 0) -> None:
         self.full = full
         self.mask = mask
         self.axis = axis
+        self.span = builder().span
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -109,7 +108,7 @@ class Selection(ArrayLike):
         self.full.require_alive()
         mask = current().value_of(self.mask)
         if mask is None:
-            raise shape_depends_on_data(_WHAT)
+            raise shape_depends_on_data("a selection by a mask", self.span)
         return lift(np.moveaxis(self.rows()[np.flatnonzero(mask)], 0, self.axis))
 
     def __len__(self) -> int:

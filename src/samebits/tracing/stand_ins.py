@@ -108,7 +108,7 @@ class TypeStandIn(type):
 
 @functools.cache
 def stand_in_for(kind: type) -> TypeStandIn:
-    has_dtype = kind is not type and kind is not np.ndarray
+    has_dtype = issubclass(kind, np.generic | int | float)
     return TypeStandIn(kind.__name__, (), {"_real": kind, **({"dtype": np.dtype(kind)} if has_dtype else {})})
 
 

@@ -73,13 +73,13 @@ class ArrayLike:
 class Tracer(ArrayLike):
     """A view of a storage. A scalar has a storage of its own, which is never written."""
 
-    __slots__ = ("is_writable", "kind", "layout", "path", "scope", "shape", "storage", "type")
+    __slots__ = ("_shape", "is_writable", "kind", "layout", "path", "scope", "storage", "type")
 
     def __init__(self, node: Node, kind: Kind = ARRAY, layout: Strides = None) -> None:
         self.scope = current().scope
         self.storage = Storage(node, self.scope)
         self.path: tuple[Step, ...] = ()
-        self.shape: Shape = node.shape
+        self._shape = node.shape
         self.type = node.type
         self.kind = kind
         self.layout = layout
@@ -90,7 +90,7 @@ class Tracer(ArrayLike):
         self.require_alive()
         view = Tracer.__new__(Tracer)
         view.scope, view.storage, view.type = self.scope.trace.scope, self.storage, self.type
-        view.path, view.shape, view.kind, view.layout = (*self.path, step), shape, ARRAY, layout
+        view.path, view._shape, view.kind, view.layout = (*self.path, step), shape, ARRAY, layout
         view.is_writable = self.is_writable
         if type(step) is Windowed:
             view.layout = step.strides(self.layout or packed_strides(self.shape))
@@ -123,12 +123,21 @@ class Tracer(ArrayLike):
         return phantom(self.shape, self.layout)
 
     @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = call(np.reshape, self, shape, copy=False)
+        self.path, self._shape, self.layout = view.path, view.shape, view.layout
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         return self.type.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:

@@ -160,6 +160,8 @@ def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
             inputs, options["out"] = inputs[: ufunc.nin], inputs[ufunc.nin :]
         if type(options.get("out")) is tuple and ufunc.nout == 1:
             (options["out"],) = options["out"]
+        if options.get("out") is ...:
+            return RULES[np.asarray](_ufunc(ufunc, method, *inputs, **{**options, "out": None}))
         if len(inputs) < ufunc.nin:
             raise TypeError(f"{name_of(ufunc)} takes {ufunc.nin} arguments")
         if ufunc in RULES:

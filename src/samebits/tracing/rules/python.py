@@ -37,7 +37,7 @@ def _construct(kind: Any, /, *args: Any, **keywords: Any) -> Any:
     if kind is type and len(args) == 1:
         found = type_of(args[0])
         return current().adopter.adopt(found)
-    if kind is np.ndarray:
+    if kind in RULES:
         return RULES[kind](*args, **keywords)
     if kind is type or not (is_traced(args) or any(isinstance(arg, list | tuple) for arg in args)):
         return kind(*args, **keywords)

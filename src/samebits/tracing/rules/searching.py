@@ -80,6 +80,19 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return chosen
 
 
+@rule(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Any:
+    """Each function sees all of `x`."""
+    x, conditions = lift(x), list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise ValueError("np.piecewise needs a function for each condition, and at most one more")
+    pieces = [each(x, *args, **keywords) if callable(each) else each for each in funclist]
+    y = np.full_like(x, pieces[-1] if len(pieces) > len(conditions) else 0)
+    for condition, piece in zip(conditions, pieces, strict=False):
+        np.copyto(y, piece, "unsafe", condition)
+    return y
+
+
 @rule(np.choose)
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     index = np.take(Tracer(builder().iota(len(choices))), lift(a), mode=mode)  # type: ignore[call-overload]
@@ -125,6 +138,24 @@ def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     middle = np.mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
     middle = result(choose(np.isnan(lines[-1]), np.nan, middle).node)
     return middle.reshape(kept) if keepdims else middle
+
+
+@rule(np.quantile)
+def _quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """By NumPy's default method, "linear"."""
+    (lines, kept), q = _ordered(a, axis), lift(q)
+    if (known := q.known()) is not None and not ((known >= 0) & (known <= 1)).all():
+        raise ValueError("quantiles must lie between 0 and 1")
+    place = q * (len(lines) - 1)
+    below = np.floor(place).astype(np.int64)
+    low, high, w = lines[below], lines[np.minimum(below + 1, len(lines) - 1)], place - below
+    w = w[(..., *(None,) * (lines.ndim - 1))] if q.ndim else Tracer(w.node, q.kind)
+    found = choose(w >= 0.5, high - (high - low) * (1 - w), low + (high - low) * w)
+    found = result(choose(np.isnan(lines[-1]), np.nan, found).node)
+    return found.reshape(*q.shape, *kept) if keepdims else found
+
+
+rule(np.percentile)(lambda a, q, *args, **options: _quantile(a, lift(q) / 100, *args, **options))
 
 
 def _refuse(name: str) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -106,6 +108,12 @@ def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tracer, ...]:
     arrays = [asarray(lift(each)) for each in args]
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
     return tuple(each if each.shape == shape else broadcast_to(each, shape) for each in arrays)
+
+
+@rule(np.broadcast)
+def _broadcast(*args: Any) -> Any:
+    shape = np.broadcast_shapes(*(lift(each).shape for each in args))
+    return SimpleNamespace(shape=shape, ndim=len(shape), size=math.prod(shape))
 
 
 @rule(np.diagonal)

@@ -1,0 +1,148 @@
+"""Bad input is refused on the user's line, and changes nothing."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import samebits as sb
+from samebits.tracing import state
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: 1 if x[0, 0] > 0 else 2, r"(?s)np\.where.*sb\.cond"),
+        (lambda x: x.any() and x, "cannot branch"),
+        (lambda x: range(x.argmax()), "Python ints"),
+        (lambda x: np.zeros(x.argmax()), "Python ints"),
+        (lambda x: np.arange(x[0, 0]), "depends on the data"),
+        (lambda x: x[x > 0] + np.stack([x[x > 0]]), "depends on the data"),
+        (lambda x: len(np.nonzero(x)[0]), "depends on the data"),
+        (lambda x: np.unique(x), "np.unique"),
+        (lambda x: sb.ops.compress(x[0] > 0, x[0]), "depends on the data"),
+        (lambda x: x[: x.argmax()], "length of this slice"),
+        (lambda x: np.linalg.svd(x), "np.linalg.svd"),
+        (lambda x: np.fft.fft(x), "np.fft.fft"),
+        (lambda x: np.linalg.inv([[2.0]]), "np.linalg.inv"),
+        (lambda x: np.nextafter(x, x), "nextafter"),
+        (lambda x: np.multiply.reduceat(x, [0]), "reduceat"),
+        (lambda x: np.pad(x, 1, "median"), "median"),
+        (lambda x: np.sum(x, fast=True), "np.sum.*fast"),
+        (lambda x: x.tobytes(), "tobytes"),
+        (lambda x: scipy.linalg.expm(x), "expm"),
+        (lambda x: x + np.random.rand(3), "sb.random"),
+        (lambda x: x + RNG.normal(), "sb.random"),
+        (lambda x: x * 1j, "complex"),
+        (lambda x: x + x.T, "broadcast"),
+        (lambda x: x @ x, "matrix product"),
+        (lambda x: x.reshape(4), "reshape"),
+        (lambda x: x.sum(2), "axis 2"),
+        (lambda x: x[:0].max(), "no elements"),
+        (lambda x: x.astype(int).__iadd__(0.5), "cannot store"),
+        (lambda x: x.astype(np.int8) + 300, "300"),
+        (lambda x: x.__setitem__(0, x), "does not broadcast"),
+        (lambda x: np.broadcast_to(x, (2, 2, 3)).fill(0), "read-only"),
+    ],
+)
+def test_refused(function, words):
+    def outer(x):
+        x += 1
+        return function(x)
+
+    x = np.ones((2, 3))
+    with pytest.raises(sb.CompileError, match=words) as caught:
+        sb.jit(outer)(x)
+    assert caught.value.where[:2] == (__file__, function.__code__.co_firstlineno) and caught.value.fix
+    assert (x == 1).all() and type(np.zeros(1)) is np.ndarray
+
+
+def test_a_result_whose_shape_depends_on_data():
+    def positive(x):
+        return x[x > 0]
+
+    with pytest.raises(sb.CompileError, match="depends on the data") as caught:
+        sb.jit(positive)(np.ones(3))
+    assert "x[x > 0]" in str(caught.value)
+
+
+def test_the_users_own_exception_passes():
+    def function(x):
+        raise ValueError("mine")
+
+    with pytest.raises(ValueError, match=r"^mine$"):
+        sb.jit(function)(np.ones(1))
+
+
+def test_indices_out_of_range(device):
+    def function(x, i):
+        first = x[i]
+        return x[i + 10] + first
+
+    with pytest.raises(sb.BoundsError, match="index 3"):
+        sb.jit(lambda x: x[3])(np.ones(3))
+    with pytest.raises(sb.BoundsError, match="index -4") as caught:
+        sb.jit(function)(np.ones(3), np.array([0, -4, 5]), device=device)
+    assert caught.value.where.text() == "first = x[i]"
+
+
+def test_a_mask_and_its_values_must_be_equally_many():
+    f = sb.jit(lambda x, values: x.__setitem__(x > 0, values), device="reference")
+    f(x := np.array([1, 0, 1]), np.array([5, 6]))
+    assert x.tolist() == [5, 0, 6]
+    with pytest.raises(sb.LaunchError, match="selects 3"):
+        f(np.array([1, 1, 1]), np.array([5, 6]))
+
+
+@pytest.mark.parametrize(
+    "use", [lambda x: x + 1, np.sin, np.asarray, float, lambda x: x[0], sb.jit(abs), sb.asarray, sb.ops.sum]
+)
+def test_a_tracer_that_escapes(use):
+    kept = []
+    sb.jit(lambda x: kept.append(x))(np.ones(1))
+    with pytest.raises(sb.CompileError, match="escaped"):
+        use(kept[0])
+    with pytest.raises(sb.CompileError, match="escaped"):
+        sb.jit(lambda x: x + kept[0])(np.ones(1))
+
+
+def test_a_tracer_that_escapes_from_a_body():
+    def function(x):
+        kept = []
+        sb.loop(2, lambda i, a: kept.append(a) or a, x)
+        return kept[0]
+
+    with pytest.raises(sb.CompileError, match="escaped"):
+        sb.jit(function)(np.ones(1))
+
+
+def test_a_captured_array_is_not_replaced_by_a_tracer():
+    box = {"u": (u := np.ones(2))}
+    with pytest.raises(sb.CompileError, match="replaces the captured array"):
+        sb.jit(lambda x: box.update(u=x + 1))(np.ones(2))
+    assert box["u"] is u
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        (np.ones(2, complex), "complex"),
+        (1j, "complex"),
+        (np.ma.ones(2), "masked"),
+        (np.broadcast_to(1.0, 2), "`a`, which is read-only"),
+    ],
+)
+def test_bad_arguments(value, words):
+    with pytest.raises(sb.LaunchError, match=words):
+        sb.jit(lambda a: a.fill(0))(value)
+
+
+def test_the_limit_on_a_traces_length(monkeypatch):
+    def forever(x):
+        while True:
+            x = x + 1
+
+    monkeypatch.setattr(state, "MAX_OPERATIONS", 500)
+    with pytest.raises(sb.CompileError, match=r"(?s)more than 500.*sb\.loop"):
+        sb.jit(forever)(np.ones(1))
