@@ -70,7 +70,7 @@ def test_scatter_add_of_one_number_and_of_nothing():
 @pytest.mark.parametrize("bad", [-1, 5000])
 @pytest.mark.parametrize(("dtype", "size"), [(np.float32, 7), (np.int8, 7), (np.int8, 5000), (np.int8, 0)])
 def test_an_index_out_of_range(on_device, dtype, size, bad):
-    with pytest.raises(sb.BoundsError, match=str(bad)):
+    with pytest.raises(sb.BoundsError, match=rf"the index \[{bad}\] is out of range"):
         waited(sb.ops.scatter_add(np.int32([bad, 1, 2]), np.ones(3, dtype), size))
 
 

@@ -60,5 +60,11 @@ def fault_error(
         fix = f"only a negative literal, as in a[-1], counts from the end: use `% n` to wrap, or {fix}"
     why = f"{who} {verb} {element}, but `{buffer.name}` has shape {shape}"
     error = BoundsError(why, site.span, fix, notes)
+    if site.span and program.span and is_built_in(site.span) and is_built_in(program.span):
+        # A primitive's kernel and its names mean nothing to the user, whose data held the index.
+        why = f"the index {list(index)} is out of range for the shape {shape}"
+        error = BoundsError(
+            why, span_of_origin(origin), "pass indices that are at least 0 and below the size"
+        )
     error.access = buffer.name, tuple(index)
     return error

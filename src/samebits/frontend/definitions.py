@@ -97,6 +97,13 @@ class KernelSource:
             raise CompileError(why, self.span, "import the file again, or restart Python")
         return tree
 
+    def pickled(self, wrapper: object, *options: object) -> str | tuple[Any, ...]:
+        """A kernel or helper pickles by its name if that leads to it, and else by its function."""
+        name = self.plain.__qualname__
+        module = sys.modules.get(self.plain.__module__)
+        found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        return name if found is wrapper else (type(wrapper), (self.function, *options))
+
     def span_of(self, node: ast.expr | ast.stmt | ast.arg, caller: Span | None = None) -> Span:
         """The part of its first line that a node covers."""
         if node not in self._extents:
@@ -148,6 +155,9 @@ class Func:
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.source.pickled(self)
 
     def __repr__(self) -> str:
         return f"<sb.func {self.source.name}>"

@@ -21,7 +21,7 @@ from samebits.frontend.values import (
     scalars_in,
     with_scalars,
 )
-from samebits.ir.nodes import Const, Value
+from samebits.ir.nodes import Const, Space, Value
 from samebits.ir.types import BOOL, F32, F64, I16, I32, I64, U64, Type
 
 _SIGNED_ABOVE = {8: I16, 16: I32, 32: I64}
@@ -117,6 +117,8 @@ def cast(emit: Emitter, scalar: Scalar, type_: Type) -> Scalar:
 def as_scalar(emit: Emitter, thing: Thing, role: str) -> Scalar:
     if isinstance(thing, Scalar):
         return thing
+    if isinstance(thing, Array) and not thing.ndim and thing.buffer.space is Space.GLOBAL:
+        return Scalar(emit.load(thing.buffer, ()))  # such as a sum that was left on the device
     fix = "use a number here"
     if isinstance(thing, Array):
         indices = ", ".join("ijklmn"[: len(thing.buffer.shape)]) or "()"

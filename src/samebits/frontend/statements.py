@@ -88,6 +88,8 @@ class Statements(Expressions):
 
     def _assert(self, node: ast.Assert) -> None:
         text = node.msg.value if isinstance(node.msg, ast.Constant) else node.msg and ast.unparse(node.msg)
+        if isinstance(node.msg, ast.Name) and isinstance(named := self.evaluate(node.msg), Static):
+            text = named.object
         message = f"the assertion `{ast.unparse(node.test)}` failed" + (f": {text!s}" if text else "")
         self.emit.require(self.condition(node.test), message)
 
@@ -111,6 +113,9 @@ class Statements(Expressions):
         emit, symbol = self.emit, self.symbol(node.op)
         if isinstance(node.target, ast.Name):
             old = self.evaluate(node.target)
+            if isinstance(old, Array) and not old.ndim:
+                why = f"`{node.target.id}` is a 0-D array, and this would leave its element as it was"
+                raise emit.error(why, f"update `{node.target.id}[()]`, or a variable that is read from that")
             return self._bind(node.target, arithmetic.binary(emit, symbol, old, self.evaluate(node.value)))
         place = self._place(node.target)
         old = indexing.fetch(emit, place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -31,9 +32,16 @@ class Parameters:
         self._constants = [at for at, name in enumerate(self.names) if name in source.const_parameters]
         # The number of positional arguments that needs no binding.
         self.plain_count = None if self._constants else len(self.names)
+        self.instance: tuple[object, ...] = ()  # the first argument, if these are a bound method's
+
+    def bound_to(self, instance: object) -> Parameters:
+        bound = copy.copy(self)
+        bound.instance, bound.plain_count, bound._constants = (instance,), None, [*{0, *self._constants}]
+        return bound
 
     def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         """One value per parameter, with those of `sb.Const` parameters wrapped."""
+        args = self.instance + args
         bound, unused = list(args), len(keywords)
         for name in self.names[len(args) :]:
             unused -= name in keywords
@@ -49,18 +57,19 @@ class Parameters:
     def _mismatch(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> LaunchError:
         rest = self.names[len(args) :]
         wrong = next((name for name in keywords if name not in rest), None)
-        takes = f"takes {len(self.names)} argument{'s' * (len(self.names) != 1)}"
-        fix = f"call it as {self._source.name}.launch({', '.join([*self.names, 'threads=...'])})"
+        names, count = self.names[len(self.instance) :], len(args) - len(self.instance)
+        takes = f"takes {len(names)} argument{'s' * (len(names) != 1)}"
+        fix = f"call it as {self._source.name}.launch({', '.join([*names, 'threads=...'])})"
         if wrong is not None:
             why = f"got `{wrong}` twice" if wrong in self.names else f"has no parameter `{wrong}`"
             fix += "; the options are threads=, groups=, group_size= and device="
         elif len(args) > len(self.names):
-            why = f"{takes}, but got {len(args)}"
+            why = f"{takes}, but got {count}"
         else:
             missing = [
                 f"`{name}`" for name in rest if name not in keywords and self._defaults[name] is _EMPTY
             ]
-            why = f"{takes}, but got {len(args) + len(keywords)}: nothing for {', '.join(missing)}"
+            why = f"{takes}, but got {count + len(keywords)}: nothing for {', '.join(missing)}"
         notes = [("defined here", self._source.span)]
         return LaunchError(f"kernel `{self._source.name}` {why}", caller_span(), fix, notes)
 

@@ -31,7 +31,7 @@ _default_device, _workers, _cpu_target = settings.DEVICE.peek, settings.WORKERS.
 class Kernel:
     """A function that many threads run at once. It is compiled for each set of argument types."""
 
-    __qualname__: str
+    __iter__ = None  # or `__getitem__` would make it look like a sequence
 
     def __init__(self, function: Callable[..., Any], bounds: Bounds) -> None:
         self.definition = frontend.KernelSource(function)
@@ -149,8 +149,22 @@ class Kernel:
         fix = f"write {name}.launch(arguments, threads=n)"
         raise LaunchError(f"`{name}` is a kernel, so it is launched, not called", caller_span(), fix)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __getitem__(self, sizes: object) -> NoReturn:
+        fix = f"write {self.definition.name}.launch(arguments, groups=blocks, group_size=threads_per_block)"
+        raise LaunchError("a launch's sizes do not go in square brackets", caller_span(), fix)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Kernel:
+        """A kernel whose first parameter is `self` is a method, and gets the instance as a constant."""
+        if instance is None or self.parameters.names[:1] != ("self",) or self.parameters.instance:
+            return self
+        method = object.__new__(Kernel)
+        vars(method).update(vars(self), parameters=self.parameters.bound_to(instance))
+        return method
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self.parameters.instance:
+            return getattr, (*self.parameters.instance, self.definition.name)
+        return self.definition.pickled(self, self.bounds)
 
     def __repr__(self) -> str:
         return f"<sb.kernel {self.definition.name}>"

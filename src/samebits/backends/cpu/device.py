@@ -83,11 +83,11 @@ class CpuDevice(Device):
         pool = the_pool()
         pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
         launch, pool_address, job = pool.launch, ctypes.c_void_p(pool.address), ctypes.byref(compiled.job)
-        participants, arena_bytes = compiled.participants, compiled.arena_bytes
+        arena_bytes = compiled.arena_bytes
 
         def run(values: Sequence[Any], origin: Origin) -> None:
-            if pool.size < participants:
-                pool.grow(participants)
+            if pool.size < compiled.participants:  # naming `compiled` here keeps its code loaded
+                pool.grow(compiled.participants)
             block = pack(values)
             arena = memory.own.arenas.at_least(arena_bytes) if arena_bytes else None
             if outcome := launch(pool_address, job, block, arena):

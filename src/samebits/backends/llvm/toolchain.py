@@ -34,18 +34,22 @@ def target_machine(target: Target) -> Any:
 def translate(source: str, target: Target, form: str) -> bytes:
     """`form` is "llvm" (after optimisation), "asm" or "object"."""
     with COMPILER_LOCK:
-        llvm = binding()
-        machine = target_machine(target)
-        module = llvm.parse_assembly(source)
-        module.triple, module.data_layout = target.triple, str(machine.target_data)
-        module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-        builder = llvm.create_pass_builder(machine, options)
-        passes = builder.getModulePassManager()
-        passes.run(module, builder)
-        llvm.NewPassManager._dispose(passes)  # llvmlite's own `close` misses this, and leaks 60 KB
-        passes.detach()
-        if form == "object":
-            return bytes(machine.emit_object(module))
-        return str(module if form == "llvm" else machine.emit_assembly(module)).encode()
+        return _translate(source, target, form)  # whose objects are freed before the lock is
+
+
+def _translate(source: str, target: Target, form: str) -> bytes:
+    llvm = binding()
+    machine = target_machine(target)
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    llvm.NewPassManager._dispose(passes)  # llvmlite's own `close` misses this, and leaks 60 KB
+    passes.detach()
+    if form == "object":
+        return bytes(machine.emit_object(module))
+    return str(module if form == "llvm" else machine.emit_assembly(module)).encode()

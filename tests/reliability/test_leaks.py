@@ -1,0 +1,93 @@
+"""Memory stays level. `python tests/reliability/test_leaks.py DEVICE` makes 100,000 launches and 1,000 compiles."""
+
+import ctypes
+import gc
+import itertools
+import os
+import platform
+import sys
+from pathlib import Path
+
+import pytest
+
+import samebits as sb
+from samebits.runtime import launch
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")
+
+_amounts = itertools.count(1)
+
+
+class HeapInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def usage(device):
+    """Bytes held through `malloc`, Python's small objects, memory mappings, and bytes taken on the GPU."""
+    sb.synchronize(device)
+    launch._prepared.cache_clear()  # these keep the last 1,024 programs on purpose
+    launch.effects_of_program.cache_clear()
+    gc.collect()
+    ask = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
+    counts, on_gpu = ask().counts, 0
+    if device == "cuda":
+        from cuda.bindings import driver
+
+        status, free, total = driver.cuMemGetInfo()
+        assert status == 0
+        on_gpu = total - free
+    mappings = Path("/proc/self/maps").read_text().count("\n")
+    return counts[4] + counts[7], sys.getallocatedblocks(), mappings, on_gpu
+
+
+def growth(action, device, count):
+    action(device, max(count // 10, 2))
+    before = usage(device)
+    action(device, count)
+    return [now - then for now, then in zip(usage(device), before, strict=True)]
+
+
+@sb.kernel
+def deposit(x, cells, step):
+    sb.atomic_add(cells, step % 3, x[sb.global_id()] + step)
+
+
+def launches(device, count):
+    for step in range(count):
+        cells = sb.zeros(2, device=device)
+        try:  # a third of them fault
+            deposit.launch(sb.zeros(64, device=device), cells, step, threads=64)
+            assert cells.numpy().sum() == 64 * step
+        except sb.BoundsError:
+            assert step % 3 == 2
+
+
+def compiles(device, count):
+    for amount in itertools.islice(_amounts, count):
+
+        @sb.kernel(bounds="unchecked")
+        def fill(x, amount: sb.Const):
+            x[0] = amount
+
+        fill.launch(x := sb.zeros(1, device=device), amount, threads=1)
+        assert x.item() == amount
+
+
+def test_launches(device, count=500):
+    heap, objects, mappings, on_gpu = found = growth(launches, device, count)
+    print("launches:", found)
+    assert heap < 16_000 and objects < 250 and mappings < 4 and on_gpu < 4 << 20
+
+
+def test_compiles(device, count=20):
+    heap, objects, mappings, on_gpu = found = growth(compiles, device, count)
+    print("compiles:", found)
+    # LLVM keeps the name of each library that it has linked, and its context some constants.
+    assert heap < 100_000 + 8_000 * count and mappings < 8 and on_gpu < 4 << 20
+    assert objects < 3000
+
+
+if __name__ == "__main__":
+    os.environ["SAMEBITS_CACHE_SIZE"] = "0"
+    test_launches(sys.argv[1], 100_000)
+    test_compiles(sys.argv[1], 1000)

@@ -1,0 +1,190 @@
+"""Threads, child processes, exit, and how many workers there are. Ctrl-C is in compiler/test_signals.py."""
+
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import samebits as sb
+from samebits.backends.cpu import device as cpu_device
+from samebits.passes.survey import survey_of
+from samebits.runtime.launch import intercept
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
+
+
+@pytest.fixture
+def frequent_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    yield
+    sys.setswitchinterval(usual)
+
+
+def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
+    @sb.kernel
+    def deposit(x, cells, width: sb.Const):
+        sb.atomic_add(cells, sb.global_id() % width, x[sb.global_id()])
+
+    @sb.func
+    def spread(i, current):
+        return max(current[i], current[max(i - 1, 0)])
+
+    start = threading.Barrier(4)
+
+    def work(number):
+        x, width = np.arange(3000.0 + 6 * number), 2 + number % 2
+        start.wait()
+        with sb.device(device):
+            for _ in range(3):
+                cells = sb.zeros(width)
+                deposit.launch(sb.asarray(x), cells, width, threads=len(x))
+                assert cells.tolist() == x.reshape(-1, width).sum(0).tolist()
+                assert sb.ops.sum(x) == x.sum()
+                assert sb.fixpoint(spread, x[5 + number :: -1].copy()).passes == 6 + number
+                if device != "cuda":  # there, a fault goes to whichever thread waits next
+                    with pytest.raises(sb.BoundsError, match=rf"x\[{len(x)}\]"):
+                        deposit.launch(x, cells, width, threads=len(x) + 1)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+
+
+def test_a_fork_while_other_threads_compile_and_launch(python):
+    script = """
+        import signal
+
+        def keep_busy(amounts):
+            while not done:
+                added(next(amounts), sb.device("cpu", workers=3))
+
+        added(1)
+        done = False
+        others = [threading.Thread(target=keep_busy, args=[iter(each)]) for each in (range(9999), [1] * 999999)]
+        for thread in others:
+            thread.start()
+        for amount in range(-6, 0):
+            time.sleep(0.013)
+            if os.fork() == 0:
+                signal.alarm(20)
+                os._exit(added(amount, sb.device("cpu", workers=3)) != amount)
+            print(os.wait()[1], end="")
+        done = True
+    """
+    assert python(script, SAMEBITS_CACHE_SIZE="0") == "000000"
+
+
+def test_spawned_processes_take_kernels_helpers_arrays_and_errors(python):
+    script = """
+        import multiprocessing
+
+        @sb.func
+        def halve(i, current):
+            return current[i] // 2
+
+        def plain(x):
+            x[sb.global_id() - 1] = 1
+
+        wrapped = sb.kernel(plain, bounds="zero")
+
+        def work(kernel, args, x, device):
+            kernel.launch(x, *args, threads=3, device=device)
+            return x
+
+        if __name__ == "__main__":
+            cpu = sb.device("cpu", workers=2)
+            added(1, cpu)
+            with multiprocessing.get_context("spawn").Pool(1) as child:
+                print(child.apply(work, [add, [5], sb.arange(3), cpu]).tolist())
+                print(child.apply(work, [wrapped, [], sb.arange(3), "reference"]).tolist())
+                print(child.apply(sb.fixpoint, [halve, np.arange(5)], {"device": "reference"}).passes)
+                try:
+                    child.apply(work, [add, [5], sb.arange(2), cpu])
+                except sb.BoundsError as error:
+                    print(error.where.line, "x[2]" in str(error))
+    """
+    assert python(script).splitlines() == ["[5, 6, 7]", "[1, 1, 2]", "4", "7 True"]
+
+
+def test_exit_is_clean_with_launches_under_way_and_at_exit(python):
+    script = """
+        import atexit
+
+        @sb.kernel
+        def spin(x):
+            x[1] = 1
+            while x[0] == 0:
+                pass
+
+        atexit.register(lambda: print(added(2, sb.device("cpu", workers=5))))
+        added(1, sb.device("cpu", workers=3))
+        x = np.zeros(2)
+        threading.Thread(target=lambda: spin.launch(x, threads=1), daemon=True).start()
+        while not x[1]:
+            time.sleep(0.01)
+        sys.exit(3)
+    """
+    assert python(script, status=3) == "2"
+
+
+@linux_only
+def test_idle_workers_sleep_and_affinity_sets_their_number(python):
+    script = """
+        from pathlib import Path
+
+        def states():
+            ids = [thread.native_id for thread in threading.enumerate() if thread.name.startswith("samebits")]
+            texts = [Path(f"/proc/self/task/{each}/status").read_text() for each in ids]
+            return [line for text in texts for line in text.splitlines() if "State" in line or "ctxt" in line]
+
+        added(1, sb.device("cpu", workers=3))
+        before = None
+        while before != (before := states()) or "running" in str(before):  # ends only if nothing wakes them
+            time.sleep(0.3)
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(str(before).count("sleeping"), sb.device("cpu").workers)
+    """
+    assert python(script) == "2 1"
+
+
+@pytest.mark.parametrize(
+    ("texts", "cores"),
+    [
+        (["250000 100000\n"], 3),
+        (["10000 100000\n"], 1),
+        (["max 100000\n"], 64),
+        (["9900000 100000\n"], 64),
+        (["200000\n", "100000\n"], 2),
+        (["-1\n", "100000\n"], 64),
+        ([""], 64),
+    ],
+)
+def test_a_containers_quota_limits_the_workers(texts, cores, tmp_path, monkeypatch):
+    files = [tmp_path / str(number) for number in range(len(texts))]
+    for file, text in zip(files, texts, strict=True):
+        file.write_text(text)
+    monkeypatch.setattr(cpu_device, "_QUOTA_FILES", ([tmp_path / "absent"], files))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert cpu_device.CpuDevice().workers == cores
+
+
+def test_code_stays_loaded_when_another_thread_compiles_it_too():
+    @sb.kernel
+    def bump(x):
+        x[sb.global_id()] += 1
+
+    seen = []
+    with intercept(seen.append):
+        bump.launch(x := np.zeros(3), threads=3)
+    bump.launch(x, threads=3)
+    (task,) = survey_of(seen[0].program).variants.values()
+    library = weakref.ref(task.library)
+    survey_of(seen[0].program).variants.clear()  # as the thread that finishes second replaces it
+    del task
+    assert library()
+    bump.launch(x, threads=3)
+    assert x.tolist() == [2, 2, 2]
