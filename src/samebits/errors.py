@@ -60,8 +60,6 @@ class LaunchError(Error):
 class BoundsError(Error, IndexError):
     """An index was out of range."""
 
-    access: tuple[str, tuple[int, ...]]  # from a kernel: the array's name, and the index
-
 
 class DeviceError(Error):
     """A device is absent, out of memory, or failed."""

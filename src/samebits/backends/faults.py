@@ -66,5 +66,4 @@ def fault_error(
         error = BoundsError(
             why, span_of_origin(origin), "pass indices that are at least 0 and below the size"
         )
-    error.access = buffer.name, tuple(index)
     return error

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from samebits.backends.faults import Alarm
+from samebits.errors import Error
 from samebits.frontend import library
 from samebits.frontend import values as things
 from samebits.frontend.calls import Compilation
@@ -13,15 +16,14 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Value
 from samebits.ir.ops import identity
-from samebits.ir.types import BOOL, I64, U8, Type
+from samebits.ir.types import BOOL, F64, I64, U8, Type
 from samebits.ir.validate import validate
 from samebits.passes.rewrite import Rewriter
 from samebits.source import caller_span
+from samebits.tape.nodes import Check
 from samebits.tape.recipes import Filling, Recipe, Step
 from samebits.tape.terms import Kind
 
-# A kernel reports a failed check by reading outside this empty array: the index is the report.
-FAULTS = "failed check"
 _TREE_LEVELS = 32
 _HAS_EFFECT = -1
 
@@ -31,19 +33,27 @@ def argument_types(recipe: Recipe, fillings: Sequence[Filling]) -> list[Type]:
     return [*recipe.parameters, *(types[number] for number in range(len(types)))]
 
 
-def has_checks(recipe: Recipe) -> bool:
-    return any(step.kind is Kind.FAULT for step in recipe.steps)
+def program_of(recipe: Recipe, fillings: tuple[Filling, ...], checks: Sequence[Check]) -> Program:
+    """It takes the storages, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
+    if all(step.kind is not Kind.FAULT for step in recipe.steps):
+        return _faultless_program(recipe, fillings)
+
+    def explain(layouts: object, origin: object, thread: object, index: Sequence[int]) -> Error:
+        number, value, element = map(int, index)
+        check = checks[~number]
+        return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)
+
+    return _program(recipe, fillings, Alarm("alarm", U8, (1, 1, 1), Space.LOCAL, explain=explain))
 
 
-@functools.lru_cache(maxsize=1024)
-def program_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> Program:
-    """It takes the storages, the run-time scalars, the blanks' arguments, and `FAULTS` if it checks."""
+def _program(recipe: Recipe, fillings: tuple[Filling, ...], alarm: Alarm | None = None) -> Program:
     b = Builder()
     buffers = [Buffer(f"array{number}", type_, (None,)) for number, type_ in enumerate(recipe.storages)]
     scalars = [
         Value(type_, f"scalar{number}") for number, type_ in enumerate(argument_types(recipe, fillings))
     ]
     emitter = _Emitter(b, recipe, fillings, buffers, scalars)
+    emitter.alarm = alarm
     extents = [emitter.blank(blank) for blank in recipe.extents]
     is_alone = recipe.is_serial or not recipe.rank
     rank = 1 if is_alone else min(recipe.rank, 3)
@@ -56,18 +66,20 @@ def program_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> Program:
             first = b.op("floordiv", first, extent)
         emitter.positions.insert(0, first)
         emitter.emit(recipe.roots)
-    checks = has_checks(recipe)
     program = Program(
         "fused",
-        (*buffers, *scalars, *[emitter.faults][:checks]),
+        (*buffers, *scalars),
         b.finish(),
         rank,
         (*(1,) * (rank - 1), recipe.abreast or 1) if is_alone or recipe.abreast else None,
-        "raise" if checks else "unchecked",
+        "raise" if alarm else "unchecked",
         keeps_axis_order=True,
     )
     validate(program)
     return program
+
+
+_faultless_program = functools.lru_cache(maxsize=1024)(_program)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -131,7 +143,7 @@ class _Emitter:
     ) -> None:
         self._b, self._recipe, self._steps, self._fillings = b, recipe, recipe.steps, fillings
         self._buffers, self._scalars = buffers, scalars
-        self.faults = Buffer(FAULTS, U8, (None,) * 3)
+        self.alarm: Alarm | None = None
         self.positions: list[Value] = []
         self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
         self._free: list[frozenset[int]] = []  # the variables that each step depends on
@@ -201,8 +213,11 @@ class _Emitter:
             case Kind.STORE:
                 return self._store(*step.data, *args)
             case Kind.FAULT:
+                assert self.alarm
                 with b.unless(args[0], expected=True):
-                    return b.load(self.faults, args[1:])
+                    alarm = replace(self.alarm)  # a buffer is declared once
+                    b.add(nodes.Declare(alarm))
+                    return b.load(alarm, [b.op("not", args[1]), *args[2:]])
             case Kind.PICK:
                 return args[0][step.data]
             case Kind.BRANCH:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,13 +11,10 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Device, Origin
-from samebits.errors import Error
 from samebits.plans.routine import Routine
 from samebits.runtime import views
 from samebits.runtime.views import View
 from samebits.source import caller_frame
-from samebits.tape import nodes
-from samebits.tape.emission import FAULTS
 from samebits.tape.expansion import Options, expand
 from samebits.tape.launching import Launcher
 from samebits.tape.memory import Place, Storage, lay_out
@@ -92,9 +88,9 @@ class Executable:
         for storage, offset in offsets.items():
             rows[storage] = slab[offset : offset + storage.nbytes].view(storage.type.dtype)
         frame = caller_frame()
-        launcher = Launcher(device, items, rows, (frame.f_code, frame.f_lasti))
+        launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti))
         body, types = launcher.body(items), [tape.inputs[position].type for position in scalars]
-        self._routine = Routine(device, body, given, types, blame=partial(_blame, schedule.checks))
+        self._routine = Routine(device, body, given, types)
         self._arrays, self._scalars = arrays, scalars
 
         self.kernels = len(launcher.launches)
@@ -155,13 +151,3 @@ def _place_of(node: Node, view: View, rows: dict[Storage, View]) -> Place:
         stride // size * (extent > 1) for stride, extent in zip(view.strides, view.shape, strict=True)
     )
     return Place(storage, (address - low) // size, strides, view.shape)
-
-
-def _blame(checks: Sequence[nodes.Check], error: Error, call: int, run: int) -> Error:
-    array, index = getattr(error, "access", ("", ()))
-    if array != FAULTS:
-        return error
-    number, value, element = map(int, index)
-    check = checks[number]
-    shown = struct.unpack("d", struct.pack("q", value))[0] if check.type.is_float else value
-    return check.error(shown, element)

@@ -15,12 +15,12 @@ from samebits.ops import folding
 from samebits.ops.calls import Call
 from samebits.ops.lines import Lines, lies_side_by_side
 from samebits.plans import routine
-from samebits.runtime import views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
 from samebits.runtime.views import View
 from samebits.tape import emission
 from samebits.tape.memory import Place, Storage
+from samebits.tape.nodes import Check
 from samebits.tape.opaque import Capture, view_in
 from samebits.tape.recipes import fillings_of
 from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Reduction, Repetition, leaves_of
@@ -32,10 +32,14 @@ class Launcher:
     """`rows` has a one-dimensional view of each storage."""
 
     def __init__(
-        self, device: Device, items: Sequence[Item], rows: Mapping[Storage, View], origin: Origin
+        self,
+        device: Device,
+        items: Sequence[Item],
+        rows: Mapping[Storage, View],
+        checks: Sequence[Check],
+        origin: Origin,
     ) -> None:
         self._device, self._rows, self._origin = device, rows, origin
-        self._faults = views.allocate(device, (0, 0, 0), np.dtype(np.uint8))
         self.capture = Capture(device)
         self.launches: list[Launch] = []
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
@@ -47,7 +51,11 @@ class Launcher:
         for (_, kind), sharing in alike.items():
             recipe = sharing[0].use.recipe
             fillings, columns = fillings_of(recipe, [item.use for item in sharing])
-            code = (emission.program_of if kind is Kernel else emission.reader_of)(recipe, fillings)
+            code = (
+                emission.program_of(recipe, fillings, checks)
+                if kind is Kernel
+                else emission.reader_of(recipe, fillings)
+            )
             numbers = [_scalars(*column) for column in columns]
             for position, item in enumerate(sharing):
                 self._filled[id(item)] = code, [column[position] for column in numbers]
@@ -95,8 +103,6 @@ class Launcher:
         arguments = [*rows, *map(routine.Scalar, use.parameters), *numbers]
         if isinstance(item, Reduction):
             return self._reduction(item, code, arguments)
-        if len(code.parameters) > len(arguments):
-            arguments.append(self._faults)
         threads = use.extents if len(use.extents) <= 3 else (prod(use.extents[:-2]), *use.extents[-2:])
         threads = (1,) if use.recipe.is_serial or not threads else threads
         geometry = Geometry(threads, code.group_size or DEFAULT_GROUP_SIZES[code.rank])

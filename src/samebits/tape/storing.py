@@ -157,7 +157,7 @@ class Storing:
         if work >= _HEAVY:
             return asked > size
         is_cached = self._options.is_cpu and size * node.type.size <= _CACHED_BYTES
-        trip = 12 if is_cached else 40 if self._options.is_cpu else 64
+        trip = 12 if is_cached else 28 if self._options.is_cpu else 64
         return (asked - size) * work > trip * size + min(_LAUNCH_WORK, 16 * size)
 
     def _weigh(self) -> None:
