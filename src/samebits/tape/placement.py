@@ -50,9 +50,28 @@ class Placement(Places):
         for task in tasks_of(tape, storing, lowering, schedule.lanes, schedule.number_check):
             grouping.add(task, joins=schedule.options.fused)
         super().__init__(schedule, lowering, Liveness(grouping.groups, tape.outputs), given, pairs)
+        for time, group in reversed(list(enumerate(grouping.groups))):
+            self._lend_homes(group, time)
         for self._time, group in enumerate(grouping.groups):
             self._group(group)
         self._go_home(pairs)
+
+    def _lend_homes(self, group: Group, time: int) -> None:
+        """An array that is last read to compute a result, element for element, may wait in the result's home."""
+        for task in group.tasks:
+            if task.job is Job.COMPUTE and task.node in self._hints and task.domain:
+                loads, own = group.loads(), index_of(task.roots[0])
+                others = {load.data for load in loads if load.args != own} | {
+                    n for t in group.tasks for n in t.wholly
+                }
+                for source in (load.data for load in loads):
+                    is_alike = (source.type, source.shape) == (task.node.type, task.node.shape)
+                    is_free = (
+                        source not in self._places and source not in self._hints and source not in others
+                    )
+                    if is_alike and is_free and self._live.needed(source, time) is None:
+                        self._hint(source, self._hints[task.node])
+                        break
 
     # Kernels
 
