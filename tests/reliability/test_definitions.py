@@ -22,7 +22,7 @@ def test_ipython_cells(python, tmp_path):
             "k.launch(x, threads=2)",
             "@sb.func\ndef f(v):\n    return v * 7",
             "k.launch(x, threads=2)\nprint(x)",
-            "try:\n    k.launch(x, threads=3)\nexcept sb.BoundsError as error:\n    print(error.where.text())",
+            "try:\n    k.launch(x, threads=3)\nexcept sb.BoundsError as e:\n    print(e.where.text())",
         ]:
             shell.run_cell(cell, store_history=True).raise_error()
     """

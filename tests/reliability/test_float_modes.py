@@ -24,6 +24,7 @@ SCRIPT = """
         mix.launch(x, out := np.zeros((40, 6)), 0.1, 0.1, subnormal[0], threads=40)
         yield out, sb.full(2, 0.1, sb.f32), sb.asarray([0.1, 1e-41], sb.f32), sb.asarray(x, sb.f32)
         yield sb.arange(0.1, 1, 0.3, sb.f32), sb.arange(1, 1.3, 0.1)
+        yield sb.asarray(subnormal).tolist(), sb.asarray(subnormal)[0].item()
         if str(sb.device()) == "reference":  # the rest is kernels like any other
             yield sb.ops.fsum(subnormal), sb.ops.histogram(subnormal), sb.ops.scatter_add([0, 0], 0.1, 1)
             yield sb.fixpoint(shrink, subnormal, tol=1e-43).passes

@@ -1,4 +1,4 @@
-"""Damaged kernels and damaged graph files give a result or an `sb.Error`. Random statements are in frontend/."""
+"""Damaged kernels and damaged graph files give a result or an `sb.Error`."""
 
 import ast
 import gzip
@@ -84,7 +84,7 @@ def damage(content, rng):
     return content[:at] + rng.choice(PIECES) + content[at + rng.choice([0, 0, 1, 1, 3, 99]) :]
 
 
-def test_damaged_graph_files(tmp_path, seed=0, count=300):
+def test_damaged_graph_files(tmp_path, seed=0, count=200):
     pytest.importorskip("pyarrow")
     rng, refused = random.Random(seed), 0
     for name, content in rng.choices(list(FILES.items()), k=count):

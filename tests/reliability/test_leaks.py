@@ -1,4 +1,4 @@
-"""Memory stays level. `python tests/reliability/test_leaks.py DEVICE` makes 100,000 launches and 1,000 compiles."""
+"""Memory stays level. As a script, given a device, this makes 100,000 launches and 1,000 compiles."""
 
 import ctypes
 import gc

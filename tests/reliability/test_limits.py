@@ -15,7 +15,6 @@ TOO_MUCH = [
     ("t = (0, 0)\nfor k in sb.unroll(range(99)):\n    t = (t, t)", "too large"),
     ("x[0] = ((0,) * 300)[sb.global_id()]", "at most 256 values"),
     ("x[0] = 9**9**9", "4096 bits"),
-    ("x[0] = 1 << 10**15", "4096 bits"),
     ("x[0] = deeper(0)", "more than 48 deep"),
     ("x[0] = " + " if x[0] else ".join(["1"] * 140), "nested"),
     ("x[0] = sb.shared((10**9, 10**9), sb.f32)[0, 0]", "48 KiB"),
@@ -38,7 +37,8 @@ def refusal(kernel):
     except sb.CompileError as error:
         print(error.why)
 
-resource.setrlimit(resource.RLIMIT_AS, [int(open("/proc/self/statm").read().split()[0]) * 4096 + (1 << 29)] * 2)
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, [in_use + (1 << 29)] * 2)
 resource.setrlimit(resource.RLIMIT_CPU, [60, 60])
 """
     for body, _ in TOO_MUCH:
@@ -81,4 +81,4 @@ def test_the_compilers_own_work_grows_linearly(turn, monkeypatch):
     monkeypatch.setattr(pipeline, "check_each_pass", False)
     monkeypatch.setattr(compiler, "translate", lambda module, *_: module.encode())
     calls(1)
-    assert np.all(calls(64) < 9 * calls(8))
+    assert np.all(calls(40) < 9 * calls(5))

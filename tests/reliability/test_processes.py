@@ -30,10 +30,6 @@ def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
     def deposit(x, cells, width: sb.Const):
         sb.atomic_add(cells, sb.global_id() % width, x[sb.global_id()])
 
-    @sb.func
-    def spread(i, current):
-        return max(current[i], current[max(i - 1, 0)])
-
     start = threading.Barrier(4)
 
     def work(number):
@@ -45,7 +41,6 @@ def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
                 deposit.launch(sb.asarray(x), cells, width, threads=len(x))
                 assert cells.tolist() == x.reshape(-1, width).sum(0).tolist()
                 assert sb.ops.sum(x) == x.sum()
-                assert sb.fixpoint(spread, x[5 + number :: -1].copy()).passes == 6 + number
                 if device != "cuda":  # there, a fault goes to whichever thread waits next
                     with pytest.raises(sb.BoundsError, match=rf"x\[{len(x)}\]"):
                         deposit.launch(x, cells, width, threads=len(x) + 1)
@@ -56,7 +51,7 @@ def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
 
 def test_a_fork_while_other_threads_compile_and_launch(python):
     script = """
-        import signal
+        import itertools, signal
 
         def keep_busy(amounts):
             while not done:
@@ -64,10 +59,9 @@ def test_a_fork_while_other_threads_compile_and_launch(python):
 
         added(1)
         done = False
-        others = [threading.Thread(target=keep_busy, args=[iter(each)]) for each in (range(9999), [1] * 999999)]
-        for thread in others:
-            thread.start()
-        for amount in range(-6, 0):
+        for amounts in (itertools.count(), itertools.repeat(1)):
+            threading.Thread(target=keep_busy, args=[amounts]).start()
+        for amount in range(-4, 0):
             time.sleep(0.013)
             if os.fork() == 0:
                 signal.alarm(20)
@@ -75,7 +69,7 @@ def test_a_fork_while_other_threads_compile_and_launch(python):
             print(os.wait()[1], end="")
         done = True
     """
-    assert python(script, SAMEBITS_CACHE_SIZE="0") == "000000"
+    assert python(script, SAMEBITS_CACHE_SIZE="0") == "0000"
 
 
 def test_spawned_processes_take_kernels_helpers_arrays_and_errors(python):

@@ -199,8 +199,10 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         if self.size != 1:
             why = f"an array of shape {self.shape} is not one value"
             raise LaunchError(why, caller_span(), "index one element first, or call `.numpy()`")
-        return copying.to_host(self._view).item()
+        with default_float_mode():  # widening must keep a subnormal
+            return copying.to_host(self._view).item()
 
+    @default_float_mode()
     def tolist(self) -> Any:
         return copying.to_host(self._view).tolist()
 
@@ -293,7 +295,7 @@ def _basic_index(part: Any) -> Any:
             return operator.index(part)
     except TypeError:
         pass
-    why = f"an sb.Array is indexed by integers, slices, arrays, None and `...`, not by a `{type(part).__name__}`"
+    why = f"an sb.Array is indexed by integers, slices and arrays, not by a `{type(part).__name__}`"
     raise LaunchError(why, caller_span(), "convert the index to an integer")
 
 

@@ -67,6 +67,7 @@ def _words(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
 class CpuReplay:
     def __init__(self, script: Script, cpu: Cpu, workers: int, pool: Pool) -> None:
         self._script, self._workers, self._pool = script, workers, pool
+        self._library = _interpreter()  # threads that ask at once may each get their own
         self._launches: dict[Any, CpuLaunch] = {}
         for step in steps_of(script.nodes):
             if (key := _key(step)) not in self._launches:
@@ -102,7 +103,7 @@ class CpuReplay:
         self._address = ctypes.c_void_p(ctypes.addressof(self._instructions))
         self._pack = packer_of_types(script.variables, "QQ", "id({})")
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p)
-        self._run = prototype(_interpreter()["replay"])
+        self._run = prototype(self._library["replay"])
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         if self._pool.size < self._participants:
@@ -192,7 +193,7 @@ class CpuReplay:
                 pieces.append((job.task, block, sizes, begin, min(begin + length, job.units)))
         table = ctypes.c_char_p(self._keep(_words(word for piece in pieces for word in piece)))
         grain = max(1, len(pieces) // (participants * _PIECES_PER_WORKER))
-        whole = Job(_interpreter()["run_pieces"], table, len(pieces), grain, participants, self._arena_bytes)
+        whole = Job(self._library["run_pieces"], table, len(pieces), grain, participants, self._arena_bytes)
         self._add(_Op.LAUNCH, self._new_cell(), self._keep(whole), self._arena)
         for _, block in members:
             self._add(_Op.NOTE, block)
