@@ -11,73 +11,87 @@ import samebits as sb
 from samebits.tracing.rules.formulas import FORMULAS
 
 EXACT = """
-a + v; a - 2; 3 / a; a // 0.3; a % -0.3; a ** 2; a ** 2.0; abs(a) ** 0.5; a ** -1; k ** 3; k ** abs(k[0]); -k; ~k; +a
-f * s; f * np.float64(s); f * 2.5; k * s; k / 2; u + 1; u * k[0, 0]; f + k; m + m; m * 2; u // 0; h * h + h; h + f
-s * 2; s / 3 + 1; s > 0; (s > 0) + (s > 0); s ** 2; s // 0.1; np.sqrt(s); f * np.sqrt(s); f * math.sqrt(s); -s
-u < 300; u > -1; u == k; k.astype(np.uint64) < k; divmod(a, 0.3); np.modf(a); np.add(a, 1, dtype=np.float32)
-int(a[0, 0] * 9); float(k[0, 0]); bool(a[0, 0]); a[0, 1].item(); round(s * 9); np.float32(s); np.int32(k); v.tolist()
-max(s, 0.1); min(a[0, 0], a[0, 1], a[1, 1]); max(v); sum(v); math.floor(s); abs(-s); np.float32([s, 1])
-isinstance(a, np.ndarray); isinstance(s, float); np.isscalar(s); np.isscalar(a); type(s) is float; len(a); a.dtype == float
-np.where(m, a, 0); np.where(m, f, s); np.where(m, 1, 2.5); np.clip(a, -0.2, s); k.clip(0); np.clip(u, -5, 300)
-np.round(a, 2); a.round(); np.round(k * 7, -1); np.nan_to_num(a / (k * 0)); np.isclose(a, f); bool(np.allclose(a, f + 1))
-np.select([m, a > 0], [a, v], 7); np.choose(abs(k) % 2, [a, v]); np.isin(k, [1, 2]); np.polyval(v, a); np.fix(a * 3)
-a[1]; a[-1, -2]; a[::-1, 1::2]; a[None, ..., 1]; a[1, 1, ...]; a[5:]; t[0, :, -1]; a[()]; a[i[0] % 3]; a[:, i[1]]
-v[i]; a[[0, 2], [1, -1]]; a[:, i]; t[:, [0, 1], [1, 2]]; t[[0, 1], :, [1, 2]]; t[0, :, i]; t[..., i]; t[[0], ..., 1]
-a[np.ix_([0, 2], i)]; a[[[0], [1]], i]; v[[]]; a[np.array([True, False, True])]; v[np.arange(4) > 1]; a.flat[5]
-v[i[0] % 2 : i[0] % 2 + 2]; np.take(a, i); a.take(i * 3, 1, mode="wrap")
-np.take(v, i * 3, mode="clip"); np.take_along_axis(a, np.argsort(a, 1), 1); a[np.triu_indices(3)]; np.delete(a, 1, 0)
-a[m].max(); a[m].size + 0; np.count_nonzero(a[m] > 0); k[m].sum(); k[np.where(m)].min(); a[m].argmax(); k[m][k[m] > 0].sum()
-a.T; t.transpose(1, 0, 2); t.mT; t.swapaxes(0, 2); np.moveaxis(t, 0, -1); np.rollaxis(t, 2); a.reshape(2, -1); a.T.ravel()
-a.reshape(4, 3, order="F"); a.T.ravel("K"); a.flatten(); a[None].squeeze(); np.expand_dims(a, (0, 2)); a.view(np.int64)
-np.broadcast_to(v, (2, 4)); np.broadcast_arrays(a, v); np.atleast_1d(s); np.atleast_2d(v); np.atleast_3d(a); a.real
-np.concatenate([a, k], 1); np.concatenate((a, v), None); np.stack([v, v], -1); np.vstack([a, v]); np.hstack([v, s])
-np.dstack([a, a]); np.column_stack([v, v]); np.append(v, 3); np.insert(v, 1, s); np.r_[0, v, 1:3]; np.c_[v, v]
-np.split(v, 2); np.array_split(a, 3, 1); np.split(a, [1]); np.hsplit(a, 2); np.vsplit(a, 3); np.dsplit(t, 2); np.unstack(a)
-np.roll(a, 5); np.roll(a, (1, -1), (0, 1)); np.roll(v, i[0]); np.flip(a); np.fliplr(a); np.flipud(a); np.rot90(a)
-np.pad(a, 1); np.pad(a, ((1, 2), (0, 1)), constant_values=(s, 2)); np.pad(a, 5, "edge"); np.pad(a, 5, "wrap")
-np.pad(a, 5, "reflect"); np.pad(a, (4, 1), "symmetric"); np.repeat(a, 2, 1); v.repeat([1, 0, 2, 1]); np.tile(v, (2, 2))
-np.resize(v, (2, 3)); np.diff(a); np.diff(a, 2, 0); np.diff(v, prepend=0); np.diff(m); np.tril(a, 1); np.triu(t); np.diag(v, -1)
-np.diag(a); np.diagonal(t, 1, 2, 1); np.lib.stride_tricks.sliding_window_view(a, (2, 2)); np.kron(a, v); np.outer(v, i)
-np.gradient(a); np.gradient(v, s, edge_order=2); np.gradient(a, np.arange(4.0) ** 2, axis=1); np.cross(a[:, :3], a[0, 1:])
-np.zeros(3); np.ones((2, 2), int); np.full(2, s); np.full((2, 4), v); np.zeros_like(f); np.full_like(k, 2.7); np.ones_like(s)
-np.arange(5); np.arange(9, 2, -3); np.arange(0, 1, 0.3); np.arange(3, dtype=np.float32); np.linspace(0, 1, 7); np.eye(2, 3, 1)
-np.linspace(s, 2, 4, False); np.linspace(v, 2, 3); np.identity(2); np.tri(3); np.indices((2, 3)); np.meshgrid(v, i, indexing="ij")
-np.mgrid[:2, 0:1:3j]; np.ogrid[:2, :3]; np.fromfunction(lambda x, y: x * y + s, (2, 3)); np.array([[s, 1], [v[0], 2]])
-np.array([f[0], f[1]]); np.asarray(s); np.array(a, np.float32, ndmin=3); np.ascontiguousarray(a.T); a.astype(bool); np.copy(k)
-k.sum(); u.sum(0); m.sum(); k.prod(1, keepdims=True); t.max((0, 2)); a.min(initial=-9); a.argmin(); t.argmax(1); m.any(0); a.all()
-np.ptp(a, 0); k.mean(); k.sum(where=m); np.trace(k); np.maximum.reduce(a); np.logical_and.reduce(m, 1); k.cumsum(); k.cumprod(1)
-np.maximum.accumulate(a, 1); np.nanmax(np.where(m, a, np.nan)); np.median(a); np.median(t, 1); bool(np.array_equal(a, a))
-k @ k.T; i @ i; np.einsum("ij,kj", k, k); np.einsum("ii->i", k[:, :3]); np.einsum("...j,j->...", k, k[0]); np.einsum("ij->", k)
-np.sort(a, 0); np.sort(a, None); np.argsort(k, kind="stable"); np.searchsorted(np.sort(v), a); np.searchsorted([0, 1, 1], k, "right")
-np.digitize(a, [-1, 0, 1]); np.interp(a, np.sort(v), v); np.interp(s, [0, 1], [2, 5]); np.interp(a, [0, 0.5], [1, 2], -1, 9)
-np.interp(a, [0.1, 0.6], [1, 2], period=1); np.bincount(abs(i), minlength=5); np.histogram(a, 3, (-1, 1)); np.unravel_index(a.argmax(), a.shape)
-np.vectorize(max)(a, v); np.apply_along_axis(np.diff, 1, t); np.apply_along_axis(max, 0, a); np.errstate()(lambda x: np.ones(4) * x)(a)
-np.piecewise(a, [a < 0, a > 1], [abs, s, lambda x: x * x]); np.quantile(f, 0.3); np.percentile(a, [25, 80], 1); np.iinfo(np.int32).max
-np.prod(a.shape); a[: int(np.sqrt(4))]; a.reshape(np.prod(a.shape)); v * np.finfo(float).eps; np.result_type(f, s); np.size(a, 1)
+a + v; a - 2; 3 / a; a // 0.3; a % -0.3; a ** 2; a ** 2.0; abs(a) ** 0.5; a ** -1; k ** 3; k ** abs(k[0]); -k
+~k; +a; f * s; f * np.float64(s); f * 2.5; k * s; k / 2; u + 1; u * k[0, 0]; f + k; m + m; m * 2; u // 0
+h * h + h; h + f; s * 2; s / 3 + 1; s > 0; (s > 0) + (s > 0); s ** 2; s // 0.1; np.sqrt(s); f * np.sqrt(s)
+f * math.sqrt(s); -s; u < 300; u > -1; u == k; k.astype(np.uint64) < k; divmod(a, 0.3); np.modf(a)
+np.add(a, 1, dtype=np.float32); int(a[0, 0] * 9); float(k[0, 0]); bool(a[0, 0]); a[0, 1].item(); round(s * 9)
+np.float32(s); np.int32(k); v.tolist(); max(s, 0.1); min(a[0, 0], a[0, 1], a[1, 1]); max(v); sum(v)
+math.floor(s); abs(-s); np.float32([s, 1]); isinstance(a, np.ndarray); isinstance(s, float); np.isscalar(s)
+np.isscalar(a); type(s) is float; len(a); a.dtype == float; np.where(m, a, 0); np.where(m, f, s)
+np.where(m, 1, 2.5); np.clip(a, -0.2, s); k.clip(0); np.clip(u, -5, 300); np.round(a, 2); a.round()
+np.round(k * 7, -1); np.nan_to_num(a / (k * 0)); np.isclose(a, f); bool(np.allclose(a, f + 1))
+np.select([m, a > 0], [a, v], 7); np.choose(abs(k) % 2, [a, v]); np.isin(k, [1, 2]); np.polyval(v, a)
+np.fix(a * 3); a[1]; a[-1, -2]; a[::-1, 1::2]; a[None, ..., 1]; a[1, 1, ...]; a[5:]; t[0, :, -1]; a[()]
+a[i[0] % 3]; a[:, i[1]]; v[i]; a[[0, 2], [1, -1]]; a[:, i]; t[:, [0, 1], [1, 2]]; t[[0, 1], :, [1, 2]]
+t[0, :, i]; t[..., i]; t[[0], ..., 1]; a[np.ix_([0, 2], i)]; a[[[0], [1]], i]; v[[]]
+a[np.array([True, False, True])]; v[np.arange(4) > 1]; a.flat[5]; v[i[0] % 2 : i[0] % 2 + 2]; np.take(a, i)
+a.take(i * 3, 1, mode="wrap"); np.take(v, i * 3, mode="clip"); np.take_along_axis(a, np.argsort(a, 1), 1)
+a[np.triu_indices(3)]; np.delete(a, 1, 0); a[m].max(); a[m].size + 0; np.count_nonzero(a[m] > 0); k[m].sum()
+k[np.where(m)].min(); a[m].argmax(); k[m][k[m] > 0].sum(); a.T; t.transpose(1, 0, 2); t.mT; t.swapaxes(0, 2)
+np.moveaxis(t, 0, -1); np.rollaxis(t, 2); a.reshape(2, -1); a.T.ravel(); a.reshape(4, 3, order="F")
+a.T.ravel("K"); a.flatten(); a[None].squeeze(); np.expand_dims(a, (0, 2)); a.view(np.int64)
+np.broadcast_to(v, (2, 4)); np.broadcast_arrays(a, v); np.atleast_1d(s); np.atleast_2d(v); np.atleast_3d(a)
+a.real; np.concatenate([a, k], 1); np.concatenate((a, v), None); np.stack([v, v], -1); np.vstack([a, v])
+np.hstack([v, s]); np.dstack([a, a]); np.column_stack([v, v]); np.append(v, 3); np.insert(v, 1, s)
+np.r_[0, v, 1:3]; np.c_[v, v]; np.split(v, 2); np.array_split(a, 3, 1); np.split(a, [1]); np.hsplit(a, 2)
+np.vsplit(a, 3); np.dsplit(t, 2); np.unstack(a); np.roll(a, 5); np.roll(a, (1, -1), (0, 1)); np.roll(v, i[0])
+np.flip(a); np.fliplr(a); np.flipud(a); np.rot90(a); np.pad(a, 1)
+np.pad(a, ((1, 2), (0, 1)), constant_values=(s, 2)); np.pad(a, 5, "edge"); np.pad(a, 5, "wrap")
+np.pad(a, 5, "reflect"); np.pad(a, (4, 1), "symmetric"); np.repeat(a, 2, 1); v.repeat([1, 0, 2, 1])
+np.tile(v, (2, 2)); np.resize(v, (2, 3)); np.diff(a); np.diff(a, 2, 0); np.diff(v, prepend=0); np.diff(m)
+np.tril(a, 1); np.triu(t); np.diag(v, -1); np.diag(a); np.diagonal(t, 1, 2, 1)
+np.lib.stride_tricks.sliding_window_view(a, (2, 2)); np.kron(a, v); np.outer(v, i); np.gradient(a)
+np.gradient(v, s, edge_order=2); np.gradient(a, np.arange(4.0) ** 2, axis=1); np.cross(a[:, :3], a[0, 1:])
+np.zeros(3); np.ones((2, 2), int); np.full(2, s); np.full((2, 4), v); np.zeros_like(f); np.full_like(k, 2.7)
+np.ones_like(s); np.arange(5); np.arange(9, 2, -3); np.arange(0, 1, 0.3); np.arange(3, dtype=np.float32)
+np.linspace(0, 1, 7); np.eye(2, 3, 1); np.linspace(s, 2, 4, False); np.linspace(v, 2, 3); np.identity(2)
+np.tri(3); np.indices((2, 3)); np.meshgrid(v, i, indexing="ij"); np.mgrid[:2, 0:1:3j]; np.ogrid[:2, :3]
+np.fromfunction(lambda x, y: x * y + s, (2, 3)); np.array([[s, 1], [v[0], 2]]); np.array([f[0], f[1]])
+np.asarray(s); np.array(a, np.float32, ndmin=3); np.ascontiguousarray(a.T); a.astype(bool); np.copy(k)
+k.sum(); u.sum(0); m.sum(); k.prod(1, keepdims=True); t.max((0, 2)); a.min(initial=-9); a.argmin()
+t.argmax(1); m.any(0); a.all(); np.ptp(a, 0); k.mean(); k.sum(where=m); np.trace(k); np.maximum.reduce(a)
+np.logical_and.reduce(m, 1); k.cumsum(); k.cumprod(1); np.maximum.accumulate(a, 1)
+np.nanmax(np.where(m, a, np.nan)); np.median(a); np.median(t, 1); bool(np.array_equal(a, a)); k @ k.T; i @ i
+np.einsum("ij,kj", k, k); np.einsum("ii->i", k[:, :3]); np.einsum("...j,j->...", k, k[0])
+np.einsum("ij->", k); np.sort(a, 0); np.sort(a, None); np.argsort(k, kind="stable")
+np.searchsorted(np.sort(v), a); np.searchsorted([0, 1, 1], k, "right"); np.digitize(a, [-1, 0, 1])
+np.interp(a, np.sort(v), v); np.interp(s, [0, 1], [2, 5]); np.interp(a, [0, 0.5], [1, 2], -1, 9)
+np.interp(a, [0.1, 0.6], [1, 2], period=1); np.bincount(abs(i), minlength=5); np.histogram(a, 3, (-1, 1))
+np.unravel_index(a.argmax(), a.shape); np.vectorize(max)(a, v); np.apply_along_axis(np.diff, 1, t)
+np.apply_along_axis(max, 0, a); np.errstate()(lambda x: np.ones(4) * x)(a)
+np.piecewise(a, [a < 0, a > 1], [abs, s, lambda x: x * x]); np.quantile(f, 0.3); np.percentile(a, [25, 80], 1)
+np.iinfo(np.int32).max; np.prod(a.shape); a[: int(np.sqrt(4))]; a.reshape(np.prod(a.shape))
+v * np.finfo(float).eps; np.result_type(f, s); np.size(a, 1)
 """
 
 CLOSE = """
-a.sum(); f.mean(0); h.mean(); t.var((0, 1), ddof=1); a.std(keepdims=True); a.cumsum(1); a[m].sum(); a[m].std(); a.mean(where=m)
-np.average(a, 1, v); np.nanmean(np.where(m, a, np.nan)); np.linalg.norm(a); np.linalg.norm(a, 1); np.linalg.norm(a, 3, 1)
-np.linalg.norm(v, np.inf); np.cov(a); np.corrcoef(a); np.trapezoid(a, v); np.sinc(a); np.logspace(0, s, 3); a ** 3; 2 ** a; s ** s
-a @ v; v @ a.T; v @ v; t @ a.T; f @ a.T; np.dot(a, s); a.dot(t.mT); np.inner(a, a); np.vdot(a, a); np.vecdot(a, v); np.tensordot(t, a)
-np.einsum("bij,bkj->bik", t, t); np.einsum("ij,ij->i", a, a); np.einsum("ij,j,i", a, v, a[:, 0]); np.einsum("i,j->ji", v, v)
-np.convolve(a.ravel(), v, "same"); np.convolve(v[:3], v); np.correlate(v[:2], v, "full"); np.linalg.matrix_power(a[:, :3], 3)
-math.exp(s); math.log(s, 2); math.erf(s); math.atan2(s, 2); scipy.special.erf(a); scipy.special.expit(f); np.exp(u); np.exp(1.0) * f
+a.sum(); f.mean(0); h.mean(); t.var((0, 1), ddof=1); a.std(keepdims=True); a.cumsum(1); a[m].sum(); a[m].std()
+a.mean(where=m); np.average(a, 1, v); np.nanmean(np.where(m, a, np.nan)); np.linalg.norm(a)
+np.linalg.norm(a, 1); np.linalg.norm(a, 3, 1); np.linalg.norm(v, np.inf); np.cov(a); np.corrcoef(a)
+np.trapezoid(a, v); np.sinc(a); np.logspace(0, s, 3); a ** 3; 2 ** a; s ** s; a @ v; v @ a.T; v @ v; t @ a.T
+f @ a.T; np.dot(a, s); a.dot(t.mT); np.inner(a, a); np.vdot(a, a); np.vecdot(a, v); np.tensordot(t, a)
+np.einsum("bij,bkj->bik", t, t); np.einsum("ij,ij->i", a, a); np.einsum("ij,j,i", a, v, a[:, 0])
+np.einsum("i,j->ji", v, v); np.convolve(a.ravel(), v, "same"); np.convolve(v[:3], v)
+np.correlate(v[:2], v, "full"); np.linalg.matrix_power(a[:, :3], 3); math.exp(s); math.log(s, 2); math.erf(s)
+math.atan2(s, 2); scipy.special.erf(a); scipy.special.expit(f); np.exp(u); np.exp(1.0) * f
 np.polynomial.polynomial.polyval(a, v); t[:, m].sum(); t[:, m].mean(1); a[a[:, 0] > 0].sum(0)
 """
 
 STORES = """
-a[1:] += a[:-1]; a[...] = a[::-1]; a.T[1] = 7; a[0][1:][::2] *= 2; k[0] = a[0] * 9; k[0, 0] = 2.7; a.reshape(-1)[3:7] = v
-a.T.reshape(-1)[0] = 9; a[:, ::2].reshape(-1)[1] = 9; a[:, :3].reshape(-1)[1] = 9; a[0] = v[None]; a[1] = [s, 1, 2, 3]
-a[m] = 0; a[a > 0] -= 0.1; a[m] = f[m] * a[m]; a[m[:, 0]] = v; t[:, m] = s; t[0, m] = 1; a[:, m[0]] *= 2; a[m] = a[m[::-1]]
-a[np.where(m)] = 3; v[i] = a[0]; v[i] += 1; a[[0, 0], [1, 1]] = v[:2]; t[[0, 1], :, [1, 2]] = a[:2, :3]; a[i[0] % 3] = v
-np.add.at(k[0], i, 2); np.subtract.at(k, (i % 3, i), i); np.maximum.at(v, i, a[0]); np.add.at(k[0], abs(k[m]) % 4, 1)
-np.add(a, 1, out=a); np.multiply(a, v, f); np.negative(a, out=a, where=m); np.sum(k, 0, out=v); np.copyto(a, v, where=m)
-np.fill_diagonal(a, s); np.put(a, [1, 5], v[:2]); np.putmask(a, m, f); a.fill(s); a.sort(); a.flat[::5] = 0; f += a
-np.put_along_axis(a, a.argmax(1)[:, None], 0, 1); a.view(np.int64)[0] &= 255; np.asarray(a)[0] = 1; np.array(a)[0] = 1
-np.split(a, 3)[1][:] = 0; np.flip(a)[0] = v; a[[0, 1]][0] = 5; np.einsum("ii->i", a[:, :3])[:] = 0; np.clip(a, 0, 1, out=a)
-a[0, 0], a[1, 1] = a[1, 1], a[0, 0]; a[0], a[1] = a[1], a[0]; k[:, :3] @= k[:, 1:]; np.dot(k, k[0], out=k[:, 0].copy())
+a[1:] += a[:-1]; a[...] = a[::-1]; a.T[1] = 7; a[0][1:][::2] *= 2; k[0] = a[0] * 9; k[0, 0] = 2.7
+a.reshape(-1)[3:7] = v; a.T.reshape(-1)[0] = 9; a[:, ::2].reshape(-1)[1] = 9; a[:, :3].reshape(-1)[1] = 9
+a[0] = v[None]; a[1] = [s, 1, 2, 3]; a[m] = 0; a[a > 0] -= 0.1; a[m] = f[m] * a[m]; a[m[:, 0]] = v
+t[:, m] = s; t[0, m] = 1; a[:, m[0]] *= 2; a[m] = a[m[::-1]]; a[np.where(m)] = 3; v[i] = a[0]; v[i] += 1
+a[[0, 0], [1, 1]] = v[:2]; t[[0, 1], :, [1, 2]] = a[:2, :3]; a[i[0] % 3] = v; np.add.at(k[0], i, 2)
+np.subtract.at(k, (i % 3, i), i); np.maximum.at(v, i, a[0]); np.add.at(k[0], abs(k[m]) % 4, 1)
+np.add(a, 1, out=a); np.multiply(a, v, f); np.negative(a, out=a, where=m); np.sum(k, 0, out=v)
+np.copyto(a, v, where=m); np.fill_diagonal(a, s); np.put(a, [1, 5], v[:2]); np.putmask(a, m, f); a.fill(s)
+a.sort(); a.flat[::5] = 0; f += a; np.put_along_axis(a, a.argmax(1)[:, None], 0, 1)
+a.view(np.int64)[0] &= 255; np.asarray(a)[0] = 1; np.array(a)[0] = 1; np.split(a, 3)[1][:] = 0
+np.flip(a)[0] = v; a[[0, 1]][0] = 5; np.einsum("ii->i", a[:, :3])[:] = 0; np.clip(a, 0, 1, out=a)
+a[0, 0], a[1, 1] = a[1, 1], a[0, 0]; a[0], a[1] = a[1], a[0]; k[:, :3] @= k[:, 1:]
+np.dot(k, k[0], out=k[:, 0].copy())
 """
 
 

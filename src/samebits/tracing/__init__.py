@@ -2,7 +2,7 @@
 
 from samebits.tracing import rules as rules
 from samebits.tracing.control import cond, loop, require, shift, sweep, take, vmap, while_loop
-from samebits.tracing.function import jit, traceable
+from samebits.tracing.function import jit
 from samebits.tracing.traced import Whole, trace
 from samebits.tracing.tracer import Tracer
 
@@ -17,7 +17,6 @@ __all__ = [
     "sweep",
     "take",
     "trace",
-    "traceable",
     "vmap",
     "while_loop",
 ]

@@ -1,6 +1,6 @@
 """How traced code meets the world around it, with no change to NumPy or to any module.
 
-A function runs as a twin: the same code, with globals and a closure of its own. All that it reads from them is
+A function runs as a twin: the same code, with globals and a closure of its own. All that it reads there is
 adopted: an array becomes a tracer, a function a twin, and a library's function goes to its rule.
 """
 
@@ -30,8 +30,6 @@ from samebits.tracing.state import CURRENT, Trace
 from samebits.tracing.tracer import ArrayLike, Tracer, is_traced
 from samebits.tracing.watches import MISSING, Reader, is_plain
 
-TRACEABLE_MODULES: set[str] = set()  # those of samebits that are written as users write NumPy
-
 # Their functions are compiled, or convert their arguments at once.
 _OPAQUE = frozenset("_pytest cupy jax matplotlib ml_dtypes numba numpy pandas pytest scipy torch".split())
 _GRIDS = {
@@ -50,7 +48,7 @@ def _package(module: object) -> str:
 def _is_users(module: object) -> bool:
     package = _package(module)
     if package == "samebits":
-        return module in TRACEABLE_MODULES
+        return False
     if package in sys.stdlib_module_names:  # unless a file of the user's has that name
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is not None and not file.startswith((sys.base_prefix, sys.base_exec_prefix))
@@ -63,7 +61,7 @@ class Namespace(dict[str, Any]):
     def __init__(self, adopter: Adopter, names: dict[str, Any]) -> None:
         self.adopter, self.names = adopter, names
         self.is_numpys = _package(names.get("__name__")) == "numpy"
-        self.given = {
+        self.given: dict[str, Any] = {
             name: names[name] for name in ("__name__", "__file__", "__package__", "__spec__") if name in names
         }
         self.given["__builtins__"] = _BUILTINS
@@ -124,7 +122,7 @@ class Adopter:
         if new is self._adopted.get(id(old), MISSING):
             return old
         if is_traced(new) and is_array(old):
-            why = f"this replaces the captured array `{name}` with a traced value, which later calls would not do"
+            why = f"this replaces the captured array `{name}` with a traced value, for one call only"
             raise refusal(why, f"store into it with `{name}[...] = value`, or return the value")
         if not isinstance(old, float):  # a counter; a float is state, so the next call traces again
             self.trace.watches.ignore((id(holder), name))

@@ -22,9 +22,10 @@ from samebits.tracing.function import Jit
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.indexing import index_node
+from samebits.tracing.rules.shapes import moveaxis
 from samebits.tracing.stand_ins import real
 from samebits.tracing.state import builder, current
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, lift, node_as, result
+from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, has_axes, integers, lift, node_as, result
 
 _EDGES = ("zero", "wrap", "clamp")
 
@@ -63,13 +64,13 @@ def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
     if isinstance(test, Constant):
         return functions[not test.bits](*args)
     sides: list[tuple[Tape, list[Tracer], dict[Any, Node]]] = []
-    structure = None
+    structure, is_none = None, list[bool]()
     for function in functions:
         with trace.body() as scope:
             returned = function(*args)
             structure = structure if sides else trees.flatten(returned, real)[1]
             leaves = leaves_of(returned, structure, "the two sides of sb.cond")
-            if sides and [leaf is None for leaf in leaves] != is_none:  # type: ignore[has-type]  # noqa: F821
+            if sides and [leaf is None for leaf in leaves] != is_none:
                 raise refusal("only one side of sb.cond returns a value", "return alike from both")
             is_none = [leaf is None for leaf in leaves]
             given = [lift(leaf) for leaf in leaves if leaf is not None]
@@ -138,7 +139,7 @@ def while_loop(test: Any, body: Any, state: Any) -> Any:
 def _lanes(arrays: Sequence[Any], axes: Sequence[int], name: str) -> list[Node]:
     """Each array with its axis first."""
     arrays = [lift(array) for array in arrays]
-    moved = [np.moveaxis(array, axis, 0).node for array, axis in zip(arrays, axes, strict=True)]  # type: ignore[attr-defined]
+    moved = [moveaxis(array, axis, 0).node for array, axis in zip(arrays, axes, strict=True)]
     lengths = [node.shape[0] for node in moved]
     if len(set(lengths)) != 1:
         why = (
@@ -155,13 +156,13 @@ def _lane(node: Node) -> Tracer:
 
 
 def _stacked(structure: trees.Structure, leaves: list[Any], results: Sequence[Node], axis: int) -> Any:
-    made = (np.moveaxis(Tracer(node), 0, axis) if len(node.shape) > 1 else Tracer(node) for node in results)  # type: ignore[call-overload]
+    made = (moveaxis(Tracer(node), 0, axis) if len(node.shape) > 1 else Tracer(node) for node in results)
     return trees.rebuild(structure, (None if leaf is None else next(made) for leaf in leaves))
 
 
 @_jitted
 def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) -> Any:
-    """`carry, y = step(carry, x)` for each slice x along an axis. Gives the last carry, and the ys stacked."""
+    """`carry, y = step(carry, x)` for each slice x along an axis. Gives the last carry and all ys."""
     trace, b, step = current(), builder(), _function(step, "the step of sb.sweep")
     arrays, layout = trees.flatten(xs, real)
     lanes = _lanes(arrays, [axis] * len(arrays), "sb.sweep")
@@ -196,7 +197,7 @@ def _axes_of(axes: Any, value: Any) -> list[Any]:
 def vmap(f: Any, in_axes: Any = 0) -> Any:
     """`f`, run once for each position along an axis of its arguments, with the results stacked along axis 0.
 
-    `in_axes` is an axis, None for an argument that all lanes share, or a tuple of those. Numbers are shared too.
+    `in_axes` is an axis, None for an argument that all lanes share, or a tuple of those.
     """
     if not callable(f):
         raise refusal(f"sb.vmap takes a function, not a `{type(f).__name__}`", "pass the code of one lane")
@@ -206,7 +207,7 @@ def vmap(f: Any, in_axes: Any = 0) -> Any:
         trace, b = current(), builder()
         leaves, structure = trees.flatten(args, real)
         axes = [
-            axis if axis is not None and getattr(leaf, "ndim", 0) else None
+            axis if axis is not None and has_axes(leaf) else None
             for leaf, axis in zip(leaves, _axes_of(in_axes, args), strict=True)
         ]
         chosen = [at for at, axis in enumerate(axes) if axis is not None]
@@ -220,7 +221,7 @@ def vmap(f: Any, in_axes: Any = 0) -> Any:
             tape = b.finish([*(own[at].node for at in written), *(lift(y).node for y in ys if y is not None)])
         results = b.map(tape, lanes)
         for at, node in zip(written, results, strict=False):
-            np.moveaxis(leaves[at], axes[at], 0)[...] = Tracer(node)  # type: ignore[arg-type]
+            moveaxis(leaves[at], axes[at], 0)[...] = Tracer(node)
         return _stacked(layout, ys, results[len(written) :], 0)
 
     return Jit(mapped)
@@ -240,7 +241,7 @@ def _vectorize(pyfunc: Any, otypes: Any = None, *, signature: str | None = None)
 
 @rule(np.apply_along_axis)
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
-    lines = np.moveaxis(lift(arr), axis, -1)
+    lines = moveaxis(arr, axis, -1)
     made = vmap(lambda line: lift(func1d(line, *args, **keywords)))(lines.reshape(-1, lines.shape[-1]))
     added, start = made.ndim - 1, axis % lines.ndim
     made = made.reshape(lines.shape[:-1] + made.shape[1:])
@@ -282,7 +283,7 @@ def shift(a: Any, offset: Any, axis: Any, edge: Any = "zero") -> Any:
 
 @_jitted
 def take(a: Any, index: Any, edge: Any = "raise", where: Any = True) -> Any:
-    """`a[index]`, where `edge` says what lies outside an axis. Where `where` is false it is zero, with no fault."""
+    """`a[index]`, where `edge` says what lies outside. Where `where` is false: zero, and no fault."""
     b, source = builder(), lift(a).node
     indices = [_integers(each, "an index") for each in (index if isinstance(index, tuple) else (index,))]
     edges = edge if isinstance(edge, tuple) else (edge,) * len(indices)

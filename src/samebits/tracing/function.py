@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -24,13 +24,10 @@ from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.source import caller_frame, caller_span, printable
 from samebits.tape.executable import Executable
 from samebits.tracing import aliases, trees
-from samebits.tracing.captures import TRACEABLE_MODULES
 from samebits.tracing.running import Placed
 from samebits.tracing.state import CURRENT
 from samebits.tracing.traced import Traced, Whole, form_of, is_dynamic, layout_of, leaf_names
 from samebits.tracing.tracer import ArrayLike, lift
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 TRACES_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 256
@@ -101,7 +98,7 @@ class _Variant:
 
 @dataclass(frozen=True)
 class Explanation:
-    """What a call does: its launches, the distinct kernels compiled for them, and its memory besides results."""
+    """What a call does: its launches, the distinct kernels among them, and its memory besides results."""
 
     kernels: int
     compiled_kernels: int
@@ -193,7 +190,7 @@ class Jit:
 
     def _remember(self, key: Any, call: _Call, inputs: list[Any]) -> None:
         placed, leaves, values, gives_numpy = call
-        traced, captured_key = placed.traced, cast(list[Any], [])
+        traced, captured_key = placed.traced, list[Any]()
         arrays = [at for at, value in enumerate(values) if isinstance(value, np.ndarray)]
         rivals = [(a, b) for a in traced.written for b in arrays if b > a or b not in traced.written]
         if _summarize(leaves[traced.arity :], captured_key, [], []):
@@ -257,10 +254,10 @@ class Jit:
             cause = (
                 "something that it captures keeps changing: pass that as an argument"
                 if captures_changed
-                else "each new shape, dtype, int, bool or string needs a new trace: pass a number that changes "
+                else "each new shape, dtype, int, bool or string needs a new trace: pass a changing number "
                 "as a float or np.int64(n), and keep the shapes fixed"
             )
-            message = f"`{printable(self._name)}` has been traced {self._traces} times; retracing is slow, and {cause}"
+            message = f"`{printable(self._name)}` was traced {self._traces} times: it is retraced as {cause}"
             where = caller_span()
             warnings.warn_explicit(message, UserWarning, where.file, where.line)
 
@@ -330,9 +327,3 @@ def jit(function: Any = None, /, *, device: DeviceLike = None) -> Any:
         why = f"sb.jit takes a function, not a `{type(function).__name__}`"
         raise CompileError(why, caller_span(), "decorate a function of NumPy arrays; it may launch kernels")
     return Jit(function, device)
-
-
-def traceable(function: _Function) -> _Function:
-    """For samebits' own functions in NumPy: inlined in a trace, and jitted when called directly."""
-    TRACEABLE_MODULES.add(function.__module__)
-    return cast(_Function, Jit(function, warns=False))

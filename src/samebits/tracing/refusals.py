@@ -45,7 +45,7 @@ def shape_depends_on_data(what: str, where: Span | None = None) -> CompileError:
 
 
 def reworded(error: Exception) -> Error | None:
-    """Rules raise what NumPy would. This is such an error as one of ours; None if the user's code raised it."""
+    """Rules raise what NumPy would. Give such an error as ours; None if the user's code raised it."""
     kind = next((ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs)), None)
     if isinstance(error.__cause__, Error):  # NumPy wraps what a conversion raised
         return error.__cause__

@@ -11,6 +11,7 @@ from samebits.errors import LaunchError
 from samebits.ir.types import I64
 from samebits.tape.nodes import Complaint, Node
 from samebits.tracing.refusals import shape_depends_on_data
+from samebits.tracing.registry import call
 from samebits.tracing.state import builder, current
 from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
 
@@ -74,8 +75,8 @@ class Selection(ArrayLike):
         column = (-1,) + (1,) * (rows.ndim - 1)
         indices = [b.iota(extent, rows.ndim - 1 - axis) for axis, extent in enumerate(rows.shape)]
         indices[0] = self.ranks().reshape(column).node
-        base, mask = b.constant(fill, rows.type, rows.shape), np.reshape(Tracer(self.mask), column).node
-        return np.moveaxis(Tracer(b.scatter(base, indices, rows.node, "set", mask)), 0, self.axis)
+        base, mask = b.constant(fill, rows.type, rows.shape), Tracer(self.mask).reshape(column).node
+        return call(np.moveaxis, Tracer(b.scatter(base, indices, rows.node, "set", mask)), 0, self.axis)
 
     def spread(self, value: Any) -> Any:
         """An operand that broadcasts against this selection, as one that broadcasts against `full`."""

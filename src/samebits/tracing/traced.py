@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -79,7 +79,7 @@ def leaf_names(function: Any, structure: Any) -> list[str]:
 
 
 def _refuse_launch(launch: Launch) -> NoReturn:
-    why = f"`{launch.program.name}` would run only once, while tracing: it is launched by code that is not traced"
+    why = f"`{launch.program.name}` is launched by code that is not traced, so it would run only once"
     raise refusal(why, "launch it from the jitted function or a plain helper function")
 
 
@@ -131,7 +131,7 @@ class Traced:
         self._covers, self._aliased = [], {}
         for cluster in self.clusters:
             model = cluster.cover([view_of(each, "") if is_array(each) else each for each in earlier])
-            cover = Tracer(trace.b.capture(*form_of(model)[:2], "shared"), ARRAY, layout_of(model))
+            cover = Tracer(trace.b.capture(form_of(model)[0], model.shape, "shared"), ARRAY, layout_of(model))
             self._covers.append((cover, cover.node))
             self._aliased.update({member.position: cluster.view(cover, member) for member in cluster.members})
         leaves, structure = trees.flatten((tuple(args), keywords))
@@ -234,13 +234,6 @@ class Traced:
             return None
         return [[*captured, *self.constants][at - self.arity] for at in self.feeds[self.arity :]]
 
-    def rebuild(self, values: Sequence[Any]) -> Any:
-        """A value for each output, nested as the result was."""
-        given: Iterator[Any] = iter(values)
-        return trees.rebuild(
-            self.structure, (next(given) if type(slot) is Output else slot for slot in self.slots)
-        )
-
 
 def _identities(container: Any) -> list[int]:
     keys, children = trees.parts_of(container) or (None, ())
@@ -248,7 +241,7 @@ def _identities(container: Any) -> list[int]:
 
 
 def trace(function: Callable[..., Any], args: Sequence[Any]) -> Traced:
-    """A tape that takes every array and float among `args`, and gives every array and number of the result."""
+    """A tape from every array and float among `args` to every array and number of the result."""
     if not callable(function):
         raise LaunchError(f"a `{type(function).__name__}` cannot be traced", caller_span(), "pass a function")
     return Traced(function, args, {}, is_inlined=True)

@@ -37,7 +37,7 @@ _BRANCH = (
 )
 _NUMBER = (
     "Python needs a number here, but this is traced data, whose value is not known until the function runs",
-    "pass sizes and counts as Python ints, as in int(n); repeat with sb.loop; choose with np.where or sb.cond",
+    "pass sizes and counts as Python ints; repeat with sb.loop; choose with np.where or sb.cond",
 )
 _HOST_ARRAY = (
     "this needs a real array, but it is traced data, whose value is not known until the function runs",
@@ -68,6 +68,13 @@ class ArrayLike:
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise unsupported(f"the array attribute `{name}`")
         raise AttributeError(f"an array has no attribute {name!r}")
+
+    __gt__: Any
+    __le__: Any
+    __mul__: Any
+    __rsub__: Any
+    __ge__: Any
+    __truediv__: Any
 
 
 class Tracer(ArrayLike):
@@ -225,7 +232,7 @@ def lift(value: Any) -> Tracer:
         return Tracer(trace.b.constant(value, PYTHON_TYPES[kind]), WEAK)
     if isinstance(value, np.ndarray):  # from code that the trace could not follow
         state.element_type(value.dtype)
-        trace.watches.contents(value)
+        trace.watches.contents(value.base if type(value.base) is np.ndarray else value)
         made = Tracer(trace.constant(view_of(value, "this array")))
         made.is_writable = False
         return made
@@ -247,9 +254,13 @@ def node_as(value: Any, type_: Type) -> Node:
     return b.constant(value, type_)
 
 
+def has_axes(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0))
+
+
 def integers(value: Any) -> tuple[int, ...]:
     """A shape or a list of axes, given as one integer or several."""
-    is_several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)
+    is_several = isinstance(value, tuple | list | range) or has_axes(value)
     return tuple(map(operator.index, value if is_several else (value,)))
 
 

@@ -101,7 +101,7 @@ def names(structure: Structure, name: str) -> Iterator[str]:
 
 
 def aligned(value: Any, structure: Structure, unwrap: Callable[[Any], Any]) -> list[Any] | None:
-    """The parts of `value` at the leaves of a structure, whatever the order of its keys; None if it is unlike."""
+    """The parts of `value` at a structure's leaves, in any order of keys; None if it is unlike."""
     parts = parts_of(value := unwrap(value))
     if structure is None or parts is None:
         return [value] if structure is None and parts is None else None

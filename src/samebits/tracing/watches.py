@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,13 +26,13 @@ def is_plain(value: object) -> bool:
 
 
 class Watches:
-    """A place is a name, an attribute or an item. One that holds an array may come to hold another like it."""
+    """A place is a name, an attribute or an item. An array in one may give way to another like it."""
 
     def __init__(self) -> None:
         self.arrays: list[Any] = []  # those captured, as they were found
         self._places: dict[Hashable, tuple[Reader, Any]] = {}
         self._ignored: set[Hashable] = set()
-        self._snapshots: dict[int, View] = {}
+        self._snapshots: WeakValueDictionary[int, View] = WeakValueDictionary()  # temporaries drop out
         self._conditions: list[Callable[[], bool]] = []
         self._fixed: list[tuple[Reader, Any, Hashable]] = []
         self._readers: list[Reader] = []

@@ -144,10 +144,10 @@ def arange(
     start, stop, step = (end.concrete() if type(end) is Tracer else end for end in given)
     step = 1 if step is None else step
     if not all(type(end) is int for end in (start, stop, step)) or np.dtype(dtype).itemsize < 4:
-        return constant(np.arange(start, stop, step, dtype))
+        return constant(np.arange(start, stop, step, dtype=dtype))
     b, numbers = builder(), range(start, stop, step)
     if dtype is not None and np.dtype(dtype).kind == "f" and max(abs(start), abs(stop)) > 1 << 23:
-        return constant(np.arange(start, stop, step, dtype))  # NumPy rounds along the way
+        return constant(np.arange(start, stop, step, dtype=dtype))  # NumPy rounds along the way
     node = b.iota(len(numbers))
     node = node if step == 1 else b.op("mul", node, step)
     return Tracer(b.cast(b.op("add", node, start) if start else node, element_type(dtype or I64.dtype)))
@@ -239,7 +239,7 @@ def scalar_of(dtype: Any, value: Any) -> Any:
 @rule("view")
 def _view(x: Tracer, dtype: Any = None) -> Tracer:
     if dtype is None or np.dtype(dtype) == x.dtype:
-        return x[...]
+        return lift(x[...])
     type_ = element_type(dtype)
     if type_.bits != x.type.bits:
         raise unsupported(f"a view of {x.dtype} as {type_.dtype}, which has another size")

@@ -75,7 +75,9 @@ def result_type(*values: Any) -> np.dtype[Any]:
 def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Type, ...]:
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
-    fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    fixed: dict[str, Any] = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    )
     dtypes = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, casting=casting, **fixed)
     return tuple(map(element_type, dtypes))
 
@@ -141,7 +143,7 @@ def apply(
     given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
     broadcast_shape(given)
     if name in MOVES_BITS and types[0].kind == "h":
-        made = b.op(MOVES_BITS[name], *given)
+        made: Any = b.op(MOVES_BITS[name], *given)
     else:
         given = [b.cast(node, F32) if node.type.kind == "h" else node for node in given]
         count = _whole_exponent(operands[1]) if name == "power" else None
@@ -149,7 +151,7 @@ def apply(
     models = operands if order == "K" else ()
     if ufunc.nout == 1:
         return deliver(b.cast(made, types[-1]), out, where, casting, models)
-    parts = zip(made, types[ufunc.nin :], out or (None,) * ufunc.nout, strict=True)  # type: ignore[arg-type]
+    parts = zip(made, types[ufunc.nin :], out or (None,) * ufunc.nout, strict=True)
     return tuple(deliver(b.cast(node, type_), each, where, casting, models) for node, type_, each in parts)
 
 
@@ -266,7 +268,7 @@ rule(np.allclose)(lambda *args, **options: np.all(_isclose(*args, **options)))
 rule(np.real)(lift)
 rule(np.imag)(lambda val: np.zeros_like(lift(val)))
 rule(np.fix)(lambda x, out=None: apply(np.trunc, x, out=out))
-rule(np.isposinf)(lambda x: lift(x) == np.inf)
-rule(np.isneginf)(lambda x: lift(x) == -np.inf)
+rule(np.isposinf)(lambda x: apply(np.equal, x, np.inf))
+rule(np.isneginf)(lambda x: apply(np.equal, x, -np.inf))
 rule(np.iscomplexobj)(lambda x: isinstance(x, complex))
 rule(np.isrealobj)(lambda x: not isinstance(x, complex))

@@ -1,4 +1,4 @@
-"""Each ufunc as nodes. Its operands already have the types of NumPy's loop, with f32 for the 16-bit floats."""
+"""Each ufunc as nodes. Operands have the types of NumPy's loop, with f32 for the 16-bit floats."""
 
 from __future__ import annotations
 

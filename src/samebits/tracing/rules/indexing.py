@@ -100,7 +100,7 @@ def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node]:
     reach = terms.pop(None, 0)
     if not terms or any(terms.values()):
         why = "the length of this slice depends on traced data"
-        fix = "use bounds a fixed distance apart, as in a[i : i + 3], Python ints, or a mask such as np.arange(n) < i"
+        fix = "use Python ints, bounds as in a[i : i + 3], or a mask such as np.arange(n) < i"
         raise refusal(why, fix)
     length = len(range(0, reach, step))
     if not length:
@@ -213,7 +213,7 @@ def _indices(place: _Place) -> tuple[list[Node], Shape, Selection | None]:
 
 
 def _within_selection(x: Selection, key: Any) -> tuple[Any, Any] | None:
-    """The key for `x.full`, and the axes after the selected one in the result, if it leaves that axis whole."""
+    """The key for `x.full`, and where the selected axis goes; None unless the key leaves it whole."""
     parts = _expanded([_part(part) for part in (key if type(key) is tuple else (key,))], x.ndim)
     parts = [part for part in parts if part is not Ellipsis]
     at = [at for at, part in enumerate(parts) if part is not None][x.axis]

@@ -61,7 +61,9 @@ def _launch(
     program = compiled.program
     check_groups(program, geometry, origin)
     trace.watches.condition(compiled.captures.unchanged)
-    given = [leaf for leaf in leaves if type(leaf) is Tracer or isinstance(leaf, int | float | np.generic)]
+    given: list[Any] = [
+        leaf for leaf in leaves if type(leaf) is Tracer or isinstance(leaf, int | float | np.generic)
+    ]
     pairs = zip(program.parameters, given, strict=True)
     written = [leaf for parameter, leaf in pairs if parameter in effects_of_program(program).written]
     if not all(leaf.is_writable for leaf in written):

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from samebits import ops, random
 from samebits.backends.protocol import Device
 from samebits.frontend import func
-from samebits.ir.types import F32, F64, I8, I32, U32, U64
+from samebits.ir.types import F32, F64, I8, I32, U32, U64, Type
 from samebits.runtime import copying
 from samebits.runtime.array import Array
 from samebits.runtime.launch import handled_by
@@ -26,7 +26,7 @@ from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.launches import example_of
 from samebits.tracing.stand_ins import real
 from samebits.tracing.state import builder, element_type, untraced
-from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift, node_as, result
+from samebits.tracing.tracer import ARRAY, Tracer, lift, node_as, result
 
 _SCANS = {"add": "sum", "mul": "prod"}
 _ARRAYS = frozenset({"x", "a", "b", "index", "values", "offsets", "mask", "words", "weights", "csr"})
@@ -34,7 +34,7 @@ _signature = functools.cache(inspect.signature)
 
 
 def _opaque(
-    name: str, work: Callable[..., Any], arrays: Sequence[Any], forms: Sequence[Any], **traits: bool
+    name: str, work: Callable[..., Any], arrays: Sequence[Any], forms: Sequence[Any], batches: bool = False
 ) -> list[Tracer]:
     """`work(*arrays, out=, device=)` makes the launches. It gets an `out` if it has one result."""
 
@@ -46,7 +46,9 @@ def _opaque(
         for target, made in zip(results, work(*given, device=device), strict=True):
             copying.assign(target, made._view, device)
 
-    return list(map(result, builder().call(name, run, [each.node for each in arrays], forms, **traits)))
+    return list(
+        map(result, builder().call(name, run, [each.node for each in arrays], forms, batches=batches))
+    )
 
 
 def _along(name: str, work: Any, a: Any, axis: int | None, type_: Any) -> Tracer:
@@ -102,9 +104,9 @@ def _primitive(primitive: Any, /, *args: Any, **keywords: Any) -> Any:
         else leaf
         for leaf in leaves
     ]
-    arrays = [leaf for leaf in leaves if isinstance(leaf, ArrayLike)]
+    arrays = [leaf for leaf in leaves if type(leaf) is Tracer]
     shape = None if sparse is None else tuple(sparse.shape)
-    fixed = [... if isinstance(leaf, ArrayLike) else leaf for leaf in leaves]
+    fixed = [... if type(leaf) is Tracer else leaf for leaf in leaves]
 
     def work(*given: Any, **options: Any) -> Any:
         each = iter(given)
@@ -182,7 +184,9 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None
 
 
 @functools.cache
-def _drawing(draw: Any, dtype: Any) -> Any:
+def _drawing(draw: Any, type_: Type) -> Any:
+    dtype = type_.dtype.type
+
     def element(seed: Any, first: Any, second: Any, third: Any) -> Any:
         counter = (first, second, third)
         return random.bits(seed, counter) if draw is random.bits else draw(seed, counter, dtype)
@@ -199,7 +203,7 @@ def _draw(draw: Any, seed: Any, counter: Any, dtype: Any = np.float64, *, device
         raise refusal(f"a random number cannot have the type {type_.dtype}", "pass sb.f32 or sb.f64")
     given = [*(result(part.node) for part in parts), 0, 0]
     words = [node_as(part, word) for part, word in zip(given, (U64, U64, U32, U32), strict=False)]
-    return result(builder().apply(_drawing(draw, type_.dtype.type), words, type_))
+    return result(builder().apply(_drawing(draw, type_), words, type_))
 
 
 for _function in (random.bits, random.uniform, random.normal):

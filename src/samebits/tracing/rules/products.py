@@ -1,4 +1,4 @@
-"""Matrix products and contractions. Matrices multiply by chains of `fma`; `np.dot` of vectors sums by the tree."""
+"""Products and contractions. Matrices multiply by chains of `fma`, and `dot` of vectors sums by the tree."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.elementwise import apply, deliver
 from samebits.tracing.rules.reductions import reduce
+from samebits.tracing.rules.shapes import moveaxis
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.storage import Windowed
 from samebits.tracing.tracer import integers, lift, node_as
@@ -37,7 +38,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
 
 @rule(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
-    x, y = (np.moveaxis(lift(each), axis, -1) for each in (x1, x2))
+    x, y = (moveaxis(each, axis, -1) for each in (x1, x2))
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(f"vectors of {x.shape[-1]} and {y.shape[-1]} elements have no dot product")
     dtype = np.result_type(x.dtype, y.dtype)
@@ -127,7 +128,7 @@ def _labels(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
 
 
 def _arranged(array: Any, term: str, order: str) -> Any:
-    """A view with an axis for each letter: a diagonal if `term` repeats it, and of extent 1 if it lacks it."""
+    """A view with an axis for each letter: a diagonal if `term` repeats it, of extent 1 if it lacks it."""
     extents = dict(zip(term, array.shape, strict=True))
     if tuple(map(extents.get, term)) != array.shape:
         raise ValueError(f"a repeated subscript of {term!r} has different extents in {array.shape}")

@@ -86,8 +86,8 @@ def _in_math(function: Any, formula: Any, /, *args: Any) -> Any:
     return Tracer(node_as(made, I64) if is_whole else made.node, WEAK)
 
 
-_LIKE_NUMPYS = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees exp exp2 expm1 fabs
-    floor fmod isfinite isinf isnan log10 log1p log2 pow radians sin sinh sqrt tan tanh trunc"""
+_LIKE_NUMPYS = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees exp exp2 expm1
+    fabs floor fmod isfinite isinf isnan log10 log1p log2 pow radians sin sinh sqrt tan tanh trunc"""
 _FORMULAS = {
     **{name: getattr(np, name) for name in _LIKE_NUMPYS.split()},
     "log": _log,

@@ -15,7 +15,7 @@ from samebits.ir.types import BOOL, F32, F64, I64, U64, Type
 from samebits.tape.nodes import Complaint
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.elementwise import choose, deliver
+from samebits.tracing.rules.elementwise import apply, choose, deliver
 from samebits.tracing.selection import Selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.tracer import integers, lift, node_as
@@ -33,7 +33,7 @@ COMBINERS = {
     "bitwise_xor": "xor",
 }
 _EMPTY = Complaint(LaunchError, "the mask selects nothing, so there is no extreme", "pass initial=")
-_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+_NO_VALUE = np._NoValue
 
 
 def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -125,7 +125,7 @@ def _count_nonzero(a: Any, axis: Any = None, out: Any = None, keepdims: bool = F
 
 @rule(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return np.subtract(*(reduce(op, a, axis, keepdims=keepdims) for op in ("max", "min")), out=out)
+    return apply(np.subtract, *(reduce(op, a, axis, keepdims=keepdims) for op in ("max", "min")), out=out)
 
 
 @rule("ufunc.reduce")

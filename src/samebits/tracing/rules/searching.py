@@ -103,7 +103,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
 def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     rest, parts = result(builder().within(index_node(indices), int(np.prod(shape)), "raise")), []
     for extent in reversed(shape):
-        rest, part = divmod(rest, extent)  # type: ignore[operator]
+        rest, part = divmod(rest, extent)
         parts.append(part)
     return tuple(parts[::-1])
 

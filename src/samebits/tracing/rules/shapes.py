@@ -20,7 +20,7 @@ from samebits.tracing.rules.indexing import index_node, take
 from samebits.tracing.selection import Selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.storage import Picked, Reshaped, Windowed, phantom
-from samebits.tracing.tracer import Tracer, integers, is_traced, lift, node_as
+from samebits.tracing.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
 
 
 def _shaped(a: Any) -> Any:
@@ -170,7 +170,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
     a = lift(a)
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
-    shifts = list(shift) if isinstance(shift, tuple | list) or getattr(shift, "ndim", 0) else [shift]
+    shifts = list(shift) if isinstance(shift, tuple | list) or has_axes(shift) else [shift]
     axes, node = list(integers(axis)), a.node
     count = np.broadcast_shapes((len(shifts),), (len(axes),))[0]
     for distance, along in zip(shifts * count, (axes * count)[:count], strict=False):
