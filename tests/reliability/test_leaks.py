@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import samebits as sb
+from samebits.frontend import syntax
 from samebits.runtime import launch
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")
@@ -25,8 +26,8 @@ class HeapInfo(ctypes.Structure):
 def usage(device):
     """Bytes held through `malloc`, Python's small objects, memory mappings, and bytes taken on the GPU."""
     sb.synchronize(device)
-    launch._prepared.cache_clear()  # these keep the last 1,024 programs on purpose
-    launch.effects_of_program.cache_clear()
+    for recent in (launch._prepared, launch.effects_of_program, syntax.names_of):
+        recent.cache_clear()  # each keeps its last 1,024 entries on purpose
     gc.collect()
     ask = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
     counts, on_gpu = ask().counts, 0
@@ -82,9 +83,9 @@ def test_launches(device, count=500):
 def test_compiles(device, count=20):
     heap, objects, mappings, on_gpu = found = growth(compiles, device, count)
     print("compiles:", found)
-    # LLVM keeps the name of each library that it has linked, and its context some constants.
-    assert heap < 100_000 + 8_000 * count and mappings < 8 and on_gpu < 4 << 20
-    assert objects < 3000
+    # llvmlite keeps about 11 KB of each compile, such as the record of each library that it has linked.
+    assert heap < 100_000 + 15_000 * count and mappings < 8 and on_gpu < 4 << 20
+    assert objects < 600
 
 
 if __name__ == "__main__":
