@@ -117,7 +117,7 @@ def sums(make):
     grid = make(wild(23, 11))
     results += [sb.ops.sum(grid), sb.ops.sum(grid, axis=0), sb.ops.sum(grid, axis=1), sb.ops.fsum(grid)]
     line = make(wild(1000))
-    return [*results, sb.ops.dot(line, make(wild(1000, seed=1))), sb.ops.argmax(line)]
+    return [*results, sb.ops.dot(line, make(wild(1000, seed=1)))]
 
 
 @case

@@ -39,14 +39,14 @@ def output(ranks, *arguments, **variables):
 def test_every_rank_count_gives_the_digests_of_a_plain_run(tmp_path):
     """One test, so that the jobs share their compiled code and restart from one file."""
     expected = json.loads(output(0, HERE / "cases.py", "plain", "cpu", tmp_path))
-    for ranks, calls in ((3, 15), (2, 15), (5, 0), (1, 5)):
-        assert json.loads(output(ranks, HERE / "everything.py", "cpu", tmp_path, calls)) == expected, ranks
+    for ranks, *parts in ((2, "sweep"), (3, "behaviour"), (5,), (1, "reach")):
+        assert json.loads(output(ranks, HERE / "everything.py", "cpu", tmp_path, *parts)) == expected, ranks
 
 
 @needs_mpi
 def test_two_ranks_on_a_gpu_give_the_digests_of_a_plain_run(cuda, tmp_path):
     expected = json.loads(output(0, HERE / "cases.py", "plain", "cpu", tmp_path))
-    assert json.loads(output(2, HERE / "everything.py", cuda, tmp_path, 10)) == expected
+    assert json.loads(output(2, HERE / "everything.py", cuda, tmp_path, "behaviour", "sweep")) == expected
 
 
 @needs_mpi

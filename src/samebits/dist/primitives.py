@@ -103,7 +103,9 @@ class _Job:
         device = team.placement.choose(options["device"], places)
         call = self._call = Call(name, device, None if isinstance(out, DistributedArray) else out, **local)
         if not arrays:
-            raise call.error("`out` is distributed, but no operand is", "pass an ordinary array as out=")
+            raise call.error(
+                "no operand is itself a distributed array", "pass one, or else only ordinary arrays"
+            )
         self._lead = arrays[0]
         self._operands: Sequence[View] = call.inputs
         self._shape, self._split = self._lead.shape, 0

@@ -30,8 +30,9 @@ from samebits.source import caller_span
 T = TypeVar("T")
 
 _QUICK_POLLS = 30  # some microseconds
-_EAGER_SECONDS = 0.005  # after this long, a rank that waits for an agreement sleeps between polls
+_EAGER_SECONDS = 0.005  # after this long, a rank that waits sleeps between polls
 _LONGEST_NAP = 0.002
+_SHORT_BYTES = 1 << 16
 _MESSAGE_BYTES = 1 << 30  # older MPI libraries count in 32 bits
 _ROWS_TAG, _OBJECT_TAG = 0, 1
 DETAILS = "\0"  # in an intent, what follows this must be alike too, but is not shown
@@ -52,7 +53,7 @@ class Team:
         self._mpi = mpi()
         self.rank, self.size = int(comm.rank), int(comm.size)
         self._comm, request = comm.Idup()  # so that no message of the user's can be taken for ours
-        self.wait([request], patient=True)
+        self.wait([request])
         self._votes = array("q", (0, 0, 0))
         self._ballot_box = [self._votes, self._mpi.INT64_T]
         self._vote = self._mpi.Request()
@@ -127,13 +128,15 @@ class Team:
         ]
 
     def broadcast_into(self, view: View, root: int) -> None:
-        self.wait([self._comm.Ibcast(piece, root) for piece in _pieces_of(view)])
+        self.wait([self._comm.Ibcast(piece, root) for piece in _pieces_of(view)], view.nbytes)
 
     def reduce_in_place(self, integers: View, op: str) -> None:
         """Combine a C-contiguous array over all ranks, by "SUM", which wraps, or by "BOR"."""
         for piece in _pieces_of(integers):
             words = piece.view(f"u{integers.itemsize}")
-            self.wait([self._comm.Iallreduce(self._mpi.IN_PLACE, words, getattr(self._mpi, op))])
+            self.wait(
+                [self._comm.Iallreduce(self._mpi.IN_PLACE, words, getattr(self._mpi, op))], words.nbytes
+            )
 
     def broadcast(self, value: T, root: int) -> T:
         if self.size == 1:
@@ -167,9 +170,10 @@ class Team:
     def receive(self, source: int) -> Any:
         return _poll(lambda: self._comm.improbe(source, _OBJECT_TAG), patient=True).recv()
 
-    def wait(self, requests: list[Any], *, patient: bool = False) -> None:
+    def wait(self, requests: list[Any], nbytes: int = 0) -> None:
+        """Long messages move only while MPI is polled, so a wait for those never sleeps."""
         if not self._mpi.Request.Testall(requests):
-            _poll(functools.partial(self._mpi.Request.Testall, requests), patient=patient)
+            _poll(functools.partial(self._mpi.Request.Testall, requests), patient=nbytes <= _SHORT_BYTES)
 
 
 def _poll(test: Callable[[], Any], *, patient: bool) -> Any:

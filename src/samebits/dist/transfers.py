@@ -26,6 +26,7 @@ class Transfer:
         self._requests = team.prepare_messages(
             _on_host(sends, self._downloads), _on_host(receives, self._uploads)
         )
+        self._longest = max((view.nbytes for _, view in (*sends, *receives)), default=0)
         weakref.finalize(self, _free, self._requests)
 
     def start(self) -> None:
@@ -38,7 +39,7 @@ class Transfer:
         mpi().Request.Testall(self._requests)
 
     def finish(self) -> None:
-        self._team.wait(self._requests)
+        self._team.wait(self._requests, self._longest)
         for view, host in self._uploads:
             _device_of(view).upload(views.address_of(view), views.address_of(host), host.nbytes)
 
