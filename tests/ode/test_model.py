@@ -18,7 +18,7 @@ def three_speeds(t, y, params, forcing):
     rate = np.sqrt(params["table"] * params["k"])
     drag = forcing["wind"] / (1 + rate[0])
     probes = np.sqrt(params["probes"])
-    return -rate[:STATE] * y + drag[:STATE] * t, {"probes": probes * y[0], "twice": 2 * y}
+    return drag[:STATE] * t - rate[:STATE] * y, {"probes": probes * y[0], "twice": 2 * y}
 
 
 def inputs():
@@ -182,3 +182,24 @@ def test_bad_states():
         model.rhs(0, np.ones(5))
     with pytest.raises(sb.LaunchError, match="no observed value called 'flux'"):
         model.observe(0, model.y0, "flux")
+
+
+def boxes(t, y, params, forcing):
+    def box(amount, energy, temperature):
+        rate = np.exp(-energy / temperature) * np.sqrt(params["table"]).sum()
+        return sb.loop(2, lambda i, x: x * np.log(params["k"]), -rate * np.cos(energy) * amount)
+
+    return sb.vmap(box)(y, params["energy"], forcing["temperature"])
+
+
+def test_the_cadences_reach_inside_vmap():
+    y, energy, temperature = 1 + rng.random((3, STATE))
+    params, forcing = {"energy": energy, "table": rng.random(TABLE), "k": 2.0}, {"temperature": temperature}
+    model = sb.ode.Model(boxes, y, params, forcing)
+    for forcing["temperature"] in (temperature, 2 * temperature):
+        model.set_forcing(**forcing)
+        assert np.array_equal(model.rhs(0, y), sb.jit(boxes)(0.0, y, params, forcing))
+    each_call = {
+        line.split(" = ")[1].split()[0] for line in model.explain().text.splitlines() if " = " in line
+    }
+    assert "mul" in each_call and not each_call & {"exp", "sqrt", "cos", "log", "div"}

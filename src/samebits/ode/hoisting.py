@@ -36,7 +36,7 @@ class _Hoister(Copier):
         constants = [each for each in body.captured if each not in outer]
         closed = Tape((*body.inputs, *outer), [*constants, *body.nodes], body.outputs)
         early = [own + position for position, each in enumerate(outer) if each in self._ready]
-        first, rest = split(closed, early)
+        first, rest = split_through_bodies(closed, early)
         if not isinstance(node, nodes.Map) and any(map(nodes.may_fault, first.nodes)):
             return super().compound(node, operands)  # the loop may never run
 
@@ -48,7 +48,7 @@ class _Hoister(Copier):
         ]
         per_lane: tuple[Node, ...] = ()
         if lanes:
-            second, rest = split(rest, [*lanes, *early])
+            second, rest = split_through_bodies(rest, [*lanes, *early])
             per_lane = second.outputs
             with b.nested():
                 given = inputs_like(b, second.inputs[: len(lanes)]) + [shared[k - own] for k in early]

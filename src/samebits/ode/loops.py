@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from samebits.ode.cadences import Function, inlined
-from samebits.ode.methods import Fields, Method, Tolerance
+from samebits.ode.methods import Fields, Method, Tolerance, take_step, take_step_in_a_loop
 from samebits.ode.setting import Bound, Setting
 from samebits.ode.stepping import Course, Progress, Stepper
 from samebits.runtime.array import Array
-from samebits.tape.nodes import Tape
+from samebits.tape.nodes import Tape, walk
 from samebits.tracing import sweep
 from samebits.tracing.function import Jit
+
+MOST_UNROLLED_OPERATIONS = 100  # of a derivative that gets its own code at each stage
 
 
 class Loop:
@@ -45,6 +47,8 @@ class Loop:
 def _jitted(
     action: Callable[..., None], method: Method, is_dense: bool, rhs: Tape, split: Tape | None
 ) -> Jit:
+    step = take_step if len(list(walk(rhs))) <= MOST_UNROLLED_OPERATIONS else take_step_in_a_loop
+
     def solve(operands: tuple[Fields, Fields], course: Course, tolerance: Tolerance, *arguments: Any) -> None:
         def derivative(t: Any, y: Fields) -> Fields:
             return inlined(rhs, t, *y, *operands[0])
@@ -54,7 +58,7 @@ def _jitted(
             return inlined(split, t, dt, *y, *operands[1])
 
         action(
-            Stepper(method, derivative, after_step if split else None, course, tolerance, is_dense),
+            Stepper(method, step, derivative, after_step if split else None, course, tolerance, is_dense),
             *arguments,
         )
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.tracing import loop, take
+
 Fields = tuple[Any, ...]
 Derivative = Callable[[Any, Fields], Fields]
 
@@ -84,13 +86,40 @@ class Tolerance(NamedTuple):
 
 
 def take_step(
-    method: Method, derivative: Derivative, t: Any, h: Any, end: Any, y: Fields, slope: Fields
+    method: Method, derivative: Derivative, t: Any, h: Any, end: Any, y: Fields, slope: Fields = ()
 ) -> Step:
-    slopes = [slope]
+    """`slope` is the derivative at the start, if that is known."""
+    slopes = [slope or derivative(t, y)]
     for fraction, weights in zip(method.times, method.stages, strict=True):
         when = end if fraction == 1 else t + fraction * h
         slopes.append(derivative(when, _moved(y, _scaled(h, weights), slopes)))
     return Step(t, h, end, y, slopes)
+
+
+def take_step_in_a_loop(
+    method: Method, derivative: Derivative, t: Any, h: Any, end: Any, y: Fields, slope: Fields = ()
+) -> Step:
+    """The same bits from one copy of the derivative's code. It reads more memory, and compiles sooner."""
+    count, first = len(method.times), 1 if slope else 0
+    fractions = np.array([0, *method.times], np.float64)
+    table = np.array([[*weights, *[0] * (count - len(weights))] for weights in ((), *method.stages)])
+
+    def stage(turn: Any, stacks: Fields) -> Fields:
+        fraction, weights = (take(each, first + turn, "clamp") for each in (fractions, table))
+        point = []
+        for field, stack in zip(y, stacks, strict=True):
+            pairs = zip(weights, stack, strict=False)  # -0.0 is the term that changes no sum
+            head, *rest = (np.where(w == 0, -0.0, (h * w).astype(k.dtype) * k) for w, k in pairs)
+            point.append(field + sum(rest, head))
+        found = derivative(np.where(fraction == 1, end, t + fraction * h), tuple(point))
+        for stack, field in zip(stacks, found, strict=True):
+            stack[first + turn] = field
+        return stacks
+
+    stacks = tuple(np.zeros_like(field, shape=(count + 1, *field.shape)) for field in y)
+    for stack, field in zip(stacks, slope, strict=False):
+        stack[0] = field
+    return Step(t, h, end, y, list(zip(*loop(count + 1 - first, stage, stacks), strict=True)))
 
 
 def within(method: Method, step: Step, h: Any) -> Fields:
@@ -116,19 +145,27 @@ def growth(error: Any, may_grow: Any) -> Any:
     return np.where(wanted > _MOST_SHRINKING, wanted, _MOST_SHRINKING)
 
 
-def first_size(
-    derivative: Derivative, t: Any, span: Any, y: Fields, slope: Fields, tolerance: Tolerance
-) -> Any:
-    """The starting step of Hairer, Nørsett and Wanner. `span` has a sign; the result may be 0 or NaN."""
+def first_step(
+    derivative: Derivative, t: Any, span: Any, y: Fields, tolerance: Tolerance
+) -> tuple[Any, Fields]:
+    """The starting size of Hairer, Nørsett and Wanner, which may be 0 or NaN, and the slope at the start."""
     sizes = [abs(field) for field in y]
-    size, speed = _norm(y, sizes, tolerance), _norm(slope, sizes, tolerance)
-    trial = np.minimum(np.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), abs(span))
-    h = np.where(span < 0, -trial, trial)
-    ahead = derivative(t + h, _moved(y, [h], [slope]))
+    size = _norm(y, sizes, tolerance)
+
+    def probe(turn: Any, last: tuple[Any, Any, Fields, Fields]) -> tuple[Any, Any, Fields, Fields]:
+        """First at the start, and then a trial step along that slope. A loop, to compile the code once."""
+        slope = last[3]
+        speed = _norm(slope, sizes, tolerance)
+        trial = np.minimum(np.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), abs(span))
+        h = np.where(turn == 0, -0.0, np.where(span < 0, -trial, trial))
+        return speed, trial, slope, derivative(t + h, _moved(y, [h], [slope]))
+
+    blank = tuple(map(np.zeros_like, y))
+    speed, trial, slope, ahead = loop(2, probe, (size, size, blank, blank))
     bend = _norm([new - old for new, old in zip(ahead, slope, strict=True)], sizes, tolerance) / trial
     rate = np.maximum(speed, bend)
     wanted = np.where(rate <= 1e-15, np.maximum(1e-6, trial * 1e-3), (0.01 / rate) ** _ERROR_EXPONENT)
-    return np.minimum(100 * trial, wanted)
+    return np.minimum(100 * trial, wanted), slope
 
 
 def _scaled(h: Any, weights: Sequence[float]) -> list[Any]:

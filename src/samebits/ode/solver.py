@@ -124,12 +124,12 @@ class _Run:
         self._pages: list[Fields] = []
         at_start = 1 if times is None else np.count_nonzero(times == course.start)
         clock = asarray([course.start, size, 0, 0, at_start, 0, 0], np.float64, device=self._device)
-        slope = tuple(map(self._rows_of, y)) if loop.method.errors else ()
+        slope = tuple(map(self._rows_of, y)) if loop.method.errors and not loop.after_step else ()
         self._now = Progress(clock, y, slope, *self._new_page(y))
         self._now.times[: 1 if times is None else len(times)] = course.start if times is None else times
         for output, field in zip(self._now.outputs, y, strict=True):
             output[:at_start] = field
-        if slope and course.start != course.end:
+        if loop.method.errors and course.start != course.end:
             loop.begin(course, tolerance, clock, y, slope)
         self.clock = Clock.read(clock.numpy())
         self._saved = tuple(map(self._rows_of, self._changing()))
@@ -195,9 +195,7 @@ class _Run:
 
         with np.errstate(all="ignore"):
             h, end = next_step(loop.method, self._course, self.clock)
-            after = methods.take_step(loop.method, derivative, t, h, end, start, derivative(t, start)).result(
-                loop.method
-            )
+            after = methods.take_step(loop.method, derivative, t, h, end, start).result(loop.method)
         if found := layout.first_not_finite(after):
             why = f"`{found[0]}` is {found[1]} at t = {end}"
             return refuse(why, "the solution blows up: check the model, or take shorter steps")

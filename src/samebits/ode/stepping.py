@@ -55,7 +55,7 @@ class Course(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What the loop changes. `slope` is the derivative at `y`, which only an adaptive method keeps."""
+    """What the loop changes. `slope` is the derivative at `y`, if the last step leaves it known."""
 
     clock: Any
     y: Fields
@@ -80,6 +80,7 @@ class Stepper(NamedTuple):
     """If `is_dense`, `times` says when outputs are wanted; else every step writes one, and its time."""
 
     method: Method
+    take_step: Callable[..., Step]
     derivative: Derivative
     after_step: AfterStep | None
     course: Course
@@ -88,12 +89,11 @@ class Stepper(NamedTuple):
 
     def begin(self, clock: Any, y: Fields, slope: Fields) -> None:
         """Find an adaptive method's first slope, and its first step unless the clock has one."""
-        now, found = Clock.read(clock), self.derivative(self.course.start, y)
-        span = self.course.end - self.course.start
-        guess = methods.first_size(self.derivative, now.t, span, y, found, self.tolerance)
+        now, span = Clock.read(clock), self.course.end - self.course.start
+        guess, found = methods.first_step(self.derivative, now.t, span, y, self.tolerance)
         size = np.where(now.size > 0, now.size, np.where(guess > 0, guess, 1e-6))
         _store((clock,), (now._replace(size=self._limited(size, now.t, y)).packed(),))
-        _store(slope, found)
+        _store(slope, found if slope else ())
 
     def run(self, progress: Progress, most_attempts: Any) -> None:
         """Update `progress` until the end, a failure, the last row of outputs, or that many attempts."""
@@ -109,9 +109,8 @@ class Stepper(NamedTuple):
 
     def _attempt(self, now: Progress) -> Progress:
         method, clock = self.method, now.clock
-        slope = now.slope or self.derivative(clock.t, now.y)
         h, end = next_step(method, self.course, clock)
-        step = methods.take_step(method, self.derivative, clock.t, h, end, now.y, slope)
+        step = self.take_step(method, self.derivative, clock.t, h, end, now.y, now.slope)
         error = methods.error_of(method, step, self.tolerance) if method.errors else np.float64(0)
         if self.is_dense:  # first, since it reads the old state, which can then be overwritten
             now = self._with_outputs(now, step, error < 1)
@@ -136,12 +135,9 @@ class Stepper(NamedTuple):
         size = abs(step.h) * methods.growth(error, ~clock.was_rejected)
         has_failed = ~is_accepted & (size < least_size(t, result[0].dtype))
 
-        def finish() -> tuple[Fields, Fields, Any]:
-            y = self._finished(step.end, result, step.h)
-            return y, self.derivative(step.end, y), ~_is_finite(y)
-
         if self.after_step:
-            y, slope, has_failed = cond(is_accepted, finish, lambda: (now.y, now.slope, has_failed))
+            y = cond(is_accepted, lambda: self._finished(step.end, result, step.h), lambda: now.y)
+            slope, has_failed = now.slope, has_failed | ~_is_finite(y)
         else:
             y, slope = _chosen(is_accepted, result, now.y), _chosen(is_accepted, step.slopes[-1], now.slope)
         counts = clock.accepted + is_accepted, clock.rejected + ~is_accepted

@@ -3,7 +3,7 @@
 import math
 
 import samebits as sb
-from samebits.science.vectors import cross, dot, minus, moved, triple, unit
+from samebits.science.vectors import cross, dot, minus, moved, own_item, triple, unit
 
 # A point this near an edge, relative to its coordinates, is on it.
 _ROUNDING = 2.0**-50
@@ -97,7 +97,7 @@ def _either(first, a, b, vertex, column):
 @sb.kernel(bounds="unchecked")
 def overlap_pairs(a, a_sizes, b, b_sizes, areas, axes, capacity: sb.Const, spherical: sb.Const):
     """`axes` has each axis of the pairs, the last first: its extent, and its steps through `a` and `b`."""
-    rest, i, j = sb.global_id(), 0, 0
+    rest, i, j = own_item(), 0, 0
     for extent, a_step, b_step in axes:
         rest, position = divmod(rest, extent)
         i, j = i + position * a_step, j + position * b_step
@@ -119,4 +119,4 @@ def overlap_pairs(a, a_sizes, b, b_sizes, areas, axes, capacity: sb.Const, spher
     area = 0.0
     if count > 2 and min(a_sizes[i], b_sizes[j]) > 0:
         area = _spherical_area(rings[side], count) if spherical else _planar_area(rings[side], count)
-    areas[sb.global_id()] = area if area > 0 else 0.0
+    areas[own_item()] = area if area > 0 else 0.0

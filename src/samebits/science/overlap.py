@@ -79,7 +79,7 @@ def _prepared(given: Any, name: str, spherical: bool) -> tuple[Node, Node]:
 
     def launch(device: Device, operands: Sequence[View], results: Sequence[View]) -> None:
         arrays = _rows(device, (*operands, *results), (2, 2, 0))
-        prepare_rings.launch(*arrays, precision, spherical, threads=len(arrays[0]), device=device)
+        prepare_rings.launch(*arrays, precision, spherical, **_options(device, len(arrays[0])))
 
     forms = [(F64, (*given.shape[:-1], 6)), (F64, given.shape[:-2])]
     rings, sizes = map(Tracer, builder().call("prepare_rings", launch, [given.node], forms, batches=True))
@@ -99,7 +99,12 @@ def _clip(device: Device, operands: Sequence[View], results: Sequence[View], *, 
     needed = max(a.shape[-2] + b.shape[-2] + _SPARE_VERTICES, 32)
     capacity = min(1 << (needed - 1).bit_length(), MOST_VERTICES + _SPARE_VERTICES)
     arguments = *_rows(device, (*operands, areas), (2, 0, 2, 0, 0)), tuple(map(tuple, axes))
-    overlap_pairs.launch(*arguments, capacity, spherical, threads=areas.size, device=device)
+    overlap_pairs.launch(*arguments, capacity, spherical, **_options(device, areas.size))
+
+
+def _options(device: Device, threads: int) -> dict[str, Any]:
+    """Each ring takes its own branches, which a CPU's vectors do badly."""
+    return {"threads": threads, "group_size": 1 if device.name == "cpu" else 128, "device": device}
 
 
 def _rows(device: Device, views: Sequence[View], kept: Sequence[int]) -> list[Array]:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 import samebits as sb
-from samebits.science.vectors import cross, dot, minus, moved, triple
+from samebits.science.vectors import cross, dot, minus, moved, own_item, triple
 
 NOT_CONVEX, HAS_OPPOSITE_POINTS = -1, -2  # in place of a ring's size
 
@@ -70,7 +70,7 @@ def _oriented(ring, spherical: sb.Const):
 @sb.kernel(bounds="unchecked")
 def prepare_rings(given, rings, sizes, precision, spherical: sb.Const):
     """`precision` is that of the type in which the user had the coordinates."""
-    i = sb.global_id()
+    i = own_item()
     ring, reach = rings[i], 0.0
     for k in range(len(ring)):
         x, y = given[i, k, 0], given[i, k, 1]

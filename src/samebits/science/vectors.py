@@ -1,8 +1,14 @@
-"""Vectors in kernels, as tuples of three."""
+"""What the kernels on rings share. Vectors are tuples of three."""
 
 import math
 
 import samebits as sb
+
+
+@sb.func
+def own_item():
+    """The thread's id. Asking by way of its group lets a CPU run a group of one as scalar code."""
+    return sb.group_id() * sb.group_size() + sb.local_id()
 
 
 @sb.func
