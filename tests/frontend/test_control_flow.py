@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import textwrap
 
 import numpy as np
 import pytest
@@ -177,6 +178,28 @@ def test_the_loop_variable_outlives_the_loop_and_does_not_steer_it():
     body = "k = -1\nfor k in range(n):\n    out[1] += 1\n    k += 10\nout[0] = k"
     assert run(body, size=2, n=3) == [12, 3]
     assert run(body, size=2, n=0) == [-1, 0]
+
+
+@pytest.mark.parametrize("steps", ["range(3)", "range(9, 0, -4)", "reversed(range(2**63 - 3, 2**63 - 1))"])
+def test_a_constant_range_surely_sets_its_variables(steps, device):
+    body = f"""
+        i = sb.global_id()
+        for j in range(2):
+            for k in {steps}:
+                v = k - i
+                if k == i:
+                    break
+                if i % 2:
+                    continue
+                v -= j
+        out[i] = j, k, v
+    """
+    kernel, out = kernel_of("out", body), np.zeros((20, 3), int)
+    kernel.launch(out, threads=20, device=device)
+    for i in range(20):
+        names = {"out": {}, "i": i}
+        exec(textwrap.dedent(body).replace("sb.global_id()", "i"), names)
+        assert tuple(out[i]) == names["out"][i]
 
 
 def test_a_name_may_be_used_again_for_another_sort_of_thing():

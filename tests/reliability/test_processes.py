@@ -11,6 +11,7 @@ import pytest
 
 import samebits as sb
 from samebits.backends.cpu import device as cpu_device
+from samebits.frontend import library
 from samebits.passes.survey import survey_of
 from samebits.runtime.launch import intercept
 
@@ -176,9 +177,34 @@ def test_code_stays_loaded_when_another_thread_compiles_it_too():
         bump.launch(x := np.zeros(3), threads=3)
     bump.launch(x, threads=3)
     (task,) = survey_of(seen[0].program).variants.values()
-    library = weakref.ref(task.library)
+    code = weakref.ref(task.library)
     survey_of(seen[0].program).variants.clear()  # as the thread that finishes second replaces it
     del task
-    assert library()
+    assert code()
     bump.launch(x, threads=3)
     assert x.tolist() == [2, 2, 2]
+
+
+def test_an_interrupted_load_of_a_library_is_tried_again(monkeypatch):
+    def outside(v): ...
+
+    @sb.func
+    def inside(v):
+        return v + 1
+
+    @sb.kernel
+    def call(x):
+        x[0] = outside(x[0])
+
+    interruptions = [KeyboardInterrupt]
+
+    def load():
+        if interruptions:
+            raise interruptions.pop()
+        library.register(inside, outside)
+
+    monkeypatch.setattr(library, "_loaders", [load])
+    with pytest.raises(KeyboardInterrupt):
+        call.launch(x := np.zeros(1), threads=1, device="reference")
+    call.launch(x, threads=1, device="reference")
+    assert x[0] == 1

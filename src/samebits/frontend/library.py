@@ -50,5 +50,6 @@ def defer(loader: Callable[[], object]) -> None:
 def find(function: object) -> Func | Lowering | None:
     with COMPILER_LOCK:
         while id(function) not in _entries and _loaders:
-            _loaders.pop(0)()
+            _loaders[0]()
+            del _loaders[0]  # only now, since Ctrl-C may have ended it
     return _entries[id(function)][1] if id(function) in _entries else None

@@ -48,6 +48,25 @@ def reverse_range(emit: Emitter, steps: Range) -> Range:
     return replace(steps, backwards=not steps.backwards)
 
 
+class SureCounter:
+    """The counter of a constant range that is not empty. It tests after each turn, so one surely runs."""
+
+    def __init__(self, emit: Emitter, numbers: range) -> None:
+        self._emit, self._numbers = emit, numbers
+        self.variable = emit.variable(Const.of(I64, numbers[0]))
+
+    def enter(self, done: Label) -> Value:
+        return self._emit.read(self.variable)
+
+    def advance(self, done: Label) -> None:
+        emit = self._emit
+        if emit.reachable:
+            position = emit.read(self.variable)
+            with emit.when(emit.op("eq", position, self._numbers[-1])):
+                emit.jump(done)
+            emit.write(self.variable, emit.op("add", position, self._numbers.step))
+
+
 class Counter:
     """The counter of one loop over a range. Create it ahead of the loop, which must carry `variable`."""
 

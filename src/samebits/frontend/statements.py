@@ -11,7 +11,7 @@ from samebits.frontend import arithmetic, indexing
 from samebits.frontend.conformance import conform
 from samebits.frontend.expressions import Expressions
 from samebits.frontend.intrinsics import UNNAMED
-from samebits.frontend.ranges import Counter
+from samebits.frontend.ranges import Counter, SureCounter, known_range
 from samebits.frontend.syntax import assigned_in
 from samebits.frontend.values import NONE, Array, Range, Scalar, Static, Thing, Tuple, describe
 from samebits.frontend.variables import RESULT
@@ -214,7 +214,10 @@ class Statements(Expressions):
         sequence, header = self.evaluate(node.iter), self.span(node.iter)
         emit.span = header
         if isinstance(sequence, Range):
-            counter = Counter(emit, sequence)
+            numbers = known_range(sequence)
+            # The passes know only loops that test first, so a loop keeps that form where it can.
+            is_sure = numbers and self.variables.rely_on(node, assigned_in(node))
+            counter = SureCounter(emit, numbers) if numbers and is_sure else Counter(emit, sequence)
             with self.variables.loop(node, assigned_in(node), counter.variable) as done:
                 self.destructure(node.target, Scalar(counter.enter(done), sequence.weak), self._bind)
                 self._turn(node, done)

@@ -9,7 +9,7 @@ already emitted is stale: `settled` turns false, and the function is lowered aga
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -54,6 +54,7 @@ class Facts:
     reshaped: set[tuple[Hashable, str]] = field(
         default_factory=set
     )  # loops, with a name whose form they change
+    sure: set[Hashable] = field(default_factory=set)  # loops that a later read needs to have run
 
 
 @dataclass(slots=True)
@@ -71,6 +72,7 @@ class Variables:
         self._facts = facts
         self._slots: dict[str, dict[Hashable, _Slot]] = {}
         self._literals: dict[int, tuple[Value, Literal]] = {}  # by the id of the value, which is kept alive
+        self._nonempty: dict[Hashable, Collection[str]] = {}  # loops that run, with the names they assign
         self.settled = True
 
     def write(self, name: str, thing: Thing, *, promote: bool = True) -> None:
@@ -122,6 +124,9 @@ class Variables:
     def read(self, name: str) -> Thing:
         slot = self._current(name)
         if slot is None:
+            if loops := {site for site, names in self._nonempty.items() if name in names} - self._facts.sure:
+                self._facts.sure |= loops
+                self.settled = False
             raise self._unset(name)
         if isinstance(slot.form, Tuple):
             self._emit.spend(slot.form.size // 4)
@@ -170,6 +175,11 @@ class Variables:
     def forget_all(self) -> None:
         for name in self._slots:
             self._forget(name)
+
+    def rely_on(self, site: Hashable, assigned: Collection[str]) -> bool:
+        """Note a loop that runs at least once, and say whether a read of one of its names depends on that."""
+        self._nonempty[site] = assigned
+        return site in self._facts.sure
 
     @contextmanager
     def loop(self, site: Hashable, assigned: Iterable[str], *counters: Variable) -> Iterator[Label]:
