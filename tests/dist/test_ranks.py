@@ -44,9 +44,10 @@ def test_every_rank_count_gives_the_digests_of_a_plain_run(tmp_path):
 
 
 @needs_mpi
-def test_two_ranks_on_a_gpu_give_the_digests_of_a_plain_run(cuda, tmp_path):
+def test_ranks_that_share_a_gpu_give_the_digests_of_a_plain_run(cuda, tmp_path):
     expected = json.loads(output(0, HERE / "cases.py", "plain", "cpu", tmp_path))
-    assert json.loads(output(2, HERE / "everything.py", cuda, tmp_path, "behaviour", "sweep")) == expected
+    for ranks, part in ((2, "sweep"), (3, "behaviour")):  # of three, one has two edges
+        assert json.loads(output(ranks, HERE / "everything.py", cuda, tmp_path, part)) == expected
 
 
 @needs_mpi

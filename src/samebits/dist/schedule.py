@@ -97,21 +97,20 @@ class Schedule:
                 transfer.progress()
         for transfer in transfers:
             transfer.finish()
-        if confers:
-            self._collect(bands, faults)
+        if confers and bands:
+            self._collect(bands[0], faults)
         for edge in edges:
             _attempt(edge, values, origin, faults)
-        if confers:
-            self._collect(edges, faults)
+            if confers:
+                self._collect(edge, faults)
         return confers, faults[min(faults)] if faults else None
 
-    def _collect(self, queued: list[_Piece], faults: dict[int, Error]) -> None:
-        """A GPU keeps the fault of the first piece that has one."""
-        if queued:
-            try:
-                self._device.synchronize()
-            except Error as error:
-                faults[queued[0].first_row] = error
+    def _collect(self, queued: _Piece, faults: dict[int, Error]) -> None:
+        """A GPU raises a fault only when it is waited for, and does not say whose it is."""
+        try:
+            self._device.synchronize()
+        except Error as error:
+            faults[queued.first_row] = error
 
 
 def _attempt(piece: _Piece, values: list[Any], origin: Origin, faults: dict[int, Error]) -> None:
