@@ -218,6 +218,21 @@ def test_methods():
     assert_same(vars(ours), vars(theirs))
 
 
+def test_inherited_methods_and_cached_helpers():
+    table = functools.cache(lambda n: np.arange(n) ** 2)
+
+    class Base:
+        def __init__(self):
+            self.rows = np.zeros(X.shape)
+
+    class Child(Base):
+        def __init__(self, x):
+            super().__init__()
+            self.rows[1:] = x[:-1]
+
+    agrees(lambda x, i: Child(x).rows + table(6) + table(9)[i], X, np.int64(7))
+
+
 def test_counters_count_traces():
     count, box = 0, {"count": 0}
 

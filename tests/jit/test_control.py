@@ -142,6 +142,7 @@ def test_vmap_nests_and_stores_into_its_lanes():
 
     with sb.device("reference"):
         assert_same(sb.vmap(sb.vmap(lambda a, s: a * s))(X, 2.0), X * 2)
+        assert_same(sb.vmap(np.max)(X), X.max(1))
         sb.vmap(clear_first)(x := X.copy())
     assert not x[:, 0].any() and (x[:, 1:] == X[:, 1:]).all()
 

@@ -63,9 +63,12 @@ np.apply_along_axis(max, 0, a); np.errstate()(lambda x: np.ones(4) * x)(a)
 np.piecewise(a, [a < 0, a > 1], [abs, s, lambda x: x * x]); np.quantile(f, 0.3); np.percentile(a, [25, 80], 1)
 np.iinfo(np.int32).max; np.prod(a.shape); a[: int(np.sqrt(4))]; a.reshape(np.prod(a.shape))
 v * np.finfo(float).eps; np.result_type(f, s); np.size(a, 1)
+f.dtype.type(s) * f; np.zeros(2, f.dtype).dtype.type is np.float32; round(s, 1); np.nanargmax(a / m, 1)
+np.block([[a, k], [v, v]]); list(np.ndenumerate(v)); np.linalg.multi_dot([k, k.T, k])
 """
 
 CLOSE = """
+np.hanning(5); np.hamming(4)
 a.sum(); f.mean(0); h.mean(); t.var((0, 1), ddof=1); a.std(keepdims=True); a.cumsum(1); a[m].sum(); a[m].std()
 a.mean(where=m); np.average(a, 1, v); np.nanmean(np.where(m, a, np.nan)); np.linalg.norm(a)
 np.linalg.norm(a, 1); np.linalg.norm(a, 3, 1); np.linalg.norm(v, np.inf); np.cov(a); np.corrcoef(a)

@@ -5,15 +5,13 @@ import pytest
 from jit.agreement import agrees, assert_same
 from jit.programs import PROGRAMS
 
-COMPILED = ("fdtd_2d", "cholesky", "softmax", "gray_scott", "lattice_boltzmann", "particle_in_cell")
+ALSO_UNFUSED = ("fdtd_2d", "cholesky", "softmax", "gray_scott", "lattice_boltzmann", "particle_in_cell")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name, device):
-    if device == "cpu" and name not in COMPILED:
-        pytest.skip("compiling every program takes too long")
     function, make, exact = PROGRAMS[name]
     args = make(np.random.default_rng(0))
     fused = agrees(function, *args, device=device, exact=exact)
-    if name in COMPILED:
+    if name in ALSO_UNFUSED:
         assert_same(fused, agrees(function, *args, exact=exact, fused=False))

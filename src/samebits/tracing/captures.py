@@ -25,8 +25,8 @@ from samebits.runtime.kernel import Kernel
 from samebits.tracing import trees
 from samebits.tracing.refusals import refusal
 from samebits.tracing.registry import RULES, call
-from samebits.tracing.stand_ins import Keyed, Routed, Watched, real, stand_in_for
-from samebits.tracing.state import CURRENT, Trace
+from samebits.tracing.stand_ins import Keyed, Routed, Super, Watched, real, stand_in_for
+from samebits.tracing.state import CURRENT, Trace, untraced
 from samebits.tracing.tracer import ArrayLike, Tracer, is_traced
 from samebits.tracing.watches import MISSING, Reader, is_plain
 
@@ -38,7 +38,7 @@ _GRIDS = {
     id(np.r_): ("join", 0),
     id(np.c_): ("join", 1),
 }
-_CONVERTING = (float, int, bool, type, np.ndarray, np.broadcast, np.vectorize)
+_CONVERTING = (float, int, bool, type, np.ndarray, np.broadcast, np.ndenumerate, np.vectorize)
 
 
 def _package(module: object) -> str:
@@ -144,6 +144,8 @@ class Adopter:
         return made
 
     def _convert(self, value: Any) -> Any:
+        if value is super:
+            return Super
         if isinstance(value, type):
             if value in _CONVERTING or value in np.sctypeDict.values():
                 return stand_in_for(value)
@@ -186,13 +188,18 @@ class Adopter:
     def _callable(self, value: Any) -> Any:
         if isinstance(value, np.ufunc) or (isinstance(value, Hashable) and value in RULES):
             return Routed(value)
-        if isinstance(value, FunctionType) and isinstance(value.__globals__, Namespace):
+        if isinstance(value, FunctionType) and (
+            isinstance(value.__globals__, Namespace)
+            or _package(value.__globals__.get("__name__")) == "samebits"
+        ):
             return value
         if isinstance(value, FunctionType) and any(
             isinstance(each, FunctionType) and _is_users(each.__globals__.get("__name__"))
             for each in (value, inspect.unwrap(value))  # a library's decorator may wrap the user's function
         ):
             return self.twin(value)
+        if hasattr(value, "cache_info"):
+            return functools.partial(self._cached, value)
         if isinstance(value, np.vectorize):
             return RULES[np.vectorize](self.adopt(value.pyfunc), value.otypes, signature=value.signature)
         if isinstance(value, MethodType) and isinstance(self.adopt(value.__self__), Watched):
@@ -203,6 +210,14 @@ class Adopter:
         owner = getattr(value, "__self__", None)
         module = getattr(value, "__module__", None) or type(owner).__module__
         return Routed(value) if _package(module) in _OPAQUE and hasattr(value, "__name__") else value
+
+    def _cached(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
+        """What a `functools.cache` keeps outlives the trace, so it is made for real, and captured."""
+        if is_traced((args, keywords)):
+            return self.adopt(function.__wrapped__)(*args, **keywords)
+        with untraced():
+            kept = function(*real(args), **keywords)
+        return self.adopt(kept)
 
     def borrow(self, value: Any) -> Any:
         """Like `adopt`, for a global of NumPy's own Python code, whose helpers are followed too."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.tracing.refusals import refusal, unsupported
-from samebits.tracing.registry import RULES, call, name_of
+from samebits.tracing.registry import RULES, call, name_of, rule
 from samebits.tracing.state import CURRENT, Known, current
 from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, is_traced
 from samebits.tracing.watches import MISSING
@@ -117,6 +118,46 @@ def type_of(value: Any) -> type:
     if isinstance(value, ArrayLike):
         return value.python_type if type(value) is Tracer else np.ndarray
     return type(real(value))
+
+
+class Super:
+    """`super()`, whose methods are traced too."""
+
+    def __init__(self, *args: Any) -> None:
+        frame = sys._getframe(1)
+        kind, owner = args or (frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
+        vars(self).update(_owner=owner, _found=super(real(kind), real(owner)))
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        if name == "__dict__":
+            return own
+        member, trace = getattr(own["_found"], name), CURRENT.get()
+        if trace is not None and isinstance(member, MethodType):
+            return MethodType(trace.adopter.adopt(member.__func__), own["_owner"])
+        return member
+
+
+class _Dtype:
+    """A dtype whose `.type` converts traced values."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.type = dtype, stand_in_for(dtype.type)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.dtype, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.dtype == other)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __str__(self) -> str:
+        return str(self.dtype)
+
+
+rule("dtype")(_Dtype)
 
 
 class Keyed:

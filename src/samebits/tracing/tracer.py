@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterator
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -140,7 +141,9 @@ class Tracer(ArrayLike):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.type.dtype
+        frame = sys._getframe(1)  # only code that may go on to write `.type(value)` pays for a stand-in
+        wants_type = type(frame.f_globals) is not dict and "type" in frame.f_code.co_names
+        return cast(np.dtype[Any], RULES["dtype"](self.type.dtype) if wants_type else self.type.dtype)
 
     @property
     def ndim(self) -> int:

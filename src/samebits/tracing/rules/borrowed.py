@@ -14,7 +14,8 @@ from samebits.tracing.state import current
 from samebits.tracing.tracer import lift
 
 _NAMES = """append array_split atleast_1d atleast_2d atleast_3d column_stack cross diff dsplit dstack
-    expand_dims flip fliplr flipud fromfunction gradient hsplit hstack indices meshgrid
+    expand_dims flip fliplr flipud fromfunction gradient hamming hanning
+    hsplit hstack indices meshgrid
     put_along_axis resize rollaxis rot90 sinc split stack take_along_axis trapezoid unstack vsplit vstack"""
 
 

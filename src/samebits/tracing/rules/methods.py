@@ -101,7 +101,9 @@ def _tolist(self: Any) -> Any:
 
 
 def _round(self: Any, digits: int | None = None) -> Any:
-    return number(int, np.rint(self)) if digits is None else call(np.round, self, digits)
+    if digits is None:
+        return number(int, np.rint(self))
+    return Tracer(call(np.round, self, digits).node, lift(self).kind)
 
 
 def _duplicate(self: Any, memo: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import string
 from typing import Any
@@ -75,6 +76,7 @@ def _inner(a: Any, b: Any, /) -> Any:
     return dot(a, b.swapaxes(-1, -2) if b.ndim > 1 else b)
 
 
+rule(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
 rule(np.vdot)(lambda a, b: vecdot(lift(a).ravel(), lift(b).ravel()))
 rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None], lift(b).ravel(), out=out))
 

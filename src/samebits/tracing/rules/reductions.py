@@ -209,6 +209,8 @@ rule(np.nanprod)(_skipping_nans(partial(reduce, "mul")))
 rule(np.nanmean)(_skipping_nans(mean))
 rule(np.nanvar)(_skipping_nans(var))
 rule(np.nanstd)(_skipping_nans(std))
+rule(np.nanargmin)(lambda a, axis=None: reduce("argmin", np.fmin(lift(a), np.inf), axis))
+rule(np.nanargmax)(lambda a, axis=None: reduce("argmax", np.fmax(lift(a), -np.inf), axis))
 rule(np.nanmin)(partial(_nan_extreme, "min", np.inf))
 rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 

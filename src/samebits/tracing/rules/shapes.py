@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.tape import windows
 from samebits.tape.nodes import Axis
+from samebits.tracing import trees
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.creation import arange, array, asarray, full
@@ -163,6 +164,23 @@ def concatenate(
         raise ValueError(f"the shapes {[part.shape for part in parts]} differ off axis {axis}")
     type_ = element_type(np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype)
     return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out)
+
+
+@rule(np.block)
+def _block(arrays: Any) -> Tracer:
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if type(item) is list else 0
+
+    def joined(item: Any) -> Any:
+        if type(item) is not list:
+            return array(item, ndmin=ndim)
+        return concatenate([joined(each) for each in item], -depth(item))
+
+    ndim = max(depth(arrays), *(lift(each).ndim for each in trees.flatten(arrays)[0]))
+    return lift(joined(arrays))
+
+
+rule(np.ndenumerate)(lambda arr: ((index, lift(arr)[index]) for index in np.ndindex(lift(arr).shape)))
 
 
 @rule(np.roll)
