@@ -37,6 +37,9 @@ def agrees(function, *args, device="reference", exact=True, fused=True):
     with np.errstate(all="ignore"):
         wanted = function(*theirs)
     jitted = sb.jit(function)
-    got = (jitted if fused else jitted.unfused)(*ours, device=device)
+    run = jitted if fused else jitted.unfused
+    got = run(*ours, device=device)
+    again = copy.deepcopy(args)  # the warm path
+    assert_same((run(*again, device=device), again), (got, ours))
     assert_same((got, ours), (wanted, theirs), exact)
     return got, ours

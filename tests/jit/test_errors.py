@@ -84,7 +84,7 @@ def test_indices_out_of_range(device):
         sb.jit(lambda x: x[3])(np.ones(3))
     with pytest.raises(sb.BoundsError, match="index -4") as caught:
         sb.jit(function)(np.ones(3), np.array([0, -4, 5]), device=device)
-    assert caught.value.where.text() == "first = x[i]"
+    assert caught.value.where.text() == "x[i]"
 
 
 def test_a_mask_and_its_values_must_be_equally_many():

@@ -82,6 +82,7 @@ np.polynomial.polynomial.polyval(a, v); t[:, m].sum(); t[:, m].mean(1); a[a[:, 0
 """
 
 STORES = """
+b = a[:, i];b.reshape(-1)[0] = 9;a[:] = b; b = np.vstack([t.T, t.T[[1]]]);b.ravel()[0] = 9;t[0] = b[0, 0, 0]
 a[1:] += a[:-1]; a[...] = a[::-1]; a.T[1] = 7; a[0][1:][::2] *= 2; k[0] = a[0] * 9; k[0, 0] = 2.7
 a.reshape(-1)[3:7] = v; a.T.reshape(-1)[0] = 9; a[:, ::2].reshape(-1)[1] = 9; a[:, :3].reshape(-1)[1] = 9
 a[0] = v[None]; a[1] = [s, 1, 2, 3]; a[m] = 0; a[a > 0] -= 0.1; a[m] = f[m] * a[m]; a[m[:, 0]] = v

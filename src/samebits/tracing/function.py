@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -22,9 +22,8 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.source import caller_frame, caller_span, printable
-from samebits.tape.executable import Executable
 from samebits.tracing import aliases, trees
-from samebits.tracing.running import Placed
+from samebits.tracing.running import Placed, Presenter
 from samebits.tracing.state import CURRENT
 from samebits.tracing.traced import Traced, Whole, form_of, is_dynamic, layout_of, leaf_names
 from samebits.tracing.tracer import ArrayLike, lift
@@ -72,15 +71,17 @@ def _summarize(
     return True
 
 
-class _Route(NamedTuple):
+@dataclass(slots=True)
+class _Route:
     """All that a call needs if it is like an earlier one in all but addresses and scalars' values."""
 
     placed: Placed
-    executable: Executable | None  # None if arrays must be copied first
+    run: Callable[[list[Any], Origin], Sequence[views.View]]
+    present: Presenter
     captured_key: list[Any]
     rivals: list[tuple[int, int]]  # arrays that must not overlap
     takes_values: bool  # whether the values are just the tape's inputs
-    gives_numpy: bool
+    always_fits: bool
 
 
 class _Call(NamedTuple):
@@ -163,11 +164,9 @@ class Jit:
                 route = self._routes.get(key := tuple(parts))
             except TypeError:  # a device that cannot be hashed; the cold path will judge it
                 route = key = None
-            if route is not None and _still_fits(route, leaves, values):
-                placed, executable = route.placed, route.executable
-                inputs = values if route.takes_values else placed.inputs(values)
-                results = executable.run(inputs, origin) if executable else placed.run(inputs, origin)
-                return placed.present(results, leaves, route.gives_numpy)
+            if route is not None and (route.always_fits or _still_fits(route, leaves, values)):
+                inputs = values if route.takes_values else route.placed.inputs(values)
+                return route.present(route.run(inputs, origin), leaves)
         return self._call_cold(args, keywords, device, origin, key)
 
     def _call_cold(
@@ -196,9 +195,17 @@ class Jit:
         if _summarize(leaves[traced.arity :], captured_key, [], []):
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes.clear()
-            executable = placed.executable(inputs) if all(map(placed.is_ready, inputs)) else None
+            run = placed.executable(inputs).run if all(map(placed.is_ready, inputs)) else placed.run
             takes_values = traced.feeds == list(range(len(values)))
-            self._routes[key] = _Route(placed, executable, captured_key, rivals, takes_values, gives_numpy)
+            self._routes[key] = _Route(
+                placed,
+                run,
+                placed.presenter(gives_numpy),
+                captured_key,
+                rivals,
+                takes_values,
+                traced.watches.is_empty and not rivals,
+            )
 
     def _prepare(self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike) -> _Call:
         every, structure = trees.flatten((args, keywords))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from samebits.tape.executable import Executable
 from samebits.tracing import storage, trees
 from samebits.tracing.traced import Given, Output, Traced
 from samebits.tracing.tracer import ARRAY, WEAK
+
+Presenter = Callable[[Sequence[View], Sequence[Any]], Any]
 
 _MOST_LAYOUTS = 64
 
@@ -71,6 +74,26 @@ class Placed:
             else:
                 given[...] = copying.to_host(twin)
         return results
+
+    def presenter(self, gives_numpy: bool) -> Presenter:
+        """`present`, or a shortcut for the usual results: none, an array, or a tuple or dict of arrays."""
+        slots, structure, place = self.traced.slots, self.traced.structure, self.device.name
+        is_direct = gives_numpy and self.device.on_host
+        if structure is None and slots[0] is None:
+            return lambda results, leaves: None
+        is_plain = all(type(slot) is Output and slot == (at, ARRAY) for at, slot in enumerate(slots))
+        if is_plain and (is_direct or not gives_numpy):
+            if structure is None:
+                return lambda results, leaves: results[0] if is_direct else Array(results[0], place)
+            if structure.kind in (tuple, dict) and not any(structure.children):
+                keys = structure.keys
+
+                def flat(results: Sequence[View], leaves: Sequence[Any]) -> Any:
+                    arrays = results if is_direct else [Array(view, place) for view in results]
+                    return tuple(arrays) if keys is None else dict(zip(keys, arrays, strict=True))
+
+                return flat
+        return partial(self.present, gives_numpy=gives_numpy)
 
     def present(self, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:
         """`leaves` has the dynamic leaves and the captured arrays."""

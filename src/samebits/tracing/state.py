@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -59,19 +60,37 @@ class Trace:
         self.adopter: Any = None  # the `captures.Adopter` of this trace
         self.depends_on_layout = False
         self._operations = 0
+        self._spans: dict[tuple[int, int], Span] = {}
+        self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id
         self._by_contents: dict[tuple[Any, ...], Node] = {}
         self._known: dict[Node, Known] = {}
         self._values: dict[Node, View] = {}
 
     def step(self) -> None:
-        """Count an operation, and blame the user's present line for the nodes that follow."""
+        """Count an operation, and blame the user's present expression for the nodes that follow."""
         frame = caller_frame()
-        self.b.span = Span(frame.f_code.co_filename, frame.f_lineno)
+        site = id(frame.f_code), frame.f_lasti
+        if site not in self._spans:
+            self._spans[site] = self._span_of(frame)
+        self.b.span = self._spans[site]
         self._operations += 1
         if self._operations > MAX_OPERATIONS:
             why = f"the function takes more than {MAX_OPERATIONS:,} array operations, the limit of one trace"
             fix = "Python loops are unrolled: use sb.loop or sb.sweep, or call the function once per step"
             raise refusal(why, fix)
+
+    def _span_of(self, frame: FrameType) -> Span:
+        """With columns, which tell two expressions on one line from two turns of a loop."""
+        code = frame.f_code
+        if id(code) not in self._positions:
+            self._positions[id(code)] = code, list(code.co_positions())
+        first, last, start, end = self._positions[id(code)][1][frame.f_lasti // 2]
+        span = Span(code.co_filename, first or frame.f_lineno)
+        if first != last or start is None:
+            return span
+        if not (line := span.full_line()).isascii():  # the columns count bytes
+            start, end = (len(line.encode()[:column].decode(errors="ignore")) for column in (start, end))
+        return span._replace(start=start, end=end)
 
     @contextmanager
     def body(self) -> Iterator[Scope]:

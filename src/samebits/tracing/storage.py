@@ -126,13 +126,24 @@ def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[in
 
 def strides_like(shape: Shape, models: Sequence[tuple[Shape, Strides]]) -> Strides:
     """The layout that NumPy gives a new array: that of its operands where they agree, else C order."""
-    orders = set()
+    if all(strides is None for _, strides in models):
+        return None
+    steps = []  # for each model, the length of its stride on each axis that it walks
     for extents, strides in models:
-        if sum(extent > 1 for extent in extents) > 1 and (strides is None or 0 not in strides):
-            if strides is None or len(extents) != len(shape):
-                return None
-            orders.add(tuple(sorted(range(len(shape)), key=[-abs(each) for each in strides].__getitem__)))
-    return packed_strides(shape, orders.pop()) if len(orders) == 1 else None
+        pairs = zip(extents, strides or packed_strides(extents), strict=True)
+        steps.append([0] * (len(shape) - len(extents)) + [abs(stride) * (n > 1) for n, stride in pairs])
+    order: list[int] = []
+    for axis in range(len(shape)):
+        place = axis
+        for earlier in reversed(range(axis)):
+            votes = [
+                each[axis] > each[order[earlier]] for each in steps if each[axis] and each[order[earlier]]
+            ]
+            if not all(votes):
+                break
+            place = earlier if votes else place
+        order.insert(place, axis)
+    return None if order == sorted(order) else packed_strides(shape, order)
 
 
 def phantom(shape: Shape, strides: Strides) -> views.View:

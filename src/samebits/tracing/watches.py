@@ -72,6 +72,10 @@ class Watches:
             self.condition(_keeps_contents(view))
         self._places.clear()
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._fixed or self._conditions or self._readers)
+
     def read(self) -> list[Any] | None:
         """What now stands where the captured arrays stood; None if anything else has changed."""
         try:

@@ -28,7 +28,9 @@ def _layout(shape: Shape, order: Any, model: Tracer | None = None) -> Strides:
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
     if order == "F":
         return packed_strides(shape, range(len(shape))[::-1])
-    return None if order == "C" or model is None else strides_like(shape, [(model.shape, model.layout)])
+    if order == "C" or model is None or model.ndim != len(shape):
+        return None
+    return strides_like(shape, [(model.shape, model.layout)])
 
 
 def _checked(shape: Any) -> Shape:

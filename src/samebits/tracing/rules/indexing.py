@@ -16,7 +16,7 @@ from samebits.tracing.registry import rule
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.selection import Selection
 from samebits.tracing.state import Known, builder, current
-from samebits.tracing.storage import Windowed
+from samebits.tracing.storage import Strides, Windowed, packed_strides
 from samebits.tracing.tracer import PYTHON_TYPES, SCALAR, Tracer, lift, node_as
 
 _ALL = slice(None)
@@ -237,6 +237,18 @@ def _is_submask(x: Selection, key: Any) -> bool:
     )
 
 
+def _picked_layout(place: _Place, shape: Shape) -> Strides:
+    """In NumPy's result the indices' axes are the slowest, and the others keep their order in memory."""
+    strides, start = place.view.layout or (), place.axis
+    indexed = sum(part.ndim if _is_mask(part) else 1 for part in place.arrays)
+    end = start + indexed + len(shape) - len(strides)
+    others = zip(
+        (*strides[:start], *strides[start + indexed :]), (*range(start), *range(end, len(shape))), strict=True
+    )
+    kept = sorted(others, key=lambda other: -abs(other[0]))
+    return packed_strides(shape, [*range(start, end), *(axis for _, axis in kept)])
+
+
 @rule("getitem")
 def getitem(x: Any, key: Any) -> Any:
     b = builder()
@@ -252,7 +264,8 @@ def getitem(x: Any, key: Any) -> Any:
     if len(place.arrays) == 1 and _is_mask(place.arrays[0]):
         return Selection(Tracer(place.view.node), place.arrays[0].node, place.axis)
     indices, _, model = _indices(place)
-    picked = Tracer(b.gather(place.view.node, indices))
+    node = b.gather(place.view.node, indices)
+    picked = Tracer(node, layout=_picked_layout(place, node.shape))
     return picked if model is None else Selection(picked, model.mask, place.axis)
 
 

@@ -163,7 +163,7 @@ def concatenate(
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         raise ValueError(f"the shapes {[part.shape for part in parts]} differ off axis {axis}")
     type_ = element_type(np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype)
-    return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out)
+    return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out, models=parts)
 
 
 @rule(np.block)
