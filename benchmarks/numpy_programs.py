@@ -125,12 +125,12 @@ def transformer_arguments(batch, length, width):
     return rng.standard_normal((batch, length, width), np.float32), *weights
 
 
-def long_function(x, y, operations=2000):
-    """No two stretches of it are alike, so no kernel serves twice."""
-    rng = np.random.default_rng(6)
-    for choice, number in zip(
-        rng.integers(5, size=operations // 2), rng.random(operations).tolist(), strict=False
-    ):
+_CHOICES = list(zip(_RNG.integers(5, size=1000).tolist(), _RNG.random(1000).tolist(), strict=True))
+
+
+def long_function(x, y):
+    """2,000 operations. No two stretches are alike, so no kernel serves twice."""
+    for choice, number in _CHOICES:
         if choice == 0:
             x, y = y, x * number + y
         elif choice == 1:

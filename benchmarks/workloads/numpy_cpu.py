@@ -1,5 +1,9 @@
 """NumPy programs under `sb.jit` on the CPU."""
 
+import os
+import subprocess
+import sys
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -107,3 +111,21 @@ for name, title, goal, *case in [
     ("transformer", "Transformer block, 4 by 256 by 512 f32", 1, *TRANSFORMER, 4, 256, 512),
 ]:
     workload(f"jit-{name}", "cpu", title, goal)(partial(contenders, *case))
+
+FIRST_CALL = """
+import numpy as np, samebits as sb
+from benchmarks.numpy_programs import long_function
+print(sb.jit(long_function)(*np.ones((2, 1000)))[0].sum())
+"""
+
+
+@workload(
+    "jit-compile", "cpu", "New process: trace and compile 2,000 operations, empty cache (limit 5 s)", None
+)
+def first_call():
+    def run():
+        with tempfile.TemporaryDirectory() as directory:
+            environment = os.environ | {"SAMEBITS_CACHE_DIR": directory}
+            return float(subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment))
+
+    yield Contender(OURS, run)

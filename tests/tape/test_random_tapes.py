@@ -3,7 +3,8 @@
 import pytest
 from tape.random_tapes import Writer, arguments_for, check_seed, outcome
 
-from samebits.tape import oracle, placement, rewriting
+from samebits.tape import nodes, oracle, placement, rewriting
+from samebits.tape.expansion import Options
 
 SEEDS = {"reference": 120, "cpu": 12, "cuda": 40}
 PARTS = 4
@@ -15,6 +16,16 @@ def test_compiled_tapes_agree_with_the_oracle(device, part, monkeypatch):
         monkeypatch.setattr(placement, "_FEW_ELEMENTS", 0)
     for seed in range(part, SEEDS[device], PARTS):
         check_seed(seed, device)
+
+
+def test_tapes_agree_when_every_fold_goes_to_the_primitives(monkeypatch):
+    monkeypatch.setattr(Options, "folds_in_thread", is_left_to_threads)
+    for seed in range(400, 408):
+        check_seed(seed, "reference")
+
+
+def is_left_to_threads(options, node):
+    return node.operands[0].size == node.size or (isinstance(node, nodes.MatMul) and not node.type.is_float)
 
 
 def test_unfused_tapes_agree_with_the_oracle():

@@ -112,6 +112,11 @@ def _function(
     return parameters, emit.body, emit.cast(returned.value, result)
 
 
+@functools.lru_cache(maxsize=256)
+def function_size(function: Callable[..., Any], types: tuple[Type, ...], result: Type) -> int:
+    return 1 + sum(1 for _ in nodes.walk(_function(function, types, result)[1]))
+
+
 def call(b: Builder, function: Callable[..., Any], args: Sequence[Value], type_: Type) -> Value:
     parameters, body, result = _function(function, tuple(arg.type for arg in args), type_)
     span, inliner = b.span, Rewriter(b)

@@ -42,12 +42,12 @@ class Options(NamedTuple):
         length = folded_length(node)
         if isinstance(node, nodes.MatMul):
             if not node.type.is_float or (
-                length <= MOST_UNROLLED and min(node.shape[-2:]) <= 2 * MOST_UNROLLED
+                2 * length <= MOST_UNROLLED and min(node.shape[-2:]) <= MOST_UNROLLED
             ):
                 return True
             if self.is_cpu:
                 return node.size == 1 or node.size * length <= 4096
-        if length <= 2 * MOST_UNROLLED:
+        if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
         return node.size * length <= 512 if self.is_cpu else length <= 64 and node.size <= 1024
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from math import prod
 
 from samebits.tape import nodes, regions
 from samebits.tape.builder import broadcast_shape
 from samebits.tape.lanes import Lanes, Report, fault_of
 from samebits.tape.lowering import LEAVES, Lowering
 from samebits.tape.nodes import Node, Shape, Tape
-from samebits.tape.storing import ARRAY_WORK, MOST_KERNEL_WORK, Storing, is_alias, signature, work_of
+from samebits.tape.storing import ARRAY_WORK, Storing, is_alias, signature, work_of
 from samebits.tape.terms import Index, Kind, Term, reachable
 
 _LOOK_BACK = 12  # groups
+_MOST_ALIKE = 8  # tasks of one group from one place in the source
 _FEW_THREADS = 4096  # with which a launch costs more than its work
 
 
@@ -51,7 +53,7 @@ class Task:
                 self.stores.append(term)
                 self.work[term.data[0]] = ARRAY_WORK
             elif term.kind is Kind.APPLY:
-                self.work[term] = work_of(term.data)
+                self.work[term] = work_of(term.data, term.args, term.type)
         return self
 
 
@@ -62,7 +64,7 @@ class Group:
     tasks: list[Task]
     forwarded: dict[Term, Term] = field(default_factory=dict)
     work: dict[Term | Node, int] = field(default_factory=dict)
-    signatures: set[Hashable] = field(default_factory=set)
+    signatures: Counter[Hashable] = field(default_factory=Counter)
 
     def loads(self) -> list[Term]:
         return [load for task in self.tasks for load in task.loads if load not in self.forwarded]
@@ -138,11 +140,11 @@ class Grouping:
         self, storing: Storing, results: Mapping[Node, Mapping[int, Node]], replaces: Mapping[Node, Node]
     ):
         self.groups: list[Group] = []
-        self._users, self._results, self._replaces = storing.users, results, replaces
+        self._storing, self._results, self._replaces = storing, results, replaces
         self._made_in: dict[Node, int] = {}
         self._last_read: dict[Node, int] = {}
         self._makers: dict[Node, Task] = {}
-        self._starters: set[Hashable] = set()
+        self._cuts: set[Hashable] = set()
 
     def add(self, task: Task, *, joins: bool) -> None:
         needed = [*(load.data for load in task.loads), *task.wholly]
@@ -169,7 +171,7 @@ class Grouping:
             if self._made_in.get(load.data) == place:
                 group.forwarded[load] = self._makers[load.data].roots[0].args[0]
         group.work |= task.work
-        group.signatures.add(_signature(task))
+        group.signatures[_signature(task)] += 1
         if task.job is Job.UPDATE and self._made_in.get(task.wholly[0]) == place:
             earlier = self._makers[node] = self._makers[task.wholly[0]]
             earlier.node = node
@@ -196,7 +198,7 @@ class Grouping:
         if task.job is Job.UPDATE and self._made_in.get(base := task.wholly[0]) == place:
             maker = self._makers[base]
             is_apart = all(regions.are_apart(own, index_of(store)) for store in maker.stores)
-            if maker.job is not Job.UPDATE or self._users[base] > 1 or not is_apart:
+            if maker.job is not Job.UPDATE or self._storing.users[base] > 1 or not is_apart:
                 return False
         if (
             overwritten
@@ -204,20 +206,21 @@ class Grouping:
             and not _clashes(own, overwritten, task.loads)
         ):
             return False
-        if not follows:
-            is_small = regions.volume(regions.whole(task.domain)) <= _FEW_THREADS
-            if _signature(task) in group.signatures or (
-                not is_small and group.work.keys().isdisjoint(task.work)
-            ):
-                return False
-        # As in `storing.py`, a Python loop should be cut at the same place each time.
+        if not follows and not self._gains(task, group):
+            return False
         work = sum(group.work.values()) + sum(
             work for term, work in task.work.items() if term not in group.work
         )
-        if work > (MOST_KERNEL_WORK // 2 if _signature(task) in self._starters else MOST_KERNEL_WORK):
-            self._starters.add(_signature(task))
-            return False
-        return True
+        return not self._storing.must_cut(task.node, work, self._cuts)
+
+    def _gains(self, task: Task, group: Group) -> bool:
+        """For a task that needs nothing from the group. The turns of a Python loop stay apart."""
+        shared = group.work.keys() & task.work.keys()
+        if alike := group.signatures[_signature(task)]:
+            shares_terms = any(isinstance(each, Term) and each.varies for each in shared)
+            if alike >= _MOST_ALIKE or (self._storing.is_repeated(task.node) and not shares_terms):
+                return False
+        return bool(shared) or not task.loads or prod(task.domain) <= _FEW_THREADS
 
 
 def _signature(task: Task) -> Hashable:

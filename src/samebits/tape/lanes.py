@@ -46,7 +46,7 @@ def lanes_of(node: Compound) -> Shape | None:
 
 
 def _is_short(node: Node) -> bool:
-    return folded_length(node) <= 4 * MOST_UNROLLED
+    return folded_length(node) <= 2 * MOST_UNROLLED
 
 
 class Lanes(Lowering):

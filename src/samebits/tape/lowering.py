@@ -20,7 +20,8 @@ from samebits.tape.terms import Index, Kind, Term, Terms
 Rule = Generator[tuple[Node, Index], Term, Term]
 _Found = TypeVar("_Found")
 
-MOST_UNROLLED = 8  # terms of a reduction or a product
+MOST_UNROLLED = 16  # terms of a reduction or a product
+_SHORT_PERIODS = range(8, 257)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -46,6 +47,7 @@ class Lowering:
         self.terms = terms
         self.stored = stored
         self.limits: dict[Node, tuple[int, int]] = {}
+        self.splits_wraps = False
         self._unrolls = unrolls
         self.elements: dict[tuple[Node, Index], Term] = {}
 
@@ -77,8 +79,23 @@ class Lowering:
             return self.terms.constant(node.type, node.bits)
         if node not in self.stored:
             return None
+        if self.splits_wraps and index and (term := self._across_wrap(node, index)):
+            return term
         term = self.terms.load(node, index)
         return term.within(*self.limits[node]) if node in self.limits else term
+
+    def _across_wrap(self, node: Node, index: Index) -> Term | None:
+        """A load from either side of the place where a short row wraps, since a CPU gathers slowly."""
+        terms, last = self.terms, index[-1]
+        if last.kind is not Kind.APPLY or last.data != "mod" or last.args[1].low != last.args[1].high:
+            return None
+        position, period = last.args[0], last.args[1].low
+        if period not in _SHORT_PERIODS or position.high // period != position.low // period + 1:
+            return None
+        wrap = position.high // period * period
+        sides = (terms.linear(-start, [(position, 1)]) for start in (wrap - period, wrap))
+        before, after = (terms.load(node, (*index[:-1], side)) for side in sides)
+        return terms.choose(terms.test("lt", position, terms.integer(wrap)), before, after)
 
     def _ask(self, node: Node, index: Index) -> Rule:
         return (yield node, index)

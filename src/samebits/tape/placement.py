@@ -34,7 +34,9 @@ class Placement(Places):
     ) -> None:
         storing = Storing(tape, schedule.lanes, schedule.options)
         schedule.stored |= storing.stored
-        lowering = Lowering(schedule.terms, storing.stored, schedule.unrolls)
+        unrolled = set(filter(schedule.has_steady_length, storing.may_unroll))
+        lowering = Lowering(schedule.terms, storing.stored, unrolled.__contains__)
+        lowering.splits_wraps = schedule.options.is_cpu
         if turns:
             lowering.limits[tape.inputs[0]] = 0, turns - 1
         self._results = results_of(tape)
@@ -57,7 +59,7 @@ class Placement(Places):
         self._go_home(pairs)
 
     def _lend_homes(self, group: Group, time: int) -> None:
-        """An array that is last read to compute a result, element for element, may wait in the result's home."""
+        """An array that is last read, element for element, to compute an output may wait in its home."""
         for task in group.tasks:
             if task.job is Job.COMPUTE and task.node in self._hints and task.domain:
                 loads, own = group.loads(), index_of(task.roots[0])
@@ -234,7 +236,10 @@ class Placement(Places):
             if position < len(taken):
                 places.append(self._take_over(taken[position], result, node))
             else:
-                places.append(self._empty_place(result, contiguous=isinstance(node, nodes.Call)))
+                place = self._empty_place(result, contiguous=isinstance(node, nodes.Call))
+                if isinstance(node, nodes.Cond) and place != self._hints.get(result):
+                    place = self._passed_on(node, position, places) or place
+                places.append(place)
             self._settle(result, places[-1])
         schedule, touched = self._schedule, [place.storage for place in places]
         if isinstance(node, nodes.Call):
@@ -291,6 +296,23 @@ class Placement(Places):
                 for ends in ((state, second), (second, state))
             )
             self.items.append(Repetition(pairs, there.items + back.items))
+
+    def _passed_on(self, node: nodes.Cond, position: int, taken: list[Place]) -> Place | None:
+        """The place of an array that a side gives back, perhaps after stores, if nothing else needs it."""
+        used = [self._places[each].storage for each in {*node.then.captured, *node.otherwise.captured}]
+        used += [place.storage for place in (*taken, self._places.get(node.operands[0])) if place]
+        for side in node.tapes():
+            source = side.outputs[position]
+            while isinstance(source, nodes.Update | nodes.Scatter) and source not in side.captured:
+                source = source.operands[0]
+            place = self._may_change(source) if source in side.captured else None
+            if (
+                place
+                and used.count(place.storage) == 1
+                and not self._live.residents(place.storage, self._time)
+            ):
+                return place
+        return None
 
     def _in_memory(self, node: Node) -> Place:
         return self._copy_of(node) if isinstance(node, LEAVES) else self._places[node]

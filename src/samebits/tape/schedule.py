@@ -9,7 +9,7 @@ from typing import NamedTuple
 from samebits.tape import nodes
 from samebits.tape.expansion import Expanded, Options
 from samebits.tape.grouping import Task, index_of
-from samebits.tape.lowering import MOST_UNROLLED, folded_length
+from samebits.tape.lowering import folded_length
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Node, Shape
 from samebits.tape.recipes import Recipe, Use, Walk, Writer
@@ -72,9 +72,9 @@ class Schedule:
             if isinstance(node, nodes.Reduce | nodes.MatMul):
                 self._lengths[node.span].add(folded_length(node))
 
-    def unrolls(self, node: Node) -> bool:
-        """Not where a Python loop changes the length, since each would need a kernel."""
-        return folded_length(node) <= MOST_UNROLLED and len(self._lengths[node.span]) <= 3
+    def has_steady_length(self, node: Node) -> bool:
+        """Where a Python loop changes the length of a fold, unrolling would need a kernel for each."""
+        return len(self._lengths[node.span]) <= 3
 
     def number_check(self, check: nodes.Check) -> int:
         if check not in self.checks[-1:]:

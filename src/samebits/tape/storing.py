@@ -7,23 +7,27 @@ or to keep kernels small enough to compile quickly.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import prod
+from typing import Any
 
 from samebits.ir.ops import OPS
+from samebits.ir.types import Type
 from samebits.tape import nodes, windows
 from samebits.tape.builder import broadcast_shape
+from samebits.tape.emission import function_size
 from samebits.tape.expansion import Options
-from samebits.tape.lowering import LEAVES, folded_length
+from samebits.tape.lowering import LEAVES, MOST_UNROLLED, folded_length
 from samebits.tape.nodes import Node, Shape, Tape
+from samebits.tape.terms import Term
 
 # Work is counted in simple operations on one element.
-FUNCTION_WORK = 30
-MOST_KERNEL_WORK = 600
-ARRAY_WORK = 4  # so that a kernel's arguments fit in a GPU's launch
+_KERNEL_WORK = 600
+_MANY_TURNS = 16
+ARRAY_WORK = 12  # so that a kernel's arguments fit in a GPU's launch
 _HEAVY = 100  # past this, it is never worth repeating
 _LIGHT = 8  # may be repeated along a broadcast axis
-_MOST_IN_A_REDUCTION = 45  # whose kernels unroll their terms many times
+_MOST_IN_A_REDUCTION = 50  # whose kernels unroll their terms many times
 _LAUNCH_WORK = 2000
 _MOST_READS = 32
 _MOST_PIECES = 8  # of an array that is put together where it is read
@@ -49,8 +53,10 @@ def is_rearrangement(node: Node) -> bool:
     return isinstance(node, nodes.Reshape)
 
 
-def work_of(op: object) -> int:
-    return min(OPS[op].cost, 5) if isinstance(op, str) else FUNCTION_WORK
+def work_of(op: Any, args: Sequence[Node | Term], type_: Type) -> int:
+    if isinstance(op, str):
+        return min(OPS[op].cost, 5)
+    return function_size(op, tuple(arg.type for arg in args), type_)
 
 
 class Storing:
@@ -59,6 +65,8 @@ class Storing:
         self.users = Counter(used for node in tape.nodes for used in node.uses())
         self.users.update(tape.outputs)
         self.stored = {*tape.inputs, *tape.captured}
+        self._turns = Counter(map(signature, tape.nodes))
+        self.may_unroll: set[Node] = set()
         self._work: dict[Node, int] = {}
         self._of_positions: set[Node] = set()
         self._require()
@@ -179,6 +187,7 @@ class Storing:
             own = self._own_work(node)
             parts: dict[int, int] | None = {id(node): own} if own else {}
             bulk[node] = own
+            is_fold = isinstance(node, nodes.Reduce | nodes.MatMul)
             for operand, way, asked in self._reads(node, node.size):
                 is_loaded = operand in self.stored
                 bulk[node] += (ARRAY_WORK if is_loaded else bulk[operand]) / self.users[operand] + is_loaded
@@ -188,22 +197,36 @@ class Storing:
                 elif way is None:
                     parts.update(inner)
                 else:
-                    turns = asked // node.size if isinstance(node, nodes.Reduce | nodes.MatMul) else 1
+                    turns = asked // node.size if is_fold else 1
                     salt = hash(way)
                     parts.update({hash((key, salt)): work * turns for key, work in inner.items()})
+            if is_fold and (length := folded_length(node)) <= MOST_UNROLLED:
+                if (unrolled := (bulk[node] - own + 1) * length) <= _KERNEL_WORK:
+                    bulk[node] = unrolled
+                    self.may_unroll.add(node)
             self._work[node] = _HEAVY if parts is None else min(sum(parts.values()), _HEAVY)
             behind[node] = parts if self._work[node] < _HEAVY else None
-            # Cutting a Python loop at the same place each time gives the same kernel each time.
-            most = MOST_KERNEL_WORK // 2 if signature(node) in cuts else MOST_KERNEL_WORK
-            if own and bulk[node] >= most:
-                cuts.add(signature(node))
+            if (own and self.must_cut(node, bulk[node], cuts)) or self._is_worth_storing(node, direct[node]):
                 self._store(node)
-            elif self._is_worth_storing(node, direct[node]):
-                self._store(node)
+
+    def is_repeated(self, node: Node) -> bool:
+        return self._turns[signature(node)] >= _MANY_TURNS
+
+    def must_cut(self, node: Node, work: float, cuts: set[Hashable]) -> bool:
+        """Whether a kernel is full at this node. `cuts` remembers where earlier ones were.
+
+        A Python loop is cut sooner, and at the same place each time, which gives the same kernel each time.
+        """
+        if work < _KERNEL_WORK // 2:
+            return False
+        place = signature(node)
+        if place in cuts or work >= _KERNEL_WORK * (1 if self.is_repeated(node) else 3):
+            cuts.add(place)
+        return place in cuts
 
     def _own_work(self, node: Node) -> int:
         if isinstance(node, nodes.Apply):
-            return 1 if node in self._of_positions else work_of(node.op)
+            return 1 if node in self._of_positions else work_of(node.op, node.operands, node.type)
         if isinstance(node, nodes.Reduce | nodes.MatMul):
             return min(folded_length(node), _HEAVY)
         return 2 if isinstance(node, nodes.Update) else 0
