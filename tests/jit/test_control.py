@@ -124,6 +124,15 @@ def test_sweeps_solve_a_tridiagonal_system(axis, device):
     np.testing.assert_allclose(4 * x - sb.shift(x, 1, axis) - sb.shift(x, -1, axis), X, atol=1e-14)
 
 
+def test_a_sweep_stores_into_its_slices():
+    def step(total, column):
+        column += total
+        return column, None
+
+    last, ys = sb.sweep(step, np.zeros(5), x := X.copy(), axis=1, device="reference")
+    assert_same((x, last, ys), (X.cumsum(1), X.cumsum(1)[:, -1], None))
+
+
 def test_vmap_of_scalar_code(device):
     def box(y, rate, shared):
         a, b = y[0], y[1]

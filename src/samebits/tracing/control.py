@@ -169,16 +169,21 @@ def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) 
     carried = Carried(carry, "sb.sweep")
     while True:
         with trace.body() as scope:
-            returned = step(carried.enter(), trees.rebuild(layout, map(_lane, lanes)))
+            state, slices = carried.enter(), list(map(_lane, lanes))
+            returned = step(state, trees.rebuild(layout, iter(slices)))
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise refusal("the step of sb.sweep must return a pair", "return `carry, y`")
             outputs = carried.leave(returned[0], scope)
             if outputs is not None:
                 ys, structure = trees.flatten(returned[1], real)
-                tape = b.finish([*outputs, *(lift(y).node for y in ys if y is not None)])
+                written = {at: each.node for at, each in enumerate(slices) if each.storage.was_written}
+                tape = b.finish([*outputs, *written.values(), *(lift(y).node for y in ys if y is not None)])
                 break
     results = b.sweep(tape, carried.initial(), lanes, bool(reverse))
-    return carried.finish(results[: len(outputs)]), _stacked(structure, ys, results[len(outputs) :], axis)
+    stacks = results[len(outputs) :]
+    for at, node in zip(written, stacks, strict=False):
+        moveaxis(arrays[at], axis, 0)[...] = Tracer(node)
+    return carried.finish(results[: len(outputs)]), _stacked(structure, ys, stacks[len(written) :], axis)
 
 
 def _axes_of(axes: Any, value: Any) -> list[Any]:

@@ -142,7 +142,8 @@ class _Dtype:
     """A dtype whose `.type` converts traced values."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype, self.type = dtype, stand_in_for(dtype.type)
+        kind: type = dtype.type
+        self.dtype, self.type = dtype, stand_in_for(kind)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.dtype, name)
