@@ -1,6 +1,7 @@
 """Parallel Python kernels that give the same bits on every CPU and GPU."""
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import numpy as _np
@@ -68,6 +69,30 @@ from samebits.runtime.creation import arange, asarray, full, zeros, zeros_like
 from samebits.runtime.devices import device, devices, synchronize
 from samebits.runtime.fingerprint import fingerprint
 from samebits.runtime.kernel import kernel
+
+if _TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are first used
+    from samebits import calendar as calendar
+    from samebits import dist as dist
+    from samebits import graph as graph
+    from samebits import ode as ode
+    from samebits import ops as ops
+    from samebits import random as random
+    from samebits.checker import check as check
+    from samebits.checker import checking as checking
+    from samebits.fixpoints import fixpoint as fixpoint
+    from samebits.plans import record as record
+    from samebits.science import interp as interp
+    from samebits.science import interp2 as interp2
+    from samebits.science import overlap_area as overlap_area
+    from samebits.tracing import cond as cond
+    from samebits.tracing import jit as jit
+    from samebits.tracing import loop as loop
+    from samebits.tracing import shift as shift
+    from samebits.tracing import sweep as sweep
+    from samebits.tracing import take as take
+    from samebits.tracing import vmap as vmap
+    from samebits.tracing import while_loop as while_loop
+    from samebits.verifier import verify as verify
 
 __version__ = "0.1.0"
 
@@ -179,4 +204,4 @@ def __getattr__(name: str) -> _Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LATE, *_LATE_PACKAGES, "bf16"})
+    return sorted({*__all__, "__version__", *_LATE, *_LATE_PACKAGES, "bf16"})
