@@ -1,7 +1,7 @@
 """Parallel Python kernels that give the same bits on every CPU and GPU."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 from typing import Any as _Any
 
 import numpy as _np
@@ -70,7 +70,7 @@ from samebits.runtime.devices import device, devices, synchronize
 from samebits.runtime.fingerprint import fingerprint
 from samebits.runtime.kernel import kernel
 
-if _TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are first used
+if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are first used
     from samebits import calendar as calendar
     from samebits import dist as dist
     from samebits import graph as graph
