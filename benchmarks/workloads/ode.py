@@ -50,7 +50,7 @@ def contenders(rhs, start, end, device):
 
 
 for _device in ("cpu", "cuda"):
-    _grid = partial(contenders, gray_scott, partial(seeds, 512), 10, _device)
-    workload("ode-grid", _device, "Gray-Scott to t = 10 by dopri5, 512² f64", None)(_grid)
+    _grid = partial(contenders, gray_scott, partial(seeds, 256), 10, _device)
+    workload("ode-grid", _device, "Gray-Scott to t = 10 by dopri5, 256² f64", None)(_grid)
     _small = partial(contenders, van_der_pol, partial(np.array, [2.0, 0]), 100, _device)
     workload("ode-small", _device, "Van der Pol to t = 100 by dopri5, 2 unknowns", None)(_small)

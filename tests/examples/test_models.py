@@ -10,6 +10,8 @@ from scipy.integrate import solve_ivp
 
 import samebits as sb
 
+compiled_devices = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
+
 
 def example(name):
     return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py")))
@@ -36,6 +38,7 @@ def test_gray_scott_follows_scipy(device):
     )
 
 
+@compiled_devices
 def test_the_city_fouls_its_air(device):
     air = example("air_quality")
     with sb.device(device):
@@ -67,6 +70,7 @@ def test_each_box_follows_scipy(device):
     assert sb.fingerprint(solution.y) == "76c9c2b6b01d2ef825d109d955a85f1dfa9a1371eb14d2c1241973220594b09d"
 
 
+@compiled_devices
 def test_regridding_keeps_the_integral(device):
     regridding = example("regridding")
     with sb.device(device):
@@ -76,10 +80,11 @@ def test_regridding_keeps_the_integral(device):
     assert sb.fingerprint(after) == "9f86392fbd9f777b277c914d13e9f0a9d8d5d8593c374f55d6a8340af8976877"
 
 
+@compiled_devices
 def test_a_token_does_not_depend_on_its_batch(device):
     transformer = example("transformer")
     with sb.device(device):
-        alone, among_others = transformer.first_token(sb.jit(transformer.block), 32, [(1, 1), (3, 7)])
+        alone, among_others = transformer.first_token(sb.jit(transformer.block), 32, [(2, 7), (3, 9)])
     assert np.array_equal(alone, among_others)
     assert np.allclose(alone, transformer.first_token(transformer.block, 32, [(1, 1)]), atol=1e-5)
     assert sb.fingerprint(alone) == "8dfbd1fb0fefa73a7da509cfb2c8533e032bcd7c342f536b3661300184f6a34c"

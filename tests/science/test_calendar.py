@@ -46,6 +46,7 @@ def test_every_day_from_year_1_to_9999():
 def test_numbers_lists_and_narrow_types():
     assert [sb.calendar.year(t) for t in (0, -1, -1e-9, np.int32(2**31 - 1))] == [1970, 1969, 1969, 2038]
     assert sb.calendar.hour([0, 3600, -1]).tolist() == [0, 1, 23]
+    assert sb.calendar.day(np.datetime64("2024-02-29")) == 29
     assert sb.calendar.year(-62_135_596_801) == 0
     assert sb.calendar.is_leap_year(951_782_400).dtype == bool
 

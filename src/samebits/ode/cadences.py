@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from samebits.ode.methods import Fields
 from samebits.ode.state import Layout, refuse
 from samebits.ode.values import Forcing, Params
 from samebits.tape import rewriting
-from samebits.tape.nodes import Tape
+from samebits.tape.nodes import Input, Tape
 from samebits.tracing import trace
 from samebits.tracing.function import Jit
 from samebits.tracing.stand_ins import real
@@ -88,7 +88,7 @@ class Function:
         self._constants = {
             position: values.resident(extra, device)
             for position, extra in enumerate(traced.extras() or (), traced.arity)
-            if traced.tape.inputs[position].name == "constant"
+            if cast(Input, traced.tape.inputs[position]).name == "constant"
         }
         self.captured = traced.captured
         self._cadences: dict[tuple[int, ...], Cadences] = {}

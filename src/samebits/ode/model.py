@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ode import options, values
-from samebits.ode.cadences import Function, Piece, inlined
+from samebits.ode.cadences import Function, Piece
+from samebits.ode.flat import FlatCall
 from samebits.ode.methods import Fields
 from samebits.ode.setting import Setting
 from samebits.ode.state import Layout, fields_of, refuse
 from samebits.runtime import devices
 from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.runtime.devices import DeviceLike
-from samebits.tracing.function import Explanation, Jit
+from samebits.tracing.function import Explanation
 
 
-class _FlatCall(NamedTuple):
+class _Present(NamedTuple):
     function: Function
-    jitted: Jit
+    call: FlatCall
     operands: Fields
 
 
@@ -52,7 +54,8 @@ class Model:
         }
         self.device = devices.choose(device, places)
         self._gives_numpy = _is_numpys(fields)
-        self.y0 = np.concatenate([asarray(field, self._layout.dtype).numpy().ravel() for field in fields])
+        on_host = [to_host(view_of(field, "`y0`")).ravel() for field in fields]
+        self.y0 = np.concatenate(on_host, dtype=self._layout.dtype)
         params, forcing = (
             values.owned(params, "params", self.device),
             values.owned(forcing, "forcing", self.device),
@@ -72,34 +75,28 @@ class Model:
         forcing = values.changed(last.forcing, changes, "forcing", self.device)
         self._enter(Setting(self._layout, self.device, last.params, forcing, last))
 
-    def _enter(self, setting: Setting) -> _FlatCall:
+    def _enter(self, setting: Setting) -> _Present:
         """Nothing changes unless the setting's own work succeeds."""
         function, extras = setting.function("rhs", self._function)
         piece, operands = setting.bound(function, extras)
-        call = _FlatCall(function, self._on_flat(piece, joins=True), operands)
-        self._setting, self._call = setting, call
-        return call
+        self._setting, self._present = setting, _Present(function, self._on_flat(piece, joins=True), operands)
+        return self._present
 
-    def _on_flat(self, piece: Piece, *, joins: bool) -> Jit:
+    def _on_flat(self, piece: Piece, *, joins: bool) -> FlatCall:
         if "flat" not in piece.compiled:
-            layout, tape = self._layout, piece.tape
-
-            def rhs(t: float, flat: Any, *operands: Any) -> Any:
-                results = inlined(tape, t, *layout.split(flat.astype(layout.dtype)), *operands)
-                return np.concatenate([field.reshape(-1) for field in results]) if joins else results
-
-            piece.compiled["flat"] = Jit(rhs, self.device, warns=False)
-        return piece.compiled["flat"]  # type: ignore[no-any-return]
+            piece.compiled["flat"] = FlatCall(piece.tape, self._layout, self.device, joins=joins)
+        call: FlatCall = piece.compiled["flat"]
+        return call
 
     def rhs(self, t: Any, flat: Any) -> Any:
         """The flat derivative, as SciPy's solvers ask for it."""
-        call = self._call
-        if call.function.captured() != []:  # it captures arrays, or its trace is out of date
-            call = self._enter(self._setting)
-        if type(flat) is not np.ndarray or flat.shape != self.y0.shape:
-            flat = self._flat(flat)
-        derivative = call.jitted(float(t) if isinstance(t, float) else _time(t), flat, *call.operands)
-        return np.asarray(derivative) if type(flat) is np.ndarray else derivative
+        function, call, operands = self._present
+        t = float(t) if isinstance(t, float) else _time(t)
+        if function.captured() != []:  # it captures arrays, or its trace is out of date
+            _, call, operands = self._enter(self._setting)
+        elif call.is_plain(flat):
+            return call.directly(t, flat, operands)
+        return call(t, self._flat(flat), operands)[0]
 
     def observe(self, t: Any, flat: Any, *names: str) -> dict[str, Any]:
         """The observed values with these names, or else all."""
@@ -111,13 +108,12 @@ class Model:
         if not (wanted := names or function.observed):
             return {}
         piece, operands = setting.bound(function, extras, wanted)
-        found = self._on_flat(piece, joins=False)(_time(t), flat, *operands)
-        return dict(zip(wanted, map(np.asarray, found) if type(flat) is np.ndarray else found, strict=True))
+        return dict(zip(wanted, self._on_flat(piece, joins=False)(_time(t), flat, operands), strict=True))
 
     def explain(self) -> Explanation:
         """Print what each call of `rhs` runs."""
-        call = self._enter(self._setting)
-        return call.jitted.explain(0.0, self.y0, *call.operands)
+        _, call, operands = self._enter(self._setting)
+        return call.jitted.explain(0.0, self.y0, *operands)
 
     def unflatten(self, flat: Any) -> Any:
         """The last axis of `flat`, arranged like y."""
@@ -139,7 +135,7 @@ class Model:
         """New fields on the device, and whether results are to be NumPy's."""
         layout, given = self._layout, self.y0 if y0 is None else y0
         if not isinstance(given, Mapping) and view_of(given, "`y0`").shape == (layout.size,):
-            fields: Sequence[Any] = layout.split(asarray(given))
+            fields: Sequence[Any] = layout.split(asarray(given, device=self.device))
         else:
             fields = layout.matching(given, "`y0`")
             layout.check_shapes([view_of(field, "`y0`") for field in fields], "`y0`")

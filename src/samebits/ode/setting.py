@@ -57,6 +57,10 @@ class Setting:
         assert extras is not None
         return traced, extras
 
+    def snapshot(self, role: str, function: Any) -> tuple[Function, list[Any]]:
+        traced, extras = self.function(role, function)
+        return traced, traced.snapshot(extras, self.device)
+
     def bound(self, function: Function, extras: list[Any], names: Sequence[Any] | None = None) -> Bound:
         """For the observed values with these names, or else for the fields."""
         outputs = (

@@ -75,13 +75,10 @@ def solve(
     most_steps = _DEFAULT_MAX_STEPS if chosen.errors else math.inf
     most_steps = most_steps if max_steps is None else options.positive("max_steps", max_steps)
     y, gives_numpy = model._starting_state(y0)
+
     setting = model._setting
-    function, extras = setting.function("rhs", model._function)
-    extras = function.snapshot(extras, device)
-    after = None
-    if after_step is not None:
-        split, captured = setting.function("after_step", after_step)
-        after = setting.bound(split, split.snapshot(captured, device))
+    function, extras = setting.snapshot("rhs", model._function)
+    after = None if after_step is None else setting.bound(*setting.snapshot("after_step", after_step))
     loop = Loop(setting, chosen, setting.bound(function, extras), after, is_dense=times is not None)
 
     rows = int(course.fixed_steps) + 1 if times is None else len(times)
@@ -95,22 +92,19 @@ def solve(
                 raise _too_many_steps(run.clock, course)
             if is_open_ended and run.clock.row == course.rows:
                 run.turn_page()
-            attempts = run.advance(
-                min(pacer.attempts, math.ceil(min(most_steps - run.clock.accepted, 2**62)))
-            )
+            attempts = run.advance(math.ceil(min(pacer.attempts, most_steps - run.clock.accepted)))
             pacer.report(attempts, (run.clock.t - course.start) / (course.end - course.start), run.clock.t)
 
     reached, *fields = run.outputs(gives_numpy)
     times = np.asarray(reached) if times is None else np.array(t_eval, np.float64)
-    observe = functools.partial(observed_along, setting, function, extras, times, fields)
+    observe = functools.partial(observed_along, setting, function, extras, times, tuple(fields))
     return Solution(times, layout.nest(fields), run.clock, observe)
 
 
 def _too_many_steps(clock: Clock, course: Course) -> Error:
     why = f"{clock.accepted:,} steps only reached t = {clock.t}, on the way to {course.end}"
-    return refuse(
-        why, "raise max_steps or the tolerances, or move a stiff term into an implicit `after_step`"
-    )
+    fix = "raise max_steps or the tolerances, or move a stiff term into an implicit `after_step`"
+    return refuse(why, fix)
 
 
 class _Run:

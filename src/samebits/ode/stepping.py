@@ -174,7 +174,7 @@ def least_size(t: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _is_finite(y: Fields) -> Any:
-    is_finite = np.True_
+    is_finite: Any = np.True_
     for field in y:
         is_finite = is_finite & np.all(np.isfinite(field))
     return is_finite

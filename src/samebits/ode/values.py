@@ -14,6 +14,7 @@ from samebits.errors import LaunchError
 from samebits.frontend.signature import ConstArg
 from samebits.ode.state import name_of, refuse
 from samebits.runtime.array import is_array, view_of
+from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.source import caller_span
 from samebits.tracing import trees
@@ -105,9 +106,9 @@ def _like(old: Any, new: Any, name: str, device: Device) -> Any:
         raise refuse(why, "keep the shape, or make a new model")
     dtype = getattr(old, "dtype", None)
     if dtype is None:
-        number = asarray(new).item()
+        number = to_host(view).item()
         return number if type(old) is int else float(number)
     if not np.can_cast(view.dtype, dtype, "same_kind"):
         why = f"`{name}` holds {dtype}, which cannot take the new value's {view.dtype}"
         raise refuse(why, f"convert the value, or make the model with {view.dtype} there")
-    return resident(new, device, dtype, copy=True) if is_array(old) else asarray(new, dtype).numpy()[()]
+    return resident(new, device, dtype, copy=True) if is_array(old) else to_host(view).astype(dtype)[()]
