@@ -17,7 +17,7 @@ def run(elevation: Any, steps: int) -> list[Result]:
     faces = (ground.shape[0] + 1, ground.shape[1] + 1)
     results = []
     for count in sorted({min(steps, SHORT_STEPS), steps}):
-        water: Any = Water(sb.zeros_like(ground), dist.zeros(faces, sb.f32), dist.zeros(faces, sb.f32))
+        water: Any = Water._make([sb.zeros_like(ground), *(dist.zeros(faces, sb.f32) for _ in range(2))])
         advance(ground, water)  # compiling is left out of the time
         for array in water:
             array.fill(0)

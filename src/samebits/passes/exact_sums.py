@@ -199,8 +199,8 @@ class Ledger:
         own_limb, own_parts, own_special = self._split(b, b.load(self._buffer, index))
         marks = b.op("or", b.op("or", marks, own_special), 1 << (self._home[-1] >> self._coarseness))
         if self._type is F32:
-            self._settle_at_home(b, index, marks, *home, own_limb, *own_parts)
-        known = [
+            self._settle_at_home(b, index, marks, home[0], own_limb, own_parts[0])
+        known: list[tuple[Value, Value, Value]] = [
             (Const.of(I64, limb), taken.low, taken.high) for limb, taken in zip(self._home, home, strict=True)
         ]
         own_limb = b.cast(own_limb, I64)
