@@ -22,6 +22,7 @@ from samebits.passes.simplify import simplify
 from samebits.passes.stages import Stage
 
 _MOST_MASKED_CHECKS = 24
+_LEAST_CHECKS_FOR_RUNS = 8  # without lanes, runs only spare checks
 
 
 def lower_task(
@@ -114,7 +115,7 @@ def _lane(b: Builder, lanes: int) -> Value:
 def _run_row(b: Builder, body: Body, position: Value, start: Operand, stop: Operand, lanes: int) -> None:
     """Run `body` for each `position` in `start..stop-1`: in runs where it can, else under a mask."""
     body = simplify(body)
-    if lanes == 1:
+    if lanes == 1 and (isinstance(stop, int) or _checks_in(body) < _LEAST_CHECKS_FOR_RUNS):
         with b.count(start, stop, 1) as first:
             inline(b, body, {position: first})
         return
@@ -171,7 +172,6 @@ def _is_better_alone(body: Body) -> bool:
 
     All lanes then do the same, so nothing may count them or need them in step.
     """
-    checks = 0
     for statement in nodes.walk(body):
         if isinstance(statement, nodes.Atomic | nodes.Collective | nodes.Barrier) or (
             isinstance(statement, nodes.Query) and statement.name == "lane"
@@ -179,5 +179,8 @@ def _is_better_alone(body: Body) -> bool:
             return False
         if isinstance(statement, nodes.Access) and statement.buffer.space is Space.LOCAL:
             return False
-        checks += isinstance(statement, nodes.If) and statement.expected
-    return checks > _MOST_MASKED_CHECKS
+    return _checks_in(body) > _MOST_MASKED_CHECKS
+
+
+def _checks_in(body: Body) -> int:
+    return sum(isinstance(statement, nodes.If) and statement.expected for statement in nodes.walk(body))
