@@ -50,7 +50,7 @@ def _as_data(value: Any, name: str) -> Any:
     if type(value) is int:
         return Whole(value) if abs(value) < 2**63 else float(value)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M":
-        return (np.asarray(value) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        return np.subtract(value, np.datetime64(0, "s")) / np.timedelta64(1, "s")
     is_ready = isinstance(value, float | np.number | ArrayLike) or is_array(value)
     return value if is_ready else view_of(value, f"`{name}`")
 
