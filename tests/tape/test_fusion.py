@@ -195,6 +195,23 @@ def test_a_loop_of_stencils_needs_one_more_array(device, turns):
     assert explanation.temporary_bytes < 1.1 * u.nbytes
 
 
+def test_a_loop_over_rows_needs_no_check_and_no_copy(device):
+    def add_row(i, u):
+        u = u.copy()
+        u[i + 1] += 0.5 * u[i]
+        return u
+
+    def accumulate(u):
+        u[...] = sb.loop(len(u) - 1, add_row, u)
+
+    def plain(u):
+        for i in range(len(u) - 1):
+            u[...] = add_row(i, u)
+
+    # The counter's start and its step are the other two.
+    assert planned(accumulate, device, uniform(20, 50), plain=plain).kernels == 3
+
+
 def test_a_branch_changes_an_array_where_it_lies(device):
     def damp(a):
         a = a.copy()

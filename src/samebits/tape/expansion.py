@@ -152,7 +152,8 @@ class _Expander(Copier):
         with b.nested():
             inputs = inputs_like(b, state)
             outputs = self.inline(body, inputs)
-            following = b.op("add", inputs[0], 1)
+            # Were it the body's own `i + 1`, that would be stored, and so hidden from index arithmetic.
+            following = b.op("sub", inputs[0], -1)
             step = b.finish([*([] if turns else [b.op("lt", following, count)]), following, *outputs])
         if turns:
             return b.compound(Turns, state, [(each.type, each.shape) for each in state], step, turns)[1:]

@@ -68,7 +68,8 @@ class Storing:
         self._turns = Counter(map(signature, tape.nodes))
         self.may_unroll: set[Node] = set()
         self._work: dict[Node, int] = {}
-        self._of_positions: set[Node] = set()
+        # Integers that follow from positions, counters and other scalars.
+        self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
         self._require()
         if options.fused:
             self._weigh()
@@ -101,8 +102,10 @@ class Storing:
                     self._store(node)
             elif isinstance(node, nodes.Result | nodes.Scatter) or self.is_long_reduction(node):
                 self._store(node)
-            elif not node.type.is_float and (node.shape or not node.operands):
-                if all(each in self._of_positions or not each.shape for each in node.operands):
+            elif not node.type.is_float:
+                if all(
+                    each in self._of_positions or (node.shape and not each.shape) for each in node.operands
+                ):
                     self._of_positions.add(node)
         for output in self._tape.outputs:
             self._store(output)
