@@ -47,8 +47,7 @@ _SPREAD_CELLS = 1 << 17
 _MOST_COPIES = 32
 
 # Several threads per hardware thread pay when there are enough to fill the GPU anyway, and little to compute.
-_WIDE_LANES = 4
-_WIDE_TURNS = 2
+_WIDE_SINGLE, _WIDE_DOUBLE = (4, 2), (2, 1)  # lanes, which make 16 bytes, and turns
 _WIDE_LEAST_THREADS = 1 << 20
 _WIDE_LEAST_ROW = 1024
 _WIDE_MOST_COST = 1000
@@ -196,9 +195,15 @@ def _widened(program: Program, facts: Facts, thread: Body) -> Body | None:
     """The body with several threads as lanes, unless it would need masks, which a GPU has only per thread."""
     if any(isinstance(statement, nodes.Atomic | nodes.Declare) for statement in nodes.walk(thread)):
         return None
-    body = lower_wide(thread, program.rank, facts.most_threads, _WIDE_LANES, _WIDE_TURNS)
-    body = lower_machine(body, _WIDE_LANES, narrow_scalars=True)
-    return None if LaneShapes(body, _WIDE_LANES).splitting else body
+    lanes, turns = _wide_shape(program)
+    body = lower_machine(
+        lower_wide(thread, program.rank, facts.most_threads, lanes, turns), lanes, narrow_scalars=True
+    )
+    return None if LaneShapes(body, lanes).splitting else body
+
+
+def _wide_shape(program: Program) -> tuple[int, int]:
+    return _WIDE_DOUBLE if survey_of(program).is_double else _WIDE_SINGLE
 
 
 def _block_threads(program: Program) -> int:
@@ -228,7 +233,7 @@ def _plain_body(program: Program, facts: Facts, wide: bool) -> GpuMachine:
     lanes, full_warps = 1, _block_threads(program) % SUBGROUP_SIZE == 0
     thread = lower_thread(program, facts)
     if widened := wide and _widened(program, facts, thread):
-        body, lanes = widened, _WIDE_LANES
+        body, lanes = widened, _wide_shape(program)[0]
     elif program.group_size:
         body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
         full_warps = full_warps and not may_thin(thread, Scope.SUBGROUP)
@@ -253,5 +258,5 @@ def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bo
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     text = translate("\n".join([function, *code.declarations.values(), METADATA]), target, form).decode()
     return _Kernel(
-        text, machine.shared_bytes, machine.can_fault, lanes * _WIDE_TURNS if lanes > 1 else 1, work
+        text, machine.shared_bytes, machine.can_fault, prod(_wide_shape(program)) if lanes > 1 else 1, work
     )
