@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import pkgutil
+import traceback
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Annotated
@@ -34,12 +35,20 @@ def main(
 
     hardware = sb.device(device).describe()
     print(f"{hardware}\n\n{TABLE_HEAD}")
+    failed = []
     for work in available:
         if any(fnmatch(work.name, name) for name in names or ["*"]):
-            result = measure(work)
+            try:
+                result = measure(work)
+            except Exception:  # a peer's trouble must not cost the other rows
+                traceback.print_exc()
+                failed.append(work.name)
+                continue
             print(row_of(result), flush=True)
             if save:
                 store(save, hardware, result, order=[each.name for each in available])
+    if failed:
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 typer.run(main)
