@@ -105,7 +105,7 @@ def transformer(x, attend, project, expand, contract, xp=np):
 
     heads = (norm(x) @ attend).reshape(batch, length, 3, width // HEAD_WIDTH, HEAD_WIDTH)
     q, k, v = (heads[:, :, part].swapaxes(1, 2) for part in range(3))
-    order = xp.arange(length)
+    order = xp.arange(length, device=x.device) if xp.__name__ == "torch" else xp.arange(length)
     scores = xp.where(order[:, None] >= order, q @ k.swapaxes(2, 3) * HEAD_WIDTH**-0.5, -1e9)
     weights = xp.exp(scores - xp.amax(scores, axis=-1, keepdims=True))
     mixed = (weights / xp.sum(weights, axis=-1, keepdims=True)) @ v

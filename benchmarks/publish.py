@@ -1,4 +1,4 @@
-"""Rewrite the tables and the chart of docs/benchmarks.md, and the README's table, from the files in benchmarks/results."""
+"""Rewrite the figures in docs/benchmarks.md and the README from benchmarks/results."""
 
 from __future__ import annotations
 

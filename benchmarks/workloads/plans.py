@@ -48,7 +48,7 @@ def chain_contenders(device):
 
 
 def mode_contenders(device, ours, theirs):
-    for name, options in ((OURS, ours), (str(theirs), theirs)):
+    for name, options in ((OURS, ours), (theirs["barriers"], theirs)):
         rows = sb.zeros((8, 4096), sb.f32, device=device)
         with sb.record(**options) as plan:
             for _ in range(LENGTH // 4):
@@ -75,7 +75,9 @@ for _device, _goals in (("cpu", (None, None)), ("cuda", (0.9, 2))):
     _modes = {"barriers": "hazard"}, {"barriers": "always"}
     _title = "2,000 small launches in 8 chains, under hazard"
     workload("plan-chains", _device, _title, _goals[1])(partial(mode_contenders, _device, *_modes))
-workload("plan-fused", "cuda", "The same, fused", None)(partial(mode_contenders, "cuda", {"fuse": True}, {}))
+workload("plan-fused", "cuda", "The same, fused", None)(
+    partial(mode_contenders, "cuda", {"fuse": True}, {"barriers": "hazard"})
+)
 for _length in (1000, 10_000):
     _title = f"Record {_length:,} launches, and run them once"
     workload(f"plan-record-{_length}", "cpu", _title, None)(partial(recording_contenders, _length))

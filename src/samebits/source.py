@@ -49,7 +49,7 @@ def printable(text: str) -> str:
 
 
 def caller_frame() -> FrameType:
-    """The innermost frame that is not samebits' own, nor one through which operators and `with` blocks come."""
+    """The innermost frame that is not samebits' own, nor one by which operators and `with` come."""
     frame = sys._getframe()
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
         ("samebits.", "numpy.", "contextlib")

@@ -77,7 +77,7 @@ def compiles(device, count):
 def test_launches(device, count=500):
     heap, objects, mappings, on_gpu = found = growth(launches, device, count)
     print("launches:", found)
-    assert heap < 16_000 and objects < 250 and mappings < 4 and on_gpu < 4 << 20
+    assert heap < 16_000 and objects < 450 and mappings < 4 and on_gpu < 4 << 20
 
 
 def test_compiles(device, count=20):

@@ -115,7 +115,7 @@ def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _test_of_change(call: Call, tol: Any, dtype: np.dtype[Any]) -> tuple[Func, float | np.uint64]:
-    """The helper that compares an element's old and new values, and the tolerance in the form that it takes."""
+    """The helper that compares an element's old and new values, and the tolerance that it takes."""
     if tol is not None and not (isinstance(tol, numbers.Real) and float(tol) >= 0):
         raise call.error(f"tol={reprlib.repr(tol)} is not valid", "pass a number of at least 0, or None")
     if dtype.kind in "fV":

@@ -1,8 +1,8 @@
 """Keep a warp together when its returned threads cannot exit, because they have more work to do later.
 
 The body is cut at all its barriers and collectives. The whole warp performs each of those, with the returned
-threads as ghosts that bring the identity, and then only the living run the code that follows it. Having ghosts
-answer from a loop of their own instead hangs an H200: ptxas makes them wait to reconverge with the living.
+threads as ghosts that bring the identity, and then only the living run the code that follows it. Having
+ghosts answer from a loop of their own instead can hang an H200.
 Needs: bounds and group collectives lowered.
 """
 

@@ -1,7 +1,7 @@
 """Run a launch's stages in one cooperative GPU kernel, whose resident blocks loop over each stage's work.
 
-Every hardware thread runs the driver. One whose thread has returned cannot exit, since it has more work; so it
-stays with its warp as a ghost, and a warp of ghosts drains the barriers that its block has left.
+Every hardware thread runs the driver. One whose thread has returned cannot exit, since it has more work; so
+it stays with its warp as a ghost, and a warp of ghosts drains the barriers that its block has left.
 """
 
 from __future__ import annotations

@@ -60,7 +60,7 @@ def lower_stages(program: Program, facts: Facts) -> Schedule:
 
 
 def lower_machine(body: Body, lanes: int, *, narrow_scalars: bool) -> Body:
-    """Finish what one hardware thread does, once `cpu_threads.py` or `gpu_threads.py` has placed the threads."""
+    """Finish what one hardware thread does, once `cpu_threads.py` or `gpu_threads.py` has placed them."""
     return _run(body, [simplify, partial(narrow, lanes=lanes, scalars=narrow_scalars), simplify])
 
 

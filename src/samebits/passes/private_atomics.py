@@ -1,4 +1,4 @@
-"""On a CPU, give each task its own copy of a small array that only takes integer atomics, as a histogram does.
+"""On a CPU, give each task its own copy of a small array that only takes integer atomics: a histogram.
 
 The copy takes them with no lock, and is merged in at the end of the task. Needs: bounds lowered.
 """

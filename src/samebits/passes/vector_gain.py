@@ -1,7 +1,7 @@
 """Analysis: whether SIMD lanes pay for a kernel that ignores its group. Needs: a thread's lowered body.
 
-They do not where most of the work is scattered memory, which a CPU reaches a lane at a time anyway. The costs are
-rough cycles for one thread, and only choose between two ways to the same bits.
+They do not where most of the work is scattered memory, which a CPU reaches a lane at a time anyway. The
+costs are rough cycles for one thread, and only choose between two ways to the same bits.
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ def overlap(one: View, other: View) -> bool:
 
 
 def overlapping_pairs(distinct: Sequence[View]) -> Iterator[tuple[int, int]]:
-    """The positions of the views that overlap, none of them empty. Two cheap tests spare most pairs the search."""
+    """The positions of the pairs that overlap; no view is empty. Two cheap tests spare most a search."""
     rows = sorted((*views.byte_range(view), *_rhythm(view), number) for number, view in enumerate(distinct))
     lows, highs, periods, runs, numbers = np.array(rows, np.int64).reshape(-1, 5).T
     for position, stop in enumerate(np.searchsorted(lows, highs).tolist()):

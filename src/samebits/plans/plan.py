@@ -31,7 +31,7 @@ from samebits.source import caller_span, is_built_in
 
 @contextmanager
 def record(device: DeviceLike = None, barriers: str | None = None, fuse: bool = False) -> Iterator[Plan]:
-    """Record the launches, primitives, fixpoints, copies and fills inside the `with`, instead of running them.
+    """Record the launches, primitives, fixpoints, copies and fills in the `with`, instead of running them.
 
     `barriers` is "hazard", "coarse" or "always". With `fuse`, the launches become one kernel.
     """
@@ -181,6 +181,7 @@ def _refuse_unlike_groups(calls: list[Call]) -> None:
                 sizes.setdefault(prod(program.group_size), call)
     if len(sizes) > 1:
         (one, first), (other, second), *_ = sizes.items()
-        why = f"`{second.name}` needs groups of {other} threads and `{first.name}` of {one}, so they cannot be fused"
+        needs = f"`{second.name}` needs groups of {other} threads and `{first.name}` of {one}"
+        why = f"{needs}, so they cannot be fused"
         fix = "launch them with one group_size, or record with fuse=False"
         raise LaunchError(why, second.span, fix, [(f"`{first.name}` is launched here", first.span)])

@@ -1,7 +1,7 @@
 """Launches and control flow, made ready to run many times on other arrays and scalars.
 
-A body is a list of `Launch`, `Calls`, `Branch`, `While` and `Repeat` items. Order is program order, and launches
-that have no hazard between them may overlap.
+A body is a list of `Launch`, `Calls`, `Branch`, `While` and `Repeat` items. Order is program order, and
+launches that have no hazard between them may overlap.
 """
 
 from __future__ import annotations
@@ -48,8 +48,8 @@ class Calls(NamedTuple):
 class Routine:
     """A view that lies in one of `arrays` stands for the same part of the array that a run is given.
 
-    Those arrays must have the layouts, the alignment to 16 bytes and the overlaps of these, which are not kept
-    alive. All other views are, and flags must be among them. Every launch has at least one thread.
+    Those arrays must have the layouts, the alignment to 16 bytes and the overlaps of these, which are not
+    kept alive. All other views are, and flags must be among them. Every launch has at least one thread.
     """
 
     def __init__(

@@ -34,7 +34,7 @@ _THREADS_PER_CELL = 16
 
 
 class CpuLaunch:
-    """`job` is what the pool is given. A launch in stages also needs `work_bytes` and `ledgers.nbytes` of zeros."""
+    """`job` is for the pool. A launch in stages also needs `work_bytes` and `ledgers.nbytes` of zeros."""
 
     def __init__(
         self,

@@ -16,7 +16,8 @@ _numbers = count()
 
 @cache
 def _linker() -> Any:
-    return binding().create_lljit_compiler()
+    # The older linker places code and constants apart, and aborts if over 2 GiB lie between them.
+    return binding().create_lljit_compiler(use_jit_link=True)
 
 
 def _unload(tracker: Any) -> None:

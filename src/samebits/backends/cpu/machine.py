@@ -32,7 +32,7 @@ DATA_OFFSET = 16
 _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
 _TURNS_PER_LOOK = 4096
-# Left to itself, LLVM ends this function with `vzeroupper`, which wipes the vectors that it has just restored.
+# Left to itself, LLVM ends this function with `vzeroupper`, which wipes the vectors that it has restored.
 _LOOK = """
 declare i1 @must_stop(i64)
 define internal {convention} void @look(i64 %seat, ptr %answer)

@@ -70,7 +70,7 @@ class Staging(NamedTuple):
 
 
 class CudaLaunch(NamedTuple):
-    """The parameters of each of the `grids` are `pack(fault record, serial, *scratch, values)` and its bytes."""
+    """Each of the `grids` takes `pack(fault record, serial, *scratch, values)` and its bytes."""
 
     key: str
     ptx: str

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import Block
@@ -14,12 +15,11 @@ from samebits.ir.nodes import Program
 from samebits.source import caller_span
 
 if TYPE_CHECKING:
+    from samebits.backends.cuda.compiler import CudaLaunch
+    from samebits.backends.cuda.modules import Function
     from samebits.backends.cuda.queue import Queue
     from samebits.backends.llvm.fault_record import Fault
     from samebits.backends.script import Replay, Script
-
-_DEFAULT_SHARED_LIMIT = 48 * 1024
-_LOG_BYTES = 4096
 
 
 class CudaDevice(Accelerator):
@@ -35,7 +35,7 @@ class CudaDevice(Accelerator):
         self.arch = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute(
             "COMPUTE_CAPABILITY_MINOR"
         )
-        self._functions: dict[object, Any] = {}
+        self._functions: WeakValueDictionary[str, Function] = WeakValueDictionary()
         self._queue: Queue | None = None
         self._starting = threading.Lock()
 
@@ -67,7 +67,7 @@ class CudaDevice(Accelerator):
         from samebits.backends.cuda.compiler import compile_launch
 
         compiled = compile_launch(program, geometry, layouts, self.arch)
-        function = self.function(compiled.key, compiled.ptx, compiled.symbol, compiled.shared_bytes)
+        function = self.function_of(compiled).handle
 
         def blame(fault: Fault, origin: Origin) -> Error:
             return fault.error(program, geometry, layouts, origin)
@@ -90,29 +90,22 @@ class CudaDevice(Accelerator):
             raise DeviceError(why, caller_span(), 'use device="cpu", which gives the same bits')
         return int(each) * self._attribute("MULTIPROCESSOR_COUNT")
 
-    def function(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Any:
-        if key not in self._functions:
-            self._functions[key] = self._load(ptx, symbol, shared_bytes)
-        return self._functions[key]
+    def function(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Function:
+        from samebits.backends.cuda.modules import Function
 
-    def _load(self, ptx: str, symbol: str, shared_bytes: int) -> Any:
-        api, context = self._api, self.queue.context
-        log = bytearray(_LOG_BYTES)
-        options = [
-            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ]
-        image = ptx.encode() + b"\0"
-        outcome = context.attempt(api.cuModuleLoadDataEx, image, len(options), options, [log, len(log)])
-        if outcome[0] and log[0]:
-            complaint = log.partition(b"\0")[0].decode(errors="replace")
-            fix = "update NVIDIA's driver; if that does not help, this is a bug in samebits"
-            raise DeviceError(f"the CUDA driver rejected the kernel: {complaint}", caller_span(), fix)
-        function = context.call(api.cuModuleGetFunction, driver.checked(outcome), symbol.encode())
-        if shared_bytes > _DEFAULT_SHARED_LIMIT:
-            limit = api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            context.call(api.cuFuncSetAttribute, function, limit, shared_bytes)
-        return function
+        return self._functions.get(key) or self._functions.setdefault(
+            key, Function(self.queue, ptx, symbol, shared_bytes)
+        )
+
+    def function_of(self, compiled: CudaLaunch) -> Function:
+        """It stays loaded while the program lives."""
+        from samebits.passes.survey import survey_of
+
+        variants, key = survey_of(compiled.program).variants, (self.name, compiled.key)
+        loaded: Function = variants.get(key) or variants.setdefault(
+            key, self.function(compiled.key, compiled.ptx, compiled.symbol, compiled.shared_bytes)
+        )
+        return loaded
 
     def synchronize(self) -> None:
         if self._queue and not driver.forked:  # a forked child has queued nothing

@@ -71,7 +71,7 @@ class Queue:
             yield self._admit(can_fault, blame, origin)
 
     def wait_for_last_mark(self) -> None:
-        """Mark the end of the stream, and wait for the mark before: the GPU stays busy, and the queue short."""
+        """Mark the end of the stream, and wait for the mark before: the queue stays busy but short."""
         self._marks.reverse()
         self.context.call(self.api.cuEventRecord, self._marks[0], self.stream)
         self.context.call(self.api.cuEventSynchronize, self._marks[1])

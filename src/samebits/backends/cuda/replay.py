@@ -21,7 +21,7 @@ from samebits.backends.cuda.graph_kernels import COLLECTOR_THREADS, RECORD_WORDS
 from samebits.backends.cuda.graphs import Executable, Graph, Nodes
 from samebits.backends.llvm.abi import indirect_layouts, packer_of_types
 from samebits.backends.llvm.fault_record import RECORD_BYTES, Fault
-from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Memory, Origin, ScalarLayout
+from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Origin, ScalarLayout
 from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
 from samebits.errors import Error
 from samebits.ir.nodes import Program
@@ -40,7 +40,7 @@ class CudaReplay:
         self._device, self._queue, self._script = device, device.queue, script
         steps = list(steps_of(script.nodes))
         self._compiled: dict[Any, CudaLaunch] = {}
-        self._memories: list[Memory] = []
+        self._kept: list[object] = []
         staged = [each for each in (self._of(step).staging for step in steps) if each]
         # Cooperative launches never overlap, so they share these.
         self._work = self._zeros(
@@ -95,9 +95,13 @@ class CudaReplay:
             batch, began = 2 * batch if now - began < _BATCH_SECONDS / 2 else batch, now
 
     def _zeros(self, nbytes: int) -> int:
-        self._memories.append(memory := self._device.allocate(max(nbytes, 8)))
+        self._kept.append(memory := self._device.allocate(max(nbytes, 8)))
         self._device.zero(memory.address, nbytes)
         return memory.address
+
+    def _load(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Any:
+        self._kept.append(function := self._device.function(key, ptx, symbol, shared_bytes))
+        return function.handle
 
     def _compile(self, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> CudaLaunch:
         if (key := (program, geometry, layouts)) not in self._compiled:
@@ -145,7 +149,7 @@ class CudaReplay:
         return ends
 
     def _decide(self, graph: Graph, after: Nodes, name: str, *words: Any) -> Nodes:
-        function = self._device.function(name, control_ptx(self._device.arch), f"samebits_{name}")
+        function = self._load(name, control_ptx(self._device.arch), f"samebits_{name}")
         return graph.kernel(
             after, function, b"".join(struct.pack("<Q", int(word) % (1 << 64)) for word in words)
         )
@@ -233,7 +237,7 @@ class CudaReplay:
 
     def _node(self, graph: Graph, after: Nodes, ready: Ready) -> Nodes:
         compiled = ready.compiled
-        function = self._device.function(compiled.key, compiled.ptx, compiled.symbol, compiled.shared_bytes)
+        function = self._device.function_of(compiled).handle
         for grid, suffix in compiled.grids:
             if compiled.staging:
                 resident = self._device.resident_blocks(function, compiled.block[0], compiled.shared_bytes)
@@ -256,7 +260,7 @@ class CudaReplay:
 
     def _fused(self, graph: Graph, after: Nodes, block_threads: int, phases: list[list[Ready]]) -> Nodes:
         kernel = fuse(phases, block_threads, self._device.arch)
-        function = self._device.function(kernel.key, kernel.ptx, kernel.symbol, kernel.shared_bytes)
+        function = self._load(kernel.key, kernel.ptx, kernel.symbol, kernel.shared_bytes)
         table = np.frombuffer(kernel.table, np.uint8)
         self._device.upload(address := self._zeros(len(table)), table.ctypes.data, len(table))
         blocks = min(

@@ -203,7 +203,7 @@ class GpuMachine(Machine):
 
 
 class DrainingMachine(GpuMachine):
-    """For kernels whose warps cannot exit when they are done. Each barrier votes on whether any is still at work."""
+    """For kernels whose warps cannot exit when done. Each barrier votes on whether any still works."""
 
     def _anyone_at_work(self, *, works: bool) -> Reg:
         args = integer(I32, 0), integer(BOOL, works)

@@ -93,7 +93,8 @@ class Ledgers:
             elif abs(distance) <= _reach(one) + _reach(other) and np.shares_memory(
                 _phantom(one, 0), _phantom(other, distance)
             ):
-                why = f"`{one.buffer.name}` and `{other.buffer.name}` both take float atomic adds, and overlap in part"
+                names = f"`{one.buffer.name}` and `{other.buffer.name}`"
+                why = f"{names} both take float atomic adds, and overlap in part"
                 raise LaunchError(
                     why, caller_span(), "pass the whole array once, and add the offsets in the kernel"
                 )
