@@ -17,8 +17,8 @@ OURS = "samebits"
 
 _ROUNDS = 9
 _SAMPLE_SECONDS = 0.03
-# Long enough for the last contender's workers to stop spinning.
-_PAUSE_SECONDS = 0.03
+_PAUSE_SECONDS = 0.02
+_MOST_PAUSES = 25
 
 
 @dataclass
@@ -92,11 +92,20 @@ def measure(work: Workload) -> Result:
     samples: dict[str, list[float]] = {each.name: [] for each in contenders}
     for _ in range(_ROUNDS):
         for each in contenders:
-            time.sleep(_PAUSE_SECONDS)
+            _wait_until_idle()
             _time(each, repeats[each.name] // 4)
             samples[each.name].append(_time(each, repeats[each.name]))
     result.milliseconds = {name: 1e3 * statistics.median(taken) for name, taken in samples.items()}
     return result
+
+
+def _wait_until_idle() -> None:
+    """The last contender's workers may go on spinning, OpenBLAS's for a tenth of a second."""
+    for _ in range(_MOST_PAUSES):
+        before = time.process_time()
+        time.sleep(_PAUSE_SECONDS)
+        if time.process_time() - before < _PAUSE_SECONDS / 10:
+            return
 
 
 def _time(contender: Contender, repeats: int) -> float:

@@ -120,7 +120,9 @@ def _run_row(b: Builder, body: Body, position: Value, start: Operand, stop: Oper
             inline(b, body, {position: first})
         return
     if isinstance(start, int) and isinstance(stop, int) and stop - start <= lanes:
-        with b.when(b.op("lt", _lane(b, lanes), stop - start)):
+        with b.when(
+            Const.of(BOOL, True) if stop - start == lanes else b.op("lt", _lane(b, lanes), stop - start)
+        ):
             inline(b, body, {position: b.op("add", _lane(b, lanes), start)})
         return
     is_whole = isinstance(start, int) and isinstance(stop, int) and (stop - start) % lanes == 0
