@@ -71,7 +71,8 @@ def lanes_of(program: Program, cpu: Cpu) -> int:
     survey = survey_of(program)
     lanes = 2 * cpu.vector_bytes // (8 if survey.is_double else 4)
     if program.group_size is None:
-        return min(2 * lanes, SUBGROUP_SIZE) if survey.is_narrow else lanes
+        # Exact sums wait for memory, and more lanes keep more of it on its way.
+        return min(2 * lanes, SUBGROUP_SIZE) if survey.is_narrow or survey.summed else lanes
     if survey.uses_subgroups:
         lanes = SUBGROUP_SIZE
     elif program.group_size[-1] % lanes and program.group_size[-1] % (lanes // 2) == 0:
