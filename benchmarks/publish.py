@@ -19,7 +19,7 @@ HEADLINE = {
     "sort": "`sort`",
     "matmul": "`matmul`",
     "scatter-add-20": "Exact float scatter-add",
-    "gray-scott": "Gray-Scott, from `np.roll` code",
+    "jit-gray-scott": "Gray-Scott, from `np.roll` code",
 }
 
 
@@ -64,7 +64,7 @@ def draw(results: dict[str, list[Result]], hardware: dict[str, str], path: Path)
         axes.scatter([row.goal for row in rows], range(len(rows)), marker="|", color="black", label="goal")
         axes.set(xscale="log", xlim=(0.2, 50), ylim=(len(rows) - 0.3, -0.7), title=hardware[device])
         axes.set_xticks([0.25, 0.5, 1, 2, 5, 10, 20], ["0.25", "0.5", "1", "2", "5", "10", "20"])
-        axes.set_yticks(range(len(rows)), [row.title for row in rows], fontsize=8)
+        axes.set_yticks(range(len(rows)), [row.title.replace("`", "") for row in rows], fontsize=8)
         axes.minorticks_off()
     axes.set_xlabel("the fastest peer's time over ours")
     axes.legend(loc="lower right")

@@ -5,8 +5,12 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from compiler.test_code import launch_of
 
 import samebits as sb
+from samebits.backends.llvm.abi import facts_of
+from samebits.ir import nodes
+from samebits.passes.pipeline import lower_thread
 
 rng = np.random.default_rng(0)
 
@@ -51,6 +55,22 @@ def test_an_unrolled_loop_has_its_turns_and_its_early_exit(device, start, stop, 
     out = np.zeros(12, np.int64)
     turns.launch(np.arange(-3, 9), out, threads=12, device=device)
     assert out.tolist() == expected
+
+
+def test_a_kernel_of_many_short_loops_is_not_unrolled():
+    @sb.kernel
+    def sums(x, out, loops: sb.Const):
+        i = sb.global_id()
+        for row in sb.unroll(range(loops)):
+            for k in range(16):
+                out[i, row] += x[i, row, k]
+
+    def loops_left(loops):
+        launch = launch_of(sums, np.zeros((4, 20, 16)), np.zeros((4, 20)), loops, threads=4)
+        body = lower_thread(launch[0], facts_of(*launch, alignment=False))
+        return sum(isinstance(statement, nodes.Loop) for statement in nodes.walk(body))
+
+    assert (loops_left(2), loops_left(16)) == (0, 16)
 
 
 def test_scattered_loads_run_without_lanes_and_arithmetic_with_them():

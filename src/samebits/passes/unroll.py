@@ -14,6 +14,7 @@ from samebits.passes.simplify import simplify
 
 _MOST_STATEMENTS = 1000  # of a loop, with those inside it unrolled too
 _MOST_ACCESSES = 64
+_MOST_ACCESSES_IN_ALL = 128  # past which LLVM takes many seconds
 
 
 def unroll(body: Body) -> Body:
@@ -26,7 +27,8 @@ class _Unroller(Rewriter):
         super().__init__()
         self._defined = definitions(body)
         self.counts: dict[Statement, Count] = {}
-        self._measure(body)
+        if self._measure(body)[1] > _MOST_ACCESSES_IN_ALL:
+            self.counts.clear()
 
     def _measure(self, body: Body) -> tuple[float, int]:
         """Choose the loops. Gives the statements and the accesses to arguments that the body will have."""
