@@ -77,7 +77,7 @@ def main() -> None:
     for page in (ROOT / "docs" / "benchmarks.md", ROOT / "README.md"):
         text = page.read_text(encoding="utf-8")
         for place, table in (tables(results) | {"headline": headline(results)}).items():
-            text = re.sub(rf"(?s)(?<=<!-- {place} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", text)
+            text = re.sub(rf"(?s)(?<=<!-- {place} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", text, count=1)
         page.write_text(text, encoding="utf-8")
     draw(
         results,
