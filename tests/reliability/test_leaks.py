@@ -24,19 +24,15 @@ class HeapInfo(ctypes.Structure):
 
 
 def usage(device):
-    """Bytes held through `malloc`, Python's small objects, memory mappings, and bytes taken on the GPU."""
+    """Bytes held through `malloc`, Python's small objects, memory mappings, and pooled bytes on the GPU."""
     sb.synchronize(device)
     for recent in (launch._prepared, launch.effects_of_program, syntax.names_of):
         recent.cache_clear()  # each keeps its last 1,024 entries on purpose
     gc.collect()
     ask = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
-    counts, on_gpu = ask().counts, 0
-    if device == "cuda":
-        from cuda.bindings import driver
-
-        status, free, total = driver.cuMemGetInfo()
-        assert status == 0
-        on_gpu = total - free
+    counts = ask().counts
+    # The pool's own count, since the GPU's free memory moves with other processes.
+    on_gpu = sb.device(device).queue.pool.take_peak_bytes()[1] if device == "cuda" else 0
     mappings = Path("/proc/self/maps").read_text().count("\n")
     return counts[4] + counts[7], sys.getallocatedblocks(), mappings, on_gpu
 
