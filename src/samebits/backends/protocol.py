@@ -41,6 +41,13 @@ class ArrayLayout(NamedTuple):
     indirect: bool = False  # compiled code is given the address of a word that holds the argument
 
 
+def byte_range(address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """The lowest address of an array that is not empty, and the one past its highest."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    low = address + sum(reach for reach in reaches if reach < 0)
+    return low, address + sum(reach for reach in reaches if reach > 0) + itemsize
+
+
 class ScalarLayout(NamedTuple):
     small: bool  # an integer known to lie strictly inside ±SMALL
     indirect: bool = False

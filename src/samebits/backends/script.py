@@ -22,6 +22,13 @@ class Variable(NamedTuple):
     sample: int = 0  # one such address, which shows how it lies among the step's others
 
 
+def address_in(value: Any) -> int:
+    """Where an array starts, given as a runner takes it or as a variable."""
+    if isinstance(value, Variable):
+        return value.sample
+    return int(value if isinstance(value, int) else value.ctypes.data)
+
+
 class Step(NamedTuple):
     program: Program
     geometry: Geometry

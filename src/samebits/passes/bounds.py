@@ -11,8 +11,8 @@ from math import prod
 from samebits.ir import nodes
 from samebits.ir.effects import fault_sites
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
-from samebits.ir.types import BOOL, I64, U64
-from samebits.passes.lowered import Fault
+from samebits.ir.types import BOOL, U64
+from samebits.passes.lowered import Fault, flatten
 from samebits.passes.rewrite import Rewriter, copy_leaf
 
 
@@ -63,9 +63,7 @@ class _BoundsLowering(Rewriter):
 
     def _access(self, access: nodes.Access) -> None:
         if access.buffer.space is not Space.GLOBAL:
-            flat: Value = Const.of(I64, 0)
-            for position, extent in zip(self.values(access.index), access.buffer.fixed_shape, strict=True):
-                flat = self.b.op("add", self.b.op("mul", flat, extent), position)
+            flat = flatten(self.b, self.values(access.index), access.buffer.fixed_shape)
             access = replace(access, buffer=self._flattened(access.buffer), index=(flat,))
         self.b.add(copy_leaf(access, self.value, self.bound))
 

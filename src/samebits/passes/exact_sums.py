@@ -21,7 +21,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, Variable
 from samebits.ir.nodes import Body, Buffer, Const, Statement, Value
 from samebits.ir.types import F32, F64, I32, I64, Type
-from samebits.passes.lowered import unflatten
+from samebits.passes.lowered import extents, flatten, product, unflatten
 from samebits.passes.rewrite import Rewriter
 from samebits.passes.stages import Scratch, Stage
 
@@ -53,10 +53,7 @@ def _is_float_add(statement: Statement) -> TypeGuard[nodes.Atomic]:
 
 
 def cell_number(b: Builder, buffer: Buffer, index: tuple[Value, ...]) -> Value:
-    cell: Value = Const.of(I64, 0)
-    for axis, position in enumerate(index):
-        cell = b.op("add", b.op("mul", cell, b.extent(buffer, axis)), position)
-    return cell
+    return flatten(b, index, extents(b, buffer))
 
 
 class Taken(NamedTuple):
@@ -91,9 +88,7 @@ class Ledger:
 
     def _places(self, b: Builder, copy: Value, cell: Value) -> Callable[[Operand], list[Value]]:
         """A function from a limb's number, or -1 for the marks, to its index. It mirrors `ledger_words`."""
-        cells: Value = Const.of(I64, 1)
-        for axis in range(len(self._buffer.shape)):
-            cells = b.op("mul", cells, b.extent(self._buffer, axis))
+        cells = product(b, extents(b, self._buffer))
         pages = b.op("floordiv", b.op("add", cells, PAGE - 1), PAGE)
         plane = b.op("add", b.op("mul", pages, PAGE), 8)  # not a power of two, which caches dislike
         planes_before = b.op("add", b.op("mul", copy, limb_count(self._type) + 1), 1)
@@ -195,7 +190,7 @@ class Ledger:
         home = [self._take(b, cell, limb) for limb in self._home]
         with b.when(b.op("eq", reduce(partial(b.op, "or"), [taken.bits for taken in home], marks), 0)):
             b.leave()
-        index = unflatten(b, cell, [b.extent(self._buffer, axis) for axis in range(len(self._buffer.shape))])
+        index = unflatten(b, cell, list(extents(b, self._buffer)))
         own_limb, own_parts, own_special = self._split(b, b.load(self._buffer, index))
         marks = b.op("or", b.op("or", marks, own_special), 1 << (self._home[-1] >> self._coarseness))
         if self._type is F32:

@@ -15,7 +15,7 @@ from samebits.passes.continuations import syncs_of
 from samebits.passes.ghosts import with_ghosts
 from samebits.passes.gpu_threads import lower_blocks
 from samebits.passes.grid_collectives import TALLY_OPS
-from samebits.passes.lowered import Drain, group_counts, may_thin, unflatten
+from samebits.passes.lowered import Drain, group_counts, may_thin, product, unflatten
 from samebits.passes.rewrite import Rewriter, inline, with_global_ids
 from samebits.passes.stages import Run, Schedule, Scratch, Stage, thread_count
 
@@ -88,9 +88,7 @@ class _Resident(Rewriter):
 
     def _run_groups(self, b: Builder, thread: Body, group_size: tuple[int, ...]) -> None:
         counts = group_counts(b, group_size)
-        total: Value = Const.of(I64, 1)
-        for count in counts:
-            total = b.op("mul", total, count)
+        total = product(b, counts)
         thread = with_ghosts(thread) if may_thin(thread, Scope.SUBGROUP) else thread
         with b.count(b.query("block_index"), total, b.query("block_count")) as group:
             inline(b, lower_blocks(thread, group_size, unflatten(b, group, counts)), {})

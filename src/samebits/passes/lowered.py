@@ -9,12 +9,13 @@ The collective "first" gives lane 0 of a consecutive value, whether or not that 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
-from samebits.ir.nodes import Body, Const, Scope, Value
+from samebits.ir.nodes import Body, Buffer, Const, Scope, Value
 from samebits.ir.types import BOOL, I64, U64, Type
 from samebits.ir.uniformity import Uniformity
 
@@ -104,6 +105,23 @@ def implied_by(
         if source and len(facts) < 64 and source.op in ("not", "and" if holds else "or"):
             facts += [(arg, holds != (source.op == "not")) for arg in source.args]
     return facts
+
+
+def product(b: Builder, factors: Iterable[Value]) -> Value:
+    one: Value = Const.of(I64, 1)
+    return reduce(partial(b.op, "mul"), factors, one)
+
+
+def extents(b: Builder, buffer: Buffer) -> Iterator[Value]:
+    return (b.extent(buffer, axis) for axis in range(len(buffer.shape)))
+
+
+def flatten(b: Builder, index: Iterable[Value], shape: Iterable[Operand]) -> Value:
+    """An element's number in C order."""
+    number: Value = Const.of(I64, 0)
+    for position, extent in zip(index, shape, strict=True):
+        number = b.op("add", b.op("mul", number, extent), position)
+    return number
 
 
 def unflatten(b: Builder, number: Value, shape: Sequence[Operand]) -> list[Value]:

@@ -5,14 +5,11 @@ The copy takes them with no lock, and is merged in at the end of the task. Needs
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
-from samebits.ir.types import I64
+from samebits.ir.nodes import Body, Buffer, Program, Space, Statement
 from samebits.passes.facts import Facts
-from samebits.passes.lowered import unflatten
+from samebits.passes.lowered import extents, flatten, product, unflatten
 from samebits.passes.rewrite import Rewriter
 from samebits.passes.stages import Scratch
 
@@ -35,8 +32,8 @@ def tallied_buffers(body: Body) -> dict[Buffer, str]:
 
 
 class PrivateCopies:
-    def __init__(self, program: Program, facts: Facts) -> None:
-        ops = tallied_buffers(program.body) if facts.private else {}
+    def __init__(self, program: Program, facts: Facts, ops: dict[Buffer, str]) -> None:
+        """`ops` is what `tallied_buffers` found."""
         self._copies: dict[Buffer, tuple[Buffer, str]] = {}
         for position, capacity in facts.private:
             buffer = program.parameters[position]
@@ -56,24 +53,15 @@ class PrivateCopies:
                     self.copy(statement)
                     return
                 b = self.b
-                number: Value = Const.of(I64, 0)
-                for extent, position in zip(_extents(b, statement.buffer), statement.index, strict=True):
-                    number = b.op("add", b.op("mul", number, extent), self.value(position))
+                number = flatten(b, self.values(statement.index), extents(b, statement.buffer))
                 b.atomic(statement.op, copies[statement.buffer][0], [number], *self.values(statement.args))
 
         return Redirection().rewrite(body) if copies else body
 
     def merge(self, b: Builder) -> None:
         for buffer, (copy, op) in self._copies.items():
-            shape = list(_extents(b, buffer))
-            cells: Value = Const.of(I64, 1)
-            for extent in shape:
-                cells = b.op("mul", cells, extent)
-            with b.count(0, cells, 1) as cell:
+            shape = list(extents(b, buffer))
+            with b.count(0, product(b, shape), 1) as cell:
                 total = b.load(copy, [cell])
                 with b.when(b.op("ne", total, 0)), b.when(b.op("eq", b.query("lane"), 0)):
                     b.atomic(op, buffer, unflatten(b, cell, shape), total)
-
-
-def _extents(b: Builder, buffer: Buffer) -> Iterator[Value]:
-    return (b.extent(buffer, axis) for axis in range(len(buffer.shape)))

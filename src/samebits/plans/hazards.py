@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from samebits.plans.overlap import overlap, overlapping_pairs
+from samebits.plans.overlap import overlapping_pairs
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
 from samebits.runtime.views import View
@@ -104,7 +104,7 @@ def hazards_between(earlier: Sequence[Launch], later: Sequence[Launch]) -> list[
     """Each kind of conflict, with the array's names in the two calls."""
     found = []
     for first, second in product(accesses_of(earlier), accesses_of(later)):
-        if (first.writes or second.writes) and overlap(first.view, second.view):
+        if (first.writes or second.writes) and views.overlap(first.view, second.view):
             name = first.name if first.name == second.name else f"{first.name}/{second.name}"
             kinds = {
                 "read-after-write": first.writes and second.reads,

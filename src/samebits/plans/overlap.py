@@ -11,16 +11,6 @@ import numpy as np
 from samebits.runtime import views
 from samebits.runtime.views import View
 
-# Steps of NumPy's exact search, after which two views are taken to overlap.
-_MOST_WORK = 10_000
-
-
-def overlap(one: View, other: View) -> bool:
-    try:
-        return bool(np.shares_memory(one, other, max_work=_MOST_WORK))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
 
 def overlapping_pairs(distinct: Sequence[View]) -> Iterator[tuple[int, int]]:
     """The positions of the pairs that overlap; no view is empty. Two cheap tests spare most a search."""
@@ -38,7 +28,7 @@ def overlapping_pairs(distinct: Sequence[View]) -> Iterator[tuple[int, int]]:
             common[common == 0] = 1  # two solid views whose ranges meet
         lag = (lows[later] - low) % common
         for other in numbers[later][(lag < run) | (lag + runs[later] > common)].tolist():
-            if overlap(distinct[number], distinct[other]):
+            if views.overlap(distinct[number], distinct[other]):
                 yield number, other
 
 

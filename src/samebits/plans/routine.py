@@ -67,15 +67,13 @@ class Routine:
         self._fixed: dict[int, View] = {}  # by the identity of the value that stands for each
         self._resolved: dict[int, tuple[Any, Layout]] = {}
         self._kernels: dict[int, object] = {}
-        self._calls = 0
         variables = (*(None for _ in arrays), *scalars)
         self._script = Script(self._nodes(body), variables, fused, blame)
         self._resolved.clear()
         self._stepper = Stepper(device, self._script, self._fixed, self._kernels)
         self._replay: Replay | None = None
-        self._lock = (
-            threading.RLock()
-        )  # a replay's table of arguments and its scratch serve one run at a time
+        # A replay's table of arguments and its scratch serve one run at a time.
+        self._lock = threading.RLock()
 
     def run(self, given: Sequence[Any], origin: Origin, times: int = 1, start: int = 0) -> None:
         """`given` has a view for each of the arrays, and then the scalars."""

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from samebits.backends import protocol
 from samebits.backends.protocol import Accelerator, ArrayLayout, Device, Memory
 from samebits.errors import DeviceError, LaunchError
 from samebits.ir.types import Type, type_of_dtype
@@ -20,6 +21,8 @@ View = np.ndarray[tuple[int, ...], np.dtype[Any]]
 _WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of np.broadcast_arrays
 _CACHE_LINE = 64
 _PAGE = 4096
+# Steps of NumPy's exact search, after which two views are taken to overlap.
+_MOST_OVERLAP_WORK = 10_000
 _ALL_ADDRESSES = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
 
 
@@ -96,11 +99,16 @@ def address_of(view: View) -> int:
 
 
 def byte_range(view: View) -> tuple[int, int]:
-    """The lowest address of a view that is not empty, and the one past its highest."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
-    address = address_of(view)
-    low = address + sum(reach for reach in reaches if reach < 0)
-    return low, address + sum(reach for reach in reaches if reach > 0) + view.itemsize
+    return protocol.byte_range(address_of(view), view.shape, view.strides, view.itemsize)
+
+
+def overlap(one: View, other: View) -> bool:
+    if isinstance(one, DeviceView) is not isinstance(other, DeviceView):
+        return False
+    try:
+        return bool(np.shares_memory(one, other, _MOST_OVERLAP_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def layout_of(view: View, *, exact: bool) -> ArrayLayout:

@@ -16,8 +16,6 @@ from samebits.tracing.state import builder
 from samebits.tracing.storage import Picked, Windowed
 from samebits.tracing.tracer import Tracer
 
-_MOST_WORK = 10_000
-
 
 class Member(NamedTuple):
     position: int
@@ -54,21 +52,12 @@ class Cluster(NamedTuple):
         return cover.through(Picked((b.op("add", index, offset),)), shape, strides)
 
 
-def overlap(a: View, b: View) -> bool:
-    if isinstance(a, views.DeviceView) is not isinstance(b, views.DeviceView):
-        return False
-    try:
-        return bool(np.shares_memory(a, b, _MOST_WORK))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
 def clusters(values: Sequence[Any], written: Collection[int]) -> tuple[Cluster, ...]:
     arrays = {at: value for at, value in enumerate(values) if isinstance(value, np.ndarray) and value.size}
     found = []
     for positions in staging.clusters(arrays):
         pairs = [(a, b) for a in positions if a in written for b in positions if a != b]
-        shared = {at for pair in pairs if overlap(arrays[pair[0]], arrays[pair[1]]) for at in pair}
+        shared = {at for pair in pairs if views.overlap(arrays[pair[0]], arrays[pair[1]]) for at in pair}
         if shared:
             found.append(_cluster({at: arrays[at] for at in sorted(shared)}))
     return tuple(sorted(found))

@@ -305,7 +305,7 @@ def _still_fits(route: _Route, leaves: list[Any], values: list[Any]) -> bool:
         if not _summarize(captured, key, leaves, values) or key != route.captured_key:
             return False
     for a, b in route.rivals:
-        if _may_share(values[a], values[b]) and aliases.overlap(values[a], values[b]):
+        if _may_share(values[a], values[b]) and views.overlap(values[a], values[b]):
             return False
     return True
 

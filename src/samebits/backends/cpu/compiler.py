@@ -86,7 +86,9 @@ def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSiz
     def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
         is_scalar = stage.is_helper or not (program.group_size or lanes_pay(stage.thread, program, facts))
         lanes = 1 if is_scalar else lanes_of(program, cpu)
-        body = lower_task(program, stage, lanes, mailbox, PrivateCopies(program, facts))
+        body = lower_task(
+            program, stage, lanes, mailbox, PrivateCopies(program, facts, survey_of(program).tallied)
+        )
         functions.append((name, CpuMachine(Code(), lanes, cpu, program, facts), body))
 
     work = WorkSize()

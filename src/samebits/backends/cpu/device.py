@@ -6,6 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,12 +69,14 @@ class CpuDevice(Device):
         if not compiled.has_copies:
             return usual
 
+        @cache
+        def without_copies() -> Runner:
+            return self._runner(
+                CpuLaunch(*launch, cpu_for(self.target), self.workers, may_copy=False), *launch
+            )
+
         def run(values: Sequence[Any], origin: Origin) -> None:
-            if compiled.copies_are_safe(values, _address_of):
-                usual(values, origin)
-            else:
-                shared = CpuLaunch(*launch, cpu_for(self.target), self.workers, may_copy=False)
-                self._runner(shared, *launch)(values, origin)
+            (usual if compiled.copies_are_safe(values) else without_copies())(values, origin)
 
         return run
 
@@ -106,10 +109,6 @@ class CpuDevice(Device):
         return CpuReplay(script, cpu_for(self.target), self.workers, pool)
 
 
-def _address_of(array: Any) -> int:
-    return int(array.ctypes.data)
-
-
 def _staged_packer(compiled: CpuLaunch, pool: Pool) -> Callable[[Sequence[Any]], bytes]:
     pack = compiled.packer("id({})")
 
@@ -117,6 +116,6 @@ def _staged_packer(compiled: CpuLaunch, pool: Pool) -> Callable[[Sequence[Any]],
         work = memory.own.work.at_least(compiled.work_bytes)
         ctypes.memset(work, 0, compiled.task.work.zeroed_bytes)
         zeros = memory.own.ledgers.at_least(compiled.ledgers.nbytes)
-        return pack(*compiled.header(pool, work, zeros, values, _address_of), values)
+        return pack(*compiled.header(pool, work, zeros, values), values)
 
     return pack_with_scratch

@@ -14,7 +14,8 @@ from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
-from samebits.backends.protocol import ArrayLayout, Geometry, Layout
+from samebits.backends.protocol import ArrayLayout, Geometry, Layout, byte_range
+from samebits.backends.script import address_in
 from samebits.ir.nodes import Program
 from samebits.passes.survey import survey_of
 
@@ -31,6 +32,7 @@ _MOST_PRIVATE_CELLS = 1 << 24
 # The sizes of private copies for integer atomics, and how many threads must share each cell of one.
 _ROOMS = (1 << 8, 1 << 12, 1 << 16)
 _THREADS_PER_CELL = 16
+_WIDEST_ELEMENT = 8
 
 
 class CpuLaunch:
@@ -86,12 +88,12 @@ class CpuLaunch:
         self._program, self._facts = program, facts
         self.has_copies = bool(private)
 
-    def copies_are_safe(self, values: Sequence[Any], address_of: Callable[[Any], int]) -> bool:
+    def copies_are_safe(self, values: Sequence[Any]) -> bool:
         """Whether no other argument can see what a private copy holds back."""
         if not self._facts.private:
             return True
         ranges = {
-            position: _byte_range(address_of(value), layout)
+            position: byte_range(address_in(value), layout.shape, layout.strides, _WIDEST_ELEMENT)
             for position, (value, layout) in enumerate(zip(values, self._layouts, strict=True))
             if isinstance(layout, ArrayLayout)
         }
@@ -106,10 +108,8 @@ class CpuLaunch:
         words = STAGE_WORDS + scratch_word_count(self._program) if self.has_stages else 0
         return packer(self._program, self._facts, f"{RECORD_BYTES}x" + "Q" * words, array)
 
-    def header(
-        self, pool: Pool, work: int, zeros: int, values: Sequence[Any], address_of: Callable[[Any], int]
-    ) -> list[int]:
-        words = self.ledgers.words(zeros, work + self._own_bytes, values, address_of)
+    def header(self, pool: Pool, work: int, zeros: int, values: Sequence[Any]) -> list[int]:
+        words = self.ledgers.words(zeros, work + self._own_bytes, values)
         return [pool.run_stage, pool.address, ctypes.addressof(self._shared_job), 0, work, *words]
 
 
@@ -122,11 +122,3 @@ def _private_copies(
         room = next((room for room in _ROOMS if prod(layout.shape) <= room), 0)
         if room and threads_each >= _THREADS_PER_CELL * room:
             yield position, room
-
-
-def _byte_range(address: int, layout: ArrayLayout) -> tuple[int, int]:
-    """Roughly: its end allows for the widest element."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(layout.shape, layout.strides, strict=True)]
-    return address + sum(min(reach, 0) for reach in reaches), address + sum(
-        max(reach, 0) for reach in reaches
-    ) + 8

@@ -57,7 +57,7 @@ class CpuMachine(Machine):
         self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
         self.arena_bytes = 0
         self._stack_bytes = 0
-        on_x86 = ["-vzeroupper"] if cpu.target.triple.startswith("x86_64") else []
+        on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
         self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))
         self._patience: Variable | None = None  # turns of loops until the next look for signals
         self._arrays: dict[Buffer, Array] = {}

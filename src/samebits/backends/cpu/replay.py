@@ -72,7 +72,7 @@ class CpuReplay:
         for step in steps_of(script.nodes):
             if (key := _key(step)) not in self._launches:
                 self._launches[key] = CpuLaunch(*key, cpu, workers)
-            if not self._launches[key].copies_are_safe(step.values, _sample):
+            if not self._launches[key].copies_are_safe(step.values):
                 self._launches[key] = CpuLaunch(*key, cpu, workers, may_copy=False)
         self._reserve(list(self._launches.values()))
         self._participants = 1
@@ -207,11 +207,7 @@ class CpuReplay:
                 words.append(self._cell_of(value) - DATA_OFFSET * is_array)
             else:
                 words.append(id(value) if is_array else value)
-        header = (
-            launch.header(self._pool, self._work, self._zeros, step.values, _sample)
-            if launch.has_stages
-            else []
-        )
+        header = launch.header(self._pool, self._work, self._zeros, step.values) if launch.has_stages else []
         block = ctypes.create_string_buffer(launch.packer("{}")(*header, words))
         self._blocks.append((step, block))
         return ctypes.addressof(block)
@@ -227,7 +223,3 @@ class CpuReplay:
 
 def _key(step: Step) -> tuple[Any, Any, Any]:
     return step.program, step.geometry, indirect_layouts(step, arrays=False)
-
-
-def _sample(array: Any) -> int:
-    return int(array.sample if isinstance(array, Variable) else array.ctypes.data)

@@ -88,7 +88,7 @@ class Queue:
             driver.refuse_if_forked()
             with self._lock:
                 work, zeros = self._reserve(work_bytes + ledgers.list_bytes, ledgers.nbytes)
-                words = ledgers.words(zeros, work + work_bytes, values, int)
+                words = ledgers.words(zeros, work + work_bytes, values)
                 serial = self._admit(compiled.can_fault, blame, origin)
                 self._parameters.raw = compiled.pack(self.record, serial, work, *words, values) + suffix
                 self.pool.zero(work, zeroed_bytes)

@@ -188,7 +188,7 @@ class CudaReplay:
             _, work_bytes, ledgers = compiled.staging
             scratch = [
                 self._work,
-                *ledgers.words(self._ledgers, self._work + work_bytes, step.values, _sample),
+                *ledgers.words(self._ledgers, self._work + work_bytes, step.values),
             ]
         values = [self._cell(value, run) if isinstance(value, Variable) else value for value in step.values]
         return Ready(compiled, compiled.pack(record, 1, *scratch, values))
@@ -288,7 +288,3 @@ def _destroy(graphs: dict[int, Executable]) -> None:
     if not driver.forked:
         for graph in graphs.values():
             graph.destroy()
-
-
-def _sample(array: Any) -> int:
-    return int(array.sample if isinstance(array, Variable) else array)

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from samebits.backends.llvm.code import Pointer
 from samebits.backends.llvm.machine import Array
 from samebits.backends.protocol import ArrayLayout, Layout
+from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
@@ -74,20 +75,18 @@ class Ledgers:
             self.nbytes += nbytes
             self.list_bytes += 8 * -(-cells // PAGE)
 
-    def words(
-        self, zeros: int, lists: int, values: Sequence[Any], address_of: Callable[[Any], int]
-    ) -> list[int]:
+    def words(self, zeros: int, lists: int, values: Sequence[Any]) -> list[int]:
         words: list[int] = []
-        for owner in self._owners(values, address_of):
+        for owner in self._owners(values):
             ledger, page_list, copies = self._places[owner]
             words += zeros + ledger, lists + page_list, copies, owner
         return words
 
-    def _owners(self, values: Sequence[Any], address_of: Callable[[Any], int]) -> list[int]:
+    def _owners(self, values: Sequence[Any]) -> list[int]:
         """Whose ledger each array uses: a cell must have only one, or it would be rounded twice."""
         owners = list(range(len(self._arrays)))
         for (first, one), (second, other) in combinations(enumerate(self._arrays), 2):
-            distance = address_of(values[other.position]) - address_of(values[one.position])
+            distance = address_in(values[other.position]) - address_in(values[one.position])
             if distance == 0 and (one.buffer.type, one.layout) == (other.buffer.type, other.layout):
                 owners[second] = owners[first]
             elif abs(distance) <= _reach(one) + _reach(other) and np.shares_memory(
