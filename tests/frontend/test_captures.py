@@ -57,7 +57,7 @@ def test_closures():
 def test_an_equal_value_needs_no_new_program():
     names = define("A = 0.5\n@sb.kernel\ndef k(out):\n    out[0] = A")
     captures = sb.frontend.compile_kernel(
-        names["k"].definition, (ArrayArg(F64, 1),), 1, (1,), "raise"
+        names["k"]._definition, (ArrayArg(F64, 1),), 1, (1,), "raise"
     ).captures
     names["A"] = 0.25
     assert not captures.unchanged()

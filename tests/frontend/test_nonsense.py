@@ -55,7 +55,7 @@ def test_random_statements(seed):
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
             kernel = kernel_of(", ".join(PARAMETERS), body, F=FUNCTIONS, H=helper, D={0: 1})
         try:
-            frontend.compile_kernel(kernel.definition, tuple(PARAMETERS.values()), 1, (32,), "raise")
+            frontend.compile_kernel(kernel._definition, tuple(PARAMETERS.values()), 1, (32,), "raise")
             compiled += 1
         except sb.CompileError as error:
             assert error.where and error.fix, body

@@ -133,7 +133,7 @@ def test_local_arrays_and_lazy_conditions(device):
     ],
 )
 def test_a_program_has_a_group_size_only_if_it_looks_at_its_group(statement, looks):
-    source = kernel_of("x", statement).definition
+    source = kernel_of("x", statement)._definition
     program = frontend.compile_kernel(source, (frontend.ArrayArg(F32, 1),), 1, (64,), "raise").program
     assert program.group_size == ((64,) if looks else None)
 

@@ -41,9 +41,9 @@ def check(
     if not isinstance(kernel, Kernel):
         fix = "pass a function marked @sb.kernel, or call any other function inside `with sb.checking():`"
         raise LaunchError(f"sb.check takes a kernel, not a `{type(kernel).__name__}`", caller_span(), fix)
-    flat = Flattened(kernel.parameters.names, kernel.parameters.bind(args, keywords))
+    flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
     geometry = geometry_of(threads, groups, group_size)
-    program, frame = kernel.compile(flat.signature, geometry).program, caller_frame()
+    program, frame = kernel._compile(flat.signature, geometry).program, caller_frame()
     origin = frame.f_code, frame.f_lasti
     record = Launch(program, tuple(flat.leaves), geometry, devices.device("reference"), origin, kernel)
     launch.check(record)

@@ -32,7 +32,7 @@ def fixpoint(step: Any, start: Any, args: Any, max_iterations: Any, tol: Any, de
     frame, passes, converged = caller_frame(), 0, False
     while passes < limit and not converged:
         given = (step, test, current, following, tuple(args), tolerance, changed)
-        bound = kernels.fixpoint.parameters.bind(given, {})
+        bound = kernels.fixpoint._parameters.bind(given, {})
         writable, current._window = current._window, _read_only(current._window)
         launch(
             kernels.fixpoint,

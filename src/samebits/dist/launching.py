@@ -19,11 +19,12 @@ from samebits.dist.team import DETAILS, refuse_recording
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
-from samebits.runtime.arguments import Flattened, summarize
+from samebits.runtime.arguments import Flattened
 from samebits.runtime.distributed import MAX_NESTING
 from samebits.runtime.geometry import geometry_of, show
-from samebits.runtime.kernel import Kernel, size_key
+from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import HANDLER, Launch, check, prepare, submit
+from samebits.runtime.summaries import size_key, summarizer_of
 from samebits.source import caller_span
 
 _MOST_ROUTES = 1024
@@ -43,9 +44,11 @@ def launch(
     key = [kernel, *map(size_key, options[:3]), options[3], ENTERED.get(), _workers(), _cpu_target()]
     local = _with_windows(bound, arrays, key)
     team = arrays[0]._team
-    values: list[Any] = []
+    summarizer = summarizer_of(local)
+    summary, values = (summarizer and summarizer.summarize(local)) or (None, [])
+    key.append(summary)
     route = None
-    if is_plain := summarize(local, key, values) and HANDLER.get() is None:
+    if is_plain := summary is not None and HANDLER.get() is None:
         try:
             route = _routes.get(tuple(key))
         except TypeError:  # a size or device that cannot be hashed, which is refused below
@@ -120,12 +123,12 @@ class _Route:
     ) -> None:
         team = self._team = arrays[0]._team
         geometry = _geometry_of(*options[:3])
-        flat = Flattened(kernel.parameters.names, local)
+        flat = Flattened(kernel._parameters.names, local)
         places = {array._window._place for array in arrays}
         device = team.placement.choose(
             options[3], {at: name for at, name in flat.places.items() if at in places}
         )
-        compiled = kernel.compile(flat.signature, geometry)
+        compiled = kernel._compile(flat.signature, geometry)
         self.is_current, program = compiled.captures.unchanged, compiled.program
         whole = Launch(program, tuple(flat.leaves), geometry, device, origin, kernel)
         given, windows = dict(whole.arrays()), {id(array._window._view) for array in arrays}
@@ -133,7 +136,7 @@ class _Route:
         reaches = tuple((buffer, Reach(array.halo, array.periodic)) for buffer, array in spread.items())
         share, summed = _checked_share(program, reaches, private)
         check(whole)
-        kernel.warn_of_print(whole, device)
+        kernel._warn_of_print(whole, device)
 
         effects, is_watched = whole.effects, HANDLER.get() is not None
         self._readers = [at for at, buffer in enumerate(spread) if buffer in share.halo_readers]

@@ -3,7 +3,7 @@
 from samebits.frontend.captures import Captures
 from samebits.frontend.compiler import Compiled, compile_kernel
 from samebits.frontend.definitions import ArrayAnnotation, Const, Func, KernelSource, func
-from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg
+from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg, constant_key
 
 __all__ = [
     "Argument",
@@ -18,5 +18,6 @@ __all__ = [
     "ScalarArg",
     "TupleArg",
     "compile_kernel",
+    "constant_key",
     "func",
 ]

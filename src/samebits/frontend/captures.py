@@ -36,6 +36,8 @@ class Captures:
             now = namespace.get(name, MISSING)
             if now is not seen and constant_key(now) != key:
                 return False
+        if not (self._readers or self._lists):  # as is usual, and every launch asks
+            return True
         for read, seen, key in self._readers:
             try:
                 now = read()

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from samebits.backends.protocol import SMALL
 from samebits.errors import LaunchError
 from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg
 from samebits.ir.types import BOOL, F64, I64
@@ -29,18 +28,27 @@ class Parameters:
         self._source = source
         self._defaults = {name: parameter.default for name, parameter in source.signature.parameters.items()}
         self.names = tuple(self._defaults)
-        self._constants = [at for at, name in enumerate(self.names) if name in source.const_parameters]
-        # The number of positional arguments that needs no binding.
-        self.plain_count = None if self._constants else len(self.names)
+        self.constants = [at for at, name in enumerate(self.names) if name in source.const_parameters]
+        self.plain_count: int | None = len(self.names)  # so many positional arguments need no filling in
         self.instance: tuple[object, ...] = ()  # the first argument, if these are a bound method's
 
     def bound_to(self, instance: object) -> Parameters:
         bound = copy.copy(self)
-        bound.instance, bound.plain_count, bound._constants = (instance,), None, [*{0, *self._constants}]
+        bound.instance, bound.plain_count, bound.constants = (instance,), None, [*{0, *self.constants}]
         return bound
 
     def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         """One value per parameter, with those of `sb.Const` parameters wrapped."""
+        return self.wrap(self.fill(args, keywords))
+
+    def wrap(self, filled: Sequence[Any]) -> list[Any]:
+        bound = list(filled)
+        for position in self.constants:
+            bound[position] = ConstArg(bound[position])
+        return bound
+
+    def fill(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        """One value per parameter."""
         args = self.instance + args
         bound, unused = list(args), len(keywords)
         for name in self.names[len(args) :]:
@@ -50,8 +58,6 @@ class Parameters:
                 raise self._mismatch(args, keywords)
         if unused or len(bound) > len(self.names):
             raise self._mismatch(args, keywords)
-        for position in self._constants:
-            bound[position] = ConstArg(bound[position])
         return bound
 
     def _mismatch(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> LaunchError:
@@ -138,41 +144,3 @@ def _advice(value: object) -> str:
     if isinstance(value, complex):
         return "pass `.real` and `.imag` as two numbers"
     return "pass its parts in a named tuple, or annotate the parameter with sb.Const to compile it in"
-
-
-_NUMPY_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
-_PLAIN_SCALARS = frozenset({float, bool, np.bool_, np.float16, np.float32, np.float64})
-_ndarray = np.ndarray
-
-
-def summarize(bound: Sequence[Any], key: list[Any], values: list[Any], depth: int = 0) -> bool:
-    """The warm path's stand-in for `Flattened`: it checks nothing, and gives up on anything unusual.
-
-    Adds to `key` all that compiling and checking a launch depend on, and to `values` what a runner takes.
-    """
-    for value in bound:
-        kind = type(value)
-        if kind is _ndarray:
-            key += value.dtype, value.shape, value.strides, value.flags.num
-            values.append(value)
-        elif kind is Array:
-            key.append(value._key)
-            values.append(value._value)
-        elif kind is views.DeviceView:
-            values.append(address := views.address_of(value))
-            key += value.memory.device, value.dtype, value.shape, value.strides, value.flags.num, address % 16
-        elif kind in _PLAIN_SCALARS:
-            key.append(kind)
-            values.append(value)
-        elif (kind is int and -(1 << 63) <= value < 1 << 63) or kind in _NUMPY_INTEGERS:
-            key += kind, -SMALL < value < SMALL
-            values.append(value)
-        elif kind is ConstArg or value is None:
-            key.append(value)
-        elif isinstance(value, tuple) and depth < MAX_NESTING:
-            key += kind, len(value)
-            if not summarize(value, key, values, depth + 1):
-                return False
-        else:
-            return False
-    return True

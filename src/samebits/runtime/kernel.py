@@ -13,18 +13,19 @@ from samebits.backends.protocol import ENTERED, Device, Geometry, Origin, Runner
 from samebits.errors import CompileError, LaunchError
 from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
-from samebits.runtime.arguments import Flattened, Parameters, summarize
+from samebits.runtime.arguments import Flattened, Parameters
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import first_distributed
 from samebits.runtime.geometry import Size, geometry_of
-from samebits.runtime.launch import HANDLER, Launch, check_groups, prepare, submit
+from samebits.runtime.launch import HANDLER, Launch, check_groups, prepare, run, submit
 from samebits.runtime.listing import listing
+from samebits.runtime.summaries import size_key, summarizer_of
 from samebits.source import caller_frame, caller_span, is_built_in
 
 _MAX_PROGRAMS = 256
-_MAX_WARM_LAUNCHES = 1024
+_MAX_KNOWN_LAUNCHES = 1024
 
-_handler, _entered = HANDLER.get, ENTERED.get
+_handler, _entered, _getframe = HANDLER.get, ENTERED.get, sys._getframe
 _default_device, _workers, _cpu_target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
 
 
@@ -34,13 +35,14 @@ class Kernel:
     __iter__ = None  # or `__getitem__` would make it look like a sequence
 
     def __init__(self, function: Callable[..., Any], bounds: Bounds) -> None:
-        self.definition = frontend.KernelSource(function)
-        self.bounds = bounds
-        self.parameters = Parameters(self.definition)
+        self._definition = frontend.KernelSource(function)
+        self._bounds = bounds
+        self._parameters = Parameters(self._definition)
         self._compiled: dict[tuple[Any, ...], frontend.Compiled] = {}
-        self._warm: dict[tuple[Any, ...], tuple[Callable[[], bool], Runner]] = {}
+        self._known: dict[tuple[Any, ...], _KnownLaunch] = {}
+        self._summarize: Callable[[Sequence[Any]], Any] = lambda given: None  # for the last launch's types
         self._warned_of_print = False
-        self._is_built_in = is_built_in(self.definition.span)
+        self._is_built_in = is_built_in(self._definition.span)
         functools.update_wrapper(self, function)
 
     def launch(
@@ -57,60 +59,71 @@ class Kernel:
 
         On a GPU the launch is queued, unless it has host arrays or another library's.
         """
-        frame = caller_frame() if self._is_built_in else sys._getframe(1)
+        frame = caller_frame() if self._is_built_in else _getframe(1)
         origin = frame.f_code, frame.f_lasti
-        bound: Sequence[Any] = args
-        if keywords or len(args) != self.parameters.plain_count:
-            bound = self.parameters.bind(args, keywords)
+        given: Sequence[Any] = args
+        if keywords or len(args) != self._parameters.plain_count:
+            given = self._parameters.fill(args, keywords)
 
-        # The warm path: a launch that is like an earlier one in all but addresses and scalars' values.
-        parts = [
-            threads if type(threads) is int or threads is None else size_key(threads),
-            groups if groups is None or type(groups) is int else size_key(groups),
-            group_size if group_size is None or type(group_size) is int else size_key(group_size),
-            device,
-            _entered(),
-            _default_device(),
-            _workers(),
-            _cpu_target(),
-        ]
-        values: list[Any] = []
-        key = warm = None
-        if summarize(bound, parts, values) and _handler() is None:
+        key = known = None
+        if summary := self._summarize(given) or self._summarize_anew(given):
+            key = (
+                summary[0],
+                threads if type(threads) is int or threads is None else size_key(threads),
+                groups if groups is None or type(groups) is int else size_key(groups),
+                group_size if group_size is None or type(group_size) is int else size_key(group_size),
+                device,
+                _entered(),
+                _default_device(),
+                _workers(),
+                _cpu_target(),
+            )
             try:
-                warm = self._warm.get(key := tuple(parts))
-            except TypeError:  # a size or device that cannot be hashed; the cold path will judge it
+                known = self._known.get(key)
+            except TypeError:  # a size or device that cannot be hashed, which is judged below
                 key = None
-            if warm is not None and warm[0]():
-                warm[1](values, origin)
+            if known is not None and known.is_current():
+                if known.runner and _handler() is None:
+                    known.runner(summary[1], origin)
+                else:
+                    known.pass_on(self, given, origin)
                 return
-        elif (distributed := first_distributed(bound)) is not None:
-            distributed._launch(self, bound, (threads, groups, group_size, device), origin)
-            return
-        self._launch_cold(bound, geometry_of(threads, groups, group_size), device, origin, key)
+        self._launch_anew(given, (threads, groups, group_size, device), origin, key)
 
-    def _launch_cold(
-        self, bound: Sequence[Any], geometry: Geometry, device: DeviceLike, origin: Origin, key: Any
-    ) -> None:
-        flat = Flattened(self.parameters.names, bound)
-        chosen = devices.choose(device, flat.places)
-        compiled = self.compile(flat.signature, geometry)
-        launch = Launch(compiled.program, tuple(flat.leaves), geometry, chosen, origin, self)
-        self.warn_of_print(launch, chosen)
+    def _summarize_anew(self, given: Sequence[Any]) -> Any:
+        if summarizer := summarizer_of(given, self._parameters.constants):
+            self._summarize = summarizer.summarize
+        return summarizer and summarizer.summarize(given)
+
+    def _launch_anew(self, given: Sequence[Any], options: tuple[Any, ...], origin: Origin, key: Any) -> None:
+        bound = self._parameters.wrap(given)
+        if (distributed := first_distributed(bound)) is not None:
+            distributed._launch(self, bound, options, origin)
+            return
+        geometry, flat = geometry_of(*options[:3]), Flattened(self._parameters.names, bound)
+        device = devices.choose(options[3], flat.places)
+        compiled = self._compile(flat.signature, geometry)
+        launch = Launch(compiled.program, tuple(flat.leaves), geometry, device, origin, self)
+        self._warn_of_print(launch, device)
         submit(launch)
         if flat.has_foreign_gpu_arrays:
-            chosen.synchronize()  # DLPack does not say on which stream their library will go on
-        elif key is not None and 0 not in geometry.threads and not launch.needs_staging:
-            _remember(self._warm, key, (compiled.captures.unchanged, prepare(launch)), _MAX_WARM_LAUNCHES)
+            device.synchronize()  # DLPack does not say on which stream their library will go on
+        elif key and 0 not in geometry.threads:
+            summarizer = summarizer_of(given, self._parameters.constants)
+            assert summarizer
+            known = _KnownLaunch(launch, compiled.captures.unchanged, summarizer.leaves)
+            _remember(self._known, key, known, _MAX_KNOWN_LAUNCHES)
 
-    def compile(self, signature: tuple[frontend.Argument, ...], geometry: Geometry) -> frontend.Compiled:
+    def _compile(self, signature: tuple[frontend.Argument, ...], geometry: Geometry) -> frontend.Compiled:
         """The program for these arguments, with the values that captured names have now."""
         rank = len(geometry.threads)
         for group_size in (None, geometry.group_size):
             compiled = self._compiled.get((signature, rank, group_size))
             if compiled is not None and compiled.captures.unchanged():
                 return compiled
-        compiled = frontend.compile_kernel(self.definition, signature, rank, geometry.group_size, self.bounds)
+        compiled = frontend.compile_kernel(
+            self._definition, signature, rank, geometry.group_size, self._bounds
+        )
         _remember(self._compiled, (signature, rank, compiled.program.group_size), compiled, _MAX_PROGRAMS)
         return compiled
 
@@ -126,53 +139,78 @@ class Kernel:
         **keywords: Any,
     ) -> str:
         """The code of this launch as "ir", "llvm", "asm" or "ptx". Nothing runs, and no GPU is needed."""
-        flat = Flattened(self.parameters.names, self.parameters.bind(args, keywords))
+        flat = Flattened(self._parameters.names, self._parameters.bind(args, keywords))
         geometry = geometry_of(threads, groups, group_size)
-        program = self.compile(flat.signature, geometry).program
+        program = self._compile(flat.signature, geometry).program
         frame = sys._getframe(1)
         check_groups(program, geometry, (frame.f_code, frame.f_lasti))
         return listing(
             program, geometry, flat.leaves, form, next(iter(flat.places), None) if device is None else device
         )
 
-    def warn_of_print(self, launch: Launch, device: Device) -> None:
+    def _warn_of_print(self, launch: Launch, device: Device) -> None:
         if launch.effects.prints and device.name != "reference" and not self._warned_of_print:
             self._warned_of_print = True
-            where = launch.effects.prints[0].span or self.definition.span
-            message = f"`print` in kernel `{self.definition.name}` is skipped on {device}"
+            where = launch.effects.prints[0].span or self._definition.span
+            message = f"`print` in kernel `{self._definition.name}` is skipped on {device}"
             warnings.warn_explicit(
                 f'{message}; it works with device="reference"', UserWarning, where.file, where.line
             )
 
+    parameters = property(lambda self: self._parameters)
+    compile = _compile
+
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
-        name = self.definition.name
+        name = self._definition.name
         fix = f"write {name}.launch(arguments, threads=n)"
         raise LaunchError(f"`{name}` is a kernel, so it is launched, not called", caller_span(), fix)
 
     def __getitem__(self, sizes: object) -> NoReturn:
-        fix = f"write {self.definition.name}.launch(arguments, groups=blocks, group_size=threads_per_block)"
+        fix = f"write {self._definition.name}.launch(arguments, groups=blocks, group_size=threads_per_block)"
         raise LaunchError("a launch's sizes do not go in square brackets", caller_span(), fix)
 
     def __get__(self, instance: object, owner: type | None = None) -> Kernel:
         """A kernel whose first parameter is `self` is a method, and gets the instance as a constant."""
-        if instance is None or self.parameters.names[:1] != ("self",) or self.parameters.instance:
+        if instance is None or self._parameters.names[:1] != ("self",) or self._parameters.instance:
             return self
         method = object.__new__(Kernel)
-        vars(method).update(vars(self), parameters=self.parameters.bound_to(instance))
+        vars(method).update(vars(self), _parameters=self._parameters.bound_to(instance))
         return method
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        if self.parameters.instance:
-            return getattr, (*self.parameters.instance, self.definition.name)
-        return self.definition.pickled(self, self.bounds)
+        if self._parameters.instance:
+            return getattr, (*self._parameters.instance, self._definition.name)
+        return self._definition.pickled(self, self._bounds)
 
     def __repr__(self) -> str:
-        return f"<sb.kernel {self.definition.name}>"
+        return f"<sb.kernel {self._definition.name}>"
 
 
-def size_key(size: Any) -> Any:
-    """With the types, since 4.0 and True are refused although they equal 4 and 1."""
-    return (*size, *map(type, size)) if isinstance(size, (tuple, list)) else (type(size), size)
+class _KnownLaunch:
+    """A launch that passed its checks, and so stands for all with the same summary. It keeps no array."""
+
+    __slots__ = ("_launch", "_leaves", "_needs_staging", "is_current", "runner")
+
+    def __init__(
+        self,
+        launch: Launch,
+        is_current: Callable[[], bool],
+        leaves: Callable[[Sequence[Any]], tuple[Any, ...]],
+    ) -> None:
+        self._launch, self._leaves = launch._replace(arguments=(), kernel=None), leaves
+        self._needs_staging = launch.needs_staging
+        self.is_current = is_current
+        self.runner: Runner | None = None  # a launch that only handlers have seen may never be compiled
+
+    def pass_on(self, kernel: Kernel, given: Sequence[Any], origin: Origin) -> None:
+        program, _, geometry, device, *_ = self._launch
+        launch = Launch(program, self._leaves(given), geometry, device, origin, kernel)
+        if handler := _handler():
+            handler(launch)
+            return
+        run(launch)
+        if not self._needs_staging:
+            self.runner = prepare(launch)
 
 
 def _remember(table: dict[Any, Any], key: Any, value: Any, limit: int) -> None:

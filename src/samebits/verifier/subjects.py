@@ -45,15 +45,15 @@ class KernelLaunch:
     def __init__(
         self, kernel: Kernel, args: tuple[Any, ...], keywords: dict[str, Any], sizes: Sequence[Size] | None
     ) -> None:
-        self.name = f"kernel `{kernel.definition.name}`"
+        self.name = f"kernel `{kernel._definition.name}`"
         threads, groups, own = (keywords.pop(name, None) for name in ("threads", "groups", "group_size"))
         self._kernel = kernel
-        self._flat = Flattened(kernel.parameters.names, kernel.parameters.bind(args, keywords))
+        self._flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
         frame = caller_frame()
         self._origin = frame.f_code, frame.f_lasti
         geometry = geometry_of(threads, groups, own)
         if sizes is None:
-            looks = kernel.compile(self._flat.signature, geometry).program.group_size
+            looks = kernel._compile(self._flat.signature, geometry).program.group_size
             sizes, own = [*(() if looks else GROUP_SIZES), geometry.group_size], geometry.group_size
         shapes = dict.fromkeys(_shaped(size, len(geometry.threads)) for size in sizes)
         self._threads = geometry.threads
@@ -68,7 +68,7 @@ class KernelLaunch:
         if math.prod(size) > MAX_GROUP_SIZE:
             return f"a group may have at most {MAX_GROUP_SIZE} threads on any device"
         try:
-            self._kernel.compile(self._flat.signature, Geometry(self._threads, size))
+            self._kernel._compile(self._flat.signature, Geometry(self._threads, size))
         except CompileError as error:  # any other is met again when the size is run
             return error.why if "the limit on every device" in error.why else None
         return None
@@ -77,7 +77,7 @@ class KernelLaunch:
         assert size
         geometry, copies = Geometry(self._threads, size), copy_arguments(self._flat.leaves)
         try:
-            program = self._kernel.compile(self._flat.signature, geometry).program
+            program = self._kernel._compile(self._flat.signature, geometry).program
             record = launch.Launch(
                 program, tuple(self._flat.leaves), geometry, device, self._origin, self._kernel
             )

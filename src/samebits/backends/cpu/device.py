@@ -31,6 +31,9 @@ _QUOTA_FILES = (
     ["/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"],
 )
 
+_UNCHECKED_CALL = ctypes.CFUNCTYPE(ctypes.c_int64)
+_pointer = ctypes.c_void_p.from_param
+
 _probe = np.empty(1)
 assert ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value == _probe.ctypes.data, (
     "NumPy's layout changed"
@@ -85,14 +88,16 @@ class CpuDevice(Device):
     ) -> Runner:
         pool = the_pool()
         pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
-        launch, pool_address, job = pool.launch, ctypes.c_void_p(pool.address), ctypes.byref(compiled.job)
-        arena_bytes = compiled.arena_bytes
+        launch = ctypes.cast(pool.launch, _UNCHECKED_CALL)
+        launch.argtypes = None  # converting the arguments would cost more than the call
+        pool_address, job = _pointer(pool.address), ctypes.byref(compiled.job)
+        arena_bytes, participants = compiled.arena_bytes, compiled.participants
 
         def run(values: Sequence[Any], origin: Origin) -> None:
-            if pool.size < compiled.participants:  # naming `compiled` here keeps its code loaded
-                pool.grow(compiled.participants)
+            if pool.size < participants:
+                pool.grow(compiled.participants)  # naming `compiled` here keeps its code loaded
             block = pack(values)
-            arena = memory.own.arenas.at_least(arena_bytes) if arena_bytes else None
+            arena = _pointer(memory.own.arenas.at_least(arena_bytes)) if arena_bytes else None
             if outcome := launch(pool_address, job, block, arena):
                 if outcome < 0:
                     memory.own.ledgers.forget()  # it may have been left in mid-sum
