@@ -17,7 +17,7 @@ from samebits.backends.llvm.machine import Array
 from samebits.backends.protocol import SMALL, ArrayLayout, Geometry, Layout
 from samebits.backends.script import Step, Variable
 from samebits.ir.nodes import Buffer, Program, Value
-from samebits.ir.types import BOOL, F64, I32, I64, U64, Type
+from samebits.ir.types import BOOL, F32, F64, I32, I64, U64, Type
 from samebits.passes.facts import ArrayFacts, Facts
 from samebits.passes.survey import survey_of
 
@@ -101,7 +101,9 @@ def packer_of_types(types: tuple[Type | None, ...], header: str, array: str) -> 
             word, letter = array.format(word), "Q"
         elif type_.is_float and type_ is not F64:  # as bytes, since converting would quieten a NaN
             scope[type_.label] = type_.dtype.type
-            word, letter = f"{type_.label}({word}).tobytes()", "8s"
+            typed = f"({word} if type({word}) is {type_.label} else {type_.label}({word}))"
+            # Joining reads the scalar's buffer, at a fifth of the cost of `tobytes`.
+            word, letter = f"b''.join(({typed},))" if type_ is F32 else f"{typed}.tobytes()", "8s"
         else:
             letter = {F64: "d", U64: "Q", BOOL: "?7x"}.get(type_, "q")
         layout += letter
