@@ -16,3 +16,7 @@ __all__ = [
     "read",
     "shortest_paths",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

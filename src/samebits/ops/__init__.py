@@ -41,3 +41,7 @@ __all__ = [
     "unique",
     "unpack_bits",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -12,7 +12,7 @@ import numpy as np
 from samebits.ops.calls import Call, Family
 from samebits.ops.kernels import columns
 from samebits.ops.kernels.folds import Fold
-from samebits.ops.kernels.tiles import Tiling, tiling_of
+from samebits.ops.kernels.tiles import CPU_LANES, Tiling, tiling_of
 from samebits.runtime.views import View
 
 Shape = tuple[int, ...]
@@ -165,7 +165,7 @@ def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int
     tasks = teams * chunks
     if in_panels:
         return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES)
-    groups = min(tasks, _MOST_GPU_TEAMS) if family == "gpu" and tiling.lanes > 1 else tasks
+    groups = tasks if tiling.lanes == 1 else min(tasks, _MOST_GPU_TEAMS if family == "gpu" else 4 * pieces)
     return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
 
 
@@ -173,7 +173,7 @@ def _team_tiling(family: Family, itemsize: int, length: int, scans: bool) -> Til
     """For a subgroup that walks along a line: SIMD registers on a CPU, 16-byte accesses on a GPU."""
     if family == "cpu":
         most = (4 if scans else 16) // (2 if itemsize == 8 else 1)
-        return tiling_of(16, 1, min(most, 4) if length <= 128 else most)
+        return tiling_of(CPU_LANES, 1, min(most, 4) if length <= 128 else most)
     run = 16 // itemsize
     fitting = next((count for count in (1, 4) if length <= 32 * run * count), 8)
     return tiling_of(32, run, min(fitting, 32 // run))

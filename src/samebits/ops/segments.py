@@ -13,7 +13,7 @@ from samebits.ops.calls import Call
 from samebits.ops.kernels import segments as kernels
 from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.kernels.readers import is_nonzero
-from samebits.ops.kernels.tiles import tiling_of
+from samebits.ops.kernels.tiles import CPU_LANES, tiling_of
 from samebits.ops.lines import FEWEST_LINES
 from samebits.ops.reductions import product_dtype
 from samebits.ops.replay import replayed
@@ -21,7 +21,7 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
-_TILING = {"cpu": tiling_of(16, 1, 4), "gpu": tiling_of(32, 1, 8)}
+_TILING = {"cpu": tiling_of(CPU_LANES, 1, 4), "gpu": tiling_of(32, 1, 8)}
 _ROW_TILING = tiling_of(1, 1, 8, 24)
 _LEAST_TILE_BITS = 10
 _MOST_SLOT_BITS = 14

@@ -47,7 +47,7 @@ def find_in_chunks(
 
     If the terms are an earlier launch's `ranks`, then `origins` are its `positions`.
     """
-    for task in range(sb.group_id(), tasks, sb.num_groups()):
+    for task in range(*tiling.share(tasks)):
         chunk, *line = tiling.place(task, positions.shape[:-1], positions.shape[-1])
         if tiling.lanes == 1 and len(line) > 0 and line[-1] >= positions.shape[-2]:
             return
@@ -58,5 +58,3 @@ def find_in_chunks(
             positions[(*line, chunk)] = where if origins is None else origins[(*line, where)]
             if ranks is not None:
                 ranks[(*line, chunk)] = least
-        if tiling.lanes == 1:  # only teams take several tasks
-            break

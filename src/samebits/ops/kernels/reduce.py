@@ -6,6 +6,11 @@ from samebits.ops.kernels.tiles import after_stack
 
 SHORT = 32
 
+# One stream of reads gets a CPU core two thirds of what memory can give it. So a long stretch is read as a
+# *braid*: a few vectors from each of its strands in turn.
+_STRANDS = 4
+SHORTEST_BRAID = 32  # blocks
+
 
 @sb.func
 def _transposed(fold, tiling, terms):
@@ -23,15 +28,42 @@ def _transposed(fold, tiling, terms):
 
 
 @sb.func
+def _across(fold, tiling, total, bits):
+    for bit in bits:
+        total = fold.combine(total, sb.subgroup_shuffle(total, tiling.lane() ^ bit))
+    return total
+
+
+@sb.func
 def _tree_total(fold, tiling, terms):
     """The total of a team's terms, in every lane."""
     if tiling.lanes == 1:
         return fold.tree(terms)
     packed = 0 if len(terms) == tiling.run else tiling.count_bits
-    total = _transposed(fold, tiling, terms)
-    for bit in tiling.lane_bits[packed:] + tiling.lane_bits[:packed]:
-        total = fold.combine(total, sb.subgroup_shuffle(total, tiling.lane() ^ bit))
-    return total
+    bits = tiling.lane_bits[packed:] + tiling.lane_bits[:packed]
+    return _across(fold, tiling, _transposed(fold, tiling, terms), bits)
+
+
+@sb.func
+def _braid_total(fold, tiling, operands, line, start, blocks):
+    """`blocks` is a power of two. By the tree, each lane counts the totals of one strand."""
+    each, bits, split = tiling.count // _STRANDS, tiling.lane_bits, sb.ctz(tiling.count // _STRANDS)
+    stride, total = blocks * each * tiling.vector, fold.neutral
+    stack = sb.local(tiling.levels, fold.type) if fold.by_tree else None
+    for step in range(blocks):
+        firsts = tuple(start + strand * stride + step * each * tiling.vector for strand in range(_STRANDS))
+        terms = ()
+        for first in firsts:
+            terms += tiling.load(fold, operands, (*line, first), first, each)
+        if fold.by_tree:
+            within = bits[tiling.count_bits :] + bits[:split]
+            total = _across(fold, tiling, _transposed(fold, tiling, terms), within)
+            for level in range(sb.ctz(~step)):
+                total = fold.combine(stack[level], total)
+            stack[sb.ctz(~step)] = total
+        else:
+            total = fold.combine(total, fold.tree(terms))
+    return _across(fold, tiling, total, bits[split : tiling.count_bits]) if fold.by_tree else total
 
 
 @sb.func
@@ -49,7 +81,7 @@ def _take(fold, tiling, stack, done, total, terms):
 
 
 @sb.func
-def span_total(fold, tiling, operands, line, start, length):
+def span_total(fold, tiling, operands, line, start, length, braids: sb.Const = False):
     """The total of `length` terms from `start`, in every lane of the team."""
     stack = None
     if fold.by_tree:
@@ -58,6 +90,15 @@ def span_total(fold, tiling, operands, line, start, length):
         )
     total = fold.empty if fold.serial else fold.neutral
     done = sb.i64(0)
+    while braids and length // tiling.block - done // tiling.count >= SHORTEST_BRAID:
+        level = 63 - sb.clz(length // tiling.vector - done)
+        blocks = 1 << level - tiling.count_bits
+        braid = _braid_total(fold, tiling, operands, line, start + done * tiling.vector, blocks)
+        if fold.by_tree:
+            tiling.push(fold, stack, done, level, braid)
+        else:
+            total = fold.combine(total, braid)
+        done += 1 << level
     while done * tiling.vector < length:
         position, left = start + done * tiling.vector, length - done * tiling.vector
         at = locate(operands, line, position)
@@ -109,13 +150,13 @@ def reduce_short_lines(fold: sb.Const, operands, totals):
 @sb.kernel(bounds="unchecked")
 def reduce_chunks(fold: sb.Const, tiling: sb.Const, operands, totals, length, blocks, tasks):
     """`totals[*line, chunk]` folds a chunk of `blocks` blocks. Lines have `length` terms."""
-    for task in range(sb.group_id(), tasks, sb.num_groups()):
+    for task in range(*tiling.share(tasks)):
         chunk, *line = tiling.place(task, totals.shape[:-1], totals.shape[-1])
         if tiling.lanes == 1 and len(line) > 0 and line[-1] >= totals.shape[-2]:
             return
         start = chunk * blocks * tiling.block
-        total = span_total(fold, tiling, operands, line, start, min(blocks * tiling.block, length - start))
+        terms = min(blocks * tiling.block, length - start)
+        braids = tiling.is_simd and tiling.count > _STRANDS and operands[0].ndim == totals.ndim
+        total = span_total(fold, tiling, operands, line, start, terms, braids)
         if tiling.lane() == 0:
             totals[(*line, chunk)] = total
-        if tiling.lanes == 1:  # only teams take several tasks
-            break

@@ -147,12 +147,10 @@ def scan_chunks(
 ):
     """`lines` is the shape of the leading axes. `merged` is from `merge_totals`, or None for whole lines."""
     chunks = 1 if merged is None else merged.shape[-1]
-    for task in range(sb.group_id(), tasks, sb.num_groups()):
+    for task in range(*tiling.share(tasks)):
         # Backwards, since the end of the input is what the pass for the totals has left in the cache.
         chunk, *line = tiling.place(task if merged is None else tasks - 1 - task, lines, chunks)
         if tiling.lanes == 1 and len(line) > 0 and line[-1] >= lines[-1]:
             return
         vectors = blocks * tiling.count
         _scan_chunk(fold, tiling, exclusive, operands, out, line, length, chunk, vectors, merged, preceding)
-        if tiling.lanes == 1:  # only teams take several tasks
-            break

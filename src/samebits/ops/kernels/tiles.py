@@ -10,12 +10,15 @@ import functools
 import samebits as sb
 from samebits.ops.kernels.folds import ahead, locate, unflatten
 
+CPU_LANES = 16
+
 
 class Tiling:
     """A compile-time constant, compared by identity: get one from `tiling_of`."""
 
     def __init__(self, lanes, run, count, levels, paced):
         self.lanes = lanes  # either a whole group, or 1 if each thread has a line of its own
+        self.is_simd = lanes == CPU_LANES
         self.run = run
         self.count = count
         self.levels = levels
@@ -28,6 +31,14 @@ class Tiling:
     @sb.func
     def lane(self):
         return sb.local_id() if self.lanes > 1 else 0
+
+    @sb.func
+    def share(self, tasks):
+        """The range of this group's tasks."""
+        group, groups = sb.group_id(), sb.num_groups()
+        if self.is_simd:
+            return group * tasks // groups, (group + 1) * tasks // groups
+        return (group, tasks, groups) if self.lanes > 1 else (group, group + 1)
 
     @sb.func
     def place(self, group, lines, chunks):
@@ -56,23 +67,25 @@ class Tiling:
 
     @sb.func
     def ragged_count(self, line, at):
-        """How many vectors `load_ragged` takes: a block, unless the line runs over several rows."""
-        return self.count if len(at) == len(line) + 1 else 1
+        """How many vectors `load_ragged` takes: a block, if masks are cheap and the line is one row."""
+        return self.count if len(at) == len(line) + 1 and not self.is_simd else 1
 
     @sb.func
     def load_ragged(self, fold, operands, line, at, position, left):
         """Terms that may cross the end of a row or of the line. Those past the end are neutral."""
-        if len(at) > len(line) + 1 and self.is_unbroken(operands, line, at, self.vector, left):
+        count = self.ragged_count(line, at)
+        if count < self.count and self.is_unbroken(operands, line, at, self.vector, left):
             return self.load(fold, operands, at, position, 1)
+        few = sb.i32(min(left, self.block))
         return tuple(
             fold.term(operands, locate(operands, line, position + k), position + k)
-            if k < left
+            if sb.i32(k) < few
             else fold.neutral
-            for k in self.offsets(self.ragged_count(line, at))
+            for k in self.offsets(count)
         )
 
     @sb.func
-    def push(self, fold, stack, done, lowest: sb.Const, total):
+    def push(self, fold, stack, done, lowest, total):
         """Count 2**lowest more vectors."""
         level = sb.i64(lowest)
         while done >> level & 1:
