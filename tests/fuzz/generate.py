@@ -214,6 +214,6 @@ class _Launch:
         maker = Statements(rng, draw.palette, draw.stray, weights, tiles, size)
         while maker.left > 0:
             start.append(maker.statement(context))
-        target = rng.choice(("host", "host", "host", "x86-64", "x86-64-v3"))
+        cpu = rng.choice(("host", "host", "host", "x86-64", "x86-64-v3")), rng.random() < 0.3
         body = block([*start, *end])
-        return Case(self.threads, self.group_size, self.bounds, target, body, self.arguments, self.prelude)
+        return Case(self.threads, self.group_size, self.bounds, cpu, body, self.arguments, self.prelude)

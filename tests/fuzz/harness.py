@@ -4,11 +4,19 @@ import math
 import os
 import subprocess
 import sys  # noqa: F401
+from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 
 import samebits as sb
 from samebits.backends.cpu.targets import runnable_targets
+
+# These give a small launch the code that only a long kernel or a huge array would get.
+SMALL_LIMITS = {
+    "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0, "LONGEST_PIECE": 60},
+    "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0},
+}
 
 
 def values(seed, dtype, count):
@@ -61,9 +69,17 @@ def assemble(kernel, arguments, threads, group_size):
     return subprocess.run(command, input=ptx, text=True, capture_output=True)
 
 
-def compare(kernel, arguments, threads, group_size, cpu_target, devices):
+def compare(kernel, arguments, threads, group_size, cpu, devices):
     """None, or the first difference: its kind on one line, and then its details."""
-    os.environ["SAMEBITS_CPU_TARGET"] = cpu_target if cpu_target in runnable_targets() else "host"
+    target, as_large = cpu
+    os.environ["SAMEBITS_CPU_TARGET"] = target if target in runnable_targets() else "host"
+    with ExitStack() as patches:
+        for module, limits in SMALL_LIMITS.items() if as_large else ():
+            patches.enter_context(mock.patch.multiple(module, **limits))
+        return _first_difference(kernel, arguments, threads, group_size, devices)
+
+
+def _first_difference(kernel, arguments, threads, group_size, devices):
     expected = None
     for device in devices:
         if device == "ptx":

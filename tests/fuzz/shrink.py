@@ -34,7 +34,8 @@ def _smaller_cases(case):
                 yield replace(case, threads=(*case.threads[:axis], fewer, *case.threads[axis + 1 :]))
     for name, text in case.kernel()[1].items():
         yield replace(case, arguments={**case.arguments, name: re.sub(r', "[CF]".*', ")", text)})
-    yield replace(case, cpu_target="host")
+    yield replace(case, cpu=("host", case.cpu[1]))
+    yield replace(case, cpu=(case.cpu[0], False))
     yield replace(case, bounds="zero")
 
 

@@ -63,7 +63,7 @@ class Case:
     threads: tuple
     group_size: tuple
     bounds: str
-    cpu_target: str
+    cpu: tuple[str, bool]  # the target, and whether to treat the kernel and its arrays as large
     body: Node
     arguments: dict = field(default_factory=dict)  # how the script makes each, by name
     prelude: dict = field(default_factory=dict)  # ids and buffers that the kernel starts by naming
@@ -85,9 +85,9 @@ class Case:
         made = "".join(f"    {name} = {value}\n" for name, value in arguments.items())
         return (
             f"{_HARNESS}\n\n"
-            f"THREADS, GROUP, CPU_TARGET = {self.threads}, {self.group_size}, {self.cpu_target!r}\n\n\n"
+            f"THREADS, GROUP, CPU = {self.threads}, {self.group_size}, {self.cpu!r}\n\n\n"
             f"{kernel}\n\n\n"
             f"def arguments():\n{made}    return locals()\n\n\n"
             'if __name__ == "__main__":\n'
-            '    sys.exit(compare(kernel, arguments, THREADS, GROUP, CPU_TARGET, sys.argv[1:] or ["cpu"]))\n'
+            '    sys.exit(compare(kernel, arguments, THREADS, GROUP, CPU, sys.argv[1:] or ["cpu"]))\n'
         )

@@ -17,7 +17,7 @@ def judge(script, devices):
     names = {"__name__": "generated"}
     try:
         exec(compile(script, file, "exec"), names)
-        launch = [names[name] for name in ("kernel", "arguments", "THREADS", "GROUP", "CPU_TARGET")]
+        launch = [names[name] for name in ("kernel", "arguments", "THREADS", "GROUP", "CPU")]
         return names["compare"](*launch, devices)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]

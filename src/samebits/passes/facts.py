@@ -22,5 +22,6 @@ class Facts(NamedTuple):
     private: tuple[
         tuple[int, int], ...
     ] = ()  # the arguments that tasks tally in copies, and the room for each
+    streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
     own_sums: bool = False  # each worker has its own copy of every ledger

@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from samebits.ir import nodes
+from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Body, Buffer, Program, Space, Value
 from samebits.ir.ops import OPS
 from samebits.ir.printer import print_program
@@ -32,6 +33,7 @@ class Survey:
         self.has_loops = False
         self.syncs_grid = False
         self.summed = summed_buffers(program.body)
+        self._accesses: Counter[Buffer | Value] = Counter()  # by one thread
         self._floats: Counter[object] = Counter()
         self._positions = {parameter: position for position, parameter in enumerate(program.parameters)}
         self._axes: dict[Value, frozenset[int]] = {}  # the launch axes along which a value changes
@@ -41,6 +43,8 @@ class Survey:
         self.is_double = self._floats[F64] > self._floats[F32]
         arrays = [parameter for parameter in program.parameters if isinstance(parameter, Buffer)]
         self.is_narrow = not self._floats[F64] + self._floats[F32] and all(a.type.size <= 2 for a in arrays)
+        read = effects_of(program.body).read
+        self.only_stored = {buffer: count for buffer, count in self._accesses.items() if buffer not in read}
         self.tallied = {} if self.has_stages else tallied_buffers(program.body)
 
     def _visit(self, body: Body, weight: int) -> None:
@@ -56,6 +60,7 @@ class Survey:
                 case nodes.Access(buffer=Buffer(space=Space.GLOBAL) as buffer, index=index):
                     cost = 40 if isinstance(statement, nodes.Atomic) else 4
                     self._floats[buffer.type] += weight
+                    self._accesses[buffer] += weight
                     for own_axis, position in enumerate(index):
                         for axis in self._axes.get(position, ()):
                             self._walks[self._positions[buffer], own_axis, axis] += weight

@@ -81,7 +81,7 @@ def lanes_of(program: Program, cpu: Cpu) -> int:
 
 
 def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSize]:
-    functions: list[tuple[str, CpuMachine, Body]] = []
+    functions: list[tuple[CpuMachine, Body]] = []
 
     def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
         is_scalar = stage.is_helper or not (program.group_size or lanes_pay(stage.thread, program, facts))
@@ -89,32 +89,29 @@ def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSiz
         body = lower_task(
             program, stage, lanes, mailbox, PrivateCopies(program, facts, survey_of(program).tallied)
         )
-        functions.append((name, CpuMachine(Code(), lanes, cpu, program, facts), body))
+        functions.append((CpuMachine(Code(name), lanes, cpu, program, facts), body))
 
     work = WorkSize()
     if survey_of(program).has_stages:
         schedule = lower_stages(program, facts)
         work = WorkSize.of(schedule)
-        functions.append(
-            ("task", DriverMachine(Code(), cpu, program, facts, schedule.stages), schedule.driver)
-        )
+        functions.append((DriverMachine(Code("task"), cpu, program, facts, schedule.stages), schedule.driver))
         for number, stage in enumerate(schedule.stages):
             add_task(f"task{number}", stage, schedule.mailbox)
     else:
         add_task("task", Stage(lower_thread(program, facts)))
 
-    bits = 8 * cpu.vector_bytes
-    attributes = (
-        f'"probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-    )
     parts: dict[str, str] = {}
-    for name, machine, body in functions:
+    for machine, body in functions:
         emit_body(machine, lower_machine(body, machine.lanes, narrow_scalars=False))
-        linkage = "" if name == "task" else "internal"
-        parts[name] = f"define {linkage} void @{name}{SIGNATURE} nounwind {attributes} {machine.code.body()}"
-        parts |= machine.code.declarations
+        code = machine.code
+        linkage = "" if code.symbol == "task" else "internal"
+        parts[code.symbol] = (
+            f"define {linkage} void @{code.symbol}{SIGNATURE} {machine.attributes} {code.body()}"
+        )
+        parts |= code.declarations
     return (
         "\n".join([*parts.values(), METADATA]),
-        max(machine.arena_bytes for _, machine, _ in functions),
+        max(machine.arena_bytes for machine, _ in functions),
         work,
     )

@@ -10,6 +10,7 @@ from typing import Any
 from samebits.backends.cpu.compiler import compile_task, lanes_of
 from samebits.backends.cpu.machine import STAGE_WORDS
 from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.streaming import streamed_arguments
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
 from samebits.backends.llvm.fault_record import RECORD_BYTES
@@ -75,6 +76,7 @@ class CpuLaunch:
         )
         self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
         facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
+        facts = facts._replace(streamed=streamed_arguments(program, threads, layouts, cpu))
         self.task = compile_task(program, facts, cpu)
         self.sizes = pack_sizes(threads, layouts)
         self.arena_bytes = self.task.arena_bytes * self.participants

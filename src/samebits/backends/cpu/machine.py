@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.abi import Arguments
@@ -20,6 +21,7 @@ from samebits.passes.survey import survey_of
 
 # `arena` is this worker's own memory.
 SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end, i64 %seat)"
+_ARENA = Pointer("%arena")
 
 # `block` is a fault record, a header and then the words. A launch in stages has these in its header, before
 # the scratch words: the pool's function that runs a stage, the pool, the job, and the stage's argument.
@@ -28,6 +30,8 @@ _RUNNER, _POOL, _JOB, _ARGUMENT = range(STAGE_WORDS)
 
 # Where a NumPy array object keeps the address of its data.
 DATA_OFFSET = 16
+
+_NEAR = 1 << 20  # bytes
 
 _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
@@ -47,8 +51,19 @@ _LARGEST_ON_STACK = 8 * 1024
 _STACK_BYTES = 48 * 1024
 
 
+class _ArenaVariable(Variable):
+    def __init__(self, code: Code, shape: Reg | None, reserve: Callable[[int], int]) -> None:
+        self._reserve = reserve
+        super().__init__(code, shape)
+
+    def _allocate(self, shape: Reg) -> Callable[[], Pointer]:
+        start = integer(I64, self._reserve(shape.type.size * shape.width))
+        return lambda: self._code.offset(_ARENA, start)
+
+
 class CpuMachine(Machine):
     is_gpu = False
+    has_pieces = True
     cold_convention = "preserve_allcc"  # so that a hot loop keeps its vectors in registers around the call
 
     def __init__(self, code: Code, lanes: int, cpu: Cpu, program: Program, facts: Facts) -> None:
@@ -57,6 +72,10 @@ class CpuMachine(Machine):
         self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
         self.arena_bytes = 0
         self._stack_bytes = 0
+        self._streamed = facts.streamed
+        bits = 8 * cpu.vector_bytes
+        self.attributes = f'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that pieces share
         on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
         self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))
         self._patience: Variable | None = None  # turns of loops until the next look for signals
@@ -102,26 +121,69 @@ class CpuMachine(Machine):
         return self._arrays[buffer]
 
     def _argument(self, buffer: Buffer) -> Array:
-        code = self.code
         if isinstance(buffer, Scratch):
             return scratch_array(buffer, self._pointer(STAGE_WORDS + buffer.word))
-        field = code.offset(
-            self._pointer(self._header + self._arguments.positions[buffer]), integer(I64, DATA_OFFSET)
+        array = self._arguments.array(buffer, self._data(buffer))
+        is_streamed = self._arguments.positions[buffer] in self._streamed
+        return array._replace(streams=self._lies_apart(buffer)) if is_streamed else array
+
+    def _data(self, buffer: Buffer) -> Pointer:
+        array_object = self._pointer(self._header + self._arguments.positions[buffer])
+        return Pointer(
+            self.code.define(f"load ptr, {self.code.offset(array_object, integer(I64, DATA_OFFSET))}")
         )
-        return self._arguments.array(buffer, Pointer(code.define(f"load ptr, {field}")))
+
+    def _lies_apart(self, buffer: Buffer) -> Reg:
+        """Whether no other argument starts near this one, as one does in an update in place."""
+        code, apart = self.code, integer(BOOL, True)
+        for other in self._arguments.positions:
+            if isinstance(other, Buffer) and other is not buffer:
+                gap = code.binary("sub", code.address(self._data(other)), code.address(self._data(buffer)))
+                apart = code.binary("and", apart, code.compare("ugt", self.arithmetic.op_abs(gap), _NEAR))
+        return apart
 
     def _allocate(self, buffer: Buffer) -> Array:
-        columns = self.lanes if buffer.space is Space.LOCAL else 1
-        margin = _in_cache_lines(WIDEST_INTERLEAVE * self.lanes * buffer.type.size)
-        size = _in_cache_lines(buffer.nbytes * columns) + 2 * margin
-        if size <= _LARGEST_ON_STACK and self._stack_bytes + size <= _STACK_BYTES:
+        size, margin = self._room(buffer)
+        if buffer in self._starts:
+            memory, start = _ARENA, self._starts[buffer]
+        elif size <= _LARGEST_ON_STACK and self._stack_bytes + size <= _STACK_BYTES:
             self._stack_bytes += size
-            memory, start = self.code.alloca(f"[{size} x i8]"), margin
+            memory, start = self.code.alloca(f"[{size} x i8]"), 0
         else:
-            memory, start = Pointer("%arena"), self.arena_bytes + margin
-            self.arena_bytes += size
-        pointer = self.code.offset(memory, integer(I64, start))
-        return Array(pointer, (buffer.type.size * columns,), buffer.type.size, small=size <= I32.highest)
+            memory, start = _ARENA, self._reserve(size)
+        pointer = self.code.offset(memory, integer(I64, start + margin))
+        stride = buffer.type.size * self._columns(buffer)
+        return Array(pointer, (stride,), buffer.type.size, small=size <= I32.highest)
+
+    def _columns(self, buffer: Buffer) -> int:
+        return self.lanes if buffer.space is Space.LOCAL else 1
+
+    def _room(self, buffer: Buffer) -> tuple[int, int]:
+        """The bytes of a buffer with a margin on each side, and those of one margin."""
+        margin = _in_cache_lines(WIDEST_INTERLEAVE * self.lanes * buffer.type.size)
+        return _in_cache_lines(buffer.nbytes * self._columns(buffer)) + 2 * margin, margin
+
+    def _reserve(self, size: int) -> int:
+        start = self.arena_bytes
+        self.arena_bytes += _in_cache_lines(size)
+        return start
+
+    def share(self, buffer: Buffer) -> None:
+        if buffer not in self._starts:
+            self._starts[buffer] = self._reserve(self._room(buffer)[0])
+
+    def shared_variable(self, shape: Reg | None = None) -> Variable:
+        return _ArenaVariable(self.code, shape, self._reserve)
+
+    @contextmanager
+    def piece(self) -> Iterator[None]:
+        handed_on = self.shared_variable()  # or short loops in a piece could starve a long one of looks
+        handed_on.set(self._turns_left().get())
+        outer, self._arrays, self._patience = (self._arrays, self._patience), {}, handed_on
+        with self.code.piece(SIGNATURE, self.attributes):
+            yield
+        self._arrays, self._patience = outer
+        self._turns_left().set(handed_on.get())
 
     def fault_record(self) -> tuple[Pointer, Reg]:
         return Pointer("%block"), integer(I64, 1)
@@ -129,25 +191,28 @@ class CpuMachine(Machine):
     def barrier(self, scope: Scope) -> None:
         assert scope is Scope.SUBGROUP, "wider barriers have become phases"
 
-    def look_for_signals(self) -> None:
-        code, go_on = self.code, self.code.new_block()
+    def _turns_left(self) -> Variable:
         if self._patience is None:
-            with code.at_entry():
-                self._patience = Variable(code)
+            with self.code.at_entry():
+                self._patience = Variable(self.code)
                 self._patience.set(integer(I32, _TURNS_PER_LOOK))
-            code.declarations["look"] = _LOOK.format(
-                convention=self.cold_convention, features=self._quiet_features
-            )
-        self._patience.set(left := code.binary("sub", self._patience.get(), 1))
-        look, stop = code.new_block(), code.new_block()
+        return self._patience
+
+    def look_for_signals(self) -> None:
+        code, patience = self.code, self._turns_left()
+        code.declarations["look"] = _LOOK.format(
+            convention=self.cold_convention, features=self._quiet_features
+        )
+        patience.set(left := code.binary("sub", patience.get(), 1))
+        go_on, look, stop = code.new_block(), code.new_block(), code.new_block()
         code.branch(code.compare("ne", left, 0), go_on, look, likely=True)
         code.start(look)
-        self._patience.set(integer(I32, _TURNS_PER_LOOK))
+        patience.set(integer(I32, _TURNS_PER_LOOK))
         answer = code.alloca("i1", 1)
         code.emit(f"call {self.cold_convention} void @look(i64 %seat, {answer})")
         code.branch(code.load(answer, BOOL), stop, go_on)
         code.start(stop)
-        code.emit("ret void")
+        code.leave()
         code.start(go_on)
 
     def lane_id(self) -> Reg:
@@ -176,6 +241,8 @@ class CpuMachine(Machine):
 class DriverMachine(CpuMachine):
     """The scalar code that runs a launch's stages one after another, each through the pool."""
 
+    has_pieces = False  # the arena is the stages'
+
     def __init__(self, code: Code, cpu: Cpu, program: Program, facts: Facts, stages: list[Stage]) -> None:
         super().__init__(code, 1, cpu, program, facts)
         self._stages = stages
@@ -194,7 +261,7 @@ class DriverMachine(CpuMachine):
             self._pointer(_JOB),
             task,
             Pointer("%block"),
-            Pointer("%arena"),
+            _ARENA,
             count,
             expected,
         )
@@ -204,7 +271,7 @@ class DriverMachine(CpuMachine):
         duration.set(taken)
         go_on = code.new_block()
         code.go_on_if(code.compare("slt", taken, 0), go_on)
-        code.emit("ret void")
+        code.leave()
         code.start(go_on)
 
 

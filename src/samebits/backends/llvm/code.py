@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from samebits.ir.nodes import Const
-from samebits.ir.types import BOOL, F32, F64, I32, Type
+from samebits.ir.types import BOOL, F32, F64, I32, I64, Type
 
 _LIKELY = ", !prof !0"
 # The lanes are the unrolling. LLVM may still unroll a short constant loop, which frees its local arrays.
@@ -17,6 +17,7 @@ METADATA = """
 !0 = !{!"branch_weights", i32 2000, i32 1}
 !1 = distinct !{!1, !2}
 !2 = !{!"llvm.loop.unroll.runtime.disable"}
+!3 = !{i32 1}
 """
 
 
@@ -80,11 +81,15 @@ def integers(type_: Type, numbers: Sequence[int]) -> Reg:
 
 
 class Code:
-    def __init__(self) -> None:
+    def __init__(self, symbol: str = "") -> None:
+        self.symbol = symbol
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._numbers = count()
         self.declarations: dict[str, str] = {}  # by symbol
+        self._started: set[str] = set()
+        self._targets: dict[str, None] = {}  # of this function's jumps, in order
+        self._leaving: str | None = None  # in a piece, the caller's block that returns
 
     def body(self) -> str:
         return "\n".join(["{", *self._entry, *self._lines, "}"])
@@ -102,6 +107,33 @@ class Code:
         lines, self._lines = self._lines, self._entry
         yield
         self._lines = lines
+
+    @contextmanager
+    def piece(self, parameters: str, attributes: str) -> Iterator[None]:
+        """Write a function of its own, and call it with the `parameters` that both have.
+
+        It sees none of the caller's values, but may jump to the caller's blocks.
+        """
+        caller, leaving = (self._entry, self._lines, self._targets), self.new_block()
+        self._entry, self._lines, self._targets, self._started, self._leaving = [], [], {}, set(), leaving
+        yield
+        self.jump(following := self.new_block())
+        exits = [block for block in self._targets if block not in self._started]
+        for number, block in enumerate(exits):
+            self.start(block)
+            self.emit(f"ret i32 {number}")
+        symbol = f"{self.symbol}.{following}"
+        self.declarations[symbol] = (
+            f"define internal i32 @{symbol}{parameters} noinline {attributes} {self.body()}"
+        )
+        (self._entry, self._lines, self._targets), self._leaving = caller, None
+        cases = " ".join(f"i32 {number}, label %{block}" for number, block in enumerate(exits))
+        self.emit(
+            f"switch i32 {self.define(f'call i32 @{symbol}{parameters}')}, label %{following} [{cases}]"
+        )
+        self.start(leaving)
+        self.leave()
+        self.start(following)
 
     # Values
 
@@ -194,18 +226,34 @@ class Code:
     def store(self, pointer: Pointer, value: Reg, alignment: int = 1) -> None:
         self.emit(f"store {value}, {pointer}, align {alignment}")
 
+    def stream(self, pointer: Pointer, value: Reg, alignment: int) -> None:
+        """Other cores see this store after the next locked instruction, as at the end of a task."""
+        self.emit(f"store {value}, {pointer}, align {alignment}, !nontemporal !3")
+
+    def address(self, pointer: Pointer) -> Reg:
+        return Reg(I64, 1, self.define(f"ptrtoint {pointer} to i64"))
+
     # Control flow
 
     def new_block(self) -> str:
         return f"b{next(self._numbers)}"
 
     def start(self, block: str) -> None:
+        self._started.add(block)
         self._lines.append(f"{block}:")
 
+    def leave(self) -> None:
+        if self._leaving:
+            self.jump(self._leaving)
+        else:
+            self.emit("ret void")
+
     def jump(self, block: str, *, repeats: bool = False) -> None:
+        self._targets[block] = None
         self.emit(f"br label %{block}{_LOOP if repeats else ''}")
 
     def branch(self, condition: Reg, yes: str, no: str, *, likely: bool = False) -> None:
+        self._targets |= {yes: None, no: None}
         self.emit(f"br {condition}, label %{yes}, label %{no}{_LIKELY if likely else ''}")
 
     def go_on_if(self, condition: Reg, otherwise: str, *, likely: bool = False) -> None:
@@ -231,13 +279,17 @@ class Variable:
 
     def __init__(self, code: Code, shape: Reg | None = None) -> None:
         self._code = code
-        self._slot = (shape, code.alloca(shape.llvm)) if shape else None
+        self._slot = (shape, self._allocate(shape)) if shape else None
+
+    def _allocate(self, shape: Reg) -> Callable[[], Pointer]:
+        pointer = self._code.alloca(shape.llvm)
+        return lambda: pointer
 
     def set(self, value: Reg) -> None:
-        self._slot = self._slot or (value, self._code.alloca(value.llvm))
-        self._code.store(self._slot[1], value)
+        self._slot = self._slot or (value, self._allocate(value))
+        self._code.store(self._slot[1](), value)
 
     def get(self) -> Reg:
         assert self._slot
-        shape, pointer = self._slot
-        return self._code.load(pointer, shape.type, shape.width)
+        shape, locate = self._slot
+        return self._code.load(locate(), shape.type, shape.width)

@@ -13,12 +13,15 @@ The mask rules:
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from samebits.backends.llvm import subgroups
 from samebits.backends.llvm.code import Reg, Variable, constant, integer
 from samebits.backends.llvm.fault_record import report_fault
 from samebits.backends.llvm.machine import Lanes, Machine
 from samebits.backends.llvm.memory import Memory
+from samebits.backends.llvm.pieces import Pieces
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
@@ -52,17 +55,25 @@ class _Emitter:
         self._width = machine.lanes
         self._memory = Memory(machine)
         self._shapes = LaneShapes(body, machine.lanes)
-        self._defined = definitions(body)
+        self._pieces = Pieces(body if machine.has_pieces else [])
+        shared = self._pieces.shared
+        self._defined = {value: source for value, source in definitions(body).items() if value not in shared}
         self._values: dict[Value, Lanes] = {}
+        self._in_memory: dict[Value, Variable] = {}
         self._landings: dict[Label, _Landing] = {}
         self._mask: Reg | None = None
         self._resume = ""
+        for statement in nodes.walk(body if shared else []):
+            if isinstance(statement, nodes.Access | nodes.Declare) and statement.buffer in shared:
+                machine.share(statement.buffer)
 
     # Values
 
     def _get(self, value: Value) -> Lanes:
         if isinstance(value, Const):
             return Lanes(constant(value))
+        if value in self._in_memory:
+            return self._values[value]._replace(reg=self._in_memory[value].get())
         return self._values.get(value) or Lanes(self._machine.parameter(value))
 
     def _vector(self, value: Value) -> Reg:
@@ -76,7 +87,13 @@ class _Emitter:
     def _set(self, value: Value, lanes: Lanes) -> None:
         if self._shapes.stride(value) is None:
             lanes = Lanes(lanes.vector(self._code, self._width), None)
+        self._bind(value, lanes)
+
+    def _bind(self, value: Value, lanes: Lanes) -> None:
         self._values[value] = lanes
+        if value in self._pieces.shared:
+            self._in_memory[value] = self._machine.shared_variable()
+            self._in_memory[value].set(lanes.reg)
 
     def _active(self) -> Reg:
         return self._mask or integer(BOOL, True, self._width)
@@ -84,8 +101,24 @@ class _Emitter:
     # Statements
 
     def body(self, body: Body) -> None:
-        for statement in body:
-            self._statement(statement)
+        statements = iter(body)
+        for statement in statements:
+            if length := self._pieces.lengths.get(statement):
+                self._piece([statement, *islice(statements, length - 1)])
+            else:
+                self._statement(statement)
+
+    def _piece(self, statements: Body) -> None:
+        mask = self._machine.shared_variable()
+        if self._mask:
+            mask.set(self._mask)
+        with self._machine.piece():
+            self._mask = self._mask and mask.get()
+            for statement in statements:
+                self._statement(statement)
+            if self._mask:
+                mask.set(self._mask)
+        self._mask = self._mask and mask.get()
 
     def _statement(self, statement: Statement) -> None:
         machine, memory, mask = self._machine, self._memory, self._mask
@@ -95,15 +128,16 @@ class _Emitter:
                 keeps = 1 if op == "select" and self._get(args[0]).stride == 0 else 0
                 regs = [self._get(arg).reg for arg in args[:keeps]]
                 regs += [self._shaped_like(result, arg) for arg in args[keeps:]]
-                self._values[result] = Lanes(
-                    machine.arithmetic.apply(op, regs, result.type), self._shapes.stride(result)
+                self._bind(
+                    result,
+                    Lanes(machine.arithmetic.apply(op, regs, result.type), self._shapes.stride(result)),
                 )
             case nodes.Query(result=result, name="lane"):
-                self._values[result] = Lanes(integer(I64, 0), self._shapes.stride(result))
+                self._bind(result, Lanes(integer(I64, 0), self._shapes.stride(result)))
             case nodes.Query(result=result, name=name, axis=axis):
-                self._values[result] = Lanes(machine.query(name, axis))
+                self._bind(result, Lanes(machine.query(name, axis)))
             case nodes.Extent(result=result, buffer=buffer, axis=axis):
-                self._values[result] = Lanes(machine.extent(buffer, axis))
+                self._bind(result, Lanes(machine.extent(buffer, axis)))
             case nodes.Load(result=result, buffer=buffer):
                 mask = None if isinstance(statement, SafeLoad) else mask
                 self._set(result, memory.load(buffer, self._index(statement), mask))
@@ -131,7 +165,7 @@ class _Emitter:
             case nodes.Jump(target=target, values=values):
                 self._jump(target, values)
             case nodes.Return():
-                self._code.emit("ret void")
+                self._code.leave()
 
     def _index(self, access: nodes.Access) -> list[Lanes]:
         return list(map(self._get, access.index))
@@ -154,7 +188,7 @@ class _Emitter:
         stride = self._shapes.stride(collective.result)
         if stride == 0 and result.width > 1:
             result = self._code.extract(result, integer(U32, 0))
-        self._values[collective.result] = Lanes(result, stride)
+        self._bind(collective.result, Lanes(result, stride))
 
     # Control flow
 
@@ -163,10 +197,9 @@ class _Emitter:
         shapes = [
             integer(v.type, 0, self._width if self._shapes.stride(v) is None else 1) for v in label.values
         ]
-        mask = Variable(code, integer(BOOL, 0, self._width)) if tracks_mask else None
-        landing = self._landings[label] = _Landing(
-            code.new_block(), [Variable(code, s) for s in shapes], mask
-        )
+        new = self._machine.shared_variable if label in self._pieces.shared else partial(Variable, code)
+        mask = new(integer(BOOL, 0, self._width)) if tracks_mask else None
+        landing = self._landings[label] = _Landing(code.new_block(), list(map(new, shapes)), mask)
         if label in self._shapes.divergent:
             for variable, zero in zip(landing.values, shapes, strict=True):
                 variable.set(zero)
@@ -178,7 +211,7 @@ class _Emitter:
         landing = self._landings[label]
         self._code.start(landing.block)
         for value, variable in zip(label.values, landing.values, strict=True):
-            self._values[value] = Lanes(variable.get(), self._shapes.stride(value))
+            self._bind(value, Lanes(variable.get(), self._shapes.stride(value)))
         if landing.mask:
             self._mask = landing.mask.get()
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from samebits.backends.llvm.arithmetic import Arithmetic
-from samebits.backends.llvm.code import Code, Pointer, Reg, integers
+from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integers
 from samebits.ir.nodes import Buffer, Scope, Value
 from samebits.passes.stages import Stage
 
@@ -39,12 +40,14 @@ class Array(NamedTuple):
     strides: tuple[int | Reg, ...]
     alignment: int  # of each element
     small: bool  # every byte offset fits an i32
+    streams: Reg | None = None  # whether whole vectors are stored past the caches
 
 
 class Machine(ABC):
     arithmetic: Arithmetic
     is_gpu: bool
     masked_sizes: tuple[int, ...] = ()  # the element sizes that have masked vector loads and stores
+    has_pieces = False  # whether a long body is cut into several functions
     cold_convention = ""  # the calling convention of rare calls
 
     def __init__(self, code: Code, lanes: int) -> None:
@@ -70,6 +73,17 @@ class Machine(ABC):
 
     def run(self, stage: Stage, count: Reg, argument: Reg) -> None:
         raise AssertionError("this machine's passes inline stages")
+
+    def share(self, buffer: Buffer) -> None:
+        """Put a buffer where all pieces of the body can reach it."""
+        raise AssertionError("this machine has no pieces")
+
+    def shared_variable(self, shape: Reg | None = None) -> Variable:
+        raise AssertionError("this machine has no pieces")
+
+    def piece(self) -> AbstractContextManager[None]:
+        """Emit into a function of its own, which is called here."""
+        raise AssertionError("this machine has no pieces")
 
     def look_for_signals(self) -> None:  # noqa: B027 (a GPU cannot)
         """Now and then, end the work here if the user has pressed Ctrl-C."""

@@ -15,6 +15,7 @@ from samebits.passes.stages import Scratch
 
 # Up to this many elements apart, loading everything and dropping most beats a gather.
 WIDEST_INTERLEAVE = 4
+_STREAM_ALIGNMENT = 16  # the least that the instructions need, and the most that NumPy gives
 _RMW = {"exchange": "xchg"}
 _ABSORBING = ("min", "max", "and", "or")
 
@@ -110,7 +111,16 @@ class Memory:
                     mask,
                 )
 
-            if mask is None:
+            if mask is None and array.streams:
+                is_aligned = code.compare(
+                    "eq", code.binary("and", code.address(address.base), _STREAM_ALIGNMENT - 1), 0
+                )
+                code.either(
+                    code.binary("and", array.streams, is_aligned),
+                    lambda: code.stream(address.base, vector, _STREAM_ALIGNMENT),
+                    whole,
+                )
+            elif mask is None:
                 whole()
             elif buffer.space is not Space.GLOBAL:  # no other hardware thread can touch it
                 code.store(

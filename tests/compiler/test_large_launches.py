@@ -1,0 +1,62 @@
+"""The CPU's code for very long kernels and very large arrays. The fuzzer tries both on small ones too."""
+
+import re
+
+import numpy as np
+import pytest
+
+import samebits as sb
+from samebits.backends.cpu import streaming
+
+
+@sb.kernel
+def long_walk(x, out, steps: sb.Const):
+    i = sb.global_id()
+    total, seen = x[i], sb.local(4, sb.i64)
+    for k in sb.unroll(range(steps)):
+        if total % 97 == k % 89 + 8:
+            return
+        seen[total % 4] += 1
+        total += x[i + k] + seen[k % 4]
+        out[i] = total
+
+
+def walked(x, i, steps):
+    total, last, seen = x[i], 0, [0] * 4
+    for k in range(steps):
+        if total % 97 == k % 89 + 8:
+            break
+        seen[total % 4] += 1
+        last = total = total + x[i + k] + seen[k % 4]
+    return last
+
+
+def test_a_long_kernel_is_cut_into_functions_and_keeps_its_results_and_faults():
+    x, out, steps = np.random.default_rng(0).integers(0, 1000, 200), np.zeros(100, np.int64), 60
+    long_walk.launch(x, out, steps, threads=100, device="cpu")
+    assert out.tolist() == [walked(x, i, steps) for i in range(100)]
+    text = long_walk.source(x, out, steps, threads=100, form="llvm")
+    assert len(re.findall(r"^define.*@task\.", text, re.MULTILINE)) >= 4
+    faults = []
+    for device in ("cpu", "reference"):
+        with pytest.raises(sb.BoundsError) as caught:
+            long_walk.launch(x[:130], out, steps, threads=100, device=device)
+        faults.append(str(caught.value))
+    assert faults[0] == faults[1]
+
+
+@sb.kernel
+def add(a, b, out):
+    i = sb.global_id()
+    out[i] = a[i] + b[i]
+
+
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_a_large_result_is_right_however_it_is_aligned_and_also_in_place(skipped):
+    a = np.arange(streaming.LEAST_BYTES // 8 + 5, dtype=np.float64)
+    whole = np.zeros(len(a) + 2)
+    out = whole[skipped : skipped + len(a)]
+    add.launch(a, a, out, threads=len(a), device="cpu")
+    add.launch(a, out, out, threads=len(a), device="cpu")
+    assert np.array_equal(out, 3 * a)
+    assert whole.sum() == out.sum()
