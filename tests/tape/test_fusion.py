@@ -244,3 +244,48 @@ def test_the_explanation_names_lines_and_groups():
     text = str(sb.jit(gray_scott).explain(uniform(8, 8), uniform(8, 8)))
     assert f"# test_fusion.py:{gray_scott.__code__.co_firstlineno + 1}" in text
     assert "over [8, 8], with %" in text
+
+
+def test_a_cpu_takes_short_rows_whole():
+    def unit_normals(a, b):
+        normals = np.cross(a, b)
+        return normals / abs(normals).max(-1, keepdims=True)
+
+    assert planned(unit_normals, "cpu", uniform(3000, 3), uniform(3000, 3)[::-1]).kernels <= 2
+    explanation = planned(lambda x: (x - x.max(1)[:, None]) / x.min(1)[:, None], "cpu", uniform(3000, 5))
+    assert (explanation.kernels, explanation.temporary_bytes) == (1, 0)
+
+
+def test_the_planes_of_a_recurrence_along_the_last_axis_share_kernels(device):
+    def relax(a):
+        x = np.ones_like(a)
+        for k in range(1, a.shape[-1]):
+            x[:, :, k] = a[:, :, k] - x[:, :, k - 1]
+            x[1:, :, k] *= x[1:, ::-1, 0]
+            x[:, :, k] /= 2
+        return x
+
+    def decay(a):
+        for k in range(1, a.shape[-1]):
+            a[:, :, k] += 0.5 * a[:, :, k - 1]
+
+    planned(relax, device, uniform(24, 24, 3))
+    assert planned(decay, device, uniform(24, 24, 17)).kernels <= 4
+
+
+@pytest.mark.parametrize("length", [27, 75])
+def test_sums_over_all_pairs_need_no_array_of_their_terms(length):
+    a, b = uniform(70, length), uniform(64, length)
+    distances = sb.jit(lambda a, b: np.sqrt(((a[:, None] - b) ** 2).sum(-1)))
+    wanted = np.sqrt(sb.ops.sum((a[:, None] - b) ** 2, -1, device="reference"))
+    assert distances(a, b).tobytes() == wanted.tobytes()
+    assert distances.explain(a, b).temporary_bytes <= b.nbytes + 256
+
+
+def test_a_few_long_columns_are_summed_by_the_tree():
+    x = uniform(40_001, 3)
+    assert sb.jit(lambda x: x.sum(0))(x).tobytes() == sb.ops.sum(x, 0, device="reference").tobytes()
+
+
+def test_a_transposed_operand_is_read_in_tiles():
+    assert planned(lambda a, b: a + b.T, "cpu", uniform(301, 259), uniform(259, 301)).kernels == 1

@@ -3,7 +3,18 @@
 import pytest
 from tape.random_tapes import Writer, arguments_for, check_seed, outcome
 
-from samebits.tape import nodes, oracle, placement, rewriting
+from samebits.tape import (
+    executable,
+    expansion,
+    nodes,
+    oracle,
+    placement,
+    places,
+    planes,
+    recipes,
+    rewriting,
+    tasks,
+)
 from samebits.tape.expansion import Options
 
 SEEDS = {"reference": 120, "cpu": 12, "cuda": 40}
@@ -16,6 +27,21 @@ def test_compiled_tapes_agree_with_the_oracle(device, part, monkeypatch):
         monkeypatch.setattr(placement, "_FEW_ELEMENTS", 0)
     for seed in range(part, SEEDS[device], PARTS):
         check_seed(seed, device)
+
+
+def test_a_cpus_ways_with_large_arrays_agree_with_the_oracle(monkeypatch):
+    monkeypatch.setattr(executable, "Options", lambda is_cpu, fused: Options(True, fused))
+    for module, names in {
+        tasks: "_FEWEST_WHOLE_ROWS",
+        planes: "_FEWEST_ELEMENTS",
+        places: "_FEWEST_THREADS _FEWEST_LANES _LEAST_REUSE",
+        expansion: "_BLOCK_ROWS _FEWEST_BLOCKS",
+        recipes: "_LEAST_CROSSED_ROW _LEAST_TILED",
+    }.items():
+        for name in names.split():
+            monkeypatch.setattr(module, name, 2)
+    for seed in range(500, 525):
+        check_seed(seed, "reference")
 
 
 def test_tapes_agree_when_every_fold_goes_to_the_primitives(monkeypatch):

@@ -15,7 +15,6 @@ from samebits.frontend.calls import Compilation
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Value
-from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, F64, I64, U8, Type
 from samebits.ir.validate import validate
 from samebits.passes.rewrite import Rewriter
@@ -71,7 +70,7 @@ def _program(recipe: Recipe, fillings: tuple[Filling, ...], alarm: Alarm | None 
         (*buffers, *scalars),
         b.finish(),
         rank,
-        (*(1,) * (rank - 1), recipe.abreast or 1) if is_alone or recipe.abreast else None,
+        (1,) * (rank - len(recipe.tile)) + recipe.tile if is_alone or recipe.tile else None,
         "raise" if alarm else "unchecked",
         keeps_axis_order=True,
     )
@@ -133,7 +132,7 @@ def _parts(step: Step) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
         state = 2 + step.data
         return (args[0], *args[state : state + step.data]), args[1:state], args[state + step.data :]
     if step.kind is Kind.TREE:
-        return args[:1], args[1:2], args[2:]
+        return args[:2], args[2:3], args[3:]
     return (args[:1], (), args[1:]) if step.kind is Kind.BRANCH else (args, (), ())
 
 
@@ -229,11 +228,9 @@ class _Emitter:
                 return self._branch(args[0], inner[: step.data[1]], inner[step.data[1] :], step.data[0])
             case Kind.LOOP:
                 is_sweep = any(self._steps[number].kind is Kind.STORE for number in inner)
-                return self._loop(
-                    args[0], args[1:], variables, inner, is_sweep and bool(self._recipe.abreast)
-                )
+                return self._loop(args[0], args[1:], variables, inner, is_sweep and self._recipe.keeps_pace)
         assert step.kind is Kind.TREE
-        return self._tree(step, args[0])
+        return self._tree(step, *args)
 
     def _linear(self, addend: int, scaled: Iterable[tuple[Value, Any]]) -> Value:
         """The addend comes last, so that neighbours share the rest."""
@@ -286,19 +283,19 @@ class _Emitter:
             b.forget(variable)
         return results
 
-    def _tree(self, step: Step, count: Value) -> Value:
+    def _tree(self, step: Step, count: Value, last: Value) -> Value:
         """A binary counter: after n terms, level k holds the total of 2**k of them wherever n has bit k."""
         b, op = self._b, step.data
         levels = count.integer.bit_length() if isinstance(count, Const) else _TREE_LEVELS
         stack = Buffer("totals", step.type, (levels,), Space.LOCAL)
         b.add(nodes.Declare(stack))
         with b.count(0, count, 1) as position:
-            total = b.variable(self._inside(step.args[2:], [(step.args[1], position)])[0])
+            total = b.variable(self._inside(step.args[3:], [(step.args[2], position)])[0])
             top = b.op("ctz", b.op("not", position))
             with b.count(0, top, 1, total) as level:
                 b.write(total, b.op(op, b.load(stack, [level]), b.read(total)))
             b.store(stack, [top], b.read(total))
-        total, waiting = b.variable(Const.of(step.type, identity(op, step.type))), b.variable(count)
+        total, waiting = b.variable(last), b.variable(count)
         with b.loop(total, waiting) as done:
             left = b.read(waiting)
             with b.unless(b.op("ne", left, 0)):

@@ -21,9 +21,14 @@ from samebits.tape.builder import Builder, broadcast_shape
 from samebits.tape.lanes import lanes_of
 from samebits.tape.lowering import LEAVES, MOST_UNROLLED, Parameter, folded_length
 from samebits.tape.nodes import Compound, Node, Shape, Tape
+from samebits.tape.planes import Planes, skip_overwritten
 from samebits.tape.rewriting import Copier, inputs_like
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
+_FEWEST_COLUMNS = 16  # that fill a CPU's vectors
+_BLOCK_ROWS, _FEWEST_BLOCKS = 1024, 32
+_LONGEST_PAIRING = 512
+_LEAST_REUSE = 4
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -49,7 +54,25 @@ class Options(NamedTuple):
                 return node.size == 1 or node.size * length <= 4096
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
-        return node.size * length <= 512 if self.is_cpu else length <= 64 and node.size <= 1024
+        if not self.is_cpu:
+            return length <= 64 and node.size <= 1024
+        if node.size * length <= 512:
+            return True
+        is_wide = isinstance(node, nodes.Reduce) and max(node.shape, default=0) >= _FEWEST_COLUMNS // 2
+        return is_wide and length <= _LONGEST_PAIRING and _pairs_up(node.operands[0])
+
+
+def _pairs_up(terms: Node) -> bool:
+    """Whether they are computed from far smaller arrays, as distances and convolutions are."""
+    waiting, seen = [terms], set[Node]()
+    while waiting and len(seen) < 64:
+        node = waiting.pop()
+        if node not in seen and node.size * _LEAST_REUSE > terms.size:
+            if not isinstance(node, nodes.Apply | nodes.View | nodes.Gather | nodes.Constant):
+                return False
+            seen.add(node)
+            waiting += node.operands
+    return not waiting
 
 
 class Expanded(NamedTuple):
@@ -79,6 +102,7 @@ class _Expander(Copier):
     def __init__(self, options: Options) -> None:
         super().__init__(Builder())
         self._options = options
+        self._planes = Planes(self.b)
         self.lanes: dict[Node, Shape] = {}
 
     def get(self, node: Node) -> Node:
@@ -96,7 +120,25 @@ class _Expander(Copier):
             and not self._options.folds_in_thread(copy)
         ):
             return self.b.call(copy.op, partial(_find, copy.op, copy.axes), operands, [(I64, copy.shape)])[0]
-        return copy
+        if not self._options.fused:
+            return copy
+        if isinstance(copy, nodes.Reduce) and self._options.is_cpu:
+            return self._in_blocks(copy)
+        return self._planes.forwarded(copy)
+
+    def _in_blocks(self, node: nodes.Reduce) -> Node:
+        """A few interleaved lines are folded block by block, so that each finds the others' cache lines."""
+        b, (x,), length = self.b, node.operands, folded_length(node)
+        is_leading = node.axes == tuple(range(len(node.axes))) and not node.op.startswith("arg")
+        if not (is_leading and 1 < node.size < _FEWEST_COLUMNS and length >= _BLOCK_ROWS * _FEWEST_BLOCKS):
+            return node
+        rows, whole = b.reshape(x, (length, node.size)), length - length % _BLOCK_ROWS
+        blocks = b.reshape(b.index(rows, slice(whole)), (whole // _BLOCK_ROWS, _BLOCK_ROWS, node.size))
+        totals = b.reduce(node.op, blocks, [1])
+        if whole < length:
+            rest = b.reduce(node.op, b.index(rows, None, slice(whole, None)), [1])
+            totals = b.concatenate([totals, rest], 0)
+        return b.reshape(b.reduce(node.op, totals, [0]), node.shape)
 
     def _scatter(self, op: str, base: Node, value: Node, mask: Node, *indices: Node) -> Node:
         """Afterwards "set" is done by one thread in order, and "put" has no two elements for one place."""
@@ -172,6 +214,7 @@ def _find(op: str, axes: Shape, device: Any, operands: Sequence[Any], results: S
 
 def _sink(tape: Tape, lanes: dict[Node, Shape]) -> None:
     """Let nested tapes redo the views and index arithmetic that they capture, which then need no memory."""
+    skip_overwritten(tape)
     free: set[Node] = set()
     of_positions: set[Node] = set()
     for node in tape.nodes:

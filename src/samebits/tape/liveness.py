@@ -28,7 +28,7 @@ class Liveness:
             for task in groups[time].tasks:
                 for node in task.wholly:
                     self._read(node, time, regions.whole(node.shape))
-                is_large = 2 * regions.volume(regions.whole(task.domain)) > task.node.size
+                is_large = 2 * task.elements > task.node.size
                 if task.updates and (is_large or task.node in self._much_changed_later):
                     self._much_changed_later.add(task.wholly[0])
 

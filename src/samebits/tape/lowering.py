@@ -21,6 +21,7 @@ Rule = Generator[tuple[Node, Index], Term, Term]
 _Found = TypeVar("_Found")
 
 MOST_UNROLLED = 16  # terms of a reduction or a product
+_BLOCK = 8  # terms of a longer reduction that each turn of its loop takes
 _SHORT_PERIODS = range(8, 257)
 
 
@@ -38,6 +39,14 @@ def folded_length(node: Node) -> int:
     """How many terms each element of a `Reduce` or a `MatMul` has."""
     shape = node.operands[0].shape
     return prod(shape[axis] for axis in node.axes) if isinstance(node, nodes.Reduce) else shape[-1]
+
+
+def unrolled_terms(node: Node) -> int:
+    """How many of those terms its code has if it is unrolled, wholly or block by block; 0 if it cannot be."""
+    length = folded_length(node)
+    if isinstance(node, nodes.Reduce) and not node.op.startswith("arg"):
+        return length if length <= 2 * MOST_UNROLLED else _BLOCK + length % _BLOCK
+    return length if length <= MOST_UNROLLED else 0
 
 
 class Lowering:
@@ -198,25 +207,34 @@ class Lowering:
 
         if node.op.startswith("arg"):
             return (yield from self._best(node.op, length, term_at))
-        if self._unrolls(node):
+
+        def total_of(start: Term, count: int) -> Rule:
             level = []
-            for position in range(length):
-                level.append((yield term_at(terms.integer(position))))
-            if length == 1:  # as `sb.ops` does, which makes a NaN canonical
-                level.append(self._identity(node))
+            for offset in range(count):
+                level.append((yield term_at(terms.linear(offset, [(start, 1)]))))
             while len(level) > 1:
                 pairs = [
                     terms.apply(node.op, level[k : k + 2], node.type) for k in range(0, len(level) - 1, 2)
                 ]
                 level = pairs + level[2 * len(pairs) :]
-            return level[0]
-        counter = terms.variable(I64).within(0, length - 1)
-        term = yield term_at(counter)
+            return level[0] if level else self._identity(node)
+
+        unrolls = self._unrolls(node)
+        if unrolls and 1 < length <= 2 * MOST_UNROLLED:
+            return (yield from total_of(terms.zero, length))
+        if unrolls and length == 1:  # as `sb.ops` does, which makes a NaN canonical
+            return terms.apply(node.op, ((yield term_at(terms.zero)), self._identity(node)), node.type)
+        block = _BLOCK if unrolls else 1
+        blocks, rest = divmod(length, block)
+        counter = terms.variable(I64).within(0, blocks - 1)
+        term = yield from total_of(terms.linear(0, [(counter, block)]), block)
+        last = yield from total_of(terms.integer(length - rest), rest)
         if node.type.is_float and node.op in ("add", "mul"):
-            return terms.make(Kind.TREE, node.type, (terms.integer(length), counter, term), node.op)
+            return terms.make(Kind.TREE, node.type, (terms.integer(blocks), last, counter, term), node.op)
         total = terms.variable(node.type)
-        following = terms.apply(node.op, (total, term), node.type)
-        return self._counted(length, counter, [total], [self._identity(node)], [following])
+        return self._counted(
+            blocks, counter, [total], [last], [terms.apply(node.op, (total, term), node.type)]
+        )
 
     def _identity(self, node: nodes.Reduce) -> Term:
         return self.terms.constant(node.type, Const.of(node.type, identity(node.op, node.type)).bits)

@@ -43,6 +43,12 @@ class Place(NamedTuple):
     def new(type_: Type, shape: Shape) -> Place:
         return Place(Storage(type_, prod(shape)), 0, _c_strides(shape), shape)
 
+    @staticmethod
+    def along(type_: Type, shape: Shape, axis: int) -> Place:
+        """A new one, in which this axis varies fastest."""
+        *strides, fastest = _c_strides((*shape[:axis], *shape[axis + 1 :], shape[axis]))
+        return Place.new(type_, shape)._replace(strides=(*strides[:axis], fastest, *strides[axis:]))
+
     @property
     def is_contiguous(self) -> bool:
         return self.strides == _c_strides(self.shape)

@@ -11,7 +11,7 @@ from math import prod
 
 from samebits.tape import nodes, regions
 from samebits.tape.expansion import Turns
-from samebits.tape.grouping import Group, Grouping, Job, Task, index_of, results_of, tasks_of
+from samebits.tape.grouping import Group, Grouping
 from samebits.tape.liveness import Liveness
 from samebits.tape.lowering import LEAVES, Lowering
 from samebits.tape.memory import Place, Storage
@@ -21,7 +21,8 @@ from samebits.tape.recipes import Walk
 from samebits.tape.regions import Box
 from samebits.tape.schedule import Choice, Opaque, Repetition, Schedule
 from samebits.tape.storing import Storing
-from samebits.tape.terms import Kind, Term, reachable
+from samebits.tape.tasks import Job, Task, Tasks, results_of
+from samebits.tape.terms import Kind, Term, index_of, reachable
 
 _FEW_ELEMENTS = 2048  # which one launch fills sooner than several fill their edges
 
@@ -49,7 +50,7 @@ class Placement(Places):
         pairs = list(zip(tape.outputs, homes, strict=True))
         replaces = {output: inputs[home.storage] for output, home in pairs if home.storage in inputs}
         grouping = Grouping(storing, self._results, replaces)
-        for task in tasks_of(tape, storing, lowering, schedule.lanes, schedule.number_check):
+        for task in Tasks(storing, lowering, schedule.number_check).of(tape):
             grouping.add(task, joins=schedule.options.fused)
         super().__init__(schedule, lowering, Liveness(grouping.groups, tape.outputs), given, pairs)
         for time, group in reversed(list(enumerate(grouping.groups))):
@@ -62,8 +63,8 @@ class Placement(Places):
         """An array that is last read, element for element, to compute an output may wait in its home."""
         for task in group.tasks:
             if task.job is Job.COMPUTE and task.node in self._hints and task.domain:
-                loads, own = group.loads(), index_of(task.roots[0])
-                others = {load.data for load in loads if load.args != own} | {
+                loads, own = group.loads(), set(map(index_of, task.roots))
+                others = {load.data for load in loads if load.args not in own} | {
                     n for t in group.tasks for n in t.wholly
                 }
                 for source in (load.data for load in loads):
@@ -123,13 +124,9 @@ class Placement(Places):
         elif isinstance(first.node, nodes.Sweep) and self._schedule.options.is_cpu:
             walk = Walk.ABREAST
         if roots:
-            self._launch(
-                first.domain,
-                roots,
-                made,
-                forwarded=group.forwarded,
-                walk=Walk.ANY_ORDER if afterwards else walk,
-            )
+            with self._repacked(first.domain, loads, changed):
+                first_walk = Walk.ANY_ORDER if afterwards else walk
+                self._launch(first.domain, roots, made, forwarded=group.forwarded, walk=first_walk)
         if afterwards:
             self._launch(first.domain, afterwards, made, walk=walk, is_copy=True)
         for node, place in saved.items():
@@ -172,16 +169,14 @@ class Placement(Places):
                 if self._places[other] != place or any(regions.meet(box, each) for each in written):
                     in_the_way.append((other, box))
             is_direct = not self._clashes(task, task.stores, place, loads)
-            cost = sum(regions.volume(box) for _, box in in_the_way) + (not is_direct) * prod(
-                task.domain
-            ) * len(written)
+            cost = sum(regions.volume(box) for _, box in in_the_way) + (not is_direct) * task.elements
             goes_back = self._hints.get(node) == place and not self._live.has_large_update_after(node)
             if 2 * cost > node.size and not (goes_back and not in_the_way):
                 place = None
         else:
             place = None
         if place:
-            if not is_direct and 2 * prod(task.domain) > node.size:
+            if not is_direct and 2 * task.elements > node.size:
                 self.copied_into.add(place.storage)
             saved.update((other, self._saved(other, box)) for other, box in in_the_way)
         else:

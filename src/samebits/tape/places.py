@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from math import prod
 from typing import Any
 
 from samebits.ir.types import Type
 from samebits.tape import nodes, regions, windows
 from samebits.tape.expansion import Turns
-from samebits.tape.grouping import domain_of
 from samebits.tape.liveness import Liveness
 from samebits.tape.lowering import LEAVES, Lowering
 from samebits.tape.memory import Place, Storage
@@ -17,7 +19,10 @@ from samebits.tape.nodes import Node
 from samebits.tape.regions import Box
 from samebits.tape.schedule import Item, Schedule
 from samebits.tape.storing import is_rearrangement
-from samebits.tape.terms import Term
+from samebits.tape.tasks import domain_of
+from samebits.tape.terms import Kind, Term, parts_of, reachable
+
+_FEWEST_THREADS, _FEWEST_LANES, _LEAST_REUSE = 4096, 8, 16  # for which a repacked copy pays
 
 
 class Places:
@@ -115,6 +120,28 @@ class Places:
         place = small._replace(offset=offset, shape=node.shape)
         self._copy(node, place, [box])
         return place
+
+    @contextmanager
+    def _repacked(self, domain: nodes.Shape, loads: Sequence[Term], changed: set[Storage]) -> Iterator[None]:
+        """Meanwhile, small arrays that a CPU's vectors would often cross lie in transposed copies."""
+        before: dict[Node, Place] = {}
+        options, threads = self._schedule.options, prod(domain)
+        if options.is_cpu and options.fused and threads >= _FEWEST_THREADS and domain[-1] >= _FEWEST_LANES:
+            lane = self._terms.positions(domain)[-1]
+            for node, load in {load.data: load for load in loads}.items():
+                place, walked = self._places[node], [dict(parts_of(at)[1]) for at in load.args]
+                axes = [axis for axis, factors in enumerate(walked) if lane in factors]
+                own = {term for term in reachable(load.args) if term.kind is Kind.POSITION}
+                reuse = threads // prod(domain[position.data] for position in own)
+                is_crossed = len(axes) == 1 and abs(place.strides[axes[0]]) > 1
+                is_small = node.size <= threads and place.storage not in changed
+                if is_crossed and is_small and reuse >= _LEAST_REUSE:
+                    boxes = (regions.box_of(each.args, node.shape) for each in loads if each.data is node)
+                    before[node], copy = place, Place.along(node.type, node.shape, axes[0])
+                    self._copy(node, copy, [reduce(regions.hull, boxes)])
+                    self._places[node] = copy
+        yield
+        self._places.update(before)
 
     def _move(self, node: Node, place: Place) -> None:
         self._live.leave(node, self._places[node].storage)

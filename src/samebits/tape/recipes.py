@@ -18,6 +18,8 @@ from samebits.tape.terms import Kind, Term, parts_of
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
+_TILE = 16, 64
+_LEAST_CROSSED_ROW, _LEAST_TILED = 256, 1 << 16
 _LEAST_ABREAST, _MOST_ABREAST = 64, 1024
 
 
@@ -51,7 +53,8 @@ class Recipe(NamedTuple):
     blanks: tuple[Type, ...]
     extents: tuple[int, ...]  # the blanks of the axes that a thread must know the extents of
     is_serial: bool = False
-    abreast: int = 0  # how many threads keep pace
+    tile: Shape = ()  # of the last axes: the threads that run one after another, if not whole rows
+    keeps_pace: bool = False  # whether those take each turn of the outer loop together
 
 
 class Use(NamedTuple):
@@ -85,7 +88,7 @@ class Writer:
         self._forms: list[list[int]] = []
         self._blanks: list[tuple[Type, int]] = []
 
-    def for_threads(self, roots: Sequence[Term], walk: Walk) -> Use:
+    def for_threads(self, roots: Sequence[Term], walk: Walk, *, is_cpu: bool) -> Use:
         numbers = self._list(roots)
         order = list(range(len(self._domain)))
         is_free = walk in (Walk.ANY_ORDER, Walk.ABREAST)
@@ -98,8 +101,23 @@ class Writer:
             axes.sort(key=lambda run: run is longest)
         if walk is Walk.ONE_THREAD:
             return self._use(numbers, axes, range(len(axes)), is_serial=True)
-        abreast = self._abreast(axes[-1]) if walk is Walk.ABREAST and axes else 0
-        return self._use(numbers, axes, range(1, len(axes) - 2), abreast=abreast)
+        measured = range(1, len(axes) - 2)
+        if walk is Walk.ABREAST and axes and (abreast := self._abreast(axes[-1])):
+            return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
+        if is_cpu and walk is Walk.ANY_ORDER and (across := self._across(axes)):
+            axes.insert(-1, axes.pop(axes.index(across)))
+            return self._use(numbers, axes, measured, tile=(min(self._extent(across), _TILE[0]), _TILE[1]))
+        return self._use(numbers, axes, measured)
+
+    def _across(self, axes: list[list[int]]) -> list[int] | None:
+        """The axis along memory of an access that long rows would cross, missing the cache each time."""
+        if len(axes) < 2 or self._extent(axes[-1]) < _LEAST_CROSSED_ROW or prod(self._domain) < _LEAST_TILED:
+            return None
+        for _, address in self._accesses:
+            if isinstance(form := self._steps[address].data, _Form) and abs(form.along[axes[-1][-1]]) > 1:
+                if run := next((run for run in axes[:-1] if abs(form.along[run[-1]]) == 1), None):
+                    return run
+        return None
 
     def _abreast(self, row: list[int]) -> int:
         """A CPU prefetches along pages, so a sweep should cross kilobytes of a plane before the next."""

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from samebits.tape import nodes
 from samebits.tape.expansion import Expanded, Options
-from samebits.tape.grouping import Task, index_of
 from samebits.tape.lowering import folded_length
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Node, Shape
 from samebits.tape.recipes import Recipe, Use, Walk, Writer
-from samebits.tape.terms import Index, Kind, Term, Terms
+from samebits.tape.tasks import Task
+from samebits.tape.terms import Index, Kind, Term, Terms, index_of
 
 
 class Kernel(NamedTuple):
@@ -113,7 +113,9 @@ class Schedule:
         walk: Walk = Walk.ANY_ORDER,
         is_copy: bool = False,
     ) -> Kernel:
-        use = self._writer(domain, places, forwarded or {}).for_threads(roots, walk)
+        use = self._writer(domain, places, forwarded or {}).for_threads(
+            roots, walk, is_cpu=self.options.is_cpu
+        )
         self.touch(use.storages)
         return Kernel(self._shared(use), made, is_copy)
 

@@ -17,7 +17,7 @@ from samebits.tape import nodes, windows
 from samebits.tape.builder import broadcast_shape
 from samebits.tape.emission import function_size
 from samebits.tape.expansion import Options
-from samebits.tape.lowering import LEAVES, MOST_UNROLLED, folded_length
+from samebits.tape.lowering import LEAVES, folded_length, unrolled_terms
 from samebits.tape.nodes import Node, Shape, Tape
 from samebits.tape.terms import Term
 
@@ -61,7 +61,7 @@ def work_of(op: Any, args: Sequence[Node | Term], type_: Type) -> int:
 
 class Storing:
     def __init__(self, tape: Tape, lanes: Mapping[Node, Shape], options: Options) -> None:
-        self._tape, self._lanes, self._options = tape, lanes, options
+        self._tape, self.lanes, self.options = tape, lanes, options
         self.users = Counter(used for node in tape.nodes for used in node.uses())
         self.users.update(tape.outputs)
         self.stored = {*tape.inputs, *tape.captured}
@@ -91,7 +91,7 @@ class Storing:
         for node in self._tape.nodes:
             if isinstance(node, nodes.Compound):
                 captured = node.uses()[len(node.operands) :]
-                for used in captured if node in self._lanes else node.uses():
+                for used in captured if node in self.lanes else node.uses():
                     self._store(used)
             elif isinstance(node, nodes.Update):
                 base = node.operands[0]
@@ -120,7 +120,7 @@ class Storing:
                 self.stored.update(chain)
 
     def is_long_reduction(self, node: Node) -> bool:
-        return isinstance(node, nodes.Reduce) and not self._options.folds_in_thread(node)
+        return isinstance(node, nodes.Reduce) and not self.options.folds_in_thread(node)
 
     def _reads(self, node: Node, count: int) -> Iterator[tuple[Node, Hashable, int]]:
         """For `count` elements of a node: each operand, how its index differs if it does, and its count."""
@@ -152,9 +152,9 @@ class Storing:
                     yield operand, (getattr(node, "axes", None), side), count * folded_length(node)
             case nodes.Check():
                 yield operands[0], None, count
-            case nodes.Compound() if node in self._lanes:
+            case nodes.Compound() if node in self.lanes:
                 for operand in operands:
-                    yield operand, operand.shape, max(operand.size, prod(self._lanes[node]))
+                    yield operand, operand.shape, max(operand.size, prod(self.lanes[node]))
 
     def _is_worth_storing(self, node: Node, reads: Reads) -> bool:
         work, size = self._work[node], node.size
@@ -164,11 +164,12 @@ class Storing:
             return False
         if len(reads) > _MOST_READS:
             return True
-        asked = sum(min(count, size) if work <= _LIGHT else count for count in reads.values())
+        is_light = work <= _LIGHT and not isinstance(node, nodes.Update)  # which branches
+        asked = sum(min(count, size) if is_light else count for count in reads.values())
         if work >= _HEAVY:
             return asked > size
-        is_cached = self._options.is_cpu and size * node.type.size <= _CACHED_BYTES
-        trip = 12 if is_cached else 28 if self._options.is_cpu else 64
+        is_cached = self.options.is_cpu and size * node.type.size <= _CACHED_BYTES
+        trip = 12 if is_cached else 28 if self.options.is_cpu else 64
         return (asked - size) * work > trip * size + min(_LAUNCH_WORK, 16 * size)
 
     def _weigh(self) -> None:
@@ -203,8 +204,8 @@ class Storing:
                     turns = asked // node.size if is_fold else 1
                     salt = hash(way)
                     parts.update({hash((key, salt)): work * turns for key, work in inner.items()})
-            if is_fold and (length := folded_length(node)) <= MOST_UNROLLED:
-                if (unrolled := (bulk[node] - own + 1) * length) <= _KERNEL_WORK:
+            if is_fold and (copies := unrolled_terms(node)):
+                if (unrolled := (bulk[node] - own + 1) * copies) <= _KERNEL_WORK:
                     bulk[node] = unrolled
                     self.may_unroll.add(node)
             self._work[node] = _HEAVY if parts is None else min(sum(parts.values()), _HEAVY)

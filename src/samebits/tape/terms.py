@@ -26,7 +26,7 @@ class Kind(IntEnum):
     LOAD = auto()  # of the node `data`, at the arguments
     STORE = auto()  # value, mask, *index; `data` is the node, and "put" or a `nodes.Scatter.op`
     FAULT = auto()  # ok, and what to report if not: the check's number, the value and the element
-    TREE = auto()  # count, counter, term; combined by the op `data` over the tree of adjacent pairs
+    TREE = auto()  # count, last, counter, term; all combined by the op `data` over the tree of adjacent pairs
     # Count, counter, *state, *initial, *effects, again, *next; `data` is the state's size. In the place of
     # a count there may be a bool, which says whether to start, and then `again` says whether to go on.
     LOOP = auto()
@@ -59,6 +59,10 @@ def parts_of(term: Term) -> tuple[int, Iterable[tuple[Term, int]]]:
     if term.kind is Kind.LINEAR:
         return term.data[0], zip(term.args, term.data[1], strict=True)
     return (term.low, ()) if term.kind is Kind.CONSTANT else (0, ((term, 1),))
+
+
+def index_of(access: Term) -> Index:
+    return access.args[2:] if access.kind is Kind.STORE else access.args
 
 
 def reachable(roots: Iterable[Term]) -> dict[Term, None]:

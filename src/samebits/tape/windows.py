@@ -65,6 +65,19 @@ def is_rearrangement(window: Window, shape: Shape, source: Shape) -> bool:
     )
 
 
+def inside(window: Window, shape: Shape, outer: Window, outer_shape: Shape) -> Window | None:
+    """The same elements as a window of what `outer` shows, if that is a plain slice which holds them all."""
+    axes = [Axis(0)] * len(outer_shape)
+    walked = [axis.along for axis in outer if axis.step]
+    for own, axis in zip(window, outer, strict=True):
+        wanted, held = positions(own, shape), positions(axis, outer_shape)
+        if axis.step not in (0, 1) or wanted[0] not in held or wanted[-1] not in held:
+            return None
+        if axis.step:
+            axes[axis.along] = own._replace(start=own.start - axis.start)
+    return tuple(axes) if len(set(walked)) == len(walked) else None
+
+
 def positions(axis: Axis, shape: Shape) -> range:
     """Those that a window touches on one axis, ascending."""
     if not axis.step:

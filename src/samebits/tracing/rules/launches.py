@@ -48,16 +48,16 @@ def _launch(
     origin = frame.f_code, frame.f_lasti
     geometry = geometry_of(*map(_sizes, (threads, groups, group_size)))
     original = trace.adopter.originals.get
-    bound = kernel.parameters.bind(
+    bound = kernel._parameters.bind(
         tuple(arg if isinstance(arg, ArrayLike | tuple) else original(id(arg), real(arg)) for arg in args),
         keywords,
     )
     leaves, structure = trees.flatten(bound)
     leaves = [lift(leaf) if isinstance(leaf, ArrayLike | np.ndarray) else leaf for leaf in leaves]
     examples = (example_of(leaf) if type(leaf) is Tracer else leaf for leaf in leaves)
-    flat = Flattened(kernel.parameters.names, trees.rebuild(structure, examples))
+    flat = Flattened(kernel._parameters.names, trees.rebuild(structure, examples))
     with untraced():
-        compiled = kernel.compile(flat.signature, geometry)
+        compiled = kernel._compile(flat.signature, geometry)
     program = compiled.program
     check_groups(program, geometry, origin)
     trace.watches.condition(compiled.captures.unchanged)

@@ -1,0 +1,170 @@
+"""Make a task for each stored node and each check: what one thread evaluates, and how many threads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import product
+from math import prod
+
+from samebits.tape import nodes
+from samebits.tape.builder import broadcast_shape
+from samebits.tape.lanes import Lanes, Report, fault_of
+from samebits.tape.lowering import Lowering
+from samebits.tape.nodes import Node, Shape, Tape
+from samebits.tape.storing import ARRAY_WORK, Storing, is_alias, work_of
+from samebits.tape.terms import Index, Kind, Term, Terms, index_of, parts_of, reachable
+
+# A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.
+_VECTOR_BYTES = 64
+_LONGEST_WHOLE_ROW = 15
+_FEWEST_WHOLE_ROWS = 2048
+_MOST_ROW_WORK = 1200
+
+
+class Job(Enum):
+    COMPUTE = auto()  # every element of a node
+    UPDATE = auto()  # some elements; the others are its base's
+    SCATTER = auto()  # likewise, where threads may meet
+    ALIAS = auto()  # as COMPUTE, unless the operand's memory will do
+    CHECK = auto()
+    LANES = auto()
+    REDUCE = auto()  # its one root is a term of the reduction
+    COMPOUND = auto()  # a call, or control flow around other kernels
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    job: Job
+    node: Node
+    domain: Shape = ()  # of the threads, without extents of 1
+    roots: list[Term] = field(default_factory=list)
+    wholly: Sequence[Node] = ()  # the nodes that it needs all of, such as an update's base
+    updates: list[Node] = field(default_factory=list)  # those of its base that it does, ending with `node`
+    loads: list[Term] = field(default_factory=list)
+    stores: list[Term] = field(default_factory=list)
+    work: dict[Term | Node, int] = field(default_factory=dict)
+
+    @property
+    def elements(self) -> int:
+        return prod(self.domain) * len(self.stores)
+
+    def survey(self) -> Task:
+        for term in reachable(self.roots):
+            if term.kind is Kind.LOAD:
+                self.loads.append(term)
+                self.work[term], self.work[term.data] = 1, ARRAY_WORK
+            elif term.kind is Kind.STORE:
+                self.stores.append(term)
+                self.work[term.data[0]] = ARRAY_WORK
+            elif term.kind is Kind.APPLY:
+                self.work[term] = work_of(term.data, term.args, term.type)
+        return self
+
+
+def domain_of(shape: Shape) -> Shape:
+    return tuple([extent for extent in shape if extent != 1])
+
+
+def results_of(tape: Tape) -> dict[Node, dict[int, Node]]:
+    """Each compound node's results that are used, by position."""
+    results: dict[Node, dict[int, Node]] = defaultdict(dict)
+    for node in tape.nodes:
+        if isinstance(node, nodes.Result):
+            results[node.operands[0]][node.position] = node
+    return results
+
+
+class Tasks:
+    def __init__(self, storing: Storing, lowering: Lowering, report: Report) -> None:
+        self._storing, self._lowering, self._terms, self._report = storing, lowering, lowering.terms, report
+        self._by_rows: set[Node] = set()
+
+    def of(self, tape: Tape) -> list[Task]:
+        storing, terms, results, tasks = self._storing, self._terms, results_of(tape), []
+        for node in tape.nodes:
+            if isinstance(node, nodes.Check):
+                fault = fault_of(self._lowering, node, terms.positions(node.shape), self._report(node))
+                if fault.args[0] is not terms.true:
+                    tasks.append(Task(Job.CHECK, node, domain_of(node.shape), [fault]).survey())
+            if isinstance(node, nodes.Compound) and node in storing.lanes:
+                lanes = storing.lanes[node]
+                roots = Lanes(self._lowering, node, lanes, self._report).effects(results[node])
+                tasks.append(Task(Job.LANES, node, domain_of(lanes), roots).survey())
+            elif isinstance(node, nodes.Compound):
+                tasks.append(Task(Job.COMPOUND, node, wholly=node.uses()))
+            elif node in storing.stored and not isinstance(node, nodes.Result):
+                tasks.append(self._stored(node))
+        return tasks
+
+    def _stored(self, node: Node) -> Task:
+        lowering, terms, first = self._lowering, self._terms, node.operands[0]
+        if isinstance(node, nodes.Update):
+            return self._update(node)
+        if isinstance(node, nodes.Scatter):
+            shape = broadcast_shape(node.operands[1:])
+            element, mask, *at = lowering.run(lowering.each(node.operands[1:], terms.positions(shape)))
+            store = terms.store(node, tuple(at), element, node.op, mask)
+            return Task(Job.SCATTER, node, domain_of(shape), [store], [first], [node]).survey()
+        if self._storing.is_long_reduction(node):
+            term = lowering.value(first, terms.positions(first.shape))
+            return Task(Job.REDUCE, node, domain_of(first.shape), [term]).survey()
+        job = Job.ALIAS if is_alias(node) and first in self._storing.stored else Job.COMPUTE
+        return self._storing_each(
+            job, node, node.shape, lambda at: terms.store(node, at, lowering.computed(node, at))
+        )
+
+    def _update(self, node: nodes.Update) -> Task:
+        lowering, terms = self._lowering, self._terms
+        value = inner = node.operands[1]
+        if isinstance(value, nodes.Reshape) and len(value.shape) < len(value.operands[0].shape):
+            inner = value if value in self._storing.stored else value.operands[0]  # whose axes suit its work
+
+        def store(own: Index) -> Term:
+            index = own if inner is value else terms.unflatten(terms.flatten(own, inner.shape), value.shape)
+            return terms.store(node, lowering.run(lowering.placed(node, index)), lowering.value(inner, own))
+
+        task = self._storing_each(Job.UPDATE, node, inner.shape, store)
+        task.wholly, task.updates = [node.operands[0]], [node]
+        return task
+
+    def _storing_each(self, job: Job, node: Node, shape: Shape, store: Callable[[Index], Term]) -> Task:
+        terms = self._terms
+        task = Task(job, node, domain_of(shape), [store(terms.positions(shape))]).survey()
+        cut = next(axis for axis in range(len(shape) + 1) if prod(shape[axis:]) <= _LONGEST_WHOLE_ROW)
+        if job is Job.ALIAS or not self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
+            return task
+        self._by_rows.add(node)
+        own, row = terms.positions(shape[:cut]), (map(terms.integer, range(extent)) for extent in shape[cut:])
+        return Task(job, node, domain_of(shape[:cut]), [store((*own, *at)) for at in product(*row)]).survey()
+
+    def _takes_rows(self, task: Task, rows: int, length: int) -> bool:
+        """Then what a row's elements share is computed once, and work on rows joins work on their totals."""
+        options = self._storing.options
+        if not (options.is_cpu and options.fused) or length == 1 or rows < _FEWEST_WHOLE_ROWS:
+            return False
+        work = sum(work for each, work in task.work.items() if isinstance(each, Term))
+        if length * work > _MOST_ROW_WORK or length * task.node.type.size % _VECTOR_BYTES == 0:
+            return False
+        follows = any(load.data in self._by_rows for load in task.loads)
+        return follows or _run_length(self._terms, task) <= _LONGEST_WHOLE_ROW
+
+
+def _run_length(terms: Terms, task: Task) -> int:
+    """How many consecutive threads every index steps evenly over, if all arrays are in C order."""
+    indices = [terms.flatten(load.args, load.data.shape) for load in task.loads]
+    indices += [terms.flatten(index_of(store), task.node.shape) for store in task.stores]
+    indices += [
+        arg for term in task.work if isinstance(term, Term) and term.kind is Kind.APPLY for arg in term.args
+    ]
+    forms = [
+        {atom.data: n for atom, n in parts_of(each)[1] if atom.kind is Kind.POSITION}
+        for each in indices
+        if each.varies
+    ]
+    domain, axis = task.domain, len(task.domain) - 1
+    while axis and all(form.get(axis - 1, 0) == form.get(axis, 0) * domain[axis] for form in forms):
+        axis -= 1
+    return prod(domain[axis:])
