@@ -51,8 +51,7 @@ def fault_error(
         return buffer.explain(layouts, origin, thread, index)
     layout = dict(zip(program.parameters, layouts, strict=True)).get(buffer)
     shape = layout.shape if isinstance(layout, ArrayLayout) else buffer.fixed_shape
-    if buffer.name == "current" and program.span and is_built_in(program.span):
-        index, shape = index[1:], shape[1:]  # a fixpoint's step sees one of a pair of states
+    index, shape = index[buffer.hidden_axes :], shape[buffer.hidden_axes :]
     verb = {nodes.Load: "read", nodes.Store: "wrote"}.get(type(site), "made an atomic access to")
     element = f"{buffer.name}[{', '.join(map(str, index))}]"
     fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'

@@ -87,8 +87,9 @@ def explain_fault(launch: Launch, fault: Fault) -> Finding:
         places = _places(("this is false", site))
         return Finding("assert", error.why, places, error.fix, threads, count=fault.occurrences)
     places = _places(("this is out of range", site))
+    index = fault.element[site.buffer.hidden_axes :]
     return Finding(
-        "bounds", error.why, places, error.fix, threads, site.buffer.name, fault.element, fault.occurrences
+        "bounds", error.why, places, error.fix, threads, site.buffer.name, index, fault.occurrences
     )
 
 

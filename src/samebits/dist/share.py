@@ -202,7 +202,7 @@ def _explain(
         layouts[position] = whole = window._replace(shape=(rows, *window.shape[1:]))
         if all(0 <= at < extent for at, extent in zip(index, whole.shape, strict=True)):
             return _out_of_reach(program.name, site, reach, origin, thread, index, rows)
-    return fault_error(replace(program, span=None), layouts, origin, site, thread, index)
+    return fault_error(program, layouts, origin, site, thread, index)
 
 
 def _out_of_reach(

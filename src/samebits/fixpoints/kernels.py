@@ -3,6 +3,7 @@
 import math
 
 import samebits as sb
+from samebits.frontend.definitions import Stack
 
 
 @sb.func
@@ -23,7 +24,9 @@ def integers_differ(new, old, bits, tol):
 
 
 @sb.kernel
-def fixpoint(step: sb.Const, test: sb.Const, start, current, following, args, limit, tol, state, outcome):
+def fixpoint(
+    step: sb.Const, test: sb.Const, start, current: Stack, following, args, limit, tol, state, outcome
+):
     """`current` and `following` are one pair of states, and the first is read-only, for `step`."""
     differ, bits = test
     i = sb.global_id()

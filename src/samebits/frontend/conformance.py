@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.definitions import ArrayAnnotation, ArrayOf, Const
+from samebits.frontend.definitions import ArrayAnnotation, ArrayOf, Const, Stack
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.promotion import convert
 from samebits.frontend.values import (
@@ -39,6 +39,9 @@ def conform(emit: Emitter, thing: Thing, annotation: Any, subject: str, *, launc
                 f"{subject} is annotated sb.Const, but got {describe(thing)} that is known only at run time",
                 "pass a literal, a captured number or another sb.Const, or remove the annotation",
             )
+        return thing
+    if annotation is Stack and isinstance(thing, Array):
+        thing.buffer.hidden_axes = 1
         return thing
     result = _Matcher(emit, subject, launched).match(thing, annotation)
     if result is None:

@@ -25,6 +25,10 @@ class Const:
         return cls
 
 
+class Stack:
+    """Annotates a library kernel's array of which users' helpers get only rows. Errors speak of the row."""
+
+
 @dataclass(frozen=True)
 class ArrayOf:
     """The annotation `sb.Array[element]`."""

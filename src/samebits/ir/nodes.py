@@ -99,6 +99,7 @@ class Buffer:
     shape: tuple[int | None, ...]
     space: Space = Space.GLOBAL
     span: Span | None = None
+    hidden_axes: int = field(default=0, kw_only=True)  # leading ones, which the user's code never sees
 
     @property
     def fixed_shape(self) -> tuple[int, ...]:
