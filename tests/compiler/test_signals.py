@@ -54,6 +54,7 @@ cases = [
     lambda: deposit.launch(x, cells, threads=len(x)),
     lambda: sb.fixpoint(flip, x, max_iterations=10**15),
     plan.run,
+    lambda: [spin.launch(np.full(1, turn), threads=1) for turn in range(99, -1, -1)],  # by the shortcut
 ]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for workers in (1, 3):
@@ -76,7 +77,7 @@ def test_ctrl_c_ends_endless_launches(tmp_path):
     done = subprocess.run(
         [sys.executable, tmp_path / "endless.py"], capture_output=True, text=True, timeout=60
     )
-    assert done.stdout == "stopped " * 14 + "2.0\n", done.stderr
+    assert done.stdout == "stopped " * 16 + "2.0\n", done.stderr
 
 
 @pytest.mark.parametrize("target", runnable_targets())

@@ -5,8 +5,7 @@ from __future__ import annotations
 import operator
 import reprlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -50,11 +49,9 @@ def check(
     return check_launch(record, _count("max_steps", max_steps))
 
 
-@contextmanager
-def checking(*, max_steps: int | None = None) -> Iterator[None]:
+def checking(*, max_steps: int | None = None) -> AbstractContextManager[None]:
     """Check every launch inside before it runs, and raise `CheckError` instead of running one that fails."""
-    with launch.intercept(Audit(max_steps=max_steps)):
-        yield
+    return launch.intercept(Audit(max_steps=max_steps))
 
 
 class Audit:

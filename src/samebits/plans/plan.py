@@ -5,15 +5,16 @@ from __future__ import annotations
 import operator
 import reprlib
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from samebits import settings
-from samebits.backends.protocol import Accelerator, Device
+from samebits.backends.protocol import ENTERED, Accelerator, Device
 from samebits.errors import Error, LaunchError
 from samebits.ir.types import I64
 from samebits.plans import report
@@ -23,32 +24,36 @@ from samebits.plans.recording import Call, Recording
 from samebits.plans.routine import Calls, Routine
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.launch import Launch, intercept
+from samebits.runtime.launch import HANDLER, Launch, innermost
 from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
 from samebits.source import caller_span, is_built_in
 
 
-@contextmanager
-def record(device: DeviceLike = None, barriers: str | None = None, fuse: bool = False) -> Iterator[Plan]:
+def record(
+    device: DeviceLike = None, barriers: str | None = None, fuse: bool = False
+) -> AbstractContextManager[Plan]:
     """Record the launches, primitives, fixpoints, copies and fills in the `with`, instead of running them.
 
     `barriers` is "hazard", "coarse" or "always". With `fuse`, the launches become one kernel.
     """
-    if RECORDER.get():
-        fix = "record the inner plan first, and call its `run` inside the outer one"
-        raise LaunchError("another plan is being recorded", caller_span(), fix)
     chosen = None if device is None else devices.device(device)
     recording = Recording(chosen)
     plan = Plan(recording, settings.BARRIERS.get(barriers), bool(fuse))
-    token = RECORDER.set(recording)
-    try:
-        with chosen or nullcontext(), intercept(recording):
-            yield plan
-    finally:
-        RECORDER.reset(token)
-        recording.entry = None
-    plan._finish()
+
+    def context() -> dict[ContextVar[Any], Any]:
+        if RECORDER.get() or plan._has_begun:
+            why = "another plan is being recorded" if RECORDER.get() else "this plan has been recorded before"
+            fix = (
+                "give each plan an sb.record() of its own, and call an inner one's `run` inside the outer one"
+            )
+            raise LaunchError(why, caller_span(), fix)
+        plan._has_begun = True
+        entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()
+        return {RECORDER: recording, HANDLER: innermost(recording), ENTERED: entered}
+
+    return Scope(plan, context, plan._finish)
 
 
 class Plan:
@@ -56,6 +61,7 @@ class Plan:
 
     def __init__(self, recording: Recording, mode: str, fused: bool) -> None:
         self._recording = recording
+        self._has_begun = False
         self._mode = mode
         self._fused = fused
         self._calls = recording.calls
@@ -63,7 +69,10 @@ class Plan:
         self._hosts: dict[int, tuple[View, bool]] = {}  # what a GPU must be sent, and whether it is written
         self._routine: Routine | None = None
 
-    def _finish(self) -> None:
+    def _finish(self, has_failed: bool) -> None:
+        self._recording.entry = None
+        if has_failed:
+            return
         if self._fused:
             _refuse_unlike_groups(self._calls)
         self._predecessors = predecessors_of([call.launches for call in self._calls])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, get_args, overload
 
 from samebits import frontend, settings
-from samebits.backends.protocol import ENTERED, Device, Geometry, Origin, Runner
+from samebits.backends.protocol import ENTERED, Device, Geometry, Origin
 from samebits.errors import CompileError, LaunchError
 from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
@@ -17,7 +17,8 @@ from samebits.runtime.arguments import Flattened, Parameters
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import first_distributed
 from samebits.runtime.geometry import Size, geometry_of
-from samebits.runtime.launch import HANDLER, Launch, check_groups, prepare, run, submit
+from samebits.runtime.known import RUNS_BEFORE_A_SHORTCUT, KnownLaunch, Shortcut
+from samebits.runtime.launch import HANDLER, Launch, check_groups, submit
 from samebits.runtime.listing import listing
 from samebits.runtime.summaries import size_key, summarizer_of
 from samebits.source import caller_frame, caller_span, is_built_in
@@ -39,8 +40,9 @@ class Kernel:
         self._bounds = bounds
         self._parameters = Parameters(self._definition)
         self._compiled: dict[tuple[Any, ...], frontend.Compiled] = {}
-        self._known: dict[tuple[Any, ...], _KnownLaunch] = {}
+        self._known: dict[tuple[Any, ...], KnownLaunch] = {}
         self._summarize: Callable[[Sequence[Any]], Any] = lambda given: None  # for the last launch's types
+        self._shortcut: Shortcut | None = None  # that of the latest launch
         self._warned_of_print = False
         self._is_built_in = is_built_in(self._definition.span)
         functools.update_wrapper(self, function)
@@ -59,8 +61,27 @@ class Kernel:
 
         On a GPU the launch is queued, unless it has host arrays or another library's.
         """
-        frame = caller_frame() if self._is_built_in else _getframe(1)
-        origin = frame.f_code, frame.f_lasti
+        shortcut = self._shortcut
+        if shortcut is not None and not keywords and shortcut.is_current():
+            outcome = shortcut.repeat(
+                args,
+                threads,
+                groups,
+                group_size,
+                device,
+                _handler(),
+                _entered(),
+                _default_device(),
+                _workers(),
+                _cpu_target(),
+            )
+            if outcome is True:
+                return
+            if outcome:
+                shortcut.fail(outcome, self._origin())
+                return
+
+        origin = self._origin()
         given: Sequence[Any] = args
         if keywords or len(args) != self._parameters.plain_count:
             given = self._parameters.fill(args, keywords)
@@ -83,12 +104,21 @@ class Kernel:
             except TypeError:  # a size or device that cannot be hashed, which is judged below
                 key = None
             if known is not None and known.is_current():
-                if known.runner and _handler() is None:
-                    known.runner(summary[1], origin)
-                else:
+                if known.runner is None or _handler():
                     known.pass_on(self, given, origin)
+                    return
+                known.runner(summary[1], origin)
+                known.runs += 1
+                if known.runs == RUNS_BEFORE_A_SHORTCUT and given is args:
+                    options = (threads, groups, group_size, device, None, *key[-4:])
+                    known.find_shortcut(args, self._parameters.constants, options)
+                self._shortcut = known.shortcut
                 return
         self._launch_anew(given, (threads, groups, group_size, device), origin, key)
+
+    def _origin(self) -> Origin:
+        frame = caller_frame() if self._is_built_in else _getframe(2)
+        return frame.f_code, frame.f_lasti
 
     def _summarize_anew(self, given: Sequence[Any]) -> Any:
         if summarizer := summarizer_of(given, self._parameters.constants):
@@ -111,7 +141,7 @@ class Kernel:
         elif key and 0 not in geometry.threads:
             summarizer = summarizer_of(given, self._parameters.constants)
             assert summarizer
-            known = _KnownLaunch(launch, compiled.captures.unchanged, summarizer.leaves)
+            known = KnownLaunch(launch, compiled.captures.unchanged, summarizer.leaves)
             _remember(self._known, key, known, _MAX_KNOWN_LAUNCHES)
 
     def _compile(self, signature: tuple[frontend.Argument, ...], geometry: Geometry) -> frontend.Compiled:
@@ -157,9 +187,6 @@ class Kernel:
                 f'{message}; it works with device="reference"', UserWarning, where.file, where.line
             )
 
-    parameters = property(lambda self: self._parameters)
-    compile = _compile
-
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
         name = self._definition.name
         fix = f"write {name}.launch(arguments, threads=n)"
@@ -174,7 +201,7 @@ class Kernel:
         if instance is None or self._parameters.names[:1] != ("self",) or self._parameters.instance:
             return self
         method = object.__new__(Kernel)
-        vars(method).update(vars(self), _parameters=self._parameters.bound_to(instance))
+        vars(method).update(vars(self), _shortcut=None, _parameters=self._parameters.bound_to(instance))
         return method
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -184,33 +211,6 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<sb.kernel {self._definition.name}>"
-
-
-class _KnownLaunch:
-    """A launch that passed its checks, and so stands for all with the same summary. It keeps no array."""
-
-    __slots__ = ("_launch", "_leaves", "_needs_staging", "is_current", "runner")
-
-    def __init__(
-        self,
-        launch: Launch,
-        is_current: Callable[[], bool],
-        leaves: Callable[[Sequence[Any]], tuple[Any, ...]],
-    ) -> None:
-        self._launch, self._leaves = launch._replace(arguments=(), kernel=None), leaves
-        self._needs_staging = launch.needs_staging
-        self.is_current = is_current
-        self.runner: Runner | None = None  # a launch that only handlers have seen may never be compiled
-
-    def pass_on(self, kernel: Kernel, given: Sequence[Any], origin: Origin) -> None:
-        program, _, geometry, device, *_ = self._launch
-        launch = Launch(program, self._leaves(given), geometry, device, origin, kernel)
-        if handler := _handler():
-            handler(launch)
-            return
-        run(launch)
-        if not self._needs_staging:
-            self.runner = prepare(launch)
 
 
 def _remember(table: dict[Any, Any], key: Any, value: Any, limit: int) -> None:

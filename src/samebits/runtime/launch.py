@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -30,6 +29,7 @@ from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
+from samebits.runtime.scope import Scope
 from samebits.source import caller_frame
 
 
@@ -60,29 +60,27 @@ Handler = Callable[[Launch], None]
 HANDLER: ContextVar[Handler | None] = ContextVar("samebits launch handler", default=None)
 
 
-@contextmanager
-def intercept(handler: Handler) -> Iterator[None]:
-    """Hand this context's launches to `handler` instead of running them.
+def intercept(handler: Handler) -> Scope[None]:
+    """Hand this context's launches to `handler` instead of running them."""
+    return Scope(None, lambda: {HANDLER: innermost(handler)})
 
-    It is called with the handlers outside it in force, so it passes a launch on with `submit`.
-    """
+
+def innermost(handler: Handler) -> Handler:
+    """It is called with the handlers of this moment in force, so it passes a launch on with `submit`."""
     outer = HANDLER.get()
 
     def handle(launch: Launch) -> None:
-        with handled_by(outer):
+        token = HANDLER.set(outer)
+        try:
             handler(launch)
+        finally:
+            HANDLER.reset(token)
 
-    with handled_by(handle):
-        yield
+    return handle
 
 
-@contextmanager
-def handled_by(handler: Handler | None) -> Iterator[None]:
-    token = HANDLER.set(handler)
-    try:
-        yield
-    finally:
-        HANDLER.reset(token)
+def handled_by(handler: Handler | None) -> Scope[None]:
+    return Scope(None, lambda: {HANDLER: handler})
 
 
 def launch_program(program: Program, arguments: Sequence[Any], geometry: Geometry, device: Device) -> None:

@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from samebits.backends.cpu import memory
 from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.machine import DATA_OFFSET
 from samebits.backends.cpu.pool import MOST_WORKERS, Pool, the_pool
+from samebits.backends.cpu.shortcut import Probe, shortcut_of
 from samebits.backends.cpu.targets import cpu_for, runnable_targets
 from samebits.backends.llvm.fault_record import read_fault
 from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
@@ -68,42 +69,18 @@ class CpuDevice(Device):
     def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
         launch = program, geometry, layouts
         compiled = CpuLaunch(*launch, cpu_for(self.target), self.workers)
-        usual = self._runner(compiled, *launch)
+        usual = CpuRunner(compiled, *launch).run
         if not compiled.has_copies:
             return usual
 
         @cache
         def without_copies() -> Runner:
-            return self._runner(
+            return CpuRunner(
                 CpuLaunch(*launch, cpu_for(self.target), self.workers, may_copy=False), *launch
-            )
+            ).run
 
         def run(values: Sequence[Any], origin: Origin) -> None:
             (usual if compiled.copies_are_safe(values) else without_copies())(values, origin)
-
-        return run
-
-    def _runner(
-        self, compiled: CpuLaunch, program: Program, geometry: Geometry, layouts: Sequence[Layout]
-    ) -> Runner:
-        pool = the_pool()
-        pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
-        launch = ctypes.cast(pool.launch, _UNCHECKED_CALL)
-        launch.argtypes = None  # converting the arguments would cost more than the call
-        pool_address, job = _pointer(pool.address), ctypes.byref(compiled.job)
-        arena_bytes, participants = compiled.arena_bytes, compiled.participants
-
-        def run(values: Sequence[Any], origin: Origin) -> None:
-            if pool.size < participants:
-                pool.grow(compiled.participants)  # naming `compiled` here keeps its code loaded
-            block = pack(values)
-            arena = _pointer(memory.own.arenas.at_least(arena_bytes)) if arena_bytes else None
-            if outcome := launch(pool_address, job, block, arena):
-                if outcome < 0:
-                    memory.own.ledgers.forget()  # it may have been left in mid-sum
-                    pool.raise_interruption()
-                if fault := read_fault(block):
-                    raise fault.error(program, geometry, layouts, origin)
 
         return run
 
@@ -112,6 +89,45 @@ class CpuDevice(Device):
 
         pool = the_pool()
         return CpuReplay(script, cpu_for(self.target), self.workers, pool)
+
+
+class CpuRunner:
+    def __init__(
+        self, compiled: CpuLaunch, program: Program, geometry: Geometry, layouts: Sequence[Layout]
+    ) -> None:
+        self._compiled, self._launch = compiled, (program, geometry, layouts)
+        pool = self._pool = the_pool()
+        self._pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
+        native = ctypes.cast(pool.launch, _UNCHECKED_CALL)
+        native.argtypes = None  # type: ignore[assignment]  # converting would cost more than the call
+        self._native = partial(native, _pointer(pool.address), ctypes.byref(compiled.job))
+
+    def run(self, values: Sequence[Any], origin: Origin) -> None:
+        compiled = self._compiled
+        if self._pool.size < compiled.participants:
+            self._pool.grow(compiled.participants)
+        block = self._pack(values)
+        arena = _pointer(memory.own.arenas.at_least(compiled.arena_bytes)) if compiled.arena_bytes else None
+        if outcome := self._native(block, arena):
+            if outcome < 0:
+                memory.own.ledgers.forget()  # it may have been left in mid-sum
+            self.fail(block, origin)
+
+    def fail(self, record: bytes, origin: Origin) -> None:
+        self._pool.raise_interruption()
+        if fault := read_fault(record):
+            raise fault.error(*self._launch, origin)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the caller runs it alone, with no memory but its stack."""
+        return self._compiled.participants == 1 and not (
+            self._compiled.arena_bytes or self._compiled.has_stages
+        )
+
+    def shortcut(self, probes: Sequence[Probe]) -> Callable[..., Any]:
+        """For a small launch. It works while this object lives."""
+        return shortcut_of(self._pool, self._compiled.job, probes)
 
 
 def _staged_packer(compiled: CpuLaunch, pool: Pool) -> Callable[[Sequence[Any]], bytes]:

@@ -1,0 +1,85 @@
+"""Repeat a small launch with no Python in between, if its arguments are like those of an earlier one.
+
+Native code tests the arguments by a list of probes. Each reads a word of an object that an earlier probe
+found, tests it, and puts it in a register. The first registers are the launch's words, and the last one
+holds the address of the call's arguments.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from samebits.backends.cache import cached
+from samebits.backends.cpu.loader import Library
+from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.llvm.fault_record import RECORD_BYTES
+from samebits.backends.llvm.toolchain import translate
+from samebits.locking import COMPILER_LOCK
+
+CALL = -1  # as a probe's source: the call's arguments
+AS_INTEGER = -1  # as a probe's offset: the object's value as an integer
+
+
+class Probe(NamedTuple):
+    """It passes if `(word & mask) - least`, taken as unsigned, is at most `span`."""
+
+    source: int
+    offset: int
+    mask: int = -1
+    least: int = 0
+    span: int = -1
+    target: int = 0
+
+
+_PYTHON_IMPORTS = (
+    "PyBytes_AsString",
+    "PyBytes_FromStringAndSize",
+    "PyBool_FromLong",
+    "PyLong_AsLongLongAndOverflow",
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+)
+_new_built_in = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def _address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@cache
+def _library() -> Library:
+    module, target = Path(__file__).with_suffix(".ll").read_text(), cpu_for(None).target
+    code = cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
+    return Library(
+        code, ["method"], {name: _address_of(getattr(ctypes.pythonapi, name)) for name in _PYTHON_IMPORTS}
+    )
+
+
+def shortcut_of(pool: Pool, job: Job, probes: Sequence[Probe]) -> Callable[..., Any]:
+    """It gives False if a probe fails, True after a clean run, and else the fault record.
+
+    The job must need no worker and no arena, and must outlive it.
+    """
+    registers = 2 + max(probe.target for probe in probes)
+    words = [
+        _address_of(pool.launch),
+        pool.address,
+        ctypes.addressof(job),
+        RECORD_BYTES,
+        registers,
+        len(probes),
+    ]
+    for probe in probes:
+        words += probe._replace(source=probe.source % registers)
+    recipe = struct.pack(f"{len(words)}Q", *(word % (1 << 64) for word in words))
+    with COMPILER_LOCK:
+        shortcut: Callable[..., Any] = _new_built_in(_library()["method"], recipe, None)
+    return shortcut

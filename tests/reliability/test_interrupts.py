@@ -1,0 +1,47 @@
+"""Ctrl-C at any line on the way into or out of a `with` block leaves nothing switched on."""
+
+import itertools
+import sys
+
+import pytest
+
+import samebits as sb
+from samebits.backends.protocol import ENTERED
+from samebits.runtime.launch import HANDLER
+from samebits.runtime.recorder import RECORDER
+
+
+def interrupter(count):
+    """A trace function that raises at the `count`-th event in samebits' code."""
+    events = itertools.count()
+
+    def trace(frame, event, argument):
+        if not frame.f_globals["__name__"].startswith(("samebits", "contextlib")):
+            return None
+        if next(events) == count:
+            raise KeyboardInterrupt
+        return trace
+
+    return trace
+
+
+@pytest.mark.parametrize(
+    "block", [lambda: sb.record(device="reference"), sb.checking], ids=["record", "checking"]
+)
+def test_every_line_of_entry_and_exit(block):
+    block()
+    held = []  # as the prompt holds the last traceback, and with it every frame
+    for count in itertools.count():
+        before = sys.gettrace()
+        sys.settrace(interrupter(count))
+        try:
+            with block():
+                pass
+        except KeyboardInterrupt as interrupt:
+            held.append(interrupt)
+        else:
+            break
+        finally:
+            sys.settrace(before)
+        assert (RECORDER.get(), HANDLER.get(), ENTERED.get()) == (None, None, ()), count
+    assert count > 20
