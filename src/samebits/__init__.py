@@ -6,6 +6,7 @@ from typing import Any as _Any
 
 import numpy as _np
 
+from samebits import launcher as _launcher
 from samebits.errors import (
     BoundsError,
     CheckError,
@@ -190,6 +191,7 @@ _LATE = {
 }
 _LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random")
 
+_launcher.watch()
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 
 

@@ -65,6 +65,15 @@ def test_a_rank_that_ends_early_ends_the_job(ending, others, message):
 
 
 @needs_mpi
+@pytest.mark.parametrize("start", ["", "from mpi4py import MPI"], ids=["before MPI", "before sb.dist"])
+def test_an_exception_before_the_first_call_ends_the_job(start):
+    script = f"import os, samebits as sb\n{start}\n1 / (os.environ['PMI_RANK'] == '0')\nsb.dist.zeros(4)"
+    done = job(2, "-c", script, MPIEXEC_TIMEOUT="60")
+    assert done.returncode != 0 and "ZeroDivisionError" in done.stderr
+    assert "TIMED OUT" not in done.stdout + done.stderr
+
+
+@needs_mpi
 def test_the_demo_prints_the_digest_of_one_process(tmp_path):
     pytest.importorskip("matplotlib")
     from samebits.demo.picture import load_elevation

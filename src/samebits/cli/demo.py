@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,13 +9,13 @@ from typing import Annotated, Any
 import typer
 from rich.progress import Progress, TaskID
 
+from samebits import launcher
 from samebits.cli import output
 from samebits.demo import runoff, trials
 from samebits.errors import Error
 from samebits.source import printable
 
 _DIGEST_DIGITS = 32
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK")  # MPI's launchers set one of these
 
 
 def demo(
@@ -34,7 +33,7 @@ def demo(
     console = output.console()
     elevation = picture.load_elevation()
     title = "A storm over {} x {} cells of the Cumberland Mountains, Tennessee".format(*elevation.shape)
-    if has_launcher := any(name in os.environ for name in _RANK_VARIABLES):
+    if has_launcher := launcher.is_launched():
         from samebits import dist
         from samebits.demo import ranks
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 import sys
-import time
 from typing import Any
 
+from samebits import launcher
 from samebits.errors import DeviceError, LaunchError
 from samebits.source import caller_span
-
-_LAST_WORDS_SECONDS = 0.2  # for the launcher to pass on a traceback, which an abort would cut off
 
 
 @functools.cache
@@ -32,9 +30,7 @@ def mpi() -> Any:
 def _end_the_job(report: Any, *exception: Any) -> None:
     report(*exception)
     if not mpi().Is_finalized():
-        sys.stdout.flush()
-        sys.stderr.flush()
-        time.sleep(_LAST_WORDS_SECONDS)
+        launcher.pass_on_last_words()
         mpi().COMM_WORLD.Abort(1)
 
 
