@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.backends.cpu import compiler as cpu_compiler
+from samebits.backends.cpu import jobs as cpu_compiler
 from samebits.backends.cpu.pool import pool_object
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.cuda import compiler as cuda_compiler

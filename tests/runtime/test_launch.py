@@ -309,3 +309,25 @@ def test_source_needs_no_gpu_and_runs_nothing(options, marker):
 def test_source_refuses_an_unknown_form():
     with pytest.raises(sb.LaunchError, match="form='sass' is not valid"):
         scale.source(X, X, threads=4, form="sass")
+
+
+def test_source_is_the_code_that_runs(monkeypatch):
+    """A CPU chooses private copies of a histogram only when it sees the launch's sizes."""
+    from samebits.backends.cpu import compiler
+
+    @sb.kernel
+    def tally(x, counts):
+        sb.atomic_add(counts, x[sb.global_id()], 1)
+
+    def spy(module, *_):
+        modules.append(module)
+        raise InterruptedError
+
+    modules, arguments = [], (np.zeros(1 << 16, np.uint8), np.zeros(256, np.int32))
+    monkeypatch.setenv("SAMEBITS_CACHE_SIZE", "0")
+    monkeypatch.setattr(compiler, "translate", spy)
+    for call in (tally.launch, lambda *args, **sizes: tally.source(*args, **sizes, form="asm")):
+        for threads in (1 << 16, 8):
+            with pytest.raises(InterruptedError):
+                call(*arguments, threads=threads)
+    assert modules[:2] == modules[2:] and modules[0] != modules[1]

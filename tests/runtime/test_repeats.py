@@ -1,4 +1,4 @@
-"""A launch that has run often takes a native shortcut, which must notice all that makes the next one differ."""
+"""A launch that has run often takes a native shortcut, which must notice how the next one differs."""
 
 from typing import NamedTuple
 

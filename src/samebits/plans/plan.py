@@ -45,9 +45,7 @@ def record(
     def context() -> dict[ContextVar[Any], Any]:
         if RECORDER.get() or plan._has_begun:
             why = "another plan is being recorded" if RECORDER.get() else "this plan has been recorded before"
-            fix = (
-                "give each plan an sb.record() of its own, and call an inner one's `run` inside the outer one"
-            )
+            fix = "give each plan its own sb.record(), and call an inner one's `run` inside the outer one"
             raise LaunchError(why, caller_span(), fix)
         plan._has_begun = True
         entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()

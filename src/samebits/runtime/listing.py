@@ -10,6 +10,7 @@ from samebits.backends.protocol import ENTERED, Geometry
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Program
 from samebits.ir.printer import print_program
+from samebits.runtime import devices
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.launch import layouts_of
 from samebits.source import caller_span
@@ -30,6 +31,8 @@ def listing(
         from samebits.backends.cuda import compiler as cuda
 
         return cuda.source(program, geometry, layouts_of(arguments, exact=True), form)
-    from samebits.backends.cpu import compiler as cpu
+    from samebits.backends.cpu import CpuDevice, jobs
 
-    return cpu.source(program, geometry, layouts_of(arguments, exact=False), form, settings.CPU_TARGET.get())
+    cpu = device if isinstance(device, CpuDevice) else devices.device("cpu")
+    assert isinstance(cpu, CpuDevice)
+    return jobs.source(program, geometry, layouts_of(arguments, exact=False), form, cpu.target, cpu.workers)

@@ -46,8 +46,8 @@ class Scope(Generic[T]):
     else:
 
         class _Exit:
-            """An interrupt can cut `__enter__` or `__exit__` short at any line. But the `with` statement alone
-            holds what this gives, and drops it however it ends.
+            """An interrupt can cut `__enter__` or `__exit__` short at any line. But the `with` statement
+            alone holds what this gives, and drops it however it ends.
             """
 
             def __get__(self, scope, owner=None):

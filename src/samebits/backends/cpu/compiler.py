@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -11,13 +10,11 @@ from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.machine import SIGNATURE, CpuMachine, DriverMachine
 from samebits.backends.cpu.pool import the_pool
-from samebits.backends.cpu.targets import Cpu, cpu_for
-from samebits.backends.llvm.abi import facts_of
+from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
 from samebits.backends.llvm.scratch import WorkSize
 from samebits.backends.llvm.toolchain import translate
-from samebits.backends.protocol import Geometry, Layout
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Program
 from samebits.passes.cpu_threads import lower_task
 from samebits.passes.facts import Facts
@@ -57,12 +54,9 @@ def compile_task(program: Program, facts: Facts, cpu: Cpu) -> Task:
     return task
 
 
-def source(
-    program: Program, geometry: Geometry, layouts: Sequence[Layout], form: str, target: str | None = None
-) -> str:
-    """The optimised "llvm" or the "asm" of a launch."""
-    cpu = cpu_for(target)
-    module, *_ = _module(program, facts_of(program, geometry, layouts, alignment=False), cpu)
+def source(program: Program, facts: Facts, cpu: Cpu, form: str) -> str:
+    """The optimised "llvm" or the "asm" of a task."""
+    module, *_ = _module(program, facts, cpu)
     return translate(module, cpu.target, form).decode()
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
-from samebits.backends.cpu.compiler import compile_task, lanes_of
+from samebits.backends.cpu import compiler
 from samebits.backends.cpu.machine import STAGE_WORDS
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.streaming import streamed_arguments
-from samebits.backends.cpu.targets import Cpu
+from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
@@ -36,7 +36,62 @@ _THREADS_PER_CELL = 16
 _WIDEST_ELEMENT = 8
 
 
-class CpuLaunch:
+class _Sharing:
+    """How the workers share a launch. Some of that is compiled in, as `facts`."""
+
+    def __init__(
+        self,
+        program: Program,
+        geometry: Geometry,
+        layouts: Sequence[Layout],
+        cpu: Cpu,
+        workers: int,
+        may_copy: bool,
+    ) -> None:
+        survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=False)
+        threads = ordered_threads(geometry, facts)
+        self.cost = (survey.cost + 1) * prod(threads)
+        if program.group_size:
+            units, chunk, row = prod(geometry.groups), 1, 1
+        else:
+            units, chunk, row = prod(threads), compiler.lanes_of(program, cpu), threads[-1]
+        self.participants = max(1, min(workers, self.cost // LEAST_SHARE, -(-units // chunk)))
+        grain = max(
+            units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
+        )
+        grain = min(grain, max(_MOST_GRAIN_COST * units // self.cost, 1))
+        private = tuple(
+            _private_copies(program, layouts, prod(threads) // self.participants) if may_copy else ()
+        )
+        if private:  # each grain merges its copies, so it must be long enough to pay for that
+            least = _THREADS_PER_CELL * sum(room for _, room in private) * units // prod(threads)
+            grain, facts = max(grain, least), facts._replace(private=private)
+        step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
+
+        self.ledgers = Ledgers(program, layouts)
+        own_sums = (
+            self.participants == 1 or self.ledgers.most_cells * self.participants <= _MOST_PRIVATE_CELLS
+        )
+        self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
+        self.units, self.grain = units, -(-grain // step) * step
+        facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
+        self.facts = facts._replace(streamed=streamed_arguments(program, threads, layouts, cpu))
+
+
+def source(
+    program: Program,
+    geometry: Geometry,
+    layouts: Sequence[Layout],
+    form: str,
+    target: str | None = None,
+    workers: int = 1,
+) -> str:
+    """The optimised "llvm" or the "asm" that a launch runs."""
+    cpu = cpu_for(target)
+    return compiler.source(program, _Sharing(program, geometry, layouts, cpu, workers, True).facts, cpu, form)
+
+
+class CpuLaunch(_Sharing):
     """`job` is for the pool. A launch in stages also needs `work_bytes` and `ledgers.nbytes` of zeros."""
 
     def __init__(
@@ -49,50 +104,24 @@ class CpuLaunch:
         *,
         may_copy: bool = True,
     ) -> None:
-        survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=False)
-        threads = ordered_threads(geometry, facts)
-        self.cost = (survey.cost + 1) * prod(threads)
-        if program.group_size:
-            units, chunk, row = prod(geometry.groups), 1, 1
-        else:
-            units, chunk, row = prod(threads), lanes_of(program, cpu), threads[-1]
-        self.participants = max(1, min(workers, self.cost // LEAST_SHARE, -(-units // chunk)))
-        grain = max(
-            units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
-        )
-        grain = min(grain, max(_MOST_GRAIN_COST * units // self.cost, 1))
-        private = tuple(
-            _private_copies(program, layouts, prod(threads) // self.participants) if may_copy else ()
-        )
-        if private:  # each grain merges its copies, so it must be long enough to pay for that
-            least = _THREADS_PER_CELL * sum(room for _, room in private) * units // prod(threads)
-            grain, facts = max(grain, least), facts._replace(private=private)
-        self._layouts = layouts
-        step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
-
-        self.ledgers = Ledgers(program, layouts)
-        own_sums = (
-            self.participants == 1 or self.ledgers.most_cells * self.participants <= _MOST_PRIVATE_CELLS
-        )
-        self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
-        facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
-        facts = facts._replace(streamed=streamed_arguments(program, threads, layouts, cpu))
-        self.task = compile_task(program, facts, cpu)
+        super().__init__(program, geometry, layouts, cpu, workers, may_copy)
+        threads = ordered_threads(geometry, self.facts)
+        self._program, self._layouts = program, layouts
+        self.task = compiler.compile_task(program, self.facts, cpu)
         self.sizes = pack_sizes(threads, layouts)
         self.arena_bytes = self.task.arena_bytes * self.participants
-        shares = units, -(-grain // step) * step, self.participants, self.task.arena_bytes
+        shares = self.units, self.grain, self.participants, self.task.arena_bytes
         self.job = self._shared_job = Job(self.task.address, self.sizes, *shares)
-        self.has_stages = survey.has_stages
+        self.has_stages = survey_of(program).has_stages
         if self.has_stages:  # the caller alone runs the driver, which shares out the job stage by stage
             self.job = Job(self.task.address, self.sizes, 1, 1, 1, 0)
         self._own_bytes = self.task.work.for_threads(prod(threads))
         self.work_bytes = self._own_bytes + self.ledgers.list_bytes
-        self._program, self._facts = program, facts
-        self.has_copies = bool(private)
+        self.has_copies = bool(self.facts.private)
 
     def copies_are_safe(self, values: Sequence[Any]) -> bool:
         """Whether no other argument can see what a private copy holds back."""
-        if not self._facts.private:
+        if not self.facts.private:
             return True
         ranges = {
             position: byte_range(address_in(value), layout.shape, layout.strides, _WIDEST_ELEMENT)
@@ -101,14 +130,14 @@ class CpuLaunch:
         }
         return not any(
             position != other and ranges[position][0] < high and low < ranges[position][1]
-            for position, _ in self._facts.private
+            for position, _ in self.facts.private
             for other, (low, high) in ranges.items()
         )
 
     def packer(self, array: str) -> Callable[..., bytes]:
         """A function of the `header`, if there are stages, and the values. `array` spells an array's word."""
         words = STAGE_WORDS + scratch_word_count(self._program) if self.has_stages else 0
-        return packer(self._program, self._facts, f"{RECORD_BYTES}x" + "Q" * words, array)
+        return packer(self._program, self.facts, f"{RECORD_BYTES}x" + "Q" * words, array)
 
     def header(self, pool: Pool, work: int, zeros: int, values: Sequence[Any]) -> list[int]:
         words = self.ledgers.words(zeros, work + self._own_bytes, values)
