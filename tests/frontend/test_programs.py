@@ -1,5 +1,6 @@
 """Whole kernels, as users write them, on every device."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from frontend.snippets import kernel_of
 import samebits as sb
 from samebits import frontend
 from samebits.frontend import library
-from samebits.ir.types import F32
+from samebits.ir.types import F32, F64, I64
 
 
 @sb.kernel
@@ -154,3 +155,35 @@ def test_a_library_is_loaded_at_the_first_call_that_needs_it():
     kernel = kernel_of("out, v", "out[0], out[1] = halve(3), halve(0.2) * v", halve=halve)
     kernel.launch(out, np.float32(1), threads=1, device="reference")
     assert (out.tolist(), len(loads)) == ([1.5, float(np.float32(0.1))], 1)
+
+
+def test_a_helper_that_is_inlined_again_gives_the_code_and_lines_of_a_first_call(monkeypatch):
+    from samebits.frontend.reuse import Inlined
+    from samebits.ir import nodes
+    from samebits.ir.printer import print_program
+
+    @sb.func
+    def settle(v, w, turns):
+        assert v >= 0, "negative"
+        for _ in range(turns):
+            v = math.exp(-v) if v > w else v + sb.group_size()
+        return v, sb.i32(turns)
+
+    @sb.kernel
+    def twice(x, n):
+        a, _ = settle(x[0], x[0], n)
+        b, _ = settle(x[1], x[2], n)
+        total = 0
+        total += settle(a, b, n)[0] + settle(b, a, n)[1] + settle(b, a, 2)[0]
+        x[3] = total
+
+    def compiled():
+        signature = frontend.ArrayArg(F64, 1), frontend.ScalarArg(I64)
+        program = frontend.compile_kernel(twice._definition, signature, 1, (32,), "raise").program
+        return print_program(program), program.group_size, [each.span for each in nodes.walk(program.body)]
+
+    copies, copy = [], Inlined.copy
+    monkeypatch.setattr(Inlined, "copy", lambda *args: copies.append(1) or copy(*args))
+    reused = compiled()
+    monkeypatch.setattr(Inlined, "can_be_copied", False)
+    assert len(copies) > 4 and reused == compiled()

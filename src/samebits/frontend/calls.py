@@ -15,6 +15,7 @@ from samebits.frontend.captures import Captures
 from samebits.frontend.definitions import ArrayAnnotation, Func, KernelSource
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.ranges import make_range
+from samebits.frontend.reuse import Inlined
 from samebits.frontend.statements import Statements
 from samebits.frontend.values import (
     Scalar,
@@ -22,6 +23,7 @@ from samebits.frontend.values import (
     Thing,
     Tuple,
     boolean,
+    buffers_in,
     describe,
     integer,
     outline,
@@ -29,7 +31,7 @@ from samebits.frontend.values import (
     type_named_by,
 )
 from samebits.frontend.variables import Facts, Variables
-from samebits.ir.nodes import Const
+from samebits.ir.nodes import Const, Value
 from samebits.ir.types import F64, type_of_dtype
 
 MAX_CALL_DEPTH = 48
@@ -51,6 +53,7 @@ class Compilation(Emitter):
         super().__init__(group_size)
         self.captures = Captures()
         self._facts: dict[Hashable, Facts] = {}
+        self._inlined: dict[Hashable, Inlined] = {}
         self._active: list[Hashable] = []  # the calls being inlined
         self._sequences: dict[int, tuple[object, Tuple]] = {}  # by id, with the sequence kept alive
 
@@ -90,7 +93,9 @@ class Compilation(Emitter):
             return Tuple(tuple(fields.values()), function._fields)
         found = function if isinstance(function, Func) else self._find(function)
         if isinstance(found, Func):
-            return self.inline(found.source, self._bind(function, found.source.signature, args, keywords))
+            return self._inline_helper(
+                found.source, self._bind(function, found.source.signature, args, keywords)
+            )
         try:
             _signature_of(found).bind(self, *args, **keywords)
         except TypeError as error:
@@ -133,6 +138,26 @@ class Compilation(Emitter):
         return self.error(
             f"wrong arguments for {name}: {error}", f"in a kernel it takes ({', '.join(parameters)})"
         )
+
+    def _inline_helper(self, source: KernelSource, arguments: dict[str, Thing]) -> Thing:
+        everything = Tuple(tuple(arguments.values()))
+        if buffers_in(everything) or not self.reachable:
+            return self.inline(source, arguments)
+        scalars, firsts = scalars_in(everything), dict[Value, int]()
+        ranges = tuple(self.limits(each.value) for each in scalars if each.type.is_integer)
+        repeats = tuple(firsts.setdefault(each.value, at) for at, each in enumerate(scalars))
+        key = source, outline(everything), _known(everything), ranges, repeats
+        if (earlier := self._inlined.get(key)) and earlier.can_be_copied:
+            self.spend(everything.size)
+            return earlier.copy(self, scalars)
+        site, start, used_group, self.uses_group = self.span, len(self.body), self.uses_group, False
+        try:
+            result = self.inline(source, arguments)
+            if not earlier:
+                self._inlined[key] = Inlined(site, scalars, self.body[start:], result, self.uses_group)
+        finally:
+            self.uses_group |= used_group
+        return result
 
     def inline(self, source: KernelSource, arguments: dict[str, Thing], *, launched: bool = False) -> Thing:
         """Lower a function here, again and again until the types of its variables hold still."""

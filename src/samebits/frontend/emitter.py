@@ -120,6 +120,10 @@ class Emitter(Builder, ABC):
             return value.integer, value.integer
         return self._limits.get(value, (value.type.lowest, value.type.highest))
 
+    def share_limits(self, original: Value, copy: Value) -> None:
+        if original in self._limits:
+            self._limits[copy] = self._limits[original]
+
     def _note_limits(self, value: Value, least: int, greatest: int) -> None:
         if I64.lowest <= least and greatest <= I64.highest:
             self._limits[value] = least, greatest
