@@ -12,7 +12,7 @@ from samebits.frontend.language import cdiv
 from samebits.ops.bitsets import pack_rows
 from samebits.ops.calls import Call
 from samebits.ops.kernels import bits, picking
-from samebits.ops.radix import argsort_rows, order_of, sort_rows
+from samebits.ops.ordering import argsort_into, order_of, sort_into
 from samebits.ops.rows import along, axis_last, resized
 from samebits.ops.scans import scan_into
 from samebits.runtime.devices import DeviceLike
@@ -128,7 +128,7 @@ def unique(
         in_order = _taken(call, items, positions, axis=1)
     else:
         in_order = call.scratch(items.shape, x.dtype)
-        sort_rows(call, items, in_order, order)
+        sort_into(call, items, in_order)
     is_first = call.scratch(length, np.uint8)
     # As in NumPy, slices that hold a NaN are never equal.
     nans_differ = not equal_nan or x.ndim > 1
@@ -160,7 +160,7 @@ def _lexical_order(call: Call, items: View) -> View:
 
     def order_by(keys: View) -> View:
         step = call.scratch(length, np.int64)
-        argsort_rows(call, keys[None], step[None], order)
+        argsort_into(call, keys, step, order)
         return step
 
     positions = order_by(items[-1] if len(items) else call.zeros(length, items.dtype))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import isqrt, prod
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from samebits.frontend.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.kernels import picking
-from samebits.ops.radix import Order, argsort_rows, order_of, sort_rows, sorts_in_place
+from samebits.ops.kernels.keys import Order
+from samebits.ops.ordering import argsort_into, order_of, sort_into
 from samebits.ops.replay import replayed
-from samebits.ops.rows import along, axis_last, by_rows, resized, rows_of
+from samebits.ops.rows import along, resized, rows_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits, element_type
 
@@ -38,17 +38,7 @@ def sort(
     call.choice("kind", kind, _KINDS)
     x, axis = along(call, call.inputs[0], axis)
     result = call.result(x.shape, x.dtype)
-    if result.size:
-        lines, wanted, order = axis_last(x, axis), axis_last(result, axis), order_of(x.dtype)
-        shape = x.size // x.shape[axis], x.shape[axis]
-        if wanted.flags.c_contiguous:
-            sort_rows(call, call.reshaped(lines, shape), wanted.reshape(shape), order)
-        else:  # the result's memory is the second buffer, until the rows are turned into it
-            rows, borrowed = call.scratch(shape, x.dtype), result.reshape(shape)
-            source = rows if sorts_in_place(call, *shape, x.itemsize) else borrowed
-            call.copy(source.reshape(lines.shape), lines)
-            sort_rows(call, source, rows, order, spare=borrowed)
-            call.copy(wanted, rows.reshape(lines.shape))
+    sort_into(call, x, result, axis)
     return call.finish(result)
 
 
@@ -67,7 +57,7 @@ def argsort(
     call.choice("kind", kind, _KINDS)
     x, axis = along(call, call.inputs[0] if call.inputs[0].ndim else call.inputs[0][None], axis)
     result = call.result(x.shape, np.int64)
-    by_rows(call, partial(argsort_rows, order=order_of(x.dtype)), x, result, axis)
+    argsort_into(call, x, result, order_of(x.dtype), axis)
     return call.finish(result)
 
 
@@ -101,7 +91,7 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     block = picking.LONG_BLOCK * cdiv(block, picking.LONG_BLOCK) if is_long else block
     if block < 4 or length < _LEAST_BLOCKED_ROW or words.size < _LEAST_BLOCKED[call.family]:
         positions = call.scratch(words.shape, np.int64)
-        argsort_rows(call, words, positions, order)
+        argsort_into(call, words, positions, order)
         return positions[:, :k]
     ascending = order_of(words.dtype)
     least = call.scratch((rows, cdiv(length, block)), words.dtype)
@@ -111,7 +101,7 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     else:
         call.launch(picking.least_of_short_blocks, *arguments, threads=least.shape)
     blocks, positions = call.scratch((rows, k), np.int64), call.scratch((rows, k), np.int64)
-    sort_rows(call, _first_positions(call, least, k, ascending), blocks, order_of(blocks.dtype))
+    sort_into(call, _first_positions(call, least, k, ascending), blocks)
     keys = call.scratch((rows, k, block), words.dtype)
     call.launch(picking.keys_of_blocks, words, blocks, keys, order, threads=keys.shape)
     places = _first_positions(call, keys.reshape(rows, -1), k, ascending)

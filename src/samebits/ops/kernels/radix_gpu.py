@@ -15,6 +15,7 @@ from samebits.ops.kernels.keys import key_of
 
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
+FEW_CHUNKS = 16  # the counts of up to this many are not scanned, since each chunk can add them up itself
 
 _LANE_BITS = 5
 _WARP = 1 << _LANE_BITS
@@ -140,6 +141,18 @@ def _scatter_tile(source, target, memory, row, start, count, next_slot, order, s
     return total
 
 
+@sb.func
+def _first_slot(counts, chunk):
+    """Where the chunk's first element with this thread's digit goes. `counts` are that digit's."""
+    if len(counts) - 1 > FEW_CHUNKS:
+        before, total = counts[chunk], counts[-1]
+    else:
+        before, total = 0, 0
+        for other in range(len(counts) - 1):
+            before, total = total if other == chunk else before, total + counts[other]
+    return before + sb.group_scan(total, exclusive=True)
+
+
 @sb.kernel(bounds="unchecked")
 def scatter_by_digit(source, target, counts, order, shift, chunk_length, tile: sb.Const):
     (row, chunk), own = sb.group_id(), sb.local_id(1)
@@ -155,7 +168,7 @@ def scatter_by_digit(source, target, counts, order, shift, chunk_length, tile: s
     if counts is None:
         _scatter_tile(source, target, memory, row, start, length, None, order, shift, False)
     else:
-        next_slot = counts[row, own, chunk] + sb.group_scan(counts[row, own, -1], exclusive=True)
+        next_slot = _first_slot(counts[row, own], chunk)
         tiles, rest = divmod(length, tile)
         for number in range(tiles):
             first = start + number * tile
