@@ -21,7 +21,7 @@ class Span(NamedTuple):
     caller: Span | None = None  # the call through which a helper's line was inlined
 
     def __str__(self) -> str:
-        return f"{printable(self.file)}:{self.line}"
+        return f"{printable(_cell_name(self.file) or self.file)}:{self.line}"
 
     def full_line(self) -> str:
         return linecache.getline(self.file, self.line).rstrip()
@@ -41,6 +41,13 @@ class Span(NamedTuple):
             before = printable(line[len(line) - len(code) : self.start])
             rows.append("    " + " " * len(before) + "^" * len(self.text()))
         return rows
+
+
+def _cell_name(file: str) -> str | None:
+    """A notebook's cell has a temporary file's name, and is known to its user as `In[3]`."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython.core.interactiveshell" in sys.modules else None
+    named = shell and shell.compile.format_code_name(file)
+    return " ".join(named) if named else None
 
 
 def printable(text: str) -> str:

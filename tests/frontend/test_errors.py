@@ -207,3 +207,24 @@ def test_a_lowering_takes_the_parameters_that_users_see(function):
         return [(p.name, p.default is p.empty) for p in inspect.signature(callee).parameters.values()]
 
     assert spelling(intrinsics.LOWERINGS[function])[1:] == spelling(function)
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("sb.tid()", "use sb.global_id()"),
+        ("sb.sqrt(2)", "use math.sqrt"),
+        ("sb.float32(2)", "use sb.f32"),
+        ("sb.globl_id()", "did you mean `global_id`?"),
+        ("math.sqr(2)", "did you mean `sqrt`?"),
+        ("np.zeros(3)", "sb.local"),
+        ("sb.zeros(3)", "sb.local"),
+        ("np.random.rand()", "sb.random.uniform"),
+        ("np.clip(x[0], 0, 1)", "min(max("),
+        ("sb.local_id().x", "fastest axis last"),
+    ],
+)
+def test_habits_from_other_tools_get_advice(expression, advice):
+    with pytest.raises(sb.CompileError) as caught:
+        kernel_of("x", f"x[0] = {expression}").launch(np.zeros(1), threads=1, device="reference")
+    assert advice in caught.value.fix

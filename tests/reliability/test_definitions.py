@@ -1,6 +1,9 @@
 """Kernels work wherever Python lets a function be defined."""
 
 import pickle
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -9,24 +12,58 @@ from frontend.snippets import define
 import samebits as sb
 
 
-def test_ipython_cells(python, tmp_path):
-    pytest.importorskip("IPython")
-    script = r"""
-        from IPython.core.interactiveshell import InteractiveShell
+@pytest.fixture
+def notebook(tmp_path, monkeypatch):
+    """Runs a cell in a real Jupyter kernel, and gives what it printed and the text of its error."""
+    manager = pytest.importorskip("jupyter_client.manager")
+    for variable in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    kernel = manager.KernelManager(transport="ipc", ip=str(tmp_path / "k"))
+    kernel.start_kernel()
+    client = kernel.client()
+    client.start_channels()
 
-        shell = InteractiveShell.instance()
-        for cell in [
-            "import numpy as np, samebits as sb\nx = np.zeros(2, int)",
-            "@sb.func\ndef f(v):\n    return v + 1",
-            "%xdel np\n\n@sb.kernel\ndef k(x):\n    x[sb.global_id()] = f(x[sb.global_id()])",
-            "k.launch(x, threads=2)",
-            "@sb.func\ndef f(v):\n    return v * 7",
-            "k.launch(x, threads=2)\nprint(x)",
-            "try:\n    k.launch(x, threads=3)\nexcept sb.BoundsError as e:\n    print(e.where.text())",
-        ]:
-            shell.run_cell(cell, store_history=True).raise_error()
-    """
-    assert python(script, IPYTHONDIR=str(tmp_path)).splitlines() == ["[7 7]", "x[sb.global_id()]"]
+    def run(cell, *, interrupts=False):
+        shown = []
+
+        def note(message):
+            content = message["content"]
+            shown.append(content.get("text", "") + content.get("ename", "") + content.get("evalue", ""))
+            if interrupts and "text" in content:
+                threading.Timer(0.3, kernel.interrupt_kernel).start()
+
+        client.execute_interactive(cell, output_hook=note, timeout=60)
+        return "".join(shown)
+
+    try:
+        client.wait_for_ready(60)
+        yield run
+    finally:
+        client.stop_channels()
+        kernel.shutdown_kernel(now=True)
+
+
+def test_jupyter_cells(notebook):
+    notebook("import numpy as np, samebits as sb\nx = np.zeros(2, int)")
+    notebook("@sb.func\ndef f(v):\n    return v + 1")
+    notebook("%pwd\n\n@sb.kernel\ndef k(x):\n    x[sb.global_id()] = f(x[sb.global_id()])")
+    assert notebook("k.launch(x, threads=2)\nprint(x)") == "[1 1]\n"
+    notebook("@sb.func\ndef f(v):\n    while v < 0:\n        pass\n    return v * 7")
+    assert notebook("k.launch(x, threads=2)\nprint(x)") == "[7 7]\n"
+    assert notebook("k.launch(x, threads=3)").startswith("BoundsErrorCell In[3]:5: thread 2")
+    endless = "print(end='.', flush=True)\nk.launch(-x, threads=2)"
+    assert notebook(endless, interrupts=True) == ".KeyboardInterrupt"
+    notebook("%%time\n@sb.kernel\ndef k(x):\n    x[0] += 1")
+    assert "writes x[0]\n      x[0] += 1" in notebook("print(sb.check(k, x, threads=2))")
+    for factor in (2, 3):
+        notebook(f"@sb.jit\ndef scaled(u):\n    return u * {factor}")
+        assert notebook("with sb.device('reference'): print(scaled(x)[0])") == f"{49 * factor}\n"
+
+
+def test_python_dash_c():
+    script = "import samebits as sb\n@sb.kernel\ndef k(x):\n    x[1] = 1\nk.launch(sb.zeros(1), threads=1)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "wrote x[1], but `x` has shape (1,)\n    x[1] = 1\n" in done.stderr
 
 
 class Heater:

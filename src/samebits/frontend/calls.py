@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, partial
-from types import FunctionType, MethodType
+from types import MethodType
 
 import numpy as np
 
 from samebits.errors import CompileError
-from samebits.frontend import intrinsics, library, standard
+from samebits.frontend import advice, intrinsics, library, standard
 from samebits.frontend.captures import Captures
 from samebits.frontend.definitions import ArrayAnnotation, Func, KernelSource
 from samebits.frontend.emitter import Emitter
@@ -107,12 +107,9 @@ class Compilation(Emitter):
         found = (_cast_to(function) if is_cast else None) or library.find(function)
         if found:
             return found
-        fix = "compute it before the launch and pass it in, or write it as a helper marked @sb.func"
-        if hasattr(type(function), "launch"):
-            fix = "a kernel cannot launch another; mark the code that they share @sb.func"
-        elif isinstance(function, FunctionType | MethodType):
-            fix = "if it is your own and keeps to the kernel language, mark it @sb.func"
-        raise self.error(f"{describe(Static(function))} cannot be called in a kernel", fix)
+        raise self.error(
+            f"{describe(Static(function))} cannot be called in a kernel", advice.for_call(function)
+        )
 
     def _bind(
         self,

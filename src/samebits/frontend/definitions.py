@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import linecache
 import sys
 import tokenize
 import warnings
@@ -15,6 +14,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from samebits.errors import CompileError
+from samebits.frontend.texts import text_of
 from samebits.source import Span
 
 
@@ -59,16 +59,15 @@ class KernelSource:
         self.function = function
         self.plain = plain  # without the instance, if `function` is a bound method
         self.name: str = plain.__name__
-        linecache.checkcache(code.co_filename)
-        self._lines = linecache.getlines(code.co_filename, plain.__globals__)
-        self.span = Span(code.co_filename, self._def_line())
+        file, self._lines = text_of(plain)
+        self.span = Span(file, self._def_line())
         if code.co_name == "<lambda>":
             raise CompileError("a kernel or helper cannot be a lambda", self.span, "write it with `def`")
         if len(self._lines) < code.co_firstlineno:
             raise CompileError(
                 f"the source of `{self.name}` is not available, and samebits compiles from source",
                 self.span,
-                "define it in a file or a notebook cell, not in `exec`, `python -c` or the plain prompt",
+                "define it in a file or a notebook cell, not in `exec`, `%%timeit` or the plain prompt",
             )
         self._extents: dict[ast.AST, tuple[int, int]] = {}
         self.annotations = _annotations(plain)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from samebits.errors import CompileError
-from samebits.frontend import arithmetic, indexing
+from samebits.frontend import advice, arithmetic, indexing
 from samebits.frontend.captures import MISSING, Captures
 from samebits.frontend.definitions import KernelSource
 from samebits.frontend.emitter import Emitter
@@ -110,7 +110,9 @@ class Expressions:
             why = f"reading `{node.attr}` raised {type(error).__name__}: {error}"
             raise self.emit.error(why, "read it before the launch, and pass it as an argument") from error
         if found is MISSING:
-            raise self.emit.error(f"{describe(owner)} has no attribute `{node.attr}`", "check the spelling")
+            is_ours = getattr(owner.object, "__name__", "") == "samebits"
+            fix = advice.for_missing_name(node.attr, dir(owner.object), in_samebits=is_ours)
+            raise self.emit.error(f"{describe(owner)} has no attribute `{node.attr}`", fix)
         return self.emit.lift(found, node.attr)
 
     # Operators

@@ -122,6 +122,8 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
         fix = f"arrays have `shape`, `size`, `ndim` and `dtype`; for anything else, {fix}"
     elif isinstance(owner, Scalar):
         fix = "numbers have only `dtype`; cast by calling a type, as in sb.f32(v)"
+        if name in ("x", "y", "z"):
+            fix = "an id is a number in a 1-D launch, and else a tuple with the fastest axis last"
     elif isinstance(owner, Tuple) and owner.fields:
         fix = f"its fields are {', '.join(owner.fields)}"
     raise emit.error(f"{describe(owner)} has no attribute `{name}` in a kernel", fix)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, get_args, overload
 
 from samebits import frontend, settings
 from samebits.backends.protocol import ENTERED, Device, Geometry, Origin
-from samebits.errors import CompileError, LaunchError
+from samebits.errors import CompileError, Error, LaunchError
 from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
 from samebits.runtime.arguments import Flattened, Parameters
@@ -114,7 +114,10 @@ class Kernel:
                     known.find_shortcut(args, self._parameters.constants, options)
                 self._shortcut = known.shortcut
                 return
-        self._launch_anew(given, (threads, groups, group_size, device), origin, key)
+        try:
+            self._launch_anew(given, (threads, groups, group_size, device), origin, key)
+        except Error as error:
+            raise error.with_traceback(None) from error.__cause__  # it names the lines that matter
 
     def _origin(self) -> Origin:
         frame = caller_frame() if self._is_built_in else _getframe(2)

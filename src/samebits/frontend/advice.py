@@ -1,0 +1,93 @@
+"""What to write instead of a name that samebits, or its kernel language, does not have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from types import FunctionType, MethodType
+
+import numpy as np
+
+
+def _table(rows: dict[str, str]) -> dict[str, str]:
+    return {name: instead for names, instead in rows.items() for name in names.split()}
+
+
+# Names from Numba CUDA, Warp, Taichi, Triton and NumPy.
+_OUR_NAMES = _table(
+    {
+        "grid tid thread_id": "sb.global_id()",
+        "gridsize": "sb.num_threads()",
+        "threadIdx": "sb.local_id()",
+        "blockIdx program_id": "sb.group_id()",
+        "blockDim": "sb.group_size()",
+        "gridDim": "sb.num_groups()",
+        "laneid": "sb.lane_id()",
+        "syncthreads": "sb.barrier()",
+        "syncwarp": "sb.subgroup_barrier()",
+        "atomic": "sb.atomic_add(array, index, value) or another sb.atomic_...",
+        "static": "sb.unroll(range(n)); an `if` on a constant needs no mark",
+        "constexpr template": "the annotation sb.Const",
+        "array to_device from_numpy": "sb.asarray(data, device=...)",
+        "empty empty_like": "sb.zeros or sb.zeros_like: there is no uninitialised memory",
+        "ones ones_like full_like": "sb.full(shape, value, dtype)",
+        "launch": "kernel.launch(arguments, threads=n)",
+        "init set_device": "`with sb.device(name):`",
+        "njit": "@sb.kernel for loops, or @sb.jit for NumPy code",
+        "bool": "bool",
+    }
+)
+
+_INSTEAD_OF_CALLS = _table(
+    {
+        "zeros ones empty full array asarray zeros_like": "sb.local(shape, dtype) for an array that one "
+        "thread fills, or a tuple",
+        "sum prod mean dot cumsum argmin argmax norm": "a loop for one thread's values, or sb.group_reduce or "
+        "sb.grid_reduce across threads",
+        "rand random randn randint uniform normal": "sb.random.uniform(seed, counter, dtype), .normal or .bits",
+        "any all logical_and logical_or logical_not": "`and`, `or` and `not`",
+        "clip": "min(max(v, low), high)",
+        "sign": "(v > 0) - (v < 0), or math.copysign(1, v)",
+        "add subtract multiply divide remainder floor_divide negative": "the operator",
+        "ndindex product": "nested `for` loops",
+        "synchronize": "sb.barrier() or sb.grid_sync()",
+        "type": "`v.dtype`",
+    }
+)
+
+
+def for_missing_name(name: str, known: Iterable[str], *, in_samebits: bool) -> str:
+    import difflib
+
+    if in_samebits:
+        if name in _OUR_NAMES:
+            return f"use {_OUR_NAMES[name]}"
+        if name.rstrip("0123456789") in ("int", "uint", "float", "bfloat") and name[-1].isdigit():
+            kind = name.rstrip("0123456789")
+            return f"use sb.{'bf' if kind == 'bfloat' else kind[0]}{name.removeprefix(kind)}"
+        if isinstance(getattr(np, name, None), np.ufunc) or hasattr(math, name):
+            return f"use {'math' if hasattr(math, name) else 'np'}.{name}, which in a kernel is samebits' own"
+    close = difflib.get_close_matches(name, [each for each in known if not each.startswith("_")], 1)
+    return f"did you mean `{close[0]}`?" if close else "check the spelling"
+
+
+def for_call(function: object) -> str:
+    owner = getattr(function, "__self__", function)
+    if hasattr(type(owner), "launch"):
+        return "a kernel cannot launch another; mark the code that they share @sb.func"
+    module = str(getattr(function, "__module__", None) or type(owner).__module__).partition(".")[0]
+    is_users = module not in (
+        "numpy",
+        "samebits",
+        "random",
+        "builtins",
+        "math",
+        "itertools",
+        "_operator",
+        "_random",
+    )
+    if is_users and isinstance(function, FunctionType | MethodType):
+        return "if it is your own and keeps to the kernel language, mark it @sb.func"
+    if not is_users and (instead := _INSTEAD_OF_CALLS.get(getattr(function, "__name__", ""))):
+        return f"use {instead}"
+    return "compute it before the launch and pass it in, or write it as a helper marked @sb.func"
