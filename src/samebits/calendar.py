@@ -14,6 +14,11 @@ from samebits.tracing import require
 
 __all__ = ["day", "day_of_year", "hour", "is_leap_year", "julian_day", "minute", "month", "second", "year"]
 
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 _DAY = 86_400
 _DAYS_IN_400_YEARS = 146_097
 _DAYS_IN_4_YEARS = 1461

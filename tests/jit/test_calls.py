@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import pickle
 import threading
 import types
 import warnings
@@ -353,3 +354,67 @@ def test_numpy_says_when_it_computes_on_the_host():
     assert (np.add.reduce(x).tolist(), np.unique(x).tolist()) == ([1, 1], [0, 1])
     with pytest.warns(UserWarning, match="np.linalg.det"):
         assert np.linalg.det(x) == 1
+
+
+def test_a_users_class_keeps_its_operators():
+    class Pair:
+        def __init__(self, x, y):
+            self.x, self.y = x, y
+
+        def __pow__(self, n):
+            return Pair(self.x**n, self.y**n)
+
+        def __rtruediv__(self, n):
+            return Pair(n / self.x, n / self.y)
+
+        def __sub__(self, n):
+            return Pair(self.x - n, self.y - n)
+
+        def __abs__(self):
+            return np.sqrt(self.x + self.y)
+
+    def function(x):
+        pair = 1 / Pair(x, 2 * x) ** 2
+        pair -= -1
+        return abs(pair)
+
+    agrees(function, np.arange(1.0, 4))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_dataclass_can_be_replaced(frozen):
+    @dataclasses.dataclass(frozen=frozen)
+    class State:
+        u: np.ndarray
+        t: float
+
+    def advance(state):
+        return dataclasses.replace(state, t=state.t + 0.5)
+
+    last = sb.jit(lambda state: sb.loop(3, lambda i, s: advance(s), advance(state)))(State(np.ones(2), 0.0))
+    assert (type(last), last.u.tolist(), last.t) == (State, [1, 1], 2)
+
+
+def test_a_dataclass_may_make_arrays_as_it_starts():
+    @dataclasses.dataclass
+    class Padded:
+        inner: np.ndarray
+
+        def __post_init__(self):
+            self.whole = np.zeros(len(self.inner) + 2)
+            self.whole[1:-1] = self.inner
+
+    agrees(lambda x: Padded(x).whole, np.ones(3))
+
+
+def test_a_function_that_was_jitted_under_another_name_can_be_pickled():
+    assert pickle.loads(pickle.dumps(sb.jit(np.cumsum, device="reference")))(np.ones(2)).tolist() == [1, 2]
+
+
+def test_a_method_can_run_unfused():
+    class Scale:
+        @sb.jit(device="reference")
+        def apply(self, x):
+            return 2 * x + 1
+
+    assert Scale().apply.unfused(np.ones(1)) == 3

@@ -198,3 +198,9 @@ def test_misuse(function, words):
     with pytest.raises(sb.CompileError, match=words) as caught:
         sb.jit(function)(X.copy(), device="reference")
     assert caught.value.where[:2] == (__file__, function.__code__.co_firstlineno)
+
+
+def test_a_sweeps_results_may_have_fewer_axes_than_its_input():
+    x = np.arange(24).reshape(2, 3, 4)
+    for axis in (2, -1):
+        assert (sb.sweep(lambda c, plane: (c, plane[0]), 0, x, axis, device="reference")[1] == x[0]).all()

@@ -27,7 +27,7 @@ RNG = np.random.default_rng(0)
         (lambda x: np.fft.fft(x), "np.fft.fft"),
         (lambda x: np.linalg.inv([[2.0]]), "np.linalg.inv"),
         (lambda x: np.nextafter(x, x), "nextafter"),
-        (lambda x: np.multiply.reduceat(x, [0]), "reduceat"),
+        (lambda x: np.subtract.reduceat(x, [0]), "reduceat"),
         (lambda x: np.pad(x, 1, "median"), "median"),
         (lambda x: np.sum(x, fast=True), "np.sum.*fast"),
         (lambda x: x.tobytes(), "tobytes"),
@@ -146,3 +146,18 @@ def test_the_limit_on_a_traces_length(monkeypatch):
     monkeypatch.setattr(state, "MAX_OPERATIONS", 500)
     with pytest.raises(sb.CompileError, match=r"(?s)more than 500.*sb\.loop"):
         sb.jit(forever)(np.ones(1))
+
+
+def test_a_result_that_would_hold_traced_values_is_refused():
+    class Box:
+        def __init__(self, x):
+            self.x = x
+
+    for function, name in ((lambda x: Box(x + 1), "Box"), (lambda x: (row for row in x), "generator")):
+        with pytest.raises(sb.CompileError, match=f"returns a `{name}`"):
+            sb.jit(function)(np.ones(2))
+
+
+def test_an_element_past_those_that_a_mask_selects_faults(device):
+    with pytest.raises(sb.BoundsError, match="index -3 is out of bounds for the 2 elements"):
+        sb.jit(lambda x: x[x > 0][-3])(np.arange(3.0), device=device)

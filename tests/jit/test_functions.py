@@ -65,6 +65,17 @@ np.iinfo(np.int32).max; np.prod(a.shape); a[: int(np.sqrt(4))]; a.reshape(np.pro
 v * np.finfo(float).eps; np.result_type(f, s); np.size(a, 1)
 f.dtype.type(s) * f; np.zeros(2, f.dtype).dtype.type is np.float32; round(s, 1); np.nanargmax(a / m, 1)
 np.block([[a, k], [v, v]]); list(np.ndenumerate(v)); np.linalg.multi_dot([k, k.T, k])
+np.broadcast_to(s, (2, 2)); m**2; np.round(m); np.flatnonzero(m)[0]; a[m][-1]; a[m[:, 0]][1]; a.T.strides
+np.bincount(abs(k)[m], minlength=4); np.interp(a[m], [0, 1], [1, 2]).max(); m[a > 0].all(); k[:, m[0]].sum(1)
+np.cumulative_sum(k, axis=1, include_initial=True); np.cumulative_prod(i, include_initial=True); np.ediff1d(a)
+np.nancumsum(np.where(m, k, np.nan), 1); np.add.reduceat(k, [0, 1, 1], 1); np.maximum.reduceat(v, [1, 2])
+np.fmax.reduce(np.where(m, a, np.nan)); np.nanargmin(a, 1, keepdims=True); np.linalg.matrix_power(k[:, :3], 0)
+a[np.tril_indices_from(a)]; a[np.diag_indices_from(a[:, :3])]; np.diagflat(v); np.vander(v, 3); np.polyder(v)
+np.partition(v, 1)[1]; np.argpartition(v, 2)[2]; np.lexsort((v, k[0] // 3)); np.unwrap(a * 5); np.bartlett(4)
+np.percentile(k, 40, method="nearest"); np.quantile(a, [0.3, 1], 0, method="midpoint"); np.fft.fftfreq(4, s)
+np.fft.fftshift(a); np.lib.stride_tricks.as_strided(a, (3, 2), a.strides[1:] * 2); np.linalg.outer(v, v)
+np.ravel_multi_index((k, i), (3, 4), mode="wrap"); np.unique([3, 1, 1], return_counts=True); np.matvec(k, i)
+np.argwhere(np.eye(2)); np.fromiter(v, float, count=3); np.polynomial.chebyshev.chebval(a, v)
 """
 
 CLOSE = """
@@ -79,6 +90,10 @@ np.einsum("i,j->ji", v, v); np.convolve(a.ravel(), v, "same"); np.convolve(v[:3]
 np.correlate(v[:2], v, "full"); np.linalg.matrix_power(a[:, :3], 3); math.exp(s); math.log(s, 2); math.erf(s)
 math.atan2(s, 2); scipy.special.erf(a); scipy.special.expit(f); np.exp(u); np.exp(1.0) * f
 np.polynomial.polynomial.polyval(a, v); t[:, m].sum(); t[:, m].mean(1); a[a[:, 0] > 0].sum(0)
+np.dot(a[m], a[m]); np.average(a[m], weights=f[m]); np.var(a, correction=1); np.geomspace(-s, -9, 4)
+np.histogram(a, 4, (-1, 1), density=True); np.linalg.vector_norm(t, axis=(0, 2), ord=1); np.vecmat(v, t.mT)
+scipy.special.logsumexp(a, 1); scipy.special.softmax(f, 0); scipy.special.ndtr(a); np.blackman(5)
+scipy.special.xlogy(k, abs(k * a)); scipy.special.logit(abs(v) / 9); np.linalg.matrix_norm(t)
 """
 
 STORES = """

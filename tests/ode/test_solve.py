@@ -2,6 +2,7 @@
 
 import functools
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -246,3 +247,10 @@ def test_a_long_run_shows_a_bar_on_a_terminal_only(monkeypatch):
 def test_bad_options(options, message):
     with pytest.raises(sb.Error, match=message):
         sb.ode.solve(member(), **{"span": (0, 1)} | options)
+
+
+def test_a_solution_can_be_pickled():
+    model = sb.ode.Model(lambda t, y, params, forcing: (-y, {"twice": 2 * y}), 1.0, device="reference")
+    solution = sb.ode.solve(model, (0, 1), "rk4", dt=1)
+    copy = pickle.loads(pickle.dumps(solution))
+    assert (copy.steps, copy.observed["twice"].tolist()) == (1, (2 * solution.y).tolist())

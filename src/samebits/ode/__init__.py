@@ -4,3 +4,7 @@ from samebits.ode.model import Model
 from samebits.ode.solver import Solution, solve
 
 __all__ = ["Model", "Solution", "solve"]
+
+
+def __dir__() -> list[str]:
+    return __all__

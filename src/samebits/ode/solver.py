@@ -39,6 +39,10 @@ class Solution:
         """Computed when first read, with the parameters and forcing of the solve."""
         return self._observe()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has its observed values, and needs no model."""
+        return {name: getattr(self, name) for name in ("t", "y", "steps", "rejected", "observed")}
+
     def __repr__(self) -> str:
         return (
             f"<sb.ode.Solution at {len(self.t)} times, from {self.steps} steps and {self.rejected} rejected>"

@@ -11,8 +11,10 @@ import numpy as np
 
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.devices import DeviceLike
+from samebits.source import caller_span
 from samebits.tracing import Tracer, Whole
 from samebits.tracing.function import Jit
+from samebits.tracing.refusals import CompileTypeError
 from samebits.tracing.rules.elementwise import result_type
 from samebits.tracing.state import CURRENT
 from samebits.tracing.tracer import ArrayLike, lift
@@ -35,7 +37,11 @@ def numeric(count: int) -> Callable[[_Function], _Function]:
         @functools.wraps(function)
         def public(*args: Any, device: DeviceLike = None, **keywords: Any) -> Any:
             if keywords or not count <= len(args) <= len(signature.parameters):
-                args = signature.bind(*args, **keywords).args
+                try:
+                    args = signature.bind(*args, **keywords).args
+                except TypeError as error:
+                    fix = f"call it with ({', '.join(signature.parameters)})"
+                    raise CompileTypeError(f"`{function.__name__}`: {error}", caller_span(), fix) from None
             if CURRENT.get() is None:
                 args = *map(_as_data, args[:count], signature.parameters), *args[count:]
             return jitted(*args, device=device)

@@ -35,7 +35,7 @@ class _Scope:
 
 
 def broadcast_shape(operands: Sequence[Node]) -> Shape:
-    shapes = {operand.shape for operand in operands} - {()}
+    shapes = {operand.shape for operand in operands if operand.shape}
     return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
 
 
@@ -46,7 +46,9 @@ class Builder:
 
     def __init__(self) -> None:
         self.span: Span | None = None  # stamped on each new node
+        self.size = 0  # how many nodes it has made
         self._scopes = [_Scope()]
+        self._numbers: dict[tuple[Any, ...], Node] = {}
 
     def make(self, kind: Any, type_: Type, shape: Shape, operands: tuple[Node, ...], *details: Any) -> Node:
         if 0 in shape:
@@ -58,6 +60,7 @@ class Builder:
         made: Node = kind(type_, shape, operands, *details, span=self.span)
         scope = self._scopes[-1 if operands else 0]
         scope.known[key] = made
+        self.size += 1
         scope.nodes.append(made)
         return made
 
@@ -99,8 +102,11 @@ class Builder:
 
     def constant(self, value: Any, type_: Type, shape: Shape = ()) -> Node:
         """`value` is converted as NumPy would."""
-        bits = np.array(value, type_.dtype).view(type_.unsigned.dtype).item()
-        return self.filled(bits, type_, shape)
+        key = type(value), value or repr(value), type_, shape  # zeros are equal, but have signs
+        if key not in self._numbers:
+            bits = np.array(value, type_.dtype).view(type_.unsigned.dtype).item()
+            self._numbers[key] = self.filled(bits, type_, shape)
+        return self._numbers[key]
 
     def filled(self, bits: int, type_: Type, shape: Shape) -> Node:
         return self.make(Constant, type_, shape, (), bits)

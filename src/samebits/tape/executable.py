@@ -17,7 +17,7 @@ from samebits.runtime.views import View
 from samebits.source import caller_frame
 from samebits.tape.expansion import Options, expand
 from samebits.tape.launching import Launcher
-from samebits.tape.memory import Place, Storage, lay_out
+from samebits.tape.memory import CACHE_WAY, Place, Storage, lay_out
 from samebits.tape.nodes import Node, Tape
 from samebits.tape.opaque import view_in
 from samebits.tape.placement import Placement
@@ -25,7 +25,7 @@ from samebits.tape.printer import describe
 from samebits.tape.schedule import Schedule
 
 _BYTES = np.dtype(np.uint8)
-_CACHE_LINE = 64
+_STAGGER = 7 * 64  # bytes
 _WORTH_ALIGNING = 1 << 17  # bytes
 
 
@@ -75,7 +75,7 @@ class Executable:
         homes, self._allocators = [], []
         for position, output in enumerate(tape.outputs):
             if position not in updates:
-                self._allocators.append(_allocator(device, output))
+                self._allocators.append(_allocator(device, output, position))
                 given.append(self._allocators[-1]())
             homes.append(
                 places[updates[position]] if position in updates else _place_of(output, given[-1], rows)
@@ -111,16 +111,18 @@ class Executable:
         return results
 
 
-def _allocator(device: Device, node: Node) -> Callable[[], View]:
+def _allocator(device: Device, node: Node, position: int) -> Callable[[], View]:
     shape, dtype, nbytes = node.shape, node.type.dtype, node.size * node.type.size
     if not device.on_host or nbytes >= 1 << 32:
         return partial(views.allocate, device, shape, dtype)
     if nbytes < _WORTH_ALIGNING:
         return partial(np.empty, shape, dtype)
 
+    start = -(1 + position) * _STAGGER  # apart in the cache from each other, and from NumPy's own arrays
+
     def aligned() -> View:
-        padded = np.empty(nbytes + _CACHE_LINE, _BYTES)
-        return np.ndarray(shape, dtype, padded, -views.address_of(padded) % _CACHE_LINE)
+        padded = np.empty(nbytes + CACHE_WAY, _BYTES)
+        return np.ndarray(shape, dtype, padded, (start - views.address_of(padded)) % CACHE_WAY)
 
     return aligned
 

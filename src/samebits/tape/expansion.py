@@ -13,7 +13,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from samebits import ops
-from samebits.ir.types import F32, I32, I64, U32
+from samebits.ir.types import F32, F64, I32, I64, U32
 from samebits.runtime.array import Array
 from samebits.tape import nodes
 from samebits.tape.batching import MapRemover, as_loop
@@ -29,6 +29,7 @@ _FEWEST_COLUMNS = 16  # that fill a CPU's vectors
 _BLOCK_ROWS, _FEWEST_BLOCKS = 1024, 32
 _LONGEST_PAIRING = 512
 _LEAST_REUSE = 4
+_UNCACHED = 1 << 17  # elements
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -51,7 +52,7 @@ class Options(NamedTuple):
             ):
                 return True
             if self.is_cpu:
-                return node.size == 1 or node.size * length <= 4096
+                return node.size == 1 or node.size * length <= 4096 or _spares_a_matrix(node)
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
         if not self.is_cpu:
@@ -60,6 +61,17 @@ class Options(NamedTuple):
             return True
         is_wide = isinstance(node, nodes.Reduce) and max(node.shape, default=0) >= _FEWEST_COLUMNS // 2
         return is_wide and length <= _LONGEST_PAIRING and _pairs_up(node.operands[0])
+
+
+def _spares_a_matrix(product: Node) -> bool:
+    """Whether a vector multiplies a matrix that would otherwise be computed and stored first."""
+    (a, b), (rows, columns) = product.operands, product.shape[-2:]
+    matrix = a if columns == 1 else b
+    while isinstance(matrix, nodes.View):
+        matrix = matrix.operands[0]
+    if 1 not in (rows, columns) or product.size < _FEWEST_COLUMNS or not isinstance(matrix, nodes.Apply):
+        return False
+    return product.type is F64 and matrix.size >= _UNCACHED  # twice the lanes would thrash the cache
 
 
 def _pairs_up(terms: Node) -> bool:

@@ -15,6 +15,7 @@ from samebits.ir.types import Type
 from samebits.tape.nodes import Shape, Window
 
 ALIGNMENT = 256
+CACHE_WAY = 4096  # bytes
 
 
 @dataclass(eq=False, slots=True)
@@ -92,6 +93,8 @@ def lay_out(storages: Iterable[Storage]) -> tuple[dict[Storage, int], int]:
         while in_use and in_use[0][0] < storage.first:
             _release(gaps, *heapq.heappop(in_use)[1:])
         size = -(-max(storage.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+        if size % CACHE_WAY == 0:  # or the same elements of all such arrays would compete for one set
+            size += ALIGNMENT
         fitting = [gap for gap in gaps if gap[1] - gap[0] >= size] or [
             gap for gap in gaps[-1:] if gap[1] == top
         ]

@@ -163,7 +163,9 @@ class Adopter:
             is_plain_module = (
                 not _is_users(value.__name__) and _package(value.__name__) in sys.stdlib_module_names
             )
-            return value if is_plain_module and value.__name__ != "math" else Watched(value)
+            return (
+                value if is_plain_module and value.__name__ not in ("math", "dataclasses") else Watched(value)
+            )
         if isinstance(value, tuple):
             return trees.assemble(type(value), None, [self.adopt(item) for item in value])
         if isinstance(value, list | dict):

@@ -156,7 +156,10 @@ def _lane(node: Node) -> Tracer:
 
 
 def _stacked(structure: trees.Structure, leaves: list[Any], results: Sequence[Node], axis: int) -> Any:
-    made = (moveaxis(Tracer(node), 0, axis) if len(node.shape) > 1 else Tracer(node) for node in results)
+    made = (
+        moveaxis(Tracer(node), 0, sorted((-len(node.shape), axis, len(node.shape) - 1))[1])
+        for node in results
+    )
     return trees.rebuild(structure, (None if leaf is None else next(made) for leaf in leaves))
 
 
@@ -291,7 +294,7 @@ def take(a: Any, index: Any, edge: Any = "raise", where: Any = True) -> Any:
     """`a[index]`, where `edge` says what lies outside. Where `where` is false: zero, and no fault."""
     b, source = builder(), lift(a).node
     indices = [_integers(each, "an index") for each in (index if isinstance(index, tuple) else (index,))]
-    edges = edge if isinstance(edge, tuple) else (edge,) * len(indices)
+    edges = edge if isinstance(edge, tuple | list) else (edge,) * len(indices)
     if len(edges) != len(indices) or len(indices) > len(source.shape):
         why = (
             f"sb.take got {len(indices)} indices and {len(edges)} edges for an array of shape {source.shape}"

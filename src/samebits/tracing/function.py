@@ -284,7 +284,14 @@ class Jit:
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
-        return cast(Any, self).__qualname__
+        name = getattr(self, "__qualname__", "")
+        module: Any = sys.modules.get(self.__module__)
+        is_named = (
+            functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self
+        )
+        return (
+            name if is_named else (functools.partial(Jit, fused=self._fused), (self._function, self._device))
+        )
 
     def __repr__(self) -> str:
         return f"<sb.jit {self._name}>"
@@ -293,6 +300,10 @@ class Jit:
 class _Method(functools.partial[Any]):
     def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
         return cast(Jit, self.func).explain(*self.args, *args, **keywords)
+
+    @property
+    def unfused(self) -> _Method:
+        return _Method(cast(Jit, self.func).unfused, *self.args)
 
 
 def _still_fits(route: _Route, leaves: list[Any], values: list[Any]) -> bool:

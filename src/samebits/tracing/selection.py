@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import LaunchError
-from samebits.ir.types import I64
+from samebits.errors import BoundsError, LaunchError
+from samebits.ir.types import I32, I64
 from samebits.tape.nodes import Complaint, Node
 from samebits.tracing.refusals import shape_depends_on_data
 from samebits.tracing.registry import call
 from samebits.tracing.state import builder, current
 from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
+
+
+def array_or_selection(value: Any) -> Any:
+    return value if type(value) is Selection else lift(value)
 
 
 class Selection(ArrayLike):
@@ -67,16 +71,36 @@ class Selection(ArrayLike):
     def ranks(self) -> Any:
         """For each element of the mask, how many selected ones come before it."""
         mask: Any = Tracer(self.mask)
-        return np.cumsum(mask).reshape(mask.shape) - mask
+        return (
+            np.cumsum(mask, dtype=np.int32 if mask.size <= I32.highest else np.int64).reshape(mask.shape)
+            - mask
+        )
+
+    def filled(self, fill: Any) -> Any:
+        """The selected elements where they lie, on one axis, and `fill` between them."""
+        rows = self.rows()
+        mask: Any = Tracer(self.mask)
+        kept = builder().op("select", mask.reshape((-1,) + (1,) * (rows.ndim - 1)).node, rows.node, fill)
+        return call(np.moveaxis, Tracer(kept), 0, self.axis)
 
     def packed(self, fill: Any) -> Any:
         """The selected elements at the front of their axis, and `fill` behind them."""
         b, rows = builder(), self.rows()
         column = (-1,) + (1,) * (rows.ndim - 1)
         indices = [b.iota(extent, rows.ndim - 1 - axis) for axis, extent in enumerate(rows.shape)]
-        indices[0] = self.ranks().reshape(column).node
+        indices[0] = b.cast(self.ranks().reshape(column).node, I64)
         base, mask = b.constant(fill, rows.type, rows.shape), Tracer(self.mask).reshape(column).node
-        return call(np.moveaxis, Tracer(b.scatter(base, indices, rows.node, "set", mask)), 0, self.axis)
+        return call(np.moveaxis, Tracer(b.scatter(base, indices, rows.node, "put", mask)), 0, self.axis)
+
+    def at(self, index: int) -> Any:
+        """One of the selected elements, or rows."""
+        count: Any = self.count
+        why = f"index {index} is out of bounds for the {{value}} elements that the mask selects"
+        complaint = Complaint(BoundsError, why, "count them first, with np.count_nonzero and sb.cond")
+        builder().check(count.node, (count > (index if index >= 0 else ~index)).node, complaint)
+        mask: Any = Tracer(self.mask)
+        is_wanted = mask & (self.ranks() == (index if index >= 0 else count + index)) if index else mask
+        return self.rows()[np.argmax(is_wanted)]
 
     def spread(self, value: Any) -> Any:
         """An operand that broadcasts against this selection, as one that broadcasts against `full`."""

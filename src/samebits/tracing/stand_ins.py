@@ -22,7 +22,7 @@ _RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with 
 # They look at types and shapes, or compute with integers, so the host's answer is everyone's.
 _ON_HOST = frozenset(
     """broadcast_shapes can_cast diag_indices finfo geterr iinfo isdtype issubdtype min_scalar_type ndindex
-    normalize_axis_index normalize_axis_tuple promote_types ravel_multi_index seterr set_printoptions
+    normalize_axis_index normalize_axis_tuple promote_types seterr set_printoptions
     tril_indices triu_indices""".split()
 )
 
@@ -48,8 +48,8 @@ class Routed:
             return getattr(function, self._method)(*args, **keywords)
         if isinstance(function, np.ufunc):
             made = call("ufunc", function, self._method, *args, **keywords)
-        elif function in RULES:
-            made = call(function, *args, **keywords)
+        elif function in RULES or name_of(function) in RULES:
+            made = call(function if function in RULES else name_of(function), *args, **keywords)
         else:
             return self._on_host(args, keywords)
         is_whole = type(made) is Tracer and made.kind is not ARRAY and not made.type.is_float
@@ -211,7 +211,8 @@ class Watched:
             return self.__call__(*args, **keywords)
         if CURRENT.get() is None or issubclass(target, tuple | dict | list):
             return target(*args, **keywords)
-        if hasattr(target, "__dataclass_fields__") or target.__new__ is not object.__new__:
+        is_frozen = getattr(getattr(target, "__dataclass_params__", None), "frozen", False)
+        if is_frozen or target.__new__ is not object.__new__:
             return Watched(target(*args, **keywords), is_outside=False)
         made = Watched(object.__new__(target), is_outside=False)
         made.__init__(*args, **keywords)  # type: ignore[misc]
@@ -237,15 +238,26 @@ class Watched:
         return repr(real(self))
 
 
-def _forwarded(name: str) -> Callable[..., Any]:
+def _forwarded(name: str, is_operator: bool = False) -> Callable[..., Any]:
     def method(self: Any, *args: Any) -> Any:
         if not hasattr(type(real(self)), name):
+            if is_operator:
+                return NotImplemented
             raise TypeError(f"a `{type(real(self)).__name__}` has no `{name}`")
         return getattr(self, name)(*args)
 
     return method
 
 
-_SPECIAL = "getitem setitem len iter next contains enter exit neg add sub mul truediv radd rsub rmul iadd"
-for _name in _SPECIAL.split():
+_OPERATORS = "add sub mul truediv floordiv mod pow and or xor".split()
+for _name in "getitem setitem len iter next contains enter exit neg pos abs invert".split():
     setattr(Watched, f"__{_name}__", _forwarded(f"__{_name}__"))
+for _name in (
+    *(side + name for name in _OPERATORS for side in ("", "r", "i")),
+    "rmatmul",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+):
+    setattr(Watched, f"__{_name}__", _forwarded(f"__{_name}__", is_operator=True))

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from samebits.tracing.storage import Storage
 
 MAX_OPERATIONS = 300_000
+_NODES_PER_OPERATION = 2  # past which one counts as several
 
 CURRENT: ContextVar[Trace | None] = ContextVar("samebits trace", default=None)
 
@@ -74,7 +75,7 @@ class Trace:
             self._spans[site] = self._span_of(frame)
         self.b.span = self._spans[site]
         self._operations += 1
-        if self._operations > MAX_OPERATIONS:
+        if self._operations > MAX_OPERATIONS or self.b.size > _NODES_PER_OPERATION * MAX_OPERATIONS:
             why = f"the function takes more than {MAX_OPERATIONS:,} array operations, the limit of one trace"
             fix = "Python loops are unrolled: use sb.loop or sb.sweep, or call the function once per step"
             raise refusal(why, fix)

@@ -9,6 +9,7 @@ import numpy as np
 
 from samebits.ir.types import Type
 from samebits.runtime import views
+from samebits.tape import windows
 from samebits.tape.builder import Builder, Offsets
 from samebits.tape.nodes import Node, Shape, Window
 from samebits.tracing.state import Scope
@@ -86,6 +87,14 @@ class Retyped(NamedTuple):
 
 
 Step = Windowed | Reshaped | Picked | Retyped
+
+
+def extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+    """Two steps of a kind become one, so that a loop of `u = u[1:]` costs the same at every turn."""
+    last = path[-1] if path else None
+    if type(last) is Windowed and type(step) is Windowed and not (last.offsets or step.offsets):
+        return *path[:-1], Windowed(windows.compose(last.window, step.window), step.shape)
+    return (*path[:-1], step) if type(last) is Reshaped and type(step) is Reshaped else (*path, step)
 
 
 def stored(b: Builder, whole: Node, path: Sequence[Step], value: Node) -> Node:

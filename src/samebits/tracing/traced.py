@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -24,7 +24,7 @@ from samebits.tracing.refusals import refusal, reworded
 from samebits.tracing.stand_ins import Watched, real
 from samebits.tracing.state import CURRENT, Trace
 from samebits.tracing.storage import Step
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Kind, Tracer, lift
+from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Kind, Tracer, is_traced, lift
 
 
 class Whole(int):
@@ -179,11 +179,18 @@ class Traced:
         trace = self._trace
         leaves, self.structure = trees.flatten(returned, real)
         outputs: list[Node] = []
-        places = {id(tracer.storage): at for at, tracer in enumerate(self._given) if not tracer.path}
+        places = {
+            id(tracer.storage): at
+            for at, tracer in enumerate(self._given)
+            if tracer.kind is ARRAY and not tracer.path
+        }
         slots: dict[int, Any] = {}
         for leaf in leaves:
             is_number = self._is_inlined and isinstance(leaf, int | float | np.generic)
             if not (is_number or isinstance(leaf, ArrayLike) or is_array(leaf)):
+                if isinstance(leaf, Iterator) or is_traced(getattr(leaf, "__dict__", None)):
+                    why = f"the function returns a `{type(leaf).__name__}`, whose arrays cannot be filled in"
+                    raise refusal(why, "return arrays in a tuple, a list, a dict or a dataclass")
                 slots[id(leaf)] = trace.adopter.originals.get(id(leaf), leaf)
                 continue
             tracer = lift(leaf)

@@ -19,7 +19,16 @@ from samebits.tracing import state
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import RULES, call
 from samebits.tracing.state import CURRENT, current
-from samebits.tracing.storage import Step, Storage, Strides, Windowed, packed_strides, phantom, stored
+from samebits.tracing.storage import (
+    Step,
+    Storage,
+    Strides,
+    Windowed,
+    extended,
+    packed_strides,
+    phantom,
+    stored,
+)
 
 
 class Kind(Enum):
@@ -98,7 +107,7 @@ class Tracer(ArrayLike):
         self.require_alive()
         view = Tracer.__new__(Tracer)
         view.scope, view.storage, view.type = self.scope.trace.scope, self.storage, self.type
-        view.path, view._shape, view.kind, view.layout = (*self.path, step), shape, ARRAY, layout
+        view.path, view._shape, view.kind, view.layout = extended(self.path, step), shape, ARRAY, layout
         view.is_writable = self.is_writable
         if type(step) is Windowed:
             view.layout = step.strides(self.layout or packed_strides(self.shape))
@@ -156,6 +165,11 @@ class Tracer(ArrayLike):
     @property
     def itemsize(self) -> int:
         return self.type.size
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        self.scope.trace.depends_on_layout = True
+        return tuple(stride * self.itemsize for stride in self.phantom().strides)
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,25 @@ from samebits.tracing.rules.creation import asarray
 from samebits.tracing.state import current
 from samebits.tracing.tracer import lift
 
-_NAMES = """append array_split atleast_1d atleast_2d atleast_3d column_stack cross diff dsplit dstack
-    expand_dims flip fliplr flipud fromfunction gradient hamming hanning
-    hsplit hstack indices meshgrid
-    put_along_axis resize rollaxis rot90 sinc split stack take_along_axis trapezoid unstack vsplit vstack"""
+_NAMES = """append apply_over_axes array_split atleast_1d atleast_2d atleast_3d bartlett blackman
+    column_stack cross diff dsplit dstack expand_dims flip fliplr flipud fromfunction gradient hamming hanning
+    hsplit hstack indices meshgrid put_along_axis resize rollaxis rot90 sinc split stack take_along_axis
+    trapezoid tril_indices_from triu_indices_from unstack unwrap vsplit vstack
+    fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift
+    linalg.cross linalg.diagonal linalg.matrix_norm linalg.matrix_transpose linalg.outer linalg.tensordot
+    linalg.trace polynomial.chebyshev.chebval polynomial.legendre.legval polynomial.polynomial.polyval"""
 
 
 def _traced(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return current().adopter.twin(inspect.unwrap(function))(*args, **keywords)
 
 
-for _name in _NAMES.split():
-    rule(getattr(np, _name))(partial(_traced, getattr(np, _name)))
+for _function in attrgetter(*_NAMES.split())(np):
+    rule(_function)(partial(_traced, _function))
 
-rule(np.polynomial.polynomial.polyval)(partial(_traced, np.polynomial.polynomial.polyval))
+rule(np.diag_indices_from)(lambda arr: np.diag_indices(len(arr), arr.ndim))
+rule(np.diagflat)(lambda v, k=0: np.diag(lift(v).ravel(), k))
+rule(np.ediff1d)(lambda ary: np.diff(lift(ary).ravel()))
 
 
 @rule(np.polyval)
@@ -36,6 +42,21 @@ def _polyval(p: Any, x: Any) -> Any:
     for coefficient in lift(p):
         y = y * x + coefficient
     return y
+
+
+@rule(np.polyder)
+def _polyder(p: Any, m: int = 1) -> Any:
+    p = lift(p)
+    return _polyder(p[:-1] * np.arange(len(p) - 1, 0, -1), m - 1) if m else p
+
+
+@rule(np.vander)
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    x = lift(x)
+    powers = [np.ones_like(x, np.promote_types(x.dtype, int))]
+    for _ in range((len(x) if N is None else N) - 1):
+        powers.append(powers[-1] * x)
+    return np.stack(powers if increasing else powers[::-1], 1)[:, :N]
 
 
 @rule(np.kron)

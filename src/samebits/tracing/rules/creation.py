@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -133,7 +134,9 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, d
 rule(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
 rule(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 rule(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
-rule(np.fromiter)(lambda iter, dtype: array(list(iter), dtype))
+rule(np.fromiter)(
+    lambda iter, dtype, count=-1: array(list(islice(iter, count if count >= 0 else None)), dtype)
+)
 
 
 @rule(np.arange, creation.arange)
@@ -191,13 +194,23 @@ def _logspace(
     return asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
 
 
+@rule(np.geomspace)
+def _geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Any:
+    start, stop = (asarray(end, float) for end in (start, stop))
+    points = np.sign(start) * _logspace(np.log10(abs(start)), np.log10(abs(stop)), num, endpoint)
+    points[:1] = start
+    if endpoint and num > 1:
+        points[-1] = stop
+    return asarray(points, dtype)
+
+
 def _diagonals(rows: int, columns: int | None) -> Any:
     return arange(rows if columns is None else columns) - arange(rows)[:, None]
 
 
 @rule(np.eye)
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
-    return (_diagonals(*_checked((N, N if M is None else M))) == k).astype(dtype)
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: str = "C") -> Any:
+    return (_diagonals(*_checked((N, N if M is None else M))) == k).astype(dtype, order)
 
 
 @rule(np.tri)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
-from samebits.tape.builder import broadcast_shape
 from samebits.tape.nodes import Constant, Node
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import RULES, name_of, rule
 from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, whole_power
-from samebits.tracing.selection import Selection
+from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.storage import strides_like
 from samebits.tracing.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
@@ -141,7 +140,6 @@ def apply(
     dtype = None if dtype is None else np.dtype(dtype)
     types = _loop(ufunc, tuple(map(_promoted_as, operands)), dtype, casting)
     given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
-    broadcast_shape(given)
     if name in MOVES_BITS and types[0].kind == "h":
         made: Any = b.op(MOVES_BITS[name], *given)
     else:
@@ -190,7 +188,8 @@ def is_python_number(value: Any) -> bool:
 def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
     """An operator. Among Python's numbers it gives one, and does arithmetic on bools as on ints."""
     if not all(map(is_python_number, inputs)):
-        return apply(ufunc, *inputs)
+        is_square = ufunc is np.power and type(inputs[1]) is int and inputs[1] == 2  # which differs for bools
+        return apply(np.square, inputs[0]) if is_square else apply(ufunc, *inputs)
     if not ufunc.__name__.startswith("bitwise"):
         inputs = tuple(Tracer(node_as(x, I64), WEAK) if _promoted_as(x) is _BOOL else x for x in inputs)
     if ufunc is np.power and (_whole_exponent(inputs[1]) or 0) < 0:
@@ -231,8 +230,8 @@ def _clip(
 
 @rule(np.round, np.around)
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    a, scale = a if type(a) is Selection else lift(a), float(10 ** abs(decimals))
-    if a.dtype.kind in "iub" and decimals >= 0:
+    a, scale = array_or_selection(a), float(10 ** abs(decimals))
+    if a.dtype.kind in "iu" and decimals >= 0:
         return apply(np.maximum, a, a, out=out)
     if decimals < 0:
         return apply(np.positive, (np.rint(a / scale) * scale).astype(a.dtype), out=out)

@@ -121,6 +121,11 @@ def _expit(b: Builder, x: Node) -> Node:
     return b.op("div", 1, b.op("add", 1, _function(np.exp, b, b.op("neg", x))))
 
 
+def _xlogy(b: Builder, x: Node, y: Node) -> Node:
+    is_zero = b.op("and", b.op("eq", x, 0), b.op("eq", y, y))
+    return b.op("select", is_zero, 0, b.op("mul", x, _function(np.log, b, y)))
+
+
 _FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p cbrt hypot sin cos tan arcsin arccos arctan arctan2
     sinh cosh tanh arcsinh arccosh arctanh radians degrees deg2rad rad2deg"""
 
@@ -130,6 +135,9 @@ FORMULAS: dict[str, Formula] = {
     "erf": partial(_function, math.erf),
     "erfc": partial(_function, math.erfc),
     "expit": _expit,
+    "logit": lambda b, x: _function(np.log, b, b.op("div", x, b.op("sub", 1, x))),
+    "ndtr": lambda b, x: b.op("mul", _function(math.erfc, b, b.op("mul", x, -math.sqrt(0.5))), 0.5),
+    "xlogy": _xlogy,
     "add": _by_kind("add", bools="or"),
     "subtract": _by_kind("sub"),
     "multiply": _by_kind("mul", bools="and"),

@@ -14,7 +14,7 @@ from samebits.tape.nodes import Constant, Node, Shape
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.elementwise import choose, deliver
-from samebits.tracing.selection import Selection
+from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import Known, builder, current
 from samebits.tracing.storage import Strides, Windowed, packed_strides
 from samebits.tracing.tracer import PYTHON_TYPES, SCALAR, Tracer, lift, node_as
@@ -257,6 +257,13 @@ def getitem(x: Any, key: Any) -> Any:
             return Selection(x.full.copy(), b.op("and", x.mask, key.full.node))
         if inner := _within_selection(x, key):
             return Selection(getitem(x.full, inner[0]), x.mask, inner[1])
+        if (
+            type(key) is int
+            and not x.axis
+            and x.mask.size
+            and current().when_known(x.mask) is Known.AT_RUN_TIME
+        ):
+            return x.at(key)
         x = x.dense()
     place = _locate(lift(x), key)
     if not place.arrays:
@@ -327,7 +334,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     if not place.arrays:
         ufunc(place.view, b, out=place.view, casting="unsafe")
         return
-    b = (b if type(b) is Selection else lift(b)).astype(a.dtype)
+    b = (array_or_selection(b)).astype(a.dtype)
     _scatter(place, -b if ufunc is np.subtract else b, _COMBINED[ufunc.__name__])
 
 

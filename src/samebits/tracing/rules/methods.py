@@ -44,8 +44,8 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 _OPERANDS = (ArrayLike, int, float, complex, np.generic, list, tuple, range)
 
 # Methods that take what the function of that name takes.
-LIKE_FUNCTIONS = """all any argmax argmin argsort choose clip cumprod cumsum diagonal dot max mean min nonzero
-    prod put repeat round searchsorted squeeze std sum swapaxes take trace var"""
+LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max
+    mean min nonzero prod put repeat round searchsorted squeeze std sum swapaxes take trace var"""
 
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
@@ -121,6 +121,7 @@ _MEMBERS: dict[str, Any] = {
     "transpose": _transpose,
     "copy": _copy,
     "sort": _sort,
+    "partition": lambda self, kth, axis=-1: _sort(self, axis),
     "item": _item,
     "tolist": _tolist,
     "view": _calling("view"),

@@ -67,6 +67,39 @@ rule(np.cumsum)(functools.partial(_scan, "add"))
 rule(np.cumprod)(functools.partial(_scan, "mul"))
 
 
+def _cumulative(
+    op: str, x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    totals = _scan(op, x, axis, dtype)
+    widths = [(include_initial and each == (axis or 0) % totals.ndim, 0) for each in range(totals.ndim)]
+    return np.pad(totals, np.array(widths, int), constant_values=int(op == "mul"))
+
+
+def _scan_past_nans(op: str, a: Any, *args: Any, **options: Any) -> Any:
+    return _scan(op, np.where(np.isnan(a := lift(a)), a.dtype.type(op == "mul"), a), *args, **options)
+
+
+for _op, _whole, _past_nans in (
+    ("add", np.cumulative_sum, np.nancumsum),
+    ("mul", np.cumulative_prod, np.nancumprod),
+):
+    rule(_whole)(functools.partial(_cumulative, _op))
+    rule(_past_nans)(functools.partial(_scan_past_nans, _op))
+
+
+@rule("ufunc.reduceat")
+def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
+    """The indices must not decrease."""
+    op, array, starts = reductions.COMBINERS.get(ufunc.__name__), lift(array), lift(indices)
+    if op is None or ufunc.__name__.startswith("logical"):
+        raise unsupported(f"`np.{ufunc.__name__}.reduceat`")
+    axis = normalize_axis_index(axis, array.ndim)
+    offsets = np.append(starts, array.shape[axis])
+    totals = _primitive(ops.segment_reduce, array, offsets, _SCANS.get(op, op), axis=axis)
+    is_empty = (np.diff(offsets) == 0).reshape((-1,) + (1,) * (array.ndim - 1 - axis))
+    return np.where(is_empty, np.take(array, starts, axis), totals)
+
+
 @rule("ufunc.accumulate")
 def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     name = ufunc.__name__
@@ -83,6 +116,20 @@ def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
 @rule(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
     return _along("argsort", ops.argsort, lift(a), axis, element_type(np.int64))
+
+
+# Sorted is one of the orders that NumPy allows.
+rule(np.partition)(lambda a, kth, axis=-1: _sort(a, axis))
+rule(np.argpartition)(lambda a, kth, axis=-1: _argsort(a, axis))
+
+
+@rule(np.lexsort)
+def _lexsort(keys: Any, axis: int = -1) -> Any:
+    first, *others = map(lift, keys)
+    order: Any = _argsort(first, axis)
+    for key in others:
+        order = np.take_along_axis(order, np.argsort(np.take_along_axis(key, order, axis), axis), axis)
+    return order
 
 
 def _primitive(primitive: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -179,8 +226,10 @@ rule("spmv")(RULES[ops.spmv])
 
 
 @rule(np.histogram)
-def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
-    return _primitive(ops.histogram, a, bins if np.ndim(bins) == 0 else lift(bins), range, weights=weights)
+def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    bins = bins if np.ndim(bins) == 0 else lift(bins)
+    counts, edges = _primitive(ops.histogram, a, bins, range, weights=weights)
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
 
 
 @functools.cache

@@ -13,9 +13,11 @@ from samebits.ir.types import BOOL, F32, I32
 from samebits.tape.nodes import Axis
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
+from samebits.tracing.rules.creation import eye
 from samebits.tracing.rules.elementwise import apply, deliver
 from samebits.tracing.rules.reductions import reduce
 from samebits.tracing.rules.shapes import moveaxis
+from samebits.tracing.selection import Selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.storage import Windowed
 from samebits.tracing.tracer import integers, lift, node_as
@@ -62,6 +64,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @rule(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if type(a) is Selection and type(b) is Selection and a.ndim == b.ndim == 1:
+        products = apply(np.multiply, a, b)
+        return reduce("add", products, 0, products.dtype, out)
     a, b = lift(a), lift(b)
     if not a.ndim or not b.ndim:
         return apply(np.multiply, a.reshape(a.shape), b.reshape(b.shape), out=out)
@@ -77,16 +82,18 @@ def _inner(a: Any, b: Any, /) -> Any:
 
 
 rule(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
+rule(np.matvec)(lambda x1, x2: matmul(x1, lift(x2)[..., None])[..., 0])
+rule(np.vecmat)(lambda x1, x2: matmul(lift(x1)[..., None, :], x2)[..., 0, :])
 rule(np.vdot)(lambda a, b: vecdot(lift(a).ravel(), lift(b).ravel()))
 rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None], lift(b).ravel(), out=out))
 
 
 @rule(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: int) -> Any:
-    if n < 1:
-        raise unsupported("`np.linalg.matrix_power` below 1")
-    if n == 1:
-        return lift(a).copy()
+    if n < 0:
+        raise unsupported("`np.linalg.matrix_power` below 0")
+    if n <= 1:
+        return lift(a).copy() if n else np.zeros_like(lift(a)) + eye(lift(a).shape[-1], dtype=lift(a).dtype)
     half = _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 
@@ -171,7 +178,12 @@ def _contracted(x: Any, left: str, y: Any, right: str, needed: str) -> tuple[Any
 
 @rule(np.einsum)
 def _einsum(
-    subscripts: Any, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False
+    subscripts: Any,
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    optimize: Any = False,
+    order: Any = "K",
 ) -> Any:
     """Operands are contracted from the left, whatever `optimize` says."""
     if not isinstance(subscripts, str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import functools
 import math
 import numbers
@@ -55,6 +56,17 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 rule(issubclass)(lambda kind, kinds: issubclass(real(kind), real(kinds)))
 rule(np.isscalar)(lambda element: issubclass(type_of(element), np.generic | numbers.Number | str | bytes))
 rule(np.iterable)(lambda y: bool(y.ndim) if type(y) is Tracer else np.iterable(y))
+
+
+def _replace(obj: Any, /, **changes: Any) -> Any:
+    kept = {each.name: getattr(obj, each.name) for each in dataclasses.fields(real(obj)) if each.init}
+    return current().adopter.adopt(type(real(obj)))(**kept | changes)
+
+
+rule(dataclasses.replace)(_replace)
+rule(dataclasses.is_dataclass)(lambda obj: dataclasses.is_dataclass(real(obj)))
+rule(dataclasses.asdict)(lambda obj: dataclasses.asdict(real(obj)))
+rule(dataclasses.astuple)(lambda obj: dataclasses.astuple(real(obj)))
 
 
 def _extreme(builtin: Any, beats: np.ufunc, /, *args: Any, **options: Any) -> Any:

@@ -14,9 +14,9 @@ from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, F32, F64, I64, U64, Type
 from samebits.tape.nodes import Complaint
 from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.registry import RULES, rule
 from samebits.tracing.rules.elementwise import apply, choose, deliver
-from samebits.tracing.selection import Selection
+from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.tracer import integers, lift, node_as
 
@@ -56,7 +56,7 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    b, a = builder(), a if type(a) is Selection else lift(a)
+    b, a = builder(), array_or_selection(a)
     axes, keepdims = _axes(axis, a.ndim), keepdims is not _NO_VALUE and keepdims
     type_ = total_type(op, element_type(a.dtype), dtype)
     working, is_extreme = F32 if type_.kind == "h" else type_, op.endswith(("min", "max"))
@@ -66,7 +66,9 @@ def reduce(
     count = None
     if type(a) is Selection:
         if a.axis in axes:
-            count, a = a.count, a.astype(working.dtype).packed(neutral)
+            count, a = a.count, a.astype(working.dtype)
+            minds_order = op.startswith("arg") or (working.is_float and not is_extreme)
+            a = a.packed(neutral) if minds_order else a.filled(neutral)
         elif min(axes, default=0) > a.axis and out is None and initial is None and where is True:
             moved = [each + len(a.mask.shape) - 1 for each in axes]
             return Selection(reduce(op, a.full, moved, dtype, None, keepdims), a.mask, a.axis)
@@ -114,13 +116,9 @@ rule(np.any)(_without_dtype("or", bool))
 rule(np.all)(_without_dtype("and", bool))
 
 
-def _array(a: Any) -> Any:
-    return a if type(a) is Selection else lift(a)
-
-
 @rule(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return reduce("add", _array(a).astype(bool), axis, None, out, keepdims)
+    return reduce("add", array_or_selection(a).astype(bool), axis, None, out, keepdims)
 
 
 @rule(np.ptp)
@@ -133,8 +131,10 @@ def _ufunc_reduce(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, *args: Any, **options: Any
 ) -> Any:
     name = ufunc.__name__
+    if name in ("fmin", "fmax") and dtype is None:
+        return RULES[np.nanmin if name == "fmin" else np.nanmax](array, axis, *args, **options)
     if name not in COMBINERS:
-        raise unsupported(f"`np.{name}.reduce`")
+        raise unsupported(f"`np.{name}.reduce`", "write the recurrence with sb.sweep")
     return reduce(
         COMBINERS[name], array, axis, bool if name.startswith("logical") else dtype, *args, **options
     )
@@ -159,10 +159,10 @@ def _quotient(total: Any, count: Any, type_: Type, out: Any) -> Any:
 
 
 @rule(np.mean)
-def mean(
+def _mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    working, type_ = _mean_types(a := _array(a), dtype)
+    working, type_ = _mean_types(a := array_or_selection(a), dtype)
     total = reduce("add", a, axis, working.dtype, None, keepdims, where=where)
     return _quotient(total, _terms(a, axis, keepdims, where), type_, out)
 
@@ -177,11 +177,13 @@ def var(
     keepdims: Any = False,
     *,
     where: Any = True,
+    mean: Any = None,
+    correction: Any = 0,
 ) -> Any:
-    working, type_ = _mean_types(a := _array(a), dtype)
-    deviations = a - mean(a, axis, working.dtype, keepdims=True, where=where)
+    working, type_ = _mean_types(a := array_or_selection(a), dtype)
+    deviations = a - (_mean(a, axis, working.dtype, keepdims=True, where=where) if mean is None else mean)
     total = reduce("add", deviations * deviations, axis, working.dtype, None, keepdims, where=where)
-    freedom = _terms(a, axis, keepdims, where) - ddof
+    freedom = _terms(a, axis, keepdims, where) - ddof - correction
     return _quotient(total, freedom * (freedom > 0), type_, out)
 
 
@@ -206,11 +208,11 @@ def _nan_extreme(
 
 rule(np.nansum)(_skipping_nans(partial(reduce, "add")))
 rule(np.nanprod)(_skipping_nans(partial(reduce, "mul")))
-rule(np.nanmean)(_skipping_nans(mean))
+rule(np.nanmean)(_skipping_nans(_mean))
 rule(np.nanvar)(_skipping_nans(var))
 rule(np.nanstd)(_skipping_nans(std))
-rule(np.nanargmin)(lambda a, axis=None: reduce("argmin", np.fmin(lift(a), np.inf), axis))
-rule(np.nanargmax)(lambda a, axis=None: reduce("argmax", np.fmax(lift(a), -np.inf), axis))
+rule(np.nanargmin)(lambda a, *args, **options: np.argmin(np.fmin(lift(a), np.inf), *args, **options))
+rule(np.nanargmax)(lambda a, *args, **options: np.argmax(np.fmax(lift(a), -np.inf), *args, **options))
 rule(np.nanmin)(partial(_nan_extreme, "min", np.inf))
 rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 
@@ -219,6 +221,10 @@ rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 def _average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
+    if type(a) is Selection and axis is None and not returned:
+        weights = np.ones_like(a) if weights is None else weights
+        products = a * weights
+        return np.sum(products) / np.sum(weights, dtype=products.dtype)
     a = lift(a)
     weights = np.ones_like(a) if weights is None else lift(weights)
     if weights.shape != a.shape:
@@ -233,7 +239,7 @@ def _average(
 
 @rule(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = _array(x)
+    x = array_or_selection(x)
     x = x if x.dtype.kind in "fV" else x.astype(float)
     axes = _axes(axis, x.ndim)
     if ord is None or (ord == 2 and len(axes) == 1) or (ord == "fro" and len(axes) == 2):
@@ -247,6 +253,28 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return reduce("max" if ord > 0 else "min", abs(x), axes, keepdims=keepdims)
     total = reduce("add", abs(x) ** ord if ord else (x != 0).astype(x.dtype), axes, keepdims=keepdims)
     return total if ord in (0, 1) else total ** (1 / ord)
+
+
+@rule(np.linalg.vector_norm)
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    axes = _axes(axis, (x := lift(x)).ndim)
+    lines = np.moveaxis(x, axes, range(len(axes)))
+    norms = _norm(lines.reshape(-1, *lines.shape[len(axes) :]), ord, 0)
+    return np.expand_dims(norms, axes) if keepdims else norms
+
+
+@rule("`scipy.special.logsumexp`")
+def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    top = reduce("max", lift(a), axis, keepdims=True)
+    top = choose(np.isfinite(top), top, 0)
+    total = np.log(reduce("add", np.exp(a - top), axis, keepdims=keepdims))
+    return total + top.reshape(total.shape)
+
+
+@rule("`scipy.special.softmax`")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    weights = np.exp(x - reduce("max", x, axis, keepdims=True))
+    return weights / reduce("add", weights, axis, keepdims=True)
 
 
 @rule(np.trace)
@@ -268,7 +296,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
     arrays = [lift(each).astype(float) for each in (m, y) if each is not None]
     rows: Any = np.vstack([each if rowvar else each.T for each in arrays])
-    rows = rows - mean(rows, 1, keepdims=True)
+    rows = rows - _mean(rows, 1, keepdims=True)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
     return ((rows @ rows.T) * (1 / freedom if freedom > 0 else np.inf)).squeeze()
 

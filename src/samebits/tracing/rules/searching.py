@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from samebits.ir.types import F64, I64
-from samebits.tracing.refusals import shape_depends_on_data
+from samebits.tracing.refusals import shape_depends_on_data, unsupported
 from samebits.tracing.registry import rule
+from samebits.tracing.rules.creation import constant
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.rules.indexing import index_node
+from samebits.tracing.selection import Selection
 from samebits.tracing.state import Known, builder, current
-from samebits.tracing.tracer import Tracer, lift, node_as, result
+from samebits.tracing.tracer import Tracer, integers, lift, node_as, result
 
 
 def _at(table: Any, index: Any) -> Any:
@@ -47,6 +50,8 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 @rule(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """NumPy's own steps, and so its bits."""
+    if type(x) is Selection:
+        return Selection(_interp(x.full, xp, fp, left, right, period), x.mask, x.axis)
     x, xp, fp = (result(node_as(each, F64)) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors of one length, not of shapes {xp.shape} and {fp.shape}")
@@ -108,9 +113,26 @@ def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     return tuple(parts[::-1])
 
 
+@rule(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Any:
+    edge, position = {"raise": "raise", "wrap": "wrap", "clip": "clamp"}.get(mode), lift(0) * 0
+    if edge is None:
+        raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
+    for axis, (index, extent) in enumerate(zip(multi_index, integers(dims), strict=True)):
+        position = position * extent + result(
+            builder().within(index_node(index), extent, edge, f"axis {axis}")
+        )
+    return position
+
+
 @rule(np.bincount)
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     """The length is `minlength`, unless `x` is known now; a value beyond it is a fault."""
+    if type(x) is Selection and x.ndim == 1 and minlength and x.dtype.kind != "f":
+        totals: Any = Tracer(builder().constant(0, I64 if weights is None else F64, (minlength,)))
+        bins = np.where(x >= 0, x.astype(np.int64), minlength)
+        np.add.at(totals, bins, 1 if weights is None else weights)
+        return totals
     b, x = builder(), lift(x)
     if x.ndim != 1 or x.type.is_float or (weights is not None and lift(weights).shape != x.shape):
         raise ValueError("this takes a vector of integers, and weights of the same length")
@@ -140,33 +162,48 @@ def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return middle.reshape(kept) if keepdims else middle
 
 
+_ROUNDINGS: dict[str, Any] = {
+    "linear": lambda place: place,
+    "lower": np.floor,
+    "higher": np.ceil,
+    "nearest": np.rint,
+    "midpoint": lambda place: 0.5 * (np.floor(place) + np.ceil(place)),
+}
+
+
 @rule(np.quantile)
-def _quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """By NumPy's default method, "linear"."""
+def _quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+    if method not in _ROUNDINGS:
+        raise unsupported(
+            f"a quantile with method={method!r}", f"choose from {', '.join(map(repr, _ROUNDINGS))}"
+        )
     (lines, kept), q = _ordered(a, axis), lift(q)
     if (known := q.known()) is not None and not ((known >= 0) & (known <= 1)).all():
         raise ValueError("quantiles must lie between 0 and 1")
-    place = q * (len(lines) - 1)
+    place = _ROUNDINGS[method](q * (len(lines) - 1))
     below = np.floor(place).astype(np.int64)
     low, high, w = lines[below], lines[np.minimum(below + 1, len(lines) - 1)], place - below
     w = w[(..., *(None,) * (lines.ndim - 1))] if q.ndim else Tracer(w.node, q.kind)
     found = choose(w >= 0.5, high - (high - low) * (1 - w), low + (high - low) * w)
-    found = result(choose(np.isnan(lines[-1]), np.nan, found).node)
+    found = found if method in ("linear", "midpoint") else low
+    found = result((choose(np.isnan(lines[-1]), np.nan, found) if lines.type.is_float else found).node)
     return found.reshape(*q.shape, *kept) if keepdims else found
 
 
 rule(np.percentile)(lambda a, q, *args, **options: _quantile(a, lift(q) / 100, *args, **options))
 
 
-def _refuse(name: str) -> Any:
-    def refuse(*args: Any, **options: Any) -> Any:
-        raise shape_depends_on_data(name)
-
-    return refuse
+def _of_known_values(function: Any, /, *args: Any, **options: Any) -> Any:
+    """Their results are some of the values or their positions, so the host's are everyone's."""
+    known = [each if isinstance(each, str) else lift(each).known() for each in args]
+    if any(each is None for each in known):
+        raise shape_depends_on_data(f"`np.{function.__name__}`")
+    made = function(*known, **options)
+    return tuple(map(constant, made)) if type(made) is tuple else constant(made)
 
 
 for _function in (np.unique, np.argwhere, np.trim_zeros, np.intersect1d, np.union1d, np.setdiff1d):
-    rule(_function)(_refuse(f"`np.{_function.__name__}`"))
+    rule(_function)(partial(_of_known_values, _function))
 
 
 @rule(np.compress)

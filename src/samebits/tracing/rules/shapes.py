@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from samebits.ir.types import I64
 from samebits.tape import windows
 from samebits.tape.nodes import Axis
 from samebits.tracing import trees
@@ -18,19 +19,16 @@ from samebits.tracing.registry import rule
 from samebits.tracing.rules.creation import arange, array, asarray, full
 from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.indexing import index_node, take
-from samebits.tracing.selection import Selection
+from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import builder, element_type
-from samebits.tracing.storage import Picked, Reshaped, Windowed, phantom
+from samebits.tracing.storage import Picked, Reshaped, Windowed, packed_strides, phantom
 from samebits.tracing.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
 
-
-def _shaped(a: Any) -> Any:
-    return a if type(a) is Selection else lift(a)
-
-
-rule(np.shape)(lambda a: _shaped(a).shape)
-rule(np.ndim)(lambda a: _shaped(a).ndim)
-rule(np.size)(lambda a, axis=None: _shaped(a).size if axis is None else _shaped(a).shape[axis])
+rule(np.shape)(lambda a: array_or_selection(a).shape)
+rule(np.ndim)(lambda a: array_or_selection(a).ndim)
+rule(np.size)(
+    lambda a, axis=None: array_or_selection(a).size if axis is None else array_or_selection(a).shape[axis]
+)
 
 
 @rule(np.transpose)
@@ -152,6 +150,32 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tracer:
     return view
 
 
+@rule(np.lib.stride_tricks.as_strided)
+def _as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    b, x = builder(), lift(x)
+    shape = x.shape if shape is None else integers(shape)
+    strides = x.strides if strides is None else integers(strides)
+    steps = [stride // x.itemsize for stride in strides]
+    last = sum(step * (extent - 1) for step, extent in zip(steps, shape, strict=True))
+    is_inside = 0 in shape or (min(steps, default=0) >= 0 and last < x.size)
+    if (
+        x.strides != tuple(x.itemsize * each for each in packed_strides(x.shape))
+        or not is_inside
+        or any(stride % x.itemsize for stride in strides)
+    ):
+        raise unsupported(
+            "`as_strided`, but for elements of a C-contiguous array,", "use sliding_window_view"
+        )
+    index = b.constant(0, I64, shape)
+    for axis, (step, extent) in enumerate(zip(steps, shape, strict=True)):
+        index = b.op("add", index, b.op("mul", b.iota(extent, len(shape) - 1 - axis), step))
+    view = reshape(x, -1).through(Picked((index,)), shape, tuple(steps))
+    view.is_writable &= writeable
+    return view
+
+
 @rule(np.concatenate)
 def concatenate(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None
@@ -232,8 +256,10 @@ def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 
 
 @rule(np.insert)
-def _insert(arr: Any, obj: int, values: Any, axis: int | None = None) -> Tracer:
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tracer:
     arr = moveaxis(ravel(lift(arr)) if axis is None else arr, axis or 0, 0)
+    if lift(obj).ndim:
+        raise unsupported("`np.insert` at several positions", "join the pieces with np.concatenate")
     if not -len(arr) <= (at := operator.index(obj)) <= len(arr):
         raise IndexError(f"index {at} is out of bounds for an axis of size {len(arr)}")
     values = array(values, arr.dtype, ndmin=arr.ndim)

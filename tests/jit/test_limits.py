@@ -1,0 +1,72 @@
+"""The limit on a trace's length is met quickly, and the work below it grows linearly."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import samebits as sb
+
+ENDLESS = """
+import resource, numpy as np, samebits as sb
+
+@sb.jit
+def endless(k):
+    while True:
+        k = k**k  # hundreds of nodes each
+
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, [in_use + (1 << 29)] * 2)
+resource.setrlimit(resource.RLIMIT_CPU, [60, 60])
+try:
+    endless(np.ones(3, np.uint64))
+except sb.CompileError as error:
+    print(error.why)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_an_endless_loop_is_refused_under_a_memory_cap():
+    assert "more than 300,000" in subprocess.check_output([sys.executable, "-c", ENDLESS], text=True)
+
+
+def stencil(u, turns):
+    for _ in range(turns):
+        u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2])
+
+
+def views_of_views(u, turns):
+    for turn in range(turns):
+        u = u[1:][::-1]
+        u[0] = turn
+
+
+def stacked(u, turns):
+    return np.stack([u * turn for turn in range(turns)])
+
+
+def branches(u, turns):
+    for turn in range(turns):
+        u = sb.cond(u[0] > turn, np.negative, np.square, u)
+    return u
+
+
+@pytest.mark.parametrize("function", [stencil, views_of_views, stacked, branches])
+def test_tracing_and_planning_grow_linearly(function):
+    def calls(turns):
+        count = 0
+
+        def note(frame, event, argument):
+            nonlocal count
+            count += event == "call"
+
+        sys.setprofile(note)
+        try:
+            sb.jit(function, device="reference").explain(np.ones(300), turns)
+        finally:
+            sys.setprofile(None)
+        return count
+
+    calls(40)
+    assert calls(160) < 5 * calls(40)
