@@ -133,12 +133,12 @@ def _read(path: Path) -> dict[str, str]:
         return {}
     except ValueError as error:
         raise FormatError(f"{path} is not JSON: {error}", fix="repair it, or delete it") from None
-    if (
-        not isinstance(stored, dict)
-        or stored.get("format") != FORMAT
-        or type(stored.get("digests")) is not dict
-    ):
-        raise FormatError(f"{path} is not in the format {FORMAT!r}", fix="upgrade samebits, or delete it")
+    found = stored.get("format") if isinstance(stored, dict) else None
+    if found != FORMAT and str(found).startswith(FORMAT.rstrip("0123456789")):
+        why = f"{path} is in the newer format {found!r}, and this samebits reads {FORMAT!r}"
+        raise FormatError(why, fix="upgrade samebits")
+    if found != FORMAT or type(stored.get("digests")) is not dict:
+        raise FormatError(f"{path} is not in the format {FORMAT!r}", fix="repair it, or delete it")
     return dict(stored["digests"])
 
 

@@ -17,7 +17,8 @@ from samebits.errors import (
     FormatError,
     LaunchError,
 )
-from samebits.frontend import Const, func
+from samebits.frontend import advice as _advice
+from samebits.frontend import func
 from samebits.frontend import library as _library
 from samebits.frontend.language import (
     add_sat,
@@ -72,6 +73,10 @@ from samebits.runtime.fingerprint import fingerprint
 from samebits.runtime.kernel import kernel
 
 if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are first used
+    import typing as _typing
+
+    from typing_extensions import TypeVar as _TypeVar
+
     from samebits import calendar as calendar
     from samebits import dist as dist
     from samebits import graph as graph
@@ -95,11 +100,25 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits.tracing import while_loop as while_loop
     from samebits.verifier import verify as verify
 
+    _Value = _TypeVar("_Value", default=_Any)
+    Const: _typing.TypeAlias = _typing.Annotated[_Value, "known while compiling"]  # `Const[int]` is an int
+    bf16: _Any
+else:
+    from samebits.frontend import Const
+
 __version__ = "0.1.0"
 
-i8, i16, i32, i64 = _np.int8, _np.int16, _np.int32, _np.int64
-u8, u16, u32, u64 = _np.uint8, _np.uint16, _np.uint32, _np.uint64
-f16, f32, f64 = _np.float16, _np.float32, _np.float64
+i8 = _np.int8
+i16 = _np.int16
+i32 = _np.int32
+i64 = _np.int64
+u8 = _np.uint8
+u16 = _np.uint16
+u32 = _np.uint32
+u64 = _np.uint64
+f16 = _np.float16
+f32 = _np.float32
+f64 = _np.float64
 
 __all__ = [
     "Array",
@@ -195,14 +214,20 @@ _launcher.watch()
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 
 
-def __getattr__(name: str) -> _Any:
+def _late(name: str) -> _Any:
     if name == "bf16":  # its library is slow to import
         return _BF16.dtype.type
     if name in _LATE_PACKAGES:
         return _import_module(f"samebits.{name}")
     if name in _LATE:
         return globals().setdefault(name, getattr(_import_module(f"samebits.{_LATE[name]}"), name))
-    raise AttributeError(f"module 'samebits' has no attribute {name!r}")
+    instead = _advice.for_foreign_name(name)
+    raise AttributeError(f"module 'samebits' has no attribute {name!r}" + f": {instead}" * bool(instead))
+
+
+if not TYPE_CHECKING:  # or a checker would pass every misspelt name
+    __getattr__ = _late
+    del TYPE_CHECKING
 
 
 def __dir__() -> list[str]:

@@ -16,6 +16,7 @@ from cases import distributed, plain, smooth, wild
 from mpi4py import MPI
 
 import samebits as sb
+from samebits.dist import team
 from samebits.dist.transfers import Transfer
 
 WORLD = MPI.COMM_WORLD
@@ -141,7 +142,9 @@ def check_refusals():
         {"comm": 3},
     ):
         failure(sb.LaunchError, sb.dist.zeros, 8, **options)
-    assert "one to three axes" in failure(sb.LaunchError, distributed, np.zeros((1, 1, 1, 1)))
+    assert "no axis" in failure(sb.LaunchError, distributed, np.zeros(()))
+    for operate in (lambda u: u == u, lambda u: u**2, abs, np.sum):
+        assert "no indexing, operators" in failure(sb.LaunchError, operate, sb.dist.zeros(3))
     assert "rank 0 has None" in failure(sb.LaunchError, sb.dist.distribute, None)
     with sb.record():
         assert "cannot record" in failure(sb.LaunchError, rolled.launch, u, u, threads=8)
@@ -245,7 +248,7 @@ def check_files(folder):
     assert path.read_bytes() == whole and not list(folder.glob("*.part"))
     assert "cannot write" in failure(sb.LaunchError, sb.dist.save, folder / "absent" / "x.npy", u)
     assert "cannot read" in failure(sb.LaunchError, sb.dist.load, folder / "absent.npy")
-    for broken in (whole[:-1], whole[:20], b""):
+    for broken in (whole[:-1], whole[:20], b"", whole.replace(b"}", b"(", 1)):
         if WORLD.rank == 0:
             path.write_bytes(broken)
         failure(sb.FormatError, sb.dist.load, path)
@@ -257,6 +260,47 @@ def check_another_communicator():
     assert sb.dist.size(comm) == comm.size and sb.fingerprint(u) == sb.fingerprint(x)
     message = failure(sb.LaunchError, rolled.launch, u, sb.dist.zeros(10), threads=10)
     assert "different communicators" in message
+
+
+def check_freed_communicators_are_given_back():
+    before = len(team._teams)
+    comm = WORLD.Dup()
+    u = sb.dist.zeros(3, comm=comm)
+    own = u._team._comm
+    comm.Free()
+    assert u.numpy().tolist() == [0, 0, 0] and own
+    del u
+    assert len(team._teams) == before and not own
+
+
+@sb.kernel
+def deposit_twice(u, one, other):
+    sb.atomic_add(one, 0, u[sb.global_id()])
+    sb.atomic_add(other, 0, u[sb.global_id()])
+
+
+def check_cells_with_two_ledgers_are_refused():
+    cells = np.zeros(3)
+    launch = deposit_twice.launch
+    assert "overlap in part" in failure(sb.LaunchError, launch, sb.dist.zeros(9), cells, cells[:2], threads=9)
+
+
+def check_four_axes():
+    x = wild(7, 2, 3, 2)
+    u = distributed(x)
+    assert sb.fingerprint(u.copy(), sb.ops.sum(u, axis=(0, 2))) == sb.fingerprint(
+        x, sb.ops.sum(x, axis=(0, 2))
+    )
+
+
+def check_verify_takes_and_returns_distributed_arrays():
+    def smoothed(u):
+        smooth.launch(u, v := sb.zeros_like(u), threads=u.shape)
+        return v
+
+    x = wild(30, 9)
+    spread, whole = (sb.verify(smoothed, u, devices="reference") for u in (distributed(x), x))
+    assert spread.ok and spread.digest == whole.digest
 
 
 def check_the_checker_sees_races():

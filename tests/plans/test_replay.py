@@ -235,3 +235,16 @@ def test_bad_counts_and_unlike_groups_are_refused():
     ):
         for size in (32, 64):
             add_groups.launch(x, x, threads=128, group_size=size)
+
+
+def test_a_check_inside_a_recording_does_not_judge_data_that_is_not_there_yet():
+    x, y = sb.zeros(4, sb.i64), sb.zeros(4, sb.i64)
+    with pytest.raises(sb.LaunchError, match="has not run"), sb.record(), sb.checking():
+        put.launch(x, 1, threads=4)
+        mix.launch(x, y, 0, threads=4)
+
+
+@pytest.mark.parametrize("use", [lambda n: -n, lambda n: n >> 1, lambda n: 2 // n, lambda n: np.int64(2) * n])
+def test_no_operator_takes_the_iteration(use):
+    with pytest.raises(sb.LaunchError, match="no value until"), sb.record() as plan:
+        use(plan.iteration)

@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -127,3 +129,14 @@ def test_importing_loads_nothing_heavy():
     loaded = run_python("import sys, samebits; print(*sys.modules)").stdout.split()
     assert "samebits" in loaded
     assert not {"llvmlite", "ml_dtypes", "rich", "typer", "cuda", "scipy", "numpy.ma"} & set(loaded)
+
+
+def test_a_copy_of_a_device_is_that_device(device):
+    for original in (sb.device(device), sb.device("cpu", workers=999)):
+        assert pickle.loads(pickle.dumps(original)) is copy.deepcopy(original) is original
+        assert eval(repr(original)) is original
+
+
+def test_other_libraries_names_get_advice():
+    with pytest.raises(AttributeError, match=r"no attribute 'float32': use sb\.f32"):
+        _ = sb.float32

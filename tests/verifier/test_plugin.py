@@ -99,6 +99,4 @@ def test_a_named_device_must_be_there_and_another_format_is_left_alone(run, tmp_
     file = tmp_path / "test_it.digests.json"
     file.write_text(newer := '{"format": "samebits digests 2", "digests": {}}')
     code, text = run(PINNED, "--samebits-update", "--samebits-devices=cuda:99")
-    assert (
-        code == 1 and "DeviceError" in text and "is not in the format" in text and file.read_text() == newer
-    )
+    assert code == 1 and "DeviceError" in text and "in the newer format" in text and file.read_text() == newer

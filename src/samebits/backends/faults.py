@@ -55,6 +55,8 @@ def fault_error(
     verb = {nodes.Load: "read", nodes.Store: "wrote"}.get(type(site), "made an atomic access to")
     element = f"{buffer.name}[{', '.join(map(str, index))}]"
     fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'
+    if program.span and is_built_in(program.span):  # the user wrote a helper, and launched nothing
+        fix = "test the index first"
     if any(position < 0 for position in index):
         fix = f"only a negative literal, as in a[-1], counts from the end: use `% n` to wrap, or {fix}"
     why = f"{who} {verb} {element}, but `{buffer.name}` has shape {shape}"

@@ -21,6 +21,7 @@ from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Scope
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
+from samebits.runtime.recorder import RECORDER
 
 # Only atomics let the schedule show in a launch that has no race, so only they call for a wide search.
 _PLAIN_SCHEDULES = (FORWARD, Schedule("reversed"), Schedule("shuffled", seed=1))
@@ -40,6 +41,10 @@ def check_launch(launch: Launch, max_steps: int | None = None) -> Report:
     if Threads(launch.geometry).bits[Scope.GRID] > THREAD_BITS:
         why = f"the checker takes at most 2**{THREAD_BITS} threads, counting groups as powers of two"
         raise LaunchError(why, origin, "check a smaller launch")
+    if recorder := RECORDER.get():  # what earlier calls will write is not there yet
+        for buffer, view in launch.arrays():
+            if buffer in launch.effects.read:
+                recorder.refuse_to_read(view)
     check = _Check(launch, max_steps)
     check.run()
     return Report(

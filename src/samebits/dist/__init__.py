@@ -5,3 +5,7 @@ from samebits.dist.files import load, save
 from samebits.dist.team import rank, size
 
 __all__ = ["distribute", "load", "rank", "save", "size", "zeros"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from samebits.backends.protocol import Device, Origin
 from samebits.dist.layout import Cuts, Layout, Traffic, traffic_of, with_cuts
@@ -21,7 +22,7 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 
 
-class DistributedArray(Distributed):
+class DistributedArray(Distributed, NDArrayOperatorsMixin):
     """Make one with `sb.dist.distribute`, `sb.dist.zeros` or `sb.dist.load`.
 
     Every rank must call each of its methods, in the same order.
@@ -117,6 +118,9 @@ class DistributedArray(Distributed):
 
     __copy__ = copy
 
+    def __deepcopy__(self, memo: object) -> DistributedArray:
+        return self.copy()
+
     def astype(self, dtype: Any) -> DistributedArray:
         """A copy, cast as in a kernel."""
         with self._team.together(f"a copy of {self._label}") as intent:
@@ -135,11 +139,11 @@ class DistributedArray(Distributed):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         why = "a distributed array has no indexing, operators or ufuncs, and cannot be pickled"
-        fix = "launch a kernel on it, save it with sb.dist.save, or work on its `.gather()`"
+        fix = "launch a kernel on it, reduce it with sb.ops, save it with sb.dist.save, or work on its `.gather()`"
         raise LaunchError(why, caller_span(), fix)
 
-    __array_ufunc__ = __getitem__ = __setitem__ = __reduce__ = __neg__ = _refuse
-    __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse
+    __array_ufunc__ = __getitem__ = __setitem__ = __reduce__ = _refuse
+    __hash__ = object.__hash__
 
     # For the rest of the package
 

@@ -66,9 +66,9 @@ def allocate(
 ) -> DistributedArray:
     with team.together(name) as intent:
         shape, dtype = checked_shape(shape), checked_dtype(dtype)
-        if not 1 <= len(shape) <= 3:
-            why = f"a distributed array has one to three axes, but the shape is {shape}"
-            raise LaunchError(why, caller_span(), "reshape it first")
+        if not shape:
+            why = "a 0-d array has no axis to split"
+            raise LaunchError(why, caller_span(), "pass it to kernels as it is, on every rank")
         if isinstance(halo, bool) or not isinstance(halo, int | np.integer) or not 0 <= halo < SMALL:
             fix = "pass how many rows away a thread may read, as an int from 0 and below 2^30"
             raise LaunchError(f"halo={reprlib.repr(halo)} is not valid", caller_span(), fix)

@@ -7,13 +7,15 @@ sum over the ranks in any order, and then every rank rounds each cell once.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from samebits.backends.protocol import Device, Geometry
 from samebits.dist.team import Team
+from samebits.errors import LaunchError
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, as_value
 from samebits.ir.nodes import Buffer, Const, Program, Statement, Value
@@ -26,6 +28,7 @@ from samebits.runtime import copying, creation, views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch, handled_by, intercept, launch_program, submit
 from samebits.runtime.views import View
+from samebits.source import caller_span
 
 
 class _OpenLedger(Ledger):
@@ -105,6 +108,21 @@ def _depositing(program: Program, summed: tuple[Buffer, ...]) -> Program:
     return replace(program, parameters=(*program.parameters, *takers.values()), body=body)
 
 
+def _identity(view: View) -> object:
+    return views.address_of(view), view.dtype, view.shape, view.strides
+
+
+def refuse_overlaps(targets: Mapping[Buffer, View]) -> None:
+    """As a single process does, since a cell with two ledgers would be rounded twice."""
+    floats = [(buffer.name, view) for buffer, view in targets.items() if buffer.type.is_float]
+    for (one, first), (other, second) in itertools.combinations(floats, 2):
+        if _identity(first) != _identity(second) and views.overlap(first, second):
+            why = f"`{one}` and `{other}` both take float atomic adds, and overlap in part"
+            raise LaunchError(
+                why, caller_span(), "pass the whole array once, and add the offsets in the kernel"
+            )
+
+
 class Deposits:
     """One launch's adds to some arrays."""
 
@@ -113,7 +131,7 @@ class Deposits:
         self._pairs: dict[object, tuple[View, View]] = {}  # arguments that are one array share a taker
         self._takers: list[View] = []
         for target in targets:
-            key = views.address_of(target), target.dtype, target.shape, target.strides
+            key = _identity(target)
             if key not in self._pairs:
                 self._pairs[key] = target, self._new_taker(target)
             self._takers.append(self._pairs[key][1])

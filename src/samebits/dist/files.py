@@ -9,6 +9,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -105,8 +106,8 @@ def _mapped(name: str) -> Any:
     with _reporting("read", name):
         try:
             return np.asarray(np.lib.format.open_memmap(name, "r"))
-        except (ValueError, EOFError, OverflowError, SyntaxError) as error:
-            why = f"{name} is not a whole .npy file of numbers: {error}"
+        except (ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenError) as error:
+            why = f"{name} is not a whole .npy file of numbers, in a version that NumPy reads: {error}"
             raise FormatError(why, caller_span(), "pass a file from sb.dist.save or np.save") from None
 
 

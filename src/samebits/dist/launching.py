@@ -9,9 +9,8 @@ from typing import Any
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Device, Geometry, Origin
-from samebits.dist import rules
+from samebits.dist import deposits, rules
 from samebits.dist.array import DistributedArray, align, describe
-from samebits.dist.deposits import Deposits
 from samebits.dist.layout import overlap
 from samebits.dist.schedule import Run, Schedule
 from samebits.dist.share import Reach, Share, share_of
@@ -147,8 +146,9 @@ class _Route:
         self._has_run = False
 
         targets = [given[buffer] for buffer in summed]
+        deposits.refuse_overlaps(dict(zip(summed, targets, strict=True)))
         must_merge = team.size > 1 or any(_is_on_another_gpu(target, device) for target in targets)
-        self._deposits = Deposits(targets, device) if summed and must_merge else None
+        self._deposits = deposits.Deposits(targets, device) if summed and must_merge else None
         leaves = [copying.to_host(leaf) if _is_on_another_gpu(leaf, device) else leaf for leaf in flat.leaves]
         is_in_place = all(map(operator.is_, leaves, flat.leaves)) and not whole.needs_staging
         self.is_direct = is_plain and is_in_place and not self._deposits

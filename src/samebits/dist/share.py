@@ -228,5 +228,5 @@ def _out_of_reach(
         fix = f"make it with {option}, or pass an ordinary array, which every rank holds whole"
     else:
         why = f"{who} wrote {element}, but `{name}` is distributed, so a thread may write only its own row"
-        fix = "let the thread of that row do the writing, or use sb.atomic_add on an ordinary array"
+        fix = "index axis 0 with sb.global_id(0), or use sb.atomic_add on an ordinary array"
     return BoundsError(why, site.span, fix, [("launched here", span_of_origin(origin))])

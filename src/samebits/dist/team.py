@@ -13,6 +13,7 @@ import os
 import pickle
 import sys
 import time
+import weakref
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -54,6 +55,7 @@ class Team:
         self.rank, self.size = int(comm.rank), int(comm.size)
         self._comm, request = comm.Idup()  # so that no message of the user's can be taken for ours
         self.wait([request])
+        weakref.finalize(self, _free, self._comm).atexit = False  # MPI has only some thousands
         self._votes = array("q", (0, 0, 0))
         self._ballot_box = [self._votes, self._mpi.INT64_T]
         self._vote = self._mpi.Request()
@@ -176,6 +178,11 @@ class Team:
             _poll(functools.partial(self._mpi.Request.Testall, requests), patient=nbytes <= _SHORT_BYTES)
 
 
+def _free(comm: Any) -> None:
+    if not mpi().Is_finalized():
+        comm.Free()
+
+
 def _poll(test: Callable[[], Any], *, patient: bool) -> Any:
     """MPI's own waits spin, and so starve the very rank that they wait for when cores are short."""
     for _ in range(_QUICK_POLLS):
@@ -219,13 +226,13 @@ def refuse_recording() -> None:
         raise LaunchError(why, caller_span(), "make these calls in an ordinary loop")
 
 
-_teams: list[Team] = []
+_teams: list[Team] = []  # those whose communicators the user has not freed
 
 
 @functools.cache
 def _team_key() -> int:
     atexit.register(_leave)
-    return int(mpi().Comm.Create_keyval())
+    return int(mpi().Comm.Create_keyval(delete_fn=lambda comm, key, team: _teams.remove(team)))
 
 
 def team_of(comm: Any) -> Team:

@@ -24,22 +24,20 @@ def integers_differ(new, old, bits, tol):
 
 
 @sb.kernel
-def fixpoint(
-    step: sb.Const, test: sb.Const, start, current: Stack, following, args, limit, tol, state, outcome
-):
-    """`current` and `following` are one pair of states, and the first is read-only, for `step`."""
+def fixpoint(step: sb.Const, test: sb.Const, start, current: Stack, state, args, limit, tol, result, outcome):
+    """`current` and `state` are one pair of states, and the first is read-only, for `step`."""
     differ, bits = test
     i = sb.global_id()
-    following[0][i] = start[i]
+    state[0][i] = start[i]
     passes, changed = 0, True
     # With one sync in the whole kernel, `step` is compiled once.
     while True:
         converged = not sb.grid_reduce(changed, "or")
         if converged or passes == limit:
             break
-        old, new = current[passes & 1], following[~passes & 1]
+        old, new = current[passes & 1], state[~passes & 1]
         new[i] = step(i, old, *args)
         changed = differ(new[i], old[i], bits, tol)
         passes += 1
-    state[i] = current[passes & 1][i]
+    result[i] = current[passes & 1][i]
     outcome[0], outcome[1] = passes, converged

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from types import FunctionType, MethodType
 
 import numpy as np
@@ -42,9 +41,9 @@ _INSTEAD_OF_CALLS = _table(
     {
         "zeros ones empty full array asarray zeros_like": "sb.local(shape, dtype) for an array that one "
         "thread fills, or a tuple",
-        "sum prod mean dot cumsum argmin argmax norm": "a loop for one thread's values, or sb.group_reduce or "
-        "sb.grid_reduce across threads",
-        "rand random randn randint uniform normal": "sb.random.uniform(seed, counter, dtype), .normal or .bits",
+        "sum prod mean dot cumsum argmin argmax norm": "a loop for one thread's values, or sb.group_reduce "
+        "or sb.grid_reduce across threads",
+        "rand random randn randint uniform normal": "sb.random.uniform(seed, counter, dtype) or .normal",
         "any all logical_and logical_or logical_not": "`and`, `or` and `not`",
         "clip": "min(max(v, low), high)",
         "sign": "(v > 0) - (v < 0), or math.copysign(1, v)",
@@ -56,18 +55,24 @@ _INSTEAD_OF_CALLS = _table(
 )
 
 
-def for_missing_name(name: str, known: Iterable[str], *, in_samebits: bool) -> str:
+def for_foreign_name(name: str) -> str | None:
+    """For `sb.name`."""
+    kind = name.rstrip("0123456789")
+    if name in _OUR_NAMES:
+        return f"use {_OUR_NAMES[name]}"
+    if kind != name and kind in ("int", "uint", "float", "bfloat"):
+        return f"use sb.{'bf' if kind == 'bfloat' else kind[0]}{name.removeprefix(kind)}"
+    if isinstance(vars(np).get(name), np.ufunc) or (hasattr(math, name) and not name.startswith("_")):
+        return f"use {'math' if hasattr(math, name) else 'np'}.{name}, which in a kernel is samebits' own"
+    return None
+
+
+def for_attribute(owner: object, name: str) -> str:
     import difflib
 
-    if in_samebits:
-        if name in _OUR_NAMES:
-            return f"use {_OUR_NAMES[name]}"
-        if name.rstrip("0123456789") in ("int", "uint", "float", "bfloat") and name[-1].isdigit():
-            kind = name.rstrip("0123456789")
-            return f"use sb.{'bf' if kind == 'bfloat' else kind[0]}{name.removeprefix(kind)}"
-        if isinstance(getattr(np, name, None), np.ufunc) or hasattr(math, name):
-            return f"use {'math' if hasattr(math, name) else 'np'}.{name}, which in a kernel is samebits' own"
-    close = difflib.get_close_matches(name, [each for each in known if not each.startswith("_")], 1)
+    if getattr(owner, "__name__", "") == "samebits" and (instead := for_foreign_name(name)):
+        return instead
+    close = difflib.get_close_matches(name, [each for each in dir(owner) if not each.startswith("_")], 1)
     return f"did you mean `{close[0]}`?" if close else "check the spelling"
 
 

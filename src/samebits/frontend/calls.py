@@ -94,7 +94,7 @@ class Compilation(Emitter):
         found = function if isinstance(function, Func) else self._find(function)
         if isinstance(found, Func):
             return self._inline_helper(
-                found.source, self._bind(function, found.source.signature, args, keywords)
+                found._source, self._bind(function, found._source.signature, args, keywords)
             )
         try:
             _signature_of(found).bind(self, *args, **keywords)

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, overload
 
 from samebits.errors import CompileError
 from samebits.frontend.texts import text_of
@@ -150,22 +150,28 @@ class Func:
     """A helper. Kernels inline it; called from plain Python, it is plain Python."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.source = KernelSource(function)
+        self._source = KernelSource(function)
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return self.source.function(*args, **keywords)
+        return self._source.function(*args, **keywords)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return self.source.pickled(self)
+        return self._source.pickled(self)
 
     def __repr__(self) -> str:
-        return f"<sb.func {self.source.name}>"
+        return f"<sb.func {self._source.name}>"
 
 
-def func(function: Callable[..., Any]) -> Func:
+@overload
+def func(function: Callable[..., Any], /) -> Func: ...
+@overload
+def func() -> Callable[[Callable[..., Any]], Func]: ...
+def func(function: Callable[..., Any] | None = None, /) -> Any:
     """Mark a helper: it may do all that a kernel may, and return a scalar or a tuple."""
+    if function is None:
+        return func
     return function if isinstance(function, Func) else Func(function)

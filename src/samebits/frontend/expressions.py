@@ -110,8 +110,7 @@ class Expressions:
             why = f"reading `{node.attr}` raised {type(error).__name__}: {error}"
             raise self.emit.error(why, "read it before the launch, and pass it as an argument") from error
         if found is MISSING:
-            is_ours = getattr(owner.object, "__name__", "") == "samebits"
-            fix = advice.for_missing_name(node.attr, dir(owner.object), in_samebits=is_ours)
+            fix = advice.for_attribute(owner.object, node.attr)
             raise self.emit.error(f"{describe(owner)} has no attribute `{node.attr}`", fix)
         return self.emit.lift(found, node.attr)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, SupportsIndex, TypeVar
 
 from samebits.errors import Error
 from samebits.source import Span
@@ -55,7 +55,7 @@ __all__ = [
 ]
 
 T = TypeVar("T")
-Index = int | tuple[int, ...]
+Index = SupportsIndex | tuple[SupportsIndex, ...]
 Combiner = Literal["sum", "prod", "min", "max", "and", "or", "xor"]
 
 
@@ -218,7 +218,7 @@ def subgroup_ballot(cond: Any) -> Any:
     raise _outside()
 
 
-def subgroup_shuffle(v: T, lane: int) -> T:
+def subgroup_shuffle(v: T, lane: SupportsIndex) -> T:
     """The `v` of the thread in `lane`, or zero if there is none."""
     raise _outside()
 

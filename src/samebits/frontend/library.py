@@ -33,7 +33,7 @@ def register_float(helper: Func, *functions: object) -> None:
     """Like `register`, for a helper that takes all f32 or all f64. Weak arguments give a weak result."""
 
     def lowering(emit: Emitter, /, *args: Thing) -> Thing:
-        scalars = [as_scalar(emit, arg, f"an argument of `{helper.source.name}`") for arg in args]
+        scalars = [as_scalar(emit, arg, f"an argument of `{helper._source.name}`") for arg in args]
         kind = float_kind(emit, scalars)
         result = emit.call(helper, [Scalar(convert(emit, scalar, kind.type)) for scalar in scalars], {})
         assert isinstance(result, Scalar)

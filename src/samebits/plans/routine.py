@@ -64,6 +64,7 @@ class Routine:
     ) -> None:
         self._device = device
         self._places = [(*views.byte_range(a), views.address_of(a)) if a.size else (0, 0, 0) for a in arrays]
+        self._lows, self._highs, _ = np.array(self._places, np.int64).reshape(-1, 3).T.copy()
         self._fixed: dict[int, View] = {}  # by the identity of the value that stands for each
         self._resolved: dict[int, tuple[Any, Layout]] = {}
         self._kernels: dict[int, object] = {}
@@ -153,9 +154,9 @@ class Routine:
             return self._fixed_value(views.allocate(self._device, view.shape, view.dtype))
         if self._places:
             address = views.address_of(view)
-            for number, (low, high, start) in enumerate(self._places):
-                if low <= address < high:
-                    return Variable(number, address - start, address)
+            holds = (self._lows <= address) & (address < self._highs)
+            if holds[number := int(holds.argmax())]:
+                return Variable(number, address - self._places[number][2], address)
         return self._fixed_value(view)
 
     def _fixed_value(self, view: View) -> Any:

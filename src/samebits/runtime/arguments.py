@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import copy
 import inspect
 from collections.abc import Sequence
@@ -76,6 +77,8 @@ class Parameters:
                 f"`{name}`" for name in rest if name not in keywords and self._defaults[name] is _EMPTY
             ]
             why = f"{takes}, but got {count + len(keywords)}: nothing for {', '.join(missing)}"
+            if set(rest) & {"threads", "groups", "group_size", "device"}:
+                fix = "pass a parameter that has the name of a launch's option by position, or rename it"
         notes = [("defined here", self._source.span)]
         return LaunchError(f"kernel `{self._source.name}` {why}", caller_span(), fix, notes)
 
@@ -99,7 +102,7 @@ class Flattened:
             self.leaves.append(value)
             return ScalarArg(views.element_type(value.dtype, what))
         if isinstance(value, Iteration):
-            value.require_recording()
+            value._require_recording()
             self.leaves.append(value)
             return ScalarArg(I64)
         if is_array(value):
@@ -138,8 +141,10 @@ def _advice(value: object) -> str:
     if isinstance(value, tuple):
         return f"nest tuples at most {MAX_NESTING} deep"
     if isinstance(value, Distributed):
-        return "only `launch` takes a distributed array: pass the whole of it, from `.gather()`"
-    if isinstance(value, list | range) or (hasattr(value, "__array__") and not isinstance(value, np.generic)):
+        return "only `launch` takes a distributed array: pass its `.numpy()`, or launch in `sb.checking()`"
+    if isinstance(value, list | range | memoryview | array.array) or (
+        hasattr(value, "__array__") and not isinstance(value, np.generic)
+    ):
         return "convert it with np.asarray"
     if isinstance(value, complex):
         return "pass `.real` and `.imag` as two numbers"

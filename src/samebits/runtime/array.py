@@ -8,10 +8,9 @@ import operator
 import reprlib
 import sys
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, Generic, cast
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from samebits.backends.protocol import Device
 from samebits.errors import BoundsError, LaunchError
@@ -19,13 +18,25 @@ from samebits.frontend import ArrayAnnotation
 from samebits.ir.float_mode import default_float_mode
 from samebits.runtime import copying, devices, dlpack, views
 from samebits.runtime.distributed import Distributed
+from samebits.runtime.methods import NumpyMethods
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
 _SHOWN_ELEMENTS = 1000
 
 
-class Array(ArrayAnnotation, NDArrayOperatorsMixin):
+if TYPE_CHECKING:  # so that a checker takes both `sb.Array` and `sb.Array[sb.f32]`
+    from typing_extensions import TypeVar
+
+    _Element = TypeVar("_Element", default=Any, covariant=True)
+
+    class _Annotation(Generic[_Element], ArrayAnnotation): ...
+
+else:  # at run time the base is plain `ArrayAnnotation`
+    _Element, _Annotation = Any, {Any: ArrayAnnotation}
+
+
+class Array(_Annotation[_Element], NumpyMethods):
     """An array on a device. Make one with `sb.asarray`, `sb.zeros`, `sb.full` or `sb.arange`.
 
     Every operator and ufunc arrives at `__array_ufunc__`.
@@ -119,10 +130,10 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         except ValueError as error:
             raise LaunchError(str(error), caller_span(), "view a `.copy().reshape(-1)` instead") from None
 
-    def __getitem__(self, key: Any) -> Array:
-        """As in NumPy, a view unless the key has arrays; a single element comes as a 0-d array."""
+    def __getitem__(self, key: Any) -> Any:
+        """As in NumPy, a view unless the key has arrays. One element is a 0-d array."""
         if _is_advanced(key):
-            return cast(Array, _eager().getitem(self, key))
+            return _eager().getitem(self, key)
         return Array(self._select(key), self._place)
 
     def __len__(self) -> int:
@@ -218,6 +229,9 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError("only a 0-d integer array can serve as an index")
@@ -260,16 +274,6 @@ class Array(ArrayAnnotation, NDArrayOperatorsMixin):
         if dl_device[0] != dlpack.CPU or copy is False:
             raise BufferError(f"an array on {self._place} cannot be shared with DLPack device {dl_device}")
         return dlpack.export(self.numpy(), None, max_version)
-
-
-def _method(name: str) -> Any:
-    return lambda self, *args, **options: getattr(np, name)(self, *args, **options)
-
-
-_METHODS = """all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod repeat
-    round searchsorted squeeze std sum swapaxes take trace var"""
-for _name in _METHODS.split():
-    setattr(Array, _name, _method(_name))
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import reprlib
-from typing import Any, cast
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from samebits.runtime.launch import HANDLER
 from samebits.source import caller_span
 
 _MAX_AXES = 32
+
+_Spread = TypeVar("_Spread", bound=Distributed)
 
 
 def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
@@ -61,10 +63,14 @@ def full(shape: Size, fill_value: Any, dtype: Any = None, *, device: DeviceLike 
     return array
 
 
-def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
+@overload
+def zeros_like(model: _Spread, dtype: Any = None, *, device: DeviceLike = None) -> _Spread: ...
+@overload
+def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array: ...
+def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> Any:
     """Zeros with the shape of `model`, and by default with its dtype and on its device."""
     if isinstance(model, Distributed):
-        return cast(Array, model._zeros_like(dtype, device))
+        return model._zeros_like(dtype, device)
     view = view_of(model, "the model")
     place = place_of(model, view) if device is None else device
     return zeros(view.shape, view.dtype if dtype is None else dtype, device=place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,9 +35,7 @@ def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: s
         why = f"`workers` and `cpu_target` are options of the cpu device, not of {name}"
         raise DeviceError(why, caller_span(), f'write sb.device("{name}")')
     # An option that is not given here comes from the innermost `with`, if that set it.
-    outer = _entered_as(name)
-    keys = [key for key, opened in list(_opened.items()) if opened is outer]
-    _, outer_workers, outer_target = keys[0] if keys else (name, None, None)
+    _, outer_workers, outer_target = _key_of(_entered_as(name)) or (name, None, None)
     return _open(
         name,
         outer_workers if workers is None else workers,
@@ -88,7 +87,19 @@ def _open(name: str, workers: int | None = None, cpu_target: str | None = None) 
     options = (settings.WORKERS.get(workers), settings.CPU_TARGET.get(cpu_target)) if name == "cpu" else ()
     key = (name, *options)
     # Devices start their threads and queues on first use, so one that loses this race costs nothing.
-    return _opened.get(key) or _opened.setdefault(key, _create(name, *options))
+    if key not in _opened:
+        copyreg.pickle(type(_opened.setdefault(key, _create(name, *options))), _pickled)
+    return _opened[key]
+
+
+def _key_of(device: Device | None) -> tuple[Any, ...] | None:
+    return next((key for key, opened in list(_opened.items()) if opened is device), None)
+
+
+def _pickled(device: Device) -> Any:
+    """By its name and options, so that a copy is the device itself."""
+    key = _key_of(device)
+    return (_open, key) if key else device.__reduce_ex__(2)
 
 
 def _create(name: str, workers: int | None = None, cpu_target: str | None = None) -> Device:

@@ -6,14 +6,14 @@ import math
 import operator
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from samebits.backends.protocol import Geometry
 from samebits.errors import LaunchError
 from samebits.ir.nodes import MAX_GROUP_SIZE
 from samebits.source import caller_span
 
-Size = int | Sequence[int]
+Size = SupportsIndex | Sequence[SupportsIndex]
 
 DEFAULT_GROUP_SIZES = {1: (256,), 2: (8, 32), 3: (1, 8, 32)}
 MAX_THREADS = (1 << 62) - 1

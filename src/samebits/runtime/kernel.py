@@ -86,7 +86,8 @@ class Kernel:
         if keywords or len(args) != self._parameters.plain_count:
             given = self._parameters.fill(args, keywords)
 
-        key = known = None
+        key: Any = None
+        known = None
         if summary := self._summarize(given) or self._summarize_anew(given):
             key = (
                 summary[0],

@@ -5,29 +5,29 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
 from samebits.errors import LaunchError
 from samebits.source import caller_span
 
 
-class Iteration:
+class Iteration(NDArrayOperatorsMixin):
     """`plan.iteration`: a kernel argument that is the number of the run."""
-
-    __array_ufunc__ = None  # so that NumPy's operators come to the ones below
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         why = "`plan.iteration` has no value until the plan runs"
         fix = "pass it to a kernel while its plan is being recorded, and compute with it there"
         raise LaunchError(why, caller_span(), fix)
 
-    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __and__ = _refuse
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = _refuse
-    __bool__ = __index__ = __float__ = __array__ = _refuse
+    __array_ufunc__ = __bool__ = __index__ = __float__ = __array__ = _refuse
     __hash__ = object.__hash__
 
-    def require_recording(self) -> None:
+    def _require_recording(self) -> None:
         recorder = RECORDER.get()
         if recorder is None or recorder.iteration is not self:
             self._refuse()
+
+    require_recording = _require_recording
 
 
 class Recorder(Protocol):

@@ -44,7 +44,7 @@ _RULES: dict[object, _Rule] = {
     Array: _Rule("{0}._key,", "{0}._value,", "{0}._view,"),
     views.DeviceView: _Rule(_LAYOUT + "{0}.memory.device, ({0}_at := address_of({0})) % 16,", "{0}_at,"),
     int: _Rule(f"{_IS_SMALL} or ({-(1 << 63)} <= {{0}} < {1 << 63}, ),"),
-    Iteration: _Rule("{0}.require_recording(),"),
+    Iteration: _Rule("{0}._require_recording(),"),
     _CONSTANT: _Rule("constant_key({0}),", "", ""),
     ConstArg: _Rule("{0},", "", ""),
     type(None): _Rule("", "", ""),
@@ -72,7 +72,9 @@ def _kind(value: object, depth: int = 0) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _generated(kinds: tuple[Any, ...]) -> Summarizer | None:
     scope: dict[str, Any] = {"constant_key": constant_key, "address_of": views.address_of}
-    unpacking, tests, rules = [], [], []
+    unpacking: list[str] = []
+    tests: list[str] = []
+    rules: list[list[str]] = []
 
     def visit(name: str, kinds: Sequence[Any]) -> None:
         names = [f"{name}_{at}" for at in range(len(kinds))]

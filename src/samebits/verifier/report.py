@@ -135,11 +135,11 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        count = len(self.divergences)
+        count, runs = len(self.divergences), sum(self.runs.values())
         outcome = f"{count} divergence{'s' * (count > 1)}" if count else "the same bits"
         devices = dict.fromkeys(str(configuration.at(None)) for configuration in self.runs)
         sizes = dict.fromkeys(str(c.group_size) for c in self.runs if c.group_size is not None)
-        rows = [f"{printable(self.subject)}: {outcome} in {sum(self.runs.values())} runs"]
+        rows = [f"{printable(self.subject)}: {outcome} in {runs} run{'s' * (runs != 1)}"]
         rows += [f"Devices: {', '.join(devices)}", *[f"Group sizes: {', '.join(sizes)}"] * bool(sizes)]
         rows += [f"Baseline: {self.baseline}", f"Digest: {self.digest}"] if self.baseline else []
         rows += map(str, [*self.skipped, *self.divergences[:_MOST_SHOWN]])

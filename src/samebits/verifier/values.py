@@ -20,6 +20,7 @@ from samebits.frontend.definitions import Func
 from samebits.ir.types import I64, type_of_dtype
 from samebits.runtime import copying, staging, views
 from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.distributed import Distributed
 from samebits.runtime.kernel import Kernel
 from samebits.source import caller_span
 
@@ -29,7 +30,7 @@ _SHARED = (type, ModuleType, FunctionType, Enum, Device, Kernel, Func)
 
 def _parts(value: Any) -> dict[Any, Any] | None:
     """What a container holds, by key, position or attribute name. None for anything else."""
-    if is_array(value) or isinstance(value, _SHARED):
+    if is_array(value) or isinstance(value, (*_SHARED, Distributed)):
         return None
     if isinstance(value, Mapping):
         return dict(value)
@@ -99,7 +100,11 @@ class Arguments:
             raise LaunchError(f"the arguments cannot be copied: {error}", caller_span(), fix) from None
 
     def arrays_in(self, copies: dict[str, Any]) -> dict[str, Any]:
-        return {path: snapshot(leaf) for path, leaf in self._leaves_of(copies) if is_array(leaf)}
+        return {
+            path: snapshot(leaf)
+            for path, leaf in self._leaves_of(copies)
+            if is_array(leaf) or isinstance(leaf, Distributed)
+        }
 
 
 def _like(original: Any, host: views.View) -> Any:
@@ -119,6 +124,8 @@ def snapshot(value: Any) -> Any:
         isinstance(value, int) and not I64.lowest <= value <= I64.highest
     ):
         return hex(value) if isinstance(value, int) else str(value)
+    if isinstance(value, Distributed):
+        return np.asarray(value)
     if isinstance(value, bytes | bytearray):
         return np.frombuffer(value, np.uint8).copy()
     if isinstance(value, int | float | complex | np.generic):

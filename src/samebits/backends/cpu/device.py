@@ -62,6 +62,10 @@ class CpuDevice(Device):
             fix = f"choose from {', '.join(runnable)}, or leave the target unset"
             raise DeviceError(f"this processor cannot run code for {target!r}", fix=fix)
 
+    def __repr__(self) -> str:
+        workers = f", workers={self.workers}" * (self.workers != available_cores())
+        return f"sb.device('cpu'{workers}{f', cpu_target={self.target!r}' * bool(self.target)})"
+
     def describe(self) -> str:
         cpu = cpu_for(self.target)
         return f"{cpu.target.cpu}, {8 * cpu.vector_bytes}-bit vectors"
