@@ -1,8 +1,24 @@
-"""The public names. Programs rely on them, so one may be added here but never removed."""
+"""The public names and signatures. Programs rely on them, so one may be added but never removed or changed.
+
+After an addition, `python tests/test_public_names.py` writes public_api.txt anew.
+"""
+
+import ast
+import dataclasses
+import inspect
+import re
+import textwrap
+from importlib import import_module
+from pathlib import Path
 
 import pytest
+import typer
 
+import pytest_samebits
 import samebits as sb
+from samebits import cli, settings
+
+PINNED = Path(__file__).with_name("public_api.txt")
 
 NAMES = {
     "": """
@@ -45,3 +61,87 @@ def test_the_public_names_are_these(package):
     public = module.__all__ if package else [name for name in dir(sb) if not name.startswith("_")]
     assert sorted(public) == NAMES[package].split()
     assert all(hasattr(module, name) for name in public)
+
+
+# The classes of what calls return, which have no public names of their own.
+RESULTS = {
+    "kernel": "runtime.kernel.Kernel",
+    "helper": "frontend.Func",
+    "jitted": "tracing.function.Jit",
+    "plan": "plans.plan.Plan",
+    "call_time": "plans.profile.CallTime",
+    "check_report": "checker.report.Report",
+    "finding": "checker.report.Finding",
+    "verify_report": "verifier.report.Report",
+    "divergence": "verifier.report.Divergence",
+    "configuration": "verifier.report.Configuration",
+    "skipped": "verifier.report.Skipped",
+    "fixpoint_result": "fixpoints.api.Fixpoint",
+    "distributed": "dist.array.DistributedArray",
+}
+
+
+def described(name, value):
+    if not callable(value) or (inspect.isclass(value) and not value.__module__.startswith("samebits")):
+        return name
+    signature = inspect.signature(value)
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name != "self"
+    ]
+    return name + re.sub(r"<class '([\w.]+)'>", r"\1", str(inspect.Signature(parameters)))
+
+
+def members(name, kind):
+    own = [base for base in kind.__mro__ if base.__module__.startswith("samebits")]
+    names = {each for base in own for each in (*vars(base), *vars(base).get("__annotations__", ()))}
+    for base in own:
+        if "__init__" in vars(base) and not dataclasses.is_dataclass(base):
+            tree = ast.parse(textwrap.dedent(inspect.getsource(base.__init__)))
+            stores = (node for node in ast.walk(tree) if isinstance(getattr(node, "ctx", None), ast.Store))
+            names.update(
+                node.attr
+                for node in stores
+                if ast.unparse(node).startswith("self.") and hasattr(node, "attr")
+            )
+    for member in sorted(each for each in names if not each.startswith("_")):
+        yield described(f"{name}.{member}", getattr(kind, member, None))
+
+
+def commands(name, command):
+    words = [
+        "/".join([*each.opts, *each.secondary_opts]) if each.opts[0][0] == "-" else each.name.upper()
+        for each in command.params
+    ]
+    yield " ".join([name, *words])
+    for word, inner in sorted(getattr(command, "commands", {}).items()):
+        yield from commands(f"{name} {word}", inner)
+
+
+def public_api():
+    for package, names in NAMES.items():
+        for name in names.split():
+            path = ".".join(filter(None, ("sb", package, name)))
+            value = getattr(getattr(sb, package) if package else sb, name)
+            is_ours = inspect.isclass(value) and value.__module__.startswith("samebits")
+            yield described(path, value) if not is_ours or path == "sb.ode.Model" else path
+            if is_ours and sb.Error not in value.__bases__:
+                yield from members(path, value)
+    for name, path in RESULTS.items():
+        module, _, kind = f"samebits.{path}".rpartition(".")
+        yield from members(name, getattr(import_module(module), kind))
+    for name in ("describe", "name", "synchronize", "target", "workers"):
+        yield described(f"device.{name}", getattr(sb.device("cpu"), name))
+    yield from commands("samebits", typer.main.get_command(cli.app))
+    flags = re.findall(r'"(--samebits-\w+)"', inspect.getsource(pytest_samebits))
+    yield from (f"pytest {flag}" for flag in sorted(set(flags)))
+    yield from (f"${setting.variable}" for setting in settings.ALL)
+
+
+def test_signatures_members_and_flags_are_those_pinned():
+    assert list(public_api()) == PINNED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in public_api()))

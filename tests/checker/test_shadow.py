@@ -129,7 +129,7 @@ def test_a_race_is_reported_exactly_when_there_is_one(monkeypatch, batch_lanes):
         findings = check_launch(scenario.launch()).findings
         assert bool(findings) == bool(races), seed
         for finding in findings:
-            witness = zip((span.line for _, span in finding.places), finding.threads, strict=True)
+            witness = zip((span.line for _, span in finding._places), finding.threads, strict=True)
             assert frozenset(witness) in races, seed
         racy += bool(races)
     assert 30 < racy < 120

@@ -91,7 +91,7 @@ class Audit:
             if self.reports.setdefault(key, report).ok and not report.ok:
                 self.reports[key] = report
             if any(self._raises or finding.kind == "hang" for finding in report.findings):
-                raise report.error()
+                raise report._error()
         launch.submit(record)
 
 

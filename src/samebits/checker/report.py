@@ -34,7 +34,7 @@ class Finding:
 
     kind: Kind
     message: str
-    places: tuple[tuple[str, Span], ...]  # each with a caption
+    _places: tuple[tuple[str, Span], ...]  # each with a caption
     fix: str
     threads: tuple[ThreadId, ...]
     array: str | None = None
@@ -43,18 +43,18 @@ class Finding:
 
     @property
     def lines(self) -> tuple[int, ...]:
-        """The line numbers of `places`, ascending and without repeats."""
-        return tuple(sorted({span.line for _, span in self.places}))
+        """The line numbers involved, ascending and without repeats."""
+        return tuple(sorted({span.line for _, span in self._places}))
 
     @property
-    def headline(self) -> str:
+    def _headline(self) -> str:
         tally = f" ({self.count:,} {_COUNTED[self.kind]} in all)" if self.count > 1 else ""
         return f"{self.kind}: {self.message}{tally}"
 
-    def notes(self) -> list[tuple[str, Span]]:
+    def _notes(self) -> list[tuple[str, Span]]:
         """The places, each followed by the calls that led to it."""
         notes = []
-        for caption, span in self.places:
+        for caption, span in self._places:
             notes.append((caption, span))
             while span.caller:
                 span = span.caller
@@ -62,15 +62,18 @@ class Finding:
         return notes
 
     def __str__(self) -> str:
-        headline, _, details = str(Error(self.headline, None, self.fix, self.notes())).partition("\n")
+        headline, _, details = str(Error(self._headline, None, self.fix, self._notes())).partition("\n")
         return f"{headline}\n{indent(details, '  ')}"
+
+    def __repr__(self) -> str:
+        return f"<{printable(self._headline)}>"
 
     def to_json(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
             "message": self.message,
             "lines": list(self.lines),
-            "places": [_place(span) | {"caption": caption} for caption, span in self.notes()],
+            "places": [_place(span) | {"caption": caption} for caption, span in self._notes()],
             "array": self.array,
             "index": None if self.index is None else list(self.index),
             "threads": [[thread] if isinstance(thread, int) else list(thread) for thread in self.threads],
@@ -84,8 +87,8 @@ class Report:
     """The outcome of checking one launch."""
 
     kernel: str
-    origin: Span
-    geometry: Geometry
+    _origin: Span
+    _geometry: Geometry
     schedules: tuple[str, ...]  # those that were run
     findings: list[Finding]
 
@@ -97,10 +100,10 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        count, threads = len(self.findings), prod(self.geometry.threads)
-        launch = f"{threads:,} thread{'s' * (threads != 1)} in groups of {show(self.geometry.group_size)}"
+        count, threads = len(self.findings), prod(self._geometry.threads)
+        launch = f"{threads:,} thread{'s' * (threads != 1)} in groups of {show(self._geometry.group_size)}"
         outcome = f"{count or 'no'} finding{'s' * (count != 1)}"
-        rows = [f"{self.origin}: kernel `{printable(self.kernel)}`, {launch}, on the reference: {outcome}"]
+        rows = [f"{self._origin}: kernel `{printable(self.kernel)}`, {launch}, on the reference: {outcome}"]
         rows += [f"\n{finding}" for finding in self.findings]
         if self.ok:
             rows += [
@@ -112,13 +115,13 @@ class Report:
 
     __repr__ = __str__
 
-    def error(self) -> CheckError:
+    def _error(self) -> CheckError:
         """The first finding as an error that carries the whole report."""
         first, *others = self.findings
-        why = f"kernel `{self.kernel}` failed its check: {first.headline}"
+        why = f"kernel `{self.kernel}` failed its check: {first._headline}"
         if others:
             why += f"; the error's `report` has {len(others)} more"
-        error = CheckError(why, self.origin, first.fix, first.notes())
+        error = CheckError(why, self._origin, first.fix, first._notes())
         error.report = self
         return error
 
@@ -127,10 +130,10 @@ class Report:
         return {
             "format": FORMAT,
             "kernel": self.kernel,
-            "launched": _place(self.origin),
+            "launched": _place(self._origin),
             "device": "reference",
-            "threads": list(self.geometry.threads),
-            "group_size": list(self.geometry.group_size),
+            "threads": list(self._geometry.threads),
+            "group_size": list(self._geometry.group_size),
             "schedules": list(self.schedules),
             "ok": self.ok,
             "findings": [finding.to_json() for finding in self.findings],

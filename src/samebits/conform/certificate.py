@@ -48,6 +48,10 @@ class Certificate(NamedTuple):
         return all(section.ok for section in self.sections)
 
     @property
+    def is_partial(self) -> bool:
+        return len(self.sections) < len(GOLDEN)
+
+    @property
     def exit_code(self) -> int:
         return int(not self.ok)
 
@@ -59,9 +63,7 @@ class Certificate(NamedTuple):
         rows = [f"{self.device}: {printable(self.device.describe())}", *map(str, self.sections)]
         if not self.ok:
             return "\n".join([*rows, f"{self.device} does not conform: please report this output"])
-        return "\n".join(
-            [*rows, f"Certificate{' (partial)' * (len(self.sections) < len(GOLDEN))}: {self.digest}"]
-        )
+        return "\n".join([*rows, f"Certificate{' (partial)' * self.is_partial}: {self.digest}"])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -69,6 +71,7 @@ class Certificate(NamedTuple):
             "device": self.device.name,
             "hardware": self.device.describe(),
             "ok": self.ok,
+            "partial": self.is_partial,
             "certificate": self.digest if self.ok else None,
             "sections": [section._asdict() | {"golden": GOLDEN[section.name]} for section in self.sections],
         }

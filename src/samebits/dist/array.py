@@ -139,7 +139,7 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         why = "a distributed array has no indexing, operators or ufuncs, and cannot be pickled"
-        fix = "launch a kernel on it, reduce it with sb.ops, save it with sb.dist.save, or work on its `.gather()`"
+        fix = "use a kernel, sb.ops or sb.dist.save, or work on its `.gather()`"
         raise LaunchError(why, caller_span(), fix)
 
     __array_ufunc__ = __getitem__ = __setitem__ = __reduce__ = _refuse

@@ -32,6 +32,8 @@ class Profile(list[CallTime]):
             for number, (name, line, seconds) in enumerate(self)
         )
 
+    __repr__ = __str__
+
 
 def profile_of(device: Device, calls: Sequence[Call], launches: Sequence[Sequence[Launch]]) -> Profile:
     """Medians over a few first runs, each from the same contents, with a wait after every call."""

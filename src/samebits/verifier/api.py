@@ -86,7 +86,7 @@ class _Comparison:
 
     def add(self, target: Target, size: GroupSize, repeats: int) -> None:
         """Run one configuration, until a run diverges."""
-        configuration = target.configuration.at(size)
+        configuration = target.configuration._at(size)
         if not isinstance(target.device, Device):
             self._divergences.append(Divergence(configuration, 1, error=target.device))
             return

@@ -37,7 +37,7 @@ class ScriptCheck(NamedTuple):
         distinct: dict[object, Report] = {}
         for report in self.tally.reports:
             lines = frozenset(
-                (finding.kind, *(span for _, span in finding.places)) for finding in report.findings
+                (finding.kind, *(span for _, span in finding._places)) for finding in report.findings
             )
             distinct.setdefault(lines, report)
         return [report for report in distinct.values() if not report.ok]

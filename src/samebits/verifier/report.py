@@ -28,7 +28,7 @@ class Configuration(NamedTuple):
         text = printable(self.device) + (f" ({self.variant})" if self.variant else "")
         return text if self.group_size is None else f"{text} at group_size={self.group_size}"
 
-    def at(self, size: tuple[int, ...] | None) -> Configuration:
+    def _at(self, size: tuple[int, ...] | None) -> Configuration:
         return self._replace(group_size=size[0] if size and len(size) == 1 else size)
 
 
@@ -137,7 +137,7 @@ class Report:
     def __str__(self) -> str:
         count, runs = len(self.divergences), sum(self.runs.values())
         outcome = f"{count} divergence{'s' * (count > 1)}" if count else "the same bits"
-        devices = dict.fromkeys(str(configuration.at(None)) for configuration in self.runs)
+        devices = dict.fromkeys(str(configuration._at(None)) for configuration in self.runs)
         sizes = dict.fromkeys(str(c.group_size) for c in self.runs if c.group_size is not None)
         rows = [f"{printable(self.subject)}: {outcome} in {runs} run{'s' * (runs != 1)}"]
         rows += [f"Devices: {', '.join(devices)}", *[f"Group sizes: {', '.join(sizes)}"] * bool(sizes)]
