@@ -145,3 +145,103 @@ def test_the_edges_of_a_wide_stencil_run_a_thread_at_a_time(bounds):
     assert np.array_equal(
         out, sum(np.roll(padded, -di, 0)[:, dj : dj + 70] for di in range(7) for dj in range(7))
     )
+
+
+@sb.kernel
+def bounce(places, speeds):
+    i = sb.global_id()
+    x, y, z = places[i]
+    places[i, 2] = abs(z + speeds[i, 2])
+    places[i, 0] = x + places[i, 2]
+    places[i, 1] = y + speeds[i, -2]
+    speeds[i] = speeds[i, 0] * 2, x, z
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize("aliased", [False, True])
+def test_records_move_whole_and_keep_the_order_of_their_fields(device, dtype, aliased):
+    places, speeds = rng.integers(-99, 99, (2, 203, 3)).astype(dtype)
+    speeds = places if aliased else speeds
+    p = places.copy()
+    s = p if aliased else speeds.copy()
+    x, y, z = p.T.copy()
+    p[:, 2] = abs(z + s[:, 2])
+    p[:, 0] = x + p[:, 2]
+    p[:, 1] = y + s[:, 1]
+    s[:] = np.stack([s[:, 0] * 2, x, z], 1)
+    bounce.launch(places, speeds, threads=len(places), device=device)
+    assert np.array_equal(places, p)
+    assert np.array_equal(speeds, s)
+
+
+def test_only_a_record_that_is_written_in_full_is_stored_whole():
+    @sb.kernel
+    def fill(points, fields: sb.Const):
+        i = sb.global_id()
+        for field in sb.unroll(range(fields)):
+            points[i, field] = np.sqrt(sb.f32(i + field))
+
+    points = np.zeros((99, 3), np.float32)
+    sources = (fill.source(points, fields, threads=99, form="llvm") for fields in (2, 3))
+    assert [bool(re.search(r"store <(24|48|96) x float>", text)) for text in sources] == [False, True]
+
+
+def test_arms_that_store_to_one_element_store_once(device):
+    @sb.kernel
+    def leaky(x, out, signs):
+        i = sb.global_id()
+        if x[i] > 1:
+            signs[i], out[i + 1] = 1, x[i]
+        elif x[i] > 0:
+            signs[i], out[i + 1] = 0, 0.5
+        else:
+            signs[i + 99], out[i + 1] = -1, x[i] / 8
+
+    x, out, signs = rng.normal(size=99), np.zeros(100), np.full(198, 7)
+    leaky.launch(x, out, signs, threads=99, device=device)
+    assert np.array_equal(out[1:], np.select([x > 1, x > 0], [x, 0.5], x / 8))
+    assert np.array_equal(signs, np.r_[np.select([x > 1, x > 0], [1, 0], 7), np.where(x > 0, 7, -1)])
+    text = leaky.source(x, out, signs, threads=99, form="llvm")
+    assert not re.search(r"masked\.store\.v\d+f64", text)
+
+
+@pytest.mark.parametrize("width", [3, 37, 100])
+def test_a_window_of_run_time_size_clamps_and_wraps(device, width):
+    @sb.kernel
+    def window(a, reach, out):
+        i, j = sb.global_id()
+        n = a.shape[1]
+        for d in range(-reach, reach + 1):
+            if a[i, j] != 3:
+                out[i, j] += a[i, min(max(j + d, 0), n - 1)] + 1000 * a[i, (j - d) % n]
+
+    a, j = rng.integers(0, 9, (3, width), np.int32), np.arange(width)
+    out = np.zeros_like(a)
+    window.launch(a, 8, out, threads=a.shape, device=device)
+    taps = (a[:, np.clip(j + d, 0, width - 1)] + 1000 * a[:, (j - d) % width] for d in range(-8, 9))
+    assert np.array_equal(out, sum(taps) * (a != 3))
+
+
+@pytest.mark.parametrize("width", [2, 15, 18, 35, 49])
+def test_each_thread_of_a_short_row_runs_once(device, width):
+    @sb.kernel
+    def bump(a):
+        i, j = sb.global_id()
+        a[i, j] += 1 if 0 < j < a.shape[1] - 1 else 10
+
+    a = np.zeros((9, width), np.float32)
+    bump.launch(a, threads=a.shape, device=device)
+    assert (a == [10, *[1] * (width - 2), 10]).all()
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("shape", [(512, 301), (37, 2100)])
+def test_a_transpose_in_strips_visits_each_element_once(workers, shape):
+    @sb.kernel
+    def add_transposed(a, out):
+        i, j = sb.global_id()
+        out[i, j] += a[j, i]
+
+    a, out = rng.random(shape[::-1]), np.ones(shape)
+    add_transposed.launch(a, out, threads=shape, device=sb.device("cpu", workers=workers))
+    assert np.array_equal(out, 1 + a.T)

@@ -168,3 +168,43 @@ def test_min_and_max(device, type_):
         [[values[0].min(), -0.0, np.nan, np.nan], [values[0].max(), 0.0, np.nan, np.nan]], type_.dtype
     )
     assert np.array_equal(bits(np.stack([low, high])), bits(expected))
+
+
+@sb.kernel
+def totals(cells, values, skipped):
+    i = sb.global_id()
+    sb.atomic_add(cells, 0, values[i, 0])
+    if not skipped[i]:
+        sb.atomic_add(cells, 1, values[i, 1])
+    if i < 0:
+        sb.atomic_add(cells, 2, 1)
+
+
+@both_types
+def test_sums_into_fixed_cells(device, type_):
+    count, dtype = 3000, type_.dtype
+    wild = random_values(type_, 2 * count, 2)
+    wild = wild[np.isfinite(wild)][: count // 2]
+    columns = [
+        rng.normal(size=count) ** 3,
+        np.ldexp(rng.normal(size=count), rng.integers(-70, 63, count)),
+        np.finfo(dtype).smallest_subnormal * rng.integers(-9, 99, count),
+        np.r_[wild[:-1], 1e-30, -wild[:-1], 3e-30],
+        np.full(count, np.finfo(dtype).max / 2048),
+    ]
+    skipped = rng.random(count) < 0.3
+    for column in columns:
+        values, cells = np.stack([column, column[::-1]], 1).astype(dtype), np.array([0, 1e-3, -0.0], dtype)
+        rows = [values[:, 0], np.r_[cells[1], values[~skipped, 1]]]
+        totals.launch(cells, values, skipped, threads=count, device=device)
+        expected = [exact_sums(type_, row[None])[0] for row in rows]
+        assert bits(cells).tolist() == [*expected, type_.sign_bit]
+
+
+@both_types
+@pytest.mark.parametrize(("odd", "expected"), [(-0.0, 0.0), (-np.inf, -np.inf), (np.nan, np.nan)])
+def test_zeros_and_special_values_in_a_fixed_cell(device, type_, odd, expected):
+    values, cells = np.full((99, 2), -0.0, type_.dtype), np.full(3, -0.0, type_.dtype)
+    values[50] = odd
+    totals.launch(cells, values, np.zeros(99, bool), threads=99, device=device)
+    assert cells.tobytes() == np.array([expected, expected, -0.0], type_.dtype).tobytes()

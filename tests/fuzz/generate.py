@@ -16,7 +16,7 @@ from fuzz.expressions import (
     Name,
     spelt,
 )
-from fuzz.statements import ANY_ATOMIC, ATOMIC_TYPES, COMMUTING, Statements, Tile
+from fuzz.statements import ANY_ATOMIC, ATOMIC_TYPES, COMMUTING, FIELD_AXES, Statements, Tile
 from fuzz.tree import Case, block, statement
 
 _GROUP_SIZES = {
@@ -25,7 +25,16 @@ _GROUP_SIZES = {
     3: [(1, 1, 1), (2, 3, 4), (2, 2, 8), (1, 8, 32), (3, 1, 16), (4, 4, 4), (2, 5, 1)],
 }
 _WIDE = [(2**20,), (2**20 + 1029,), (1025, 1024), (513, 2051), (3, 342, 1028)]
-_STRAIGHT = {"assign": 6, "store": 4, "branch": 3, "jump": 1, "check": 0.05, "call": 0.5}
+_STRAIGHT = {
+    "assign": 6,
+    "store": 4,
+    "record": 4,
+    "choice": 1,
+    "branch": 3,
+    "jump": 1,
+    "check": 0.05,
+    "call": 0.5,
+}
 _FREE = {**_STRAIGHT, "loop": 3, "jump": 3, "atomic": 1.5, "local": 0.7, "swap": 1}
 _GROUPED = {**_FREE, "barrier": 2, "collective": 4, "exchange": 4}
 _SYNCED = {"grid_sync": 2, "grid_collective": 5, "grid_exchange": 5}
@@ -138,8 +147,8 @@ class _Launch:
             pairs.append(rng.choice(forms) if rng.random() < 0.2 else (count, id_))
         if rng.random() < 0.1:
             pairs.reverse()
-        if rng.random() < 0.15:
-            pairs.insert(rng.choice((0, self.rank, self.rank)), ("3", rng.choice(("{} % 3", "1", "-1"))))
+        if rng.random() < 0.25:
+            pairs.insert(rng.choice((0, self.rank, self.rank)), ("3", rng.choice(FIELD_AXES)))
         shape, axes = zip(*pairs, strict=True)
         self._array(name, type_, shape)
         return Memory(name, type_, axes, stores=True, atomics=ANY_ATOMIC * (type_ in ATOMIC_TYPES))
@@ -154,7 +163,7 @@ class _Launch:
         rng, type_ = self.rng, self.rng.choice(FLOATS)
         shape = rng.choice(((1,), (4,), (50,), (3, 5), (5000,)))
         self._array("sums", type_, list(map(str, shape)))
-        return Memory("sums", type_, (None,) * len(shape), atomics=("add",))
+        return Memory("sums", type_, (rng.choice((None, None, "0", "-1")),) * len(shape), atomics=("add",))
 
     def _board(self):
         type_ = self.rng.choice(FLOATS) if self.sums else self.draw.type()

@@ -16,6 +16,7 @@ from samebits.backends.cpu.targets import runnable_targets
 SMALL_LIMITS = {
     "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0, "LONGEST_PIECE": 60},
     "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0},
+    "samebits.backends.cpu.strips": {"CACHE_BYTES": 0},
 }
 
 

@@ -22,6 +22,7 @@ from fuzz.tree import Node, block, statement
 COMMUTING = (("add", "sub"), ("add",), ("xor",), ("and",), ("or",), ("min",), ("max",))
 ANY_ATOMIC = ("add", "sub", "and", "or", "xor", "min", "max", "exchange", "cas", "load")
 ATOMIC_TYPES = ("i32", "u32", "i64", "u64")
+FIELD_AXES = ("{} % 3", "1", "-1")
 _NESTING = ("branch", "loop", "local", "exchange", "grid_exchange", "call")
 _SYNCS = {SUBGROUP: "sb.subgroup_barrier()", GROUP: "sb.barrier()", GRID: "sb.grid_sync()"}
 _PREFIXES = {SUBGROUP: "subgroup", GROUP: "group", GRID: "grid"}
@@ -101,6 +102,33 @@ class Statements(Expressions):
         op = "+=" if type_ != "bool" and self.chance(0.25) else "="
         value = self.value(context, type_, self.rng.choice((THREAD, THREAD, THREAD, GRID)))
         return statement(f"{memory.name}[{index}] {op} {{{len(children)}}}", *children, value)
+
+    def record(self, context):
+        """All fields of the thread's own record."""
+        if not (memories := [m for m in context.memories if m.stores and m.axes[-1] in FIELD_AXES]):
+            return None
+        memory = self.rng.choice(memories)
+        index, _ = self.element(context, memory._replace(axes=memory.axes[:-1]))
+        if "{" in index:
+            return None
+        fields = self.rng.sample((0, 1, 2), 3) + self.rng.sample((-1, 1), self.rng.choice((0, 0, 1)))
+        values = (self.value(context, memory.type, depth=1) for _ in fields)
+        return block(
+            statement(f"{memory.name}[{index}, {f}] = {{0}}", v) for f, v in zip(fields, values, strict=True)
+        )
+
+    def choice(self, context):
+        """A store to one element in every arm."""
+        if not (memories := [memory for memory in context.memories if memory.stores]):
+            return None
+        memory = self.rng.choice(memories)
+        index, children = self.element(context, memory)
+        children, text = list(children), ""
+        for keyword in self.rng.choice((["if", "else"], ["if", "elif", "else"])):
+            children += [self.condition(context, THREAD), self.value(context, memory.type, depth=1)]
+            test = "" if keyword == "else" else f" {{{len(children) - 2}}}"
+            text += f"{keyword}{test}:\n    {memory.name}[{index}] = {{{len(children) - 1}}}\n"
+        return statement(text.rstrip(), *children)
 
     def atomic(self, context):
         if not (memories := [memory for memory in context.memories if memory.atomics]):

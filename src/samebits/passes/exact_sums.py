@@ -45,10 +45,10 @@ def ledger_words(type_: Type, cells: int, copies: int) -> int:
 
 
 def summed_buffers(body: Body) -> list[Buffer]:
-    return list(dict.fromkeys(statement.buffer for statement in nodes.walk(body) if _is_float_add(statement)))
+    return list(dict.fromkeys(statement.buffer for statement in nodes.walk(body) if is_float_add(statement)))
 
 
-def _is_float_add(statement: Statement) -> TypeGuard[nodes.Atomic]:
+def is_float_add(statement: Statement) -> TypeGuard[nodes.Atomic]:
     return isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
 
 
@@ -300,7 +300,7 @@ def lower_exact_sums(
 ) -> Body:
     class Lowering(Rewriter):
         def statement(self, statement: Statement) -> None:
-            if _is_float_add(statement):
+            if is_float_add(statement):
                 ledger = ledgers[statement.buffer]
                 ledger.add(
                     self.b, self.values(statement.index), self.value(statement.args[0]), count(self.b, ledger)

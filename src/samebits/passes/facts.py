@@ -23,5 +23,6 @@ class Facts(NamedTuple):
         tuple[int, int], ...
     ] = ()  # the arguments that tasks tally in copies, and the room for each
     streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
+    strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
     own_sums: bool = False  # each worker has its own copy of every ledger

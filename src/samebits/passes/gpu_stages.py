@@ -63,8 +63,8 @@ class _Resident(Rewriter):
     def sweep(self, stage: Stage, count: Value) -> Body:
         b, program = Builder(), self._program
         b.body += stage.before
-        for tally in stage.tallies.values():
-            b.add(nodes.Declare(tally))
+        for buffer in [*stage.tallies.values(), *stage.lasting]:
+            b.add(nodes.Declare(buffer))
         if program.group_size and not stage.is_helper:
             self._run_groups(b, stage.thread, program.group_size)
         else:
@@ -77,6 +77,7 @@ class _Resident(Rewriter):
             step = b.op("mul", b.query("block_count"), b.query("block_size"))
             with b.count(first, count if stage.is_helper else thread_count(b, program.rank), step) as number:
                 inline(b, with_global_ids(stage.thread, unflatten(b, number, counts)), {})
+        inline(b, stage.after, {})
         if stage.publish:
             self._merge_tallies(b, stage)
             b.add(nodes.Barrier(Scope.GROUP))

@@ -19,6 +19,7 @@ from samebits.passes.facts import Facts
 from samebits.passes.grid_collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
 from samebits.passes.lowered import from_word, to_word
 from samebits.passes.rewrite import answer_queries
+from samebits.passes.running_sums import RunningSums
 from samebits.passes.stages import WORK, Run, Schedule, Scratch, Stage, thread_count
 
 # Words of the working memory. The first cache lines are left to the machine's barrier.
@@ -159,11 +160,19 @@ class _GridPhase(Phase):
             self._set_returned(False)
         if isinstance(start, nodes.Collective):
             self.bound[start.result] = self._outcome(start)
-        thread = (
-            lower_exact_sums(self.build(), grid.ledgers, self._count_of) if grid.ledgers else self.build()
+        thread = self.build()
+        stage = Stage(thread, False, self._turn, self._before.body, self._tallies, self._publish)
+        if grid.ledgers:
+            sums = RunningSums()
+            stage.thread, stage.after = (
+                lower_exact_sums(body, grid.ledgers, self._count_of)
+                for body in (sums.rewrite(thread), sums.flush())
+            )
+            stage.lasting = sums.buffers
+        stage.thread = answer_queries(
+            stage.thread, lambda _, name, axis: self._turn if name == "turn" else None
         )
-        thread = answer_queries(thread, lambda _, name, axis: self._turn if name == "turn" else None)
-        return Stage(thread, False, self._turn, self._before.body, self._tallies, self._publish)
+        return stage
 
     def _read_state(self, word: int) -> Value:
         return self._before.load(_WORDS, [self._grid.state(self._before, self._turn, 0, word)])

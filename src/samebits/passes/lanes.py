@@ -10,9 +10,12 @@ from collections.abc import Sequence
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Scope, Value
+from samebits.ir.ops import OPS
 from samebits.ir.types import Type
 from samebits.ir.uniformity import Uniformity
 from samebits.passes.lowered import QUERIES
+
+_KEEPS_STEPS = {"add", "sub", "min", "max", "mod", "and", "cast"}
 
 
 def stride_of(op: str, args: Sequence[Value], strides: Sequence[int | None], type_: Type) -> int | None:
@@ -49,10 +52,12 @@ class LaneShapes:
         self.thinning: set[nodes.Construct] = set()  # loops that may have fewer lanes on a later turn
         self.one_source: set[nodes.Construct] = set()
         self.divergent: set[Label] = set()
+        self.mostly_consecutive: set[Value] = set()  # with no stride, as after a clamp or a wrap-around
         if lanes > 1:
             self._uniformity = Uniformity(body, QUERIES)
             self._find_partings(body, [])
             self._find_strides(body)
+            self._find_mostly_consecutive(body)
 
     def stride(self, value: Value) -> int | None:
         return self._strides.get(value, 0)
@@ -100,6 +105,26 @@ class LaneShapes:
                 elif not isinstance(statement, nodes.Construct):
                     for result in filter(self._varies, statement.results()):
                         self._strides[result] = self._defined_stride(statement)
+
+    def _find_mostly_consecutive(self, body: Body) -> None:
+        """Only a guess, so a label may go by any one of its jumps."""
+
+        def steps(value: Value) -> bool:
+            return self.stride(value) == 1 or value in self.mostly_consecutive
+
+        for statement in nodes.walk(body):
+            found: list[Value] = []
+            match statement:
+                case nodes.Jump(target=label) | nodes.Loop(head=label):
+                    pairs = zip(label.values, statement.operands(), strict=True)
+                    found = [value for value, source in pairs if steps(source)]
+                case nodes.Apply(op="select", args=(_, yes, no)) if steps(yes) or steps(no):
+                    found = [statement.result]
+                case nodes.Apply(op=op, args=args) if op in _KEEPS_STEPS:
+                    moving = [arg for arg in args if self.stride(arg) != 0]
+                    if len(moving) == 1 and steps(moving[0]) and (moving[0] is args[0] or OPS[op].commutes):
+                        found = [statement.result]
+            self.mostly_consecutive.update(v for v in found if v.type.is_integer and self.stride(v) is None)
 
     def _defined_stride(self, statement: nodes.Statement) -> int | None:
         if isinstance(statement, nodes.Apply):

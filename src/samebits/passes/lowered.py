@@ -95,6 +95,16 @@ def definitions(body: Body) -> dict[Value, nodes.Apply]:
     }
 
 
+def index_sources(body: Body) -> set[Value]:
+    sources: set[Value] = set()
+    for statement in reversed(list(nodes.walk(body))):
+        if isinstance(statement, nodes.Access):
+            sources.update(statement.index)
+        elif isinstance(statement, nodes.Apply) and statement.result in sources:
+            sources.update(statement.args)
+    return sources
+
+
 def implied_by(
     condition: Value, truth: bool, defined: Mapping[Value, nodes.Apply]
 ) -> list[tuple[Value, bool]]:

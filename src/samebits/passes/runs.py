@@ -15,7 +15,7 @@ from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import BOOL, I64, U64
 from samebits.passes.lanes import stride_of
-from samebits.passes.lowered import SafeLoad, definitions, introduced
+from samebits.passes.lowered import SafeLoad, definitions, index_sources, introduced
 from samebits.passes.rewrite import Rewriter
 
 # A constant period shorter than this would cut a row into runs too short to pay.
@@ -53,7 +53,7 @@ class _RunFinder(Rewriter):
         self._outer = outer
         self._defined = definitions(body)
         self._inside = {value for statement in nodes.walk(body) for value in introduced(statement)}
-        self._feeds_index = _index_sources(body)
+        self._feeds_index = index_sources(body)
         self._lines = {position: _Line(first, 1)}
         self._by_position: set[Value] = set()  # conditions that are constant only thanks to the run
         self._safe: set[Statement] = set()
@@ -241,16 +241,6 @@ def _uncast(value: Value, defined: dict[Value, nodes.Apply]) -> Value:
         if source and source.op == "cast" and source.args[0].type.bits == value.type.bits
         else value
     )
-
-
-def _index_sources(body: Body) -> set[Value]:
-    sources: set[Value] = set()
-    for statement in reversed(list(nodes.walk(body))):
-        if isinstance(statement, nodes.Access):
-            sources.update(statement.index)
-        elif isinstance(statement, nodes.Apply) and statement.result in sources:
-            sources.update(statement.args)
-    return sources
 
 
 def _period(op: str, operand: Value) -> Value | None:

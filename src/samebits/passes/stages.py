@@ -34,6 +34,8 @@ class Stage:
 
     A worker is a block on a GPU and a task on a CPU. Each runs `before`, its share of the threads, and then
     `publish`, which is given the worker's merged `tallies`: local buffers of one u64, with their ops.
+    Each of its lanes or hardware threads keeps those and the `lasting` buffers from one thread to the next,
+    and runs `after` at the end.
     """
 
     thread: Body
@@ -42,6 +44,8 @@ class Stage:
     before: Body = field(default_factory=list)
     tallies: dict[str, Buffer] = field(default_factory=dict)
     publish: Callable[[Builder, dict[str, Value]], None] | None = None
+    lasting: list[Buffer] = field(default_factory=list)
+    after: Body = field(default_factory=lambda: [nodes.Return()])
 
 
 @dataclass(eq=False, slots=True)

@@ -14,7 +14,7 @@ from samebits.ir.nodes import Body, Buffer, Program, Space, Value
 from samebits.ir.ops import OPS
 from samebits.ir.printer import print_program
 from samebits.ir.types import F32, F64
-from samebits.passes.exact_sums import summed_buffers
+from samebits.passes.exact_sums import is_float_add, summed_buffers
 from samebits.passes.facts import ArrayFacts, Facts
 from samebits.passes.private_atomics import tallied_buffers
 
@@ -33,11 +33,12 @@ class Survey:
         self.has_loops = False
         self.syncs_grid = False
         self.summed = summed_buffers(program.body)
+        self.float_adds = sum(map(is_float_add, nodes.walk(program.body)))
         self._accesses: Counter[Buffer | Value] = Counter()  # by one thread
         self._floats: Counter[object] = Counter()
         self._positions = {parameter: position for position, parameter in enumerate(program.parameters)}
         self._axes: dict[Value, frozenset[int]] = {}  # the launch axes along which a value changes
-        self._walks: Counter[tuple[int, int, int]] = Counter()  # by parameter, its axis, and launch axis
+        self.walks: Counter[tuple[int, int, int]] = Counter()  # by parameter, its axis, and launch axis
         self._visit(program.body, 1)
         self.has_stages = self.syncs_grid or bool(self.summed)
         self.is_double = self._floats[F64] > self._floats[F32]
@@ -63,7 +64,7 @@ class Survey:
                     self._accesses[buffer] += weight
                     for own_axis, position in enumerate(index):
                         for axis in self._axes.get(position, ()):
-                            self._walks[self._positions[buffer], own_axis, axis] += weight
+                            self.walks[self._positions[buffer], own_axis, axis] += weight
                 case nodes.Collective(scope=nodes.Scope.GRID) | nodes.Barrier(scope=nodes.Scope.GRID):
                     self.syncs_grid = True
                 case nodes.Collective() | nodes.Barrier(scope=nodes.Scope.SUBGROUP):
@@ -72,7 +73,11 @@ class Survey:
                     self.has_loops = True
             self.cost += cost * weight
             for inner in statement.bodies():
-                self._visit(inner, weight * _TURNS if isinstance(statement, nodes.Loop) else weight)
+                is_rare = (
+                    isinstance(statement, nodes.If) and statement.expected and inner is statement.otherwise
+                )
+                turns = _TURNS if isinstance(statement, nodes.Loop) else 1
+                self._visit(inner, 0 if is_rare else weight * turns)
 
     def axis_order(self, program: Program, facts: Facts, threads: tuple[int, ...]) -> tuple[int, ...]:
         """The launch's axes with the best one for neighbouring lanes last: the one that walks memory."""
@@ -80,7 +85,7 @@ class Survey:
         if program.group_size or program.rank == 1 or program.keeps_axis_order:
             return tuple(axes)
         votes = [0] * program.rank
-        for (position, own_axis, axis), weight in self._walks.items():
+        for (position, own_axis, axis), weight in self.walks.items():
             array = facts.arguments[position]
             if (
                 isinstance(array, ArrayFacts)

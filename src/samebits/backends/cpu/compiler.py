@@ -22,7 +22,7 @@ from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
 from samebits.passes.private_atomics import PrivateCopies
 from samebits.passes.stages import Stage
 from samebits.passes.survey import survey_of
-from samebits.passes.vector_gain import lanes_pay
+from samebits.passes.vector_gain import lanes_that_pay
 
 
 class Task(NamedTuple):
@@ -65,8 +65,8 @@ def lanes_of(program: Program, cpu: Cpu) -> int:
     survey = survey_of(program)
     lanes = 2 * cpu.vector_bytes // (8 if survey.is_double else 4)
     if program.group_size is None:
-        # Exact sums wait for memory, and more lanes keep more of it on its way.
-        return min(2 * lanes, SUBGROUP_SIZE) if survey.is_narrow or survey.summed else lanes
+        # An exact sum waits for memory, and more lanes keep more of it on its way. Several do that anyway.
+        return min(2 * lanes, SUBGROUP_SIZE) if survey.is_narrow or survey.float_adds == 1 else lanes
     if survey.uses_subgroups:
         lanes = SUBGROUP_SIZE
     elif program.group_size[-1] % lanes and program.group_size[-1] % (lanes // 2) == 0:
@@ -78,10 +78,11 @@ def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSiz
     functions: list[tuple[CpuMachine, Body]] = []
 
     def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
-        is_scalar = stage.is_helper or not (program.group_size or lanes_pay(stage.thread, program, facts))
-        lanes = 1 if is_scalar else lanes_of(program, cpu)
+        lanes = 1 if stage.is_helper else lanes_of(program, cpu)
+        if lanes > 1 and not program.group_size:
+            lanes = lanes_that_pay(stage.thread, program, facts, lanes)
         body = lower_task(
-            program, stage, lanes, mailbox, PrivateCopies(program, facts, survey_of(program).tallied)
+            program, facts, stage, lanes, mailbox, PrivateCopies(program, facts, survey_of(program).tallied)
         )
         functions.append((CpuMachine(Code(name), lanes, cpu, program, facts), body))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
-from samebits.backends.cpu import compiler
+from samebits.backends.cpu import compiler, strips
 from samebits.backends.cpu.machine import STAGE_WORDS
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.streaming import streamed_arguments
@@ -66,6 +66,12 @@ class _Sharing:
         if private:  # each grain merges its copies, so it must be long enough to pay for that
             least = _THREADS_PER_CELL * sum(room for _, room in private) * units // prod(threads)
             grain, facts = max(grain, least), facts._replace(private=private)
+        if strip := strips.strip_width(program, facts.axis_order, threads[-1], layouts):
+            least = min(
+                strips.LEAST_ROWS * row, units // self.participants, _MOST_GRAIN_COST * units // self.cost
+            )
+            grain, facts = max(grain, least), facts._replace(strip=strip)
+        chunk *= 2 if chunk < grain and not program.group_size else 1  # the compiler may double the lanes
         step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
 
         self.ledgers = Ledgers(program, layouts)

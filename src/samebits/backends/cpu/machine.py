@@ -16,12 +16,16 @@ from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32
 from samebits.passes.facts import Facts
+from samebits.passes.records import record_fields
 from samebits.passes.stages import Scratch, Stage
 from samebits.passes.survey import survey_of
 
 # `arena` is this worker's own memory.
 SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end, i64 %seat)"
 _ARENA = Pointer("%arena")
+_ATTRIBUTES = (
+    'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+)
 
 # `block` is a fault record, a header and then the words. A launch in stages has these in its header, before
 # the scratch words: the pool's function that runs a stage, the pool, the job, and the stage's argument.
@@ -72,9 +76,9 @@ class CpuMachine(Machine):
         self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
         self.arena_bytes = 0
         self._stack_bytes = 0
+        self.fields = record_fields(program, facts)
         self._streamed = facts.streamed
-        bits = 8 * cpu.vector_bytes
-        self.attributes = f'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        self.attributes = _ATTRIBUTES.format(bits=8 * cpu.vector_bytes)
         self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that pieces share
         on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
         self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))

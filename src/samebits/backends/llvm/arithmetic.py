@@ -129,6 +129,10 @@ class Arithmetic:
             self._needs_flooring(remainder, b), self.code.binary("add", remainder, b), remainder
         )
 
+    def op_wrap(self, a: Reg, b: Reg) -> Reg:
+        """`mod` of an index."""
+        return self.op_mod(a, b)
+
     # Bits
 
     def _shift(self, opcode: str, a: Reg, count: Reg) -> Reg:
@@ -225,6 +229,19 @@ class SimdArithmetic(Arithmetic):
             return through_f64(I32 if a.type.bits <= I16.bits else a.type)
         return self._if_small([a, divisor], lambda: through_f64(I32), lambda: plain(a, divisor))
 
+    def op_wrap(self, a: Reg, b: Reg) -> Reg:
+        """An index that wraps around is mostly within one period of its range, and then needs no division."""
+        code, plain = self.code, self.op_mod
+        if _is_plain_constant(b):
+            return plain(a, b)
+        near = code.select(code.compare("ult", a, b), a, code.binary("sub", a, b))
+        is_valid = code.compare("ne", b, 0)
+        if a.type.is_signed:
+            near = code.select(code.compare("slt", a, 0), code.binary("add", a, b), near)
+            is_valid = code.compare("sgt", b, 0)
+        is_right = code.binary("and", is_valid, code.compare("ult", near, b))
+        return code.either(code.reduce("and", is_right), lambda: near, lambda: plain(a, b))
+
     def integer_to_float(self, a: Reg, result: Type) -> Reg:
         plain = super().integer_to_float
         if a.width == 1 or a.type.bits < 64:
@@ -233,11 +250,14 @@ class SimdArithmetic(Arithmetic):
 
     def float_to_integer(self, a: Reg, result: Type) -> Reg:
         code, plain = self.code, super().float_to_integer
-        if a.width == 1 or result is not I64:
+        if not result.is_signed or result.bits < 32 or (a.width > 1 and result is not I64):
             return plain(a, result)
-        fitting = code.reduce("and", code.compare("olt", self.op_abs(a), 1 << 31))
+        quick = result if a.width == 1 else I32
+        fits = code.compare("olt", self.op_abs(a), quick.highest + 1)
         return code.either(
-            fitting, lambda: code.resize(code.convert("fptosi", a, I32), I64), lambda: plain(a, I64)
+            code.reduce("and", fits) if a.width > 1 else fits,
+            lambda: code.resize(code.convert("fptosi", a, quick), result),
+            lambda: plain(a, result),
         )
 
 

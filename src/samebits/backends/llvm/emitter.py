@@ -22,6 +22,7 @@ from samebits.backends.llvm.fault_record import report_fault
 from samebits.backends.llvm.machine import Lanes, Machine
 from samebits.backends.llvm.memory import Memory
 from samebits.backends.llvm.pieces import Pieces
+from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
@@ -58,6 +59,7 @@ class _Emitter:
         self._pieces = Pieces(body if machine.has_pieces else [])
         shared = self._pieces.shared
         self._defined = {value: source for value, source in definitions(body).items() if value not in shared}
+        self._records = Records(machine, self._memory, [] if self._pieces.lengths else body)
         self._values: dict[Value, Lanes] = {}
         self._in_memory: dict[Value, Variable] = {}
         self._landings: dict[Label, _Landing] = {}
@@ -124,6 +126,7 @@ class _Emitter:
         machine, memory, mask = self._machine, self._memory, self._mask
         match statement:
             case nodes.Apply(result=result, op=op, args=args):
+                op = "wrap" if op == "mod" and result in self._shapes.mostly_consecutive else op
                 # A uniform condition selects whole vectors as it is.
                 keeps = 1 if op == "select" and self._get(args[0]).stride == 0 else 0
                 regs = [self._get(arg).reg for arg in args[:keeps]]
@@ -138,11 +141,10 @@ class _Emitter:
                 self._bind(result, Lanes(machine.query(name, axis)))
             case nodes.Extent(result=result, buffer=buffer, axis=axis):
                 self._bind(result, Lanes(machine.extent(buffer, axis)))
-            case nodes.Load(result=result, buffer=buffer):
-                mask = None if isinstance(statement, SafeLoad) else mask
-                self._set(result, memory.load(buffer, self._index(statement), mask))
-            case nodes.Store(buffer=buffer, value=value):
-                memory.store(buffer, self._index(statement), self._get(value), mask)
+            case nodes.Load(result=result):
+                self._set(result, self._load(statement))
+            case nodes.Store():
+                self._store(statement)
             case nodes.Atomic(result=result, args=args):
                 old = memory.atomic(statement, self._index(statement), list(map(self._get, args)), mask)
                 if result:
@@ -169,6 +171,20 @@ class _Emitter:
 
     def _index(self, access: nodes.Access) -> list[Lanes]:
         return list(map(self._get, access.index))
+
+    def _load(self, load: nodes.Load) -> Lanes:
+        memory, buffer, index = self._memory, load.buffer, self._index(load)
+        mask = None if isinstance(load, SafeLoad) else self._mask
+        if not mask and (loaded := self._records.load(load, index)):
+            return loaded
+        if load.index and load.index[-1] in self._shapes.mostly_consecutive:
+            return memory.load_if_consecutive(buffer, index, mask)
+        return memory.load(buffer, index, mask)
+
+    def _store(self, store: nodes.Store) -> None:
+        index, value = self._index(store), self._get(store.value)
+        if self._mask or not self._records.store(store, index, value):
+            self._memory.store(store.buffer, index, value, self._mask)
 
     def _collective(self, collective: nodes.Collective) -> None:
         machine, operand = self._machine, collective.args[0]

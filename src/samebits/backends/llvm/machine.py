@@ -53,6 +53,7 @@ class Machine(ABC):
     def __init__(self, code: Code, lanes: int) -> None:
         self.code = code
         self.lanes = lanes
+        self.fields: dict[Buffer, int] = {}  # of the arrays whose records are best moved whole
 
     @abstractmethod
     def parameter(self, value: Value) -> Reg: ...

@@ -77,6 +77,22 @@ class Memory:
         loaded = code.compare("ne", loaded, 0) if buffer.type is BOOL else loaded
         return Lanes(loaded, 0 if loaded.width == 1 else None)
 
+    def load_if_consecutive(self, buffer: Buffer, index: Sequence[Lanes], mask: Reg | None) -> Lanes:
+        """Like `load`, for a last index that steps by one except near an edge."""
+        code, array, (*rows, last) = self._code, self._machine.array(buffer), index
+        is_row = array.strides[-1] == buffer.type.size and all(row.stride == 0 for row in rows)
+        if self._machine.is_gpu or buffer.space is not Space.GLOBAL or not is_row:
+            return self.load(buffer, index, mask)
+        positions = code.resize(last.reg, I32 if array.small else I64)
+        first = code.extract(positions, integer(U32, 0))
+        agree = code.compare("eq", positions, Lanes(first, 1).vector(code, self._lanes))
+        loaded = code.either(
+            code.reduce("and", code.binary("or", agree, code.invert(mask)) if mask else agree),
+            lambda: self.load(buffer, [*rows, Lanes(code.resize(first, I64), 1)], mask).reg,
+            lambda: self.load(buffer, index, mask).reg,
+        )
+        return Lanes(loaded, None)
+
     def store(self, buffer: Buffer, index: Sequence[Lanes], value: Lanes, mask: Reg | None) -> None:
         code, array = self._code, self._machine.array(buffer)
         address = self._address(buffer, index)
@@ -139,6 +155,11 @@ class Memory:
                 code.store(self._pointer_of(address, lane), code.extract(vector, lane), array.alignment)
         else:
             one_by_one()
+
+    def start_of_records(self, buffer: Buffer, index: Sequence[Lanes]) -> Pointer | None:
+        """Where the lanes' records are, if they lie side by side."""
+        address = self._address(buffer, [*index[:-1], Lanes(integer(I64, 0))])
+        return address.base if address.step == self._machine.fields[buffer] * buffer.type.size else None
 
     def atomic(
         self, atomic: nodes.Atomic, index: Sequence[Lanes], args: list[Lanes], mask: Reg | None
