@@ -245,3 +245,18 @@ def test_a_transpose_in_strips_visits_each_element_once(workers, shape):
     a, out = rng.random(shape[::-1]), np.ones(shape)
     add_transposed.launch(a, out, threads=shape, device=sb.device("cpu", workers=workers))
     assert np.array_equal(out, 1 + a.T)
+
+
+@pytest.mark.parametrize(("apart", "fields"), [(3, 3), (2, 2), (4, 3)])
+def test_records_in_a_flat_array(device, apart, fields):
+    @sb.kernel
+    def spread(x, out):
+        i = sb.global_id()
+        for field in range(fields - 1, -1, -1):
+            out[apart * i + field + 5] = x[i] + field
+
+    x, out = rng.random(99), np.full(99 * apart + 7, -1.0)
+    expected = out.copy()
+    expected[5:-2].reshape(99, apart)[:, :fields] = x[:, None] + range(fields)
+    spread.launch(x, out, threads=99, device=device)
+    assert np.array_equal(out, expected)

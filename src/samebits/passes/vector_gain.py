@@ -13,8 +13,9 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Value
 from samebits.ir.ops import OPS
 from samebits.passes.facts import ArrayFacts, Facts
+from samebits.passes.lanes import stride_of
 from samebits.passes.lowered import Fault, index_sources
-from samebits.passes.records import field_of, record_fields, whole_record_stores
+from samebits.passes.records import LONGEST_RECORD, field_of, record_fields, whole_record_stores
 
 _TURNS = 8
 _MARGIN = 1.25
@@ -59,13 +60,14 @@ def _without_checks(body: Body) -> Body:
 class _Estimate:
     def __init__(self, body: Body, program: Program, facts: Facts) -> None:
         self._fields = record_fields(program, facts)
-        self._whole_records = whole_record_stores(_without_checks(body), self._fields)
+        self._whole_records = whole_record_stores(_without_checks(body))
         stores = (statement for statement in nodes.walk(body) if isinstance(statement, nodes.Store))
         self._partly_stored = {store.buffer for store in stores if store not in self._whole_records}
         self._feeds_index = index_sources(body)
         self._lane_axis = program.rank - 1
         self._arrays = dict(zip(program.parameters, facts.arguments, strict=True))
         self._spreads: dict[Value, _Spread] = {}
+        self._steps: dict[Value, int | None] = {}  # from one thread to the next
         self.scalar = self.vector = 0.0
         self.floats = self.memory = 0.0  # the cycles of float ops on scalars, and of accesses in lanes
         loops = [statement for statement in nodes.walk(body) if isinstance(statement, nodes.Loop)]
@@ -84,7 +86,7 @@ class _Estimate:
         for statement in body:
             match statement:
                 case nodes.Query(name="global_id", result=result, axis=axis) if axis == self._lane_axis:
-                    self._spreads[result] = _Spread.STEPPING
+                    self._spreads[result], self._steps[result] = _Spread.STEPPING, 1
                 case nodes.Apply():
                     scalar, vector = self._apply(statement)
                     self._charge(weight, waste, scalar, vector)
@@ -136,6 +138,8 @@ class _Estimate:
         if spread is _Spread.STEPPING and not (is_index and (keeps_step or result.type.bits == 1)):
             spread = _Spread.SCATTERED
         self._spreads[result] = spread
+        steps = [self._steps.get(arg) if self._spread(arg) else 0 for arg in apply.args]
+        self._steps[result] = stride_of(apply.op, apply.args, steps, result.type)
         if apply.op not in OPS or (is_index and apply.op == "cast"):
             return 0, 0
         cost = 0.35 * (
@@ -172,8 +176,11 @@ class _Estimate:
         )
 
     def _moves_records(self, access: nodes.Access) -> bool:
-        is_field = isinstance(access, nodes.Load) and field_of(access, self._fields) is not None
-        is_field = is_field and access.buffer not in self._partly_stored  # or the load waits for those stores
-        return (is_field or access in self._whole_records) and self._is_contiguous(
-            access.buffer, access.index[:-1], self._fields[access.buffer]
-        )
+        # A load would wait for stores that go a lane at a time.
+        is_load = isinstance(access, nodes.Load) and access.buffer not in self._partly_stored
+        if not (is_load or access in self._whole_records):
+            return False
+        *rows, last = access.index
+        if field_of(access, self._fields) is not None:
+            return self._is_contiguous(access.buffer, tuple(rows), self._fields[access.buffer])
+        return not self._spread(*rows) and 1 < (self._steps.get(last) or 0) <= LONGEST_RECORD

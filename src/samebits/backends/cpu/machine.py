@@ -11,12 +11,11 @@ from samebits.backends.llvm.arithmetic import SimdArithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integer, integers
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.machine import Array, Machine
-from samebits.backends.llvm.memory import WIDEST_INTERLEAVE
 from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32
 from samebits.passes.facts import Facts
-from samebits.passes.records import record_fields
+from samebits.passes.records import LONGEST_RECORD, record_fields
 from samebits.passes.stages import Scratch, Stage
 from samebits.passes.survey import survey_of
 
@@ -164,7 +163,7 @@ class CpuMachine(Machine):
 
     def _room(self, buffer: Buffer) -> tuple[int, int]:
         """The bytes of a buffer with a margin on each side, and those of one margin."""
-        margin = _in_cache_lines(WIDEST_INTERLEAVE * self.lanes * buffer.type.size)
+        margin = _in_cache_lines(LONGEST_RECORD * self.lanes * buffer.type.size)
         return _in_cache_lines(buffer.nbytes * self._columns(buffer)) + 2 * margin, margin
 
     def _reserve(self, size: int) -> int:

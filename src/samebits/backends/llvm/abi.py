@@ -19,10 +19,8 @@ from samebits.backends.script import Step, Variable
 from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import BOOL, F32, F64, I32, I64, U64, Type
 from samebits.passes.facts import ArrayFacts, Facts
+from samebits.passes.records import LONGEST_RECORD
 from samebits.passes.survey import survey_of
-
-# A last axis up to this long, as in an array of 3-D points, is compiled in.
-_LONGEST_RECORD = 4
 
 
 def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *, alignment: bool) -> Facts:
@@ -61,10 +59,8 @@ def _array_facts(layout: ArrayLayout, size: int, most_alignment: int) -> ArrayFa
     # NumPy gives an empty array a stride of 0, which is not worth another compile.
     strides = [size if stride == size or shape == (0,) else None for stride in layout.strides]
     if (
-        len(shape) > 1
-        and 1 < shape[-1] <= _LONGEST_RECORD
-        and layout.strides[-2:] == (shape[-1] * size, size)
-    ):
+        len(shape) > 1 and 1 < shape[-1] <= LONGEST_RECORD and layout.strides[-2:] == (shape[-1] * size, size)
+    ):  # as in an array of 3-D points
         extents[-1], strides[-2] = shape[-1], layout.strides[-2]
     unknown = (stride for stride, known in zip(layout.strides, strides, strict=True) if known is None)
     reach = sum(abs(stride) * max(extent, 1) for extent, stride in zip(shape, layout.strides, strict=True))

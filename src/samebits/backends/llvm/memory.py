@@ -11,10 +11,9 @@ from samebits.backends.llvm.machine import Array, Lanes, Machine
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Space
 from samebits.ir.types import BOOL, I32, I64, U8, U32, Type
+from samebits.passes.records import LONGEST_RECORD
 from samebits.passes.stages import Scratch
 
-# Up to this many elements apart, loading everything and dropping most beats a gather.
-WIDEST_INTERLEAVE = 4
 _STREAM_ALIGNMENT = 16  # the least that the instructions need, and the most that NumPy gives
 _RMW = {"exchange": "xchg"}
 _ABSORBING = ("min", "max", "and", "or")
@@ -57,10 +56,7 @@ class Memory:
         if address.offsets is None and address.step == 0:
             loaded = code.load(address.base, type_, 1, array.alignment)
         elif (
-            address.offsets
-            or misfit
-            or abs(apart) > WIDEST_INTERLEAVE
-            or (self._machine.is_gpu and apart != 1)
+            address.offsets or misfit or abs(apart) > LONGEST_RECORD or (self._machine.is_gpu and apart != 1)
         ):
             loaded = gather()
         elif unmasked:
@@ -156,10 +152,14 @@ class Memory:
         else:
             one_by_one()
 
-    def start_of_records(self, buffer: Buffer, index: Sequence[Lanes]) -> Pointer | None:
-        """Where the lanes' records are, if they lie side by side."""
-        address = self._address(buffer, [*index[:-1], Lanes(integer(I64, 0))])
-        return address.base if address.step == self._machine.fields[buffer] * buffer.type.size else None
+    def start_of_records(
+        self, buffer: Buffer, index: Sequence[Lanes], field: int, fields: int
+    ) -> Pointer | None:
+        """Where the lanes' records are, given the index of one field, if they lie side by side."""
+        address, size = self._address(buffer, index), buffer.type.size
+        if address.step != fields * size or self._machine.array(buffer).strides[-1] != size:
+            return None
+        return self._code.offset(address.base, integer(I64, -field * size))
 
     def atomic(
         self, atomic: nodes.Atomic, index: Sequence[Lanes], args: list[Lanes], mask: Reg | None
