@@ -187,3 +187,33 @@ def test_a_helper_that_is_inlined_again_gives_the_code_and_lines_of_a_first_call
     reused = compiled()
     monkeypatch.setattr(Inlined, "can_be_copied", False)
     assert len(copies) > 4 and reused == compiled()
+
+
+def test_an_error_in_a_helper_is_not_lost_when_its_caller_is_lowered_again():
+    @sb.func
+    def bump(v):
+        return v + 300
+
+    @sb.kernel
+    def widens(x, out):
+        total = 0
+        total += bump(x[0]) + bump(x[1]) + out[0]
+        out[0] = total
+
+    with pytest.raises(sb.CompileError, match="300 does not fit u8"):
+        widens.launch(np.zeros(2, np.uint8), np.zeros(1), threads=1, device="reference")
+
+
+def test_branches_do_not_carry_variables_that_are_done_with(monkeypatch):
+    """Otherwise generated code, with thousands of temporaries, would take quadratic time."""
+    from samebits.ir import builder
+
+    carried, merge = [], builder._merge
+    monkeypatch.setattr(builder, "_merge", lambda *args: carried.append(len(out := merge(*args))) or out)
+    steps = "".join(f"    t{k} = x[{k}]\n    total += t{k} if t{k} > 0 else 1\n" for k in range(50))
+    kernel = kernel_of("x", f"total = 0.0\nif x[0] < 1:\n{steps}x[0] = total")
+    kernel.launch(x := np.arange(50.0), threads=1, device="reference")
+    assert x[0] == 1 + sum(range(50))
+    carried.clear()
+    frontend.compile_kernel(kernel._definition, (frontend.ArrayArg(F64, 1),), 1, (1,), "raise")
+    assert 0 < max(carried) < 6

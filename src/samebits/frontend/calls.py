@@ -150,7 +150,7 @@ class Compilation(Emitter):
         site, start, used_group, self.uses_group = self.span, len(self.body), self.uses_group, False
         try:
             result = self.inline(source, arguments)
-            if not earlier:
+            if not earlier and not self.first_error:
                 self._inlined[key] = Inlined(site, scalars, self.body[start:], result, self.uses_group)
         finally:
             self.uses_group |= used_group

@@ -277,4 +277,4 @@ _BY_NAME: dict[str, Lowering] = {
     "unroll": lambda emit, /, sequence: Tuple(items_of(emit, sequence)),
 }
 
-LOWERINGS: dict[object, Lowering] = {getattr(language, name): _BY_NAME[name] for name in language.__all__}
+LOWERINGS: dict[object, Lowering] = {getattr(language, name): code for name, code in _BY_NAME.items()}

@@ -8,52 +8,6 @@ from typing import Any, Literal, SupportsIndex, TypeVar
 from samebits.errors import Error
 from samebits.source import Span
 
-__all__ = [
-    "add_sat",
-    "atomic_add",
-    "atomic_and",
-    "atomic_cas",
-    "atomic_exchange",
-    "atomic_load",
-    "atomic_max",
-    "atomic_min",
-    "atomic_or",
-    "atomic_sub",
-    "atomic_xor",
-    "barrier",
-    "bitcast",
-    "cdiv",
-    "clz",
-    "ctz",
-    "fma",
-    "global_id",
-    "grid_reduce",
-    "grid_scan",
-    "grid_sync",
-    "group_id",
-    "group_reduce",
-    "group_scan",
-    "group_size",
-    "lane_id",
-    "local",
-    "local_id",
-    "mulhi",
-    "num_groups",
-    "num_threads",
-    "popcount",
-    "reverse_bits",
-    "rotl",
-    "rotr",
-    "shared",
-    "sub_sat",
-    "subgroup_ballot",
-    "subgroup_barrier",
-    "subgroup_reduce",
-    "subgroup_scan",
-    "subgroup_shuffle",
-    "unroll",
-]
-
 T = TypeVar("T")
 Index = SupportsIndex | tuple[SupportsIndex, ...]
 Combiner = Literal["sum", "prod", "min", "max", "and", "or", "xor"]

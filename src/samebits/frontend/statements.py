@@ -73,6 +73,8 @@ class Statements(Expressions):
                 if lower is None:
                     raise self.refuse(node)
                 lower(self, node)
+                for name in self.names.dying.get(node, ()):  # or every later branch would carry it along
+                    self.variables.forget(name)
             except CompileError as error:
                 if emit.gave_up:
                     raise emit.first_error or error from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -105,6 +105,7 @@ class Names(NamedTuple):
     local: frozenset[str]
     promoted: frozenset[str]  # assigned by more than being a `for` target
     replaced: frozenset[str]  # parameters whose first assignment is unconditional, and so ends the argument
+    dying: dict[ast.stmt, list[str]]  # the names that nothing after a statement mentions
 
 
 @lru_cache(maxsize=1024)
@@ -118,4 +119,20 @@ def names_of(function: ast.FunctionDef) -> Names:
             replaced |= (names & parameters) - assigned
         assigned |= names
     promoted = parameters | _stored(function.body, loop_targets=False).keys()
-    return Names(frozenset(parameters | assigned), frozenset(promoted), frozenset(replaced))
+    last_mentions = dict(_mentions(function.body))
+    dying: dict[ast.stmt, list[str]] = {}
+    for name in sorted(last_mentions.keys() & assigned):
+        dying.setdefault(last_mentions[name], []).append(name)
+    return Names(frozenset(parameters | assigned), frozenset(promoted), frozenset(replaced), dying)
+
+
+def _mentions(body: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt]]:
+    """Each name with its statement, in order. A loop counts as one statement, since it goes round."""
+    stack = body[::-1]
+    while stack:
+        statement = stack.pop()
+        if isinstance(statement, ast.If):
+            stack += reversed(statement.body + statement.orelse)
+        for node in ast.walk(statement.test if isinstance(statement, ast.If) else statement):
+            if isinstance(node, ast.Name):
+                yield node.id, statement

@@ -90,7 +90,7 @@ class Variables:
             slot = slots[place] = _Slot(thing, emit.span, typings, parts, parts[0] if parts else Variable())
         values = [self._admit(name, *pair) for pair in zip(slot.typings, scalars, strict=True)]
         if len(slots) > 1:
-            self._forget(name)
+            self.forget(name)
         emit.write(slot.marker, _PRESENT)
         for part, value in zip(slot.parts, values, strict=True):
             emit.write(part, value)
@@ -167,14 +167,14 @@ class Variables:
             notes,
         )
 
-    def _forget(self, name: str) -> None:
+    def forget(self, name: str) -> None:
         slot = self._current(name)
         for part in (slot.marker, *slot.parts) if slot else ():
             self._emit.forget(part)
 
     def forget_all(self) -> None:
         for name in self._slots:
-            self._forget(name)
+            self.forget(name)
 
     def rely_on(self, site: Hashable, assigned: Collection[str]) -> bool:
         """Note a loop that runs at least once, and say whether a read of one of its names depends on that."""
@@ -188,7 +188,7 @@ class Variables:
         carried = {}
         for name in assigned:
             if (site, name) in self._facts.reshaped:
-                self._forget(name)
+                self.forget(name)
             elif slot := self._current(name):
                 carried[name] = slot
         emit.spend(len(carried))
