@@ -6,11 +6,15 @@ import itertools
 import os
 import platform
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 
 import samebits as sb
+from samebits.backends.cpu import loader
+from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.llvm.toolchain import translate
 from samebits.frontend import syntax
 from samebits.runtime import launch
 
@@ -79,9 +83,21 @@ def test_launches(device, count=500):
 def test_compiles(device, count=20):
     heap, objects, mappings, on_gpu = found = growth(compiles, device, count)
     print("compiles:", found)
-    # llvmlite keeps about 11 KB of each compile, such as the record of each library that it has linked.
-    assert heap < 100_000 + 15_000 * count and mappings < 8 and on_gpu < 4 << 20
+    # llvmlite keeps about 2 KB of each compile, and each linker that is still in use some 300 KB.
+    assert (
+        heap < 800_000 + (15_000 if device == "cuda" else 3_000) * count and mappings < 8 and on_gpu < 4 << 20
+    )
     assert objects < 600
+
+
+def test_a_linker_goes_with_its_libraries(monkeypatch):
+    code = translate("define void @nothing() { ret void }", cpu_for(None).target, "object")
+    linkers, make = [], loader._linker
+    monkeypatch.setattr(loader, "_linker", lambda n: linkers.append(weakref.ref(made := make(n))) or made)
+    for _ in range(100):
+        library = loader.Library(code, ["nothing"], {})
+        ctypes.CFUNCTYPE(None)(library["nothing"])()
+    assert linkers[-1]() and not any(linker() for linker in linkers[20:80])
 
 
 if __name__ == "__main__":
