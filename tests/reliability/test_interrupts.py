@@ -45,3 +45,8 @@ def test_every_line_of_entry_and_exit(block):
             sys.settrace(before)
         assert (RECORDER.get(), HANDLER.get(), ENTERED.get()) == (None, None, ()), count
     assert count > 20
+
+
+def test_a_look_at_an_open_block_does_not_close_it():
+    with (block := sb.record()):
+        assert hasattr(block, "__exit__") and RECORDER.get()

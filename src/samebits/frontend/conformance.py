@@ -40,6 +40,9 @@ def conform(emit: Emitter, thing: Thing, annotation: Any, subject: str, *, launc
                 "pass a literal, a captured number or another sb.Const, or remove the annotation",
             )
         return thing
+    if isinstance(annotation, ArrayOf) and not type_named_by(annotation.element):
+        why = f"the annotation of {subject} has something other than one element type in its brackets"
+        raise emit.error(why, "write one like sb.Array[sb.f32]; any number of axes is taken")
     if annotation is Stack and isinstance(thing, Array):
         thing.buffer.hidden_axes = 1
         return thing

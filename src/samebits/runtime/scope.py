@@ -54,7 +54,8 @@ class Scope(Generic[T]):
                 if scope is None:
                     return owner._leave
                 leave = functools.partial(scope._leave)
-                scope._watch = weakref.ref(leave, scope._restore)
+                if not scope._before:  # `with` asks before it enters; a debugger may ask later
+                    scope._watch = weakref.ref(leave, scope._restore)
                 return leave
 
         __exit__ = _Exit()
