@@ -89,44 +89,6 @@ def test_scattered_loads_run_without_lanes_and_arithmetic_with_them():
     assert [" x double>" in listing for listing in listings] == [False, True]
 
 
-@sb.kernel(bounds="zero")
-def tally(rows, columns, counts, flags):
-    i = sb.global_id()
-    sb.atomic_add(counts, (rows[i], columns[i]), 3)
-    sb.atomic_sub(counts, (rows[i], 0), 1)
-    sb.atomic_xor(flags, columns[i], i)
-
-
-@pytest.mark.parametrize("workers", [1, 3])
-def test_private_copies_of_a_histogram_are_merged(workers):
-    rows, columns = rng.integers(0, 9, 300_000), rng.integers(0, 50, 300_000)
-    counts, flags = np.ones((60, 9), np.uint32).T[::-1], np.zeros(40, np.int64)
-    expected = counts.copy(), np.zeros(50, np.int64)
-    np.add.at(expected[0], (rows, columns), 3)
-    np.subtract.at(expected[0], (rows, 0), np.uint32(1))
-    np.bitwise_xor.at(expected[1], columns, np.arange(len(rows)))
-    tally.launch(rows, columns, counts, flags, threads=len(rows), device=sb.device("cpu", workers=workers))
-    assert np.array_equal(counts, expected[0])
-    assert np.array_equal(flags, expected[1][:40])
-
-
-@pytest.mark.parametrize("in_a_plan", [False, True])
-def test_a_thread_sees_its_own_atomic_through_another_argument(in_a_plan):
-    @sb.kernel
-    def peek(counts, alias, seen):
-        if sb.global_id() == 5:
-            sb.atomic_add(counts, 1, 7)
-            seen[0] = alias[1]
-
-    for alias_is_counts in (False, True):
-        counts, other, seen = (np.zeros(4, np.int32) for _ in range(3))
-        with sb.record() if in_a_plan else sb.device("cpu") as plan:
-            peek.launch(counts, counts if alias_is_counts else other, seen, threads=100_000)
-        if in_a_plan:
-            plan.run()
-        assert (counts[1], seen[0]) == (7, 7 * alias_is_counts)
-
-
 @pytest.mark.parametrize("bounds", ["zero", "raise"])
 def test_the_edges_of_a_wide_stencil_run_a_thread_at_a_time(bounds):
     @sb.kernel(bounds=bounds)

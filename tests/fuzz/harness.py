@@ -17,6 +17,8 @@ SMALL_LIMITS = {
     "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0, "LONGEST_PIECE": 60},
     "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0},
     "samebits.backends.cpu.strips": {"CACHE_BYTES": 0},
+    "samebits.backends.cpu.jobs": {"_THREADS_PER_CELL": 1, "_ROOMS": (4, 64)},
+    "samebits.backends.cuda.compiler": {"_TALLY_LEAST_THREADS": 0},
 }
 
 

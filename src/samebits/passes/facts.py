@@ -21,7 +21,7 @@ class Facts(NamedTuple):
     indirect: tuple[int, ...] = ()  # the arguments that are read through a pointer
     private: tuple[
         tuple[int, int], ...
-    ] = ()  # the arguments that tasks tally in copies, and the room for each
+    ] = ()  # the arguments that workers tally in copies, and the room for each
     streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB

@@ -16,6 +16,7 @@ from samebits.passes.ghosts import with_ghosts
 from samebits.passes.gpu_threads import lower_blocks
 from samebits.passes.grid_collectives import TALLY_OPS
 from samebits.passes.lowered import Drain, group_counts, may_thin, product, unflatten
+from samebits.passes.private_atomics import PrivateCopies
 from samebits.passes.rewrite import Rewriter, inline, with_global_ids
 from samebits.passes.stages import Run, Schedule, Scratch, Stage, thread_count
 
@@ -35,6 +36,18 @@ def lower_resident(program: Program, schedule: Schedule) -> Body:
 def lower_sweep(program: Program, stage: Stage) -> Body:
     """A launch of one stage, for a kernel that runs others besides. No grid sync ends it."""
     return _Resident(program, [stage]).sweep(stage, Const.of(I64, 0))
+
+
+def lower_tallying(program: Program, thread: Body, copies: PrivateCopies) -> Body:
+    """The same, for blocks that each keep private copies."""
+    b = Builder()
+    share = b.query("thread_index"), b.query("block_size")
+    copies.clear(b, *share)
+    b.add(nodes.Barrier(Scope.GROUP))
+    inline(b, lower_sweep(program, Stage(copies.redirect(thread))), {})
+    b.add(nodes.Barrier(Scope.GROUP))
+    copies.merge(b, *share)
+    return b.finish()
 
 
 class _Resident(Rewriter):

@@ -64,7 +64,9 @@ class Survey:
                     self._accesses[buffer] += weight
                     for own_axis, position in enumerate(index):
                         for axis in self._axes.get(position, ()):
-                            self.walks[self._positions[buffer], own_axis, axis] += weight
+                            # Scattered stores are slower than scattered loads.
+                            votes = 3 if isinstance(statement, nodes.Store) else 2
+                            self.walks[self._positions[buffer], own_axis, axis] += votes * weight
                 case nodes.Collective(scope=nodes.Scope.GRID) | nodes.Barrier(scope=nodes.Scope.GRID):
                     self.syncs_grid = True
                 case nodes.Collective() | nodes.Barrier(scope=nodes.Scope.SUBGROUP):

@@ -6,7 +6,7 @@ import ctypes
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,21 +72,7 @@ class CpuDevice(Device):
 
     def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
         launch = program, geometry, layouts
-        compiled = CpuLaunch(*launch, cpu_for(self.target), self.workers)
-        usual = CpuRunner(compiled, *launch).run
-        if not compiled.has_copies:
-            return usual
-
-        @cache
-        def without_copies() -> Runner:
-            return CpuRunner(
-                CpuLaunch(*launch, cpu_for(self.target), self.workers, may_copy=False), *launch
-            ).run
-
-        def run(values: Sequence[Any], origin: Origin) -> None:
-            (usual if compiled.copies_are_safe(values) else without_copies())(values, origin)
-
-        return run
+        return CpuRunner(CpuLaunch(*launch, cpu_for(self.target), self.workers), *launch).run
 
     def prepare_script(self, script: Script) -> Replay:
         from samebits.backends.cpu.replay import CpuReplay

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -12,11 +12,10 @@ from samebits.backends.cpu.machine import STAGE_WORDS
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.streaming import streamed_arguments
 from samebits.backends.cpu.targets import Cpu, cpu_for
-from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
+from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
-from samebits.backends.protocol import ArrayLayout, Geometry, Layout, byte_range
-from samebits.backends.script import address_in
+from samebits.backends.protocol import Geometry, Layout
 from samebits.ir.nodes import Program
 from samebits.passes.survey import survey_of
 
@@ -33,7 +32,6 @@ _MOST_PRIVATE_CELLS = 1 << 24
 # The sizes of private copies for integer atomics, and how many threads must share each cell of one.
 _ROOMS = (1 << 8, 1 << 12, 1 << 16)
 _THREADS_PER_CELL = 16
-_WIDEST_ELEMENT = 8
 
 
 class _Sharing:
@@ -46,7 +44,6 @@ class _Sharing:
         layouts: Sequence[Layout],
         cpu: Cpu,
         workers: int,
-        may_copy: bool,
     ) -> None:
         survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=False)
         threads = ordered_threads(geometry, facts)
@@ -60,8 +57,8 @@ class _Sharing:
             units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
         )
         grain = min(grain, max(_MOST_GRAIN_COST * units // self.cost, 1))
-        private = tuple(
-            _private_copies(program, layouts, prod(threads) // self.participants) if may_copy else ()
+        private = private_rooms(
+            program, layouts, _ROOMS, prod(threads) // self.participants // _THREADS_PER_CELL
         )
         if private:  # each grain merges its copies, so it must be long enough to pay for that
             least = _THREADS_PER_CELL * sum(room for _, room in private) * units // prod(threads)
@@ -94,7 +91,7 @@ def source(
 ) -> str:
     """The optimised "llvm" or the "asm" that a launch runs."""
     cpu = cpu_for(target)
-    return compiler.source(program, _Sharing(program, geometry, layouts, cpu, workers, True).facts, cpu, form)
+    return compiler.source(program, _Sharing(program, geometry, layouts, cpu, workers).facts, cpu, form)
 
 
 class CpuLaunch(_Sharing):
@@ -107,12 +104,10 @@ class CpuLaunch(_Sharing):
         layouts: Sequence[Layout],
         cpu: Cpu,
         workers: int,
-        *,
-        may_copy: bool = True,
     ) -> None:
-        super().__init__(program, geometry, layouts, cpu, workers, may_copy)
+        super().__init__(program, geometry, layouts, cpu, workers)
         threads = ordered_threads(geometry, self.facts)
-        self._program, self._layouts = program, layouts
+        self._program = program
         self.task = compiler.compile_task(program, self.facts, cpu)
         self.sizes = pack_sizes(threads, layouts)
         self.arena_bytes = self.task.arena_bytes * self.participants
@@ -123,22 +118,6 @@ class CpuLaunch(_Sharing):
             self.job = Job(self.task.address, self.sizes, 1, 1, 1, 0)
         self._own_bytes = self.task.work.for_threads(prod(threads))
         self.work_bytes = self._own_bytes + self.ledgers.list_bytes
-        self.has_copies = bool(self.facts.private)
-
-    def copies_are_safe(self, values: Sequence[Any]) -> bool:
-        """Whether no other argument can see what a private copy holds back."""
-        if not self.facts.private:
-            return True
-        ranges = {
-            position: byte_range(address_in(value), layout.shape, layout.strides, _WIDEST_ELEMENT)
-            for position, (value, layout) in enumerate(zip(values, self._layouts, strict=True))
-            if isinstance(layout, ArrayLayout)
-        }
-        return not any(
-            position != other and ranges[position][0] < high and low < ranges[position][1]
-            for position, _ in self.facts.private
-            for other, (low, high) in ranges.items()
-        )
 
     def packer(self, array: str) -> Callable[..., bytes]:
         """A function of the `header`, if there are stages, and the values. `array` spells an array's word."""
@@ -148,14 +127,3 @@ class CpuLaunch(_Sharing):
     def header(self, pool: Pool, work: int, zeros: int, values: Sequence[Any]) -> list[int]:
         words = self.ledgers.words(zeros, work + self._own_bytes, values)
         return [pool.run_stage, pool.address, ctypes.addressof(self._shared_job), 0, work, *words]
-
-
-def _private_copies(
-    program: Program, layouts: Sequence[Layout], threads_each: int
-) -> Iterator[tuple[int, int]]:
-    for buffer in survey_of(program).tallied:
-        layout = layouts[position := program.parameters.index(buffer)]
-        assert isinstance(layout, ArrayLayout)
-        room = next((room for room in _ROOMS if prod(layout.shape) <= room), 0)
-        if room and threads_each >= _THREADS_PER_CELL * room:
-            yield position, room

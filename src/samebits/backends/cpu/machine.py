@@ -34,8 +34,6 @@ _RUNNER, _POOL, _JOB, _ARGUMENT = range(STAGE_WORDS)
 # Where a NumPy array object keeps the address of its data.
 DATA_OFFSET = 16
 
-_NEAR = 1 << 20  # bytes
-
 _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
 _TURNS_PER_LOOK = 4096
@@ -111,6 +109,8 @@ class CpuMachine(Machine):
     def query(self, name: str, axis: int) -> Reg:
         if name == "num_threads":
             return self._arguments.threads(axis)
+        if name == "lies_apart":
+            return self.code.resize(self._lies_apart(axis), I64)
         if name in ("scratch_word", "stage_argument"):
             return self._word(STAGE_WORDS + axis if name == "scratch_word" else _ARGUMENT)
         return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end", "worker": "%seat", "turn": "0"}[name])
@@ -127,8 +127,9 @@ class CpuMachine(Machine):
         if isinstance(buffer, Scratch):
             return scratch_array(buffer, self._pointer(STAGE_WORDS + buffer.word))
         array = self._arguments.array(buffer, self._data(buffer))
-        is_streamed = self._arguments.positions[buffer] in self._streamed
-        return array._replace(streams=self._lies_apart(buffer)) if is_streamed else array
+        position = self._arguments.positions[buffer]
+        # In an update in place, the lines have just been read.
+        return array._replace(streams=self._lies_apart(position)) if position in self._streamed else array
 
     def _data(self, buffer: Buffer) -> Pointer:
         array_object = self._pointer(self._header + self._arguments.positions[buffer])
@@ -136,14 +137,9 @@ class CpuMachine(Machine):
             self.code.define(f"load ptr, {self.code.offset(array_object, integer(I64, DATA_OFFSET))}")
         )
 
-    def _lies_apart(self, buffer: Buffer) -> Reg:
-        """Whether no other argument starts near this one, as one does in an update in place."""
-        code, apart = self.code, integer(BOOL, True)
-        for other in self._arguments.positions:
-            if isinstance(other, Buffer) and other is not buffer:
-                gap = code.binary("sub", code.address(self._data(other)), code.address(self._data(buffer)))
-                apart = code.binary("and", apart, code.compare("ugt", self.arithmetic.op_abs(gap), _NEAR))
-        return apart
+    def _lies_apart(self, position: int) -> Reg:
+        with self.code.at_entry():
+            return self._arguments.lies_apart(position, self._data)
 
     def _allocate(self, buffer: Buffer) -> Array:
         size, margin = self._room(buffer)

@@ -72,8 +72,6 @@ class CpuReplay:
         for step in steps_of(script.nodes):
             if (key := _key(step)) not in self._launches:
                 self._launches[key] = CpuLaunch(*key, cpu, workers)
-            if not self._launches[key].copies_are_safe(step.values):
-                self._launches[key] = CpuLaunch(*key, cpu, workers, may_copy=False)
         self._reserve(list(self._launches.values()))
         self._participants = 1
         self._kept: list[object] = []

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from samebits.backends.cache import cached
 from samebits.backends.cuda.graph_kernels import CONTROL
 from samebits.backends.cuda.target import DrainingMachine, GpuMachine
-from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer
+from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
 from samebits.backends.llvm.scratch import Ledgers, WorkSize, scratch_word_count
@@ -25,11 +25,12 @@ from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Scope
 from samebits.passes.exact_sums import PAGE
 from samebits.passes.facts import Facts
-from samebits.passes.gpu_stages import lower_resident, lower_sweep, needs_draining
+from samebits.passes.gpu_stages import lower_resident, lower_sweep, lower_tallying, needs_draining
 from samebits.passes.gpu_threads import lower_blocks, lower_flat, lower_wide
 from samebits.passes.lanes import LaneShapes
 from samebits.passes.lowered import may_thin
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
+from samebits.passes.private_atomics import PrivateCopies
 from samebits.passes.stages import Schedule, Stage
 from samebits.passes.survey import survey_of
 
@@ -45,6 +46,12 @@ RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
 _SPREAD_CELLS = 1 << 17
 _MOST_COPIES = 32
+
+# A histogram of this many threads is tallied in shared memory, by few enough blocks that merging costs little.
+_TALLY_LEAST_THREADS = 1 << 17
+_TALLY_ROOMS = (1 << 8, 1 << 12)
+_TALLY_LEAST_TURNS = 8
+_TALLY_MOST_BLOCKS = 1024
 
 # Several threads per hardware thread pay when there are enough to fill the GPU anyway, and little to compute.
 _WIDE_SINGLE, _WIDE_DOUBLE = (4, 2), (2, 1)  # lanes, which make 16 bytes, and turns
@@ -87,7 +94,7 @@ class CudaLaunch(NamedTuple):
 
 
 def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
-    survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=True)
+    survey, facts = survey_of(program), _facts_of(program, geometry, layouts)
     threads, target = ordered_threads(geometry, facts), target_for(arch)
     wide = _may_be_wide(program, threads)
     ledgers = Ledgers(program, layouts)
@@ -109,11 +116,14 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
 
     staging = None
     if survey.has_stages:
-        work, size = WorkSize(*kernel.work), _block_threads(program)
+        work, size = WorkSize(*kernel.work), _block_threads(program, facts)
         staging = Staging(work.zeroed_bytes, work.for_threads(prod(threads)), ledgers)
         own = prod(geometry.groups) if program.group_size else -(-prod(threads) // size)
         settling = min(ledgers.most_cells, PAGE * prod(threads)) // size
         block, blocks = (size, 1, 1), (min(max(own, settling), _LARGEST_GRID[0]), 1, 1)
+    elif facts.private:
+        wanted = -(-prod(threads) // (RESIDENT_BLOCK_THREADS * _TALLY_LEAST_TURNS))
+        block, blocks = (RESIDENT_BLOCK_THREADS, 1, 1), (min(wanted, _TALLY_MOST_BLOCKS), 1, 1)
     elif program.group_size:
         block, blocks = (prod(program.group_size), 1, 1), _as_xyz(geometry.groups)
     else:
@@ -136,6 +146,15 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
     )
 
 
+def _facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Facts:
+    facts = facts_of(program, geometry, layouts, alignment=True)
+    if program.group_size or prod(geometry.threads) < _TALLY_LEAST_THREADS:
+        return facts
+    private = private_rooms(program, layouts, _TALLY_ROOMS, _TALLY_ROOMS[-1])
+    nbytes = sum(room * program.parameters[position].type.size for position, room in private)
+    return facts._replace(private=private) if nbytes <= nodes.MAX_SHARED_BYTES else facts
+
+
 @cache
 def control_ptx(arch: int) -> str:
     target = target_for(arch)
@@ -146,7 +165,7 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
     """The optimised "llvm" or the "ptx" of a launch."""
     if form == "ptx":
         return compile_launch(program, geometry, layouts, arch).ptx
-    facts = facts_of(program, geometry, layouts, alignment=True)
+    facts = _facts_of(program, geometry, layouts)
     return _compile(
         program, facts, target_for(arch), form, _may_be_wide(program, ordered_threads(geometry, facts))
     ).ptx
@@ -206,10 +225,9 @@ def _wide_shape(program: Program) -> tuple[int, int]:
     return _WIDE_DOUBLE if survey_of(program).is_double else _WIDE_SINGLE
 
 
-def _block_threads(program: Program) -> int:
-    return prod(
-        program.group_size or [RESIDENT_BLOCK_THREADS if survey_of(program).has_stages else _BLOCK_THREADS]
-    )
+def _block_threads(program: Program, facts: Facts) -> int:
+    is_resident = survey_of(program).has_stages or facts.private
+    return prod(program.group_size or [RESIDENT_BLOCK_THREADS if is_resident else _BLOCK_THREADS])
 
 
 def resident_body(
@@ -230,9 +248,12 @@ def resident_body(
 
 
 def _plain_body(program: Program, facts: Facts, wide: bool) -> GpuMachine:
-    lanes, full_warps = 1, _block_threads(program) % SUBGROUP_SIZE == 0
+    lanes, full_warps = 1, _block_threads(program, facts) % SUBGROUP_SIZE == 0
     thread = lower_thread(program, facts)
-    if widened := wide and _widened(program, facts, thread):
+    if facts.private:
+        copies = PrivateCopies(program, facts, survey_of(program).tallied, in_halves=True)
+        body = lower_machine(lower_tallying(program, thread, copies), 1, narrow_scalars=True)
+    elif widened := wide and _widened(program, facts, thread):
         body, lanes = widened, _wide_shape(program)[0]
     elif program.group_size:
         body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
@@ -248,13 +269,13 @@ def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bo
     if survey_of(program).has_stages:
         schedule = lower_stages(program, facts)
         machine, work = (
-            resident_body(program, facts, _block_threads(program), schedule),
+            resident_body(program, facts, _block_threads(program, facts), schedule),
             WorkSize.of(schedule),
         )
     else:
         machine, work = _plain_body(program, facts, wide), WorkSize()
     code, lanes = machine.code, machine.lanes
-    attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program)}"'
+    attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program, facts)}"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     text = translate("\n".join([function, *code.declarations.values(), METADATA]), target, form).decode()
     return _Kernel(

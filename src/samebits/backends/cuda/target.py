@@ -83,6 +83,9 @@ class GpuMachine(Machine):
     def query(self, name: str, axis: int) -> Reg:
         if name == "num_threads":
             return self._arguments.threads(axis)
+        if name == "lies_apart":
+            with self.code.at_entry():
+                return self.code.resize(self._arguments.lies_apart(axis, self._address), I64)
         if name in ("turn", "scratch_word"):
             return Reg(I64, 1, "0" if name == "turn" else f"%scratch{axis}")
         registers = {"thread_index": "tid", "block_size": "ntid", "block_count": "nctaid"}

@@ -9,10 +9,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import gcd
+from math import gcd, prod
 from typing import Any
 
-from samebits.backends.llvm.code import Code, Pointer, Reg
+from samebits.backends.llvm.code import Code, Pointer, Reg, integer
 from samebits.backends.llvm.machine import Array
 from samebits.backends.protocol import SMALL, ArrayLayout, Geometry, Layout
 from samebits.backends.script import Step, Variable
@@ -47,6 +47,18 @@ def indirect_layouts(step: Step, *, arrays: bool) -> tuple[Layout, ...]:
         else layout
         for value, layout in zip(step.values, step.layouts, strict=True)
     )
+
+
+def private_rooms(
+    program: Program, layouts: Sequence[Layout], rooms: Sequence[int], largest: int
+) -> tuple[tuple[int, int], ...]:
+    """For `Facts.private`: each array that only takes tallies, with the first of the rooms that holds it."""
+    chosen = []
+    for position in map(program.parameters.index, survey_of(program).tallied):
+        layout = layouts[position]
+        assert isinstance(layout, ArrayLayout)
+        chosen += [(position, room) for room in rooms if prod(layout.shape) <= room <= largest][:1]
+    return tuple(chosen)
 
 
 def ordered_threads(geometry: Geometry, facts: Facts) -> tuple[int, ...]:
@@ -170,3 +182,27 @@ class Arguments:
             stride = code.binary("and", stride, -facts.alignment)
             strides.append(known or (code.resize(code.resize(stride, I32), I64) if facts.small else stride))
         return Array(pointer, tuple(strides), min(facts.alignment, buffer.type.size), facts.small)
+
+    def lies_apart(self, position: int, pointer_of: Callable[[Buffer], Pointer]) -> Reg:
+        """Whether an array's bytes, from its lowest to its highest, are clear of every other array's."""
+        code, apart = self._code, integer(BOOL, True)
+        arrays = ((at, each) for each, at in self.positions.items() if isinstance(each, Buffer))
+        ranges = {at: self._byte_range(buffer, pointer_of(buffer)) for at, buffer in arrays}
+        low, high = ranges.pop(position)
+        for other_low, other_high in ranges.values():
+            is_clear = code.binary(
+                "or", code.compare("sle", high, other_low), code.compare("sle", other_high, low)
+            )
+            apart = code.binary("and", apart, is_clear)
+        return apart
+
+    def _byte_range(self, buffer: Buffer, pointer: Pointer) -> tuple[Reg, Reg]:
+        code, rank = self._code, len(buffer.shape)
+        low = code.address(pointer)
+        high = code.binary("add", low, buffer.type.size)
+        for axis in range(rank):
+            steps = code.binary("sub", self.extent(buffer, axis), 1)
+            reach = code.binary("mul", steps, self._size(self._first_size[buffer] + rank + axis))
+            low = code.binary("add", low, code.intrinsic("smin", reach, reach.like(0)))
+            high = code.binary("add", high, code.intrinsic("smax", reach, reach.like(0)))
+        return low, high
