@@ -217,6 +217,54 @@ def test_faults_name_their_line(read, content, line, message):
     assert caught.value.where.line == line
 
 
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr("samebits.graph.files.table._BLOCK_BYTES", 300)
+    monkeypatch.setattr("samebits.graph.files.labels._LEAST_HASHED", 1)
+
+
+@pytest.mark.parametrize("first_label", ["0", "1234567890123456"])
+def test_the_kernel_reads_numbers_as_python_does(read, as_if_large, monkeypatch, first_label):
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 10 ** random.integers(1, 10, (3000, 2)))
+    weights = [f"{w:.{n % 7}f}" for n, w in enumerate(random.normal(0, 10.0 ** (np.arange(3000) % 8)))]
+    rows = [[*map(str, ends), weight] for ends, weight in zip(labels, weights, strict=True)]
+    rows[0][0] = first_label
+    odd_weights = ["1e-3", ".5", "5.", "-0", "0.1234567890123456789", "9007199254740993", "inf", "+2"]
+    for n, weight in enumerate(odd_weights):
+        rows[100 * n + 150][2] = weight
+    for n, label in enumerate(["2147483648", "-7", "12345678", "12345678901234567", "9223372036854775807"]):
+        rows[100 * n + 2000][1] = label
+    lines = [",".join(row) for row in rows]
+    lines[1500] += "\n\n# a gap"
+    left, by_arrow = [], sb.graph.files.table.Table._read
+    monkeypatch.setattr(sb.graph.files.table.Table, "_read", lambda *args: left.append(0) or by_arrow(*args))
+    assert edges_of(read("\n".join(lines))) == sorted((int(a), int(b), float(w)) for a, b, w in rows)
+    assert len(left) < 20
+
+    lines[2600] = "1,2"
+    with pytest.raises(sb.FormatError, match=r"graph.txt:2603: the line has 2 fields"):
+        read("\n".join(lines))
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_text_labels_by_their_hashes(read, as_if_large, monkeypatch, quote):
+    names = ["x" * length + end for length in range(1, 20) for end in ("", "a", "é")]
+    edges = [tuple(pair) for pair in np.random.default_rng(0).choice(names, (400, 2)).tolist()]
+    launch, calls = sb.graph.files.labels.launch_on_host, []
+
+    def collide_at_first(kernel, *args, groups):
+        launch(kernel, *args, groups=groups)
+        if not calls:
+            args[-1][:] &= 3
+        calls.append(kernel)
+
+    monkeypatch.setattr(sb.graph.files.labels, "launch_on_host", collide_at_first)
+    content = "".join(f"{quote}{a}{quote},{quote}{b}{quote}\n" for a, b in edges)
+    assert edges_of(read(content, header=False)) == sorted(edges)
+    assert len(calls) == 4
+
+
 def test_an_error_quotes_its_line_as_text(read):
     with pytest.raises(sb.FormatError) as caught:
         read(gzip.compress(b"1 2\n3 \x1b[2J\n"), "graph.gz")

@@ -39,10 +39,7 @@ def compress(
     """Group edges by their source. Both ends are i32 positions below `count`; no array is kept."""
     given = [np.ascontiguousarray(column) for column in (targets, weights) if column is not None]
     sources = np.ascontiguousarray(sources)
-    # Each stretch of edges has a counter for each node, and these must not outgrow the edges.
-    stretches = max(
-        min(getattr(devices.device("cpu"), "workers", 1), len(sources) // max(count, _LEAST_STRETCH)), 1
-    )
+    stretches = stretches_for(len(sources), count)
     slots, offsets = np.zeros((stretches, count), np.int32), np.zeros(count + 1, np.int32)
     launch_on_host(preparing.count, sources, slots, groups=stretches)
     np.cumsum(slots.sum(0, np.int32), out=offsets[1:])
@@ -53,6 +50,12 @@ def compress(
     grouped = [np.empty_like(column) for column in given]
     launch_on_host(preparing.scatter, sources, slots, tuple(given), tuple(grouped), groups=stretches)
     return Adjacency(offsets, grouped[0], _later_pieces(offsets)), None if weights is None else grouped[1]
+
+
+def stretches_for(edges: int, counters: int) -> int:
+    """How many workers share edges, if each needs its own counters. Those must not outgrow the edges."""
+    workers: int = getattr(devices.device("cpu"), "workers", 1)
+    return max(min(workers, edges // max(counters, _LEAST_STRETCH)), 1)
 
 
 def launch_on_host(kernel: Kernel, *args: Any, groups: int) -> None:

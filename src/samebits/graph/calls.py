@@ -16,7 +16,7 @@ from samebits.graph.adjacency import Adjacency
 from samebits.graph.kernels import rounds
 from samebits.graph.structure import Graph
 from samebits.ops.calls import Call
-from samebits.runtime import copying
+from samebits.runtime import copying, views
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
@@ -86,10 +86,9 @@ class GraphCall(Call):
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         """For memory that a launch leaves as zeros. Host pages that it never reaches stay untouched."""
-        view = self.scratch(shape, dtype)
         if not self.device.on_host:
-            self.fill(view, 0)
-        return view
+            return super().zeros(shape, dtype)
+        return views.allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
 
     def run(self, kernel: Kernel, *args: Any, words: int = 1) -> None:
         """Launch a kernel that deals out its own work, of which there is `words` times the graph's size."""

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samebits.graph.adjacency import launch_on_host
+from samebits.graph.adjacency import launch_on_host, stretches_for
 from samebits.graph.kernels import preparing
 from samebits.runtime.views import View
 
 # A table with a slot for each possible label may have this many slots for each label that is given.
 _SLOTS_PER_LABEL = 4
+_GROUPS = 256
 
 
 def number_labels(columns: Sequence[View]) -> tuple[View, list[View]]:
-    """The distinct labels, sorted, and each column as positions among them. Columns hold i64 or strings."""
+    """The distinct labels, sorted, and each column of integers or strings as positions among them."""
     filled = [column for column in columns if len(column)]
     if not filled:
         return np.empty(0, np.int64), [np.empty(0, np.int32) for _ in columns]
@@ -35,25 +36,28 @@ def _number_texts(columns: Sequence[View]) -> tuple[View, list[View]]:
 
 
 def _number_by_table(columns: Sequence[View], low: int, span: int) -> tuple[View, list[View]]:
-    shifted = [column - low if low else column for column in columns]
-    is_used = np.zeros(span, bool)
-    for column in shifted:
-        is_used[column] = True
+    marks = np.zeros((stretches_for(sum(map(len, columns)), span // 4), span), bool)
+    for column in columns:
+        launch_on_host(preparing.mark, column, low, marks, groups=len(marks))
+    is_used = marks.any(0)
     labels = np.flatnonzero(is_used) + low
-    if len(labels) == span:
-        return labels, shifted
+    if len(labels) == span and low == 0:
+        return labels, list(columns)
     table = np.cumsum(is_used, dtype=np.int32) - 1
-    return labels, [table[column] for column in shifted]
+    positions: list[View] = [np.empty(len(column), np.int32) for column in columns]
+    for column, found in zip(columns, positions, strict=True):
+        launch_on_host(preparing.translate, column, low, table, found, groups=_GROUPS)
+    return labels, positions
 
 
 def _number_by_hash(columns: Sequence[View]) -> tuple[View, list[View]]:
     """Several times faster than `np.unique`, whose inverse takes an argsort."""
     ordered = np.concatenate(columns)
     ordered.sort()
-    labels = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    labels = ordered[np.append(True, ordered[1:] != ordered[:-1])].astype(np.int64, copy=False)
     table = np.full(2 << len(labels).bit_length(), -1, np.int32)
     launch_on_host(preparing.hash_labels, labels, table, groups=1)
     positions: list[View] = [np.empty(len(column), np.int32) for column in columns]
     for column, found in zip(columns, positions, strict=True):
-        launch_on_host(preparing.look_up, labels, table, np.ascontiguousarray(column), found, groups=256)
+        launch_on_host(preparing.look_up, labels, table, np.ascontiguousarray(column), found, groups=_GROUPS)
     return labels, positions

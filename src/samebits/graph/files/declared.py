@@ -99,7 +99,7 @@ def _edges(
     table = Table(text, header.end, layout)
     if len(table) != count:
         raise wrong_count(text, table, count, header.number, "fetch the file again, or correct the header")
-    sources, targets, *weights = (column.to_numpy() for column in table.columns[len(layout.tag) :])
+    sources, targets, *weights = table.columns[len(layout.tag) :]
     if count and not all(1 <= ends.min() <= ends.max() <= nodes for ends in (sources, targets)):
         row = int(((np.minimum(sources, targets) < 1) | (np.maximum(sources, targets) > nodes)).argmax())
         why = f"the edge from {sources[row]} to {targets[row]} leaves the declared nodes, 1 to {nodes}"

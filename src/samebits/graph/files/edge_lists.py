@@ -6,14 +6,12 @@ import re
 import reprlib
 import warnings
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from samebits.graph.files import guessing
 from samebits.graph.files.declared import wrong_count
+from samebits.graph.files.labels import number_texts
 from samebits.graph.files.table import (
     BLANKS,
     Kind,
@@ -52,11 +50,11 @@ def read_edge_list(
         kinds_of_one = ((0, layout.columns[0][1]),)
         listing = Layout(BLANKS, 1, kinds_of_one, guessing.COMMENT_MARKS, "write one node on each line")
         label_columns += Table(vertices, 0, listing).columns
-    nodes, (sources, targets, *_) = _number(label_columns)
+    nodes, (sources, targets, *_) = (number_texts if layout.has_text else number_labels)(label_columns)
     if layout.has_text and len(table) > len(nodes) and layout.width == 2 and not layout.header:
         if choices.header is None:
             _warn_of_header(text, sample[0], nodes, sources, targets)
-    weights = table.columns[2].to_numpy() if len(table.columns) > 2 else None
+    weights = table.columns[2] if len(table.columns) > 2 else None
     return Graph(nodes, sources, targets, weights, directed)
 
 
@@ -69,19 +67,6 @@ def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Tabl
         if layout.has_text and not layout.header and may_be_an_edge(line.content, layout):
             if not guessing.names_the_ends(fields_of(line.content, layout.separator)):
                 raise doubtful_comment(text, line.number)
-
-
-def _number(columns: list[Any]) -> tuple[View, list[View]]:
-    """As `number_labels`, but text stays with Arrow until it is distinct."""
-    if columns[0].type == pa.int64():
-        return number_labels([column.to_numpy() for column in columns])
-    chunks = [chunk for column in columns for chunk in column.chunks]
-    encoded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
-    order = pc.sort_indices(encoded.dictionary).to_numpy()  # UTF-8 sorts by code point, as Python does
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    nodes = encoded.dictionary.take(order).to_numpy(zero_copy_only=False, writable=True)
-    return nodes, np.split(places[encoded.indices.to_numpy()], np.cumsum(list(map(len, columns[:-1]))))
 
 
 def _warn_of_header(text: Text, first: Line, nodes: View, sources: View, targets: View) -> None:

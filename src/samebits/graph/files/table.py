@@ -1,7 +1,8 @@
 """The rows of a file, as columns.
 
-The text is cut into blocks, which are parsed side by side. A block of nothing but plain rows goes straight
-through Arrow's CSV reader; any other is tidied first. A bad line is found by bisection.
+The text is cut into blocks, which are parsed side by side. In a large file, a kernel takes those of nothing
+but plain numbers. Other blocks of plain rows go straight through Arrow's CSV reader, and the rest are tidied
+first. A bad line is found by bisection.
 """
 
 from __future__ import annotations
@@ -15,17 +16,23 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from samebits.errors import FormatError
-from samebits.graph.files.text import Text
+from samebits.graph.adjacency import launch_on_host
+from samebits.graph.files.text import Text, words_of
+from samebits.graph.kernels import parsing
 
 BLANKS = " "  # as a separator, any run of spaces and tabs
 BROKEN_CELL = r"#(N/A|DIV/0!|NAME\?|[A-Z]+!)"  # what a spreadsheet writes; it starts no comment
 
 _BLOCK_BYTES = 1 << 20
+_LEAST_KERNEL_BLOCKS = 8  # enough to pay for loading the kernel
+_MOST_KERNEL_FIELDS = 6
+_TEN_DIGITS, _PEEKED_BYTES = re.compile(rb"\d{10}"), 1 << 14
 # NetworkX ends each line with the edge's attributes.
 _ATTRIBUTES = re.compile(r"\s\{(?:.*'weight': (?:np\.\w+\()?([^,})]+))?.*\}\s*$")
 
@@ -41,6 +48,7 @@ class Kind(Enum):
 
 
 _TYPES = {Kind.INTEGER: pa.int64(), Kind.NUMBER: pa.float64(), Kind.TEXT: pa.string(), Kind.TAG: pa.binary(1)}
+_NUMBERS = Kind.INTEGER, Kind.WHOLE, Kind.NUMBER
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,12 @@ class Layout:
     @property
     def has_text(self) -> bool:
         return any(kind is Kind.TEXT for _, kind in self.columns)
+
+    @property
+    def suits_the_kernel(self) -> bool:
+        kinds = {kind for _, kind in self.columns}
+        is_clear = self.separator in ",;|\t " and self.separator != self.decimal_point
+        return is_clear and self.width <= _MOST_KERNEL_FIELDS and kinds.isdisjoint({Kind.TEXT, Kind.WHOLE})
 
 
 class _Block(NamedTuple):
@@ -81,15 +95,76 @@ def has_attributes(line: str) -> bool:
 
 
 class Table:
-    """`columns` has a chunked array for each of the layout's, from the rows after offset `start`."""
+    """`columns` has each of the layout's, from the rows after offset `start`.
+
+    Numbers are in NumPy's arrays, text is in Arrow's, and a tag's column is None.
+    """
 
     def __init__(self, text: Text, start: int, layout: Layout) -> None:
         self._text, self._layout = text, layout
         self._blocks = list(_blocks_of(text.data, start))
         with ThreadPoolExecutor(min(pa.cpu_count(), len(self._blocks))) as pool:
-            parts = list(pool.map(self._read, self._blocks))
-        self._counts = [len(part[0]) for part in parts]
-        self.columns = [pa.chunked_array(chunks) for chunks in zip(*parts, strict=True)]
+            self._counts = list(pool.map(self._lines_in, self._blocks))
+            first_rows = np.cumsum([0, *self._counts])
+            has_long_labels = _TEN_DIGITS.search(text.data, start, start + _PEEKED_BYTES)
+            types = dict.fromkeys(_NUMBERS, np.int64 if has_long_labels else np.int32) | {
+                Kind.NUMBER: np.float64
+            }
+            self.columns: list[Any] = [
+                np.empty(first_rows[-1], types[kind]) if kind in _NUMBERS else None
+                for _, kind in layout.columns
+            ]
+            others = np.flatnonzero(~self._parse_by_kernel(first_rows)).tolist()
+            parts = dict(
+                zip(others, pool.map(self._read, [self._blocks[each] for each in others]), strict=True)
+            )
+        for number, part in parts.items():
+            self._counts[number] = len(part[0])
+        for place, (_, kind) in enumerate(layout.columns):
+            chunks = {number: part[place] for number, part in parts.items()}
+            if kind is Kind.TEXT:
+                self.columns[place] = pa.chunked_array(chunks.values())
+            elif kind in _NUMBERS:
+                self.columns[place] = self._joined(self.columns[place], first_rows, chunks)
+
+    def _lines_in(self, block: _Block) -> int:
+        """A last line counts whether or not it ends in a line feed."""
+        content = np.frombuffer(self._text.data, np.uint8)[block.start : block.end]
+        return int(np.count_nonzero(content[:-1] == ord("\n"))) + bool(len(content))
+
+    def _parse_by_kernel(self, first_rows: Any) -> Any:
+        """Gives whether each block is done."""
+        layout, data, is_done = self._layout, self._text.data, np.zeros(len(self._blocks), bool)
+        blocks = [block for block in self._blocks if block.end + parsing.MARGIN <= len(data)]
+        if len(blocks) < _LEAST_KERNEL_BLOCKS or not layout.suits_the_kernel:
+            return is_done
+        numbered = [position for position, kind in layout.columns if kind in _NUMBERS]
+        fields = [numbered.index(each) if each in numbered else None for each in range(layout.width)]
+        launch_on_host(
+            parsing.parse_plain_rows,
+            words_of(data),
+            np.column_stack([blocks, first_rows[: len(blocks)]]),
+            tuple(column for column in self.columns if column is not None),
+            ("tag", *fields[1:]) if layout.tag else tuple(fields),
+            *map(ord, (layout.tag or " ", layout.separator, layout.decimal_point)),
+            is_done,
+            groups=len(blocks),
+        )
+        return is_done
+
+    def _joined(self, column: Any, first_rows: Any, chunks: dict[int, Any]) -> Any:
+        """Put in the blocks that Arrow read, and close the gaps that lines without a row have left."""
+        row = 0
+        for number, (first, count) in enumerate(zip(first_rows, self._counts, strict=False)):
+            if number in chunks:
+                values = chunks[number].to_numpy()
+                if column.dtype == np.int32 and (values != values.astype(np.int32)).any():
+                    column = column.astype(np.int64)
+                column[row : row + count] = values
+            elif first != row:
+                column[row : row + count] = column[first : first + count]
+            row += count
+        return column[:row]
 
     def __len__(self) -> int:
         return sum(self._counts)
@@ -127,9 +202,13 @@ class Table:
             raise _Unfit
         # A first column of numbers trips over all that is no plain row. Any other does not.
         if layout.has_text or 0 not in kinds:
-            signs = [*layout.comment_marks, '"', "\ufeff", "\x1a", layout.header, " " * has_tabs]
-            if any(map(holds, filter(None, signs))):
+            signs = [*layout.comment_marks, "\ufeff", "\x1a", layout.header, " " * has_tabs]
+            if any(map(holds, filter(None, signs))) or (layout.separator == BLANKS and holds('"')):
                 raise _Unfit
+            if holds('"'):
+                if data[block.end - 1] != ord("\n"):  # an open quote would go unnoticed
+                    raise _Unfit
+                return self._read_quoted(pa.py_buffer(data)[block.start : block.end], self._lines_in(block))
         types = {position: _TYPES[kind] for position, kind in kinds.items()}
         buffer = pa.py_buffer(data)[block.start : block.end]
         columns = self._parse(buffer, "\t" if has_tabs else layout.separator, types, quote=False)
@@ -191,12 +270,14 @@ class Table:
                 raise doubtful_comment(self._text, self._number(block, is_comment, row))
 
     def _read_tidy(self, lines: Any) -> list[Any]:
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        return self._read_quoted(pc.binary_join_element_wise(joined, "", "\n")[0].as_buffer(), len(lines))
+
+    def _read_quoted(self, buffer: Any, rows: int) -> list[Any]:
         layout = self._layout
         types = {position: pa.string() for position, _ in layout.columns}
-        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-        buffer = pc.binary_join_element_wise(joined, "", "\n")[0].as_buffer()
         columns = self._parse(buffer, layout.separator, types, quote='"')
-        if len(columns[0]) != len(lines):  # an open quote has swallowed lines
+        if len(columns[0]) != rows:  # an open quote has swallowed lines
             raise _Unfit
         return [
             self._convert(fields, kind) for fields, (_, kind) in zip(columns, layout.columns, strict=True)

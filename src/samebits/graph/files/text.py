@@ -12,9 +12,11 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from samebits.errors import FormatError, LaunchError
+from samebits.runtime.views import View
 from samebits.source import Span, caller_span
 
 _QUOTED_CHARACTERS = 120
@@ -37,6 +39,11 @@ _OPENERS: dict[bytes, Callable[[BytesIO], Any]] = {
     b"PK\x03\x04": _only_member,
     b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
 }
+
+
+def words_of(data: Any) -> View:
+    """The eight bytes from each position of a buffer on."""
+    return np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
 
 
 class Line(NamedTuple):

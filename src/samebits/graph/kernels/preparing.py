@@ -1,10 +1,12 @@
-"""Building a graph, on the host: a hash table of labels, and a stable counting sort of edges by source.
+"""Building a graph, on the host: tables of labels, and a stable counting sort of edges by source.
 
 Groups have one thread, and each takes a stretch of the edges.
 """
 
 import samebits as sb
 from samebits.graph.kernels.pieces import share
+
+_BATCH = 1024  # slots are taken apart from the stores to them, so that cache misses overlap
 
 
 @sb.func
@@ -33,6 +35,18 @@ def look_up(labels, table, wanted, positions):
 
 
 @sb.kernel(bounds="unchecked")
+def mark(labels, low, marks):
+    for edge in range(*share(len(labels))):
+        marks[sb.group_id(), labels[edge] - low] = True
+
+
+@sb.kernel(bounds="unchecked")
+def translate(labels, low, table, positions):
+    for edge in range(*share(len(labels))):
+        positions[edge] = table[labels[edge] - low]
+
+
+@sb.kernel(bounds="unchecked")
 def count(sources, counts):
     own = counts[sb.group_id()]
     for edge in range(*share(len(sources))):
@@ -43,8 +57,13 @@ def count(sources, counts):
 def scatter(sources, slots, given, grouped):
     """`slots` has each group's next place for each node. `given` and `grouped` are tuples of columns."""
     own = slots[sb.group_id()]
-    for edge in range(*share(len(sources))):
-        slot = own[sources[edge]]
-        own[sources[edge]] = slot + 1
-        for column, result in zip(given, grouped):  # noqa: B905 (they are known to match while compiling)
-            result[slot] = column[edge]
+    start, stop, _ = share(len(sources))
+    taken = sb.local(_BATCH, sb.i32)
+    for first in range(start, stop, _BATCH):
+        batch = min(_BATCH, stop - first)
+        for n in range(batch):
+            taken[n] = own[sources[first + n]]
+            own[sources[first + n]] = taken[n] + 1
+        for column, result in zip(given, grouped, strict=True):
+            for n in range(batch):
+                result[taken[n]] = column[first + n]
