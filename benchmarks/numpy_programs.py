@@ -92,6 +92,34 @@ def tridiagonal_arguments(*shape):
     return a, b + 3, c, d
 
 
+def distances(a, b, xp=np):
+    return xp.sqrt(((a[:, None] - b) ** 2).sum(-1))
+
+
+def distances_arguments(*shape):
+    return tuple(np.random.default_rng(6).random((2, *shape)))
+
+
+def boris_push(position, velocity, field, xp=np):
+    """Charged particles turn in a magnetic field. Each array has the shape (n, 3)."""
+    half = velocity + xp.cross(velocity, field)
+    velocity = velocity + xp.cross(half, 2 * field / (1 + (field * field).sum(-1)[:, None]))
+    return position + 0.01 * velocity, velocity
+
+
+def boris_push_arguments(n):
+    return tuple(np.random.default_rng(7).random((3, n, 3)))
+
+
+def softmax(x, xp=np):
+    weights = xp.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def softmax_arguments(*shape):
+    return (np.random.default_rng(8).standard_normal(shape, np.float32),)
+
+
 HEAD_WIDTH = 64
 
 

@@ -161,3 +161,17 @@ def test_a_result_that_would_hold_traced_values_is_refused():
 def test_an_element_past_those_that_a_mask_selects_faults(device):
     with pytest.raises(sb.BoundsError, match="index -3 is out of bounds for the 2 elements"):
         sb.jit(lambda x: x[x > 0][-3])(np.arange(3.0), device=device)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_loop_that_runs_off_its_array_stops(writes, device):
+    def search(a):
+        def step(i):
+            if writes:
+                a[i] += 1
+            return i + 1
+
+        return sb.while_loop(lambda i: a[i] > 0, step, 0)
+
+    with pytest.raises(sb.BoundsError, match="index 50 is out of bounds"):
+        sb.jit(search)(np.ones(50), device=device)

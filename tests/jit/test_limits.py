@@ -1,12 +1,15 @@
 """The limit on a trace's length is met quickly, and the work below it grows linearly."""
 
+import gc
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.tracing import function as jitting
 
 ENDLESS = """
 import resource, numpy as np, samebits as sb
@@ -70,3 +73,16 @@ def test_tracing_and_planning_grow_linearly(function):
 
     calls(40)
     assert calls(160) < 5 * calls(40)
+
+
+def test_the_temporaries_of_old_shapes_are_freed(monkeypatch):
+    monkeypatch.setattr(jitting, "_MOST_KEPT_BYTES", 0)
+    smooth = sb.jit(stencil, device="reference")
+    tracemalloc.start()
+    try:
+        for size in range(100_000, 100_004):
+            smooth(np.ones(size), 1)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 2 * 8 * size
+    finally:
+        tracemalloc.stop()

@@ -8,6 +8,7 @@ from samebits.tape import (
     expansion,
     nodes,
     oracle,
+    overwriting,
     placement,
     places,
     planes,
@@ -15,7 +16,7 @@ from samebits.tape import (
     rewriting,
     tasks,
 )
-from samebits.tape.expansion import Options
+from samebits.tape.options import Options
 
 SEEDS = {"reference": 120, "cpu": 12, "cuda": 40}
 PARTS = 4
@@ -24,18 +25,20 @@ PARTS = 4
 @pytest.mark.parametrize("part", range(PARTS))
 def test_compiled_tapes_agree_with_the_oracle(device, part, monkeypatch):
     if part % 2:  # take the ways that are meant for large arrays
-        monkeypatch.setattr(placement, "_FEW_ELEMENTS", 0)
+        monkeypatch.setattr(overwriting, "FEW_ELEMENTS", 0)
+        monkeypatch.setattr(placement, "FEW_ELEMENTS", 0)
     for seed in range(part, SEEDS[device], PARTS):
         check_seed(seed, device)
 
 
 def test_a_cpus_ways_with_large_arrays_agree_with_the_oracle(monkeypatch):
-    monkeypatch.setattr(executable, "Options", lambda is_cpu, fused: Options(True, fused))
+    monkeypatch.setattr(executable, "Options", lambda is_cpu, fused, workers: Options(True, fused))
     for module, names in {
         tasks: "_FEWEST_WHOLE_ROWS",
         planes: "_FEWEST_ELEMENTS",
         places: "_FEWEST_THREADS _FEWEST_LANES _LEAST_REUSE",
         expansion: "_BLOCK_ROWS _FEWEST_BLOCKS",
+        overwriting: "_PIECE_BYTES _UNCACHED_BYTES",
         recipes: "_LEAST_CROSSED_ROW _LEAST_TILED",
     }.items():
         for name in names.split():

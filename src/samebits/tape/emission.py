@@ -34,25 +34,34 @@ def argument_types(recipe: Recipe, fillings: Sequence[Filling]) -> list[Type]:
 
 def program_of(recipe: Recipe, fillings: tuple[Filling, ...], checks: Sequence[Check]) -> Program:
     """It takes the storages, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
-    if all(step.kind is not Kind.FAULT for step in recipe.steps):
-        return _faultless_program(recipe, fillings)
+    return (
+        _program(recipe, fillings, alarm_for(checks))
+        if may_fault(recipe)
+        else _faultless_program(recipe, fillings)
+    )
 
+
+def may_fault(recipe: Recipe) -> bool:
+    return any(step.kind is Kind.FAULT for step in recipe.steps)
+
+
+def alarm_for(checks: Sequence[Check]) -> Alarm:
     def explain(layouts: object, origin: object, thread: object, index: Sequence[int]) -> Error:
         number, value, element = map(int, index)
         check = checks[~number]
         return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)
 
-    return _program(recipe, fillings, Alarm("alarm", U8, (1, 1, 1), Space.LOCAL, explain=explain))
+    return Alarm("alarm", U8, (1, 1, 1), Space.LOCAL, explain=explain)
+
+
+def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list[Buffer], list[Value]]:
+    buffers = [Buffer(f"array{number}", type_, (None,)) for number, type_ in enumerate(arrays)]
+    return buffers, [Value(type_, f"scalar{number}") for number, type_ in enumerate(scalars)]
 
 
 def _program(recipe: Recipe, fillings: tuple[Filling, ...], alarm: Alarm | None = None) -> Program:
-    b = Builder()
-    buffers = [Buffer(f"array{number}", type_, (None,)) for number, type_ in enumerate(recipe.storages)]
-    scalars = [
-        Value(type_, f"scalar{number}") for number, type_ in enumerate(argument_types(recipe, fillings))
-    ]
-    emitter = _Emitter(b, recipe, fillings, buffers, scalars)
-    emitter.alarm = alarm
+    b, (buffers, scalars) = Builder(), parameters_of(recipe.storages, argument_types(recipe, fillings))
+    emitter = Emitter(b, recipe, fillings, buffers, scalars, alarm)
     extents = [emitter.blank(blank) for blank in recipe.extents]
     is_alone = recipe.is_serial or not recipe.rank
     rank = 1 if is_alone else min(recipe.rank, 3)
@@ -90,7 +99,7 @@ def reader_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> object:
             operands.items[1 : 1 + len(recipe.storages)],
             operands.items[1 + len(recipe.storages) :],
         )
-        emitter = _Emitter(
+        emitter = Emitter(
             emit, recipe, fillings, [each.buffer for each in arrays], [each.value for each in scalars]
         )
         emitter.positions = [each.value for each in at.items]
@@ -136,7 +145,7 @@ def _parts(step: Step) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
     return (args[:1], (), args[1:]) if step.kind is Kind.BRANCH else (args, (), ())
 
 
-class _Emitter:
+class Emitter:
     def __init__(
         self,
         b: Builder,
@@ -144,10 +153,10 @@ class _Emitter:
         fillings: Sequence[Filling],
         buffers: list[Buffer],
         scalars: list[Value],
+        alarm: Alarm | None = None,
     ) -> None:
         self._b, self._recipe, self._steps, self._fillings = b, recipe, recipe.steps, fillings
-        self._buffers, self._scalars = buffers, scalars
-        self.alarm: Alarm | None = None
+        self._buffers, self._scalars, self._alarm = buffers, scalars, alarm
         self.positions: list[Value] = []
         self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
         self._free: list[frozenset[int]] = []  # the variables that each step depends on
@@ -217,11 +226,13 @@ class _Emitter:
             case Kind.STORE:
                 return self._store(*step.data, *args)
             case Kind.FAULT:
-                assert self.alarm
+                assert self._alarm
                 with b.unless(args[0], expected=True):
-                    alarm = replace(self.alarm)  # a buffer is declared once
+                    alarm = replace(self._alarm)  # a buffer is declared once
                     b.add(nodes.Declare(alarm))
-                    return b.load(alarm, [b.op("not", args[1]), *args[2:]])
+                    b.load(alarm, [b.op("not", args[1]), *args[2:]])
+                    b.leave()  # a loop that has run off its array might never end
+                return None
             case Kind.PICK:
                 return args[0][step.data]
             case Kind.BRANCH:

@@ -15,11 +15,12 @@ from samebits.plans.routine import Routine
 from samebits.runtime import views
 from samebits.runtime.views import View
 from samebits.source import caller_frame
-from samebits.tape.expansion import Options, expand
+from samebits.tape.expansion import expand
 from samebits.tape.launching import Launcher
 from samebits.tape.memory import CACHE_WAY, Place, Storage, lay_out
 from samebits.tape.nodes import Node, Tape
 from samebits.tape.opaque import view_in
+from samebits.tape.options import Options
 from samebits.tape.placement import Placement
 from samebits.tape.printer import describe
 from samebits.tape.schedule import Schedule
@@ -62,7 +63,7 @@ class Executable:
         updates = updates or {}
         arrays = [position for position, sample in enumerate(samples) if isinstance(sample, np.ndarray)]
         scalars = [position for position in range(len(samples)) if position not in arrays]
-        options = Options(device.name == "cpu", fused)
+        options = Options(device.name == "cpu", fused, getattr(device, "workers", 1))
         expanded = expand(tape, scalars, options)
         schedule = Schedule(expanded, options)
 
@@ -88,7 +89,7 @@ class Executable:
         for storage, offset in offsets.items():
             rows[storage] = slab[offset : offset + storage.nbytes].view(storage.type.dtype)
         frame = caller_frame()
-        launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti))
+        launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti), fused=fused)
         body, types = launcher.body(items), [tape.inputs[position].type for position in scalars]
         self._routine = Routine(device, body, given, types)
         self._arrays, self._scalars = arrays, scalars

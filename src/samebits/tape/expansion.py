@@ -13,23 +13,20 @@ from math import prod
 from typing import Any, NamedTuple
 
 from samebits import ops
-from samebits.ir.types import F32, F64, I32, I64, U32
+from samebits.ir.types import F32, I32, I64, U32
 from samebits.runtime.array import Array
 from samebits.tape import nodes
 from samebits.tape.batching import MapRemover, as_loop
 from samebits.tape.builder import Builder, broadcast_shape
 from samebits.tape.lanes import lanes_of
-from samebits.tape.lowering import LEAVES, MOST_UNROLLED, Parameter, folded_length
+from samebits.tape.lowering import LEAVES, Parameter, folded_length
 from samebits.tape.nodes import Compound, Node, Shape, Tape
+from samebits.tape.options import CPU_LANES, Options
 from samebits.tape.planes import Planes, skip_overwritten
 from samebits.tape.rewriting import Copier, inputs_like
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
-_FEWEST_COLUMNS = 16  # that fill a CPU's vectors
 _BLOCK_ROWS, _FEWEST_BLOCKS = 1024, 32
-_LONGEST_PAIRING = 512
-_LEAST_REUSE = 4
-_UNCACHED = 1 << 17  # elements
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -37,54 +34,6 @@ class Turns(nodes.Iterated):
     """`state = body(*state)`, so many times. The state starts with a counter."""
 
     turns: int
-
-
-class Options(NamedTuple):
-    is_cpu: bool
-    fused: bool
-
-    def folds_in_thread(self, node: Node) -> bool:
-        """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""
-        length = folded_length(node)
-        if isinstance(node, nodes.MatMul):
-            if not node.type.is_float or (
-                2 * length <= MOST_UNROLLED and min(node.shape[-2:]) <= MOST_UNROLLED
-            ):
-                return True
-            if self.is_cpu:
-                return node.size == 1 or node.size * length <= 4096 or _spares_a_matrix(node)
-        if length <= MOST_UNROLLED:
-            return isinstance(node, nodes.Reduce) or node.size <= 4096
-        if not self.is_cpu:
-            return length <= 64 and node.size <= 1024
-        if node.size * length <= 512:
-            return True
-        is_wide = isinstance(node, nodes.Reduce) and max(node.shape, default=0) >= _FEWEST_COLUMNS // 2
-        return is_wide and length <= _LONGEST_PAIRING and _pairs_up(node.operands[0])
-
-
-def _spares_a_matrix(product: Node) -> bool:
-    """Whether a vector multiplies a matrix that would otherwise be computed and stored first."""
-    (a, b), (rows, columns) = product.operands, product.shape[-2:]
-    matrix = a if columns == 1 else b
-    while isinstance(matrix, nodes.View):
-        matrix = matrix.operands[0]
-    if 1 not in (rows, columns) or product.size < _FEWEST_COLUMNS or not isinstance(matrix, nodes.Apply):
-        return False
-    return product.type is F64 and matrix.size >= _UNCACHED  # twice the lanes would thrash the cache
-
-
-def _pairs_up(terms: Node) -> bool:
-    """Whether they are computed from far smaller arrays, as distances and convolutions are."""
-    waiting, seen = [terms], set[Node]()
-    while waiting and len(seen) < 64:
-        node = waiting.pop()
-        if node not in seen and node.size * _LEAST_REUSE > terms.size:
-            if not isinstance(node, nodes.Apply | nodes.View | nodes.Gather | nodes.Constant):
-                return False
-            seen.add(node)
-            waiting += node.operands
-    return not waiting
 
 
 class Expanded(NamedTuple):
@@ -142,7 +91,7 @@ class _Expander(Copier):
         """A few interleaved lines are folded block by block, so that each finds the others' cache lines."""
         b, (x,), length = self.b, node.operands, folded_length(node)
         is_leading = node.axes == tuple(range(len(node.axes))) and not node.op.startswith("arg")
-        if not (is_leading and 1 < node.size < _FEWEST_COLUMNS and length >= _BLOCK_ROWS * _FEWEST_BLOCKS):
+        if not (is_leading and 1 < node.size < CPU_LANES and length >= _BLOCK_ROWS * _FEWEST_BLOCKS):
             return node
         rows, whole = b.reshape(x, (length, node.size)), length - length % _BLOCK_ROWS
         blocks = b.reshape(b.index(rows, slice(whole)), (whole // _BLOCK_ROWS, _BLOCK_ROWS, node.size))

@@ -22,8 +22,9 @@ from samebits.tape import emission
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Check
 from samebits.tape.opaque import Capture, view_in
-from samebits.tape.recipes import fillings_of
+from samebits.tape.recipes import Filling, fillings_of
 from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Reduction, Repetition, leaves_of
+from samebits.tape.serial import Serial, is_serial
 
 _FOLDS = {"add": "sum", "mul": "prod"}
 
@@ -38,27 +39,29 @@ class Launcher:
         rows: Mapping[Storage, View],
         checks: Sequence[Check],
         origin: Origin,
+        *,
+        fused: bool,
     ) -> None:
-        self._device, self._rows, self._origin = device, rows, origin
+        self._device, self._rows, self._origin, self._fused = device, rows, origin, fused
         self.capture = Capture(device)
         self.launches: list[Launch] = []
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
-        self._filled: dict[int, tuple[Any, list[Any]]] = {}  # each item's program or reader, and its numbers
+        self._checks = checks
+        self._filled: dict[int, tuple[tuple[Filling, ...], list[Any]]] = {}  # by each item's identity
+        self._code: dict[tuple[int, type], Any] = {}  # a program or a reader, by its recipe's identity
         alike: dict[tuple[int, type], list[Kernel | Reduction]] = defaultdict(list)
         for item in leaves_of(items):
             if not isinstance(item, Opaque):
                 alike[id(item.use.recipe), type(item)].append(item)
-        for (_, kind), sharing in alike.items():
-            recipe = sharing[0].use.recipe
-            fillings, columns = fillings_of(recipe, [item.use for item in sharing])
-            code = (
-                emission.program_of(recipe, fillings, checks)
-                if kind is Kernel
-                else emission.reader_of(recipe, fillings)
-            )
+        for sharing in alike.values():
+            fillings, columns = fillings_of(sharing[0].use.recipe, [item.use for item in sharing])
             numbers = [_scalars(*column) for column in columns]
             for position, item in enumerate(sharing):
-                self._filled[id(item)] = code, [column[position] for column in numbers]
+                scalars = [
+                    *map(routine.Scalar, item.use.parameters),
+                    *(column[position] for column in numbers),
+                ]
+                self._filled[id(item)] = fillings, scalars
 
     def body(self, items: Sequence[Item]) -> list[Any]:
         body: list[Any] = []
@@ -67,7 +70,7 @@ class Launcher:
                 body.append(
                     routine.Branch(self._flag(item.flag), self.body(item.then), self.body(item.otherwise))
                 )
-            elif isinstance(item, Repetition):
+            elif isinstance(item, Repetition) and not (self._fused and is_serial(item)):
                 turns, inner = item.turns, self.body(item.body)
                 body.append(
                     routine.Repeat(turns, inner)
@@ -89,7 +92,11 @@ class Launcher:
     def _flag(self, place: Place) -> View:
         return self._rows[place.storage][place.offset : place.offset + 1]
 
-    def _launches(self, item: Kernel | Reduction | Opaque) -> list[Launch]:
+    def _launches(self, item: Kernel | Reduction | Opaque | Repetition) -> list[Launch]:
+        if isinstance(item, Repetition):
+            serial = Serial(item, lambda kernel: self._filled[id(kernel)], self._checks)
+            given = *(self._rows[storage] for storage in serial.storages), *serial.scalars
+            return [Launch(serial.program, given, Geometry((1,), (1,)), self._device, self._origin)]
         if isinstance(item, Opaque):
             results = list(map(self._view, item.results))
             changed = dict(zip(item.node.overwrites, results, strict=False))
@@ -98,9 +105,14 @@ class Launcher:
             ]
             own = [self._rows[place.storage] for place in (*item.operands, *item.results)]
             return self.capture.launches(lambda: item.node.function(self._device, operands, results), own)
-        use, (code, numbers) = item.use, self._filled[id(item)]
-        rows = [self._rows[storage] for storage in use.storages]
-        arguments = [*rows, *map(routine.Scalar, use.parameters), *numbers]
+        use, (fillings, scalars) = item.use, self._filled[id(item)]
+        if (key := (id(use.recipe), type(item))) not in self._code:
+            self._code[key] = (
+                emission.program_of(use.recipe, fillings, self._checks)
+                if isinstance(item, Kernel)
+                else emission.reader_of(use.recipe, fillings)
+            )
+        code, arguments = self._code[key], [*(self._rows[storage] for storage in use.storages), *scalars]
         if isinstance(item, Reduction):
             return self._reduction(item, code, arguments)
         threads = use.extents if len(use.extents) <= 3 else (prod(use.extents[:-2]), *use.extents[-2:])

@@ -15,7 +15,8 @@ from samebits.ir.types import Type
 from samebits.tape.nodes import Shape, Window
 
 ALIGNMENT = 256
-CACHE_WAY = 4096  # bytes
+_CACHE_LINE, CACHE_WAY = 64, 4096  # bytes
+_UNSTAGGERED = 2  # arrays that a cache set has room for anyway
 
 
 @dataclass(eq=False, slots=True)
@@ -47,8 +48,19 @@ class Place(NamedTuple):
     @staticmethod
     def along(type_: Type, shape: Shape, axis: int) -> Place:
         """A new one, in which this axis varies fastest."""
-        *strides, fastest = _c_strides((*shape[:axis], *shape[axis + 1 :], shape[axis]))
-        return Place.new(type_, shape)._replace(strides=(*strides[:axis], fastest, *strides[axis:]))
+        per_line = _CACHE_LINE // type_.size
+        row = (
+            -(-shape[axis] // per_line) | 1
+        ) * per_line  # an odd number of lines, so that rows use all sets
+        padded = (*shape[:axis], *shape[axis + 1 :], row)
+        *strides, fastest = _c_strides(padded)
+        return Place(Storage(type_, prod(padded)), 0, (*strides[:axis], fastest, *strides[axis:]), shape)
+
+    @staticmethod
+    def rows_from(type_: Type, shape: Shape, start: int, count: int) -> Place:
+        """A new one, with room for only so many positions on the first axis."""
+        strides = _c_strides(shape)
+        return Place(Storage(type_, count * strides[0]), -start * strides[0], strides, shape)
 
     @property
     def is_contiguous(self) -> bool:
@@ -93,7 +105,7 @@ def lay_out(storages: Iterable[Storage]) -> tuple[dict[Storage, int], int]:
         while in_use and in_use[0][0] < storage.first:
             _release(gaps, *heapq.heappop(in_use)[1:])
         size = -(-max(storage.nbytes, 1) // ALIGNMENT) * ALIGNMENT
-        if size % CACHE_WAY == 0:  # or the same elements of all such arrays would compete for one set
+        if size % CACHE_WAY == 0 and len(in_use) >= _UNSTAGGERED:  # or equal indices would share a cache set
             size += ALIGNMENT
         fitting = [gap for gap in gaps if gap[1] - gap[0] >= size] or [
             gap for gap in gaps[-1:] if gap[1] == top

@@ -1,33 +1,26 @@
-"""Give each stored node a place, and list the launches.
-
-A store changes its base where it lies unless the old elements are still needed; a node that is to end in an
-argument or a result is written there at once if nothing is in the way.
-"""
+"""Plan a tape: give each stored node a place, and list the launches with the control flow around them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
 
-from samebits.tape import nodes, regions
+from samebits.tape import nodes
 from samebits.tape.expansion import Turns
 from samebits.tape.grouping import Group, Grouping
 from samebits.tape.liveness import Liveness
 from samebits.tape.lowering import LEAVES, Lowering
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Node, Tape
-from samebits.tape.places import Places, taken_over
-from samebits.tape.recipes import Walk
-from samebits.tape.regions import Box
+from samebits.tape.overwriting import FEW_ELEMENTS, Overwriting
+from samebits.tape.places import taken_over
 from samebits.tape.schedule import Choice, Opaque, Repetition, Schedule
 from samebits.tape.storing import Storing
-from samebits.tape.tasks import Job, Task, Tasks, results_of
-from samebits.tape.terms import Kind, Term, index_of, reachable
-
-_FEW_ELEMENTS = 2048  # which one launch fills sooner than several fill their edges
+from samebits.tape.tasks import Job, Tasks, results_of
+from samebits.tape.terms import index_of
 
 
-class Placement(Places):
+class Placement(Overwriting):
     """Plans one tape. If it is the body of so many `turns`, its first input counts them."""
 
     def __init__(
@@ -76,8 +69,6 @@ class Placement(Places):
                         self._hint(source, self._hints[task.node])
                         break
 
-    # Kernels
-
     def _group(self, group: Group) -> None:
         first = group.tasks[0]
         if first.job is Job.COMPOUND:
@@ -96,129 +87,6 @@ class Placement(Places):
             else source.reshaped(node.shape)
         )
         return bool(place and self._settle(node, place))
-
-    def _kernel(self, group: Group) -> None:
-        first, loads = group.tasks[0], group.loads()
-        roots: list[Term] = []
-        made: list[Node] = []
-        afterwards: list[Term] = []
-        changed: set[Storage] = set()
-        saved: dict[Node, Place] = {}  # where later kernels will find what this one overwrites
-        for task in sorted(group.tasks, key=lambda task: not task.updates):
-            if task.updates:
-                is_direct = self._update(task, loads, changed, saved)
-                changed.add(self._places[task.node].storage)
-                roots += task.roots if is_direct else self._staged(task, afterwards)
-                made += task.updates
-            elif task.job is not Job.COMPUTE or self._live.needed(task.node, self._time) is not None:
-                for node in dict.fromkeys(store.data[0] for store in task.stores):
-                    self._settle(node, self._output_place(node, task, loads, changed))
-                    changed.add(self._places[node].storage)
-                roots += task.roots
-                made.append(task.node)
-        walk = Walk.ANY_ORDER
-        if first.job is Job.CHECK or (first.job is Job.LANES and nodes.may_fault(first.node)):
-            walk = Walk.C_ORDER
-        elif first.job is Job.SCATTER and first.roots[0].data[1] == "set":
-            walk = Walk.ONE_THREAD
-        elif isinstance(first.node, nodes.Sweep) and self._schedule.options.is_cpu:
-            walk = Walk.ABREAST
-        if roots:
-            with self._repacked(first.domain, loads, changed):
-                first_walk = Walk.ANY_ORDER if afterwards else walk
-                self._launch(first.domain, roots, made, forwarded=group.forwarded, walk=first_walk)
-        if afterwards:
-            self._launch(first.domain, afterwards, made, walk=walk, is_copy=True)
-        for node, place in saved.items():
-            self._move(node, place)
-
-    def _output_place(self, node: Node, task: Task, loads: list[Term], changed: set[Storage]) -> Place:
-        hint = self._hints.get(node)
-        if hint and hint.storage not in changed and not self._live.residents(hint.storage, self._time):
-            stores = [store for store in task.stores if store.data[0] is node]
-            if not self._clashes(task, stores, hint, loads):
-                return hint
-        return self._new(node.type, node.shape)
-
-    def _clashes(self, task: Task, stores: list[Term], place: Place, loads: list[Term]) -> bool:
-        """Whether a thread would read what another writes, if these stores went to this place."""
-        if not task.domain and all(store in task.roots for store in stores):
-            return False
-        address = self._schedule.address
-        is_own = task.job is not Job.SCATTER and prod(place.shape) >= prod(task.domain)
-        own = {address(place, index_of(store)) for store in stores} if is_own else set()
-        for load in loads:
-            source = self._places[load.data]
-            if source.storage is place.storage and address(source, load.args) not in own:
-                if source != place or not all(
-                    regions.are_apart(load.args, index_of(store)) for store in stores
-                ):
-                    return True
-        return False
-
-    def _update(self, task: Task, loads: list[Term], changed: set[Storage], saved: dict[Node, Place]) -> bool:
-        """Place an update. Unless this gives True, its kernel must finish reading before it stores."""
-        base, node = task.wholly[0], task.node
-        place, is_direct = self._may_change(base), True
-        in_the_way: list[tuple[Node, Box]] = []
-        if place and place.storage not in changed:
-            written = [regions.box_of(index_of(store), node.shape) for store in task.stores]
-            for other in self._live.residents(place.storage, self._time):
-                box = self._live.needed(other, self._time)
-                assert box is not None
-                if self._places[other] != place or any(regions.meet(box, each) for each in written):
-                    in_the_way.append((other, box))
-            is_direct = not self._clashes(task, task.stores, place, loads)
-            cost = sum(regions.volume(box) for _, box in in_the_way) + (not is_direct) * task.elements
-            goes_back = self._hints.get(node) == place and not self._live.has_large_update_after(node)
-            if 2 * cost > node.size and not (goes_back and not in_the_way):
-                place = None
-        else:
-            place = None
-        if place:
-            if not is_direct and 2 * task.elements > node.size:
-                self.copied_into.add(place.storage)
-            saved.update((other, self._saved(other, box)) for other, box in in_the_way)
-        else:
-            place, is_direct = self._empty_place(node), True
-            self._copy(base, place, self._left_out(task))
-        for update in task.updates:
-            self._places[update] = place
-        self._settle(node, place)
-        return is_direct
-
-    def _left_out(self, task: Task) -> list[Box]:
-        """The parts of its base that show through an update, and through those that follow unobserved."""
-        updates = list(task.updates)
-        while updates[-1] in self._next_update:
-            updates.append(self._next_update[updates[-1]])
-        covered = (regions.covered_by(update) for update in updates if isinstance(update, nodes.Update))
-        boxes = regions.outside(task.node.shape, [box for box in covered if box])
-        return (
-            [regions.whole(task.node.shape)] if len(boxes) > 2 and task.node.size <= _FEW_ELEMENTS else boxes
-        )
-
-    def _staged(self, task: Task, afterwards: list[Term]) -> list[Term]:
-        """Stores into temporaries of all that reads memory, and in `afterwards` the stores from those."""
-        terms, own, first = self._terms, self._terms.positions(task.domain), []
-        for store in task.stores:
-            args = list(store.args)
-            for position, arg in enumerate(args):
-                if (
-                    any(term.kind is Kind.LOAD and self._may_go(term.data) for term in reachable([arg]))
-                    or not position
-                ):
-                    held = Node(arg.type, task.domain, ())
-                    self._places[held] = self._new(arg.type, task.domain)
-                    first.append(terms.store(held, own, arg))
-                    args[position] = terms.load(held, own)
-            afterwards.append(terms.make(Kind.STORE, store.type, tuple(args), store.data))
-        return first
-
-    def _may_go(self, node: Node) -> bool:
-        """Whether this time's kernel could overwrite the node, or never store it."""
-        place = self._places.get(node)
-        return not place or bool(node.shape) or self._live.needed(node, self._time) is None
 
     # Calls and control flow
 
@@ -278,7 +146,7 @@ class Placement(Places):
         copied = [
             place
             for place in state
-            if place.storage in plain.copied_into and prod(place.shape) > _FEW_ELEMENTS
+            if place.storage in plain.copied_into and prod(place.shape) > FEW_ELEMENTS
         ]
         pairs = (node.turns - 1) // 2 if copied else 0
         self.items.append(Repetition(node.turns - 2 * pairs, plain.items))

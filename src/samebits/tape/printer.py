@@ -10,7 +10,7 @@ from samebits.source import printable
 from samebits.tape import nodes
 from samebits.tape.lowering import LEAVES, Parameter
 from samebits.tape.nodes import Node, Tape
-from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Repetition
+from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Repetition, leaves_of
 
 
 def describe(tape: Tape, items: Sequence[Item], stored: Container[Node], counts: Mapping[int, int]) -> str:
@@ -78,13 +78,18 @@ class _Printer:
                 for word, side in (("if", item.then), ("else", item.otherwise)):
                     yield indent + word
                     yield from self.items(side, indent + "  ")
-            elif isinstance(item, Repetition):
+            elif isinstance(item, Repetition) and id(item) not in self._counts:
                 yield indent + (f"{item.turns} times" if isinstance(item.turns, int) else "while")
                 yield from self.items(item.body, indent + "  ")
             elif count := self._counts[id(item)]:
                 numbers = f"{self._launched + 1}" + (f"-{self._launched + count}" if count > 1 else "")
                 self._launched += count
-                if isinstance(item, Opaque):
+                if isinstance(item, Repetition):
+                    stored = {
+                        n: None for each in leaves_of([item]) if type(each) is Kernel for n in each.made
+                    }
+                    work = f"a loop in one thread, for {self._names(list(stored))}"
+                elif isinstance(item, Opaque):
                     work = f"{printable(item.node.name)} for {self._name(item.node)}"
                 elif isinstance(item, Kernel) and item.is_copy:
                     work = f"copy for {self._names(item.made)} over {list(item.use.extents)}"

@@ -74,11 +74,16 @@ class _Form(NamedTuple):
 
 
 class Writer:
-    """`locate` gives the place and the address of a load or store."""
+    """`locate` gives the place and the address of a load or store. The first axis counts from `start`."""
 
     def __init__(
-        self, domain: Shape, locate: Callable[[Term], tuple[Place, Term]], forwarded: Mapping[Term, Term]
+        self,
+        domain: Shape,
+        locate: Callable[[Term], tuple[Place, Term]],
+        forwarded: Mapping[Term, Term],
+        start: int = 0,
     ) -> None:
+        self._start = start
         self._domain, self._locate, self._forwarded = domain, locate, forwarded
         self._steps: list[Step] = []
         self._numbers: dict[Term, int] = {}
@@ -110,13 +115,16 @@ class Writer:
         return self._use(numbers, axes, measured)
 
     def _across(self, axes: list[list[int]]) -> list[int] | None:
-        """The axis along memory of an access that long rows would cross, missing the cache each time."""
+        """An axis whose neighbouring threads use the same cache lines, of which a row would use too many."""
         if len(axes) < 2 or self._extent(axes[-1]) < _LEAST_CROSSED_ROW or prod(self._domain) < _LEAST_TILED:
             return None
         for _, address in self._accesses:
-            if isinstance(form := self._steps[address].data, _Form) and abs(form.along[axes[-1][-1]]) > 1:
-                if run := next((run for run in axes[:-1] if abs(form.along[run[-1]]) == 1), None):
-                    return run
+            if isinstance(form := self._steps[address].data, _Form) and (step := form.along[axes[-1][-1]]):
+                is_looped = any(self._steps[arg].kind is Kind.VARIABLE for arg in self._steps[address].args)
+                for run in axes[:-1]:
+                    across = abs(form.along[run[-1]])
+                    if (across == 1 and abs(step) > 1) or (is_looped and not across):
+                        return run
         return None
 
     def _abreast(self, row: list[int]) -> int:
@@ -179,7 +187,9 @@ class Writer:
                         atoms.append(atom)
                         form.factors.append(factor)
                 self._forms.append(form.along)
-                return atoms, form
+                return atoms, form._replace(
+                    addend=addend + self._start * form.along[0]
+                ) if self._start else form
             case Kind.LOAD | Kind.STORE:
                 place, address = self._locate(term)
                 storage = self._storages.setdefault(place.storage, len(self._storages))

@@ -7,7 +7,7 @@ from math import gcd, prod
 
 from samebits.tape import nodes, windows
 from samebits.tape.nodes import Shape
-from samebits.tape.terms import Index, Term, parts_of
+from samebits.tape.terms import Index, Kind, Term, parts_of
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop on each axis
 
@@ -53,6 +53,18 @@ def _never_equal(a: Term, b: Term) -> bool:
         factors[atom, False] = factors.get((atom, False), 0) - factor
     step = gcd(*factors.values())
     return bool((first - second) % step if step else first - second)
+
+
+def trails_by_at_most(read: Index, written: Index, distance: int) -> bool:
+    """Whether a thread reads nothing that threads further back than this on the first axis write."""
+    for one, other in zip(read, written, strict=True):
+        (at, own), (to, others) = parts_of(one), parts_of(other)
+        steps = list(others)
+        if len(steps) == 1 and list(own) == steps:
+            atom, step = steps[0]
+            if atom.kind is Kind.POSITION and atom.data == 0:
+                return (to - at) / step <= distance
+    return are_apart(read, written)
 
 
 def covered_by(update: nodes.Update) -> Box | None:

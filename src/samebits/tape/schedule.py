@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from samebits.tape import nodes
-from samebits.tape.expansion import Expanded, Options
+from samebits.tape.expansion import Expanded
 from samebits.tape.lowering import folded_length
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Node, Shape
+from samebits.tape.options import Options
 from samebits.tape.recipes import Recipe, Use, Walk, Writer
 from samebits.tape.tasks import Task
 from samebits.tape.terms import Index, Kind, Term, Terms, index_of
@@ -92,12 +93,14 @@ class Schedule:
     def address(self, place: Place, index: Index) -> Term:
         return self.terms.linear(place.offset, zip(index, place.strides, strict=True))
 
-    def _writer(self, domain: Shape, places: Mapping[Node, Place], forwarded: Mapping[Term, Term]) -> Writer:
+    def _writer(
+        self, domain: Shape, places: Mapping[Node, Place], forwarded: Mapping[Term, Term], start: int = 0
+    ) -> Writer:
         def locate(access: Term) -> tuple[Place, Term]:
             place = places[access.data if access.kind is Kind.LOAD else access.data[0]]
             return place, self.address(place, index_of(access))
 
-        return Writer(domain, locate, forwarded)
+        return Writer(domain, locate, forwarded, start)
 
     def _shared(self, use: Use) -> Use:
         return use._replace(recipe=self._recipes.setdefault(use.recipe, use.recipe))
@@ -112,8 +115,9 @@ class Schedule:
         forwarded: Mapping[Term, Term] | None = None,
         walk: Walk = Walk.ANY_ORDER,
         is_copy: bool = False,
+        start: int = 0,
     ) -> Kernel:
-        use = self._writer(domain, places, forwarded or {}).for_threads(
+        use = self._writer(domain, places, forwarded or {}, start).for_threads(
             roots, walk, is_cpu=self.options.is_cpu
         )
         self.touch(use.storages)

@@ -16,9 +16,9 @@ from samebits.ir.types import Type
 from samebits.tape import nodes, windows
 from samebits.tape.builder import broadcast_shape
 from samebits.tape.emission import function_size
-from samebits.tape.expansion import Options
 from samebits.tape.lowering import LEAVES, folded_length, unrolled_terms
 from samebits.tape.nodes import Node, Shape, Tape
+from samebits.tape.options import Options
 from samebits.tape.terms import Term
 
 # Work is counted in simple operations on one element.
@@ -31,6 +31,7 @@ _MOST_IN_A_REDUCTION = 50  # whose kernels unroll their terms many times
 _LAUNCH_WORK = 2000
 _MOST_READS = 32
 _MOST_PIECES = 8  # of an array that is put together where it is read
+_SMALL_PART = 8  # times smaller than its array
 _CACHED_BYTES = 1 << 19
 
 # The ways in which a node is read: for each, how many elements are asked for in all.
@@ -72,6 +73,7 @@ class Storing:
         self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
         self._require()
         if options.fused:
+            self._rescue()
             self._weigh()
             self._share()
             self._keep_aliases()
@@ -109,6 +111,21 @@ class Storing:
                     self._of_positions.add(node)
         for output in self._tape.outputs:
             self._store(output)
+
+    def _rescue(self) -> None:
+        """Store a small part from an unknown place if it outlives its array, or all that would be kept."""
+        changed: dict[Node, int] = {}  # when each array is first stored into
+        read = dict.fromkeys(self._tape.outputs, len(self._tape.nodes))  # the latest that each can be read
+        for time, node in reversed(list(enumerate(self._tape.nodes))):
+            if isinstance(node, nodes.Update | nodes.Scatter):
+                changed[node.operands[0]] = time
+            is_picked = isinstance(node, nodes.View | nodes.Gather) and len(node.operands) > 1
+            if is_picked and _SMALL_PART * node.size <= (source := node.operands[0]).size:
+                if read.get(node, time) > changed.get(source, len(self._tape.nodes)):
+                    self._store(node)
+            latest = time if node in self.stored or isinstance(node, nodes.Compound) else read.get(node, time)
+            for used in node.uses():
+                read[used] = max(latest, read.get(used, 0))
 
     def _keep_aliases(self) -> None:
         """A stored view of a reshape of a stored node needs no copy if the reshape counts as stored too."""

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
@@ -32,6 +32,7 @@ TRACES_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 8
 _MOST_ROUTES = 1024
+_MOST_KEPT_BYTES = 1 << 28
 
 _NUMBERS = frozenset({float, Whole, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 _STATIC = frozenset({int, bool, str, type(None), type(Ellipsis), type, np.ufunc, ConstArg})
@@ -232,12 +233,12 @@ class Jit:
             if is_array(leaf) and (place := place_of(leaf, value)):
                 places.setdefault(place, name)
         chosen = devices.choose(device, places)
-        if (chosen, self._fused) not in variant.placed:
-            variant.placed[chosen, self._fused] = Placed(traced, chosen, self._fused)
+        if (placed := variant.placed.get((chosen, self._fused))) is None:
+            placed = variant.placed[chosen, self._fused] = Placed(traced, chosen, self._fused)
         gives_numpy = not _recorder() and all(
             isinstance(each, np.ndarray) for each in leaves if is_array(each)
         )
-        return _Call(variant.placed[chosen, self._fused], leaves, values, gives_numpy)
+        return _Call(placed, leaves, values, gives_numpy)
 
     def _variant(
         self, key: Any, dynamic: list[Any], args: Any, keywords: dict[str, Any], earlier: list[Any]
@@ -251,9 +252,21 @@ class Jit:
         variant = _Variant(Traced(self._function, args, keywords, key[1], earlier))
         if len(self._variants) >= _MOST_SIGNATURES:
             self._variants.clear()
+        self._release_temporaries()
         self._warn_of_retracing(key in self._variants)
         self._variants[key] = [variant, *self._variants.get(key, ())][:_MOST_VARIANTS]
         return variant, dynamic + variant.traced.watches.arrays
+
+    def _release_temporaries(self) -> None:
+        """Each compiled call keeps its own, which would add up if the shapes kept changing."""
+        earlier = [variant.placed for alike in list(self._variants.values()) for variant in alike]
+        if (
+            sum(each.temporary_bytes for placed in earlier for each in list(placed.values()))
+            > _MOST_KEPT_BYTES
+        ):
+            self._routes.clear()
+            for placed in earlier:
+                placed.clear()
 
     def _warn_of_retracing(self, captures_changed: bool) -> None:
         self._traces += 1
@@ -325,7 +338,7 @@ def _signature_of(leaf: Any, name: str) -> Any:
     if isinstance(leaf, ArrayLike):
         lift(leaf).require_alive()
     if isinstance(leaf, Iteration):
-        leaf.require_recording()
+        leaf._require_recording()
     if is_dynamic(leaf):
         return form_of(leaf, f"argument `{name}`")
     if isinstance(leaf, complex) or (hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)):
@@ -334,6 +347,10 @@ def _signature_of(leaf: Any, name: str) -> Any:
     return leaf if type(leaf) is ConstArg else ConstArg(leaf)
 
 
+@overload
+def jit(function: Callable[..., Any], /, *, device: DeviceLike = None) -> Jit: ...
+@overload
+def jit(*, device: DeviceLike = None) -> Callable[[Callable[..., Any]], Jit]: ...
 def jit(function: Any = None, /, *, device: DeviceLike = None) -> Any:
     """Run a NumPy function as fused kernels, with the same bits on every device.
 

@@ -58,6 +58,10 @@ class Placed:
             self._executables[key] = Executable(tape, self.device, inputs, updates=updates, fused=self._fused)
         return self._executables[key]
 
+    @property
+    def temporary_bytes(self) -> int:
+        return sum(each.temporary_bytes for each in list(self._executables.values()))
+
     def twins(self, inputs: Sequence[Any]) -> list[Any]:
         return [
             each if self.is_ready(each) else copying.copy_of(each, each.dtype, self.device) for each in inputs

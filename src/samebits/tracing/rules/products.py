@@ -55,11 +55,23 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     pair = map(integers, axes) if isinstance(axes, tuple | list) else (range(-axes, 0), range(axes))
     left, right = (tuple(each) for each in pair)
     a, b = np.moveaxis(a, left, range(-len(left), 0)), np.moveaxis(b, right, range(len(right)))
-    rows, inner, columns = a.shape[: a.ndim - len(left)], b.shape[: len(right)], b.shape[len(right) :]
+    rows, inner = a.shape[: a.ndim - len(left)], b.shape[: len(right)]
     if a.shape[len(rows) :] != inner:
         raise ValueError(f"the summed axes have the extents {a.shape[len(rows) :]} and {inner}")
-    m, k, n = map(math.prod, (rows, inner, columns))
-    return matmul(a.reshape(m, k), b.reshape(k, n)).reshape(rows + columns)
+    return _product(a, b, 0, len(inner))
+
+
+def _product(x: Any, y: Any, batch: int, inner: int) -> Any:
+    """Of `x` with the axes (*batch, *rows, *inner) and `y` with (*batch, *inner, *columns)."""
+    rows, columns = x.shape[batch : x.ndim - inner], y.shape[batch + inner :]
+    m, k, n = map(math.prod, (rows, y.shape[batch : batch + inner], columns))
+    kept = rows if n == 1 and rows else (m,)  # for a vector, merging would only hide how a window moves
+    left, right = (
+        x.reshape(*x.shape[:batch], *kept, k),
+        y.reshape(*y.shape[:batch], *(1,) * (len(kept) - 1), k, n),
+    )
+    product = matmul(left, right)
+    return product.reshape(product.shape[:batch] + rows + columns)
 
 
 @rule(np.dot)
@@ -170,10 +182,8 @@ def _contracted(x: Any, left: str, y: Any, right: str, needed: str) -> tuple[Any
     )
     m, n = x.shape[start : -len(inner)], y.shape[start + len(inner) :]
     k = np.broadcast_shapes(x.shape[-len(inner) :], y.shape[start : start + len(inner)])
-    x = np.broadcast_to(x, x.shape[:start] + m + k).reshape(*x.shape[:start], math.prod(m), math.prod(k))
-    y = np.broadcast_to(y, y.shape[:start] + k + n).reshape(*y.shape[:start], math.prod(k), math.prod(n))
-    product = matmul(x, y)
-    return product.reshape(product.shape[:start] + m + n), order
+    x, y = np.broadcast_to(x, x.shape[:start] + m + k), np.broadcast_to(y, y.shape[:start] + k + n)
+    return _product(x, y, start, len(k)), order
 
 
 @rule(np.einsum)
