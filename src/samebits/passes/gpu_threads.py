@@ -13,6 +13,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Const, Scope, Value
 from samebits.ir.types import I64
+from samebits.passes.common_stores import sink_common_stores
 from samebits.passes.lowered import unflatten, within
 from samebits.passes.rewrite import Rewriter, answer_queries, inline, with_global_ids
 from samebits.passes.runs import find_run
@@ -74,8 +75,9 @@ def lower_wide(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Bod
     with b.branch(b.op("le", stretch, run.length)) as branch:
         with b.arm(branch, branch.then):
             own = b.op("add", b.op("mul", place, lanes), within(b, b.query("lane"), 0, lanes - 1))
+            alike = sink_common_stores(simplify(run.body))
             for turn in range(turns):
-                inline(b, run.body, {run.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
+                inline(b, alike, {run.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
         with b.arm(branch, branch.otherwise):
             stop = b.op("min", count, b.op("add", first, stretch))
             with b.count(b.op("add", first, place), stop, SUBGROUP_SIZE) as thread:

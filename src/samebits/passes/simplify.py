@@ -15,7 +15,7 @@ from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, Type
 from samebits.passes.algebra import reduce_op
 from samebits.passes.dead_code import remove_dead_code
-from samebits.passes.lowered import implied_by
+from samebits.passes.lowered import SafeLoad, implied_by
 from samebits.passes.rewrite import copy_leaf
 
 # Running both arms costs less than a branch up to about this many cycles.
@@ -36,6 +36,7 @@ class _Simplifier:
         self._labels: dict[Label, Label] = {}
         self._defined: dict[Value, nodes.Apply] = {}
         self._known: dict[Hashable, Value] = {}  # expressions in view, and conditions already decided
+        self._writes = 0  # statements so far after which memory may hold something else
 
     def nested(self, body: Body, assumed: tuple[Value, bool] | None = None) -> Body:
         with self._scope() as out:
@@ -70,15 +71,15 @@ class _Simplifier:
             case nodes.Apply(result=result, op=op, args=args):
                 self._bound[result] = self._apply(op, tuple(map(self._value, args)), result.type)
             case nodes.Query(name=subject, axis=axis) | nodes.Extent(buffer=subject, axis=axis):
-                if (subject, axis) not in self._known:
-                    self._out.append(copy_leaf(statement, self._value, self._bound))
-                    self._known[subject, axis] = self._bound[statement.result]
-                self._bound[statement.result] = self._known[subject, axis]
+                self._bound[statement.result] = self._once(statement, (subject, axis))
+            case SafeLoad(buffer=buffer, index=index, result=result):
+                self._bound[result] = self._once(statement, (buffer, self._writes, *map(self._value, index)))
             case nodes.If():
                 return self._branch(statement)
             case nodes.Block(label=label, body=body):
                 return self._block(label, body)
             case nodes.Loop(head=head, initial=initial, body=body):
+                self._writes += 1  # those of an earlier turn
                 start = list(map(self._value, initial))
                 loop = nodes.Loop(
                     self._open(statement.label), self._open(head), start, [], span=statement.span
@@ -90,8 +91,15 @@ class _Simplifier:
                 self._out.append(nodes.Jump(self._labels[target], list(map(self._value, values))))
                 return False
             case _:
+                self._writes += not isinstance(statement, nodes.Load)
                 self._out.append(copy_leaf(statement, self._value, self._bound))
         return not isinstance(statement, nodes.Return)
+
+    def _once(self, statement: Statement, key: Hashable) -> Value:
+        if key not in self._known:
+            self._out.append(copy_leaf(statement, self._value, self._bound))
+            self._known[key] = self._out[-1].results()[0]
+        return self._known[key]
 
     def _apply(self, op: str, args: tuple[Value, ...], type_: Type) -> Value:
         key = (op, args, type_)

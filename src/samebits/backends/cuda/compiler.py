@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from samebits.backends.cache import cached
 from samebits.backends.cuda.graph_kernels import CONTROL
+from samebits.backends.cuda.ptx import to_ptx
 from samebits.backends.cuda.target import DrainingMachine, GpuMachine
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.code import METADATA, Code
@@ -24,7 +25,7 @@ from samebits.errors import DeviceError, LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Scope
 from samebits.passes.exact_sums import PAGE
-from samebits.passes.facts import Facts
+from samebits.passes.facts import ArrayFacts, Facts
 from samebits.passes.gpu_stages import lower_resident, lower_sweep, lower_tallying, needs_draining
 from samebits.passes.gpu_threads import lower_blocks, lower_flat, lower_wide
 from samebits.passes.lanes import LaneShapes
@@ -57,7 +58,7 @@ _TALLY_MOST_BLOCKS = 1024
 _WIDE_SINGLE, _WIDE_DOUBLE = (4, 2), (2, 1)  # lanes, which make 16 bytes, and turns
 _WIDE_LEAST_THREADS = 1 << 20
 _WIDE_LEAST_ROW = 1024
-_WIDE_MOST_COST = 1000
+_WIDE_MOST_STATEMENTS = 600
 
 
 class _Kernel(NamedTuple):
@@ -202,23 +203,38 @@ def _block_for(x: int, y: int, z: int) -> Triple:
 def _may_be_wide(program: Program, threads: tuple[int, ...]) -> bool:
     survey = survey_of(program)
     is_large = prod(threads) >= _WIDE_LEAST_THREADS and threads[-1] >= _WIDE_LEAST_ROW
-    return (
-        is_large
-        and program.group_size is None
-        and not (survey.has_loops or survey.has_stages)
-        and survey.cost <= _WIDE_MOST_COST
-    )
+    return is_large and program.group_size is None and not survey.has_stages
 
 
 def _widened(program: Program, facts: Facts, thread: Body) -> Body | None:
     """The body with several threads as lanes, unless it would need masks, which a GPU has only per thread."""
-    if any(isinstance(statement, nodes.Atomic | nodes.Declare) for statement in nodes.walk(thread)):
+    if any(
+        isinstance(statement, nodes.Atomic | nodes.Declare | nodes.Loop) for statement in nodes.walk(thread)
+    ):
+        return None
+    if sum(1 for _ in nodes.walk(thread)) > _WIDE_MOST_STATEMENTS:
         return None
     lanes, turns = _wide_shape(program)
     body = lower_machine(
         lower_wide(thread, program.rank, facts.most_threads, lanes, turns), lanes, narrow_scalars=True
     )
-    return None if LaneShapes(body, lanes).splitting else body
+    shapes = LaneShapes(body, lanes)
+    stores = (statement for statement in nodes.walk(body) if isinstance(statement, nodes.Store))
+    return (
+        None
+        if shapes.splitting or any(_has_gaps(store, shapes, program, facts) for store in stores)
+        else body
+    )
+
+
+def _has_gaps(store: nodes.Store, shapes: LaneShapes, program: Program, facts: Facts) -> bool:
+    """Whether a store's lanes are apart, which would spread a warp's over even more memory."""
+    array = facts.arguments[program.parameters.index(store.buffer)]
+    assert isinstance(array, ArrayFacts)
+    return any(
+        shapes.stride(position) != 0 and (shapes.stride(position), stride) != (1, store.buffer.type.size)
+        for position, stride in zip(store.index, array.strides, strict=True)
+    )
 
 
 def _wide_shape(program: Program) -> tuple[int, int]:
@@ -277,7 +293,8 @@ def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bo
     code, lanes = machine.code, machine.lanes
     attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program, facts)}"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
-    text = translate("\n".join([function, *code.declarations.values(), METADATA]), target, form).decode()
+    module = "\n".join([function, *code.declarations.values(), METADATA])
+    text = to_ptx(module, target) if form == "asm" else translate(module, target, form).decode()
     return _Kernel(
         text, machine.shared_bytes, machine.can_fault, prod(_wide_shape(program)) if lanes > 1 else 1, work
     )

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from samebits.backends.cache import cached
 from samebits.backends.cuda.compiler import RESIDENT_BLOCK_THREADS, CudaLaunch, resident_body, target_for
+from samebits.backends.cuda.ptx import to_ptx
 from samebits.backends.cuda.target import GpuMachine
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
-from samebits.backends.llvm.toolchain import translate
 from samebits.ir import nodes
 from samebits.ir.nodes import Program, Scope
 from samebits.passes.facts import Facts
@@ -101,9 +101,7 @@ def _compile(parts: list[CudaLaunch], block_threads: int, arch: int) -> tuple[st
     kernel = _KERNEL.format(
         symbol=_SYMBOL, threads=block_threads, sync=_SYNC, cases=" ".join(cases), calls="\n".join(calls)
     )
-    return translate(
-        "\n".join([kernel, *pieces.values(), METADATA]), target_for(arch), "asm"
-    ).decode(), shared_bytes
+    return to_ptx("\n".join([kernel, *pieces.values(), METADATA]), target_for(arch)), shared_bytes
 
 
 def _call(number: int, types: list[str]) -> str:
