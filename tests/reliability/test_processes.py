@@ -127,6 +127,25 @@ def test_exit_is_clean_with_launches_under_way_and_at_exit(python):
 
 
 @linux_only
+def test_a_shortcut_survives_a_fork_and_an_exit(python):
+    script = """
+        def keep_adding(x, times):
+            for _ in range(times):
+                add.launch(x, 1, threads=len(x), device=sb.device("cpu", workers=2))
+
+        keep_adding(x := np.zeros(1 << 18, np.int32), 100)
+        assert add._shortcut
+        if not os.fork():
+            keep_adding(x, 100)
+            print(set(x.tolist()), threading.active_count(), flush=True)
+            os._exit(0)
+        os.wait()
+        threading.Thread(target=keep_adding, args=(x, 10**9), daemon=True).start()
+        time.sleep(0.1)
+    """
+    assert python(script) == "{200} 2"
+
+
 def test_idle_workers_sleep_and_affinity_sets_their_number(python):
     script = """
         from pathlib import Path

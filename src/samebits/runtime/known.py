@@ -53,9 +53,11 @@ class KnownLaunch:
     def find_shortcut(
         self, args: tuple[Any, ...], constants: Collection[int], options: Sequence[Any]
     ) -> None:
-        """Only a small launch on the CPU has one."""
+        """Only a launch on the CPU can have one."""
         owner: Any = getattr(self.runner, "__self__", None)
-        if not getattr(owner, "is_small", False) or _can_change((*options, *(args[at] for at in constants))):
+        if not getattr(owner, "has_shortcut", False) or _can_change(
+            (*options, *(args[at] for at in constants))
+        ):
             return
         from samebits.runtime.probes import Likeness
 

@@ -27,8 +27,6 @@ class Iteration(NDArrayOperatorsMixin):
         if recorder is None or recorder.iteration is not self:
             self._refuse()
 
-    require_recording = _require_recording
-
 
 class Recorder(Protocol):
     iteration: Iteration

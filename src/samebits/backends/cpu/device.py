@@ -109,14 +109,12 @@ class CpuRunner:
             raise fault.error(*self._launch, origin)
 
     @property
-    def is_small(self) -> bool:
-        """Whether the caller runs it alone, with no memory but its stack."""
-        return self._compiled.participants == 1 and not (
-            self._compiled.arena_bytes or self._compiled.has_stages
-        )
+    def has_shortcut(self) -> bool:
+        """Whether it needs no memory but stacks."""
+        return not (self._compiled.arena_bytes or self._compiled.has_stages)
 
     def shortcut(self, probes: Sequence[Probe]) -> Callable[..., Any]:
-        """For a small launch. It works while this object lives."""
+        """For a launch that has run. It works while this object lives."""
         return shortcut_of(self._pool, self._compiled.job, probes)
 
 

@@ -1,4 +1,4 @@
-"""Repeat a small launch with no Python in between, if its arguments are like those of an earlier one.
+"""Repeat a launch with no Python in between, if its arguments are like those of an earlier one.
 
 Native code tests the arguments by a list of probes. Each reads a word of an object that an earlier probe
 found, tests it, and puts it in a register. The first registers are the launch's words, and the last one
@@ -8,6 +8,7 @@ holds the address of the call's arguments.
 from __future__ import annotations
 
 import ctypes
+import os
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -50,6 +51,10 @@ _new_built_in = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 
 
+_forks = ctypes.c_int64()
+os.register_at_fork(after_in_child=lambda: setattr(_forks, "value", _forks.value + 1))
+
+
 def _address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
@@ -66,9 +71,13 @@ def _library() -> Library:
 def shortcut_of(pool: Pool, job: Job, probes: Sequence[Probe]) -> Callable[..., Any]:
     """It gives False if a probe fails, True after a clean run, and else the fault record.
 
-    The job must need no worker and no arena, and must outlive it.
+    The job must have its workers, need no arena, and outlive it.
     """
-    registers = 2 + max(probe.target for probe in probes)
+    spare = 1 + max(probe.target for probe in probes)
+    registers = spare + 2
+    # A forked child has no workers yet. The first probe gives address 0, and the second reads the count.
+    unforked = Probe(spare, ctypes.addressof(_forks), least=_forks.value, span=0, target=spare)
+    probes = [Probe(CALL, 0, mask=0, target=spare), unforked, *probes]
     words = [
         _address_of(pool.launch),
         pool.address,
