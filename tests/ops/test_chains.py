@@ -22,13 +22,28 @@ def results(a, b):
     return plain + divided + special + (sb.reverse_bits(a), a.dtype(sb.f32(a) * 1.5), a.dtype(sb.i64(a) * 5))
 
 
+@sb.func
+def uses(v, b):
+    whole = v < 1, v < b, sb.i32(v), v, v >> 3, max(v, 3), v // 5, sb.i32(v) * 5, abs(v), -v, v == b
+    recast = (
+        sb.u32(v),
+        sb.i16(v) < sb.i16(b),
+        sb.i32(v) < sb.i32(b),
+        sb.u32(v) % 1000,
+        sb.i64(v) < sb.i64(b) - 1,
+    )
+    singles = tuple(sb.bitcast(sb.f32(each), sb.i32) for each in (v, sb.u32(v), sb.i32(v), sb.u16(v)))
+    return whole + recast + singles + (sb.bitcast(sb.f64(v), sb.i64), sb.clz(v))
+
+
+USES = 22
+
+
 @sb.kernel(bounds="unchecked")
 def chain(first, second, out, use: sb.Const):
     i = sb.global_id()
-    b = second[i]
-    for number, v in enumerate(results(first[i], b)):
-        signed = v < 1, v < b, sb.i32(v), v, v >> 3, max(v, 3), v // 5, sb.i32(v) * 5
-        out[number, i] = sb.i64((*signed, abs(v), -v, sb.bitcast(sb.f32(v), sb.i32), v == b)[use])
+    for number, v in enumerate(results(first[i], second[i])):
+        out[number, i] = sb.i64(uses(v, second[i])[use])
 
 
 def edges(dtype):
@@ -46,7 +61,7 @@ def outcome(dtype, use, device):
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_chains_on_the_gpu(cuda, dtype):
-    for use in range(12):
+    for use in range(USES):
         assert np.array_equal(outcome(dtype, use, cuda), outcome(dtype, use, "reference")), use
 
 
@@ -55,8 +70,9 @@ def test_the_lowest_i16_is_its_own_negation(device):
     assert np.array_equal(outcome(np.int16, 2, device)[:2], [-first, abs(first)])
 
 
-def test_ptx_has_no_negation_of_16_bits():
-    first, second = edges(np.int16)
+@pytest.mark.parametrize("dtype", [np.int16, np.uint32, np.int64])
+def test_ptx_has_nothing_that_ptxas_takes_to_be_positive(dtype):
+    first, second = edges(dtype)
     ptx = chain.source(first, second, np.zeros((30, 9), np.int64), 2, threads=9, form="ptx")
-    assert "abs.s32" in ptx
-    assert not re.search(r"(neg|abs|sub)\.s16", ptx)
+    assert "max.s" in ptx
+    assert not re.search(r"(neg|sub)\.s16|abs\.s", ptx)

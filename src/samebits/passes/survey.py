@@ -30,7 +30,6 @@ class Survey:
         self.variants: dict[Hashable, Any] = {}  # where back ends keep their code while the program lives
         self.cost = 0  # of one thread, in rough cycles
         self.uses_subgroups = False
-        self.has_loops = False
         self.syncs_grid = False
         self.summed = summed_buffers(program.body)
         self.float_adds = sum(map(is_float_add, nodes.walk(program.body)))
@@ -71,8 +70,6 @@ class Survey:
                     self.syncs_grid = True
                 case nodes.Collective() | nodes.Barrier(scope=nodes.Scope.SUBGROUP):
                     self.uses_subgroups = True
-                case nodes.Loop():
-                    self.has_loops = True
             self.cost += cost * weight
             for inner in statement.bodies():
                 is_rare = (

@@ -15,6 +15,7 @@ from samebits.backends.cache import cached
 from samebits.backends.cuda.graph_kernels import CONTROL
 from samebits.backends.cuda.ptx import to_ptx
 from samebits.backends.cuda.target import DrainingMachine, GpuMachine
+from samebits.backends.cuda.wide import may_be_wide, wide_shape, widened_body
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
@@ -23,12 +24,11 @@ from samebits.backends.llvm.toolchain import Target, translate
 from samebits.backends.protocol import Geometry, Layout
 from samebits.errors import DeviceError, LaunchError
 from samebits.ir import nodes
-from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Scope
+from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
 from samebits.passes.exact_sums import PAGE
-from samebits.passes.facts import ArrayFacts, Facts
+from samebits.passes.facts import Facts
 from samebits.passes.gpu_stages import lower_resident, lower_sweep, lower_tallying, needs_draining
-from samebits.passes.gpu_threads import lower_blocks, lower_flat, lower_wide
-from samebits.passes.lanes import LaneShapes
+from samebits.passes.gpu_threads import lower_blocks, lower_flat
 from samebits.passes.lowered import may_thin
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
 from samebits.passes.private_atomics import PrivateCopies
@@ -42,6 +42,8 @@ _ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _MOST_PARAMETER_BYTES = 4096
 _BLOCK_THREADS = 128
+# A GPU starts about 1,500 blocks a microsecond, which holds back a huge launch of short threads.
+_LARGE_BLOCK_THREADS = 256
 RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
@@ -53,12 +55,6 @@ _TALLY_LEAST_THREADS = 1 << 17
 _TALLY_ROOMS = (1 << 8, 1 << 12)
 _TALLY_LEAST_TURNS = 8
 _TALLY_MOST_BLOCKS = 1024
-
-# Several threads per hardware thread pay when there are enough to fill the GPU anyway, and little to compute.
-_WIDE_SINGLE, _WIDE_DOUBLE = (4, 2), (2, 1)  # lanes, which make 16 bytes, and turns
-_WIDE_LEAST_THREADS = 1 << 20
-_WIDE_LEAST_ROW = 1024
-_WIDE_MOST_STATEMENTS = 600
 
 
 class _Kernel(NamedTuple):
@@ -97,7 +93,7 @@ class CudaLaunch(NamedTuple):
 def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
     survey, facts = survey_of(program), _facts_of(program, geometry, layouts)
     threads, target = ordered_threads(geometry, facts), target_for(arch)
-    wide = _may_be_wide(program, threads)
+    wide = may_be_wide(program, threads)
     ledgers = Ledgers(program, layouts)
     ledgers.lay_out(
         lambda cells: max(1, min(_SPREAD_CELLS // max(cells, 1), _MOST_COPIES, prod(threads) >> 10))
@@ -117,7 +113,7 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
 
     staging = None
     if survey.has_stages:
-        work, size = WorkSize(*kernel.work), _block_threads(program, facts)
+        work, size = WorkSize(*kernel.work), _block_threads(program, facts, wide)
         staging = Staging(work.zeroed_bytes, work.for_threads(prod(threads)), ledgers)
         own = prod(geometry.groups) if program.group_size else -(-prod(threads) // size)
         settling = min(ledgers.most_cells, PAGE * prod(threads)) // size
@@ -131,7 +127,7 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
         x, y, z = _as_xyz(threads)
         if kernel.threads_each > 1:
             x = -(-x // (kernel.threads_each * SUBGROUP_SIZE)) * SUBGROUP_SIZE
-        block = _block_for(x, y, z)
+        block = _block_for(x, y, z, _block_threads(program, facts, wide))
         blocks = -(-x // block[0]), -(-y // block[1]), -(-z // block[2])
     grids = [
         (
@@ -168,7 +164,7 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
         return compile_launch(program, geometry, layouts, arch).ptx
     facts = _facts_of(program, geometry, layouts)
     return _compile(
-        program, facts, target_for(arch), form, _may_be_wide(program, ordered_threads(geometry, facts))
+        program, facts, target_for(arch), form, may_be_wide(program, ordered_threads(geometry, facts))
     ).ptx
 
 
@@ -190,9 +186,8 @@ def _as_xyz(sizes: Sequence[int]) -> Triple:
     return x, y, z
 
 
-def _block_for(x: int, y: int, z: int) -> Triple:
+def _block_for(x: int, y: int, z: int, room: int) -> Triple:
     """A warp along x, since that walks memory; then rows, which share cache lines in a stencil."""
-    room = _BLOCK_THREADS
     sizes = []
     for extent, most in ((x, SUBGROUP_SIZE), (y, room), (z, 64)):
         sizes.append(min(1 << (extent - 1).bit_length(), most, room))
@@ -200,50 +195,12 @@ def _block_for(x: int, y: int, z: int) -> Triple:
     return sizes[0] * room if x > SUBGROUP_SIZE else sizes[0], sizes[1], sizes[2]
 
 
-def _may_be_wide(program: Program, threads: tuple[int, ...]) -> bool:
-    survey = survey_of(program)
-    is_large = prod(threads) >= _WIDE_LEAST_THREADS and threads[-1] >= _WIDE_LEAST_ROW
-    return is_large and program.group_size is None and not survey.has_stages
-
-
-def _widened(program: Program, facts: Facts, thread: Body) -> Body | None:
-    """The body with several threads as lanes, unless it would need masks, which a GPU has only per thread."""
-    if any(
-        isinstance(statement, nodes.Atomic | nodes.Declare | nodes.Loop) for statement in nodes.walk(thread)
-    ):
-        return None
-    if sum(1 for _ in nodes.walk(thread)) > _WIDE_MOST_STATEMENTS:
-        return None
-    lanes, turns = _wide_shape(program)
-    body = lower_machine(
-        lower_wide(thread, program.rank, facts.most_threads, lanes, turns), lanes, narrow_scalars=True
-    )
-    shapes = LaneShapes(body, lanes)
-    stores = (statement for statement in nodes.walk(body) if isinstance(statement, nodes.Store))
-    return (
-        None
-        if shapes.splitting or any(_has_gaps(store, shapes, program, facts) for store in stores)
-        else body
-    )
-
-
-def _has_gaps(store: nodes.Store, shapes: LaneShapes, program: Program, facts: Facts) -> bool:
-    """Whether a store's lanes are apart, which would spread a warp's over even more memory."""
-    array = facts.arguments[program.parameters.index(store.buffer)]
-    assert isinstance(array, ArrayFacts)
-    return any(
-        shapes.stride(position) != 0 and (shapes.stride(position), stride) != (1, store.buffer.type.size)
-        for position, stride in zip(store.index, array.strides, strict=True)
-    )
-
-
-def _wide_shape(program: Program) -> tuple[int, int]:
-    return _WIDE_DOUBLE if survey_of(program).is_double else _WIDE_SINGLE
-
-
-def _block_threads(program: Program, facts: Facts) -> int:
-    is_resident = survey_of(program).has_stages or facts.private
-    return prod(program.group_size or [RESIDENT_BLOCK_THREADS if is_resident else _BLOCK_THREADS])
+def _block_threads(program: Program, facts: Facts, wide: bool) -> int:
+    if program.group_size:
+        return prod(program.group_size)
+    if survey_of(program).has_stages or facts.private:
+        return RESIDENT_BLOCK_THREADS
+    return _LARGE_BLOCK_THREADS if wide and program.rank == 1 else _BLOCK_THREADS
 
 
 def resident_body(
@@ -264,13 +221,13 @@ def resident_body(
 
 
 def _plain_body(program: Program, facts: Facts, wide: bool) -> GpuMachine:
-    lanes, full_warps = 1, _block_threads(program, facts) % SUBGROUP_SIZE == 0
+    lanes, full_warps = 1, _block_threads(program, facts, wide) % SUBGROUP_SIZE == 0
     thread = lower_thread(program, facts)
     if facts.private:
         copies = PrivateCopies(program, facts, survey_of(program).tallied, in_halves=True)
         body = lower_machine(lower_tallying(program, thread, copies), 1, narrow_scalars=True)
-    elif widened := wide and _widened(program, facts, thread):
-        body, lanes = widened, _wide_shape(program)[0]
+    elif widened := wide and widened_body(program, facts, thread):
+        body, lanes = widened, wide_shape(program)[0]
     elif program.group_size:
         body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
         full_warps = full_warps and not may_thin(thread, Scope.SUBGROUP)
@@ -285,16 +242,16 @@ def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bo
     if survey_of(program).has_stages:
         schedule = lower_stages(program, facts)
         machine, work = (
-            resident_body(program, facts, _block_threads(program, facts), schedule),
+            resident_body(program, facts, _block_threads(program, facts, wide), schedule),
             WorkSize.of(schedule),
         )
     else:
         machine, work = _plain_body(program, facts, wide), WorkSize()
     code, lanes = machine.code, machine.lanes
-    attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program, facts)}"'
+    attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program, facts, wide)}"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     module = "\n".join([function, *code.declarations.values(), METADATA])
     text = to_ptx(module, target) if form == "asm" else translate(module, target, form).decode()
     return _Kernel(
-        text, machine.shared_bytes, machine.can_fault, prod(_wide_shape(program)) if lanes > 1 else 1, work
+        text, machine.shared_bytes, machine.can_fault, prod(wide_shape(program)) if lanes > 1 else 1, work
     )
