@@ -35,7 +35,7 @@ RNG = np.random.default_rng(0)
         (lambda x: x + np.random.rand(3), "sb.random"),
         (lambda x: x + RNG.normal(), "sb.random"),
         (lambda x: x * 1j, "complex"),
-        (lambda x: x + x.T, "broadcast"),
+        (lambda x: x + x.T, r"broadcast together with shapes \(2, 3\) \(3, 2\)"),
         (lambda x: x @ x, "matrix product"),
         (lambda x: x.reshape(4), "reshape"),
         (lambda x: x.sum(2), "axis 2"),

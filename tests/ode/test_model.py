@@ -203,3 +203,9 @@ def test_the_cadences_reach_inside_vmap():
         line.split(" = ")[1].split()[0] for line in model.explain().text.splitlines() if " = " in line
     }
     assert "mul" in each_call and not each_call & {"exp", "sqrt", "cos", "log", "div"}
+
+
+def test_a_dict_in_place_of_the_flat_state_is_named():
+    model = sb.ode.Model(lambda t, y, params, forcing: y, {"a": 1.0}, device="reference")
+    with pytest.raises(sb.LaunchError, match="the state is a dict"):
+        model.rhs(0, {"a": 1.0})

@@ -16,7 +16,7 @@ from samebits.ode.methods import Fields
 from samebits.ode.state import Layout, refuse
 from samebits.ode.values import Forcing, Params
 from samebits.tape import rewriting
-from samebits.tape.nodes import Input, Tape
+from samebits.tape.nodes import Input, Tape, users_of
 from samebits.tracing import trace
 from samebits.tracing.function import Jit
 from samebits.tracing.stand_ins import real
@@ -36,7 +36,7 @@ class Piece:
     """
 
     def __init__(self, tape: Tape, positions: Sequence[int], varying: int = 0) -> None:
-        used = {*tape.outputs, *(each for node in tape.nodes for each in node.uses())}
+        used = users_of(tape)
         kept = [k for k, node in enumerate(tape.inputs) if k < varying or node in used]
         self.tape = tape = Tape(tuple(tape.inputs[k] for k in kept), tape.nodes, tape.outputs)
         self._operands = [positions[k] for k in kept[varying:]]

@@ -122,6 +122,10 @@ class Model:
         return self._layout.nest(self._layout.split(flat))
 
     def _flat(self, flat: Any) -> Any:
+        if isinstance(flat, Mapping):
+            raise refuse(
+                "the state is a dict", "pass a flat vector like `model.y0`: dict order, then C order"
+            )
         flat = view_of(flat, "the state") if _is_numpys([flat]) else asarray(flat)
         self._check_flat(flat.shape, flat.shape)
         return flat

@@ -36,7 +36,11 @@ class _Scope:
 
 def broadcast_shape(operands: Sequence[Node]) -> Shape:
     shapes = {operand.shape for operand in operands if operand.shape}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    try:
+        return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    except ValueError:
+        listed = " ".join(str(operand.shape) for operand in operands)
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
 
 
 class Builder:

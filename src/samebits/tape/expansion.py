@@ -21,7 +21,7 @@ from samebits.tape.builder import Builder, broadcast_shape
 from samebits.tape.lanes import lanes_of
 from samebits.tape.lowering import LEAVES, Parameter, folded_length
 from samebits.tape.nodes import Compound, Node, Shape, Tape
-from samebits.tape.options import CPU_LANES, Options
+from samebits.tape.options import CPU_LANES, Options, spares_a_matrix
 from samebits.tape.planes import Planes, skip_overwritten
 from samebits.tape.rewriting import Copier, inputs_like
 
@@ -46,7 +46,7 @@ def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
     if any(isinstance(node, nodes.Map) for node in nodes.walk(tape)):
         remover = MapRemover(Builder(), keeps_lanes=options.fused)
         tape = remover.b.finish(remover.inline(tape, inputs_like(remover.b, tape.inputs)))
-    expander = _Expander(options)
+    expander = _Expander(options, tape)
     b = expander.b
     arguments = [
         b.make(Parameter, given.type, (), (), scalars.index(position))
@@ -60,8 +60,11 @@ def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
 
 
 class _Expander(Copier):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, tape: Tape) -> None:
         super().__init__(Builder())
+        self._users = nodes.users_of(tape)
+        for inner in (each for node in nodes.walk(tape) for each in node.tapes()):
+            self._users.update(nodes.users_of(inner))
         self._options = options
         self._planes = Planes(self.b)
         self.lanes: dict[Node, Shape] = {}
@@ -74,6 +77,8 @@ class _Expander(Copier):
             return self._scatter(node.op, *operands)
         copy = super().simple(node, operands)
         if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
+            if self._options.is_cpu and spares_a_matrix(node, self._users):
+                return copy
             return self.b.call("matmul", _multiply, operands, [(copy.type, copy.shape)])[0]
         if (
             isinstance(copy, nodes.Reduce)

@@ -7,6 +7,7 @@ they do so as in NumPy. A nested tape may use any earlier node of the tapes arou
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -266,6 +267,11 @@ def walk(tape: Tape) -> Iterator[Node]:
         yield node
         for inner in node.tapes():
             yield from walk(inner)
+
+
+def users_of(tape: Tape) -> Counter[Node]:
+    """How often each node is used, by nodes and as an output. A nested tape counts as one user."""
+    return Counter([*tape.outputs, *(used for node in tape.nodes for used in node.uses())])
 
 
 def may_fault(node: Node) -> bool:

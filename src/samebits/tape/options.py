@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits.ir.types import F64
@@ -28,7 +29,7 @@ class Options(NamedTuple):
             if is_short or not node.type.is_float:
                 return True
             if self.is_cpu:
-                return node.size == 1 or node.size * length <= 4096 or _spares_a_matrix(node)
+                return node.size == 1 or node.size * length <= 4096
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
         if not self.is_cpu:
@@ -39,14 +40,16 @@ class Options(NamedTuple):
         return is_wide and length <= _LONGEST_PAIRING and _pairs_up(node.operands[0])
 
 
-def _spares_a_matrix(product: Node) -> bool:
+def spares_a_matrix(product: Node, users: Mapping[Node, int]) -> bool:
     """Whether a vector multiplies a matrix that would otherwise be computed and stored first."""
     (a, b), (rows, columns) = product.operands, product.shape[-2:]
     if 1 not in (rows, columns) or product.size < CPU_LANES:
         return False
     matrix = a if columns == 1 else b
-    while isinstance(matrix, nodes.View | nodes.Reshape):
+    while isinstance(matrix, nodes.View | nodes.Reshape) and users[matrix] == 1:
         matrix = matrix.operands[0]
+    if users[matrix] != 1:
+        return False
     if isinstance(matrix, nodes.Gather):
         return _pairs_up(matrix)
     # With f32, twice as many rows at a time would thrash the cache.

@@ -6,8 +6,6 @@ Such a plane has one element in each cache line. Once nothing reads the array be
 
 from __future__ import annotations
 
-from collections import Counter
-
 from samebits.tape import nodes, windows
 from samebits.tape.builder import Builder
 from samebits.tape.nodes import Node, Tape, Update, View
@@ -43,7 +41,7 @@ def _is_plane(node: View | Update, size: int) -> bool:
 
 def skip_overwritten(tape: Tape) -> None:
     """Let a store pass over the one before it, if that has the same window and nothing else sees it."""
-    users = Counter([*tape.outputs, *(used for node in tape.nodes for used in node.uses())])
+    users = nodes.users_of(tape)
     own = set(tape.nodes)
     for node in tape.nodes:
         if isinstance(node, Update) and isinstance(base := node.operands[0], Update) and base in own:

@@ -63,8 +63,7 @@ def work_of(op: Any, args: Sequence[Node | Term], type_: Type) -> int:
 class Storing:
     def __init__(self, tape: Tape, lanes: Mapping[Node, Shape], options: Options) -> None:
         self._tape, self.lanes, self.options = tape, lanes, options
-        self.users = Counter(used for node in tape.nodes for used in node.uses())
-        self.users.update(tape.outputs)
+        self.users = nodes.users_of(tape)
         self.stored = {*tape.inputs, *tape.captured}
         self._turns = Counter(map(signature, tape.nodes))
         self.may_unroll: set[Node] = set()

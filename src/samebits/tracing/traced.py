@@ -16,7 +16,7 @@ from samebits.runtime.array import is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
-from samebits.tape.nodes import Node, Tape
+from samebits.tape.nodes import Node, Tape, users_of
 from samebits.tracing import storage, trees
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.captures import Adopter
@@ -213,7 +213,7 @@ class Traced:
                 updated[len(outputs)] = node
                 outputs.append(tracer.storage.node)
         tape = trace.b.finish(outputs)
-        used = {*outputs, *updated.values(), *(each for node in tape.nodes for each in node.uses())}
+        used = {*updated.values(), *users_of(tape)}
         self.feeds = [
             at for at, node in enumerate(inputs) if node in used or (self._is_inlined and at < self.arity)
         ]
