@@ -78,6 +78,12 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"sb.device({self.name!r})"
 
+    def __dir__(self) -> list[str]:
+        """The rest is between the runtime and the back ends."""
+        return [
+            name for name in ("describe", "name", "synchronize", "target", "workers") if hasattr(self, name)
+        ]
+
     def __enter__(self) -> Self:
         ENTERED.set((self, *ENTERED.get()))
         return self

@@ -34,7 +34,9 @@ def _exp_unscaled(c: Format, x: Real) -> tuple[Real, Bits]:
 @func
 def exp(x: Real) -> Real:
     c = format_of(x)
-    return scale(c, *_exp_unscaled(c, clamp(x, -c.EXP_LIMIT, c.EXP_LIMIT)))
+    vanishes = x < -c.EXP_LIMIT  # as under a mask; a product that underflows is slow on a CPU
+    result = scale(c, *_exp_unscaled(c, at_most(c.ZERO if vanishes else x, c.EXP_LIMIT)))
+    return c.ZERO if vanishes else result
 
 
 @func

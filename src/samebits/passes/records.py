@@ -44,7 +44,7 @@ class Field(NamedTuple):
     """A store's place among those to its record, which are neighbours along the array's last axis."""
 
     number: int
-    count: int
+    fields: int
     is_first_stored: bool
 
 
@@ -59,7 +59,7 @@ def whole_record_stores(body: Body) -> dict[Statement, Field]:
 
 
 def _series(body: Body, defined: Mapping[Value, nodes.Apply]) -> Iterator[dict[Statement, int]]:
-    """Stores at constant offsets from one index, with nothing between that could write there too, or leave."""
+    """Stores at constant offsets from one index, with nothing between that could write there or leave."""
 
     def origin(statement: Statement) -> Hashable:
         if not (isinstance(statement, nodes.Store) and statement.index and _is_plain(statement.buffer)):

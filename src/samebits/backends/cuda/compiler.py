@@ -50,7 +50,7 @@ RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 _SPREAD_CELLS = 1 << 17
 _MOST_COPIES = 32
 
-# A histogram of this many threads is tallied in shared memory, by few enough blocks that merging costs little.
+# A histogram of this many threads is tallied in shared memory, by so few blocks that merging costs little.
 _TALLY_LEAST_THREADS = 1 << 17
 _TALLY_ROOMS = (1 << 8, 1 << 12)
 _TALLY_LEAST_TURNS = 8
