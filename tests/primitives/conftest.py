@@ -2,11 +2,27 @@
 
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.ops import bins, lines
+from samebits.ops import bins, calls, lines, replay
 from samebits.ops.calls import kernels_for
+
+
+@pytest.fixture(autouse=True)
+def dirty_memory(monkeypatch):
+    """A host's new memory is mostly zeros, which would hide a kernel that reads it before it is written."""
+    allocate = replay.unwritten
+
+    def dirty(device, shape, dtype):
+        view = allocate(device, shape, dtype)
+        if device.on_host:
+            view.reshape(-1).view(np.uint8)[:] = 0x5B
+        return view
+
+    monkeypatch.setattr(replay, "unwritten", dirty)
+    monkeypatch.setattr(calls, "unwritten", dirty)
 
 
 @pytest.fixture(params=["cpu", "gpu"])

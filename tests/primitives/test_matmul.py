@@ -41,7 +41,7 @@ def test_each_output_is_one_chain(on_device, shape):
     assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
-@pytest.mark.parametrize("shape", [(2, 261, 45), (67, 37, 68)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 261, 45), (67, 37, 68), (67, 275, 68)], ids=str)
 def test_transposed_operands_and_results(compiled, shape):
     a, b = operands(*shape)
     assert_same(sb.ops.matmul(column_major(a), column_major(b)), chains(a, b))
@@ -155,6 +155,13 @@ def test_each_gpu_tiling_passes_the_checker(monkeypatch, tiling):
     a, b = operands(tiling.height + 2, tiling.depth + 3, tiling.height + 4)
     with kernels_for("gpu"), sb.checking():
         assert_same(sb.ops.matmul(a, b, device="reference"), chains(a, b))
+
+
+@pytest.mark.parametrize("shape", [(1, 135, 70), (70, 200, 1)], ids=str)
+def test_a_vector_with_very_many_outputs(anywhere, monkeypatch, shape):
+    monkeypatch.setattr(matrix_product, "_MANY_OUTPUTS", 64)
+    a, b = operands(*shape)
+    assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
 @pytest.mark.parametrize("name", ["f32", "f64", "f16", "i8"])

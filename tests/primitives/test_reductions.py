@@ -28,6 +28,14 @@ def test_a_long_sum(long):
     assert_same(sb.ops.sum(x), quick_tree(x))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_braids_of_several_sizes(dtype):
+    x = sample((2, 3 * 8192 + 300), dtype)
+    assert_same(sb.ops.sum(x, 1, device="cpu"), quick_tree(x.T))
+    x[1, 20_000] = 1e30
+    assert_same(sb.ops.max(x, 1, device="cpu"), x.max(1))
+
+
 LAYOUTS = {
     "rows": ((5, 301), lambda x: x, 1),
     "columns": ((531, 37), lambda x: x, 0),

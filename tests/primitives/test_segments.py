@@ -9,7 +9,7 @@ from primitives.fold_definitions import assert_same, quick_tree, sample, serial,
 
 import samebits as sb
 
-LENGTHS = [0, 1, 2, 31, 32, 33, 0, 257, 1023, 1024, 1025, 3, 5000, 2048, *range(40), 0]
+LENGTHS = [0, 1, 2, 31, 32, 33, 0, 257, 1023, 1024, 1025, 3, 5000, 2048, *range(40), *range(120, 131), 64, 0]
 OFFSETS = np.cumsum([3, *LENGTHS])
 
 

@@ -93,7 +93,7 @@ class GraphCall(Call):
     def run(self, kernel: Kernel, *args: Any, words: int = 1) -> None:
         """Launch a kernel that deals out its own work, of which there is `words` times the graph's size."""
         if self.family == "cpu":
-            groups, size = _CPU_GROUPS_PER_WORKER * getattr(self.device, "workers", 1), 1
+            groups, size = _CPU_GROUPS_PER_WORKER * self.workers, 1
         else:
             work = words * max(len(self.graph.nodes), len(self.graph._outgoing.targets) // 4)
             groups, size = min(cdiv(work, GPU_GROUP_SIZE), _MOST_GPU_GROUPS), GPU_GROUP_SIZE

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ops import folding
+from samebits.ops import folding, reductions
 from samebits.ops.calls import Call
 from samebits.ops.exact import accumulate
 from samebits.ops.kernels import bins as kernels
-from samebits.ops.reductions import product_dtype
 from samebits.ops.replay import replayed
-from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.array import is_array
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
@@ -75,9 +74,7 @@ def bincount(
     _check_weights(call, x, weights)
     size = call.integer("minlength", minlength, least=0)
     if x.dtype == np.uint8 and weights is None and size < _BYTE_VALUES:  # the counts themselves tell the size
-        counts = view_of(
-            bincount(Array(x, call.device.name), None, _BYTE_VALUES, device=call.device), "counts"
-        )
+        counts = call.repeat(bincount, x, None, _BYTE_VALUES)
         size = max(size, len(call.read(counts).astype(bool).tobytes().rstrip(b"\0")))
         if out is None:
             return call.finish(counts[:size])
@@ -87,7 +84,7 @@ def bincount(
     if x.size and (x.dtype.kind == "i" or size < 1 << 8 * x.itemsize):
         # Seen as unsigned, a negative value is the largest.
         unsigned = x.view(element_type(x.dtype).unsigned.dtype)
-        most = call.read(_extreme(call, "max", unsigned)).view(x.dtype).item()
+        most = call.read(call.repeat(reductions.max, unsigned)).view(x.dtype).item()
         if most < 0:
             raise call.error(f"`x` holds {most}, which is no bin", "pass values of 0 and more")
         size = max(size, most + 1)
@@ -120,7 +117,7 @@ def histogram(
         raise call.error(
             f"`bins` has shape {given.shape}", "pass a number of bins, or at least two edges in a row"
         )
-    compared = folding.fold_into("min", product_dtype(call, x.dtype, edges.dtype)).dtype
+    compared = folding.fold_into("min", reductions.product_dtype(call, x.dtype, edges.dtype)).dtype
     bin_of = kernels.between_edges(compared, not has_edges)
     counts = call.scratch(
         len(edges) - 1, _I64 if weights is None or weights.dtype.kind == "b" else weights.dtype

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 import reprlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.ops.replay import FORCED_FAMILY, LOG, Log
+from samebits.ops.replay import FORCED_FAMILY, LOG, Log, unwritten
 from samebits.ops.replay import Family as Family
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, is_array, place_of, view_of
@@ -154,7 +154,8 @@ class Call:
 
     def scratch(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         """C-contiguous memory. Write it before reading it: a replayed call finds its old contents."""
-        view = views.allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
+        allocate = views.allocate if RECORDER.get() or self.device.name == "reference" else unwritten
+        view = allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
         if self._log:
             self._log.allocated.append(view)
         return view
@@ -198,6 +199,12 @@ class Call:
     ) -> None:
         with self._logged():
             kernel.launch(*args, threads=threads, groups=groups, group_size=group_size, device=self.device)
+
+    def repeat(self, primitive: Callable[..., Any], view: View, *options: Any) -> Any:
+        """The results of a `replayed` primitive, as views. It is for a call that cannot be replayed whole."""
+        results = primitive(Array(view, self.device.name), *options, device=self.device)
+        self._depend_on_data()
+        return tuple(each._view for each in results) if type(results) is tuple else results._view
 
     def read(self, view: View) -> View:
         """The contents, on the host. This waits, so it is only for a size that depends on the data."""

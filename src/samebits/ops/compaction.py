@@ -12,12 +12,27 @@ from samebits.frontend.language import cdiv
 from samebits.ops.bitsets import pack_rows
 from samebits.ops.calls import Call
 from samebits.ops.kernels import bits, picking
-from samebits.ops.ordering import argsort_into, order_of, sort_into
+from samebits.ops.ordering import argsort_into, order_of
+from samebits.ops.replay import replayed
 from samebits.ops.rows import along, axis_last, resized
 from samebits.ops.scans import scan_into
+from samebits.ops.sorting import sort
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits
 from samebits.source import caller_span
+
+
+@replayed
+def _marked(mask: Any, device: DeviceLike) -> tuple[Any, Any]:
+    """The mask as a bit set, and the number of set bits up to the end of each stretch."""
+    call = Call("compress", device, mask=mask)
+    (mask,) = call.inputs
+    words = call.scratch(cdiv(mask.size, bits.WORD_BITS), np.uint32)
+    ends = call.scratch(cdiv(mask.size, bits.STRETCH), np.int64)
+    pack_rows(call, mask[None], words[None], ends)
+    if len(ends) > 1:
+        scan_into(call, ends, ends, "sum", axis=0)
+    return call.finish(words), call.finish(ends)
 
 
 class _Selection:
@@ -27,11 +42,7 @@ class _Selection:
         self._call = call
         self.count = 0
         if mask.size:
-            self._words = call.scratch(cdiv(mask.size, bits.WORD_BITS), np.uint32)
-            self._ends = call.scratch(cdiv(mask.size, bits.STRETCH), np.int64)
-            pack_rows(call, mask[None], self._words[None], self._ends)
-            if len(self._ends) > 1:
-                scan_into(call, self._ends, self._ends, "sum", axis=0)
+            self._words, self._ends = call.repeat(_marked, mask)
             self.count = call.read(self._ends[-1:]).item()
 
     def positions(self) -> View:
@@ -127,8 +138,7 @@ def unique(
         positions = _lexical_order(call, items)
         in_order = _taken(call, items, positions, axis=1)
     else:
-        in_order = call.scratch(items.shape, x.dtype)
-        sort_into(call, items, in_order)
+        in_order = call.repeat(sort, items)
     is_first = call.scratch(length, np.uint8)
     # As in NumPy, slices that hold a NaN are never equal.
     nans_differ = not equal_nan or x.ndim > 1

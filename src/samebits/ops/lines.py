@@ -26,6 +26,7 @@ _PIECES = {"cpu": 64, "gpu": 16384}
 _LEAST_TERMS = {"cpu": 1 << 15, "gpu": 2048}
 # Up to this many terms, a second launch would cost more than it saves.
 _ONE_LAUNCH = {"cpu": 1 << 17, "gpu": 8192}
+_LEAST_GROUP_TERMS = 1 << 13  # on a CPU
 _GPU_THREADS = 1 << 17
 # A GPU starts groups more slowly than they fold short lines.
 _MOST_GPU_TEAMS = 1 << 15
@@ -165,7 +166,10 @@ def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int
     tasks = teams * chunks
     if in_panels:
         return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES)
-    groups = tasks if tiling.lanes == 1 else min(tasks, _MOST_GPU_TEAMS if family == "gpu" else 4 * pieces)
+    most_teams = (
+        _MOST_GPU_TEAMS if family == "gpu" else min(4 * pieces, -(-count * length // _LEAST_GROUP_TERMS))
+    )
+    groups = tasks if tiling.lanes == 1 else min(tasks, most_teams)
     return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
 
 

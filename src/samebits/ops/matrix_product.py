@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,11 @@ _SHORT_CHAIN = 16
 _FEW_ROWS = 8
 _FEWEST_LANES = 4
 
+_PANELS, _SMALL_PANELS, _SMALL_SIDE = 12, 4, 128
+# In links: what pays for waking a CPU's worker, and for clearing a group's memory.
+_WORK_TO_WAKE, _GROUP_WORK = 1 << 19, 1 << 24
+_MOST_GROUPS_EACH = 32
+
 # By the size of a total: each tiling, with its speed on a full GPU as a share of the first one's.
 _TILINGS = {
     4: {
@@ -40,6 +45,7 @@ _TILINGS = {
         gpu.Tiling(32, 32, 16, 4, 4): 0.6,
     },
 }
+_MANY_OUTPUTS, _LEG_BYTES = 1 << 16, 256
 _MULTIPROCESSORS = 132  # of a large GPU
 
 
@@ -150,7 +156,7 @@ def _is_column_major(x: View) -> bool:
 
 def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
     vector_bytes = cpu_for(getattr(call.device, "target", None)).vector_bytes
-    workers, size = getattr(call.device, "workers", 1), product.out.itemsize
+    workers, size = call.workers, product.out.itemsize
     lanes = 2 * vector_bytes // size
     product = _oriented(product, max(lanes, _FEW_ROWS + 1))
     height, width = product.out.shape[-2:]
@@ -169,14 +175,29 @@ def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
         call.launch(cpu.multiply_streaming, *product, *shares, groups=strips * across, group_size=lanes)
     else:
         rows = 12 if vector_bytes == 64 and size == 4 else 6  # two registers each, of 32 or 16
-        columns = _even_share(width, lanes, cpu.PANELS, 1)
-        across = matrices * cdiv(width, columns)
-        # Waking a worker costs about as much as a tile of a small matrix.
-        workers = min(workers, cdiv(matrices * height * width * product.a.shape[-1], 1 << 19))
-        tile = _even_share(height, rows, cpu.STRIPS, cdiv(2 * workers - 1, across)), columns
-        packers = min(across * cdiv(height, tile[0]), 8 * workers - 7)
-        arguments = *product, matrices, tile, rows, 1024 // size
-        call.launch(cpu.multiply_packed, *arguments, groups=packers, group_size=lanes)
+        _multiply_packed(call, product, matrices, rows, lanes)
+
+
+def _multiply_packed(call: Call, product: _Product, matrices: int, rows: int, lanes: int) -> None:
+    (height, width), length = product.out.shape[-2:], product.a.shape[-1]
+    turns = _is_column_major(product.a), _is_column_major(product.b)
+    if max(width, length) <= _SMALL_SIDE:  # clearing the memory for large blocks would take too long
+        packing = cpu.Packing(rows, _SMALL_PANELS, _SMALL_SIDE, False, *turns)
+    else:
+        packing = cpu.Packing(rows, _PANELS, 1024 // product.out.itemsize, True, *turns)
+    columns = _even_share(width, lanes, packing.panels, 1)
+    across = matrices * cdiv(width, columns)
+    work = matrices * height * width * length
+    workers = min(call.workers, cdiv(work, _WORK_TO_WAKE))
+    tile = (
+        _even_share(height, rows, cpu.STRIPS, workers // gcd(workers, across) if across < 8 * workers else 1),
+        columns,
+    )
+    tiles = across * cdiv(height, tile[0])
+    groups = (
+        min(tiles, workers * min(cdiv(work, workers * _GROUP_WORK), _MOST_GROUPS_EACH)) if workers > 1 else 1
+    )
+    call.launch(cpu.multiply_packed, *product, matrices, tile, packing, groups=groups, group_size=lanes)
 
 
 def _even_share(extent: int, unit: int, most_units: int, least_shares: int) -> int:
@@ -194,8 +215,11 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
         return matrices * -(-height // rows) * -(-width // columns)
 
     has_long_chains = length >= 8 * _SHORT_CHAIN
-    if has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < _MULTIPROCESSORS // 4):
-        rows = 1 if height == 1 else _FEW_ROWS
+    if has_long_chains and height == 1 and width >= _MANY_OUTPUTS:
+        arguments = a, b, out, accumulate, _LEG_BYTES // out.itemsize
+        call.launch(gpu.multiply_vector, *arguments, threads=(matrices, width), group_size=(1, 32))
+    elif has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < _MULTIPROCESSORS // 4):
+        rows = 1 if height == 1 or groups(1, gpu.NARROW_COLUMNS) <= _MULTIPROCESSORS else _FEW_ROWS
         call.launch(
             gpu.multiply_narrow,
             *(a, b, out, accumulate, rows, 1024 // out.itemsize, _lie(b)),

@@ -19,8 +19,8 @@ LONGEST_CHUNK = 1 << 30  # its counts fit 32 bits
 
 _CHUNKS = 4096
 _LEAST_CHUNK_BYTES = 16 * 1024  # so that the counts stay a small part of the memory
-_TILES = 512, 1024, 2048, 4096
-_TILE_BYTES = 32 * 1024
+_TILES = 512, 1024, 2048, 3072, 4096
+_TILE_BYTES = 36 * 1024
 
 
 def slot_type(length: int) -> np.dtype[Any]:
@@ -36,7 +36,7 @@ def sort_lines(call: Call, words: View, target: View, order: Order, gives_indice
         stops = _stops_with_indices(call, source, rows)
     elif is_turned:  # the target's memory is the second buffer, until the rows are turned into it
         spare = target.mT.reshape(shape)
-        stops = ([(spare, None), (rows, None)] * words.itemsize)[-words.itemsize :]
+        stops = [(rows if left % 2 else spare, None) for left in range(words.itemsize, 0, -1)]
         source = rows if len(stops) > 1 else spare
         call.copy(source.reshape(words.shape), words)
     else:

@@ -7,6 +7,7 @@ call keeps a log, and later ones run the same launches at other addresses.
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -30,8 +31,11 @@ FORCED_FAMILY: ContextVar[Family | None] = ContextVar("samebits kernel family", 
 LOG: ContextVar[Log | None] = ContextVar("samebits primitive's log", default=None)
 
 _MOST_ROUTES = 1024
-_CACHE_LINE, _PAGE = 64, 4096
+_BYTE = np.dtype(np.uint8)
+_CACHE_LINE, _LEAST_ALIGNED = 64, 1 << 14
+_FRESH_PAGES = 1 << 25  # from this size on, `calloc` takes pages that are zero already
 _OPTIONS = frozenset({type(None), bool, int, str, type})
+_OPTION_CLASSES = np.dtype, np.integer, Device
 
 
 class Log:
@@ -87,13 +91,13 @@ class _Route:
         device = self._device
         results, held = [], []
         for shape, dtype, is_array in self._results:
-            view: Any = views.allocate(device, shape, dtype)
+            view: Any = unwritten(device, shape, dtype)
             address = None if device.on_host else view.memory.address
             starts.append(address or view)
             results.append(Array(view, device.name, address) if is_array else view)
         for size in self._scratch:
             if device.on_host:
-                starts.append(_host_scratch(size))
+                starts.append(unwritten(device, (size,), _BYTE))
             else:
                 held.append(cast(Accelerator, device).allocate(size))
                 starts.append(held[-1].address)
@@ -109,10 +113,15 @@ class _Route:
         return results[0] if type(results[0]) is Array or results[0].ndim else results[0][()]
 
 
-def _host_scratch(size: int) -> View:
-    """Not zeroed, and on a cache line unless it is too small for that to pay."""
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return memory[-views.address_of(memory) % _CACHE_LINE :] if size >= _PAGE else memory
+def unwritten(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
+    """As `views.allocate`, but it spares the host zeroing what launches are about to fill."""
+    size = math.prod(shape) * dtype.itemsize
+    if not device.on_host or not 0 < size < _FRESH_PAGES:
+        return views.allocate(device, shape, dtype)
+    if size < _LEAST_ALIGNED:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, _BYTE)
+    return np.ndarray(shape, dtype, memory, -views.address_of(memory) % _CACHE_LINE)
 
 
 def _find(view: View, memories: list[View]) -> tuple[int, int]:
@@ -141,7 +150,7 @@ def _describe(arguments: Iterable[Any], key: list[Any], arrays: list[Any]) -> bo
         elif kind is Array:
             key.append(value._key)
             arrays.append(value)
-        elif kind in _OPTIONS or isinstance(value, Device | np.dtype | np.integer):
+        elif kind in _OPTIONS or isinstance(value, _OPTION_CLASSES):
             key += kind, value
         elif kind is tuple and all(type(item) in (int, float) for item in value):
             key += kind, repr(value)
@@ -163,6 +172,7 @@ def replayed(primitive: _Primitive) -> _Primitive:
     routes: dict[tuple[Any, ...], _Route | None] = {}
     positional = primitive.__code__.co_varnames[: primitive.__code__.co_argcount]
     out_at = positional.index("out") if "out" in positional else sys.maxsize
+    user_code: list[object] = [None]  # the last caller's, which spares the search for it
     device, workers, target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
 
     @functools.wraps(primitive)
@@ -176,7 +186,10 @@ def replayed(primitive: _Primitive) -> _Primitive:
         key, out = tuple(parts), args[out_at] if out_at < len(args) else keywords.get("out")
         if route := routes.get(key):
             if out is None or not _overlaps_others(_views([out])[0], _views(arrays)):
-                frame = caller_frame()
+                frame = sys._getframe(1)
+                if frame.f_code is not user_code[0]:
+                    frame = caller_frame()
+                    user_code[0] = frame.f_code
                 starts = [each._value if type(each) is Array else each for each in arrays]
                 return route.run(starts, out, (frame.f_code, frame.f_lasti))
         given = _views(arrays)

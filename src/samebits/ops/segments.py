@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.frontend.language import cdiv
 from samebits.ops import folding
 from samebits.ops.calls import Call
 from samebits.ops.kernels import segments as kernels
@@ -28,6 +29,7 @@ _MOST_SLOT_BITS = 14
 # About how many terms a subgroup should get, and the most segments.
 _BATCH_TERMS = {"cpu": 4096, "gpu": 1024}
 _MOST_SEGMENTS = {"cpu": 1024, "gpu": 32}
+_GPU_GROUP_SIZE, _MOST_GPU_GROUPS = 128, 8192
 
 
 @replayed
@@ -104,12 +106,13 @@ def _spmv(
     call.require_indices("indptr", indptr)
     if data.shape != indices.shape or len(indptr) != rows + 1 or (len(data) and not columns):
         raise call.error("the matrix's arrays do not fit its shape", "call `.check_format()` on the matrix")
+    indices = indices if len(indices) else call.scratch(0, np.int32)  # an empty list is f64
     dtype = product_dtype(call, data.dtype, x.dtype)
     read = kernels.sparse_product_in(folding.fold_into("sum", dtype).dtype)
     result = call.result((rows,), dtype)
-    _fold_segments(
-        call, folding.checked_fold(call, "sum", dtype, order, read), (data, indices, x), indptr, result
-    )
+    fold = folding.checked_fold(call, "sum", dtype, order, read)
+    fold = fold_of(fold.op, fold.dtype, read, fold.serial, kernels.check_columns)
+    _fold_segments(call, fold, (data, indices, x), indptr, result)
     return call.finish(result)
 
 
@@ -139,7 +142,12 @@ def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: Vi
         launch(kernels.fold_segments_side_by_side, segments, *args)
         return
     batch = min(max(_BATCH_TERMS[family] * segments // max(terms, 1), 1), _MOST_SEGMENTS[family])
-    if fold.serial and family == "gpu":
-        batch = _MOST_SEGMENTS[family]
-    kernel = kernels.fold_segments_in_turn if family == "cpu" else kernels.fold_segments_at_once
-    launch(kernel, -(-segments // batch), *args, batch)
+    if family == "cpu":
+        launch(kernels.fold_segments_in_turn, cdiv(segments, batch), *args, batch)
+        return
+    batch = tiling.lanes if fold.serial else batch
+    tasks = math.prod(lines) * cdiv(segments, batch)
+    groups = min(cdiv(tasks * tiling.lanes, _GPU_GROUP_SIZE), _MOST_GPU_GROUPS)
+    call.launch(
+        kernels.fold_segments_at_once, fold, *args, batch, tasks, groups=groups, group_size=_GPU_GROUP_SIZE
+    )

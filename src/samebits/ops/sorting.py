@@ -9,8 +9,9 @@ import numpy as np
 
 from samebits.frontend.language import cdiv
 from samebits.ops.calls import Call
-from samebits.ops.kernels import picking
+from samebits.ops.kernels import top_k as blocked
 from samebits.ops.kernels.keys import Order
+from samebits.ops.kernels.search import search
 from samebits.ops.ordering import argsort_into, order_of, sort_into
 from samebits.ops.replay import replayed
 from samebits.ops.rows import along, resized, rows_of
@@ -76,7 +77,7 @@ def top_k(
         words, shape = as_bits(rows_of(call, x, axis)), (prod(x.shape[:axis]), k, prod(x.shape[axis + 1 :]))
         positions = _first_positions(call, words, k, order_of(x.dtype, descending=bool(largest)))
         targets = as_bits(values).reshape(shape), indices.reshape(shape)
-        call.launch(picking.take_from_rows, words, positions, *targets, threads=shape)
+        call.launch(blocked.take_from_rows, words, positions, *targets, threads=shape)
     return call.finish(values), call.finish(indices)
 
 
@@ -87,8 +88,8 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     """
     rows, length = words.shape
     block = isqrt(length // k)
-    is_long = 2 * block > picking.LONG_BLOCK
-    block = picking.LONG_BLOCK * cdiv(block, picking.LONG_BLOCK) if is_long else block
+    is_long = 2 * block > blocked.LONG_BLOCK
+    block = blocked.LONG_BLOCK * cdiv(block, blocked.LONG_BLOCK) if is_long else block
     if block < 4 or length < _LEAST_BLOCKED_ROW or words.size < _LEAST_BLOCKED[call.family]:
         positions = call.scratch(words.shape, np.int64)
         argsort_into(call, words, positions, order)
@@ -97,15 +98,15 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     least = call.scratch((rows, cdiv(length, block)), words.dtype)
     arguments = words, least, order, block
     if is_long:
-        call.launch(picking.least_of_long_blocks, *arguments, groups=least.shape, group_size=(1, 32))
+        call.launch(blocked.least_of_long_blocks, *arguments, groups=least.shape, group_size=(1, 32))
     else:
-        call.launch(picking.least_of_short_blocks, *arguments, threads=least.shape)
+        call.launch(blocked.least_of_short_blocks, *arguments, threads=least.shape)
     blocks, positions = call.scratch((rows, k), np.int64), call.scratch((rows, k), np.int64)
     sort_into(call, _first_positions(call, least, k, ascending), blocks)
     keys = call.scratch((rows, k, block), words.dtype)
-    call.launch(picking.keys_of_blocks, words, blocks, keys, order, threads=keys.shape)
+    call.launch(blocked.keys_of_blocks, words, blocks, keys, order, threads=keys.shape)
     places = _first_positions(call, keys.reshape(rows, -1), k, ascending)
-    call.launch(picking.positions_in_rows, places, blocks, positions, block, threads=positions.shape)
+    call.launch(blocked.positions_in_rows, places, blocks, positions, block, threads=positions.shape)
     return positions
 
 
@@ -126,7 +127,7 @@ def searchsorted(
         raise call.error(why, f"pass the {len(a)} integers that sort `a`")
     result = call.result(v.shape, np.int64)
     arguments = a, sorter, call.reshaped(v, (v.size,)), result.reshape(-1), is_right, _common_float(a, v)
-    call.launch(picking.search, *arguments, threads=v.size)
+    call.launch(search, *arguments, threads=v.size)
     return call.finish(result)
 
 

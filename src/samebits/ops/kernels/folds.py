@@ -1,7 +1,8 @@
 """A fold: what a reduction or a scan reads, and how it combines that.
 
 A reader is a helper `read(operands, at, position)`. `operands` is a tuple whose first array gives the shape,
-`at` is an index into that shape, and `position` counts along the line that is being folded.
+`at` is an index into that shape, and `position` counts along the line that is being folded. A reader leaves
+faults to a helper `check(operands, indices)`, since a branch between loads makes each wait for the last.
 """
 
 import functools
@@ -21,11 +22,12 @@ def element(operands, at, position):
 class Fold:
     """A compile-time constant, compared by identity: get one from `fold_of`."""
 
-    def __init__(self, op, dtype, read, serial):
+    def __init__(self, op, dtype, read, serial, check):
         self.op = op
         self.dtype = dtype
         self.type = dtype.type
         self.read = read
+        self.check = check
         rounds = dtype.kind == "f" and op in ("sum", "prod")
         self.by_tree = rounds and not serial
         self.serial = rounds and serial
@@ -40,7 +42,23 @@ class Fold:
 
     @sb.func
     def term(self, operands, at, position):
+        if self.check is not None:
+            self.check(operands, (at,))
         return self.type(self.read(operands, at, position))
+
+    @sb.func
+    def terms(self, operands, at, position, offsets):
+        """Those at each of `offsets` along the last axis."""
+        terms = tuple(self.type(self.read(operands, ahead(at, k), position + k)) for k in offsets)
+        if self.check is not None:
+            self.check(operands, tuple(ahead(at, k) for k in offsets))
+        return terms
+
+    @sb.func
+    def some_terms(self, operands, at, position, offsets, count):
+        """From `count` on, which is above 0, they are neutral. It has no branch, which suits a GPU."""
+        terms = self.terms(operands, at, position, tuple(min(sb.i32(k), count - 1) for k in offsets))
+        return tuple(terms[n] if sb.i32(k) < count else self.neutral for n, k in enumerate(offsets))
 
     @sb.func
     def combine(self, left, right):
@@ -72,9 +90,11 @@ class Fold:
 
 
 @functools.lru_cache(maxsize=1024)
-def fold_of(op: str, dtype: np.dtype, read: object = element, serial: bool = False) -> Fold:
+def fold_of(
+    op: str, dtype: np.dtype, read: object = element, serial: bool = False, check: object = None
+) -> Fold:
     """`dtype` is that of the running totals: an integer type, f32 or f64."""
-    return Fold(op, dtype, read, serial)
+    return Fold(op, dtype, read, serial, check)
 
 
 def _identity(op, dtype):

@@ -4,15 +4,28 @@ A last panel that would reach past the edge is moved back instead, so that no lo
 columns that it then shares with its neighbour are computed twice and stored once.
 """
 
+from typing import NamedTuple
+
 import samebits as sb
+from samebits.ops.kernels.lanes import transposed
 from samebits.ops.kernels.matmul import batch_index, chained, deliver
 
 DOT_COLUMNS = 8  # chains enough to hide the latency of `fma`
 STREAM_PANELS = 128
 STRIPS = 32
-PANELS = 12
 
-_PACKED_TOGETHER = 8  # rows of b: a few streams if it is row-major, part of a cache line if it is not
+_PACKED_TOGETHER = 8  # rows of b, which are that many streams
+_TURNED_ROWS = 24  # of a column-major a, so that most of each cache line is used
+_PADDING = 16  # keeps rows out of each other's cache sets
+
+
+class Packing(NamedTuple):
+    rows: int  # of a strip
+    panels: int
+    depth: int
+    has_long_chains: bool  # longer than `depth`
+    turns_a: bool  # whether it is column-major
+    turns_b: bool
 
 
 @sb.func
@@ -31,8 +44,16 @@ def _deliver_panel(out, batch, top, start, totals, accumulate):
 
 
 @sb.func
-def _pack_panels(panels, b, batch, first_k, depth, left, count):
-    for block in range(0, depth, _PACKED_TOGETHER):
+def _pack_panels(panels, b, batch, first_k, depth, left, count, turns: sb.Const):
+    lanes = sb.group_size()
+    turned = depth - depth % lanes if turns else 0
+    for panel in range(count if turns else 0):
+        first_j = min(left + panel * lanes, b.shape[-1] - lanes)
+        for block in range(0, turned, lanes):
+            columns = tuple(b[*batch, first_k + block + sb.local_id(), first_j + c] for c in range(lanes))
+            for n, row in enumerate(transposed(columns) if turns else ()):
+                panels[panel, block + n] = row
+    for block in range(turned, depth, _PACKED_TOGETHER):
         for panel in range(count):
             j = _column(left + panel * sb.group_size(), b.shape[-1])
             for k in range(block, min(block + _PACKED_TOGETHER, depth)):
@@ -40,25 +61,34 @@ def _pack_panels(panels, b, batch, first_k, depth, left, count):
 
 
 @sb.func
-def _pack_strip(strip, a, batch, top, first_k, depth):
+def _pack_strips(strips, a, batch, top, first_k, depth, rows: sb.Const, turns: sb.Const):
     sb.subgroup_barrier()
-    for block in range(0, depth, sb.group_size()):
-        k = block + sb.local_id()
-        if block + sb.group_size() <= depth or k < depth:
-            for r in sb.unroll(range(len(strip))):
-                strip[r, k] = a[*batch, min(top + r, a.shape[-2] - 1), first_k + k]
+    if turns and top + len(strips) <= a.shape[-2]:
+        if sb.local_id() == 0:
+            for k in range(depth):
+                for r, value in enumerate(tuple(a[*batch, top + r, first_k + k] for r in range(len(strips)))):
+                    strips[r, k] = value
+    else:
+        for block in range(0, depth, sb.group_size()):
+            i = block + sb.local_id()
+            if block + sb.group_size() <= depth or i < depth:
+                for first in range(0, len(strips), rows):
+                    lines = tuple(min(top + first + r, a.shape[-2] - 1) for r in range(rows))
+                    for r, value in enumerate(tuple(a[*batch, line, first_k + i] for line in lines)):
+                        strips[first + r, i] = value
     sb.subgroup_barrier()
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_packed(a, b, out, accumulate, matrices, tile, rows: sb.Const, most_depth: sb.Const):
-    """Each group takes tiles of up to `STRIPS` strips of `rows` rows by `PANELS` panels.
+def multiply_packed(a, b, out, accumulate, matrices, tile, packing: sb.Const):
+    """Each group takes tiles of up to `STRIPS` strips of rows by some panels.
 
     A block of b is packed to stay in the second-level cache, and a strip of a to stay in the first.
     """
-    strip = sb.shared((rows, most_depth), out.dtype)
-    panels = sb.local((PANELS, most_depth), out.dtype)
-    unfinished = sb.local((STRIPS, PANELS, rows), out.dtype)
+    rows, most_depth = packing.rows, packing.depth
+    strips = sb.shared((_TURNED_ROWS if packing.turns_a else rows, most_depth + _PADDING), out.dtype)
+    panels = sb.local((packing.panels, most_depth), out.dtype)
+    unfinished = sb.local((STRIPS, packing.panels, rows), out.dtype) if packing.has_long_chains else None
     (height, width), length = out.shape[-2:], a.shape[-1]
     down, across = sb.cdiv((height, width), tile)
     for number in range(sb.group_id(), matrices * down * across, sb.num_groups()):
@@ -67,17 +97,21 @@ def multiply_packed(a, b, out, accumulate, matrices, tile, rows: sb.Const, most_
         panel_count = sb.cdiv(min(tile[1], width - left), sb.group_size())
         for first_k in range(0, length, most_depth):
             depth = min(most_depth, length - first_k)
-            _pack_panels(panels, b, batch, first_k, depth, left, panel_count)
+            _pack_panels(panels, b, batch, first_k, depth, left, panel_count, packing.turns_b)
             for s in range(sb.cdiv(min(tile[0], height - top), rows)):
-                _pack_strip(strip, a, batch, top + s * rows, first_k, depth)
+                first_row = s * rows % len(strips)
+                if first_row == 0:
+                    _pack_strips(strips, a, batch, top + s * rows, first_k, depth, rows, packing.turns_a)
                 for p in range(panel_count):
                     totals = (out.dtype(0),) * rows
-                    if first_k > 0:
+                    if unfinished is not None and first_k > 0:
                         totals = tuple(unfinished[s, p, r] for r in range(rows))
                     for k in range(depth):
                         right = panels[p, k]
-                        totals = tuple(chained(totals[r], strip[r, k], right) for r in range(rows))
-                    if first_k + depth < length:
+                        totals = tuple(
+                            chained(totals[r], strips[first_row + r, k], right) for r in range(rows)
+                        )
+                    if unfinished is not None and first_k + depth < length:
                         for r in sb.unroll(range(rows)):
                             unfinished[s, p, r] = totals[r]
                     else:

@@ -71,12 +71,18 @@ def _spread(item, thread, threads):
 
 
 @sb.func
+def _row_step(totals, left, rights):
+    """As `chained`, whose thousand calls would take a second to compile."""
+    pairs = tuple(zip(totals, rights, strict=True))
+    if left.dtype == sb.i32:
+        return tuple(total + left * right for total, right in pairs)
+    return tuple(sb.fma(left, right, total) for total, right in pairs)
+
+
+@sb.func
 def _outer_step(totals, a_row, b_row, rows, columns):
     lefts, rights = tuple(a_row[i] for i in rows), tuple(b_row[j] for j in columns)
-    return tuple(
-        tuple(chained(totals[r][c], lefts[r], rights[c]) for c in range(len(columns)))
-        for r in range(len(rows))
-    )
+    return tuple(_row_step(row, left, rights) for row, left in zip(totals, lefts, strict=True))
 
 
 @sb.kernel(bounds="unchecked")
@@ -193,3 +199,16 @@ def multiply_narrow(a, b, out, accumulate, rows: sb.Const, depth: sb.Const, lie:
         for k in range(rest):
             total = chained(total, a_slab[row, k], b_slab[_as_stored(k, column, lie)])
         deliver(out, (*batch, top + row, left + column), total, accumulate)
+
+
+@sb.kernel(bounds="unchecked")
+def multiply_vector(a, b, out, accumulate, leg: sb.Const):
+    """For one row with very many outputs. Each has a thread, which loads `leg` links at a time."""
+    (matrix, j), length = sb.global_id(), a.shape[-2]
+    batch, total = batch_index(matrix, out), out.dtype(0)
+    for first in range(0, length - leg + 1, leg):
+        for left, right in tuple((a[*batch, first + k, 0], b[*batch, first + k, j]) for k in range(leg)):
+            total = chained(total, left, right)
+    for k in range(length - length % leg, length):
+        total = chained(total, a[*batch, k, 0], b[*batch, k, j])
+    deliver(out, (*batch, 0, j), total, accumulate)

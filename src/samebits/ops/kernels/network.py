@@ -8,6 +8,7 @@ holds consecutive items of it, so that no lane touches another's memory.
 import numpy as np
 
 import samebits as sb
+from samebits.ops.kernels.lanes import transposed
 
 
 @sb.func
@@ -85,18 +86,6 @@ def _sorted_across(items, lanes: sb.Const):
 
 
 @sb.func
-def _transposed(items):
-    """Lane i of item k changes places with lane k of item i."""
-    if len(items) == 1:
-        return items
-    bit = len(items) // 2
-    is_upper, others = sb.local_id() & bit != 0, tuple(_from_lane(item, bit) for item in items)
-    low = tuple(others[bit + k] if is_upper else items[k] for k in range(bit))
-    high = tuple(items[bit + k] if is_upper else others[k] for k in range(bit))
-    return _transposed(low) + _transposed(high)
-
-
-@sb.func
 def load(columns, at):
     return tuple(column[at + sb.local_id()] for column in columns)
 
@@ -160,7 +149,9 @@ def sort_units(columns, start, stop):
                 _merge(columns, start, middle, half, done)
             half *= 2
     for at in range(start, stop, unit):
-        _store_unit(columns, at, _transposed(_load_unit(columns, at)))
+        for column in columns:
+            for k, row in enumerate(transposed(tuple(item[0] for item in _load_unit((column,), at)))):
+                store((column,), at + k * lanes, (row,))
 
 
 @sb.func

@@ -64,13 +64,13 @@ def scan_counts(counts):
 
 
 @sb.func
-def _lanes_with(digit):
-    """A bit for each lane with this digit.
+def _lanes_with(digit, one):
+    """A bit for each lane with this digit. With `one` unknown to LLVM, testing a bit takes one instruction.
 
     Each lane finds those whose five low bits, and those whose three high bits, spell its own number.
     """
     lane = sb.i32(sb.lane_id())
-    votes = tuple(sb.subgroup_ballot(digit & (1 << bit) != 0) for bit in range(DIGIT_BITS))
+    votes = tuple(sb.subgroup_ballot(digit & one << bit != 0) for bit in range(DIGIT_BITS))
     low, high = ~sb.u32(0), ~sb.u32(0)
     for bit in sb.unroll(range(_LANE_BITS)):
         flip = sb.u32((lane >> bit & 1) - 1)
@@ -81,9 +81,9 @@ def _lanes_with(digit):
 
 
 @sb.func
-def _rank_in_warp(tallies, digit):
+def _rank_in_warp(tallies, digit, one):
     """How many elements with this digit the warp has met before this one. Counts it too."""
-    peers, lane = _lanes_with(digit), sb.u32(sb.lane_id())
+    peers, lane = _lanes_with(digit, one), sb.u32(sb.lane_id())
     rank = tallies[digit] + sb.i32(sb.popcount(peers & ((sb.u32(1) << lane) - 1)))
     sb.subgroup_barrier()
     if peers >> lane == 1:
@@ -106,7 +106,8 @@ def _scatter_tile(source, target, memory, row, start, count, next_slot, order, s
         _digit_of(words[item], order, shift) if is_whole or places[item] < count else DIGITS - 1
         for item in range(items)
     )
-    ranks = tuple(_rank_in_warp(tallies[warp], digit) for digit in digits)
+    one = sb.i32(1 + shift % DIGIT_BITS)
+    ranks = tuple(_rank_in_warp(tallies[warp], digit, one) for digit in digits)
     sb.barrier()
 
     by_warp = tuple(tallies[other, own] for other in range(_WARPS))

@@ -84,10 +84,13 @@ def _take(fold, tiling, stack, done, total, terms):
 def span_total(fold, tiling, operands, line, start, length, braids: sb.Const = False):
     """The total of `length` terms from `start`, in every lane of the team."""
     stack = None
-    if fold.by_tree:
-        stack = (
-            sb.shared(tiling.levels, fold.type) if tiling.lanes > 1 else sb.local(tiling.levels, fold.type)
-        )
+    if fold.by_tree and tiling.lanes > 1:
+        teams = sb.group_size() // tiling.lanes
+        stack = sb.shared((teams, tiling.levels), fold.type)[
+            sb.local_id() // tiling.lanes if teams > 1 else 0
+        ]
+    elif fold.by_tree:
+        stack = sb.local(tiling.levels, fold.type)
     total = fold.empty if fold.serial else fold.neutral
     done = sb.i64(0)
     while braids and length // tiling.block - done // tiling.count >= SHORTEST_BRAID:
@@ -132,7 +135,7 @@ def thread_total(fold, operands, line, start, length):
     for size in (1, 2, 4, 8, 16):
         if length & size:
             first = start + (length & -2 * size)
-            terms = tuple(fold.term(operands, (*line, first + k), first + k) for k in range(size))
+            terms = fold.terms(operands, (*line, first), first, tuple(range(size)))
             total = fold.combine(fold.tree(terms), total)
     return total if length else fold.empty
 

@@ -12,6 +12,11 @@ import samebits as sb
 from samebits.ops.kernels.folds import unflatten
 from samebits.ops.kernels.reduce import SHORT, span_total, thread_total
 
+# On a GPU, short segments go through shared memory.
+_LONGEST_STAGED = 128
+_WINDOW_BYTES = 4096
+_RUN = 8
+
 
 @sb.func
 def total_or_tail(operands, at, position):
@@ -39,12 +44,29 @@ def sparse_product_in(dtype: np.dtype) -> object:
     @sb.func
     def product(operands, at, position):
         data, columns, x = operands
-        column = sb.i64(columns[at])
-        exists = sb.u64(column) < len(x)
-        assert exists, "a column index is out of range; fix: call `.check_format()` on the matrix"
-        return cast(data[at]) * cast(x[column if exists else 0])
+        return cast(data[at]) * cast(x[min(_column(columns, at), _last_column(columns, x))])
 
     return product
+
+
+@sb.func
+def _column(columns, at):
+    """Unsigned, so that a negative one is too large."""
+    return sb.u32(columns[at]) if np.iinfo(columns.dtype).bits <= 32 else sb.u64(columns[at])
+
+
+@sb.func
+def _last_column(columns, x):
+    limits = np.iinfo(columns.dtype)
+    return sb.u32(min(len(x) - 1, limits.max)) if limits.bits <= 32 else sb.u64(len(x) - 1)
+
+
+@sb.func
+def check_columns(operands, indices):
+    _, columns, x = operands
+    assert max(0, *(_column(columns, at) for at in indices)) <= _last_column(columns, x), (
+        "a column index is out of range; fix: call `.check_format()` on the matrix"
+    )
 
 
 @sb.func
@@ -120,25 +142,91 @@ def fold_segments_in_turn(
         _fold_segment(fold, of_tiles, tiling, operands, offsets, out, totals, tile_bits, line, segment)
 
 
+@sb.func
+def _padded(place):
+    """So that segments of one length do not all start in one bank."""
+    return place + (place >> 5)
+
+
+@sb.func
+def _staged_total(fold, staged, first, length):
+    """Of up to `_LONGEST_STAGED` terms, with a binary counter in registers."""
+    stack, done = (fold.neutral,) * (sb.ctz(_LONGEST_STAGED // _RUN) + 1), sb.i32(0)
+    while done < length:
+        terms = tuple(staged[_padded(first + done + k)] for k in range(_RUN))
+        carry = fold.tree(tuple(term if done + k < length else fold.neutral for k, term in enumerate(terms)))
+        is_settled = False
+        for level in sb.unroll(range(len(stack))):
+            is_full = done & _RUN << level != 0
+            kept = stack[level] if is_settled else fold.neutral if is_full else carry
+            carry, is_settled = fold.combine(stack[level], carry), is_settled or not is_full
+            stack = (*stack[:level], kept, *stack[level + 1 :])
+        done += _RUN
+    total = fold.neutral
+    for waiting in stack:
+        total = fold.combine(waiting, total)
+    return total if length else fold.empty
+
+
+@sb.func
+def _short_totals(fold, tiling, operands, line, start, length, is_short):
+    """Read a window of neighbouring segments' terms side by side, and then each lane folds its own."""
+    window, subgroups = _WINDOW_BYTES // max(fold.dtype.itemsize, 4), sb.group_size() // tiling.lanes
+    staged = sb.shared((subgroups, window + window // 32 + 2 * _RUN), fold.type)[
+        sb.local_id() // tiling.lanes
+    ]
+    total, is_waiting, offsets = fold.empty, is_short and length > 0, tiling.offsets(tiling.count)
+    waiting = sb.subgroup_ballot(is_waiting)
+    while waiting:
+        base = sb.subgroup_shuffle(start, sb.ctz(waiting))
+        fits = is_waiting and base <= start and start + length <= base + window
+        first, own = (sb.i32(start - base), sb.i32(length)) if fits else (0, 0)
+        count = sb.subgroup_reduce(first + own, "max")
+        for done in range(0, count, tiling.block):
+            terms = fold.some_terms(
+                operands, (*line, base + done), base + done, offsets, count - sb.i32(done)
+            )
+            for n, term in enumerate(terms):
+                staged[_padded(done) + sb.lane_id() + _padded(n * tiling.lanes)] = term
+        sb.subgroup_barrier()
+        found = _staged_total(fold, staged, first, own)
+        sb.subgroup_barrier()
+        total, is_waiting = found if fits else total, is_waiting and not fits
+        waiting = sb.subgroup_ballot(is_waiting)
+    return total
+
+
 @sb.kernel(bounds="unchecked")
 def fold_segments_at_once(
-    fold: sb.Const, of_tiles: sb.Const, tiling: sb.Const, operands, offsets, out, totals, tile_bits, batch
+    fold: sb.Const,
+    of_tiles: sb.Const,
+    tiling: sb.Const,
+    operands,
+    offsets,
+    out,
+    totals,
+    tile_bits,
+    batch,
+    tasks,
 ):
-    """For GPUs. Each of `batch` lanes has a segment, and all lanes help with the longer ones."""
-    *line, first = unflatten(sb.group_id(), (*out.shape[:-1], sb.cdiv(out.shape[-1], batch)))
-    lane = sb.local_id()
-    segment = first * batch + lane
-    exists = lane < batch and segment < out.shape[-1]
-    start, length = _extent(offsets, segment, operands[0].shape[-1]) if exists else (0, 0)
-    is_short = fold.serial or length < SHORT
-    total = thread_total(fold, operands, line, start, length if is_short else 0)
-    if not fold.serial:
-        waiting = sb.subgroup_ballot(not is_short)
-        while waiting:
-            owner = sb.i64(sb.ctz(waiting))
-            extent = sb.subgroup_shuffle(start, owner), sb.subgroup_shuffle(length, owner)
-            found = _team_total(fold, of_tiles, tiling, operands, line, *extent, totals, tile_bits)
-            total = found if lane == owner else total
-            waiting &= waiting - 1
-    if exists:
-        out[(*line, segment)] = total
+    """For GPUs. Each of a subgroup's first `batch` lanes has a segment, and all help with the longer ones."""
+    lane, subgroups = sb.lane_id(), sb.group_size() // tiling.lanes
+    for first_task in range(sb.group_id() * subgroups, tasks, sb.num_groups() * subgroups):
+        task = first_task + sb.local_id() // tiling.lanes
+        *line, first = unflatten(min(task, tasks - 1), (*out.shape[:-1], sb.cdiv(out.shape[-1], batch)))
+        segment = first * batch + lane
+        exists = task < tasks and lane < batch and segment < out.shape[-1]
+        start, length = _extent(offsets, segment, operands[0].shape[-1]) if exists else (0, 0)
+        if fold.serial:
+            total = thread_total(fold, operands, line, start, length)
+        else:
+            total = _short_totals(fold, tiling, operands, line, start, length, length <= _LONGEST_STAGED)
+            waiting = sb.subgroup_ballot(length > _LONGEST_STAGED)
+            while waiting:
+                owner = sb.i64(sb.ctz(waiting))
+                extent = sb.subgroup_shuffle(start, owner), sb.subgroup_shuffle(length, owner)
+                found = _team_total(fold, of_tiles, tiling, operands, line, *extent, totals, tile_bits)
+                total = found if lane == owner else total
+                waiting &= waiting - 1
+        if exists:
+            out[(*line, segment)] = total

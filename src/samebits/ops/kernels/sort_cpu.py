@@ -11,6 +11,7 @@ import numpy as np
 
 import samebits as sb
 from samebits.ops.kernels.keys import key_of
+from samebits.ops.kernels.lanes import share
 from samebits.ops.kernels.network import fill_up, load, sort_units, store
 
 LANES = 8
@@ -231,17 +232,12 @@ def _sort_segment(columns, start, length, order, target, offset, tags, pending, 
     sb.subgroup_barrier()
 
 
-@sb.func
-def _share(count):
-    return sb.group_id() * count // sb.num_groups(), (sb.group_id() + 1) * count // sb.num_groups()
-
-
 @sb.kernel(bounds="unchecked")
 def sort_rows(source, work, target, order, tags, pending):
     """Each group works in its own row of `work` and of `tags`."""
     lanes, length = sb.group_size(), source.shape[2]
     columns = tuple(array[sb.group_id()] for array in work)
-    for row in range(*_share(source.shape[0] * source.shape[1])):
+    for row in range(*share(source.shape[0] * source.shape[1])):
         if tags is not None or pending is None or pending[row]:
             words = row_of(source, row)
             for first in range(0, length, lanes):
@@ -255,7 +251,7 @@ def sort_rows(source, work, target, order, tags, pending):
 def sort_buckets(edges, work, target, order, tags, pending):
     """`edges[row, bucket]` is where a bucket starts in the target, and where in `work`."""
     buckets = edges.shape[1] - 1
-    for number in range(*_share(len(edges) * buckets)):
+    for number in range(*share(len(edges) * buckets)):
         if tags is not None or pending is None or pending[number]:
             row, bucket = divmod(number, buckets)
             offset, start = edges[row, bucket, 0], edges[row, bucket, 1]

@@ -8,7 +8,8 @@ is `count` vectors. The totals of finished vectors wait on a stack that works as
 import functools
 
 import samebits as sb
-from samebits.ops.kernels.folds import ahead, locate, unflatten
+from samebits.ops.kernels.folds import locate, unflatten
+from samebits.ops.kernels.lanes import share
 
 CPU_LANES = 16
 
@@ -17,7 +18,7 @@ class Tiling:
     """A compile-time constant, compared by identity: get one from `tiling_of`."""
 
     def __init__(self, lanes, run, count, levels, paced):
-        self.lanes = lanes  # either a whole group, or 1 if each thread has a line of its own
+        self.lanes = lanes  # either a subgroup, or 1 if each thread has a line of its own
         self.is_simd = lanes == CPU_LANES
         self.run = run
         self.count = count
@@ -30,19 +31,23 @@ class Tiling:
 
     @sb.func
     def lane(self):
-        return sb.local_id() if self.lanes > 1 else 0
+        if self.lanes == 1:
+            return 0
+        return sb.local_id() if sb.group_size() == self.lanes else sb.lane_id()
 
     @sb.func
     def share(self, tasks):
         """The range of this group's tasks."""
-        group, groups = sb.group_id(), sb.num_groups()
         if self.is_simd:
-            return group * tasks // groups, (group + 1) * tasks // groups
-        return (group, tasks, groups) if self.lanes > 1 else (group, group + 1)
+            return share(tasks)
+        group = sb.group_id()
+        return (group, tasks, sb.num_groups()) if self.lanes > 1 else (group, group + 1)
 
     @sb.func
     def place(self, group, lines, chunks):
         """A thread's chunk and line. The line's last index may be past the end."""
+        if self.is_simd and chunks == 1:  # a division would take as long as a short line
+            return (0, *unflatten(group, lines))
         if self.lanes > 1 or len(lines) == 0:
             return unflatten(group, (chunks, *lines))
         *rest, strip = unflatten(group, (chunks, *lines[:-1], sb.cdiv(lines[-1], sb.group_size())))
@@ -63,7 +68,7 @@ class Tiling:
 
     @sb.func
     def load(self, fold, operands, at, position, count: sb.Const):
-        return tuple(fold.term(operands, ahead(at, k), position + k) for k in self.offsets(count))
+        return fold.terms(operands, at, position, self.offsets(count))
 
     @sb.func
     def ragged_count(self, line, at):
@@ -77,6 +82,8 @@ class Tiling:
         if count < self.count and self.is_unbroken(operands, line, at, self.vector, left):
             return self.load(fold, operands, at, position, 1)
         few = sb.i32(min(left, self.block))
+        if fold.check is not None and not self.is_simd:
+            return fold.some_terms(operands, at, position, self.offsets(count), few)
         return tuple(
             fold.term(operands, locate(operands, line, position + k), position + k)
             if sb.i32(k) < few
