@@ -85,6 +85,13 @@ def test_the_demo_prints_the_digest_of_one_process(tmp_path):
     assert (tmp_path / "map.png").exists()
 
 
+@needs_mpi
+def test_the_commands_for_scripts_under_a_launcher(tmp_path):
+    (script := tmp_path / "ranks.py").write_text("import samebits as sb\nassert sb.dist.size() == 2")
+    assert output(2, "-m", "samebits", "check", script).count("no findings") == 2
+    assert "leave out mpiexec" in job(1, "-m", "samebits", "verify", script).stderr
+
+
 def test_only_sb_dist_needs_mpi4py():
     script = (
         "import sys, samebits as sb; assert 'samebits.dist' not in sys.modules; sys.modules['mpi4py'] = None"

@@ -51,7 +51,8 @@ class Script(NamedTuple):
             job.write_bytes(pickle.dumps((self, watcher)))
             # -P keeps the working directory, whose files could hide any module, off the import path.
             command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", str(job)]
-            code = subprocess.run(command, **streams).returncode
+            # An MPI rank's socket to its launcher must reach the script.
+            code = subprocess.run(command, close_fds=False, **streams).returncode
             if not (answer := job.with_name("answer")).exists():
                 return Outcome(None, f"its process ended abruptly, with status {code}")
             outcome: Outcome[T] = pickle.loads(answer.read_bytes())

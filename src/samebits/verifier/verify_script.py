@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from samebits.errors import DeviceError
+from samebits import launcher
+from samebits.errors import DeviceError, Error
 from samebits.runtime.fingerprint import fingerprint
 from samebits.source import printable
 from samebits.verifier.report import Configuration, Divergence, differences
@@ -117,6 +118,9 @@ def verify_script(
     script: Script, devices: Sequence[str], limit: int | None, **streams: Any
 ) -> ScriptVerification:
     """The first device is the baseline, and only its run has the `streams`."""
+    if launcher.is_launched():
+        why = "a script is verified by running it several times, and an MPI rank can start only once"
+        raise Error(why, fix="leave out mpiexec, or call sb.verify inside the script")
     result = ScriptVerification(script)
     runs: dict[Configuration, tuple[str, int]] = {}
     for name in devices:
