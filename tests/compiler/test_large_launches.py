@@ -7,6 +7,7 @@ import pytest
 
 import samebits as sb
 from samebits.backends.cpu import streaming
+from samebits.backends.cpu.targets import cpu_for
 
 
 @sb.kernel
@@ -60,3 +61,5 @@ def test_a_large_result_is_right_however_it_is_aligned_and_also_in_place(skipped
     add.launch(a, out, out, threads=len(a), device="cpu")
     assert np.array_equal(out, 3 * a)
     assert whole.sum() == out.sum()
+    listings = (add.source(a, a, out, threads=count, form="llvm") for count in (len(a), 9999))
+    assert ["!nontemporal" in listing for listing in listings] == [cpu_for(None).is_x86, False]

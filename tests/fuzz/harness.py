@@ -15,7 +15,7 @@ from samebits.backends.cpu.targets import runnable_targets
 # These give a small launch the code that only a long kernel or a huge array would get.
 SMALL_LIMITS = {
     "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0, "LONGEST_PIECE": 60},
-    "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0},
+    "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0, "READ_PER_WRITTEN": 0},
     "samebits.backends.cpu.strips": {"CACHE_BYTES": 0},
     "samebits.backends.cpu.jobs": {"_THREADS_PER_CELL": 1, "_ROOMS": (4, 64)},
     "samebits.backends.cuda.compiler": {"_TALLY_LEAST_THREADS": 0},

@@ -17,6 +17,7 @@ from samebits.passes.survey import survey_of
 
 LEAST_BYTES = 48 << 20  # of one result, which a last-level cache would not keep anyway
 SHORTEST_ROW = 1024
+READ_PER_WRITTEN = 2  # with less, writing is the bottleneck anyway
 _MOST_STORES = 4  # a core has only a few buffers for incomplete lines
 
 
@@ -27,11 +28,13 @@ def streamed_arguments(
     survey = survey_of(program)
     if not cpu.is_x86 or program.group_size or survey.has_stages or threads[-1] < SHORTEST_ROW:
         return ()
-    stores = {
-        position: survey.only_stored[parameter]
-        for position, (parameter, layout) in enumerate(zip(program.parameters, layouts, strict=True))
-        if parameter in survey.only_stored
-        and isinstance(layout, ArrayLayout)
-        and parameter.type.size * min(prod(layout.shape), prod(threads)) >= LEAST_BYTES
+    nbytes = {
+        parameter: parameter.type.size * min(prod(layout.shape), prod(threads))
+        for parameter, layout in zip(program.parameters, layouts, strict=True)
+        if isinstance(layout, ArrayLayout)
     }
-    return tuple(stores) if sum(stores.values()) <= _MOST_STORES else ()
+    results = [buffer for buffer in survey.only_stored if nbytes[buffer] >= LEAST_BYTES]
+    written = sum(map(nbytes.__getitem__, results))
+    pays = sum(nbytes.values()) - written >= READ_PER_WRITTEN * written
+    is_orderly = sum(map(survey.only_stored.__getitem__, results)) <= _MOST_STORES
+    return tuple(map(program.parameters.index, results)) if pays and is_orderly else ()
