@@ -182,3 +182,15 @@ def test_a_grid_sync_under_a_condition_of_the_group_is_refused():
 
     with pytest.raises(sb.CompileError, match=r"every thread of a grid .* `sb.group_id\(\) == 0` can differ"):
         uneven.launch(threads=8)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_sums_of_narrow_integers_do_not_wrap(device, dtype):
+    @sb.kernel
+    def totals(x, out):
+        i = sb.global_id()
+        out[i] = sb.grid_reduce(x[i]), sb.grid_scan(x[i])
+
+    x, out = np.full(300, np.iinfo(dtype).max - 55, dtype), np.zeros((300, 2), np.int64)
+    totals.launch(x, out, threads=len(x), device=device)
+    assert out.T.tolist() == [[x.sum()] * len(x), x.cumsum().tolist()]

@@ -189,7 +189,8 @@ class Statements(Expressions):
         )
         op = rng.choice(ops)
         exclusive = ", exclusive=True" if kind == "scan" and self.chance(0.5) else ""
-        widens = name.type in HALVES or (name.type == "bool" and op in ("sum", "prod"))
+        is_count = name.type == "bool" or (scope == GRID and name.type in INTEGERS)
+        widens = name.type in HALVES or (is_count and op in ("sum", "prod"))
         return self._result(
             name, None if widens else name.type, f'{function}({{0}}, "{op}"{exclusive})', value
         )

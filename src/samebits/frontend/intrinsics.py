@@ -21,6 +21,7 @@ from samebits.frontend.values import (
     NO_RESULT,
     NONE,
     Array,
+    Kind,
     Scalar,
     Static,
     Thing,
@@ -168,6 +169,8 @@ def _combine(emit: Emitter, scope: Scope, collective: str, v: Thing, op: Thing) 
         raise emit.error(
             f"{name!r} combines integers or bools, not {describe(scalar)}", "compare or cast it first"
         )
+    if scope is Scope.GRID and name in ("sum", "prod") and kind.type.is_integer and kind.type.bits < 64:
+        kind = Kind(I64)  # as in sb.ops
     value = convert(emit, scalar, kind.type)
     return Scalar(emit.collective(scope, collective, value, combiner=_COMBINERS[name]), kind.weak)
 
