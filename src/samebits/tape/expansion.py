@@ -162,6 +162,8 @@ class _Expander(Copier):
             outputs = self.inline(body, inputs)
             # Were it the body's own `i + 1`, that would be stored, and so hidden from index arithmetic.
             following = b.op("sub", inputs[0], -1)
+            if turns and body.inputs[0] not in nodes.users_of(body):  # counting would take a launch a turn
+                following = inputs[0]
             step = b.finish([*([] if turns else [b.op("lt", following, count)]), following, *outputs])
         if turns:
             return b.compound(Turns, state, [(each.type, each.shape) for each in state], step, turns)[1:]

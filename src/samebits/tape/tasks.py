@@ -148,8 +148,9 @@ class Tasks:
         work = sum(work for each, work in task.work.items() if isinstance(each, Term))
         if length * work > _MOST_ROW_WORK or length * task.node.type.size % _VECTOR_BYTES == 0:
             return False
-        own = index_of(task.roots[0])
-        follows = any(load.data in self._by_rows and load.args == own for load in task.loads)
+        follows = {load.args for load in task.loads if load.data in self._by_rows} == {
+            index_of(task.roots[0])
+        }
         return follows or _run_length(self._terms, task) <= _LONGEST_WHOLE_ROW
 
 
