@@ -26,7 +26,8 @@ _SHORT_CHAIN = 16
 _FEW_ROWS = 8
 _FEWEST_LANES = 4
 
-_PANELS, _SMALL_PANELS, _SMALL_SIDE = 12, 4, 128
+_MOST_PANELS, _PANEL_BYTES, _LOCAL_BYTES = 16, 1024, 32 * 1024  # the bytes are for each lane
+_SMALL_PANELS, _SMALL_SIDE = 4, 128
 # In links: what pays for waking a CPU's worker, and for clearing a group's memory.
 _WORK_TO_WAKE, _GROUP_WORK = 1 << 19, 1 << 24
 _MOST_GROUPS_EACH = 32
@@ -184,7 +185,9 @@ def _multiply_packed(call: Call, product: _Product, matrices: int, rows: int, la
     if max(width, length) <= _SMALL_SIDE:  # clearing the memory for large blocks would take too long
         packing = cpu.Packing(rows, _SMALL_PANELS, _SMALL_SIDE, False, *turns)
     else:
-        packing = cpu.Packing(rows, _PANELS, 1024 // product.out.itemsize, True, *turns)
+        size = product.out.itemsize
+        panels = min(_MOST_PANELS, _LOCAL_BYTES // (_PANEL_BYTES + cpu.STRIPS * rows * size))
+        packing = cpu.Packing(rows, panels, _PANEL_BYTES // size, True, *turns)
     columns = _even_share(width, lanes, packing.panels, 1)
     across = matrices * cdiv(width, columns)
     work = matrices * height * width * length
