@@ -8,6 +8,7 @@ import pytest
 import samebits as sb
 from samebits.backends.cpu import streaming
 from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.llvm import pieces
 
 
 @sb.kernel
@@ -44,6 +45,29 @@ def test_a_long_kernel_is_cut_into_functions_and_keeps_its_results_and_faults():
             long_walk.launch(x[:130], out, steps, threads=100, device=device)
         faults.append(str(caught.value))
     assert faults[0] == faults[1]
+
+
+@pytest.mark.parametrize("longest", [200, 300, 450])
+def test_values_last_across_barriers_from_one_call_of_a_piece_to_the_next(monkeypatch, longest):
+    @sb.kernel(bounds="unchecked")
+    def long_then_short(x, out, turns):
+        i = sb.global_id()
+        total = x[i]
+        for k in sb.unroll(range(30)):
+            total = total * 3 + x[k]
+        out[i] = total
+        sb.barrier()
+        common, own = x[sb.group_id()], x[i]
+        for _ in range(turns):
+            sb.barrier()
+            out[i] += common + own
+
+    monkeypatch.setattr(pieces, "LONGEST_WHOLE", 0)
+    monkeypatch.setattr(pieces, "LONGEST_PIECE", longest)
+    monkeypatch.setenv("SAMEBITS_CACHE_SIZE", "0")
+    x, out = np.arange(128) * 7 + 1, np.zeros(128, np.int64)
+    long_then_short.launch(x, out, 3, threads=128, group_size=64, device="cpu")
+    assert np.array_equal(out, x * 3**30 + np.polyval(x[:30], 3) + 3 * (x[:2].repeat(64) + x))
 
 
 @sb.kernel

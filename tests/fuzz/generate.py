@@ -223,6 +223,7 @@ class _Launch:
         maker = Statements(rng, draw.palette, draw.stray, weights, tiles, size)
         while maker.left > 0:
             start.append(maker.statement(context))
-        cpu = rng.choice(("host", "host", "host", "x86-64", "x86-64-v3")), rng.random() < 0.3
+        target = rng.choice(("host", "host", "host", "x86-64", "x86-64-v3"))
+        cpu = target, rng.choice((60, 60, 150, 300, 600)) if rng.random() < 0.3 else 0
         body = block([*start, *end])
         return Case(self.threads, self.group_size, self.bounds, cpu, body, self.arguments, self.prelude)

@@ -11,10 +11,11 @@ import numpy as np
 
 import samebits as sb
 from samebits.backends.cpu.targets import runnable_targets
+from samebits.backends.llvm import pieces
 
 # These give a small launch the code that only a long kernel or a huge array would get.
 SMALL_LIMITS = {
-    "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0, "LONGEST_PIECE": 60},
+    "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0},
     "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0, "READ_PER_WRITTEN": 0},
     "samebits.backends.cpu.strips": {"CACHE_BYTES": 0},
     "samebits.backends.cpu.jobs": {"_THREADS_PER_CELL": 1, "_ROOMS": (4, 64)},
@@ -74,10 +75,13 @@ def assemble(kernel, arguments, threads, group_size):
 
 def compare(kernel, arguments, threads, group_size, cpu, devices):
     """None, or the first difference: its kind on one line, and then its details."""
-    target, as_large = cpu
+    target, longest_piece = cpu
     os.environ["SAMEBITS_CPU_TARGET"] = target if target in runnable_targets() else "host"
     with ExitStack() as patches:
-        for module, limits in SMALL_LIMITS.items() if as_large else ():
+        patches.enter_context(
+            mock.patch.object(pieces, "LONGEST_PIECE", longest_piece or pieces.LONGEST_PIECE)
+        )
+        for module, limits in SMALL_LIMITS.items() if longest_piece else ():
             patches.enter_context(mock.patch.multiple(module, **limits))
         return _first_difference(kernel, arguments, threads, group_size, devices)
 

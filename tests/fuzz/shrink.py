@@ -35,7 +35,7 @@ def _smaller_cases(case):
     for name, text in case.kernel()[1].items():
         yield replace(case, arguments={**case.arguments, name: re.sub(r', "[CF]".*', ")", text)})
     yield replace(case, cpu=("host", case.cpu[1]))
-    yield replace(case, cpu=(case.cpu[0], False))
+    yield replace(case, cpu=(case.cpu[0], 0))
     yield replace(case, bounds="zero")
 
 

@@ -23,7 +23,7 @@ class Pieces:
 
     def __init__(self, body: Body) -> None:
         self.lengths: dict[Statement, int] = {}  # of the piece that starts at a statement
-        self.shared: set[Shareable] = set()  # whatever more than one function touches
+        self.shared: set[Shareable] = set()  # whatever must outlive a call, or pass between functions
         self._sizes: dict[Statement, int] = {}
         self._homes: dict[Shareable, Statement | None] = {}
         if self._measure(body) > LONGEST_WHOLE:
@@ -66,7 +66,8 @@ class Pieces:
                 touched.append(label)
             case nodes.Access(buffer=buffer) | nodes.Declare(buffer=buffer):
                 if buffer.space is not Space.GLOBAL:
-                    self._homes.setdefault(buffer, piece)
+                    # Unless a piece declares it, its contents may have to last until the piece's next call.
+                    self._homes.setdefault(buffer, piece if isinstance(statement, nodes.Declare) else None)
                     touched.append(buffer)
         self._homes.update(dict.fromkeys(introduced(statement), piece))
         self.shared.update(each for each in touched if self._homes.get(each, piece) is not piece)
