@@ -21,6 +21,7 @@ _CHUNKS = 4096
 _LEAST_CHUNK_BYTES = 16 * 1024  # so that the counts stay a small part of the memory
 _TILES = 512, 1024, 2048, 3072, 4096
 _TILE_BYTES = 36 * 1024
+_MOST_PAIRS = 3072  # more take so many registers that a multiprocessor holds only one group
 
 
 def slot_type(length: int) -> np.dtype[Any]:
@@ -67,7 +68,11 @@ def _run_passes(call: Call, words: View, stops: list[_Pair], order: Order) -> No
     """One pass for each digit, lowest first, to each of `stops` in turn."""
     (rows, length), has_indices = words.shape, stops[-1][1] is not None
     slots = slot_type(length)
-    tiles = [tile for tile in _TILES if tile * (words.itemsize + has_indices * slots.itemsize) <= _TILE_BYTES]
+    most = min(
+        _TILE_BYTES // (words.itemsize + has_indices * slots.itemsize),
+        _MOST_PAIRS if has_indices else _TILES[-1],
+    )
+    tiles = [tile for tile in _TILES if tile <= most]
     tile = next((tile for tile in tiles if length <= tile), tiles[-1])
     chunk = tile * max(cdiv(rows * length, _CHUNKS * tile), cdiv(_LEAST_CHUNK_BYTES, tile * words.itemsize))
     groups, size = (rows, cdiv(length, chunk)), (1, DIGITS)
