@@ -20,11 +20,18 @@ _WHOLE_WARP = integer(U32, -1)
 
 class _GpuArithmetic(Arithmetic):
     def opaque(self, a: Reg) -> Reg:
+        return self._moved(a, "b")
+
+    def comparand(self, a: Reg) -> Reg:
+        return self._moved(a, "f") if a.name.startswith("%") else a
+
+    def _moved(self, a: Reg, kind: str) -> Reg:
+        """Through a `mov` that costs nothing. LLVM cannot tell that those of two kinds give the same."""
         code = self.code
         if a.width > 1:
-            return code.assemble([self.opaque(item) for item in code.items(a)])
+            return code.assemble([self._moved(item, kind) for item in code.items(a)])
         register = "r" if a.type.bits == 32 else "l"
-        move = f'asm "mov.b{a.type.bits} $0, $1;", "={register},{register}"'
+        move = f'asm "mov.{kind}{a.type.bits} $0, $1;", "={register},{register}"'
         bits = code.convert("bitcast", a, a.type.unsigned)
         moved = code.define(f"call {bits.llvm} {move}({bits}) nounwind willreturn memory(none)")
         return code.convert("bitcast", bits._replace(name=moved), a.type)

@@ -6,6 +6,7 @@ A float result may be any NaN; `passes/nans.py` has dealt with that.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from math import inf
 
@@ -36,6 +37,8 @@ class Arithmetic:
             return code.binary("f" + op if first.type.is_float else op, first, args[1])
         if op in _INTRINSICS:
             return code.intrinsic(_INTRINSICS[op], *args)
+        if op in ("lt", "le") and first.type.is_float and not any(map(_is_nonzero_constant, args)):
+            return code.compare(_FLOAT_TESTS[op], *map(self.comparand, args))
         if op in _FLOAT_TESTS:
             ordered = op if op in ("eq", "ne") else _sign(first) + op
             return code.compare(_FLOAT_TESTS[op] if first.type.is_float else ordered, first, args[1])
@@ -83,6 +86,14 @@ class Arithmetic:
     def opaque(self, a: Reg) -> Reg:
         """The same float, with nothing known about it."""
         return self.code.intrinsic("arithmetic.fence", a)
+
+    def comparand(self, a: Reg) -> Reg:
+        """The same float, for a test that may meet two zeros.
+
+        Where a target has `minnum`, LLVM makes that of `a if a < 0 else 0`, which is wrong for -0. Such a
+        target must hide that the value tested is the value selected.
+        """
+        return a
 
     def op_isinf(self, a: Reg) -> Reg:
         return self.code.compare("oeq", self.op_abs(a), inf)
@@ -261,8 +272,18 @@ class SimdArithmetic(Arithmetic):
         )
 
 
+class ArmArithmetic(SimdArithmetic):
+    def comparand(self, a: Reg) -> Reg:
+        return self.op_neg(self.opaque(self.op_neg(a)))  # unlike any value that `op_canonical` selects
+
+
 def _sign(a: Reg) -> str:
     return "s" if a.type.is_signed else "u"
+
+
+def _is_nonzero_constant(a: Reg) -> bool:
+    bits = re.search(r"(\d+) to (float|double)", a.name)
+    return bool(bits and int(bits[1]) % a.type.sign_bit)
 
 
 def _is_plain_constant(divisor: Reg) -> bool:
