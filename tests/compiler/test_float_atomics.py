@@ -59,6 +59,15 @@ def test_cancellation_ties_subnormals_and_overflow(device, type_):
 
 
 @both_types
+@pytest.mark.parametrize("exponents", [(-19, 11), (9, 11), (-22, -17)])
+def test_ties_and_carries_among_values_of_ordinary_size(device, type_, exponents):
+    last_bits = rng.integers(0, 4, (3000, 6)) * np.finfo(type_.dtype).eps
+    significands = (rng.choice([1, 1.5], last_bits.shape) + last_bits) * rng.choice([-1, 1], last_bits.shape)
+    rows = np.ldexp(significands, rng.integers(*exponents, last_bits.shape)).astype(type_.dtype)
+    assert sums_of(rows, device=device) == exact_sums(type_, rows)
+
+
+@both_types
 def test_infinities_nan_and_zeros(device, type_):
     inf, nan = np.inf, np.nan
     rows = np.array(

@@ -192,9 +192,11 @@ class Ledger:
             b.leave()
         index = unflatten(b, cell, list(extents(b, self._buffer)))
         own_limb, own_parts, own_special = self._split(b, b.load(self._buffer, index))
-        marks = b.op("or", b.op("or", marks, own_special), 1 << (self._home[-1] >> self._coarseness))
-        if self._type is F32:
-            self._settle_at_home(b, index, marks, home[0], own_limb, own_parts[0])
+        marks = b.op("or", marks, own_special)
+        away = marks if self._type is F64 else b.op("and", marks, ~(1 << self._home[0]))
+        with b.when(b.op("and", b.op("eq", away, 0), b.op("eq", own_limb, self._home[0]))):
+            self._settle_at_home(b, index, home, own_parts)
+        marks = b.op("or", marks, 1 << (self._home[-1] >> self._coarseness))
         known: list[tuple[Value, Value, Value]] = [
             (Const.of(I64, limb), taken.low, taken.high) for limb, taken in zip(self._home, home, strict=True)
         ]
@@ -210,16 +212,23 @@ class Ledger:
             total = b.op("select", b.op("eq", special, mark), result, total)
         b.store(self._buffer, index, total)
 
-    def _settle_at_home(
-        self, b: Builder, index: list[Value], marks: Value, home: Taken, own_limb: Value, own_part: Value
-    ) -> None:
-        """End the thread here if all that an f32 has taken fits one integer, whose cast is the rounding."""
-        fits = b.op("lt", b.op("abs", home.high), 1 << 29)
-        is_home = b.op("and", b.op("eq", marks, 1 << self._home[0]), b.op("eq", own_limb, self._home[0]))
-        with b.when(b.op("and", fits, is_home)):
-            total = b.op("add", b.op("add", b.op("shl", home.high, 32), home.low), own_part)
-            weight = 2.0 ** (32 * self._home[0] - _BIAS - self._one - F32.fraction_bits)
-            b.store(self._buffer, index, b.op("mul", b.cast(total, F32), weight))
+    def _settle_at_home(self, b: Builder, index: list[Value], home: list[Taken], own: list[Value]) -> None:
+        """End the thread here unless the sum, all of which is in the home limbs, is about to outgrow them."""
+        lows = [b.op("add", taken.low, part) for taken, part in zip(home, own, strict=True)]
+        weight = 2.0 ** (32 * self._home[0] - _BIAS - self._one - self._type.fraction_bits)
+        with b.when(b.op("lt", b.op("abs", home[-1].high), 1 << 29)):
+            top = b.op("add", b.op("shl", home[-1].high, 32), lows[-1])
+            if self._type is F32:
+                total = b.cast(top, F32)
+            else:  # the sum of two exact doubles, whose addition is the only rounding
+                top = b.op("add", top, b.op("add", home[0].high, b.op("shr", lows[0], 32)))
+                bottom = b.op(
+                    "or", b.op("shl", b.op("and", top, 0xFFFF), 32), b.op("and", lows[0], 0xFFFFFFFF)
+                )
+                total = b.op(
+                    "add", b.op("mul", b.cast(b.op("shr", top, 16), F64), 2.0**48), b.cast(bottom, F64)
+                )
+            b.store(self._buffer, index, b.op("mul", total, weight))
             b.leave()
 
     def _take(self, b: Builder, cell: Value, limb: Operand) -> Taken:

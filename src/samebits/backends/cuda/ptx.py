@@ -1,8 +1,8 @@
 """Translate a module into PTX that the driver compiles correctly.
 
 ptxas 13.0 takes the lowest integer's `abs` to be positive, and at 16 bits its negation too. It takes an f32's
-`abs` never to be a NaN, and makes a minimum of `1 if a > 1 else a`, which loses a NaN's bits. LLVM makes those
-instructions out of many others, so they are replaced only in the finished text.
+`abs` never to be a NaN, and makes a minimum of `1 if a > 1 else a`, which loses a NaN's bits. LLVM makes
+those instructions out of many others, so they are replaced only in the finished text.
 """
 
 from __future__ import annotations
