@@ -1,5 +1,6 @@
 """Hand-written kernels on the CPU."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+import samebits as sb
 from benchmarks import kernels
 from benchmarks.harness import OURS, Contender, workload
 
@@ -167,6 +169,8 @@ saxpy(0.5, x, y)
 
 @workload("cold-start", "cpu", "New process: import, compile and run saxpy, empty cache", 1.2)
 def cold_start():
+    compileall.compile_dir(Path(sb.__file__).parent, quiet=1)  # as pip did for the peers
+
     def first_run(name):
         __import__(name.lower())
         arrays = "import numpy as np\nx, y = np.arange(1024, dtype='f4'), np.ones(1024, 'f4')"

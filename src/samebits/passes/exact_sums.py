@@ -5,9 +5,10 @@ two. A limb that wraps carries into the one two above it, so no number of update
 
 An array's ledger is all zeros between launches. It holds a flag for each page of cells, and then copies of
 the planes: one plane of marks, which say which limbs and special values a cell has taken, and one per limb.
-Workers use different copies so as not to contend. An update that finds its limb zero marks it and lists
-the page; so settling visits only those pages, and in them only the marked planes. The home limbs, where most
-values land, are always visited. They need a mark only to tell a sum of zero from no sum at all.
+An f64's planes are interleaved in pairs, so that most updates touch one cache line. Workers use different
+copies so as not to contend. An update that finds its limb zero marks it and lists the page; so settling
+visits only those pages, and in them only the marked planes. The home limbs, where most values land, are
+always visited. They need a mark only to tell a sum of zero from no sum at all.
 """
 
 from __future__ import annotations
@@ -18,10 +19,10 @@ from math import inf, nan
 from typing import NamedTuple, TypeGuard
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder, Operand, Variable
+from samebits.ir.builder import Builder, Operand, Variable, as_value
 from samebits.ir.nodes import Body, Buffer, Const, Statement, Value
 from samebits.ir.types import F32, F64, I32, I64, Type
-from samebits.passes.lowered import extents, flatten, product, unflatten
+from samebits.passes.lowered import Prefetch, extents, flatten, product, unflatten
 from samebits.passes.rewrite import Rewriter
 from samebits.passes.stages import Scratch, Stage
 
@@ -39,9 +40,13 @@ def limb_count(type_: Type) -> int:
     return 11 if type_ is F32 else 68
 
 
+def limbs_per_add(type_: Type) -> int:
+    return 1 if type_ is F32 else 2
+
+
 def ledger_words(type_: Type, cells: int, copies: int) -> int:
     pages = -(-cells // PAGE)
-    return (pages | 7) + 1 + copies * (limb_count(type_) + 1) * (pages * PAGE + 8)
+    return (pages | 7) + 1 + copies * (limb_count(type_) + limbs_per_add(type_)) * (pages * PAGE + 8)
 
 
 def summed_buffers(body: Body) -> list[Buffer]:
@@ -80,7 +85,7 @@ class Ledger:
         self._coarseness = int(self._type is F64)  # an f64 has more limbs than a mark has bits
         self._one = Const.of(self._type, 1.0).bits >> self._type.fraction_bits  # the exponent field of 1.0
         home = (self._one + _BIAS) >> 5
-        self._home = range(home, home + 1 + self._coarseness)
+        self._home = range(home, home + limbs_per_add(self._type))
 
     def count_number(self, b: Builder) -> Value:
         """Arguments that are one and the same array share a ledger, and so its count of listed pages."""
@@ -91,14 +96,16 @@ class Ledger:
         cells = product(b, extents(b, self._buffer))
         pages = b.op("floordiv", b.op("add", cells, PAGE - 1), PAGE)
         plane = b.op("add", b.op("mul", pages, PAGE), 8)  # not a power of two, which caches dislike
-        planes_before = b.op("add", b.op("mul", copy, limb_count(self._type) + 1), 1)
+        width = limbs_per_add(self._type)
+        planes_before = b.op("add", b.op("mul", copy, limb_count(self._type) + width), width)
         start = b.op("add", b.op("add", b.op("or", pages, 7), 1), b.op("mul", planes_before, plane))
         narrow = self._index_type
-        first = b.op("add", b.cast(start, narrow), b.cast(cell, narrow))
+        first = b.op("add", b.cast(start, narrow), b.op("mul", b.cast(cell, narrow), width))
 
         def place(limb: Operand) -> list[Value]:
-            limb = b.cast(limb, narrow) if isinstance(limb, Value) else limb
-            return [b.cast(b.op("add", first, b.op("mul", b.cast(plane, narrow), limb)), I64)]
+            limb = b.cast(as_value(limb, narrow), narrow)
+            across = b.op("mul", b.cast(plane, narrow), b.op("and", limb, -width))
+            return [b.cast(b.op("add", b.op("add", first, across), b.op("and", limb, width - 1)), I64)]
 
         return place
 
@@ -124,10 +131,17 @@ class Ledger:
     def _mark(self, b: Builder, limb: Value) -> Value:
         return b.op("shl", Const.of(I64, 1), b.cast(b.op("shr", limb, self._coarseness), I64))
 
+    def _own_places(self, b: Builder, cell: Value) -> Callable[[Operand], list[Value]]:
+        copy = b.op("mod", b.query("worker"), b.query("scratch_word", self._first_word + 2))
+        return self._places(b, copy, cell)
+
+    def prefetch(self, b: Builder, index: tuple[Value, ...], value: Value) -> None:
+        place = self._own_places(b, cell_number(b, self._buffer, index))
+        b.add(Prefetch(self._planes, tuple(place(self._split(b, value)[0]))))
+
     def add(self, b: Builder, index: tuple[Value, ...], value: Value, count: tuple[Buffer, Value]) -> None:
         """`count` is where the number of listed pages is."""
         cell = cell_number(b, self._buffer, index)
-        copy = b.op("mod", b.query("worker"), b.query("scratch_word", self._first_word + 2))
 
         def list_page() -> None:
             page = b.op("floordiv", cell, PAGE)
@@ -136,7 +150,7 @@ class Ledger:
                 with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
                     b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
 
-        self._add_to_limbs(b, self._places(b, copy, cell), value, list_page)
+        self._add_to_limbs(b, self._own_places(b, cell), value, list_page)
 
     def _add_to_limbs(
         self, b: Builder, place: Callable[[Operand], list[Value]], value: Value, announce: Callable[[], None]

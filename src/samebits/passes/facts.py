@@ -25,4 +25,5 @@ class Facts(NamedTuple):
     streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
+    far_sums: bool = False  # some ledger is too large for a core's own caches
     own_sums: bool = False  # each worker has its own copy of every ledger

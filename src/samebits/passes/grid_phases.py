@@ -20,6 +20,7 @@ from samebits.passes.grid_collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tre
 from samebits.passes.lowered import from_word, to_word
 from samebits.passes.rewrite import answer_queries
 from samebits.passes.running_sums import RunningSums
+from samebits.passes.scouts import with_scout
 from samebits.passes.stages import WORK, Run, Schedule, Scratch, Stage, thread_count
 
 # Words of the working memory. The first cache lines are left to the machine's barrier.
@@ -43,6 +44,7 @@ class _Grid:
         self._rank = program.rank
         self._group_size = program.group_size
         self._facts = facts
+        self._scouts = facts.far_sums and not program.group_size and program.bounds != "unchecked"
         self.cuts = Cuts(body, Scope.GRID)
         self.ledgers = {
             buffer: Ledger(
@@ -79,6 +81,9 @@ class _Grid:
         return b.op(
             "add", b.op("mul", b.query("group_id", axis), self._group_size[axis]), b.query("local_id", axis)
         )
+
+    def scouted(self, thread: Body) -> Body:
+        return with_scout(thread, self._rank, self.ledgers) if self._scouts else thread
 
     def padded_count(self, b: Builder) -> Value:
         return b.op("and", b.op("add", thread_count(b, self._rank), 63), -64)
@@ -166,7 +171,7 @@ class _GridPhase(Phase):
             sums = RunningSums()
             stage.thread, stage.after = (
                 lower_exact_sums(body, grid.ledgers, self._count_of)
-                for body in (sums.rewrite(thread), sums.flush())
+                for body in (sums.rewrite(grid.scouted(thread)), sums.flush())
             )
             stage.lasting = sums.buffers
         stage.thread = answer_queries(

@@ -60,6 +60,14 @@ class SafeLoad(nodes.Load):
 
 
 @dataclass(eq=False, slots=True)
+class Prefetch(nodes.Access):
+    """CPU: a hint that the element will soon be updated. It never faults."""
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.index
+
+
+@dataclass(eq=False, slots=True)
 class Drain(nodes.Statement):
     """GPU: a whole warp answers the block's barriers, until all the block's warps are here."""
 

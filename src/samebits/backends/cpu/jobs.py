@@ -27,7 +27,8 @@ _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 
 # Up to this many cells in all, each worker adds into its own ledger, with no locked instruction.
 _MOST_PRIVATE_CELLS = 1 << 24
-
+# Ledgers whose usual limbs take this much are worth prefetching.
+_LEAST_FAR_BYTES = 1 << 22
 
 # The sizes of private copies for integer atomics, and how many threads must share each cell of one.
 _ROOMS = (1 << 8, 1 << 12, 1 << 16)
@@ -78,6 +79,7 @@ class _Sharing:
         self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
         self.units, self.grain = units, -(-grain // step) * step
         facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
+        facts = facts._replace(far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES)
         self.facts = facts._replace(streamed=streamed_arguments(program, threads, layouts, cpu))
 
 

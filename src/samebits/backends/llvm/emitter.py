@@ -28,7 +28,7 @@ from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
 from samebits.passes.counted_loops import may_run_long
 from samebits.passes.lanes import LaneShapes
-from samebits.passes.lowered import Drain, Fault, SafeLoad, definitions
+from samebits.passes.lowered import Drain, Fault, Prefetch, SafeLoad, definitions
 from samebits.passes.stages import Run
 
 
@@ -149,6 +149,8 @@ class _Emitter:
                 old = memory.atomic(statement, self._index(statement), list(map(self._get, args)), mask)
                 if result:
                     self._set(result, old)
+            case Prefetch(buffer=buffer):
+                memory.prefetch(buffer, self._index(statement))
             case nodes.Declare(buffer=buffer):
                 memory.clear(buffer)
             case nodes.Barrier(scope=scope):

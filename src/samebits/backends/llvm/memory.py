@@ -15,6 +15,7 @@ from samebits.passes.records import LONGEST_RECORD
 from samebits.passes.stages import Scratch
 
 _STREAM_ALIGNMENT = 16  # the least that the instructions need, and the most that NumPy gives
+_PREFETCH_TO_WRITE = tuple(integer(I32, option) for option in (1, 3, 1))
 _RMW = {"exchange": "xchg"}
 _ABSORBING = ("min", "max", "and", "or")
 
@@ -151,6 +152,13 @@ class Memory:
                 code.store(self._pointer_of(address, lane), code.extract(vector, lane), array.alignment)
         else:
             one_by_one()
+
+    def prefetch(self, buffer: Buffer, index: Sequence[Lanes]) -> None:
+        """Inactive lanes too, for which any address is harmless."""
+        address = self._address(buffer, index)
+        for lane in range(self._lanes):
+            pointer = self._pointer_of(address, integer(U32, lane))
+            self._code.call("void", "llvm.prefetch.p0", pointer, *_PREFETCH_TO_WRITE)
 
     def start_of_records(
         self, buffer: Buffer, index: Sequence[Lanes], field: int, fields: int

@@ -17,7 +17,7 @@ from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
-from samebits.passes.exact_sums import PAGE, WORDS_PER_LEDGER, ledger_words
+from samebits.passes.exact_sums import PAGE, WORDS_PER_LEDGER, ledger_words, limbs_per_add
 from samebits.passes.stages import Schedule, Scratch
 from samebits.passes.survey import survey_of
 from samebits.source import caller_span
@@ -62,6 +62,7 @@ class Ledgers:
             assert isinstance(layout, ArrayLayout)
             self._arrays.append(_Summed(buffer, position, layout))
         self.most_cells = max((prod(array.layout.shape) for array in self._arrays), default=0)
+        self.home_bytes = sum(8 * limbs_per_add(a.buffer.type) * prod(a.layout.shape) for a in self._arrays)
         self.nbytes = self.list_bytes = 0
         self.are_small = bool(self._arrays)
         self._places: list[tuple[int, int, int]] = []
