@@ -12,6 +12,7 @@ from samebits.ir.samples import random_values
 from samebits.ir.types import F32, F64
 
 rng = np.random.default_rng(0)
+LARGE = 600_001  # cells that a CPU prefetches, and rounds in vectors
 both_types = pytest.mark.parametrize("type_", [F32, F64], ids=str)
 
 
@@ -23,10 +24,13 @@ def scatter(cells, index, values):
 
 def sums_of(rows, **options):
     """Each row's first value, after an atomic add of each of the others, in a random order."""
-    cells, order = rows[:, 0].copy(), rng.permutation(rows[:, 1:].size)
+    order = rng.permutation(rows[:, 1:].size)
     index = np.arange(len(rows)).repeat(rows.shape[1] - 1)
-    scatter.launch(cells, index[order], rows[:, 1:].ravel()[order], threads=len(order), **options)
-    return bits(cells).tolist()
+    small, large = rows[:, 0].copy(), np.resize(rows[:, 0], LARGE)
+    for cells in small, large:
+        scatter.launch(cells, index[order], rows[:, 1:].ravel()[order], threads=len(order), **options)
+    assert large.tobytes() == small.tobytes() + np.resize(rows[:, 0], LARGE)[len(rows) :].tobytes()
+    return bits(small).tolist()
 
 
 def exact_sums(type_, rows):
@@ -217,3 +221,27 @@ def test_zeros_and_special_values_in_a_fixed_cell(device, type_, odd, expected):
     values[50] = odd
     totals.launch(cells, values, np.zeros(99, bool), threads=99, device=device)
     assert cells.tobytes() == np.array([expected, expected, -0.0], type_.dtype).tobytes()
+
+
+@sb.kernel
+def deposit(cells, order, places, values):
+    i = sb.global_id()
+    if order[i] >= 0:
+        value = np.exp(np.sin(values[i]))
+        for side in range(2):
+            sb.atomic_add(cells, places[order[i]] + side, value)
+    order[i] = 1 << 40
+
+
+def test_looking_ahead_for_cells_changes_no_result_and_makes_no_fault():
+    order, places = rng.integers(-50, 50, 100_000), rng.integers(0, LARGE - 1, 50)
+    values = rng.standard_normal(len(order))
+    assert "llvm.prefetch" in deposit.source(np.zeros(LARGE), order, places, values, threads=9, form="llvm")
+    assert "llvm.prefetch" not in deposit.source(np.zeros(999), order, places, values, threads=9, form="llvm")
+    results = [np.zeros(LARGE), np.zeros(LARGE)]
+    for cells, device in zip(results, ("cpu", "reference"), strict=True):
+        deposit.launch(cells, order.copy(), places, values, threads=len(order), device=device)
+    assert results[0].tobytes() == results[1].tobytes()
+    order[[70_001, 70_020]] = 1 << 41, 1 << 42
+    with pytest.raises(sb.BoundsError, match="70001"):
+        deposit.launch(results[0], order, places, values, threads=len(order), device="cpu")

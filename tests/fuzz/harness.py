@@ -18,7 +18,12 @@ SMALL_LIMITS = {
     "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0},
     "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0, "READ_PER_WRITTEN": 0},
     "samebits.backends.cpu.strips": {"CACHE_BYTES": 0},
-    "samebits.backends.cpu.jobs": {"_THREADS_PER_CELL": 1, "_ROOMS": (4, 64), "_LEAST_FAR_BYTES": 1},
+    "samebits.backends.cpu.jobs": {
+        "_THREADS_PER_CELL": 1,
+        "_ROOMS": (4, 64),
+        "_LEAST_FAR_BYTES": 1,
+        "_LEAST_CELLS_FOR_LANES": 1,
+    },
     "samebits.backends.cuda.compiler": {"_TALLY_LEAST_THREADS": 0},
 }
 

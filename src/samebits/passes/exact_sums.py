@@ -20,9 +20,9 @@ from typing import NamedTuple, TypeGuard
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, Variable, as_value
-from samebits.ir.nodes import Body, Buffer, Const, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Scope, Statement, Value
 from samebits.ir.types import F32, F64, I32, I64, Type
-from samebits.passes.lowered import Prefetch, extents, flatten, product, unflatten
+from samebits.passes.lowered import Prefetch, extents, flatten, product, unflatten, within
 from samebits.passes.rewrite import Rewriter
 from samebits.passes.stages import Scratch, Stage
 
@@ -72,7 +72,10 @@ class Taken(NamedTuple):
 class Ledger:
     """The code that reads and writes one array's ledger."""
 
-    def __init__(self, buffer: Buffer, first_word: int, *, small: bool, exclusive: bool) -> None:
+    def __init__(
+        self, buffer: Buffer, first_word: int, *, small: bool, exclusive: bool, lanes: int = 1
+    ) -> None:
+        self._lanes = lanes  # of the settling
         self._buffer = buffer
         self._type = buffer.type
         self._first_word = first_word
@@ -190,14 +193,16 @@ class Ledger:
                 b.jump(absorbed)
 
     def settling(self) -> Stage:
-        """A stage, with `PAGE` threads for each listed page, that rounds the sums and clears the ledger."""
-        b = Builder()
-        thread = b.query("global_id")
-        page, offset = b.load(self._pages, [b.op("floordiv", thread, PAGE)]), b.op("mod", thread, PAGE)
+        """A stage, with a lane for each cell of each listed page, that rounds the sums and clears them."""
+        b, lanes = Builder(), self._lanes
+        listed, chunk = (b.op(op, b.query("global_id"), PAGE // lanes) for op in ("floordiv", "mod"))
+        page, offset = b.load(self._pages, [listed]), b.op("mul", chunk, lanes)
         with b.when(b.op("eq", offset, 0)):
             b.store(self._flags, [page], 0)
+        if lanes > 1:
+            offset = b.op("add", offset, within(b, b.query("lane"), 0, lanes - 1))
         self._settle(b, b.op("add", b.op("mul", page, PAGE), offset))
-        return Stage(b.finish(), is_helper=True)
+        return Stage(b.finish(), is_helper=True, lanes=lanes)
 
     def _settle(self, b: Builder, cell: Value) -> None:
         marks = self._take(b, cell, -1).bits
@@ -251,7 +256,10 @@ class Ledger:
         with b.count(0, b.query("scratch_word", self._first_word + 2), 1, low, high, bits) as copy:
             place = self._places(b, copy, cell)(limb)
             word = b.load(self._planes, place)
-            with b.when(b.op("ne", word, 0)):  # or untouched memory would become resident
+            is_used = b.op("ne", word, 0)
+            if self._lanes > 1 and isinstance(limb, int):  # a masked store is slow
+                is_used = b.op("ne", b.collective(Scope.SUBGROUP, "ballot", is_used), 0)
+            with b.when(is_used):  # or untouched memory would become resident
                 b.store(self._planes, place, 0)
             b.write(low, b.op("add", b.read(low), b.op("and", word, 0xFFFFFFFF)))
             b.write(high, b.op("add", b.read(high), b.op("shr", word, 32)))

@@ -26,4 +26,5 @@ class Facts(NamedTuple):
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
     far_sums: bool = False  # some ledger is too large for a core's own caches
+    settling_lanes: int = 1  # the cells of a ledger that are rounded at a time
     own_sums: bool = False  # each worker has its own copy of every ledger

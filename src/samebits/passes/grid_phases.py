@@ -48,7 +48,11 @@ class _Grid:
         self.cuts = Cuts(body, Scope.GRID)
         self.ledgers = {
             buffer: Ledger(
-                buffer, WORK + 1 + WORDS_PER_LEDGER * number, small=facts.small_sums, exclusive=facts.own_sums
+                buffer,
+                WORK + 1 + WORDS_PER_LEDGER * number,
+                small=facts.small_sums,
+                exclusive=facts.own_sums,
+                lanes=facts.settling_lanes,
             )
             for number, buffer in enumerate(summed_buffers(program.body))
         }
@@ -137,7 +141,7 @@ class _Grid:
             for number, settling in enumerate(settlings):
                 pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + number)])
                 with b.when(b.op("ne", pages, 0)):
-                    b.add(Run(settling, (b.op("mul", pages, PAGE), now)))
+                    b.add(Run(settling, (b.op("mul", pages, PAGE // settling.lanes), now)))
             with b.when(b.op("eq", b.read(phase), 0)):
                 b.jump(done)
             b.write(turn, b.op("add", now, 1))

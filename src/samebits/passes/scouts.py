@@ -53,6 +53,8 @@ class _Scouting(Rewriter):
 
     def statement(self, statement: Statement) -> None:
         match statement:
+            case nodes.Loop() if _ends_at_its_label(statement):
+                self._unknown.update(statement.results())
             case nodes.Loop():
                 self.b.leave()
             case nodes.Load(buffer=buffer) if buffer.space is Space.GLOBAL and not isinstance(
@@ -70,6 +72,16 @@ class _Scouting(Rewriter):
                 pass
             case _:
                 self.copy(statement)
+
+
+def _ends_at_its_label(loop: nodes.Loop) -> bool:
+    inside = list(nodes.walk([loop]))
+    labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
+    labels |= {s.head for s in inside if isinstance(s, nodes.Loop)}
+    targets = {s.target for s in inside if isinstance(s, nodes.Jump)}
+    return (
+        loop.label in targets and targets <= labels and not any(isinstance(s, nodes.Return) for s in inside)
+    )
 
 
 def _pruned(body: Body) -> Body:

@@ -46,6 +46,7 @@ class Stage:
     publish: Callable[[Builder, dict[str, Value]], None] | None = None
     lasting: list[Buffer] = field(default_factory=list)
     after: Body = field(default_factory=lambda: [nodes.Return()])
+    lanes: int = 1  # in each of a helper's threads; only a CPU can have more
 
 
 @dataclass(eq=False, slots=True)

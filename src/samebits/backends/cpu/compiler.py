@@ -78,8 +78,8 @@ def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSiz
     functions: list[tuple[CpuMachine, Body]] = []
 
     def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
-        lanes = 1 if stage.is_helper else lanes_of(program, cpu)
-        if lanes > 1 and not program.group_size:
+        lanes = stage.lanes if stage.is_helper else lanes_of(program, cpu)
+        if not (stage.is_helper or program.group_size):
             lanes = lanes_that_pay(stage.thread, program, facts, lanes)
         body = lower_task(
             program, facts, stage, lanes, mailbox, PrivateCopies(program, facts, survey_of(program).tallied)

@@ -29,6 +29,8 @@ _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 _MOST_PRIVATE_CELLS = 1 << 24
 # Ledgers whose usual limbs take this much are worth prefetching.
 _LEAST_FAR_BYTES = 1 << 22
+# With fewer cells, rounding them in vectors does not repay the time to compile that.
+_SETTLING_LANES, _LEAST_CELLS_FOR_LANES = 8, 1 << 15
 
 # The sizes of private copies for integer atomics, and how many threads must share each cell of one.
 _ROOMS = (1 << 8, 1 << 12, 1 << 16)
@@ -79,7 +81,10 @@ class _Sharing:
         self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
         self.units, self.grain = units, -(-grain // step) * step
         facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
-        facts = facts._replace(far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES)
+        facts = facts._replace(
+            far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES,
+            settling_lanes=_SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
+        )
         self.facts = facts._replace(streamed=streamed_arguments(program, threads, layouts, cpu))
 
 
