@@ -1,8 +1,8 @@
 """CPU: let each thread prefetch the cells to which a later thread will add floats.
 
-An exact sum has so many instructions that a core waits for few cells at once. A scout is the part of the later
-thread's body that finds its cells. It changes nothing, and its loads keep their checks, so it may read stale
-memory. Needs: bounds lowered, and not "unchecked".
+An exact sum has so many instructions that a core waits for few cells at once. A scout is the part of the
+later thread's body that finds its cells. It changes nothing, and its loads keep their checks, so it may read
+stale memory. Needs: bounds lowered, and not "unchecked".
 """
 
 from __future__ import annotations
@@ -57,21 +57,21 @@ class _Scouting(Rewriter):
                 self._unknown.update(statement.results())
             case nodes.Loop():
                 self.b.leave()
-            case nodes.Load(buffer=buffer) if buffer.space is Space.GLOBAL and not isinstance(
-                buffer, Scratch
-            ):
+            case nodes.Load(buffer=buffer) if _is_argument(buffer):
                 self.copy(statement)
             case nodes.Access(buffer=buffer, index=index):
                 self._unknown.update(statement.results())
                 if is_float_add(statement) and not all(isinstance(each, Const) for each in index):
-                    value = (
-                        self.value(statement.args[0]) if self._finds_values else Const.of(buffer.type, 1.0)
-                    )
-                    self._ledgers[buffer].prefetch(self.b, self.values(index), value)
+                    value = statement.args[0] if self._finds_values else Const.of(buffer.type, 1.0)
+                    self._ledgers[buffer].prefetch(self.b, self.values(index), self.value(value))
             case nodes.Declare() | Fault():
                 pass
             case _:
                 self.copy(statement)
+
+
+def _is_argument(buffer: Buffer) -> bool:
+    return buffer.space is Space.GLOBAL and not isinstance(buffer, Scratch)
 
 
 def _ends_at_its_label(loop: nodes.Loop) -> bool:
