@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, Variable, as_value
-from samebits.ir.nodes import Body, Const, Space, Value
+from samebits.ir.nodes import Body, Buffer, Const, Space, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, I64
 from samebits.passes.common_stores import sink_common_stores
@@ -43,7 +43,7 @@ def run_row(
     """Run `body` for each `position` in `start..stop-1`."""
     body = simplify(body)
     length = stop - start if isinstance(start, int) and isinstance(stop, int) else None
-    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS_FOR_RUNS):
+    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS_FOR_RUNS or _asks_lane(body)):
         with b.count(start, stop, 1) as first:
             inline(b, body, {position: first})
     elif length is not None and length <= lanes:
@@ -51,16 +51,31 @@ def run_row(
             inline(b, body, {position: b.op("add", lane_of(b, lanes), start)})
     else:
         is_whole = length is not None and length % lanes == 0
-        _Row(b, body, position, lanes, is_whole, is_one_of_many).run(start, stop)
+        odd_alone = not is_whole and _is_better_alone(body)
+        _Row(b, body, position, lanes, is_whole, odd_alone, is_one_of_many).run(start, stop)
+
+
+def run_turns(b: Builder, body: Body, counter: Value, start: Value, stop: Value, lanes: int) -> None:
+    """The same for the turns of one thread's loop. Odd turns run alone, which keeps their faults in order."""
+    _Row(b, simplify(body), counter, lanes, is_whole=False, odd_alone=True, is_one_of_many=True).run(
+        start, stop
+    )
 
 
 class _Row:
     def __init__(
-        self, b: Builder, body: Body, position: Value, lanes: int, is_whole: bool, is_one_of_many: bool
+        self,
+        b: Builder,
+        body: Body,
+        position: Value,
+        lanes: int,
+        is_whole: bool,
+        odd_alone: bool,
+        is_one_of_many: bool,
     ) -> None:
         self._b, self._body, self._position, self._lanes = b, body, position, lanes
         self._is_whole = is_whole
-        self._odd_alone = not is_whole and _is_better_alone(body)
+        self._odd_alone = odd_alone
         self._finishes_runs = self._odd_alone and is_one_of_many and lanes > 1
 
     def run(self, start: Operand, stop: Operand) -> None:
@@ -124,29 +139,36 @@ class _Row:
 
 
 def _is_better_alone(body: Body) -> bool:
-    """Whether to run odd threads one by one, since masks would cost more than their arithmetic.
+    """Whether to run odd threads one by one, since masks would cost more than their arithmetic."""
+    has_loop = any(isinstance(statement, nodes.Loop) for statement in nodes.walk(body))
+    is_brief = arithmetic_is_light(body) and not has_loop
+    return is_lane_blind(body) and (is_brief or _checks_in(body) > _MOST_MASKED_CHECKS)
 
-    All lanes then do the same, so nothing may count them or need them in step.
-    """
-    work, has_loop = 0, False
+
+def is_lane_blind(body: Body) -> bool:
+    """Whether all lanes may run one and the same thread: nothing counts them, or needs them in step."""
     for statement in nodes.walk(body):
         match statement:
             case nodes.Atomic() | nodes.Collective() | nodes.Barrier() | nodes.Query(name="lane"):
                 return False
-            case nodes.Access(buffer=buffer):
-                if buffer.space is Space.LOCAL:
-                    return False
-                work -= _LIGHT_WORK
-            case nodes.Apply(op=op, result=result) if op in OPS and result.type.is_float:
-                work += OPS[op].cost
-            case nodes.Loop():
-                has_loop = True
-    return (work <= 0 and not has_loop) or _checks_in(body) > _MOST_MASKED_CHECKS
+            case nodes.Access(buffer=Buffer(space=Space.LOCAL)):
+                return False
+    return True
+
+
+def arithmetic_is_light(body: Body) -> bool:
+    applied = (s for s in nodes.walk(body) if isinstance(s, nodes.Apply) and s.result.type.is_float)
+    work = sum(OPS[apply.op].cost for apply in applied if apply.op in OPS)
+    return work <= _LIGHT_WORK * sum(isinstance(statement, nodes.Access) for statement in nodes.walk(body))
 
 
 def _argument_accesses(body: Body) -> int:
     buffers = (statement.buffer for statement in nodes.walk(body) if isinstance(statement, nodes.Access))
     return sum(not isinstance(buffer, Scratch) for buffer in buffers)
+
+
+def _asks_lane(body: Body) -> bool:
+    return any(isinstance(s, nodes.Query) and s.name == "lane" for s in nodes.walk(body))
 
 
 def _checks_in(body: Body) -> int:

@@ -14,6 +14,7 @@ from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Value
 from samebits.ir.types import I64
 from samebits.passes.cpu_rows import lane_of, run_row
 from samebits.passes.facts import Facts
+from samebits.passes.grid_strides import grid_stride_of
 from samebits.passes.group_phases import run_in_phases
 from samebits.passes.lowered import group_counts, unflatten
 from samebits.passes.private_atomics import PrivateCopies
@@ -36,6 +37,8 @@ def lower_task(
             inline(b, with_global_ids(stage.thread, [thread]), {})
     elif program.group_size:
         _run_groups(b, thread_body, program.group_size, lanes)
+    elif program.rank == 1 and (strided := grid_stride_of(thread_body)):
+        strided.run(b, lanes)
     elif facts.strip:
         with b.count(0, b.query("num_threads", program.rank - 1), facts.strip) as edge:
             _run_rows(b, thread_body, program.rank, lanes, (edge, b.op("add", edge, facts.strip)))

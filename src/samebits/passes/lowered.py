@@ -85,6 +85,16 @@ def may_thin(body: Body, scope: Scope) -> bool:
     )
 
 
+def is_self_contained(statements: Body) -> bool:
+    """Whether a thread that enters the statements can leave them only at their end."""
+    inside = list(nodes.walk(statements))
+    labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
+    labels |= {s.head for s in inside if isinstance(s, nodes.Loop)}
+    return not any(
+        isinstance(s, nodes.Return) or (isinstance(s, nodes.Jump) and s.target not in labels) for s in inside
+    )
+
+
 def to_word(b: Builder, value: Value) -> Value:
     """A value's bits as a u64."""
     return b.cast(value if value.type is BOOL else b.bitcast(value, value.type.unsigned), U64)

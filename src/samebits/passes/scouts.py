@@ -12,7 +12,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Space, Statement, Value
 from samebits.ir.ops import OPS
 from samebits.passes.exact_sums import Ledger, is_float_add
-from samebits.passes.lowered import Fault, Prefetch
+from samebits.passes.lowered import Fault, Prefetch, is_self_contained
 from samebits.passes.rewrite import Rewriter, inline, with_global_ids
 from samebits.passes.simplify import simplify
 from samebits.passes.stages import Scratch
@@ -53,7 +53,7 @@ class _Scouting(Rewriter):
 
     def statement(self, statement: Statement) -> None:
         match statement:
-            case nodes.Loop() if _ends_at_its_label(statement):
+            case nodes.Loop() if is_self_contained([statement]):
                 self._unknown.update(statement.results())
             case nodes.Loop():
                 self.b.leave()
@@ -72,16 +72,6 @@ class _Scouting(Rewriter):
 
 def _is_argument(buffer: Buffer) -> bool:
     return buffer.space is Space.GLOBAL and not isinstance(buffer, Scratch)
-
-
-def _ends_at_its_label(loop: nodes.Loop) -> bool:
-    inside = list(nodes.walk([loop]))
-    labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
-    labels |= {s.head for s in inside if isinstance(s, nodes.Loop)}
-    targets = {s.target for s in inside if isinstance(s, nodes.Jump)}
-    return (
-        loop.label in targets and targets <= labels and not any(isinstance(s, nodes.Return) for s in inside)
-    )
 
 
 def _pruned(body: Body) -> Body:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from samebits.backends.llvm.toolchain import translate
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Program
 from samebits.passes.cpu_threads import lower_task
 from samebits.passes.facts import Facts
+from samebits.passes.loop_lanes import with_lanes_in_loops
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
 from samebits.passes.private_atomics import PrivateCopies
 from samebits.passes.stages import Stage
@@ -78,12 +80,17 @@ def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSiz
     functions: list[tuple[CpuMachine, Body]] = []
 
     def add_task(name: str, stage: Stage, mailbox: Buffer | None = None) -> None:
-        lanes = stage.lanes if stage.is_helper else lanes_of(program, cpu)
+        lanes = abreast = stage.lanes if stage.is_helper else lanes_of(program, cpu)
         if not (stage.is_helper or program.group_size):
-            lanes = lanes_that_pay(stage.thread, program, facts, lanes)
-        body = lower_task(
-            program, facts, stage, lanes, mailbox, PrivateCopies(program, facts, survey_of(program).tallied)
-        )
+            abreast = lanes_that_pay(stage.thread, program, facts, lanes)
+            if inside := with_lanes_in_loops(
+                stage.thread, program, facts, lanes, has_other_lanes=abreast > 1
+            ):
+                stage, abreast = replace(stage, thread=inside), 1
+            else:
+                lanes = abreast
+        copies = PrivateCopies(program, facts, survey_of(program).tallied)
+        body = lower_task(program, facts, stage, abreast, mailbox, copies)
         functions.append((CpuMachine(Code(name), lanes, cpu, program, facts), body))
 
     work = WorkSize()
