@@ -39,6 +39,7 @@ _FREE = {**_STRAIGHT, "loop": 3, "jump": 3, "atomic": 1.5, "local": 0.7, "swap":
 _GROUPED = {**_FREE, "barrier": 2, "collective": 4, "exchange": 4}
 _SYNCED = {"grid_sync": 2, "grid_collective": 5, "grid_exchange": 5}
 _STAGED_SHARE = 0.06
+_WALKING_SHARE = 0.2
 
 
 def generate(seed, wide=False, staged=False):
@@ -226,4 +227,6 @@ class _Launch:
         target = rng.choice(("host", "host", "host", "x86-64", "x86-64-v3"))
         cpu = target, rng.choice((60, 60, 150, 300, 600)) if rng.random() < 0.3 else 0
         body = block([*start, *end])
-        return Case(self.threads, self.group_size, self.bounds, cpu, body, self.arguments, self.prelude)
+        walks = not (self.grouped or self.syncs or self.wide) and rng.random() < _WALKING_SHARE
+        walk = ("stride" if self.rank == 1 else "row") if walks else ""
+        return Case(self.threads, self.group_size, self.bounds, cpu, body, self.arguments, self.prelude, walk)

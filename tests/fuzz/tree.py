@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 _HARNESS = Path(__file__).with_name("harness.py").read_text()
+_WALKS = {"row": "nk", "stride": "sb.global_id(), nk, sb.num_threads()"}
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Case:
     body: Node
     arguments: dict = field(default_factory=dict)  # how the script makes each, by name
     prelude: dict = field(default_factory=dict)  # ids and buffers that the kernel starts by naming
+    walk: str = ""  # a "row" or "stride" loop that stands in for the launch's last axis
 
     def kernel(self):
         """The kernel's source with its helpers, and the arguments that it uses."""
@@ -75,19 +77,25 @@ class Case:
         text = "\n".join([body, *helpers])
         prelude = _used(self.prelude, text)
         arguments = _used(self.arguments, " ".join([text, *prelude.values()]))
+        if self.walk:
+            prelude = {name: value for name, value in prelude.items() if name not in ("k", "nk")}
+            arguments |= {"nk": "THREADS[-1]"}
+            body = f"for k in range({_WALKS[self.walk]}):\n{textwrap.indent(body, '    ')}"
         body = "\n".join([*(f"{name} = {value}" for name, value in prelude.items()), body])
         head = f'@sb.kernel(bounds="{self.bounds}")\ndef kernel({", ".join(arguments)}):\n'
         source = "\n\n\n".join([*helpers, head + textwrap.indent(body, "    ")])
-        return source.replace("ALL, ", "".join(f"{name}, " for name in (*arguments, *prelude))), arguments
+        names = (*arguments, *prelude, *"k" * bool(self.walk))
+        return source.replace("ALL, ", "".join(f"{name}, " for name in names)), arguments
 
     def script(self):
         kernel, arguments = self.kernel()
         made = "".join(f"    {name} = {value}\n" for name, value in arguments.items())
+        launch = {"": "THREADS, GROUP", "row": "THREADS[:-1], None", "stride": "THREADS[0] // 3 + 1, None"}
         return (
             f"{_HARNESS}\n\n"
             f"THREADS, GROUP, CPU = {self.threads}, {self.group_size}, {self.cpu!r}\n\n\n"
             f"{kernel}\n\n\n"
             f"def arguments():\n{made}    return locals()\n\n\n"
             'if __name__ == "__main__":\n'
-            '    sys.exit(compare(kernel, arguments, THREADS, GROUP, CPU, sys.argv[1:] or ["cpu"]))\n'
+            f'    sys.exit(compare(kernel, arguments, {launch[self.walk]}, CPU, sys.argv[1:] or ["cpu"]))\n'
         )
