@@ -59,7 +59,7 @@ def caller_frame() -> FrameType:
     """The innermost frame that is not samebits' own, nor one by which operators and `with` come."""
     frame = sys._getframe()
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
-        ("samebits.", "numpy.", "contextlib")
+        ("samebits.", "numpy.", "scipy.", "contextlib")
     ):
         frame = frame.f_back
     return frame

@@ -13,7 +13,7 @@ from samebits.frontend.signature import ConstArg
 from samebits.ode import values
 from samebits.ode.cadences import Function, Piece
 from samebits.ode.methods import Fields
-from samebits.ode.state import Layout
+from samebits.ode.state import Layout, refuse
 
 _MOST_TRACES = 16
 
@@ -50,11 +50,12 @@ class Setting:
         traced = self._traces.pop(key, None)
         if traced is None or (extras := traced.extras()) is None:
             traced = Function(role, function, self.layout, self.params, self.forcing, self.device)
-            extras = traced.extras()
+            if (extras := traced.extras()) is None:
+                why = f"`{role}` assigns to a Python value that it also reads, and it is traced only once"
+                raise refuse(why, "make that a field of the state, a parameter or the forcing")
         self._traces[key] = traced
         if len(self._traces) > _MOST_TRACES:
             del self._traces[next(iter(self._traces))]
-        assert extras is not None
         return traced, extras
 
     def snapshot(self, role: str, function: Any) -> tuple[Function, list[Any]]:

@@ -6,29 +6,34 @@ adopted: an array becomes a tracer, a function a twin, and a library's function 
 
 from __future__ import annotations
 
+import array
 import builtins
 import contextlib
 import copy
 import enum
 import functools
 import inspect
+import random
 import sys
+from collections import deque
 from collections.abc import Callable, Hashable
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from samebits.frontend.definitions import Func
 from samebits.ir.types import type_of_dtype
-from samebits.runtime.array import is_array, view_of
+from samebits.runtime.array import is_array
 from samebits.runtime.kernel import Kernel
 from samebits.tracing import trees
+from samebits.tracing.counters import Uses, uses_in
 from samebits.tracing.refusals import refusal
 from samebits.tracing.registry import RULES, call
 from samebits.tracing.stand_ins import Keyed, Routed, Super, Watched, real, stand_in_for
 from samebits.tracing.state import CURRENT, Trace, untraced
 from samebits.tracing.tracer import ArrayLike, Tracer, is_traced
-from samebits.tracing.watches import MISSING, Reader, is_plain
+from samebits.tracing.watches import MISSING, Reader, is_plain, is_table
 
 # Their functions are compiled, or convert their arguments at once.
 _OPAQUE = frozenset("_pytest cupy jax matplotlib ml_dtypes numba numpy pandas pytest scipy torch".split())
@@ -38,6 +43,7 @@ _GRIDS = {
     id(np.r_): ("join", 0),
     id(np.c_): ("join", 1),
 }
+_FOLLOWED_MODULES = ("dataclasses", "math", "random")  # of the standard library
 _CONVERTING = (float, int, bool, type, np.ndarray, np.broadcast, np.ndenumerate, np.vectorize)
 
 
@@ -112,20 +118,20 @@ class Adopter:
         self._namespaces: dict[int, Namespace] = {}
         self._cells: list[tuple[CellType, str, Any]] = []
         self._containers: list[tuple[Any, Any, Any]] = []
+        self._twins: list[FunctionType] = []
 
     def read(self, holder: object, name: Hashable, reader: Reader) -> Any:
         is_stable = isinstance(holder, ModuleType) and not _is_users(holder.__name__)
         return self.adopt(reader() if is_stable else self.trace.watches.place((id(holder), name), reader))
 
-    def written(self, holder: object, name: Hashable, old: Any, new: Any) -> Any:
+    def written(self, holder: object, name: Hashable, old: Any, new: Any, uses: Uses | None = None) -> Any:
         """What to store where traced code assigns to something outside it."""
         if new is self._adopted.get(id(old), MISSING):
             return old
         if is_traced(new) and is_array(old):
             why = f"this replaces the captured array `{name}` with a traced value, for one call only"
             raise refusal(why, f"store into it with `{name}[...] = value`, or return the value")
-        if not isinstance(old, float):  # a counter; a float is state, so the next call traces again
-            self.trace.watches.ignore((id(holder), name))
+        self.trace.watches.written((id(holder), name), uses)
         return real(new) if isinstance(new, ArrayLike) else self.originals.get(id(new), real(new))
 
     def adopt(self, value: Any) -> Any:
@@ -157,19 +163,21 @@ class Adopter:
             if isinstance(value, np.ndarray) and type_of_dtype(value.dtype) is None:
                 self.trace.watches.contents(value)
                 return value
-            view_of(value, "a captured array")
             return self._capture(value)
         if isinstance(value, ModuleType):
             is_plain_module = (
                 not _is_users(value.__name__) and _package(value.__name__) in sys.stdlib_module_names
             )
-            return (
-                value if is_plain_module and value.__name__ not in ("math", "dataclasses") else Watched(value)
-            )
+            return value if is_plain_module and value.__name__ not in _FOLLOWED_MODULES else Watched(value)
         if isinstance(value, tuple):
             return trees.assemble(type(value), None, [self.adopt(item) for item in value])
-        if isinstance(value, list | dict):
+        if isinstance(value, list | deque | dict):
             return self._container(value)
+        if isinstance(value, set | bytearray | array.array) or is_table(value):
+            self.trace.watches.whole(value)
+            return value
+        if isinstance(value, Func):
+            return self.adopt(value._source.function)
         if isinstance(value, Kernel):
             return SimpleNamespace(launch=functools.partial(call, "launch", value))
         if id(value) in _GRIDS:
@@ -183,11 +191,13 @@ class Adopter:
             return value
         if _is_users(module) or module.startswith(("scipy.sparse", "numpy.random", "argparse")):
             return Watched(value)
-        if isinstance(value, SimpleNamespace):
+        if isinstance(value, SimpleNamespace | random.Random):
             return Watched(value)
         return self._callable(value) if callable(value) else value
 
     def _callable(self, value: Any) -> Any:
+        if isinstance(getattr(value, "__self__", None), random.Random):
+            return Routed(value)
         if isinstance(value, np.ufunc) or (isinstance(value, Hashable) and value in RULES):
             return Routed(value)
         if isinstance(value, FunctionType) and (
@@ -240,7 +250,7 @@ class Adopter:
         fresh = [cell for cell in cells if id(cell) not in self._adopted]
         closure = tuple(self._adopted.get(id(cell)) or self._keep(cell, CellType()) for cell in cells)
         twin = FunctionType(function.__code__, self._namespaces[id(names)], function.__name__, None, closure)
-        self._kept.append(twin)
+        self._twins.append(twin)
         self._adopted[id(function.__code__)] = {**known, function: twin}
         self.originals[id(twin)] = function
         for cell, name in zip(cells, function.__code__.co_freevars, strict=True):
@@ -260,8 +270,9 @@ class Adopter:
 
     def _container(self, value: Any) -> Any:
         made = self._keep(value, copy.copy(value))
-        if isinstance(value, list):
-            made[:] = map(self.adopt, value)
+        if not isinstance(value, dict):
+            made.clear()
+            made.extend(map(self.adopt, value))
         else:
             for key in value:
                 made[key] = self.read(value, key, functools.partial(value.get, key, MISSING))
@@ -273,22 +284,36 @@ class Adopter:
         for namespace in self._namespaces.values():
             names = namespace.names
             for name in namespace.keys() - namespace.given.keys() - {"__warningregistry__"}:
-                names[name] = self.written(names, name, names.get(name, MISSING), namespace.pop(name))
+                codes = {twin.__code__ for twin in self._twins if twin.__globals__ is namespace}
+                uses = uses_in(codes, name, "GLOBAL")
+                names[name] = self.written(names, name, names.get(name, MISSING), namespace.pop(name), uses)
         for cell, name, given in self._cells:
-            if (now := self._adopted[id(cell)].cell_contents) is not given:
-                cell.cell_contents = self.written(cell, name, cell.cell_contents, now)
+            if (now := (own := self._adopted[id(cell)]).cell_contents) is not given:
+                codes = {twin.__code__ for twin in self._twins if id(own) in map(id, twin.__closure__ or ())}
+                uses = uses_in(codes, name, "DEREF")
+                cell.cell_contents = self.written(cell, name, cell.cell_contents, now, uses)
         for value, made, given in self._containers:
             if isinstance(value, dict):
                 self._close_dict(value, made, given)
-            elif list(map(id, made)) == list(map(id, given)):
-                self.trace.watches.items(value)
             else:
-                value[:] = [self.originals.get(id(item), item) for item in made]
+                self._close_list(value, made, given)
+
+    def _close_list(self, value: Any, made: Any, given: Any) -> None:
+        if list(map(id, made)) == list(map(id, given)):
+            self.trace.watches.items(value)
+            return
+        for old, now, stays in zip(value, [*made, *[MISSING] * len(given)], given, strict=False):
+            if now is not stays and is_array(old):
+                why = "this moves or replaces the arrays of a captured list, for one call only"
+                raise refusal(why, "pass the list as an argument, or store into them with `a[...] = value`")
+        value.clear()
+        value.extend(self.originals.get(id(item), item) for item in made)
 
     def _close_dict(self, value: dict[Any, Any], made: dict[Any, Any], given: dict[Any, Any]) -> None:
         for key, now in made.items():
             if now is not given.get(key, MISSING):
-                value[key] = self.written(value, key, value.get(key, MISSING), now)
+                old = value.get(key, MISSING)  # reads of an item are not seen, so assume that a flag has some
+                value[key] = self.written(value, key, old, now, Uses(int(isinstance(old, bool)), 1))
         for key in given.keys() - made.keys():
             del value[key]
         if made.keys() == given.keys():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import random
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
@@ -61,10 +62,13 @@ class Routed:
         module = str(getattr(function, "__module__", None) or type(owner).__module__)
         if module.startswith("numpy.random"):
             raise unsupported(f"`np.random.{function.__name__}`, which would draw only once,", _RANDOM_FIX)
+        if isinstance(owner, random.Random):
+            raise unsupported(f"`random.{function.__name__}`, which would draw only once,", _RANDOM_FIX)
         is_allowed = not module.startswith("numpy") or function.__name__ in _ON_HOST
         if not is_allowed or is_traced((args, keywords)):
             raise unsupported(name_of(function))
-        return function(*real(args), **keywords)
+        made = function(*map(watch_whole, args), **keywords)
+        return Watched(made, is_outside=False) if hasattr(made, "tocsr") else made
 
     def __getattr__(self, name: str) -> Any:
         if isinstance(self._real, np.ufunc) and name in _UFUNC_METHODS:
@@ -183,9 +187,13 @@ class Watched:
 
     def __getattribute__(self, name: str) -> Any:
         target, trace = real(self), CURRENT.get()
-        if trace is None or name in ("__class__", "__dict__"):
+        if trace is not None and name in ("__dict__", "__reduce_ex__"):  # `vars` or `copy` sees it all
+            watch_whole(self)
+        if trace is None or name in ("__class__", "__dict__", "__reduce_ex__"):
             return getattr(target, name)
         adopter = trace.adopter
+        if isinstance(target, random.Random):
+            return adopter.adopt(getattr(target, name))
         if not isinstance(target, ModuleType | type) and name not in getattr(target, "__dict__", ()):
             member = next((vars(kind)[name] for kind in type(target).__mro__ if name in vars(kind)), None)
             if isinstance(member, property):
@@ -222,7 +230,7 @@ class Watched:
         if getattr(real(self), "format", None) == "csr":
             return call("spmv", self, other)
         if hasattr(real(self), "tocsr"):
-            raise refusal("a sparse matrix must be in CSR form", "convert it outside, with `.tocsr()`")
+            raise refusal("a sparse matrix must be in CSR form", "convert it with `.tocsr()`")
         return self.__matmul__(other)
 
     def __bool__(self) -> bool:
@@ -236,6 +244,13 @@ class Watched:
 
     def __repr__(self) -> str:
         return repr(real(self))
+
+
+def watch_whole(value: Any) -> Any:
+    """The real object, for code that is not followed."""
+    if type(value) is Watched and object.__getattribute__(value, "_is_outside"):
+        current().watches.whole(real(value))
+    return real(value)
 
 
 def _forwarded(name: str, is_operator: bool = False) -> Callable[..., Any]:

@@ -52,6 +52,9 @@ def is_dynamic(leaf: Any) -> bool:
 def form_of(leaf: Any, name: str = "an argument") -> tuple[Any, ...]:
     """The type, shape and kind of a dynamic leaf."""
     if is_array(leaf):
+        if isinstance(leaf, np.matrix):
+            why = f"{name} is an `np.matrix`, whose `*` and indexing are not an array's"
+            raise LaunchError(why, caller_span(), "convert it with np.asarray, and multiply with `@`")
         view = view_of(leaf, name)
         return views.element_type(view.dtype), view.shape, ARRAY
     if isinstance(leaf, np.generic):
@@ -80,7 +83,11 @@ def leaf_names(function: Any, structure: Any) -> list[str]:
 
 def _refuse_launch(launch: Launch) -> NoReturn:
     why = f"`{launch.program.name}` is launched by code that is not traced, so it would run only once"
-    raise refusal(why, "launch it from the jitted function or a plain helper function")
+    fix = (
+        "launch kernels from the jitted function or a plain helper function, and run plans, sb.fixpoint, "
+        "sb.graph and sb.ode outside it"
+    )
+    raise refusal(why, fix)
 
 
 class Traced:
@@ -170,6 +177,7 @@ class Traced:
         return tracer
 
     def _capture(self, value: Any) -> Tracer:
+        form_of(value, "a captured array")
         tracer = self._input(value, "captured")
         self.watches.arrays.append(value)
         self._trace.captured[self._inputs[-1]] = view_of(value, "a captured array")

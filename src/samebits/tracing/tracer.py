@@ -52,7 +52,7 @@ _NUMBER = (
 _HOST_ARRAY = (
     "this needs a real array, but it is traced data, whose value is not known until the function runs",
     "make arrays that receive traced values with np.zeros or np.zeros_like in the jitted function, and call "
-    "other libraries outside it",
+    "other libraries, sb.fixpoint, sb.graph and sb.ode outside it",
 )
 
 

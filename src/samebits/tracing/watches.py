@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import array as stdlib_array
 import operator
-from collections.abc import Callable, Hashable
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +14,9 @@ import numpy as np
 
 from samebits.frontend.signature import constant_key
 from samebits.runtime import copying
+from samebits.runtime.array import is_array, view_of
 from samebits.runtime.views import View
+from samebits.tracing.counters import Uses, is_state
 
 MISSING: Any = object()
 
@@ -31,7 +36,10 @@ class Watches:
     def __init__(self) -> None:
         self.arrays: list[Any] = []  # those captured, as they were found
         self._places: dict[Hashable, tuple[Reader, Any]] = {}
-        self._ignored: set[Hashable] = set()
+        self._reads: Counter[Hashable] = Counter()
+        self._writes: Counter[Hashable] = Counter()
+        self._uses: dict[Hashable, Uses] = {}
+        self._wholes: set[int] = set()
         self._snapshots: WeakValueDictionary[int, View] = WeakValueDictionary()  # temporaries drop out
         self._conditions: list[Callable[[], bool]] = []
         self._fixed: list[tuple[Reader, Any, Hashable]] = []
@@ -40,13 +48,23 @@ class Watches:
     def place(self, name: Hashable, read: Reader) -> Any:
         found = read()
         self._places.setdefault(name, (read, found))
+        self._reads[name] += 1
         return found
 
-    def ignore(self, name: Hashable) -> None:
-        """The function itself writes there, as it would to a counter."""
-        self._ignored.add(name)
+    def written(self, name: Hashable, uses: Uses | None) -> None:
+        """The function itself assigns there. Give `uses` unless each read and write is reported."""
+        self._writes[name] += 1
+        if uses is not None:
+            self._uses[name] = uses
 
-    def items(self, items: list[Any]) -> None:
+    def whole(self, value: Any) -> None:
+        """Code that is not followed reads the value, so any change within it counts."""
+        if id(value) not in self._wholes:
+            self._wholes.add(id(value))
+            seen = _summary(value, {})
+            self.condition(lambda: _summary(value, {}) == seen)
+
+    def items(self, items: list[Any] | deque[Any]) -> None:
         seen = tuple(items)
         self.condition(lambda: len(items) == len(seen) and all(map(operator.is_, items, seen)))
 
@@ -58,7 +76,13 @@ class Watches:
 
     def close(self) -> None:
         """Call this when the trace is over."""
-        places = [place for name, place in self._places.items() if name not in self._ignored]
+        for name in self._writes.keys() & self._places.keys():
+            read, seen = self._places[name]
+            if not is_state(seen, self._uses.get(name) or Uses(self._reads[name], self._writes[name])):
+                del self._places[name]
+            elif constant_key(read()) != constant_key(seen):
+                self.condition(lambda: False)  # even if the old value comes back: only tracing assigns
+        places = self._places.values()
         homes: dict[int, list[Reader]] = {id(array): [] for array in self.arrays}
         for read, seen in places:
             homes.get(id(seen), []).append(read)
@@ -106,6 +130,34 @@ def _reader(array: Any, homes: list[Reader]) -> Reader:
         return first if all(other is first for other in others) else MISSING
 
     return read_all
+
+
+def _summary(value: Any, met: dict[int, Any]) -> Any:
+    """Equal for values that hold the same."""
+    if is_plain(value) or isinstance(value, type | ModuleType | FunctionType):
+        return constant_key(value)
+    if id(value) in met:
+        return None
+    met[id(value)] = value
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return value.shape, [_summary(item, met) for item in value.flat]
+    if is_array(value):
+        host = value if isinstance(value, np.ndarray) else copying.to_host(view_of(value, "a captured array"))
+        return host.dtype, host.shape, host.tobytes()
+    if is_table(value):
+        return [_summary(part.to_numpy(), met) for part in (value, *value.axes)]
+    if isinstance(value, set | bytearray | stdlib_array.array):
+        return list(value)
+    if isinstance(value, Mapping):
+        return [(key, _summary(item, met)) for key, item in value.items()]
+    if isinstance(value, tuple | list | deque):
+        return [_summary(item, met) for item in value]
+    return _summary(vars(value), met) if hasattr(value, "__dict__") else constant_key(value)
+
+
+def is_table(value: object) -> bool:
+    """Whether it is a DataFrame or a Series."""
+    return type(value).__module__.partition(".")[0] == "pandas" and hasattr(type(value), "axes")
 
 
 def _keeps_contents(view: View) -> Callable[[], bool]:

@@ -15,9 +15,9 @@ from samebits.ir.types import F64, I64
 from samebits.tracing.registry import RULES, rule
 from samebits.tracing.rules import creation
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
-from samebits.tracing.stand_ins import real, type_of
+from samebits.tracing.stand_ins import real, type_of, watch_whole
 from samebits.tracing.state import Known, builder, current
-from samebits.tracing.tracer import PYTHON_TYPES, SCALAR, WEAK, Tracer, is_traced, lift, node_as
+from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, Tracer, is_traced, lift, node_as
 
 rule("grid")(creation.grid)
 rule("join")(creation.joined)
@@ -53,6 +53,13 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     return isinstance(value, real(kinds)) or issubclass(type_of(value), real(kinds))
 
 
+@rule(hasattr)
+def _hasattr(value: Any, name: str, /) -> bool:
+    """A traced number has only what a real one has."""
+    is_number = type(value) is Tracer and value.kind is not ARRAY
+    return hasattr(value.python_type if is_number else value, name)
+
+
 rule(issubclass)(lambda kind, kinds: issubclass(real(kind), real(kinds)))
 rule(np.isscalar)(lambda element: issubclass(type_of(element), np.generic | numbers.Number | str | bytes))
 rule(np.iterable)(lambda y: bool(y.ndim) if type(y) is Tracer else np.iterable(y))
@@ -65,8 +72,8 @@ def _replace(obj: Any, /, **changes: Any) -> Any:
 
 rule(dataclasses.replace)(_replace)
 rule(dataclasses.is_dataclass)(lambda obj: dataclasses.is_dataclass(real(obj)))
-rule(dataclasses.asdict)(lambda obj: dataclasses.asdict(real(obj)))
-rule(dataclasses.astuple)(lambda obj: dataclasses.astuple(real(obj)))
+rule(dataclasses.asdict)(lambda obj: dataclasses.asdict(watch_whole(obj)))
+rule(dataclasses.astuple)(lambda obj: dataclasses.astuple(watch_whole(obj)))
 
 
 def _extreme(builtin: Any, beats: np.ufunc, /, *args: Any, **options: Any) -> Any:

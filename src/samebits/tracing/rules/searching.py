@@ -17,6 +17,8 @@ from samebits.tracing.selection import Selection
 from samebits.tracing.state import Known, builder, current
 from samebits.tracing.tracer import Tracer, integers, lift, node_as, result
 
+_MOST_COMPARED = 64  # by `np.isin`, each with each; past it a search is quicker
+
 
 def _at(table: Any, index: Any) -> Any:
     """For an index that is known to be in range."""
@@ -213,5 +215,11 @@ def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
 
 
 @rule(np.isin)
-def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    return np.any(lift(element)[..., None] == lift(test_elements).ravel(), -1) ^ invert
+def _isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
+) -> Any:
+    x, wanted = lift(element), lift(test_elements).ravel()
+    if min(x.size, wanted.size) <= _MOST_COMPARED:
+        return np.any(x[..., None] == wanted, -1) ^ invert
+    table: Any = np.sort(wanted)
+    return (_at(table, searchsorted(table[:-1], x)) == x) ^ invert

@@ -1,0 +1,32 @@
+"""Tell a counter, which traced code only adds to, from state that it assigns and also uses."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterable, Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+
+class Uses(NamedTuple):
+    reads: int
+    writes: int
+
+
+def is_state(old: Any, uses: Uses) -> bool:
+    """Whether the value that was replaced may have shaped the trace. Each `n += 1` reads once itself."""
+    is_counter = isinstance(old, int) and not isinstance(old, bool)
+    return isinstance(old, float) or uses.reads > (uses.writes if is_counter else 0)
+
+
+def uses_in(codes: Iterable[CodeType], name: str, scope: str) -> Uses:
+    """Of a "GLOBAL" or a "DEREF" variable. Python has no hook for these, so count them in the code."""
+    found = [each.opname for code in codes for each in _instructions(code) if each.argval == name]
+    return Uses(found.count(f"LOAD_{scope}"), found.count(f"STORE_{scope}"))
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)

@@ -1,0 +1,175 @@
+"""A jitted function follows the Python state that it reads, also when it changes that state itself."""
+
+import collections
+import copy
+import dataclasses
+import math
+import random
+import types
+
+import numpy as np
+import pytest
+import scipy.sparse
+from jit.agreement import agrees
+
+import samebits as sb
+
+X = np.arange(1.0, 4.0)
+STEP = 0
+
+
+@pytest.fixture(autouse=True)
+def _on_the_reference():
+    with sb.device("reference"):
+        yield
+
+
+@dataclasses.dataclass
+class Options:
+    gain: float
+    table: np.ndarray
+
+
+def options():
+    return Options(1.0, np.ones(3))
+
+
+def sparse():
+    return scipy.sparse.csr_array(np.triu(np.ones((3, 3))))
+
+
+def frame():
+    return pytest.importorskip("pandas").DataFrame({"a": [1.0, 2, 3]})
+
+
+HELD = {
+    "set": (set, lambda held, x: x * (1 + ("a" in held)), lambda held: held.add("a")),
+    "deque": (lambda: collections.deque([X], 1), lambda held, x: x * held[0], lambda held: held.append(-X)),
+    "vars": (options, lambda held, x: x * vars(held)["gain"], lambda held: setattr(held, "gain", 2.0)),
+    "copy": (options, lambda held, x: x * copy.copy(held).gain, lambda held: setattr(held, "gain", 2.0)),
+    "asdict": (
+        options,
+        lambda held, x: x * dataclasses.asdict(held)["table"],
+        lambda held: held.table.fill(2),
+    ),
+    "diagonal": (sparse, lambda held, x: x / held.diagonal(), lambda held: held.data.fill(4)),
+    "scaled": (sparse, lambda held, x: (2 * held) @ x, lambda held: held.data.fill(4)),
+    "transposed": (sparse, lambda held, x: held.T.tocsr() @ x, lambda held: held.data.fill(4)),
+    "frame": (frame, lambda held, x: x * held["a"].to_numpy(), lambda held: held.__setitem__("a", -X)),
+}
+
+
+@pytest.mark.parametrize("name", HELD)
+def test_a_change_inside_a_captured_value_is_seen(name):
+    make, use, change = HELD[name]
+    held, traces = make(), []
+    jitted = sb.jit(lambda x: traces.append(1) or use(held, x))
+    before = [jitted(X).tolist() for _ in range(3)]
+    assert before == [use(held, X).tolist()] * 3
+    assert len(traces) == 1
+    change(held)
+    assert jitted(X).tolist() == use(held, X).tolist() != before[0]
+
+
+def test_a_step_number_that_is_used_moves_on(monkeypatch):
+    monkeypatch.setitem(globals(), "STEP", 0)
+    own, step = types.SimpleNamespace(step=0), 0
+
+    def in_attribute(u):
+        own.step += 1
+        u += own.step
+
+    def in_closure(u):
+        nonlocal step
+        u += step + 1
+        step += 1
+
+    def in_global(u):
+        global STEP
+        STEP += 1
+        u += STEP
+
+    for function in map(sb.jit, (in_attribute, in_closure, in_global)):
+        u = np.zeros(1)
+        for _ in range(4):
+            function(u)
+        assert u[0] == 1 + 2 + 3 + 4
+
+
+def test_flags_and_signs_that_come_back_are_not_stuck():
+    own, flags = types.SimpleNamespace(sign=1.0, calls=0), {"first": True}
+
+    @sb.jit
+    def step(u):
+        if flags["first"]:
+            u[:] = 10
+            flags["first"] = False
+        own.sign = -own.sign
+        u += own.sign
+
+    u = np.zeros(1)
+    assert [step(u) or u[0] for _ in range(6)] == [9, 10] * 3
+
+
+def test_an_attribute_that_only_counts_costs_no_trace():
+    own = types.SimpleNamespace(traces=0)
+
+    def helper(x):
+        own.traces += 1
+        return -x
+
+    jitted = sb.jit(lambda x: helper(helper(x)))
+    jitted(X), jitted(X)
+    assert own.traces == 2
+
+
+def test_a_right_hand_side_may_not_keep_state_in_python():
+    own = types.SimpleNamespace(clock=0.0)
+
+    def rhs(t, y, params, forcing):
+        own.clock += 1
+        return y * own.clock
+
+    with pytest.raises(sb.LaunchError, match="assigns to a Python value"):
+        sb.ode.Model(rhs, X)
+
+
+def test_what_would_be_silently_different_is_refused():
+    buffers, matrix, stream, upper = [np.zeros(3), np.ones(3)], X.view(np.matrix), random.Random(0), sparse()
+    for function, argument, words in [
+        (lambda x: buffers.reverse(), X, "arrays of a captured list"),
+        (lambda x: x + random.random(), X, "draw only once"),
+        (lambda x: x + stream.gauss(0, 1), X, "draw only once"),
+        (lambda x: x * x, matrix, "`x` is an `np.matrix`"),
+        (lambda x: x * matrix, X, "captured array is an `np.matrix`"),
+        (lambda x: upper.T @ x, X, "CSR form"),
+    ]:
+        with pytest.raises(sb.Error, match=words) as caught:
+            sb.jit(function)(argument)
+        assert caught.value.where.file == __file__
+    assert buffers[1].all()
+
+
+def test_a_traced_number_has_no_length():
+    def f(x, k):
+        return x * [hasattr(k, "__len__"), hasattr(k, "shape"), hasattr(x, "__len__")]
+
+    for k in (0.5, np.float32(0.5), X):
+        agrees(f, X, k)
+
+
+def test_a_helper_of_kernels_is_traced_too():
+    @sb.func
+    def clipped(v):
+        return math.sqrt(max(v, 2.0) + 7)
+
+    assert sb.vmap(clipped)(np.array([0.0, 9.0])).tolist() == [3, 4]
+
+
+def test_membership_in_a_long_array_is_a_search():
+    rng = np.random.default_rng(0)
+    x, wanted = rng.integers(-9, 300, (2, 200))
+    floats = np.concatenate([wanted, [np.nan, np.inf, -0.0]])
+    agrees(lambda a, b: (np.isin(a, b), np.isin(b, a, invert=True)), x.reshape(2, -1), floats[50:])
+    agrees(lambda a, b: np.isin(a, b), floats, floats[100:].astype(np.float32))
+    assert "sort" in sb.jit(np.isin).explain(x, wanted).text
