@@ -248,3 +248,13 @@ def test_a_check_inside_a_recording_does_not_judge_data_that_is_not_there_yet():
 def test_no_operator_takes_the_iteration(use):
     with pytest.raises(sb.LaunchError, match="no value until"), sb.record() as plan:
         use(plan.iteration)
+
+
+def test_an_array_made_from_a_list_is_filled_at_each_run(device):
+    total = sb.zeros(2, device=device)
+    with sb.record(device=device) as plan:
+        fresh = sb.asarray([1.0, 2.0])
+        fresh *= 2
+        total += fresh
+    plan.run(3)
+    assert total.tolist() == [6, 12]

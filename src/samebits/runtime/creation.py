@@ -18,6 +18,7 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.geometry import Size
 from samebits.runtime.launch import HANDLER
+from samebits.runtime.recorder import RECORDER
 from samebits.source import caller_span
 
 _MAX_AXES = 32
@@ -35,7 +36,8 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
     dtype = view.dtype if dtype is None else dtype
     target = devices.device(place_of(data, view) if device is None else device)
     is_reachable = views.accelerator_of(view) is (None if target.on_host else target)
-    if is_reachable and view.dtype == dtype and not copy:
+    is_made = not is_array(data) and RECORDER.get() is not None  # so each run of the plan must fill it
+    if is_reachable and view.dtype == dtype and not copy and not is_made:
         is_same = isinstance(data, Array) and data._place == target.name
         return data if is_same else Array(view.view(), target.name)
     if copy is False:
