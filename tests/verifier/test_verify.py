@@ -292,3 +292,14 @@ def test_gpu_arrays_are_verified_on_every_device(cuda):
         (sb.verify(on_the_gpu), (doubled,)),
     ]:
         assert report.ok and report.digest == sb.fingerprint(*results), report
+
+
+def test_a_solution_is_compared_with_its_observed_values():
+    def solve(k):
+        model = sb.ode.Model(lambda t, y, params, forcing: (k, {"twice": 2 * y}), np.zeros(1))
+        return sb.ode.solve(model, (0, 1), "rk4", dt=1.0)
+
+    report = sb.verify(solve, 6, devices="reference")
+    y = np.array([[0.0], [6.0]])
+    wanted = {"t": np.arange(2.0), "y": y, "steps": 1, "rejected": 0, "observed": {"twice": 2 * y}}
+    assert (report.ok, report.digest) == (True, sb.fingerprint(wanted))

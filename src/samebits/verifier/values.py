@@ -18,6 +18,7 @@ from samebits.checker import copy_arguments
 from samebits.errors import LaunchError
 from samebits.frontend.definitions import Func
 from samebits.ir.types import I64, type_of_dtype
+from samebits.ode import Solution
 from samebits.runtime import copying, staging, views
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.distributed import Distributed
@@ -126,6 +127,10 @@ def snapshot(value: Any) -> Any:
         return hex(value) if isinstance(value, int) else str(value)
     if isinstance(value, Distributed):
         return np.asarray(value)
+    if isinstance(value, Solution):
+        return snapshot(value.__getstate__())
+    if isinstance(value, np.dtype):
+        return str(value)
     if isinstance(value, bytes | bytearray):
         return np.frombuffer(value, np.uint8).copy()
     if isinstance(value, int | float | complex | np.generic):
