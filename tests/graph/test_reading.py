@@ -298,3 +298,9 @@ def test_bad_options(read, options):
 def test_a_missing_file(tmp_path):
     with pytest.raises(sb.Error, match="No such file"):
         sb.graph.read(tmp_path / "absent.txt")
+
+
+def test_a_bipartite_file_warns_that_its_sides_share_labels(read):
+    with pytest.warns(UserWarning, match="bipartite") as caught:
+        assert edges_of(read("% bip unweighted\n1 1\n1 2\n")) == [(1, 1), (1, 2)]
+    assert caught[0].filename == __file__

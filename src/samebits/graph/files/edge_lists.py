@@ -27,6 +27,7 @@ from samebits.graph.structure import Graph
 from samebits.runtime.views import View
 
 _UNDIRECTED = re.compile(r"#\s*Undirected graph\b|%\s*sym\s+\w+\s*$")  # SNAP's and KONECT's first line
+_BIPARTITE = re.compile(r"%\s*bip\s+\w+\s*$")  # KONECT numbers each side from 1
 _DECLARED_EDGES = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,18})\s*$", re.ASCII)
 
 
@@ -37,6 +38,12 @@ def read_edge_list(
     comments = list(takewhile(lambda line: not guessing.is_row(line), text.lines()))
     if directed is None:
         directed = not (comments and _UNDIRECTED.match(comments[0].content))
+    if comments and _BIPARTITE.match(comments[0].content):
+        message = (
+            f"{text.span(comments[0].number)}: the graph is bipartite, and equal labels on its two sides were"
+            " read as one node; renumber one side, and use sb.graph.from_edges"
+        )
+        warnings.warn(message, stacklevel=3)
     if sample := guessing.sample_of(text):
         layout = guessing.guess_layout(text, sample, choices)
         start = sample[0].end if layout.header else sample[0].start
