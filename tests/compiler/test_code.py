@@ -125,6 +125,17 @@ def test_a_large_gpu_launch_moves_16_bytes_at_a_time(tmp_path):
     assemble(ptx, tmp_path)
 
 
+def test_a_large_gpu_launch_loads_before_it_takes_a_root():
+    @sb.kernel
+    def spread(a, b):
+        i = sb.global_id()
+        a[i] = np.sqrt(a[i]) + b[i]
+
+    ptx = spread.source(*np.zeros((2, 1 << 20)), threads=1 << 20, form="ptx")
+    first, second = (found.start() for found in re.finditer(r"ld\.global\.v2", ptx))
+    assert "sqrt" not in ptx[first:second]
+
+
 def test_only_loops_that_may_run_long_look_for_signals():
     @sb.kernel
     def loops(x, n, is_long: sb.Const):

@@ -14,9 +14,10 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Const, Scope, Value
 from samebits.ir.types import I64
 from samebits.passes.common_stores import sink_common_stores
+from samebits.passes.early_loads import load_early
 from samebits.passes.lowered import unflatten, within
 from samebits.passes.rewrite import Rewriter, answer_queries, inline, with_global_ids
-from samebits.passes.runs import find_run
+from samebits.passes.runs import find_whole_run
 from samebits.passes.shared_zeros import shared_to_clear
 from samebits.passes.simplify import simplify
 
@@ -71,11 +72,12 @@ def lower_wide(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Bod
     position = Value(I64)
     body = simplify(with_global_ids(body, [*row, position]))
     count = _thread_count(b, rank - 1, limit)
-    run = find_run(b, body, position, first, b.op("sub", count, first))
-    with b.branch(b.op("le", stretch, run.length)) as branch:
+    run = find_whole_run(b, body, position, first, stretch)
+    is_whole = b.op("and", b.op("le", b.op("add", first, stretch), count), b.op("ne", run.length, 0))
+    with b.branch(is_whole) as branch:
         with b.arm(branch, branch.then):
             own = b.op("add", b.op("mul", place, lanes), within(b, b.query("lane"), 0, lanes - 1))
-            alike = sink_common_stores(simplify(run.body))
+            alike = load_early(sink_common_stores(simplify(run.body)))
             for turn in range(turns):
                 inline(b, alike, {run.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
         with b.arm(branch, branch.otherwise):

@@ -40,6 +40,13 @@ def find_run(outer: Builder, body: Body, position: Value, first: Value, most: Va
     return Run(outer.op("select", finder.is_possible, length, 0), fast, finder.step)
 
 
+def find_whole_run(outer: Builder, body: Body, position: Value, first: Value, length: int) -> Run:
+    """The same, in fewer steps, where a run is of use only if it has this length. Any other has length 0."""
+    tester = _RunTester(outer, body, position, first, length)
+    fast = tester.rewrite(body)
+    return Run(outer.op("select", tester.is_possible, Const.of(I64, length), 0), fast, tester.step)
+
+
 class _Line(NamedTuple):
     """`start + stride * step`, where `start` is computed before the run."""
 
@@ -232,6 +239,26 @@ class _RunFinder(Rewriter):
             if any(isinstance(s, nodes.Jump) and s.target is branch.label for s in nodes.walk(arm))
         ]
         self._reached = going_on[0] if len(going_on) == 1 else before
+
+
+class _RunTester(_RunFinder):
+    def __init__(self, outer: Builder, body: Body, position: Value, first: Value, length: int) -> None:
+        super().__init__(outer, body, position, first, Const.of(I64, length))
+        self._steps = length - 1
+
+    def _limit(self, line: _Line, distance: Value) -> None:
+        o, too_short = self._outer, min(self._steps * abs(line.stride) - 1, U64.highest)
+        self._require(o.op("lt", too_short, o.cast(o.cast(distance, distance.type.unsigned), U64)))
+
+    def _keep_side(self, line: _Line, bound: Value, *, inclusive: bool) -> None:
+        """Both ends are on one side, and the line does not wrap between them."""
+        o, type_, start = self._outer, bound.type, line.start
+        end = o.op("add", start, Const.of(type_, self._steps * line.stride))
+        sides = (o.op("le" if inclusive else "lt", each, bound) for each in (start, end))
+        self._require(o.op("eq", *sides))
+        self._limit(
+            line, o.op("sub", type_.highest, start) if line.stride > 0 else o.op("sub", start, type_.lowest)
+        )
 
 
 def _uncast(value: Value, defined: dict[Value, nodes.Apply]) -> Value:

@@ -1,0 +1,25 @@
+"""GPU: start a thread's first loads before its arithmetic, so that it waits for memory only once.
+
+The driver's compiler would do so itself, but not across a division or a square root, which have branches.
+"""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from samebits.ir import nodes
+from samebits.ir.nodes import Body, Statement, Value
+
+_MOST_LOADS = 8  # each holds registers until it is used
+
+
+def load_early(body: Body) -> Body:
+    opening = list(takewhile(lambda statement: isinstance(statement, nodes.Definition | nodes.Load), body))
+    loads = [statement for statement in opening if isinstance(statement, nodes.Load)]
+    early: set[Statement] = set(loads[:_MOST_LOADS])
+    needed: set[Value] = set()
+    for statement in reversed(opening):
+        if statement in early or not needed.isdisjoint(statement.results()):
+            early.add(statement)
+            needed.update(statement.operands())
+    return sorted(body, key=lambda statement: statement not in early)
