@@ -347,6 +347,18 @@ def test_operators_and_functions_on_device_arrays(device):
     assert_same([each.numpy() for each in (*got, x)], [*function(host, index), host])
 
 
+def test_a_mask_selects_along_any_axis_of_a_device_array(device):
+    def function(x):
+        x[:, x[0] > 0] *= 2
+        deep = x.reshape(2, 2, 6)
+        return x[x[:, 0] > 0, 1], deep[..., x[1] > 0, None], deep[:, x[:2] > 0], np.linalg.norm(x[0], np.inf)
+
+    host, x = X.copy(), sb.asarray(X, device=device, copy=True)
+    assert_same([each.numpy()[()] for each in (*function(x), x)], [*function(host), host])
+    with pytest.raises(IndexError, match="does not match"):
+        x[:, np.ones(4, bool)]
+
+
 def test_numpy_says_when_it_computes_on_the_host():
     x = sb.asarray(np.eye(2))
     assert np.array_equal(x, np.eye(2)) is True and np.shape(x) == (2, 2)

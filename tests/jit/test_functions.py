@@ -110,7 +110,8 @@ a.sort(); a.flat[::5] = 0; f += a; np.put_along_axis(a, a.argmax(1)[:, None], 0,
 a.view(np.int64)[0] &= 255; np.asarray(a)[0] = 1; np.array(a)[0] = 1; np.split(a, 3)[1][:] = 0
 np.flip(a)[0] = v; a[[0, 1]][0] = 5; np.einsum("ii->i", a[:, :3])[:] = 0; np.clip(a, 0, 1, out=a)
 a[0, 0], a[1, 1] = a[1, 1], a[0, 0]; a[0], a[1] = a[1], a[0]; k[:, :3] @= k[:, 1:]
-np.dot(k, k[0], out=k[:, 0].copy())
+np.dot(k, k[0], out=k[:, 0].copy()); k[k >= 0] = 2 ** k[k >= 0]; np.power(3, k, out=k, where=k >= 0)
+a.T.flat = v[:3]; a.flat = s; np.float64(a)[0] = 1; b = a[m];np.asarray(b)[:] += 1;v[0] = b.max()
 """
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from samebits import ops
 from samebits.frontend.signature import ConstArg
 from samebits.ir.types import I64
-from samebits.runtime.array import Array, is_array
+from samebits.runtime.array import Array, is_array, view_of
 from samebits.source import caller_frame, caller_span
 from samebits.tracing.function import Jit
 from samebits.tracing.registry import RULES, call, name_of
@@ -30,6 +30,8 @@ _PRIMITIVES = {
     np.compress: ops.compress,
     np.bincount: ops.bincount,
 }
+# A float among their arguments chooses the formula.
+_NORMS = (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm)
 _LONG_LIST = 32
 
 
@@ -110,6 +112,9 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
         function = np.nonzero
     if function in _PRIMITIVES:
         return _PRIMITIVES[function](*args, **keywords)  # type: ignore[operator]
+    if function in _NORMS:
+        args = tuple(map(_fixed, args))
+        keywords = {name: _fixed(value) for name, value in keywords.items()}
     if function.__name__ not in _ON_HOST:
         if function in RULES and function not in (np.argwhere, np.flatnonzero, np.extract):
             return apply_rule(function, args, keywords)
@@ -119,15 +124,39 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
     return function._implementation(*args, **keywords)
 
 
+def _fixed(value: Any) -> Any:
+    return ConstArg(float(value)) if isinstance(value, float) else value
+
+
+def _is_mask(part: Any) -> bool:
+    return is_array(part) and view_of(part, "an index").dtype == np.bool_ and part.ndim > 0
+
+
+def _with_positions(x: Array, key: Any) -> Any:
+    """A key with the true positions of each mask in its place, so that the result has a shape."""
+    parts = key if type(key) is tuple else (key,)
+    if CURRENT.get() is not None or not any(map(_is_mask, parts)):
+        return key
+    widths = [part.ndim if _is_mask(part) else int(part is not None and part is not ...) for part in parts]
+    made: list[Any] = []
+    axis = 0
+    for part, width in zip(parts, widths, strict=True):
+        if _is_mask(part) and tuple(part.shape) != x.shape[axis : axis + width]:
+            return key  # tracing says what is wrong
+        made += ops.nonzero(part) if _is_mask(part) else (part,)
+        axis += x.ndim - sum(widths) if part is ... else width
+    return tuple(made)
+
+
 def _mask_of(x: Array, key: Any) -> Any:
-    is_mask = is_array(key) and key.dtype == np.bool_ and key.ndim > 0 and key.shape == x.shape[: key.ndim]
+    is_mask = _is_mask(key) and key.shape == x.shape[: key.ndim]
     return key if is_mask and CURRENT.get() is None else None
 
 
 def getitem(x: Array, key: Any) -> Any:
     if (mask := _mask_of(x, key)) is not None:
         return ops.compress(mask.reshape(-1), x.reshape(mask.size, *x.shape[mask.ndim :]), axis=0)
-    return apply_rule("getitem", (x, key), {})
+    return apply_rule("getitem", (x, _with_positions(x, key)), {})
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:

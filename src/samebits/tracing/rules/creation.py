@@ -83,7 +83,7 @@ def astype(
     x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Any:
     if type(x) is Selection:
-        return Selection(astype(x.full, dtype), x.mask, x.axis)
+        return Selection(astype(x.full, dtype, order, casting, subok, copy), x.mask, x.axis)
     x, type_ = lift(x), element_type(dtype)
     if not np.can_cast(x.dtype, type_.dtype, casting):
         raise TypeError(f"cannot cast {x.dtype} to {type_.dtype} by the rule {casting!r}")
@@ -116,7 +116,7 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Any:
     if type(object) is Selection and ndmin <= 1:
-        return astype(object, object.dtype if dtype is None else dtype)
+        return astype(object, object.dtype if dtype is None else dtype, copy=bool(copy))
     x = lift(object) if type(object) is Tracer or is_array(object) or isinstance(object, np.generic) else None
     x = _from_python(object, dtype) if x is None else x
     type_ = x.type if dtype is None else element_type(dtype)
@@ -247,7 +247,7 @@ def joined(axis: int, key: Any) -> Any:
 
 def scalar_of(dtype: Any, value: Any) -> Any:
     """`np.float32(value)` and the like, for a traced value."""
-    made = array(value, dtype)
+    made = array(value, dtype, copy=None)
     return made[()] if type(made) is Tracer and not made.ndim else made
 
 

@@ -34,6 +34,8 @@ def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*(arg.dense() if type(arg) is Selection else arg for arg in args), **options)
         model: Selection = out if first is None or out is not None else first  # type: ignore[assignment]
         spread = [arg if arg is None or isinstance(arg, np.ufunc) else model.spread(arg) for arg in args]
+        if args and args[0] is np.power:
+            spread[-1] = _exponent_where(model.spread_mask, spread[-1])
         if out is not None:
             function(*spread, **{**options, "out": out.full})
             return out
@@ -45,6 +47,12 @@ def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
         return tuple(made) if isinstance(fulls, tuple) else made[0]
 
     return extended
+
+
+def _exponent_where(mask: Any, exponent: Any) -> Any:
+    """A negative power of an integer faults, which it must not where it is left out."""
+    may_fault = type(exponent) is Tracer and exponent.ndim and exponent.dtype.kind == "i"
+    return choose(mask, exponent, 0) if may_fault else exponent
 
 
 def operand(value: Any) -> Any:
@@ -135,6 +143,8 @@ def apply(
 ) -> Any:
     b, name = builder(), ufunc.__name__
     operands = [operand(value) for value in inputs]
+    if name == "power" and where is not True:
+        operands[1] = _exponent_where(where, operands[1])
     if name in COMPARISONS:
         operands = [_comparable(*operands), _comparable(*reversed(operands))]
     dtype = None if dtype is None else np.dtype(dtype)

@@ -132,7 +132,7 @@ _MEMBERS: dict[str, Any] = {
     "mT": property(_calling(np.matrix_transpose)),
     "real": property(lambda self: self),
     "imag": property(_calling(np.imag)),
-    "flat": property(Flat),
+    "flat": property(Flat, lambda self, values: call(np.put, self, np.arange(self.size), values)),
     "__round__": _round,
     "__copy__": _duplicate,
     "__deepcopy__": _duplicate,

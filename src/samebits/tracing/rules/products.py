@@ -105,7 +105,7 @@ def _matrix_power(a: Any, n: int) -> Any:
     if n < 0:
         raise unsupported("`np.linalg.matrix_power` below 0")
     if n <= 1:
-        return lift(a).copy() if n else np.zeros_like(lift(a)) + eye(lift(a).shape[-1], dtype=lift(a).dtype)
+        return lift(a) if n else np.zeros_like(lift(a)) + eye(lift(a).shape[-1], dtype=lift(a).dtype)
     half = _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 
