@@ -1,5 +1,7 @@
 """sb.ode.Model: its values, its three cadences, and what it refuses."""
 
+import copy
+import pickle
 from contextlib import contextmanager
 
 import numpy as np
@@ -209,3 +211,16 @@ def test_a_dict_in_place_of_the_flat_state_is_named():
     model = sb.ode.Model(lambda t, y, params, forcing: y, {"a": 1.0}, device="reference")
     with pytest.raises(sb.LaunchError, match="the state is a dict"):
         model.rhs(0, {"a": 1.0})
+
+
+def decay(t, y, params, forcing):
+    return -params["k"] * y + forcing["source"]
+
+
+def test_a_copy_of_a_model_has_its_values_and_goes_its_own_way(device):
+    model = sb.ode.Model(decay, np.ones(2), {"k": 1.0}, {"source": np.zeros(2)}, device=device)
+    model.set_forcing(source=np.array([10.0, 20]))
+    for twin in (copy.copy(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert (twin.device, twin.rhs(0, twin.y0).tolist()) == (model.device, [9, 19])
+        twin.set_params(k=2.0)
+        assert (twin.rhs(0, twin.y0).tolist(), model.rhs(0, model.y0).tolist()) == ([8, 18], [9, 19])

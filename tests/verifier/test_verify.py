@@ -1,7 +1,7 @@
 import dataclasses
 import json
 import threading
-from collections import namedtuple
+from collections import deque, namedtuple
 from itertools import count
 
 import numpy as np
@@ -303,3 +303,43 @@ def test_a_solution_is_compared_with_its_observed_values():
     y = np.array([[0.0], [6.0]])
     wanted = {"t": np.arange(2.0), "y": y, "steps": 1, "rejected": 0, "observed": {"twice": 2 * y}}
     assert (report.ok, report.digest) == (True, sb.fingerprint(wanted))
+
+
+def test_the_insides_of_models_graphs_and_jitted_functions_are_not_compared():
+    class Simulation:
+        def __init__(self):
+            self.u = np.ones(2)
+            self.double = sb.jit(lambda u: u * 2)
+            self.model = sb.ode.Model(self.rhs, self.u, params={"k": 1.0})
+            self.graph = sb.graph.from_edges([0], [1])
+
+        def rhs(self, t, y, params, forcing):
+            return params["k"] * self.u
+
+    def run(simulation):
+        simulation.u += 1
+        simulation.model.set_params(k=3.0)
+        return simulation.double(simulation.model.rhs(0.0, simulation.u)), simulation.graph.nodes
+
+    simulation = Simulation()
+    report = sb.verify(run, simulation)
+    assert report.ok, report
+    assert report.digest == sb.fingerprint((np.full(2, 12.0), np.arange(2)), np.full(2, 2.0))
+    assert simulation.model.rhs(0.0, simulation.u).tolist() == [1, 1]
+
+
+def test_a_plan_is_no_argument():
+    with sb.record() as plan:
+        sb.zeros(1)
+    with pytest.raises(sb.LaunchError, match="record it inside the function"):
+        sb.verify(lambda plan: plan.run(), plan)
+
+
+def test_arrays_in_slots_and_deques_are_compared():
+    class State:
+        __slots__ = ("history", "unset")
+
+    state, runs = State(), count()
+    state.history = deque([np.zeros(2)])
+    report = sb.verify(lambda state: state.history[0].fill(next(runs)), state, devices="reference")
+    assert [each.array for each in report.divergences] == ["state.history[0]"]

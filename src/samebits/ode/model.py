@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +66,20 @@ class Model:
     def __repr__(self) -> str:
         return f"<sb.ode.Model of {self._layout.size} {self._layout.dtype} unknowns, on {self.device}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the present values, and traces for itself."""
+        own = {name: value for name, value in vars(self).items() if name != "_present"}
+        return own | {"_setting": (self._setting.params, self._setting.forcing)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._setting = Setting(self._layout, self.device, *state["_setting"])
+
+    @cached_property
+    def _present(self) -> _Present:
+        """A copy waits until it is used, since `rhs` may belong to an object that is still being copied."""
+        return self._enter(self._setting)
+
     def set_params(self, /, **changes: Any) -> None:
         last = self._setting
         params = values.changed(last.params, changes, "params", self.device)
@@ -79,8 +94,9 @@ class Model:
         """Nothing changes unless the setting's own work succeeds."""
         function, extras = setting.function("rhs", self._function)
         piece, operands = setting.bound(function, extras)
-        self._setting, self._present = setting, _Present(function, self._on_flat(piece, joins=True), operands)
-        return self._present
+        present = _Present(function, self._on_flat(piece, joins=True), operands)
+        self._setting, self._present = setting, present
+        return present
 
     def _on_flat(self, piece: Piece, *, joins: bool) -> FlatCall:
         if "flat" not in piece.compiled:

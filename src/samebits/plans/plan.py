@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from math import prod
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -142,6 +142,11 @@ class Plan:
     def to_dot(self) -> str:
         """The calls and their edges, for Graphviz."""
         return report.as_dot(self._calls, self._order())
+
+    def __reduce__(self) -> NoReturn:
+        why = "a plan is tied to its arrays, so it cannot be copied or pickled"
+        fix = "record it again; for sb.verify, record it inside the function"
+        raise LaunchError(why, caller_span(), fix)
 
     def __len__(self) -> int:
         return len(self._calls)

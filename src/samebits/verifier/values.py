@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import dataclasses
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import partial
-from types import FunctionType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,37 +18,49 @@ from samebits.backends.protocol import Accelerator, Device
 from samebits.checker import copy_arguments
 from samebits.errors import LaunchError
 from samebits.frontend.definitions import Func
+from samebits.graph import Graph
 from samebits.ir.types import I64, type_of_dtype
-from samebits.ode import Solution
+from samebits.ode import Model, Solution
+from samebits.plans.plan import Plan
 from samebits.runtime import copying, staging, views
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.kernel import Kernel
 from samebits.source import caller_span
+from samebits.tracing.function import Jit
 
 # These hold none of a run's data, so they are neither searched nor copied.
-_SHARED = (type, ModuleType, FunctionType, Enum, Device, Kernel, Func)
+_SHARED = (type, ModuleType, FunctionType, Enum, Device, Kernel, Func, Graph)
+# These copy themselves. What they hold is scratch memory and compiled code, which runs need not agree on.
+_UNSEARCHED = (Jit, Model, Plan)
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
     """What a container holds, by key, position or attribute name. None for anything else."""
-    if is_array(value) or isinstance(value, (*_SHARED, Distributed)):
+    if is_array(value) or isinstance(value, (*_SHARED, *_UNSEARCHED, Distributed)):
         return None
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | deque):
         return dict(enumerate(value))
     if isinstance(value, partial):
         return {"args": value.args, "keywords": value.keywords}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return getattr(value, "__dict__", None) or None
+    slots = {
+        name: getattr(value, name)
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, member in vars(kind).items()
+        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
+    }
+    return {**slots, **getattr(value, "__dict__", {})} or None
 
 
 def _path(path: str, owner: Any, key: Any) -> str:
     if isinstance(owner, tuple) and hasattr(owner, "_fields"):
         return f"{path}.{owner._fields[key]}"
-    return f"{path}[{key!r}]" if isinstance(owner, Mapping | tuple | list) else f"{path}.{key}"
+    return f"{path}[{key!r}]" if isinstance(owner, Mapping | tuple | list | deque) else f"{path}.{key}"
 
 
 def _leaves(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
@@ -129,6 +142,9 @@ def snapshot(value: Any) -> Any:
         return np.asarray(value)
     if isinstance(value, Solution):
         return snapshot(value.__getstate__())
+    if isinstance(value, Graph):
+        edges = value._outgoing
+        return snapshot((value.nodes, value.directed, edges.offsets, edges.targets, value._weights))
     if isinstance(value, np.dtype):
         return str(value)
     if isinstance(value, bytes | bytearray):
@@ -148,7 +164,7 @@ def snapshot(value: Any) -> Any:
         fix = "return arrays, scalars and strings, or tuples, dicts and dataclasses of them"
         raise LaunchError(f"a `{type(value).__name__}` has no bytes to compare", caller_span(), fix)
     taken = {key: snapshot(part) for key, part in parts.items()}
-    return tuple(taken.values()) if isinstance(value, tuple | list) else taken
+    return tuple(taken.values()) if isinstance(value, tuple | list | deque) else taken
 
 
 def flatten(named: dict[str, Any]) -> dict[str, Any]:
