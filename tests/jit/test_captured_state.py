@@ -1,11 +1,14 @@
 """A jitted function follows the Python state that it reads, also when it changes that state itself."""
 
 import collections
+import collections.abc
 import copy
 import dataclasses
+import enum
 import math
 import random
 import types
+import typing
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ import samebits as sb
 
 X = np.arange(1.0, 4.0)
 STEP = 0
+GRAVITY = 1.0
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +46,41 @@ def frame():
     return pytest.importorskip("pandas").DataFrame({"a": [1.0, 2, 3]})
 
 
+def pull():
+    return GRAVITY
+
+
+class Body(typing.NamedTuple):
+    mass: float
+
+    def weight(self, x):
+        return x * self.mass * pull()
+
+
+class Scheme(enum.Enum):
+    PLAIN = 1
+
+    @property
+    def factor(self):
+        return GRAVITY
+
+
+class Queue:
+    length = 0
+
+    def __len__(self):
+        return self.length
+
+
 HELD = {
+    "chain": (collections.ChainMap, lambda held, x: x * held.get("a", 1), lambda held: held.update(a=2)),
+    "default": (Queue, lambda held, x: x * getattr(held, "a", 1), lambda held: setattr(held, "a", 2)),
+    "truth": (Queue, lambda held, x: x if held else -x, lambda held: setattr(held, "length", 2)),
+    "objects": (
+        lambda: np.array([options()]),
+        lambda held, x: x * held[0].gain,
+        lambda held: setattr(held[0], "gain", 2.0),
+    ),
     "set": (set, lambda held, x: x * (1 + ("a" in held)), lambda held: held.add("a")),
     "deque": (lambda: collections.deque([X], 1), lambda held, x: x * held[0], lambda held: held.append(-X)),
     "vars": (options, lambda held, x: x * vars(held)["gain"], lambda held: setattr(held, "gain", 2.0)),
@@ -69,6 +107,21 @@ def test_a_change_inside_a_captured_value_is_seen(name):
     assert len(traces) == 1
     change(held)
     assert jitted(X).tolist() == use(held, X).tolist() != before[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, body: body.weight(x),
+        lambda x, _: Body(2.0).weight(x),
+        lambda x, _: 2 * x * Scheme.PLAIN.factor,
+    ],
+)
+def test_globals_of_methods_that_are_not_followed_are_watched(function, monkeypatch):
+    jitted = sb.jit(function)
+    for gravity in (1.0, 1.0, 3.0):
+        monkeypatch.setitem(globals(), "GRAVITY", gravity)
+        assert jitted(X, Body(2.0)).tolist() == (2 * gravity * X).tolist()
 
 
 def test_a_step_number_that_is_used_moves_on(monkeypatch):
@@ -152,7 +205,7 @@ def test_what_would_be_silently_different_is_refused():
 
 def test_a_traced_number_has_no_length():
     def f(x, k):
-        return x * [hasattr(k, "__len__"), hasattr(k, "shape"), hasattr(x, "__len__")]
+        return x * [hasattr(k, "__len__"), hasattr(k, "shape"), isinstance(k, collections.abc.Iterable)]
 
     for k in (0.5, np.float32(0.5), X):
         agrees(f, X, k)

@@ -6,7 +6,6 @@ adopted: an array becomes a tracer, a function a twin, and a library's function 
 
 from __future__ import annotations
 
-import array
 import builtins
 import contextlib
 import copy
@@ -33,10 +32,9 @@ from samebits.tracing.registry import RULES, call
 from samebits.tracing.stand_ins import Keyed, Routed, Super, Watched, real, stand_in_for
 from samebits.tracing.state import CURRENT, Trace, untraced
 from samebits.tracing.tracer import ArrayLike, Tracer, is_traced
-from samebits.tracing.watches import MISSING, Reader, is_plain, is_table
+from samebits.tracing.unfollowed import OPAQUE, is_collection, is_users, package_of
+from samebits.tracing.watches import MISSING, Reader, is_plain
 
-# Their functions are compiled, or convert their arguments at once.
-_OPAQUE = frozenset("_pytest cupy jax matplotlib ml_dtypes numba numpy pandas pytest scipy torch".split())
 _GRIDS = {
     id(np.mgrid): ("grid", True),
     id(np.ogrid): ("grid", False),
@@ -47,26 +45,12 @@ _FOLLOWED_MODULES = ("dataclasses", "math", "random")  # of the standard library
 _CONVERTING = (float, int, bool, type, np.ndarray, np.broadcast, np.ndenumerate, np.vectorize)
 
 
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
-
-
-def _is_users(module: object) -> bool:
-    package = _package(module)
-    if package == "samebits":
-        return False
-    if package in sys.stdlib_module_names:  # unless a file of the user's has that name
-        file = getattr(sys.modules.get(package), "__file__", None)
-        return file is not None and not file.startswith((sys.base_prefix, sys.base_exec_prefix))
-    return package not in _OPAQUE
-
-
 class Namespace(dict[str, Any]):
     """A twin's globals. Only what the twin assigns is stored here."""
 
     def __init__(self, adopter: Adopter, names: dict[str, Any]) -> None:
         self.adopter, self.names = adopter, names
-        self.is_numpys = _package(names.get("__name__")) == "numpy"
+        self.is_numpys = package_of(names.get("__name__")) == "numpy"
         self.given: dict[str, Any] = {
             name: names[name] for name in ("__name__", "__file__", "__package__", "__spec__") if name in names
         }
@@ -121,7 +105,7 @@ class Adopter:
         self._twins: list[FunctionType] = []
 
     def read(self, holder: object, name: Hashable, reader: Reader) -> Any:
-        is_stable = isinstance(holder, ModuleType) and not _is_users(holder.__name__)
+        is_stable = isinstance(holder, ModuleType) and not is_users(holder.__name__)
         return self.adopt(reader() if is_stable else self.trace.watches.place((id(holder), name), reader))
 
     def written(self, holder: object, name: Hashable, old: Any, new: Any, uses: Uses | None = None) -> Any:
@@ -155,25 +139,29 @@ class Adopter:
         if isinstance(value, type):
             if value in _CONVERTING or value in np.sctypeDict.values():
                 return stand_in_for(value)
-            is_followed = _is_users(value.__module__) and not issubclass(
+            is_followed = is_users(value.__module__) and not issubclass(
                 value, enum.Enum | BaseException | tuple
             )
+            if not is_followed:
+                self.trace.watches.methods(value)
             return Watched(value) if is_followed else value
         if is_array(value):
             if isinstance(value, np.ndarray) and type_of_dtype(value.dtype) is None:
-                self.trace.watches.contents(value)
+                self.trace.watches.whole(value)
                 return value
             return self._capture(value)
         if isinstance(value, ModuleType):
             is_plain_module = (
-                not _is_users(value.__name__) and _package(value.__name__) in sys.stdlib_module_names
+                not is_users(value.__name__) and package_of(value.__name__) in sys.stdlib_module_names
             )
             return value if is_plain_module and value.__name__ not in _FOLLOWED_MODULES else Watched(value)
+        if isinstance(value, tuple | list | dict | enum.Enum):
+            self.trace.watches.methods(type(value))
         if isinstance(value, tuple):
             return trees.assemble(type(value), None, [self.adopt(item) for item in value])
         if isinstance(value, list | deque | dict):
             return self._container(value)
-        if isinstance(value, set | bytearray | array.array) or is_table(value):
+        if is_collection(value):
             self.trace.watches.whole(value)
             return value
         if isinstance(value, Func):
@@ -189,7 +177,7 @@ class Adopter:
         module = type(value).__module__
         if isinstance(value, enum.Enum):
             return value
-        if _is_users(module) or module.startswith(("scipy.sparse", "numpy.random", "argparse")):
+        if is_users(module) or module.startswith(("scipy.sparse", "numpy.random", "argparse")):
             return Watched(value)
         if isinstance(value, SimpleNamespace | random.Random):
             return Watched(value)
@@ -202,11 +190,11 @@ class Adopter:
             return Routed(value)
         if isinstance(value, FunctionType) and (
             isinstance(value.__globals__, Namespace)
-            or _package(value.__globals__.get("__name__")) == "samebits"
+            or package_of(value.__globals__.get("__name__")) == "samebits"
         ):
             return value
         if isinstance(value, FunctionType) and any(
-            isinstance(each, FunctionType) and _is_users(each.__globals__.get("__name__"))
+            isinstance(each, FunctionType) and is_users(each.__globals__.get("__name__"))
             for each in (value, inspect.unwrap(value))  # a library's decorator may wrap the user's function
         ):
             return self.twin(value)
@@ -215,13 +203,13 @@ class Adopter:
         if isinstance(value, np.vectorize):
             return RULES[np.vectorize](self.adopt(value.pyfunc), value.otypes, signature=value.signature)
         if isinstance(value, MethodType) and isinstance(self.adopt(value.__self__), Watched):
-            if _package(type(value.__self__).__module__) not in _OPAQUE:
+            if package_of(type(value.__self__).__module__) not in OPAQUE:
                 return MethodType(self.adopt(value.__func__), self.adopt(value.__self__))
         if isinstance(value, BuiltinFunctionType) and is_array(value.__self__):
             return getattr(self.adopt(value.__self__), value.__name__)
         owner = getattr(value, "__self__", None)
         module = getattr(value, "__module__", None) or type(owner).__module__
-        return Routed(value) if _package(module) in _OPAQUE and hasattr(value, "__name__") else value
+        return Routed(value) if package_of(module) in OPAQUE and hasattr(value, "__name__") else value
 
     def _cached(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """What a `functools.cache` keeps outlives the trace, so it is made for real, and captured."""
@@ -235,7 +223,7 @@ class Adopter:
         """Like `adopt`, for a global of NumPy's own Python code, whose helpers are followed too."""
         if isinstance(value, ModuleType):
             return _Borrowed(self, value)
-        if isinstance(value, FunctionType) and value not in RULES and _package(value.__module__) == "numpy":
+        if isinstance(value, FunctionType) and value not in RULES and package_of(value.__module__) == "numpy":
             return self.twin(value)
         return self.adopt(value) if callable(value) else value
 
@@ -274,7 +262,11 @@ class Adopter:
             made.clear()
             made.extend(map(self.adopt, value))
         else:
+            if (attributes := getattr(value, "__dict__", value)) is not value:
+                self.trace.watches.whole(attributes)
             for key in value:
+                if not is_plain(key):
+                    self.trace.watches.whole(key)
                 made[key] = self.read(value, key, functools.partial(value.get, key, MISSING))
         self._containers.append((value, made, copy.copy(made)))
         return made
@@ -317,5 +309,5 @@ class Adopter:
         for key in given.keys() - made.keys():
             del value[key]
         if made.keys() == given.keys():
-            size = len(value)
-            self.trace.watches.condition(lambda: len(value) == size)
+            keys = list(value)
+            self.trace.watches.condition(lambda: list(value) == keys)

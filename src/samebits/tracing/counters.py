@@ -21,12 +21,13 @@ def is_state(old: Any, uses: Uses) -> bool:
 
 def uses_in(codes: Iterable[CodeType], name: str, scope: str) -> Uses:
     """Of a "GLOBAL" or a "DEREF" variable. Python has no hook for these, so count them in the code."""
-    found = [each.opname for code in codes for each in _instructions(code) if each.argval == name]
+    found = [each.opname for code in codes for each in instructions_of(code) if each.argval == name]
     return Uses(found.count(f"LOAD_{scope}"), found.count(f"STORE_{scope}"))
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+def instructions_of(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of the functions within it too."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+            yield from instructions_of(constant)

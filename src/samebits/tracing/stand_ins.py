@@ -200,7 +200,12 @@ class Watched:
                 return adopter.adopt(member.fget)(self)
             if isinstance(member, FunctionType) or hasattr(type(member), "explain"):
                 return MethodType(adopter.adopt(member), self)
-        found = getattr(target, name)
+        try:
+            found = getattr(target, name)
+        except AttributeError:  # `hasattr`, or `getattr` with a default
+            if object.__getattribute__(self, "_is_outside"):
+                trace.watches.condition(lambda: not hasattr(target, name))
+            raise
         if not object.__getattribute__(self, "_is_outside") or id(found) in adopter.originals:
             return found
         if isinstance(found, MethodType):
@@ -221,6 +226,7 @@ class Watched:
             return target(*args, **keywords)
         is_frozen = getattr(getattr(target, "__dataclass_params__", None), "frozen", False)
         if is_frozen or target.__new__ is not object.__new__:
+            current().watches.methods(target)
             return Watched(target(*args, **keywords), is_outside=False)
         made = Watched(object.__new__(target), is_outside=False)
         made.__init__(*args, **keywords)  # type: ignore[misc]
@@ -234,7 +240,8 @@ class Watched:
         return self.__matmul__(other)
 
     def __bool__(self) -> bool:
-        return bool(real(self))
+        name = next((name for name in ("__bool__", "__len__") if hasattr(type(real(self)), name)), None)
+        return name is None or bool(getattr(self, name)())
 
     def __eq__(self, other: object) -> bool:
         return bool(real(self) == real(other))
@@ -244,6 +251,9 @@ class Watched:
 
     def __repr__(self) -> str:
         return repr(real(self))
+
+    def __str__(self) -> str:
+        return str(real(self))
 
 
 def watch_whole(value: Any) -> Any:
@@ -265,7 +275,7 @@ def _forwarded(name: str, is_operator: bool = False) -> Callable[..., Any]:
 
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor".split()
-for _name in "getitem setitem len iter next contains enter exit neg pos abs invert".split():
+for _name in "getitem setitem len iter next contains enter exit float neg pos abs invert".split():
     setattr(Watched, f"__{_name}__", _forwarded(f"__{_name}__"))
 for _name in (
     *(side + name for name in _OPERATORS for side in ("", "r", "i")),

@@ -151,7 +151,10 @@ class Traced:
 
         def wrap(container: Any) -> Any:
             made.append((container, _identities(container)))
-            return Watched(container, is_outside=False) if trees.is_dataclass(container) else container
+            if trees.is_dataclass(container):
+                return Watched(container, is_outside=False)
+            trace.watches.methods(type(container))
+            return container
 
         try:
             seen = [adopter.adopt(leaf.value if type(leaf) is ConstArg else leaf) for leaf in seen]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import array as stdlib_array
 import operator
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Mapping
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,9 +12,9 @@ import numpy as np
 
 from samebits.frontend.signature import constant_key
 from samebits.runtime import copying
-from samebits.runtime.array import is_array, view_of
 from samebits.runtime.views import View
 from samebits.tracing.counters import Uses, is_state
+from samebits.tracing.unfollowed import reads_of_methods, summary
 
 MISSING: Any = object()
 
@@ -59,10 +57,20 @@ class Watches:
 
     def whole(self, value: Any) -> None:
         """Code that is not followed reads the value, so any change within it counts."""
-        if id(value) not in self._wholes:
+        if id(value) not in self._wholes and not isinstance(value, type):
             self._wholes.add(id(value))
-            seen = _summary(value, {})
-            self.condition(lambda: _summary(value, {}) == seen)
+            self._whole_at(lambda: value)
+
+    def methods(self, kind: type) -> None:
+        """They run as they are, so whatever they could read must stay as it is."""
+        if id(kind) not in self._wholes:
+            self._wholes.add(id(kind))
+            for read in reads_of_methods(kind):
+                self._whole_at(read)
+
+    def _whole_at(self, read: Reader) -> None:
+        seen = summary(read(), {})
+        self.condition(lambda: summary(read(), {}) == seen)
 
     def items(self, items: list[Any] | deque[Any]) -> None:
         seen = tuple(items)
@@ -130,34 +138,6 @@ def _reader(array: Any, homes: list[Reader]) -> Reader:
         return first if all(other is first for other in others) else MISSING
 
     return read_all
-
-
-def _summary(value: Any, met: dict[int, Any]) -> Any:
-    """Equal for values that hold the same."""
-    if is_plain(value) or isinstance(value, type | ModuleType | FunctionType):
-        return constant_key(value)
-    if id(value) in met:
-        return None
-    met[id(value)] = value
-    if isinstance(value, np.ndarray) and value.dtype.hasobject:
-        return value.shape, [_summary(item, met) for item in value.flat]
-    if is_array(value):
-        host = value if isinstance(value, np.ndarray) else copying.to_host(view_of(value, "a captured array"))
-        return host.dtype, host.shape, host.tobytes()
-    if is_table(value):
-        return [_summary(part.to_numpy(), met) for part in (value, *value.axes)]
-    if isinstance(value, set | bytearray | stdlib_array.array):
-        return list(value)
-    if isinstance(value, Mapping):
-        return [(key, _summary(item, met)) for key, item in value.items()]
-    if isinstance(value, tuple | list | deque):
-        return [_summary(item, met) for item in value]
-    return _summary(vars(value), met) if hasattr(value, "__dict__") else constant_key(value)
-
-
-def is_table(value: object) -> bool:
-    """Whether it is a DataFrame or a Series."""
-    return type(value).__module__.partition(".")[0] == "pandas" and hasattr(type(value), "axes")
 
 
 def _keeps_contents(view: View) -> Callable[[], bool]:

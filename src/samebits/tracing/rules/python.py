@@ -17,7 +17,17 @@ from samebits.tracing.rules import creation
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 from samebits.tracing.stand_ins import real, type_of, watch_whole
 from samebits.tracing.state import Known, builder, current
-from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, Tracer, is_traced, lift, node_as
+from samebits.tracing.tracer import (
+    ARRAY,
+    PYTHON_TYPES,
+    SCALAR,
+    WEAK,
+    ArrayLike,
+    Tracer,
+    is_traced,
+    lift,
+    node_as,
+)
 
 rule("grid")(creation.grid)
 rule("join")(creation.joined)
@@ -50,7 +60,12 @@ def _construct(kind: Any, /, *args: Any, **keywords: Any) -> Any:
 
 @rule(isinstance)
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(value, real(kinds)) or issubclass(type_of(value), real(kinds))
+    if isinstance(value, ArrayLike):
+        return issubclass(type_of(value), real(kinds))
+    return isinstance(real(value), real(kinds))
+
+
+rule(callable)(lambda value: callable(real(value)))
 
 
 @rule(hasattr)
