@@ -183,8 +183,19 @@ def test_a_right_hand_side_may_not_keep_state_in_python():
         own.clock += 1
         return y * own.clock
 
-    with pytest.raises(sb.LaunchError, match="assigns to a Python value"):
+    with pytest.raises(sb.LaunchError, match="keeps changing a Python value"):
         sb.ode.Model(rhs, X)
+
+
+def test_a_right_hand_side_may_set_itself_up():
+    own = types.SimpleNamespace(rate=None)
+
+    def rhs(t, y, params, forcing):
+        if own.rate is None:
+            own.rate = 2.0
+        return y * own.rate
+
+    assert sb.ode.Model(rhs, X).rhs(0, X).tolist() == [2, 4, 6]
 
 
 def test_what_would_be_silently_different_is_refused():

@@ -49,14 +49,19 @@ class Setting:
         key = role, ConstArg(function), self._form
         traced = self._traces.pop(key, None)
         if traced is None or (extras := traced.extras()) is None:
-            traced = Function(role, function, self.layout, self.params, self.forcing, self.device)
-            if (extras := traced.extras()) is None:
-                why = f"`{role}` assigns to a Python value that it also reads, and it is traced only once"
-                raise refuse(why, "make that a field of the state, a parameter or the forcing")
+            traced, extras = self._traced(role, function)
         self._traces[key] = traced
         if len(self._traces) > _MOST_TRACES:
             del self._traces[next(iter(self._traces))]
         return traced, extras
+
+    def _traced(self, role: str, function: Any) -> tuple[Function, list[Any]]:
+        for _ in range(2):  # the first call may set something up
+            traced = Function(role, function, self.layout, self.params, self.forcing, self.device)
+            if (extras := traced.extras()) is not None:
+                return traced, extras
+        why = f"`{role}` keeps changing a Python value that it also uses, but its Python runs only once"
+        raise refuse(why, "make that a field of the state, a parameter or the forcing")
 
     def snapshot(self, role: str, function: Any) -> tuple[Function, list[Any]]:
         traced, extras = self.function(role, function)
