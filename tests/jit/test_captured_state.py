@@ -164,6 +164,56 @@ def test_flags_and_signs_that_come_back_are_not_stuck():
     assert [step(u) or u[0] for _ in range(6)] == [9, 10] * 3
 
 
+def test_a_table_that_is_made_on_first_use_is_kept():
+    own, tables, closed, traces = types.SimpleNamespace(a=None), {}, None, []
+
+    @sb.jit
+    def weigh(x):
+        nonlocal closed
+        traces.append(1)
+        if own.a is None:
+            own.a = np.arange(3.0)
+        if not hasattr(own, "b"):
+            own.b = np.ones(3), np.sqrt(4.0)
+        if len(x) not in tables:
+            tables[len(x)] = np.full(3, 10.0)
+        if closed is None:
+            closed = np.full(3, 100.0)
+        tables["always"] = np.zeros(3)
+        return x * own.a + own.b[0] * own.b[1] + tables[len(x)] + closed + tables["always"]
+
+    for x in (X, X, X, X.astype(np.float32)):
+        assert weigh(x).tolist() == [112, 114, 118]
+    assert (own.a.tolist(), tables[3].tolist(), len(traces)) == ([0, 1, 2], [10] * 3, 3)
+
+
+def test_an_array_that_is_made_on_first_use_keeps_its_updates():
+    state = {}
+
+    @sb.jit
+    def tick(x):
+        state.setdefault("ticks", np.zeros(3))[:] += 1
+        return x * state["ticks"]
+
+    assert [tick(X)[0] for _ in range(4)] == [1, 2, 3, 4]
+
+
+def test_scratch_names_cost_no_trace():
+    own, scratch, traces = types.SimpleNamespace(last=None), None, []
+
+    @sb.jit
+    def f(x):
+        nonlocal scratch
+        traces.append(1)
+        own.last = scratch = 2 * x
+        own.total = 0.0
+        own.total += x[0]
+        return own.last + scratch + own.total
+
+    assert [f(k * X)[0] for k in (1, 2, 3)] == [5, 10, 15]
+    assert len(traces) == 1
+
+
 def test_an_attribute_that_only_counts_costs_no_trace():
     own = types.SimpleNamespace(traces=0)
 
@@ -200,18 +250,20 @@ def test_a_right_hand_side_may_set_itself_up():
 
 def test_what_would_be_silently_different_is_refused():
     buffers, matrix, stream, upper = [np.zeros(3), np.ones(3)], X.view(np.matrix), random.Random(0), sparse()
+    clock = types.SimpleNamespace(t=0.0)
     for function, argument, words in [
         (lambda x: buffers.reverse(), X, "arrays of a captured list"),
         (lambda x: x + random.random(), X, "draw only once"),
         (lambda x: x + stream.gauss(0, 1), X, "draw only once"),
         (lambda x: x * x, matrix, "`x` is an `np.matrix`"),
         (lambda x: x * matrix, X, "captured array is an `np.matrix`"),
+        (lambda x: setattr(clock, "t", clock.t + x[0]), X, "replaces the captured number `t`"),
         (lambda x: upper.T @ x, X, "CSR form"),
     ]:
         with pytest.raises(sb.Error, match=words) as caught:
             sb.jit(function)(argument)
         assert caught.value.where.file == __file__
-    assert buffers[1].all()
+    assert buffers[1].all() and clock.t == 0
 
 
 def test_a_traced_number_has_no_length():

@@ -30,9 +30,9 @@ from samebits.tracing.counters import Uses, uses_in
 from samebits.tracing.refusals import refusal
 from samebits.tracing.registry import RULES, call
 from samebits.tracing.stand_ins import Keyed, Routed, Super, Watched, real, stand_in_for
-from samebits.tracing.state import CURRENT, Trace, untraced
-from samebits.tracing.tracer import ArrayLike, Tracer, is_traced
-from samebits.tracing.unfollowed import OPAQUE, is_collection, is_users, package_of
+from samebits.tracing.state import CURRENT, Known, Trace, untraced
+from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, is_traced
+from samebits.tracing.unfollowed import OPAQUE, is_collection, is_users, package_of, summary
 from samebits.tracing.watches import MISSING, Reader, is_plain
 
 _GRIDS = {
@@ -103,20 +103,49 @@ class Adopter:
         self._cells: list[tuple[CellType, str, Any]] = []
         self._containers: list[tuple[Any, Any, Any]] = []
         self._twins: list[FunctionType] = []
+        self._set_up: list[tuple[object, str]] = []  # attributes that were found unset, and then assigned
 
     def read(self, holder: object, name: Hashable, reader: Reader) -> Any:
         is_stable = isinstance(holder, ModuleType) and not is_users(holder.__name__)
         return self.adopt(reader() if is_stable else self.trace.watches.place((id(holder), name), reader))
 
     def written(self, holder: object, name: Hashable, old: Any, new: Any, uses: Uses | None = None) -> Any:
-        """What to store where traced code assigns to something outside it."""
+        """What to store where traced code assigns to something outside it.
+
+        An attribute is stored at once. All else is stored when the trace ends, and comes with its `uses`.
+        """
         if new is self._adopted.get(id(old), MISSING):
             return old
-        if is_traced(new) and is_array(old):
+        place, watches = (id(holder), name), self.trace.watches
+        was_read = watches.was_read(place) if uses is None else uses.reads > 0
+        watches.written(place, uses)
+        if not is_traced(new):
+            return self.originals.get(id(new), real(new))
+        is_set_up = (old is None or old is MISSING) and (was_read or isinstance(holder, dict))
+        if is_set_up and uses is None:  # its array may yet change
+            self._set_up.append((holder, str(name)))
+        elif uses is not None and not is_traced(settled := self._settled(new)):
+            if summary(settled, {}) == summary(old, {}):
+                return old
+            if is_set_up:
+                watches.expire()
+                return settled
+        if is_array(old):
             why = f"this replaces the captured array `{name}` with a traced value, for one call only"
             raise refusal(why, f"store into it with `{name}[...] = value`, or return the value")
-        self.trace.watches.written((id(holder), name), uses)
-        return real(new) if isinstance(new, ArrayLike) else self.originals.get(id(new), real(new))
+        if was_read and isinstance(old, int | float | np.number) and is_traced(new := self._settled(new)):
+            why = f"this replaces the captured number `{name}` with a traced value, for one call only"
+            raise refusal(why, f"make it a 0-d array and store with `{name}[...] = value`, or return it")
+        return real(new)
+
+    def _settled(self, value: Any) -> Any:
+        """With real arrays for its constants, so that a table made on first use outlives the trace."""
+        if type(value) is tuple:
+            return tuple(map(self._settled, value))
+        if type(value) is Tracer and value.scope.is_open and value.scope.trace is self.trace:
+            if self.trace.when_known(value.node) is Known.ALWAYS:
+                return np.array(value.concrete()) if value.kind is ARRAY else value.concrete()
+        return value
 
     def adopt(self, value: Any) -> Any:
         found = self._adopted.get(id(value), MISSING)
@@ -273,6 +302,9 @@ class Adopter:
 
     def close(self) -> None:
         """Pass on what traced code assigned to globals, closures and captured containers."""
+        for holder, name in self._set_up:
+            if is_traced(now := getattr(holder, name, None)):
+                setattr(holder, name, self._settled(now))
         for namespace in self._namespaces.values():
             names = namespace.names
             for name in namespace.keys() - namespace.given.keys() - {"__warningregistry__"}:

@@ -21,8 +21,15 @@ def is_state(old: Any, uses: Uses) -> bool:
 
 def uses_in(codes: Iterable[CodeType], name: str, scope: str) -> Uses:
     """Of a "GLOBAL" or a "DEREF" variable. Python has no hook for these, so count them in the code."""
-    found = [each.opname for code in codes for each in instructions_of(code) if each.argval == name]
-    return Uses(found.count(f"LOAD_{scope}"), found.count(f"STORE_{scope}"))
+    kinds = load, store = f"LOAD_{scope}", f"STORE_{scope}"
+    reads = writes = 0
+    for code in codes:
+        found = [
+            each.opname for each in instructions_of(code) if each.argval == name and each.opname in kinds
+        ]
+        reads += found.count(load) if found[:1] == [load] else 0  # else it reads what it stored
+        writes += found.count(store)
+    return Uses(reads, writes)
 
 
 def instructions_of(code: CodeType) -> Iterator[dis.Instruction]:

@@ -204,7 +204,7 @@ class Watched:
             found = getattr(target, name)
         except AttributeError:  # `hasattr`, or `getattr` with a default
             if object.__getattribute__(self, "_is_outside"):
-                trace.watches.condition(lambda: not hasattr(target, name))
+                trace.watches.place((id(target), name), functools.partial(getattr, target, name, MISSING))
             raise
         if not object.__getattribute__(self, "_is_outside") or id(found) in adopter.originals:
             return found

@@ -45,9 +45,13 @@ class Watches:
 
     def place(self, name: Hashable, read: Reader) -> Any:
         found = read()
-        self._places.setdefault(name, (read, found))
+        if name not in self._writes:  # else the function reads back its own value
+            self._places.setdefault(name, (read, found))
         self._reads[name] += 1
         return found
+
+    def was_read(self, name: Hashable) -> bool:
+        return name in self._places
 
     def written(self, name: Hashable, uses: Uses | None) -> None:
         """The function itself assigns there. Give `uses` unless each read and write is reported."""
@@ -82,6 +86,10 @@ class Watches:
     def condition(self, holds: Callable[[], bool]) -> None:
         self._conditions.append(holds)
 
+    def expire(self) -> None:
+        """The trace serves this call alone."""
+        self.condition(lambda: False)
+
     def close(self) -> None:
         """Call this when the trace is over."""
         for name in self._writes.keys() & self._places.keys():
@@ -89,7 +97,7 @@ class Watches:
             if not is_state(seen, self._uses.get(name) or Uses(self._reads[name], self._writes[name])):
                 del self._places[name]
             elif constant_key(read()) != constant_key(seen):
-                self.condition(lambda: False)  # even if the old value comes back: only tracing assigns
+                self.expire()  # even if the old value comes back: only tracing assigns
         places = self._places.values()
         homes: dict[int, list[Reader]] = {id(array): [] for array in self.arrays}
         for read, seen in places:
