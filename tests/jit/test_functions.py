@@ -42,6 +42,7 @@ np.pad(a, 5, "reflect"); np.pad(a, (4, 1), "symmetric"); np.repeat(a, 2, 1); v.r
 np.tile(v, (2, 2)); np.resize(v, (2, 3)); np.diff(a); np.diff(a, 2, 0); np.diff(v, prepend=0); np.diff(m)
 np.tril(a, 1); np.triu(t); np.diag(v, -1); np.diag(a); np.diagonal(t, 1, 2, 1)
 np.lib.stride_tricks.sliding_window_view(a, (2, 2)); np.kron(a, v); np.outer(v, i); np.gradient(a)
+np.gradient(k, v[1:], v); np.gradient(a, v, axis=1); np.gradient(f, s, v * 0 + np.arange(4) * 3, edge_order=2)
 np.gradient(v, s, edge_order=2); np.gradient(a, np.arange(4.0) ** 2, axis=1); np.cross(a[:, :3], a[0, 1:])
 np.zeros(3); np.ones((2, 2), int); np.full(2, s); np.full((2, 4), v); np.zeros_like(f); np.full_like(k, 2.7)
 np.ones_like(s); np.arange(5); np.arange(9, 2, -3); np.arange(0, 1, 0.3); np.arange(3, dtype=np.float32)

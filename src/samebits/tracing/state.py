@@ -60,6 +60,7 @@ class Trace:
         self.captured: dict[Node, View] = {}
         self.adopter: Any = None  # the `captures.Adopter` of this trace
         self.depends_on_layout = False
+        self.answer: bool | None = None  # to a branch on data, while a rule traces each of its sides
         self._operations = 0
         self._spans: dict[tuple[int, int], Span] = {}
         self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id

@@ -206,7 +206,8 @@ class Tracer(ArrayLike):
         return value if self.kind is ARRAY else value.item() if self.kind is WEAK else value[()]
 
     def __bool__(self) -> bool:
-        return bool(self.concrete(_BRANCH))
+        answer = current().answer
+        return bool(self.concrete(_BRANCH)) if answer is None else answer
 
     def __index__(self) -> int:
         if self.shape or self.type.is_float:

@@ -8,14 +8,15 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.creation import asarray
-from samebits.tracing.state import current
+from samebits.tracing.state import Known, current
 from samebits.tracing.tracer import lift
 
 _NAMES = """append apply_over_axes array_split atleast_1d atleast_2d atleast_3d bartlett blackman
-    column_stack cross diff dsplit dstack expand_dims flip fliplr flipud fromfunction gradient hamming hanning
+    column_stack cross diff dsplit dstack expand_dims flip fliplr flipud fromfunction hamming hanning
     hsplit hstack indices meshgrid put_along_axis resize rollaxis rot90 sinc split stack take_along_axis
     trapezoid tril_indices_from triu_indices_from unstack unwrap vsplit vstack
     fft.fftfreq fft.rfftfreq fft.fftshift fft.ifftshift
@@ -33,6 +34,27 @@ for _function in attrgetter(*_NAMES.split())(np):
 rule(np.diag_indices_from)(lambda arr: np.diag_indices(len(arr), arr.ndim))
 rule(np.diagflat)(lambda v, k=0: np.diag(lift(v).ravel(), k))
 rule(np.ediff1d)(lambda ary: np.diff(lift(ary).ravel()))
+
+
+@rule(np.gradient)
+def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    trace, ndim = current(), lift(f).ndim
+    axes = normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)
+    is_data = [each.ndim and trace.when_known(each.node) is Known.AT_RUN_TIME for each in map(lift, spacings)]
+    if not any(is_data) or len(spacings) != len(axes):
+        return _traced(np.gradient, f, *spacings, axis=axis, edge_order=edge_order)
+    if len(axes) > 1:
+        pairs = zip(spacings, axes, strict=True)
+        return tuple(_gradient(f, each, axis=along, edge_order=edge_order) for each, along in pairs)
+    sides, points = [], lift(spacings[0])
+    try:
+        for is_even in (True, False):  # NumPy has another formula for evenly spaced points
+            trace.answer = is_even
+            sides.append(_traced(np.gradient, f, points, axis=axes, edge_order=edge_order))
+    finally:
+        trace.answer = None
+    steps = np.diff(points if points.type.is_float else points.astype(np.float64))
+    return np.where((steps == steps[0]).all(), *sides)
 
 
 @rule(np.polyval)
