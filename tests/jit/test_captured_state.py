@@ -5,6 +5,7 @@ import collections.abc
 import copy
 import dataclasses
 import enum
+import functools
 import math
 import random
 import types
@@ -289,3 +290,29 @@ def test_membership_in_a_long_array_is_a_search():
     agrees(lambda a, b: (np.isin(a, b), np.isin(b, a, invert=True)), x.reshape(2, -1), floats[50:])
     agrees(lambda a, b: np.isin(a, b), floats, floats[100:].astype(np.float32))
     assert "sort" in sb.jit(np.isin).explain(x, wanted).text
+
+
+def test_a_dicts_bound_method_sees_its_changes():
+    options = {"scale": 2.0}
+    option = options.get
+    scaled = sb.jit(lambda x: x * option("scale"))
+    assert scaled(np.ones(1)) == 2
+    options["scale"] = 3.0
+    assert scaled(np.ones(1)) == 3
+
+
+def test_singledispatch_goes_by_the_type_of_what_is_traced():
+    class Cell:
+        pass
+
+    @functools.singledispatch
+    def code(value):
+        return 1
+
+    for number, kind in enumerate((np.ndarray, float, np.float32, Cell), 2):
+        code.register(kind, lambda value, number=number: number)
+
+    def codes(x, dt):
+        return x * 0 + [code("text"), code(x), code(dt), code(x[0]), code(Cell())]
+
+    assert sb.jit(codes)(np.ones(5, np.float32), 0.5).tolist() == [1, 2, 3, 4, 5]

@@ -29,7 +29,7 @@ from samebits.tracing import trees
 from samebits.tracing.counters import Uses, uses_in
 from samebits.tracing.refusals import refusal
 from samebits.tracing.registry import RULES, call
-from samebits.tracing.stand_ins import Keyed, Routed, Super, Watched, real, stand_in_for
+from samebits.tracing.stand_ins import Keyed, Routed, Super, Watched, real, stand_in_for, type_of
 from samebits.tracing.state import CURRENT, Known, Trace, untraced
 from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, is_traced
 from samebits.tracing.unfollowed import OPAQUE, is_collection, is_users, package_of, summary
@@ -222,6 +222,8 @@ class Adopter:
             or package_of(value.__globals__.get("__name__")) == "samebits"
         ):
             return value
+        if isinstance(value, FunctionType) and hasattr(value, "dispatch") and hasattr(value, "registry"):
+            return functools.partial(self._dispatched, value)
         if isinstance(value, FunctionType) and any(
             isinstance(each, FunctionType) and is_users(each.__globals__.get("__name__"))
             for each in (value, inspect.unwrap(value))  # a library's decorator may wrap the user's function
@@ -234,11 +236,15 @@ class Adopter:
         if isinstance(value, MethodType) and isinstance(self.adopt(value.__self__), Watched):
             if package_of(type(value.__self__).__module__) not in OPAQUE:
                 return MethodType(self.adopt(value.__func__), self.adopt(value.__self__))
-        if isinstance(value, BuiltinFunctionType) and is_array(value.__self__):
-            return getattr(self.adopt(value.__self__), value.__name__)
         owner = getattr(value, "__self__", None)
+        if isinstance(value, BuiltinFunctionType) and (is_array(owner) or isinstance(owner, list | dict)):
+            return getattr(self.adopt(owner), value.__name__)
         module = getattr(value, "__module__", None) or type(owner).__module__
         return Routed(value) if package_of(module) in OPAQUE and hasattr(value, "__name__") else value
+
+    def _dispatched(self, function: Any, first: Any, /, *args: Any, **keywords: Any) -> Any:
+        """A `functools.singledispatch` must go by the type that a tracer stands for."""
+        return self.adopt(function.dispatch(type_of(first)))(first, *args, **keywords)
 
     def _cached(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         """What a `functools.cache` keeps outlives the trace, so it is made for real, and captured."""
