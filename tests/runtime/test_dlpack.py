@@ -29,6 +29,15 @@ class OldForeign(Foreign):
         return self.array.__dlpack__(stream=stream)
 
 
+def test_a_tensor_whose_negation_is_pending_is_refused():
+    tensor = Foreign(np.ones(3))
+    tensor.is_neg = lambda: False
+    assert sb.ops.sum(tensor).item() == 3
+    tensor.is_neg = lambda: True
+    with pytest.raises(sb.LaunchError, match="resolve_neg"):
+        sb.ops.sum(tensor)
+
+
 @pytest.mark.parametrize("wrap", [Foreign, OldForeign])
 @pytest.mark.parametrize("dtype", [bool, "i1", "u4", "f2", "bf16", "f8"])
 def test_a_round_trip_shares_memory(device, wrap, dtype):

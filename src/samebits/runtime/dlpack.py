@@ -92,6 +92,10 @@ def export(view: View, stream: int | None, max_version: tuple[int, int] | None) 
 
 def view_of(foreign: Any, what: str) -> View:
     """A view of another library's array, ordered after the work that the library has queued on it."""
+    if hasattr(foreign, "is_neg") and foreign.is_neg():  # PyTorch would export the memory as it is
+        raise LaunchError(
+            f"{what} is negated, but its memory is not", caller_span(), "pass its `.resolve_neg()`"
+        )
     try:
         device = _accelerator_for(*foreign.__dlpack_device__(), what=what)
         stream = {"stream": device.stream} if device else {}
