@@ -1,4 +1,4 @@
-"""Loops whose turns the CPU runs side by side, or in another order: the same bytes and the same first fault."""
+"""Loops whose turns the CPU runs side by side, or in another order: same bytes, same first fault."""
 
 import itertools
 
