@@ -45,6 +45,12 @@ def test_a_wrong_byte_is_noticed(worker):
     assert worker.judge(script, ["cpu"]).startswith("cpu gives other bytes\n1 of ")
 
 
+def test_a_kernel_that_walks_a_row_gets_one_thread_for_each_row(worker):
+    case = next(case for case in map(generate, range(1000)) if case.walk == "row")
+    script = case.script().replace("    expected = None\n", "    return repr((threads, group_size))\n")
+    assert worker.judge(script, ["cpu"]) == repr((case.threads[:-1], None))
+
+
 def test_a_crash_and_a_hang_are_survived():
     worker = Worker(timeout=120)
     assert worker.judge("import os; os._exit(7)", ["cpu"]) == "crash\nexit code 7"

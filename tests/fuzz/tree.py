@@ -96,6 +96,8 @@ class Case:
             f"THREADS, GROUP, CPU = {self.threads}, {self.group_size}, {self.cpu!r}\n\n\n"
             f"{kernel}\n\n\n"
             f"def arguments():\n{made}    return locals()\n\n\n"
+            "def judge(devices):\n"
+            f"    return compare(kernel, arguments, {launch[self.walk]}, CPU, devices)\n\n\n"
             'if __name__ == "__main__":\n'
-            f'    sys.exit(compare(kernel, arguments, {launch[self.walk]}, CPU, sys.argv[1:] or ["cpu"]))\n'
+            '    sys.exit(judge(sys.argv[1:] or ["cpu"]))\n'
         )

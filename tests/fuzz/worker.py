@@ -17,8 +17,7 @@ def judge(script, devices):
     names = {"__name__": "generated"}
     try:
         exec(compile(script, file, "exec"), names)
-        launch = [names[name] for name in ("kernel", "arguments", "THREADS", "GROUP", "CPU")]
-        return names["compare"](*launch, devices)
+        return names["judge"](devices)
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         kind = f"{type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}"
