@@ -41,12 +41,12 @@ def test_a_kill_in_mid_write_and_damaged_entries_cost_only_a_compile(python, tmp
         added(3)
     """
     python(killed, status=-signal.SIGKILL, SAMEBITS_CACHE_DIR=str(directory))
-    *others, first, second, draft = sorted(cache.entries(directory), key=lambda entry: entry[1])
-    assert len(list(directory.iterdir())) == len(others) + 3, "the draft counts towards the limit"
-    assert draft[0] < second[0]
+    *_, first, second = sorted(cache.entries(directory), key=lambda entry: entry[1])
+    (draft,) = directory.glob("*.draft")
     first[2].write_bytes(second[2].read_bytes())
     second[2].write_bytes(second[2].read_bytes()[:-9])
     assert python("print(added(1), added(2), added(3))", SAMEBITS_CACHE_DIR=str(directory)) == "1 2 3"
+    assert not draft.exists()
 
 
 def test_a_helper_edited_in_another_module_takes_effect(python, tmp_path):

@@ -10,19 +10,18 @@ import functools
 import hashlib
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from samebits import settings
+from samebits import files, settings
 
 FORMAT = "samebits cache 1"
 
 _ROOT = Path(__file__).parent.parent
 _COMPILER_PACKAGES = ("ir", "passes", "backends")
 _CHECKSUM_BYTES = 32
-_OWN_FILE = re.compile(r"[0-9a-f]{64}\.[\w.-]+\.sbc")  # nothing else in the directory is ever removed
+_OWN_FILE = re.compile(r"[0-9a-f]{64}\.[\w.-]+\.sbc")  # only these and drafts are ever removed
 
 # Per directory, how much more this process may write before it measures the directory again.
 _allowance: dict[Path, int] = {}
@@ -59,8 +58,8 @@ def _digest(parts: Iterable[bytes]) -> bytes:
 def _compiler_version() -> str:
     import llvmlite
 
-    files = sorted(file for package in _COMPILER_PACKAGES for file in (_ROOT / package).rglob("*.py"))
-    return f"{FORMAT}, llvmlite {llvmlite.__version__}, {_digest(map(Path.read_bytes, files)).hex()}"
+    sources = sorted(file for package in _COMPILER_PACKAGES for file in (_ROOT / package).rglob("*.py"))
+    return f"{FORMAT}, llvmlite {llvmlite.__version__}, {_digest(map(Path.read_bytes, sources)).hex()}"
 
 
 def _read(path: Path, key: bytes) -> bytes | None:
@@ -78,18 +77,15 @@ def _read(path: Path, key: bytes) -> bytes | None:
 
 def _write(path: Path, entry: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # entries are code that will be run
-    draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.sbc")
-    try:
+    with files.replacing(path, expendable=True) as draft:
         draft.write_bytes(entry)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _keep_under(limit: int, directory: Path, written: int) -> None:
     _allowance[directory] = _allowance.get(directory, 0) - written
     if _allowance[directory] >= 0:
         return
+    files.remove_abandoned_drafts(directory)
     found = entries(directory)
     _allowance[directory] = limit // 8
     excess = sum(size for size, _, _ in found) + limit // 8 - limit

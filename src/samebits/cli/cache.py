@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from samebits import settings
+from samebits import files, settings
 from samebits.backends import cache
 from samebits.errors import Error
 from samebits.source import printable
@@ -23,6 +23,7 @@ def info() -> None:
 @app.command()
 def clear() -> None:
     """Remove every entry. Other files in the directory stay."""
+    files.remove_abandoned_drafts(settings.CACHE_DIR.get())
     entries = cache.entries(settings.CACHE_DIR.get())
     try:
         for _, _, path in entries:

@@ -9,6 +9,7 @@ import numpy as np
 
 from samebits.demo.runoff import DX, DY
 from samebits.errors import Error
+from samebits.files import replacing
 
 try:
     from matplotlib import cbook, colors
@@ -51,8 +52,8 @@ def draw(path: Path, elevation: Any, depth: Any, minutes: float) -> None:
     )
     figure.colorbar(water, label="depth of water, m", shrink=0.5, ticks=[0.1, 1, 10], format="%g")
     try:
-        figure.savefig(path)
+        with replacing(path) as draft:
+            figure.savefig(draft, format=path.suffix[1:] or "png")
     except (OSError, ValueError) as error:
-        raise Error(
-            f"cannot write the picture: {error}", fix="pass another --output, such as runoff.png"
-        ) from None
+        why = f"cannot write the picture {path}: {error.strerror if isinstance(error, OSError) else error}"
+        raise Error(why, fix="pass another --output, such as runoff.png") from None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import Error
+from samebits.files import replacing
 from samebits.graph.structure import Graph
 from samebits.runtime.views import View
 
@@ -55,7 +56,7 @@ def of_ranks(graph: Graph, ranks: View) -> Figures:
 def write_csv(path: Path, graph: Graph, name: str, values: View) -> None:
     """A row for each node. Floats are written so that they read back to the same bits."""
     try:
-        with path.open("w", encoding="utf-8", newline="") as file:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(["node", name])
             writer.writerows(zip(_cells(graph.nodes), _cells(values), strict=True))
