@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from samebits.errors import Error, LaunchError
 from samebits.ir.types import BOOL, I64
 from samebits.tape import rewriting
-from samebits.tape.nodes import Complaint, Constant, Node, Tape
+from samebits.tape.nodes import Constant, Node, Tape
 from samebits.tracing import trees
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
 from samebits.tracing.function import Jit
@@ -32,14 +31,6 @@ _EDGES = ("zero", "wrap", "clamp")
 
 def _jitted(function: Callable[..., Any]) -> Any:
     return Jit(function, warns=False)
-
-
-def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchError) -> Any:
-    """Fault where `ok` is false, and give `value`. `why` may have "{value}" and "{element}" in it."""
-    current().step()
-    shown = lift(ok if value is None else value)
-    checked = builder().check(shown.node, node_as(ok, BOOL), Complaint(kind, why, fix))
-    return Tracer(checked, ARRAY if checked.shape else shown.kind)
 
 
 def _truth(value: Any, what: str) -> Node:

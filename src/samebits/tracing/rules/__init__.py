@@ -4,31 +4,39 @@ A rule raises what NumPy raises for bad input, and `refusals.reworded` puts that
 """
 
 from samebits.tracing.rules import (
-    borrowed,
+    calculus,
     creation,
     elementwise,
+    grids,
     indexing,
     launches,
     methods,
+    movement,
+    polynomials,
     primitives,
     products,
     python,
     reductions,
     searching,
     shapes,
+    signals,
 )
 
 __all__ = [
-    "borrowed",
+    "calculus",
     "creation",
     "elementwise",
+    "grids",
     "indexing",
     "launches",
     "methods",
+    "movement",
+    "polynomials",
     "primitives",
     "products",
     "python",
     "reductions",
     "searching",
     "shapes",
+    "signals",
 ]

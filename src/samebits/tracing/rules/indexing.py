@@ -354,6 +354,30 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     return taken.copy() if out is None else deliver(lift(taken).node, out)
 
 
+def _key_along(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The key that takes `indices` on one axis, and walks the others."""
+    axis, indices = np.lib.array_utils.normalize_axis_index(axis, arr.ndim), lift(indices)
+    if not indices.type.is_integer:
+        raise IndexError(f"the indices must be integers, not {indices.dtype}")
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"indices of shape {indices.shape} need as many axes as the shape {arr.shape}")
+    walks = (Tracer(builder().iota(extent, arr.ndim - 1 - each)) for each, extent in enumerate(arr.shape))
+    return tuple(indices if each == axis else walk for each, walk in enumerate(walks))
+
+
+@rule(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    arr = lift(arr).ravel() if axis is None else lift(arr)
+    return arr[_key_along(arr, indices, axis or 0)]
+
+
+@rule(np.put_along_axis)
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    if axis is None:
+        raise unsupported("`np.put_along_axis` with axis=None", "use np.put")
+    setitem(arr, _key_along(lift(arr), indices, axis), values)
+
+
 @rule(np.put)
 def _put(a: Any, ind: Any, v: Any) -> None:
     flat, ind = lift(a).flatten(), lift(ind).ravel()

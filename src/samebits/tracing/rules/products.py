@@ -13,8 +13,9 @@ from samebits.ir.types import BOOL, F32, I32
 from samebits.tape.nodes import Axis
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.creation import eye
+from samebits.tracing.rules.creation import asarray, eye
 from samebits.tracing.rules.elementwise import apply, deliver
+from samebits.tracing.rules.movement import stack
 from samebits.tracing.rules.reductions import reduce
 from samebits.tracing.rules.shapes import moveaxis
 from samebits.tracing.selection import Selection
@@ -49,7 +50,7 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
     return reduce("add", products, -1, products.dtype, out).astype(dtype, copy=False)
 
 
-@rule(np.tensordot)
+@rule(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = lift(a), lift(b)
     pair = map(integers, axes) if isinstance(axes, tuple | list) else (range(-axes, 0), range(axes))
@@ -94,10 +95,54 @@ def _inner(a: Any, b: Any, /) -> Any:
 
 
 rule(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
-rule(np.matvec)(lambda x1, x2: matmul(x1, lift(x2)[..., None])[..., 0])
-rule(np.vecmat)(lambda x1, x2: matmul(lift(x1)[..., None, :], x2)[..., 0, :])
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    rule(np.matvec)(lambda x1, x2: matmul(x1, lift(x2)[..., None])[..., 0])
+    rule(np.vecmat)(lambda x1, x2: matmul(lift(x1)[..., None, :], x2)[..., 0, :])
 rule(np.vdot)(lambda a, b: vecdot(lift(a).ravel(), lift(b).ravel()))
 rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None], lift(b).ravel(), out=out))
+
+
+@rule(np.linalg.outer)
+def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+    x, y = lift(x1), lift(x2)
+    if x.ndim != 1 or y.ndim != 1:
+        raise ValueError(f"np.linalg.outer takes two vectors, not the shapes {x.shape} and {y.shape}")
+    return x[:, None] * y
+
+
+@rule(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    ndim = max(lift(a).ndim, lift(b).ndim)
+    a, b = (lift(each)[(None,) * (ndim - lift(each).ndim)] for each in (a, b))
+    blocks = a[(slice(None), None) * ndim] * b[(None, slice(None)) * ndim]
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@rule(np.cross)
+def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    dtype = np.promote_types(lift(a).dtype, lift(b).dtype)
+    u, v = moveaxis(a, axisa, 0).astype(dtype), moveaxis(b, axisb, 0).astype(dtype)
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError(f"vectors of {len(u)} and {len(v)} elements have no cross product")
+
+    def minor(i: int, j: int) -> Any:
+        """`u[i] * v[j] - u[j] * v[i]`, without the term that a vector in the plane lacks."""
+        if i >= len(u) or j >= len(v):
+            return -(u[j] * v[i])
+        return u[i] * v[j] if j >= len(u) or i >= len(v) else u[i] * v[j] - u[j] * v[i]
+
+    if len(u) == len(v) == 2:
+        return asarray(minor(0, 1))
+    return moveaxis(stack([minor(1, 2), minor(2, 0), minor(0, 1)], -1), -1, axisc)
+
+
+@rule(np.linalg.cross)
+def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    if lift(x1).shape[axis] != 3 or lift(x2).shape[axis] != 3:
+        raise ValueError("np.linalg.cross takes vectors of 3 elements")
+    return _cross(x1, x2, axis=axis)
 
 
 @rule(np.linalg.matrix_power)

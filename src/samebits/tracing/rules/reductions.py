@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.errors import LaunchError
 from samebits.ir.ops import identity
@@ -263,6 +263,9 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: An
     return np.expand_dims(norms, axes) if keepdims else norms
 
 
+rule(np.linalg.matrix_norm)(lambda x, /, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims))
+
+
 @rule("`scipy.special.logsumexp`")
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     top = reduce("max", lift(a), axis, keepdims=True)
@@ -282,6 +285,21 @@ def _trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
     return reduce("add", np.diagonal(lift(a), offset, axis1, axis2), -1, dtype, out)
+
+
+rule(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype))
+
+
+@rule(np.apply_over_axes)
+def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+    a = lift(a)
+    for axis in integers(axes):
+        axis = normalize_axis_index(axis, a.ndim)
+        reduced = lift(func(a, axis))
+        if a.ndim - reduced.ndim not in (0, 1):
+            raise ValueError(f"the function gave the shape {reduced.shape} for an array of shape {a.shape}")
+        a = reduced if reduced.ndim == a.ndim else np.expand_dims(reduced, axis)
+    return a
 
 
 @rule(np.array_equal)

@@ -1,9 +1,11 @@
-"""Views and data movement."""
+"""Views: the same elements, under another shape or in another order."""
 
 from __future__ import annotations
 
 import math
 import operator
+from functools import partial
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,16 +15,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from samebits.ir.types import I64
 from samebits.tape import windows
 from samebits.tape.nodes import Axis
-from samebits.tracing import trees
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.creation import arange, array, asarray, full
-from samebits.tracing.rules.elementwise import deliver
-from samebits.tracing.rules.indexing import index_node, take
+from samebits.tracing.rules.creation import asarray, full
 from samebits.tracing.selection import Selection, array_or_selection
-from samebits.tracing.state import builder, element_type
+from samebits.tracing.state import builder
 from samebits.tracing.storage import Picked, Reshaped, Windowed, packed_strides, phantom
-from samebits.tracing.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
+from samebits.tracing.tracer import Tracer, has_axes, integers, lift
 
 rule(np.shape)(lambda a: array_or_selection(a).shape)
 rule(np.ndim)(lambda a: array_or_selection(a).ndim)
@@ -55,7 +54,13 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tracer:
     return transpose(a, phantom((1,) * ndim, tuple(range(ndim))).swapaxes(axis1, axis2).strides)
 
 
-rule(np.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
+@rule(np.rollaxis)
+def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    a = asarray(lift(a))
+    return transpose(a, np.rollaxis(phantom((1,) * a.ndim, tuple(range(a.ndim))), axis, start).strides)
+
+
+rule(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
 
 
 @rule(np.reshape)
@@ -93,6 +98,93 @@ def squeeze(a: Any, axis: Any = None) -> Tracer:
     return reshape(a, phantom(lift(a).shape, None).squeeze(axis).shape)
 
 
+@rule(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Any:
+    a, added = asarray(a), integers(axis)
+    ndim = a.ndim + len(added)
+    added = normalize_axis_tuple(added, ndim)
+    return a[(*(None if each in added else slice(None) for each in range(ndim)), ...)]
+
+
+# By the number of axes wanted, and then by the number that an array has: the axes to add.
+_ADDED_AXES: dict[int, list[tuple[int, ...]]] = {1: [(0,)], 2: [(0, 1), (0,)], 3: [(0, 1, 2), (0, 2), (2,)]}
+
+
+def at_least(ndim: int, /, *arys: Any) -> Any:
+    arrays = [a if a.ndim >= ndim else expand_dims(a, _ADDED_AXES[ndim][a.ndim]) for a in map(asarray, arys)]
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+rule(np.atleast_1d)(partial(at_least, 1))
+rule(np.atleast_2d)(partial(at_least, 2))
+rule(np.atleast_3d)(partial(at_least, 3))
+
+
+def along(a: Any, axis: int, part: Any) -> Any:
+    """`a`, indexed on one axis."""
+    return a[(slice(None),) * normalize_axis_index(axis, a.ndim) + (part,)]
+
+
+@rule(np.flip)
+def _flip(m: Any, axis: Any = None) -> Any:
+    m = array_or_selection(m)
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(integers(axis), m.ndim)
+    return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
+
+
+rule(np.flipud)(lambda m: _flip(m, 0))
+rule(np.fliplr)(lambda m: _flip(m, 1))
+
+
+@rule(np.rot90)
+def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    m = lift(m)
+    first, second = normalize_axis_tuple(integers(axes), m.ndim)
+    turned = m[...]
+    for _ in range(operator.index(k) % 4):
+        turned = swapaxes(_flip(turned, second), first, second)
+    return turned
+
+
+@rule(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    ary = array_or_selection(ary)
+    if isinstance(indices_or_sections, tuple | list | range) or has_axes(indices_or_sections):
+        cuts = list(indices_or_sections)
+    else:
+        if (count := int(indices_or_sections)) < 1:
+            raise ValueError(f"an array cannot be split into {count} sections")
+        length, longer = divmod(operator.index(ary.shape[axis]), count)
+        cuts = [section * length + min(section, longer) for section in range(1, count)]
+    return [along(ary, axis, slice(*ends)) for ends in pairwise([None, *cuts, None])]
+
+
+@rule(np.split)
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    sections = _array_split(ary, indices_or_sections, axis)
+    is_count = not (isinstance(indices_or_sections, tuple | list | range) or has_axes(indices_or_sections))
+    if is_count and array_or_selection(ary).shape[axis] % indices_or_sections:
+        raise ValueError(f"the axis does not split into {len(sections)} equal sections")
+    return sections
+
+
+@rule(np.hsplit)
+def _hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return _split(ary, indices_or_sections, 1 if array_or_selection(ary).ndim > 1 else 0)
+
+
+@rule(np.vsplit)
+def _vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    if array_or_selection(ary).ndim < 2:
+        raise ValueError("np.vsplit takes an array with two axes or more")
+    return _split(ary, indices_or_sections, 0)
+
+
+rule(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
+rule(np.unstack)(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
+rule(np.ndenumerate)(lambda arr: ((index, lift(arr)[index]) for index in np.ndindex(lift(arr).shape)))
+
+
 @rule(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tracer:
     array, shape = lift(array), integers(shape)
@@ -103,7 +195,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tracer:
 
 
 @rule(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tracer, ...]:
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tracer, ...]:
     arrays = [asarray(lift(each)) for each in args]
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
     return tuple(each if each.shape == shape else broadcast_to(each, shape) for each in arrays)
@@ -125,6 +217,9 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     return view
 
 
+rule(np.linalg.diagonal)(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
+
+
 @rule(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
     v = lift(v)
@@ -135,6 +230,9 @@ def _diag(v: Any, k: int = 0) -> Any:
     made = full((len(v) + abs(k),) * 2, 0, v.dtype)
     np.fill_diagonal(made[max(-k, 0) :, max(k, 0) :], v)
     return made
+
+
+rule(np.diagflat)(lambda v, k=0: _diag(ravel(lift(v)), k))
 
 
 @rule(np.lib.stride_tricks.sliding_window_view)
@@ -174,140 +272,3 @@ def _as_strided(
     view = reshape(x, -1).through(Picked((index,)), shape, tuple(steps))
     view.is_writable &= writeable
     return view
-
-
-@rule(np.concatenate)
-def concatenate(
-    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None
-) -> Tracer:
-    parts = [lift(part) if axis is not None else ravel(lift(part)) for part in arrays]
-    if not parts:
-        raise ValueError("there is no array to concatenate")
-    axis = normalize_axis_index(axis or 0, parts[0].ndim)
-    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
-        raise ValueError(f"the shapes {[part.shape for part in parts]} differ off axis {axis}")
-    type_ = element_type(np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype)
-    return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out, models=parts)
-
-
-@rule(np.block)
-def _block(arrays: Any) -> Tracer:
-    def depth(item: Any) -> int:
-        return 1 + depth(item[0]) if type(item) is list else 0
-
-    def joined(item: Any) -> Any:
-        if type(item) is not list:
-            return array(item, ndmin=ndim)
-        return concatenate([joined(each) for each in item], -depth(item))
-
-    ndim = max(depth(arrays), *(lift(each).ndim for each in trees.flatten(arrays)[0]))
-    return lift(joined(arrays))
-
-
-rule(np.ndenumerate)(lambda arr: ((index, lift(arr)[index]) for index in np.ndindex(lift(arr).shape)))
-
-
-@rule(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
-    a = lift(a)
-    if axis is None:
-        return reshape(roll(ravel(a), shift, 0), a.shape)
-    shifts = list(shift) if isinstance(shift, tuple | list) or has_axes(shift) else [shift]
-    axes, node = list(integers(axis)), a.node
-    count = np.broadcast_shapes((len(shifts),), (len(axes),))[0]
-    for distance, along in zip(shifts * count, (axes * count)[:count], strict=False):
-        along = normalize_axis_index(along, a.ndim)
-        if type(distance) is Tracer and distance.known() is None:
-            if not distance.type.is_integer:
-                raise TypeError("the shift of np.roll must be an integer")
-            distance = index_node(distance)
-        else:
-            distance = operator.index(distance)
-        node = builder().shift(node, distance, along, "wrap")
-    return deliver(node, None, models=[a])
-
-
-@rule(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    a = ravel(lift(a)) if axis is None else lift(a)
-    axis = normalize_axis_index(axis or 0, a.ndim)
-    counts = np.asarray(lift(repeats).concrete())
-    if counts.size != 1 or counts.item() < 0:
-        return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis).copy()
-    before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    copies = broadcast_to(a[(slice(None),) * (axis + 1) + (None,)], (*before, extent, counts.item(), *after))
-    return reshape(copies, (*before, extent * counts.item(), *after), copy=True)
-
-
-@rule(np.tile)
-def _tile(A: Any, reps: Any) -> Tracer:
-    counts = integers(reps)
-    a = array(lift(A), ndmin=len(counts))
-    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
-    copies = broadcast_to(a[(None, slice(None)) * a.ndim], [each for pair in pairs for each in pair])
-    return reshape(copies, [count * extent for count, extent in pairs], copy=True)
-
-
-@rule(np.delete)
-def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
-    arr = ravel(lift(arr)) if axis is None else lift(arr)
-    kept = np.delete(np.arange(arr.shape[axis or 0]), obj if type(obj) is slice else lift(obj).concrete())
-    return take(arr, kept, axis or 0)
-
-
-@rule(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tracer:
-    arr = moveaxis(ravel(lift(arr)) if axis is None else arr, axis or 0, 0)
-    if lift(obj).ndim:
-        raise unsupported("`np.insert` at several positions", "join the pieces with np.concatenate")
-    if not -len(arr) <= (at := operator.index(obj)) <= len(arr):
-        raise IndexError(f"index {at} is out of bounds for an axis of size {len(arr)}")
-    values = array(values, arr.dtype, ndmin=arr.ndim)
-    added = broadcast_to(values, (len(values), *arr.shape[1:]))
-    return moveaxis(concatenate([arr[:at], added, arr[at:]]), 0, axis or 0)
-
-
-@rule(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    b, padded = builder(), lift(array)
-    widths = np.broadcast_to(lift(pad_width).concrete(), (padded.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError("the widths of np.pad must be integers, and not negative")
-    if mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric"):
-        raise unsupported(f"np.pad with mode={mode!r}")
-    fills = broadcast_to(asarray(constant_values, padded.dtype), widths.shape)
-    if not is_traced(constant_values) and np.ndim(constant_values) == 0:
-        fills = full(widths.shape, constant_values, padded.dtype)
-    for axis, (before, after) in enumerate(widths.tolist()):
-        extent, node = padded.shape[axis], padded.node
-        if mode in ("constant", "empty"):
-            sides = [
-                full((*node.shape[:axis], width, *node.shape[axis + 1 :]), fills[axis, side])
-                for side, width in enumerate((before, after))
-            ]
-            padded = concatenate([sides[0], padded, sides[1]], axis)
-        elif before or after:
-            if not extent:
-                raise ValueError(f"cannot extend the empty axis {axis} with mode={mode!r}")
-            index = arange(-before, extent + after)
-            if mode in ("reflect", "symmetric") and extent > 1:
-                period = 2 * extent - 2 * (mode == "reflect")
-                index = np.minimum(index % period, period - (mode == "symmetric") - index % period)
-            indices = [b.iota(n, padded.ndim - 1 - each) for each, n in enumerate(node.shape)]
-            inside = b.within(index.node, extent, "wrap" if mode == "wrap" else "clamp")
-            indices[axis] = b.reshape(inside, (*inside.shape, *(1,) * (padded.ndim - 1 - axis)))
-            padded = Tracer(b.gather(node, indices))
-    return padded.copy()
-
-
-def _triangle(keeps: Any) -> Any:
-    def triangle(m: Any, k: int = 0) -> Any:
-        m = lift(m)
-        rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
-        return np.where(keeps(arange(columns) - arange(rows)[:, None], k), m, m.dtype.type(0))
-
-    return triangle
-
-
-rule(np.tril)(_triangle(operator.le))
-rule(np.triu)(_triangle(operator.ge))

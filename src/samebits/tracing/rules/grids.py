@@ -1,0 +1,76 @@
+"""Arrays of coordinates and of indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.registry import rule
+from samebits.tracing.rules.creation import arange, full
+from samebits.tracing.rules.shapes import broadcast_arrays, reshape
+from samebits.tracing.tracer import Tracer, integers, lift
+
+
+def _crossed(lines: Sequence[Any], axes: Sequence[int] | None = None) -> tuple[Tracer, ...]:
+    """Each line along an axis of its own, so that together they broadcast to a grid."""
+    every = range(len(lines))
+    return tuple(
+        reshape(line, [line.size if each == axis else 1 for each in every])
+        for line, axis in zip(map(lift, lines), axes or every, strict=True)
+    )
+
+
+@rule(np.meshgrid)
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Any, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    lines = _crossed(xi, (1, 0, *range(2, len(xi))) if indexing == "xy" and len(xi) > 1 else None)
+    coordinates = lines if sparse else broadcast_arrays(*lines)
+    return tuple(each.copy() for each in coordinates) if copy else coordinates
+
+
+@rule(np.indices)
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    shape = integers(tuple(dimensions))
+    lines = _crossed([arange(extent, dtype=dtype) for extent in shape])
+    if sparse:
+        return lines
+    made = full((len(shape), *shape), 0, np.dtype(dtype))
+    for axis, line in enumerate(lines):
+        made[axis] = line
+    return made
+
+
+@rule(np.fromfunction)
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: Any) -> Any:
+    return function(*indices(shape, dtype), **keywords)
+
+
+@rule(np.ix_)
+def _ix(*args: Any) -> tuple[Any, ...]:
+    lines = [lift(np.zeros(0, int) if isinstance(each, list | tuple) and not each else each) for each in args]
+    if any(line.ndim != 1 for line in lines):
+        raise ValueError("np.ix_ takes vectors")
+    return _crossed([np.flatnonzero(line) if line.dtype == bool else line for line in lines])
+
+
+def _of_matrix(triangle: Any) -> Any:
+    def positions(arr: Any, k: int = 0) -> Any:
+        if (arr := lift(arr)).ndim != 2:
+            raise ValueError(f"an array of shape {arr.shape} is not a matrix")
+        return triangle(arr.shape[0], int(k), arr.shape[1])
+
+    return positions
+
+
+rule(np.tril_indices_from)(_of_matrix(np.tril_indices))
+rule(np.triu_indices_from)(_of_matrix(np.triu_indices))
+
+
+@rule(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> Any:
+    if (arr := lift(arr)).ndim < 2 or len(set(arr.shape)) > 1:
+        raise ValueError(f"an array of shape {arr.shape} has no main diagonal: its extents must be equal")
+    return np.diag_indices(len(arr), arr.ndim)

@@ -1,0 +1,193 @@
+"""New arrays from the elements of others: joined, repeated, rolled or padded."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from samebits.tracing import trees
+from samebits.tracing.refusals import unsupported
+from samebits.tracing.registry import rule
+from samebits.tracing.rules.creation import arange, array, asarray, full
+from samebits.tracing.rules.elementwise import deliver
+from samebits.tracing.rules.indexing import index_node, take
+from samebits.tracing.rules.shapes import at_least, broadcast_to, expand_dims, moveaxis, ravel, reshape
+from samebits.tracing.state import builder, element_type
+from samebits.tracing.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
+
+
+@rule(np.concatenate)
+def concatenate(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Tracer:
+    parts = [lift(part) if axis is not None else ravel(lift(part)) for part in arrays]
+    if not parts:
+        raise ValueError("there is no array to concatenate")
+    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise ValueError(f"the shapes {[part.shape for part in parts]} differ off axis {axis}")
+    type_ = element_type(np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype)
+    return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out, models=parts)
+
+
+@rule(np.stack)
+def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Tracer:
+    parts = [lift(part) for part in arrays]
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError(f"the shapes {[part.shape for part in parts]} are not all the same")
+    return concatenate([expand_dims(part, axis) for part in parts], axis, out, **options)
+
+
+@rule(np.hstack)
+def _hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tracer:
+    parts = [at_least(1, part) for part in tup]
+    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
+
+
+@rule(np.vstack)
+def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tracer:
+    return concatenate([at_least(2, part) for part in tup], 0, dtype=dtype, casting=casting)
+
+
+rule(np.dstack)(lambda tup: concatenate([at_least(3, part) for part in tup], 2))
+
+
+@rule(np.column_stack)
+def _column_stack(tup: Any) -> Tracer:
+    return concatenate([part if part.ndim > 1 else at_least(2, part).T for part in map(lift, tup)], 1)
+
+
+rule(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarray(values)], axis))
+
+
+@rule(np.block)
+def _block(arrays: Any) -> Tracer:
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if type(item) is list else 0
+
+    def joined(item: Any) -> Any:
+        if type(item) is not list:
+            return array(item, ndmin=ndim)
+        return concatenate([joined(each) for each in item], -depth(item))
+
+    ndim = max(depth(arrays), *(lift(each).ndim for each in trees.flatten(arrays)[0]))
+    return lift(joined(arrays))
+
+
+@rule(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
+    a = lift(a)
+    if axis is None:
+        return reshape(roll(ravel(a), shift, 0), a.shape)
+    shifts = list(shift) if isinstance(shift, tuple | list) or has_axes(shift) else [shift]
+    axes, node = list(integers(axis)), a.node
+    count = np.broadcast_shapes((len(shifts),), (len(axes),))[0]
+    for distance, along in zip(shifts * count, (axes * count)[:count], strict=False):
+        along = normalize_axis_index(along, a.ndim)
+        if type(distance) is Tracer and distance.known() is None:
+            if not distance.type.is_integer:
+                raise TypeError("the shift of np.roll must be an integer")
+            distance = index_node(distance)
+        else:
+            distance = operator.index(distance)
+        node = builder().shift(node, distance, along, "wrap")
+    return deliver(node, None, models=[a])
+
+
+@rule(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    a = ravel(lift(a)) if axis is None else lift(a)
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    counts = np.asarray(lift(repeats).concrete())
+    if counts.size != 1 or counts.item() < 0:
+        return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis).copy()
+    before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    copies = broadcast_to(a[(slice(None),) * (axis + 1) + (None,)], (*before, extent, counts.item(), *after))
+    return reshape(copies, (*before, extent * counts.item(), *after), copy=True)
+
+
+@rule(np.tile)
+def _tile(A: Any, reps: Any) -> Tracer:
+    counts = integers(reps)
+    a = array(lift(A), ndmin=len(counts))
+    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
+    copies = broadcast_to(a[(None, slice(None)) * a.ndim], [each for pair in pairs for each in pair])
+    return reshape(copies, [count * extent for count, extent in pairs], copy=True)
+
+
+@rule(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    a, shape = ravel(lift(a)), integers(new_shape)
+    size = math.prod(shape)
+    if not a.size or min(shape, default=1) <= 0:
+        return full(shape, 0, a.dtype)
+    return reshape(_tile(a, -(-size // a.size))[:size], shape)
+
+
+@rule(np.delete)
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    arr = ravel(lift(arr)) if axis is None else lift(arr)
+    kept = np.delete(np.arange(arr.shape[axis or 0]), obj if type(obj) is slice else lift(obj).concrete())
+    return take(arr, kept, axis or 0)
+
+
+@rule(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tracer:
+    arr = moveaxis(ravel(lift(arr)) if axis is None else arr, axis or 0, 0)
+    if lift(obj).ndim:
+        raise unsupported("`np.insert` at several positions", "join the pieces with np.concatenate")
+    if not -len(arr) <= (at := operator.index(obj)) <= len(arr):
+        raise IndexError(f"index {at} is out of bounds for an axis of size {len(arr)}")
+    values = array(values, arr.dtype, ndmin=arr.ndim)
+    added = broadcast_to(values, (len(values), *arr.shape[1:]))
+    return moveaxis(concatenate([arr[:at], added, arr[at:]]), 0, axis or 0)
+
+
+@rule(np.pad)
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    b, padded = builder(), lift(array)
+    widths = np.broadcast_to(lift(pad_width).concrete(), (padded.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError("the widths of np.pad must be integers, and not negative")
+    if mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric"):
+        raise unsupported(f"np.pad with mode={mode!r}")
+    fills = broadcast_to(asarray(constant_values, padded.dtype), widths.shape)
+    if not is_traced(constant_values) and np.ndim(constant_values) == 0:
+        fills = full(widths.shape, constant_values, padded.dtype)
+    for axis, (before, after) in enumerate(widths.tolist()):
+        extent, node = padded.shape[axis], padded.node
+        if mode in ("constant", "empty"):
+            sides = [
+                full((*node.shape[:axis], width, *node.shape[axis + 1 :]), fills[axis, side])
+                for side, width in enumerate((before, after))
+            ]
+            padded = concatenate([sides[0], padded, sides[1]], axis)
+        elif before or after:
+            if not extent:
+                raise ValueError(f"cannot extend the empty axis {axis} with mode={mode!r}")
+            index = arange(-before, extent + after)
+            if mode in ("reflect", "symmetric") and extent > 1:
+                period = 2 * extent - 2 * (mode == "reflect")
+                index = np.minimum(index % period, period - (mode == "symmetric") - index % period)
+            indices = [b.iota(n, padded.ndim - 1 - each) for each, n in enumerate(node.shape)]
+            inside = b.within(index.node, extent, "wrap" if mode == "wrap" else "clamp")
+            indices[axis] = b.reshape(inside, (*inside.shape, *(1,) * (padded.ndim - 1 - axis)))
+            padded = Tracer(b.gather(node, indices))
+    return padded.copy()
+
+
+def _triangle(keeps: Any) -> Any:
+    def triangle(m: Any, k: int = 0) -> Any:
+        m = lift(m)
+        rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
+        return np.where(keeps(arange(columns) - arange(rows)[:, None], k), m, m.dtype.type(0))
+
+    return triangle
+
+
+rule(np.tril)(_triangle(operator.le))
+rule(np.triu)(_triangle(operator.ge))
