@@ -4,11 +4,13 @@ import gc
 import os
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.backends.cuda.memory import PlainPool
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -169,3 +171,47 @@ def test_small_blocks_are_reused_only_once_they_are_free():
     third, fourth = gpu.allocate(65), gpu.allocate(65)
     assert third.address == address
     assert len({second.address, third.address, fourth.address}) == 3
+
+
+def test_an_array_with_only_the_cuda_array_interface():
+    cupy = pytest.importorskip("cupy")
+    for _ in range(2):
+        with cupy.cuda.Stream(non_blocking=True):
+            theirs = cupy.zeros((8, 16), cupy.float32)
+            theirs += 1
+            bare = types.SimpleNamespace(__cuda_array_interface__=theirs[:, 3].__cuda_array_interface__)
+            slow_increment.launch(bare, ROUNDS, threads=8)
+            assert theirs.get()[:, 2:4].tolist() == [[1, ROUNDS + 1]] * 8
+            assert sb.ops.max(bare).item() == ROUNDS + 1
+
+
+@sb.kernel
+def deposit(x):
+    sb.atomic_add(x, sb.global_id() % 2, 0.1)
+
+
+def loops_and_branches(x):
+    def turn(x):
+        x = sb.cond(x[2] > 1, lambda x: x / 2, lambda x: x * 3, x)
+        deposit.launch(x, threads=5000)
+        return x
+
+    x = sb.while_loop(lambda x: x[0] < 5000, turn, x)
+    return sb.loop(100, lambda i, x: np.roll(x, 1) + i, x)
+
+
+@pytest.mark.parametrize("has_conditional_nodes", [False, True])
+def test_the_host_s_decisions_give_the_same_bits(monkeypatch, has_conditional_nodes):
+    gpu, x = sb.device("cuda"), np.linspace(0.1, 1, 5000)
+    monkeypatch.setattr(gpu, "has_conditional_nodes", has_conditional_nodes and gpu.has_conditional_nodes)
+    monkeypatch.setattr(gpu, "has_cooperative_bodies", False)
+    on_gpu = sb.jit(loops_and_branches)(sb.asarray(x, device=gpu))
+    assert sb.fingerprint(on_gpu) == sb.fingerprint(sb.jit(loops_and_branches)(x))
+
+
+def test_a_gpu_without_memory_pools(monkeypatch):
+    gpu = sb.device("cuda")
+    pool = PlainPool(gpu.queue.context, gpu.queue.stream)
+    monkeypatch.setattr(gpu, "allocate", lambda nbytes: pool.block(gpu, nbytes))
+    assert (sb.full(1 << 20, 2.0, device=gpu) + 1).sum().item() == 3 << 20
+    assert pool.take_peak_bytes()[0] >= 16 << 20

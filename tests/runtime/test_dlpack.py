@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samebits as sb
+from samebits.interchange import is_array
+from samebits.runtime import dlpack
 
 
 @sb.kernel
@@ -80,6 +82,36 @@ def test_a_consumer_may_ask_for_a_copy_on_the_host(device):
     host = np.from_dlpack(array, device="cpu", copy=True)
     array.fill(2)
     assert host.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("copy", [None, True])
+def test_a_copy_says_that_it_is_one(device, copy):
+    array = sb.zeros(3, device=device)
+    for wanted in (None, (dlpack.CPU, 0)):
+        capsule = array.__dlpack__(max_version=(1, 0), dl_device=wanted, copy=copy)
+        is_copy = bool(copy or (wanted and device == "cuda"))
+        assert dlpack._open(capsule).flags == 2 * is_copy  # DLPACK_FLAG_BITMASK_IS_COPIED
+
+
+def test_a_write_to_a_producer_s_copy_is_refused():
+    class Copying(Foreign):
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(copy=True, **options)
+
+    with pytest.raises(sb.LaunchError, match="read-only"):
+        double.launch(np.ones(4), Copying(sb.zeros(4)), threads=4)
+
+
+def test_a_numpy_scalar_is_no_array_though_it_may_have_dlpack():
+    x, scaled = np.arange(1.0, 4.0), sb.jit(lambda x, top: x / top)
+    for top in (x.max(), np.float64(6)):
+        assert_array_equal(scaled(x, top), x / top, strict=True)
+        assert type(scaled(x, top)) is np.ndarray
+
+    class Scalar(np.float32):
+        __dlpack__ = None
+
+    assert not is_array(Scalar(1)) and not is_array(Foreign) and is_array(Foreign(x))
 
 
 def test_an_unknown_type_is_refused():

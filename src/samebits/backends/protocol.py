@@ -138,8 +138,11 @@ class Accelerator(Device):
         """Uninitialised memory, aligned to 256 bytes."""
 
     @abstractmethod
-    def borrow(self, address: int, owner: object) -> Memory:
-        """Another library's memory. `owner` is kept alive until the work queued on it is done."""
+    def borrow(self, address: int, owner: object, stream: int | None = None) -> Memory:
+        """Another library's memory. `owner` is kept alive until the work queued on it is done.
+
+        Later work waits for what that library has queued on `stream`.
+        """
 
     @abstractmethod
     def lend(self, memory: Memory, stream: int | None) -> None:

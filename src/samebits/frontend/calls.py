@@ -12,7 +12,7 @@ import numpy as np
 from samebits.errors import CompileError
 from samebits.frontend import advice, intrinsics, library, standard
 from samebits.frontend.captures import Captures
-from samebits.frontend.definitions import ArrayAnnotation, Func, KernelSource
+from samebits.frontend.definitions import Func, KernelSource
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.ranges import make_range
 from samebits.frontend.reuse import Inlined
@@ -31,6 +31,7 @@ from samebits.frontend.values import (
     type_named_by,
 )
 from samebits.frontend.variables import Facts, Variables
+from samebits.interchange import is_array
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import F64, type_of_dtype
 
@@ -76,7 +77,7 @@ class Compilation(Emitter):
                 items = tuple([self.lift(item, name) for item in value])
                 self._sequences[id(value)] = value, Tuple(items, getattr(value, "_fields", None))
             return self._sequences[id(value)][1]
-        if isinstance(value, ArrayAnnotation | np.ndarray) or hasattr(type(value), "__dlpack__"):
+        if is_array(value):
             raise self.error(
                 f"{f'`{name}`' if name else 'this'} holds an array, which cannot be a compile-time constant",
                 "pass it to the kernel as an argument, and not as an sb.Const",

@@ -15,8 +15,9 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.errors import BoundsError, LaunchError
 from samebits.frontend import ArrayAnnotation
+from samebits.interchange import is_array as is_array
 from samebits.ir.float_mode import default_float_mode
-from samebits.runtime import copying, devices, dlpack, views
+from samebits.runtime import copying, cuda_interface, devices, dlpack, views
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.methods import NumpyMethods
 from samebits.runtime.views import View
@@ -270,10 +271,10 @@ class Array(_Annotation[_Element], NumpyMethods):
             # PyTorch would abort the process.
             raise BufferError("PyTorch has no negative strides: pass a `.copy()` of this reversed view")
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
-            return dlpack.export((self.copy() if copy else self)._view, stream, max_version)
+            return dlpack.export((self.copy() if copy else self)._view, stream, max_version, bool(copy))
         if dl_device[0] != dlpack.CPU or copy is False:
             raise BufferError(f"an array on {self._place} cannot be shared with DLPack device {dl_device}")
-        return dlpack.export(self.numpy(), None, max_version)
+        return dlpack.export(self.numpy(), None, max_version, is_copy=True)
 
 
 @functools.cache
@@ -313,11 +314,6 @@ def checked_dtype(dtype: Any) -> np.dtype[Any]:
     return parsed
 
 
-def is_array(value: object) -> bool:
-    """Whether `view_of` takes the value as it is, with no copy."""
-    return isinstance(value, Array | np.ndarray) or hasattr(type(value), "__dlpack__")
-
-
 def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
     """The view behind any library's array, or a new one for numbers. Only Python's numbers take `dtype`."""
     if isinstance(value, Array):
@@ -328,7 +324,8 @@ def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
             raise LaunchError(f"{what} is a masked array, and its mask would be ignored", caller_span(), fix)
         view = value if type(value) is views.DeviceView else np.asarray(value)
     elif is_array(value):
-        return dlpack.view_of(value, what)
+        has_dlpack = hasattr(type(value), "__dlpack__")
+        return dlpack.view_of(value, what) if has_dlpack else cuda_interface.view_of(value, what)
     elif isinstance(value, Distributed):
         fix = "pass the whole of it: `.gather()` gives that on rank 0, and `.numpy()` on every rank"
         raise LaunchError(f"{what} is a distributed array, which this call does not take", caller_span(), fix)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copyreg
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from samebits import settings
-from samebits.backends.protocol import ENTERED, Device
+from samebits.backends.protocol import ENTERED, Accelerator, Device
 from samebits.errors import DeviceError, LaunchError
 from samebits.source import caller_span
 
@@ -43,15 +44,20 @@ def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: s
     )
 
 
+def gpu(ordinal: int) -> Accelerator:
+    return cast(Accelerator, device(f"cuda:{ordinal}"))
+
+
 def devices() -> list[Device]:
     """The devices that are usable here."""
     from samebits.backends.cuda import driver
 
-    try:
-        gpus = driver.device_count()
-    except DeviceError:
-        gpus = 0
-    return [device(name) for name in ("reference", "cpu", *(f"cuda:{ordinal}" for ordinal in range(gpus)))]
+    found = [device("reference"), device("cpu")]
+    with suppress(DeviceError):
+        for ordinal in range(driver.device_count()):
+            with suppress(DeviceError):  # this one is too old
+                found.append(gpu(ordinal))
+    return found
 
 
 def synchronize(device: DeviceLike = None) -> None:

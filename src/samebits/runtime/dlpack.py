@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import sys
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +20,7 @@ from samebits.source import caller_span
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
 
 _VERSION = (1, 0)
-_READ_ONLY_FLAG = 1
+_READ_ONLY_FLAG, _COPIED_FLAG = 1, 2
 _NO_ORDERING = -1  # as a consumer's stream
 _LEGACY_STREAM = 1
 # Their arrays are immutable, which their capsules do not say.
@@ -57,21 +60,28 @@ class _VersionedTensor(ctypes.Structure):
     )
 
 
+@dataclass
+class _LegacyTensor:
+    """Before version 1, a capsule had no place for flags."""
+
+    tensor: _Tensor
+    flags: int = 0
+
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
-def _open(capsule: object) -> tuple[_Tensor, int]:
-    """The tensor in a capsule, and its flags."""
+def _open(capsule: object) -> _VersionedTensor | _LegacyTensor:
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+        return _LegacyTensor(_Tensor.from_address(_capsule_pointer(capsule, name)))
     versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if versioned.major != _VERSION[0]:
         raise BufferError(f"it uses version {versioned.major} of DLPack")
-    return versioned.tensor, versioned.flags
+    return versioned
 
 
 def device_of(view: View) -> tuple[int, int]:
@@ -79,10 +89,13 @@ def device_of(view: View) -> tuple[int, int]:
     return (CUDA, device.ordinal) if device else (CPU, 0)
 
 
-def export(view: View, stream: int | None, max_version: tuple[int, int] | None) -> object:
+def export(view: View, stream: int | None, max_version: tuple[int, int] | None, is_copy: bool) -> object:
     """NumPy makes the capsule and so looks after its lifetime; only the type and device are ours."""
     capsule = views.as_bits(view).__dlpack__(max_version=max_version)
-    tensor, _ = _open(capsule)
+    managed = _open(capsule)
+    if is_copy:
+        managed.flags |= _COPIED_FLAG
+    tensor = managed.tensor
     tensor.code = _code_of(views.element_type(view.dtype))
     tensor.device_type, tensor.device_id = device_of(view)
     if isinstance(view, views.DeviceView):
@@ -99,15 +112,17 @@ def view_of(foreign: Any, what: str) -> View:
     try:
         device = _accelerator_for(*foreign.__dlpack_device__(), what=what)
         stream = {"stream": device.stream} if device else {}
-        try:
-            capsule = foreign.__dlpack__(max_version=_VERSION, **stream)
-        except TypeError:  # how the standard has a producer say that it is older than version 1
-            capsule = foreign.__dlpack__(**stream)
-        tensor, flags = _open(capsule)
+        with _on_its_gpu(foreign) if device else nullcontext():
+            try:
+                capsule = foreign.__dlpack__(max_version=_VERSION, **stream)
+            except TypeError:  # how the standard has a producer say that it is older than version 1
+                capsule = foreign.__dlpack__(**stream)
+        managed = _open(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         fix = "pass a plain, dense array; for a PyTorch tensor that requires grad, its `.detach()`"
         raise LaunchError(f"{what} cannot be shared through DLPack: {error}", caller_span(), fix) from error
 
+    tensor = managed.tensor
     type_ = _TYPES.get((tensor.code, tensor.bits, tensor.lanes))
     if type_ is None:
         why = f"{what} has dtype {getattr(foreign, 'dtype', 'unknown')}, which samebits does not have"
@@ -117,11 +132,20 @@ def view_of(foreign: Any, what: str) -> View:
         return views.allocate(device, shape, type_.dtype) if device else np.empty(shape, type_.dtype)
     strides = tuple(step * type_.size for step in tensor.strides[: tensor.ndim]) if tensor.strides else None
     library = type(foreign).__module__.partition(".")[0]
-    writable = not flags & _READ_ONLY_FLAG and library not in _IMMUTABLE_LIBRARIES
+    # What is written to a copy would be lost.
+    writable = not managed.flags & (_READ_ONLY_FLAG | _COPIED_FLAG) and library not in _IMMUTABLE_LIBRARIES
     address = tensor.data + tensor.byte_offset
     # The capsule is kept and not renamed, so its own destructor gives the memory back.
     owner = device.borrow(address, capsule) if device else capsule
     return views.view_at(address, shape, strides, type_.dtype, owner, writable)
+
+
+def _on_its_gpu(foreign: Any) -> Any:
+    """A context in which the array's GPU is its library's current one, whose stream an export orders."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(foreign, torch.Tensor):
+        return torch.cuda.device(foreign.device)
+    return foreign.device if cupy and isinstance(foreign, cupy.ndarray) else nullcontext()
 
 
 def _accelerator_for(kind: int, ordinal: int, *, what: str) -> Accelerator | None:
@@ -130,6 +154,4 @@ def _accelerator_for(kind: int, ordinal: int, *, what: str) -> Accelerator | Non
     if kind not in (CUDA, CUDA_MANAGED):
         why = f"{what} is on a device that samebits does not support (DLPack device type {int(kind)})"
         raise DeviceError(why, caller_span(), "move it to the CPU or to an NVIDIA GPU")
-    device = devices.device(f"cuda:{ordinal}")
-    assert isinstance(device, Accelerator)
-    return device
+    return devices.gpu(ordinal)

@@ -22,7 +22,7 @@ from samebits.backends.llvm.emitter import emit_body
 from samebits.backends.llvm.scratch import Ledgers, WorkSize, scratch_word_count
 from samebits.backends.llvm.toolchain import Target, translate
 from samebits.backends.protocol import Geometry, Layout
-from samebits.errors import DeviceError, LaunchError
+from samebits.errors import LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
 from samebits.passes.exact_sums import PAGE
@@ -169,10 +169,7 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
 
 
 def target_for(arch: int) -> Target:
-    known = max((known for known in _ARCHITECTURES if known <= arch), default=None)
-    if known is None:
-        why = f"this GPU has compute capability {arch / 10}, and samebits needs 7.0 or later"
-        raise DeviceError(why, fix='use device="cpu", which gives the same bits')
+    known = max(known for known in _ARCHITECTURES if known <= arch)
     return Target("nvptx64-nvidia-cuda", f"sm_{known}", _ARCHITECTURES[known])
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from samebits.backends.llvm.fault_record import Fault
     from samebits.backends.script import Replay, Script
 
+_OLDEST_ARCH = 70
+
 
 class CudaDevice(Accelerator):
     def __init__(self, ordinal: int) -> None:
@@ -35,6 +37,13 @@ class CudaDevice(Accelerator):
         self.arch = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute(
             "COMPUTE_CAPABILITY_MINOR"
         )
+        if self.arch < _OLDEST_ARCH:
+            why = f"{self.name} has compute capability {self.arch / 10}, and samebits needs 7.0 or later"
+            raise DeviceError(why, caller_span(), driver.OTHER_DEVICE)
+        version = driver.version(api)
+        # What a graph can hold. Where it cannot hold a loop or a branch, the host takes the decisions.
+        self.has_conditional_nodes = version >= (12, 3)
+        self.has_cooperative_bodies = version >= (12, 6) and not self._attribute("MPS_ENABLED")
         self._functions: WeakValueDictionary[str, Function] = WeakValueDictionary()
         self._queue: Queue | None = None
         self._starting = threading.Lock()
@@ -51,7 +60,8 @@ class CudaDevice(Accelerator):
 
             driver.refuse_if_forked()
             with self._starting:
-                self._queue = self._queue or Queue(self.ordinal)
+                has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
+                self._queue = self._queue or Queue(self.ordinal, has_pools=has_pools)
         return self._queue
 
     @property
@@ -78,16 +88,16 @@ class CudaDevice(Accelerator):
         return self.queue.runner(function, compiled, blame)
 
     def prepare_script(self, script: Script) -> Replay:
-        from samebits.backends.cuda.replay import CudaReplay
+        from samebits.backends.cuda.host_control import replay_of
 
-        return CudaReplay(self, script)
+        return replay_of(self, script)
 
     def resident_blocks(self, function: Any, block_threads: int, shared_bytes: int) -> int:
         occupancy = self._api.cuOccupancyMaxActiveBlocksPerMultiprocessor
         each = self.queue.context.call(occupancy, function, block_threads, shared_bytes)
         if not (each and self._attribute("COOPERATIVE_LAUNCH")):
             why = f"grid syncs and float `atomic_add` need a cooperative launch, which {self.name} cannot do"
-            raise DeviceError(why, caller_span(), 'use device="cpu", which gives the same bits')
+            raise DeviceError(why, caller_span(), driver.OTHER_DEVICE)
         return int(each) * self._attribute("MULTIPROCESSOR_COUNT")
 
     def function(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Function:
@@ -114,14 +124,16 @@ class CudaDevice(Accelerator):
     def allocate(self, nbytes: int) -> Memory:
         return self.queue.pool.block(self, nbytes)
 
-    def borrow(self, address: int, owner: object) -> Memory:
+    def borrow(self, address: int, owner: object, stream: int | None = None) -> Memory:
+        if stream is not None:
+            self.queue.order(stream, self.stream)
         return Block(self, address, self.queue.pool, owner)
 
     def lend(self, memory: Memory, stream: int | None) -> None:
         assert isinstance(memory, Block)
         memory.was_lent = True
         if stream is not None:
-            self.queue.precede(stream)
+            self.queue.order(self.stream, stream)
 
     def upload(self, address: int, host_address: int, nbytes: int) -> None:
         self._enqueue(self._api.cuMemcpyHtoDAsync, address, host_address, nbytes)

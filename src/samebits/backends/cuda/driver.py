@@ -10,9 +10,10 @@ from samebits.errors import DeviceError
 from samebits.source import caller_span
 
 OUT_OF_MEMORY = 2
+OTHER_DEVICE = 'use device="cpu", which gives the same bits'
 
 _ILLEGAL_ACCESSES = (700, 716, 717)  # an illegal address, a misaligned one, one in the wrong space
-_OTHER_DEVICE = 'use device="cpu", which gives the same bits'
+_OLDEST_VERSION = (12, 0)
 
 # Whether this process was forked from one that had started CUDA, which leaves the driver unusable.
 forked = False
@@ -39,19 +40,27 @@ def api() -> Any:
         from cuda.bindings import driver
     except ImportError:
         why = "the cuda device needs the package cuda-bindings, which is not installed"
-        raise DeviceError(why, caller_span(), f"pip install 'samebits[cuda]', or {_OTHER_DEVICE}") from None
+        raise DeviceError(why, caller_span(), f"pip install 'samebits[cuda]', or {OTHER_DEVICE}") from None
     try:
         (status,) = driver.cuInit(0)
     except Exception as error:  # its class depends on the version of the bindings
-        fix = f"install the driver on a machine with an NVIDIA GPU, or {_OTHER_DEVICE}"
-        raise DeviceError(
-            "no CUDA GPU is usable: NVIDIA's driver was not found", caller_span(), fix
-        ) from error
+        why = "no CUDA GPU is usable: NVIDIA's driver was not found, or is older than CUDA 12.0"
+        fix = f"install a current driver on a machine with an NVIDIA GPU, or {OTHER_DEVICE}"
+        raise DeviceError(why, caller_span(), fix) from error
     if status:
-        fix = f'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, start workers with "spawn", or {_OTHER_DEVICE}'
+        fix = f'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, start workers with "spawn", or {OTHER_DEVICE}'
         raise DeviceError(f"no CUDA GPU is usable: the driver says {status.name}", caller_span(), fix)
     os.register_at_fork(after_in_child=_note_fork)
+    if (found := version(driver)) < _OLDEST_VERSION:
+        why = f"no CUDA GPU is usable: the driver is for CUDA {found[0]}.{found[1]}, not 12.0 or later"
+        raise DeviceError(why, caller_span(), f"update NVIDIA's driver, or {OTHER_DEVICE}")
     return driver
+
+
+def version(driver: Any) -> tuple[int, int]:
+    """The latest version of CUDA that the installed driver implements. The bindings may be of another."""
+    major, rest = divmod(checked(driver.cuDriverGetVersion()), 1000)
+    return major, rest // 10
 
 
 def checked(outcome: tuple[Any, ...]) -> Any:
@@ -72,12 +81,23 @@ def device_count() -> int:
     return int(checked(api().cuDeviceGetCount()))
 
 
+def ordinal_at(address: int) -> int:
+    """The number of the GPU that an address belongs to."""
+    refuse_if_forked()
+    attribute = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = api().cuPointerGetAttribute(attribute, address)
+    if status:
+        why = f"the address {address:#x} is in no GPU's memory: the driver says {status.name}"
+        raise DeviceError(why, caller_span(), "pass an array on a GPU that has not been freed")
+    return int(ordinal)
+
+
 class Context:
     """A device's primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, ordinal: int) -> None:
         self.api = api()
-        self._ordinal = ordinal
+        self.ordinal = ordinal
         self.handle = checked(self.api.cuDevicePrimaryCtxRetain(checked(self.api.cuDeviceGet(ordinal))))
         self._address = int(self.handle)
 
@@ -94,5 +114,5 @@ class Context:
         try:
             return function(*args)
         finally:
-            if int(previous) or self._ordinal:  # to them, no context means device 0
+            if int(previous) or self.ordinal:  # to them, no context means device 0
                 self.api.cuCtxSetCurrent(previous)

@@ -62,8 +62,9 @@ class Graph:
         node.conditional.handle, node.conditional.ctx = condition, self._queue.context.handle
         node.conditional.type = kinds.CU_GRAPH_COND_TYPE_WHILE if repeats else kinds.CU_GRAPH_COND_TYPE_IF
         node.conditional.size = 1
-        add = getattr(api, "cuGraphAddNode_v2", api.cuGraphAddNode)  # CUDA 13 dropped the suffix
-        added = self._call(add, self.handle, tuple(after) or None, None, len(after), node)
+        # CUDA 13 added a list of the edges' kinds, which its bindings may leave out.
+        edge_kinds = () if api.CUDA_VERSION < 13000 else (None,)
+        added = self._call(api.cuGraphAddNode, self.handle, tuple(after), *edge_kinds, len(after), node)
         return [added], Graph(self._queue, api.CUgraph(int(node.conditional.phGraph_out[0])))
 
 

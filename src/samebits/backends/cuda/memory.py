@@ -1,9 +1,10 @@
-"""GPU memory, from a pool that is ordered by the device's stream: freeing never waits for a launch."""
+"""GPU memory, which is allocated and freed in the order of the device's stream."""
 
 from __future__ import annotations
 
 import gc
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,19 +20,11 @@ _MOST_SPARE_BYTES = 1 << 20
 _MOST_SPARES = 4
 
 
-class Pool:
-    def __init__(self, context: driver.Context, stream: Any, ordinal: int) -> None:
+class Pool(ABC):
+    def __init__(self, context: driver.Context, stream: Any) -> None:
         self._context = context
         self._stream = stream
-        api = self._api = context.api
-        properties = api.CUmemPoolProps()
-        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = ordinal
-        self._handle = context.call(api.cuMemPoolCreate, properties)
-        # Keep freed memory for reuse. The driver takes it back when another library runs short.
-        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        context.call(api.cuMemPoolSetAttribute, self._handle, threshold, api.cuuint64_t((1 << 64) - 1))
+        self._api = context.api
         self.on_shortage: Callable[[], None] | None = None  # gives back memory that is only kept for reuse
         self._capacity = self._free_and_total()[1]
         self._spares: list[list[int]] = [[] for _ in range(_MOST_SPARE_BYTES.bit_length())]
@@ -55,12 +48,11 @@ class Pool:
                     self.free(spares.pop(), was_lent=False)
 
     def allocate(self, nbytes: int, purpose: str = "") -> int:
-        request = (self._api.cuMemAllocFromPoolAsync, nbytes, self._handle, self._stream)
         if nbytes <= self._capacity:
-            outcome = self._context.attempt(*request)
+            outcome = self._request(nbytes)
             if outcome[0] == driver.OUT_OF_MEMORY:
                 self._reclaim()
-                outcome = self._context.attempt(*request)
+                outcome = self._request(nbytes)
             if outcome[0] != driver.OUT_OF_MEMORY:
                 return int(driver.checked(outcome))
         free, total = self._free_and_total()
@@ -72,7 +64,7 @@ class Pool:
         # A failure here has broken the context, and the next call that can raise reports it.
         if was_lent:  # another library's stream may still be using the memory
             self._context.attempt(self._api.cuCtxSynchronize)
-        self._context.attempt(self._api.cuMemFreeAsync, address, self._stream)
+        self._release(address)
 
     def zero(self, address: int, nbytes: int) -> None:
         self._context.call(self._api.cuMemsetD8Async, address, 0, nbytes, self._stream)
@@ -82,9 +74,61 @@ class Pool:
 
     def take_peak_bytes(self) -> tuple[int, int]:
         """The most bytes in use since the last call, and those in use now."""
-        api, names = self._api, self._api.CUmemPool_attribute
         self._free_spares()
         self.drain()
+        return self._take_peak_bytes()
+
+    def _reclaim(self) -> None:
+        if self.on_shortage:
+            self.on_shortage()
+        gc.collect()  # arrays in reference cycles
+        self._free_spares()
+        self.drain()
+
+    def _free_and_total(self) -> tuple[int, int]:
+        outcome = self._context.attempt(self._api.cuMemGetInfo)
+        driver.checked(outcome)
+        return outcome[1], outcome[2]
+
+    @abstractmethod
+    def _request(self, nbytes: int) -> Any:
+        """The driver's status, and the address."""
+
+    @abstractmethod
+    def _release(self, address: int) -> None:
+        """Launches that are queued may still use the memory."""
+
+    @abstractmethod
+    def _take_peak_bytes(self) -> tuple[int, int]: ...
+
+
+class StreamOrderedPool(Pool):
+    """One of the driver's memory pools, where freeing never waits for a launch."""
+
+    def __init__(self, context: driver.Context, stream: Any) -> None:
+        super().__init__(context, stream)
+        api = self._api
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = context.ordinal
+        self._handle = context.call(api.cuMemPoolCreate, properties)
+        # Keep freed memory for reuse. The driver takes it back when another library runs short.
+        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        context.call(api.cuMemPoolSetAttribute, self._handle, threshold, api.cuuint64_t((1 << 64) - 1))
+
+    def _request(self, nbytes: int) -> Any:
+        return self._context.attempt(self._api.cuMemAllocFromPoolAsync, nbytes, self._handle, self._stream)
+
+    def _release(self, address: int) -> None:
+        self._context.attempt(self._api.cuMemFreeAsync, address, self._stream)
+
+    def _reclaim(self) -> None:
+        super()._reclaim()
+        self._context.call(self._api.cuMemPoolTrimTo, self._handle, 0)
+
+    def _take_peak_bytes(self) -> tuple[int, int]:
+        api, names = self._api, self._api.CUmemPool_attribute
         peak, now = (
             int(self._context.call(api.cuMemPoolGetAttribute, self._handle, name))
             for name in (names.CU_MEMPOOL_ATTR_USED_MEM_HIGH, names.CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
@@ -94,18 +138,31 @@ class Pool:
         )
         return max(peak, now), now
 
-    def _reclaim(self) -> None:
-        if self.on_shortage:
-            self.on_shortage()
-        gc.collect()  # arrays in reference cycles
-        self._free_spares()
-        self.drain()
-        self._context.call(self._api.cuMemPoolTrimTo, self._handle, 0)
 
-    def _free_and_total(self) -> tuple[int, int]:
-        outcome = self._context.attempt(self._api.cuMemGetInfo)
-        driver.checked(outcome)
-        return outcome[1], outcome[2]
+class PlainPool(Pool):
+    """For a GPU without memory pools, such as a virtual one. Freeing waits for the stream."""
+
+    def __init__(self, context: driver.Context, stream: Any) -> None:
+        super().__init__(context, stream)
+        self._sizes: dict[int, int] = {}
+        self._used = self._peak = 0
+
+    def _request(self, nbytes: int) -> Any:
+        status, address = outcome = self._context.attempt(self._api.cuMemAlloc, nbytes)
+        if not status:
+            self._sizes[int(address)] = nbytes
+            self._used += nbytes
+            self._peak = max(self._peak, self._used)
+        return outcome
+
+    def _release(self, address: int) -> None:
+        self.drain()
+        self._used -= self._sizes.pop(address)
+        self._context.attempt(self._api.cuMemFree, address)
+
+    def _take_peak_bytes(self) -> tuple[int, int]:
+        peak, self._peak = self._peak, self._used
+        return peak, self._used
 
 
 class Region:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from samebits.backends.cuda import driver
-from samebits.backends.cuda.memory import Pool, Region
+from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
 from samebits.backends.llvm import fault_record
 from samebits.backends.protocol import Origin, Runner
 from samebits.errors import Error
@@ -29,12 +29,12 @@ _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_*
 
 
 class Queue:
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, *, has_pools: bool) -> None:
         context = self.context = driver.Context(ordinal)
         api = self.api = context.api
         # A blocking stream: it is ordered with the default stream, where other libraries mostly work.
         self.stream = context.call(api.cuStreamCreate, int(api.CUstream_flags.CU_STREAM_DEFAULT))
-        self.pool = Pool(context, self.stream, ordinal)
+        self.pool = (StreamOrderedPool if has_pools else PlainPool)(context, self.stream)
         untimed = int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         self._event, *self._marks = (context.call(api.cuEventCreate, untimed) for _ in range(3))
         self.record = self.pool.allocate(fault_record.RECORD_BYTES)
@@ -157,12 +157,12 @@ class Queue:
         if error:
             raise error
 
-    def precede(self, stream: int) -> None:
-        """Make another stream wait for the work queued so far."""
+    def order(self, first: int, second: int) -> None:
+        """Make the second stream wait for the work that is queued on the first so far."""
         driver.refuse_if_forked()
         with self._lock:
-            self.context.call(self.api.cuEventRecord, self._event, self.stream)
-            self.context.call(self.api.cuStreamWaitEvent, self.api.CUstream(stream), self._event, 0)
+            self.context.call(self.api.cuEventRecord, self._event, self.api.CUstream(first))
+            self.context.call(self.api.cuStreamWaitEvent, self.api.CUstream(second), self._event, 0)
 
     def _settle(self) -> None:
         """Wait for the stream, and turn the fault record into an error unless an earlier one is held."""

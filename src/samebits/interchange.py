@@ -1,0 +1,23 @@
+"""What counts as an array, whichever library made it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+CUDA_INTERFACE = "__cuda_array_interface__"
+
+# From NumPy 2.6 on, its scalars have `__dlpack__` too.
+_NEVER_ARRAYS = (float, int, np.generic, tuple, type)
+
+
+def is_array(value: object) -> bool:
+    """Whether the value has memory that can be shared: a NumPy array, an `sb.Array` or another library's."""
+    if isinstance(value, np.ndarray):
+        return True
+    if isinstance(value, _NEVER_ARRAYS):
+        return False
+    kind = type(value)
+    if hasattr(kind, "__dlpack__") or hasattr(kind, CUDA_INTERFACE):
+        return True
+    # Asking the value itself would run its `__getattr__`, which may answer anything.
+    return kind.__dictoffset__ != 0 and CUDA_INTERFACE in getattr(value, "__dict__", ())

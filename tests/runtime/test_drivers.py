@@ -1,0 +1,161 @@
+"""Drivers and GPUs of other kinds than the one at hand, played by mock_driver.py."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from runtime.mock_driver import SHIM
+
+pytest.importorskip("cuda.bindings.driver")
+
+PRELUDE = """
+import numpy as np, pytest, samebits as sb, sys, types
+from mock_driver import Driver
+
+driver = Driver(sys.argv[1], **{options!r})
+
+@sb.jit
+def halve(x):
+    return sb.while_loop(lambda x: x[0] > 1, lambda x: x / 2, x)
+
+@sb.kernel
+def deposit(x):
+    sb.atomic_add(x, sb.global_id() % 2, 0.1)
+
+@sb.jit
+def deposit_until_full(x):
+    def turn(x):
+        x = x.copy()
+        deposit.launch(x, threads=5000)
+        return x
+    return sb.while_loop(lambda x: x[0] < 9, turn, x)
+"""
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("the mock driver needs a C compiler")
+    path = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", path, "-x", "c", "-"]
+    subprocess.run(command, input=SHIM, text=True, check=True)
+    return path
+
+
+@pytest.fixture
+def run(library, tmp_path):
+    def run(body, **options):
+        (script := tmp_path / "script.py").write_text(PRELUDE.format(options=options) + textwrap.dedent(body))
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
+        done = subprocess.run(
+            [sys.executable, script, library], capture_output=True, text=True, env=environment, timeout=300
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.split()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("options", "deciders"),
+    [
+        ({"version": 13000}, ["gpu", "gpu"]),
+        ({"version": 12060}, ["gpu", "gpu"]),
+        ({"version": 12060, "gpus": [{"mps": 1}]}, ["gpu", "host"]),
+        ({"version": 12040}, ["gpu", "host"]),
+        ({"version": 12000}, ["host", "host"]),
+    ],
+    ids=str,
+)
+def test_the_host_runs_the_loops_that_a_graph_cannot_hold(run, options, deciders):
+    body = """
+        for function in (halve, deposit_until_full):
+            launches = []
+            for turns in (0, 3):
+                driver.flags, before = [1] * turns + [0], driver.calls["cuGraphLaunch"]
+                function(sb.zeros(5000, device="cuda"))
+                launches.append(driver.calls["cuGraphLaunch"] - before)
+            print({0: "gpu", 3: "host"}[launches[1] - launches[0]])
+    """
+    assert run(body, **options) == deciders
+
+
+def test_a_driver_that_is_too_old(run):
+    body = """
+        with pytest.raises(sb.DeviceError, match="12.0"):
+            sb.device("cuda")
+        print(*sb.devices())
+    """
+    assert run(body, version=11080) == ["reference", "cpu"]
+
+
+def test_an_old_gpu_is_not_listed_and_one_without_pools_works(run):
+    body = """
+        print(*sb.devices())
+        with pytest.raises(sb.DeviceError, match="capability 6.0, and samebits needs 7.0"):
+            sb.device("cuda:0")
+        pool = sb.device("cuda:1").queue.pool
+        before = len(driver.blocks), pool.take_peak_bytes()[1]
+        x = sb.asarray(np.arange(1e6), device="cuda:1")
+        assert x.copy()[-3:].tolist() == [999997, 999998, 999999]
+        del x
+        assert pool.take_peak_bytes() == (before[1] + 16_000_000, before[1])
+        assert len(driver.blocks) == before[0]
+    """
+    assert run(body, gpus=[{"major": 6}, {"pools": 0}]) == ["reference", "cpu", "cuda:1"]
+
+
+def test_other_libraries_arrays_on_a_second_gpu(run):
+    body = """
+        ours = sb.asarray(np.arange(6.0), device="cuda:1")
+        interface = {"shape": (3,), "typestr": "<f8", "data": (ours._value, False), "strides": (16,)}
+
+        def bare(**changes):
+            return types.SimpleNamespace(__cuda_array_interface__=interface | changes)
+
+        shared = sb.asarray(bare(stream=77, strides=None), copy=False)
+        shared[1:] = np.array([8.0, 9.0])
+        assert ours.tolist() == [0, 8, 9, 3, 4, 5] and shared.device is ours.device
+        assert driver.waits == [(77, ours.device.stream)]
+        assert sb.asarray(bare()).strides == (16,)
+        assert sb.asarray(bare(shape=(0,), data=(0, False))).size == 0
+        for call in (halve, sb.ops.sum, sb.ops.sort, lambda x: ours[:3] + x):
+            assert call(bare()).device is ours.device
+        deposit.launch(bare(), threads=2)
+        for changes, message in [
+            ({"data": (ours._value, True)}, "read-only"),
+            ({"data": (8, False)}, "in no GPU's memory"),
+            ({"mask": bare()}, "masked"),
+            ({"typestr": "<c8"}, "complex64"),
+            ({"data": None}, "cannot be shared"),
+        ]:
+            with pytest.raises(sb.Error, match=message):
+                deposit.launch(bare(**changes), threads=2)
+
+        # PyTorch exports a tensor only while its GPU is the current one.
+        import contextlib
+        current = ["cuda:0"]
+
+        @contextlib.contextmanager
+        def make_current(device):
+            current.append(device)
+            yield
+            current.pop()
+
+        class Tensor:
+            device, __dlpack_device__ = "cuda:1", ours.__dlpack_device__
+
+            def __dlpack__(self, **options):
+                if current[-1] != self.device:
+                    raise BufferError("Can't export tensors on a different CUDA device index")
+                return ours.__dlpack__(**options)
+
+        cuda = types.SimpleNamespace(device=make_current)
+        sys.modules["torch"] = types.SimpleNamespace(Tensor=Tensor, cuda=cuda)
+        print(sb.asarray(Tensor()).device, *current)
+    """
+    assert run(body, gpus=[{}, {}]) == ["cuda:1", "cuda:0"]
