@@ -59,7 +59,9 @@ def _compiler_version() -> str:
     import llvmlite
 
     sources = sorted(file for package in _COMPILER_PACKAGES for file in (_ROOT / package).rglob("*.py"))
-    return f"{FORMAT}, llvmlite {llvmlite.__version__}, {_digest(map(Path.read_bytes, sources)).hex()}"
+    digest = _digest(map(Path.read_bytes, sources)).hex()
+    # Compiled code reads arrays' objects, whose header is longer in a free-threaded Python.
+    return f"{FORMAT}, llvmlite {llvmlite.__version__}, header {object.__basicsize__}, {digest}"
 
 
 def _read(path: Path, key: bytes) -> bytes | None:

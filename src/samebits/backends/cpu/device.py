@@ -36,9 +36,11 @@ _UNCHECKED_CALL = ctypes.CFUNCTYPE(ctypes.c_int64)
 _pointer = ctypes.c_void_p.from_param
 
 _probe = np.empty(1)
-assert ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value == _probe.ctypes.data, (
-    "NumPy's layout changed"
-)
+if ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value != _probe.ctypes.data:
+    raise DeviceError(
+        f"the cpu device does not know how NumPy {np.__version__} lays out an array's object in this Python",
+        fix="update samebits, or install an earlier NumPy",
+    )
 
 
 def available_cores() -> int:

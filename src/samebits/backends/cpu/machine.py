@@ -31,8 +31,8 @@ _ATTRIBUTES = (
 STAGE_WORDS = 4
 _RUNNER, _POOL, _JOB, _ARGUMENT = range(STAGE_WORDS)
 
-# Where a NumPy array object keeps the address of its data.
-DATA_OFFSET = 16
+# Where a NumPy array object keeps the address of its data: after the header, which is longer without the GIL.
+DATA_OFFSET = object.__basicsize__
 
 _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
