@@ -1,12 +1,90 @@
-"""The lock that the frontend and LLVM work under."""
+"""Locks that are safe across `fork`. samebits uses no others.
 
+A child inherits every lock as it was, but only the thread that forked. So a fork waits for work that is sure
+to end, which is compiling and importing. It cannot wait for a launch, so the child frees all other locks.
+"""
+
+from __future__ import annotations
+
+import _imp
+import _thread
+import functools
 import os
+import sys
 import threading
+import time
+import weakref
+from types import FrameType
+from typing import Any, TypeVar
 
-# LLVM's context is not safe to share between threads. A fork waits for the lock, since a child would
-# inherit the locks that a compile takes in Python and llvmlite, but not the thread that releases them.
-COMPILER_LOCK = threading.RLock()
+T = TypeVar("T")
 
-os.register_at_fork(
-    before=COMPILER_LOCK.acquire, after_in_parent=COMPILER_LOCK.release, after_in_child=COMPILER_LOCK.release
-)
+# The frontend and LLVM work under this, since LLVM's context is not safe to share between threads.
+COMPILER_LOCK = _thread.RLock()
+
+
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """A reentrant lock. If another thread held it at a fork, the child finds it free and `was_abandoned`.
+
+    What it guards may then be half changed. Whoever mends that clears the flag.
+    """
+
+    was_abandoned = False
+
+    def __init__(self) -> None:
+        _locks.add(self)
+
+
+_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+
+
+class cached_property(functools.cached_property[T]):  # noqa: TID251
+    """Python 3.11's holds a lock of its own while it computes. Here threads may race, and the first wins."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self.attrname or "", self.func(instance))
+
+
+def _is_importing(frame: FrameType) -> bool:
+    """Whether the thread is inside an import that samebits began. Such an import holds its module's lock."""
+    while caller := frame.f_back:
+        if _package_of(frame) == "importlib" and _package_of(caller) == "samebits":
+            return True
+        frame = caller
+    return False
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _hold() -> None:
+    while True:
+        COMPILER_LOCK.acquire()
+        _imp.acquire_lock()  # no import can begin
+        frames = sys._current_frames()
+        del frames[threading.get_ident()]
+        if not any(map(_is_importing, frames.values())):
+            return
+        _release()
+        time.sleep(0.001)
+
+
+def _release() -> None:
+    _imp.release_lock()
+    COMPILER_LOCK.release()
+
+
+def _free_abandoned_locks() -> None:
+    _release()
+    for lock in _locks:
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()  # type: ignore[attr-defined]
+            lock.was_abandoned = True
+
+
+os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_free_abandoned_locks)

@@ -227,3 +227,66 @@ def test_an_interrupted_load_of_a_library_is_tried_again(monkeypatch):
         call.launch(x := np.zeros(1), threads=1, device="reference")
     call.launch(x, threads=1, device="reference")
     assert x[0] == 1
+
+
+FORKS = """
+    import signal
+
+    def in_child(check):
+        if os.fork() == 0:
+            signal.alarm(20)
+            os._exit(not check())
+        print(os.wait()[1], end="")
+
+    def behind(work, has_begun):
+        threading.Thread(target=work, daemon=True).start()
+        while not has_begun():
+            time.sleep(0.001)
+"""
+
+
+def test_a_fork_in_the_middle_of_another_threads_plan_or_jitted_function(python):
+    script = """
+    @sb.kernel
+    def deposit(gate, cells):
+        sb.atomic_add(cells, sb.global_id(), 1.5)
+        gate[1] = 1
+        while sb.atomic_add(gate, 0, 0) == 0:
+            pass
+
+    jitted = sb.jit(lambda gate, cells: deposit.launch(gate, cells, threads=1))
+    for is_plan in (True, False):
+        gate, cells = np.zeros(2, np.int64), np.zeros(1)
+        with sb.record() as plan:
+            deposit.launch(gate, cells, threads=1)
+        run = plan.run if is_plan else lambda: jitted(gate, cells)
+        behind(run, lambda: gate[1])
+        in_child(lambda: (gate.fill(1), run(), cells[0] == 1.5)[-1])  # the abandoned addend must not count
+        gate[0] = 1
+    """
+    assert python(FORKS + script) == "00"
+
+
+def test_a_fork_in_the_middle_of_another_threads_import_or_cached_property(python, tmp_path):
+    (tmp_path / "slow.py").write_text("import time\ntime.sleep(0.3)\nready = True")
+    script = """
+    from samebits.locking import cached_property
+
+    def load():
+        exec("import slow", library := {"__name__": "samebits.library"})
+        return library["slow"].ready
+
+    behind(load, lambda: "slow" in sys.modules)
+    in_child(load)
+
+    class Model:
+        @cached_property
+        def value(self):
+            entered.set()
+            return threading.current_thread() is threading.main_thread() or time.sleep(99)
+
+    model, entered = Model(), threading.Event()
+    behind(lambda: model.value, entered.is_set)
+    in_child(lambda: model.value)
+    """
+    assert python(FORKS + script) == "00"

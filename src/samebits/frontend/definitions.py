@@ -15,6 +15,7 @@ from typing import Any, overload
 
 from samebits.errors import CompileError
 from samebits.frontend.texts import text_of
+from samebits.locking import cached_property
 from samebits.source import Span
 
 
@@ -78,12 +79,12 @@ class KernelSource:
         numbers = range(first, len(self._lines) + 1)
         return next((n for n in numbers if self._lines[n - 1].lstrip().startswith("def ")), first)
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> inspect.Signature:
         """The parameters that a call fills, so without a bound method's first."""
         return inspect.signature(self.function, follow_wrapped=False)
 
-    @functools.cached_property
+    @cached_property
     def tree(self) -> ast.FunctionDef:
         code = self.plain.__code__
         try:

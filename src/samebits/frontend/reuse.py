@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.values import Scalar, Thing, buffers_in, scalars_in, with_scalars
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
+from samebits.locking import cached_property
 from samebits.source import Span
 
 _COPIED = (nodes.Apply, nodes.Query, nodes.Assert, nodes.Jump, nodes.If, nodes.Block, nodes.Loop)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import bisect
 import numbers
 import reprlib
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.graph.adjacency import MOST_ITEMS, Adjacency, compress
+from samebits.locking import cached_property
 from samebits.runtime.views import View
 from samebits.source import caller_span
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.locking import cached_property
 from samebits.ode import options, values
 from samebits.ode.cadences import Function, Piece
 from samebits.ode.flat import FlatCall

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import Error
+from samebits.locking import cached_property
 from samebits.ode import methods, options
 from samebits.ode.loops import Loop, observed_along
 from samebits.ode.methods import Fields, Tolerance
@@ -34,7 +35,7 @@ class Solution:
         self.steps, self.rejected = int(clock.accepted), int(clock.rejected)
         self._observe = observe
 
-    @functools.cached_property
+    @cached_property
     def observed(self) -> dict[str, Any]:
         """Computed when first read, with the parameters and forcing of the solve."""
         return self._observe()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import reprlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from math import prod
@@ -20,7 +20,7 @@ from samebits.ir.types import I64
 from samebits.plans import report
 from samebits.plans.hazards import phases_of, predecessors_of
 from samebits.plans.profile import Profile, profile_of
-from samebits.plans.recording import Call, Recording
+from samebits.plans.recording import Call, Guard, Recording
 from samebits.plans.routine import Calls, Routine
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
@@ -65,6 +65,7 @@ class Plan:
         self._calls = recording.calls
         self._predecessors: list[list[int]] | None = None
         self._hosts: dict[int, tuple[View, bool]] = {}  # what a GPU must be sent, and whether it is written
+        self._guards: dict[Callable[[], bool], Guard] = {}
         self._routine: Routine | None = None
 
     def _finish(self, has_failed: bool) -> None:
@@ -73,13 +74,16 @@ class Plan:
             return
         if self._fused:
             _refuse_unlike_groups(self._calls)
-        self._predecessors = predecessors_of([call.launches for call in self._calls])
+        # What the block itself went on to change is fixed for its call, as a scalar is.
+        self._guards = {check: guard for check, guard in self._recording.guards.items() if check()}
         for call in self._calls if isinstance(self.device, Accelerator) else ():
             for launch in call.launches:
                 for buffer, view in launch.arrays():
                     if not views.accelerator_of(view):
                         was_written = id(view) in self._hosts and self._hosts[id(view)][1]
                         self._hosts[id(view)] = view, was_written or buffer in launch.effects.written
+        # Last, so that a plan whose finish is interrupted cannot run.
+        self._predecessors = predecessors_of([call.launches for call in self._calls])
 
     def _order(self) -> list[list[int]]:
         if self._predecessors is None:
@@ -111,6 +115,7 @@ class Plan:
         times, start = _whole("times", times, 0), _whole("start", start, I64.lowest // 2)
         frame, order = sys._getframe(1), self._order()
         if times and self._calls:
+            self._check_guards()
             with self._on_device() as twins:
                 if self._routine is None:
                     calls = Calls(self._launches(twins), order, self._mode)
@@ -122,8 +127,19 @@ class Plan:
     def profile(self) -> Profile:
         """Each call's time when it runs alone. The arrays are left as they were."""
         self._order()
+        self._check_guards()
         with self._on_device() as twins:
             return profile_of(self.device, self._calls, self._launches(twins))
+
+    def _check_guards(self) -> None:
+        outer = RECORDER.get()
+        for is_current, (what, span) in self._guards.items():
+            if not is_current():
+                why = f"{what} has changed since the plan was recorded"
+                fix = "record the plan again, or keep what changes in an array, which each run reads"
+                raise LaunchError(why, caller_span(), fix, [("recorded here", span)])
+            if outer:
+                outer.guard(is_current, what)
 
     def _on_device(self) -> Any:
         if not self._hosts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
@@ -25,6 +26,11 @@ class Call(NamedTuple):
         return span_of_origin(self.launches[0].origin)
 
 
+class Guard(NamedTuple):
+    what: str
+    span: Span
+
+
 class Recording:
     """A handler for `launch.intercept`."""
 
@@ -32,6 +38,7 @@ class Recording:
         self.device = device
         self.calls: list[Call] = []
         self.iteration = Iteration()
+        self.guards: dict[Callable[[], bool], Guard] = {}
         self.entry: FrameType | None = None  # the frame in which the last call entered samebits
 
     def __call__(self, launch: Launch) -> None:
@@ -45,6 +52,10 @@ class Recording:
             self.entry = entry
             self.calls.append(Call(name or launch.program.name, []))
         self.calls[-1].launches.append(launch)
+
+    def guard(self, is_current: Callable[[], bool], what: str) -> None:
+        if is_current not in self.guards:
+            self.guards[is_current] = Guard(what, caller_span())
 
     def refuse_to_read(self, view: View) -> None:
         for call in reversed(self.calls):

@@ -6,7 +6,6 @@ launches that have no hazard between them may overlap.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from samebits.backends.script import Repeat as Repeat
 from samebits.backends.script import While as While
 from samebits.errors import Error
 from samebits.ir.types import Type
+from samebits.locking import Lock
 from samebits.plans.hazards import phases_of, predecessors_of
 from samebits.plans.stepping import Stepper, direct_replay
 from samebits.runtime import views
@@ -74,7 +74,7 @@ class Routine:
         self._stepper = Stepper(device, self._script, self._fixed, self._kernels)
         self._replay: Replay | None = None
         # A replay's table of arguments and its scratch serve one run at a time.
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def run(self, given: Sequence[Any], origin: Origin, times: int = 1, start: int = 0) -> None:
         """`given` has a view for each of the arrays, and then the scalars."""
@@ -82,8 +82,8 @@ class Routine:
             if HANDLER.get() or self._device.name == "reference":
                 self._stepper.run(given, times, start)
                 return
-            if self._replay is None:
-                self._replay = self._prepare()
+            if self._replay is None or self._lock.was_abandoned:  # a fork left its memory in mid-run
+                self._replay, self._lock.was_abandoned = self._prepare(), False
             if not self._device.on_host:
                 given = [views.address_of(item) if type(item) is views.DeviceView else item for item in given]
             self._replay(given, times, start, origin)

@@ -17,7 +17,7 @@ from samebits.runtime.arguments import Flattened, Parameters
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import first_distributed
 from samebits.runtime.geometry import Size, geometry_of
-from samebits.runtime.known import RUNS_BEFORE_A_SHORTCUT, KnownLaunch, Shortcut
+from samebits.runtime.known import RUNS_BEFORE_A_SHORTCUT, KnownLaunch, Shortcut, guard_captures
 from samebits.runtime.launch import HANDLER, Launch, check_groups, submit
 from samebits.runtime.listing import listing
 from samebits.runtime.summaries import size_key, summarizer_of
@@ -139,6 +139,7 @@ class Kernel:
         compiled = self._compile(flat.signature, geometry)
         launch = Launch(compiled.program, tuple(flat.leaves), geometry, device, origin, self)
         self._warn_of_print(launch, device)
+        guard_captures(compiled.captures.unchanged, compiled.program.name)
         submit(launch)
         if flat.has_foreign_gpu_arrays:
             device.synchronize()  # DLPack does not say on which stream their library will go on

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from samebits.backends.protocol import Origin, Runner
 from samebits.runtime.launch import HANDLER, Launch, prepare, run
+from samebits.runtime.recorder import guard_recording
 
 RUNS_BEFORE_A_SHORTCUT = 64  # which by then would have saved what it costs to make
 _MOST_PROBES = 2048  # each takes a word of the stack
@@ -44,6 +45,7 @@ class KnownLaunch:
         program, _, geometry, device, *_ = self._launch
         launch = Launch(program, self._leaves(given), geometry, device, origin, kernel)
         if handler := HANDLER.get():
+            guard_captures(self.is_current, program.name)
             handler(launch)
             return
         run(launch)
@@ -64,6 +66,10 @@ class KnownLaunch:
         likeness = Likeness(args, constants, options, len(self._launch.program.parameters))
         if len(likeness.probes) <= _MOST_PROBES:
             self.shortcut = Shortcut(self.is_current, owner.shortcut(likeness.probes), owner.fail, likeness)
+
+
+def guard_captures(is_current: Callable[[], bool], name: str) -> None:
+    guard_recording(is_current, f"a value that kernel `{name}` reads from outside")
 
 
 def _can_change(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
@@ -34,5 +35,17 @@ class Recorder(Protocol):
     def refuse_to_read(self, view: Any) -> None:
         """Raise an error if a recorded call writes to the view."""
 
+    def guard(self, is_current: Callable[[], bool], what: str) -> None:
+        """See `guard_recording`."""
+
 
 RECORDER: ContextVar[Recorder | None] = ContextVar("samebits recorder", default=None)
+
+
+def guard_recording(is_current: Callable[[], bool], what: str) -> None:
+    """If a plan is being recorded, make it refuse to run while `is_current()` is false.
+
+    `what` completes the error "... has changed since the plan was recorded". Equal checks are asked once.
+    """
+    if recorder := RECORDER.get():
+        recorder.guard(is_current, what)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -29,17 +30,30 @@ _BYTES = np.dtype(np.uint8)
 _STAGGER = 7 * 64  # bytes
 _WORTH_ALIGNING = 1 << 17  # bytes
 
+_pauses: list[None] = []  # not empty while the collector is off on account of planning
+
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
     """Planning makes millions of objects that all stay alive, and looking through them doubles its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _pauses.append(None)
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _resume_collection()
+
+
+def _resume_collection() -> None:
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+os.register_at_fork(after_in_child=_resume_collection)  # the thread that was planning is gone
 
 
 class Executable:

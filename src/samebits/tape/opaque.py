@@ -15,8 +15,9 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64
 from samebits.runtime import views
-from samebits.runtime.launch import Launch, handled_by
+from samebits.runtime.launch import HANDLER, Launch
 from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tape.memory import ALIGNMENT
@@ -43,15 +44,14 @@ class Capture:
         why = "this call reads data to decide what to do, which a traced function cannot"
         raise CompileError(why, caller_span(), "make the call outside the function")
 
+    def guard(self, is_current: Callable[[], bool], what: str) -> None:
+        """The trace has guards of its own."""
+
     def launches(self, function: Callable[[], object], own: Sequence[View]) -> list[Launch]:
         """`own` holds all the memory that the call is given."""
         made: list[Launch] = []
-        token = RECORDER.set(self)
-        try:
-            with handled_by(made.append):
-                function()
-        finally:
-            RECORDER.reset(token)
+        with Scope(None, lambda: {RECORDER: self, HANDLER: made.append}):
+            function()
         return self._with_shared_scratch([_loading_scalars(launch) for launch in made], own)
 
     def _with_shared_scratch(self, launches: list[Launch], own: Sequence[View]) -> list[Launch]:

@@ -16,6 +16,7 @@ from samebits import settings
 from samebits.backends.protocol import ENTERED, Device, Origin
 from samebits.errors import CompileError, LaunchError
 from samebits.frontend.signature import ConstArg
+from samebits.locking import cached_property
 from samebits.runtime import devices, views
 from samebits.runtime.array import Array, is_array, place_of, view_of
 from samebits.runtime.devices import DeviceLike
@@ -130,14 +131,14 @@ class Jit:
         self._routes: dict[tuple[Any, ...], _Route] = {}
         self._traces = 0
 
-    @functools.cached_property
+    @cached_property
     def _takes_device(self) -> bool:
         try:
             return "device" in inspect.signature(self._function).parameters
         except ValueError:
             return False
 
-    @functools.cached_property
+    @cached_property
     def unfused(self) -> Jit:
         """The same function, run one operation at a time. It gives the same bits."""
         twin = Jit(self._function, self._device, warns=False, fused=False)

@@ -137,6 +137,7 @@ class Pool:
         self._rows[:] = 0
         self._rows[0, _SEATS_WORD] = self._rows[3:].ctypes.data
         self.size = 1  # the caller counts
+        self._interrupted.value = 0
         ctypes.c_uint64.from_address(self._library["main_thread"]).value = threading.main_thread().ident or 0
 
     def raise_interruption(self) -> None:

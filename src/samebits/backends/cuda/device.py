@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -12,6 +11,7 @@ from samebits.backends.cuda.memory import Block
 from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Origin, Runner
 from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
+from samebits.locking import Lock
 from samebits.source import caller_span
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class CudaDevice(Accelerator):
         self.has_cooperative_bodies = version >= (12, 6) and not self._attribute("MPS_ENABLED")
         self._functions: WeakValueDictionary[str, Function] = WeakValueDictionary()
         self._queue: Queue | None = None
-        self._starting = threading.Lock()
+        self._starting = Lock()
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

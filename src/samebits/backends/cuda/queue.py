@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
 from samebits.backends.llvm import fault_record
 from samebits.backends.protocol import Origin, Runner
 from samebits.errors import Error
+from samebits.locking import Lock
 
 if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
@@ -40,7 +40,7 @@ class Queue:
         self.record = self.pool.allocate(fault_record.RECORD_BYTES)
         self._clear_record()
 
-        self._lock = threading.RLock()  # guards all below, and keeps serials in the stream's order
+        self._lock = Lock()  # guards all below, and keeps serials in the stream's order
         self._serial = 0
         self._pending: dict[int, tuple[Blame, Origin]] = {}
         self._error: Error | None = None  # found, but not yet raised

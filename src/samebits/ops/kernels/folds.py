@@ -10,6 +10,7 @@ import functools
 import numpy as np
 
 import samebits as sb
+from samebits.locking import cached_property
 
 OPS = ("sum", "prod", "min", "max", "and", "or", "xor")
 
@@ -35,7 +36,7 @@ class Fold:
         self.empty = self.type(_identity(op, dtype))  # the result of no terms
         self.neutral = self.type(-0.0) if rounds and op == "sum" else self.empty  # changes no bit
 
-    @functools.cached_property
+    @cached_property
     def of_totals(self):
         """The fold that finishes this one's partial totals."""
         return fold_of(self.op, self.dtype)
