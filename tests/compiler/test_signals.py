@@ -1,5 +1,6 @@
 """Ctrl-C ends any launch on the CPU, and leaves the process usable."""
 
+import os
 import subprocess
 import sys
 
@@ -78,6 +79,71 @@ def test_ctrl_c_ends_endless_launches(tmp_path):
         [sys.executable, tmp_path / "endless.py"], capture_output=True, text=True, timeout=60
     )
     assert done.stdout == "stopped " * 16 + "2.0\n", done.stderr
+
+
+# Each case is given the size at which it ends, which compiles it, and then one at which it does not.
+LOOPS = """
+import signal
+import numpy as np
+import samebits as sb
+
+def root(x):
+    return sb.while_loop(lambda r: abs(r * r - x) > 1e-12, lambda r: (r + x / r) / 2, x)
+
+def repeat(turns, step):
+    return lambda x: sb.loop(turns, lambda _, r: step(r), x)
+
+@sb.jit
+def walk(a):
+    def step(a):
+        a[3] += a[2]
+        return a
+    return sb.while_loop(lambda a: a[0] > 2, step, a)
+
+@sb.kernel
+def nest(x):
+    if x[0] > 2:
+        for _ in range(4000):
+            for _ in range(4000):
+                for _ in range(4000):
+                    x[1] = np.sin(x[1] + 1)
+
+counted = repeat(60_000, repeat(60_000, repeat(60_000, lambda r: r / 2 + 1)))
+one, many = sb.jit(root), sb.jit(sb.vmap(root))
+counting = sb.jit(lambda x: sb.cond(x > 2, counted, lambda x: x, x))
+model = sb.ode.Model(lambda t, y, p, f: 0 * y + root(y[0]), [2.0])
+cell = sb.zeros(())
+with sb.record() as plan:
+    one(cell)
+cases = [
+    one,
+    counting,
+    lambda x: many(np.r_[np.full(100_000, 2.0), x]),
+    lambda x: walk(np.full(1000, x)),
+    lambda x: nest.launch(np.full(2, x), threads=1),
+    lambda x: (cell.fill(x), plan.run()),
+    lambda x: sb.ode.solve(model, (0, 1e-9), "rk4", dt=1e-9, y0=[x]),
+    lambda x: sb.ops.sum(np.broadcast_to(1.0, 1 << 40 if x > 2 else 9), order="serial"),
+]
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for case in cases:
+    case(2.0)
+    signal.setitimer(signal.ITIMER_REAL, 0.5 if case is cases[-1] else 0.05)
+    try:
+        case(2e10)
+    except KeyboardInterrupt:
+        print("stopped", end=" ")
+print(one(4.0))
+"""
+
+
+def test_ctrl_c_ends_traced_loops_nests_and_primitives(tmp_path):
+    (tmp_path / "loops.py").write_text(LOOPS)
+    environment = os.environ | {"SAMEBITS_WORKERS": "3"}
+    done = subprocess.run(
+        [sys.executable, tmp_path / "loops.py"], capture_output=True, text=True, timeout=120, env=environment
+    )
+    assert done.stdout.startswith("stopped " * 8 + "2.0"), done.stderr
 
 
 @pytest.mark.parametrize("target", runnable_targets())

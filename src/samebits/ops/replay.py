@@ -21,6 +21,7 @@ from samebits.runtime import views
 from samebits.runtime.array import Array
 from samebits.runtime.distributed import first_distributed
 from samebits.runtime.launch import HANDLER, Launch, prepare, submit
+from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
 from samebits.source import caller_frame
 
@@ -196,11 +197,9 @@ def replayed(primitive: _Primitive) -> _Primitive:
         if key in routes or any(_overlaps_others(view, given) for view in given):
             return primitive(*args, **keywords)
 
-        token = LOG.set(log := Log())
-        try:
+        log = Log()
+        with Scope(None, lambda: {LOG: log}):
             result = primitive(*args, **keywords)
-        finally:
-            LOG.reset(token)
         if len(routes) >= _MOST_ROUTES:
             routes.clear()
         try:

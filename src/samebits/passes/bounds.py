@@ -14,6 +14,9 @@ from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statem
 from samebits.ir.types import BOOL, U64
 from samebits.passes.lowered import Fault, flatten
 from samebits.passes.rewrite import Rewriter, copy_leaf
+from samebits.source import Span
+
+_GENERATED = Span("<generated>", 0)
 
 
 def lower_bounds(program: Program) -> Body:
@@ -38,6 +41,9 @@ class _BoundsLowering(Rewriter):
                     self._fault(statement, ())
             case nodes.Declare(buffer=buffer):
                 self.b.add(nodes.Declare(self._flattened(buffer)))
+            case nodes.Loop(span=None):  # or `polling.py` would take it for a loop over threads
+                self.b.span = _GENERATED
+                self.copy(statement)
             case nodes.Print():
                 pass
             case _:

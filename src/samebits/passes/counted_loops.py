@@ -7,9 +7,6 @@ from typing import NamedTuple
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Const, Value
-from samebits.source import is_built_in
-
-_MOST_SHORT_TURNS = 1 << 16
 
 
 class Count(NamedTuple):
@@ -47,11 +44,3 @@ def _step(change: nodes.Apply | None, counter: Value) -> int:
         if isinstance(amount := change.args[1], Const):
             return amount.integer if change.op == "add" else -amount.integer
     return 0
-
-
-def may_run_long(loop: nodes.Loop, defined: Mapping[Value, nodes.Apply]) -> bool:
-    """The loops of samebits' own kernels end in time proportional to their data, and do not count."""
-    if loop.span is None or is_built_in(loop.span):
-        return False
-    count = count_of(loop, defined)
-    return count is None or count.turns > _MOST_SHORT_TURNS

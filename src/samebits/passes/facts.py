@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     ] = ()  # the arguments that workers tally in copies, and the room for each
     streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
+    has_huge_arrays: bool = False  # one pass over some argument, which may be a broadcast view, takes long
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
     far_sums: bool = False  # some ledger is too large for a core's own caches
     settling_lanes: int = 1  # the cells of a ledger that are rounded at a time

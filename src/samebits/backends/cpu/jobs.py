@@ -15,7 +15,7 @@ from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
-from samebits.backends.protocol import Geometry, Layout
+from samebits.backends.protocol import ArrayLayout, Geometry, Layout
 from samebits.ir.nodes import Program
 from samebits.passes.survey import survey_of
 
@@ -24,6 +24,7 @@ LEAST_SHARE = 200_000
 # Enough to even out uneven work, and few enough that taking one costs nothing.
 _GRAINS_PER_WORKER = 32
 _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
+_LEAST_HUGE_ELEMENTS = 1 << 27
 
 # Up to this many cells in all, each worker adds into its own ledger, with no locked instruction.
 _MOST_PRIVATE_CELLS = 1 << 24
@@ -85,7 +86,11 @@ class _Sharing:
             far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES,
             settling_lanes=_SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
         )
-        self.facts = facts._replace(streamed=streamed_arguments(program, threads, layouts, cpu))
+        sizes = (prod(layout.shape) for layout in layouts if isinstance(layout, ArrayLayout))
+        self.facts = facts._replace(
+            streamed=streamed_arguments(program, threads, layouts, cpu),
+            has_huge_arrays=max(sizes, default=0) >= _LEAST_HUGE_ELEMENTS,
+        )
 
 
 def source(

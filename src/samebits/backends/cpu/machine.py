@@ -37,6 +37,7 @@ DATA_OFFSET = object.__basicsize__
 _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
 _TURNS_PER_LOOK = 4096
+_INNER_TURNS_PER_TURN = 16
 # Left to itself, LLVM ends this function with `vzeroupper`, which wipes the vectors that it has restored.
 _LOOK = """
 declare i1 @must_stop(i64)
@@ -75,6 +76,7 @@ class CpuMachine(Machine):
         self._stack_bytes = 0
         self.fields = record_fields(program, facts)
         self._streamed = facts.streamed
+        self.has_huge_arrays = facts.has_huge_arrays
         self.attributes = _ATTRIBUTES.format(bits=8 * cpu.vector_bytes)
         self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that pieces share
         on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
@@ -197,14 +199,14 @@ class CpuMachine(Machine):
                 self._patience.set(integer(I32, _TURNS_PER_LOOK))
         return self._patience
 
-    def look_for_signals(self) -> None:
+    def look_for_signals(self, inner_turns: int) -> None:
         code, patience = self.code, self._turns_left()
         code.declarations["look"] = _LOOK.format(
             convention=self.cold_convention, features=self._quiet_features
         )
-        patience.set(left := code.binary("sub", patience.get(), 1))
+        patience.set(left := code.binary("sub", patience.get(), 1 + inner_turns // _INNER_TURNS_PER_TURN))
         go_on, look, stop = code.new_block(), code.new_block(), code.new_block()
-        code.branch(code.compare("ne", left, 0), go_on, look, likely=True)
+        code.branch(code.compare("sgt", left, 0), go_on, look, likely=True)
         code.start(look)
         patience.set(integer(I32, _TURNS_PER_LOOK))
         answer = code.alloca("i1", 1)

@@ -26,9 +26,9 @@ from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
-from samebits.passes.counted_loops import may_run_long
 from samebits.passes.lanes import LaneShapes
 from samebits.passes.lowered import Drain, Fault, Prefetch, SafeLoad, definitions
+from samebits.passes.polling import polling_loops
 from samebits.passes.stages import Run
 
 
@@ -59,6 +59,7 @@ class _Emitter:
         self._pieces = Pieces(body if machine.has_pieces else [])
         shared = self._pieces.shared
         self._defined = {value: source for value, source in definitions(body).items() if value not in shared}
+        self._polling = polling_loops(body, definitions(body), has_huge_arrays=machine.has_huge_arrays)
         self._records = Records(machine, self._memory, [] if self._pieces.lengths else body)
         self._values: dict[Value, Lanes] = {}
         self._in_memory: dict[Value, Variable] = {}
@@ -345,6 +346,6 @@ class _Emitter:
         self._jump(loop.head, loop.initial)
         head.is_head = True
         self._land(loop.head)
-        if may_run_long(loop, self._defined):
-            self._machine.look_for_signals()
+        if loop in self._polling:
+            self._machine.look_for_signals(self._polling[loop])
         self.body(loop.body)

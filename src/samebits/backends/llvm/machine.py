@@ -48,6 +48,7 @@ class Machine(ABC):
     is_gpu: bool
     masked_sizes: tuple[int, ...] = ()  # the element sizes that have masked vector loads and stores
     has_pieces = False  # whether a long body is cut into several functions
+    has_huge_arrays = False  # see `Facts`
     cold_convention = ""  # the calling convention of rare calls
 
     def __init__(self, code: Code, lanes: int) -> None:
@@ -86,8 +87,11 @@ class Machine(ABC):
         """Emit into a function of its own, which is called here."""
         raise AssertionError("this machine has no pieces")
 
-    def look_for_signals(self) -> None:  # noqa: B027 (a GPU cannot)
-        """Now and then, end the work here if the user has pressed Ctrl-C."""
+    def look_for_signals(self, inner_turns: int) -> None:  # noqa: B027 (a GPU cannot)
+        """Now and then, end the work here if the user has pressed Ctrl-C.
+
+        `inner_turns` is how many turns other loops may make, without a look, before this is reached again.
+        """
 
     def drain(self) -> None:
         raise AssertionError("this machine's passes track returned threads")
