@@ -11,25 +11,11 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from graph.listing import edges_of
 
 import samebits as sb
 
 pyarrow = pytest.importorskip("pyarrow")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="graph.txt", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return sb.graph.read(tmp_path / name, **options)
-
-    return read
-
-
-def edges_of(graph):
-    edges = graph._outgoing
-    columns = graph.nodes[edges.sources()], graph.nodes[edges.targets], graph._weights
-    return sorted(zip(*(column.tolist() for column in columns if column is not None), strict=True))
 
 
 PLAIN = [(1, 2), (2, 70), (70, 1)]
@@ -279,12 +265,6 @@ def test_a_name_that_promises_another_format(read, name, message):
         read("1 2\n", name)
 
 
-def test_a_possible_header_is_pointed_out(read):
-    with pytest.warns(UserWarning, match="may be a header") as caught:
-        read("who,whom\na,b\nb,c\nc,a\nb,a\nc,b\n")
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.parametrize(
     "options",
     [{"columns": (0,)}, {"columns": (0, 5)}, {"separator": "::"}, {"labels": str}, {"encoding": "nope"}],
@@ -298,9 +278,3 @@ def test_bad_options(read, options):
 def test_a_missing_file(tmp_path):
     with pytest.raises(sb.Error, match="No such file"):
         sb.graph.read(tmp_path / "absent.txt")
-
-
-def test_a_bipartite_file_warns_that_its_sides_share_labels(read):
-    with pytest.warns(UserWarning, match="bipartite") as caught:
-        assert edges_of(read("% bip unweighted\n1 1\n1 2\n")) == [(1, 1), (1, 2)]
-    assert caught[0].filename == __file__

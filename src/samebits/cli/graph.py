@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import json
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -72,14 +71,7 @@ class _Shared:
         }
         if self.columns is not None:
             choices["columns"] = [int(each) if each.isdecimal() else each for each in self.columns.split(",")]
-        with warnings.catch_warnings(record=True) as caught:
-            try:
-                graph: Graph = sb.graph.read(self.file, self.directed, **choices)
-            except sb.Error as error:
-                error.fix = _as_flags(error.fix)
-                raise
-        for warning in caught:
-            typer.echo(f"warning: {_as_flags(str(warning.message))}", err=True)
+        graph: Graph = sb.graph.read(self.file, self.directed, **choices)
         return graph
 
 
@@ -96,8 +88,12 @@ def _command(analyse: Callable[..., _Outcome]) -> Callable[..., _Outcome]:
     def run(**options: Any) -> None:
         shared = _Shared(**{field.name: options.pop(field.name) for field in fields(_Shared)})
         with sb.device(shared.device) as device:
-            graph = shared.read()
-            result, figures, column, cells = analyse(graph, **options)
+            try:
+                graph = shared.read()
+                result, figures, column, cells = analyse(graph, **options)
+            except sb.Error as error:
+                error.fix = _as_flags(error.fix)
+                raise
         figures = report.of_graph(graph) | figures | {"device": str(device), "digest": sb.fingerprint(result)}
         if shared.out:
             report.write_csv(shared.out, graph, column, result if cells is None else cells)
@@ -173,9 +169,9 @@ def _shown(value: Any) -> str:
 def _as_flags(advice: str) -> str:
     """The library's advice names keywords."""
     advice = advice.replace("header=True", "--header").replace("header=False", "--no-header")
-    advice = re.sub(r"columns=\((\d+), (\d+)\)", r"--columns \1,\2", advice)
+    advice = re.sub(r"columns=\(([\d, ]+)\)", lambda m: f"--columns {m[1].replace(' ', '')}", advice)
     return re.sub(
-        r'\b(labels|decimal|encoding|separator)=(?:"([^"]*)")?',
+        r'\b(columns|labels|decimal|encoding|separator)=(?:"([^"]*)")?',
         lambda m: f"--{m[1]} {m[2] or ''}".strip(),
         advice,
     )

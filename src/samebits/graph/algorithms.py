@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 import reprlib
@@ -44,6 +45,8 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
     """
     call = GraphCall("shortest_paths", graph, device)
     start, lengths = graph.position(source), call.per_node(np.float64)
+    if graph._weight_doubt:
+        raise copy.copy(graph._weight_doubt)
     if graph._weights is None:
         call.launch(paths.depths_to_lengths, _depths(call, start), lengths, threads=len(lengths))
         return call.finish(lengths)

@@ -10,26 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from samebits.errors import Error, FormatError, LaunchError
+from samebits.errors import Error, LaunchError
 from samebits.graph.building import checked_flag
 from samebits.graph.structure import Graph
 from samebits.source import caller_span
 
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_FOREIGN = (
-    ".dot",
-    ".gexf",
-    ".gml",
-    ".graph",
-    ".graphml",
-    ".gv",
-    ".json",
-    ".metis",
-    ".parquet",
-    ".xlsx",
-    ".xml",
-)
 _BANNER = re.compile(rb"\s*%+\s*MatrixMarket", re.IGNORECASE)
+_LDBC_UNDIRECTED = re.compile(rb"^graph\..*\.directed\s*=\s*false", re.MULTILINE)
 
 
 def read(
@@ -54,7 +42,7 @@ def read(
     _check_choices(columns, separator, labels, decimal)
     if importlib.util.find_spec("pyarrow") is None:
         raise Error("reading graph files needs pyarrow", caller_span(), "pip install 'samebits[graph]'")
-    from samebits.graph.files import declared, edge_lists, guessing
+    from samebits.graph.files import declared, edge_lists, foreign, guessing
     from samebits.graph.files.text import Text
 
     path = Path(path)
@@ -62,16 +50,21 @@ def read(
     suffix = bare.suffix.lower()
     text = Text(path, encoding)
     choices = guessing.Choices(separator, header, columns, labels, decimal)
+    if columns is None and (first := text.first_words()) and (kind := foreign.name_of_text(first.content)):
+        raise text.error(
+            first.number, f"this looks like {kind}, which samebits does not read", foreign.EXPORT
+        )
     if _BANNER.match(text.data) or suffix == ".mtx":
         reader = declared.read_matrix_market
     elif suffix == ".gr" or declared.problem_line(text):
         reader = declared.read_dimacs
-    elif suffix in _FOREIGN:
-        fix = "export the graph as an edge list, or load it yourself and use sb.graph.from_edges"
-        raise FormatError(f"samebits does not read {suffix} files", text.span(1), fix)
+    elif foreign.is_foreign_suffix(suffix) and columns is None:
+        raise text.error(1, f"samebits does not read {suffix} files", foreign.EXPORT)
     else:
         listing = path.with_name(f"{bare.stem}.v{path.name.removeprefix(bare.name)}")
         vertices = Text(listing, encoding) if suffix == ".e" and listing.is_file() else None
+        if directed is None and suffix == ".e" and (properties := bare.with_suffix(".properties")).is_file():
+            directed = not _LDBC_UNDIRECTED.search(Text(properties, None).data)
         return edge_lists.read_edge_list(text, vertices, directed, choices)
     for name, choice in choices._asdict().items():
         if choice is not None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import bisect
 import numbers
 import reprlib
+import unicodedata
 from typing import Any
 
 import numpy as np
 
-from samebits.errors import LaunchError
+from samebits.errors import Error, LaunchError
 from samebits.graph.adjacency import MOST_ITEMS, Adjacency, compress
 from samebits.locking import cached_property
 from samebits.runtime.views import View
@@ -24,8 +25,15 @@ class Graph:
     """
 
     def __init__(
-        self, nodes: View, sources: View, targets: View, weights: View | None, directed: bool
+        self,
+        nodes: View,
+        sources: View,
+        targets: View,
+        weights: View | None,
+        directed: bool,
+        weight_doubt: Error | None = None,
     ) -> None:
+        self._weight_doubt = weight_doubt  # to be raised if weights are needed: its file may have had some
         self.nodes = nodes
         self.directed = directed
         self.edge_count = len(sources)
@@ -55,9 +63,10 @@ class Graph:
             raise LaunchError(why, caller_span(), "check the file or the arrays that it was made from")
         label = label.item() if getattr(label, "shape", None) == () else label
         if isinstance(label, str if has_text else numbers.Real) and not isinstance(label, bool):
-            found = bisect.bisect_left(nodes, label)
-            if found < len(nodes) and nodes.item(found) == label:
-                return found
+            for spelling in _spellings(label):
+                found = bisect.bisect_left(nodes, spelling)
+                if found < len(nodes) and nodes.item(found) == spelling:
+                    return found
         ends = " to ".join(reprlib.repr(nodes.item(end)) for end in (0, -1))
         fix = (
             f"pass a label from `graph.nodes`: they are {'strings' if has_text else 'integers'}, from {ends}"
@@ -81,6 +90,13 @@ class Graph:
     def _ends_of(self, edge: int) -> tuple[Any, Any]:
         source = int(np.searchsorted(self._outgoing.offsets, edge, "right")) - 1
         return self.nodes.item(source), self.nodes.item(self._outgoing.targets[edge])
+
+
+def _spellings(label: Any) -> list[Any]:
+    """The label, and then its accents composed and decomposed."""
+    if not isinstance(label, str):
+        return [label]
+    return [label, unicodedata.normalize("NFC", label), unicodedata.normalize("NFD", label)]
 
 
 def mirrored(

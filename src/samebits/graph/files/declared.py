@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
 from samebits.errors import FormatError
 from samebits.graph.adjacency import MOST_ITEMS
+from samebits.graph.files import foreign
 from samebits.graph.files.table import BLANKS, Kind, Layout, Table
 from samebits.graph.files.text import Line, Text
 from samebits.graph.structure import Graph, mirrored
@@ -20,6 +22,14 @@ _NODES_PER_BYTE = 4
 _PROBLEM = re.compile(r"\s*p\s+([A-Za-z]\w*)\s+(\S+)\s+(\S+)(?:\s+\d+)*\s*")
 _COUNT = re.compile(r"\d{1,18}", re.ASCII)
 _DIRECTED_PROBLEMS = ("sp", "max")
+_OTHER_PROBLEMS = {
+    **dict.fromkeys(("cnf", "wcnf", "gcnf", "knf", "dnf", "xor", "sat", "satx", "sate"), "a logical formula"),
+    **dict.fromkeys(("hs", "htd"), "a hypergraph"),
+    "aux": "coordinates or queries",
+    "min": "a flow problem with bounds and costs",
+    "ocr": "a drawing problem",
+}
+_COMMENTED_COUNTS = re.compile(r"\s*%+\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*", re.ASCII)
 
 
 def read_matrix_market(text: Text, directed: bool | None) -> Graph:
@@ -38,9 +48,7 @@ def read_matrix_market(text: Text, directed: bool | None) -> Graph:
         if word not in choices:
             fix = f"store the matrix as one of: {', '.join(choices)}"
             raise text.error(banner.number, f"a matrix that is `{word}` cannot be read as a graph", fix)
-    header = next((line for line in lines if line.content.lstrip()[0] not in "%#"), None)
-    if header is None:
-        raise text.error(text.last_number(), "the file ends before its line of sizes", "fetch it again")
+    header = _line_of_sizes(text, banner, lines)
     rows, columns, entries = _counts(text, header, header.content.split(), "rows, columns and entries", 3)
     if rows != columns:
         why = f"the matrix has {rows:,} rows but {columns:,} columns"
@@ -50,6 +58,19 @@ def read_matrix_market(text: Text, directed: bool | None) -> Graph:
     if symmetry == "skew-symmetric":
         return Graph(np.arange(1, rows + 1), *mirrored(*edges, sign=-1), directed is not False)
     return _graph(rows, edges, symmetry != "general", directed)
+
+
+def _line_of_sizes(text: Text, previous: Line, lines: Iterator[Line]) -> Line:
+    for line in lines:
+        if line.content.lstrip()[0] not in "%#":
+            commented, words = _COMMENTED_COUNTS.fullmatch(previous.content), line.content.split()
+            is_square = commented and len(set(commented.groups())) < 3
+            if commented and is_square and sorted(words) != sorted(commented.groups()):
+                fix = "remove the %, so that the line gives the rows, columns and entries"
+                raise text.error(previous.number, "the line of sizes is commented out", fix)
+            return line
+        previous = line
+    raise text.error(text.last_number(), "the file ends before its line of sizes", "fetch it again")
 
 
 def problem_line(text: Text) -> Line | None:
@@ -66,6 +87,9 @@ def read_dimacs(text: Text, directed: bool | None) -> Graph:
         fix = "put a line such as `p sp NODES EDGES` before the edges"
         raise text.error(next(found, text.last_number()), "a problem line is expected here", fix)
     _, problem, *sizes = header.content.split()[:4]
+    if problem in _OTHER_PROBLEMS:
+        why = f"a `p {problem}` file holds {_OTHER_PROBLEMS[problem]}, not a graph's edges"
+        raise text.error(header.number, why, foreign.EXPORT)
     nodes, count = _counts(text, header, sizes, "nodes and edges", 2)
     marks = "cn#%"  # an `n` line describes a node
     rows = (line.content.split() for line in text.lines(header.end) if line.content.lstrip()[0] not in marks)

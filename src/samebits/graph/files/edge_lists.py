@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-import reprlib
-import warnings
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
-from samebits.graph.files import guessing
+from samebits.graph.files import doubts, foreign, guessing
+from samebits.graph.files import names as naming
+from samebits.graph.files.columns import Columns
 from samebits.graph.files.declared import wrong_count
 from samebits.graph.files.labels import number_texts
 from samebits.graph.files.table import (
@@ -28,7 +29,14 @@ from samebits.runtime.views import View
 
 _UNDIRECTED = re.compile(r"#\s*Undirected graph\b|%\s*sym\s+\w+\s*$")  # SNAP's and KONECT's first line
 _BIPARTITE = re.compile(r"%\s*bip\s+\w+\s*$")  # KONECT numbers each side from 1
+_DYNAMIC = re.compile(r"%\s*(a?sym|bip)\s+dynamic\s*$")
 _DECLARED_EDGES = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,18})\s*$", re.ASCII)
+
+_NO_ROWS = guessing.Guess(
+    Layout(BLANKS, 2, ((0, Kind.INTEGER), (1, Kind.INTEGER)), guessing.COMMENT_MARKS, ""),
+    None,
+    Columns([0, 1], are_named=True),
+)
 
 
 def read_edge_list(
@@ -36,20 +44,13 @@ def read_edge_list(
 ) -> Graph:
     """`vertices` lists further nodes, one on each line."""
     comments = list(takewhile(lambda line: not guessing.is_row(line), text.lines()))
-    if directed is None:
-        directed = not (comments and _UNDIRECTED.match(comments[0].content))
-    if comments and _BIPARTITE.match(comments[0].content):
-        message = (
-            f"{text.span(comments[0].number)}: the graph is bipartite, and equal labels on its two sides were"
-            " read as one node; renumber one side, and use sb.graph.from_edges"
-        )
-        warnings.warn(message, stacklevel=3)
+    if directed is None and comments and _UNDIRECTED.match(comments[0].content):
+        directed = False
+    guess, start = _NO_ROWS, len(text.data)
     if sample := guessing.sample_of(text):
-        layout = guessing.guess_layout(text, sample, choices)
-        start = sample[0].end if layout.header else sample[0].start
-    else:
-        kinds = (0, Kind.INTEGER), (1, Kind.INTEGER)
-        layout, start = Layout(BLANKS, 2, kinds, guessing.COMMENT_MARKS, ""), len(text.data)
+        guess = guessing.guess(text, comments, sample, choices, directed)
+        start = sample[0].end if guess.layout.header else sample[0].start
+    layout, width = guess.layout, len(guess.columns.positions)
     table = Table(text, start, layout)
     _heed_comments(text, comments, layout, table)
     label_columns = table.columns[:2]
@@ -58,11 +59,49 @@ def read_edge_list(
         listing = Layout(BLANKS, 1, kinds_of_one, guessing.COMMENT_MARKS, "write one node on each line")
         label_columns += Table(vertices, 0, listing).columns
     nodes, (sources, targets, *_) = (number_texts if layout.has_text else number_labels)(label_columns)
-    if layout.has_text and len(table) > len(nodes) and layout.width == 2 and not layout.header:
-        if choices.header is None:
-            _warn_of_header(text, sample[0], nodes, sources, targets)
-    weights = table.columns[2] if len(table.columns) > 2 else None
-    return Graph(nodes, sources, targets, weights, directed)
+
+    if len(table):
+        is_declared = vertices is not None or any(_DECLARED_EDGES.match(line.content) for line in comments)
+        if not is_declared:
+            _check_guess(text, sample[0], guess, choices, table.columns[:width], (nodes, sources, targets))
+        if comments and _BIPARTITE.match(comments[0].content):
+            doubts.refuse_shared_labels(text, comments[0], sources, targets, "remove this comment")
+    edges = sources, targets, table.columns[2] if width > 2 else None
+    if directed is None and len(table.columns) > width:
+        edges, directed = _by_directions(*edges, both_ways=table.columns[width].astype(bool))
+    return Graph(nodes, *edges, directed is not False, guess.columns.weight_doubt)
+
+
+def _check_guess(
+    text: Text,
+    first: Line,
+    guess: guessing.Guess,
+    choices: guessing.Choices,
+    columns: list[Any],
+    numbered: tuple[View, View, View],
+) -> None:
+    layout, positions = guess.layout, guess.columns.positions
+    if choices.header is None and guess.names is None:
+        if not (layout.has_text and len(columns) > 2):  # a weight is no name
+            doubts.refuse_lone_first_edge(text, first, *numbered)
+        if not layout.has_text:
+            doubts.refuse_counts(text, first, columns)
+    if not guess.columns.are_named and not layout.has_text:
+        if len(columns) == 3:
+            doubts.refuse_edge_numbers(text, first, positions, columns)
+        if guess.names and naming.is_a(naming.TWO_SIDES, *(guess.names[at] for at in positions[:2])):
+            doubts.refuse_shared_labels(text, first, *numbered[1:], f"pass columns={tuple(positions)}")
+
+
+def _by_directions(
+    sources: View, targets: View, weights: View | None, both_ways: View
+) -> tuple[tuple[View, View, View | None], bool]:
+    """The edges, and whether they are directed. If only some lead both ways, each of those becomes two."""
+    if both_ways.all():
+        return (sources, targets, weights), False
+    back = both_ways & (sources != targets)
+    weights = None if weights is None else np.append(weights, weights[back])
+    return (np.append(sources, targets[back]), np.append(targets, sources[back]), weights), True
 
 
 def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Table) -> None:
@@ -71,17 +110,10 @@ def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Tabl
         if declared and len(table) < int(declared[1]):
             fix = "fetch the file again; or, if only a part of the graph is meant, remove that comment"
             raise wrong_count(text, table, int(declared[1]), line.number, fix)
+        if _DYNAMIC.match(line.content):
+            raise text.error(
+                line.number, "this is a log of edges that come and go, not a graph", foreign.EXPORT
+            )
         if layout.has_text and not layout.header and may_be_an_edge(line.content, layout):
-            if not guessing.names_the_ends(fields_of(line.content, layout.separator)):
+            if not naming.name_the_ends(fields_of(line.content, layout.separator)):
                 raise doubtful_comment(text, line.number)
-
-
-def _warn_of_header(text: Text, first: Line, nodes: View, sources: View, targets: View) -> None:
-    """Nothing but this tells unusual names from labels: in a well-knit graph, neither comes again."""
-    ends = [sources[0], targets[0]]
-    if not (np.isin(sources[1:], ends).any() or np.isin(targets[1:], ends).any()):
-        message = (
-            f"{text.span(first.number)}: {reprlib.repr(nodes[ends].tolist())} was read as an edge, but may be"
-            " a header; pass header=True or header=False"
-        )
-        warnings.warn(message, stacklevel=4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,11 +29,26 @@ def number_texts(columns: Sequence[Any]) -> tuple[View, list[View]]:
     else:
         encoded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
         distinct, numbers = encoded.dictionary, encoded.indices.to_numpy()
+    distinct, numbers = _without_respellings(distinct, numbers)
     order = pc.sort_indices(distinct).to_numpy()  # UTF-8 sorts by code point, as Python does
     places = np.empty(len(order), np.int32)
     places[order] = np.arange(len(order), dtype=np.int32)
     nodes = distinct.take(order).to_numpy(zero_copy_only=False, writable=True)
     return nodes, np.split(places[numbers], np.cumsum(list(map(len, columns[:-1]))))
+
+
+def _without_respellings(distinct: Any, numbers: View) -> tuple[Any, View]:
+    """Unicode writes é as one character or as two. A label that comes in both ways is kept composed."""
+    others = distinct.filter(pc.invert(pc.string_is_ascii(distinct))).to_pylist()
+    if all(unicodedata.is_normalized("NFC", label) for label in others):
+        return distinct, numbers
+    composed = pa.array(
+        [unicodedata.normalize("NFC", label) for label in distinct.to_pylist()], distinct.type
+    )
+    groups = composed.dictionary_encode().indices.to_numpy()
+    has_twin = np.bincount(groups)[groups] > 1
+    merged = pc.if_else(has_twin, composed, distinct).dictionary_encode()
+    return merged.dictionary, merged.indices.to_numpy()[numbers]
 
 
 def _by_hashes(chunks: Sequence[Any]) -> tuple[Any, View]:

@@ -10,9 +10,9 @@ from __future__ import annotations
 import csv
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -44,11 +44,14 @@ class Kind(Enum):
     WHOLE = "a whole number"  # an integer that may be written as a float
     NUMBER = "a number"
     TEXT = "a label"
+    DIRECTION = "a direction, such as -> or Undirected,"  # read as 1 if the edge leads both ways
     TAG = "the letter that starts an edge's line"
 
 
 _TYPES = {Kind.INTEGER: pa.int64(), Kind.NUMBER: pa.float64(), Kind.TEXT: pa.string(), Kind.TAG: pa.binary(1)}
-_NUMBERS = Kind.INTEGER, Kind.WHOLE, Kind.NUMBER
+_NUMBERS = Kind.INTEGER, Kind.WHOLE, Kind.NUMBER, Kind.DIRECTION
+_ONE_WAY = ["->", "-->", "=>", "→", "directed", "true", "1"]
+_BOTH_WAYS = ["-", "--", "---", "<->", "<=>", "↔", "undirected", "mutual", "false", "0"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Layout:
     decimal_point: str = "."
     header: str = ""  # which comes again where files were joined
     has_attributes: bool = False
+    advice: Mapping[Kind, str] = field(default_factory=dict)  # added to `fix` for a malformed field
 
     @property
     def has_text(self) -> bool:
@@ -71,7 +75,9 @@ class Layout:
     def suits_the_kernel(self) -> bool:
         kinds = {kind for _, kind in self.columns}
         is_clear = self.separator in ",;|\t " and self.separator != self.decimal_point
-        return is_clear and self.width <= _MOST_KERNEL_FIELDS and kinds.isdisjoint({Kind.TEXT, Kind.WHOLE})
+        return (
+            is_clear and self.width <= _MOST_KERNEL_FIELDS and kinds <= {Kind.INTEGER, Kind.NUMBER, Kind.TAG}
+        )
 
 
 class _Block(NamedTuple):
@@ -87,7 +93,7 @@ def fields_of(line: str, separator: str) -> list[str]:
     """One line's fields, for guessing a layout and for wording errors."""
     if separator == BLANKS:
         line = re.sub(r"[ \t]+", " ", _ATTRIBUTES.sub(r" \1", line).strip())
-    return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    return [each.strip() for each in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
 def has_attributes(line: str) -> bool:
@@ -209,13 +215,15 @@ class Table:
                 if data[block.end - 1] != ord("\n"):  # an open quote would go unnoticed
                     raise _Unfit
                 return self._read_quoted(pa.py_buffer(data)[block.start : block.end], self._lines_in(block))
-        types = {position: _TYPES[kind] for position, kind in kinds.items()}
+        types = {position: _TYPES.get(kind, pa.string()) for position, kind in kinds.items()}
         buffer = pa.py_buffer(data)[block.start : block.end]
         columns = self._parse(buffer, "\t" if has_tabs else layout.separator, types, quote=False)
         if layout.tag and pc.unique(columns[0]).to_pylist() != [layout.tag.encode()]:
             raise _Unfit
         if layout.has_text:
             columns[:2] = map(_trimmed, columns[:2])
+        if Kind.DIRECTION in kinds.values():
+            columns[-1] = self._convert(columns[-1], Kind.DIRECTION)
         return columns
 
     def _parse(self, buffer: Any, separator: str, types: dict[int, Any], quote: str | bool) -> list[Any]:
@@ -290,6 +298,10 @@ class Table:
         fields = _trimmed(fields)
         if kind is Kind.TEXT:
             return fields
+        if kind is Kind.DIRECTION:
+            found = pc.index_in(pc.utf8_lower(fields), pa.array(_ONE_WAY + _BOTH_WAYS))
+            _require(pc.is_valid(found))
+            return pc.greater_equal(found, len(_ONE_WAY)).cast(pa.int32())
         if kind is Kind.TAG:
             _require(pc.equal(fields, self._layout.tag))
         elif kind is Kind.INTEGER:
@@ -317,7 +329,7 @@ class Table:
     def _complaint(self, number: int, line: str) -> FormatError:
         layout = self._layout
         fields = fields_of(line[: csv.field_size_limit()], layout.separator)
-        why = "a quote is not closed, or is out of place"
+        why, fix = "a quote is not closed, or is out of place", layout.fix
         if len(fields) != layout.width:
             why = f"the line has {len(fields)} field{'s' * (len(fields) != 1)}, not {layout.width}"
         else:
@@ -328,8 +340,10 @@ class Table:
                     found = reprlib.repr(fields[position]) if fields[position] else "empty"
                     wanted = "an integer that fits 64 bits" if fields[position].isdigit() else kind.value
                     why = f"field {position + 1} is {found}, where {wanted} is expected"
+                    if kind in layout.advice and (fields[position] or kind is Kind.NUMBER):
+                        fix += f"; {layout.advice[kind]}"
                     break
-        return self._text.error(number, why, layout.fix)
+        return self._text.error(number, why, fix)
 
 
 def may_be_an_edge(comment: str, layout: Layout) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import bz2
 import gzip
 import lzma
+import re
+import reprlib
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from samebits.errors import FormatError, LaunchError
+from samebits.graph.files import foreign
 from samebits.runtime.views import View
 from samebits.source import Span, caller_span
 
@@ -24,11 +27,18 @@ _LONGEST_LINE = 1 << 17  # the `csv` module's limit for a field
 _CHUNK_BYTES = 1 << 20
 
 
+class _NotOneFile(Exception):
+    """It holds the reason and the fix."""
+
+
 def _only_member(stream: BytesIO) -> Any:
     archive = zipfile.ZipFile(stream)
     names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if kind := foreign.name_of_archive(names):
+        raise _NotOneFile(f"this is {kind}, which samebits does not read", "save the sheet of edges as CSV")
     if len(names) != 1:
-        raise zipfile.BadZipFile(f"it holds {len(names)} files, not one")
+        why = f"this is a zip archive of {len(names)} files, not of one: {reprlib.repr(names)}"
+        raise _NotOneFile(why, "unpack it, and pass the file that holds the edges")
     return archive.open(names[0])
 
 
@@ -76,13 +86,16 @@ class Text:
             if self.data.startswith(magic):
                 self.data = self._unpacked(opener)
                 break
+        if kind := foreign.name_of_binary(self.data):
+            fix = "unpack it, and pass the file that holds the edges" if "tar" in kind else foreign.EXPORT
+            raise self._binary_error(f"this is {kind}, which samebits does not read", fix)
         if encoding is not None:
             self.data = self._as_utf8(encoding)
         self.data = self.data.removeprefix(b"\xef\xbb\xbf")
         if b"\r" in self.data:
             self.data = self.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if (nul := self.data.find(b"\0")) >= 0:
-            fix = 'pass a text file that is not in a tar archive; for UTF-16, add encoding="utf-16"'
+            fix = 'pass a text file; for UTF-16, add encoding="utf-16"'
             raise self.error(self.number_at(nul), "there is a NUL byte, so this is not UTF-8 text", fix)
 
     def _unpacked(self, opener: Callable[[BytesIO], Any]) -> bytes:
@@ -91,6 +104,8 @@ class Text:
             with opener(BytesIO(self.data)) as stream:
                 while chunk := stream.read1(_CHUNK_BYTES):
                     chunks.append(chunk)
+        except _NotOneFile as error:
+            raise self._binary_error(*error.args) from None
         except (OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
             self.data = b"".join(chunks)
             why, fix = (
@@ -99,6 +114,9 @@ class Text:
             )
             raise self.error(self.number_at(len(self.data)), why, fix) from None
         return b"".join(chunks)
+
+    def _binary_error(self, why: str, fix: str) -> FormatError:
+        return FormatError(why, _QuotedLine(str(self.path), 1), fix)
 
     def _as_utf8(self, encoding: str) -> bytes:
         try:
@@ -124,6 +142,11 @@ class Text:
             if content.strip():
                 yield Line(number, start, end, content)
             start, number = end, number + 1
+
+    def first_words(self) -> Line | None:
+        """The start of the first line that is neither blank nor a comment, however long that is."""
+        found = re.compile(rb"^[ \t]*[^#%\s].{0,999}", re.MULTILINE).search(self.data, 0, _CHUNK_BYTES)
+        return found and Line(self.number_at(found.start()), *found.span(), found[0].decode(errors="replace"))
 
     def number_at(self, offset: int) -> int:
         return self.data.count(b"\n", 0, offset) + 1
