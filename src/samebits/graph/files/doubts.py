@@ -131,6 +131,9 @@ def refuse_other_ends(text: Text, first: Line, names: Row | None, rows: list[Row
     if names and naming.is_a(naming.NODE_TABLE, names[source], names[target]):
         why = "this looks like a table of nodes, not of edges"
         raise text.error(first.number, why, f"read the file of edges, or {_SETTLE_COLUMNS}")
+    if names and naming.is_a(naming.WEIGHT, names[target]) and len(names[target]) > 1:
+        why = f"the column `{names[target]}` stands where the edges' targets are expected"
+        raise text.error(first.number, why, _SETTLE_COLUMNS)
     if names and (pairs := list(naming.paired(names))):
         if (source, target) in pairs or (target, source) in pairs:
             return

@@ -131,7 +131,8 @@ def _leaves_out_a_name(rows: list[Row]) -> bool:
 
 def _commented_names(comments: list[Line], separator: str, width: int) -> Row | None:
     """SNAP and `np.savetxt` put the header in the last comment."""
-    names = fields_of(comments[-1].content.lstrip(f"{COMMENT_MARKS} \t"), separator) if comments else []
+    last = comments[-1].content.lstrip(f"{COMMENT_MARKS} \t") if comments else ""
+    names = fields_of(last, "\t" if "\t" in last else separator)
     return names if len(names) == width and (naming.usual_ends(names) or any(naming.paired(names))) else None
 
 

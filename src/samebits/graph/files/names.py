@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import permutations
 
 Pair = tuple[int, int]
 
@@ -59,13 +58,11 @@ def usual_ends(names: Sequence[str]) -> list[Pair]:
 def paired(names: Sequence[str]) -> Iterator[Pair]:
     """Names that differ as those of two ends may: `gene1` and `gene2`, or `start stop` and `end stop`."""
     words = list(map(plain, names[:_MOST_COLUMNS]))
-    stems = [
-        [re.sub(mark, "\0", word, count=1) for word in words] for mark in (f"{_FROM}|[1a]$", f"{_TO}|[2b]$")
-    ]
-    for first, second in permutations(range(len(words)), 2):
-        stem = stems[0][first]
-        if stem == stems[1][second] and "\0" in stem and not _MEASURE.fullmatch(stem.replace("\0", "")):
-            yield first, second
+    for marks in (_FROM, _TO), ("[1a]$", "[2b]$"):
+        firsts, seconds = ([re.sub(mark, "*", word, count=1) for word in words] for mark in marks)
+        for position, stem in enumerate(firsts):
+            if "*" in stem and stem in seconds and not _MEASURE.fullmatch(stem.replace("*", "")):
+                yield position, seconds.index(stem)
 
 
 def name_the_ends(names: Sequence[str]) -> bool:

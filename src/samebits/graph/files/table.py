@@ -330,7 +330,9 @@ class Table:
         layout = self._layout
         fields = fields_of(line[: csv.field_size_limit()], layout.separator)
         why, fix = "a quote is not closed, or is out of place", layout.fix
-        if len(fields) != layout.width:
+        if line.count('"') % 2:
+            why = "a quote is not closed on its line, and a field cannot go on in the next"
+        elif len(fields) != layout.width:
             why = f"the line has {len(fields)} field{'s' * (len(fields) != 1)}, not {layout.width}"
         else:
             for position, kind in layout.columns:
@@ -338,7 +340,8 @@ class Table:
                     self._convert(pa.array([fields[position]]), kind)
                 except (pa.ArrowInvalid, _Unfit):
                     found = reprlib.repr(fields[position]) if fields[position] else "empty"
-                    wanted = "an integer that fits 64 bits" if fields[position].isdigit() else kind.value
+                    is_too_large = fields[position].isascii() and fields[position].isdigit()
+                    wanted = "an integer that fits 64 bits" if is_too_large else kind.value
                     why = f"field {position + 1} is {found}, where {wanted} is expected"
                     if kind in layout.advice and (fields[position] or kind is Kind.NUMBER):
                         fix += f"; {layout.advice[kind]}"
