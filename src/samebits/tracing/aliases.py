@@ -12,8 +12,7 @@ from samebits.runtime import staging, views
 from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tape.nodes import Axis, Shape
-from samebits.tracing.state import builder
-from samebits.tracing.storage import Picked, Windowed
+from samebits.tracing.storage import Strided, Windowed
 from samebits.tracing.tracer import Tracer
 
 
@@ -43,13 +42,7 @@ class Cluster(NamedTuple):
         if len(long) < 2:
             axis = Axis(offset, strides[long[0]], long[0]) if long else Axis(offset)
             return cover.through(Windowed((axis,), shape), shape)
-        b = builder()
-        index = b.iota(1, len(shape) - 1)
-        for along in long:
-            index = b.op(
-                "add", index, b.op("mul", b.iota(shape[along], len(shape) - 1 - along), strides[along])
-            )
-        return cover.through(Picked((b.op("add", index, offset),)), shape, strides)
+        return cover.through(Strided((strides,), shape, offset), shape, strides)
 
 
 def clusters(values: Sequence[Any], written: Collection[int]) -> tuple[Cluster, ...]:

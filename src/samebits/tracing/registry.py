@@ -24,6 +24,8 @@ def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
 
 
 def name_of(function: Any) -> str:
+    if isinstance(function, str):
+        return f"`{function.strip('`')}`"
     module = str(getattr(function, "__module__", None) or "").split("._")[0]
     module = module.replace("numpy", "np", 1).replace("samebits", "sb", 1)
     return f"`{module + '.' if module else ''}{getattr(function, '__name__', function)}`"

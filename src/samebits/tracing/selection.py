@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
 
 def array_or_selection(value: Any) -> Any:
     return value if type(value) is Selection else lift(value)
+
+
+def each_element(value: Any, function: Callable[[Tracer], Any]) -> Any:
+    """An elementwise function that cannot fault, of an array or a selection."""
+    return value.map(function) if type(value) is Selection else function(lift(value))
 
 
 class Selection(ArrayLike):
@@ -61,6 +67,10 @@ class Selection(ArrayLike):
     def spread_mask(self) -> Tracer:
         """It broadcasts against `full`."""
         return Tracer(builder().reshape(self.mask, self.mask.shape + (1,) * self.axes_after))
+
+    def map(self, function: Callable[[Tracer], Any]) -> Selection:
+        """The selection of an elementwise function's results. It also gets the elements that are left out."""
+        return Selection(function(self.full), self.mask, self.axis)
 
     def rows(self) -> Any:
         """`full` with one axis for the mask's, and that axis first."""

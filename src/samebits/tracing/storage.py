@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ir.types import Type
+from samebits.ir.types import I64, Type
 from samebits.runtime import views
 from samebits.tape import windows
 from samebits.tape.builder import Builder, Offsets
@@ -64,16 +66,32 @@ class Reshaped(NamedTuple):
         return b.reshape(b.broadcast(part, self.shape), whole.shape)
 
 
-class Picked(NamedTuple):
+class Strided(NamedTuple):
     """For strides that no window describes."""
 
-    indices: tuple[Node, ...]
+    steps: tuple[tuple[int, ...], ...]  # at [i][j], how far axis j of the view moves along axis i
+    shape: Shape
+    start: int = 0  # on the first axis
 
     def get(self, b: Builder, whole: Node) -> Node:
-        return b.gather(whole, self.indices)
+        return b.broadcast(b.gather(whole, self._indices(b)), self.shape)
 
     def put(self, b: Builder, whole: Node, part: Node) -> Node:
-        return b.scatter(whole, self.indices, part)
+        return b.scatter(whole, [b.broadcast(index, self.shape) for index in self._indices(b)], part)
+
+    def strides(self, whole: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sum(map(operator.mul, column, whole)) for column in zip(*self.steps, strict=True))
+
+    def _indices(self, b: Builder) -> list[Node]:
+        walks = [b.iota(extent, len(self.shape) - 1 - axis) for axis, extent in enumerate(self.shape)]
+        indices = []
+        for row in self.steps:
+            pairs = zip(walks, row, strict=True)
+            terms = [walk if step == 1 else b.op("mul", walk, step) for walk, step in pairs if step]
+            indices.append(reduce(partial(b.op, "add"), terms) if terms else b.constant(0, I64))
+        if self.start:
+            indices[0] = b.op("add", indices[0], self.start)
+        return indices
 
 
 class Retyped(NamedTuple):
@@ -86,7 +104,17 @@ class Retyped(NamedTuple):
         return b.apply("bitcast", (part,), whole.type)
 
 
-Step = Windowed | Reshaped | Picked | Retyped
+class ReadOnly(NamedTuple):
+    """The same elements, which nobody may write through the view."""
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return whole
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        raise ValueError("the destination of this assignment is read-only")
+
+
+Step = Windowed | Reshaped | Strided | Retyped | ReadOnly
 
 
 def extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
@@ -108,19 +136,26 @@ def stored(b: Builder, whole: Node, path: Sequence[Step], value: Node) -> Node:
 
 
 def is_static(path: Sequence[Step]) -> bool:
-    return all(type(step) is Reshaped or (type(step) is Windowed and not step.offsets) for step in path)
+    return not any(type(step) is Windowed and step.offsets for step in path)
 
 
-def followed(view: views.View, path: Sequence[Any]) -> views.View:
+def followed(view: views.View, path: Sequence[Step]) -> views.View:
     """Follow a static path through real memory."""
     for step in path:
-        if type(step) is Reshaped:
+        if isinstance(step, Reshaped):
             view = view.reshape(step.shape, copy=False)
-        else:
-            start = sum(axis.start * stride for axis, stride in zip(step.window, view.strides, strict=True))
-            address, strides = views.address_of(view) + start, step.strides(view.strides)
-            owner = getattr(view, "memory", view)
-            view = views.view_at(address, step.shape, strides, view.dtype, owner, views.is_writable(view))
+            continue
+        address, shape, strides, dtype = views.address_of(view), view.shape, view.strides, view.dtype
+        if isinstance(step, Windowed):
+            address += sum(axis.start * stride for axis, stride in zip(step.window, strides, strict=True))
+        if isinstance(step, Strided) and step.start:
+            address += step.start * strides[0]
+        if isinstance(step, Windowed | Strided):
+            shape, strides = step.shape, step.strides(strides)
+        if isinstance(step, Retyped):
+            dtype = step.type.dtype
+        is_writable = views.is_writable(view) and not isinstance(step, ReadOnly)
+        view = views.view_at(address, shape, strides, dtype, getattr(view, "memory", view), is_writable)
     return view
 
 
@@ -131,6 +166,22 @@ def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[in
         strides[axis] = stride
         stride *= shape[axis]
     return tuple(strides)
+
+
+def layout_for(shape: Shape, order: Any, like: tuple[Shape, Strides] | None = None) -> Strides:
+    """The layout of a new array that is made with `order=`, perhaps as a copy of another."""
+    if order not in (None, "C", "F", *(("A", "K") if like else ())):
+        raise ValueError(f"{order!r} is not an order that this takes")
+    if order == "F":
+        return packed_strides(shape, range(len(shape))[::-1])
+    if order == "C" or like is None or like[1] is None or len(like[0]) != len(shape):
+        return None
+    model = phantom(*like)
+    if model.flags.c_contiguous or (order == "A" and not model.flags.f_contiguous):
+        return None
+    if model.flags.f_contiguous:
+        return layout_for(shape, "F")
+    return packed_strides(shape, sorted(range(len(shape)), key=lambda axis: -abs(model.strides[axis])))
 
 
 def strides_like(shape: Shape, models: Sequence[tuple[Shape, Strides]]) -> Strides:

@@ -265,7 +265,8 @@ def node_as(value: Any, type_: Type) -> Node:
     if type(value) not in PYTHON_TYPES:
         value = lift(value)
         if value.kind is not WEAK or not isinstance(value.node, Constant):
-            return b.cast(value.node, type_)
+            must_fit = value.kind is WEAK and value.type.is_integer and type_.is_integer
+            return b.exact_cast(value.node, type_) if must_fit else b.cast(value.node, type_)
         value = value.concrete()
     if type(value) is float and type_ is not F64:
         return b.cast(b.constant(value, F64), type_)

@@ -5,6 +5,7 @@ A rule raises what NumPy raises for bad input, and `refusals.reworded` puts that
 
 from samebits.tracing.rules import (
     calculus,
+    choices,
     creation,
     elementwise,
     grids,
@@ -12,6 +13,7 @@ from samebits.tracing.rules import (
     launches,
     methods,
     movement,
+    norms,
     polynomials,
     primitives,
     products,
@@ -20,10 +22,12 @@ from samebits.tracing.rules import (
     searching,
     shapes,
     signals,
+    statistics,
 )
 
 __all__ = [
     "calculus",
+    "choices",
     "creation",
     "elementwise",
     "grids",
@@ -31,6 +35,7 @@ __all__ = [
     "launches",
     "methods",
     "movement",
+    "norms",
     "polynomials",
     "primitives",
     "products",
@@ -39,4 +44,5 @@ __all__ = [
     "searching",
     "shapes",
     "signals",
+    "statistics",
 ]

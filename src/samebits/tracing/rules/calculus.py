@@ -11,13 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.creation import array, asarray, full, full_like
-from samebits.tracing.rules.elementwise import choose, result_type
+from samebits.tracing.rules.elementwise import NO_VALUE, choose, result_type
 from samebits.tracing.rules.movement import concatenate
 from samebits.tracing.rules.shapes import along, moveaxis, ravel
 from samebits.tracing.state import Known, current
 from samebits.tracing.tracer import lift
-
-_NO_VALUE: Any = np._NoValue
 
 
 def _neighbours(a: Any, axis: int) -> tuple[Any, Any]:
@@ -26,16 +24,16 @@ def _neighbours(a: Any, axis: int) -> tuple[Any, Any]:
 
 
 @rule(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = _NO_VALUE, append: Any = _NO_VALUE) -> Any:
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE) -> Any:
     if operator.index(n) < 0:
         raise ValueError(f"the order of a difference cannot be negative, but it is {n}")
     if not n:
         return a
     a = asarray(a)
     axis = normalize_axis_index(axis, a.ndim)
-    if prepend is not _NO_VALUE or append is not _NO_VALUE:
+    if prepend is not NO_VALUE or append is not NO_VALUE:
         border = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-        parts = [lift(part) for part in (prepend, a, append) if part is not _NO_VALUE]
+        parts = [lift(part) for part in (prepend, a, append) if part is not NO_VALUE]
         a = concatenate([part if part.ndim else full(border, part) for part in parts], axis)
     for _ in range(n):
         earlier, later = _neighbours(a, axis)

@@ -1,14 +1,19 @@
-"""Faults for what NumPy would refuse, where only the data can tell."""
+"""NumPy's demands on arguments. Where only the data can tell, a breach is a fault."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from samebits.errors import Error, LaunchError
-from samebits.ir.types import BOOL
-from samebits.tape.nodes import Complaint
-from samebits.tracing.state import builder, current
-from samebits.tracing.tracer import ARRAY, Tracer, lift, node_as
+from samebits.ir.types import BOOL, Type
+from samebits.runtime.array import is_array
+from samebits.tape.nodes import Complaint, Node
+from samebits.tracing.registry import RULES
+from samebits.tracing.selection import array_or_selection
+from samebits.tracing.state import Known, builder, current
+from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 
 
 def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchError) -> Any:
@@ -17,3 +22,62 @@ def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = 
     shown = lift(ok if value is None else value)
     checked = builder().check(shown.node, node_as(ok, BOOL), Complaint(kind, why, fix))
     return Tracer(checked, ARRAY if checked.shape else shown.kind)
+
+
+def folded(value: Tracer) -> Any:
+    """Worked out now if it is the same at every call, so that a test of it costs nothing when it runs."""
+    trace = current()
+    if trace.when_known(value.node) is not Known.ALWAYS:
+        return value
+    return Tracer(trace.constant(np.asarray(value.known())), value.kind)
+
+
+def converted(value: Any, type_: Type, *, is_item: bool = False) -> Node:
+    """`np.array(value, type_)`, where a Python number must fit an integer type.
+
+    So must a NumPy scalar fit a signed one, if it `is_item`: one of a list, or stored by a basic index.
+    """
+    if isinstance(value, list | tuple | range):
+        return lift(RULES["lift"](value, type_.dtype)).node
+    if not type_.is_integer:
+        return node_as(value, type_)
+    if type(value) in PYTHON_TYPES:
+        return builder().constant(value, type_)
+    value = lift(value)
+    must_fit = value.kind is WEAK or (value.kind is SCALAR and is_item and type_.is_signed)
+    return builder().exact_cast(value.node, type_) if must_fit else builder().cast(value.node, type_)
+
+
+def require_cast(source: Any, target: Any, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"cannot cast {source} to {target} by the rule {casting!r}")
+
+
+def destination(value: Any) -> Tracer:
+    """An array to store into. A list would be converted, and the store lost."""
+    if not (isinstance(value, ArrayLike) or is_array(value)):
+        raise TypeError(f"the destination must be an array, not a `{type(value).__name__}`")
+    return lift(value)
+
+
+def where_mask(where: Any) -> Tracer:
+    """The `where=` of a ufunc or a reduction."""
+    mask = lift(where)
+    if mask.kind is ARRAY and not isinstance(where, list | tuple):
+        require_cast(mask.dtype, BOOL.dtype, "safe")
+    return Tracer(node_as(mask, BOOL))
+
+
+def whole_numbers(value: Any) -> Any:
+    """Indices or counts, as i64."""
+    is_empty = isinstance(value, list | tuple) and not value
+    numbers = array_or_selection(np.zeros(0, int) if is_empty else value)
+    if numbers.dtype.kind not in "biu":
+        raise TypeError(f"this takes integers, not {numbers.dtype}")
+    return numbers.astype(np.int64, copy=False)
+
+
+def one_number(value: Any, name: str) -> Any:
+    if lift(value).ndim:
+        raise ValueError(f"{name} must be one number, not an array of shape {lift(value).shape}")
+    return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import islice
 from typing import Any
 
@@ -9,29 +10,29 @@ import numpy as np
 
 from samebits.ir.types import I64
 from samebits.runtime import creation
-from samebits.runtime.array import is_array
 from samebits.tape.nodes import Shape
 from samebits.tracing.refusals import shape_depends_on_data, unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.elementwise import choose, result_type
+from samebits.tracing.rules.checks import converted, folded, require, require_cast
+from samebits.tracing.rules.elementwise import choose, copyto, result_type
 from samebits.tracing.selection import Selection
 from samebits.tracing.state import builder, current, element_type
-from samebits.tracing.storage import Retyped, Strides, packed_strides, strides_like
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, is_traced, lift, node_as
+from samebits.tracing.storage import Retyped, Strides, layout_for
+from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, is_traced, lift
 
 
 def constant(array: Any) -> Tracer:
     return Tracer(current().constant(np.asarray(array)))
 
 
-def _layout(shape: Shape, order: Any, model: Tracer | None = None) -> Strides:
-    if order not in (None, "C", "F", "K", "A"):
+def _layout(shape: Shape, order: Any, model: Tracer) -> Strides:
+    return layout_for(shape, order, (model.shape, model.layout))
+
+
+def _has_order(x: Tracer, order: Any) -> bool:
+    if order not in (None, "C", "F", "A", "K"):
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
-    if order == "F":
-        return packed_strides(shape, range(len(shape))[::-1])
-    if order == "C" or model is None or model.ndim != len(shape):
-        return None
-    return strides_like(shape, [(model.shape, model.layout)])
+    return order in (None, "K") or bool(x.phantom().flags["FORC" if order == "A" else order])
 
 
 def _checked(shape: Any) -> Shape:
@@ -45,8 +46,8 @@ def _checked(shape: Any) -> Shape:
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tracer:
     extents = _checked(shape)
     type_ = lift(fill_value).type if dtype is None else element_type(dtype)
-    made = Tracer(builder().constant(0, type_, extents), ARRAY, _layout(extents, order))
-    made[...] = fill_value
+    made = Tracer(builder().constant(0, type_, extents), ARRAY, layout_for(extents, order))
+    copyto(made, fill_value, "unsafe")
     return made
 
 
@@ -85,9 +86,8 @@ def astype(
     if type(x) is Selection:
         return Selection(astype(x.full, dtype, order, casting, subok, copy), x.mask, x.axis)
     x, type_ = lift(x), element_type(dtype)
-    if not np.can_cast(x.dtype, type_.dtype, casting):
-        raise TypeError(f"cannot cast {x.dtype} to {type_.dtype} by the rule {casting!r}")
-    if not copy and type_ is x.type and x.kind is not WEAK:
+    require_cast(x.dtype, type_.dtype, casting)
+    if not copy and type_ is x.type and x.kind is not WEAK and _has_order(x, order):
         return x
     return Tracer(
         builder().cast(x.node, type_), ARRAY if x.kind is ARRAY else SCALAR, _layout(x.shape, order, x)
@@ -104,7 +104,10 @@ def _from_python(value: Any, dtype: Any = None) -> Tracer:
         return constant(np.array(value, dtype))
     if isinstance(value, dict):
         raise TypeError("a `dict` cannot serve as an array")
-    rows = [array(item, dtype, copy=None) for item in value]
+    rows = [
+        lift(item) if dtype is None else Tracer(converted(item, element_type(dtype), is_item=True))
+        for item in value
+    ]
     if len({row.shape for row in rows}) > 1:
         raise ValueError(f"the items have different shapes: {[row.shape for row in rows]}")
     b, type_ = builder(), element_type(np.result_type(*{row.dtype for row in rows}))
@@ -116,13 +119,22 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
 ) -> Any:
     if type(object) is Selection and ndmin <= 1:
-        return astype(object, object.dtype if dtype is None else dtype, copy=bool(copy))
-    x = lift(object) if type(object) is Tracer or is_array(object) or isinstance(object, np.generic) else None
-    x = _from_python(object, dtype) if x is None else x
+        return astype(object, object.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+    is_converted = isinstance(object, list | tuple | range | int | float) and not isinstance(
+        object, np.generic
+    )
+    x = _from_python(object, dtype) if is_converted else lift(object)
     type_ = x.type if dtype is None else element_type(dtype)
-    is_laid_out = order not in ("C", "F") or x.phantom().flags[order]
-    if copy or x.kind is not ARRAY or type_ is not x.type or not is_laid_out:
-        x = Tracer(node_as(x, type_), ARRAY, _layout(x.shape, order, x))
+    needs_copy = (
+        not _has_order(x, "K" if order == "A" else order)
+        or is_converted
+        or x.kind is not ARRAY
+        or type_ is not x.type
+    )
+    if needs_copy and copy is False:
+        raise ValueError("this array cannot be made without a copy, which copy=False forbids")
+    if copy or needs_copy:
+        x = Tracer(converted(x, type_), ARRAY, _layout(x.shape, order, x))
     return x[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else x
 
 
@@ -134,28 +146,47 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, d
 rule(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
 rule(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 rule(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
-rule(np.fromiter)(
-    lambda iter, dtype, count=-1: array(list(islice(iter, count if count >= 0 else None)), dtype)
-)
+
+
+@rule(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    made = array(list(islice(iter, count if count >= 0 else None)), dtype)
+    if made.ndim != 1 or len(made) < count:
+        raise ValueError(f"the items make an array of shape {made.shape}, not a vector of enough numbers")
+    return made
+
+
+def _stepped(start: Any, stop: Any, step: Any, dtype: Any) -> Tracer:
+    """NumPy's length, type and first two values. Some hosts compute the others with `fma`."""
+    values = np.arange(start, stop, step, dtype=dtype)
+    if element_type(values.dtype).is_float and len(values) > 2:
+        first, second = values[:2].astype(np.float64 if values.itemsize == 8 else np.float32)
+        with np.errstate(all="ignore"):
+            values[2:] = first + np.arange(2, len(values)).astype(first.dtype) * (second - first)
+    return constant(values)
 
 
 @rule(np.arange, creation.arange)
 def arange(
-    start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
 ) -> Any:
-    given = (0, start, step) if stop is None else (start, stop, step)
+    if start is None and stop is None:
+        raise TypeError("np.arange needs a stop")
+    given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
     if any(type(end) is Tracer and end.known() is None for end in given):
         raise shape_depends_on_data("this `np.arange`, whose bounds are floats or other traced values,")
     start, stop, step = (end.concrete() if type(end) is Tracer else end for end in given)
     step = 1 if step is None else step
-    if not all(type(end) is int for end in (start, stop, step)) or np.dtype(dtype).itemsize < 4:
-        return constant(np.arange(start, stop, step, dtype=dtype))
-    b, numbers = builder(), range(start, stop, step)
-    if dtype is not None and np.dtype(dtype).kind == "f" and max(abs(start), abs(stop)) > 1 << 23:
-        return constant(np.arange(start, stop, step, dtype=dtype))  # NumPy rounds along the way
-    node = b.iota(len(numbers))
+    type_ = I64 if dtype is None else element_type(dtype)
+    if not all(type(end) is int for end in (start, stop, step)) or type_.size < 4:
+        return _stepped(start, stop, step, dtype)
+    lowest, highest = (-(1 << 23), 1 << 23) if type_.is_float else (type_.lowest, type_.highest)
+    if not (lowest <= min(start, stop) and max(start, stop) <= min(highest, I64.highest)):
+        return _stepped(start, stop, step, dtype)  # NumPy rounds along the way, or refuses
+    b = builder()
+    node = b.iota(len(range(start, stop, step)))
     node = node if step == 1 else b.op("mul", node, step)
-    return Tracer(b.cast(b.op("add", node, start) if start else node, element_type(dtype or I64.dtype)))
+    return Tracer(b.cast(b.op("add", node, start) if start else node, type_))
 
 
 @rule(np.linspace)
@@ -189,60 +220,99 @@ def linspace(
 
 @rule(np.logspace)
 def _logspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Any:
-    return asarray(np.power(base, linspace(start, stop, num, endpoint)), dtype)
+    if lift(base).ndim:
+        ndim = max(lift(each).ndim for each in (start, stop, base))
+        start, stop, base = (array(each, ndmin=ndim) for each in (start, stop, base))
+    powers = np.power(base, linspace(start, stop, num, endpoint))
+    return asarray(np.moveaxis(powers, 0, axis), dtype)
 
 
 @rule(np.geomspace)
-def _geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Any:
+def _geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
     start, stop = (asarray(end, float) for end in (start, stop))
-    points = np.sign(start) * _logspace(np.log10(abs(start)), np.log10(abs(stop)), num, endpoint)
+    require(folded((start != 0) & (stop != 0)), "a geometric sequence cannot include 0", "move that end")
+    sign = np.sign(start)
+    points = sign * _logspace(np.log10(abs(start)), np.log10(stop * sign), num, endpoint)
     points[:1] = start
     if endpoint and num > 1:
         points[-1] = stop
-    return asarray(points, dtype)
+    return asarray(np.moveaxis(points, 0, axis), dtype)
 
 
-def _diagonals(rows: int, columns: int | None) -> Any:
-    return arange(rows if columns is None else columns) - arange(rows)[:, None]
+def above_diagonal(rows: int, columns: int | None, k: Any) -> Any:
+    """How far each element of a matrix lies above diagonal `k`."""
+    if not lift(k).type.is_integer or lift(k).ndim:
+        raise TypeError("the number of a diagonal must be an integer")
+    return arange(rows if columns is None else columns) - arange(rows)[:, None] - k
 
 
 @rule(np.eye)
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: str = "C") -> Any:
-    return (_diagonals(*_checked((N, N if M is None else M))) == k).astype(dtype, order)
+    rows, columns = shape = _checked((N, N if M is None else M))
+    return full(shape, above_diagonal(rows, columns, k) == 0, np.dtype(dtype), order)
 
 
 @rule(np.tri)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
-    return (_diagonals(N, M) <= k).astype(dtype)
+    return (above_diagonal(N, M, k) <= 0).astype(dtype)
 
 
 rule(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 
 
+def _bounds(part: Any) -> tuple[Any, Any, Any]:
+    """Of a slice that stands for a range. An imaginary step counts the points, both ends included."""
+    if type(part) is not slice:
+        raise TypeError(f"a grid is indexed by slices, not by a `{type(part).__name__}`")
+    if is_traced((part.start, part.stop, part.step)):
+        raise unsupported("a slice with traced bounds as a range", "use np.linspace and np.meshgrid")
+    return 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+
+
 def grid(is_dense: bool, key: Any) -> Any:
     """`np.mgrid[key]` or `np.ogrid[key]`."""
-    parts = key if type(key) is tuple else (key,)
-    bounds = [(part.start, part.stop, part.step) for part in parts]
-    if is_traced(bounds):
-        raise unsupported("`np.mgrid` or `np.ogrid` with traced bounds", "use np.linspace and np.meshgrid")
-    lines = np.ogrid[key]
+    if type(key) is not tuple and not np.iscomplexobj(_bounds(key)[2]):
+        return arange(*_bounds(key))
+    bounds = [_bounds(part) for part in (key if type(key) is tuple else (key,))]
+    dtype = np.result_type(0, *(each.real for three in bounds for each in three))
+    lines = []
+    for start, stop, step in bounds:
+        if np.iscomplexobj(step):
+            count = int(abs(step))
+            step = (stop - start) / float(count - 1) if count != 1 else 1
+        else:
+            count = math.ceil((stop - start) / step)
+        lines.append(arange(_checked(count)[0] if is_dense else count, dtype=dtype) * step + start)
     if type(key) is not tuple:
-        return constant(lines)
-    sparse = tuple(map(constant, lines))
-    return np.stack(np.broadcast_arrays(*sparse)) if is_dense else sparse
+        return lines[0]
+    return np.stack(np.broadcast_arrays(*np.ix_(*lines))) if is_dense else np.ix_(*lines)
 
 
 def joined(axis: int, key: Any) -> Any:
     """`np.r_[key]` for axis 0, or `np.c_[key]` for 1."""
-    parts = [
-        grid(True, part) if type(part) is slice else part for part in (key if type(key) is tuple else (key,))
-    ]
-    parts = [lift(part) for part in parts]
+    parts = []
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is slice:
+            start, stop, step = _bounds(part)
+            part = (
+                linspace(start, stop, int(abs(step))) if np.iscomplexobj(step) else arange(start, stop, step)
+            )
+        parts.append(lift(part))
     dtype = result_type(*parts)
     arrays = [array(part, dtype, ndmin=1) for part in parts]
-    return np.column_stack(arrays) if axis else np.concatenate(arrays)
+    if not axis:
+        return np.concatenate(arrays)
+    return np.concatenate([each[:, None] if each.ndim == 1 else each for each in arrays], -1)
 
 
 def scalar_of(dtype: Any, value: Any) -> Any:
@@ -252,12 +322,11 @@ def scalar_of(dtype: Any, value: Any) -> Any:
 
 
 @rule("view")
-def _view(x: Tracer, dtype: Any = None) -> Tracer:
-    if dtype is None or np.dtype(dtype) == x.dtype:
-        return lift(x[...])
-    type_ = element_type(dtype)
+def _view(x: Any, dtype: Any = None) -> Any:
+    x = lift(x)
+    type_ = x.type if dtype is None else element_type(dtype)
     if type_.bits != x.type.bits:
-        raise unsupported(f"a view of {x.dtype} as {type_.dtype}, which has another size")
-    view = x.through(Retyped(type_), x.shape, x.layout)
+        raise unsupported(f"a view of {x.dtype} as {type_.dtype}, which has another number of bits,")
+    view = x[...] if type_ is x.type else x.through(Retyped(type_), x.shape, x.layout)
     view.type = type_
-    return view
+    return view if x.kind is ARRAY else view[()]

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
-from samebits.tape.nodes import Constant, Node
+from samebits.tape.nodes import Constant, Node, Shape
 from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import RULES, name_of, rule
+from samebits.tracing.registry import RULES, call, name_of, rule
+from samebits.tracing.rules.checks import destination, require_cast, where_mask
 from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, whole_power
-from samebits.tracing.selection import Selection, array_or_selection
+from samebits.tracing.selection import Selection, array_or_selection, each_element
 from samebits.tracing.state import builder, element_type
-from samebits.tracing.storage import strides_like
-from samebits.tracing.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
+from samebits.tracing.storage import Strides, layout_for, strides_like
+from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
 
 _BOOL = np.dtype(bool)
+_MOST_DECIMALS = 400  # past any float
+NO_VALUE: Any = np._NoValue
 
 
 def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,7 +85,8 @@ def result_type(*values: Any) -> np.dtype[Any]:
 
 
 @functools.cache
-def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Type, ...]:
+def loop_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Type, ...]:
+    """The types in which NumPy takes the operands and gives the results."""
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     fixed: dict[str, Any] = (
@@ -89,27 +96,35 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> 
     return tuple(map(element_type, dtypes))
 
 
-def deliver(
-    node: Node, out: Any, where: Any = True, casting: Any = "same_kind", models: Sequence[Any] = ()
-) -> Tracer:
-    """A result: new, laid out like `models`, or else stored in `out`."""
+def deliver(node: Node, out: Any, casting: Any = "same_kind", models: Sequence[Any] = ()) -> Tracer:
+    """A result: new, laid out like `models`, or else stored in `out`, which has its shape."""
     if out is None:
-        if where is not True:
-            node = builder().op("select", node_as(where, BOOL), node, 0)
         if len(node.shape) < 2:
             return result(node)
         layouts = [(model.shape, model.layout) for model in models if type(model) is Tracer]
         return result(node, strides_like(node.shape, layouts))
-    target = lift(out[0] if type(out) is tuple else out)
+    target = destination(out)
     if node.type is not target.type and not np.can_cast(node.type.dtype, target.dtype, casting):
         raise TypeError(f"cannot store a result of {node.type.dtype} in an array of {target.dtype}")
-    node = builder().cast(node, target.type)
-    if where is not True:
-        node = builder().op("select", node_as(where, BOOL), node, target.node)
-    if node.shape != target.shape and np.broadcast_shapes(node.shape, target.shape) != target.shape:
+    if node.shape != target.shape:
         raise ValueError(f"a result of shape {node.shape} does not fit an output of shape {target.shape}")
-    target.assign(node)
+    target.assign(builder().cast(node, target.type))
     return target
+
+
+def _deliver_where(node: Node, out: Any, where: Any, casting: Any, models: Sequence[Any] = ()) -> Tracer:
+    """As a ufunc does: the result broadcasts to `out`, which keeps its elements where `where` is false."""
+    b = builder()
+    if out is None:
+        node = node if where is True else b.op("select", where_mask(where).node, node, 0)
+        return deliver(node, None, models=models)
+    target = destination(out)
+    if where is not True:
+        require_cast(node.type.dtype, target.dtype, casting)
+        node = b.op("select", where_mask(where).node, b.cast(node, target.type), target.node)
+    if node.shape != target.shape and np.broadcast_shapes(node.shape, target.shape) == target.shape:
+        node = b.broadcast(node, target.shape)
+    return deliver(node, target, casting)
 
 
 def _whole_exponent(exponent: Any) -> int | None:
@@ -130,6 +145,20 @@ def _comparable(value: Any, other: Any) -> Any:
     return lift(np.float64(np.inf if value > 0 else -np.inf))
 
 
+def is_unlike_numbers(value: Any) -> bool:
+    """Whether it is known to equal no number."""
+    kind: Any = type(value)
+    has_plain_equality = kind.__eq__ is object.__eq__ and not hasattr(kind, "__array__")
+    return value is None or isinstance(value, str | bytes | dict | set) or has_plain_equality
+
+
+def _compare_with_unlike(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
+    """`a == None` and the like, element by element."""
+    numbers = y if is_unlike_numbers(x) else x
+    falses = each_element(numbers, lambda full: Tracer(builder().constant(False, BOOL, full.shape)))
+    return apply(ufunc, falses, True, **options)
+
+
 @over_selections
 def apply(
     ufunc: np.ufunc,
@@ -144,11 +173,11 @@ def apply(
     b, name = builder(), ufunc.__name__
     operands = [operand(value) for value in inputs]
     if name == "power" and where is not True:
-        operands[1] = _exponent_where(where, operands[1])
+        operands[1] = _exponent_where(where_mask(where), operands[1])
     if name in COMPARISONS:
         operands = [_comparable(*operands), _comparable(*reversed(operands))]
     dtype = None if dtype is None else np.dtype(dtype)
-    types = _loop(ufunc, tuple(map(_promoted_as, operands)), dtype, casting)
+    types = loop_types(ufunc, tuple(map(_promoted_as, operands)), dtype, casting)
     given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
     if name in MOVES_BITS and types[0].kind == "h":
         made: Any = b.op(MOVES_BITS[name], *given)
@@ -156,18 +185,35 @@ def apply(
         given = [b.cast(node, F32) if node.type.kind == "h" else node for node in given]
         count = _whole_exponent(operands[1]) if name == "power" else None
         made = FORMULAS[name](b, *given) if count is None else whole_power(b, given[0], count)
-    models = operands if order == "K" else ()
-    if ufunc.nout == 1:
-        return deliver(b.cast(made, types[-1]), out, where, casting, models)
-    parts = zip(made, types[ufunc.nin :], out or (None,) * ufunc.nout, strict=True)
-    return tuple(deliver(b.cast(node, type_), each, where, casting, models) for node, type_, each in parts)
+    parts = [made] if ufunc.nout == 1 else made
+    outs = [out] if ufunc.nout == 1 else out or (None,) * ufunc.nout
+    if type(outs) not in (list, tuple) or len(outs) != ufunc.nout:
+        raise TypeError(f"`out` must be a tuple of {ufunc.nout} arrays")
+    results = []
+    for node, type_, each in zip(parts, types[ufunc.nin :], outs, strict=True):
+        results.append(_deliver_where(b.cast(node, type_), each, where, casting, operands))
+        if order != "K" and each is None:
+            results[-1].layout = _ufunc_layout(results[-1].shape, order, operands)
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _ufunc_layout(shape: Shape, order: Any, operands: Sequence[Any]) -> Strides:
+    arrays = [each for each in operands if type(each) is Tracer]
+    if order is None:
+        return strides_like(shape, [(each.shape, each.layout) for each in arrays])
+    if order == "A":
+        order = "F" if all(each.phantom().flags.f_contiguous for each in arrays) else "C"
+    return layout_for(shape, order)
 
 
 @rule("ufunc")
 def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if method == "__call__":
         if len(inputs) > ufunc.nin:
-            inputs, options["out"] = inputs[: ufunc.nin], inputs[ufunc.nin :]
+            if "out" in options:
+                raise TypeError("`out` is given both by position and by keyword")
+            missing = (None,) * (ufunc.nargs - len(inputs))
+            inputs, options["out"] = inputs[: ufunc.nin], (*inputs[ufunc.nin :], *missing)
         if type(options.get("out")) is tuple and ufunc.nout == 1:
             (options["out"],) = options["out"]
         if options.get("out") is ...:
@@ -175,14 +221,18 @@ def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if len(inputs) < ufunc.nin:
             raise TypeError(f"{name_of(ufunc)} takes {ufunc.nin} arguments")
         if ufunc in RULES:
-            return RULES[ufunc](*inputs, **options)
+            return call(ufunc, *inputs, **options)
+        if ufunc in (np.equal, np.not_equal) and any(map(is_unlike_numbers, inputs)):
+            return _compare_with_unlike(ufunc, *inputs, **options)
     if ufunc.__name__ not in FORMULAS:
         raise unsupported(name_of(ufunc))
     if method == "__call__":
         return apply(ufunc, *inputs, **options)
     if f"ufunc.{method}" not in RULES:
         raise unsupported(f"`np.{ufunc.__name__}.{method}`")
-    return RULES[f"ufunc.{method}"](ufunc, *inputs, **options)
+    if type(options.get("out")) is tuple and ufunc.nout == 1:
+        (options["out"],) = options["out"]
+    return call(f"ufunc.{method}", ufunc, *inputs, **options)
 
 
 @rule("ufunc.outer")
@@ -198,7 +248,8 @@ def is_python_number(value: Any) -> bool:
 def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
     """An operator. Among Python's numbers it gives one, and does arithmetic on bools as on ints."""
     if not all(map(is_python_number, inputs)):
-        is_square = ufunc is np.power and type(inputs[1]) is int and inputs[1] == 2  # which differs for bools
+        is_array = getattr(inputs[0], "kind", ARRAY) is ARRAY
+        is_square = ufunc is np.power and is_array and type(inputs[1]) is int and inputs[1] == 2  # for bools
         return apply(np.square, inputs[0]) if is_square else apply(ufunc, *inputs)
     if not ufunc.__name__.startswith("bitwise"):
         inputs = tuple(Tracer(node_as(x, I64), WEAK) if _promoted_as(x) is _BOOL else x for x in inputs)
@@ -223,59 +274,95 @@ def _where(condition: Any, *sides: Any) -> Any:
     return choose(condition, *sides) if sides else RULES[np.nonzero](condition)
 
 
+def _bound(value: Any, dtype: np.dtype[Any], is_lower: bool) -> Any:
+    """A Python int past the end of an integer type, on its own side, is that end."""
+    if dtype.kind not in "iu" or not is_python_number(value) or _promoted_as(value) is not int:
+        return value
+    end = np.iinfo(dtype).min if is_lower else np.iinfo(dtype).max
+    if type(value) is int:
+        return max(value, end) if is_lower else min(value, end)
+    return Tracer(builder().op("max" if is_lower else "min", value.node, min(end, I64.highest)), WEAK)
+
+
 @rule(np.clip)
 def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
+    a: Any, a_min: Any = NO_VALUE, a_max: Any = NO_VALUE, out: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:
-    a = a if type(a) is Selection else RULES[np.asarray](a)
-    for ufunc, bound in (
-        (np.maximum, min if a_min is None else a_min),
-        (np.minimum, max if a_max is None else a_max),
-    ):
-        if type(bound) is int and a.dtype.kind in "iu":
-            bound = sorted((np.iinfo(a.dtype).min, bound, np.iinfo(a.dtype).max))[1]
-        a = a if bound is None else apply(ufunc, a, bound)
-    return apply(np.positive, a, out=out)
+    if a_min is not NO_VALUE or a_max is not NO_VALUE:
+        if a_min is NO_VALUE or a_max is NO_VALUE or min is not None or max is not None:
+            raise TypeError("np.clip takes both a_min and a_max, or else the keywords min and max")
+        min, max = a_min, a_max
+    a = RULES[np.asarray](a)
+    low, high = _bound(min, a.dtype, is_lower=True), _bound(max, a.dtype, is_lower=False)
+    if low is None and high is None:
+        return apply(np.positive, a, out=out)
+    if low is None or high is None:
+        return apply(np.minimum, a, high, out=out) if low is None else apply(np.maximum, a, low, out=out)
+    dtype = result_type(a, *(each if type(each) is Selection else operand(each) for each in (low, high)))
+    dtype = F32.dtype if dtype.kind == "V" else dtype  # NumPy has no loop for bf16
+    return apply(np.minimum, apply(np.maximum, a, low, dtype=dtype), high, out=out, dtype=dtype)
 
 
 @rule(np.round, np.around)
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    a, scale = array_or_selection(a), float(10 ** abs(decimals))
+    a, decimals = array_or_selection(a), operator.index(decimals)
+    scale = math.prod([10.0] * min(abs(decimals), _MOST_DECIMALS))
+    if a.dtype == bool and decimals:
+        raise TypeError("bools cannot be rounded to a number of decimals")
     if a.dtype.kind in "iu" and decimals >= 0:
         return apply(np.maximum, a, a, out=out)
     if decimals < 0:
-        return apply(np.positive, (np.rint(a / scale) * scale).astype(a.dtype), out=out)
+        rounded = np.rint(a / scale) * scale
+        return rounded.astype(a.dtype) if out is None else apply(np.positive, rounded, out=out)
     return apply(np.divide, np.rint(a * scale), scale, out=out) if decimals else apply(np.rint, a, out=out)
 
 
 @rule(np.copyto)
-def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    src = operand(src)
-    type_ = element_type(result_type(src, lift(dst))) if is_python_number(src) else src.type
-    deliver(node_as(src, type_), dst, where, casting)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    dst, src = destination(dst), operand(src)
+    node = node_as(src, element_type(result_type(src, dst)) if is_python_number(src) else src.type)
+    if set(node.shape[: -dst.ndim or None]) == {1}:
+        node = builder().reshape(node, node.shape[len(node.shape) - dst.ndim :])
+    _deliver_where(node, dst, where, casting)
 
 
 @rule(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = lift(x)
-    cleaned = x
-    if x.type.is_float:
-        most = float(np.finfo(x.dtype).max)
-        cleaned = choose(x == np.inf, most if posinf is None else posinf, choose(np.isnan(x), nan, x))
-        cleaned = choose(x == -np.inf, -most if neginf is None else neginf, cleaned)
-    return deliver(node_as(cleaned, x.type), None if copy else x)
+    x = RULES[np.array](x, copy=copy)
+    if element_type(x.dtype).is_float:
+        most = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+        posinf, neginf = most if posinf is None else posinf, -most if neginf is None else neginf
+        x[...] = choose(x == -np.inf, neginf, choose(x == np.inf, posinf, choose(np.isnan(x), nan, x)))
+    return x if x.ndim else x[()]
 
 
 @rule(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = lift(a), lift(b) * 1.0
+    a, b = array_or_selection(a), array_or_selection(b) * 1.0
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 
 
-rule(np.allclose)(lambda *args, **options: np.all(_isclose(*args, **options)))
-rule(np.real)(lift)
-rule(np.imag)(lambda val: np.zeros_like(lift(val)))
+@rule(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return Tracer(_isclose(a, b, rtol, atol, equal_nan).all().node, WEAK)
+
+
+@rule(np.real)
+def _real(val: Any) -> Any:
+    val = array_or_selection(val)
+    return +val if is_python_number(val) else val
+
+
+@rule(np.imag)
+def _imag(val: Any) -> Any:
+    if type(val := _real(val)) is Selection:
+        return val.map(_imag)
+    zeros = Tracer(builder().constant(0, val.type, val.shape), val.kind, val.layout)
+    zeros.is_writable = False
+    return zeros
+
+
 rule(np.fix)(lambda x, out=None: apply(np.trunc, x, out=out))
 rule(np.isposinf)(lambda x: apply(np.equal, x, np.inf))
 rule(np.isneginf)(lambda x: apply(np.equal, x, -np.inf))

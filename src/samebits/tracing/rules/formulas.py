@@ -17,6 +17,7 @@ from samebits.tape.nodes import Complaint, Constant, Node
 
 Formula = Callable[..., Any]
 
+_LOG2_OF_E = 1.4426950408889634
 _NEGATIVE_POWER = Complaint(
     LaunchError, "an integer was raised to the negative power {value}{element}", "make the base a float"
 )
@@ -162,7 +163,7 @@ FORMULAS: dict[str, Formula] = {
     "copysign": _by_kind("copysign"),
     "heaviside": _heaviside,
     "logaddexp": partial(_logaddexp, np.exp, 1.0),
-    "logaddexp2": partial(_logaddexp, np.exp2, 1 / math.log(2)),
+    "logaddexp2": partial(_logaddexp, np.exp2, _LOG2_OF_E),
     "minimum": _by_kind("min"),
     "maximum": _by_kind("max"),
     "fmin": _by_kind("fmin", "min"),

@@ -13,11 +13,12 @@ from samebits.tape.builder import broadcast_shape
 from samebits.tape.nodes import Constant, Node, Shape
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule
+from samebits.tracing.rules.checks import converted, destination, require_cast, whole_numbers
 from samebits.tracing.rules.elementwise import choose, deliver
-from samebits.tracing.selection import Selection, array_or_selection
+from samebits.tracing.selection import Selection, array_or_selection, each_element
 from samebits.tracing.state import Known, builder, current
 from samebits.tracing.storage import Strides, Windowed, packed_strides
-from samebits.tracing.tracer import PYTHON_TYPES, SCALAR, Tracer, lift, node_as
+from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, Tracer, has_axes, lift, node_as
 
 _ALL = slice(None)
 
@@ -180,7 +181,6 @@ def nonzero(a: Any) -> tuple[Selection, ...]:
 
 
 rule(np.flatnonzero)(lambda a: nonzero(lift(a).ravel())[0])
-rule(np.extract)(lambda condition, arr: lift(arr).ravel()[lift(condition).ravel() != 0])
 
 
 def _indices(place: _Place) -> tuple[list[Node], Shape, Selection | None]:
@@ -266,8 +266,12 @@ def getitem(x: Any, key: Any) -> Any:
             return x.at(key)
         x = x.dense()
     place = _locate(lift(x), key)
-    if not place.arrays:
-        return Tracer(place.view.node, SCALAR) if place.is_element else place.view
+    if place.is_element:
+        return Tracer(place.view.node, SCALAR)
+    if not place.arrays:  # an index that is an array gives a copy, even if it has no axes
+        parts = key if type(key) is tuple else (key,)
+        is_copy = any(isinstance(part, np.ndarray) or getattr(part, "kind", None) is ARRAY for part in parts)
+        return place.view.copy("K") if is_copy else place.view
     if len(place.arrays) == 1 and _is_mask(place.arrays[0]):
         return Selection(Tracer(place.view.node), place.arrays[0].node, place.axis)
     indices, _, model = _indices(place)
@@ -276,9 +280,9 @@ def getitem(x: Any, key: Any) -> Any:
     return picked if model is None else Selection(picked, model.mask, place.axis)
 
 
-def _fitted(value: Any, target: Tracer, shape: Shape) -> Node:
+def _fitted(value: Any, target: Tracer, shape: Shape, is_item: bool = False) -> Node:
     """`value` as an assignment takes it."""
-    node = node_as(value, target.type)
+    node = converted(value, target.type, is_item=is_item)
     extra = len(node.shape) - len(shape)
     if extra > 0 and set(node.shape[:extra]) == {1}:
         node = builder().reshape(node, node.shape[extra:])
@@ -307,9 +311,15 @@ def setitem(x: Any, key: Any, value: Any) -> None:
             raise unsupported("this store into a selection by a mask", "store into the array itself")
     place = _locate(lift(x), key)
     view = place.view
+    if isinstance(value, list | tuple | range):
+        value = Tracer(converted(value, view.type))
+    if place.is_element and has_axes(value) and lift(value).size == 1:
+        np.zeros(1)[0] = np.zeros(value.shape)  # NumPy warns of this, and since 2.4 refuses it
     if not place.arrays:
-        view.assign(_fitted(value, view, view.shape))
+        view.assign(_fitted(value, view, view.shape, is_item=True))
     elif len(place.arrays) == 1 and _is_mask(place.arrays[0]):
+        if place.arrays[0] is key and key.ndim == view.ndim and has_axes(value) and value.ndim > 1:
+            raise TypeError("the values to store through a mask must be a vector, or one number")
         model = Selection(view, place.arrays[0].node, place.axis)
         node = _fitted(model.spread(value), view, view.shape)
         view.assign(builder().op("select", model.spread_mask.node, node, view.node))
@@ -322,7 +332,7 @@ _COMBINED = {"add": "add", "subtract": "add", "minimum": "min", "maximum": "max"
 
 @rule("ufunc.at")
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
-    a = lift(a)
+    a = destination(a)
     if ufunc.__name__ not in _COMBINED or a.type is BOOL:
         raise unsupported(f"`np.{ufunc.__name__}.at` on {a.dtype}")
     b = b if type(b) is Selection or type(b) in PYTHON_TYPES else lift(b)
@@ -334,23 +344,33 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     if not place.arrays:
         ufunc(place.view, b, out=place.view, casting="unsafe")
         return
-    b = (array_or_selection(b)).astype(a.dtype)
+    b = array_or_selection(b)
+    if a.type.is_integer and ufunc in (np.minimum, np.maximum):  # a sum may wrap first, but a bound may not
+        bounds = np.where(b.spread_mask, b.full, 0) if type(b) is Selection else b
+        builder().exact_cast(lift(bounds).node, a.type)
+    b = b.astype(a.dtype)
     _scatter(place, -b if ufunc is np.subtract else b, _COMBINED[ufunc.__name__])
+
+
+def edge_of(mode: Any) -> str:
+    """`Builder.within`'s name for a `mode=`."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
+    return "clamp" if mode == "clip" else str(mode)
+
+
+def _positions(indices: Any, extent: int, mode: Any) -> Any:
+    indices = whole_numbers(indices)
+    if (edge := edge_of(mode)) == "raise":
+        return indices
+    return each_element(indices, lambda full: Tracer(builder().within(full.node, extent, edge)))
 
 
 @rule(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
     a = lift(a).ravel() if axis is None else lift(a)
     axis = np.lib.array_utils.normalize_axis_index(axis or 0, a.ndim)
-    if type(indices) is not Selection:
-        indices = lift(indices)
-        indices = indices.astype(np.int64) if indices.type is BOOL else indices
-    if mode != "raise":
-        edge = {"wrap": "wrap", "clip": "clamp"}.get(mode)
-        if edge is None:
-            raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
-        indices = Tracer(builder().within(index_node(indices), a.shape[axis], edge))
-    taken = getitem(a, (*[_ALL] * axis, indices))
+    taken = getitem(a, (*[_ALL] * axis, _positions(indices, a.shape[axis], mode)))
     return taken.copy() if out is None else deliver(lift(taken).node, out)
 
 
@@ -378,43 +398,75 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> No
     setitem(arr, _key_along(lift(arr), indices, axis), values)
 
 
-@rule(np.put)
-def _put(a: Any, ind: Any, v: Any) -> None:
-    flat, ind = lift(a).flatten(), lift(ind).ravel()
-    flat[ind] = np.resize(lift(v), ind.shape)
+def _store_in_turn(a: Tracer, key: Any, values: Any) -> None:
+    """`a.flat[key] = values`, where the values repeat as often as needed, and none means no store."""
+    flat, values = a.flatten(), Tracer(converted(values, a.type))
+    if values.size == 1:
+        flat[key] = values.reshape(())
+    elif values.size:
+        places = flat[key]
+        flat[key] = values.ravel() if type(places) is Selection else np.resize(values, places.shape)
     a[...] = flat.reshape(a.shape)
+
+
+@rule(np.put)
+def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    a = destination(a)
+    _store_in_turn(a, _positions(ind, a.size, mode).ravel(), v)
 
 
 @rule(np.putmask)
 def _putmask(a: Any, mask: Any, values: Any) -> None:
-    a[...] = choose(lift(mask).reshape(a.shape), np.resize(lift(values), a.shape).astype(a.dtype), a)
+    a = destination(a)
+    if not isinstance(values, list | tuple) and lift(values).kind is ARRAY:
+        require_cast(lift(values).dtype, a.dtype, "safe")
+    values = Tracer(converted(values, a.type))
+    a[...] = choose(lift(mask).reshape(a.shape), np.resize(values, a.shape) if values.size else a, a)
 
 
 @rule(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any) -> None:
+    a = destination(a)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError("the array must be a matrix, or have equal extents")
     shape = (min(a.shape),)
-    line = a.through(Windowed((nodes.Axis(0, 1, 0),) * a.ndim, shape), shape)
-    line[:] = np.resize(lift(val), shape) if lift(val).ndim else val
+    _store_in_turn(a.through(Windowed((nodes.Axis(0, 1, 0),) * a.ndim, shape), shape), _ALL, val)
 
 
 class Flat:
     """`a.flat`."""
 
     def __init__(self, array: Any) -> None:
-        self._array = array
+        self._array = lift(array)
+        self._read = 0
 
     def __getitem__(self, key: Any) -> Any:
-        return self._array.flatten()[key]
+        if key is None:
+            raise IndexError("`.flat` has one axis, and takes no new one")
+        return self._array.ravel()[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        flat = self._array.flatten()
-        flat[key] = value
-        self._array[...] = flat.reshape(self._array.shape)
+        if type(key) is int and lift(value).size != 1:
+            raise ValueError(f"an element of `.flat` cannot hold a value of shape {lift(value).shape}")
+        _store_in_turn(self._array, key, value)
 
-    def __iter__(self) -> Any:
-        return iter(self._array.flatten())
+    def __iter__(self) -> Flat:
+        return self
+
+    def __next__(self) -> Any:
+        if self._read == len(self):
+            raise StopIteration
+        self._read += 1
+        return self._array.ravel()[self._read - 1]
 
     def __len__(self) -> int:
-        return int(self._array.size)
+        return self._array.size
+
+    def __eq__(self, other: object) -> Any:
+        return self.copy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.copy() != other
+
+    def copy(self) -> Any:
+        return self._array.flatten()

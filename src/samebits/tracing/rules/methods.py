@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import numbers
+import operator
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from samebits.runtime.array import is_array
+from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import call
-from samebits.tracing.rules.elementwise import apply, operate
+from samebits.tracing.rules.checks import one_number
+from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
 from samebits.tracing.rules.indexing import Flat
 from samebits.tracing.rules.products import matmul
 from samebits.tracing.rules.python import number
 from samebits.tracing.state import current
-from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, ArrayLike, Tracer, lift
+from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
 
 _ARITHMETIC = {
     "add": np.add,
@@ -37,24 +42,46 @@ _COMPARISONS = {
     "le": np.less_equal,
     "gt": np.greater,
     "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_OPERANDS = (ArrayLike, int, float, complex, np.generic, list, tuple, range)
+_OPERANDS = (ArrayLike, int, float, complex, np.generic)
 
 # Methods that take what the function of that name takes.
-LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max
+LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max
     mean min nonzero prod put repeat round searchsorted squeeze std sum swapaxes take trace var"""
 
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: Any, *others: Any) -> Any:
-        if others and not (isinstance(others[0], _OPERANDS) or is_array(others[0])):
+        if len(others) > 1 or (others and _leaves_it_to(self, others[0], ufunc)):
             return NotImplemented
         current().step()
         operands = (*others, self) if is_reflected else (self, *others)
         return matmul(*operands) if ufunc is np.matmul else operate(ufunc, *operands)
+
+    return method
+
+
+def _leaves_it_to(value: Any, other: Any, ufunc: np.ufunc) -> bool:
+    """Whether the operator is the other operand's to answer, as a list's is in `[0] * count`."""
+    if isinstance(other, list | tuple | range):
+        kind = value.kind if type(value) is Tracer else ARRAY
+        return kind is WEAK or (kind is SCALAR and ufunc is np.multiply)
+    return not (isinstance(other, _OPERANDS) or is_array(other))
+
+
+def _equality(ufunc: np.ufunc) -> Callable[..., Any]:
+    """Python answers `==` by identity if neither side does, so this must answer or refuse."""
+
+    def method(self: Any, other: Any) -> Any:
+        if not _leaves_it_to(self, other, ufunc):
+            current().step()
+            return operate(ufunc, self, other)
+        if is_python_number(self) and not isinstance(other, numbers.Number):
+            return NotImplemented
+        if is_unlike_numbers(other):
+            return call("ufunc", ufunc, "__call__", self, other)
+        raise unsupported(f"a comparison with `{reprlib.repr(other)}`", "convert it to a number or an array")
 
     return method
 
@@ -81,18 +108,31 @@ def _transpose(self: Any, *axes: Any) -> Any:
     return call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _copy(self: Any, order: str = "C") -> Any:
-    return call(np.astype, self, self.dtype, order)
+def _copy(self: Any, order: str | None = "C") -> Any:
+    return call(np.astype, self, self.dtype, order or "C")
 
 
-def _sort(self: Any, *args: Any, **options: Any) -> None:
-    self[...] = call(np.sort, self, *args, **options)
+def _sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    self[...] = call(np.sort, self, operator.index(axis), *args, **options)
+
+
+def _partition(self: Any, kth: Any, axis: int = -1) -> None:
+    self[...] = call(np.partition, self, kth, operator.index(axis))
+
+
+def _clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+    return call(np.clip, self, min, max, out, **options)
+
+
+def _set_all(self: Any, value: Any) -> None:
+    self[...] = value
 
 
 def _item(self: Any, *index: Any) -> Any:
     self = lift(self)
     if index:
-        self = self.ravel()[index[0]] if len(index) == 1 and type(index[0]) is not tuple else self[index]
+        index = index[0] if type(index[0]) is tuple else index
+        self = self.ravel()[index] if len(index) == 1 else self[index]
     return number({"b": bool, "i": int, "u": int}.get(self.type.kind, float), self)
 
 
@@ -115,24 +155,27 @@ _MEMBERS: dict[str, Any] = {
     **{f"__r{name}__": _operator(ufunc, is_reflected=True) for name, ufunc in _ARITHMETIC.items()},
     **{f"__i{name}__": _in_place(ufunc) for name, ufunc in _ARITHMETIC.items() if name != "divmod"},
     **{name: _calling(getattr(np, name)) for name in (*LIKE_FUNCTIONS.split(), "astype", "ravel")},
+    "__eq__": _equality(np.equal),
+    "__ne__": _equality(np.not_equal),
     "conj": lambda self: self,
     "conjugate": lambda self: self,
     "reshape": _reshape,
     "transpose": _transpose,
     "copy": _copy,
     "sort": _sort,
-    "partition": lambda self, kth, axis=-1: _sort(self, axis),
+    "partition": _partition,
+    "clip": _clip,
     "item": _item,
     "tolist": _tolist,
     "view": _calling("view"),
     "flatten": lambda self, order="C": self.ravel(order).copy(),
-    "fill": lambda self, value: self.__setitem__(..., value),
+    "fill": lambda self, value: _set_all(self, one_number(value, "the value of `fill`")),
     "compress": lambda self, condition, axis=None: call(np.compress, condition, self, axis),
     "T": property(_transpose),
     "mT": property(_calling(np.matrix_transpose)),
-    "real": property(lambda self: self),
+    "real": property(_calling(np.real), _set_all),
     "imag": property(_calling(np.imag)),
-    "flat": property(Flat, lambda self, values: call(np.put, self, np.arange(self.size), values)),
+    "flat": property(Flat, lambda self, values: Flat(self).__setitem__(..., values)),
     "__round__": _round,
     "__copy__": _duplicate,
     "__deepcopy__": _duplicate,

@@ -12,31 +12,45 @@ from numpy.lib.array_utils import normalize_axis_index
 from samebits.tracing import trees
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.creation import arange, array, asarray, full
-from samebits.tracing.rules.elementwise import deliver
+from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
+from samebits.tracing.rules.creation import above_diagonal, arange, array, asarray, full
+from samebits.tracing.rules.elementwise import NO_VALUE, deliver, is_python_number, result_type
 from samebits.tracing.rules.indexing import index_node, take
 from samebits.tracing.rules.shapes import at_least, broadcast_to, expand_dims, moveaxis, ravel, reshape
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
 
 
+def _parts(arrays: Any) -> list[Tracer]:
+    if not hasattr(type(arrays), "__getitem__"):
+        raise TypeError(f"the arrays to join must be a list or a tuple, not a `{type(arrays).__name__}`")
+    return [lift(part) for part in arrays]
+
+
 @rule(np.concatenate)
 def concatenate(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Tracer:
-    parts = [lift(part) if axis is not None else ravel(lift(part)) for part in arrays]
+    parts = _parts(arrays)
     if not parts:
         raise ValueError("there is no array to concatenate")
-    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    if out is not None and dtype is not None:
+        raise TypeError("pass either `out` or `dtype`, not both")
+    dtype = dtype if out is None else destination(out).dtype
+    type_ = element_type(result_type(*parts) if dtype is None else dtype)
+    for source in {part.dtype for part in parts if not is_python_number(part)}:
+        require_cast(source, type_.dtype, casting)
+    if axis is None:
+        parts, axis = [ravel(asarray(part, type_.dtype)) for part in parts], 0
+    axis = normalize_axis_index(axis, parts[0].ndim)
     if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
         raise ValueError(f"the shapes {[part.shape for part in parts]} differ off axis {axis}")
-    type_ = element_type(np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype)
     return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out, models=parts)
 
 
 @rule(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Tracer:
-    parts = [lift(part) for part in arrays]
+    parts = _parts(arrays)
     if len({part.shape for part in parts}) > 1:
         raise ValueError(f"the shapes {[part.shape for part in parts]} are not all the same")
     return concatenate([expand_dims(part, axis) for part in parts], axis, out, **options)
@@ -44,21 +58,21 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Tracer
 
 @rule(np.hstack)
 def _hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tracer:
-    parts = [at_least(1, part) for part in tup]
+    parts = [at_least(1, part) for part in _parts(tup)]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
 @rule(np.vstack)
 def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tracer:
-    return concatenate([at_least(2, part) for part in tup], 0, dtype=dtype, casting=casting)
+    return concatenate([at_least(2, part) for part in _parts(tup)], 0, dtype=dtype, casting=casting)
 
 
-rule(np.dstack)(lambda tup: concatenate([at_least(3, part) for part in tup], 2))
+rule(np.dstack)(lambda tup: concatenate([at_least(3, part) for part in _parts(tup)], 2))
 
 
 @rule(np.column_stack)
 def _column_stack(tup: Any) -> Tracer:
-    return concatenate([part if part.ndim > 1 else at_least(2, part).T for part in map(lift, tup)], 1)
+    return concatenate([part if part.ndim > 1 else at_least(2, part).T for part in _parts(tup)], 1)
 
 
 rule(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarray(values)], axis))
@@ -67,7 +81,13 @@ rule(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarra
 @rule(np.block)
 def _block(arrays: Any) -> Tracer:
     def depth(item: Any) -> int:
-        return 1 + depth(item[0]) if type(item) is list else 0
+        if type(item) is not list and not isinstance(item, tuple):
+            return 0
+        if type(item) is not list or len(depths := set(map(depth, item))) != 1:
+            raise ValueError(
+                "np.block takes nested lists that are equally deep, not empty, and hold no tuple"
+            )
+        return 1 + depths.pop()
 
     def joined(item: Any) -> Any:
         if type(item) is not list:
@@ -102,8 +122,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     a = ravel(lift(a)) if axis is None else lift(a)
     axis = normalize_axis_index(axis or 0, a.ndim)
-    counts = np.asarray(lift(repeats).concrete())
-    if counts.size != 1 or counts.item() < 0:
+    counts = np.asarray(whole_numbers(repeats).concrete())
+    if counts.size != 1 or counts.ndim > 1 or counts.item() < 0:
         return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis).copy()
     before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = broadcast_to(a[(slice(None),) * (axis + 1) + (None,)], (*before, extent, counts.item(), *after))
@@ -128,28 +148,40 @@ def _resize(a: Any, new_shape: Any) -> Any:
     return reshape(_tile(a, -(-size // a.size))[:size], shape)
 
 
+def _copy_like(model: Tracer, x: Any) -> Any:
+    """In Fortran's order if the model has it, else in C's."""
+    return x.copy("F" if model.layout and model.phantom().flags.fnc else "C")
+
+
 @rule(np.delete)
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     arr = ravel(lift(arr)) if axis is None else lift(arr)
-    kept = np.delete(np.arange(arr.shape[axis or 0]), obj if type(obj) is slice else lift(obj).concrete())
-    return take(arr, kept, axis or 0)
+    if type(obj) is not slice:
+        obj = (lift(obj) if lift(obj).size else whole_numbers(obj)).concrete()
+    return _copy_like(arr, take(arr, np.delete(np.arange(arr.shape[axis or 0]), obj), axis or 0))
 
 
 @rule(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tracer:
-    arr = moveaxis(ravel(lift(arr)) if axis is None else arr, axis or 0, 0)
-    if lift(obj).ndim:
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    model = ravel(lift(arr)) if axis is None else lift(arr)
+    arr = moveaxis(model, axis or 0, 0)
+    if type(obj) is slice or lift(obj).ndim or lift(obj).dtype == bool:
         raise unsupported("`np.insert` at several positions", "join the pieces with np.concatenate")
     if not -len(arr) <= (at := operator.index(obj)) <= len(arr):
         raise IndexError(f"index {at} is out of bounds for an axis of size {len(arr)}")
     values = array(values, arr.dtype, ndmin=arr.ndim)
     added = broadcast_to(values, (len(values), *arr.shape[1:]))
-    return moveaxis(concatenate([arr[:at], added, arr[at:]]), 0, axis or 0)
+    return _copy_like(model, moveaxis(concatenate([arr[:at], added, arr[at:]]), 0, axis or 0))
 
 
 @rule(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    b, padded = builder(), lift(array)
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = NO_VALUE) -> Any:
+    b = builder()
+    padded = array = lift(array)
+    if constant_values is NO_VALUE:
+        constant_values = 0
+    elif mode != "constant":
+        raise ValueError(f"np.pad takes no constant_values with mode={mode!r}")
     widths = np.broadcast_to(lift(pad_width).concrete(), (padded.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError("the widths of np.pad must be integers, and not negative")
@@ -177,14 +209,14 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
             inside = b.within(index.node, extent, "wrap" if mode == "wrap" else "clamp")
             indices[axis] = b.reshape(inside, (*inside.shape, *(1,) * (padded.ndim - 1 - axis)))
             padded = Tracer(b.gather(node, indices))
-    return padded.copy()
+    return _copy_like(array, padded)
 
 
 def _triangle(keeps: Any) -> Any:
     def triangle(m: Any, k: int = 0) -> Any:
         m = lift(m)
         rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
-        return np.where(keeps(arange(columns) - arange(rows)[:, None], k), m, m.dtype.type(0))
+        return np.where(keeps(above_diagonal(rows, columns, k), 0), m, m.dtype.type(0))
 
     return triangle
 

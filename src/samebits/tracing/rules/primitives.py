@@ -14,15 +14,17 @@ from numpy.lib.array_utils import normalize_axis_index
 from samebits import ops, random
 from samebits.backends.protocol import Device
 from samebits.frontend import func
-from samebits.ir.types import F32, F64, I8, I32, U32, U64, Type
+from samebits.ir.types import F32, F64, I8, I32, I64, U32, U64, Type
 from samebits.runtime import copying
 from samebits.runtime.array import Array
 from samebits.runtime.launch import handled_by
+from samebits.tape.nodes import Node
 from samebits.tracing import trees
 from samebits.tracing.refusals import refusal, shape_depends_on_data, unsupported
 from samebits.tracing.registry import RULES, rule
-from samebits.tracing.rules import products, reductions, searching
-from samebits.tracing.rules.elementwise import deliver
+from samebits.tracing.rules import products, reductions, searching, statistics
+from samebits.tracing.rules.checks import folded, whole_numbers
+from samebits.tracing.rules.elementwise import deliver, over_selections
 from samebits.tracing.rules.launches import example_of
 from samebits.tracing.stand_ins import real
 from samebits.tracing.state import builder, element_type, untraced
@@ -51,16 +53,17 @@ def _opaque(
     )
 
 
-def _along(name: str, work: Any, a: Any, axis: int | None, type_: Any) -> Tracer:
-    a = a.ravel() if axis is None else a
-    work = functools.partial(work, axis=normalize_axis_index(axis or 0, a.ndim) - a.ndim)
-    return _opaque(name, work, [a], [(type_, a.shape)], batches=True)[0]
+def _along(name: str, work: Any, a: Any, axis: int | None, type_: Any) -> Node:
+    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
+    work = functools.partial(work, axis=normalize_axis_index(axis, a.ndim) - a.ndim)
+    return _opaque(name, work, [a], [(type_, a.shape)], batches=True)[0].node
 
 
 def _scan(op: str, a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-    type_ = reductions.total_type(op, (a := lift(a)).type, dtype)
+    a = np.atleast_1d(lift(a))
+    type_ = reductions.total_type(op, a.type, dtype, out)
     work = functools.partial(ops.scan, op=_SCANS.get(op, op), dtype=type_.dtype)
-    return deliver(_along("scan", work, a, axis, type_).node, out, casting="unsafe")
+    return deliver(_along("scan", work, a, axis, type_), out, "unsafe", [a])
 
 
 rule(np.cumsum)(functools.partial(_scan, "add"))
@@ -70,6 +73,8 @@ rule(np.cumprod)(functools.partial(_scan, "mul"))
 def _cumulative(
     op: str, x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
 ) -> Any:
+    if axis is None and lift(x).ndim > 1:
+        raise ValueError("an array with several axes needs `axis`")
     totals = _scan(op, x, axis, dtype)
     widths = [(include_initial and each == (axis or 0) % totals.ndim, 0) for each in range(totals.ndim)]
     return np.pad(totals, np.array(widths, int), constant_values=int(op == "mul"))
@@ -90,9 +95,12 @@ for _op, _whole, _past_nans in (
 @rule("ufunc.reduceat")
 def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
     """The indices must not decrease."""
-    op, array, starts = reductions.COMBINERS.get(ufunc.__name__), lift(array), lift(indices)
-    if op is None or ufunc.__name__.startswith("logical"):
+    if ufunc.__name__.startswith("logical"):
         raise unsupported(f"`np.{ufunc.__name__}.reduceat`")
+    op, _ = reductions.combiner(ufunc, "reduceat", array, None)
+    array, starts = lift(array), lift(whole_numbers(indices))
+    if starts.ndim != 1:
+        raise ValueError(f"the indices must be a vector, not an array of shape {starts.shape}")
     axis = normalize_axis_index(axis, array.ndim)
     offsets = np.append(starts, array.shape[axis])
     totals = _primitive(ops.segment_reduce, array, offsets, _SCANS.get(op, op), axis=axis)
@@ -102,25 +110,39 @@ def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
 
 @rule("ufunc.accumulate")
 def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
-    name = ufunc.__name__
-    if name not in reductions.COMBINERS:
-        raise unsupported(f"`np.{name}.accumulate`")
-    return _scan(reductions.COMBINERS[name], array, axis, bool if name.startswith("logical") else dtype, out)
+    op, dtype = reductions.combiner(ufunc, "accumulate", array, dtype)
+    if lift(array).ndim != 1 and (axis is None or not lift(array).ndim):
+        raise ValueError("`accumulate` runs along one axis of an array")
+    return _scan(op, array, axis, dtype, out)
+
+
+def _check_sort_options(kind: Any, stable: Any) -> None:
+    """Any kind may be stable, so they choose nothing."""
+    np.sort(np.zeros(0), kind=kind, stable=stable)
 
 
 @rule(np.sort)
 def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
-    return _along("sort", ops.sort, lift(a), axis, lift(a).type)
+    _check_sort_options(kind, stable)
+    return deliver(_along("sort", ops.sort, a := lift(a), axis, a.type), None, models=[a])
 
 
 @rule(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
-    return _along("argsort", ops.argsort, lift(a), axis, element_type(np.int64))
+    _check_sort_options(kind, stable)
+    return result(_along("argsort", ops.argsort, np.atleast_1d(lift(a)), axis, I64))
 
 
-# Sorted is one of the orders that NumPy allows.
-rule(np.partition)(lambda a, kth, axis=-1: _sort(a, axis))
-rule(np.argpartition)(lambda a, kth, axis=-1: _argsort(a, axis))
+def _partition(sort: Any, /, a: Any, kth: Any, axis: int | None = -1) -> Any:
+    """Sorted is one of the orders that NumPy allows."""
+    made = sort(a, axis)
+    if made.size:
+        builder().within(folded(lift(whole_numbers(kth))).node, made.shape[axis or 0], "numpy")
+    return made
+
+
+rule(np.partition)(functools.partial(_partition, _sort))
+rule(np.argpartition)(functools.partial(_partition, _argsort))
 
 
 @rule(np.lexsort)
@@ -188,7 +210,7 @@ def _matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False) -> Any:
         raise refusal("sb.ops.matmul takes floats, or two arrays of i8", "convert with `.astype`, or use `@`")
     if accumulate and out is None:
         raise refusal("accumulate=True has nothing to add to", "pass out=")
-    product = products.matmul(a, b, dtype=(I32 if I8 in types else F64 if F64 in types else F32).dtype)
+    product = products.chained(a, b, I32 if I8 in types else F64 if F64 in types else F32)
     return deliver((out + product if accumulate else product).node, out, casting="no")
 
 
@@ -197,7 +219,7 @@ def _dot(a: Any, b: Any, out: Any = None, axis: Any = None, keepdims: bool = Fal
     if "h" in (a.type.kind, b.type.kind) or (axis is None and not a.ndim == b.ndim == 1):
         return _primitive(ops.dot, a, b, out, axis=axis, keepdims=keepdims)
     if axis is None and not keepdims:
-        return products.vecdot(a, b, out)
+        return deliver(products.summed(a, b).node, out, casting="unsafe")
     return reductions.reduce("add", a * b, axis, (a * b).dtype, out, keepdims)
 
 
@@ -208,7 +230,7 @@ def _refuse(name: str, /, *args: Any, **keywords: Any) -> Any:
 _FUSED = {
     "matmul": _matmul,
     "dot": _dot,
-    "bincount": searching.bincount,
+    "bincount": statistics.bincount,
     "searchsorted": searching.searchsorted,
 }
 _FUSED |= {
@@ -227,6 +249,8 @@ rule("spmv")(RULES[ops.spmv])
 
 @rule(np.histogram)
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if weights is not None and lift(weights).dtype == bool:
+        raise unsupported("`np.histogram` with weights that are bools", "convert them with `.astype(int)`")
     bins = bins if np.ndim(bins) == 0 else lift(bins)
     counts, edges = _primitive(ops.histogram, a, bins, range, weights=weights)
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
@@ -244,7 +268,12 @@ def _drawing(draw: Any, type_: Type) -> Any:
 
 
 def _draw(draw: Any, seed: Any, counter: Any, dtype: Any = np.float64, *, device: Any = None) -> Any:
-    parts = [lift(part) for part in (seed, *(counter if isinstance(counter, tuple) else (counter,)))]
+    return _drawn(seed, *(counter if isinstance(counter, tuple) else (counter,)), draw=draw, dtype=dtype)
+
+
+@over_selections
+def _drawn(*numbers: Any, draw: Any, dtype: Any) -> Any:
+    parts = [lift(part) for part in numbers]
     type_ = U64 if draw is random.bits else element_type(dtype)
     if not 2 <= len(parts) <= 4 or not all(part.type.is_integer for part in parts):
         raise refusal("a seed and a counter must be integers", "pass a counter of one to three integer parts")

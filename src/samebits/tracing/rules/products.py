@@ -4,32 +4,44 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import string
 from typing import Any
 
 import numpy as np
 
-from samebits.ir.types import BOOL, F32, I32
+from samebits.ir.types import BOOL, F32, I32, Type
 from samebits.tape.nodes import Axis
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.creation import asarray, eye
-from samebits.tracing.rules.elementwise import apply, deliver
+from samebits.tracing.rules.checks import destination, require_cast
+from samebits.tracing.rules.creation import arange, asarray, eye
+from samebits.tracing.rules.elementwise import apply, choose, deliver, loop_types
 from samebits.tracing.rules.movement import stack
 from samebits.tracing.rules.reductions import reduce
 from samebits.tracing.rules.shapes import moveaxis
 from samebits.tracing.selection import Selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.storage import Windowed
-from samebits.tracing.tracer import integers, lift, node_as
+from samebits.tracing.tracer import integers, lift, node_as, result
 
 
-@rule(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+def _common_type(x: Any, y: Any) -> Type:
+    return element_type(np.result_type(lift(x).dtype, lift(y).dtype))
+
+
+def _ufunc_type(x: Any, y: Any, dtype: Any = None) -> Type:
+    """That of the products which are ufuncs. They have no loop for bf16, which becomes f32."""
+    dtypes = lift(x).dtype, lift(y).dtype
+    return loop_types(np.matmul, dtypes, None if dtype is None else np.dtype(dtype), "same_kind")[-1]
+
+
+def chained(x1: Any, x2: Any, type_: Type | None = None) -> Any:
+    """The matrix product, in the given type or else in the operands' common one."""
     b, x, y = builder(), lift(x1), lift(x2)
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
         raise ValueError(f"the shapes {x.shape} and {y.shape} do not fit a matrix product")
-    type_ = element_type(np.result_type(x.dtype, y.dtype) if dtype is None else dtype)
+    type_ = type_ or _common_type(x, y)
     working = F32 if type_.kind == "h" else I32 if type_ is BOOL else type_
     left, right = (b.cast(node_as(each, type_), working) for each in (x, y))
     product = b.matmul(
@@ -37,17 +49,40 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
         right if y.ndim > 1 else b.index(right, slice(None), None),
     )
     shape = product.shape[:-2] + x.shape[-2:-1] + (y.shape[-1:] if y.ndim > 1 else ())
-    return deliver(b.cast(b.reshape(product, shape), type_), out)
+    return result(b.cast(b.reshape(product, shape), type_))
+
+
+def summed(x: Any, y: Any, type_: Type | None = None) -> Any:
+    """The dot products along the last axes, in the given type or else in the operands' common one."""
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError(f"vectors of {x.shape[-1]} and {y.shape[-1]} elements have no dot product")
+    type_ = type_ or _common_type(x, y)
+    products = apply(np.multiply, x, y, dtype=(F32 if type_.kind == "h" else type_).dtype)
+    return reduce("add", products, -1, products.dtype).astype(type_.dtype, copy=False)
+
+
+@rule(np.matmul, np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+    return deliver(chained(x1, x2, _ufunc_type(x1, x2, dtype)).node, out)
 
 
 @rule(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
+def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
     x, y = (moveaxis(each, axis, -1) for each in (x1, x2))
-    if x.shape[-1] != y.shape[-1]:
-        raise ValueError(f"vectors of {x.shape[-1]} and {y.shape[-1]} elements have no dot product")
-    dtype = np.result_type(x.dtype, y.dtype)
-    products = apply(np.multiply, x, y, dtype=np.float32 if element_type(dtype).kind == "h" else dtype)
-    return reduce("add", products, -1, products.dtype, out).astype(dtype, copy=False)
+    return deliver(summed(x, y, _ufunc_type(x, y)).node, out)
+
+
+def _matvec(x1: Any, x2: Any, /) -> Any:
+    return matmul(lift(x1)[..., :, :], lift(x2)[..., :, None])[..., 0]
+
+
+def _vecmat(x1: Any, x2: Any, /) -> Any:
+    return matmul(lift(x1)[..., None, :], lift(x2)[..., :, :])[..., 0, :]
+
+
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    rule(np.matvec)(_matvec)
+    rule(np.vecmat)(_vecmat)
 
 
 @rule(np.tensordot, np.linalg.tensordot)
@@ -71,21 +106,31 @@ def _product(x: Any, y: Any, batch: int, inner: int) -> Any:
         x.reshape(*x.shape[:batch], *kept, k),
         y.reshape(*y.shape[:batch], *(1,) * (len(kept) - 1), k, n),
     )
-    product = matmul(left, right)
+    product = chained(left, right)
     return product.reshape(product.shape[:batch] + rows + columns)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if type(a) is Selection and type(b) is Selection and a.ndim == b.ndim == 1:
+        products = apply(np.multiply, a, b)
+        return reduce("add", products, 0, products.dtype)
+    a, b = lift(a), lift(b)
+    if not a.ndim or not b.ndim:
+        return apply(np.multiply, a.reshape(a.shape), b.reshape(b.shape))
+    if a.ndim == b.ndim == 1:
+        return summed(a, b)
+    return chained(a, b) if b.ndim < 3 else tensordot(a, b, (-1, -2))
 
 
 @rule(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    if type(a) is Selection and type(b) is Selection and a.ndim == b.ndim == 1:
-        products = apply(np.multiply, a, b)
-        return reduce("add", products, 0, products.dtype, out)
-    a, b = lift(a), lift(b)
-    if not a.ndim or not b.ndim:
-        return apply(np.multiply, a.reshape(a.shape), b.reshape(b.shape), out=out)
-    if a.ndim == b.ndim == 1:
-        return vecdot(a, b, out)
-    return matmul(a, b, out) if b.ndim < 3 else deliver(tensordot(a, b, (-1, -2)).node, out)
+    product = _dot(a, b)
+    if out is None:
+        return product
+    if not destination(out).phantom().flags.c_contiguous:
+        raise ValueError("the `out` of np.dot must be C-contiguous")
+    stored = deliver(product.node, out, casting="no")
+    return stored if stored.ndim else product
 
 
 @rule(np.inner)
@@ -94,11 +139,16 @@ def _inner(a: Any, b: Any, /) -> Any:
     return dot(a, b.swapaxes(-1, -2) if b.ndim > 1 else b)
 
 
-rule(np.linalg.multi_dot)(lambda arrays: functools.reduce(dot, arrays))
-if hasattr(np, "matvec"):  # since NumPy 2.2
-    rule(np.matvec)(lambda x1, x2: matmul(x1, lift(x2)[..., None])[..., 0])
-    rule(np.vecmat)(lambda x1, x2: matmul(lift(x1)[..., None, :], x2)[..., 0, :])
-rule(np.vdot)(lambda a, b: vecdot(lift(a).ravel(), lift(b).ravel()))
+@rule(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    """From the left, whatever order would be cheapest."""
+    ndims = [lift(each).ndim for each in arrays]
+    if len(ndims) < 2 or (len(ndims) > 2 and (set(ndims[1:-1]) != {2} or not set(ndims) <= {1, 2})):
+        raise ValueError("np.linalg.multi_dot takes two matrices or more; the first and last may be vectors")
+    return functools.reduce(dot, arrays)
+
+
+rule(np.vdot)(lambda a, b: summed(lift(a).ravel(), lift(b).ravel()))
 rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None], lift(b).ravel(), out=out))
 
 
@@ -115,7 +165,7 @@ def _kron(a: Any, b: Any) -> Any:
     ndim = max(lift(a).ndim, lift(b).ndim)
     a, b = (lift(each)[(None,) * (ndim - lift(each).ndim)] for each in (a, b))
     blocks = a[(slice(None), None) * ndim] * b[(None, slice(None)) * ndim]
-    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+    return blocks.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)]) if ndim else blocks
 
 
 @rule(np.cross)
@@ -147,10 +197,13 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 @rule(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: int) -> Any:
+    a, n = lift(a), operator.index(n)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"an array of shape {a.shape} is not a square matrix")
     if n < 0:
         raise unsupported("`np.linalg.matrix_power` below 0")
     if n <= 1:
-        return lift(a) if n else np.zeros_like(lift(a)) + eye(lift(a).shape[-1], dtype=lift(a).dtype)
+        return a if n else np.zeros_like(a) + eye(a.shape[-1], dtype=a.dtype)
     half = _matrix_power(a, n // 2)
     return half @ half @ a if n % 2 else half @ half
 
@@ -161,10 +214,18 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
         raise ValueError('this takes two vectors that are not empty, and the mode "valid", "same" or "full"')
     if len(v) > len(a):
-        return _correlate(v, a, mode)[::-1]
+        return _correlate(v, a, mode)[::-1].copy()
     width = len(v)
-    margins = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1, width - 1)}[mode]
-    return vecdot(np.lib.stride_tricks.sliding_window_view(np.pad(a, margins), width), v)
+    before, after = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1,) * 2}[mode]
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, (before, after)), width)
+    sums = summed(windows, v)
+    if sums.type.is_float and (before or after):
+        # The padding must add nothing, but zero times an infinite weight is NaN.
+        for rows in (slice(before), slice(len(sums) - after, None)):
+            sources = arange(len(sums))[rows, None] + arange(width) - before
+            is_kept = (sources >= 0) & (sources < len(a)) | np.isfinite(v)
+            sums[rows] = summed(windows[rows], choose(is_kept, v, v.dtype.type(0)))
+    return sums
 
 
 @rule(np.convolve)
@@ -187,6 +248,8 @@ def _labels(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
             raise ValueError(f"the subscripts {term!r} do not fit an operand of shape {array.shape}")
     if not arrow:
         wanted = "..." + "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
+    if widest and "..." not in wanted:
+        raise ValueError("the operands have axes for `...`, which the result's subscripts lack")
     wanted = wanted.replace("...", "".join(spare[:widest][::-1]))
     if len(set(wanted)) < len(wanted) or not set(wanted) <= set("".join(terms)):
         raise ValueError(f"the result's subscripts {wanted!r} repeat, or are no operand's")
@@ -239,17 +302,25 @@ def _einsum(
     dtype: Any = None,
     optimize: Any = False,
     order: Any = "K",
+    casting: Any = "safe",
 ) -> Any:
     """Operands are contracted from the left, whatever `optimize` says."""
     if not isinstance(subscripts, str):
         raise unsupported("`np.einsum` with lists for subscripts", 'pass a string, such as "ij,jk->ik"')
     arrays = [lift(each) for each in operands]
     terms, wanted = _labels(subscripts, arrays)
-    dtype = np.result_type(*(each.dtype for each in arrays)) if dtype is None else dtype
+    if dtype is None:
+        dtype = np.result_type(
+            *(each.dtype for each in arrays), *([] if out is None else [destination(out).dtype])
+        )
+    for each in arrays:
+        require_cast(each.dtype, np.dtype(dtype), casting)
     array, term = arrays[0].astype(dtype, copy=False), terms[0]
     for at in range(1, len(arrays)):
         array, term = _contracted(
             array, term, arrays[at].astype(dtype), terms[at], wanted + "".join(terms[at + 1 :])
         )
     array = _arranged(*_summed(array, term, wanted), wanted)
-    return array if wanted and out is None else deliver(array.node, out)
+    if not wanted or out is not None:
+        return deliver(array.node, out, casting)
+    return array if array.storage is arrays[0].storage else asarray(array, order=order)

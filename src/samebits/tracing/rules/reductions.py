@@ -1,8 +1,9 @@
-"""Reductions and statistics. Floats combine by the tree of `sb.ops`."""
+"""Reductions. Floats combine by the tree of `sb.ops`."""
 
 from __future__ import annotations
 
 import math
+import operator
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,23 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.errors import LaunchError
 from samebits.ir.ops import identity
-from samebits.ir.types import BOOL, F32, F64, I64, U64, Type
+from samebits.ir.types import BOOL, F32, I64, U64, Type
 from samebits.tape.nodes import Complaint
 from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import RULES, rule
-from samebits.tracing.rules.elementwise import apply, choose, deliver
+from samebits.tracing.registry import call, rule
+from samebits.tracing.rules.checks import (
+    converted,
+    destination,
+    one_number,
+    require,
+    require_cast,
+    where_mask,
+)
+from samebits.tracing.rules.elementwise import NO_VALUE, apply, choose, deliver, loop_types
 from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import builder, element_type
-from samebits.tracing.tracer import integers, lift, node_as
+from samebits.tracing.storage import strides_like
+from samebits.tracing.tracer import WEAK, Tracer, integers, lift, node_as
 
 COMBINERS = {
     "add": "add",
@@ -33,17 +43,40 @@ COMBINERS = {
     "bitwise_xor": "xor",
 }
 _EMPTY = Complaint(LaunchError, "the mask selects nothing, so there is no extreme", "pass initial=")
-_NO_VALUE = np._NoValue
 
 
-def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(integers(axis), ndim)
 
 
-def total_type(op: str, type_: Type, dtype: Any) -> Type:
+def lines_of(a: Any, axes: tuple[int, ...]) -> Any:
+    """With one first axis in place of `axes`."""
+    moved = np.moveaxis(a, axes, range(len(axes)))
+    return moved.reshape(math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])
+
+
+def total_type(op: str, type_: Type, dtype: Any, out: Any = None) -> Type:
     if dtype is not None:
         return element_type(dtype)
-    return type_ if type_.is_float or op not in ("add", "mul") else U64 if type_.kind == "u" else I64
+    if op not in ("add", "mul"):
+        return type_
+    if out is not None and destination(out).type.is_float and destination(out).type.bits >= 32:
+        return element_type(np.promote_types(type_.dtype, destination(out).dtype))
+    return type_ if type_.is_float else U64 if type_.kind == "u" else I64
+
+
+def combiner(ufunc: np.ufunc, method: str, array: Any, dtype: Any) -> tuple[str, Any]:
+    """The operation and the `dtype` with which a ufunc folds."""
+    name = ufunc.__name__
+    if name not in COMBINERS:
+        raise unsupported(f"`np.{name}.{method}`", "write the recurrence with sb.sweep")
+    if name.startswith("logical"):
+        if dtype is not None and np.dtype(dtype) != bool:
+            raise TypeError(f"np.{name} gives bools, not {np.dtype(dtype)}")
+        return COMBINERS[name], bool
+    given = array_or_selection(array).dtype if dtype is None else np.dtype(dtype)
+    loop_types(ufunc, (given, given), None, "same_kind")
+    return COMBINERS[name], dtype
 
 
 def reduce(
@@ -57,8 +90,8 @@ def reduce(
     where: Any = True,
 ) -> Any:
     b, a = builder(), array_or_selection(a)
-    axes, keepdims = _axes(axis, a.ndim), keepdims is not _NO_VALUE and keepdims
-    type_ = total_type(op, element_type(a.dtype), dtype)
+    axes, keepdims = axes_of(axis, a.ndim), keepdims is not NO_VALUE and keepdims
+    type_ = total_type(op, element_type(a.dtype), dtype, out)
     working, is_extreme = F32 if type_.kind == "h" else type_, op.endswith(("min", "max"))
     neutral = identity(
         {"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op.removeprefix("arg"), working
@@ -66,7 +99,8 @@ def reduce(
     count = None
     if type(a) is Selection:
         if a.axis in axes:
-            count, a = a.count, a.astype(working.dtype)
+            count, selection = a.count, a
+            a = a.astype(type_.dtype).astype(working.dtype)
             minds_order = op.startswith("arg") or (working.is_float and not is_extreme)
             a = a.packed(neutral) if minds_order else a.filled(neutral)
         elif min(axes, default=0) > a.axis and out is None and initial is None and where is True:
@@ -83,37 +117,64 @@ def reduce(
         if count is not None:
             b.check(count.node, (count > 0).node, _EMPTY)
     if where is not True:
-        node = b.op("select", np.broadcast_to(lift(where), a.shape).node, node, neutral)  # type: ignore[attr-defined]
+        where = np.broadcast_to(where_mask(where), a.shape)
+        node = b.op("select", where.node, node, neutral)
     node = b.reduce(op, node, axes)
-    if op == "add" and type_.is_float and (count is not None or where is not True):
-        count = reduce("or", np.broadcast_to(lift(where), a.shape), axes) if count is None else count
-        node = b.op("select", node_as(count, BOOL), node, 0)
+    if op == "add" and type_.is_float:  # the sum of nothing is +0
+        if count is not None:
+            node = b.op("select", node_as(count, BOOL), node, 0)
+        if where is not True:
+            node = b.op("select", reduce("or", where, axes).node, node, 0)
+    if op.startswith("arg") and count is not None and selection.axis and len(axes) > 1:
+        after = math.prod(a.shape[selection.axis + 1 :])  # the padding behind each row does not count
+        row, within = divmod(Tracer(node), a.shape[selection.axis] * after)
+        node = (row * count * after + within).node
     if initial is not None:
-        node = b.op(
-            {"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op, node_as(initial, working), node
-        )
-    if keepdims:
-        node = b.reshape(node, tuple(1 if each in axes else extent for each, extent in enumerate(a.shape)))
-    return deliver(node if op.startswith("arg") else b.cast(node, type_), out, casting="unsafe")
+        start = converted(one_number(initial, "`initial`"), working, is_item=True)
+        node = b.op({"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op, start, node)
+    kept = [each for each in range(a.ndim) if keepdims or each not in axes]
+    shape = tuple(1 if each in axes else a.shape[each] for each in kept)
+    node = b.reshape(node, shape) if keepdims else node
+    made = deliver(node if op.startswith("arg") else b.cast(node, type_), out, casting="unsafe")
+    if out is None and a.layout and not op.startswith("arg"):
+        made.layout = strides_like(shape, [(shape, tuple(a.layout[each] for each in kept))])
+    return made
 
 
 rule(np.sum)(partial(reduce, "add"))
 rule(np.prod)(partial(reduce, "mul"))
 
 
-def _without_dtype(op: str, dtype: Any = None) -> Any:
-    def reduction(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, **options: Any) -> Any:
-        return reduce(op, a, axis, dtype, out, keepdims, **options)
+def _extreme(
+    op: str,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    return reduce(op, a, axis, None, out, keepdims, initial, where)
 
-    return reduction
+
+def _position(op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    if out is not None:
+        require_cast(destination(out).dtype, I64.dtype, "safe")
+    return reduce(op, a, axis if axis is None else operator.index(axis), None, out, keepdims)
 
 
-rule(np.min, np.amin)(_without_dtype("min"))
-rule(np.max, np.amax)(_without_dtype("max"))
-rule(np.argmin)(_without_dtype("argmin"))
-rule(np.argmax)(_without_dtype("argmax"))
-rule(np.any)(_without_dtype("or", bool))
-rule(np.all)(_without_dtype("and", bool))
+def _truth(
+    op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    return reduce(op, a, axis, bool, out, keepdims, where=where)
+
+
+rule(np.min, np.amin)(partial(_extreme, "min"))
+rule(np.max, np.amax)(partial(_extreme, "max"))
+rule(np.argmin)(partial(_position, "argmin"))
+rule(np.argmax)(partial(_position, "argmax"))
+rule(np.any)(partial(_truth, "or"))
+rule(np.all)(partial(_truth, "and"))
 
 
 @rule(np.count_nonzero)
@@ -123,77 +184,18 @@ def _count_nonzero(a: Any, axis: Any = None, out: Any = None, keepdims: bool = F
 
 @rule(np.ptp)
 def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    return apply(np.subtract, *(reduce(op, a, axis, keepdims=keepdims) for op in ("max", "min")), out=out)
+    spread = apply(np.subtract, *(reduce(op, a, axis, keepdims=keepdims) for op in ("max", "min")))
+    return spread if out is None else deliver(spread.node, out)
 
 
 @rule("ufunc.reduce")
 def _ufunc_reduce(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, *args: Any, **options: Any
 ) -> Any:
-    name = ufunc.__name__
-    if name in ("fmin", "fmax") and dtype is None:
-        return RULES[np.nanmin if name == "fmin" else np.nanmax](array, axis, *args, **options)
-    if name not in COMBINERS:
-        raise unsupported(f"`np.{name}.reduce`", "write the recurrence with sb.sweep")
-    return reduce(
-        COMBINERS[name], array, axis, bool if name.startswith("logical") else dtype, *args, **options
-    )
-
-
-def _terms(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
-    if where is True:
-        return math.prod(a.shape[each] for each in _axes(axis, a.ndim))
-    return reduce("add", np.broadcast_to(lift(where), a.shape), axis, keepdims=keepdims)
-
-
-def _mean_types(a: Any, dtype: Any) -> tuple[Type, Type]:
-    """The type to work in, and that of the result."""
-    type_ = element_type(a.dtype if dtype is None else dtype)
-    type_ = type_ if type_.is_float or dtype is not None else F64
-    return F32 if type_.kind == "h" else type_, type_
-
-
-def _quotient(total: Any, count: Any, type_: Type, out: Any) -> Any:
-    quotient = (total / count).astype(type_.dtype)
-    return quotient if out is None else deliver(quotient.node, out, casting="unsafe")
-
-
-@rule(np.mean)
-def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-) -> Any:
-    working, type_ = _mean_types(a := array_or_selection(a), dtype)
-    total = reduce("add", a, axis, working.dtype, None, keepdims, where=where)
-    return _quotient(total, _terms(a, axis, keepdims, where), type_, out)
-
-
-@rule(np.var)
-def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
-    *,
-    where: Any = True,
-    mean: Any = None,
-    correction: Any = 0,
-) -> Any:
-    working, type_ = _mean_types(a := array_or_selection(a), dtype)
-    deviations = a - (_mean(a, axis, working.dtype, keepdims=True, where=where) if mean is None else mean)
-    total = reduce("add", deviations * deviations, axis, working.dtype, None, keepdims, where=where)
-    freedom = _terms(a, axis, keepdims, where) - ddof - correction
-    return _quotient(total, freedom * (freedom > 0), type_, out)
-
-
-@rule(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any) -> Any:
-    return np.sqrt(var(a, axis, dtype, None, *args, **options), out=out)
-
-
-def _skipping_nans(function: Any) -> Any:
-    return lambda a, *args, **options: function(a, *args, where=~np.isnan(lift(a)), **options)
+    if ufunc in (np.fmin, np.fmax) and dtype is None:
+        return call(np.nanmin if ufunc is np.fmin else np.nanmax, array, axis, *args, **options)
+    op, dtype = combiner(ufunc, "reduce", array, dtype)
+    return reduce(op, array, axis, dtype, *args, **options)
 
 
 def _nan_extreme(
@@ -203,72 +205,44 @@ def _nan_extreme(
     if not a.type.is_float:
         return reduce(op, a, axis, None, out, keepdims)
     extreme = reduce(op, choose(np.isnan(a), fill, a), axis, keepdims=keepdims)
-    return deliver(choose(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, extreme).node, out)
+    return deliver(
+        choose(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, extreme).node, out, "unsafe", [extreme]
+    )
 
 
-rule(np.nansum)(_skipping_nans(partial(reduce, "add")))
-rule(np.nanprod)(_skipping_nans(partial(reduce, "mul")))
-rule(np.nanmean)(_skipping_nans(_mean))
-rule(np.nanvar)(_skipping_nans(var))
-rule(np.nanstd)(_skipping_nans(std))
-rule(np.nanargmin)(lambda a, *args, **options: np.argmin(np.fmin(lift(a), np.inf), *args, **options))
-rule(np.nanargmax)(lambda a, *args, **options: np.argmax(np.fmax(lift(a), -np.inf), *args, **options))
+def skipping_nans(function: Any) -> Any:
+    def skipping(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
+        is_number = ~np.isnan(lift(a))
+        return function(
+            a, *args, where=is_number if where is True else is_number & where_mask(where), **options
+        )
+
+    return skipping
+
+
+def _nan_position(
+    op: str, fill: float, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    a = lift(a)
+    if a.type.is_float:
+        why, fix = f"np.nan{op} found only NaN{{element}}", "leave out what has no number, or fill it first"
+        require(~np.isnan(a).all(axis), why, fix)
+        a = choose(np.isnan(a), fill, a)
+    return _position(op, a, axis, out, keepdims=keepdims)
+
+
+rule(np.nansum)(skipping_nans(partial(reduce, "add")))
+rule(np.nanprod)(skipping_nans(partial(reduce, "mul")))
+rule(np.nanargmin)(partial(_nan_position, "argmin", np.inf))
+rule(np.nanargmax)(partial(_nan_position, "argmax", -np.inf))
 rule(np.nanmin)(partial(_nan_extreme, "min", np.inf))
 rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 
 
-@rule(np.average)
-def _average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
-    if type(a) is Selection and axis is None and not returned:
-        weights = np.ones_like(a) if weights is None else weights
-        products = a * weights
-        return np.sum(products) / np.sum(weights, dtype=products.dtype)
-    a = lift(a)
-    weights = np.ones_like(a) if weights is None else lift(weights)
-    if weights.shape != a.shape:
-        if axis is None or weights.shape != (a.shape[axis],):
-            raise ValueError(f"weights of shape {weights.shape} fit neither the shape {a.shape} nor its axis")
-        weights = np.moveaxis(weights[(..., *(None,) * (a.ndim - 1))], 0, axis)
-    dtype = np.result_type(a.dtype, weights.dtype, *(() if a.type.is_float else (float,)))
-    scale = reduce("add", weights, axis, dtype, keepdims=keepdims)
-    average = reduce("add", np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
-    return (average, np.broadcast_to(scale, average.shape).copy()) if returned else average
-
-
-@rule(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = array_or_selection(x)
-    x = x if x.dtype.kind in "fV" else x.astype(float)
-    axes = _axes(axis, x.ndim)
-    if ord is None or (ord == 2 and len(axes) == 1) or (ord == "fro" and len(axes) == 2):
-        return np.sqrt(reduce("add", x * x, axes, keepdims=keepdims))
-    if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
-        sums = reduce("add", abs(x), axes[abs(ord) != 1], keepdims=True)
-        return reduce("max" if ord > 0 else "min", sums, axes, keepdims=keepdims)
-    if len(axes) != 1 or isinstance(ord, str):
-        raise unsupported(f"`np.linalg.norm` with ord={ord!r} over {len(axes)} axes")
-    if abs(ord) == np.inf:
-        return reduce("max" if ord > 0 else "min", abs(x), axes, keepdims=keepdims)
-    total = reduce("add", abs(x) ** ord if ord else (x != 0).astype(x.dtype), axes, keepdims=keepdims)
-    return total if ord in (0, 1) else total ** (1 / ord)
-
-
-@rule(np.linalg.vector_norm)
-def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    axes = _axes(axis, (x := lift(x)).ndim)
-    lines = np.moveaxis(x, axes, range(len(axes)))
-    norms = _norm(lines.reshape(-1, *lines.shape[len(axes) :]), ord, 0)
-    return np.expand_dims(norms, axes) if keepdims else norms
-
-
-rule(np.linalg.matrix_norm)(lambda x, /, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims))
-
-
 @rule("`scipy.special.logsumexp`")
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    top = reduce("max", lift(a), axis, keepdims=True)
+    a = lift(a) if lift(a).type.is_float else lift(a).astype(float)
+    top = reduce("max", a, axis, keepdims=True)
     top = choose(np.isfinite(top), top, 0)
     total = np.log(reduce("add", np.exp(a - top), axis, keepdims=keepdims))
     return total + top.reshape(total.shape)
@@ -304,25 +278,8 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 
 @rule(np.array_equal)
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    a, b = lift(a1), lift(a2)
+    a: Any = lift(a1)
+    b: Any = lift(a2)
     if a.shape != b.shape:
         return False
-    return np.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
-
-
-@rule(np.cov)
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
-    arrays = [lift(each).astype(float) for each in (m, y) if each is not None]
-    rows: Any = np.vstack([each if rowvar else each.T for each in arrays])
-    rows = rows - _mean(rows, 1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return ((rows @ rows.T) * (1 / freedom if freedom > 0 else np.inf)).squeeze()
-
-
-@rule(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    c = cov(x, y, rowvar)
-    if not c.ndim:
-        return c / c
-    spread = np.sqrt(np.diagonal(c))
-    return np.clip(c / spread[:, None] / spread, -1, 1)
+    return Tracer(((a == b) | (a != a) & (b != b) if equal_nan else a == b).all().node, WEAK)

@@ -12,27 +12,44 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from samebits.ir.types import I64
 from samebits.tape import windows
 from samebits.tape.nodes import Axis
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.creation import asarray, full
+from samebits.tracing.rules.elementwise import is_python_number
 from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import builder
-from samebits.tracing.storage import Picked, Reshaped, Windowed, packed_strides, phantom
-from samebits.tracing.tracer import Tracer, has_axes, integers, lift
+from samebits.tracing.storage import (
+    ReadOnly,
+    Reshaped,
+    Strided,
+    Windowed,
+    packed_strides,
+    phantom,
+    strides_like,
+)
+from samebits.tracing.tracer import SCALAR, Tracer, has_axes, integers, lift
 
 rule(np.shape)(lambda a: array_or_selection(a).shape)
 rule(np.ndim)(lambda a: array_or_selection(a).ndim)
-rule(np.size)(
-    lambda a, axis=None: array_or_selection(a).size if axis is None else array_or_selection(a).shape[axis]
-)
+
+
+@rule(np.size)
+def _size(a: Any, axis: Any = None) -> Any:
+    a = array_or_selection(a)
+    return a.size if axis is None else math.prod(a.shape[each] for each in normalize_axis_tuple(axis, a.ndim))
+
+
+def _read_only(view: Tracer) -> Tracer:
+    view = view.through(ReadOnly(), view.shape, view.layout)
+    view.is_writable = False
+    return view
 
 
 @rule(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Tracer:
-    a = lift(a)
+    a = asarray(a) if is_python_number(a) else lift(a)
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(integers(axes), a.ndim)
     if len(order) != a.ndim:
         raise ValueError(f"the axes {order} do not match an array of shape {a.shape}")
@@ -85,9 +102,11 @@ def ravel(a: Any, order: str = "C") -> Any:
     if type(a) is Selection and a.ndim == 1:
         return a
     a = lift(a)
+    if order not in (None, "C", "F", "A", "K"):
+        raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
     if order == "K":
-        strides = a.phantom().strides
-        a = transpose(a, sorted(range(a.ndim), key=lambda axis: -abs(strides[axis])))
+        strides = strides_like(a.shape, [(a.shape, a.phantom().strides)]) or packed_strides(a.shape)
+        a = transpose(a, sorted(range(a.ndim), key=lambda axis: -strides[axis]))
     elif order == "F" or (order == "A" and a.phantom().flags.fnc):
         a = transpose(a)
     return reshape(a, -1, copy=None if a.phantom().flags.c_contiguous else True)
@@ -95,7 +114,8 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 @rule(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Tracer:
-    return reshape(a, phantom(lift(a).shape, None).squeeze(axis).shape)
+    shape = phantom(lift(a).shape, None).squeeze(axis).shape
+    return lift(a) if lift(a).kind is SCALAR else reshape(a, shape)
 
 
 @rule(np.expand_dims)
@@ -187,11 +207,9 @@ rule(np.ndenumerate)(lambda arr: ((index, lift(arr)[index]) for index in np.ndin
 
 @rule(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tracer:
-    array, shape = lift(array), integers(shape)
+    array, shape = asarray(lift(array)), integers(shape)
     np.broadcast_to(phantom(array.shape, None), shape)
-    view: Tracer = array.through(Windowed(windows.of_broadcast(array.shape, shape), shape), shape)
-    view.is_writable = False
-    return view
+    return _read_only(array.through(Windowed(windows.of_broadcast(array.shape, shape), shape), shape))
 
 
 @rule(np.broadcast_arrays)
@@ -204,7 +222,9 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tracer, ...]:
 @rule(np.broadcast)
 def _broadcast(*args: Any) -> Any:
     shape = np.broadcast_shapes(*(lift(each).shape for each in args))
-    return SimpleNamespace(shape=shape, ndim=len(shape), size=math.prod(shape))
+    return SimpleNamespace(
+        shape=shape, ndim=len(shape), nd=len(shape), numiter=len(args), size=math.prod(shape)
+    )
 
 
 @rule(np.diagonal)
@@ -212,9 +232,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     shape, last = phantom(a.shape, None).diagonal(offset, -2, -1).shape, a.ndim - 2
     window = (*windows.whole(shape[:-1]), Axis(max(-offset, 0), 1, last), Axis(max(offset, 0), 1, last))
-    view: Tracer = a.through(Windowed(window, shape), shape)
-    view.is_writable = False
-    return view
+    return _read_only(a.through(Windowed(window, shape), shape))
 
 
 rule(np.linalg.diagonal)(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
@@ -236,23 +254,23 @@ rule(np.diagflat)(lambda v, k=0: _diag(ravel(lift(v)), k))
 
 
 @rule(np.lib.stride_tricks.sliding_window_view)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tracer:
-    b, x, widths = builder(), lift(x), integers(window_shape)
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Tracer:
+    x, widths = lift(x), integers(window_shape)
     shape = np.lib.stride_tricks.sliding_window_view(phantom(x.shape, None), widths, axis).shape
-    walks = [b.iota(extent, len(shape) - 1 - each) for each, extent in enumerate(shape)]
-    indices = walks[: x.ndim]
-    for along, walk in zip(range(x.ndim) if axis is None else integers(axis), walks[x.ndim :], strict=True):
-        indices[along] = b.op("add", indices[along], walk)
-    view: Tracer = x.through(Picked(tuple(indices)), shape)
-    view.is_writable = False
-    return view
+    own = range(x.ndim)
+    walked = (*own, *(own if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)))
+    step = Strided(tuple(tuple(int(each == source) for each in walked) for source in own), shape)
+    view: Tracer = x.through(step, shape, step.strides(x.layout or packed_strides(x.shape)))
+    return view if writeable else _read_only(view)
 
 
 @rule(np.lib.stride_tricks.as_strided)
 def _as_strided(
     x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
 ) -> Any:
-    b, x = builder(), lift(x)
+    x = lift(x)
     shape = x.shape if shape is None else integers(shape)
     strides = x.strides if strides is None else integers(strides)
     steps = [stride // x.itemsize for stride in strides]
@@ -266,9 +284,5 @@ def _as_strided(
         raise unsupported(
             "`as_strided`, but for elements of a C-contiguous array,", "use sliding_window_view"
         )
-    index = b.constant(0, I64, shape)
-    for axis, (step, extent) in enumerate(zip(steps, shape, strict=True)):
-        index = b.op("add", index, b.op("mul", b.iota(extent, len(shape) - 1 - axis), step))
-    view = reshape(x, -1).through(Picked((index,)), shape, tuple(steps))
-    view.is_writable &= writeable
-    return view
+    view = reshape(x, -1).through(Strided((tuple(steps),), shape), shape, tuple(steps))
+    return view if writeable else _read_only(view)
