@@ -1,5 +1,6 @@
 import copy
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from samebits.runtime.launch import intercept, submit
 
 KEYS = [
     1,
-    (-1, 2, 3),
+    (-1, 2, 3, ...),
     np.s_[::-1],
     np.s_[1:, ::2, -2::-3],
     np.s_[..., 1],
@@ -68,6 +69,67 @@ def test_assignment_overlaps_and_broadcasts_as_in_numpy(pair, route, target, sou
     array[target] = array[source]
     host[target] = host[source]
     same(array, host)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "a[0], a[1] = a[1], a[0]",
+        "kept = [a[1], *a, max(a), a[a.argmax()], a[2, ...][()]]; a[:] = 0",
+        "random.Random(0).shuffle(a)",
+        "x = a[0]; x += 1; a[1] += x; a /= a[3]; kept = [x]",
+        "x = a[0, ...]; x += 1; y = a[1:2].squeeze(); y *= 3",
+        "x = a.sum(); kept = [x]; x /= 2; kept.append(x); x -= a; kept.append(x)",
+        "x = sb.jit(np.max)(a); kept = [x]; x += 1",
+        "x = a[0].copy(); kept = [x]; x += 1",
+        "x = a[0, ...].copy(); kept = [x]; x += 1",
+        "kept = [np.bool_(3 in a.reshape(2, 2)), np.bool_(7 in a)]",
+    ],
+)
+def test_an_element_or_a_result_behaves_as_numpys_scalar(device, route, program):
+    outcomes = []
+    for array in (np.arange(1.0, 5), sb.arange(1.0, 5, device=device)):
+        scope = {"a": array, "kept": [], "np": np, "random": random, "sb": sb}
+        exec(program, scope)
+        outcomes.append([each.tolist() for each in (array, *scope["kept"])])
+    assert outcomes[0] == outcomes[1]
+
+
+@sb.kernel
+def add_to(total, step):
+    total[()] += step
+
+
+def test_a_write_to_an_element_s_copy_is_refused(device):
+    array = sb.zeros(2, device=device)
+    with pytest.raises(sb.LaunchError, match=r"array\[i, \.\.\.\]"):
+        add_to.launch(array[1], 5.0, threads=1)
+    with pytest.raises(sb.LaunchError, match=r"array\[i, \.\.\.\]"):
+        array[1].fill(5)
+    add_to.launch(array[1, ...], 5.0, threads=1)
+    assert array.tolist() == [0, 5]
+
+
+def test_a_plan_takes_elements_at_each_run(device):
+    array = sb.asarray([1.0, 2.0, 10.0], device=device)
+    total = array.min()
+    with sb.record() as plan:
+        assert float(array[2]) == 10
+        first = array[0]
+        array[0], array[1] = array[1], first
+        total += first
+        with pytest.raises(sb.Error):
+            array[0].item()
+    assert first.item() == 1
+    plan.run(times=3)
+    assert (array.tolist(), total.item()) == ([2, 1, 10], 1 + 1 + 2 + 1)
+
+
+def test_a_write_to_a_gpu_array_s_host_copy_is_refused(cuda):
+    array = sb.zeros(2, device=cuda)
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(array)[0] = 1
+    assert np.array(array).flags.writeable and array.numpy().flags.writeable
 
 
 def test_assignment_from_the_host(pair, route):

@@ -19,7 +19,9 @@ from samebits.interchange import is_array as is_array
 from samebits.ir.float_mode import default_float_mode
 from samebits.runtime import copying, cuda_interface, devices, dlpack, views
 from samebits.runtime.distributed import Distributed
+from samebits.runtime.launch import HANDLER, handled_by
 from samebits.runtime.methods import NumpyMethods
+from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
@@ -40,13 +42,19 @@ else:  # at run time the base is plain `ArrayAnnotation`
 class Array(_Annotation[_Element], NumpyMethods):
     """An array on a device. Make one with `sb.asarray`, `sb.zeros`, `sb.full` or `sb.arange`.
 
-    Every operator and ufunc arrives at `__array_ufunc__`.
+    Every operator and ufunc arrives at `__array_ufunc__`. Where NumPy gives a scalar, as for an element or a
+    sum, the result is a 0-d array that behaves as one: it shares no memory, and `+=` makes a new one.
     """
 
-    __slots__ = ("__weakref__", "_key", "_place", "_value", "_view")
+    __slots__ = ("__weakref__", "_is_result", "_key", "_place", "_source", "_value", "_view")
 
-    def __init__(self, view: View, place: str, address: int | None = None) -> None:
-        """`address` is that of a `DeviceView`, if the caller has it at hand."""
+    def __init__(self, view: View, place: str, address: int | None = None, is_result: bool = True) -> None:
+        """`address` is that of a `DeviceView`, if the caller has it at hand.
+
+        A result is what was computed, as opposed to a view or to memory that the user asked for.
+        """
+        self._is_result = is_result
+        self._source: View | None = None  # of an element that was taken while a plan was being recorded
         self._view = view
         self._place = place  # the device's name: a worker count belongs to a call, not to memory
         is_remote = isinstance(view, views.DeviceView)
@@ -95,13 +103,16 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     # Views
 
+    def _beside(self, view: View) -> Array:
+        return Array(view, self._place, is_result=False)
+
     @property
     def T(self) -> Array:
-        return Array(self._view.T, self._place)
+        return self._beside(self._view.T)
 
     def transpose(self, *axes: Any) -> Array:
         try:
-            return Array(self._view.transpose(*axes), self._place)
+            return self._beside(self._view.transpose(*axes))
         except (TypeError, ValueError) as error:
             why = f"cannot transpose an array of shape {self.shape}: {error}"
             raise LaunchError(why, caller_span(), "name each axis once") from None
@@ -114,7 +125,7 @@ class Array(_Annotation[_Element], NumpyMethods):
             fix = f"give whole extents whose product is {self.size}; one of them may be -1"
             raise LaunchError(str(error), caller_span(), fix) from None
         try:
-            return Array(self._view.reshape(wanted, copy=False), self._place)
+            return self._beside(self._view.reshape(wanted, copy=False))
         except ValueError:
             return self.copy().reshape(wanted)
 
@@ -127,15 +138,34 @@ class Array(_Annotation[_Element], NumpyMethods):
     def view(self, dtype: Any) -> Array:
         """The same bytes as another type."""
         try:
-            return Array(self._view.view(checked_dtype(dtype)), self._place)
+            return self._beside(self._view.view(checked_dtype(dtype)))
         except ValueError as error:
             raise LaunchError(str(error), caller_span(), "view a `.copy().reshape(-1)` instead") from None
 
     def __getitem__(self, key: Any) -> Any:
-        """As in NumPy, a view unless the key has arrays. One element is a 0-d array."""
+        """As in NumPy, a view unless the key has arrays or names one element."""
         if _is_advanced(key):
             return _eager().getitem(self, key)
-        return Array(self._select(key), self._place)
+        view = self._select(key)
+        if view.ndim or key is ... or (isinstance(key, tuple) and any(part is ... for part in key)):
+            return self._beside(view)
+        return self._element(view)
+
+    def _element(self, view: View) -> Array:
+        """A copy. It is read-only, since a kernel that wrote to it would not change this array."""
+        is_plain = not isinstance(view, views.DeviceView) and HANDLER.get() is None
+        value = view.copy() if is_plain else copying.copy_of(view, view.dtype, self.device)
+        source = None
+        if RECORDER.get():  # each run copies it again, but it has a value before the first too
+            with handled_by(None):
+                copying.assign(value, source := view, self.device)
+        value.setflags(write=False)
+        element = Array(value, self._place)
+        element._source = source
+        return element
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
 
     def __len__(self) -> int:
         return len(self._view)
@@ -164,7 +194,7 @@ class Array(_Annotation[_Element], NumpyMethods):
             return
         target = self._select(key)
         if not views.is_writable(target) or views.is_broadcast(target):
-            raise LaunchError("the array is read-only", caller_span(), "assign to a `.copy()` of it")
+            raise LaunchError("the array is read-only", caller_span(), views.advice_to_write(self._view))
         source = view_of(value, "the value", self.dtype)
         while source.ndim > target.ndim and source.shape[0] == 1:
             source = source[0, ...]
@@ -185,7 +215,7 @@ class Array(_Annotation[_Element], NumpyMethods):
         dtype = checked_dtype(dtype)
         if not copy and dtype == self.dtype:
             return self
-        return Array(copying.copy_of(self._view, dtype, self.device), self._place)
+        return Array(copying.copy_of(self._view, dtype, self.device), self._place, is_result=self._is_result)
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -204,15 +234,19 @@ class Array(_Annotation[_Element], NumpyMethods):
         if views.accelerator_of(self._view):
             if copy is False:
                 raise ValueError(f"an array on {self._place} cannot become a NumPy array without a copy")
-            return np.asarray(self.numpy(), dtype)
+            host = self.numpy()
+            host.flags.writeable = bool(copy)  # what is written to it would not reach this array
+            return np.asarray(host, dtype)
         return np.array(copying.to_host(self._view).view(), dtype, copy=copy)
 
     def item(self) -> Any:
         if self.size != 1:
             why = f"an array of shape {self.shape} is not one value"
             raise LaunchError(why, caller_span(), "index one element first, or call `.numpy()`")
+        # The plan's own copy of an element is no reason to refuse to read it.
+        view = self._source if self._source is not None and RECORDER.get() else self._view
         with default_float_mode():  # widening must keep a subnormal
-            return copying.to_host(self._view).item()
+            return copying.to_host(view).item()
 
     @default_float_mode()
     def tolist(self) -> Any:
@@ -253,7 +287,16 @@ class Array(_Annotation[_Element], NumpyMethods):
         return _eager().apply_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return _eager().apply_function(function, args, keywords)
+        result = _eager().apply_function(function, args, keywords)
+        if self._view.size == 1 and type(result) is Array and views.overlap(result._view, self._view):
+            return result if result is self else self._beside(result._view)  # as from `np.squeeze`
+        return result
+
+    def _stands_for_a_scalar(self) -> bool:
+        if self._view.ndim or not self._is_result:
+            return False
+        # A plan that is being recorded can carry a value from run to run only in place.
+        return not (RECORDER.get() and views.is_writable(self._view))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_of(self._view)
@@ -270,6 +313,8 @@ class Array(_Annotation[_Element], NumpyMethods):
         if runs_backwards and sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
             # PyTorch would abort the process.
             raise BufferError("PyTorch has no negative strides: pass a `.copy()` of this reversed view")
+        if copy is None and self._stands_for_a_scalar() and not views.is_writable(self._view):
+            copy = True  # not every consumer takes read-only memory
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
             return dlpack.export((self.copy() if copy else self)._view, stream, max_version, bool(copy))
         if dl_device[0] != dlpack.CPU or copy is False:
@@ -289,7 +334,7 @@ def _is_advanced(key: Any) -> bool:
 
 
 def _restore(host: View, place: str) -> Array:
-    return Array(copying.copy_of(host, host.dtype, devices.device(place)), place)
+    return Array(copying.copy_of(host, host.dtype, devices.device(place)), place, is_result=False)
 
 
 def _basic_index(part: Any) -> Any:

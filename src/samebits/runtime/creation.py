@@ -39,16 +39,18 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
     is_made = not is_array(data) and RECORDER.get() is not None  # so each run of the plan must fill it
     if is_reachable and view.dtype == dtype and not copy and not is_made:
         is_same = isinstance(data, Array) and data._place == target.name
-        return data if is_same else Array(view.view(), target.name)
+        return data if is_same else Array(view.view(), target.name, is_result=False)
     if copy is False:
         why = f"the data cannot become an array of {dtype} on {target} without a copy"
         raise LaunchError(why, caller_span(), "leave out copy=False")
-    return Array(copying.copy_of(view, dtype, target), target.name)
+    return Array(copying.copy_of(view, dtype, target), target.name, is_result=False)
 
 
 def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
     target = devices.device(device)
-    array = Array(views.allocate(target, checked_shape(shape), checked_dtype(dtype)), target.name)
+    array = Array(
+        views.allocate(target, checked_shape(shape), checked_dtype(dtype)), target.name, is_result=False
+    )
     if HANDLER.get():  # it must see the fill as a launch
         array.fill(0)
     elif isinstance(target, Accelerator):
@@ -60,7 +62,7 @@ def full(shape: Size, fill_value: Any, dtype: Any = None, *, device: DeviceLike 
     """Without a dtype, the array takes that of `fill_value`, as in NumPy."""
     dtype = view_of(fill_value, "the fill value").dtype if dtype is None else checked_dtype(dtype)
     target = devices.device(device)
-    array = Array(views.allocate(target, checked_shape(shape), dtype), target.name)
+    array = Array(views.allocate(target, checked_shape(shape), dtype), target.name, is_result=False)
     array.fill(fill_value)
     return array
 

@@ -155,7 +155,7 @@ def check(launch: Launch) -> None:
                 "a broadcast view, whose elements share memory" if views.is_broadcast(view) else "read-only"
             )
             why = f"kernel `{name}` writes to `{buffer.name}`, which is {state}"
-            fix = "pass a copy, such as np.array(array) or sb.asarray(array, copy=True)"
+            fix = views.advice_to_write(view)
         elif (access := effects.atomic.get(buffer)) and not view.flags.aligned:
             why = f"kernel `{name}` uses atomics on `{buffer.name}`, whose elements are not aligned"
             fix = "pass an aligned copy, such as array.copy()"

@@ -17,8 +17,32 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def operator(self: Any, other: Any) -> Any:
+        return ufunc(self, other) if self._stands_for_a_scalar() else ufunc(self, other, out=(self,))
+
+    return operator
+
+
 class NumpyMethods(NDArrayOperatorsMixin):
     __slots__ = ()
+
+    def _stands_for_a_scalar(self) -> bool:
+        """If so, `x += y` leaves the value alone for whoever else holds it."""
+        return False
+
+    __iadd__ = _in_place(np.add)
+    __isub__ = _in_place(np.subtract)
+    __imul__ = _in_place(np.multiply)
+    __itruediv__ = _in_place(np.true_divide)
+    __ifloordiv__ = _in_place(np.floor_divide)
+    __imod__ = _in_place(np.remainder)
+    __ipow__ = _in_place(np.power)
+    __ilshift__ = _in_place(np.left_shift)
+    __irshift__ = _in_place(np.right_shift)
+    __iand__ = _in_place(np.bitwise_and)
+    __ixor__ = _in_place(np.bitwise_xor)
+    __ior__ = _in_place(np.bitwise_or)
 
     all = _method("all")
     any = _method("any")

@@ -122,6 +122,12 @@ def is_writable(view: View) -> bool:
     return bool(view.flags.num & _WRITEABLE)
 
 
+def advice_to_write(read_only: View) -> str:
+    if read_only.ndim == 0:
+        return "an element is a copy: to write to the array itself, take the view `array[i, ...]`"
+    return "use a copy, such as np.array(array) or sb.asarray(array, copy=True)"
+
+
 def is_broadcast(view: View) -> bool:
     """Whether an axis repeats one element."""
     axes = zip(view.shape, view.strides, strict=True)
