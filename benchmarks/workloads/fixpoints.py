@@ -34,7 +34,7 @@ def host_loop(start):
         changed[0] = 0
         one_pass.launch(current, following, changed, threads=ELEMENTS)
         current, following = following, current
-        if not changed[0].item():
+        if not changed.item():
             return current
 
 
