@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,6 +54,16 @@ def test_workers_resolve_in_order(monkeypatch):
         assert device_of(x, x).workers == device_of(x, x, device="cpu").workers == 1
         assert device_of(x, x, device=sb.device("cpu", workers=2)).workers == 2
         assert sb.device("cpu", cpu_target="host").workers == 1
+
+
+def test_a_worker_that_starts_during_a_recording_does_not_go_on_recording():
+    x = sb.zeros(2)
+    with ThreadPoolExecutor(1) as pool:
+        with sb.record():
+            pool.submit(int).result()
+            sb.zeros(2)
+        pool.submit(x.fill, 7).result()
+    assert x.tolist() == [7, 7]
 
 
 def test_a_with_block_belongs_to_its_thread_and_ends_with_an_exception():

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from samebits.context import context_variable
 from samebits.ir.nodes import Program
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ Origin = tuple[CodeType, int]
 Runner = Callable[[Sequence[Any], Origin], None]
 
 # The devices of the open `with` blocks, innermost first.
-ENTERED: ContextVar[tuple[Device, ...]] = ContextVar("samebits devices", default=())
+ENTERED: ContextVar[tuple[Device, ...]] = context_variable("samebits devices", default=())
 
 
 class Device(ABC):

@@ -18,6 +18,7 @@ from samebits.ode.model import Model
 from samebits.ode.progress import Pacer
 from samebits.ode.state import refuse
 from samebits.ode.stepping import Clock, Course, Progress, next_step
+from samebits.runtime import copying
 from samebits.runtime.array import Array
 from samebits.runtime.creation import asarray, zeros
 
@@ -169,7 +170,7 @@ class _Run:
         """The times, and then each field."""
         last = [array[: int(self.clock.row)] for array in (self._now.times, *self._now.outputs)]
         columns = map(self._joined, zip(*self._pages, last, strict=True)) if self._pages else last
-        return [np.asarray(column) if gives_numpy else column for column in columns]
+        return [copying.to_host(column._view) if gives_numpy else column for column in columns]
 
     def _joined(self, pages: tuple[Array, ...]) -> Array:
         whole = self._rows_of(pages[0][0], sum(map(len, pages)))

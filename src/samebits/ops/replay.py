@@ -17,6 +17,7 @@ import numpy as np
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device, Origin, Runner
+from samebits.context import context_variable
 from samebits.runtime import views
 from samebits.runtime.array import Array
 from samebits.runtime.distributed import first_distributed
@@ -28,8 +29,8 @@ from samebits.source import caller_frame
 Family = Literal["cpu", "gpu"]
 _Primitive = TypeVar("_Primitive", bound=Callable[..., Any])
 
-FORCED_FAMILY: ContextVar[Family | None] = ContextVar("samebits kernel family", default=None)
-LOG: ContextVar[Log | None] = ContextVar("samebits primitive's log", default=None)
+FORCED_FAMILY: ContextVar[Family | None] = context_variable("samebits kernel family", default=None)
+LOG: ContextVar[Log | None] = context_variable("samebits primitive's log", default=None)
 
 _MOST_ROUTES = 1024
 _BYTE = np.dtype(np.uint8)

@@ -23,6 +23,7 @@ from samebits.backends.protocol import (
     Runner,
     ScalarLayout,
 )
+from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
 from samebits.ir.float_mode import default_float_mode
@@ -57,7 +58,7 @@ class Launch(NamedTuple):
 
 Handler = Callable[[Launch], None]
 
-HANDLER: ContextVar[Handler | None] = ContextVar("samebits launch handler", default=None)
+HANDLER: ContextVar[Handler | None] = context_variable("samebits launch handler", default=None)
 
 
 def intercept(handler: Handler) -> Scope[None]:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.source import caller_span
 
@@ -39,7 +40,7 @@ class Recorder(Protocol):
         """See `guard_recording`."""
 
 
-RECORDER: ContextVar[Recorder | None] = ContextVar("samebits recorder", default=None)
+RECORDER: ContextVar[Recorder | None] = context_variable("samebits recorder", default=None)
 
 
 def guard_recording(is_current: Callable[[], bool], what: str) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.ir.types import Type
 from samebits.runtime import copying, views
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 MAX_OPERATIONS = 300_000
 _NODES_PER_OPERATION = 2  # past which one counts as several
 
-CURRENT: ContextVar[Trace | None] = ContextVar("samebits trace", default=None)
+CURRENT: ContextVar[Trace | None] = context_variable("samebits trace", default=None)
 
 
 class Known(IntEnum):
