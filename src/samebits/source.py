@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
+import sysconfig
+from contextvars import ContextVar
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+
+# The frames that `sb.jit` is interpreting, the innermost last. They stand in for Python's own.
+INTERPRETED: ContextVar[list[Any]] = ContextVar("samebits frames", default=[])  # noqa: B039
 
 
 class Span(NamedTuple):
@@ -57,12 +63,21 @@ def printable(text: str) -> str:
 
 def caller_frame() -> FrameType:
     """The innermost frame that is not samebits' own, nor one by which operators and `with` come."""
+    if frames := INTERPRETED.get():
+        own = (each for each in reversed(frames) if not each.f_code.co_filename.startswith(_installed()))
+        return next(own, frames[0])  # type: ignore[no-any-return]
     frame = sys._getframe()
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
         ("samebits.", "numpy.", "scipy.", "contextlib")
     ):
         frame = frame.f_back
     return frame
+
+
+@functools.cache
+def _installed() -> tuple[str, ...]:
+    """How the names of files begin that are not the user's: Python's own, and other people's packages."""
+    return *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib")), "<frozen ", _PACKAGE
 
 
 def caller_span() -> Span:

@@ -1,6 +1,7 @@
 """Compare a jitted function with NumPy running the same function."""
 
 import copy
+from collections import deque
 
 import numpy as np
 
@@ -43,3 +44,26 @@ def agrees(function, *args, device="reference", exact=True, fused=True):
     assert_same((run(*again, device=device), again), (got, ours))
     assert_same((got, ours), (wanted, theirs), exact)
     return got, ours
+
+
+def described(value, met=None):
+    """Equal for values of the same types and bits, whose objects and memory are shared in the same way."""
+    met = {} if met is None else met
+    if isinstance(value, np.generic | float):
+        return type(value), np.array(value).tobytes()
+    if isinstance(value, int | str | None | type) or (callable(value) and not hasattr(value, "rate")):
+        return "callable" if callable(value) else (type(value), value)
+    if not isinstance(value, tuple):
+        if id(value) in met:
+            return "as", list(met).index(id(value))
+        met[id(value)] = value
+    if isinstance(value, np.ndarray):
+        shares = [np.shares_memory(value, other) for other in met.values() if isinstance(other, np.ndarray)]
+        return value.dtype, value.shape, value.tolist(), shares
+    if isinstance(value, dict):
+        parts = value.items()
+    elif isinstance(value, tuple | list | set | deque):
+        parts = sorted(value, key=repr) if isinstance(value, set) else value
+    else:
+        parts = [getattr(value, name, None) for name in getattr(value, "__slots__", ["__dict__"])]
+    return type(value).__name__, [described(part, met) for part in parts]

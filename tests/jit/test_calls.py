@@ -15,6 +15,7 @@ from jit.agreement import agrees, assert_same
 from numpy import zeros
 
 import samebits as sb
+from samebits.tracing.registry import RULES
 
 X = np.random.default_rng(0).standard_normal((4, 6))
 TABLE = np.arange(6.0)
@@ -27,13 +28,8 @@ def _on_the_reference():
         yield
 
 
-def counted(function):
-    traces = []
-    return sb.jit(lambda *args: traces.append(1) or function(*args)), traces
-
-
 def test_what_causes_a_trace():
-    f, traces = counted(lambda x, a, b: x * a + b)
+    f = sb.jit(lambda x, a, b: x * a + b)
     for x, a, b in (
         (X, 1.0, np.int32(1)),
         (X[::-1], 2.5, np.int32(7)),
@@ -41,10 +37,10 @@ def test_what_causes_a_trace():
     ):
         for _ in range(2):
             assert_same(f(x, a, b), x * a + b)
-    assert len(traces) == 1
+    assert f._traces == 1
     for args in (X, 1, 2), (X, 1, 3), (X, True, 3), (X[1:], 1, 3), (X.astype(np.float32), 1, 3):
         assert_same(f(*args), args[0] * args[1] + args[2])
-    assert len(traces) == 6
+    assert f._traces == 6
 
 
 def test_retracing_warns_once_on_the_callers_line():
@@ -139,12 +135,12 @@ def lookup(index):
 
 def test_captured_arrays_are_read_at_each_call(monkeypatch, device):
     monkeypatch.setitem(globals(), "TABLE", np.arange(6.0))
-    (f, traces), index = counted(lookup), np.array([5, 0, 2])
+    f, index = sb.jit(lookup), np.array([5, 0, 2])
     with sb.device(device):
         for change in (lambda: None, lambda: TABLE.fill(3), lambda: globals().update(TABLE=np.ones(6))):
             change()
             assert_same(f(index), lookup(index))
-    assert len(traces) == 1
+    assert f._traces == 1
     for name, value in ("TABLE", np.arange(9.0)), ("SCALE", 5.0):
         monkeypatch.setitem(globals(), name, value)
         assert_same(f(index), lookup(index))
@@ -234,39 +230,26 @@ def test_inherited_methods_and_cached_helpers():
     agrees(lambda x, i: Child(x).rows + table(6) + table(9)[i], X, np.int64(7))
 
 
-def test_counters_count_traces():
-    count, box = 0, {"count": 0}
-
-    @sb.jit
-    def f(x):
-        nonlocal count
-        count += 1
-        box["count"] += 1
-        return -x
-
-    f(X), f(X), f(X)
-    assert (count, box) == (1, {"count": 1})
-
-
-def test_other_threads_see_numpy_as_it_is():
-    inside, done, seen = threading.Event(), threading.Event(), []
-    original = np.zeros
+def test_other_threads_see_nothing_of_a_trace(monkeypatch):
+    state, seen, original = types.SimpleNamespace(u=TABLE), [], np.zeros
 
     def watch():
-        inside.wait(10)
-        seen.extend([np.zeros is original, type(np.zeros(3)), type(TABLE), sb.jit(lookup)(np.array([1]))[0]])
-        done.set()
+        seen.extend(
+            [np.zeros is original, type(np.zeros(3)), state.u is TABLE, sb.jit(lookup)(np.array([1]))[0]]
+        )
+
+    def pause(x):
+        thread = threading.Thread(target=watch)
+        thread.start()
+        thread.join()
 
     def function(x):
-        inside.set()
-        done.wait(10)
-        return x + np.zeros(6) + TABLE
+        state.u = x + np.zeros(6) + TABLE
+        np.flip(x)
 
-    thread = threading.Thread(target=watch)
-    thread.start()
+    monkeypatch.setitem(RULES, np.flip, pause)
     sb.jit(function)(X)
-    thread.join()
-    assert seen == [True, np.ndarray, np.ndarray, 2]
+    assert seen == [True, np.ndarray, True, 2]
 
 
 @sb.kernel

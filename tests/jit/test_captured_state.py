@@ -101,11 +101,11 @@ HELD = {
 @pytest.mark.parametrize("name", HELD)
 def test_a_change_inside_a_captured_value_is_seen(name):
     make, use, change = HELD[name]
-    held, traces = make(), []
-    jitted = sb.jit(lambda x: traces.append(1) or use(held, x))
+    held = make()
+    jitted = sb.jit(lambda x: use(held, x))
     before = [jitted(X).tolist() for _ in range(3)]
     assert before == [use(held, X).tolist()] * 3
-    assert len(traces) == 1
+    assert jitted._traces == 1
     change(held)
     assert jitted(X).tolist() == use(held, X).tolist() != before[0]
 
@@ -118,7 +118,7 @@ def test_a_change_inside_a_captured_value_is_seen(name):
         lambda x, _: 2 * x * Scheme.PLAIN.factor,
     ],
 )
-def test_globals_of_methods_that_are_not_followed_are_watched(function, monkeypatch):
+def test_the_globals_of_methods_are_watched(function, monkeypatch):
     jitted = sb.jit(function)
     for gravity in (1.0, 1.0, 3.0):
         monkeypatch.setitem(globals(), "GRAVITY", gravity)
@@ -166,12 +166,11 @@ def test_flags_and_signs_that_come_back_are_not_stuck():
 
 
 def test_a_table_that_is_made_on_first_use_is_kept():
-    own, tables, closed, traces = types.SimpleNamespace(a=None), {}, None, []
+    own, tables, closed = types.SimpleNamespace(a=None), {}, None
 
     @sb.jit
     def weigh(x):
         nonlocal closed
-        traces.append(1)
         if own.a is None:
             own.a = np.arange(3.0)
         if not hasattr(own, "b"):
@@ -185,7 +184,7 @@ def test_a_table_that_is_made_on_first_use_is_kept():
 
     for x in (X, X, X, X.astype(np.float32)):
         assert weigh(x).tolist() == [112, 114, 118]
-    assert (own.a.tolist(), tables[3].tolist(), len(traces)) == ([0, 1, 2], [10] * 3, 3)
+    assert (own.a.tolist(), tables[3].tolist(), weigh._traces) == ([0, 1, 2], [10] * 3, 3)
 
 
 def test_an_array_that_is_made_on_first_use_keeps_its_updates():
@@ -200,31 +199,18 @@ def test_an_array_that_is_made_on_first_use_keeps_its_updates():
 
 
 def test_scratch_names_cost_no_trace():
-    own, scratch, traces = types.SimpleNamespace(last=None), None, []
+    own, scratch = types.SimpleNamespace(last=None), None
 
     @sb.jit
     def f(x):
         nonlocal scratch
-        traces.append(1)
         own.last = scratch = 2 * x
         own.total = 0.0
         own.total += x[0]
         return own.last + scratch + own.total
 
     assert [f(k * X)[0] for k in (1, 2, 3)] == [5, 10, 15]
-    assert len(traces) == 1
-
-
-def test_an_attribute_that_only_counts_costs_no_trace():
-    own = types.SimpleNamespace(traces=0)
-
-    def helper(x):
-        own.traces += 1
-        return -x
-
-    jitted = sb.jit(lambda x: helper(helper(x)))
-    jitted(X), jitted(X)
-    assert own.traces == 2
+    assert f._traces == 1 and own.last is scratch
 
 
 def test_a_right_hand_side_may_not_keep_state_in_python():
@@ -250,21 +236,17 @@ def test_a_right_hand_side_may_set_itself_up():
 
 
 def test_what_would_be_silently_different_is_refused():
-    buffers, matrix, stream, upper = [np.zeros(3), np.ones(3)], X.view(np.matrix), random.Random(0), sparse()
-    clock = types.SimpleNamespace(t=0.0)
+    matrix, stream, upper = X.view(np.matrix), random.Random(0), sparse()
     for function, argument, words in [
-        (lambda x: buffers.reverse(), X, "arrays of a captured list"),
         (lambda x: x + random.random(), X, "draw only once"),
         (lambda x: x + stream.gauss(0, 1), X, "draw only once"),
         (lambda x: x * x, matrix, "`x` is an `np.matrix`"),
         (lambda x: x * matrix, X, "captured array is an `np.matrix`"),
-        (lambda x: setattr(clock, "t", clock.t + x[0]), X, "replaces the captured number `t`"),
         (lambda x: upper.T @ x, X, "CSR form"),
     ]:
         with pytest.raises(sb.Error, match=words) as caught:
             sb.jit(function)(argument)
         assert caught.value.where.file == __file__
-    assert buffers[1].all() and clock.t == 0
 
 
 def test_a_traced_number_has_no_length():

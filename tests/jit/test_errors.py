@@ -95,33 +95,15 @@ def test_a_mask_and_its_values_must_be_equally_many():
         f(np.array([1, 1, 1]), np.array([5, 6]))
 
 
-@pytest.mark.parametrize(
-    "use", [lambda x: x + 1, np.sin, np.asarray, float, lambda x: x[0], sb.jit(abs), sb.asarray, sb.ops.sum]
-)
-def test_a_tracer_that_escapes(use):
-    kept = []
-    sb.jit(lambda x: kept.append(x))(np.ones(1))
-    with pytest.raises(sb.CompileError, match="escaped"):
-        use(kept[0])
-    with pytest.raises(sb.CompileError, match="escaped"):
-        sb.jit(lambda x: x + kept[0])(np.ones(1))
-
-
-def test_a_tracer_that_escapes_from_a_body():
+def test_a_view_that_escapes_from_a_body():
     def function(x):
-        kept = []
-        sb.loop(2, lambda i, a: kept.append(a) or a, x)
-        return kept[0]
+        row = sb.cond(x[0] > 0, lambda: kept.append(x[1:]), lambda: None)
+        return row, kept[0]
 
-    with pytest.raises(sb.CompileError, match="escaped"):
-        sb.jit(function)(np.ones(1))
-
-
-def test_a_captured_array_is_not_replaced_by_a_tracer():
-    box = {"u": (u := np.ones(2))}
-    with pytest.raises(sb.CompileError, match="replaces the captured array"):
-        sb.jit(lambda x: box.update(u=x + 1))(np.ones(2))
-    assert box["u"] is u
+    kept = []
+    with pytest.raises(sb.CompileError, match="changes Python state from inside a body"):
+        sb.jit(function)(np.ones(2))
+    assert not kept
 
 
 @pytest.mark.parametrize(
@@ -148,13 +130,12 @@ def test_the_limit_on_a_traces_length(monkeypatch):
         sb.jit(forever)(np.ones(1))
 
 
-def test_a_result_that_would_hold_traced_values_is_refused():
-    class Box:
-        def __init__(self, x):
-            self.x = x
-
-    for function, name in ((lambda x: Box(x + 1), "Box"), (lambda x: (row for row in x), "generator")):
-        with pytest.raises(sb.CompileError, match=f"returns a `{name}`"):
+def test_an_iterator_cannot_outlive_the_call():
+    for function, name in (
+        (lambda x: iter([x]), "list_iterator"),
+        (lambda x: (row for row in x), "generator"),
+    ):
+        with pytest.raises(sb.CompileError, match=f"`{name}` that was made in the function"):
             sb.jit(function)(np.ones(2))
 
 

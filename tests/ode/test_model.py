@@ -224,3 +224,63 @@ def test_a_copy_of_a_model_has_its_values_and_goes_its_own_way(device):
         assert (twin.device, twin.rhs(0, twin.y0).tolist()) == (model.device, [9, 19])
         twin.set_params(k=2.0)
         assert (twin.rhs(0, twin.y0).tolist(), model.rhs(0, model.y0).tolist()) == ([8, 18], [9, 19])
+
+
+def test_observed_values_are_those_of_the_solve_whatever_becomes_of_its_states():
+    model = sb.ode.Model(lambda t, y, params, forcing: (-y, {"sum": y + t}), [1.0], device="reference")
+    solution = sb.ode.solve(model, (0, 1), "rk4", dt=1.0)
+    wanted = (solution.y[:, 0] + solution.t).tolist()
+    solution.y *= 9
+    solution.t += 9
+    assert solution.observed["sum"][:, 0].tolist() == wanted
+
+
+def test_a_captured_array_may_be_scratch(device):
+    padded = np.full(4, 7.0)
+
+    def rhs(t, y, params, forcing):
+        padded[1:-1] = y
+        return padded[2:] - padded[:-2]
+
+    model = sb.ode.Model(rhs, [1.0, 2.0], device=device)
+    assert (model.rhs(0, model.y0).tolist(), padded.tolist()) == ([-5, 6], [7, 1, 2, 7])
+    last = sb.ode.solve(model, (0, 1), "rk4", dt=0.5).y[-1]
+    assert padded[1:-1].tolist() == last.tolist()
+
+
+@pytest.mark.parametrize("case", range(7))
+def test_state_that_the_device_could_not_keep_is_refused(case):
+    peak, log = np.zeros(2), []
+
+    def keep(t, y, params, forcing, dt=None):
+        if case == 0:
+            peak[...] = np.maximum(peak, y)
+        elif case == 1:
+            peak[1], peak[0] = peak[0], y[0]
+        elif case == 2:
+            log.append(1)
+        elif case == 3:
+            log[:] = [y]
+        elif case == 4:
+            print(t)
+        elif case == 5:
+            params["k"] = 2.0
+        elif dt is not None:
+            peak[...] = y
+        return y
+
+    with pytest.raises(sb.LaunchError, match=r"`(rhs|after_step)` (keeps|prints|changes)"):
+        model = sb.ode.Model(keep, [1.0], {"k": 1.0}, device="reference")
+        sb.ode.solve(model, (0, 1), "rk4", dt=1.0, after_step=keep)
+    assert not peak.any() and not log
+
+
+def test_a_plan_notices_new_parameters():
+    model = sb.ode.Model(lambda t, y, params, forcing: y * params["k"], [1.0], {"k": 2.0})
+    with sb.record() as plan:
+        slope = model.rhs(0.0, sb.asarray([3.0]))
+    plan.run()
+    assert slope.item() == 6
+    model.set_params(k=3.0)
+    with pytest.raises(sb.LaunchError, match="has changed since"):
+        plan.run()

@@ -51,6 +51,11 @@ class Captures:
                 return False
         return True
 
+    def read_any(self, places: set[tuple[int, Any]]) -> bool:
+        """Each place is an object's id, with the name of an entry or attribute, or None for all of it."""
+        read: Any = self._places
+        return any((each[0], None) in places or (each[0], each[-1]) in places for each in read)
+
     def name(self, function: FunctionType, name: str) -> object:
         """A name from the function's closure, its globals or the builtins."""
         free = function.__code__.co_freevars

@@ -19,15 +19,18 @@ from samebits.tracing.function import Jit
 
 
 class FlatCall:
-    """If it `joins`, the tape's outputs are written into one flat vector."""
+    """If it `joins`, the tape's first outputs, one for each field, are written into one flat vector."""
 
     def __init__(self, tape: Tape, layout: Layout, device: Device, *, joins: bool) -> None:
         def rhs(t: float, flat: Any, *operands: Any) -> Fields:
             results = inlined(tape, t, *layout.split(flat.astype(layout.dtype)), *operands)
-            return (np.concatenate([field.reshape(-1) for field in results]),) if joins else results
+            if not joins:
+                return results
+            count = len(layout.shapes)
+            return np.concatenate([field.reshape(-1) for field in results[:count]]), *results[count:]
 
         self._function, self._device = rhs, device
-        self.jitted = Jit(rhs, device, warns=False)
+        self.jitted = Jit(rhs, device, native=True)
         self._plain = (
             (layout.dtype, (layout.size,), (layout.dtype.itemsize,), True) if device.on_host else None
         )

@@ -62,7 +62,7 @@ def _jitted(
             *arguments,
         )
 
-    return Jit(solve, warns=False)
+    return Jit(solve, native=True)
 
 
 def observed_along(
@@ -77,6 +77,6 @@ def observed_along(
     def observe(rows: Fields, *operands: Any) -> Any:
         return sweep(lambda carry, row: (carry, inlined(tape, *row, *operands)), (), rows)[1]
 
-    jitted = piece.compiled.setdefault("along", Jit(observe, warns=False))
+    jitted = piece.compiled.setdefault("along", Jit(observe, native=True))
     found = jitted((times, *y), *operands, device=setting.device)
     return dict(zip(rhs.observed, found if isinstance(y[0], Array) else map(np.asarray, found), strict=True))

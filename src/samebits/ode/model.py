@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from samebits.runtime.array import Array, is_array, place_of, view_of
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.recorder import RECORDER, guard_recording
 from samebits.tracing.function import Explanation
 
 
@@ -26,6 +28,7 @@ class _Present(NamedTuple):
     function: Function
     call: FlatCall
     operands: Fields
+    extras: list[Any]
 
 
 class Model:
@@ -93,8 +96,8 @@ class Model:
     def _enter(self, setting: Setting) -> _Present:
         """Nothing changes unless the setting's own work succeeds."""
         function, extras = setting.function("rhs", self._function)
-        piece, operands = setting.bound(function, extras)
-        present = _Present(function, self._on_flat(piece, joins=True), operands)
+        piece, operands = setting.bound(function, extras, also=function.scratch)
+        present = _Present(function, self._on_flat(piece, joins=True), operands, extras)
         self._setting, self._present = setting, present
         return present
 
@@ -106,18 +109,34 @@ class Model:
 
     def rhs(self, t: Any, flat: Any) -> Any:
         """The flat derivative, as SciPy's solvers ask for it."""
-        function, call, operands = self._present
+        function, call, operands, extras = self._present
         t = float(t) if isinstance(t, float) else _time(t)
-        if function.captured() != []:  # it captures arrays, or its trace is out of date
-            _, call, operands = self._enter(self._setting)
+        if not function.is_plain():
+            function, call, operands, extras = self._enter(self._setting)
         elif call.is_plain(flat):
             return call.directly(t, flat, operands)
-        return call(t, self._flat(flat), operands)[0]
+        self._guard_recording(function, extras)
+        derivative, *stored = call(t, self._flat(flat), operands)
+        for position, value in zip(function.scratch.values(), stored, strict=True):
+            asarray(extras[position], copy=False)[...] = value
+        return derivative
+
+    def _guard_recording(self, function: Function, extras: list[Any]) -> None:
+        """A plan goes on using this setting's values, and these captured arrays."""
+        setting = self._setting
+
+        def holds() -> bool:
+            now = function.extras() if self._setting is setting else None
+            return now is not None and all(map(operator.is_, now, extras))
+
+        if RECORDER.get():
+            guard_recording(holds, "the model's parameters, its forcing or a value that `rhs` captured")
 
     def observe(self, t: Any, flat: Any, *names: str) -> dict[str, Any]:
         """The observed values with these names, or else all."""
         setting, flat = self._setting, self._flat(flat)
         function, extras = setting.function("rhs", self._function)
+        self._guard_recording(function, extras)
         for name in names:
             if name not in function.observed:
                 raise values.missing("observed value", name, function.observed, "return it from `rhs`")
@@ -128,7 +147,7 @@ class Model:
 
     def explain(self) -> Explanation:
         """Print what each call of `rhs` runs."""
-        _, call, operands = self._enter(self._setting)
+        _, call, operands, _ = self._enter(self._setting)
         return call.jitted.explain(0.0, self.y0, *operands)
 
     def unflatten(self, flat: Any) -> Any:

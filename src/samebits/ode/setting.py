@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -60,21 +60,27 @@ class Setting:
             traced = Function(role, function, self.layout, self.params, self.forcing, self.device)
             if (extras := traced.extras()) is not None:
                 return traced, extras
-        why = f"`{role}` keeps changing a Python value that it also uses, but its Python runs only once"
+        why = f"`{role}` keeps changing a Python value, which the device cannot do at each call"
         raise refuse(why, "make that a field of the state, a parameter or the forcing")
 
     def snapshot(self, role: str, function: Any) -> tuple[Function, list[Any]]:
         traced, extras = self.function(role, function)
         return traced, traced.snapshot(extras, self.device)
 
-    def bound(self, function: Function, extras: list[Any], names: Sequence[Any] | None = None) -> Bound:
-        """For the observed values with these names, or else for the fields."""
+    def bound(
+        self,
+        function: Function,
+        extras: list[Any],
+        names: Sequence[Any] | None = None,
+        also: Iterable[int] = (),
+    ) -> Bound:
+        """For the observed values with these names, or else for the fields; `also` for further outputs."""
         outputs = (
             range(function.fields)
             if names is None
             else (function.fields + function.observed.index(name) for name in names)
         )
-        cadences = function.cadences(tuple(outputs))
+        cadences = function.cadences((*outputs, *also))
         given = [*[None] * function.varying, *self._leaves, *extras]
         for piece, done in ((cadences.of_params, self._of_params), (cadences.of_forcing, self._of_forcing)):
             if piece not in done:

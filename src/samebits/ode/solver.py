@@ -39,7 +39,8 @@ class Solution:
     @cached_property
     def observed(self) -> dict[str, Any]:
         """Computed when first read, with the parameters and forcing of the solve."""
-        return self._observe()
+        observed, self._observe = self._observe(), dict
+        return observed
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has its observed values, and needs no model."""
@@ -103,7 +104,12 @@ def solve(
 
     reached, *fields = run.outputs(gives_numpy)
     times = np.asarray(reached) if times is None else np.array(t_eval, np.float64)
-    observe = functools.partial(observed_along, setting, function, extras, times, tuple(fields))
+    if function.scratch:  # it ends as a last call would leave it
+        model.rhs(float(course.end), np.concatenate([field.numpy().ravel() for field in y]))
+    own = (
+        [array.copy() for array in (times, *fields)] if function.observed else [times]
+    )  # the user may change theirs
+    observe = functools.partial(observed_along, setting, function, extras, own[0], tuple(own[1:]))
     return Solution(times, layout.nest(fields), run.clock, observe)
 
 

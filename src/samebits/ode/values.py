@@ -18,7 +18,7 @@ from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.source import caller_span
 from samebits.tracing import trees
-from samebits.tracing.traced import form_of, is_dynamic
+from samebits.tracing.arguments import form_of, is_dynamic
 
 _NOUNS = {"params": "parameter", "forcing": "forcing"}
 

@@ -32,7 +32,7 @@ def numeric(count: int) -> Callable[[_Function], _Function]:
         def lifted(*args: Any) -> Any:
             return function(*map(lift, args[:count]), *args[count:])
 
-        jitted = Jit(lifted, warns=False)
+        jitted = Jit(lifted, native=True)
 
         @functools.wraps(function)
         def public(*args: Any, device: DeviceLike = None, **keywords: Any) -> Any:

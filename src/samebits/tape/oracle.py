@@ -47,12 +47,14 @@ def _simple(node: Node, operands: list[Any]) -> Any:
         case nodes.Apply():
             return _call_function(node, operands)
         case nodes.View():
-            return operands[0][_indices(node, node.shape, operands[1:])]
+            return operands[0][indices_of(node, node.shape, operands[1:])]
         case nodes.Reshape():
             return operands[0].reshape(node.shape)
         case nodes.Update():
             changed = operands[0].copy()
-            *index, value = np.broadcast_arrays(*_indices(node, operands[1].shape, operands[2:]), operands[1])
+            *index, value = np.broadcast_arrays(
+                *indices_of(node, operands[1].shape, operands[2:]), operands[1]
+            )
             changed[tuple(index)] = value
             return changed
         case nodes.Gather():
@@ -81,7 +83,9 @@ def _simple(node: Node, operands: list[Any]) -> Any:
     return value
 
 
-def _indices(node: nodes.View | nodes.Update, shape: nodes.Shape, offsets: Sequence[Any]) -> tuple[Any, ...]:
+def indices_of(
+    node: nodes.View | nodes.Update, shape: nodes.Shape, offsets: Sequence[Any]
+) -> tuple[Any, ...]:
     own, moved = np.indices(shape, sparse=True), dict(zip(node.moved, offsets, strict=True))
     return tuple(
         start + moved.get(axis, 0) + (step * own[along] if step else 0)

@@ -1,10 +1,12 @@
-"""`sb.jit`: trace NumPy code onto a tape, through NumPy's own dispatch protocols."""
+"""`sb.jit`: trace NumPy code onto a tape, by following its bytecode."""
 
 from samebits.tracing import rules as rules
+from samebits.tracing.arguments import Whole
 from samebits.tracing.control import cond, loop, shift, sweep, take, vmap, while_loop
 from samebits.tracing.function import jit
+from samebits.tracing.python import caching, callables, numpy_objects, operators, reflection  # noqa: F401
 from samebits.tracing.rules.checks import require
-from samebits.tracing.traced import Whole, trace
+from samebits.tracing.traced import trace
 from samebits.tracing.tracer import Tracer
 
 __all__ = [

@@ -11,6 +11,7 @@ from samebits.errors import LaunchError
 from samebits.runtime import staging, views
 from samebits.runtime.views import View
 from samebits.source import caller_span
+from samebits.tape import windows
 from samebits.tape.nodes import Axis, Shape
 from samebits.tracing.storage import Strided, Windowed
 from samebits.tracing.tracer import Tracer
@@ -37,7 +38,7 @@ class Cluster(NamedTuple):
     def view(self, cover: Tracer, member: Member) -> Tracer:
         _, shape, offset, strides = member
         if self.length is None:
-            return cover
+            return cover.through(Windowed(windows.whole(shape), shape), shape)
         long = [axis for axis, extent in enumerate(shape) if extent > 1]
         if len(long) < 2:
             axis = Axis(offset, strides[long[0]], long[0]) if long else Axis(offset)

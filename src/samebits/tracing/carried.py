@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from samebits.ir.types import Type
 from samebits.tape.nodes import Node, Shape
 from samebits.tracing import trees
+from samebits.tracing.python.calls import opened
 from samebits.tracing.refusals import refusal
 from samebits.tracing.rules.elementwise import result_type
-from samebits.tracing.stand_ins import real
 from samebits.tracing.state import Scope, builder, element_type
 from samebits.tracing.storage import Storage
 from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Kind, Tracer, lift
@@ -40,7 +40,7 @@ def node_in(node: Node, form: Form) -> Node:
 
 
 def leaves_of(value: Any, structure: trees.Structure, subject: str) -> list[Any]:
-    leaves = trees.aligned(value, structure, real)
+    leaves = trees.aligned(value, structure, opened)
     if leaves is None:
         raise refusal(f"{subject} are nested differently", "use the same tuples and dicts in both")
     return leaves
@@ -55,7 +55,7 @@ class Carried:
     """A leaf that the body updates in place and returns is the outer array itself, as in a Python loop."""
 
     def __init__(self, state: Any, name: str) -> None:
-        leaves, self._structure = trees.flatten(state, real)
+        leaves, self._structure = trees.flatten(state, opened)
         self._name, self._count = name, len(leaves)
         self._first = {at: lift(leaf) for at, leaf in enumerate(leaves) if leaf is not None}
         self._forms = {at: Form(each.type, each.shape, each.kind) for at, each in self._first.items()}

@@ -18,19 +18,31 @@ from samebits.tape.nodes import Constant, Node, Tape
 from samebits.tracing import trees
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
 from samebits.tracing.function import Jit
+from samebits.tracing.python.calls import containers_in, follow, model, opened
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import moveaxis
-from samebits.tracing.stand_ins import real
 from samebits.tracing.state import builder, current
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, has_axes, integers, lift, node_as, result
+from samebits.tracing.tracer import (
+    ARRAY,
+    SCALAR,
+    WEAK,
+    ArrayLike,
+    Tracer,
+    has_axes,
+    integers,
+    lift,
+    node_as,
+    result,
+)
 
 _EDGES = ("zero", "wrap", "clamp")
+_MOST_TURNS = 1 << 56  # years of work
 
 
 def _jitted(function: Callable[..., Any]) -> Any:
-    return Jit(function, warns=False)
+    return Jit(function, native=True)
 
 
 def _truth(value: Any, what: str) -> Node:
@@ -44,7 +56,7 @@ def _truth(value: Any, what: str) -> Node:
 def _function(value: Any, what: str) -> Any:
     if not callable(value):
         raise refusal(f"{what} is a `{type(value).__name__}`", "pass a function, such as `lambda x: x + 1`")
-    return current().adopter.adopt(value)
+    return follow(value)
 
 
 @_jitted
@@ -59,7 +71,7 @@ def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
     for function in functions:
         with trace.body() as scope:
             returned = function(*args)
-            structure = structure if sides else trees.flatten(returned, real)[1]
+            structure = structure if sides else trees.flatten(returned, opened)[1]
             leaves = leaves_of(returned, structure, "the two sides of sb.cond")
             if sides and [leaf is None for leaf in leaves] != is_none:
                 raise refusal("only one side of sb.cond returns a value", "return alike from both")
@@ -95,6 +107,7 @@ def loop(n: Any, body: Any, state: Any) -> Any:
     while True:
         with trace.body() as scope:
             counter = Tracer(b.input(I64, ()), WEAK)
+            trace.ranges[counter.node] = 0, _MOST_TURNS
             outputs = carried.leave(body(counter, carried.enter()), scope)
             if outputs is not None:
                 tape = b.finish(outputs)
@@ -158,7 +171,7 @@ def _stacked(structure: trees.Structure, leaves: list[Any], results: Sequence[No
 def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) -> Any:
     """`carry, y = step(carry, x)` for each slice x along an axis. Gives the last carry and all ys."""
     trace, b, step = current(), builder(), _function(step, "the step of sb.sweep")
-    arrays, layout = trees.flatten(xs, real)
+    arrays, layout = trees.flatten(xs, opened)
     lanes = _lanes(arrays, [axis] * len(arrays), "sb.sweep")
     carried = Carried(carry, "sb.sweep")
     while True:
@@ -169,7 +182,7 @@ def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) 
                 raise refusal("the step of sb.sweep must return a pair", "return `carry, y`")
             outputs = carried.leave(returned[0], scope)
             if outputs is not None:
-                ys, structure = trees.flatten(returned[1], real)
+                ys, structure = trees.flatten(returned[1], opened)
                 written = {at: each.node for at, each in enumerate(slices) if each.storage.was_written}
                 tape = b.finish([*outputs, *written.values(), *(lift(y).node for y in ys if y is not None)])
                 break
@@ -182,9 +195,9 @@ def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) 
 
 def _axes_of(axes: Any, value: Any) -> list[Any]:
     """An axis or None for each leaf."""
-    parts, given = trees.parts_of(real(value)), trees.parts_of(axes)
+    parts, given = trees.parts_of(opened(value)), trees.parts_of(axes)
     if given is None:
-        return [axes] * len(trees.flatten(value, real)[0])
+        return [axes] * len(trees.flatten(value, opened)[0])
     if parts is None or len(list(parts[1])) != len(axes) or set(parts[0] or ()) != set(given[0] or ()):
         raise refusal(
             f"in_axes={axes!r} does not match the arguments", "give an axis or None for each argument"
@@ -201,29 +214,36 @@ def vmap(f: Any, in_axes: Any = 0) -> Any:
     if not callable(f):
         raise refusal(f"sb.vmap takes a function, not a `{type(f).__name__}`", "pass the code of one lane")
 
-    @functools.wraps(f, updated=())
-    def mapped(*args: Any, **shared: Any) -> Any:
-        trace, b = current(), builder()
-        leaves, structure = trees.flatten(args, real)
-        axes = [
-            axis if axis is not None and has_axes(leaf) else None
-            for leaf, axis in zip(leaves, _axes_of(in_axes, args), strict=True)
-        ]
-        chosen = [at for at, axis in enumerate(axes) if axis is not None]
-        lanes = _lanes([leaves[at] for at in chosen], [axes[at] for at in chosen], "sb.vmap")  # type: ignore[misc]
-        with trace.body() as scope:
-            own = {at: _lane(node) for at, node in zip(chosen, lanes, strict=True)}
-            given = trees.rebuild(structure, (own.get(at, leaf) for at, leaf in enumerate(leaves)))
-            ys, layout = trees.flatten(_function(f, "the function of sb.vmap")(*given, **shared), real)
-            unchanged_outside(scope)
-            written = [at for at, lane in own.items() if lane.storage.was_written]
-            tape = b.finish([*(own[at].node for at in written), *(lift(y).node for y in ys if y is not None)])
-        results = b.map(tape, lanes)
-        for at, node in zip(written, results, strict=False):
-            moveaxis(leaves[at], axes[at], 0)[...] = Tracer(node)
-        return _stacked(layout, ys, results[len(written) :], 0)
+    return Jit(functools.update_wrapper(functools.partial(_mapped, f, in_axes), f, updated=()))
 
-    return Jit(mapped)
+
+model(vmap)(vmap)
+
+
+def _mapped(f: Any, in_axes: Any, /, *args: Any, **shared: Any) -> Any:
+    trace, b = current(), builder()
+    containers_in(in_axes)
+    leaves, structure = trees.flatten(args, opened)
+    axes = [
+        axis if axis is not None and isinstance(leaf, ArrayLike) and has_axes(leaf) else None
+        for leaf, axis in zip(leaves, _axes_of(in_axes, args), strict=True)
+    ]
+    chosen = [at for at, axis in enumerate(axes) if axis is not None]
+    lanes = _lanes([leaves[at] for at in chosen], [axes[at] for at in chosen], "sb.vmap")  # type: ignore[misc]
+    with trace.body() as scope:
+        own = {at: _lane(node) for at, node in zip(chosen, lanes, strict=True)}
+        given = trees.rebuild(structure, (own.get(at, leaf) for at, leaf in enumerate(leaves)))
+        ys, layout = trees.flatten(follow(f)(*given, **shared), opened)
+        unchanged_outside(scope)
+        written = [at for at, lane in own.items() if lane.storage.was_written]
+        tape = b.finish([*(own[at].node for at in written), *(lift(y).node for y in ys if y is not None)])
+    results = b.map(tape, lanes)
+    for at, node in zip(written, results, strict=False):
+        moveaxis(leaves[at], axes[at], 0)[...] = Tracer(node)
+    return _stacked(layout, ys, results[len(written) :], 0)
+
+
+model(_mapped)(_mapped)
 
 
 @rule(np.vectorize)

@@ -12,11 +12,11 @@ from samebits.frontend.signature import ConstArg
 from samebits.ir.types import I64
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.source import caller_frame, caller_span
+from samebits.tracing.arguments import Whole
 from samebits.tracing.function import Jit
+from samebits.tracing.python.natives import expose
 from samebits.tracing.registry import RULES, call, name_of
-from samebits.tracing.stand_ins import real
 from samebits.tracing.state import CURRENT
-from samebits.tracing.traced import Whole
 
 # They answer with Python's values or write files, so the host is where they belong.
 _ON_HOST = frozenset(
@@ -42,22 +42,22 @@ class _Slice(NamedTuple):
 
 
 def _ufunc_call(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-    return call("ufunc", real(ufunc), method, *inputs, **options)
+    return call("ufunc", ufunc, method, *inputs, **options)
 
 
 def _in_place(ufunc: Any, target: Any, *inputs: Any) -> Any:
-    return call("ufunc", real(ufunc), "__call__", target, *inputs, out=target)
+    return call("ufunc", ufunc, "__call__", target, *inputs, out=target)
 
 
 def _function_call(line: Any, function: Any, args: Any, keywords: Any) -> Any:
     """`line` is part of the trace, since a fault names the line that was traced."""
-    return call(real(function), *map(_with_slices, args), **keywords)
+    return call(function, *expose(_with_slices(args)), **expose(keywords))
 
 
 def _with_slices(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_with_slices, value))
-    return slice(*value) if type(value) is _Slice else real(value)
+    return slice(*value) if type(value) is _Slice else value
 
 
 def _without_slices(value: Any) -> Any:
@@ -70,7 +70,7 @@ def _without_slices(value: Any) -> Any:
     return tuple(map(_without_slices, value)) if type(value) is tuple else value
 
 
-_UFUNC, _IN_PLACE, _FUNCTION = (Jit(each, warns=False) for each in (_ufunc_call, _in_place, _function_call))
+_UFUNC, _IN_PLACE, _FUNCTION = (Jit(each, native=True) for each in (_ufunc_call, _in_place, _function_call))
 
 
 def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:

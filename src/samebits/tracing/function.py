@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
@@ -15,62 +17,34 @@ import numpy as np
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Device, Origin
 from samebits.errors import CompileError, LaunchError
-from samebits.frontend.signature import ConstArg
+from samebits.frontend.definitions import Func
 from samebits.locking import cached_property
 from samebits.runtime import devices, views
 from samebits.runtime.array import Array, is_array, place_of, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
-from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.recorder import RECORDER, guard_recording
 from samebits.source import caller_frame, caller_span, printable
-from samebits.tracing import aliases, trees
+from samebits.tracing import aliases, arguments
+from samebits.tracing.arguments import is_dynamic, layout_of, summarize
+from samebits.tracing.python.calls import caller, model
+from samebits.tracing.python.guards import Recall
+from samebits.tracing.refusals import float_errors_refused
 from samebits.tracing.running import Placed, Presenter
-from samebits.tracing.state import CURRENT
-from samebits.tracing.traced import Traced, Whole, form_of, is_dynamic, layout_of, leaf_names
-from samebits.tracing.tracer import ArrayLike, lift
+from samebits.tracing.state import CURRENT, current
+from samebits.tracing.traced import Found, Traced, enter
 
 TRACES_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 256
-_MOST_VARIANTS = 8
+_MOST_VARIANTS = 64
+_MOST_ATTEMPTS = 4
 _MOST_ROUTES = 1024
 _MOST_KEPT_BYTES = 1 << 28
 
-_NUMBERS = frozenset({float, Whole, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
-_STATIC = frozenset({int, bool, str, type(None), type(Ellipsis), type, np.ufunc, ConstArg})
-_ndarray, _may_share = np.ndarray, np.may_share_memory
+_may_share = np.may_share_memory
 _tracing, _entered, _recorder = CURRENT.get, ENTERED.get, RECORDER.get
 _default_device, _workers, _cpu_target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
-
-
-def _summarize(
-    items: Iterable[Any], key: list[Any], leaves: list[Any], values: list[Any], depth: int = 0
-) -> bool:
-    """The warm path's stand-in for flattening: it checks nothing, and gives up on anything unusual."""
-    for item in items:
-        kind = type(item)
-        if kind is _ndarray:
-            key += item.dtype, item.shape, item.strides, item.flags.num
-            leaves.append(item)
-            values.append(item)
-        elif kind is Array:
-            key.append(item._key)
-            leaves.append(item)
-            values.append(item._view)
-        elif kind in _NUMBERS:
-            key.append(kind)
-            leaves.append(item)
-            values.append(item)
-        elif kind in _STATIC:
-            key += kind, item
-        elif (parts := trees.parts_of(item)) is not None:
-            key += kind, parts[0] or len(tuple(parts[1]))
-            if depth > trees.MAX_NESTING or not _summarize(parts[1], key, leaves, values, depth + 1):
-                return False
-        elif is_dynamic(item) or isinstance(item, ArrayLike):
-            return False
-        else:
-            key.append(ConstArg(item))
-    return True
+_float_errors = np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]  # `np.geterr` takes 1 us
 
 
 @dataclass(slots=True)
@@ -78,18 +52,20 @@ class _Route:
     """All that a call needs if it is like an earlier one in all but addresses and scalars' values."""
 
     placed: Placed
+    recall: Recall | None
     run: Callable[[list[Any], Origin], Sequence[views.View]]
     present: Presenter
-    captured_key: list[Any]
+    further_key: list[Any]  # of the leaves that the guards read
     rivals: list[tuple[int, int]]  # arrays that must not overlap
     takes_values: bool  # whether the values are just the tape's inputs
-    always_fits: bool
 
 
 class _Call(NamedTuple):
     placed: Placed
-    leaves: list[Any]  # the dynamic ones, then the captured arrays
+    leaves: list[Any]  # the dynamic arguments, then those that the guards read
     values: list[Any]  # a view or a scalar for each
+    objects: list[Any]  # the arguments that the guards start from
+    reached: tuple[Any, ...]  # the objects that the effects need
     gives_numpy: bool
 
 
@@ -121,14 +97,16 @@ class Jit:
         function: Callable[..., Any],
         device: DeviceLike = None,
         *,
-        warns: bool = True,
+        native: bool = False,
         fused: bool = True,
     ) -> None:
+        """A `native` function is samebits' own. It runs as it is, where the user's are interpreted."""
         functools.update_wrapper(self, function, updated=())
-        self._function, self._device, self._warns, self._fused = function, device, warns, fused
+        self._function, self._device, self._is_native, self._fused = function, device, native, fused
         self._name = getattr(function, "__name__", type(function).__name__)
         self._variants: dict[Any, list[_Variant]] = {}
-        self._routes: dict[tuple[Any, ...], _Route] = {}
+        self._routes: dict[tuple[Any, ...], list[_Route]] = {}
+        self._quiet: Any = None  # NumPy's error settings, as last found to raise nothing
         self._traces = 0
 
     @cached_property
@@ -141,7 +119,7 @@ class Jit:
     @cached_property
     def unfused(self) -> Jit:
         """The same function, run one operation at a time. It gives the same bits."""
-        twin = Jit(self._function, self._device, warns=False, fused=False)
+        twin = Jit(self._function, self._device, native=self._is_native, fused=False)
         twin._variants = self._variants
         return twin
 
@@ -154,80 +132,106 @@ class Jit:
         device = self._device_among(keywords) if keywords else self._device
         if (trace := _tracing()) is not None:
             trace.step()
-            return trace.adopter.adopt(self._function)(*args, **keywords)
-        frame = sys._getframe(1) if self._warns else caller_frame()
+            return enter(_wrapped(self, self._function), self._is_native, *args, **keywords)
+        if self._is_native:
+            frame = caller_frame()
+        else:
+            frame = sys._getframe(1)
+            if _float_errors() is not self._quiet:
+                self._require_quiet()
         origin = frame.f_code, frame.f_lasti
-        parts = [device, _entered(), _default_device(), _workers(), _cpu_target(), len(args)]
+        parts = [device, _entered(), _default_device(), _workers(), _cpu_target(), len(args), *keywords]
         leaves: list[Any] = []
         values: list[Any] = []
+        objects: list[Any] = []
         key = None
-        if _summarize((*args, keywords) if keywords else args, parts, leaves, values) and not _recorder():
+        if (
+            summarize((*args, *keywords.values()) if keywords else args, parts, leaves, values, objects)
+            and not _recorder()
+        ):
             try:
-                route = self._routes.get(key := tuple(parts))
+                routes = self._routes.get(key := tuple(parts), ())
             except TypeError:  # a device that cannot be hashed; the cold path will judge it
-                route = key = None
-            if route is not None and (route.always_fits or _still_fits(route, leaves, values)):
-                inputs = values if route.takes_values else route.placed.inputs(values)
-                return route.present(route.run(inputs, origin), leaves)
+                routes, key = (), None
+            for route in routes:
+                every, given, reached = leaves, values, ()
+                if route.recall is not None:
+                    if (found := route.recall(objects, leaves)) is None:
+                        continue
+                    reached = found[1]
+                    if found[0]:
+                        every, given, further_key = [*leaves], [*values], list[Any]()
+                        if (
+                            not summarize(found[0], further_key, every, given, [])
+                            or further_key != route.further_key
+                        ):
+                            continue
+                if route.rivals and _any_overlap(route.rivals, given):
+                    break
+                inputs = given if route.takes_values else route.placed.inputs(given)
+                return route.present(route.run(inputs, origin), every, reached)
         return self._call_cold(args, keywords, device, origin, key)
+
+    def _require_quiet(self) -> None:
+        if any(mode in ("raise", "call", "log") for mode in np.geterr().values()):
+            raise float_errors_refused()
+        self._quiet = _float_errors()
 
     def _call_cold(
         self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike, origin: Origin, key: Any
     ) -> Any:
-        placed, leaves, values, gives_numpy = call = self._prepare(args, keywords, device)
-        traced, inputs = placed.traced, placed.inputs(values)
-        result = placed.present(placed.run(inputs, origin), leaves, gives_numpy)
-        if any(is_array(leaf) and not isinstance(leaf, np.ndarray | Array) for leaf in leaves):
+        call = self._prepare(args, keywords, device)
+        placed, inputs = call.placed, call.placed.inputs(call.values)
+        results = placed.run(inputs, origin)
+        if any(is_array(leaf) and not isinstance(leaf, np.ndarray | Array) for leaf in call.leaves):
             placed.device.synchronize()  # DLPack does not say on which stream their library will go on
-        elif key is not None and not traced.clusters and not traced.changed:
+        elif key is not None and not placed.traced.clusters:
             self._remember(key, call, inputs)
-        if not traced.changed:
-            return result
-        containers = trees.containers((args, keywords))
-        for position, changed in zip(traced.changed, result[1:], strict=True):
-            keys, children = trees.parts_of(changed) or (None, ())
-            trees.refill(containers[position], keys, list(children))
-        return result[0]
+        if placed.traced.recall and _recorder():
+            guard_recording(_Recorded(call).holds, f"a value that `{printable(self._name)}` read")
+        return placed.present(results, call.leaves, call.reached, call.gives_numpy)
 
     def _remember(self, key: Any, call: _Call, inputs: list[Any]) -> None:
-        placed, leaves, values, gives_numpy = call
-        traced, captured_key = placed.traced, list[Any]()
-        arrays = [at for at, value in enumerate(values) if isinstance(value, np.ndarray)]
+        placed, traced, further_key = call.placed, call.placed.traced, list[Any]()
+        arrays = [at for at, value in enumerate(call.values) if isinstance(value, np.ndarray)]
         rivals = [(a, b) for a in traced.written for b in arrays if b > a or b not in traced.written]
-        if _summarize(leaves[traced.arity :], captured_key, [], []):
+        if summarize(call.leaves[traced.arity :], further_key, [], [], []):
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes.clear()
             run = placed.executable(inputs).run if all(map(placed.is_ready, inputs)) else placed.run
-            takes_values = traced.feeds == list(range(len(values)))
-            self._routes[key] = _Route(
-                placed,
-                run,
-                placed.presenter(gives_numpy),
-                captured_key,
-                rivals,
-                takes_values,
-                traced.watches.is_empty and not rivals,
-            )
+            takes_values = traced.feeds == list(range(len(call.values)))
+            present = placed.presenter(call.gives_numpy)
+            route = _Route(placed, traced.recall, run, present, further_key, rivals, takes_values)
+            self._routes[key] = [route, *self._routes.get(key, ())][:_MOST_VARIANTS]
 
     def _prepare(self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike) -> _Call:
-        every, structure = trees.flatten((args, keywords))
-        names = leaf_names(self._function, structure)
-        signature = structure, *map(_signature_of, every, names)
+        every, structure = arguments.flatten(args, keywords)
+        names = arguments.leaf_names(self._function, structure)
+        signature = structure, _recorder() is None, *map(arguments.signature_of, every, names)
         dynamic = [leaf for leaf in every if is_dynamic(leaf)]
+        objects = [leaf for leaf in every if arguments.is_object(leaf)]
         clusters: tuple[aliases.Cluster, ...] = ()
         leaves: list[Any] = []
         written: set[int] = set()
-        while True:  # what is written, and what is captured, is known only from a trace
-            variant, leaves = self._variant((signature, clusters), dynamic, args, keywords, leaves)
-            traced = variant.traced
+        while True:  # what is written, and what else is read, is known only from a trace
+            key = signature, clusters
+            for attempt in itertools.count():  # a lazy import, or another thread, may spoil a new trace
+                if known := self._known(key, dynamic, objects):
+                    break
+                if attempt == _MOST_ATTEMPTS:
+                    why = f"something that `{self._name}` reads is different each time that it is read"
+                    raise CompileError(why, caller_span(), "read it outside, and pass it in")
+                self._trace(key, args, keywords, leaves)
+            assert known
+            variant, (further, reached) = known
+            traced, leaves = variant.traced, dynamic + further
             values = [view_of(leaf, "an argument") if is_array(leaf) else leaf for leaf in leaves]
             written.update(() if clusters else traced.written)
             if clusters or not (clusters := aliases.clusters(values, written)):
                 break
         for at in written:
             if not views.is_writable(values[at]) or views.is_broadcast(values[at]):
-                what = f"`{traced.names[at]}`" if at < traced.arity else "a captured array"
-                why = f"`{self._name}` writes to {what}, which is read-only or a broadcast view"
+                why = f"`{self._name}` writes to `{traced.names[at]}`, which is read-only or a broadcast view"
                 raise LaunchError(why, caller_span(), "pass a copy, such as np.array(array)")
         places: dict[str, str] = {}
         for leaf, value, name in zip(leaves, values, traced.names, strict=True):
@@ -239,24 +243,24 @@ class Jit:
         gives_numpy = not _recorder() and all(
             isinstance(each, np.ndarray) for each in leaves if is_array(each)
         )
-        return _Call(placed, leaves, values, gives_numpy)
+        return _Call(placed, leaves, values, objects, reached, gives_numpy)
 
-    def _variant(
-        self, key: Any, dynamic: list[Any], args: Any, keywords: dict[str, Any], earlier: list[Any]
-    ) -> tuple[_Variant, list[Any]]:
+    def _known(self, key: Any, dynamic: list[Any], objects: list[Any]) -> tuple[_Variant, Found] | None:
         for variant in self._variants.get(key, ()):
-            traced, captured = variant.traced, variant.traced.captured()
-            if captured is not None:
-                leaves = dynamic + captured
-                if not traced.depends_on_layout or traced.layouts == list(map(layout_of, leaves)):
-                    return variant, leaves
-        variant = _Variant(Traced(self._function, args, keywords, key[1], earlier))
+            traced = variant.traced
+            if (found := traced.find(objects, dynamic)) is not None:
+                if not traced.depends_on_layout or traced.layouts == list(map(layout_of, dynamic + found[0])):
+                    return variant, found
+        return None
+
+    def _trace(self, key: Any, args: tuple[Any, ...], keywords: dict[str, Any], earlier: list[Any]) -> None:
+        options = {"is_native": self._is_native, "is_recorded": _recorder() is not None}
+        variant = _Variant(Traced(self._function, args, keywords, key[1], earlier, **options))
         if len(self._variants) >= _MOST_SIGNATURES:
             self._variants.clear()
         self._release_temporaries()
         self._warn_of_retracing(key in self._variants)
         self._variants[key] = [variant, *self._variants.get(key, ())][:_MOST_VARIANTS]
-        return variant, dynamic + variant.traced.watches.arrays
 
     def _release_temporaries(self) -> None:
         """Each compiled call keeps its own, which would add up if the shapes kept changing."""
@@ -271,7 +275,7 @@ class Jit:
 
     def _warn_of_retracing(self, captures_changed: bool) -> None:
         self._traces += 1
-        if self._warns and self._traces == TRACES_BEFORE_WARNING:
+        if not self._is_native and self._traces == TRACES_BEFORE_WARNING:
             cause = (
                 "something that it captures keeps changing: pass that as an argument"
                 if captures_changed
@@ -289,7 +293,7 @@ class Jit:
         return explanation
 
     def _explanation(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
-        placed, _, values, _ = self._prepare(args, keywords, self._device_among(keywords))
+        placed, _, values, *_ = self._prepare(args, keywords, self._device_among(keywords))
         made = placed.executable(placed.twins(placed.inputs(values)))
         operations = len(placed.traced.tape.nodes)
         return Explanation(made.kernels, made.programs, made.temporary_bytes, operations, made.text())
@@ -320,32 +324,47 @@ class _Method(functools.partial[Any]):
         return _Method(cast(Jit, self.func).unfused, *self.args)
 
 
-def _still_fits(route: _Route, leaves: list[Any], values: list[Any]) -> bool:
-    """Adds the captured arrays to `leaves` and `values`."""
-    captured = route.placed.traced.watches.read()
-    if captured is None:
-        return False
-    if captured:
-        key: list[Any] = []
-        if not _summarize(captured, key, leaves, values) or key != route.captured_key:
-            return False
-    for a, b in route.rivals:
+def _wrapped(wrapper: Any, function: Any) -> Any:
+    """A decorator's function, as traced code sees it."""
+    heap = current().heap
+    return heap.pin(function) if heap.outer(heap.fixed(wrapper)) else function
+
+
+caller(Jit)(Jit.__call__)
+caller(Func)(
+    lambda helper, /, *args, **keywords: enter(
+        _wrapped(helper, helper._source.function), False, *args, **keywords
+    )
+)
+model(Jit.__get__, Func.__get__)(
+    lambda function, owner, kind=None: function if owner is None else MethodType(function, owner)
+)
+
+
+def _any_overlap(pairs: list[tuple[int, int]], values: list[Any]) -> bool:
+    for a, b in pairs:
         if _may_share(values[a], values[b]) and views.overlap(values[a], values[b]):
-            return False
-    return True
+            return True
+    return False
 
 
-def _signature_of(leaf: Any, name: str) -> Any:
-    if isinstance(leaf, ArrayLike):
-        lift(leaf).require_alive()
-    if isinstance(leaf, Iteration):
-        leaf._require_recording()
-    if is_dynamic(leaf):
-        return form_of(leaf, f"argument `{name}`")
-    if isinstance(leaf, complex) or (hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)):
-        fix = "pass `.real` and `.imag`" if isinstance(leaf, complex) else "convert it with np.asarray"
-        raise LaunchError(f"argument `{name}` is a `{type(leaf).__name__}`", caller_span(), fix)
-    return leaf if type(leaf) is ConstArg else ConstArg(leaf)
+class _Recorded:
+    """A call in a plan, which goes on using the arrays and the numbers that it read."""
+
+    def __init__(self, call: _Call) -> None:
+        self._traced, self._objects = call.placed.traced, call.objects
+        self._leaves, self._further = call.leaves[: self._traced.arity], call.leaves[self._traced.arity :]
+
+    def holds(self) -> bool:
+        found = self._traced.recall and self._traced.recall(self._objects, self._leaves)
+        return bool(found) and all(map(_is_same, found[0] if found else (), self._further))
+
+
+def _is_same(now: Any, then: Any) -> bool:
+    """A run-time number was passed as an argument is, and so stays as it was recorded."""
+    if now is then or not is_array(then):
+        return True
+    return is_array(now) and view_of(now, "").__array_interface__ == view_of(then, "").__array_interface__
 
 
 @overload
@@ -363,3 +382,6 @@ def jit(function: Any = None, /, *, device: DeviceLike = None) -> Any:
         why = f"sb.jit takes a function, not a `{type(function).__name__}`"
         raise CompileError(why, caller_span(), "decorate a function of NumPy arrays; it may launch kernels")
     return Jit(function, device)
+
+
+model(jit)(jit)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import traceback
+from types import CodeType
 
-from samebits.errors import BoundsError, CompileError, Error
+from samebits.errors import BoundsError, CompileError, Error, LaunchError
 from samebits.source import Span, caller_span
 
 _AS_IN_NUMPY = "check the shapes, axes and types on this line; the function must also run without sb.jit"
@@ -20,6 +20,30 @@ class CompileTypeError(CompileError, TypeError):
 
 class CompileOverflowError(CompileError, OverflowError):
     pass
+
+
+class LaunchValueError(LaunchError, ValueError):
+    pass
+
+
+class LaunchOverflowError(LaunchError, OverflowError):
+    pass
+
+
+class LaunchZeroDivisionError(LaunchError, ZeroDivisionError):
+    pass
+
+
+class Raised(BaseException):
+    """An exception that Python would raise here too. Traced code can catch this, and nothing else.
+
+    `reworded` is what the caller gets instead, if a rule raised it. `frames` are those that it has left.
+    """
+
+    def __init__(self, error: BaseException, reworded: Error | None = None) -> None:
+        self.error, self.reworded = error, reworded
+        self.frames: list[tuple[CodeType, int]] = []
+        self.is_catchable = True
 
 
 _COUNTERPARTS: dict[type[Exception], type[Error]] = {
@@ -44,16 +68,16 @@ def shape_depends_on_data(what: str, where: Span | None = None) -> CompileError:
     return CompileError(f"the shape of {what} depends on the data", where or caller_span(), fix)
 
 
+def float_errors_refused() -> CompileError:
+    why = "NumPy is set to raise for floating-point errors, and compiled code cannot detect those"
+    return refusal(why, 'use `with np.errstate(all="ignore"):` around the call, and test with np.isfinite')
+
+
 def reworded(error: Exception) -> Error | None:
-    """Rules raise what NumPy would. Give such an error as ours; None if the user's code raised it."""
-    kind = next((ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs)), None)
+    """Rules raise what NumPy would. Give such an error as ours, on the user's line."""
+    if isinstance(error, Error):
+        return None
     if isinstance(error.__cause__, Error):  # NumPy wraps what a conversion raised
         return error.__cause__
-    where, is_users = None, False
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        is_users = not str(frame.f_globals.get("__name__")).startswith(("samebits.", "numpy."))
-        if is_users:
-            where = Span(frame.f_code.co_filename, line)
-    if kind is None or is_users or isinstance(error, Error):
-        return None
-    return kind(str(error), where or caller_span(), _AS_IN_NUMPY)
+    kind = next((ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs)), None)
+    return None if kind is None else kind(str(error), caller_span(), _AS_IN_NUMPY)

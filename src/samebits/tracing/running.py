@@ -10,16 +10,16 @@ import numpy as np
 
 from samebits.backends.protocol import Device, Origin
 from samebits.runtime import copying, views
-from samebits.runtime.array import Array, place_of, view_of
+from samebits.runtime.array import Array, is_array, place_of, view_of
 from samebits.runtime.launch import handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.tape.executable import Executable
-from samebits.tracing import storage, trees
-from samebits.tracing.traced import Given, Output, Traced
+from samebits.tracing.results import Output, Slot, view_along
+from samebits.tracing.traced import Traced
 from samebits.tracing.tracer import ARRAY, WEAK
 
-Presenter = Callable[[Sequence[View], Sequence[Any]], Any]
+Presenter = Callable[[Sequence[View], Sequence[Any], Sequence[Any]], Any]
 
 _MOST_LAYOUTS = 64
 
@@ -80,46 +80,44 @@ class Placed:
         return results
 
     def presenter(self, gives_numpy: bool) -> Presenter:
-        """`present`, or a shortcut for the usual results: none, an array, or a tuple or dict of arrays."""
-        slots, structure, place = self.traced.slots, self.traced.structure, self.device.name
-        is_direct = gives_numpy and self.device.on_host
-        if structure is None and slots[0] is None:
-            return lambda results, leaves: None
-        is_plain = all(type(slot) is Output and slot == (at, ARRAY) for at, slot in enumerate(slots))
-        if is_plain and (is_direct or not gives_numpy):
-            if structure is None:
-                return lambda results, leaves: results[0] if is_direct else Array(results[0], place)
-            if structure.kind in (tuple, dict) and not any(structure.children):
-                keys = structure.keys
-
-                def flat(results: Sequence[View], leaves: Sequence[Any]) -> Any:
-                    arrays = results if is_direct else [Array(view, place) for view in results]
-                    return tuple(arrays) if keys is None else dict(zip(keys, arrays, strict=True))
-
-                return flat
+        """`present`, or a shortcut for the usual case, where each traced value is a new array."""
+        slots, finish, place = self.traced.slots, self.traced.finish, self.device.name
+        if all(slot == Output(at, ARRAY) and type(slot) is Output for at, slot in enumerate(slots)):
+            if not slots or (gives_numpy and self.device.on_host):
+                return lambda results, leaves, objects: finish(results, objects)
+            if not gives_numpy:
+                return lambda results, leaves, objects: finish(
+                    [Array(view, place) for view in results], objects
+                )
         return partial(self.present, gives_numpy=gives_numpy)
 
-    def present(self, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:
-        """`leaves` has the dynamic leaves and the captured arrays."""
-        slots, structure = self.traced.slots, self.traced.structure
-        if structure is None:
-            return self._leaf(slots[0], results, leaves, gives_numpy)
-        made = {id(slot): self._leaf(slot, results, leaves, gives_numpy) for slot in slots}
-        return trees.rebuild(structure, (made[id(slot)] for slot in slots))
+    def present(
+        self, results: Sequence[View], leaves: Sequence[Any], objects: Sequence[Any], gives_numpy: bool
+    ) -> Any:
+        """Make the call's effects, and give its result. `leaves` has all its dynamic ones."""
+        if gives_numpy and not self.device.on_host:
+            results = list(map(copying.to_host, results))
+        return self.traced.finish(
+            [self._value(slot, results, leaves, gives_numpy) for slot in self.traced.slots], objects
+        )
 
-    def _leaf(self, slot: Any, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:
-        if type(slot) is Output:
+    def _value(self, slot: Slot, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:
+        if isinstance(slot, Output):
             view = results[slot.position]
             if not gives_numpy:
-                return Array(view, self.device.name)
-            host = view if self.device.on_host else copying.to_host(view)
-            return host if slot.kind is ARRAY else host.item() if slot.kind is WEAK else host[()]
-        if type(slot) is not Given:
-            return slot
+                array: Array = Array(view, self.device.name)
+                return array.item() if slot.is_number else array
+            return view if slot.kind is ARRAY else view.item() if slot.kind is WEAK else view[()]
+        if slot.is_output:
+            view = view_along(results[slot.position], slot.path, results)
+            return view if gives_numpy else Array(view, self.device.name)
         given = leaves[slot.position]
         if not slot.path:
             return given
-        view = storage.followed(view_of(given, "an argument"), slot.path)
-        if isinstance(given, np.ndarray):
-            return view
-        return Array(view, place_of(given, view) or self.device.name)
+        view = view_of(given, "an argument")
+        if slot.cluster:
+            view = slot.cluster.cover([view_of(each, "") if is_array(each) else each for each in leaves])
+        view = view_along(view, slot.path, results)
+        return (
+            view if isinstance(given, np.ndarray) else Array(view, place_of(given, view) or self.device.name)
+        )

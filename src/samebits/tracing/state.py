@@ -17,14 +17,15 @@ from samebits.ir.types import Type
 from samebits.runtime import copying, views
 from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View
-from samebits.source import Span, caller_frame
+from samebits.source import INTERPRETED, Span, caller_frame
 from samebits.tape import nodes, oracle
 from samebits.tape.builder import Builder
 from samebits.tape.nodes import Node, Tape
-from samebits.tracing.refusals import refusal
-from samebits.tracing.watches import Watches
+from samebits.tracing.refusals import Raised, refusal
 
 if TYPE_CHECKING:
+    from samebits.tracing.python.heap import Heap
+    from samebits.tracing.python.values import Deferred
     from samebits.tracing.storage import Storage
 
 MAX_OPERATIONS = 300_000
@@ -42,32 +43,49 @@ class Known(IntEnum):
 
 
 class Scope:
-    """The whole function, or a body within it. `before` has the outer arrays that it wrote, as they were."""
+    """The whole function, or a body within it.
 
-    __slots__ = ("before", "is_open", "trace")
+    `before` has the outer arrays that it wrote, as they were, and `objects` the Python objects that it made.
+    """
+
+    __slots__ = ("before", "is_open", "objects", "trace")
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.is_open = True
         self.before: dict[Storage, Node] = {}
+        self.objects: dict[int, Any] = {}
 
 
 class Trace:
+    heap: Heap
+
     def __init__(self) -> None:
         self.b = Builder()
         self.root = self.scope = Scope(self)
-        self.watches = Watches()
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
-        self.adopter: Any = None  # the `captures.Adopter` of this trace
         self.depends_on_layout = False
-        self.answer: bool | None = None  # to a branch on data, while a rule traces each of its sides
+        self.array_types: set[type] = set()  # those of its inputs
+        self.ranges: dict[Node, tuple[int, int]] = {}  # of Python's integers
+        # The interpreter's own
+        self.calls: list[Deferred] = []  # those that are made after each run
+        self.handled: Raised | None = None  # the exception whose `except` block is running
+        self.caught: dict[int, Raised] = {}  # by the id of the exception
+        self.generators: list[Any] = []
+        self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
+        self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
         self._operations = 0
         self._spans: dict[tuple[int, int], Span] = {}
         self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id
         self._by_contents: dict[tuple[Any, ...], Node] = {}
         self._known: dict[Node, Known] = {}
         self._values: dict[Node, View] = {}
+
+    def close(self) -> None:
+        """Let go of the call's arguments at once, whatever cycles the trace is part of."""
+        self.root.is_open = False
+        vars(self).clear()
 
     def step(self) -> None:
         """Count an operation, and blame the user's present expression for the nodes that follow."""
@@ -103,6 +121,9 @@ class Trace:
         try:
             with self.b.nested():
                 yield scope
+        except Raised as raised:
+            raised.is_catchable = False  # the body may never run
+            raise
         finally:
             scope.is_open, self.scope, self.b.span = False, outer, span
             for storage, node in scope.before.items():
@@ -145,7 +166,6 @@ class Trace:
         values, work = self._values, []
         for each in _in_order(node, values):
             if each in self.captured:
-                self.watches.contents(self.captured[each])
                 values[each] = copying.to_host(self.captured[each])
             else:
                 work.append(each)
@@ -174,12 +194,13 @@ def _in_order(last: Node, done: dict[Node, Any]) -> list[Node]:
 @contextmanager
 def untraced() -> Iterator[None]:
     """Run for real, in the middle of a trace."""
-    token = CURRENT.set(None)
+    tokens = CURRENT.set(None), INTERPRETED.set([])
     try:
         with handled_by(None):
             yield
     finally:
-        CURRENT.reset(token)
+        CURRENT.reset(tokens[0])
+        INTERPRETED.reset(tokens[1])
 
 
 def current() -> Trace:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Iterator
 from enum import Enum
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from samebits.ir.types import BOOL, F64, I64, Type
-from samebits.runtime.array import is_array, view_of
 from samebits.runtime.views import View
 from samebits.tape.nodes import Constant, Node, Shape
 from samebits.tracing import state
@@ -150,9 +148,7 @@ class Tracer(ArrayLike):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        frame = sys._getframe(1)  # only code that may go on to write `.type(value)` pays for a stand-in
-        wants_type = type(frame.f_globals) is not dict and "type" in frame.f_code.co_names
-        return cast(np.dtype[Any], RULES["dtype"](self.type.dtype) if wants_type else self.type.dtype)
+        return self.type.dtype
 
     @property
     def ndim(self) -> int:
@@ -206,8 +202,7 @@ class Tracer(ArrayLike):
         return value if self.kind is ARRAY else value.item() if self.kind is WEAK else value[()]
 
     def __bool__(self) -> bool:
-        answer = current().answer
-        return bool(self.concrete(_BRANCH)) if answer is None else answer
+        return bool(self.concrete(_BRANCH))
 
     def __index__(self) -> int:
         if self.shape or self.type.is_float:
@@ -248,14 +243,8 @@ def lift(value: Any) -> Tracer:
         return Tracer(trace.b.constant(value, state.element_type(value.dtype)), SCALAR)
     if kind in PYTHON_TYPES and (kind is not int or I64.lowest <= value <= I64.highest):
         return Tracer(trace.b.constant(value, PYTHON_TYPES[kind]), WEAK)
-    if isinstance(value, np.ndarray):  # from code that the trace could not follow
-        state.element_type(value.dtype)
-        trace.watches.contents(value.base if type(value.base) is np.ndarray else value)
-        made = Tracer(trace.constant(view_of(value, "this array")))
-        made.is_writable = False
-        return made
-    if is_array(value):
-        return lift(trace.adopter.adopt(value))
+    if type(value) is np.ndarray:  # a table of samebits' own: the user's arrays arrive as tracers
+        return Tracer(trace.constant(value))
     return RULES["lift"](value)  # type: ignore[no-any-return]
 
 

@@ -23,6 +23,13 @@ def is_dataclass(value: object) -> bool:
     return hasattr(type(value), "__dataclass_fields__")
 
 
+def fields_of(value: Any) -> dict[str, Any]:
+    """Those of a dataclass."""
+    if hasattr(value, "__dict__"):
+        return dict(vars(value))
+    return {name: object.__getattribute__(value, name) for name in value.__dataclass_fields__}
+
+
 def parts_of(value: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
     """The keys, if it has any, and the children; None for a leaf."""
     if isinstance(value, tuple | list):
@@ -30,17 +37,19 @@ def parts_of(value: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
     if isinstance(value, dict):
         return tuple(value), value.values()
     if is_dataclass(value):
-        names = tuple(vars(value) if hasattr(value, "__dict__") else value.__dataclass_fields__)
-        return names, [getattr(value, name) for name in names]
+        fields = fields_of(value)
+        return tuple(fields), fields.values()
     return None
 
 
-def flatten(value: Any, unwrap: Callable[[Any], Any] | None = None) -> tuple[list[Any], Structure]:
+def flatten(
+    value: Any, unwrap: Callable[[Any], Any] | None = None, is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
     def visit(item: Any, depth: int) -> Structure:
         item = unwrap(item) if unwrap else item
-        parts = parts_of(item)
+        parts = None if is_leaf and is_leaf(item) else parts_of(item)
         if parts is None:
             leaves.append(item)
             return None
@@ -53,42 +62,25 @@ def flatten(value: Any, unwrap: Callable[[Any], Any] | None = None) -> tuple[lis
     return leaves, visit(value, 0)
 
 
-def rebuild(structure: Structure, leaves: Iterator[Any], wrap: Callable[[Any], Any] | None = None) -> Any:
-    """`wrap` sees each container that is made."""
+def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
-    made = assemble(
-        structure.kind, structure.keys, [rebuild(each, leaves, wrap) for each in structure.children]
-    )
-    return wrap(made) if wrap else made
+    return assemble(structure.kind, structure.keys, [rebuild(each, leaves) for each in structure.children])
 
 
 def assemble(kind: Any, keys: tuple[Any, ...] | None, children: list[Any]) -> Any:
+    """No constructor of the user's runs."""
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, children)
     if keys is None:
-        return kind._make(children) if hasattr(kind, "_make") else kind(children)
-    if issubclass(kind, dict):
-        made = kind.__new__(kind)
+        list.extend(made := list.__new__(kind), children)
+    elif issubclass(kind, dict):
+        (made := dict.__new__(kind)).update(zip(keys, children, strict=True))
     else:
         made = object.__new__(kind)
-    refill(made, keys, children)
-    return made
-
-
-def refill(container: Any, keys: tuple[Any, ...] | None, children: list[Any]) -> None:
-    if keys is None:
-        container[:] = children
-    elif isinstance(container, dict):
-        container.clear()
-        container.update(zip(keys, children, strict=True))
-    else:
         for name, child in zip(keys, children, strict=True):
-            object.__setattr__(container, name, child)
-
-
-def containers(value: Any) -> list[Any]:
-    """In the order in which `rebuild` makes them."""
-    parts = parts_of(value)
-    return [] if parts is None else [*(each for child in parts[1] for each in containers(child)), value]
+            object.__setattr__(made, name, child)
+    return made
 
 
 def names(structure: Structure, name: str) -> Iterator[str]:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from types import CellType
 from typing import Any
 
 import numpy as np
 
 from samebits.backends.protocol import Device
+from samebits.frontend.definitions import func
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import geometry_of
 from samebits.runtime.kernel import Kernel
+from samebits.runtime.kernel import kernel as make_kernel
 from samebits.runtime.launch import Launch, check_groups, effects_of_program, submit
 from samebits.source import caller_frame
 from samebits.tape.nodes import Node
 from samebits.tracing import storage, trees
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import rule
-from samebits.tracing.stand_ins import real
+from samebits.tracing.python.calls import containers_in, model, model_each
+from samebits.tracing.python.natives import as_numpy
+from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.state import current, untraced
 from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift
 
@@ -33,7 +37,41 @@ def _sizes(size: Any) -> Any:
     return size.concrete() if type(size) is Tracer else size
 
 
-@rule("launch")
+def _defining(decorator: Any, function: Any = None, /, **options: Any) -> Any:
+    """A kernel or helper that traced code defines."""
+    if function is None:
+        return functools.partial(decorator, **options)
+    heap = current().heap
+    for cell in () if heap.outer(function) else getattr(function, "__closure__", None) or ():
+        _as_compiled(cell if heap.outer(cell) else heap.field(cell, CellType.cell_contents))
+    return decorator(heap.fixed(function), **options)
+
+
+model_each(_defining, make_kernel, func)
+
+
+@model(Kernel.__get__)
+def _bound(kernel: Kernel, owner: Any, kind: Any = None) -> Kernel:
+    return kernel.__get__(current().heap.fixed(owner), kind)
+
+
+@model(Kernel.launch)
+def _launch_traced(*args: Any, **keywords: Any) -> None:
+    current().step()
+    as_numpy(_launch, *args, **keywords)
+
+
+def _as_compiled(value: Any) -> Any:
+    """A kernel's compiler reads the real objects, and keeps its own watch on them."""
+    heap = current().heap
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_as_compiled, value))
+    if isinstance(value, ArrayLike):
+        return value
+    containers_in(value)
+    return heap.fixed(value)
+
+
 def _launch(
     kernel: Kernel,
     /,
@@ -47,10 +85,8 @@ def _launch(
     trace, frame = current(), caller_frame()
     origin = frame.f_code, frame.f_lasti
     geometry = geometry_of(*map(_sizes, (threads, groups, group_size)))
-    original = trace.adopter.originals.get
     bound = kernel._parameters.bind(
-        tuple(arg if isinstance(arg, ArrayLike | tuple) else original(id(arg), real(arg)) for arg in args),
-        keywords,
+        _as_compiled(args), {name: _as_compiled(value) for name, value in keywords.items()}
     )
     leaves, structure = trees.flatten(bound)
     leaves = [lift(leaf) if isinstance(leaf, ArrayLike | np.ndarray) else leaf for leaf in leaves]
@@ -60,7 +96,10 @@ def _launch(
         compiled = kernel._compile(flat.signature, geometry)
     program = compiled.program
     check_groups(program, geometry, origin)
-    trace.watches.condition(compiled.captures.unchanged)
+    if trace.heap.changes and compiled.captures.read_any(trace.heap.written()):
+        why = f"kernel `{program.name}` captures a value that the function has just changed"
+        raise refusal(why, "pass that value to the kernel as an argument")
+    trace.heap.guards.require(compiled.captures.unchanged)
     given: list[Any] = [
         leaf for leaf in leaves if type(leaf) is Tracer or isinstance(leaf, int | float | np.generic)
     ]

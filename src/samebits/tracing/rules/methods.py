@@ -17,7 +17,7 @@ from samebits.tracing.rules.checks import one_number
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
 from samebits.tracing.rules.indexing import Flat
 from samebits.tracing.rules.products import matmul
-from samebits.tracing.rules.python import number
+from samebits.tracing.rules.scalars import number
 from samebits.tracing.state import current
 from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
 
@@ -140,12 +140,6 @@ def _tolist(self: Any) -> Any:
     return [_tolist(row) for row in self] if self.ndim else _item(self)
 
 
-def _round(self: Any, digits: int | None = None) -> Any:
-    if digits is None:
-        return number(int, np.rint(self))
-    return Tracer(call(np.round, self, digits).node, lift(self).kind)
-
-
 def _duplicate(self: Any, memo: Any = None) -> Any:
     return self if type(self) is Tracer and self.python_type in PYTHON_TYPES else _copy(self, "K")
 
@@ -176,7 +170,6 @@ _MEMBERS: dict[str, Any] = {
     "real": property(_calling(np.real), _set_all),
     "imag": property(_calling(np.imag)),
     "flat": property(Flat, lambda self, values: Flat(self).__setitem__(..., values)),
-    "__round__": _round,
     "__copy__": _duplicate,
     "__deepcopy__": _duplicate,
 }

@@ -26,7 +26,6 @@ from samebits.tracing.rules import products, reductions, searching, statistics
 from samebits.tracing.rules.checks import folded, whole_numbers
 from samebits.tracing.rules.elementwise import deliver, over_selections
 from samebits.tracing.rules.launches import example_of
-from samebits.tracing.stand_ins import real
 from samebits.tracing.state import builder, element_type, untraced
 from samebits.tracing.tracer import ARRAY, Tracer, lift, node_as, result
 
@@ -166,7 +165,7 @@ def _primitive(primitive: Any, /, *args: Any, **keywords: Any) -> Any:
     parts = (
         None if sparse is None else [lift(getattr(sparse, name)) for name in ("data", "indices", "indptr")]
     )
-    leaves, structure = trees.flatten((named, parts), real)
+    leaves, structure = trees.flatten((named, parts))
     leaves = [
         leaf.concrete()
         if type(leaf) is Tracer and leaf.kind is not ARRAY and _is_option(leaf, named)

@@ -1,0 +1,150 @@
+"""Which arguments of a jitted function are values of each call, and which are part of its trace."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import LaunchError
+from samebits.frontend.signature import ConstArg
+from samebits.ir.types import F64, I64
+from samebits.runtime import views
+from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.recorder import Iteration
+from samebits.source import caller_span
+from samebits.tracing import storage, trees
+from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, ArrayLike, lift
+
+
+class Whole(int):
+    """A Python int that is a run-time value, like a float."""
+
+
+_NUMBERS = frozenset({float, Whole, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+# These are part of the trace by their values. Any other object is known by its type, and read under guards.
+_STATIC = frozenset(
+    {int, bool, str, bytes, range, type(None), type(...), type, np.ufunc, type(np.sum), ConstArg}
+)
+_HARMLESS = frozenset("__new__ __init__ __array_finalize__ __repr__ __str__ __reduce__ __setstate__".split())
+_ndarray = np.ndarray
+
+
+def is_dynamic(leaf: Any) -> bool:
+    """Whether it is a value of each call, rather than part of the trace."""
+    is_number = isinstance(leaf, np.generic) and not isinstance(leaf, np.str_ | np.bytes_)
+    return is_number or type(leaf) in (float, Whole, Iteration) or is_array(leaf)
+
+
+def is_static(leaf: Any) -> bool:
+    return type(leaf) in _STATIC or isinstance(leaf, np.dtype)
+
+
+def is_object(leaf: Any) -> bool:
+    return not is_dynamic(leaf) and not is_static(leaf)
+
+
+def _is_tuple(kind: type) -> bool:
+    """Whether its items are all that there is to a value of this type."""
+    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not kind.__dictoffset__)
+
+
+def flatten(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Any], trees.Structure]:
+    """Take tuples apart. Lists, dicts and objects may change, so a trace reads them for itself."""
+    return trees.flatten(
+        (args, keywords), is_leaf=lambda item: item is not keywords and not _is_tuple(type(item))
+    )
+
+
+def summarize(
+    items: Iterable[Any], key: list[Any], leaves: list[Any], values: list[Any], objects: list[Any]
+) -> bool:
+    """The warm path's `flatten`: it checks nothing, and gives up on anything unusual."""
+    for item in items:
+        kind = type(item)
+        if kind is _ndarray:
+            key += item.dtype, item.shape, item.strides, item.flags.num
+            leaves.append(item)
+            values.append(item)
+        elif kind is Array:
+            key.append(item._key)
+            leaves.append(item)
+            values.append(item._view)
+        elif kind in _NUMBERS:
+            key.append(kind)
+            leaves.append(item)
+            values.append(item)
+        elif kind in _STATIC or isinstance(item, np.dtype):
+            key += kind, item
+        elif _is_tuple(kind):
+            key += kind, len(item)
+            if len(key) > _LONGEST_KEY or not summarize(tuple.__iter__(item), key, leaves, values, objects):
+                return False
+        elif kind is not dict and (is_dynamic(item) or isinstance(item, ArrayLike)):
+            return False
+        else:
+            key.append(kind)
+            objects.append(item)
+    return True
+
+
+_LONGEST_KEY = 1 << 16
+
+
+def signature_of(leaf: Any, name: str) -> Any:
+    """What a trace depends on, besides its guards."""
+    if isinstance(leaf, ArrayLike):
+        lift(leaf).require_alive()
+    if isinstance(leaf, Iteration):
+        leaf._require_recording()
+    if is_dynamic(leaf):
+        return form_of(leaf, f"argument `{name}`")
+    if isinstance(leaf, complex) or (hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)):
+        fix = "pass `.real` and `.imag`" if isinstance(leaf, complex) else "convert it with np.asarray"
+        raise LaunchError(f"argument `{name}` is a `{type(leaf).__name__}`", caller_span(), fix)
+    return (leaf if type(leaf) is ConstArg else ConstArg(leaf)) if is_static(leaf) else type(leaf)
+
+
+def form_of(leaf: Any, name: str = "an argument") -> tuple[Any, ...]:
+    """The type, shape and kind of a dynamic leaf."""
+    if is_array(leaf):
+        view = view_of(leaf, name)
+        if isinstance(leaf, np.matrix):
+            why = f"{name} is an `np.matrix`, whose `*` and indexing are not an array's"
+            raise LaunchError(why, caller_span(), "convert it with np.asarray, and multiply with `@`")
+        if isinstance(leaf, np.ndarray) and _changes_numpy(type(leaf)):
+            why = f"{name} is a `{type(leaf).__name__}`, whose own operators and methods would be ignored"
+            raise LaunchError(why, caller_span(), "convert it with np.asarray")
+        return views.element_type(view.dtype), view.shape, ARRAY
+    if isinstance(leaf, np.generic):
+        return views.element_type(leaf.dtype, name), (), SCALAR
+    return F64 if isinstance(leaf, float) else I64, (), WEAK
+
+
+def _changes_numpy(kind: type) -> bool:
+    own = kind.__mro__[: kind.__mro__.index(np.memmap if issubclass(kind, np.memmap) else np.ndarray)]
+    members = ((name, member) for base in own for name, member in vars(base).items())
+    return any(
+        callable(member) and hasattr(np.ndarray, name) and name not in _HARMLESS for name, member in members
+    )
+
+
+def layout_of(value: Any) -> storage.Strides:
+    if not is_array(value) or (view := view_of(value, "an array")).flags.c_contiguous:
+        return None
+    return tuple(stride // view.itemsize for stride in view.strides)
+
+
+def leaf_names(function: Any, structure: Any) -> list[str]:
+    """For the structure of `(args, keywords)`."""
+    args, keywords = structure.children
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    known = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
+    names = [
+        *(known[at] if at < len(known) else f"args[{at}]" for at in range(len(args.children))),
+        *keywords.keys,
+    ]
+    branches = zip((*args.children, *keywords.children), names, strict=True)
+    return [name for branch in branches for name in trees.names(*branch)]

@@ -1,0 +1,294 @@
+"""How each type of callable is called. What is neither followed nor known is refused here."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import random
+import sys
+from collections.abc import Callable, Iterator
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import Error
+from samebits.tracing import registry
+from samebits.tracing.python import (
+    attributes,
+    containers,
+    interpreter,
+    iteration,
+    libraries,
+    natives,
+    numbers,
+    numpy_objects,
+    text,
+)
+from samebits.tracing.python.calls import call, caller, model, model_each
+from samebits.tracing.python.origins import is_of_compiled_library, is_ours, module_of, package_of
+from samebits.tracing.python.values import CONTAINERS, MISSING, holds_traced, is_built_in, is_plain, type_of
+from samebits.tracing.refusals import Raised, refusal, unsupported
+from samebits.tracing.registry import RULES, name_of
+from samebits.tracing.rules import creation
+from samebits.tracing.state import Known, current
+from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift
+
+_RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with a seed and a counter"
+# The parts of samebits that work on traced values.
+_TRACING = "samebits.tracing", "samebits.science", "samebits.calendar", "samebits.frontend", "samebits.ode"
+_NOT_TRACING = "samebits.ode.model", "samebits.ode.solver"
+# They make types or search text, with no state and no floats.
+_PURE_PACKAGES = "typing", "types", "re", "abc", "_abc", "_struct", "keyword", "unicodedata"
+_NOT_FOLLOWED = "typing", "re", "threading", "queue"
+# They look at types and shapes, or compute with integers, so the host's answer is everyone's.
+_OF_NUMPY = frozenset(
+    """broadcast_shapes can_cast diag_indices dtype finfo iinfo isdtype issubdtype min_scalar_type ndindex
+    normalize_axis_index normalize_axis_tuple promote_types tril_indices triu_indices""".split()
+)
+_DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)
+
+
+def _refused(function: Any, owner: Any = None) -> Error:
+    """`owner` is the object whose method it is."""
+    module = module_of(function if owner is None else type(owner))
+    if module.startswith(("numpy.random", "scipy.stats", "torch.random")) or isinstance(owner, random.Random):
+        return unsupported(f"{name_of(function)}, which would draw only once,", _RANDOM_FIX)
+    if isinstance(owner, Iterator):
+        why = (
+            f"this `{type(owner).__name__}` is older than the call, so its next item would be taken only once"
+        )
+        return refusal(why, "take the item outside the jitted function, and pass it in")
+    if owner is not None:
+        return unsupported(f"`{type(owner).__name__}.{function.__name__}`", libraries.OUTSIDE)
+    return unsupported(
+        name_of(function), "" if module.startswith(("numpy", "samebits")) else libraries.OUTSIDE
+    )
+
+
+def _by_rule(key: tuple[Any, ...], /, *args: Any, **keywords: Any) -> Any:
+    made = natives.ours(functools.partial(registry.call, *key), *args, **keywords)
+    is_whole = type(made) is Tracer and made.kind is not ARRAY and not made.type.is_float
+    return made.concrete() if is_whole and current().when_known(made.node) is Known.ALWAYS else made
+
+
+def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A function whose code is not followed."""
+    heap = current().heap
+    function = heap.fixed(function)
+    if function in RULES or name_of(function) in RULES:
+        return _by_rule((function if function in RULES else name_of(function),), *args, **keywords)
+    if module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING):
+        return natives.ours(function, *args, **keywords)
+    if package_of(function) in _PURE_PACKAGES:
+        return natives.pure(function, *args, **keywords)
+    is_method = bool(args) and is_of_compiled_library(type(args[0])) and "." in function.__qualname__
+    if package_of(function) in ("numpy", "ml_dtypes") and not holds_traced((args, keywords)):
+        if function.__name__ in _OF_NUMPY or (
+            is_method and type(args[0]) is np.ndindex and not heap.outer(args[0])
+        ):
+            return _with_constants(natives.pure(function, *args, **keywords))
+    raise _refused(function, args[0] if is_method else None)
+
+
+def _with_constants(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_with_constants, value))
+    return creation.constant(value) if isinstance(value, np.ndarray) else value
+
+
+@caller(FunctionType)
+def _function(function: FunctionType, /, *args: Any, **keywords: Any) -> Any:
+    if function.__code__ is _WITH_ERRSTATE:
+        return numpy_objects.call_with_errstate(function, *args, **keywords)
+    if is_ours(function) or is_of_compiled_library(function) or module_of(function) in _NOT_FOLLOWED:
+        return _of_library(function, *args, **keywords)
+    if args and isinstance(args[0], random.Random):
+        raise _refused(function, args[0])
+    if function.__code__ is _DISPATCH:
+        return libraries.replay(current().heap.fixed(function), *args)
+    return interpreter.run_function(function, args, keywords)
+
+
+_DISPATCH = functools.singledispatch(len).dispatch.__code__
+_WITH_ERRSTATE = np.errstate()(len).__code__
+
+
+@caller(BuiltinFunctionType, MethodWrapperType)
+def _built_in(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    owner, name = attributes.field(function, "__self__"), attributes.field(function, "__name__")
+    if owner is None or owner is MISSING or isinstance(owner, ModuleType):
+        return _of_library(function, *args, **keywords)
+    if not isinstance(owner, type) or hasattr(type, name):
+        if name == "__new__":
+            return _new(owner, *args, **keywords)
+        return call(getattr(_class_with(type_of(owner), name), name), owner, *args, **keywords)
+    if name == "fromkeys":
+        return containers.from_keys(owner, *args)
+    if owner is itertools.chain:
+        return iteration.flattened(*args)
+    if issubclass(owner, (*_DATA, str)) or name == "__class_getitem__":
+        return natives.pure(function, *args, **keywords)
+    raise _refused(function)
+
+
+def _class_with(kind: type, name: str) -> type:
+    return next(base for base in kind.__mro__ if hasattr(vars(base).get(name), "__objclass__"))
+
+
+@caller(MethodDescriptorType, WrapperDescriptorType)
+def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) -> Any:
+    kind, name, heap = descriptor.__objclass__, descriptor.__name__, current().heap
+    if isinstance(owner, ArrayLike) or (
+        isinstance(owner, np.generic) and (args or keywords) and name[0] != "_"
+    ):
+        return call(attributes.load(lift(owner), name), *args, **keywords)
+    if kind in containers.KINDS and not libraries.is_selectable(owner):
+        return containers.method(descriptor, owner, *args, **keywords)
+    if kind is str:
+        return text.method_of_str(descriptor, owner, *args, **keywords)
+    if kind is np.ufunc:
+        return _by_rule(("ufunc", owner, name), *args, **keywords)
+    if issubclass(kind, _DATA):
+        return _of_data(descriptor, owner, *args, **keywords)
+    if libraries.is_selectable(owner):
+        return call(libraries.attribute(owner, name), *args, **keywords)
+    if name == "__next__" and not heap.outer(owner):
+        return call(next, owner)
+    if name == "__iter__" and isinstance(owner, Iterator) and not heap.outer(owner):
+        return owner
+    is_inert = kind in (property, SimpleNamespace) or issubclass(kind, BaseException) or kind is type
+    if (heap.outer(owner) and kind is not type) or (
+        kind is object and name not in ("__init_subclass__", "__sizeof__")
+    ):
+        raise _refused(descriptor, owner)
+    given = args if is_inert else natives.expose(args)
+    return heap.born(natives.run(descriptor, owner, *given, **keywords))
+
+
+def _of_data(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A method of a number or the like, which may be of the user's subclass."""
+    name = descriptor.__name__.strip("_")
+    if name in ("pow", "rpow") and isinstance(args[0], int | float):
+        operands = [
+            each if is_plain(each) else (float if isinstance(each, float) else int).__pos__(each)
+            for each in (owner, *args)
+        ]
+        return numbers.on_constants(operator.pow, *operands[:: 1 if name == "pow" else -1])
+    if isinstance(owner, complex | np.complexfloating) and name in (
+        "mul",
+        "rmul",
+        "truediv",
+        "rtruediv",
+        "abs",
+    ):
+        raise _refused(descriptor, owner)
+    is_operator = descriptor.__name__.startswith("__") and len(args) == 1 and isinstance(owner, int | float)
+    if is_operator and name not in ("format", "round") and not isinstance(args[0], int | float):
+        return NotImplemented
+    return natives.run(descriptor, owner, *args if is_operator else natives.expose(args), **keywords)
+
+
+@caller(np.ufunc)
+def _ufunc(ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
+    return _by_rule(("ufunc", ufunc, "__call__"), *args, **keywords)
+
+
+caller(type(np.sum))(_of_library)
+
+
+@caller(MethodType)
+def _method(method: MethodType, /, *args: Any, **keywords: Any) -> Any:
+    return call(attributes.field(method, "__func__"), attributes.field(method, "__self__"), *args, **keywords)
+
+
+@model(functools.partial.__call__)
+def _partial(partial: Any, /, *args: Any, **keywords: Any) -> Any:
+    function, first, named = (attributes.field(partial, name) for name in ("func", "args", "keywords"))
+    return call(function, *first, *args, **current().heap.fill(named) | keywords)
+
+
+@caller(object)
+def _object(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    method = attributes.method(function, "__call__")
+    if method is MISSING:
+        raise Raised(TypeError(f"{type_of(function).__name__!r} object is not callable"))
+    if is_built_in(type(function)) and not isinstance(function, functools.partial | type):
+        owner = attributes.load(function, "__self__", None)
+        raise (
+            _refused(function, owner)
+            if hasattr(function, "__name__")
+            else _refused(method.__func__, function)
+        )
+    return call(method, *args, **keywords)
+
+
+model(operator.call)(call)
+
+
+# Classes
+
+
+@model(type.__call__)
+@caller(type)
+def _construct(kind: Any, /, *args: Any, **keywords: Any) -> Any:
+    if issubclass(kind, np.generic):
+        if not holds_traced(args) and not any(isinstance(arg, list | tuple) for arg in args):
+            return natives.pure(kind, *args, **keywords)
+        current().step()
+        return natives.ours(creation.scalar_of, kind, *args)
+    if is_of_compiled_library(kind) or (
+        is_ours(kind) and not issubclass(kind, (tuple, BaseException, *CONTAINERS))
+    ):
+        return _of_library(kind, *args, **keywords)
+    made = call(attributes.load(kind, "__new__"), kind, *args, **keywords)
+    if isinstance(made, kind):
+        call(attributes.required_method(made, "__init__"), *args, **keywords)
+    return made
+
+
+def _new(base: Any, kind: type, /, *args: Any, **keywords: Any) -> Any:
+    """The `__new__` of a class that is written in C."""
+    if base in (tuple, frozenset):
+        args = (call(base, *args),)
+    elif base in (int, float, str):
+        args = (natives.expose(call(base, *args, **keywords)),)
+    elif base in (object, SimpleNamespace, *containers.KINDS):
+        args = ()
+    elif not issubclass(base, BaseException):
+        raise _refused(kind)
+    heap = current().heap
+    made = heap.born(natives.run(base.__new__, kind, *args))
+    heap.born(attributes.namespace_of(made))
+    return made
+
+
+model(object.__init__)(lambda *args, **keywords: None)
+model(object.__eq__)(lambda one, other: True if one is other else NotImplemented)
+model(*(vars(object)[f"__{name}__"] for name in ("lt", "le", "gt", "ge")))(lambda one, other: NotImplemented)
+model(object.__hash__)(lambda value: object.__hash__(current().heap.fixed(value)))
+
+
+@model(object.__ne__)
+def _differs(one: Any, other: Any) -> Any:
+    is_equal = call(attributes.required_method(one, "__eq__"), other)
+    return is_equal if is_equal is NotImplemented else call(operator.not_, is_equal)
+
+
+def _holding(kind: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """For an object that keeps its arguments, and does nothing with them."""
+    return current().heap.born(natives.run(kind, *args, **keywords))
+
+
+model_each(_holding, slice, property, staticmethod, classmethod, functools.partial, MethodType)
+model_each(natives.pure, range, bytes, chr, ord, bin, hex, oct, sys.intern)

@@ -1,0 +1,114 @@
+"""Guards: the reads that a trace made of the world outside, repeated at each call to see whether it holds.
+
+For `x * model.rate`, with `model` an argument, they come to this:
+
+    v1 = objects[0]
+    if type(v1) is not Model: return None
+    v2 = v1.__dict__.get("rate", MISSING)
+    if v2 is not 0.5 and constant_key(v2) != constant_key(0.5): return None
+
+An object is known by the path that led to it, so guards keep none alive, and another like it serves as well.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from samebits.frontend.signature import constant_key
+from samebits.runtime import copying
+from samebits.runtime.array import view_of
+from samebits.tracing.python.script import Script, listed
+
+# Takes a call's objects and its run-time leaves. Gives the further leaves, and the objects that effects need.
+Recall = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], tuple[Any, ...]] | None]
+
+
+class Source(NamedTuple):
+    """A value as it was found, and the expression that finds it at a later call."""
+
+    value: Any
+    expression: str
+
+
+class Guards:
+    def __init__(self) -> None:
+        self._script = Script()
+
+    def constant(self, value: Any) -> Source:
+        return Source(value, self._script.constant(value))
+
+    def is_constant(self, source: Source) -> bool:
+        return source.expression.startswith("c")
+
+    def argument(self, value: Any, position: int) -> Source:
+        return Source(value, self._script.assign(f"objects[{position}]"))
+
+    def leaf(self, value: Any, position: int) -> Source:
+        return Source(value, f"leaves[{position}]")
+
+    def read(self, function: Callable[..., Any], /, *args: Source, **keywords: Source) -> Source:
+        """Call the function now, and at every later call."""
+        value = function(*(arg.value for arg in args), **{name: arg.value for name, arg in keywords.items()})
+        named = {name: arg.expression for name, arg in keywords.items()}
+        call = self._script.call(function, *(arg.expression for arg in args), **named)
+        return Source(value, self._script.assign(call))
+
+    def _fail_if(self, condition: str) -> None:
+        self._script.lines.append(f"if {condition}: return None")
+
+    def require_same(self, one: Source, other: Source) -> None:
+        """They are one object if they were, and two if they were."""
+        if one.expression != other.expression:
+            self._fail_if(
+                f"{one.expression} {'is not' if one.value is other.value else 'is'} {other.expression}"
+            )
+
+    def require_identical(self, source: Source) -> Source:
+        pinned = self.constant(source.value)
+        self.require_same(source, pinned)
+        return pinned
+
+    def require_equal(self, source: Source, key: Callable[[Any], Any] = constant_key) -> None:
+        script = self._script
+        seen, differs = script.constant(source.value), script.constant(key(source.value))
+        self._fail_if(
+            f"{source.expression} is not {seen} and {script.call(key, source.expression)} != {differs}"
+        )
+
+    def require_type(self, source: Source) -> None:
+        self._fail_if(f"type({source.expression}) is not {self._script.constant(type(source.value))}")
+
+    def require_plain_items(self, source: Source) -> None:
+        """For a long table of numbers, one test instead of one for each."""
+        self.require(_equals_items, source, self.constant(source.value))
+
+    def require_contents(self, array: Source) -> None:
+        self.require(operator.eq, self.read(_contents, array), self.constant(_contents(array.value)))
+
+    def require_distinct(self, sources: Sequence[Source]) -> None:
+        ids = listed(f"id({source.expression})" for source in sources)
+        self._fail_if(f"len({{{ids}}}) < {len(sources)}")
+
+    def require(self, holds: Callable[..., Any], *args: Source) -> None:
+        self._fail_if(f"not {self._script.call(holds, *(arg.expression for arg in args))}")
+
+    def finish(self, leaves: Sequence[Source], objects: Sequence[Source]) -> Recall | None:
+        """None if the trace read nothing but its run-time arguments."""
+        if not self._script.lines and not leaves and not objects:
+            return None
+        found = [listed(source.expression for source in sources) for sources in (leaves, objects)]
+        body = [*self._script.lines, f"return [{found[0]}], ({found[1]})"]
+        guarded = ["try:", *(f"    {line}" for line in body), "except Exception:", "    return None"]
+        return self._script.function("objects, leaves", guarded)
+
+
+def _equals_items(now: list[Any], seen: list[Any]) -> bool:
+    return len(now) == len(seen) and (
+        all(map(operator.is_, now, seen)) or constant_key(now) == constant_key(seen)
+    )
+
+
+def _contents(array: Any) -> bytes:
+    return copying.to_host(view_of(array, "a captured array")).tobytes()

@@ -1,0 +1,522 @@
+"""Run the instructions of a Python function on traced values."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import operator
+import weakref
+from collections.abc import Callable
+from types import CellType, CodeType, FunctionType, GeneratorType
+from typing import Any, NoReturn
+
+from samebits.source import INTERPRETED
+from samebits.tracing.python import attributes, bytecode, iteration, matching, text
+from samebits.tracing.python.bytecode import NULL, Instruction
+from samebits.tracing.python.calls import call, model
+from samebits.tracing.python.values import MISSING
+from samebits.tracing.refusals import Raised, reworded, unsupported
+from samebits.tracing.state import current, untraced
+
+_CONTENTS = CellType.cell_contents
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_Step = tuple[Callable[..., Any], Instruction]
+
+_decoded: weakref.WeakKeyDictionary[CodeType, tuple[weakref.ref[CodeType], list[_Step]]]
+_decoded = weakref.WeakKeyDictionary()
+
+
+def _steps_of(code: CodeType) -> list[_Step]:
+    known = _decoded.get(code)
+    if known is None or known[0]() is not code:  # equal code objects may come from different files
+        steps = [(getattr(Frame, f"_{each.name}"), each) for each in bytecode.decode(code)]
+        _decoded[code] = known = weakref.ref(code), steps
+    return known[1]
+
+
+def run_function(function: FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    code = attributes.field(function, "__code__")
+    if code.co_flags & _ASYNC:
+        raise unsupported("an `async` function")
+    return Frame(function, code, _bind(function, code, args, keywords)).run()
+
+
+def _bind(
+    function: FunctionType, code: CodeType, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> list[Any]:
+    """The values of the parameters, in the order of the code's variables."""
+    heap, count = current().heap, code.co_argcount
+    names = code.co_varnames[: count + code.co_kwonlyargcount]
+    values = [*args[:count], *[NULL] * (len(names) - min(count, len(args)))]
+    others = {}
+
+    def fail(problem: str) -> NoReturn:
+        raise Raised(TypeError(f"{code.co_qualname}() {problem}"))
+
+    for name, value in keywords.items():
+        if name not in names[code.co_posonlyargcount :]:
+            others[name] = value
+        elif values[names.index(name)] is NULL:
+            values[names.index(name)] = value
+        else:
+            fail(f"got multiple values for argument {name!r}")
+    for position, name in enumerate(names):
+        if values[position] is NULL:
+            values[position] = _default(function, name, count - position)
+            if values[position] is MISSING:
+                fail(f"is missing the argument {name!r}")
+    if code.co_flags & inspect.CO_VARARGS:
+        values.append(args[count:])
+    elif len(args) > count:
+        fail(f"takes {count} positional arguments but {len(args)} were given")
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        values.append(heap.born(others))
+    elif others:
+        fail(f"got an unexpected keyword argument {next(iter(others))!r}")
+    return values
+
+
+def _default(function: FunctionType, name: str, from_end: int) -> Any:
+    """`from_end` counts back from the last positional parameter, which has 1."""
+    if from_end < 1:
+        named = attributes.field(function, "__kwdefaults__")
+        return MISSING if named is None else current().heap.entry(named, name)
+    defaults = attributes.field(function, "__defaults__") or ()
+    return defaults[-from_end] if from_end <= len(defaults) else MISSING
+
+
+class Frame:
+    """A call in progress. Each method after `_unwind` is an instruction, and gives true to leave the frame.
+
+    `f_code`, `f_lasti` and `f_lineno` are as in Python's frames, so that errors find the user's line.
+    """
+
+    def __init__(self, function: FunctionType, code: CodeType, parameters: list[Any]) -> None:
+        self._trace = current()
+        self._heap = heap = self._trace.heap
+        self.f_code, self.f_lasti = code, 0
+        self.f_globals = function.__globals__
+        self.namespace: dict[str, Any] | None = None  # that of a class's body
+        outer = heap.outer(function)
+        if outer and not heap.guards.is_constant(outer.source):
+            heap.guards.require_identical(heap.guards.read(operator.attrgetter("__globals__"), outer.source))
+        self._globals = heap.pin(function.__globals__, "globals()")
+        self._builtins = heap.pin(function.__builtins__, "builtins")  # type: ignore[attr-defined]
+        self.names = bytecode.variables_of(code)
+        closure = attributes.field(function, "__closure__") if code.co_freevars else ()
+        for cell, name in zip(closure, code.co_freevars, strict=True):
+            if known := heap.outer(cell):
+                known.label = name
+        self.variables = [*parameters, *[NULL] * (len(self.names) - len(parameters) - len(closure)), *closure]
+        self.stack: list[Any] = []
+        self.steps, self.position = _steps_of(code), 0
+        self.is_suspended = False
+
+    @property
+    def f_lineno(self) -> int:
+        lines = (line for start, end, line in self.f_code.co_lines() if start <= self.f_lasti < end)
+        return next(lines, None) or self.f_code.co_firstlineno
+
+    def run(self, thrown: Raised | None = None) -> Any:
+        """Go on until the frame returns or yields, and give that value."""
+        steps, frames = self.steps, INTERPRETED.get()
+        frames.append(self)
+        self.is_suspended = False
+        try:
+            if thrown is not None:
+                self._unwind(thrown)
+            while True:
+                try:
+                    while True:
+                        step, instruction = steps[self.position]
+                        self.position += 1
+                        self.f_lasti = instruction.offset
+                        if step(self, instruction):
+                            return self.stack.pop()
+                except Raised as raised:
+                    self._unwind(raised)
+        except Exception as error:  # a refusal, which no handler of the traced code may see
+            if (ours := reworded(error)) is None:
+                raise
+            raise ours.with_traceback(error.__traceback__) from None
+        finally:
+            frames.pop()
+
+    def _unwind(self, raised: Raised) -> None:
+        """Go to the handler of the present instruction, or else pass the exception on."""
+        handler, handled = self.steps[self.position - 1][1].handler, self._trace.handled
+        if handled and raised.error is not handled.error and raised.error.__context__ is None:
+            raised.error.__context__ = handled.error
+        if not any(code is self.f_code for code, _ in raised.frames[-1:]):
+            raised.frames.append((self.f_code, self.f_lineno))
+        if handler is None or not raised.is_catchable:
+            raise raised
+        self._trace.caught[id(raised.error)] = raised
+        del self.stack[handler.depth :]
+        self.stack += [NULL] * handler.pads + [raised.error]
+        self.position = handler.target
+
+    def _popped(self, count: int) -> list[Any]:
+        start = len(self.stack) - count
+        items = self.stack[start:]
+        del self.stack[start:]
+        return items
+
+    def _refuse(self, instruction: Instruction) -> NoReturn:
+        newest = ".".join(map(str, bytecode.NEWEST_VERSION))
+        fix = f"write it with ordinary statements and expressions, in a Python no newer than {newest}"
+        raise unsupported(f"this use of Python (the opcode {instruction.argument})", fix)
+
+    # The stack
+
+    def _constant(self, instruction: Instruction) -> None:
+        self.stack.append(instruction.argument)
+
+    def _pop(self, instruction: Instruction) -> None:
+        self.stack.pop()
+
+    def _copy(self, instruction: Instruction) -> None:
+        self.stack.append(self.stack[-instruction.argument])
+
+    def _swap(self, instruction: Instruction) -> None:
+        stack, depth = self.stack, instruction.argument
+        stack[-1], stack[-depth] = stack[-depth], stack[-1]
+
+    def _apply(self, instruction: Instruction) -> None:
+        function, count = instruction.argument
+        self.stack.append(call(function, *self._popped(count)))
+
+    # Variables
+
+    def _unset(self, position: int) -> Raised:
+        return Raised(UnboundLocalError(f"the variable {self.names[position]!r} has no value here"))
+
+    def _load(self, instruction: Instruction) -> None:
+        if (value := self.variables[instruction.argument]) is NULL:
+            raise self._unset(instruction.argument)
+        self.stack.append(value)
+
+    def _take(self, instruction: Instruction) -> None:
+        self.stack.append(self.variables[instruction.argument])
+        self.variables[instruction.argument] = NULL
+
+    def _store(self, instruction: Instruction) -> None:
+        self.variables[instruction.argument] = self.stack.pop()
+
+    def _delete(self, instruction: Instruction) -> None:
+        self._load(instruction)
+        self.stack.pop()
+        self.variables[instruction.argument] = NULL
+
+    def _make_cell(self, instruction: Instruction) -> None:
+        value = self.variables[instruction.argument]
+        self.variables[instruction.argument] = self._heap.born(
+            CellType() if value is NULL else CellType(value)
+        )
+
+    def _load_cell(self, instruction: Instruction) -> None:
+        if (value := self._heap.field(self.variables[instruction.argument], _CONTENTS)) is MISSING:
+            raise self._unset(instruction.argument)
+        self.stack.append(value)
+
+    def _store_cell(self, instruction: Instruction) -> None:
+        self._heap.set_field(self.variables[instruction.argument], _CONTENTS, self.stack.pop())
+
+    def _delete_cell(self, instruction: Instruction) -> None:
+        self._heap.set_field(self.variables[instruction.argument], _CONTENTS, MISSING)
+
+    def _load_global(self, instruction: Instruction) -> None:
+        name = instruction.argument
+        if (value := self._heap.entry(self._globals, name, name)) is MISSING:
+            if (value := self._heap.entry(self._builtins, name, name)) is MISSING:
+                raise Raised(NameError(f"name {name!r} is not defined", name=name))
+        self.stack.append(value)
+
+    def _store_global(self, instruction: Instruction) -> None:
+        self._heap.set_entry(self._globals, instruction.argument, self.stack.pop())
+
+    def _delete_global(self, instruction: Instruction) -> None:
+        call(dict.__delitem__, self._globals, instruction.argument)
+
+    def _load_namespace(self, instruction: Instruction) -> None:
+        self.stack.append(self.namespace)
+
+    def _load_name(self, instruction: Instruction) -> None:
+        if self.namespace and instruction.argument in self.namespace:
+            self.stack.append(self.namespace[instruction.argument])
+        elif instruction.argument == "__annotations__" and self.namespace is not None:
+            self.stack.append(self.namespace.setdefault("__annotations__", self._heap.born({})))
+        else:
+            self._load_global(instruction)
+
+    def _store_name(self, instruction: Instruction) -> None:
+        assert self.namespace is not None
+        self.namespace[instruction.argument] = self.stack.pop()
+
+    def _import(self, instruction: Instruction) -> None:
+        level, names = self._popped(2)
+        guards = self._heap.guards
+        operands = map(guards.constant, (instruction.argument, self.f_globals, None, names, level))
+        try:
+            with untraced():
+                found = guards.read(__import__, *operands)
+        except ImportError as error:
+            raise Raised(error) from None
+        self.stack.append(self._heap.adopt(found, instruction.argument))
+
+    def _import_from(self, instruction: Instruction) -> None:
+        if (value := call(getattr, self.stack[-1], instruction.argument, MISSING)) is MISSING:
+            raise Raised(ImportError(f"cannot import name {instruction.argument!r}"))
+        self.stack.append(value)
+
+    # Objects
+
+    def _store_attribute(self, instruction: Instruction) -> None:
+        value, owner = self._popped(2)
+        attributes.store(owner, instruction.argument, value)
+
+    def _store_item(self, instruction: Instruction) -> None:
+        value, container, key = self._popped(3)
+        call(operator.setitem, container, key, value)
+
+    def _load_special(self, instruction: Instruction) -> None:
+        self.stack.append(attributes.required_method(self.stack.pop(), instruction.argument))
+
+    def _build_tuple(self, instruction: Instruction) -> None:
+        self.stack.append(tuple(self._popped(instruction.argument)))
+
+    def _build_dict(self, instruction: Instruction) -> None:
+        items = self._popped(2 * instruction.argument)
+        self.stack.append(call(dict, tuple(zip(items[::2], items[1::2], strict=True))))
+
+    def _split_keys(self, instruction: Instruction) -> None:
+        *values, keys = self.stack.pop()
+        self.stack += keys, tuple(values)
+
+    def _build_string(self, instruction: Instruction) -> None:
+        self.stack.append(text.joined("", self._popped(instruction.argument)))
+
+    def _add_to(self, instruction: Instruction) -> None:
+        method, count, depth = instruction.argument
+        operands = self._popped(count)
+        call(method, self.stack[-depth], *operands)
+
+    def _merge_keywords(self, instruction: Instruction) -> None:
+        added = call(dict, self.stack.pop())
+        keywords = self.stack[-instruction.argument]
+        if repeated := added.keys() & keywords.keys():
+            raise Raised(TypeError(f"got multiple values for keyword argument {repeated.pop()!r}"))
+        keywords.update(added)
+
+    def _unpack(self, instruction: Instruction) -> None:
+        self.stack += reversed(iteration.unpack(self.stack.pop(), *instruction.argument))
+
+    def _match_kind(self, instruction: Instruction) -> None:
+        self.stack.append(matching.has_flag(self.stack[-1], instruction.argument))
+
+    def _match_keys(self, instruction: Instruction) -> None:
+        self.stack.append(matching.values_at(*self.stack[-2:]))
+
+    def _match_class(self, instruction: Instruction) -> None:
+        subject, kind, names = self._popped(3)
+        self.stack.append(matching.parts(subject, kind, names, instruction.argument))
+
+    # Calls
+
+    def _call(self, instruction: Instruction) -> None:
+        names, args = self.stack.pop(), self._popped(instruction.argument)
+        start = len(args) - len(names)
+        keywords = dict(zip(names, args[start:], strict=True))
+        self.stack.append(call(*self._callee(), *args[:start], **keywords))
+
+    def _call_with_packs(self, instruction: Instruction) -> None:
+        packed, named = self._popped(2)
+        args, keywords = call(tuple, packed), {} if named is NULL else call(dict, named)
+        self.stack.append(call(*self._callee(), *args, **keywords))
+
+    def _callee(self) -> list[Any]:
+        """The function, and perhaps its first argument."""
+        return [each for each in self._popped(2) if each is not NULL]
+
+    def _make_function(self, instruction: Instruction) -> None:
+        code = self.stack.pop()
+        cells = tuple(CellType() for _ in code.co_freevars)
+        self.stack.append(self._heap.born(FunctionType(code, self.f_globals, closure=cells)))
+
+    def _set_function_part(self, instruction: Instruction) -> None:
+        value, function = self._popped(2)
+        if instruction.argument == "__closure__":  # it comes first, and cannot be assigned
+            function = self._heap.born(FunctionType(function.__code__, self.f_globals, closure=value))
+        elif instruction.argument == "__annotations__":
+            function.__annotations__ = dict(zip(value[::2], value[1::2], strict=True))
+        else:
+            setattr(function, instruction.argument, value)
+        self.stack.append(function)
+
+    def _return(self, instruction: Instruction) -> bool:
+        return True
+
+    # Branches and loops
+
+    def _jump(self, instruction: Instruction) -> None:
+        assert instruction.target is not None
+        self.position = instruction.target
+
+    def _jump_if(self, instruction: Instruction) -> None:
+        if call(operator.truth, self.stack.pop()) is instruction.argument:
+            self._jump(instruction)
+
+    def _next(self, instruction: Instruction) -> None:
+        depth, drops_iterator = instruction.argument
+        if (item := iteration.advance(self.stack[-depth])) is not MISSING:
+            self.stack.append(item)
+        else:
+            self._popped(drops_iterator)
+            self._jump(instruction)
+
+    # Generators
+
+    def _start_generator(self, instruction: Instruction) -> bool:
+        self.stack.append(self._heap.born(Generator(self)))
+        return True
+
+    def _yield(self, instruction: Instruction) -> bool:
+        self.is_suspended = True
+        return True
+
+    def _send(self, instruction: Instruction) -> None:
+        """A turn of `yield from`. What is thrown into this frame goes to the inner generator first."""
+        (depth, drops_iterator), sent = instruction.argument, self.stack.pop()
+        inner = self.stack[-depth]
+        try:
+            if isinstance(inner, Generator):
+                self.stack.append(inner.resume(sent))
+            elif isinstance(sent, Raised):
+                raise sent
+            else:
+                self.stack.append(call(next, inner))
+        except Raised as raised:
+            if not isinstance(raised.error, StopIteration):
+                raise
+            self._popped(drops_iterator)
+            self.stack.append(raised.error.value)
+            self._jump(instruction)
+
+    # Exceptions
+
+    def _raise(self, instruction: Instruction) -> NoReturn:
+        given = [
+            call(each) if isinstance(each, type) else each for each in self._popped(instruction.argument)
+        ]
+        if not given:
+            raise self._trace.handled or Raised(RuntimeError("No active exception to reraise"))
+        if not isinstance(given[0], BaseException):
+            raise Raised(TypeError("exceptions must derive from BaseException"))
+        if given[1:]:
+            given[0].__cause__ = given[1]
+        raise self._trace.caught.get(id(given[0])) or Raised(given[0])
+
+    def _reraise(self, instruction: Instruction) -> NoReturn:
+        raise self._trace.caught[id(self.stack.pop())]
+
+    def _enter_handler(self, instruction: Instruction) -> None:
+        self.stack.insert(-1, self._trace.handled)
+        self._trace.handled = self._trace.caught[id(self.stack[-1])]
+
+    def _leave_handler(self, instruction: Instruction) -> None:
+        self._trace.handled = self.stack.pop()
+
+    def _exit_with(self, instruction: Instruction) -> None:
+        error = self.stack[-1]
+        self.stack.append(call(self.stack[-instruction.argument], type(error), error, None))
+
+
+class Generator:
+    """A frame that can be resumed."""
+
+    gi_frame = None
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame: Frame | None = frame
+        current().generators.append(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return GeneratorType
+
+    def resume(self, sent: Any) -> Any:
+        """Send a value in, or throw a `Raised`."""
+        frame, self._frame = self._frame, None
+        if frame is None:
+            raise sent if isinstance(sent, Raised) else Raised(StopIteration())
+        current().heap.changing(self)
+        is_delegating = frame.is_suspended and frame.steps[frame.position - 2][1].name == "send"
+        if isinstance(sent, Raised) and is_delegating:
+            frame.position -= 2
+        frame.stack.append(sent)
+        try:
+            value = frame.run(sent if isinstance(sent, Raised) and not is_delegating else None)
+        except Raised as raised:
+            if isinstance(raised.error, StopIteration):
+                raise Raised(RuntimeError("generator raised StopIteration")) from None
+            raise
+        if not frame.is_suspended:
+            raise Raised(StopIteration(value))
+        self._frame = frame
+        return value
+
+    def __iter__(self) -> Generator:
+        return self
+
+    def __next__(self) -> Any:
+        return self.resume(None)
+
+    def send(self, value: Any) -> Any:
+        return self.resume(value)
+
+    def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
+        error = (call(kind) if isinstance(kind, type) else kind) if error is None else error
+        return self.resume(current().caught.get(id(error)) or Raised(error))
+
+    def close(self) -> None:
+        try:
+            self.throw(GeneratorExit())
+        except Raised as raised:
+            if not isinstance(raised.error, GeneratorExit | StopIteration):
+                raise
+
+
+for _method in (Generator.__iter__, Generator.__next__, Generator.send, Generator.throw, Generator.close):
+    model(_method)(_method)
+
+
+@model(builtins.__build_class__)
+def _build_class(body: FunctionType, name: str, /, *bases: Any, **keywords: Any) -> type:
+    frame = Frame(body, body.__code__, [])
+    frame.namespace = namespace = dict[str, Any]()
+    frame.run()
+    return attributes.new_class(name, bases, namespace, keywords)
+
+
+@model(super)
+def _super(*args: Any) -> Any:
+    frame: Any = INTERPRETED.get()[-1]
+    if not args:
+        cell, owner = frame.variables[frame.names.index("__class__")], frame.variables[0]
+        heap = current().heap
+        args = heap.field(cell, _CONTENTS), heap.field(owner, _CONTENTS) if type(owner) is CellType else owner
+    return attributes.Super(*args)
+
+
+@model(globals)
+def _globals() -> Any:
+    return current().heap.pin(INTERPRETED.get()[-1].f_globals)
+
+
+@model(locals)
+def _locals() -> Any:
+    frame: Any = INTERPRETED.get()[-1]
+    heap = current().heap
+    values = (heap.field(each, _CONTENTS) if type(each) is CellType else each for each in frame.variables)
+    named = zip(frame.names, values, strict=True)
+    return heap.born({name: value for name, value in named if value is not NULL and value is not MISSING})

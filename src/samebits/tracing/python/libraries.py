@@ -1,0 +1,135 @@
+"""Other libraries' objects, such as a DataFrame or a sparse matrix, which traced code may only select from.
+
+Each selection becomes a guard, and so is made again at every call. Only what gives the same bits on every
+machine is listed here.
+"""
+
+from __future__ import annotations
+
+import array
+import functools
+import re
+from collections.abc import Callable, MappingView
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.python.calls import model
+from samebits.tracing.python.guards import Source
+from samebits.tracing.python.origins import module_of
+from samebits.tracing.python.values import MISSING, holds_traced, is_built_in, is_plain, items_of
+from samebits.tracing.refusals import Raised, refusal
+from samebits.tracing.state import current, untraced
+from samebits.tracing.tracer import Tracer
+
+OUTSIDE = "compute it outside the jitted function, and pass the result in"
+
+_SELECTING = (
+    "__getitem__ __len__ __contains__ __iter__ __bool__ __repr__ __str__ __format__ get keys values items"
+)
+_EXACT = """__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __add__ __radd__ __sub__ __rsub__ __neg__ __invert__
+    __and__ __or__ astype copy transpose"""
+_SCALING = "__mul__ __rmul__ __truediv__ __rtruediv__"
+_OF_ARRAYS = f"{_SELECTING} {_EXACT} tolist item view reshape ravel conj conjugate"
+_OF_TABLES = (
+    f"{_SELECTING} {_EXACT} {_SCALING} __array__ to_numpy tolist to_list to_dict item min max get_loc"
+)
+_OF_MATRICES = f"{_SELECTING} {_EXACT} {_SCALING} tocsr tocsc tocoo toarray diagonal"
+_OF_PATTERNS = "match search fullmatch findall split"
+
+
+def _methods_of(kind: type) -> str | None:
+    module = module_of(kind)
+    if module.startswith("pandas"):
+        return _OF_TABLES
+    if is_sparse(kind):
+        return _OF_MATRICES
+    if kind in (np.ndarray, np.recarray, np.void, np.record):
+        return _OF_ARRAYS
+    is_view = is_built_in(kind) and issubclass(kind, MappingView)
+    if is_view or kind in (frozenset, bytearray, array.array, MappingProxyType, np.finfo, np.iinfo):
+        return _SELECTING
+    return _OF_PATTERNS if kind is re.Pattern else None
+
+
+def is_sparse(kind: type) -> bool:
+    return module_of(kind).startswith("scipy.sparse") and hasattr(kind, "tocsr")
+
+
+def is_selectable(value: Any) -> bool:
+    return _methods_of(type(value)) is not None and current().heap.outer(value) is not None
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """Or MISSING."""
+    if callable(getattr(type(owner), name, None)) and name != "__class__" and not _is_accessor(owner, name):
+        return functools.partial(_invoke, owner, name)
+    return replay(getattr, owner, name, MISSING)
+
+
+def _is_accessor(owner: Any, name: str) -> bool:
+    return isinstance(getattr(type(owner), name), type)  # as pandas' `.dt` and `.str` are
+
+
+def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    kind = type(owner)
+    is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
+    if name not in (_methods_of(kind) or "").split() or is_product:
+        raise refusal(
+            f"the host's libraries would compute `{kind.__name__}.{name}`, with bits of their own", OUTSIDE
+        )
+    if any(tracer.storage.was_written for tracer in current().selected):
+        why = f"`{kind.__name__}.{name}` would not see what the function has stored into a library's array"
+        raise refusal(why, "select before the first store, or outside the jitted function")
+    if name == "__iter__":
+        return iter(replay(tuple, owner))
+    return replay(getattr(kind, name), owner, *args, **keywords)
+
+
+model(_invoke)(_invoke)
+
+
+def replay(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Call the function on the host, now and at every later call, and adopt what it gives."""
+    trace, heap = current(), current().heap
+    given, named = [*map(_source, args)], {name: _source(value) for name, value in keywords.items()}
+    try:
+        with untraced():
+            found = heap.guards.read(function, *given, **named)
+    except Exception as error:
+        raised = Raised(error)
+        raised.is_catchable = False  # no guard would notice if it stopped failing
+        raise raised from None
+    made = heap.adopt(found, "captured")
+    if type(made) is Tracer:
+        trace.selected.append(made)
+    return made
+
+
+def _source(value: Any) -> Source:
+    heap = current().heap
+    if type(value) in (list, tuple) and not is_plain(value):
+        return heap.guards.read(
+            _packed, heap.guards.constant(type(value)), *map(_source, items_of(heap.fill(value)))
+        )
+    if type(value) is Tracer and (outer := heap.outer(value)) and not value.storage.was_written:
+        return outer.source if not outer.is_argument else heap.guards.constant(_known(value))
+    if outer := heap.outer(value):
+        return outer.source
+    return heap.guards.constant(value if value is MISSING or isinstance(value, type) else _known(value))
+
+
+def _packed(kind: type, *items: Any) -> Any:
+    return kind(items)
+
+
+def _known(value: Any) -> Any:
+    if is_plain(value):
+        return value
+    if type(value) is Tracer and value.known() is not None:
+        return value.concrete()
+    what = "traced data" if holds_traced(value) else f"a `{type(value).__name__}` that the function made"
+    raise refusal(
+        f"another library's object cannot work with {what}", "take its arrays first, as with `.to_numpy()`"
+    )

@@ -1,0 +1,18 @@
+"""Traced values as Python's own numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from samebits.tracing.state import Known, builder, current
+from samebits.tracing.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as
+
+
+def number(kind: type, value: Any) -> Any:
+    """`float(value)`, `int(value)` or `bool(value)`: a real one unless it depends on data."""
+    value = lift(value)
+    if value.size != 1:
+        raise TypeError(f"an array of shape {value.shape} is not one number")
+    node = builder().reshape(node_as(value, PYTHON_TYPES[kind]), ())
+    made = Tracer(node, WEAK)
+    return made.concrete() if current().when_known(node) is Known.ALWAYS else made
