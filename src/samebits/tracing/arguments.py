@@ -76,13 +76,16 @@ def summarize(
             key.append(kind)
             leaves.append(item)
             values.append(item)
+        elif kind is dict or kind is list:
+            key.append(kind)
+            objects.append(item)
         elif kind in _STATIC or isinstance(item, np.dtype):
             key += kind, item
         elif _is_tuple(kind):
             key += kind, len(item)
             if len(key) > _LONGEST_KEY or not summarize(tuple.__iter__(item), key, leaves, values, objects):
                 return False
-        elif kind is not dict and (is_dynamic(item) or isinstance(item, ArrayLike)):
+        elif is_dynamic(item) or isinstance(item, ArrayLike):
             return False
         else:
             key.append(kind)

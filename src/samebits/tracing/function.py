@@ -160,11 +160,9 @@ class Jit:
                         continue
                     reached = found[1]
                     if found[0]:
-                        every, given, further_key = [*leaves], [*values], list[Any]()
-                        if (
-                            not summarize(found[0], further_key, every, given, [])
-                            or further_key != route.further_key
-                        ):
+                        further: list[Any] = []
+                        every, given = [*leaves], [*values]
+                        if not summarize(found[0], further, every, given, []) or further != route.further_key:
                             continue
                 if route.rivals and _any_overlap(route.rivals, given):
                     break

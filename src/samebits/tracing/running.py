@@ -84,10 +84,10 @@ class Placed:
         slots, finish, place = self.traced.slots, self.traced.finish, self.device.name
         if all(slot == Output(at, ARRAY) and type(slot) is Output for at, slot in enumerate(slots)):
             if not slots or (gives_numpy and self.device.on_host):
-                return lambda results, leaves, objects: finish(results, objects)
+                return finish
             if not gives_numpy:
                 return lambda results, leaves, objects: finish(
-                    [Array(view, place) for view in results], objects
+                    [Array(view, place) for view in results], leaves, objects
                 )
         return partial(self.present, gives_numpy=gives_numpy)
 
@@ -98,7 +98,7 @@ class Placed:
         if gives_numpy and not self.device.on_host:
             results = list(map(copying.to_host, results))
         return self.traced.finish(
-            [self._value(slot, results, leaves, gives_numpy) for slot in self.traced.slots], objects
+            [self._value(slot, results, leaves, gives_numpy) for slot in self.traced.slots], leaves, objects
         )
 
     def _value(self, slot: Slot, results: Sequence[View], leaves: Sequence[Any], gives_numpy: bool) -> Any:

@@ -216,7 +216,7 @@ class Traced:
         """False if they need the tape to have run, or if making them once is not as good as many times."""
         if self._effect_values is None:
             return False
-        self.finish([each.copy() if is_array(each) else each for each in self._effect_values], found[1])
+        self.finish([each.copy() if is_array(each) else each for each in self._effect_values], (), found[1])
         return True
 
 

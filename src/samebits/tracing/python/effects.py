@@ -41,8 +41,8 @@ from samebits.tracing.python.values import (
 from samebits.tracing.refusals import refusal
 from samebits.tracing.tracer import ArrayLike
 
-# Takes the real values of the tracers, and the outer objects. Gives the call's result.
-Finish = Callable[[Sequence[Any], Sequence[Any]], Any]
+# Takes the real values of the tracers, the call's leaves and the outer objects. Gives the call's result.
+Finish = Callable[[Sequence[Any], Any, Sequence[Any]], Any]
 
 _COPIED_BASES = (object, SimpleNamespace, list, dict, set, deque, OrderedDict, defaultdict)
 
@@ -69,7 +69,7 @@ class Effects:
 
     def finish(self, result: Any) -> Finish:
         returned = self._expression(result)
-        return self._script.function("values, objects", [*self._script.lines, f"return {returned}"])
+        return self._script.function("values, leaves, objects", [*self._script.lines, f"return {returned}"])
 
     def _expression(self, value: Any) -> str:
         if id(value) not in self._expressions:

@@ -4,7 +4,7 @@ For `x * model.rate`, with `model` an argument, they come to this:
 
     v1 = objects[0]
     if type(v1) is not Model: return None
-    v2 = v1.__dict__.get("rate", MISSING)
+    v2 = v1.__dict__["rate"]
     if v2 is not 0.5 and constant_key(v2) != constant_key(0.5): return None
 
 An object is known by the path that led to it, so guards keep none alive, and another like it serves as well.
@@ -14,15 +14,22 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 from samebits.frontend.signature import constant_key
 from samebits.runtime import copying
 from samebits.runtime.array import view_of
 from samebits.tracing.python.script import Script, listed
+from samebits.tracing.python.values import MISSING, is_built_in
 
 # Takes a call's objects and its run-time leaves. Gives the further leaves, and the objects that effects need.
 Recall = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], tuple[Any, ...]] | None]
+
+_READ_ONLY = {(MethodType, "__func__"), (MethodType, "__self__"), (FunctionType, "__closure__")}
+_USUAL_FIELDS = frozenset(
+    "__code__ __closure__ __defaults__ __dict__ __func__ __self__ cell_contents".split()
+)
 
 
 class Source(NamedTuple):
@@ -55,12 +62,36 @@ class Guards:
         call = self._script.call(function, *(arg.expression for arg in args), **named)
         return Source(value, self._script.assign(call))
 
+    def entry(self, mapping: Source, key: Any) -> Source:
+        """A dict's entry or a class's own member; or MISSING."""
+        named = self.constant(key)
+        if type(mapping.value) not in (dict, MappingProxyType):
+            return self.read(dict.get, mapping, named, self.constant(MISSING))
+        if key in mapping.value:
+            return Source(
+                mapping.value[key], self._script.assign(f"{mapping.expression}[{named.expression}]")
+            )
+        self._fail_if(f"{named.expression} in {mapping.expression}")
+        return self.constant(MISSING)
+
+    def item(self, sequence: Source, position: int) -> Source:
+        return Source(sequence.value[position], self._script.assign(f"{sequence.expression}[{position}]"))
+
+    def field(self, holder: Source, descriptor: Any) -> Source:
+        """A field that C manages, and that is not empty."""
+        kind, name = type(holder.value), descriptor.__name__
+        if self.is_constant(holder) and (kind, name) in _READ_ONLY:
+            return self.constant(descriptor.__get__(holder.value))
+        if name in _USUAL_FIELDS and (is_built_in(kind) or kind.__getattribute__ is object.__getattribute__):
+            return Source(getattr(holder.value, name), self._script.assign(f"{holder.expression}.{name}"))
+        return self.read(descriptor.__get__, holder)
+
     def _fail_if(self, condition: str) -> None:
         self._script.lines.append(f"if {condition}: return None")
 
     def require_same(self, one: Source, other: Source) -> None:
         """They are one object if they were, and two if they were."""
-        if one.expression != other.expression:
+        if not (self.is_constant(one) and self.is_constant(other)) and one.expression != other.expression:
             self._fail_if(
                 f"{one.expression} {'is not' if one.value is other.value else 'is'} {other.expression}"
             )
@@ -80,14 +111,20 @@ class Guards:
     def require_type(self, source: Source) -> None:
         self._fail_if(f"type({source.expression}) is not {self._script.constant(type(source.value))}")
 
+    def require_length(self, sequence: Source) -> None:
+        self._fail_if(f"len({sequence.expression}) != {len(sequence.value)}")
+
     def require_plain_items(self, source: Source) -> None:
         """For a long table of numbers, one test instead of one for each."""
-        self.require(_equals_items, source, self.constant(source.value))
+        self.require(_equals_items, source, self.constant(source.value[:]))
 
     def require_contents(self, array: Source) -> None:
         self.require(operator.eq, self.read(_contents, array), self.constant(_contents(array.value)))
 
     def require_distinct(self, sources: Sequence[Source]) -> None:
+        if len(sources) == 2:
+            self.require_same(*sources)
+            return
         ids = listed(f"id({source.expression})" for source in sources)
         self._fail_if(f"len({{{ids}}}) < {len(sources)}")
 

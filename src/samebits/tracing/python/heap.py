@@ -13,7 +13,7 @@ import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,16 +144,19 @@ class Heap:
 
     def _adopt_items(self, container: Source, label: str, is_argument: bool) -> list[Any]:
         guards, is_dict = self.guards, isinstance(container.value, dict)
-        items = guards.read(items_of, container)
+        if isinstance(container.value, tuple) and guards.is_constant(container):
+            constants = enumerate(map(guards.constant, items_of(container.value)))
+            return [self.adopt(item, _item_label(label, position)) for position, item in constants]
+        items = container if type(container.value) in (tuple, list) else guards.read(items_of, container)
         if all(is_plain(item) and not (is_argument and _holds_dynamic(item)) for item in items.value):
             guards.require_plain_items(items)
             return list(items.value)
-        guards.require_equal(guards.read(len, items))
+        guards.require_length(items)
         adopted = []
         for position in range(len(items.value)):
             is_key = isinstance(container.value, set) or (is_dict and position % 2 == 0)
             key = items.value[position - 1] if is_dict else position
-            item = guards.read(operator.getitem, items, guards.constant(position))
+            item = guards.item(items, position)
             adopted.append(self.adopt(item, _item_label(label, key), is_argument and not is_key))
         return adopted
 
@@ -193,7 +196,7 @@ class Heap:
             return dict.get(self.fill(mapping), key, MISSING)
         if key not in mirror.entries:
             outer, guards = self._outer[id(mapping)], self.guards
-            found = guards.read(dict.get, outer.source, guards.constant(key), guards.constant(MISSING))
+            found = guards.entry(outer.source, key)
             if type(found.value) is _LAZY_IMPORT:
                 found = guards.read(_LAZY_IMPORT.resolve, found)
             mirror.entries[key] = self.adopt(found, label or _item_label(outer.label, key), outer.is_argument)
@@ -228,7 +231,7 @@ class Heap:
             if _field(outer.source.value, descriptor) is MISSING:
                 found = guards.read(_field, outer.source, guards.constant(descriptor))
             else:
-                found = guards.read(descriptor.__get__, outer.source)
+                found = guards.field(outer.source, descriptor)
             label = (
                 outer.label if name.startswith("__") or name == "cell_contents" else f"{outer.label}.{name}"
             )
@@ -258,8 +261,7 @@ class Heap:
         if is_built_in(kind) or kind in self._own_classes or is_ours(kind):
             return vars(kind).get(name, MISSING)
         if (place := (id(kind), name)) not in self._fields:
-            operands = map(self.guards.constant, (vars(self.pin(kind)), name, MISSING))
-            found = self.guards.read(MappingProxyType.get, *operands)
+            found = self.guards.entry(self.guards.constant(vars(self.pin(kind))), name)
             self._fields[place] = self.adopt(found, f"{kind.__name__}.{name}")
         return self._fields[place]
 
