@@ -13,8 +13,7 @@ from samebits.runtime.views import View
 from samebits.tape.nodes import Node
 from samebits.tracing import storage
 from samebits.tracing.aliases import Cluster
-from samebits.tracing.refusals import refusal
-from samebits.tracing.storage import Picked, Retyped, Step, Storage, Windowed
+from samebits.tracing.storage import Step, Storage, Windowed
 from samebits.tracing.tracer import ARRAY, WEAK, Kind, Tracer, lift
 
 
@@ -46,7 +45,7 @@ class Results:
 
     def __init__(self, inputs: Sequence[Tracer], covers: dict[Storage, Cluster], may_wait: bool) -> None:
         self.outputs: list[Node] = []
-        self._inputs, self._may_wait = inputs, may_wait
+        self._may_wait = may_wait
         self._given = {id(tracer): at for at, tracer in enumerate(inputs) if tracer.kind is ARRAY}
         self._homes = {inputs[at].storage: at for at in self._given.values()}
         self._covers = covers
@@ -69,22 +68,10 @@ class Results:
         if tracer.storage in wholes:
             return Shared(wholes[tracer.storage], tracer.path, is_output=True)
         if tracer.kind is ARRAY and tracer.storage in self._homes:
-            shared = self._view_of_input(tracer)
-            is_moved = any(type(step) is Windowed and step.offsets for step in shared.path)
-            if not any(type(step) is Picked for step in shared.path) and (self._may_wait or not is_moved):
-                return shared._replace(path=tuple(map(self._placed, shared.path)))
-            if is_kept:
-                raise refusal(
-                    "the function keeps a view that cannot share its array's memory", "keep a `.copy()`"
-                )
+            if self._may_wait or storage.is_static(tracer.path):
+                path = tuple(map(self._placed, tracer.path))
+                return Shared(self._homes[tracer.storage], path, cluster=self._covers.get(tracer.storage))
         return Output(self._output(tracer.node), tracer.kind, is_kept and tracer.kind is WEAK)
-
-    def _view_of_input(self, tracer: Tracer) -> Shared:
-        cluster = self._covers.get(tracer.storage)
-        for member in cluster.members if cluster else ():
-            if type(first := self._inputs[member.position].path[0]) is Picked and first is tracer.path[0]:
-                return Shared(member.position, tracer.path[1:])
-        return Shared(self._homes[tracer.storage], tracer.path, cluster=cluster)
 
     def _placed(self, step: Any) -> Any:
         if type(step) is not Windowed or not step.offsets:
@@ -117,9 +104,6 @@ def _overlap(whole: Storage, tracers: list[Tracer]) -> bool:
 
 def view_along(view: View, path: Sequence[Step], results: Sequence[View]) -> View:
     for step in path:
-        if type(step) is Retyped:
-            view = view.view(step.type.dtype)
-            continue
         if type(step) is Windowed and step.offsets:
             moved: Any = step.offsets
             window = [

@@ -82,7 +82,10 @@ class Guards:
         kind, name = type(holder.value), descriptor.__name__
         if self.is_constant(holder) and (kind, name) in _READ_ONLY:
             return self.constant(descriptor.__get__(holder.value))
-        if name in _USUAL_FIELDS and (is_built_in(kind) or kind.__getattribute__ is object.__getattribute__):
+        is_usual = is_built_in(kind) or all(
+            "__getattribute__" not in vars(each) for each in kind.__mro__[:-1]
+        )
+        if name in _USUAL_FIELDS and is_usual:
             return Source(getattr(holder.value, name), self._script.assign(f"{holder.expression}.{name}"))
         return self.read(descriptor.__get__, holder)
 
