@@ -293,6 +293,15 @@ def numbers(x):
 
 
 @stateless
+def less_usual_calls(x):
+    table = np.arange(3.0)
+    table.setflags(write=False)
+    runs = [(key, list(run)) for key, run in itertools.groupby([1, 1, 2])]
+    copies = copy.copy(collections.OrderedDict(a=x)), copy.deepcopy(collections.deque([x]))
+    return table * x, runs, copies, operator.methodcaller("sum")(x), np.asarray(Child(1)), Child(1).halved(x)
+
+
+@stateless
 def modules(x):
     import math as m
     from os import path
@@ -387,6 +396,10 @@ class Child(Base):
         return super().step(x) + self.half(x)
 
     __call__ = step
+    halved = functools.partialmethod(step)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.table
 
     def __getattr__(self, name):
         if name.startswith("__"):

@@ -300,6 +300,14 @@ def test_a_constant_has_the_bits_of_a_run_time_value():
         assert sb.jit(functools.partial(function, value))() == run_time(value)
 
 
+def test_a_power_of_literals_is_ours_too():
+    def literals():
+        return 5.3**2.3, [1, 5.3**2.3, 3], -(2 * 5.3**2.3)
+
+    power = sb.jit(lambda base, exponent: base**exponent)(5.3, 2.3)  # glibc's differs in the last bit
+    assert sb.jit(literals)() == (power, [1, power, 3], -2 * power)
+
+
 def test_exact_powers_and_logarithms_stay_exact():
     def function():
         powers = [(10.0**k, 10**-k, math.log10(10**k), math.log2(2**k), math.pow(2, k)) for k in range(1, 23)]

@@ -139,7 +139,7 @@ _BY_NUMBER = {
     "MATCH_CLASS": "match_class",
 }
 _BY_VALUE = {
-    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), "constant"),
+    "LOAD_SMALL_INT": "constant",
     **{"STORE_GLOBAL": "store_global", "DELETE_GLOBAL": "delete_global", "LOAD_NAME": "load_name"},
     **{"STORE_NAME": "store_name", "STORE_ATTR": "store_attribute"},
     **{"IMPORT_NAME": "import", "IMPORT_FROM": "import_from"},
@@ -165,7 +165,13 @@ _INTRINSICS = {
 def _steps(opcode: dis.Instruction, keywords: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
     """Each is a name, and perhaps an argument and the offset of a jump's target."""
     name, number, value = opcode.opname, opcode.arg or 0, opcode.argval
-    if name in _FIXED:
+    if name in ("LOAD_CONST", "RETURN_CONST"):
+        is_placed = opcode.positions is not None and None not in opcode.positions
+        yield (
+            ("literal", (value, opcode.positions)) if is_placed and _has_float(value) else ("constant", value)
+        )
+        yield from _FIXED["RETURN_VALUE"] * (name == "RETURN_CONST")
+    elif name in _FIXED:
         yield from _FIXED[name]
     elif name in _BY_NUMBER:
         yield _BY_NUMBER[name], number
@@ -179,6 +185,10 @@ def _steps(opcode: dis.Instruction, keywords: tuple[str, ...]) -> Iterator[tuple
         yield from _jump(name, value)
     else:
         yield from _other_steps(opcode, number, keywords)
+
+
+def _has_float(value: Any) -> bool:
+    return any(map(_has_float, value)) if type(value) is tuple else type(value) is float
 
 
 def _jump(name: str, target: int) -> Iterator[tuple[Any, ...]]:
@@ -204,8 +214,6 @@ def _other_steps(opcode: dis.Instruction, number: int, keywords: tuple[str, ...]
             return [("apply", (operator.is_not if number else operator.is_, 2))]
         case "CONTAINS_OP":
             return [("swap", 2), ("apply", (operator.contains, 2)), *_FIXED["UNARY_NOT"] * number]
-        case "RETURN_CONST":
-            return [("constant", value), ("return",)]
         case "LOAD_COMMON_CONSTANT":
             return [("constant", dis._common_constants[number])]  # type: ignore[attr-defined]
         case "LOAD_GLOBAL":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -153,6 +154,10 @@ def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) ->
         isinstance(owner, np.generic) and (args or keywords) and name[0] != "_"
     ):
         return call(attributes.load(lift(owner), name), *args, **keywords)
+    if name == "__get__":
+        return attributes.bind(
+            owner, MISSING if args[0] is None else args[0], args[-1] if args[1:] else type(args[0])
+        )
     if kind in containers.KINDS and not libraries.is_selectable(owner):
         return containers.method(descriptor, owner, *args, **keywords)
     if kind is str:
@@ -163,6 +168,8 @@ def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) ->
         return _of_data(descriptor, owner, *args, **keywords)
     if libraries.is_selectable(owner):
         return call(libraries.attribute(owner, name), *args, **keywords)
+    if natives.is_annotation(owner):
+        return natives.pure(descriptor, owner, *args)
     if name == "__next__" and not heap.outer(owner):
         return call(next, owner)
     if name == "__iter__" and isinstance(owner, Iterator) and not heap.outer(owner):
@@ -223,7 +230,8 @@ def _object(function: Any, /, *args: Any, **keywords: Any) -> Any:
     method = attributes.method(function, "__call__")
     if method is MISSING:
         raise Raised(TypeError(f"{type_of(function).__name__!r} object is not callable"))
-    if is_built_in(type(function)) and not isinstance(function, functools.partial | type):
+    is_known = isinstance(function, functools.partial | type) or libraries.is_selectable(function)
+    if is_built_in(type(function)) and not is_known:
         owner = attributes.load(function, "__self__", None)
         raise (
             _refused(function, owner)
@@ -291,4 +299,4 @@ def _holding(kind: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 
 model_each(_holding, slice, property, staticmethod, classmethod, functools.partial, MethodType)
-model_each(natives.pure, range, bytes, chr, ord, bin, hex, oct, sys.intern)
+model_each(natives.pure, range, bytes, chr, ord, bin, hex, oct, sys.intern, os.fspath)

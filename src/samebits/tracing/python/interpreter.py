@@ -11,7 +11,7 @@ from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any, NoReturn
 
 from samebits.source import INTERPRETED
-from samebits.tracing.python import attributes, bytecode, iteration, matching, text
+from samebits.tracing.python import attributes, bytecode, iteration, literals, matching, text
 from samebits.tracing.python.bytecode import NULL, Instruction
 from samebits.tracing.python.calls import call, model
 from samebits.tracing.python.values import MISSING
@@ -95,7 +95,7 @@ class Frame:
         self._trace = current()
         self._heap = heap = self._trace.heap
         self.f_code, self.f_lasti = code, 0
-        self.f_globals = function.__globals__
+        self._function, self.f_globals = function, function.__globals__
         self.namespace: dict[str, Any] | None = None  # that of a class's body
         outer = heap.outer(function)
         if outer and not heap.guards.is_constant(outer.source):
@@ -171,6 +171,11 @@ class Frame:
 
     def _constant(self, instruction: Instruction) -> None:
         self.stack.append(instruction.argument)
+
+    def _literal(self, instruction: Instruction) -> None:
+        constant, place = instruction.argument
+        self.stack.append(value := literals.own_value(constant, self._function, place))
+        self.steps[self.position - 1] = Frame._constant, instruction._replace(name="constant", argument=value)
 
     def _pop(self, instruction: Instruction) -> None:
         self.stack.pop()

@@ -168,6 +168,14 @@ def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     return current().heap.born(itertools.accumulate(items(iterable), combine, initial=initial))
 
 
+@model(itertools.groupby)
+def _groupby(iterable: Any, key: Any = None) -> Any:
+    runs = itertools.groupby(
+        items(iterable), lambda item: natives.hashable(item if key is None else call(key, item))
+    )
+    return current().heap.born((shared, current().heap.born(run)) for shared, run in runs)
+
+
 def flattened(iterables: Any) -> Any:
     """`itertools.chain.from_iterable`."""
     return current().heap.born(itertools.chain.from_iterable(map(items, items(iterables))))

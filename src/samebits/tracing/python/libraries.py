@@ -7,15 +7,18 @@ machine is listed here.
 from __future__ import annotations
 
 import array
+import decimal
 import functools
+import operator
 import re
+import weakref
 from collections.abc import Callable, MappingView
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from samebits.tracing.python.calls import model
+from samebits.tracing.python.calls import call, model
 from samebits.tracing.python.guards import Source
 from samebits.tracing.python.origins import module_of
 from samebits.tracing.python.values import MISSING, holds_traced, is_built_in, is_plain, items_of
@@ -36,7 +39,11 @@ _OF_TABLES = (
     f"{_SELECTING} {_EXACT} {_SCALING} __array__ to_numpy tolist to_list to_dict item min max get_loc"
 )
 _OF_MATRICES = f"{_SELECTING} {_EXACT} {_SCALING} tocsr tocsc tocoo toarray diagonal"
-_OF_PATTERNS = "match search fullmatch findall split"
+_OF_OTHERS = {
+    re.Pattern: "match search fullmatch findall split",
+    decimal.Decimal: f"{_SELECTING} __float__ __int__",
+    weakref.ref: "__call__",
+}
 
 
 def _methods_of(kind: type) -> str | None:
@@ -50,7 +57,7 @@ def _methods_of(kind: type) -> str | None:
     is_view = is_built_in(kind) and issubclass(kind, MappingView)
     if is_view or kind in (frozenset, bytearray, array.array, MappingProxyType, np.finfo, np.iinfo):
         return _SELECTING
-    return _OF_PATTERNS if kind is re.Pattern else None
+    return _OF_OTHERS.get(kind)
 
 
 def is_sparse(kind: type) -> bool:
@@ -74,6 +81,8 @@ def _is_accessor(owner: Any, name: str) -> bool:
 
 def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     kind = type(owner)
+    if name == "dot" and is_sparse(kind) and holds_traced(args):
+        return call(operator.matmul, owner, *args)
     is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
     if name not in (_methods_of(kind) or "").split() or is_product:
         raise refusal(

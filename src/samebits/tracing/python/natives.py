@@ -87,7 +87,7 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
         return value if isinstance(value, int | float | str) else _exposed_items(value, (*around, id(value)))
     if kind is slice:
         return slice(*expose((value.start, value.stop, value.step)))
-    if kind in (GenericAlias, UnionType) or package_of(kind) == "typing":  # part of an annotation
+    if is_annotation(value):
         return heap.fixed(value)
     if is_array(value):
         form_of(value, "a captured array")  # says why it is no tracer
@@ -102,6 +102,10 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
         ):
             return value
     return _proxy_class(kind.__name__, tuple(name for name in Proxy.METHODS if _has(kind, name)))(value)
+
+
+def is_annotation(value: Any) -> bool:
+    return type(value) in (GenericAlias, UnionType) or package_of(type(value)) == "typing"
 
 
 def _is_generator(value: Any) -> bool:

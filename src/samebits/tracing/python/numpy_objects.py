@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from typing import Any
 
 import numpy as np
 
+from samebits.runtime.array import is_array
 from samebits.tracing import registry
 from samebits.tracing.python import attributes, libraries, natives, text
 from samebits.tracing.python.calls import call, model, model_each
+from samebits.tracing.python.values import MISSING
 from samebits.tracing.refusals import float_errors_refused, unsupported
 from samebits.tracing.rules import creation
 from samebits.tracing.state import current
+from samebits.tracing.tracer import ArrayLike
 
 
 @model(type(np.mgrid).__getitem__)
@@ -38,6 +42,17 @@ def _vectorized(function: Any, /, *args: Any) -> Any:
         attributes.load(function, name) for name in ("pyfunc", "otypes", "signature")
     )
     return call(natives.ours(registry.call, np.vectorize, pyfunc, otypes, signature=signature), *args)
+
+
+def _converting(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
+    """`np.asarray` and the like, which take any object that can give an array."""
+    if not isinstance(value, ArrayLike | np.generic) and not is_array(value):
+        if (method := attributes.method(value, "__array__")) is not MISSING:
+            value = call(method)
+    return natives.ours(functools.partial(registry.call, function), value, *args, **options)
+
+
+model_each(_converting, np.array, np.asarray, np.ascontiguousarray)
 
 
 def _require_quiet(modes: dict[str, Any]) -> None:

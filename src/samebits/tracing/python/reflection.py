@@ -85,6 +85,18 @@ def _get(getter: Any, owner: Any) -> Any:
     return found[0] if len(found) == 1 else tuple(found)
 
 
+@model(operator.methodcaller)
+def _method_caller(name: str, /, *args: Any, **keywords: Any) -> Any:
+    return call(functools.partial, _call_method, name, args, keywords)
+
+
+def _call_method(name: str, args: tuple[Any, ...], keywords: dict[str, Any], owner: Any) -> Any:
+    return call(attributes.load(owner, name), *args, **keywords)
+
+
+model(_call_method)(_call_method)
+
+
 # Classes
 
 
@@ -121,10 +133,8 @@ def _reduce(value: Any, protocol: int = 0) -> Any:
     """How `copy` takes an object apart."""
     kind, heap = type(value), current().heap
     own = heap.lookup(kind, "__reduce__")
-    if not hasattr(own, "__objclass__"):
+    if getattr(own, "__objclass__", None) not in (object, SimpleNamespace):
         return call(own, value)
-    if own.__objclass__ not in (object, SimpleNamespace):
-        raise unsupported(f"a copy of a `{kind.__name__}`", "make a new one from its parts")
     arguments = attributes.method(value, "__getnewargs__")
     items = call(iter, value) if isinstance(value, list) else None
     entries = call(iter, call(dict.items, value)) if isinstance(value, dict) else None

@@ -19,6 +19,7 @@ from samebits.tracing.rules.indexing import Flat
 from samebits.tracing.rules.products import matmul
 from samebits.tracing.rules.scalars import number
 from samebits.tracing.state import current
+from samebits.tracing.storage import ReadOnly
 from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
 
 _ARITHMETIC = {
@@ -140,6 +141,15 @@ def _tolist(self: Any) -> Any:
     return [_tolist(row) for row in self] if self.ndim else _item(self)
 
 
+def _set_flags(self: Any, write: bool) -> None:
+    if write and not self.is_writable:
+        raise unsupported("making a read-only array writable", "write to a `.copy()`")
+    if current().heap.outer(self):
+        raise unsupported("setting the flags of an array from outside", "set them outside the function")
+    self.is_writable = write
+    self.path += () if write else (ReadOnly(),)
+
+
 def _duplicate(self: Any, memo: Any = None) -> Any:
     return self if type(self) is Tracer and self.python_type in PYTHON_TYPES else _copy(self, "K")
 
@@ -160,6 +170,7 @@ _MEMBERS: dict[str, Any] = {
     "partition": _partition,
     "clip": _clip,
     "item": _item,
+    "setflags": _set_flags,
     "tolist": _tolist,
     "view": _calling("view"),
     "flatten": lambda self, order="C": self.ravel(order).copy(),
