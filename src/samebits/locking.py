@@ -24,12 +24,11 @@ COMPILER_LOCK = _thread.RLock()
 
 
 class Lock(_thread.RLock):  # type: ignore[misc]
-    """A reentrant lock. If another thread held it at a fork, the child finds it free and `was_abandoned`.
+    """A reentrant lock. If another thread held it at a fork, the child finds it free.
 
-    What it guards may then be half changed. Whoever mends that clears the flag.
+    So keep what it guards valid at every step, as Ctrl-C also demands: take an object out of its place
+    while it is half changed, and put it back afterwards.
     """
-
-    was_abandoned = False
 
     def __init__(self) -> None:
         _locks.add(self)
@@ -84,7 +83,6 @@ def _free_abandoned_locks() -> None:
             lock.release()
         else:
             lock._at_fork_reinit()  # type: ignore[attr-defined]
-            lock.was_abandoned = True
 
 
 os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_free_abandoned_locks)

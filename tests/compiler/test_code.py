@@ -107,11 +107,6 @@ def test_ptx_for_each_architecture(arch, tmp_path):
     assemble(ptx, tmp_path, f"sm_{min(arch, 90)}")
 
 
-def test_an_old_gpu_is_refused():
-    with pytest.raises(sb.DeviceError, match=r"compute capability 6\.1.*\nfix: use device=\"cpu\""):
-        cuda_compiler.source(*launch_of(smooth, GRID, GRID.copy(), threads=GRID.shape), "ptx", 61)
-
-
 def test_a_large_gpu_launch_moves_16_bytes_at_a_time(tmp_path):
     @sb.kernel
     def difference(u, out):

@@ -158,7 +158,7 @@ def test_arrays_that_overlap_in_part_are_refused(device):
 
 
 def test_a_ledger_too_large_for_the_gpu_is_refused_and_the_gpu_goes_on(cuda):
-    cells, one = sb.zeros(1 << 30, sb.f64, device=cuda), sb.zeros(1, sb.f64, device=cuda)
+    cells, one = sb.zeros(1 << 32, sb.f64, device=cuda), sb.zeros(1, sb.f64, device=cuda)
     with pytest.raises(sb.DeviceError, match="bytes are needed for exact sums"):
         both.launch(cells, one, threads=1)
     both.launch(one, one, threads=1)

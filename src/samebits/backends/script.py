@@ -81,6 +81,7 @@ class Script(NamedTuple):
 
 
 # Takes a value for each variable, as a runner would; how often to run; the first run's number; the origin.
+# One that has raised an exception is not used again. One on the host lists its own memory as `scratch`.
 Replay = Callable[[Sequence[Any], int, int, Origin], None]
 
 

@@ -22,7 +22,8 @@ from samebits.ir.nodes import Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64, Type
 from samebits.ops import exact
 from samebits.ops.calls import Call
-from samebits.passes.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, limb_count, summed_buffers
+from samebits.passes.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, summed_buffers
+from samebits.passes.ledger_layout import limb_count
 from samebits.passes.rewrite import Rewriter
 from samebits.runtime import copying, creation, views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES

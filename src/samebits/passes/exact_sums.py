@@ -1,13 +1,11 @@
 """Float `atomic_add` without rounding: add into integer limbs, which commute, and round once at the end.
 
-A cell's sum is a row of signed 64-bit limbs, 32 bits of weight apart. An f32 lands in one limb and an f64 in
-two. A limb that wraps carries into the one two above it, so no number of updates is too many.
+An f32 lands in one limb and an f64 in two. A limb that wraps carries into the one two above it, so no number
+of updates is too many.
 
-An array's ledger is all zeros between launches. It holds a flag for each page of cells, and then copies of
-the planes: one plane of marks, which say which limbs and special values a cell has taken, and one per limb.
-An f64's planes are interleaved in pairs, so that most updates touch one cache line. Workers use different
+The limbs lie in a ledger (`ledger_layout.py`), which is all zeros between launches. Workers use different
 copies so as not to contend. An update that finds its limb zero marks it and lists the page; so settling
-visits only those pages, and in them only the marked planes. The home limbs, where most values land, are
+visits only those pages, and in them only the marked limbs. The home limbs, where most values land, are
 always visited. They need a mark only to tell a sum of zero from no sum at all.
 """
 
@@ -21,32 +19,30 @@ from typing import NamedTuple, TypeGuard
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, Variable, as_value
 from samebits.ir.nodes import Body, Buffer, Const, Scope, Statement, Value
-from samebits.ir.types import F32, F64, I32, I64, Type
+from samebits.ir.types import BOOL, F32, F64, I32, I64, U64
+from samebits.passes import outliers
+from samebits.passes.ledger_layout import (
+    BIAS,
+    PAGE,
+    PLANE_PADDING,
+    Window,
+    exponent_of_one,
+    home_limbs,
+    limbs_per_add,
+)
 from samebits.passes.lowered import Prefetch, extents, flatten, product, unflatten, within
 from samebits.passes.rewrite import Rewriter
 from samebits.passes.stages import Scratch, Stage
 
-PAGE = 256
-# Each ledger's scratch words: its address, that of its page list, its copies, and which count it uses.
+# Each ledger's scratch words: its address, that of its page list, its copies, and which counts it uses.
 WORDS_PER_LEDGER = 4
+# What a phase counts for each ledger: the listed pages, and the nodes.
+COUNTS_PER_LEDGER = 2
 
-# Puts magnitudes from 2^-20 to 2^11 into one limb.
-_BIAS = 21
 _PLUS_INFINITY, _MINUS_INFINITY = 1 << 60, 1 << 61  # marks; a NaN sets both
 LIMB_MARKS = _PLUS_INFINITY - 1
 
-
-def limb_count(type_: Type) -> int:
-    return 11 if type_ is F32 else 68
-
-
-def limbs_per_add(type_: Type) -> int:
-    return 1 if type_ is F32 else 2
-
-
-def ledger_words(type_: Type, cells: int, copies: int) -> int:
-    pages = -(-cells // PAGE)
-    return (pages | 7) + 1 + copies * (limb_count(type_) + limbs_per_add(type_)) * (pages * PAGE + 8)
+_Places = Callable[[Operand], list[Value]]
 
 
 def summed_buffers(body: Body) -> list[Buffer]:
@@ -73,8 +69,16 @@ class Ledger:
     """The code that reads and writes one array's ledger."""
 
     def __init__(
-        self, buffer: Buffer, first_word: int, *, small: bool, exclusive: bool, lanes: int = 1
+        self,
+        buffer: Buffer,
+        first_word: int,
+        *,
+        small: bool,
+        exclusive: bool,
+        lanes: int = 1,
+        window: Window | None = None,
     ) -> None:
+        self._window = window or Window.whole(buffer.type)
         self._lanes = lanes  # of the settling
         self._buffer = buffer
         self._type = buffer.type
@@ -86,23 +90,24 @@ class Ledger:
         )
         self._pages = Scratch("pages", I64, (None,), word=first_word + 1)
         self._coarseness = int(self._type is F64)  # an f64 has more limbs than a mark has bits
-        self._one = Const.of(self._type, 1.0).bits >> self._type.fraction_bits  # the exponent field of 1.0
-        home = (self._one + _BIAS) >> 5
-        self._home = range(home, home + limbs_per_add(self._type))
+        self._one = exponent_of_one(self._type)
+        self._home = home_limbs(self._type)
 
     def count_number(self, b: Builder) -> Value:
-        """Arguments that are one and the same array share a ledger, and so its count of listed pages."""
+        """Arguments that are one and the same array share a ledger, and so its counts."""
         return b.query("scratch_word", self._first_word + 3)
 
-    def _places(self, b: Builder, copy: Value, cell: Value) -> Callable[[Operand], list[Value]]:
-        """A function from a limb's number, or -1 for the marks, to its index. It mirrors `ledger_words`."""
-        cells = product(b, extents(b, self._buffer))
-        pages = b.op("floordiv", b.op("add", cells, PAGE - 1), PAGE)
-        plane = b.op("add", b.op("mul", pages, PAGE), 8)  # not a power of two, which caches dislike
-        width = limbs_per_add(self._type)
-        planes_before = b.op("add", b.op("mul", copy, limb_count(self._type) + width), width)
-        start = b.op("add", b.op("add", b.op("or", pages, 7), 1), b.op("mul", planes_before, plane))
-        narrow = self._index_type
+    def _plane_words(self, b: Builder) -> tuple[Value, Value]:
+        """Where the first plane starts, and the size of each. This mirrors `Window.dense_words`."""
+        pages = b.op("floordiv", b.op("add", product(b, extents(b, self._buffer)), PAGE - 1), PAGE)
+        return b.op("add", b.op("or", pages, 7), 1), b.op("add", b.op("mul", pages, PAGE), PLANE_PADDING)
+
+    def _places(self, b: Builder, copy: Value, cell: Value) -> _Places:
+        """A function from the number of one of the window's planes to the index of the cell's word there."""
+        (start, plane), planes = self._plane_words(b), self._window.planes
+        planes_before = b.op("sub", b.op("mul", copy, len(planes)), planes.start)
+        start = b.op("add", start, b.op("mul", planes_before, plane))
+        narrow, width = self._index_type, limbs_per_add(self._type)
         first = b.op("add", b.cast(start, narrow), b.op("mul", b.cast(cell, narrow), width))
 
         def place(limb: Operand) -> list[Value]:
@@ -111,6 +116,21 @@ class Ledger:
             return [b.cast(b.op("add", b.op("add", first, across), b.op("and", limb, width - 1)), I64)]
 
         return place
+
+    def _copies(self, b: Builder) -> Value:
+        return b.query("scratch_word", self._first_word + 2)
+
+    def _node_at(self, b: Builder, number: Value) -> Value:
+        start, plane = self._plane_words(b)
+        planes = b.op("mul", b.op("mul", self._copies(b), len(self._window.planes)), plane)
+        return b.op("add", b.op("add", start, planes), b.op("mul", number, self._window.node_words))
+
+    def _is_in_window(self, b: Builder, limb: Value, count: int = 1) -> Value:
+        """Whether `count` limbs from this one on are."""
+        limbs = self._window.limbs
+        if not self._window.has_outliers:
+            return Const.of(BOOL, True)
+        return b.op("le", b.cast(b.op("sub", limb, limbs.start), limb.type.unsigned), len(limbs) - count)
 
     def _split(self, b: Builder, value: Value) -> tuple[Value, list[Value], Value]:
         """A float's first limb, what it adds to that and the next, and the marks of a special value."""
@@ -121,7 +141,7 @@ class Ledger:
         exponent = b.op("max", b.cast(b.op("shr", magnitude, fraction_bits), I32), 1)
         excess = b.op("shl", b.cast(b.op("sub", exponent, 1), bits.type), fraction_bits)
         significand = b.op("select", is_finite, b.op("sub", magnitude, excess), 0)
-        position = b.op("add", b.op("select", b.op("eq", significand, 0), self._one, exponent), _BIAS)
+        position = b.op("add", b.op("select", b.op("eq", significand, 0), self._one, exponent), BIAS)
         signed = b.cast(b.op("select", is_negative, b.op("neg", significand), significand), I64)
         shift = b.cast(b.op("and", position, 31), I64)
         parts = [b.op("shl", signed, shift)]
@@ -134,36 +154,63 @@ class Ledger:
     def _mark(self, b: Builder, limb: Value) -> Value:
         return b.op("shl", Const.of(I64, 1), b.cast(b.op("shr", limb, self._coarseness), I64))
 
-    def _own_places(self, b: Builder, cell: Value) -> Callable[[Operand], list[Value]]:
-        copy = b.op("mod", b.query("worker"), b.query("scratch_word", self._first_word + 2))
+    def _lowest_marked(self, b: Builder, marks: Value) -> Value:
+        """No limb below this one has taken anything. An f64's add marks only the upper of its two."""
+        return b.op("sub", b.op("shl", b.op("ctz", marks), self._coarseness), self._coarseness)
+
+    def _own_places(self, b: Builder, cell: Value) -> _Places:
+        copy = b.op("mod", b.query("worker"), self._copies(b))
         return self._places(b, copy, cell)
 
     def prefetch(self, b: Builder, index: tuple[Value, ...], value: Value) -> None:
         place = self._own_places(b, cell_number(b, self._buffer, index))
         b.add(Prefetch(self._planes, tuple(place(self._split(b, value)[0]))))
 
-    def add(self, b: Builder, index: tuple[Value, ...], value: Value, count: tuple[Buffer, Value]) -> None:
-        """`count` is where the number of listed pages is."""
-        cell = cell_number(b, self._buffer, index)
+    def add(self, b: Builder, index: tuple[Value, ...], value: Value, counts: tuple[Buffer, Value]) -> None:
+        """`counts` is where the first of this ledger's counts is."""
+        cell, (tally, first_count) = cell_number(b, self._buffer, index), counts
+        place = self._own_places(b, cell)
 
         def list_page() -> None:
             page = b.op("floordiv", cell, PAGE)
             # A stale zero only costs the exchange.
             with b.when(b.op("eq", b.load(self._flags, [page]), 0)):
                 with b.when(b.op("eq", b.fetch("exchange", self._flags, [page], 1), 0)):
-                    b.store(self._pages, [b.fetch("add", count[0], [count[1]], 1)], page)
+                    b.store(self._pages, [b.fetch("add", tally, [first_count], 1)], page)
 
-        self._add_to_limbs(b, self._own_places(b, cell), value, list_page)
+        def new_node() -> Value:
+            return self._node_at(b, b.fetch("add", tally, [b.op("add", first_count, 1)], 1))
+
+        self._add_to_limbs(b, place, value, list_page, new_node)
+
+    def _words_from(
+        self, b: Builder, place: _Places, first: Value, count: int, new_node: Callable[[], Value] | None
+    ) -> list[list[Value]]:
+        """The indices at which to add to `count` limbs from `first` on."""
+        indices = [place(b.op("add", first, number)) for number in range(count)]
+        if not self._window.has_outliers:
+            return indices
+        assert new_node
+        words = [b.variable(b.cast(index, self._index_type)) for (index,) in indices]
+        with b.unless(self._is_in_window(b, first, count), expected=True):
+            node = outliers.find_node(b, self._planes, place(self._window.links)[0], first, new_node)
+            for offset, word in enumerate(words, 1):
+                b.write(word, b.cast(b.op("add", node, offset), self._index_type))
+        return [[b.cast(b.read(word), I64)] for word in words]
 
     def _add_to_limbs(
-        self, b: Builder, place: Callable[[Operand], list[Value]], value: Value, announce: Callable[[], None]
+        self,
+        b: Builder,
+        place: _Places,
+        value: Value,
+        announce: Callable[[], None],
+        new_node: Callable[[], Value] | None = None,
     ) -> None:
         """The code that `announce` writes runs at least once for each cell that takes a value."""
         first, parts, special = self._split(b, value)
         limbs = [b.op("add", first, number) for number in range(len(parts))]
-        olds = [
-            b.fetch("add", self._planes, place(limb), part) for limb, part in zip(limbs, parts, strict=True)
-        ]
+        words = self._words_from(b, place, first, len(parts), new_node)
+        olds = [b.fetch("add", self._planes, word, part) for word, part in zip(words, parts, strict=True)]
         wraps = [_wraps(b, old, part) for old, part in zip(olds, parts, strict=True)]
         starts = b.op("eq", olds[-1], 0)
         is_odd = b.op(
@@ -173,24 +220,24 @@ class Ledger:
             is_odd = b.op("or", is_odd, wrapped)
         if self._type is F64:
             starts = b.op("or", starts, b.op("and", b.op("eq", olds[0], 0), b.op("ne", parts[0], 0)))
+
+        def carry(limb: Value, amount: Value, marks: Variable) -> None:
+            target = b.variable(limb)
+            with b.loop(target, marks) as absorbed:
+                b.write(target, b.op("add", b.read(target), 2))
+                b.write(marks, b.op("or", b.read(marks), self._mark(b, b.read(target))))
+                (word,) = self._words_from(b, place, b.read(target), 1, new_node)
+                with b.unless(_wraps(b, b.fetch("add", self._planes, word, amount), amount)):
+                    b.jump(absorbed)
+
         with b.when(b.op("or", starts, is_odd)):
             with b.when(b.op("or", is_odd, b.op("ne", first, self._home[0]))):
                 marks = b.variable(b.op("or", special, self._mark(b, limbs[-1])))
                 for limb, part, wrapped in zip(limbs, parts, wraps, strict=True):
                     with b.unless(b.op("not", wrapped), expected=True):
-                        self._carry(b, place, limb, b.op("or", b.op("shr", part, 63), 1), marks)
-                b.atomic("or", self._planes, place(-1), b.read(marks))
+                        carry(limb, b.op("or", b.op("shr", part, 63), 1), marks)
+                b.atomic("or", self._planes, place(self._window.marks), b.read(marks))
             announce()
-
-    def _carry(
-        self, b: Builder, place: Callable[[Operand], list[Value]], limb: Value, carry: Value, marks: Variable
-    ) -> None:
-        target = b.variable(limb)
-        with b.loop(target, marks) as absorbed:
-            b.write(target, b.op("add", b.read(target), 2))
-            b.write(marks, b.op("or", b.read(marks), self._mark(b, b.read(target))))
-            with b.unless(_wraps(b, b.fetch("add", self._planes, place(b.read(target)), carry), carry)):
-                b.jump(absorbed)
 
     def settling(self) -> Stage:
         """A stage, with a lane for each cell of each listed page, that rounds the sums and clears them."""
@@ -205,7 +252,7 @@ class Ledger:
         return Stage(b.finish(), is_helper=True, lanes=lanes)
 
     def _settle(self, b: Builder, cell: Value) -> None:
-        marks = self._take(b, cell, -1).bits
+        marks = self._take(b, cell, self._window.marks).bits
         home = [self._take(b, cell, limb) for limb in self._home]
         with b.when(b.op("eq", reduce(partial(b.op, "or"), [taken.bits for taken in home], marks), 0)):
             b.leave()
@@ -222,6 +269,8 @@ class Ledger:
         own_limb = b.cast(own_limb, I64)
         known += [(b.op("add", own_limb, at), part, Const.of(I64, 0)) for at, part in enumerate(own_parts)]
         total = self._total(b, cell, b.op("and", marks, LIMB_MARKS), known)
+        if self._window.has_outliers:
+            self._clear_nodes(b, cell)
         special = b.op("and", marks, _PLUS_INFINITY | _MINUS_INFINITY)
         for mark, result in (
             (_PLUS_INFINITY, inf),
@@ -234,7 +283,7 @@ class Ledger:
     def _settle_at_home(self, b: Builder, index: list[Value], home: list[Taken], own: list[Value]) -> None:
         """End the thread here unless the sum, all of which is in the home limbs, is about to outgrow them."""
         lows = [b.op("add", taken.low, part) for taken, part in zip(home, own, strict=True)]
-        weight = 2.0 ** (32 * self._home[0] - _BIAS - self._one - self._type.fraction_bits)
+        weight = 2.0 ** (32 * self._home[0] - BIAS - self._one - self._type.fraction_bits)
         with b.when(b.op("lt", b.op("abs", home[-1].high), 1 << 29)):
             top = b.op("add", b.op("shl", home[-1].high, 32), lows[-1])
             if self._type is F32:
@@ -251,20 +300,39 @@ class Ledger:
             b.leave()
 
     def _take(self, b: Builder, cell: Value, limb: Operand) -> Taken:
-        """Empty a cell's word in every copy."""
-        low, high, bits = (b.variable(Const.of(I64, 0)) for _ in range(3))
-        with b.count(0, b.query("scratch_word", self._first_word + 2), 1, low, high, bits) as copy:
-            place = self._places(b, copy, cell)(limb)
-            word = b.load(self._planes, place)
-            is_used = b.op("ne", word, 0)
-            if self._lanes > 1 and isinstance(limb, int):  # a masked store is slow
-                is_used = b.op("ne", b.collective(Scope.SUBGROUP, "ballot", is_used), 0)
-            with b.when(is_used):  # or untouched memory would become resident
-                b.store(self._planes, place, 0)
+        """Empty a cell's word in every copy. Unless `limb` is a constant, its nodes' words count too."""
+        low, high, bits = sums = [b.variable(Const.of(I64, 0)) for _ in range(3)]
+
+        def include(word: Value) -> None:
             b.write(low, b.op("add", b.read(low), b.op("and", word, 0xFFFFFFFF)))
             b.write(high, b.op("add", b.read(high), b.op("shr", word, 32)))
             b.write(bits, b.op("or", b.read(bits), word))
-        return Taken(*map(b.read, (low, high, bits)))
+
+        with b.count(0, self._copies(b), 1, *sums) as copy:
+            place = self._places(b, copy, cell)
+            with b.when(self._is_in_window(b, limb) if isinstance(limb, Value) else Const.of(BOOL, True)):
+                word = b.load(self._planes, place(limb))
+                is_used = b.op("ne", word, 0)
+                if self._lanes > 1 and isinstance(limb, int):  # a masked store is slow
+                    is_used = b.op("ne", b.collective(Scope.SUBGROUP, "ballot", is_used), 0)
+                with b.when(is_used):  # or untouched memory would become resident
+                    b.store(self._planes, place(limb), 0)
+                include(word)
+            if self._window.has_outliers and isinstance(limb, Value):
+                (head,) = place(self._window.links)
+                with outliers.each_node(b, self._planes, head, *sums) as (node, first):
+                    offset = b.op("sub", limb, first)
+                    with b.when(b.op("lt", b.cast(offset, U64), limbs_per_add(self._type))):
+                        include(b.load(self._planes, [b.op("add", b.op("add", node, 1), offset)]))
+        return Taken(*map(b.read, sums))
+
+    def _clear_nodes(self, b: Builder, cell: Value) -> None:
+        with b.count(0, self._copies(b), 1) as copy:
+            (head,) = self._places(b, copy, cell)(self._window.links)
+            with outliers.each_node(b, self._planes, head) as (node, _):
+                b.store(self._planes, [head], 0)
+                for offset in range(self._window.node_words):
+                    b.store(self._planes, [b.op("add", node, offset)], 0)
 
     def _total(self, b: Builder, cell: Value, marks: Value, known: list[tuple[Value, Value, Value]]) -> Value:
         """Carry upwards through the limbs, making digits in -2^31..2^31-1, and round the leading ones.
@@ -272,7 +340,7 @@ class Ledger:
         `known` has the limb and the halves of each word that is not in the ledger.
         """
         coarseness, zero = self._coarseness, Const.of(I64, 0)
-        lowest = b.op("max", b.op("sub", b.op("shl", b.op("ctz", marks), coarseness), coarseness), 0)
+        lowest = b.op("max", self._lowest_marked(b, marks), 0)
         past = b.op("shl", b.op("sub", 64, b.op("clz", marks)), coarseness)
         # A digit and the two below it, the first nonzero digit below those, and the digit's limb.
         window = [b.variable(zero) for _ in range(4)]
@@ -281,7 +349,13 @@ class Ledger:
         limbs = [limb for limb, _, _ in known]
         start, last = reduce(partial(b.op, "min"), limbs, lowest), reduce(partial(b.op, "max"), limbs)
         stop = b.op("add", b.op("max", past, b.op("add", last, 1)), 2)
-        with b.count(start, stop, 1, carry, *window, *leading) as limb:
+        occupied = reduce(partial(b.op, "or"), [self._mark(b, limb) for limb in limbs], marks)
+        position = b.variable(start)
+        with b.loop(position, carry, *window, *leading) as done:
+            limb = b.read(position)
+            with b.unless(b.op("lt", limb, stop)):
+                b.forget(position)
+                b.jump(done)
             low, high = b.variable(zero), b.variable(zero)
             with b.when(b.op("and", b.op("le", lowest, limb), b.op("lt", limb, past))):
                 taken = self._take(b, cell, limb)
@@ -301,6 +375,11 @@ class Ledger:
                 b.write(variable, value)
             for variable, value in zip(leading, [*shifted, limb], strict=True):
                 b.write(variable, b.op("select", b.op("eq", digit, 0), b.read(variable), value))
+            b.write(position, following := b.op("add", limb, 1))
+            # After three zero digits with no carry, more empty limbs would change nothing.
+            with b.unless(b.op("ne", reduce(partial(b.op, "or"), shifted[:3], b.read(carry)), 0)):
+                ahead = b.op("and", occupied, b.op("neg", self._mark(b, following)))
+                b.write(position, b.op("max", following, self._lowest_marked(b, ahead)))
         return self._rounded(b, *map(b.read, leading))
 
     def _rounded(
@@ -319,7 +398,7 @@ class Ledger:
             total = b.bitcast(
                 b.op("or", b.op("sub", bits, overshot), b.cast(b.op("ne", lost, 0.0), I64)), F64
             )
-        power = b.op("sub", b.op("mul", limb, 32), 64 + _BIAS + self._one + self._type.fraction_bits)
+        power = b.op("sub", b.op("mul", limb, 32), 64 + BIAS + self._one + self._type.fraction_bits)
         half = b.op("shr", power, 1)
         for step in (half, b.op("sub", power, half)):  # exact: a subnormal sum has no bits to lose
             total = b.op("mul", total, b.bitcast(b.op("shl", b.op("add", step, 1023), 52), F64))
@@ -332,7 +411,7 @@ def lower_exact_sums(
     class Lowering(Rewriter):
         def statement(self, statement: Statement) -> None:
             if is_float_add(statement):
-                ledger = ledgers[statement.buffer]
+                ledger, self.b.span = ledgers[statement.buffer], None  # its loops need not poll for signals
                 ledger.add(
                     self.b, self.values(statement.index), self.value(statement.args[0]), count(self.b, ledger)
                 )

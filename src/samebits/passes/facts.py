@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from samebits.passes.ledger_layout import Window
+
 
 class ArrayFacts(NamedTuple):
     extents: tuple[int | None, ...]  # None where the launch decides
@@ -26,6 +28,7 @@ class Facts(NamedTuple):
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     has_huge_arrays: bool = False  # one pass over some argument, which may be a broadcast view, takes long
     small_sums: bool = False  # every ledger of exact sums is under 2 GiB
+    windows: tuple[Window, ...] = ()  # of each ledger
     far_sums: bool = False  # some ledger is too large for a core's own caches
     settling_lanes: int = 1  # the cells of a ledger that are rounded at a time
     own_sums: bool = False  # each worker has its own copy of every ledger

@@ -14,9 +14,16 @@ from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I64, U64, Type
 from samebits.passes.continuations import Cuts, Phase, Sync
-from samebits.passes.exact_sums import PAGE, WORDS_PER_LEDGER, Ledger, lower_exact_sums, summed_buffers
+from samebits.passes.exact_sums import (
+    COUNTS_PER_LEDGER,
+    WORDS_PER_LEDGER,
+    Ledger,
+    lower_exact_sums,
+    summed_buffers,
+)
 from samebits.passes.facts import Facts
 from samebits.passes.grid_collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
+from samebits.passes.ledger_layout import PAGE
 from samebits.passes.lowered import from_word, to_word
 from samebits.passes.rewrite import answer_queries
 from samebits.passes.running_sums import RunningSums
@@ -53,6 +60,7 @@ class _Grid:
                 small=facts.small_sums,
                 exclusive=facts.own_sums,
                 lanes=facts.settling_lanes,
+                window=facts.windows[number],
             )
             for number, buffer in enumerate(summed_buffers(program.body))
         }
@@ -61,7 +69,7 @@ class _Grid:
         }
         most_uniforms = max(map(len, self.uniforms.values()), default=0)
         self.mailbox = Scratch("mailbox", U64, (1 + most_uniforms,), Space.SHARED)
-        self.first_uniform = _FIRST_COUNT + len(self.ledgers)
+        self.first_uniform = _FIRST_COUNT + COUNTS_PER_LEDGER * len(self.ledgers)
         self._state_words = (self.first_uniform + most_uniforms | 15) + 1
         self._head_bytes = 8 * (_FIRST_STATE + 3 * self._state_words)
         self._columns: dict[object, tuple[int, int]] = {}
@@ -139,7 +147,7 @@ class _Grid:
                     b.add(Run(stage, (Const.of(I64, 0), now)))
             b.write(phase, b.load(_WORDS, [self.state(b, now, 1, _NEXT_PHASE)]))
             for number, settling in enumerate(settlings):
-                pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + number)])
+                pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + COUNTS_PER_LEDGER * number)])
                 with b.when(b.op("ne", pages, 0)):
                     b.add(Run(settling, (b.op("mul", pages, PAGE // settling.lanes), now)))
             with b.when(b.op("eq", b.read(phase), 0)):
@@ -187,7 +195,8 @@ class _GridPhase(Phase):
         return self._before.load(_WORDS, [self._grid.state(self._before, self._turn, 0, word)])
 
     def _count_of(self, b: Builder, ledger: Ledger) -> tuple[Buffer, Value]:
-        return _COUNTS, self._grid.state(b, self._turn, 1, b.op("add", ledger.count_number(b), _FIRST_COUNT))
+        word = b.op("add", b.op("mul", ledger.count_number(b), COUNTS_PER_LEDGER), _FIRST_COUNT)
+        return _COUNTS, self._grid.state(b, self._turn, 1, word)
 
     def _outcome(self, collective: nodes.Collective) -> Value:
         if op := tally_op(collective):

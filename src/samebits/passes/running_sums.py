@@ -12,7 +12,7 @@ from samebits.ir.types import F32, F64, Type
 from samebits.passes.exact_sums import is_float_add
 from samebits.passes.rewrite import Rewriter
 
-_MOST_CELLS = 8
+MOST_CELLS = 8
 _HIGH, _LOW, _USED = range(3)
 # No run is long enough to add up values below this until they overflow.
 _LARGEST = {F32: 2.0**64, F64: 2.0**960}
@@ -35,7 +35,7 @@ class RunningSums(Rewriter):
         if is_float_add(statement) and statement.buffer.type in _LARGEST:
             cell = statement.buffer, self.values(statement.index)
             is_fixed = all(isinstance(position, Const) for position in cell[1])
-            if is_fixed and (cell in self._sums or len(self._sums) < _MOST_CELLS):
+            if is_fixed and (cell in self._sums or len(self._sums) < MOST_CELLS):
                 self._add(cell, self.value(statement.args[0]))
                 return
         self.copy(statement)

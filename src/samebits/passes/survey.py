@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,7 @@ from samebits.ir.nodes import Body, Buffer, Program, Space, Value
 from samebits.ir.ops import OPS
 from samebits.ir.printer import print_program
 from samebits.ir.types import F32, F64
+from samebits.passes.add_counts import most_adds
 from samebits.passes.exact_sums import is_float_add, summed_buffers
 from samebits.passes.facts import ArrayFacts, Facts
 from samebits.passes.private_atomics import tallied_buffers
@@ -33,6 +34,7 @@ class Survey:
         self.syncs_grid = False
         self.summed = summed_buffers(program.body)
         self.float_adds = sum(map(is_float_add, nodes.walk(program.body)))
+        self._most_adds: Mapping[Buffer, float] | None = None
         self._accesses: Counter[Buffer | Value] = Counter()  # by one thread
         self._floats: Counter[object] = Counter()
         self._positions = {parameter: position for position, parameter in enumerate(program.parameters)}
@@ -77,6 +79,12 @@ class Survey:
                 )
                 turns = _TURNS if isinstance(statement, nodes.Loop) else 1
                 self._visit(inner, 0 if is_rare else weight * turns)
+
+    def most_adds(self, program: Program) -> Mapping[Buffer, float]:
+        """See `add_counts.py`. Only large ledgers need it."""
+        if self._most_adds is None:
+            self._most_adds = most_adds(program)
+        return self._most_adds
 
     def axis_order(self, program: Program, facts: Facts, threads: tuple[int, ...]) -> tuple[int, ...]:
         """The launch's axes with the best one for neighbouring lanes last: the one that walks memory."""

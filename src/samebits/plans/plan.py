@@ -6,7 +6,7 @@ import operator
 import reprlib
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from math import prod
 from typing import Any, NoReturn
@@ -116,7 +116,7 @@ class Plan:
         frame, order = sys._getframe(1), self._order()
         if times and self._calls:
             self._check_guards()
-            with self._on_device() as twins:
+            with self._surrounded(), self._on_device() as twins:
                 if self._routine is None:
                     calls = Calls(self._launches(twins), order, self._mode)
                     self._routine = Routine(
@@ -128,8 +128,22 @@ class Plan:
         """Each call's time when it runs alone. The arrays are left as they were."""
         self._order()
         self._check_guards()
-        with self._on_device() as twins:
+        with self._surrounded(), self._on_device() as twins:
             return profile_of(self.device, self._calls, self._launches(twins))
+
+    def _surrounded(self) -> AbstractContextManager[object]:
+        if not (contexts := self._recording.surroundings):
+            return _NOTHING
+        if outer := RECORDER.get():
+            for context in contexts:
+                outer.surround(context)
+            return _NOTHING
+        with ExitStack() as stack:
+            for context in sorted(
+                contexts, key=hash
+            ):  # some are locks, which all plans must take in one order
+                stack.enter_context(context())
+            return stack.pop_all()
 
     def _check_guards(self) -> None:
         outer = RECORDER.get()
@@ -143,7 +157,7 @@ class Plan:
 
     def _on_device(self) -> Any:
         if not self._hosts:
-            return _NO_TWINS
+            return _NOTHING
         assert isinstance(self.device, Accelerator)
         return staging.staged(self.device, *zip(*self._hosts.values(), strict=True))
 
@@ -178,7 +192,7 @@ class Plan:
         return f"<sb plan of {len(self)} call{'s' * (len(self) != 1)}>"
 
 
-_NO_TWINS = nullcontext(())
+_NOTHING = nullcontext(())
 
 
 class _Blame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class Recording:
         self.calls: list[Call] = []
         self.iteration = Iteration()
         self.guards: dict[Callable[[], bool], Guard] = {}
+        self.surroundings: set[Callable[[], AbstractContextManager[object]]] = set()
         self.entry: FrameType | None = None  # the frame in which the last call entered samebits
 
     def __call__(self, launch: Launch) -> None:
@@ -56,6 +58,9 @@ class Recording:
     def guard(self, is_current: Callable[[], bool], what: str) -> None:
         if is_current not in self.guards:
             self.guards[is_current] = Guard(what, caller_span())
+
+    def surround(self, context: Callable[[], AbstractContextManager[object]]) -> None:
+        self.surroundings.add(context)
 
     def refuse_to_read(self, view: View) -> None:
         for call in reversed(self.calls):

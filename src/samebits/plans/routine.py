@@ -6,12 +6,14 @@ launches that have no hazard between them may overlap.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.backends.idle import MOST_KEPT_BYTES, IdleRelease
 from samebits.backends.protocol import Device, Layout, Origin, ScalarLayout
 from samebits.backends.script import CLOCK, Node, Replay, Script, Step, Straight, Variable, steps_of
 from samebits.backends.script import Branch as Branch
@@ -24,7 +26,7 @@ from samebits.plans.hazards import phases_of, predecessors_of
 from samebits.plans.stepping import Stepper, direct_replay
 from samebits.runtime import views
 from samebits.runtime.launch import HANDLER, Launch, is_small
-from samebits.runtime.recorder import Iteration
+from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.views import View
 
 # Up to this many launches cost a GPU's host less one by one than as a graph with a table of arguments.
@@ -50,6 +52,7 @@ class Routine:
 
     Those arrays must have the layouts, the alignment to 16 bytes and the overlaps of these, which are not
     kept alive. All other views are, and flags must be among them. Every launch has at least one thread.
+    `scratch` is memory whose contents no run leaves to the next.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class Routine:
         arrays: Sequence[View] = (),
         scalars: Sequence[Type] = (),
         *,
+        scratch: Sequence[View] = (),
         fused: bool = False,
         blame: Callable[[Error, int, int], Error] = lambda error, call, run: error,
     ) -> None:
@@ -73,20 +77,60 @@ class Routine:
         self._resolved.clear()
         self._stepper = Stepper(device, self._script, self._fixed, self._kernels)
         self._replay: Replay | None = None
-        # A replay's table of arguments and its scratch serve one run at a time.
+        # A replay's table of arguments and the scratch memory serve one run at a time.
         self._lock = Lock()
+        self._scratch = [view for view in scratch if view.size]
+        self._idle: IdleRelease | None = None
+        self._release_when_idle_if_large()
 
     def run(self, given: Sequence[Any], origin: Origin, times: int = 1, start: int = 0) -> None:
         """`given` has a view for each of the arrays, and then the scalars."""
-        with self._lock:
-            if HANDLER.get() or self._device.name == "reference":
+        if HANDLER.get() or self._device.name == "reference":
+            if self._scratch and (recorder := RECORDER.get()):
+                recorder.surround(self._in_use)  # the plan's launches will use this scratch memory
+            with self._in_use():
                 self._stepper.run(given, times, start)
+            return
+        if not self._device.on_host:
+            given = [views.address_of(item) if type(item) is views.DeviceView else item for item in given]
+        with self._lock:
+            # A run that a fault, Ctrl-C or a fork cuts short leaves its replay unfit for another.
+            replay, self._replay = self._replay, None
+            if replay and not self._idle:
+                replay(given, times, start, origin)
+                self._replay = replay
                 return
-            if self._replay is None or self._lock.was_abandoned:  # a fork left its memory in mid-run
-                self._replay, self._lock.was_abandoned = self._prepare(), False
-            if not self._device.on_host:
-                given = [views.address_of(item) if type(item) is views.DeviceView else item for item in given]
-            self._replay(given, times, start, origin)
+            replay = replay or self._prepare()
+            self._release_when_idle_if_large(replay)
+            with self._in_use():
+                replay(given, times, start, origin)
+                self._replay = replay
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock:
+            if idle := self._idle:
+                idle.begin()
+            try:
+                yield
+            finally:
+                if idle:
+                    idle.end()
+
+    def _all_scratch(self, replay: Replay | None) -> list[View]:
+        return [*self._scratch, *getattr(replay, "scratch", ())]
+
+    def _release_when_idle_if_large(self, replay: Replay | None = None) -> None:
+        """A GPU's graph holds fixed addresses, whose memory cannot go."""
+        if self._device.on_host and not self._idle:
+            if sum(view.nbytes for view in self._all_scratch(replay)) > MOST_KEPT_BYTES:
+                self._idle = IdleRelease(self._lock, self._discard_scratch)
+
+    def _discard_scratch(self) -> None:
+        from samebits.backends.cpu.memory import discard
+
+        for view in self._all_scratch(self._replay):
+            discard(view)
 
     def _prepare(self) -> Replay:
         nodes, variables, *_ = self._script

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol
 
@@ -38,6 +39,9 @@ class Recorder(Protocol):
 
     def guard(self, is_current: Callable[[], bool], what: str) -> None:
         """See `guard_recording`."""
+
+    def surround(self, context: Callable[[], AbstractContextManager[object]]) -> None:
+        """Have each `run` of the plan take place inside a new `context()`. Equal ones count once."""
 
 
 RECORDER: ContextVar[Recorder | None] = context_variable("samebits recorder", default=None)

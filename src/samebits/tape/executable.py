@@ -105,12 +105,13 @@ class Executable:
         frame = caller_frame()
         launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti), fused=fused)
         body, types = launcher.body(items), [tape.inputs[position].type for position in scalars]
-        self._routine = Routine(device, body, given, types)
+        scratch = [slab, *launcher.capture.blocks]
+        self._routine = Routine(device, body, given, types, scratch=scratch)
         self._arrays, self._scalars = arrays, scalars
 
         self.kernels = len(launcher.launches)
         self.programs = len({id(launch.program) for launch in launcher.launches})
-        self.temporary_bytes = size + launcher.capture.scratch_bytes
+        self.temporary_bytes = sum(block.nbytes for block in scratch)
         self.text: Callable[[], str] = partial(
             describe, expanded.tape, items, schedule.stored, launcher.counts
         )

@@ -36,7 +36,7 @@ class Capture:
 
     def __init__(self, device: Device) -> None:
         self.iteration = Iteration()
-        self.scratch_bytes = 0
+        self.blocks: list[View] = []
         self._device = device
         self._block = views.allocate(device, (0,), np.dtype(np.uint8))
 
@@ -46,6 +46,9 @@ class Capture:
 
     def guard(self, is_current: Callable[[], bool], what: str) -> None:
         """The trace has guards of its own."""
+
+    def surround(self, context: object) -> None:
+        """The call's scratch memory moves into this object's blocks."""
 
     def launches(self, function: Callable[[], object], own: Sequence[View]) -> list[Launch]:
         """`own` holds all the memory that the call is given."""
@@ -74,7 +77,7 @@ class Capture:
                 size += -(-(low % ALIGNMENT + high - low) // ALIGNMENT) * ALIGNMENT
         if size > self._block.size:  # earlier calls keep the old block, so it at least doubles
             self._block = views.allocate(self._device, (max(size, 2 * self._block.size),), self._block.dtype)
-            self.scratch_bytes += self._block.size
+            self.blocks.append(self._block)
 
         def moved(item: Any) -> Any:
             if isinstance(item, np.ndarray) and item.size:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from samebits.backends.cpu import memory
+from samebits.backends.cpu import memory, pressure
 from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.machine import DATA_OFFSET
-from samebits.backends.cpu.pool import MOST_WORKERS, Pool, the_pool
+from samebits.backends.cpu.pool import MOST_WORKERS, the_pool
 from samebits.backends.cpu.shortcut import Probe, shortcut_of
 from samebits.backends.cpu.targets import cpu_for, runnable_targets
 from samebits.backends.llvm.fault_record import read_fault
@@ -89,7 +89,8 @@ class CpuRunner:
     ) -> None:
         self._compiled, self._launch = compiled, (program, geometry, layouts)
         pool = self._pool = the_pool()
-        self._pack = _staged_packer(compiled, pool) if compiled.has_stages else compiled.packer("id({})")
+        self._pack = compiled.packer("id({})")
+        self._spares = memory.spares_for(compiled.needs) if compiled.needs.total else None
         native = ctypes.cast(pool.launch, _UNCHECKED_CALL)
         native.argtypes = None  # type: ignore[assignment]  # converting would cost more than the call
         self._native = partial(native, _pointer(pool.address), ctypes.byref(compiled.job))
@@ -98,11 +99,28 @@ class CpuRunner:
         compiled = self._compiled
         if self._pool.size < compiled.participants:
             self._pool.grow(compiled.participants)
-        block = self._pack(values)
-        arena = _pointer(memory.own.arenas.at_least(compiled.arena_bytes)) if compiled.arena_bytes else None
-        if outcome := self._native(block, arena):
-            if outcome < 0:
-                memory.own.ledgers.forget()  # it may have been left in mid-sum
+        if self._spares is None:
+            if self._native(block := self._pack(values), None):
+                self.fail(block, origin)
+        elif compiled.most_touched_bytes <= pressure.RESERVE_BYTES:
+            self._run_in_workspace(self._spares, values, origin)
+        else:
+            with pressure.watched(self._pool, compiled.most_touched_bytes):
+                self._run_in_workspace(self._spares, values, origin)
+
+    def _run_in_workspace(self, spares: memory.Spares, values: Sequence[Any], origin: Origin) -> None:
+        compiled, space = self._compiled, spares.take()
+        space.reserve(compiled.needs)
+        if compiled.has_stages:
+            ctypes.memset(space.work.address, 0, compiled.task.work.zeroed_bytes)
+            block = self._pack(*compiled.header(self._pool, space, values), values)
+        else:
+            block = self._pack(values)
+        outcome = self._native(block, _pointer(space.arenas.address))
+        if outcome >= 0:  # or else it was stopped, perhaps in mid-sum
+            spares.put_back(space)
+        del space  # which an error's traceback would keep
+        if outcome:
             self.fail(block, origin)
 
     def fail(self, record: bytes, origin: Origin) -> None:
@@ -113,20 +131,8 @@ class CpuRunner:
     @property
     def has_shortcut(self) -> bool:
         """Whether it needs no memory but stacks."""
-        return not (self._compiled.arena_bytes or self._compiled.has_stages)
+        return self._spares is None
 
     def shortcut(self, probes: Sequence[Probe]) -> Callable[..., Any]:
         """For a launch that has run. It works while this object lives."""
         return shortcut_of(self._pool, self._compiled.job, probes)
-
-
-def _staged_packer(compiled: CpuLaunch, pool: Pool) -> Callable[[Sequence[Any]], bytes]:
-    pack = compiled.packer("id({})")
-
-    def pack_with_scratch(values: Sequence[Any]) -> bytes:
-        work = memory.own.work.at_least(compiled.work_bytes)
-        ctypes.memset(work, 0, compiled.task.work.zeroed_bytes)
-        zeros = memory.own.ledgers.at_least(compiled.ledgers.nbytes)
-        return pack(*compiled.header(pool, work, zeros, values), values)
-
-    return pack_with_scratch

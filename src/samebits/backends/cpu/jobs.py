@@ -9,9 +9,11 @@ from typing import Any
 
 from samebits.backends.cpu import compiler, strips
 from samebits.backends.cpu.machine import STAGE_WORDS
+from samebits.backends.cpu.memory import Needs, Workspace
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.streaming import streamed_arguments
 from samebits.backends.cpu.targets import Cpu, cpu_for
+from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
@@ -26,8 +28,10 @@ _GRAINS_PER_WORKER = 32
 _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 _LEAST_HUGE_ELEMENTS = 1 << 27
 
-# Up to this many cells in all, each worker adds into its own ledger, with no locked instruction.
-_MOST_PRIVATE_CELLS = 1 << 24
+# Each worker adds into its own copy of a ledger, with no locked instruction, while the copies have few cells
+# in all; or up to many, if there is an update for each.
+_FEW_PRIVATE_CELLS, _MANY_PRIVATE_CELLS = 1 << 19, 1 << 24
+_BYTES_PER_UPDATE = 4 * 4096  # the most pages of a ledger that one update makes resident
 # Ledgers whose usual limbs take this much are worth prefetching.
 _LEAST_FAR_BYTES = 1 << 22
 # With fewer cells, rounding them in vectors does not repay the time to compile that.
@@ -75,14 +79,13 @@ class _Sharing:
         chunk *= 2 if chunk < grain and not program.group_size else 1  # the compiler may double the lanes
         step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
 
-        self.ledgers = Ledgers(program, layouts)
-        own_sums = (
-            self.participants == 1 or self.ledgers.most_cells * self.participants <= _MOST_PRIVATE_CELLS
-        )
-        self.ledgers.lay_out(lambda _: self.participants if own_sums else 1)
+        self.ledgers = Ledgers(program, layouts, prod(threads))
+        own_sums = self.participants == 1 or _affords_copies(self.ledgers, self.participants)
+        self.ledgers.lay_out(lambda _: self.participants if own_sums else 1, pays_on_touch=True)
         self.units, self.grain = units, -(-grain // step) * step
         facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
         facts = facts._replace(
+            windows=self.ledgers.windows,
             far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES,
             settling_lanes=_SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
         )
@@ -91,6 +94,11 @@ class _Sharing:
             streamed=streamed_arguments(program, threads, layouts, cpu),
             has_huge_arrays=max(sizes, default=0) >= _LEAST_HUGE_ELEMENTS,
         )
+
+
+def _affords_copies(ledgers: Ledgers, copies: int) -> bool:
+    cells = ledgers.most_cells * copies
+    return cells <= _FEW_PRIVATE_CELLS or cells <= min(_MANY_PRIVATE_CELLS, ledgers.most_updates())
 
 
 def source(
@@ -107,7 +115,7 @@ def source(
 
 
 class CpuLaunch(_Sharing):
-    """`job` is for the pool. A launch in stages also needs `work_bytes` and `ledgers.nbytes` of zeros."""
+    """`job` is for the pool. It runs in a workspace that meets its `needs`."""
 
     def __init__(
         self,
@@ -122,20 +130,26 @@ class CpuLaunch(_Sharing):
         self._program = program
         self.task = compiler.compile_task(program, self.facts, cpu)
         self.sizes = pack_sizes(threads, layouts)
-        self.arena_bytes = self.task.arena_bytes * self.participants
         shares = self.units, self.grain, self.participants, self.task.arena_bytes
         self.job = self._shared_job = Job(self.task.address, self.sizes, *shares)
         self.has_stages = survey_of(program).has_stages
         if self.has_stages:  # the caller alone runs the driver, which shares out the job stage by stage
             self.job = Job(self.task.address, self.sizes, 1, 1, 1, 0)
         self._own_bytes = self.task.work.for_threads(prod(threads))
-        self.work_bytes = self._own_bytes + self.ledgers.list_bytes
+        ledgers, arena_bytes = self.ledgers, self.task.arena_bytes * self.participants
+        reached = ledgers.dense_bytes
+        if reached > MOST_KEPT_BYTES:
+            reached = int(min(reached, ledgers.most_updates() * _BYTES_PER_UPDATE))
+        is_sparse = reached < ledgers.dense_bytes
+        self.needs = Needs(arena_bytes, self._own_bytes + ledgers.list_bytes, ledgers.nbytes, is_sparse)
+        self.most_touched_bytes = self.needs.total - ledgers.dense_bytes + reached
 
     def packer(self, array: str) -> Callable[..., bytes]:
         """A function of the `header`, if there are stages, and the values. `array` spells an array's word."""
         words = STAGE_WORDS + scratch_word_count(self._program) if self.has_stages else 0
         return packer(self._program, self.facts, f"{RECORD_BYTES}x" + "Q" * words, array)
 
-    def header(self, pool: Pool, work: int, zeros: int, values: Sequence[Any]) -> list[int]:
-        words = self.ledgers.words(zeros, work + self._own_bytes, values)
+    def header(self, pool: Pool, space: Workspace, values: Sequence[Any]) -> list[int]:
+        work = space.work.address
+        words = self.ledgers.words(space.ledgers.address, work + self._own_bytes, values)
         return [pool.run_stage, pool.address, ctypes.addressof(self._shared_job), 0, work, *words]

@@ -13,6 +13,8 @@ import mmap
 import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -23,7 +25,9 @@ from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.llvm.toolchain import Target, translate
-from samebits.locking import COMPILER_LOCK
+from samebits.errors import DeviceError
+from samebits.locking import COMPILER_LOCK, Lock
+from samebits.source import caller_span
 
 MOST_WORKERS = 1024
 
@@ -35,7 +39,7 @@ _SEAT_WORDS = 16
 _LOCK_WORD = 3
 _SEATS_WORD = 4
 
-_EXPORTS = ("launch", "run_stage", "serve", "must_stop", "main_thread", "interrupted", "exception")
+_EXPORTS = ("launch", "run_stage", "serve", "must_stop", "main_thread", "interrupted", "exception", "starved")
 _PYTHON_IMPORTS = (
     "PyThread_acquire_lock",
     "PyThread_release_lock",
@@ -118,6 +122,8 @@ class Pool:
         self._library = Library(pool_object(cpu_for(None).target), _EXPORTS, python)
         self.must_stop = self._library["must_stop"]
         self._interrupted = ctypes.c_int64.from_address(self._library["interrupted"])
+        self._starved = ctypes.c_uint64.from_address(self._library["starved"])
+        self._starving = Lock()
         word = ctypes.c_void_p
         self.launch = ctypes.CFUNCTYPE(ctypes.c_int64, word, word, ctypes.c_char_p, word)(
             self._library["launch"]
@@ -137,15 +143,26 @@ class Pool:
         self._rows[:] = 0
         self._rows[0, _SEATS_WORD] = self._rows[3:].ctypes.data
         self.size = 1  # the caller counts
-        self._interrupted.value = 0
+        self._interrupted.value = self._starved.value = 0
         ctypes.c_uint64.from_address(self._library["main_thread"]).value = threading.main_thread().ident or 0
 
+    @contextmanager
+    def starving(self, thread: int) -> Iterator[None]:
+        """Meanwhile, that thread's launches stop for lack of memory."""
+        with self._starving:
+            self._starved.value = thread
+            yield
+            self._starved.value = 0
+
     def raise_interruption(self) -> None:
-        """Raise what a signal's handler raised during the calling thread's launch, if it did."""
+        """Raise what stopped the calling thread's launch, if anything did."""
         if self._interrupted.value and threading.current_thread() is threading.main_thread():
             self._interrupted.value = 0
             restore = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
             restore(*(ctypes.c_void_p * 3).from_address(self._library["exception"]))
+        if self._starved.value == threading.get_ident():
+            why = "the machine is out of memory for this launch's exact sums and the values that it keeps"
+            raise DeviceError(why, caller_span(), "free other arrays, or work in smaller pieces")
 
     def grow(self, size: int) -> None:
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))

@@ -16,14 +16,15 @@ from string import Template
 from typing import Any, NoReturn
 
 from samebits.backends.cache import cached
+from samebits.backends.cpu import pressure
 from samebits.backends.cpu.jobs import LEAST_SHARE, CpuLaunch
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.machine import DATA_OFFSET
-from samebits.backends.cpu.memory import Pages
+from samebits.backends.cpu.memory import Workspace
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.llvm.abi import indirect_layouts, packer_of_types
-from samebits.backends.llvm.fault_record import RECORD_BYTES, read_fault
+from samebits.backends.llvm.fault_record import read_fault
 from samebits.backends.llvm.toolchain import translate
 from samebits.backends.protocol import Origin
 from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
@@ -106,30 +107,35 @@ class CpuReplay:
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         if self._pool.size < self._participants:
             self._pool.grow(self._participants)
-        words, position = self._pack(times, start % (1 << 64), values), self._entry
+        words = self._pack(times, start % (1 << 64), values)
+        if self._most_touched_bytes > pressure.RESERVE_BYTES:
+            with pressure.watched(self._pool, self._most_touched_bytes):
+                self._go_on(self._entry, words)
+        elif position := self._run(self._address, self._entry, words):  # a short replay ends here
+            self._go_on(position, words)
+
+    def _go_on(self, position: int, words: bytes) -> None:
         while position > 0:
             position = self._run(self._address, position, words)
         if position:
             self._fail()
 
     def _fail(self) -> NoReturn:
-        faults = [(step, fault) for step, block in self._blocks if (fault := read_fault(block.raw))]
-        for _, block in self._blocks:
-            ctypes.memset(block, 0, RECORD_BYTES)
-        self._pages[-1].forget()  # a signal may have left the ledgers in mid-sum
         self._pool.raise_interruption()
-        step, fault = faults[0]
+        step, fault = next((step, fault) for step, block in self._blocks if (fault := read_fault(block.raw)))
         error = fault.error(step.program, step.geometry, step.layouts, step.origin)
         raise self._script.blame(error, step.call, self._clock.value)
 
     def _reserve(self, launches: list[CpuLaunch]) -> None:
         """Only one job runs at a time, so all share this memory."""
+        space = self._space = Workspace()
         self._arena_bytes = max((launch.task.arena_bytes for launch in launches), default=0)
-        self._pages = [Pages(purpose) for purpose in ("shared and local memory", "grid syncs", "exact sums")]
-        staged = [launch for launch in launches if launch.has_stages]
-        self._arena = self._pages[0].at_least(self._arena_bytes * self._workers)
-        self._work = self._pages[1].at_least(max((launch.work_bytes for launch in staged), default=0))
-        self._zeros = self._pages[2].at_least(max((launch.ledgers.nbytes for launch in staged), default=0))
+        space.arenas.grow(self._arena_bytes * self._workers)
+        for launch in launches:
+            space.reserve(launch.needs)
+        self._arena, self._work = space.arenas.address, space.work.address
+        self._most_touched_bytes = max((launch.most_touched_bytes for launch in launches), default=0)
+        self.scratch = [space.arenas.bytes, space.work.bytes, space.ledgers.bytes]
 
     def _add(self, op: _Op, *operands: int) -> int:
         self._code.append([op, *operands, *[0] * (4 - len(operands))])
@@ -205,7 +211,7 @@ class CpuReplay:
                 words.append(self._cell_of(value) - DATA_OFFSET * is_array)
             else:
                 words.append(id(value) if is_array else value)
-        header = launch.header(self._pool, self._work, self._zeros, step.values) if launch.has_stages else []
+        header = launch.header(self._pool, self._space, step.values) if launch.has_stages else []
         block = ctypes.create_string_buffer(launch.packer("{}")(*header, words))
         self._blocks.append((step, block))
         return ctypes.addressof(block)

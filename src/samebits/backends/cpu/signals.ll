@@ -5,6 +5,8 @@
 @employer = internal global i64 0
 @interrupted = global i64 0
 @exception = global [3 x ptr] zeroinitializer
+; The thread whose launch has run the machine out of memory, or 0.
+@starved = global i64 0
 @next_look = internal global i64 0
 
 declare i64 @PyThread_get_thread_ident()
@@ -19,15 +21,21 @@ entry:
   %main = load i64, ptr @main_thread
   %flag = load atomic i64, ptr @interrupted monotonic, align 8
   %raised = icmp ne i64 %flag, 0
+  %starved = load atomic i64, ptr @starved monotonic, align 8
   %calls = icmp eq i64 %seat, 0
   br i1 %calls, label %caller, label %worker
 worker:
   %employer = load atomic i64, ptr @employer monotonic, align 8
   %serves_main = icmp eq i64 %employer, %main
-  %stops = and i1 %raised, %serves_main
+  %interrupts = and i1 %raised, %serves_main
+  %serves_starved = icmp eq i64 %employer, %starved
+  %stops = or i1 %interrupts, %serves_starved
   ret i1 %stops
 caller:
   %self = call i64 @PyThread_get_thread_ident()
+  %is_starved = icmp eq i64 %self, %starved
+  br i1 %is_starved, label %yes, label %fed
+fed:
   %is_main = icmp eq i64 %self, %main
   br i1 %is_main, label %again, label %no
 again:
@@ -60,10 +68,12 @@ no:
   ret i1 false
 }
 
-; The same for a caller, without looking for new signals.
+; The same for a caller. It looks no further unless some launch has been stopped.
 define internal i1 @was_stopped() nounwind {
   %flag = load atomic i64, ptr @interrupted monotonic, align 8
-  %raised = icmp ne i64 %flag, 0
+  %starved = load atomic i64, ptr @starved monotonic, align 8
+  %either = or i64 %flag, %starved
+  %raised = icmp ne i64 %either, 0
   br i1 %raised, label %ask, label %no
 ask:
   %stops = call i1 @must_stop(i64 0)

@@ -25,10 +25,10 @@ from samebits.backends.protocol import Geometry, Layout
 from samebits.errors import LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
-from samebits.passes.exact_sums import PAGE
 from samebits.passes.facts import Facts
 from samebits.passes.gpu_stages import lower_resident, lower_sweep, lower_tallying, needs_draining
 from samebits.passes.gpu_threads import lower_blocks, lower_flat
+from samebits.passes.ledger_layout import PAGE
 from samebits.passes.lowered import may_thin
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
 from samebits.passes.private_atomics import PrivateCopies
@@ -91,14 +91,10 @@ class CudaLaunch(NamedTuple):
 
 
 def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
-    survey, facts = survey_of(program), _facts_of(program, geometry, layouts)
+    survey, ledgers = survey_of(program), _ledgers_of(program, geometry, layouts)
+    facts = _facts_of(program, geometry, layouts, ledgers)
     threads, target = ordered_threads(geometry, facts), target_for(arch)
     wide = may_be_wide(program, threads)
-    ledgers = Ledgers(program, layouts)
-    ledgers.lay_out(
-        lambda cells: max(1, min(_SPREAD_CELLS // max(cells, 1), _MOST_COPIES, prod(threads) >> 10))
-    )
-    facts = facts._replace(small_sums=ledgers.are_small)
     sizes = pack_sizes(threads, layouts)
     if (needed := 8 * (5 + scratch_word_count(program) + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
         why = f"the arguments take {needed} bytes to describe, and a GPU launch has {_MOST_PARAMETER_BYTES}"
@@ -143,8 +139,19 @@ def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layou
     )
 
 
-def _facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Facts:
+def _ledgers_of(program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Ledgers:
+    threads = prod(geometry.threads)
+    ledgers = Ledgers(program, layouts, threads)
+    ledgers.lay_out(
+        lambda cells: max(1, min(_SPREAD_CELLS // max(cells, 1), _MOST_COPIES, threads >> 10)),
+        pays_on_touch=False,
+    )
+    return ledgers
+
+
+def _facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], ledgers: Ledgers) -> Facts:
     facts = facts_of(program, geometry, layouts, alignment=True)
+    facts = facts._replace(small_sums=ledgers.are_small, windows=ledgers.windows)
     if program.group_size or prod(geometry.threads) < _TALLY_LEAST_THREADS:
         return facts
     private = private_rooms(program, layouts, _TALLY_ROOMS, _TALLY_ROOMS[-1])
@@ -162,7 +169,7 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
     """The optimised "llvm" or the "ptx" of a launch."""
     if form == "ptx":
         return compile_launch(program, geometry, layouts, arch).ptx
-    facts = _facts_of(program, geometry, layouts)
+    facts = _facts_of(program, geometry, layouts, _ledgers_of(program, geometry, layouts))
     return _compile(
         program, facts, target_for(arch), form, may_be_wide(program, ordered_threads(geometry, facts))
     ).ptx

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
+from samebits.backends.idle import IdleRelease
 from samebits.backends.llvm import fault_record
 from samebits.backends.protocol import Origin, Runner
 from samebits.errors import Error
@@ -24,6 +25,7 @@ Blame = Callable[[fault_record.Fault, Origin], Error]
 # After this many launches that can fault, the queue waits and looks, so that it can forget them.
 MAX_PENDING = 8192
 
+_MOST_KEPT_BYTES = 1 << 28  # larger scratch memory goes back to the pool when it is idle
 _MAX_PARAMETER_BYTES = 32 * 1024
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_*
 
@@ -53,6 +55,7 @@ class Queue:
         self._work = Region(self.pool, "the values that outlive a grid sync")
         self._ledgers = Region(self.pool, "exact sums")  # launches leave it all zeros
         self.pool.on_shortage = self._release_regions
+        self._idle = IdleRelease(self._lock, self._release_regions)
         atexit.register(self._raise_last_fault)
 
     def _admit(self, can_fault: bool, blame: Blame, origin: Origin) -> int:
@@ -83,10 +86,13 @@ class Queue:
         [((blocks, _, _), suffix)] = compiled.grids
         shape = (min(blocks, resident), 1, 1, *compiled.block, compiled.shared_bytes)
         api, call = self.api, self.context.call
+        is_large = work_bytes + ledgers.nbytes > _MOST_KEPT_BYTES
 
         def run(values: Sequence[Any], origin: Origin) -> None:
             driver.refuse_if_forked()
             with self._lock:
+                if is_large:
+                    self._idle.begin()
                 work, zeros = self._reserve(work_bytes + ledgers.list_bytes, ledgers.nbytes)
                 words = ledgers.words(zeros, work + work_bytes, values)
                 serial = self._admit(compiled.can_fault, blame, origin)
@@ -99,6 +105,8 @@ class Queue:
                     self.stream,
                     ctypes.addressof(self._each_word),
                 )
+                if is_large:
+                    self._idle.end()
 
         return run
 

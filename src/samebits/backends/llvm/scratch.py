@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,17 @@ from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
-from samebits.passes.exact_sums import PAGE, WORDS_PER_LEDGER, ledger_words, limbs_per_add
+from samebits.passes import running_sums
+from samebits.passes.exact_sums import WORDS_PER_LEDGER
+from samebits.passes.ledger_layout import PAGE, Window, limb_count, limbs_per_add
 from samebits.passes.stages import Schedule, Scratch
 from samebits.passes.survey import survey_of
 from samebits.source import caller_span
+
+# Up to this size a ledger has room for every limb, however few the updates.
+_SMALL_LEDGER_BYTES = 1 << 25
+# A word takes 256 adds to wrap, and an add reaches two. So at most this many make one more node by a carry.
+_ADDS_PER_CARRY = 64
 
 
 def scratch_word_count(program: Program) -> int:
@@ -54,7 +61,8 @@ class _Summed(NamedTuple):
 class Ledgers:
     """Where the exact sums of a launch's arrays are kept. Page lists go in memory that need not be zero."""
 
-    def __init__(self, program: Program, layouts: Sequence[Layout]) -> None:
+    def __init__(self, program: Program, layouts: Sequence[Layout], threads: int) -> None:
+        self._program, self._threads = program, threads
         self._arrays: list[_Summed] = []
         for buffer in survey_of(program).summed:
             position = program.parameters.index(buffer)
@@ -63,18 +71,46 @@ class Ledgers:
             self._arrays.append(_Summed(buffer, position, layout))
         self.most_cells = max((prod(array.layout.shape) for array in self._arrays), default=0)
         self.home_bytes = sum(8 * limbs_per_add(a.buffer.type) * prod(a.layout.shape) for a in self._arrays)
-        self.nbytes = self.list_bytes = 0
+        self.nbytes = self.dense_bytes = self.list_bytes = 0
         self.are_small = bool(self._arrays)
+        self.windows: tuple[Window, ...] = ()
         self._places: list[tuple[int, int, int]] = []
 
-    def lay_out(self, copies_for: Callable[[int], int]) -> None:
-        for buffer, _, layout in self._arrays:
-            cells = prod(layout.shape)
-            self._places.append((self.nbytes, self.list_bytes, copies_for(cells)))
-            nbytes = 8 * ledger_words(buffer.type, cells, copies_for(cells))
+    def most_updates(self, arrays: Sequence[_Summed] | None = None) -> float:
+        """Between two grid syncs, to some of the arrays or to all. It is infinite if that is not known."""
+        adds = survey_of(self._program).most_adds(self._program)
+        return self._threads * sum(adds[array.buffer] for array in arrays or self._arrays)
+
+    def lay_out(self, copies_for: Callable[[int], int], *, pays_on_touch: bool) -> None:
+        """`pays_on_touch` says that the device reserves addresses freely, and backs only those in use."""
+        for array in self._arrays:
+            cells = prod(array.layout.shape)
+            window, nodes = self._window_for(array, cells, copies := copies_for(cells), pays_on_touch)
+            dense_bytes = 8 * window.dense_words(cells, copies)
+            nbytes = dense_bytes + 64 * -(-nodes * window.node_words // 8)
+            self._places.append((self.nbytes, self.list_bytes, copies))
+            self.windows += (window,)
             self.are_small &= nbytes <= I32.highest
             self.nbytes += nbytes
+            self.dense_bytes += dense_bytes
             self.list_bytes += 8 * -(-cells // PAGE)
+
+    def _window_for(self, array: _Summed, cells: int, copies: int, pays_on_touch: bool) -> tuple[Window, int]:
+        """The widest that is no larger than the narrowest could get with its nodes, and the most nodes."""
+        type_ = array.buffer.type
+        choices = Window.choices(type_)
+        sizes = [8 * window.dense_words(cells, copies) for window in choices]
+        if sizes[0] <= _SMALL_LEDGER_BYTES:
+            return choices[0], 0
+        # Arrays that are alike may turn out to be one, and then share the first one's ledger.
+        updates = self.most_updates([other for other in self._arrays if _are_alike(array, other)])
+        expected = self._threads if updates == inf and pays_on_touch else updates
+        budget = max(_SMALL_LEDGER_BYTES, sizes[-1] + 8 * choices[-1].node_words * expected)
+        window = next(window for window, size in zip(choices, sizes, strict=True) if size <= budget)
+        nodes_per_cell = copies * limb_count(type_)
+        # A running sum may come in more parts than it had terms.
+        nodes = updates * (1 + 1 / _ADDS_PER_CARRY) + running_sums.MOST_CELLS * nodes_per_cell
+        return window, int(min(nodes, cells * nodes_per_cell)) if window.has_outliers else 0
 
     def words(self, zeros: int, lists: int, values: Sequence[Any]) -> list[int]:
         words: list[int] = []
@@ -88,7 +124,7 @@ class Ledgers:
         owners = list(range(len(self._arrays)))
         for (first, one), (second, other) in combinations(enumerate(self._arrays), 2):
             distance = address_in(values[other.position]) - address_in(values[one.position])
-            if distance == 0 and (one.buffer.type, one.layout) == (other.buffer.type, other.layout):
+            if distance == 0 and _are_alike(one, other):
                 owners[second] = owners[first]
             elif abs(distance) <= _reach(one) + _reach(other) and np.shares_memory(
                 _phantom(one, 0), _phantom(other, distance)
@@ -99,6 +135,10 @@ class Ledgers:
                     why, caller_span(), "pass the whole array once, and add the offsets in the kernel"
                 )
         return owners
+
+
+def _are_alike(one: _Summed, other: _Summed) -> bool:
+    return (one.buffer.type, one.layout) == (other.buffer.type, other.layout)
 
 
 def _reach(array: _Summed) -> int:

@@ -41,6 +41,12 @@ class Memory:
         addresses: Vector = offsets * self.cells.strides[0] + self.cells.ctypes.data
         return addresses
 
+    def find(self, addresses: Vector) -> tuple[Vector, Vector]:
+        """Which of the addresses are those of `cells`, and the offsets of those."""
+        offsets, rest = np.divmod(addresses - self.cells.ctypes.data, self.cells.strides[0])
+        held = (rest == 0) & (offsets >= 0) & (offsets < len(self.cells))
+        return held, offsets[held]
+
     @staticmethod
     def allocate(buffer: Buffer, owners: int, owner_bits: int) -> Memory:
         """Shared or local memory for a batch."""

@@ -1,0 +1,76 @@
+"""End a launch with an error before the system runs out of memory and kills the process.
+
+How much of its scratch memory a launch touches depends on its data, so it cannot be refused beforehand.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import lru_cache
+from pathlib import Path
+
+from samebits.backends.cpu.pool import Pool
+
+# A launch that could touch more than this is stopped when less than this is left.
+RESERVE_BYTES = 1 << 28
+
+_POLL_SECONDS = 0.005
+_MEMORY_INFO = "/proc/meminfo"
+# The limit, the statistics, and those that count what cannot be dropped, in both versions of control groups.
+_CONTROL_GROUPS = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", ("anon", "shmem")),
+    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", ("total_rss",)),
+)
+
+
+def _figures(file: str) -> dict[str, int]:
+    rows = map(str.split, Path(file).read_text().splitlines())
+    return {name.rstrip(":"): int(figure) for name, figure, *_ in rows}
+
+
+def available_bytes() -> float:
+    """What Linux says that the machine and the process's container can still give; elsewhere, infinity."""
+    available = math.inf
+    with suppress(OSError, KeyError):
+        machine = _figures(_MEMORY_INFO)
+        available = 1024 * (machine["MemAvailable"] + machine["SwapFree"])
+    for limit, statistics, kept in _CONTROL_GROUPS:
+        with suppress(OSError, KeyError, ValueError):  # no such control group, or "max"
+            most, used = int(Path(limit).read_text()), _figures(statistics)
+            available = min(available, most - sum(used[name] for name in kept))
+    return available
+
+
+@lru_cache(maxsize=1)
+def _recently_available(tick: int) -> float:
+    return available_bytes()
+
+
+def watched(pool: Pool, most_bytes: int) -> AbstractContextManager[None]:
+    """For this thread's launches, which touch at most so much scratch memory."""
+    is_safe = most_bytes + RESERVE_BYTES < _recently_available(int(10 * time.monotonic()))
+    return nullcontext() if is_safe else _watching(pool)
+
+
+@contextmanager
+def _watching(pool: Pool) -> Iterator[None]:
+    launcher, has_ended = threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        while not has_ended.wait(_POLL_SECONDS):
+            if available_bytes() < RESERVE_BYTES:
+                with pool.starving(launcher):
+                    has_ended.wait()
+
+    watcher = threading.Thread(target=watch, name="samebits-memory", daemon=True)
+    try:
+        watcher.start()
+        yield
+    finally:
+        has_ended.set()
+        with suppress(RuntimeError):  # it never started
+            watcher.join()
