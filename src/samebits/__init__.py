@@ -1,5 +1,6 @@
 """Parallel Python kernels that give the same bits on every CPU and GPU."""
 
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 from typing import Any as _Any
@@ -232,3 +233,7 @@ if not TYPE_CHECKING:  # or a checker would pass every misspelt name
 
 def __dir__() -> list[str]:
     return sorted({*__all__, "__version__", *_LATE, *_LATE_PACKAGES, "bf16"})
+
+
+if "_SAMEBITS_PARENTS" in _os.environ:  # this process was started during a check or a verification
+    _import_module("samebits.checker.children").report_to_parents()

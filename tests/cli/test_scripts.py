@@ -98,7 +98,9 @@ def test_check_sees_other_threads_merges_shapes_and_ends_a_hang(run):
         ("check", "raise ValueError('\\x1b')", 2, r"it raised ValueError: \x1b"),
         ("check", "import os; os._exit(0)", 2, "ended abruptly"),
         ("check", "fill.launch(out, 1, threads=9)", 1, "bounds: "),
-        ("check", "", 0, "nothing was checked"),
+        ("check", "", 2, "nothing was checked"),
+        ("check", "sb.ops.sum(out)", 0, "more inside samebits"),
+        ("verify", "np.exp(out)", 2, "samebits ran nothing"),
         ("verify", "sys.exit(3)", 2, "it exited with status 3"),
     ],
 )
@@ -155,3 +157,63 @@ def test_verify_blames_a_script_that_looks_at_its_device(run, body, words):
 def test_verify_fails_on_an_absent_device(run):
     code, text = run("verify", "", "--devices", "cuda:99")
     assert code == 1 and text.startswith("cuda:99: ")
+
+
+IN_A_POOL = """
+    from multiprocessing.pool import ThreadPool
+    def work(n):
+        {}.launch(np.empty(8, np.int64), {}threads=n)
+    ThreadPool(3).map(work, [8, 2, 5, 3])
+"""
+
+
+def test_verify_compares_the_launches_of_other_threads(run):
+    code, report = run("verify", IN_A_POOL.format("fill", "n, "), "--json", "--devices", "reference")
+    assert (code, report["launches"], report["compared"][0]["launches"]) == (0, 4, 4)
+    code, text = run("verify", IN_A_POOL.format("last", ""), "--devices", "reference")
+    assert code == 1 and "a thread's launch, of kernel `last`" in text and "out[1] is 0, not" in text
+
+
+def test_check_waits_for_threads_and_sees_child_processes(run):
+    body = """
+        import multiprocessing, threading
+        def race():
+            total.launch(out, True, threads=8)
+        if __name__ == "__main__":
+            threading.Timer(0.1, last.launch, (out,), {"threads": 8}).start()
+            multiprocessing.get_context("spawn").Process(target=race).start()
+    """
+    code, report = run("check", body, "--json")
+    assert code == 1 and sorted(finding["kind"] for finding in report["findings"]) == ["order", "race"]
+
+
+def test_verify_gives_no_verdict_on_a_child_process(run):
+    body = "import os\nchild = os.fork()\nfill.launch(out, 1, threads=8)\nchild and os.wait()"
+    code, report = run("verify", body, "--json", "--devices", "reference")
+    assert (code, report["ok"]) == (2, False) and "child process" in report["inconclusive"]
+
+
+def test_verify_passes_over_what_a_launch_does_not_write(run):
+    body = """
+        import os
+        unwritten = np.full(8, os.getpid())
+        fill.launch(unwritten, 1, threads=4)
+        sb.jit(lambda x: x.__setitem__(slice(6), 7))(unwritten)
+    """
+    assert run("verify", body, "--devices", "reference")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["sb.ops.cumsum(x)", "sb.jit(lambda: np.multiply(x, 2, out=y))()", "plan.run()"],
+    ids=["result", "captured", "plan"],
+)
+def test_verify_compares_the_results_of_samebits_own_routines(run, call):
+    body = f"""
+        x, y = np.arange(8.0) + (sb.device().schedule.order == "reversed"), np.zeros(8)
+        with sb.record() as plan:
+            sb.ops.cumsum(x, out=y)
+        {call}
+    """
+    code, text = run("verify", body, "--devices", "reference")
+    assert code == 1 and "reference (reversed) parts at a call of samebits" in text

@@ -248,7 +248,7 @@ def test_any_part_of_a_result_counts(first, later, message):
 
 
 def test_a_generator_is_copied_and_a_read_only_array_stays_so():
-    assert sb.verify(lambda rng: rng.random(3), np.random.default_rng(1), devices=HOST).ok
+    assert sb.verify(lambda rng: sb.ops.sum(rng.random(3)), np.random.default_rng(1), devices=HOST).ok
     x, out = data()
     out.flags.writeable = False
     assert "read-only" in str(sb.verify(advance, Model(x), {"out": out}, devices="reference"))
@@ -260,7 +260,7 @@ def test_a_tensor_stays_a_tensor():
     x = torch.arange(4.0)
     report = sb.verify(lambda tensor: tensor.add_(1).sum(), x, devices=HOST)
     assert report.digest == sb.fingerprint(np.float32(10), np.float32([1, 2, 3, 4]))
-    assert report.ok and x[0] == 0
+    assert not report.divergences and x[0] == 0
 
 
 def test_what_cannot_be_compared_is_refused():

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import operator
 import reprlib
+import threading
 from collections import Counter
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from itertools import filterfalse
 from typing import Any
 
+from samebits.checker.children import Children, Post
 from samebits.checker.launches import check_launch
 from samebits.checker.report import Report
-from samebits.errors import LaunchError
+from samebits.errors import CheckError, LaunchError
 from samebits.ir import nodes
 from samebits.runtime import devices, launch
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import Launch
+from samebits.runtime.scope import Scope
+from samebits.runtime.watching import Watch
 from samebits.source import caller_frame, caller_span, is_built_in
 
 
@@ -50,12 +56,71 @@ def check(
 
 
 def checking(*, max_steps: int | None = None) -> AbstractContextManager[None]:
-    """Check every launch inside before it runs, and raise `CheckError` instead of running one that fails."""
-    return launch.intercept(Audit(max_steps=max_steps))
+    """Check every launch inside before it runs, and raise `CheckError` instead of running one that fails.
+
+    That goes for other threads and child processes too. If nothing catches such an error, the block raises it
+    when it ends.
+    """
+    return Checking(max_steps).block()
+
+
+class Checking:
+    """One `sb.checking()`."""
+
+    def __init__(self, max_steps: int | None = None) -> None:
+        self._audit = Audit(max_steps=max_steps)
+        self._watch = Watch(self._check)
+        self._children = Children(partial(_check_in_a_child, Audit(max_steps=max_steps)))
+        self._errors: list[CheckError] = []  # of other threads
+
+    def block(self) -> Scope[None]:
+        return Scope(None, self._open, self._finish, self._close)
+
+    def raise_uncaught(self) -> None:
+        """Raise the first error from another thread or process that has not reached the user's code."""
+        errors, self._errors = self._errors, []
+        for error in (*filterfalse(_was_caught, errors), *self._children.messages()):
+            raise error
+
+    def _open(self) -> dict[ContextVar[Any], Any]:
+        self._children.open()
+        return self._watch.open()
+
+    def _close(self) -> None:
+        self._watch.close()
+        self._children.close()
+
+    def _finish(self, has_raised: bool) -> None:
+        if not has_raised:
+            self.raise_uncaught()
+
+    def _check(self, record: Launch) -> None:
+        try:
+            self._audit(record)
+        except CheckError as error:
+            if threading.current_thread() is not self._watch.thread:
+                self._errors.append(error)
+            raise
+
+
+def _was_caught(error: Exception) -> bool:
+    """Whether it has got further than a thread's top, or a future whose result nobody asked for."""
+    if error.__traceback__ is None:  # whoever caught it has cleared that
+        return True
+    catcher = str(error.__traceback__.tb_frame.f_globals.get("__name__"))
+    return catcher.partition(".")[0] not in ("threading", "concurrent", "multiprocessing", "samebits")
+
+
+def _check_in_a_child(audit: Audit, post: Post, record: Launch) -> None:
+    try:
+        audit(record)
+    except CheckError as error:
+        post(error)
+        raise
 
 
 class Audit:
-    """A handler for `launch.intercept` that checks launches, then passes them on.
+    """A handler that checks launches, then passes them on.
 
     With `first`, only that many launches of each kernel and shape are checked. Unless it `raises`, a launch
     with findings still runs; but one that would hang never does.
@@ -82,11 +147,13 @@ class Audit:
             self.passed_on += 1
             launch.submit(record)
             return
-        key = record.program, record.geometry, tuple(view.shape for _, view in record.arrays())
+        # Every rank checks the whole of a distributed launch, and so finds what a single process would.
+        outline = record.whole.outline if record.whole else record
+        key = outline.program, outline.geometry, tuple(view.shape for _, view in outline.arrays())
         self.launches += 1
         self._seen[key] += 1
         if self.first is None or self._seen[key] <= self.first:
-            report = check_launch(record, self._max_steps)
+            report = check_launch(record.whole.gather() if record.whole else record, self._max_steps)
             self.checked += 1
             if self.reports.setdefault(key, report).ok and not report.ok:
                 self.reports[key] = report

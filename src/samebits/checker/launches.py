@@ -47,6 +47,10 @@ def check_launch(launch: Launch, max_steps: int | None = None) -> Report:
                 recorder.refuse_to_read(view)
     check = _Check(launch, max_steps)
     check.run()
+    if any(finding.kind == "order" for finding in check.findings.values()):
+        # Another Python thread may have written other parts of the arrays between two schedules.
+        check = _Check(launch._replace(arguments=copy_arguments(launch.arguments)), max_steps)
+        check.run()
     return Report(
         launch.program.name, origin, launch.geometry, tuple(check.schedules), [*check.findings.values()]
     )

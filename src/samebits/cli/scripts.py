@@ -32,7 +32,7 @@ def check(
 ) -> None:
     """Run a script, and look for races, bad indices, order dependence and hangs in its launches.
 
-    Exits with 0 if there are none, 1 if there are, and 2 if the script failed for another reason.
+    Exits with 0 if there are none, 1 if there are, and 2 if the script failed otherwise or launched nothing.
     """
     from samebits.verifier.check_script import check_script
     from samebits.verifier.scripts import Script
@@ -54,7 +54,7 @@ def verify(
 ) -> None:
     """Run a script on each device, and name the first launch and element at which two part.
 
-    Exits with 0 if all agree, 1 if not, and 2 if the script failed on the baseline.
+    Exits with 0 if all agree, 1 if not, and 2 if the script failed on the baseline or nothing was compared.
     """
     from samebits.verifier.scripts import Script
     from samebits.verifier.verify_script import verify_script

@@ -24,7 +24,7 @@ from samebits.plans.recording import Call, Guard, Recording
 from samebits.plans.routine import Calls, Routine
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.launch import HANDLER, Launch, innermost
+from samebits.runtime.launch import Launch, innermost
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
@@ -49,7 +49,7 @@ def record(
             raise LaunchError(why, caller_span(), fix)
         plan._has_begun = True
         entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()
-        return {RECORDER: recording, HANDLER: innermost(recording), ENTERED: entered}
+        return {RECORDER: recording, ENTERED: entered, **innermost(recording)}
 
     return Scope(plan, context, plan._finish)
 

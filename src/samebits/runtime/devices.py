@@ -10,6 +10,7 @@ from typing import Any, cast
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
 from samebits.errors import DeviceError, LaunchError
+from samebits.runtime.watching import are_launches_moved
 from samebits.source import caller_span
 
 DeviceLike = Device | str | None
@@ -68,6 +69,8 @@ def synchronize(device: DeviceLike = None) -> None:
 
 def choose(wanted: DeviceLike, places: Mapping[str, str]) -> Device:
     """The device of a call. `places` maps the name of each device that holds an argument to one of those."""
+    if wanted is None and len(places) > 1 and are_launches_moved():
+        wanted = max(places, key=lambda place: place.startswith("cuda"))
     if wanted is None and len(places) > 1:
         listed = " and ".join(f"`{argument}` is on {place}" for place, argument in places.items())
         fix = "move them to one device with sb.asarray(array, device=...)"

@@ -18,6 +18,7 @@ class Distributed(ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    _memory: np.ndarray[Any, Any]  # a view of this rank's rows and their halos
 
     @abstractmethod
     def _launch(self, kernel: Any, bound: Sequence[Any], options: tuple[Any, ...], origin: Origin) -> None:

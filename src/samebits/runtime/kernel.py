@@ -26,7 +26,7 @@ from samebits.source import caller_frame, caller_span, is_built_in
 _MAX_PROGRAMS = 256
 _MAX_KNOWN_LAUNCHES = 1024
 
-_handler, _entered, _getframe = HANDLER.get, ENTERED.get, sys._getframe
+_entered, _getframe = ENTERED.get, sys._getframe
 _default_device, _workers, _cpu_target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
 
 
@@ -69,7 +69,7 @@ class Kernel:
                 groups,
                 group_size,
                 device,
-                _handler(),
+                HANDLER.get(),
                 _entered(),
                 _default_device(),
                 _workers(),
@@ -105,7 +105,7 @@ class Kernel:
             except TypeError:  # a size or device that cannot be hashed, which is judged below
                 key = None
             if known is not None and known.is_current():
-                if known.runner is None or _handler():
+                if known.runner is None or HANDLER.get():
                     known.pass_on(self, given, origin)
                     return
                 known.runner(summary[1], origin)

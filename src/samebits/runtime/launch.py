@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class Launch(NamedTuple):
     device: Device
     origin: Origin
     kernel: object = None  # the `Kernel` that the program was compiled from, if any
+    whole: Whole | None = None  # set if this is one rank's part of a launch, which may then have no threads
 
     @property
     def effects(self) -> Effects:
@@ -56,32 +57,63 @@ class Launch(NamedTuple):
         return not self.device.on_host and not all(views.accelerator_of(view) for _, view in self.arrays())
 
 
+class Whole(NamedTuple):
+    """A launch on distributed arrays, as a single process would make it."""
+
+    outline: Launch  # its arrays have the right shapes, but no contents
+    gather: Callable[[], Launch]  # gives it on copies of the arrays; all ranks must call this, or none
+
+
 Handler = Callable[[Launch], None]
 
-HANDLER: ContextVar[Handler | None] = context_variable("samebits launch handler", default=None)
+OWN_HANDLER: ContextVar[Handler | None] = context_variable("samebits launch handler", default=None)
+# Whether `OWN_HANDLER` has the last word, even if it is None.
+IS_HANDLED: ContextVar[bool] = context_variable("samebits launch is handled", default=False)
+
+
+class HANDLER:
+    """`HANDLER.get()` gives the handler of a launch that is made here and now.
+
+    `runtime.watching` replaces `get` while a watch is open, so look it up at each use. A class's attribute
+    costs a warm launch no more than a global does.
+    """
+
+    get: ClassVar[Callable[[], Handler | None]] = OWN_HANDLER.get
 
 
 def intercept(handler: Handler) -> Scope[None]:
     """Hand this context's launches to `handler` instead of running them."""
-    return Scope(None, lambda: {HANDLER: innermost(handler)})
-
-
-def innermost(handler: Handler) -> Handler:
-    """It is called with the handlers of this moment in force, so it passes a launch on with `submit`."""
-    outer = HANDLER.get()
-
-    def handle(launch: Launch) -> None:
-        token = HANDLER.set(outer)
-        try:
-            handler(launch)
-        finally:
-            HANDLER.reset(token)
-
-    return handle
+    return Scope(None, lambda: innermost(handler))
 
 
 def handled_by(handler: Handler | None) -> Scope[None]:
-    return Scope(None, lambda: {HANDLER: handler})
+    """As `intercept`, but the handlers of this moment see nothing."""
+    return Scope(None, lambda: handling(handler, is_final=True))
+
+
+def innermost(handler: Handler) -> dict[ContextVar[Any], Any]:
+    """The settings that put `handler` before those of this moment."""
+    return handling(chained(handler, HANDLER.get()), is_final=False)
+
+
+def handling(handler: Handler | None, *, is_final: bool) -> dict[ContextVar[Any], Any]:
+    return {OWN_HANDLER: handler, IS_HANDLED: is_final}
+
+
+def chained(handler: Handler, outer: Handler | None) -> Handler:
+    """It is called with `outer` in force, so it passes a launch on with `submit`."""
+
+    def handle(launch: Launch) -> None:
+        own, is_handled = OWN_HANDLER.get(), IS_HANDLED.get()
+        try:
+            OWN_HANDLER.set(outer)
+            IS_HANDLED.set(True)
+            handler(launch)
+        finally:
+            OWN_HANDLER.set(own)
+            IS_HANDLED.set(is_handled)
+
+    return handle
 
 
 def launch_program(program: Program, arguments: Sequence[Any], geometry: Geometry, device: Device) -> None:
@@ -93,12 +125,14 @@ def launch_program(program: Program, arguments: Sequence[Any], geometry: Geometr
 def submit(launch: Launch) -> None:
     """Check a launch, then give it to the innermost handler, or else run it."""
     check(launch)
-    if 0 not in launch.geometry.threads:
+    if 0 not in launch.geometry.threads or launch.whole:
         (HANDLER.get() or run)(launch)
 
 
 def run(launch: Launch) -> None:
-    """Run a checked launch of at least one thread, whatever handlers there are."""
+    """Run a checked launch, whatever handlers there are."""
+    if 0 in launch.geometry.threads:
+        return
     if not launch.needs_staging:
         prepare(launch)(values_of(launch), launch.origin)
         return

@@ -12,15 +12,19 @@ T = TypeVar("T")
 
 
 class Scope(Generic[T]):
-    """`with` gives `result`. `settings` is asked on entry, and `finish` is told whether the block raised."""
+    """`with` gives `result`. `settings` is asked on entry, and `finish` is told whether the block raised.
+
+    `release` undoes what else `settings` did. It runs before `finish`, and again if it was interrupted.
+    """
 
     def __init__(
         self,
         result: T,
         settings: Callable[[], dict[ContextVar[Any], Any]],
         finish: Callable[[bool], None] = lambda has_raised: None,
+        release: Callable[[], None] = lambda: None,
     ) -> None:
-        self._result, self._settings, self._finish = result, settings, finish
+        self._result, self._settings, self._finish, self._release = result, settings, finish, release
         self._before: dict[ContextVar[Any], Any] = {}
 
     def __enter__(self) -> T:
@@ -33,6 +37,7 @@ class Scope(Generic[T]):
     def _restore(self, _: object = None) -> None:
         for variable, value in self._before.items():
             variable.set(value)
+        self._release()
         self._before, self._watch = {}, None
 
     def _leave(self, kind: object, *_: object) -> None:

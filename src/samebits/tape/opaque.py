@@ -15,7 +15,7 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64
 from samebits.runtime import views
-from samebits.runtime.launch import HANDLER, Launch
+from samebits.runtime.launch import Launch, handling
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
@@ -53,7 +53,7 @@ class Capture:
     def launches(self, function: Callable[[], object], own: Sequence[View]) -> list[Launch]:
         """`own` holds all the memory that the call is given."""
         made: list[Launch] = []
-        with Scope(None, lambda: {RECORDER: self, HANDLER: made.append}):
+        with Scope(None, lambda: {RECORDER: self, **handling(made.append, is_final=True)}):
             function()
         return self._with_shared_scratch([_loading_scalars(launch) for launch in made], own)
 

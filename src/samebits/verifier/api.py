@@ -16,7 +16,7 @@ from samebits.runtime.geometry import Size
 from samebits.runtime.kernel import Kernel
 from samebits.source import caller_span
 from samebits.verifier.report import Configuration, Divergence, Report, differences
-from samebits.verifier.subjects import Call, Failure, GroupSize, KernelLaunch, Subject
+from samebits.verifier.subjects import Call, Failure, GroupSize, KernelLaunch, Outcome, Subject
 from samebits.verifier.targets import BASELINE, Target, target_of, targets_of
 from samebits.verifier.values import flatten
 
@@ -79,7 +79,7 @@ class _Comparison:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._baseline: Configuration | None = None
-        self._expected: dict[str, Any] = {}
+        self._expected: Outcome | None = None
         self._digest: str | None = None
         self._runs: Counter[Configuration] = Counter()
         self._divergences: list[Divergence] = []
@@ -90,21 +90,48 @@ class _Comparison:
         if not isinstance(target.device, Device):
             self._divergences.append(Divergence(configuration, 1, error=target.device))
             return
+        # These stop no run: MPI ranks may differ in them, and must stay in step.
+        of_a_launch: list[Divergence] = []
         for run in range(1, repeats + 1):
             self._runs[configuration] += 1
             try:
-                results = self._subject.run(target.device, size)
+                outcome = self._subject.run(target.device, size)
             except Failure as failure:
                 assert isinstance(failure.__cause__, Exception)
                 self._divergences.append(Divergence(configuration, run, error=failure.__cause__))
                 return
-            if self._baseline is None:
-                self._baseline, self._expected = configuration, flatten(results)
-                self._digest = fingerprint(*results.values())
-            elif found := list(differences(self._expected, flatten(results), configuration, run)):
+            if self._expected is None:
+                self._baseline, self._expected = configuration, outcome
+                self._digest = fingerprint(*outcome.results.values())
+            elif found := _differences(self._expected, outcome, configuration, run):
                 self._divergences += found
                 return
+            if outcome.difference and not of_a_launch:
+                of_a_launch = list(differences(*outcome.difference, configuration, run))
+        self._divergences += of_a_launch
 
     def report(self) -> Report:
-        name, skipped = self._subject.name, self._subject.skipped
-        return Report(name, self._baseline, self._digest, dict(self._runs), self._divergences, skipped)
+        subject, runs = self._subject, dict(self._runs)
+        return Report(
+            subject.name,
+            self._baseline,
+            self._digest,
+            runs,
+            self._divergences,
+            subject.skipped,
+            subject.doubt,
+        )
+
+
+def _differences(
+    expected: Outcome, actual: Outcome, configuration: Configuration, run: int
+) -> list[Divergence]:
+    common = [path for path in expected.added if path in actual.added]
+    for wanted, got in (
+        (flatten(expected.results), flatten(actual.results)),
+        (expected.others, actual.others),
+        ({path: expected.added[path] for path in common}, {path: actual.added[path] for path in common}),
+    ):
+        if found := list(differences(wanted, got, configuration, run)):
+            return found
+    return []

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from samebits.checker import Audit, Report
+from samebits.checker.children import Children, Post
 from samebits.errors import CheckError
-from samebits.runtime import launch
+from samebits.runtime.launch import Launch
+from samebits.runtime.watching import Watch
 from samebits.source import printable
-from samebits.verifier.scripts import CLEAN, FOUND, SCRIPT_FAILED, Script, Stop
+from samebits.verifier.scripts import CLEAN, FOUND, NO_VERDICT, Script, stop, watch_this_process
 
 FORMAT = "samebits check script 1"
+
+_NO_KERNELS = "The script launched no kernel of its own."
 
 
 class _Tally(NamedTuple):
@@ -43,19 +44,25 @@ class ScriptCheck(NamedTuple):
         return [report for report in distinct.values() if not report.ok]
 
     @property
+    def inconclusive(self) -> str | None:
+        has_run = self.tally.launches or self.tally.passed_on
+        return None if has_run or self.failure else "samebits ran nothing, so nothing was checked"
+
+    @property
     def exit_code(self) -> int:
-        return FOUND if self.faulty else SCRIPT_FAILED if self.failure else CLEAN
+        return FOUND if self.faulty else NO_VERDICT if self.failure or self.inconclusive else CLEAN
 
     def __str__(self) -> str:
         count = sum(len(report.findings) for report in self.faulty)
         which = "every one" if self.first is None else f"the first {self.first} of each kernel and shape"
         rows = [f"{report}\n" for report in self.faulty]
-        rows.append(f"{printable(str(self.script.path))}: {count or 'no'} finding{'s' * (count != 1)}")
+        outcome = "no verdict" if self.inconclusive else f"{count or 'no'} finding{'s' * (count != 1)}"
+        rows.append(f"{printable(str(self.script.path))}: {outcome}")
         if self.tally.launches:
             hint = " (--all checks every one)" * (self.tally.checked < self.tally.launches)
             rows.append(f"Checked {self.tally.checked:,} of {self.tally.launches:,} launches: {which}{hint}.")
         else:
-            rows.append("No launch of the script's was seen, so nothing was checked.")
+            rows.append(f"Inconclusive: {self.inconclusive}" if self.inconclusive else _NO_KERNELS)
         if self.tally.passed_on:
             rows.append(f"Not checked: {self.tally.passed_on:,} more inside samebits.")
         if self.failure:
@@ -70,6 +77,7 @@ class ScriptCheck(NamedTuple):
             "script": str(self.script.path),
             "ok": self.exit_code == CLEAN,
             "failure": self.failure,
+            "inconclusive": self.inconclusive,
             "launches": self.tally.launches,
             "checked": self.tally.checked,
             "unchecked_library_launches": self.tally.passed_on,
@@ -88,28 +96,43 @@ def check_script(script: Script, first: int | None, max_steps: int | None, **str
     return ScriptCheck(script, first, outcome.findings or _Tally(), outcome.failure)
 
 
-@dataclass
 class _Auditor:
-    audit: Audit
+    def __init__(self, audit: Audit) -> None:
+        self._audit = audit
+        self._children = Children(partial(_check_in_a_child, audit))
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with launch.intercept(self._check):
-            handler = launch.HANDLER.get()
+    def start(self) -> None:
+        self._children.open()
+        watch_this_process(Watch(self._check))
 
-            def adopt(*_: object) -> None:
-                launch.HANDLER.set(handler)
-                sys.setprofile(None)
-
-            threading.setprofile(adopt)  # a new thread starts with no context, and would go unchecked
-            yield
-
-    def _check(self, record: launch.Launch) -> None:
+    def _check(self, record: Launch) -> None:
         try:
-            self.audit(record)
+            self._audit(record)
         except CheckError:  # it would hang
-            raise Stop from None
+            stop()
 
     def findings(self) -> _Tally:
-        audit = self.audit
-        return _Tally(audit.launches, audit.checked, audit.passed_on, tuple(audit.reports.values()))
+        tallies = [_tally_of(self._audit), *self._children.messages()]
+        launches, checked, passed_on, reports = zip(*tallies, strict=True)
+        return _Tally(sum(launches), sum(checked), sum(passed_on), tuple(chain(*reports)))
+
+
+def _tally_of(audit: Audit) -> _Tally:
+    return _Tally(audit.launches, audit.checked, audit.passed_on, tuple(audit.reports.values()))
+
+
+def _check_in_a_child(audit: Audit, post: Post, record: Launch) -> None:
+    """Tells of each launch at once, since a pool's process is killed when it is no longer needed."""
+    before = _tally_of(audit)
+    try:
+        audit(record)
+    finally:
+        now = _tally_of(audit)
+        known = set(map(id, before.reports))
+        reports = tuple(report for report in now.reports if id(report) not in known)
+        counts = (
+            now.launches - before.launches,
+            now.checked - before.checked,
+            now.passed_on - before.passed_on,
+        )
+        post(_Tally(*counts, reports))

@@ -91,15 +91,31 @@ def differences(
 ) -> Iterator[Divergence]:
     """One for each name whose value differs. A value is a host array, a string or None."""
     for name in {**expected, **actual}:
+        if _is_same(expected, actual, name):
+            continue
         wanted, got = _form(expected, name), _form(actual, name)
         if wanted != got:
             yield Divergence(configuration, run, name, None, wanted, got)
-        elif isinstance(expected[name], np.ndarray):
+        else:
             differs = views.as_bits(expected[name]) != views.as_bits(actual[name])
-            if count := int(np.count_nonzero(differs)):
-                index = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
-                values = expected[name][index], actual[name][index]
-                yield Divergence(configuration, run, name, index, *values, count)
+            index = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+            values = expected[name][index], actual[name][index]
+            yield Divergence(configuration, run, name, index, *values, int(np.count_nonzero(differs)))
+
+
+def are_equal(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> bool:
+    return all(_is_same(expected, actual, name) for name in {**expected, **actual})
+
+
+def _is_same(expected: Mapping[str, Any], actual: Mapping[str, Any], name: str) -> bool:
+    one, other = expected.get(name), actual.get(name)
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        if one is other or (one.dtype, one.shape) != (other.dtype, other.shape):
+            return one is other
+        if one.ndim == 0:  # as most are, and this is ten times as quick
+            return one.tobytes() == other.tobytes()
+        return np.array_equal(views.as_bits(one), views.as_bits(other))
+    return _form(expected, name) == _form(actual, name)
 
 
 def _form(values: Mapping[str, Any], name: str) -> str:
@@ -126,10 +142,11 @@ class Report:
     runs: dict[Configuration, int]
     divergences: list[Divergence]
     skipped: list[Skipped]
+    inconclusive: str | None = None  # why the runs show nothing, even if they agree
 
     @property
     def ok(self) -> bool:
-        return not self.divergences
+        return not (self.divergences or self.inconclusive)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -137,11 +154,13 @@ class Report:
     def __str__(self) -> str:
         count, runs = len(self.divergences), sum(self.runs.values())
         outcome = f"{count} divergence{'s' * (count > 1)}" if count else "the same bits"
+        outcome = "no verdict" if self.inconclusive and not count else outcome
         devices = dict.fromkeys(str(configuration._at(None)) for configuration in self.runs)
         sizes = dict.fromkeys(str(c.group_size) for c in self.runs if c.group_size is not None)
         rows = [f"{printable(self.subject)}: {outcome} in {runs} run{'s' * (runs != 1)}"]
         rows += [f"Devices: {', '.join(devices)}", *[f"Group sizes: {', '.join(sizes)}"] * bool(sizes)]
         rows += [f"Baseline: {self.baseline}", f"Digest: {self.digest}"] if self.baseline else []
+        rows += [f"Inconclusive: {self.inconclusive}"] if self.inconclusive else []
         rows += map(str, [*self.skipped, *self.divergences[:_MOST_SHOWN]])
         if count > _MOST_SHOWN:
             rows.append(f"... and {count - _MOST_SHOWN} more in `divergences`")
@@ -157,6 +176,7 @@ class Report:
             "format": FORMAT,
             "subject": self.subject,
             "ok": self.ok,
+            "inconclusive": self.inconclusive,
             "baseline": self.baseline._asdict() if self.baseline else None,
             "digest": self.digest,
             "runs": [{"configuration": c._asdict(), "runs": runs} for c, runs in self.runs.items()],

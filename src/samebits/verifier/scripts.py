@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
+import multiprocessing
 import os
 import pickle
 import runpy
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, Protocol, TypeVar
 
+from samebits.checker import children
+from samebits.locking import Lock
 from samebits.runtime import devices
+from samebits.runtime.watching import Watch
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 # A command's exit codes
-CLEAN, FOUND, SCRIPT_FAILED = range(3)
+CLEAN, FOUND, NO_VERDICT = range(3)
 
 
-class Stop(BaseException):
-    """Raised by a watcher that has seen enough. A script's `except Exception` lets it through."""
+class _Stop(BaseException):
+    """A script's `except Exception` lets it through."""
 
 
 class Watcher(Protocol[T_co]):
     """It is pickled on the way to the script's process, as its findings are on the way back."""
 
-    def watching(self) -> AbstractContextManager[None]: ...
+    def start(self) -> None:
+        """Watch until the process ends."""
 
     def findings(self) -> T_co: ...
 
@@ -59,31 +66,76 @@ class Script(NamedTuple):
             return outcome
 
 
-def serve() -> None:
+class _Job:
     """The script's process."""
-    job, process = Path(sys.argv[1]), os.getpid()
-    script, watcher = pickle.loads(job.read_bytes())
-    sys.argv = [str(script.path), *script.arguments]
-    sys.path.insert(0, str(script.path.resolve().parent))
-    failure = None
-    try:
-        with watcher.watching():
-            runpy.run_path(str(script.path), run_name="__main__")
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._process = file, os.getpid()
+        self._script, self._watcher = pickle.loads(file.read_bytes())
+        self._failure: str | None = "it was interrupted"
+
+    def run(self) -> None:
+        path = self._script.path
+        sys.argv = [str(path), *self._script.arguments]
+        sys.path.insert(0, str(path.resolve().parent))
+        self._watcher.start()
+        atexit.register(self._answer)  # by then the script's threads have ended, and its clean-up is done
+        try:
+            runpy.run_path(str(path), run_name="__main__")
             devices.synchronize()
-    except Stop:
-        pass
-    except SystemExit as end:
-        if os.getpid() != process:  # a fork of the script's
-            raise
-        if isinstance(end.code, int):
-            failure = f"it exited with status {end.code}" if end.code else None
-        elif end.code is not None:
-            failure = f"it exited with: {end.code}"
-    except Exception as error:
-        failure = f"it raised {type(error).__name__}: {getattr(error, 'why', error)}"
-        _print_traceback(error)
-    if os.getpid() == process:
-        job.with_name("answer").write_bytes(pickle.dumps(Outcome(watcher.findings(), failure)))
+            self._failure = None
+        except _Stop:
+            self._failure = None
+        except SystemExit as end:
+            if os.getpid() != self._process:  # a fork of the script's
+                raise
+            if isinstance(end.code, int):
+                self._failure = f"it exited with status {end.code}" if end.code else None
+            else:
+                self._failure = None if end.code is None else f"it exited with: {end.code}"
+        except Exception as error:
+            self._failure = f"it raised {type(error).__name__}: {getattr(error, 'why', error)}"
+            _print_traceback(error)
+
+    def _answer(self) -> None:
+        if os.getpid() == self._process:
+            outcome = Outcome(self._watcher.findings(), self._failure)
+            self._file.with_name("answer").write_bytes(pickle.dumps(outcome))
+
+    def end_at_once(self) -> NoReturn:
+        with _ENDING:
+            self._failure = None
+            self._answer()
+            for child in multiprocessing.active_children():
+                child.terminate()
+            children.remove_directory()
+            sys.stdout.flush()
+            os._exit(0)
+
+
+_ENDING = Lock()
+
+
+@functools.cache
+def _job() -> _Job:
+    return _Job(Path(sys.argv[1]))
+
+
+def serve() -> None:
+    _job().run()
+
+
+def stop() -> NoReturn:
+    """End the script, for a watcher that has seen enough."""
+    main = threading.main_thread()
+    if threading.current_thread() is main and all(t is main or t.daemon for t in threading.enumerate()):
+        raise _Stop from None
+    _job().end_at_once()  # its threads could wait for each other without end
+
+
+def watch_this_process(watch: Watch) -> None:
+    for variable, value in watch.open().items():
+        variable.set(value)
 
 
 def _print_traceback(error: Exception) -> None:

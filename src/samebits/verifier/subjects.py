@@ -7,8 +7,7 @@ import math
 import operator
 import reprlib
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from samebits.backends.protocol import Device, Geometry
 from samebits.checker import copy_arguments
@@ -19,11 +18,18 @@ from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.source import caller_frame, caller_span
-from samebits.verifier.report import Skipped
+from samebits.verifier.contents import contents
+from samebits.verifier.launches import Difference, Runner, Witness
+from samebits.verifier.report import Skipped, are_equal
+from samebits.verifier.state import State
 from samebits.verifier.targets import run_on
-from samebits.verifier.values import Arguments, snapshot
+from samebits.verifier.values import Arguments, flatten, snapshot
 
 GROUP_SIZES = (1, 8, 32, 64, 128, 256, 1024)
+
+_NOTHING_COMPARED = (
+    "it returned nothing and changed nothing that can be seen, so nothing was compared: return its results"
+)
 
 GroupSize = tuple[int, ...] | None
 
@@ -32,13 +38,23 @@ class Failure(Exception):
     """Carries what a run raised, as its cause. Any other error is a misuse of `sb.verify` itself."""
 
 
+class Outcome(NamedTuple):
+    """What one run left. Each part is compared only if those before it agree, so a fault is named once."""
+
+    results: dict[str, Any]  # snapshots, by name, of the result and the array arguments: what the digest has
+    others: dict[str, Any]  # all else that the subject can change, by path
+    added: dict[str, Any]  # compared only where both runs have a path
+    difference: Difference | None  # of a launch, from the reference's run of it
+
+
 class Subject(Protocol):
     name: str
     sizes: Sequence[GroupSize]
     skipped: list[Skipped]
+    doubt: str | None  # why the runs so far show nothing, even if they agree
 
-    def run(self, device: Device, size: GroupSize) -> dict[str, Any]:
-        """Snapshots, by name, of the result and of the array arguments after one run on copies."""
+    def run(self, device: Device, size: GroupSize) -> Outcome:
+        """One run, on copies."""
 
 
 class KernelLaunch:
@@ -47,6 +63,7 @@ class KernelLaunch:
     ) -> None:
         self.name = f"kernel `{kernel._definition.name}`"
         threads, groups, own = (keywords.pop(name, None) for name in ("threads", "groups", "group_size"))
+        self.doubt: str | None = None
         self._kernel = kernel
         self._flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
         frame = caller_frame()
@@ -73,7 +90,7 @@ class KernelLaunch:
             return error.why if "the limit on every device" in error.why else None
         return None
 
-    def run(self, device: Device, size: GroupSize) -> dict[str, Any]:
+    def run(self, device: Device, size: GroupSize) -> Outcome:
         assert size
         geometry, copies = Geometry(self._threads, size), copy_arguments(self._flat.leaves)
         try:
@@ -87,7 +104,12 @@ class KernelLaunch:
                 run_on(device, record)
         except Exception as error:
             raise Failure from error
-        return {buffer.name: view for buffer, view in record.arrays()}
+        arrays = {buffer.name: view for buffer, view in record.arrays()}
+        if 0 in self._threads:
+            self.doubt = "the launch has no threads, so samebits ran nothing"
+        elif not any(view.size for view in arrays.values()):
+            self.doubt = "the kernel has no array with elements, so nothing was compared"
+        return Outcome(arrays, {}, {}, None)
 
 
 def _shaped(size: Any, rank: int) -> tuple[int, ...]:
@@ -111,24 +133,57 @@ class Call:
         self._function, self._keywords = function, list(keywords)
         known = [name for name in _positional_names(function) if name not in keywords]
         self._names = [known[at] if at < len(known) else f"args[{at}]" for at in range(len(args))]
-        self._arguments = Arguments(dict(zip(self._names, args, strict=True)) | keywords)
+        self._given = dict(zip(self._names, args, strict=True)) | keywords
+        self._arguments, self._state = Arguments(self._given), State(function, self._given)
+        self._witness = Witness()
+        self._has_shown_anything = False
+        self.doubt: str | None = None
 
-    def run(self, device: Device, size: GroupSize) -> dict[str, Any]:
+    def run(self, device: Device, size: GroupSize) -> Outcome:
         copies = self._arguments.copy(device)
+        runner = Runner(device, self._witness, [*self._arguments.latest, *self._state.arrays])
+        with self._state.borrowed():
+            try:
+                with device, runner.watching():
+                    result = self._function(
+                        *(copies[name] for name in self._names),
+                        **{name: copies[name] for name in self._keywords},
+                    )
+                device.synchronize()
+                runner.make_up_for_missing_launches()
+            except Exception as error:
+                raise Failure from error
+            outcome = self._outcome(result, copies, runner.difference)
+        self._has_shown_anything = (
+            self._has_shown_anything
+            or result is not None
+            or runner.has_compared
+            or self._has_changed(outcome)
+        )
+        self.doubt = self.doubt or runner.doubt or (None if self._has_shown_anything else _NOTHING_COMPARED)
+        return outcome
+
+    def _outcome(self, result: Any, copies: dict[str, Any], difference: Difference | None) -> Outcome:
+        returned = {} if result is None else {"return": result}
+        arrays = self._arguments.arrays_in(copies)
         try:
-            with device, launch.intercept(partial(run_on, device)):
-                result = self._function(
-                    *(copies[name] for name in self._names), **{name: copies[name] for name in self._keywords}
-                )
-            device.synchronize()
-        except Exception as error:
-            raise Failure from error
-        try:
-            returned = {} if result is None else {"return": snapshot(result)}
+            results = {path: snapshot(value) for path, value in (returned | arrays).items()}
         except RecursionError:
             why = "the result holds itself, or is nested too deeply"
             raise LaunchError(why, caller_span(), "return a tuple of its arrays") from None
-        return returned | self._arguments.arrays_in(copies)
+        changes = self._state.changes()
+        taken = self._arguments.arrays_in(returned | copies).values()
+        rest = contents(returned | copies, skipped=set(map(id, taken)))
+        return Outcome(results, changes.values | rest, changes.added, difference)
+
+    def _has_changed(self, outcome: Outcome) -> bool:
+        """Whether a run that returned nothing left anything other than it found."""
+        start = self._outcome(None, self._given, None)
+        return not (
+            are_equal(flatten(start.results), flatten(outcome.results))
+            and are_equal(start.others, outcome.others)
+            and not outcome.added
+        )
 
 
 def _positional_names(function: Callable[..., Any]) -> list[str]:

@@ -64,6 +64,7 @@ def run_on(device: Device, record: Launch) -> None:
     try:
         run_on(device, moved)
     finally:
-        for (buffer, view), (_, copy) in zip(record.arrays(), moved.arrays(), strict=True):
-            if buffer in record.effects.written:
-                copying.assign(view, copy, views.accelerator_of(view) or devices.device("cpu"))
+        with launch.handled_by(None):
+            for (buffer, view), (_, copy) in zip(record.arrays(), moved.arrays(), strict=True):
+                if buffer in record.effects.written:
+                    copying.assign(view, copy, views.accelerator_of(view) or devices.device("cpu"))

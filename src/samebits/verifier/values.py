@@ -1,4 +1,4 @@
-"""Copy a function's arguments with all that they hold, and take its results apart for comparison."""
+"""Copy a function's arguments, and take its results apart as its report's digest has them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import partial
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -17,27 +17,19 @@ import numpy as np
 from samebits.backends.protocol import Accelerator, Device
 from samebits.checker import copy_arguments
 from samebits.errors import LaunchError
-from samebits.frontend.definitions import Func
 from samebits.graph import Graph
 from samebits.ir.types import I64, type_of_dtype
-from samebits.ode import Model, Solution
-from samebits.plans.plan import Plan
+from samebits.ode import Solution
 from samebits.runtime import copying, staging, views
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.distributed import Distributed
-from samebits.runtime.kernel import Kernel
 from samebits.source import caller_span
-from samebits.tracing.function import Jit
-
-# These hold none of a run's data, so they are neither searched nor copied.
-_SHARED = (type, ModuleType, FunctionType, Enum, Device, Kernel, Func, Graph)
-# These copy themselves. What they hold is scratch memory and compiled code, which runs need not agree on.
-_UNSEARCHED = (Jit, Model, Plan)
+from samebits.verifier.objects import SCALARS, SHARED, UNSEARCHED, attributes_of, memory_of
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
     """What a container holds, by key, position or attribute name. None for anything else."""
-    if is_array(value) or isinstance(value, (*_SHARED, *_UNSEARCHED, Distributed)):
+    if is_array(value) or isinstance(value, (*SHARED, *UNSEARCHED, Distributed)):
         return None
     if isinstance(value, Mapping):
         return dict(value)
@@ -47,14 +39,7 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         return {"args": value.args, "keywords": value.keywords}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    slots = {
-        name: getattr(value, name)
-        for kind in type(value).__mro__
-        if "__slots__" in vars(kind)
-        for name, member in vars(kind).items()
-        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
-    }
-    return {**slots, **getattr(value, "__dict__", {})} or None
+    return attributes_of(value) or None
 
 
 def _path(path: str, owner: Any, key: Any) -> str:
@@ -63,17 +48,37 @@ def _path(path: str, owner: Any, key: Any) -> str:
     return f"{path}[{key!r}]" if isinstance(owner, Mapping | tuple | list | deque) else f"{path}.{key}"
 
 
-def _leaves(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _leaves(
+    path: str, value: Any, seen: set[int], skipped: tuple[type, ...] = ()
+) -> Iterator[tuple[str, Any]]:
     if (parts := _parts(value)) is None:
         yield path, value
     elif id(value) not in seen:
         seen.add(id(value))
         for key, part in parts.items():
-            yield from _leaves(_path(path, value, key), part, seen)
+            if not isinstance(part, skipped):
+                yield from _leaves(_path(path, value, key), part, seen, skipped)
+
+
+def _is_array(value: Any) -> bool:
+    return is_array(value) and not isinstance(value, np.generic)
 
 
 def _has_numbers(value: Any) -> bool:
-    return is_array(value) and not (isinstance(value, np.ndarray) and not type_of_dtype(value.dtype))
+    return _is_array(value) and not (isinstance(value, np.ndarray) and not type_of_dtype(value.dtype))
+
+
+def _all_held_by(value: Any) -> Iterator[Any]:
+    """Each once, with what `_parts` leaves out, such as a dataclass's attributes that are no fields."""
+    seen: dict[int, Any] = {}
+    pending = [value]
+    while pending:
+        if id(value := pending.pop()) not in seen and not isinstance(value, SCALARS):
+            yield seen.setdefault(id(value), value)
+            if (parts := _parts(value)) is not None:
+                pending += [*parts.values(), *attributes_of(value).values()]
+            if isinstance(value, MethodType):
+                pending.append(value.__self__)
 
 
 class Arguments:
@@ -81,16 +86,20 @@ class Arguments:
 
     def __init__(self, named: dict[str, Any]) -> None:
         self._named = named
-        leaves = list(self._leaves_of(named))
-        self._shared = {id(leaf): leaf for _, leaf in leaves if isinstance(leaf, _SHARED)}
-        self._arrays = [leaf for _, leaf in leaves if _has_numbers(leaf)]
-        self._views = [view_of(leaf, f"argument `{path}`") for path, leaf in leaves if _has_numbers(leaf)]
+        for path, leaf in self._leaves_of(named):
+            if _has_numbers(leaf):
+                view_of(leaf, f"argument `{path}`")  # which says why, if it refuses
+        held = list(_all_held_by(named))
+        self._shared = {id(each): each for each in held if isinstance(each, SHARED)}
+        self._arrays = [each for each in held if _can_be_copied_alike(each)]
+        self._views = [view_of(array, "an argument") for array in self._arrays]
+        self.latest: list[views.View] = []  # the arrays of the latest copy
 
     @staticmethod
     def _leaves_of(named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         seen: set[int] = set()
         for name, value in named.items():
-            yield from _leaves(name, value, seen)
+            yield from _leaves(name, value, seen, SCALARS)
 
     def copy(self, device: Device) -> dict[str, Any]:
         """Arrays keep their strides and overlaps. Those that belong to a device move to `device`."""
@@ -103,6 +112,9 @@ class Arguments:
             with staging.staged(device, movers, [False] * len(movers)) as placed:
                 pass
         memo: dict[int, Any] = dict(self._shared)
+        self.latest = [
+            twin if moving else host for moving, host, twin in zip(moves, hosts, placed, strict=True)
+        ]
         for (array, view), moving, host, twin in zip(pairs, moves, hosts, placed, strict=True):
             if not views.is_writable(view) and isinstance(array, np.ndarray | Array):
                 (twin if moving else host).flags.writeable = False
@@ -115,10 +127,15 @@ class Arguments:
 
     def arrays_in(self, copies: dict[str, Any]) -> dict[str, Any]:
         return {
-            path: snapshot(leaf)
+            path: leaf
             for path, leaf in self._leaves_of(copies)
-            if is_array(leaf) or isinstance(leaf, Distributed)
+            if _is_array(leaf) or isinstance(leaf, Distributed)
         }
+
+
+def _can_be_copied_alike(value: Any) -> bool:
+    """Any other array is left to `deepcopy`."""
+    return _has_numbers(value) and memory_of(value) is not None and not hasattr(value, "_mask")
 
 
 def _like(original: Any, host: views.View) -> Any:
@@ -134,6 +151,8 @@ def snapshot(value: Any) -> Any:
     """The value as `sb.fingerprint` takes it, in host arrays that nothing else holds."""
     if value is None or isinstance(value, str):
         return value
+    if type(value) is float or (type(value) is int and I64.lowest <= value <= I64.highest):
+        return np.array(value)
     if isinstance(value, Enum | Device) or (
         isinstance(value, int) and not I64.lowest <= value <= I64.highest
     ):
