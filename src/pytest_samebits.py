@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FORMAT = "samebits digests 1"
 
 _DEVICE_FIXTURE = "samebits_device"
-_PINS = pytest.StashKey[dict[str, str]]()
+_CHECKING, _PINS = "_samebits_checking", "_samebits_pins"  # attributes of an item; pytest 6 has no stash
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,14 +35,31 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Updater())
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+# Wrappers are of the older kind, since pluggy 1.0 knows no other and would keep pytest from starting.
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
     if not item.config.getoption("samebits_check") or item.get_closest_marker("samebits_unchecked"):
-        return (yield)
-    from samebits.checker import checking
+        yield
+        return
+    from samebits import CheckError
+    from samebits.checker import Checking
 
-    with checking():
-        return (yield)
+    checking = vars(item)[_CHECKING] = Checking()
+    # Nothing may be raised here, and what is left over belongs to a test that has failed already.
+    with suppress(CheckError), checking.block():
+        yield
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """After a test has passed, fail it for the findings of its threads and child processes."""
+    if checking := vars(item).get(_CHECKING):
+        checking.raise_uncaught()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    pytest_runtest_call(item)
 
 
 # Devices
@@ -59,7 +76,7 @@ def _device_id(name: str) -> str:
 
 
 @pytest.fixture
-def samebits_device(request: pytest.FixtureRequest) -> Iterator[Device]:
+def samebits_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Device]:
     """Each device in turn, as the default. An absent GPU is skipped unless --samebits-devices names it."""
     import samebits as sb
 
@@ -69,6 +86,7 @@ def samebits_device(request: pytest.FixtureRequest) -> Iterator[Device]:
         if request.param != "cuda" or request.config.getoption("samebits_devices"):
             raise
         pytest.skip(absence.why)
+    monkeypatch.setenv("SAMEBITS_DEVICE", device.name)  # for other threads, and child processes
     with device:
         yield device
     device.synchronize()
@@ -83,12 +101,14 @@ def samebits_digest(request: pytest.FixtureRequest) -> Callable[..., str]:
     import samebits as sb
 
     path, test = _file_for(request.node), _name_of(request.node)
-    pins: dict[str, str] = request.node.stash.setdefault(_PINS, {})
+    pins: dict[str, str] = vars(request.node).setdefault(_PINS, {})
     unnamed = 0
 
     def compare(*values: Any, name: str | None = None) -> str:
         __tracebackhide__ = True
         nonlocal unnamed
+        if not values:
+            pytest.fail("samebits_digest was given nothing to compare\nfix: pass it the test's results")
         unnamed += name is None
         key = f"{test} {name}" if name is not None else f"{test} #{unnamed}" if unnamed > 1 else test
         digest, stored = sb.fingerprint(*values), _read(path)
@@ -110,7 +130,7 @@ def samebits_digest(request: pytest.FixtureRequest) -> Callable[..., str]:
 
 
 def _file_for(item: pytest.Item) -> Path:
-    return item.path.with_suffix(".digests.json")
+    return Path(getattr(item, "path", None) or item.fspath).with_suffix(".digests.json")
 
 
 def _name_of(item: pytest.Item) -> str:
@@ -142,12 +162,11 @@ def _read(path: Path) -> dict[str, str]:
     return dict(stored["digests"])
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if report.when == "call" and report.passed and (pins := item.stash.get(_PINS, None)):
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.when == "call" and report.passed and (pins := vars(item).get(_PINS)):
         vars(report)["samebits_pins"] = [str(_file_for(item)), pins]  # xdist sends this to the main process
-    return report
 
 
 class _Updater:
@@ -176,10 +195,11 @@ class _Updater:
                     self._lines.append(f"{path.name}: {'changed' if key in digests else 'added'} {key!r}")
                     digests[key] = digest
             if digests != _read(path):
-                draft = path.with_suffix(f".{os.getpid()}")
+                from samebits.files import replacing
+
                 text = json.dumps({"format": FORMAT, "digests": dict(sorted(digests.items()))}, indent=2)
-                draft.write_text(text + "\n", encoding="utf-8")
-                draft.replace(path)
+                with replacing(path) as draft:
+                    draft.write_text(text + "\n", encoding="utf-8")
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("samebits digests")

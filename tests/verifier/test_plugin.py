@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import pytest_samebits
 import samebits as sb
 
 PINNED = """
@@ -49,6 +50,8 @@ def test_it_is_registered_and_imports_nothing_until_used(run):
 
 def test_check_fails_a_racy_test_only_on_request(run):
     source = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
 import numpy as np, pytest, samebits as sb
 
 @sb.kernel
@@ -61,10 +64,26 @@ def test_plain():
 @pytest.mark.samebits_unchecked
 def test_exempt():
     test_plain()
+
+def test_in_a_thread():
+    thread = threading.Thread(target=test_plain)
+    thread.start()
+    thread.join()
+
+def test_sound(samebits_device):
+    assert ThreadPoolExecutor().submit(sb.zeros, 1).result().device is samebits_device
 """
     assert run(source)[0] == 0
     code, text = run(source, "--samebits-check", "--strict-markers")
     assert code == 1 and "failed its check: race" in text and "PASSED test_it.py::test_exempt" in text
+    assert "FAILED test_it.py::test_in_a_thread" in text and "2 failed" in text
+
+
+def test_its_hooks_ask_for_nothing_that_pluggy_1_0_lacks():
+    options = [getattr(value, "pytest_impl", {}) for value in vars(pytest_samebits).values()]
+    assert any(each.get("hookwrapper") for each in options) and not any(
+        each.get("wrapper") for each in options
+    )
 
 
 def test_digests_are_pinned_on_request_and_shared_by_devices(run, tmp_path):
