@@ -1,6 +1,8 @@
-"""Under an MPI launcher, an uncaught exception on one rank ends the job, even before MPI has started.
+"""Under an MPI launcher, no rank may leave the others waiting for it, even before it has used `sb.dist`.
 
-The other ranks would wait for ever in MPI_Init, and MPICH's launcher heeds only a death by signal then.
+An uncaught exception ends the job. The other ranks may be in MPI_Init, and MPICH's launcher heeds only a
+death by signal then. A rank that ends normally says so through MPI's name service, since a message could be
+taken for one of the program's.
 """
 
 import atexit
@@ -9,10 +11,13 @@ import signal
 import stat
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 _LAST_WORDS_SECONDS = 0.2
 _RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK")  # launchers set one of these
+_SOMEONE_LEFT = "samebits-left"
+_process = os.getpid()
 _has_failed = False
 
 
@@ -56,3 +61,26 @@ def _end_the_job() -> None:
         pass_on_last_words()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+    announce_leaving()
+
+
+def announce_leaving() -> None:
+    if (mpi := sys.modules.get("mpi4py.MPI")) and _is_a_rank() and os.getpid() == _process:
+        for name in (f"{_SOMEONE_LEFT}-{mpi.COMM_WORLD.rank}", _SOMEONE_LEFT):
+            with suppress(mpi.Exception):  # it is published already, or there is no such service
+                mpi.Publish_name(name, "left")
+
+
+def first_to_have_left(comm: Any) -> int | None:
+    """The lowest rank of a communicator that has announced its end."""
+    mpi = sys.modules["mpi4py.MPI"]
+
+    def is_published(name: str) -> bool:
+        with suppress(mpi.Exception):
+            return bool(mpi.Lookup_name(name))
+        return False
+
+    if not is_published(_SOMEONE_LEFT):
+        return None
+    in_world = comm.group.Translate_ranks(None, mpi.COMM_WORLD.group)
+    return next((rank for rank, each in enumerate(in_world) if is_published(f"{_SOMEONE_LEFT}-{each}")), None)

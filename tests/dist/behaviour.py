@@ -171,6 +171,67 @@ def check_a_mistake_on_one_rank():
 
 
 @sb.kernel
+def weigh(u, weights, scale, total):
+    i = sb.global_id()
+    u[i] = weights[i] * scale[0] + scale[1]
+    sb.atomic_add(total, 0, u[i])
+
+
+@sb.kernel
+def look_up(u, table, offset):
+    u[sb.global_id()] = table[sb.global_id()] + offset
+
+
+@sb.func
+def capped(i, current, cap):
+    return min(current[i] + 1, cap)
+
+
+def check_values_that_differ_between_ranks():
+    if WORLD.size == 1:
+        return
+    u, ones, odd = sb.dist.zeros(8), np.ones(8), float(IS_LAST)
+
+    @sb.kernel
+    def captures(u):
+        u[sb.global_id()] = odd
+
+    @sb.kernel
+    def constant(u, value: sb.Const):
+        u[sb.global_id()] = value
+
+    for table in (np.zeros(8), np.zeros(50_001, np.int8), sb.zeros(10_000)):
+        for _ in range(3):
+            look_up.launch(u, table, 0.0, threads=8)
+        assert "`offset` is 0.0, but on rank" in failure(
+            sb.LaunchError, look_up.launch, u, table, -0.0 if IS_LAST else 0.0, threads=8
+        )
+        table[len(table) - 1] = odd
+        assert "`table` has the" in failure(sb.LaunchError, look_up.launch, u, table, 0.0, threads=8)
+    for words, call in (
+        ("`scale", lambda: weigh.launch(u, ones, (1.0, np.float32(odd)), np.zeros(1), threads=8)),
+        ("`total`", lambda: weigh.launch(u, ones, (1.0, 1.0), np.full(1, odd), threads=8)),
+        ("captures", lambda: captures.launch(u, threads=8)),
+        ("constants", lambda: constant.launch(u, odd, threads=8)),
+        ("`value` is 0.0", lambda: u.fill(odd)),
+        ("`b`", lambda: sb.ops.dot(u, ones + odd)),
+        ("`b`", lambda: sb.ops.dot(u, [1.0] * 7 + [odd])),
+        ("exclusive=True", lambda: sb.ops.scan(u, exclusive=IS_LAST)),
+        ("`args", lambda: sb.fixpoint(capped, u, (odd,))),
+        ("tol=1.0", lambda: sb.fixpoint(capped, u, (1.0,), tol=odd)),
+        ("the path", lambda: sb.dist.load(f"{odd}.npy")),
+    ):
+        assert words in failure(sb.LaunchError, call), words
+    assert not u.numpy().any()
+
+
+def check_equal_values_may_be_laid_out_differently():
+    u, table = sb.dist.zeros(8), np.arange(10_000.0)
+    look_up.launch(u, table[::-1].copy()[::-1] if IS_LAST else table, np.nan, threads=8)
+    assert np.isnan(u.numpy()).all()
+
+
+@sb.kernel
 def increment(u):
     u[sb.global_id()] += 1
 
@@ -308,6 +369,56 @@ def check_the_checker_sees_races():
     with sb.checking():
         smooth.launch(u, sb.zeros_like(u), threads=u.shape)
         assert "race" in failure(sb.CheckError, smooth.launch, u, u, threads=u.shape)
+
+
+@sb.kernel
+def one_reads_a_neighbour(u, reader):
+    i = sb.global_id()
+    u[i] = u[(i - 1) % len(u)] + 1 if i == reader else 2
+
+
+@sb.kernel
+def first_adds_and_last_reads(u, cell):
+    i = sb.global_id()
+    if i == 0:
+        sb.atomic_add(cell, 0, 1)
+    if i == len(u) - 1:
+        u[i] = cell[0]
+
+
+def check_the_checker_finds_what_one_process_would():
+    def report_of(kernel, u, other):
+        try:
+            with sb.checking():
+                kernel.launch(u, other, threads=len(u))
+        except sb.CheckError as error:
+            return error.report.to_json()
+        raise AssertionError("no finding")
+
+    cases = [(one_reads_a_neighbour, 6, reader) for reader in range(6)]
+    cases += [(first_adds_and_last_reads, rows, np.zeros(1, np.int64)) for rows in (2, 6)]
+    for kernel, rows, other in [*cases, (follow_past_the_end, 6, 1)]:
+        spread = sb.dist.zeros(rows, periodic=True)
+        assert report_of(kernel, spread, other) == report_of(kernel, np.zeros(rows), other)
+        assert not spread.numpy().any()
+
+
+@sb.kernel
+def follow_past_the_end(u, step):
+    u[sb.global_id()] = u[sb.global_id() + step * (sb.global_id() == len(u) - 1)]
+
+
+def check_verify_puts_a_captured_distributed_array_back():
+    u, v = distributed(wild(2, 9)), sb.dist.zeros((2, 9), sb.f32)
+    before = sb.fingerprint(u, v)
+
+    def step():
+        smooth.launch(u, v, threads=u.shape)
+        smooth.launch(v, u, threads=u.shape)
+        return u
+
+    report = sb.verify(step, devices="reference")
+    assert report.ok and sb.fingerprint(u, v) == before and report.digest == sb.fingerprint(step())
 
 
 def check_all(folder):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from samebits.dist.layout import even_cuts, layout_of, traffic_of
-from samebits.dist.placement import Placement, Seat
+from samebits.dist.placement import Placement, Seat, seat
 from samebits.dist.tree import blocks_of
 from samebits.ops.kernels.folds import fold_of
 
@@ -49,3 +49,25 @@ def test_ranks_share_out_only_the_cores_that_they_have_in_common(monkeypatch):
     all_cores = frozenset(range(12))
     seats = [Seat("a", all_cores)] * 3 + [Seat("b", all_cores), Seat("b", frozenset(range(12, 24)))]
     assert [Placement(seats, rank).choose("cpu", {}).workers for rank in range(5)] == [4, 4, 4, 12, 12]
+
+
+def test_ranks_share_the_quota_of_their_control_group(tmp_path, monkeypatch):
+    for group, text in (("", "max 100000"), ("job", "600000 100000"), ("job/a", "max 1"), ("alone", "4 1")):
+        (tmp_path / group).mkdir(exist_ok=True)
+        (tmp_path / group / "cpu.max").write_text(text)
+    monkeypatch.setattr("samebits.backends.cpu.device._QUOTA_FILES", ([tmp_path / "cpu.max"],))
+    monkeypatch.setattr("samebits.backends.cpu.device._GROUPS_FILE", tmp_path / "groups")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+
+    def as_a_rank_in(group, act):
+        (tmp_path / "groups").write_text(f"0::/{group}\n")
+        monkeypatch.setattr("samebits.runtime.devices._opened", {})
+        return act()
+
+    groups = ["job/a", "job/a", "job", "alone"]
+    seats = [as_a_rank_in(group, seat) for group in groups]
+    workers = [
+        as_a_rank_in(group, lambda rank=rank: Placement(seats, rank).choose("cpu", {}).workers)
+        for rank, group in enumerate(groups)
+    ]
+    assert workers == [2, 2, 2, 4]

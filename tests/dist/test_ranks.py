@@ -74,6 +74,43 @@ def test_an_exception_before_the_first_call_ends_the_job(start):
 
 
 @needs_mpi
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("is_last and os._exit(0)\nimport samebits as sb", "a rank ended before its first call"),
+        ("import samebits as sb\nfrom mpi4py import MPI\nis_last and sys.exit()", "rank 1 is at the end of"),
+        (
+            "import samebits as sb\nsb.dist.rank()\nfrom mpi4py import MPI\n"
+            "is_last and sys.exit(MPI.Finalize())",
+            "rank 1 is at the end of",
+        ),
+    ],
+    ids=["before MPI", "before sb.dist", "by finalizing"],
+)
+def test_a_rank_that_exits_before_its_first_call_ends_the_job(script, message):
+    script = f"import os, sys\nis_last = os.environ['PMI_RANK'] == '1'\n{script}\nsb.dist.zeros(4)"
+    done = job(2, "-c", script, MPIEXEC_TIMEOUT="60")
+    assert done.returncode != 0 and message in done.stderr
+    assert "TIMED OUT" not in done.stdout + done.stderr
+
+
+@needs_mpi
+def test_a_rank_that_is_only_late_is_waited_for():
+    script = "import os, time, samebits as sb\ntime.sleep(4.5 * int(os.environ['PMI_RANK']))\nsb.dist.zeros(4)"
+    output(2, "-c", script)
+
+
+@needs_mpi
+def test_the_next_save_removes_the_draft_of_a_killed_one(tmp_path):
+    save = f"sb.dist.save({str(tmp_path / 'state.npy')!r}, sb.dist.zeros(4))"
+    kill = "os.fsync = lambda _: os.kill(os.getpid(), 9)"
+    assert job(2, "-c", f"import os, samebits as sb\n{kill}\n{save}").returncode != 0
+    (draft,) = tmp_path.iterdir()
+    output(2, "-c", f"import samebits as sb\n{save}")
+    assert draft.name != "state.npy" and [file.name for file in tmp_path.iterdir()] == ["state.npy"]
+
+
+@needs_mpi
 def test_the_demo_prints_the_digest_of_one_process(tmp_path):
     pytest.importorskip("matplotlib")
     from samebits.demo.picture import load_elevation
@@ -87,8 +124,11 @@ def test_the_demo_prints_the_digest_of_one_process(tmp_path):
 
 @needs_mpi
 def test_the_commands_for_scripts_under_a_launcher(tmp_path):
-    (script := tmp_path / "ranks.py").write_text("import samebits as sb\nassert sb.dist.size() == 2")
-    assert output(2, "-m", "samebits", "check", script).count("no findings") == 2
+    (script := tmp_path / "ranks.py").write_text(
+        "import samebits as sb\n@sb.kernel\ndef one(u): u[sb.global_id()] = 1\n"
+        "one.launch(sb.dist.zeros(1), threads=1)"
+    )
+    assert output(2, "-m", "samebits", "check", script).count("Checked 1 of 1 launches") == 2
     assert "leave out mpiexec" in job(1, "-m", "samebits", "verify", script).stderr
 
 

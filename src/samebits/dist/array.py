@@ -12,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from samebits.backends.protocol import Device, Origin
 from samebits.dist.layout import Cuts, Layout, Traffic, traffic_of, with_cuts
+from samebits.dist.replicas import mention
 from samebits.dist.team import Team
 from samebits.dist.transfers import Parcels, Transfer
 from samebits.errors import LaunchError
@@ -52,7 +53,7 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         self._refresh: Transfer | None = None
 
     def _enrol(self, *, is_stale: bool) -> DistributedArray:
-        self._serial, self._is_stale = self._team.new_serial(), is_stale
+        self._serial, self._is_stale = self._team.enrol(self), is_stale
         return self
 
     @property
@@ -131,10 +132,10 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
 
     def fill(self, value: Any) -> None:
         """Set every element to a number, or every row to an array of a row's shape."""
-        with self._team.together(f"fill of {self._label}"):
-            self._window.fill(
-                creation.full(self.shape[1:] if np.ndim(value) else (), value, self.dtype, device="cpu")
-            )
+        with self._team.together(f"fill of {self._label}") as intent:
+            row = creation.full(self.shape[1:] if np.ndim(value) else (), value, self.dtype, device="cpu")
+            intent.text += mention("value", row._view if row.ndim else row._view[()], self.device)
+        self._window.fill(row)
         self._is_stale = True
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:

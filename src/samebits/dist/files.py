@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import os
 import reprlib
-import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
@@ -16,8 +15,9 @@ import numpy as np
 
 from samebits.dist.array import DistributedArray
 from samebits.dist.creation import allocate
-from samebits.dist.team import team_of
+from samebits.dist.team import DETAILS, team_of
 from samebits.errors import FormatError, LaunchError
+from samebits.files import replacing
 from samebits.ir.types import BF16
 from samebits.runtime import copying
 from samebits.runtime.devices import DeviceLike
@@ -35,13 +35,13 @@ def save(path: str | os.PathLike[str], array: DistributedArray, *, comm: Any = N
             why = f"sb.dist.save takes a path and then a distributed array, not a `{type(array).__name__}`"
             raise LaunchError(why, caller_span(), "save any other array with np.save, on one rank")
         name = _name_of(path)
-        intent.text += f" of {array._label}"
-    target = os.path.realpath(name)
-    target, draft = team.broadcast((target, f"{target}.{secrets.token_hex(4)}.part"), 0)
-    try:
+        intent.text += f" of {array._label}{_mention(name)}"
+    with ExitStack() as replacement:  # rank 0's, which any rank's failure calls off
         with team.together("save's header"), _reporting("write", name):
-            start = _write_header(draft, array) if team.rank == 0 else 0
-        start = team.broadcast(start, 0)
+            draft = replacement.enter_context(replacing(name)) if team.rank == 0 else None
+            start = draft and _write_header(draft, array)
+        draft, start = team.broadcast((draft, start), 0)
+        assert draft and start
         with team.together("save's rows"), _reporting("write", name), open(draft, "r+b") as file:
             own, step = array._owned.reshape(-1), _CHUNK_BYTES // array.dtype.itemsize
             file.seek(start + array.rows.start * math.prod(array.shape[1:]) * array.dtype.itemsize)
@@ -50,14 +50,7 @@ def save(path: str | os.PathLike[str], array: DistributedArray, *, comm: Any = N
             file.flush()
             os.fsync(file.fileno())
         with team.together("save's end"), _reporting("write", name):
-            if team.rank == 0:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(target, draft)
-                os.replace(draft, target)
-    finally:
-        if team.rank == 0:
-            with suppress(OSError):
-                os.remove(draft)
+            replacement.close()
 
 
 def load(
@@ -70,10 +63,12 @@ def load(
 ) -> DistributedArray:
     """Read a `.npy` file, whatever number of ranks wrote it."""
     team = team_of(comm)
-    team.agree("load")  # another rank may only just have written the file
-    with team.together("load's header"):
+    with team.together("load") as intent:  # first, since another rank may only just have written the file
         name = _name_of(path)
-        stored = _mapped(name)
+        intent.text += _mention(name)
+    name = team.broadcast(os.path.realpath(name), 0)
+    with team.together("load's header"):
+        version, stored = _version_of(name), _mapped(name)
     dtype = BF16.dtype if stored.dtype == _TWO_BYTES else stored.dtype.newbyteorder("=")
     array = allocate(team, "load", stored.shape, dtype, halo, periodic, device)
     with team.together("load's rows"):
@@ -83,6 +78,9 @@ def load(
             chunk = _mapped(name)[rows.start : rows.stop]  # mapped anew, so that pages leave with their chunk
             chunk = chunk.view(dtype) if stored.dtype == _TWO_BYTES else chunk.astype(dtype, copy=False)
             copying.assign(array._rows(rows), chunk, array.device)
+        if _version_of(name) != version:
+            why = f"{name} changed while it was being read"
+            raise LaunchError(why, caller_span(), "load it once the program that writes it has finished")
     return array._enrol(is_stale=True)
 
 
@@ -93,10 +91,20 @@ def _name_of(path: Any) -> str:
     return os.fsdecode(path)
 
 
-def _write_header(draft: str, array: DistributedArray) -> int:
+def _mention(name: str) -> str:
+    return f"{DETAILS}the path is {name!r}"
+
+
+def _version_of(name: str) -> tuple[int, int]:
+    with _reporting("read", name):
+        status = os.stat(name)
+    return status.st_ino, status.st_mtime_ns
+
+
+def _write_header(draft: Path, array: DistributedArray) -> int:
     """Gives where the elements start."""
     header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
-    with open(draft, "xb") as file:
+    with open(draft, "wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         file.truncate(file.tell() + array.size * array.dtype.itemsize)
         return file.tell()

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from samebits import settings
-from samebits.backends.protocol import ENTERED, Device, Geometry, Origin
+from samebits.backends.protocol import ENTERED, Accelerator, Device, Geometry, Memory, Origin
+from samebits.checker import copy_arguments
 from samebits.dist import deposits, rules
 from samebits.dist.array import DistributedArray, align, describe
 from samebits.dist.layout import overlap
+from samebits.dist.replicas import mention, mention_code
 from samebits.dist.schedule import Run, Schedule
 from samebits.dist.share import Reach, Share, share_of
 from samebits.dist.team import DETAILS, refuse_recording
-from samebits.errors import LaunchError
+from samebits.errors import Error, LaunchError
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.distributed import MAX_NESTING
 from samebits.runtime.geometry import geometry_of, show
 from samebits.runtime.kernel import Kernel
-from samebits.runtime.launch import HANDLER, Launch, check, prepare, submit
+from samebits.runtime.launch import HANDLER, Launch, Whole, check, prepare, submit
 from samebits.runtime.summaries import size_key, summarizer_of
 from samebits.source import caller_span
 
@@ -67,7 +72,7 @@ def launch(
     except Exception as error:
         team.agree("a launch", error)
         raise
-    route.run(arrays, values, origin)
+    route.run(arrays, values if route.is_direct else route.leaves, origin)
     if route.is_direct:
         if len(_routes) >= _MOST_ROUTES:
             _routes.clear()
@@ -152,6 +157,22 @@ class _Route:
         leaves = [copying.to_host(leaf) if _is_on_another_gpu(leaf, device) else leaf for leaf in flat.leaves]
         is_in_place = all(map(operator.is_, leaves, flat.leaves)) and not whole.needs_staging
         self.is_direct = is_plain and is_in_place and not self._deposits
+        self.leaves = [] if self.is_direct else flat.leaves  # a route that is kept must keep no array
+        self._device = device
+        # What every rank has a copy of, and must have alike: positions among the arguments, and names.
+        self._replicas = [
+            (at, parameter.name)
+            for at, parameter in enumerate(program.parameters)
+            if team.size > 1 and parameter not in spread and parameter.name not in private
+            if not isinstance(parameter, Buffer) or parameter in effects.read or parameter in effects.written
+        ]
+        # A runner is given only the address of an array on a GPU.
+        self._remote = {
+            at: (leaf.shape, leaf.strides, leaf.dtype)
+            for at, leaf in enumerate(flat.leaves)
+            if self.is_direct and isinstance(leaf, views.DeviceView)
+        }
+        count = 0 if 0 in geometry.threads else geometry.threads[0]
         numbers = [number for array in arrays for number in (len(array), array._first_row)]
 
         def prepare_rows(rows: range, part: Geometry) -> Run:
@@ -159,26 +180,46 @@ class _Route:
             piece = whole._replace(program=share.program, arguments=(*leaves, *extras), geometry=part)
             if self._deposits:
                 piece = self._deposits.redirect(piece, summed)
+            if is_watched and count:
+                piece = piece._replace(whole=_whole_of(whole, spread))
             if not self.is_direct:
                 return lambda *_: submit(piece)
             runner = prepare(piece)
             return lambda values, origin: runner(values + extras, origin)
 
-        count = 0 if 0 in geometry.threads else geometry.threads[0]
         own = overlap(arrays[0]._layout.threads(team.rank), range(count))
-        # In one piece, a lone rank's adds need no merging, and the checker sees every race.
-        overlaps = is_in_place and not is_watched and team.size > 1
+        # In one piece, a lone rank's adds need no merging.
+        overlaps = is_in_place and team.size > 1
         readers = [arrays[at] for at in self._readers]
-        self._schedule = Schedule(team, device, geometry, own, readers, prepare_rows, overlaps=overlaps)
+        self._schedule = Schedule(team, device, geometry, own, readers, prepare_rows, overlaps=overlaps, is_watched=is_watched)
 
         shapes = ", ".join(describe(spread.get(buffer, view)) for buffer, view in given.items())
         self._description = f"a launch of `{program.name}` with threads={show(geometry.threads)} on {shapes}"
-        self._details = f"{DETAILS}{self._readers, self._writers, self._deposits and self._deposits.sharing}"
+        self._details = "" if team.size == 1 else mention_code(program)
+        self._details += f"{DETAILS}it is {'' if is_watched else 'not '}being checked or verified"
+        self._details += f"{DETAILS}the distributed arguments are {[buffer.name for buffer in spread]}"
+        self._details += f"{DETAILS}the sums go to the arrays {self._deposits and self._deposits.sharing}"
+
+    def _mention_replicas(self, values: list[Any]) -> str:
+        text = ""
+        for at, name in self._replicas:
+            value = values[at]
+            if at in self._remote:
+                assert isinstance(self._device, Accelerator)
+                value = views.view_at(value, *self._remote[at], Memory(self._device, value))
+            text += mention(name, value, self._device)
+        return text
 
     def run(self, arrays: Sequence[DistributedArray], values: list[Any], origin: Origin) -> None:
         team, serials = self._team, [array._serial for array in arrays]
         intent = f"{self._description} (distributed arrays {serials}){self._details}"
-        team.propose(intent, confer=self._may_fail)
+        failure = None
+        if self._replicas:
+            try:
+                intent += self._mention_replicas(values)
+            except Error as error:
+                failure = error
+        team.propose(intent, failure, confer=self._may_fail)
         # Should the ranks disagree after all, nothing is lost that this launch would not have replaced.
         is_harmless = self._has_run and self._only_overwrites and len(set(serials)) == len(serials)
         stale = [arrays[at] for at in self._readers if arrays[at]._is_stale]
@@ -192,6 +233,30 @@ class _Route:
         elif fault:
             raise fault
         self._has_run, self._may_fail = True, self._faults_follow_data
+
+
+def _whole_of(launch: Launch, spread: Mapping[Any, DistributedArray]) -> Whole:
+    """`launch` has this rank's windows for the arrays in `spread`."""
+    launch = launch._replace(program=_with_bounds(launch.program))
+
+    def outline_of(parameter: Any, leaf: Any) -> Any:
+        array = spread.get(parameter)
+        return leaf if array is None else np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
+    def gather() -> Launch:
+        wholes = {array: array.numpy() for array in dict.fromkeys(spread.values())}
+        pairs = zip(launch.program.parameters, launch.arguments, strict=True)
+        return launch._replace(
+            arguments=copy_arguments([wholes[spread[p]] if p in spread else leaf for p, leaf in pairs])
+        )
+
+    outlines = tuple(map(outline_of, launch.program.parameters, launch.arguments))
+    return Whole(launch._replace(arguments=outlines), gather)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_bounds(program: Program) -> Program:
+    return replace(program, bounds="raise") if program.bounds == "unchecked" else program
 
 
 def _geometry_of(threads: Any, groups: Any, group_size: Any) -> Geometry:

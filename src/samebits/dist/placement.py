@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from samebits import settings
+from samebits.backends.cpu.device import Quota, allowed_cores, quotas
 from samebits.backends.protocol import Device
 from samebits.runtime import devices
 from samebits.runtime.devices import DeviceLike
@@ -19,28 +20,38 @@ _LAUNCHERS = (
 )
 
 
+def local_rank_and_count() -> tuple[int, int] | None:
+    for turn, count in _LAUNCHERS:
+        if turn in os.environ and count in os.environ:
+            return int(os.environ[turn]), int(os.environ[count])
+    return None
+
+
 class Seat(NamedTuple):
     host: str
     cores: frozenset[int]
+    quotas: tuple[Quota, ...] = ()
 
 
 def seat() -> Seat:
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return Seat(socket.gethostname(), frozenset(cores))
+    return Seat(socket.gethostname(), allowed_cores(), quotas())
 
 
 class Placement:
     def __init__(self, seats: Sequence[Seat], rank: int) -> None:
         own = seats[rank]
         neighbours = [number for number, each in enumerate(seats) if each.host == own.host]
-        self._turn = neighbours.index(rank)
-        rivals = sum(not own.cores.isdisjoint(seats[number].cores) for number in neighbours)
-        for turn, count in _LAUNCHERS:  # they also count the ranks outside this communicator
-            if turn in os.environ and count in os.environ:
-                self._turn = int(os.environ[turn])
-                rivals = rivals * int(os.environ[count]) // len(neighbours) if rivals > 1 else rivals
-        self._cores = len(own.cores)
-        self._workers = max(self._cores // rivals, 1)
+        # A launcher also counts the ranks outside this communicator.
+        self._turn, ranks_here = local_rank_and_count() or (neighbours.index(rank), len(neighbours))
+
+        def share(cores: int, rivals: int) -> int:
+            return cores if rivals == 1 else max(cores * len(neighbours) // (rivals * ranks_here), 1)
+
+        others = [seats[number] for number in neighbours]
+        limits = [(len(own.cores), sum(not own.cores.isdisjoint(other.cores) for other in others))]
+        limits += [(quota.cores, sum(quota in other.quotas for other in others)) for quota in own.quotas]
+        self._cores = min(cores for cores, _ in limits)
+        self._workers = min(share(*limit) for limit in limits)
 
     def choose(self, wanted: DeviceLike, places: Mapping[str, str]) -> Device:
         """As for any call, but "cuda" is this rank's GPU, and the CPU has this rank's share of the cores."""

@@ -18,6 +18,7 @@ from samebits.dist import deposits, tree
 from samebits.dist.array import DistributedArray, align, describe
 from samebits.dist.launching import distributed_in
 from samebits.dist.layout import layout_of
+from samebits.dist.replicas import mention
 from samebits.dist.team import Team
 from samebits.ops import exact, folding, reductions
 from samebits.ops.calls import Call
@@ -48,13 +49,19 @@ def call_primitive(primitive: Callable[..., Any], args: Sequence[Any], keywords:
     with team.together(f"sb.ops.{primitive.__name__}") as intent:
         intent.text += f"({', '.join(_mention(*pair) for pair in options.items() if pair[0] != 'device')})"
         job = _Job(team, primitive.__name__, options)
+        intent.text += job.mention_replicas()
     return job.run(primitive)
 
 
 def _mention(name: str, value: Any) -> str:
     if isinstance(value, DistributedArray):
         return f"{name}={value._label}"
-    return f"{name}={describe(view_of(value, f'`{name}`')) if is_array(value) else reprlib.repr(value)}"
+    return f"{name}={describe(view_of(value, f'`{name}`')) if is_array(value) else _shown(value)}"
+
+
+def _shown(option: Any) -> str:
+    """Axes in full. Of a long list of numbers, `mention_replicas` has the rest."""
+    return repr(option) if isinstance(option, tuple | list) and len(option) <= 32 else reprlib.repr(option)
 
 
 def _ndim(value: Any) -> int:
@@ -120,6 +127,15 @@ class _Job:
         self._choose_fold()
         self._spread: DistributedArray | None = None
         self._make_result(out)
+
+    def mention_replicas(self) -> str:
+        """The values of the operands and options that are not distributed."""
+        return "".join(
+            mention(name, view_of(value, f"`{name}`"), self._call.device)
+            for name, value in self._options.items()
+            if name != "out" and (is_array(value) or (name in ("a", "b") and value is not None))
+            if not isinstance(value, DistributedArray)
+        )
 
     def _pair_up(self, a: Any, b: Any) -> Shape:
         call, axis = self._call, self._options["axis"]

@@ -45,16 +45,20 @@ class Schedule:
         prepare: Callable[[range, Geometry], Run],
         *,
         overlaps: bool,
+        is_watched: bool,
     ) -> None:
         self._team, self._device = team, device
 
+        def piece(rows: range) -> _Piece:
+            part = geometry._replace(threads=(len(rows), *geometry.threads[1:]))
+            return _Piece(rows.start, prepare(rows, part))
+
         def pieces(*stretches: range) -> list[_Piece]:
-            return [
-                _Piece(
-                    rows.start, prepare(rows, geometry._replace(threads=(len(rows), *geometry.threads[1:])))
-                )
-                for rows in filter(None, stretches)
-            ]
+            return list(map(piece, filter(None, stretches)))
+
+        if is_watched:  # the ranks' handlers work together, so one without rows is called too
+            self._when_fresh = self._when_stale = _Order([], [piece(own)])
+            return
 
         def bands(rows: range) -> list[_Piece]:
             most = (

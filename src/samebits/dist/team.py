@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import functools
 import hashlib
+import itertools
 import os
 import pickle
 import sys
@@ -21,6 +22,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from samebits import launcher
 from samebits.dist.placement import Placement, seat
 from samebits.dist.world import communicator, mpi
 from samebits.errors import Error, LaunchError
@@ -33,10 +35,11 @@ T = TypeVar("T")
 _QUICK_POLLS = 30  # some microseconds
 _EAGER_SECONDS = 0.005  # after this long, a rank that waits sleeps between polls
 _LONGEST_NAP = 0.002
+_ASKING_SECONDS = 2
 _SHORT_BYTES = 1 << 16
 _MESSAGE_BYTES = 1 << 30  # older MPI libraries count in 32 bits
 _ROWS_TAG, _OBJECT_TAG = 0, 1
-DETAILS = "\0"  # in an intent, what follows this must be alike too, but is not shown
+DETAILS = "\0"  # starts a further part of an intent, which is shown only if the first parts are alike
 _LEAVING = "the end of its program"
 
 
@@ -54,17 +57,20 @@ class Team:
         self._mpi = mpi()
         self.rank, self.size = int(comm.rank), int(comm.size)
         self._comm, request = comm.Idup()  # so that no message of the user's can be taken for ours
-        self.wait([request])
+        _poll(functools.partial(_has_formed, comm, request, time.monotonic()), patient=True)
         weakref.finalize(self, _free, self._comm).atexit = False  # MPI has only some thousands
         self._votes = array("q", (0, 0, 0))
         self._ballot_box = [self._votes, self._mpi.INT64_T]
         self._vote = self._mpi.Request()
-        self._arrays = 0
+        self._serial = 0
+        self._arrays: weakref.WeakSet[Any] = weakref.WeakSet()
         self.placement = Placement(self._comm.allgather(seat()), self.rank)
 
-    def new_serial(self) -> int:
-        self._arrays += 1
-        return self._arrays
+    def enrol(self, array: Any) -> int:
+        """Gives a distributed array's serial number."""
+        self._arrays.add(array)
+        self._serial += 1
+        return self._serial
 
     # Agreement
 
@@ -104,17 +110,15 @@ class Team:
 
     def _verdict(self) -> Exception:
         error, self._error = self._error, None
+        for array in self._arrays:  # a launch may have begun to write before its ranks had agreed
+            array._is_stale = True
         reports = self._comm.allgather((self._intent, _portable(error)))
         for rank, (_, failure) in enumerate(reports):
             if failure:
                 return error if error and rank == self.rank else failure
         first = reports[0][0]
         rank, other = next((rank, text) for rank, (text, _) in enumerate(reports) if text != first)
-        first, other = (text.partition(DETAILS)[0] for text in (first, other))
-        other = "one that uses its arrays otherwise" if first == other else other
-        why = f"the ranks disagree: rank 0 is at {first}, but rank {rank} is at {other}"
-        fix = "make the same calls on every rank, in the same order and with the same shapes"
-        return LaunchError(why, caller_span(), fix)
+        return _disagreement(first, other, rank)
 
     # Messages. Each of these comes after an agreement.
 
@@ -178,6 +182,32 @@ class Team:
             _poll(functools.partial(self._mpi.Request.Testall, requests), patient=nbytes <= _SHORT_BYTES)
 
 
+def _disagreement(first: str, other: str, rank: int) -> LaunchError:
+    """Between the intents of rank 0 and of another."""
+    (call, *parts), (other_call, *other_parts) = first.split(DETAILS), other.split(DETAILS)
+    if call != other_call:
+        why = f"the ranks disagree: rank 0 is at {call}, but rank {rank} is at {other_call}"
+        fix = "make the same calls on every rank, in the same order and with the same shapes"
+    else:
+        pairs = itertools.zip_longest(parts, other_parts, fillvalue="there is no more")
+        part, other_part = next(pair for pair in pairs if pair[0] != pair[1])
+        why = f"the ranks disagree at {call}: on rank 0 {part}, but on rank {rank} {other_part}"
+        fix = "give every rank the same values: seed random numbers alike, or broadcast rank 0's with mpi4py"
+    return LaunchError(why, caller_span(), fix)
+
+
+def _has_formed(comm: Any, request: Any, start: float) -> bool:
+    """A rank that has left will never join. Asking costs the launcher a message, so it is done rarely."""
+    if request.Test():
+        return True
+    if time.monotonic() - start > _ASKING_SECONDS:
+        time.sleep(_ASKING_SECONDS / 10)
+        if (rank := launcher.first_to_have_left(comm)) is not None and not request.Test():
+            why = f"rank {rank} is at {_LEAVING}, and has not made this first call of sb.dist"
+            raise LaunchError(why, caller_span(), "make the same calls on every rank")
+    return False
+
+
 def _free(comm: Any) -> None:
     if not mpi().Is_finalized():
         comm.Free()
@@ -232,6 +262,8 @@ _teams: list[Team] = []  # those whose communicators the user has not freed
 @functools.cache
 def _team_key() -> int:
     atexit.register(_leave)
+    # A program may also end MPI itself, which starts by deleting this communicator's attributes.
+    mpi().COMM_SELF.Set_attr(mpi().Comm.Create_keyval(delete_fn=lambda *_: _leave()), None)
     return int(mpi().Comm.Create_keyval(delete_fn=lambda comm, key, team: _teams.remove(team)))
 
 
@@ -262,10 +294,12 @@ def _started(comm: Any) -> Any:
     return communicator(comm)
 
 
+@functools.cache  # it runs once
 def _leave() -> None:
     """Answer every agreement with "I have left", until all ranks say so."""
     if mpi().Is_finalized():
         return
+    launcher.announce_leaving()
     waiting = _teams.copy()
     for team in waiting:
         team.propose(_LEAVING)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 from samebits import launcher
+from samebits.dist.departures import watching_the_start
+from samebits.dist.placement import local_rank_and_count
 from samebits.errors import DeviceError, LaunchError
 from samebits.source import caller_span
 
@@ -14,8 +17,10 @@ from samebits.source import caller_span
 @functools.cache
 def mpi() -> Any:
     """The module `mpi4py.MPI`."""
+    _, ranks_here = local_rank_and_count() or (0, 1)
     try:
-        from mpi4py import MPI
+        with nullcontext() if "mpi4py.MPI" in sys.modules else watching_the_start(ranks_here):
+            from mpi4py import MPI
     except ModuleNotFoundError:
         fix = "install the `mpi` extra: pip install 'samebits[mpi]'"
         raise DeviceError("sb.dist needs mpi4py, which is not installed", caller_span(), fix) from None

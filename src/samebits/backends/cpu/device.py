@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _QUOTA_FILES = (
     ["/sys/fs/cgroup/cpu.max"],
     ["/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"],
 )
+_GROUPS_FILE = "/proc/self/cgroup"
 
 _UNCHECKED_CALL = ctypes.CFUNCTYPE(ctypes.c_int64)
 _pointer = ctypes.c_void_p.from_param
@@ -43,14 +45,41 @@ if ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value != _probe.ctypes
     )
 
 
-def available_cores() -> int:
-    """Those that the process may run on, as far as its container's quota of time can keep them busy."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in _QUOTA_FILES:
+class Quota(NamedTuple):
+    """A control group's share of processor time."""
+
+    group: tuple[int, int]  # its file's device and inode, which are the same for all processes that share it
+    cores: int  # how many it can keep busy
+
+
+def allowed_cores() -> frozenset[int]:
+    return frozenset(
+        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    )
+
+
+def quotas() -> tuple[Quota, ...]:
+    """Those of this process's control group and of the groups above it."""
+    groups = {Path()}  # in a container, that is its own
+    with suppress(OSError):
+        for line in Path(_GROUPS_FILE).read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if {"", "cpu"} & set(controllers.split(",")):
+                own = Path(group.lstrip("/"))
+                groups |= {own, *own.parents}
+    found = []
+    for files, directory in itertools.product(_QUOTA_FILES, groups):
+        paths = [Path(file).parent / directory / Path(file).name for file in files]
         with suppress(OSError, ValueError):  # no such control group, or "max"
-            quota, period = map(int, " ".join(Path(file).read_text() for file in files).split())
-            cores = min(cores, -(-quota // period)) if quota > 0 else cores
-    return cores
+            quota, period = map(int, " ".join(path.read_text() for path in paths).split())
+            status = paths[0].stat()
+            found += [Quota((status.st_dev, status.st_ino), -(-quota // period))] if quota > 0 else []
+    return tuple(found)
+
+
+def available_cores() -> int:
+    """Those that the process may run on, as far as its quotas of time can keep them busy."""
+    return min([len(allowed_cores()), *(quota.cores for quota in quotas())])
 
 
 class CpuDevice(Device):
