@@ -26,6 +26,7 @@ _DAYS_FROM_MARCH_0000_TO_1970 = 719_468
 _DAYS_FROM_MARCH_TO_JANUARY = 306
 _JULIAN_DAY_OF_1970 = 2_440_587.5
 _MOST_SECONDS = 2.0**53
+_of_times = numeric(1, lambda t: (0,))
 
 
 class _Date(NamedTuple):
@@ -64,42 +65,42 @@ def _is_leap(year: Any) -> Any:
     return (year % 4 == 0) & ((year % 100 != 0) | (year % 400 == 0))
 
 
-@numeric(1)
+@_of_times
 def year(t: Any) -> Any:
     date = _date(t)
     return date.year + date.is_in_next_year
 
 
-@numeric(1)
+@_of_times
 def month(t: Any) -> Any:
     """From 1 to 12."""
     return (_date(t).month + 2) % 12 + 1
 
 
-@numeric(1)
+@_of_times
 def day(t: Any) -> Any:
     """The day of the month, from 1."""
     date = _date(t)
     return date.day - (153 * date.month + 2) // 5 + 1
 
 
-@numeric(1)
+@_of_times
 def hour(t: Any) -> Any:
     return _seconds(t) % _DAY // 3600
 
 
-@numeric(1)
+@_of_times
 def minute(t: Any) -> Any:
     return _seconds(t) % 3600 // 60
 
 
-@numeric(1)
+@_of_times
 def second(t: Any) -> Any:
     """The whole seconds, from 0 to 59."""
     return _seconds(t) % 60
 
 
-@numeric(1)
+@_of_times
 def day_of_year(t: Any) -> Any:
     """From 1, on 1 January."""
     date = _date(t)
@@ -107,12 +108,12 @@ def day_of_year(t: Any) -> Any:
     return date.day + 1 + np.where(date.is_in_next_year, -_DAYS_FROM_MARCH_TO_JANUARY, before_march)
 
 
-@numeric(1)
+@_of_times
 def is_leap_year(t: Any) -> Any:
     return _is_leap(year(t))
 
 
-@numeric(1)
+@_of_times
 def julian_day(t: Any) -> Any:
     """The astronomers' count of days, with its fraction: noon on 1 January 2000 is 2451545.0."""
     return _checked(t) / _DAY + _JULIAN_DAY_OF_1970

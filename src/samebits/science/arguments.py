@@ -16,21 +16,31 @@ from samebits.tracing import Tracer, Whole
 from samebits.tracing.function import Jit
 from samebits.tracing.refusals import CompileTypeError
 from samebits.tracing.rules.elementwise import result_type
+from samebits.tracing.selection import Selection
 from samebits.tracing.state import CURRENT
 from samebits.tracing.tracer import ArrayLike, lift
 
 _Function = Callable[..., Any]
 
 
-def numeric(count: int) -> Callable[[_Function], _Function]:
-    """The first `count` arguments are data, and arrive as tracers. Outside a trace, it is jitted."""
+def numeric(count: int, harmless: _Function = lambda *args: ()) -> Callable[[_Function], _Function]:
+    """The first `count` arguments are data, and arrive as tracers. Outside a trace, it is jitted.
+
+    `harmless(*args)` has a value that cannot fault for each leading argument that is taken element by
+    element. Those may then be selections by a mask: that value stands where the mask selects nothing.
+    """
 
     def decorate(function: _Function) -> _Function:
         signature = inspect.signature(function)
 
         @functools.wraps(function)
         def lifted(*args: Any) -> Any:
-            return function(*map(lift, args[:count]), *args[count:])
+            fills = harmless(*args) if any(type(each) is Selection for each in args) else ()
+            model = next((each for each in args[: len(fills)] if type(each) is Selection), None)
+            if model is None:
+                return function(*map(lift, args[:count]), *args[count:])
+            points = [model.masked(model.spread(each), fill) for each, fill in zip(args, fills, strict=False)]
+            return model.like(lifted(*points, *args[len(points) :]))
 
         jitted = Jit(lifted, native=True)
 

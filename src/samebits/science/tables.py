@@ -11,9 +11,10 @@ from samebits.errors import BoundsError, LaunchError
 from samebits.science.arguments import float_type, numeric
 from samebits.source import caller_span
 from samebits.tracing import require, take
+from samebits.tracing.tracer import lift
 
 
-@numeric(3)
+@numeric(3, lambda x, xs, *rest: (lift(xs)[0],))
 def interp(x: Any, xs: Any, table: Any, edge: str = "clamp") -> Any:
     """`table`, which is given at the points `xs`, along straight lines at `x`.
 
@@ -26,7 +27,7 @@ def interp(x: Any, xs: Any, table: Any, edge: str = "clamp") -> Any:
     return _between(take(table, i, "clamp"), take(table, i + 1, "clamp"), weight)
 
 
-@numeric(5)
+@numeric(5, lambda x, y, xs, ys, *rest: (lift(xs)[0], lift(ys)[0]))
 def interp2(x: Any, y: Any, xs: Any, ys: Any, table: Any, edge: str = "clamp") -> Any:
     """As `interp`, along x and then along y, where `table[i, j]` is the value at `xs[i]`, `ys[j]`."""
     _check_shapes("interp2", table, edge, xs=xs, ys=ys)

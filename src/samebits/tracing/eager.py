@@ -16,6 +16,7 @@ from samebits.tracing.arguments import Whole
 from samebits.tracing.function import Jit
 from samebits.tracing.python.natives import expose
 from samebits.tracing.registry import RULES, call, name_of
+from samebits.tracing.rules.elementwise import is_unlike_numbers
 from samebits.tracing.state import CURRENT
 
 # They answer with Python's values or write files, so the host is where they belong.
@@ -30,9 +31,10 @@ _PRIMITIVES = {
     np.compress: ops.compress,
     np.bincount: ops.bincount,
 }
-# A float among their arguments chooses the formula.
-_NORMS = (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm)
+# A float among their arguments is an option, which tracing needs to know.
+_WITH_FLOAT_OPTIONS = (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm, np.histogram, np.cov)
 _LONG_LIST = 32
+_OPERANDS = (int, float, complex, np.generic, list, tuple, range)
 
 
 class _Slice(NamedTuple):
@@ -60,12 +62,17 @@ def _with_slices(value: Any) -> Any:
     return slice(*value) if type(value) is _Slice else value
 
 
+def _is_long_list(value: Any) -> bool:
+    is_long = type(value) is list and len(value) > _LONG_LIST
+    return is_long and all(isinstance(item, int | float | np.generic) for item in value)
+
+
 def _without_slices(value: Any) -> Any:
     """Slices cannot be hashed, and a long list is better as one array."""
     if type(value) is slice:
         ends = value.start, value.stop, value.step
         return _Slice(*(end if end is None else end.__index__() for end in ends))
-    if type(value) is list and len(value) > _LONG_LIST and type(value[0]) in (int, float, bool):
+    if _is_long_list(value):
         return np.array(value)
     return tuple(map(_without_slices, value)) if type(value) is tuple else value
 
@@ -79,7 +86,7 @@ def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
         return ConstArg(value)
     if type(value) is int and is_wide and I64.lowest <= value <= I64.highest:
         return Whole(value)
-    return np.array(value) if type(value) is list else value
+    return np.array(value) if type(value) in (list, range) else value
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -87,10 +94,11 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
         return _UFUNC(ufunc, method, *inputs)
     if method != "__call__":
         return apply_rule("ufunc", (ufunc, method, *inputs), options)
-    if not all(
-        isinstance(each, int | float | complex | np.generic | list | tuple) or is_array(each)
-        for each in inputs
-    ):
+    if ufunc in (np.equal, np.not_equal) and any(map(is_unlike_numbers, inputs)):
+        return _UFUNC(
+            ufunc, method, *(None if is_unlike_numbers(each) else each for each in inputs), **options
+        )
+    if not all(isinstance(each, _OPERANDS) or is_array(each) for each in inputs):
         return NotImplemented
     is_wide = all(each.dtype.kind == "f" or each.dtype == np.int64 for each in inputs if type(each) is Array)
     inputs = tuple(_operand(each, ufunc, is_wide) for each in inputs)
@@ -112,7 +120,7 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
         function = np.nonzero
     if function in _PRIMITIVES:
         return _PRIMITIVES[function](*args, **keywords)  # type: ignore[operator]
-    if function in _NORMS:
+    if function in _WITH_FLOAT_OPTIONS:
         args = tuple(map(_fixed, args))
         keywords = {name: _fixed(value) for name, value in keywords.items()}
     if function.__name__ not in _ON_HOST:
@@ -125,6 +133,8 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
 
 
 def _fixed(value: Any) -> Any:
+    if type(value) in (tuple, list) and len(value) == 2:  # a range
+        return type(value)(map(_fixed, value))
     return ConstArg(float(value)) if isinstance(value, float) else value
 
 
@@ -160,4 +170,6 @@ def getitem(x: Array, key: Any) -> Any:
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
+    if _is_long_list(value):  # its numbers must fit
+        value = view_of(value, "the value", x.dtype)
     apply_rule("setitem", (x, key, value), {})

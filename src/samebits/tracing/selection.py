@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import BoundsError, LaunchError
-from samebits.ir.types import I32, I64
-from samebits.tape.nodes import Complaint, Node
+from samebits.ir.types import BOOL, I32, I64
+from samebits.tape.nodes import Complaint, Node, Reduce
 from samebits.tracing.refusals import shape_depends_on_data
 from samebits.tracing.registry import call
-from samebits.tracing.state import builder, current
+from samebits.tracing.state import Known, builder, current
 from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
 
 
@@ -24,6 +24,15 @@ def array_or_selection(value: Any) -> Any:
 def each_element(value: Any, function: Callable[[Tracer], Any]) -> Any:
     """An elementwise function that cannot fault, of an array or a selection."""
     return value.map(function) if type(value) is Selection else function(lift(value))
+
+
+def mask_counted_by(extent: Any) -> Node | None:
+    """The mask, if the extent is a selection's `count`."""
+    node = extent.node if type(extent) is Tracer and not extent.ndim else None
+    if not isinstance(node, Reduce) or node.op != "add" or getattr(node.operands[0], "op", None) != "cast":
+        return None
+    (mask,) = node.operands[0].operands
+    return mask if mask.type is BOOL and current().when_known(mask) is Known.AT_RUN_TIME else None
 
 
 class Selection(ArrayLike):
@@ -70,7 +79,15 @@ class Selection(ArrayLike):
 
     def map(self, function: Callable[[Tracer], Any]) -> Selection:
         """The selection of an elementwise function's results. It also gets the elements that are left out."""
-        return Selection(function(self.full), self.mask, self.axis)
+        return self.like(function(self.full))
+
+    def like(self, full: Any) -> Selection:
+        """The same selection, from another array that `full` broadcasts to."""
+        return Selection(full, self.mask, full.ndim - self.axes_after - len(self.mask.shape))
+
+    def masked(self, value: Any, fill: Any) -> Any:
+        """`value`, which broadcasts against `full`, with `fill` where the mask selects nothing."""
+        return np.where(self.spread_mask, value, fill)
 
     def rows(self) -> Any:
         """`full` with one axis for the mask's, and that axis first."""

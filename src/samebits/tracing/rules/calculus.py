@@ -53,13 +53,13 @@ def _weighted(weights: tuple[Any, Any, Any], first: Any, second: Any, third: Any
 
 
 def _even_slopes(y: Any, h: Any, edge_order: int) -> tuple[Any, Any, Any]:
-    """Along the last axis: at its first sample, at those inside, and at its last."""
+    """Along the last axis: at the samples inside, at the first, and at the last."""
     inside = (y[..., 2:] - y[..., :-2]) / (2.0 * h)
     if edge_order == 1:
-        return (y[..., 1] - y[..., 0]) / h, inside, (y[..., -1] - y[..., -2]) / h
+        return inside, (y[..., 1] - y[..., 0]) / h, (y[..., -1] - y[..., -2]) / h
     first = _weighted((-1.5 / h, 2.0 / h, -0.5 / h), y[..., 0], y[..., 1], y[..., 2])
     last = _weighted((0.5 / h, -2.0 / h, 1.5 / h), y[..., -3], y[..., -2], y[..., -1])
-    return first, inside, last
+    return inside, first, last
 
 
 def _uneven_slopes(y: Any, gaps: Any, edge_order: int) -> tuple[Any, Any, Any]:
@@ -68,13 +68,13 @@ def _uneven_slopes(y: Any, gaps: Any, edge_order: int) -> tuple[Any, Any, Any]:
     weights = -q / (p * (p + q)), (q - p) / (p * q), p / (q * (p + q))
     inside = _weighted(weights, y[..., :-2], y[..., 1:-1], y[..., 2:])
     if edge_order == 1:
-        return (y[..., 1] - y[..., 0]) / gaps[0], inside, (y[..., -1] - y[..., -2]) / gaps[-1]
+        return inside, (y[..., 1] - y[..., 0]) / gaps[0], (y[..., -1] - y[..., -2]) / gaps[-1]
     p, q = gaps[0], gaps[1]
     weights = -(2.0 * p + q) / (p * (p + q)), (p + q) / (p * q), -p / (q * (p + q))
     first = _weighted(weights, y[..., 0], y[..., 1], y[..., 2])
     p, q = gaps[-2], gaps[-1]
     weights = q / (p * (p + q)), -(p + q) / (p * q), (2.0 * q + p) / (q * (p + q))
-    return first, inside, _weighted(weights, y[..., -3], y[..., -2], y[..., -1])
+    return inside, first, _weighted(weights, y[..., -3], y[..., -2], y[..., -1])
 
 
 def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
@@ -85,7 +85,7 @@ def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     def assembled(slopes: Any, gaps: Any) -> Any:
         made = full_like(f, 0, f.dtype if f.dtype.kind == "f" else float)
         line = moveaxis(made, axis, -1)
-        line[..., 0], line[..., 1:-1], line[..., -1] = slopes(moveaxis(f, axis, -1), gaps, edge_order)
+        line[..., 1:-1], line[..., 0], line[..., -1] = slopes(moveaxis(f, axis, -1), gaps, edge_order)
         return made
 
     positions = lift(spacing)

@@ -39,7 +39,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
 
     index = whole_numbers(a)
     if type(index) is Selection:
-        index = Selection(inside(choose(index.spread_mask, index.full, 0)), index.mask, index.axis)
+        index = index.like(inside(index.masked(index.full, 0)))
     else:
         index = inside(index)
     chosen = _select([index == at for at in range(len(choices))], list(choices), False)

@@ -15,7 +15,7 @@ from samebits.tracing.refusals import shape_depends_on_data, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import converted, folded, require, require_cast
 from samebits.tracing.rules.elementwise import choose, copyto, result_type
-from samebits.tracing.selection import Selection
+from samebits.tracing.selection import Selection, array_or_selection, mask_counted_by
 from samebits.tracing.state import builder, current, element_type
 from samebits.tracing.storage import Retyped, Strides, layout_for
 from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, is_traced, lift
@@ -43,7 +43,11 @@ def _checked(shape: Any) -> Shape:
 
 
 @rule(np.full, creation.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tracer:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+    first, *others = shape if isinstance(shape, tuple | list) and shape else (shape,)
+    if mask := mask_counted_by(first):
+        blank = Selection(full((*mask.shape, *others), 0), mask)
+        return full_like(blank, fill_value, array_or_selection(fill_value).dtype if dtype is None else dtype)
     extents = _checked(shape)
     type_ = lift(fill_value).type if dtype is None else element_type(dtype)
     made = Tracer(builder().constant(0, type_, extents), ARRAY, layout_for(extents, order))
@@ -65,7 +69,7 @@ def full_like(
 
 def _filled_with(value: int, functions: tuple[Any, ...], likes: tuple[Any, ...]) -> None:
     @rule(*functions)
-    def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Tracer:
+    def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
         return full(shape, value, np.dtype(dtype), order)
 
     @rule(*likes)
@@ -323,7 +327,8 @@ def scalar_of(dtype: Any, value: Any) -> Any:
 
 @rule("view")
 def _view(x: Any, dtype: Any = None) -> Any:
-    x = lift(x)
+    if type(x) is Selection:
+        return x.map(lambda full: _view(full, dtype))
     type_ = x.type if dtype is None else element_type(dtype)
     if type_.bits != x.type.bits:
         raise unsupported(f"a view of {x.dtype} as {type_.dtype}, which has another number of bits,")

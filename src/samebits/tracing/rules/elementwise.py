@@ -46,11 +46,7 @@ def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
             function(*spread, **{**options, "out": out.full})
             return out
         fulls = function(*spread, **options)
-        made = [
-            Selection(full, model.mask, full.ndim - model.axes_after - len(model.mask.shape))
-            for full in (fulls if isinstance(fulls, tuple) else (fulls,))
-        ]
-        return tuple(made) if isinstance(fulls, tuple) else made[0]
+        return tuple(map(model.like, fulls)) if isinstance(fulls, tuple) else model.like(fulls)
 
     return extended
 
@@ -148,8 +144,10 @@ def _comparable(value: Any, other: Any) -> Any:
 def is_unlike_numbers(value: Any) -> bool:
     """Whether it is known to equal no number."""
     kind: Any = type(value)
-    has_plain_equality = kind.__eq__ is object.__eq__ and not hasattr(kind, "__array__")
-    return value is None or isinstance(value, str | bytes | dict | set) or has_plain_equality
+    if value is None or isinstance(value, str | bytes | dict | set):
+        return True
+    may_be_array = any(hasattr(kind, name) for name in ("__array__", "__array_ufunc__", "__len__"))
+    return kind.__eq__ is object.__eq__ and not may_be_array
 
 
 def _compare_with_unlike(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:

@@ -346,7 +346,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
         return
     b = array_or_selection(b)
     if a.type.is_integer and ufunc in (np.minimum, np.maximum):  # a sum may wrap first, but a bound may not
-        bounds = np.where(b.spread_mask, b.full, 0) if type(b) is Selection else b
+        bounds = b.masked(b.full, 0) if type(b) is Selection else b
         builder().exact_cast(lift(bounds).node, a.type)
     b = b.astype(a.dtype)
     _scatter(place, -b if ufunc is np.subtract else b, _COMBINED[ufunc.__name__])

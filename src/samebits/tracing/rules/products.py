@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, I32, Type
-from samebits.tape.nodes import Axis
+from samebits.tape.nodes import Axis, Constant
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.checks import destination, require_cast
+from samebits.tracing.rules.checks import destination, folded, require_cast
 from samebits.tracing.rules.creation import arange, asarray, eye
 from samebits.tracing.rules.elementwise import apply, choose, deliver, loop_types
 from samebits.tracing.rules.movement import stack
@@ -219,7 +219,8 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     before, after = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1,) * 2}[mode]
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, (before, after)), width)
     sums = summed(windows, v)
-    if sums.type.is_float and (before or after):
+    is_finite = folded(lift(np.isfinite(v).all()))
+    if v.type.is_float and (before or after) and not (isinstance(is_finite.node, Constant) and is_finite):
         # The padding must add nothing, but zero times an infinite weight is NaN.
         for rows in (slice(before), slice(len(sums) - after, None)):
             sources = arange(len(sums))[rows, None] + arange(width) - before
