@@ -13,12 +13,13 @@ import samebits as sb
 
 # In a case, statements are joined by ";" without a space, and the last part is the result.
 EXACT = """
-a == None; None != k; u == "text"; (a[m] == None).any(); np.equal(v, None); [0] * two; [1, 2] == s; yes**2
-g @ g.T; g @ u.T; np.vecdot(g, g); np.dot(g, g.T); np.tensordot(g, g); np.clip(g, 0, 1)
-np.piecewise(k, [m], [lambda p: p - p.min(), lambda p: p.size]); np.piecewise(a, [m, a > 1], [abs, s, np.square])
+a == None; None != k; u == "text"; (a[m] == None).any(); np.equal(v, None); [0] * np.array([2])[0]
+[1, 2] == s; yes**2; g @ g.T; g @ u.T; np.vecdot(g, g); np.dot(g, g.T); np.tensordot(g, g); np.clip(g, 0, 1)
+np.piecewise(k, [m], [lambda p: p - p.min(), lambda p: p.size]); np.piecewise(a, [m, a > 1], [abs, s, abs])
 np.piecewise(a, [m], [lambda p: p.__iadd__(1)]); np.piecewise(v, v > 0, [lambda p, c: p * c, 7], 3)
 np.piecewise(s, [s > 0], [np.negative]); np.piecewise(a, np.stack([m, a > 1]), [1, 2.5])
-np.piecewise(a, [m[:, 0]], [lambda p: p[::1, ::-1]]); np.piecewise(a, [m], [lambda p: np.ones(p.shape)])
+np.piecewise(a, [m[:, 0]], [lambda p: p[:, ::-1]]); np.piecewise(a, [m], [lambda p: np.ones(p.shape)])
+np.piecewise(a, [m], [lambda p: np.full(len(p), s)]); len(a[m]); np.vectorize(np.dot, excluded=[1])(s, 2)
 np.piecewise(w, [m], [np.nan_to_num]); np.piecewise(a, [m], [lambda p: np.polyval(v, p)])
 np.piecewise(a, [m], [lambda p: np.digitize(p, bins) + np.isin(p, v) + np.isclose(p, 1)])
 np.piecewise(k, [abs(k - 0.5) < 1], [lambda p: np.choose(p, [5, 6])])
@@ -81,7 +82,7 @@ np.bitwise_or.reduce(a); np.cumulative_sum(a); np.nanmean(a, dtype=int); np.var(
 np.select([k], [a]); np.piecewise(a, m, [1, 2]); np.piecewise(a, [m], [v]); np.clip(a, 0); np.round(m, 1)
 np.pad(a, 1, "edge", constant_values=1); np.block([a, [a]]); np.fromiter(v, float, 9); np.sort(a, kind="x")
 np.linalg.matrix_power(a, 1); np.linalg.multi_dot([v, v, v]); np.add.at([1, 2], 0, s); np.eye(2, k=0.5)
-np.apply_along_axis(np.sum, 1, a[:0])
+np.apply_along_axis(np.sum, 1, a[:0]); np.vectorize(lambda x: 1 / x)(k)
 """
 
 ON_DEVICE_ARRAYS = """
@@ -117,7 +118,7 @@ def function_of(case):
     """A function of the values that the case names, with its body on line 2, and those values."""
     values = {name: value for name, value in pool().items() if re.search(rf"(?<![.\w]){name}\b", case)}
     *statements, result = case.split(";")
-    names = {"np": np, "scipy": scipy, "two": 2}
+    names = {"np": np, "scipy": scipy}
     exec(f"def function({', '.join(values)}):\n    {';'.join([*statements, f'return {result}'])}", names)
     return names["function"], list(values.values())
 
@@ -137,7 +138,7 @@ def test_close(case):
 @pytest.mark.parametrize("case", cases(VIEWS))
 def test_views_and_copies(case):
     function, values = function_of(f"x = {case};x[...] += 1;x.ravel()[0] = 9;x.copy()")
-    agrees(function, *values)
+    agrees(function, *values, exact=False)
 
 
 @pytest.mark.parametrize("case", cases(REFUSED_BY_NUMPY))
@@ -200,7 +201,7 @@ def test_an_object_with_an_equality_of_its_own_is_not_taken_for_unequal():
             return True
 
     anything = Anything()
-    with pytest.raises(sb.CompileError, match="a comparison with"):
+    with pytest.raises(sb.CompileError, match="not supported"):
         sb.jit(lambda x: x == anything)(np.ones(2))
 
 

@@ -19,7 +19,7 @@ RNG = np.random.default_rng(0)
         (lambda x: np.zeros(x.argmax()), "Python ints"),
         (lambda x: np.arange(x[0, 0]), "depends on the data"),
         (lambda x: x[x > 0] + np.stack([x[x > 0]]), "depends on the data"),
-        (lambda x: len(np.nonzero(x)[0]), "depends on the data"),
+        (lambda x: list(np.nonzero(x)[0]), "depends on the data"),
         (lambda x: np.unique(x), "np.unique"),
         (lambda x: sb.ops.compress(x[0] > 0, x[0]), "depends on the data"),
         (lambda x: x[: x.argmax()], "length of this slice"),

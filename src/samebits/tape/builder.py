@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import BoundsError, LaunchError
+from samebits.errors import BoundsError
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
 from samebits.ir.ops import OPS, Form, identity
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, I64, Type
 from samebits.source import Span
 from samebits.tape import nodes, windows
 from samebits.tape.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
@@ -149,20 +149,6 @@ class Builder:
         shape = broadcast_shape((value, ok))
         operands = self.broadcast(value, shape), self.broadcast(ok, shape)
         return self.make(nodes.Check, value.type, shape, operands, complaint)
-
-    def exact_cast(self, x: Node, type_: Type) -> Node:
-        """A cast to an integer type, which faults where that cannot hold the whole part of the value."""
-        if x.type.is_float:
-            whole = self.op("trunc", self.cast(x, F64))
-            ok = self.op("and", self.op("le", type_.lowest, whole), self.op("lt", whole, type_.highest + 1))
-        elif x.type is BOOL or (type_.lowest <= x.type.lowest and x.type.highest <= type_.highest):
-            return self.cast(x, type_)
-        else:
-            lowest, highest = max(type_.lowest, x.type.lowest), min(type_.highest, x.type.highest)
-            ok = self.op("and", self.op("le", lowest, x), self.op("le", x, highest))
-        why = f"{{value}} does not fit {type_.dtype}{{element}}"
-        fix = "use a wider type, or convert a NumPy value with `.astype`, which never faults"
-        return self.cast(self.check(x, ok, Complaint(LaunchError, why, fix)), type_)
 
     # Views and stores
 

@@ -1,6 +1,7 @@
 """`sb.jit`: trace NumPy code onto a tape, by following its bytecode."""
 
 from samebits.tracing import rules as rules
+from samebits.tracing import vectorizing as vectorizing
 from samebits.tracing.arguments import Whole
 from samebits.tracing.control import cond, loop, shift, sweep, take, vmap, while_loop
 from samebits.tracing.function import jit

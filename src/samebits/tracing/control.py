@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from samebits.ir.types import BOOL, I64
@@ -19,8 +18,8 @@ from samebits.tracing import trees
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
 from samebits.tracing.function import Jit
 from samebits.tracing.python.calls import containers_in, follow, model, opened
-from samebits.tracing.refusals import refusal, unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.ranges import range_of
+from samebits.tracing.refusals import refusal
 from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import moveaxis
 from samebits.tracing.state import builder, current
@@ -107,7 +106,7 @@ def loop(n: Any, body: Any, state: Any) -> Any:
     while True:
         with trace.body() as scope:
             counter = Tracer(b.input(I64, ()), WEAK)
-            trace.ranges[counter.node] = 0, _MOST_TURNS
+            trace.ranges[counter.node] = 0, max(min(range_of(index_node(n))[1] - 1, _MOST_TURNS), 0)
             outputs = carried.leave(body(counter, carried.enter()), scope)
             if outputs is not None:
                 tape = b.finish(outputs)
@@ -244,27 +243,6 @@ def _mapped(f: Any, in_axes: Any, /, *args: Any, **shared: Any) -> Any:
 
 
 model(_mapped)(_mapped)
-
-
-@rule(np.vectorize)
-def _vectorize(pyfunc: Any, otypes: Any = None, *, signature: str | None = None) -> Any:
-    def vectorized(*args: Any) -> Any:
-        if signature is not None:
-            raise unsupported("`np.vectorize` with a signature", "use sb.vmap")
-        arrays = np.broadcast_arrays(*map(lift, args))
-        made = vmap(pyfunc)(*(array.ravel() for array in arrays)).reshape(arrays[0].shape)
-        return made if otypes is None else made.astype(otypes[0])
-
-    return vectorized
-
-
-@rule(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
-    lines = moveaxis(arr, axis, -1)
-    made = vmap(lambda line: lift(func1d(line, *args, **keywords)))(lines.reshape(-1, lines.shape[-1]))
-    added, start = made.ndim - 1, axis % lines.ndim
-    made = made.reshape(lines.shape[:-1] + made.shape[1:])
-    return np.moveaxis(made, range(-added, 0), range(start, start + added))
 
 
 def _edge(edge: Any, choices: Sequence[str]) -> str:

@@ -163,8 +163,9 @@ class Selection(ArrayLike):
             raise shape_depends_on_data("a selection by a mask", self.span)
         return lift(np.moveaxis(self.rows()[np.flatnonzero(mask)], 0, self.axis))
 
-    def __len__(self) -> int:
-        return len(self.dense())
+    def __len__(self) -> Any:
+        is_data = current().when_known(self.mask) is Known.AT_RUN_TIME
+        return self.shape[0] if is_data else len(self.dense())
 
     def __iter__(self) -> Any:
         return iter(self.dense())

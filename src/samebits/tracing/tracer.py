@@ -14,6 +14,7 @@ from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.runtime.views import View
 from samebits.tape.nodes import Constant, Node, Shape
 from samebits.tracing import state
+from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import RULES, call
 from samebits.tracing.state import CURRENT, current
@@ -255,7 +256,7 @@ def node_as(value: Any, type_: Type) -> Node:
         value = lift(value)
         if value.kind is not WEAK or not isinstance(value.node, Constant):
             must_fit = value.kind is WEAK and value.type.is_integer and type_.is_integer
-            return b.exact_cast(value.node, type_) if must_fit else b.cast(value.node, type_)
+            return exact_cast(value.node, type_) if must_fit else b.cast(value.node, type_)
         value = value.concrete()
     if type(value) is float and type_ is not F64:
         return b.cast(b.constant(value, F64), type_)

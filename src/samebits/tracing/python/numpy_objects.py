@@ -37,11 +37,11 @@ def _key(maker: Any, key: Any) -> Any:
 
 
 @model(np.vectorize.__call__)
-def _vectorized(function: Any, /, *args: Any) -> Any:
-    pyfunc, otypes, signature = (
-        attributes.load(function, name) for name in ("pyfunc", "otypes", "signature")
-    )
-    return call(natives.ours(registry.call, np.vectorize, pyfunc, otypes, signature=signature), *args)
+def _vectorized(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    options = {
+        name: attributes.load(function, name) for name in ("pyfunc", "otypes", "excluded", "signature")
+    }
+    return call(natives.ours(registry.call, np.vectorize, **options), *args, **keywords)
 
 
 def _converting(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:

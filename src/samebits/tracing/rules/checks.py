@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import Error, LaunchError
+from samebits.errors import Error
 from samebits.ir.types import BOOL, Type
 from samebits.runtime.array import is_array
 from samebits.tape.nodes import Complaint, Node
+from samebits.tracing.ranges import exact_cast
+from samebits.tracing.refusals import LaunchValueError
 from samebits.tracing.registry import RULES
 from samebits.tracing.selection import array_or_selection
 from samebits.tracing.state import Known, builder, current
 from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 
 
-def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchError) -> Any:
+def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchValueError) -> Any:
     """Fault where `ok` is false, and give `value`. `why` may have "{value}" and "{element}" in it."""
     current().step()
     shown = lift(ok if value is None else value)
@@ -45,7 +47,7 @@ def converted(value: Any, type_: Type, *, is_item: bool = False) -> Node:
         return builder().constant(value, type_)
     value = lift(value)
     must_fit = value.kind is WEAK or (value.kind is SCALAR and is_item and type_.is_signed)
-    return builder().exact_cast(value.node, type_) if must_fit else builder().cast(value.node, type_)
+    return exact_cast(value.node, type_) if must_fit else builder().cast(value.node, type_)
 
 
 def require_cast(source: Any, target: Any, casting: Any) -> None:

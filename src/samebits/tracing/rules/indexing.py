@@ -11,6 +11,7 @@ from samebits.ir.types import BOOL, I64, U64
 from samebits.tape import nodes, windows
 from samebits.tape.builder import broadcast_shape
 from samebits.tape.nodes import Constant, Node, Shape
+from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import converted, destination, require_cast, whole_numbers
@@ -347,7 +348,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     b = array_or_selection(b)
     if a.type.is_integer and ufunc in (np.minimum, np.maximum):  # a sum may wrap first, but a bound may not
         bounds = b.masked(b.full, 0) if type(b) is Selection else b
-        builder().exact_cast(lift(bounds).node, a.type)
+        exact_cast(lift(bounds).node, a.type)
     b = b.astype(a.dtype)
     _scatter(place, -b if ufunc is np.subtract else b, _COMBINED[ufunc.__name__])
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from samebits.ir.types import I64, U64
 from samebits.runtime.array import is_array
+from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import call
 from samebits.tracing.rules.checks import one_number
@@ -134,6 +136,8 @@ def _item(self: Any, *index: Any) -> Any:
     if index:
         index = index[0] if type(index[0]) is tuple else index
         self = self.ravel()[index] if len(index) == 1 else self[index]
+    if self.type is U64:
+        self = Tracer(exact_cast(self.node, I64))
     return number({"b": bool, "i": int, "u": int}.get(self.type.kind, float), self)
 
 

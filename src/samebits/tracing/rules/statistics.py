@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import F32, F64, I64, Type
-from samebits.tracing.refusals import shape_depends_on_data, unsupported
+from samebits.tracing.refusals import LaunchZeroDivisionError, shape_depends_on_data, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import destination, folded, require, where_mask
 from samebits.tracing.rules.creation import full
@@ -127,7 +127,12 @@ def _average(
         weights = _weights_for(a, array_or_selection(weights), axis)
         dtype = np.result_type(a.dtype, weights.dtype, *((float,) if a.dtype.kind in "biu" else ()))
         scale = lift(reduce("add", weights, axis, dtype, keepdims=keepdims))
-        require(folded(scale.astype(bool)), "the weights sum to zero{element}", "give some element a weight")
+        require(
+            folded(scale.astype(bool)),
+            "the weights sum to zero{element}",
+            "give some element a weight",
+            kind=LaunchZeroDivisionError,
+        )
         average = reduce("add", np.multiply(a, weights, dtype=dtype), axis, keepdims=keepdims) / scale
     return (average, full(average.shape, scale, average.dtype)[()]) if returned else average
 
