@@ -1,6 +1,11 @@
 """A plan gives what its calls would give, or refuses."""
 
+import operator
+import runpy
+import textwrap
 import types
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,3 +51,151 @@ def test_a_number_that_a_kernel_captured_is_never_stale(is_warm):
     settings.rate = 100
     with pytest.raises(sb.LaunchError, match="a value that kernel `grow` reads from outside has changed"):
         plan.run()
+
+
+@sb.kernel
+def advance(old, new):
+    i = sb.global_id()
+    new[i] = old[i] + 1
+
+
+def clear(array, really=True):
+    if really:
+        array[...] = 0
+
+
+class Simulation:
+    def __init__(self):
+        self.old, self.new = np.zeros((2, 4))
+
+    def step(self):
+        self.old[:] = self.new
+        advance.launch(self.old, self.new, threads=4)
+
+
+@pytest.fixture
+def record_around(tmp_path):
+    """Record lines before and after a launch that reads `a` and writes `b`."""
+
+    def record(before, after=""):
+        lines = f"{before}\nadvance.launch(a, b, threads=4)\n{after}"
+        (script := tmp_path / "block.py").write_text(
+            "with sb.record('cpu') as plan:\n" + textwrap.indent(lines, "    ")
+        )
+        both = np.zeros((2, 4))
+        given = {"a": both[0], "b": both[1], "both": both, "fields": {"b": both[1]}, "ours": sb.zeros(4)}
+        return runpy.run_path(script, globals() | given | {"simulation": Simulation(), "verbose": False})
+
+    return record
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "b[:] = 0",
+        "b.fill(0)",
+        "b *= 1",
+        "b[1:][0] = 0",
+        "np.copyto(b, 0)",
+        "np.multiply(a, 2, out=b)",
+        "np.add.at(b, [0], 0)",
+        "fields['b'][-1] = 0",
+        "clear(b)",
+        "for each in (a, b): clear(array=each)",
+        "for k in range(4): b[k] = 0",
+        "a, b = b, a; a[:] = 0; a, b = b, a",
+        "simulation.step()",
+        "a[:] = b",
+        "dt = 0.1 * b.max()",
+        "ours[:] = b * 2",
+        "ours[:] = b[2]",
+        "norm = np.linalg.norm(both)",
+        "if np.sum(b) > 0: pass",
+    ],
+)
+def test_numpy_may_not_use_an_array_that_the_plan_writes(record_around, line, is_before):
+    with pytest.raises(sb.LaunchError, match=r"(?s)NumPy does this at once.*sb\.asarray") as caught:
+        record_around(line) if is_before else record_around("", line)
+    assert caught.value.where.file in (__file__, caught.value.notes[0][1].file)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a[:] = 0",
+        "n = len(b) + b.shape[0] + np.size(b) + a.sum()",
+        "ours[:] = b",
+        "ours += b[::-1]",
+        "ours[:] = np.sin(ours) * b",
+        "np.add(ours, b, out=ours)",
+        "sb.asarray(b)[:] = 0",
+        "sb.ops.sum(b.reshape(2, 2).T)",
+        "c = np.zeros_like(b); c[:] = 1",
+        "for k in range(1): both[k] = 0",
+        "clear(b, really=False)",
+        "if verbose: print(b)",
+        "if a.any(): b[:] = 0",
+        "c = b; c = np.ones(4); c[:] = 0",
+        "fields['b'] = sb.asarray(b); fields['b'][:] = 0",
+        "later = lambda: b.sum()",
+        "assert b is not None",
+    ],
+)
+def test_what_is_recorded_or_harmless_is_not_refused(record_around, line):
+    made = record_around(line)
+    made["plan"].run(2)
+    assert made["b"].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("length", [4, 100_000])
+@pytest.mark.parametrize("changed", [0, 1])
+def test_a_change_by_any_route_is_refused(device, length, changed):
+    arrays = np.zeros((2, 2 * length))[:, ::2]
+    with pytest.raises(sb.LaunchError, match="changed on the host"), sb.record(device) as plan:
+        advance.launch(*arrays, threads=length)
+        operator.setitem(arrays, (changed, -1), 5)
+    with pytest.raises(sb.LaunchError, match="its recording failed"):
+        plan.run()
+
+
+def test_a_change_that_is_undone_between_calls_is_refused():
+    sign, out = np.ones(1), sb.zeros(3)
+    with pytest.raises(sb.LaunchError, match="changed on the host"), sb.record():
+        for k in range(3):
+            sign[0] = (-1) ** k
+            advance.launch(sign, out[k:], threads=1)
+
+
+@sb.func
+def halve(i, current):
+    return current[i] // 2
+
+
+def test_a_recorded_fixpoint_warns_if_any_run_fails_to_converge(device):
+    start = sb.full(3, 1000, device=device)
+    with sb.record() as inner:
+        result = sb.fixpoint(halve, start, max_iterations=6)
+        start[:] = result.state
+    with sb.record() as outer:
+        inner.run()
+    for plan in (inner, outer):
+        start[:] = 1000
+        with pytest.warns(sb.ConvergenceWarning, match="after 6 passes") as caught:
+            plan.run(2)
+        assert result.converged and [each.filename for each in caught] == [__file__]
+        with warnings.catch_warnings(action="error"):
+            plan.run()
+
+
+def test_a_plan_and_the_function_that_it_recorded_take_turns_with_their_temporaries():
+    spread = sb.jit(lambda x: np.cumsum(np.cumsum(x + 1)[::-1])[::-1] + 0)
+    inputs = np.zeros(50_000), np.ones(50_000)
+    expected = [spread(x) for x in inputs]
+    with sb.record() as plan:
+        result = spread(inputs[0])
+    runs = [lambda: plan.run() or result, lambda: spread(inputs[1])]
+    with ThreadPoolExecutor(2) as threads:
+        assert all(
+            threads.map(lambda k: all(np.array_equal(runs[k](), expected[k]) for _ in range(300)), (0, 1))
+        )

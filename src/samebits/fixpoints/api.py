@@ -7,10 +7,13 @@ import numbers
 import reprlib
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
+from samebits.backends.protocol import Device
 from samebits.errors import ConvergenceWarning, LaunchError
 from samebits.fixpoints import kernels
 from samebits.frontend import Func
@@ -20,6 +23,7 @@ from samebits.runtime import copying
 from samebits.runtime.array import is_array
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import first_distributed
+from samebits.runtime.launch import handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.source import caller_span
@@ -92,12 +96,26 @@ def fixpoint(
         read_only.flags.writeable = False
         given = (step, test, first, read_only, pair, tuple(args), limit, tolerance, state, outcome)
         call.launch(kernels.fixpoint, *given, threads=first.shape)
-    if RECORDER.get():
+    suggests_tol = tol is None and first.dtype.kind in "fV"
+    if recorder := RECORDER.get():
+        if first.size:
+            has_failed = call.scratch(1, np.bool_)  # while a plan is recorded, new memory is zero
+            call.launch(kernels.note_failure, outcome, has_failed, threads=1)
+            recorder.surround(partial(_warning_after_runs, has_failed, call.device, limit, suggests_tol))
         return Fixpoint(call.finish(state), outcome)
     result = Fixpoint(call.finish(state), call.read(outcome))
     if not result.converged:
-        warn_of_limit(result.passes, suggests_tol=tol is None and first.dtype.kind in "fV")
+        warn_of_limit(result.passes, suggests_tol=suggests_tol)
     return result
+
+
+@contextmanager
+def _warning_after_runs(has_failed: View, device: Device, limit: int, suggests_tol: bool) -> Iterator[None]:
+    yield
+    if copying.to_host(has_failed)[0]:
+        with handled_by(None):
+            copying.assign(has_failed, np.zeros(1, np.bool_), device)
+        warn_of_limit(limit, suggests_tol=suggests_tol)
 
 
 def warn_of_limit(passes: int, *, suggests_tol: bool) -> None:

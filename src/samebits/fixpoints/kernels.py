@@ -41,3 +41,10 @@ def fixpoint(step: sb.Const, test: sb.Const, start, current: Stack, state, args,
         passes += 1
     result[i] = current[passes & 1][i]
     outcome[0], outcome[1] = passes, converged
+
+
+@sb.kernel
+def note_failure(outcome, has_failed):
+    """It outlasts a plan's later runs, each of which replaces `outcome`."""
+    if not outcome[1]:
+        has_failed[0] = True

@@ -411,7 +411,7 @@ def lower_exact_sums(
     class Lowering(Rewriter):
         def statement(self, statement: Statement) -> None:
             if is_float_add(statement):
-                ledger, self.b.span = ledgers[statement.buffer], None  # its loops need not poll for signals
+                ledger = ledgers[statement.buffer]
                 ledger.add(
                     self.b, self.values(statement.index), self.value(statement.args[0]), count(self.b, ledger)
                 )

@@ -16,9 +16,10 @@ import numpy as np
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
 from samebits.errors import Error, LaunchError
-from samebits.ir.types import I64
 from samebits.plans import report
 from samebits.plans.hazards import phases_of, predecessors_of
+from samebits.plans.host_arrays import refuse_uses
+from samebits.plans.numpy_uses import Use, numpy_uses
 from samebits.plans.profile import Profile, profile_of
 from samebits.plans.recording import Call, Guard, Recording
 from samebits.plans.routine import Calls, Routine
@@ -28,7 +29,10 @@ from samebits.runtime.launch import Launch, innermost
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
-from samebits.source import caller_span, is_built_in
+from samebits.source import caller_frame, caller_span, is_built_in
+
+_INTEGERS = (int, np.integer)
+_RUN_LIMIT = 1 << 62
 
 
 def record(
@@ -48,6 +52,7 @@ def record(
             fix = "give each plan its own sb.record(), and call an inner one's `run` inside the outer one"
             raise LaunchError(why, caller_span(), fix)
         plan._has_begun = True
+        plan._numpy_uses = numpy_uses(caller_frame())
         entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()
         return {RECORDER: recording, ENTERED: entered, **innermost(recording)}
 
@@ -60,6 +65,7 @@ class Plan:
     def __init__(self, recording: Recording, mode: str, fused: bool) -> None:
         self._recording = recording
         self._has_begun = False
+        self._numpy_uses: list[Use] = []
         self._mode = mode
         self._fused = fused
         self._calls = recording.calls
@@ -70,8 +76,11 @@ class Plan:
 
     def _finish(self, has_failed: bool) -> None:
         self._recording.entry = None
+        uses, self._numpy_uses = self._numpy_uses, []
         if has_failed:
             return
+        refuse_uses(uses, (launch for call in self._calls for launch in call.launches))
+        self._recording.host_arrays.refuse_changes()
         if self._fused:
             _refuse_unlike_groups(self._calls)
         # What the block itself went on to change is fixed for its call, as a scalar is.
@@ -112,10 +121,13 @@ class Plan:
 
     def run(self, times: int = 1, start: int = 0) -> None:
         """Run all calls `times` times, with `iteration` counting from `start`."""
-        times, start = _whole("times", times, 0), _whole("start", start, I64.lowest // 2)
+        times, start = _whole("times", times, 0), _whole("start", start, -_RUN_LIMIT)
         frame, order = sys._getframe(1), self._order()
         if times and self._calls:
             self._check_guards()
+            if self._routine and not (self._hosts or self._recording.surroundings):  # the quick, usual case
+                self._routine.run((), (frame.f_code, frame.f_lasti), times, start)
+                return
             with self._surrounded(), self._on_device() as twins:
                 if self._routine is None:
                     calls = Calls(self._launches(twins), order, self._mode)
@@ -207,9 +219,9 @@ class _Blame:
 
 
 def _whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
-        if least <= operator.index(value) <= I64.highest // 2:
-            return operator.index(value)
+    if isinstance(value, _INTEGERS) and type(value) is not bool:
+        if least <= (number := operator.index(value)) < _RUN_LIMIT:
+            return number
     fix = "pass an int below 2^62" + " that is not negative" * (least == 0)
     raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
 

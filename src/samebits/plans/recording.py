@@ -12,6 +12,7 @@ from samebits.backends.faults import span_of_origin
 from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.plans.hazards import accesses_of
+from samebits.plans.host_arrays import HostArrays
 from samebits.runtime.launch import Launch
 from samebits.runtime.recorder import Iteration
 from samebits.runtime.views import View, overlap
@@ -41,6 +42,7 @@ class Recording:
         self.iteration = Iteration()
         self.guards: dict[Callable[[], bool], Guard] = {}
         self.surroundings: set[Callable[[], AbstractContextManager[object]]] = set()
+        self.host_arrays = HostArrays()
         self.entry: FrameType | None = None  # the frame in which the last call entered samebits
 
     def __call__(self, launch: Launch) -> None:
@@ -54,6 +56,7 @@ class Recording:
             self.entry = entry
             self.calls.append(Call(name or launch.program.name, []))
         self.calls[-1].launches.append(launch)
+        self.host_arrays.watch(launch)
 
     def guard(self, is_current: Callable[[], bool], what: str) -> None:
         if is_current not in self.guards:

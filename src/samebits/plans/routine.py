@@ -23,6 +23,7 @@ from samebits.errors import Error
 from samebits.ir.types import Type
 from samebits.locking import Lock
 from samebits.plans.hazards import phases_of, predecessors_of
+from samebits.plans.host_arrays import note_scratch
 from samebits.plans.stepping import Stepper, direct_replay
 from samebits.runtime import views
 from samebits.runtime.launch import HANDLER, Launch, is_small
@@ -80,6 +81,8 @@ class Routine:
         # A replay's table of arguments and the scratch memory serve one run at a time.
         self._lock = Lock()
         self._scratch = [view for view in scratch if view.size]
+        for view in self._scratch if device.on_host else ():
+            note_scratch(view)
         self._idle: IdleRelease | None = None
         self._release_when_idle_if_large()
 

@@ -153,12 +153,14 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     def _element(self, view: View) -> Array:
         """A copy. It is read-only, since a kernel that wrote to it would not change this array."""
-        is_plain = not isinstance(view, views.DeviceView) and HANDLER.get() is None
-        value = view.copy() if is_plain else copying.copy_of(view, view.dtype, self.device)
         source = None
         if RECORDER.get():  # each run copies it again, but it has a value before the first too
             with handled_by(None):
-                copying.assign(value, source := view, self.device)
+                value = copying.copy_of(source := view, view.dtype, self.device)
+            copying.assign(value, view, self.device)
+        else:
+            is_plain = not isinstance(view, views.DeviceView) and HANDLER.get() is None
+            value = view.copy() if is_plain else copying.copy_of(view, view.dtype, self.device)
         value.setflags(write=False)
         element = Array(value, self._place)
         element._source = source

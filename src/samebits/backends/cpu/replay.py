@@ -69,11 +69,14 @@ class CpuReplay:
     def __init__(self, script: Script, cpu: Cpu, workers: int, pool: Pool) -> None:
         self._script, self._workers, self._pool = script, workers, pool
         self._library = _interpreter()  # threads that ask at once may each get their own
-        self._launches: dict[Any, CpuLaunch] = {}
+        distinct: dict[Any, CpuLaunch] = {}
+        self._launches: dict[int, CpuLaunch] = {}  # by the identity of each step
         for step in steps_of(script.nodes):
-            if (key := _key(step)) not in self._launches:
-                self._launches[key] = CpuLaunch(*key, cpu, workers)
-        self._reserve(list(self._launches.values()))
+            key = step.program, step.geometry, indirect_layouts(step, arrays=False)
+            launch = distinct.get(key) or distinct.setdefault(key, CpuLaunch(*key, cpu, workers))
+            self._launches[id(step)] = launch
+        self._packers = {launch: launch.packer("{}") for launch in distinct.values()}
+        self._reserve(list(distinct.values()))
         self._participants = 1
         self._kept: list[object] = []
         self._cells: dict[tuple[int, int], int] = {}
@@ -169,7 +172,7 @@ class CpuReplay:
                 self._code[test][2] = self._add(_Op.LOOP, 0, test) + 1
 
     def _straight(self, straight: Straight) -> None:
-        ready = [(launch := self._launches[_key(step)], self._block(step, launch)) for step in straight.steps]
+        ready = [(launch := self._launches[id(step)], self._block(step, launch)) for step in straight.steps]
         for positions in straight.phases():
             phase = [ready[position] for position in positions]
             small = [
@@ -212,7 +215,7 @@ class CpuReplay:
             else:
                 words.append(id(value) if is_array else value)
         header = launch.header(self._pool, self._space, step.values) if launch.has_stages else []
-        block = ctypes.create_string_buffer(launch.packer("{}")(*header, words))
+        block = ctypes.create_string_buffer(self._packers[launch](*header, words))
         self._blocks.append((step, block))
         return ctypes.addressof(block)
 
@@ -223,7 +226,3 @@ class CpuReplay:
         if key not in self._cells:
             self._cells[key] = self._new_cell()
         return self._cells[key]
-
-
-def _key(step: Step) -> tuple[Any, Any, Any]:
-    return step.program, step.geometry, indirect_layouts(step, arrays=False)
