@@ -11,10 +11,12 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
 
+from samebits.context import context_variable
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 # The frames that `sb.jit` is interpreting, the innermost last. They stand in for Python's own.
-INTERPRETED: ContextVar[list[Any]] = ContextVar("samebits frames", default=[])  # noqa: B039
+INTERPRETED: ContextVar[list[Any]] = context_variable("samebits frames", default=[])
 
 
 class Span(NamedTuple):

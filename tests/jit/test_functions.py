@@ -27,7 +27,8 @@ a[i[0] % 3]; a[:, i[1]]; v[i]; a[[0, 2], [1, -1]]; a[:, i]; t[:, [0, 1], [1, 2]]
 t[0, :, i]; t[..., i]; t[[0], ..., 1]; a[np.ix_([0, 2], i)]; a[[[0], [1]], i]; v[[]]
 a[np.array([True, False, True])]; v[np.arange(4) > 1]; a.flat[5]; v[i[0] % 2 : i[0] % 2 + 2]; np.take(a, i)
 a.take(i * 3, 1, mode="wrap"); np.take(v, i * 3, mode="clip"); np.take_along_axis(a, np.argsort(a, 1), 1)
-a[np.triu_indices(3)]; np.delete(a, 1, 0); a[m].max(); a[m].size + 0; np.count_nonzero(a[m] > 0); k[m].sum()
+a[np.triu_indices(3)]; np.delete(a, 1, 0); a[m].max(); a[m].size + 0; k[m].sum()
+np.int64(np.count_nonzero(a[m] > 0))
 k[np.where(m)].min(); a[m].argmax(); k[m][k[m] > 0].sum(); a.T; t.transpose(1, 0, 2); t.mT; t.swapaxes(0, 2)
 np.moveaxis(t, 0, -1); np.rollaxis(t, 2); a.reshape(2, -1); a.T.ravel(); a.reshape(4, 3, order="F")
 a.T.ravel("K"); a.flatten(); a[None].squeeze(); np.expand_dims(a, (0, 2)); a.view(np.int64)
@@ -142,7 +143,10 @@ def function_of(statement):
 
 
 def cases(table):
-    return [case for line in table.strip().splitlines() for case in line.split("; ")]
+    """Without those that call a function which is newer than this NumPy."""
+    every = [case for line in table.strip().splitlines() for case in line.split("; ")]
+    absent = [f"np.{name}(" for name in ("matvec", "vecmat") if not hasattr(np, name)]
+    return [case for case in every if not case.startswith(tuple(absent))]
 
 
 @pytest.mark.parametrize("expression", cases(EXACT))
