@@ -109,6 +109,19 @@ def test_an_old_gpu_is_not_listed_and_one_without_pools_works(run):
     assert run(body, gpus=[{"major": 6}, {"pools": 0}]) == ["reference", "cpu", "cuda:1"]
 
 
+def test_elements_and_host_copies_of_a_gpu_array(run):
+    body = """
+        pair = sb.asarray([1.0, 2.0], device="cuda")
+        pair[0], pair[1] = pair[1], pair[0]
+        with sb.record():
+            assert float(pair[0]) == 2
+        assert np.array(pair).flags.writeable and not np.asarray(pair).flags.writeable
+        assert np.from_dlpack(pair[0], device="cpu") == 2
+        print(*pair.tolist())
+    """
+    assert run(body) == ["2.0", "1.0"]
+
+
 def test_other_libraries_arrays_on_a_second_gpu(run):
     body = """
         ours = sb.asarray(np.arange(6.0), device="cuda:1")
