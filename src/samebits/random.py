@@ -14,6 +14,7 @@ from samebits.errors import LaunchError
 from samebits.frontend import Const, library
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.language import global_id
+from samebits.frontend.overloads import stored_items
 from samebits.frontend.promotion import as_integer, convert
 from samebits.frontend.values import Scalar, Static, Thing, Tuple, describe, integer, type_named_by
 from samebits.ir.types import F32, F64, U32, U64, Type
@@ -58,7 +59,7 @@ def normal(seed: Any, counter: Any, dtype: Any = np.float64, *, device: DeviceLi
 
 
 def _words(emit: Emitter, seed: Thing, counter: Thing) -> Thing:
-    parts = counter.items if isinstance(counter, Tuple) else (counter,)
+    parts = stored_items(emit, counter, "a counter") if isinstance(counter, Tuple) else (counter,)
     if not 1 <= len(parts) <= 3:
         raise emit.error(f"a counter cannot have {len(parts)} parts", _COUNTER_FIX)
     inputs = []

@@ -1,5 +1,6 @@
 """Kernels from text, so that tests can hold them in tables."""
 
+import copy
 import itertools
 import linecache
 import math
@@ -26,6 +27,17 @@ def kernel_of(parameters, body, **names):
     """A kernel whose body starts on line 3."""
     body = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
     return define(f"@sb.kernel\ndef k({parameters}):\n{body}\n", **names)["k"]
+
+
+def in_python(body, dtype=np.int64, size=1, **arguments):
+    """What the same lines leave in `out` as a plain function of NumPy's scalars and arrays."""
+    out, arguments = np.zeros(size, dtype), copy.deepcopy(arguments)
+    passed = [name for name in arguments if name.islower()]
+    body = textwrap.indent(textwrap.dedent(body).strip("\n").replace("sb.unroll", ""), "    ")
+    plain = define(f"def k({', '.join(['out', *passed])}):\n{body}\n", **arguments)["k"]
+    with np.errstate(all="ignore"):
+        plain(out, *(arguments[name] for name in passed))
+    return out.tolist()
 
 
 def run(body, dtype=np.int64, size=1, **arguments):

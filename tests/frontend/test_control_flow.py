@@ -278,7 +278,8 @@ def test_a_helpers_types_are_its_own_for_each_constant():
 def test_nested_helpers_that_each_widen_compile_in_few_steps():
     text = "@sb.func\ndef f0(v):\n    return v\n"
     for level in range(1, 30):  # lowering each level twice per caller would take 2**29 passes
-        text += f"@sb.func\ndef f{level}(v):\n    acc = 0.0\n    acc += f{level - 1}(v)\n    return acc + 1\n"
+        text += f"@sb.func\ndef f{level}(v):\n    acc = 0.0\n    for k in range(1):\n"
+        text += f"        acc += f{level - 1}(v)\n    return acc + 1\n"
     assert run("out[0] = F(v)", np.float32, v=np.float32(1), F=define(text)["f29"]) == [30]
 
 

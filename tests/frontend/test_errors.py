@@ -96,8 +96,15 @@ REFUSED = [
     ("h = 0\nif n:\n    h = 0xFFFFFFFFFFFFFFFF\nx[0] = h", "does not fit i64"),
     ("u[0] += n", "no integer type holds both u64 and i64"),
     ("x[0] = x[0] & 1", "`&` takes integers or bools, not an f32"),
-    ("h = sb.u32(1)\nh += n", "a cast made `h` a u32, and this would widen it to i64"),
-    ("k = int(x[0])\nk /= 2", "a cast made `k` an i64, and this would widen it to float"),
+    ("v = n\nif x[0]:\n    v = x[1]\nx[0] = v", "`v` is an i64 on one path and an f32 on another"),
+    ("v = n\nif x[0]:\n    v = u[1]\nx[0] = v", "no integer type holds both u64 and i64"),
+    ("x[0] = 2 * (m[0, 0] if n else x[1])", "this value is an i32 on one path and an f32 on another"),
+    ("x[0] = u[0] % 2**64", "the integer 18446744073709551616 does not fit u64"),
+    ("for k in range(2**63): break", "does not fit i64"),
+    ("x[0] = int(2**64)", "does not fit i64"),
+    ("_, *at = 0, 1, 2\nm[at] = 1", "a list as an index"),
+    ("x[2**64] = 1", "does not fit i64"),
+    ("x[0] = (1 << 5000) >> 4999", "more than 4096 bits"),
     ("x[0] = n is n", "`is` compares only compile-time objects"),
     ("if n:\n    v = 1\nx[0] = v", "`v` may be read before it is set"),
     ("for k in range(n):\n    pass\nx[0] = k", "`k` may be read before it is set"),
@@ -181,23 +188,25 @@ def test_a_whole_message():
     kernel = define("""
         @sb.func
         def mix(n):
-            é = sb.u32(7)
-            if n: é += n
+            é = n
+            if n: é = sb.f32(7)
+            return é
         @sb.kernel
         def k(x, m, u, n):
             é = 1; mix(n)
     """)["k"]
     assert re.sub(r"<cell \d+>", "cell", str(error_of(kernel))).split("\n") == [
-        "cell:4: a cast made `é` a u32, and this would widen it to i64",
-        "    if n: é += n",
-        "          ^^^^^^",
-        "cell:7: called from here",
+        "cell:5: `é` is an i64 on one path and an f32 on another, and f32 would round the integer",
+        "    return é",
+        "           ^",
+        "cell:8: called from here",
         "    é = 1; mix(n)",
         "           ^^^^^^",
-        "cell:3: the cast is here",
-        "    é = sb.u32(7)",
-        "    ^^^^^^^^^^^^^",
-        "fix: cast this value too, with sb.u32(...), or give it another name",
+        "cell:3: it is assigned here",
+        "    é = n",
+        "    ^^^^^",
+        "fix: cast the integer with sb.f32(...), or the float with sb.f64(...); "
+        "start a total of floats at 0.0",
     ]
 
 

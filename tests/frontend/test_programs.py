@@ -206,14 +206,16 @@ def test_an_error_in_a_helper_is_not_lost_when_its_caller_is_lowered_again():
 
 def test_branches_do_not_carry_variables_that_are_done_with(monkeypatch):
     """Otherwise generated code, with thousands of temporaries, would take quadratic time."""
-    from samebits.ir import builder
+    from samebits.frontend.variables import Variables
 
-    carried, merge = [], builder._merge
-    monkeypatch.setattr(builder, "_merge", lambda *args: carried.append(len(out := merge(*args))) or out)
-    steps = "".join(f"    t{k} = x[{k}]\n    total += t{k} if t{k} > 0 else 1\n" for k in range(50))
+    carried, merge = [], Variables._merge
+    monkeypatch.setattr(
+        Variables, "_merge", lambda self, *args: merge(self, *args) or carried.append(len(self.bindings))
+    )
+    steps = "".join(f"    t{k} = x[{k}]\n    if t{k} > 0:\n        total += t{k}\n" for k in range(50))
     kernel = kernel_of("x", f"total = 0.0\nif x[0] < 1:\n{steps}x[0] = total")
     kernel.launch(x := np.arange(50.0), threads=1, device="reference")
-    assert x[0] == 1 + sum(range(50))
+    assert x[0] == sum(range(50))
     carried.clear()
     frontend.compile_kernel(kernel._definition, (frontend.ArrayArg(F64, 1),), 1, (1,), "raise")
     assert 0 < max(carried) < 6

@@ -197,14 +197,6 @@ def test_a_weak_value_is_rounded_once(sign):
     assert run("out[0] = v * (0.1 + 0.2)", np.float32, v=np.float32(3)) == [np.float32(3) * (0.1 + 0.2)]
 
 
-def test_a_variable_has_the_promotion_of_all_its_values():
-    x = np.full(10, 0.1, np.float32)
-    serial = float(np.add.accumulate(x)[-1])
-    assert run("acc = 0.0\nfor k in range(10):\n    acc += x[k]\nout[0] = acc", np.float64, x=x) == [serial]
-    body = "a = 0.1\nb = 0.1\nfor k in range(2):\n    out[k] = a * 3\n    a = b\n    b = x[k]"
-    assert run(body, np.float64, 2, x=x) == [float(x[0] * 3)] * 2
-
-
 def test_a_parameter_can_be_replaced_by_a_cast():
     assert run("n = sb.u8(n)\nn *= 2\nout[0] = n", n=200) == [144]
 

@@ -21,6 +21,7 @@ from samebits.dist.schedule import Run, Schedule
 from samebits.dist.share import Reach, Share, share_of
 from samebits.dist.team import DETAILS, refuse_recording
 from samebits.errors import Error, LaunchError
+from samebits.frontend.signature import stored
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
 from samebits.runtime.arguments import Flattened
@@ -90,8 +91,9 @@ def _with_windows(
             key += value._layout, value._team
             local[position] = value._window
         elif isinstance(value, tuple) and depth < MAX_NESTING:
-            items = _with_windows(value, arrays, key, depth + 1)
-            local[position] = tuple.__new__(type(value) if hasattr(value, "_fields") else tuple, items)
+            items = _with_windows(stored(value), arrays, key, depth + 1)
+            is_users = hasattr(value, "__slots__") or hasattr(value, "__dict__")  # its operators must stay
+            local[position] = tuple.__new__(type(value) if is_users else tuple, items)
         else:
             key.append(None)
     return local

@@ -2,7 +2,7 @@
 
 from samebits.frontend.captures import Captures
 from samebits.frontend.compiler import Compiled, compile_kernel
-from samebits.frontend.definitions import ArrayAnnotation, Const, Func, KernelSource, func
+from samebits.frontend.definitions import ArrayAnnotation, Const, Func, KernelSource, default_of, func
 from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg, constant_key
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "TupleArg",
     "compile_kernel",
     "constant_key",
+    "default_of",
     "func",
 ]

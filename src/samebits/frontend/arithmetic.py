@@ -5,18 +5,26 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from samebits.frontend import overloads
 from samebits.frontend.emitter import Emitter
+from samebits.frontend.iteration import as_lazy, items_of
 from samebits.frontend.promotion import (
     as_scalar,
     computed_as,
     convert,
+    convert_exactly,
     float_kind,
     join,
     number_kind,
     operate,
+    truth,
 )
 from samebits.frontend.values import (
     Kind,
@@ -46,7 +54,7 @@ _BINARY: dict[str, tuple[str, Callable[[int, int], int] | None]] = {
     "&": ("and", operator.and_),
     "|": ("or", operator.or_),
     "^": ("xor", operator.xor),
-    "<<": ("shl", lambda a, b: a << b if 0 <= b < MAX_LITERAL_BITS // 2 else 0),
+    "<<": ("shl", lambda a, b: a << min(b, MAX_LITERAL_BITS) if b >= 0 else 0),
     ">>": ("shr", lambda a, b: a >> b if b >= 0 else -(a < 0)),
 }
 
@@ -61,9 +69,17 @@ _COMPARISONS: dict[str, tuple[str, bool, Callable[[Any, Any], bool]]] = {
 }
 
 
-def _exact(scalar: Scalar) -> int | None:
-    """The value of an expression of literals, which is worked out as Python would."""
-    return scalar.literal.number if scalar.literal and not scalar.literal.held else None
+def _exact(*scalars: Scalar) -> list[int]:
+    """The operands, if they are literals that are worked out as in Python; and else none.
+
+    One that a variable holds wraps, as it would at run time, unless no i64 could hold it.
+    """
+    literals = [scalar.literal for scalar in scalars if scalar.literal]
+    numbers = [literal.number for literal in literals]
+    wraps = any(literal.held for literal in literals) and all(
+        I64.wrap(number) == number for number in numbers
+    )
+    return numbers if len(numbers) == len(scalars) and not wraps else []
 
 
 def _check_bits(emit: Emitter, bits: int) -> None:
@@ -74,29 +90,57 @@ def _check_bits(emit: Emitter, bits: int) -> None:
         )
 
 
-def unary(emit: Emitter, symbol: str, operand: Thing) -> Scalar:
-    scalar = as_scalar(emit, operand, f"the operand of `{symbol}`")
+def unary(emit: Emitter, symbol: str, operand: Thing) -> Thing:
+    if own := overloads.call_own(emit, overloads.UNARY[symbol], operand):
+        return own
+    scalar = as_scalar(emit, overloads.plain_number(emit, operand), f"the operand of `{symbol}`")
     if symbol == "~":
         _refuse_floats(emit, symbol, scalar)
+        if isinstance(scalar.origin, type):
+            return _other_flags(emit, scalar.origin, known_integer(scalar))
         return operate(emit, "not", scalar.kind, [scalar])
     if symbol == "+":
-        return scalar
-    if scalar.literal and not scalar.literal.held:
+        return replace(scalar, origin=None) if isinstance(scalar.origin, type) else scalar
+    if scalar.literal and _exact(scalar):
         return integer(-scalar.literal.number, computed=scalar.literal.computed)
     return operate(emit, "neg", Kind(I64) if scalar.type is BOOL else scalar.kind, [scalar])
 
 
-def binary(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
-    if (isinstance(left, Tuple) or isinstance(right, Tuple)) and (
-        joined := _on_tuples(emit, symbol, left, right)
-    ):
-        return joined
+def _other_flags(emit: Emitter, flags: type, number: int | None) -> Thing:
+    if number is not None:
+        with suppress(ValueError):
+            return emit.lift(~flags(number))
+    raise emit.error(
+        f"`~` of a `{flags.__name__}` is its class's own, which a kernel has only for its constants",
+        "invert every bit with `~int(...)`, or those that you mean with `^`",
+    )
+
+
+def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: bool = False) -> Thing:
+    if not (isinstance(left, Scalar) and isinstance(right, Scalar)):
+        if own := overloads.binary(emit, symbol, left, right, in_place=in_place):
+            return own
+        if in_place and isinstance(left, Tuple) and left.is_list:
+            why = f"`{symbol}=` would change this list, and a kernel cannot"
+            raise emit.error(why, "build a new tuple, as in `t = (*t, v)`")
+        if joined := _on_tuples(emit, symbol, left, right):
+            return joined
+        left, right = (overloads.plain_number(emit, side) for side in (left, right))
+    if symbol == "@":
+        raise emit.error("`@` is not part of the kernel language", "loop over the elements")
     a, b = (as_scalar(emit, side, f"an operand of `{symbol}`") for side in (left, right))
     if symbol == "**":
         return _power(emit, a, b)
+    result = _on_numbers(emit, symbol, a, b)
+    if symbol in ("&", "|", "^"):  # flags stay flags
+        result.origin = a.origin or (b.origin if a.weak else None)
+    return result
+
+
+def _on_numbers(emit: Emitter, symbol: str, a: Scalar, b: Scalar) -> Scalar:
     op, on_integers = _BINARY[symbol]
-    if on_integers and (x := _exact(a)) is not None and (y := _exact(b)) is not None:
-        result = on_integers(x, y)
+    if on_integers and (numbers := _exact(a, b)):
+        result = on_integers(*numbers)
         _check_bits(emit, result.bit_length())
         return integer(result, computed=True)
     if symbol == "/":
@@ -122,14 +166,14 @@ def _refuse_floats(emit: Emitter, symbol: str, *scalars: Scalar) -> None:
 def _on_tuples(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Tuple | None:
     if symbol == "+" and isinstance(left, Tuple) and isinstance(right, Tuple):
         emit.check_length(len(left.items) + len(right.items))
-        return Tuple(left.items + right.items)
+        return Tuple(left.items + right.items, list if left.is_list and right.is_list else tuple)
     repeated, count = (
         (left, known_integer(right)) if isinstance(left, Tuple) else (right, known_integer(left))
     )
     if symbol == "*" and isinstance(repeated, Tuple) and count is not None:
         count = max(count, 0) if repeated.items else 0
         emit.check_length(len(repeated.items) * count)
-        return Tuple(repeated.items * count)
+        return Tuple(repeated.items * count, list if repeated.is_list else tuple)
     return None
 
 
@@ -145,7 +189,8 @@ def _shift(emit: Emitter, op: str, shifted: Scalar, count: Scalar) -> Scalar:
         distance = Const.of(I64, count.literal.number if 0 <= count.literal.number < width else width)
     elif distance.type.bits > width:  # narrowing it must not bring it into range
         distance = emit.op("min", emit.cast(distance, U64), width)
-    return Scalar(emit.op(op, convert(emit, shifted, kind.type), emit.cast(distance, kind.type)), kind.weak)
+    bits = (convert if op == "shl" else convert_exactly)(emit, shifted, kind.type)
+    return Scalar(emit.op(op, bits, emit.cast(distance, kind.type)), kind.weak)
 
 
 def _power(emit: Emitter, base: Scalar, exponent: Scalar) -> Thing:
@@ -156,9 +201,9 @@ def _power(emit: Emitter, base: Scalar, exponent: Scalar) -> Thing:
         if isinstance(exponent.value, Const) and exponent.value.number == 0.5:
             return operate(emit, "sqrt", float_kind(emit, (base, exponent)), [base])
         return emit.call(math.pow, (base, exponent), {})
-    if count >= 0 and (number := _exact(base)) is not None and _exact(exponent) is not None:
-        _check_bits(emit, (abs(number).bit_length() - 1) * count)
-        return integer(number**count, computed=True)
+    if count >= 0 and (numbers := _exact(base, exponent)):
+        _check_bits(emit, (abs(numbers[0]).bit_length() - 1) * count)
+        return integer(numbers[0] ** count, computed=True)
     if count.bit_length() > 64:
         raise emit.error("this exponent has more than 64 bits", "use a smaller integer, or a float")
     kind = float_kind(emit, [base]) if count < 0 else number_kind(emit, (base, exponent))
@@ -203,20 +248,32 @@ def _integer_power(emit: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
 # Comparisons
 
 
-def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Value:
-    if symbol in ("is not", "not in"):
-        return emit.op("not", compare(emit, "is" if symbol == "is not" else "in", left, right))
-    if symbol == "is":
-        return boolean(_is_same(emit, left, right)).value
-    if symbol == "in":
-        if not isinstance(right, Tuple):
-            raise emit.error(
-                f"`in` needs a tuple, not {describe(right)}", "compare with `<` and `<=`, or loop"
-            )
-        return _combine(emit, "or", [compare(emit, "==", left, item) for item in right.items])
-    if symbol in ("==", "!=") and (equal := _equal_objects(emit, left, right)):
-        return equal if symbol == "==" else emit.op("not", equal)
+def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
+    if symbol in ("is", "is not"):
+        return boolean(_is_same(emit, left, right) == (symbol == "is"))
+    if symbol in ("in", "not in"):
+        found = _contains(emit, right, left)
+        return Scalar(found if symbol == "in" else emit.op("not", found))
+    if not (isinstance(left, Scalar) and isinstance(right, Scalar)):
+        if own := overloads.binary(emit, symbol, left, right):
+            return own
+        left, right = (overloads.plain_number(emit, side) for side in (left, right))
+        if symbol in ("==", "!=") and (answer := _compare_objects(emit, symbol, left, right)):
+            return Scalar(answer)
     a, b = (as_scalar(emit, side, f"an operand of `{symbol}`") for side in (left, right))
+    return Scalar(_compare_numbers(emit, symbol, a, b))
+
+
+def _contains(emit: Emitter, whole: Thing, part: Thing) -> Value:
+    if own := overloads.call_own(emit, "__contains__", whole, part):
+        return truth(emit, own)
+    if not (isinstance(whole, Tuple) or as_lazy(whole)):
+        raise emit.error(f"`in` needs a tuple, not {describe(whole)}", "compare with `<` and `<=`, or loop")
+    items = whole.items if isinstance(whole, Tuple) else items_of(emit, whole)
+    return _combine(emit, "or", [truth(emit, compare(emit, "==", item, part)) for item in items])
+
+
+def _compare_numbers(emit: Emitter, symbol: str, a: Scalar, b: Scalar) -> Value:
     op, swapped, on_integers = _COMPARISONS[symbol]
     if a.type.is_float or b.type.is_float:
         kind = computed_as(join(emit, a.kind, b.kind))
@@ -230,10 +287,10 @@ def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Value:
         if number is not None and scalar.weak and not other.literal:
             if other.type.lowest <= number <= other.type.highest:
                 return operate(emit, op, other.kind, (b, a) if swapped else (a, b)).value
-            if scalar.literal:
-                return boolean(on_integers(number, 0) if scalar is a else on_integers(0, number)).value
+            return boolean(on_integers(number, 0) if scalar is a else on_integers(0, number)).value
+    a, b = Scalar(a.value), Scalar(b.value)  # or a weak one would take the other's type
     if U64 not in (a.type, b.type):
-        kind = join(emit, Kind(a.type), Kind(b.type))
+        kind = join(emit, a.kind, b.kind)
         return operate(emit, op, kind, (b, a) if swapped else (a, b)).value
     unsigned = operate(emit, op, Kind(U64), (b, a) if swapped else (a, b)).value
     if not _mixes_u64_and_signed(a, b):
@@ -247,26 +304,32 @@ def _combine(emit: Emitter, op: str, conditions: list[Value]) -> Value:
     return reduce(lambda a, b: emit.op(op, a, b), conditions) if conditions else boolean(op == "and").value
 
 
-def _equal_objects(emit: Emitter, left: Thing, right: Thing) -> Value | None:
-    """`==` where it does not compare two numbers."""
+def _compare_objects(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Value | None:
+    """`==` or `!=` where it does not compare two numbers."""
+    if isinstance(left, Static) and isinstance(right, Static):
+        return boolean(_compare_in_python(emit, symbol, left, right)).value
     if isinstance(left, Tuple) and isinstance(right, Tuple):
-        if len(left.items) != len(right.items):
-            return boolean(False).value
-        pairs = zip(left.items, right.items, strict=True)
-        return _combine(emit, "and", [compare(emit, "==", a, b) for a, b in pairs])
-    for one, other in ((left, right), (right, left)):
-        if isinstance(one, Static) and isinstance(other, Static):
-            return boolean(_is_same(emit, one, other) or _equal_in_python(emit, one, other)).value
-        if isinstance(one, Static) and (one.object is None or isinstance(one.object, str)):
-            return boolean(False).value
-    return None
+        if len(left.items) == len(right.items) and left.is_list == right.is_list:
+            pairs = zip(left.items, right.items, strict=True)
+            equal = _combine(emit, "and", [truth(emit, compare(emit, "==", a, b)) for a, b in pairs])
+            return equal if symbol == "==" else emit.op("not", equal)
+    elif not any(isinstance(side, Static) and _equals_only_its_like(side.object) for side in (left, right)):
+        return None
+    return boolean(symbol == "!=").value
 
 
-def _equal_in_python(emit: Emitter, left: Static, right: Static) -> bool:
-    if left.object is None or right.object is None:  # NumPy takes None for float64
-        return False
+def _equals_only_its_like(value: object) -> bool:
+    return value is None or all(
+        getattr(type(value), name) is getattr(str, name) for name in ("__eq__", "__ne__")
+    )
+
+
+def _compare_in_python(emit: Emitter, symbol: str, left: Static, right: Static) -> bool:
+    first, second = left.object, right.object
+    if any(a is None and isinstance(b, np.dtype) for a, b in ((first, second), (second, first))):
+        return symbol == "!="  # NumPy takes None for float64
     try:
-        return bool(left.object == right.object)
+        return emit.captures.answer(_COMPARISONS[symbol][2], first, second)
     except Exception as error:
         raise emit.error(
             f"comparing these constants failed: {error}", "compare them outside the kernel"
@@ -277,7 +340,9 @@ def _is_same(emit: Emitter, left: Thing, right: Thing) -> bool:
     if isinstance(left, Static) and isinstance(right, Static):
         if type_ := type_named_by(left.object):
             return type_ is type_named_by(right.object)
-        return left.object is right.object or (isinstance(left.object, str) and left.object == right.object)
+        return left.object is right.object or (
+            type(left.object) is str is type(right.object) and left.object == right.object
+        )
     if isinstance(left, Static) or isinstance(right, Static):
         return False
     raise emit.error(

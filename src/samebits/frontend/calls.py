@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
-from types import MethodType
+from types import FunctionType, MethodType
 
 import numpy as np
 
 from samebits.errors import CompileError
-from samebits.frontend import advice, intrinsics, library, standard
-from samebits.frontend.captures import Captures
-from samebits.frontend.definitions import Func, KernelSource
+from samebits.frontend import advice, intrinsics, library, members, overloads, standard
+from samebits.frontend.definitions import Func, KernelSource, signature_of
 from samebits.frontend.emitter import Emitter
+from samebits.frontend.loops import Facts, LoopVariables
 from samebits.frontend.ranges import make_range
 from samebits.frontend.reuse import Inlined
 from samebits.frontend.statements import Statements
 from samebits.frontend.values import (
+    WEAK_INT,
     Scalar,
     Static,
     Thing,
@@ -29,8 +32,8 @@ from samebits.frontend.values import (
     outline,
     scalars_in,
     type_named_by,
+    with_scalars,
 )
-from samebits.frontend.variables import Facts, Variables
 from samebits.interchange import is_array
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import F64, type_of_dtype
@@ -52,30 +55,30 @@ def _cast_to(name: object) -> library.Lowering | None:
 class Compilation(Emitter):
     def __init__(self, group_size: tuple[int, ...]) -> None:
         super().__init__(group_size)
-        self.captures = Captures()
         self._facts: dict[Hashable, Facts] = {}
         self._inlined: dict[Hashable, Inlined] = {}
         self._active: list[Hashable] = []  # the calls being inlined
         self._sequences: dict[int, tuple[object, Tuple]] = {}  # by id, with the sequence kept alive
 
     def lift(self, value: object, name: str = "") -> Thing:
+        if overloads.is_number(value) and self.captures.answer(overloads.has_own_operators, type(value)):
+            return Static(value)
         if isinstance(value, np.generic) and (type_ := type_of_dtype(value.dtype)):
             return Scalar(Const(type_, int.from_bytes(value.tobytes(), "little")))
         if isinstance(value, bool):
             return boolean(value)
         if isinstance(value, int):
-            return integer(int(value))
+            return replace(integer(int(value)), origin=type(value) if isinstance(value, enum.Flag) else None)
         if isinstance(value, float):
             return Scalar(Const.of(F64, value), weak=True)
         if isinstance(value, range):
             return make_range(self, integer(value.start), integer(value.stop), integer(value.step))
         if isinstance(value, tuple | list):
             if id(value) not in self._sequences:
-                self.check_length(len(value))
-                if isinstance(value, list):
-                    self.captures.contents(value)
-                items = tuple([self.lift(item, name) for item in value])
-                self._sequences[id(value)] = value, Tuple(items, getattr(value, "_fields", None))
+                stored = self.captures.contents(value)
+                self.check_length(len(stored))
+                items = tuple([self.lift(item, name) for item in stored])
+                self._sequences[id(value)] = value, Tuple(items, type(value))
             return self._sequences[id(value)][1]
         if is_array(value):
             raise self.error(
@@ -90,12 +93,14 @@ class Compilation(Emitter):
         if isinstance(function, MethodType) and isinstance(function.__func__, Func):
             return self.call(function.__func__, [self.lift(function.__self__), *args], keywords)
         if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
-            fields = self._bind(function, _signature_of(function), args, keywords)
-            return Tuple(tuple(fields.values()), function._fields)
+            new = members.constructor(self, function)
+            fields = self._bind(function, new, signature_of(MethodType(new, function)), args, keywords)
+            return Tuple(tuple(fields.values()), function)
         found = function if isinstance(function, Func) else self._find(function)
         if isinstance(found, Func):
+            source = self.current(found._source)
             return self._inline_helper(
-                found._source, self._bind(function, found._source.signature, args, keywords)
+                source, self._bind(function, source.plain, source.signature, args, keywords)
             )
         try:
             _signature_of(found).bind(self, *args, **keywords)
@@ -103,8 +108,13 @@ class Compilation(Emitter):
             raise self._mismatch(function, error, list(_signature_of(found).parameters)[1:]) from None
         return found(self, *args, **keywords)
 
+    def current(self, source: KernelSource) -> KernelSource:
+        """The source of the code that the function has now."""
+        self.captures.code(source.plain)
+        return source.current()
+
     def _find(self, function: object) -> Func | library.Lowering:
-        is_cast = isinstance(function, type | np.dtype) and function is not float
+        is_cast = isinstance(function, type | np.dtype) and function is not float and function is not int
         found = (_cast_to(function) if is_cast else None) or library.find(function)
         if found:
             return found
@@ -115,23 +125,32 @@ class Compilation(Emitter):
     def _bind(
         self,
         function: object,
+        plain: FunctionType,
         signature: inspect.Signature,
         args: Sequence[Thing],
         keywords: Mapping[str, Thing],
     ) -> dict[str, Thing]:
         try:
-            given = signature.bind(*args, **keywords).arguments
+            given = signature.bind_partial(*args, **keywords).arguments
         except TypeError as error:
             raise self._mismatch(function, error, list(signature.parameters)) from None
         things: dict[str, Thing] = {}
         for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
                 things[name] = Tuple(given.get(name, ()))
-            elif parameter.kind is not parameter.VAR_KEYWORD:
-                things[name] = given[name] if name in given else self.lift(parameter.default, name)
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                continue
+            elif name in given:
+                things[name] = given[name]
+            elif (default := self.captures.default(plain, name)) is not parameter.empty:
+                things[name] = self.lift(default, name)
+            else:
+                raise self._mismatch(
+                    function, f"missing a required argument: {name!r}", list(signature.parameters)
+                )
         return things
 
-    def _mismatch(self, function: object, error: TypeError, parameters: list[str]) -> CompileError:
+    def _mismatch(self, function: object, error: object, parameters: list[str]) -> CompileError:
         name = describe(Static(function))
         return self.error(
             f"wrong arguments for {name}: {error}", f"in a kernel it takes ({', '.join(parameters)})"
@@ -149,16 +168,17 @@ class Compilation(Emitter):
             self.spend(everything.size)
             return earlier.copy(self, scalars)
         site, start, used_group, self.uses_group = self.span, len(self.body), self.uses_group, False
+        iterators = self.iterators
         try:
             result = self.inline(source, arguments)
-            if not earlier and not self.first_error:
+            if not earlier and not self.first_error and self.iterators == iterators:
                 self._inlined[key] = Inlined(site, scalars, self.body[start:], result, self.uses_group)
         finally:
             self.uses_group |= used_group
         return result
 
     def inline(self, source: KernelSource, arguments: dict[str, Thing], *, launched: bool = False) -> Thing:
-        """Lower a function here, again and again until the types of its variables hold still."""
+        """Lower a function here, and again if a read needs a loop to be a sure one."""
         caller = None if launched else self.span
         if starred := source.tree.args.kwarg or (source.tree.args.vararg if launched else None):
             why = f"a {'kernel' if launched else 'helper'} cannot collect arguments in `{starred.arg}`"
@@ -175,22 +195,27 @@ class Compilation(Emitter):
             source, (form, *(_known(arguments[name]) for name in source.const_parameters & {*arguments}))
         )
         # Constants are part of the key, since they decide which assignments are compiled.
-        facts = self._facts.setdefault((form, _known(everything)), Facts())
-        checkpoint, earlier_error = self.checkpoint(), self.first_error
+        key = (
+            form,
+            _known(everything),
+            *(self.limits(each.value) for each in scalars_in(everything) if each.kind == WEAK_INT),
+        )
+        arguments = {name: _without_joins(thing) for name, thing in arguments.items()}
+        checkpoint = self.checkpoint()
         try:
             while True:
-                variables = Variables(self, facts)
-                body = Statements(self, self.captures, source, variables, caller)
-                result = body.run(arguments, launched=launched)
-                if variables.settled:
+                facts = self._facts.setdefault(key, Facts())
+                variables = LoopVariables(self, facts)
+                result = Statements(self, source, variables, caller).run(arguments, launched=launched)
+                if variables.should_be_sure == facts.sure:
                     break
-                self.roll_back(checkpoint)
-                self.first_error = earlier_error
+                self._facts[key] = Facts(sure=variables.should_be_sure)
+                self.try_again(checkpoint)
         finally:
             self._active.pop()
-        if self.first_error and (launched or body.failed):
+        if self.first_error and (launched or variables.failed):
             raise self.first_error
-        return result
+        return _without_joins(result)
 
     def _enter(self, source: KernelSource, call: Hashable) -> None:
         if call in self._active:
@@ -204,12 +229,20 @@ class Compilation(Emitter):
         self._active.append(call)
 
 
+def _without_joins(thing: Thing) -> Thing:
+    """A helper's code may be copied, so it may not add to its caller's joins, nor the caller to its own."""
+    scalars = scalars_in(thing)
+    if not any(scalar.join for scalar in scalars):
+        return thing
+    return with_scalars(thing, (replace(scalar, join=None) for scalar in scalars))
+
+
 def _known(thing: Thing) -> Hashable:
     """What is known of a thing's scalars while compiling."""
     return tuple(
         (
             scalar.kind,
-            scalar.is_cast,
+            scalar.origin,
             scalar.literal,
             scalar.value if isinstance(scalar.value, Const) else None,
         )

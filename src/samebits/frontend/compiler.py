@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from samebits.errors import CompileError
-from samebits.frontend.calls import Compilation
 from samebits.frontend.captures import Captures
 from samebits.frontend.definitions import KernelSource
 from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg
@@ -34,7 +33,14 @@ def compile_kernel(
     bounds: Bounds,
 ) -> Compiled:
     """`arguments` has one description for each of the function's parameters, in their order."""
+    with COMPILER_LOCK:  # a program that never compiles a kernel need not load all this
+        from samebits.frontend.calls import Compilation
+
     emit = Compilation(group_size)
+    launched, source = source, emit.current(source)
+    if (source.signature, source.const_parameters) != (launched.signature, launched.const_parameters):
+        why = f"the code of `{source.name}` was replaced by code with other parameters"
+        raise CompileError(why, source.span, "apply sb.kernel to the function again")
     emit.span = source.span
     parameters: list[Buffer | Value] = []
 
@@ -48,10 +54,10 @@ def compile_kernel(
             return Array(buffer)
         if isinstance(argument, ScalarArg):
             parameters.append(value := Value(argument.type, name))
-            return Scalar(value, argument.weak)
-        fields = argument.fields
+            return Scalar(value, argument.weak, origin=argument.flags)
+        fields = getattr(argument.sort, "_fields", None)
         names = [f"{name}.{fields[k]}" if fields else f"{name}[{k}]" for k in range(len(argument.items))]
-        return Tuple(tuple(map(declare, names, argument.items)), fields)
+        return Tuple(tuple(map(declare, names, argument.items)), argument.sort)
 
     try:
         pairs = zip(source.signature.parameters, arguments, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.frontend.definitions import ArrayAnnotation, ArrayOf, Const, Stack
 from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import convert
+from samebits.frontend.promotion import convert, convert_exactly
 from samebits.frontend.values import (
     Array,
     Range,
@@ -88,7 +88,7 @@ class _Matcher:
         if origin is tuple and isinstance(thing, Tuple) and parts:
             parts = parts[:1] * len(thing.items) if parts[-1] is ... else parts
             items = tuple(filter(None, map(self.match, thing.items, parts)))
-            return Tuple(items, thing.fields) if len(items) == len(parts) == len(thing.items) else None
+            return Tuple(items, thing.sort) if len(items) == len(parts) == len(thing.items) else None
         if isinstance(annotation, ArrayOf):
             is_right = isinstance(thing, Array) and thing.buffer.type is type_named_by(annotation.element)
             return thing if is_right else None
@@ -111,11 +111,8 @@ class _Matcher:
             untyped = scalar.weak or (self._launched and scalar.type is I64)
             if not untyped or not (type_.is_float or (type_.is_integer and scalar.type.is_integer)):
                 return None
-            if type_.is_integer and not scalar.weak:
-                least = emit.op("le", type_.lowest, scalar.value)
-                fits = emit.op("and", least, emit.op("le", scalar.value, min(type_.highest, I64.highest)))
-                emit.require(fits, f"{self._subject} does not fit {type_}")
-        return Scalar(convert(emit, scalar, type_), is_cast=type_.is_integer)
+        as_python_number = Scalar(scalar.value, True, scalar.literal) if scalar.type is I64 else scalar
+        return Scalar(convert_exactly(emit, as_python_number, type_, self._subject))
 
 
 def _is_instance(thing: Thing, sort: type) -> bool:
@@ -123,7 +120,9 @@ def _is_instance(thing: Thing, sort: type) -> bool:
         case Array():
             return issubclass(sort, ArrayAnnotation | np.ndarray)
         case Tuple():
-            return thing.fields == sort._fields if hasattr(sort, "_fields") else issubclass(tuple, sort)
+            if fields := getattr(sort, "_fields", None):
+                return thing.fields == tuple(fields)
+            return issubclass(tuple, sort) or issubclass(thing.sort, sort)
         case Range():
             return issubclass(range, sort)
         case Static():

@@ -14,7 +14,8 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from samebits.errors import CompileError
-from samebits.frontend.texts import text_of
+from samebits.frontend.annotations import annotations_of
+from samebits.frontend.texts import compiles_to, mangle, text_of
 from samebits.locking import cached_property
 from samebits.source import Span
 
@@ -56,7 +57,8 @@ class KernelSource:
                 f"a kernel or helper must be a Python function, not a `{type(function).__name__}`",
                 fix="put @sb.kernel or @sb.func directly above a `def`",
             )
-        code = plain.__code__
+        code = self._code = plain.__code__
+        self._newer: KernelSource | None = None
         self.function = function
         self.plain = plain  # without the instance, if `function` is a bound method
         self.name: str = plain.__name__
@@ -71,22 +73,39 @@ class KernelSource:
                 "define it in a file or a notebook cell, not in `exec`, `%%timeit` or the plain prompt",
             )
         self._extents: dict[ast.AST, tuple[int, int]] = {}
-        self.annotations = _annotations(plain)
-        self.const_parameters = {name for name, note in self.annotations.items() if note is Const}
+        self._annotations = annotations_of(plain)
+        self.const_parameters = {name for name, note in self._annotations.items() if _means_const(note)}
+        self._annotations |= dict.fromkeys(self.const_parameters, Const)
+
+    def current(self) -> KernelSource:
+        """This, or the source of the code that the function has since been given, as reloading tools do."""
+        if self.plain.__code__ is self._code:
+            return self
+        if not self._newer or self.plain.__code__ is not self._newer._code:
+            self._newer = KernelSource(self.function)
+        return self._newer
+
+    @property
+    def annotations(self) -> dict[str, Any]:
+        """Those that named something undefined when the function was decorated are tried again."""
+        if pending := [name for name, note in self._annotations.items() if isinstance(note, str)]:
+            now = annotations_of(self.plain)
+            self._annotations |= {name: now[name] for name in pending if name in now}
+        return self._annotations
 
     def _def_line(self) -> int:
-        first = self.plain.__code__.co_firstlineno  # that of the first decorator
+        first = self._code.co_firstlineno  # that of the first decorator
         numbers = range(first, len(self._lines) + 1)
         return next((n for n in numbers if self._lines[n - 1].lstrip().startswith("def ")), first)
 
     @cached_property
     def signature(self) -> inspect.Signature:
         """The parameters that a call fills, so without a bound method's first."""
-        return inspect.signature(self.function, follow_wrapped=False)
+        return signature_of(self.function)
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
-        code = self.plain.__code__
+        code = self._code
         try:
             tree = _parse(self._lines, code.co_firstlineno)
         except (SyntaxError, tokenize.TokenError, IndexError):
@@ -96,10 +115,12 @@ class KernelSource:
             raise CompileError(why, self.span, "split long expressions over several statements") from None
         if isinstance(tree, ast.AsyncFunctionDef):
             raise CompileError("a kernel or helper cannot be `async`", self.span_of(tree), "remove `async`")
-        if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
-            why = f"the file no longer holds `{self.name}` where Python found it"
-            raise CompileError(why, self.span, "import the file again, or restart Python")
-        return tree
+        if isinstance(tree, ast.FunctionDef) and tree.name == code.co_name:
+            mangle(tree, code)
+            if compiles_to(tree, code, self.plain.__globals__):
+                return tree
+        why = f"the file no longer holds `{self.name}` as Python read it"
+        raise CompileError(why, self.span, "import the file again, or restart Python")
 
     def pickled(self, wrapper: object, *options: object) -> str | tuple[Any, ...]:
         """A kernel or helper pickles by its name if that leads to it, and else by its function."""
@@ -131,28 +152,31 @@ def _parse(lines: list[str], first: int) -> ast.stmt:
     return statement.body[0] if isinstance(statement, ast.If) else statement
 
 
-def _annotations(function: FunctionType) -> dict[str, Any]:
-    """Annotations in quotes are evaluated where the `def` stands; one that fails stays a string."""
-    annotations = dict(function.__annotations__)
-    quoted = [name for name, note in annotations.items() if isinstance(note, str)]
-    frame: Any = sys._getframe() if quoted else None
-    while frame and not any(constant is function.__code__ for constant in frame.f_code.co_consts):
-        frame = frame.f_back
-    for name in quoted:
-        try:
-            annotations[name] = eval(annotations[name], function.__globals__, frame.f_locals if frame else {})
-        except Exception:
-            if annotations[name].rpartition(".")[2] == "Const":
-                annotations[name] = Const
-    return annotations
+def _means_const(note: object) -> bool:
+    return note is Const or (isinstance(note, str) and note.partition("[")[0].rpartition(".")[2] == "Const")
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """The parameters that its code has, without defaults. It evaluates no annotation."""
+    plain: Any = function.__func__ if isinstance(function, MethodType) else function
+    bare = FunctionType(plain.__code__, {}, closure=plain.__closure__)
+    return inspect.signature(MethodType(bare, bare) if isinstance(function, MethodType) else bare)
+
+
+def default_of(function: FunctionType, name: str) -> object:
+    """The default that a parameter has now, or `inspect.Parameter.empty`."""
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+    return (defaults | (function.__kwdefaults__ or {})).get(name, inspect.Parameter.empty)
 
 
 class Func:
     """A helper. Kernels inline it; called from plain Python, it is plain Python."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._source = KernelSource(function)
+        source = KernelSource(function)
         functools.update_wrapper(self, function)
+        self._source = source  # last, since a wrapper of another helper brings that one's
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self._source.function(*args, **keywords)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from samebits.errors import CompileError
-from samebits.frontend.values import Thing
+from samebits.frontend.captures import Captures
+from samebits.frontend.values import Lazy, Thing
 from samebits.ir import nodes
 from samebits.ir.builder import Bindings, Builder
 from samebits.ir.evaluate import fold
-from samebits.ir.nodes import Body, Buffer, Const, Label, Value
+from samebits.ir.nodes import Body, Buffer, Const, Jump, Label, Value
 from samebits.ir.types import I64, Type
 from samebits.source import Span
 
 MAX_STEPS = 300_000  # syntax nodes lowered, with loops unrolled and helpers inlined
+_MAX_STEPS_TAKEN_BACK = 4 * MAX_STEPS  # in attempts at loops whose types were not yet known
 MAX_ITEMS = 16_384  # in a tuple, and so in an unrolled loop
 
 # No launch and no array that a machine can work through is larger.
@@ -28,20 +30,27 @@ class Checkpoint(NamedTuple):
     length: int
     bindings: Bindings
     locals: tuple[Buffer, ...]
+    iterators: frozenset[Lazy]
     uses_group: bool
     span: Span | None
+    first_error: CompileError | None
+    steps: int
 
 
 class Emitter(Builder, ABC):
     def __init__(self, group_size: tuple[int, ...]) -> None:
         super().__init__()
         self.group_size = group_size
+        self.captures = Captures()
         self.uses_group = False
         self.locals: tuple[Buffer, ...] = ()  # the local buffers in view
-        # Lowering goes on after an error, since a later assignment may widen a variable and so remove it.
+        self.iterators: frozenset[Lazy] = frozenset()  # those in view that nothing has drawn on
+        # Lowering goes on after an error, since the end of a loop may widen a variable and so remove it.
         self.first_error: CompileError | None = None
-        self.gave_up = False  # a limit was passed, so that no other attempt is worth making
-        self._steps = 0
+        self.gave_up = False  # no other attempt is worth making
+        self._steps = self._steps_taken_back = 0
+        self._jumps: dict[Label, list[Jump]] = {}
+        self._closed_by: dict[Jump, Body] = {}
         self._limits: dict[Value, tuple[int, int]] = {}
 
     @abstractmethod
@@ -58,13 +67,13 @@ class Emitter(Builder, ABC):
     def note(self, error: CompileError) -> None:
         self.first_error = self.first_error or error
 
-    def give_up(self, why: str, fix: str) -> CompileError:
+    def give_up(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
         self.gave_up = True
-        return self.error(why, fix)
+        return self.error(why, fix, notes)
 
     def spend(self, steps: int = 1) -> None:
         self._steps += steps
-        if self._steps > MAX_STEPS:
+        if self._steps > MAX_STEPS or self._steps_taken_back > _MAX_STEPS_TAKEN_BACK:
             raise self.give_up(
                 f"the kernel is too large: unrolling and inlining it takes over {MAX_STEPS:,} steps",
                 "unroll less: a plain `for` over a `range` compiles its body once",
@@ -80,12 +89,28 @@ class Emitter(Builder, ABC):
 
     def checkpoint(self) -> Checkpoint:
         """Later writes to variables are taken back only if they were made inside a construct."""
-        return Checkpoint(self.body, len(self.body), self._bindings, self.locals, self.uses_group, self.span)
+        place = self.body, len(self.body), self._bindings
+        in_view = self.locals, self.iterators
+        return Checkpoint(*place, *in_view, self.uses_group, self.span, self.first_error, self._steps)
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
-        self.body, length, self._bindings, self.locals, self.uses_group, self.span = checkpoint
+        """Take back the code since the checkpoint, but not its errors."""
+        self.body, length, self._bindings, self.locals, self.iterators, self.uses_group, self.span = (
+            checkpoint[:7]
+        )
+        dropped = {each for each in nodes.walk(self.body[length:]) if isinstance(each, Jump)}
+        for label in {jump.target for jump in dropped} & self._open.keys() & self._jumps.keys():
+            arrivals = self._open[label].arrivals
+            arrivals[:] = [arrival for arrival in arrivals if arrival[0] not in dropped]
+            self._jumps[label] = [jump for jump, _ in arrivals]
         del self.body[length:]
         self.reachable = True
+
+    def try_again(self, checkpoint: Checkpoint) -> None:
+        """Take back the code since the checkpoint, with its errors and its cost."""
+        self.roll_back(checkpoint)
+        self._steps_taken_back += self._steps - checkpoint.steps
+        self.first_error, self._steps = checkpoint.first_error, checkpoint.steps
 
     # Values
 
@@ -97,21 +122,21 @@ class Emitter(Builder, ABC):
             return args[1] if args[0].bits else args[2]
         result = super().apply(op, args, type_)
         if type_ is I64 and op == "cast" and not args[0].type.is_float:
-            self._note_limits(result, *self.limits(args[0]))
+            self.note_limits(result, *self.limits(args[0]))
         elif type_ is I64 and op == "mul":
             corners = [a * b for a in self.limits(args[0]) for b in self.limits(args[1])]
-            self._note_limits(result, min(corners), max(corners))
+            self.note_limits(result, min(corners), max(corners))
         return result
 
     def query(self, name: str, axis: int = 0) -> Value:
         result = super().query(name, axis)
-        self._note_limits(result, int(name.startswith("num_")), _MOST_THREADS)
+        self.note_limits(result, int(name.startswith("num_")), _MOST_THREADS)
         return result
 
     def extent(self, buffer: Buffer, axis: int) -> Value:
         result = super().extent(buffer, axis)
         if not isinstance(result, Const):
-            self._note_limits(result, 0, _LONGEST_AXIS)
+            self.note_limits(result, 0, _LONGEST_AXIS)
         return result
 
     def limits(self, value: Value) -> tuple[int, int]:
@@ -124,7 +149,7 @@ class Emitter(Builder, ABC):
         if original in self._limits:
             self._limits[copy] = self._limits[original]
 
-    def _note_limits(self, value: Value, least: int, greatest: int) -> None:
+    def note_limits(self, value: Value, least: int, greatest: int) -> None:
         if I64.lowest <= least and greatest <= I64.highest:
             self._limits[value] = least, greatest
 
@@ -135,12 +160,24 @@ class Emitter(Builder, ABC):
 
     # Control flow
 
+    def jump(self, label: Label, values: Iterable[Value] = ()) -> None:
+        if self.reachable:
+            super().jump(label, values)
+            jump = self._open[label].arrivals[-1][0]
+            self._jumps.setdefault(label, []).append(jump)
+            self._closed_by[jump] = self.body
+
+    def jumps_to(self, label: Label) -> Sequence[Jump]:
+        return self._jumps.get(label, ())
+
     @contextmanager
     def arm(self, construct: nodes.Construct, body: Body) -> Iterator[None]:
-        in_view = self.locals
+        in_view, iterators = self.locals, self.iterators
+        if repeats := isinstance(construct, nodes.Loop):
+            self.iterators = frozenset()  # a second turn would find them used up
         with super().arm(construct, body):
             yield
-        self.locals = in_view
+        self.locals, self.iterators = in_view, iterators if repeats else iterators & self.iterators
 
     @contextmanager
     def exit_point(self) -> Iterator[Label]:
@@ -151,20 +188,24 @@ class Emitter(Builder, ABC):
             inner = self.body
             yield label
             self.jump(label)
-            arrivals, in_view = self._open[label].arrivals, self.locals
+            arrivals, in_view = self._open[label].arrivals, (self.locals, self.iterators)
             straight = arrivals.pop() if len(arrivals) == 1 and inner[-1] is arrivals[0][0] else None
         if straight:
             outer[-1:] = inner[:-1]
-            self._bindings, self.locals, self.reachable = straight[1], in_view, True
+            self._bindings, (self.locals, self.iterators), self.reachable = straight[1], in_view, True
+            del self._jumps[label]
         elif not arrivals:
             outer[-1:] = inner
+            if inner and isinstance(inner[-1], Jump):
+                self._closed_by[inner[-1]] = outer
 
     @contextmanager
-    def before_exit(self, body: Body) -> Iterator[nodes.Jump]:
-        """Add to a closed body, ahead of its final jump."""
-        jump = body.pop()
-        assert isinstance(jump, nodes.Jump)
-        outer, self.body = self.body, body
-        yield jump
-        body.append(jump)
-        self.body = outer
+    def before(self, jump: Jump) -> Iterator[None]:
+        """Add to the body that a jump has closed."""
+        outer, self.body = self.body, self._closed_by[jump]
+        self.body.pop()
+        try:
+            yield
+        finally:
+            self.body.append(jump)
+            self.body = outer

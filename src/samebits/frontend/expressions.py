@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import ast
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
 from samebits.errors import CompileError
-from samebits.frontend import advice, arithmetic, indexing
-from samebits.frontend.captures import MISSING, Captures
+from samebits.frontend import advice, arithmetic, indexing, iteration, members, overloads
+from samebits.frontend.captures import MISSING
 from samebits.frontend.definitions import KernelSource
 from samebits.frontend.emitter import Emitter
+from samebits.frontend.joins import choose, is_f32, use
+from samebits.frontend.loops import LoopVariables
 from samebits.frontend.printing import Parts, format_parts
-from samebits.frontend.promotion import choose, truth
+from samebits.frontend.promotion import truth
 from samebits.frontend.syntax import SYMBOLS, names_of, refusal
 from samebits.frontend.values import (
     NO_RESULT,
@@ -24,11 +28,13 @@ from samebits.frontend.values import (
     Tuple,
     boolean,
     describe,
+    held,
     integer,
+    type_named_by,
 )
-from samebits.frontend.variables import Variables
 from samebits.ir import nodes
 from samebits.ir.nodes import Const, Value
+from samebits.ir.types import BOOL, F32
 from samebits.source import Span
 
 
@@ -36,20 +42,14 @@ class Expressions:
     """The expressions of one pass over one function. `caller` is the call that it is inlined at."""
 
     def __init__(
-        self,
-        emit: Emitter,
-        captures: Captures,
-        source: KernelSource,
-        variables: Variables,
-        caller: Span | None,
+        self, emit: Emitter, source: KernelSource, variables: LoopVariables, caller: Span | None
     ) -> None:
         self.emit = emit
         self.source = source
         self.variables = variables
         self.names = names_of(source.tree)
-        self._captures = captures
         self._caller = caller
-        self._generated: dict[str, Thing] = {}  # the targets of the generators being expanded
+        self._generated = ChainMap[str, Thing]()  # the targets of the generators being expanded
 
     def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
         return self.source.span_of(node, self._caller)
@@ -57,7 +57,8 @@ class Expressions:
     def refuse(self, node: ast.AST) -> CompileError:
         return self.emit.error(*refusal(node))
 
-    def evaluate(self, node: ast.expr, *, for_effect: bool = False) -> Thing:
+    def evaluate(self, node: ast.expr, *, for_effect: bool = False, may_round: bool = False) -> Thing:
+        """With `may_round`, a number that a condition chose is left for the caller to pass to `use`."""
         emit = self.emit
         outer, emit.span = emit.span, self.span(node)
         emit.spend()
@@ -70,6 +71,8 @@ class Expressions:
                 "this call returns nothing: barriers, `print` and atomics on floats only act",
                 "make it a statement of its own",
             )
+        if isinstance(node, ast.IfExp | ast.BoolOp) and not (may_round and isinstance(result, Scalar)):
+            use(emit, result)
         emit.span = outer
         return result
 
@@ -93,7 +96,7 @@ class Expressions:
             return self._generated[name]
         if name in self.names.local:
             return self.variables.read(name)
-        found = self._captures.name(self.source.plain, name)
+        found = self.emit.captures.name(self.source.plain, name)
         if found is MISSING:
             raise self.emit.error(
                 f"`{name}` is not defined", "define it before the launch, or pass it as an argument"
@@ -101,18 +104,22 @@ class Expressions:
         return self.emit.lift(found, name)
 
     def _attribute(self, node: ast.Attribute) -> Thing:
-        owner = self.evaluate(node.value)
-        if not isinstance(owner, Static):
-            return indexing.attribute(self.emit, owner, node.attr)
+        return self._member(self.evaluate(node.value), node.attr)
+
+    def _member(self, owner: Thing, name: str) -> Thing:
+        if isinstance(owner, Tuple) and (member := members.attribute(self.emit, owner, name)):
+            return member
+        if not isinstance(owner, Static) or iteration.as_lazy(owner):
+            return indexing.attribute(self.emit, owner, name)
         try:
-            found = self._captures.attribute(owner.object, node.attr)
+            found = self.emit.captures.attribute(self.source.plain, owner.object, name)
         except Exception as error:
-            why = f"reading `{node.attr}` raised {type(error).__name__}: {error}"
+            why = f"reading `{name}` raised {type(error).__name__}: {error}"
             raise self.emit.error(why, "read it before the launch, and pass it as an argument") from error
         if found is MISSING:
-            fix = advice.for_attribute(owner.object, node.attr)
-            raise self.emit.error(f"{describe(owner)} has no attribute `{node.attr}`", fix)
-        return self.emit.lift(found, node.attr)
+            fix = advice.for_attribute(owner.object, name)
+            raise self.emit.error(f"{describe(owner)} has no attribute `{name}`", fix)
+        return self.emit.lift(found, name)
 
     # Operators
 
@@ -133,15 +140,22 @@ class Expressions:
         chain = [node]  # a + b + c nests to the left, as deep as it is long
         while isinstance(chain[-1].left, ast.BinOp):
             chain.append(chain[-1].left)
-        result = self.evaluate(chain[-1].left)
+        result = self.evaluate(chain[-1].left, may_round=True)
         for link in reversed(chain):
             self.emit.span = self.span(link)
-            result = arithmetic.binary(self.emit, self.symbol(link.op), result, self.evaluate(link.right))
+            result = self.combine(result, link.op, link.right)
         return result
+
+    def combine(self, left: Thing, op: ast.operator, operand: ast.expr, *, in_place: bool = False) -> Thing:
+        symbol, right = self.symbol(op), self.evaluate(operand, may_round=True)
+        for side, other in ((left, right), (right, left)):
+            if isinstance(side, Scalar) and side.join:
+                use(self.emit, side, as_f32=is_f32(other))
+        return arithmetic.binary(self.emit, symbol, left, right, in_place=in_place)
 
     def _boolean(self, node: ast.BoolOp, *, as_condition: bool = False) -> Thing:
         def operand(value: ast.expr) -> Thing:
-            return Scalar(self.condition(value)) if as_condition else self.evaluate(value)
+            return Scalar(self.condition(value)) if as_condition else self.evaluate(value, may_round=True)
 
         emit, is_and = self.emit, isinstance(node.op, ast.And)
         result = operand(node.values[0])
@@ -156,59 +170,70 @@ class Expressions:
     def _compare(self, node: ast.Compare) -> Thing:
         def from_link(link: int, left: Thing) -> Thing:
             right = self.evaluate(node.comparators[link])
-            holds = arithmetic.compare(self.emit, self.symbol(node.ops[link]), left, right)
+            result = arithmetic.compare(self.emit, self.symbol(node.ops[link]), left, right)
             if link + 1 == len(node.ops):
-                return Scalar(holds)
-            return choose(self.emit, holds, partial(from_link, link + 1, right), partial(boolean, False))
+                return result
+            failed = boolean(False) if isinstance(result, Scalar) and result.type is BOOL else result
+            return choose(
+                self.emit, truth(self.emit, result), partial(from_link, link + 1, right), lambda: failed
+            )
 
         return from_link(0, self.evaluate(node.left))
 
     def _conditional(self, node: ast.IfExp) -> Thing:
         condition = self.condition(node.test)
         self.emit.span = self.span(node.test)
-        return choose(
-            self.emit, condition, partial(self.evaluate, node.body), partial(self.evaluate, node.orelse)
-        )
+        sides = (partial(self.evaluate, side, may_round=True) for side in (node.body, node.orelse))
+        return choose(self.emit, condition, *sides)
 
     # Tuples and subscripts
 
     def _tuple(self, node: ast.Tuple) -> Thing:
         return Tuple(tuple(self._spread(node.elts)))
 
-    def _spread(self, elements: Sequence[ast.expr], *, in_call: bool = False) -> list[Thing]:
+    def _spread(
+        self, elements: Sequence[ast.expr], *, in_call: bool = False, may_round: bool = False
+    ) -> list[Thing]:
         things: list[Thing] = []
         for element in elements:
             starred = isinstance(element, ast.Starred)
             node = element.value if isinstance(element, ast.Starred) else element
             if isinstance(node, ast.GeneratorExp) and (starred or in_call):
-                thing: Thing = Tuple(tuple(self._generate(node.elt, node.generators)))
+                thing = self._generator(node)
             else:
-                thing = self.evaluate(node)
-            things += indexing.items_of(self.emit, thing) if starred else (thing,)
+                thing = self.evaluate(node, may_round=may_round)
+            things += iteration.iterate(self.emit, thing) if starred else (thing,)
         self.emit.check_length(len(things))
         return things
 
-    def _generate(self, element: ast.expr, clauses: Sequence[ast.comprehension]) -> Iterator[Thing]:
-        if not clauses:
-            yield self.evaluate(element)
-            return
-        items = indexing.items_of(self.emit, self.evaluate(clauses[0].iter))
-        outer = self._generated
+    def _generator(self, node: ast.GeneratorExp) -> Thing:
+        """As in Python, only the first sequence is evaluated now, and the rest whenever an item is taken."""
+
+        def generate(scope: ChainMap[str, Thing], level: int, sequence: Thing) -> Iterator[Thing]:
+            clause, inner = node.generators[level], node.generators[level + 1 :]
+            for item in iteration.iterate(self.emit, sequence):
+                with self._within(scope):
+                    self.destructure(clause.target, item, self._bind_generated)
+                    if not all(map(self._passes, clause.ifs)):
+                        continue
+                    result = self.evaluate(inner[0].iter if inner else node.elt)
+                yield from generate(scope, level + 1, result) if inner else (result,)
+
+        first, outer = self.evaluate(node.generators[0].iter), self._generated
+        return iteration.lazy(self.emit, lambda: generate(outer.new_child(), 0, first))
+
+    @contextmanager
+    def _within(self, scope: ChainMap[str, Thing]) -> Iterator[None]:
+        outer, self._generated = self._generated, scope
         try:
-            for item in items:
-                self._generated = dict(outer)
-                self.destructure(clauses[0].target, item, self._bind_generated)
-                if all(map(self._passes, clauses[0].ifs)):
-                    yield from self._generate(element, clauses[1:])
+            yield
         finally:
             self._generated = outer
 
     def _bind_generated(self, target: ast.expr, thing: Thing) -> None:
         if not isinstance(target, ast.Name):
             raise self.refuse(target)
-        if isinstance(thing, Scalar) and thing.literal:
-            thing = Scalar(thing.value, True, thing.literal._replace(held=True, from_end=False))
-        self._generated[target.id] = thing
+        self._generated[target.id] = held(thing) if isinstance(thing, Scalar) else thing
 
     def _passes(self, test: ast.expr) -> bool:
         condition = self.condition(test)
@@ -229,6 +254,10 @@ class Expressions:
         emit, owner = self.emit, self.evaluate(node.value)
         if isinstance(owner, Array):
             return indexing.fetch(emit, indexing.locate(emit, owner, self.evaluate(node.slice)))
+        if isinstance(node.slice, ast.Slice):
+            overloads.refuse_own(emit, owner, "a slice", "__getitem__")
+        elif (method := overloads.own_method(emit, owner, "__getitem__")) is not MISSING:
+            return overloads.call_method(emit, method, "__getitem__", [owner, self.evaluate(node.slice)], {})
         if isinstance(owner, Tuple) and isinstance(node.slice, ast.Slice):
             start, stop, step = (
                 indexing.constant_integer(emit, self.evaluate(part), "a slice's bound") if part else None
@@ -236,7 +265,7 @@ class Expressions:
             )
             if step == 0:
                 raise emit.error("a slice's step cannot be zero", "leave it out")
-            return Tuple(owner.items[slice(start, stop, step)])
+            return Tuple(owner.items[slice(start, stop, step)], list if owner.is_list else tuple)
         if isinstance(owner, Tuple):
             return indexing.tuple_item(emit, owner, self.evaluate(node.slice))
         if isinstance(owner, Static) and isinstance(owner.object, dict):
@@ -252,7 +281,11 @@ class Expressions:
             if isinstance(key, Static)
             else indexing.constant_integer(self.emit, key, "a dict's key")
         )
-        found = self._captures.entry(table, name) if type(name).__hash__ else MISSING
+        try:
+            found = self.emit.captures.item(table, name)
+        except Exception as error:
+            why = f"reading this entry raised {type(error).__name__}: {error}"
+            raise self.emit.error(why, "read it before the launch, and pass it as an argument") from error
         if found is MISSING:
             raise self.emit.error("the dict has no such key", "add it before the launch")
         return self.emit.lift(found, str(name) if isinstance(name, str) else "")
@@ -260,18 +293,31 @@ class Expressions:
     # Calls
 
     def _call(self, node: ast.Call) -> Thing:
-        emit, callee = self.emit, self.evaluate(node.func)
+        emit = self.emit
+        callee, instance = self._callee(node.func)
         if not isinstance(callee, Static):
             raise emit.error(f"{describe(callee)} cannot be called", "index with square brackets")
         if callee.object is print:
             return self._print(node)
-        args = self._spread(node.args, in_call=True)
+        may_round = type_named_by(callee.object) is F32
+        args = [*instance, *self._spread(node.args, in_call=True, may_round=may_round)]
         keywords = {}
         for keyword in node.keywords:
             if keyword.arg is None:
                 raise emit.error("`**` in a call is not part of the kernel language", "name each argument")
             keywords[keyword.arg] = self.evaluate(keyword.value)
         return emit.call(callee.object, args, keywords)
+
+    def _callee(self, node: ast.expr) -> tuple[Thing, list[Thing]]:
+        """What is called, and the `self` that goes with a tuple's method."""
+        if not isinstance(node, ast.Attribute):
+            return self.evaluate(node), []
+        call, owner = self.emit.span, self.evaluate(node.value)
+        self.emit.span = self.span(node)
+        method = members.method(self.emit, owner, node.attr) if isinstance(owner, Tuple) else None
+        callee = method or (self._member(owner, node.attr), [])
+        self.emit.span = call
+        return callee
 
     def _print(self, node: ast.Call) -> Thing:
         pieces: list[Parts] = []

@@ -5,11 +5,12 @@ from __future__ import annotations
 from functools import reduce
 
 from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import as_integer, as_scalar, common_kinds, convert
-from samebits.frontend.ranges import range_items
+from samebits.frontend.iteration import items_of
+from samebits.frontend.joins import select
+from samebits.frontend.overloads import stored_items
+from samebits.frontend.promotion import as_integer, as_scalar, convert, convert_exactly
 from samebits.frontend.values import (
     Array,
-    Range,
     Scalar,
     Static,
     Thing,
@@ -17,8 +18,6 @@ from samebits.frontend.values import (
     describe,
     integer,
     known_integer,
-    scalars_in,
-    with_scalars,
 )
 from samebits.ir.nodes import Buffer, Const, Space, Value
 from samebits.ir.types import I64
@@ -36,7 +35,12 @@ def count_of(number: int, one: str, many: str) -> str:
 def locate(emit: Emitter, array: Array, index: Thing) -> Array:
     """The row at an index; it has no axes left if the index names an element."""
     buffer = array.buffer
-    positions = index.items if isinstance(index, Tuple) else (index,)
+    if isinstance(index, Tuple) and index.is_list:
+        raise emit.error(
+            "a list as an index picks several rows in NumPy, and a kernel cannot",
+            "for one element, make it a tuple with `tuple(...)`",
+        )
+    positions = stored_items(emit, index, "an index") if isinstance(index, Tuple) else (index,)
     if len(positions) > array.ndim:
         raise emit.error(
             f"`{buffer.name}` has {count_of(len(buffer.shape), 'axis', 'axes')}, "
@@ -51,7 +55,7 @@ def locate(emit: Emitter, array: Array, index: Thing) -> Array:
     prefix = list(array.prefix)
     for position in positions:
         scalar = as_integer(emit, position, "an index")
-        value = convert(emit, scalar, I64)
+        value = convert_exactly(emit, scalar, I64)
         if scalar.literal and scalar.literal.from_end:
             value = emit.op("add", emit.extent(buffer, len(prefix)), value)
         prefix.append(value)
@@ -66,7 +70,8 @@ def store(emit: Emitter, place: Array, thing: Thing) -> None:
     if not place.ndim:
         emit.store(place.buffer, place.prefix, as_element(emit, place.buffer, thing))
     elif isinstance(thing, Tuple):
-        for part, item in zip(_parts(emit, place, len(thing.items)), thing.items, strict=True):
+        items = stored_items(emit, thing, "a row")
+        for part, item in zip(_parts(emit, place, len(items)), items, strict=True):
             store(emit, part, item)
     else:
         raise emit.error(
@@ -115,8 +120,6 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
             return Static(owner.buffer.type.dtype)
         case Scalar(), "dtype":
             return Static(owner.type.dtype)
-        case Tuple(fields=tuple() as fields), _ if name in fields:
-            return owner.items[fields.index(name)]
     fix = "work that out before the launch, and pass it as an argument"
     if isinstance(owner, Array):
         fix = f"arrays have `shape`, `size`, `ndim` and `dtype`; for anything else, {fix}"
@@ -130,18 +133,6 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
 
 
 # Tuples
-
-
-def items_of(emit: Emitter, thing: Thing) -> tuple[Thing, ...]:
-    """The items of a sequence whose length is known while compiling."""
-    if isinstance(thing, Tuple):
-        return thing.items
-    if isinstance(thing, Range):
-        return range_items(emit, thing)
-    fix = "use a tuple or a `range`"
-    if isinstance(thing, Array):
-        fix = f"loop over its indices: `for k in range(len({thing.buffer.name}))`"
-    raise emit.error(f"a kernel cannot iterate over {describe(thing)}", fix)
 
 
 def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Thing]:
@@ -159,7 +150,7 @@ def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Th
         return list(items)
     if star is not None and len(items) >= count - 1:
         end = len(items) - (count - 1 - star)
-        return [*items[:star], Tuple(items[star:end]), *items[end:]]
+        return [*items[:star], Tuple(items[star:end], list), *items[end:]]
     raise emit.error(
         f"{describe(Tuple(items))} cannot be unpacked into {count_of(count, 'name', 'names')}",
         "give one name for each value; ids and shapes have one for each axis",
@@ -194,13 +185,6 @@ def _pick(emit: Emitter, table: Tuple, position: Value) -> Thing:
             "pass it as an array argument",
         )
     emit.spend(table.size)
-    kinds = common_kinds(emit, table.items)
     inside = emit.op("and", emit.op("le", 0, position), emit.op("lt", position, len(table.items)))
     emit.require(inside, f"an index is outside 0..{len(table.items) - 1}, the positions of a tuple")
-    picked: list[Value] = [Const(kind.type, 0) for kind in kinds]
-    for number, item in enumerate(table.items):
-        here = emit.op("eq", position, number)
-        pairs = zip(scalars_in(item), picked, strict=True)
-        picked = [emit.op("select", here, convert(emit, new, old.type), old) for new, old in pairs]
-    scalars = (Scalar(value, kind.weak) for value, kind in zip(picked, kinds, strict=True))
-    return with_scalars(table.items[0], scalars)
+    return select(emit, position, table.items)

@@ -6,13 +6,16 @@ from functools import partial
 
 from samebits.frontend import language
 from samebits.frontend.emitter import Emitter
-from samebits.frontend.indexing import as_element, constant_integer, items_of, locate
+from samebits.frontend.indexing import as_element, constant_integer, locate
+from samebits.frontend.iteration import as_lazy, items_of, iterate, lazy
 from samebits.frontend.library import Lowering
+from samebits.frontend.overloads import stored_items
 from samebits.frontend.promotion import (
     as_integer,
     as_scalar,
     computed_as,
     convert,
+    convert_exactly,
     number_kind,
     operate,
     truth,
@@ -83,7 +86,7 @@ def _lane_id(emit: Emitter, /) -> Thing:
 
 def _allocate(space: Space, emit: Emitter, /, shape: Thing, dtype: Thing) -> Thing:
     role = f"the shape of a {space.value} array"
-    given = shape.items if isinstance(shape, Tuple) else (shape,)
+    given = stored_items(emit, shape, role) if isinstance(shape, Tuple) else (shape,)
     extents = tuple(constant_integer(emit, extent, role) for extent in given)
     if not all(0 < extent < 1 << 32 for extent in extents) or len(extents) > 8:
         raise emit.error(f"{role} must be at most 8 positive 32-bit integers", "correct the shape")
@@ -230,11 +233,11 @@ def _bitcast(emit: Emitter, /, v: Thing, dtype: Thing) -> Thing:
             f"`sb.bitcast` needs two number types of one width, not {source} and {target}",
             "cast the value to a type of that width first",
         )
-    return Scalar(emit.bitcast(convert(emit, scalar, source), target), is_cast=target.is_integer)
+    return Scalar(emit.bitcast(convert(emit, scalar, source), target))
 
 
 def _cdiv(emit: Emitter, /, count: Thing, size: Thing) -> Thing:
-    tuples = [part.items for part in (count, size) if isinstance(part, Tuple)]
+    tuples = [stored_items(emit, part, "`sb.cdiv`") for part in (count, size) if isinstance(part, Tuple)]
     if tuples:
         if len(tuples[0]) != len(tuples[-1]):
             raise emit.error("`sb.cdiv` got tuples of different lengths", "give one size for each count")
@@ -242,9 +245,15 @@ def _cdiv(emit: Emitter, /, count: Thing, size: Thing) -> Thing:
         return Tuple(tuple(map(partial(_cdiv, emit), counts, sizes)))
     scalars = [as_integer(emit, part, "an argument of `sb.cdiv`") for part in (count, size)]
     kind = number_kind(emit, scalars)
-    a, b = (convert(emit, scalar, kind.type) for scalar in scalars)
+    a, b = (convert_exactly(emit, scalar, kind.type) for scalar in scalars)
     inexact = emit.cast(emit.op("ne", emit.op("mod", a, b), 0), kind.type)
     return Scalar(emit.op("add", emit.op("floordiv", a, b), inexact), kind.weak)
+
+
+def _unroll(emit: Emitter, /, sequence: Thing) -> Thing:
+    if as_lazy(sequence):
+        return lazy(emit, lambda: iterate(emit, sequence))
+    return Tuple(items_of(emit, sequence))
 
 
 _IDS = ("global_id", "local_id", "group_id", "group_size", "num_groups", "num_threads")
@@ -277,7 +286,7 @@ _BY_NAME: dict[str, Lowering] = {
     "fma": _fma,
     "bitcast": _bitcast,
     "cdiv": _cdiv,
-    "unroll": lambda emit, /, sequence: Tuple(items_of(emit, sequence)),
+    "unroll": _unroll,
 }
 
 LOWERINGS: dict[object, Lowering] = {getattr(language, name): code for name, code in _BY_NAME.items()}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
+from samebits.frontend import overloads
 from samebits.frontend.emitter import Emitter
 from samebits.frontend.values import (
     WEAK_FLOAT,
@@ -15,16 +16,16 @@ from samebits.frontend.values import (
     Static,
     Thing,
     Tuple,
-    buffers_in,
     describe,
-    outline,
-    scalars_in,
-    with_scalars,
+    known_integer,
 )
 from samebits.ir.nodes import Const, Space, Value
 from samebits.ir.types import BOOL, F32, F64, I16, I32, I64, U64, Type
 
 _SIGNED_ABOVE = {8: I16, 16: I32, 32: I64}
+
+# The low bits of their results depend only on the low bits of their operands, or they take a pattern of bits.
+_WRAPPING = frozenset("add sub mul neg and or xor not popcount clz ctz reverse_bits".split())
 
 
 def computed_as(kind: Kind) -> Kind:
@@ -46,10 +47,12 @@ def join(emit: Emitter, first: Kind, second: Kind) -> Kind:
     if wide.is_signed or not narrow.is_signed:
         return Kind(wide)
     if wide is U64:
-        raise emit.error(
-            f"no integer type holds both u64 and {narrow}", "cast one side, with sb.u64(...) or sb.i64(...)"
-        )
+        raise emit.error(*no_common_type(narrow))
     return Kind(_SIGNED_ABOVE[wide.bits])
+
+
+def no_common_type(signed: Type) -> tuple[str, str]:
+    return f"no integer type holds both u64 and {signed}", "cast one side, with sb.u64(...) or sb.i64(...)"
 
 
 def join_all(emit: Emitter, scalars: Iterable[Scalar]) -> Kind:
@@ -72,9 +75,39 @@ def convert(emit: Emitter, scalar: Scalar, type_: Type) -> Value:
     return _literal_as(emit, scalar.literal, type_) if scalar.literal else emit.cast(scalar.value, type_)
 
 
+def convert_exactly(emit: Emitter, scalar: Scalar, type_: Type, subject: str = "a Python integer") -> Value:
+    """Like `convert`, but a weak integer that does not fit is an error or a fault, and never wraps."""
+    if scalar.weak and type_.is_integer:
+        number = known_integer(scalar)
+        if number is not None and type_.wrap(number) != number:
+            emit.note(emit.error(*misfit(number, type_)))
+        elif test := fit_test(emit, scalar, type_):
+            emit.require(test, f"{subject} does not fit {type_}")
+    return convert(emit, scalar, type_)
+
+
+def fit_test(emit: Emitter, scalar: Scalar, type_: Type) -> Value | None:
+    """Whether a weak integer fits an integer type, unless that is known while compiling."""
+    if not (scalar.weak and scalar.type is I64 and type_.is_integer) or isinstance(scalar.value, Const):
+        return None
+    least, greatest = emit.limits(scalar.value)
+    if type_.lowest <= least and greatest <= type_.highest:
+        return None
+    not_below = emit.op("le", type_.lowest, scalar.value)
+    return emit.op("and", not_below, emit.op("le", scalar.value, min(type_.highest, I64.highest)))
+
+
+def misfit(number: int, type_: Type) -> tuple[str, str]:
+    text = str(number) if number.bit_length() <= 128 else f"of {number.bit_length()} bits"
+    holds = f", which holds {type_.lowest} to {type_.highest}" if type_.is_integer else ""
+    fix = "write a value in that range, or cast to a type that holds it"
+    return f"the integer {text} does not fit {type_}{holds}", fix
+
+
 def operate(emit: Emitter, op: str, kind: Kind, scalars: Iterable[Scalar]) -> Scalar:
     """Apply an op to scalars, each converted to `kind`."""
-    result = emit.op(op, *[convert(emit, scalar, kind.type) for scalar in scalars])
+    conversion = convert if op in _WRAPPING else convert_exactly
+    result = emit.op(op, *[conversion(emit, scalar, kind.type) for scalar in scalars])
     return Scalar(result, kind.weak and result.type is kind.type)
 
 
@@ -94,14 +127,7 @@ def _literal_as(emit: Emitter, literal: Literal, type_: Type) -> Value:
             dropped = max(number.bit_length() - 52, 0)
             number = (number >> dropped | (number % (1 << dropped) != 0)) << dropped
         return emit.cast(Const.of(F64, float(number)), type_)
-    text = (
-        str(literal.number)
-        if literal.number.bit_length() <= 128
-        else f"of {literal.number.bit_length()} bits"
-    )
-    holds = f", which holds {type_.lowest} to {type_.highest}" if type_.is_integer else ""
-    fix = "write a value in that range, or cast the other operand to a type that holds it"
-    emit.note(emit.error(f"the integer {text} does not fit {type_}{holds}", fix))
+    emit.note(emit.error(*misfit(literal.number, type_)))
     return Value(type_)
 
 
@@ -111,7 +137,7 @@ def cast(emit: Emitter, scalar: Scalar, type_: Type) -> Scalar:
         return Scalar(
             emit.cast(emit.op("mul", emit.cast(scalar.value, computed_as(scalar.kind).type), 1), type_)
         )
-    return Scalar(convert(emit, scalar, type_), is_cast=type_.is_integer)
+    return Scalar(convert(emit, scalar, type_))
 
 
 def as_scalar(emit: Emitter, thing: Thing, role: str) -> Scalar:
@@ -125,6 +151,8 @@ def as_scalar(emit: Emitter, thing: Thing, role: str) -> Scalar:
         fix = f"a kernel works on one element at a time: write `{thing.buffer.name}[{indices}]`"
     elif isinstance(thing, Tuple):
         fix = "pick an item with `[0]`, or unpack it; in a 2-D or 3-D launch, ids are tuples"
+    elif isinstance(thing, Static) and overloads.is_number(thing.object):
+        fix = "its class has operators of its own; make a plain number of it with float(...) or int(...)"
     raise emit.error(f"{role} must be a number, not {describe(thing)}", fix)
 
 
@@ -133,54 +161,24 @@ def as_integer(emit: Emitter, thing: Thing, role: str) -> Scalar:
     if not scalar.type.is_integer:
         fix = "convert it with int(...)"
         if scalar.type.is_float:
-            fix += ", or divide with `//`; a variable is a float throughout if a float is ever assigned to it"
+            fix += ", or divide with `//`; a variable is a float if it is one on any path to here"
         raise emit.error(f"{role} must be an integer, not {describe(scalar)}", fix)
     return scalar
 
 
 def truth(emit: Emitter, thing: Thing) -> Value:
+    if not isinstance(thing, Scalar):
+        for name in ("__bool__", "__len__"):
+            if answer := overloads.call_own(emit, name, thing):
+                return convert(emit, as_scalar(emit, answer, f"the result of `{name}`"), BOOL)
+        thing = overloads.plain_number(emit, thing)
     if isinstance(thing, Tuple):
         return Const(BOOL, int(bool(thing.items)))
     if isinstance(thing, Static) and (thing.object is None or isinstance(thing.object, str)):
-        return Const(BOOL, int(bool(thing.object)))
+        return Const(BOOL, int(emit.captures.answer(bool, thing.object)))
     if isinstance(thing, Static):
         raise emit.error(
             f"{describe(thing)} is neither true nor false in a kernel",
             "call it, or test it with `is not None`",
         )
     return convert(emit, as_scalar(emit, thing, "a condition"), BOOL)
-
-
-def common_kinds(emit: Emitter, things: Sequence[Thing]) -> list[Kind]:
-    """For things among which a run-time value chooses, the kind of each scalar in the result."""
-    first = things[0]
-    for other in things[1:]:
-        if outline(other) != outline(first) or buffers_in(other) != buffers_in(first):
-            arrays = buffers_in(first) and buffers_in(other)
-            raise emit.error(
-                "a run-time value cannot choose between "
-                + ("different arrays" if arrays else f"{describe(first)} and {describe(other)}"),
-                "choose between numbers, as in `a[i] if c else b[i]`, or make the choice with an sb.Const",
-            )
-    return [join_all(emit, column) for column in zip(*map(scalars_in, things), strict=True)]
-
-
-def choose(
-    emit: Emitter, condition: Value, then: Callable[[], Thing], otherwise: Callable[[], Thing]
-) -> Thing:
-    """`then() if condition else otherwise()`, running only one side. Neither side may write variables."""
-    if isinstance(condition, Const):
-        return then() if condition.bits else otherwise()
-    sides = []
-    with emit.branch(condition) as branch:
-        for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
-            with emit.arm(branch, body):
-                sides.append(side())
-    kinds = common_kinds(emit, sides)
-    for body, result in zip(branch.bodies(), sides, strict=True):
-        with emit.before_exit(body) as jump:
-            pairs = zip(scalars_in(result), kinds, strict=True)
-            jump.values += [convert(emit, scalar, kind.type) for scalar, kind in pairs]
-    merged = [Scalar(Value(kind.type), kind.weak) for kind in kinds]
-    branch.label.values += [scalar.value for scalar in merged]
-    return with_scalars(sides[0], iter(merged))

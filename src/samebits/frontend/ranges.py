@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import as_integer, convert
+from samebits.frontend.promotion import as_integer, convert_exactly
 from samebits.frontend.values import Range, Scalar, Thing, integer
-from samebits.ir.nodes import Const, Label, Value
+from samebits.ir.nodes import Const, Value
 from samebits.ir.types import I64, U64
 
 
@@ -17,7 +18,7 @@ def make_range(emit: Emitter, first: Thing, stop: Thing | None = None, step: Thi
     for bound in bounds:
         if bound.type is U64:
             emit.require(emit.op("le", bound.value, I64.highest), "an argument of `range` does not fit i64")
-    start, end, stride = (convert(emit, bound, I64) for bound in bounds)
+    start, end, stride = (convert_exactly(emit, bound, I64) for bound in bounds)
     return Range(start, end, stride, all(bound.weak for bound in bounds))
 
 
@@ -55,15 +56,15 @@ class SureCounter:
         self._emit, self._numbers = emit, numbers
         self.variable = emit.variable(Const.of(I64, numbers[0]))
 
-    def enter(self, done: Label) -> Value:
+    def enter(self, leave: Callable[[], None]) -> Value:
         return self._emit.read(self.variable)
 
-    def advance(self, done: Label) -> None:
+    def advance(self, leave: Callable[[], None]) -> None:
         emit = self._emit
         if emit.reachable:
             position = emit.read(self.variable)
             with emit.when(emit.op("eq", position, self._numbers[-1])):
-                emit.jump(done)
+                leave()
             emit.write(self.variable, emit.op("add", position, self._numbers.step))
 
 
@@ -95,25 +96,25 @@ class Counter:
             self._stop = emit.op("select", moves, self._ordered(self._stop), I64.lowest)
             self._edge = emit.op("sub", I64.highest, emit.op("abs", self._step))
 
-    def enter(self, done: Label) -> Value:
+    def enter(self, leave: Callable[[], None]) -> Value:
         """Leave the loop if the range is used up, and else give this turn's number."""
         emit = self._emit
         position = emit.read(self.variable)
         with emit.unless(self._precedes(self._ordered(position), self._stop)):
             emit.forget(self.variable)
-            emit.jump(done)
+            leave()
         if self._backwards:
             emit.write(self.variable, emit.op("add", position, self._step))
         return emit.read(self.variable)
 
-    def advance(self, done: Label) -> None:
+    def advance(self, leave: Callable[[], None]) -> None:
         emit = self._emit
         if self._backwards or not emit.reachable:
             return
         position = emit.read(self.variable)
         if self._edge:
             with emit.when(self._precedes(self._edge, self._ordered(position))):
-                emit.jump(done)
+                leave()
         emit.write(self.variable, emit.op("add", position, self._step))
 
     def _ordered(self, position: Value) -> Value:

@@ -9,23 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from samebits.frontend import iteration, overloads
 from samebits.frontend.arithmetic import binary
 from samebits.frontend.definitions import ArrayAnnotation
 from samebits.frontend.emitter import Emitter
-from samebits.frontend.indexing import constant_integer, items_of
+from samebits.frontend.indexing import constant_integer
+from samebits.frontend.iteration import items_of
+from samebits.frontend.joins import common_kind
 from samebits.frontend.library import Lowering
 from samebits.frontend.promotion import (
     as_scalar,
     cast,
     computed_as,
-    convert,
+    convert_exactly,
     float_kind,
     join_all,
     number_kind,
     operate,
     truth,
 )
-from samebits.frontend.ranges import known_range, make_range, reverse_range
+from samebits.frontend.ranges import make_range
 from samebits.frontend.values import (
     Array,
     Kind,
@@ -62,7 +65,15 @@ def call_type(type_: Type, emit: Emitter, value: Thing, /) -> Thing:
             raise emit.error(
                 f"{value.object!r} is not a number", 'write one like 1.5 or float("inf")'
             ) from None
+    converter = "__float__" if type_.is_float else "__int__"
+    value = overloads.call_own(emit, converter, value) or overloads.plain_number(emit, value)
     return cast(emit, as_scalar(emit, value, "the value of a cast"), type_)
+
+
+def _int(emit: Emitter, value: Thing, /) -> Thing:
+    if isinstance(value, Scalar) and value.literal:
+        return Scalar(convert_exactly(emit, value, I64))
+    return call_type(I64, emit, value)
 
 
 def _float(emit: Emitter, value: Thing, /) -> Thing:
@@ -88,6 +99,11 @@ def _two_numbers(on_floats: str, on_integers: str, emit: Emitter, x: Thing, y: T
     return operate(emit, on_floats if kind.type.is_float else on_integers, kind, scalars)
 
 
+def _or_own(name: str, lowering: Lowering, emit: Emitter, x: Thing, /) -> Thing:
+    """For a function that asks its argument's class first."""
+    return overloads.call_own(emit, name, x) or lowering(emit, overloads.plain_number(emit, x))
+
+
 def _whole(op: str, to_integer: bool, emit: Emitter, x: Thing, /) -> Thing:
     (scalar,) = _scalars(emit, op, x)
     if not scalar.type.is_float:
@@ -101,23 +117,36 @@ def _abs(emit: Emitter, x: Thing, /) -> Thing:
     return scalar if scalar.type is BOOL else operate(emit, "abs", scalar.kind, [scalar])
 
 
+def _chosen_kind(emit: Emitter, scalars: list[Scalar]) -> Kind:
+    """For a function that gives one of its arguments, and so may not cut a weak integer down."""
+    kind = join_all(emit, scalars)
+    return common_kind(emit, scalars) if kind.type.is_integer else kind
+
+
 def _extreme(op: str, emit: Emitter, first: Thing, /, *others: Thing) -> Thing:
     scalars = _scalars(emit, op, *((first, *others) if others else items_of(emit, first)))
     if not scalars:
         raise emit.error(f"`{op}` got an empty tuple", "pass at least one number")
-    kind = computed_as(join_all(emit, scalars))
+    kind = computed_as(_chosen_kind(emit, scalars))
     return reduce(lambda a, b: operate(emit, op, kind, (a, b)), scalars)
 
 
 def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
     scalars = _scalars(emit, "where", x, y)
-    kind: Kind = join_all(emit, scalars)
-    sides = [convert(emit, scalar, kind.type) for scalar in scalars]
+    kind = _chosen_kind(emit, scalars)
+    sides = [convert_exactly(emit, scalar, kind.type) for scalar in scalars]
     return Scalar(emit.op("select", truth(emit, condition), *sides), kind.weak)
 
 
 def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
-    return reduce(partial(binary, emit, "+"), items_of(emit, sequence), start)
+    return reduce(partial(binary, emit, "+"), iteration.iterate(emit, sequence), start)
+
+
+def _divmod(emit: Emitter, x: Thing, y: Thing, /) -> Thing:
+    if own := overloads.binary(emit, "divmod", x, y):
+        return own
+    a, b = _scalars(emit, "divmod", overloads.plain_number(emit, x), overloads.plain_number(emit, y))
+    return Tuple((binary(emit, "//", a, b), binary(emit, "%", a, b)))
 
 
 # Sequences
@@ -126,35 +155,21 @@ def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
 def _len(emit: Emitter, sized: Thing, /) -> Thing:
     if isinstance(sized, Array) and sized.ndim:
         return Scalar(emit.extent(sized.buffer, len(sized.prefix)))
+    if own := overloads.call_own(emit, "__len__", sized):
+        return own
     if isinstance(sized, Tuple | Range):
-        return integer(len(items_of(emit, sized)))
+        return integer(len(sized.items if isinstance(sized, Tuple) else items_of(emit, sized)))
     raise emit.error(
         f"{describe(sized)} has no length", "take `len` of a tuple, or of an array that has axes"
     )
 
 
 def _enumerate(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
-    pairs = enumerate(items_of(emit, sequence), constant_integer(emit, start, "the start of `enumerate`"))
-    return Tuple(tuple(Tuple((integer(number), item)) for number, item in pairs))
+    return iteration.numbered(emit, sequence, constant_integer(emit, start, "the start of `enumerate`"))
 
 
 def _zip(emit: Emitter, /, *sequences: Thing, strict: Thing = _FALSE) -> Thing:
-    columns = [items_of(emit, sequence) for sequence in sequences]
-    if truth(emit, strict) != _FALSE.value and len(set(map(len, columns))) > 1:
-        raise emit.error("a strict `zip` got sequences of different lengths", "make their lengths equal")
-    return Tuple(tuple(map(Tuple, zip(*columns, strict=False))))
-
-
-def _reversed(emit: Emitter, sequence: Thing, /) -> Thing:
-    if not isinstance(sequence, Range):
-        return Tuple(items_of(emit, sequence)[::-1])
-    numbers = known_range(sequence)
-    if numbers is None or abs(numbers.step) == 1:
-        return reverse_range(emit, sequence)
-    bounds = numbers[::-1]
-    steps = make_range(emit, integer(bounds.start), integer(bounds.stop), integer(bounds.step))
-    steps.weak = sequence.weak
-    return steps
+    return iteration.zipped(emit, sequences, strict=truth(emit, strict) != _FALSE.value)
 
 
 # Questions about types, answered while compiling
@@ -162,12 +177,13 @@ def _reversed(emit: Emitter, sequence: Thing, /) -> Thing:
 
 def _isinstance(emit: Emitter, thing: Thing, sort: Thing, /) -> Thing:
     wanted = sort.object if isinstance(sort, Static) else None
-    if wanted is tuple:
-        return boolean(isinstance(thing, Tuple))
+    if isinstance(wanted, type) and issubclass(wanted, tuple | list):
+        return boolean(isinstance(thing, Tuple) and issubclass(thing.sort, wanted))
     if isinstance(wanted, type) and issubclass(wanted, ArrayAnnotation):
         return boolean(isinstance(thing, Array))
     raise emit.error(
-        "`isinstance` in a kernel tests for `tuple` or `sb.Array`", "for numbers, compare `v.dtype`"
+        "`isinstance` in a kernel tests for `tuple`, `list`, a named tuple or `sb.Array`",
+        "for numbers, compare `v.dtype`",
     )
 
 
@@ -185,6 +201,7 @@ def _about_type(function: Callable[[Any], object], emit: Emitter, dtype: Thing, 
 _ROUNDINGS = ("floor", "ceil", "trunc")
 
 LOWERINGS: dict[object, Lowering] = {
+    int: _int,
     float: _float,
     **{
         getattr(module, op): partial(_one_float, op)
@@ -197,25 +214,27 @@ LOWERINGS: dict[object, Lowering] = {
     np.fmod: partial(_two_numbers, "fmod", "fmod"),
     np.fmin: partial(_two_numbers, "fmin", "min"),
     np.fmax: partial(_two_numbers, "fmax", "max"),
-    **{getattr(math, op): partial(_whole, op, True) for op in _ROUNDINGS},
+    **{getattr(math, op): partial(_or_own, f"__{op}__", partial(_whole, op, True)) for op in _ROUNDINGS},
     **{getattr(np, op): partial(_whole, op, False) for op in _ROUNDINGS},
-    round: partial(_whole, "round", True),
+    round: partial(_or_own, "__round__", partial(_whole, "round", True)),
     **dict.fromkeys((np.rint, np.round), partial(_whole, "round", False)),
-    **dict.fromkeys((abs, np.abs), _abs),
+    abs: partial(_or_own, "__abs__", _abs),
+    np.abs: _abs,
     min: partial(_extreme, "min"),
     max: partial(_extreme, "max"),
     np.minimum: lambda emit, x, y, /: _extreme("min", emit, x, y),
     np.maximum: lambda emit, x, y, /: _extreme("max", emit, x, y),
     np.where: _where,
     pow: lambda emit, base, exponent, /: binary(emit, "**", base, exponent),
-    divmod: lambda emit, x, y, /: Tuple((binary(emit, "//", x, y), binary(emit, "%", x, y))),
+    divmod: _divmod,
     sum: _sum,
     len: _len,
     range: make_range,
     tuple: lambda emit, sequence, /: Tuple(items_of(emit, sequence)),
     enumerate: _enumerate,
     zip: _zip,
-    reversed: _reversed,
+    iter: iteration.forwards,
+    reversed: iteration.backwards,
     isinstance: _isinstance,
     **{function: partial(_about_type, function) for function in (np.finfo, np.iinfo, np.dtype)},
 }

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from samebits.errors import CompileError
-from samebits.frontend import arithmetic, indexing
+from samebits.frontend import indexing, iteration
 from samebits.frontend.conformance import conform
+from samebits.frontend.definitions import default_of
 from samebits.frontend.expressions import Expressions
 from samebits.frontend.intrinsics import UNNAMED
+from samebits.frontend.joins import use
 from samebits.frontend.ranges import Counter, SureCounter, known_range
 from samebits.frontend.syntax import assigned_in
 from samebits.frontend.values import NONE, Array, Range, Scalar, Static, Thing, Tuple, describe
 from samebits.frontend.variables import RESULT
 from samebits.ir.nodes import Const, Label
+from samebits.ir.types import F32
 
 _LONGEST_NESTED_CHAIN = 16  # an `if` with more clauses is laid out flat, so that its length costs no depth
 
@@ -23,42 +27,36 @@ _LONGEST_NESTED_CHAIN = 16  # an `if` with more clauses is laid out flat, so tha
 class Statements(Expressions):
     """One pass over one function. A statement that fails is noted and skipped."""
 
-    failed = False
     _exit: Label | None = None  # where a helper's `return` goes
     _loop: tuple[Label, ...] = ()  # where `break` and `continue` go
+    _turns: tuple[int, ...] = ()  # which turn it is of each unrolled loop around
 
     def run(self, arguments: dict[str, Thing], *, launched: bool) -> Thing:
         """Lower the body, as a kernel's if it is `launched`, and give its result."""
         emit, tree, call = self.emit, self.source.tree, self.emit.span
-        with emit.exit_point() as end:
+        with self.variables.exit_point() as end:
             self._exit = None if launched else end
             for parameter in ast.iter_child_nodes(tree.args):
                 if isinstance(parameter, ast.arg):
                     self._receive(parameter, arguments[parameter.arg], launched)
             self._statements(tree.body)
-            if emit.reachable and not self.failed:
+            if emit.reachable and not self.variables.failed:
                 emit.span = self.span(tree)
                 self._finish(NONE)
         emit.span = call
-        if launched or self.failed:
+        if launched or self.variables.failed:
             return NONE
         if not emit.reachable:
             raise emit.error(f"`{self.source.name}` never returns", "give its loop a way out")
-        result = self.variables.read(RESULT)
-        self.variables.forget_all()
-        return result
+        return self.variables.read(RESULT)
 
     def _receive(self, parameter: ast.arg, thing: Thing, launched: bool) -> None:
-        name, declared = parameter.arg, self.source.signature.parameters.get(parameter.arg)
+        name, source = parameter.arg, self.source
         self.emit.span = self.span(parameter)
-        is_default = declared and isinstance(thing, Static) and thing.object is declared.default
-        if (
-            name in self.source.annotations
-            and parameter is not self.source.tree.args.vararg
-            and not is_default
-        ):
-            thing = conform(self.emit, thing, self.source.annotations[name], f"`{name}`", launched=launched)
-        self.variables.write(name, thing, promote=name not in self.names.replaced)
+        is_default = isinstance(thing, Static) and thing.object is default_of(source.plain, name)
+        if name in source.annotations and parameter is not source.tree.args.vararg and not is_default:
+            thing = conform(self.emit, thing, source.annotations[name], f"`{name}`", launched=launched)
+        self.variables.write(name, thing)
 
     def _statements(self, body: Sequence[ast.stmt]) -> None:
         emit = self.emit
@@ -66,7 +64,7 @@ class Statements(Expressions):
             if not emit.reachable:
                 return
             emit.span = self.span(node)
-            checkpoint = emit.checkpoint()
+            checkpoint, bindings = emit.checkpoint(), self.variables.bindings
             try:
                 emit.spend()
                 lower = self._STATEMENTS.get(type(node))
@@ -78,9 +76,9 @@ class Statements(Expressions):
             except CompileError as error:
                 if emit.gave_up:
                     raise emit.first_error or error from None
-                self.failed = True
                 emit.note(error)
                 emit.roll_back(checkpoint)
+                self.variables.recover(bindings, assigned_in(node))
 
     def _expression(self, node: ast.Expr) -> None:
         if not isinstance(node.value, ast.Constant):
@@ -98,7 +96,7 @@ class Statements(Expressions):
     # Assignment
 
     def _assign(self, node: ast.Assign) -> None:
-        thing = self.evaluate(node.value)
+        thing = self.evaluate(node.value, may_round=True)
         for target in node.targets:
             self.destructure(target, thing, self._bind)
 
@@ -112,25 +110,27 @@ class Statements(Expressions):
             )
 
     def _augmented(self, node: ast.AugAssign) -> None:
-        emit, symbol = self.emit, self.symbol(node.op)
+        emit = self.emit
         if isinstance(node.target, ast.Name):
             old = self.evaluate(node.target)
             if isinstance(old, Array) and not old.ndim:
                 why = f"`{node.target.id}` is a 0-D array, and this would leave its element as it was"
                 raise emit.error(why, f"update `{node.target.id}[()]`, or a variable that is read from that")
-            return self._bind(node.target, arithmetic.binary(emit, symbol, old, self.evaluate(node.value)))
+            return self._bind(node.target, self.combine(old, node.op, node.value, in_place=True))
         place = self._place(node.target)
         old = indexing.fetch(emit, place)
-        indexing.store(emit, place, arithmetic.binary(emit, symbol, old, self.evaluate(node.value)))
+        indexing.store(emit, place, self.combine(old, node.op, node.value, in_place=True))
 
     def _bind(self, target: ast.expr, thing: Thing) -> None:
         emit, statement = self.emit, self.emit.span
         if isinstance(target, ast.Name):
             if isinstance(thing, Array) and thing.buffer.name == UNNAMED.get(thing.buffer.space):
                 thing.buffer.name = target.id
-            self.variables.write(target.id, thing, promote=target.id in self.names.promoted)
+            self.variables.write(target.id, thing)
         else:
-            indexing.store(emit, self._place(target), thing)
+            place = self._place(target)
+            use(emit, thing, as_f32=place.buffer.type is F32)
+            indexing.store(emit, place, thing)
             emit.span = statement
 
     def _place(self, target: ast.expr) -> Array:
@@ -161,21 +161,21 @@ class Statements(Expressions):
         if isinstance(condition, Const):
             return self._statements(node.body if condition.bits else node.orelse)
         emit.span = self.span(node.test)
-        with emit.branch(condition) as branch:
-            for body, statements in zip(branch.bodies(), (node.body, node.orelse), strict=True):
-                with emit.arm(branch, body):
-                    self._statements(statements)
+        self.variables.branch(
+            condition, partial(self._statements, node.body), partial(self._statements, node.orelse)
+        )
 
     def _flat_chain(self, clauses: list[ast.If]) -> None:
-        emit = self.emit
-        with emit.exit_point() as done:
+        def take(clause: ast.If) -> None:
+            self._statements(clause.body)
+            self.variables.jump(done)
+
+        with self.variables.exit_point() as done:
             for clause in clauses:
                 condition = self.condition(clause.test)
-                emit.span = self.span(clause.test)
+                self.emit.span = self.span(clause.test)
                 if not isinstance(condition, Const):
-                    with emit.when(condition):
-                        self._statements(clause.body)
-                        emit.jump(done)
+                    self.variables.branch(condition, partial(take, clause), lambda: None)
                 elif condition.bits:
                     return self._statements(clause.body)
             self._statements(clauses[-1].orelse)
@@ -191,59 +191,69 @@ class Statements(Expressions):
             return emit.leave()
         if "return" in self.source.annotations:
             result = conform(emit, result, self.source.annotations["return"], "the result")
-        self.variables.forget_all()
+        if not iteration.as_lazy(result):  # a generator reads the variables later
+            self.variables.forget_all()
         self.variables.write(RESULT, result)
-        emit.jump(self._exit)
+        self.variables.jump(self._exit)
 
     # Loops
 
     def _while(self, node: ast.While) -> None:
         emit = self.emit
         self._refuse_else(node)
-        with self.variables.loop(node, assigned_in(node)) as done:
+        for done in self.variables.loop(self._site(node), assigned_in(node)):
             condition = self.condition(node.test)
             emit.span = self.span(node.test)
             if not isinstance(condition, Const):
                 with emit.unless(condition):
-                    emit.jump(done)
+                    self.variables.jump(done)
             elif not condition.bits:
-                emit.jump(done)
+                self.variables.jump(done)
             self._turn(node, done)
 
     def _for(self, node: ast.For) -> None:
-        emit = self.emit
         self._refuse_else(node)
-        sequence, header = self.evaluate(node.iter), self.span(node.iter)
-        emit.span = header
-        if isinstance(sequence, Range):
-            numbers = known_range(sequence)
-            # The passes know only loops that test first, so a loop keeps that form where it can.
-            is_sure = numbers and self.variables.rely_on(node, assigned_in(node))
-            counter = SureCounter(emit, numbers) if numbers and is_sure else Counter(emit, sequence)
-            with self.variables.loop(node, assigned_in(node), counter.variable) as done:
-                self.destructure(node.target, Scalar(counter.enter(done), sequence.weak), self._bind)
-                self._turn(node, done)
-                emit.span = header
-                counter.advance(done)
-            return
-        items = indexing.items_of(emit, sequence)
-        with emit.exit_point() as done:
-            for item in items:
-                if emit.reachable:
-                    emit.span = header
-                    self.destructure(node.target, item, self._bind)
-                    self._turn(node, done)
+        sequence = self.evaluate(node.iter)
+        self.emit.span = self.span(node.iter)
+        if steps := iteration.take_range(self.emit, sequence):
+            self._counted(node, steps)
+        else:
+            self._unrolled(node, sequence)
+
+    def _counted(self, node: ast.For, steps: Range) -> None:
+        emit, variables, assigned, numbers = self.emit, self.variables, assigned_in(node), known_range(steps)
+        # The passes know only loops that test first, so a loop keeps that form where it can.
+        is_sure = bool(numbers) and variables.rely_on(node, assigned)
+        counter = SureCounter(emit, numbers) if numbers and is_sure else Counter(emit, steps)
+        never_skipped = bool(numbers) and not is_sure
+        for done in variables.loop(self._site(node), assigned, counter.variable, never_skipped=never_skipped):
+            leave = partial(variables.jump, done)
+            self.destructure(node.target, Scalar(counter.enter(leave), steps.weak), self._bind)
+            self._turn(node, done)
+            emit.span = self.span(node.iter)
+            counter.advance(leave)
+
+    def _unrolled(self, node: ast.For, sequence: Thing) -> None:
+        outer, items = self._turns, partial(iteration.iterate, self.emit, sequence)
+        for number, item, done in self.variables.unrolled_loop(self._site(node), assigned_in(node), items):
+            self.destructure(node.target, item, self._bind)
+            self._turns = (*outer, number)
+            self._turn(node, done)
+            self._turns, self.emit.span = outer, self.span(node.iter)
+
+    def _site(self, loop: ast.For | ast.While) -> Hashable:
+        return loop, self._turns
 
     def _turn(self, loop: ast.For | ast.While, done: Label) -> None:
         if not self.emit.reachable:
             return
-        with self.emit.exit_point() as next_turn:
+        with self.variables.exit_point() as next_turn:
             outer, self._loop = self._loop, (done, next_turn)
             self._statements(loop.body)
             self._loop = outer
 
     def _jump(self, node: ast.Break | ast.Continue) -> None:
-        self.emit.jump(self._loop[isinstance(node, ast.Continue)])
+        self.variables.jump(self._loop[isinstance(node, ast.Continue)])
 
     def _refuse_else(self, loop: ast.For | ast.While) -> None:
         if loop.orelse:

@@ -15,6 +15,7 @@ SYMBOLS: dict[type[ast.AST], str] = {
     ast.FloorDiv: "//",
     ast.Mod: "%",
     ast.Pow: "**",
+    ast.MatMult: "@",
     ast.LShift: "<<",
     ast.RShift: ">>",
     ast.BitAnd: "&",
@@ -66,7 +67,6 @@ _UNSUPPORTED = {
     "ImportFrom": ("`import`", "import at the top of the file"),
     "Delete": ("`del`", "remove it"),
     "Match": ("`match`", "write `if` and `elif`"),
-    "MatMult": ("`@`", "loop over the elements"),
     "Slice": (
         "a slice of an array",
         "index an element or a row, as in a[i, j] or a[i], or slice before the launch",
@@ -81,7 +81,7 @@ def refusal(node: ast.AST) -> tuple[str, str]:
     return f"{what} is not part of the kernel language", fix
 
 
-def _stored(roots: Iterable[ast.AST], *, loop_targets: bool = True) -> dict[str, None]:
+def _stored(roots: Iterable[ast.AST]) -> dict[str, None]:
     """The names that code assigns, in a fixed order."""
     names: dict[str, None] = {}
     stack = list(roots)
@@ -89,41 +89,32 @@ def _stored(roots: Iterable[ast.AST], *, loop_targets: bool = True) -> dict[str,
         node = stack.pop()
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names[node.id] = None
-        elif isinstance(node, ast.For) and not loop_targets:
-            stack += node.body
         elif not isinstance(node, ast.expr) or isinstance(getattr(node, "ctx", None), ast.Store):
             stack += ast.iter_child_nodes(node)
     return names
 
 
 @lru_cache(maxsize=1024)
-def assigned_in(loop: ast.stmt) -> tuple[str, ...]:
-    return tuple(_stored([loop]))
+def assigned_in(statement: ast.stmt) -> tuple[str, ...]:
+    return tuple(_stored([statement]))
 
 
 class Names(NamedTuple):
     local: frozenset[str]
-    promoted: frozenset[str]  # assigned by more than being a `for` target
-    replaced: frozenset[str]  # parameters whose first assignment is unconditional, and so ends the argument
     dying: dict[ast.stmt, list[str]]  # the names that nothing after a statement mentions
 
 
 @lru_cache(maxsize=1024)
 def names_of(function: ast.FunctionDef) -> Names:
     parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
-    assigned: set[str] = set()
-    replaced: set[str] = set()
-    for statement in function.body:
-        names = _stored([statement]).keys()
-        if isinstance(statement, ast.Assign | ast.AnnAssign):
-            replaced |= (names & parameters) - assigned
-        assigned |= names
-    promoted = parameters | _stored(function.body, loop_targets=False).keys()
+    assigned = _stored(function.body).keys()
     last_mentions = dict(_mentions(function.body))
     dying: dict[ast.stmt, list[str]] = {}
-    for name in sorted(last_mentions.keys() & assigned):
+    generators = (node for node in ast.walk(function) if isinstance(node, ast.GeneratorExp))
+    read_later = {node.id for each in generators for node in ast.walk(each) if isinstance(node, ast.Name)}
+    for name in sorted((last_mentions.keys() & assigned) - read_later):
         dying.setdefault(last_mentions[name], []).append(name)
-    return Names(frozenset(parameters | assigned), frozenset(promoted), frozenset(replaced), dying)
+    return Names(frozenset(parameters | assigned), dying)
 
 
 def _mentions(body: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt]]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from samebits.frontend.signature import constant_key
 from samebits.ir.nodes import Buffer, Const, Value
 from samebits.ir.types import BOOL, F64, I64, Type, type_of_dtype
+
+if TYPE_CHECKING:
+    from samebits.frontend.joins import Join
 
 
 class Kind(NamedTuple):
@@ -43,7 +46,9 @@ class Scalar:
     value: Value
     weak: bool = False
     literal: Literal | None = None
-    is_cast: bool = False  # straight from an integer cast, so a variable that it types may not widen
+    # What it is on some path, beyond its kind: a weak float's integer type, or an `enum.IntFlag`.
+    origin: Type | type | None = None
+    join: Join | None = None  # if it comes from a place where paths meet
 
     @property
     def type(self) -> Type:
@@ -52,6 +57,10 @@ class Scalar:
     @property
     def kind(self) -> Kind:
         return Kind(self.value.type, self.weak)
+
+    def is_like(self, other: Scalar) -> bool:
+        mine, theirs = ((each.value, each.weak, each.literal, each.origin) for each in (self, other))
+        return mine == theirs
 
 
 @dataclass(eq=False, slots=True)
@@ -69,11 +78,19 @@ class Array:
 @dataclass(eq=False, slots=True)
 class Tuple:
     items: tuple[Thing, ...]
-    fields: tuple[str, ...] | None = None
+    sort: type = tuple  # or `list`, or a subclass of either, such as a named tuple
     size: int = field(init=False)  # of the whole tree
 
     def __post_init__(self) -> None:
         self.size = 1 + sum(item.size if isinstance(item, Tuple) else 1 for item in self.items)
+
+    @property
+    def fields(self) -> tuple[str, ...] | None:
+        return getattr(self.sort, "_fields", None)
+
+    @property
+    def is_list(self) -> bool:
+        return issubclass(self.sort, list)
 
 
 @dataclass(eq=False, slots=True)
@@ -94,6 +111,14 @@ class Static:
     object: Any
 
 
+@dataclass(eq=False, slots=True)
+class Lazy:
+    """An iterator, as the object of a `Static`. Its items are lowered as they are taken."""
+
+    items: Callable[[], Iterator[Thing]]
+    steps: Range | None = None  # of a reversed range, which a loop need not unroll
+
+
 Thing = Scalar | Array | Tuple | Range | Static
 
 NONE = Static(None)
@@ -106,6 +131,14 @@ def integer(number: int, *, computed: bool = False, from_end: bool = False) -> S
 
 def boolean(truth: bool) -> Scalar:
     return Scalar(Const(BOOL, int(truth)))
+
+
+def held(scalar: Scalar) -> Scalar:
+    """As a variable holds it."""
+    literal = scalar.literal
+    if not literal or literal.held:
+        return scalar
+    return Scalar(scalar.value, True, Literal(literal.number, literal.computed, held=True), scalar.origin)
 
 
 def known_integer(thing: Thing) -> int | None:
@@ -141,6 +174,8 @@ def describe(thing: Thing) -> str:
         return "None"
     if isinstance(thing.object, str):
         return "a string"
+    if isinstance(thing.object, Lazy):
+        return "an iterator"
     name = getattr(thing.object, "__name__", None)
     return f"`{name}`" if isinstance(name, str) else f"a `{type(thing.object).__name__}` object"
 
@@ -153,10 +188,19 @@ def outline(thing: Thing) -> Hashable:
         case Array(buffer=buffer):
             return buffer.type, buffer.shape, buffer.space, len(thing.prefix)
         case Tuple():
-            return thing.fields, *map(outline, thing.items)
+            return thing.sort, *map(outline, thing.items)
         case Range():
             return Range, thing.weak, thing.backwards
     return Static, constant_key(thing.object)
+
+
+def same_form(first: Thing, second: Thing) -> bool:
+    """Whether only their scalars differ, so that a run-time value may choose between them."""
+    if isinstance(first, Tuple) and isinstance(second, Tuple):
+        same_sort = first.sort is second.sort or {first.sort, second.sort} == {tuple, list}
+        same_length = len(first.items) == len(second.items)
+        return same_sort and same_length and all(map(same_form, first.items, second.items))
+    return outline(first) == outline(second) and buffers_in(first) == buffers_in(second)
 
 
 def buffers_in(thing: Thing) -> tuple[Buffer, ...]:
@@ -187,7 +231,7 @@ def with_scalars(thing: Thing, scalars: Iterator[Scalar]) -> Thing:
         case Array():
             return Array(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]))
         case Tuple():
-            return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.fields)
+            return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.sort)
         case Range():
             start, stop, step = (next(scalars).value for _ in range(3))
             return replace(thing, start=start, stop=stop, step=step)

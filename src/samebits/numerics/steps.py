@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from samebits.frontend import func, library
 from samebits.frontend.emitter import Emitter
+from samebits.frontend.joins import choose
 from samebits.frontend.language import bitcast, fma
-from samebits.frontend.promotion import choose, truth
+from samebits.frontend.promotion import truth
 from samebits.frontend.values import Static, Thing
 from samebits.ir import nodes
 from samebits.numerics.formats import Bits, Format, Pair, Real

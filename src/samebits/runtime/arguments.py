@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import copy
+import enum
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg
+from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg, default_of
+from samebits.frontend.overloads import has_own_operators, is_number
+from samebits.frontend.signature import stored
 from samebits.ir.types import BOOL, F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, place_of, view_of
@@ -27,11 +30,19 @@ class Parameters:
 
     def __init__(self, source: KernelSource) -> None:
         self._source = source
-        self._defaults = {name: parameter.default for name, parameter in source.signature.parameters.items()}
-        self.names = tuple(self._defaults)
+        self.names = tuple(source.signature.parameters)
+        self._defaults: dict[str, object] = {}
+        self._defaults_from: object = _EMPTY  # the `__defaults__` that they were read from
         self.constants = [at for at, name in enumerate(self.names) if name in source.const_parameters]
         self.plain_count: int | None = len(self.names)  # so many positional arguments need no filling in
         self.instance: tuple[object, ...] = ()  # the first argument, if these are a bound method's
+
+    def _default(self, name: str) -> object:
+        function = self._source.plain
+        if (given := function.__defaults__) is not self._defaults_from or function.__kwdefaults__:
+            self._defaults = {each: default_of(function, each) for each in self.names}
+            self._defaults_from = given
+        return self._defaults[name]
 
     def bound_to(self, instance: object) -> Parameters:
         bound = copy.copy(self)
@@ -54,7 +65,7 @@ class Parameters:
         bound, unused = list(args), len(keywords)
         for name in self.names[len(args) :]:
             unused -= name in keywords
-            bound.append(keywords.get(name, self._defaults[name]))
+            bound.append(keywords[name] if name in keywords else self._default(name))
             if bound[-1] is _EMPTY:
                 raise self._mismatch(args, keywords)
         if unused or len(bound) > len(self.names):
@@ -73,9 +84,7 @@ class Parameters:
         elif len(args) > len(self.names):
             why = f"{takes}, but got {count}"
         else:
-            missing = [
-                f"`{name}`" for name in rest if name not in keywords and self._defaults[name] is _EMPTY
-            ]
+            missing = [f"`{name}`" for name in rest if name not in keywords and self._default(name) is _EMPTY]
             why = f"{takes}, but got {count + len(keywords)}: nothing for {', '.join(missing)}"
             if set(rest) & {"threads", "groups", "group_size", "device"}:
                 fix = "pass a parameter that has the name of a launch's option by position, or rename it"
@@ -96,6 +105,10 @@ class Flattened:
         what = f"argument `{name}`"
         if value is None or isinstance(value, ConstArg):
             return ConstArg(None) if value is None else value
+        if is_number(value) and has_own_operators(type(value)):
+            why = f"{what} is a `{type(value).__name__}`, whose own operators a kernel would lose"
+            fix = "convert it with float(...) or int(...), or annotate the parameter with sb.Const"
+            raise LaunchError(why, caller_span(), fix)
         if isinstance(value, np.number | np.bool_) or (
             isinstance(value, np.generic) and value.dtype.kind == "V"
         ):
@@ -120,16 +133,17 @@ class Flattened:
                 fix = "pass np.uint64(value) or float(value), or annotate the parameter with sb.Const"
                 raise LaunchError(f"{what} is a Python int that does not fit an i64", caller_span(), fix)
             self.leaves.append(value if isinstance(value, bool) else int(value))
-            return ScalarArg(BOOL if isinstance(value, bool) else I64)
+            flags = type(value) if isinstance(value, enum.Flag) else None
+            return ScalarArg(BOOL if isinstance(value, bool) else I64, flags=flags)
         if isinstance(value, tuple) and depth < MAX_NESTING:
-            fields = getattr(value, "_fields", None)
+            fields, parts = getattr(value, "_fields", None), stored(value)
             paths = (
                 [f"{name}.{field}" for field in fields]
                 if fields
-                else [f"{name}[{at}]" for at in range(len(value))]
+                else [f"{name}[{at}]" for at in range(len(parts))]
             )
-            items = (self._describe(path, item, depth + 1) for path, item in zip(paths, value, strict=True))
-            return TupleArg(tuple(items), fields)
+            items = (self._describe(path, item, depth + 1) for path, item in zip(paths, parts, strict=True))
+            return TupleArg(tuple(items), type(value))
         raise LaunchError(
             f"{what} is a `{type(value).__name__}`, but a kernel takes arrays, scalars and tuples of those",
             caller_span(),

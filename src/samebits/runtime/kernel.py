@@ -36,7 +36,9 @@ class Kernel:
     __iter__ = None  # or `__getitem__` would make it look like a sequence
 
     def __init__(self, function: Callable[..., Any], bounds: Bounds) -> None:
-        self._definition = frontend.KernelSource(function)
+        definition = frontend.KernelSource(function)
+        functools.update_wrapper(self, function)  # first: a wrapper of a kernel brings its attributes
+        self._definition = definition
         self._bounds = bounds
         self._parameters = Parameters(self._definition)
         self._compiled: dict[tuple[Any, ...], frontend.Compiled] = {}
@@ -45,7 +47,6 @@ class Kernel:
         self._shortcut: Shortcut | None = None  # that of the latest launch
         self._warned_of_print = False
         self._is_built_in = is_built_in(self._definition.span)
-        functools.update_wrapper(self, function)
 
     def launch(
         self,

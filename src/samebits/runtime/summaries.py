@@ -64,9 +64,10 @@ def summarizer_of(arguments: Sequence[Any], constants: Collection[int] = ()) -> 
 
 def _kind(value: object, depth: int = 0) -> Any:
     """Its type, and for a tuple its items' too."""
-    if isinstance(value, tuple) and depth < MAX_NESTING:
-        return type(value), *(_kind(item, depth + 1) for item in value)
-    return type(value)
+    sort: Any = type(value)
+    if isinstance(value, tuple) and depth < MAX_NESTING and sort.__iter__ is tuple.__iter__:
+        return sort, *(_kind(item, depth + 1) for item in value)
+    return sort
 
 
 @functools.lru_cache(maxsize=1024)
