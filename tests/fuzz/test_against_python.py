@@ -1,0 +1,33 @@
+"""Random kernels give the numbers of plain Python. `python tests/fuzz/against_python.py` runs many more."""
+
+import pytest
+from fuzz.against_python import campaign
+
+from samebits.frontend import arithmetic, joins, overloads
+from samebits.frontend.promotion import join_all
+
+
+@pytest.mark.parametrize("first", range(0, 100, 25))
+def test_the_reference_agrees_with_python(first):
+    verdicts, reports = campaign(range(first, first + 25), "reference")
+    assert not reports, min(reports, key=len)
+    assert verdicts["same"] >= 20
+
+
+def test_each_device_agrees_with_python(device):
+    verdicts, reports = campaign(range(102, 104), device)
+    assert not reports, min(reports, key=len)
+    assert verdicts["same"]
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "faulty"),
+    [
+        (joins, "common_kind", lambda emit, scalars: join_all(emit, scalars)),
+        (overloads, "binary", lambda *args, **options: None),
+        (arithmetic, "number_kind", lambda emit, scalars: join_all(emit, scalars[:1])),
+    ],
+)
+def test_a_fault_in_the_frontend_is_noticed(module, name, faulty, monkeypatch):
+    monkeypatch.setattr(module, name, faulty)
+    assert any(campaign([seed], "reference")[1] for seed in range(100))
