@@ -37,6 +37,7 @@ np.r_[0.1:0.9:8j]; np.ogrid[0.1:1:0.2, 0:1:3j]; np.mgrid[3:0:-1, :2]; np.arange(
 np.concatenate([f, s], None); np.ravel(np.broadcast_to(v, (2, 4)), "K"); np.ediff1d(v, 1, [2, 3])
 np.take(v, k.astype(np.uint64), mode="wrap"); np.take(v, []); np.compress([1, 0], a, 1); np.delete(v, [])
 np.unravel_index(n, (2, 3), "F"); np.ravel_multi_index((n, k), (2, 3), ("clip", "wrap"), "F"); a.item((0, 1))
+np.sum(two, 0); np.repeat(s, 2, 0); np.bincount([], minlength=2); list(a.T.flat); k[:0] ** -1
 np.squeeze(two); np.transpose(s); two.view(np.float64); a.flat == a[0, 0]; np.trim_zeros([0, 1, 0])
 np.cross(a[:, :2], a[0, :3]); np.cross(a, a[::-1], axis=0); np.gradient(k, s, v, edge_order=2)
 np.unwrap(k * 3, period=5); np.resize(e, 2); np.rot90(a, -1); np.array_split(v, [3, 1]); np.append(f, s)

@@ -67,6 +67,8 @@ def _sign(b: Builder, x: Node) -> Node:
 
 def whole_power(b: Builder, x: Node, count: int) -> Node:
     """Square and multiply from the top bit, then a reciprocal if the exponent is negative."""
+    if not x.size:
+        return x
     if count < 0 and not x.type.is_float:
         raise ValueError("integers to negative integer powers are not allowed")
     power = x if count else b.constant(1, x.type, x.shape)

@@ -266,7 +266,8 @@ def getitem(x: Any, key: Any) -> Any:
         ):
             return x.at(key)
         x = x.dense()
-    place = _locate(lift(x), key)
+    x = lift(x)
+    place = _locate(x if x.kind is ARRAY else Tracer(x.node), key)
     if place.is_element:
         return Tracer(place.view.node, SCALAR)
     if not place.arrays:  # an index that is an array gives a copy, even if it has no axes
@@ -314,7 +315,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     view = place.view
     if isinstance(value, list | tuple | range):
         value = Tracer(converted(value, view.type))
-    if place.is_element and has_axes(value) and lift(value).size == 1:
+    if place.is_element and view.type is not BOOL and has_axes(value) and lift(value).size == 1:
         np.zeros(1)[0] = np.zeros(value.shape)  # NumPy warns of this, and since 2.4 refuses it
     if not place.arrays:
         view.assign(_fitted(value, view, view.shape, is_item=True))
@@ -369,7 +370,7 @@ def _positions(indices: Any, extent: int, mode: Any) -> Any:
 
 @rule(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
-    a = lift(a).ravel() if axis is None else lift(a)
+    a = lift(a).ravel() if axis is None or not lift(a).ndim else lift(a)
     axis = np.lib.array_utils.normalize_axis_index(axis or 0, a.ndim)
     taken = getitem(a, (*[_ALL] * axis, _positions(indices, a.shape[axis], mode)))
     return taken.copy() if out is None else deliver(lift(taken).node, out)
@@ -439,7 +440,6 @@ class Flat:
 
     def __init__(self, array: Any) -> None:
         self._array = lift(array)
-        self._read = 0
 
     def __getitem__(self, key: Any) -> Any:
         if key is None:
@@ -451,14 +451,8 @@ class Flat:
             raise ValueError(f"an element of `.flat` cannot hold a value of shape {lift(value).shape}")
         _store_in_turn(self._array, key, value)
 
-    def __iter__(self) -> Flat:
-        return self
-
-    def __next__(self) -> Any:
-        if self._read == len(self):
-            raise StopIteration
-        self._read += 1
-        return self._array.ravel()[self._read - 1]
+    def __iter__(self) -> Any:
+        return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
         return self._array.size

@@ -120,7 +120,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
 
 @rule(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    a = ravel(lift(a)) if axis is None else lift(a)
+    a = ravel(lift(a)) if axis is None or not lift(a).ndim else lift(a)
     axis = normalize_axis_index(axis or 0, a.ndim)
     counts = np.asarray(whole_numbers(repeats).concrete())
     if counts.size != 1 or counts.ndim > 1 or counts.item() < 0:

@@ -211,6 +211,8 @@ def _matrix_power(a: Any, n: int) -> Any:
 @rule(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = lift(a), lift(v)
+    if not isinstance(mode, str):
+        raise unsupported(f"mode={mode!r}", 'pass "valid", "same" or "full"')
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
         raise ValueError('this takes two vectors that are not empty, and the mode "valid", "same" or "full"')
     if len(v) > len(a):

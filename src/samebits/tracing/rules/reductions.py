@@ -90,6 +90,7 @@ def reduce(
     where: Any = True,
 ) -> Any:
     b, a = builder(), array_or_selection(a)
+    axis = None if not a.ndim and axis in (0, -1) else axis
     axes, keepdims = axes_of(axis, a.ndim), keepdims is not NO_VALUE and keepdims
     type_ = total_type(op, element_type(a.dtype), dtype, out)
     working, is_extreme = F32 if type_.kind == "h" else type_, op.endswith(("min", "max"))

@@ -11,7 +11,7 @@ import numpy as np
 from samebits.ir.types import F32, F64, I64, Type
 from samebits.tracing.refusals import LaunchZeroDivisionError, shape_depends_on_data, unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.checks import destination, folded, require, where_mask
+from samebits.tracing.rules.checks import destination, folded, require, where_mask, whole_numbers
 from samebits.tracing.rules.creation import full
 from samebits.tracing.rules.elementwise import NO_VALUE, choose, deliver
 from samebits.tracing.rules.indexing import index_node
@@ -222,7 +222,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
         bins = np.where(x >= 0, x.astype(np.int64), minlength)
         np.add.at(totals, bins, 1 if weights is None else weights)
         return totals
-    b, x = builder(), lift(x)
+    b, x = builder(), lift(x) if lift(x).size else lift(whole_numbers(x))
     if x.ndim != 1 or x.type.is_float or (weights is not None and lift(weights).shape != x.shape):
         raise ValueError("this takes a vector of integers, and weights of the same length")
     if x.size and (not minlength or current().when_known(x.node) is not Known.AT_RUN_TIME):
