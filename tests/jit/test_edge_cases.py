@@ -24,11 +24,12 @@ np.piecewise(w, [m], [np.nan_to_num]); np.piecewise(a, [m], [lambda p: np.polyva
 np.piecewise(a, [m], [lambda p: np.digitize(p, bins) + np.isin(p, v) + np.isclose(p, 1)])
 np.piecewise(k, [abs(k - 0.5) < 1], [lambda p: np.choose(p, [5, 6])])
 np.piecewise(a, [m], [lambda p: np.select([p > 1], [p], 2) + np.interp(p, bins, v) + p.imag])
-np.digitize(w, bins[::-1], True); np.digitize(a, [1, 1, 0]); np.digitize(a, e); np.digitize(w, np.sort(w[0]))
+np.digitize(w, bins[::-1], True); np.digitize(a, [1, 1, 0]); np.digitize(a, e)
 np.nanargmax(k + 2**60); np.nanargmin(w[:2], 1, keepdims=True); np.argmax(a[:, m[0]]); np.nanvar(w, 0, ddof=2)
+np.nansum(w[np.eye(3, 4) > 0]); x = a[m];np.add(x, 1, out=x, where=x > 1).max(); np.float64(2)[None]
 np.nansum(k / m, where=k > 0); np.max(a, 0, None, False, 0.5); np.sum(a[m], where=False); np.median(e)
 np.average(u[m], weights=u[m]); np.average(k, returned=True); np.average(k, (1, 0), u.T)
-np.average(np.full(3000, 200, np.float16) * yes); np.linalg.norm(g[0], np.inf); np.quantile(w[:2, 1:], 1)
+np.average(np.full(3000, 200, np.float16) * yes); np.linalg.norm(g[0], np.inf)
 np.quantile(m, 0.5, method="lower"); np.quantile(f[0], f[0, 0] * 0 + 0.5); np.sum(f[:2], 0, out=v)
 np.clip(u, int(-two), int(big)); np.clip(u, k.astype(np.int8), np.float16(9)); np.round(a * 1e-24, 25)
 np.allclose(a, a) + np.allclose(v, v); np.array_equal(a, k); np.isin(s, v); np.imag(s); np.real(s > 0)
@@ -39,10 +40,11 @@ np.take(v, k.astype(np.uint64), mode="wrap"); np.take(v, []); np.compress([1, 0]
 np.unravel_index(n, (2, 3), "F"); np.ravel_multi_index((n, k), (2, 3), ("clip", "wrap"), "F"); a.item((0, 1))
 np.sum(two, 0); np.repeat(s, 2, 0); np.bincount([], minlength=2); list(a.T.flat); k[:0] ** -1
 np.squeeze(two); np.transpose(s); two.view(np.float64); a.flat == a[0, 0]; np.trim_zeros([0, 1, 0])
-np.cross(a[:, :2], a[0, :3]); np.cross(a, a[::-1], axis=0); np.gradient(k, s, v, edge_order=2)
+np.cross(a, a[::-1], axis=0); np.gradient(k, s, v, edge_order=2)
 np.unwrap(k * 3, period=5); np.resize(e, 2); np.rot90(a, -1); np.array_split(v, [3, 1]); np.append(f, s)
 np.put(a, n, []); np.putmask(a, m, []); np.fill_diagonal(a, []); np.put(a, [20], s, "wrap")
 a.flat[::2] = v;0; np.copyto(a, f[None]); k[0, 0] = s * 9;0; u[n] = big;0; u[0] = [1, s, two, 3];0
+x = v[np.arange(4) > 0];y = x[1:];y[0] = 9;x *= 2;x[0] = 1;v[np.arange(4) > 0] = x;x + 0, y + 0
 np.vectorize(lambda x: x * 2, [float])(u); np.vectorize(lambda x: x * s + 0.1)(f); np.vectorize(divmod)(k, 2)
 np.vectorize(lambda x, c=1: x * c)(a, c=v); np.piecewise(a, [m], [np.vectorize(lambda x: x * 2)])
 """
@@ -142,6 +144,7 @@ def test_views_and_copies(case):
     agrees(function, *values, exact=False)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", cases(REFUSED_BY_NUMPY))
 def test_what_numpy_refuses(case):
     function, values = function_of(case)
@@ -158,6 +161,16 @@ def test_on_device_arrays(case):
     function, values = function_of(case)
     got = function(*(sb.asarray(value.copy(), device="reference") for value in values))
     assert_same(tuple(map(np.asarray, got)) if type(got) is tuple else got.numpy(), function(*values))
+
+
+def test_what_differs_between_versions_of_numpy():
+    def function(x, w):
+        return np.cross(x[:2], x), np.digitize(x, np.sort(w)), np.quantile(w[:2], 1)
+
+    cross, bins, top = sb.jit(function, device="reference")(
+        np.array([1.0, 2, 3]), np.array([np.inf, 2, np.nan])
+    )
+    assert (cross.tolist(), bins.tolist(), top) == ([6, -3, 0], [0, 1, 1], np.inf)
 
 
 def test_faults_follow_the_data_of_each_call(device):

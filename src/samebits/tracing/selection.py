@@ -14,6 +14,7 @@ from samebits.tape.nodes import Complaint, Node, Reduce
 from samebits.tracing.refusals import shape_depends_on_data
 from samebits.tracing.registry import call
 from samebits.tracing.state import Known, builder, current
+from samebits.tracing.storage import Picked
 from samebits.tracing.tracer import WEAK, ArrayLike, Tracer, lift
 
 
@@ -156,16 +157,21 @@ class Selection(ArrayLike):
         return np.take(values, self.ranks(), axis, mode="clip")
 
     def dense(self) -> Tracer:
-        """An ordinary array, which it can be only if the mask is known now."""
+        """An ordinary array, which it can be only if the mask is known now. It is a view of `full`."""
         self.full.require_alive()
-        mask = current().value_of(self.mask)
+        trace, after = current(), self.axes_after
+        mask = trace.value_of(self.mask)
         if mask is None:
             raise shape_depends_on_data("a selection by a mask", self.span)
-        return lift(np.moveaxis(self.rows()[np.flatnonzero(mask)], 0, self.axis))
+        chosen = [trace.constant(each.reshape(each.shape + (1,) * after)) for each in np.nonzero(mask)]
+        extents = self.full.shape
+        shape = (*extents[: self.axis], chosen[0].size, *extents[len(extents) - after :])
+        walks = [trace.b.iota(extent, len(shape) - 1 - axis) for axis, extent in enumerate(shape)]
+        return self.full.through(Picked((*walks[: self.axis], *chosen, *walks[self.axis + 1 :])), shape)
 
     def __len__(self) -> Any:
-        is_data = current().when_known(self.mask) is Known.AT_RUN_TIME
-        return self.shape[0] if is_data else len(self.dense())
+        length = lift(self.shape[0])
+        return length if current().when_known(length.node) is Known.AT_RUN_TIME else int(length)
 
     def __iter__(self) -> Any:
         return iter(self.dense())

@@ -94,6 +94,18 @@ class Strided(NamedTuple):
         return indices
 
 
+class Picked(NamedTuple):
+    """For elements that no strides describe."""
+
+    indices: tuple[Node, ...]
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.gather(whole, self.indices)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        return b.scatter(whole, self.indices, part, "put")
+
+
 class Retyped(NamedTuple):
     type: Type
 
@@ -114,7 +126,7 @@ class ReadOnly(NamedTuple):
         raise ValueError("the destination of this assignment is read-only")
 
 
-Step = Windowed | Reshaped | Strided | Retyped | ReadOnly
+Step = Windowed | Reshaped | Strided | Picked | Retyped | ReadOnly
 
 
 def extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
@@ -136,7 +148,7 @@ def stored(b: Builder, whole: Node, path: Sequence[Step], value: Node) -> Node:
 
 
 def is_static(path: Sequence[Step]) -> bool:
-    return not any(type(step) is Windowed and step.offsets for step in path)
+    return not any(type(step) is Picked or (type(step) is Windowed and step.offsets) for step in path)
 
 
 def followed(view: views.View, path: Sequence[Step]) -> views.View:

@@ -151,7 +151,7 @@ def _class_with(kind: type, name: str) -> type:
 def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) -> Any:
     kind, name, heap = descriptor.__objclass__, descriptor.__name__, current().heap
     if isinstance(owner, ArrayLike) or (
-        isinstance(owner, np.generic) and (args or keywords) and name[0] != "_"
+        isinstance(owner, np.generic) and (args or keywords) and (name[0] != "_" or name == "__getitem__")
     ):
         return call(attributes.load(lift(owner), name), *args, **keywords)
     if name == "__get__":

@@ -40,6 +40,8 @@ def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*(arg.dense() if type(arg) is Selection else arg for arg in args), **options)
         model: Selection = out if first is None or out is not None else first  # type: ignore[assignment]
         spread = [arg if arg is None or isinstance(arg, np.ufunc) else model.spread(arg) for arg in args]
+        if options.get("where", True) is not True:
+            options["where"] = model.spread(options["where"])
         if args and args[0] is np.power:
             spread[-1] = _exponent_where(model.spread_mask, spread[-1])
         if out is not None:

@@ -309,7 +309,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         elif inner := _within_selection(x, key):
             value = getitem(x, key).spread(value)
             x, key = x.full, inner[0]
-        else:
+        elif current().when_known(x.mask) is Known.AT_RUN_TIME:
             raise unsupported("this store into a selection by a mask", "store into the array itself")
     place = _locate(lift(x), key)
     view = place.view

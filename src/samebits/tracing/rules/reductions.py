@@ -90,6 +90,8 @@ def reduce(
     where: Any = True,
 ) -> Any:
     b, a = builder(), array_or_selection(a)
+    if type(a) is Selection and where is not True and lift(where).ndim > a.axes_after:
+        a = a.dense()
     axis = None if not a.ndim and axis in (0, -1) else axis
     axes, keepdims = axes_of(axis, a.ndim), keepdims is not NO_VALUE and keepdims
     type_ = total_type(op, element_type(a.dtype), dtype, out)
