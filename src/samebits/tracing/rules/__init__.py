@@ -22,6 +22,7 @@ from samebits.tracing.rules import (
     shapes,
     signals,
     statistics,
+    taking,
 )
 
 __all__ = [
@@ -43,4 +44,5 @@ __all__ = [
     "shapes",
     "signals",
     "statistics",
+    "taking",
 ]

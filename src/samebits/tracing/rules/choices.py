@@ -12,7 +12,7 @@ from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import whole_numbers
 from samebits.tracing.rules.creation import asarray, full_like
 from samebits.tracing.rules.elementwise import choose, deliver, result_type
-from samebits.tracing.rules.indexing import edge_of
+from samebits.tracing.rules.taking import edge_of
 from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import builder
 from samebits.tracing.tracer import Tracer, lift

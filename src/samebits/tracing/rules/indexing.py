@@ -14,9 +14,8 @@ from samebits.tape.nodes import Constant, Node, Shape
 from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule
-from samebits.tracing.rules.checks import converted, destination, require_cast, whole_numbers
-from samebits.tracing.rules.elementwise import choose, deliver
-from samebits.tracing.selection import Selection, array_or_selection, each_element
+from samebits.tracing.rules.checks import converted, destination
+from samebits.tracing.selection import Selection, array_or_selection
 from samebits.tracing.state import Known, builder, current
 from samebits.tracing.storage import Strides, Windowed, packed_strides
 from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, Tracer, has_axes, lift, node_as
@@ -352,116 +351,3 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
         exact_cast(lift(bounds).node, a.type)
     b = b.astype(a.dtype)
     _scatter(place, -b if ufunc is np.subtract else b, _COMBINED[ufunc.__name__])
-
-
-def edge_of(mode: Any) -> str:
-    """`Builder.within`'s name for a `mode=`."""
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
-    return "clamp" if mode == "clip" else str(mode)
-
-
-def _positions(indices: Any, extent: int, mode: Any) -> Any:
-    indices = whole_numbers(indices)
-    if (edge := edge_of(mode)) == "raise":
-        return indices
-    return each_element(indices, lambda full: Tracer(builder().within(full.node, extent, edge)))
-
-
-@rule(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
-    a = lift(a).ravel() if axis is None or not lift(a).ndim else lift(a)
-    axis = np.lib.array_utils.normalize_axis_index(axis or 0, a.ndim)
-    taken = getitem(a, (*[_ALL] * axis, _positions(indices, a.shape[axis], mode)))
-    return taken.copy() if out is None else deliver(lift(taken).node, out)
-
-
-def _key_along(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
-    """The key that takes `indices` on one axis, and walks the others."""
-    axis, indices = np.lib.array_utils.normalize_axis_index(axis, arr.ndim), lift(indices)
-    if not indices.type.is_integer:
-        raise IndexError(f"the indices must be integers, not {indices.dtype}")
-    if indices.ndim != arr.ndim:
-        raise ValueError(f"indices of shape {indices.shape} need as many axes as the shape {arr.shape}")
-    walks = (Tracer(builder().iota(extent, arr.ndim - 1 - each)) for each, extent in enumerate(arr.shape))
-    return tuple(indices if each == axis else walk for each, walk in enumerate(walks))
-
-
-@rule(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    arr = lift(arr).ravel() if axis is None else lift(arr)
-    return arr[_key_along(arr, indices, axis or 0)]
-
-
-@rule(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    if axis is None:
-        raise unsupported("`np.put_along_axis` with axis=None", "use np.put")
-    setitem(arr, _key_along(lift(arr), indices, axis), values)
-
-
-def _store_in_turn(a: Tracer, key: Any, values: Any) -> None:
-    """`a.flat[key] = values`, where the values repeat as often as needed, and none means no store."""
-    flat, values = a.flatten(), Tracer(converted(values, a.type))
-    if values.size == 1:
-        flat[key] = values.reshape(())
-    elif values.size:
-        places = flat[key]
-        flat[key] = values.ravel() if type(places) is Selection else np.resize(values, places.shape)
-    a[...] = flat.reshape(a.shape)
-
-
-@rule(np.put)
-def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    a = destination(a)
-    _store_in_turn(a, _positions(ind, a.size, mode).ravel(), v)
-
-
-@rule(np.putmask)
-def _putmask(a: Any, mask: Any, values: Any) -> None:
-    a = destination(a)
-    if not isinstance(values, list | tuple) and lift(values).kind is ARRAY:
-        require_cast(lift(values).dtype, a.dtype, "safe")
-    values = Tracer(converted(values, a.type))
-    a[...] = choose(lift(mask).reshape(a.shape), np.resize(values, a.shape) if values.size else a, a)
-
-
-@rule(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any) -> None:
-    a = destination(a)
-    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
-        raise ValueError("the array must be a matrix, or have equal extents")
-    shape = (min(a.shape),)
-    _store_in_turn(a.through(Windowed((nodes.Axis(0, 1, 0),) * a.ndim, shape), shape), _ALL, val)
-
-
-class Flat:
-    """`a.flat`."""
-
-    def __init__(self, array: Any) -> None:
-        self._array = lift(array)
-
-    def __getitem__(self, key: Any) -> Any:
-        if key is None:
-            raise IndexError("`.flat` has one axis, and takes no new one")
-        return self._array.ravel()[key].copy()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if type(key) is int and lift(value).size != 1:
-            raise ValueError(f"an element of `.flat` cannot hold a value of shape {lift(value).shape}")
-        _store_in_turn(self._array, key, value)
-
-    def __iter__(self) -> Any:
-        return map(self.__getitem__, range(len(self)))
-
-    def __len__(self) -> int:
-        return self._array.size
-
-    def __eq__(self, other: object) -> Any:
-        return self.copy() == other
-
-    def __ne__(self, other: object) -> Any:
-        return self.copy() != other
-
-    def copy(self) -> Any:
-        return self._array.flatten()

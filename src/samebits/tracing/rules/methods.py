@@ -17,9 +17,9 @@ from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import call
 from samebits.tracing.rules.checks import one_number
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
-from samebits.tracing.rules.indexing import Flat
 from samebits.tracing.rules.products import matmul
 from samebits.tracing.rules.scalars import number
+from samebits.tracing.rules.taking import Flat
 from samebits.tracing.state import current
 from samebits.tracing.storage import ReadOnly
 from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift

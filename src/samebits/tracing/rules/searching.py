@@ -15,8 +15,9 @@ from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import folded, one_number, require, whole_numbers
 from samebits.tracing.rules.creation import asarray, constant
 from samebits.tracing.rules.elementwise import choose
-from samebits.tracing.rules.indexing import edge_of, index_node
+from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import along, ravel
+from samebits.tracing.rules.taking import edge_of
 from samebits.tracing.selection import Selection
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.tracer import Tracer, integers, lift, node_as, result
