@@ -173,6 +173,14 @@ def test_what_differs_between_versions_of_numpy():
     assert (cross.tolist(), bins.tolist(), top) == ([6, -3, 0], [0, 1, 1], np.inf)
 
 
+def test_nan_to_num_takes_bf16_for_a_float():
+    most = (2 - 2**-7) * 2.0**127
+    cleaned = sb.jit(lambda x: np.nan_to_num(x))(
+        np.array([np.nan, np.inf, -np.inf], sb.bf16), device="reference"
+    )
+    assert cleaned.astype(float).tolist() == [0, most, -most]
+
+
 def test_faults_follow_the_data_of_each_call(device):
     def function(x, bins, counts):
         counts[0] = x[0]

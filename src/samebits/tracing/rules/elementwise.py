@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
@@ -329,8 +328,9 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 @rule(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = RULES[np.array](x, copy=copy)
-    if element_type(x.dtype).is_float:
-        most = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
+    if (type_ := element_type(x.dtype)).is_float:
+        infinity = np.array(np.inf, x.dtype).view(type_.unsigned.dtype)  # `np.finfo` does not know bf16
+        most = float((infinity - 1).view(x.dtype))
         posinf, neginf = most if posinf is None else posinf, -most if neginf is None else neginf
         x[...] = choose(x == -np.inf, neginf, choose(x == np.inf, posinf, choose(np.isnan(x), nan, x)))
     return x if x.ndim else x[()]
