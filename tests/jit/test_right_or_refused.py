@@ -59,6 +59,7 @@ def counting():
         (np.longdouble(3), lambda wide: float(1 / wide), "longdouble"),
         (np.poly1d([1.0, 2.0]), lambda p: p(0.1), "poly1d"),
         (__file__, lambda path: len(open(path).read()), "open"),
+        (np.ones(1), lambda a: setattr(a, "shape", (1, 1)), "an array's `shape`"),
         ("1", lambda text: eval(text), "eval"),
     ],
 )

@@ -87,7 +87,7 @@ class Simulation:
     def __init__(self, source=lambda: 1.0):
         self.u, self.v, self.t, self.history = np.zeros(4), sb.zeros(4), 0.0, []
         self.interior, self.source = self.u[1:-1], source
-        self.random, self.ids = np.random.default_rng(1), itertools.count()
+        self.random, self.ids = np.random.default_rng(1), iter(range(999))
         self.lock, self.pool, self.log = threading.Lock(), ThreadPoolExecutor(1), logging.getLogger("sim")
         self.total = lambda: sb.ops.sum(self.u)
         with sb.record() as self.plan:
@@ -118,6 +118,12 @@ def test_self_starts_each_run_alike_and_is_compared(subject_of):
     assert sb.fingerprint(simulation.history, simulation.u) == sb.fingerprint(twin.history, twin.u)
     (divergence,) = verify(subject_of(Simulation(unsteady()))).divergences
     assert divergence.array.endswith(".t")
+
+
+def test_an_iterator_that_cannot_be_put_back_is_named():
+    simulation = Simulation()
+    simulation.ids = (each for each in range(999))
+    assert "`generator`" in verify(simulation.step).inconclusive
 
 
 def test_views_among_attributes_that_are_no_fields_still_overlap():

@@ -119,7 +119,7 @@ class _Comparison:
             runs,
             self._divergences,
             subject.skipped,
-            subject.doubt,
+            subject.doubt or (subject.excuse if self._divergences else None),
         )
 
 

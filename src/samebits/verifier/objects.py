@@ -22,7 +22,7 @@ from samebits.ode import Model
 from samebits.plans.plan import Plan
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.kernel import Kernel
-from samebits.runtime.views import View
+from samebits.runtime.views import DeviceView, View
 from samebits.tracing.function import Jit
 
 # These hold none of a run's data, so they are neither searched nor copied.
@@ -81,7 +81,7 @@ def attributes_of(value: object) -> dict[str, Any]:
 def memory_of(value: object) -> View | None:
     """The view behind any library's array, of any dtype. None for anything else, or if it is not given up."""
     if isinstance(value, np.ndarray):
-        return np.asarray(value)
+        return value if isinstance(value, DeviceView) else np.asarray(value)
     if isinstance(value, np.generic) or not is_array(value):
         return None
     try:

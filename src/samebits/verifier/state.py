@@ -51,6 +51,14 @@ class State:
     def arrays(self) -> list[View]:
         return [saved.view for saved in (*self._own_arrays.values(), *self._arrays.values())]
 
+    @property
+    def excuse(self) -> str | None:
+        """Why two runs may differ though the program is sound."""
+        for each in self._uncopied.values():
+            if isinstance(each, Iterator):
+                return f"`self` holds a `{type(each).__name__}`, which cannot be put back between runs"
+        return None
+
     def _can_copy(self, value: object) -> bool:
         try:
             copy.deepcopy(value, dict(self._reach.followed))

@@ -52,6 +52,7 @@ class Subject(Protocol):
     sizes: Sequence[GroupSize]
     skipped: list[Skipped]
     doubt: str | None  # why the runs so far show nothing, even if they agree
+    excuse: str | None  # why they may differ though the program is sound
 
     def run(self, device: Device, size: GroupSize) -> Outcome:
         """One run, on copies."""
@@ -64,6 +65,7 @@ class KernelLaunch:
         self.name = f"kernel `{kernel._definition.name}`"
         threads, groups, own = (keywords.pop(name, None) for name in ("threads", "groups", "group_size"))
         self.doubt: str | None = None
+        self.excuse: str | None = None
         self._kernel = kernel
         self._flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
         frame = caller_frame()
@@ -135,6 +137,7 @@ class Call:
         self._names = [known[at] if at < len(known) else f"args[{at}]" for at in range(len(args))]
         self._given = dict(zip(self._names, args, strict=True)) | keywords
         self._arguments, self._state = Arguments(self._given), State(function, self._given)
+        self.excuse = self._state.excuse
         self._witness = Witness()
         self._has_shown_anything = False
         self.doubt: str | None = None

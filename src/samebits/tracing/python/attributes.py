@@ -249,7 +249,11 @@ model(vars)(lambda *owner: load(*owner, "__dict__") if owner else call(locals))
 def store(owner: Any, name: str, value: Any) -> None:
     """MISSING deletes the attribute."""
     if isinstance(owner, ArrayLike):
-        if getattr(getattr(type(owner), name, None), "fset", None) is None or value is MISSING:
+        if (
+            getattr(getattr(type(owner), name, None), "fset", None) is None
+            or value is MISSING
+            or (name == "shape" and current().heap.outer(owner))
+        ):
             raise unsupported(f"assigning to an array's `{name}`")
         natives.ours(setattr, owner, name, value)
         return
