@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import operator
-import reprlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from samebits.errors import LaunchError
+from samebits.ops.options import OptionChecks
 from samebits.ops.replay import FORCED_FAMILY, LOG, Log, unwritten
 from samebits.ops.replay import Family as Family
 from samebits.runtime import copying, devices, views
@@ -21,9 +19,6 @@ from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import intercept
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import DeviceView, View
-from samebits.source import caller_span
-
-_Choice = TypeVar("_Choice")
 
 _UNLOGGED = nullcontext()
 
@@ -38,7 +33,7 @@ def kernels_for(family: Family) -> Iterator[None]:
         FORCED_FAMILY.reset(token)
 
 
-class Call:
+class Call(OptionChecks):
     """One call of a primitive. It works on views, whose elements only launches and `copy` may touch.
 
     `inputs` holds a view on the call's device for each keyword, in order, and None for None.
@@ -53,7 +48,6 @@ class Call:
         "device",
         "family",
         "inputs",
-        "name",
     )
 
     def __init__(self, name: str, device: DeviceLike, out: Any = None, /, **inputs: Any) -> None:
@@ -102,48 +96,6 @@ class Call:
 
     def _logged(self) -> AbstractContextManager[None]:
         return intercept(self._log.submit) if self._log else _UNLOGGED
-
-    # Checks
-
-    def error(self, why: str, fix: str) -> LaunchError:
-        return LaunchError(f"sb.ops.{self.name}: {why}", caller_span(), fix)
-
-    def integer(self, name: str, value: Any, least: int | None = None) -> int:
-        try:
-            if not isinstance(value, bool | np.bool_):
-                number = operator.index(value)
-                if least is None or number >= least:
-                    return number
-        except TypeError:
-            pass
-        fix = "pass an int" + ("" if least is None else f" of at least {least}")
-        raise self.error(f"{name}={reprlib.repr(value)} is not valid", fix)
-
-    def choice(self, name: str, value: Any, choices: Collection[_Choice]) -> _Choice:
-        for choice in choices:
-            if isinstance(value, type(choice)) and value == choice:
-                return choice
-        fix = f"choose from {', '.join(map(repr, choices))}"
-        raise self.error(f"{name}={reprlib.repr(value)} is not valid", fix)
-
-    def axis(self, axis: Any, ndim: int) -> int:
-        """One axis, counted from 0."""
-        number = self.integer("axis", axis)
-        if not -ndim <= number < ndim:
-            fix = f"pass an axis from {-ndim} to {ndim - 1}" if ndim else "leave out axis="
-            raise self.error(f"there is no axis {number} in an array of {ndim} axes", fix)
-        return number % ndim
-
-    def axes(self, axis: Any, ndim: int) -> tuple[int, ...]:
-        """One axis, several, or all for None, in ascending order."""
-        if axis is None:
-            return tuple(range(ndim))
-        if not isinstance(axis, tuple | list):
-            return (self.axis(axis, ndim),)
-        chosen = sorted(self.axis(each, ndim) for each in axis)
-        if len(set(chosen)) < len(chosen):
-            raise self.error(f"axis={reprlib.repr(axis)} repeats an axis", "name each axis once")
-        return tuple(chosen)
 
     def require_indices(self, name: str, view: View | None) -> None:
         if view is None or view.ndim != 1 or (view.dtype.kind not in "iu" and view.size):

@@ -16,10 +16,11 @@ from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.kernels.reduce import SHORT, reduce_chunks, reduce_short_lines
 from samebits.ops.kernels.scan import merge_totals, scan_chunks
 from samebits.ops.lines import Lines, Shape, Split, chunk_totals, crosswise_piece, lines_of, split_of
+from samebits.ops.options import OptionChecks
 from samebits.runtime.array import checked_dtype
 from samebits.runtime.views import View, element_type
 
-_ORDERS = ("tree", "serial")
+ORDERS = ("tree", "serial")
 _OF_BOOLS = {"sum": "or", "prod": "and", "min": "and", "max": "or"}
 
 
@@ -33,7 +34,7 @@ def result_dtype(op: str, given: np.dtype[Any], wanted: Any = None) -> np.dtype[
 
 
 def checked_fold(
-    call: Call, op: Any, dtype: np.dtype[Any], order: Any = "tree", read: object = element
+    call: OptionChecks, op: Any, dtype: np.dtype[Any], order: Any = "tree", read: object = element
 ) -> Fold:
     """The fold whose results are stored as `dtype`."""
     op = call.choice("op", op, OPS)
@@ -41,7 +42,7 @@ def checked_fold(
         raise call.error(
             f"op={op!r} takes integers or bools, not {dtype}", "compare or cast the values first"
         )
-    return fold_into(op, dtype, read, call.choice("order", order, _ORDERS) == "serial")
+    return fold_into(op, dtype, read, call.choice("order", order, ORDERS) == "serial")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ from samebits.ops.calls import Call
 from samebits.ops.kernels import readers
 from samebits.ops.kernels.folds import Fold, element
 from samebits.ops.lines import Shape
+from samebits.ops.options import OptionChecks
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
@@ -177,7 +178,7 @@ def dot(
     return _run(call, fold, operands, axes, keepdims, dtype)
 
 
-def paired(call: Call, a: View, b: View, axis: Axes) -> tuple[tuple[View, View], Shape]:
+def paired(call: OptionChecks, a: Any, b: Any, axis: Axes) -> tuple[tuple[Any, Any], Shape]:
     """The operands of `dot` with one shape, and the axes along which their products are summed."""
     mismatch = f"the shapes {a.shape} and {b.shape} do not match"
     if axis is None and a.ndim and b.ndim:
@@ -202,7 +203,7 @@ def turned_for_dot(a: View, b: View) -> tuple[View, View]:
     return a[(..., *(None,) * (b.ndim - 1), slice(None))], b.swapaxes(-1, -2)
 
 
-def product_dtype(call: Call, first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+def product_dtype(call: OptionChecks, first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
     try:
         dtype = np.promote_types(first, second)
     except TypeError:

@@ -16,6 +16,7 @@ from samebits.ops.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.kernels.readers import is_nonzero
 from samebits.ops.kernels.tiles import CPU_LANES, tiling_of
 from samebits.ops.lines import FEWEST_LINES
+from samebits.ops.options import OptionChecks
 from samebits.ops.reductions import product_dtype
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
@@ -77,12 +78,16 @@ def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: Devi
 
     `csr` is a SciPy CSR matrix, or any object with its `data`, `indices`, `indptr` and `shape`.
     """
+    return _spmv(*parts_of_csr(csr), csr.shape, x, out, order, device)
+
+
+def parts_of_csr(csr: Any) -> tuple[Any, Any, Any]:
     data, indices, indptr = (getattr(csr, name, None) for name in ("data", "indices", "indptr"))
     is_csr = getattr(csr, "format", "csr") == "csr" and len(getattr(csr, "shape", ())) == 2
     if not is_csr or data is None or indices is None or indptr is None:
         why = f"`csr` is a `{type(csr).__name__}`, not a CSR matrix"
-        raise Call("spmv", device).error(why, "convert it with `.tocsr()` or scipy.sparse.csr_array")
-    return _spmv(data, indices, indptr, csr.shape, x, out, order, device)
+        raise OptionChecks("spmv").error(why, "convert it with `.tocsr()` or scipy.sparse.csr_array")
+    return data, indices, indptr
 
 
 @replayed

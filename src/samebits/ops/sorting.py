@@ -18,7 +18,7 @@ from samebits.ops.rows import along, resized, rows_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits, element_type
 
-_KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
+KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
 # Below these sizes, a whole argsort costs less than the launches that would shorten it.
 _LEAST_BLOCKED_ROW = 256
 _LEAST_BLOCKED = {"cpu": 1 << 11, "gpu": 1 << 17}
@@ -36,7 +36,7 @@ def sort(
 ) -> Any:
     """A sorted copy, whose values keep their bits. It is stable whatever `kind` and `stable` say."""
     call = Call("sort", device, out, x=x)
-    call.choice("kind", kind, _KINDS)
+    call.choice("kind", kind, KINDS)
     x, axis = along(call, call.inputs[0], axis)
     result = call.result(x.shape, x.dtype)
     sort_into(call, x, result, axis)
@@ -55,7 +55,7 @@ def argsort(
 ) -> Any:
     """The i64 indices that sort `x`. Equal elements stay in order, whatever `kind` and `stable` say."""
     call = Call("argsort", device, out, x=x)
-    call.choice("kind", kind, _KINDS)
+    call.choice("kind", kind, KINDS)
     x, axis = along(call, call.inputs[0] if call.inputs[0].ndim else call.inputs[0][None], axis)
     result = call.result(x.shape, np.int64)
     argsort_into(call, x, result, order_of(x.dtype), axis)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import reprlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.ir.types import F64
 from samebits.runtime.array import Array
-from samebits.runtime.views import View
 from samebits.science.arguments import float_type, numeric
 from samebits.science.clipping import overlap_pairs
 from samebits.science.rings import HAS_OPPOSITE_POINTS, NOT_CONVEX, prepare_rings
 from samebits.source import caller_span
 from samebits.tape.nodes import Node
+from samebits.tape.primitive import AlongLastAxes, Form
 from samebits.tracing import Tracer, require
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.tracer import result
@@ -57,8 +57,7 @@ def overlap_area(a: Any, b: Any, manifold: str = "planar") -> Any:
         for name, given in (("a", a), ("b", b))
         for node in _prepared(given, name, spherical)
     ]
-    launch = functools.partial(_clip, spherical=spherical)
-    (areas,) = builder().call("overlap_area", launch, operands, [(F64, shape)], batches=True)
+    (areas,) = builder().primitive(OverlapArea(spherical), *operands)
     return result(builder().cast(areas, element_type(float_type(a, b))))
 
 
@@ -77,12 +76,7 @@ def _prepared(given: Any, name: str, spherical: bool) -> tuple[Node, Node]:
         fix = "give each vertex as (longitude, latitude), in degrees"
         given = require((abs(given) < _PAST_THE_POLE) | is_longitude, why, fix, given)
 
-    def launch(device: Device, operands: Sequence[View], results: Sequence[View]) -> None:
-        arrays = _rows(device, (*operands, *results), (2, 2, 0))
-        prepare_rings.launch(*arrays, precision, spherical, **_options(device, len(arrays[0])))
-
-    forms = [(F64, (*given.shape[:-1], 6)), (F64, given.shape[:-2])]
-    rings, sizes = map(Tracer, builder().call("prepare_rings", launch, [given.node], forms, batches=True))
+    rings, sizes = map(Tracer, builder().primitive(PrepareRings(precision, spherical), given.node))
     why = f"sb.overlap_area: a ring of `{name}` has an edge between opposite points of the sphere{{element}}"
     fix = "add a vertex to say which way round it goes"
     sizes = require(np.not_equal(sizes, HAS_OPPOSITE_POINTS), why, fix, sizes) if spherical else sizes
@@ -91,15 +85,38 @@ def _prepared(given: Any, name: str, spherical: bool) -> tuple[Node, Node]:
     return rings.node, require(np.not_equal(sizes, NOT_CONVEX), why, fix, sizes).node
 
 
-def _clip(device: Device, operands: Sequence[View], results: Sequence[View], *, spherical: bool) -> None:
-    (a, a_sizes, b, b_sizes), (areas,) = operands, results
-    steps = [np.broadcast_to(np.empty(x.shape, np.int8), areas.shape).strides for x in (a_sizes, b_sizes)]
-    axes = np.array([areas.shape, *steps], np.int64).T[::-1].tolist()
-    axes += [[1, 0, 0]] * (2 - len(axes))  # one pair, a list of them and a table share a kernel
-    needed = max(a.shape[-2] + b.shape[-2] + _SPARE_VERTICES, 32)
-    capacity = min(1 << (needed - 1).bit_length(), MOST_VERTICES + _SPARE_VERTICES)
-    arguments = *_rows(device, (*operands, areas), (2, 0, 2, 0, 0)), tuple(map(tuple, axes))
-    overlap_pairs.launch(*arguments, capacity, spherical, **_options(device, areas.size))
+@dataclass(frozen=True)
+class PrepareRings(AlongLastAxes):
+    precision: float
+    spherical: bool
+
+    def results(self, *operands: Form) -> list[Form]:
+        shape = operands[0].shape
+        return [Form(F64, (*shape[:-1], 6)), Form(F64, shape[:-2])]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        arrays = _rows((*operands, *results), (2, 2, 0))
+        prepare_rings.launch(*arrays, self.precision, self.spherical, **_options(device, len(arrays[0])))
+
+
+@dataclass(frozen=True)
+class OverlapArea(AlongLastAxes):
+    """Operands: prepared rings and their sizes, twice."""
+
+    spherical: bool
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(F64, np.broadcast_shapes(operands[1].shape, operands[3].shape))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        (a, a_sizes, b, b_sizes), (areas,) = operands, results
+        steps = [np.broadcast_to(np.empty(x.shape, np.int8), areas.shape).strides for x in (a_sizes, b_sizes)]
+        axes = np.array([areas.shape, *steps], np.int64).T[::-1].tolist()
+        axes += [[1, 0, 0]] * (2 - len(axes))  # one pair, a list of them and a table share a kernel
+        needed = max(a.shape[-2] + b.shape[-2] + _SPARE_VERTICES, 32)
+        capacity = min(1 << (needed - 1).bit_length(), MOST_VERTICES + _SPARE_VERTICES)
+        arguments = *_rows((*operands, areas), (2, 0, 2, 0, 0)), tuple(map(tuple, axes))
+        overlap_pairs.launch(*arguments, capacity, self.spherical, **_options(device, areas.size))
 
 
 def _options(device: Device, threads: int) -> dict[str, Any]:
@@ -107,7 +124,7 @@ def _options(device: Device, threads: int) -> dict[str, Any]:
     return {"threads": threads, "group_size": 1 if device.name == "cpu" else 128, "device": device}
 
 
-def _rows(device: Device, views: Sequence[View], kept: Sequence[int]) -> list[Array]:
-    """Each view with its leading axes made one, and that many left after it."""
-    pairs = zip(views, kept, strict=True)
-    return [Array(view, device.name).reshape(-1, *view.shape[view.ndim - axes :]) for view, axes in pairs]
+def _rows(arrays: Sequence[Array], kept: Sequence[int]) -> list[Array]:
+    """Each array with its leading axes made one, and that many left after it."""
+    pairs = zip(arrays, kept, strict=True)
+    return [array.reshape(-1, *array.shape[array.ndim - axes :]) for array, axes in pairs]

@@ -143,11 +143,8 @@ class _Batcher(Copier):
         b = self.b
         if node not in self._batched:
             return super().compound(node, operands)
-        if isinstance(node, nodes.Call) and node.batches:
-            results = [(type_, (self._lanes, *shape)) for type_, shape in node.results]
-            full = [self._full(operand) for operand in node.operands]
-            options = {"batches": True, "is_pure": node.is_pure}
-            return b.call(node.name, node.function, full, results, overwrites=node.overwrites, **options)
+        if isinstance(node, nodes.PrimitiveCall) and (batched := node.primitive.batched()):
+            return b.primitive(batched, *map(self._full, node.operands))
         if isinstance(node, nodes.Sweep):
             return self._sweep(node)
         varying = [used for used in dict.fromkeys(node.uses()) if used in self._batched]

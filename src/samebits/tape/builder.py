@@ -5,7 +5,7 @@ Callers check their users' input first: shapes and types here are trusted.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import BoundsError
+from samebits.ir import ops
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
-from samebits.ir.ops import OPS, Form, identity
+from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL, I64, Type
 from samebits.source import Span
 from samebits.tape import nodes, windows
 from samebits.tape.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
+from samebits.tape.primitive import Form, Primitive
 
 Operand = Node | int | float
 Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
@@ -91,16 +93,7 @@ class Builder:
     def finish(self, outputs: Sequence[Node]) -> Tape:
         """The innermost open tape, without the nodes that are unused and cannot fault."""
         scope = self._scopes[-1]
-        needed = dict.fromkeys(outputs)
-        kept = []
-        for node in reversed(scope.nodes):
-            if node in needed or nodes.may_fault(node):
-                kept.append(node)
-                needed.pop(node, None)
-                needed.update(dict.fromkeys(node.uses()))
-        for node in scope.inputs:
-            needed.pop(node, None)
-        return Tape(tuple(scope.inputs), kept[::-1], tuple(outputs), tuple(needed))
+        return nodes.without_dead_nodes(scope.inputs, scope.nodes, outputs)
 
     # Elements
 
@@ -121,9 +114,9 @@ class Builder:
             return self.filled(0, I64, (1,) * (axes_after + 1))
         return self.reshape(self.make(nodes.Iota, I64, (length,), ()), (length, *(1,) * axes_after))
 
-    def apply(self, op: str | Callable[..., Any], operands: Sequence[Node], type_: Type) -> Node:
+    def apply(self, op: str, operands: Sequence[Node], type_: Type) -> Node:
         shape = broadcast_shape(operands)
-        if isinstance(op, str):
+        if op in OPS:
             assert OPS[op].accepts([operand.type for operand in operands], type_), (op, operands, type_)
             known = [Const(each.type, each.bits) for each in operands if isinstance(each, Constant)]
             if len(known) == len(operands):
@@ -135,10 +128,10 @@ class Builder:
     def op(self, name: str, *operands: Operand) -> Node:
         """A row of the IR's op table."""
         form = OPS[name].form
-        typed = operands[1:] if form is Form.SELECT else operands
+        typed = operands[1:] if form is ops.Form.SELECT else operands
         type_ = next(operand.type for operand in typed if isinstance(operand, Node))
         given = [each if isinstance(each, Node) else self.constant(each, type_) for each in operands]
-        return self.apply(name, given, BOOL if form is Form.TEST else type_)
+        return self.apply(name, given, BOOL if form is ops.Form.TEST else type_)
 
     def cast(self, x: Node, type_: Type) -> Node:
         return x if x.type is type_ else self.apply("cast", (x,), type_)
@@ -297,26 +290,21 @@ class Builder:
     # Several results
 
     def compound(
-        self, kind: Any, operands: Sequence[Node], results: Sequence[tuple[Type, Shape]], *details: Any
+        self, kind: Any, operands: Sequence[Node], results: Sequence[Form], *details: Any
     ) -> list[Node]:
         node = self.last_compound = kind(BOOL, (), tuple(operands), tuple(results), *details, span=self.span)
         self._scopes[-1].nodes.append(node)
+        return self._picked(node, results)
+
+    def _picked(self, node: Node, results: Sequence[Form]) -> list[Node]:
         return [self.make(nodes.Result, *result, (node,), place) for place, result in enumerate(results)]
 
-    def call(
-        self,
-        name: str,
-        function: Callable[[Any, Sequence[Any], Sequence[Any]], object],
-        operands: Sequence[Node],
-        results: Sequence[tuple[Type, Shape]],
-        *,
-        overwrites: Sequence[int] = (),
-        batches: bool = False,
-        is_pure: bool = True,
-    ) -> list[Node]:
-        return self.compound(
-            nodes.Call, operands, results, name, function, tuple(overwrites), batches, is_pure
-        )
+    def primitive(self, primitive: Primitive, *operands: Node) -> list[Node]:
+        results = tuple(primitive.results(*_forms(operands)))
+        return self._picked(self.make(nodes.PrimitiveCall, BOOL, (), operands, results, primitive), results)
+
+    def launch(self, launch: nodes.KernelLaunch, operands: Sequence[Node]) -> list[Node]:
+        return self.compound(nodes.KernelCall, operands, [operands[at].form for at in launch.written], launch)
 
     def cond(self, condition: Node, then: Tape, otherwise: Tape) -> list[Node]:
         return self.compound(nodes.Cond, [condition], _forms(then.outputs), then, otherwise)
@@ -338,8 +326,8 @@ class Builder:
         return self.compound(nodes.Map, xs, _forms(body.outputs, xs[0].shape[:1]), body)
 
 
-def _forms(values: Sequence[Node], leading: Shape = ()) -> list[tuple[Type, Shape]]:
-    return [(value.type, (*leading, *value.shape)) for value in values]
+def _forms(values: Sequence[Node], leading: Shape = ()) -> list[Form]:
+    return [Form(value.type, (*leading, *value.shape)) for value in values]
 
 
 def _settled(window: Sequence[Axis], shape: Shape, offsets: Offsets | None) -> tuple[Window, Offsets]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,12 @@ from samebits.backends.faults import Alarm
 from samebits.errors import Error
 from samebits.frontend import library
 from samebits.frontend import values as things
-from samebits.frontend.calls import Compilation
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Value
+from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
 from samebits.ir.types import BOOL, F64, I64, U8, Type
 from samebits.ir.validate import validate
-from samebits.passes.rewrite import Rewriter
-from samebits.source import caller_span
+from samebits.tape import functions
 from samebits.tape.nodes import Check
 from samebits.tape.recipes import Filling, Recipe, Step
 from samebits.tape.terms import Kind
@@ -109,31 +107,6 @@ def reader_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> object:
     return read
 
 
-@functools.lru_cache(maxsize=256)
-def _function(
-    function: Callable[..., Any], types: tuple[Type, ...], result: Type
-) -> tuple[list[Value], Body, Value]:
-    emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
-    emit.span = caller_span()
-    returned = emit.call(function, [things.Scalar(value) for value in parameters], {})
-    assert isinstance(returned, things.Scalar), function
-    return parameters, emit.body, emit.cast(returned.value, result)
-
-
-@functools.lru_cache(maxsize=256)
-def function_size(function: Callable[..., Any], types: tuple[Type, ...], result: Type) -> int:
-    return 1 + sum(1 for _ in nodes.walk(_function(function, types, result)[1]))
-
-
-def call(b: Builder, function: Callable[..., Any], args: Sequence[Value], type_: Type) -> Value:
-    parameters, body, result = _function(function, tuple(arg.type for arg in args), type_)
-    span, inliner = b.span, Rewriter(b)
-    inliner.bound.update(zip(parameters, args, strict=True))
-    inliner.body(body)
-    b.span = span
-    return inliner.value(result)
-
-
 def _parts(step: Step) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
     """The arguments that come before a step, the variables that it binds, and the arguments inside it."""
     args = step.args
@@ -217,10 +190,8 @@ class Emitter:
                 return self._linear(
                     step.data[0], zip([*args, *self.positions], step.data[2] + step.data[1], strict=True)
                 )
-            case Kind.APPLY if isinstance(step.data, str):
-                return b.apply(step.data, tuple(args), step.type)
             case Kind.APPLY:
-                return call(b, step.data, args, step.type)
+                return functions.apply(b, step.data, args, step.type)
             case Kind.LOAD:
                 return b.load(self._buffers[step.data], args)
             case Kind.STORE:

@@ -1,39 +1,34 @@
 """Rewrite a tape into the forms that a device runs. No choice here changes a value.
 
 Afterwards a `Loop`, `Sweep` or `Map` is one kernel, as is a `Cond` or `While` that is in `lanes`. Other
-loops are `Turns` or `While`. A large product, or a search along a long axis, is a `Call` of `sb.ops`.
+loops are `Turns` or `While`. A large product, or a search along a long axis, becomes a primitive.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from samebits import ops
 from samebits.ir.types import F32, I32, I64, U32
-from samebits.runtime.array import Array
 from samebits.tape import nodes
 from samebits.tape.batching import MapRemover, as_loop
 from samebits.tape.builder import Builder, broadcast_shape
 from samebits.tape.lanes import lanes_of
-from samebits.tape.lowering import LEAVES, Parameter, folded_length
-from samebits.tape.nodes import Compound, Node, Shape, Tape
+from samebits.tape.lowering import folded_length
+from samebits.tape.nodes import LEAVES, Compound, Node, Parameter, Shape, Tape, Turns
 from samebits.tape.options import CPU_LANES, Options, spares_a_matrix
 from samebits.tape.planes import Planes, skip_overwritten
+from samebits.tape.primitives.folds import Search
+from samebits.tape.primitives.products import MatrixProduct
 from samebits.tape.rewriting import Copier, inputs_like
+from samebits.tape.validate import validate
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
 _BLOCK_ROWS, _FEWEST_BLOCKS = 1024, 32
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class Turns(nodes.Iterated):
-    """`state = body(*state)`, so many times. The state starts with a counter."""
-
-    turns: int
+check_tapes = False  # the tests validate each tape, before and after
 
 
 class Expanded(NamedTuple):
@@ -43,6 +38,8 @@ class Expanded(NamedTuple):
 
 def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
     """`scalars` are the positions of the inputs that are run-time scalars."""
+    if check_tapes:
+        validate(tape)
     if any(isinstance(node, nodes.Map) for node in nodes.walk(tape)):
         remover = MapRemover(Builder(), keeps_lanes=options.fused)
         tape = remover.b.finish(remover.inline(tape, inputs_like(remover.b, tape.inputs)))
@@ -56,6 +53,8 @@ def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
     ]
     expanded = b.finish(expander.inline(tape, arguments))
     _sink(expanded, expander.lanes)
+    if check_tapes:
+        validate(expanded)
     return Expanded(expanded, expander.lanes)
 
 
@@ -79,13 +78,14 @@ class _Expander(Copier):
         if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
             if self._options.is_cpu and spares_a_matrix(node, self._users):
                 return copy
-            return self.b.call("matmul", _multiply, operands, [(copy.type, copy.shape)])[0]
+            return self.b.primitive(MatrixProduct(), *operands)[0]
         if (
             isinstance(copy, nodes.Reduce)
             and copy.op.startswith("arg")
             and not self._options.folds_in_thread(copy)
         ):
-            return self.b.call(copy.op, partial(_find, copy.op, copy.axes), operands, [(I64, copy.shape)])[0]
+            axes = tuple(axis - len(operands[0].shape) for axis in copy.axes)
+            return self.b.primitive(Search(copy.op, axes), *operands)[0]
         if not self._options.fused:
             return copy
         if isinstance(copy, nodes.Reduce) and self._options.is_cpu:
@@ -125,7 +125,7 @@ class _Expander(Copier):
 
     def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
         b = self.b
-        if isinstance(node, nodes.Call):
+        if isinstance(node, nodes.Unfused):
             return super().compound(node, operands)
         if isinstance(node, nodes.Cond) and isinstance(operands[0], nodes.Constant):
             return self.inline(node.then if operands[0].bits else node.otherwise, ())
@@ -166,18 +166,8 @@ class _Expander(Copier):
                 following = inputs[0]
             step = b.finish([*([] if turns else [b.op("lt", following, count)]), following, *outputs])
         if turns:
-            return b.compound(Turns, state, [(each.type, each.shape) for each in state], step, turns)[1:]
+            return b.compound(Turns, state, [each.form for each in state], step, turns)[1:]
         return b.while_loop(b.op("lt", 0, count), step, state)[1:]
-
-
-def _multiply(device: Any, operands: Sequence[Any], results: Sequence[Any]) -> None:
-    a, b, out = (Array(view, device.name) for view in (*operands, *results))
-    ops.matmul(a, b, out=out, device=device)
-
-
-def _find(op: str, axes: Shape, device: Any, operands: Sequence[Any], results: Sequence[Any]) -> None:
-    x, out = (Array(view, device.name) for view in (*operands, *results))
-    getattr(ops, op)(x, axes, out=out, device=device)
 
 
 def _sink(tape: Tape, lanes: dict[Node, Shape]) -> None:
@@ -207,8 +197,4 @@ def _sink(tape: Tape, lanes: dict[Node, Shape]) -> None:
             inner.captured = tuple(each for each in taken if each not in free)
             if node not in lanes:
                 _sink(inner, lanes)
-    needed = set(tape.outputs)
-    for node in reversed(tape.nodes):
-        if node in needed or nodes.may_fault(node):
-            needed.update(node.uses(), [node])
-    tape.nodes = [node for node in tape.nodes if node in needed]
+    tape.nodes = nodes.without_dead_nodes(tape.inputs, tape.nodes, tape.outputs).nodes

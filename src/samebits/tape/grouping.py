@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from samebits.tape import nodes, regions
-from samebits.tape.lowering import LEAVES
-from samebits.tape.nodes import Node
+from samebits.tape.nodes import LEAVES, Node
 from samebits.tape.storing import Storing, is_alias, signature
 from samebits.tape.tasks import Job, Task
 from samebits.tape.terms import Index, Term, index_of

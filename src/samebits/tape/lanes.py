@@ -10,8 +10,8 @@ from itertools import product
 
 from samebits.ir.types import BOOL, F64, I64
 from samebits.tape import nodes
-from samebits.tape.lowering import LEAVES, MOST_UNROLLED, Lowering, Rule, folded_length
-from samebits.tape.nodes import Compound, Node, Shape, Tape
+from samebits.tape.lowering import MOST_UNROLLED, Lowering, Rule, folded_length
+from samebits.tape.nodes import LEAVES, Compound, Node, Shape, Tape
 from samebits.tape.terms import Index, Kind, Term, Terms
 
 _MOST_SLOTS = 128  # elements of an array that one of a map's threads may keep
@@ -73,7 +73,7 @@ class Lanes(Lowering):
             raise NotLanewiseError
 
     def _fits(self, node: Node) -> bool:
-        if isinstance(node, nodes.Call | nodes.Scatter | nodes.Sweep | nodes.Map):
+        if isinstance(node, nodes.Unfused | nodes.Scatter | nodes.Sweep | nodes.Map):
             return False
         if isinstance(node, nodes.Check):  # threads would change the order of the faults
             return not self._shared_shape and node.size <= self._most

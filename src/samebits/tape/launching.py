@@ -21,7 +21,7 @@ from samebits.runtime.views import View
 from samebits.tape import emission
 from samebits.tape.memory import Place, Storage
 from samebits.tape.nodes import Check
-from samebits.tape.opaque import Capture, view_in
+from samebits.tape.opaque import Capture, lower, view_in
 from samebits.tape.recipes import Filling, fillings_of
 from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Reduction, Repetition, leaves_of
 from samebits.tape.serial import Serial, is_serial
@@ -104,7 +104,7 @@ class Launcher:
                 changed[k] if k in changed else self._view(place) for k, place in enumerate(item.operands)
             ]
             own = [self._rows[place.storage] for place in (*item.operands, *item.results)]
-            return self.capture.launches(lambda: item.node.function(self._device, operands, results), own)
+            return self.capture.launches(lambda: lower(item.node, operands, results, self._device), own)
         use, (fillings, scalars) = item.use, self._filled[id(item)]
         if (key := (id(use.recipe), type(item))) not in self._code:
             self._code[key] = (

@@ -6,7 +6,6 @@ Each rule is a generator that yields the elements it needs, so a chain of any le
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Generator, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from samebits.ir.nodes import Const
 from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, I64
 from samebits.tape import nodes
-from samebits.tape.nodes import Node, Shape
+from samebits.tape.nodes import Node, Parameter, Shape
 from samebits.tape.terms import Index, Kind, Term, Terms
 
 Rule = Generator[tuple[Node, Index], Term, Term]
@@ -23,16 +22,6 @@ _Found = TypeVar("_Found")
 MOST_UNROLLED = 16  # terms of a reduction or a product
 _BLOCK = 8  # terms of a longer reduction that each turn of its loop takes
 _SHORT_PERIODS = range(8, 257)
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Parameter(Node):
-    """The run-time scalar with this number."""
-
-    number: int
-
-
-LEAVES = (nodes.Constant, nodes.Iota, Parameter)
 
 
 def folded_length(node: Node) -> int:

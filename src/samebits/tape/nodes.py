@@ -7,19 +7,22 @@ they do so as in NumPy. A nested tape may use any earlier node of the tapes arou
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from samebits.backends.protocol import Geometry, Origin
 from samebits.errors import Error
+from samebits.ir.nodes import Program
 from samebits.ir.types import Type
 from samebits.source import Span
-
-Shape = tuple[int, ...]
+from samebits.tape.primitive import Form, Primitive
+from samebits.tape.primitive import Shape as Shape
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -32,6 +35,10 @@ class Node:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.type, self.shape)
 
     def tapes(self) -> tuple[Tape, ...]:
         return ()
@@ -74,14 +81,23 @@ class Iota(Node):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Parameter(Node):
+    """A scalar input that launches take by value. Only `expand` makes these."""
+
+    number: int
+
+
+LEAVES = (Constant, Iota, Parameter)
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Apply(Node):
     """An operation on each element of the operands, which broadcast.
 
-    `op` names a row of the IR's op table, or is a function of scalars that kernels may call, such as `np.exp`
-    or an `sb.func`. Such a function must not fault, and its one result is cast to the node's type.
+    `op` names a row of the IR's op table, or one of `functions.py`, such as "exp".
     """
 
-    op: str | Callable[..., Any]
+    op: str
 
 
 class Axis(NamedTuple):
@@ -188,7 +204,7 @@ class Check(Node):
 class Compound(Node):
     """A node with several results, each of which a `Result` picks. Its own type and shape mean nothing."""
 
-    results: tuple[tuple[Type, Shape], ...]
+    results: tuple[Form, ...]
 
     def uses(self) -> tuple[Node, ...]:
         return (*self.operands, *(node for tape in self.tapes() for node in tape.captured))
@@ -200,20 +216,68 @@ class Result(Node):
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Call(Compound):
-    """Launches that the tape cannot see into. `function(device, operands, results)` makes them, on views.
+class Unfused(Compound):
+    """Work with kernels of its own. Its results lie in C order."""
 
-    It is called once, when compiling, so it must read no element. Results are C-contiguous. Result i starts
-    as a copy of operand `overwrites[i]`, and is passed for that operand too; the others start undefined.
-    A launch may pass a view of no axes for a scalar parameter. If `batches`, the function also serves when
-    every operand and result has one more leading axis. It runs even if unused, unless `is_pure`.
-    """
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
 
-    name: str
-    function: Callable[[Any, Sequence[Any], Sequence[Any]], object]
-    overwrites: tuple[int, ...]
-    batches: bool
-    is_pure: bool
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        """The operands that its first results start as. The other results start undefined."""
+        return ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class PrimitiveCall(Unfused):
+    primitive: Primitive
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self.primitive).__name__).lower()
+
+
+class Part(NamedTuple):
+    """Some elements of an array that lies in C order. The offset and the strides count bytes."""
+
+    offset: int
+    shape: Shape
+    strides: Shape
+    type: Type
+
+
+class Argument(NamedTuple):
+    """The operand at this position, or a part of it. Parts of one operand share their memory."""
+
+    operand: int
+    part: Part | None = None
+
+
+class KernelLaunch(NamedTuple):
+    """A launch without its device and memory. An operand of no axes may stand for a scalar parameter."""
+
+    program: Program
+    arguments: tuple[Argument | int | float | np.generic, ...]
+    written: tuple[int, ...]  # positions of operands
+    geometry: Geometry
+    origin: Origin
+    kernel: object
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class KernelCall(Unfused):
+    """A user's kernel. It gives the operands that it writes, and runs even if they are unused."""
+
+    launch: KernelLaunch
+
+    @property
+    def name(self) -> str:
+        return self.launch.program.name
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        return self.launch.written
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -261,6 +325,13 @@ class Map(Iterated):
     """`body(*x)` for each x along the first axis of the operands, with outputs stacked along a first axis."""
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class Turns(Iterated):
+    """`state = body(*state)`, so many times. The state starts with a counter. Only `expand` makes these."""
+
+    turns: int
+
+
 def walk(tape: Tape) -> Iterator[Node]:
     """Every node, with those of nested tapes."""
     for node in tape.nodes:
@@ -275,6 +346,22 @@ def users_of(tape: Tape) -> Counter[Node]:
 
 
 def may_fault(node: Node) -> bool:
-    if isinstance(node, Call):
-        return not node.is_pure
-    return isinstance(node, Check) or any(may_fault(each) for tape in node.tapes() for each in tape.nodes)
+    inner = (each for tape in node.tapes() for each in tape.nodes)
+    return isinstance(node, Check | KernelCall) or any(map(may_fault, inner))
+
+
+def needed_by(roots: Iterable[Node], listed: Sequence[Node]) -> dict[Node, None]:
+    """The roots, and all that they depend on through these nodes, which are in program order."""
+    needed = dict.fromkeys(roots)
+    for node in reversed(listed):
+        if node in needed:
+            needed.update(dict.fromkeys(node.uses()))
+    return needed
+
+
+def without_dead_nodes(inputs: Sequence[Node], listed: Sequence[Node], outputs: Sequence[Node]) -> Tape:
+    """The tape of those nodes that are used or may fault."""
+    needed = needed_by([*outputs, *filter(may_fault, listed)], listed)
+    own = {*inputs, *listed}
+    kept = [node for node in listed if node in needed]
+    return Tape(tuple(inputs), kept, tuple(outputs), tuple(node for node in needed if node not in own))

@@ -10,17 +10,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samebits.backends.protocol import Device
-from samebits.errors import CompileError
+from samebits.errors import CompileError, LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64
 from samebits.runtime import views
-from samebits.runtime.launch import Launch, handling
+from samebits.runtime.array import Array
+from samebits.runtime.launch import Launch, handling, submit
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tape.memory import ALIGNMENT
+from samebits.tape.nodes import Argument, KernelCall, PrimitiveCall, Unfused
 
 
 def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> View:
@@ -29,6 +31,27 @@ def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[
     return views.view_at(
         views.address_of(whole) + offset, shape, strides, dtype, owner, views.is_writable(whole)
     )
+
+
+def lower(node: Unfused, operands: Sequence[View], results: Sequence[View], device: Device) -> None:
+    """Make the node's launches. A result is also passed for the operand that it overwrites."""
+    if isinstance(node, KernelCall):
+        program, given, _, geometry, origin, kernel = node.launch
+        arguments = (_view_for(each, operands) if isinstance(each, Argument) else each for each in given)
+        submit(Launch(program, tuple(arguments), geometry, device, origin, kernel))
+        return
+    assert isinstance(node, PrimitiveCall), node
+    sources, targets = ([Array(view, device.name) for view in each] for each in (operands, results))
+    try:
+        node.primitive.lower(sources, targets, device)
+    except LaunchError as error:
+        error.where = node.span or error.where
+        raise
+
+
+def _view_for(argument: Argument, operands: Sequence[View]) -> View:
+    whole, part = operands[argument.operand], argument.part
+    return view_in(whole, part.offset, part.shape, part.strides, part.type.dtype) if part else whole
 
 
 class Capture:

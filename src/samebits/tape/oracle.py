@@ -12,13 +12,13 @@ from samebits.backends.protocol import Geometry
 from samebits.ir import builder
 from samebits.ir.evaluate import evaluate as apply
 from samebits.ir.nodes import Buffer, Program
-from samebits.ir.ops import identity
+from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program, submit
-from samebits.tape import emission, nodes
+from samebits.tape import functions, nodes
 from samebits.tape.nodes import Node, Tape
-from samebits.tape.opaque import Capture
+from samebits.tape.opaque import Capture, lower
 
 Values = dict[Node, Any]
 
@@ -42,8 +42,8 @@ def _simple(node: Node, operands: list[Any]) -> Any:
             return np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
         case nodes.Iota():
             return np.arange(node.size)
-        case nodes.Apply(op=str(op)):
-            return apply(op, operands, node.type)
+        case nodes.Apply() if node.op in OPS:
+            return apply(node.op, operands, node.type)
         case nodes.Apply():
             return _call_function(node, operands)
         case nodes.View():
@@ -94,11 +94,10 @@ def indices_of(
 
 
 def _call_function(node: nodes.Apply, operands: list[Any]) -> Any:
-    assert not isinstance(node.op, str)
     b, result = builder.Builder(), np.zeros(node.size, node.type.dtype)
     target, *sources = (Buffer("x", each.type, (None,)) for each in (node, *node.operands))
     own = [b.query("global_id")]
-    b.store(target, own, emission.call(b, node.op, [b.load(source, own) for source in sources], node.type))
+    b.store(target, own, functions.apply(b, node.op, [b.load(source, own) for source in sources], node.type))
     arguments = [result, *(np.broadcast_to(operand, node.shape).flatten() for operand in operands)]
     program = Program("apply", (target, *sources), b.finish())
     launch_program(program, arguments, Geometry((node.size,), (256,)), devices.device("reference"))
@@ -147,7 +146,7 @@ def _compound(node: nodes.Compound, operands: list[Any], values: Values) -> list
             while go:
                 go, *state = evaluate(node.body, state, values)
             return state
-        case nodes.Call():
+        case nodes.Unfused():
             return _call(node, operands)
     assert isinstance(node, nodes.Sweep | nodes.Map)
     carries, turns = getattr(node, "carries", 0), range(len(operands[-1]))
@@ -160,12 +159,12 @@ def _compound(node: nodes.Compound, operands: list[Any], values: Values) -> list
     return [*carry, *ys]
 
 
-def _call(node: nodes.Call, operands: list[Any]) -> list[Any]:
+def _call(node: nodes.Unfused, operands: list[Any]) -> list[Any]:
     device, operands = devices.device("reference"), [operand.copy() for operand in operands]
     results = [operands[position] for position in node.overwrites]
     results += [np.zeros(shape, type_.dtype) for type_, shape in node.results[len(results) :]]
     for launch in Capture(device).launches(
-        lambda: node.function(device, operands, results), [*operands, *results]
+        lambda: lower(node, operands, results, device), [*operands, *results]
     ):
         submit(launch)
     return results

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from math import prod
 
 from samebits.tape import nodes
-from samebits.tape.expansion import Turns
 from samebits.tape.grouping import Group, Grouping
 from samebits.tape.liveness import Liveness
-from samebits.tape.lowering import LEAVES, Lowering
+from samebits.tape.lowering import Lowering
 from samebits.tape.memory import Place, Storage
-from samebits.tape.nodes import Node, Tape
+from samebits.tape.nodes import LEAVES, Node, Tape, Turns
 from samebits.tape.overwriting import FEW_ELEMENTS, Overwriting
 from samebits.tape.places import taken_over
 from samebits.tape.schedule import Choice, Opaque, Repetition, Schedule
@@ -99,13 +98,13 @@ class Placement(Overwriting):
             if position < len(taken):
                 places.append(self._take_over(taken[position], result, node))
             else:
-                place = self._empty_place(result, contiguous=isinstance(node, nodes.Call))
+                place = self._empty_place(result, contiguous=isinstance(node, nodes.Unfused))
                 if isinstance(node, nodes.Cond) and place != self._hints.get(result):
                     place = self._passed_on(node, position, places) or place
                 places.append(place)
             self._settle(result, places[-1])
         schedule, touched = self._schedule, [place.storage for place in places]
-        if isinstance(node, nodes.Call):
+        if isinstance(node, nodes.Unfused):
             changed = dict(zip(node.overwrites, places, strict=False))
             operands = [
                 changed.get(position) or self._in_memory(each) for position, each in enumerate(node.operands)
@@ -182,7 +181,7 @@ class Placement(Overwriting):
 
     def _take_over(self, operand: Node, result: Node, node: Node) -> Place:
         """A place with the operand's elements, which the node is free to change."""
-        place, contiguous = self._may_change(operand), isinstance(node, nodes.Call)
+        place, contiguous = self._may_change(operand), isinstance(node, nodes.Unfused)
         if place and (place.is_contiguous or not contiguous):
             used = [self._places[each].storage for each in node.uses() if each in self._places]
             if used.count(place.storage) == 1 and not self._live.residents(place.storage, self._time):

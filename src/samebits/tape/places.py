@@ -11,11 +11,10 @@ from typing import Any
 
 from samebits.ir.types import Type
 from samebits.tape import nodes, regions, windows
-from samebits.tape.expansion import Turns
 from samebits.tape.liveness import Liveness
-from samebits.tape.lowering import LEAVES, Lowering
+from samebits.tape.lowering import Lowering
 from samebits.tape.memory import Place, Storage
-from samebits.tape.nodes import Node
+from samebits.tape.nodes import LEAVES, Node, Turns
 from samebits.tape.regions import Box
 from samebits.tape.schedule import Item, Schedule
 from samebits.tape.storing import is_rearrangement
@@ -163,6 +162,6 @@ class Places:
 
 def taken_over(node: Node) -> Sequence[Node]:
     """The operands with which a compound node's first results start."""
-    if isinstance(node, nodes.Call):
+    if isinstance(node, nodes.Unfused):
         return [node.operands[position] for position in node.overwrites]
     return node.operands if isinstance(node, Turns) else node.operands[1:]

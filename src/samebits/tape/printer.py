@@ -8,8 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from samebits.ir.nodes import Const
 from samebits.source import printable
 from samebits.tape import nodes
-from samebits.tape.lowering import LEAVES, Parameter
-from samebits.tape.nodes import Node, Tape
+from samebits.tape.nodes import LEAVES, Node, Parameter, Tape
 from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Repetition, leaves_of
 
 
@@ -55,8 +54,8 @@ class _Printer:
                 return f"input {node.name}".strip()
             case Parameter():
                 return f"scalar {node.number}"
-            case nodes.Apply(op=op):
-                return f"{getattr(op, '__name__', op)} {operands}"
+            case nodes.Apply():
+                return f"{node.op} {operands}"
             case nodes.View() | nodes.Update():
                 axes = (
                     f"{start}{step:+}*i{along}" if step else str(start) for start, step, along in node.window
@@ -66,7 +65,10 @@ class _Printer:
                 return f"reduce {node.op} {operands} over {list(node.axes)}"
             case nodes.Scatter():
                 return f"scatter {node.op} {operands}"
-            case nodes.Call():
+            case nodes.PrimitiveCall():
+                options = (f" {name}={value}" for name, value in vars(node.primitive).items())
+                return f"call {node.name} {operands}{''.join(options)}"
+            case nodes.KernelCall():
                 return f"call {node.name} {operands}"
             case nodes.Result():
                 return f"result {node.position} of {operands}"

@@ -83,9 +83,10 @@ class Copier:
                 return b.sweep(self.tape(node.body), operands[:carries], operands[carries:], node.reverse)
             case nodes.Map():
                 return b.map(self.tape(node.body), operands)
-        assert isinstance(node, nodes.Call), node
-        options = {"batches": node.batches, "is_pure": node.is_pure}
-        return b.call(node.name, node.function, operands, node.results, overwrites=node.overwrites, **options)
+            case nodes.PrimitiveCall():
+                return b.primitive(node.primitive, *operands)
+        assert isinstance(node, nodes.KernelCall), node
+        return b.launch(node.launch, operands)
 
 
 def inputs_like(builder: Builder, given: Sequence[Node]) -> list[Node]:
@@ -100,17 +101,9 @@ def inline(builder: Builder, tape: Tape, arguments: Sequence[Node]) -> list[Node
 def keep_outputs(tape: Tape, positions: Sequence[int]) -> Tape:
     """Only the work, and the checks, that these outputs depend on, and the checks that no output does."""
     outputs = tuple(tape.outputs[position] for position in positions)
-    of_any = _needed(tape, tape.outputs)
-    needed = _needed(tape, [*outputs, *(node for node in tape.nodes if node not in of_any)])
+    of_any = nodes.needed_by(tape.outputs, tape.nodes)
+    needed = nodes.needed_by([*outputs, *(node for node in tape.nodes if node not in of_any)], tape.nodes)
     return Tape(tape.inputs, [node for node in tape.nodes if node in needed], outputs, tape.captured)
-
-
-def _needed(tape: Tape, roots: Sequence[Node]) -> set[Node]:
-    needed = set(roots)
-    for node in reversed(tape.nodes):
-        if node in needed:
-            needed.update(node.uses())
-    return needed
 
 
 def split(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:

@@ -30,7 +30,7 @@ class Reduction(NamedTuple):
 
 
 class Opaque(NamedTuple):
-    node: nodes.Call
+    node: nodes.Unfused
     operands: list[Place]
     results: list[Place]
 

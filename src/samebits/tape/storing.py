@@ -9,15 +9,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import prod
-from typing import Any
 
-from samebits.ir.ops import OPS
 from samebits.ir.types import Type
-from samebits.tape import nodes, windows
+from samebits.tape import functions, nodes, windows
 from samebits.tape.builder import broadcast_shape
-from samebits.tape.emission import function_size
-from samebits.tape.lowering import LEAVES, folded_length, unrolled_terms
-from samebits.tape.nodes import Node, Shape, Tape
+from samebits.tape.lowering import folded_length, unrolled_terms
+from samebits.tape.nodes import LEAVES, Node, Shape, Tape
 from samebits.tape.options import Options
 from samebits.tape.terms import Term
 
@@ -54,10 +51,8 @@ def is_rearrangement(node: Node) -> bool:
     return isinstance(node, nodes.Reshape)
 
 
-def work_of(op: Any, args: Sequence[Node | Term], type_: Type) -> int:
-    if isinstance(op, str):
-        return min(OPS[op].cost, 5)
-    return function_size(op, tuple(arg.type for arg in args), type_)
+def work_of(op: str, args: Sequence[Node | Term], type_: Type) -> int:
+    return functions.work_of(op, tuple([arg.type for arg in args]), type_)
 
 
 class Storing:

@@ -12,6 +12,7 @@ from typing import Any
 
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
+from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, I64, Type
 from samebits.tape.nodes import Node, Shape
 
@@ -179,8 +180,8 @@ class Terms:
     def test(self, op: str, *args: Term) -> Term:
         return self.apply(op, args, BOOL)
 
-    def apply(self, op: Any, args: Sequence[Term], type_: Type) -> Term:
-        if isinstance(op, str):
+    def apply(self, op: str, args: Sequence[Term], type_: Type) -> Term:
+        if op in OPS:
             if args[0].kind is Kind.CONSTANT and op == "select":
                 return args[1 if args[0].data else 2]
             if False not in [arg.kind is Kind.CONSTANT for arg in args]:
@@ -192,7 +193,7 @@ class Terms:
             if args[-1].type is I64 and (simpler := self._on_integers(op, args[0], args[-1])):
                 return simpler
         term = self.make(Kind.APPLY, type_, tuple(args), op)
-        if type_ is I64 and isinstance(op, str) and not args[-1].type.is_float:
+        if type_ is I64 and not args[-1].type.is_float:
             _bound(term, op, args)
         return term
 

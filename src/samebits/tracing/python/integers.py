@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -47,7 +46,7 @@ def _keeps_sign(b: Builder, one: Node, other: Node) -> Node:
 
 def _power_fits(b: Builder, result: Node, base: Node, exponent: Node) -> Node:
     """A wrapped power is nowhere near the rounded one."""
-    rough = b.apply(math.pow, (b.cast(base, F64), b.cast(exponent, F64)), F64)
+    rough = b.apply("power", (b.cast(base, F64), b.cast(exponent, F64)), F64)
     return b.op("lt", b.op("abs", b.op("sub", rough, b.cast(result, F64))), 2.0**62)
 
 

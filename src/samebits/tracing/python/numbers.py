@@ -15,6 +15,7 @@ from samebits.errors import LaunchError
 from samebits.frontend.definitions import Const
 from samebits.ir.types import F64, I64
 from samebits.runtime.kernel import kernel
+from samebits.tape.functions import MATH
 from samebits.tracing.python import attributes, integers, natives
 from samebits.tracing.python.calls import call, model, model_each
 from samebits.tracing.python.values import MISSING, holds_traced, is_plain
@@ -42,13 +43,13 @@ def _evaluate(function: Const, operands: Any, out: Any) -> None:
     out[0] = function(*operands)  # type: ignore[operator]
 
 
-def _function(function: Any, *operands: Any) -> Any:
+def _function(name: str, *operands: Any) -> Any:
     """One of samebits' functions, in f64."""
     if holds_traced(operands):
-        return Tracer(builder().apply(function, [node_as(each, F64) for each in operands], F64), WEAK)
+        return Tracer(builder().apply(name, [node_as(each, F64) for each in operands], F64), WEAK)
     out = np.zeros(1)
     with untraced():
-        _evaluate.launch(function, tuple(map(float, operands)), out, threads=1, device="cpu")
+        _evaluate.launch(MATH[name], tuple(map(float, operands)), out, threads=1, device="cpu")
     return out.item()
 
 
@@ -78,7 +79,7 @@ def _power(base: Any, exponent: Any) -> Any:
         return result
     if exponent == int(exponent) and abs(exponent) <= _MOST_EXACT_POWER:
         return math.copysign(float(Fraction(base) ** int(exponent)), result)
-    return math.sqrt(base) if exponent == 0.5 else _function(np.power, base, exponent)
+    return math.sqrt(base) if exponent == 0.5 else _function("power", base, exponent)
 
 
 def on_traced(function: Callable[..., Any], /, *operands: Any) -> Any:
@@ -202,7 +203,7 @@ def _own(name: str, *operands: Any) -> Any:
         ok = np.logical_not(is_outside) | (np.isinf(x) & (name in _OVERFLOWS))
         kind = LaunchOverflowError if name in _OVERFLOWS else LaunchValueError
         _require(ok, f"Python raises for math.{name}({{value}})", x, kind)
-    return _function(getattr(math, name) if name.startswith("erf") else getattr(np, name), *operands)
+    return _function(name if name in MATH else getattr(np, name).__name__, *operands)
 
 
 def _exact(name: str, *operands: Any) -> Any:
@@ -232,7 +233,7 @@ def _log(x: Any, *base: Any) -> Any:
 
 def _hypot(*sides: Any) -> Any:
     return (
-        functools.reduce(functools.partial(_function, np.hypot), sides) if sides[1:] else abs(*sides or [0.0])
+        functools.reduce(functools.partial(_function, "hypot"), sides) if sides[1:] else abs(*sides or [0.0])
     )
 
 

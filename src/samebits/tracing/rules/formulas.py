@@ -7,12 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Const
 from samebits.ir.types import BOOL, I64, U64
 from samebits.tape.builder import Builder
+from samebits.tape.functions import MATH
 from samebits.tape.nodes import Complaint, Constant, Node
 
 Formula = Callable[..., Any]
@@ -39,7 +38,7 @@ def _on_floats(name: str, otherwise: bool | None = None) -> Formula:
     return formula
 
 
-def _function(function: Any, b: Builder, *operands: Node) -> Node:
+def _function(function: str, b: Builder, *operands: Node) -> Node:
     return b.apply(function, operands, operands[0].type)
 
 
@@ -86,7 +85,7 @@ def _power(b: Builder, x: Node, y: Node) -> Node:
         if number == 0.5:
             return b.op("sqrt", x)
     if x.type.is_float:
-        return b.apply(np.power, (x, y), x.type)
+        return b.apply("power", (x, y), x.type)
     y = b.check(y, b.op("le", 0, y), _NEGATIVE_POWER)
     power = b.constant(1, x.type)
     for bit in range(x.type.bits - x.type.is_signed):
@@ -105,9 +104,9 @@ def _heaviside(b: Builder, x: Node, at_zero: Node) -> Node:
     return b.op("select", b.op("eq", x, 0), at_zero, b.op("max", _sign(b, x), 0))
 
 
-def _logaddexp(exp: Any, scale: float, b: Builder, x: Node, y: Node) -> Node:
+def _logaddexp(exp: str, scale: float, b: Builder, x: Node, y: Node) -> Node:
     gap = b.op("select", b.op("eq", x, y), 0, b.op("neg", b.op("abs", b.op("sub", x, y))))
-    rest = _function(np.log1p, b, _function(exp, b, gap))
+    rest = _function("log1p", b, _function(exp, b, gap))
     return b.op("add", b.op("max", x, y), b.op("mul", rest, scale))
 
 
@@ -121,25 +120,20 @@ def _modf(b: Builder, x: Node) -> tuple[Node, Node]:
 
 
 def _expit(b: Builder, x: Node) -> Node:
-    return b.op("div", 1, b.op("add", 1, _function(np.exp, b, b.op("neg", x))))
+    return b.op("div", 1, b.op("add", 1, _function("exp", b, b.op("neg", x))))
 
 
 def _xlogy(b: Builder, x: Node, y: Node) -> Node:
     is_zero = b.op("and", b.op("eq", x, 0), b.op("eq", y, y))
-    return b.op("select", is_zero, 0, b.op("mul", x, _function(np.log, b, y)))
+    return b.op("select", is_zero, 0, b.op("mul", x, _function("log", b, y)))
 
-
-_FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p cbrt hypot sin cos tan arcsin arccos arctan arctan2
-    sinh cosh tanh arcsinh arccosh arctanh radians degrees deg2rad rad2deg"""
 
 # By the ufunc's name.
 FORMULAS: dict[str, Formula] = {
-    **{name: partial(_function, getattr(np, name)) for name in _FUNCTIONS.split()},
-    "erf": partial(_function, math.erf),
-    "erfc": partial(_function, math.erfc),
+    **{name: partial(_function, name) for name in MATH},
     "expit": _expit,
-    "logit": lambda b, x: _function(np.log, b, b.op("div", x, b.op("sub", 1, x))),
-    "ndtr": lambda b, x: b.op("mul", _function(math.erfc, b, b.op("mul", x, -math.sqrt(0.5))), 0.5),
+    "logit": lambda b, x: _function("log", b, b.op("div", x, b.op("sub", 1, x))),
+    "ndtr": lambda b, x: b.op("mul", _function("erfc", b, b.op("mul", x, -math.sqrt(0.5))), 0.5),
     "xlogy": _xlogy,
     "add": _by_kind("add", bools="or"),
     "subtract": _by_kind("sub"),
@@ -164,8 +158,8 @@ FORMULAS: dict[str, Formula] = {
     "signbit": _signbit,
     "copysign": _by_kind("copysign"),
     "heaviside": _heaviside,
-    "logaddexp": partial(_logaddexp, np.exp, 1.0),
-    "logaddexp2": partial(_logaddexp, np.exp2, _LOG2_OF_E),
+    "logaddexp": partial(_logaddexp, "exp", 1.0),
+    "logaddexp2": partial(_logaddexp, "exp2", _LOG2_OF_E),
     "minimum": _by_kind("min"),
     "maximum": _by_kind("max"),
     "fmin": _by_kind("fmin", "min"),

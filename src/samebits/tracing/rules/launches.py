@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from types import CellType
 from typing import Any
 
 import numpy as np
 
-from samebits.backends.protocol import Device
 from samebits.frontend.definitions import func
+from samebits.runtime import views
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.kernel import kernel as make_kernel
-from samebits.runtime.launch import Launch, check_groups, effects_of_program, submit
+from samebits.runtime.launch import check_groups, effects_of_program
 from samebits.source import caller_frame
-from samebits.tape.nodes import Node
+from samebits.tape.nodes import Argument, KernelLaunch, Node, Part
 from samebits.tracing import storage, trees
 from samebits.tracing.python.calls import containers_in, model, model_each
 from samebits.tracing.python.natives import as_numpy
@@ -26,7 +25,7 @@ from samebits.tracing.state import current, untraced
 from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift
 
 
-def example_of(value: Tracer) -> Any:
+def _example_of(value: Tracer) -> Any:
     """A real value of the same type and shape, which takes no memory."""
     return np.broadcast_to(value.dtype.type(0), value.shape) if value.kind is ARRAY else value.python_type(0)
 
@@ -72,6 +71,16 @@ def _as_compiled(value: Any) -> Any:
     return heap.fixed(value)
 
 
+def _part_of_storage(view: Tracer) -> Part:
+    if not storage.is_static(view.path):
+        raise unsupported("a launch on overlapping views whose positions are data", "pass one as a `.copy()`")
+    node = view.storage.node
+    strides = [stride * node.type.size for stride in storage.packed_strides(node.shape)]
+    whole = np.lib.stride_tricks.as_strided(np.empty(1, node.type.dtype), node.shape, strides)
+    part = storage.followed(whole, view.path)
+    return Part(views.address_of(part) - views.address_of(whole), part.shape, part.strides, view.type)
+
+
 def _launch(
     kernel: Kernel,
     /,
@@ -90,7 +99,7 @@ def _launch(
     )
     leaves, structure = trees.flatten(bound)
     leaves = [lift(leaf) if isinstance(leaf, ArrayLike | np.ndarray) else leaf for leaf in leaves]
-    examples = (example_of(leaf) if type(leaf) is Tracer else leaf for leaf in leaves)
+    examples = (_example_of(leaf) if type(leaf) is Tracer else leaf for leaf in leaves)
     flat = Flattened(kernel._parameters.names, trees.rebuild(structure, examples))
     with untraced():
         compiled = kernel._compile(flat.signature, geometry)
@@ -113,28 +122,21 @@ def _launch(
     shared = {leaf.storage for leaf in written if arrays.count(leaf.storage) > 1}
     operands: list[Node] = []
     positions: dict[Any, int] = {}
-    recipes: list[tuple[int | None, Any]] = []
+    arguments: list[Any] = []
     for leaf in given:
         if type(leaf) is not Tracer:
-            recipes.append((None, leaf))
+            arguments.append(leaf)
             continue
         is_shared = leaf.storage in shared
-        if is_shared and not storage.is_static(leaf.path):
-            raise unsupported(
-                "a launch on overlapping views whose positions are data", "pass one as a `.copy()`"
-            )
         if not is_shared or leaf.storage not in positions:
             positions[leaf.storage] = len(operands)
             operands.append(leaf.storage.node if is_shared else leaf.node)
-        recipes.append((positions[leaf.storage], leaf.path if is_shared else ()))
-
-    def run(device: Device, views: Sequence[Any], results: Sequence[Any]) -> None:
-        arguments = (how if at is None else storage.followed(views[at], how) for at, how in recipes)
-        submit(Launch(program, tuple(arguments), geometry, device, origin, kernel))
+        arguments.append(Argument(positions[leaf.storage], _part_of_storage(leaf) if is_shared else None))
 
     targets = {leaf.storage: leaf for leaf in written}
-    overwrites = [positions[each] for each in targets]
-    forms = [(operands[at].type, operands[at].shape) for at in overwrites]
-    results = trace.b.call(program.name, run, operands, forms, overwrites=overwrites, is_pure=False)
+    overwritten = tuple(positions[each] for each in targets)
+    results = trace.b.launch(
+        KernelLaunch(program, tuple(arguments), overwritten, geometry, origin, kernel), operands
+    )
     for leaf, node in zip(targets.values(), results, strict=True):
         (leaf.storage.write if leaf.storage in shared else leaf.assign)(node)

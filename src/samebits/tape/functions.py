@@ -1,0 +1,77 @@
+"""A tape's functions of scalars, besides the IR's ops. They stay whole until kernels are written."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits import random
+from samebits.frontend import func
+from samebits.frontend import values as things
+from samebits.frontend.calls import Compilation
+from samebits.ir import nodes
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Body, Value
+from samebits.ir.ops import OPS
+from samebits.ir.types import Type
+from samebits.passes.rewrite import Rewriter
+from samebits.source import caller_span
+
+_OF_NUMPY = """exp exp2 expm1 log log2 log10 log1p cbrt hypot power sin cos tan arcsin arccos arctan arctan2
+    sinh cosh tanh arcsinh arccosh arctanh radians degrees deg2rad rad2deg"""
+_MOST_WORK_OF_AN_OP = 5
+
+MATH: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _OF_NUMPY.split()},
+    "erf": math.erf,
+    "erfc": math.erfc,
+}
+# Each takes a seed and the three parts of a counter.
+DRAWS: dict[str, Callable[..., Any]] = {
+    "bits": random.bits,
+    "uniform": random.uniform,
+    "normal": random.normal,
+}
+
+
+def _drawing(draw: Callable[..., Any], type_: Type) -> Any:
+    options = () if draw is random.bits else (type_.dtype.type,)
+
+    def element(seed: Any, first: Any, second: Any, third: Any) -> Any:
+        return draw(seed, (first, second, third), *options)
+
+    return func(element)
+
+
+@functools.cache
+def _compiled(name: str, types: tuple[Type, ...], result: Type) -> tuple[list[Value], Body, Value]:
+    emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
+    emit.span = caller_span()
+    function = MATH.get(name) or _drawing(DRAWS[name], result)
+    returned = emit.call(function, [things.Scalar(value) for value in parameters], {})
+    assert isinstance(returned, things.Scalar), name
+    return parameters, emit.body, emit.cast(returned.value, result)
+
+
+@functools.cache
+def work_of(op: str, types: tuple[Type, ...], result: Type) -> int:
+    """Roughly, in simple operations."""
+    if op in OPS:
+        return min(OPS[op].cost, _MOST_WORK_OF_AN_OP)
+    return 1 + sum(1 for _ in nodes.walk(_compiled(op, types, result)[1]))
+
+
+def apply(b: Builder, op: str, args: Sequence[Value], type_: Type) -> Value:
+    """Write an op, or a function's code."""
+    if op in OPS:
+        return b.apply(op, tuple(args), type_)
+    parameters, body, result = _compiled(op, tuple(arg.type for arg in args), type_)
+    span, inliner = b.span, Rewriter(b)
+    inliner.bound.update(zip(parameters, args, strict=True))
+    inliner.body(body)
+    b.span = span
+    return inliner.value(result)

@@ -1,0 +1,1 @@
+"""The primitives that `sb.ops` lowers. Their axes count from the end."""

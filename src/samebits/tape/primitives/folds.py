@@ -1,0 +1,99 @@
+"""Scans, and the reductions that do not fuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from samebits import ops
+from samebits.backends.protocol import Device
+from samebits.ir.types import F64, I64, Type
+from samebits.runtime.array import Array
+from samebits.tape.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
+
+
+@dataclass(frozen=True)
+class Scan(AlongLastAxes):
+    op: str
+    axis: int
+    type: Type
+    exclusive: bool = False
+    reverse: bool = False
+    order: str = "tree"
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(self.type, operands[0].shape)]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        options = self.op, self.axis, self.exclusive, self.reverse
+        ops.scan(
+            operands[0], *options, dtype=self.type.dtype, out=results[0], order=self.order, device=device
+        )
+
+
+@dataclass(frozen=True)
+class SerialFold(AlongLastAxes):
+    """A "sum" or a "prod" that takes one term after another."""
+
+    op: str
+    axes: Shape
+    type: Type
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(self.type, without(operands[0].shape, self.axes))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        fold = getattr(ops, self.op)
+        fold(operands[0], self.axes, self.type.dtype, results[0], order="serial", device=device)
+
+
+@dataclass(frozen=True)
+class ExactSum(AlongLastAxes):
+    axes: Shape
+
+    def results(self, *operands: Form) -> list[Form]:
+        (x,) = operands
+        return [Form(x.type if x.type.is_float else F64, without(x.shape, self.axes))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        ops.fsum(operands[0], self.axes, results[0], device=device)
+
+
+@dataclass(frozen=True)
+class Search(AlongLastAxes):
+    """An "argmin" or "argmax" along axes that are too long for one thread."""
+
+    op: str
+    axes: Shape
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(I64, without(operands[0].shape, self.axes))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        getattr(ops, self.op)(operands[0], self.axes, out=results[0], device=device)
+
+
+@dataclass(frozen=True)
+class SegmentReduce(Primitive):
+    """Operands: values, offsets, and perhaps a mask."""
+
+    op: str
+    axis: int
+    type: Type
+    order: str = "tree"
+
+    def results(self, *operands: Form) -> list[Form]:
+        values, offsets, *_ = operands
+        segments = max(sum(offsets.shape) - 1, 0)
+        return [Form(self.type, with_extent(values.shape, self.axis, segments))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        values, offsets, *mask = operands
+        options: dict[str, Any] = {
+            "axis": self.axis,
+            "dtype": self.type.dtype,
+            "order": self.order,
+            "device": device,
+        }
+        ops.segment_reduce(values, offsets, self.op, *mask, out=results[0], **options)

@@ -1,0 +1,59 @@
+"""Products of matrices and vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+from samebits import ops
+from samebits.backends.protocol import Device
+from samebits.ir.types import Type
+from samebits.runtime.array import Array
+from samebits.tape.primitive import AlongLastAxes, Form, Primitive, Shape, without
+
+
+@dataclass(frozen=True)
+class MatrixProduct(Primitive):
+    """A `MatMul` that is large enough for tiles."""
+
+    def results(self, *operands: Form) -> list[Form]:
+        a, b = operands
+        return [Form(a.type, (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        ops.matmul(operands[0], operands[1], out=results[0], device=device)
+
+
+@dataclass(frozen=True)
+class Dot(AlongLastAxes):
+    """The sums of the rounded products of two arrays of one shape."""
+
+    axes: Shape
+    type: Type
+    order: str
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(self.type, without(operands[0].shape, self.axes))]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        ops.dot(operands[0], operands[1], results[0], axis=self.axes, order=self.order, device=device)
+
+
+@dataclass(frozen=True)
+class SparseProduct(Primitive):
+    """Operands: a CSR matrix's `data`, `indices` and `indptr`, and a vector."""
+
+    shape: Shape
+    type: Type
+    order: str
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(self.type, self.shape[:1])]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        data, indices, indptr, x = operands
+        matrix = SimpleNamespace(data=data, indices=indices, indptr=indptr, shape=self.shape)
+        ops.spmv(matrix, x, results[0], order=self.order, device=device)
