@@ -10,9 +10,9 @@ import pytest
 import samebits as sb
 from samebits import settings
 from samebits.passes import pipeline
-from samebits.tape import expansion
+from samebits.tape import compiler
 
-pipeline.check_each_pass = expansion.check_tapes = True
+pipeline.check_each_pass = compiler.check_tapes = True
 gc.set_threshold(50_000)  # compiling makes many small objects, and most tests are mostly that
 
 

@@ -1,4 +1,9 @@
-"""Remove maps: give each operation a leading axis, unless one kernel can run the body lane by lane."""
+"""Batching: remove each `Map`, by giving the operations of its body a leading axis.
+
+    map(lambda row: reduce add row over [0], x)    ->    reduce add x over [1]
+
+A map stays if its lanes take their own ways through a loop or a branch, and one kernel can run them.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +17,15 @@ from samebits.tape.nodes import Axis, Compound, Node, Tape, Window
 from samebits.tape.rewriting import Copier, inputs_like
 
 
-class MapRemover(Copier):
+def remove_maps(tape: Tape, *, keeps_lanes: bool) -> Tape:
     """With `keeps_lanes`, a map whose lanes take their own ways through a loop or branch may stay."""
+    if not any(isinstance(node, nodes.Map) for node in nodes.walk(tape)):
+        return tape
+    b = Builder()
+    return b.finish(_MapRemover(b, keeps_lanes=keeps_lanes).inline(tape, inputs_like(b, tape.inputs)))
 
+
+class _MapRemover(Copier):
     def __init__(self, builder: Builder, *, keeps_lanes: bool) -> None:
         super().__init__(builder)
         self._keeps_lanes = keeps_lanes

@@ -303,7 +303,7 @@ class Builder:
         results = tuple(primitive.results(*_forms(operands)))
         return self._picked(self.make(nodes.PrimitiveCall, BOOL, (), operands, results, primitive), results)
 
-    def launch(self, launch: nodes.KernelLaunch, operands: Sequence[Node]) -> list[Node]:
+    def launch(self, launch: nodes.BoundKernel, operands: Sequence[Node]) -> list[Node]:
         return self.compound(nodes.KernelCall, operands, [operands[at].form for at in launch.written], launch)
 
     def cond(self, condition: Node, then: Tape, otherwise: Tape) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Write a recipe as the IR of a kernel, or as the terms of a reduction of `sb.ops`."""
+"""Write a template as the IR of a kernel, or as the terms of a reduction of `sb.ops`."""
 
 from __future__ import annotations
 
@@ -18,29 +18,31 @@ from samebits.ir.types import BOOL, F64, I64, U8, Type
 from samebits.ir.validate import validate
 from samebits.tape import functions
 from samebits.tape.nodes import Check
-from samebits.tape.recipes import Filling, Recipe, Step
-from samebits.tape.terms import Kind
+from samebits.tape.recipes import Binding, Template, TemplateTerm
+from samebits.tape.terms import TermKind
 
 _TREE_LEVELS = 32
 _HAS_EFFECT = -1
 
 
-def argument_types(recipe: Recipe, fillings: Sequence[Filling]) -> list[Type]:
-    types = {each.argument: type_ for each, type_ in zip(fillings, recipe.blanks, strict=True) if each.scale}
-    return [*recipe.parameters, *(types[number] for number in range(len(types)))]
+def argument_types(template: Template, bindings: Sequence[Binding]) -> list[Type]:
+    types = {
+        each.argument: type_ for each, type_ in zip(bindings, template.blanks, strict=True) if each.scale
+    }
+    return [*template.parameters, *(types[number] for number in range(len(types)))]
 
 
-def program_of(recipe: Recipe, fillings: tuple[Filling, ...], checks: Sequence[Check]) -> Program:
-    """It takes the storages, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
+def program_of(template: Template, bindings: tuple[Binding, ...], checks: Sequence[Check]) -> Program:
+    """It takes the arrays, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
     return (
-        _program(recipe, fillings, alarm_for(checks))
-        if may_fault(recipe)
-        else _faultless_program(recipe, fillings)
+        _program(template, bindings, alarm_for(checks))
+        if may_fault(template)
+        else _faultless_program(template, bindings)
     )
 
 
-def may_fault(recipe: Recipe) -> bool:
-    return any(step.kind is Kind.FAULT for step in recipe.steps)
+def may_fault(template: Template) -> bool:
+    return any(step.kind is TermKind.FAULT for step in template.steps)
 
 
 def alarm_for(checks: Sequence[Check]) -> Alarm:
@@ -57,12 +59,12 @@ def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list
     return buffers, [Value(type_, f"scalar{number}") for number, type_ in enumerate(scalars)]
 
 
-def _program(recipe: Recipe, fillings: tuple[Filling, ...], alarm: Alarm | None = None) -> Program:
-    b, (buffers, scalars) = Builder(), parameters_of(recipe.storages, argument_types(recipe, fillings))
-    emitter = Emitter(b, recipe, fillings, buffers, scalars, alarm)
-    extents = [emitter.blank(blank) for blank in recipe.extents]
-    is_alone = recipe.is_serial or not recipe.rank
-    rank = 1 if is_alone else min(recipe.rank, 3)
+def _program(template: Template, bindings: tuple[Binding, ...], alarm: Alarm | None = None) -> Program:
+    b, (buffers, scalars) = Builder(), parameters_of(template.allocations, argument_types(template, bindings))
+    emitter = TemplateEmitter(b, template, bindings, buffers, scalars, alarm)
+    extents = [emitter.blank(blank) for blank in template.extents]
+    is_alone = template.is_serial or not template.rank
+    rank = 1 if is_alone else min(template.rank, 3)
     if is_alone:
         emitter.nest(extents)
     else:
@@ -71,13 +73,13 @@ def _program(recipe: Recipe, fillings: tuple[Filling, ...], alarm: Alarm | None 
             emitter.positions.insert(0, b.op("mod", first, extent))
             first = b.op("floordiv", first, extent)
         emitter.positions.insert(0, first)
-        emitter.emit(recipe.roots)
+        emitter.emit(template.roots)
     program = Program(
         "fused",
         (*buffers, *scalars),
         b.finish(),
         rank,
-        (1,) * (rank - len(recipe.tile)) + recipe.tile if is_alone or recipe.tile else None,
+        (1,) * (rank - len(template.tile)) + template.tile if is_alone or template.tile else None,
         "raise" if alarm else "unchecked",
         keeps_axis_order=True,
     )
@@ -89,66 +91,66 @@ _faultless_program = functools.lru_cache(maxsize=1024)(_program)
 
 
 @functools.lru_cache(maxsize=1024)
-def reader_of(recipe: Recipe, fillings: tuple[Filling, ...]) -> object:
+def reader_of(template: Template, bindings: tuple[Binding, ...]) -> object:
     """A fold's reader, whose operands are an array with the shape of the terms, and then as for a kernel."""
 
     def read(emit: Builder, operands: Any, at: Any, position: Any) -> things.Scalar:
         arrays, scalars = (
-            operands.items[1 : 1 + len(recipe.storages)],
-            operands.items[1 + len(recipe.storages) :],
+            operands.items[1 : 1 + len(template.allocations)],
+            operands.items[1 + len(template.allocations) :],
         )
-        emitter = Emitter(
-            emit, recipe, fillings, [each.buffer for each in arrays], [each.value for each in scalars]
+        emitter = TemplateEmitter(
+            emit, template, bindings, [each.buffer for each in arrays], [each.value for each in scalars]
         )
         emitter.positions = [each.value for each in at.items]
-        return things.Scalar(emitter.emit(recipe.roots)[0])
+        return things.Scalar(emitter.emit(template.roots)[0])
 
     library.register(read, read)
     return read
 
 
-def _parts(step: Step) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+def _parts(step: TemplateTerm) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
     """The arguments that come before a step, the variables that it binds, and the arguments inside it."""
     args = step.args
-    if step.kind is Kind.LOOP:
+    if step.kind is TermKind.LOOP:
         state = 2 + step.data
         return (args[0], *args[state : state + step.data]), args[1:state], args[state + step.data :]
-    if step.kind is Kind.TREE:
+    if step.kind is TermKind.TREE:
         return args[:2], args[2:3], args[3:]
-    return (args[:1], (), args[1:]) if step.kind is Kind.BRANCH else (args, (), ())
+    return (args[:1], (), args[1:]) if step.kind is TermKind.BRANCH else (args, (), ())
 
 
-class Emitter:
+class TemplateEmitter:
     def __init__(
         self,
         b: Builder,
-        recipe: Recipe,
-        fillings: Sequence[Filling],
+        template: Template,
+        bindings: Sequence[Binding],
         buffers: list[Buffer],
         scalars: list[Value],
         alarm: Alarm | None = None,
     ) -> None:
-        self._b, self._recipe, self._steps, self._fillings = b, recipe, recipe.steps, fillings
+        self._b, self._template, self._steps, self._bindings = b, template, template.steps, bindings
         self._buffers, self._scalars, self._alarm = buffers, scalars, alarm
         self.positions: list[Value] = []
         self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
         self._free: list[frozenset[int]] = []  # the variables that each step depends on
         for number, step in enumerate(self._steps):
             free = frozenset().union(*(self._free[arg] for arg in step.args)).difference(_parts(step)[1])
-            own = {Kind.VARIABLE: [number], Kind.STORE: [_HAS_EFFECT], Kind.FAULT: [_HAS_EFFECT]}
+            own = {TermKind.VARIABLE: [number], TermKind.STORE: [_HAS_EFFECT], TermKind.FAULT: [_HAS_EFFECT]}
             self._free.append(free.union(own.get(step.kind, ())))
 
     def blank(self, number: int) -> Value:
-        (base, scale, argument), type_ = self._fillings[number], self._recipe.blanks[number]
+        (base, scale, argument), type_ = self._bindings[number], self._template.blanks[number]
         if not scale:
             return Const(type_, base % (1 << 64))
-        value = self._scalars[len(self._recipe.parameters) + argument]
+        value = self._scalars[len(self._template.parameters) + argument]
         return self._b.op("add", self._b.op("mul", value, scale), base) if type_ is I64 else value
 
     def nest(self, extents: Sequence[Value]) -> None:
         """Visit every position in C order."""
         if not extents:
-            self.emit(self._recipe.roots)
+            self.emit(self._template.roots)
             return
         with self._b.count(0, extents[0], 1) as position:
             self.positions.append(position)
@@ -165,7 +167,7 @@ class Emitter:
 
     def emit(self, roots: Sequence[int]) -> list[Any]:
         """Stores come last, so a thread may write where it reads."""
-        for number in sorted(self._certain(roots), key=lambda n: (self._steps[n].kind is Kind.STORE, n)):
+        for number in sorted(self._certain(roots), key=lambda n: (self._steps[n].kind is TermKind.STORE, n)):
             if number not in self._values:
                 self._values[number] = self._step(self._steps[number])
         return [self._values[root] for root in roots]
@@ -175,28 +177,28 @@ class Emitter:
         values, self._values = self.emit(roots), outer
         return values
 
-    def _step(self, step: Step) -> Any:
+    def _step(self, step: TemplateTerm) -> Any:
         b, (before, variables, inner) = self._b, _parts(step)
         args = [self._values[arg] for arg in before]
         if variables:
             changing = {*variables, _HAS_EFFECT}
             self.emit([number for number in self._certain(inner) if self._free[number].isdisjoint(changing)])
         match step.kind:
-            case Kind.CONSTANT:
+            case TermKind.CONSTANT:
                 return self.blank(step.data)
-            case Kind.PARAMETER:
+            case TermKind.PARAMETER:
                 return self._scalars[step.data]
-            case Kind.LINEAR:
+            case TermKind.LINEAR:
                 return self._linear(
                     step.data[0], zip([*args, *self.positions], step.data[2] + step.data[1], strict=True)
                 )
-            case Kind.APPLY:
+            case TermKind.APPLY:
                 return functions.apply(b, step.data, args, step.type)
-            case Kind.LOAD:
+            case TermKind.LOAD:
                 return b.load(self._buffers[step.data], args)
-            case Kind.STORE:
+            case TermKind.STORE:
                 return self._store(*step.data, *args)
-            case Kind.FAULT:
+            case TermKind.FAULT:
                 assert self._alarm
                 with b.unless(args[0], expected=True):
                     alarm = replace(self._alarm)  # a buffer is declared once
@@ -204,14 +206,14 @@ class Emitter:
                     b.load(alarm, [b.op("not", args[1]), *args[2:]])
                     b.leave()  # a loop that has run off its array might never end
                 return None
-            case Kind.PICK:
+            case TermKind.PICK:
                 return args[0][step.data]
-            case Kind.BRANCH:
+            case TermKind.BRANCH:
                 return self._branch(args[0], inner[: step.data[1]], inner[step.data[1] :], step.data[0])
-            case Kind.LOOP:
-                is_sweep = any(self._steps[number].kind is Kind.STORE for number in inner)
-                return self._loop(args[0], args[1:], variables, inner, is_sweep and self._recipe.keeps_pace)
-        assert step.kind is Kind.TREE
+            case TermKind.LOOP:
+                is_sweep = any(self._steps[number].kind is TermKind.STORE for number in inner)
+                return self._loop(args[0], args[1:], variables, inner, is_sweep and self._template.keeps_pace)
+        assert step.kind is TermKind.TREE
         return self._tree(step, *args)
 
     def _linear(self, addend: int, scaled: Iterable[tuple[Value, Any]]) -> Value:
@@ -224,14 +226,16 @@ class Emitter:
                 total = b.op("add", total, term) if total else term
         return b.op("add", total, self.blank(addend)) if total else self.blank(addend)
 
-    def _store(self, storage: int, op: str, address: Value, value: Value, mask: Value | None = None) -> None:
+    def _store(
+        self, allocation: int, op: str, address: Value, value: Value, mask: Value | None = None
+    ) -> None:
         if mask:
             with self._b.when(mask):
-                self._store(storage, op, address, value)
+                self._store(allocation, op, address, value)
         elif op in ("put", "set"):
-            self._b.store(self._buffers[storage], [address], value)
+            self._b.store(self._buffers[allocation], [address], value)
         else:
-            self._b.atomic(op, self._buffers[storage], [address], value)
+            self._b.atomic(op, self._buffers[allocation], [address], value)
 
     def _branch(
         self, condition: Value, then: Sequence[int], otherwise: Sequence[int], count: int
@@ -265,7 +269,7 @@ class Emitter:
             b.forget(variable)
         return results
 
-    def _tree(self, step: Step, count: Value, last: Value) -> Value:
+    def _tree(self, step: TemplateTerm, count: Value, last: Value) -> Value:
         """A binary counter: after n terms, level k holds the total of 2**k of them wherever n has bit k."""
         b, op = self._b, step.data
         levels = count.integer.bit_length() if isinstance(count, Const) else _TREE_LEVELS

@@ -1,4 +1,4 @@
-"""Compile a tape for a device and its arguments' layouts."""
+"""A tape that is ready to run on a device, for one layout of its arguments."""
 
 from __future__ import annotations
 
@@ -16,15 +16,13 @@ from samebits.plans.routine import Routine
 from samebits.runtime import views
 from samebits.runtime.views import View
 from samebits.source import caller_frame
-from samebits.tape.expansion import expand
+from samebits.tape.compiler import schedule_for
 from samebits.tape.launching import Launcher
-from samebits.tape.memory import CACHE_WAY, Place, Storage, lay_out
+from samebits.tape.memory import CACHE_WAY, Allocation, Place, lay_out
 from samebits.tape.nodes import Node, Tape
 from samebits.tape.opaque import view_in
 from samebits.tape.options import Options
-from samebits.tape.placement import Placement
 from samebits.tape.printer import describe
-from samebits.tape.schedule import Schedule
 
 _BYTES = np.dtype(np.uint8)
 _STAGGER = 7 * 64  # bytes
@@ -78,11 +76,9 @@ class Executable:
         arrays = [position for position, sample in enumerate(samples) if isinstance(sample, np.ndarray)]
         scalars = [position for position in range(len(samples)) if position not in arrays]
         options = Options(device.name == "cpu", fused, getattr(device, "workers", 1))
-        expanded = expand(tape, scalars, options)
-        schedule = Schedule(expanded, options)
 
         given = _apart(device, [samples[position] for position in arrays])
-        rows: dict[Storage, View] = {}
+        rows: dict[Allocation, View] = {}
         places = {
             position: _place_of(tape.inputs[position], view, rows)
             for position, view in zip(arrays, given, strict=True)
@@ -95,13 +91,13 @@ class Executable:
             homes.append(
                 places[updates[position]] if position in updates else _place_of(output, given[-1], rows)
             )
-        inputs = dict(zip(expanded.tape.inputs, places.values(), strict=True))
-        items = Placement(schedule, expanded.tape, inputs, homes).items
+        schedule = schedule_for(tape, scalars, list(places.values()), homes, options)
+        items = schedule.items
 
-        offsets, size = lay_out(storage for storage in schedule.storages if storage not in rows)
+        offsets, size = lay_out(allocation for allocation in schedule.allocations if allocation not in rows)
         slab = views.allocate(device, (size,), _BYTES)
-        for storage, offset in offsets.items():
-            rows[storage] = slab[offset : offset + storage.nbytes].view(storage.type.dtype)
+        for allocation, offset in offsets.items():
+            rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
         frame = caller_frame()
         launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti), fused=fused)
         body, types = launcher.body(items), [tape.inputs[position].type for position in scalars]
@@ -113,7 +109,7 @@ class Executable:
         self.programs = len({id(launch.program) for launch in launcher.launches})
         self.temporary_bytes = sum(block.nbytes for block in scratch)
         self.text: Callable[[], str] = partial(
-            describe, expanded.tape, items, schedule.stored, launcher.counts
+            describe, schedule.tape, items, schedule.stored, launcher.counts
         )
 
     def run(self, arguments: Sequence[Any], origin: Origin) -> list[View]:
@@ -159,13 +155,13 @@ def _apart(device: Device, samples: Sequence[View]) -> list[View]:
     return apart
 
 
-def _place_of(node: Node, view: View, rows: dict[Storage, View]) -> Place:
+def _place_of(node: Node, view: View, rows: dict[Allocation, View]) -> Place:
     """Also notes the row of elements that the view spans."""
     size, address = view.itemsize, views.address_of(view)
     low, high = views.byte_range(view) if view.size else (address, address)
-    storage = Storage(node.type, (high - low) // size)
-    rows[storage] = view_in(view, low - address, (storage.size,), None, node.type.dtype)
+    allocation = Allocation(node.type, (high - low) // size)
+    rows[allocation] = view_in(view, low - address, (allocation.size,), None, node.type.dtype)
     strides = tuple(
         stride // size * (extent > 1) for stride, extent in zip(view.strides, view.shape, strict=True)
     )
-    return Place(storage, (address - low) // size, strides, view.shape)
+    return Place(allocation, (address - low) // size, strides, view.shape)

@@ -1,7 +1,11 @@
-"""Rewrite a tape into the forms that a device runs. No choice here changes a value.
+"""Expansion: rewrite a tape into the forms that a device runs. It needs the device's `Options`.
 
 Afterwards a `Loop`, `Sweep` or `Map` is one kernel, as is a `Cond` or `While` that is in `lanes`. Other
-loops are `Turns` or `While`. A large product, or a search along a long axis, becomes a primitive.
+loops are `Turns` or `While`, around several kernels. A large product, or a search along a long axis, is a
+primitive. No two elements of a parallel scatter land on one place:
+
+    scatter set base, value, index    ->    winner = scatter max -1, position, index
+                                            scatter put base, value, index where winner[index] == position
 """
 
 from __future__ import annotations
@@ -12,23 +16,19 @@ from typing import NamedTuple
 
 from samebits.ir.types import F32, I32, I64, U32
 from samebits.tape import nodes
-from samebits.tape.batching import MapRemover, as_loop
+from samebits.tape.batching import as_loop
 from samebits.tape.builder import Builder, broadcast_shape
 from samebits.tape.lanes import lanes_of
 from samebits.tape.lowering import folded_length
 from samebits.tape.nodes import LEAVES, Compound, Node, Parameter, Shape, Tape, Turns
 from samebits.tape.options import CPU_LANES, Options, spares_a_matrix
-from samebits.tape.planes import Planes, skip_overwritten
+from samebits.tape.planes import StoreForwarding, skip_overwritten
 from samebits.tape.primitives.folds import Search
 from samebits.tape.primitives.products import MatrixProduct
 from samebits.tape.rewriting import Copier, inputs_like
-from samebits.tape.validate import validate
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
 _BLOCK_ROWS, _FEWEST_BLOCKS = 1024, 32
-
-
-check_tapes = False  # the tests validate each tape, before and after
 
 
 class Expanded(NamedTuple):
@@ -38,11 +38,6 @@ class Expanded(NamedTuple):
 
 def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
     """`scalars` are the positions of the inputs that are run-time scalars."""
-    if check_tapes:
-        validate(tape)
-    if any(isinstance(node, nodes.Map) for node in nodes.walk(tape)):
-        remover = MapRemover(Builder(), keeps_lanes=options.fused)
-        tape = remover.b.finish(remover.inline(tape, inputs_like(remover.b, tape.inputs)))
     expander = _Expander(options, tape)
     b = expander.b
     arguments = [
@@ -53,8 +48,6 @@ def expand(tape: Tape, scalars: Sequence[int], options: Options) -> Expanded:
     ]
     expanded = b.finish(expander.inline(tape, arguments))
     _sink(expanded, expander.lanes)
-    if check_tapes:
-        validate(expanded)
     return Expanded(expanded, expander.lanes)
 
 
@@ -65,7 +58,7 @@ class _Expander(Copier):
         for inner in (each for node in nodes.walk(tape) for each in node.tapes()):
             self._users.update(nodes.users_of(inner))
         self._options = options
-        self._planes = Planes(self.b)
+        self._forwarding = StoreForwarding(self.b)
         self.lanes: dict[Node, Shape] = {}
 
     def get(self, node: Node) -> Node:
@@ -90,7 +83,7 @@ class _Expander(Copier):
             return copy
         if isinstance(copy, nodes.Reduce) and self._options.is_cpu:
             return self._in_blocks(copy)
-        return self._planes.forwarded(copy)
+        return self._forwarding.forwarded(copy)
 
     def _in_blocks(self, node: nodes.Reduce) -> Node:
         """A few interleaved lines are folded block by block, so that each finds the others' cache lines."""

@@ -1,4 +1,9 @@
-"""Gather tasks that should share a kernel."""
+"""Horizontal fusion: gather tasks with the same threads into one kernel, where that saves work.
+
+    a[i] = exp(x[i])  |  b[i] = a[i] * x[i]    ->    t = exp(x[i]); a[i] = t; b[i] = t * x[i]
+
+It needs the tasks in program order, and moves none past one that it depends on.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +13,9 @@ from dataclasses import dataclass, field
 from math import prod
 
 from samebits.tape import nodes, regions
-from samebits.tape.nodes import LEAVES, Node
-from samebits.tape.storing import Storing, is_alias, signature
-from samebits.tape.tasks import Job, Task
+from samebits.tape.nodes import LEAVES, Node, Tape
+from samebits.tape.storing import Materialization, is_alias, signature
+from samebits.tape.tasks import Task, TaskKind, results_of
 from samebits.tape.terms import Index, Term, index_of
 
 _LOOK_BACK = 12  # groups
@@ -31,17 +36,27 @@ class Group:
         return [load for task in self.tasks for load in task.loads if load not in self.forwarded]
 
 
-class Grouping:
-    """Each task joins a recent group if that saves work, and else starts one. So none is put off.
+def group_tasks(
+    tape: Tape, tasks: Sequence[Task], materialization: Materialization, replaces: Mapping[Node, Node]
+) -> list[Group]:
+    """`replaces` gives, for an output, the input whose memory it is to take."""
+    grouping = _Grouping(materialization, results_of(tape), replaces)
+    for task in tasks:
+        grouping.add(task, joins=materialization.options.fused)
+    return grouping.groups
 
-    `replaces` gives, for an output, the input whose memory it is to take.
-    """
+
+class _Grouping:
+    """Each task joins a recent group if that saves work, and else starts one. So none is put off."""
 
     def __init__(
-        self, storing: Storing, results: Mapping[Node, Mapping[int, Node]], replaces: Mapping[Node, Node]
+        self,
+        materialization: Materialization,
+        results: Mapping[Node, Mapping[int, Node]],
+        replaces: Mapping[Node, Node],
     ):
         self.groups: list[Group] = []
-        self._storing, self._results, self._replaces = storing, results, replaces
+        self._materialization, self._results, self._replaces = materialization, results, replaces
         self._made_in: dict[Node, int] = {}
         self._last_read: dict[Node, int] = {}
         self._makers: dict[Node, Task] = {}
@@ -49,9 +64,9 @@ class Grouping:
 
     def add(self, task: Task, *, joins: bool) -> None:
         needed = [*(load.data for load in task.loads), *task.wholly]
-        overwritten = task.wholly[0] if task.job is Job.UPDATE else self._replaces.get(task.node)
+        overwritten = task.wholly[0] if task.kind is TaskKind.UPDATE else self._replaces.get(task.node)
         place = len(self.groups)
-        if joins and task.job in (Job.COMPUTE, Job.UPDATE):
+        if joins and task.kind in (TaskKind.COMPUTE, TaskKind.UPDATE):
             first = max([place - _LOOK_BACK, 0, *(self._made_in.get(node, 0) for node in needed)])
             if overwritten and not isinstance(overwritten, LEAVES):
                 first = max(first, self._last_read.get(overwritten, 0))
@@ -73,7 +88,7 @@ class Grouping:
                 group.forwarded[load] = _stored_at(self._makers[load.data])[load.args]
         group.work |= task.work
         group.signatures[_signature(task)] += 1
-        if task.job is Job.UPDATE and self._made_in.get(task.wholly[0]) == place:
+        if task.kind is TaskKind.UPDATE and self._made_in.get(task.wholly[0]) == place:
             earlier = self._makers[node] = self._makers[task.wholly[0]]
             earlier.node = node
             earlier.updates += task.updates
@@ -86,20 +101,23 @@ class Grouping:
 
     def _suits(self, task: Task, place: int, overwritten: Node | None) -> bool:
         group = self.groups[place]
-        if group.tasks[0].domain != task.domain or group.tasks[0].job not in (Job.COMPUTE, Job.UPDATE):
+        if group.tasks[0].domain != task.domain or group.tasks[0].kind not in (
+            TaskKind.COMPUTE,
+            TaskKind.UPDATE,
+        ):
             return False
         follows = False
         for load in task.loads:
             if self._made_in.get(load.data) == place:
                 maker = self._makers[load.data]
-                if maker.job is not Job.COMPUTE or load.args not in _stored_at(maker):
+                if maker.kind is not TaskKind.COMPUTE or load.args not in _stored_at(maker):
                     return False
                 follows = True
         own = _stored_at(task)
-        if task.job is Job.UPDATE and self._made_in.get(base := task.wholly[0]) == place:
+        if task.kind is TaskKind.UPDATE and self._made_in.get(base := task.wholly[0]) == place:
             maker = self._makers[base]
             is_apart = all(regions.are_apart(at, index_of(store)) for store in maker.stores for at in own)
-            if maker.job is not Job.UPDATE or self._storing.users[base] > 1 or not is_apart:
+            if maker.kind is not TaskKind.UPDATE or self._materialization.users[base] > 1 or not is_apart:
                 return False
         if (
             overwritten
@@ -112,21 +130,21 @@ class Grouping:
         work = sum(group.work.values()) + sum(
             work for term, work in task.work.items() if term not in group.work
         )
-        return not self._storing.must_cut(task.node, work, self._cuts)
+        return not self._materialization.must_cut(task.node, work, self._cuts)
 
     def _gains(self, task: Task, group: Group) -> bool:
         """For a task that needs nothing from the group. The turns of a Python loop stay apart."""
         shared = group.work.keys() & task.work.keys()
         if alike := group.signatures[_signature(task)]:
             shares_terms = any(isinstance(each, Term) and each.varies for each in shared)
-            if alike >= _MOST_ALIKE or (self._storing.is_repeated(task.node) and not shares_terms):
+            if alike >= _MOST_ALIKE or (self._materialization.is_repeated(task.node) and not shares_terms):
                 return False
         return bool(shared) or not task.loads or prod(task.domain) <= _FEW_THREADS
 
 
 def _signature(task: Task) -> Hashable:
     node = task.node
-    if task.job is not Job.UPDATE:
+    if task.kind is not TaskKind.UPDATE:
         return signature(node)
     value = node.operands[1]
     return node.span, signature(value.operands[0] if is_alias(value) else value)

@@ -1,4 +1,6 @@
-"""Run a whole loop, branch, sweep or map inside one kernel, with its state in each thread's registers.
+"""Lower a whole loop, branch, sweep or map into one kernel, with its state in each thread's registers.
+
+    loop n: z = z * z + c, on arrays    ->    in each thread i: z = z[i]; loop n: z = z * z + c[i]
 
 That works if a thread needs only its own element of each large array of the state, or if all of it is small.
 """
@@ -12,7 +14,7 @@ from samebits.ir.types import BOOL, F64, I64
 from samebits.tape import nodes
 from samebits.tape.lowering import MOST_UNROLLED, Lowering, Rule, folded_length
 from samebits.tape.nodes import LEAVES, Compound, Node, Shape, Tape
-from samebits.tape.terms import Index, Kind, Term, Terms
+from samebits.tape.terms import Index, Term, TermKind, Terms
 
 _MOST_SLOTS = 128  # elements of an array that one of a map's threads may keep
 _MOST_FOR_ONE_THREAD = 32  # outside a map, where arrays larger than this deserve threads of their own
@@ -21,7 +23,7 @@ _MOST_ELEMENTS = 6000  # evaluated in one kernel, which bounds the time to compi
 _LOOKING = (*LEAVES, nodes.View, nodes.Reshape)
 
 Slots = dict[Index, Term]
-Report = Callable[[nodes.Check], int]  # numbers a check
+CheckNumbering = Callable[[nodes.Check], int]  # numbers a check
 
 
 class NotLanewiseError(Exception):
@@ -38,7 +40,7 @@ def lanes_of(node: Compound) -> Shape | None:
     outer = {used for used in node.uses() if not isinstance(used, LEAVES)}
     for lanes in candidates:
         try:
-            Lanes(Lowering(Terms(), outer, _is_short), node, lanes, lambda _: 0).effects({})
+            LaneLowering(Lowering(Terms(), outer, _is_short), node, lanes, lambda _: 0).effects({})
         except NotLanewiseError:
             continue
         return lanes
@@ -49,8 +51,8 @@ def _is_short(node: Node) -> bool:
     return folded_length(node) <= 2 * MOST_UNROLLED
 
 
-class Lanes(Lowering):
-    def __init__(self, outer: Lowering, node: Compound, lanes: Shape, report: Report) -> None:
+class LaneLowering(Lowering):
+    def __init__(self, outer: Lowering, node: Compound, lanes: Shape, report: CheckNumbering) -> None:
         super().__init__(outer.terms, outer.stored, _is_short)
         self.limits = outer.limits
         self._node = node
@@ -153,12 +155,13 @@ class Lanes(Lowering):
             (first, then), (second, otherwise) = map(self._tape, node.tapes())
             results, side = then, [*first, *_flat(then)]
             args = (self.value(node.operands[0], ()), *side, *second, *_flat(otherwise))
-            construct = self.terms.make(Kind.BRANCH, BOOL, args, (len(_flat(then)), len(side)))
+            construct = self.terms.make(TermKind.BRANCH, BOOL, args, (len(_flat(then)), len(side)))
         else:
             assert isinstance(node, nodes.Iterated)
             construct, results = self._loop(node, wanted)
         picks = (
-            self.terms.make(Kind.PICK, each.type, (construct,), k) for k, each in enumerate(_flat(results))
+            self.terms.make(TermKind.PICK, each.type, (construct,), k)
+            for k, each in enumerate(_flat(results))
         )
         self._results[node] = [{index: next(picks) for index in slots} for slots in results]
         return construct
@@ -188,7 +191,7 @@ class Lanes(Lowering):
                     terms.store(wanted[place], (position, *at), y) for at, y in outputs[place].items()
                 ]
         args = (head, counter, *_flat(state), *_flat(initial), *effects, again, *_flat(outputs[: len(state)]))
-        return terms.make(Kind.LOOP, BOOL, args, len(_flat(state))), state
+        return terms.make(TermKind.LOOP, BOOL, args, len(_flat(state))), state
 
 
 def fault_of(lowering: Lowering, check: nodes.Check, index: Index, number: int) -> Term:
@@ -196,7 +199,9 @@ def fault_of(lowering: Lowering, check: nodes.Check, index: Index, number: int) 
     if value.type.is_float:  # a report holds integers, so this goes as the bits of an f64
         value = terms.apply("bitcast", (terms.apply("cast", (value,), F64),), I64)
     shown = value if value.type is I64 else terms.apply("cast", (value,), I64)
-    return terms.make(Kind.FAULT, BOOL, (ok, terms.integer(number), shown, terms.flatten(index, check.shape)))
+    return terms.make(
+        TermKind.FAULT, BOOL, (ok, terms.integer(number), shown, terms.flatten(index, check.shape))
+    )
 
 
 def _flat(arrays: Sequence[Slots]) -> list[Term]:

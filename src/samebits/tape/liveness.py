@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from samebits.tape import regions
 from samebits.tape.grouping import Group
-from samebits.tape.memory import Storage
+from samebits.tape.memory import Allocation
 from samebits.tape.nodes import Node
 from samebits.tape.regions import Box
 
@@ -18,7 +18,7 @@ class Liveness:
         # For each node, the negated times of its reads, the last first; and all that is read from each on.
         self._times: dict[Node, list[int]] = defaultdict(list)
         self._boxes: dict[Node, list[Box]] = defaultdict(list)
-        self._residents: dict[Storage, list[Node]] = defaultdict(list)
+        self._residents: dict[Allocation, list[Node]] = defaultdict(list)
         self._much_changed_later: set[Node] = set()
         for output in outputs:
             self._read(output, len(groups), regions.whole(output.shape))
@@ -45,15 +45,17 @@ class Liveness:
     def has_large_update_after(self, node: Node) -> bool:
         return node in self._much_changed_later
 
-    def settle(self, node: Node, storage: Storage) -> None:
-        self._residents[storage].append(node)
+    def settle(self, node: Node, allocation: Allocation) -> None:
+        self._residents[allocation].append(node)
 
-    def leave(self, node: Node, storage: Storage) -> None:
-        self._residents[storage].remove(node)
+    def leave(self, node: Node, allocation: Allocation) -> None:
+        self._residents[allocation].remove(node)
 
-    def residents(self, storage: Storage, time: int) -> list[Node]:
+    def residents(self, allocation: Allocation, time: int) -> list[Node]:
         """The nodes there that are read after this time. From call to call it goes back by at most 1."""
-        recent = self._residents[storage] = [
-            node for node in self._residents[storage] if self._times[node] and -self._times[node][0] >= time
+        recent = self._residents[allocation] = [
+            node
+            for node in self._residents[allocation]
+            if self._times[node] and -self._times[node][0] >= time
         ]
         return [node for node in recent if -self._times[node][0] > time]

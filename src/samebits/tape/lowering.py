@@ -1,4 +1,6 @@
-"""Write an element of a node as a term, by way of the elements that it comes from.
+"""Lowering: write an element of a node as a term, given the nodes that are stored.
+
+    y = view u at [1+i0] - view u at [0+i0]    ->    y[i] = sub(load u[i + 1], load u[i])
 
 Each rule is a generator that yields the elements it needs, so a chain of any length takes no recursion.
 """
@@ -14,7 +16,7 @@ from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, I64
 from samebits.tape import nodes
 from samebits.tape.nodes import Node, Parameter, Shape
-from samebits.tape.terms import Index, Kind, Term, Terms
+from samebits.tape.terms import Index, Term, TermKind, Terms
 
 Rule = Generator[tuple[Node, Index], Term, Term]
 _Found = TypeVar("_Found")
@@ -85,7 +87,7 @@ class Lowering:
     def _across_wrap(self, node: Node, index: Index) -> Term | None:
         """A load from either side of the place where a short row wraps, since a CPU gathers slowly."""
         terms, last = self.terms, index[-1]
-        if last.kind is not Kind.APPLY or last.data != "mod" or last.args[1].low != last.args[1].high:
+        if last.kind is not TermKind.APPLY or last.data != "mod" or last.args[1].low != last.args[1].high:
             return None
         position, period = last.args[0], last.args[1].low
         if period not in _SHORT_PERIODS or position.high // period != position.low // period + 1:
@@ -121,7 +123,7 @@ class Lowering:
             case nodes.Iota():
                 return index[0]
         assert isinstance(node, Parameter), node
-        return terms.make(Kind.PARAMETER, node.type, (), node.number)
+        return terms.make(TermKind.PARAMETER, node.type, (), node.number)
 
     def each(self, operands: Sequence[Node], index: Index) -> Generator[tuple[Node, Index], Term, Index]:
         """The elements of operands that broadcast."""
@@ -219,7 +221,7 @@ class Lowering:
         term = yield from total_of(terms.linear(0, [(counter, block)]), block)
         last = yield from total_of(terms.integer(length - rest), rest)
         if node.type.is_float and node.op in ("add", "mul"):
-            return terms.make(Kind.TREE, node.type, (terms.integer(blocks), last, counter, term), node.op)
+            return terms.make(TermKind.TREE, node.type, (terms.integer(blocks), last, counter, term), node.op)
         total = terms.variable(node.type)
         return self._counted(
             blocks, counter, [total], [last], [terms.apply(node.op, (total, term), node.type)]
@@ -268,5 +270,5 @@ class Lowering:
         """The first part of a loop's last state."""
         args = (self.terms.integer(length), counter, *state, *initial, self.terms.true, *following)
         return self.terms.make(
-            Kind.PICK, state[0].type, (self.terms.make(Kind.LOOP, BOOL, args, len(state)),), 0
+            TermKind.PICK, state[0].type, (self.terms.make(TermKind.LOOP, BOOL, args, len(state)),), 0
         )

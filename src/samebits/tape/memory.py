@@ -20,7 +20,7 @@ _UNSTAGGERED = 2  # arrays that a cache set has room for anyway
 
 
 @dataclass(eq=False, slots=True)
-class Storage:
+class Allocation:
     """A row of elements: a temporary, or all that a run's array spans. In use from `first` to `last`."""
 
     type: Type
@@ -36,14 +36,14 @@ class Storage:
 class Place(NamedTuple):
     """In elements. An axis of extent 1 has the stride 0."""
 
-    storage: Storage
+    allocation: Allocation
     offset: int
     strides: Shape
     shape: Shape
 
     @staticmethod
     def new(type_: Type, shape: Shape) -> Place:
-        return Place(Storage(type_, prod(shape)), 0, _c_strides(shape), shape)
+        return Place(Allocation(type_, prod(shape)), 0, _c_strides(shape), shape)
 
     @staticmethod
     def along(type_: Type, shape: Shape, axis: int) -> Place:
@@ -54,13 +54,13 @@ class Place(NamedTuple):
         ) * per_line  # an odd number of lines, so that rows use all sets
         padded = (*shape[:axis], *shape[axis + 1 :], row)
         *strides, fastest = _c_strides(padded)
-        return Place(Storage(type_, prod(padded)), 0, (*strides[:axis], fastest, *strides[axis:]), shape)
+        return Place(Allocation(type_, prod(padded)), 0, (*strides[:axis], fastest, *strides[axis:]), shape)
 
     @staticmethod
     def rows_from(type_: Type, shape: Shape, start: int, count: int) -> Place:
         """A new one, with room for only so many positions on the first axis."""
         strides = _c_strides(shape)
-        return Place(Storage(type_, count * strides[0]), -start * strides[0], strides, shape)
+        return Place(Allocation(type_, count * strides[0]), -start * strides[0], strides, shape)
 
     @property
     def is_contiguous(self) -> bool:
@@ -76,18 +76,21 @@ class Place(NamedTuple):
             offset += start * stride
             if step:
                 strides[along] += step * stride
-        return Place(self.storage, offset, tuple(strides), shape)
+        return Place(self.allocation, offset, tuple(strides), shape)
 
     def reshaped(self, shape: Shape) -> Place | None:
         if self.is_contiguous:
-            return Place(self.storage, self.offset, _c_strides(shape), shape)
+            return Place(self.allocation, self.offset, _c_strides(shape), shape)
         model = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         try:
             strides = model.reshape(shape, copy=False).strides
         except ValueError:
             return None
         return Place(
-            self.storage, self.offset, tuple(s * (n > 1) for s, n in zip(strides, shape, strict=True)), shape
+            self.allocation,
+            self.offset,
+            tuple(s * (n > 1) for s, n in zip(strides, shape, strict=True)),
+            shape,
         )
 
 
@@ -95,16 +98,16 @@ def _c_strides(shape: Shape) -> Shape:
     return tuple([prod(shape[axis + 1 :]) * (extent > 1) for axis, extent in enumerate(shape)])
 
 
-def lay_out(storages: Iterable[Storage]) -> tuple[dict[Storage, int], int]:
+def lay_out(allocations: Iterable[Allocation]) -> tuple[dict[Allocation, int], int]:
     """Each temporary's offset in the slab, and the slab's size. Those in use at one time do not overlap."""
-    offsets: dict[Storage, int] = {}
+    offsets: dict[Allocation, int] = {}
     gaps: list[tuple[int, int]] = []  # sorted, and none touches another
     in_use: list[tuple[int, int, int]] = []
     top = 0
-    for storage in sorted(storages, key=lambda storage: (storage.first, -storage.nbytes)):
-        while in_use and in_use[0][0] < storage.first:
+    for allocation in sorted(allocations, key=lambda allocation: (allocation.first, -allocation.nbytes)):
+        while in_use and in_use[0][0] < allocation.first:
             _release(gaps, *heapq.heappop(in_use)[1:])
-        size = -(-max(storage.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+        size = -(-max(allocation.nbytes, 1) // ALIGNMENT) * ALIGNMENT
         if size % CACHE_WAY == 0 and len(in_use) >= _UNSTAGGERED:  # or equal indices would share a cache set
             size += ALIGNMENT
         fitting = [gap for gap in gaps if gap[1] - gap[0] >= size] or [
@@ -117,8 +120,8 @@ def lay_out(storages: Iterable[Storage]) -> tuple[dict[Storage, int], int]:
             if start + size < gap[1]:
                 insort(gaps, (start + size, gap[1]))
         top = max(top, start + size)
-        offsets[storage] = start
-        heapq.heappush(in_use, (storage.last, start, start + size))
+        offsets[allocation] = start
+        heapq.heappush(in_use, (allocation.last, start, start + size))
     return offsets, top
 
 

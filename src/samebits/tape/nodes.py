@@ -254,7 +254,7 @@ class Argument(NamedTuple):
     part: Part | None = None
 
 
-class KernelLaunch(NamedTuple):
+class BoundKernel(NamedTuple):
     """A launch without its device and memory. An operand of no axes may stand for a scalar parameter."""
 
     program: Program
@@ -269,7 +269,7 @@ class KernelLaunch(NamedTuple):
 class KernelCall(Unfused):
     """A user's kernel. It gives the operands that it writes, and runs even if they are unused."""
 
-    launch: KernelLaunch
+    launch: BoundKernel
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""Collect the launches that a call of `sb.ops` or of a user's kernel would make."""
+"""Collect the launches of a primitive or of a user's kernel, on the memory that the plan gave it."""
 
 from __future__ import annotations
 

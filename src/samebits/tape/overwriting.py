@@ -1,7 +1,9 @@
 """Place what a group of tasks stores, and launch it so that no thread overwrites what another still needs.
 
-A store changes its base where it lies unless the old elements are still needed; a node that is to end in an
-argument or a result is written there at once if nothing is in the way.
+A store changes its base where it lies, after saving the part that is still needed. If it overlaps what it
+reads, it goes by way of a temporary of the window's size, or into a second array:
+
+    u[1:] = u[:-1] * 2    ->    t[i] = u[i] * 2  |  u[i + 1] = t[i]
 """
 
 from __future__ import annotations
@@ -10,13 +12,13 @@ from math import prod
 
 from samebits.tape import nodes, regions
 from samebits.tape.grouping import Group
-from samebits.tape.memory import Place, Storage
+from samebits.tape.memory import Allocation, Place
 from samebits.tape.nodes import Node
 from samebits.tape.places import Places
-from samebits.tape.recipes import Walk
+from samebits.tape.recipes import Traversal
 from samebits.tape.regions import Box
-from samebits.tape.tasks import Job, Task
-from samebits.tape.terms import Kind, Term, index_of, reachable
+from samebits.tape.tasks import Task, TaskKind
+from samebits.tape.terms import Term, TermKind, index_of, reachable
 
 FEW_ELEMENTS = 2048  # which one launch fills sooner than several fill their edges
 _UNCACHED_BYTES = 1 << 24  # of a temporary that is better taken piece by piece
@@ -32,33 +34,37 @@ class Overwriting(Places):
         roots: list[Term] = []
         made: list[Node] = []
         afterwards: list[Term] = []
-        changed: set[Storage] = set()
+        changed: set[Allocation] = set()
         saved: dict[Node, Place] = {}  # where later kernels will find what this one overwrites
         for task in sorted(group.tasks, key=lambda task: not task.updates):
             if task.updates:
                 is_direct = self._update(task, loads, changed, saved)
-                changed.add(self._places[task.node].storage)
+                changed.add(self._places[task.node].allocation)
                 roots += task.roots if is_direct else self._staged(task, afterwards)
                 made += task.updates
-            elif task.job is not Job.COMPUTE or self._live.needed(task.node, self._time) is not None:
+            elif task.kind is not TaskKind.COMPUTE or self._live.needed(task.node, self._time) is not None:
                 for node in dict.fromkeys(store.data[0] for store in task.stores):
                     self._settle(node, self._output_place(node, task, loads, changed))
-                    changed.add(self._places[node].storage)
+                    changed.add(self._places[node].allocation)
                 roots += task.roots
                 made.append(task.node)
-        walk = Walk.ANY_ORDER
-        if first.job is Job.CHECK or (first.job is Job.LANES and nodes.may_fault(first.node)):
-            walk = Walk.C_ORDER
-        elif first.job is Job.SCATTER and first.roots[0].data[1] == "set":
-            walk = Walk.ONE_THREAD
+        walk = Traversal.ANY_ORDER
+        if first.kind is TaskKind.CHECK or (first.kind is TaskKind.LANES and nodes.may_fault(first.node)):
+            walk = Traversal.C_ORDER
+        elif first.kind is TaskKind.SCATTER and first.roots[0].data[1] == "set":
+            walk = Traversal.ONE_THREAD
         elif isinstance(first.node, nodes.Sweep) and self._schedule.options.is_cpu:
-            walk = Walk.ABREAST
-        if afterwards and first.job is Job.UPDATE and (rows := self._rows_at_once(group, loads, afterwards)):
+            walk = Traversal.ABREAST
+        if (
+            afterwards
+            and first.kind is TaskKind.UPDATE
+            and (rows := self._rows_at_once(group, loads, afterwards))
+        ):
             self._in_pieces(group, roots, afterwards, made, rows)
             roots = afterwards = []
         if roots:
             with self._repacked(first.domain, loads, changed):
-                first_walk = Walk.ANY_ORDER if afterwards else walk
+                first_walk = Traversal.ANY_ORDER if afterwards else walk
                 self._launch(first.domain, roots, made, forwarded=group.forwarded, walk=first_walk)
         if afterwards:
             self._launch(first.domain, afterwards, made, walk=walk, is_copy=True)
@@ -77,7 +83,7 @@ class Overwriting(Places):
         for store in stores:
             place = self._places[store.data[0]]
             for load in loads:
-                if self._places[load.data].storage is place.storage and (
+                if self._places[load.data].allocation is place.allocation and (
                     self._places[load.data] != place
                     or not regions.trails_by_at_most(load.args, index_of(store), rows)
                 ):
@@ -106,9 +112,9 @@ class Overwriting(Places):
                 self._launch(earlier[0], stores, made, start=earlier[1], is_copy=True)
             earlier = piece
 
-    def _output_place(self, node: Node, task: Task, loads: list[Term], changed: set[Storage]) -> Place:
+    def _output_place(self, node: Node, task: Task, loads: list[Term], changed: set[Allocation]) -> Place:
         hint = self._hints.get(node)
-        if hint and hint.storage not in changed and not self._live.residents(hint.storage, self._time):
+        if hint and hint.allocation not in changed and not self._live.residents(hint.allocation, self._time):
             stores = [store for store in task.stores if store.data[0] is node]
             if not self._clashes(task, stores, hint, loads):
                 return hint
@@ -119,25 +125,27 @@ class Overwriting(Places):
         if not task.domain and all(store in task.roots for store in stores):
             return False
         address = self._schedule.address
-        is_own = task.job is not Job.SCATTER and prod(place.shape) >= prod(task.domain)
+        is_own = task.kind is not TaskKind.SCATTER and prod(place.shape) >= prod(task.domain)
         own = {address(place, index_of(store)) for store in stores} if is_own else set()
         for load in loads:
             source = self._places[load.data]
-            if source.storage is place.storage and address(source, load.args) not in own:
+            if source.allocation is place.allocation and address(source, load.args) not in own:
                 if source != place or not all(
                     regions.are_apart(load.args, index_of(store)) for store in stores
                 ):
                     return True
         return False
 
-    def _update(self, task: Task, loads: list[Term], changed: set[Storage], saved: dict[Node, Place]) -> bool:
+    def _update(
+        self, task: Task, loads: list[Term], changed: set[Allocation], saved: dict[Node, Place]
+    ) -> bool:
         """Place an update. Unless this gives True, its kernel must finish reading before it stores."""
         base, node = task.wholly[0], task.node
         place, is_direct = self._may_change(base), True
         in_the_way: list[tuple[Node, Box]] = []
-        if place and place.storage not in changed:
+        if place and place.allocation not in changed:
             written = [regions.box_of(index_of(store), node.shape) for store in task.stores]
-            for other in self._live.residents(place.storage, self._time):
+            for other in self._live.residents(place.allocation, self._time):
                 box = self._live.needed(other, self._time)
                 assert box is not None
                 if self._places[other] != place or any(regions.meet(box, each) for each in written):
@@ -151,7 +159,7 @@ class Overwriting(Places):
             place = None
         if place:
             if not is_direct and 2 * task.elements > node.size:
-                self.copied_into.add(place.storage)
+                self.copied_into.add(place.allocation)
             saved.update((other, self._saved(other, box)) for other, box in in_the_way)
         else:
             place, is_direct = self._empty_place(node), True
@@ -179,14 +187,14 @@ class Overwriting(Places):
             args = list(store.args)
             for position, arg in enumerate(args):
                 if (
-                    any(term.kind is Kind.LOAD and self._may_go(term.data) for term in reachable([arg]))
+                    any(term.kind is TermKind.LOAD and self._may_go(term.data) for term in reachable([arg]))
                     or not position
                 ):
                     held = Node(arg.type, task.domain, ())
                     self._places[held] = self._new(arg.type, task.domain)
                     first.append(terms.store(held, own, arg))
                     args[position] = terms.load(held, own)
-            afterwards.append(terms.make(Kind.STORE, store.type, tuple(args), store.data))
+            afterwards.append(terms.make(TermKind.STORE, store.type, tuple(args), store.data))
         return first
 
     def _may_go(self, node: Node) -> bool:

@@ -1,60 +1,61 @@
-"""Plan a tape: give each stored node a place, and list the launches with the control flow around them."""
+"""Bufferisation: give each stored node a place in memory, and list the kernels with their control flow.
+
+It needs a tape's groups of tasks. Outputs are computed straight into the results or the arguments, and a
+loop's state stays where it lies. `overwriting.py` places the stores, and `places.py` makes the copies.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 
 from samebits.tape import nodes
-from samebits.tape.grouping import Group, Grouping
+from samebits.tape.grouping import Group
 from samebits.tape.liveness import Liveness
 from samebits.tape.lowering import Lowering
-from samebits.tape.memory import Place, Storage
+from samebits.tape.memory import Allocation, Place
 from samebits.tape.nodes import LEAVES, Node, Tape, Turns
 from samebits.tape.overwriting import FEW_ELEMENTS, Overwriting
 from samebits.tape.places import taken_over
-from samebits.tape.schedule import Choice, Opaque, Repetition, Schedule
-from samebits.tape.storing import Storing
-from samebits.tape.tasks import Job, Tasks, results_of
+from samebits.tape.schedule import Choice, Repetition, Schedule, UnfusedKernels
+from samebits.tape.tasks import TaskKind, results_of
 from samebits.tape.terms import index_of
+
+# Plans a nested tape, as `compiler.plan` does: its arguments, its outputs' homes, and its turns.
+Planner = Callable[[Tape, dict[Node, Place], Sequence[Place], int], "Placement"]
 
 
 class Placement(Overwriting):
-    """Plans one tape. If it is the body of so many `turns`, its first input counts them."""
+    """`given` places the tape's inputs and what it captures, and each output must end in its home."""
 
     def __init__(
-        self, schedule: Schedule, tape: Tape, given: dict[Node, Place], homes: Sequence[Place], turns: int = 0
+        self,
+        schedule: Schedule,
+        tape: Tape,
+        lowering: Lowering,
+        groups: Sequence[Group],
+        given: dict[Node, Place],
+        homes: Sequence[Place],
+        plan: Planner,
     ) -> None:
-        storing = Storing(tape, schedule.lanes, schedule.options)
-        schedule.stored |= storing.stored
-        unrolled = set(filter(schedule.has_steady_length, storing.may_unroll))
-        lowering = Lowering(schedule.terms, storing.stored, unrolled.__contains__)
-        lowering.splits_wraps = schedule.options.is_cpu
-        if turns:
-            lowering.limits[tape.inputs[0]] = 0, turns - 1
-        self._results = results_of(tape)
+        self._plan, self._results, users = plan, results_of(tape), nodes.users_of(tape)
         self._next_update = {
             node.operands[0]: node
             for node in tape.nodes
-            if isinstance(node, nodes.Update) and storing.users[node.operands[0]] == 1
+            if isinstance(node, nodes.Update) and users[node.operands[0]] == 1
         }
-        inputs = {given[node].storage: node for node in tape.inputs}
         pairs = list(zip(tape.outputs, homes, strict=True))
-        replaces = {output: inputs[home.storage] for output, home in pairs if home.storage in inputs}
-        grouping = Grouping(storing, self._results, replaces)
-        for task in Tasks(storing, lowering, schedule.number_check).of(tape):
-            grouping.add(task, joins=schedule.options.fused)
-        super().__init__(schedule, lowering, Liveness(grouping.groups, tape.outputs), given, pairs)
-        for time, group in reversed(list(enumerate(grouping.groups))):
+        super().__init__(schedule, lowering, Liveness(groups, tape.outputs), given, pairs)
+        for time, group in reversed(list(enumerate(groups))):
             self._lend_homes(group, time)
-        for self._time, group in enumerate(grouping.groups):
+        for self._time, group in enumerate(groups):
             self._group(group)
         self._go_home(pairs)
 
     def _lend_homes(self, group: Group, time: int) -> None:
         """An array that is last read, element for element, to compute an output may wait in its home."""
         for task in group.tasks:
-            if task.job is Job.COMPUTE and task.node in self._hints and task.domain:
+            if task.kind is TaskKind.COMPUTE and task.node in self._hints and task.domain:
                 loads, own = group.loads(), set(map(index_of, task.roots))
                 others = {load.data for load in loads if load.args not in own} | {
                     n for t in group.tasks for n in t.wholly
@@ -70,12 +71,12 @@ class Placement(Overwriting):
 
     def _group(self, group: Group) -> None:
         first = group.tasks[0]
-        if first.job is Job.COMPOUND:
+        if first.kind is TaskKind.COMPOUND:
             self._compound(first.node)
-        elif first.job is Job.REDUCE:
+        elif first.kind is TaskKind.REDUCE:
             self._settle(first.node, self._empty_place(first.node))
             self.items.append(self._schedule.reduction(first, self._places))
-        elif first.job is not Job.ALIAS or not self._alias(first.node):
+        elif first.kind is not TaskKind.ALIAS or not self._alias(first.node):
             self._kernel(group)
 
     def _alias(self, node: Node) -> bool:
@@ -103,19 +104,19 @@ class Placement(Overwriting):
                     place = self._passed_on(node, position, places) or place
                 places.append(place)
             self._settle(result, places[-1])
-        schedule, touched = self._schedule, [place.storage for place in places]
+        schedule, touched = self._schedule, [place.allocation for place in places]
         if isinstance(node, nodes.Unfused):
             changed = dict(zip(node.overwrites, places, strict=False))
             operands = [
                 changed.get(position) or self._in_memory(each) for position, each in enumerate(node.operands)
             ]
-            schedule.touch([*touched, *(place.storage for place in operands)])
-            self.items.append(Opaque(node, operands, places))
+            schedule.touch([*touched, *(place.allocation for place in operands)])
+            self.items.append(UnfusedKernels(node, operands, places))
             return
 
         if isinstance(node, nodes.Cond):
             flag = self._in_memory(node.operands[0])
-            schedule.touch([flag.storage])
+            schedule.touch([flag.allocation])
             then, otherwise = (self._nested(side, [], places, touched).items for side in node.tapes())
             self.items.append(Choice(flag, then, otherwise))
         elif isinstance(node, Turns):
@@ -129,29 +130,29 @@ class Placement(Overwriting):
         schedule.touch(touched)
 
     def _nested(
-        self, tape: Tape, inputs: list[Place], homes: list[Place], touched: list[Storage], turns: int = 0
+        self, tape: Tape, inputs: list[Place], homes: list[Place], touched: list[Allocation], turns: int = 0
     ) -> Placement:
-        """Adds to `touched` the storages that must last as long as the construct runs."""
+        """Adds to `touched` the allocations that must last as long as the construct runs."""
         given = {each: self._places[each] for each in tape.captured} | dict(
             zip(tape.inputs, inputs, strict=True)
         )
-        touched.extend(place.storage for place in (*given.values(), *homes))
+        touched.extend(place.allocation for place in (*given.values(), *homes))
         self._schedule.touch(touched)
-        return Placement(self._schedule, tape, given, homes, turns)
+        return self._plan(tape, given, homes, turns)
 
-    def _turns(self, node: Turns, state: list[Place], touched: list[Storage]) -> None:
+    def _turns(self, node: Turns, state: list[Place], touched: list[Allocation]) -> None:
         """State that a turn cannot compute where it lies goes to a second place and back, every two turns."""
         plain = self._nested(node.body, state, state, touched, node.turns)
         copied = [
             place
             for place in state
-            if place.storage in plain.copied_into and prod(place.shape) > FEW_ELEMENTS
+            if place.allocation in plain.copied_into and prod(place.shape) > FEW_ELEMENTS
         ]
         pairs = (node.turns - 1) // 2 if copied else 0
         self.items.append(Repetition(node.turns - 2 * pairs, plain.items))
         if pairs:
             second = [
-                Place.new(place.storage.type, place.shape) if place in copied else place for place in state
+                Place.new(place.allocation.type, place.shape) if place in copied else place for place in state
             ]
             there, back = (
                 self._nested(node.body, *ends, touched, node.turns)
@@ -161,8 +162,8 @@ class Placement(Overwriting):
 
     def _passed_on(self, node: nodes.Cond, position: int, taken: list[Place]) -> Place | None:
         """The place of an array that a side gives back, perhaps after stores, if nothing else needs it."""
-        used = [self._places[each].storage for each in {*node.then.captured, *node.otherwise.captured}]
-        used += [place.storage for place in (*taken, self._places.get(node.operands[0])) if place]
+        used = [self._places[each].allocation for each in {*node.then.captured, *node.otherwise.captured}]
+        used += [place.allocation for place in (*taken, self._places.get(node.operands[0])) if place]
         for side in node.tapes():
             source = side.outputs[position]
             while isinstance(source, nodes.Update | nodes.Scatter) and source not in side.captured:
@@ -170,8 +171,8 @@ class Placement(Overwriting):
             place = self._may_change(source) if source in side.captured else None
             if (
                 place
-                and used.count(place.storage) == 1
-                and not self._live.residents(place.storage, self._time)
+                and used.count(place.allocation) == 1
+                and not self._live.residents(place.allocation, self._time)
             ):
                 return place
         return None
@@ -183,7 +184,7 @@ class Placement(Overwriting):
         """A place with the operand's elements, which the node is free to change."""
         place, contiguous = self._may_change(operand), isinstance(node, nodes.Unfused)
         if place and (place.is_contiguous or not contiguous):
-            used = [self._places[each].storage for each in node.uses() if each in self._places]
-            if used.count(place.storage) == 1 and not self._live.residents(place.storage, self._time):
+            used = [self._places[each].allocation for each in node.uses() if each in self._places]
+            if used.count(place.allocation) == 1 and not self._live.residents(place.allocation, self._time):
                 return place
         return self._copy_of(operand, self._empty_place(result, contiguous=contiguous))

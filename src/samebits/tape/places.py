@@ -13,20 +13,18 @@ from samebits.ir.types import Type
 from samebits.tape import nodes, regions, windows
 from samebits.tape.liveness import Liveness
 from samebits.tape.lowering import Lowering
-from samebits.tape.memory import Place, Storage
+from samebits.tape.memory import Allocation, Place
 from samebits.tape.nodes import LEAVES, Node, Turns
 from samebits.tape.regions import Box
 from samebits.tape.schedule import Item, Schedule
 from samebits.tape.storing import is_rearrangement
 from samebits.tape.tasks import domain_of
-from samebits.tape.terms import Kind, Term, parts_of, reachable
+from samebits.tape.terms import Term, TermKind, parts_of, reachable
 
 _FEWEST_THREADS, _FEWEST_LANES, _LEAST_REUSE = 4096, 8, 16  # for which a repacked copy pays
 
 
 class Places:
-    """`given` places the tape's inputs and what it captures, and each output must end in its home."""
-
     def __init__(
         self,
         schedule: Schedule,
@@ -37,13 +35,15 @@ class Places:
     ) -> None:
         self._schedule, self._terms, self._lowering, self._live = schedule, schedule.terms, lowering, live
         self._places = given
-        self._writable = {home.storage for _, home in homes}
+        self._writable = {home.allocation for _, home in homes}
         self._time = 0
         self._hints: dict[Node, Place] = {}
         self.items: list[Item] = []
-        self.copied_into: set[Storage] = set()  # homes that got most of their elements by way of a temporary
+        self.copied_into: set[Allocation] = (
+            set()
+        )  # homes that got most of their elements by way of a temporary
         for node, place in given.items():
-            live.settle(node, place.storage)
+            live.settle(node, place.allocation)
         for output, home in reversed(homes):
             self._hint(output, home)
 
@@ -67,12 +67,12 @@ class Places:
 
     def _settle(self, node: Node, place: Place) -> Place:
         self._places[node] = place
-        self._live.settle(node, place.storage)
+        self._live.settle(node, place.allocation)
         return place
 
     def _new(self, type_: Type, shape: nodes.Shape) -> Place:
         place = Place.new(type_, shape)
-        self._writable.add(place.storage)
+        self._writable.add(place.allocation)
         return place
 
     def _empty_place(self, node: Node, *, contiguous: bool = False) -> Place:
@@ -80,7 +80,7 @@ class Places:
         hint = self._hints.get(node)
         if (
             hint
-            and not self._live.residents(hint.storage, self._time - 1)
+            and not self._live.residents(hint.allocation, self._time - 1)
             and (hint.is_contiguous or not contiguous)
         ):
             return hint
@@ -88,7 +88,7 @@ class Places:
 
     def _may_change(self, node: Node) -> Place | None:
         place = None if isinstance(node, LEAVES) else self._places[node]
-        return place if place and place.storage in self._writable and not place.repeats else None
+        return place if place and place.allocation in self._writable and not place.repeats else None
 
     def _launch(self, domain: nodes.Shape, roots: list[Term], made: Sequence[Node], **options: Any) -> None:
         self.items.append(self._schedule.kernel(domain, roots, self._places, made, **options))
@@ -121,7 +121,9 @@ class Places:
         return place
 
     @contextmanager
-    def _repacked(self, domain: nodes.Shape, loads: Sequence[Term], changed: set[Storage]) -> Iterator[None]:
+    def _repacked(
+        self, domain: nodes.Shape, loads: Sequence[Term], changed: set[Allocation]
+    ) -> Iterator[None]:
         """Meanwhile, small arrays that a CPU's vectors would often cross lie in transposed copies."""
         before: dict[Node, Place] = {}
         options, threads = self._schedule.options, prod(domain)
@@ -130,10 +132,10 @@ class Places:
             for node, load in {load.data: load for load in loads}.items():
                 place, walked = self._places[node], [dict(parts_of(at)[1]) for at in load.args]
                 axes = [axis for axis, factors in enumerate(walked) if lane in factors]
-                own = {term for term in reachable(load.args) if term.kind is Kind.POSITION}
+                own = {term for term in reachable(load.args) if term.kind is TermKind.POSITION}
                 reuse = threads // prod(domain[position.data] for position in own)
                 is_crossed = len(axes) == 1 and abs(place.strides[axes[0]]) > 1
-                is_small = node.size <= threads and place.storage not in changed
+                is_small = node.size <= threads and place.allocation not in changed
                 if is_crossed and is_small and reuse >= _LEAST_REUSE:
                     boxes = (regions.box_of(each.args, node.shape) for each in loads if each.data is node)
                     before[node], copy = place, Place.along(node.type, node.shape, axes[0])
@@ -143,20 +145,20 @@ class Places:
         self._places.update(before)
 
     def _move(self, node: Node, place: Place) -> None:
-        self._live.leave(node, self._places[node].storage)
+        self._live.leave(node, self._places[node].allocation)
         self._settle(node, place)
 
     def _go_home(self, pairs: Sequence[tuple[Node, Place]]) -> None:
         waiting = [(node, home) for node, home in pairs if node.size and self._places.get(node) != home]
         while waiting:
-            sources = {self._places[node].storage: node for node, _ in waiting if node in self._places}
-            ready = [pair for pair in waiting if pair[1].storage not in sources]
+            sources = {self._places[node].allocation: node for node, _ in waiting if node in self._places}
+            ready = [pair for pair in waiting if pair[1].allocation not in sources]
             for node, home in ready:
                 self._copy_of(node, home)
-                self.copied_into.add(home.storage)
+                self.copied_into.add(home.allocation)
                 waiting.remove((node, home))
             if not ready:
-                blocker = sources[waiting[0][1].storage]
+                blocker = sources[waiting[0][1].allocation]
                 self._move(blocker, self._copy_of(blocker))
 
 

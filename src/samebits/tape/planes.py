@@ -1,7 +1,10 @@
-"""Read what was stored at one position of an array's last axis from the value itself, not from the array.
+"""Store forwarding: read a plane of an array's last axis from the value that was stored there.
 
-Such a plane has one element in each cache line. Once nothing reads the array between its stores, as in
-`c[:, :, k] = f(c[:, :, k - 1])`, neighbouring planes can be computed and stored by one kernel.
+    c1 = update c0, v at [:, :, 3]          c1 = update c0, v at [:, :, 3]
+    w = exp(view c1 at [:, :, 3])     ->    w = exp(v)
+
+Such a plane has one element in each cache line. Once nothing reads the array between its stores,
+neighbouring planes can be computed and stored by one kernel. It needs the nodes in program order.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from samebits.tape.nodes import Node, Tape, Update, View
 _FEWEST_ELEMENTS = 512  # of a plane
 
 
-class Planes:
+class StoreForwarding:
     def __init__(self, builder: Builder) -> None:
         self._b = builder
         # For the last of a run of stores of planes: the array before them, and the latest at each position.

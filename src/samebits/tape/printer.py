@@ -9,7 +9,7 @@ from samebits.ir.nodes import Const
 from samebits.source import printable
 from samebits.tape import nodes
 from samebits.tape.nodes import LEAVES, Node, Parameter, Tape
-from samebits.tape.schedule import Choice, Item, Kernel, Opaque, Repetition, leaves_of
+from samebits.tape.schedule import Choice, FusedKernel, Item, Repetition, UnfusedKernels, leaves_of
 
 
 def describe(tape: Tape, items: Sequence[Item], stored: Container[Node], counts: Mapping[int, int]) -> str:
@@ -88,16 +88,16 @@ class _Printer:
                 self._launched += count
                 if isinstance(item, Repetition):
                     stored = {
-                        n: None for each in leaves_of([item]) if type(each) is Kernel for n in each.made
+                        n: None for each in leaves_of([item]) if type(each) is FusedKernel for n in each.made
                     }
                     work = f"a loop in one thread, for {self._names(list(stored))}"
-                elif isinstance(item, Opaque):
+                elif isinstance(item, UnfusedKernels):
                     work = f"{printable(item.node.name)} for {self._name(item.node)}"
-                elif isinstance(item, Kernel) and item.is_copy:
-                    work = f"copy for {self._names(item.made)} over {list(item.use.extents)}"
+                elif isinstance(item, FusedKernel) and item.is_copy:
+                    work = f"copy for {self._names(item.made)} over {list(item.instance.extents)}"
                 else:
-                    made = item.made if isinstance(item, Kernel) else [item.node]
-                    work = f"{self._names(made)} over {list(item.use.extents)}{self._fused_into(made)}"
+                    made = item.made if isinstance(item, FusedKernel) else [item.node]
+                    work = f"{self._names(made)} over {list(item.instance.extents)}{self._fused_into(made)}"
                 yield f"{indent}{numbers}: {work}"
 
     def _fused_into(self, made: Sequence[Node]) -> str:

@@ -1,7 +1,10 @@
-"""Turn terms into a recipe, which holds no offset, extent or constant, and the numbers that fill it.
+"""Kernel templates: a kernel's terms with a blank for each offset, extent and constant.
 
-So the turns of a Python loop share one recipe, even if their slices differ. A number that is equal in all
-of a recipe's uses is compiled in, and the others are arguments.
+    a[i + 3] = b[i] * 0.5  and  a[i + 7] = b[i] * 0.5    ->    a[i + n] = b[i] * 0.5, with n = 3 and n = 7
+
+So the turns of an unrolled loop share one template, even if their slices differ. A number that is equal in
+all of a template's instances is compiled in, and the others are arguments. Choosing the order of the threads'
+axes, and merging those that memory lets merge, happens here too.
 """
 
 from __future__ import annotations
@@ -12,9 +15,9 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from samebits.ir.types import I64, Type
-from samebits.tape.memory import Place, Storage
+from samebits.tape.memory import Allocation, Place
 from samebits.tape.nodes import Shape
-from samebits.tape.terms import Kind, Term, parts_of
+from samebits.tape.terms import Term, TermKind, parts_of
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
@@ -23,32 +26,32 @@ _LEAST_CROSSED_ROW, _LEAST_TILED = 256, 1 << 16
 _LEAST_ABREAST, _MOST_ABREAST = 64, 1024
 
 
-class Walk(Enum):
+class Traversal(Enum):
     ANY_ORDER = auto()
     C_ORDER = auto()  # so that the first thread to fault has the first element
     ONE_THREAD = auto()  # in C order
     ABREAST = auto()  # in any order, but neighbours should take each turn of the outer loop together
 
 
-class Step(NamedTuple):
+class TemplateTerm(NamedTuple):
     """A term whose arguments are earlier steps. `data` is as the term's, but for these kinds.
 
-    CONSTANT: a blank. PARAMETER: a position in the use's. LOAD: a storage's position, and STORE: that and
-    the op; an address stands for the index. LINEAR: the addend's blank, a factor for each of the kernel's
-    axes, and one for each argument. A factor is a blank, or a tuple that holds the number itself.
+    CONSTANT: a blank. PARAMETER: a position in the instance's. LOAD: an allocation's position, and STORE:
+    that and the op; an address stands for the index. LINEAR: the addend's blank, a factor for each of the
+    kernel's axes, and one for each argument. A factor is a blank, or a tuple that holds the number itself.
     """
 
-    kind: Kind
+    kind: TermKind
     type: Type
     args: tuple[int, ...]
     data: Any
 
 
-class Recipe(NamedTuple):
-    steps: tuple[Step, ...]
+class Template(NamedTuple):
+    steps: tuple[TemplateTerm, ...]
     roots: tuple[int, ...]
     rank: int
-    storages: tuple[Type, ...]
+    allocations: tuple[Type, ...]
     parameters: tuple[Type, ...]
     blanks: tuple[Type, ...]
     extents: tuple[int, ...]  # the blanks of the axes that a thread must know the extents of
@@ -57,12 +60,12 @@ class Recipe(NamedTuple):
     keeps_pace: bool = False  # whether those take each turn of the outer loop together
 
 
-class Use(NamedTuple):
-    recipe: Recipe
+class Instance(NamedTuple):
+    template: Template
     numbers: list[int]  # for the blanks: an i64's value, or else the bits
-    storages: list[Storage]
+    allocations: list[Allocation]
     parameters: list[int]
-    extents: Shape  # of the recipe's axes
+    extents: Shape  # of the template's axes
     axes: list[list[int]]  # the domain's axes that each of those stands for
     steps: Shape  # how far the first access moves along each
 
@@ -73,7 +76,7 @@ class _Form(NamedTuple):
     factors: list[int]
 
 
-class Writer:
+class TemplateWriter:
     """`locate` gives the place and the address of a load or store. The first axis counts from `start`."""
 
     def __init__(
@@ -85,18 +88,18 @@ class Writer:
     ) -> None:
         self._start = start
         self._domain, self._locate, self._forwarded = domain, locate, forwarded
-        self._steps: list[Step] = []
+        self._steps: list[TemplateTerm] = []
         self._numbers: dict[Term, int] = {}
-        self._storages: dict[Storage, int] = {}
+        self._allocations: dict[Allocation, int] = {}
         self._parameters: dict[Term, int] = {}
         self._accesses: list[tuple[bool, int]] = []  # whether it stores, and its address
         self._forms: list[list[int]] = []
         self._blanks: list[tuple[Type, int]] = []
 
-    def for_threads(self, roots: Sequence[Term], walk: Walk, *, is_cpu: bool) -> Use:
+    def for_threads(self, roots: Sequence[Term], walk: Traversal, *, is_cpu: bool) -> Instance:
         numbers = self._list(roots)
         order = list(range(len(self._domain)))
-        is_free = walk in (Walk.ANY_ORDER, Walk.ABREAST)
+        is_free = walk in (Traversal.ANY_ORDER, Traversal.ABREAST)
         if is_free and len(order) > 1:
             steps = self._leading_steps()
             order.sort(key=lambda axis: -abs(steps[axis]) or -I64.highest)
@@ -104,12 +107,12 @@ class Writer:
         if is_free and len(axes) > 1 and self._extent(axes[-1]) < _SHORT_ROW:
             longest = max(reversed(axes), key=lambda run: min(self._extent(run), _SHORT_ROW))
             axes.sort(key=lambda run: run is longest)
-        if walk is Walk.ONE_THREAD:
+        if walk is Traversal.ONE_THREAD:
             return self._use(numbers, axes, range(len(axes)), is_serial=True)
         measured = range(1, len(axes) - 2)
-        if walk is Walk.ABREAST and axes and (abreast := self._abreast(axes[-1])):
+        if walk is Traversal.ABREAST and axes and (abreast := self._abreast(axes[-1])):
             return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
-        if is_cpu and walk is Walk.ANY_ORDER and (across := self._across(axes)):
+        if is_cpu and walk is Traversal.ANY_ORDER and (across := self._across(axes)):
             axes.insert(-1, axes.pop(axes.index(across)))
             return self._use(numbers, axes, measured, tile=(min(self._extent(across), _TILE[0]), _TILE[1]))
         return self._use(numbers, axes, measured)
@@ -120,7 +123,9 @@ class Writer:
             return None
         for _, address in self._accesses:
             if isinstance(form := self._steps[address].data, _Form) and (step := form.along[axes[-1][-1]]):
-                is_looped = any(self._steps[arg].kind is Kind.VARIABLE for arg in self._steps[address].args)
+                is_looped = any(
+                    self._steps[arg].kind is TermKind.VARIABLE for arg in self._steps[address].args
+                )
                 for run in axes[:-1]:
                     across = abs(form.along[run[-1]])
                     if (across == 1 and abs(step) > 1) or (is_looped and not across):
@@ -136,7 +141,7 @@ class Writer:
             return 0
         return min(1 << (width - 1).bit_length(), 1 << (total // 4).bit_length() - 1, _MOST_ABREAST)
 
-    def for_reduction(self, term: Term, kept: list[int], result: Sequence[int]) -> Use:
+    def for_reduction(self, term: Term, kept: list[int], result: Sequence[int]) -> Instance:
         """The `kept` axes, along which the result has these strides, come first."""
         numbers = self._list([term])
         steps = self._leading_steps()
@@ -159,7 +164,7 @@ class Writer:
             for arg in waiting:
                 while arg in self._forwarded:
                     arg = self._forwarded[arg]
-                if arg.kind is Kind.CONSTANT:
+                if arg.kind is TermKind.CONSTANT:
                     args.append(self._add(arg.kind, arg.type, [], arg.low if arg.type is I64 else arg.data))
                 elif arg in self._numbers:
                     args.append(self._numbers[arg])
@@ -170,18 +175,18 @@ class Writer:
             else:
                 stack.pop()
                 if term:
-                    kind = Kind.LINEAR if term.kind is Kind.POSITION else term.kind
+                    kind = TermKind.LINEAR if term.kind is TermKind.POSITION else term.kind
                     self._numbers[term] = self._add(kind, term.type, args, data)
                     stack[-1][2].append(self._numbers[term])
         return tuple(listed)
 
     def _opened(self, term: Term) -> tuple[Sequence[Term], Any]:
         match term.kind:
-            case Kind.LINEAR | Kind.POSITION:
+            case TermKind.LINEAR | TermKind.POSITION:
                 addend, parts = parts_of(term)
                 form, atoms = _Form(addend, [0] * len(self._domain), []), []
                 for atom, factor in parts:
-                    if atom.kind is Kind.POSITION:
+                    if atom.kind is TermKind.POSITION:
                         form.along[atom.data] = factor
                     else:
                         atoms.append(atom)
@@ -190,24 +195,24 @@ class Writer:
                 return atoms, form._replace(
                     addend=addend + self._start * form.along[0]
                 ) if self._start else form
-            case Kind.LOAD | Kind.STORE:
+            case TermKind.LOAD | TermKind.STORE:
                 place, address = self._locate(term)
-                storage = self._storages.setdefault(place.storage, len(self._storages))
-                if term.kind is Kind.LOAD:
-                    return (address,), storage
+                allocation = self._allocations.setdefault(place.allocation, len(self._allocations))
+                if term.kind is TermKind.LOAD:
+                    return (address,), allocation
                 value, mask = term.args[:2]
-                return (address, value, *[mask][: mask.kind is not Kind.CONSTANT or not mask.data]), (
-                    storage,
+                return (address, value, *[mask][: mask.kind is not TermKind.CONSTANT or not mask.data]), (
+                    allocation,
                     term.data[1],
                 )
-            case Kind.PARAMETER:
+            case TermKind.PARAMETER:
                 return (), self._parameters.setdefault(term, len(self._parameters))
-        return term.args, None if term.kind is Kind.VARIABLE else term.data
+        return term.args, None if term.kind is TermKind.VARIABLE else term.data
 
-    def _add(self, kind: Kind, type_: Type, args: list[int], data: Any) -> int:
-        if kind is Kind.LOAD or kind is Kind.STORE:
-            self._accesses.append((kind is Kind.STORE, args[0]))
-        self._steps.append(Step(kind, type_, tuple(args), data))
+    def _add(self, kind: TermKind, type_: Type, args: list[int], data: Any) -> int:
+        if kind is TermKind.LOAD or kind is TermKind.STORE:
+            self._accesses.append((kind is TermKind.STORE, args[0]))
+        self._steps.append(TemplateTerm(kind, type_, tuple(args), data))
         return len(self._steps) - 1
 
     def _leading_steps(self) -> list[int]:
@@ -242,24 +247,24 @@ class Writer:
 
     def _use(
         self, roots: tuple[int, ...], axes: list[list[int]], measured: Sequence[int], **manner: Any
-    ) -> Use:
+    ) -> Instance:
         steps, extents = [], tuple(map(self._extent, axes))
         for step in self._steps:
-            if step.kind is Kind.CONSTANT:
-                step = Step(step.kind, step.type, (), self._blank(step.data, step.type))
-            elif step.kind is Kind.LINEAR:
+            if step.kind is TermKind.CONSTANT:
+                step = TemplateTerm(step.kind, step.type, (), self._blank(step.data, step.type))
+            elif step.kind is TermKind.LINEAR:
                 addend, along, factors = step.data
                 walks = tuple([self._factor(along[run[-1]]) for run in axes])
-                step = Step(
+                step = TemplateTerm(
                     step.kind, I64, step.args, (self._blank(addend), walks, tuple(map(self._factor, factors)))
                 )
             steps.append(step)
         known = tuple(self._blank(extents[axis]) for axis in measured)
-        recipe = Recipe(
+        template = Template(
             tuple(steps),
             roots,
             len(axes),
-            tuple(storage.type for storage in self._storages),
+            tuple(allocation.type for allocation in self._allocations),
             tuple(term.type for term in self._parameters),
             tuple(type_ for type_, _ in self._blanks),
             known,
@@ -268,10 +273,10 @@ class Writer:
         leading = self._leading_steps()
         parameters = [term.data for term in self._parameters]
         numbers = [number for _, number in self._blanks]
-        return Use(
-            recipe,
+        return Instance(
+            template,
             numbers,
-            list(self._storages),
+            list(self._allocations),
             parameters,
             extents,
             axes,
@@ -279,7 +284,7 @@ class Writer:
         )
 
 
-class Filling(NamedTuple):
+class Binding(NamedTuple):
     """A blank's number: `base`, plus `scale` times an argument if it has one. Only an i64 has a base then."""
 
     base: int
@@ -287,26 +292,28 @@ class Filling(NamedTuple):
     argument: int = 0
 
 
-def fillings_of(
-    recipe: Recipe, uses: Sequence[Use]
-) -> tuple[tuple[Filling, ...], list[tuple[Type, Sequence[int]]]]:
-    """How the blanks are filled; and each argument's type, with its value in each use.
+def bindings_of(
+    template: Template, instances: Sequence[Instance]
+) -> tuple[tuple[Binding, ...], list[tuple[Type, Sequence[int]]]]:
+    """How the blanks are filled; and each argument's type, with its value in each instance.
 
     Offsets that move together share an argument, and the scale shows the compiler how they are aligned.
     """
-    fillings = []
+    bindings = []
     arguments: dict[tuple[Type, Sequence[int]], int] = {}
-    for type_, numbers in zip(recipe.blanks, zip(*(use.numbers for use in uses), strict=True), strict=True):
+    for type_, numbers in zip(
+        template.blanks, zip(*(instance.numbers for instance in instances), strict=True), strict=True
+    ):
         base, scale = numbers[0], 1
         if numbers.count(base) == len(numbers):
-            fillings.append(Filling(base))
+            bindings.append(Binding(base))
             continue
         if type_ is I64:
             scale = gcd(16, *(number - base for number in numbers))
             numbers = tuple([I64.wrap((number - base) // scale) for number in numbers])
-        fillings.append(
-            Filling(
+        bindings.append(
+            Binding(
                 base if type_ is I64 else 0, scale, arguments.setdefault((type_, numbers), len(arguments))
             )
         )
-    return tuple(fillings), list(arguments)
+    return tuple(bindings), list(arguments)

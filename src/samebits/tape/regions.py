@@ -7,7 +7,7 @@ from math import gcd, prod
 
 from samebits.tape import nodes, windows
 from samebits.tape.nodes import Shape
-from samebits.tape.terms import Index, Kind, Term, parts_of
+from samebits.tape.terms import Index, Term, TermKind, parts_of
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop on each axis
 
@@ -62,7 +62,7 @@ def trails_by_at_most(read: Index, written: Index, distance: int) -> bool:
         steps = list(others)
         if len(steps) == 1 and list(own) == steps:
             atom, step = steps[0]
-            if atom.kind is Kind.POSITION and atom.data == 0:
+            if atom.kind is TermKind.POSITION and atom.data == 0:
                 return (to - at) / step <= distance
     return are_apart(read, written)
 

@@ -1,4 +1,4 @@
-"""What a tape becomes: launches on storages, in order, with the control flow around them."""
+"""What a tape becomes: launches on allocations, in order, with the control flow around them."""
 
 from __future__ import annotations
 
@@ -9,27 +9,27 @@ from typing import NamedTuple
 from samebits.tape import nodes
 from samebits.tape.expansion import Expanded
 from samebits.tape.lowering import folded_length
-from samebits.tape.memory import Place, Storage
+from samebits.tape.memory import Allocation, Place
 from samebits.tape.nodes import Node, Shape
 from samebits.tape.options import Options
-from samebits.tape.recipes import Recipe, Use, Walk, Writer
+from samebits.tape.recipes import Instance, Template, TemplateWriter, Traversal
 from samebits.tape.tasks import Task
-from samebits.tape.terms import Index, Kind, Term, Terms, index_of
+from samebits.tape.terms import Index, Term, TermKind, Terms, index_of
 
 
-class Kernel(NamedTuple):
-    use: Use
+class FusedKernel(NamedTuple):
+    instance: Instance
     made: Sequence[Node]
     is_copy: bool
 
 
-class Reduction(NamedTuple):
-    use: Use
+class FusedReduction(NamedTuple):
+    instance: Instance
     node: nodes.Reduce
-    target: Place  # with the use's leading axes
+    target: Place  # with the instance's leading axes
 
 
-class Opaque(NamedTuple):
+class UnfusedKernels(NamedTuple):
     node: nodes.Unfused
     operands: list[Place]
     results: list[Place]
@@ -46,10 +46,10 @@ class Repetition(NamedTuple):
     body: list[Item]
 
 
-Item = Kernel | Reduction | Opaque | Choice | Repetition
+Item = FusedKernel | FusedReduction | UnfusedKernels | Choice | Repetition
 
 
-def leaves_of(items: Sequence[Item]) -> Iterator[Kernel | Reduction | Opaque]:
+def leaves_of(items: Sequence[Item]) -> Iterator[FusedKernel | FusedReduction | UnfusedKernels]:
     for item in items:
         if isinstance(item, Choice | Repetition):
             yield from leaves_of(item.body if isinstance(item, Repetition) else [*item.then, *item.otherwise])
@@ -58,15 +58,16 @@ def leaves_of(items: Sequence[Item]) -> Iterator[Kernel | Reduction | Opaque]:
 
 
 class Schedule:
-    """What the plans of a tape and of its nested tapes share."""
+    """The items of a whole tape, and what the plans of its nested tapes share on the way."""
 
     def __init__(self, expanded: Expanded, options: Options) -> None:
-        self.options, self.lanes = options, expanded.lanes
+        self.options, self.tape, self.lanes = options, expanded.tape, expanded.lanes
+        self.items: list[Item] = []
         self.terms = Terms()
         self.stored: set[Node] = set()
-        self.storages: dict[Storage, None] = {}
+        self.allocations: dict[Allocation, None] = {}
         self.checks: list[nodes.Check] = []
-        self._recipes: dict[Recipe, Recipe] = {}
+        self._templates: dict[Template, Template] = {}
         self._clock = 0
         self._lengths: dict[object, set[int]] = defaultdict(set)
         for node in nodes.walk(expanded.tape):
@@ -82,28 +83,28 @@ class Schedule:
             self.checks.append(check)
         return len(self.checks) - 1
 
-    def touch(self, storages: Iterable[Storage]) -> None:
+    def touch(self, allocations: Iterable[Allocation]) -> None:
         self._clock += 1
-        for storage in storages:
-            if storage not in self.storages:
-                self.storages[storage] = None
-                storage.first = self._clock
-            storage.last = self._clock
+        for allocation in allocations:
+            if allocation not in self.allocations:
+                self.allocations[allocation] = None
+                allocation.first = self._clock
+            allocation.last = self._clock
 
     def address(self, place: Place, index: Index) -> Term:
         return self.terms.linear(place.offset, zip(index, place.strides, strict=True))
 
     def _writer(
         self, domain: Shape, places: Mapping[Node, Place], forwarded: Mapping[Term, Term], start: int = 0
-    ) -> Writer:
+    ) -> TemplateWriter:
         def locate(access: Term) -> tuple[Place, Term]:
-            place = places[access.data if access.kind is Kind.LOAD else access.data[0]]
+            place = places[access.data if access.kind is TermKind.LOAD else access.data[0]]
             return place, self.address(place, index_of(access))
 
-        return Writer(domain, locate, forwarded, start)
+        return TemplateWriter(domain, locate, forwarded, start)
 
-    def _shared(self, use: Use) -> Use:
-        return use._replace(recipe=self._recipes.setdefault(use.recipe, use.recipe))
+    def _shared(self, instance: Instance) -> Instance:
+        return instance._replace(template=self._templates.setdefault(instance.template, instance.template))
 
     def kernel(
         self,
@@ -113,17 +114,17 @@ class Schedule:
         made: Sequence[Node],
         *,
         forwarded: Mapping[Term, Term] | None = None,
-        walk: Walk = Walk.ANY_ORDER,
+        walk: Traversal = Traversal.ANY_ORDER,
         is_copy: bool = False,
         start: int = 0,
-    ) -> Kernel:
-        use = self._writer(domain, places, forwarded or {}, start).for_threads(
+    ) -> FusedKernel:
+        instance = self._writer(domain, places, forwarded or {}, start).for_threads(
             roots, walk, is_cpu=self.options.is_cpu
         )
-        self.touch(use.storages)
-        return Kernel(self._shared(use), made, is_copy)
+        self.touch(instance.allocations)
+        return FusedKernel(self._shared(instance), made, is_copy)
 
-    def reduction(self, task: Task, places: Mapping[Node, Place]) -> Reduction:
+    def reduction(self, task: Task, places: Mapping[Node, Place]) -> FusedReduction:
         node, result = task.node, places[task.node]
         assert isinstance(node, nodes.Reduce)
         long = [axis for axis, extent in enumerate(node.operands[0].shape) if extent != 1]
@@ -131,8 +132,10 @@ class Schedule:
         strides = dict(
             zip(kept, (s for s, n in zip(result.strides, node.shape, strict=True) if n != 1), strict=True)
         )
-        use = self._writer(task.domain, places, {}).for_reduction(task.roots[0], kept, list(strides.values()))
-        leading = tuple(strides[run[-1]] for run in use.axes if run[-1] in strides)
-        self.touch([*use.storages, result.storage])
-        target = Place(result.storage, result.offset, leading, use.extents[: len(leading)])
-        return Reduction(self._shared(use), node, target)
+        instance = self._writer(task.domain, places, {}).for_reduction(
+            task.roots[0], kept, list(strides.values())
+        )
+        leading = tuple(strides[run[-1]] for run in instance.axes if run[-1] in strides)
+        self.touch([*instance.allocations, result.allocation])
+        target = Place(result.allocation, result.offset, leading, instance.extents[: len(leading)])
+        return FusedReduction(self._shared(instance), node, target)

@@ -16,29 +16,29 @@ from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64, Type
 from samebits.ir.validate import validate
 from samebits.tape import emission
-from samebits.tape.memory import Place, Storage
+from samebits.tape.memory import Allocation, Place
 from samebits.tape.nodes import Check, Shape
-from samebits.tape.recipes import Filling, Recipe
-from samebits.tape.schedule import Choice, Item, Kernel, Repetition, leaves_of
-from samebits.tape.terms import Kind
+from samebits.tape.recipes import Binding, Template
+from samebits.tape.schedule import Choice, FusedKernel, Item, Repetition, leaves_of
+from samebits.tape.terms import TermKind
 
 _MOST_THREADS = 8
 _MOST_STEPS = 1500
 _MOST_ARRAYS = 64  # so that its arguments fit in a GPU's launch
 
 # How a kernel's blanks are filled, and its scalar arguments.
-Filled = Callable[[Kernel], tuple[tuple[Filling, ...], Sequence[Any]]]
+Filled = Callable[[FusedKernel], tuple[tuple[Binding, ...], Sequence[Any]]]
 
 
 class _Flag(NamedTuple):
-    storage: int
+    allocation: int
     offset: int
 
 
 class _Body(NamedTuple):
-    recipe: Recipe
-    fillings: tuple[Filling, ...]
-    storages: tuple[int, ...]
+    template: Template
+    bindings: tuple[Binding, ...]
+    allocations: tuple[int, ...]
     extents: Shape
 
 
@@ -52,42 +52,50 @@ class _Control(NamedTuple):
 def is_serial(loop: Repetition) -> bool:
     steps, arrays = 0, set()
     for item in leaves_of(loop.body):
-        if not isinstance(item, Kernel) or prod(item.use.extents) > _MOST_THREADS:
+        if not isinstance(item, FusedKernel) or prod(item.instance.extents) > _MOST_THREADS:
             return False
-        own = item.use.recipe.steps
-        if any(step.kind is Kind.STORE and step.data[1] not in ("put", "set") for step in own):
+        own = item.instance.template.steps
+        if any(step.kind is TermKind.STORE and step.data[1] not in ("put", "set") for step in own):
             return False
         steps += len(own)
-        arrays.update(item.use.storages)
+        arrays.update(item.instance.allocations)
     return 0 < steps <= _MOST_STEPS and len(arrays) <= _MOST_ARRAYS
 
 
 class Serial:
-    """`program` takes the `storages`, and then the `scalars`."""
+    """`program` takes the `allocations`, and then the `scalars`."""
 
     def __init__(self, loop: Repetition, filled: Filled, checks: Sequence[Check]) -> None:
-        self.storages: dict[Storage, int] = {}
+        self.allocations: dict[Allocation, int] = {}
         self.scalars: list[Any] = []
         self._types: list[Type] = []
         self._filled = filled
-        shape = self._shape(loop), tuple(storage.type for storage in self.storages), tuple(self._types)
+        shape = (
+            self._shape(loop),
+            tuple(allocation.type for allocation in self.allocations),
+            tuple(self._types),
+        )
         faults = any(
-            emission.may_fault(item.use.recipe) for item in leaves_of([loop]) if isinstance(item, Kernel)
+            emission.may_fault(item.instance.template)
+            for item in leaves_of([loop])
+            if isinstance(item, FusedKernel)
         )
         self.program = _program(*shape, emission.alarm_for(checks)) if faults else _faultless_program(*shape)
 
-    def _number(self, storage: Storage) -> int:
-        return self.storages.setdefault(storage, len(self.storages))
+    def _number(self, allocation: Allocation) -> int:
+        return self.allocations.setdefault(allocation, len(self.allocations))
 
     def _shape(self, item: Item) -> _Body | _Control:
-        if isinstance(item, Kernel):
-            use, (fillings, scalars) = item.use, self._filled(item)
+        if isinstance(item, FusedKernel):
+            instance, (bindings, scalars) = item.instance, self._filled(item)
             self.scalars += scalars
-            self._types += emission.argument_types(use.recipe, fillings)
-            return _Body(use.recipe, fillings, tuple(map(self._number, use.storages)), use.extents)
+            self._types += emission.argument_types(instance.template, bindings)
+            return _Body(
+                instance.template, bindings, tuple(map(self._number, instance.allocations)), instance.extents
+            )
         assert isinstance(item, Choice | Repetition)
         head, *bodies = item
-        flag = _Flag(self._number(head.storage), head.offset) if isinstance(head, Place) else None
+        flag = _Flag(self._number(head.allocation), head.offset) if isinstance(head, Place) else None
         if flag is None:
             self.scalars.append(head)
             self._types.append(I64)
@@ -101,9 +109,9 @@ def _program(
 
     def write(part: _Body | _Control, given: Iterator[Value]) -> None:
         if isinstance(part, _Body):
-            own = [next(given) for _ in emission.argument_types(part.recipe, part.fillings)]
-            emitter = emission.Emitter(
-                b, part.recipe, part.fillings, [buffers[k] for k in part.storages], own, alarm
+            own = [next(given) for _ in emission.argument_types(part.template, part.bindings)]
+            emitter = emission.TemplateEmitter(
+                b, part.template, part.bindings, [buffers[k] for k in part.allocations], own, alarm
             )
             emitter.nest([Const.of(I64, extent) for extent in part.extents])
         elif part.flag is None:
@@ -134,4 +142,4 @@ _faultless_program = functools.lru_cache(maxsize=256)(_program)
 
 
 def _read(b: Builder, buffers: Sequence[Buffer], flag: _Flag) -> Value:
-    return b.load(buffers[flag.storage], [flag.offset])
+    return b.load(buffers[flag.allocation], [flag.offset])

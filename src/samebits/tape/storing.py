@@ -1,7 +1,8 @@
-"""Choose the nodes that are written to memory. Every other one is computed where it is read.
+"""Materialisation: choose the nodes of an expanded tape that are written to memory.
 
-A node is stored if it must be, if computing it for each reader would cost more than a trip through memory,
-or to keep kernels small enough to compile quickly.
+Every other node is fused, which means computed again wherever it is read. A node is stored if it must be, if
+computing it for each reader would cost more than a trip through memory, or to keep kernels small enough to
+compile quickly. In `e = exp(x); y = e[1:] + e[:-1]; z = 2 * y`, those are `e` and `z`.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ def work_of(op: str, args: Sequence[Node | Term], type_: Type) -> int:
     return functions.work_of(op, tuple([arg.type for arg in args]), type_)
 
 
-class Storing:
+class Materialization:
     def __init__(self, tape: Tape, lanes: Mapping[Node, Shape], options: Options) -> None:
         self._tape, self.lanes, self.options = tape, lanes, options
         self.users = nodes.users_of(tape)

@@ -11,11 +11,11 @@ from math import prod
 
 from samebits.tape import nodes
 from samebits.tape.builder import broadcast_shape
-from samebits.tape.lanes import Lanes, Report, fault_of
+from samebits.tape.lanes import CheckNumbering, LaneLowering, fault_of
 from samebits.tape.lowering import Lowering
 from samebits.tape.nodes import Node, Shape, Tape
-from samebits.tape.storing import ARRAY_WORK, Storing, is_alias, work_of
-from samebits.tape.terms import Index, Kind, Term, Terms, index_of, parts_of, reachable
+from samebits.tape.storing import ARRAY_WORK, Materialization, is_alias, work_of
+from samebits.tape.terms import Index, Term, TermKind, Terms, index_of, parts_of, reachable
 
 # A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.
 _VECTOR_BYTES = 64
@@ -24,7 +24,7 @@ _FEWEST_WHOLE_ROWS = 2048
 _MOST_ROW_WORK = 1200
 
 
-class Job(Enum):
+class TaskKind(Enum):
     COMPUTE = auto()  # every element of a node
     UPDATE = auto()  # some elements; the others are its base's
     SCATTER = auto()  # likewise, where threads may meet
@@ -37,7 +37,7 @@ class Job(Enum):
 
 @dataclass(eq=False, slots=True)
 class Task:
-    job: Job
+    kind: TaskKind
     node: Node
     domain: Shape = ()  # of the threads, without extents of 1
     roots: list[Term] = field(default_factory=list)
@@ -51,15 +51,15 @@ class Task:
     def elements(self) -> int:
         return prod(self.domain) * len(self.stores)
 
-    def survey(self) -> Task:
+    def measured(self) -> Task:
         for term in reachable(self.roots):
-            if term.kind is Kind.LOAD:
+            if term.kind is TermKind.LOAD:
                 self.loads.append(term)
                 self.work[term], self.work[term.data] = 1, ARRAY_WORK
-            elif term.kind is Kind.STORE:
+            elif term.kind is TermKind.STORE:
                 self.stores.append(term)
                 self.work[term.data[0]] = ARRAY_WORK
-            elif term.kind is Kind.APPLY:
+            elif term.kind is TermKind.APPLY:
                 self.work[term] = work_of(term.data, term.args, term.type)
         return self
 
@@ -78,24 +78,29 @@ def results_of(tape: Tape) -> dict[Node, dict[int, Node]]:
 
 
 class Tasks:
-    def __init__(self, storing: Storing, lowering: Lowering, report: Report) -> None:
-        self._storing, self._lowering, self._terms, self._report = storing, lowering, lowering.terms, report
+    def __init__(self, materialization: Materialization, lowering: Lowering, report: CheckNumbering) -> None:
+        self._materialization, self._lowering, self._terms, self._report = (
+            materialization,
+            lowering,
+            lowering.terms,
+            report,
+        )
         self._by_rows: set[Node] = set()
 
     def of(self, tape: Tape) -> list[Task]:
-        storing, terms, results, tasks = self._storing, self._terms, results_of(tape), []
+        materialization, terms, results, tasks = self._materialization, self._terms, results_of(tape), []
         for node in tape.nodes:
             if isinstance(node, nodes.Check):
                 fault = fault_of(self._lowering, node, terms.positions(node.shape), self._report(node))
                 if fault.args[0] is not terms.true:
-                    tasks.append(Task(Job.CHECK, node, domain_of(node.shape), [fault]).survey())
-            if isinstance(node, nodes.Compound) and node in storing.lanes:
-                lanes = storing.lanes[node]
-                roots = Lanes(self._lowering, node, lanes, self._report).effects(results[node])
-                tasks.append(Task(Job.LANES, node, domain_of(lanes), roots).survey())
+                    tasks.append(Task(TaskKind.CHECK, node, domain_of(node.shape), [fault]).measured())
+            if isinstance(node, nodes.Compound) and node in materialization.lanes:
+                lanes = materialization.lanes[node]
+                roots = LaneLowering(self._lowering, node, lanes, self._report).effects(results[node])
+                tasks.append(Task(TaskKind.LANES, node, domain_of(lanes), roots).measured())
             elif isinstance(node, nodes.Compound):
-                tasks.append(Task(Job.COMPOUND, node, wholly=node.uses()))
-            elif node in storing.stored and not isinstance(node, nodes.Result):
+                tasks.append(Task(TaskKind.COMPOUND, node, wholly=node.uses()))
+            elif node in materialization.stored and not isinstance(node, nodes.Result):
                 tasks.append(self._stored(node))
         return tasks
 
@@ -107,42 +112,48 @@ class Tasks:
             shape = broadcast_shape(node.operands[1:])
             element, mask, *at = lowering.run(lowering.each(node.operands[1:], terms.positions(shape)))
             store = terms.store(node, tuple(at), element, node.op, mask)
-            return Task(Job.SCATTER, node, domain_of(shape), [store], [first], [node]).survey()
-        if self._storing.is_long_reduction(node):
+            return Task(TaskKind.SCATTER, node, domain_of(shape), [store], [first], [node]).measured()
+        if self._materialization.is_long_reduction(node):
             term = lowering.value(first, terms.positions(first.shape))
-            return Task(Job.REDUCE, node, domain_of(first.shape), [term]).survey()
-        job = Job.ALIAS if is_alias(node) and first in self._storing.stored else Job.COMPUTE
+            return Task(TaskKind.REDUCE, node, domain_of(first.shape), [term]).measured()
+        kind = (
+            TaskKind.ALIAS if is_alias(node) and first in self._materialization.stored else TaskKind.COMPUTE
+        )
         return self._storing_each(
-            job, node, node.shape, lambda at: terms.store(node, at, lowering.computed(node, at))
+            kind, node, node.shape, lambda at: terms.store(node, at, lowering.computed(node, at))
         )
 
     def _update(self, node: nodes.Update) -> Task:
         lowering, terms = self._lowering, self._terms
         value = inner = node.operands[1]
         if isinstance(value, nodes.Reshape) and len(value.shape) < len(value.operands[0].shape):
-            inner = value if value in self._storing.stored else value.operands[0]  # whose axes suit its work
+            inner = (
+                value if value in self._materialization.stored else value.operands[0]
+            )  # whose axes suit its work
 
         def store(own: Index) -> Term:
             index = own if inner is value else terms.unflatten(terms.flatten(own, inner.shape), value.shape)
             return terms.store(node, lowering.run(lowering.placed(node, index)), lowering.value(inner, own))
 
-        task = self._storing_each(Job.UPDATE, node, inner.shape, store)
+        task = self._storing_each(TaskKind.UPDATE, node, inner.shape, store)
         task.wholly, task.updates = [node.operands[0]], [node]
         return task
 
-    def _storing_each(self, job: Job, node: Node, shape: Shape, store: Callable[[Index], Term]) -> Task:
+    def _storing_each(self, kind: TaskKind, node: Node, shape: Shape, store: Callable[[Index], Term]) -> Task:
         terms = self._terms
-        task = Task(job, node, domain_of(shape), [store(terms.positions(shape))]).survey()
+        task = Task(kind, node, domain_of(shape), [store(terms.positions(shape))]).measured()
         cut = next(axis for axis in range(len(shape) + 1) if prod(shape[axis:]) <= _LONGEST_WHOLE_ROW)
-        if job is Job.ALIAS or not self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
+        if kind is TaskKind.ALIAS or not self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
             return task
         self._by_rows.add(node)
         own, row = terms.positions(shape[:cut]), (map(terms.integer, range(extent)) for extent in shape[cut:])
-        return Task(job, node, domain_of(shape[:cut]), [store((*own, *at)) for at in product(*row)]).survey()
+        return Task(
+            kind, node, domain_of(shape[:cut]), [store((*own, *at)) for at in product(*row)]
+        ).measured()
 
     def _takes_rows(self, task: Task, rows: int, length: int) -> bool:
         """Then what a row's elements share is computed once, and work on rows joins work on their totals."""
-        options = self._storing.options
+        options = self._materialization.options
         if not (options.is_cpu and options.fused) or length == 1 or rows < _FEWEST_WHOLE_ROWS:
             return False
         work = sum(work for each, work in task.work.items() if isinstance(each, Term))
@@ -159,10 +170,13 @@ def _run_length(terms: Terms, task: Task) -> int:
     indices = [terms.flatten(load.args, load.data.shape) for load in task.loads]
     indices += [terms.flatten(index_of(store), task.node.shape) for store in task.stores]
     indices += [
-        arg for term in task.work if isinstance(term, Term) and term.kind is Kind.APPLY for arg in term.args
+        arg
+        for term in task.work
+        if isinstance(term, Term) and term.kind is TermKind.APPLY
+        for arg in term.args
     ]
     forms = [
-        {atom.data: n for atom, n in parts_of(each)[1] if atom.kind is Kind.POSITION}
+        {atom.data: n for atom, n in parts_of(each)[1] if atom.kind is TermKind.POSITION}
         for each in indices
         if each.varies
     ]

@@ -17,7 +17,7 @@ from samebits.ir.types import BOOL, I64, Type
 from samebits.tape.nodes import Node, Shape
 
 
-class Kind(IntEnum):
+class TermKind(IntEnum):
     POSITION = auto()  # the thread's place on axis `data` of its kernel
     VARIABLE = auto()  # a loop's counter, or part of its state
     CONSTANT = auto()  # `data` is its bits
@@ -41,10 +41,10 @@ class Term:
 
     __slots__ = ("args", "data", "high", "kind", "low", "serial", "type", "varies")
 
-    def __init__(self, kind: Kind, type_: Type, args: tuple[Term, ...], data: Any, serial: int) -> None:
+    def __init__(self, kind: TermKind, type_: Type, args: tuple[Term, ...], data: Any, serial: int) -> None:
         self.kind, self.type, self.args, self.data, self.serial = kind, type_, args, data, serial
         self.low, self.high = type_.lowest, type_.highest
-        self.varies: bool = kind <= Kind.VARIABLE or True in [arg.varies for arg in args]
+        self.varies: bool = kind <= TermKind.VARIABLE or True in [arg.varies for arg in args]
 
     def within(self, low: int, high: int) -> Term:
         if I64.lowest <= low and high <= I64.highest:
@@ -57,13 +57,13 @@ Index = tuple[Term, ...]
 
 def parts_of(term: Term) -> tuple[int, Iterable[tuple[Term, int]]]:
     """An i64 as an addend, and terms with their factors."""
-    if term.kind is Kind.LINEAR:
+    if term.kind is TermKind.LINEAR:
         return term.data[0], zip(term.args, term.data[1], strict=True)
-    return (term.low, ()) if term.kind is Kind.CONSTANT else (0, ((term, 1),))
+    return (term.low, ()) if term.kind is TermKind.CONSTANT else (0, ((term, 1),))
 
 
 def index_of(access: Term) -> Index:
-    return access.args[2:] if access.kind is Kind.STORE else access.args
+    return access.args[2:] if access.kind is TermKind.STORE else access.args
 
 
 def reachable(roots: Iterable[Term]) -> dict[Term, None]:
@@ -85,14 +85,14 @@ class Terms:
     def __len__(self) -> int:
         return len(self._known)
 
-    def make(self, kind: Kind, type_: Type, args: tuple[Term, ...], data: Any = None) -> Term:
+    def make(self, kind: TermKind, type_: Type, args: tuple[Term, ...], data: Any = None) -> Term:
         key = kind, type_, args, data
         if (term := self._known.get(key)) is None:
             term = self._known[key] = Term(kind, type_, args, data, len(self._known))
         return term
 
     def constant(self, type_: Type, bits: int) -> Term:
-        term = self.make(Kind.CONSTANT, type_, (), bits)
+        term = self.make(TermKind.CONSTANT, type_, (), bits)
         if not type_.is_float:
             term.low = term.high = type_.wrap(bits)
         return term
@@ -101,7 +101,7 @@ class Terms:
         return self.constant(I64, number % (1 << 64))
 
     def variable(self, type_: Type) -> Term:
-        return self.make(Kind.VARIABLE, type_, (), len(self._known))
+        return self.make(TermKind.VARIABLE, type_, (), len(self._known))
 
     def positions(self, shape: Shape) -> Index:
         """A thread's own element. Its kernel has an axis for each extent other than 1."""
@@ -111,21 +111,23 @@ class Terms:
                 index.append(self.zero)
                 continue
             if (term := self._known.get(key := (axis, extent))) is None:  # these sort before all other terms
-                term = self._known[key] = Term(Kind.POSITION, I64, (), axis, axis - 64).within(0, extent - 1)
+                term = self._known[key] = Term(TermKind.POSITION, I64, (), axis, axis - 64).within(
+                    0, extent - 1
+                )
             index.append(term)
             axis += 1
         return tuple(index)
 
     def load(self, node: Node, index: Index) -> Term:
-        return self.make(Kind.LOAD, node.type, index, node)
+        return self.make(TermKind.LOAD, node.type, index, node)
 
     def store(self, node: Node, index: Index, value: Term, op: str = "put", mask: Term | None = None) -> Term:
-        return self.make(Kind.STORE, node.type, (value, mask or self.true, *index), (node, op))
+        return self.make(TermKind.STORE, node.type, (value, mask or self.true, *index), (node, op))
 
     def choose(self, condition: Term, then: Term, otherwise: Term) -> Term:
         """Only the chosen side is evaluated."""
-        branch = self.make(Kind.BRANCH, BOOL, (condition, then, otherwise), (1, 1))
-        return self.make(Kind.PICK, then.type, (branch,), 0)
+        branch = self.make(TermKind.BRANCH, BOOL, (condition, then, otherwise), (1, 1))
+        return self.make(TermKind.PICK, then.type, (branch,), 0)
 
     def linear(self, addend: int, scaled: Iterable[tuple[Term, int]]) -> Term:
         factors: dict[Term, int] = {}
@@ -146,7 +148,7 @@ class Terms:
         for atom, factor in zip(atoms, kept, strict=True):
             low += factor * (atom.low if factor > 0 else atom.high)
             high += factor * (atom.high if factor > 0 else atom.low)
-        return self.make(Kind.LINEAR, I64, tuple(atoms), (addend, kept)).within(low, high)
+        return self.make(TermKind.LINEAR, I64, tuple(atoms), (addend, kept)).within(low, high)
 
     def divide(self, term: Term, divisor: int) -> tuple[Term, Term]:
         """The floor quotient by a positive number, and the remainder."""
@@ -158,7 +160,7 @@ class Terms:
         if rest.low // divisor == rest.high // divisor:
             part = self.integer(rest.low // divisor)
         else:
-            part = self.make(Kind.APPLY, I64, (rest, self.integer(divisor)), "floordiv")
+            part = self.make(TermKind.APPLY, I64, (rest, self.integer(divisor)), "floordiv")
             part.within(rest.low // divisor, rest.high // divisor)
         remainder = self.linear(0, [(rest, 1), (part, -divisor)]).within(0, divisor - 1)
         return self.linear(0, [(part, 1), *whole]), remainder
@@ -182,17 +184,17 @@ class Terms:
 
     def apply(self, op: str, args: Sequence[Term], type_: Type) -> Term:
         if op in OPS:
-            if args[0].kind is Kind.CONSTANT and op == "select":
+            if args[0].kind is TermKind.CONSTANT and op == "select":
                 return args[1 if args[0].data else 2]
-            if False not in [arg.kind is Kind.CONSTANT for arg in args]:
+            if False not in [arg.kind is TermKind.CONSTANT for arg in args]:
                 return self.constant(type_, fold(op, [Const(arg.type, arg.data) for arg in args], type_).bits)
             if type_ is BOOL and op in ("and", "or"):
                 for known, other in (args, args[::-1]):
-                    if known.kind is Kind.CONSTANT:
+                    if known.kind is TermKind.CONSTANT:
                         return other if known.data == (op == "and") else known
             if args[-1].type is I64 and (simpler := self._on_integers(op, args[0], args[-1])):
                 return simpler
-        term = self.make(Kind.APPLY, type_, tuple(args), op)
+        term = self.make(TermKind.APPLY, type_, tuple(args), op)
         if type_ is I64 and not args[-1].type.is_float:
             _bound(term, op, args)
         return term
@@ -203,11 +205,11 @@ class Terms:
                 return self.linear(0, ((a, 1), (b, 1 if op == "add" else -1)))
             case "neg":
                 return self.linear(0, ((a, -1),))
-            case "mul" if Kind.CONSTANT in (a.kind, b.kind):
-                return self.linear(0, ((a, b.low) if b.kind is Kind.CONSTANT else (b, a.low),))
+            case "mul" if TermKind.CONSTANT in (a.kind, b.kind):
+                return self.linear(0, ((a, b.low) if b.kind is TermKind.CONSTANT else (b, a.low),))
             case "min" | "max" if a.high <= b.low or b.high <= a.low:
                 return a if (a.high <= b.low) == (op == "min") else b
-            case "mod" if b.kind is Kind.CONSTANT and b.low > 0 and a.low // b.low == a.high // b.low:
+            case "mod" if b.kind is TermKind.CONSTANT and b.low > 0 and a.low // b.low == a.high // b.low:
                 return self.linear(-(a.low // b.low) * b.low, ((a, 1),))
             case "lt" if a.high < b.low or a.low >= b.high:
                 return self.true if a.high < b.low else self.false

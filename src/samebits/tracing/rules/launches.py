@@ -16,7 +16,7 @@ from samebits.runtime.kernel import Kernel
 from samebits.runtime.kernel import kernel as make_kernel
 from samebits.runtime.launch import check_groups, effects_of_program
 from samebits.source import caller_frame
-from samebits.tape.nodes import Argument, KernelLaunch, Node, Part
+from samebits.tape.nodes import Argument, BoundKernel, Node, Part
 from samebits.tracing import storage, trees
 from samebits.tracing.python.calls import containers_in, model, model_each
 from samebits.tracing.python.natives import as_numpy
@@ -136,7 +136,7 @@ def _launch(
     targets = {leaf.storage: leaf for leaf in written}
     overwritten = tuple(positions[each] for each in targets)
     results = trace.b.launch(
-        KernelLaunch(program, tuple(arguments), overwritten, geometry, origin, kernel), operands
+        BoundKernel(program, tuple(arguments), overwritten, geometry, origin, kernel), operands
     )
     for leaf, node in zip(targets.values(), results, strict=True):
         (leaf.storage.write if leaf.storage in shared else leaf.assign)(node)

@@ -1,0 +1,57 @@
+"""The steps from a tape to launches, in order. None of them changes a value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from samebits.tape.batching import remove_maps
+from samebits.tape.expansion import expand
+from samebits.tape.grouping import group_tasks
+from samebits.tape.lowering import Lowering
+from samebits.tape.memory import Place
+from samebits.tape.nodes import Node, Tape
+from samebits.tape.options import Options
+from samebits.tape.placement import Placement
+from samebits.tape.schedule import Schedule
+from samebits.tape.storing import Materialization
+from samebits.tape.tasks import Tasks
+from samebits.tape.validate import validate
+
+check_tapes = False  # the tests validate each tape, before and after its rewriting
+
+
+def schedule_for(
+    tape: Tape, scalars: Sequence[int], inputs: Sequence[Place], homes: Sequence[Place], options: Options
+) -> Schedule:
+    """The inputs at the positions `scalars` are passed by value. The others lie in `inputs`."""
+    expanded = expand(remove_maps(tape, keeps_lanes=options.fused), scalars, options)
+    if check_tapes:
+        validate(tape)
+        validate(expanded.tape)
+    schedule = Schedule(expanded, options)
+    given = dict(zip(expanded.tape.inputs, inputs, strict=True))
+    schedule.items = plan(schedule, expanded.tape, given, homes).items
+    return schedule
+
+
+def plan(
+    schedule: Schedule, tape: Tape, given: dict[Node, Place], homes: Sequence[Place], turns: int = 0
+) -> Placement:
+    """One tape, without those nested in it. In the body of so many `turns`, the first input counts them."""
+    materialization = Materialization(tape, schedule.lanes, schedule.options)
+    schedule.stored |= materialization.stored
+
+    unrolled = set(filter(schedule.has_steady_length, materialization.may_unroll))
+    lowering = Lowering(schedule.terms, materialization.stored, unrolled.__contains__)
+    lowering.splits_wraps = schedule.options.is_cpu
+    if turns:
+        lowering.limits[tape.inputs[0]] = 0, turns - 1
+    tasks = Tasks(materialization, lowering, schedule.number_check).of(tape)
+
+    inputs = {given[node].allocation: node for node in tape.inputs}
+    pairs = zip(tape.outputs, homes, strict=True)
+    replaces = {output: inputs[home.allocation] for output, home in pairs if home.allocation in inputs}
+    groups = group_tasks(tape, tasks, materialization, replaces)
+
+    return Placement(schedule, tape, lowering, groups, given, homes, partial(plan, schedule))
