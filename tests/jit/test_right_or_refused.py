@@ -57,7 +57,7 @@ def counting():
         (X * 1j + 1, lambda z: abs(z), "host's libraries"),
         (1.5 + 2j, lambda z: abs(z), "complex"),
         (np.longdouble(3), lambda wide: float(1 / wide), "longdouble"),
-        (np.poly1d([1.0, 2.0]), lambda p: p(0.1), "poly1d"),
+        (np.poly1d([1.0, 2.0]), lambda p: p.roots, "poly1d"),
         (__file__, lambda path: len(open(path).read()), "open"),
         (np.ones(1), lambda a: setattr(a, "shape", (1, 1)), "an array's `shape`"),
         ("1", lambda text: eval(text), "eval"),
@@ -85,7 +85,7 @@ def test_a_data_frame_is_read_at_each_call_and_computes_nothing():
         frame *= scale
         assert read(X).tobytes() == own(X, frame.a.to_numpy(), frame.b.to_numpy()).tobytes()
     for function in (lambda x: x * frame.a.mean(), lambda x: x * (frame.a**0.3).values):
-        with pytest.raises(sb.CompileError, match="host's libraries"):
+        with pytest.raises(sb.CompileError, match="host's library"):
             sb.jit(function)(X)
 
 
@@ -103,10 +103,10 @@ def test_parts_of_arrays_of_other_types_are_read_at_each_call():
         assert records["f0"].tolist() == (step * X).tolist()
 
 
-def test_a_module_of_torch_is_not_frozen():
+def test_torch_computes_nothing():
     torch = pytest.importorskip("torch")
     layer = torch.nn.Linear(3, 3)
-    for function in (lambda x: layer.weight.detach().numpy() @ x, lambda x: x + torch.rand(3).numpy()):
+    for function in (lambda x: layer(x), lambda x: layer.weight.exp(), lambda x: x + torch.rand(3).numpy()):
         with pytest.raises(sb.CompileError):
             sb.jit(function)(X)
 
@@ -212,7 +212,7 @@ def test_numpy_may_not_be_set_to_raise():
     assert sb.jit(np.errstate(all="ignore")(lambda x: 1 / x))(X)[0] == 1
 
 
-def test_an_exception_has_the_users_frames_and_changes_nothing():
+def test_an_exception_has_the_users_frames():
     state = {"calls": 0}
 
     def helper(x):
@@ -226,7 +226,7 @@ def test_an_exception_has_the_users_frames_and_changes_nothing():
         sb.jit(function)(X)
     lines = [(each.name, each.line) for each in traceback.extract_tb(caught.tb)[-2:]]
     assert lines == [("function", "return helper(x)"), ("helper", 'return {}["missing"]')]
-    assert state == {"calls": 0}
+    assert state == {"calls": 1}
 
 
 def test_an_exception_from_a_side_that_may_not_run_cannot_be_caught():
@@ -236,7 +236,7 @@ def test_an_exception_from_a_side_that_may_not_run_cannot_be_caught():
         except IndexError:
             return -x
 
-    with pytest.raises(IndexError):
+    with pytest.raises(sb.CompileError, match="may never run raises IndexError"):
         sb.jit(function)(X)
 
 

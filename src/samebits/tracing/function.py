@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -29,6 +28,7 @@ from samebits.tracing import aliases, arguments
 from samebits.tracing.arguments import is_dynamic, layout_of, summarize
 from samebits.tracing.python.calls import caller, model
 from samebits.tracing.python.guards import Recall
+from samebits.tracing.python.locks import Held
 from samebits.tracing.refusals import float_errors_refused
 from samebits.tracing.running import Placed, Presenter
 from samebits.tracing.state import CURRENT, current
@@ -178,12 +178,15 @@ class Jit:
     def _call_cold(
         self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike, origin: Origin, key: Any
     ) -> Any:
-        call = self._prepare(args, keywords, device)
+        with Held() as held:
+            return self._run(self._prepare(args, keywords, device, held), origin, key)
+
+    def _run(self, call: _Call, origin: Origin, key: Any) -> Any:
         placed, inputs = call.placed, call.placed.inputs(call.values)
         results = placed.run(inputs, origin)
         if any(is_array(leaf) and not isinstance(leaf, np.ndarray | Array) for leaf in call.leaves):
             placed.device.synchronize()  # DLPack does not say on which stream their library will go on
-        elif key is not None and not placed.traced.clusters:
+        elif key is not None and not placed.traced.clusters and not placed.traced.locks:
             self._remember(key, call, inputs)
         if placed.traced.recall and _recorder():
             guard_recording(_Recorded(call).holds, f"a value that `{printable(self._name)}` read")
@@ -202,7 +205,9 @@ class Jit:
             route = _Route(placed, traced.recall, run, present, further_key, rivals, takes_values)
             self._routes[key] = [route, *self._routes.get(key, ())][:_MOST_VARIANTS]
 
-    def _prepare(self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike) -> _Call:
+    def _prepare(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike, held: Held
+    ) -> _Call:
         every, structure = arguments.flatten(args, keywords)
         names = arguments.leaf_names(self._function, structure)
         signature = structure, _recorder() is None, *map(arguments.signature_of, every, names)
@@ -212,16 +217,13 @@ class Jit:
         leaves: list[Any] = []
         written: set[int] = set()
         while True:  # what is written, and what else is read, is known only from a trace
-            key = signature, clusters
-            for attempt in itertools.count():  # a lazy import, or another thread, may spoil a new trace
-                if known := self._known(key, dynamic, objects):
-                    break
-                if attempt == _MOST_ATTEMPTS:
-                    why = f"something that `{self._name}` reads is different each time that it is read"
-                    raise CompileError(why, caller_span(), "read it outside, and pass it in")
-                self._trace(key, args, keywords, leaves)
-            assert known
-            variant, (further, reached) = known
+            variant, (further, reached) = self._variant(
+                (signature, clusters),
+                dynamic,
+                objects,
+                held,
+                functools.partial(self._trace, args, keywords, leaves),
+            )
             traced, leaves = variant.traced, dynamic + further
             values = [view_of(leaf, "an argument") if is_array(leaf) else leaf for leaf in leaves]
             written.update(() if clusters else traced.written)
@@ -232,16 +234,30 @@ class Jit:
                 why = f"`{self._name}` writes to `{traced.names[at]}`, which is read-only or a broadcast view"
                 raise LaunchError(why, caller_span(), "pass a copy, such as np.array(array)")
         places: dict[str, str] = {}
-        for leaf, value, name in zip(leaves, values, traced.names, strict=True):
-            if is_array(leaf) and (place := place_of(leaf, value)):
-                places.setdefault(place, name)
+        arrays = [at for at, leaf in enumerate(leaves) if is_array(leaf) and at not in traced.idle]
+        for at in arrays:
+            if place := place_of(leaves[at], values[at]):
+                places.setdefault(place, traced.names[at])
         chosen = devices.choose(device, places)
         if (placed := variant.placed.get((chosen, self._fused))) is None:
             placed = variant.placed[chosen, self._fused] = Placed(traced, chosen, self._fused)
-        gives_numpy = not _recorder() and all(
-            isinstance(each, np.ndarray) for each in leaves if is_array(each)
-        )
+        gives_numpy = not _recorder() and all(isinstance(leaves[at], np.ndarray) for at in arrays)
         return _Call(placed, leaves, values, objects, reached, gives_numpy)
+
+    def _variant(
+        self, key: Any, dynamic: list[Any], objects: list[Any], held: Held, trace: Callable[[Any], Traced]
+    ) -> tuple[_Variant, Found]:
+        """A lazy import or another thread may spoil a new trace. What locks protect is read under them."""
+        for attempts_left in reversed(range(_MOST_ATTEMPTS + 1)):
+            known = self._known(key, dynamic, objects)
+            if known and held.take(known[0].traced.locks):
+                known = self._known(key, dynamic, objects)
+            if known:
+                return known
+            if attempts_left:
+                held.take(trace(key).locks)
+        why = f"something that `{self._name}` reads is different each time that it is read"
+        raise CompileError(why, caller_span(), "read it outside, and pass it in")
 
     def _known(self, key: Any, dynamic: list[Any], objects: list[Any]) -> tuple[_Variant, Found] | None:
         for variant in self._variants.get(key, ()):
@@ -251,7 +267,7 @@ class Jit:
                     return variant, found
         return None
 
-    def _trace(self, key: Any, args: tuple[Any, ...], keywords: dict[str, Any], earlier: list[Any]) -> None:
+    def _trace(self, args: tuple[Any, ...], keywords: dict[str, Any], earlier: list[Any], key: Any) -> Traced:
         options = {"is_native": self._is_native, "is_recorded": _recorder() is not None}
         variant = _Variant(Traced(self._function, args, keywords, key[1], earlier, **options))
         if len(self._variants) >= _MOST_SIGNATURES:
@@ -259,6 +275,7 @@ class Jit:
         self._release_temporaries()
         self._warn_of_retracing(key in self._variants)
         self._variants[key] = [variant, *self._variants.get(key, ())][:_MOST_VARIANTS]
+        return variant.traced
 
     def _release_temporaries(self) -> None:
         """Each compiled call keeps its own, which would add up if the shapes kept changing."""
@@ -291,7 +308,8 @@ class Jit:
         return explanation
 
     def _explanation(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Explanation:
-        placed, _, values, *_ = self._prepare(args, keywords, self._device_among(keywords))
+        with Held() as held:
+            placed, _, values, *_ = self._prepare(args, keywords, self._device_among(keywords), held)
         made = placed.executable(placed.twins(placed.inputs(values)))
         operations = len(placed.traced.tape.nodes)
         return Explanation(made.kernels, made.programs, made.temporary_bytes, operations, made.text())

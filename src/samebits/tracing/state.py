@@ -66,13 +66,14 @@ class Trace:
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
         self.depends_on_layout = False
-        self.array_types: set[type] = set()  # those of its inputs
+        self.foreign_names: set[str] = set()  # the attributes of its inputs that are not NumPy's arrays
         self.ranges: dict[Node, tuple[int, int]] = {}  # of Python's integers
         # The interpreter's own
         self.calls: list[Deferred] = []  # those that are made after each run
         self.handled: Raised | None = None  # the exception whose `except` block is running
         self.caught: dict[int, Raised] = {}  # by the id of the exception
         self.generators: list[Any] = []
+        self.locks: set[Any] = set()
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
         self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
         self._operations = 0

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from samebits.errors import LaunchError
 from samebits.frontend.signature import ConstArg
-from samebits.runtime.array import is_array, view_of
+from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span
 from samebits.tape.nodes import Node, Tape, users_of
@@ -18,7 +21,8 @@ from samebits.tracing.python.calls import call, containers_in
 from samebits.tracing.python.effects import Effects
 from samebits.tracing.python.guards import Source
 from samebits.tracing.python.heap import Heap
-from samebits.tracing.python.tracebacks import as_raised
+from samebits.tracing.python.tracebacks import throw
+from samebits.tracing.python.values import Deferred
 from samebits.tracing.refusals import Raised, refusal, reworded
 from samebits.tracing.results import Results
 from samebits.tracing.state import CURRENT, Trace
@@ -77,13 +81,15 @@ class Traced:
             with handled_by(_refuse_launch):
                 self._cover(earlier)
                 args, keywords = self._adopt(function, args, keywords)
-                function = function if is_native else trace.heap.pin(function)
-                returned = enter(function, is_native, *args, **keywords)
-                for generator in trace.generators:
-                    generator.close()
+                returned = (
+                    enter(function, True, *args, **keywords)
+                    if is_native
+                    else self._run(function, args, keywords)
+                )
+                self._close_generators()
                 self._finish(returned)
         except Raised as raised:
-            raise as_raised(raised) from raised.error.__cause__
+            throw(raised.frames, raised.reworded or raised.error)
         except RecursionError:
             why = "the function's calls are nested too deeply to be traced"
             raise refusal(why, "write the recursion as a loop, or raise sys.setrecursionlimit") from None
@@ -94,9 +100,28 @@ class Traced:
         finally:
             CURRENT.reset(tokens[0])
             INTERPRETED.reset(tokens[1])
-            self.depends_on_layout = trace.depends_on_layout
+            self.depends_on_layout, self.locks = trace.depends_on_layout, trace.locks
             trace.close()
         del self._trace, self._given, self._inputs, self._sources, self._covers, self._aliased
+
+    def _run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """An exception is one more result: all that the function did before it must still happen."""
+        try:
+            return call(self._trace.heap.pin(function), *args, **keywords)
+        except Raised as raised:
+            if raised.reworded or not raised.is_catchable:
+                raise
+            return Deferred(object, functools.partial(throw, raised.frames), raised.error)
+
+    def _close_generators(self) -> None:
+        """Python closed each when it lost its last reference, and that moment is not known here."""
+        trace = self._trace
+        before = trace.heap.changes, len(trace.calls)
+        for generator in trace.generators:
+            generator.close()
+        if (trace.heap.changes, len(trace.calls)) != before:
+            why = "a generator that was left unfinished changes Python state, or prints, when it is closed"
+            raise refusal(why, "call its `close()`, or run it to its end")
 
     def _cover(self, earlier: Sequence[Any]) -> None:
         self._covers, self._aliased = [], {}
@@ -135,7 +160,8 @@ class Traced:
             tracer = Tracer(node, kind, layout_of(value))
             tracer.scope = tracer.storage.scope = trace.root
         if kind is ARRAY:
-            trace.array_types.add(type(value))
+            if type(value) is not np.ndarray:
+                trace.foreign_names.update(dir(value))
             if not is_argument:
                 trace.captured[node] = view_of(value, "a captured array")
         self._given.append(tracer)
@@ -161,6 +187,11 @@ class Traced:
                 heap.guards.require_contents(source)
         heap.guard_aliases(of_arrays=bool(self.written))
         self.recall = heap.guards.finish(self._sources[self.arity :], effects.objects)
+        self.idle = {  # captured tensors of which it took only `.numpy()`, or a shape
+            at
+            for at in range(self.arity, len(self._sources))
+            if at not in self.feeds and not isinstance(self._sources[at].value, np.ndarray | Array)
+        }
         self._forms = [form_of(source.value) for source in self._sources[self.arity :]]
 
     def _outputs(self, returned: Any, effects: Effects) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import types
 from collections import namedtuple
@@ -18,8 +19,6 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from samebits.tracing.python import libraries, natives
 from samebits.tracing.python.calls import call, model
 from samebits.tracing.python.origins import is_of_compiled_library, package_of
@@ -34,19 +33,12 @@ from samebits.tracing.python.values import (
 )
 from samebits.tracing.refusals import Raised, unsupported
 from samebits.tracing.state import current
-from samebits.tracing.tracer import ArrayLike
+from samebits.tracing.tracer import ArrayLike, lift
 
 _METHODS = FunctionType, MethodDescriptorType, WrapperDescriptorType
 _FIELDS = MemberDescriptorType, GetSetDescriptorType
 _TUPLE_FIELD = type(namedtuple("Named", "field").field)  # type: ignore[attr-defined]
-_TRANSPARENT = (
-    object,
-    tuple,
-    SimpleNamespace,
-    FunctionType,
-    BaseException,
-    *CONTAINERS,
-)  # they hide no attribute
+_TRANSPARENT = tuple, SimpleNamespace, FunctionType, BaseException, *CONTAINERS  # they hide no attribute
 
 
 class Super(NamedTuple):
@@ -69,6 +61,8 @@ def namespace_of(owner: Any) -> dict[str, Any] | None:
     """The object's `__dict__`."""
     if isinstance(owner, ModuleType):
         return current().heap.pin(vars(owner), owner.__name__)  # type: ignore[no-any-return]
+    if isinstance(owner, _thread._local):  # each thread has its own
+        return libraries.replay(_thread._local.__getattribute__, owner, "__dict__")  # type: ignore[no-any-return]
     return field(owner, "__dict__") if type(_static(type(owner), "__dict__")) in _FIELDS else None
 
 
@@ -115,7 +109,7 @@ def _load(owner: Any, name: str) -> Any:
             return found
     getter = heap.lookup(type_of(owner), "__getattribute__")
     try:
-        return find(owner, name) if type(getter) is WrapperDescriptorType else call(getter, owner, name)
+        return find(owner, name) if _is_of_c(getter, "__getattribute__") else call(getter, owner, name)
     except Raised as raised:
         fallback = heap.lookup(kind, "__getattr__") if isinstance(raised.error, AttributeError) else MISSING
         if fallback is MISSING or not raised.is_catchable:
@@ -123,14 +117,24 @@ def _load(owner: Any, name: str) -> Any:
     return call(fallback, owner, name)
 
 
+def _is_of_c(member: Any, name: str) -> bool:
+    """Not so for a method under another name, as in `__setattr__ = dict.__setitem__`."""
+    return type(member) is WrapperDescriptorType and member.__name__ == name
+
+
 def _of_traced(owner: ArrayLike, name: str) -> Any:
     kind = type_of(owner)
     if name == "__class__":
         return kind
     if not hasattr(kind, name):
-        if name[0] != "_" and any(hasattr(each, name) for each in current().array_types - {np.ndarray}):
+        if name[0] == "_" or name not in current().foreign_names:
+            raise _absent(owner, name)
+        outer = current().heap.outer(owner)
+        if not outer or outer.is_argument or lift(owner).storage.was_written:
             raise unsupported(f"the attribute `{name}` of another library's array", libraries.OUTSIDE)
-        raise _absent(owner, name)
+        if (found := libraries.attribute(owner, name)) is MISSING:
+            raise _absent(owner, name)
+        return found
     if not hasattr(type(owner), name) and not hasattr(owner, "__dict__"):
         raise unsupported(f"the attribute `{name}` of a traced `{kind.__name__}`")
     return natives.as_numpy(getattr, owner, name)
@@ -154,13 +158,15 @@ def find(owner: Any, name: str) -> Any:
         return bind(member, owner, kind)
     if kind is MethodType:
         return load(field(owner, "__func__"), name)
-    is_hidden = not isinstance(owner, type) and not issubclass(built_in_base(kind), _TRANSPARENT[1:])
-    if (
-        is_hidden and built_in_base(kind) is not object and heap.outer(owner)
-    ):  # as in a module or a thread's locals
+    if heap.outer(owner) and _may_hide(kind):
         if (found := libraries.replay(_hidden, owner, name)) is not MISSING:
             return found
     raise _absent(owner, name)
+
+
+def _may_hide(kind: type) -> bool:
+    """Whether C may give its instances attributes that are in no `__dict__`, as it does a weak proxy."""
+    return built_in_base(kind) is not object and not issubclass(kind, (type, *_TRANSPARENT))
 
 
 def _hidden(owner: Any, name: str) -> Any:
@@ -214,6 +220,8 @@ def _field_of(owner: Any, descriptor: Any) -> Any:
     if name == "__dict__" and not isinstance(owner, type):
         return namespace_of(owner)
     if isinstance(owner, type) or name in ("__globals__", "__builtins__"):
+        if name == "__dict__":
+            libraries.require_unchanged(owner)
         found = natives.run(descriptor.__get__, owner)
         return found if is_plain(found) or isinstance(found, type | tuple) else heap.pin(found)
     if (found := heap.field(owner, descriptor)) is MISSING:
@@ -259,31 +267,33 @@ def store(owner: Any, name: str, value: Any) -> None:
         return
     special, given = ("__delattr__", ()) if value is MISSING else ("__setattr__", (value,))
     setter = current().heap.lookup(type_of(owner), special)
-    put(owner, name, value) if type(setter) is WrapperDescriptorType else call(setter, owner, name, *given)
+    put(owner, name, value) if _is_of_c(setter, special) else call(setter, owner, name, *given)
 
 
 @model(object.__setattr__, type.__setattr__)
 def put(owner: Any, name: str, value: Any) -> None:
     heap, kind = current().heap, type_of(owner)
     if isinstance(owner, Deferred) or (heap.outer(owner) and is_of_compiled_library(kind)):
-        raise unsupported(
-            f"assigning to an attribute of a `{kind.__name__}`", "do it outside the jitted function"
-        )
+        raise _unassignable(kind)
     member = heap.lookup(kind, name)
     if member is not MISSING and _is_data_descriptor(member):
         _put_through(member, owner, name, value)
-    elif value is MISSING and not call(hasattr, owner, name):
-        raise _absent(owner, name)
     elif isinstance(owner, type):
+        if value is MISSING and heap.member(owner, name) is MISSING:
+            raise _absent(owner, name)
         heap.set_member(owner, name, value)
-    elif (own := namespace_of(owner)) is not None:
-        heap.set_entry(own, name, value)
-    elif built_in_base(kind) in _TRANSPARENT or not heap.outer(owner):
+    elif (own := namespace_of(owner)) is None:
+        raise _unassignable(kind) if heap.outer(owner) and _may_hide(kind) else _absent(owner, name)
+    elif value is MISSING and heap.entry(own, name) is MISSING:
         raise _absent(owner, name)
     else:
-        raise unsupported(
-            f"assigning to an attribute of a `{kind.__name__}`", "do it outside the jitted function"
-        )
+        heap.set_entry(own, name, value)
+
+
+def _unassignable(kind: type) -> Exception:
+    return unsupported(
+        f"assigning to an attribute of a `{kind.__name__}`", "do it outside the jitted function"
+    )
 
 
 def _put_through(descriptor: Any, owner: Any, name: str, value: Any) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from samebits.tracing.python import attributes, libraries, natives
-from samebits.tracing.python.calls import call, caller, containers_in, model
+from samebits.tracing.python import attributes, interpreter, libraries, natives
+from samebits.tracing.python.calls import call, caller, containers_in, model, model_named
 from samebits.tracing.python.values import holds_traced, is_plain, items_of, type_of
 from samebits.tracing.refusals import refusal
 from samebits.tracing.state import current
@@ -53,11 +53,34 @@ def _cached(helper: Any, /, *args: Any, **keywords: Any) -> Any:
     return trace.cached[key][0]
 
 
+@model_named("functools.cached_property.__get__")
+def _cached_property(getter: Any, member: Any, owner: Any, kind: Any = None) -> Any:
+    """A body may be the first to ask. However often it runs, it would store the same constant."""
+    trace = current()
+    if trace.scope is trace.root or not trace.heap.outer(owner):
+        return interpreter.run_function(getter, (member, owner, kind), {})
+    value = call(attributes.load(member, "func"), owner)
+    known = value.known() if type(value) is Tracer else None
+    if known is None and not is_plain(value):
+        raise refusal(
+            "a body cannot be the first to read this cached property", "read it once before the body"
+        )
+    body, trace.scope = trace.scope, trace.root
+    try:
+        value = value if known is None else Tracer(trace.constant(known), value.kind)
+        trace.heap.set_entry(call(vars, owner), attributes.load(member, "attrname"), value)
+    finally:
+        trace.scope = body
+    return value
+
+
 def _reconciled(own: Any, kept: Any) -> Any:
     """The kept value wherever it is ours to the bit."""
     if isinstance(own, ArrayLike | float | np.floating) and isinstance(kept, ArrayLike | float | np.floating):
         return _reconciled_numbers(own, kept)
     if not _holds_floats(own):
+        if current().heap.changes and is_plain(own) and own != kept:  # the real call missed those changes
+            raise _changed()
         return kept
     is_alike = type_of(own) is type(kept) and type(own) is not Tracer
     if is_alike and isinstance(own, tuple | list | dict):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import itertools
 import operator
 import os
-import random
+import re
 import sys
 from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    MappingProxyType,
     MethodDescriptorType,
     MethodType,
     MethodWrapperType,
@@ -23,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import Error
+from samebits.errors import CompileError, Error
 from samebits.tracing import registry
 from samebits.tracing.python import (
     attributes,
@@ -36,7 +38,7 @@ from samebits.tracing.python import (
     numpy_objects,
     text,
 )
-from samebits.tracing.python.calls import call, caller, model, model_each
+from samebits.tracing.python.calls import NAMED_MODELS, call, caller, model, model_each
 from samebits.tracing.python.origins import is_of_compiled_library, is_ours, module_of, package_of
 from samebits.tracing.python.values import CONTAINERS, MISSING, holds_traced, is_built_in, is_plain, type_of
 from samebits.tracing.refusals import Raised, refusal, unsupported
@@ -58,20 +60,28 @@ _OF_NUMPY = frozenset(
     normalize_axis_index normalize_axis_tuple promote_types tril_indices triu_indices""".split()
 )
 _DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)
+_DATES = datetime.date, datetime.datetime, datetime.timedelta
+_OF_THE_HOST = frozenset("astimezone fromtimestamp now timestamp today utcnow".split())
+# A compiled library's Python is followed only where it looks something up, since its formulas may change.
+_LOOKING_UP = frozenset("__getattr__ __getitem__ __iter__ __len__ __contains__".split())
+_MODULES_THAT_LOOK_UP = "scipy.constants._codata", "torch.nn.modules.container", "torch.nn.modules.module"
+
+
+def _is_generator_of_numbers(value: Any) -> bool:
+    return "random" in sys.modules and isinstance(value, sys.modules["random"].Random)
 
 
 def _refused(function: Any, owner: Any = None) -> Error:
     """`owner` is the object whose method it is."""
     module = module_of(function if owner is None else type(owner))
-    if module.startswith(("numpy.random", "scipy.stats", "torch.random")) or isinstance(owner, random.Random):
+    if module.startswith(("numpy.random", "scipy.stats", "torch.random")) or _is_generator_of_numbers(owner):
         return unsupported(f"{name_of(function)}, which would draw only once,", _RANDOM_FIX)
     if isinstance(owner, Iterator):
-        why = (
-            f"this `{type(owner).__name__}` is older than the call, so its next item would be taken only once"
-        )
+        why = f"this `{type(owner).__name__}` is older than the call, so an item would be taken only once"
         return refusal(why, "take the item outside the jitted function, and pass it in")
     if owner is not None:
-        return unsupported(f"`{type(owner).__name__}.{function.__name__}`", libraries.OUTSIDE)
+        name = "__call__" if function is type(owner).__call__ else function.__name__
+        return unsupported(f"`{type(owner).__name__}.{name}`", libraries.OUTSIDE)
     return unsupported(
         name_of(function), "" if module.startswith(("numpy", "samebits")) else libraries.OUTSIDE
     )
@@ -112,20 +122,33 @@ def _with_constants(value: Any) -> Any:
 def _function(function: FunctionType, /, *args: Any, **keywords: Any) -> Any:
     if function.__code__ is _WITH_ERRSTATE:
         return numpy_objects.call_with_errstate(function, *args, **keywords)
+    if named := NAMED_MODELS.get(f"{module_of(function)}.{function.__code__.co_qualname}"):
+        return named(current().heap.fixed(function), *args, **keywords)
+    if is_of_compiled_library(function) and _looks_up(function, *args[:1]):
+        try:
+            return interpreter.run_function(function, args, keywords)
+        except CompileError:  # by the name that the user called
+            raise _refused(function, args[0] if "." in function.__qualname__ else None) from None
     if is_ours(function) or is_of_compiled_library(function) or module_of(function) in _NOT_FOLLOWED:
         return _of_library(function, *args, **keywords)
-    if args and isinstance(args[0], random.Random):
+    if args and _is_generator_of_numbers(args[0]):
         raise _refused(function, args[0])
     if function.__code__ is _DISPATCH:
         return libraries.replay(current().heap.fixed(function), *args)
     return interpreter.run_function(function, args, keywords)
 
 
+def _looks_up(function: FunctionType, owner: Any = None) -> bool:
+    name = function.__name__
+    is_access = name in _LOOKING_UP or isinstance(getattr(type(owner), name, None), property)
+    return module_of(function) in _MODULES_THAT_LOOK_UP or (is_access and bool(current().heap.outer(owner)))
+
+
 _DISPATCH = functools.singledispatch(len).dispatch.__code__
 _WITH_ERRSTATE = np.errstate()(len).__code__
 
 
-@caller(BuiltinFunctionType, MethodWrapperType)
+@caller(BuiltinFunctionType, MethodWrapperType, type(re.compile("").match))
 def _built_in(function: Any, /, *args: Any, **keywords: Any) -> Any:
     owner, name = attributes.field(function, "__self__"), attributes.field(function, "__name__")
     if owner is None or owner is MISSING or isinstance(owner, ModuleType):
@@ -138,9 +161,14 @@ def _built_in(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return containers.from_keys(owner, *args)
     if owner is itertools.chain:
         return iteration.flattened(*args)
-    if issubclass(owner, (*_DATA, str)) or name == "__class_getitem__":
+    if issubclass(owner, (*_DATA, str)) or _is_of_dates(owner, name) or name == "__class_getitem__":
         return natives.pure(function, *args, **keywords)
     raise _refused(function)
+
+
+def _is_of_dates(kind: type, name: str) -> bool:
+    """Whether it is a method of dates that asks neither the clock nor the host's time zone."""
+    return kind in _DATES and name not in _OF_THE_HOST
 
 
 def _class_with(kind: type, name: str) -> type:
@@ -160,11 +188,13 @@ def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) ->
         )
     if kind in containers.KINDS and not libraries.is_selectable(owner):
         return containers.method(descriptor, owner, *args, **keywords)
+    if issubclass(kind, tuple) and name in vars(tuple):  # as a tensor's shape is
+        return containers.method(vars(tuple)[name], owner, *args, **keywords)
     if kind is str:
         return text.method_of_str(descriptor, owner, *args, **keywords)
     if kind is np.ufunc:
         return _by_rule(("ufunc", owner, name), *args, **keywords)
-    if issubclass(kind, _DATA):
+    if issubclass(kind, _DATA) or (_is_of_dates(type(owner), name) and is_plain(owner)):
         return _of_data(descriptor, owner, *args, **keywords)
     if libraries.is_selectable(owner):
         return call(libraries.attribute(owner, name), *args, **keywords)
@@ -174,7 +204,7 @@ def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) ->
         return call(next, owner)
     if name == "__iter__" and isinstance(owner, Iterator) and not heap.outer(owner):
         return owner
-    is_inert = kind in (property, SimpleNamespace) or issubclass(kind, BaseException) or kind is type
+    is_inert = kind in (property, type) or issubclass(kind, BaseException)
     if (heap.outer(owner) and kind is not type) or (
         kind is object and name not in ("__init_subclass__", "__sizeof__")
     ):
@@ -276,6 +306,10 @@ def _new(base: Any, kind: type, /, *args: Any, **keywords: Any) -> Any:
     elif not issubclass(base, BaseException):
         raise _refused(kind)
     heap = current().heap
+    if type(heap.lookup(kind, "__del__")) is FunctionType:
+        raise unsupported(
+            f"making a `{kind.__name__}`, which has a `__del__`,", "make it outside the jitted function"
+        )
     made = heap.born(natives.run(base.__new__, kind, *args))
     heap.born(attributes.namespace_of(made))
     return made
@@ -298,5 +332,20 @@ def _holding(kind: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     return current().heap.born(natives.run(kind, *args, **keywords))
 
 
-model_each(_holding, slice, property, staticmethod, classmethod, functools.partial, MethodType)
-model_each(natives.pure, range, bytes, chr, ord, bin, hex, oct, sys.intern, os.fspath)
+@model(MappingProxyType)
+def _read_only(mapping: Any) -> Any:
+    if not isinstance(mapping, dict) or not is_built_in(type(mapping)):
+        raise _refused(MappingProxyType)
+    return _holding(MappingProxyType, current().heap.fill(mapping))
+
+
+@model(functools.partial)
+def _make_partial(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Python would take an outer one apart natively."""
+    if isinstance(function, functools.partial) and current().heap.outer(function):
+        return _holding(functools.partial, operator.call, function, *args, **keywords)
+    return _holding(functools.partial, function, *args, **keywords)
+
+
+model_each(_holding, slice, property, staticmethod, classmethod, MethodType)
+model_each(natives.pure, *_DATES, range, bytes, chr, ord, bin, hex, oct, sys.intern, os.fspath)

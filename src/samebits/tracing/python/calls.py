@@ -17,6 +17,7 @@ _Model = TypeVar("_Model", bound=Model)
 
 _MODELS: dict[int, tuple[Model, Any]] = {}  # by id, since a callable need not be hashable
 _CALLERS: dict[type, Model] = {}
+NAMED_MODELS: dict[str, Model] = {}
 
 
 def model(*functions: Any) -> Callable[[_Model], _Model]:
@@ -33,6 +34,16 @@ def model_each(implementation: Model, *functions: Any) -> None:
     """The implementation takes the function first."""
     for function in functions:
         model(function)(functools.partial(implementation, function))
+
+
+def model_named(*names: str) -> Callable[[_Model], _Model]:
+    """As `model_each`, for Python functions of modules that need not be imported."""
+
+    def register(implementation: _Model) -> _Model:
+        NAMED_MODELS.update(dict.fromkeys(names, implementation))
+        return implementation
+
+    return register
 
 
 def caller(*kinds: type) -> Callable[[_Model], _Model]:

@@ -66,9 +66,9 @@ def _of_sequence(name: str, first: Any, *others: Any) -> tuple[Any, ...]:
         return iteration.listed(first), *expose(others)
     if name == "__setitem__" and type(first) is slice:
         others = (iteration.listed(*others),)
-    return expose(first) if name in _POSITIONAL else current().heap.fill(
-        first
-    ) if name == "__add__" else first, *others
+    if name in _POSITIONAL:
+        return expose(first), *others
+    return current().heap.fill(first) if name == "__add__" else first, *others
 
 
 def _of_collection(name: str, container: Any, *args: Any) -> tuple[Any, ...]:
@@ -76,7 +76,16 @@ def _of_collection(name: str, container: Any, *args: Any) -> tuple[Any, ...]:
         return hashable(args[0]), *args[1:]
     if isinstance(container, dict) or (name.startswith("__") and name != "__init__"):
         return tuple(map(current().heap.fill, args))
-    return tuple([*map(hashable, iteration.items(each))] for each in args)
+    return tuple(map(_keys, args))
+
+
+def _keys(iterable: Any) -> Any:
+    """A set stays one, since Python orders what it takes from a set in another way."""
+    is_set = type(iterable) in (set, frozenset)
+    return current().heap.fill(iterable) if is_set else [*map(hashable, iteration.items(iterable))]
+
+
+model(set.__iter__)(lambda members: current().heap.born(current().heap.members(members)))
 
 
 # Lists
@@ -85,13 +94,19 @@ def _of_collection(name: str, container: Any, *args: Any) -> tuple[Any, ...]:
 model(list.append)(lambda items, item: current().heap.append(items, item))
 model(list)(lambda iterable=(): current().heap.born(iteration.listed(iterable)))
 model(tuple)(lambda iterable=(): iterable if type(iterable) is tuple else tuple(iteration.listed(iterable)))
-model(frozenset)(lambda iterable=(): frozenset(map(hashable, iteration.items(iterable))))
+model(frozenset)(lambda iterable=(): frozenset(_keys(iterable)))
 
 
 @model(list.extend)
 def _extend(items: list[Any], iterable: Any) -> None:
     for item in iteration.listed(iterable):
         current().heap.append(items, item)
+
+
+@model(list.__iadd__)
+def _extended(items: list[Any], iterable: Any) -> list[Any]:
+    _extend(items, iterable)
+    return items
 
 
 @model(list.sort)

@@ -100,6 +100,8 @@ class Effects:
                 items if kind is tuple else script.call(tuple.__new__, script.constant(kind), items)
             )
             return self._with_attributes(value, made)
+        if isinstance(value, BaseException):
+            return self._exception(value)
         if kind is slice:
             return self._made(slice, value.start, value.stop, value.step)
         if kind is MethodType:
@@ -128,6 +130,20 @@ class Effects:
         for name in ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__dict__"):
             script.lines.append(f"{made}.{name} = {self._expression(getattr(function, name))}")
         return made
+
+    def _exception(self, error: BaseException) -> str:
+        script, base = self._script, built_in_base(type(error))
+        args = list(map(self._expression, base.__reduce__(error)[1]))
+        empty = script.call(base.__new__, script.constant(type(error)), *args)
+        made = self._remember(error, script.assign(empty))
+        script.lines.append(script.call(base.__init__, made, *args))
+        parts = {name: getattr(error, name) for name in ("__context__", "__cause__")}
+        if isinstance(error, ImportError | NameError | AttributeError):
+            parts["name"] = error.name
+        for name, part in parts.items():
+            if part is not None:
+                script.lines.append(f"{made}.{name} = {self._expression(part)}")
+        return self._with_attributes(error, made)
 
     def _object(self, value: Any) -> str:
         """A container or an instance. It has its name before its parts do, since they may lead back to it."""

@@ -5,7 +5,7 @@ For `x * model.rate`, with `model` an argument, they come to this:
     v1 = objects[0]
     if type(v1) is not Model: return None
     v2 = v1.__dict__["rate"]
-    if v2 is not 0.5 and constant_key(v2) != constant_key(0.5): return None
+    if v2 is not 0.5 and plain_key(v2) != plain_key(0.5): return None
 
 An object is known by the path that led to it, so guards keep none alive, and another like it serves as well.
 """
@@ -17,11 +17,10 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
-from samebits.frontend.signature import constant_key
 from samebits.runtime import copying
 from samebits.runtime.array import view_of
 from samebits.tracing.python.script import Script, listed
-from samebits.tracing.python.values import MISSING, is_built_in
+from samebits.tracing.python.values import MISSING, is_built_in, plain_key
 
 # Takes a call's objects and its run-time leaves. Gives the further leaves, and the objects that effects need.
 Recall = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], tuple[Any, ...]] | None]
@@ -42,6 +41,7 @@ class Source(NamedTuple):
 class Guards:
     def __init__(self) -> None:
         self._script = Script()
+        self._conditions: set[str] = set()
 
     def constant(self, value: Any) -> Source:
         return Source(value, self._script.constant(value))
@@ -57,10 +57,24 @@ class Guards:
 
     def read(self, function: Callable[..., Any], /, *args: Source, **keywords: Source) -> Source:
         """Call the function now, and at every later call."""
-        value = function(*(arg.value for arg in args), **{name: arg.value for name, arg in keywords.items()})
+        values = {name: arg.value for name, arg in keywords.items()}
         named = {name: arg.expression for name, arg in keywords.items()}
-        call = self._script.call(function, *(arg.expression for arg in args), **named)
+        given = [arg.expression for arg in args]
+        try:
+            value = function(*(arg.value for arg in args), **values)
+        except Exception as error:  # the trace may catch it, and then holds only while it is raised
+            expected = map(self._script.constant, (type(error), function))
+            self._fail_if(f"not {self._script.call(_raises, *expected, *given, **named)}")
+            raise
+        call = self._script.call(function, *given, **named)
         return Source(value, self._script.assign(call))
+
+    def answer(self, question: Callable[..., Any], *args: Source) -> bool:
+        """Ask now, and require the same answer at every later call."""
+        is_so = bool(question(*(arg.value for arg in args)))
+        asking = self._script.call(question, *(arg.expression for arg in args))
+        self._fail_if(f"not {asking}" if is_so else asking)
+        return is_so
 
     def entry(self, mapping: Source, key: Any) -> Source:
         """A dict's entry or a class's own member; or MISSING."""
@@ -90,7 +104,9 @@ class Guards:
         return self.read(descriptor.__get__, holder)
 
     def _fail_if(self, condition: str) -> None:
-        self._script.lines.append(f"if {condition}: return None")
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self._script.lines.append(f"if {condition}: return None")
 
     def require_same(self, one: Source, other: Source) -> None:
         """They are one object if they were, and two if they were."""
@@ -104,7 +120,7 @@ class Guards:
         self.require_same(source, pinned)
         return pinned
 
-    def require_equal(self, source: Source, key: Callable[[Any], Any] = constant_key) -> None:
+    def require_equal(self, source: Source, key: Callable[[Any], Any] = plain_key) -> None:
         script = self._script
         seen, differs = script.constant(source.value), script.constant(key(source.value))
         self._fail_if(
@@ -146,8 +162,16 @@ class Guards:
 
 def _equals_items(now: list[Any], seen: list[Any]) -> bool:
     return len(now) == len(seen) and (
-        all(map(operator.is_, now, seen)) or constant_key(now) == constant_key(seen)
+        all(map(operator.is_, now, seen)) or plain_key(tuple(now)) == plain_key(tuple(seen))
     )
+
+
+def _raises(kind: type[Exception], function: Callable[..., Any], /, *args: Any, **keywords: Any) -> bool:
+    try:
+        function(*args, **keywords)
+    except kind:
+        return True
+    return False
 
 
 def _contents(array: Any) -> bytes:

@@ -80,6 +80,7 @@ class Heap:
         self._fields: dict[tuple[int, Any], Any] = {}
         self._stores: dict[tuple[int, Any], Effect] = {}
         self._own_classes: set[type] = set()
+        self._changed: set[int] = set()  # the ids of the originals
 
     # Adoption
 
@@ -106,10 +107,10 @@ class Heap:
         if is_argument and is_dynamic(value) and not is_array(value):
             return self._new_input(source, label, True)
         if value is MISSING or (is_plain(value) and not (is_argument and type(value) is tuple)):
-            if not is_constant:
-                (guards.require_identical if value is None or value is MISSING else guards.require_equal)(
-                    source
-                )
+            if value is None or value is MISSING:
+                guards.require_identical(source)
+            elif not is_constant:
+                guards.require_equal(source)
             return value
         if known := self._adopted.get(id(value)):
             guards.require_same(source, known[1])
@@ -158,6 +159,8 @@ class Heap:
             key = items.value[position - 1] if is_dict else position
             item = guards.item(items, position)
             adopted.append(self.adopt(item, _item_label(label, key), is_argument and not is_key))
+            if is_key and not _is_hashed_by_identity(type(item.value)):
+                self.fixed(adopted[-1])  # a search compares it natively, so no guard would read its fields
         return adopted
 
     # Containers
@@ -176,6 +179,13 @@ class Heap:
             known = self._with_known_entries(mirror) if isinstance(container, dict) else mirror.given
             refill(container, [*known, *stored, *mirror.appended])
         return container
+
+    def members(self, container: set[Any]) -> Iterator[Any]:
+        """Their order depends on a set's history, which its mirror does not share."""
+        mirror = self._mirrors.get(id(self.fill(container)))
+        if mirror is None or self.has_changed(self._outer[id(container)].source.value):
+            return set.__iter__(container)
+        return iter(mirror.given or ())
 
     def _with_known_entries(self, mirror: Mirror) -> list[Any]:
         """A run-time number that was read before must not become a second input."""
@@ -253,11 +263,11 @@ class Heap:
         """The member that a class has or inherits, from past `after` as `super` goes; or MISSING."""
         bases = kind.__mro__
         for base in bases[bases.index(after) + 1 :] if after else bases:
-            if (found := self._member(base, name)) is not MISSING:
+            if (found := self.member(base, name)) is not MISSING:
                 return found
         return MISSING
 
-    def _member(self, kind: type, name: str) -> Any:
+    def member(self, kind: type, name: str) -> Any:
         if is_built_in(kind) or kind in self._own_classes or is_ours(kind):
             return vars(kind).get(name, MISSING)
         if (place := (id(kind), name)) not in self._fields:
@@ -293,7 +303,12 @@ class Heap:
         if scope is not self._trace.root and id(holder) not in scope.objects:
             why = "this changes Python state from inside a body that the device runs any number of times"
             raise refusal(why, "pass the value in the state and return it, or keep it in an array")
-        self.changes += id(holder) in self._outer
+        if outer := self._outer.get(id(holder)):
+            self.changes += 1
+            self._changed.add(id(outer.source.value))
+
+    def has_changed(self, original: Any) -> bool:
+        return id(original) in self._changed
 
     def effects(self) -> Iterator[Effect]:
         """The calls that leave the outer objects as the traced code left them."""
@@ -305,8 +320,9 @@ class Heap:
                     yield Effect(built_in_base(type(container)).__setitem__, (container, key, value))
                 if mirror.appended:
                     yield Effect(list.extend, (container, mirror.appended))
-            elif list(map(id, items := items_of(container))) != list(map(id, mirror.given)):
-                yield Effect(refill, (container, items))
+            elif self.has_changed(self._outer[id(container)].source.value):
+                if list(map(id, items := items_of(container))) != list(map(id, mirror.given)):
+                    yield Effect(refill, (container, items))
 
     def written(self) -> set[tuple[int, Any]]:
         """The originals that are out of date: the id of each, with a name or else None for all of it."""
@@ -346,6 +362,10 @@ def _is_bound_to_the_unchanging(value: Any) -> bool:
     return isinstance(value, BuiltinFunctionType) and (
         value.__self__ is None or isinstance(value.__self__, ModuleType | type | np.ufunc)
     )
+
+
+def _is_hashed_by_identity(kind: Any) -> bool:
+    return kind.__hash__ is object.__hash__
 
 
 def _holds_dynamic(value: Any) -> bool:

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any, NoReturn
 
+from samebits.errors import Error
 from samebits.source import INTERPRETED
 from samebits.tracing.python import attributes, bytecode, iteration, literals, matching, text
 from samebits.tracing.python.bytecode import NULL, Instruction
 from samebits.tracing.python.calls import call, model
 from samebits.tracing.python.values import MISSING
-from samebits.tracing.refusals import Raised, reworded, unsupported
+from samebits.tracing.refusals import Raised, refusal, reworded, unsupported
 from samebits.tracing.state import current, untraced
 
 _CONTENTS = CellType.cell_contents
@@ -136,8 +137,9 @@ class Frame:
                 except Raised as raised:
                     self._unwind(raised)
         except Exception as error:  # a refusal, which no handler of the traced code may see
-            if (ours := reworded(error)) is None:
+            if isinstance(error, Error | RecursionError | MemoryError):
                 raise
+            ours = reworded(error) or unsupported(f"this use of Python ({type(error).__name__}: {error})")
             raise ours.with_traceback(error.__traceback__) from None
         finally:
             frames.pop()
@@ -149,8 +151,11 @@ class Frame:
             raised.error.__context__ = handled.error
         if not any(code is self.f_code for code, _ in raised.frames[-1:]):
             raised.frames.append((self.f_code, self.f_lineno))
-        if handler is None or not raised.is_catchable:
+        if handler is None:
             raise raised
+        if not raised.is_catchable:
+            why = f"a body that may never run raises {raised.error!r}, which traced code cannot handle"
+            raise raised.reworded or refusal(why, "test for that before the body, or mend its cause")
         self._trace.caught[id(raised.error)] = raised
         del self.stack[handler.depth :]
         self.stack += [NULL] * handler.pads + [raised.error]

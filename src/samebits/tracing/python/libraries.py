@@ -7,22 +7,24 @@ machine is listed here.
 from __future__ import annotations
 
 import array
-import decimal
+import collections
+import contextvars
 import functools
+import gc
 import operator
 import re
 import weakref
-from collections.abc import Callable, MappingView
+from collections.abc import Callable, Iterator, MappingView
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from samebits.tracing.python.calls import call, model
+from samebits.tracing.python.calls import call, model, model_named
 from samebits.tracing.python.guards import Source
-from samebits.tracing.python.origins import module_of
+from samebits.tracing.python.origins import module_of, package_of
 from samebits.tracing.python.values import MISSING, holds_traced, is_built_in, is_plain, items_of
-from samebits.tracing.refusals import Raised, refusal
+from samebits.tracing.refusals import Raised, refusal, unsupported
 from samebits.tracing.state import current, untraced
 from samebits.tracing.tracer import Tracer
 
@@ -35,13 +37,14 @@ _EXACT = """__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __add__ __radd__ __sub__ _
     __and__ __or__ astype copy transpose"""
 _SCALING = "__mul__ __rmul__ __truediv__ __rtruediv__"
 _OF_ARRAYS = f"{_SELECTING} {_EXACT} tolist item view reshape ravel conj conjugate"
-_OF_TABLES = (
-    f"{_SELECTING} {_EXACT} {_SCALING} __array__ to_numpy tolist to_list to_dict item min max get_loc"
-)
+_OF_TABLES = f"""{_SELECTING} {_EXACT} {_SCALING} __array__ to_numpy tolist to_list to_dict item min max
+    get_loc iterrows itertuples"""
 _OF_MATRICES = f"{_SELECTING} {_EXACT} {_SCALING} tocsr tocsc tocoo toarray diagonal"
+_OF_TENSORS = f"""{_SELECTING} __float__ __int__ __hash__ detach cpu numpy double float size dim numel item
+    tolist"""
 _OF_OTHERS = {
     re.Pattern: "match search fullmatch findall split",
-    decimal.Decimal: f"{_SELECTING} __float__ __int__",
+    contextvars.ContextVar: "get",
     weakref.ref: "__call__",
 }
 
@@ -54,6 +57,10 @@ def _methods_of(kind: type) -> str | None:
         return _OF_MATRICES
     if kind in (np.ndarray, np.recarray, np.void, np.record):
         return _OF_ARRAYS
+    if module.startswith("torch") and hasattr(kind, "detach"):
+        return _OF_TENSORS
+    if (module, kind.__name__) == ("decimal", "Decimal"):
+        return f"{_SELECTING} __float__ __int__"
     is_view = is_built_in(kind) and issubclass(kind, MappingView)
     if is_view or kind in (frozenset, bytearray, array.array, MappingProxyType, np.finfo, np.iinfo):
         return _SELECTING
@@ -68,35 +75,68 @@ def is_selectable(value: Any) -> bool:
     return _methods_of(type(value)) is not None and current().heap.outer(value) is not None
 
 
+def _original_type(owner: Any) -> type:
+    """A captured tensor is a tracer."""
+    return type(_source(owner).value)
+
+
 def attribute(owner: Any, name: str) -> Any:
     """Or MISSING."""
-    if callable(getattr(type(owner), name, None)) and name != "__class__" and not _is_accessor(owner, name):
+    member = getattr(_original_type(owner), name, None)
+    if callable(member) and not isinstance(member, type):  # pandas' `.dt` and `.str` are classes
         return functools.partial(_invoke, owner, name)
     return replay(getattr, owner, name, MISSING)
 
 
-def _is_accessor(owner: Any, name: str) -> bool:
-    return isinstance(getattr(type(owner), name), type)  # as pandas' `.dt` and `.str` are
-
-
 def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
-    kind = type(owner)
+    kind = _original_type(owner)
     if name == "dot" and is_sparse(kind) and holds_traced(args):
         return call(operator.matmul, owner, *args)
     is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
     if name not in (_methods_of(kind) or "").split() or is_product:
-        raise refusal(
-            f"the host's libraries would compute `{kind.__name__}.{name}`, with bits of their own", OUTSIDE
-        )
+        raise unsupported(f"`{kind.__name__}.{name}`, which would run in the host's library,", OUTSIDE)
     if any(tracer.storage.was_written for tracer in current().selected):
         why = f"`{kind.__name__}.{name}` would not see what the function has stored into a library's array"
         raise refusal(why, "select before the first store, or outside the jitted function")
-    if name == "__iter__":
-        return iter(replay(tuple, owner))
+    if is_built_in(kind):
+        require_unchanged(owner)
+    if name == "itertuples":
+        return _rows(owner, *args, **keywords)
+    if name in ("__iter__", "iterrows") or (name == "items" and package_of(kind) == "pandas"):
+        return current().heap.born(iter(replay(_all_of, kind, name, owner)))
     return replay(getattr(kind, name), owner, *args, **keywords)
 
 
 model(_invoke)(_invoke)
+
+
+def _all_of(kind: type, name: str, *args: Any) -> tuple[Any, ...]:
+    return tuple(getattr(kind, name)(*args))
+
+
+def _rows(table: Any, index: bool = True, name: str | None = "Pandas") -> Iterator[Any]:
+    """pandas makes a new class for them at each call, which no guard would know again."""
+    rows = replay(_all_of, type(table), "itertuples", table, index, None)
+    if name is not None:
+        fields = ("Index",) * index + call(tuple, replay(getattr, table, "columns"))
+        kind = call(collections.namedtuple, name, fields, rename=True)
+        rows = [tuple.__new__(kind, row) for row in rows]
+    return current().heap.born(iter(rows))  # type: ignore[no-any-return]
+
+
+def require_unchanged(owner: Any) -> None:
+    """The host is about to read an object, or the dict behind it, and would miss what was stored there."""
+    heap, original = current().heap, _source(owner).value
+    if heap.changes and any(map(heap.has_changed, (original, *gc.get_referents(original)))):
+        why = f"this `{type(original).__name__}` would not show what the function has just stored"
+        raise refusal(why, "read the value where it was stored, or make the change outside the function")
+
+
+def answer(question: Callable[..., Any], *args: Any) -> bool:
+    """Ask on the host, now and at every later call."""
+    heap, given = current().heap, [*map(_source, args)]
+    with untraced():
+        return heap.guards.answer(question, *given)
 
 
 def replay(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -107,13 +147,18 @@ def replay(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
         with untraced():
             found = heap.guards.read(function, *given, **named)
     except Exception as error:
-        raised = Raised(error)
-        raised.is_catchable = False  # no guard would notice if it stopped failing
-        raise raised from None
+        raise Raised(error) from None
     made = heap.adopt(found, "captured")
     if type(made) is Tracer:
         trace.selected.append(made)
     return made
+
+
+@model_named(*(f"scipy.special._basic.{name}" for name in ("comb", "perm", "factorial", "factorial2")))
+def _count(function: Any, /, *args: Any, exact: bool = False, **options: Any) -> Any:
+    if exact is not True:
+        raise unsupported(f"`scipy.special.{function.__name__}` in floats", "pass `exact=True`")
+    return replay(function, *args, exact=True, **options)
 
 
 def _source(value: Any) -> Source:

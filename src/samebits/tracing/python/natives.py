@@ -44,9 +44,18 @@ def run(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     except (Error, RecursionError):
         raise
     except Exception as error:
-        if isinstance(error, TypeError) and holds_traced((args, keywords)):  # a real value might have served
+        is_about_tracers = isinstance(error, TypeError) and holds_traced((args, keywords))
+        if is_about_tracers or _left_the_interpreter(error):
             raise
         raise Raised(error) from None
+
+
+def _left_the_interpreter(error: Exception) -> bool:
+    """As from a callback. Python's own errors leave it as `Raised`, so this one is a refusal."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_code is not call.__code__:
+        traceback = traceback.tb_next
+    return traceback is not None
 
 
 def pure(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -66,6 +75,8 @@ def as_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> An
     except Error:
         raise
     except (ValueError, IndexError) as error:
+        if _left_the_interpreter(error):
+            raise
         raise Raised(error, reworded(error)) from None
 
 
@@ -134,7 +145,7 @@ def _answers_in_python(kind: type) -> bool:
         type(member := vars(base).get(name)) is FunctionType
         and package_of(member) not in ("enum", "collections", "samebits")
         for base in kind.__mro__
-        for name in _QUESTIONS
+        for name in (*_QUESTIONS, "__missing__")
     )
 
 
@@ -204,11 +215,8 @@ def hashable(key: Any) -> Any:
     if isinstance(key, tuple):
         for item in items_of(key):
             hashable(item)
-    if type(current().heap.lookup(type(key), "__hash__")) is FunctionType and hash(call(hash, key)) != hash(
-        hash(key)
-    ):
-        raise refusal(
-            f"this `{type(key).__name__}` is used as a key after its hash changed",
-            "use its fields as the key",
-        )
+    if type(current().heap.lookup(type(key), "__hash__")) is FunctionType:
+        if hash(call(hash, key)) != hash(hash(key)):
+            why = f"this `{type(key).__name__}` is used as a key after its hash changed"
+            raise refusal(why, "use its fields as the key")
     return key

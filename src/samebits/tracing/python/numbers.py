@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -78,7 +77,8 @@ def _power(base: Any, exponent: Any) -> Any:
     if type(result) is not float or not all(map(math.isfinite, (base, exponent))) or not base:
         return result
     if exponent == int(exponent) and abs(exponent) <= _MOST_EXACT_POWER:
-        return math.copysign(float(Fraction(base) ** int(exponent)), result)
+        above, below = (part ** abs(int(exponent)) for part in base.as_integer_ratio())
+        return math.copysign(above / below if exponent > 0 else below / above, result)
     return math.sqrt(base) if exponent == 0.5 else _function("power", base, exponent)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from samebits.runtime.array import is_array
 from samebits.tracing import registry
-from samebits.tracing.python import attributes, libraries, natives, text
-from samebits.tracing.python.calls import call, model, model_each
+from samebits.tracing.python import attributes, libraries, natives, output
+from samebits.tracing.python.calls import call, model, model_each, model_named
 from samebits.tracing.python.values import MISSING
 from samebits.tracing.refusals import float_errors_refused, unsupported
 from samebits.tracing.rules import creation
@@ -42,6 +42,11 @@ def _vectorized(function: Any, /, *args: Any, **keywords: Any) -> Any:
         name: attributes.load(function, name) for name in ("pyfunc", "otypes", "excluded", "signature")
     }
     return call(natives.ours(registry.call, np.vectorize, **options), *args, **keywords)
+
+
+@model_named("numpy.lib._polynomial_impl.poly1d.__call__")
+def _polynomial(function: Any, polynomial: Any, x: Any) -> Any:
+    return call(np.polyval, attributes.load(polynomial, "_coeffs"), x)
 
 
 def _converting(function: Any, value: Any, /, *args: Any, **options: Any) -> Any:
@@ -92,13 +97,13 @@ def call_with_errstate(wrapper: Any, /, *args: Any, **keywords: Any) -> Any:
 def _seterr(all: Any = None, **modes: Any) -> Any:
     _require_quiet(modes | {"all": all})
     before = libraries.replay(np.geterr)
-    text.later(np.seterr, all, **modes)
+    output.later(np.seterr, all, **modes)
     return before
 
 
 model_each(libraries.replay, np.geterr)
 model(np.set_printoptions)(
-    lambda *args, **options: text.later(np.set_printoptions, *args, **options) and None
+    lambda *args, **options: output.later(np.set_printoptions, *args, **options) and None
 )
 
 
@@ -109,19 +114,19 @@ model(np.set_printoptions)(
 def _catch_warnings(catcher: Any) -> None:
     if attributes.load(catcher, "_record"):
         raise unsupported("recording warnings", "record them around the call")
-    attributes.store(catcher, "_real", real := text.later(warnings.catch_warnings))
-    text.later(warnings.catch_warnings.__enter__, real)
+    attributes.store(catcher, "_real", real := output.later(warnings.catch_warnings))
+    output.later(warnings.catch_warnings.__enter__, real)
 
 
 @model(warnings.catch_warnings.__exit__)
 def _stop_catching(catcher: Any, *error: Any) -> None:
-    text.later(warnings.catch_warnings.__exit__, attributes.load(catcher, "_real"), None, None, None)
+    output.later(warnings.catch_warnings.__exit__, attributes.load(catcher, "_real"), None, None, None)
 
 
 def _filter(function: Any, action: str, /, *args: Any, **options: Any) -> None:
     if action == "error":
         raise float_errors_refused()
-    text.later(function, action, *args, **options)
+    output.later(function, action, *args, **options)
 
 
 model_each(_filter, warnings.simplefilter, warnings.filterwarnings)

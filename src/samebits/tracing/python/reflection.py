@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import abc
 import bisect
 import collections
 import copyreg
@@ -10,15 +12,15 @@ import functools
 import numbers
 import operator
 import sys
-import threading
 import typing
-from types import MemberDescriptorType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, SimpleNamespace, UnionType
 from typing import Any
 
 import numpy as np
 
-from samebits.tracing.python import attributes, natives, text
-from samebits.tracing.python.calls import call, caller, model, model_each
+from samebits.tracing.python import attributes, libraries, natives, text
+from samebits.tracing.python.calls import call, caller, model, model_each, model_named
+from samebits.tracing.python.origins import package_of
 from samebits.tracing.python.values import MISSING, Deferred, type_of
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.state import current
@@ -32,11 +34,31 @@ def _type(value: Any, *others: Any) -> type:
     return type_of(value)
 
 
-@model(isinstance)
-def _isinstance(value: Any, kinds: Any) -> Any:
+def _check(test: Any, special: str, value: Any, kind: Any, /) -> Any:
+    """`isinstance` or `issubclass`."""
+    heap = current().heap
+    if type(kind) is tuple or typing.get_origin(kind) in (UnionType, typing.Union):
+        return any(_check(test, special, value, each) for each in typing.get_args(kind) or kind)
+    hook = heap.lookup(type(kind), special)
+    if type(hook) is FunctionType and package_of(hook) not in ("abc", "typing"):
+        return call(operator.truth, call(hook, kind, value))
     if isinstance(value, ArrayLike | Deferred):
-        return natives.run(issubclass, type_of(value), kinds)
-    return natives.run(isinstance, value, kinds)
+        test, value = issubclass, type_of(value)
+    is_so = natives.run(test, value, kind)
+    if not isinstance(kind, abc.ABCMeta):
+        return is_so
+    # The answer can change, as when a class is registered or an object gains a protocol's method.
+    if test is issubclass or heap.outer(value):
+        return libraries.answer(test, value, kind)
+    return is_so or (
+        not getattr(kind, "_is_protocol", False) and libraries.answer(issubclass, value.__class__, kind)
+    )
+
+
+model(isinstance)(functools.partial(_check, isinstance, "__instancecheck__"))
+model(issubclass)(functools.partial(_check, issubclass, "__subclasscheck__"))
+model_each(libraries.replay, type.__subclasses__, _thread.get_ident, sys.getrecursionlimit)
+model_named("json.loads", "json.dumps")(natives.pure)
 
 
 @model(id)
@@ -54,19 +76,12 @@ def _exc_info() -> tuple[Any, ...]:
     return (type(handled.error), handled.error, None) if handled else (None, None, None)
 
 
-model_each(natives.run, issubclass)
 model(callable)(callable)
 model(typing.cast)(lambda typ, val: val)
 model(np.isscalar)(lambda element: issubclass(type_of(element), np.generic | numbers.Number | str | bytes))
 model(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, ArrayLike) else natives.pure(np.iterable, y))
 model_each(natives.pure, bisect.bisect_left, bisect.bisect_right)
 model_each(natives.run, dataclasses.field)
-
-# Only this thread traces, and nothing outside changes until the call's effects are made.
-model(threading.get_ident)(lambda: 0)
-for _kind in (type(threading.Lock()), type(threading.RLock())):  # noqa: TID251
-    model(_kind.__enter__)(lambda lock: True)
-    model(_kind.__exit__)(lambda *args: None)
 
 
 # Getters
@@ -119,6 +134,13 @@ def _dataclass(kind: Any = None, /, **options: Any) -> Any:
 @model(SimpleNamespace.__init__)
 def _fill_namespace(namespace: Any, /, *args: Any, **values: Any) -> None:
     call(dict.update, call(vars, namespace), *args, **values)
+
+
+@model(SimpleNamespace.__eq__)
+def _namespaces_equal(one: Any, other: Any) -> Any:
+    if not isinstance(other, SimpleNamespace):
+        return NotImplemented
+    return call(operator.eq, call(vars, one), call(vars, other))
 
 
 @model(SimpleNamespace.__repr__)

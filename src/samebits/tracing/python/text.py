@@ -1,17 +1,12 @@
-"""Text and output. Text that holds a traced value is made after each run, and printing is an effect."""
+"""Text. If it holds a traced value, it is made after each run."""
 
 from __future__ import annotations
 
 import functools
-import io
-import logging
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-from samebits.source import caller_span
-from samebits.tracing.python import attributes, iteration, libraries, natives
+from samebits.tracing.python import attributes, iteration, natives
 from samebits.tracing.python.calls import call, containers_in, model, model_each
 from samebits.tracing.python.values import (
     CONTAINERS,
@@ -23,7 +18,7 @@ from samebits.tracing.python.values import (
     refill,
     type_of,
 )
-from samebits.tracing.refusals import Raised, refusal, unsupported
+from samebits.tracing.refusals import Raised, unsupported
 from samebits.tracing.state import Known, current
 from samebits.tracing.tracer import ArrayLike, Tracer, lift
 
@@ -34,7 +29,7 @@ _GIVE_TEXT = frozenset(
 )
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """With its contents of this moment. A constant of the tape becomes a real value."""
     if isinstance(value, ArrayLike):
         value = lift(value)
@@ -46,7 +41,7 @@ def _snapshot(value: Any) -> Any:
     if not isinstance(value, (tuple, *CONTAINERS)):
         what = f"showing a `{type(value).__name__}` together with traced values"
         raise unsupported(what, "make it text first, with `str`")
-    items = [_snapshot(item) for item in items_of(current().heap.fill(value))]
+    items = [snapshot(item) for item in items_of(current().heap.fill(value))]
     if isinstance(value, tuple):
         return tuple.__new__(type(value), items)
     made = built_in_base(type(value)).__new__(type(value))
@@ -58,7 +53,7 @@ def _made_by(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> An
     containers_in((args, keywords))
     if not holds_traced((args, keywords)):
         return natives.pure(function, *args, **keywords)
-    args, keywords = _snapshot((args, keywords))
+    args, keywords = snapshot((args, keywords))
     if holds_traced((args, keywords)):
         return Deferred(str, function, *args, **keywords)
     return natives.run(function, *args, **keywords)
@@ -115,48 +110,14 @@ def _format_object(value: Any, spec: Any) -> Any:
     return call(str, value)
 
 
-# Output
+def _of_exception(method: Any, error: BaseException) -> Any:
+    if all(map(is_plain, args := attributes.field(error, "args"))):
+        return method(error)
+    return _made_by(functools.partial(_as_exception, method, type(error)), *args)
 
 
-def later(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Deferred:
-    """Have a call made after every run, in order."""
-    trace = current()
-    if trace.scope is not trace.root:
-        why = "this prints or logs from inside a body that the device runs any number of times"
-        raise refusal(why, "return the value from the body, and show it afterwards")
-    trace.calls.append(made := Deferred(object, function, *args, **keywords))
-    return made
+def _as_exception(method: Any, kind: type, *args: Any) -> Any:
+    return method(built_in_base(kind).__new__(kind, *args))
 
 
-@model(print)
-def _print(*values: Any, file: Any = None, **options: Any) -> None:
-    file = attributes.load(sys, "stdout") if file is None else file
-    later(print, *(call(str, value) for value in values), file=file, **options)
-
-
-def _printable(value: Any) -> Any:
-    return _snapshot(value) if isinstance(value, ArrayLike) or is_plain(value) else call(str, value)
-
-
-def _logging(function: Callable[..., Any], count: int, /, *args: Any, **options: Any) -> None:
-    """The first `count` arguments say where the text goes."""
-    later(function, *args[:count], *map(_printable, args[count:]), **options)
-
-
-for _name in "debug info warning error critical log".split():
-    model(getattr(logging, _name))(functools.partial(_logging, getattr(logging, _name), 0))
-    model(getattr(logging.Logger, _name))(functools.partial(_logging, getattr(logging.Logger, _name), 1))
-model_each(libraries.replay, logging.getLogger, logging.Logger.isEnabledFor)
-for _kind in (io.TextIOWrapper, io.StringIO):
-    for _method in (_kind.write, _kind.flush):
-        model(_method)(functools.partial(_logging, _method, 1))
-
-
-@model(warnings.warn)
-def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
-    where = caller_span()
-    category = type(message) if isinstance(message, Warning) else category or UserWarning
-    later(warnings.warn_explicit, call(str, message), category, where.file, where.line, registry=_shown_once)
-
-
-_shown_once = Deferred(dict, functools.cache(dict))
+model_each(_of_exception, BaseException.__str__, BaseException.__repr__, KeyError.__str__)

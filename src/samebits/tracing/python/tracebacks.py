@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import CodeType, TracebackType
+from typing import NoReturn
 
-from samebits.tracing.refusals import Raised
 
-
-def as_raised(raised: Raised) -> BaseException:
+def throw(frames: Sequence[tuple[CodeType, int]], error: BaseException) -> NoReturn:
+    """`frames` has the code and the line of each that the error has left."""
     traceback = None
-    for code, line in raised.frames:
+    for code, line in frames:
         found = _traceback_at(code, line)
         traceback = TracebackType(traceback, found.tb_frame, found.tb_lasti, line)
-    return (raised.reworded or raised.error).with_traceback(traceback)
+    raise error.with_traceback(traceback) from error.__cause__
 
 
 def _traceback_at(code: CodeType, line: int) -> TracebackType:
     """Only running code has a frame, so this runs a line that claims to be that one."""
     stand_in = compile("raise LookupError", code.co_filename, "exec")
-    no_columns = bytes([0b1_1101_000 | 7, 0]) * (
-        len(stand_in.co_code) // 16 + 1
-    )  # see CPython's locations.md
+    entry = bytes([0b1_1101_000 | 7, 0])  # eight instructions with no columns; see CPython's locations.md
+    no_columns = entry * (len(stand_in.co_code) // 16 + 1)
     stand_in = stand_in.replace(co_name=code.co_name, co_firstlineno=line, co_linetable=no_columns)
     try:
         exec(stand_in, {})

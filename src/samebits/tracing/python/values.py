@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import struct
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +18,7 @@ CONTAINERS = list, dict, set, deque  # the mutable ones
 
 _PLAIN = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
+    | {datetime.date, datetime.timedelta}
 )
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -39,9 +42,25 @@ def is_plain(value: object) -> bool:
         return True
     if isinstance(value, tuple | frozenset):
         return kind in (tuple, frozenset) and all(map(is_plain, value))
+    if kind is datetime.datetime:  # a time zone can run Python
+        return value.tzinfo is None  # type: ignore[attr-defined]
     if isinstance(value, slice):
         return is_plain((value.start, value.stop, value.step))
     return isinstance(value, np.dtype) or (isinstance(value, np.generic) and kind is not np.void)
+
+
+def plain_key(value: Any) -> Any:
+    """Equal for plain values that nothing can tell apart: not for 1 and 1.0, nor for 0.0 and -0.0."""
+    kind = type(value)
+    if kind is float or kind is complex:
+        return kind, struct.pack("<dd", value.real, value.imag)
+    if kind is tuple or kind is frozenset:
+        return kind, *map(plain_key, value)
+    if kind is slice or kind is range:
+        return kind, plain_key((value.start, value.stop, value.step))
+    if isinstance(value, np.generic):
+        return kind, value.dtype, value.tobytes()
+    return (kind, value) if is_plain(value) else kind
 
 
 def type_of(value: Any) -> type:

@@ -1,0 +1,130 @@
+"""Printing, logging and warning, which happen after every run."""
+
+from __future__ import annotations
+
+import functools
+import io
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from samebits.source import INTERPRETED, caller_frame
+from samebits.tracing.python import attributes, libraries
+from samebits.tracing.python.calls import call, model, model_each, model_named
+from samebits.tracing.python.text import snapshot
+from samebits.tracing.python.values import Deferred, is_plain, items_of
+from samebits.tracing.refusals import refusal
+from samebits.tracing.state import current
+from samebits.tracing.tracer import ArrayLike
+
+
+def later(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Deferred:
+    """Have a call made after every run, in order."""
+    trace = current()
+    if trace.scope is not trace.root:
+        why = "this prints or logs from inside a body that the device runs any number of times"
+        raise refusal(why, "return the value from the body, and show it afterwards")
+    trace.calls.append(made := Deferred(object, function, *args, **keywords))
+    return made
+
+
+@model(print)
+def _print(*values: Any, file: Any = None, **options: Any) -> None:
+    file = attributes.load(sys, "stdout") if file is None else file
+    later(print, *(call(str, value) for value in values), file=file, **options)
+
+
+def _write(method: Callable[..., Any], file: Any, /, *text: Any) -> Any:
+    written = later(method, file, *text)
+    return written if text else None
+
+
+for _kind in (io.TextIOWrapper, io.StringIO):
+    model_each(_write, _kind.write, _kind.flush)
+
+
+def _caller(level: int) -> Any:
+    """The frame that a message is blamed on, where 1 is the user's innermost."""
+    frames = INTERPRETED.get()
+    return frames[max(frames.index(caller_frame()) + 1 - level, 0)] if frames else caller_frame()
+
+
+@model(warnings.warn)
+def _warn(message: Any, category: Any = None, stacklevel: int = 1) -> None:
+    frame = _caller(max(stacklevel, 1))
+    category = type(message) if isinstance(message, Warning) else category or UserWarning
+    where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "<string>")
+    later(warnings.warn_explicit, call(str, message), category, *where, Deferred(dict, _shown, where[0]))
+
+
+_shown: Callable[[str], dict[Any, Any]] = functools.cache(lambda file: {})  # the warnings that each has given
+
+
+# Logging is followed down to these, so a message below the logger's level is no effect.
+
+model_named("logging.getLogger")(libraries.replay)
+
+
+@model_named("logging.basicConfig")
+def _configure(function: Any, /, **options: Any) -> None:
+    """`logging.info` and the like call it without options, even if they go on to log nothing."""
+    later(function, **options) if options else libraries.replay(function)
+
+
+@model_named("logging.Logger.isEnabledFor")
+def _is_enabled(function: Any, logger: Any, level: int) -> bool:
+    libraries.require_unchanged(logger)
+    return libraries.answer(function, logger, level)
+
+
+@model_named("logging.Logger._log")
+def _log(
+    function: Any,
+    logger: Any,
+    level: int,
+    message: Any,
+    args: tuple[Any, ...],
+    exc_info: Any = None,
+    extra: Any = None,
+    stack_info: bool = False,
+    stacklevel: int = 1,
+) -> None:
+    frame, handled = _caller(stacklevel), current().handled
+    where = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+    needs_repr = type(message) is not str or "%r" in message or "%a" in message
+    given = tuple(_argument(each, needs_repr) for each in args)
+    error = exc_info if isinstance(exc_info, BaseException) else exc_info and handled and handled.error
+    later(_emit, logger, level, where, call(str, message), given, error, extra)
+
+
+def _emit(logger: Any, level: int, where: Any, message: str, args: Any, error: Any, extra: Any) -> None:
+    file, line, name = where
+    raised = (type(error), error, None) if error else None
+    logger.handle(logger.makeRecord(logger.name, level, file, line, message, args, raised, name, extra))
+
+
+def _argument(value: Any, needs_repr: bool) -> Any:
+    """A message's argument, as it is at this moment."""
+    if isinstance(value, int | float):
+        return value
+    if _is_data(value):
+        return snapshot(value)
+    return Deferred(object, _Shown, call(str, value), call(repr, value) if needs_repr else "")
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_data, items_of(current().heap.fill(value))))
+    return is_plain(value) or isinstance(value, ArrayLike | Deferred)
+
+
+class _Shown:
+    def __init__(self, as_str: str, as_repr: str) -> None:
+        self._str, self._repr = as_str, as_repr
+
+    def __str__(self) -> str:
+        return self._str
+
+    def __repr__(self) -> str:
+        return self._repr
