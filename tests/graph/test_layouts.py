@@ -193,3 +193,73 @@ def test_ordinary_edge_lists_raise_no_doubt(read, spelling):
                 rows = [",".join(map(spelling.format, pair)) + weight.format(1 + draw(9)) for pair in pairs]
                 graph = read("\n".join(rows))
                 assert (graph.edge_count, graph.weighted) == (count, bool(weight))
+
+
+@pytest.mark.parametrize("row", ["{},{}", "{} {}", "{}\t{}\t0.05", '"{}";"{}"', "{},{},09:05"])
+@pytest.mark.parametrize("least_kernel_blocks", [1, 1000])
+def test_leading_zeros_count_wherever_they_are(read, monkeypatch, row, least_kernel_blocks):
+    monkeypatch.setattr("samebits.graph.files.table._BLOCK_BYTES", 500)
+    monkeypatch.setattr("samebits.graph.files.table._LEAST_KERNEL_BLOCKS", least_kernel_blocks)
+    plain = [(str(n % 50), str(n * n % 41 + 3)) for n in range(400)]
+
+    def content(*odd):
+        return "".join(row.format(*edge) + "\n" for edge in [*plain[:300], *odd, *plain[300:]])
+
+    assert read(content()).nodes.tolist() == list(range(50))
+    for edge in [("007", "3"), ("3", "00"), ("0x10", "3")]:
+        assert set(read(content(edge)).nodes) == {*map(str, range(50)), *edge}
+    assert len(read(content(("007", "3")), labels="integer").nodes) == 50
+
+
+def test_leading_zeros_in_a_list_of_nodes(read, tmp_path):
+    (tmp_path / "g.v").write_text("1\n2\n02\n")
+    assert read("1 2\n", "g.e").nodes.tolist() == ["02", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('"from","to"\n"US","CA"\n"CA",NA\n', 3),
+        ('"US" "NA"\nNA "US"\n', 1),
+        ("from,to\nann,bo\nbo,NA\ncy,NA\n", 3),
+        ("1,NA\n2,NA\n", 1),
+        ("from,to\n" + "".join(f"n{n},n{n + 1}\n" for n in range(300)) + "NA,n1\n", 302),
+    ],
+    ids=range(5),
+)
+def test_a_missing_end_is_no_node(read, content, line):
+    with pytest.raises(sb.FormatError, match="missing value") as caught:
+        read(content)
+    assert caught.value.where.line == line
+    assert "NA" in read(content, labels="text").nodes
+
+
+@pytest.mark.parametrize("content", ["from,to\nNA,ZA\n", '"from","to","note"\n"NA","ZA",NA\n', "NA,b\nb,c\n"])
+def test_na_may_be_a_label(read, content):
+    assert "NA" in read(content).nodes
+
+
+@pytest.mark.parametrize("content", ["a,b,NA\nb,c,1\nc,a,2\n", "from,to,km\na,b,NA\nb,c,NA\nc,a,2\n"])
+def test_a_missing_weight_is_named(read, content):
+    with pytest.raises(sb.FormatError, match="field 3 is 'NA'"):
+        read(content)
+    assert read(content, columns=(0, 1)).edge_count == 3
+
+
+def test_a_konect_file_that_was_cut(read):
+    whole = "% asym unweighted\n% 3 4 4\n1 2\n2 3\n3 4\n"
+    assert read(whole).edge_count == 3
+    with pytest.raises(sb.FormatError, match="ends after 2 of 3 edges"):
+        read(whole[:-4])
+
+
+def test_pandas_header_above_small_integers(read):
+    def lines(edges):
+        return "".join(f"{source},{target}\n" for source, target in edges)
+
+    ring = [(n, (n + step) % 12) for n in range(12) for step in (1, 2)]
+    for rows in (lines(ring), lines(np.add(ring, 1)), lines(np.add(ring, 0.0)[3:])):
+        with pytest.raises(sb.FormatError, match="header that pandas writes"):
+            read("0,1\n" + rows)
+    for edges in (ring, ring + ring, [(n, n + 1) for n in range(30)], [(n // 2, n + 1) for n in range(30)]):
+        assert read(lines(edges)).edge_count == len(edges)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import reprlib
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -16,6 +17,7 @@ from samebits.errors import FormatError
 from samebits.graph.files import names as naming
 from samebits.graph.files.fields import (
     INTEGER,
+    MISSING,
     NUMBER,
     WHOLE,
     Row,
@@ -26,6 +28,7 @@ from samebits.graph.files.fields import (
     column_of,
 )
 from samebits.graph.files.foreign import EXPORT
+from samebits.graph.files.table import Table
 from samebits.graph.files.text import Line, Text
 from samebits.runtime.views import View
 
@@ -34,8 +37,11 @@ _MOST_UNNAMED_COLUMNS = 4  # source, target, weight and time
 _MOST_COMPARED_COLUMNS = 32
 _GLANCED_ROWS = 10_000
 _CLEAR_LIKENESS = 0.35
+_LEAST_TELLING_ROWS = 16
+_CODE = re.compile("[A-Z]{2}")
 _ROUNDED = re.compile(r"\d(\.\d{1,5})?E\+(1[1-9]|[2-9]\d)")
 
+_NUMBERED_HEADER = "this looks like the header that pandas writes for columns without names"
 _SETTLE_HEADER = "pass header=True to leave the line out, or header=False if it is an edge"
 _SETTLE_COLUMNS = "pass columns= with the positions of source, target and perhaps weight, counted from 0"
 _UNLESS_EDGES = f"{EXPORT}; or, if each row is an edge, pass columns=(0, 1)"
@@ -62,10 +68,9 @@ def refuse_numbered_header(text: Text, first: Line, rows: list[Row]) -> None:
     numbers = top[1:] if top[0] == "" else top
     if len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))):
         has_words = any(are_words(column_of(rest, position)) for position in (0, 1))
-        has_points = len(top) > 2 and len(rest) > 1 and all("." in row[2] for row in rest)
+        has_points = len(rest) > 1 and any(all("." in row[at] for row in rest) for at in range(len(top)))
         if top[0] == "" or has_words or has_points:
-            why = "this looks like the header that pandas writes for columns without names"
-            raise text.error(first.number, why, _SETTLE_HEADER)
+            raise text.error(first.number, _NUMBERED_HEADER, _SETTLE_HEADER)
 
 
 def refuse_other_shapes(text: Text, sample: list[Line], rows: list[Row], is_whole_file: bool) -> None:
@@ -250,6 +255,45 @@ def refuse_lone_first_edge(text: Text, first: Line, nodes: View, sources: View, 
     if 2 * lone_edges < len(sources) - 1:
         why = f"{reprlib.repr(labels)} may be a header or an edge: neither comes again as a label"
         raise text.error(first.number, why, _SETTLE_HEADER)
+
+
+def refuse_odd_first_edge(text: Text, first: Line, sources: View, targets: View) -> None:
+    """pandas' `0,1` above integers is the only edge that repeats, or hangs a leaf on a graph that has few."""
+    if first.number > 1 or first.content not in ("0,1", "0,1,2") or len(sources) < 4:
+        return
+    pairs = np.column_stack([sources[:_GLANCED_ROWS], targets[:_GLANCED_ROWS]])
+    if (pairs[1:] == pairs[0]).all(axis=1).any():
+        is_odd = len(np.unique(pairs[1:], axis=0)) == len(pairs) - 1
+    elif len(sources) < _LEAST_TELLING_ROWS or any(
+        (ends[1:] == sources[0]).any() for ends in (sources, targets)
+    ):
+        is_odd = False
+    else:
+        degrees = np.bincount(np.concatenate([sources[1:], targets[1:]]))
+        is_odd = degrees.mean() >= 3 and 10 * np.count_nonzero(degrees == 1) <= len(degrees)
+    if is_odd:
+        raise text.error(first.number, _NUMBERED_HEADER, _SETTLE_HEADER)
+
+
+def refuse_missing_ends(
+    text: Text, rows: list[Line], has_header: bool, table: Table, numbered: tuple[View, View, View]
+) -> None:
+    """R writes NA without quotes for a missing value. But it is a label too, such as Namibia's code."""
+    nodes, sources, targets = numbered
+    position = bisect_left(nodes, MISSING)
+    if position == len(nodes) or nodes[position] != MISSING:
+        return
+    counts = np.add(sources == position, targets == position, dtype=np.int8)
+    if counts.sum() <= text.data.count(f'"{MISSING}"'.encode()):
+        return
+    others = np.delete(nodes, position).tolist()
+    sample = {*nodes[sources[: len(rows)]], *nodes[targets[: len(rows)]]} - {MISSING}
+    written = "\n".join(line.content for line in rows)
+    is_from_r = all(f'"{label}"' in written for label in sample) or are_all(INTEGER, others)
+    if is_from_r or (has_header and not any(map(_CODE.fullmatch, others))):
+        why = f"an end is {MISSING}, here or further on without quotes, which is how R writes a missing value"
+        fix = f'remove such rows; or, if {MISSING} is a label, pass labels="text"'
+        raise text.error(table.line_of(int(np.flatnonzero(counts)[0])), why, fix)
 
 
 def _pattern_of(label: str) -> str:

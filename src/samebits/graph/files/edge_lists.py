@@ -17,6 +17,7 @@ from samebits.graph.files.table import (
     BLANKS,
     Kind,
     Layout,
+    PaddedLabel,
     Table,
     doubtful_comment,
     fields_of,
@@ -31,6 +32,8 @@ _UNDIRECTED = re.compile(r"#\s*Undirected graph\b|%\s*sym\s+\w+\s*$")  # SNAP's 
 _BIPARTITE = re.compile(r"%\s*bip\s+\w+\s*$")  # KONECT numbers each side from 1
 _DYNAMIC = re.compile(r"%\s*(a?sym|bip)\s+dynamic\s*$")
 _DECLARED_EDGES = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d{1,18})\s*$", re.ASCII)
+_KONECT = re.compile(r"%\s*(a?sym|bip)\s+\w+\s*$")
+_KONECT_COUNTS = re.compile(r"%\s*(\d{1,18})\s+\d+\s+\d+\s*$", re.ASCII)  # its second line: edges, and nodes
 
 _NO_ROWS = guessing.Guess(
     Layout(BLANKS, 2, ((0, Kind.INTEGER), (1, Kind.INTEGER)), guessing.COMMENT_MARKS, ""),
@@ -51,25 +54,40 @@ def read_edge_list(
         guess = guessing.guess(text, comments, sample, choices, directed)
         start = sample[0].end if guess.layout.header else sample[0].start
     layout, width = guess.layout, len(guess.columns.positions)
-    table = Table(text, start, layout)
+    try:
+        table, listed = _tables(text, start, layout, vertices)
+    except PaddedLabel:
+        layout = layout.with_text_labels()
+        guess = guess._replace(layout=layout)
+        table, listed = _tables(text, start, layout, vertices)
     _heed_comments(text, comments, layout, table)
-    label_columns = table.columns[:2]
-    if vertices is not None:
-        kinds_of_one = ((0, layout.columns[0][1]),)
-        listing = Layout(BLANKS, 1, kinds_of_one, guessing.COMMENT_MARKS, "write one node on each line")
-        label_columns += Table(vertices, 0, listing).columns
+    label_columns = table.columns[:2] + listed
     nodes, (sources, targets, *_) = (number_texts if layout.has_text else number_labels)(label_columns)
 
     if len(table):
         is_declared = vertices is not None or any(_DECLARED_EDGES.match(line.content) for line in comments)
         if not is_declared:
             _check_guess(text, sample[0], guess, choices, table.columns[:width], (nodes, sources, targets))
+            if layout.has_text and choices.labels is None:
+                has_header = bool(layout.header)
+                rows = sample[1:] if has_header else sample
+                doubts.refuse_missing_ends(text, rows, has_header, table, (nodes, sources, targets))
         if comments and _BIPARTITE.match(comments[0].content):
             doubts.refuse_shared_labels(text, comments[0], sources, targets, "remove this comment")
     edges = sources, targets, table.columns[2] if width > 2 else None
     if directed is None and len(table.columns) > width:
         edges, directed = _by_directions(*edges, both_ways=table.columns[width].astype(bool))
     return Graph(nodes, *edges, directed is not False, guess.columns.weight_doubt)
+
+
+def _tables(text: Text, start: int, layout: Layout, vertices: Text | None) -> tuple[Table, list[Any]]:
+    """The edges, and the column of `vertices` if there is one."""
+    table = Table(text, start, layout)
+    if vertices is None:
+        return table, []
+    kinds, fix = ((0, layout.columns[0][1]),), "write one node on each line"
+    listing = Layout(BLANKS, 1, kinds, guessing.COMMENT_MARKS, fix, forbids_padding=layout.forbids_padding)
+    return table, Table(vertices, 0, listing).columns
 
 
 def _check_guess(
@@ -86,6 +104,7 @@ def _check_guess(
             doubts.refuse_lone_first_edge(text, first, *numbered)
         if not layout.has_text:
             doubts.refuse_counts(text, first, columns)
+            doubts.refuse_odd_first_edge(text, first, *numbered[1:])
     if not guess.columns.are_named and not layout.has_text:
         if len(columns) == 3:
             doubts.refuse_edge_numbers(text, first, positions, columns)
@@ -107,6 +126,8 @@ def _by_directions(
 def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Table) -> None:
     for line in comments:
         declared = _DECLARED_EDGES.match(line.content)
+        if line.number == 2 and _KONECT.match(comments[0].content):
+            declared = _KONECT_COUNTS.match(line.content)
         if declared and len(table) < int(declared[1]):
             fix = "fetch the file again; or, if only a part of the graph is meant, remove that comment"
             raise wrong_count(text, table, int(declared[1]), line.number, fix)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 Row = list[str]
 
+MISSING = "NA"  # as R writes it
 INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 WHOLE = re.compile(r"[-+]?\d+(\.0*|(\.\d*)?[eE]\+\d+)?", re.ASCII)
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf|infinity|nan)", re.ASCII | re.IGNORECASE)
@@ -21,8 +22,8 @@ _TIME_STAMP = re.compile(
 
 
 def column_of(rows: Sequence[Row], position: int) -> list[str]:
-    """Without the empty fields."""
-    return [row[position] for row in rows if row[position]]
+    """Without the empty and missing fields."""
+    return [row[position] for row in rows if row[position] not in ("", MISSING)]
 
 
 def is_meant_as_number(field: str) -> bool:

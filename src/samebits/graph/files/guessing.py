@@ -11,6 +11,7 @@ from samebits.graph.files import columns, doubts
 from samebits.graph.files import names as naming
 from samebits.graph.files.fields import (
     INTEGER,
+    MISSING,
     NUMBER,
     WHOLE,
     Row,
@@ -19,14 +20,14 @@ from samebits.graph.files.fields import (
     column_of,
     is_meant_as_number,
 )
-from samebits.graph.files.table import BLANKS, BROKEN_CELL, Kind, Layout, fields_of, has_attributes
+from samebits.graph.files.table import BLANKS, BROKEN_CELL, PADDED, Kind, Layout, fields_of, has_attributes
 from samebits.graph.files.text import Line, Text
 
 COMMENT_MARKS = "#%"
 
 _SAMPLE_ROWS = 200
 _NO_ROW = re.compile(rf"""[\s,;|\x1a]*($|(?!{BROKEN_CELL})[{COMMENT_MARKS}])|"?sep=.\W*$""")
-_PADDED = re.compile(r"0\d+", re.ASCII)
+_PADDED = re.compile(PADDED, re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 
@@ -104,6 +105,7 @@ def guess(
         decimal_point=choices.decimal or (_decimal_mark(text, sample, weights) if separator == ";" else "."),
         header=first.content if has_header else "",
         has_attributes=separator == BLANKS and has_attributes(first.content),
+        forbids_padding=choices.labels is None and label_kind is not Kind.TEXT,
         advice=_advice(found.positions, weights),
     )
     return Guess(layout, names, found)
@@ -176,7 +178,8 @@ def _is_header(rows: list[Row]) -> bool:
     if any(map(NUMBER.fullmatch, first[:2])):
         return False
     for position, field in enumerate(first):
-        if field and not is_meant_as_number(field) and are_numeric(column_of(rest, position)):
+        is_word = field not in ("", MISSING) and not is_meant_as_number(field)
+        if is_word and are_numeric(column_of(rest, position)):
             return True
     if any(map(NUMBER.fullmatch, first)) or {*first[:2]} & {field for row in rest for field in row[:2]}:
         return False

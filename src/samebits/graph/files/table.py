@@ -12,7 +12,7 @@ import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ from samebits.graph.kernels import parsing
 
 BLANKS = " "  # as a separator, any run of spaces and tabs
 BROKEN_CELL = r"#(N/A|DIV/0!|NAME\?|[A-Z]+!)"  # what a spreadsheet writes; it starts no comment
+PADDED = r"0(\d+|[xX][\da-fA-F]+)"  # a label that would merge with another if it were read as an integer
 
 _BLOCK_BYTES = 1 << 20
 _LEAST_KERNEL_BLOCKS = 8  # enough to pay for loading the kernel
@@ -65,11 +66,16 @@ class Layout:
     decimal_point: str = "."
     header: str = ""  # which comes again where files were joined
     has_attributes: bool = False
+    forbids_padding: bool = False  # whether a label such as 007 is a `PaddedLabel`, and not the integer 7
     advice: Mapping[Kind, str] = field(default_factory=dict)  # added to `fix` for a malformed field
 
     @property
     def has_text(self) -> bool:
         return any(kind is Kind.TEXT for _, kind in self.columns)
+
+    def with_text_labels(self) -> Layout:
+        ends = ((position, Kind.TEXT) for position, _ in self.columns[:2])
+        return replace(self, columns=(*ends, *self.columns[2:]), forbids_padding=False)
 
     @property
     def suits_the_kernel(self) -> bool:
@@ -83,6 +89,10 @@ class Layout:
 class _Block(NamedTuple):
     start: int
     end: int
+
+
+class PaddedLabel(Exception):
+    """Labels that were taken for integers are text after all."""
 
 
 class _Unfit(Exception):
@@ -217,7 +227,12 @@ class Table:
                 return self._read_quoted(pa.py_buffer(data)[block.start : block.end], self._lines_in(block))
         types = {position: _TYPES.get(kind, pa.string()) for position, kind in kinds.items()}
         buffer = pa.py_buffer(data)[block.start : block.end]
+        may_be_padded = layout.forbids_padding and _has_leading_zeros(buffer, layout.separator)
+        if may_be_padded:
+            types |= {position: pa.string() for position, _ in layout.columns[:2]}
         columns = self._parse(buffer, "\t" if has_tabs else layout.separator, types, quote=False)
+        if may_be_padded:
+            columns[:2] = (self._convert(fields, Kind.INTEGER) for fields in columns[:2])
         if layout.tag and pc.unique(columns[0]).to_pylist() != [layout.tag.encode()]:
             raise _Unfit
         if layout.has_text:
@@ -302,6 +317,9 @@ class Table:
             found = pc.index_in(pc.utf8_lower(fields), pa.array(_ONE_WAY + _BOTH_WAYS))
             _require(pc.is_valid(found))
             return pc.greater_equal(found, len(_ONE_WAY)).cast(pa.int32())
+        if kind is not Kind.NUMBER and self._layout.forbids_padding:
+            if pc.any(pc.match_substring_regex(fields, f"^{PADDED}$")).as_py():
+                raise PaddedLabel
         if kind is Kind.TAG:
             _require(pc.equal(fields, self._layout.tag))
         elif kind is Kind.INTEGER:
@@ -358,6 +376,14 @@ def may_be_an_edge(comment: str, layout: Layout) -> bool:
 def doubtful_comment(text: Text, number: int) -> FormatError:
     fix = "put a space after the mark of a comment, or put the label in double quotes"
     return text.error(number, "this may be a comment, or an edge whose label starts with the same mark", fix)
+
+
+def _has_leading_zeros(buffer: Any, separator: str) -> bool:
+    """Whether a field of any column may be padded. This is far quicker than a regular expression."""
+    content = np.frombuffer(buffer, np.uint8)
+    is_padding = (content[:-1] == ord("0")) & (content[1:] >= ord("0"))
+    is_padding[1:] &= (content[:-2] <= ord(" ")) | (content[:-2] == ord(separator))
+    return bool(is_padding.any())
 
 
 def _trimmed(fields: Any) -> Any:

@@ -12,7 +12,7 @@ MARGIN = 16  # the bytes that may be read past a block's end
 
 _EACH_BYTE = 0x0101010101010101
 _POWERS = tuple(10**exponent for exponent in range(19))
-_LINE_FEED, _MINUS, _SPACE, _TAB = b"\n- \t"
+_LINE_FEED, _MINUS, _SPACE, _TAB, _ZERO = b"\n- \t0"
 _MOST_EXACT_DIGITS = 15  # such a number and a power of ten are exact in f64, so dividing rounds once
 
 
@@ -71,7 +71,8 @@ def parse_plain_rows(words, blocks, columns, fields: sb.Const, tag, separator, p
                 elif field is not None and columns[field].dtype != sb.f64:
                     label, count = _digits(words, at)
                     columns[field][row] = label
-                    fits, at = (count > 0) & (label <= np.iinfo(columns[field].dtype).max), at + count
+                    fits = (count == 1) | ((count > 1) & (_byte(words, at) != _ZERO))
+                    fits, at = fits & (label <= np.iinfo(columns[field].dtype).max), at + count
                 else:
                     value, at, fits = _number(words, at, point)
                     if field is not None:
