@@ -199,3 +199,39 @@ def test_a_plan_and_the_function_that_it_recorded_take_turns_with_their_temporar
         assert all(
             threads.map(lambda k: all(np.array_equal(runs[k](), expected[k]) for _ in range(300)), (0, 1))
         )
+
+
+@sb.kernel
+def count_up(x):
+    x[sb.global_id()] += 1
+
+
+def test_a_thread_that_starts_in_the_block_cannot_launch():
+    x = sb.zeros(4)
+    for work in (lambda: count_up.launch(x, threads=4), lambda: x.fill(1), lambda: sb.ops.sum(x)):
+        work()
+        x.fill(0)
+        with pytest.raises(sb.LaunchError, match="another thread is recording") as caught:
+            with sb.record(), ThreadPoolExecutor(1) as pool:
+                pool.submit(work)  # nobody asks for its error
+        assert caught.value.where.file == __file__ and not x.numpy().any()
+
+
+def test_an_older_thread_may_launch_on_its_own_arrays_only():
+    x, own = sb.zeros(4), sb.zeros(4)
+    with ThreadPoolExecutor(1) as pool:
+
+        def count_elsewhere(array):
+            pool.submit(lambda: count_up.launch(array, threads=len(array))).result()
+
+        count_elsewhere(own)
+        with sb.record() as plan:
+            count_elsewhere(own)
+            count_up.launch(x, threads=4)
+        plan.run(times=3)
+        assert (x.tolist(), own.tolist()) == ([3] * 4, [2] * 4)
+        with pytest.raises(sb.LaunchError, match="another thread is recording"), sb.record():
+            count_elsewhere(x[1:])
+            count_up.launch(x, threads=4)
+        with pytest.raises(sb.LaunchError, match="another thread is recording"), sb.record():
+            count_elsewhere(own)

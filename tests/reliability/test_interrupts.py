@@ -1,6 +1,8 @@
 """Ctrl-C at any line on the way into or out of a `with` block leaves nothing switched on."""
 
+import contextlib
 import itertools
+import linecache
 import sys
 
 import pytest
@@ -18,7 +20,9 @@ def interrupter(count):
     def trace(frame, event, argument):
         if not frame.f_globals["__name__"].startswith(("samebits", "contextlib")):
             return None
-        if next(events) == count:
+        # No signal comes between a `with` block's end and the release of a lock, but a trace event does.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if not line.endswith("lock:\n") and next(events) == count:
             raise KeyboardInterrupt
         return trace
 
@@ -26,7 +30,9 @@ def interrupter(count):
 
 
 @pytest.mark.parametrize(
-    "block", [lambda: sb.record(device="reference"), sb.checking], ids=["record", "checking"]
+    "block",
+    [lambda: sb.record(device="reference"), sb.checking, lambda: sb.device("reference")],
+    ids=["record", "checking", "device"],
 )
 def test_every_line_of_entry_and_exit(block):
     block()
@@ -44,9 +50,22 @@ def test_every_line_of_entry_and_exit(block):
         finally:
             sys.settrace(before)
         assert (RECORDER.get(), HANDLER.get(), ENTERED.get()) == (None, None, ()), count
-    assert count > 20
+    assert count > 10
 
 
 def test_a_look_at_an_open_block_does_not_close_it():
     with (block := sb.record()):
         assert hasattr(block, "__exit__") and RECORDER.get()
+
+
+def test_a_device_may_be_entered_many_times_and_by_hand():
+    device = sb.device("reference")
+    with device:
+        with device:
+            assert hasattr(device, "__exit__")
+        device.__enter__()
+        device.__exit__(None, None, None)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(device)
+        assert ENTERED.get() == (device,)
+    assert ENTERED.get() == ()

@@ -106,3 +106,25 @@ def test_refusals(x, name):
         with pytest.raises(sb.LaunchError) as caught:
             ours(x)
         assert name in caught.value.why and caught.value.where.file == __file__ and caught.value.fix
+
+
+class Ring(np.ndarray):
+    def __getitem__(self, index):
+        return super().__getitem__(index % len(self))
+
+
+class Tagged(np.ndarray):
+    def __array_finalize__(self, parent):
+        self.tag = getattr(parent, "tag", None)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(
+    "use", [launched, planned, sb.ops.cumsum, sb.ops.sort, lambda x: sb.fixpoint(keep, x).state]
+)
+def test_a_subclass_is_refused_if_it_changes_what_an_array_does(use):
+    x = np.arange(4.0)
+    assert np.array_equal(use(x), use(x.view(Tagged)))
+    for kind in (Ring, np.matrix):
+        with pytest.raises(sb.LaunchError, match=rf"(?s){kind.__name__}`.*np.asarray"):
+            use(x.view(kind))

@@ -263,3 +263,15 @@ def test_captured_gpu_arrays_are_put_back(cuda):
 
     report = sb.verify(step)
     assert report.ok and report.digest == sb.fingerprint(np.ones(4)) and not u.numpy().any()
+
+
+def test_a_captured_file_is_put_back(tmp_path, monkeypatch):
+    state = np.memmap(tmp_path / "state", np.float64, "w+", shape=4)
+
+    def step():
+        grow.launch(state, 1.0, threads=4)
+
+    assert verify(step).ok and not state.any()
+    monkeypatch.setattr("samebits.verifier.reach._MOST_MAPPED_BYTES", 8)
+    with pytest.raises(sb.LaunchError, match="`state` maps a file that is too large"):
+        verify(step)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -67,6 +69,26 @@ Runner = Callable[[Sequence[Any], Origin], None]
 ENTERED: ContextVar[tuple[Device, ...]] = context_variable("samebits devices", default=())
 
 
+class _Exit:
+    """A device's `__exit__`, which Ctrl-C cannot skip: as in `runtime.scope`, dropping it leaves the block.
+
+    A device may be entered many times at once, so each `with` keeps its own state.
+    """
+
+    def __get__(self, device: Device | None, owner: object = None) -> Callable[..., None]:
+        watches: list[object] = []
+        if device is None:
+            return functools.partial(self._leave, watches)
+        leave, inside = functools.partial(self._leave, watches), (device, *ENTERED.get())
+        watches.append(weakref.ref(leave, lambda _: ENTERED.get() == inside and ENTERED.set(inside[1:])))
+        return leave
+
+    @staticmethod
+    def _leave(watches: list[object], *_: object) -> None:
+        ENTERED.set(ENTERED.get()[1:])
+        watches.clear()
+
+
 class Device(ABC):
     """A place where kernels run. Devices with the same `name` share their memory."""
 
@@ -89,8 +111,12 @@ class Device(ABC):
         ENTERED.set((self, *ENTERED.get()))
         return self
 
-    def __exit__(self, *_: object) -> None:
-        ENTERED.set(ENTERED.get()[1:])
+    if TYPE_CHECKING:
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+        __exit__ = _Exit()
 
     @abstractmethod
     def describe(self) -> str:

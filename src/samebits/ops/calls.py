@@ -12,7 +12,7 @@ from samebits.ops.options import OptionChecks
 from samebits.ops.replay import FORCED_FAMILY, LOG, Log, unwritten
 from samebits.ops.replay import Family as Family
 from samebits.runtime import copying, devices, views
-from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.array import Array, is_array, operand_view_of, place_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.geometry import Size
 from samebits.runtime.kernel import Kernel
@@ -83,7 +83,7 @@ class Call(OptionChecks):
         if type(value) is np.ndarray:
             views.element_type(value.dtype, f"`{name}`")
             return value
-        view = view_of(value, f"`{name}`")
+        view = operand_view_of(value, f"`{name}`")
         if is_array(value) and not isinstance(value, np.ndarray):
             self._gives_numpy = False
             if place := place_of(value, view):

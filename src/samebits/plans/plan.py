@@ -23,6 +23,7 @@ from samebits.plans.numpy_uses import Use, numpy_uses
 from samebits.plans.profile import Profile, profile_of
 from samebits.plans.recording import Call, Guard, Recording
 from samebits.plans.routine import Calls, Routine
+from samebits.plans.threads import OtherThreads
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.launch import Launch, innermost
@@ -45,6 +46,7 @@ def record(
     chosen = None if device is None else devices.device(device)
     recording = Recording(chosen)
     plan = Plan(recording, settings.BARRIERS.get(barriers), bool(fuse))
+    others = OtherThreads()
 
     def context() -> dict[ContextVar[Any], Any]:
         if RECORDER.get() or plan._has_begun:
@@ -54,9 +56,11 @@ def record(
         plan._has_begun = True
         plan._numpy_uses = numpy_uses(caller_frame())
         entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()
-        return {RECORDER: recording, ENTERED: entered, **innermost(recording)}
+        variables = {RECORDER: recording, ENTERED: entered, **innermost(recording)}
+        others.open()
+        return variables
 
-    return Scope(plan, context, plan._finish)
+    return Scope(plan, context, lambda has_failed: plan._finish(has_failed, others), others.close)
 
 
 class Plan:
@@ -74,12 +78,14 @@ class Plan:
         self._guards: dict[Callable[[], bool], Guard] = {}
         self._routine: Routine | None = None
 
-    def _finish(self, has_failed: bool) -> None:
+    def _finish(self, has_failed: bool, others: OtherThreads) -> None:
         self._recording.entry = None
         uses, self._numpy_uses = self._numpy_uses, []
         if has_failed:
             return
-        refuse_uses(uses, (launch for call in self._calls for launch in call.launches))
+        launches = [launch for call in self._calls for launch in call.launches]
+        others.refuse_their_work(launches)
+        refuse_uses(uses, launches)
         self._recording.host_arrays.refuse_changes()
         if self._fused:
             _refuse_unlike_groups(self._calls)

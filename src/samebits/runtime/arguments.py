@@ -17,7 +17,7 @@ from samebits.frontend.overloads import has_own_operators, is_number
 from samebits.frontend.signature import stored
 from samebits.ir.types import BOOL, F64, I64
 from samebits.runtime import views
-from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.array import Array, is_array, operand_view_of, place_of
 from samebits.runtime.distributed import MAX_NESTING, Distributed
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
@@ -119,7 +119,7 @@ class Flattened:
             self.leaves.append(value)
             return ScalarArg(I64)
         if is_array(value):
-            view = view_of(value, what)
+            view = operand_view_of(value, what)
             if place := place_of(value, view):
                 self.places.setdefault(place, name)
                 self.has_foreign_gpu_arrays |= not isinstance(value, Array | views.DeviceView)

@@ -26,6 +26,11 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 
 _SHOWN_ELEMENTS = 1000
+# What a subclass of `np.ndarray` may define without changing any result.
+_HARMLESS = frozenset(
+    """__new__ __init__ __array_finalize__ __repr__ __str__ __copy__ __deepcopy__ __reduce__ __reduce_ex__
+    __getstate__ __setstate__""".split()
+)
 
 
 if TYPE_CHECKING:  # so that a checker takes both `sb.Array` and `sb.Array[sb.f32]`
@@ -385,6 +390,28 @@ def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
             raise LaunchError(f"{what} cannot become an array: {error}", caller_span(), fix) from None
     views.element_type(view.dtype, what)
     return view
+
+
+def operand_view_of(value: Any, what: str) -> View:
+    """As `view_of`, for an array that is computed with, so that what a subclass changes would be lost."""
+    view = view_of(value, what)
+    if view is not value and isinstance(value, np.ndarray) and _changes_numpy(type(value)):
+        if isinstance(value, np.matrix):
+            why = f"{what} is an `np.matrix`, whose `*` and indexing are not an array's"
+            raise LaunchError(why, caller_span(), "convert it with np.asarray, and multiply with `@`")
+        why = f"{what} is a `{type(value).__name__}`, whose own operators and methods would be ignored"
+        raise LaunchError(why, caller_span(), "convert it with np.asarray")
+    return view
+
+
+def _changes_numpy(kind: type) -> bool:
+    bases = (base for base in kind.__mro__[: kind.__mro__.index(np.ndarray)] if base is not np.memmap)
+    return any(
+        (callable(member) or isinstance(member, property)) and hasattr(np.ndarray, name)
+        for base in bases
+        for name, member in vars(base).items()
+        if name not in _HARMLESS
+    )
 
 
 def place_of(value: object, view: View) -> str | None:

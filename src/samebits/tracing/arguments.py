@@ -12,7 +12,7 @@ from samebits.errors import LaunchError
 from samebits.frontend.signature import ConstArg
 from samebits.ir.types import F64, I64
 from samebits.runtime import views
-from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.array import Array, is_array, operand_view_of, view_of
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
 from samebits.tracing import storage, trees
@@ -28,7 +28,6 @@ _NUMBERS = frozenset({float, Whole, *(np.dtype(code).type for code in "?bBhHiIlL
 _STATIC = frozenset(
     {int, bool, str, bytes, range, type(None), type(...), type, np.ufunc, type(np.sum), ConstArg}
 )
-_HARMLESS = frozenset("__new__ __init__ __array_finalize__ __repr__ __str__ __reduce__ __setstate__".split())
 _ndarray = np.ndarray
 
 
@@ -113,25 +112,11 @@ def signature_of(leaf: Any, name: str) -> Any:
 def form_of(leaf: Any, name: str = "an argument") -> tuple[Any, ...]:
     """The type, shape and kind of a dynamic leaf."""
     if is_array(leaf):
-        view = view_of(leaf, name)
-        if isinstance(leaf, np.matrix):
-            why = f"{name} is an `np.matrix`, whose `*` and indexing are not an array's"
-            raise LaunchError(why, caller_span(), "convert it with np.asarray, and multiply with `@`")
-        if isinstance(leaf, np.ndarray) and _changes_numpy(type(leaf)):
-            why = f"{name} is a `{type(leaf).__name__}`, whose own operators and methods would be ignored"
-            raise LaunchError(why, caller_span(), "convert it with np.asarray")
+        view = operand_view_of(leaf, name)
         return views.element_type(view.dtype), view.shape, ARRAY
     if isinstance(leaf, np.generic):
         return views.element_type(leaf.dtype, name), (), SCALAR
     return F64 if isinstance(leaf, float) else I64, (), WEAK
-
-
-def _changes_numpy(kind: type) -> bool:
-    own = kind.__mro__[: kind.__mro__.index(np.memmap if issubclass(kind, np.memmap) else np.ndarray)]
-    members = ((name, member) for base in own for name, member in vars(base).items())
-    return any(
-        callable(member) and hasattr(np.ndarray, name) and name not in _HARMLESS for name, member in members
-    )
 
 
 def layout_of(value: Any) -> storage.Strides:

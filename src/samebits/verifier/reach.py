@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from samebits.errors import LaunchError
 from samebits.ode import Model
 from samebits.plans.plan import Plan
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.views import View
+from samebits.source import caller_span
 from samebits.tracing.function import Jit
 from samebits.verifier import objects
 from samebits.verifier.holders import (
@@ -29,6 +31,8 @@ from samebits.verifier.holders import (
     Variables,
 )
 from samebits.verifier.objects import SCALARS, SHARED
+
+_MOST_MAPPED_BYTES = 1 << 30  # a file may be larger than memory
 
 # The attributes by which each of these leads to code or to its data.
 _LINKS: dict[type, tuple[str, ...]] = {
@@ -104,8 +108,10 @@ class Reach:
             self._hold(Internals(path, vars(value)))
             self.windows.append(value._memory)
         elif (memory := objects.memory_of(value)) is not None:
-            if not isinstance(value, np.memmap):  # a file may be larger than memory
-                self._add_array(path, memory)
+            if isinstance(value, np.memmap) and memory.flags.writeable and value.nbytes > _MOST_MAPPED_BYTES:
+                why = f"`{path}` maps a file that is too large to be put back after each run"
+                raise LaunchError(why, caller_span(), 'open it with mode="r", or verify with a smaller one')
+            self._add_array(path, memory)
             if memory.dtype == object:
                 self._data += ((f"{path}.flat[{at}]", item) for at, item in enumerate(memory.flat))
         elif isinstance(value, dict | list | deque | set):
