@@ -270,7 +270,7 @@ def refuse_odd_first_edge(text: Text, first: Line, sources: View, targets: View)
         is_odd = False
     else:
         degrees = np.bincount(np.concatenate([sources[1:], targets[1:]]))
-        is_odd = degrees.mean() >= 3 and 10 * np.count_nonzero(degrees == 1) <= len(degrees)
+        is_odd = bool(degrees.mean() >= 3 and 10 * np.count_nonzero(degrees == 1) <= len(degrees))
     if is_odd:
         raise text.error(first.number, _NUMBERED_HEADER, _SETTLE_HEADER)
 
