@@ -9,8 +9,10 @@ import dataclasses
 import datetime
 import functools
 import inspect
+import io
 import json
 import logging
+import math
 import subprocess
 import sys
 import threading
@@ -196,6 +198,47 @@ def deleting_an_inherited_attribute():
 
 
 @program
+def cached_settings_that_are_edited():
+    @functools.cache
+    def settings():
+        return types.SimpleNamespace(rate=0.5)
+
+    return lambda x: x * settings().rate, lambda: setattr(settings(), "rate", 0.5 + 1e-12)
+
+
+@program
+def subclasses_of_dicts():
+    class Doubling(collections.OrderedDict):
+        def __setitem__(self, key, value):
+            super().__setitem__(key, 2 * value)
+
+    class Hiding(dict):
+        def __getitem__(self, key):
+            return 0
+
+    return lambda x: (dict(Doubling(a=x)), {**Hiding(a=x)}), None
+
+
+@program
+def printing_to_an_object_of_ones_own():
+    class Lines(list):
+        write = list.append
+
+    def function(x):
+        print(np.arange(3) / 7, collections.deque([x[0]], maxlen=2), file=(lines := Lines()))
+        return lines
+
+    return function, None
+
+
+@program
+def a_module_that_computes_its_attributes():
+    module, asked = types.ModuleType("computing"), []
+    module.__getattr__ = lambda name: asked.append(name) or len(name)
+    return lambda x: x * module.four, None, lambda: asked.count("four")
+
+
+@program
 def a_table():
     table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
 
@@ -225,6 +268,13 @@ def the_weights_of_a_module():
     return function, lambda: layers[0].weight.data.mul_(2)
 
 
+def test_a_cached_helper_has_our_bits_through_another():
+    inner = functools.cache(lambda k: math.exp(k / 7) + (k / 3) ** 0.3)
+    outer = functools.cache(lambda k: inner(k) * 2)
+    cached = jit(lambda: [(inner(k), outer(k)) for k in range(60)])
+    assert cached() == jit(lambda: [(v, v * 2) for v in map(inner.__wrapped__, range(60))])()
+
+
 def test_a_body_may_be_the_first_to_read_a_cached_property():
     class Grid:
         @functools.cached_property
@@ -241,7 +291,7 @@ def test_a_body_may_be_the_first_to_read_a_cached_property():
 def test_a_lock_keeps_other_threads_out_of_the_whole_call():
     lock, state = threading.Lock(), types.SimpleNamespace(total=np.zeros(1))
 
-    class Witness:
+    class Witness(io.StringIO):
         def write(self, text):
             held.append(lock.locked())
 

@@ -76,6 +76,7 @@ class Trace:
         self.locks: set[Any] = set()
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
         self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
+        self.roundings = 0  # how many steps so far the host might have rounded in another way
         self._operations = 0
         self._spans: dict[tuple[int, int], Span] = {}
         self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id
@@ -96,6 +97,7 @@ class Trace:
             self._spans[site] = self._span_of(frame)
         self.b.span = self._spans[site]
         self._operations += 1
+        self.roundings += 1
         if self._operations > MAX_OPERATIONS or self.b.size > _NODES_PER_OPERATION * MAX_OPERATIONS:
             why = f"the function takes more than {MAX_OPERATIONS:,} array operations, the limit of one trace"
             fix = "Python loops are unrolled: use sb.loop or sb.sweep, or call the function once per step"

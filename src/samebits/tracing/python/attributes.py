@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from samebits.tracing.python import libraries, natives
 from samebits.tracing.python.calls import call, model
-from samebits.tracing.python.origins import is_of_compiled_library, package_of
+from samebits.tracing.python.origins import is_of_compiled_library, is_ours, package_of
 from samebits.tracing.python.values import (
     CONTAINERS,
     MISSING,
@@ -104,9 +104,13 @@ def _load(owner: Any, name: str) -> Any:
         return found
     if is_of_compiled_library(kind) and not is_built_in(kind) and heap.outer(owner) is None:
         return natives.run(getattr, owner, name)  # such as `np.finfo(dtype)`
-    if kind is ModuleType and name not in vars(owner) and "__getattr__" in vars(owner):
-        if (found := libraries.replay(getattr, owner, name, MISSING)) is not MISSING:  # as it loads lazily
-            return found
+    if (
+        kind is ModuleType
+        and not hasattr(kind, name)
+        and name not in vars(owner)
+        and "__getattr__" in vars(owner)
+    ):
+        return _of_lazy_module(owner, name)
     getter = heap.lookup(type_of(owner), "__getattribute__")
     try:
         return find(owner, name) if _is_of_c(getter, "__getattribute__") else call(getter, owner, name)
@@ -115,6 +119,16 @@ def _load(owner: Any, name: str) -> Any:
         if fallback is MISSING or not raised.is_catchable:
             raise
     return call(fallback, owner, name)
+
+
+def _of_lazy_module(module: ModuleType, name: str) -> Any:
+    hook = vars(module)["__getattr__"]
+    if is_ours(hook) or is_of_compiled_library(hook):
+        return libraries.replay(getattr, module, name)
+    own = current().heap.pin(vars(module), module.__name__)
+    if (found := current().heap.entry(own, name)) is not MISSING:
+        return found
+    return call(current().heap.entry(own, "__getattr__"), name)
 
 
 def _is_of_c(member: Any, name: str) -> bool:
@@ -332,4 +346,4 @@ def new_class(name: str, bases: tuple[Any, ...], members: dict[str, Any], keywor
     return current().heap.born(made)  # type: ignore[no-any-return]
 
 
-_CLASS_MAKERS = "abc", "typing", "functools", "samebits"
+_CLASS_MAKERS = "abc", "dataclasses", "typing", "functools", "samebits"

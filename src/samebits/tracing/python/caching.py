@@ -7,7 +7,7 @@ followed, since the floats in that value came from the host's libraries: where t
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,17 @@ from samebits.tracing.python import attributes, interpreter, libraries, natives
 from samebits.tracing.python.calls import call, caller, containers_in, model, model_named
 from samebits.tracing.python.values import holds_traced, is_plain, items_of, type_of
 from samebits.tracing.refusals import refusal
-from samebits.tracing.state import current
+from samebits.tracing.state import Scope, current
 from samebits.tracing.tracer import ArrayLike, Tracer, lift
 
 _CACHED = type(functools.cache(len))
+
+
+class _Entry(NamedTuple):
+    value: Any
+    is_exact: bool  # it took no operation that the host could round in another way
+    helper: Any  # kept for its id
+    scope: Scope
 
 
 @model(functools.cache)
@@ -39,18 +46,21 @@ def _cached(helper: Any, /, *args: Any, **keywords: Any) -> Any:
     if holds_traced(given):
         return call(function, *args, **keywords)
     key = id(helper), natives.hashable(args), natives.hashable(tuple(keywords.items()))
-    if key not in trace.cached or not trace.cached[key][2].is_open:
-        before = heap.changes, len(trace.calls)
+    if key not in trace.cached or not trace.cached[key].scope.is_open:
+        before, roundings = (heap.changes, len(trace.calls)), trace.roundings
         value = call(function, *args, **keywords)
+        is_exact = trace.roundings == roundings
         if heap.outer(helper):
             if (heap.changes, len(trace.calls)) != before:
-                raise refusal(
-                    "this cached helper changes Python state, or prints", "call it outside the function"
-                )
+                why = "this cached helper changes Python state, or prints"
+                raise refusal(why, "call it outside the function")
             if all(is_plain(each) or isinstance(each, type) or heap.outer(each) for each in given):
-                value = _reconciled(value, libraries.replay(heap.fixed(helper), *args, **keywords))
-        trace.cached[key] = value, helper, trace.scope
-    return trace.cached[key][0]
+                kept = libraries.replay(heap.fixed(helper), *args, **keywords)
+                value = kept if is_exact and not heap.changes else _reconciled(value, kept)
+        trace.cached[key] = _Entry(value, is_exact, helper, trace.scope)
+    elif not trace.cached[key].is_exact:
+        trace.roundings += 1  # for a cached helper that calls this one
+    return trace.cached[key].value
 
 
 @model_named("functools.cached_property.__get__")

@@ -60,6 +60,7 @@ _OF_NUMPY = frozenset(
     normalize_axis_index normalize_axis_tuple promote_types tril_indices triu_indices""".split()
 )
 _DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)
+_INEXACT_ON_COMPLEX = "mul", "rmul", "truediv", "rtruediv", "abs"
 _DATES = datetime.date, datetime.datetime, datetime.timedelta
 _OF_THE_HOST = frozenset("astimezone fromtimestamp now timestamp today utcnow".split())
 # A compiled library's Python is followed only where it looks something up, since its formulas may change.
@@ -178,14 +179,12 @@ def _class_with(kind: type, name: str) -> type:
 @caller(MethodDescriptorType, WrapperDescriptorType)
 def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) -> Any:
     kind, name, heap = descriptor.__objclass__, descriptor.__name__, current().heap
-    if isinstance(owner, ArrayLike) or (
-        isinstance(owner, np.generic) and (args or keywords) and (name[0] != "_" or name == "__getitem__")
-    ):
+    may_compute = bool(args or keywords) and (name[0] != "_" or name == "__getitem__")
+    if isinstance(owner, ArrayLike) or (isinstance(owner, np.generic) and may_compute):
         return call(attributes.load(lift(owner), name), *args, **keywords)
     if name == "__get__":
-        return attributes.bind(
-            owner, MISSING if args[0] is None else args[0], args[-1] if args[1:] else type(args[0])
-        )
+        instance, holder = args[0], args[1] if args[1:] else type(args[0])
+        return attributes.bind(owner, MISSING if instance is None else instance, holder)
     if kind in containers.KINDS and not libraries.is_selectable(owner):
         return containers.method(descriptor, owner, *args, **keywords)
     if issubclass(kind, tuple) and name in vars(tuple):  # as a tensor's shape is
@@ -204,36 +203,31 @@ def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) ->
         return call(next, owner)
     if name == "__iter__" and isinstance(owner, Iterator) and not heap.outer(owner):
         return owner
-    is_inert = kind in (property, type) or issubclass(kind, BaseException)
-    if (heap.outer(owner) and kind is not type) or (
-        kind is object and name not in ("__init_subclass__", "__sizeof__")
-    ):
+    is_unknown = kind is object and name not in ("__init_subclass__", "__sizeof__")
+    if is_unknown or (heap.outer(owner) and kind is not type):
         raise _refused(descriptor, owner)
-    given = args if is_inert else natives.expose(args)
-    return heap.born(natives.run(descriptor, owner, *given, **keywords))
+    only_keeps = kind in (property, type) or issubclass(kind, BaseException)
+    return heap.born(
+        natives.run(descriptor, owner, *args if only_keeps else natives.expose(args), **keywords)
+    )
 
 
 def _of_data(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) -> Any:
     """A method of a number or the like, which may be of the user's subclass."""
     name = descriptor.__name__.strip("_")
     if name in ("pow", "rpow") and isinstance(args[0], int | float):
-        operands = [
-            each if is_plain(each) else (float if isinstance(each, float) else int).__pos__(each)
-            for each in (owner, *args)
-        ]
-        return numbers.on_constants(operator.pow, *operands[:: 1 if name == "pow" else -1])
-    if isinstance(owner, complex | np.complexfloating) and name in (
-        "mul",
-        "rmul",
-        "truediv",
-        "rtruediv",
-        "abs",
-    ):
+        base, exponent = (owner, args[0]) if name == "pow" else (args[0], owner)
+        return numbers.on_constants(operator.pow, _plain_number(base), _plain_number(exponent))
+    if isinstance(owner, complex | np.complexfloating) and name in _INEXACT_ON_COMPLEX:
         raise _refused(descriptor, owner)
     is_operator = descriptor.__name__.startswith("__") and len(args) == 1 and isinstance(owner, int | float)
     if is_operator and name not in ("format", "round") and not isinstance(args[0], int | float):
         return NotImplemented
     return natives.run(descriptor, owner, *args if is_operator else natives.expose(args), **keywords)
+
+
+def _plain_number(number: Any) -> Any:
+    return number if is_plain(number) else (float if isinstance(number, float) else int).__pos__(number)
 
 
 @caller(np.ufunc)

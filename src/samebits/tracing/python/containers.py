@@ -7,7 +7,7 @@ import collections
 import heapq
 import operator
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from samebits.tracing.python import attributes, iteration, natives, text
@@ -142,6 +142,14 @@ def _set(mapping: Any, key: Any, value: Any) -> None:
     natives.run(current().heap.set_entry, mapping, hashable(key), value)
 
 
+def _store(mapping: Any, key: Any, value: Any) -> None:
+    """An `OrderedDict`'s methods go through its subclass's `__setitem__`, and a `dict`'s do not."""
+    if isinstance(mapping, OrderedDict):
+        call(operator.setitem, mapping, key, value)
+    else:
+        _set(mapping, key, value)
+
+
 def _item(mapping: Any, key: Any) -> Any:
     if (found := _entry(mapping, key)) is not MISSING:
         return found
@@ -156,7 +164,7 @@ def _get(mapping: Any, key: Any, default: Any = None) -> Any:
 
 def _set_default(mapping: Any, key: Any, default: Any = None) -> Any:
     if (found := _entry(mapping, key)) is MISSING:
-        _set(mapping, key, found := default)
+        _store(mapping, key, found := default)
     return found
 
 
@@ -167,7 +175,9 @@ def _make_default(mapping: Any, key: Any) -> Any:
     return made
 
 
-def _pairs(source: Any) -> Iterator[list[Any]]:
+def _pairs(source: Any) -> Iterable[Any]:
+    if isinstance(source, dict) and current().heap.lookup(type(source), "__iter__") is dict.__iter__:
+        return dict.items(current().heap.fill(source))
     if (keys := attributes.load(source, "keys", None)) is None:
         return (iteration.unpack(pair, 2, None) for pair in iteration.items(source))
     return ([key, call(operator.getitem, source, key)] for key in iteration.listed(call(keys)))
@@ -175,7 +185,7 @@ def _pairs(source: Any) -> Iterator[list[Any]]:
 
 def _update(mapping: Any, source: Any = (), /, **named: Any) -> None:
     for key, value in (*_pairs(source), *named.items()):
-        _set(mapping, key, value)
+        _store(mapping, key, value)
 
 
 def _initialise(mapping: Any, /, *args: Any, **named: Any) -> None:

@@ -130,6 +130,9 @@ class Guards:
     def require_type(self, source: Source) -> None:
         self._fail_if(f"type({source.expression}) is not {self._script.constant(type(source.value))}")
 
+    def require_bases(self, kind: type) -> None:
+        self._fail_if(f"{self._script.constant(kind)}.__mro__ != {self._script.constant(kind.__mro__)}")
+
     def require_length(self, sequence: Source) -> None:
         self._fail_if(f"len({sequence.expression}) != {len(sequence.value)}")
 

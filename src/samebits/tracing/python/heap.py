@@ -271,6 +271,8 @@ class Heap:
         if is_built_in(kind) or kind in self._own_classes or is_ours(kind):
             return vars(kind).get(name, MISSING)
         if (place := (id(kind), name)) not in self._fields:
+            if len(kind.__mro__) > 2:
+                self.guards.require_bases(kind)
             found = self.guards.entry(self.guards.constant(vars(self.pin(kind))), name)
             self._fields[place] = self.adopt(found, f"{kind.__name__}.{name}")
         return self._fields[place]

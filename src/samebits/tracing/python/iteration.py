@@ -189,8 +189,14 @@ def _reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
     return natives.run(functools.reduce, functools.partial(call, function), items(iterable), *initial)
 
 
-# Python's own `sum` of floats has other bits from 3.12 on, so all are added in turn.
-model(sum)(lambda iterable, /, start=0: _reduce(operator.add, iterable, start))
+@model(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    """Python's own sum of floats has other bits from 3.12 on, so all are added in turn."""
+    if type(total := _reduce(operator.add, iterable, start)) is float:
+        current().roundings += 1
+    return total
+
+
 model(math.prod)(lambda iterable, /, *, start=1: _reduce(operator.mul, iterable, start))
 model(any)(lambda iterable: any(call(operator.truth, item) for item in items(iterable)))
 model(all)(lambda iterable: all(call(operator.truth, item) for item in items(iterable)))

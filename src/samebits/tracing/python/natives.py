@@ -19,12 +19,11 @@ from samebits.tracing.python.values import (
     CONTAINERS,
     MISSING,
     Deferred,
-    built_in_base,
     holds_traced,
     is_built_in,
     is_plain,
     items_of,
-    refill,
+    with_items,
 )
 from samebits.tracing.refusals import Raised, refusal, reworded
 from samebits.tracing.state import current
@@ -130,13 +129,7 @@ def _has(kind: type, name: str) -> bool:
 def _exposed_items(container: Any, around: tuple[int, ...]) -> Any:
     items = items_of(current().heap.fill(container))
     exposed = [expose(item, around) for item in items]
-    if all(map(operator.is_, items, exposed)):
-        return container
-    if isinstance(container, tuple):
-        return tuple.__new__(type(container), exposed)
-    made = built_in_base(type(container)).__new__(type(container))
-    refill(made, exposed)
-    return made
+    return container if all(map(operator.is_, items, exposed)) else with_items(container, exposed)
 
 
 def _answers_in_python(kind: type) -> bool:

@@ -44,6 +44,7 @@ def _evaluate(function: Const, operands: Any, out: Any) -> None:
 
 def _function(name: str, *operands: Any) -> Any:
     """One of samebits' functions, in f64."""
+    current().roundings += 1
     if holds_traced(operands):
         return Tracer(builder().apply(name, [node_as(each, F64) for each in operands], F64), WEAK)
     out = np.zeros(1)
@@ -76,6 +77,7 @@ def _power(base: Any, exponent: Any) -> Any:
         raise unsupported(f"a power that is a `{type(result).__name__}`", "work with f64 parts")
     if type(result) is not float or not all(map(math.isfinite, (base, exponent))) or not base:
         return result
+    current().roundings += 1
     if exponent == int(exponent) and abs(exponent) <= _MOST_EXACT_POWER:
         above, below = (part ** abs(int(exponent)) for part in base.as_integer_ratio())
         return math.copysign(above / below if exponent > 0 else below / above, result)

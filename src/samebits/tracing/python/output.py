@@ -30,11 +30,25 @@ def later(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Defer
 
 
 @model(print)
-def _print(*values: Any, file: Any = None, **options: Any) -> None:
-    file = attributes.load(sys, "stdout") if file is None else file
-    later(print, *(call(str, value) for value in values), file=file, **options)
+def _print(*values: Any, sep: Any = None, end: Any = None, file: Any = None, flush: bool = False) -> None:
+    texts = [call(str, value) for value in values]
+    standard = attributes.load(sys, "stdout")
+    if (
+        file is None
+        or file is standard
+        or isinstance(file, io.IOBase)
+        or file is attributes.load(sys, "stderr")
+    ):
+        later(print, *texts, file=standard if file is None else file, sep=sep, end=end, flush=flush)
+        return
+    parts = [part for each in texts for part in (" " if sep is None else sep, each)]
+    for part in (*parts[1:], "\n" if end is None else end):  # the user's own object, whose state may be read
+        call(attributes.load(file, "write"), part)
+    if flush:
+        call(attributes.load(file, "flush"))
 
 
+@model_named("ipykernel.iostream.OutStream.write", "ipykernel.iostream.OutStream.flush")
 def _write(method: Callable[..., Any], file: Any, /, *text: Any) -> Any:
     written = later(method, file, *text)
     return written if text else None

@@ -50,14 +50,15 @@ def _check(test: Any, special: str, value: Any, kind: Any, /) -> Any:
     # The answer can change, as when a class is registered or an object gains a protocol's method.
     if test is issubclass or heap.outer(value):
         return libraries.answer(test, value, kind)
-    return is_so or (
-        not getattr(kind, "_is_protocol", False) and libraries.answer(issubclass, value.__class__, kind)
-    )
+    if is_so or getattr(kind, "_is_protocol", False):
+        return is_so
+    return libraries.answer(issubclass, value.__class__, kind)
 
 
 model(isinstance)(functools.partial(_check, isinstance, "__instancecheck__"))
 model(issubclass)(functools.partial(_check, issubclass, "__subclasscheck__"))
 model_each(libraries.replay, type.__subclasses__, _thread.get_ident, sys.getrecursionlimit)
+model_named("importlib.import_module")(libraries.replay)
 model_named("json.loads", "json.dumps")(natives.pure)
 
 
@@ -80,8 +81,15 @@ model(callable)(callable)
 model(typing.cast)(lambda typ, val: val)
 model(np.isscalar)(lambda element: issubclass(type_of(element), np.generic | numbers.Number | str | bytes))
 model(np.iterable)(lambda y: bool(y.ndim) if isinstance(y, ArrayLike) else natives.pure(np.iterable, y))
-model_each(natives.pure, bisect.bisect_left, bisect.bisect_right)
 model_each(natives.run, dataclasses.field)
+
+
+def _bisect(search: Any, /, *args: Any, key: Any = None, **bounds: Any) -> Any:
+    """A class would be called natively, and a partial is not."""
+    return natives.pure(search, *args, key=key if key is None else call(functools.partial, key), **bounds)
+
+
+model_each(_bisect, bisect.bisect_left, bisect.bisect_right)
 
 
 # Getters

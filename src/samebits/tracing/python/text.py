@@ -15,8 +15,8 @@ from samebits.tracing.python.values import (
     holds_traced,
     is_plain,
     items_of,
-    refill,
     type_of,
+    with_items,
 )
 from samebits.tracing.refusals import Raised, unsupported
 from samebits.tracing.state import Known, current
@@ -30,10 +30,10 @@ _GIVE_TEXT = frozenset(
 
 
 def snapshot(value: Any) -> Any:
-    """With its contents of this moment. A constant of the tape becomes a real value."""
+    """With its contents of this moment. A constant number becomes a real one. An array's text has options."""
     if isinstance(value, ArrayLike):
         value = lift(value)
-        if current().when_known(value.node) is Known.ALWAYS:
+        if not value.ndim and current().when_known(value.node) is Known.ALWAYS:
             return value.concrete()
         return Tracer(value.node, value.kind)
     if is_plain(value) or type(value) is Deferred:
@@ -41,12 +41,7 @@ def snapshot(value: Any) -> Any:
     if not isinstance(value, (tuple, *CONTAINERS)):
         what = f"showing a `{type(value).__name__}` together with traced values"
         raise unsupported(what, "make it text first, with `str`")
-    items = [snapshot(item) for item in items_of(current().heap.fill(value))]
-    if isinstance(value, tuple):
-        return tuple.__new__(type(value), items)
-    made = built_in_base(type(value)).__new__(type(value))
-    refill(made, items)
-    return made
+    return with_items(value, [snapshot(item) for item in items_of(current().heap.fill(value))])
 
 
 def _made_by(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import struct
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -96,6 +96,19 @@ def refill(container: Any, items: list[Any]) -> None:
             base.__setitem__(container, key, value)
     else:
         (base.update if isinstance(container, set) else base.extend)(container, items)
+
+
+def with_items(container: Any, items: list[Any]) -> Any:
+    """A tuple or container like this one, which holds those instead."""
+    if isinstance(container, tuple):
+        return tuple.__new__(type(container), items)
+    made = built_in_base(type(container)).__new__(type(container))
+    if isinstance(container, deque):
+        deque.__init__(made, (), container.maxlen)
+    elif isinstance(container, defaultdict):
+        made.default_factory = container.default_factory
+    refill(made, items)
+    return made
 
 
 def holds_traced(value: Any, met: set[int] | None = None) -> bool:
