@@ -263,3 +263,9 @@ def test_pandas_header_above_small_integers(read):
             read("0,1\n" + rows)
     for edges in (ring, ring + ring, [(n, n + 1) for n in range(30)], [(n // 2, n + 1) for n in range(30)]):
         assert read(lines(edges)).edge_count == len(edges)
+
+
+def test_masked_edges_are_refused():
+    assert sb.graph.from_edges(np.ma.masked_less([1, 2], 0), [3, 4]).edge_count == 2
+    with pytest.raises(sb.LaunchError, match="`weights` is a masked array"):
+        sb.graph.from_edges([1, 2], [3, 4], np.ma.masked_less([1.0, -999.0], 0))

@@ -235,3 +235,46 @@ def test_an_older_thread_may_launch_on_its_own_arrays_only():
             count_up.launch(x, threads=4)
         with pytest.raises(sb.LaunchError, match="another thread is recording"), sb.record():
             count_elsewhere(own)
+
+
+def copied_back(x):
+    new = x.copy()
+    count_up.launch(new, threads=4)
+    x[:] = new
+
+
+def summed(x):
+    counts = np.zeros(len(x))
+    count_up.launch(threads=4, x=counts)
+    return counts[1:].sum()
+
+
+def scaled(x):
+    counts = np.zeros_like(x)
+    count_up.launch(counts, threads=4)
+    counts *= 2
+
+
+def cleared(x):
+    try:
+        x[:] = 0
+    finally:
+        count_up.launch(x, threads=4)
+
+
+@pytest.mark.parametrize("step", [copied_back, summed, scaled, cleared])
+def test_numpy_may_not_use_what_a_step_makes_and_has_a_kernel_write(step):
+    x = np.zeros(4)
+    with pytest.raises(sb.LaunchError, match="NumPy does this at once"), sb.record():
+        step(x)
+
+
+def test_numpy_may_prepare_an_array_inside_the_block():
+    x = np.zeros(4)
+    with sb.record() as plan:
+        counts = np.ones_like(x)
+        counts[0] = counts.sum()
+        count_up.launch(counts, threads=counts.size)
+        count_up.launch(counts.reshape(-1)[1:], threads=len(counts) - 1)
+    plan.run()
+    assert counts.tolist() == [5, 3, 3, 3]

@@ -275,3 +275,21 @@ def test_a_captured_file_is_put_back(tmp_path, monkeypatch):
     monkeypatch.setattr("samebits.verifier.reach._MOST_MAPPED_BYTES", 8)
     with pytest.raises(sb.LaunchError, match="`state` maps a file that is too large"):
         verify(step)
+
+
+@pytest.mark.parametrize(
+    ("library", "make", "array_of"),
+    [
+        ("scipy.sparse", lambda sparse: sparse.csr_array(np.eye(4)), lambda matrix: matrix.data),
+        ("xarray", lambda xarray: xarray.DataArray(np.ones(4)), lambda field: field.values),
+        ("torch.nn", lambda nn: nn.LayerNorm(4), lambda layer: layer.weight.detach()),
+    ],
+)
+def test_the_arrays_in_a_captured_object_of_a_library_are_put_back(library, make, array_of):
+    captured = make(pytest.importorskip(library))
+
+    def step():
+        grow.launch(array_of(captured), 1.0, threads=4)
+        return sb.ops.sum(array_of(captured))
+
+    assert verify(step).ok and array_of(captured).tolist() == [1] * 4

@@ -64,6 +64,9 @@ def checked_flag(name: str, value: Any) -> bool | None:
 def _on_host(name: str, values: Any) -> View:
     if is_array(values) and not isinstance(values, np.ndarray):
         return asarray(values).numpy()
+    if isinstance(values, np.ndarray) and np.any(getattr(values, "_mask", False)):
+        why = f"`{name}` is a masked array, and its mask would be ignored"
+        raise LaunchError(why, caller_span(), "leave out the masked edges")
     try:
         return np.asarray(values)
     except ValueError:

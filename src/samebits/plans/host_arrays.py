@@ -12,7 +12,7 @@ import numpy as np
 from samebits.backends.faults import span_of_origin
 from samebits.errors import LaunchError
 from samebits.plans.hazards import accesses_of
-from samebits.plans.numpy_uses import Use
+from samebits.plans.numpy_uses import Computed, Use
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
 from samebits.runtime.views import View
@@ -96,15 +96,24 @@ def _refuse_if_changed(watch: _Watch) -> None:
 def refuse_uses(uses: Sequence[Use], launches: Iterable[Launch]) -> None:
     """Raise an error if NumPy reads or stores into an array that one of the launches writes."""
     written: dict[int, tuple[View, Launch]] = {}
+    parameters: dict[tuple[object, str], Launch] = {}
     for launch in launches if uses else ():
         for access in accesses_of([launch]):
             if access.writes:
                 written.setdefault(id(access.view), (access.view, launch))
+                parameters.setdefault((launch.kernel, access.name), launch)
     for array, is_whole, span in uses:
-        for view, launch in written.values():
-            if views.overlap(array, view) and (is_whole or _lies_in(array, view)):
-                why = "NumPy does this at once, not at each run, and a recorded call writes the array"
-                raise LaunchError(why, span, _FIX, [("written here", span_of_origin(launch.origin))])
+        if isinstance(array, Computed):
+            writers = [launch for parameter, launch in parameters.items() if parameter in array.parameters]
+        else:
+            writers = [
+                launch
+                for view, launch in written.values()
+                if views.overlap(array, view) and (is_whole or _lies_in(array, view))
+            ]
+        if writers:
+            why = "NumPy does this at once, not at each run, and a recorded call writes the array"
+            raise LaunchError(why, span, _FIX, [("written here", span_of_origin(writers[0].origin))])
 
 
 def _lies_in(array: View, view: View) -> bool:

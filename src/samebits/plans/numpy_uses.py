@@ -22,15 +22,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.runtime.kernel import Kernel
 from samebits.source import Span
 
 _UNKNOWN: Any = object()  # it may be an `sb.Array`, whose operations are recorded
-_COMPUTED: Any = object()  # some number or NumPy array
 
 _MOST_CALLS = 256
 _MOST_DEPTH = 8
 _LIBRARIES = {"samebits", "numpy", "scipy", *sys.stdlib_module_names}
 _PLAIN = (np.ndarray, np.generic, np.dtype, int, float, str, type, slice, type(None), type(...))
+_MAKERS = (np.zeros, np.ones, np.empty, np.full)
 _READING_BUILTINS = (abs, all, any, bool, float, int, max, min, print, round, sum)
 # The functions and methods of NumPy that may leave the elements alone, besides those named `*_like`.
 _LAYOUT_FUNCTIONS = frozenset(
@@ -43,8 +44,20 @@ _LAYOUT_FUNCTIONS = frozenset(
 )
 
 
+class Computed:
+    """Some number or NumPy array that the block makes, and the kernels' parameters that it was given to."""
+
+    def __init__(self, parameters: Iterable[tuple[Kernel, str]] = ()) -> None:
+        self.parameters = set(parameters)
+
+
+class _Method(NamedTuple):
+    owner: Computed
+    name: str
+
+
 class Use(NamedTuple):
-    array: np.ndarray
+    array: np.ndarray | Computed
     is_whole: bool  # or else only some part of it is used
     span: Span
 
@@ -118,7 +131,7 @@ class _Reader:
             case ast.For(target=target, iter=source, body=body):
                 items = self._value(source)
                 is_listed = type(items) in (tuple, list)
-                for item in items[:_MOST_CALLS] if is_listed else [items if items is _COMPUTED else _UNKNOWN]:
+                for item in items[:_MOST_CALLS] if is_listed else [self._any_of(items)]:
                     self._assign(target, item)
                     if not self.statements(body):
                         break
@@ -127,12 +140,19 @@ class _Reader:
                 self._value(test)
                 self.statements(body)
                 return self._pass_over(node)
+            case ast.Try(body=body, orelse=orelse, finalbody=last):
+                self.statements([*body, *orelse, *last])
+                return self._pass_over(node)
             case ast.Return(value=value) if value:
                 self._value(value)
                 return False
             case _:
                 return self._pass_over(node)
         return True
+
+    @staticmethod
+    def _any_of(items: Any) -> Any:
+        return Computed(items.parameters) if isinstance(items, Computed) else _UNKNOWN
 
     def _pass_over(self, node: ast.stmt) -> bool:
         self._forget(node)
@@ -159,6 +179,8 @@ class _Reader:
                     part = _part(container, key)
                     self._use(target, container if part is None else part, is_whole=part is not None)
                     self._compute(target, [value])
+                elif isinstance(container, Computed):
+                    self._compute(target, [container, value])
                 elif isinstance(key, int | str):
                     self._findings.stored[id(container), key] = value
             case ast.Tuple(elts=parts) if type(value) is tuple and len(value) == len(parts):
@@ -198,7 +220,9 @@ class _Reader:
         return _UNKNOWN
 
     def _attribute(self, owner: Any, name: str) -> Any:
-        if owner is _UNKNOWN or owner is _COMPUTED:
+        if isinstance(owner, Computed) and callable(getattr(np.ndarray, name, None)):
+            return _Method(owner, name)
+        if owner is _UNKNOWN or isinstance(owner, Computed):
             return _UNKNOWN
         if (id(owner), name) in self._findings.stored:
             return self._findings.stored[id(owner), name]
@@ -216,17 +240,26 @@ class _Reader:
             with suppress(LookupError, TypeError):
                 return self._findings.stored.get((id(owner), index), owner[index])
         if not isinstance(owner, np.ndarray):
-            return _UNKNOWN
+            return self._any_of(owner)
         parts = index if type(index) is tuple else (index,)
         if len(parts) == owner.ndim and all(isinstance(part, int) for part in parts):  # one element
             return self._compute(node, [_part(owner, index)])
         return _UNKNOWN if (view := _part(owner, index)) is None else view
 
     def _call(self, node: ast.Call, callee: Any, args: list[Any], named: dict[Any, Any]) -> Any:
-        if callee is len or callee is range:
-            return _COMPUTED
+        if any(callee is each for each in (len, range, *_MAKERS)):
+            self._compute(node, args if callee is np.full else [])
+            return Computed()
+        if isinstance(callee, _Method):
+            is_layout = callee.name in _LAYOUT_FUNCTIONS or "copy" in named
+            return _UNKNOWN if is_layout else self._compute(node, [callee.owner, *args, *named.values()])
         if isinstance(callee, MethodType):
             callee, args = callee.__func__, [callee.__self__, *args]
+        if callee is Kernel.launch and args and isinstance(kernel := args[0], Kernel):
+            names = [name for name in kernel._parameters.names if name != "self"]
+            for name, value in [*zip(names, args[1:], strict=False), *named.items()]:
+                if isinstance(value, Computed):
+                    value.parameters.add((kernel, name))
         if isinstance(callee, FunctionType) and _package_of(callee) not in _LIBRARIES:
             self._follow(callee, args, named)
             return _UNKNOWN
@@ -241,6 +274,8 @@ class _Reader:
             name = getattr(callee, "__name__", "")
             if name not in _LAYOUT_FUNCTIONS and not name.endswith("_like") and "copy" not in named:
                 return self._compute(node, [*args, *named.values()])
+            if name.endswith("_like") and args and isinstance(args[0], np.ndarray | Computed):
+                return Computed()
         elif any(callee is builtin for builtin in _READING_BUILTINS):
             return self._compute(node, args)
         return _UNKNOWN
@@ -272,12 +307,16 @@ class _Reader:
     def _compute(self, node: ast.expr | ast.stmt, operands: Sequence[Any]) -> Any:
         """NumPy does the work itself only if no operand is one of samebits' arrays."""
         leaves = [leaf for each in operands for leaf in (each if type(each) is tuple else [each])]
-        if not all(leaf is _COMPUTED or isinstance(leaf, _PLAIN) for leaf in leaves):
+        if not all(isinstance(leaf, (Computed, *_PLAIN)) for leaf in leaves):
             return _UNKNOWN
         for leaf in leaves:
             if isinstance(leaf, np.ndarray):
                 self._use(node, leaf, is_whole=True)
-        return _COMPUTED
+            elif isinstance(leaf, Computed) and leaf.parameters:
+                self._findings.uses.append(
+                    Use(Computed(leaf.parameters), True, Span(self._file, node.lineno))
+                )
+        return Computed()
 
     def _use(self, node: ast.expr | ast.stmt, array: np.ndarray, *, is_whole: bool) -> None:
         self._findings.uses.append(Use(np.asarray(array), is_whole, Span(self._file, node.lineno)))

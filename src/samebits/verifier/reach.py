@@ -20,6 +20,7 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tracing.function import Jit
 from samebits.verifier import objects
+from samebits.verifier.contents import leaves
 from samebits.verifier.holders import (
     Cell,
     ClassAttributes,
@@ -33,6 +34,8 @@ from samebits.verifier.holders import (
 from samebits.verifier.objects import SCALARS, SHARED
 
 _MOST_MAPPED_BYTES = 1 << 30  # a file may be larger than memory
+# Of the libraries' objects that are searched when captured: tables, sparse matrices and PyTorch's modules.
+_SIGNS_OF_ARRAYS = ("__array__", "toarray", "state_dict")
 
 # The attributes by which each of these leads to code or to its data.
 _LINKS: dict[type, tuple[str, ...]] = {
@@ -123,6 +126,8 @@ class Reach:
             self._code.append((path, getattr(value, "__dict__", {}).get("__wrapped__")))
             if self._is_own and type(value) is not object:  # a bare object has only its identity
                 self.own_opaque.append(self.followed.pop(id(value)))
+            elif any(hasattr(type(value), name) for name in _SIGNS_OF_ARRAYS):
+                self._data += leaves({path: value}, arrays_only=True)
 
     def _open_attributes(self, path: str, value: object) -> None:
         if isinstance(namespace := getattr(value, "__dict__", None), dict):
