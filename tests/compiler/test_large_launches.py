@@ -8,7 +8,7 @@ import pytest
 import samebits as sb
 from samebits.backends.cpu import streaming
 from samebits.backends.cpu.targets import cpu_for
-from samebits.backends.llvm import pieces
+from samebits.backends.llvm import outlining
 
 
 @sb.kernel
@@ -62,8 +62,8 @@ def test_values_last_across_barriers_from_one_call_of_a_piece_to_the_next(monkey
             sb.barrier()
             out[i] += common + own
 
-    monkeypatch.setattr(pieces, "LONGEST_WHOLE", 0)
-    monkeypatch.setattr(pieces, "LONGEST_PIECE", longest)
+    monkeypatch.setattr(outlining, "LONGEST_WHOLE", 0)
+    monkeypatch.setattr(outlining, "LONGEST_PIECE", longest)
     monkeypatch.setenv("SAMEBITS_CACHE_SIZE", "0")
     x, out = np.arange(128) * 7 + 1, np.zeros(128, np.int64)
     long_then_short.launch(x, out, 3, threads=128, group_size=64, device="cpu")

@@ -16,7 +16,7 @@ from samebits.backends.cuda.compiler import compile_launch
 from samebits.backends.reference import sums
 from samebits.ops import exact
 from samebits.ops.calls import kernels_for
-from samebits.passes.add_counts import most_adds
+from samebits.passes.grid.add_counts import most_adds
 
 CELLS = 200_000  # too many for every limb
 

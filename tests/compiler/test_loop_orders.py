@@ -7,7 +7,7 @@ import pytest
 
 import samebits as sb
 from samebits.backends.cpu import compiler
-from samebits.passes import cpu_threads
+from samebits.passes.cpu import threads as cpu_threads
 
 
 def scale(x, y, pick, n):

@@ -11,11 +11,11 @@ import numpy as np
 
 import samebits as sb
 from samebits.backends.cpu.targets import runnable_targets
-from samebits.backends.llvm import pieces
+from samebits.backends.llvm import outlining
 
 # These give a small launch the code that only a long kernel or a huge array would get.
 SMALL_LIMITS = {
-    "samebits.backends.llvm.pieces": {"LONGEST_WHOLE": 0},
+    "samebits.backends.llvm.outlining": {"LONGEST_WHOLE": 0},
     "samebits.backends.cpu.streaming": {"LEAST_BYTES": 0, "SHORTEST_ROW": 0, "READ_PER_WRITTEN": 0},
     "samebits.backends.cpu.strips": {"CACHE_BYTES": 0},
     "samebits.backends.cpu.jobs": {
@@ -84,7 +84,7 @@ def compare(kernel, arguments, threads, group_size, cpu, devices):
     os.environ["SAMEBITS_CPU_TARGET"] = target if target in runnable_targets() else "host"
     with ExitStack() as patches:
         patches.enter_context(
-            mock.patch.object(pieces, "LONGEST_PIECE", longest_piece or pieces.LONGEST_PIECE)
+            mock.patch.object(outlining, "LONGEST_PIECE", longest_piece or outlining.LONGEST_PIECE)
         )
         for module, limits in SMALL_LIMITS.items() if longest_piece else ():
             patches.enter_context(mock.patch.multiple(module, **limits))

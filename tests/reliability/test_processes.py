@@ -12,7 +12,7 @@ import pytest
 import samebits as sb
 from samebits.backends.cpu import device as cpu_device
 from samebits.frontend import library
-from samebits.passes.survey import survey_of
+from samebits.passes.kernel_traits import survey_of
 from samebits.runtime.launch import intercept
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")

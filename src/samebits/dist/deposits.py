@@ -22,9 +22,9 @@ from samebits.ir.nodes import Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64, Type
 from samebits.ops import exact
 from samebits.ops.calls import Call
-from samebits.passes.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, summed_buffers
-from samebits.passes.ledger_layout import limb_count
-from samebits.passes.rewrite import Rewriter
+from samebits.passes.grid.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, summed_buffers
+from samebits.passes.core.ledger_layout import limb_count
+from samebits.passes.core.rewriter import Rewriter
 from samebits.runtime import copying, creation, views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch, handled_by, intercept, launch_program, submit

@@ -17,7 +17,7 @@ from samebits.errors import BoundsError, Error
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
 from samebits.ir.types import BOOL, I64, U8, U64
-from samebits.passes.rewrite import Rewriter, copy_leaf
+from samebits.passes.core.rewriter import Rewriter, copy_leaf
 
 
 class Reach(NamedTuple):

@@ -9,20 +9,20 @@ from math import prod
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Program, Value
 from samebits.ir.structure import check_structure
-from samebits.passes.bounds import lower_bounds
-from samebits.passes.facts import Facts
-from samebits.passes.float_remainder import lower_float_remainders
-from samebits.passes.grid_phases import schedule_of
-from samebits.passes.group_collectives import lower_group_collectives
-from samebits.passes.halves import lower_halves
-from samebits.passes.lowered import introduced
-from samebits.passes.nans import canonicalize_nans
-from samebits.passes.narrow import narrow
-from samebits.passes.simplify import simplify
-from samebits.passes.specialize import end_absent_threads, specialize
-from samebits.passes.stages import Schedule
-from samebits.passes.tighten import tighten
-from samebits.passes.unroll import unroll
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.lowered import introduced
+from samebits.passes.core.stages import Schedule
+from samebits.passes.grid.phases import schedule_of
+from samebits.passes.legalize.bounds import lower_bounds
+from samebits.passes.legalize.canonical_nans import canonicalize_nans
+from samebits.passes.legalize.f16_lowering import lower_halves
+from samebits.passes.legalize.float_remainder import lower_float_remainders
+from samebits.passes.legalize.group_collectives import lower_group_collectives
+from samebits.passes.legalize.specialize import end_absent_threads, specialize
+from samebits.passes.optimize.narrowing import narrow
+from samebits.passes.optimize.range_simplification import tighten
+from samebits.passes.optimize.simplify import simplify
+from samebits.passes.optimize.unroll import unroll
 
 Pass = Callable[[Body], Body]
 
@@ -60,7 +60,7 @@ def lower_stages(program: Program, facts: Facts) -> Schedule:
 
 
 def lower_machine(body: Body, lanes: int, *, narrow_scalars: bool) -> Body:
-    """Finish what one hardware thread does, once `cpu_threads.py` or `gpu_threads.py` has placed them."""
+    """Finish what one hardware thread does, once `threads.py` or `threads.py` has placed them."""
     return _run(body, [simplify, partial(narrow, lanes=lanes, scalars=narrow_scalars), simplify])
 
 

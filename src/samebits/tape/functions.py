@@ -18,7 +18,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import Type
-from samebits.passes.rewrite import Rewriter
+from samebits.passes.core.rewriter import Rewriter
 from samebits.source import caller_span
 
 _OF_NUMPY = """exp exp2 expm1 log log2 log10 log1p cbrt hypot power sin cos tan arcsin arccos arctan arctan2

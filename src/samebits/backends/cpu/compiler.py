@@ -17,14 +17,14 @@ from samebits.backends.llvm.emitter import emit_body
 from samebits.backends.llvm.scratch import WorkSize
 from samebits.backends.llvm.toolchain import translate
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Program
-from samebits.passes.cpu_threads import lower_task
-from samebits.passes.facts import Facts
-from samebits.passes.loop_lanes import with_lanes_in_loops
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.stages import Stage
+from samebits.passes.cpu.loop_vectorization import with_lanes_in_loops
+from samebits.passes.cpu.threads import lower_task
+from samebits.passes.cpu.vector_cost import lanes_that_pay
+from samebits.passes.grid.privatization import PrivateCopies
+from samebits.passes.kernel_traits import survey_of
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
-from samebits.passes.private_atomics import PrivateCopies
-from samebits.passes.stages import Stage
-from samebits.passes.survey import survey_of
-from samebits.passes.vector_gain import lanes_that_pay
 
 
 class Task(NamedTuple):

@@ -19,7 +19,7 @@ from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout
 from samebits.ir.nodes import Program
-from samebits.passes.survey import survey_of
+from samebits.passes.kernel_traits import survey_of
 
 # In the survey's cycles of one thread, which lanes and pipelines cut by twenty or so: a few microseconds.
 LEAST_SHARE = 200_000

@@ -14,10 +14,10 @@ from samebits.backends.llvm.machine import Array, Machine
 from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32
-from samebits.passes.facts import Facts
-from samebits.passes.records import LONGEST_RECORD, record_fields
-from samebits.passes.stages import Scratch, Stage
-from samebits.passes.survey import survey_of
+from samebits.passes.analysis.records import LONGEST_RECORD, record_fields
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.stages import Scratch, Stage
+from samebits.passes.kernel_traits import survey_of
 
 # `arena` is this worker's own memory.
 SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end, i64 %seat)"

@@ -13,7 +13,7 @@ from math import prod
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.ir.nodes import Program
-from samebits.passes.survey import survey_of
+from samebits.passes.kernel_traits import survey_of
 
 LEAST_BYTES = 48 << 20  # of one result, which a last-level cache would not keep anyway
 SHORTEST_ROW = 1024

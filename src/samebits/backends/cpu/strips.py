@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.ir.nodes import Program
-from samebits.passes.survey import survey_of
+from samebits.passes.kernel_traits import survey_of
 
 CACHE_BYTES = 128 << 10
 LEAST_ROWS = 32  # in a task, so that it uses the whole of each line

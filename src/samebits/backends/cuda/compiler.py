@@ -25,15 +25,15 @@ from samebits.backends.protocol import Geometry, Layout
 from samebits.errors import LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
-from samebits.passes.facts import Facts
-from samebits.passes.gpu_stages import lower_resident, lower_sweep, lower_tallying, needs_draining
-from samebits.passes.gpu_threads import lower_blocks, lower_flat
-from samebits.passes.ledger_layout import PAGE
-from samebits.passes.lowered import may_thin
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.ledger_layout import PAGE
+from samebits.passes.core.lowered import may_thin
+from samebits.passes.core.stages import Schedule, Stage
+from samebits.passes.gpu.cooperative import lower_resident, lower_sweep, lower_tallying, needs_draining
+from samebits.passes.gpu.threads import lower_blocks, lower_flat
+from samebits.passes.grid.privatization import PrivateCopies
+from samebits.passes.kernel_traits import survey_of
 from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
-from samebits.passes.private_atomics import PrivateCopies
-from samebits.passes.stages import Schedule, Stage
-from samebits.passes.survey import survey_of
 
 Triple = tuple[int, int, int]
 

@@ -109,7 +109,7 @@ class CudaDevice(Accelerator):
 
     def function_of(self, compiled: CudaLaunch) -> Function:
         """It stays loaded while the program lives."""
-        from samebits.passes.survey import survey_of
+        from samebits.passes.kernel_traits import survey_of
 
         variants, key = survey_of(compiled.program).variants, (self.name, compiled.key)
         loaded: Function = variants.get(key) or variants.setdefault(

@@ -21,7 +21,7 @@ from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
 from samebits.ir import nodes
 from samebits.ir.nodes import Program, Scope
-from samebits.passes.facts import Facts
+from samebits.passes.core.facts import Facts
 
 _SYMBOL = "samebits_plan"
 _END, _SYNC, _FIRST_PART = range(3)

@@ -11,8 +11,8 @@ from samebits.backends.llvm.machine import Array, Machine
 from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
-from samebits.passes.facts import Facts
-from samebits.passes.stages import WORK, Scratch
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.stages import WORK, Scratch
 
 _GLOBAL, _SHARED = 1, 3
 _WHOLE_WARP = integer(U32, -1)

@@ -7,11 +7,11 @@ from math import prod
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Body, Program
-from samebits.passes.facts import ArrayFacts, Facts
-from samebits.passes.gpu_threads import lower_wide
-from samebits.passes.lanes import LaneShapes
+from samebits.passes.analysis.divergence import LaneShapes
+from samebits.passes.core.facts import ArrayFacts, Facts
+from samebits.passes.gpu.threads import lower_wide
+from samebits.passes.kernel_traits import survey_of
 from samebits.passes.pipeline import lower_machine
-from samebits.passes.survey import survey_of
 
 # They pay when there are enough to fill the GPU anyway, and little to compute.
 _SINGLE, _DOUBLE = (4, 2), (2, 1)  # lanes, which make 16 bytes, and turns

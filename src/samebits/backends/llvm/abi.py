@@ -18,9 +18,9 @@ from samebits.backends.protocol import SMALL, ArrayLayout, Geometry, Layout
 from samebits.backends.script import Step, Variable
 from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import BOOL, F32, F64, I32, I64, U64, Type
-from samebits.passes.facts import ArrayFacts, Facts
-from samebits.passes.records import LONGEST_RECORD
-from samebits.passes.survey import survey_of
+from samebits.passes.analysis.records import LONGEST_RECORD
+from samebits.passes.core.facts import ArrayFacts, Facts
+from samebits.passes.kernel_traits import survey_of
 
 
 def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *, alignment: bool) -> Facts:

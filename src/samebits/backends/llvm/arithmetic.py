@@ -1,7 +1,7 @@
 """The op table in LLVM instructions, for scalars and vectors alike.
 
 Nothing here may be undefined or trap for any input: inactive lanes compute on whatever they hold.
-A float result may be any NaN; `passes/nans.py` has dealt with that.
+A float result may be any NaN; `passes/legalize/canonical_nans.py` has dealt with that.
 """
 
 from __future__ import annotations

@@ -21,15 +21,15 @@ from samebits.backends.llvm.code import Reg, Variable, constant, integer
 from samebits.backends.llvm.fault_record import report_fault
 from samebits.backends.llvm.machine import Lanes, Machine
 from samebits.backends.llvm.memory import Memory
-from samebits.backends.llvm.pieces import Pieces
+from samebits.backends.llvm.outlining import Pieces
 from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
-from samebits.passes.lanes import LaneShapes
-from samebits.passes.lowered import Drain, Fault, Prefetch, SafeLoad, definitions
-from samebits.passes.polling import polling_loops
-from samebits.passes.stages import Run
+from samebits.passes.analysis.divergence import LaneShapes
+from samebits.passes.analysis.polling import polling_loops
+from samebits.passes.core.lowered import Drain, Fault, Prefetch, SafeLoad, definitions
+from samebits.passes.core.stages import Run
 
 
 def emit_body(machine: Machine, body: Body) -> None:

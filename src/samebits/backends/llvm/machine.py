@@ -10,7 +10,7 @@ from typing import NamedTuple
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integers
 from samebits.ir.nodes import Buffer, Scope, Value
-from samebits.passes.stages import Stage
+from samebits.passes.core.stages import Stage
 
 
 class Lanes(NamedTuple):

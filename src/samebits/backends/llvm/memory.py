@@ -11,8 +11,8 @@ from samebits.backends.llvm.machine import Array, Lanes, Machine
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Space
 from samebits.ir.types import BOOL, I32, I64, U8, U32, Type
-from samebits.passes.records import LONGEST_RECORD
-from samebits.passes.stages import Scratch
+from samebits.passes.analysis.records import LONGEST_RECORD
+from samebits.passes.core.stages import Scratch
 
 _STREAM_ALIGNMENT = 16  # the least that the instructions need, and the most that NumPy gives
 _PREFETCH_TO_WRITE = tuple(integer(I32, option) for option in (1, 3, 1))

@@ -9,7 +9,7 @@ from samebits.backends.llvm.machine import Lanes, Machine
 from samebits.backends.llvm.memory import Memory
 from samebits.ir import nodes
 from samebits.ir.nodes import Body
-from samebits.passes.records import field_of, whole_record_stores
+from samebits.passes.analysis.records import field_of, whole_record_stores
 
 
 class Records:

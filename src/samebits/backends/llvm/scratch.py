@@ -17,11 +17,11 @@ from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
-from samebits.passes import running_sums
-from samebits.passes.exact_sums import WORDS_PER_LEDGER
-from samebits.passes.ledger_layout import PAGE, Window, limb_count, limbs_per_add
-from samebits.passes.stages import Schedule, Scratch
-from samebits.passes.survey import survey_of
+from samebits.passes.core.ledger_layout import PAGE, Window, limb_count, limbs_per_add
+from samebits.passes.core.stages import Schedule, Scratch
+from samebits.passes.grid import running_sums
+from samebits.passes.grid.exact_sums import WORDS_PER_LEDGER
+from samebits.passes.kernel_traits import survey_of
 from samebits.source import caller_span
 
 # Up to this size a ledger has room for every limb, however few the updates.

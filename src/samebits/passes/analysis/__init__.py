@@ -1,0 +1,1 @@
+"""Analyses, which change nothing."""

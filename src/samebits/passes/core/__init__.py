@@ -1,0 +1,1 @@
+"""What every pass builds on: the lowered IR, the rewriter, and the facts of a launch."""

@@ -1,0 +1,34 @@
+"""What compiled code may assume about a launch. Each distinct set of facts is compiled once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from samebits.passes.core.ledger_layout import Window
+
+
+class ArrayFacts(NamedTuple):
+    extents: tuple[int | None, ...]  # None where the launch decides
+    strides: tuple[int | None, ...]  # in bytes
+    alignment: int  # divides the address and every stride that is None
+    small: bool  # every extent is at most `Facts.limit`, and every byte offset fits an i32
+
+
+class Facts(NamedTuple):
+    arguments: tuple[ArrayFacts | bool, ...]  # for a scalar: whether it is an integer inside ±limit
+    most_threads: int  # along any axis
+    whole_groups: bool
+    limit: int
+    axis_order: tuple[int, ...] = ()  # the launch's axes as the hardware walks them, slowest first
+    indirect: tuple[int, ...] = ()  # the arguments that are read through a pointer
+    private: tuple[
+        tuple[int, int], ...
+    ] = ()  # the arguments that workers tally in copies, and the room for each
+    streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
+    strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
+    has_huge_arrays: bool = False  # one pass over some argument, which may be a broadcast view, takes long
+    small_sums: bool = False  # every ledger of exact sums is under 2 GiB
+    windows: tuple[Window, ...] = ()  # of each ledger
+    far_sums: bool = False  # some ledger is too large for a core's own caches
+    settling_lanes: int = 1  # the cells of a ledger that are rounded at a time
+    own_sums: bool = False  # each worker has its own copy of every ledger

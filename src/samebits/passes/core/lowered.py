@@ -1,0 +1,171 @@
+"""What passes add to the IR on the way to a machine.
+
+The op "within" promises a range, and "canonical" turns any NaN into the positive quiet one.
+After `bounds.py`, every access is in range and unchecked, and shared and local buffers have one axis.
+After `threads.py` or `threads.py`, a program describes one hardware thread that runs a fixed number
+of SIMD lanes in lockstep, and the query "lane" is the only id that tells those lanes apart.
+The collective "first" gives lane 0 of a consecutive value, whether or not that lane is active.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder, Operand
+from samebits.ir.nodes import Body, Buffer, Const, Scope, Value
+from samebits.ir.types import BOOL, I64, U64, Type
+from samebits.ir.uniformity import Uniformity
+
+QUERIES = nodes.QUERIES | {
+    "local_index": Scope.THREAD,  # the thread's position in its group, in C order
+    "subgroup_id": Scope.SUBGROUP,
+    "lane": Scope.THREAD,
+    "lies_apart": Scope.GRID,  # 1 if no other argument overlaps the one whose position is the axis, else 0
+    # Launches in stages: the syncs passed so far, a word from the runtime, and what the driver passes on.
+    "turn": Scope.GRID,
+    "scratch_word": Scope.GRID,
+    "stage_argument": Scope.GRID,
+    "worker": Scope.GROUP,  # a seat in the CPU's pool, or a GPU's block
+    # CPU: the threads or groups of this task, numbered in C order.
+    "task_begin": Scope.GRID,
+    "task_end": Scope.GRID,
+    # GPU: the hardware's own ids. Axis 0 is x.
+    "thread_index": Scope.SUBGROUP,
+    "block_index": Scope.GROUP,
+    "block_size": Scope.GRID,
+    "block_count": Scope.GRID,
+}
+
+
+@dataclass(eq=False, slots=True)
+class Fault(nodes.Statement):
+    """Report a fault at a site of the validated program.
+
+    `args` are the grid syncs passed so far, the global id flattened in C order, and the index.
+    """
+
+    site: int
+    args: tuple[Value, ...]
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.args
+
+
+@dataclass(eq=False, slots=True)
+class SafeLoad(nodes.Load):
+    """A load whose index is in range in every lane, active or not, so that it needs no mask."""
+
+
+@dataclass(eq=False, slots=True)
+class Prefetch(nodes.Access):
+    """CPU: a hint that the element will soon be updated. It never faults."""
+
+    def operands(self) -> tuple[Value, ...]:
+        return self.index
+
+
+@dataclass(eq=False, slots=True)
+class Drain(nodes.Statement):
+    """GPU: a whole warp answers the block's barriers, until all the block's warps are here."""
+
+
+def within(b: Builder, value: Value, low: int, high: int) -> Value:
+    """`value` itself, with the promise that it lies in low..high. The promise must hold on every path."""
+    return b.apply("within", (value, Const.of(value.type, low), Const.of(value.type, high)), value.type)
+
+
+def may_thin(body: Body, scope: Scope) -> bool:
+    """Whether some threads of the scope may return while others go on."""
+    control = Uniformity(body, QUERIES).control
+    return any(
+        isinstance(statement, nodes.Return) and how.scope < scope for statement, how in control.items()
+    )
+
+
+def is_self_contained(statements: Body) -> bool:
+    """Whether a thread that enters the statements can leave them only at their end."""
+    inside = list(nodes.walk(statements))
+    labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
+    labels |= {s.head for s in inside if isinstance(s, nodes.Loop)}
+    return not any(
+        isinstance(s, nodes.Return) or (isinstance(s, nodes.Jump) and s.target not in labels) for s in inside
+    )
+
+
+def to_word(b: Builder, value: Value) -> Value:
+    """A value's bits as a u64."""
+    return b.cast(value if value.type is BOOL else b.bitcast(value, value.type.unsigned), U64)
+
+
+def from_word(b: Builder, word: Value, type_: Type) -> Value:
+    return b.cast(word, BOOL) if type_ is BOOL else b.bitcast(b.cast(word, type_.unsigned), type_)
+
+
+def introduced(statement: nodes.Statement) -> tuple[Value, ...]:
+    return statement.results() + (tuple(statement.head.values) if isinstance(statement, nodes.Loop) else ())
+
+
+def definitions(body: Body) -> dict[Value, nodes.Apply]:
+    return {
+        statement.result: statement for statement in nodes.walk(body) if isinstance(statement, nodes.Apply)
+    }
+
+
+def index_sources(body: Body) -> set[Value]:
+    sources: set[Value] = set()
+    for statement in reversed(list(nodes.walk(body))):
+        if isinstance(statement, nodes.Access):
+            sources.update(statement.index)
+        elif isinstance(statement, nodes.Apply) and statement.result in sources:
+            sources.update(statement.args)
+    return sources
+
+
+def implied_by(
+    condition: Value, truth: bool, defined: Mapping[Value, nodes.Apply]
+) -> list[tuple[Value, bool]]:
+    """The condition and its parts, each with the truth that it must have. A long chain is cut short."""
+    facts = [(condition, truth)]
+    for fact, holds in facts:
+        source = defined.get(fact)
+        if source and len(facts) < 64 and source.op in ("not", "and" if holds else "or"):
+            facts += [(arg, holds != (source.op == "not")) for arg in source.args]
+    return facts
+
+
+def product(b: Builder, factors: Iterable[Value]) -> Value:
+    one: Value = Const.of(I64, 1)
+    return reduce(partial(b.op, "mul"), factors, one)
+
+
+def extents(b: Builder, buffer: Buffer) -> Iterator[Value]:
+    return (b.extent(buffer, axis) for axis in range(len(buffer.shape)))
+
+
+def flatten(b: Builder, index: Iterable[Value], shape: Iterable[Operand]) -> Value:
+    """An element's number in C order."""
+    number: Value = Const.of(I64, 0)
+    for position, extent in zip(index, shape, strict=True):
+        number = b.op("add", b.op("mul", number, extent), position)
+    return number
+
+
+def unflatten(b: Builder, number: Value, shape: Sequence[Operand]) -> list[Value]:
+    """The index of the element of `shape` that has `number` in C order."""
+    index: list[Value] = []
+    for extent in reversed(shape[1:]):
+        divisor = b.cast(extent, U64) if isinstance(extent, Value) else extent
+        quotient = b.cast(b.op("floordiv", b.cast(number, U64), divisor), I64)
+        index.insert(0, b.op("sub", number, b.op("mul", quotient, extent)))
+        number = quotient
+    return [number, *index] if shape else []
+
+
+def group_counts(b: Builder, group_size: Sequence[int]) -> list[Value]:
+    return [
+        b.op("floordiv", b.op("add", b.query("num_threads", axis), size - 1), size)
+        for axis, size in enumerate(group_size)
+    ]

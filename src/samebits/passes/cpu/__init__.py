@@ -1,0 +1,1 @@
+"""Passes that map threads onto a CPU's SIMD lanes and workers."""

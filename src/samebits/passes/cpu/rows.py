@@ -1,0 +1,175 @@
+"""Run a thread's body along one row of a CPU task, in vectors of SIMD lanes.
+
+Most threads are in runs (`loop_partitioning.py`), which need no masks or checks. The others are odd: edges, tails and
+faults. Needs: bounds and group collectives lowered.
+"""
+
+from __future__ import annotations
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder, Operand, Variable, as_value
+from samebits.ir.nodes import Body, Buffer, Const, Space, Value
+from samebits.ir.ops import OPS
+from samebits.ir.types import BOOL, I64
+from samebits.passes.core.lowered import within
+from samebits.passes.core.rewriter import inline
+from samebits.passes.core.stages import Scratch
+from samebits.passes.optimize.loop_partitioning import Run, find_run
+from samebits.passes.optimize.simplify import simplify
+from samebits.passes.optimize.store_sinking import sink_common_stores
+
+_MOST_MASKED_CHECKS = 24  # past which LLVM takes long over them
+_LEAST_CHECKS_FOR_RUNS = 8  # without lanes, runs only spare checks
+_LIGHT_WORK = 5  # cycles of float arithmetic for each access
+_LONGEST_STREAK = 64
+# A body this long, with so few accesses, would take twice as long to compile with runs, for no gain.
+_LONG_BODY, _STATEMENTS_PER_ACCESS = 600, 40
+
+
+def lane_of(b: Builder, lanes: int) -> Value:
+    return within(b, b.query("lane"), 0, lanes - 1)
+
+
+def run_row(
+    b: Builder,
+    body: Body,
+    position: Value,
+    start: Operand,
+    stop: Operand,
+    lanes: int,
+    *,
+    is_one_of_many: bool,
+) -> None:
+    """Run `body` for each `position` in `start..stop-1`."""
+    body = simplify(body)
+    length = stop - start if isinstance(start, int) and isinstance(stop, int) else None
+    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS_FOR_RUNS or _asks_lane(body)):
+        with b.count(start, stop, 1) as first:
+            inline(b, body, {position: first})
+    elif length is not None and length <= lanes:
+        with b.when(Const.of(BOOL, True) if length == lanes else b.op("lt", lane_of(b, lanes), length)):
+            inline(b, body, {position: b.op("add", lane_of(b, lanes), start)})
+    else:
+        is_whole = length is not None and length % lanes == 0
+        odd_alone = not is_whole and _is_better_alone(body)
+        _Row(b, body, position, lanes, is_whole, odd_alone, is_one_of_many).run(start, stop)
+
+
+def run_turns(b: Builder, body: Body, counter: Value, start: Value, stop: Value, lanes: int) -> None:
+    """The same for the turns of one thread's loop. Odd turns run alone, which keeps their faults in order."""
+    _Row(b, simplify(body), counter, lanes, is_whole=False, odd_alone=True, is_one_of_many=True).run(
+        start, stop
+    )
+
+
+class _Row:
+    def __init__(
+        self,
+        b: Builder,
+        body: Body,
+        position: Value,
+        lanes: int,
+        is_whole: bool,
+        odd_alone: bool,
+        is_one_of_many: bool,
+    ) -> None:
+        self._b, self._body, self._position, self._lanes = b, body, position, lanes
+        self._is_whole = is_whole
+        self._odd_alone = odd_alone
+        self._finishes_runs = self._odd_alone and is_one_of_many and lanes > 1
+
+    def run(self, start: Operand, stop: Operand) -> None:
+        b = self._b
+        size = sum(1 for _ in nodes.walk(self._body))
+        if self._lanes > 1 and size > max(
+            _LONG_BODY, _STATEMENTS_PER_ACCESS * _argument_accesses(self._body)
+        ):
+            with b.count(start, stop, self._lanes) as first:
+                self._run_masked(first, b.op("sub", stop, first))
+            return
+        cursor, streak = b.variable(as_value(start, I64)), b.variable(Const.of(I64, 1))
+        with b.loop(cursor, streak) as done:
+            first = b.read(cursor)
+            with b.unless(b.op("lt", first, stop)):
+                b.forget(cursor)
+                b.jump(done)
+            left = b.op("sub", stop, first)
+            run = find_run(b, self._body, self._position, first, left)
+            with b.branch(b.op("le", self._lanes, run.length)) as branch:
+                with b.arm(branch, branch.then):
+                    b.write(cursor, b.op("add", first, self._run_alike(run)))
+                    b.write(streak, Const.of(I64, 1))
+                with b.arm(branch, branch.otherwise):
+                    taken = (
+                        self._run_alone(first, run.length, left, streak)
+                        if self._odd_alone
+                        else self._run_masked(first, left)
+                    )
+                    b.write(cursor, b.op("add", first, taken))
+
+    def _run_alike(self, run: Run) -> Value:
+        """Like the two methods below, this gives the number of threads that it ran."""
+        b, lanes, body = self._b, self._lanes, sink_common_stores(simplify(run.body))
+        whole = b.op("and", run.length, -lanes)
+        with b.count(0, whole, lanes) as offset:
+            inline(b, body, {run.step: b.op("add", offset, lane_of(b, lanes))})
+        if not self._finishes_runs:
+            return whole
+        # The last vector steps back into the run, so that its idle lanes too may load.
+        rest = b.op("and", run.length, lanes - 1)
+        with b.when(b.op("ne", rest, 0)), b.when(b.op("le", b.op("sub", lanes, rest), lane_of(b, lanes))):
+            inline(b, body, {run.step: b.op("add", b.op("sub", run.length, lanes), lane_of(b, lanes))})
+        return run.length
+
+    def _run_alone(self, first: Value, alike: Value, left: Value, streak: Variable) -> Value:
+        """The longer no run has been found, the more threads pass before the next search."""
+        b = self._b
+        count = b.op("min", b.op("max", alike, b.read(streak)), left)
+        b.write(streak, b.op("min", b.op("mul", b.read(streak), 2), _LONGEST_STREAK))
+        with b.count(first, b.op("add", first, count), 1) as thread:
+            inline(b, self._body, {self._position: thread})
+        return count
+
+    def _run_masked(self, first: Value, left: Value) -> Operand:
+        b, lanes = self._b, self._lanes
+        present = b.op("lt", lane_of(b, lanes), b.op("max", b.op("min", left, lanes), 0))
+        with b.when(Const.of(BOOL, True) if self._is_whole else present):
+            inline(b, self._body, {self._position: b.op("add", first, lane_of(b, lanes))})
+        return lanes
+
+
+def _is_better_alone(body: Body) -> bool:
+    """Whether to run odd threads one by one, since masks would cost more than their arithmetic."""
+    has_loop = any(isinstance(statement, nodes.Loop) for statement in nodes.walk(body))
+    is_brief = arithmetic_is_light(body) and not has_loop
+    return is_lane_blind(body) and (is_brief or _checks_in(body) > _MOST_MASKED_CHECKS)
+
+
+def is_lane_blind(body: Body) -> bool:
+    """Whether all lanes may run one and the same thread: nothing counts them, or needs them in step."""
+    for statement in nodes.walk(body):
+        match statement:
+            case nodes.Atomic() | nodes.Collective() | nodes.Barrier() | nodes.Query(name="lane"):
+                return False
+            case nodes.Access(buffer=Buffer(space=Space.LOCAL)):
+                return False
+    return True
+
+
+def arithmetic_is_light(body: Body) -> bool:
+    applied = (s for s in nodes.walk(body) if isinstance(s, nodes.Apply) and s.result.type.is_float)
+    work = sum(OPS[apply.op].cost for apply in applied if apply.op in OPS)
+    return work <= _LIGHT_WORK * sum(isinstance(statement, nodes.Access) for statement in nodes.walk(body))
+
+
+def _argument_accesses(body: Body) -> int:
+    buffers = (statement.buffer for statement in nodes.walk(body) if isinstance(statement, nodes.Access))
+    return sum(not isinstance(buffer, Scratch) for buffer in buffers)
+
+
+def _asks_lane(body: Body) -> bool:
+    return any(isinstance(s, nodes.Query) and s.name == "lane" for s in nodes.walk(body))
+
+
+def _checks_in(body: Body) -> int:
+    return sum(isinstance(statement, nodes.If) and statement.expected for statement in nodes.walk(body))

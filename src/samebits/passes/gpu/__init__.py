@@ -1,0 +1,1 @@
+"""Passes that map threads onto a GPU's."""

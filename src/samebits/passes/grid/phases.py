@@ -1,0 +1,273 @@
+"""Split a kernel at its grid syncs into stages, and write the driver that runs them.
+
+Threads save their own values in the working memory, so no thread count is too large. What is uniform goes
+to the worker's mailbox, and from there once to the state that the next phase reads. There are three states
+in rotation: a turn reads one, fills the next and clears the last. Needs: bounds lowered.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder, Operand
+from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Value
+from samebits.ir.types import BOOL, I64, U64, Type
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.ledger_layout import PAGE
+from samebits.passes.core.lowered import from_word, to_word
+from samebits.passes.core.rewriter import answer_queries
+from samebits.passes.core.stages import WORK, Run, Schedule, Scratch, Stage, thread_count
+from samebits.passes.grid.collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
+from samebits.passes.grid.continuations import Cuts, Phase, Sync
+from samebits.passes.grid.exact_sums import (
+    COUNTS_PER_LEDGER,
+    WORDS_PER_LEDGER,
+    Ledger,
+    lower_exact_sums,
+    summed_buffers,
+)
+from samebits.passes.grid.prefetching import with_scout
+from samebits.passes.grid.running_sums import RunningSums
+
+# Words of the working memory. The first cache lines are left to the machine's barrier.
+_ANY_RETURNED = 16
+_FIRST_STATE = 32
+# Words of a state; then come the ledgers' counts and the uniform values. Phase 0 is next only at the end.
+_NEXT_PHASE = 0
+_FIRST_TALLY = 1
+_FIRST_COUNT = _FIRST_TALLY + len(TALLY_OPS)
+
+_WORDS = Scratch("state", U64, (None,))
+_COUNTS = Scratch("state", I64, (None,))
+
+
+def schedule_of(program: Program, body: Body, facts: Facts) -> Schedule:
+    return _Grid(program, body, facts).schedule()
+
+
+class _Grid:
+    def __init__(self, program: Program, body: Body, facts: Facts) -> None:
+        self._rank = program.rank
+        self._group_size = program.group_size
+        self._facts = facts
+        self._scouts = facts.far_sums and not program.group_size and program.bounds != "unchecked"
+        self.cuts = Cuts(body, Scope.GRID)
+        self.ledgers = {
+            buffer: Ledger(
+                buffer,
+                WORK + 1 + WORDS_PER_LEDGER * number,
+                small=facts.small_sums,
+                exclusive=facts.own_sums,
+                lanes=facts.settling_lanes,
+                window=facts.windows[number],
+            )
+            for number, buffer in enumerate(summed_buffers(program.body))
+        }
+        self.uniforms = {
+            sync: list(filter(self.cuts.is_uniform, self.cuts.saved(sync))) for sync in self.cuts.paths
+        }
+        most_uniforms = max(map(len, self.uniforms.values()), default=0)
+        self.mailbox = Scratch("mailbox", U64, (1 + most_uniforms,), Space.SHARED)
+        self.first_uniform = _FIRST_COUNT + COUNTS_PER_LEDGER * len(self.ledgers)
+        self._state_words = (self.first_uniform + most_uniforms | 15) + 1
+        self._head_bytes = 8 * (_FIRST_STATE + 3 * self._state_words)
+        self._columns: dict[object, tuple[int, int]] = {}
+        self._fixed_bytes, self._bytes_per_thread = self._head_bytes, 0
+        self._trees: dict[tuple[str, str, Type], Tree] = {}
+
+    def state(self, b: Builder, turn: Value, ahead: int, word: Operand) -> Value:
+        which = b.cast(b.op("mod", b.cast(b.op("add", turn, ahead), U64), 3), I64)
+        return b.op("add", b.op("add", b.op("mul", which, self._state_words), _FIRST_STATE), word)
+
+    def thread(self, b: Builder) -> Value:
+        """The thread's number in the order of the launch's own axes."""
+        number: Value = Const.of(I64, 0)
+        for axis in map(self._facts.axis_order.index, range(self._rank)):
+            number = b.op("add", b.op("mul", number, b.query("num_threads", axis)), self._global_id(b, axis))
+        return number
+
+    def _global_id(self, b: Builder, axis: int) -> Value:
+        if not self._group_size:
+            return b.query("global_id", axis)
+        return b.op(
+            "add", b.op("mul", b.query("group_id", axis), self._group_size[axis]), b.query("local_id", axis)
+        )
+
+    def scouted(self, thread: Body) -> Body:
+        return with_scout(thread, self._rank, self.ledgers) if self._scouts else thread
+
+    def padded_count(self, b: Builder) -> Value:
+        return b.op("and", b.op("add", thread_count(b, self._rank), 63), -64)
+
+    def column(
+        self, b: Builder, owner: object, type_: Type, rows: int = 1, spare: int = 0
+    ) -> tuple[Buffer, Value]:
+        """Room for `rows` elements per thread: a buffer, and the index at which they start."""
+        if owner not in self._columns:
+            self._columns[owner] = self._fixed_bytes, self._bytes_per_thread
+            self._fixed_bytes += spare * type_.size
+            self._bytes_per_thread += rows * type_.size
+        fixed, per_thread = self._columns[owner]
+        start = b.op("add", b.op("mul", self.padded_count(b), per_thread), fixed)
+        return _VIEWS[type_], b.op("floordiv", start, type_.size)
+
+    def tree(self, collective: nodes.Collective) -> Tree:
+        type_ = collective.result.type
+        key = (collective.kind, collective.combiner, type_)
+        if key not in self._trees:
+            memory = partial(
+                self.column, owner=("tree", type_), type_=type_, rows=2, spare=TREE_SPARE_ELEMENTS
+            )
+            absent = self._has_returned if self.cuts.tracks_returns else None
+            self._trees[key] = Tree(collective, memory, partial(thread_count, rank=self._rank), absent)
+        return self._trees[key]
+
+    def returned_flag(self, b: Builder, thread: Value) -> tuple[Buffer, Value]:
+        flags, start = self.column(b, "returned", BOOL)
+        return flags, b.op("add", start, thread)
+
+    def _has_returned(self, b: Builder, thread: Value) -> Value:
+        # Above the leaves `thread` is no thread's number, but still in range.
+        flags, position = self.returned_flag(b, thread)
+        return b.load(flags, [position])
+
+    def schedule(self) -> Schedule:
+        starts = [None, *self.cuts.paths]
+        phases = [_GridPhase(self, start).stage() for start in starts]
+        settlings = [ledger.settling() for ledger in self.ledgers.values()]
+        b = Builder()
+        turn, phase = b.variable(Const.of(I64, 0)), b.variable(Const.of(U64, 0))
+        with b.loop(turn, phase) as done:
+            now = b.read(turn)
+            for number, (start, stage) in enumerate(zip(starts, phases, strict=True)):
+                with b.when(b.op("eq", b.read(phase), number)):
+                    if isinstance(start, nodes.Collective) and not tally_op(start):
+                        self.tree(start).run(b)
+                    b.add(Run(stage, (Const.of(I64, 0), now)))
+            b.write(phase, b.load(_WORDS, [self.state(b, now, 1, _NEXT_PHASE)]))
+            for number, settling in enumerate(settlings):
+                pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + COUNTS_PER_LEDGER * number)])
+                with b.when(b.op("ne", pages, 0)):
+                    b.add(Run(settling, (b.op("mul", pages, PAGE // settling.lanes), now)))
+            with b.when(b.op("eq", b.read(phase), 0)):
+                b.jump(done)
+            b.write(turn, b.op("add", now, 1))
+        stages = [*phases, *settlings, *(stage for tree in self._trees.values() for stage in tree.stages)]
+        return Schedule(
+            b.finish(), stages, self.mailbox, self._head_bytes, self._fixed_bytes, self._bytes_per_thread
+        )
+
+
+_VIEWS = {type_: Scratch("saved", type_, (None,)) for type_ in Type}
+
+
+class _GridPhase(Phase):
+    def __init__(self, grid: _Grid, start: Sync | None) -> None:
+        super().__init__(grid.cuts, start)
+        self._grid = grid
+        self._before = Builder()
+        self._turn = Value(I64)
+        self._thread = grid.thread(self.b)
+        self._tallies: dict[str, Buffer] = {}
+
+    def stage(self) -> Stage:
+        grid, start = self._grid, self.start
+        if start is None and self.cuts.tracks_returns:
+            self._set_returned(False)
+        if isinstance(start, nodes.Collective):
+            self.bound[start.result] = self._outcome(start)
+        thread = self.build()
+        stage = Stage(thread, False, self._turn, self._before.body, self._tallies, self._publish)
+        if grid.ledgers:
+            sums = RunningSums()
+            stage.thread, stage.after = (
+                lower_exact_sums(body, grid.ledgers, self._count_of)
+                for body in (sums.rewrite(grid.scouted(thread)), sums.flush())
+            )
+            stage.lasting = sums.buffers
+        stage.thread = answer_queries(
+            stage.thread, lambda _, name, axis: self._turn if name == "turn" else None
+        )
+        return stage
+
+    def _read_state(self, word: int) -> Value:
+        return self._before.load(_WORDS, [self._grid.state(self._before, self._turn, 0, word)])
+
+    def _count_of(self, b: Builder, ledger: Ledger) -> tuple[Buffer, Value]:
+        word = b.op("add", b.op("mul", ledger.count_number(b), COUNTS_PER_LEDGER), _FIRST_COUNT)
+        return _COUNTS, self._grid.state(b, self._turn, 1, word)
+
+    def _outcome(self, collective: nodes.Collective) -> Value:
+        if op := tally_op(collective):
+            code = self._read_state(_FIRST_TALLY + TALLY_OPS.index(op))
+            return decode(self.b, collective.combiner, code, collective.result.type)
+        return self._grid.tree(collective).result(
+            self._before if collective.kind == "reduce" else self.b, self._thread
+        )
+
+    def _own(self, old: Value) -> tuple[Buffer, list[Value]]:
+        column, start = self._grid.column(self.b, old, old.type)
+        return column, [self.b.op("add", start, self._thread)]
+
+    def save(self, sync: Sync, old: Value, value: Value) -> None:
+        if self.cuts.is_uniform(old):
+            self.b.store(
+                self._grid.mailbox, [1 + self._grid.uniforms[sync].index(old)], to_word(self.b, value)
+            )
+        elif not self.is_unchanged(old):
+            self.b.store(*self._own(old), value)
+
+    def restore(self, sync: Sync, old: Value) -> Value:
+        if not self.cuts.is_uniform(old):
+            return self.b.load(*self._own(old))
+        word = self._read_state(self._grid.first_uniform + self._grid.uniforms[sync].index(old))
+        return from_word(self.b, word, old.type)
+
+    def reach(self, sync: Sync) -> None:
+        b = self.b
+        b.store(self._grid.mailbox, [0], self.cuts.numbers[sync])
+        if isinstance(sync, nodes.Collective):
+            value = self.value(sync.args[0])
+            if op := tally_op(sync):
+                tally = self._tallies.setdefault(op, Buffer("tally", U64, (1,), Space.LOCAL))
+                b.store(tally, [0], b.op(op, b.load(tally, [0]), encode(b, sync.combiner, value)))
+            else:
+                b.store(*self._grid.tree(sync).leaf(b, self._thread), value)
+
+    def _set_returned(self, has_returned: bool) -> None:
+        flags, position = self._grid.returned_flag(self.b, self._thread)
+        self.b.store(flags, [position], has_returned)
+
+    def mark_returned(self) -> None:
+        self._set_returned(True)
+        with self.b.when(self.b.op("eq", self.b.load(_WORDS, [_ANY_RETURNED]), 0)):
+            self.b.store(_WORDS, [_ANY_RETURNED], 1)
+
+    def returned(self) -> tuple[Value, Buffer, Value]:
+        # Threads of this very phase may set the word, which only makes others look at their own flags.
+        anyone = self.b.op("ne", self._before.load(_WORDS, [_ANY_RETURNED]), 0)
+        return anyone, *self._grid.returned_flag(self.b, self._thread)
+
+    def local_element(self, buffer: Buffer, row: Value) -> tuple[Buffer, Value]:
+        b, grid = self.b, self._grid
+        columns, start = grid.column(b, buffer, buffer.type, buffer.fixed_shape[0])
+        return columns, b.op("add", b.op("add", start, b.op("mul", row, grid.padded_count(b))), self._thread)
+
+    def _publish(self, b: Builder, tallies: dict[str, Value]) -> None:
+        grid, turn = self._grid, self._turn
+        with b.when(b.op("ne", next_phase := b.load(grid.mailbox, [0]), 0)):
+            b.store(grid.mailbox, [0], 0)
+            b.store(_WORDS, [grid.state(b, turn, 1, _NEXT_PHASE)], next_phase)
+            for number in range(grid.mailbox.fixed_shape[0] - 1):
+                b.store(
+                    _WORDS,
+                    [grid.state(b, turn, 1, grid.first_uniform + number)],
+                    b.load(grid.mailbox, [1 + number]),
+                )
+            for op, code in tallies.items():
+                with b.when(b.op("ne", code, 0)):
+                    b.atomic(op, _WORDS, [grid.state(b, turn, 1, _FIRST_TALLY + TALLY_OPS.index(op))], code)
+        with b.when(b.op("eq", b.query("task_begin"), 0)):
+            for word in range(grid.first_uniform):
+                b.store(_WORDS, [grid.state(b, turn, 2, word)], 0)

@@ -1,0 +1,82 @@
+"""CPU: let each thread prefetch the cells to which a later thread will add floats.
+
+An exact sum has so many instructions that a core waits for few cells at once. A scout is the part of the
+later thread's body that finds its cells. It changes nothing, and its loads keep their checks, so it may read
+stale memory. Needs: bounds lowered, and not "unchecked".
+"""
+
+from __future__ import annotations
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Body, Buffer, Const, Space, Statement, Value
+from samebits.ir.ops import OPS
+from samebits.passes.core.lowered import Fault, Prefetch, is_self_contained
+from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
+from samebits.passes.core.stages import Scratch
+from samebits.passes.grid.exact_sums import Ledger, is_float_add
+from samebits.passes.optimize.simplify import simplify
+from samebits.passes.optimize.unroll import unroll
+
+_THREADS_AHEAD = 32
+_CYCLES, _CYCLES_PER_CELL = 200, 40  # that a scout may spend
+
+
+def with_scout(body: Body, rank: int, ledgers: dict[Buffer, Ledger]) -> Body:
+    opened = unroll(simplify(body))
+    scouts = (_Scouting(ledgers, finds_values).scout(opened) for finds_values in (True, False))
+    if not (scout := next(filter(None, scouts), None)):
+        return body
+    b = Builder()
+    *row, position = (b.query("global_id", axis) for axis in range(rank))
+    ahead = b.op("add", position, _THREADS_AHEAD)
+    with b.when(b.op("lt", ahead, b.query("num_threads", rank - 1)), expected=True):
+        inline(b, with_global_ids(scout, [*row, ahead]), {})
+    return Rewriter(b).rewrite(body)
+
+
+class _Scouting(Rewriter):
+    """Unless it `finds_values`, it guesses that they are of ordinary size."""
+
+    def __init__(self, ledgers: dict[Buffer, Ledger], finds_values: bool) -> None:
+        super().__init__()
+        self._ledgers, self._finds_values = ledgers, finds_values
+        self._unknown: set[Value] = set()  # what only the thread itself can learn
+
+    def scout(self, body: Body) -> Body | None:
+        scout = _pruned(self.rewrite(body))
+        statements = list(nodes.walk(scout))
+        cells = sum(isinstance(s, Prefetch) for s in statements)
+        cost = sum(OPS[s.op].cost for s in statements if isinstance(s, nodes.Apply) and s.op in OPS)
+        pays = cells and cost <= _CYCLES + _CYCLES_PER_CELL * cells
+        return scout if pays and all(self._unknown.isdisjoint(s.operands()) for s in statements) else None
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case nodes.Loop() if is_self_contained([statement]):
+                self._unknown.update(statement.results())
+            case nodes.Loop():
+                self.b.leave()
+            case nodes.Load(buffer=buffer) if _is_argument(buffer):
+                self.copy(statement)
+            case nodes.Access(buffer=buffer, index=index):
+                self._unknown.update(statement.results())
+                if is_float_add(statement) and not all(isinstance(each, Const) for each in index):
+                    value = statement.args[0] if self._finds_values else Const.of(buffer.type, 1.0)
+                    self._ledgers[buffer].prefetch(self.b, self.values(index), self.value(value))
+            case nodes.Declare() | Fault():
+                pass
+            case _:
+                self.copy(statement)
+
+
+def _is_argument(buffer: Buffer) -> bool:
+    return buffer.space is Space.GLOBAL and not isinstance(buffer, Scratch)
+
+
+def _pruned(body: Body) -> Body:
+    """A branch goes only once it is empty, and that may leave its condition unused."""
+    size = None
+    while size != (size := sum(1 for _ in nodes.walk(body))):
+        body = simplify(body)
+    return body

@@ -1,0 +1,1 @@
+"""Passes that remove what no machine has an instruction for."""

@@ -1,0 +1,86 @@
+"""Turn bounds checks and asserts into ordinary branches, which later passes hoist or prove away.
+
+Also flattens shared and local buffers, and drops `Print`. Needs: a validated program.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+from samebits.ir import nodes
+from samebits.ir.effects import fault_sites
+from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
+from samebits.ir.types import BOOL, U64
+from samebits.passes.core.lowered import Fault, flatten
+from samebits.passes.core.rewriter import Rewriter, copy_leaf
+from samebits.source import Span
+
+_GENERATED = Span("<generated>", 0)
+
+
+def lower_bounds(program: Program) -> Body:
+    return _BoundsLowering(program).rewrite(program.body)
+
+
+class _BoundsLowering(Rewriter):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._program = program
+        self._sites = {site: number for number, site in enumerate(fault_sites(program.body))}
+        self._flat: dict[Buffer, Buffer] = {}
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case nodes.Access() if self._program.bounds == "unchecked":
+                self._access(statement)
+            case nodes.Access():
+                self._checked_access(statement)
+            case nodes.Assert(condition=condition):
+                with self.b.unless(self.value(condition), expected=True):
+                    self._fault(statement, ())
+            case nodes.Declare(buffer=buffer):
+                self.b.add(nodes.Declare(self._flattened(buffer)))
+            case nodes.Loop(span=None):  # or `polling.py` would take it for a loop over threads
+                self.b.span = _GENERATED
+                self.copy(statement)
+            case nodes.Print():
+                pass
+            case _:
+                self.copy(statement)
+
+    def _checked_access(self, access: nodes.Access) -> None:
+        b = self.b
+        inside: Value = Const.of(BOOL, True)
+        for axis, position in enumerate(self.values(access.index)):
+            extent = b.extent(access.buffer, axis)
+            inside = b.op("and", inside, b.op("lt", b.cast(position, U64), b.cast(extent, U64)))
+        results = Label(list(access.results()))
+        label = self.new_label(results)
+        with b.branch(inside, label, expected=True) as branch:
+            with b.arm(branch, branch.then):
+                self._access(access)
+                b.jump(label, self.values(results.values))
+            with b.arm(branch, branch.otherwise):
+                if self._program.bounds == "raise":
+                    self._fault(access, self.values(access.index))
+                b.jump(label, [Const(value.type, 0) for value in results.values])
+        self.arrive(results, label)
+
+    def _access(self, access: nodes.Access) -> None:
+        if access.buffer.space is not Space.GLOBAL:
+            flat = flatten(self.b, self.values(access.index), access.buffer.fixed_shape)
+            access = replace(access, buffer=self._flattened(access.buffer), index=(flat,))
+        self.b.add(copy_leaf(access, self.value, self.bound))
+
+    def _flattened(self, buffer: Buffer) -> Buffer:
+        return self._flat.setdefault(buffer, replace(buffer, shape=(prod(buffer.fixed_shape),)))
+
+    def _fault(self, site: nodes.Access | nodes.Assert, index: tuple[Value, ...]) -> None:
+        b = self.b
+        thread = b.query("global_id", 0)
+        for axis in range(1, self._program.rank):
+            thread = b.op(
+                "add", b.op("mul", thread, b.query("num_threads", axis)), b.query("global_id", axis)
+            )
+        b.add(Fault(self._sites[site], (b.query("turn"), thread, *index)))

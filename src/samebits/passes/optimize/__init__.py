@@ -1,0 +1,1 @@
+"""Optimisations for every machine. None changes a bit."""
