@@ -18,10 +18,10 @@ from samebits.errors import (
     FormatError,
     LaunchError,
 )
-from samebits.frontend import advice as _advice
 from samebits.frontend import func
-from samebits.frontend import library as _library
-from samebits.frontend.language import (
+from samebits.frontend.builtins import advice as _advice
+from samebits.frontend.builtins import library as _library
+from samebits.frontend.builtins.language import (
     add_sat,
     atomic_add,
     atomic_and,

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend import Const, library
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.language import global_id
-from samebits.frontend.overloads import stored_items
-from samebits.frontend.promotion import as_integer, convert
-from samebits.frontend.values import Scalar, Static, Thing, Tuple, describe, integer, type_named_by
+from samebits.frontend import Const
+from samebits.frontend.builtins import library
+from samebits.frontend.builtins.language import global_id
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.overloads import stored_items
+from samebits.frontend.semantics.promotion import as_integer, convert
+from samebits.frontend.semantics.values import Scalar, Static, Thing, Tuple, describe, integer, type_named_by
 from samebits.ir.types import F32, F64, U32, U64, Type
 from samebits.numerics import philox
 from samebits.numerics.formats import DOUBLE, SINGLE

@@ -8,7 +8,7 @@ import pytest
 from frontend.snippets import define, kernel_of
 
 import samebits as sb
-from samebits.frontend import intrinsics
+from samebits.frontend.builtins import intrinsics
 
 HELPERS = define("""
     @sb.func

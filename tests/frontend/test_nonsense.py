@@ -9,7 +9,8 @@ from frontend.snippets import define, kernel_of
 
 import samebits as sb
 from samebits import frontend
-from samebits.frontend import ArrayArg, ScalarArg, intrinsics, standard
+from samebits.frontend import ArrayArg, ScalarArg
+from samebits.frontend.builtins import intrinsics, standard
 from samebits.ir.types import BOOL, F16, F32, I8, I32, I64, U64
 
 PARAMETERS = {

@@ -9,7 +9,7 @@ from frontend.snippets import kernel_of
 
 import samebits as sb
 from samebits import frontend
-from samebits.frontend import library
+from samebits.frontend.builtins import library
 from samebits.ir.types import F32, F64, I64
 
 
@@ -158,7 +158,7 @@ def test_a_library_is_loaded_at_the_first_call_that_needs_it():
 
 
 def test_a_helper_that_is_inlined_again_gives_the_code_and_lines_of_a_first_call(monkeypatch):
-    from samebits.frontend.reuse import Inlined
+    from samebits.frontend.lowering.inlining import Inlined
     from samebits.ir import nodes
     from samebits.ir.printer import print_program
 
@@ -206,7 +206,7 @@ def test_an_error_in_a_helper_is_not_lost_when_its_caller_is_lowered_again():
 
 def test_branches_do_not_carry_variables_that_are_done_with(monkeypatch):
     """Otherwise generated code, with thousands of temporaries, would take quadratic time."""
-    from samebits.frontend.variables import Variables
+    from samebits.frontend.lowering.variables import Variables
 
     carried, merge = [], Variables._merge
     monkeypatch.setattr(

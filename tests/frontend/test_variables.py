@@ -7,7 +7,7 @@ import pytest
 from frontend.snippets import define, in_python, kernel_of, run
 
 import samebits as sb
-from samebits.frontend.statements import Statements
+from samebits.frontend.lowering.statements import Statements
 
 HELPERS = define("""
     @sb.func

@@ -3,8 +3,8 @@
 import pytest
 from fuzz.against_python import campaign
 
-from samebits.frontend import arithmetic, joins, overloads
-from samebits.frontend.promotion import join_all
+from samebits.frontend.semantics import arithmetic, joins, overloads
+from samebits.frontend.semantics.promotion import join_all
 
 
 @pytest.mark.parametrize("first", range(0, 100, 25))

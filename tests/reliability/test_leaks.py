@@ -15,7 +15,7 @@ import samebits as sb
 from samebits.backends.cpu import loader
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.llvm.toolchain import translate
-from samebits.frontend import syntax
+from samebits.frontend.python import syntax
 from samebits.runtime import launch
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")

@@ -11,7 +11,7 @@ import pytest
 
 import samebits as sb
 from samebits.backends.cpu import device as cpu_device
-from samebits.frontend import library
+from samebits.frontend.builtins import library
 from samebits.passes.kernel_traits import survey_of
 from samebits.runtime.launch import intercept
 

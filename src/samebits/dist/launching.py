@@ -21,7 +21,7 @@ from samebits.dist.schedule import Run, Schedule
 from samebits.dist.share import Reach, Share, share_of
 from samebits.dist.team import DETAILS, refuse_recording
 from samebits.errors import Error, LaunchError
-from samebits.frontend.signature import stored
+from samebits.frontend.python.signature import stored
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
 from samebits.runtime.arguments import Flattened

@@ -3,7 +3,7 @@
 import math
 
 import samebits as sb
-from samebits.frontend.definitions import Stack
+from samebits.frontend.python.definitions import Stack
 
 
 @sb.func

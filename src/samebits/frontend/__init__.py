@@ -1,9 +1,9 @@
 """Python source to typed IR."""
 
-from samebits.frontend.captures import Captures
 from samebits.frontend.compiler import Compiled, compile_kernel
-from samebits.frontend.definitions import ArrayAnnotation, Const, Func, KernelSource, default_of, func
-from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg, constant_key
+from samebits.frontend.python.captures import Captures
+from samebits.frontend.python.definitions import ArrayAnnotation, Const, Func, KernelSource, default_of, func
+from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg, constant_key
 
 __all__ = [
     "Argument",

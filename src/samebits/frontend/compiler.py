@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from samebits.errors import CompileError
-from samebits.frontend.captures import Captures
-from samebits.frontend.definitions import KernelSource
-from samebits.frontend.signature import Argument, ArrayArg, ConstArg, ScalarArg
-from samebits.frontend.values import Array, Scalar, Thing, Tuple
+from samebits.frontend.python.captures import Captures
+from samebits.frontend.python.definitions import KernelSource
+from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg
+from samebits.frontend.semantics.values import Array, Scalar, Thing, Tuple
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
 from samebits.ir.validate import validate
@@ -34,7 +34,7 @@ def compile_kernel(
 ) -> Compiled:
     """`arguments` has one description for each of the function's parameters, in their order."""
     with COMPILER_LOCK:  # a program that never compiles a kernel need not load all this
-        from samebits.frontend.calls import Compilation
+        from samebits.frontend.lowering.calls import Compilation
 
     emit = Compilation(group_size)
     launched, source = source, emit.current(source)

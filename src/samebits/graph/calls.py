@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend.language import cdiv
+from samebits.frontend.builtins.language import cdiv
 from samebits.graph.adjacency import Adjacency
 from samebits.graph.kernels import rounds
 from samebits.graph.structure import Graph

@@ -1,7 +1,7 @@
 """erf and erfc."""
 
 from samebits.frontend import func
-from samebits.frontend.language import fma
+from samebits.frontend.builtins.language import fma
 from samebits.numerics.exponential import exp2_unscaled, exp_of_pair
 from samebits.numerics.formats import Real, format_of
 from samebits.numerics.steps import at_most, exact_product, polynomial, power_of_two, scale, with_sign

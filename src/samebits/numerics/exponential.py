@@ -1,7 +1,7 @@
 """exp, exp2, expm1 and the hyperbolic functions. All reduce x to k ln 2 + r, with |r| <= ln 2 / 2."""
 
 from samebits.frontend import func
-from samebits.frontend.language import fma
+from samebits.frontend.builtins.language import fma
 from samebits.numerics.formats import Bits, Format, Real, format_of
 from samebits.numerics.steps import (
     at_most,

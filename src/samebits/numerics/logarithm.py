@@ -3,7 +3,7 @@
 import math
 
 from samebits.frontend import func
-from samebits.frontend.language import bitcast, fma
+from samebits.frontend.builtins.language import bitcast, fma
 from samebits.numerics.formats import SINGLE, Bits, Format, Pair, Real, format_of
 from samebits.numerics.steps import exact_fma, polynomial, power_of_two, usually, with_sign
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend import func, library
-from samebits.frontend.arithmetic import binary
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import as_scalar, convert, float_kind
-from samebits.frontend.values import NONE, Scalar, Thing
+from samebits.frontend import func
+from samebits.frontend.builtins import library
+from samebits.frontend.semantics.arithmetic import binary
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
+from samebits.frontend.semantics.values import NONE, Scalar, Thing
 from samebits.numerics import error_function, exponential, logarithm, power, trigonometric
 from samebits.numerics.formats import Real
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from samebits.frontend import func
-from samebits.frontend.language import fma, mulhi, unroll
+from samebits.frontend.builtins.language import fma, mulhi, unroll
 from samebits.numerics.formats import SINGLE, Format, Real
 from samebits.numerics.logarithm import log_of_parts, split_normal
 from samebits.numerics.steps import polynomial, usually

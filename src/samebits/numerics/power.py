@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from samebits.frontend import func
-from samebits.frontend.language import fma
+from samebits.frontend.builtins.language import fma
 from samebits.numerics.exponential import exp_of_pair
 from samebits.numerics.formats import DOUBLE, Format, Pair, Real, format_of
 from samebits.numerics.logarithm import split

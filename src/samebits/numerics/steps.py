@@ -3,12 +3,13 @@
 import math
 from typing import Any, TypeVar
 
-from samebits.frontend import func, library
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.joins import choose
-from samebits.frontend.language import bitcast, fma
-from samebits.frontend.promotion import truth
-from samebits.frontend.values import Static, Thing
+from samebits.frontend import func
+from samebits.frontend.builtins import library
+from samebits.frontend.builtins.language import bitcast, fma
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.joins import choose
+from samebits.frontend.semantics.promotion import truth
+from samebits.frontend.semantics.values import Static, Thing
 from samebits.ir import nodes
 from samebits.numerics.formats import Bits, Format, Pair, Real
 

@@ -3,7 +3,7 @@
 import math
 
 from samebits.frontend import func
-from samebits.frontend.language import bitcast, fma, mulhi
+from samebits.frontend.builtins.language import bitcast, fma, mulhi
 from samebits.numerics.formats import SINGLE, Bits, Format, Real, format_of
 from samebits.numerics.steps import (
     exact_product,

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from samebits.backends.protocol import Device
-from samebits.frontend.signature import ConstArg
+from samebits.frontend.python.signature import ConstArg
 from samebits.ode import values
 from samebits.ode.cadences import Function, Piece
 from samebits.ode.methods import Fields

@@ -11,7 +11,7 @@ import numpy as np
 
 from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
-from samebits.frontend.signature import ConstArg
+from samebits.frontend.python.signature import ConstArg
 from samebits.ode.state import name_of, refuse
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.language import cdiv
+from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.kernels import bits
 from samebits.ops.replay import replayed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import BoundsError
-from samebits.frontend.language import cdiv
+from samebits.frontend.builtins.language import cdiv
 from samebits.ops.bitsets import pack_rows
 from samebits.ops.calls import Call
 from samebits.ops.kernels import bits, picking

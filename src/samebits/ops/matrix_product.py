@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.backends.cpu.targets import cpu_for
-from samebits.frontend.language import cdiv
+from samebits.frontend.builtins.language import cdiv
 from samebits.ir.types import BF16, F16, F32, F64, I8
 from samebits.ops.calls import Call
 from samebits.ops.kernels import matmul_cpu as cpu

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.language import cdiv
+from samebits.frontend.builtins.language import cdiv
 from samebits.ops import radix
 from samebits.ops.calls import Call
 from samebits.ops.kernels import buckets, keys, sort_cpu

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.language import cdiv
+from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.kernels import top_k as blocked
 from samebits.ops.kernels.keys import Order

@@ -13,8 +13,8 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg, default_of
-from samebits.frontend.overloads import has_own_operators, is_number
-from samebits.frontend.signature import stored
+from samebits.frontend.python.signature import stored
+from samebits.frontend.semantics.overloads import has_own_operators, is_number
 from samebits.ir.types import BOOL, F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, place_of

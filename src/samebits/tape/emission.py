@@ -9,8 +9,8 @@ from typing import Any
 
 from samebits.backends.faults import Alarm
 from samebits.errors import Error
-from samebits.frontend import library
-from samebits.frontend import values as things
+from samebits.frontend.builtins import library
+from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value

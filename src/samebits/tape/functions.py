@@ -11,8 +11,8 @@ import numpy as np
 
 from samebits import random
 from samebits.frontend import func
-from samebits.frontend import values as things
-from samebits.frontend.calls import Compilation
+from samebits.frontend.lowering.calls import Compilation
+from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend.signature import ConstArg
+from samebits.frontend.python.signature import ConstArg
 from samebits.ir.types import F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, view_of

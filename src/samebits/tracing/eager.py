@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits import ops
-from samebits.frontend.signature import ConstArg
+from samebits.frontend.python.signature import ConstArg
 from samebits.ir.types import I64
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.source import caller_frame, caller_span

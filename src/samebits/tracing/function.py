@@ -16,7 +16,7 @@ import numpy as np
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Device, Origin
 from samebits.errors import CompileError, LaunchError
-from samebits.frontend.definitions import Func
+from samebits.frontend.python.definitions import Func
 from samebits.locking import cached_property
 from samebits.runtime import devices, views
 from samebits.runtime.array import Array, is_array, place_of, view_of

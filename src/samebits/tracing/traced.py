@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend.signature import ConstArg
+from samebits.frontend.python.signature import ConstArg
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span

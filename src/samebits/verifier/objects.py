@@ -16,7 +16,7 @@ import numpy as np
 
 from samebits.backends.protocol import Device
 from samebits.errors import Error
-from samebits.frontend.definitions import Func
+from samebits.frontend.python.definitions import Func
 from samebits.graph import Graph
 from samebits.ode import Model
 from samebits.plans.plan import Plan

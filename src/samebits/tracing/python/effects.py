@@ -23,7 +23,7 @@ from types import (
 )
 from typing import Any
 
-from samebits.frontend.definitions import Func
+from samebits.frontend.python.definitions import Func
 from samebits.runtime.kernel import Kernel
 from samebits.tracing.python.guards import Source
 from samebits.tracing.python.heap import Effect, Heap

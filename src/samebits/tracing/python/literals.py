@@ -9,8 +9,8 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from samebits.frontend.signature import constant_key
-from samebits.frontend.texts import text_of
+from samebits.frontend.python.signature import constant_key
+from samebits.frontend.python.source_text import text_of
 from samebits.tracing.python.calls import call
 
 _OPERATORS: dict[type, Callable[..., Any]] = {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend.definitions import Const
+from samebits.frontend.python.definitions import Const
 from samebits.ir.types import F64, I64
 from samebits.runtime.kernel import kernel
 from samebits.tape.functions import MATH

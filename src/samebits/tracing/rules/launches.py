@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.definitions import func
+from samebits.frontend.python.definitions import func
 from samebits.runtime import views
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import geometry_of

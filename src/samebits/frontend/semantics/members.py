@@ -6,11 +6,11 @@ import inspect
 from collections import namedtuple
 from types import FunctionType
 
-from samebits.frontend import overloads
-from samebits.frontend.captures import MISSING
-from samebits.frontend.definitions import Func
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.values import Static, Thing, Tuple
+from samebits.frontend.python.captures import MISSING
+from samebits.frontend.python.definitions import Func
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.values import Static, Thing, Tuple
 
 _FIELD = type(vars(namedtuple("Sample", "field"))["field"])
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend import overloads
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.iteration import as_lazy, items_of
-from samebits.frontend.promotion import (
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.iteration import as_lazy, items_of
+from samebits.frontend.semantics.promotion import (
     as_scalar,
     computed_as,
     convert,
@@ -26,7 +26,7 @@ from samebits.frontend.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.values import (
+from samebits.frontend.semantics.values import (
     Kind,
     Scalar,
     Static,

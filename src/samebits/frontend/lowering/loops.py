@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Generator, Hashable, Iterator,
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.joins import Join, common_kind, one_of
-from samebits.frontend.promotion import convert
-from samebits.frontend.values import WEAK_INT, Scalar, Thing
-from samebits.frontend.variables import Binding, Bindings, Variables
+from samebits.frontend.lowering.variables import Binding, Bindings, Variables
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.joins import Join, common_kind, one_of
+from samebits.frontend.semantics.promotion import convert
+from samebits.frontend.semantics.values import WEAK_INT, Scalar, Thing
 from samebits.ir.builder import Variable
 from samebits.ir.nodes import Jump, Label, Loop, Value
 from samebits.ir.types import I64

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from samebits.frontend import overloads
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.values import (
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
     Array,
     Kind,

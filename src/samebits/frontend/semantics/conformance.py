@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.definitions import ArrayAnnotation, ArrayOf, Const, Stack
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import convert, convert_exactly
-from samebits.frontend.values import (
+from samebits.frontend.python.definitions import ArrayAnnotation, ArrayOf, Const, Stack
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import convert, convert_exactly
+from samebits.frontend.semantics.values import (
     Array,
     Range,
     Scalar,

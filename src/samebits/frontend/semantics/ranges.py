@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import as_integer, convert_exactly
-from samebits.frontend.values import Range, Scalar, Thing, integer
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import as_integer, convert_exactly
+from samebits.frontend.semantics.values import Range, Scalar, Thing, integer
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import I64, U64
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend import iteration, overloads
-from samebits.frontend.arithmetic import binary
-from samebits.frontend.definitions import ArrayAnnotation
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.indexing import constant_integer
-from samebits.frontend.iteration import items_of
-from samebits.frontend.joins import common_kind
-from samebits.frontend.library import Lowering
-from samebits.frontend.promotion import (
+from samebits.frontend.builtins.library import Lowering
+from samebits.frontend.python.definitions import ArrayAnnotation
+from samebits.frontend.semantics import iteration, overloads
+from samebits.frontend.semantics.arithmetic import binary
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.indexing import constant_integer
+from samebits.frontend.semantics.iteration import items_of
+from samebits.frontend.semantics.joins import common_kind
+from samebits.frontend.semantics.promotion import (
     as_scalar,
     cast,
     computed_as,
@@ -28,8 +28,8 @@ from samebits.frontend.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.ranges import make_range
-from samebits.frontend.values import (
+from samebits.frontend.semantics.ranges import make_range
+from samebits.frontend.semantics.values import (
     Array,
     Kind,
     Range,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import reduce
 
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.iteration import items_of
-from samebits.frontend.joins import select
-from samebits.frontend.overloads import stored_items
-from samebits.frontend.promotion import as_integer, as_scalar, convert, convert_exactly
-from samebits.frontend.values import (
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.iteration import items_of
+from samebits.frontend.semantics.joins import select
+from samebits.frontend.semantics.overloads import stored_items
+from samebits.frontend.semantics.promotion import as_integer, as_scalar, convert, convert_exactly
+from samebits.frontend.semantics.values import (
     Array,
     Scalar,
     Static,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from samebits.frontend import language
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.indexing import as_element, constant_integer, locate
-from samebits.frontend.iteration import as_lazy, items_of, iterate, lazy
-from samebits.frontend.library import Lowering
-from samebits.frontend.overloads import stored_items
-from samebits.frontend.promotion import (
+from samebits.frontend.builtins import language
+from samebits.frontend.builtins.library import Lowering
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.indexing import as_element, constant_integer, locate
+from samebits.frontend.semantics.iteration import as_lazy, items_of, iterate, lazy
+from samebits.frontend.semantics.overloads import stored_items
+from samebits.frontend.semantics.promotion import (
     as_integer,
     as_scalar,
     computed_as,
@@ -20,7 +20,7 @@ from samebits.frontend.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.values import (
+from samebits.frontend.semantics.values import (
     NO_RESULT,
     NONE,
     Array,

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import convert, fit_test, join_all, misfit, no_common_type
-from samebits.frontend.values import (
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import convert, fit_test, join_all, misfit, no_common_type
+from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
     WEAK_INT,
     Kind,

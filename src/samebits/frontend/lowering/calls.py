@@ -12,14 +12,15 @@ from types import FunctionType, MethodType
 import numpy as np
 
 from samebits.errors import CompileError
-from samebits.frontend import advice, intrinsics, library, members, overloads, standard
-from samebits.frontend.definitions import Func, KernelSource, signature_of
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.loops import Facts, LoopVariables
-from samebits.frontend.ranges import make_range
-from samebits.frontend.reuse import Inlined
-from samebits.frontend.statements import Statements
-from samebits.frontend.values import (
+from samebits.frontend.builtins import advice, intrinsics, library, standard
+from samebits.frontend.lowering.inlining import Inlined
+from samebits.frontend.lowering.loops import Facts, LoopVariables
+from samebits.frontend.lowering.statements import Statements
+from samebits.frontend.python.definitions import Func, KernelSource, signature_of
+from samebits.frontend.semantics import members, overloads
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.ranges import make_range
+from samebits.frontend.semantics.values import (
     WEAK_INT,
     Scalar,
     Static,

@@ -14,8 +14,8 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from samebits.errors import CompileError
-from samebits.frontend.annotations import annotations_of
-from samebits.frontend.texts import compiles_to, mangle, text_of
+from samebits.frontend.python.annotations import annotations_of
+from samebits.frontend.python.source_text import compiles_to, mangle, text_of
 from samebits.locking import cached_property
 from samebits.source import Span
 

@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any, ClassVar
 
 from samebits.errors import CompileError
-from samebits.frontend import indexing, iteration
-from samebits.frontend.conformance import conform
-from samebits.frontend.definitions import default_of
-from samebits.frontend.expressions import Expressions
-from samebits.frontend.intrinsics import UNNAMED
-from samebits.frontend.joins import use
-from samebits.frontend.ranges import Counter, SureCounter, known_range
-from samebits.frontend.syntax import assigned_in
-from samebits.frontend.values import NONE, Array, Range, Scalar, Static, Thing, Tuple, describe
-from samebits.frontend.variables import RESULT
+from samebits.frontend.builtins.intrinsics import UNNAMED
+from samebits.frontend.lowering.expressions import Expressions
+from samebits.frontend.lowering.variables import RESULT
+from samebits.frontend.python.definitions import default_of
+from samebits.frontend.python.syntax import assigned_in
+from samebits.frontend.semantics import indexing, iteration
+from samebits.frontend.semantics.conformance import conform
+from samebits.frontend.semantics.joins import use
+from samebits.frontend.semantics.ranges import Counter, SureCounter, known_range
+from samebits.frontend.semantics.values import NONE, Array, Range, Scalar, Static, Thing, Tuple, describe
 from samebits.ir.nodes import Const, Label
 from samebits.ir.types import F32
 

@@ -10,16 +10,17 @@ from functools import partial
 from typing import Any, ClassVar
 
 from samebits.errors import CompileError
-from samebits.frontend import advice, arithmetic, indexing, iteration, members, overloads
-from samebits.frontend.captures import MISSING
-from samebits.frontend.definitions import KernelSource
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.joins import choose, is_f32, use
-from samebits.frontend.loops import LoopVariables
-from samebits.frontend.printing import Parts, format_parts
-from samebits.frontend.promotion import truth
-from samebits.frontend.syntax import SYMBOLS, names_of, refusal
-from samebits.frontend.values import (
+from samebits.frontend.builtins import advice
+from samebits.frontend.lowering.loops import LoopVariables
+from samebits.frontend.python.captures import MISSING
+from samebits.frontend.python.definitions import KernelSource
+from samebits.frontend.python.syntax import SYMBOLS, names_of, refusal
+from samebits.frontend.semantics import arithmetic, indexing, iteration, members, overloads
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.joins import choose, is_f32, use
+from samebits.frontend.semantics.printing import Parts, format_parts
+from samebits.frontend.semantics.promotion import truth
+from samebits.frontend.semantics.values import (
     NO_RESULT,
     Array,
     Scalar,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from itertools import count
 
-from samebits.frontend import overloads
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.ranges import known_range, make_range, range_items, reverse_range
-from samebits.frontend.values import Array, Lazy, Range, Static, Thing, Tuple, describe, integer
+from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range
+from samebits.frontend.semantics.values import Array, Lazy, Range, Static, Thing, Tuple, describe, integer
 
 
 def lazy(emit: Emitter, items: Callable[[], Iterator[Thing]], steps: Range | None = None) -> Static:

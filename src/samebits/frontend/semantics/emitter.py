@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from samebits.errors import CompileError
-from samebits.frontend.captures import Captures
-from samebits.frontend.values import Lazy, Thing
+from samebits.frontend.python.captures import Captures
+from samebits.frontend.semantics.values import Lazy, Thing
 from samebits.ir import nodes
 from samebits.ir.builder import Bindings, Builder
 from samebits.ir.evaluate import fold

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from samebits.frontend.definitions import Func
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import as_scalar, convert, float_kind
-from samebits.frontend.values import Scalar, Thing
+from samebits.frontend.python.definitions import Func
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
+from samebits.frontend.semantics.values import Scalar, Thing
 from samebits.locking import COMPILER_LOCK
 
 # Takes the emitter, then the call's arguments, which are bound to its own signature.

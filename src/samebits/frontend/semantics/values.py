@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from samebits.frontend.signature import constant_key
+from samebits.frontend.python.signature import constant_key
 from samebits.ir.nodes import Buffer, Const, Value
 from samebits.ir.types import BOOL, F64, I64, Type, type_of_dtype
 
 if TYPE_CHECKING:
-    from samebits.frontend.joins import Join
+    from samebits.frontend.semantics.joins import Join
 
 
 class Kind(NamedTuple):

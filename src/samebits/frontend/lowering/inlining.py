@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.values import Scalar, Thing, buffers_in, scalars_in, with_scalars
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.values import Scalar, Thing, buffers_in, scalars_in, with_scalars
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.locking import cached_property

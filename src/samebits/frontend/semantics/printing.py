@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.promotion import as_scalar, computed_as
-from samebits.frontend.values import Scalar, Static, Thing, Tuple
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import as_scalar, computed_as
+from samebits.frontend.semantics.values import Scalar, Static, Thing, Tuple
 from samebits.ir.nodes import Value
 
 Parts = list[str | tuple[Value, str]]

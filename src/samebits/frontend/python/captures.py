@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.frontend.definitions import default_of
-from samebits.frontend.signature import constant_key, stored
+from samebits.frontend.python.definitions import default_of
+from samebits.frontend.python.signature import constant_key, stored
 from samebits.locking import cached_property
 
 MISSING = object()

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from samebits.errors import CompileError
-from samebits.frontend.emitter import Emitter
-from samebits.frontend.joins import Path, mark_read, merge
-from samebits.frontend.values import (
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.joins import Path, mark_read, merge
+from samebits.frontend.semantics.values import (
     Kind,
     Scalar,
     Thing,

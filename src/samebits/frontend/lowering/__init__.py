@@ -1,0 +1,1 @@
+"""The walk over a syntax tree that writes the IR."""

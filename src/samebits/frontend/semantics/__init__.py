@@ -1,0 +1,1 @@
+"""What the values of the kernel language are, and what its operators do with them."""
