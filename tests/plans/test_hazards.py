@@ -7,7 +7,7 @@ import pytest
 from plans.plan_kernels import mix, put
 
 import samebits as sb
-from samebits.plans.overlap import overlapping_pairs
+from samebits.runtime.replay.overlap import overlapping_pairs
 
 
 def recorded(pairs, **options):

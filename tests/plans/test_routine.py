@@ -8,8 +8,8 @@ from plans.plan_kernels import mix, rotate
 
 import samebits as sb
 from samebits.ir.types import I64
-from samebits.plans.routine import Branch, Repeat, Routine, Scalar, While
 from samebits.runtime.launch import intercept
+from samebits.runtime.replay.routine import Branch, Repeat, Routine, Scalar, While
 
 ORIGIN = sys._getframe().f_code, 0
 

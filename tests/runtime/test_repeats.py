@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.runtime.known import RUNS_BEFORE_A_SHORTCUT
+from samebits.runtime.dispatch.known import RUNS_BEFORE_A_SHORTCUT
 
 OFFSET = 0
 

@@ -29,7 +29,7 @@ from samebits.runtime.distributed import MAX_NESTING
 from samebits.runtime.geometry import geometry_of, show
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import HANDLER, Launch, Whole, check, prepare, submit
-from samebits.runtime.summaries import size_key, summarizer_of
+from samebits.runtime.dispatch.summaries import size_key, summarizer_of
 from samebits.source import caller_span
 
 _MOST_ROUTES = 1024

@@ -11,10 +11,10 @@ import numpy as np
 
 from samebits.backends.faults import span_of_origin
 from samebits.errors import LaunchError
-from samebits.plans.hazards import accesses_of
 from samebits.plans.numpy_uses import Computed, Use
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
+from samebits.runtime.replay.hazards import accesses_of
 from samebits.runtime.views import View
 from samebits.source import caller_span
 

@@ -17,17 +17,17 @@ from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
 from samebits.errors import Error, LaunchError
 from samebits.plans import report
-from samebits.plans.hazards import phases_of, predecessors_of
 from samebits.plans.host_arrays import refuse_uses
 from samebits.plans.numpy_uses import Use, numpy_uses
 from samebits.plans.profile import Profile, profile_of
 from samebits.plans.recording import Call, Guard, Recording
-from samebits.plans.routine import Calls, Routine
 from samebits.plans.threads import OtherThreads
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.launch import Launch, innermost
 from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.replay.hazards import phases_of, predecessors_of
+from samebits.runtime.replay.routine import Calls, Routine
 from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
 from samebits.source import caller_frame, caller_span, is_built_in

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from samebits.backends.protocol import Device
-from samebits.plans.hazards import accesses_of
 from samebits.plans.recording import Call
-from samebits.plans.routine import Calls, Routine
 from samebits.runtime import copying
 from samebits.runtime.launch import Launch
+from samebits.runtime.replay.hazards import accesses_of
+from samebits.runtime.replay.routine import Calls, Routine
 from samebits.source import printable
 
 _ROUNDS = 5

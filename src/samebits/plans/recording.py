@@ -11,10 +11,10 @@ from typing import NamedTuple
 from samebits.backends.faults import span_of_origin
 from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
-from samebits.plans.hazards import accesses_of
 from samebits.plans.host_arrays import HostArrays
 from samebits.runtime.launch import Launch
 from samebits.runtime.recorder import Iteration
+from samebits.runtime.replay.hazards import accesses_of
 from samebits.runtime.views import View, overlap
 from samebits.source import Span, caller_span, is_built_in_file
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from samebits.plans.hazards import hazards_between
 from samebits.plans.recording import Call
+from samebits.runtime.replay.hazards import hazards_between
 from samebits.source import printable
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from samebits.backends.faults import span_of_origin
 from samebits.errors import LaunchError
-from samebits.plans.hazards import accesses_of
 from samebits.runtime.launch import Launch, submit
+from samebits.runtime.replay.hazards import accesses_of
 from samebits.runtime.views import overlap
 from samebits.runtime.watching import Watch
 from samebits.source import is_built_in

@@ -15,12 +15,12 @@ from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
 from samebits.runtime.arguments import Flattened, Parameters
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.dispatch.known import RUNS_BEFORE_A_SHORTCUT, KnownLaunch, Shortcut, guard_captures
+from samebits.runtime.dispatch.summaries import size_key, summarizer_of
 from samebits.runtime.distributed import first_distributed
 from samebits.runtime.geometry import Size, geometry_of
-from samebits.runtime.known import RUNS_BEFORE_A_SHORTCUT, KnownLaunch, Shortcut, guard_captures
 from samebits.runtime.launch import HANDLER, Launch, check_groups, submit
 from samebits.runtime.listing import listing
-from samebits.runtime.summaries import size_key, summarizer_of
 from samebits.source import caller_frame, caller_span, is_built_in
 
 _MAX_PROGRAMS = 256

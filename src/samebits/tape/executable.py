@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Device, Origin
-from samebits.plans.routine import Routine
 from samebits.runtime import views
+from samebits.runtime.replay.routine import Routine
 from samebits.runtime.views import View
 from samebits.source import caller_frame
 from samebits.tape.compiler import schedule_for

@@ -14,9 +14,9 @@ from samebits.ir.types import BOOL, I64, Type
 from samebits.ops import folding
 from samebits.ops.calls import Call
 from samebits.ops.lines import Lines, lies_side_by_side
-from samebits.plans import routine
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
+from samebits.runtime.replay import routine
 from samebits.runtime.views import View
 from samebits.tape import emission
 from samebits.tape.memory import Allocation, Place

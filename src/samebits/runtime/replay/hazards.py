@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from samebits.plans.overlap import overlapping_pairs
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
+from samebits.runtime.replay.overlap import overlapping_pairs
 from samebits.runtime.views import View
 
 

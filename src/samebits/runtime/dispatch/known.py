@@ -61,7 +61,7 @@ class KnownLaunch:
             (*options, *(args[at] for at in constants))
         ):
             return
-        from samebits.runtime.probes import Likeness
+        from samebits.runtime.dispatch.probes import Likeness
 
         likeness = Likeness(args, constants, options, len(self._launch.program.parameters))
         if len(likeness.probes) <= _MOST_PROBES:

@@ -1,0 +1,1 @@
+"""Recognise a call that is like an earlier one, and repeat it with no checks."""

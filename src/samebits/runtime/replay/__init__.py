@@ -1,0 +1,1 @@
+"""Run many launches again and again, with no Python between them."""
