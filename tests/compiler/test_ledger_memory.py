@@ -14,8 +14,8 @@ from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.cuda.compiler import compile_launch
 from samebits.backends.reference import sums
-from samebits.ops import exact
 from samebits.ops.calls import kernels_for
+from samebits.ops.fold import exact
 from samebits.passes.grid.add_counts import most_adds
 
 CELLS = 200_000  # too many for every limb

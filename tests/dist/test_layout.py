@@ -8,7 +8,7 @@ import pytest
 from samebits.dist.layout import even_cuts, layout_of, traffic_of
 from samebits.dist.placement import Placement, Seat, seat
 from samebits.dist.tree import blocks_of
-from samebits.ops.kernels.folds import fold_of
+from samebits.ops.fold.kernels.folds import fold_of
 
 
 @pytest.mark.parametrize("periodic", [False, True])

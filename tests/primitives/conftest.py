@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.ops import bins, calls, lines, replay
+from samebits.ops import calls, replay
+from samebits.ops.binning import bins
 from samebits.ops.calls import kernels_for
+from samebits.ops.fold import lines
 
 
 @pytest.fixture(autouse=True)

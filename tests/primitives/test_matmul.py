@@ -7,8 +7,8 @@ from primitives.fold_definitions import assert_same, sample
 import samebits as sb
 from samebits.backends.cpu.targets import runnable_targets
 from samebits.ir.rounding import fma
-from samebits.ops import matrix_product
 from samebits.ops.calls import kernels_for
+from samebits.ops.products import matrix_product
 
 # Plain; one row; a few rows; one column; few outputs; ragged tiles; one tile exactly; several blocks of k.
 SHAPES = [(3, 4, 5), (1, 300, 70), (7, 261, 45), (70, 259, 1), (5, 130, 6), (67, 37, 131), (64, 32, 64)]

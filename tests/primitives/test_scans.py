@@ -5,8 +5,8 @@ import pytest
 from primitives.fold_definitions import assert_same, quick_tree, resident, sample, tree, tree_scan
 
 import samebits as sb
-from samebits.ops import folding
 from samebits.ops.calls import Call
+from samebits.ops.fold import folding
 
 
 def test_the_quick_definition_gives_the_tree_of_each_prefix():

@@ -8,8 +8,9 @@ from primitives.fold_definitions import assert_same, sample
 from primitives.order_samples import TYPES, awkward, comparable, stable_order
 
 import samebits as sb
-from samebits.ops import ordering, radix, sorting
 from samebits.ops.calls import kernels_for
+from samebits.ops.sorting import api as sorting
+from samebits.ops.sorting import ordering, radix
 
 
 def best_first(row, largest):

@@ -1,14 +1,14 @@
 """Parallel primitives, with the same bits on every device. All are written in the kernel language."""
 
-from samebits.ops.bins import bincount, histogram, scatter_add
-from samebits.ops.bitsets import bitset_count, pack_bits, unpack_bits
-from samebits.ops.compaction import compress, nonzero, unique
-from samebits.ops.exact import fsum
-from samebits.ops.matrix_product import matmul
-from samebits.ops.reductions import all, any, argmax, argmin, count_nonzero, dot, max, min, prod, sum
-from samebits.ops.scans import cumsum, scan
-from samebits.ops.segments import segment_reduce, spmv
-from samebits.ops.sorting import argsort, searchsorted, sort, top_k
+from samebits.ops.binning.bins import bincount, histogram, scatter_add
+from samebits.ops.compaction.api import compress, nonzero, unique
+from samebits.ops.compaction.bitsets import bitset_count, pack_bits, unpack_bits
+from samebits.ops.fold.exact import fsum
+from samebits.ops.fold.reductions import all, any, argmax, argmin, count_nonzero, dot, max, min, prod, sum
+from samebits.ops.fold.scans import cumsum, scan
+from samebits.ops.fold.segments import segment_reduce, spmv
+from samebits.ops.products.matrix_product import matmul
+from samebits.ops.sorting.api import argsort, searchsorted, sort, top_k
 
 __all__ = [
     "all",

@@ -11,9 +11,9 @@ import numpy as np
 
 from samebits.backends.protocol import Device, Geometry, Origin
 from samebits.ir.types import BOOL, I64, Type
-from samebits.ops import folding
 from samebits.ops.calls import Call
-from samebits.ops.lines import Lines, lies_side_by_side
+from samebits.ops.fold import folding
+from samebits.ops.fold.lines import Lines, lies_side_by_side
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
 from samebits.runtime.replay import routine

@@ -11,11 +11,11 @@ import numpy as np
 
 from samebits import ops
 from samebits.ir.types import F32, F64, I8, I32, Type
-from samebits.ops import folding
+from samebits.ops.fold import folding
+from samebits.ops.fold.reductions import paired, product_dtype
+from samebits.ops.fold.segments import parts_of_csr
 from samebits.ops.options import OptionChecks
-from samebits.ops.reductions import paired, product_dtype
-from samebits.ops.segments import parts_of_csr
-from samebits.ops.sorting import KINDS
+from samebits.ops.sorting.api import KINDS
 from samebits.tape.primitive import Primitive, Shape
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting

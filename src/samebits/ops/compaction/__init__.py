@@ -1,0 +1,1 @@
+"""Bit sets, and selections whose length depends on the data."""

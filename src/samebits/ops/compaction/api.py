@@ -1,0 +1,179 @@
+"""`compress`, `nonzero` and `unique`. Each reads one number back from the device: its result's length."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import BoundsError
+from samebits.frontend.builtins.language import cdiv
+from samebits.ops.calls import Call
+from samebits.ops.compaction.bitsets import pack_rows
+from samebits.ops.compaction.kernels import bits, picking
+from samebits.ops.fold.scans import scan_into
+from samebits.ops.replay import replayed
+from samebits.ops.rows import along, axis_last, resized
+from samebits.ops.sorting.api import sort
+from samebits.ops.sorting.ordering import argsort_into, order_of
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.views import View, as_bits
+from samebits.source import caller_span
+
+
+@replayed
+def _marked(mask: Any, device: DeviceLike) -> tuple[Any, Any]:
+    """The mask as a bit set, and the number of set bits up to the end of each stretch."""
+    call = Call("compress", device, mask=mask)
+    (mask,) = call.inputs
+    words = call.scratch(cdiv(mask.size, bits.WORD_BITS), np.uint32)
+    ends = call.scratch(cdiv(mask.size, bits.STRETCH), np.int64)
+    pack_rows(call, mask[None], words[None], ends)
+    if len(ends) > 1:
+        scan_into(call, ends, ends, "sum", axis=0)
+    return call.finish(words), call.finish(ends)
+
+
+class _Selection:
+    """The elements of a vector that are not zero."""
+
+    def __init__(self, call: Call, mask: View) -> None:
+        self._call = call
+        self.count = 0
+        if mask.size:
+            self._words, self._ends = call.repeat(_marked, mask)
+            self.count = call.read(self._ends[-1:]).item()
+
+    def positions(self) -> View:
+        positions = self._call.scratch(self.count, np.int64)
+        self._write(None, positions)
+        return positions
+
+    def pick(self, x: View, target: View, axis: int) -> None:
+        if x.ndim == 1:
+            self._write(as_bits(x), as_bits(target))
+        elif target.size:
+            _take(self._call, x, self.positions(), target, axis)
+
+    def _write(self, source: View | None, target: View) -> None:
+        if self.count:
+            is_cpu = self._call.family == "cpu"
+            kernel, size = (bits.compact_by_words, 1) if is_cpu else (bits.compact_by_bits, bits.WORD_BITS)
+            arguments = self._words, self._ends, source, target
+            self._call.launch(kernel, *arguments, groups=len(self._ends), group_size=size)
+
+
+def _take(call: Call, x: View, positions: View, target: View, axis: int) -> View:
+    """Fill the contiguous `target` with the slices of `x` at `positions`, and give it back."""
+    if target.size:
+        shape = prod(x.shape[:axis]), -1, prod(x.shape[axis + 1 :])
+        source, slices = as_bits(call.reshaped(x, shape)), as_bits(target).reshape(shape)
+        call.launch(picking.take, source, positions, slices, threads=slices.shape)
+    return target
+
+
+def _taken(call: Call, x: View, positions: View, axis: int = 0) -> View:
+    return _take(call, x, positions, call.scratch(resized(x, axis, len(positions)), x.dtype), axis)
+
+
+def compress(
+    mask: Any, x: Any, axis: int | None = None, out: Any = None, *, device: DeviceLike = None
+) -> Any:
+    """The slices of `x` along `axis` for which `mask` is not zero, in order.
+
+    Without an axis `x` is flattened, and `mask` may have its shape.
+    """
+    call = Call("compress", device, out, mask=mask, x=x)
+    mask, x = call.inputs
+    if x is None:
+        raise call.error("`x` is None", "pass an array")
+    if axis is None and mask.shape == x.shape:
+        mask = call.reshaped(mask, (mask.size,))
+    if mask.ndim != 1:
+        why = f"`mask` has shape {mask.shape}, and `x` has shape {x.shape}"
+        raise call.error(why, "pass a vector as the mask, or one of the shape of `x` and no axis")
+    x, axis = along(call, x, axis)
+    length = x.shape[axis]
+    if len(mask) > length and _Selection(call, mask[length:]).count:
+        why = f"sb.ops.compress: `mask` selects an element past the {length} that `x` has"
+        raise BoundsError(why, caller_span(), "pass a mask that is no longer than the axis")
+    selection = _Selection(call, mask[:length])
+    result = call.result(resized(x, axis, selection.count), x.dtype)
+    selection.pick(x, result, axis)
+    return call.finish(result)
+
+
+def nonzero(x: Any, *, device: DeviceLike = None) -> tuple[Any, ...]:
+    """The indices of the elements that are not zero, in C order: one i64 vector for each axis."""
+    call = Call("nonzero", device, x=x)
+    (x,) = call.inputs
+    if not x.ndim:
+        raise call.error("`x` has no axes", "pass `x.reshape(1)`")
+    flat = _Selection(call, call.reshaped(x, (x.size,))).positions()
+    if x.ndim == 1:
+        return (call.finish(flat),)
+    indices = call.scratch((x.ndim, len(flat)), np.int64)
+    call.launch(picking.unravel, flat, x.shape, indices, threads=len(flat))
+    return tuple(call.finish(indices[axis]) for axis in range(x.ndim))
+
+
+def unique(
+    x: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    device: DeviceLike = None,
+) -> Any:
+    """The distinct values, or slices along `axis`, in order. Each has the bits of its first occurrence."""
+    call = Call("unique", device, x=x)
+    inverse_shape = call.inputs[0].shape if axis is None else (-1,)
+    x, axis = along(call, call.inputs[0], axis)
+    length, order = x.shape[axis], order_of(x.dtype)
+    items = call.reshaped(axis_last(x, axis), (prod(resized(x, axis, 1)), length))
+    if return_index or return_inverse or x.ndim > 1:
+        positions = _lexical_order(call, items)
+        in_order = _taken(call, items, positions, axis=1)
+    else:
+        in_order = call.repeat(sort, items)
+    is_first = call.scratch(length, np.uint8)
+    # As in NumPy, slices that hold a NaN are never equal.
+    nans_differ = not equal_nan or x.ndim > 1
+    call.launch(picking.mark_firsts, as_bits(in_order), is_first, order, nans_differ, threads=length)
+    firsts = _Selection(call, is_first)
+
+    results = [call.scratch(resized(x, axis, firsts.count), x.dtype)]
+    if return_index or x.ndim > 1:
+        index = call.scratch(firsts.count, np.int64)
+        firsts.pick(positions, index, 0)
+        _take(call, x, index, results[0], axis)
+        results += [index] if return_index else []
+    else:
+        firsts.pick(in_order[0], results[0], 0)
+    if return_inverse:
+        runs, inverse = call.scratch(length, np.int64), call.scratch(length, np.int64)
+        scan_into(call, is_first, runs, "sum", axis=0)
+        call.launch(picking.number_runs, runs, positions, inverse, threads=length)
+        results.append(inverse.reshape(inverse_shape))
+    if return_counts:
+        results.append(call.scratch(firsts.count, np.int64))
+        call.launch(picking.run_lengths, firsts.positions(), length, results[-1], threads=firsts.count)
+    return tuple(map(call.finish, results)) if len(results) > 1 else call.finish(results[0])
+
+
+def _lexical_order(call: Call, items: View) -> View:
+    """The positions that sort the columns, by one stable sort for each row from the last to the first."""
+    length, order = items.shape[1], order_of(items.dtype)
+
+    def order_by(keys: View) -> View:
+        step = call.scratch(length, np.int64)
+        argsort_into(call, keys, step, order)
+        return step
+
+    positions = order_by(items[-1] if len(items) else call.zeros(length, items.dtype))
+    for part in reversed(range(len(items) - 1)):
+        positions = _taken(call, positions, order_by(_taken(call, items[part], positions)))
+    return positions

@@ -1,0 +1,1 @@
+"""The kernels of compaction, written as users write them."""

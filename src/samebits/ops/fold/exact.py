@@ -1,0 +1,81 @@
+"""Sums that are exact, and rounded once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.ir.types import BF16
+from samebits.ops.calls import Call
+from samebits.ops.fold.kernels import exact as kernels
+from samebits.ops.fold.lines import Shape, lines_of
+from samebits.ops.fold.reductions import Axes, reduced
+from samebits.ops.replay import replayed
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.views import View, element_type
+
+_THREADS = {"cpu": 1024, "gpu": 1 << 17}
+_TURNS = (64, 1 << 30)  # the fewest and the most terms for a thread
+_MOST_GPU_CELLS = 1 << 18
+
+
+@replayed
+def fsum(
+    x: Any, axis: Axes = None, out: Any = None, keepdims: bool = False, *, device: DeviceLike = None
+) -> Any:
+    """The exact sum, rounded once to the type of `x`, or to f64 for integers. An exact zero is +0."""
+    call = Call("fsum", device, out, x=x)
+    (x,) = call.inputs
+    axes = call.axes(axis, x.ndim)
+    result, target = reduced(
+        call, x.shape, axes, keepdims, np.dtype(np.float64) if x.dtype.kind in "biu" else x.dtype
+    )
+    if x.size:
+        accumulate(call, target, lambda cells: _add_in_parts(call, x, axes, cells))
+    else:
+        call.fill(target, 0)
+    return call.finish(result)
+
+
+def _add_in_parts(call: Call, x: View, axes: Shape, cells: View) -> None:
+    """The kernel's loops hide how many adds it makes, so a GPU must reserve every limb of every cell."""
+    if call.family == "cpu" or cells.size <= _MOST_GPU_CELLS:
+        add_lines(call, x, axes, cells)
+        return
+    longest = cells.shape.index(max(cells.shape))
+    for halves in zip(np.array_split(x, 2, longest), np.array_split(cells, 2, longest), strict=True):
+        _add_in_parts(call, halves[0], axes, halves[1])
+
+
+def add_lines(call: Call, x: View, axes: Shape, cells: View) -> None:
+    """Add `x`, which is not empty, along `axes` to `cells`, by one launch of exact atomic adds."""
+    lines = lines_of(call.family, (x,), axes, any_order=True, result=cells)
+    count = math.prod(lines.kept)
+    lanes = 1 if lines.side_by_side else 16 if call.family == "cpu" else 32
+    span = lanes * min(max(x.size // _THREADS[call.family], _TURNS[0]), _TURNS[1])
+    width = lines.kept[-1] if lines.side_by_side else lanes
+    threads = (count * lanes // width * -(-lines.length // span), width)
+    args = (lines.of(x), lines.of_result(cells), lines.length, span, lanes, lines.side_by_side)
+    call.launch(kernels.add_exactly, *args, threads=threads)
+
+
+def accumulate(call: Call, target: View, add_to: Callable[[View], None]) -> None:
+    """Fill a C-contiguous target with the sums that `add_to` makes by `atomic_add`, in cells of its shape."""
+    type_ = element_type(target.dtype)
+    if type_.size >= 4:
+        call.fill(target, 0)
+        add_to(target)
+        return
+    # A sum of f16s that f64 would round is far past the largest f16.
+    cells = call.zeros(target.shape, np.float64 if type_.is_float else np.int64)
+    add_to(cells)
+    if type_ is not BF16:
+        call.copy(target, cells)
+        return
+    sums, errors = cells.reshape(-1), call.scratch(cells.size, cells.dtype)
+    call.launch(kernels.negate, sums, errors, threads=cells.size)
+    add_to(errors.reshape(cells.shape))
+    call.launch(kernels.round_once, sums, errors, target.reshape(-1), threads=cells.size)

@@ -1,0 +1,1 @@
+"""The kernels of reductions and scans, written as users write them."""

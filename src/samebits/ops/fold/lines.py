@@ -1,0 +1,208 @@
+"""See arrays as lines to fold, and decide how threads share them. No decision here changes a result."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from samebits.ops.calls import Call, Family
+from samebits.ops.fold.kernels import columns
+from samebits.ops.fold.kernels.folds import Fold
+from samebits.ops.fold.kernels.tiles import CPU_LANES, Tiling, tiling_of
+from samebits.runtime.views import View
+
+Shape = tuple[int, ...]
+Job = Literal["reduce", "scan", "find"]
+
+# Fewer neighbouring lines than this fill no vector or memory sector, and nor do the terms of a shorter line.
+FEWEST_LINES = {"cpu": columns.LANES, "gpu": 5}
+_SHORTEST_LINE = 48
+# Work is cut into about this many pieces, if each then has at least that many terms.
+_PIECES = {"cpu": 64, "gpu": 16384}
+_LEAST_TERMS = {"cpu": 1 << 15, "gpu": 2048}
+# Up to this many terms, a second launch would cost more than it saves.
+_ONE_LAUNCH = {"cpu": 1 << 17, "gpu": 8192}
+_LEAST_GROUP_TERMS = 1 << 13  # on a CPU
+_GPU_THREADS = 1 << 17
+# A GPU starts groups more slowly than they fold short lines.
+_MOST_GPU_TEAMS = 1 << 15
+
+
+class Lines(NamedTuple):
+    """The axes that are kept, then those that are folded, with neighbours merged where strides allow."""
+
+    order: Shape
+    kept: Shape
+    folded: Shape
+    length: int
+    side_by_side: bool  # whether neighbouring threads should take neighbouring lines
+
+    def of(self, view: View) -> View:
+        return view.transpose(self.order).reshape(self.kept + self.folded, copy=False)
+
+    def of_result(self, view: View) -> View:
+        """For a view with one element along each folded axis."""
+        return view.transpose(self.order).reshape((*self.kept, 1), copy=False)
+
+    def of_chunks(self, chunks: int) -> Lines:
+        """The lines of these lines' partial totals."""
+        return self._replace(folded=(chunks,), length=chunks)
+
+
+def lines_of(
+    family: Family, views: Sequence[View], axes: Shape, *, any_order: bool = False, result: View | None = None
+) -> Lines:
+    """`views` have one shape, with no extent of 0. Unless `any_order`, lines take `axes` in C order."""
+    strides = [view.strides for view in views]
+    return _lines(
+        family, views[0].shape, axes, any_order, result if result is None else result.strides, *strides
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _lines(
+    family: Family, shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *strides: Shape
+) -> Lines:
+    def step(axis: int) -> int:
+        return max(abs(each[axis]) for each in strides)
+
+    def merged(chosen: list[int], layouts: Sequence[Shape]) -> list[list[int]]:
+        runs: list[list[int]] = []
+        for axis in chosen:
+            if not runs or any(each[runs[-1][-1]] != each[axis] * shape[axis] for each in layouts):
+                runs.append([])
+            runs[-1].append(axis)
+        return runs
+
+    def extent(run: list[int]) -> int:
+        return math.prod(shape[axis] for axis in run)
+
+    long = [axis for axis in range(len(shape)) if shape[axis] > 1]
+    by_step = sorted(long, key=step, reverse=True)
+    kept = merged([axis for axis in by_step if axis not in axes], (*strides, result or strides[0]))
+    folded = merged([axis for axis in (by_step if any_order else long) if axis in axes], strides)
+    length = math.prod(map(extent, folded))
+    wide = [run for run in kept if extent(run) >= FEWEST_LINES[family]]
+    along = step(folded[-1][-1]) if folded else 0
+    side_by_side = bool(wide) and lies_side_by_side(
+        family, extent(wide[-1]), length, step(wide[-1][-1]), along
+    )
+    if wide:
+        kept.sort(key=lambda run: run is wide[-1])
+    order = [axis for run in kept + folded for axis in run]
+    order += [axis for axis in range(len(shape)) if axis not in long]
+    return Lines(
+        tuple(order), tuple(map(extent, kept)), tuple(map(extent, folded)) or (1,), length, side_by_side
+    )
+
+
+def lies_side_by_side(family: Family, lines: int, length: int, across: int, along: int) -> bool:
+    """`across` is the stride between lines, and `along` that between a line's terms."""
+    return lines >= FEWEST_LINES[family] and (length < _SHORTEST_LINE or abs(across) < abs(along))
+
+
+def crosswise_piece(lines: Lines, view: View) -> int:
+    """For lines that cross memory, as a transposed matrix's does: the size of aligned blocks within rows.
+
+    Those can be folded side by side first. It is 0 if there are none, or so many that totals take much room.
+    """
+    steps = [abs(stride) for stride in view.strides[len(lines.kept) :]]
+    piece = lines.folded[-1] & -lines.folded[-1]
+    crosses = not lines.side_by_side and min(steps) < steps[-1]
+    return piece if crosses and piece * view.itemsize >= 512 else 0
+
+
+class Split(NamedTuple):
+    """Each line is `chunks` chunks of `blocks` blocks. If there are several, `blocks` is a power of two.
+
+    A task is a chunk of as many lines as a group takes at once.
+    """
+
+    tiling: Tiling | None  # None for a CPU's panels, where a block is one term
+    blocks: int
+    chunks: int
+    tasks: int
+    groups: int
+    group_size: int
+
+
+def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+    return _split(call.family, call.workers, fold, lines, itemsize, job)
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+    length, count, scans = lines.length, math.prod(lines.kept), job == "scan"
+    in_panels = family == "cpu" and lines.side_by_side and job == "reduce"
+    if lines.side_by_side or fold.serial:
+        tiling, group_size = _thread_tiling(family, lines)
+        at_once = columns.PANEL_BYTES // max(fold.dtype.itemsize, 4) if in_panels else group_size
+        teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // at_once)
+        pieces = _PIECES["cpu"] if family == "cpu" else _GPU_THREADS // group_size
+        kept_bytes = 16 if job == "find" else fold.dtype.itemsize
+        least = 128 * max(kept_bytes // itemsize, 1)  # keeps the totals under 1% of the input
+        is_enough = length < 4 * least
+    else:
+        tiling = _team_tiling(
+            family, max(itemsize, fold.dtype.itemsize) if scans else itemsize, length, scans
+        )
+        teams, group_size, pieces, least = count, tiling.lanes, _PIECES[family], _LEAST_TERMS[family]
+        is_enough = length <= _ONE_LAUNCH[family]
+    if family == "cpu":  # a scan in chunks reads its input twice
+        pieces = max(pieces, 8 * workers)
+        is_enough |= (
+            workers == 1 or teams >= workers * (1 if scans else 2) or count * length <= _ONE_LAUNCH["cpu"]
+        )
+    span = length
+    if not (is_enough or fold.serial or 2 * teams > pieces):
+        span = _power_of_two(max(length * teams // pieces, least))
+    if in_panels and fold.by_tree:
+        span = min(span, columns.MOST_ROWS)
+    chunks = -(-length // span)
+    tasks = teams * chunks
+    if in_panels:
+        return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES)
+    most_teams = (
+        _MOST_GPU_TEAMS if family == "gpu" else min(4 * pieces, -(-count * length // _LEAST_GROUP_TERMS))
+    )
+    groups = tasks if tiling.lanes == 1 else min(tasks, most_teams)
+    return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
+
+
+def _team_tiling(family: Family, itemsize: int, length: int, scans: bool) -> Tiling:
+    """For a subgroup that walks along a line: SIMD registers on a CPU, 16-byte accesses on a GPU."""
+    if family == "cpu":
+        most = (4 if scans else 16) // (2 if itemsize == 8 else 1)
+        return tiling_of(CPU_LANES, 1, min(most, 4) if length <= 128 else most)
+    run = 16 // itemsize
+    fitting = next((count for count in (1, 4) if length <= 32 * run * count), 8)
+    return tiling_of(32, run, min(fitting, 32 // run))
+
+
+def _thread_tiling(family: Family, lines: Lines) -> tuple[Tiling, int]:
+    """For a thread that walks a line alone. Also gives the group size."""
+    levels = next(most for most in (6, 16, 48) if lines.length < 1 << most)
+    width = math.prod(lines.kept[-1:])
+    count = 4 if lines.length <= 4 else 8 if family == "cpu" or lines.length <= 8 else 16
+    if family == "gpu":
+        return tiling_of(1, 1, count, levels), 128 if width >= 128 else 32
+    if width < FEWEST_LINES[family]:
+        return tiling_of(1, 1, count, levels), 1
+    # A wide group that keeps pace reads whole pages of a few rows, which the prefetcher can follow.
+    group_size = next((most for most in (16, 64, 256) if width <= most or not lines.side_by_side), 1024)
+    return tiling_of(1, 1, count, levels, group_size > 16 and lines.length >= _SHORTEST_LINE), group_size
+
+
+def chunk_totals(call: Call, dtype: np.dtype[Any], lines: Lines, chunks: int) -> View:
+    """Scratch of shape `(*kept, chunks)`, laid out so that neighbouring threads write side by side."""
+    if not lines.side_by_side:
+        return call.scratch((*lines.kept, chunks), dtype)
+    return call.scratch((chunks, *lines.kept), dtype).transpose(*range(1, len(lines.kept) + 1), 0)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

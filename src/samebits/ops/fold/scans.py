@@ -1,0 +1,74 @@
+"""Running totals."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samebits.ops.calls import Call
+from samebits.ops.fold import folding
+from samebits.ops.fold.kernels.folds import OPS, element
+from samebits.ops.fold.kernels.readers import is_nonzero
+from samebits.ops.replay import replayed
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.views import View
+
+
+@replayed
+def cumsum(
+    x: Any,
+    axis: int | None = None,
+    dtype: Any = None,
+    out: Any = None,
+    *,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """Element i is `sum(x[:i + 1])`, to the bit. Without an axis, `x` is flattened."""
+    return _scan(Call("cumsum", device, out, x=x), "sum", axis, dtype, order, False, False)
+
+
+@replayed
+def scan(
+    x: Any,
+    op: str = "sum",
+    axis: int | None = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    order: str = "tree",
+    device: DeviceLike = None,
+) -> Any:
+    """Element i combines `x[:i + 1]`, or `x[:i]` if `exclusive`. Without an axis, `x` is flattened.
+
+    `op` is "sum", "prod", "min", "max", "and", "or" or "xor". `reverse` flips `x`, scans, and flips back.
+    """
+    return _scan(Call("scan", device, out, x=x), op, axis, dtype, order, bool(exclusive), bool(reverse))
+
+
+def _scan(call: Call, op: str, axis: Any, dtype: Any, order: str, exclusive: bool, reverse: bool) -> Any:
+    (x,) = call.inputs
+    dtype = folding.result_dtype(call.choice("op", op, OPS), x.dtype, dtype)
+    fold = folding.checked_fold(call, op, dtype, order, is_nonzero if dtype.kind == "b" else element)
+    x = x if x.ndim else x[None]
+    axes = call.axes(None, x.ndim) if axis is None else (call.axis(axis, x.ndim),)
+    result = call.result((x.size,) if axis is None else x.shape, dtype)
+    target = result.reshape(x.shape)
+    if axis is None and x.ndim > 1 and not x.flags.c_contiguous and np.can_cast(x.dtype, dtype):
+        call.copy(target, x)  # one pass through awkward strides instead of two
+        x = target
+    if reverse:
+        x, target = np.flip(x, axes), np.flip(target, axes)
+    folding.scan_into(call, fold, (x,), axes, target, exclusive=exclusive)
+    return call.finish(result)
+
+
+def scan_into(
+    call: Call, source: View, target: View, op: str, *, axis: int = 0, exclusive: bool = False
+) -> None:
+    """For other primitives: scan in the type of `target`, which may be `source` itself."""
+    fold = folding.fold_into(op, target.dtype)
+    folding.scan_into(call, fold, (source,), (axis % source.ndim,), target, exclusive=exclusive)

@@ -1,1 +1,0 @@
-"""The kernels behind `sb.ops`, written as users write them."""

@@ -1,0 +1,1 @@
+"""The kernels of matrix products, written as users write them."""

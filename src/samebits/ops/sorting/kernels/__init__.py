@@ -1,0 +1,1 @@
+"""The kernels of sorting, written as users write them."""
