@@ -10,10 +10,11 @@ import samebits as sb
 from samebits.ir.types import F32, F64, I64
 from samebits.runtime.array import view_of
 from samebits.runtime.copying import to_host
-from samebits.tape import oracle, windows
-from samebits.tape.builder import Builder
+from samebits.tape import oracle
 from samebits.tape.executable import Executable
-from samebits.tape.rewriting import inputs_like
+from samebits.tape.ir import windows
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.rewriting import inputs_like
 
 SHAPES = [(6,), (40,), (4, 5), (5, 5), (3, 36), (3, 4, 2), (2, 3, 2, 2), (1, 7), (3,), ()]
 

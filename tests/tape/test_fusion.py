@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.tape import overwriting
+from samebits.tape.buffers import overwriting
 
 
 def uniform(*shape):

@@ -3,20 +3,12 @@
 import pytest
 from tape.random_tapes import Writer, arguments_for, check_seed, outcome
 
-from samebits.tape import (
-    executable,
-    expansion,
-    nodes,
-    oracle,
-    overwriting,
-    placement,
-    places,
-    planes,
-    recipes,
-    rewriting,
-    tasks,
-)
-from samebits.tape.options import Options
+from samebits.tape import executable, oracle
+from samebits.tape.buffers import overwriting, placement, places, templates
+from samebits.tape.fusion import tasks
+from samebits.tape.fusion.options import Options
+from samebits.tape.ir import nodes, rewriting
+from samebits.tape.transforms import expansion, store_forwarding
 
 SEEDS = {"reference": 120, "cpu": 12, "cuda": 40}
 PARTS = 4
@@ -35,11 +27,11 @@ def test_a_cpus_ways_with_large_arrays_agree_with_the_oracle(monkeypatch):
     monkeypatch.setattr(executable, "Options", lambda is_cpu, fused, workers: Options(True, fused))
     for module, names in {
         tasks: "_FEWEST_WHOLE_ROWS",
-        planes: "_FEWEST_ELEMENTS",
+        store_forwarding: "_FEWEST_ELEMENTS",
         places: "_FEWEST_THREADS _FEWEST_LANES _LEAST_REUSE",
         expansion: "_BLOCK_ROWS _FEWEST_BLOCKS",
         overwriting: "_PIECE_BYTES _UNCACHED_BYTES",
-        recipes: "_LEAST_CROSSED_ROW _LEAST_TILED",
+        templates: "_LEAST_CROSSED_ROW _LEAST_TILED",
     }.items():
         for name in names.split():
             monkeypatch.setattr(module, name, 2)

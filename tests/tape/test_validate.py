@@ -5,12 +5,12 @@ import pytest
 
 import samebits as sb
 from samebits.ir.types import F32, F64, I64
-from samebits.tape import nodes
-from samebits.tape.builder import Builder
-from samebits.tape.nodes import Axis, Tape
-from samebits.tape.primitive import Form
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Axis, Tape
+from samebits.tape.ir.primitive import Form
+from samebits.tape.ir.validate import InvalidTapeError, validate
 from samebits.tape.primitives.sorting import Sort
-from samebits.tape.validate import InvalidTapeError, validate
 
 X = nodes.Input(F64, (4,), (), "x")
 STRANGER = nodes.Input(F64, (4,), (), "y")

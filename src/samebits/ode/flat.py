@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Device
-from samebits.ode.cadences import inlined
 from samebits.ode.methods import Fields
+from samebits.ode.staging import inlined
 from samebits.ode.state import Layout
 from samebits.runtime.recorder import RECORDER
 from samebits.tape.executable import Executable
-from samebits.tape.nodes import Tape
+from samebits.tape.ir.nodes import Tape
 from samebits.tracing import trace
 from samebits.tracing.function import Jit
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from samebits.tape import nodes
-from samebits.tape.builder import Builder
-from samebits.tape.nodes import Node, Tape
-from samebits.tape.rewriting import Copier, inline, inputs_like, split
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Node, Tape
+from samebits.tape.ir.rewriting import Copier, inline, inputs_like, split
 
 
 def split_through_bodies(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ode.cadences import Function, inlined
 from samebits.ode.methods import Fields, Method, Tolerance, take_step, take_step_in_a_loop
 from samebits.ode.setting import Bound, Setting
+from samebits.ode.staging import Function, inlined
 from samebits.ode.stepping import Course, Progress, Stepper
 from samebits.runtime.array import Array
-from samebits.tape.nodes import Tape, walk
+from samebits.tape.ir.nodes import Tape, walk
 from samebits.tracing import sweep
 from samebits.tracing.function import Jit
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from samebits.locking import cached_property
 from samebits.ode import options, values
-from samebits.ode.cadences import Function, Piece
 from samebits.ode.flat import FlatCall
 from samebits.ode.methods import Fields
 from samebits.ode.setting import Setting
+from samebits.ode.staging import Function, Piece
 from samebits.ode.state import Layout, fields_of, refuse
 from samebits.runtime import devices
 from samebits.runtime.array import Array, is_array, place_of, view_of

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samebits.tape import oracle
-from samebits.tape.nodes import Node, Tape, Update, View
+from samebits.tape.ir.nodes import Node, Tape, Update, View
 
 
 def carries_state(tape: Tape, before: Node, after: Node) -> bool:

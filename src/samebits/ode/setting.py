@@ -11,8 +11,8 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.frontend.python.signature import ConstArg
 from samebits.ode import values
-from samebits.ode.cadences import Function, Piece
 from samebits.ode.methods import Fields
+from samebits.ode.staging import Function, Piece
 from samebits.ode.state import Layout, refuse
 
 _MOST_TRACES = 16

@@ -17,8 +17,8 @@ from samebits.science.arguments import float_type, numeric
 from samebits.science.clipping import overlap_pairs
 from samebits.science.rings import HAS_OPPOSITE_POINTS, NOT_CONVEX, prepare_rings
 from samebits.source import caller_span
-from samebits.tape.nodes import Node
-from samebits.tape.primitive import AlongLastAxes, Form
+from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.primitive import AlongLastAxes, Form
 from samebits.tracing import Tracer, require
 from samebits.tracing.state import builder, element_type
 from samebits.tracing.tracer import result

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from samebits.tape.batching import remove_maps
-from samebits.tape.expansion import expand
-from samebits.tape.grouping import group_tasks
-from samebits.tape.lowering import Lowering
-from samebits.tape.memory import Place
-from samebits.tape.nodes import Node, Tape
-from samebits.tape.options import Options
-from samebits.tape.placement import Placement
-from samebits.tape.schedule import Schedule
-from samebits.tape.storing import Materialization
-from samebits.tape.tasks import Tasks
-from samebits.tape.validate import validate
+from samebits.tape.buffers.memory import Place
+from samebits.tape.buffers.placement import Placement
+from samebits.tape.buffers.schedule import Schedule
+from samebits.tape.fusion.grouping import group_tasks
+from samebits.tape.fusion.lowering import Lowering
+from samebits.tape.fusion.materialization import Materialization
+from samebits.tape.fusion.options import Options
+from samebits.tape.fusion.tasks import Tasks
+from samebits.tape.ir.nodes import Node, Tape
+from samebits.tape.ir.validate import validate
+from samebits.tape.transforms.batching import remove_maps
+from samebits.tape.transforms.expansion import expand
 
 check_tapes = False  # the tests validate each tape, before and after its rewriting
 

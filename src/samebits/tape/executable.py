@@ -16,12 +16,12 @@ from samebits.runtime import views
 from samebits.runtime.replay.routine import Routine
 from samebits.runtime.views import View
 from samebits.source import caller_frame
+from samebits.tape.buffers.memory import CACHE_WAY, Allocation, Place, lay_out
+from samebits.tape.codegen.launching import Launcher
+from samebits.tape.codegen.unfused import view_in
 from samebits.tape.compiler import schedule_for
-from samebits.tape.launching import Launcher
-from samebits.tape.memory import CACHE_WAY, Allocation, Place, lay_out
-from samebits.tape.nodes import Node, Tape
-from samebits.tape.opaque import view_in
-from samebits.tape.options import Options
+from samebits.tape.fusion.options import Options
+from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.printer import describe
 
 _BYTES = np.dtype(np.uint8)

@@ -16,9 +16,9 @@ from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program, submit
-from samebits.tape import functions, nodes
-from samebits.tape.nodes import Node, Tape
-from samebits.tape.opaque import Capture, lower
+from samebits.tape.codegen.unfused import Capture, lower
+from samebits.tape.ir import functions, nodes
+from samebits.tape.ir.nodes import Node, Tape
 
 Values = dict[Node, Any]
 

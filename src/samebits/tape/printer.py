@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from samebits.ir.nodes import Const
 from samebits.source import printable
-from samebits.tape import nodes
-from samebits.tape.nodes import LEAVES, Node, Parameter, Tape
-from samebits.tape.schedule import Choice, FusedKernel, Item, Repetition, UnfusedKernels, leaves_of
+from samebits.tape.buffers.schedule import Choice, FusedKernel, Item, Repetition, UnfusedKernels, leaves_of
+from samebits.tape.ir import nodes
+from samebits.tape.ir.nodes import LEAVES, Node, Parameter, Tape
 
 
 def describe(tape: Tape, items: Sequence[Item], stored: Container[Node], counts: Mapping[int, int]) -> str:

@@ -11,8 +11,8 @@ from samebits.errors import LaunchError
 from samebits.runtime import staging, views
 from samebits.runtime.views import View
 from samebits.source import caller_span
-from samebits.tape import windows
-from samebits.tape.nodes import Axis, Shape
+from samebits.tape.ir import windows
+from samebits.tape.ir.nodes import Axis, Shape
 from samebits.tracing.storage import Strided, Windowed
 from samebits.tracing.tracer import Tracer
 

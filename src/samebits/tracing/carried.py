@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from samebits.ir.types import Type
-from samebits.tape.nodes import Node, Shape
+from samebits.tape.ir.nodes import Node, Shape
 from samebits.tracing import trees
 from samebits.tracing.python.calls import opened
 from samebits.tracing.refusals import refusal

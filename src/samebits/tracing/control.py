@@ -12,8 +12,8 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from samebits.ir.types import BOOL, I64
-from samebits.tape import rewriting
-from samebits.tape.nodes import Constant, Node, Tape
+from samebits.tape.ir import rewriting
+from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tracing import trees
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
 from samebits.tracing.function import Jit

@@ -8,8 +8,8 @@ from itertools import product
 from typing import Any
 
 from samebits.ir.types import F64, I64, Type
-from samebits.tape import nodes
-from samebits.tape.nodes import Complaint, Node
+from samebits.tape.ir import nodes
+from samebits.tape.ir.nodes import Complaint, Node
 from samebits.tracing.refusals import LaunchOverflowError
 from samebits.tracing.state import current
 

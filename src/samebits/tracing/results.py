@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.runtime import copying, views
 from samebits.runtime.views import View
-from samebits.tape.nodes import Node
+from samebits.tape.ir.nodes import Node
 from samebits.tracing import storage
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.storage import Step, Storage, Windowed

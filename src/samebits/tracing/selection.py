@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.errors import BoundsError, LaunchError
 from samebits.ir.types import BOOL, I32, I64
-from samebits.tape.nodes import Complaint, Node, Reduce
+from samebits.tape.ir.nodes import Complaint, Node, Reduce
 from samebits.tracing.refusals import shape_depends_on_data
 from samebits.tracing.registry import call
 from samebits.tracing.state import Known, builder, current

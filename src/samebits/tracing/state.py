@@ -18,9 +18,10 @@ from samebits.runtime import copying, views
 from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View
 from samebits.source import INTERPRETED, Span, caller_frame
-from samebits.tape import nodes, oracle
-from samebits.tape.builder import Builder
-from samebits.tape.nodes import Node, Tape
+from samebits.tape import oracle
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Node, Tape
 from samebits.tracing.refusals import Raised, refusal
 
 if TYPE_CHECKING:

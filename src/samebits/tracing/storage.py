@@ -11,9 +11,9 @@ import numpy as np
 
 from samebits.ir.types import I64, Type
 from samebits.runtime import views
-from samebits.tape import windows
-from samebits.tape.builder import Builder, Offsets
-from samebits.tape.nodes import Node, Shape, Window
+from samebits.tape.ir import windows
+from samebits.tape.ir.builder import Builder, Offsets
+from samebits.tape.ir.nodes import Node, Shape, Window
 from samebits.tracing.state import Scope
 
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.

@@ -13,7 +13,7 @@ from samebits.frontend.python.signature import ConstArg
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span
-from samebits.tape.nodes import Node, Tape, users_of
+from samebits.tape.ir.nodes import Node, Tape, users_of
 from samebits.tracing import arguments, storage, trees
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.arguments import form_of, is_dynamic, layout_of

@@ -12,7 +12,7 @@ import numpy as np
 
 from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.runtime.views import View
-from samebits.tape.nodes import Constant, Node, Shape
+from samebits.tape.ir.nodes import Constant, Node, Shape
 from samebits.tracing import state
 from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import refusal, unsupported

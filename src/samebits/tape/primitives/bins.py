@@ -9,7 +9,7 @@ from samebits import ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, U32, Type
 from samebits.runtime.array import Array
-from samebits.tape.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
 
 _WORD_BITS = U32.bits
 

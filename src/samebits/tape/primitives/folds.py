@@ -10,7 +10,7 @@ from samebits import ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import F64, I64, Type
 from samebits.runtime.array import Array
-from samebits.tape.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from samebits import ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
 from samebits.runtime.array import Array
-from samebits.tape.primitive import AlongLastAxes, Form, Primitive, Shape, without
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, without
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from samebits import ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import I64
 from samebits.runtime.array import Array
-from samebits.tape.primitive import AlongLastAxes, Form, with_extent
+from samebits.tape.ir.primitive import AlongLastAxes, Form, with_extent
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from samebits.ir.types import F64, I64
-from samebits.tape.builder import Builder
-from samebits.tape.nodes import Complaint, Node
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Complaint, Node
 from samebits.tracing.ranges import range_of, spanned
 from samebits.tracing.refusals import LaunchOverflowError, LaunchValueError
 from samebits.tracing.state import current

@@ -14,7 +14,7 @@ from samebits.errors import LaunchError
 from samebits.frontend.python.definitions import Const
 from samebits.ir.types import F64, I64
 from samebits.runtime.kernel import kernel
-from samebits.tape.functions import MATH
+from samebits.tape.ir.functions import MATH
 from samebits.tracing.python import attributes, integers, natives
 from samebits.tracing.python.calls import call, model, model_each
 from samebits.tracing.python.values import MISSING, holds_traced, is_plain

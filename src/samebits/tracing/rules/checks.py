@@ -9,7 +9,7 @@ import numpy as np
 from samebits.errors import Error
 from samebits.ir.types import BOOL, Type
 from samebits.runtime.array import is_array
-from samebits.tape.nodes import Complaint, Node
+from samebits.tape.ir.nodes import Complaint, Node
 from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import LaunchValueError
 from samebits.tracing.registry import RULES

@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.ir.types import I64
 from samebits.runtime import creation
-from samebits.tape.nodes import Shape
+from samebits.tape.ir.nodes import Shape
 from samebits.tracing.refusals import shape_depends_on_data, unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import converted, folded, require, require_cast

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import F32, F64, U32, U64
-from samebits.tape.functions import DRAWS
+from samebits.tape.ir.functions import DRAWS
 from samebits.tracing.refusals import refusal
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.elementwise import over_selections

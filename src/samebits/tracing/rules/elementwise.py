@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
-from samebits.tape.nodes import Constant, Node, Shape
+from samebits.tape.ir.nodes import Constant, Node, Shape
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import RULES, call, name_of, rule
 from samebits.tracing.rules.checks import destination, require_cast, where_mask

@@ -10,9 +10,9 @@ from typing import Any
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Const
 from samebits.ir.types import BOOL, I64, U64
-from samebits.tape.builder import Builder
-from samebits.tape.functions import MATH
-from samebits.tape.nodes import Complaint, Constant, Node
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.functions import MATH
+from samebits.tape.ir.nodes import Complaint, Constant, Node
 
 Formula = Callable[..., Any]
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ir.types import BOOL, I64, U64
-from samebits.tape import nodes, windows
-from samebits.tape.builder import broadcast_shape
-from samebits.tape.nodes import Constant, Node, Shape
+from samebits.tape.ir import nodes, windows
+from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.nodes import Constant, Node, Shape
 from samebits.tracing.ranges import exact_cast
 from samebits.tracing.refusals import refusal, unsupported
 from samebits.tracing.registry import rule

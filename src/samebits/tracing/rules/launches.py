@@ -16,7 +16,7 @@ from samebits.runtime.kernel import Kernel
 from samebits.runtime.kernel import kernel as make_kernel
 from samebits.runtime.launch import check_groups, effects_of_program
 from samebits.source import caller_frame
-from samebits.tape.nodes import Argument, BoundKernel, Node, Part
+from samebits.tape.ir.nodes import Argument, BoundKernel, Node, Part
 from samebits.tracing import storage, trees
 from samebits.tracing.python.calls import containers_in, model, model_each
 from samebits.tracing.python.natives import as_numpy

@@ -16,7 +16,7 @@ from samebits.ops.fold.reductions import paired, product_dtype
 from samebits.ops.fold.segments import parts_of_csr
 from samebits.ops.options import OptionChecks
 from samebits.ops.sorting.api import KINDS
-from samebits.tape.primitive import Primitive, Shape
+from samebits.tape.ir.primitive import Primitive, Shape
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting
 from samebits.tape.primitives.products import Dot, SparseProduct

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, I32, Type
-from samebits.tape.nodes import Axis, Constant
+from samebits.tape.ir.nodes import Axis, Constant
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import destination, folded, require_cast

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from samebits.errors import LaunchError
 from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, F32, I64, U64, Type
-from samebits.tape.nodes import Complaint
+from samebits.tape.ir.nodes import Complaint
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import call, rule
 from samebits.tracing.rules.checks import (

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from samebits.tape import windows
-from samebits.tape.nodes import Axis
+from samebits.tape.ir import windows
+from samebits.tape.ir.nodes import Axis
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.creation import asarray, full

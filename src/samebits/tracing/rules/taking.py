@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.tape import nodes
+from samebits.tape.ir import nodes
 from samebits.tracing.refusals import unsupported
 from samebits.tracing.registry import rule
 from samebits.tracing.rules.checks import converted, destination, require_cast, whole_numbers

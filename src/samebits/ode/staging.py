@@ -1,0 +1,212 @@
+"""Trace a user's function, and cut its work in three: per set of parameters, per forcing, and per call."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import reprlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.ode import values
+from samebits.ode.hoisting import split_through_bodies
+from samebits.ode.methods import Fields
+from samebits.ode.scratch import carries_state
+from samebits.ode.state import Layout, refuse
+from samebits.ode.values import Forcing, Params
+from samebits.runtime.array import view_of
+from samebits.tape.ir import rewriting
+from samebits.tape.ir.nodes import Input, Tape, users_of
+from samebits.tracing import trace, trees
+from samebits.tracing.aliases import clusters
+from samebits.tracing.arguments import is_object
+from samebits.tracing.function import Jit
+from samebits.tracing.python.calls import follow
+from samebits.tracing.python.natives import expose
+from samebits.tracing.state import builder
+from samebits.tracing.tracer import Tracer, lift
+
+
+def inlined(tape: Tape, *arguments: Any) -> Fields:
+    """Call a tape from within a trace."""
+    return tuple(map(Tracer, rewriting.inline(builder(), tape, [lift(each).node for each in arguments])))
+
+
+class Piece:
+    """A tape without its unused inputs. Its first `varying` inputs stay; the others are its operands.
+
+    `positions` says where each input's value is among those of the whole function.
+    """
+
+    def __init__(self, tape: Tape, positions: Sequence[int], varying: int = 0) -> None:
+        used = users_of(tape)
+        kept = [k for k, node in enumerate(tape.inputs) if k < varying or node in used]
+        self.tape = tape = Tape(tuple(tape.inputs[k] for k in kept), tape.nodes, tape.outputs)
+        self._operands = [positions[k] for k in kept[varying:]]
+        self.run = Jit(lambda *arguments: inlined(tape, *arguments), native=True)
+        self.compiled: dict[Any, Any] = {}  # what others have built around it
+
+    def operands(self, given: Sequence[Any]) -> Fields:
+        return tuple(given[position] for position in self._operands)
+
+    def results(self, given: Sequence[Any], device: Device) -> list[Any]:
+        if not self.tape.nodes and not self.tape.outputs:
+            return []
+        return [values.resident(each, device) for each in self.run(*self.operands(given), device=device)]
+
+
+class Cadences(NamedTuple):
+    """The results of each piece join the function's values, after its inputs."""
+
+    of_params: Piece
+    of_forcing: Piece
+    of_call: Piece
+
+
+class Function:
+    """`rhs` or `after_step`, traced.
+
+    Its inputs are the times and the fields, which vary; the leaves of the parameters and of the forcing; and
+    its extras, which are constants and captured arrays. Its outputs are fields, and then observed values.
+    """
+
+    def __init__(
+        self, role: str, function: Any, layout: Layout, params: Any, forcing: Any, device: Device
+    ) -> None:
+        times = (0.0,) if role == "rhs" else (0.0, 0.0)
+        _check_signature(role, function, ("t", "y", "params", "forcing", "dt")[: 3 + len(times)])
+        fields = tuple(np.empty(shape, layout.dtype) for shape in layout.shapes)
+        self.observed: list[Any] = []
+        leaves, structure = trees.flatten((params, forcing))
+        arguments = function, times, fields, tuple(leaves)
+        self._role, self._objects = role, [each for each in (function, *leaves) if is_object(each)]
+        self._traced = traced = trace(partial(_call, role, layout, self.observed, structure), arguments)
+        self.fields, self.varying = len(fields), len(times) + len(fields)
+        names = [*values.leaves(params, "params")]
+        self._params = range(self.varying, self.varying + len(names))
+        names += values.leaves(forcing, "forcing")
+        assert traced.arity == self.varying + len(names)
+        tape = traced.tape
+        for output, position in traced.updates.items():
+            if position < traced.arity:
+                why = f"`{role}` changes `{names[position - self.varying]}`"
+                raise refuse(why, "change a `.copy()` of it, or make it a field of the state")
+            if role != "rhs" or carries_state(tape, tape.inputs[position], tape.outputs[output]):
+                why = (
+                    f"`{role}` keeps state in the captured array `{cast(Input, tape.inputs[position]).name}`"
+                )
+                raise refuse(why, "make it a field of the state, or an observed value")
+        self.scratch = {output: position - traced.arity for output, position in traced.updates.items()}
+        self._constants = {
+            position: values.resident(traced.constants[at - len(traced.names)], device)
+            for position, at in enumerate(traced.feeds)
+            if at >= len(traced.names)
+        }
+        self._cadences: dict[tuple[int, ...], Cadences] = {}
+
+    def is_plain(self) -> bool:
+        """Whether the trace holds, and needs nothing from Python."""
+        traced = self._traced
+        found = traced.recall(self._objects, ()) if traced.recall else ([], ())
+        return found is not None and not found[0] and not traced.has_effects
+
+    def extras(self) -> list[Any] | None:
+        """What the inputs after the forcing now hold; None if the trace is out of date.
+
+        The function's Python effects are made here, once for all the calls that follow.
+        """
+        traced = self._traced
+        if (found := traced.find(self._objects, ())) is None:
+            return None
+        if traced.has_effects:
+            if not traced.make_effects(found):
+                why = f"`{self._role}` prints, appends to a list or keeps a traced value in Python"
+                raise refuse(
+                    why + ", which the device cannot do at each call", "return it as an observed value"
+                )
+            if (found := traced.find(self._objects, ())) is None:
+                return None
+        extras = traced.extras(found)
+        if self.scratch and clusters([view_of(each, "") for each in extras], self.scratch.values()):
+            why = f"`{self._role}` stores into a captured array that shares memory with another"
+            raise refuse(why, "take the views inside the function")
+        return [self._constants.get(k, each) for k, each in enumerate(extras, traced.arity)]
+
+    def snapshot(self, extras: list[Any], device: Device) -> list[Any]:
+        """With copies on the device of the captured arrays."""
+        numbered = enumerate(extras, self._traced.arity)
+        return [
+            each if k in self._constants else values.resident(each, device, copy=True) for k, each in numbered
+        ]
+
+    def cadences(self, outputs: tuple[int, ...]) -> Cadences:
+        if outputs not in self._cadences:
+            whole = rewriting.keep_outputs(self._traced.tape, outputs)
+            early = [*self._params, *self._constants]
+            of_params, rest = split_through_bodies(whole, early)
+            later = [
+                *early,
+                *range(self._params.stop, self._traced.arity),
+                *range(len(whole.inputs), len(rest.inputs)),
+            ]
+            of_forcing, of_call = split_through_bodies(rest, later)
+            pieces = (
+                Piece(of_params, early),
+                Piece(of_forcing, later),
+                Piece(of_call, range(len(of_call.inputs)), self.varying),
+            )
+            self._cadences[outputs] = Cadences(*pieces)
+        return self._cadences[outputs]
+
+
+def _check_signature(role: str, function: Any, parameters: Sequence[str]) -> None:
+    fix = f"write `def {role}({', '.join(parameters)})`"
+    if not callable(function):
+        raise refuse(f"{role}={reprlib.repr(function)} is not a function", fix)
+    try:
+        inspect.signature(function).bind(*parameters)
+    except (TypeError, ValueError) as error:
+        raise refuse(f"`{role}` cannot be called with ({', '.join(parameters)}): {error}", fix) from None
+
+
+def _call(
+    role: str,
+    layout: Layout,
+    names: list[Any],
+    structure: trees.Structure,
+    function: Any,
+    times: Fields,
+    fields: Fields,
+    leaves: Fields,
+) -> Fields:
+    y = layout.nest([field.copy() for field in fields])
+    params, forcing = trees.rebuild(structure, iter(leaves))
+    given = Params(params), Forcing(forcing)
+    result = follow(function)(times[0], y, *given, *times[1:])
+    after, layout_after = trees.flatten(tuple(map(dict, given)))
+    if layout_after != structure or any(map(operator.is_not, after, leaves)):
+        raise refuse(f"`{role}` changes `params` or `forcing`", "change a copy, or use a variable of its own")
+    observed: Mapping[Any, Any] = {}
+    if role == "rhs" and isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
+        result, observed = result
+    if result is None:
+        raise refuse(f"`{role}` returned None", "return something that is shaped like `y`")
+    what = f"the result of `{role}`"
+    results = [_traced(field, what).astype(layout.dtype) for field in layout.matching(result, what)]
+    layout.check_shapes(results, what, allow_scalars=True)
+    names[:] = observed
+    return *map(np.broadcast_to, results, layout.shapes), *(
+        _traced(value, "an observed value") for value in observed.values()
+    )
+
+
+def _traced(value: Any, what: str) -> Any:
+    if value is None or isinstance(value, str | Mapping):
+        raise refuse(
+            f"{what} has a `{type(value).__name__}` in place of an array", "return arrays or numbers"
+        )
+    return lift(expose(value))

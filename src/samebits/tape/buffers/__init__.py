@@ -1,0 +1,1 @@
+"""Give arrays their memory, and put the kernels in order."""

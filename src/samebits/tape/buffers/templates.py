@@ -1,0 +1,319 @@
+"""Kernel templates: a kernel's terms with a blank for each offset, extent and constant.
+
+    a[i + 3] = b[i] * 0.5  and  a[i + 7] = b[i] * 0.5    ->    a[i + n] = b[i] * 0.5, with n = 3 and n = 7
+
+So the turns of an unrolled loop share one template, even if their slices differ. A number that is equal in
+all of a template's instances is compiled in, and the others are arguments. Choosing the order of the threads'
+axes, and merging those that memory lets merge, happens here too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from samebits.ir.types import I64, Type
+from samebits.tape.buffers.memory import Allocation, Place
+from samebits.tape.fusion.terms import Term, TermKind, parts_of
+from samebits.tape.ir.nodes import Shape
+
+_LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
+_SHORT_ROW = 8
+_TILE = 16, 64
+_LEAST_CROSSED_ROW, _LEAST_TILED = 256, 1 << 16
+_LEAST_ABREAST, _MOST_ABREAST = 64, 1024
+
+
+class Traversal(Enum):
+    ANY_ORDER = auto()
+    C_ORDER = auto()  # so that the first thread to fault has the first element
+    ONE_THREAD = auto()  # in C order
+    ABREAST = auto()  # in any order, but neighbours should take each turn of the outer loop together
+
+
+class TemplateTerm(NamedTuple):
+    """A term whose arguments are earlier steps. `data` is as the term's, but for these kinds.
+
+    CONSTANT: a blank. PARAMETER: a position in the instance's. LOAD: an allocation's position, and STORE:
+    that and the op; an address stands for the index. LINEAR: the addend's blank, a factor for each of the
+    kernel's axes, and one for each argument. A factor is a blank, or a tuple that holds the number itself.
+    """
+
+    kind: TermKind
+    type: Type
+    args: tuple[int, ...]
+    data: Any
+
+
+class Template(NamedTuple):
+    steps: tuple[TemplateTerm, ...]
+    roots: tuple[int, ...]
+    rank: int
+    allocations: tuple[Type, ...]
+    parameters: tuple[Type, ...]
+    blanks: tuple[Type, ...]
+    extents: tuple[int, ...]  # the blanks of the axes that a thread must know the extents of
+    is_serial: bool = False
+    tile: Shape = ()  # of the last axes: the threads that run one after another, if not whole rows
+    keeps_pace: bool = False  # whether those take each turn of the outer loop together
+
+
+class Instance(NamedTuple):
+    template: Template
+    numbers: list[int]  # for the blanks: an i64's value, or else the bits
+    allocations: list[Allocation]
+    parameters: list[int]
+    extents: Shape  # of the template's axes
+    axes: list[list[int]]  # the domain's axes that each of those stands for
+    steps: Shape  # how far the first access moves along each
+
+
+class _Form(NamedTuple):
+    addend: int
+    along: list[int]  # a factor for each axis of the domain
+    factors: list[int]
+
+
+class TemplateWriter:
+    """`locate` gives the place and the address of a load or store. The first axis counts from `start`."""
+
+    def __init__(
+        self,
+        domain: Shape,
+        locate: Callable[[Term], tuple[Place, Term]],
+        forwarded: Mapping[Term, Term],
+        start: int = 0,
+    ) -> None:
+        self._start = start
+        self._domain, self._locate, self._forwarded = domain, locate, forwarded
+        self._steps: list[TemplateTerm] = []
+        self._numbers: dict[Term, int] = {}
+        self._allocations: dict[Allocation, int] = {}
+        self._parameters: dict[Term, int] = {}
+        self._accesses: list[tuple[bool, int]] = []  # whether it stores, and its address
+        self._forms: list[list[int]] = []
+        self._blanks: list[tuple[Type, int]] = []
+
+    def for_threads(self, roots: Sequence[Term], walk: Traversal, *, is_cpu: bool) -> Instance:
+        numbers = self._list(roots)
+        order = list(range(len(self._domain)))
+        is_free = walk in (Traversal.ANY_ORDER, Traversal.ABREAST)
+        if is_free and len(order) > 1:
+            steps = self._leading_steps()
+            order.sort(key=lambda axis: -abs(steps[axis]) or -I64.highest)
+        axes = self._merged(order)
+        if is_free and len(axes) > 1 and self._extent(axes[-1]) < _SHORT_ROW:
+            longest = max(reversed(axes), key=lambda run: min(self._extent(run), _SHORT_ROW))
+            axes.sort(key=lambda run: run is longest)
+        if walk is Traversal.ONE_THREAD:
+            return self._use(numbers, axes, range(len(axes)), is_serial=True)
+        measured = range(1, len(axes) - 2)
+        if walk is Traversal.ABREAST and axes and (abreast := self._abreast(axes[-1])):
+            return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
+        if is_cpu and walk is Traversal.ANY_ORDER and (across := self._across(axes)):
+            axes.insert(-1, axes.pop(axes.index(across)))
+            return self._use(numbers, axes, measured, tile=(min(self._extent(across), _TILE[0]), _TILE[1]))
+        return self._use(numbers, axes, measured)
+
+    def _across(self, axes: list[list[int]]) -> list[int] | None:
+        """An axis whose neighbouring threads use the same cache lines, of which a row would use too many."""
+        if len(axes) < 2 or self._extent(axes[-1]) < _LEAST_CROSSED_ROW or prod(self._domain) < _LEAST_TILED:
+            return None
+        for _, address in self._accesses:
+            if isinstance(form := self._steps[address].data, _Form) and (step := form.along[axes[-1][-1]]):
+                is_looped = any(
+                    self._steps[arg].kind is TermKind.VARIABLE for arg in self._steps[address].args
+                )
+                for run in axes[:-1]:
+                    across = abs(form.along[run[-1]])
+                    if (across == 1 and abs(step) > 1) or (is_looped and not across):
+                        return run
+        return None
+
+    def _abreast(self, row: list[int]) -> int:
+        """A CPU prefetches along pages, so a sweep should cross kilobytes of a plane before the next."""
+        width, total = self._extent(row), prod(self._domain)
+        loads = [self._steps[address].data for stores, address in self._accesses if not stores]
+        is_across = any(isinstance(form, _Form) and abs(form.along[row[-1]]) > 1 for form in loads)
+        if width < _LEAST_ABREAST or total < _MOST_ABREAST or is_across:
+            return 0
+        return min(1 << (width - 1).bit_length(), 1 << (total // 4).bit_length() - 1, _MOST_ABREAST)
+
+    def for_reduction(self, term: Term, kept: list[int], result: Sequence[int]) -> Instance:
+        """The `kept` axes, along which the result has these strides, come first."""
+        numbers = self._list([term])
+        steps = self._leading_steps()
+        # Kept axes merge only with each other, and only if they do in the result too.
+        self._forms.append(
+            [dict(zip(kept, result, strict=True)).get(axis, 0) for axis in range(len(self._domain))]
+        )
+        folded = [axis for axis in range(len(self._domain)) if axis not in kept]
+        axes = self._merged(sorted(kept, key=lambda axis: -abs(steps[axis]) or -I64.highest)) + self._merged(
+            folded
+        )
+        return self._use(numbers, axes, ())
+
+    def _list(self, roots: Sequence[Term]) -> tuple[int, ...]:
+        """Number the terms, each after its arguments. Each use of a constant is a step of its own."""
+        listed: list[int] = []
+        stack: list[tuple[Term | None, Any, list[int], Any]] = [(None, iter(roots), listed, None)]
+        while stack:
+            term, waiting, args, data = stack[-1]
+            for arg in waiting:
+                while arg in self._forwarded:
+                    arg = self._forwarded[arg]
+                if arg.kind is TermKind.CONSTANT:
+                    args.append(self._add(arg.kind, arg.type, [], arg.low if arg.type is I64 else arg.data))
+                elif arg in self._numbers:
+                    args.append(self._numbers[arg])
+                else:
+                    inner, detail = self._opened(arg)
+                    stack.append((arg, iter(inner), [], detail))
+                    break
+            else:
+                stack.pop()
+                if term:
+                    kind = TermKind.LINEAR if term.kind is TermKind.POSITION else term.kind
+                    self._numbers[term] = self._add(kind, term.type, args, data)
+                    stack[-1][2].append(self._numbers[term])
+        return tuple(listed)
+
+    def _opened(self, term: Term) -> tuple[Sequence[Term], Any]:
+        match term.kind:
+            case TermKind.LINEAR | TermKind.POSITION:
+                addend, parts = parts_of(term)
+                form, atoms = _Form(addend, [0] * len(self._domain), []), []
+                for atom, factor in parts:
+                    if atom.kind is TermKind.POSITION:
+                        form.along[atom.data] = factor
+                    else:
+                        atoms.append(atom)
+                        form.factors.append(factor)
+                self._forms.append(form.along)
+                return atoms, form._replace(
+                    addend=addend + self._start * form.along[0]
+                ) if self._start else form
+            case TermKind.LOAD | TermKind.STORE:
+                place, address = self._locate(term)
+                allocation = self._allocations.setdefault(place.allocation, len(self._allocations))
+                if term.kind is TermKind.LOAD:
+                    return (address,), allocation
+                value, mask = term.args[:2]
+                return (address, value, *[mask][: mask.kind is not TermKind.CONSTANT or not mask.data]), (
+                    allocation,
+                    term.data[1],
+                )
+            case TermKind.PARAMETER:
+                return (), self._parameters.setdefault(term, len(self._parameters))
+        return term.args, None if term.kind is TermKind.VARIABLE else term.data
+
+    def _add(self, kind: TermKind, type_: Type, args: list[int], data: Any) -> int:
+        if kind is TermKind.LOAD or kind is TermKind.STORE:
+            self._accesses.append((kind is TermKind.STORE, args[0]))
+        self._steps.append(TemplateTerm(kind, type_, tuple(args), data))
+        return len(self._steps) - 1
+
+    def _leading_steps(self) -> list[int]:
+        """The strides of the access that moves along the most axes, and of a store if there is a choice."""
+        forms = [(stores, self._steps[address].data) for stores, address in self._accesses]
+        linear = [(stores, form.along) for stores, form in forms if isinstance(form, _Form)]
+        best = max(
+            linear, key=lambda each: (-each[1].count(0), each[0]), default=(False, [0] * len(self._domain))
+        )
+        return best[1]
+
+    def _merged(self, order: list[int]) -> list[list[int]]:
+        """Runs of axes that every index walks as one."""
+        runs: list[list[int]] = []
+        for axis in order:
+            if not runs or any(
+                along[runs[-1][-1]] != along[axis] * self._domain[axis] for along in self._forms
+            ):
+                runs.append([])
+            runs[-1].append(axis)
+        return runs
+
+    def _extent(self, run: list[int]) -> int:
+        return prod(self._domain[axis] for axis in run)
+
+    def _blank(self, number: int, type_: Type = I64) -> int:
+        self._blanks.append((type_, number))
+        return len(self._blanks) - 1
+
+    def _factor(self, factor: int) -> int | tuple[int]:
+        return (factor,) if abs(factor) <= _LONGEST_VISIBLE_STEP else self._blank(factor)
+
+    def _use(
+        self, roots: tuple[int, ...], axes: list[list[int]], measured: Sequence[int], **manner: Any
+    ) -> Instance:
+        steps, extents = [], tuple(map(self._extent, axes))
+        for step in self._steps:
+            if step.kind is TermKind.CONSTANT:
+                step = TemplateTerm(step.kind, step.type, (), self._blank(step.data, step.type))
+            elif step.kind is TermKind.LINEAR:
+                addend, along, factors = step.data
+                walks = tuple([self._factor(along[run[-1]]) for run in axes])
+                step = TemplateTerm(
+                    step.kind, I64, step.args, (self._blank(addend), walks, tuple(map(self._factor, factors)))
+                )
+            steps.append(step)
+        known = tuple(self._blank(extents[axis]) for axis in measured)
+        template = Template(
+            tuple(steps),
+            roots,
+            len(axes),
+            tuple(allocation.type for allocation in self._allocations),
+            tuple(term.type for term in self._parameters),
+            tuple(type_ for type_, _ in self._blanks),
+            known,
+            **manner,
+        )
+        leading = self._leading_steps()
+        parameters = [term.data for term in self._parameters]
+        numbers = [number for _, number in self._blanks]
+        return Instance(
+            template,
+            numbers,
+            list(self._allocations),
+            parameters,
+            extents,
+            axes,
+            tuple(leading[run[-1]] for run in axes),
+        )
+
+
+class Binding(NamedTuple):
+    """A blank's number: `base`, plus `scale` times an argument if it has one. Only an i64 has a base then."""
+
+    base: int
+    scale: int = 0
+    argument: int = 0
+
+
+def bindings_of(
+    template: Template, instances: Sequence[Instance]
+) -> tuple[tuple[Binding, ...], list[tuple[Type, Sequence[int]]]]:
+    """How the blanks are filled; and each argument's type, with its value in each instance.
+
+    Offsets that move together share an argument, and the scale shows the compiler how they are aligned.
+    """
+    bindings = []
+    arguments: dict[tuple[Type, Sequence[int]], int] = {}
+    for type_, numbers in zip(
+        template.blanks, zip(*(instance.numbers for instance in instances), strict=True), strict=True
+    ):
+        base, scale = numbers[0], 1
+        if numbers.count(base) == len(numbers):
+            bindings.append(Binding(base))
+            continue
+        if type_ is I64:
+            scale = gcd(16, *(number - base for number in numbers))
+            numbers = tuple([I64.wrap((number - base) // scale) for number in numbers])
+        bindings.append(
+            Binding(
+                base if type_ is I64 else 0, scale, arguments.setdefault((type_, numbers), len(arguments))
+            )
+        )
+    return tuple(bindings), list(arguments)

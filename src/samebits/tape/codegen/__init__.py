@@ -1,0 +1,1 @@
+"""Turn a schedule into kernels and launches."""

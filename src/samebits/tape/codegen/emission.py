@@ -1,0 +1,294 @@
+"""Write a template as the IR of a kernel, or as the terms of a reduction of `sb.ops`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from samebits.backends.faults import Alarm
+from samebits.errors import Error
+from samebits.frontend.builtins import library
+from samebits.frontend.semantics import values as things
+from samebits.ir import nodes
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
+from samebits.ir.types import BOOL, F64, I64, U8, Type
+from samebits.ir.validate import validate
+from samebits.tape.buffers.templates import Binding, Template, TemplateTerm
+from samebits.tape.fusion.terms import TermKind
+from samebits.tape.ir import functions
+from samebits.tape.ir.nodes import Check
+
+_TREE_LEVELS = 32
+_HAS_EFFECT = -1
+
+
+def argument_types(template: Template, bindings: Sequence[Binding]) -> list[Type]:
+    types = {
+        each.argument: type_ for each, type_ in zip(bindings, template.blanks, strict=True) if each.scale
+    }
+    return [*template.parameters, *(types[number] for number in range(len(types)))]
+
+
+def program_of(template: Template, bindings: tuple[Binding, ...], checks: Sequence[Check]) -> Program:
+    """It takes the arrays, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
+    return (
+        _program(template, bindings, alarm_for(checks))
+        if may_fault(template)
+        else _faultless_program(template, bindings)
+    )
+
+
+def may_fault(template: Template) -> bool:
+    return any(step.kind is TermKind.FAULT for step in template.steps)
+
+
+def alarm_for(checks: Sequence[Check]) -> Alarm:
+    def explain(layouts: object, origin: object, thread: object, index: Sequence[int]) -> Error:
+        number, value, element = map(int, index)
+        check = checks[~number]
+        return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)
+
+    return Alarm("alarm", U8, (1, 1, 1), Space.LOCAL, explain=explain)
+
+
+def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list[Buffer], list[Value]]:
+    buffers = [Buffer(f"array{number}", type_, (None,)) for number, type_ in enumerate(arrays)]
+    return buffers, [Value(type_, f"scalar{number}") for number, type_ in enumerate(scalars)]
+
+
+def _program(template: Template, bindings: tuple[Binding, ...], alarm: Alarm | None = None) -> Program:
+    b, (buffers, scalars) = Builder(), parameters_of(template.allocations, argument_types(template, bindings))
+    emitter = TemplateEmitter(b, template, bindings, buffers, scalars, alarm)
+    extents = [emitter.blank(blank) for blank in template.extents]
+    is_alone = template.is_serial or not template.rank
+    rank = 1 if is_alone else min(template.rank, 3)
+    if is_alone:
+        emitter.nest(extents)
+    else:
+        first, *emitter.positions = (b.query("global_id", axis) for axis in range(rank))
+        for extent in reversed(extents):  # the launch's first axis stands for all the leading ones
+            emitter.positions.insert(0, b.op("mod", first, extent))
+            first = b.op("floordiv", first, extent)
+        emitter.positions.insert(0, first)
+        emitter.emit(template.roots)
+    program = Program(
+        "fused",
+        (*buffers, *scalars),
+        b.finish(),
+        rank,
+        (1,) * (rank - len(template.tile)) + template.tile if is_alone or template.tile else None,
+        "raise" if alarm else "unchecked",
+        keeps_axis_order=True,
+    )
+    validate(program)
+    return program
+
+
+_faultless_program = functools.lru_cache(maxsize=1024)(_program)
+
+
+@functools.lru_cache(maxsize=1024)
+def reader_of(template: Template, bindings: tuple[Binding, ...]) -> object:
+    """A fold's reader, whose operands are an array with the shape of the terms, and then as for a kernel."""
+
+    def read(emit: Builder, operands: Any, at: Any, position: Any) -> things.Scalar:
+        arrays, scalars = (
+            operands.items[1 : 1 + len(template.allocations)],
+            operands.items[1 + len(template.allocations) :],
+        )
+        emitter = TemplateEmitter(
+            emit, template, bindings, [each.buffer for each in arrays], [each.value for each in scalars]
+        )
+        emitter.positions = [each.value for each in at.items]
+        return things.Scalar(emitter.emit(template.roots)[0])
+
+    library.register(read, read)
+    return read
+
+
+def _parts(step: TemplateTerm) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+    """The arguments that come before a step, the variables that it binds, and the arguments inside it."""
+    args = step.args
+    if step.kind is TermKind.LOOP:
+        state = 2 + step.data
+        return (args[0], *args[state : state + step.data]), args[1:state], args[state + step.data :]
+    if step.kind is TermKind.TREE:
+        return args[:2], args[2:3], args[3:]
+    return (args[:1], (), args[1:]) if step.kind is TermKind.BRANCH else (args, (), ())
+
+
+class TemplateEmitter:
+    def __init__(
+        self,
+        b: Builder,
+        template: Template,
+        bindings: Sequence[Binding],
+        buffers: list[Buffer],
+        scalars: list[Value],
+        alarm: Alarm | None = None,
+    ) -> None:
+        self._b, self._template, self._steps, self._bindings = b, template, template.steps, bindings
+        self._buffers, self._scalars, self._alarm = buffers, scalars, alarm
+        self.positions: list[Value] = []
+        self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
+        self._free: list[frozenset[int]] = []  # the variables that each step depends on
+        for number, step in enumerate(self._steps):
+            free = frozenset().union(*(self._free[arg] for arg in step.args)).difference(_parts(step)[1])
+            own = {TermKind.VARIABLE: [number], TermKind.STORE: [_HAS_EFFECT], TermKind.FAULT: [_HAS_EFFECT]}
+            self._free.append(free.union(own.get(step.kind, ())))
+
+    def blank(self, number: int) -> Value:
+        (base, scale, argument), type_ = self._bindings[number], self._template.blanks[number]
+        if not scale:
+            return Const(type_, base % (1 << 64))
+        value = self._scalars[len(self._template.parameters) + argument]
+        return self._b.op("add", self._b.op("mul", value, scale), base) if type_ is I64 else value
+
+    def nest(self, extents: Sequence[Value]) -> None:
+        """Visit every position in C order."""
+        if not extents:
+            self.emit(self._template.roots)
+            return
+        with self._b.count(0, extents[0], 1) as position:
+            self.positions.append(position)
+            self.nest(extents[1:])
+
+    def _certain(self, roots: Iterable[int]) -> set[int]:
+        """The steps not yet in view that evaluating these is sure to evaluate."""
+        found, waiting = set(), list(roots)
+        while waiting:
+            if (number := waiting.pop()) not in found and number not in self._values:
+                found.add(number)
+                waiting += _parts(self._steps[number])[0]
+        return found
+
+    def emit(self, roots: Sequence[int]) -> list[Any]:
+        """Stores come last, so a thread may write where it reads."""
+        for number in sorted(self._certain(roots), key=lambda n: (self._steps[n].kind is TermKind.STORE, n)):
+            if number not in self._values:
+                self._values[number] = self._step(self._steps[number])
+        return [self._values[root] for root in roots]
+
+    def _inside(self, roots: Sequence[int], bound: Iterable[tuple[int, Value]] = ()) -> list[Any]:
+        outer, self._values = self._values, self._values | dict(bound)
+        values, self._values = self.emit(roots), outer
+        return values
+
+    def _step(self, step: TemplateTerm) -> Any:
+        b, (before, variables, inner) = self._b, _parts(step)
+        args = [self._values[arg] for arg in before]
+        if variables:
+            changing = {*variables, _HAS_EFFECT}
+            self.emit([number for number in self._certain(inner) if self._free[number].isdisjoint(changing)])
+        match step.kind:
+            case TermKind.CONSTANT:
+                return self.blank(step.data)
+            case TermKind.PARAMETER:
+                return self._scalars[step.data]
+            case TermKind.LINEAR:
+                return self._linear(
+                    step.data[0], zip([*args, *self.positions], step.data[2] + step.data[1], strict=True)
+                )
+            case TermKind.APPLY:
+                return functions.apply(b, step.data, args, step.type)
+            case TermKind.LOAD:
+                return b.load(self._buffers[step.data], args)
+            case TermKind.STORE:
+                return self._store(*step.data, *args)
+            case TermKind.FAULT:
+                assert self._alarm
+                with b.unless(args[0], expected=True):
+                    alarm = replace(self._alarm)  # a buffer is declared once
+                    b.add(nodes.Declare(alarm))
+                    b.load(alarm, [b.op("not", args[1]), *args[2:]])
+                    b.leave()  # a loop that has run off its array might never end
+                return None
+            case TermKind.PICK:
+                return args[0][step.data]
+            case TermKind.BRANCH:
+                return self._branch(args[0], inner[: step.data[1]], inner[step.data[1] :], step.data[0])
+            case TermKind.LOOP:
+                is_sweep = any(self._steps[number].kind is TermKind.STORE for number in inner)
+                return self._loop(args[0], args[1:], variables, inner, is_sweep and self._template.keeps_pace)
+        assert step.kind is TermKind.TREE
+        return self._tree(step, *args)
+
+    def _linear(self, addend: int, scaled: Iterable[tuple[Value, Any]]) -> Value:
+        """The addend comes last, so that neighbours share the rest."""
+        b, total = self._b, None
+        for value, factor in scaled:
+            if factor != (0,):
+                scale = factor[0] if isinstance(factor, tuple) else self.blank(factor)
+                term = value if factor == (1,) else b.op("mul", value, scale)
+                total = b.op("add", total, term) if total else term
+        return b.op("add", total, self.blank(addend)) if total else self.blank(addend)
+
+    def _store(
+        self, allocation: int, op: str, address: Value, value: Value, mask: Value | None = None
+    ) -> None:
+        if mask:
+            with self._b.when(mask):
+                self._store(allocation, op, address, value)
+        elif op in ("put", "set"):
+            self._b.store(self._buffers[allocation], [address], value)
+        else:
+            self._b.atomic(op, self._buffers[allocation], [address], value)
+
+    def _branch(
+        self, condition: Value, then: Sequence[int], otherwise: Sequence[int], count: int
+    ) -> list[Value]:
+        self.emit(list(self._certain(then) & self._certain(otherwise)))
+        b, label = self._b, Label([Value(self._steps[number].type) for number in then[len(then) - count :]])
+        with b.branch(condition, label) as branch:
+            for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
+                with b.arm(branch, body):
+                    b.jump(label, self._inside(side)[len(side) - count :])
+        return label.values
+
+    def _loop(
+        self, head: Value, initial: list[Value], variables: Sequence[int], inner: Sequence[int], waits: bool
+    ) -> list[Value]:
+        b, is_counted = self._b, head.type is not BOOL
+        turn, *state = (b.variable(value) for value in (Const(I64, 0) if is_counted else head, *initial))
+        with b.loop(turn, *state) as done:
+            current = [b.read(variable) for variable in (turn, *state)]
+            with b.unless(b.op("lt", current[0], head) if is_counted else current[0]):
+                b.forget(turn)
+                b.jump(done)
+            again, *following = self._inside(inner, zip(variables, current, strict=True))[-len(current) :]
+            if waits:
+                b.add(nodes.Barrier(nodes.Scope.GROUP))
+            b.write(turn, b.op("add", current[0], 1) if is_counted else again)
+            for variable, value in zip(state, following, strict=True):
+                b.write(variable, value)
+        results = [b.read(variable) for variable in state]
+        for variable in state:
+            b.forget(variable)
+        return results
+
+    def _tree(self, step: TemplateTerm, count: Value, last: Value) -> Value:
+        """A binary counter: after n terms, level k holds the total of 2**k of them wherever n has bit k."""
+        b, op = self._b, step.data
+        levels = count.integer.bit_length() if isinstance(count, Const) else _TREE_LEVELS
+        stack = Buffer("totals", step.type, (levels,), Space.LOCAL)
+        b.add(nodes.Declare(stack))
+        with b.count(0, count, 1) as position:
+            total = b.variable(self._inside(step.args[3:], [(step.args[2], position)])[0])
+            top = b.op("ctz", b.op("not", position))
+            with b.count(0, top, 1, total) as level:
+                b.write(total, b.op(op, b.load(stack, [level]), b.read(total)))
+            b.store(stack, [top], b.read(total))
+        total, waiting = b.variable(last), b.variable(count)
+        with b.loop(total, waiting) as done:
+            left = b.read(waiting)
+            with b.unless(b.op("ne", left, 0)):
+                b.forget(waiting)
+                b.jump(done)
+            b.write(total, b.op(op, b.load(stack, [b.op("ctz", left)]), b.read(total)))
+            b.write(waiting, b.op("and", left, b.op("sub", left, 1)))
+        result = b.read(total)
+        b.forget(total)
+        return result

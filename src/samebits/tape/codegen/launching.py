@@ -1,0 +1,168 @@
+"""Turn a schedule's items into the launches of a routine."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Device, Geometry, Origin
+from samebits.ir.types import BOOL, I64, Type
+from samebits.ops.calls import Call
+from samebits.ops.fold import folding
+from samebits.ops.fold.lines import Lines, lies_side_by_side
+from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
+from samebits.runtime.launch import Launch
+from samebits.runtime.replay import routine
+from samebits.runtime.views import View
+from samebits.tape.buffers.memory import Allocation, Place
+from samebits.tape.buffers.schedule import (
+    Choice,
+    FusedKernel,
+    FusedReduction,
+    Item,
+    Repetition,
+    UnfusedKernels,
+    leaves_of,
+)
+from samebits.tape.buffers.templates import Binding, bindings_of
+from samebits.tape.codegen import emission
+from samebits.tape.codegen.serial import Serial, is_serial
+from samebits.tape.codegen.unfused import Capture, lower, view_in
+from samebits.tape.ir.nodes import Check
+
+_FOLDS = {"add": "sum", "mul": "prod"}
+
+
+class Launcher:
+    """`rows` has a one-dimensional view of each allocation."""
+
+    def __init__(
+        self,
+        device: Device,
+        items: Sequence[Item],
+        rows: Mapping[Allocation, View],
+        checks: Sequence[Check],
+        origin: Origin,
+        *,
+        fused: bool,
+    ) -> None:
+        self._device, self._rows, self._origin, self._fused = device, rows, origin, fused
+        self.capture = Capture(device)
+        self.launches: list[Launch] = []
+        self.counts: dict[int, int] = {}  # of each item's launches, by its identity
+        self._checks = checks
+        self._filled: dict[int, tuple[tuple[Binding, ...], list[Any]]] = {}  # by each item's identity
+        self._code: dict[tuple[int, type], Any] = {}  # a program or a reader, by its template's identity
+        alike: dict[tuple[int, type], list[FusedKernel | FusedReduction]] = defaultdict(list)
+        for item in leaves_of(items):
+            if not isinstance(item, UnfusedKernels):
+                alike[id(item.instance.template), type(item)].append(item)
+        for sharing in alike.values():
+            bindings, columns = bindings_of(sharing[0].instance.template, [item.instance for item in sharing])
+            numbers = [_scalars(*column) for column in columns]
+            for position, item in enumerate(sharing):
+                scalars = [
+                    *map(routine.Scalar, item.instance.parameters),
+                    *(column[position] for column in numbers),
+                ]
+                self._filled[id(item)] = bindings, scalars
+
+    def body(self, items: Sequence[Item]) -> list[Any]:
+        body: list[Any] = []
+        for item in items:
+            if isinstance(item, Choice):
+                body.append(
+                    routine.Branch(self._flag(item.flag), self.body(item.then), self.body(item.otherwise))
+                )
+            elif isinstance(item, Repetition) and not (self._fused and is_serial(item)):
+                turns, inner = item.turns, self.body(item.body)
+                body.append(
+                    routine.Repeat(turns, inner)
+                    if isinstance(turns, int)
+                    else routine.While(self._flag(turns), inner)
+                )
+            else:
+                launches = self._launches(item)
+                self.counts[id(item)] = len(launches)
+                self.launches += launches
+                body += launches
+        return body
+
+    def _view(self, place: Place) -> View:
+        row = self._rows[place.allocation]
+        strides = None if place.is_contiguous else tuple(stride * row.itemsize for stride in place.strides)
+        return view_in(row, place.offset * row.itemsize, place.shape, strides, row.dtype)
+
+    def _flag(self, place: Place) -> View:
+        return self._rows[place.allocation][place.offset : place.offset + 1]
+
+    def _launches(self, item: FusedKernel | FusedReduction | UnfusedKernels | Repetition) -> list[Launch]:
+        if isinstance(item, Repetition):
+            serial = Serial(item, lambda kernel: self._filled[id(kernel)], self._checks)
+            given = *(self._rows[allocation] for allocation in serial.allocations), *serial.scalars
+            return [Launch(serial.program, given, Geometry((1,), (1,)), self._device, self._origin)]
+        if isinstance(item, UnfusedKernels):
+            results = list(map(self._view, item.results))
+            changed = dict(zip(item.node.overwrites, results, strict=False))
+            operands = [
+                changed[k] if k in changed else self._view(place) for k, place in enumerate(item.operands)
+            ]
+            own = [self._rows[place.allocation] for place in (*item.operands, *item.results)]
+            return self.capture.launches(lambda: lower(item.node, operands, results, self._device), own)
+        instance, (bindings, scalars) = item.instance, self._filled[id(item)]
+        if (key := (id(instance.template), type(item))) not in self._code:
+            self._code[key] = (
+                emission.program_of(instance.template, bindings, self._checks)
+                if isinstance(item, FusedKernel)
+                else emission.reader_of(instance.template, bindings)
+            )
+        code, arguments = (
+            self._code[key],
+            [*(self._rows[allocation] for allocation in instance.allocations), *scalars],
+        )
+        if isinstance(item, FusedReduction):
+            return self._reduction(item, code, arguments)
+        threads = (
+            instance.extents
+            if len(instance.extents) <= 3
+            else (prod(instance.extents[:-2]), *instance.extents[-2:])
+        )
+        threads = (1,) if instance.template.is_serial or not threads else threads
+        geometry = Geometry(threads, code.group_size or DEFAULT_GROUP_SIZES[code.rank])
+        return [Launch(code, tuple(arguments), geometry, self._device, self._origin)]
+
+    def _reduction(self, item: FusedReduction, reader: Any, arguments: list[Any]) -> list[Launch]:
+        instance, node, call = item.instance, item.node, Call("sum", self._device)
+        target, count = self._view(item.target), len(item.target.shape)
+        kept, folded = instance.extents[:count], instance.extents[count:]
+        side_by_side = count > 0 and lies_side_by_side(
+            call.family, kept[-1], prod(folded), instance.steps[count - 1], instance.steps[-1]
+        )
+        lines = Lines(tuple(range(len(instance.extents))), kept, folded, prod(folded), side_by_side)
+        # The first operand gives the shape, and by its type how wide the terms are. It is never read.
+        widest = max([node.type, *instance.template.allocations], key=lambda type_: type_.size)
+        shaper = view_in(target, 0, instance.extents, (0,) * len(instance.extents), widest.dtype)
+        samples, first = list(arguments), len(instance.allocations)
+        samples[first : first + len(instance.parameters)] = [
+            type_.dtype.type(0) for type_ in instance.template.parameters
+        ]
+        fold = folding.fold_into(_FOLDS.get(node.op, node.op), node.type.dtype, reader)
+        own = [self._rows[item.target.allocation], *arguments[:first]]
+        launches = self.capture.launches(
+            lambda: folding.reduce_lines(call, fold, (shaper, *samples), target[..., None], lines), own
+        )
+        given = launches[0].arguments
+        return [
+            launches[0]._replace(arguments=(given[0], *arguments, *given[1 + len(arguments) :])),
+            *launches[1:],
+        ]
+
+
+def _scalars(type_: Type, numbers: Sequence[int]) -> list[Any]:
+    if type_ is I64 or type_ is BOOL:
+        return list(numbers if type_ is I64 else map(bool, numbers))
+    return list(np.array(numbers, type_.unsigned.dtype).view(type_.dtype))

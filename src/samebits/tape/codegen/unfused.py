@@ -1,0 +1,143 @@
+"""Collect the launches of a primitive or of a user's kernel, on the memory that the plan gave it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.errors import CompileError, LaunchError
+from samebits.ir import nodes
+from samebits.ir.nodes import Buffer, Const, Program, Value
+from samebits.ir.types import I64
+from samebits.runtime import views
+from samebits.runtime.array import Array
+from samebits.runtime.launch import Launch, handling, submit
+from samebits.runtime.recorder import RECORDER, Iteration
+from samebits.runtime.scope import Scope
+from samebits.runtime.views import View
+from samebits.source import caller_span
+from samebits.tape.buffers.memory import ALIGNMENT
+from samebits.tape.ir.nodes import Argument, KernelCall, PrimitiveCall, Unfused
+
+
+def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> View:
+    """Offset and strides are in bytes."""
+    owner = getattr(whole, "memory", whole)
+    return views.view_at(
+        views.address_of(whole) + offset, shape, strides, dtype, owner, views.is_writable(whole)
+    )
+
+
+def lower(node: Unfused, operands: Sequence[View], results: Sequence[View], device: Device) -> None:
+    """Make the node's launches. A result is also passed for the operand that it overwrites."""
+    if isinstance(node, KernelCall):
+        program, given, _, geometry, origin, kernel = node.launch
+        arguments = (_view_for(each, operands) if isinstance(each, Argument) else each for each in given)
+        submit(Launch(program, tuple(arguments), geometry, device, origin, kernel))
+        return
+    assert isinstance(node, PrimitiveCall), node
+    sources, targets = ([Array(view, device.name) for view in each] for each in (operands, results))
+    try:
+        node.primitive.lower(sources, targets, device)
+    except LaunchError as error:
+        error.where = node.span or error.where
+        raise
+
+
+def _view_for(argument: Argument, operands: Sequence[View]) -> View:
+    whole, part = operands[argument.operand], argument.part
+    return view_in(whole, part.offset, part.shape, part.strides, part.type.dtype) if part else whole
+
+
+class Capture:
+    """Calls run one after another, so the scratch memory of all is moved into one block."""
+
+    def __init__(self, device: Device) -> None:
+        self.iteration = Iteration()
+        self.blocks: list[View] = []
+        self._device = device
+        self._block = views.allocate(device, (0,), np.dtype(np.uint8))
+
+    def refuse_to_read(self, view: Any) -> NoReturn:
+        why = "this call reads data to decide what to do, which a traced function cannot"
+        raise CompileError(why, caller_span(), "make the call outside the function")
+
+    def guard(self, is_current: Callable[[], bool], what: str) -> None:
+        """The trace has guards of its own."""
+
+    def surround(self, context: object) -> None:
+        """The call's scratch memory moves into this object's blocks."""
+
+    def launches(self, function: Callable[[], object], own: Sequence[View]) -> list[Launch]:
+        """`own` holds all the memory that the call is given."""
+        made: list[Launch] = []
+        with Scope(None, lambda: {RECORDER: self, **handling(made.append, is_final=True)}):
+            function()
+        return self._with_shared_scratch([_loading_scalars(launch) for launch in made], own)
+
+    def _with_shared_scratch(self, launches: list[Launch], own: Sequence[View]) -> list[Launch]:
+        given = [views.byte_range(view) for view in own if view.size]
+        ranges = sorted(
+            (*views.byte_range(view), buffer in launch.effects.written)
+            for launch in launches
+            for buffer, view in launch.arrays()
+            if view.size and not _lies_in(given, view)
+        )
+        spans: list[list[int]] = []
+        for low, high, is_written in ranges:
+            if not spans or low >= spans[-1][1]:
+                spans.append([low, high, False])
+            spans[-1][1:] = max(high, spans[-1][1]), spans[-1][2] | is_written
+        moves, size = [], 0
+        for low, high, writes in spans:
+            if writes:
+                moves.append((low, high, size + low % ALIGNMENT - low))
+                size += -(-(low % ALIGNMENT + high - low) // ALIGNMENT) * ALIGNMENT
+        if size > self._block.size:  # earlier calls keep the old block, so it at least doubles
+            self._block = views.allocate(self._device, (max(size, 2 * self._block.size),), self._block.dtype)
+            self.blocks.append(self._block)
+
+        def moved(item: Any) -> Any:
+            if isinstance(item, np.ndarray) and item.size:
+                address = views.address_of(item)
+                for low, high, shift in moves:
+                    if low <= address < high:
+                        return view_in(self._block, address + shift, item.shape, item.strides, item.dtype)
+            return item
+
+        if not moves:
+            return launches
+        return [launch._replace(arguments=tuple(map(moved, launch.arguments))) for launch in launches]
+
+
+def _lies_in(ranges: Sequence[tuple[int, int]], view: View) -> bool:
+    address = views.address_of(view)
+    return any(low <= address < high for low, high in ranges)
+
+
+def _loading_scalars(launch: Launch) -> Launch:
+    """A launch that is given a view for a scalar becomes one that loads it."""
+    pairs = enumerate(zip(launch.program.parameters, launch.arguments, strict=True))
+    stored = tuple(
+        k for k, (wanted, given) in pairs if isinstance(wanted, Value) and isinstance(given, np.ndarray)
+    )
+    if not stored:
+        return launch
+    arguments = tuple(given[None] if k in stored else given for k, given in enumerate(launch.arguments))
+    return launch._replace(program=_loading(launch.program, stored), arguments=arguments, kernel=None)
+
+
+@functools.lru_cache(maxsize=256)
+def _loading(program: Program, stored: tuple[int, ...]) -> Program:
+    parameters, loads = list(program.parameters), list[nodes.Statement]()
+    for position in stored:
+        value = program.parameters[position]
+        assert isinstance(value, Value)
+        parameters[position] = buffer = Buffer(value.name, value.type, (None,), span=program.span)
+        loads.append(nodes.Load(buffer, (Const(I64, 0),), value, span=program.span))
+    return replace(program, parameters=tuple(parameters), body=[*loads, *program.body])

@@ -1,0 +1,1 @@
+"""Decide which operations share a kernel, and write what each of its threads computes."""

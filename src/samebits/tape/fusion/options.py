@@ -1,0 +1,69 @@
+"""What a tape is planned for, and which of its folds the kernels do themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from samebits.ir.types import F64
+from samebits.tape.fusion.lowering import MOST_UNROLLED, folded_length
+from samebits.tape.ir import nodes
+from samebits.tape.ir.nodes import Node
+
+CPU_LANES = 16
+_LONGEST_PAIRING = 512
+_LEAST_REUSE = 4
+_UNCACHED = 1 << 17  # elements
+
+
+class Options(NamedTuple):
+    is_cpu: bool
+    fused: bool
+    workers: int = 1
+
+    def folds_in_thread(self, node: Node) -> bool:
+        """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""
+        length = folded_length(node)
+        if isinstance(node, nodes.MatMul):
+            is_short = 2 * length <= MOST_UNROLLED and min(node.shape[-2:]) <= MOST_UNROLLED
+            if is_short or not node.type.is_float:
+                return True
+            if self.is_cpu:
+                return node.size == 1 or node.size * length <= 4096
+        if length <= MOST_UNROLLED:
+            return isinstance(node, nodes.Reduce) or node.size <= 4096
+        if not self.is_cpu:
+            return length <= 64 and node.size <= 1024
+        if node.size * length <= 512:
+            return True
+        is_wide = max(node.shape, default=0) >= CPU_LANES // 2
+        return is_wide and length <= _LONGEST_PAIRING and _pairs_up(node.operands[0])
+
+
+def spares_a_matrix(product: Node, users: Mapping[Node, int]) -> bool:
+    """Whether a vector multiplies a matrix that would otherwise be computed and stored first."""
+    (a, b), (rows, columns) = product.operands, product.shape[-2:]
+    if 1 not in (rows, columns) or product.size < CPU_LANES:
+        return False
+    matrix = a if columns == 1 else b
+    while isinstance(matrix, nodes.View | nodes.Reshape) and users[matrix] == 1:
+        matrix = matrix.operands[0]
+    if users[matrix] != 1:
+        return False
+    if isinstance(matrix, nodes.Gather):
+        return _pairs_up(matrix)
+    # With f32, twice as many rows at a time would thrash the cache.
+    return isinstance(matrix, nodes.Apply) and product.type is F64 and matrix.size >= _UNCACHED
+
+
+def _pairs_up(terms: Node) -> bool:
+    """Whether they are computed from far smaller arrays, as distances and convolutions are."""
+    waiting, seen = [terms], set[Node]()
+    while waiting and len(seen) < 64:
+        node = waiting.pop()
+        if node not in seen and node.size * _LEAST_REUSE > terms.size:
+            if not isinstance(node, nodes.Apply | nodes.View | nodes.Gather | nodes.Constant):
+                return False
+            seen.add(node)
+            waiting += node.operands
+    return not waiting

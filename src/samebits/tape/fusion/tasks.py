@@ -1,0 +1,186 @@
+"""Make a task for each stored node and each check: what one thread evaluates, and how many threads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import product
+from math import prod
+
+from samebits.tape.fusion.lanes import CheckNumbering, LaneLowering, fault_of
+from samebits.tape.fusion.lowering import Lowering
+from samebits.tape.fusion.materialization import ARRAY_WORK, Materialization, is_alias, work_of
+from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of, parts_of, reachable
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.nodes import Node, Shape, Tape
+
+# A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.
+_VECTOR_BYTES = 64
+_LONGEST_WHOLE_ROW = 15
+_FEWEST_WHOLE_ROWS = 2048
+_MOST_ROW_WORK = 1200
+
+
+class TaskKind(Enum):
+    COMPUTE = auto()  # every element of a node
+    UPDATE = auto()  # some elements; the others are its base's
+    SCATTER = auto()  # likewise, where threads may meet
+    ALIAS = auto()  # as COMPUTE, unless the operand's memory will do
+    CHECK = auto()
+    LANES = auto()
+    REDUCE = auto()  # its one root is a term of the reduction
+    COMPOUND = auto()  # a call, or control flow around other kernels
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    kind: TaskKind
+    node: Node
+    domain: Shape = ()  # of the threads, without extents of 1
+    roots: list[Term] = field(default_factory=list)
+    wholly: Sequence[Node] = ()  # the nodes that it needs all of, such as an update's base
+    updates: list[Node] = field(default_factory=list)  # those of its base that it does, ending with `node`
+    loads: list[Term] = field(default_factory=list)
+    stores: list[Term] = field(default_factory=list)
+    work: dict[Term | Node, int] = field(default_factory=dict)
+
+    @property
+    def elements(self) -> int:
+        return prod(self.domain) * len(self.stores)
+
+    def measured(self) -> Task:
+        for term in reachable(self.roots):
+            if term.kind is TermKind.LOAD:
+                self.loads.append(term)
+                self.work[term], self.work[term.data] = 1, ARRAY_WORK
+            elif term.kind is TermKind.STORE:
+                self.stores.append(term)
+                self.work[term.data[0]] = ARRAY_WORK
+            elif term.kind is TermKind.APPLY:
+                self.work[term] = work_of(term.data, term.args, term.type)
+        return self
+
+
+def domain_of(shape: Shape) -> Shape:
+    return tuple([extent for extent in shape if extent != 1])
+
+
+def results_of(tape: Tape) -> dict[Node, dict[int, Node]]:
+    """Each compound node's results that are used, by position."""
+    results: dict[Node, dict[int, Node]] = defaultdict(dict)
+    for node in tape.nodes:
+        if isinstance(node, nodes.Result):
+            results[node.operands[0]][node.position] = node
+    return results
+
+
+class Tasks:
+    def __init__(self, materialization: Materialization, lowering: Lowering, report: CheckNumbering) -> None:
+        self._materialization, self._lowering, self._terms, self._report = (
+            materialization,
+            lowering,
+            lowering.terms,
+            report,
+        )
+        self._by_rows: set[Node] = set()
+
+    def of(self, tape: Tape) -> list[Task]:
+        materialization, terms, results, tasks = self._materialization, self._terms, results_of(tape), []
+        for node in tape.nodes:
+            if isinstance(node, nodes.Check):
+                fault = fault_of(self._lowering, node, terms.positions(node.shape), self._report(node))
+                if fault.args[0] is not terms.true:
+                    tasks.append(Task(TaskKind.CHECK, node, domain_of(node.shape), [fault]).measured())
+            if isinstance(node, nodes.Compound) and node in materialization.lanes:
+                lanes = materialization.lanes[node]
+                roots = LaneLowering(self._lowering, node, lanes, self._report).effects(results[node])
+                tasks.append(Task(TaskKind.LANES, node, domain_of(lanes), roots).measured())
+            elif isinstance(node, nodes.Compound):
+                tasks.append(Task(TaskKind.COMPOUND, node, wholly=node.uses()))
+            elif node in materialization.stored and not isinstance(node, nodes.Result):
+                tasks.append(self._stored(node))
+        return tasks
+
+    def _stored(self, node: Node) -> Task:
+        lowering, terms, first = self._lowering, self._terms, node.operands[0]
+        if isinstance(node, nodes.Update):
+            return self._update(node)
+        if isinstance(node, nodes.Scatter):
+            shape = broadcast_shape(node.operands[1:])
+            element, mask, *at = lowering.run(lowering.each(node.operands[1:], terms.positions(shape)))
+            store = terms.store(node, tuple(at), element, node.op, mask)
+            return Task(TaskKind.SCATTER, node, domain_of(shape), [store], [first], [node]).measured()
+        if self._materialization.is_long_reduction(node):
+            term = lowering.value(first, terms.positions(first.shape))
+            return Task(TaskKind.REDUCE, node, domain_of(first.shape), [term]).measured()
+        kind = (
+            TaskKind.ALIAS if is_alias(node) and first in self._materialization.stored else TaskKind.COMPUTE
+        )
+        return self._storing_each(
+            kind, node, node.shape, lambda at: terms.store(node, at, lowering.computed(node, at))
+        )
+
+    def _update(self, node: nodes.Update) -> Task:
+        lowering, terms = self._lowering, self._terms
+        value = inner = node.operands[1]
+        if isinstance(value, nodes.Reshape) and len(value.shape) < len(value.operands[0].shape):
+            inner = (
+                value if value in self._materialization.stored else value.operands[0]
+            )  # whose axes suit its work
+
+        def store(own: Index) -> Term:
+            index = own if inner is value else terms.unflatten(terms.flatten(own, inner.shape), value.shape)
+            return terms.store(node, lowering.run(lowering.placed(node, index)), lowering.value(inner, own))
+
+        task = self._storing_each(TaskKind.UPDATE, node, inner.shape, store)
+        task.wholly, task.updates = [node.operands[0]], [node]
+        return task
+
+    def _storing_each(self, kind: TaskKind, node: Node, shape: Shape, store: Callable[[Index], Term]) -> Task:
+        terms = self._terms
+        task = Task(kind, node, domain_of(shape), [store(terms.positions(shape))]).measured()
+        cut = next(axis for axis in range(len(shape) + 1) if prod(shape[axis:]) <= _LONGEST_WHOLE_ROW)
+        if kind is TaskKind.ALIAS or not self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
+            return task
+        self._by_rows.add(node)
+        own, row = terms.positions(shape[:cut]), (map(terms.integer, range(extent)) for extent in shape[cut:])
+        return Task(
+            kind, node, domain_of(shape[:cut]), [store((*own, *at)) for at in product(*row)]
+        ).measured()
+
+    def _takes_rows(self, task: Task, rows: int, length: int) -> bool:
+        """Then what a row's elements share is computed once, and work on rows joins work on their totals."""
+        options = self._materialization.options
+        if not (options.is_cpu and options.fused) or length == 1 or rows < _FEWEST_WHOLE_ROWS:
+            return False
+        work = sum(work for each, work in task.work.items() if isinstance(each, Term))
+        if length * work > _MOST_ROW_WORK or length * task.node.type.size % _VECTOR_BYTES == 0:
+            return False
+        follows = {load.args for load in task.loads if load.data in self._by_rows} == {
+            index_of(task.roots[0])
+        }
+        return follows or _run_length(self._terms, task) <= _LONGEST_WHOLE_ROW
+
+
+def _run_length(terms: Terms, task: Task) -> int:
+    """How many consecutive threads every index steps evenly over, if all arrays are in C order."""
+    indices = [terms.flatten(load.args, load.data.shape) for load in task.loads]
+    indices += [terms.flatten(index_of(store), task.node.shape) for store in task.stores]
+    indices += [
+        arg
+        for term in task.work
+        if isinstance(term, Term) and term.kind is TermKind.APPLY
+        for arg in term.args
+    ]
+    forms = [
+        {atom.data: n for atom, n in parts_of(each)[1] if atom.kind is TermKind.POSITION}
+        for each in indices
+        if each.varies
+    ]
+    domain, axis = task.domain, len(task.domain) - 1
+    while axis and all(form.get(axis - 1, 0) == form.get(axis, 0) * domain[axis] for form in forms):
+        axis -= 1
+    return prod(domain[axis:])

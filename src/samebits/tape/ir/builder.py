@@ -1,0 +1,341 @@
+"""Write a tape. Equal nodes are made once, constants are folded, and views of views become one.
+
+Callers check their users' input first: shapes and types here are trusted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import BoundsError
+from samebits.ir import ops
+from samebits.ir.evaluate import fold
+from samebits.ir.nodes import Const
+from samebits.ir.ops import OPS, identity
+from samebits.ir.types import BOOL, I64, Type
+from samebits.source import Span
+from samebits.tape.ir import nodes, windows
+from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
+from samebits.tape.ir.primitive import Form, Primitive
+
+Operand = Node | int | float
+Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
+Key = Sequence[int | slice | None]
+
+
+@dataclass(slots=True)
+class _Scope:
+    inputs: list[Node] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    known: dict[Hashable, Node] = field(default_factory=dict)
+
+
+def broadcast_shape(operands: Sequence[Node]) -> Shape:
+    shapes = {operand.shape for operand in operands if operand.shape}
+    try:
+        return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    except ValueError:
+        listed = " ".join(str(operand.shape) for operand in operands)
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+class Builder:
+    """A Python number stands for a constant of the type that its place needs."""
+
+    last_compound: Node
+
+    def __init__(self) -> None:
+        self.span: Span | None = None  # stamped on each new node
+        self.size = 0  # how many nodes it has made
+        self._scopes = [_Scope()]
+        self._numbers: dict[tuple[Any, ...], Node] = {}
+
+    def make(self, kind: Any, type_: Type, shape: Shape, operands: tuple[Node, ...], *details: Any) -> Node:
+        if 0 in shape:
+            kind, operands, details = Constant, (), (0,)
+        key = kind, type_, shape, operands, details
+        for scope in self._scopes:
+            if node := scope.known.get(key):
+                return node
+        made: Node = kind(type_, shape, operands, *details, span=self.span)
+        scope = self._scopes[-1 if operands else 0]
+        scope.known[key] = made
+        self.size += 1
+        scope.nodes.append(made)
+        return made
+
+    # Tapes
+
+    def input(self, type_: Type, shape: Shape, name: str = "") -> Node:
+        """The next input of the innermost open tape. `capture` adds one to the outermost, at any time."""
+        self._scopes[-1].inputs.append(node := nodes.Input(type_, shape, (), name, span=self.span))
+        return node
+
+    def capture(self, type_: Type, shape: Shape, name: str = "") -> Node:
+        self._scopes[0].inputs.append(node := nodes.Input(type_, shape, (), name, span=self.span))
+        return node
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Open a tape for a body. Call `finish` inside; the body's nodes may not be used afterwards."""
+        self._scopes.append(_Scope())
+        try:
+            yield
+        finally:
+            self._scopes.pop()
+
+    def finish(self, outputs: Sequence[Node]) -> Tape:
+        """The innermost open tape, without the nodes that are unused and cannot fault."""
+        scope = self._scopes[-1]
+        return nodes.without_dead_nodes(scope.inputs, scope.nodes, outputs)
+
+    # Elements
+
+    def constant(self, value: Any, type_: Type, shape: Shape = ()) -> Node:
+        """`value` is converted as NumPy would."""
+        key = type(value), value or repr(value), type_, shape  # zeros are equal, but have signs
+        if key not in self._numbers:
+            bits = np.array(value, type_.dtype).view(type_.unsigned.dtype).item()
+            self._numbers[key] = self.filled(bits, type_, shape)
+        return self._numbers[key]
+
+    def filled(self, bits: int, type_: Type, shape: Shape) -> Node:
+        return self.make(Constant, type_, shape, (), bits)
+
+    def iota(self, length: int, axes_after: int = 0) -> Node:
+        """With `axes_after`, of shape (length, 1, ...), ready to broadcast."""
+        if length == 1:
+            return self.filled(0, I64, (1,) * (axes_after + 1))
+        return self.reshape(self.make(nodes.Iota, I64, (length,), ()), (length, *(1,) * axes_after))
+
+    def apply(self, op: str, operands: Sequence[Node], type_: Type) -> Node:
+        shape = broadcast_shape(operands)
+        if op in OPS:
+            assert OPS[op].accepts([operand.type for operand in operands], type_), (op, operands, type_)
+            known = [Const(each.type, each.bits) for each in operands if isinstance(each, Constant)]
+            if len(known) == len(operands):
+                return self.filled(fold(op, known, type_).bits, type_, shape)
+            if op == "select" and isinstance(operands[0], Constant):
+                return self.broadcast(operands[1 if operands[0].bits else 2], shape)
+        return self.make(nodes.Apply, type_, shape, tuple(operands), op)
+
+    def op(self, name: str, *operands: Operand) -> Node:
+        """A row of the IR's op table."""
+        form = OPS[name].form
+        typed = operands[1:] if form is ops.Form.SELECT else operands
+        type_ = next(operand.type for operand in typed if isinstance(operand, Node))
+        given = [each if isinstance(each, Node) else self.constant(each, type_) for each in operands]
+        return self.apply(name, given, BOOL if form is ops.Form.TEST else type_)
+
+    def cast(self, x: Node, type_: Type) -> Node:
+        return x if x.type is type_ else self.apply("cast", (x,), type_)
+
+    def check(self, value: Node, ok: Node, complaint: Complaint) -> Node:
+        if isinstance(ok, Constant) and ok.bits:
+            return value
+        shape = broadcast_shape((value, ok))
+        operands = self.broadcast(value, shape), self.broadcast(ok, shape)
+        return self.make(nodes.Check, value.type, shape, operands, complaint)
+
+    # Views and stores
+
+    def view(self, x: Node, window: Sequence[Axis], shape: Shape, offsets: Offsets | None = None) -> Node:
+        if isinstance(x, Constant) or 0 in shape:
+            return self.filled(getattr(x, "bits", 0), x.type, shape)
+        window, offsets = _settled(window, shape, offsets)
+        if not offsets and shape == x.shape and window == windows.whole(shape):
+            return x
+        if isinstance(x, View):
+            return self.view(x.operands[0], windows.compose(x.window, window), shape, self._moved(x, offsets))
+        return self.make(View, x.type, shape, (x, *offsets.values()), window, tuple(offsets))
+
+    def update(
+        self, base: Node, window: Sequence[Axis], shape: Shape, value: Node, offsets: Offsets | None = None
+    ) -> Node:
+        """`value` broadcasts to `shape`, the window's. A store through a view of a view nests these."""
+        if 0 in shape:
+            return base
+        value = self.broadcast(value, shape)
+        window, offsets = _settled(window, shape, offsets)
+        if windows.is_rearrangement(window, shape, base.shape):
+            return self.view(value, windows.inverse(window, shape), base.shape)
+        if isinstance(value, View | Update) and not isinstance(base, Constant):
+            before = self.view(base, window, shape, offsets)
+            if value is before:
+                return base
+            if isinstance(value, Update) and value.operands[0] is before:
+                inner, added = value.operands[1], dict(zip(value.moved, value.operands[2:], strict=True))
+                moved = self._added(window, offsets, added)
+                return self.update(base, windows.compose(window, value.window), inner.shape, inner, moved)
+        return self.make(
+            Update, base.type, base.shape, (base, value, *offsets.values()), window, tuple(offsets)
+        )
+
+    def _moved(self, outer: View, inner: Offsets) -> Offsets:
+        return self._added(outer.window, dict(zip(outer.moved, outer.operands[1:], strict=True)), inner)
+
+    def _added(self, window: Window, own: Offsets, inner: Offsets) -> Offsets:
+        offsets = dict(own)
+        for position, axis in enumerate(window):
+            if axis.step and (offset := inner.get(axis.along)):
+                offset = offset if axis.step == 1 else self.op("mul", offset, axis.step)
+                offsets[position] = self.op("add", own[position], offset) if position in own else offset
+        return offsets
+
+    def index(self, x: Node, *key: int | slice | None) -> Node:
+        return self.view(x, *windows.of_key(x.shape, key))
+
+    def store(self, base: Node, key: Key, value: Node) -> Node:
+        return self.update(base, *windows.of_key(base.shape, key), value)
+
+    def broadcast(self, x: Node, shape: Shape) -> Node:
+        return x if x.shape == shape else self.view(x, windows.of_broadcast(x.shape, shape), shape)
+
+    def transpose(self, x: Node, order: Sequence[int]) -> Node:
+        window = [Axis(0, 1, list(order).index(axis)) for axis in range(len(order))]
+        return self.view(x, window, tuple(x.shape[axis] for axis in order))
+
+    def reshape(self, x: Node, shape: Shape) -> Node:
+        if isinstance(x, nodes.Reshape):
+            x = x.operands[0]
+        long = [axis for axis, extent in enumerate(shape) if extent != 1]
+        if isinstance(x, Constant):
+            return self.filled(x.bits, x.type, shape)
+        if [shape[axis] for axis in long] == [extent for extent in x.shape if extent != 1]:
+            return self.view(x, [Axis(0) if n == 1 else Axis(0, 1, long.pop(0)) for n in x.shape], shape)
+        return self.make(nodes.Reshape, x.type, shape, (x,))
+
+    def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
+        shape, start = list(parts[0].shape), 0
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        joined = self.filled(0, parts[0].type, tuple(shape))
+        for part in parts:
+            joined = self.store(joined, [*[slice(None)] * axis, slice(start, start + part.shape[axis])], part)
+            start += part.shape[axis]
+        return joined
+
+    # Indices that are data
+
+    def within(self, index: Node, extent: int, edge: str, what: str = "the axis") -> Node:
+        """An i64 index brought into 0..extent-1, as `gather`, `scatter` and offsets need it.
+
+        `edge` is "wrap", "clamp", "raise", or "numpy", where negatives count back and the rest raises.
+        """
+        if edge == "wrap":
+            return self.op("mod", index, extent)
+        if edge != "clamp":
+            lowest = -extent if edge == "numpy" else 0
+            ok = self.op("and", self.op("le", lowest, index), self.op("lt", index, extent))
+            why = f"index {{value}} is out of bounds for {what}, of size {extent}{{element}}"
+            fix = 'keep the indices in range, or use sb.take with edge="zero", "wrap" or "clamp"'
+            index = self.check(index, ok, Complaint(BoundsError, why, fix))
+        if edge == "numpy":
+            index = self.op("select", self.op("lt", index, 0), self.op("add", index, extent), index)
+        return self.op("max", self.op("min", index, extent - 1), 0)
+
+    def gather(self, x: Node, indices: Sequence[Node]) -> Node:
+        """Use `iota` for an axis that is merely walked."""
+        shape = broadcast_shape(indices)
+        if isinstance(x, Constant):
+            return self.filled(x.bits, x.type, shape)
+        return self.make(nodes.Gather, x.type, shape, (x, *indices)) if indices else x
+
+    def scatter(
+        self, base: Node, indices: Sequence[Node], value: Node, op: str = "set", mask: Node | None = None
+    ) -> Node:
+        operands = (value, mask or self.constant(True, BOOL), *indices)
+        if 0 in broadcast_shape(operands):
+            return base
+        return self.make(nodes.Scatter, base.type, base.shape, (base, *operands), op)
+
+    def shift(self, x: Node, offset: Node | int, axis: int, edge: str) -> Node:
+        """As np.roll moves. `edge` is "wrap", "clamp" or "zero"; `offset` is an int or an i64 scalar."""
+        if not x.size:
+            return x
+        indices = [self.iota(extent, len(x.shape) - 1 - each) for each, extent in enumerate(x.shape)]
+        source = self.op("sub", indices[axis], offset)
+        indices[axis] = self.within(source, x.shape[axis], "wrap" if edge == "wrap" else "clamp")
+        if edge != "zero":
+            return self.gather(x, indices)
+        inside = self.op("and", self.op("le", 0, source), self.op("lt", source, x.shape[axis]))
+        return self.op("select", inside, self.gather(x, indices), 0)
+
+    # Many elements to one
+
+    def reduce(self, op: str, x: Node, axes: Sequence[int]) -> Node:
+        """Drops the axes. `op` is "add", "mul", "min", "max", "and", "or", "xor", "argmin" or "argmax"."""
+        shape = tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes)
+        type_ = I64 if op.startswith("arg") else x.type
+        if x.type is BOOL:
+            op = {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(op, op)
+        if prod(shape) and not x.size:
+            return self.constant(0 if op == "add" else identity(op, type_), type_, shape)
+        return self.make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
+
+    def matmul(self, a: Node, b: Node) -> Node:
+        batch = (
+            a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        )
+        shape = (*batch, a.shape[-2], b.shape[-1])
+        return (
+            self.make(nodes.MatMul, a.type, shape, (a, b)) if a.shape[-1] else self.filled(0, a.type, shape)
+        )
+
+    # Several results
+
+    def compound(
+        self, kind: Any, operands: Sequence[Node], results: Sequence[Form], *details: Any
+    ) -> list[Node]:
+        node = self.last_compound = kind(BOOL, (), tuple(operands), tuple(results), *details, span=self.span)
+        self._scopes[-1].nodes.append(node)
+        return self._picked(node, results)
+
+    def _picked(self, node: Node, results: Sequence[Form]) -> list[Node]:
+        return [self.make(nodes.Result, *result, (node,), place) for place, result in enumerate(results)]
+
+    def primitive(self, primitive: Primitive, *operands: Node) -> list[Node]:
+        results = tuple(primitive.results(*_forms(operands)))
+        return self._picked(self.make(nodes.PrimitiveCall, BOOL, (), operands, results, primitive), results)
+
+    def launch(self, launch: nodes.BoundKernel, operands: Sequence[Node]) -> list[Node]:
+        return self.compound(nodes.KernelCall, operands, [operands[at].form for at in launch.written], launch)
+
+    def cond(self, condition: Node, then: Tape, otherwise: Tape) -> list[Node]:
+        return self.compound(nodes.Cond, [condition], _forms(then.outputs), then, otherwise)
+
+    def loop(self, count: Node, body: Tape, state: Sequence[Node]) -> list[Node]:
+        return self.compound(nodes.Loop, [count, *state], _forms(state), body)
+
+    def while_loop(self, go: Node, body: Tape, state: Sequence[Node]) -> list[Node]:
+        """To get `go` both here and in the body from one traced test, use `rewriting.inline` twice."""
+        return self.compound(nodes.While, [go, *state], _forms(state), body)
+
+    def sweep(
+        self, body: Tape, carry: Sequence[Node], xs: Sequence[Node], reverse: bool = False
+    ) -> list[Node]:
+        results = _forms(carry) + _forms(body.outputs[len(carry) :], xs[0].shape[:1])
+        return self.compound(nodes.Sweep, [*carry, *xs], results, body, len(carry), reverse)
+
+    def map(self, body: Tape, xs: Sequence[Node]) -> list[Node]:
+        return self.compound(nodes.Map, xs, _forms(body.outputs, xs[0].shape[:1]), body)
+
+
+def _forms(values: Sequence[Node], leading: Shape = ()) -> list[Form]:
+    return [Form(value.type, (*leading, *value.shape)) for value in values]
+
+
+def _settled(window: Sequence[Axis], shape: Shape, offsets: Offsets | None) -> tuple[Window, Offsets]:
+    """With constant offsets moved into the window, and the others in order."""
+    axes, unknown = list(window), {}
+    for position, offset in sorted(offsets.items()) if offsets else ():
+        if isinstance(offset, Constant):
+            axes[position] = axes[position]._replace(start=axes[position].start + I64.wrap(offset.bits))
+        else:
+            unknown[position] = offset
+    return windows.normal(axes, shape), unknown

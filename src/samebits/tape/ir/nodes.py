@@ -1,0 +1,367 @@
+"""The tape: a flat list of array operations, each assigned once, and what each means.
+
+A node is an array that never changes, so a store gives a new array. Which nodes take memory, and which share
+it, is decided later and changes no value. Nothing is promoted: a cast is a node. Where operands "broadcast",
+they do so as in NumPy. A nested tape may use any earlier node of the tapes around it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from samebits.backends.protocol import Geometry, Origin
+from samebits.errors import Error
+from samebits.ir.nodes import Program
+from samebits.ir.types import Type
+from samebits.source import Span
+from samebits.tape.ir.primitive import Form, Primitive
+from samebits.tape.ir.primitive import Shape as Shape
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    type: Type
+    shape: Shape
+    operands: tuple[Node, ...]
+    span: Span | None = field(default=None, kw_only=True)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.type, self.shape)
+
+    def tapes(self) -> tuple[Tape, ...]:
+        return ()
+
+    def uses(self) -> tuple[Node, ...]:
+        """Its operands, and what its nested tapes take from outside."""
+        return self.operands
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.type}{list(self.shape)}>"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Tape:
+    """`nodes` are in program order, and leave out the inputs. `captured` are the outer nodes that it uses."""
+
+    inputs: tuple[Node, ...]
+    nodes: list[Node]
+    outputs: tuple[Node, ...]
+    captured: tuple[Node, ...] = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Input(Node):
+    """A tape's argument. `name` serves messages only."""
+
+    name: str
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Constant(Node):
+    """Every element has this unsigned bit pattern."""
+
+    bits: int
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Iota(Node):
+    """The i64 vector 0, 1, 2 and so on."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Parameter(Node):
+    """A scalar input that launches take by value. Only `expand` makes these."""
+
+    number: int
+
+
+LEAVES = (Constant, Iota, Parameter)
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Apply(Node):
+    """An operation on each element of the operands, which broadcast.
+
+    `op` names a row of the IR's op table, or one of `functions.py`, such as "exp".
+    """
+
+    op: str
+
+
+class Axis(NamedTuple):
+    """The position `start + step * index[along]` on one axis of an array; just `start` if `step` is 0."""
+
+    start: int
+    step: int = 0
+    along: int = 0
+
+
+# An `Axis` for each axis of an array, which places the elements of another array in it. All lie inside.
+Window = tuple[Axis, ...]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class View(Node):
+    """Operands: source, *offsets. What a window shows: a slice, transpose, broadcast or diagonal.
+
+    Each offset is an i64 scalar, which is added to the start on the matching axis in `moved`.
+    """
+
+    window: Window
+    moved: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Reshape(Node):
+    """The operand's elements in C order."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Update(Node):
+    """Operands: base, value, *offsets. The base, with `value` where a `View` of this window would look.
+
+    `value` has the window's own shape, and no two of its elements land on one place.
+    """
+
+    window: Window
+    moved: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Gather(Node):
+    """Operands: source, *indices. `source[indices]`, with i64 indices that broadcast and are in range."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Scatter(Node):
+    """Operands: base, value, mask, *indices. The base, after `base[indices] = value` where `mask` is true.
+
+    All but the base broadcast, and indices are as for `Gather`. With `op` "set", the last in C order wins a
+    place; "put" promises that none is contested. "add", "min" and "max" combine with the base as the
+    atomics do: a float sum is exact, rounded once.
+    """
+
+    op: str
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Reduce(Node):
+    """The operand folded over `axes`, which ascend and are dropped, as by `sb.ops`: floats by the tree.
+
+    `op` is one of the IR's combiners, which keep the type, or "argmin" or "argmax". No float has 16 bits.
+    """
+
+    op: str
+    axes: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class MatMul(Node):
+    """Operands: (..., m, k) and (..., k, n), of the node's type, whose leading axes broadcast.
+
+    Each element is a chain of `fma` over ascending k from +0. Integers wrap.
+    """
+
+
+class Complaint(NamedTuple):
+    """How a fault is worded. In `why`, "{value}" and "{element}" stand for what was found, and where."""
+
+    kind: type[Error]
+    why: str
+    fix: str
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Check(Node):
+    """Operands: value, ok. It is `value`, and faults at the first element in C order where `ok` is false.
+
+    Both have one shape. It runs even if nothing uses it, and the first fault on the tape is raised.
+    """
+
+    complaint: Complaint
+
+    def error(self, value: float, element: int) -> Error:
+        """`element` counts in C order."""
+        kind, why, fix = self.complaint
+        index = ", ".join(map(str, np.unravel_index(element, self.shape)))
+        where = f" (at element [{index}])" if self.shape else ""
+        return kind(why.replace("{value}", str(value)).replace("{element}", where), self.span, fix)
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Compound(Node):
+    """A node with several results, each of which a `Result` picks. Its own type and shape mean nothing."""
+
+    results: tuple[Form, ...]
+
+    def uses(self) -> tuple[Node, ...]:
+        return (*self.operands, *(node for tape in self.tapes() for node in tape.captured))
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Result(Node):
+    position: int
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Unfused(Compound):
+    """Work with kernels of its own. Its results lie in C order."""
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        """The operands that its first results start as. The other results start undefined."""
+        return ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class PrimitiveCall(Unfused):
+    primitive: Primitive
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self.primitive).__name__).lower()
+
+
+class Part(NamedTuple):
+    """Some elements of an array that lies in C order. The offset and the strides count bytes."""
+
+    offset: int
+    shape: Shape
+    strides: Shape
+    type: Type
+
+
+class Argument(NamedTuple):
+    """The operand at this position, or a part of it. Parts of one operand share their memory."""
+
+    operand: int
+    part: Part | None = None
+
+
+class BoundKernel(NamedTuple):
+    """A launch without its device and memory. An operand of no axes may stand for a scalar parameter."""
+
+    program: Program
+    arguments: tuple[Argument | int | float | np.generic, ...]
+    written: tuple[int, ...]  # positions of operands
+    geometry: Geometry
+    origin: Origin
+    kernel: object
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class KernelCall(Unfused):
+    """A user's kernel. It gives the operands that it writes, and runs even if they are unused."""
+
+    launch: BoundKernel
+
+    @property
+    def name(self) -> str:
+        return self.launch.program.name
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        return self.launch.written
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Cond(Compound):
+    """Operand: a bool scalar. The outputs of one of two tapes, without inputs; the other does not run."""
+
+    then: Tape
+    otherwise: Tape
+
+    def tapes(self) -> tuple[Tape, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Iterated(Compound):
+    body: Tape
+
+    def tapes(self) -> tuple[Tape, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Loop(Iterated):
+    """Operands: count, *state. `state = body(i, *state)` for i from 0 to count - 1; both are i64 scalars."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class While(Iterated):
+    """Operands: go, *state. While the scalar `go` is true, `go, *state = body(*state)`. Gives the state."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Sweep(Iterated):
+    """Operands: *carry, *xs. `*carry, *y = body(*carry, *x)` for each x along the first axis of the xs.
+
+    Gives the last carry, then each y stacked along a first axis, at the position of its x.
+    """
+
+    carries: int
+    reverse: bool
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Map(Iterated):
+    """`body(*x)` for each x along the first axis of the operands, with outputs stacked along a first axis."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Turns(Iterated):
+    """`state = body(*state)`, so many times. The state starts with a counter. Only `expand` makes these."""
+
+    turns: int
+
+
+def walk(tape: Tape) -> Iterator[Node]:
+    """Every node, with those of nested tapes."""
+    for node in tape.nodes:
+        yield node
+        for inner in node.tapes():
+            yield from walk(inner)
+
+
+def users_of(tape: Tape) -> Counter[Node]:
+    """How often each node is used, by nodes and as an output. A nested tape counts as one user."""
+    return Counter([*tape.outputs, *(used for node in tape.nodes for used in node.uses())])
+
+
+def may_fault(node: Node) -> bool:
+    inner = (each for tape in node.tapes() for each in tape.nodes)
+    return isinstance(node, Check | KernelCall) or any(map(may_fault, inner))
+
+
+def needed_by(roots: Iterable[Node], listed: Sequence[Node]) -> dict[Node, None]:
+    """The roots, and all that they depend on through these nodes, which are in program order."""
+    needed = dict.fromkeys(roots)
+    for node in reversed(listed):
+        if node in needed:
+            needed.update(dict.fromkeys(node.uses()))
+    return needed
+
+
+def without_dead_nodes(inputs: Sequence[Node], listed: Sequence[Node], outputs: Sequence[Node]) -> Tape:
+    """The tape of those nodes that are used or may fault."""
+    needed = needed_by([*outputs, *filter(may_fault, listed)], listed)
+    own = {*inputs, *listed}
+    kept = [node for node in listed if node in needed]
+    return Tape(tuple(inputs), kept, tuple(outputs), tuple(node for node in needed if node not in own))

@@ -1,0 +1,86 @@
+"""The arithmetic of windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samebits.tape.ir.nodes import Axis, Shape, Window
+
+
+def whole(shape: Shape) -> Window:
+    return tuple(Axis(0) if extent == 1 else Axis(0, 1, axis) for axis, extent in enumerate(shape))
+
+
+def normal(window: Sequence[Axis], shape: Shape) -> Window:
+    """The one spelling of a window of this shape."""
+    return tuple(axis if axis.step and shape[axis.along] != 1 else Axis(axis.start) for axis in window)
+
+
+def compose(outer: Window, inner: Window) -> Window:
+    """The window `inner` of the window `outer`."""
+    composed = []
+    for axis in outer:
+        if axis.step:
+            start, step, along = inner[axis.along]
+            axis = Axis(axis.start + axis.step * start, axis.step * step, along)
+        composed.append(axis)
+    return tuple(composed)
+
+
+def of_broadcast(source: Shape, shape: Shape) -> Window:
+    added = len(shape) - len(source)
+    return tuple(Axis(0) if extent == 1 else Axis(0, 1, added + axis) for axis, extent in enumerate(source))
+
+
+def of_key(source: Shape, key: Sequence[int | slice | None]) -> tuple[Window, Shape]:
+    """NumPy's basic indexing, with integers in range and no ellipsis."""
+    window: list[Axis] = []
+    shape: list[int] = []
+    for part in [*key, *[slice(None)] * (len(source) - sum(part is not None for part in key))]:
+        if part is None:
+            shape.append(1)
+        elif isinstance(part, slice):
+            positions = range(source[len(window)])[part]
+            window.append(Axis(positions.start, positions.step, len(shape)))
+            shape.append(len(positions))
+        else:
+            window.append(Axis(part % source[len(window)]))
+    return tuple(window), tuple(shape)
+
+
+def inverse(window: Window, shape: Shape) -> Window:
+    """For a window that shows every element of an array once: the window of it that is that array."""
+    axes = [Axis(0)] * len(shape)
+    for position, (start, step, along) in enumerate(window):
+        if step:
+            axes[along] = Axis(start, step, position)
+    return tuple(axes)
+
+
+def is_rearrangement(window: Window, shape: Shape, source: Shape) -> bool:
+    """Whether the window shows every element of the source exactly once."""
+    walked = [axis.along for axis in window if axis.step]
+    return sorted(walked) == [axis for axis, extent in enumerate(shape) if extent != 1] and all(
+        extent == (shape[axis.along] if axis.step else 1) for axis, extent in zip(window, source, strict=True)
+    )
+
+
+def inside(window: Window, shape: Shape, outer: Window, outer_shape: Shape) -> Window | None:
+    """The same elements as a window of what `outer` shows, if that is a plain slice which holds them all."""
+    axes = [Axis(0)] * len(outer_shape)
+    walked = [axis.along for axis in outer if axis.step]
+    for own, axis in zip(window, outer, strict=True):
+        wanted, held = positions(own, shape), positions(axis, outer_shape)
+        if axis.step not in (0, 1) or wanted[0] not in held or wanted[-1] not in held:
+            return None
+        if axis.step:
+            axes[axis.along] = own._replace(start=own.start - axis.start)
+    return tuple(axes) if len(set(walked)) == len(walked) else None
+
+
+def positions(axis: Axis, shape: Shape) -> range:
+    """Those that a window touches on one axis, ascending."""
+    if not axis.step:
+        return range(axis.start, axis.start + 1)
+    touched = range(axis.start, axis.start + axis.step * shape[axis.along], axis.step)
+    return touched if axis.step > 0 else touched[::-1]

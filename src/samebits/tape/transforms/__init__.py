@@ -1,0 +1,1 @@
+"""Rewrites from tape to tape."""

@@ -1,0 +1,56 @@
+"""Store forwarding: read a plane of an array's last axis from the value that was stored there.
+
+    c1 = update c0, v at [:, :, 3]          c1 = update c0, v at [:, :, 3]
+    w = exp(view c1 at [:, :, 3])     ->    w = exp(v)
+
+Such a plane has one element in each cache line. Once nothing reads the array between its stores,
+neighbouring planes can be computed and stored by one kernel. It needs the nodes in program order.
+"""
+
+from __future__ import annotations
+
+from samebits.tape.ir import nodes, windows
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Node, Tape, Update, View
+
+_FEWEST_ELEMENTS = 512  # of a plane
+
+
+class StoreForwarding:
+    def __init__(self, builder: Builder) -> None:
+        self._b = builder
+        # For the last of a run of stores of planes: the array before them, and the latest at each position.
+        self._runs: dict[Node, tuple[Node, dict[int, Update]]] = {}
+
+    def forwarded(self, node: Node) -> Node:
+        """Takes the nodes in program order, and gives an equal node for each."""
+        if isinstance(node, Update) and node not in self._runs and _is_plane(node, node.operands[1].size):
+            first, latest = self._runs[node] = self._runs.pop(node.operands[0], (node.operands[0], {}))
+            latest[node.window[-1].start] = node
+        elif isinstance(node, View) and node.operands[0] in self._runs and _is_plane(node, node.size):
+            first, latest = self._runs[node.operands[0]]
+            store = latest.get(node.window[-1].start)
+            if store is None:
+                return self._b.view(first, node.window, node.shape)
+            value = store.operands[1]
+            if (window := windows.inside(node.window, node.shape, store.window, value.shape)) is not None:
+                return self._b.view(value, window, node.shape)
+        return node
+
+
+def _is_plane(node: View | Update, size: int) -> bool:
+    return size >= _FEWEST_ELEMENTS and bool(node.window) and not (node.moved or node.window[-1].step)
+
+
+def skip_overwritten(tape: Tape) -> None:
+    """Let a store pass over the one before it, if that has the same window and nothing else sees it."""
+    users = nodes.users_of(tape)
+    own = set(tape.nodes)
+    for node in tape.nodes:
+        if isinstance(node, Update) and isinstance(base := node.operands[0], Update) and base in own:
+            if users[base] == 1 and _target(base) == _target(node):
+                node.operands = base.operands[0], *node.operands[1:]
+
+
+def _target(store: Update) -> tuple[nodes.Window, nodes.Shape, tuple[int, ...], tuple[Node, ...]]:
+    return store.window, store.operands[1].shape, store.moved, store.operands[2:]
