@@ -15,7 +15,7 @@ from jit.agreement import agrees, assert_same
 from numpy import zeros
 
 import samebits as sb
-from samebits.tracing.registry import RULES
+from samebits.tracing.core.registry import RULES
 
 X = np.random.default_rng(0).standard_normal((4, 6))
 TABLE = np.arange(6.0)

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import samebits as sb
-from samebits.tracing import state
+from samebits.tracing.core import state
 
 RNG = np.random.default_rng(0)
 

@@ -21,14 +21,15 @@ from samebits.ode.values import Forcing, Params
 from samebits.runtime.array import view_of
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Input, Tape, users_of
-from samebits.tracing import trace, trees
+from samebits.tracing import trace
 from samebits.tracing.aliases import clusters
 from samebits.tracing.arguments import is_object
+from samebits.tracing.core import trees
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.function import Jit
-from samebits.tracing.python.calls import follow
-from samebits.tracing.python.natives import expose
-from samebits.tracing.state import builder
-from samebits.tracing.tracer import Tracer, lift
+from samebits.tracing.python.models.calls import follow
+from samebits.tracing.python.models.natives import expose
 
 
 def inlined(tape: Tape, *arguments: Any) -> Fields:

@@ -17,8 +17,8 @@ from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.source import caller_span
-from samebits.tracing import trees
 from samebits.tracing.arguments import form_of, is_dynamic
+from samebits.tracing.core import trees
 
 _NOUNS = {"params": "parameter", "forcing": "forcing"}
 

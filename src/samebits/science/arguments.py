@@ -13,12 +13,12 @@ from samebits.runtime.array import is_array, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.source import caller_span
 from samebits.tracing import Tracer, Whole
+from samebits.tracing.core.refusals import CompileTypeError
+from samebits.tracing.core.selection import Selection
+from samebits.tracing.core.state import CURRENT
+from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.function import Jit
-from samebits.tracing.refusals import CompileTypeError
 from samebits.tracing.rules.elementwise import result_type
-from samebits.tracing.selection import Selection
-from samebits.tracing.state import CURRENT
-from samebits.tracing.tracer import ArrayLike, lift
 
 _Function = Callable[..., Any]
 

@@ -20,8 +20,8 @@ from samebits.source import caller_span
 from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import AlongLastAxes, Form
 from samebits.tracing import Tracer, require
-from samebits.tracing.state import builder, element_type
-from samebits.tracing.tracer import result
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import result
 
 MOST_VERTICES = 672  # of a pair; the kernel's two local arrays must hold them all
 

@@ -11,7 +11,7 @@ from samebits.errors import BoundsError, LaunchError
 from samebits.science.arguments import float_type, numeric
 from samebits.source import caller_span
 from samebits.tracing import require, take
-from samebits.tracing.tracer import lift
+from samebits.tracing.core.tracer import lift
 
 
 @numeric(3, lambda x, xs, *rest: (lift(xs)[0],))

@@ -13,8 +13,8 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tape.ir import windows
 from samebits.tape.ir.nodes import Axis, Shape
-from samebits.tracing.storage import Strided, Windowed
-from samebits.tracing.tracer import Tracer
+from samebits.tracing.core.storage import Strided, Windowed
+from samebits.tracing.core.tracer import Tracer
 
 
 class Member(NamedTuple):

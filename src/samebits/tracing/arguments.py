@@ -15,8 +15,8 @@ from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, view_of
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
-from samebits.tracing import storage, trees
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, ArrayLike, lift
+from samebits.tracing.core import storage, trees
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, lift
 
 
 class Whole(int):

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from samebits.ir.types import Type
 from samebits.tape.ir.nodes import Node, Shape
-from samebits.tracing import trees
-from samebits.tracing.python.calls import opened
-from samebits.tracing.refusals import refusal
+from samebits.tracing.core import trees
+from samebits.tracing.core.refusals import refusal
+from samebits.tracing.core.state import Scope, builder, element_type
+from samebits.tracing.core.storage import Storage
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Kind, Tracer, lift
+from samebits.tracing.python.models.calls import opened
 from samebits.tracing.rules.elementwise import result_type
-from samebits.tracing.state import Scope, builder, element_type
-from samebits.tracing.storage import Storage
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Kind, Tracer, lift
 
 
 class Form(NamedTuple):

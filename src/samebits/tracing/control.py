@@ -14,16 +14,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Constant, Node, Tape
-from samebits.tracing import trees
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
-from samebits.tracing.function import Jit
-from samebits.tracing.python.calls import containers_in, follow, model, opened
-from samebits.tracing.ranges import range_of
-from samebits.tracing.refusals import refusal
-from samebits.tracing.rules.indexing import index_node
-from samebits.tracing.rules.shapes import moveaxis
-from samebits.tracing.state import builder, current
-from samebits.tracing.tracer import (
+from samebits.tracing.core import trees
+from samebits.tracing.core.ranges import range_of
+from samebits.tracing.core.refusals import refusal
+from samebits.tracing.core.state import builder, current
+from samebits.tracing.core.tracer import (
     ARRAY,
     SCALAR,
     WEAK,
@@ -35,6 +31,10 @@ from samebits.tracing.tracer import (
     node_as,
     result,
 )
+from samebits.tracing.function import Jit
+from samebits.tracing.python.models.calls import containers_in, follow, model, opened
+from samebits.tracing.rules.indexing import index_node
+from samebits.tracing.rules.shapes import moveaxis
 
 _EDGES = ("zero", "wrap", "clamp")
 _MOST_TURNS = 1 << 56  # years of work

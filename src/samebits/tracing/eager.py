@@ -13,11 +13,11 @@ from samebits.ir.types import I64
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.source import caller_frame, caller_span
 from samebits.tracing.arguments import Whole
+from samebits.tracing.core.registry import RULES, call, name_of
+from samebits.tracing.core.state import CURRENT
 from samebits.tracing.function import Jit
-from samebits.tracing.python.natives import expose
-from samebits.tracing.registry import RULES, call, name_of
+from samebits.tracing.python.models.natives import expose
 from samebits.tracing.rules.elementwise import is_unlike_numbers
-from samebits.tracing.state import CURRENT
 
 # They answer with Python's values or write files, so the host is where they belong.
 _ON_HOST = frozenset(

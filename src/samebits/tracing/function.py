@@ -26,12 +26,12 @@ from samebits.runtime.recorder import RECORDER, guard_recording
 from samebits.source import caller_frame, caller_span, printable
 from samebits.tracing import aliases, arguments
 from samebits.tracing.arguments import is_dynamic, layout_of, summarize
-from samebits.tracing.python.calls import caller, model
-from samebits.tracing.python.guards import Recall
+from samebits.tracing.core.refusals import float_errors_refused
+from samebits.tracing.core.state import CURRENT, current
 from samebits.tracing.python.locks import Held
-from samebits.tracing.refusals import float_errors_refused
+from samebits.tracing.python.models.calls import caller, model
+from samebits.tracing.python.state.guards import Recall
 from samebits.tracing.running import Placed, Presenter
-from samebits.tracing.state import CURRENT, current
 from samebits.tracing.traced import Found, Traced, enter
 
 TRACES_BEFORE_WARNING = 8

@@ -11,10 +11,10 @@ import numpy as np
 from samebits.runtime import copying, views
 from samebits.runtime.views import View
 from samebits.tape.ir.nodes import Node
-from samebits.tracing import storage
 from samebits.tracing.aliases import Cluster
-from samebits.tracing.storage import Step, Storage, Windowed
-from samebits.tracing.tracer import ARRAY, WEAK, Kind, Tracer, lift
+from samebits.tracing.core import storage
+from samebits.tracing.core.storage import Step, Storage, Windowed
+from samebits.tracing.core.tracer import ARRAY, WEAK, Kind, Tracer, lift
 
 
 class Output(NamedTuple):

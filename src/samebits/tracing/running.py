@@ -15,9 +15,9 @@ from samebits.runtime.launch import handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
 from samebits.tape.executable import Executable
+from samebits.tracing.core.tracer import ARRAY, WEAK
 from samebits.tracing.results import Output, Slot, view_along
 from samebits.tracing.traced import Traced
-from samebits.tracing.tracer import ARRAY, WEAK
 
 Presenter = Callable[[Sequence[View], Sequence[Any], Sequence[Any]], Any]
 

@@ -14,19 +14,20 @@ from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span
 from samebits.tape.ir.nodes import Node, Tape, users_of
-from samebits.tracing import arguments, storage, trees
+from samebits.tracing import arguments
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.arguments import form_of, is_dynamic, layout_of
-from samebits.tracing.python.calls import call, containers_in
-from samebits.tracing.python.effects import Effects
-from samebits.tracing.python.guards import Source
-from samebits.tracing.python.heap import Heap
+from samebits.tracing.core import storage, trees
+from samebits.tracing.core.refusals import Raised, refusal, reworded
+from samebits.tracing.core.state import CURRENT, Trace
+from samebits.tracing.core.tracer import ARRAY, Tracer, lift
+from samebits.tracing.python.models.calls import call, containers_in
+from samebits.tracing.python.state.effects import Effects
+from samebits.tracing.python.state.guards import Source
+from samebits.tracing.python.state.heap import Heap
+from samebits.tracing.python.state.values import Deferred
 from samebits.tracing.python.tracebacks import throw
-from samebits.tracing.python.values import Deferred
-from samebits.tracing.refusals import Raised, refusal, reworded
 from samebits.tracing.results import Results
-from samebits.tracing.state import CURRENT, Trace
-from samebits.tracing.tracer import ARRAY, Tracer, lift
 
 Found = tuple[list[Any], tuple[Any, ...]]  # the further leaves that guards read, and the objects for effects
 

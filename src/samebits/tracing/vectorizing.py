@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from samebits.tracing.control import vmap
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.state import current, element_type
+from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.rules.checks import converted
 from samebits.tracing.rules.elementwise import over_selections
 from samebits.tracing.rules.shapes import moveaxis
-from samebits.tracing.state import current, element_type
-from samebits.tracing.tracer import Tracer, lift
 
 
 @rule(np.vectorize)

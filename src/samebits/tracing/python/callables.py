@@ -26,11 +26,15 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import CompileError, Error
-from samebits.tracing import registry
-from samebits.tracing.python import (
+from samebits.tracing.core import registry
+from samebits.tracing.core.refusals import Raised, refusal, unsupported
+from samebits.tracing.core.registry import RULES, name_of
+from samebits.tracing.core.state import Known, current
+from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift
+from samebits.tracing.python import interpreter
+from samebits.tracing.python.models import (
     attributes,
     containers,
-    interpreter,
     iteration,
     libraries,
     natives,
@@ -38,14 +42,17 @@ from samebits.tracing.python import (
     numpy_objects,
     text,
 )
-from samebits.tracing.python.calls import NAMED_MODELS, call, caller, model, model_each
-from samebits.tracing.python.origins import is_of_compiled_library, is_ours, module_of, package_of
-from samebits.tracing.python.values import CONTAINERS, MISSING, holds_traced, is_built_in, is_plain, type_of
-from samebits.tracing.refusals import Raised, refusal, unsupported
-from samebits.tracing.registry import RULES, name_of
+from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
+from samebits.tracing.python.state.origins import is_of_compiled_library, is_ours, module_of, package_of
+from samebits.tracing.python.state.values import (
+    CONTAINERS,
+    MISSING,
+    holds_traced,
+    is_built_in,
+    is_plain,
+    type_of,
+)
 from samebits.tracing.rules import creation
-from samebits.tracing.state import Known, current
-from samebits.tracing.tracer import ARRAY, ArrayLike, Tracer, lift
 
 _RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with a seed and a counter"
 # The parts of samebits that work on traced values.

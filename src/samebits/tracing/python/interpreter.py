@@ -12,12 +12,13 @@ from typing import Any, NoReturn
 
 from samebits.errors import Error
 from samebits.source import INTERPRETED
-from samebits.tracing.python import attributes, bytecode, iteration, literals, matching, text
+from samebits.tracing.core.refusals import Raised, refusal, reworded, unsupported
+from samebits.tracing.core.state import current, untraced
+from samebits.tracing.python import bytecode, literals, matching
 from samebits.tracing.python.bytecode import NULL, Instruction
-from samebits.tracing.python.calls import call, model
-from samebits.tracing.python.values import MISSING
-from samebits.tracing.refusals import Raised, refusal, reworded, unsupported
-from samebits.tracing.state import current, untraced
+from samebits.tracing.python.models import attributes, iteration, text
+from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.state.values import MISSING
 
 _CONTENTS = CellType.cell_contents
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

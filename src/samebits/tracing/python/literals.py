@@ -11,7 +11,7 @@ from typing import Any
 
 from samebits.frontend.python.signature import constant_key
 from samebits.frontend.python.source_text import text_of
-from samebits.tracing.python.calls import call
+from samebits.tracing.python.models.calls import call
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

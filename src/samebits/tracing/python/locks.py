@@ -6,8 +6,8 @@ import _thread
 from collections.abc import Collection
 from typing import Any
 
-from samebits.tracing.python.calls import model
-from samebits.tracing.state import current
+from samebits.tracing.core.state import current
+from samebits.tracing.python.models.calls import model
 
 
 def _enter(lock: Any) -> bool:

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from samebits.source import INTERPRETED, caller_frame
-from samebits.tracing.python import attributes, libraries
-from samebits.tracing.python.calls import call, model, model_each, model_named
-from samebits.tracing.python.text import snapshot
-from samebits.tracing.python.values import Deferred, is_plain, items_of
-from samebits.tracing.refusals import refusal
-from samebits.tracing.state import current
-from samebits.tracing.tracer import ArrayLike
+from samebits.tracing.core.refusals import refusal
+from samebits.tracing.core.state import current
+from samebits.tracing.core.tracer import ArrayLike
+from samebits.tracing.python.models import attributes, libraries
+from samebits.tracing.python.models.calls import call, model, model_each, model_named
+from samebits.tracing.python.models.text import snapshot
+from samebits.tracing.python.state.values import Deferred, is_plain, items_of
 
 
 def later(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Deferred:

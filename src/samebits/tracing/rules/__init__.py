@@ -3,28 +3,30 @@
 A rule raises what NumPy raises for bad input, and `refusals.reworded` puts that on the user's line.
 """
 
+from samebits.tracing.python.models import launches
 from samebits.tracing.rules import (
-    calculus,
     choices,
     creation,
     draws,
     elementwise,
     grids,
     indexing,
-    launches,
     methods,
     movement,
+    primitives,
+    shapes,
+    taking,
+)
+from samebits.tracing.rules.numeric import (
+    calculus,
     norms,
     ordering,
     polynomials,
-    primitives,
     products,
     reductions,
     searching,
-    shapes,
     signals,
     statistics,
-    taking,
 )
 
 __all__ = [

@@ -10,12 +10,12 @@ from samebits.errors import Error
 from samebits.ir.types import BOOL, Type
 from samebits.runtime.array import is_array
 from samebits.tape.ir.nodes import Complaint, Node
-from samebits.tracing.ranges import exact_cast
-from samebits.tracing.refusals import LaunchValueError
-from samebits.tracing.registry import RULES
-from samebits.tracing.selection import array_or_selection
-from samebits.tracing.state import Known, builder, current
-from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
+from samebits.tracing.core.ranges import exact_cast
+from samebits.tracing.core.refusals import LaunchValueError
+from samebits.tracing.core.registry import RULES
+from samebits.tracing.core.selection import array_or_selection
+from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 
 
 def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchValueError) -> Any:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from samebits.tracing.registry import rule
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import Selection, array_or_selection
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.rules.checks import whole_numbers
 from samebits.tracing.rules.creation import asarray, full_like
 from samebits.tracing.rules.elementwise import choose, deliver, result_type
 from samebits.tracing.rules.taking import edge_of
-from samebits.tracing.selection import Selection, array_or_selection
-from samebits.tracing.state import builder
-from samebits.tracing.tracer import Tracer, lift
 
 
 @rule(np.select)

@@ -11,14 +11,14 @@ import numpy as np
 from samebits.ir.types import I64
 from samebits.runtime import creation
 from samebits.tape.ir.nodes import Shape
-from samebits.tracing.refusals import shape_depends_on_data, unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.core.refusals import shape_depends_on_data, unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import Selection, array_or_selection, mask_counted_by
+from samebits.tracing.core.state import builder, current, element_type
+from samebits.tracing.core.storage import Retyped, Strides, layout_for
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, is_traced, lift
 from samebits.tracing.rules.checks import converted, folded, require, require_cast
 from samebits.tracing.rules.elementwise import choose, copyto, result_type
-from samebits.tracing.selection import Selection, array_or_selection, mask_counted_by
-from samebits.tracing.state import builder, current, element_type
-from samebits.tracing.storage import Retyped, Strides, layout_for
-from samebits.tracing.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, is_traced, lift
 
 
 def constant(array: Any) -> Tracer:

@@ -9,11 +9,11 @@ import numpy as np
 
 from samebits.ir.types import F32, F64, U32, U64
 from samebits.tape.ir.functions import DRAWS
-from samebits.tracing.refusals import refusal
-from samebits.tracing.registry import rule
+from samebits.tracing.core.refusals import refusal
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import lift, node_as, result
 from samebits.tracing.rules.elementwise import over_selections
-from samebits.tracing.state import builder, element_type
-from samebits.tracing.tracer import lift, node_as, result
 
 
 def _draw(draw: str, seed: Any, counter: Any, dtype: Any = np.float64, *, device: Any = None) -> Any:

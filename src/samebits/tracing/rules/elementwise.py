@@ -12,14 +12,14 @@ import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
 from samebits.tape.ir.nodes import Constant, Node, Shape
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import RULES, call, name_of, rule
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import RULES, call, name_of, rule
+from samebits.tracing.core.selection import Selection, array_or_selection, each_element
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.storage import Strides, layout_for, strides_like
+from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
 from samebits.tracing.rules.checks import destination, require_cast, where_mask
 from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, whole_power
-from samebits.tracing.selection import Selection, array_or_selection, each_element
-from samebits.tracing.state import builder, element_type
-from samebits.tracing.storage import Strides, layout_for, strides_like
-from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
 
 _BOOL = np.dtype(bool)
 _MOST_DECIMALS = 400  # past any float

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from samebits.tracing.registry import rule
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.tracer import Tracer, integers, lift
 from samebits.tracing.rules.creation import arange, full
 from samebits.tracing.rules.shapes import broadcast_arrays, reshape
-from samebits.tracing.tracer import Tracer, integers, lift
 
 
 def _crossed(lines: Sequence[Any], axes: Sequence[int] | None = None) -> tuple[Tracer, ...]:

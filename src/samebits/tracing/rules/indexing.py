@@ -11,14 +11,14 @@ from samebits.ir.types import BOOL, I64, U64
 from samebits.tape.ir import nodes, windows
 from samebits.tape.ir.builder import broadcast_shape
 from samebits.tape.ir.nodes import Constant, Node, Shape
-from samebits.tracing.ranges import exact_cast
-from samebits.tracing.refusals import refusal, unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.core.ranges import exact_cast
+from samebits.tracing.core.refusals import refusal, unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import Selection, array_or_selection
+from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.storage import Strides, Windowed, packed_strides
+from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, Tracer, has_axes, lift, node_as
 from samebits.tracing.rules.checks import converted, destination
-from samebits.tracing.selection import Selection, array_or_selection
-from samebits.tracing.state import Known, builder, current
-from samebits.tracing.storage import Strides, Windowed, packed_strides
-from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, Tracer, has_axes, lift, node_as
 
 _ALL = slice(None)
 

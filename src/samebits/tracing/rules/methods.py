@@ -12,17 +12,17 @@ import numpy as np
 
 from samebits.ir.types import I64, U64
 from samebits.runtime.array import is_array
-from samebits.tracing.ranges import exact_cast
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import call
+from samebits.tracing.core.ranges import exact_cast
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import call
+from samebits.tracing.core.state import current
+from samebits.tracing.core.storage import ReadOnly
+from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.rules.checks import one_number
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
-from samebits.tracing.rules.products import matmul
+from samebits.tracing.rules.numeric.products import matmul
 from samebits.tracing.rules.scalars import number
 from samebits.tracing.rules.taking import Flat
-from samebits.tracing.state import current
-from samebits.tracing.storage import ReadOnly
-from samebits.tracing.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
 
 _ARITHMETIC = {
     "add": np.add,

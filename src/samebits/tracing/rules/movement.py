@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from samebits.tracing import trees
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.core import trees
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
 from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
 from samebits.tracing.rules.creation import above_diagonal, arange, array, asarray, full
 from samebits.tracing.rules.elementwise import NO_VALUE, deliver, is_python_number, result_type
 from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import at_least, broadcast_to, expand_dims, moveaxis, ravel, reshape
 from samebits.tracing.rules.taking import take
-from samebits.tracing.state import builder, element_type
-from samebits.tracing.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
 
 
 def _parts(arrays: Any) -> list[Tracer]:

@@ -20,12 +20,12 @@ from samebits.tape.ir.primitive import Primitive, Shape
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting
 from samebits.tape.primitives.products import Dot, SparseProduct
-from samebits.tracing.refusals import refusal, shape_depends_on_data, unsupported
-from samebits.tracing.registry import RULES, rule
-from samebits.tracing.rules import products, reductions, searching, statistics
+from samebits.tracing.core.refusals import refusal, shape_depends_on_data, unsupported
+from samebits.tracing.core.registry import RULES, rule
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import Tracer, lift, result
 from samebits.tracing.rules.elementwise import deliver
-from samebits.tracing.state import builder, element_type
-from samebits.tracing.tracer import Tracer, lift, result
+from samebits.tracing.rules.numeric import products, reductions, searching, statistics
 
 Rule = Callable[..., Any]
 

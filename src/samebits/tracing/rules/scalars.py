@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from samebits.tracing.state import Known, builder, current
-from samebits.tracing.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as
+from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as
 
 
 def number(kind: type, value: Any) -> Any:

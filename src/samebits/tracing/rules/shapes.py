@@ -14,13 +14,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.tape.ir import windows
 from samebits.tape.ir.nodes import Axis
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import rule
-from samebits.tracing.rules.creation import asarray, full
-from samebits.tracing.rules.elementwise import is_python_number
-from samebits.tracing.selection import Selection, array_or_selection
-from samebits.tracing.state import builder
-from samebits.tracing.storage import (
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import Selection, array_or_selection
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.storage import (
     ReadOnly,
     Reshaped,
     Strided,
@@ -29,7 +27,9 @@ from samebits.tracing.storage import (
     phantom,
     strides_like,
 )
-from samebits.tracing.tracer import SCALAR, Tracer, has_axes, integers, lift
+from samebits.tracing.core.tracer import SCALAR, Tracer, has_axes, integers, lift
+from samebits.tracing.rules.creation import asarray, full
+from samebits.tracing.rules.elementwise import is_python_number
 
 rule(np.shape)(lambda a: array_or_selection(a).shape)
 rule(np.ndim)(lambda a: array_or_selection(a).ndim)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from samebits.tape.ir import nodes
-from samebits.tracing.refusals import unsupported
-from samebits.tracing.registry import rule
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import Selection, each_element
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.storage import Windowed
+from samebits.tracing.core.tracer import ARRAY, Tracer, lift
 from samebits.tracing.rules.checks import converted, destination, require_cast, whole_numbers
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.rules.indexing import getitem, setitem
-from samebits.tracing.selection import Selection, each_element
-from samebits.tracing.state import builder
-from samebits.tracing.storage import Windowed
-from samebits.tracing.tracer import ARRAY, Tracer, lift
 
 
 def edge_of(mode: Any) -> str:

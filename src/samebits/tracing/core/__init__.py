@@ -1,0 +1,1 @@
+"""Traced values, and the trace that they are recorded in."""

@@ -1,0 +1,230 @@
+"""A trace in progress: its builder, its open bodies, and the values that are known before any run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import IntEnum
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from samebits.context import context_variable
+from samebits.errors import LaunchError
+from samebits.ir.types import Type
+from samebits.runtime import copying, views
+from samebits.runtime.launch import handled_by
+from samebits.runtime.views import View
+from samebits.source import INTERPRETED, Span, caller_frame
+from samebits.tape import oracle
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Node, Tape
+from samebits.tracing.core.refusals import Raised, refusal
+
+if TYPE_CHECKING:
+    from samebits.tracing.core.storage import Storage
+    from samebits.tracing.python.state.heap import Heap
+    from samebits.tracing.python.state.values import Deferred
+
+MAX_OPERATIONS = 300_000
+_NODES_PER_OPERATION = 2  # past which one counts as several
+
+CURRENT: ContextVar[Trace | None] = context_variable("samebits trace", default=None)
+
+
+class Known(IntEnum):
+    """When a value is known."""
+
+    ALWAYS = 0
+    FROM_CAPTURES = 1  # for as long as the captured arrays keep their contents
+    AT_RUN_TIME = 2
+
+
+class Scope:
+    """The whole function, or a body within it.
+
+    `before` has the outer arrays that it wrote, as they were, and `objects` the Python objects that it made.
+    """
+
+    __slots__ = ("before", "is_open", "objects", "trace")
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.is_open = True
+        self.before: dict[Storage, Node] = {}
+        self.objects: dict[int, Any] = {}
+
+
+class Trace:
+    heap: Heap
+
+    def __init__(self) -> None:
+        self.b = Builder()
+        self.root = self.scope = Scope(self)
+        self.constants: dict[Node, View] = {}
+        self.captured: dict[Node, View] = {}
+        self.depends_on_layout = False
+        self.foreign_names: set[str] = set()  # the attributes of its inputs that are not NumPy's arrays
+        self.ranges: dict[Node, tuple[int, int]] = {}  # of Python's integers
+        # The interpreter's own
+        self.calls: list[Deferred] = []  # those that are made after each run
+        self.handled: Raised | None = None  # the exception whose `except` block is running
+        self.caught: dict[int, Raised] = {}  # by the id of the exception
+        self.generators: list[Any] = []
+        self.locks: set[Any] = set()
+        self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
+        self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
+        self.roundings = 0  # how many steps so far the host might have rounded in another way
+        self._operations = 0
+        self._spans: dict[tuple[int, int], Span] = {}
+        self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id
+        self._by_contents: dict[tuple[Any, ...], Node] = {}
+        self._known: dict[Node, Known] = {}
+        self._values: dict[Node, View] = {}
+
+    def close(self) -> None:
+        """Let go of the call's arguments at once, whatever cycles the trace is part of."""
+        self.root.is_open = False
+        vars(self).clear()
+
+    def step(self) -> None:
+        """Count an operation, and blame the user's present expression for the nodes that follow."""
+        frame = caller_frame()
+        site = id(frame.f_code), frame.f_lasti
+        if site not in self._spans:
+            self._spans[site] = self._span_of(frame)
+        self.b.span = self._spans[site]
+        self._operations += 1
+        self.roundings += 1
+        if self._operations > MAX_OPERATIONS or self.b.size > _NODES_PER_OPERATION * MAX_OPERATIONS:
+            why = f"the function takes more than {MAX_OPERATIONS:,} array operations, the limit of one trace"
+            fix = "Python loops are unrolled: use sb.loop or sb.sweep, or call the function once per step"
+            raise refusal(why, fix)
+
+    def _span_of(self, frame: FrameType) -> Span:
+        """With columns, which tell two expressions on one line from two turns of a loop."""
+        code = frame.f_code
+        if id(code) not in self._positions:
+            self._positions[id(code)] = code, list(code.co_positions())
+        first, last, start, end = self._positions[id(code)][1][frame.f_lasti // 2]
+        span = Span(code.co_filename, first or frame.f_lineno)
+        if first != last or start is None:
+            return span
+        if not (line := span.full_line()).isascii():  # the columns count bytes
+            start, end = (len(line.encode()[:column].decode(errors="ignore")) for column in (start, end))
+        return span._replace(start=start, end=end)
+
+    @contextmanager
+    def body(self) -> Iterator[Scope]:
+        """Trace a nested tape. Outer arrays get their values back afterwards."""
+        outer, span = self.scope, self.b.span
+        self.scope = scope = Scope(self)
+        try:
+            with self.b.nested():
+                yield scope
+        except Raised as raised:
+            raised.is_catchable = False  # the body may never run
+            raise
+        finally:
+            scope.is_open, self.scope, self.b.span = False, outer, span
+            for storage, node in scope.before.items():
+                storage.node = node
+
+    def constant(self, array: View) -> Node:
+        """The array's present contents."""
+        type_ = element_type(array.dtype)
+        bits = views.as_bits(array)
+        if not array.size or (bits == bits.flat[0]).all():
+            return self.b.filled(int(bits.flat[0]) if array.size else 0, type_, array.shape)
+        key = type_, array.shape, array.tobytes()
+        if key not in self._by_contents:
+            node = self._by_contents[key] = self.b.capture(type_, array.shape, "constant")
+            self.constants[node] = self._values[node] = np.array(array, order="C")
+        return self._by_contents[key]
+
+    def when_known(self, node: Node) -> Known:
+        known = self._known
+        for each in _in_order(node, known):
+            if each in self.captured:
+                known[each] = Known.FROM_CAPTURES
+            elif isinstance(each, nodes.Input) and each not in self.constants:
+                known[each] = Known.AT_RUN_TIME
+            else:
+                known[each] = max((known[used] for used in each.uses()), default=Known.ALWAYS)
+        return known[node]
+
+    def was_read(self, captured: Node) -> bool:
+        """Whether Python looked at the contents of a captured array."""
+        return captured in self._values
+
+    def value_of(self, node: Node) -> View | None:
+        """What every run would compute. The trace then holds only while the captured arrays in it do."""
+        if isinstance(node, nodes.Constant):
+            one = np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
+            return np.broadcast_to(one, node.shape)
+        if self.when_known(node) is Known.AT_RUN_TIME:
+            return None
+        values, work = self._values, []
+        for each in _in_order(node, values):
+            if each in self.captured:
+                values[each] = copying.to_host(self.captured[each])
+            else:
+                work.append(each)
+        if work:
+            given = tuple({used: None for each in work for used in each.uses() if used in values})
+            with untraced():
+                (result,) = oracle.evaluate(Tape(given, work, (node,)), [values[each] for each in given])
+            values[node] = np.asarray(result)
+        return values[node]
+
+
+def _in_order(last: Node, done: dict[Node, Any]) -> list[Node]:
+    """A node and all that it needs, each after its operands, stopping at those that are `done`."""
+    listed: dict[Node, None] = {}
+    stack = [(last, False)]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            listed[node] = None
+        elif node not in done and node not in listed:
+            stack.append((node, True))
+            stack.extend((used, False) for used in node.uses())
+    return list(listed)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run for real, in the middle of a trace."""
+    tokens = CURRENT.set(None), INTERPRETED.set([])
+    try:
+        with handled_by(None):
+            yield
+    finally:
+        CURRENT.reset(tokens[0])
+        INTERPRETED.reset(tokens[1])
+
+
+def current() -> Trace:
+    trace = CURRENT.get()
+    if trace is None:
+        raise escaped()
+    return trace
+
+
+def builder() -> Builder:
+    return current().b
+
+
+def escaped() -> Exception:
+    why = "this traced value escaped from the jitted function, or the body, in which it was made"
+    return refusal(why, "return it from there, instead of keeping it in a list, an attribute or a global")
+
+
+def element_type(dtype: Any) -> Type:
+    try:
+        return views.element_type(np.dtype(dtype), "this value")
+    except LaunchError as error:
+        raise refusal(error.why, error.fix) from None

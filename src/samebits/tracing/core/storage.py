@@ -1,0 +1,223 @@
+"""Mutable arrays on an immutable tape. A storage holds the latest node, and a view is a path into it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.ir.types import I64, Type
+from samebits.runtime import views
+from samebits.tape.ir import windows
+from samebits.tape.ir.builder import Builder, Offsets
+from samebits.tape.ir.nodes import Node, Shape, Window
+from samebits.tracing.core.state import Scope
+
+# In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
+Strides = tuple[int, ...] | None
+
+_BYTE = np.zeros(1, np.uint8)
+
+
+class Storage:
+    __slots__ = ("node", "scope", "was_written")
+
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self.node = node
+        self.scope = scope
+        self.was_written = False
+
+    def write(self, node: Node) -> None:
+        scope = self.scope.trace.scope
+        if scope is not self.scope:
+            scope.before.setdefault(self, self.node)
+        self.node, self.was_written = node, True
+
+
+class Windowed(NamedTuple):
+    window: Window
+    shape: Shape
+    offsets: Offsets | None = None
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.view(whole, *self)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        return b.update(whole, self.window, self.shape, part, self.offsets)
+
+    def strides(self, whole: Sequence[int]) -> tuple[int, ...]:
+        strides = [0] * len(self.shape)
+        for axis, stride in zip(self.window, whole, strict=True):
+            if axis.step:
+                strides[axis.along] += axis.step * stride
+        return tuple(strides)
+
+
+class Reshaped(NamedTuple):
+    shape: Shape
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.reshape(whole, self.shape)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        return b.reshape(b.broadcast(part, self.shape), whole.shape)
+
+
+class Strided(NamedTuple):
+    """For strides that no window describes."""
+
+    steps: tuple[tuple[int, ...], ...]  # at [i][j], how far axis j of the view moves along axis i
+    shape: Shape
+    start: int = 0  # on the first axis
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.broadcast(b.gather(whole, self._indices(b)), self.shape)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        return b.scatter(whole, [b.broadcast(index, self.shape) for index in self._indices(b)], part)
+
+    def strides(self, whole: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sum(map(operator.mul, column, whole)) for column in zip(*self.steps, strict=True))
+
+    def _indices(self, b: Builder) -> list[Node]:
+        walks = [b.iota(extent, len(self.shape) - 1 - axis) for axis, extent in enumerate(self.shape)]
+        indices = []
+        for row in self.steps:
+            pairs = zip(walks, row, strict=True)
+            terms = [walk if step == 1 else b.op("mul", walk, step) for walk, step in pairs if step]
+            indices.append(reduce(partial(b.op, "add"), terms) if terms else b.constant(0, I64))
+        if self.start:
+            indices[0] = b.op("add", indices[0], self.start)
+        return indices
+
+
+class Picked(NamedTuple):
+    """For elements that no strides describe."""
+
+    indices: tuple[Node, ...]
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.gather(whole, self.indices)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        return b.scatter(whole, self.indices, part, "put")
+
+
+class Retyped(NamedTuple):
+    type: Type
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.apply("bitcast", (whole,), self.type)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        return b.apply("bitcast", (part,), whole.type)
+
+
+class ReadOnly(NamedTuple):
+    """The same elements, which nobody may write through the view."""
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return whole
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        raise ValueError("the destination of this assignment is read-only")
+
+
+Step = Windowed | Reshaped | Strided | Picked | Retyped | ReadOnly
+
+
+def extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+    """Two steps of a kind become one, so that a loop of `u = u[1:]` costs the same at every turn."""
+    last = path[-1] if path else None
+    if type(last) is Windowed and type(step) is Windowed and not (last.offsets or step.offsets):
+        return *path[:-1], Windowed(windows.compose(last.window, step.window), step.shape)
+    return (*path[:-1], step) if type(last) is Reshaped and type(step) is Reshaped else (*path, step)
+
+
+def stored(b: Builder, whole: Node, path: Sequence[Step], value: Node) -> Node:
+    """`whole`, with `value` at the end of the path."""
+    parts = [whole]
+    for step in path[:-1]:
+        parts.append(step.get(b, parts[-1]))
+    for step, part in zip(reversed(path), reversed(parts), strict=False):
+        value = step.put(b, part, value)
+    return b.broadcast(value, whole.shape)
+
+
+def is_static(path: Sequence[Step]) -> bool:
+    return not any(type(step) is Picked or (type(step) is Windowed and step.offsets) for step in path)
+
+
+def followed(view: views.View, path: Sequence[Step]) -> views.View:
+    """Follow a static path through real memory."""
+    for step in path:
+        if isinstance(step, Reshaped):
+            view = view.reshape(step.shape, copy=False)
+            continue
+        address, shape, strides, dtype = views.address_of(view), view.shape, view.strides, view.dtype
+        if isinstance(step, Windowed):
+            address += sum(axis.start * stride for axis, stride in zip(step.window, strides, strict=True))
+        if isinstance(step, Strided) and step.start:
+            address += step.start * strides[0]
+        if isinstance(step, Windowed | Strided):
+            shape, strides = step.shape, step.strides(strides)
+        if isinstance(step, Retyped):
+            dtype = step.type.dtype
+        is_writable = views.is_writable(view) and not isinstance(step, ReadOnly)
+        view = views.view_at(address, shape, strides, dtype, getattr(view, "memory", view), is_writable)
+    return view
+
+
+def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """`order` lists the axes from the slowest."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride
+        stride *= shape[axis]
+    return tuple(strides)
+
+
+def layout_for(shape: Shape, order: Any, like: tuple[Shape, Strides] | None = None) -> Strides:
+    """The layout of a new array that is made with `order=`, perhaps as a copy of another."""
+    if order not in (None, "C", "F", *(("A", "K") if like else ())):
+        raise ValueError(f"{order!r} is not an order that this takes")
+    if order == "F":
+        return packed_strides(shape, range(len(shape))[::-1])
+    if order == "C" or like is None or like[1] is None or len(like[0]) != len(shape):
+        return None
+    model = phantom(*like)
+    if model.flags.c_contiguous or (order == "A" and not model.flags.f_contiguous):
+        return None
+    if model.flags.f_contiguous:
+        return layout_for(shape, "F")
+    return packed_strides(shape, sorted(range(len(shape)), key=lambda axis: -abs(model.strides[axis])))
+
+
+def strides_like(shape: Shape, models: Sequence[tuple[Shape, Strides]]) -> Strides:
+    """The layout that NumPy gives a new array: that of its operands where they agree, else C order."""
+    if all(strides is None for _, strides in models):
+        return None
+    steps = []  # for each model, the length of its stride on each axis that it walks
+    for extents, strides in models:
+        pairs = zip(extents, strides or packed_strides(extents), strict=True)
+        steps.append([0] * (len(shape) - len(extents)) + [abs(stride) * (n > 1) for n, stride in pairs])
+    order: list[int] = []
+    for axis in range(len(shape)):
+        place = axis
+        for earlier in reversed(range(axis)):
+            votes = [
+                each[axis] > each[order[earlier]] for each in steps if each[axis] and each[order[earlier]]
+            ]
+            if not all(votes):
+                break
+            place = earlier if votes else place
+        order.insert(place, axis)
+    return None if order == sorted(order) else packed_strides(shape, order)
+
+
+def phantom(shape: Shape, strides: Strides) -> views.View:
+    """An array to ask NumPy about layouts. It has no memory: never read it."""
+    return np.lib.stride_tricks.as_strided(_BYTE, shape, strides or packed_strides(shape), writeable=False)

@@ -1,0 +1,1 @@
+"""What Python's own functions and protocols do with traced values."""

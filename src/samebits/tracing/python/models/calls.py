@@ -1,0 +1,105 @@
+"""Calls in traced code. Each callable has a model, or is of a type that says how it is called."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar
+
+from samebits.tracing.core import trees
+from samebits.tracing.core.state import current
+from samebits.tracing.python.state.values import CONTAINERS, MISSING, items_of
+
+Model = Callable[..., Any]
+_Model = TypeVar("_Model", bound=Model)
+
+_MODELS: dict[int, tuple[Model, Any]] = {}  # by id, since a callable need not be hashable
+_CALLERS: dict[type, Model] = {}
+NAMED_MODELS: dict[str, Model] = {}
+
+
+def model(*functions: Any) -> Callable[[_Model], _Model]:
+    """What traced code gets for calling these. It takes the interpreter's values as they are."""
+
+    def register(implementation: _Model) -> _Model:
+        _MODELS.update({id(function): (implementation, function) for function in functions})
+        return implementation
+
+    return register
+
+
+def model_each(implementation: Model, *functions: Any) -> None:
+    """The implementation takes the function first."""
+    for function in functions:
+        model(function)(functools.partial(implementation, function))
+
+
+def model_named(*names: str) -> Callable[[_Model], _Model]:
+    """As `model_each`, for Python functions of modules that need not be imported."""
+
+    def register(implementation: _Model) -> _Model:
+        NAMED_MODELS.update(dict.fromkeys(names, implementation))
+        return implementation
+
+    return register
+
+
+def caller(*kinds: type) -> Callable[[_Model], _Model]:
+    """How callables of these types are called. It takes the callable first. `object` is for all others."""
+
+    def register(implementation: _Model) -> _Model:
+        _CALLERS.update(dict.fromkeys(kinds, implementation))
+        return implementation
+
+    return register
+
+
+def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if found := _MODELS.get(id(function)):
+        if type(function) is FunctionType:  # functions of C are always known by their identity
+            current().heap.fixed(function)
+        return found[0](*args, **keywords)
+    return (_CALLERS.get(type(function)) or _CALLERS[object])(function, *args, **keywords)
+
+
+def follow(function: Any) -> Callable[..., Any]:
+    """The user's function, for samebits' own code to call with containers that it has just made."""
+
+    def followed(*args: Any, **keywords: Any) -> Any:
+        for container in containers_in((args, keywords)):
+            current().heap.born(container)
+        result = call(function, *args, **keywords)
+        containers_in(result)
+        return result
+
+    return followed
+
+
+def containers_in(value: Any) -> list[Any]:
+    """Nested containers and dataclasses, all filled, so that samebits' own code can read them."""
+    heap, found, waiting = current().heap, dict[int, Any](), deque([value])
+    while waiting:
+        item = waiting.popleft()
+        if id(item) in found:
+            continue
+        if isinstance(item, (tuple, *CONTAINERS)):
+            found[id(item)] = item
+            waiting.extend(items_of(heap.fill(item)))
+        elif trees.is_dataclass(item) and not heap.outer(item):
+            found[id(item)] = item
+            waiting.extend([vars(item)] if hasattr(item, "__dict__") else trees.fields_of(item).values())
+    return list(found.values())
+
+
+def opened(value: Any) -> Any:
+    """For `trees.flatten`: a container with its contents, or a dataclass with the fields that it has now."""
+    heap = current().heap
+    if not trees.is_dataclass(value) or not heap.outer(value):
+        return heap.fill(value)
+    if hasattr(value, "__dict__"):
+        fields = dict(heap.fill(call(vars, value)))
+    else:
+        fields = {name: call(getattr, value, name, MISSING) for name in value.__dataclass_fields__}
+    return trees.assemble(type(value), tuple(fields), list(fields.values()))

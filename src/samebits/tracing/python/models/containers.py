@@ -1,0 +1,227 @@
+"""The methods of Python's lists, tuples, dicts, sets and deques."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import heapq
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from samebits.tracing.core.refusals import Raised, unsupported
+from samebits.tracing.core.state import current
+from samebits.tracing.python.models import attributes, iteration, natives, text
+from samebits.tracing.python.models.calls import call, model, model_each
+from samebits.tracing.python.models.natives import expose, hashable
+from samebits.tracing.python.state.values import MISSING, type_of
+
+KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
+
+_CHANGING = frozenset(
+    """__init__ __setitem__ __delitem__ __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__ add append
+    appendleft clear discard extend extendleft insert move_to_end pop popitem popleft remove reverse rotate
+    update difference_update intersection_update symmetric_difference_update""".split()
+)
+_COMPARING = frozenset("__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __hash__".split())
+_SEARCHING = frozenset({"__contains__", "index", "count"})
+_KEYED = frozenset("__contains__ __delitem__ add discard move_to_end pop remove".split())
+_TAKING_ITEMS = frozenset("__init__ __iadd__ extend extendleft".split())
+_POSITIONAL = frozenset(
+    "__getitem__ __setitem__ __delitem__ __mul__ __rmul__ __imul__ insert pop rotate".split()
+)
+
+
+def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> Any:
+    heap, name = current().heap, descriptor.__name__
+    if not isinstance(container, descriptor.__objclass__):
+        raise Raised(
+            TypeError(f"`{descriptor.__qualname__}` does not apply to a {type_of(container).__name__!r}")
+        )
+    if isinstance(container, dict) and name in _OF_DICTS:
+        return _OF_DICTS[name](container, *args, **keywords)
+    if name == "__repr__":
+        return text.repr_of_container(container)
+    is_sequence = isinstance(container, list | tuple | deque)
+    if name in _COMPARING or (is_sequence and name in _SEARCHING):
+        plain = natives.run(descriptor.__objclass__, _own_items(descriptor.__objclass__, container))
+        return natives.pure(descriptor, plain, *args, **keywords)
+    if args:
+        args = _of_sequence(name, *args) if is_sequence else _of_collection(name, container, *args)
+    heap.fill(container)
+    if name in _CHANGING:
+        heap.changing(container)
+    made = natives.run(descriptor, container, *args, **keywords)
+    is_new = (name not in _CHANGING and name != "__getitem__") or (args and type(args[0]) is slice)
+    return heap.born(made) if is_new else made
+
+
+def _own_items(base: Any, container: Any) -> Any:
+    return (base.items if isinstance(container, dict) else base.__iter__)(current().heap.fill(container))
+
+
+def _of_sequence(name: str, first: Any, *others: Any) -> tuple[Any, ...]:
+    if name in _TAKING_ITEMS:
+        return iteration.listed(first), *expose(others)
+    if name == "__setitem__" and type(first) is slice:
+        others = (iteration.listed(*others),)
+    if name in _POSITIONAL:
+        return expose(first), *others
+    return current().heap.fill(first) if name == "__add__" else first, *others
+
+
+def _of_collection(name: str, container: Any, *args: Any) -> tuple[Any, ...]:
+    if name in _KEYED:
+        return hashable(args[0]), *args[1:]
+    if isinstance(container, dict) or (name.startswith("__") and name != "__init__"):
+        return tuple(map(current().heap.fill, args))
+    return tuple(map(_keys, args))
+
+
+def _keys(iterable: Any) -> Any:
+    """A set stays one, since Python orders what it takes from a set in another way."""
+    is_set = type(iterable) in (set, frozenset)
+    return current().heap.fill(iterable) if is_set else [*map(hashable, iteration.items(iterable))]
+
+
+model(set.__iter__)(lambda members: current().heap.born(current().heap.members(members)))
+
+
+# Lists
+
+
+model(list.append)(lambda items, item: current().heap.append(items, item))
+model(list)(lambda iterable=(): current().heap.born(iteration.listed(iterable)))
+model(tuple)(lambda iterable=(): iterable if type(iterable) is tuple else tuple(iteration.listed(iterable)))
+model(frozenset)(lambda iterable=(): frozenset(_keys(iterable)))
+
+
+@model(list.extend)
+def _extend(items: list[Any], iterable: Any) -> None:
+    for item in iteration.listed(iterable):
+        current().heap.append(items, item)
+
+
+@model(list.__iadd__)
+def _extended(items: list[Any], iterable: Any) -> list[Any]:
+    _extend(items, iterable)
+    return items
+
+
+@model(list.sort)
+def _sort(items: list[Any], **options: Any) -> None:
+    method(list.__setitem__, items, slice(None), iteration.in_order(method(list.copy, items), **options))
+
+
+@model(list.remove, deque.remove)
+def _remove(items: Any, item: Any) -> None:
+    base: Any = list if isinstance(items, list) else deque
+    method(base.__delitem__, items, method(base.index, items, item))
+
+
+def _ordering(function: Callable[..., Any], items: Any, /, *args: Any) -> Any:
+    """A function that compares the items of a list while it moves them."""
+    if expose(items) is not items or expose(args) is not args:
+        raise unsupported(f"`{function.__name__}` on objects", "order tuples of numbers")
+    current().heap.changing(items)
+    return natives.run(function, items, *args)
+
+
+model_each(_ordering, heapq.heappush, heapq.heappop, heapq.heapify, bisect.insort_left, bisect.insort_right)
+
+
+# Dicts, whose entries are read and written one at a time
+
+
+def _entry(mapping: Any, key: Any) -> Any:
+    return natives.run(current().heap.entry, mapping, hashable(key))
+
+
+def _set(mapping: Any, key: Any, value: Any) -> None:
+    natives.run(current().heap.set_entry, mapping, hashable(key), value)
+
+
+def _store(mapping: Any, key: Any, value: Any) -> None:
+    """An `OrderedDict`'s methods go through its subclass's `__setitem__`, and a `dict`'s do not."""
+    if isinstance(mapping, OrderedDict):
+        call(operator.setitem, mapping, key, value)
+    else:
+        _set(mapping, key, value)
+
+
+def _item(mapping: Any, key: Any) -> Any:
+    if (found := _entry(mapping, key)) is not MISSING:
+        return found
+    if (otherwise := attributes.method(mapping, "__missing__")) is MISSING:
+        raise Raised(KeyError(key))
+    return call(otherwise, key)
+
+
+def _get(mapping: Any, key: Any, default: Any = None) -> Any:
+    return default if (found := _entry(mapping, key)) is MISSING else found
+
+
+def _set_default(mapping: Any, key: Any, default: Any = None) -> Any:
+    if (found := _entry(mapping, key)) is MISSING:
+        _store(mapping, key, found := default)
+    return found
+
+
+def _make_default(mapping: Any, key: Any) -> Any:
+    if (factory := attributes.field(mapping, "default_factory")) is None:
+        raise Raised(KeyError(key))
+    call(operator.setitem, mapping, key, made := call(factory))
+    return made
+
+
+def _pairs(source: Any) -> Iterable[Any]:
+    if isinstance(source, dict) and current().heap.lookup(type(source), "__iter__") is dict.__iter__:
+        return dict.items(current().heap.fill(source))
+    if (keys := attributes.load(source, "keys", None)) is None:
+        return (iteration.unpack(pair, 2, None) for pair in iteration.items(source))
+    return ([key, call(operator.getitem, source, key)] for key in iteration.listed(call(keys)))
+
+
+def _update(mapping: Any, source: Any = (), /, **named: Any) -> None:
+    for key, value in (*_pairs(source), *named.items()):
+        _store(mapping, key, value)
+
+
+def _initialise(mapping: Any, /, *args: Any, **named: Any) -> None:
+    if isinstance(mapping, defaultdict) and args:
+        mapping.default_factory, args = args[0], args[1:]
+    _update(mapping, *args, **named)
+
+
+def _merge(mapping: Any, other: Any) -> Any:
+    _update(mapping, other)
+    return mapping
+
+
+@model(dict)
+def _dict(*args: Any, **named: Any) -> dict[Any, Any]:
+    return _merge(_merge(current().heap.born({}), *args or [()]), named.items())  # type: ignore[no-any-return]
+
+
+@model(collections._count_elements)  # type: ignore[attr-defined]
+def _count(counter: Any, iterable: Any) -> None:
+    for item in iteration.items(iterable):
+        _set(counter, item, call(operator.add, _get(counter, item, 0), 1))
+
+
+def from_keys(kind: type, keys: Any, value: Any = None) -> Any:
+    return _merge(call(kind), [(key, value) for key in iteration.items(keys)])
+
+
+_OF_DICTS: dict[str, Callable[..., Any]] = {
+    "__getitem__": _item,
+    "__setitem__": _set,
+    "__contains__": lambda mapping, key: _entry(mapping, key) is not MISSING,
+    "__missing__": _make_default,
+    "__init__": _initialise,
+    "__ior__": _merge,
+    "get": _get,
+    "setdefault": _set_default,
+    "update": _update,
+}

@@ -1,0 +1,244 @@
+"""Python's operators, and the built-in functions that go to a special method."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.core import registry
+from samebits.tracing.core.refusals import Raised, refusal, unsupported
+from samebits.tracing.core.state import current
+from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.python.models import attributes, iteration, libraries, natives, numbers
+from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.state.values import MISSING, Deferred, is_plain, type_of
+from samebits.tracing.rules.elementwise import is_python_number
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
+_DATA = ArrayLike, int, float, complex, np.generic, list, tuple, range, type(None), str
+
+
+def _function(name: str) -> Callable[..., Any]:
+    return divmod if name == "divmod" else getattr(operator, f"__{name}__")
+
+
+def _binary(name: str, left: Any, right: Any) -> Any:
+    function = _function(name)
+    if is_plain(left) and is_plain(right):
+        return numbers.on_constants(function, left, right)
+    if isinstance(left, ArrayLike | np.generic) or isinstance(right, ArrayLike | np.generic):
+        if (result := _with_array(name, left, right)) is not NotImplemented:
+            return result
+    reflected = _MIRRORED.get(name) or f"r{name}"
+    attempts = [(left, name, right), (right, reflected, left)]
+    if type_of(right) is type_of(left) and name not in _MIRRORED:
+        del attempts[1]
+    elif type_of(right) is not type_of(left) and _overrides(type_of(right), type_of(left), reflected):
+        attempts.reverse()
+    for owner, special, other in attempts:
+        method = MISSING if isinstance(owner, ArrayLike) else attributes.method(owner, f"__{special}__")
+        if method is not MISSING and (result := call(method, other)) is not NotImplemented:
+            return result
+    if name in ("eq", "ne"):
+        return (left is right) is (name == "eq")
+    kinds = f"{type_of(left).__name__!r} and {type_of(right).__name__!r}"
+    if isinstance(left, ArrayLike) or isinstance(right, ArrayLike):
+        raise unsupported(f"`{name}` of {kinds}")
+    raise Raised(TypeError(f"unsupported operand types for `{name}`: {kinds}"))
+
+
+def _overrides(kind: type, base: type, name: str) -> bool:
+    lookup = current().heap.lookup
+    return issubclass(kind, base) and (
+        name in _MIRRORED or lookup(kind, f"__{name}__") is not lookup(base, f"__{name}__")
+    )
+
+
+def _with_array(name: str, left: Any, right: Any) -> Any:
+    """NotImplemented if the other operand's own method is to answer."""
+    function, is_first = _function(name), isinstance(left, ArrayLike | np.generic)
+    array, other = (left, right) if is_first else (right, left)
+    if is_python_number(left) and is_python_number(right):
+        return numbers.on_traced(function, left, right)
+    is_number = isinstance(array, np.generic) or (type(array) is Tracer and array.kind is not ARRAY)
+    if name == "mul" and is_number and array.dtype.kind in "iu" and isinstance(other, list | tuple | str):
+        return _binary(name, other, operator.index(array))
+    if type_of(left) is str and name == "mod":
+        return NotImplemented
+    if (
+        type(array) is Tracer
+        and array.kind is WEAK
+        and not isinstance(other, ArrayLike | int | float | complex | np.generic)
+    ):
+        return NotImplemented
+    if isinstance(other, _DATA) and not _answers(other, name, is_first):
+        left, right = (lift(each) if isinstance(each, np.generic) else each for each in (left, right))
+        return natives.ours(function, left, right)
+    if libraries.is_sparse(type(left)) and name in ("matmul", "mul") and not is_number:
+        if attributes.load(left, "format") != "csr" or name == "mul":
+            raise refusal(
+                "a sparse matrix must be in CSR form, and multiply by `@`", "convert it with `.tocsr()`"
+            )
+        return natives.ours(registry.call, "spmv", left, right)
+    if is_first and isinstance(array, ArrayLike) and not _is_deferred_to(other, is_number):
+        raise unsupported(
+            f"`{name}` of an array and a `{type_of(other).__name__}`", "convert that with np.asarray"
+        )
+    return NotImplemented
+
+
+def _answers(other: Any, name: str, is_second: bool) -> bool:
+    """Whether it is of a subclass with an operator of its own, which comes first."""
+    if isinstance(other, ArrayLike) or is_plain(other):
+        return False
+    member = current().heap.lookup(type(other), f"__{name}__")
+    return (
+        _declines_arrays(other)
+        if is_second
+        else member is not MISSING and not hasattr(member, "__objclass__")
+    )
+
+
+def _declines_arrays(value: Any) -> bool:
+    return current().heap.lookup(type_of(value), "__array_ufunc__") is None
+
+
+def _is_deferred_to(other: Any, by_a_number: bool) -> bool:
+    """Whether NumPy would call the object's reflected method, once."""
+    lookup, kind = current().heap.lookup, type_of(other)
+    if lookup(kind, "__array_ufunc__") is not MISSING:
+        return _declines_arrays(other)
+    is_sequence = lookup(kind, "__len__") is not MISSING and lookup(kind, "__getitem__") is not MISSING
+    return lookup(kind, "__array_priority__") is not MISSING or (by_a_number and not is_sequence)
+
+
+def _in_place(name: str, left: Any, right: Any) -> Any:
+    if type_of(left) is np.ndarray and isinstance(left, ArrayLike):
+        return natives.ours(_function(f"i{name}"), left, right)
+    is_list_and_array = (
+        isinstance(left, list) and type_of(right) is np.ndarray
+    )  # NumPy's operator comes first
+    if not (is_plain(left) or isinstance(left, ArrayLike) or is_list_and_array):
+        method = attributes.method(left, f"__i{name}__")
+        if method is not MISSING and (result := call(method, right)) is not NotImplemented:
+            return result
+    return _binary(name, left, right)
+
+
+def _unary(name: str, value: Any) -> Any:
+    function = _function(name)
+    if is_plain(value):
+        return numbers.on_constants(function, value)
+    if isinstance(value, ArrayLike):
+        return (numbers.on_traced if is_python_number(value) else natives.ours)(function, value)
+    return call(attributes.required_method(value, f"__{name}__"))
+
+
+for _name in (*_ARITHMETIC, *_MIRRORED, "divmod"):
+    model(_function(_name))(functools.partial(_binary, _name))
+for _name in _ARITHMETIC:
+    model(_function(f"i{_name}"))(functools.partial(_in_place, _name))
+for _name in ("neg", "pos", "invert", "abs"):
+    model(_function(_name))(functools.partial(_unary, _name))
+model(abs)(functools.partial(_unary, "abs"))
+model(pow)(
+    lambda base, exp, mod=None: (
+        _binary("pow", base, exp) if mod is None else natives.pure(pow, base, exp, mod)
+    )
+)
+
+
+@model(operator.truth)
+def truth(value: Any) -> bool:
+    if is_plain(value) or isinstance(value, ArrayLike | Deferred):
+        return value if type(value) is bool else natives.ours(bool, value)
+    for name in ("__bool__", "__len__"):
+        if (method := attributes.method(value, name)) is not MISSING:
+            return truth(call(method))
+    return True
+
+
+model(operator.not_)(lambda value: not truth(value))
+
+
+@model(operator.is_)
+def _is(one: Any, other: Any) -> Any:
+    heap = current().heap
+    if isinstance(one, ArrayLike) or isinstance(other, ArrayLike):
+        if type_of(one) is type_of(other) and type_of(one) in (bool, np.bool_):
+            return call(bool, one == other)
+        if (first := heap.outer(one)) and (second := heap.outer(other)):
+            heap.guards.require_same(first.source, second.source)
+            return first.source.value is second.source.value
+    return one is other
+
+
+model(operator.is_not)(lambda one, other: call(operator.eq, _is(one, other), False))
+
+
+@model(operator.contains)
+def _contains(container: Any, item: Any) -> Any:
+    if isinstance(container, ArrayLike):
+        return natives.ours(operator.contains, container, item)
+    if (method := attributes.method(container, "__contains__")) is not MISSING:
+        return truth(call(method, item))
+    return any(each is item or truth(_binary("eq", each, item)) for each in iteration.items(container))
+
+
+@model(operator.getitem)
+def _getitem(container: Any, key: Any) -> Any:
+    if isinstance(container, ArrayLike) and not is_python_number(container):
+        return natives.ours(operator.getitem, container, key)
+    if isinstance(container, type) and attributes.method(container, "__getitem__") is MISSING:
+        return natives.run(operator.getitem, container, key)  # as in an annotation
+    return call(attributes.required_method(container, "__getitem__"), key)
+
+
+@model(operator.setitem)
+def _setitem(container: Any, key: Any, value: Any) -> None:
+    if isinstance(container, ArrayLike):
+        natives.ours(operator.setitem, container, key, value)
+    else:
+        call(attributes.required_method(container, "__setitem__"), key, value)
+
+
+model(operator.delitem)(
+    lambda container, key: call(attributes.required_method(container, "__delitem__"), key)
+)
+
+
+@model(len)
+def _len(value: Any) -> Any:
+    if isinstance(value, ArrayLike) and not value.ndim:
+        raise Raised(TypeError(f"object of type {type_of(value).__name__!r} has no len()"))
+    return call(attributes.required_method(value, "__len__"))
+
+
+@model(round)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if type(number) is Tracer and number.kind is not ARRAY:
+        return natives.ours(numbers.rounded, number, ndigits)
+    return call(attributes.required_method(number, "__round__"), *[] if ndigits is None else [ndigits])
+
+
+@model(hash)
+def _hash(value: Any) -> Any:
+    if is_plain(value) or isinstance(value, ArrayLike):
+        return hash(natives.hashable(value))
+    return call(attributes.required_method(value, "__hash__"))
+
+
+@model(operator.index)
+def _index(value: Any) -> Any:
+    if isinstance(value, ArrayLike) and (value.ndim or value.dtype.kind not in "iub"):
+        raise Raised(TypeError(f"{type_of(value).__name__!r} object cannot be interpreted as an integer"))
+    return (
+        call(int, value)
+        if isinstance(value, ArrayLike)
+        else call(attributes.required_method(value, "__index__"))
+    )

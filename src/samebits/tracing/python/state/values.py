@@ -1,0 +1,122 @@
+"""What the interpreter's values can be, besides tracers and Python's own objects."""
+
+from __future__ import annotations
+
+import datetime
+import struct
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.core.tracer import ArrayLike, Tracer
+
+MISSING: Any = object()  # what an absent entry, attribute or variable holds
+
+CONTAINERS = list, dict, set, deque  # the mutable ones
+
+_PLAIN = frozenset(
+    {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
+    | {datetime.date, datetime.timedelta}
+)
+_IMMUTABLE_TYPE = 1 << 8
+
+
+class Deferred:
+    """`function(*args, **keywords)`, worked out after each run, when the traced values have real ones."""
+
+    __slots__ = ("args", "function", "keywords", "kind")
+
+    def __init__(self, kind: type, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
+        self.kind, self.function, self.args, self.keywords = kind, function, args, keywords
+
+    def __repr__(self) -> str:
+        return f"<a {self.kind.__name__} made of traced values>"
+
+
+def is_plain(value: object) -> bool:
+    """Whether an equal value would serve as well."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return True
+    if isinstance(value, tuple | frozenset):
+        return kind in (tuple, frozenset) and all(map(is_plain, value))
+    if kind is datetime.datetime:  # a time zone can run Python
+        return value.tzinfo is None  # type: ignore[attr-defined]
+    if isinstance(value, slice):
+        return is_plain((value.start, value.stop, value.step))
+    return isinstance(value, np.dtype) or (isinstance(value, np.generic) and kind is not np.void)
+
+
+def plain_key(value: Any) -> Any:
+    """Equal for plain values that nothing can tell apart: not for 1 and 1.0, nor for 0.0 and -0.0."""
+    kind = type(value)
+    if kind is float or kind is complex:
+        return kind, struct.pack("<dd", value.real, value.imag)
+    if kind is tuple or kind is frozenset:
+        return kind, *map(plain_key, value)
+    if kind is slice or kind is range:
+        return kind, plain_key((value.start, value.stop, value.step))
+    if isinstance(value, np.generic):
+        return kind, value.dtype, value.tobytes()
+    return (kind, value) if is_plain(value) else kind
+
+
+def type_of(value: Any) -> type:
+    """The type that the value would have without tracing."""
+    if isinstance(value, ArrayLike):
+        return value.python_type if type(value) is Tracer else np.ndarray
+    return value.kind if type(value) is Deferred else type(value)
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether the class is written in C, and closed to changes."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
+def built_in_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if is_built_in(base))
+
+
+def items_of(container: Any) -> list[Any]:
+    """All that a tuple or container holds, with a dict's keys and values in turn. No user's method runs."""
+    base = built_in_base(type(container))
+    if isinstance(container, dict):
+        return [part for pair in base.items(container) for part in pair]
+    return list(base.__iter__(container))
+
+
+def refill(container: Any, items: list[Any]) -> None:
+    """The inverse of `items_of`."""
+    base = built_in_base(type(container))
+    base.clear(container)
+    if isinstance(container, dict):
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            base.__setitem__(container, key, value)
+    else:
+        (base.update if isinstance(container, set) else base.extend)(container, items)
+
+
+def with_items(container: Any, items: list[Any]) -> Any:
+    """A tuple or container like this one, which holds those instead."""
+    if isinstance(container, tuple):
+        return tuple.__new__(type(container), items)
+    made = built_in_base(type(container)).__new__(type(container))
+    if isinstance(container, deque):
+        deque.__init__(made, (), container.maxlen)
+    elif isinstance(container, defaultdict):
+        made.default_factory = container.default_factory
+    refill(made, items)
+    return made
+
+
+def holds_traced(value: Any, met: set[int] | None = None) -> bool:
+    """Whether anything in nested tuples and containers is not known until the function runs."""
+    if not isinstance(value, (tuple, *CONTAINERS)):
+        return isinstance(value, ArrayLike | Deferred)
+    met = set() if met is None else met
+    if id(value) in met:
+        return False
+    met.add(id(value))
+    return any(holds_traced(item, met) for item in items_of(value))

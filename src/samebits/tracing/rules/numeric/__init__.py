@@ -1,0 +1,1 @@
+"""Functions that combine or compare many elements."""

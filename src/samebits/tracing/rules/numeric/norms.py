@@ -1,0 +1,49 @@
+"""Norms of vectors and matrices, but for those that need singular values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import array_or_selection
+from samebits.tracing.core.tracer import lift
+from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce
+
+
+def _extreme(sizes: Any, ord: Any, axes: Any, keepdims: bool) -> Any:
+    if ord < 0:
+        return reduce("min", sizes, axes, keepdims=keepdims)
+    return reduce("max", sizes, axes, keepdims=keepdims, initial=0)
+
+
+@rule(np.linalg.norm)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = array_or_selection(x)
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    axes = axes_of(axis, x.ndim)
+    if axis is not None and len(axes) not in (1, 2):
+        raise ValueError(f"a norm is taken over one axis or two, not over {len(axes)}")
+    if ord is None or (ord == 2 and len(axes) == 1) or (ord == "fro" and len(axes) == 2):
+        return np.sqrt(reduce("add", x * x, axes, keepdims=keepdims))
+    if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
+        sums = reduce("add", abs(x), axes[abs(ord) != 1], keepdims=True)
+        return _extreme(sums, ord, axes, keepdims)
+    if len(axes) != 1 or isinstance(ord, str):
+        raise unsupported(f"`np.linalg.norm` with ord={ord!r} over {len(axes)} axes")
+    if abs(ord) == np.inf:
+        return _extreme(abs(x), ord, axes, keepdims)
+    total = reduce("add", abs(x) ** ord if ord else (x != 0).astype(x.dtype), axes, keepdims=keepdims)
+    return total if ord in (0, 1) else total ** (1 / ord)
+
+
+@rule(np.linalg.vector_norm)
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    axes = axes_of(axis, (x := lift(x)).ndim)
+    norms = _norm(lines_of(x, axes), ord, 0)
+    return np.expand_dims(norms, axes) if keepdims and axes else norms
+
+
+rule(np.linalg.matrix_norm)(lambda x, /, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims))

@@ -1,0 +1,91 @@
+"""Polynomials, by Horner's and Clenshaw's recurrences. The order of their operations fixes the bits."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import array_or_selection
+from samebits.tracing.core.tracer import lift
+from samebits.tracing.rules.creation import arange, array, asarray, full_like
+from samebits.tracing.rules.elementwise import is_python_number
+from samebits.tracing.rules.movement import stack
+
+
+@rule(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    x = asarray(x)
+    y = full_like(x, 0)
+    for coefficient in lift(p):
+        y = y * x + coefficient
+    return y
+
+
+@rule(np.polyder)
+def _polyder(p: Any, m: int = 1) -> Any:
+    if operator.index(m) < 0:
+        raise ValueError(f"the order of a derivative cannot be negative, but it is {m}")
+    p = lift(p)
+    for _ in range(m):
+        p = p[:-1] * arange(len(p) - 1, 0, -1)
+    return p
+
+
+@rule(np.vander)
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    x = lift(x)
+    if x.ndim != 1 or (count := len(x) if N is None else operator.index(N)) < 0:
+        raise ValueError("np.vander takes a vector, and a number of columns that is not negative")
+    powers = [full_like(x, 1, np.promote_types(x.dtype, int))]
+    for _ in range(count - 1):
+        powers.append(powers[-1] * x)
+    return stack(powers if increasing else powers[::-1], 1)[:, :count]
+
+
+def _series(evaluate: Callable[[Any, list[Any]], Any]) -> Callable[..., Any]:
+    """The rule for a series of `np.polynomial`. `evaluate` gets its coefficients from degree 0 up."""
+
+    def series(x: Any, c: Any, tensor: bool = True) -> Any:
+        c = array(lift(c), copy=None, ndmin=1)
+        if not len(c):
+            raise IndexError("a series needs at least one coefficient")
+        c = c if c.type.is_float else c.astype(float)
+        x = x if is_python_number(x) else array_or_selection(x)
+        return evaluate(x, list(c[(..., *(None,) * getattr(x, "ndim", 0))] if tensor else c))
+
+    return series
+
+
+def _power_series(x: Any, coefficients: list[Any]) -> Any:
+    total = coefficients.pop() + x * 0
+    while coefficients:
+        total = coefficients.pop() + total * x
+    return total
+
+
+def _clenshaw(x: Any, coefficients: list[Any], lower: Callable[[Any, int], tuple[Any, Any]]) -> Any:
+    """`lower(c, n)` splits `c` times the polynomial of degree `n` in two: it is the first part times that of
+    degree `n - 1`, less the second times that of degree `n - 2`."""
+    top = coefficients.pop() if len(coefficients) > 1 else 0
+    below = coefficients.pop()
+    while coefficients:
+        added, taken = lower(top, len(coefficients) + 1)
+        top, below = below + added, coefficients.pop() - taken
+    return below + top * x
+
+
+def _chebyshev_series(x: Any, coefficients: list[Any]) -> Any:
+    return _clenshaw(x, coefficients, lambda c, n: (c * (2 * x), c))
+
+
+def _legendre_series(x: Any, coefficients: list[Any]) -> Any:
+    return _clenshaw(x, coefficients, lambda c, n: (c * x * ((2 * n - 1) / n), c * ((n - 1) / n)))
+
+
+rule(np.polynomial.polynomial.polyval)(_series(_power_series))
+rule(np.polynomial.chebyshev.chebval)(_series(_chebyshev_series))
+rule(np.polynomial.legendre.legval)(_series(_legendre_series))
