@@ -42,7 +42,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
         yield
         return
     from samebits import CheckError
-    from samebits.checker import Checking
+    from samebits.testing.races import Checking
 
     checking = vars(item)[_CHECKING] = Checking()
     # Nothing may be raised here, and what is left over belongs to a test that has failed already.

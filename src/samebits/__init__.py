@@ -84,13 +84,14 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits import ode as ode
     from samebits import ops as ops
     from samebits import random as random
-    from samebits.checker import check as check
-    from samebits.checker import checking as checking
     from samebits.fixpoints import fixpoint as fixpoint
     from samebits.plans import record as record
     from samebits.science import interp as interp
     from samebits.science import interp2 as interp2
     from samebits.science import overlap_area as overlap_area
+    from samebits.testing.races import check as check
+    from samebits.testing.races import checking as checking
+    from samebits.testing.verify import verify as verify
     from samebits.tracing import cond as cond
     from samebits.tracing import jit as jit
     from samebits.tracing import loop as loop
@@ -99,7 +100,6 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits.tracing import take as take
     from samebits.tracing import vmap as vmap
     from samebits.tracing import while_loop as while_loop
-    from samebits.verifier import verify as verify
 
     _Value = _TypeVar("_Value", default=_Any)
     Const: _typing.TypeAlias = _typing.Annotated[_Value, "known while compiling"]  # `Const[int]` is an int
@@ -201,11 +201,11 @@ __all__ = [
 
 # Public names whose packages are imported on first use.
 _LATE = {
-    "check": "checker",
-    "checking": "checker",
+    "check": "testing.races",
+    "checking": "testing.races",
     "fixpoint": "fixpoints",
     "record": "plans",
-    "verify": "verifier",
+    "verify": "testing.verify",
     **dict.fromkeys(("cond", "jit", "loop", "shift", "sweep", "take", "vmap", "while_loop"), "tracing"),
     **dict.fromkeys(("interp", "interp2", "overlap_area"), "science"),
 }
@@ -236,4 +236,4 @@ def __dir__() -> list[str]:
 
 
 if "_SAMEBITS_PARENTS" in _os.environ:  # this process was started during a check or a verification
-    _import_module("samebits.checker.children").report_to_parents()
+    _import_module("samebits.testing.races.children").report_to_parents()

@@ -93,4 +93,4 @@ def is_built_in(span: Span) -> bool:
 
 
 def is_built_in_file(file: str) -> bool:
-    return file.startswith(_PACKAGE) and not file.startswith(f"{_PACKAGE}demo{os.sep}")
+    return file.startswith(_PACKAGE) and not file.startswith(f"{_PACKAGE}cli{os.sep}demo{os.sep}")

@@ -11,8 +11,8 @@ from checker.corpus import CORPUS
 
 import samebits as sb
 from samebits.backends.reference import budget
-from samebits.checker import Audit, copy_arguments
 from samebits.runtime.launch import intercept
+from samebits.testing.races import Audit, copy_arguments
 
 lost_update = CORPUS["lost_update"].kernel
 

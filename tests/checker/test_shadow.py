@@ -10,13 +10,13 @@ import pytest
 import samebits as sb
 from samebits.backends.protocol import Geometry
 from samebits.backends.reference import interpreter
-from samebits.checker import check_launch
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Program, Scope, Space
 from samebits.ir.types import F32, I32, I64, U8
 from samebits.runtime.launch import Launch
 from samebits.source import Span
+from samebits.testing.races import check_launch
 
 CELLS = 2
 SYNCS = {"subgroup": Scope.SUBGROUP, "group": Scope.GROUP, "grid": Scope.GRID}

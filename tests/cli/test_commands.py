@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from samebits.cli import app
-from samebits.demo import trials
+from samebits.cli.demo import trials
 
 
 def test_devices_shows_where_each_setting_came_from():

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from samebits.demo import runoff
+from samebits.cli.demo import runoff
 
 
 @pytest.fixture
 def elevation():
     pytest.importorskip("matplotlib")
-    from samebits.demo.picture import load_elevation
+    from samebits.cli.demo.picture import load_elevation
 
     return load_elevation()[100:160, 150:215]
 

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 import samebits as sb
 from samebits.backends.reference import ReferenceDevice
 from samebits.cli import app
-from samebits.conform import certify, grid, kernels
-from samebits.conform.sections import GOLDEN
 from samebits.ir.ops import OPS
 from samebits.ir.types import F64
+from samebits.testing.conform import certify, grid, kernels
+from samebits.testing.conform.sections import GOLDEN
 
 
 def assert_golden(device, section):

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import samebits as sb
-from samebits.demo import runoff, trials
+from samebits.cli.demo import runoff
+from samebits.cli.demo import trials
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which(
@@ -113,7 +114,7 @@ def test_the_next_save_removes_the_draft_of_a_killed_one(tmp_path):
 @needs_mpi
 def test_the_demo_prints_the_digest_of_one_process(tmp_path):
     pytest.importorskip("matplotlib")
-    from samebits.demo.picture import load_elevation
+    from samebits.cli.demo.picture import load_elevation
 
     water, step = runoff.storm(load_elevation(), "cpu")
     step.run(trials.SHORT_STEPS)

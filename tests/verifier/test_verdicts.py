@@ -272,7 +272,7 @@ def test_a_captured_file_is_put_back(tmp_path, monkeypatch):
         grow.launch(state, 1.0, threads=4)
 
     assert verify(step).ok and not state.any()
-    monkeypatch.setattr("samebits.verifier.reach._MOST_MAPPED_BYTES", 8)
+    monkeypatch.setattr("samebits.testing.verify.reach._MOST_MAPPED_BYTES", 8)
     with pytest.raises(sb.LaunchError, match="`state` maps a file that is too large"):
         verify(step)
 

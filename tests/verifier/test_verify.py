@@ -10,7 +10,7 @@ import pytest
 import samebits as sb
 from samebits.backends.cpu.device import available_cores
 from samebits.backends.reference import ReferenceDevice
-from samebits.verifier.report import Configuration
+from samebits.testing.verify.report import Configuration
 
 HOST = ["reference", "cpu"]
 SIZES = [1, 8, 32, 64, 128, 256, 1024]

@@ -11,7 +11,7 @@ import typer
 import samebits
 from samebits.cli import cache, graph, scripts
 from samebits.cli.conform import conform
-from samebits.cli.demo import demo
+from samebits.cli.demo.command import demo
 from samebits.cli.devices import devices
 from samebits.errors import Error
 

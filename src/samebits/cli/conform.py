@@ -24,7 +24,7 @@ def conform(
 
     Exits with 0 if it conforms, and 1 if not.
     """
-    from samebits.conform import certify
+    from samebits.testing.conform import certify
 
     console = output.console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:

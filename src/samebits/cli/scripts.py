@@ -34,8 +34,8 @@ def check(
 
     Exits with 0 if there are none, 1 if there are, and 2 if the script failed otherwise or launched nothing.
     """
-    from samebits.verifier.check_script import check_script
-    from samebits.verifier.scripts import Script
+    from samebits.testing.verify.check_script import check_script
+    from samebits.testing.verify.scripts import Script
 
     stdout = _STDERR if as_json else None
     output.finish(
@@ -56,8 +56,8 @@ def verify(
 
     Exits with 0 if all agree, 1 if not, and 2 if the script failed on the baseline or nothing was compared.
     """
-    from samebits.verifier.scripts import Script
-    from samebits.verifier.verify_script import verify_script
+    from samebits.testing.verify.scripts import Script
+    from samebits.testing.verify.verify_script import verify_script
 
     names = devices.replace(",", " ").split() or [device.name for device in sb.devices()]
     stdout = _STDERR if as_json else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device, Geometry, Memory, Origin
-from samebits.checker import copy_arguments
+from samebits.testing.races import copy_arguments
 from samebits.dist import deposits, rules
 from samebits.dist.array import DistributedArray, align, describe
 from samebits.dist.layout import overlap

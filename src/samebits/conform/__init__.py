@@ -1,5 +1,0 @@
-"""Test a device against the reference and against digests that no release may change."""
-
-from samebits.conform.certificate import certify
-
-__all__ = ["certify"]

@@ -1,0 +1,1 @@
+"""Tools that test users' programs, and this machine."""

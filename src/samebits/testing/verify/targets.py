@@ -1,0 +1,70 @@
+"""The devices that a verification covers, and the handler that moves launches to one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from samebits.backends.cpu.device import CpuDevice, available_cores
+from samebits.backends.protocol import Device
+from samebits.backends.reference import FORWARD, REVERSED, ReferenceDevice
+from samebits.errors import DeviceError
+from samebits.runtime import copying, devices, launch, views
+from samebits.runtime.launch import Launch
+from samebits.testing.races import copy_arguments
+from samebits.testing.verify.report import Configuration
+
+# Not found by name, which inside a verified function or script gives whichever of them is under test.
+BASELINE, _REVERSED = ReferenceDevice(FORWARD), ReferenceDevice(REVERSED)
+
+
+class Target(NamedTuple):
+    configuration: Configuration
+    device: Device | DeviceError  # or why it is absent
+
+
+def targets_of(wanted: Iterable[devices.DeviceLike]) -> list[Target]:
+    """The reference stands for both its directions, and the default CPU for one worker and for all."""
+    found: dict[object, Target] = {}
+    for name in wanted:
+        try:
+            for device in _variants(devices.device(name)):
+                found.setdefault(device, target_of(device))
+        except DeviceError as absence:
+            found[str(name)] = Target(Configuration(str(name)), absence)
+    return list(found.values())
+
+
+def _variants(device: Device) -> Iterator[Device]:
+    if device is devices.device("cpu"):
+        yield from (devices.device("cpu", workers=workers) for workers in (1, available_cores()))
+    elif device is devices.device("reference"):
+        yield from (BASELINE, _REVERSED)
+    else:
+        yield device
+
+
+def target_of(device: Device) -> Target:
+    variant = ""
+    if isinstance(device, ReferenceDevice):
+        variant = device.schedule.order
+    elif isinstance(device, CpuDevice):
+        variant = f"{device.workers} worker{'s' * (device.workers > 1)}"
+        variant += f", {device.target}" if device.target else ""
+    return Target(Configuration(device.name, variant), device)
+
+
+def run_on(device: Device, record: Launch) -> None:
+    """Run a checked launch on `device`, whichever it was meant for, unseen by handlers, and wait for it."""
+    if all(views.accelerator_of(view) in (None, device) for _, view in record.arrays()):
+        launch.run(record._replace(device=device))
+        device.synchronize()
+        return
+    moved = record._replace(arguments=copy_arguments(record.arguments))
+    try:
+        run_on(device, moved)
+    finally:
+        with launch.handled_by(None):
+            for (buffer, view), (_, copy) in zip(record.arrays(), moved.arrays(), strict=True):
+                if buffer in record.effects.written:
+                    copying.assign(view, copy, views.accelerator_of(view) or devices.device("cpu"))

@@ -1,0 +1,191 @@
+"""Copy a function's arguments, and take its results apart as its report's digest has them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.protocol import Accelerator, Device
+from samebits.errors import LaunchError
+from samebits.graph import Graph
+from samebits.ir.types import I64, type_of_dtype
+from samebits.ode import Solution
+from samebits.runtime import copying, staging, views
+from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.distributed import Distributed
+from samebits.source import caller_span
+from samebits.testing.races import copy_arguments
+from samebits.testing.verify.objects import SCALARS, SHARED, UNSEARCHED, attributes_of, memory_of
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    """What a container holds, by key, position or attribute name. None for anything else."""
+    if is_array(value) or isinstance(value, (*SHARED, *UNSEARCHED, Distributed)):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple | list | deque):
+        return dict(enumerate(value))
+    if isinstance(value, partial):
+        return {"args": value.args, "keywords": value.keywords}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return attributes_of(value) or None
+
+
+def _path(path: str, owner: Any, key: Any) -> str:
+    if isinstance(owner, tuple) and hasattr(owner, "_fields"):
+        return f"{path}.{owner._fields[key]}"
+    return f"{path}[{key!r}]" if isinstance(owner, Mapping | tuple | list | deque) else f"{path}.{key}"
+
+
+def _leaves(
+    path: str, value: Any, seen: set[int], skipped: tuple[type, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    if (parts := _parts(value)) is None:
+        yield path, value
+    elif id(value) not in seen:
+        seen.add(id(value))
+        for key, part in parts.items():
+            if not isinstance(part, skipped):
+                yield from _leaves(_path(path, value, key), part, seen, skipped)
+
+
+def _is_array(value: Any) -> bool:
+    return is_array(value) and not isinstance(value, np.generic)
+
+
+def _has_numbers(value: Any) -> bool:
+    return _is_array(value) and not (isinstance(value, np.ndarray) and not type_of_dtype(value.dtype))
+
+
+def _all_held_by(value: Any) -> Iterator[Any]:
+    """Each once, with what `_parts` leaves out, such as a dataclass's attributes that are no fields."""
+    seen: dict[int, Any] = {}
+    pending = [value]
+    while pending:
+        if id(value := pending.pop()) not in seen and not isinstance(value, SCALARS):
+            yield seen.setdefault(id(value), value)
+            if (parts := _parts(value)) is not None:
+                pending += [*parts.values(), *attributes_of(value).values()]
+            if isinstance(value, MethodType):
+                pending.append(value.__self__)
+
+
+class Arguments:
+    """A call's arguments, by name."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self._named = named
+        for path, leaf in self._leaves_of(named):
+            if _has_numbers(leaf):
+                view_of(leaf, f"argument `{path}`")  # which says why, if it refuses
+        held = list(_all_held_by(named))
+        self._shared = {id(each): each for each in held if isinstance(each, SHARED)}
+        self._arrays = [each for each in held if _can_be_copied_alike(each)]
+        self._views = [view_of(array, "an argument") for array in self._arrays]
+        self.latest: list[views.View] = []  # the arrays of the latest copy
+
+    @staticmethod
+    def _leaves_of(named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        seen: set[int] = set()
+        for name, value in named.items():
+            yield from _leaves(name, value, seen, SCALARS)
+
+    def copy(self, device: Device) -> dict[str, Any]:
+        """Arrays keep their strides and overlaps. Those that belong to a device move to `device`."""
+        hosts = copy_arguments(self._views)
+        pairs = list(zip(self._arrays, self._views, strict=True))
+        moves = [isinstance(array, Array) or bool(views.accelerator_of(view)) for array, view in pairs]
+        placed = hosts
+        if isinstance(device, Accelerator):
+            movers = [host if moving else None for host, moving in zip(hosts, moves, strict=True)]
+            with staging.staged(device, movers, [False] * len(movers)) as placed:
+                pass
+        memo: dict[int, Any] = dict(self._shared)
+        self.latest = [
+            twin if moving else host for moving, host, twin in zip(moves, hosts, placed, strict=True)
+        ]
+        for (array, view), moving, host, twin in zip(pairs, moves, hosts, placed, strict=True):
+            if not views.is_writable(view) and isinstance(array, np.ndarray | Array):
+                (twin if moving else host).flags.writeable = False
+            memo[id(array)] = Array(twin, device.name) if moving else _like(array, host)
+        try:
+            return copy.deepcopy(self._named, memo)
+        except (TypeError, copy.Error) as error:
+            fix = "capture what cannot be copied in a lambda, and pass only the data"
+            raise LaunchError(f"the arguments cannot be copied: {error}", caller_span(), fix) from None
+
+    def arrays_in(self, copies: dict[str, Any]) -> dict[str, Any]:
+        return {
+            path: leaf
+            for path, leaf in self._leaves_of(copies)
+            if _is_array(leaf) or isinstance(leaf, Distributed)
+        }
+
+
+def _can_be_copied_alike(value: Any) -> bool:
+    """Any other array is left to `deepcopy`."""
+    return _has_numbers(value) and memory_of(value) is not None and not hasattr(value, "_mask")
+
+
+def _like(original: Any, host: views.View) -> Any:
+    """`host` as an array of the original's library."""
+    if isinstance(original, np.ndarray):
+        return host.view(type(original))
+    namespace = getattr(original, "__array_namespace__", None)
+    library = namespace() if namespace else sys.modules[type(original).__module__.partition(".")[0]]
+    return getattr(library, "from_dlpack", lambda array: array)(Array(host, "cpu"))
+
+
+def snapshot(value: Any) -> Any:
+    """The value as `sb.fingerprint` takes it, in host arrays that nothing else holds."""
+    if value is None or isinstance(value, str):
+        return value
+    if type(value) is float or (type(value) is int and I64.lowest <= value <= I64.highest):
+        return np.array(value)
+    if isinstance(value, Enum | Device) or (
+        isinstance(value, int) and not I64.lowest <= value <= I64.highest
+    ):
+        return hex(value) if isinstance(value, int) else str(value)
+    if isinstance(value, Distributed):
+        return np.asarray(value)
+    if isinstance(value, Solution):
+        return snapshot(value.__getstate__())
+    if isinstance(value, Graph):
+        edges = value._outgoing
+        return snapshot((value.nodes, value.directed, edges.offsets, edges.targets, value._weights))
+    if isinstance(value, np.dtype):
+        return str(value)
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, np.uint8).copy()
+    if isinstance(value, int | float | complex | np.generic):
+        value = np.asarray(value)
+    if _has_numbers(value):
+        return np.array(copying.to_host(view_of(value, "the result")))
+    if isinstance(value, np.ndarray):
+        contents = value.tolist() if value.dtype.hasobject else value.tobytes()
+        return {
+            "dtype": str(value.dtype),
+            "shape": np.array(value.shape, np.int64),
+            "data": snapshot(contents),
+        }
+    if (parts := _parts(value)) is None:
+        fix = "return arrays, scalars and strings, or tuples, dicts and dataclasses of them"
+        raise LaunchError(f"a `{type(value).__name__}` has no bytes to compare", caller_span(), fix)
+    taken = {key: snapshot(part) for key, part in parts.items()}
+    return tuple(taken.values()) if isinstance(value, tuple | list | deque) else taken
+
+
+def flatten(named: dict[str, Any]) -> dict[str, Any]:
+    """The arrays, strings and Nones in snapshots, by path."""
+    return {path: leaf for name, value in named.items() for path, leaf in _leaves(name, value, set())}

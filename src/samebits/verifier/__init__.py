@@ -1,5 +1,0 @@
-"""Run a kernel, a function or a script on many devices, and compare the bytes."""
-
-from samebits.verifier.api import verify
-
-__all__ = ["verify"]
