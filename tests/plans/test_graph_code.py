@@ -3,7 +3,7 @@
 import re
 
 import numpy as np
-from compiler.test_code import INEXACT, assemble, launch_of
+from backends.test_code import INEXACT, assemble, launch_of
 from plans.plan_kernels import add_groups, mix, rotate, tally
 
 from samebits.backends.cuda.compiler import compile_launch, control_ptx

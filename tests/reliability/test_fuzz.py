@@ -8,8 +8,8 @@ import warnings
 
 import numpy as np
 import pytest
-from checker import corpus
 from frontend.snippets import define
+from testing.races import corpus
 
 import samebits as sb
 

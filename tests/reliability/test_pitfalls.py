@@ -10,44 +10,44 @@ import samebits as sb
 
 # Each names a test, or a kernel of the checker's corpus, which is tested with its repaired twin.
 PITFALLS = {
-    "all threads add to one cell": ["checker/corpus.py::lost_update"],
-    "a tree sum trusts lockstep": ["checker/corpus.py::tree_sum_trusting_lockstep"],
+    "all threads add to one cell": ["testing/races/corpus.py::lost_update"],
+    "a tree sum trusts lockstep": ["testing/races/corpus.py::tree_sum_trusting_lockstep"],
     "tiles at ragged sizes": [
-        "checker/corpus.py::ragged_tile",
+        "testing/races/corpus.py::ragged_tile",
         "runtime/test_launch.py::test_what_no_device_could_run_is_refused",
-        "compiler/test_kernels.py::test_a_tiled_product_at_ragged_sizes",
+        "backends/test_kernels.py::test_a_tiled_product_at_ragged_sizes",
     ],
     "continue skips a barrier": ["reliability/test_pitfalls.py::test_a_continue_that_skips_a_barrier"],
     "a flag is cleared across groups": [
-        "checker/corpus.py::flag_cleared_across_groups",
-        "checker/corpus.py::atomic_flag_cleared_across_groups",
-        "checker/test_check.py::test_a_flag_is_safe_within_one_group",
+        "testing/races/corpus.py::flag_cleared_across_groups",
+        "testing/races/corpus.py::atomic_flag_cleared_across_groups",
+        "testing/races/test_check.py::test_a_flag_is_safe_within_one_group",
     ],
-    "a flag is cleared on the back edge": ["checker/corpus.py::flag_cleared_on_the_back_edge"],
+    "a flag is cleared on the back edge": ["testing/races/corpus.py::flag_cleared_on_the_back_edge"],
     "a step writes part of the state": ["reliability/test_pitfalls.py::test_a_step_must_give_every_element"],
     "a return ends no work": ["reliability/test_pitfalls.py::test_a_return_ends_an_endless_loop"],
-    "slots come from a counter": ["checker/corpus.py::slots_from_a_counter"],
-    "exact sums have a capacity": ["compiler/test_float_atomics.py::test_limbs_that_wrap"],
+    "slots come from a counter": ["testing/races/corpus.py::slots_from_a_counter"],
+    "exact sums have a capacity": ["passes/test_float_atomics.py::test_limbs_that_wrap"],
     "contraction, or another pow": [
-        "compiler/test_code.py::test_ptx_is_exact_and_assembles",
+        "backends/test_code.py::test_ptx_is_exact_and_assembles",
         "numerics/test_functions.py::test_bits_are_frozen_and_the_same_on_every_device",
     ],
     "each CPU thread is its own group": [
-        "compiler/test_pool.py::test_each_group_runs_once_at_any_worker_count"
+        "backends/test_pool.py::test_each_group_runs_once_at_any_worker_count"
     ],
     "the simulator lacks features": [
-        "reference/test_interpreter.py::test_collectives_follow_the_tree_with_threads_absent",
-        "checker/test_check.py::test_a_clean_report_says_what_it_covers",
+        "backends/test_interpreter.py::test_collectives_follow_the_tree_with_threads_absent",
+        "testing/races/test_check.py::test_a_clean_report_says_what_it_covers",
     ],
     "division follows C": [
         "frontend/test_scalars.py::test_integer_operators_follow_numpy",
         "frontend/test_scalars.py::test_folding_agrees_with_run_time",
     ],
     "offsets wrap, or an index turns float": [
-        "compiler/test_kernels.py::test_ids_and_offsets_past_32_bits",
+        "backends/test_kernels.py::test_ids_and_offsets_past_32_bits",
         "frontend/test_scalars.py::test_result_type",
     ],
-    "the edge reads its neighbour": ["checker/corpus.py::left_neighbour_at_the_edge"],
+    "the edge reads its neighbour": ["testing/races/corpus.py::left_neighbour_at_the_edge"],
     "an edited helper stays cached": [
         "reliability/test_disk_cache.py::test_a_helper_edited_in_another_module_takes_effect"
     ],
@@ -60,18 +60,18 @@ PITFALLS = {
         "plans/test_replay.py::test_random_plans_give_the_bytes_of_their_calls",
         "plans/test_replay.py::test_the_reference_shows_a_missing_edge",
     ],
-    "accumulating changes a product": ["primitives/test_matmul.py::test_accumulate_is_multiply_then_add"],
+    "accumulating changes a product": ["ops/test_matmul.py::test_accumulate_is_multiply_then_add"],
     "a gate skips its failures": [
-        "verifier/test_verify.py::test_it_fails_on_a_device_that_raises_at_one_size",
-        "verifier/test_verify.py::test_any_part_of_a_result_counts",
-        "ops/test_devices.py::test_one_wrong_nan_is_reported",
+        "testing/verify/test_verify.py::test_it_fails_on_a_device_that_raises_at_one_size",
+        "testing/verify/test_verify.py::test_any_part_of_a_result_counts",
+        "ir/test_devices.py::test_one_wrong_nan_is_reported",
     ],
     "a misspelt setting is ignored": [
         "runtime/test_devices.py::test_a_bad_variable_is_named_even_after_a_good_launch"
     ],
     "false alarms": [
-        "checker/test_check.py::test_a_finding_has_a_witness",
-        "checker/test_shadow.py::test_a_race_is_reported_exactly_when_there_is_one",
+        "testing/races/test_check.py::test_a_finding_has_a_witness",
+        "testing/races/test_shadow.py::test_a_race_is_reported_exactly_when_there_is_one",
     ],
 }
 

@@ -1,0 +1,170 @@
+"""Exact sums in ledgers that have room for only a window of limbs, against `math.fsum`."""
+
+import math
+import re
+import time
+
+import numpy as np
+import pytest
+from backends.test_code import launch_of
+
+import samebits as sb
+from samebits.backends.cpu import pressure
+from samebits.backends.cpu.jobs import CpuLaunch
+from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.cuda.compiler import compile_launch
+from samebits.backends.reference import sums
+from samebits.ops.calls import kernels_for
+from samebits.ops.fold import exact
+from samebits.passes.grid.add_counts import most_adds
+
+CELLS = 200_000  # too many for every limb
+
+
+def wild(shape, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.choice([-1, 1], shape) * 10.0 ** rng.uniform(-300, 300, shape)
+
+
+def sums_by_cell(index, values, start):
+    terms = {}
+    for cell, value in zip(index.ravel().tolist(), values.ravel().tolist(), strict=True):
+        terms.setdefault(cell, [start[cell]]).append(value)
+    expected = start.copy()
+    expected[list(terms)] = list(map(math.fsum, terms.values()))
+    return expected
+
+
+@sb.kernel
+def scatter_pairs(index, values, first, second):
+    i = sb.global_id()
+    for k in range(2):
+        sb.atomic_add(first, index[i, k], values[i, k])
+        sb.atomic_add(second, index[i, k + 2], values[i, k + 2])
+
+
+@pytest.mark.parametrize("spread", [3, 5000, CELLS])
+@pytest.mark.parametrize("workers", [1, 2, 7])
+def test_outliers_that_crowd_into_few_cells_or_each_take_a_node(device, workers, spread):
+    if device != "cpu" and workers > 1:
+        pytest.skip("only the CPU has workers")
+    index = np.random.default_rng(1).integers(0, spread, (10_000, 4))
+    values, cells = wild(index.shape), wild(CELLS, 2)
+    index[5000:, :3], values[5000:, :3] = index[:5000, :3], -values[:5000, :3]  # the largest mostly cancel
+    for _ in range(2):  # the second finds the ledger clean
+        expected = sums_by_cell(index, values, cells)
+        place = sb.device("cpu", workers=workers) if device == "cpu" else device
+        scatter_pairs.launch(index, values, cells, cells, threads=len(index), device=place)
+        assert cells.tobytes() == expected.tobytes()
+
+
+def test_each_grid_phase_reuses_the_nodes(device):
+    @sb.kernel
+    def steps(values, cells):
+        for turn in range(len(values)):
+            sb.atomic_add(cells, sb.global_id(), values[turn, sb.global_id()])
+            sb.grid_sync()
+
+    values, cells = wild((30, 2000)), np.zeros(CELLS)
+    steps.launch(values, cells, threads=2000, device=device)
+    assert np.array_equal(cells[:2000], np.add.accumulate(values)[-1])
+
+
+def test_the_count_of_adds_is_an_upper_bound():
+    @sb.kernel(bounds="unchecked")
+    def adds(stencil, either, open_ended, n):
+        for i in range(-1, 2):
+            for j in range(3):
+                sb.atomic_add(stencil, i + j + 1, 1.0)
+        sb.atomic_add(either, 0, 1.0)
+        if n:
+            sb.atomic_add(either, 1, 1.0)
+        for i in range(n):
+            sb.atomic_add(open_ended, i, 1.0)
+
+    program, *_ = launch_of(adds, *np.zeros((3, 9)), 1, threads=1)
+    counts = {buffer.name: count for buffer, count in most_adds(program).items()}
+    assert counts == {"stencil": 9, "either": 2, "open_ended": math.inf}
+
+
+@sb.kernel
+def scatter(index, values, cells):
+    i = sb.global_id()
+    sb.atomic_add(cells, index[i], values[i])
+
+
+@pytest.mark.parametrize("updates", [1000, 4_000_000])
+def test_a_large_ledger_has_48_bytes_a_cell_and_25_an_update(updates):
+    cells = np.zeros(4_000_000)
+    launch = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells, threads=updates)
+    on_gpu = compile_launch(*launch, 90)
+    for ledgers in (on_gpu.staging.ledgers, CpuLaunch(*launch, cpu_for(None), 16).ledgers):
+        assert ledgers.nbytes < 48.1 * len(cells) + 25 * updates
+    assert re.search(r"atom\S*\.cas\.b64", on_gpu.ptx)
+
+
+def test_the_reference_merges_its_terms(monkeypatch):
+    monkeypatch.setattr(sums, "_LEAST_BYTES_TO_MERGE", 100)
+    index, values = np.arange(4000).reshape(-1, 4) % 7, wild((1000, 4))
+    values[index == 5], cells = 0, np.full(7, -0.0)
+    expected = sums_by_cell(index, values, cells) + 0.0
+    scatter_pairs.launch(index, values, cells, cells, threads=len(index), device="reference")
+    assert cells.tobytes() == expected.tobytes()
+
+
+def test_a_gpu_sums_many_lines_in_parts(device, monkeypatch):
+    monkeypatch.setattr(exact, "_MOST_GPU_CELLS", 20)
+    x = wild((7, 5, 9))
+    with kernels_for("gpu"):
+        assert np.array_equal(sb.ops.fsum(x, 1, device=device), np.apply_along_axis(math.fsum, 1, x))
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_launch_that_exhausts_memory_is_an_error_and_leaves_no_trace(is_recorded, monkeypatch):
+    @sb.kernel
+    def deposit(gate, cells):
+        sb.atomic_add(cells, sb.global_id(), 1e-40)
+        while sb.atomic_add(gate, 0, 0) == 0:
+            sb.atomic_add(cells, 0, 0.0)
+
+    def run():
+        deposit.launch(gate, cells, threads=100_000, device=sb.device("cpu", workers=3))
+
+    gate, cells = np.zeros(1, np.int64), np.zeros(CELLS)
+    if is_recorded:
+        with sb.record(sb.device("cpu", workers=3)) as plan:
+            run()
+        run = plan.run
+    with monkeypatch.context() as patch, pytest.raises(sb.DeviceError, match="out of memory"):
+        patch.setattr(pressure, "available_bytes", lambda: 0)
+        patch.setattr(pressure, "_recently_available", lambda _: 0)
+        run()
+    gate[0] = 1
+    run()
+    assert np.array_equal(cells, 1e-40 * (np.arange(CELLS) < 100_000))
+
+
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    for name, text in {
+        "meminfo": "MemTotal: 9000 kB\nMemAvailable: 3000 kB\nSwapFree: 1000 kB\nHugePages_Total: 0\n",
+        "stat": "anon 300\nfile 5000\nshmem 100\n",
+    }.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(pressure, "_MEMORY_INFO", tmp_path / "meminfo")
+    monkeypatch.setattr(
+        pressure, "_CONTROL_GROUPS", [(tmp_path / "max", tmp_path / "stat", ("anon", "shmem"))]
+    )
+    for limit, available in (("max", 4000 * 1024), ("1000", 600)):
+        (tmp_path / "max").write_text(limit + "\n")
+        assert pressure.available_bytes() == available
+
+
+def test_a_gpu_gives_a_large_ledger_back(cuda):
+    cells, pool = sb.zeros(1 << 24, device=cuda), sb.device(cuda).queue.pool
+    index, values = sb.arange(1000, device=cuda), sb.full(1000, 1e-99, device=cuda)
+    time.sleep(1.5)  # so that this launch is not one of a series
+    before = pool.take_peak_bytes()[1]
+    scatter.launch(index, values, cells, threads=1000)
+    peak, after = pool.take_peak_bytes()
+    assert peak - before < 49 * len(cells) and after <= before
+    assert cells[999].item() == 1e-99

@@ -1,0 +1,18 @@
+"""Random programs equal NumPy bit for bit."""
+
+import pytest
+from tracing.agreement import agrees
+from tracing.random_programs import generate
+
+SEEDS = {"reference": 60, "cpu": 5, "cuda": 12}
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_random_programs(fused, device):
+    for seed in range(SEEDS[device] if fused else SEEDS[device] // 2):
+        function, args, source = generate(seed)
+        try:
+            agrees(function, *args, device=device, fused=fused)
+        except Exception as error:
+            error.add_note(f"seed {seed}:\n{source}")
+            raise
