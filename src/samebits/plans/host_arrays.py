@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from samebits.plans.numpy_uses import Computed, Use
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
 from samebits.runtime.replay.hazards import accesses_of
+from samebits.runtime.replay.scratch import is_scratch
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
@@ -24,20 +24,6 @@ _FIX = (
 )
 _MOST_BYTES_TO_RECHECK = 1 << 10  # at every use, since a later store could undo an earlier one
 _ELEMENTS_AT_A_TIME = 1 << 16
-
-# The owners of samebits' own scratch memory, by identity. Other calls may change it at any time.
-_scratch: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-
-def note_scratch(view: View) -> None:
-    owner = _owner(view)
-    _scratch[id(owner)] = owner
-
-
-def _owner(view: Any) -> Any:
-    while (base := view.base if isinstance(view, np.ndarray) else getattr(view, "owner", None)) is not None:
-        view = base
-    return view
 
 
 class _Watch(NamedTuple):
@@ -63,7 +49,7 @@ class HostArrays:
                     _refuse_if_changed(watch)
 
     def _watch_of(self, view: View, name: str, launch: Launch) -> _Watch | None:
-        if not view.size or id(_owner(view)) in _scratch:
+        if not view.size or is_scratch(view):
             return None
         key = views.address_of(view), view.shape, view.strides, view.itemsize
         if key not in self._by_layout:

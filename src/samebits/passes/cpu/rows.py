@@ -1,7 +1,7 @@
 """Run a thread's body along one row of a CPU task, in vectors of SIMD lanes.
 
-Most threads are in runs (`loop_partitioning.py`), which need no masks or checks. The others are odd: edges, tails and
-faults. Needs: bounds and group collectives lowered.
+Most threads are in runs (`loop_partitioning.py`), which need no masks or checks. The others are odd:
+edges, tails and faults. Needs: bounds and group collectives lowered.
 """
 
 from __future__ import annotations

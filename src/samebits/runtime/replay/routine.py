@@ -22,11 +22,11 @@ from samebits.backends.script import While as While
 from samebits.errors import Error
 from samebits.ir.types import Type
 from samebits.locking import Lock
-from samebits.plans.host_arrays import note_scratch
 from samebits.runtime import views
 from samebits.runtime.launch import HANDLER, Launch, is_small
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.replay.hazards import phases_of, predecessors_of
+from samebits.runtime.replay.scratch import note_scratch
 from samebits.runtime.replay.stepping import Stepper, direct_replay
 from samebits.runtime.views import View
 
