@@ -17,7 +17,15 @@ from samebits.frontend.builtins.language import global_id
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import as_integer, convert
-from samebits.frontend.semantics.values import Scalar, Static, Thing, Tuple, describe, integer, type_named_by
+from samebits.frontend.semantics.values import (
+    ScalarValue,
+    Static,
+    Thing,
+    Tuple,
+    describe,
+    integer,
+    type_named_by,
+)
 from samebits.ir.types import F32, F64, U32, U64, Type
 from samebits.numerics import philox
 from samebits.numerics.formats import DOUBLE, SINGLE
@@ -67,7 +75,9 @@ def _words(emit: Emitter, seed: Thing, counter: Thing) -> Thing:
     for (role, type_), thing in zip(_INPUTS.items(), (seed, *parts, integer(0), integer(0)), strict=False):
         scalar = as_integer(emit, thing, role)
         is_negative = scalar.literal and scalar.literal.number < 0
-        inputs.append(Scalar(emit.cast(convert(emit, scalar, type_.signed if is_negative else type_), type_)))
+        inputs.append(
+            ScalarValue(emit.cast(convert(emit, scalar, type_.signed if is_negative else type_), type_))
+        )
     return emit.call(philox.block, inputs, {})
 
 

@@ -47,7 +47,7 @@ def test_the_demo_prints_one_digest_per_length(short_demo, tmp_path):
 
 def test_the_demo_fails_when_bits_differ(short_demo, monkeypatch):
     def run(trial, elevation, report):
-        return trials.Result(trial, 1.0, trial.device.name, None)
+        return trials.Measurement(trial, 1.0, trial.device.name, None)
 
     monkeypatch.setattr(trials, "run", run)
     assert "different bits" in str(short_demo().exception)

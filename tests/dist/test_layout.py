@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from samebits.dist.layout import even_cuts, layout_of, traffic_of
-from samebits.dist.placement import Placement, Seat, seat
+from samebits.dist.placement import RankPlacement, Seat, seat
 from samebits.dist.tree import blocks_of
 from samebits.ops.fold.kernels.folds import fold_of
 
@@ -48,7 +48,7 @@ def test_ranks_share_out_only_the_cores_that_they_have_in_common(monkeypatch):
     monkeypatch.setattr("samebits.runtime.devices._opened", {})
     all_cores = frozenset(range(12))
     seats = [Seat("a", all_cores)] * 3 + [Seat("b", all_cores), Seat("b", frozenset(range(12, 24)))]
-    assert [Placement(seats, rank).choose("cpu", {}).workers for rank in range(5)] == [4, 4, 4, 12, 12]
+    assert [RankPlacement(seats, rank).choose("cpu", {}).workers for rank in range(5)] == [4, 4, 4, 12, 12]
 
 
 def test_ranks_share_the_quota_of_their_control_group(tmp_path, monkeypatch):
@@ -67,7 +67,7 @@ def test_ranks_share_the_quota_of_their_control_group(tmp_path, monkeypatch):
     groups = ["job/a", "job/a", "job", "alone"]
     seats = [as_a_rank_in(group, seat) for group in groups]
     workers = [
-        as_a_rank_in(group, lambda rank=rank: Placement(seats, rank).choose("cpu", {}).workers)
+        as_a_rank_in(group, lambda rank=rank: RankPlacement(seats, rank).choose("cpu", {}).workers)
         for rank, group in enumerate(groups)
     ]
     assert workers == [2, 2, 2, 4]

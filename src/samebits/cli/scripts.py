@@ -35,11 +35,12 @@ def check(
     Exits with 0 if there are none, 1 if there are, and 2 if the script failed otherwise or launched nothing.
     """
     from samebits.testing.verify.check_script import check_script
-    from samebits.testing.verify.scripts import Script
+    from samebits.testing.verify.scripts import UserScript
 
     stdout = _STDERR if as_json else None
     output.finish(
-        check_script(Script(script, args or []), None if every else first, max_steps, stdout=stdout), as_json
+        check_script(UserScript(script, args or []), None if every else first, max_steps, stdout=stdout),
+        as_json,
     )
 
 
@@ -56,9 +57,9 @@ def verify(
 
     Exits with 0 if all agree, 1 if not, and 2 if the script failed on the baseline or nothing was compared.
     """
-    from samebits.testing.verify.scripts import Script
+    from samebits.testing.verify.scripts import UserScript
     from samebits.testing.verify.verify_script import verify_script
 
     names = devices.replace(",", " ").split() or [device.name for device in sb.devices()]
     stdout = _STDERR if as_json else None
-    output.finish(verify_script(Script(script, args or []), names, launches, stdout=stdout), as_json)
+    output.finish(verify_script(UserScript(script, args or []), names, launches, stdout=stdout), as_json)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from samebits.backends.protocol import Device, Origin
-from samebits.dist.layout import Cuts, Layout, Traffic, traffic_of, with_cuts
+from samebits.dist.layout import Cuts, RowLayout, Traffic, traffic_of, with_cuts
 from samebits.dist.replicas import mention
 from samebits.dist.team import Team
 from samebits.dist.transfers import Parcels, Transfer
@@ -30,7 +30,7 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
     """
 
     def __init__(
-        self, team: Team, layout: Layout, row_shape: tuple[int, ...], dtype: Any, device: Device
+        self, team: Team, layout: RowLayout, row_shape: tuple[int, ...], dtype: Any, device: Device
     ) -> None:
         """Zeros. This sends no message; `_enrol` must follow once the ranks have agreed."""
         self.shape = (layout.rows, *row_shape)
@@ -40,12 +40,12 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         self._is_stale = False  # whether some rank's halo may differ from the rows that it copies
         self._settle(layout, self._new_window(layout, device))
 
-    def _new_window(self, layout: Layout, device: Device) -> Array:
+    def _new_window(self, layout: RowLayout, device: Device) -> Array:
         return creation.zeros(
             (len(layout.window(self._team.rank)), *self.shape[1:]), self.dtype, device=device
         )
 
-    def _settle(self, layout: Layout, window: Array) -> None:
+    def _settle(self, layout: RowLayout, window: Array) -> None:
         self._layout, self._memory = layout, window._view
         self._window = window  # as kernels are given it
         self._first_row = layout.window(self._team.rank).start
@@ -233,7 +233,7 @@ def describe(array: View | DistributedArray) -> str:
     return f"{views.element_type(array.dtype)}{list(array.shape)}"
 
 
-def shares_of(whole: View, layout: Layout) -> Parcels:
+def shares_of(whole: View, layout: RowLayout) -> Parcels:
     """Each rank's rows of a whole array."""
     owned = map(layout.owned, range(len(layout.cuts) - 1))
     return [(rank, whole[rows.start : rows.stop]) for rank, rows in enumerate(owned)]

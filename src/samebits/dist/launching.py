@@ -17,8 +17,8 @@ from samebits.dist import deposits, rules
 from samebits.dist.array import DistributedArray, align, describe
 from samebits.dist.layout import overlap
 from samebits.dist.replicas import mention, mention_code
-from samebits.dist.schedule import Run, Schedule
-from samebits.dist.share import Reach, Share, share_of
+from samebits.dist.schedule import Run, HaloSchedule
+from samebits.dist.share import HaloSpec, Share, share_of
 from samebits.dist.team import DETAILS, refuse_recording
 from samebits.errors import Error, LaunchError
 from samebits.frontend.python.signature import stored
@@ -107,7 +107,7 @@ def distributed_in(values: Sequence[Any]) -> list[DistributedArray]:
 
 @functools.lru_cache(maxsize=256)
 def _checked_share(
-    program: Program, reaches: tuple[tuple[Buffer, Reach], ...], private: tuple[str, ...]
+    program: Program, reaches: tuple[tuple[Buffer, HaloSpec], ...], private: tuple[str, ...]
 ) -> tuple[Share, tuple[Buffer, ...]]:
     summed = rules.summed_buffers(program, dict(reaches), private)
     return share_of(program, dict(reaches)), tuple(summed)
@@ -139,7 +139,7 @@ class _Route:
         whole = Launch(program, tuple(flat.leaves), geometry, device, origin, kernel)
         given, windows = dict(whole.arrays()), {id(array._window._view) for array in arrays}
         spread = dict(zip([b for b, view in given.items() if id(view) in windows], arrays, strict=True))
-        reaches = tuple((buffer, Reach(array.halo, array.periodic)) for buffer, array in spread.items())
+        reaches = tuple((buffer, HaloSpec(array.halo, array.periodic)) for buffer, array in spread.items())
         share, summed = _checked_share(program, reaches, private)
         check(whole)
         kernel._warn_of_print(whole, device)
@@ -193,7 +193,7 @@ class _Route:
         # In one piece, a lone rank's adds need no merging.
         overlaps = is_in_place and team.size > 1
         readers = [arrays[at] for at in self._readers]
-        self._schedule = Schedule(team, device, geometry, own, readers, prepare_rows, overlaps=overlaps, is_watched=is_watched)
+        self._schedule = HaloSchedule(team, device, geometry, own, readers, prepare_rows, overlaps=overlaps, is_watched=is_watched)
 
         shapes = ", ".join(describe(spread.get(buffer, view)) for buffer, view in given.items())
         self._description = f"a launch of `{program.name}` with threads={show(geometry.threads)} on {shapes}"

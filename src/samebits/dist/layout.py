@@ -40,7 +40,7 @@ class Traffic(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RowLayout:
     """Compared by identity: get one from `layout_of`."""
 
     rows: int
@@ -76,16 +76,16 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=1024)
-def layout_of(rows: int, cuts: Cuts, halo: int, periodic: bool) -> Layout:
-    return Layout(rows, cuts, halo, periodic)
+def layout_of(rows: int, cuts: Cuts, halo: int, periodic: bool) -> RowLayout:
+    return RowLayout(rows, cuts, halo, periodic)
 
 
-def with_cuts(layout: Layout, cuts: Cuts) -> Layout:
+def with_cuts(layout: RowLayout, cuts: Cuts) -> RowLayout:
     return layout_of(layout.rows, cuts, layout.halo, layout.periodic)
 
 
 @functools.lru_cache(maxsize=1024)
-def traffic_of(source: Layout, target: Layout | None, rank: int) -> Traffic:
+def traffic_of(source: RowLayout, target: RowLayout | None, rank: int) -> Traffic:
     """What moves the owned rows into another layout, or without one, what fills the halos."""
     traffic = Traffic([], [])
     for receiver in range(len(source.cuts) - 1):

@@ -37,7 +37,7 @@ def seat() -> Seat:
     return Seat(socket.gethostname(), allowed_cores(), quotas())
 
 
-class Placement:
+class RankPlacement:
     def __init__(self, seats: Sequence[Seat], rank: int) -> None:
         own = seats[rank]
         neighbours = [number for number, each in enumerate(seats) if each.host == own.host]

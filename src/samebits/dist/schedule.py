@@ -32,7 +32,7 @@ class _Order(NamedTuple):
     edges: list[_Piece]
 
 
-class Schedule:
+class HaloSchedule:
     """`readers` are the arrays whose halos the kernel may read. Without `overlaps`, there is one piece."""
 
     def __init__(

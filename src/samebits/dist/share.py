@@ -20,7 +20,7 @@ from samebits.ir.types import BOOL, I64, U8, U64
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
 
 
-class Reach(NamedTuple):
+class HaloSpec(NamedTuple):
     halo: int
     periodic: bool
 
@@ -38,7 +38,7 @@ class Share(NamedTuple):
     faults_follow_data: bool  # if not, one launch with no fault speaks for all of the same sizes
 
 
-def share_of(program: Program, distributed: Mapping[Buffer, Reach]) -> Share:
+def share_of(program: Program, distributed: Mapping[Buffer, HaloSpec]) -> Share:
     writer = _ShareWriter(program, distributed)
     body = writer.rewrite(program.body)
     pairs = (value for pair in writer.rows_and_start.values() for value in pair)
@@ -77,7 +77,7 @@ def _is_inert(branch: nodes.If) -> bool:
 
 
 class _ShareWriter(Rewriter):
-    def __init__(self, program: Program, distributed: Mapping[Buffer, Reach]) -> None:
+    def __init__(self, program: Program, distributed: Mapping[Buffer, HaloSpec]) -> None:
         super().__init__()
         self._program, self._distributed = program, distributed
         self.rows_and_start = {buffer: (Value(I64, "rows"), Value(I64, "start")) for buffer in distributed}
@@ -156,7 +156,7 @@ class _ShareWriter(Rewriter):
     def _locate(self, access: nodes.Access) -> tuple[Value, Value | None]:
         """The row as a window numbers it, and whether it is within reach, if that is in doubt."""
         b, buffer = self.b, access.buffer
-        halo, periodic = self._distributed[buffer] if isinstance(access, nodes.Load) else Reach(0, False)
+        halo, periodic = self._distributed[buffer] if isinstance(access, nodes.Load) else HaloSpec(0, False)
         row, offset = self.value(access.index[0]), self._offsets.get(access.index[0])
         if halo and offset != 0:
             self.halo_readers.add(buffer)
@@ -186,7 +186,7 @@ class _ShareWriter(Rewriter):
 def _explain(
     program: Program,
     site: nodes.Access | nodes.Assert,
-    reach: Reach | None,
+    reach: HaloSpec | None,
     layouts: Sequence[Layout],
     origin: Origin,
     thread: Sequence[int],
@@ -208,7 +208,7 @@ def _explain(
 def _out_of_reach(
     kernel: str,
     site: nodes.Access,
-    reach: Reach,
+    reach: HaloSpec,
     origin: Origin,
     thread: Sequence[int],
     index: list[int],

@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from samebits import launcher
-from samebits.dist.placement import Placement, seat
+from samebits.dist.placement import RankPlacement, seat
 from samebits.dist.world import communicator, mpi
 from samebits.errors import Error, LaunchError
 from samebits.runtime.recorder import RECORDER
@@ -64,7 +64,7 @@ class Team:
         self._vote = self._mpi.Request()
         self._serial = 0
         self._arrays: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.placement = Placement(self._comm.allgather(seat()), self.rank)
+        self.placement = RankPlacement(self._comm.allgather(seat()), self.rank)
 
     def enrol(self, array: Any) -> int:
         """Gives a distributed array's serial number."""

@@ -28,7 +28,7 @@ from samebits.runtime.views import View, element_type
 _IR_OPS = {"sum": "add", "prod": "mul"}
 
 
-class Block(NamedTuple):
+class Subtree(NamedTuple):
     start: int
     size: int  # the line's last block may reach past its end
     total: bytes  # of each line; these pickle several times as fast as an array
@@ -145,13 +145,13 @@ def find_in_lines(team: Team, call: Call, x: View, own: range, *, largest: bool)
 
 def _totals(
     call: Call, fold: Fold, operands: Sequence[View], own: range, length: int, *, skip_last: bool = False
-) -> list[Block]:
+) -> list[Subtree]:
     blocks = [block for block in blocks_of(fold, own, length) if not skip_last or block.stop < length]
     if not blocks:
         return []
     ends = tuple(block.stop - own.start for block in blocks)
     totals = _block_reducer(fold)(ends, call.device, *_arrays(call, *operands)).numpy()
-    return [Block(block.start, len(block), totals[at].tobytes()) for at, block in enumerate(blocks)]
+    return [Subtree(block.start, len(block), totals[at].tobytes()) for at, block in enumerate(blocks)]
 
 
 @functools.lru_cache(maxsize=256)
@@ -172,18 +172,18 @@ def _arrays(call: Call, *given: View | None) -> list[Array | None]:
     return [None if view is None else Array(view, call.device.name) for view in given]
 
 
-def _joined(fold: Fold, left: list[Block], right: list[Block]) -> list[Block]:
+def _joined(fold: Fold, left: list[Subtree], right: list[Subtree]) -> list[Subtree]:
     """The blocks of two stretches that touch, with all siblings made one."""
     blocks = left.copy()
     for block in right:
         while blocks and (not fold.by_tree or _are_siblings(blocks[-1], block)):
             start, size, total = blocks.pop()
-            block = Block(start, size + block.size, _combiner(fold)(total, block.total))
+            block = Subtree(start, size + block.size, _combiner(fold)(total, block.total))
         blocks.append(block)
     return blocks
 
 
-def _are_siblings(left: Block, right: Block) -> bool:
+def _are_siblings(left: Subtree, right: Subtree) -> bool:
     return left.size == right.size and left.start % (2 * left.size) == 0
 
 

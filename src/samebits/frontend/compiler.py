@@ -9,7 +9,7 @@ from samebits.errors import CompileError
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg
-from samebits.frontend.semantics.values import Array, Scalar, Thing, Tuple
+from samebits.frontend.semantics.values import ArrayValue, ScalarValue, Thing, Tuple
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
 from samebits.ir.validate import validate
@@ -51,10 +51,10 @@ def compile_kernel(
             parameters.append(
                 buffer := Buffer(name, argument.type, (None,) * argument.ndim, span=source.span)
             )
-            return Array(buffer)
+            return ArrayValue(buffer)
         if isinstance(argument, ScalarArg):
             parameters.append(value := Value(argument.type, name))
-            return Scalar(value, argument.weak, origin=argument.flags)
+            return ScalarValue(value, argument.weak, origin=argument.flags)
         fields = getattr(argument.sort, "_fields", None)
         names = [f"{name}.{fields[k]}" if fields else f"{name}[{k}]" for k in range(len(argument.items))]
         return Tuple(tuple(map(declare, names, argument.items)), argument.sort)

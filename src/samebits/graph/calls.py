@@ -66,7 +66,7 @@ class GraphCall(Call):
         return self.scratch(len(self.graph.nodes), dtype)
 
     @contextmanager
-    def workspace(self, queues: int, capacity: int) -> Iterator[rounds.Workspace]:
+    def workspace(self, queues: int, capacity: int) -> Iterator[rounds.Worklists]:
         """A search often touches little of its queues, and leaves them clear. So the next one takes them."""
         shape, spares = (queues, max(capacity, _LEAST_CAPACITY)), _SPARE_QUEUES.setdefault(self.graph, {})
         items = spares.pop(self.device.name, None)
@@ -74,7 +74,7 @@ class GraphCall(Call):
             items = self.zeros(shape, np.int64)
         mean_degree = len(self.graph._outgoing.targets) // len(self.graph.nodes)
         team_bits = min(max(mean_degree.bit_length() - 1, 0), 5)
-        yield rounds.Workspace(
+        yield rounds.Worklists(
             items,
             self.zeros((rounds.COUNTER_SETS, rounds.MOST_QUEUES), np.int32),
             self.scratch(1 + rounds.MOST_STATE, np.int64),

@@ -12,7 +12,7 @@ from samebits.frontend.builtins import library
 from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
-from samebits.frontend.semantics.values import NONE, Scalar, Thing
+from samebits.frontend.semantics.values import NONE, ScalarValue, Thing
 from samebits.numerics import error_function, exponential, logarithm, power, trigonometric
 from samebits.numerics.formats import Real
 
@@ -56,7 +56,7 @@ def square(x: Any) -> Any:
 def _alike(emit: Emitter, name: str, *args: Thing) -> list[Thing]:
     scalars = [as_scalar(emit, arg, f"an argument of `{name}`") for arg in args]
     kind = float_kind(emit, scalars)
-    return [Scalar(convert(emit, scalar, kind.type), kind.weak) for scalar in scalars]
+    return [ScalarValue(convert(emit, scalar, kind.type), kind.weak) for scalar in scalars]
 
 
 def _log(emit: Emitter, x: Thing, base: Thing = NONE, /) -> Thing:

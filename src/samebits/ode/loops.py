@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from samebits.ode.methods import Fields, Method, Tolerance, take_step, take_step_in_a_loop
-from samebits.ode.setting import Bound, Setting
-from samebits.ode.staging import Function, inlined
-from samebits.ode.stepping import Course, Progress, Stepper
+from samebits.ode.setting import Bound, ModelSetting
+from samebits.ode.staging import StagedFunction, inlined
+from samebits.ode.stepping import Course, Integrator, Progress
 from samebits.runtime.array import Array
 from samebits.tape.ir.nodes import Tape, walk
 from samebits.tracing import sweep
@@ -19,11 +19,17 @@ from samebits.tracing.function import Jit
 MOST_UNROLLED_OPERATIONS = 100  # of a derivative that gets its own code at each stage
 
 
-class Loop:
-    """A `Stepper`, called from the host. Its code is kept with the user's functions, for later solves."""
+class SolverLoop:
+    """A `Integrator`, called from the host. Its code is kept with the user's functions, for later solves."""
 
     def __init__(
-        self, setting: Setting, method: Method, derivative: Bound, after_step: Bound | None, *, is_dense: bool
+        self,
+        setting: ModelSetting,
+        method: Method,
+        derivative: Bound,
+        after_step: Bound | None,
+        *,
+        is_dense: bool,
     ) -> None:
         self.layout, self.method = setting.layout, method
         self.derivative, self.after_step = derivative, after_step
@@ -33,7 +39,7 @@ class Loop:
         compiled, key = (after_step or derivative).piece.compiled, (method, is_dense, tapes[0])
         if key not in compiled:
             compiled[key] = [
-                _jitted(action, method, is_dense, *tapes) for action in (Stepper.begin, Stepper.run)
+                _jitted(action, method, is_dense, *tapes) for action in (Integrator.begin, Integrator.run)
             ]
         self._begin, self._run = compiled[key]
 
@@ -58,7 +64,7 @@ def _jitted(
             return inlined(split, t, dt, *y, *operands[1])
 
         action(
-            Stepper(method, step, derivative, after_step if split else None, course, tolerance, is_dense),
+            Integrator(method, step, derivative, after_step if split else None, course, tolerance, is_dense),
             *arguments,
         )
 
@@ -66,7 +72,7 @@ def _jitted(
 
 
 def observed_along(
-    setting: Setting, rhs: Function, extras: list[Any], times: Any, y: Fields
+    setting: ModelSetting, rhs: StagedFunction, extras: list[Any], times: Any, y: Fields
 ) -> dict[Any, Any]:
     """One time after another, so that temporaries stay the size of one state."""
     if not rhs.observed:

@@ -67,7 +67,7 @@ _ERROR_EXPONENT = 1 / 5
 _SAFETY, _MOST_SHRINKING, _MOST_GROWTH = 0.9, 0.2, 10.0
 
 
-class Step(NamedTuple):
+class TimeStep(NamedTuple):
     """A step from `t` to `end`, which is `t + h` but for rounding."""
 
     t: Any
@@ -87,18 +87,18 @@ class Tolerance(NamedTuple):
 
 def take_step(
     method: Method, derivative: Derivative, t: Any, h: Any, end: Any, y: Fields, slope: Fields = ()
-) -> Step:
+) -> TimeStep:
     """`slope` is the derivative at the start, if that is known."""
     slopes = [slope or derivative(t, y)]
     for fraction, weights in zip(method.times, method.stages, strict=True):
         when = end if fraction == 1 else t + fraction * h
         slopes.append(derivative(when, _moved(y, _scaled(h, weights), slopes)))
-    return Step(t, h, end, y, slopes)
+    return TimeStep(t, h, end, y, slopes)
 
 
 def take_step_in_a_loop(
     method: Method, derivative: Derivative, t: Any, h: Any, end: Any, y: Fields, slope: Fields = ()
-) -> Step:
+) -> TimeStep:
     """The same bits from one copy of the derivative's code. It reads more memory, and compiles sooner."""
     count, first = len(method.times), 1 if slope else 0
     fractions = np.array([0, *method.times], np.float64)
@@ -119,17 +119,17 @@ def take_step_in_a_loop(
     stacks = tuple(np.zeros_like(field, shape=(count + 1, *field.shape)) for field in y)
     for stack, field in zip(stacks, slope, strict=False):
         stack[0] = field
-    return Step(t, h, end, y, list(zip(*loop(count + 1 - first, stage, stacks), strict=True)))
+    return TimeStep(t, h, end, y, list(zip(*loop(count + 1 - first, stage, stacks), strict=True)))
 
 
-def within(method: Method, step: Step, h: Any) -> Fields:
+def within(method: Method, step: TimeStep, h: Any) -> Fields:
     """The state at `step.t + h`."""
     fraction = h / step.h
     weights = [h * _polynomial(terms, fraction) if terms else None for terms in method.dense]
     return _moved(step.before, weights, step.slopes)
 
 
-def error_of(method: Method, step: Step, tolerance: Tolerance) -> Any:
+def error_of(method: Method, step: TimeStep, tolerance: Tolerance) -> Any:
     """At most 1 for a step that is accurate enough, and NaN if it left the finite numbers."""
     errors = _weighted(_scaled(step.h, method.errors), step.slopes)
     sizes = [

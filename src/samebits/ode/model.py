@@ -12,8 +12,8 @@ from samebits.locking import cached_property
 from samebits.ode import options, values
 from samebits.ode.flat import FlatCall
 from samebits.ode.methods import Fields
-from samebits.ode.setting import Setting
-from samebits.ode.staging import Function, Piece
+from samebits.ode.setting import ModelSetting
+from samebits.ode.staging import Piece, StagedFunction
 from samebits.ode.state import Layout, fields_of, refuse
 from samebits.runtime import devices
 from samebits.runtime.array import Array, is_array, place_of, view_of
@@ -25,7 +25,7 @@ from samebits.tracing.function import Explanation
 
 
 class _Present(NamedTuple):
-    function: Function
+    function: StagedFunction
     call: FlatCall
     operands: Fields
     extras: list[Any]
@@ -64,7 +64,7 @@ class Model:
             values.owned(params, "params", self.device),
             values.owned(forcing, "forcing", self.device),
         )
-        self._enter(Setting(self._layout, self.device, params, forcing))
+        self._enter(ModelSetting(self._layout, self.device, params, forcing))
 
     def __repr__(self) -> str:
         return f"<sb.ode.Model of {self._layout.size} {self._layout.dtype} unknowns, on {self.device}>"
@@ -76,7 +76,7 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._setting = Setting(self._layout, self.device, *state["_setting"])
+        self._setting = ModelSetting(self._layout, self.device, *state["_setting"])
 
     @cached_property
     def _present(self) -> _Present:
@@ -86,14 +86,14 @@ class Model:
     def set_params(self, /, **changes: Any) -> None:
         last = self._setting
         params = values.changed(last.params, changes, "params", self.device)
-        self._enter(Setting(self._layout, self.device, params, last.forcing, last))
+        self._enter(ModelSetting(self._layout, self.device, params, last.forcing, last))
 
     def set_forcing(self, /, **changes: Any) -> None:
         last = self._setting
         forcing = values.changed(last.forcing, changes, "forcing", self.device)
-        self._enter(Setting(self._layout, self.device, last.params, forcing, last))
+        self._enter(ModelSetting(self._layout, self.device, last.params, forcing, last))
 
-    def _enter(self, setting: Setting) -> _Present:
+    def _enter(self, setting: ModelSetting) -> _Present:
         """Nothing changes unless the setting's own work succeeds."""
         function, extras = setting.function("rhs", self._function)
         piece, operands = setting.bound(function, extras, also=function.scratch)
@@ -121,7 +121,7 @@ class Model:
             asarray(extras[position], copy=False)[...] = value
         return derivative
 
-    def _guard_recording(self, function: Function, extras: list[Any]) -> None:
+    def _guard_recording(self, function: StagedFunction, extras: list[Any]) -> None:
         """A plan goes on using this setting's values, and these captured arrays."""
         setting = self._setting
 

@@ -12,7 +12,7 @@ from samebits.backends.protocol import Device
 from samebits.frontend.python.signature import ConstArg
 from samebits.ode import values
 from samebits.ode.methods import Fields
-from samebits.ode.staging import Function, Piece
+from samebits.ode.staging import Piece, StagedFunction
 from samebits.ode.state import Layout, refuse
 
 _MOST_TRACES = 16
@@ -30,9 +30,9 @@ class Bound(NamedTuple):
         return tuple(map(np.asarray, self.piece.run(*varying, *self.operands, device=device)))
 
 
-class Setting:
+class ModelSetting:
     def __init__(
-        self, layout: Layout, device: Device, params: Any, forcing: Any, last: Setting | None = None
+        self, layout: Layout, device: Device, params: Any, forcing: Any, last: ModelSetting | None = None
     ):
         self.layout, self.device, self.params, self.forcing = layout, device, params, forcing
         self._form = values.signature_of((params, forcing))
@@ -40,11 +40,11 @@ class Setting:
             *values.leaves(params, "params").values(),
             *values.leaves(forcing, "forcing").values(),
         ]
-        self._traces: dict[Hashable, Function] = last._traces if last else {}
+        self._traces: dict[Hashable, StagedFunction] = last._traces if last else {}
         self._of_params: _Results = last._of_params if last and last.params is params else WeakKeyDictionary()
         self._of_forcing: _Results = WeakKeyDictionary()
 
-    def function(self, role: str, function: Any) -> tuple[Function, list[Any]]:
+    def function(self, role: str, function: Any) -> tuple[StagedFunction, list[Any]]:
         """Its trace, and what it now captures."""
         key = role, ConstArg(function), self._form
         traced = self._traces.pop(key, None)
@@ -55,21 +55,21 @@ class Setting:
             del self._traces[next(iter(self._traces))]
         return traced, extras
 
-    def _traced(self, role: str, function: Any) -> tuple[Function, list[Any]]:
+    def _traced(self, role: str, function: Any) -> tuple[StagedFunction, list[Any]]:
         for _ in range(2):  # the first call may set something up
-            traced = Function(role, function, self.layout, self.params, self.forcing, self.device)
+            traced = StagedFunction(role, function, self.layout, self.params, self.forcing, self.device)
             if (extras := traced.extras()) is not None:
                 return traced, extras
         why = f"`{role}` keeps changing a Python value, which the device cannot do at each call"
         raise refuse(why, "make that a field of the state, a parameter or the forcing")
 
-    def snapshot(self, role: str, function: Any) -> tuple[Function, list[Any]]:
+    def snapshot(self, role: str, function: Any) -> tuple[StagedFunction, list[Any]]:
         traced, extras = self.function(role, function)
         return traced, traced.snapshot(extras, self.device)
 
     def bound(
         self,
-        function: Function,
+        function: StagedFunction,
         extras: list[Any],
         names: Sequence[Any] | None = None,
         also: Iterable[int] = (),

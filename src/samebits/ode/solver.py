@@ -12,7 +12,7 @@ import numpy as np
 from samebits.errors import Error
 from samebits.locking import cached_property
 from samebits.ode import methods, options
-from samebits.ode.loops import Loop, observed_along
+from samebits.ode.loops import SolverLoop, observed_along
 from samebits.ode.methods import Fields, Tolerance
 from samebits.ode.model import Model
 from samebits.ode.progress import Pacer
@@ -86,7 +86,7 @@ def solve(
     setting = model._setting
     function, extras = setting.snapshot("rhs", model._function)
     after = None if after_step is None else setting.bound(*setting.snapshot("after_step", after_step))
-    loop = Loop(setting, chosen, setting.bound(function, extras), after, is_dense=times is not None)
+    loop = SolverLoop(setting, chosen, setting.bound(function, extras), after, is_dense=times is not None)
 
     rows = int(course.fixed_steps) + 1 if times is None else len(times)
     is_open_ended = times is None and bool(chosen.errors)
@@ -123,7 +123,14 @@ class _Run:
     """The device's side of one solve. `clock` is the host's copy of its clock."""
 
     def __init__(
-        self, loop: Loop, course: Course, tolerance: Tolerance, y: Fields, size: float, rows: int, times: Any
+        self,
+        loop: SolverLoop,
+        course: Course,
+        tolerance: Tolerance,
+        y: Fields,
+        size: float,
+        rows: int,
+        times: Any,
     ) -> None:
         self._loop, self._course, self._tolerance, self._rows = loop, course, tolerance, rows
         self._device = y[0].device

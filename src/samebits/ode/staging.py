@@ -68,7 +68,7 @@ class Cadences(NamedTuple):
     of_call: Piece
 
 
-class Function:
+class StagedFunction:
     """`rhs` or `after_step`, traced.
 
     Its inputs are the times and the fields, which vary; the leaves of the parameters and of the forcing; and

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ode import methods
-from samebits.ode.methods import Derivative, Fields, Method, Step, Tolerance
+from samebits.ode.methods import Derivative, Fields, Method, TimeStep, Tolerance
 from samebits.tracing import cond, take, while_loop
 
 AfterStep = Callable[[Any, Fields, Any], Fields]
@@ -76,11 +76,11 @@ def next_step(method: Method, course: Course, clock: Clock) -> tuple[Any, Any]:
     return course.direction * size, np.where(is_last, course.end, end)
 
 
-class Stepper(NamedTuple):
+class Integrator(NamedTuple):
     """If `is_dense`, `times` says when outputs are wanted; else every step writes one, and its time."""
 
     method: Method
-    take_step: Callable[..., Step]
+    take_step: Callable[..., TimeStep]
     derivative: Derivative
     after_step: AfterStep | None
     course: Course
@@ -124,12 +124,12 @@ class Stepper(NamedTuple):
     def _finished(self, t: Any, y: Fields, h: Any) -> Fields:
         return self.after_step(t, y, h) if self.after_step else y
 
-    def _advanced(self, now: Progress, step: Step) -> Progress:
+    def _advanced(self, now: Progress, step: TimeStep) -> Progress:
         y = self._finished(step.end, step.result(self.method), step.h)
         clock = now.clock._replace(t=step.end, accepted=now.clock.accepted + 1, has_failed=~_is_finite(y))
         return now._replace(clock=clock, y=y)
 
-    def _judged(self, now: Progress, step: Step, error: Any) -> Progress:
+    def _judged(self, now: Progress, step: TimeStep, error: Any) -> Progress:
         clock, is_accepted, result = now.clock, error < 1, step.result(self.method)
         t = np.where(is_accepted, step.end, clock.t)
         size = abs(step.h) * methods.growth(error, ~clock.was_rejected)
@@ -147,7 +147,7 @@ class Stepper(NamedTuple):
     def _limited(self, size: Any, t: Any, y: Fields) -> Any:
         return np.maximum(np.minimum(size, self.course.largest), least_size(t, y[0].dtype))
 
-    def _with_outputs(self, now: Progress, step: Step, is_accepted: Any) -> Progress:
+    def _with_outputs(self, now: Progress, step: TimeStep, is_accepted: Any) -> Progress:
         """An output inside a step is what a step that stopped there would give, `after_step` included."""
         course = self.course
 

@@ -12,7 +12,7 @@ import numpy as np
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.source import caller_span
-from samebits.tracing import Tracer, Whole
+from samebits.tracing import DynamicInt, Tracer
 from samebits.tracing.core.refusals import CompileTypeError
 from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import CURRENT
@@ -64,7 +64,7 @@ def numeric(count: int, harmless: _Function = lambda *args: ()) -> Callable[[_Fu
 def _as_data(value: Any, name: str) -> Any:
     """So that a new int or list needs no new trace. NumPy's dates become seconds since 1970."""
     if type(value) is int:
-        return Whole(value) if abs(value) < 2**63 else float(value)
+        return DynamicInt(value) if abs(value) < 2**63 else float(value)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "M":
         return np.subtract(value, np.datetime64(0, "s")) / np.timedelta64(1, "s")
     is_ready = isinstance(value, float | np.number | ArrayLike) or is_array(value)

@@ -2,7 +2,7 @@
 
 from samebits.tracing import rules as rules
 from samebits.tracing import vectorizing as vectorizing
-from samebits.tracing.arguments import Whole
+from samebits.tracing.arguments import DynamicInt
 from samebits.tracing.control import cond, loop, shift, sweep, take, vmap, while_loop
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.function import jit
@@ -17,8 +17,8 @@ from samebits.tracing.rules.checks import require
 from samebits.tracing.traced import trace
 
 __all__ = [
+    "DynamicInt",
     "Tracer",
-    "Whole",
     "cond",
     "jit",
     "loop",

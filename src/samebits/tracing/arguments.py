@@ -19,11 +19,11 @@ from samebits.tracing.core import storage, trees
 from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, lift
 
 
-class Whole(int):
+class DynamicInt(int):
     """A Python int that is a run-time value, like a float."""
 
 
-_NUMBERS = frozenset({float, Whole, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+_NUMBERS = frozenset({float, DynamicInt, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 # These are part of the trace by their values. Any other object is known by its type, and read under guards.
 _STATIC = frozenset(
     {int, bool, str, bytes, range, type(None), type(...), type, np.ufunc, type(np.sum), ConstArg}
@@ -34,7 +34,7 @@ _ndarray = np.ndarray
 def is_dynamic(leaf: Any) -> bool:
     """Whether it is a value of each call, rather than part of the trace."""
     is_number = isinstance(leaf, np.generic) and not isinstance(leaf, np.str_ | np.bytes_)
-    return is_number or type(leaf) in (float, Whole, Iteration) or is_array(leaf)
+    return is_number or type(leaf) in (float, DynamicInt, Iteration) or is_array(leaf)
 
 
 def is_static(leaf: Any) -> bool:

@@ -9,20 +9,20 @@ from samebits.ir.types import Type
 from samebits.tape.ir.nodes import Node, Shape
 from samebits.tracing.core import trees
 from samebits.tracing.core.refusals import refusal
-from samebits.tracing.core.state import Scope, builder, element_type
+from samebits.tracing.core.state import TraceScope, builder, element_type
 from samebits.tracing.core.storage import Storage
-from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Kind, Tracer, lift
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Tracer, ValueKind, lift
 from samebits.tracing.python.models.calls import opened
 from samebits.tracing.rules.elementwise import result_type
 
 
-class Form(NamedTuple):
+class AbstractValue(NamedTuple):
     type: Type
     shape: Shape
-    kind: Kind
+    kind: ValueKind
 
 
-def common_form(a: Tracer, b: Tracer, subject: str) -> Form:
+def common_form(a: Tracer, b: Tracer, subject: str) -> AbstractValue:
     """A Python number takes the other's type, and a scalar the other's shape. All else must agree."""
     type_ = element_type(result_type(a, b))
     shape = a.shape or b.shape
@@ -32,10 +32,10 @@ def common_form(a: Tracer, b: Tracer, subject: str) -> Form:
         why = f"{subject} {a.dtype} of shape {a.shape} and {b.dtype} of shape {b.shape}"
         raise refusal(why, "give both the same dtype and shape, with `.astype` or np.broadcast_to")
     kinds = {a.kind, b.kind}
-    return Form(type_, shape, next(kind for kind in (ARRAY, SCALAR, WEAK) if kind in kinds))
+    return AbstractValue(type_, shape, next(kind for kind in (ARRAY, SCALAR, WEAK) if kind in kinds))
 
 
-def node_in(node: Node, form: Form) -> Node:
+def node_in(node: Node, form: AbstractValue) -> Node:
     return builder().broadcast(builder().cast(node, form.type), form.shape)
 
 
@@ -46,7 +46,7 @@ def leaves_of(value: Any, structure: trees.Structure, subject: str) -> list[Any]
     return leaves
 
 
-def unchanged_outside(scope: Scope) -> None:
+def unchanged_outside(scope: TraceScope) -> None:
     if scope.before:
         raise refusal("the function of sb.vmap writes to an array that all lanes share", "return the values")
 
@@ -58,7 +58,9 @@ class Carried:
         leaves, self._structure = trees.flatten(state, opened)
         self._name, self._count = name, len(leaves)
         self._first = {at: lift(leaf) for at, leaf in enumerate(leaves) if leaf is not None}
-        self._forms = {at: Form(each.type, each.shape, each.kind) for at, each in self._first.items()}
+        self._forms = {
+            at: AbstractValue(each.type, each.shape, each.kind) for at, each in self._first.items()
+        }
         self._outer: list[Storage] = []
         self._inner: dict[int, Tracer] = {}
         self._in_place: list[int] = []
@@ -74,7 +76,7 @@ class Carried:
             storage.write(b.input(storage.node.type, storage.node.shape))
         return self._nested(self._inner)
 
-    def leave(self, returned: Any, scope: Scope) -> list[Node] | None:
+    def leave(self, returned: Any, scope: TraceScope) -> list[Node] | None:
         """The body's outputs; None if it must be traced again."""
         leaves = leaves_of(returned, self._structure, f"the state of {self._name} and the result of its body")
         if any((leaf is None) == (at in self._first) for at, leaf in enumerate(leaves)):

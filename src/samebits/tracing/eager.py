@@ -12,7 +12,7 @@ from samebits.frontend.python.signature import ConstArg
 from samebits.ir.types import I64
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.source import caller_frame, caller_span
-from samebits.tracing.arguments import Whole
+from samebits.tracing.arguments import DynamicInt
 from samebits.tracing.core.registry import RULES, call, name_of
 from samebits.tracing.core.state import CURRENT
 from samebits.tracing.function import Jit
@@ -85,7 +85,7 @@ def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
     if type(value) in (int, float) and ufunc is np.power:
         return ConstArg(value)
     if type(value) is int and is_wide and I64.lowest <= value <= I64.highest:
-        return Whole(value)
+        return DynamicInt(value)
     return np.array(value) if type(value) in (list, range) else value
 
 

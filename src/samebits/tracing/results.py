@@ -13,15 +13,15 @@ from samebits.runtime.views import View
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.core import storage
-from samebits.tracing.core.storage import Step, Storage, Windowed
-from samebits.tracing.core.tracer import ARRAY, WEAK, Kind, Tracer, lift
+from samebits.tracing.core.storage import Storage, ViewStep, Windowed
+from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer, ValueKind, lift
 
 
 class Output(NamedTuple):
     """A result of the tape. One that `is_number` is a Python number, wherever the arrays are."""
 
     position: int
-    kind: Kind
+    kind: ValueKind
     is_number: bool = False
 
 
@@ -32,7 +32,7 @@ class Shared(NamedTuple):
     """
 
     position: int
-    path: tuple[Step, ...]
+    path: tuple[ViewStep, ...]
     is_output: bool = False
     cluster: Cluster | None = None
 
@@ -102,7 +102,7 @@ def _overlap(whole: Storage, tracers: list[Tracer]) -> bool:
     return any(views.overlap(*pair) for pair in combinations(parts, 2))
 
 
-def view_along(view: View, path: Sequence[Step], results: Sequence[View]) -> View:
+def view_along(view: View, path: Sequence[ViewStep], results: Sequence[View]) -> View:
     for step in path:
         if type(step) is Windowed and step.offsets:
             moved: Any = step.offsets

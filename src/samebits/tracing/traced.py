@@ -22,7 +22,7 @@ from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import CURRENT, Trace
 from samebits.tracing.core.tracer import ARRAY, Tracer, lift
 from samebits.tracing.python.models.calls import call, containers_in
-from samebits.tracing.python.state.effects import Effects
+from samebits.tracing.python.state.effects import SideEffects
 from samebits.tracing.python.state.guards import Source
 from samebits.tracing.python.state.heap import Heap
 from samebits.tracing.python.state.values import Deferred
@@ -174,7 +174,7 @@ class Traced:
 
     def _finish(self, returned: Any) -> None:
         trace, heap = self._trace, self._trace.heap
-        effects = Effects(heap, trace.calls)
+        effects = SideEffects(heap, trace.calls)
         self.has_effects = effects.any
         if self._is_recorded and effects.any:
             why = "the function prints or changes Python state, which a plan's runs could not repeat"
@@ -195,7 +195,7 @@ class Traced:
         }
         self._forms = [form_of(source.value) for source in self._sources[self.arity :]]
 
-    def _outputs(self, returned: Any, effects: Effects) -> list[Node]:
+    def _outputs(self, returned: Any, effects: SideEffects) -> list[Node]:
         self.finish = effects.finish(returned)
         covers = {
             cover.storage: cluster for (cover, _), cluster in zip(self._covers, self.clusters, strict=True)
@@ -204,7 +204,7 @@ class Traced:
         self.slots = results.slots(effects.tracers, effects.kept)
         return results.outputs
 
-    def _inlined_outputs(self, returned: Sequence[Any], effects: Effects) -> list[Node]:
+    def _inlined_outputs(self, returned: Sequence[Any], effects: SideEffects) -> list[Node]:
         self.finish = effects.finish(None)
         known = [lift(each) for each in effects.tracers]
         self._effect_values = None

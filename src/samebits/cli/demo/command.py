@@ -65,7 +65,7 @@ def demo(
     )
 
 
-def _on_every_device(elevation: Any, steps: int) -> list[trials.Result]:
+def _on_every_device(elevation: Any, steps: int) -> list[trials.Measurement]:
     results = []
     with Progress(console=output.console(stderr=True), refresh_per_second=4) as progress:
         for trial in trials.trials(steps):

@@ -8,10 +8,10 @@ from typing import Any
 import samebits as sb
 from samebits import dist
 from samebits.cli.demo.runoff import Water, advance
-from samebits.cli.demo.trials import SHORT_STEPS, Result, Trial
+from samebits.cli.demo.trials import SHORT_STEPS, DemoRun, Measurement
 
 
-def run(elevation: Any, steps: int) -> list[Result]:
+def run(elevation: Any, steps: int) -> list[Measurement]:
     """The short run's result and the whole storm's. Only rank 0's have the depths."""
     ground = dist.distribute(elevation.astype(sb.f32))
     faces = (ground.shape[0] + 1, ground.shape[1] + 1)
@@ -25,6 +25,6 @@ def run(elevation: Any, steps: int) -> list[Result]:
         for _ in range(count):
             advance(ground, water)
         seconds = time.perf_counter() - start
-        trial = Trial(ground.device, count)
-        results.append(Result(trial, seconds, sb.fingerprint(*water), water.depth.gather()))
+        trial = DemoRun(ground.device, count)
+        results.append(Measurement(trial, seconds, sb.fingerprint(*water), water.depth.gather()))
     return results

@@ -16,7 +16,7 @@ SHORT_STEPS = 20  # what the reference, an interpreter, does in a few seconds
 _STEPS_PER_REPORT = 160
 
 
-class Trial(NamedTuple):
+class DemoRun(NamedTuple):
     device: Device
     steps: int
 
@@ -25,23 +25,23 @@ class Trial(NamedTuple):
         return getattr(self.device, "workers", None)
 
 
-class Result(NamedTuple):
-    trial: Trial
+class Measurement(NamedTuple):
+    trial: DemoRun
     seconds: float
     digest: str
     depth: Any
 
 
-def trials(steps: int) -> list[Trial]:
+def trials(steps: int) -> list[DemoRun]:
     """A short run on every device, then the whole storm on all but the reference."""
     reference, cpu, *gpus = sb.devices()
-    cpus = {Trial(device, steps).workers: device for device in (sb.device("cpu", workers=1), cpu)}
+    cpus = {DemoRun(device, steps).workers: device for device in (sb.device("cpu", workers=1), cpu)}
     tuned = [*cpus.values(), *gpus]
-    short = [Trial(device, min(steps, SHORT_STEPS)) for device in (reference, *tuned)]
-    return short + [Trial(device, steps) for device in tuned if steps > SHORT_STEPS]
+    short = [DemoRun(device, min(steps, SHORT_STEPS)) for device in (reference, *tuned)]
+    return short + [DemoRun(device, steps) for device in tuned if steps > SHORT_STEPS]
 
 
-def run(trial: Trial, elevation: Any, report: Callable[[int], None]) -> Result:
+def run(trial: DemoRun, elevation: Any, report: Callable[[int], None]) -> Measurement:
     """`report` is told how many steps are done. Compiling is left out of the time."""
     water, step = storm(elevation, trial.device)
     step.run()
@@ -54,10 +54,10 @@ def run(trial: Trial, elevation: Any, report: Callable[[int], None]) -> Result:
         step.run(min(_STEPS_PER_REPORT, trial.steps - done))
     sb.synchronize()
     seconds = time.perf_counter() - start
-    return Result(trial, seconds, sb.fingerprint(*water), water.depth.numpy())
+    return Measurement(trial, seconds, sb.fingerprint(*water), water.depth.numpy())
 
 
-def agree(results: Sequence[Result]) -> bool:
+def agree(results: Sequence[Measurement]) -> bool:
     """Whether all runs of one length have one digest."""
     outcomes = {(result.trial.steps, result.digest) for result in results}
     return len(outcomes) == len({steps for steps, _ in outcomes})

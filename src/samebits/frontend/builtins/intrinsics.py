@@ -23,9 +23,9 @@ from samebits.frontend.semantics.promotion import (
 from samebits.frontend.semantics.values import (
     NO_RESULT,
     NONE,
-    Array,
-    Kind,
-    Scalar,
+    ArrayValue,
+    ScalarKind,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -60,8 +60,8 @@ def _id(name: str, emit: Emitter, /, axis: Thing = NONE) -> Thing:
     emit.uses_group |= name not in ("global_id", "num_threads")
     rank = len(emit.group_size)
 
-    def along(number: int) -> Scalar:
-        return Scalar(
+    def along(number: int) -> ScalarValue:
+        return ScalarValue(
             Const.of(I64, emit.group_size[number]) if name == "group_size" else emit.query(name, number)
         )
 
@@ -78,7 +78,7 @@ def _id(name: str, emit: Emitter, /, axis: Thing = NONE) -> Thing:
 
 def _lane_id(emit: Emitter, /) -> Thing:
     emit.uses_group = True
-    return Scalar(emit.query("lane_id"))
+    return ScalarValue(emit.query("lane_id"))
 
 
 # Memory
@@ -96,12 +96,12 @@ def _allocate(space: Space, emit: Emitter, /, shape: Thing, dtype: Thing) -> Thi
         emit.locals += (buffer,)
     else:
         emit.uses_group = True
-    return Array(buffer)
+    return ArrayValue(buffer)
 
 
 def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Thing) -> Thing:
     name = f"`sb.atomic_{op}`"
-    if not isinstance(array, Array):
+    if not isinstance(array, ArrayValue):
         raise emit.error(
             f"{name} takes an array first, not {describe(array)}",
             f"pass the array and the index apart, as in sb.atomic_{op}(a, i, ...)",
@@ -131,7 +131,7 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
             f"{name} needs an index for each axis of `{buffer.name}`", "pass a tuple, as in (i, j)"
         )
     old = emit.atomic(op, buffer, place.prefix, *(as_element(emit, buffer, operand) for operand in operands))
-    return Scalar(old) if old else NO_RESULT
+    return ScalarValue(old) if old else NO_RESULT
 
 
 def _atomic_update(op: str, emit: Emitter, /, array: Thing, index: Thing, value: Thing) -> Thing:
@@ -173,14 +173,14 @@ def _combine(emit: Emitter, scope: Scope, collective: str, v: Thing, op: Thing) 
             f"{name!r} combines integers or bools, not {describe(scalar)}", "compare or cast it first"
         )
     if scope is Scope.GRID and name in ("sum", "prod") and kind.type.is_integer and kind.type.bits < 64:
-        kind = Kind(I64)  # as in sb.ops
+        kind = ScalarKind(I64)  # as in sb.ops
     value = convert(emit, scalar, kind.type)
-    return Scalar(emit.collective(scope, collective, value, combiner=_COMBINERS[name]), kind.weak)
+    return ScalarValue(emit.collective(scope, collective, value, combiner=_COMBINERS[name]), kind.weak)
 
 
 def _ballot(emit: Emitter, /, cond: Thing) -> Thing:
     emit.uses_group = True
-    return Scalar(emit.collective(Scope.SUBGROUP, "ballot", truth(emit, cond)))
+    return ScalarValue(emit.collective(Scope.SUBGROUP, "ballot", truth(emit, cond)))
 
 
 def _shuffle(emit: Emitter, /, v: Thing, lane: Thing) -> Thing:
@@ -188,7 +188,7 @@ def _shuffle(emit: Emitter, /, v: Thing, lane: Thing) -> Thing:
     scalar = as_scalar(emit, v, "the value of a shuffle")
     source = convert(emit, as_integer(emit, lane, "a lane"), I64)
     value = convert(emit, scalar, scalar.type)
-    return Scalar(emit.collective(Scope.SUBGROUP, "shuffle", value, source), scalar.weak)
+    return ScalarValue(emit.collective(Scope.SUBGROUP, "shuffle", value, source), scalar.weak)
 
 
 # Bits
@@ -210,7 +210,7 @@ def _two_integers(op: str, emit: Emitter, /, a: Thing, b: Thing) -> Thing:
 def _rotate(op: str, emit: Emitter, /, v: Thing, count: Thing) -> Thing:
     scalar, distance = (as_integer(emit, arg, f"an argument of `sb.{op}`") for arg in (v, count))
     turned = emit.op(op, convert(emit, scalar, scalar.type), emit.cast(distance.value, scalar.type))
-    return Scalar(turned, scalar.weak)
+    return ScalarValue(turned, scalar.weak)
 
 
 def _fma(emit: Emitter, /, a: Thing, b: Thing, c: Thing) -> Thing:
@@ -233,7 +233,7 @@ def _bitcast(emit: Emitter, /, v: Thing, dtype: Thing) -> Thing:
             f"`sb.bitcast` needs two number types of one width, not {source} and {target}",
             "cast the value to a type of that width first",
         )
-    return Scalar(emit.bitcast(convert(emit, scalar, source), target))
+    return ScalarValue(emit.bitcast(convert(emit, scalar, source), target))
 
 
 def _cdiv(emit: Emitter, /, count: Thing, size: Thing) -> Thing:
@@ -247,7 +247,7 @@ def _cdiv(emit: Emitter, /, count: Thing, size: Thing) -> Thing:
     kind = number_kind(emit, scalars)
     a, b = (convert_exactly(emit, scalar, kind.type) for scalar in scalars)
     inexact = emit.cast(emit.op("ne", emit.op("mod", a, b), 0), kind.type)
-    return Scalar(emit.op("add", emit.op("floordiv", a, b), inexact), kind.weak)
+    return ScalarValue(emit.op("add", emit.op("floordiv", a, b), inexact), kind.weak)
 
 
 def _unroll(emit: Emitter, /, sequence: Thing) -> Thing:

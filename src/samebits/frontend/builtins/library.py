@@ -13,7 +13,7 @@ from collections.abc import Callable
 from samebits.frontend.python.definitions import Func
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
-from samebits.frontend.semantics.values import Scalar, Thing
+from samebits.frontend.semantics.values import ScalarValue, Thing
 from samebits.locking import COMPILER_LOCK
 
 # Takes the emitter, then the call's arguments, which are bound to its own signature.
@@ -35,9 +35,9 @@ def register_float(helper: Func, *functions: object) -> None:
     def lowering(emit: Emitter, /, *args: Thing) -> Thing:
         scalars = [as_scalar(emit, arg, f"an argument of `{helper._source.name}`") for arg in args]
         kind = float_kind(emit, scalars)
-        result = emit.call(helper, [Scalar(convert(emit, scalar, kind.type)) for scalar in scalars], {})
-        assert isinstance(result, Scalar)
-        return Scalar(emit.cast(result.value, kind.type), kind.weak)
+        result = emit.call(helper, [ScalarValue(convert(emit, scalar, kind.type)) for scalar in scalars], {})
+        assert isinstance(result, ScalarValue)
+        return ScalarValue(emit.cast(result.value, kind.type), kind.weak)
 
     register(lowering, *functions)
 

@@ -30,10 +30,10 @@ from samebits.frontend.semantics.promotion import (
 )
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
-    Array,
-    Kind,
+    ArrayValue,
     Range,
-    Scalar,
+    ScalarKind,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -48,7 +48,7 @@ from samebits.ir.types import BOOL, F64, I64, Type
 _ZERO, _FALSE = integer(0), boolean(False)
 
 
-def _scalars(emit: Emitter, name: str, *args: Thing) -> list[Scalar]:
+def _scalars(emit: Emitter, name: str, *args: Thing) -> list[ScalarValue]:
     return [as_scalar(emit, arg, f"an argument of `{name}`") for arg in args]
 
 
@@ -57,10 +57,10 @@ def _scalars(emit: Emitter, name: str, *args: Thing) -> list[Scalar]:
 
 def call_type(type_: Type, emit: Emitter, value: Thing, /) -> Thing:
     if type_ is BOOL:
-        return Scalar(truth(emit, value))
+        return ScalarValue(truth(emit, value))
     if type_.is_float and isinstance(value, Static) and isinstance(value.object, str):
         try:
-            return cast(emit, Scalar(Const.of(F64, float(value.object))), type_)
+            return cast(emit, ScalarValue(Const.of(F64, float(value.object))), type_)
         except ValueError:
             raise emit.error(
                 f"{value.object!r} is not a number", 'write one like 1.5 or float("inf")'
@@ -71,15 +71,15 @@ def call_type(type_: Type, emit: Emitter, value: Thing, /) -> Thing:
 
 
 def _int(emit: Emitter, value: Thing, /) -> Thing:
-    if isinstance(value, Scalar) and value.literal:
-        return Scalar(convert_exactly(emit, value, I64))
+    if isinstance(value, ScalarValue) and value.literal:
+        return ScalarValue(convert_exactly(emit, value, I64))
     return call_type(I64, emit, value)
 
 
 def _float(emit: Emitter, value: Thing, /) -> Thing:
     result = call_type(F64, emit, value)
-    assert isinstance(result, Scalar)
-    return Scalar(result.value, weak=True)
+    assert isinstance(result, ScalarValue)
+    return ScalarValue(result.value, weak=True)
 
 
 def _one_float(op: str, emit: Emitter, x: Thing, /) -> Thing:
@@ -109,7 +109,7 @@ def _whole(op: str, to_integer: bool, emit: Emitter, x: Thing, /) -> Thing:
     if not scalar.type.is_float:
         return scalar
     whole = operate(emit, op, computed_as(scalar.kind), [scalar])
-    return Scalar(emit.cast(whole.value, I64)) if to_integer else whole
+    return ScalarValue(emit.cast(whole.value, I64)) if to_integer else whole
 
 
 def _abs(emit: Emitter, x: Thing, /) -> Thing:
@@ -117,7 +117,7 @@ def _abs(emit: Emitter, x: Thing, /) -> Thing:
     return scalar if scalar.type is BOOL else operate(emit, "abs", scalar.kind, [scalar])
 
 
-def _chosen_kind(emit: Emitter, scalars: list[Scalar]) -> Kind:
+def _chosen_kind(emit: Emitter, scalars: list[ScalarValue]) -> ScalarKind:
     """For a function that gives one of its arguments, and so may not cut a weak integer down."""
     kind = join_all(emit, scalars)
     return common_kind(emit, scalars) if kind.type.is_integer else kind
@@ -135,7 +135,7 @@ def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
     scalars = _scalars(emit, "where", x, y)
     kind = _chosen_kind(emit, scalars)
     sides = [convert_exactly(emit, scalar, kind.type) for scalar in scalars]
-    return Scalar(emit.op("select", truth(emit, condition), *sides), kind.weak)
+    return ScalarValue(emit.op("select", truth(emit, condition), *sides), kind.weak)
 
 
 def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
@@ -153,8 +153,8 @@ def _divmod(emit: Emitter, x: Thing, y: Thing, /) -> Thing:
 
 
 def _len(emit: Emitter, sized: Thing, /) -> Thing:
-    if isinstance(sized, Array) and sized.ndim:
-        return Scalar(emit.extent(sized.buffer, len(sized.prefix)))
+    if isinstance(sized, ArrayValue) and sized.ndim:
+        return ScalarValue(emit.extent(sized.buffer, len(sized.prefix)))
     if own := overloads.call_own(emit, "__len__", sized):
         return own
     if isinstance(sized, Tuple | Range):
@@ -180,7 +180,7 @@ def _isinstance(emit: Emitter, thing: Thing, sort: Thing, /) -> Thing:
     if isinstance(wanted, type) and issubclass(wanted, tuple | list):
         return boolean(isinstance(thing, Tuple) and issubclass(thing.sort, wanted))
     if isinstance(wanted, type) and issubclass(wanted, ArrayAnnotation):
-        return boolean(isinstance(thing, Array))
+        return boolean(isinstance(thing, ArrayValue))
     raise emit.error(
         "`isinstance` in a kernel tests for `tuple`, `list`, a named tuple or `sb.Array`",
         "for numbers, compare `v.dtype`",

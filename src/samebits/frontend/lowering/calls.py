@@ -14,7 +14,7 @@ import numpy as np
 from samebits.errors import CompileError
 from samebits.frontend.builtins import advice, intrinsics, library, standard
 from samebits.frontend.lowering.inlining import Inlined
-from samebits.frontend.lowering.loops import Facts, LoopVariables
+from samebits.frontend.lowering.loops import LoopFindings, LoopVariables
 from samebits.frontend.lowering.statements import Statements
 from samebits.frontend.python.definitions import Func, KernelSource, signature_of
 from samebits.frontend.semantics import members, overloads
@@ -22,7 +22,7 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
     WEAK_INT,
-    Scalar,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -56,7 +56,7 @@ def _cast_to(name: object) -> library.Lowering | None:
 class Compilation(Emitter):
     def __init__(self, group_size: tuple[int, ...]) -> None:
         super().__init__(group_size)
-        self._facts: dict[Hashable, Facts] = {}
+        self._facts: dict[Hashable, LoopFindings] = {}
         self._inlined: dict[Hashable, Inlined] = {}
         self._active: list[Hashable] = []  # the calls being inlined
         self._sequences: dict[int, tuple[object, Tuple]] = {}  # by id, with the sequence kept alive
@@ -65,13 +65,13 @@ class Compilation(Emitter):
         if overloads.is_number(value) and self.captures.answer(overloads.has_own_operators, type(value)):
             return Static(value)
         if isinstance(value, np.generic) and (type_ := type_of_dtype(value.dtype)):
-            return Scalar(Const(type_, int.from_bytes(value.tobytes(), "little")))
+            return ScalarValue(Const(type_, int.from_bytes(value.tobytes(), "little")))
         if isinstance(value, bool):
             return boolean(value)
         if isinstance(value, int):
             return replace(integer(int(value)), origin=type(value) if isinstance(value, enum.Flag) else None)
         if isinstance(value, float):
-            return Scalar(Const.of(F64, value), weak=True)
+            return ScalarValue(Const.of(F64, value), weak=True)
         if isinstance(value, range):
             return make_range(self, integer(value.start), integer(value.stop), integer(value.step))
         if isinstance(value, tuple | list):
@@ -205,12 +205,12 @@ class Compilation(Emitter):
         checkpoint = self.checkpoint()
         try:
             while True:
-                facts = self._facts.setdefault(key, Facts())
+                facts = self._facts.setdefault(key, LoopFindings())
                 variables = LoopVariables(self, facts)
                 result = Statements(self, source, variables, caller).run(arguments, launched=launched)
                 if variables.should_be_sure == facts.sure:
                     break
-                self._facts[key] = Facts(sure=variables.should_be_sure)
+                self._facts[key] = LoopFindings(sure=variables.should_be_sure)
                 self.try_again(checkpoint)
         finally:
             self._active.pop()

@@ -22,8 +22,8 @@ from samebits.frontend.semantics.printing import Parts, format_parts
 from samebits.frontend.semantics.promotion import truth
 from samebits.frontend.semantics.values import (
     NO_RESULT,
-    Array,
-    Scalar,
+    ArrayValue,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -72,7 +72,7 @@ class Expressions:
                 "this call returns nothing: barriers, `print` and atomics on floats only act",
                 "make it a statement of its own",
             )
-        if isinstance(node, ast.IfExp | ast.BoolOp) and not (may_round and isinstance(result, Scalar)):
+        if isinstance(node, ast.IfExp | ast.BoolOp) and not (may_round and isinstance(result, ScalarValue)):
             use(emit, result)
         emit.span = outer
         return result
@@ -132,7 +132,7 @@ class Expressions:
     def _unary(self, node: ast.UnaryOp) -> Thing:
         match node:
             case ast.UnaryOp(op=ast.Not()):
-                return Scalar(self.emit.op("not", self.condition(node.operand)))
+                return ScalarValue(self.emit.op("not", self.condition(node.operand)))
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number:
                 return integer(-number, from_end=True)
         return arithmetic.unary(self.emit, self.symbol(node.op), self.evaluate(node.operand))
@@ -150,13 +150,15 @@ class Expressions:
     def combine(self, left: Thing, op: ast.operator, operand: ast.expr, *, in_place: bool = False) -> Thing:
         symbol, right = self.symbol(op), self.evaluate(operand, may_round=True)
         for side, other in ((left, right), (right, left)):
-            if isinstance(side, Scalar) and side.join:
+            if isinstance(side, ScalarValue) and side.join:
                 use(self.emit, side, as_f32=is_f32(other))
         return arithmetic.binary(self.emit, symbol, left, right, in_place=in_place)
 
     def _boolean(self, node: ast.BoolOp, *, as_condition: bool = False) -> Thing:
         def operand(value: ast.expr) -> Thing:
-            return Scalar(self.condition(value)) if as_condition else self.evaluate(value, may_round=True)
+            return (
+                ScalarValue(self.condition(value)) if as_condition else self.evaluate(value, may_round=True)
+            )
 
         emit, is_and = self.emit, isinstance(node.op, ast.And)
         result = operand(node.values[0])
@@ -174,7 +176,7 @@ class Expressions:
             result = arithmetic.compare(self.emit, self.symbol(node.ops[link]), left, right)
             if link + 1 == len(node.ops):
                 return result
-            failed = boolean(False) if isinstance(result, Scalar) and result.type is BOOL else result
+            failed = boolean(False) if isinstance(result, ScalarValue) and result.type is BOOL else result
             return choose(
                 self.emit, truth(self.emit, result), partial(from_link, link + 1, right), lambda: failed
             )
@@ -234,7 +236,7 @@ class Expressions:
     def _bind_generated(self, target: ast.expr, thing: Thing) -> None:
         if not isinstance(target, ast.Name):
             raise self.refuse(target)
-        self._generated[target.id] = held(thing) if isinstance(thing, Scalar) else thing
+        self._generated[target.id] = held(thing) if isinstance(thing, ScalarValue) else thing
 
     def _passes(self, test: ast.expr) -> bool:
         condition = self.condition(test)
@@ -253,7 +255,7 @@ class Expressions:
 
     def _subscript(self, node: ast.Subscript) -> Thing:
         emit, owner = self.emit, self.evaluate(node.value)
-        if isinstance(owner, Array):
+        if isinstance(owner, ArrayValue):
             return indexing.fetch(emit, indexing.locate(emit, owner, self.evaluate(node.slice)))
         if isinstance(node.slice, ast.Slice):
             overloads.refuse_own(emit, owner, "a slice", "__getitem__")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.values import Scalar, Thing, buffers_in, scalars_in, with_scalars
+from samebits.frontend.semantics.values import ScalarValue, Thing, buffers_in, scalars_in, with_scalars
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.locking import cached_property
@@ -19,7 +19,7 @@ class Inlined:
     """What a call at `site`, on arguments that hold no array, left behind."""
 
     def __init__(
-        self, site: Span | None, arguments: Sequence[Scalar], body: Body, result: Thing, uses_group: bool
+        self, site: Span | None, arguments: Sequence[ScalarValue], body: Body, result: Thing, uses_group: bool
     ) -> None:
         self._site, self._arguments, self._body, self._result = site, arguments, body, result
         self._uses_group = uses_group
@@ -29,7 +29,7 @@ class Inlined:
         """Only code that touches no memory can: each `sb.shared` and `sb.local` is an array of its own."""
         return not buffers_in(self._result) and all(type(each) in _COPIED for each in nodes.walk(self._body))
 
-    def copy(self, emit: Emitter, arguments: Sequence[Scalar]) -> Thing:
+    def copy(self, emit: Emitter, arguments: Sequence[ScalarValue]) -> Thing:
         copier = _Copier(emit, {self._site: emit.span})
         copier.values = {old.value: new.value for old, new in zip(self._arguments, arguments, strict=True)}
         emit.body += copier.body(self._body)

@@ -1,8 +1,9 @@
 """The types of variables round loops.
 
 Paths meet at the head of a loop, but what comes round to it is known only once the body has been lowered. So
-a loop is lowered again until its head holds still. What each attempt learns is kept in `Facts`, so that an
-inner loop does not start anew when an outer one is repeated, and the work is not exponential in the depth.
+a loop is lowered again until its head holds still. What each attempt learns is kept in `LoopFindings`, so
+that an inner loop does not start anew when an outer one is repeated, and the work is not exponential in the
+depth.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ from collections.abc import Callable, Collection, Generator, Hashable, Iterator,
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from samebits.frontend.lowering.variables import Binding, Bindings, Variables
+from samebits.frontend.lowering.variables import Bindings, Variables, VariableState
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Join, common_kind, one_of
 from samebits.frontend.semantics.promotion import convert
-from samebits.frontend.semantics.values import WEAK_INT, Scalar, Thing
+from samebits.frontend.semantics.values import WEAK_INT, ScalarValue, Thing
 from samebits.ir.builder import Variable
 from samebits.ir.nodes import Jump, Label, Loop, Value
 from samebits.ir.types import I64
@@ -26,10 +27,10 @@ _Place = tuple[Hashable, str, int]  # a loop, a variable, and which of its scala
 
 
 @dataclass(slots=True)
-class Facts:
+class LoopFindings:
     """What earlier attempts at a function, with the same arguments, found out about its loops."""
 
-    heads: dict[_Place, Scalar] = field(default_factory=dict)  # like the widest that has come round
+    heads: dict[_Place, ScalarValue] = field(default_factory=dict)  # like the widest that has come round
     reshaped: set[tuple[Hashable, str]] = field(default_factory=set)  # variables that no head can carry
     sure: frozenset[Hashable] = frozenset()  # as in `Variables`
 
@@ -37,7 +38,7 @@ class Facts:
 class LoopVariables(Variables):
     """A `site` names a loop in the facts. `assigned` has the names that its body assigns."""
 
-    def __init__(self, emit: Emitter, facts: Facts) -> None:
+    def __init__(self, emit: Emitter, facts: LoopFindings) -> None:
         super().__init__(emit, facts.sure)
         self._facts = facts
 
@@ -112,7 +113,7 @@ class LoopVariables(Variables):
             self.forget(name)  # so that a later read makes the loop a sure one
         return True
 
-    def _head(self, site: Hashable, name: str, initial: list[Value]) -> Binding:
+    def _head(self, site: Hashable, name: str, initial: list[Value]) -> VariableState:
         """A variable as each turn finds it. Its values for the first turn are added to `initial`."""
         emit, entry, scalars = self._emit, self.bindings[name], []
         for at, scalar in enumerate(entry.scalars):
@@ -146,7 +147,7 @@ class LoopVariables(Variables):
                 if _is_read(head):
                     self._mark_read(name, last)
 
-    def _come_round(self, head: Binding, end: Binding) -> Iterator[Value]:
+    def _come_round(self, head: VariableState, end: VariableState) -> Iterator[Value]:
         for scalar, last in zip(head.scalars, end.scalars, strict=True):
             join = scalar.join
             assert join
@@ -183,7 +184,7 @@ class LoopVariables(Variables):
         scalar, is_known = scalars[at], (site, name, at) in self._facts.heads
         is_narrow = scalar.type.is_integer and scalar.type.bits < 32
         if is_narrow and not is_known:
-            self._facts.heads[site, name, at] = Scalar(Value(I64))
+            self._facts.heads[site, name, at] = ScalarValue(Value(I64))
             return False
         if is_known and (is_narrow or scalar.kind == WEAK_INT):
             wide = replace(scalar, value=convert(self._emit, scalar, I64), weak=False, literal=None)
@@ -191,11 +192,11 @@ class LoopVariables(Variables):
         return True
 
 
-def _is_read(scalar: Scalar) -> bool:
+def _is_read(scalar: ScalarValue) -> bool:
     return bool(scalar.join and scalar.join.is_read)
 
 
-def _is_blurred(head: Binding, end: Binding) -> bool:
+def _is_blurred(head: VariableState, end: VariableState) -> bool:
     """Whether only the value from ahead of the loop, which no turn reads, alters what the last leaves."""
     is_checked = any(scalar.join and scalar.join.checks for scalar in head.scalars)
     return not any(map(_is_read, head.scalars)) and (head.kinds != end.kinds or is_checked)

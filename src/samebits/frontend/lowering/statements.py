@@ -17,7 +17,16 @@ from samebits.frontend.semantics import indexing, iteration
 from samebits.frontend.semantics.conformance import conform
 from samebits.frontend.semantics.joins import use
 from samebits.frontend.semantics.ranges import Counter, SureCounter, known_range
-from samebits.frontend.semantics.values import NONE, Array, Range, Scalar, Static, Thing, Tuple, describe
+from samebits.frontend.semantics.values import (
+    NONE,
+    ArrayValue,
+    Range,
+    ScalarValue,
+    Static,
+    Thing,
+    Tuple,
+    describe,
+)
 from samebits.ir.nodes import Const, Label
 from samebits.ir.types import F32
 
@@ -113,7 +122,7 @@ class Statements(Expressions):
         emit = self.emit
         if isinstance(node.target, ast.Name):
             old = self.evaluate(node.target)
-            if isinstance(old, Array) and not old.ndim:
+            if isinstance(old, ArrayValue) and not old.ndim:
                 why = f"`{node.target.id}` is a 0-D array, and this would leave its element as it was"
                 raise emit.error(why, f"update `{node.target.id}[()]`, or a variable that is read from that")
             return self._bind(node.target, self.combine(old, node.op, node.value, in_place=True))
@@ -124,7 +133,7 @@ class Statements(Expressions):
     def _bind(self, target: ast.expr, thing: Thing) -> None:
         emit, statement = self.emit, self.emit.span
         if isinstance(target, ast.Name):
-            if isinstance(thing, Array) and thing.buffer.name == UNNAMED.get(thing.buffer.space):
+            if isinstance(thing, ArrayValue) and thing.buffer.name == UNNAMED.get(thing.buffer.space):
                 thing.buffer.name = target.id
             self.variables.write(target.id, thing)
         else:
@@ -133,7 +142,7 @@ class Statements(Expressions):
             indexing.store(emit, place, thing)
             emit.span = statement
 
-    def _place(self, target: ast.expr) -> Array:
+    def _place(self, target: ast.expr) -> ArrayValue:
         """The element or row that a target names. The current span becomes the target's."""
         emit = self.emit
         emit.span = self.span(target)
@@ -142,7 +151,7 @@ class Statements(Expressions):
                 "a kernel cannot assign to an attribute", "assign to a variable or an array element"
             )
         owner = self.evaluate(target.value)
-        if not isinstance(owner, Array):
+        if not isinstance(owner, ArrayValue):
             fix = (
                 "build a new tuple, or use sb.local" if isinstance(owner, Tuple) else "pass an array argument"
             )
@@ -228,7 +237,7 @@ class Statements(Expressions):
         never_skipped = bool(numbers) and not is_sure
         for done in variables.loop(self._site(node), assigned, counter.variable, never_skipped=never_skipped):
             leave = partial(variables.jump, done)
-            self.destructure(node.target, Scalar(counter.enter(leave), steps.weak), self._bind)
+            self.destructure(node.target, ScalarValue(counter.enter(leave), steps.weak), self._bind)
             self._turn(node, done)
             emit.span = self.span(node.iter)
             counter.advance(leave)

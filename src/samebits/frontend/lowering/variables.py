@@ -10,8 +10,8 @@ from samebits.errors import CompileError
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Path, mark_read, merge
 from samebits.frontend.semantics.values import (
-    Kind,
-    Scalar,
+    ScalarKind,
+    ScalarValue,
     Thing,
     Tuple,
     describe,
@@ -26,20 +26,20 @@ from samebits.source import Span
 RESULT = "return"  # the variable that holds a helper's result; no Python name is spelt so
 
 
-class Binding(NamedTuple):
+class VariableState(NamedTuple):
     thing: Thing
-    scalars: Sequence[Scalar]
+    scalars: Sequence[ScalarValue]
     span: Span | None
 
     @property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarKind]:
         return [scalar.kind for scalar in self.scalars]
 
-    def holding(self, scalars: Sequence[Scalar]) -> Binding:
-        return Binding(with_scalars(self.thing, iter(scalars)), scalars, self.span)
+    def holding(self, scalars: Sequence[ScalarValue]) -> VariableState:
+        return VariableState(with_scalars(self.thing, iter(scalars)), scalars, self.span)
 
 
-Bindings = dict[str, Binding]
+Bindings = dict[str, VariableState]
 
 
 class Variables:
@@ -52,14 +52,16 @@ class Variables:
         self.bindings: Bindings = {}
         self.failed = False  # a statement was skipped
         self._at_jump: dict[Jump, Bindings] = {}
-        self._clashes: dict[str, Sequence[Binding]] = {}  # the forms that could not be joined, for messages
+        self._clashes: dict[
+            str, Sequence[VariableState]
+        ] = {}  # the forms that could not be joined, for messages
         self._nonempty: dict[Hashable, Collection[str]] = {}  # loops that run, with the names they assign
 
     def write(self, name: str, thing: Thing) -> None:
         if isinstance(thing, Tuple):
             self._emit.spend(thing.size * 3)
         scalars = list(map(held, scalars_in(thing)))
-        self.bindings[name] = Binding(with_scalars(thing, iter(scalars)), scalars, self._emit.span)
+        self.bindings[name] = VariableState(with_scalars(thing, iter(scalars)), scalars, self._emit.span)
 
     def read(self, name: str) -> Thing:
         if name not in self.bindings:
@@ -72,7 +74,7 @@ class Variables:
                 self._mark_read(name, scalar)
         return thing
 
-    def _mark_read(self, name: str, scalar: Scalar) -> None:
+    def _mark_read(self, name: str, scalar: ScalarValue) -> None:
         if objection := mark_read(scalar.join):
             self._make_sure(name)
             is_last_attempt = self.should_be_sure == self._sure
@@ -160,15 +162,19 @@ class Variables:
             elif all(self._agree(name, first, each) for each in brought[1:]):
                 self.bindings[name] = self._joined(name, jumps, brought, earlier)
 
-    def _agree(self, name: str, first: Binding, second: Binding) -> bool:
+    def _agree(self, name: str, first: VariableState, second: VariableState) -> bool:
         if first is second or same_form(first.thing, second.thing):
             return True
         self._clashes[name] = first, second
         return False
 
     def _joined(
-        self, name: str, jumps: Sequence[Jump], brought: Sequence[Binding], earlier: Binding | None
-    ) -> Binding:
+        self,
+        name: str,
+        jumps: Sequence[Jump],
+        brought: Sequence[VariableState],
+        earlier: VariableState | None,
+    ) -> VariableState:
         before, scalars = dict(enumerate(earlier.scalars if earlier else ())), []
         for at in range(len(brought[0].scalars)):
             paths = [

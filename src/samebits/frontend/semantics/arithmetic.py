@@ -27,8 +27,8 @@ from samebits.frontend.semantics.promotion import (
     truth,
 )
 from samebits.frontend.semantics.values import (
-    Kind,
-    Scalar,
+    ScalarKind,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -69,7 +69,7 @@ _COMPARISONS: dict[str, tuple[str, bool, Callable[[Any, Any], bool]]] = {
 }
 
 
-def _exact(*scalars: Scalar) -> list[int]:
+def _exact(*scalars: ScalarValue) -> list[int]:
     """The operands, if they are literals that are worked out as in Python; and else none.
 
     One that a variable holds wraps, as it would at run time, unless no i64 could hold it.
@@ -103,7 +103,7 @@ def unary(emit: Emitter, symbol: str, operand: Thing) -> Thing:
         return replace(scalar, origin=None) if isinstance(scalar.origin, type) else scalar
     if scalar.literal and _exact(scalar):
         return integer(-scalar.literal.number, computed=scalar.literal.computed)
-    return operate(emit, "neg", Kind(I64) if scalar.type is BOOL else scalar.kind, [scalar])
+    return operate(emit, "neg", ScalarKind(I64) if scalar.type is BOOL else scalar.kind, [scalar])
 
 
 def _other_flags(emit: Emitter, flags: type, number: int | None) -> Thing:
@@ -117,7 +117,7 @@ def _other_flags(emit: Emitter, flags: type, number: int | None) -> Thing:
 
 
 def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: bool = False) -> Thing:
-    if not (isinstance(left, Scalar) and isinstance(right, Scalar)):
+    if not (isinstance(left, ScalarValue) and isinstance(right, ScalarValue)):
         if own := overloads.binary(emit, symbol, left, right, in_place=in_place):
             return own
         if in_place and isinstance(left, Tuple) and left.is_list:
@@ -137,7 +137,7 @@ def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: b
     return result
 
 
-def _on_numbers(emit: Emitter, symbol: str, a: Scalar, b: Scalar) -> Scalar:
+def _on_numbers(emit: Emitter, symbol: str, a: ScalarValue, b: ScalarValue) -> ScalarValue:
     op, on_integers = _BINARY[symbol]
     if on_integers and (numbers := _exact(a, b)):
         result = on_integers(*numbers)
@@ -154,7 +154,7 @@ def _on_numbers(emit: Emitter, symbol: str, a: Scalar, b: Scalar) -> Scalar:
     return operate(emit, op, number_kind(emit, (a, b)), (a, b))
 
 
-def _refuse_floats(emit: Emitter, symbol: str, *scalars: Scalar) -> None:
+def _refuse_floats(emit: Emitter, symbol: str, *scalars: ScalarValue) -> None:
     for scalar in scalars:
         if scalar.type.is_float:
             raise emit.error(
@@ -177,11 +177,11 @@ def _on_tuples(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Tuple |
     return None
 
 
-def _mixes_u64_and_signed(a: Scalar, b: Scalar) -> bool:
+def _mixes_u64_and_signed(a: ScalarValue, b: ScalarValue) -> bool:
     return any(x.type is U64 and y.type.is_signed and not y.weak for x, y in ((a, b), (b, a)))
 
 
-def _shift(emit: Emitter, op: str, shifted: Scalar, count: Scalar) -> Scalar:
+def _shift(emit: Emitter, op: str, shifted: ScalarValue, count: ScalarValue) -> ScalarValue:
     kind = shifted.kind if _mixes_u64_and_signed(shifted, count) else number_kind(emit, (shifted, count))
     width = kind.type.bits
     distance = count.value
@@ -190,10 +190,10 @@ def _shift(emit: Emitter, op: str, shifted: Scalar, count: Scalar) -> Scalar:
     elif distance.type.bits > width:  # narrowing it must not bring it into range
         distance = emit.op("min", emit.cast(distance, U64), width)
     bits = (convert if op == "shl" else convert_exactly)(emit, shifted, kind.type)
-    return Scalar(emit.op(op, bits, emit.cast(distance, kind.type)), kind.weak)
+    return ScalarValue(emit.op(op, bits, emit.cast(distance, kind.type)), kind.weak)
 
 
-def _power(emit: Emitter, base: Scalar, exponent: Scalar) -> Thing:
+def _power(emit: Emitter, base: ScalarValue, exponent: ScalarValue) -> Thing:
     count = known_integer(exponent)
     if count is None:
         if not base.type.is_float and not exponent.type.is_float:
@@ -217,10 +217,10 @@ def _power(emit: Emitter, base: Scalar, exponent: Scalar) -> Thing:
         result = emit.op("div", 1, result)
     elif count == 1 and kind.type.is_float:
         result = emit.op("mul", result, 1)  # like all arithmetic, it gives the one NaN
-    return Scalar(result, kind.weak)
+    return ScalarValue(result, kind.weak)
 
 
-def _integer_power(emit: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
+def _integer_power(emit: Emitter, base: ScalarValue, exponent: ScalarValue) -> ScalarValue:
     kind = number_kind(emit, (base, exponent))
     count = emit.cast(exponent.value, I64) if exponent.type is BOOL else exponent.value
     if count.type.is_signed:
@@ -242,7 +242,7 @@ def _integer_power(emit: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
         emit.write(rest, emit.op("shr", bits, 1))
     power = emit.read(result)
     emit.forget(result)
-    return Scalar(power, kind.weak)
+    return ScalarValue(power, kind.weak)
 
 
 # Comparisons
@@ -253,15 +253,15 @@ def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
         return boolean(_is_same(emit, left, right) == (symbol == "is"))
     if symbol in ("in", "not in"):
         found = _contains(emit, right, left)
-        return Scalar(found if symbol == "in" else emit.op("not", found))
-    if not (isinstance(left, Scalar) and isinstance(right, Scalar)):
+        return ScalarValue(found if symbol == "in" else emit.op("not", found))
+    if not (isinstance(left, ScalarValue) and isinstance(right, ScalarValue)):
         if own := overloads.binary(emit, symbol, left, right):
             return own
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
         if symbol in ("==", "!=") and (answer := _compare_objects(emit, symbol, left, right)):
-            return Scalar(answer)
+            return ScalarValue(answer)
     a, b = (as_scalar(emit, side, f"an operand of `{symbol}`") for side in (left, right))
-    return Scalar(_compare_numbers(emit, symbol, a, b))
+    return ScalarValue(_compare_numbers(emit, symbol, a, b))
 
 
 def _contains(emit: Emitter, whole: Thing, part: Thing) -> Value:
@@ -273,7 +273,7 @@ def _contains(emit: Emitter, whole: Thing, part: Thing) -> Value:
     return _combine(emit, "or", [truth(emit, compare(emit, "==", item, part)) for item in items])
 
 
-def _compare_numbers(emit: Emitter, symbol: str, a: Scalar, b: Scalar) -> Value:
+def _compare_numbers(emit: Emitter, symbol: str, a: ScalarValue, b: ScalarValue) -> Value:
     op, swapped, on_integers = _COMPARISONS[symbol]
     if a.type.is_float or b.type.is_float:
         kind = computed_as(join(emit, a.kind, b.kind))
@@ -288,11 +288,11 @@ def _compare_numbers(emit: Emitter, symbol: str, a: Scalar, b: Scalar) -> Value:
             if other.type.lowest <= number <= other.type.highest:
                 return operate(emit, op, other.kind, (b, a) if swapped else (a, b)).value
             return boolean(on_integers(number, 0) if scalar is a else on_integers(0, number)).value
-    a, b = Scalar(a.value), Scalar(b.value)  # or a weak one would take the other's type
+    a, b = ScalarValue(a.value), ScalarValue(b.value)  # or a weak one would take the other's type
     if U64 not in (a.type, b.type):
         kind = join(emit, a.kind, b.kind)
         return operate(emit, op, kind, (b, a) if swapped else (a, b)).value
-    unsigned = operate(emit, op, Kind(U64), (b, a) if swapped else (a, b)).value
+    unsigned = operate(emit, op, ScalarKind(U64), (b, a) if swapped else (a, b)).value
     if not _mixes_u64_and_signed(a, b):
         return unsigned
     signed, if_negative = (a, on_integers(-1, 0)) if b.type is U64 else (b, on_integers(0, -1))

@@ -12,9 +12,9 @@ from samebits.frontend.python.definitions import ArrayAnnotation, ArrayOf, Const
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert, convert_exactly
 from samebits.frontend.semantics.values import (
-    Array,
+    ArrayValue,
     Range,
-    Scalar,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -43,7 +43,7 @@ def conform(emit: Emitter, thing: Thing, annotation: Any, subject: str, *, launc
     if isinstance(annotation, ArrayOf) and not type_named_by(annotation.element):
         why = f"the annotation of {subject} has something other than one element type in its brackets"
         raise emit.error(why, "write one like sb.Array[sb.f32]; any number of axes is taken")
-    if annotation is Stack and isinstance(thing, Array):
+    if annotation is Stack and isinstance(thing, ArrayValue):
         thing.buffer.hidden_axes = 1
         return thing
     result = _Matcher(emit, subject, launched).match(thing, annotation)
@@ -58,7 +58,9 @@ def conform(emit: Emitter, thing: Thing, annotation: Any, subject: str, *, launc
 def _is_constant(thing: Thing) -> bool:
     if isinstance(thing, Tuple):
         return all(map(_is_constant, thing.items))
-    return not isinstance(thing, Array) and all(isinstance(s.value, nodes.Const) for s in scalars_in(thing))
+    return not isinstance(thing, ArrayValue) and all(
+        isinstance(s.value, nodes.Const) for s in scalars_in(thing)
+    )
 
 
 def _spelling(annotation: Any) -> str:
@@ -82,7 +84,7 @@ class _Matcher:
         origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
         if origin is typing.Union or origin is UnionType:
             exact = [
-                part for part in parts if isinstance(thing, Scalar) and type_named_by(part) is thing.type
+                part for part in parts if isinstance(thing, ScalarValue) and type_named_by(part) is thing.type
             ]
             return next(filter(None, (self.match(thing, part) for part in (*exact, *parts))), None)
         if origin is tuple and isinstance(thing, Tuple) and parts:
@@ -90,34 +92,36 @@ class _Matcher:
             items = tuple(filter(None, map(self.match, thing.items, parts)))
             return Tuple(items, thing.sort) if len(items) == len(parts) == len(thing.items) else None
         if isinstance(annotation, ArrayOf):
-            is_right = isinstance(thing, Array) and thing.buffer.type is type_named_by(annotation.element)
+            is_right = isinstance(thing, ArrayValue) and thing.buffer.type is type_named_by(
+                annotation.element
+            )
             return thing if is_right else None
         if type_ := type_named_by(annotation):
-            return self._number(thing, annotation, type_) if isinstance(thing, Scalar) else None
+            return self._number(thing, annotation, type_) if isinstance(thing, ScalarValue) else None
         sort = type(None) if annotation is None else origin or annotation
         if not isinstance(sort, type) or sort in (Any, object):
             return thing  # a type variable or the like says nothing that can be checked
         return thing if _is_instance(thing, sort) else None
 
-    def _number(self, scalar: Scalar, annotation: Any, type_: Type) -> Scalar | None:
+    def _number(self, scalar: ScalarValue, annotation: Any, type_: Type) -> ScalarValue | None:
         emit = self._emit
         if annotation is float:
-            return scalar if scalar.type.is_float else Scalar(convert(emit, scalar, F64), True)
+            return scalar if scalar.type.is_float else ScalarValue(convert(emit, scalar, F64), True)
         if annotation is int:
             if scalar.type.is_float:
                 return None
-            return scalar if scalar.weak or scalar.type is U64 else Scalar(emit.cast(scalar.value, I64))
+            return scalar if scalar.weak or scalar.type is U64 else ScalarValue(emit.cast(scalar.value, I64))
         if scalar.type is not type_:
             untyped = scalar.weak or (self._launched and scalar.type is I64)
             if not untyped or not (type_.is_float or (type_.is_integer and scalar.type.is_integer)):
                 return None
-        as_python_number = Scalar(scalar.value, True, scalar.literal) if scalar.type is I64 else scalar
-        return Scalar(convert_exactly(emit, as_python_number, type_, self._subject))
+        as_python_number = ScalarValue(scalar.value, True, scalar.literal) if scalar.type is I64 else scalar
+        return ScalarValue(convert_exactly(emit, as_python_number, type_, self._subject))
 
 
 def _is_instance(thing: Thing, sort: type) -> bool:
     match thing:
-        case Array():
+        case ArrayValue():
             return issubclass(sort, ArrayAnnotation | np.ndarray)
         case Tuple():
             if fields := getattr(sort, "_fields", None):

@@ -10,8 +10,8 @@ from samebits.frontend.semantics.joins import select
 from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import as_integer, as_scalar, convert, convert_exactly
 from samebits.frontend.semantics.values import (
-    Array,
-    Scalar,
+    ArrayValue,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -32,7 +32,7 @@ def count_of(number: int, one: str, many: str) -> str:
 # Arrays
 
 
-def locate(emit: Emitter, array: Array, index: Thing) -> Array:
+def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue:
     """The row at an index; it has no axes left if the index names an element."""
     buffer = array.buffer
     if isinstance(index, Tuple) and index.is_list:
@@ -59,14 +59,14 @@ def locate(emit: Emitter, array: Array, index: Thing) -> Array:
         if scalar.literal and scalar.literal.from_end:
             value = emit.op("add", emit.extent(buffer, len(prefix)), value)
         prefix.append(value)
-    return Array(buffer, tuple(prefix))
+    return ArrayValue(buffer, tuple(prefix))
 
 
-def fetch(emit: Emitter, place: Array) -> Thing:
-    return place if place.ndim else Scalar(emit.load(place.buffer, place.prefix))
+def fetch(emit: Emitter, place: ArrayValue) -> Thing:
+    return place if place.ndim else ScalarValue(emit.load(place.buffer, place.prefix))
 
 
-def store(emit: Emitter, place: Array, thing: Thing) -> None:
+def store(emit: Emitter, place: ArrayValue, thing: Thing) -> None:
     if not place.ndim:
         emit.store(place.buffer, place.prefix, as_element(emit, place.buffer, thing))
     elif isinstance(thing, Tuple):
@@ -90,7 +90,7 @@ def as_element(emit: Emitter, buffer: Buffer, thing: Thing) -> Value:
     return convert(emit, scalar, buffer.type)
 
 
-def _parts(emit: Emitter, row: Array, count: int) -> list[Array]:
+def _parts(emit: Emitter, row: ArrayValue, count: int) -> list[ArrayValue]:
     """The `count` elements or rows that `row` must have."""
     if not row.ndim:
         raise emit.error(f"`{row.buffer.name}` has no axes to unpack", "read its one element with `[()]`")
@@ -102,28 +102,28 @@ def _parts(emit: Emitter, row: Array, count: int) -> list[Array]:
     return [locate(emit, row, integer(position)) for position in range(count)]
 
 
-def shape_of(emit: Emitter, array: Array) -> list[Value]:
+def shape_of(emit: Emitter, array: ArrayValue) -> list[Value]:
     return [emit.extent(array.buffer, axis) for axis in range(len(array.prefix), len(array.buffer.shape))]
 
 
 def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
     """An attribute of anything but a Python object."""
     match owner, name:
-        case Array(), "shape":
-            return Tuple(tuple(map(Scalar, shape_of(emit, owner))))
-        case Array(), "size":
+        case ArrayValue(), "shape":
+            return Tuple(tuple(map(ScalarValue, shape_of(emit, owner))))
+        case ArrayValue(), "size":
             extents = shape_of(emit, owner) or [Const.of(I64, 1)]
-            return Scalar(reduce(lambda a, b: emit.op("mul", a, b), extents))
-        case Array(), "ndim":
+            return ScalarValue(reduce(lambda a, b: emit.op("mul", a, b), extents))
+        case ArrayValue(), "ndim":
             return integer(owner.ndim)
-        case Array(), "dtype":
+        case ArrayValue(), "dtype":
             return Static(owner.buffer.type.dtype)
-        case Scalar(), "dtype":
+        case ScalarValue(), "dtype":
             return Static(owner.type.dtype)
     fix = "work that out before the launch, and pass it as an argument"
-    if isinstance(owner, Array):
+    if isinstance(owner, ArrayValue):
         fix = f"arrays have `shape`, `size`, `ndim` and `dtype`; for anything else, {fix}"
-    elif isinstance(owner, Scalar):
+    elif isinstance(owner, ScalarValue):
         fix = "numbers have only `dtype`; cast by calling a type, as in sb.f32(v)"
         if name in ("x", "y", "z"):
             fix = "an id is a number in a 1-D launch, and else a tuple with the fastest axis last"
@@ -137,9 +137,9 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
 
 def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Thing]:
     """A thing for each of `count` targets; the one at `star` takes the rest as a tuple."""
-    if isinstance(thing, Array) and star is None:
+    if isinstance(thing, ArrayValue) and star is None:
         return [fetch(emit, part) for part in _parts(emit, thing, count)]
-    if isinstance(thing, Scalar):
+    if isinstance(thing, ScalarValue):
         raise emit.error(
             f"{describe(thing)} cannot be unpacked into {count_of(count, 'name', 'names')}",
             f"assign it to one name; ids are tuples only in a 2-D or 3-D launch, and this one is "

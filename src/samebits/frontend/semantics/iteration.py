@@ -8,7 +8,16 @@ from itertools import count
 from samebits.frontend.semantics import overloads
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range
-from samebits.frontend.semantics.values import Array, Lazy, Range, Static, Thing, Tuple, describe, integer
+from samebits.frontend.semantics.values import (
+    ArrayValue,
+    Lazy,
+    Range,
+    Static,
+    Thing,
+    Tuple,
+    describe,
+    integer,
+)
 
 
 def lazy(emit: Emitter, items: Callable[[], Iterator[Thing]], steps: Range | None = None) -> Static:
@@ -37,7 +46,7 @@ def opened(emit: Emitter, thing: Thing) -> Thing:
     if isinstance(result, Tuple | Range) or as_lazy(result):
         return result
     fix = "use a tuple or a `range`"
-    if isinstance(result, Array):
+    if isinstance(result, ArrayValue):
         fix = f"loop over its indices: `for k in range(len({result.buffer.name}))`"
     raise emit.error(f"a kernel cannot iterate over {describe(result)}", fix)
 

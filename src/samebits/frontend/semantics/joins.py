@@ -15,8 +15,8 @@ from samebits.frontend.semantics.promotion import convert, fit_test, join_all, m
 from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
     WEAK_INT,
-    Kind,
-    Scalar,
+    ScalarKind,
+    ScalarValue,
     Thing,
     boolean,
     buffers_in,
@@ -36,7 +36,7 @@ class Path(NamedTuple):
     """One way to a label, and the number that it brings."""
 
     jump: Jump
-    scalar: Scalar
+    scalar: ScalarValue
     assigned_at: Span | None = None
 
 
@@ -63,9 +63,13 @@ class Join:
     sources: list[Join] = field(default_factory=list)
     objection: Objection | None = None
     checks: list[tuple[nodes.Assert, Value]] = field(default_factory=list)  # each gets its test when read
-    rebuilt: dict[Kind, Scalar] = field(default_factory=dict)  # the same paths, joined in other kinds
+    rebuilt: dict[ScalarKind, ScalarValue] = field(
+        default_factory=dict
+    )  # the same paths, joined in other kinds
 
-    def admit(self, emit: Emitter, scalar: Scalar, kind: Kind, assigned_at: Span | None = None) -> Value:
+    def admit(
+        self, emit: Emitter, scalar: ScalarValue, kind: ScalarKind, assigned_at: Span | None = None
+    ) -> Value:
         """Convert what one path brings."""
         if scalar.join and scalar.join.paths and scalar.type is not kind.type:
             scalar = _rebuilt(emit, scalar.join, kind)
@@ -85,10 +89,10 @@ class Join:
     def _subject(self) -> str:
         return {"": "this value", "return": "the helper's result"}.get(self.name, f"`{self.name}`")
 
-    def _objection(self, scalar: Scalar, kind: Kind, assigned_at: Span | None) -> Objection | None:
+    def _objection(self, scalar: ScalarValue, kind: ScalarKind, assigned_at: Span | None) -> Objection | None:
         if kind.type is F32 and (integer := _wide_integer(scalar)):
             return Objection(
-                f"{self._subject} is {Kind(integer).with_article()} on one path and an f32 on another, "
+                f"{self._subject} is {ScalarKind(integer).with_article()} on one path and an f32 on another, "
                 "and f32 would round the integer",
                 "cast the integer with sb.f32(...), or the float with sb.f64(...); "
                 "start a total of floats at 0.0",
@@ -103,7 +107,7 @@ class Join:
         return None
 
 
-def _wide_integer(scalar: Scalar) -> Type | None:
+def _wide_integer(scalar: ScalarValue) -> Type | None:
     """The type of 32 bits or more that the scalar has, as an integer, on some path."""
     if scalar.type.is_integer and not scalar.weak and scalar.type.bits >= 32:
         return scalar.type
@@ -141,13 +145,13 @@ def use(emit: Emitter, thing: Thing, *, as_f32: bool = False) -> None:
 
 def is_f32(thing: Thing) -> bool:
     """Whether it is one on every path."""
-    return isinstance(thing, Scalar) and thing.type is F32 and not mark_read(thing.join)
+    return isinstance(thing, ScalarValue) and thing.type is F32 and not mark_read(thing.join)
 
 
-def common_kind(emit: Emitter, scalars: Sequence[Scalar], *, round_loop: bool = False) -> Kind:
+def common_kind(emit: Emitter, scalars: Sequence[ScalarValue], *, round_loop: bool = False) -> ScalarKind:
     """The kind of a number that is one of these. No weak integer is cut down to fit it."""
     if any(scalar.type is U64 for scalar in scalars) and not any(scalar.type.is_float for scalar in scalars):
-        return Kind(U64)
+        return ScalarKind(U64)
     kind = join_all(emit, scalars)
     type_ = kind.type
     if not type_.is_integer or type_ is I64:
@@ -159,21 +163,21 @@ def common_kind(emit: Emitter, scalars: Sequence[Scalar], *, round_loop: bool = 
             # A hash must go on wrapping at 32 bits, so a value of unknown size is checked instead.
             is_checked = type_.bits == 32 and limits == (I64.lowest, I64.highest)
             if not (fits or is_checked) or (round_loop and type_.bits < 32):
-                return Kind(I64)
+                return ScalarKind(I64)
     return kind
 
 
-def one_of(scalars: Sequence[Scalar], kind: Kind, join: Join) -> Scalar:
+def one_of(scalars: Sequence[ScalarValue], kind: ScalarKind, join: Join) -> ScalarValue:
     """A new value of this kind, which stands for any of the scalars."""
     origin: Type | type | None = None
     if kind == WEAK_FLOAT:
         origin = next(filter(None, map(_wide_integer, scalars)), None)
     elif kind.type.is_integer:
         origin = next((scalar.origin for scalar in scalars if scalar.origin), None)
-    return Scalar(Value(kind.type, join.name), kind.weak, origin=origin, join=join)
+    return ScalarValue(Value(kind.type, join.name), kind.weak, origin=origin, join=join)
 
 
-def merge(emit: Emitter, name: str, paths: Sequence[Path], before: Scalar | None = None) -> Scalar:
+def merge(emit: Emitter, name: str, paths: Sequence[Path], before: ScalarValue | None = None) -> ScalarValue:
     """The scalar after a label. `before` is the one that the variable had ahead of the construct."""
     first = paths[0].scalar
     is_visible = isinstance(first.value, Const) or (before and before.value is first.value)
@@ -182,7 +186,7 @@ def merge(emit: Emitter, name: str, paths: Sequence[Path], before: Scalar | None
     return _build(emit, name, paths, common_kind(emit, [path.scalar for path in paths]))
 
 
-def _build(emit: Emitter, name: str, paths: Sequence[Path], kind: Kind) -> Scalar:
+def _build(emit: Emitter, name: str, paths: Sequence[Path], kind: ScalarKind) -> ScalarValue:
     join, values = Join(name, paths), []
     for jump, scalar, assigned_at in paths:
         with emit.before(jump):
@@ -200,7 +204,7 @@ def _build(emit: Emitter, name: str, paths: Sequence[Path], kind: Kind) -> Scala
     return result
 
 
-def _rebuilt(emit: Emitter, last: Join, kind: Kind) -> Scalar:
+def _rebuilt(emit: Emitter, last: Join, kind: ScalarKind) -> ScalarValue:
     """Join the same paths in another kind, so that a number is converted once on its way through many."""
     pending = [last]  # a chain may be too long for recursion
     while kind not in last.rebuilt:

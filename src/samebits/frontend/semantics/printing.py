@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_scalar, computed_as
-from samebits.frontend.semantics.values import Scalar, Static, Thing, Tuple
+from samebits.frontend.semantics.values import ScalarValue, Static, Thing, Tuple
 from samebits.ir.nodes import Value
 
 Parts = list[str | tuple[Value, str]]
@@ -18,7 +18,7 @@ def format_parts(emit: Emitter, thing: Thing, spec: str = "") -> Parts:
         return [*parts, ",)" if len(thing.items) == 1 else ")"]
     if isinstance(thing, Static):
         return [_formatted(emit, str(thing.object), spec)]
-    scalar: Scalar = as_scalar(emit, thing, "what `print` shows")
+    scalar: ScalarValue = as_scalar(emit, thing, "what `print` shows")
     if scalar.literal:
         return [_formatted(emit, scalar.literal.number, spec)]
     _formatted(emit, 0.0 if scalar.type.is_float else 0, spec)

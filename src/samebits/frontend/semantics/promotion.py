@@ -9,10 +9,10 @@ from samebits.frontend.semantics import overloads
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
-    Array,
-    Kind,
+    ArrayValue,
     Literal,
-    Scalar,
+    ScalarKind,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
@@ -28,11 +28,11 @@ _SIGNED_ABOVE = {8: I16, 16: I32, 32: I64}
 _WRAPPING = frozenset("add sub mul neg and or xor not popcount clz ctz reverse_bits".split())
 
 
-def computed_as(kind: Kind) -> Kind:
-    return Kind(F32) if kind.type.kind == "h" else kind
+def computed_as(kind: ScalarKind) -> ScalarKind:
+    return ScalarKind(F32) if kind.type.kind == "h" else kind
 
 
-def join(emit: Emitter, first: Kind, second: Kind) -> Kind:
+def join(emit: Emitter, first: ScalarKind, second: ScalarKind) -> ScalarKind:
     """The kind that holds both. A 16-bit float survives only among its own."""
     if first == second:
         return first
@@ -42,40 +42,42 @@ def join(emit: Emitter, first: Kind, second: Kind) -> Kind:
         return max(typed, key=lambda kind: kind.type.bits) if typed else WEAK_FLOAT
     if a.weak or b.weak:
         other = b if a.weak else a
-        return Kind(I64) if other.type is BOOL else other
+        return ScalarKind(I64) if other.type is BOOL else other
     narrow, wide = sorted((a.type, b.type), key=lambda type_: (type_.bits, not type_.is_signed))
     if wide.is_signed or not narrow.is_signed:
-        return Kind(wide)
+        return ScalarKind(wide)
     if wide is U64:
         raise emit.error(*no_common_type(narrow))
-    return Kind(_SIGNED_ABOVE[wide.bits])
+    return ScalarKind(_SIGNED_ABOVE[wide.bits])
 
 
 def no_common_type(signed: Type) -> tuple[str, str]:
     return f"no integer type holds both u64 and {signed}", "cast one side, with sb.u64(...) or sb.i64(...)"
 
 
-def join_all(emit: Emitter, scalars: Iterable[Scalar]) -> Kind:
+def join_all(emit: Emitter, scalars: Iterable[ScalarValue]) -> ScalarKind:
     # Floats go first: beside one, a u64 and a signed integer need no common type.
     kinds = sorted((scalar.kind for scalar in scalars), key=lambda kind: not kind.type.is_float)
     return reduce(lambda a, b: join(emit, a, b), kinds)
 
 
-def number_kind(emit: Emitter, scalars: Iterable[Scalar]) -> Kind:
+def number_kind(emit: Emitter, scalars: Iterable[ScalarValue]) -> ScalarKind:
     """The kind in which arithmetic on these is done. Bools count as 0 and 1."""
     kind = computed_as(join_all(emit, scalars))
-    return Kind(I64) if kind.type is BOOL else kind
+    return ScalarKind(I64) if kind.type is BOOL else kind
 
 
-def float_kind(emit: Emitter, scalars: Sequence[Scalar]) -> Kind:
+def float_kind(emit: Emitter, scalars: Sequence[ScalarValue]) -> ScalarKind:
     return number_kind(emit, scalars) if any(scalar.type.is_float for scalar in scalars) else WEAK_FLOAT
 
 
-def convert(emit: Emitter, scalar: Scalar, type_: Type) -> Value:
+def convert(emit: Emitter, scalar: ScalarValue, type_: Type) -> Value:
     return _literal_as(emit, scalar.literal, type_) if scalar.literal else emit.cast(scalar.value, type_)
 
 
-def convert_exactly(emit: Emitter, scalar: Scalar, type_: Type, subject: str = "a Python integer") -> Value:
+def convert_exactly(
+    emit: Emitter, scalar: ScalarValue, type_: Type, subject: str = "a Python integer"
+) -> Value:
     """Like `convert`, but a weak integer that does not fit is an error or a fault, and never wraps."""
     if scalar.weak and type_.is_integer:
         number = known_integer(scalar)
@@ -86,7 +88,7 @@ def convert_exactly(emit: Emitter, scalar: Scalar, type_: Type, subject: str = "
     return convert(emit, scalar, type_)
 
 
-def fit_test(emit: Emitter, scalar: Scalar, type_: Type) -> Value | None:
+def fit_test(emit: Emitter, scalar: ScalarValue, type_: Type) -> Value | None:
     """Whether a weak integer fits an integer type, unless that is known while compiling."""
     if not (scalar.weak and scalar.type is I64 and type_.is_integer) or isinstance(scalar.value, Const):
         return None
@@ -104,11 +106,11 @@ def misfit(number: int, type_: Type) -> tuple[str, str]:
     return f"the integer {text} does not fit {type_}{holds}", fix
 
 
-def operate(emit: Emitter, op: str, kind: Kind, scalars: Iterable[Scalar]) -> Scalar:
+def operate(emit: Emitter, op: str, kind: ScalarKind, scalars: Iterable[ScalarValue]) -> ScalarValue:
     """Apply an op to scalars, each converted to `kind`."""
     conversion = convert if op in _WRAPPING else convert_exactly
     result = emit.op(op, *[conversion(emit, scalar, kind.type) for scalar in scalars])
-    return Scalar(result, kind.weak and result.type is kind.type)
+    return ScalarValue(result, kind.weak and result.type is kind.type)
 
 
 def _literal_as(emit: Emitter, literal: Literal, type_: Type) -> Value:
@@ -131,22 +133,22 @@ def _literal_as(emit: Emitter, literal: Literal, type_: Type) -> Value:
     return Value(type_)
 
 
-def cast(emit: Emitter, scalar: Scalar, type_: Type) -> Scalar:
+def cast(emit: Emitter, scalar: ScalarValue, type_: Type) -> ScalarValue:
     """An explicit cast. Even from a float type to itself, it gives the one NaN."""
     if scalar.type is type_ and type_.is_float:
-        return Scalar(
+        return ScalarValue(
             emit.cast(emit.op("mul", emit.cast(scalar.value, computed_as(scalar.kind).type), 1), type_)
         )
-    return Scalar(convert(emit, scalar, type_))
+    return ScalarValue(convert(emit, scalar, type_))
 
 
-def as_scalar(emit: Emitter, thing: Thing, role: str) -> Scalar:
-    if isinstance(thing, Scalar):
+def as_scalar(emit: Emitter, thing: Thing, role: str) -> ScalarValue:
+    if isinstance(thing, ScalarValue):
         return thing
-    if isinstance(thing, Array) and not thing.ndim and thing.buffer.space is Space.GLOBAL:
-        return Scalar(emit.load(thing.buffer, ()))  # such as a sum that was left on the device
+    if isinstance(thing, ArrayValue) and not thing.ndim and thing.buffer.space is Space.GLOBAL:
+        return ScalarValue(emit.load(thing.buffer, ()))  # such as a sum that was left on the device
     fix = "use a number here"
-    if isinstance(thing, Array):
+    if isinstance(thing, ArrayValue):
         indices = ", ".join("ijklmn"[: len(thing.buffer.shape)]) or "()"
         fix = f"a kernel works on one element at a time: write `{thing.buffer.name}[{indices}]`"
     elif isinstance(thing, Tuple):
@@ -156,7 +158,7 @@ def as_scalar(emit: Emitter, thing: Thing, role: str) -> Scalar:
     raise emit.error(f"{role} must be a number, not {describe(thing)}", fix)
 
 
-def as_integer(emit: Emitter, thing: Thing, role: str) -> Scalar:
+def as_integer(emit: Emitter, thing: Thing, role: str) -> ScalarValue:
     scalar = as_scalar(emit, thing, role)
     if not scalar.type.is_integer:
         fix = "convert it with int(...)"
@@ -167,7 +169,7 @@ def as_integer(emit: Emitter, thing: Thing, role: str) -> Scalar:
 
 
 def truth(emit: Emitter, thing: Thing) -> Value:
-    if not isinstance(thing, Scalar):
+    if not isinstance(thing, ScalarValue):
         for name in ("__bool__", "__len__"):
             if answer := overloads.call_own(emit, name, thing):
                 return convert(emit, as_scalar(emit, answer, f"the result of `{name}`"), BOOL)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_integer, convert_exactly
-from samebits.frontend.semantics.values import Range, Scalar, Thing, integer
+from samebits.frontend.semantics.values import Range, ScalarValue, Thing, integer
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import I64, U64
 
@@ -38,7 +38,7 @@ def range_items(emit: Emitter, steps: Range) -> tuple[Thing, ...]:
             "take its bounds from literals, captured numbers or sb.Const parameters, or use a plain `for`",
         )
     emit.check_length(len(numbers[: I64.highest]))
-    return tuple(integer(n) if steps.weak else Scalar(Const.of(I64, n)) for n in numbers)
+    return tuple(integer(n) if steps.weak else ScalarValue(Const.of(I64, n)) for n in numbers)
 
 
 def reverse_range(emit: Emitter, steps: Range) -> Range:

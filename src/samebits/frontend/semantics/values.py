@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from samebits.frontend.semantics.joins import Join
 
 
-class Kind(NamedTuple):
+class ScalarKind(NamedTuple):
     """A scalar's type. A weak one is computed in i64 or f64, and takes on the first type that it meets."""
 
     type: Type
@@ -29,7 +29,7 @@ class Kind(NamedTuple):
         return f"{'an' if str(self)[0] in 'if' and str(self) != 'float' else 'a'} {self}"
 
 
-WEAK_INT, WEAK_FLOAT = Kind(I64, True), Kind(F64, True)
+WEAK_INT, WEAK_FLOAT = ScalarKind(I64, True), ScalarKind(F64, True)
 
 
 class Literal(NamedTuple):
@@ -42,7 +42,7 @@ class Literal(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Scalar:
+class ScalarValue:
     value: Value
     weak: bool = False
     literal: Literal | None = None
@@ -55,16 +55,16 @@ class Scalar:
         return self.value.type
 
     @property
-    def kind(self) -> Kind:
-        return Kind(self.value.type, self.weak)
+    def kind(self) -> ScalarKind:
+        return ScalarKind(self.value.type, self.weak)
 
-    def is_like(self, other: Scalar) -> bool:
+    def is_like(self, other: ScalarValue) -> bool:
         mine, theirs = ((each.value, each.weak, each.literal, each.origin) for each in (self, other))
         return mine == theirs
 
 
 @dataclass(eq=False, slots=True)
-class Array:
+class ArrayValue:
     """A buffer, or the row of it that the leading indices in `prefix` select."""
 
     buffer: Buffer
@@ -119,30 +119,32 @@ class Lazy:
     steps: Range | None = None  # of a reversed range, which a loop need not unroll
 
 
-Thing = Scalar | Array | Tuple | Range | Static
+Thing = ScalarValue | ArrayValue | Tuple | Range | Static
 
 NONE = Static(None)
 NO_RESULT = Static(None)  # of a call that only acts, such as a barrier
 
 
-def integer(number: int, *, computed: bool = False, from_end: bool = False) -> Scalar:
-    return Scalar(Const.of(I64, number), True, Literal(number, computed, False, from_end))
+def integer(number: int, *, computed: bool = False, from_end: bool = False) -> ScalarValue:
+    return ScalarValue(Const.of(I64, number), True, Literal(number, computed, False, from_end))
 
 
-def boolean(truth: bool) -> Scalar:
-    return Scalar(Const(BOOL, int(truth)))
+def boolean(truth: bool) -> ScalarValue:
+    return ScalarValue(Const(BOOL, int(truth)))
 
 
-def held(scalar: Scalar) -> Scalar:
+def held(scalar: ScalarValue) -> ScalarValue:
     """As a variable holds it."""
     literal = scalar.literal
     if not literal or literal.held:
         return scalar
-    return Scalar(scalar.value, True, Literal(literal.number, literal.computed, held=True), scalar.origin)
+    return ScalarValue(
+        scalar.value, True, Literal(literal.number, literal.computed, held=True), scalar.origin
+    )
 
 
 def known_integer(thing: Thing) -> int | None:
-    if not isinstance(thing, Scalar) or not isinstance(thing.value, Const) or not thing.type.is_integer:
+    if not isinstance(thing, ScalarValue) or not isinstance(thing.value, Const) or not thing.type.is_integer:
         return None
     return thing.literal.number if thing.literal else thing.value.integer
 
@@ -162,9 +164,9 @@ def type_named_by(name: object) -> Type | None:
 def describe(thing: Thing) -> str:
     """A thing's sort, for messages."""
     match thing:
-        case Scalar():
+        case ScalarValue():
             return thing.kind.with_article()
-        case Array():
+        case ArrayValue():
             return f"a {thing.ndim}-D array of {thing.buffer.type}"
         case Tuple():
             return f"a tuple of {len(thing.items)}"
@@ -183,9 +185,9 @@ def describe(thing: Thing) -> str:
 def outline(thing: Thing) -> Hashable:
     """All about a thing but its scalars and which buffers it names."""
     match thing:
-        case Scalar():
+        case ScalarValue():
             return None
-        case Array(buffer=buffer):
+        case ArrayValue(buffer=buffer):
             return buffer.type, buffer.shape, buffer.space, len(thing.prefix)
         case Tuple():
             return thing.sort, *map(outline, thing.items)
@@ -206,30 +208,30 @@ def same_form(first: Thing, second: Thing) -> bool:
 def buffers_in(thing: Thing) -> tuple[Buffer, ...]:
     if isinstance(thing, Tuple):
         return tuple(buffer for item in thing.items for buffer in buffers_in(item))
-    return (thing.buffer,) if isinstance(thing, Array) else ()
+    return (thing.buffer,) if isinstance(thing, ArrayValue) else ()
 
 
-def scalars_in(thing: Thing) -> list[Scalar]:
+def scalars_in(thing: Thing) -> list[ScalarValue]:
     """The parts of a thing that may vary at run time."""
     match thing:
-        case Scalar():
+        case ScalarValue():
             return [thing]
-        case Array():
-            return [Scalar(position) for position in thing.prefix]
+        case ArrayValue():
+            return [ScalarValue(position) for position in thing.prefix]
         case Tuple():
             return [scalar for item in thing.items for scalar in scalars_in(item)]
         case Range():
-            return [Scalar(thing.start), Scalar(thing.stop), Scalar(thing.step)]
+            return [ScalarValue(thing.start), ScalarValue(thing.stop), ScalarValue(thing.step)]
     return []
 
 
-def with_scalars(thing: Thing, scalars: Iterator[Scalar]) -> Thing:
+def with_scalars(thing: Thing, scalars: Iterator[ScalarValue]) -> Thing:
     """A thing of the same form, with others in the place of `scalars_in(thing)`."""
     match thing:
-        case Scalar():
+        case ScalarValue():
             return next(scalars)
-        case Array():
-            return Array(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]))
+        case ArrayValue():
+            return ArrayValue(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]))
         case Tuple():
             return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.sort)
         case Range():

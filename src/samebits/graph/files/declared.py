@@ -10,7 +10,7 @@ import numpy as np
 from samebits.errors import FormatError
 from samebits.graph.adjacency import MOST_ITEMS
 from samebits.graph.files import foreign
-from samebits.graph.files.table import BLANKS, Kind, Layout, Table
+from samebits.graph.files.table import BLANKS, FieldKind, Table, TableFormat
 from samebits.graph.files.text import Line, Text
 from samebits.graph.structure import Graph, mirrored
 from samebits.runtime.views import View
@@ -105,15 +105,15 @@ def _counts(text: Text, header: Line, words: list[str], meaning: str, wanted: in
     return list(map(int, words))
 
 
-def _layout(tag: str, weighted: bool, comment_marks: str) -> Layout:
-    kinds = [Kind.TAG] * len(tag) + [Kind.INTEGER] * 2 + [Kind.NUMBER] * weighted
+def _layout(tag: str, weighted: bool, comment_marks: str) -> TableFormat:
+    kinds = [FieldKind.TAG] * len(tag) + [FieldKind.INTEGER] * 2 + [FieldKind.NUMBER] * weighted
     form = f"{tag} FROM TO{' WEIGHT' * weighted}".strip()
     fix = f"write each edge as `{form}`; if the file was cut short, fetch it again"
-    return Layout(BLANKS, len(kinds), tuple(enumerate(kinds)), comment_marks, fix, tag)
+    return TableFormat(BLANKS, len(kinds), tuple(enumerate(kinds)), comment_marks, fix, tag)
 
 
 def _edges(
-    text: Text, header: Line, nodes: int, count: int, layout: Layout
+    text: Text, header: Line, nodes: int, count: int, layout: TableFormat
 ) -> tuple[View, View, View | None]:
     size = len(text.data)
     if nodes > min(_FREE_NODES + _NODES_PER_BYTE * size, MOST_ITEMS) or count > MOST_ITEMS:

@@ -15,10 +15,10 @@ from samebits.graph.files.declared import wrong_count
 from samebits.graph.files.labels import number_texts
 from samebits.graph.files.table import (
     BLANKS,
-    Kind,
-    Layout,
+    FieldKind,
     PaddedLabel,
     Table,
+    TableFormat,
     doubtful_comment,
     fields_of,
     may_be_an_edge,
@@ -36,7 +36,7 @@ _KONECT = re.compile(r"%\s*(a?sym|bip)\s+\w+\s*$")
 _KONECT_COUNTS = re.compile(r"%\s*(\d{1,18})\s+\d+\s+\d+\s*$", re.ASCII)  # its second line: edges, and nodes
 
 _NO_ROWS = guessing.Guess(
-    Layout(BLANKS, 2, ((0, Kind.INTEGER), (1, Kind.INTEGER)), guessing.COMMENT_MARKS, ""),
+    TableFormat(BLANKS, 2, ((0, FieldKind.INTEGER), (1, FieldKind.INTEGER)), guessing.COMMENT_MARKS, ""),
     None,
     Columns([0, 1], are_named=True),
 )
@@ -80,13 +80,15 @@ def read_edge_list(
     return Graph(nodes, *edges, directed is not False, guess.columns.weight_doubt)
 
 
-def _tables(text: Text, start: int, layout: Layout, vertices: Text | None) -> tuple[Table, list[Any]]:
+def _tables(text: Text, start: int, layout: TableFormat, vertices: Text | None) -> tuple[Table, list[Any]]:
     """The edges, and the column of `vertices` if there is one."""
     table = Table(text, start, layout)
     if vertices is None:
         return table, []
     kinds, fix = ((0, layout.columns[0][1]),), "write one node on each line"
-    listing = Layout(BLANKS, 1, kinds, guessing.COMMENT_MARKS, fix, forbids_padding=layout.forbids_padding)
+    listing = TableFormat(
+        BLANKS, 1, kinds, guessing.COMMENT_MARKS, fix, forbids_padding=layout.forbids_padding
+    )
     return table, Table(vertices, 0, listing).columns
 
 
@@ -123,7 +125,7 @@ def _by_directions(
     return (np.append(sources, targets[back]), np.append(targets, sources[back]), weights), True
 
 
-def _heed_comments(text: Text, comments: list[Line], layout: Layout, table: Table) -> None:
+def _heed_comments(text: Text, comments: list[Line], layout: TableFormat, table: Table) -> None:
     for line in comments:
         declared = _DECLARED_EDGES.match(line.content)
         if line.number == 2 and _KONECT.match(comments[0].content):

@@ -20,7 +20,15 @@ from samebits.graph.files.fields import (
     column_of,
     is_meant_as_number,
 )
-from samebits.graph.files.table import BLANKS, BROKEN_CELL, PADDED, Kind, Layout, fields_of, has_attributes
+from samebits.graph.files.table import (
+    BLANKS,
+    BROKEN_CELL,
+    PADDED,
+    FieldKind,
+    TableFormat,
+    fields_of,
+    has_attributes,
+)
 from samebits.graph.files.text import Line, Text
 
 COMMENT_MARKS = "#%"
@@ -43,7 +51,7 @@ class Choices(NamedTuple):
 
 
 class Guess(NamedTuple):
-    layout: Layout  # it has a `header` if the first of the sample is one
+    layout: TableFormat  # it has a `header` if the first of the sample is one
     names: Row | None
     columns: columns.Columns
 
@@ -93,10 +101,10 @@ def guess(
     if choices.labels is None:
         doubts.refuse_rounded_labels(text, sample, labels)
     weights = [row[position] for row in rows for position in found.positions[2:]]
-    kinds = list(zip(found.positions, (label_kind, label_kind, Kind.NUMBER), strict=False))
+    kinds = list(zip(found.positions, (label_kind, label_kind, FieldKind.NUMBER), strict=False))
     if direction is not None and direction not in found.positions:
-        kinds.append((direction, Kind.DIRECTION))
-    layout = Layout(
+        kinds.append((direction, FieldKind.DIRECTION))
+    layout = TableFormat(
         separator,
         width,
         tuple(kinds),
@@ -105,20 +113,20 @@ def guess(
         decimal_point=choices.decimal or (_decimal_mark(text, sample, weights) if separator == ";" else "."),
         header=first.content if has_header else "",
         has_attributes=separator == BLANKS and has_attributes(first.content),
-        forbids_padding=choices.labels is None and label_kind is not Kind.TEXT,
+        forbids_padding=choices.labels is None and label_kind is not FieldKind.TEXT,
         advice=_advice(found.positions, weights),
     )
     return Guess(layout, names, found)
 
 
-def _advice(positions: list[int], weights: list[str]) -> dict[Kind, str]:
+def _advice(positions: list[int], weights: list[str]) -> dict[FieldKind, str]:
     for_labels = 'if labels need not be integers, pass labels="text"'
     for_weights = f"to do without weights, pass columns={positions[0], positions[1]}"
     if weights:
         for_labels += f"; if other columns are meant, name them in place of columns={tuple(positions)}"
     if any(map(_DECIMAL_COMMA.fullmatch, weights)):
         for_weights = f'if the comma is a decimal mark, pass decimal=","; {for_weights}'
-    return {Kind.INTEGER: for_labels, Kind.WHOLE: for_labels, Kind.NUMBER: for_weights}
+    return {FieldKind.INTEGER: for_labels, FieldKind.WHOLE: for_labels, FieldKind.NUMBER: for_weights}
 
 
 def _leaves_out_a_name(rows: list[Row]) -> bool:
@@ -191,11 +199,11 @@ def _is_header(rows: list[Row]) -> bool:
     return naming.name_the_ends(first) and not (name[-1:].isdigit() and is_like_the_rest)
 
 
-def _label_kind(labels: list[str], chosen: str | None) -> Kind:
+def _label_kind(labels: list[str], chosen: str | None) -> FieldKind:
     """Where a few labels among integers are not, they count as mistakes."""
     integers = [bool(WHOLE.fullmatch(label)) for label in labels]
     is_mostly_text = not all(integers[:2]) and 2 * sum(integers) <= len(labels)
     if chosen == "text" or (chosen is None and (is_mostly_text or any(map(_PADDED.fullmatch, labels)))):
-        return Kind.TEXT
+        return FieldKind.TEXT
     has_floats = any(WHOLE.fullmatch(label) and not INTEGER.fullmatch(label) for label in labels)
-    return Kind.WHOLE if has_floats else Kind.INTEGER
+    return FieldKind.WHOLE if has_floats else FieldKind.INTEGER

@@ -38,7 +38,7 @@ _TEN_DIGITS, _PEEKED_BYTES = re.compile(rb"\d{10}"), 1 << 14
 _ATTRIBUTES = re.compile(r"\s\{(?:.*'weight': (?:np\.\w+\()?([^,})]+))?.*\}\s*$")
 
 
-class Kind(Enum):
+class FieldKind(Enum):
     """What a field holds, as a message words it."""
 
     INTEGER = "an integer"
@@ -49,17 +49,22 @@ class Kind(Enum):
     TAG = "the letter that starts an edge's line"
 
 
-_TYPES = {Kind.INTEGER: pa.int64(), Kind.NUMBER: pa.float64(), Kind.TEXT: pa.string(), Kind.TAG: pa.binary(1)}
-_NUMBERS = Kind.INTEGER, Kind.WHOLE, Kind.NUMBER, Kind.DIRECTION
+_TYPES = {
+    FieldKind.INTEGER: pa.int64(),
+    FieldKind.NUMBER: pa.float64(),
+    FieldKind.TEXT: pa.string(),
+    FieldKind.TAG: pa.binary(1),
+}
+_NUMBERS = FieldKind.INTEGER, FieldKind.WHOLE, FieldKind.NUMBER, FieldKind.DIRECTION
 _ONE_WAY = ["->", "-->", "=>", "→", "directed", "true", "1"]
 _BOTH_WAYS = ["-", "--", "---", "<->", "<=>", "↔", "undirected", "mutual", "false", "0"]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableFormat:
     separator: str
     width: int  # fields in each row
-    columns: tuple[tuple[int, Kind], ...]  # the wanted ones, by position
+    columns: tuple[tuple[int, FieldKind], ...]  # the wanted ones, by position
     comment_marks: str
     fix: str  # for a line that does not fit
     tag: str = ""
@@ -67,14 +72,14 @@ class Layout:
     header: str = ""  # which comes again where files were joined
     has_attributes: bool = False
     forbids_padding: bool = False  # whether a label such as 007 is a `PaddedLabel`, and not the integer 7
-    advice: Mapping[Kind, str] = field(default_factory=dict)  # added to `fix` for a malformed field
+    advice: Mapping[FieldKind, str] = field(default_factory=dict)  # added to `fix` for a malformed field
 
     @property
     def has_text(self) -> bool:
-        return any(kind is Kind.TEXT for _, kind in self.columns)
+        return any(kind is FieldKind.TEXT for _, kind in self.columns)
 
-    def with_text_labels(self) -> Layout:
-        ends = ((position, Kind.TEXT) for position, _ in self.columns[:2])
+    def with_text_labels(self) -> TableFormat:
+        ends = ((position, FieldKind.TEXT) for position, _ in self.columns[:2])
         return replace(self, columns=(*ends, *self.columns[2:]), forbids_padding=False)
 
     @property
@@ -82,7 +87,9 @@ class Layout:
         kinds = {kind for _, kind in self.columns}
         is_clear = self.separator in ",;|\t " and self.separator != self.decimal_point
         return (
-            is_clear and self.width <= _MOST_KERNEL_FIELDS and kinds <= {Kind.INTEGER, Kind.NUMBER, Kind.TAG}
+            is_clear
+            and self.width <= _MOST_KERNEL_FIELDS
+            and kinds <= {FieldKind.INTEGER, FieldKind.NUMBER, FieldKind.TAG}
         )
 
 
@@ -116,7 +123,7 @@ class Table:
     Numbers are in NumPy's arrays, text is in Arrow's, and a tag's column is None.
     """
 
-    def __init__(self, text: Text, start: int, layout: Layout) -> None:
+    def __init__(self, text: Text, start: int, layout: TableFormat) -> None:
         self._text, self._layout = text, layout
         self._blocks = list(_blocks_of(text.data, start))
         with ThreadPoolExecutor(min(pa.cpu_count(), len(self._blocks))) as pool:
@@ -124,7 +131,7 @@ class Table:
             first_rows = np.cumsum([0, *self._counts])
             has_long_labels = _TEN_DIGITS.search(text.data, start, start + _PEEKED_BYTES)
             types = dict.fromkeys(_NUMBERS, np.int64 if has_long_labels else np.int32) | {
-                Kind.NUMBER: np.float64
+                FieldKind.NUMBER: np.float64
             }
             self.columns: list[Any] = [
                 np.empty(first_rows[-1], types[kind]) if kind in _NUMBERS else None
@@ -138,7 +145,7 @@ class Table:
             self._counts[number] = len(part[0])
         for place, (_, kind) in enumerate(layout.columns):
             chunks = {number: part[place] for number, part in parts.items()}
-            if kind is Kind.TEXT:
+            if kind is FieldKind.TEXT:
                 self.columns[place] = pa.chunked_array(chunks.values())
             elif kind in _NUMBERS:
                 self.columns[place] = self._joined(self.columns[place], first_rows, chunks)
@@ -214,7 +221,7 @@ class Table:
             return data.find(part.encode(), *block) >= 0
 
         has_tabs = layout.separator == BLANKS and holds("\t")
-        if layout.has_attributes or Kind.WHOLE in kinds.values():
+        if layout.has_attributes or FieldKind.WHOLE in kinds.values():
             raise _Unfit
         # A first column of numbers trips over all that is no plain row. Any other does not.
         if layout.has_text or 0 not in kinds:
@@ -232,13 +239,13 @@ class Table:
             types |= {position: pa.string() for position, _ in layout.columns[:2]}
         columns = self._parse(buffer, "\t" if has_tabs else layout.separator, types, quote=False)
         if may_be_padded:
-            columns[:2] = (self._convert(fields, Kind.INTEGER) for fields in columns[:2])
+            columns[:2] = (self._convert(fields, FieldKind.INTEGER) for fields in columns[:2])
         if layout.tag and pc.unique(columns[0]).to_pylist() != [layout.tag.encode()]:
             raise _Unfit
         if layout.has_text:
             columns[:2] = map(_trimmed, columns[:2])
-        if Kind.DIRECTION in kinds.values():
-            columns[-1] = self._convert(columns[-1], Kind.DIRECTION)
+        if FieldKind.DIRECTION in kinds.values():
+            columns[-1] = self._convert(columns[-1], FieldKind.DIRECTION)
         return columns
 
     def _parse(self, buffer: Any, separator: str, types: dict[int, Any], quote: str | bool) -> list[Any]:
@@ -306,28 +313,28 @@ class Table:
             self._convert(fields, kind) for fields, (_, kind) in zip(columns, layout.columns, strict=True)
         ]
 
-    def _convert(self, fields: Any, kind: Kind) -> Any:
+    def _convert(self, fields: Any, kind: FieldKind) -> Any:
         if pc.any(pc.starts_with(fields, ' "')).as_py():
             fields = pc.replace_substring_regex(fields, '^ "(.*)" *$', r"\1")
         _require(pc.invert(pc.ends_with(fields, "\n")))
         fields = _trimmed(fields)
-        if kind is Kind.TEXT:
+        if kind is FieldKind.TEXT:
             return fields
-        if kind is Kind.DIRECTION:
+        if kind is FieldKind.DIRECTION:
             found = pc.index_in(pc.utf8_lower(fields), pa.array(_ONE_WAY + _BOTH_WAYS))
             _require(pc.is_valid(found))
             return pc.greater_equal(found, len(_ONE_WAY)).cast(pa.int32())
-        if kind is not Kind.NUMBER and self._layout.forbids_padding:
+        if kind is not FieldKind.NUMBER and self._layout.forbids_padding:
             if pc.any(pc.match_substring_regex(fields, f"^{PADDED}$")).as_py():
                 raise PaddedLabel
-        if kind is Kind.TAG:
+        if kind is FieldKind.TAG:
             _require(pc.equal(fields, self._layout.tag))
-        elif kind is Kind.INTEGER:
+        elif kind is FieldKind.INTEGER:
             fields = pc.utf8_ltrim(fields, "+")
         elif self._layout.decimal_point == ",":
             _require(pc.invert(pc.match_substring(fields, ".")))
             fields = pc.replace_substring(fields, ",", ".")
-        if kind is Kind.WHOLE:
+        if kind is FieldKind.WHOLE:
             numbers = fields.cast(pa.float64())
             _require(pc.less(pc.abs(numbers), 2.0**53))
             return numbers.cast(pa.int64())
@@ -361,13 +368,13 @@ class Table:
                     is_too_large = fields[position].isascii() and fields[position].isdigit()
                     wanted = "an integer that fits 64 bits" if is_too_large else kind.value
                     why = f"field {position + 1} is {found}, where {wanted} is expected"
-                    if kind in layout.advice and (fields[position] or kind is Kind.NUMBER):
+                    if kind in layout.advice and (fields[position] or kind is FieldKind.NUMBER):
                         fix += f"; {layout.advice[kind]}"
                     break
         return self._text.error(number, why, fix)
 
 
-def may_be_an_edge(comment: str, layout: Layout) -> bool:
+def may_be_an_edge(comment: str, layout: TableFormat) -> bool:
     """Whether a line with a comment's mark could as well start with a label, such as a hashtag."""
     fields = fields_of(comment[: csv.field_size_limit()], layout.separator)
     return len(fields) == layout.width and fields[0][1:2].isalnum()

@@ -18,7 +18,7 @@ COUNTER_SETS = 4
 _BATCH = 128
 
 
-class Workspace(NamedTuple):
+class Worklists(NamedTuple):
     """The arrays start as zeros, and end so."""
 
     items: Any  # a row for each queue; items are stored inverted, so that none is zero

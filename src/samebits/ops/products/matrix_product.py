@@ -35,15 +35,15 @@ _MOST_GROUPS_EACH = 32
 # By the size of a total: each tiling, with its speed on a full GPU as a share of the first one's.
 _TILINGS = {
     4: {
-        gpu.Tiling(128, 128, 8, 16, 8): 1.0,
-        gpu.Tiling(64, 64, 16, 8, 4): 0.88,
-        gpu.Tiling(64, 32, 32, 4, 4): 0.68,
-        gpu.Tiling(32, 32, 16, 4, 4): 0.62,
+        gpu.BlockTiling(128, 128, 8, 16, 8): 1.0,
+        gpu.BlockTiling(64, 64, 16, 8, 4): 0.88,
+        gpu.BlockTiling(64, 32, 32, 4, 4): 0.68,
+        gpu.BlockTiling(32, 32, 16, 4, 4): 0.62,
     },
     8: {
-        gpu.Tiling(128, 128, 8, 8, 8): 1.0,
-        gpu.Tiling(64, 64, 16, 8, 4): 0.85,
-        gpu.Tiling(32, 32, 16, 4, 4): 0.6,
+        gpu.BlockTiling(128, 128, 8, 8, 8): 1.0,
+        gpu.BlockTiling(64, 64, 16, 8, 4): 0.85,
+        gpu.BlockTiling(32, 32, 16, 4, 4): 0.6,
     },
 }
 _MANY_OUTPUTS, _LEG_BYTES = 1 << 16, 256
@@ -234,7 +234,7 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
     else:
         speeds = _TILINGS[out.itemsize]
 
-        def time_of(tiling: gpu.Tiling) -> float:
+        def time_of(tiling: gpu.BlockTiling) -> float:
             turns: int = cdiv(groups(tiling.height, tiling.width), _MULTIPROCESSORS)
             return turns * tiling.height * tiling.width / speeds[tiling]
 

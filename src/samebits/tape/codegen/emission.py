@@ -94,7 +94,7 @@ _faultless_program = functools.lru_cache(maxsize=1024)(_program)
 def reader_of(template: Template, bindings: tuple[Binding, ...]) -> object:
     """A fold's reader, whose operands are an array with the shape of the terms, and then as for a kernel."""
 
-    def read(emit: Builder, operands: Any, at: Any, position: Any) -> things.Scalar:
+    def read(emit: Builder, operands: Any, at: Any, position: Any) -> things.ScalarValue:
         arrays, scalars = (
             operands.items[1 : 1 + len(template.allocations)],
             operands.items[1 + len(template.allocations) :],
@@ -103,7 +103,7 @@ def reader_of(template: Template, bindings: tuple[Binding, ...]) -> object:
             emit, template, bindings, [each.buffer for each in arrays], [each.value for each in scalars]
         )
         emitter.positions = [each.value for each in at.items]
-        return things.Scalar(emitter.emit(template.roots)[0])
+        return things.ScalarValue(emitter.emit(template.roots)[0])
 
     library.register(read, read)
     return read

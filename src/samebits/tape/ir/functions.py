@@ -52,8 +52,8 @@ def _compiled(name: str, types: tuple[Type, ...], result: Type) -> tuple[list[Va
     emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
     emit.span = caller_span()
     function = MATH.get(name) or _drawing(DRAWS[name], result)
-    returned = emit.call(function, [things.Scalar(value) for value in parameters], {})
-    assert isinstance(returned, things.Scalar), name
+    returned = emit.call(function, [things.ScalarValue(value) for value in parameters], {})
+    assert isinstance(returned, things.ScalarValue), name
     return parameters, emit.body, emit.cast(returned.value, result)
 
 

@@ -10,7 +10,7 @@ from samebits.errors import Error
 from samebits.runtime import devices
 from samebits.runtime.fingerprint import fingerprint
 from samebits.source import printable
-from samebits.testing.conform.sections import GOLDEN, Trial, trials_of
+from samebits.testing.conform.sections import GOLDEN, Case, trials_of
 from samebits.testing.verify.report import Configuration, differences
 from samebits.testing.verify.values import flatten, snapshot
 
@@ -80,7 +80,7 @@ class Certificate(NamedTuple):
 def certify(
     device: Device,
     names: Sequence[str] | None = None,
-    track: Callable[[list[tuple[str, Trial]]], Iterable[tuple[str, Trial]]] = iter,
+    track: Callable[[list[tuple[str, Case]]], Iterable[tuple[str, Case]]] = iter,
 ) -> Certificate:
     """`names` picks sections. `track` may show the progress through the trials."""
     if unknown := [name for name in names or () if name not in GOLDEN]:
@@ -100,7 +100,7 @@ def certify(
     return Certificate(device, sections)
 
 
-def _try(trial: Trial, device: Device) -> tuple[str, list[str]]:
+def _try(trial: Case, device: Device) -> tuple[str, list[str]]:
     """The digest of the device's result, and all that is wrong with it."""
     results = []
     for runner in dict.fromkeys((devices.device("reference"), device)):

@@ -5,12 +5,12 @@ import numpy as np
 import samebits as sb
 from samebits.ir.samples import operand_samples, random_bits, random_values
 from samebits.ir.types import F32, F64
-from samebits.testing.conform.sections import Trial
+from samebits.testing.conform.sections import Case
 
 
 def trials():
     for run in (float_sums, collectives, relaxation):
-        yield Trial(run.__name__, run)
+        yield Case(run.__name__, run)
 
 
 def addends(type_):

@@ -8,12 +8,12 @@ import numpy as np
 import samebits as sb
 from samebits.ir.samples import random_bits, random_values
 from samebits.ir.types import F32, F64, I64
-from samebits.testing.conform.sections import Trial
+from samebits.testing.conform.sections import Case
 
 
 def trials():
     for run in (tree_sums, products, diffusion, orbits, collectives, counts, forces, halves, indices, faults):
-        yield Trial(run.__name__, run)
+        yield Case(run.__name__, run)
 
 
 def _uniform(shape, seed, dtype=np.float32):

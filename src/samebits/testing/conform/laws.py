@@ -17,7 +17,7 @@ from samebits.ir.samples import operand_samples
 from samebits.ir.types import Type
 from samebits.runtime import devices, views
 from samebits.runtime.launch import launch_program
-from samebits.testing.conform.sections import Trial
+from samebits.testing.conform.sections import Case
 
 
 class Law(NamedTuple):
@@ -46,10 +46,10 @@ def laws_of(type_: Type) -> Iterator[Law]:
         yield from (Law(op.name, claim) for claim, made in claims.items() if made and type_.kind in op.kinds)
 
 
-def trials() -> Iterator[Trial]:
+def trials() -> Iterator[Case]:
     for type_ in Type:
         if laws := list(laws_of(type_)):
-            yield Trial(str(type_), partial(_run, type_, laws), partial(_broken, type_, laws))
+            yield Case(str(type_), partial(_run, type_, laws), partial(_broken, type_, laws))
 
 
 def _run(type_: Type, laws: list[Law]) -> Vector:

@@ -8,7 +8,7 @@ import numpy as np
 import samebits as sb
 from samebits.ir.samples import operand_samples, random_bits
 from samebits.ir.types import F32, F64
-from samebits.testing.conform.sections import Trial
+from samebits.testing.conform.sections import Case
 
 _ONE_ARGUMENT = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan asin acos atan
 sinh cosh tanh asinh acosh atanh erf erfc""".split()
@@ -17,8 +17,8 @@ _TWO_ARGUMENTS = "pow hypot atan2".split()
 
 def trials():
     for type_ in (F32, F64):
-        yield Trial(f"{type_} functions", partial(functions, type_))
-    yield Trial("random numbers", random_numbers)
+        yield Case(f"{type_} functions", partial(functions, type_))
+    yield Case("random numbers", random_numbers)
 
 
 @sb.kernel

@@ -11,15 +11,15 @@ from samebits.ir.rounding import Vector
 from samebits.ir.types import F32, I32, Type
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program
-from samebits.testing.conform.sections import Trial
+from samebits.testing.conform.sections import Case
 
 
-def trials() -> Iterator[Trial]:
+def trials() -> Iterator[Case]:
     for type_ in Type:
         # Compiling is what costs, so only two types go every way by which operands can reach an op.
         for mode in op_trials.MODES if type_ in (I32, F32) else ("varying",):
             table = op_trials.Trial(type_, mode)
-            yield Trial(f"{type_}, {mode}", partial(_run, table), table.mismatches)
+            yield Case(f"{type_}, {mode}", partial(_run, table), table.mismatches)
 
 
 def _run(table: op_trials.Trial) -> list[Vector]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
-# By section. The module of that name has a function `trials()`, which yields `Trial`s.
+# By section. The module of that name has a function `trials()`, which yields `Case`s.
 GOLDEN = {
     "ops": "f431bbe779c7b2f399169779aa3583136574509844b7ae53ddffeacac4267268",
     "laws": "293aa0aa956ce23ea3975f90f83d92902cf8f5286c5499f4ebb07e9a5de5f99b",
@@ -16,7 +16,7 @@ GOLDEN = {
 }
 
 
-class Trial(NamedTuple):
+class Case(NamedTuple):
     """`run` works on the default device. Its inputs must be the same on every machine: see `ir.samples`."""
 
     name: str
@@ -24,5 +24,5 @@ class Trial(NamedTuple):
     judge: Callable[[Any], list[str]] = lambda _: []  # what is wrong with a result, by the trial's own lights
 
 
-def trials_of(section: str) -> list[Trial]:
+def trials_of(section: str) -> list[Case]:
     return list(import_module(f"{__package__}.{section}").trials())

@@ -3,6 +3,15 @@
 from samebits.testing.races.api import Audit, Checking, check, checking
 from samebits.testing.races.copies import copy_arguments
 from samebits.testing.races.launches import check_launch
-from samebits.testing.races.report import Finding, Report
+from samebits.testing.races.report import CheckReport, Finding
 
-__all__ = ["Audit", "Checking", "Finding", "Report", "check", "check_launch", "checking", "copy_arguments"]
+__all__ = [
+    "Audit",
+    "CheckReport",
+    "Checking",
+    "Finding",
+    "check",
+    "check_launch",
+    "checking",
+    "copy_arguments",
+]

@@ -24,7 +24,7 @@ from samebits.runtime.watching import Watch
 from samebits.source import caller_frame, caller_span, is_built_in
 from samebits.testing.races.children import Children, Post
 from samebits.testing.races.launches import check_launch
-from samebits.testing.races.report import Report
+from samebits.testing.races.report import CheckReport
 
 
 def check(
@@ -37,7 +37,7 @@ def check(
     device: devices.DeviceLike = None,
     max_steps: int | None = None,
     **keywords: Any,
-) -> Report:
+) -> CheckReport:
     """Look for races, bad indices, order dependence and hangs in a launch, without changing its arguments.
 
     It takes what `kernel.launch` takes, but runs on the reference whatever `device` is. `max_steps` is the
@@ -137,7 +137,7 @@ class Audit:
         self.checked = 0
         self.passed_on = 0
         # One for each kernel and shape, in order of appearance: the first with findings, or else the first.
-        self.reports: dict[object, Report] = {}
+        self.reports: dict[object, CheckReport] = {}
         self._max_steps = _count("max_steps", max_steps)
         self._raises = raises
         self._seen: Counter[object] = Counter()

@@ -14,7 +14,7 @@ from samebits.runtime.launch import Launch, layouts_of
 from samebits.source import Span
 from samebits.testing.races.blame import atomics_behind
 from samebits.testing.races.report import Finding, element, thread_id
-from samebits.testing.races.shadow import Use
+from samebits.testing.races.shadow import AccessKind
 from samebits.testing.races.watchers import Race, lines_of
 
 _RELATION = {
@@ -33,30 +33,34 @@ def explain_race(program: Program, race: Race, count: int) -> Finding:
     one, two = threads = tuple(map(thread_id, race.threads))
     cell = element(second.buffer.name, race.element)
     same_cell = cell if first.buffer is second.buffer else f"the same bytes through `{first.buffer.name}`"
-    if Use.SUM in map(Use.of, race.sites):
+    if AccessKind.SUM in map(AccessKind.of, race.sites):
         message = f"{cell} takes a float atomic_add, and is used in another way before that sum is complete"
         fix = "a float sum appears after the launch or a grid sync: move the other access there, or before it"
     else:
         message = f"threads {one} and {two}, {_RELATION[race.scope]}, touch {cell} with nothing ordering them"
         fix = _race_fix(program, race)
     places = _places(
-        (f"thread {one} {Use.of(first).value} {same_cell}", first),
-        (f"thread {two} {Use.of(second).value} {cell}", second),
+        (f"thread {one} {AccessKind.of(first).value} {same_cell}", first),
+        (f"thread {two} {AccessKind.of(second).value} {cell}", second),
     )
     return Finding("race", message, places, fix, threads, second.buffer.name, race.element, count)
 
 
 def _race_fix(program: Program, race: Race) -> str:
     first, second = race.sites
-    name, uses = second.buffer.name, set(map(Use.of, race.sites))
+    name, uses = second.buffer.name, set(map(AccessKind.of, race.sites))
     if first.buffer is not second.buffer:
         return f"`{first.buffer.name}` and `{name}` overlap in memory: pass a copy for one of them"
-    if uses == {Use.READ, Use.WRITE} and _is_update(first, second):
+    if uses == {AccessKind.READ, AccessKind.WRITE} and _is_update(first, second):
         return f"updates get lost: use sb.atomic_add({name}, index, value) or another atomic, or a reduction"
     if first is second and race.scope is Scope.GRID:
         return "give each thread an element of its own, let one thread store, or use an atomic"
     if race.scope is Scope.GRID:
-        other = "write to a second array" if uses == {Use.READ, Use.WRITE} else "use atomics for both"
+        other = (
+            "write to a second array"
+            if uses == {AccessKind.READ, AccessKind.WRITE}
+            else "use atomics for both"
+        )
         return f"sb.barrier() orders one group only: use two launches or sb.grid_sync(), or {other}"
 
     statements = list(nodes.walk(program.body))
@@ -102,7 +106,7 @@ def explain_hang(hang: OutOfStepsError, schedule: Schedule) -> Finding:
     return Finding("hang", message, _places(("this loop does not end", hang.loop)), fix, (thread,))
 
 
-class Outcome(NamedTuple):
+class FinalValue(NamedTuple):
     """What a schedule left in one element."""
 
     schedule: Schedule
@@ -111,7 +115,7 @@ class Outcome(NamedTuple):
 
 
 def explain_order(
-    program: Program, buffer: Buffer, index: tuple[int, ...], count: int, outcomes: list[Outcome]
+    program: Program, buffer: Buffer, index: tuple[int, ...], count: int, outcomes: list[FinalValue]
 ) -> Finding:
     cell = element(buffer.name, index)
     one, two = (f"{outcome.value} under the schedule {outcome.schedule}" for outcome in outcomes)

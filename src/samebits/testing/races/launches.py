@@ -20,7 +20,7 @@ from samebits.runtime.recorder import RECORDER
 from samebits.testing.races import explain
 from samebits.testing.races.copies import copy_arguments
 from samebits.testing.races.ordering import THREAD_BITS
-from samebits.testing.races.report import Finding, Report
+from samebits.testing.races.report import CheckReport, Finding
 from samebits.testing.races.watchers import FaultWatcher, RaceWatcher, WriterWatcher
 
 # Only atomics let the schedule show in a launch that has no race, so only they call for a wide search.
@@ -33,11 +33,11 @@ _ATOMIC_SCHEDULES = (
 )
 
 
-def check_launch(launch: Launch, max_steps: int | None = None) -> Report:
+def check_launch(launch: Launch, max_steps: int | None = None) -> CheckReport:
     """Check a launch that was meant for any device. Its arguments are left as they are."""
     origin = span_of_origin(launch.origin)
     if 0 in launch.geometry.threads:
-        return Report(launch.program.name, origin, launch.geometry, (), [])
+        return CheckReport(launch.program.name, origin, launch.geometry, (), [])
     if Threads(launch.geometry).bits[Scope.GRID] > THREAD_BITS:
         why = f"the checker takes at most 2**{THREAD_BITS} threads, counting groups as powers of two"
         raise LaunchError(why, origin, "check a smaller launch")
@@ -51,7 +51,7 @@ def check_launch(launch: Launch, max_steps: int | None = None) -> Report:
         # Another Python thread may have written other parts of the arrays between two schedules.
         check = _Check(launch._replace(arguments=copy_arguments(launch.arguments)), max_steps)
         check.run()
-    return Report(
+    return CheckReport(
         launch.program.name, origin, launch.geometry, tuple(check.schedules), [*check.findings.values()]
     )
 
@@ -118,10 +118,10 @@ class _Check:
                 outcomes = [self._replay(each, position, index) for each in (FORWARD, schedule)]
                 yield explain.explain_order(self._launch.program, buffer, index, count, outcomes)
 
-    def _replay(self, schedule: Schedule, position: int, index: tuple[int, ...]) -> explain.Outcome:
+    def _replay(self, schedule: Schedule, position: int, index: tuple[int, ...]) -> explain.FinalValue:
         """Run a schedule again, to see who writes one element."""
         interpreter, arguments = self._start(schedule)
         cell = arguments[position][(*index, ...)]
         watcher = WriterWatcher(interpreter.threads, views.byte_range(cell))
         interpreter.run(arguments, watcher, Budget(interpreter.plan, self._max_steps, self._known_steps))
-        return explain.Outcome(schedule, str(cell), watcher.last)
+        return explain.FinalValue(schedule, str(cell), watcher.last)

@@ -83,7 +83,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
     """The outcome of checking one launch."""
 
     kernel: str

@@ -20,7 +20,7 @@ from samebits.ir.rounding import Vector
 from samebits.testing.races.ordering import Ordering
 
 
-class Use(Enum):
+class AccessKind(Enum):
     """A kind of access, as a message words it."""
 
     READ = "reads"
@@ -32,28 +32,28 @@ class Use(Enum):
     __hash__ = object.__hash__
 
     @staticmethod
-    def of(site: nodes.Access) -> Use:
+    def of(site: nodes.Access) -> AccessKind:
         if not isinstance(site, nodes.Atomic):
-            return Use.READ if isinstance(site, nodes.Load) else Use.WRITE
+            return AccessKind.READ if isinstance(site, nodes.Load) else AccessKind.WRITE
         if site.op == "load":
-            return Use.ATOMIC_READ
-        return Use.SUM if site.op == "add" and site.buffer.type.is_float else Use.ATOMIC_WRITE
+            return AccessKind.ATOMIC_READ
+        return AccessKind.SUM if site.op == "add" and site.buffer.type.is_float else AccessKind.ATOMIC_WRITE
 
 
 # What each use races with unless they are ordered. Sums, and stores among themselves, have their own rules.
 _RACES_WITH = {
-    Use.READ: (Use.WRITE, Use.ATOMIC_WRITE),
-    Use.WRITE: (Use.READ, Use.ATOMIC_READ, Use.ATOMIC_WRITE),
-    Use.ATOMIC_READ: (Use.WRITE,),
-    Use.ATOMIC_WRITE: (Use.READ, Use.WRITE),
-    Use.SUM: (),
+    AccessKind.READ: (AccessKind.WRITE, AccessKind.ATOMIC_WRITE),
+    AccessKind.WRITE: (AccessKind.READ, AccessKind.ATOMIC_READ, AccessKind.ATOMIC_WRITE),
+    AccessKind.ATOMIC_READ: (AccessKind.WRITE,),
+    AccessKind.ATOMIC_WRITE: (AccessKind.READ, AccessKind.WRITE),
+    AccessKind.SUM: (),
 }
 
 
 class Touch(NamedTuple):
     """One statement's accesses, with an element per lane."""
 
-    use: Use
+    use: AccessKind
     cells: Vector
     stamps: Vector
     oldest: int  # stamps below this are ordered before all of these
@@ -72,8 +72,8 @@ class Shadow:
     def __init__(self, size: int, ordering: Ordering) -> None:
         self._size = size
         self._ordering = ordering
-        self._latest: dict[Use, Vector] = {}
-        self._rivals: dict[Use, Vector] = {}
+        self._latest: dict[AccessKind, Vector] = {}
+        self._rivals: dict[AccessKind, Vector] = {}
         # The latest store and its rival wrote what the cell holds now. This one wrote what it held before.
         self._replaced: Vector | None = None
 
@@ -83,7 +83,7 @@ class Shadow:
             if use in _RACES_WITH[touch.use]:
                 for table in (latest, self._rivals.get(use)):
                     yield from self._unordered(table, touch)
-            elif (use is Use.SUM) != (touch.use is Use.SUM):
+            elif (use is AccessKind.SUM) != (touch.use is AccessKind.SUM):
                 others = latest[touch.cells]
                 picks = (others >= self._ordering.phase_start).nonzero()[0]
                 if len(picks):
@@ -94,7 +94,7 @@ class Shadow:
         latest = self._table(self._latest, touch.use)
         before = latest[touch.cells]
         latest[touch.cells] = touch.stamps
-        if touch.use is not Use.SUM:
+        if touch.use is not AccessKind.SUM:
             winners = latest[touch.cells]
             self._promote(touch, before, winners)
             if np.count_nonzero(winners != touch.stamps):
@@ -103,11 +103,11 @@ class Shadow:
     def record_stores(self, touch: Touch, values: Vector, held: Vector) -> list[Conflict]:
         """Remember stores to cells that hold `held`, and return their races with stores of other values."""
         cells, stamps = touch.cells, touch.stamps
-        latest = self._table(self._latest, Use.WRITE)
+        latest = self._table(self._latest, AccessKind.WRITE)
         before, changes = latest[cells], values != held
         conflicts = [
             *self._unordered(latest, touch, changes, before),
-            *self._unordered(self._rivals.get(Use.WRITE), touch, changes),
+            *self._unordered(self._rivals.get(AccessKind.WRITE), touch, changes),
             *self._unordered(self._replaced, touch, ~changes),
         ]
 
@@ -129,8 +129,8 @@ class Shadow:
                 self._replaced = np.zeros(self._size, np.int64)
             self._replaced[cells[replaced]] = before[replaced]
             before[replaced] = 0
-            if Use.WRITE in self._rivals:
-                self._rivals[Use.WRITE][cells[replaced]] = 0
+            if AccessKind.WRITE in self._rivals:
+                self._rivals[AccessKind.WRITE][cells[replaced]] = 0
         self._promote(touch, before, winners)
         if peers is not None:
             self._promote(touch, peers, winners)
@@ -161,7 +161,7 @@ class Shadow:
             chosen = (scopes == scope).nonzero()[0]
             rivals[cells[chosen]] = candidates[picks[chosen]]
 
-    def _table(self, tables: dict[Use, Vector], use: Use) -> Vector:
+    def _table(self, tables: dict[AccessKind, Vector], use: AccessKind) -> Vector:
         if use not in tables:
             tables[use] = np.zeros(self._size, np.int64)
         return tables[use]

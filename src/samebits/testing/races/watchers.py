@@ -20,7 +20,7 @@ from samebits.ir.nodes import Buffer, Scope, Space, Statement
 from samebits.ir.rounding import Vector
 from samebits.testing.races.copies import overlapping
 from samebits.testing.races.ordering import THREAD_BITS, THREAD_MASK, Ordering
-from samebits.testing.races.shadow import Conflict, Shadow, Touch, Use
+from samebits.testing.races.shadow import AccessKind, Conflict, Shadow, Touch
 
 Lines = frozenset[object]
 
@@ -58,7 +58,7 @@ class FaultWatcher(Observer):
         self.faults[key] = fault
 
 
-class _Window(NamedTuple):
+class _ShadowView(NamedTuple):
     """Where a buffer's elements lie in a shadow. Where two sizes overlap, one may span several cells."""
 
     shadow: Shadow
@@ -76,7 +76,7 @@ class RaceWatcher(FaultWatcher):
         self._written = effects.written
         self._used = effects.read | effects.written
         self._ordering = Ordering(threads)
-        self._windows: dict[Buffer, _Window] = {}
+        self._windows: dict[Buffer, _ShadowView] = {}
         self._memories: dict[Buffer, Memory] = {}
 
     def start_batch(self, batch: Batch) -> None:
@@ -109,7 +109,9 @@ class RaceWatcher(FaultWatcher):
             s + (len(v) - 1) * scale + parts for (s, scale, parts), v in zip(places, vectors, strict=True)
         )
         shadow = Shadow(max(ends), self._ordering)
-        self._windows |= {buffer: _Window(shadow, *at) for buffer, at in zip(memories, places, strict=True)}
+        self._windows |= {
+            buffer: _ShadowView(shadow, *at) for buffer, at in zip(memories, places, strict=True)
+        }
 
     def sync(self, scope: Scope, lanes: Vector) -> None:
         self._ordering.sync(scope, lanes)
@@ -118,7 +120,7 @@ class RaceWatcher(FaultWatcher):
         if site.buffer not in self._windows:
             return
         shadow, start, scale, parts = self._windows[site.buffer]
-        ordering, use = self._ordering, Use.of(site)
+        ordering, use = self._ordering, AccessKind.of(site)
         oldest = ordering.shared_start if site.buffer.space is Space.SHARED else ordering.phase_start
         offsets = np.ascontiguousarray(spread(offsets, len(lanes)))
         cells = offsets if (start, scale) == (0, 1) else offsets * scale + start
@@ -127,7 +129,7 @@ class RaceWatcher(FaultWatcher):
         for part in range(parts):
             touch = Touch(use, cells + part if part else cells, stamps, oldest)
             conflicts += shadow.conflicts(touch)
-            if use is Use.WRITE:
+            if use is AccessKind.WRITE:
                 values = bits_of(spread(operands[-1], len(lanes)))
                 held = self._memories[site.buffer].cells[offsets]
                 conflicts += shadow.record_stores(touch, _part(values, part, parts), _part(held, part, parts))
@@ -184,7 +186,10 @@ class WriterWatcher(Observer):
         self._batch = batch
 
     def access(self, site: nodes.Access, lanes: Vector, offsets: Vector, operands: list[Vector]) -> None:
-        if site.buffer.space is not Space.GLOBAL or Use.of(site) in (Use.READ, Use.ATOMIC_READ):
+        if site.buffer.space is not Space.GLOBAL or AccessKind.of(site) in (
+            AccessKind.READ,
+            AccessKind.ATOMIC_READ,
+        ):
             return
         addresses = self._batch.memories[site.buffer].addresses(spread(offsets, len(lanes)))
         writers = lanes[(addresses < self._high) & (addresses + site.buffer.type.size > self._low)]

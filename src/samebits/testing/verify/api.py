@@ -15,9 +15,16 @@ from samebits.runtime.fingerprint import fingerprint
 from samebits.runtime.geometry import Size
 from samebits.runtime.kernel import Kernel
 from samebits.source import caller_span
-from samebits.testing.verify.report import Configuration, Divergence, Report, differences
-from samebits.testing.verify.subjects import Call, Failure, GroupSize, KernelLaunch, Outcome, Subject
-from samebits.testing.verify.targets import BASELINE, Target, target_of, targets_of
+from samebits.testing.verify.report import Configuration, Divergence, VerifyReport, differences
+from samebits.testing.verify.subjects import (
+    Failure,
+    FunctionSubject,
+    GroupSize,
+    KernelLaunch,
+    RunResults,
+    Subject,
+)
+from samebits.testing.verify.targets import BASELINE, Candidate, target_of, targets_of
 from samebits.testing.verify.values import flatten
 
 LEAST_REPEATS = 10
@@ -31,7 +38,7 @@ def verify(
     group_sizes: Iterable[Size] | int | None = None,
     repeats: int = LEAST_REPEATS,
     **keywords: Any,
-) -> Report:
+) -> VerifyReport:
     """Run a kernel or any function on copies of its arguments, and compare all results with the reference's.
 
     It covers `devices` (default: all here), a kernel's `group_sizes`, and `repeats` runs of each. Other
@@ -52,7 +59,7 @@ def verify(
         why = "group_sizes= applies to a kernel, and a function chooses its own"
         raise LaunchError(why, caller_span(), "leave it out, or verify the function's kernels one by one")
     else:
-        runnable = Call(subject, args, keywords)
+        runnable = FunctionSubject(subject, args, keywords)
 
     targets = targets_of(_listed("devices", devices) or runtime_devices.devices())
     reference = target_of(BASELINE)
@@ -79,12 +86,12 @@ class _Comparison:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._baseline: Configuration | None = None
-        self._expected: Outcome | None = None
+        self._expected: RunResults | None = None
         self._digest: str | None = None
         self._runs: Counter[Configuration] = Counter()
         self._divergences: list[Divergence] = []
 
-    def add(self, target: Target, size: GroupSize, repeats: int) -> None:
+    def add(self, target: Candidate, size: GroupSize, repeats: int) -> None:
         """Run one configuration, until a run diverges."""
         configuration = target.configuration._at(size)
         if not isinstance(target.device, Device):
@@ -110,9 +117,9 @@ class _Comparison:
                 of_a_launch = list(differences(*outcome.difference, configuration, run))
         self._divergences += of_a_launch
 
-    def report(self) -> Report:
+    def report(self) -> VerifyReport:
         subject, runs = self._subject, dict(self._runs)
-        return Report(
+        return VerifyReport(
             subject.name,
             self._baseline,
             self._digest,
@@ -124,7 +131,7 @@ class _Comparison:
 
 
 def _differences(
-    expected: Outcome, actual: Outcome, configuration: Configuration, run: int
+    expected: RunResults, actual: RunResults, configuration: Configuration, run: int
 ) -> list[Divergence]:
     common = [path for path in expected.added if path in actual.added]
     for wanted, got in (

@@ -20,7 +20,7 @@ from samebits.runtime.views import View
 from samebits.source import caller_frame, caller_span, is_built_in_file
 from samebits.testing.verify.contents import contents, leaves
 from samebits.testing.verify.objects import SCALARS
-from samebits.testing.verify.reach import Reach
+from samebits.testing.verify.reach import Reachable
 
 
 class LibraryCall:
@@ -71,11 +71,11 @@ def follow_call(on_return: Callable[[LibraryCall], None]) -> None:
 
 def _arrays_of(given: dict[str, Any]) -> dict[str, View]:
     """Its arguments', what a jitted function captures, and those of a plan that its caller has too."""
-    reach = Reach({}, given)
+    reach = Reachable({}, given)
     arrays = reach.arrays | {f"distributed array {at}": view for at, view in enumerate(reach.windows)}
     if reach.plan_arrays:  # the others are scratch memory
         caller = caller_frame()
-        visible = Reach({}, {**caller.f_globals, **caller.f_locals}).arrays
+        visible = Reachable({}, {**caller.f_globals, **caller.f_locals}).arrays
         for path, view in visible.items():
             if any(views.overlap(view, written) for written in reach.plan_arrays.values()):
                 arrays[path] = view

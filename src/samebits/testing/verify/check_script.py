@@ -10,9 +10,9 @@ from samebits.errors import CheckError
 from samebits.runtime.launch import Launch
 from samebits.runtime.watching import Watch
 from samebits.source import printable
-from samebits.testing.races import Audit, Report
+from samebits.testing.races import Audit, CheckReport
 from samebits.testing.races.children import Children, Post
-from samebits.testing.verify.scripts import CLEAN, FOUND, NO_VERDICT, Script, stop, watch_this_process
+from samebits.testing.verify.scripts import CLEAN, FOUND, NO_VERDICT, UserScript, stop, watch_this_process
 
 FORMAT = "samebits check script 1"
 
@@ -23,19 +23,19 @@ class _Tally(NamedTuple):
     launches: int = 0
     checked: int = 0
     passed_on: int = 0
-    reports: tuple[Report, ...] = ()
+    reports: tuple[CheckReport, ...] = ()
 
 
 class ScriptCheck(NamedTuple):
-    script: Script
+    script: UserScript
     first: int | None  # how many launches of each kernel and shape were checked, unless all
     tally: _Tally
     failure: str | None
 
     @property
-    def faulty(self) -> list[Report]:
+    def faulty(self) -> list[CheckReport]:
         """One report for each set of faulty lines, however many shapes show it."""
-        distinct: dict[object, Report] = {}
+        distinct: dict[object, CheckReport] = {}
         for report in self.tally.reports:
             lines = frozenset(
                 (finding.kind, *(span for _, span in finding._places)) for finding in report.findings
@@ -91,7 +91,7 @@ class ScriptCheck(NamedTuple):
         }
 
 
-def check_script(script: Script, first: int | None, max_steps: int | None, **streams: Any) -> ScriptCheck:
+def check_script(script: UserScript, first: int | None, max_steps: int | None, **streams: Any) -> ScriptCheck:
     outcome = script.run(_Auditor(Audit(first=first, max_steps=max_steps, raises=False)), **streams)
     return ScriptCheck(script, first, outcome.findings or _Tally(), outcome.failure)
 

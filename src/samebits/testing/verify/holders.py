@@ -81,7 +81,7 @@ class Items(Holder):
         return [f"{self.path}[{at if at < len(self.saved) else at - len(held)}]" for at in held]
 
 
-class Variables(Holder):
+class Names(Holder):
     """Some names of a module, or all of an instance's `__dict__`."""
 
     def __init__(self, path: str, namespace: dict[str, Any], names: Collection[str] | None = None) -> None:
@@ -99,7 +99,7 @@ class Variables(Holder):
         self._namespace.update(held)
 
 
-class Internals(Variables):
+class Internals(Names):
     """Those of an object of samebits' own."""
 
     is_searched = False

@@ -27,8 +27,8 @@ from samebits.testing.verify.holders import (
     Holder,
     Internals,
     Items,
+    Names,
     Slots,
-    Variables,
 )
 from samebits.testing.verify.objects import SCALARS, SHARED
 from samebits.tracing.function import Jit
@@ -51,7 +51,7 @@ _LINKS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Reach:
+class Reachable:
     """Data is followed first, and then code, which leads to what is captured. A library's code is not read.
 
     What the data of `owned` leads to is listed apart, under names that start with `own`.
@@ -131,7 +131,7 @@ class Reach:
 
     def _open_attributes(self, path: str, value: object) -> None:
         if isinstance(namespace := getattr(value, "__dict__", None), dict):
-            self._hold(Variables(path, namespace))
+            self._hold(Names(path, namespace))
         if slots := objects.slots_of(type(value)):
             self._hold(Slots(path, value, slots))
         self._code.append(("", type(value)))
@@ -150,7 +150,7 @@ class Reach:
         name, code = function.__name__, function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         holders: list[Holder] = [Cell(variable, cell) for variable, cell in cells]
-        for holder in (*holders, Variables(name, vars(function))):
+        for holder in (*holders, Names(name, vars(function))):
             self._hold(holder)
         self._code += [(f"{name}.__defaults__", function.__defaults__), (name, function.__kwdefaults__)]
 
@@ -163,7 +163,7 @@ class Reach:
 
     def _hold_globals(self, path: str, namespace: dict[str, Any], names: Iterable[str]) -> None:
         if new := [name for name in names if self._is_new(namespace, name)]:
-            self._hold(Variables(path, namespace, new))
+            self._hold(Names(path, namespace, new))
 
     def _is_new(self, owner: object, name: str = "") -> bool:
         is_new = (id(owner), name) not in self._seen

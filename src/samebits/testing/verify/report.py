@@ -133,7 +133,7 @@ class Skipped(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
+class VerifyReport:
     """The outcome of `sb.verify`. `baseline` and `digest` are None if every run failed."""
 
     subject: str
@@ -185,7 +185,7 @@ class Report:
         }
 
 
-def _advice(report: Report) -> str:
+def _advice(report: VerifyReport) -> str:
     if report.baseline and all(d.group_size != report.baseline.group_size for d in report.divergences):
         return "the result follows the group size: launch at one size, or keep group ids and sizes out of it"
     return (

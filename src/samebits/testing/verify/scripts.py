@@ -42,16 +42,16 @@ class Watcher(Protocol[T_co]):
     def findings(self) -> T_co: ...
 
 
-class Outcome(NamedTuple, Generic[T]):
+class ScriptOutcome(NamedTuple, Generic[T]):
     findings: T | None  # None if the process died
     failure: str | None  # why the script did not run to its end
 
 
-class Script(NamedTuple):
+class UserScript(NamedTuple):
     path: Path
     arguments: Sequence[str]
 
-    def run(self, watcher: Watcher[T], **streams: Any) -> Outcome[T]:
+    def run(self, watcher: Watcher[T], **streams: Any) -> ScriptOutcome[T]:
         """`streams` are those of `subprocess.run`."""
         with tempfile.TemporaryDirectory(prefix="samebits-") as directory:
             job = Path(directory, "job")
@@ -61,12 +61,12 @@ class Script(NamedTuple):
             # An MPI rank's socket to its launcher must reach the script.
             code = subprocess.run(command, close_fds=False, **streams).returncode
             if not (answer := job.with_name("answer")).exists():
-                return Outcome(None, f"its process ended abruptly, with status {code}")
-            outcome: Outcome[T] = pickle.loads(answer.read_bytes())
+                return ScriptOutcome(None, f"its process ended abruptly, with status {code}")
+            outcome: ScriptOutcome[T] = pickle.loads(answer.read_bytes())
             return outcome
 
 
-class _Job:
+class _ScriptProcess:
     """The script's process."""
 
     def __init__(self, file: Path) -> None:
@@ -99,7 +99,7 @@ class _Job:
 
     def _answer(self) -> None:
         if os.getpid() == self._process:
-            outcome = Outcome(self._watcher.findings(), self._failure)
+            outcome = ScriptOutcome(self._watcher.findings(), self._failure)
             self._file.with_name("answer").write_bytes(pickle.dumps(outcome))
 
     def end_at_once(self) -> NoReturn:
@@ -117,8 +117,8 @@ _ENDING = Lock()
 
 
 @functools.cache
-def _job() -> _Job:
-    return _Job(Path(sys.argv[1]))
+def _job() -> _ScriptProcess:
+    return _ScriptProcess(Path(sys.argv[1]))
 
 
 def serve() -> None:

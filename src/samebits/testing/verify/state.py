@@ -20,7 +20,7 @@ from samebits.runtime.views import View
 from samebits.testing.verify.contents import contents, leaves
 from samebits.testing.verify.holders import Held
 from samebits.testing.verify.objects import SHARED
-from samebits.testing.verify.reach import Reach
+from samebits.testing.verify.reach import Reachable
 from samebits.tracing.function import Jit
 
 
@@ -40,7 +40,7 @@ class State:
 
     def __init__(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
         self._owned = dict(_owned_by(function))
-        reach = self._reach = Reach(self._owned, {"": function, **arguments})
+        reach = self._reach = Reachable(self._owned, {"": function, **arguments})
         self._own_arrays = _saved(reach.own_arrays)
         self._arrays = _saved(reach.arrays | reach.plan_arrays)
         self._windows = list(map(_Saved, reach.windows))

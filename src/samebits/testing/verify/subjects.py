@@ -23,7 +23,7 @@ from samebits.testing.verify.launches import Difference, Runner, Witness
 from samebits.testing.verify.report import Skipped, are_equal
 from samebits.testing.verify.state import State
 from samebits.testing.verify.targets import run_on
-from samebits.testing.verify.values import Arguments, flatten, snapshot
+from samebits.testing.verify.values import CallArguments, flatten, snapshot
 
 GROUP_SIZES = (1, 8, 32, 64, 128, 256, 1024)
 
@@ -38,7 +38,7 @@ class Failure(Exception):
     """Carries what a run raised, as its cause. Any other error is a misuse of `sb.verify` itself."""
 
 
-class Outcome(NamedTuple):
+class RunResults(NamedTuple):
     """What one run left. Each part is compared only if those before it agree, so a fault is named once."""
 
     results: dict[str, Any]  # snapshots, by name, of the result and the array arguments: what the digest has
@@ -54,7 +54,7 @@ class Subject(Protocol):
     doubt: str | None  # why the runs so far show nothing, even if they agree
     excuse: str | None  # why they may differ though the program is sound
 
-    def run(self, device: Device, size: GroupSize) -> Outcome:
+    def run(self, device: Device, size: GroupSize) -> RunResults:
         """One run, on copies."""
 
 
@@ -92,7 +92,7 @@ class KernelLaunch:
             return error.why if "the limit on every device" in error.why else None
         return None
 
-    def run(self, device: Device, size: GroupSize) -> Outcome:
+    def run(self, device: Device, size: GroupSize) -> RunResults:
         assert size
         geometry, copies = Geometry(self._threads, size), copy_arguments(self._flat.leaves)
         try:
@@ -111,7 +111,7 @@ class KernelLaunch:
             self.doubt = "the launch has no threads, so samebits ran nothing"
         elif not any(view.size for view in arrays.values()):
             self.doubt = "the kernel has no array with elements, so nothing was compared"
-        return Outcome(arrays, {}, {}, None)
+        return RunResults(arrays, {}, {}, None)
 
 
 def _shaped(size: Any, rank: int) -> tuple[int, ...]:
@@ -126,7 +126,7 @@ def _shaped(size: Any, rank: int) -> tuple[int, ...]:
     return (1, 1, *counts)[-rank:]
 
 
-class Call:
+class FunctionSubject:
     sizes: Sequence[GroupSize] = (None,)
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -136,13 +136,13 @@ class Call:
         known = [name for name in _positional_names(function) if name not in keywords]
         self._names = [known[at] if at < len(known) else f"args[{at}]" for at in range(len(args))]
         self._given = dict(zip(self._names, args, strict=True)) | keywords
-        self._arguments, self._state = Arguments(self._given), State(function, self._given)
+        self._arguments, self._state = CallArguments(self._given), State(function, self._given)
         self.excuse = self._state.excuse
         self._witness = Witness()
         self._has_shown_anything = False
         self.doubt: str | None = None
 
-    def run(self, device: Device, size: GroupSize) -> Outcome:
+    def run(self, device: Device, size: GroupSize) -> RunResults:
         copies = self._arguments.copy(device)
         runner = Runner(device, self._witness, [*self._arguments.latest, *self._state.arrays])
         with self._state.borrowed():
@@ -166,7 +166,7 @@ class Call:
         self.doubt = self.doubt or runner.doubt or (None if self._has_shown_anything else _NOTHING_COMPARED)
         return outcome
 
-    def _outcome(self, result: Any, copies: dict[str, Any], difference: Difference | None) -> Outcome:
+    def _outcome(self, result: Any, copies: dict[str, Any], difference: Difference | None) -> RunResults:
         returned = {} if result is None else {"return": result}
         arrays = self._arguments.arrays_in(copies)
         try:
@@ -177,9 +177,9 @@ class Call:
         changes = self._state.changes()
         taken = self._arguments.arrays_in(returned | copies).values()
         rest = contents(returned | copies, skipped=set(map(id, taken)))
-        return Outcome(results, changes.values | rest, changes.added, difference)
+        return RunResults(results, changes.values | rest, changes.added, difference)
 
-    def _has_changed(self, outcome: Outcome) -> bool:
+    def _has_changed(self, outcome: RunResults) -> bool:
         """Whether a run that returned nothing left anything other than it found."""
         start = self._outcome(None, self._given, None)
         return not (

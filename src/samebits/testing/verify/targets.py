@@ -18,20 +18,20 @@ from samebits.testing.verify.report import Configuration
 BASELINE, _REVERSED = ReferenceDevice(FORWARD), ReferenceDevice(REVERSED)
 
 
-class Target(NamedTuple):
+class Candidate(NamedTuple):
     configuration: Configuration
     device: Device | DeviceError  # or why it is absent
 
 
-def targets_of(wanted: Iterable[devices.DeviceLike]) -> list[Target]:
+def targets_of(wanted: Iterable[devices.DeviceLike]) -> list[Candidate]:
     """The reference stands for both its directions, and the default CPU for one worker and for all."""
-    found: dict[object, Target] = {}
+    found: dict[object, Candidate] = {}
     for name in wanted:
         try:
             for device in _variants(devices.device(name)):
                 found.setdefault(device, target_of(device))
         except DeviceError as absence:
-            found[str(name)] = Target(Configuration(str(name)), absence)
+            found[str(name)] = Candidate(Configuration(str(name)), absence)
     return list(found.values())
 
 
@@ -44,14 +44,14 @@ def _variants(device: Device) -> Iterator[Device]:
         yield device
 
 
-def target_of(device: Device) -> Target:
+def target_of(device: Device) -> Candidate:
     variant = ""
     if isinstance(device, ReferenceDevice):
         variant = device.schedule.order
     elif isinstance(device, CpuDevice):
         variant = f"{device.workers} worker{'s' * (device.workers > 1)}"
         variant += f", {device.target}" if device.target else ""
-    return Target(Configuration(device.name, variant), device)
+    return Candidate(Configuration(device.name, variant), device)
 
 
 def run_on(device: Device, record: Launch) -> None:

@@ -81,7 +81,7 @@ def _all_held_by(value: Any) -> Iterator[Any]:
                 pending.append(value.__self__)
 
 
-class Arguments:
+class CallArguments:
     """A call's arguments, by name."""
 
     def __init__(self, named: dict[str, Any]) -> None:

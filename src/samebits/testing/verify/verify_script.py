@@ -13,16 +13,16 @@ from samebits import launcher
 from samebits.errors import DeviceError, Error
 from samebits.runtime.fingerprint import fingerprint
 from samebits.source import printable
+from samebits.testing.verify.launch_log import LaunchLog, LaunchLogger, LogEntry, Stopped, TargetChoice
 from samebits.testing.verify.launches import IN_A_CHILD, RAN_NOTHING
 from samebits.testing.verify.report import Configuration, Divergence, differences
-from samebits.testing.verify.scripts import CLEAN, FOUND, NO_VERDICT, Script
+from samebits.testing.verify.scripts import CLEAN, FOUND, NO_VERDICT, UserScript
 from samebits.testing.verify.targets import targets_of
-from samebits.testing.verify.tracing import Run, Step, Stopped, Trace, Tracer
 
 FORMAT = "samebits verify script 1"
 
 _SILENT: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-_NO_TRACE = Trace([])
+_NO_TRACE = LaunchLog([])
 
 
 class Parting(NamedTuple):
@@ -31,7 +31,7 @@ class Parting(NamedTuple):
     configuration: Configuration
     message: str
     fix: str = ""
-    step: Step | None = None
+    step: LogEntry | None = None
     element: Divergence | None = None
 
     def __str__(self) -> str:
@@ -58,11 +58,11 @@ class Parting(NamedTuple):
 
 @dataclass
 class ScriptVerification:
-    script: Script
+    script: UserScript
     baseline: Configuration | None = None
-    steps: list[Step] = field(default_factory=list)  # the baseline's
+    steps: list[LogEntry] = field(default_factory=list)  # the baseline's
     failure: str | None = None  # of the script, on the baseline
-    compared: dict[Configuration, list[Step]] = field(default_factory=dict)
+    compared: dict[Configuration, list[LogEntry]] = field(default_factory=dict)
     partings: list[Parting] = field(default_factory=list)
     has_children: bool = False
 
@@ -118,12 +118,12 @@ class ScriptVerification:
         }
 
 
-def _counts(steps: list[Step]) -> dict[str, int]:
+def _counts(steps: list[LogEntry]) -> dict[str, int]:
     kinds = Counter(step.kind for step in steps)
     return {"launches": kinds["own"] + kinds["thread"], "library_launches": kinds["library"]}
 
 
-def _launches(steps: list[Step]) -> str:
+def _launches(steps: list[LogEntry]) -> str:
     own, others = _counts(steps).values()
     calls = sum(step.kind == "call" for step in steps)
     text = f"{own:,} launch{'es' * (own != 1)}" + f", and {others:,} inside samebits" * bool(others)
@@ -131,14 +131,14 @@ def _launches(steps: list[Step]) -> str:
 
 
 def verify_script(
-    script: Script, devices: Sequence[str], limit: int | None, **streams: Any
+    script: UserScript, devices: Sequence[str], limit: int | None, **streams: Any
 ) -> ScriptVerification:
     """The first device is the baseline, and only its run has the `streams`."""
     if launcher.is_launched():
         why = "a script is verified by running it several times, and an MPI rank can start only once"
         raise Error(why, fix="leave out mpiexec, or call sb.verify inside the script")
     result = ScriptVerification(script)
-    runs: dict[Configuration, Run] = {}
+    runs: dict[Configuration, TargetChoice] = {}
     for name in devices:
         for variant, (configuration, device) in enumerate(targets_of([name])):
             if isinstance(device, DeviceError):
@@ -148,17 +148,17 @@ def verify_script(
     if not runs:
         return result
     (result.baseline, first), *others = runs.items()
-    trace, result.failure = script.run(Tracer(first, limit), **streams)
+    trace, result.failure = script.run(LaunchLogger(first, limit), **streams)
     result.steps, _, result.has_children = trace or _NO_TRACE
     expected = {step.key: step for step in result.steps}
 
     @functools.cache
     def replay(key: int | str) -> Stopped | None:
         """The baseline, run again as far as one step: keeping all its arrays would fill a disk."""
-        return (script.run(Tracer(first, limit, until=key), **_SILENT).findings or _NO_TRACE).stopped
+        return (script.run(LaunchLogger(first, limit, until=key), **_SILENT).findings or _NO_TRACE).stopped
 
     for configuration, run in [] if result.failure else others or [(result.baseline, first)]:
-        trace, failure = script.run(Tracer(run, limit, (first, result.steps)), **_SILENT)
+        trace, failure = script.run(LaunchLogger(run, limit, (first, result.steps)), **_SILENT)
         steps, stopped, _ = trace or _NO_TRACE
         result.compared[configuration] = [s for s in steps if s.key in expected or s.kind == "thread"]
         made, wanted = (_counts(each)["launches"] for each in (steps, result.steps))
@@ -178,7 +178,7 @@ def verify_script(
 
 
 def _explain(
-    configuration: Configuration, stopped: Stopped, expected: Step, wanted: dict[str, Any] | None
+    configuration: Configuration, stopped: Stopped, expected: LogEntry, wanted: dict[str, Any] | None
 ) -> Parting:
     """`wanted` has the arrays that the expected step wrote."""
     step, arrays, _ = stopped

@@ -43,7 +43,7 @@ class Known(IntEnum):
     AT_RUN_TIME = 2
 
 
-class Scope:
+class TraceScope:
     """The whole function, or a body within it.
 
     `before` has the outer arrays that it wrote, as they were, and `objects` the Python objects that it made.
@@ -63,7 +63,7 @@ class Trace:
 
     def __init__(self) -> None:
         self.b = Builder()
-        self.root = self.scope = Scope(self)
+        self.root = self.scope = TraceScope(self)
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
         self.depends_on_layout = False
@@ -118,10 +118,10 @@ class Trace:
         return span._replace(start=start, end=end)
 
     @contextmanager
-    def body(self) -> Iterator[Scope]:
+    def body(self) -> Iterator[TraceScope]:
         """Trace a nested tape. Outer arrays get their values back afterwards."""
         outer, span = self.scope, self.b.span
-        self.scope = scope = Scope(self)
+        self.scope = scope = TraceScope(self)
         try:
             with self.b.nested():
                 yield scope

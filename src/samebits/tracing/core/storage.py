@@ -14,7 +14,7 @@ from samebits.runtime import views
 from samebits.tape.ir import windows
 from samebits.tape.ir.builder import Builder, Offsets
 from samebits.tape.ir.nodes import Node, Shape, Window
-from samebits.tracing.core.state import Scope
+from samebits.tracing.core.state import TraceScope
 
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
 Strides = tuple[int, ...] | None
@@ -25,7 +25,7 @@ _BYTE = np.zeros(1, np.uint8)
 class Storage:
     __slots__ = ("node", "scope", "was_written")
 
-    def __init__(self, node: Node, scope: Scope) -> None:
+    def __init__(self, node: Node, scope: TraceScope) -> None:
         self.node = node
         self.scope = scope
         self.was_written = False
@@ -126,10 +126,10 @@ class ReadOnly(NamedTuple):
         raise ValueError("the destination of this assignment is read-only")
 
 
-Step = Windowed | Reshaped | Strided | Picked | Retyped | ReadOnly
+ViewStep = Windowed | Reshaped | Strided | Picked | Retyped | ReadOnly
 
 
-def extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
+def extended(path: tuple[ViewStep, ...], step: ViewStep) -> tuple[ViewStep, ...]:
     """Two steps of a kind become one, so that a loop of `u = u[1:]` costs the same at every turn."""
     last = path[-1] if path else None
     if type(last) is Windowed and type(step) is Windowed and not (last.offsets or step.offsets):
@@ -137,7 +137,7 @@ def extended(path: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
     return (*path[:-1], step) if type(last) is Reshaped and type(step) is Reshaped else (*path, step)
 
 
-def stored(b: Builder, whole: Node, path: Sequence[Step], value: Node) -> Node:
+def stored(b: Builder, whole: Node, path: Sequence[ViewStep], value: Node) -> Node:
     """`whole`, with `value` at the end of the path."""
     parts = [whole]
     for step in path[:-1]:
@@ -147,11 +147,11 @@ def stored(b: Builder, whole: Node, path: Sequence[Step], value: Node) -> Node:
     return b.broadcast(value, whole.shape)
 
 
-def is_static(path: Sequence[Step]) -> bool:
+def is_static(path: Sequence[ViewStep]) -> bool:
     return not any(type(step) is Picked or (type(step) is Windowed and step.offsets) for step in path)
 
 
-def followed(view: views.View, path: Sequence[Step]) -> views.View:
+def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
     """Follow a static path through real memory."""
     for step in path:
         if isinstance(step, Reshaped):

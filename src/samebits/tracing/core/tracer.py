@@ -19,9 +19,9 @@ from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.registry import RULES, call
 from samebits.tracing.core.state import CURRENT, current
 from samebits.tracing.core.storage import (
-    Step,
     Storage,
     Strides,
+    ViewStep,
     Windowed,
     extended,
     packed_strides,
@@ -30,13 +30,13 @@ from samebits.tracing.core.storage import (
 )
 
 
-class Kind(Enum):
+class ValueKind(Enum):
     ARRAY = "an array"
     SCALAR = "a NumPy scalar"
     WEAK = "a Python number"
 
 
-ARRAY, SCALAR, WEAK = Kind
+ARRAY, SCALAR, WEAK = ValueKind
 PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64}
 _PYTHON_KINDS = {"b": bool, "i": int, "f": float}
 
@@ -91,17 +91,17 @@ class Tracer(ArrayLike):
 
     __slots__ = ("_shape", "is_writable", "kind", "layout", "path", "scope", "storage", "type")
 
-    def __init__(self, node: Node, kind: Kind = ARRAY, layout: Strides = None) -> None:
+    def __init__(self, node: Node, kind: ValueKind = ARRAY, layout: Strides = None) -> None:
         self.scope = current().scope
         self.storage = Storage(node, self.scope)
-        self.path: tuple[Step, ...] = ()
+        self.path: tuple[ViewStep, ...] = ()
         self._shape = node.shape
         self.type = node.type
         self.kind = kind
         self.layout = layout
         self.is_writable = kind is ARRAY
 
-    def through(self, step: Step, shape: Shape, layout: Strides = None) -> Tracer:
+    def through(self, step: ViewStep, shape: Shape, layout: Strides = None) -> Tracer:
         """A view of this one."""
         self.require_alive()
         view = Tracer.__new__(Tracer)

@@ -10,13 +10,13 @@ from samebits.tracing.core.refusals import refusal
 MAX_NESTING = 32
 
 
-class Branch(NamedTuple):
+class TreeDef(NamedTuple):
     kind: type
     keys: tuple[Any, ...] | None
-    children: tuple[Branch | None, ...]
+    children: tuple[TreeDef | None, ...]
 
 
-Structure = Branch | None  # None for a leaf
+Structure = TreeDef | None  # None for a leaf
 
 
 def is_dataclass(value: object) -> bool:
@@ -57,7 +57,7 @@ def flatten(
             raise refusal(
                 f"values are nested more than {MAX_NESTING} deep", "flatten them, and break any cycle"
             )
-        return Branch(type(item), parts[0], tuple(visit(child, depth + 1) for child in parts[1]))
+        return TreeDef(type(item), parts[0], tuple(visit(child, depth + 1) for child in parts[1]))
 
     return leaves, visit(value, 0)
 

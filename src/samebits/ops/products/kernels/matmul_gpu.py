@@ -20,7 +20,7 @@ ALONG_K, ALONG_ROWS, ALONG_RAGGED_ROWS = range(3)
 _WARP_ROWS, _WARP_COLUMNS = 4, 8  # so that a warp's loads from either slab meet no bank twice
 
 
-class Tiling(NamedTuple):
+class BlockTiling(NamedTuple):
     height: int
     width: int
     depth: int

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.tracing.core.refusals import refusal
-from samebits.tracing.core.state import Scope, current
+from samebits.tracing.core.state import TraceScope, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
 from samebits.tracing.python import interpreter
 from samebits.tracing.python.models import attributes, libraries, natives
@@ -26,7 +26,7 @@ class _Entry(NamedTuple):
     value: Any
     is_exact: bool  # it took no operation that the host could round in another way
     helper: Any  # kept for its id
-    scope: Scope
+    scope: TraceScope
 
 
 @model(functools.cache)

@@ -47,7 +47,7 @@ Finish = Callable[[Sequence[Any], Any, Sequence[Any]], Any]
 _COPIED_BASES = (object, SimpleNamespace, list, dict, set, deque, OrderedDict, defaultdict)
 
 
-class Effects:
+class SideEffects:
     """`tracers` and `objects` are what the generated code must be given, in order.
 
     The first `kept` of the tracers are stored or printed; the others are only returned.

@@ -29,10 +29,10 @@ from samebits.testing.verify.scripts import stop, watch_this_process
 from samebits.testing.verify.targets import run_on, targets_of
 
 # A device's name, and which of the targets that it stands for.
-Run = tuple[str, int]
+TargetChoice = tuple[str, int]
 
 
-class Step(NamedTuple):
+class LogEntry(NamedTuple):
     """One launch, or one call of a library's routine.
 
     The script's own launches are matched across runs by their order. Those of other threads come in any
@@ -47,41 +47,41 @@ class Step(NamedTuple):
     inputs: dict[str, str]  # digests, by parameter
     outputs: Mapping[str, tuple[str, ...]]  # digests by name, of which one must match
 
-    def is_same_call(self, other: Step) -> bool:
+    def is_same_call(self, other: LogEntry) -> bool:
         return self.kind != "own" or (self.kernel, self.origin) == (other.kernel, other.origin)
 
-    def agrees_with(self, other: Step) -> bool:
+    def agrees_with(self, other: LogEntry) -> bool:
         names = self.outputs.keys() & other.outputs.keys()
         has_same_outputs = all(set(self.outputs[name]) & set(other.outputs[name]) for name in names)
         return has_same_outputs and self.is_same_call(other)
 
 
 class Stopped(NamedTuple):
-    step: Step
+    step: LogEntry
     arrays: dict[str, Any]  # what it wrote
     expected: dict[str, Any] | None  # what the baseline's device writes, if that was tried on the same inputs
 
 
-class Trace(NamedTuple):
-    steps: list[Step]
+class LaunchLog(NamedTuple):
+    steps: list[LogEntry]
     stopped: Stopped | None = None
     has_children: bool = False  # whether other processes made launches
 
 
-class Tracer:
+class LaunchLogger:
     """Stops at a step that differs from `baseline`, at the one with the key `until`, or after `limit`."""
 
     def __init__(
         self,
-        run: Run,
+        run: TargetChoice,
         limit: int | None,
-        baseline: tuple[Run, Sequence[Step]] | None = None,
+        baseline: tuple[TargetChoice, Sequence[LogEntry]] | None = None,
         until: int | str | None = None,
     ) -> None:
         self._run, self._limit, self._until = run, limit, until
         self._baseline_run = baseline and baseline[0]
         self._baseline = {step.key: step for step in baseline[1]} if baseline else {}
-        self._steps: list[Step] = []
+        self._steps: list[LogEntry] = []
         self._own_launches = self._thread_launches = 0
         self._calls: dict[str, Iterator[int]] = defaultdict(itertools.count)
         self._stopped: Stopped | None = None
@@ -95,8 +95,8 @@ class Tracer:
         self._children.open()
         watch_this_process(Watch(self._trace, moves=True))
 
-    def findings(self) -> Trace:
-        return Trace(self._steps, self._stopped, bool(self._children.messages()))
+    def findings(self) -> LaunchLog:
+        return LaunchLog(self._steps, self._stopped, bool(self._children.messages()))
 
     def _trace(self, record: Launch) -> None:
         self._stop_if_done()  # the script may have caught the last stop
@@ -122,17 +122,17 @@ class Tracer:
             raise fault
         self._stop_if_done()
 
-    def _step_for(self, record: Launch, inputs: dict[str, str]) -> Step:
+    def _step_for(self, record: Launch, inputs: dict[str, str]) -> LogEntry:
         name, origin = record.program.name, span_of_origin(record.origin)
         is_library = record.kernel is None or record.kernel.__module__.startswith("samebits.")
         if not is_library and _is_main_thread():
             self._own_launches += 1
-            return Step(self._own_launches, "own", name, origin, inputs, {})
+            return LogEntry(self._own_launches, "own", name, origin, inputs, {})
         self._thread_launches += not is_library
         key = fingerprint(print_program(record.program), record.geometry, inputs)
-        return Step(key, "library" if is_library else "thread", name, origin, inputs, {})
+        return LogEntry(key, "library" if is_library else "thread", name, origin, inputs, {})
 
-    def _needs_own_trial(self, step: Step, expected: Step | None, record: Launch) -> bool:
+    def _needs_own_trial(self, step: LogEntry, expected: LogEntry | None, record: Launch) -> bool:
         """Whether outputs that differ from the baseline's may be no fault of the script's.
 
         Other threads may write parts of the same arrays, and `np.empty` leaves anything in the rest.
@@ -146,7 +146,7 @@ class Tracer:
         changed = {name for name, digest in step.inputs.items() if expected.inputs.get(name) != digest}
         return bool(changed) and changed <= overwritten and step.is_same_call(expected)
 
-    def _try_on_both(self, step: Step, before: Launch) -> None:
+    def _try_on_both(self, step: LogEntry, before: Launch) -> None:
         assert self._baseline_device
         self._steps.append(step)
         expected, actual = (outputs_on(each, before) for each in (self._baseline_device, self._device))
@@ -161,11 +161,11 @@ class Tracer:
         else:
             key = fingerprint(str(call.origin), inputs, call.options)
         if not self._stopped:
-            self._add(Step(key, "call", "", call.origin, inputs, call.digests()), call.after)
+            self._add(LogEntry(key, "call", "", call.origin, inputs, call.digests()), call.after)
         if self._stopped:
             stop()
 
-    def _add(self, step: Step, arrays: dict[str, Any]) -> None:
+    def _add(self, step: LogEntry, arrays: dict[str, Any]) -> None:
         self._steps.append(step)
         if step.key == self._until or not step.agrees_with(self._baseline.get(step.key, step)):
             copies = {name: np.array(a) if isinstance(a, np.ndarray) else a for name, a in arrays.items()}
@@ -180,7 +180,7 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _device_of(run: Run) -> Device:
+def _device_of(run: TargetChoice) -> Device:
     name, variant = run
     device = targets_of([name])[variant].device
     assert isinstance(device, Device)
