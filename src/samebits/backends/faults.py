@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from samebits.backends.protocol import ArrayLayout, Layout, Origin
 from samebits.errors import BoundsError, Error, LaunchError
 from samebits.ir import nodes
-from samebits.ir.nodes import Buffer, Program
+from samebits.ir.nodes import Program
 from samebits.source import Span, is_built_in
 
 
-@dataclass(eq=False, slots=True)
-class Alarm(Buffer):
-    """A buffer that a rewritten program indexes out of range on purpose, to carry numbers out in a fault.
+class Failure(NamedTuple):
+    """What the `explain` of a failed `Assert` is given."""
 
-    `explain` makes the error from the layouts, the origin, the thread and that index.
-    """
-
-    explain: Callable[[Sequence[Layout], Origin, Sequence[int], Sequence[int]], Error] = field(kw_only=True)
+    operands: tuple[int, ...]  # the values of the assert's `args`
+    thread: tuple[int, ...]  # the global id
+    layouts: Sequence[Layout]  # of the launch's arguments
+    origin: Origin
 
 
 def span_of_origin(origin: Origin) -> Span:
@@ -34,12 +33,14 @@ def fault_error(
     origin: Origin,
     site: nodes.Access | nodes.Assert,
     thread: Sequence[int],
-    index: Sequence[int],
+    operands: Sequence[int],
 ) -> Error:
-    """`thread` is the global id; `index` is what an access asked for."""
+    """`thread` is the global id; `operands` are an access's index, or the values of an assert's `args`."""
     who = f"thread {thread[0] if len(thread) == 1 else tuple(thread)} of kernel `{program.name}`"
     notes = [("launched here", span_of_origin(origin))]
     if isinstance(site, nodes.Assert):
+        if site.explain:
+            return site.explain(Failure(tuple(operands), tuple(thread), layouts, origin))
         if site.span and is_built_in(site.span):  # such a message reads "why; fix: how"
             why, _, fix = site.message.rpartition("` failed: ")[2].partition("; fix: ")
             return LaunchError(why, span_of_origin(origin), fix)
@@ -47,11 +48,9 @@ def fault_error(
         return LaunchError(f"{who}: {site.message}", site.span, fix, notes)
 
     buffer = site.buffer
-    if isinstance(buffer, Alarm):
-        return buffer.explain(layouts, origin, thread, index)
     layout = dict(zip(program.parameters, layouts, strict=True)).get(buffer)
     shape = layout.shape if isinstance(layout, ArrayLayout) else buffer.fixed_shape
-    index, shape = index[buffer.hidden_axes :], shape[buffer.hidden_axes :]
+    index, shape = operands[buffer.hidden_axes :], shape[buffer.hidden_axes :]
     verb = {nodes.Load: "read", nodes.Store: "wrote"}.get(type(site), "made an atomic access to")
     element = f"{buffer.name}[{', '.join(map(str, index))}]"
     fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'

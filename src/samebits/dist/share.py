@@ -1,7 +1,7 @@
 """Rewrite a kernel so that a launch of it does some rows of the whole, on one rank's windows.
 
 The first thread's number and each window's first row are arguments, so one program serves every rank, and
-both the interior and the edges. Every fault becomes an alarm that carries its global numbers.
+both the interior and the edges. Every fault becomes an assert that carries its global numbers.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
-from samebits.backends.faults import Alarm, fault_error, span_of_origin
-from samebits.backends.protocol import ArrayLayout, Layout, Origin
+from samebits.backends.faults import Failure, fault_error, span_of_origin
+from samebits.backends.protocol import ArrayLayout, Origin
 from samebits.errors import BoundsError, Error
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
@@ -50,7 +50,7 @@ def share_of(program: Program, distributed: Mapping[Buffer, HaloSpec]) -> Share:
 
 
 def _data_steers_faults(body: Body, data: set[Value]) -> bool:
-    """Whether memory, or one of the values in `data`, can decide if an alarm is reached."""
+    """Whether memory, or one of the values in `data`, can decide if an assert is reached."""
     statements, known = list(nodes.walk(body)), -1
     while known < len(data):
         known = len(data)
@@ -65,13 +65,12 @@ def _data_steers_faults(body: Body, data: set[Value]) -> bool:
 
 
 def _is_inert(branch: nodes.If) -> bool:
-    """Whether a branch holds no alarm, and every thread comes out at its end."""
+    """Whether a branch holds no assert, and every thread comes out at its end."""
     inside = list(nodes.walk([branch]))
     labels = {s.label for s in inside if isinstance(s, nodes.Construct)}
     return not any(
-        isinstance(statement, nodes.Return)
+        isinstance(statement, nodes.Return | nodes.Assert)
         or (isinstance(statement, nodes.Jump) and statement.target not in labels)
-        or (isinstance(statement, nodes.Declare) and isinstance(statement.buffer, Alarm))
         for statement in inside
     )
 
@@ -100,9 +99,9 @@ class _ShareWriter(Rewriter):
                 self.copy(statement)
             case nodes.Access():
                 self._access(statement)
-            case nodes.Assert(condition=condition):
+            case nodes.Assert(condition=condition, args=args):
                 with self.b.unless(self.value(condition), expected=True):
-                    self._alarm(statement, ())
+                    self._fault(statement, self.values(args))
             case nodes.Print(parts=parts):
                 self.b.add(
                     nodes.Print(tuple(p if isinstance(p, str) else (self.value(p[0]), p[1]) for p in parts))
@@ -142,10 +141,10 @@ class _ShareWriter(Rewriter):
                 b.jump(label, self.values(results.values))
             with b.arm(branch, branch.otherwise):
                 if self._program.bounds != "zero":
-                    self._alarm(access, index)
+                    self._fault(access, index)
                 elif allowed is not inside:
                     with b.when(inside):
-                        self._alarm(access, index)
+                        self._fault(access, index)
                 b.jump(label, [Const(value.type, 0) for value in results.values])
         self.arrive(results, label)
 
@@ -172,29 +171,19 @@ class _ShareWriter(Rewriter):
             near = b.op("and", near, b.op("lt", row, b.op("add", self.rows_and_start[buffer][0], halo)))
         return row, near
 
-    def _alarm(self, site: nodes.Access | nodes.Assert, index: tuple[Value, ...]) -> None:
+    def _fault(self, site: nodes.Access | nodes.Assert, operands: tuple[Value, ...]) -> None:
         self.can_fault = True
         buffer = site.buffer if isinstance(site, nodes.Access) else None
         rows = self.rows_and_start[buffer][0] if buffer and buffer in self._distributed else 0
-        numbers = (-1, self._own_row, rows, *index)
         explain = partial(_explain, self._program, site, self._distributed.get(buffer) if buffer else None)
-        alarm = Alarm("alarm", U8, (1,) * len(numbers), Space.LOCAL, site.span, explain=explain)
-        self.b.add(nodes.Declare(alarm))
-        self.b.load(alarm, numbers)
+        self.b.check(False, "a fault of the whole launch", (self._own_row, rows, *operands), explain)
 
 
-def _explain(
-    program: Program,
-    site: nodes.Access | nodes.Assert,
-    reach: HaloSpec | None,
-    layouts: Sequence[Layout],
-    origin: Origin,
-    thread: Sequence[int],
-    numbers: Sequence[int],
-) -> Error:
+def _explain(program: Program, site: nodes.Access | nodes.Assert, reach: HaloSpec | None, failure: Failure) -> Error:
     """The error of a single process, or else that of a row out of reach."""
-    _, own_row, rows, *index = map(int, numbers)
-    thread, layouts = (own_row, *map(int, thread[1:])), list(layouts[: len(program.parameters)])
+    own_row, rows, *index = failure.operands
+    thread, origin = (own_row, *failure.thread[1:]), failure.origin
+    layouts = list(failure.layouts[: len(program.parameters)])
     if reach and isinstance(site, nodes.Access):
         position = program.parameters.index(site.buffer)
         window = layouts[position]

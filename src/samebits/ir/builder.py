@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Scope, Statement, Value
 from samebits.ir.ops import OPS, Form
 from samebits.ir.types import BOOL, I64, U32, Type
 from samebits.source import Span
+
+if TYPE_CHECKING:
+    from samebits.backends.faults import Failure
+    from samebits.errors import Error
 
 Operand = Value | int | float
 
@@ -109,16 +114,16 @@ class Builder:
 
     def load(self, buffer: Buffer, index: Sequence[Operand]) -> Value:
         result = Value(buffer.type)
-        self.add(nodes.Load(buffer, _as_index(index), result))
+        self.add(nodes.Load(buffer, _as_i64(index), result))
         return result
 
     def store(self, buffer: Buffer, index: Sequence[Operand], value: Operand) -> None:
-        self.add(nodes.Store(buffer, _as_index(index), as_value(value, buffer.type)))
+        self.add(nodes.Store(buffer, _as_i64(index), as_value(value, buffer.type)))
 
     def atomic(self, op: str, buffer: Buffer, index: Sequence[Operand], *operands: Operand) -> Value | None:
         result = Value(buffer.type) if buffer.type.is_integer else None
         args = tuple(as_value(operand, buffer.type) for operand in operands)
-        self.add(nodes.Atomic(buffer, _as_index(index), op, args, result))
+        self.add(nodes.Atomic(buffer, _as_i64(index), op, args, result))
         return result
 
     def fetch(self, op: str, buffer: Buffer, index: Sequence[Operand], *operands: Operand) -> Value:
@@ -131,6 +136,16 @@ class Builder:
         result = Value(U32 if kind == "ballot" else args[0].type)
         self.add(nodes.Collective(result, scope, kind, args, combiner))
         return result
+
+    def check(
+        self,
+        condition: Operand,
+        message: str,
+        operands: Sequence[Operand] = (),
+        explain: Callable[[Failure], Error] | None = None,
+    ) -> None:
+        """Add an `Assert`."""
+        self.add(nodes.Assert(as_value(condition, BOOL), message, _as_i64(operands), explain))
 
     # Control flow
 
@@ -254,5 +269,5 @@ def as_value(operand: Operand, type_: Type) -> Value:
     return operand if isinstance(operand, Value) else Const.of(type_, operand)
 
 
-def _as_index(index: Sequence[Operand]) -> tuple[Value, ...]:
-    return tuple(as_value(position, I64) for position in index)
+def _as_i64(operands: Sequence[Operand]) -> tuple[Value, ...]:
+    return tuple(as_value(operand, I64) for operand in operands)

@@ -8,19 +8,24 @@ defines it. Values leave a construct only through its label, and threads that pa
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from math import prod
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from samebits.ir.types import BF16, F16, F32, F64, Type
 from samebits.source import Span
+
+if TYPE_CHECKING:
+    from samebits.backends.faults import Failure
+    from samebits.errors import Error
 
 SUBGROUP_SIZE = 32
 MAX_GROUP_SIZE = 1024
 MAX_SHARED_BYTES = 48 * 1024
 MAX_LOCAL_BYTES = 32 * 1024
+MAX_FAULT_OPERANDS = 64  # enough for an index into any NumPy array
 
 Bounds = Literal["raise", "zero", "unchecked"]
 
@@ -285,13 +290,19 @@ class Collective(Statement):
 
 @dataclass(eq=False, slots=True)
 class Assert(Statement):
-    """A fault if `condition` is false, under every bounds mode. The thread goes on."""
+    """A fault if `condition` is false, under every bounds mode. The thread goes on.
+
+    The fault carries the values of `args`, which are i64. If it is the launch's first, `explain` makes the
+    error from them; without `explain`, the error quotes `message`. Compiled code is the same either way.
+    """
 
     condition: Value
     message: str
+    args: tuple[Value, ...] = ()
+    explain: Callable[[Failure], Error] | None = None
 
     def operands(self) -> tuple[Value, ...]:
-        return (self.condition,)
+        return (self.condition, *self.args)
 
 
 @dataclass(eq=False, slots=True)

@@ -69,6 +69,8 @@ class _Printer:
                 return f"store {self._element(statement)} {self._name(value)}"
             case nodes.Atomic(op=op, args=args):
                 return f"atomic_{op} {self._element(statement)} {self._names(args)}"
+            case nodes.Assert(condition=condition, message=message, args=args):
+                return f"assert {self._name(condition)} {message!r} {self._names(args)}"
             case nodes.Declare(buffer=buffer):
                 return f"local {self._declare(buffer)}"
             case nodes.If(label=label, condition=condition, expected=expected):

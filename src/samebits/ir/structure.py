@@ -64,8 +64,10 @@ class _Checker:
                 return self._is_valid_access(statement)
             case nodes.Collective():
                 return _is_valid_collective(statement)
-            case nodes.If() | nodes.Assert():
+            case nodes.If():
                 return types == [BOOL]
+            case nodes.Assert(args=args):
+                return types == [BOOL] + [I64] * len(args) and len(args) <= nodes.MAX_FAULT_OPERANDS
             case nodes.Loop(head=label) | nodes.Jump(target=label):
                 return types == [value.type for value in label.values]
         return True

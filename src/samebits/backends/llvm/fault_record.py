@@ -1,8 +1,8 @@
 """The memory in which compiled code leaves a launch's first fault: how it is written, and how it is read.
 
 The record is 64-bit words: the launch's serial number (0 while there is no fault), the complement of the
-lowest faulting thread, a lock, the complement of the grid phase, and then, under the lock, the site and the
-index. Launches and phases run in order, so the first of each to claim its word keeps the record.
+lowest faulting thread, a lock, the complement of the grid phase, and then, under the lock, the site and its
+operands. Launches and phases run in order, so the first of each to claim its word keeps the record.
 A graph that copies a step's fault into a record puts the step and the run in place of the lock and the phase.
 """
 
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from samebits.backends.llvm.code import Reg
     from samebits.backends.llvm.machine import Machine
 
-_MOST_AXES = 64  # NumPy's limit
-_RECORD = struct.Struct(f"<5q{_MOST_AXES}q")
+_RECORD = struct.Struct(f"<5q{nodes.MAX_FAULT_OPERANDS}q")
 RECORD_BYTES = _RECORD.size
 STEP_WORD, RUN_WORD = 2, 3
 
@@ -102,7 +101,7 @@ class Fault(NamedTuple):
     serial: int
     thread: int
     site: int
-    indices: tuple[int, ...]
+    operands: tuple[int, ...]
     step: int
     run: int
 
@@ -111,10 +110,10 @@ class Fault(NamedTuple):
     ) -> Error:
         site = fault_sites(program.body)[self.site]
         thread = [int(position) for position in np.unravel_index(self.thread, geometry.threads)]
-        index = self.indices[: len(site.index)] if isinstance(site, nodes.Access) else ()
-        return fault_error(program, layouts, origin, site, thread, index)
+        count = len(site.index if isinstance(site, nodes.Access) else site.args)
+        return fault_error(program, layouts, origin, site, thread, self.operands[:count])
 
 
 def read_fault(record: bytes) -> Fault | None:
-    serial, complement, step, run, site, *index = _RECORD.unpack_from(record)
-    return Fault(serial, ~complement, site, tuple(index), step, run) if serial else None
+    serial, complement, step, run, site, *operands = _RECORD.unpack_from(record)
+    return Fault(serial, ~complement, site, tuple(operands), step, run) if serial else None

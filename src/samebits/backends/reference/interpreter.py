@@ -296,9 +296,10 @@ class _Launch:
         return frame
 
     def _assert(self, assertion: nodes.Assert, step: Step, frame: Frame) -> Frame:
-        holds = frame[step.args[0]]
+        holds, *args = (frame[slot] for slot in step.args)
         if not holds.all():
-            self._fault(assertion, frame.lanes[spread(~holds, len(frame.lanes))], [])
+            failed = spread(~holds, len(frame.lanes)).nonzero()[0]
+            self._fault(assertion, frame.lanes[failed], [pick(arg, failed) for arg in args])
         return frame
 
     def _fault(self, site: FaultSite, lanes: Vector, index: list[Vector]) -> None:

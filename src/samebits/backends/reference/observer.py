@@ -29,7 +29,7 @@ class Fault(NamedTuple):
     rank: tuple[int, int]  # its grid phase and its place in the C order of global ids
     site: FaultSite
     thread: tuple[int, ...]
-    element: tuple[int, ...]  # the index that an access asked for
+    element: tuple[int, ...]  # the index that an access asked for, or an assert's operands
     occurrences: int
 
     @staticmethod

@@ -59,7 +59,9 @@ class _Copier:
             case nodes.Query():
                 new = nodes.Query(self._define(old.result), old.name, old.axis)
             case nodes.Assert():
-                new = nodes.Assert(self.value(old.condition), old.message)
+                new = nodes.Assert(
+                    self.value(old.condition), old.message, tuple(self._all(old.args)), old.explain
+                )
             case nodes.Jump():
                 new = nodes.Jump(self._labels[old.target], list(self._all(old.values)))
             case nodes.If():

@@ -44,7 +44,8 @@ QUERIES = nodes.QUERIES | {
 class Fault(nodes.Statement):
     """Report a fault at a site of the validated program.
 
-    `args` are the grid syncs passed so far, the global id flattened in C order, and the index.
+    `args` are the grid syncs passed so far, the global id flattened in C order, and the access's index or
+    the assert's operands.
     """
 
     site: int

@@ -97,6 +97,8 @@ def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict
     match statement:
         case nodes.Store():
             changes["value"] = value(statement.value)
+        case nodes.Assert():
+            changes = {"condition": value(statement.condition), "args": tuple(map(value, statement.args))}
         case nodes.Atomic() | nodes.Collective() | Fault() | Run():
             changes["args"] = tuple(map(value, statement.args))
     for result in statement.results():

@@ -36,9 +36,9 @@ class _BoundsLowering(Rewriter):
                 self._access(statement)
             case nodes.Access():
                 self._checked_access(statement)
-            case nodes.Assert(condition=condition):
+            case nodes.Assert(condition=condition, args=args):
                 with self.b.unless(self.value(condition), expected=True):
-                    self._fault(statement, ())
+                    self._fault(statement, self.values(args))
             case nodes.Declare(buffer=buffer):
                 self.b.add(nodes.Declare(self._flattened(buffer)))
             case nodes.Loop(span=None):  # or `polling.py` would take it for a loop over threads
@@ -76,11 +76,11 @@ class _BoundsLowering(Rewriter):
     def _flattened(self, buffer: Buffer) -> Buffer:
         return self._flat.setdefault(buffer, replace(buffer, shape=(prod(buffer.fixed_shape),)))
 
-    def _fault(self, site: nodes.Access | nodes.Assert, index: tuple[Value, ...]) -> None:
+    def _fault(self, site: nodes.Access | nodes.Assert, operands: tuple[Value, ...]) -> None:
         b = self.b
         thread = b.query("global_id", 0)
         for axis in range(1, self._program.rank):
             thread = b.op(
                 "add", b.op("mul", thread, b.query("num_threads", axis)), b.query("global_id", axis)
             )
-        b.add(Fault(self._sites[site], (b.query("turn"), thread, *index)))
+        b.add(Fault(self._sites[site], (b.query("turn"), thread, *operands)))

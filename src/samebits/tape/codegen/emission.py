@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
-from samebits.backends.faults import Alarm
+from samebits.backends.faults import Failure
 from samebits.errors import Error
 from samebits.frontend.builtins import library
 from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
-from samebits.ir.types import BOOL, F64, I64, U8, Type
+from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.ir.validate import validate
 from samebits.tape.buffers.templates import Binding, Template, TemplateTerm
 from samebits.tape.fusion.terms import TermKind
@@ -35,7 +34,7 @@ def argument_types(template: Template, bindings: Sequence[Binding]) -> list[Type
 def program_of(template: Template, bindings: tuple[Binding, ...], checks: Sequence[Check]) -> Program:
     """It takes the arrays, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
     return (
-        _program(template, bindings, alarm_for(checks))
+        _program(template, bindings, checks)
         if may_fault(template)
         else _faultless_program(template, bindings)
     )
@@ -45,13 +44,10 @@ def may_fault(template: Template) -> bool:
     return any(step.kind is TermKind.FAULT for step in template.steps)
 
 
-def alarm_for(checks: Sequence[Check]) -> Alarm:
-    def explain(layouts: object, origin: object, thread: object, index: Sequence[int]) -> Error:
-        number, value, element = map(int, index)
-        check = checks[~number]
-        return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)
-
-    return Alarm("alarm", U8, (1, 1, 1), Space.LOCAL, explain=explain)
+def _explain(checks: Sequence[Check], failure: Failure) -> Error:
+    number, value, element = failure.operands
+    check = checks[number]
+    return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)
 
 
 def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list[Buffer], list[Value]]:
@@ -59,9 +55,9 @@ def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list
     return buffers, [Value(type_, f"scalar{number}") for number, type_ in enumerate(scalars)]
 
 
-def _program(template: Template, bindings: tuple[Binding, ...], alarm: Alarm | None = None) -> Program:
+def _program(template: Template, bindings: tuple[Binding, ...], checks: Sequence[Check] = ()) -> Program:
     b, (buffers, scalars) = Builder(), parameters_of(template.allocations, argument_types(template, bindings))
-    emitter = TemplateEmitter(b, template, bindings, buffers, scalars, alarm)
+    emitter = TemplateEmitter(b, template, bindings, buffers, scalars, checks)
     extents = [emitter.blank(blank) for blank in template.extents]
     is_alone = template.is_serial or not template.rank
     rank = 1 if is_alone else min(template.rank, 3)
@@ -80,7 +76,7 @@ def _program(template: Template, bindings: tuple[Binding, ...], alarm: Alarm | N
         b.finish(),
         rank,
         (1,) * (rank - len(template.tile)) + template.tile if is_alone or template.tile else None,
-        "raise" if alarm else "unchecked",
+        "raise" if checks else "unchecked",
         keeps_axis_order=True,
     )
     validate(program)
@@ -128,10 +124,10 @@ class TemplateEmitter:
         bindings: Sequence[Binding],
         buffers: list[Buffer],
         scalars: list[Value],
-        alarm: Alarm | None = None,
+        checks: Sequence[Check] = (),
     ) -> None:
         self._b, self._template, self._steps, self._bindings = b, template, template.steps, bindings
-        self._buffers, self._scalars, self._alarm = buffers, scalars, alarm
+        self._buffers, self._scalars, self._checks = buffers, scalars, checks
         self.positions: list[Value] = []
         self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
         self._free: list[frozenset[int]] = []  # the variables that each step depends on
@@ -199,11 +195,8 @@ class TemplateEmitter:
             case TermKind.STORE:
                 return self._store(*step.data, *args)
             case TermKind.FAULT:
-                assert self._alarm
                 with b.unless(args[0], expected=True):
-                    alarm = replace(self._alarm)  # a buffer is declared once
-                    b.add(nodes.Declare(alarm))
-                    b.load(alarm, [b.op("not", args[1]), *args[2:]])
+                    b.check(False, "a check of the tape", args[1:], functools.partial(_explain, self._checks))
                     b.leave()  # a loop that has run off its array might never end
                 return None
             case TermKind.PICK:

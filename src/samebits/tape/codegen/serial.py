@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from samebits.backends.faults import Alarm
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64, Type
@@ -80,7 +79,7 @@ class Serial:
             for item in leaves_of([loop])
             if isinstance(item, FusedKernel)
         )
-        self.program = _program(*shape, emission.alarm_for(checks)) if faults else _faultless_program(*shape)
+        self.program = _program(*shape, checks) if faults else _faultless_program(*shape)
 
     def _number(self, allocation: Allocation) -> int:
         return self.allocations.setdefault(allocation, len(self.allocations))
@@ -103,7 +102,7 @@ class Serial:
 
 
 def _program(
-    loop: _Body | _Control, arrays: Sequence[Type], types: Sequence[Type], alarm: Alarm | None = None
+    loop: _Body | _Control, arrays: Sequence[Type], types: Sequence[Type], checks: Sequence[Check] = ()
 ) -> Program:
     b, (buffers, scalars) = Builder(), emission.parameters_of(arrays, types)
 
@@ -111,7 +110,7 @@ def _program(
         if isinstance(part, _Body):
             own = [next(given) for _ in emission.argument_types(part.template, part.bindings)]
             emitter = emission.TemplateEmitter(
-                b, part.template, part.bindings, [buffers[k] for k in part.allocations], own, alarm
+                b, part.template, part.bindings, [buffers[k] for k in part.allocations], own, checks
             )
             emitter.nest([Const.of(I64, extent) for extent in part.extents])
         elif part.flag is None:
@@ -133,7 +132,7 @@ def _program(
             write(part, given)
 
     write(loop, iter(scalars))
-    program = Program("fused", (*buffers, *scalars), b.finish(), 1, (1,), "raise" if alarm else "unchecked")
+    program = Program("fused", (*buffers, *scalars), b.finish(), 1, (1,), "raise" if checks else "unchecked")
     validate(program)
     return program
 

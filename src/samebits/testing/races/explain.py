@@ -8,12 +8,13 @@ from samebits.backends.faults import fault_error
 from samebits.backends.reference import Schedule
 from samebits.backends.reference.budget import OutOfStepsError
 from samebits.backends.reference.observer import Fault
+from samebits.errors import BoundsError
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Program, Scope, Statement
 from samebits.runtime.launch import Launch, layouts_of
 from samebits.source import Span
 from samebits.testing.races.blame import atomics_behind
-from samebits.testing.races.report import Finding, element, thread_id
+from samebits.testing.races.report import Finding, Kind, element, thread_id
 from samebits.testing.races.shadow import AccessKind
 from samebits.testing.races.watchers import Race, lines_of
 
@@ -89,7 +90,8 @@ def explain_fault(launch: Launch, fault: Fault) -> Finding:
     threads = (thread_id(fault.thread),)
     if isinstance(site, nodes.Assert):
         places = _places(("this is false", site))
-        return Finding("assert", error.why, places, error.fix, threads, count=fault.occurrences)
+        kind: Kind = "bounds" if isinstance(error, BoundsError) else "assert"
+        return Finding(kind, error.why, places, error.fix, threads, count=fault.occurrences)
     places = _places(("this is out of range", site))
     index = fault.element[site.buffer.hidden_axes :]
     return Finding(
