@@ -8,6 +8,7 @@ import pytest
 from scipy.sparse import coo_array, csgraph, csr_array
 
 import samebits as sb
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Execution
 from samebits.graph import calls
 from samebits.ops.calls import kernels_for
 
@@ -16,7 +17,7 @@ G = sb.graph
 
 @pytest.fixture(autouse=True)
 def small_frontiers_count_as_wide(monkeypatch):
-    monkeypatch.setattr(calls, "NARROW_EDGES", {"cpu": 64, "gpu": 64})
+    monkeypatch.setattr(calls, "NARROW_EDGES", {SIMD_WORKERS: 64, SIMT_GROUPS: 64})
 
 
 @cache
@@ -162,9 +163,9 @@ def test_dataflow_finds_dominators_in_one_word_on_the_device(device):
     assert dominators.numpy().tolist() == [0b1, 0b11, 0b101, 0b1001, 0b11001]
 
 
-@pytest.mark.parametrize("family", ["cpu", "gpu"])
-def test_every_launch_passes_the_checker(family, monkeypatch):
-    monkeypatch.setattr(calls, "NARROW_EDGES", {"cpu": 8, "gpu": 8})
+@pytest.mark.parametrize("execution", list(Execution))
+def test_every_launch_passes_the_checker(execution, monkeypatch):
+    monkeypatch.setattr(calls, "NARROW_EDGES", {SIMD_WORKERS: 8, SIMT_GROUPS: 8})
     monkeypatch.setattr(calls, "GPU_GROUP_SIZE", 64)
     rng = np.random.default_rng(0)
     sources = np.concatenate([[0, 1], np.full(70, 2), rng.integers(3, 80, 90), [79, 80]])
@@ -182,7 +183,7 @@ def test_every_launch_passes_the_checker(family, monkeypatch):
             flow,
         )
 
-    with kernels_for(family), sb.device("reference"), sb.checking():
+    with kernels_for(execution), sb.device("reference"), sb.checking():
         checked = everything()
     assert sb.fingerprint(checked) == sb.fingerprint(everything())
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Execution
 from samebits.ops import calls, replay
 from samebits.ops.binning import bins
 from samebits.ops.calls import kernels_for
@@ -27,16 +28,16 @@ def dirty_memory(monkeypatch):
     monkeypatch.setattr(calls, "unwritten", dirty)
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def family(request):
-    """Forces each family of kernels in turn."""
+@pytest.fixture(params=list(Execution))
+def execution(request):
+    """Forces each kind of kernel in turn."""
     with kernels_for(request.param):
         yield request.param
 
 
 @pytest.fixture(params=["reference", "cpu", "cuda"])
 def on_device(request):
-    """Makes each device the default in turn, with its own family of kernels."""
+    """Makes each device the default in turn, with its own kind of kernel."""
     name = request.getfixturevalue("cuda") if request.param == "cuda" else request.param
     with sb.device(name):
         yield name
@@ -45,8 +46,8 @@ def on_device(request):
 def cut_finely(monkeypatch):
     """The checker is slow on long loops, so share out inputs of a few thousand terms as if they were huge."""
     monkeypatch.setattr(lines, "_split", lines._split.__wrapped__)
-    monkeypatch.setattr(lines, "_ONE_LAUNCH", {"cpu": 1024, "gpu": 2048})
-    monkeypatch.setattr(lines, "_LEAST_TERMS", {"cpu": 256, "gpu": 1024})
+    monkeypatch.setattr(lines, "_ONE_LAUNCH", {SIMD_WORKERS: 1024, SIMT_GROUPS: 2048})
+    monkeypatch.setattr(lines, "_LEAST_TERMS", {SIMD_WORKERS: 256, SIMT_GROUPS: 1024})
     monkeypatch.setattr(lines, "_MOST_GPU_TEAMS", 3)
     monkeypatch.setattr(bins, "_GROUP_TERMS", (64, 1 << 30))
 
@@ -57,13 +58,13 @@ def long(anywhere):
     return 5003 if anywhere == "checked" else 140_001
 
 
-@pytest.fixture(params=["checked-cpu", "checked-gpu", "cpu", "cuda", "cuda-cpu"])
+@pytest.fixture(params=["checked-simd", "checked-simt", "cpu", "cuda", "cuda-simd"])
 def anywhere(request):
-    """Each family of kernels under the checker and on a GPU, and the CPU with its own and three workers."""
-    name, _, family = request.param.partition("-")
+    """Each kind of kernel under the checker and on a GPU, and the CPU with its own and three workers."""
+    name, _, execution = request.param.partition("-")
     with ExitStack() as stack:
-        if family:
-            stack.enter_context(kernels_for(family))
+        if execution:
+            stack.enter_context(kernels_for(Execution(execution)))
         if name == "checked":
             stack.enter_context(sb.device("reference"))
             stack.enter_context(sb.checking())

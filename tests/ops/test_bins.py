@@ -5,6 +5,7 @@ import pytest
 from ops.fold_definitions import assert_same, exact_sum, sample, waited
 
 import samebits as sb
+from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.ops.calls import kernels_for
 
 
@@ -37,7 +38,7 @@ def test_many_values(compiled, size, dtype):
 @pytest.mark.parametrize(("count", "dtype"), [(16_411, np.uint8), (4111, np.int32)])
 def test_whole_turns_of_a_gpus_group_pass_the_checker(count, dtype):
     x = indices(count, 256, dtype)
-    with sb.device("reference"), sb.checking(), kernels_for("gpu"):
+    with sb.device("reference"), sb.checking(), kernels_for(SIMT_GROUPS):
         assert_same(sb.ops.bincount(x), np.bincount(x))
 
 

@@ -103,7 +103,7 @@ def test_handlers_see_a_repeated_call(compiled):
     ("shape", "axis"),
     [((1 << 20,), 0), ((1025, 1024), 0), ((257, 4096), 0), ((4096, 257), 1), ((40_000, 17), 0)],
 )
-def test_scratch_is_under_a_hundredth_of_the_input(family, monkeypatch, name, dtype, shape, axis):
+def test_scratch_is_under_a_hundredth_of_the_input(execution, monkeypatch, name, dtype, shape, axis):
     x, taken, scratch = np.zeros(shape, dtype), [], Call.scratch
     monkeypatch.setattr(Call, "scratch", lambda *args: taken.append(scratch(*args)) or taken[-1])
     monkeypatch.setattr(Call, "launch", lambda *args, **sizes: None)

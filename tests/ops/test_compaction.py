@@ -62,7 +62,7 @@ def test_unique_slices(on_device, shape, axis):
     assert_all_same(sb.ops.unique(x, **EVERYTHING, axis=axis), np.unique(x, **EVERYTHING, axis=axis))
 
 
-def test_the_checker_finds_nothing(family):
+def test_the_checker_finds_nothing(execution):
     x = awkward((3, 701), "i8")
     with sb.device("reference"), sb.checking():
         assert_same(sb.ops.compress(x > 0, x), x[x > 0])

@@ -22,7 +22,7 @@ def test_fsum_rounds_once(on_device, dtype):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_fsum_along_an_axis_passes_the_checker(family, axis):
+def test_fsum_along_an_axis_passes_the_checker(execution, axis):
     x = cancelling((23, 17), np.float32) / 128
     with sb.device("reference"), sb.checking():
         assert_same(sb.ops.fsum(x, axis), np.apply_along_axis(exact_sum, axis, x))

@@ -5,6 +5,7 @@ import pytest
 from ops.fold_definitions import assert_same, sample
 
 import samebits as sb
+from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.backends.cpu.targets import runnable_targets
 from samebits.ir.rounding import fma
 from samebits.ops.calls import kernels_for
@@ -137,13 +138,13 @@ def test_several_tiles_for_each_worker(workers):
 @pytest.mark.parametrize(
     "shape", [(3, 4, 5), (1, 261, 37), (6, 133, 37), (37, 130, 2), (10, 17, 19)], ids=str
 )
-def test_the_checker_finds_nothing(family, shape):
+def test_the_checker_finds_nothing(execution, shape):
     a, b = operands(*shape)
     with sb.device("reference"), sb.checking():
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
-def test_a_transposed_batch_of_halves_passes_the_checker(family):
+def test_a_transposed_batch_of_halves_passes_the_checker(execution):
     a, b = sample((2, 19, 30), np.float16).mT, sample((2, 35, 19), np.float16, seed=1).mT
     with sb.device("reference"), sb.checking():
         assert_same(sb.ops.matmul(a, b), chains(a, b))
@@ -153,7 +154,7 @@ def test_a_transposed_batch_of_halves_passes_the_checker(family):
 def test_each_gpu_tiling_passes_the_checker(monkeypatch, tiling):
     monkeypatch.setattr(matrix_product, "_TILINGS", {4: {tiling: 1}})
     a, b = operands(tiling.height + 2, tiling.depth + 3, tiling.height + 4)
-    with kernels_for("gpu"), sb.checking():
+    with kernels_for(SIMT_GROUPS), sb.checking():
         assert_same(sb.ops.matmul(a, b, device="reference"), chains(a, b))
 
 

@@ -117,7 +117,7 @@ def test_the_first_of_equal_winners_in_a_long_line(long):
 @pytest.mark.parametrize(
     ("name", "dtype"), [("prod", np.uint16), ("all", bool), ("argmin", np.float16), ("max", np.int8)]
 )
-def test_more_of_those_down_columns(family, name, dtype):
+def test_more_of_those_down_columns(execution, name, dtype):
     x = sample((50, 17), dtype) | (np.arange(17) > 3) if dtype is bool else sample((50, 17), dtype)
     with sb.device("reference"), sb.checking():
         assert_same(getattr(sb.ops, name)(x, 0), getattr(np, name)(x, 0))

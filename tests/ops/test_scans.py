@@ -36,7 +36,7 @@ def test_without_an_axis_a_view_is_flattened_in_c_order(on_device):
     assert_same(sb.ops.cumsum(resident(x).T), tree_scan(x.T.ravel()))
 
 
-def test_a_view_that_is_narrowed_as_it_is_read(family):
+def test_a_view_that_is_narrowed_as_it_is_read(execution):
     x = sample((3, 150), np.int64)[:, 1:]
     with sb.device("reference"), sb.checking():
         assert_same(sb.ops.cumsum(x, dtype=np.int16), x.cumsum(dtype=np.int16))
@@ -69,7 +69,7 @@ def test_integers_in_several_chunks(long):
         ("xor", np.bitwise_xor, bool, False),
     ],
 )
-def test_other_operators(family, op, ufunc, dtype, identity):
+def test_other_operators(execution, op, ufunc, dtype, identity):
     x = sample(70, dtype)
     expected = np.insert(ufunc.accumulate(x), 0, identity)[:-1]
     assert_same(sb.ops.scan(x, op, exclusive=True, device="reference"), expected)
@@ -87,7 +87,7 @@ def test_empty_arrays_and_scalars(on_device):
     assert_same(sb.ops.cumsum(np.float32(2)), np.float32([2]))
 
 
-def test_a_block_goes_on_from_the_totals_before_it(family):
+def test_a_block_goes_on_from_the_totals_before_it(execution):
     x = sample(256 + 64 + 50)
     call = Call(
         "scan", "reference", x=x[320:], totals=np.array([quick_tree(x[256:320]), quick_tree(x[:256])])

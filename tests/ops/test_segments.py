@@ -44,7 +44,7 @@ def test_rows_of_values(anywhere, width):
     assert_same(sb.ops.segment_reduce(x, offsets), by_segment(x, offsets))
 
 
-def test_other_operators_and_axes(family):
+def test_other_operators_and_axes(execution):
     x, offsets = sample((2, 1100), np.int16), [0, 5, 5, 1100]
     expected = np.stack([x[:, start:stop].max(1, initial=-(1 << 15)) for start, stop in pairwise(offsets)], 1)
     assert_same(sb.ops.segment_reduce(x, offsets, "max", axis=1, device="reference"), expected)

@@ -8,6 +8,7 @@ from ops.fold_definitions import assert_same, sample
 from ops.order_samples import TYPES, awkward, comparable, stable_order
 
 import samebits as sb
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.ops.calls import kernels_for
 from samebits.ops.sorting import api as sorting
 from samebits.ops.sorting import ordering, radix
@@ -115,13 +116,13 @@ def test_strided_input_and_overlapping_out(on_device):
 )
 def test_cpu_kernels_pass_the_checker(checked_in_miniature, shape, name):
     x = awkward(shape, name)
-    with kernels_for("cpu"):
+    with kernels_for(SIMD_WORKERS):
         assert_sorts(x >> 10 if name == "i16" else x)
 
 
 def test_a_crowded_segment_passes_the_checker(checked_in_miniature):
     crowd = np.append(np.arange(45, dtype=np.int64)[::-1], [-(2**63), 2**63 - 1])
-    with kernels_for("cpu"):
+    with kernels_for(SIMD_WORKERS):
         assert_sorts(crowd, indices=False)
         assert_sorts(np.append(crowd, np.arange(60) % 4 // 3).astype(np.int32) << 20, indices=False)
 
@@ -167,7 +168,7 @@ def test_top_k(compiled, length, k, largest):
 def test_top_k_along_an_inner_axis_passes_the_checker(monkeypatch, length):
     monkeypatch.setitem(sorting._LEAST_BLOCKED, "gpu", 0)
     x = awkward((2, length, 2), "i8")
-    with kernels_for("gpu"), sb.device("reference"), sb.checking():
+    with kernels_for(SIMT_GROUPS), sb.device("reference"), sb.checking():
         values, indices = sb.ops.top_k(x, 1, axis=1)
     assert_same(indices, x.argmax(axis=1, keepdims=True))
     assert_same(values, x.max(axis=1, keepdims=True))

@@ -9,6 +9,7 @@ import pytest
 from backends.test_code import launch_of
 
 import samebits as sb
+from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.backends.cpu import pressure
 from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.targets import cpu_for
@@ -115,7 +116,7 @@ def test_the_reference_merges_its_terms(monkeypatch):
 def test_a_gpu_sums_many_lines_in_parts(device, monkeypatch):
     monkeypatch.setattr(exact, "_MOST_GPU_CELLS", 20)
     x = wild((7, 5, 9))
-    with kernels_for("gpu"):
+    with kernels_for(SIMT_GROUPS):
         assert np.array_equal(sb.ops.fsum(x, 1, device=device), np.apply_along_axis(math.fsum, 1, x))
 
 

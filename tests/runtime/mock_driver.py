@@ -15,7 +15,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version) {
 """
 
 INVALID_VALUE, NOT_SUPPORTED = 1, 801
-ATTRIBUTES = {"multiprocessors": 16, "major": 75, "cooperative": 95, "pools": 115, "mps": 133}
+ATTRIBUTES = {"shared": 8, "multiprocessors": 16, "major": 75, "cooperative": 95, "pools": 115, "mps": 133}
 
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 6)
 _LOOK_UP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int)
@@ -33,7 +33,14 @@ class Driver:
     """It refuses what a driver of that `version` would. Each of `gpus` overrides some of `ATTRIBUTES`."""
 
     def __init__(self, library, version=13000, gpus=({},)):
-        usual = {"multiprocessors": 4, "major": 9, "cooperative": 1, "pools": 1, "mps": 0}
+        usual = {
+            "shared": 48 * 1024,
+            "multiprocessors": 4,
+            "major": 9,
+            "cooperative": 1,
+            "pools": 1,
+            "mps": 0,
+        }
         self.version, self.gpus = version, [usual | gpu for gpu in gpus]
         self.calls = Counter()
         self.flags = []  # the answers to reads of one byte

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from samebits.backends.capabilities import Capabilities
 from samebits.context import context_variable
 from samebits.ir.nodes import Program
 
@@ -94,6 +95,7 @@ class Device(ABC):
 
     name: str  # "reference", "cpu", "cuda:0"
     on_host: bool  # whether its arrays are NumPy arrays
+    capabilities: Capabilities
 
     def __str__(self) -> str:
         return self.name

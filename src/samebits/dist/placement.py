@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from samebits import settings
-from samebits.backends.cpu.device import Quota, allowed_cores, quotas
+from samebits.backends.cpu.device import CpuDevice, Quota, allowed_cores, quotas
 from samebits.backends.protocol import Device
 from samebits.runtime import devices
 from samebits.runtime.devices import DeviceLike
@@ -61,6 +61,6 @@ class RankPlacement:
             gpus = sum(not device.on_host for device in devices.devices())
             wanted = held or f"cuda:{self._turn % max(gpus, 1)}"
         device = devices.choose(wanted, places)
-        if getattr(device, "workers", None) == self._cores and not settings.WORKERS.get():
-            return devices.device(device, workers=self._workers, cpu_target=getattr(device, "target", None))
+        if isinstance(device, CpuDevice) and device.workers == self._cores and not settings.WORKERS.get():
+            return devices.device(device, workers=self._workers, cpu_target=device.target)
         return device

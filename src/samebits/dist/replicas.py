@@ -46,7 +46,8 @@ def _checksum(view: View, device: Device) -> str:
         view = view[tuple(slice(None if stride else 1) for stride in view.strides)]
     if view.nbytes <= _MOST_HASHED_BYTES:
         return hashlib.sha256(copying.to_host(view).tobytes()).hexdigest()[:16]
-    device = views.accelerator_of(view) or (device if device.name == "cpu" else devices.device("cpu"))
+    is_fast_host = device.on_host and not device.capabilities.interprets
+    device = views.accelerator_of(view) or (device if is_fast_host else devices.device("cpu"))
     with handled_by(None):
         packed = view if view.flags.c_contiguous else copying.copy_of(view, view.dtype, device)
         words = packed.reshape(-1).view(f"u{math.gcd(view.nbytes, 8)}")

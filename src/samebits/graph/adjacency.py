@@ -54,7 +54,7 @@ def compress(
 
 def stretches_for(edges: int, counters: int) -> int:
     """How many workers share edges, if each needs its own counters. Those must not outgrow the edges."""
-    workers: int = getattr(devices.device("cpu"), "workers", 1)
+    workers = devices.device("cpu").capabilities.compute_units
     return max(min(workers, edges // max(counters, _LEAST_STRETCH)), 1)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.graph.adjacency import MOST_ITEMS
 from samebits.graph.calls import GraphCall
 from samebits.graph.kernels import breadth_first, paths
@@ -145,7 +146,7 @@ def dataflow(
         edges, words = call.incoming() if is_backward else call.outgoing(), rows[0].shape[1]
         problem = rows[0], rows[1], flip
         call.launch(gen_kill.start, call.copy_of(is_boundary), flip, *rows[2:], threads=rows[2].shape)
-        if call.family == "cpu":
+        if call.execution is SIMD_WORKERS:
             call.launch(gen_kill.sweep, edges, problem, rows[2], is_backward, threads=words)
         waiting = call.zeros(rows[2].shape, np.int32)
         with call.workspace(gen_kill.QUEUES, words * edges.piece_count) as work:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.errors import LaunchError
 from samebits.frontend.builtins.language import cdiv
 from samebits.graph.adjacency import Adjacency
@@ -23,10 +24,9 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 
 # Up to about so many edges, a frontier is left to one group.
-NARROW_EDGES = {"cpu": 1 << 13, "gpu": 1 << 11}
+NARROW_EDGES = {SIMD_WORKERS: 1 << 13, SIMT_GROUPS: 1 << 11}
 GPU_GROUP_SIZE = 1024
 
-_MOST_GPU_GROUPS = 128  # few enough to be resident together, which keeps a grid sync quick
 _CPU_GROUPS_PER_WORKER = 8
 _LEAST_CAPACITY = 64  # very short rows would get code of their own
 
@@ -78,7 +78,7 @@ class GraphCall(Call):
             items,
             self.zeros((rounds.COUNTER_SETS, rounds.MOST_QUEUES), np.int32),
             self.scratch(1 + rounds.MOST_STATE, np.int64),
-            NARROW_EDGES[self.family] >> team_bits,
+            NARROW_EDGES[self.execution] >> team_bits,
             team_bits,
         )
         if capacity <= self.graph._outgoing.piece_count:  # those of a wide dataflow are too large to keep
@@ -92,9 +92,10 @@ class GraphCall(Call):
 
     def run(self, kernel: Kernel, *args: Any, words: int = 1) -> None:
         """Launch a kernel that deals out its own work, of which there is `words` times the graph's size."""
-        if self.family == "cpu":
-            groups, size = _CPU_GROUPS_PER_WORKER * self.workers, 1
-        else:
+        units = self.capabilities.compute_units
+        if self.execution is SIMD_WORKERS:
+            groups, size = _CPU_GROUPS_PER_WORKER * units, 1
+        else:  # few enough groups to be resident together, which keeps a grid sync quick
             work = words * max(len(self.graph.nodes), len(self.graph._outgoing.targets) // 4)
-            groups, size = min(cdiv(work, GPU_GROUP_SIZE), _MOST_GPU_GROUPS), GPU_GROUP_SIZE
+            groups, size = min(cdiv(work, GPU_GROUP_SIZE), units), GPU_GROUP_SIZE
         self.launch(kernel, *args, groups=groups, group_size=size)

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 SUBGROUP_SIZE = 32
 MAX_GROUP_SIZE = 1024
-MAX_SHARED_BYTES = 48 * 1024
-MAX_LOCAL_BYTES = 32 * 1024
 MAX_FAULT_OPERANDS = 64  # enough for an index into any NumPy array
 
 Bounds = Literal["raise", "zero", "unchecked"]

@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from samebits.errors import CompileError
 from samebits.ir import nodes
-from samebits.ir.effects import effects_of
-from samebits.ir.nodes import Buffer, Program, Space
+from samebits.ir.effects import Effects, effects_of
+from samebits.ir.nodes import Program, Space
 from samebits.ir.structure import check_structure
 from samebits.ir.uniformity import Uniformity
 
 
-def validate(program: Program) -> None:
+class Limits(NamedTuple):
+    """The most memory that a kernel may declare."""
+
+    shared_bytes: int  # for each group
+    local_bytes: int  # for each thread
+
+
+# The language promises these on every device, so a user's kernel is held to them wherever it runs.
+PORTABLE_LIMITS = Limits(shared_bytes=48 * 1024, local_bytes=32 * 1024)
+
+
+def validate(program: Program, limits: Limits = PORTABLE_LIMITS) -> None:
     """Raise `CompileError` for what the user got wrong, and `AssertionError` for malformed IR."""
     check_structure(program)
-    effects = effects_of(program.body)
-    _check_memory(
-        effects.buffers(Space.SHARED),
-        nodes.MAX_SHARED_BYTES,
-        "shared memory per group",
-        "use smaller tiles, a narrower type or a smaller group_size",
-    )
-    _check_memory(
-        effects.buffers(Space.LOCAL),
-        nodes.MAX_LOCAL_BYTES,
-        "local memory per thread",
-        "pass an array with one row per thread instead",
-    )
+    check_limits(effects_of(program.body), limits)
     if any(isinstance(s, nodes.Barrier | nodes.Collective) for s in nodes.walk(program.body)):
         _check_convergence(program)
 
 
-def _check_memory(buffers: list[Buffer], limit: int, what: str, fix: str) -> None:
-    total = sum(buffer.nbytes for buffer in buffers)
-    if total > limit:
-        largest = max(buffers, key=lambda buffer: buffer.nbytes)
-        why = f"the kernel needs {total:,} bytes of {what}, and the limit on every device is {limit:,}"
-        raise CompileError(why, largest.span, fix)
+def check_limits(effects: Effects, limits: Limits) -> None:
+    def check(space: Space, limit: int, what: str, fix: str) -> None:
+        buffers = effects.buffers(space)
+        if (total := sum(buffer.nbytes for buffer in buffers)) > limit:
+            where = "every device" if limits == PORTABLE_LIMITS else "this device"
+            why = f"the kernel needs {total:,} bytes of {what}, and the limit on {where} is {limit:,}"
+            raise CompileError(why, max(buffers, key=lambda buffer: buffer.nbytes).span, fix)
+
+    fix = "use smaller tiles, a narrower type or a smaller group_size"
+    check(Space.SHARED, limits.shared_bytes, "shared memory per group", fix)
+    fix = "pass an array with one row per thread instead"
+    check(Space.LOCAL, limits.local_bytes, "local memory per thread", fix)
 
 
 def _check_convergence(program: Program) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import TYPICAL, Execution
 from samebits.ops.options import OptionChecks
-from samebits.ops.replay import FORCED_FAMILY, LOG, Log, unwritten
-from samebits.ops.replay import Family as Family
+from samebits.ops.replay import FORCED_EXECUTION, LOG, Log, unwritten
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, is_array, operand_view_of, place_of
 from samebits.runtime.devices import DeviceLike
@@ -24,19 +24,20 @@ _UNLOGGED = nullcontext()
 
 
 @contextmanager
-def kernels_for(family: Family) -> Iterator[None]:
+def kernels_for(execution: Execution) -> Iterator[None]:
     """Run the kernels that were written for one kind of device, whatever the device. No result changes."""
-    token = FORCED_FAMILY.set(family)
+    token = FORCED_EXECUTION.set(execution)
     try:
         yield
     finally:
-        FORCED_FAMILY.reset(token)
+        FORCED_EXECUTION.reset(token)
 
 
 class Call(OptionChecks):
     """One call of a primitive. It works on views, whose elements only launches and `copy` may touch.
 
     `inputs` holds a view on the call's device for each keyword, in order, and None for None.
+    `execution` says which kind of kernel to launch, and `capabilities` what to size the launches for.
     """
 
     __slots__ = (
@@ -45,8 +46,9 @@ class Call(OptionChecks):
         "_must_wait",
         "_out",
         "_target",
+        "capabilities",
         "device",
-        "family",
+        "execution",
         "inputs",
     )
 
@@ -63,21 +65,17 @@ class Call(OptionChecks):
             raise self.error(f"`out` is a `{type(out).__name__}`", "pass an array, or leave out= away")
         self._target = None if out is None else self._view("out", out, places)
         self.device = devices.choose(device, places)
-        # The reference is quickest with many threads and short loops.
-        self.family: Family = FORCED_FAMILY.get() or ("cpu" if self.device.name == "cpu" else "gpu")
+        own = self.device.capabilities
+        self.execution = FORCED_EXECUTION.get() or own.execution
+        self.capabilities = own if self.execution is own.execution else TYPICAL[self.execution]
         self.inputs: list[Any] = found
         self._log: Log | None = None
         if not all(view is None or self._holds(view) for view in (*found, self._target)):
             self.inputs = [
                 view if view is None or self._holds(view) else self.copy_of(view) for view in found
             ]
-        elif self.device.name != "reference" and (log := LOG.get()):
+        elif not own.interprets and (log := LOG.get()):
             self._log, log.device, log.given = log, self.device, (*found, self._target)
-
-    @property
-    def workers(self) -> int:
-        """How many to share the CPU's kernels among, on whichever device they run."""
-        return getattr(self.device, "workers", 2)
 
     def _view(self, name: str, value: Any, places: dict[str, str]) -> View:
         if type(value) is np.ndarray:
@@ -106,7 +104,7 @@ class Call(OptionChecks):
 
     def scratch(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         """C-contiguous memory. Write it before reading it: a replayed call finds its old contents."""
-        allocate = views.allocate if RECORDER.get() or self.device.name == "reference" else unwritten
+        allocate = views.allocate if RECORDER.get() or self.device.capabilities.interprets else unwritten
         view = allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
         if self._log:
             self._log.allocated.append(view)

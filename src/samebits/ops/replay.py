@@ -11,11 +11,12 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from samebits import settings
+from samebits.backends.capabilities import Execution
 from samebits.backends.protocol import ENTERED, Accelerator, Device, Origin, Runner
 from samebits.context import context_variable
 from samebits.runtime import views
@@ -26,10 +27,9 @@ from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
 from samebits.source import caller_frame
 
-Family = Literal["cpu", "gpu"]
 _Primitive = TypeVar("_Primitive", bound=Callable[..., Any])
 
-FORCED_FAMILY: ContextVar[Family | None] = context_variable("samebits kernel family", default=None)
+FORCED_EXECUTION: ContextVar[Execution | None] = context_variable("samebits kind of kernel", default=None)
 LOG: ContextVar[Log | None] = context_variable("samebits primitive's log", default=None)
 
 _MOST_ROUTES = 1024
@@ -179,7 +179,7 @@ def replayed(primitive: _Primitive) -> _Primitive:
 
     @functools.wraps(primitive)
     def call(*args: Any, **keywords: Any) -> Any:
-        parts = [ENTERED.get(), device(), workers(), target(), FORCED_FAMILY.get(), tuple(keywords)]
+        parts = [ENTERED.get(), device(), workers(), target(), FORCED_EXECUTION.get(), tuple(keywords)]
         arrays: list[Any] = []
         if HANDLER.get() or not _describe((*args, *keywords.values()), parts, arrays) or not arrays:
             if (distributed := first_distributed((*args, *keywords.values()))) is not None:

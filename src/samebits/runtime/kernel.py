@@ -185,7 +185,7 @@ class Kernel:
         )
 
     def _warn_of_print(self, launch: Launch, device: Device) -> None:
-        if launch.effects.prints and device.name != "reference" and not self._warned_of_print:
+        if launch.effects.prints and not device.capabilities.prints and not self._warned_of_print:
             self._warned_of_print = True
             where = launch.effects.prints[0].span or self._definition.span
             message = f"`print` in kernel `{self._definition.name}` is skipped on {device}"

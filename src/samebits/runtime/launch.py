@@ -28,6 +28,7 @@ from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Buffer, Program, Space
+from samebits.ir.validate import PORTABLE_LIMITS, check_limits
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
 from samebits.runtime.scope import Scope
@@ -180,7 +181,7 @@ def effects_of_program(program: Program) -> Effects:
 
 
 def check(launch: Launch) -> None:
-    """Refuse what no device could run safely."""
+    """Refuse what no device could run safely, and what is past this one's limits."""
     effects, name = launch.effects, launch.program.name
     for buffer, view in launch.arrays():
         if (access := effects.written.get(buffer)) and (
@@ -200,6 +201,8 @@ def check(launch: Launch) -> None:
             why, span_of_origin(launch.origin), fix, [("here", access.span)] if access.span else []
         )
     check_groups(launch.program, launch.geometry, launch.origin)
+    if (limits := launch.device.capabilities.limits) != PORTABLE_LIMITS:  # which the program is known to meet
+        check_limits(effects, limits)
 
 
 def check_groups(program: Program, geometry: Geometry, origin: Origin) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.ir.types import F64
@@ -121,7 +122,8 @@ class OverlapArea(AlongLastAxes):
 
 def _options(device: Device, threads: int) -> dict[str, Any]:
     """Each ring takes its own branches, which a CPU's vectors do badly."""
-    return {"threads": threads, "group_size": 1 if device.name == "cpu" else 128, "device": device}
+    group_size = 1 if device.capabilities.execution is SIMD_WORKERS else 128
+    return {"threads": threads, "group_size": group_size, "device": device}
 
 
 def _rows(arrays: Sequence[Array], kept: Sequence[int]) -> list[Array]:

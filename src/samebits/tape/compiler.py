@@ -44,7 +44,7 @@ def plan(
 
     unrolled = set(filter(schedule.has_steady_length, materialization.may_unroll))
     lowering = Lowering(schedule.terms, materialization.stored, unrolled.__contains__)
-    lowering.splits_wraps = schedule.options.is_cpu
+    lowering.splits_wraps = schedule.options.is_simd
     if turns:
         lowering.limits[tape.inputs[0]] = 0, turns - 1
     tasks = Tasks(materialization, lowering, schedule.number_check).of(tape)

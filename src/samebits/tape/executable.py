@@ -75,7 +75,7 @@ class Executable:
         updates = updates or {}
         arrays = [position for position, sample in enumerate(samples) if isinstance(sample, np.ndarray)]
         scalars = [position for position in range(len(samples)) if position not in arrays]
-        options = Options(device.name == "cpu", fused, getattr(device, "workers", 1))
+        options = Options(device.capabilities, fused)
 
         given = _apart(device, [samples[position] for position in arrays])
         rows: dict[Allocation, View] = {}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
 from samebits.backends.cpu.device import available_cores
 from samebits.backends.reference import ReferenceDevice
 from samebits.testing.verify.report import Configuration
@@ -36,6 +37,7 @@ class Faulty(ReferenceDevice):
     """The reference, but for what `meddle(geometry, values)` does after each launch."""
 
     name = "faulty"
+    capabilities = TYPICAL[SIMT_GROUPS]  # like a GPU, it may differ from run to run
 
     def __init__(self, meddle):
         super().__init__()

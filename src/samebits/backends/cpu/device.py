@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
 from samebits.backends.cpu import memory, pressure
 from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.machine import DATA_OFFSET
@@ -23,6 +24,7 @@ from samebits.backends.llvm.fault_record import read_fault
 from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
 from samebits.errors import DeviceError
 from samebits.ir.nodes import Program
+from samebits.locking import cached_property
 
 if TYPE_CHECKING:
     from samebits.backends.script import Replay, Script
@@ -96,6 +98,11 @@ class CpuDevice(Device):
     def __repr__(self) -> str:
         workers = f", workers={self.workers}" * (self.workers != available_cores())
         return f"sb.device('cpu'{workers}{f', cpu_target={self.target!r}' * bool(self.target)})"
+
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        """Found on first use, because that loads LLVM."""
+        return Capabilities(SIMD_WORKERS, self.workers, cpu_for(self.target).vector_bytes)
 
     def describe(self) -> str:
         cpu = cpu_for(self.target)

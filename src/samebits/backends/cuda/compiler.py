@@ -23,8 +23,8 @@ from samebits.backends.llvm.scratch import Ledgers, WorkSize, scratch_word_count
 from samebits.backends.llvm.toolchain import Target, translate
 from samebits.backends.protocol import Geometry, Layout
 from samebits.errors import LaunchError
-from samebits.ir import nodes
 from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
+from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import PAGE
 from samebits.passes.core.lowered import may_thin
@@ -156,7 +156,7 @@ def _facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], l
         return facts
     private = private_rooms(program, layouts, _TALLY_ROOMS, _TALLY_ROOMS[-1])
     nbytes = sum(room * program.parameters[position].type.size for position, room in private)
-    return facts._replace(private=private) if nbytes <= nodes.MAX_SHARED_BYTES else facts
+    return facts._replace(private=private) if nbytes <= PORTABLE_LIMITS.shared_bytes else facts
 
 
 @cache

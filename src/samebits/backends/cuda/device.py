@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from samebits.backends.capabilities import SIMT_GROUPS, Capabilities
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import Block
 from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Origin, Runner
 from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
+from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.locking import Lock
 from samebits.source import caller_span
 
@@ -40,6 +42,12 @@ class CudaDevice(Accelerator):
         if self.arch < _OLDEST_ARCH:
             why = f"{self.name} has compute capability {self.arch / 10}, and samebits needs 7.0 or later"
             raise DeviceError(why, caller_span(), driver.OTHER_DEVICE)
+        shared_bytes = min(self._attribute("MAX_SHARED_MEMORY_PER_BLOCK"), PORTABLE_LIMITS.shared_bytes)
+        self.capabilities = Capabilities(
+            SIMT_GROUPS,
+            self._attribute("MULTIPROCESSOR_COUNT"),
+            limits=PORTABLE_LIMITS._replace(shared_bytes=shared_bytes),
+        )
         version = driver.version(api)
         # What a graph can hold. Where it cannot hold a loop or a branch, the host takes the decisions.
         self.has_conditional_nodes = version >= (12, 3)
@@ -98,7 +106,7 @@ class CudaDevice(Accelerator):
         if not (each and self._attribute("COOPERATIVE_LAUNCH")):
             why = f"grid syncs and float `atomic_add` need a cooperative launch, which {self.name} cannot do"
             raise DeviceError(why, caller_span(), driver.OTHER_DEVICE)
-        return int(each) * self._attribute("MULTIPROCESSOR_COUNT")
+        return int(each) * self.capabilities.compute_units
 
     def function(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Function:
         from samebits.backends.cuda.modules import Function

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
 from samebits.backends.faults import fault_error
 from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
 from samebits.backends.reference.frames import spread
@@ -21,6 +22,8 @@ class ReferenceDevice(Device):
 
     name = "reference"
     on_host = True
+    # Like a GPU, it is quickest with many threads and short loops.
+    capabilities = TYPICAL[SIMT_GROUPS]._replace(interprets=True, prints=True)
 
     def __init__(self, schedule: Schedule = FORWARD) -> None:
         self.schedule = schedule

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import samebits as sb
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.backends.protocol import Device
 from samebits.cli.demo.runoff import storm
 
@@ -22,7 +23,8 @@ class DemoRun(NamedTuple):
 
     @property
     def workers(self) -> int | None:
-        return getattr(self.device, "workers", None)
+        capabilities = self.device.capabilities
+        return capabilities.compute_units if capabilities.execution is SIMD_WORKERS else None
 
 
 class Measurement(NamedTuple):

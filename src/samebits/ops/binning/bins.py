@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.ops.binning import kernels
 from samebits.ops.calls import Call
 from samebits.ops.fold import folding, reductions
@@ -21,9 +22,9 @@ from samebits.runtime.views import View, element_type
 _F32, _F64, _I64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 _BYTE_VALUES = 256
 _SHARED_BYTES = 32 * 1024
-_GROUP_SIZE = {"cpu": 1, "gpu": 512}
-_GPU_GROUPS, _GROUPS_PER_WORKER = 512, 16
-_MOST_COPIES = {"cpu": 4, "gpu": 32}
+_GROUP_SIZE = {SIMD_WORKERS: 1, SIMT_GROUPS: 512}
+_GROUPS_PER_WORKER, _GPU_WAVES = 16, 2  # a wave is as many groups as fill the GPU
+_MOST_COPIES = {SIMD_WORKERS: 4, SIMT_GROUPS: 32}
 _GROUP_TERMS = (1 << 14, 1 << 30)  # enough to pay for clearing the counts, and too few to overflow them
 
 
@@ -161,11 +162,11 @@ def _check_weights(call: Call, x: View, weights: View | None) -> None:
 def _add_to_bins(
     call: Call, bin_of: object, operands: tuple[View, ...], weights: View | None, cells: View
 ) -> None:
-    terms, family = len(operands[0]), call.family
+    terms, execution = len(operands[0]), call.execution
     room = _SHARED_BYTES // (4 if weights is None else cells.itemsize)
     if terms == 0:
         return
-    if cells.dtype.kind != "f" and len(cells) > room and family == "cpu":
+    if cells.dtype.kind != "f" and len(cells) > room and execution is SIMD_WORKERS:
         _add_in_rows(call, bin_of, operands, weights, cells)
         return
     if cells.dtype.kind == "f" or len(cells) > room:
@@ -173,22 +174,27 @@ def _add_to_bins(
         return
     slots = next(most for most in (_BYTE_VALUES, 1024, room) if len(cells) <= most)
     is_plain = bin_of is kernels.own_value
-    run = (4 if is_plain else 1) if family == "cpu" else 16 // operands[0].itemsize if is_plain else 2
-    stretch = 2 * _GROUP_SIZE[family] * run
-    groups = _GROUPS_PER_WORKER * call.workers if family == "cpu" else _GPU_GROUPS
+    run = (
+        (4 if is_plain else 1) if execution is SIMD_WORKERS else 16 // operands[0].itemsize if is_plain else 2
+    )
+    stretch = 2 * _GROUP_SIZE[execution] * run
+    if execution is SIMD_WORKERS:
+        groups = _GROUPS_PER_WORKER * call.capabilities.compute_units
+    else:
+        groups = _GPU_WAVES * call.capabilities.saturating_threads // _GROUP_SIZE[execution]
     turns = -(-min(max(terms // groups, _GROUP_TERMS[0]), _GROUP_TERMS[1]) // stretch)
     call.launch(
         kernels.add_privately_checked if bin_of is kernels.checked_value else kernels.add_privately,
         bin_of,
         slots,
-        min(room // slots, _MOST_COPIES[family]),
+        min(room // slots, _MOST_COPIES[execution]),
         run,
         operands,
         weights,
         cells,
         turns,
         groups=-(-terms // (turns * stretch)),
-        group_size=_GROUP_SIZE[family],
+        group_size=_GROUP_SIZE[execution],
     )
 
 
@@ -196,7 +202,7 @@ def _add_in_rows(
     call: Call, bin_of: object, operands: tuple[View, ...], weights: View | None, cells: View
 ) -> None:
     """A CPU's atomics are slow, so each worker gets its own bins if they are small beside the input."""
-    copies = max(min(call.workers, operands[0].nbytes // (8 * cells.nbytes)), 1)
+    copies = max(min(call.capabilities.compute_units, operands[0].nbytes // (8 * cells.nbytes)), 1)
     rows = call.zeros((copies, len(cells)), cells.dtype) if copies > 1 else cells[None]
     call.launch(kernels.add_in_rows, bin_of, operands, weights, rows, groups=copies, group_size=1)
     if copies > 1:

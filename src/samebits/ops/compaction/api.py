@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.errors import BoundsError
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
@@ -58,8 +59,8 @@ class _Selection:
 
     def _write(self, source: View | None, target: View) -> None:
         if self.count:
-            is_cpu = self._call.family == "cpu"
-            kernel, size = (bits.compact_by_words, 1) if is_cpu else (bits.compact_by_bits, bits.WORD_BITS)
+            by_words = self._call.execution is SIMD_WORKERS
+            kernel, size = (bits.compact_by_words, 1) if by_words else (bits.compact_by_bits, bits.WORD_BITS)
             arguments = self._words, self._ends, source, target
             self._call.launch(kernel, *arguments, groups=len(self._ends), group_size=size)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.ir.types import BF16
 from samebits.ops.calls import Call
 from samebits.ops.fold.kernels import exact as kernels
@@ -17,7 +18,7 @@ from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
-_THREADS = {"cpu": 1024, "gpu": 1 << 17}
+_CPU_THREADS = 1024
 _TURNS = (64, 1 << 30)  # the fewest and the most terms for a thread
 _MOST_GPU_CELLS = 1 << 18
 
@@ -42,7 +43,7 @@ def fsum(
 
 def _add_in_parts(call: Call, x: View, axes: Shape, cells: View) -> None:
     """The kernel's loops hide how many adds it makes, so a GPU must reserve every limb of every cell."""
-    if call.family == "cpu" or cells.size <= _MOST_GPU_CELLS:
+    if call.execution is SIMD_WORKERS or cells.size <= _MOST_GPU_CELLS:
         add_lines(call, x, axes, cells)
         return
     longest = cells.shape.index(max(cells.shape))
@@ -52,10 +53,12 @@ def _add_in_parts(call: Call, x: View, axes: Shape, cells: View) -> None:
 
 def add_lines(call: Call, x: View, axes: Shape, cells: View) -> None:
     """Add `x`, which is not empty, along `axes` to `cells`, by one launch of exact atomic adds."""
-    lines = lines_of(call.family, (x,), axes, any_order=True, result=cells)
+    lines = lines_of(call.execution, (x,), axes, any_order=True, result=cells)
     count = math.prod(lines.kept)
-    lanes = 1 if lines.side_by_side else 16 if call.family == "cpu" else 32
-    span = lanes * min(max(x.size // _THREADS[call.family], _TURNS[0]), _TURNS[1])
+    is_simd = call.execution is SIMD_WORKERS
+    lanes = 1 if lines.side_by_side else 16 if is_simd else 32
+    wanted_threads = _CPU_THREADS if is_simd else call.capabilities.saturating_threads
+    span = lanes * min(max(x.size // wanted_threads, _TURNS[0]), _TURNS[1])
     width = lines.kept[-1] if lines.side_by_side else lanes
     threads = (count * lanes // width * -(-lines.length // span), width)
     args = (lines.of(x), lines.of_result(cells), lines.length, span, lanes, lines.side_by_side)

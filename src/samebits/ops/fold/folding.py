@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.ops.calls import Call
 from samebits.ops.fold.kernels.columns import reduce_columns
 from samebits.ops.fold.kernels.find import find_in_chunks
@@ -59,7 +60,7 @@ def reduce_into(call: Call, fold: Fold, operands: Sequence[View], axes: Shape, t
     if operands[0].size == 0:
         call.fill(target, fold.empty)
         return
-    lines = lines_of(call.family, operands, axes, any_order=fold.any_order, result=target)
+    lines = lines_of(call.execution, operands, axes, any_order=fold.any_order, result=target)
     operands, target = tuple(map(lines.of, operands)), lines.of_result(target)
     if fold.by_tree and (piece := crosswise_piece(lines, operands[0])):
         shape = (*operands[0].shape[:-1], lines.folded[-1] // piece)
@@ -82,7 +83,7 @@ def find_into(call: Call, fold: Fold, x: View, axes: Shape, target: View) -> Non
     """The position in C order of each line's first least term, into a target as for `reduce_into`."""
     if target.size == 0:
         return
-    lines = lines_of(call.family, (x,), axes, result=target)
+    lines = lines_of(call.execution, (x,), axes, result=target)
     terms, target, origins = lines.of(x), lines.of_result(target), None
     while True:
         split = split_of(call, fold, lines, terms.itemsize, "find")
@@ -117,13 +118,13 @@ def scan_into(
     """
     if target.size == 0:
         return
-    lines = lines_of(call.family, (*operands, target), axes)
+    lines = lines_of(call.execution, (*operands, target), axes)
     operands, target = tuple(map(lines.of, operands)), lines.of(target)
     split = split_of(call, fold, lines, operands[0].itemsize, "scan")
     merged = None
     if split.chunks > 1:
         merged = _totals(call, fold, operands, lines, split)
-        group_size = 1 if call.family == "cpu" else 32 if split.chunks <= 1024 else 512
+        group_size = 1 if call.execution is SIMD_WORKERS else 32 if split.chunks <= 1024 else 512
         call.launch(merge_totals, fold.of_totals, merged, groups=math.prod(lines.kept), group_size=group_size)
     args = (operands, target, lines.kept, lines.length, split.blocks, split.tasks, merged, preceding)
     call.launch(

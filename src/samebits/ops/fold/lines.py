@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from samebits.ops.calls import Call, Family
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Capabilities, Execution
+from samebits.ops.calls import Call
 from samebits.ops.fold.kernels import columns
 from samebits.ops.fold.kernels.folds import Fold
 from samebits.ops.fold.kernels.tiles import CPU_LANES, Tiling, tiling_of
@@ -19,15 +20,15 @@ Shape = tuple[int, ...]
 Job = Literal["reduce", "scan", "find"]
 
 # Fewer neighbouring lines than this fill no vector or memory sector, and nor do the terms of a shorter line.
-FEWEST_LINES = {"cpu": columns.LANES, "gpu": 5}
+FEWEST_LINES = {SIMD_WORKERS: columns.LANES, SIMT_GROUPS: 5}
 _SHORTEST_LINE = 48
-# Work is cut into about this many pieces, if each then has at least that many terms.
-_PIECES = {"cpu": 64, "gpu": 16384}
-_LEAST_TERMS = {"cpu": 1 << 15, "gpu": 2048}
+# Work is cut into about so many pieces, if each then has at least `_LEAST_TERMS`.
+_LEAST_CPU_PIECES, _PIECES_PER_WORKER = 64, 8
+_GPU_THREADS_PER_PIECE = 8  # of those that fill the GPU
+_LEAST_TERMS = {SIMD_WORKERS: 1 << 15, SIMT_GROUPS: 2048}
 # Up to this many terms, a second launch would cost more than it saves.
-_ONE_LAUNCH = {"cpu": 1 << 17, "gpu": 8192}
+_ONE_LAUNCH = {SIMD_WORKERS: 1 << 17, SIMT_GROUPS: 8192}
 _LEAST_GROUP_TERMS = 1 << 13  # on a CPU
-_GPU_THREADS = 1 << 17
 # A GPU starts groups more slowly than they fold short lines.
 _MOST_GPU_TEAMS = 1 << 15
 
@@ -54,18 +55,23 @@ class Lines(NamedTuple):
 
 
 def lines_of(
-    family: Family, views: Sequence[View], axes: Shape, *, any_order: bool = False, result: View | None = None
+    execution: Execution,
+    views: Sequence[View],
+    axes: Shape,
+    *,
+    any_order: bool = False,
+    result: View | None = None,
 ) -> Lines:
     """`views` have one shape, with no extent of 0. Unless `any_order`, lines take `axes` in C order."""
     strides = [view.strides for view in views]
     return _lines(
-        family, views[0].shape, axes, any_order, result if result is None else result.strides, *strides
+        execution, views[0].shape, axes, any_order, result if result is None else result.strides, *strides
     )
 
 
 @functools.lru_cache(maxsize=1024)
 def _lines(
-    family: Family, shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *strides: Shape
+    execution: Execution, shape: Shape, axes: Shape, any_order: bool, result: Shape | None, *strides: Shape
 ) -> Lines:
     def step(axis: int) -> int:
         return max(abs(each[axis]) for each in strides)
@@ -86,10 +92,10 @@ def _lines(
     kept = merged([axis for axis in by_step if axis not in axes], (*strides, result or strides[0]))
     folded = merged([axis for axis in (by_step if any_order else long) if axis in axes], strides)
     length = math.prod(map(extent, folded))
-    wide = [run for run in kept if extent(run) >= FEWEST_LINES[family]]
+    wide = [run for run in kept if extent(run) >= FEWEST_LINES[execution]]
     along = step(folded[-1][-1]) if folded else 0
     side_by_side = bool(wide) and lies_side_by_side(
-        family, extent(wide[-1]), length, step(wide[-1][-1]), along
+        execution, extent(wide[-1]), length, step(wide[-1][-1]), along
     )
     if wide:
         kept.sort(key=lambda run: run is wide[-1])
@@ -100,9 +106,9 @@ def _lines(
     )
 
 
-def lies_side_by_side(family: Family, lines: int, length: int, across: int, along: int) -> bool:
+def lies_side_by_side(execution: Execution, lines: int, length: int, across: int, along: int) -> bool:
     """`across` is the stride between lines, and `along` that between a line's terms."""
-    return lines >= FEWEST_LINES[family] and (length < _SHORTEST_LINE or abs(across) < abs(along))
+    return lines >= FEWEST_LINES[execution] and (length < _SHORTEST_LINE or abs(across) < abs(along))
 
 
 def crosswise_piece(lines: Lines, view: View) -> int:
@@ -131,31 +137,35 @@ class Split(NamedTuple):
 
 
 def split_of(call: Call, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
-    return _split(call.family, call.workers, fold, lines, itemsize, job)
+    return _split(call.capabilities, fold, lines, itemsize, job)
 
 
 @functools.lru_cache(maxsize=1024)
-def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+def _split(capabilities: Capabilities, fold: Fold, lines: Lines, itemsize: int, job: Job) -> Split:
+    execution, workers = capabilities.execution, capabilities.compute_units
     length, count, scans = lines.length, math.prod(lines.kept), job == "scan"
-    in_panels = family == "cpu" and lines.side_by_side and job == "reduce"
+    in_panels = execution is SIMD_WORKERS and lines.side_by_side and job == "reduce"
     if lines.side_by_side or fold.serial:
-        tiling, group_size = _thread_tiling(family, lines)
+        tiling, group_size = _thread_tiling(execution, lines)
         at_once = columns.PANEL_BYTES // max(fold.dtype.itemsize, 4) if in_panels else group_size
         teams = math.prod(lines.kept[:-1]) * -(-math.prod(lines.kept[-1:]) // at_once)
-        pieces = _PIECES["cpu"] if family == "cpu" else _GPU_THREADS // group_size
+        pieces = capabilities.saturating_threads // group_size
         kept_bytes = 16 if job == "find" else fold.dtype.itemsize
         least = 128 * max(kept_bytes // itemsize, 1)  # keeps the totals under 1% of the input
         is_enough = length < 4 * least
     else:
         tiling = _team_tiling(
-            family, max(itemsize, fold.dtype.itemsize) if scans else itemsize, length, scans
+            execution, max(itemsize, fold.dtype.itemsize) if scans else itemsize, length, scans
         )
-        teams, group_size, pieces, least = count, tiling.lanes, _PIECES[family], _LEAST_TERMS[family]
-        is_enough = length <= _ONE_LAUNCH[family]
-    if family == "cpu":  # a scan in chunks reads its input twice
-        pieces = max(pieces, 8 * workers)
+        teams, group_size, least = count, tiling.lanes, _LEAST_TERMS[execution]
+        pieces = capabilities.saturating_threads // _GPU_THREADS_PER_PIECE
+        is_enough = length <= _ONE_LAUNCH[execution]
+    if execution is SIMD_WORKERS:  # a scan in chunks reads its input twice
+        pieces = max(_LEAST_CPU_PIECES, _PIECES_PER_WORKER * workers)
         is_enough |= (
-            workers == 1 or teams >= workers * (1 if scans else 2) or count * length <= _ONE_LAUNCH["cpu"]
+            workers == 1
+            or teams >= workers * (1 if scans else 2)
+            or count * length <= _ONE_LAUNCH[SIMD_WORKERS]
         )
     span = length
     if not (is_enough or fold.serial or 2 * teams > pieces):
@@ -167,15 +177,17 @@ def _split(family: Family, workers: int, fold: Fold, lines: Lines, itemsize: int
     if in_panels:
         return Split(None, span, chunks, tasks, min(tasks, pieces), columns.LANES)
     most_teams = (
-        _MOST_GPU_TEAMS if family == "gpu" else min(4 * pieces, -(-count * length // _LEAST_GROUP_TERMS))
+        _MOST_GPU_TEAMS
+        if execution is SIMT_GROUPS
+        else min(4 * pieces, -(-count * length // _LEAST_GROUP_TERMS))
     )
     groups = tasks if tiling.lanes == 1 else min(tasks, most_teams)
     return Split(tiling, -(-span // tiling.block), chunks, tasks, groups, group_size)
 
 
-def _team_tiling(family: Family, itemsize: int, length: int, scans: bool) -> Tiling:
+def _team_tiling(execution: Execution, itemsize: int, length: int, scans: bool) -> Tiling:
     """For a subgroup that walks along a line: SIMD registers on a CPU, 16-byte accesses on a GPU."""
-    if family == "cpu":
+    if execution is SIMD_WORKERS:
         most = (4 if scans else 16) // (2 if itemsize == 8 else 1)
         return tiling_of(CPU_LANES, 1, min(most, 4) if length <= 128 else most)
     run = 16 // itemsize
@@ -183,14 +195,14 @@ def _team_tiling(family: Family, itemsize: int, length: int, scans: bool) -> Til
     return tiling_of(32, run, min(fitting, 32 // run))
 
 
-def _thread_tiling(family: Family, lines: Lines) -> tuple[Tiling, int]:
+def _thread_tiling(execution: Execution, lines: Lines) -> tuple[Tiling, int]:
     """For a thread that walks a line alone. Also gives the group size."""
     levels = next(most for most in (6, 16, 48) if lines.length < 1 << most)
     width = math.prod(lines.kept[-1:])
-    count = 4 if lines.length <= 4 else 8 if family == "cpu" or lines.length <= 8 else 16
-    if family == "gpu":
+    count = 4 if lines.length <= 4 else 8 if execution is SIMD_WORKERS or lines.length <= 8 else 16
+    if execution is SIMT_GROUPS:
         return tiling_of(1, 1, count, levels), 128 if width >= 128 else 32
-    if width < FEWEST_LINES[family]:
+    if width < FEWEST_LINES[execution]:
         return tiling_of(1, 1, count, levels), 1
     # A wide group that keeps pace reads whole pages of a few rows, which the prefetcher can follow.
     group_size = next((most for most in (16, 64, 256) if width <= most or not lines.side_by_side), 1024)

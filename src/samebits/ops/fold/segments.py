@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.fold import folding
@@ -23,13 +24,13 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
-_TILING = {"cpu": tiling_of(CPU_LANES, 1, 4), "gpu": tiling_of(32, 1, 8)}
+_TILING = {SIMD_WORKERS: tiling_of(CPU_LANES, 1, 4), SIMT_GROUPS: tiling_of(32, 1, 8)}
 _ROW_TILING = tiling_of(1, 1, 8, 24)
 _LEAST_TILE_BITS = 10
 _MOST_SLOT_BITS = 14
 # About how many terms a subgroup should get, and the most segments.
-_BATCH_TERMS = {"cpu": 4096, "gpu": 1024}
-_MOST_SEGMENTS = {"cpu": 1024, "gpu": 32}
+_BATCH_TERMS = {SIMD_WORKERS: 4096, SIMT_GROUPS: 1024}
+_MOST_SEGMENTS = {SIMD_WORKERS: 1024, SIMT_GROUPS: 32}
 _GPU_GROUP_SIZE, _MOST_GPU_GROUPS = 128, 8192
 
 
@@ -126,9 +127,11 @@ def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: Vi
     if target.size == 0:
         return
     *lines, terms = operands[0].shape
-    segments, family, strides = target.shape[-1], call.family, operands[0].strides
-    side_by_side = bool(lines) and lines[-1] >= FEWEST_LINES[family] and abs(strides[-2]) < abs(strides[-1])
-    tiling = _ROW_TILING if side_by_side else _TILING[family]
+    segments, execution, strides = target.shape[-1], call.execution, operands[0].strides
+    side_by_side = (
+        bool(lines) and lines[-1] >= FEWEST_LINES[execution] and abs(strides[-2]) < abs(strides[-1])
+    )
+    tiling = _ROW_TILING if side_by_side else _TILING[execution]
 
     def launch(kernel: Kernel, each_line: int, *args: Any) -> None:
         if side_by_side:
@@ -146,8 +149,8 @@ def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: Vi
     if side_by_side:
         launch(kernels.fold_segments_side_by_side, segments, *args)
         return
-    batch = min(max(_BATCH_TERMS[family] * segments // max(terms, 1), 1), _MOST_SEGMENTS[family])
-    if family == "cpu":
+    batch = min(max(_BATCH_TERMS[execution] * segments // max(terms, 1), 1), _MOST_SEGMENTS[execution])
+    if execution is SIMD_WORKERS:
         launch(kernels.fold_segments_in_turn, cdiv(segments, batch), *args, batch)
         return
     batch = tiling.lanes if fold.serial else batch

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.backends.cpu.targets import cpu_for
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ir.types import BF16, F16, F32, F64, I8
 from samebits.ops.calls import Call
@@ -47,7 +47,6 @@ _TILINGS = {
     },
 }
 _MANY_OUTPUTS, _LEG_BYTES = 1 << 16, 256
-_MULTIPROCESSORS = 132  # of a large GPU
 
 
 class _Product(NamedTuple):
@@ -133,7 +132,7 @@ def _multiply(call: Call, product: _Product) -> None:
     matrices, length = prod(batch), product.a.shape[-1]
     if length == 0 or (length < _SHORT_CHAIN and min(height, width) < _SHORT_CHAIN):
         _multiply_plainly(call, product, matrices)
-    elif call.family == "cpu":
+    elif call.execution is SIMD_WORKERS:
         _multiply_on_cpu(call, product, matrices)
     else:
         _multiply_on_gpu(call, product, matrices)
@@ -156,8 +155,8 @@ def _is_column_major(x: View) -> bool:
 
 
 def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
-    vector_bytes = cpu_for(getattr(call.device, "target", None)).vector_bytes
-    workers, size = call.workers, product.out.itemsize
+    vector_bytes = call.capabilities.vector_bytes
+    workers, size = call.capabilities.compute_units, product.out.itemsize
     lanes = 2 * vector_bytes // size
     product = _oriented(product, max(lanes, _FEW_ROWS + 1))
     height, width = product.out.shape[-2:]
@@ -191,7 +190,7 @@ def _multiply_packed(call: Call, product: _Product, matrices: int, rows: int, la
     columns = _even_share(width, lanes, packing.panels, 1)
     across = matrices * cdiv(width, columns)
     work = matrices * height * width * length
-    workers = min(call.workers, cdiv(work, _WORK_TO_WAKE))
+    workers = min(call.capabilities.compute_units, cdiv(work, _WORK_TO_WAKE))
     tile = (
         _even_share(height, rows, cpu.STRIPS, workers // gcd(workers, across) if across < 8 * workers else 1),
         columns,
@@ -217,12 +216,13 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
     def groups(rows: int, columns: int) -> int:
         return matrices * -(-height // rows) * -(-width // columns)
 
+    multiprocessors = call.capabilities.compute_units
     has_long_chains = length >= 8 * _SHORT_CHAIN
     if has_long_chains and height == 1 and width >= _MANY_OUTPUTS:
         arguments = a, b, out, accumulate, _LEG_BYTES // out.itemsize
         call.launch(gpu.multiply_vector, *arguments, threads=(matrices, width), group_size=(1, 32))
-    elif has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < _MULTIPROCESSORS // 4):
-        rows = 1 if height == 1 or groups(1, gpu.NARROW_COLUMNS) <= _MULTIPROCESSORS else _FEW_ROWS
+    elif has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < multiprocessors // 4):
+        rows = 1 if height == 1 or groups(1, gpu.NARROW_COLUMNS) <= multiprocessors else _FEW_ROWS
         call.launch(
             gpu.multiply_narrow,
             *(a, b, out, accumulate, rows, 1024 // out.itemsize, _lie(b)),
@@ -235,7 +235,7 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
         speeds = _TILINGS[out.itemsize]
 
         def time_of(tiling: gpu.BlockTiling) -> float:
-            turns: int = cdiv(groups(tiling.height, tiling.width), _MULTIPROCESSORS)
+            turns: int = cdiv(groups(tiling.height, tiling.width), multiprocessors)
             return turns * tiling.height * tiling.width / speeds[tiling]
 
         tiling = min(speeds, key=time_of)

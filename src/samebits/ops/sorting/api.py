@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.replay import replayed
@@ -21,7 +22,7 @@ from samebits.runtime.views import View, as_bits, element_type
 KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
 # Below these sizes, a whole argsort costs less than the launches that would shorten it.
 _LEAST_BLOCKED_ROW = 256
-_LEAST_BLOCKED = {"cpu": 1 << 11, "gpu": 1 << 17}
+_LEAST_BLOCKED = {SIMD_WORKERS: 1 << 11, SIMT_GROUPS: 1 << 17}
 
 
 @replayed
@@ -90,7 +91,7 @@ def _first_positions(call: Call, words: View, k: int, order: Order) -> View:
     block = isqrt(length // k)
     is_long = 2 * block > blocked.LONG_BLOCK
     block = blocked.LONG_BLOCK * cdiv(block, blocked.LONG_BLOCK) if is_long else block
-    if block < 4 or length < _LEAST_BLOCKED_ROW or words.size < _LEAST_BLOCKED[call.family]:
+    if block < 4 or length < _LEAST_BLOCKED_ROW or words.size < _LEAST_BLOCKED[call.execution]:
         positions = call.scratch(words.shape, np.int64)
         argsort_into(call, words, positions, order)
         return positions[:, :k]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.sorting import radix
@@ -16,7 +17,7 @@ from samebits.ops.sorting.kernels.keys import Order
 from samebits.runtime.views import View, as_bits, element_type
 
 # Up to these lengths, comparing all pairs of a line beats the other ways.
-_SHORT_LINE = {"cpu": 8, "gpu": 128}
+_SHORT_LINE = {SIMD_WORKERS: 8, SIMT_GROUPS: 128}
 _FEW_GPU_ELEMENTS = 512
 
 _LEAST_CHUNK = 1 << 13
@@ -52,11 +53,13 @@ def _order_lines(call: Call, words: View, target: View, axis: int, order: Order,
     length = words.shape[axis]
     shape = prod(words.shape[:axis]), length, -1
     words, target = call.reshaped(words, shape).mT, target.reshape(shape).mT
-    if length <= _SHORT_LINE[call.family] or (call.family == "gpu" and words.size <= _FEW_GPU_ELEMENTS):
-        whole_lines = call.family == "cpu"
+    if length <= _SHORT_LINE[call.execution] or (
+        call.execution is SIMT_GROUPS and words.size <= _FEW_GPU_ELEMENTS
+    ):
+        whole_lines = call.execution is SIMD_WORKERS
         threads = words.size // length if whole_lines else words.size
         call.launch(keys.sort_by_ranks, words, target, order, gives_indices, whole_lines, threads=threads)
-    elif call.family == "cpu":
+    elif call.execution is SIMD_WORKERS:
         _sort_on_cpu(call, words, target, order, gives_indices)
     else:
         radix.sort_lines(call, words, target, order, gives_indices)
@@ -67,7 +70,7 @@ def _sort_on_cpu(call: Call, words: View, target: View, order: Order, gives_indi
     types = [np.dtype(f"i{words.itemsize}"), *[radix.slot_type(length)] * gives_indices]
     is_wide = gives_indices or words.itemsize == 8
     lanes = sort_cpu.LANES // 2 if is_wide else sort_cpu.LANES
-    shares = min(_CHUNKS_PER_WORKER * call.workers, cdiv(words.size, _LEAST_CHUNK))
+    shares = min(_CHUNKS_PER_WORKER * call.capabilities.compute_units, cdiv(words.size, _LEAST_CHUNK))
 
     def work_of(height: int, units: int) -> tuple[View, ...]:
         return tuple(call.scratch((height, units * lanes * lanes), each) for each in types)

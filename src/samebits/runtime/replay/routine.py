@@ -88,7 +88,7 @@ class Routine:
 
     def run(self, given: Sequence[Any], origin: Origin, times: int = 1, start: int = 0) -> None:
         """`given` has a view for each of the arrays, and then the scalars."""
-        if HANDLER.get() or self._device.name == "reference":
+        if HANDLER.get() or self._device.capabilities.interprets:
             if self._scratch and (recorder := RECORDER.get()):
                 recorder.surround(self._in_use)  # the plan's launches will use this scratch memory
             with self._in_use():

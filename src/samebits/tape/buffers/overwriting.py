@@ -54,7 +54,7 @@ class Overwriting(Places):
             walk = Traversal.C_ORDER
         elif first.kind is TaskKind.SCATTER and first.roots[0].data[1] == "set":
             walk = Traversal.ONE_THREAD
-        elif isinstance(first.node, nodes.Sweep) and self._schedule.options.is_cpu:
+        elif isinstance(first.node, nodes.Sweep) and self._schedule.options.is_simd:
             walk = Traversal.ABREAST
         if (
             afterwards
@@ -75,12 +75,14 @@ class Overwriting(Places):
     def _rows_at_once(self, group: Group, loads: list[Term], stores: list[Term]) -> int:
         """How many positions on the first axis fill the caches, if threads look no further back; else 0."""
         options, domain = self._schedule.options, group.tasks[0].domain
-        if not (options.is_cpu and domain):
+        if not (options.is_simd and domain):
             return 0
         row_bytes = prod(domain[1:]) * sum(store.type.size for store in stores)
         if domain[0] * row_bytes < _UNCACHED_BYTES:
             return 0
-        rows = max(options.workers * _PIECE_BYTES // row_bytes, -(-domain[0] // _MOST_PIECES), 2)
+        rows = max(
+            options.capabilities.compute_units * _PIECE_BYTES // row_bytes, -(-domain[0] // _MOST_PIECES), 2
+        )
         for store in stores:
             place = self._places[store.data[0]]
             for load in loads:

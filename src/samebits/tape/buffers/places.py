@@ -128,7 +128,7 @@ class Places:
         """Meanwhile, small arrays that a CPU's vectors would often cross lie in transposed copies."""
         before: dict[Node, Place] = {}
         options, threads = self._schedule.options, prod(domain)
-        if options.is_cpu and options.fused and threads >= _FEWEST_THREADS and domain[-1] >= _FEWEST_LANES:
+        if options.is_simd and options.fused and threads >= _FEWEST_THREADS and domain[-1] >= _FEWEST_LANES:
             lane = self._terms.positions(domain)[-1]
             for node, load in {load.data: load for load in loads}.items():
                 place, walked = self._places[node], [dict(parts_of(at)[1]) for at in load.args]

@@ -119,7 +119,7 @@ class Schedule:
         start: int = 0,
     ) -> FusedKernel:
         instance = self._writer(domain, places, forwarded or {}, start).for_threads(
-            roots, walk, is_cpu=self.options.is_cpu
+            roots, walk, is_simd=self.options.is_simd
         )
         self.touch(instance.allocations)
         return FusedKernel(self._shared(instance), made, is_copy)

@@ -96,7 +96,7 @@ class TemplateWriter:
         self._forms: list[list[int]] = []
         self._blanks: list[tuple[Type, int]] = []
 
-    def for_threads(self, roots: Sequence[Term], walk: Traversal, *, is_cpu: bool) -> Instance:
+    def for_threads(self, roots: Sequence[Term], walk: Traversal, *, is_simd: bool) -> Instance:
         numbers = self._list(roots)
         order = list(range(len(self._domain)))
         is_free = walk in (Traversal.ANY_ORDER, Traversal.ABREAST)
@@ -112,7 +112,7 @@ class TemplateWriter:
         measured = range(1, len(axes) - 2)
         if walk is Traversal.ABREAST and axes and (abreast := self._abreast(axes[-1])):
             return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
-        if is_cpu and walk is Traversal.ANY_ORDER and (across := self._across(axes)):
+        if is_simd and walk is Traversal.ANY_ORDER and (across := self._across(axes)):
             axes.insert(-1, axes.pop(axes.index(across)))
             return self._use(numbers, axes, measured, tile=(min(self._extent(across), _TILE[0]), _TILE[1]))
         return self._use(numbers, axes, measured)

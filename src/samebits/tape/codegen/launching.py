@@ -140,7 +140,7 @@ class Launcher:
         target, count = self._view(item.target), len(item.target.shape)
         kept, folded = instance.extents[:count], instance.extents[count:]
         side_by_side = count > 0 and lies_side_by_side(
-            call.family, kept[-1], prod(folded), instance.steps[count - 1], instance.steps[-1]
+            call.execution, kept[-1], prod(folded), instance.steps[count - 1], instance.steps[-1]
         )
         lines = Lines(tuple(range(len(instance.extents))), kept, folded, prod(folded), side_by_side)
         # The first operand gives the shape, and by its type how wide the terms are. It is never read.

@@ -180,8 +180,8 @@ class Materialization:
         asked = sum(min(count, size) if is_light else count for count in reads.values())
         if work >= _HEAVY:
             return asked > size
-        is_cached = self.options.is_cpu and size * node.type.size <= _CACHED_BYTES
-        trip = 12 if is_cached else 28 if self.options.is_cpu else 64
+        is_cached = self.options.is_simd and size * node.type.size <= _CACHED_BYTES
+        trip = 12 if is_cached else 28 if self.options.is_simd else 64
         return (asked - size) * work > trip * size + min(_LAUNCH_WORK, 16 * size)
 
     def _weigh(self) -> None:

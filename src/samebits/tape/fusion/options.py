@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
 from samebits.ir.types import F64
 from samebits.tape.fusion.lowering import MOST_UNROLLED, folded_length
 from samebits.tape.ir import nodes
@@ -17,9 +18,12 @@ _UNCACHED = 1 << 17  # elements
 
 
 class Options(NamedTuple):
-    is_cpu: bool
+    capabilities: Capabilities
     fused: bool
-    workers: int = 1
+
+    @property
+    def is_simd(self) -> bool:
+        return self.capabilities.execution is SIMD_WORKERS
 
     def folds_in_thread(self, node: Node) -> bool:
         """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""
@@ -28,11 +32,11 @@ class Options(NamedTuple):
             is_short = 2 * length <= MOST_UNROLLED and min(node.shape[-2:]) <= MOST_UNROLLED
             if is_short or not node.type.is_float:
                 return True
-            if self.is_cpu:
+            if self.is_simd:
                 return node.size == 1 or node.size * length <= 4096
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
-        if not self.is_cpu:
+        if not self.is_simd:
             return length <= 64 and node.size <= 1024
         if node.size * length <= 512:
             return True

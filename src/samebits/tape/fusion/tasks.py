@@ -154,7 +154,7 @@ class Tasks:
     def _takes_rows(self, task: Task, rows: int, length: int) -> bool:
         """Then what a row's elements share is computed once, and work on rows joins work on their totals."""
         options = self._materialization.options
-        if not (options.is_cpu and options.fused) or length == 1 or rows < _FEWEST_WHOLE_ROWS:
+        if not (options.is_simd and options.fused) or length == 1 or rows < _FEWEST_WHOLE_ROWS:
             return False
         work = sum(work for each, work in task.work.items() if isinstance(each, Term))
         if length * work > _MOST_ROW_WORK or length * task.node.type.size % _VECTOR_BYTES == 0:

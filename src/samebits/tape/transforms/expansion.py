@@ -69,7 +69,7 @@ class _Expander(Copier):
             return self._scatter(node.op, *operands)
         copy = super().simple(node, operands)
         if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
-            if self._options.is_cpu and spares_a_matrix(node, self._users):
+            if self._options.is_simd and spares_a_matrix(node, self._users):
                 return copy
             return self.b.primitive(MatrixProduct(), *operands)[0]
         if (
@@ -81,7 +81,7 @@ class _Expander(Copier):
             return self.b.primitive(Search(copy.op, axes), *operands)[0]
         if not self._options.fused:
             return copy
-        if isinstance(copy, nodes.Reduce) and self._options.is_cpu:
+        if isinstance(copy, nodes.Reduce) and self._options.is_simd:
             return self._in_blocks(copy)
         return self._forwarding.forwarded(copy)
 
@@ -108,7 +108,7 @@ class _Expander(Copier):
             wide = F32 if base.type.is_float else I32 if base.type.is_signed else U32
             return b.cast(b.scatter(b.cast(base, wide), indices, b.cast(value, wide), op, mask), base.type)
         count = prod(shape)
-        if op != "set" or self._options.is_cpu or count <= _MOST_STORES_IN_ORDER:
+        if op != "set" or self._options.is_simd or count <= _MOST_STORES_IN_ORDER:
             return b.scatter(base, indices, value, op, mask)
         if isinstance(value, nodes.Constant | Parameter):
             return b.scatter(base, indices, value, "put", mask)

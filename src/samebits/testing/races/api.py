@@ -143,7 +143,7 @@ class Audit:
         self._seen: Counter[object] = Counter()
 
     def __call__(self, record: Launch) -> None:
-        if record.device.name != "reference" and _is_built_in(record.program):
+        if not record.device.capabilities.interprets and _is_built_in(record.program):
             self.passed_on += 1
             launch.submit(record)
             return

@@ -68,7 +68,7 @@ def verify(
         comparison.add(reference, runnable.sizes[0], 1)
     for target in sorted(targets, key=lambda target: target != reference):
         for size in runnable.sizes if isinstance(target.device, Device) else (None,):
-            comparison.add(target, size, 1 if target.configuration.device == "reference" else repeats)
+            comparison.add(target, size, 1 if target.has_fixed_schedule else repeats)
     return comparison.report()
 
 

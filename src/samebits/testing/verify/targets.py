@@ -22,6 +22,11 @@ class Candidate(NamedTuple):
     configuration: Configuration
     device: Device | DeviceError  # or why it is absent
 
+    @property
+    def has_fixed_schedule(self) -> bool:
+        """Whether its threads always run in one order, so that a second run would show nothing new."""
+        return isinstance(self.device, Device) and self.device.capabilities.interprets
+
 
 def targets_of(wanted: Iterable[devices.DeviceLike]) -> list[Candidate]:
     """The reference stands for both its directions, and the default CPU for one worker and for all."""

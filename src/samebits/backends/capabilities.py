@@ -1,0 +1,48 @@
+"""What code outside a back end may know of a device. It asks for one of these properties, never for a name.
+
+They decide how work is shared out and which kernels do it. None of them changes a result.
+"""
+
+from __future__ import annotations
+
+import math
+from enum import StrEnum
+from typing import NamedTuple
+
+from samebits.ir.validate import PORTABLE_LIMITS, Limits
+
+
+class Execution(StrEnum):
+    """How a device runs threads. A library has a kernel for each where one cannot suit both."""
+
+    # A few workers with large caches, which each run threads as the lanes of vectors, as a CPU does.
+    SIMD_WORKERS = "simd"
+    # Very many threads at once, in groups that share a small, fast memory, as a GPU does.
+    SIMT_GROUPS = "simt"
+
+
+SIMD_WORKERS, SIMT_GROUPS = Execution.SIMD_WORKERS, Execution.SIMT_GROUPS
+
+_THREADS_PER_MULTIPROCESSOR = 1024
+
+
+class Capabilities(NamedTuple):
+    execution: Execution
+    compute_units: int  # a CPU's workers, or a GPU's multiprocessors
+    vector_bytes: int = 16  # the most that one instruction loads
+    limits: Limits = PORTABLE_LIMITS
+    # Whether launches are interpreted one by one. If not, they are compiled, and so are scripts of them.
+    interprets: bool = False
+    prints: bool = False  # whether `print` works in a kernel
+
+    @property
+    def saturating_threads(self) -> int:
+        """About how many threads keep SIMT groups busy on every compute unit. It is a power of two."""
+        return _THREADS_PER_MULTIPROCESSOR << round(math.log2(self.compute_units))
+
+
+# What kernels are sized for on a device that runs threads in another way: a small CPU, and a large GPU.
+TYPICAL = {
+    SIMD_WORKERS: Capabilities(SIMD_WORKERS, compute_units=2, vector_bytes=32),
+    SIMT_GROUPS: Capabilities(SIMT_GROUPS, compute_units=128),
+}
