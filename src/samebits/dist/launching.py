@@ -21,11 +21,11 @@ from samebits.dist.schedule import Run, HaloSchedule
 from samebits.dist.share import HaloSpec, Share, share_of
 from samebits.dist.team import DETAILS, refuse_recording
 from samebits.errors import Error, LaunchError
-from samebits.frontend.python.signature import stored
+from samebits.introspection.trees import stored
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
 from samebits.runtime.arguments import Flattened
-from samebits.runtime.distributed import MAX_NESTING
+from samebits.introspection.trees import MAX_NESTING
 from samebits.runtime.geometry import geometry_of, show
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import HANDLER, Launch, Whole, check, prepare, submit

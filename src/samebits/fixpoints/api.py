@@ -17,6 +17,7 @@ from samebits.backends.protocol import Device
 from samebits.errors import ConvergenceWarning, LaunchError
 from samebits.fixpoints import kernels
 from samebits.frontend import Func
+from samebits.introspection import trees
 from samebits.ir.types import I64, U64
 from samebits.ops.calls import Call
 from samebits.runtime import copying
@@ -83,7 +84,14 @@ def fixpoint(
         distributed := first_distributed((start, *(args if isinstance(args, list) else (args,))))
     ) is not None:
         return cast(Fixpoint, distributed._fixpoint(step, start, args, max_iterations, tol, device))
-    arrays = dict(_arrays_in("args", args))
+    leaves = trees.leaves(
+        args, lambda part: dict(enumerate(part)) if isinstance(part, tuple | list) else None
+    )
+    arrays = {
+        trees.spelled("args", path): leaf
+        for path, leaf in leaves.items()
+        if is_array(leaf) and not isinstance(leaf, np.ndarray)
+    }
     call = FixpointCall("fixpoint", device, start=start, **arrays)
     first = call.inputs[0]
     limit, test, tolerance = call.checked(step, args, max_iterations, tol)
@@ -122,14 +130,6 @@ def warn_of_limit(passes: int, *, suggests_tol: bool) -> None:
     where, advice = caller_span(), "raise max_iterations" + ", or give a tol" * suggests_tol
     message = f"sb.fixpoint has not converged after {passes} pass{'es' * (passes != 1)}: {advice}"
     warnings.warn_explicit(message, ConvergenceWarning, where.file, where.line)
-
-
-def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tuple | list):
-        for position, item in enumerate(value):
-            yield from _arrays_in(f"{name}[{position}]", item)
-    elif is_array(value) and not isinstance(value, np.ndarray):
-        yield name, value
 
 
 def _test_of_change(call: Call, tol: Any, dtype: np.dtype[Any]) -> tuple[Func, float | np.uint64]:

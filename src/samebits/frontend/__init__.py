@@ -3,7 +3,7 @@
 from samebits.frontend.compiler import Compiled, compile_kernel
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import ArrayAnnotation, Const, Func, KernelSource, default_of, func
-from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg, constant_key
+from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg
 
 __all__ = [
     "Argument",
@@ -18,7 +18,6 @@ __all__ = [
     "ScalarArg",
     "TupleArg",
     "compile_kernel",
-    "constant_key",
     "default_of",
     "func",
 ]

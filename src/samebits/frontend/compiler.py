@@ -10,6 +10,7 @@ from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg
 from samebits.frontend.semantics.values import ArrayValue, ScalarValue, Thing, Tuple
+from samebits.introspection import trees
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
 from samebits.ir.validate import validate
@@ -55,8 +56,7 @@ def compile_kernel(
         if isinstance(argument, ScalarArg):
             parameters.append(value := Value(argument.type, name))
             return ScalarValue(value, argument.weak, origin=argument.flags)
-        fields = getattr(argument.sort, "_fields", None)
-        names = [f"{name}.{fields[k]}" if fields else f"{name}[{k}]" for k in range(len(argument.items))]
+        names = [trees.spelled(name, (key,)) for key in trees.item_keys(argument.sort, len(argument.items))]
         return Tuple(tuple(map(declare, names, argument.items)), argument.sort)
 
     try:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from samebits.backends.protocol import Device
+from samebits.introspection import trees
 from samebits.ode import values
 from samebits.ode.hoisting import split_through_bodies
 from samebits.ode.methods import Fields
@@ -24,7 +25,6 @@ from samebits.tape.ir.nodes import Input, Tape, users_of
 from samebits.tracing import trace
 from samebits.tracing.aliases import clusters
 from samebits.tracing.arguments import is_object
-from samebits.tracing.core import trees
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.function import Jit

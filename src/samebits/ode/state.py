@@ -11,32 +11,25 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
+from samebits.introspection.trees import Path, leaves, spelled
 from samebits.runtime.array import view_of
 from samebits.source import caller_span
-
-Path = tuple[Any, ...]  # the keys that lead to a field
 
 
 def refuse(why: str, fix: str) -> LaunchError:
     return LaunchError(f"sb.ode: {why}", caller_span(), fix)
 
 
-def name_of(root: str, path: Path) -> str:
-    return root + "".join(f"[{key!r}]" for key in path)
-
-
-def fields_of(state: Any, path: Path = ()) -> dict[Path, Any]:
+def fields_of(state: Any) -> dict[Path, Any]:
     """All that is not a dict, in dict order."""
-    if not isinstance(state, Mapping):
-        return {path: state}
-    return {at: field for key, item in state.items() for at, field in fields_of(item, (*path, key)).items()}
+    return leaves(state, lambda part: part if isinstance(part, Mapping) else None)
 
 
 class Layout:
     """Fields follow each other in dict order, each in C order. All have one type: f32 if all are given so."""
 
     def __init__(self, y0: Any) -> None:
-        fields = {path: view_of(field, f"`{name_of('y0', path)}`") for path, field in fields_of(y0).items()}
+        fields = {path: view_of(field, f"`{spelled('y0', path)}`") for path, field in fields_of(y0).items()}
         self.paths = list(fields)
         self.shapes = [field.shape for field in fields.values()]
         self.starts = [0, *accumulate(map(math.prod, self.shapes))]
@@ -74,7 +67,7 @@ class Layout:
     def check_shapes(self, fields: Sequence[Any], what: str, *, allow_scalars: bool = False) -> None:
         for path, shape, field in zip(self.paths, self.shapes, fields, strict=True):
             if field.shape != shape and not (allow_scalars and field.shape == ()):
-                why = f"{what} has the shape {field.shape} for `{name_of('y', path)}`, whose shape is {shape}"
+                why = f"{what} has the shape {field.shape} for `{spelled('y', path)}`, whose shape is {shape}"
                 raise refuse(why, "give each field the shape that it has in `y0`")
 
     def first_not_finite(self, fields: Sequence[Any]) -> tuple[str, float] | None:
@@ -83,7 +76,7 @@ class Layout:
             if not (is_finite := np.isfinite(field)).all():
                 index = np.unravel_index(np.argmin(is_finite), field.shape)
                 where = f"[{', '.join(map(str, index))}]" if index else ""
-                return name_of("y", path) + where, float(field[index])
+                return spelled("y", path) + where, float(field[index])
         return None
 
 

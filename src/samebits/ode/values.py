@@ -12,13 +12,13 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
-from samebits.ode.state import name_of, refuse
+from samebits.introspection import trees
+from samebits.ode.state import refuse
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.source import caller_span
 from samebits.tracing.arguments import form_of, is_dynamic
-from samebits.tracing.core import trees
 
 _NOUNS = {"params": "parameter", "forcing": "forcing"}
 
@@ -88,7 +88,7 @@ def changed(old: Mapping[Any, Any], changes: Mapping[Any, Any], group: str, devi
         raise missing(_NOUNS[group], key, old, f"make a new model with it in `{group}=`")
     return {
         **old,
-        **{key: _like(old[key], new, name_of(group, (key,)), device) for key, new in changes.items()},
+        **{key: _like(old[key], new, trees.spelled(group, (key,)), device) for key, new in changes.items()},
     }
 
 
@@ -97,7 +97,7 @@ def _like(old: Any, new: Any, name: str, device: Device) -> Any:
     if isinstance(old, Mapping):
         if not isinstance(new, Mapping) or new.keys() != old.keys():
             raise refuse(f"`{name}` is a dict of {reprlib.repr(list(old))}", "pass a dict with those keys")
-        return {key: _like(item, new[key], name_of(name, (key,)), device) for key, item in old.items()}
+        return {key: _like(item, new[key], trees.spelled(name, (key,)), device) for key, item in old.items()}
     if not is_dynamic(old) and not (type(old) is int and is_array(new)):
         return _copied(new, name, device)
     view, shape = view_of(new, f"the new `{name}`"), getattr(old, "shape", ())

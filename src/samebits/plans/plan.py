@@ -56,7 +56,11 @@ def record(
         plan._has_begun = True
         plan._numpy_uses = numpy_uses(caller_frame())
         entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()
-        variables = {RECORDER: recording, ENTERED: entered, **innermost(recording)}
+        variables: dict[ContextVar[Any], Any] = {
+            RECORDER: recording,
+            ENTERED: entered,
+            **innermost(recording),
+        }
         others.open()
         return variables
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg, default_of
-from samebits.frontend.python.signature import stored
 from samebits.frontend.semantics.overloads import has_own_operators, is_number
+from samebits.introspection.trees import MAX_NESTING, spelled, tuple_items
 from samebits.ir.types import BOOL, F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, place_of
-from samebits.runtime.distributed import MAX_NESTING, Distributed
+from samebits.runtime.distributed import Distributed
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
 
@@ -135,14 +135,8 @@ class Flattened:
             self.leaves.append(value if isinstance(value, bool) else int(value))
             flags = type(value) if isinstance(value, enum.Flag) else None
             return ScalarArg(BOOL if isinstance(value, bool) else I64, flags=flags)
-        if isinstance(value, tuple) and depth < MAX_NESTING:
-            fields, parts = getattr(value, "_fields", None), stored(value)
-            paths = (
-                [f"{name}.{field}" for field in fields]
-                if fields
-                else [f"{name}[{at}]" for at in range(len(parts))]
-            )
-            items = (self._describe(path, item, depth + 1) for path, item in zip(paths, parts, strict=True))
+        if depth < MAX_NESTING and (parts := tuple_items(value)) is not None:
+            items = (self._describe(spelled(name, (key,)), item, depth + 1) for key, item in parts.items())
             return TupleArg(tuple(items), type(value))
         raise LaunchError(
             f"{what} is a `{type(value).__name__}`, but a kernel takes arrays, scalars and tuples of those",

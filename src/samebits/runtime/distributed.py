@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Origin
-
-MAX_NESTING = 32
+from samebits.introspection.trees import MAX_NESTING
 
 
 class Distributed(ABC):
@@ -41,6 +40,7 @@ class Distributed(ABC):
 
 
 def first_distributed(values: Iterable[Any], depth: int = 0) -> Distributed | None:
+    """A plain loop, and no `trees.walk`, since every call on distributed arrays comes this way."""
     for value in values:
         if isinstance(value, Distributed):
             return value

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
+from samebits.introspection import trees
 from samebits.ir.types import I64
 from samebits.runtime import copying, views
 from samebits.runtime.array import is_array, view_of
@@ -37,24 +38,28 @@ def fingerprint(*values: Any) -> str:
 
 
 def _encode(value: Any) -> Iterator[bytes | memoryview]:
-    if value is None:
-        yield b"N"
-    elif isinstance(value, str):
-        yield b"S" + _text(value)
-    elif isinstance(value, tuple | list):
-        yield b"T" + _counts(len(value))
-        for item in value:
-            yield from _encode(item)
-    elif isinstance(value, Mapping):
-        yield b"D" + _counts(len(value))
-        for encoded_key, key in sorted((b"".join(_encode(key)), key) for key in value):
-            yield encoded_key
-            yield from _encode(value[key])
-    elif isinstance(value, Distributed):
-        yield from _encode_array(value, value._stream(_CHUNK_BYTES), "=")
-    else:
-        view, byte_order = _view_of(value)
-        yield from _encode_array(view, _chunks(view), byte_order)
+    for _, part, is_leaf in trees.walk(value, _children):
+        if not is_leaf:
+            yield (b"T" if isinstance(part, tuple | list) else b"D") + _counts(len(part))
+        elif part is None:
+            yield b"N"
+        elif isinstance(part, str):
+            yield b"S" + _text(part)
+        elif isinstance(part, Distributed):
+            yield from _encode_array(part, part._stream(_CHUNK_BYTES), "=")
+        else:
+            view, byte_order = _view_of(part)
+            yield from _encode_array(view, _chunks(view), byte_order)
+
+
+def _children(value: Any) -> dict[int, Any] | None:
+    """A dict's keys and values come in turn, in the order of the keys' bytes."""
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if isinstance(value, Mapping):
+        keys = sorted((b"".join(_encode(key)), key) for key in value)
+        return dict(enumerate(part for _, key in keys for part in (key, value[key])))
+    return None
 
 
 def _encode_array(

@@ -10,12 +10,13 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
+from samebits.introspection import trees
 from samebits.ir.types import F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, view_of
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
-from samebits.tracing.core import storage, trees
+from samebits.tracing.core import storage
 from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, lift
 
 
@@ -53,7 +54,8 @@ def _is_tuple(kind: type) -> bool:
 def flatten(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Any], trees.Structure]:
     """Take tuples apart. Lists, dicts and objects may change, so a trace reads them for itself."""
     return trees.flatten(
-        (args, keywords), is_leaf=lambda item: item is not keywords and not _is_tuple(type(item))
+        (args, keywords),
+        children=lambda item: trees.children_of(item) if item is keywords or _is_tuple(type(item)) else None,
     )
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from samebits.introspection import trees
 from samebits.ir.types import Type
 from samebits.tape.ir.nodes import Node, Shape
-from samebits.tracing.core import trees
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import TraceScope, builder, element_type
 from samebits.tracing.core.storage import Storage

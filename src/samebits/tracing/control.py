@@ -11,11 +11,11 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
+from samebits.introspection import trees
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
-from samebits.tracing.core import trees
 from samebits.tracing.core.ranges import range_of
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import builder, current
@@ -194,15 +194,14 @@ def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) 
 
 def _axes_of(axes: Any, value: Any) -> list[Any]:
     """An axis or None for each leaf."""
-    parts, given = trees.parts_of(opened(value)), trees.parts_of(axes)
+    parts, given = trees.children_of(opened(value)), trees.children_of(axes)
     if given is None:
         return [axes] * len(trees.flatten(value, opened)[0])
-    if parts is None or len(list(parts[1])) != len(axes) or set(parts[0] or ()) != set(given[0] or ()):
+    if parts is None or parts.keys() != given.keys():
         raise refusal(
             f"in_axes={axes!r} does not match the arguments", "give an axis or None for each argument"
         )
-    each = [axes[key] for key in parts[0]] if parts[0] else axes
-    return [axis for pair in zip(each, parts[1], strict=True) for axis in _axes_of(*pair)]
+    return [axis for key, part in parts.items() for axis in _axes_of(given[key], part)]
 
 
 def vmap(f: Any, in_axes: Any = 0) -> Any:

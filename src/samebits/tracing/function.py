@@ -30,9 +30,8 @@ from samebits.tracing.core.refusals import float_errors_refused
 from samebits.tracing.core.state import CURRENT, current
 from samebits.tracing.python.locks import Held
 from samebits.tracing.python.models.calls import caller, model
-from samebits.tracing.python.state.guards import Recall
 from samebits.tracing.running import Placed, Presenter
-from samebits.tracing.traced import Found, Traced, enter
+from samebits.tracing.traced import Found, Recall, Traced, enter
 
 TRACES_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 256

@@ -10,6 +10,9 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
+from samebits.introspection import trees
+from samebits.introspection.guards import Guards, Source
+from samebits.introspection.writer import listed
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span
@@ -17,19 +20,19 @@ from samebits.tape.ir.nodes import Node, Tape, users_of
 from samebits.tracing import arguments
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.arguments import form_of, is_dynamic, layout_of
-from samebits.tracing.core import storage, trees
+from samebits.tracing.core import storage
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import CURRENT, Trace
 from samebits.tracing.core.tracer import ARRAY, Tracer, lift
 from samebits.tracing.python.models.calls import call, containers_in
 from samebits.tracing.python.state.effects import SideEffects
-from samebits.tracing.python.state.guards import Source
 from samebits.tracing.python.state.heap import Heap
 from samebits.tracing.python.state.values import Deferred
 from samebits.tracing.python.tracebacks import throw
 from samebits.tracing.results import Results
 
 Found = tuple[list[Any], tuple[Any, ...]]  # the further leaves that guards read, and the objects for effects
+Recall = Callable[[Sequence[Any], Sequence[Any]], Found | None]  # takes a call's objects and run-time leaves
 
 
 def _refuse_launch(launch: Launch) -> NoReturn:
@@ -185,9 +188,9 @@ class Traced:
         self._finish_tape(outputs)
         for source, node in zip(self._sources, self._inputs, strict=True):
             if trace.was_read(node):
-                heap.guards.require_contents(source)
+                heap.require_contents(source)
         heap.guard_aliases(of_arrays=bool(self.written))
-        self.recall = heap.guards.finish(self._sources[self.arity :], effects.objects)
+        self.recall = _recall(heap.guards, self._sources[self.arity :], effects.objects)
         self.idle = {  # captured tensors of which it took only `.numpy()`, or a shape
             at
             for at in range(self.arity, len(self._sources))
@@ -257,3 +260,11 @@ def trace(function: Callable[..., Any], args: Sequence[Any]) -> Traced:
     if not callable(function):
         raise LaunchError(f"a `{type(function).__name__}` cannot be traced", caller_span(), "pass a function")
     return Traced(function, tuple(args), {}, is_native=True, is_inlined=True)
+
+
+def _recall(guards: Guards, leaves: Sequence[Source], objects: Sequence[Source]) -> Recall | None:
+    """None if the trace read nothing but its run-time arguments."""
+    if guards.is_empty and not leaves and not objects:
+        return None
+    found = [listed(source.expression for source in sources) for sources in (leaves, objects)]
+    return guards.function("objects, leaves", f"[{found[0]}], ({found[1]})")

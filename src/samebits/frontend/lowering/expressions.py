@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 from samebits.errors import CompileError
 from samebits.frontend.builtins import advice
 from samebits.frontend.lowering.loops import LoopVariables
-from samebits.frontend.python.captures import MISSING
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.syntax import SYMBOLS, names_of, refusal
 from samebits.frontend.semantics import arithmetic, indexing, iteration, members, overloads
@@ -33,6 +32,7 @@ from samebits.frontend.semantics.values import (
     integer,
     type_named_by,
 )
+from samebits.introspection.guards import MISSING
 from samebits.ir import nodes
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, F32

@@ -6,11 +6,11 @@ import inspect
 from collections import namedtuple
 from types import FunctionType
 
-from samebits.frontend.python.captures import MISSING
 from samebits.frontend.python.definitions import Func
 from samebits.frontend.semantics import overloads
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import Static, Thing, Tuple
+from samebits.introspection.guards import MISSING
 
 _FIELD = type(vars(namedtuple("Sample", "field"))["field"])
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from samebits.frontend.python.captures import MISSING, is_built_in_class
+from samebits.frontend.python.captures import is_built_in_class
 from samebits.frontend.python.definitions import Func
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import Static, Thing, Tuple
+from samebits.introspection.guards import MISSING
 
 _BINARY = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},

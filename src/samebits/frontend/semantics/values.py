@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from samebits.frontend.python.signature import constant_key
+from samebits.introspection.keys import constant_key
 from samebits.ir.nodes import Buffer, Const, Value
 from samebits.ir.types import BOOL, F64, I64, Type, type_of_dtype
 

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.backends.protocol import SMALL
-from samebits.frontend import ConstArg, constant_key
+from samebits.frontend import ConstArg
+from samebits.introspection.keys import constant_key
+from samebits.introspection.trees import MAX_NESTING
 from samebits.runtime import views
 from samebits.runtime.array import Array
-from samebits.runtime.distributed import MAX_NESTING
 from samebits.runtime.recorder import Iteration
 
 

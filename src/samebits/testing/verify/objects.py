@@ -18,6 +18,7 @@ from samebits.backends.protocol import Device
 from samebits.errors import Error
 from samebits.frontend.python.definitions import Func
 from samebits.graph import Graph
+from samebits.introspection.origins import package_named
 from samebits.ode import Model
 from samebits.plans.plan import Plan
 from samebits.runtime.array import is_array, view_of
@@ -35,13 +36,13 @@ _RECORDS = (SimpleNamespace, Namespace, UserDict, UserList, ChainMap)
 
 
 def is_standard(module: object) -> bool:
-    return str(module).partition(".")[0] in sys.stdlib_module_names
+    return package_named(module) in sys.stdlib_module_names
 
 
 @functools.cache
 def is_library(module: str | None) -> bool:
     """Whether a module belongs to Python, to samebits, or to an installed package that does not use it."""
-    package = str(module).partition(".")[0]
+    package = package_named(module)
     if package == "samebits" or is_standard(package):
         return True
     file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
@@ -51,7 +52,7 @@ def is_library(module: str | None) -> bool:
 
 @functools.cache
 def _uses_samebits(package: str) -> bool:
-    modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == package]
+    modules = [module for name, module in sys.modules.copy().items() if package_named(name) == package]
     values = (value for module in modules for value in list(getattr(module, "__dict__", {}).values()))
     samebits = sys.modules["samebits"]
     return any(value is samebits or type(value) in (Kernel, Func, Jit) for value in values)

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from functools import partial
 from types import MethodType
@@ -17,6 +17,7 @@ import numpy as np
 from samebits.backends.protocol import Accelerator, Device
 from samebits.errors import LaunchError
 from samebits.graph import Graph
+from samebits.introspection import trees
 from samebits.ir.types import I64, type_of_dtype
 from samebits.ode import Solution
 from samebits.runtime import copying, staging, views
@@ -42,22 +43,29 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     return attributes_of(value) or None
 
 
-def _path(path: str, owner: Any, key: Any) -> str:
-    if isinstance(owner, tuple) and hasattr(owner, "_fields"):
-        return f"{path}.{owner._fields[key]}"
-    return f"{path}[{key!r}]" if isinstance(owner, Mapping | tuple | list | deque) else f"{path}.{key}"
+def flatten(named: dict[str, Any], skipped: tuple[type, ...] = ()) -> dict[str, Any]:
+    """The leaves by path, but for those of `skipped` types. A container that is met twice is opened once."""
+    seen: set[int] = set()
 
-
-def _leaves(
-    path: str, value: Any, seen: set[int], skipped: tuple[type, ...] = ()
-) -> Iterator[tuple[str, Any]]:
-    if (parts := _parts(value)) is None:
-        yield path, value
-    elif id(value) not in seen:
+    def children(value: Any) -> dict[Any, Any] | None:
+        if (parts := _parts(value)) is None:
+            return None
+        if id(value) in seen:
+            return {}
         seen.add(id(value))
-        for key, part in parts.items():
-            if not isinstance(part, skipped):
-                yield from _leaves(_path(path, value, key), part, seen, skipped)
+        keys: Iterable[Any] = parts
+        if isinstance(value, tuple):
+            keys = trees.item_keys(type(value), len(parts))
+        elif not isinstance(value, Mapping | list | deque):
+            keys = map(trees.Attribute, parts)
+        pairs = zip(keys, parts.values(), strict=False)
+        return {key: part for key, part in pairs if not isinstance(part, skipped)}
+
+    return {
+        trees.spelled(name, path): leaf
+        for name, value in named.items()
+        for path, leaf in trees.leaves(value, children).items()
+    }
 
 
 def _is_array(value: Any) -> bool:
@@ -68,17 +76,13 @@ def _has_numbers(value: Any) -> bool:
     return _is_array(value) and not (isinstance(value, np.ndarray) and not type_of_dtype(value.dtype))
 
 
-def _all_held_by(value: Any) -> Iterator[Any]:
-    """Each once, with what `_parts` leaves out, such as a dataclass's attributes that are no fields."""
-    seen: dict[int, Any] = {}
-    pending = [value]
-    while pending:
-        if id(value := pending.pop()) not in seen and not isinstance(value, SCALARS):
-            yield seen.setdefault(id(value), value)
-            if (parts := _parts(value)) is not None:
-                pending += [*parts.values(), *attributes_of(value).values()]
-            if isinstance(value, MethodType):
-                pending.append(value.__self__)
+def _held_by(value: Any) -> list[Any]:
+    """With what `_parts` leaves out, such as a dataclass's attributes that are no fields."""
+    parts = _parts(value)
+    held = [] if parts is None else [*parts.values(), *attributes_of(value).values()]
+    if isinstance(value, MethodType):
+        held.append(value.__self__)
+    return [each for each in held if not isinstance(each, SCALARS)]
 
 
 class CallArguments:
@@ -86,20 +90,14 @@ class CallArguments:
 
     def __init__(self, named: dict[str, Any]) -> None:
         self._named = named
-        for path, leaf in self._leaves_of(named):
+        for path, leaf in flatten(named, SCALARS).items():
             if _has_numbers(leaf):
                 view_of(leaf, f"argument `{path}`")  # which says why, if it refuses
-        held = list(_all_held_by(named))
+        held = trees.reachable(named, _held_by)
         self._shared = {id(each): each for each in held if isinstance(each, SHARED)}
         self._arrays = [each for each in held if _can_be_copied_alike(each)]
         self._views = [view_of(array, "an argument") for array in self._arrays]
         self.latest: list[views.View] = []  # the arrays of the latest copy
-
-    @staticmethod
-    def _leaves_of(named: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        seen: set[int] = set()
-        for name, value in named.items():
-            yield from _leaves(name, value, seen, SCALARS)
 
     def copy(self, device: Device) -> dict[str, Any]:
         """Arrays keep their strides and overlaps. Those that belong to a device move to `device`."""
@@ -113,12 +111,12 @@ class CallArguments:
                 pass
         memo: dict[int, Any] = dict(self._shared)
         self.latest = [
-            twin if moving else host for moving, host, twin in zip(moves, hosts, placed, strict=True)
+            moved if moving else host for moving, host, moved in zip(moves, hosts, placed, strict=True)
         ]
-        for (array, view), moving, host, twin in zip(pairs, moves, hosts, placed, strict=True):
+        for (array, view), moving, own in zip(pairs, moves, self.latest, strict=True):
             if not views.is_writable(view) and isinstance(array, np.ndarray | Array):
-                (twin if moving else host).flags.writeable = False
-            memo[id(array)] = Array(twin, device.name) if moving else _like(array, host)
+                own.flags.writeable = False
+            memo[id(array)] = Array(own, device.name) if moving else _like(array, own)
         try:
             return copy.deepcopy(self._named, memo)
         except (TypeError, copy.Error) as error:
@@ -128,7 +126,7 @@ class CallArguments:
     def arrays_in(self, copies: dict[str, Any]) -> dict[str, Any]:
         return {
             path: leaf
-            for path, leaf in self._leaves_of(copies)
+            for path, leaf in flatten(copies, SCALARS).items()
             if _is_array(leaf) or isinstance(leaf, Distributed)
         }
 
@@ -184,8 +182,3 @@ def snapshot(value: Any) -> Any:
         raise LaunchError(f"a `{type(value).__name__}` has no bytes to compare", caller_span(), fix)
     taken = {key: snapshot(part) for key, part in parts.items()}
     return tuple(taken.values()) if isinstance(value, tuple | list | deque) else taken
-
-
-def flatten(named: dict[str, Any]) -> dict[str, Any]:
-    """The arrays, strings and Nones in snapshots, by path."""
-    return {path: leaf for name, value in named.items() for path, leaf in _leaves(name, value, set())}

@@ -26,6 +26,8 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import CompileError, Error
+from samebits.introspection.guards import MISSING
+from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, module_of, package_of
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
 from samebits.tracing.core.registry import RULES, name_of
@@ -43,15 +45,7 @@ from samebits.tracing.python.models import (
     text,
 )
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
-from samebits.tracing.python.state.origins import is_of_compiled_library, is_ours, module_of, package_of
-from samebits.tracing.python.state.values import (
-    CONTAINERS,
-    MISSING,
-    holds_traced,
-    is_built_in,
-    is_plain,
-    type_of,
-)
+from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
 from samebits.tracing.rules import creation
 
 _RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with a seed and a counter"

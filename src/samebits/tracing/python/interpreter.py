@@ -11,6 +11,7 @@ from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any, NoReturn
 
 from samebits.errors import Error
+from samebits.introspection.guards import MISSING
 from samebits.source import INTERPRETED
 from samebits.tracing.core.refusals import Raised, refusal, reworded, unsupported
 from samebits.tracing.core.state import current, untraced
@@ -18,7 +19,6 @@ from samebits.tracing.python import bytecode, literals, matching
 from samebits.tracing.python.bytecode import NULL, Instruction
 from samebits.tracing.python.models import attributes, iteration, text
 from samebits.tracing.python.models.calls import call, model
-from samebits.tracing.python.state.values import MISSING
 
 _CONTENTS = CellType.cell_contents
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -103,7 +103,7 @@ class Frame:
         if outer and not heap.guards.is_constant(outer.source):
             heap.guards.require_identical(heap.guards.read(operator.attrgetter("__globals__"), outer.source))
         self._globals = heap.pin(function.__globals__, "globals()")
-        self._builtins = heap.pin(function.__builtins__, "builtins")  # type: ignore[attr-defined]
+        self._builtins = heap.pin(function.__builtins__, "builtins")  # type: ignore[attr-defined, unused-ignore]
         self.names = bytecode.variables_of(code)
         closure = attributes.field(function, "__closure__") if code.co_freevars else ()
         for cell, name in zip(closure, code.co_freevars, strict=True):

@@ -9,8 +9,8 @@ from itertools import islice
 from types import FunctionType
 from typing import Any
 
-from samebits.frontend.python.signature import constant_key
 from samebits.frontend.python.source_text import text_of
+from samebits.introspection.keys import constant_key
 from samebits.tracing.python.models.calls import call
 
 _OPERATORS: dict[type, Callable[..., Any]] = {

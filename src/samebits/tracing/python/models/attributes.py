@@ -19,21 +19,14 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from samebits.introspection.guards import MISSING
+from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python.models import libraries, natives
 from samebits.tracing.python.models.calls import call, model
-from samebits.tracing.python.state.origins import is_of_compiled_library, is_ours, package_of
-from samebits.tracing.python.state.values import (
-    CONTAINERS,
-    MISSING,
-    Deferred,
-    built_in_base,
-    is_built_in,
-    is_plain,
-    type_of,
-)
+from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 
 _METHODS = FunctionType, MethodDescriptorType, WrapperDescriptorType
 _FIELDS = MemberDescriptorType, GetSetDescriptorType

@@ -132,7 +132,7 @@ def _reconciled_numbers(own: Any, kept: Any) -> Any:
     if not np.allclose(ours, theirs, tolerance, tolerance * scale, equal_nan=True):
         raise _changed()
     if outer:
-        current().heap.guards.require_contents(outer.source)
+        current().heap.require_contents(outer.source)
         own.is_writable = False
     return own
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, TypeVar
 
-from samebits.tracing.core import trees
+from samebits.introspection import trees
+from samebits.introspection.guards import MISSING
 from samebits.tracing.core.state import current
-from samebits.tracing.python.state.values import CONTAINERS, MISSING, items_of
+from samebits.tracing.python.state.values import CONTAINERS, items_of
 
 Model = Callable[..., Any]
 _Model = TypeVar("_Model", bound=Model)
@@ -79,18 +79,21 @@ def follow(function: Any) -> Callable[..., Any]:
 
 def containers_in(value: Any) -> list[Any]:
     """Nested containers and dataclasses, all filled, so that samebits' own code can read them."""
-    heap, found, waiting = current().heap, dict[int, Any](), deque([value])
-    while waiting:
-        item = waiting.popleft()
-        if id(item) in found:
-            continue
+    heap = current().heap
+
+    def is_container(item: Any) -> bool:
+        return isinstance(item, (tuple, *CONTAINERS)) or (trees.is_dataclass(item) and not heap.outer(item))
+
+    def inner(item: Any) -> Iterable[Any]:
         if isinstance(item, (tuple, *CONTAINERS)):
-            found[id(item)] = item
-            waiting.extend(items_of(heap.fill(item)))
-        elif trees.is_dataclass(item) and not heap.outer(item):
-            found[id(item)] = item
-            waiting.extend([vars(item)] if hasattr(item, "__dict__") else trees.fields_of(item).values())
-    return list(found.values())
+            return filter(is_container, items_of(heap.fill(item)))
+        return (
+            [vars(item)]
+            if hasattr(item, "__dict__")
+            else filter(is_container, trees.fields_of(item).values())
+        )
+
+    return trees.reachable(value, inner) if is_container(value) else []
 
 
 def opened(value: Any) -> Any:

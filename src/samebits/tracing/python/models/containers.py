@@ -10,12 +10,13 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from samebits.introspection.guards import MISSING
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.python.models import attributes, iteration, natives, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.models.natives import expose, hashable
-from samebits.tracing.python.state.values import MISSING, type_of
+from samebits.tracing.python.state.values import type_of
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from samebits.introspection.guards import MISSING
+from samebits.introspection.origins import is_built_in
 from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer
 from samebits.tracing.python.models import attributes, natives
 from samebits.tracing.python.models.calls import call, model, model_each
-from samebits.tracing.python.state.values import MISSING, holds_traced, is_built_in, is_plain, type_of
+from samebits.tracing.python.state.values import holds_traced, is_plain, type_of
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from samebits.frontend.python.definitions import func
+from samebits.introspection import trees
 from samebits.runtime import views
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import geometry_of
@@ -17,7 +18,7 @@ from samebits.runtime.kernel import kernel as make_kernel
 from samebits.runtime.launch import check_groups, effects_of_program
 from samebits.source import caller_frame
 from samebits.tape.ir.nodes import Argument, BoundKernel, Node, Part
-from samebits.tracing.core import storage, trees
+from samebits.tracing.core import storage
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift

@@ -20,13 +20,13 @@ from typing import Any
 
 import numpy as np
 
+from samebits.introspection.guards import MISSING, Source
+from samebits.introspection.origins import is_built_in, module_of, package_of
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.python.models.calls import call, model, model_named
-from samebits.tracing.python.state.guards import Source
-from samebits.tracing.python.state.origins import module_of, package_of
-from samebits.tracing.python.state.values import MISSING, holds_traced, is_built_in, is_plain, items_of
+from samebits.tracing.python.state.values import holds_traced, is_plain, items_of
 
 OUTSIDE = "compute it outside the jitted function, and pass the result in"
 

@@ -11,19 +11,18 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import Error
+from samebits.introspection.guards import MISSING
+from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
 from samebits.runtime.array import is_array
 from samebits.tracing.arguments import form_of
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
 from samebits.tracing.python.models.calls import call, caller, follow
-from samebits.tracing.python.state.origins import is_of_compiled_library, is_ours, package_of
 from samebits.tracing.python.state.values import (
     CONTAINERS,
-    MISSING,
     Deferred,
     holds_traced,
-    is_built_in,
     is_plain,
     items_of,
     with_items,

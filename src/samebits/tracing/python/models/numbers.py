@@ -12,6 +12,7 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend.python.definitions import Const
+from samebits.introspection.guards import MISSING
 from samebits.ir.types import F64, I64
 from samebits.runtime.kernel import kernel
 from samebits.tape.ir.functions import MATH
@@ -26,7 +27,7 @@ from samebits.tracing.core.state import Known, builder, current, untraced
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 from samebits.tracing.python.models import attributes, integers, natives
 from samebits.tracing.python.models.calls import call, model, model_each
-from samebits.tracing.python.state.values import MISSING, holds_traced, is_plain
+from samebits.tracing.python.state.values import holds_traced, is_plain
 from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.elementwise import choose
 from samebits.tracing.rules.scalars import number

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.introspection.guards import MISSING
 from samebits.runtime.array import is_array
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import float_errors_refused, unsupported
@@ -16,7 +17,6 @@ from samebits.tracing.core.tracer import ArrayLike
 from samebits.tracing.python import output
 from samebits.tracing.python.models import attributes, libraries, natives
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
-from samebits.tracing.python.state.values import MISSING
 from samebits.tracing.rules import creation
 
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from samebits.introspection.guards import MISSING
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.python.models import attributes, iteration, libraries, natives, numbers
 from samebits.tracing.python.models.calls import call, model
-from samebits.tracing.python.state.values import MISSING, Deferred, is_plain, type_of
+from samebits.tracing.python.state.values import Deferred, is_plain, type_of
 from samebits.tracing.rules.elementwise import is_python_number
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()

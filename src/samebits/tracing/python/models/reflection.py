@@ -18,13 +18,14 @@ from typing import Any
 
 import numpy as np
 
+from samebits.introspection.guards import MISSING
+from samebits.introspection.origins import package_of
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
 from samebits.tracing.python.models import attributes, libraries, natives, text
 from samebits.tracing.python.models.calls import call, caller, model, model_each, model_named
-from samebits.tracing.python.state.origins import package_of
-from samebits.tracing.python.state.values import MISSING, Deferred, type_of
+from samebits.tracing.python.state.values import Deferred, type_of
 
 
 @model(type)

@@ -1,1 +1,1 @@
-"""What a trace knows of Python's objects: their guards, their mirrors, and the effects on them."""
+"""What a trace knows of Python's objects: their mirrors, and the effects on them."""

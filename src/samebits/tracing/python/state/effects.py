@@ -24,16 +24,15 @@ from types import (
 from typing import Any
 
 from samebits.frontend.python.definitions import Func
+from samebits.introspection.guards import MISSING, Source
+from samebits.introspection.origins import is_of_compiled_library
+from samebits.introspection.writer import FunctionWriter, listed
 from samebits.runtime.kernel import Kernel
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.tracer import ArrayLike
-from samebits.tracing.python.state.guards import Source
 from samebits.tracing.python.state.heap import Effect, Heap
-from samebits.tracing.python.state.origins import is_of_compiled_library
-from samebits.tracing.python.state.script import Script, listed
 from samebits.tracing.python.state.values import (
     CONTAINERS,
-    MISSING,
     Deferred,
     built_in_base,
     is_plain,
@@ -56,7 +55,7 @@ class SideEffects:
     def __init__(self, heap: Heap, calls: Sequence[Deferred]) -> None:
         self.tracers: list[Any] = []
         self.objects: list[Source] = []
-        self._heap, self._script = heap, Script()
+        self._heap, self._writer = heap, FunctionWriter()
         self._expressions: dict[int, tuple[str, Any]] = {}
         stores: list[Effect] = list(heap.effects())
         self.any = bool(calls or stores)
@@ -64,12 +63,12 @@ class SideEffects:
         for call in calls:
             self._expression(call)
         for function, args in stores:
-            self._script.lines.append(self._script.call(function, *map(self._expression, args)))
+            self._writer.lines.append(self._writer.call(function, *map(self._expression, args)))
         self.kept = len(self.tracers)
 
     def finish(self, result: Any) -> Finish:
         returned = self._expression(result)
-        return self._script.function("values, leaves, objects", [*self._script.lines, f"return {returned}"])
+        return self._writer.function("values, leaves, objects", [*self._writer.lines, f"return {returned}"])
 
     def _expression(self, value: Any) -> str:
         if id(value) not in self._expressions:
@@ -81,23 +80,23 @@ class SideEffects:
         return expression
 
     def _build(self, value: Any) -> str:
-        script, kind = self._script, type(value)
+        writer, kind = self._writer, type(value)
         if isinstance(value, ArrayLike):
             self.tracers.append(value)
             return f"values[{len(self.tracers) - 1}]"
         if value is MISSING or is_plain(value):
-            return script.constant(value)
+            return writer.constant(value)
         if outer := self._heap.outer(value):
             if self._heap.guards.is_constant(outer.source):
-                return script.constant(outer.source.value)
+                return writer.constant(outer.source.value)
             self.objects.append(outer.source)
             return f"objects[{len(self.objects) - 1}]"
         if kind is Deferred:
             return self._made(value.function, *value.args, **value.keywords)
         if isinstance(value, tuple):
             items = f"({listed(map(self._expression, items_of(value)))})"
-            made = script.assign(
-                items if kind is tuple else script.call(tuple.__new__, script.constant(kind), items)
+            made = writer.assign(
+                items if kind is tuple else writer.call(tuple.__new__, writer.constant(kind), items)
             )
             return self._with_attributes(value, made)
         if isinstance(value, BaseException):
@@ -115,49 +114,49 @@ class SideEffects:
         if kind is FunctionType:
             return self._function(value)
         if isinstance(value, type | Kernel | Func) or is_of_compiled_library(kind) or _is_of_c(value):
-            return script.constant(value)
+            return writer.constant(value)
         return self._object(value)
 
     def _made(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> str:
         named = {name: self._expression(value) for name, value in keywords.items()}
-        return self._script.assign(self._script.call(function, *map(self._expression, args), **named))
+        return self._writer.assign(self._writer.call(function, *map(self._expression, args), **named))
 
     def _function(self, function: FunctionType) -> str:
-        script = self._script
-        fixed = map(script.constant, (function.__code__, function.__globals__))
+        writer = self._writer
+        fixed = map(writer.constant, (function.__code__, function.__globals__))
         closure = self._expression(function.__closure__)
-        made = self._remember(function, script.assign(script.call(FunctionType, *fixed, closure=closure)))
+        made = self._remember(function, writer.assign(writer.call(FunctionType, *fixed, closure=closure)))
         for name in ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__dict__"):
-            script.lines.append(f"{made}.{name} = {self._expression(getattr(function, name))}")
+            writer.lines.append(f"{made}.{name} = {self._expression(getattr(function, name))}")
         return made
 
     def _exception(self, error: BaseException) -> str:
-        script, base = self._script, built_in_base(type(error))
+        writer, base = self._writer, built_in_base(type(error))
         args = list(map(self._expression, base.__reduce__(error)[1]))
-        empty = script.call(base.__new__, script.constant(type(error)), *args)
-        made = self._remember(error, script.assign(empty))
-        script.lines.append(script.call(base.__init__, made, *args))
+        empty = writer.call(base.__new__, writer.constant(type(error)), *args)
+        made = self._remember(error, writer.assign(empty))
+        writer.lines.append(writer.call(base.__init__, made, *args))
         parts = {name: getattr(error, name) for name in ("__context__", "__cause__")}
         if isinstance(error, ImportError | NameError | AttributeError):
             parts["name"] = error.name
         for name, part in parts.items():
             if part is not None:
-                script.lines.append(f"{made}.{name} = {self._expression(part)}")
+                writer.lines.append(f"{made}.{name} = {self._expression(part)}")
         return self._with_attributes(error, made)
 
     def _object(self, value: Any) -> str:
         """A container or an instance. It has its name before its parts do, since they may lead back to it."""
-        script, kind = self._script, type(value)
+        writer, kind = self._writer, type(value)
         base = built_in_base(kind)
         if base not in _COPIED_BASES or value.__class__ is not kind:
             why = f"a `{value.__class__.__name__}` that was made in the function cannot outlive the call"
             raise refusal(
                 why, "keep or return its contents, in a tuple, a list, a dict or an object of your own"
             )
-        empty = {list: "[]", dict: "{}"}.get(kind) or script.call(base.__new__, script.constant(kind))
-        made = self._remember(value, script.assign(empty))
+        empty = {list: "[]", dict: "{}"}.get(kind) or writer.call(base.__new__, writer.constant(kind))
+        made = self._remember(value, writer.assign(empty))
         if isinstance(value, deque):
-            script.lines.append(script.call(deque.__init__, made, "()", script.constant(value.maxlen)))
+            writer.lines.append(writer.call(deque.__init__, made, "()", writer.constant(value.maxlen)))
         if isinstance(value, CONTAINERS):
             self._fill(made, value)
         members = (member for each in kind.__mro__ for member in vars(each).values())
@@ -165,18 +164,18 @@ class SideEffects:
         return self._with_attributes(value, self._with_slots(value, made, *slots))
 
     def _fill(self, made: str, container: Any) -> None:
-        script, items = self._script, items_of(container)
+        writer, items = self._writer, items_of(container)
         if type(container) is dict:
             for key, value in container.items():
-                script.lines.append(f"{made}[{self._expression(key)}] = {self._expression(value)}")
+                writer.lines.append(f"{made}[{self._expression(key)}] = {self._expression(value)}")
             return
         every = (
-            script.constant(items)
+            writer.constant(items)
             if all(map(is_plain, items))
             else f"[{listed(map(self._expression, items))}]"
         )
-        script.lines.append(
-            f"{made} += {every}" if type(container) is list else script.call(refill, made, every)
+        writer.lines.append(
+            f"{made} += {every}" if type(container) is list else writer.call(refill, made, every)
         )
 
     def _with_slots(self, value: Any, made: str, *descriptors: Any) -> str:
@@ -185,13 +184,13 @@ class SideEffects:
                 descriptor.__name__ != "__dict__"
                 and (held := self._heap.field(value, descriptor)) is not MISSING
             ):
-                self._script.lines.append(self._script.call(descriptor.__set__, made, self._expression(held)))
+                self._writer.lines.append(self._writer.call(descriptor.__set__, made, self._expression(held)))
         return made
 
     def _with_attributes(self, value: Any, made: str) -> str:
         if type(value).__dictoffset__ and (attributes := object.__getattribute__(value, "__dict__")):
-            script = self._script
-            own = script.assign(script.call(object.__getattribute__, made, script.constant("__dict__")))
+            writer = self._writer
+            own = writer.assign(writer.call(object.__getattribute__, made, writer.constant("__dict__")))
             self._fill(self._remember(attributes, own), attributes)
         return made
 

@@ -19,24 +19,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.errors import Error
-from samebits.runtime.array import is_array
+from samebits.introspection import trees
+from samebits.introspection.guards import MISSING, Guards, Source
+from samebits.introspection.origins import is_built_in, is_ours
+from samebits.runtime import copying
+from samebits.runtime.array import is_array, view_of
 from samebits.runtime.kernel import Kernel
 from samebits.tracing.arguments import form_of, is_dynamic
-from samebits.tracing.core import trees
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import Trace
 from samebits.tracing.core.tracer import ArrayLike, Tracer
-from samebits.tracing.python.state.guards import Guards, Source
-from samebits.tracing.python.state.origins import is_ours
-from samebits.tracing.python.state.values import (
-    CONTAINERS,
-    MISSING,
-    built_in_base,
-    is_built_in,
-    is_plain,
-    items_of,
-    refill,
-)
+from samebits.tracing.python.state.values import CONTAINERS, built_in_base, is_plain, items_of, refill
 
 # These are known by their identity: no other like them would serve.
 _PINNED = (
@@ -95,6 +88,10 @@ class Heap:
         outer.source = self.guards.require_identical(outer.source)
         return outer.source.value
 
+    def require_contents(self, array: Source) -> None:
+        """The trace holds only while an outer array keeps its present contents."""
+        self.guards.require_equal(self.guards.read(_contents, array), _itself)
+
     def pin(self, value: Any, label: str = "") -> Any:
         """Adopt an object that the trace has not reached by a path, and so keeps."""
         if id(value) in self._outer or isinstance(value, ArrayLike):
@@ -109,7 +106,7 @@ class Heap:
         if value is MISSING or (is_plain(value) and not (is_argument and type(value) is tuple)):
             if value is None or value is MISSING:
                 guards.require_identical(source)
-            elif not is_constant:
+            else:
                 guards.require_equal(source)
             return value
         if known := self._adopted.get(id(value)):
@@ -150,7 +147,7 @@ class Heap:
             return [self.adopt(item, _item_label(label, position)) for position, item in constants]
         items = container if type(container.value) in (tuple, list) else guards.read(items_of, container)
         if all(is_plain(item) and not (is_argument and _holds_dynamic(item)) for item in items.value):
-            guards.require_plain_items(items)
+            guards.require_items(items)
             return list(items.value)
         guards.require_length(items)
         adopted = []
@@ -401,3 +398,7 @@ def _set_member(kind: type, name: str, value: Any) -> None:
         type.__setattr__(kind, name, value)
     elif name in vars(kind):
         type.__delattr__(kind, name)
+
+
+def _contents(array: Any) -> bytes:
+    return copying.to_host(view_of(array, "a captured array")).tobytes()

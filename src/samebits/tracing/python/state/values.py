@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import datetime
-import struct
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from samebits.introspection.origins import is_built_in
 from samebits.tracing.core.tracer import ArrayLike, Tracer
-
-MISSING: Any = object()  # what an absent entry, attribute or variable holds
 
 CONTAINERS = list, dict, set, deque  # the mutable ones
 
@@ -20,7 +18,6 @@ _PLAIN = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
     | {datetime.date, datetime.timedelta}
 )
-_IMMUTABLE_TYPE = 1 << 8
 
 
 class Deferred:
@@ -49,30 +46,11 @@ def is_plain(value: object) -> bool:
     return isinstance(value, np.dtype) or (isinstance(value, np.generic) and kind is not np.void)
 
 
-def plain_key(value: Any) -> Any:
-    """Equal for plain values that nothing can tell apart: not for 1 and 1.0, nor for 0.0 and -0.0."""
-    kind = type(value)
-    if kind is float or kind is complex:
-        return kind, struct.pack("<dd", value.real, value.imag)
-    if kind is tuple or kind is frozenset:
-        return kind, *map(plain_key, value)
-    if kind is slice or kind is range:
-        return kind, plain_key((value.start, value.stop, value.step))
-    if isinstance(value, np.generic):
-        return kind, value.dtype, value.tobytes()
-    return (kind, value) if is_plain(value) else kind
-
-
 def type_of(value: Any) -> type:
     """The type that the value would have without tracing."""
     if isinstance(value, ArrayLike):
         return value.python_type if type(value) is Tracer else np.ndarray
     return value.kind if type(value) is Deferred else type(value)
-
-
-def is_built_in(kind: type) -> bool:
-    """Whether the class is written in C, and closed to changes."""
-    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def built_in_base(kind: type) -> Any:

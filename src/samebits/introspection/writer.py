@@ -1,4 +1,4 @@
-"""Straight-line Python that is generated for a trace, since it runs at every call."""
+"""Write straight-line Python for work that every call of compiled code repeats."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 
-class Script:
+class FunctionWriter:
     """Values enter the text only as numbered names, so nothing of the user's is ever parsed."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Script:
     def function(self, parameters: str, body: Iterable[str]) -> Callable[..., Any]:
         text = f"def run({parameters}):\n" + "".join(f"    {line}\n" for line in body)
         made: dict[str, Callable[..., Any]] = {}
-        exec(compile(text, "<samebits trace>", "exec"), self._constants, made)
+        exec(compile(text, "<samebits>", "exec"), self._constants, made)
         return made["run"]
 
 

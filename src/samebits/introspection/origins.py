@@ -9,6 +9,7 @@ from typing import Any
 _COMPILED = frozenset(
     "cupy jax jaxlib matplotlib ml_dtypes numba numpy pandas polars pyarrow scipy tensorflow torch".split()
 )
+_IMMUTABLE_TYPE = 1 << 8  # one of a class's flags
 
 
 def module_of(value: Any) -> str:
@@ -18,8 +19,13 @@ def module_of(value: Any) -> str:
     return str(getattr(value, "__module__", None))
 
 
+def package_named(module: object) -> str:
+    """The top-level package in a module's name."""
+    return str(module).partition(".")[0]
+
+
 def package_of(value: Any) -> str:
-    return module_of(value).partition(".")[0]
+    return package_named(module_of(value))
 
 
 def is_ours(value: Any) -> bool:
@@ -28,3 +34,8 @@ def is_ours(value: Any) -> bool:
 
 def is_of_compiled_library(value: Any) -> bool:
     return package_of(value) in _COMPILED
+
+
+def is_built_in(kind: type) -> bool:
+    """Whether the class is written in C, and closed to changes."""
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)

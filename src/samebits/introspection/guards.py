@@ -1,29 +1,30 @@
-"""Guards: the reads that a trace made of the world outside, repeated at each call to see whether it holds.
+"""Guards: the reads that compiled code made of Python's objects, repeated to see whether it still holds.
 
-For `x * model.rate`, with `model` an argument, they come to this:
+A kernel's frontend and the tracer both read through a `Guards`, which writes one function that makes the same
+reads. Every call runs it, and a loop over a list of tests would take twice as long. For `x * model.rate`,
+with `model` an argument, it comes to this:
 
     v1 = objects[0]
     if type(v1) is not Model: return None
     v2 = v1.__dict__["rate"]
-    if v2 is not 0.5 and plain_key(v2) != plain_key(0.5): return None
+    if v2 is not 0.5 and constant_key(v2) != constant_key(0.5): return None
 
-An object is known by the path that led to it, so guards keep none alive, and another like it serves as well.
+An object that is known by the path that led to it is not kept alive, and another like it serves as well.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
-from samebits.runtime import copying
-from samebits.runtime.array import view_of
-from samebits.tracing.python.state.script import Script, listed
-from samebits.tracing.python.state.values import MISSING, is_built_in, plain_key
+from samebits.introspection.keys import constant_key
+from samebits.introspection.origins import is_built_in
+from samebits.introspection.trees import stored
+from samebits.introspection.writer import FunctionWriter, listed
 
-# Takes a call's objects and its run-time leaves. Gives the further leaves, and the objects that effects need.
-Recall = Callable[[Sequence[Any], Sequence[Any]], tuple[list[Any], tuple[Any, ...]] | None]
+MISSING: Any = object()  # what an absent entry, attribute or variable holds
 
 _READ_ONLY = {(MethodType, "__func__"), (MethodType, "__self__"), (FunctionType, "__closure__")}
 _USUAL_FIELDS = frozenset(
@@ -39,18 +40,21 @@ class Source(NamedTuple):
 
 
 class Guards:
-    def __init__(self) -> None:
-        self._script = Script()
+    """The function that it writes gives `failure` if something has changed."""
+
+    def __init__(self, failure: bool | None = None) -> None:
+        self._fail = f"return {failure}"
+        self._writer = FunctionWriter()
         self._conditions: set[str] = set()
 
     def constant(self, value: Any) -> Source:
-        return Source(value, self._script.constant(value))
+        return Source(value, self._writer.constant(value))
 
     def is_constant(self, source: Source) -> bool:
         return source.expression.startswith("c")
 
     def argument(self, value: Any, position: int) -> Source:
-        return Source(value, self._script.assign(f"objects[{position}]"))
+        return Source(value, self._writer.assign(f"objects[{position}]"))
 
     def leaf(self, value: Any, position: int) -> Source:
         return Source(value, f"leaves[{position}]")
@@ -63,16 +67,16 @@ class Guards:
         try:
             value = function(*(arg.value for arg in args), **values)
         except Exception as error:  # the trace may catch it, and then holds only while it is raised
-            expected = map(self._script.constant, (type(error), function))
-            self._fail_if(f"not {self._script.call(_raises, *expected, *given, **named)}")
+            expected = map(self._writer.constant, (type(error), function))
+            self._fail_if(f"not {self._writer.call(_raises, *expected, *given, **named)}")
             raise
-        call = self._script.call(function, *given, **named)
-        return Source(value, self._script.assign(call))
+        call = self._writer.call(function, *given, **named)
+        return Source(value, self._writer.assign(call))
 
     def answer(self, question: Callable[..., Any], *args: Source) -> bool:
         """Ask now, and require the same answer at every later call."""
         is_so = bool(question(*(arg.value for arg in args)))
-        asking = self._script.call(question, *(arg.expression for arg in args))
+        asking = self._writer.call(question, *(arg.expression for arg in args))
         self._fail_if(f"not {asking}" if is_so else asking)
         return is_so
 
@@ -83,13 +87,13 @@ class Guards:
             return self.read(dict.get, mapping, named, self.constant(MISSING))
         if key in mapping.value:
             return Source(
-                mapping.value[key], self._script.assign(f"{mapping.expression}[{named.expression}]")
+                mapping.value[key], self._writer.assign(f"{mapping.expression}[{named.expression}]")
             )
         self._fail_if(f"{named.expression} in {mapping.expression}")
         return self.constant(MISSING)
 
     def item(self, sequence: Source, position: int) -> Source:
-        return Source(sequence.value[position], self._script.assign(f"{sequence.expression}[{position}]"))
+        return Source(sequence.value[position], self._writer.assign(f"{sequence.expression}[{position}]"))
 
     def field(self, holder: Source, descriptor: Any) -> Source:
         """A field that C manages, and that is not empty."""
@@ -100,13 +104,13 @@ class Guards:
             "__getattribute__" not in vars(each) for each in kind.__mro__[:-1]
         )
         if name in _USUAL_FIELDS and is_usual:
-            return Source(getattr(holder.value, name), self._script.assign(f"{holder.expression}.{name}"))
+            return Source(getattr(holder.value, name), self._writer.assign(f"{holder.expression}.{name}"))
         return self.read(descriptor.__get__, holder)
 
     def _fail_if(self, condition: str) -> None:
         if condition not in self._conditions:
             self._conditions.add(condition)
-            self._script.lines.append(f"if {condition}: return None")
+            self._writer.lines.append(f"if {condition}: {self._fail}")
 
     def require_same(self, one: Source, other: Source) -> None:
         """They are one object if they were, and two if they were."""
@@ -120,28 +124,28 @@ class Guards:
         self.require_same(source, pinned)
         return pinned
 
-    def require_equal(self, source: Source, key: Callable[[Any], Any] = plain_key) -> None:
-        script = self._script
-        seen, differs = script.constant(source.value), script.constant(key(source.value))
+    def require_equal(self, source: Source, key: Callable[[Any], Any] = constant_key) -> None:
+        if self.is_constant(source):
+            return
+        writer = self._writer
+        seen, differs = writer.constant(source.value), writer.constant(key(source.value))
         self._fail_if(
-            f"{source.expression} is not {seen} and {script.call(key, source.expression)} != {differs}"
+            f"{source.expression} is not {seen} and {writer.call(key, source.expression)} != {differs}"
         )
 
     def require_type(self, source: Source) -> None:
-        self._fail_if(f"type({source.expression}) is not {self._script.constant(type(source.value))}")
+        self._fail_if(f"type({source.expression}) is not {self._writer.constant(type(source.value))}")
 
     def require_bases(self, kind: type) -> None:
-        self._fail_if(f"{self._script.constant(kind)}.__mro__ != {self._script.constant(kind.__mro__)}")
+        self._fail_if(f"{self._writer.constant(kind)}.__mro__ != {self._writer.constant(kind.__mro__)}")
 
     def require_length(self, sequence: Source) -> None:
         self._fail_if(f"len({sequence.expression}) != {len(sequence.value)}")
 
-    def require_plain_items(self, source: Source) -> None:
+    def require_items(self, sequence: Source) -> None:
         """For a long table of numbers, one test instead of one for each."""
-        self.require(_equals_items, source, self.constant(source.value[:]))
-
-    def require_contents(self, array: Source) -> None:
-        self.require(operator.eq, self.read(_contents, array), self.constant(_contents(array.value)))
+        items = stored(sequence.value)
+        self.require(_has_items, sequence, self.constant(items), self.constant(constant_key(items)))
 
     def require_distinct(self, sources: Sequence[Source]) -> None:
         if len(sources) == 2:
@@ -151,22 +155,21 @@ class Guards:
         self._fail_if(f"len({{{ids}}}) < {len(sources)}")
 
     def require(self, holds: Callable[..., Any], *args: Source) -> None:
-        self._fail_if(f"not {self._script.call(holds, *(arg.expression for arg in args))}")
+        self._fail_if(f"not {self._writer.call(holds, *(arg.expression for arg in args))}")
 
-    def finish(self, leaves: Sequence[Source], objects: Sequence[Source]) -> Recall | None:
-        """None if the trace read nothing but its run-time arguments."""
-        if not self._script.lines and not leaves and not objects:
-            return None
-        found = [listed(source.expression for source in sources) for sources in (leaves, objects)]
-        body = [*self._script.lines, f"return [{found[0]}], ({found[1]})"]
-        guarded = ["try:", *(f"    {line}" for line in body), "except Exception:", "    return None"]
-        return self._script.function("objects, leaves", guarded)
+    @property
+    def is_empty(self) -> bool:
+        return not self._writer.lines
+
+    def function(self, parameters: str = "", result: str = "True") -> Callable[..., Any]:
+        """It gives the expression `result` while all guards hold, and does so again if a change is undone."""
+        body = (f"    {line}" for line in [*self._writer.lines, f"return {result}"])
+        return self._writer.function(parameters, ["try:", *body, f"except Exception: {self._fail}"])
 
 
-def _equals_items(now: list[Any], seen: list[Any]) -> bool:
-    return len(now) == len(seen) and (
-        all(map(operator.is_, now, seen)) or plain_key(tuple(now)) == plain_key(tuple(seen))
-    )
+def _has_items(sequence: list[Any], seen: tuple[Any, ...], key: Hashable) -> bool:
+    now = sequence if type(sequence) is list else stored(sequence)
+    return len(now) == len(seen) and (all(map(operator.is_, now, seen)) or constant_key(tuple(now)) == key)
 
 
 def _raises(kind: type[Exception], function: Callable[..., Any], /, *args: Any, **keywords: Any) -> bool:
@@ -175,7 +178,3 @@ def _raises(kind: type[Exception], function: Callable[..., Any], /, *args: Any, 
     except kind:
         return True
     return False
-
-
-def _contents(array: Any) -> bytes:
-    return copying.to_host(view_of(array, "a captured array")).tobytes()
