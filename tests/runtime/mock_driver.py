@@ -71,6 +71,10 @@ class Driver:
     cuStreamCreate = cuEventCreate = cuModuleLoadDataEx = cuModuleGetFunction = _new
     cuGraphCreate = cuGraphAddEmptyNode = cuGraphInstantiateWithFlags = cuGraphConditionalHandleCreate = _new
 
+    def cuGetProcAddress(self, name, result, version, *_):
+        function = ctypes.cast(result, ctypes.POINTER(ctypes.c_void_p))
+        return self._look_up(ctypes.string_at(name), function, version & 0xFFFF)
+
     def cuDriverGetVersion(self, result, *_):
         integer(result).value = self.version
 

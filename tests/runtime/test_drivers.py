@@ -54,7 +54,8 @@ def run(library, tmp_path):
         done = subprocess.run(
             [sys.executable, script, library], capture_output=True, text=True, env=environment, timeout=300
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        if done.returncode or done.stderr:
+            pytest.fail(f"the script ended with status {done.returncode}:\n{done.stderr}", pytrace=False)
         return done.stdout.split()
 
     return run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 from typing import Any
@@ -84,12 +85,21 @@ def device_count() -> int:
 def ordinal_at(address: int) -> int:
     """The number of the GPU that an address belongs to."""
     refuse_if_forked()
-    attribute = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    status, ordinal = api().cuPointerGetAttribute(attribute, address)
-    if status:
-        why = f"the address {address:#x} is in no GPU's memory: the driver says {status.name}"
+    attribute, ordinal = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, ctypes.c_int()
+    if status := _pointer_query()(ctypes.byref(ordinal), int(attribute), address):
+        said = api().CUresult(status).name
+        why = f"the address {address:#x} is in no GPU's memory: the driver says {said}"
         raise DeviceError(why, caller_span(), "pass an array on a GPU that has not been freed")
-    return int(ordinal)
+    return ordinal.value
+
+
+@functools.cache
+def _pointer_query() -> Any:
+    """The driver's own `cuPointerGetAttribute`, since cuda-bindings 13.2 to 13.4 always answer GPU 0."""
+    major, minor = _OLDEST_VERSION
+    status, function, _ = api().cuGetProcAddress(b"cuPointerGetAttribute", 1000 * major + 10 * minor, 0)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint64)
+    return signature(checked((status, function)))
 
 
 class Context:
