@@ -8,7 +8,7 @@ import pytest
 from backends.test_code import launch_of
 
 import samebits as sb
-from samebits.backends.llvm.abi import facts_of
+from samebits.backends.abi import facts_of
 from samebits.ir import nodes
 from samebits.passes.pipeline import lower_thread
 

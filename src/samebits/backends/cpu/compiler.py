@@ -14,8 +14,8 @@ from samebits.backends.cpu.pool import the_pool
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
-from samebits.backends.llvm.scratch import WorkSize
 from samebits.backends.llvm.toolchain import translate
+from samebits.backends.scratch import WorkSize
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Program
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.stages import Stage

@@ -20,7 +20,7 @@ from samebits.backends.cpu.machine import DATA_OFFSET
 from samebits.backends.cpu.pool import MOST_WORKERS, the_pool
 from samebits.backends.cpu.shortcut import Probe, shortcut_of
 from samebits.backends.cpu.targets import cpu_for, runnable_targets
-from samebits.backends.llvm.fault_record import read_fault
+from samebits.backends.fault_record import read_fault
 from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
 from samebits.errors import DeviceError
 from samebits.ir.nodes import Program

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+from samebits.backends.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.cpu import compiler, strips
 from samebits.backends.cpu.machine import STAGE_WORDS
 from samebits.backends.cpu.memory import Needs, Workspace
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.streaming import streamed_arguments
 from samebits.backends.cpu.targets import Cpu, cpu_for
+from samebits.backends.fault_record import RECORD_BYTES
 from samebits.backends.idle import MOST_KEPT_BYTES
-from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
-from samebits.backends.llvm.fault_record import RECORD_BYTES
-from samebits.backends.llvm.scratch import Ledgers, scratch_word_count
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout
+from samebits.backends.scratch import Ledgers, scratch_word_count
 from samebits.ir.nodes import Program
 from samebits.passes.kernel_traits import survey_of
 

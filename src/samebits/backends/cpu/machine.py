@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from samebits.backends.cpu.targets import Cpu
-from samebits.backends.llvm.abi import Arguments
+from samebits.backends.fault_record import RECORD_BYTES
+from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import ArmArithmetic, SimdArithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integer, integers
-from samebits.backends.llvm.fault_record import RECORD_BYTES
 from samebits.backends.llvm.machine import Array, Machine
-from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
+from samebits.backends.scratch import scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32
 from samebits.passes.analysis.records import LONGEST_RECORD, record_fields

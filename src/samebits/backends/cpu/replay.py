@@ -15,6 +15,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, NoReturn
 
+from samebits.backends.abi import indirect_layouts, packer_of_types
 from samebits.backends.cache import cached
 from samebits.backends.cpu import pressure
 from samebits.backends.cpu.jobs import LEAST_SHARE, CpuLaunch
@@ -23,8 +24,7 @@ from samebits.backends.cpu.machine import DATA_OFFSET
 from samebits.backends.cpu.memory import Workspace
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.targets import Cpu, cpu_for
-from samebits.backends.llvm.abi import indirect_layouts, packer_of_types
-from samebits.backends.llvm.fault_record import read_fault
+from samebits.backends.fault_record import read_fault
 from samebits.backends.llvm.toolchain import translate
 from samebits.backends.protocol import Origin
 from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of

@@ -19,7 +19,7 @@ from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.pool import Job, Pool
 from samebits.backends.cpu.targets import cpu_for
-from samebits.backends.llvm.fault_record import RECORD_BYTES
+from samebits.backends.fault_record import RECORD_BYTES
 from samebits.backends.llvm.toolchain import translate
 from samebits.locking import COMPILER_LOCK
 

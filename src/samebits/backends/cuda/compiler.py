@@ -11,17 +11,17 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from samebits.backends.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.cache import cached
 from samebits.backends.cuda.graph_kernels import CONTROL
 from samebits.backends.cuda.ptx import to_ptx
 from samebits.backends.cuda.target import DrainingMachine, GpuMachine
 from samebits.backends.cuda.wide import may_be_wide, wide_shape, widened_body
-from samebits.backends.llvm.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
-from samebits.backends.llvm.scratch import Ledgers, WorkSize, scratch_word_count
 from samebits.backends.llvm.toolchain import Target, translate
 from samebits.backends.protocol import Geometry, Layout
+from samebits.backends.scratch import Ledgers, WorkSize, scratch_word_count
 from samebits.errors import LaunchError
 from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
 from samebits.ir.validate import PORTABLE_LIMITS

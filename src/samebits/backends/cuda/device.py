@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
     from samebits.backends.cuda.modules import Function
     from samebits.backends.cuda.queue import Queue
-    from samebits.backends.llvm.fault_record import Fault
+    from samebits.backends.fault_record import Fault
     from samebits.backends.script import Replay, Script
 
 _OLDEST_ARCH = 70

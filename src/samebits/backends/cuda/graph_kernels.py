@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from samebits.backends.llvm.fault_record import RECORD_BYTES, RUN_WORD, STEP_WORD
+from samebits.backends.fault_record import RECORD_BYTES, RUN_WORD, STEP_WORD
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Program, Scope, Value
 from samebits.ir.types import I64

@@ -9,9 +9,9 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from samebits.backends.abi import indirect_layouts
 from samebits.backends.cuda.compiler import compile_launch
 from samebits.backends.cuda.replay import CudaReplay
-from samebits.backends.llvm.abi import indirect_layouts
 from samebits.backends.protocol import Origin
 from samebits.backends.script import Branch, Node, Repeat, Replay, Script, Straight, steps_of
 

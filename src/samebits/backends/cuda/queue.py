@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from samebits.backends import fault_record
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
 from samebits.backends.idle import IdleRelease
-from samebits.backends.llvm import fault_record
 from samebits.backends.protocol import Origin, Runner
 from samebits.errors import Error
 from samebits.locking import Lock

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from samebits.backends.abi import indirect_layouts, packer_of_types
 from samebits.backends.cuda import driver, graph_kernels
 from samebits.backends.cuda.compiler import CudaLaunch, compile_launch, control_ptx
 from samebits.backends.cuda.fusion import Ready, fuse, runs_of_one_block_size
 from samebits.backends.cuda.graph_kernels import COLLECTOR_THREADS, RECORD_WORDS
 from samebits.backends.cuda.graphs import Executable, Graph, Nodes
-from samebits.backends.llvm.abi import indirect_layouts, packer_of_types
-from samebits.backends.llvm.fault_record import RECORD_BYTES, Fault
+from samebits.backends.fault_record import RECORD_BYTES, Fault
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Origin, ScalarLayout
 from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
 from samebits.errors import Error

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from samebits.backends.llvm.abi import Arguments
+from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, integer
 from samebits.backends.llvm.machine import Array, Machine
-from samebits.backends.llvm.scratch import scratch_array, scratch_word_count
+from samebits.backends.scratch import scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
 from samebits.passes.core.facts import Facts

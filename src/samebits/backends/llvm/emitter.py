@@ -18,7 +18,7 @@ from itertools import islice
 
 from samebits.backends.llvm import subgroups
 from samebits.backends.llvm.code import Reg, Variable, constant, integer
-from samebits.backends.llvm.fault_record import report_fault
+from samebits.backends.llvm.fault_reporter import report_fault
 from samebits.backends.llvm.machine import Lanes, Machine
 from samebits.backends.llvm.memory import Memory
 from samebits.backends.llvm.outlining import Pieces

@@ -1,32 +1,9 @@
-"""The memory in which compiled code leaves a launch's first fault: how it is written, and how it is read.
-
-The record is 64-bit words: the launch's serial number (0 while there is no fault), the complement of the
-lowest faulting thread, a lock, the complement of the grid phase, and then, under the lock, the site and its
-operands. Launches and phases run in order, so the first of each to claim its word keeps the record.
-A graph that copies a step's fault into a record puts the step and the run in place of the lock and the phase.
-"""
+"""The function through which compiled code writes a fault into the record of `backends.fault_record`."""
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
-
-from samebits.backends.faults import fault_error
-from samebits.backends.protocol import Geometry, Layout, Origin
-from samebits.errors import Error
-from samebits.ir import nodes
-from samebits.ir.effects import fault_sites
-
-if TYPE_CHECKING:
-    from samebits.backends.llvm.code import Reg
-    from samebits.backends.llvm.machine import Machine
-
-_RECORD = struct.Struct(f"<5q{nodes.MAX_FAULT_OPERANDS}q")
-RECORD_BYTES = _RECORD.size
-STEP_WORD, RUN_WORD = 2, 3
+from samebits.backends.llvm.code import Reg
+from samebits.backends.llvm.machine import Machine
 
 _REPORTER = """
 define internal {convention} void @{symbol}(
@@ -95,25 +72,3 @@ def report_fault(machine: Machine, site: int, args: list[Reg]) -> None:
     )
     arguments = ", ".join(map(str, [*machine.fault_record(), f"i64 {site}", *args]))
     machine.code.emit(f"call {machine.cold_convention} void @{symbol}({arguments})")
-
-
-class Fault(NamedTuple):
-    serial: int
-    thread: int
-    site: int
-    operands: tuple[int, ...]
-    step: int
-    run: int
-
-    def error(
-        self, program: nodes.Program, geometry: Geometry, layouts: Sequence[Layout], origin: Origin
-    ) -> Error:
-        site = fault_sites(program.body)[self.site]
-        thread = [int(position) for position in np.unravel_index(self.thread, geometry.threads)]
-        count = len(site.index if isinstance(site, nodes.Access) else site.args)
-        return fault_error(program, layouts, origin, site, thread, self.operands[:count])
-
-
-def read_fault(record: bytes) -> Fault | None:
-    serial, complement, step, run, site, *operands = _RECORD.unpack_from(record)
-    return Fault(serial, ~complement, site, tuple(operands), step, run) if serial else None

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from samebits.backends.llvm.code import Pointer
-from samebits.backends.llvm.machine import Array
 from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
 from samebits.passes.core.ledger_layout import PAGE, Window, limb_count, limbs_per_add
-from samebits.passes.core.stages import Schedule, Scratch
+from samebits.passes.core.stages import Schedule
 from samebits.passes.grid import running_sums
 from samebits.passes.grid.exact_sums import WORDS_PER_LEDGER
 from samebits.passes.kernel_traits import survey_of
@@ -33,10 +31,6 @@ _ADDS_PER_CARRY = 64
 def scratch_word_count(program: Program) -> int:
     survey = survey_of(program)
     return 1 + WORDS_PER_LEDGER * len(survey.summed) if survey.has_stages else 0
-
-
-def scratch_array(buffer: Scratch, pointer: Pointer) -> Array:
-    return Array(pointer, (buffer.type.size,), buffer.type.size, buffer.small)
 
 
 class WorkSize(NamedTuple):
