@@ -10,7 +10,7 @@ from backends.test_code import launch_of
 import samebits as sb
 from samebits.backends.abi import facts_of
 from samebits.ir import nodes
-from samebits.passes.pipeline import lower_thread
+from samebits.passes.pipeline import lower_threads
 
 rng = np.random.default_rng(0)
 
@@ -67,7 +67,7 @@ def test_a_kernel_of_many_short_loops_is_not_unrolled():
 
     def loops_left(loops):
         launch = launch_of(sums, np.zeros((4, 20, 16)), np.zeros((4, 20)), loops, threads=4)
-        body = lower_thread(launch[0], facts_of(*launch, alignment=False))
+        body = lower_threads(launch[0], facts_of(*launch, alignment=False)).stages[0].thread
         return sum(isinstance(statement, nodes.Loop) for statement in nodes.walk(body))
 
     assert (loops_left(2), loops_left(16)) == (0, 16)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.backends.cpu import compiler
+from samebits.passes import pipeline
 from samebits.passes.cpu import threads as cpu_threads
 
 
@@ -124,7 +124,7 @@ def test_a_row_that_overlaps_the_one_it_is_made_from_is_walked_in_order():
 
 @pytest.mark.parametrize(
     ("module", "name", "expected"),
-    [(compiler, "with_lanes_in_loops", INSIDE), (cpu_threads, "grid_stride_of", OUTSIDE)],
+    [(pipeline, "vectorize_loops", INSIDE), (cpu_threads, "grid_stride_of", OUTSIDE)],
     ids=["lanes", "strides"],
 )
 def test_which_loops_are_reordered(monkeypatch, module, name, expected):

@@ -12,7 +12,7 @@ import pytest
 import samebits as sb
 from samebits.backends.cpu import device as cpu_device
 from samebits.frontend.builtins import library
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.kernel_traits import traits_of
 from samebits.runtime.launch import intercept
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
@@ -195,9 +195,9 @@ def test_code_stays_loaded_when_another_thread_compiles_it_too():
     with intercept(seen.append):
         bump.launch(x := np.zeros(3), threads=3)
     bump.launch(x, threads=3)
-    (task,) = survey_of(seen[0].program).variants.values()
+    (task,) = traits_of(seen[0].program).variants.values()
     code = weakref.ref(task.library)
-    survey_of(seen[0].program).variants.clear()  # as the thread that finishes second replaces it
+    traits_of(seen[0].program).variants.clear()  # as the thread that finishes second replaces it
     del task
     assert code()
     bump.launch(x, threads=3)

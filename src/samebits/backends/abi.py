@@ -18,7 +18,7 @@ from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import BOOL, F32, F64, I32, U64, Type
 from samebits.passes.analysis.records import LONGEST_RECORD
 from samebits.passes.core.facts import ArrayFacts, Facts
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.kernel_traits import traits_of
 
 
 def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *, alignment: bool) -> Facts:
@@ -32,7 +32,7 @@ def facts_of(program: Program, geometry: Geometry, layouts: Sequence[Layout], *,
     most_threads = SMALL if max(geometry.threads) <= SMALL else 1 << 62
     facts = Facts(arguments, most_threads, program.group_size is None or geometry.has_whole_groups, SMALL)
     return facts._replace(
-        axis_order=survey_of(program).axis_order(program, facts, geometry.threads),
+        axis_order=traits_of(program).axis_order(program, facts, geometry.threads),
         indirect=tuple(position for position, layout in enumerate(layouts) if layout.indirect),
     )
 
@@ -52,7 +52,7 @@ def private_rooms(
 ) -> tuple[tuple[int, int], ...]:
     """For `Facts.private`: each array that only takes tallies, with the first of the rooms that holds it."""
     chosen = []
-    for position in map(program.parameters.index, survey_of(program).tallied):
+    for position in map(program.parameters.index, traits_of(program).tallied):
         layout = layouts[position]
         assert isinstance(layout, ArrayLayout)
         chosen += [(position, room) for room in rooms if prod(layout.shape) <= room <= largest][:1]

@@ -16,10 +16,9 @@ from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
 from samebits.passes.core.ledger_layout import PAGE, Window, limb_count, limbs_per_add
-from samebits.passes.core.stages import Schedule
 from samebits.passes.grid import running_sums
 from samebits.passes.grid.exact_sums import WORDS_PER_LEDGER
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.kernel_traits import traits_of
 from samebits.source import caller_span
 
 # Up to this size a ledger has room for every limb, however few the updates.
@@ -29,21 +28,8 @@ _ADDS_PER_CARRY = 64
 
 
 def scratch_word_count(program: Program) -> int:
-    survey = survey_of(program)
-    return 1 + WORDS_PER_LEDGER * len(survey.summed) if survey.has_stages else 0
-
-
-class WorkSize(NamedTuple):
-    zeroed_bytes: int = 0
-    fixed_bytes: int = 0
-    bytes_per_thread: int = 0
-
-    @staticmethod
-    def of(schedule: Schedule) -> WorkSize:
-        return WorkSize(schedule.zeroed_bytes, schedule.fixed_bytes, schedule.bytes_per_thread)
-
-    def for_threads(self, threads: int) -> int:
-        return self.fixed_bytes + self.bytes_per_thread * (-(-threads // 64) * 64)
+    traits = traits_of(program)
+    return 1 + WORDS_PER_LEDGER * len(traits.summed) if traits.has_stages else 0
 
 
 class _Summed(NamedTuple):
@@ -58,7 +44,7 @@ class Ledgers:
     def __init__(self, program: Program, layouts: Sequence[Layout], threads: int) -> None:
         self._program, self._threads = program, threads
         self._arrays: list[_Summed] = []
-        for buffer in survey_of(program).summed:
+        for buffer in traits_of(program).summed:
             position = program.parameters.index(buffer)
             layout = layouts[position]
             assert isinstance(layout, ArrayLayout)
@@ -72,7 +58,7 @@ class Ledgers:
 
     def most_updates(self, arrays: Sequence[_Summed] | None = None) -> float:
         """Between two grid syncs, to some of the arrays or to all. It is infinite if that is not known."""
-        adds = survey_of(self._program).most_adds(self._program)
+        adds = traits_of(self._program).most_adds(self._program)
         return self._threads * sum(adds[array.buffer] for array in arrays or self._arrays)
 
     def lay_out(self, copies_for: Callable[[int], int], *, pays_on_touch: bool) -> None:

@@ -25,7 +25,7 @@ _TURNS = 64
 _SHORT_ROW = 8
 
 
-class Survey:
+class KernelTraits:
     def __init__(self, program: Program) -> None:
         self.digest = hashlib.sha256(print_program(program).encode(errors="surrogatepass")).hexdigest()
         self.variants: dict[Hashable, Any] = {}  # where back ends keep their code while the program lives
@@ -103,8 +103,8 @@ class Survey:
         return (*(axis for axis in axes if axis != best), best)
 
 
-_surveys: WeakKeyDictionary[Program, Survey] = WeakKeyDictionary()
+_traits: WeakKeyDictionary[Program, KernelTraits] = WeakKeyDictionary()
 
 
-def survey_of(program: Program) -> Survey:
-    return _surveys.get(program) or _surveys.setdefault(program, Survey(program))
+def traits_of(program: Program) -> KernelTraits:
+    return _traits.get(program) or _traits.setdefault(program, KernelTraits(program))

@@ -1,86 +1,161 @@
-"""The passes, in order: those that all machines share, one machine's threads, and the finish."""
+"""Every pass, in order: `lower_for_cpu` and `lower_for_gpu`, which both begin with `lower_threads`.
+
+A target's pipeline has three parts. The first lowers what one thread does, and is the same everywhere. The
+second places the threads on the hardware. The third, `_finish`, cleans up the body of one hardware thread.
+Some passes work on a fragment that exists only while threads are being placed; a comment names them there.
+The LLVM emitter runs four analyses of its own on the result: divergence, records, polling and outlining.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import NamedTuple
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Program, Value
+from samebits.ir.nodes import Body, Program, Scope
 from samebits.ir.structure import check_structure
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.lowered import introduced
-from samebits.passes.core.stages import Schedule
-from samebits.passes.grid.phases import schedule_of
+from samebits.passes.core.lowered import introduced, may_thin, used_values
+from samebits.passes.core.stages import Stage, StageSchedule, WorkSize
+from samebits.passes.cpu.loop_vectorization import vectorize_loops
+from samebits.passes.cpu.threads import lower_task
+from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
+from samebits.passes.gpu.coarsening import can_coarsen, coarsen_threads, coarsening_factors, has_whole_vectors
+from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
+from samebits.passes.gpu.threads import lower_blocks, lower_flat
+from samebits.passes.gpu.warp_convergence import converge_warps
+from samebits.passes.grid.exact_sums import ledgers_of, lower_exact_sums
+from samebits.passes.grid.phases import split_at_grid_syncs
+from samebits.passes.grid.prefetching import insert_prefetches
+from samebits.passes.grid.privatization import privatize_atomics
+from samebits.passes.grid.running_sums import keep_running_sums
+from samebits.passes.kernel_traits import traits_of
 from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
-from samebits.passes.legalize.f16_lowering import lower_halves
+from samebits.passes.legalize.f16_lowering import lower_f16
 from samebits.passes.legalize.float_remainder import lower_float_remainders
 from samebits.passes.legalize.group_collectives import lower_group_collectives
 from samebits.passes.legalize.specialize import end_absent_threads, specialize
-from samebits.passes.optimize.narrowing import narrow
-from samebits.passes.optimize.range_simplification import tighten
+from samebits.passes.optimize.narrowing import narrow_integers
+from samebits.passes.optimize.range_simplification import simplify_ranges
 from samebits.passes.optimize.simplify import simplify
 from samebits.passes.optimize.unroll import unroll
-
-Pass = Callable[[Body], Body]
-
-_OF_OPS: list[Pass] = [
-    simplify,
-    unroll,
-    tighten,
-    lower_halves,
-    lower_float_remainders,
-    canonicalize_nans,
-    simplify,
-]
 
 # The test suite turns this on, so that a pass that breaks the IR is named at once.
 check_each_pass = False
 
 
-def lower_thread(program: Program, facts: Facts) -> Body:
-    """What one thread does, in the ops that the emitter knows, for a launch of one sweep."""
-    return _run(
-        lower_bounds(program),
-        [partial(specialize, program=program, facts=facts), *_of_groups(program, facts), *_OF_OPS],
-    )
+class CpuCode(NamedTuple):
+    schedule: StageSchedule
+    driver: Body | None
+    tasks: list[tuple[Body, int]]  # for each stage, a body and its SIMD lanes
 
 
-def lower_stages(program: Program, facts: Facts) -> Schedule:
-    """The same for a launch with grid syncs or exact sums."""
-    body = _run(lower_bounds(program), [partial(specialize, program=program, facts=facts), simplify, tighten])
-    schedule = schedule_of(program, body, facts)
+class GpuCode(NamedTuple):
+    body: Body
+    work: WorkSize = WorkSize()
+    lanes: int = 1
+    threads_each: int = 1  # that one hardware thread runs
+    drains: bool = False  # whether the body has a `Drain`
+    thins_warps: bool = False  # whether some threads of a warp may exit before the others
+
+
+def lower_threads(program: Program, facts: Facts) -> StageSchedule:
+    """What one thread does in each stage, in the ops that every machine has."""
+    body = _run(lower_bounds(program), partial(specialize, program=program, facts=facts))
+    schedule = StageSchedule([Stage(body)])
+    ledgers = ledgers_of(program, facts)
+    if traits_of(program).has_stages:
+        body = _run(body, simplify, simplify_ranges)
+        schedule = split_at_grid_syncs(body, program, facts, ledgers)  # and lowers grid collectives
     for stage in schedule.stages:
+        if ledgers and not stage.is_helper:
+            stage.thread = insert_prefetches(stage.thread, program, facts, ledgers)
+            keep_running_sums(stage)
+            lower_exact_sums(stage, ledgers)
+        if not stage.is_helper:
+            stage.thread = _run(
+                stage.thread,
+                partial(end_absent_threads, program=program, facts=facts),
+                partial(lower_group_collectives, group_size=prod(program.group_size or ())),
+            )
         stage.thread = _run(
-            stage.thread, _OF_OPS if stage.is_helper else _of_groups(program, facts) + _OF_OPS
+            stage.thread,
+            simplify,
+            unroll,
+            simplify_ranges,
+            lower_f16,
+            lower_float_remainders,
+            canonicalize_nans,
+            simplify,
         )
     return schedule
 
 
-def lower_machine(body: Body, lanes: int, *, narrow_scalars: bool) -> Body:
-    """Finish what one hardware thread does, once `threads.py` or `threads.py` has placed them."""
-    return _run(body, [simplify, partial(narrow, lanes=lanes, scalars=narrow_scalars), simplify])
+def lower_for_cpu(program: Program, facts: Facts, vector_bytes: int) -> CpuCode:
+    schedule = lower_threads(program, facts)
+    tasks = []
+    for stage in schedule.stages:
+        lanes = thread_lanes = stage.lanes if stage.is_helper else usual_lanes(program, vector_bytes)
+        if not (stage.is_helper or program.group_size):
+            thread_lanes = lanes_that_pay(stage.thread, program, facts, lanes)
+            if loops := vectorize_loops(
+                stage.thread, program, facts, lanes, has_other_lanes=thread_lanes > 1
+            ):
+                stage.thread, thread_lanes = loops, 1
+            else:
+                lanes = thread_lanes
+        privatize_atomics(stage, program, facts, in_blocks=False)
+        # With grid strides, or shared zeros and group phases, and then loop partitioning and store sinking.
+        task = lower_task(stage, program, facts, thread_lanes, schedule.mailbox)
+        tasks.append((_finish(task, lanes, narrows_scalars=False), lanes))
+    driver = schedule.driver and _finish(schedule.driver, 1, narrows_scalars=False)
+    return CpuCode(schedule, driver, tasks)
 
 
-def _of_groups(program: Program, facts: Facts) -> list[Pass]:
-    return [
-        partial(end_absent_threads, program=program, facts=facts),
-        partial(lower_group_collectives, group_size=prod(program.group_size or ())),
-    ]
+def lower_for_gpu(
+    program: Program, facts: Facts, vector_bytes: int, *, coarsens: bool = False, persists: bool = False
+) -> GpuCode:
+    """Nothing here is particular to one maker's GPUs, or to LLVM.
+
+    `coarsens` asks for several threads in each hardware thread, where the kernel allows that. `persists` asks
+    for blocks that loop over all the work, as they always do in a launch with stages or private copies.
+    """
+    finish = partial(_finish, narrows_scalars=True)
+    schedule = lower_threads(program, facts)
+    if persists or schedule.driver or facts.private:
+        drains = needs_draining(schedule.stages)
+        for stage in schedule.stages:
+            privatize_atomics(stage, program, facts, in_blocks=True)
+            if program.group_size and not stage.is_helper:
+                stage.thread = converge_warps(stage.thread)
+        return GpuCode(
+            finish(lower_persistent(schedule, program, drains=drains), 1), schedule.work, drains=drains
+        )
+    thread = schedule.stages[0].thread
+    if program.group_size:
+        body = lower_blocks(thread, program.group_size)  # with shared zeros
+        return GpuCode(finish(body, 1), thins_warps=may_thin(thread, Scope.SUBGROUP))
+    if coarsens and can_coarsen(thread):
+        lanes, turns = coarsening_factors(program, vector_bytes)
+        # With loop partitioning, store sinking and load hoisting.
+        body = finish(coarsen_threads(thread, program.rank, facts.most_threads, lanes, turns), lanes)
+        if has_whole_vectors(body, program, facts, lanes):
+            return GpuCode(body, lanes=lanes, threads_each=lanes * turns)
+    return GpuCode(finish(lower_flat(thread, program.rank, facts.most_threads), 1))
 
 
-def _run(body: Body, passes: list[Pass]) -> Body:
-    given = _free_values(body) if check_each_pass else set()
+def _finish(body: Body, lanes: int, *, narrows_scalars: bool) -> Body:
+    return _run(body, simplify, partial(narrow_integers, lanes=lanes, scalars=narrows_scalars), simplify)
+
+
+def _run(body: Body, *passes: Callable[[Body], Body]) -> Body:
+    given = used_values(body).difference(*map(introduced, nodes.walk(body))) if check_each_pass else ()
     for step in passes:
         body = step(body)
         if check_each_pass:
             buffers = {s.buffer for s in nodes.walk(body) if isinstance(s, nodes.Access)}
             check_structure(Program("", (*given, *buffers), body))
     return body
-
-
-def _free_values(body: Body) -> set[Value]:
-    used = {value for statement in nodes.walk(body) for value in statement.operands()}
-    return used.difference(*map(introduced, nodes.walk(body)))

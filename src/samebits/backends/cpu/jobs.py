@@ -19,9 +19,10 @@ from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout
 from samebits.backends.scratch import Ledgers, scratch_word_count
 from samebits.ir.nodes import Program
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.cpu.vector_cost import usual_lanes
+from samebits.passes.kernel_traits import traits_of
 
-# In the survey's cycles of one thread, which lanes and pipelines cut by twenty or so: a few microseconds.
+# In the traits's cycles of one thread, which lanes and pipelines cut by twenty or so: a few microseconds.
 LEAST_SHARE = 200_000
 # Enough to even out uneven work, and few enough that taking one costs nothing.
 _GRAINS_PER_WORKER = 32
@@ -53,13 +54,13 @@ class _Sharing:
         cpu: Cpu,
         workers: int,
     ) -> None:
-        survey, facts = survey_of(program), facts_of(program, geometry, layouts, alignment=False)
+        traits, facts = traits_of(program), facts_of(program, geometry, layouts, alignment=False)
         threads = ordered_threads(geometry, facts)
-        self.cost = (survey.cost + 1) * prod(threads)
+        self.cost = (traits.cost + 1) * prod(threads)
         if program.group_size:
             units, chunk, row = prod(geometry.groups), 1, 1
         else:
-            units, chunk, row = prod(threads), compiler.lanes_of(program, cpu), threads[-1]
+            units, chunk, row = prod(threads), usual_lanes(program, cpu.vector_bytes), threads[-1]
         self.participants = max(1, min(workers, self.cost // LEAST_SHARE, -(-units // chunk)))
         grain = max(
             units // (self.participants * _GRAINS_PER_WORKER), LEAST_SHARE // 2 * units // self.cost, 1
@@ -83,7 +84,7 @@ class _Sharing:
         own_sums = self.participants == 1 or _affords_copies(self.ledgers, self.participants)
         self.ledgers.lay_out(lambda _: self.participants if own_sums else 1, pays_on_touch=True)
         self.units, self.grain = units, -(-grain // step) * step
-        facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(survey.summed))
+        facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(traits.summed))
         facts = facts._replace(
             windows=self.ledgers.windows,
             far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES,
@@ -132,7 +133,7 @@ class CpuLaunch(_Sharing):
         self.sizes = pack_sizes(threads, layouts)
         shares = self.units, self.grain, self.participants, self.task.arena_bytes
         self.job = self._shared_job = Job(self.task.address, self.sizes, *shares)
-        self.has_stages = survey_of(program).has_stages
+        self.has_stages = traits_of(program).has_stages
         if self.has_stages:  # the caller alone runs the driver, which shares out the job stage by stage
             self.job = Job(self.task.address, self.sizes, 1, 1, 1, 0)
         self._own_bytes = self.task.work.for_threads(prod(threads))

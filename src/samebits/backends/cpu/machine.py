@@ -17,7 +17,7 @@ from samebits.ir.types import BOOL, I32, I64, U32
 from samebits.passes.analysis.records import LONGEST_RECORD, record_fields
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.stages import Scratch, Stage
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.kernel_traits import traits_of
 
 # `arena` is this worker's own memory.
 SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end, i64 %seat)"
@@ -83,7 +83,7 @@ class CpuMachine(Machine):
         self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))
         self._patience: Variable | None = None  # turns of loops until the next look for signals
         self._arrays: dict[Buffer, Array] = {}
-        self._header = STAGE_WORDS + scratch_word_count(program) if survey_of(program).has_stages else 0
+        self._header = STAGE_WORDS + scratch_word_count(program) if traits_of(program).has_stages else 0
         self._arguments = Arguments(
             code,
             program,

@@ -13,7 +13,7 @@ from math import prod
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.ir.nodes import Program
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.kernel_traits import traits_of
 
 LEAST_BYTES = 48 << 20  # of one result, which a last-level cache would not keep anyway
 SHORTEST_ROW = 1024
@@ -25,16 +25,16 @@ def streamed_arguments(
     program: Program, threads: Sequence[int], layouts: Sequence[Layout], cpu: Cpu
 ) -> tuple[int, ...]:
     """`threads` is in the order that the hardware walks them."""
-    survey = survey_of(program)
-    if not cpu.is_x86 or program.group_size or survey.has_stages or threads[-1] < SHORTEST_ROW:
+    traits = traits_of(program)
+    if not cpu.is_x86 or program.group_size or traits.has_stages or threads[-1] < SHORTEST_ROW:
         return ()
     nbytes = {
         parameter: parameter.type.size * min(prod(layout.shape), prod(threads))
         for parameter, layout in zip(program.parameters, layouts, strict=True)
         if isinstance(layout, ArrayLayout)
     }
-    results = [buffer for buffer in survey.only_stored if nbytes[buffer] >= LEAST_BYTES]
+    results = [buffer for buffer in traits.only_stored if nbytes[buffer] >= LEAST_BYTES]
     written = sum(map(nbytes.__getitem__, results))
     pays = sum(nbytes.values()) - written >= READ_PER_WRITTEN * written
-    is_orderly = sum(map(survey.only_stored.__getitem__, results)) <= _MOST_STORES
+    is_orderly = sum(map(traits.only_stored.__getitem__, results)) <= _MOST_STORES
     return tuple(map(program.parameters.index, results)) if pays and is_orderly else ()

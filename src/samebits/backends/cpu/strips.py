@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.ir.nodes import Program
-from samebits.passes.kernel_traits import survey_of
+from samebits.passes.kernel_traits import traits_of
 
 CACHE_BYTES = 128 << 10
 LEAST_ROWS = 32  # in a task, so that it uses the whole of each line
@@ -23,7 +23,7 @@ def strip_width(program: Program, order: Sequence[int], row: int, layouts: Seque
     if program.group_size or len(order) < 2:
         return 0
     strides: dict[tuple[int, int], int] = {}  # by argument and launch axis
-    for position, own_axis, axis in survey_of(program).walks:
+    for position, own_axis, axis in traits_of(program).walks:
         layout = layouts[position]
         assert isinstance(layout, ArrayLayout)
         strides[position, axis] = max(abs(layout.strides[own_axis]), strides.get((position, axis), 0))

@@ -13,27 +13,24 @@ from typing import NamedTuple
 
 from samebits.backends.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
 from samebits.backends.cache import cached
+from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
 from samebits.backends.cuda.graph_kernels import CONTROL
 from samebits.backends.cuda.ptx import to_ptx
 from samebits.backends.cuda.target import DrainingMachine, GpuMachine
-from samebits.backends.cuda.wide import may_be_wide, wide_shape, widened_body
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
 from samebits.backends.llvm.toolchain import Target, translate
 from samebits.backends.protocol import Geometry, Layout
-from samebits.backends.scratch import Ledgers, WorkSize, scratch_word_count
+from samebits.backends.scratch import Ledgers, scratch_word_count
 from samebits.errors import LaunchError
-from samebits.ir.nodes import SUBGROUP_SIZE, Program, Scope
+from samebits.ir.nodes import SUBGROUP_SIZE, Program
 from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import PAGE
-from samebits.passes.core.lowered import may_thin
-from samebits.passes.core.stages import Schedule, Stage
-from samebits.passes.gpu.cooperative import lower_resident, lower_sweep, lower_tallying, needs_draining
-from samebits.passes.gpu.threads import lower_blocks, lower_flat
-from samebits.passes.grid.privatization import PrivateCopies
-from samebits.passes.kernel_traits import survey_of
-from samebits.passes.pipeline import lower_machine, lower_stages, lower_thread
+from samebits.passes.core.stages import WorkSize
+from samebits.passes.gpu.coarsening import is_worth_coarsening
+from samebits.passes.kernel_traits import traits_of
+from samebits.passes.pipeline import GpuCode, lower_for_gpu
 
 Triple = tuple[int, int, int]
 
@@ -41,6 +38,7 @@ Triple = tuple[int, int, int]
 _ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+ptx78", 90: "+ptx78"}
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _MOST_PARAMETER_BYTES = 4096
+_VECTOR_BYTES = TYPICAL[SIMT_GROUPS].vector_bytes
 _BLOCK_THREADS = 128
 # A GPU starts about 1,500 blocks a microsecond, which holds back a huge launch of short threads.
 _LARGE_BLOCK_THREADS = 256
@@ -91,24 +89,24 @@ class CudaLaunch(NamedTuple):
 
 
 def compile_launch(program: Program, geometry: Geometry, layouts: Sequence[Layout], arch: int) -> CudaLaunch:
-    survey, ledgers = survey_of(program), _ledgers_of(program, geometry, layouts)
+    traits, ledgers = traits_of(program), _ledgers_of(program, geometry, layouts)
     facts = _facts_of(program, geometry, layouts, ledgers)
     threads, target = ordered_threads(geometry, facts), target_for(arch)
-    wide = may_be_wide(program, threads)
+    wide = is_worth_coarsening(program, threads)
     sizes = pack_sizes(threads, layouts)
     if (needed := 8 * (5 + scratch_word_count(program) + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
         why = f"the arguments take {needed} bytes to describe, and a GPU launch has {_MOST_PARAMETER_BYTES}"
         raise LaunchError(why, program.span, "stack arrays of one shape into a single argument")
-    key = f"{survey.digest} {facts} {target} {wide}"
-    if key not in survey.variants:
+    key = f"{traits.digest} {facts} {target} {wide}"
+    if key not in traits.variants:
         entry = cached(
             "ptx", [key], lambda: json.dumps(_compile(program, facts, target, "asm", wide)).encode()
         )
-        survey.variants[key] = _Kernel(*json.loads(entry))
-    kernel: _Kernel = survey.variants[key]
+        traits.variants[key] = _Kernel(*json.loads(entry))
+    kernel: _Kernel = traits.variants[key]
 
     staging = None
-    if survey.has_stages:
+    if traits.has_stages:
         work, size = WorkSize(*kernel.work), _block_threads(program, facts, wide)
         staging = Staging(work.zeroed_bytes, work.for_threads(prod(threads)), ledgers)
         own = prod(geometry.groups) if program.group_size else -(-prod(threads) // size)
@@ -171,7 +169,7 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
         return compile_launch(program, geometry, layouts, arch).ptx
     facts = _facts_of(program, geometry, layouts, _ledgers_of(program, geometry, layouts))
     return _compile(
-        program, facts, target_for(arch), form, may_be_wide(program, ordered_threads(geometry, facts))
+        program, facts, target_for(arch), form, is_worth_coarsening(program, ordered_threads(geometry, facts))
     ).ptx
 
 
@@ -202,60 +200,31 @@ def _block_for(x: int, y: int, z: int, room: int) -> Triple:
 def _block_threads(program: Program, facts: Facts, wide: bool) -> int:
     if program.group_size:
         return prod(program.group_size)
-    if survey_of(program).has_stages or facts.private:
+    if traits_of(program).has_stages or facts.private:
         return RESIDENT_BLOCK_THREADS
     return _LARGE_BLOCK_THREADS if wide and program.rank == 1 else _BLOCK_THREADS
 
 
-def resident_body(
-    program: Program, facts: Facts, block_threads: int, schedule: Schedule | None = None
-) -> GpuMachine:
+def resident_body(program: Program, facts: Facts, block_threads: int) -> GpuMachine:
     """Emit a launch in the form whose blocks, however few, loop over all of its work."""
-    if survey_of(program).has_stages:
-        schedule = schedule or lower_stages(program, facts)
-        stages, body = schedule.stages, lower_resident(program, schedule)
-    else:
-        stages = [Stage(lower_thread(program, facts))]
-        body = lower_sweep(program, *stages)
-    drains = needs_draining(stages)
-    full_warps = block_threads % SUBGROUP_SIZE == 0
-    machine = (DrainingMachine if drains else GpuMachine)(Code(), 1, program, facts, full_warps=full_warps)
-    emit_body(machine, lower_machine(body, 1, narrow_scalars=True))
-    return machine
+    lowered = lower_for_gpu(program, facts._replace(private=()), _VECTOR_BYTES, persists=True)
+    return _emit(lowered, program, facts, block_threads)
 
 
-def _plain_body(program: Program, facts: Facts, wide: bool) -> GpuMachine:
-    lanes, full_warps = 1, _block_threads(program, facts, wide) % SUBGROUP_SIZE == 0
-    thread = lower_thread(program, facts)
-    if facts.private:
-        copies = PrivateCopies(program, facts, survey_of(program).tallied, in_halves=True)
-        body = lower_machine(lower_tallying(program, thread, copies), 1, narrow_scalars=True)
-    elif widened := wide and widened_body(program, facts, thread):
-        body, lanes = widened, wide_shape(program)[0]
-    elif program.group_size:
-        body = lower_machine(lower_blocks(thread, program.group_size), 1, narrow_scalars=True)
-        full_warps = full_warps and not may_thin(thread, Scope.SUBGROUP)
-    else:
-        body = lower_machine(lower_flat(thread, program.rank, facts.most_threads), 1, narrow_scalars=True)
-    machine = GpuMachine(Code(), lanes, program, facts, full_warps=full_warps)
-    emit_body(machine, body)
+def _emit(lowered: GpuCode, program: Program, facts: Facts, block_threads: int) -> GpuMachine:
+    full_warps = block_threads % SUBGROUP_SIZE == 0 and not lowered.thins_warps
+    kind = DrainingMachine if lowered.drains else GpuMachine
+    machine = kind(Code(), lowered.lanes, program, facts, full_warps=full_warps)
+    emit_body(machine, lowered.body)
     return machine
 
 
 def _compile(program: Program, facts: Facts, target: Target, form: str, wide: bool) -> _Kernel:
-    if survey_of(program).has_stages:
-        schedule = lower_stages(program, facts)
-        machine, work = (
-            resident_body(program, facts, _block_threads(program, facts, wide), schedule),
-            WorkSize.of(schedule),
-        )
-    else:
-        machine, work = _plain_body(program, facts, wide), WorkSize()
-    code, lanes = machine.code, machine.lanes
+    lowered = lower_for_gpu(program, facts, _VECTOR_BYTES, coarsens=wide)
+    machine = _emit(lowered, program, facts, _block_threads(program, facts, wide))
+    code = machine.code
     attributes = f'convergent nounwind "nvvm.maxntid"="{_block_threads(program, facts, wide)}"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     module = "\n".join([function, *code.declarations.values(), METADATA])
     text = to_ptx(module, target) if form == "asm" else translate(module, target, form).decode()
-    return _Kernel(
-        text, machine.shared_bytes, machine.can_fault, prod(wide_shape(program)) if lanes > 1 else 1, work
-    )
+    return _Kernel(text, machine.shared_bytes, machine.can_fault, lowered.threads_each, lowered.work)

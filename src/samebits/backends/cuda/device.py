@@ -117,9 +117,9 @@ class CudaDevice(Accelerator):
 
     def function_of(self, compiled: CudaLaunch) -> Function:
         """It stays loaded while the program lives."""
-        from samebits.passes.kernel_traits import survey_of
+        from samebits.passes.kernel_traits import traits_of
 
-        variants, key = survey_of(compiled.program).variants, (self.name, compiled.key)
+        variants, key = traits_of(compiled.program).variants, (self.name, compiled.key)
         loaded: Function = variants.get(key) or variants.setdefault(
             key, self.function(compiled.key, compiled.ptx, compiled.symbol, compiled.shared_bytes)
         )

@@ -26,10 +26,10 @@ from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
-from samebits.passes.analysis.divergence import LaneShapes
+from samebits.passes.analysis.divergence import Divergence
 from samebits.passes.analysis.polling import polling_loops
 from samebits.passes.core.lowered import Drain, Fault, Prefetch, SafeLoad, definitions
-from samebits.passes.core.stages import Run
+from samebits.passes.core.stages import RunStage
 
 
 def emit_body(machine: Machine, body: Body) -> None:
@@ -55,11 +55,11 @@ class _Emitter:
         self._code = machine.code
         self._width = machine.lanes
         self._memory = Memory(machine)
-        self._shapes = LaneShapes(body, machine.lanes)
+        self._shapes = Divergence(body, machine.lanes)
         self._pieces = Pieces(body if machine.has_pieces else [])
         shared = self._pieces.shared
         self._defined = {value: source for value, source in definitions(body).items() if value not in shared}
-        self._polling = polling_loops(body, definitions(body), has_huge_arrays=machine.has_huge_arrays)
+        self._polling = polling_loops(body, has_huge_arrays=machine.has_huge_arrays)
         self._records = Records(machine, self._memory, [] if self._pieces.lengths else body)
         self._values: dict[Value, Lanes] = {}
         self._in_memory: dict[Value, Variable] = {}
@@ -161,7 +161,7 @@ class _Emitter:
             case Fault(site=site):
                 lane = memory.first_lane(mask)  # of a chunk's threads, the first has the lowest id
                 report_fault(machine, site, [self._get(arg).lane(self._code, lane) for arg in statement.args])
-            case Run(stage=stage, args=args):
+            case RunStage(stage=stage, args=args):
                 machine.run(stage, *(self._get(arg).reg for arg in args))
             case Drain():
                 machine.drain()

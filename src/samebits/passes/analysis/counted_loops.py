@@ -1,46 +1,95 @@
-"""Analysis: the loops whose number of turns is a constant. Needs: the body simplified."""
+"""Induction variable analysis: recognise a loop that counts from a start to a stop in equal steps.
+
+Needs: the body simplified. That leaves `for i in range(start, stop, step)` in this form:
+
+    loop (i = start):
+        if not i < stop: break      # `stop < i` where the step is negative
+        ...
+        continue with i + step
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Const, Value
+from samebits.ir.nodes import Body, Const, Statement, Value
+from samebits.ir.types import I64
+from samebits.passes.core.lowered import introduced, is_self_contained, used_values
 
 
-class Count(NamedTuple):
-    turns: int  # unless something else leaves the loop sooner
+class CountedLoop(NamedTuple):
+    """`stop` and `step` are the same on every turn."""
+
+    loop: nodes.Loop
     test: nodes.If  # the first construct of the body, whose second arm leaves
+    counter: Value
+    start: Value
+    stop: Value
+    step: Value
+    rises: bool  # whether the test is `counter < stop`
+
+    @property
+    def trip_count(self) -> int | None:
+        """The number of turns, if that is a constant. Something else may leave the loop sooner."""
+        match self.start, self.stop, self.step:
+            case Const(integer=start), Const(integer=stop), Const(integer=step):
+                could_wrap = not self.counter.type.lowest <= stop + step <= self.counter.type.highest
+                if step and (step > 0) == self.rises and not could_wrap:
+                    return max(0, -((start - stop) // step))
+        return None
+
+    @property
+    def before_test(self) -> Body:
+        return self.loop.body[: self.loop.body.index(self.test)]
+
+    @property
+    def after_test(self) -> Body:
+        return self.loop.body[self.loop.body.index(self.test) + 1 :]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it carries nothing but a rising i64 counter, and ends only at its test."""
+        return (
+            (self.rises and self.counter.type is I64)
+            and (self.loop.head.values == [self.counter] and not self.loop.label.values)
+            and len(self.before_test) == 1
+            and is_self_contained(self.turn[:-1])
+            and self.test.condition not in used_values(self.turn)
+        )
+
+    @property
+    def turn(self) -> Body:
+        """One turn of a plain loop, as a body that ends as a thread's does."""
+        return [*self.after_test[:-1], nodes.Return()]
 
 
-def count_of(loop: nodes.Loop, defined: Mapping[Value, nodes.Apply]) -> Count | None:
-    branch = next((statement for statement in loop.body if isinstance(statement, nodes.Construct)), None)
-    if not isinstance(branch, nodes.If) or len(branch.then) > 1 or branch.label.values:
+def counted_loop(loop: Statement) -> CountedLoop | None:
+    if not isinstance(loop, nodes.Loop) or not nodes.ends_at(loop.body, loop.head):
         return None
-    test = defined.get(branch.condition)
-    leaves = isinstance(first := branch.otherwise[0], nodes.Jump) and first.target is loop.label
-    if not (test and test.op == "lt" and leaves and nodes.ends_at(branch.then, branch.label)):
+    test = next((statement for statement in loop.body if isinstance(statement, nodes.Construct)), None)
+    if not isinstance(test, nodes.If) or not _only_leaves(test, loop):
         return None
-    repeats = [s for s in nodes.walk(loop.body) if isinstance(s, nodes.Jump) and s.target is loop.head]
-    for position, (counter, start) in enumerate(zip(loop.head.values, loop.initial, strict=True)):
-        rises = test.args[0] is counter
-        bound = test.args[rises]
-        if (
-            counter in test.args
-            and counter.type.is_integer
-            and isinstance(start, Const)
-            and isinstance(bound, Const)
-        ):
-            step, *others = {_step(defined.get(jump.values[position]), counter) for jump in repeats} or {0}
-            could_wrap = not counter.type.lowest <= bound.integer + step <= counter.type.highest
-            if step and (step > 0) == rises and not others and not could_wrap:
-                return Count(max(0, -((start.integer - bound.integer) // step)), branch)
+    defined = {s.result: s for s in loop.body if isinstance(s, nodes.Apply)}
+    comparison = defined.get(test.condition)
+    if not comparison or comparison.op != "lt" or not comparison.args[0].type.is_integer:
+        return None
+    changing = {value for statement in nodes.walk([loop]) for value in introduced(statement)}
+    for counter, start, following in zip(
+        loop.head.values, loop.initial, loop.body[-1].operands(), strict=True
+    ):
+        match defined.get(following):
+            case nodes.Apply(op="add", args=(first, step)) if first is counter and counter in comparison.args:
+                rises = comparison.args[0] is counter
+                stop = comparison.args[1 if rises else 0]
+                if changing.isdisjoint((stop, step)):
+                    return CountedLoop(loop, test, counter, start, stop, step, rises)
     return None
 
 
-def _step(change: nodes.Apply | None, counter: Value) -> int:
-    if change and change.op in ("add", "sub") and change.args[0] is counter:
-        if isinstance(amount := change.args[1], Const):
-            return amount.integer if change.op == "add" else -amount.integer
-    return 0
+def _only_leaves(test: nodes.If, loop: nodes.Loop) -> bool:
+    """Whether a branch does nothing but leave the loop when its condition is false."""
+    match test:
+        case nodes.If(then=[nodes.Jump(target=stay, values=[])], otherwise=[nodes.Jump(target=leave)]):
+            return stay is test.label and leave is loop.label
+    return False

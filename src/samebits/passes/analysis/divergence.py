@@ -44,7 +44,7 @@ def stride_of(op: str, args: Sequence[Value], strides: Sequence[int | None], typ
     return type_.signed.wrap(stride) or None
 
 
-class LaneShapes:
+class Divergence:
     def __init__(self, body: Body, lanes: int) -> None:
         self._strides: dict[Value, int | None] = {}
         self.splitting: set[nodes.Construct] = set()  # whose lanes may be in different places inside

@@ -9,12 +9,11 @@ Every loop does, but for three kinds that end soon:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Value
-from samebits.passes.analysis.counted_loops import count_of
+from samebits.ir.nodes import Body
+from samebits.passes.analysis.counted_loops import counted_loop
 from samebits.source import is_built_in
 
 _MOST_UNPOLLED_TURNS = 1 << 12
@@ -26,9 +25,7 @@ class _Nest(NamedTuple):
     depth: int  # of the others
 
 
-def polling_loops(
-    body: Body, defined: Mapping[Value, nodes.Apply], *, has_huge_arrays: bool
-) -> dict[nodes.Loop, int]:
+def polling_loops(body: Body, *, has_huge_arrays: bool) -> dict[nodes.Loop, int]:
     """Each comes with the turns that the short loops inside it make in one of its own."""
     polling: dict[nodes.Loop, int] = {}
 
@@ -43,8 +40,9 @@ def polling_loops(
     def visit_loop(loop: nodes.Loop, inside: _Nest) -> _Nest:
         if loop.span is None:
             return inside
-        count = count_of(loop, defined)
-        if count and (turns := count.turns * (1 + inside.turns)) <= _MOST_UNPOLLED_TURNS:
+        counted = counted_loop(loop)
+        trips = counted.trip_count if counted else None
+        if trips is not None and (turns := trips * (1 + inside.turns)) <= _MOST_UNPOLLED_TURNS:
             return _Nest(turns, inside.depth)
         if has_huge_arrays or inside.depth >= _LIBRARY_INNER_DEPTH or not is_built_in(loop.span):
             polling[loop] = inside.turns

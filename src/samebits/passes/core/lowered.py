@@ -109,6 +109,10 @@ def introduced(statement: nodes.Statement) -> tuple[Value, ...]:
     return statement.results() + (tuple(statement.head.values) if isinstance(statement, nodes.Loop) else ())
 
 
+def used_values(body: Body) -> set[Value]:
+    return {value for statement in nodes.walk(body) for value in statement.operands()}
+
+
 def definitions(body: Body) -> dict[Value, nodes.Apply]:
     return {
         statement.result: statement for statement in nodes.walk(body) if isinstance(statement, nodes.Apply)

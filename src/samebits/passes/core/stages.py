@@ -30,7 +30,7 @@ class Scratch(Buffer):
 
 @dataclass(eq=False, slots=True)
 class Stage:
-    """One sweep. A helper stage has one axis and no groups, and its thread count is set by each `Run`.
+    """One sweep. A helper stage has one axis and no groups, and its thread count is set by each `RunStage`.
 
     A worker is a block on a GPU and a task on a CPU. Each runs `before`, its share of the threads, and then
     `publish`, which is given the worker's merged `tallies`: local buffers of one u64, with their ops.
@@ -40,17 +40,19 @@ class Stage:
 
     thread: Body
     is_helper: bool = False
-    argument: Value = field(default_factory=lambda: Value(I64))  # which each `Run` supplies
+    argument: Value = field(default_factory=lambda: Value(I64))  # which each `RunStage` supplies
     before: Body = field(default_factory=list)
     tallies: dict[str, Buffer] = field(default_factory=dict)
     publish: Callable[[Builder, dict[str, Value]], None] | None = None
+    # Where the stage keeps its counts for the ledger that has a given number.
+    ledger_counts: Callable[[Builder, Value], tuple[Buffer, Value]] | None = None
     lasting: list[Buffer] = field(default_factory=list)
     after: Body = field(default_factory=lambda: [nodes.Return()])
     lanes: int = 1  # in each of a helper's threads; only a CPU can have more
 
 
 @dataclass(eq=False, slots=True)
-class Run(nodes.Statement):
+class RunStage(nodes.Statement):
     """Run a stage to its end. `args` are its thread count, which only helpers heed, and its argument."""
 
     stage: Stage
@@ -60,13 +62,24 @@ class Run(nodes.Statement):
         return self.args
 
 
-class Schedule(NamedTuple):
-    driver: Body
+class WorkSize(NamedTuple):
+    """The size of a launch's working memory."""
+
+    zeroed_bytes: int = 0  # at its head
+    fixed_bytes: int = 0  # that head included
+    bytes_per_thread: int = 0
+
+    def for_threads(self, threads: int) -> int:
+        return self.fixed_bytes + self.bytes_per_thread * (-(-threads // 64) * 64)
+
+
+class StageSchedule(NamedTuple):
+    """A launch of one sweep has a single stage, and nothing else."""
+
     stages: list[Stage]
-    mailbox: Buffer  # shared: what a worker's threads leave for `publish`; it must start as zeros
-    zeroed_bytes: int  # at the head of the working memory
-    fixed_bytes: int  # that head included
-    bytes_per_thread: int  # for a thread count rounded up to a multiple of 64
+    driver: Body | None = None
+    mailbox: Buffer | None = None  # shared: what a worker's threads leave for `publish`; it starts as zeros
+    work: WorkSize = WorkSize()
 
 
 def thread_count(b: Builder, rank: int) -> Value:

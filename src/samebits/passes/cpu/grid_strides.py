@@ -12,8 +12,8 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Const, Value
 from samebits.ir.types import I64
+from samebits.passes.analysis.counted_loops import CountedLoop, counted_loop
 from samebits.passes.analysis.divergence import stride_of
-from samebits.passes.analysis.plain_loops import PlainLoop, plain_loop
 from samebits.passes.core.lowered import definitions
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.cpu.rows import run_row
@@ -21,17 +21,19 @@ from samebits.passes.cpu.rows import run_row
 
 class GridStride(NamedTuple):
     setup: Body  # only definitions
-    loop: PlainLoop
+    counted: CountedLoop
 
     def run(self, b: Builder, lanes: int) -> None:
         begin, end = b.query("task_begin"), b.query("task_end")
-        start, stop, step = self._set_up(b, begin).values((self.loop.start, self.loop.stop, self.loop.step))
-        b.span = self.loop.span  # a user's loop heeds signals
+        start, stop, step = self._set_up(b, begin).values(
+            (self.counted.start, self.counted.stop, self.counted.step)
+        )
+        b.span = self.counted.loop.span  # a user's loop heeds signals
         with b.when(b.op("lt", start, stop)), b.count(start, stop, step) as first:
             thread, position = Builder(), Value(I64)
             bound = self._set_up(thread, position).bound
             counter = thread.op("add", thread.op("sub", first, begin), position)
-            inline(thread, self.loop.turn, bound | {self.loop.counter: counter})
+            inline(thread, self.counted.turn, bound | {self.counted.counter: counter})
             busy = b.op("add", begin, b.op("min", b.op("sub", stop, first), b.op("sub", end, begin)))
             run_row(b, thread.finish(), position, begin, busy, lanes, is_one_of_many=True)
         b.span = None
@@ -47,7 +49,10 @@ class GridStride(NamedTuple):
 
 
 def grid_stride_of(body: Body) -> GridStride | None:
-    if len(body) < 2 or not isinstance(body[-1], nodes.Return) or not (loop := plain_loop(body[-2])):
+    if len(body) < 2 or not isinstance(body[-1], nodes.Return):
+        return None
+    loop = counted_loop(body[-2])
+    if not loop or not loop.is_plain:
         return None
     strides: dict[Value, int | None] = {}
     for statement in body[:-2]:

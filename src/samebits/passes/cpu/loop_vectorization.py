@@ -10,8 +10,8 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64
-from samebits.passes.analysis.divergence import LaneShapes
-from samebits.passes.analysis.plain_loops import PlainLoop, plain_loop
+from samebits.passes.analysis.counted_loops import CountedLoop, counted_loop
+from samebits.passes.analysis.divergence import Divergence
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.lowered import Fault
 from samebits.passes.core.rewriter import Rewriter, inline
@@ -22,13 +22,13 @@ from samebits.passes.optimize.simplify import simplify
 _MOST_STATEMENTS = 300  # in all such loops, each of which is compiled four times
 
 
-def with_lanes_in_loops(
+def vectorize_loops(
     body: Body, program: Program, facts: Facts, lanes: int, *, has_other_lanes: bool
 ) -> Body | None:
     """None if that gains nothing. `has_other_lanes` says whether lanes that are threads would pay."""
     if not is_lane_blind(body):
         return None
-    rewriter = _LoopLanes(program, facts, lanes)
+    rewriter = _LoopVectorizer(program, facts, lanes)
     loops = [statement for statement in nodes.walk(body) if isinstance(statement, nodes.Loop)]
     innermost = [loop for loop in loops if not any(isinstance(s, nodes.Loop) for s in nodes.walk(loop.body))]
     chosen = list(filter(rewriter.choose, innermost))
@@ -39,28 +39,30 @@ def with_lanes_in_loops(
     return rewriter.rewrite(body)
 
 
-class _LoopLanes(Rewriter):
+class _LoopVectorizer(Rewriter):
     def __init__(self, program: Program, facts: Facts, lanes: int) -> None:
         super().__init__()
         self._parameters, self._facts, self._lanes = program.parameters, facts, lanes
-        self._chosen: dict[Statement, tuple[PlainLoop, list[Buffer]]] = {}
+        self._chosen: dict[Statement, tuple[CountedLoop, list[Buffer]]] = {}
 
     def choose(self, loop: nodes.Loop) -> bool:
-        plain = plain_loop(loop)
-        if not plain or plain.step != Const.of(I64, 1):
+        counted = counted_loop(loop)
+        if not counted or not counted.is_plain or counted.step != Const.of(I64, 1):
             return False
-        accesses = [statement for statement in nodes.walk(plain.turn) if isinstance(statement, nodes.Access)]
+        accesses = [
+            statement for statement in nodes.walk(counted.turn) if isinstance(statement, nodes.Access)
+        ]
         written = {access.buffer: access.index for access in accesses if isinstance(access, nodes.Store)}
-        shapes = LaneShapes([nodes.Query(plain.counter, "lane"), *plain.turn], self._lanes)
+        shapes = Divergence([nodes.Query(counted.counter, "lane"), *counted.turn], self._lanes)
         if (
             written
             and all(access.index == written.get(access.buffer, access.index) for access in accesses)
             and all(
                 self._walks_row(buffer, list(map(shapes.stride, index))) for buffer, index in written.items()
             )
-            and self._faults_keep_their_order(plain)
+            and self._faults_keep_their_order(counted)
         ):
-            self._chosen[loop] = plain, list(written)
+            self._chosen[loop] = counted, list(written)
         return loop in self._chosen
 
     def _walks_row(self, buffer: Buffer, steps: list[int | None]) -> bool:
@@ -70,11 +72,11 @@ class _LoopLanes(Rewriter):
         moves = [(step, stride) for step, stride in zip(steps, array.strides, strict=True) if step != 0]
         return moves == [(1, buffer.type.size)]
 
-    def _faults_keep_their_order(self, loop: PlainLoop) -> bool:
+    def _faults_keep_their_order(self, loop: CountedLoop) -> bool:
         """They do if the turns of a run all meet the same ones, so that its first turn has the first."""
         run = find_run(Builder(), loop.turn, loop.counter, loop.start, loop.stop)
         turn = simplify(run.body)
-        parting = LaneShapes([nodes.Query(run.step, "lane"), *turn], self._lanes).splitting
+        parting = Divergence([nodes.Query(run.step, "lane"), *turn], self._lanes).splitting
         return not any(isinstance(statement, Fault) for statement in nodes.walk([*parting]))
 
     def statement(self, statement: Statement) -> None:

@@ -20,14 +20,10 @@ from samebits.passes.core.stages import Stage
 from samebits.passes.cpu.grid_strides import grid_stride_of
 from samebits.passes.cpu.group_phases import run_in_phases
 from samebits.passes.cpu.rows import lane_of, run_row
-from samebits.passes.grid.privatization import PrivateCopies
 
 
-def lower_task(
-    program: Program, facts: Facts, stage: Stage, lanes: int, mailbox: Buffer | None, copies: PrivateCopies
-) -> Body:
-    b, thread_body = Builder(), copies.redirect(stage.thread)
-    copies.clear(b)
+def lower_task(stage: Stage, program: Program, facts: Facts, lanes: int, mailbox: Buffer | None) -> Body:
+    b = Builder()
     b.add(nodes.Query(stage.argument, "stage_argument"))
     b.body += stage.before
     for buffer in [mailbox, *stage.tallies.values(), *stage.lasting] if mailbox and stage.publish else []:
@@ -36,16 +32,15 @@ def lower_task(
         with b.count(b.query("task_begin"), b.query("task_end"), 1) as thread:
             inline(b, with_global_ids(stage.thread, [thread]), {})
     elif program.group_size:
-        _run_groups(b, thread_body, program.group_size, lanes)
-    elif program.rank == 1 and (strided := grid_stride_of(thread_body)):
+        _run_groups(b, stage.thread, program.group_size, lanes)
+    elif program.rank == 1 and (strided := grid_stride_of(stage.thread)):
         strided.run(b, lanes)
     elif facts.strip:
         with b.count(0, b.query("num_threads", program.rank - 1), facts.strip) as edge:
-            _run_rows(b, thread_body, program.rank, lanes, (edge, b.op("add", edge, facts.strip)))
+            _run_rows(b, stage.thread, program.rank, lanes, (edge, b.op("add", edge, facts.strip)))
     else:
-        _run_rows(b, thread_body, program.rank, lanes, None)
+        _run_rows(b, stage.thread, program.rank, lanes, None)
     inline(b, stage.after, {})
-    copies.merge(b)
     if stage.publish:
         stage.publish(b, {op: b.load(tally, [0]) for op, tally in stage.tallies.items()})
     return b.finish()

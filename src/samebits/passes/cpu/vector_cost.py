@@ -8,14 +8,16 @@ are rough cycles for one thread, and only choose between ways to the same bits.
 from __future__ import annotations
 
 from enum import IntEnum
+from math import prod
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Value
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Program, Space, Value
 from samebits.ir.ops import OPS
 from samebits.passes.analysis.divergence import stride_of
 from samebits.passes.analysis.records import LONGEST_RECORD, field_of, record_fields, whole_record_stores
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.lowered import Fault, index_sources
+from samebits.passes.kernel_traits import traits_of
 
 _TURNS = 8
 _MARGIN = 1.25
@@ -33,6 +35,20 @@ class _Spread(IntEnum):
     SCATTERED = 2
 
 
+def usual_lanes(program: Program, vector_bytes: int) -> int:
+    """Two registers' worth of the usual float: one would leave the pipelines waiting on each result."""
+    traits = traits_of(program)
+    lanes = 2 * vector_bytes // (8 if traits.is_double else 4)
+    if program.group_size is None:
+        # An exact sum waits for memory, and more lanes keep more of it on its way. Several do that anyway.
+        return min(2 * lanes, SUBGROUP_SIZE) if traits.is_narrow or traits.float_adds == 1 else lanes
+    if traits.uses_subgroups:
+        lanes = SUBGROUP_SIZE
+    elif program.group_size[-1] % lanes and program.group_size[-1] % (lanes // 2) == 0:
+        lanes //= 2
+    return min(lanes, 1 << (prod(program.group_size) - 1).bit_length())
+
+
 def lanes_that_pay(body: Body, program: Program, facts: Facts, usual: int) -> int:
     estimate = _Estimate(body, program, facts)
     for _ in range(2 if estimate.has_loops else 0):  # learns what loops carry, and so how they end
@@ -43,7 +59,7 @@ def lanes_that_pay(body: Body, program: Program, facts: Facts, usual: int) -> in
         return 1
     is_arithmetic = estimate.floats > _FLOATS_PER_MEMORY * estimate.memory
     # With more axes, the idle lanes at the end of each row may cost more than that gains.
-    return min(2 * usual, nodes.SUBGROUP_SIZE) if is_arithmetic and program.rank == 1 else usual
+    return min(2 * usual, SUBGROUP_SIZE) if is_arithmetic and program.rank == 1 else usual
 
 
 def _without_checks(body: Body) -> Body:

@@ -13,12 +13,10 @@ from samebits.ir.nodes import SUBGROUP_SIZE, Body, Buffer, Const, Program, Scope
 from samebits.ir.types import I64, U64
 from samebits.passes.core.lowered import Drain, group_counts, may_thin, product, unflatten
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
-from samebits.passes.core.stages import Run, Schedule, Scratch, Stage, thread_count
+from samebits.passes.core.stages import RunStage, Scratch, Stage, StageSchedule, thread_count
 from samebits.passes.gpu.threads import lower_blocks
-from samebits.passes.gpu.warp_convergence import with_ghosts
 from samebits.passes.grid.collectives import TALLY_OPS
 from samebits.passes.grid.continuations import syncs_of
-from samebits.passes.grid.privatization import PrivateCopies
 
 
 def needs_draining(stages: list[Stage]) -> bool:
@@ -27,34 +25,20 @@ def needs_draining(stages: list[Stage]) -> bool:
     )
 
 
-def lower_resident(program: Program, schedule: Schedule) -> Body:
-    resident = _Resident(program, schedule.stages)
-    resident.clear(schedule.mailbox)
-    return resident.rewrite(schedule.driver)
+def lower_persistent(schedule: StageSchedule, program: Program, *, drains: bool) -> Body:
+    """A launch with no driver ends without a grid sync."""
+    persistent = _Persistent(program, drains)
+    if not (schedule.driver and schedule.mailbox):
+        return persistent.sweep(schedule.stages[0], Const.of(I64, 0))
+    persistent.clear(schedule.mailbox)
+    return persistent.rewrite(schedule.driver)
 
 
-def lower_sweep(program: Program, stage: Stage) -> Body:
-    """A launch of one stage, for a kernel that runs others besides. No grid sync ends it."""
-    return _Resident(program, [stage]).sweep(stage, Const.of(I64, 0))
-
-
-def lower_tallying(program: Program, thread: Body, copies: PrivateCopies) -> Body:
-    """The same, for blocks that each keep private copies."""
-    b = Builder()
-    share = b.query("thread_index"), b.query("block_size")
-    copies.clear(b, *share)
-    b.add(nodes.Barrier(Scope.GROUP))
-    inline(b, lower_sweep(program, Stage(copies.redirect(thread))), {})
-    b.add(nodes.Barrier(Scope.GROUP))
-    copies.merge(b, *share)
-    return b.finish()
-
-
-class _Resident(Rewriter):
-    def __init__(self, program: Program, stages: list[Stage]) -> None:
+class _Persistent(Rewriter):
+    def __init__(self, program: Program, drains: bool) -> None:
         super().__init__()
         self._program = program
-        self._drains = needs_draining(stages)
+        self._drains = drains
         self._merged = Scratch("tallies", U64, (len(TALLY_OPS),), Space.SHARED)
 
     def clear(self, mailbox: Buffer) -> None:
@@ -66,7 +50,7 @@ class _Resident(Rewriter):
         b.add(nodes.Barrier(Scope.GROUP))
 
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, Run):
+        if isinstance(statement, RunStage):
             count, argument = self.values(statement.args)
             inline(self.b, self.sweep(statement.stage, count), {statement.stage.argument: argument})
             self.b.add(nodes.Barrier(Scope.GRID))
@@ -103,7 +87,6 @@ class _Resident(Rewriter):
     def _run_groups(self, b: Builder, thread: Body, group_size: tuple[int, ...]) -> None:
         counts = group_counts(b, group_size)
         total = product(b, counts)
-        thread = with_ghosts(thread) if may_thin(thread, Scope.SUBGROUP) else thread
         with b.count(b.query("block_index"), total, b.query("block_count")) as group:
             inline(b, lower_blocks(thread, group_size, unflatten(b, group, counts)), {})
             if self._drains:

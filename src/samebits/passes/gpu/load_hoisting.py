@@ -13,7 +13,7 @@ from samebits.ir.nodes import Body, Statement, Value
 _MOST_LOADS = 8  # each holds registers until it is used
 
 
-def load_early(body: Body) -> Body:
+def hoist_loads(body: Body) -> Body:
     opening = list(takewhile(lambda statement: isinstance(statement, nodes.Definition | nodes.Load), body))
     loads = [statement for statement in opening if isinstance(statement, nodes.Load)]
     early: set[Statement] = set(loads[:_MOST_LOADS])

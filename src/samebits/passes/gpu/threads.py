@@ -12,14 +12,9 @@ from math import prod
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Const, Scope, Value
-from samebits.ir.types import I64
 from samebits.passes.analysis.shared_zeros import shared_to_clear
 from samebits.passes.core.lowered import unflatten, within
-from samebits.passes.core.rewriter import Rewriter, answer_queries, inline, with_global_ids
-from samebits.passes.gpu.load_hoisting import load_early
-from samebits.passes.optimize.loop_partitioning import find_whole_run
-from samebits.passes.optimize.simplify import simplify
-from samebits.passes.optimize.store_sinking import sink_common_stores
+from samebits.passes.core.rewriter import Rewriter, answer_queries, with_global_ids
 
 
 def lower_blocks(body: Body, group_size: tuple[int, ...], group_ids: Sequence[Value] = ()) -> Body:
@@ -52,51 +47,21 @@ def lower_blocks(body: Body, group_size: tuple[int, ...], group_ids: Sequence[Va
 def lower_flat(body: Body, rank: int, limit: int) -> Body:
     """One thread per hardware thread, in blocks of any shape."""
     b = Builder()
-    ids = [_hardware_id(b, rank - 1 - axis, limit) for axis in range(rank)]
-    _leave_past_end(b, ids, limit)
+    ids = [hardware_id(b, rank - 1 - axis, limit) for axis in range(rank)]
+    leave_past_end(b, ids, limit)
     return Rewriter(b).rewrite(with_global_ids(body, ids))
 
 
-def lower_wide(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Body:
-    """Each warp takes a stretch of a row: `turns` times `lanes` threads for each of its hardware threads.
-
-    A stretch that is not one run is done a thread at a time.
-    """
-    b = Builder()
-    stretch = SUBGROUP_SIZE * lanes * turns
-    column = _hardware_id(b, 0, limit // (lanes * turns))
-    place = b.op("mod", column, SUBGROUP_SIZE)
-    first = b.op("mul", b.op("floordiv", column, SUBGROUP_SIZE), stretch)
-    row = [_hardware_id(b, rank - 1 - axis, limit) for axis in range(rank - 1)]
-    _leave_past_end(b, [*row, first], limit)
-    position = Value(I64)
-    body = simplify(with_global_ids(body, [*row, position]))
-    count = _thread_count(b, rank - 1, limit)
-    run = find_whole_run(b, body, position, first, stretch)
-    is_whole = b.op("and", b.op("le", b.op("add", first, stretch), count), b.op("ne", run.length, 0))
-    with b.branch(is_whole) as branch:
-        with b.arm(branch, branch.then):
-            own = b.op("add", b.op("mul", place, lanes), within(b, b.query("lane"), 0, lanes - 1))
-            alike = load_early(sink_common_stores(simplify(run.body)))
-            for turn in range(turns):
-                inline(b, alike, {run.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
-        with b.arm(branch, branch.otherwise):
-            stop = b.op("min", count, b.op("add", first, stretch))
-            with b.count(b.op("add", first, place), stop, SUBGROUP_SIZE) as thread:
-                inline(b, body, {position: thread})
-    return b.finish()
-
-
-def _hardware_id(b: Builder, axis: int, limit: int) -> Value:
+def hardware_id(b: Builder, axis: int, limit: int) -> Value:
     start = b.op("mul", b.query("block_index", axis), b.query("block_size", axis))
     return within(b, b.op("add", start, b.query("thread_index", axis)), 0, limit + nodes.MAX_GROUP_SIZE)
 
 
-def _thread_count(b: Builder, axis: int, limit: int) -> Value:
+def axis_threads(b: Builder, axis: int, limit: int) -> Value:
     return within(b, b.query("num_threads", axis), 1, limit)
 
 
-def _leave_past_end(b: Builder, ids: list[Value], limit: int) -> None:
+def leave_past_end(b: Builder, ids: list[Value], limit: int) -> None:
     for axis, thread in enumerate(ids):
-        with b.unless(b.op("lt", thread, _thread_count(b, axis, limit))):
+        with b.unless(b.op("lt", thread, axis_threads(b, axis, limit))):
             b.leave()

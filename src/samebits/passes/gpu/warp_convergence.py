@@ -13,13 +13,16 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Scope, Space, Value
 from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, I64, U32, Type
+from samebits.passes.core.lowered import may_thin
 from samebits.passes.core.rewriter import inline
 from samebits.passes.grid.continuations import Cuts, Phase, Sync
 
 
-def with_ghosts(body: Body) -> Body:
+def converge_warps(body: Body) -> Body:
     """A body in which a warp's threads all return at once."""
-    cuts, slots, b = Cuts(body, Scope.GROUP, cuts_narrower=True), _Slots(), Builder()
+    if not may_thin(body, Scope.SUBGROUP):
+        return body
+    cuts, slots, b = Cuts(body, Scope.GROUP, cuts_narrower=True), _Registers(), Builder()
     if not cuts.paths:
         return body
     phase = b.variable(Const.of(U32, 0))
@@ -28,7 +31,7 @@ def with_ghosts(body: Body) -> Body:
         b.store(slots.next_phase, [0], 0)
         for number, start in enumerate([None, *cuts.paths]):
             with b.when(b.op("eq", b.read(phase), number)):
-                following = _GhostPhase(cuts, start, slots)
+                following = _WarpPhase(cuts, start, slots)
                 if isinstance(start, nodes.Collective):
                     following.bound[start.result] = _combine(b, start, slots, is_living)
                 elif start:
@@ -42,7 +45,7 @@ def with_ghosts(body: Body) -> Body:
     return [*map(nodes.Declare, slots.buffers.values()), *b.finish()]
 
 
-class _Slots:
+class _Registers:
     """A thread's memory between phases, which ends up in registers."""
 
     def __init__(self) -> None:
@@ -54,7 +57,7 @@ class _Slots:
         return self.buffers.setdefault(owner, Buffer("slot", type_, (length,), Space.LOCAL))
 
 
-def _combine(b: Builder, collective: nodes.Collective, slots: _Slots, is_living: Value) -> Value:
+def _combine(b: Builder, collective: nodes.Collective, slots: _Registers, is_living: Value) -> Value:
     value, *rest = (
         b.load(slots.get((collective, at), arg.type), [0]) for at, arg in enumerate(collective.args)
     )
@@ -63,8 +66,8 @@ def _combine(b: Builder, collective: nodes.Collective, slots: _Slots, is_living:
     return b.collective(collective.scope, collective.kind, value, *rest, combiner=collective.combiner)
 
 
-class _GhostPhase(Phase):
-    def __init__(self, cuts: Cuts, start: Sync | None, slots: _Slots) -> None:
+class _WarpPhase(Phase):
+    def __init__(self, cuts: Cuts, start: Sync | None, slots: _Registers) -> None:
         super().__init__(cuts, start)
         self._slots = slots
 

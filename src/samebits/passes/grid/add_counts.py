@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from math import inf
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Buffer, Program, Scope, Value
-from samebits.passes.analysis.counted_loops import count_of
-from samebits.passes.core.lowered import definitions
+from samebits.ir.nodes import Body, Buffer, Program, Scope
+from samebits.passes.analysis.counted_loops import counted_loop
 from samebits.passes.grid.exact_sums import is_float_add
 from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.optimize.simplify import simplify
@@ -18,13 +17,13 @@ from samebits.passes.optimize.simplify import simplify
 def most_adds(program: Program) -> Mapping[Buffer, float]:
     """A count is infinite if an add is in a loop of unknown length."""
     body = simplify(lower_bounds(program))
-    defined, counts = definitions(body), defaultdict[Buffer, float](float)
+    counts = defaultdict[Buffer, float](float)
 
     def visit(statements: Body, times: float) -> None:
         for statement in statements:
             if is_float_add(statement):
                 counts[statement.buffer] += times
-            turns = _most_turns(statement, defined) if isinstance(statement, nodes.Loop) else 1
+            turns = _most_turns(statement) if isinstance(statement, nodes.Loop) else 1
             for inner in statement.bodies():
                 visit(inner, times * turns)
 
@@ -32,10 +31,11 @@ def most_adds(program: Program) -> Mapping[Buffer, float]:
     return counts
 
 
-def _most_turns(loop: nodes.Loop, defined: Mapping[Value, nodes.Apply]) -> float:
+def _most_turns(loop: nodes.Loop) -> float:
     if any(isinstance(s, nodes.Barrier | nodes.Collective) and s.scope is Scope.GRID for s in loop.body):
         return 2  # the end of one, and the start of the next
-    if not (count := count_of(loop, defined)):
+    counted = counted_loop(loop)
+    if not counted or counted.trip_count is None:
         return inf
-    adds_before_test = any(map(is_float_add, loop.body[: loop.body.index(count.test)]))
-    return max(count.turns + adds_before_test, 1)
+    adds_before_test = any(map(is_float_add, counted.before_test))
+    return max(counted.trip_count + adds_before_test, 1)

@@ -14,7 +14,7 @@ from samebits.ir.nodes import Buffer, Const, Value
 from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL, I64, Type
 from samebits.passes.core.lowered import from_word, to_word
-from samebits.passes.core.stages import Run, Stage
+from samebits.passes.core.stages import RunStage, Stage
 
 TALLY_OPS = ("add", "or", "xor", "max")
 
@@ -89,9 +89,9 @@ class Tree:
 
     def run(self, b: Builder) -> None:
         with b.count(0, self._height(b), _LEVELS) as level:
-            b.add(Run(self.stages[0], (self._width(b, b.op("add", level, _LEVELS)), level)))
+            b.add(RunStage(self.stages[0], (self._width(b, b.op("add", level, _LEVELS)), level)))
         for stage in self.stages[1:]:
-            b.add(Run(stage, (self._width(b, _LEVELS), Const.of(I64, 0))))
+            b.add(RunStage(stage, (self._width(b, _LEVELS), Const.of(I64, 0))))
 
     def _height(self, b: Builder) -> Value:
         bits = b.op("sub", 64, b.op("clz", b.op("or", b.op("sub", self._count(b), 1), 1)))

@@ -19,7 +19,7 @@ from samebits.ir.nodes import Body, Buffer, Const, Scope, Statement, Value
 from samebits.ir.ops import OPS
 from samebits.ir.uniformity import Uniformity
 from samebits.passes.analysis.ranges import Ranges
-from samebits.passes.core.lowered import QUERIES, within
+from samebits.passes.core.lowered import QUERIES, used_values, within
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
 
 _RECOMPUTE_BUDGET = 24
@@ -97,17 +97,13 @@ class Cuts:
             here = body[position]
             if isinstance(here, nodes.Loop):
                 in_view = here.head.values + in_view
-                needed |= _uses(here.body).difference(in_view)
-            needed |= _uses(body[position + 1 :])
+                needed |= used_values(here.body).difference(in_view)
+            needed |= used_values(body[position + 1 :])
             in_view = [value for statement in body[:position] for value in statement.results()] + in_view
         for value in reversed(in_view):
             if value in needed and value in self.recomputed:
                 needed.update(self.recomputed[value].operands())
         return [value for value in in_view if value in needed]
-
-
-def _uses(body: Body) -> set[Value]:
-    return {value for statement in nodes.walk(body) for value in statement.operands()}
 
 
 class Phase(Rewriter, ABC):

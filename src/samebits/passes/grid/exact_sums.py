@@ -18,8 +18,9 @@ from typing import NamedTuple, TypeGuard
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, Variable, as_value
-from samebits.ir.nodes import Body, Buffer, Const, Scope, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Statement, Value
 from samebits.ir.types import BOOL, F32, F64, I32, I64, U64
+from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import (
     BIAS,
     PAGE,
@@ -31,7 +32,7 @@ from samebits.passes.core.ledger_layout import (
 )
 from samebits.passes.core.lowered import Prefetch, extents, flatten, product, unflatten, within
 from samebits.passes.core.rewriter import Rewriter
-from samebits.passes.core.stages import Scratch, Stage
+from samebits.passes.core.stages import WORK, Scratch, Stage
 from samebits.passes.grid import outliers
 
 # Each ledger's scratch words: its address, that of its page list, its copies, and which counts it uses.
@@ -405,20 +406,32 @@ class Ledger:
         return b.cast(total, self._type)
 
 
-def lower_exact_sums(
-    body: Body, ledgers: dict[Buffer, Ledger], count: Callable[[Builder, Ledger], tuple[Buffer, Value]]
-) -> Body:
+def ledgers_of(program: Program, facts: Facts) -> dict[Buffer, Ledger]:
+    return {
+        buffer: Ledger(
+            buffer,
+            WORK + 1 + WORDS_PER_LEDGER * number,
+            small=facts.small_sums,
+            exclusive=facts.own_sums,
+            lanes=facts.settling_lanes,
+            window=facts.windows[number],
+        )
+        for number, buffer in enumerate(summed_buffers(program.body))
+    }
+
+
+def lower_exact_sums(stage: Stage, ledgers: dict[Buffer, Ledger]) -> None:
     class Lowering(Rewriter):
         def statement(self, statement: Statement) -> None:
             if is_float_add(statement):
-                ledger = ledgers[statement.buffer]
-                ledger.add(
-                    self.b, self.values(statement.index), self.value(statement.args[0]), count(self.b, ledger)
-                )
+                assert stage.ledger_counts
+                b, ledger = self.b, ledgers[statement.buffer]
+                counts = stage.ledger_counts(b, ledger.count_number(b))
+                ledger.add(b, self.values(statement.index), self.value(statement.args[0]), counts)
             else:
                 self.copy(statement)
 
-    return Lowering().rewrite(body)
+    stage.thread, stage.after = Lowering().rewrite(stage.thread), Lowering().rewrite(stage.after)
 
 
 def _wraps(b: Builder, old: Value, addend: Value) -> Value:

@@ -17,18 +17,13 @@ from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import PAGE
 from samebits.passes.core.lowered import from_word, to_word
 from samebits.passes.core.rewriter import answer_queries
-from samebits.passes.core.stages import WORK, Run, Schedule, Scratch, Stage, thread_count
+from samebits.passes.core.stages import RunStage, Scratch, Stage, StageSchedule, WorkSize, thread_count
 from samebits.passes.grid.collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
 from samebits.passes.grid.continuations import Cuts, Phase, Sync
 from samebits.passes.grid.exact_sums import (
     COUNTS_PER_LEDGER,
-    WORDS_PER_LEDGER,
     Ledger,
-    lower_exact_sums,
-    summed_buffers,
 )
-from samebits.passes.grid.prefetching import with_scout
-from samebits.passes.grid.running_sums import RunningSums
 
 # Words of the working memory. The first cache lines are left to the machine's barrier.
 _ANY_RETURNED = 16
@@ -42,34 +37,25 @@ _WORDS = Scratch("state", U64, (None,))
 _COUNTS = Scratch("state", I64, (None,))
 
 
-def schedule_of(program: Program, body: Body, facts: Facts) -> Schedule:
-    return _Grid(program, body, facts).schedule()
+def split_at_grid_syncs(
+    body: Body, program: Program, facts: Facts, ledgers: dict[Buffer, Ledger]
+) -> StageSchedule:
+    return _Grid(body, program, facts, ledgers).schedule()
 
 
 class _Grid:
-    def __init__(self, program: Program, body: Body, facts: Facts) -> None:
+    def __init__(self, body: Body, program: Program, facts: Facts, ledgers: dict[Buffer, Ledger]) -> None:
         self._rank = program.rank
         self._group_size = program.group_size
         self._facts = facts
-        self._scouts = facts.far_sums and not program.group_size and program.bounds != "unchecked"
+        self._ledgers = ledgers
         self.cuts = Cuts(body, Scope.GRID)
-        self.ledgers = {
-            buffer: Ledger(
-                buffer,
-                WORK + 1 + WORDS_PER_LEDGER * number,
-                small=facts.small_sums,
-                exclusive=facts.own_sums,
-                lanes=facts.settling_lanes,
-                window=facts.windows[number],
-            )
-            for number, buffer in enumerate(summed_buffers(program.body))
-        }
         self.uniforms = {
             sync: list(filter(self.cuts.is_uniform, self.cuts.saved(sync))) for sync in self.cuts.paths
         }
         most_uniforms = max(map(len, self.uniforms.values()), default=0)
         self.mailbox = Scratch("mailbox", U64, (1 + most_uniforms,), Space.SHARED)
-        self.first_uniform = _FIRST_COUNT + COUNTS_PER_LEDGER * len(self.ledgers)
+        self.first_uniform = _FIRST_COUNT + COUNTS_PER_LEDGER * len(self._ledgers)
         self._state_words = (self.first_uniform + most_uniforms | 15) + 1
         self._head_bytes = 8 * (_FIRST_STATE + 3 * self._state_words)
         self._columns: dict[object, tuple[int, int]] = {}
@@ -93,9 +79,6 @@ class _Grid:
         return b.op(
             "add", b.op("mul", b.query("group_id", axis), self._group_size[axis]), b.query("local_id", axis)
         )
-
-    def scouted(self, thread: Body) -> Body:
-        return with_scout(thread, self._rank, self.ledgers) if self._scouts else thread
 
     def padded_count(self, b: Builder) -> Value:
         return b.op("and", b.op("add", thread_count(b, self._rank), 63), -64)
@@ -132,10 +115,10 @@ class _Grid:
         flags, position = self.returned_flag(b, thread)
         return b.load(flags, [position])
 
-    def schedule(self) -> Schedule:
+    def schedule(self) -> StageSchedule:
         starts = [None, *self.cuts.paths]
         phases = [_GridPhase(self, start).stage() for start in starts]
-        settlings = [ledger.settling() for ledger in self.ledgers.values()]
+        settlings = [ledger.settling() for ledger in self._ledgers.values()]
         b = Builder()
         turn, phase = b.variable(Const.of(I64, 0)), b.variable(Const.of(U64, 0))
         with b.loop(turn, phase) as done:
@@ -144,19 +127,18 @@ class _Grid:
                 with b.when(b.op("eq", b.read(phase), number)):
                     if isinstance(start, nodes.Collective) and not tally_op(start):
                         self.tree(start).run(b)
-                    b.add(Run(stage, (Const.of(I64, 0), now)))
+                    b.add(RunStage(stage, (Const.of(I64, 0), now)))
             b.write(phase, b.load(_WORDS, [self.state(b, now, 1, _NEXT_PHASE)]))
             for number, settling in enumerate(settlings):
                 pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + COUNTS_PER_LEDGER * number)])
                 with b.when(b.op("ne", pages, 0)):
-                    b.add(Run(settling, (b.op("mul", pages, PAGE // settling.lanes), now)))
+                    b.add(RunStage(settling, (b.op("mul", pages, PAGE // settling.lanes), now)))
             with b.when(b.op("eq", b.read(phase), 0)):
                 b.jump(done)
             b.write(turn, b.op("add", now, 1))
         stages = [*phases, *settlings, *(stage for tree in self._trees.values() for stage in tree.stages)]
-        return Schedule(
-            b.finish(), stages, self.mailbox, self._head_bytes, self._fixed_bytes, self._bytes_per_thread
-        )
+        work = WorkSize(self._head_bytes, self._fixed_bytes, self._bytes_per_thread)
+        return StageSchedule(stages, b.finish(), self.mailbox, work)
 
 
 _VIEWS = {type_: Scratch("saved", type_, (None,)) for type_ in Type}
@@ -172,30 +154,19 @@ class _GridPhase(Phase):
         self._tallies: dict[str, Buffer] = {}
 
     def stage(self) -> Stage:
-        grid, start = self._grid, self.start
+        start = self.start
         if start is None and self.cuts.tracks_returns:
             self._set_returned(False)
         if isinstance(start, nodes.Collective):
             self.bound[start.result] = self._outcome(start)
-        thread = self.build()
-        stage = Stage(thread, False, self._turn, self._before.body, self._tallies, self._publish)
-        if grid.ledgers:
-            sums = RunningSums()
-            stage.thread, stage.after = (
-                lower_exact_sums(body, grid.ledgers, self._count_of)
-                for body in (sums.rewrite(grid.scouted(thread)), sums.flush())
-            )
-            stage.lasting = sums.buffers
-        stage.thread = answer_queries(
-            stage.thread, lambda _, name, axis: self._turn if name == "turn" else None
-        )
-        return stage
+        thread = answer_queries(self.build(), lambda _, name, axis: self._turn if name == "turn" else None)
+        return Stage(thread, False, self._turn, self._before.body, self._tallies, self._publish, self._counts)
 
     def _read_state(self, word: int) -> Value:
         return self._before.load(_WORDS, [self._grid.state(self._before, self._turn, 0, word)])
 
-    def _count_of(self, b: Builder, ledger: Ledger) -> tuple[Buffer, Value]:
-        word = b.op("add", b.op("mul", ledger.count_number(b), COUNTS_PER_LEDGER), _FIRST_COUNT)
+    def _counts(self, b: Builder, ledger_number: Value) -> tuple[Buffer, Value]:
+        word = b.op("add", b.op("mul", ledger_number, COUNTS_PER_LEDGER), _FIRST_COUNT)
         return _COUNTS, self._grid.state(b, self._turn, 1, word)
 
     def _outcome(self, collective: nodes.Collective) -> Value:

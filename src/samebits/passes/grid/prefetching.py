@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Body, Buffer, Const, Space, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
 from samebits.ir.ops import OPS
+from samebits.passes.core.facts import Facts
 from samebits.passes.core.lowered import Fault, Prefetch, is_self_contained
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.core.stages import Scratch
@@ -19,23 +20,25 @@ from samebits.passes.optimize.simplify import simplify
 from samebits.passes.optimize.unroll import unroll
 
 _THREADS_AHEAD = 32
-_CYCLES, _CYCLES_PER_CELL = 200, 40  # that a scout may spend
+_CYCLES, _CYCLES_PER_CELL = 200, 40  # that a slice may spend
 
 
-def with_scout(body: Body, rank: int, ledgers: dict[Buffer, Ledger]) -> Body:
-    opened = unroll(simplify(body))
-    scouts = (_Scouting(ledgers, finds_values).scout(opened) for finds_values in (True, False))
-    if not (scout := next(filter(None, scouts), None)):
+def insert_prefetches(body: Body, program: Program, facts: Facts, ledgers: dict[Buffer, Ledger]) -> Body:
+    if not facts.far_sums or program.group_size or program.bounds == "unchecked":
+        return body
+    unrolled, rank = unroll(simplify(body)), program.rank
+    slices = (_Slicer(ledgers, finds_values).slice(unrolled) for finds_values in (True, False))
+    if not (address_slice := next(filter(None, slices), None)):
         return body
     b = Builder()
     *row, position = (b.query("global_id", axis) for axis in range(rank))
     ahead = b.op("add", position, _THREADS_AHEAD)
     with b.when(b.op("lt", ahead, b.query("num_threads", rank - 1)), expected=True):
-        inline(b, with_global_ids(scout, [*row, ahead]), {})
+        inline(b, with_global_ids(address_slice, [*row, ahead]), {})
     return Rewriter(b).rewrite(body)
 
 
-class _Scouting(Rewriter):
+class _Slicer(Rewriter):
     """Unless it `finds_values`, it guesses that they are of ordinary size."""
 
     def __init__(self, ledgers: dict[Buffer, Ledger], finds_values: bool) -> None:
@@ -43,13 +46,13 @@ class _Scouting(Rewriter):
         self._ledgers, self._finds_values = ledgers, finds_values
         self._unknown: set[Value] = set()  # what only the thread itself can learn
 
-    def scout(self, body: Body) -> Body | None:
-        scout = _pruned(self.rewrite(body))
-        statements = list(nodes.walk(scout))
+    def slice(self, body: Body) -> Body | None:
+        sliced = _pruned(self.rewrite(body))
+        statements = list(nodes.walk(sliced))
         cells = sum(isinstance(s, Prefetch) for s in statements)
         cost = sum(OPS[s.op].cost for s in statements if isinstance(s, nodes.Apply) and s.op in OPS)
         pays = cells and cost <= _CYCLES + _CYCLES_PER_CELL * cells
-        return scout if pays and all(self._unknown.isdisjoint(s.operands()) for s in statements) else None
+        return sliced if pays and all(self._unknown.isdisjoint(s.operands()) for s in statements) else None
 
     def statement(self, statement: Statement) -> None:
         match statement:

@@ -7,16 +7,17 @@ the thread might look. Needs: bounds lowered.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder, Operand
-from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
+from samebits.ir.builder import Builder
+from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Statement, Value
 from samebits.ir.types import U32
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.lowered import extents, flatten, product, unflatten
+from samebits.passes.core.lowered import extents, flatten, product, unflatten, used_values
 from samebits.passes.core.rewriter import Rewriter
-from samebits.passes.core.stages import Scratch
+from samebits.passes.core.stages import Scratch, Stage
 
 # The ops whose identity is zero, each with the op that merges a copy. The others mostly change nothing.
 _MERGING = {"add": "add", "sub": "add", "or": "or", "xor": "xor"}
@@ -24,7 +25,7 @@ _MERGING = {"add": "add", "sub": "add", "or": "or", "xor": "xor"}
 
 def tallied_buffers(body: Body) -> dict[Buffer, str]:
     """The arguments whose every access is an atomic of one kind with an unused result, and that kind."""
-    used = {value for statement in nodes.walk(body) for value in statement.operands()}
+    used = used_values(body)
     kinds: dict[Buffer, set[str | None]] = {}
     for access in nodes.walk(body):
         if isinstance(access, nodes.Access) and access.buffer.space is Space.GLOBAL:
@@ -48,7 +49,7 @@ class _Copy:
         return b.load(self.planes[0], [cell])
 
 
-class _HalvedCopy(_Copy):
+class _SplitCopy(_Copy):
     """A GPU's shared memory has quick atomics of 32 bits only."""
 
     def __init__(self, buffer: Buffer, position: int, room: int, op: str) -> None:
@@ -68,50 +69,62 @@ class _HalvedCopy(_Copy):
         return b.op("or", b.op("shl", high, 32), low)
 
 
-class PrivateCopies:
-    """A worker's threads share its work on the cells: each takes `first`, `first + step` and so on."""
+def privatize_atomics(stage: Stage, program: Program, facts: Facts, *, in_blocks: bool) -> None:
+    """The worker clears its copies before its threads run, and merges them afterwards."""
+    if not facts.private:
+        return
+    ops, copies = tallied_buffers(program.body), dict[Buffer, _Copy]()
+    for position, room in facts.private:
+        buffer = program.parameters[position]
+        assert isinstance(buffer, Buffer)
+        kind = _SplitCopy if in_blocks and buffer.type.bits > U32.bits else _Copy
+        copies[buffer] = kind(buffer, position, room, ops[buffer])
+    stage.thread = _Redirection(copies).rewrite(stage.thread)
+    stage.before, stage.after = _clearing(copies, in_blocks), _merging(copies, in_blocks)
 
-    def __init__(
-        self, program: Program, facts: Facts, ops: dict[Buffer, str], *, in_halves: bool = False
-    ) -> None:
-        """`ops` is what `tallied_buffers` found."""
-        self._copies: dict[Buffer, _Copy] = {}
-        for position, room in facts.private:
-            buffer = program.parameters[position]
-            assert isinstance(buffer, Buffer)
-            kind = _HalvedCopy if in_halves and buffer.type.bits > U32.bits else _Copy
-            self._copies[buffer] = kind(buffer, position, room, ops[buffer])
 
-    def _cells(self, b: Builder, first: Operand, step: Operand) -> Iterator[tuple[Buffer, _Copy, Value]]:
-        for buffer, copy in self._copies.items():
-            with b.count(first, product(b, extents(b, buffer)), step) as cell:
-                yield buffer, copy, cell
+class _Redirection(Rewriter):
+    def __init__(self, copies: dict[Buffer, _Copy]) -> None:
+        super().__init__()
+        self._copies = copies
 
-    def clear(self, b: Builder, first: Operand = 0, step: Operand = 1) -> None:
-        for _, copy, cell in self._cells(b, first, step):
+    def statement(self, statement: Statement) -> None:
+        if not (isinstance(statement, nodes.Atomic) and statement.buffer in self._copies):
+            self.copy(statement)
+            return
+        b, copy, value = self.b, self._copies[statement.buffer], self.value(statement.args[0])
+        with b.branch(b.op("ne", b.query("lies_apart", copy.position), 0)) as branch:
+            with b.arm(branch, branch.then):
+                cell = flatten(b, self.values(statement.index), extents(b, statement.buffer))
+                copy.take(b, cell, b.op("neg", value) if statement.op == "sub" else value)
+            with b.arm(branch, branch.otherwise):
+                self.copy(statement)
+
+
+def _each_cell(b: Builder, buffer: Buffer, in_blocks: bool) -> AbstractContextManager[Value]:
+    """A loop over a copy's cells, which the threads of a block share out."""
+    first, step = (b.query("thread_index"), b.query("block_size")) if in_blocks else (0, 1)
+    return b.count(first, product(b, extents(b, buffer)), step)
+
+
+def _clearing(copies: dict[Buffer, _Copy], in_blocks: bool) -> Body:
+    b = Builder()
+    for buffer, copy in copies.items():
+        with _each_cell(b, buffer, in_blocks) as cell:
             for plane in copy.planes:
                 b.store(plane, [cell], Const(plane.type, 0))
+    if in_blocks:
+        b.add(nodes.Barrier(Scope.GROUP))
+    return b.body
 
-    def redirect(self, body: Body) -> Body:
-        copies = self._copies
 
-        class Redirection(Rewriter):
-            def statement(self, statement: Statement) -> None:
-                if not (isinstance(statement, nodes.Atomic) and statement.buffer in copies):
-                    self.copy(statement)
-                    return
-                b, copy, value = self.b, copies[statement.buffer], self.value(statement.args[0])
-                with b.branch(b.op("ne", b.query("lies_apart", copy.position), 0)) as branch:
-                    with b.arm(branch, branch.then):
-                        cell = flatten(b, self.values(statement.index), extents(b, statement.buffer))
-                        copy.take(b, cell, b.op("neg", value) if statement.op == "sub" else value)
-                    with b.arm(branch, branch.otherwise):
-                        self.copy(statement)
-
-        return Redirection().rewrite(body) if copies else body
-
-    def merge(self, b: Builder, first: Operand = 0, step: Operand = 1) -> None:
-        for buffer, copy, cell in self._cells(b, first, step):
+def _merging(copies: dict[Buffer, _Copy], in_blocks: bool) -> Body:
+    b = Builder()
+    if in_blocks:
+        b.add(nodes.Barrier(Scope.GROUP))
+    for buffer, copy in copies.items():
+        with _each_cell(b, buffer, in_blocks) as cell:
             total = copy.read(b, cell)
             with b.when(b.op("ne", total, 0)), b.when(b.op("eq", b.query("lane"), 0)):
                 b.atomic(copy.op, buffer, unflatten(b, cell, list(extents(b, buffer))), total)
+    return b.finish()

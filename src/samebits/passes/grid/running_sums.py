@@ -10,6 +10,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Space, Statement, Value
 from samebits.ir.types import F32, F64, Type
 from samebits.passes.core.rewriter import Rewriter
+from samebits.passes.core.stages import Stage
 from samebits.passes.grid.exact_sums import is_float_add
 
 MOST_CELLS = 8
@@ -20,28 +21,28 @@ _LARGEST = {F32: 2.0**64, F64: 2.0**960}
 Cell = tuple[Buffer, tuple[Value, ...]]
 
 
-class RunningSums(Rewriter):
-    """Rewrites a thread's body. A worker declares the `buffers` before its threads, and flushes after."""
+def keep_running_sums(stage: Stage) -> None:
+    sums = _RunningSums()
+    stage.thread = sums.rewrite(stage.thread)
+    stage.lasting, stage.after = list(sums.held.values()), sums.flush()
 
+
+class _RunningSums(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self._sums: dict[Cell, Buffer] = {}
-
-    @property
-    def buffers(self) -> list[Buffer]:
-        return list(self._sums.values())
+        self.held: dict[Cell, Buffer] = {}
 
     def statement(self, statement: Statement) -> None:
         if is_float_add(statement) and statement.buffer.type in _LARGEST:
             cell = statement.buffer, self.values(statement.index)
             is_fixed = all(isinstance(position, Const) for position in cell[1])
-            if is_fixed and (cell in self._sums or len(self._sums) < MOST_CELLS):
+            if is_fixed and (cell in self.held or len(self.held) < MOST_CELLS):
                 self._add(cell, self.value(statement.args[0]))
                 return
         self.copy(statement)
 
     def _add(self, cell: Cell, value: Value) -> None:
-        b, held = self.b, self._sums.setdefault(cell, Buffer("sum", F64, (3,), Space.LOCAL))
+        b, held = self.b, self.held.setdefault(cell, Buffer("sum", F64, (3,), Space.LOCAL))
         wide, high, low = b.cast(value, F64), b.load(held, [_HIGH]), b.load(held, [_LOW])
         new_high, error = _two_sum(b, high, wide)
         new_low, lost = _two_sum(b, low, error)
@@ -55,7 +56,7 @@ class RunningSums(Rewriter):
 
     def flush(self) -> Body:
         b = Builder()
-        for cell, held in self._sums.items():
+        for cell, held in self.held.items():
             with b.when(b.op("ne", b.load(held, [_USED]), 0.0)):
                 _add_pair(b, cell, b.load(held, [_HIGH]), b.load(held, [_LOW]), cell[0].type)
         return b.finish()

@@ -12,8 +12,8 @@ from samebits.ir.types import BF16, F16, F32, F64, I32, U16, U32, Type
 from samebits.passes.core.rewriter import Rewriter
 
 
-def lower_halves(body: Body) -> Body:
-    return _HalfLowering().rewrite(body)
+def lower_f16(body: Body) -> Body:
+    return _F16Lowering().rewrite(body)
 
 
 def move_sign(b: Builder, op: str, args: tuple[Value, ...]) -> Value:
@@ -28,7 +28,7 @@ def move_sign(b: Builder, op: str, args: tuple[Value, ...]) -> Value:
     return b.bitcast(moved, type_)
 
 
-class _HalfLowering(Rewriter):
+class _F16Lowering(Rewriter):
     def statement(self, statement: Statement) -> None:
         match statement:
             case nodes.Apply(op="neg" | "abs" | "copysign", result=result) if result.type.kind == "h":

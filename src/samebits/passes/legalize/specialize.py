@@ -12,13 +12,12 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Program, Statement, Value
 from samebits.ir.types import I64
 from samebits.passes.core.facts import ArrayFacts, Facts
-from samebits.passes.core.lowered import within
+from samebits.passes.core.lowered import used_values, within
 from samebits.passes.core.rewriter import Rewriter
 
 
 def specialize(body: Body, program: Program, facts: Facts) -> Body:
-    used = {value for statement in nodes.walk(body) for value in statement.operands()}
-    return _Specializer(program, facts, used).rewrite(body)
+    return _Specializer(program, facts, used_values(body)).rewrite(body)
 
 
 def end_absent_threads(body: Body, program: Program, facts: Facts) -> Body:

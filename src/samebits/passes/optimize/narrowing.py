@@ -13,7 +13,7 @@ from typing import cast
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Space, Statement, Value
 from samebits.ir.types import I32, I64, U32, U64, Type
-from samebits.passes.analysis.divergence import LaneShapes
+from samebits.passes.analysis.divergence import Divergence
 from samebits.passes.analysis.ranges import Range, Ranges, fits
 from samebits.passes.core.lowered import definitions
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
@@ -25,16 +25,16 @@ _WHOLE_VALUE = {"min", "max", "abs", "floordiv", "mod", "fmod", "shl", "shr", "e
 _SPLIT_DEPTH = 8
 
 
-def narrow(body: Body, lanes: int, *, scalars: bool) -> Body:
+def narrow_integers(body: Body, lanes: int, *, scalars: bool) -> Body:
     """`scalars` says whether values that all lanes share gain from it too."""
-    return _Narrower(body, lanes, scalars).rewrite(body)
+    return _Narrowing(body, lanes, scalars).rewrite(body)
 
 
-class _Narrower(Rewriter):
+class _Narrowing(Rewriter):
     def __init__(self, body: Body, lanes: int, scalars: bool) -> None:
         super().__init__()
         self._ranges = Ranges(body)
-        self._shapes = LaneShapes(body, lanes)
+        self._shapes = Divergence(body, lanes)
         self._defined = definitions(body)
         self._scalars = scalars
 

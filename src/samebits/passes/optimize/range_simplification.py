@@ -9,22 +9,22 @@ from samebits.passes.analysis.ranges import Ranges, fits
 from samebits.passes.core.rewriter import Rewriter
 
 
-def tighten(body: Body) -> Body:
-    return _Tightener(body).rewrite(body)
+def simplify_ranges(body: Body) -> Body:
+    return _RangeSimplifier(body).rewrite(body)
 
 
-class _Tightener(Rewriter):
+class _RangeSimplifier(Rewriter):
     def __init__(self, body: Body) -> None:
         super().__init__()
         self._ranges = Ranges(body)
 
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, nodes.Apply) and (better := self._tightened(statement)):
+        if isinstance(statement, nodes.Apply) and (better := self._simplified(statement)):
             self.bound[statement.result] = better
         else:
             self.copy(statement)
 
-    def _tightened(self, apply: nodes.Apply) -> Value | None:
+    def _simplified(self, apply: nodes.Apply) -> Value | None:
         b, type_, args = self.b, apply.result.type, self.values(apply.args)
         if type_.is_float or args[-1].type.is_float:
             return None

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Space, Statement
-from samebits.passes.analysis.counted_loops import Count, count_of
-from samebits.passes.core.lowered import definitions
+from samebits.passes.analysis.counted_loops import CountedLoop, counted_loop
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.optimize.simplify import simplify
 
@@ -19,16 +18,15 @@ _MOST_ACCESSES_IN_ALL = 128  # past which LLVM takes many seconds
 
 def unroll(body: Body) -> Body:
     unroller = _Unroller(body)
-    return simplify(unroller.rewrite(body)) if unroller.counts else body
+    return simplify(unroller.rewrite(body)) if unroller.chosen else body
 
 
 class _Unroller(Rewriter):
     def __init__(self, body: Body) -> None:
         super().__init__()
-        self._defined = definitions(body)
-        self.counts: dict[Statement, Count] = {}
+        self.chosen: dict[Statement, tuple[CountedLoop, int]] = {}
         if self._measure(body)[1] > _MOST_ACCESSES_IN_ALL:
-            self.counts.clear()
+            self.chosen.clear()
 
     def _measure(self, body: Body) -> tuple[float, int]:
         """Choose the loops. Gives the statements and the accesses to arguments that the body will have."""
@@ -41,14 +39,14 @@ class _Unroller(Rewriter):
             elif isinstance(statement, nodes.Barrier | nodes.Collective):
                 own_size = float("inf")
             elif isinstance(statement, nodes.Loop):
-                count = count_of(statement, self._defined)
-                turns = count.turns if count else 0
+                counted = counted_loop(statement)
+                turns = (counted and counted.trip_count) or 0
                 if (
-                    count
+                    counted
                     and 0 < own_accesses * turns <= _MOST_ACCESSES
                     and own_size * turns <= _MOST_STATEMENTS
                 ):
-                    self.counts[statement] = count
+                    self.chosen[statement] = counted, turns
                     own_size, own_accesses = own_size * turns, own_accesses * turns
                 else:
                     own_size = float("inf")
@@ -56,19 +54,17 @@ class _Unroller(Rewriter):
         return size, accesses
 
     def statement(self, statement: Statement) -> None:
-        if not (isinstance(statement, nodes.Loop) and statement in self.counts):
+        if not (isinstance(statement, nodes.Loop) and statement in self.chosen):
             self.copy(statement)
             return
-        turns, test = self.counts[statement]
-        position = statement.body.index(test)
-        before, after = statement.body[:position], statement.body[position + 1 :]
+        counted, turns = self.chosen[statement]
         end = self.targets[statement.label] = self.new_label(statement.label)
         with self.b.block(end):
             self.bound.update(zip(statement.head.values, self.values(statement.initial), strict=True))
             for _ in range(turns):
                 turn_end = self.targets[statement.head] = self.new_label(statement.head)
                 with self.b.block(turn_end):
-                    self.body(before + after)
+                    self.body(counted.before_test + counted.after_test)
                 self.arrive(statement.head, turn_end)
-            self.body(before + test.otherwise)
+            self.body(counted.before_test + counted.test.otherwise)
         self.arrive(statement.label, end)
