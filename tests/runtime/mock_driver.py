@@ -72,7 +72,8 @@ class Driver:
     cuGraphCreate = cuGraphAddEmptyNode = cuGraphInstantiateWithFlags = cuGraphConditionalHandleCreate = _new
 
     def cuGetProcAddress(self, name, result, version, flags, status, *_):
-        integer(status).value = 0
+        if status:
+            integer(status).value = 0
         function = ctypes.cast(result, ctypes.POINTER(ctypes.c_void_p))
         return self._look_up(ctypes.string_at(name), function, version & 0xFFFF)
 
