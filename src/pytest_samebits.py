@@ -79,11 +79,12 @@ def _device_id(name: str) -> str:
 def samebits_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Device]:
     """Each device in turn, as the default. An absent GPU is skipped unless --samebits-devices names it."""
     import samebits as sb
+    from samebits.device_kinds import is_gpu
 
     try:
         device = sb.device(request.param)
     except sb.DeviceError as absence:
-        if request.param != "cuda" or request.config.getoption("samebits_devices"):
+        if not is_gpu(request.param) or request.config.getoption("samebits_devices"):
             raise
         pytest.skip(absence.why)
     monkeypatch.setenv("SAMEBITS_DEVICE", device.name)  # for other threads, and child processes

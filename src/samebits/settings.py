@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from samebits import device_kinds
 from samebits.errors import DeviceError, Error, LaunchError
 from samebits.source import caller_span
 
@@ -63,11 +64,6 @@ def _match(pattern: str, text: str) -> re.Match[str]:
     raise ValueError(text)
 
 
-def _device_name(text: str) -> str:
-    _match("reference|cpu|cuda(:(0|[1-9][0-9]{0,3}))?", text)
-    return "cuda:0" if text == "cuda" else text
-
-
 def _workers(text: str) -> int | None:
     if text == "all":
         return None
@@ -94,7 +90,7 @@ def _byte_count(text: str) -> int:
     return int(digits) << {"": 0, "K": 10, "M": 20, "G": 30}[unit]
 
 
-DEVICE = Setting("SAMEBITS_DEVICE", _device_name, "reference, cpu, cuda or cuda:N", "cpu", DeviceError)
+DEVICE = Setting("SAMEBITS_DEVICE", device_kinds.full_name, device_kinds.CHOICES, "cpu", DeviceError)
 WORKERS = Setting("SAMEBITS_WORKERS", _workers, f"all, or 1 to {MAX_WORKERS}", "all", DeviceError)
 CPU_TARGET = Setting("SAMEBITS_CPU_TARGET", _cpu_target, ", ".join(CPU_TARGETS), "host", DeviceError)
 BARRIERS = Setting("SAMEBITS_BARRIERS", _barriers, "hazard, coarse or always", "hazard", LaunchError)

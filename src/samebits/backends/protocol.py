@@ -157,6 +157,16 @@ class Accelerator(Device):
     on_host = False
     ordinal: int
 
+    @staticmethod
+    @abstractmethod
+    def count() -> int:
+        """How many the driver shows. The class is called with an ordinal to open one."""
+
+    @staticmethod
+    @abstractmethod
+    def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form: str) -> str:
+        """A launch's code as text. It needs neither a driver nor a GPU."""
+
     @property
     @abstractmethod
     def stream(self) -> int:

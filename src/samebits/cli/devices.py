@@ -5,6 +5,7 @@ from __future__ import annotations
 import samebits as sb
 from samebits import settings
 from samebits.cli import output
+from samebits.device_kinds import GPU_KINDS
 from samebits.source import printable
 
 
@@ -17,9 +18,10 @@ def devices() -> None:
     found = output.table("device", "hardware")
     for device in sb.devices():
         found.add_row(device.name, printable(device.describe()))
-    try:
-        sb.device("cuda")
-    except sb.DeviceError as absence:
-        found.add_row("(cuda)", printable(absence.why), style="dim")
+    for kind in GPU_KINDS:
+        try:
+            sb.device(kind)
+        except sb.DeviceError as absence:
+            found.add_row(f"({kind})", printable(absence.why), style="dim")
 
     output.console().print(found, in_force)

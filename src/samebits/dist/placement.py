@@ -7,6 +7,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from samebits.device_kinds import GPU_KINDS, is_gpu
 from samebits import settings
 from samebits.backends.cpu.device import CpuDevice, Quota, allowed_cores, quotas
 from samebits.backends.protocol import Device
@@ -55,11 +56,10 @@ class RankPlacement:
 
     def choose(self, wanted: DeviceLike, places: Mapping[str, str]) -> Device:
         """As for any call, but "cuda" is this rank's GPU, and the CPU has this rank's share of the cores."""
-        is_own_gpu = wanted == "cuda" or (wanted is None and not places and devices.device().name == "cuda:0")
-        if is_own_gpu:
-            held = next((place for place in places if place.startswith("cuda")), None)
-            gpus = sum(not device.on_host for device in devices.devices())
-            wanted = held or f"cuda:{self._turn % max(gpus, 1)}"
+        kind = devices.device().name.removesuffix(":0") if wanted is None and not places else wanted
+        if isinstance(kind, str) and kind in GPU_KINDS:
+            held = next(filter(is_gpu, places), None)
+            wanted = held or f"{kind}:{self._turn % max(len(devices.gpus(kind)), 1)}"
         device = devices.choose(wanted, places)
         if isinstance(device, CpuDevice) and device.workers == self._cores and not settings.WORKERS.get():
             return devices.device(device, workers=self._workers, cpu_target=device.target)

@@ -28,7 +28,8 @@ def view_of(foreign: Any, what: str) -> View:
         fix = "pass its data and its mask as two arrays"
         raise LaunchError(f"{what} is a masked array, and its mask would be ignored", caller_span(), fix)
     views.element_type(dtype, what)
-    device = devices.gpu(driver.ordinal_at(address) if address else 0)  # an empty array's address is null
+    ordinal = driver.ordinal_at(address) if address else 0  # an empty array's address is null
+    device = devices.gpu("cuda", ordinal)
     if 0 in shape:
         return views.allocate(device, shape, dtype)
     strides = None if interface.get("strides") is None else tuple(interface["strides"])

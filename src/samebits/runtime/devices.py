@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
+from samebits.device_kinds import KINDS, is_gpu, kind_of
 from samebits.errors import DeviceError, LaunchError
 from samebits.runtime.watching import are_launches_moved
 from samebits.source import caller_span
@@ -45,20 +46,23 @@ def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: s
     )
 
 
-def gpu(ordinal: int) -> Accelerator:
-    return cast(Accelerator, device(f"cuda:{ordinal}"))
+def gpu(kind: str, ordinal: int) -> Accelerator:
+    return cast(Accelerator, device(f"{kind}:{ordinal}"))
+
+
+def gpus(kind: str) -> list[Accelerator]:
+    """Those of one kind that are usable here."""
+    found = []
+    with suppress(DeviceError):
+        for ordinal in range(KINDS[kind].device_class().count()):
+            with suppress(DeviceError):  # this one is too old
+                found.append(gpu(kind, ordinal))
+    return found
 
 
 def devices() -> list[Device]:
     """The devices that are usable here."""
-    from samebits.backends.cuda import driver
-
-    found = [device("reference"), device("cpu")]
-    with suppress(DeviceError):
-        for ordinal in range(driver.device_count()):
-            with suppress(DeviceError):  # this one is too old
-                found.append(gpu(ordinal))
-    return found
+    return [each for name in KINDS for each in (gpus(name) if is_gpu(name) else [device(name)])]
 
 
 def synchronize(device: DeviceLike = None) -> None:
@@ -70,14 +74,14 @@ def synchronize(device: DeviceLike = None) -> None:
 def choose(wanted: DeviceLike, places: Mapping[str, str]) -> Device:
     """The device of a call. `places` maps the name of each device that holds an argument to one of those."""
     if wanted is None and len(places) > 1 and are_launches_moved():
-        wanted = max(places, key=lambda place: place.startswith("cuda"))
+        wanted = max(places, key=is_gpu)
     if wanted is None and len(places) > 1:
         listed = " and ".join(f"`{argument}` is on {place}" for place, argument in places.items())
         fix = "move them to one device with sb.asarray(array, device=...)"
         raise LaunchError(f"the arrays are on different devices: {listed}", caller_span(), fix)
     chosen = device(next(iter(places), None) if wanted is None else wanted)
     for place, argument in places.items():
-        if place != chosen.name and place.startswith("cuda"):
+        if place != chosen.name and is_gpu(place):
             fix = f'move it with sb.asarray({argument}, device="{chosen}"), or leave out device='
             raise LaunchError(
                 f"`{argument}` is on {place}, but the call runs on {chosen}", caller_span(), fix
@@ -111,15 +115,7 @@ def _pickled(device: Device) -> Any:
     return (_open, key) if key else device.__reduce_ex__(2)
 
 
-def _create(name: str, workers: int | None = None, cpu_target: str | None = None) -> Device:
-    if name == "reference":
-        from samebits.backends.reference import ReferenceDevice
-
-        return ReferenceDevice()
-    if name == "cpu":
-        from samebits.backends.cpu import CpuDevice
-
-        return CpuDevice(workers, cpu_target)
-    from samebits.backends.cuda.device import CudaDevice
-
-    return CudaDevice(int(name.removeprefix("cuda:")))
+def _create(name: str, *options: Any) -> Device:
+    kind = kind_of(name)
+    arguments = (int(name.partition(":")[2]),) if kind.is_gpu else options
+    return cast(Device, kind.device_class()(*arguments))

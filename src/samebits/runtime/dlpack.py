@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Accelerator
+from samebits.device_kinds import KINDS, kind_of
 from samebits.errors import DeviceError, LaunchError
 from samebits.ir.types import BF16, Type
 from samebits.runtime import devices, views
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
-CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
+CPU, CUDA_PINNED = 1, 3  # the types of device whose memory the host can read
 
 _VERSION = (1, 0)
 _READ_ONLY_FLAG, _COPIED_FLAG = 1, 2
@@ -86,7 +87,7 @@ def _open(capsule: object) -> _VersionedTensor | _LegacyTensor:
 
 def device_of(view: View) -> tuple[int, int]:
     device = views.accelerator_of(view)
-    return (CUDA, device.ordinal) if device else (CPU, 0)
+    return (kind_of(device.name).dlpack_types[0], device.ordinal) if device else (CPU, 0)
 
 
 def export(view: View, stream: int | None, max_version: tuple[int, int] | None, is_copy: bool) -> object:
@@ -148,10 +149,11 @@ def _on_its_gpu(foreign: Any) -> Any:
     return foreign.device if cupy and isinstance(foreign, cupy.ndarray) else nullcontext()
 
 
-def _accelerator_for(kind: int, ordinal: int, *, what: str) -> Accelerator | None:
-    if kind in (CPU, CUDA_PINNED):
+def _accelerator_for(code: int, ordinal: int, *, what: str) -> Accelerator | None:
+    if code in (CPU, CUDA_PINNED):
         return None
-    if kind not in (CUDA, CUDA_MANAGED):
-        why = f"{what} is on a device that samebits does not support (DLPack device type {int(kind)})"
-        raise DeviceError(why, caller_span(), "move it to the CPU or to an NVIDIA GPU")
-    return devices.gpu(ordinal)
+    for name, kind in KINDS.items():
+        if code in kind.dlpack_types:
+            return devices.gpu(name, ordinal)
+    why = f"{what} is on a device that samebits does not support (DLPack device type {int(code)})"
+    raise DeviceError(why, caller_span(), "move it to the CPU or to an NVIDIA GPU")

@@ -28,7 +28,7 @@ _OLDEST_ARCH = 70
 
 class CudaDevice(Accelerator):
     def __init__(self, ordinal: int) -> None:
-        count = driver.device_count()
+        count = self.count()
         if ordinal >= count:
             why = f"there is no cuda:{ordinal}: this machine shows {count} GPU{'s' * (count != 1)}"
             raise DeviceError(why, caller_span(), "pick one of sb.devices(), or check CUDA_VISIBLE_DEVICES")
@@ -55,6 +55,16 @@ class CudaDevice(Accelerator):
         self._functions: WeakValueDictionary[str, Function] = WeakValueDictionary()
         self._queue: Queue | None = None
         self._starting = Lock()
+
+    @staticmethod
+    def count() -> int:
+        return driver.device_count()
+
+    @staticmethod
+    def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form: str) -> str:
+        from samebits.backends.cuda import compiler
+
+        return compiler.source(program, geometry, layouts, form)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
