@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,11 @@ from samebits.source import caller_frame, caller_span
 from samebits.tracing.arguments import DynamicInt
 from samebits.tracing.core.registry import RULES, call, name_of
 from samebits.tracing.core.state import CURRENT
+from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.natives import expose
 from samebits.tracing.rules.elementwise import is_unlike_numbers
+from samebits.tracing.rules.ufuncs import call_ufunc
 
 # They answer with Python's values or write files, so the host is where they belong.
 _ON_HOST = frozenset(
@@ -43,17 +46,8 @@ class _Slice(NamedTuple):
     step: Any
 
 
-def _ufunc_call(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-    return call("ufunc", ufunc, method, *inputs, **options)
-
-
 def _in_place(ufunc: Any, target: Any, *inputs: Any) -> Any:
-    return call("ufunc", ufunc, "__call__", target, *inputs, out=target)
-
-
-def _function_call(line: Any, function: Any, args: Any, keywords: Any) -> Any:
-    """`line` is part of the trace, since a fault names the line that was traced."""
-    return call(function, *expose(_with_slices(args)), **expose(keywords))
+    return call_ufunc(ufunc, "__call__", target, *inputs, out=target)
 
 
 def _with_slices(value: Any) -> Any:
@@ -77,7 +71,18 @@ def _without_slices(value: Any) -> Any:
     return tuple(map(_without_slices, value)) if type(value) is tuple else value
 
 
-_UFUNC, _IN_PLACE, _FUNCTION = (Jit(each, native=True) for each in (_ufunc_call, _in_place, _function_call))
+def _by_line(rule: Callable[..., Any]) -> Jit:
+    """The caller's line is part of each trace, since a fault names the line that was traced."""
+
+    def function_call(line: str, first: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return rule(first, *expose(_with_slices(args)), **expose(keywords))
+
+    return Jit(function_call, native=True)
+
+
+_UFUNC, _IN_PLACE = Jit(call_ufunc, native=True), Jit(_in_place, native=True)
+_FUNCTION, _UFUNC_METHOD = _by_line(call), _by_line(call_ufunc)
+_GETITEM, _SETITEM = _by_line(Tracer.__getitem__), _by_line(Tracer.__setitem__)
 
 
 def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
@@ -93,7 +98,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
     if not options and method == "__call__" and all(type(each) is Array for each in inputs):
         return _UFUNC(ufunc, method, *inputs)
     if method != "__call__":
-        return apply_rule("ufunc", (ufunc, method, *inputs), options)
+        return _apply(_UFUNC_METHOD, ufunc, (method, *inputs), options)
     if ufunc in (np.equal, np.not_equal) and any(map(is_unlike_numbers, inputs)):
         return _UFUNC(
             ufunc, method, *(None if is_unlike_numbers(each) else each for each in inputs), **options
@@ -107,10 +112,10 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
     return _UFUNC(ufunc, method, *inputs, **options)
 
 
-def apply_rule(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _apply(jitted: Jit, first: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     frame = caller_frame()
     line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    return _FUNCTION(line, function, _without_slices(args), keywords)
+    return jitted(line, first, _without_slices(args), keywords)
 
 
 def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -125,7 +130,7 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
         keywords = {name: _fixed(value) for name, value in keywords.items()}
     if function.__name__ not in _ON_HOST:
         if function in RULES and function not in (np.argwhere, np.flatnonzero, np.extract):
-            return apply_rule(function, args, keywords)
+            return _apply(_FUNCTION, function, args, keywords)
         where = caller_span()
         message = f"{name_of(function)} is not supported on sb.Array, so NumPy computes it on the host"
         warnings.warn_explicit(f"{message}; pass `.numpy()` to say so", UserWarning, where.file, where.line)
@@ -166,10 +171,10 @@ def _mask_of(x: Array, key: Any) -> Any:
 def getitem(x: Array, key: Any) -> Any:
     if (mask := _mask_of(x, key)) is not None:
         return ops.compress(mask.reshape(-1), x.reshape(mask.size, *x.shape[mask.ndim :]), axis=0)
-    return apply_rule("getitem", (x, _with_positions(x, key)), {})
+    return _apply(_GETITEM, x, (_with_positions(x, key),), {})
 
 
 def setitem(x: Array, key: Any, value: Any) -> None:
     if _is_long_list(value):  # its numbers must fit
         value = view_of(value, "the value", x.dtype)
-    apply_rule("setitem", (x, key, value), {})
+    _apply(_SETITEM, x, (key, value), {})

@@ -12,8 +12,7 @@ from samebits.tracing.control import vmap
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import current, element_type
-from samebits.tracing.core.tracer import Tracer, lift
-from samebits.tracing.rules.checks import converted
+from samebits.tracing.core.tracer import Tracer, converted, lift
 from samebits.tracing.rules.elementwise import over_selections
 from samebits.tracing.rules.shapes import moveaxis
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.state import current
 
 Rule = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=Rule)
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
-# By the function that each stands in for. A name is the key of what has no function, such as "getitem".
+# By the function that each stands in for. SciPy's are known by `name_of`, so that it need not be imported.
 RULES: dict[Any, Rule] = {}
 
 
@@ -31,15 +33,20 @@ def name_of(function: Any) -> str:
     return f"`{module + '.' if module else ''}{getattr(function, '__name__', function)}`"
 
 
-def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    current().step()
-    implementation = RULES.get(function)
-    if implementation is None:
+def call(function: object, /, *args: Any, **keywords: Any) -> Any:
+    """What traced code gets for calling one of NumPy's functions, or of samebits'."""
+    if (implementation := RULES.get(function)) is None:
         raise unsupported(name_of(function))
+    return invoke(function, implementation, *args, **keywords)
+
+
+def invoke(called: object, implementation: Callable[_P, _T], /, *args: _P.args, **keywords: _P.kwargs) -> _T:
+    """Run a rule as one operation of the trace. `called` is what the user called, or its name."""
+    current().step()
     try:
         return implementation(*args, **keywords)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         problem = str(error).partition("() ")[2] or str(error)
-        raise unsupported(f"this call of {name_of(function)} (it {problem})") from None
+        raise unsupported(f"this call of {name_of(called)} (it {problem})") from None

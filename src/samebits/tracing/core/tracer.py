@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from samebits.tape.ir.nodes import Constant, Node, Shape
 from samebits.tracing.core import state
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.refusals import refusal, unsupported
-from samebits.tracing.core.registry import RULES, call
-from samebits.tracing.core.state import CURRENT, current
+from samebits.tracing.core.registry import call
+from samebits.tracing.core.state import CURRENT, builder, current, element_type
 from samebits.tracing.core.storage import (
     Storage,
     Strides,
@@ -28,6 +28,9 @@ from samebits.tracing.core.storage import (
     phantom,
     stored,
 )
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 
 class ValueKind(Enum):
@@ -56,34 +59,39 @@ _HOST_ARRAY = (
 
 
 class ArrayLike:
-    """NumPy's operators and methods, each of which goes to a rule. See `rules/methods.py`."""
+    """What traced code has for an array. `rules/methods.py` gives it NumPy's operators and methods."""
 
     __slots__ = ()
     __array_priority__ = 100
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return call("ufunc", ufunc, method, *inputs, **options)
-
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         return call(function, *args, **keywords)
-
-    def __getitem__(self, key: Any) -> Any:
-        return call("getitem", self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        call("setitem", self, key, value)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise unsupported(f"the array attribute `{name}`")
         raise AttributeError(f"an array has no attribute {name!r}")
 
-    __gt__: Any
-    __le__: Any
-    __mul__: Any
-    __rsub__: Any
-    __ge__: Any
-    __truediv__: Any
+    def dense(self) -> Tracer:
+        """An ordinary array, whose shape is known."""
+        raise NotImplementedError
+
+    if TYPE_CHECKING:  # Python looks for operators on the class, and so does a type checker
+
+        def __getitem__(self, key: object) -> Any: ...
+        def __setitem__(self, key: object, value: Operand) -> None: ...
+        def _unary(self) -> Self: ...
+        def _binary(self, other: Operand) -> Self: ...
+
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __pow__ = __matmul__ = _binary
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _binary
+
+
+# The types of the rules' parameters. An `Operand` is whatever NumPy takes for an array.
+Operand: TypeAlias = "ArrayLike | View | np.generic | complex | Sequence[Any]"
+Axes: TypeAlias = int | Sequence[int] | None
 
 
 class Tracer(ArrayLike):
@@ -241,12 +249,12 @@ def lift(value: Any) -> Tracer:
         return value  # type: ignore[no-any-return]
     trace = current()
     if isinstance(value, np.generic):
-        return Tracer(trace.b.constant(value, state.element_type(value.dtype)), SCALAR)
+        return Tracer(trace.b.constant(value, element_type(value.dtype)), SCALAR)
     if kind in PYTHON_TYPES and (kind is not int or I64.lowest <= value <= I64.highest):
         return Tracer(trace.b.constant(value, PYTHON_TYPES[kind]), WEAK)
     if type(value) is np.ndarray:  # a table of samebits' own: the user's arrays arrive as tracers
         return Tracer(trace.constant(value))
-    return RULES["lift"](value)  # type: ignore[no-any-return]
+    return value.dense() if isinstance(value, ArrayLike) else from_python(value)
 
 
 def node_as(value: Any, type_: Type) -> Node:
@@ -278,3 +286,37 @@ def is_traced(value: Any) -> bool:
     if isinstance(value, tuple | list | dict):
         return any(map(is_traced, value.values() if isinstance(value, dict) else value))
     return isinstance(value, ArrayLike)
+
+
+def from_python(value: Any, dtype: DTypeLike | None = None) -> Tracer:
+    """`np.array(value, dtype)`, for a number or nested lists."""
+    if not is_traced(value):
+        if not isinstance(value, list | tuple | range | int | float | complex):
+            raise TypeError(f"a `{type(value).__name__}` cannot serve as an array")
+        return Tracer(current().constant(np.array(value, dtype)))
+    if isinstance(value, dict):
+        raise TypeError("a `dict` cannot serve as an array")
+    rows = [
+        lift(item) if dtype is None else Tracer(converted(item, element_type(dtype), is_item=True))
+        for item in value
+    ]
+    if len({row.shape for row in rows}) > 1:
+        raise ValueError(f"the items have different shapes: {[row.shape for row in rows]}")
+    b, type_ = builder(), element_type(np.result_type(*{row.dtype for row in rows}))
+    return Tracer(b.concatenate([b.index(b.cast(row.node, type_), None) for row in rows], 0))
+
+
+def converted(value: Any, type_: Type, *, is_item: bool = False) -> Node:
+    """`np.array(value, type_)`, where a Python number must fit an integer type.
+
+    So must a NumPy scalar fit a signed one, if it `is_item`: one of a list, or stored by a basic index.
+    """
+    if isinstance(value, list | tuple | range):
+        return from_python(value, type_.dtype).node
+    if not type_.is_integer:
+        return node_as(value, type_)
+    if type(value) in PYTHON_TYPES:
+        return builder().constant(value, type_)
+    value = lift(value)
+    must_fit = value.kind is WEAK or (value.kind is SCALAR and is_item and type_.is_signed)
+    return exact_cast(value.node, type_) if must_fit else builder().cast(value.node, type_)

@@ -47,6 +47,7 @@ from samebits.tracing.python.models import (
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
 from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
 from samebits.tracing.rules import creation
+from samebits.tracing.rules.ufuncs import call_ufunc
 
 _RANDOM_FIX = "draw the numbers outside and pass them in, or use sb.random with a seed and a counter"
 # The parts of samebits that work on traced values.
@@ -89,8 +90,8 @@ def _refused(function: Any, owner: Any = None) -> Error:
     )
 
 
-def _by_rule(key: tuple[Any, ...], /, *args: Any, **keywords: Any) -> Any:
-    made = natives.ours(functools.partial(registry.call, *key), *args, **keywords)
+def _by_rule(rule: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    made = natives.ours(rule, *args, **keywords)
     is_whole = type(made) is Tracer and made.kind is not ARRAY and not made.type.is_float
     return made.concrete() if is_whole and current().when_known(made.node) is Known.ALWAYS else made
 
@@ -100,7 +101,11 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     heap = current().heap
     function = heap.fixed(function)
     if function in RULES or name_of(function) in RULES:
-        return _by_rule((function if function in RULES else name_of(function),), *args, **keywords)
+        return _by_rule(
+            functools.partial(registry.call, function if function in RULES else name_of(function)),
+            *args,
+            **keywords,
+        )
     if module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING):
         return natives.ours(function, *args, **keywords)
     if package_of(function) in _PURE_PACKAGES:
@@ -193,7 +198,7 @@ def _method_of_c(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) ->
     if kind is str:
         return text.method_of_str(descriptor, owner, *args, **keywords)
     if kind is np.ufunc:
-        return _by_rule(("ufunc", owner, name), *args, **keywords)
+        return _by_rule(functools.partial(call_ufunc, owner, name), *args, **keywords)
     if issubclass(kind, _DATA) or (_is_of_dates(type(owner), name) and is_plain(owner)):
         return _of_data(descriptor, owner, *args, **keywords)
     if libraries.is_selectable(owner):
@@ -233,7 +238,7 @@ def _plain_number(number: Any) -> Any:
 
 @caller(np.ufunc)
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
-    return _by_rule(("ufunc", ufunc, "__call__"), *args, **keywords)
+    return _by_rule(functools.partial(call_ufunc, ufunc, "__call__"), *args, **keywords)
 
 
 caller(type(np.sum))(_of_library)

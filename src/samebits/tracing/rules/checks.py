@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import Error
-from samebits.ir.types import BOOL, Type
+from samebits.ir.types import BOOL
 from samebits.runtime.array import is_array
-from samebits.tape.ir.nodes import Complaint, Node
-from samebits.tracing.core.ranges import exact_cast
+from samebits.tape.ir.nodes import Complaint
 from samebits.tracing.core.refusals import LaunchValueError
-from samebits.tracing.core.registry import RULES
 from samebits.tracing.core.selection import array_or_selection
 from samebits.tracing.core.state import Known, builder, current
-from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
+from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift, node_as
 
 
 def require(ok: Any, why: str, fix: str, value: Any = None, kind: type[Error] = LaunchValueError) -> Any:
@@ -32,22 +30,6 @@ def folded(value: Tracer) -> Any:
     if trace.when_known(value.node) is not Known.ALWAYS:
         return value
     return Tracer(trace.constant(np.asarray(value.known())), value.kind)
-
-
-def converted(value: Any, type_: Type, *, is_item: bool = False) -> Node:
-    """`np.array(value, type_)`, where a Python number must fit an integer type.
-
-    So must a NumPy scalar fit a signed one, if it `is_item`: one of a list, or stored by a basic index.
-    """
-    if isinstance(value, list | tuple | range):
-        return lift(RULES["lift"](value, type_.dtype)).node
-    if not type_.is_integer:
-        return node_as(value, type_)
-    if type(value) in PYTHON_TYPES:
-        return builder().constant(value, type_)
-    value = lift(value)
-    must_fit = value.kind is WEAK or (value.kind is SCALAR and is_item and type_.is_signed)
-    return exact_cast(value.node, type_) if must_fit else builder().cast(value.node, type_)
 
 
 def require_cast(source: Any, target: Any, casting: Any) -> None:

@@ -1,4 +1,4 @@
-"""Choosing each element among several arrays or functions."""
+"""Choosing each element among several arrays, bounds or functions."""
 
 from __future__ import annotations
 
@@ -8,13 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from samebits.tracing.core.registry import rule
+from samebits.ir.types import F32, I64
+from samebits.tracing.core.registry import call, rule
 from samebits.tracing.core.selection import Selection, array_or_selection
-from samebits.tracing.core.state import builder
-from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import WEAK, Tracer, lift
 from samebits.tracing.rules.checks import whole_numbers
-from samebits.tracing.rules.creation import asarray, full_like
-from samebits.tracing.rules.elementwise import choose, deliver, result_type
+from samebits.tracing.rules.creation import array, asarray, full_like
+from samebits.tracing.rules.elementwise import (
+    NO_VALUE,
+    apply,
+    choose,
+    deliver,
+    is_python_number,
+    operand,
+    promoted_as,
+    result_type,
+)
 from samebits.tracing.rules.taking import edge_of
 
 
@@ -69,3 +79,50 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any
     for condition, piece in zip(conditions, funclist, strict=True):
         y[condition] = piece(x[condition], *args, **keywords) if callable(piece) else piece
     return y
+
+
+@rule(np.where)
+def _where(condition: Any, *sides: Any) -> Any:
+    if len(sides) not in (0, 2):
+        raise ValueError("either both or neither of x and y should be given")
+    return choose(condition, *sides) if sides else call(np.nonzero, condition)
+
+
+def _bound(value: Any, dtype: np.dtype[Any], is_lower: bool) -> Any:
+    """A Python int past the end of an integer type, on its own side, is that end."""
+    if dtype.kind not in "iu" or not is_python_number(value) or promoted_as(value) is not int:
+        return value
+    end = np.iinfo(dtype).min if is_lower else np.iinfo(dtype).max
+    if type(value) is int:
+        return max(value, end) if is_lower else min(value, end)
+    return Tracer(builder().op("max" if is_lower else "min", value.node, min(end, I64.highest)), WEAK)
+
+
+@rule(np.clip)
+def _clip(
+    a: Any, a_min: Any = NO_VALUE, a_max: Any = NO_VALUE, out: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    if a_min is not NO_VALUE or a_max is not NO_VALUE:
+        if a_min is NO_VALUE or a_max is NO_VALUE or min is not None or max is not None:
+            raise TypeError("np.clip takes both a_min and a_max, or else the keywords min and max")
+        min, max = a_min, a_max
+    a = asarray(a)
+    low, high = _bound(min, a.dtype, is_lower=True), _bound(max, a.dtype, is_lower=False)
+    if low is None and high is None:
+        return apply(np.positive, a, out=out)
+    if low is None or high is None:
+        return apply(np.minimum, a, high, out=out) if low is None else apply(np.maximum, a, low, out=out)
+    dtype = result_type(a, *(each if type(each) is Selection else operand(each) for each in (low, high)))
+    dtype = F32.dtype if dtype.kind == "V" else dtype  # NumPy has no loop for bf16
+    return apply(np.minimum, apply(np.maximum, a, low, dtype=dtype), high, out=out, dtype=dtype)
+
+
+@rule(np.nan_to_num)
+def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = array(x, copy=copy)
+    if (type_ := element_type(x.dtype)).is_float:
+        infinity = np.array(np.inf, x.dtype).view(type_.unsigned.dtype)  # `np.finfo` does not know bf16
+        most = float((infinity - 1).view(x.dtype))
+        posinf, neginf = most if posinf is None else posinf, -most if neginf is None else neginf
+        x[...] = choose(x == -np.inf, neginf, choose(x == np.inf, posinf, choose(np.isnan(x), nan, x)))
+    return x if x.ndim else x[()]

@@ -16,8 +16,18 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection, mask_counted_by
 from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.storage import Retyped, Strides, layout_for
-from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Tracer, integers, is_traced, lift
-from samebits.tracing.rules.checks import converted, folded, require, require_cast
+from samebits.tracing.core.tracer import (
+    ARRAY,
+    SCALAR,
+    WEAK,
+    Tracer,
+    converted,
+    from_python,
+    integers,
+    is_traced,
+    lift,
+)
+from samebits.tracing.rules.checks import folded, require, require_cast
 from samebits.tracing.rules.elementwise import choose, copyto, result_type
 
 
@@ -98,26 +108,6 @@ def astype(
     )
 
 
-@rule("lift")
-def _from_python(value: Any, dtype: Any = None) -> Tracer:
-    if type(value) is Selection:
-        return value.dense()
-    if not is_traced(value):
-        if not isinstance(value, list | tuple | range | int | float | complex):
-            raise TypeError(f"a `{type(value).__name__}` cannot serve as an array")
-        return constant(np.array(value, dtype))
-    if isinstance(value, dict):
-        raise TypeError("a `dict` cannot serve as an array")
-    rows = [
-        lift(item) if dtype is None else Tracer(converted(item, element_type(dtype), is_item=True))
-        for item in value
-    ]
-    if len({row.shape for row in rows}) > 1:
-        raise ValueError(f"the items have different shapes: {[row.shape for row in rows]}")
-    b, type_ = builder(), element_type(np.result_type(*{row.dtype for row in rows}))
-    return Tracer(b.concatenate([b.index(b.cast(row.node, type_), None) for row in rows], 0))
-
-
 @rule(np.array)
 def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
@@ -127,7 +117,7 @@ def array(
     is_converted = isinstance(object, list | tuple | range | int | float) and not isinstance(
         object, np.generic
     )
-    x = _from_python(object, dtype) if is_converted else lift(object)
+    x = from_python(object, dtype) if is_converted else lift(object)
     type_ = x.type if dtype is None else element_type(dtype)
     needs_copy = (
         not _has_order(x, "K" if order == "A" else order)
@@ -325,10 +315,9 @@ def scalar_of(dtype: Any, value: Any) -> Any:
     return made[()] if type(made) is Tracer and not made.ndim else made
 
 
-@rule("view")
-def _view(x: Any, dtype: Any = None) -> Any:
+def view_as(x: Any, dtype: Any = None) -> Any:
     if type(x) is Selection:
-        return x.map(lambda full: _view(full, dtype))
+        return x.map(lambda full: view_as(full, dtype))
     type_ = x.type if dtype is None else element_type(dtype)
     if type_.bits != x.type.bits:
         raise unsupported(f"a view of {x.dtype} as {type_.dtype}, which has another number of bits,")

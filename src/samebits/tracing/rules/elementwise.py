@@ -12,9 +12,8 @@ import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
 from samebits.tape.ir.nodes import Constant, Node, Shape
-from samebits.tracing.core.refusals import unsupported
-from samebits.tracing.core.registry import RULES, call, name_of, rule
-from samebits.tracing.core.selection import Selection, array_or_selection, each_element
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import Strides, layout_for, strides_like
 from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
@@ -62,7 +61,7 @@ def operand(value: Any) -> Any:
     return value if type(value) in PYTHON_TYPES else lift(value)
 
 
-def _promoted_as(value: Any) -> Any:
+def promoted_as(value: Any) -> Any:
     """A dtype, or the type of a Python number, which yields to any dtype of its kind."""
     if type(value) is Tracer and value.kind is not WEAK:
         return value.type.dtype
@@ -133,7 +132,7 @@ def _whole_exponent(exponent: Any) -> int | None:
 
 def _comparable(value: Any, other: Any) -> Any:
     """NumPy compares an integer array with a Python int exactly, whether or not that fits its type."""
-    if _promoted_as(value) is not int or type(other) is not Tracer or not other.type.is_integer:
+    if promoted_as(value) is not int or type(other) is not Tracer or not other.type.is_integer:
         return value
     if type(value) is Tracer:
         return result(value.node)
@@ -149,13 +148,6 @@ def is_unlike_numbers(value: Any) -> bool:
         return True
     may_be_array = any(hasattr(kind, name) for name in ("__array__", "__array_ufunc__", "__len__"))
     return kind.__eq__ is object.__eq__ and not may_be_array
-
-
-def _compare_with_unlike(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
-    """`a == None` and the like, element by element."""
-    numbers = y if is_unlike_numbers(x) else x
-    falses = each_element(numbers, lambda full: Tracer(builder().constant(False, BOOL, full.shape)))
-    return apply(ufunc, falses, True, **options)
 
 
 @over_selections
@@ -176,7 +168,7 @@ def apply(
     if name in COMPARISONS:
         operands = [_comparable(*operands), _comparable(*reversed(operands))]
     dtype = None if dtype is None else np.dtype(dtype)
-    types = loop_types(ufunc, tuple(map(_promoted_as, operands)), dtype, casting)
+    types = loop_types(ufunc, tuple(map(promoted_as, operands)), dtype, casting)
     given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
     if name in MOVES_BITS and types[0].kind == "h":
         made: Any = b.op(MOVES_BITS[name], *given)
@@ -205,41 +197,6 @@ def _ufunc_layout(shape: Shape, order: Any, operands: Sequence[Any]) -> Strides:
     return layout_for(shape, order)
 
 
-@rule("ufunc")
-def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-    if method == "__call__":
-        if len(inputs) > ufunc.nin:
-            if "out" in options:
-                raise TypeError("`out` is given both by position and by keyword")
-            missing = (None,) * (ufunc.nargs - len(inputs))
-            inputs, options["out"] = inputs[: ufunc.nin], (*inputs[ufunc.nin :], *missing)
-        if type(options.get("out")) is tuple and ufunc.nout == 1:
-            (options["out"],) = options["out"]
-        if options.get("out") is ...:
-            return RULES[np.asarray](_ufunc(ufunc, method, *inputs, **{**options, "out": None}))
-        if len(inputs) < ufunc.nin:
-            raise TypeError(f"{name_of(ufunc)} takes {ufunc.nin} arguments")
-        if ufunc in RULES:
-            return call(ufunc, *inputs, **options)
-        if ufunc in (np.equal, np.not_equal) and any(map(is_unlike_numbers, inputs)):
-            return _compare_with_unlike(ufunc, *inputs, **options)
-    if ufunc.__name__ not in FORMULAS:
-        raise unsupported(name_of(ufunc))
-    if method == "__call__":
-        return apply(ufunc, *inputs, **options)
-    if f"ufunc.{method}" not in RULES:
-        raise unsupported(f"`np.{ufunc.__name__}.{method}`")
-    if type(options.get("out")) is tuple and ufunc.nout == 1:
-        (options["out"],) = options["out"]
-    return call(f"ufunc.{method}", ufunc, *inputs, **options)
-
-
-@rule("ufunc.outer")
-def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
-    x, y = lift(x), lift(y)
-    return apply(ufunc, x.reshape(x.shape + (1,) * y.ndim), y.reshape(y.shape), **options)
-
-
 def is_python_number(value: Any) -> bool:
     return type(value) in PYTHON_TYPES or (type(value) is Tracer and value.kind is WEAK)
 
@@ -251,7 +208,7 @@ def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
         is_square = ufunc is np.power and is_array and type(inputs[1]) is int and inputs[1] == 2  # for bools
         return apply(np.square, inputs[0]) if is_square else apply(ufunc, *inputs)
     if not ufunc.__name__.startswith("bitwise"):
-        inputs = tuple(Tracer(node_as(x, I64), WEAK) if _promoted_as(x) is _BOOL else x for x in inputs)
+        inputs = tuple(Tracer(node_as(x, I64), WEAK) if promoted_as(x) is _BOOL else x for x in inputs)
     if ufunc is np.power and (_whole_exponent(inputs[1]) or 0) < 0:
         inputs = Tracer(node_as(inputs[0], F64), WEAK), inputs[1]
     made = apply(ufunc, *inputs)
@@ -264,42 +221,6 @@ def choose(condition: Any, x: Any, y: Any) -> Tracer:
     type_ = element_type(result_type(x, y))
     node = builder().op("select", node_as(condition, BOOL), node_as(x, type_), node_as(y, type_))
     return deliver(node, None, models=operands) if node.shape else Tracer(node)
-
-
-@rule(np.where)
-def _where(condition: Any, *sides: Any) -> Any:
-    if len(sides) not in (0, 2):
-        raise ValueError("either both or neither of x and y should be given")
-    return choose(condition, *sides) if sides else RULES[np.nonzero](condition)
-
-
-def _bound(value: Any, dtype: np.dtype[Any], is_lower: bool) -> Any:
-    """A Python int past the end of an integer type, on its own side, is that end."""
-    if dtype.kind not in "iu" or not is_python_number(value) or _promoted_as(value) is not int:
-        return value
-    end = np.iinfo(dtype).min if is_lower else np.iinfo(dtype).max
-    if type(value) is int:
-        return max(value, end) if is_lower else min(value, end)
-    return Tracer(builder().op("max" if is_lower else "min", value.node, min(end, I64.highest)), WEAK)
-
-
-@rule(np.clip)
-def _clip(
-    a: Any, a_min: Any = NO_VALUE, a_max: Any = NO_VALUE, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    if a_min is not NO_VALUE or a_max is not NO_VALUE:
-        if a_min is NO_VALUE or a_max is NO_VALUE or min is not None or max is not None:
-            raise TypeError("np.clip takes both a_min and a_max, or else the keywords min and max")
-        min, max = a_min, a_max
-    a = RULES[np.asarray](a)
-    low, high = _bound(min, a.dtype, is_lower=True), _bound(max, a.dtype, is_lower=False)
-    if low is None and high is None:
-        return apply(np.positive, a, out=out)
-    if low is None or high is None:
-        return apply(np.minimum, a, high, out=out) if low is None else apply(np.maximum, a, low, out=out)
-    dtype = result_type(a, *(each if type(each) is Selection else operand(each) for each in (low, high)))
-    dtype = F32.dtype if dtype.kind == "V" else dtype  # NumPy has no loop for bf16
-    return apply(np.minimum, apply(np.maximum, a, low, dtype=dtype), high, out=out, dtype=dtype)
 
 
 @rule(np.round, np.around)
@@ -323,17 +244,6 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if set(node.shape[: -dst.ndim or None]) == {1}:
         node = builder().reshape(node, node.shape[len(node.shape) - dst.ndim :])
     _deliver_where(node, dst, where, casting)
-
-
-@rule(np.nan_to_num)
-def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = RULES[np.array](x, copy=copy)
-    if (type_ := element_type(x.dtype)).is_float:
-        infinity = np.array(np.inf, x.dtype).view(type_.unsigned.dtype)  # `np.finfo` does not know bf16
-        most = float((infinity - 1).view(x.dtype))
-        posinf, neginf = most if posinf is None else posinf, -most if neginf is None else neginf
-        x[...] = choose(x == -np.inf, neginf, choose(x == np.inf, posinf, choose(np.isnan(x), nan, x)))
-    return x if x.ndim else x[()]
 
 
 @rule(np.isclose)

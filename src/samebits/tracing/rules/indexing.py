@@ -17,8 +17,17 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import Known, builder, current
 from samebits.tracing.core.storage import Strides, Windowed, packed_strides
-from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, Tracer, has_axes, lift, node_as
-from samebits.tracing.rules.checks import converted, destination
+from samebits.tracing.core.tracer import (
+    ARRAY,
+    PYTHON_TYPES,
+    SCALAR,
+    Tracer,
+    converted,
+    has_axes,
+    lift,
+    node_as,
+)
+from samebits.tracing.rules.checks import destination
 
 _ALL = slice(None)
 
@@ -249,7 +258,6 @@ def _picked_layout(place: _Place, shape: Shape) -> Strides:
     return packed_strides(shape, [*range(start, end), *(axis for _, axis in kept)])
 
 
-@rule("getitem")
 def getitem(x: Any, key: Any) -> Any:
     b = builder()
     if type(x) is Selection:
@@ -300,7 +308,6 @@ def _scatter(place: _Place, value: Any, op: str) -> None:
     place.view.assign(builder().scatter(place.view.node, indices, node, op, mask))
 
 
-@rule("setitem")
 def setitem(x: Any, key: Any, value: Any) -> None:
     if type(x) is Selection:
         if _is_submask(x, key):
@@ -331,8 +338,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
 _COMBINED = {"add": "add", "subtract": "add", "minimum": "min", "maximum": "max"}
 
 
-@rule("ufunc.at")
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     a = destination(a)
     if ufunc.__name__ not in _COMBINED or a.type is BOOL:
         raise unsupported(f"`np.{ufunc.__name__}.at` on {a.dtype}")

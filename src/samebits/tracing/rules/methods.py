@@ -14,15 +14,18 @@ from samebits.ir.types import I64, U64
 from samebits.runtime.array import is_array
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.refusals import unsupported
-from samebits.tracing.core.registry import call
+from samebits.tracing.core.registry import call, invoke
 from samebits.tracing.core.state import current
 from samebits.tracing.core.storage import ReadOnly
 from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.rules.checks import one_number
+from samebits.tracing.rules.creation import view_as
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
+from samebits.tracing.rules.indexing import getitem, setitem
 from samebits.tracing.rules.numeric.products import matmul
 from samebits.tracing.rules.scalars import number
 from samebits.tracing.rules.taking import Flat
+from samebits.tracing.rules.ufuncs import call_ufunc
 
 _ARITHMETIC = {
     "add": np.add,
@@ -83,7 +86,7 @@ def _equality(ufunc: np.ufunc) -> Callable[..., Any]:
         if is_python_number(self) and not isinstance(other, numbers.Number):
             return NotImplemented
         if is_unlike_numbers(other):
-            return call("ufunc", ufunc, "__call__", self, other)
+            return call_ufunc(ufunc, "__call__", self, other)
         raise unsupported(f"a comparison with `{reprlib.repr(other)}`", "convert it to a number or an array")
 
     return method
@@ -163,6 +166,11 @@ _MEMBERS: dict[str, Any] = {
     **{f"__r{name}__": _operator(ufunc, is_reflected=True) for name, ufunc in _ARITHMETIC.items()},
     **{f"__i{name}__": _in_place(ufunc) for name, ufunc in _ARITHMETIC.items() if name != "divmod"},
     **{name: _calling(getattr(np, name)) for name in (*LIKE_FUNCTIONS.split(), "astype", "ravel")},
+    "__array_ufunc__": lambda self, ufunc, method, /, *inputs, **options: call_ufunc(
+        ufunc, method, *inputs, **options
+    ),
+    "__getitem__": lambda self, key: invoke("getitem", getitem, self, key),
+    "__setitem__": lambda self, key, value: invoke("setitem", setitem, self, key, value),
     "__eq__": _equality(np.equal),
     "__ne__": _equality(np.not_equal),
     "conj": lambda self: self,
@@ -176,7 +184,7 @@ _MEMBERS: dict[str, Any] = {
     "item": _item,
     "setflags": _set_flags,
     "tolist": _tolist,
-    "view": _calling("view"),
+    "view": lambda self, *args, **options: invoke("view", view_as, self, *args, **options),
     "flatten": lambda self, order="C": self.ravel(order).copy(),
     "fill": lambda self, value: _set_all(self, one_number(value, "the value of `fill`")),
     "compress": lambda self, condition, axis=None: call(np.compress, condition, self, axis),

@@ -176,9 +176,6 @@ def _sparse_product(checks: OptionChecks, csr: Any, x: Any, order: str = "tree")
     return _called(SparseProduct(tuple(csr.shape), type_, order), data, indices, indptr, x)
 
 
-rule("spmv")(RULES[ops.spmv])
-
-
 # Order
 
 

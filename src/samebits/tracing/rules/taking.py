@@ -12,8 +12,8 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, each_element
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.storage import Windowed
-from samebits.tracing.core.tracer import ARRAY, Tracer, lift
-from samebits.tracing.rules.checks import converted, destination, require_cast, whole_numbers
+from samebits.tracing.core.tracer import ARRAY, Tracer, converted, lift
+from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.rules.indexing import getitem, setitem
 

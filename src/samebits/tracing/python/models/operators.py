@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits import ops
 from samebits.introspection.guards import MISSING
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
@@ -85,7 +86,7 @@ def _with_array(name: str, left: Any, right: Any) -> Any:
             raise refusal(
                 "a sparse matrix must be in CSR form, and multiply by `@`", "convert it with `.tocsr()`"
             )
-        return natives.ours(registry.call, "spmv", left, right)
+        return natives.ours(registry.call, ops.spmv, left, right)
     if is_first and isinstance(array, ArrayLike) and not _is_deferred_to(other, is_number):
         raise unsupported(
             f"`{name}` of an array and a `{type_of(other).__name__}`", "convert that with np.asarray"

@@ -60,8 +60,7 @@ for _op, _whole, _past_nans in (
     rule(_past_nans)(functools.partial(_scan_past_nans, _op))
 
 
-@rule("ufunc.reduceat")
-def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
+def ufunc_reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
     """The indices must not decrease."""
     if ufunc.__name__.startswith("logical"):
         raise unsupported(f"`np.{ufunc.__name__}.reduceat`")
@@ -77,8 +76,7 @@ def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
     return np.where(is_empty, np.take(array, starts, axis), totals)
 
 
-@rule("ufunc.accumulate")
-def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+def ufunc_accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
     op, dtype = reductions.combiner(ufunc, "accumulate", array, dtype)
     if lift(array).ndim != 1 and (axis is None or not lift(array).ndim):
         raise ValueError("`accumulate` runs along one axis of an array")

@@ -19,15 +19,8 @@ from samebits.tracing.core.registry import call, rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import strides_like
-from samebits.tracing.core.tracer import WEAK, Tracer, integers, lift, node_as
-from samebits.tracing.rules.checks import (
-    converted,
-    destination,
-    one_number,
-    require,
-    require_cast,
-    where_mask,
-)
+from samebits.tracing.core.tracer import WEAK, Tracer, converted, integers, lift, node_as
+from samebits.tracing.rules.checks import destination, one_number, require, require_cast, where_mask
 from samebits.tracing.rules.elementwise import NO_VALUE, apply, choose, deliver, loop_types
 
 COMBINERS = {
@@ -191,8 +184,7 @@ def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> A
     return spread if out is None else deliver(spread.node, out)
 
 
-@rule("ufunc.reduce")
-def _ufunc_reduce(
+def ufunc_reduce(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, *args: Any, **options: Any
 ) -> Any:
     if ufunc in (np.fmin, np.fmax) and dtype is None:
