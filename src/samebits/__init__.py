@@ -68,6 +68,7 @@ from samebits.frontend.builtins.language import (
 )
 from samebits.ir.types import BF16 as _BF16
 from samebits.runtime.array import Array
+from samebits.runtime.array import defer_operations as _defer_operations
 from samebits.runtime.creation import arange, asarray, full, zeros, zeros_like
 from samebits.runtime.devices import device, devices, synchronize
 from samebits.runtime.fingerprint import fingerprint
@@ -212,7 +213,9 @@ _LATE = {
 _LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random")
 
 _launcher.watch()
+# The lower layers import nothing above them. They are told here where to find what they leave to the upper.
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
+_defer_operations(lambda: _import_module("samebits.tracing.eager"))
 
 
 def _late(name: str) -> _Any:

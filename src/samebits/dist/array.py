@@ -185,20 +185,10 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
         Transfer(self._team, sends, self._parcels(traffic)[1]).run()
         self._is_stale = True
 
-    # For the calls outside the package, whose modules import this one
+    # For the calls outside the package
 
-    def _launch(self, kernel: Any, bound: Sequence[Any], options: tuple[Any, ...], origin: Origin) -> None:
-        _launcher()(kernel, bound, options, origin)
 
-    def _primitive(self, primitive: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        from samebits.dist.primitives import call_primitive
 
-        return call_primitive(primitive, args, keywords)
-
-    def _fixpoint(self, *arguments: Any) -> Any:
-        from samebits.dist.fixpoints import fixpoint
-
-        return fixpoint(*arguments)
 
     def _zeros_like(self, dtype: Any, device: Any) -> DistributedArray:
         with self._team.together(f"zeros like {self._label}") as intent:
@@ -222,11 +212,6 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
                 yield chunk
 
 
-@functools.cache
-def _launcher() -> Callable[..., None]:
-    from samebits.dist.launching import launch
-
-    return launch
 
 
 def describe(array: View | DistributedArray) -> str:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import operator
 import reprlib
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, cast
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Protocol, cast
 
 import numpy as np
 
@@ -329,10 +328,24 @@ class Array(_Annotation[_Element], NumpyMethods):
         return dlpack.export(self.numpy(), None, max_version, is_copy=True)
 
 
-@functools.cache
-def _eager() -> Any:
-    """It lies above this layer, and is slow to import."""
-    return importlib.import_module("samebits.tracing.eager")
+class EagerOperations(Protocol):
+    """What an array leaves to the tracer, which lies above this layer."""
+
+    def apply_ufunc(
+        self, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any: ...
+    def apply_function(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+    def getitem(self, x: Array, key: Any) -> Any: ...
+    def setitem(self, x: Array, key: Any, value: Any) -> None: ...
+
+
+_eager: Callable[[], EagerOperations]
+
+
+def defer_operations(loader: Callable[[], EagerOperations]) -> None:
+    """The tracer is slow to import, so `loader` runs when an array first needs it."""
+    global _eager
+    _eager = functools.cache(loader)
 
 
 def _is_advanced(key: Any) -> bool:

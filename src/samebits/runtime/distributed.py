@@ -19,17 +19,12 @@ class Distributed(ABC):
     dtype: np.dtype[Any]
     _memory: np.ndarray[Any, Any]  # a view of this rank's rows and their halos
 
-    @abstractmethod
-    def _launch(self, kernel: Any, bound: Sequence[Any], options: tuple[Any, ...], origin: Origin) -> None:
-        """`options` are the launch's threads, groups, group size and device."""
-
-    @abstractmethod
-    def _primitive(self, primitive: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        """A call of one of `sb.ops`."""
-
-    @abstractmethod
-    def _fixpoint(self, *arguments: Any) -> Any:
-        """A call of `sb.fixpoint`, with all of its arguments."""
+    # `sb.dist` supplies these. A launch's options are its threads, groups, group size and device.
+    _launch: Callable[[Any, Sequence[Any], tuple[Any, ...], Origin], None]  # kernel, arguments and options
+    _primitive: Callable[
+        [Callable[..., Any], Sequence[Any], dict[str, Any]], Any
+    ]  # a call of one of `sb.ops`
+    _fixpoint: Callable[..., Any]  # a call of `sb.fixpoint`, with all of its arguments
 
     @abstractmethod
     def _zeros_like(self, dtype: Any, device: Any) -> Any: ...

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -86,7 +85,6 @@ def _prepared(given: Any, name: str, spherical: bool) -> tuple[Node, Node]:
     return rings.node, require(np.not_equal(sizes, NOT_CONVEX), why, fix, sizes).node
 
 
-@dataclass(frozen=True)
 class PrepareRings(AlongLastAxes):
     precision: float
     spherical: bool
@@ -100,7 +98,6 @@ class PrepareRings(AlongLastAxes):
         prepare_rings.launch(*arrays, self.precision, self.spherical, **_options(device, len(arrays[0])))
 
 
-@dataclass(frozen=True)
 class OverlapArea(AlongLastAxes):
     """Operands: prepared rings and their sizes, twice."""
 

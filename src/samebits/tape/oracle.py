@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.backends.protocol import Geometry
 from samebits.ir import builder
 from samebits.ir.evaluate import evaluate as apply

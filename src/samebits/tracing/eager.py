@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.frontend.python.signature import ConstArg
 from samebits.ir.types import I64
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.source import caller_frame, caller_span
 from samebits.tracing.arguments import DynamicInt
-from samebits.tracing.core.registry import RULES, call, name_of
+from samebits.tracing.core.registry import call, find, name_of
 from samebits.tracing.core.state import CURRENT
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.function import Jit
@@ -27,13 +27,8 @@ _ON_HOST = frozenset(
     """allclose array2string array_equal array_equiv array_repr array_str can_cast iscomplexobj isrealobj
     may_share_memory ndim result_type save savetxt savez savez_compressed shape shares_memory size""".split()
 )
-# The size of their results depends on the data.
-_PRIMITIVES = {
-    np.nonzero: ops.nonzero,
-    np.unique: ops.unique,
-    np.compress: ops.compress,
-    np.bincount: ops.bincount,
-}
+# The size of their results depends on the data, so they go to their namesakes in `sb.ops`.
+_PRIMITIVES = (np.nonzero, np.unique, np.compress, np.bincount)
 # A float among their arguments is an option, which tracing needs to know.
 _WITH_FLOAT_OPTIONS = (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm, np.histogram, np.cov)
 _LONG_LIST = 32
@@ -124,12 +119,12 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
     if function is np.where and len(args) == 1:
         function = np.nonzero
     if function in _PRIMITIVES:
-        return _PRIMITIVES[function](*args, **keywords)  # type: ignore[operator]
+        return getattr(ops, function.__name__)(*args, **keywords)
     if function in _WITH_FLOAT_OPTIONS:
         args = tuple(map(_fixed, args))
         keywords = {name: _fixed(value) for name, value in keywords.items()}
     if function.__name__ not in _ON_HOST:
-        if function in RULES and function not in (np.argwhere, np.flatnonzero, np.extract):
+        if find(function) and function not in (np.argwhere, np.flatnonzero, np.extract):
             return _apply(_FUNCTION, function, args, keywords)
         where = caller_span()
         message = f"{name_of(function)} is not supported on sb.Array, so NumPy computes it on the host"

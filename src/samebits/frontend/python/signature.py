@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import EnumType
+from typing import NamedTuple
 
 from samebits.introspection.keys import constant_key
 from samebits.ir.types import Type
 
 
-@dataclass(frozen=True, slots=True)
-class ArrayArg:
+class ArrayArg(NamedTuple):
     type: Type
     ndim: int
 
 
-@dataclass(frozen=True, slots=True)
-class ScalarArg:
+class ScalarArg(NamedTuple):
     """A Python float is a weak F64, a Python int an I64 and a bool a BOOL."""
 
     type: Type
@@ -43,8 +41,7 @@ class ConstArg:
         return f"ConstArg({self.value!r})"
 
 
-@dataclass(frozen=True, slots=True)
-class TupleArg:
+class TupleArg(NamedTuple):
     items: tuple[Argument, ...]
     sort: type = tuple  # or a subclass, such as a named tuple
 

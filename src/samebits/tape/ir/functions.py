@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits import random
+import samebits.random as random
 from samebits.frontend import func
 from samebits.frontend.lowering.calls import Compilation
 from samebits.frontend.semantics import values as things

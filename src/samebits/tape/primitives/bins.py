@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, U32, Type
 from samebits.runtime.array import Array
@@ -18,7 +17,6 @@ def _total_type(values: Form | None) -> Type:
     return I64 if values is None or values.type is BOOL else values.type
 
 
-@dataclass(frozen=True)
 class ScatterAdd(Primitive):
     """Operands: index, values."""
 
@@ -32,7 +30,6 @@ class ScatterAdd(Primitive):
         ops.scatter_add(operands[0], operands[1], self.size, results[0], device=device)
 
 
-@dataclass(frozen=True)
 class Histogram(Primitive):
     """Operands: the values; the edges, if `bins` is None; perhaps weights. Gives the counts and the edges."""
 
@@ -54,7 +51,6 @@ class Histogram(Primitive):
         results[0][...], results[1][...] = found
 
 
-@dataclass(frozen=True)
 class PackBits(AlongLastAxes):
     axis: int
 
@@ -66,7 +62,6 @@ class PackBits(AlongLastAxes):
         ops.pack_bits(operands[0], self.axis, out=results[0], device=device)
 
 
-@dataclass(frozen=True)
 class UnpackBits(AlongLastAxes):
     count: int | None
     axis: int
@@ -80,7 +75,6 @@ class UnpackBits(AlongLastAxes):
         ops.unpack_bits(operands[0], self.count, self.axis, out=results[0], device=device)
 
 
-@dataclass(frozen=True)
 class CountBits(AlongLastAxes):
     axes: Shape
 

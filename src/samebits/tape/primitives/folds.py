@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import F64, I64, Type
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
 
 
-@dataclass(frozen=True)
 class Scan(AlongLastAxes):
     op: str
     axis: int
@@ -32,7 +30,6 @@ class Scan(AlongLastAxes):
         )
 
 
-@dataclass(frozen=True)
 class SerialFold(AlongLastAxes):
     """A "sum" or a "prod" that takes one term after another."""
 
@@ -48,7 +45,6 @@ class SerialFold(AlongLastAxes):
         fold(operands[0], self.axes, self.type.dtype, results[0], order="serial", device=device)
 
 
-@dataclass(frozen=True)
 class ExactSum(AlongLastAxes):
     axes: Shape
 
@@ -60,7 +56,6 @@ class ExactSum(AlongLastAxes):
         ops.fsum(operands[0], self.axes, results[0], device=device)
 
 
-@dataclass(frozen=True)
 class Search(AlongLastAxes):
     """An "argmin" or "argmax" along axes that are too long for one thread."""
 
@@ -74,7 +69,6 @@ class Search(AlongLastAxes):
         getattr(ops, self.op)(operands[0], self.axes, out=results[0], device=device)
 
 
-@dataclass(frozen=True)
 class SegmentReduce(Primitive):
     """Operands: values, offsets, and perhaps a mask."""
 

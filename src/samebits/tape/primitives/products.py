@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, without
 
 
-@dataclass(frozen=True)
 class MatrixProduct(Primitive):
     """A `MatMul` that is large enough for tiles."""
 
@@ -27,7 +25,6 @@ class MatrixProduct(Primitive):
         ops.matmul(operands[0], operands[1], out=results[0], device=device)
 
 
-@dataclass(frozen=True)
 class Dot(AlongLastAxes):
     """The sums of the rounded products of two arrays of one shape."""
 
@@ -42,7 +39,6 @@ class Dot(AlongLastAxes):
         ops.dot(operands[0], operands[1], results[0], axis=self.axes, order=self.order, device=device)
 
 
-@dataclass(frozen=True)
 class SparseProduct(Primitive):
     """Operands: a CSR matrix's `data`, `indices` and `indptr`, and a vector."""
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import I64
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, with_extent
 
 
-@dataclass(frozen=True)
 class Sort(AlongLastAxes):
     axis: int
 
@@ -23,7 +21,6 @@ class Sort(AlongLastAxes):
         ops.sort(operands[0], self.axis, out=results[0], device=device)
 
 
-@dataclass(frozen=True)
 class ArgSort(AlongLastAxes):
     axis: int
 
@@ -34,7 +31,6 @@ class ArgSort(AlongLastAxes):
         ops.argsort(operands[0], self.axis, out=results[0], device=device)
 
 
-@dataclass(frozen=True)
 class TopK(AlongLastAxes):
     """Gives the values, and their positions."""
 

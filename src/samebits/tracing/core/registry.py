@@ -15,6 +15,7 @@ _T = TypeVar("_T")
 
 # By the function that each stands in for. SciPy's are known by `name_of`, so that it need not be imported.
 RULES: dict[Any, Rule] = {}
+_loaders: list[Callable[[], object]] = []
 
 
 def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
@@ -23,6 +24,19 @@ def rule(*functions: Any) -> Callable[[_Rule], _Rule]:
         return implementation
 
     return register
+
+
+def defer(loader: Callable[[], object]) -> None:
+    """`loader` imports more rules. It runs when traced code calls a function that has none so far."""
+    _loaders.append(loader)
+
+
+def find(function: object) -> Rule | None:
+    for load in _loaders:
+        if function in RULES:
+            break
+        load()
+    return RULES.get(function)
 
 
 def name_of(function: Any) -> str:
@@ -35,7 +49,7 @@ def name_of(function: Any) -> str:
 
 def call(function: object, /, *args: Any, **keywords: Any) -> Any:
     """What traced code gets for calling one of NumPy's functions, or of samebits'."""
-    if (implementation := RULES.get(function)) is None:
+    if (implementation := find(function)) is None:
         raise unsupported(name_of(function))
     return invoke(function, implementation, *args, **keywords)
 

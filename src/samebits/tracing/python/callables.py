@@ -100,14 +100,12 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """A function whose code is not followed."""
     heap = current().heap
     function = heap.fixed(function)
-    if function in RULES or name_of(function) in RULES:
-        return _by_rule(
-            functools.partial(registry.call, function if function in RULES else name_of(function)),
-            *args,
-            **keywords,
-        )
-    if module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING):
+    is_tracing = module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING)
+    if is_tracing and function not in RULES:
         return natives.ours(function, *args, **keywords)
+    key = name_of(function) if name_of(function) in RULES else function
+    if registry.find(key):
+        return _by_rule(functools.partial(registry.call, key), *args, **keywords)
     if package_of(function) in _PURE_PACKAGES:
         return natives.pure(function, *args, **keywords)
     is_method = bool(args) and is_of_compiled_library(type(args[0])) and "." in function.__qualname__

@@ -1,54 +1,16 @@
-"""What each function means on a tape. Importing these modules fills `registry.RULES`.
+"""What each function means on a tape. Importing a module of rules adds them to `registry.RULES`.
 
 A rule raises what NumPy raises for bad input, and `refusals.reworded` puts that on the user's line.
 """
 
-from samebits.tracing.python.models import launches
-from samebits.tracing.rules import (
-    choices,
-    creation,
-    draws,
-    elementwise,
-    grids,
-    indexing,
-    methods,
-    movement,
-    primitives,
-    shapes,
-    taking,
-)
-from samebits.tracing.rules.numeric import (
-    calculus,
-    norms,
-    ordering,
-    polynomials,
-    products,
-    reductions,
-    searching,
-    signals,
-    statistics,
-)
+from functools import partial
+from importlib import import_module
 
-__all__ = [
-    "calculus",
-    "choices",
-    "creation",
-    "draws",
-    "elementwise",
-    "grids",
-    "indexing",
-    "launches",
-    "methods",
-    "movement",
-    "norms",
-    "ordering",
-    "polynomials",
-    "primitives",
-    "products",
-    "reductions",
-    "searching",
-    "shapes",
-    "signals",
-    "statistics",
-    "taking",
-]
+from samebits.tracing.core import registry
+
+# An array's methods bring in the rules that most programs need. These are imported in turn, on demand.
+_LATE = """choices draws grids numeric.calculus numeric.searching numeric.statistics numeric.norms
+    numeric.polynomials numeric.signals primitives"""
+
+for _name in _LATE.split():
+    registry.defer(partial(import_module, f"{__name__}.{_name}"))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.ir.types import F32, F64, I8, I32, Type
 from samebits.ops.fold import folding
 from samebits.ops.fold.reductions import paired, product_dtype

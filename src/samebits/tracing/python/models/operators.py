@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits import ops
+import samebits.ops as ops
 from samebits.introspection.guards import MISSING
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
