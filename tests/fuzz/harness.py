@@ -24,7 +24,7 @@ SMALL_LIMITS = {
         "_LEAST_FAR_BYTES": 1,
         "_LEAST_CELLS_FOR_LANES": 1,
     },
-    "samebits.backends.cuda.compiler": {"_TALLY_LEAST_THREADS": 0},
+    "samebits.backends.gpu.launches": {"_TALLY_LEAST_THREADS": 0},
 }
 
 

@@ -99,7 +99,7 @@ def test_a_large_ledger_has_48_bytes_a_cell_and_25_an_update(updates):
     cells = np.zeros(4_000_000)
     launch = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells, threads=updates)
     on_gpu = compile_launch(*launch, 90)
-    for ledgers in (on_gpu.staging.ledgers, CpuLaunch(*launch, cpu_for(None), 16).ledgers):
+    for ledgers in (on_gpu.stage_memory.ledgers, CpuLaunch(*launch, cpu_for(None), 16).ledgers):
         assert ledgers.nbytes < 48.1 * len(cells) + 25 * updates
     assert re.search(r"atom\S*\.cas\.b64", on_gpu.ptx)
 

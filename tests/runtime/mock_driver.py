@@ -45,6 +45,7 @@ class Driver:
         self.calls = Counter()
         self.flags = []  # the answers to reads of one byte
         self.waits = []  # pairs of streams: the second waits for the first
+        self.grids = []  # the number of blocks along x of each plain launch
         self.blocks = {}  # by address: the memory, and its GPU
         self._context, self._handles, self._recorded = 0, 1000, None
         self._bodies, self._nodes_in_bodies, self._kept = set(), set(), [_LOOK_UP(self._look_up)]
@@ -101,6 +102,9 @@ class Driver:
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, result, *_):
         integer(result).value = 2
+
+    def cuLaunchKernelEx(self, config, *_):
+        self.grids.append(integer(config).value)
 
     def cuEventRecord(self, event, stream, *_):
         self._recorded = stream

@@ -44,7 +44,7 @@ def test_the_first_fault_is_raised_once_at_the_next_wait(wait):
 
 
 def test_a_fault_outlasts_the_list_of_pending_launches(monkeypatch):
-    monkeypatch.setattr("samebits.backends.cuda.queue.MAX_PENDING", 4)
+    monkeypatch.setattr("samebits.backends.gpu.queue.MAX_PENDING", 4)
     x = sb.zeros(4, device="cuda")
     increment.launch(x, threads=5)
     for _ in range(20):

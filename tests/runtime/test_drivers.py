@@ -110,6 +110,22 @@ def test_an_old_gpu_is_not_listed_and_one_without_pools_works(run):
     assert run(body, gpus=[{"major": 6}, {"pools": 0}]) == ["reference", "cpu", "cuda:1"]
 
 
+def test_launches_are_sized_for_the_gpu_that_the_driver_describes(run):
+    body = """
+        @sb.kernel
+        def tally(counts):
+            sb.atomic_add(counts, sb.global_id() % 7, 1)
+
+        for gpu in sb.devices()[2:]:
+            sb.ops.sum(sb.zeros(1 << 24, np.float32, device=gpu))
+            first = driver.grids[0]
+            tally.launch(sb.zeros(7, np.int32, device=gpu), threads=1 << 24)
+            print(first, driver.grids[-1])
+            driver.grids.clear()
+    """
+    assert run(body, gpus=[{"multiprocessors": 16}, {"multiprocessors": 32}]) == "2048 128 4096 256".split()
+
+
 def test_elements_and_host_copies_of_a_gpu_array(run):
     body = """
         pair = sb.asarray([1.0, 2.0], device="cuda")

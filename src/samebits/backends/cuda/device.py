@@ -91,22 +91,25 @@ class CudaDevice(Accelerator):
         memory = driver.checked(self._api.cuDeviceTotalMem(self._handle))
         return f"{model}, {memory / 2**30:.0f} GiB, sm_{self.arch}"
 
-    def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
+    def compile(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> CudaLaunch:
         from samebits.backends.cuda.compiler import compile_launch
 
-        compiled = compile_launch(program, geometry, layouts, self.arch)
+        return compile_launch(program, geometry, layouts, self.arch, self.capabilities)
+
+    def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
+        compiled = self.compile(program, geometry, layouts)
         function = self.function_of(compiled).handle
 
         def blame(fault: Fault, origin: Origin) -> Error:
             return fault.error(program, geometry, layouts, origin)
 
-        if compiled.staging:
+        if compiled.stage_memory:
             resident = self.resident_blocks(function, compiled.block[0], compiled.shared_bytes)
             return self.queue.cooperative_runner(function, compiled, blame, resident)
         return self.queue.runner(function, compiled, blame)
 
     def prepare_script(self, script: Script) -> Replay:
-        from samebits.backends.cuda.host_control import replay_of
+        from samebits.backends.cuda.replay import replay_of
 
         return replay_of(self, script)
 

@@ -14,9 +14,10 @@ from math import prod
 from typing import NamedTuple
 
 from samebits.backends.cache import cached
-from samebits.backends.cuda.compiler import RESIDENT_BLOCK_THREADS, CudaLaunch, resident_body, target_for
+from samebits.backends.cuda.compiler import CudaLaunch, resident_body, target_for
 from samebits.backends.cuda.ptx import to_ptx
 from samebits.backends.cuda.target import GpuMachine
+from samebits.backends.gpu.launches import RESIDENT_BLOCK_THREADS
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
 from samebits.ir import nodes
@@ -87,21 +88,23 @@ def _hardware_threads(compiled: CudaLaunch) -> int:
 def _compile(parts: list[CudaLaunch], block_threads: int, arch: int) -> tuple[str, int]:
     meeting = GpuMachine(Code(), 1, Program("", (), []), Facts((), 0, True, 0), full_warps=False)
     emit_body(meeting, [nodes.Barrier(Scope.GRID), nodes.Return()])
-    pieces = {"meet": f"define internal void @meet(i64 %scratch0) convergent nounwind {meeting.code.body()}"}
-    pieces |= meeting.code.declarations
+    definitions = {
+        "meet": f"define internal void @meet(i64 %scratch0) convergent nounwind {meeting.code.body()}"
+    }
+    definitions |= meeting.code.declarations
     cases, calls, shared_bytes = [], [], 0
     for number, part in enumerate(parts, _FIRST_PART):
         machine = resident_body(part.program, part.facts, block_threads)
         shared_bytes = max(shared_bytes, machine.shared_bytes)
         # Inlining would lose what the signature says of alignment.
         head = f"define internal void @part{number}{machine.signature()} convergent noinline nounwind"
-        pieces |= {f"part{number}": f"{head} {machine.code.body()}", **machine.code.declarations}
+        definitions |= {f"part{number}": f"{head} {machine.code.body()}", **machine.code.declarations}
         cases.append(f"i64 {number}, label %call{number}")
         calls.append(_call(number, [parameter.rpartition(" ")[0] for parameter in machine.parameters()]))
     kernel = _KERNEL.format(
         symbol=_SYMBOL, threads=block_threads, sync=_SYNC, cases=" ".join(cases), calls="\n".join(calls)
     )
-    return to_ptx("\n".join([kernel, *pieces.values(), METADATA]), target_for(arch)), shared_bytes
+    return to_ptx("\n".join([kernel, *definitions.values(), METADATA]), target_for(arch)), shared_bytes
 
 
 def _call(number: int, types: list[str]) -> str:

@@ -6,8 +6,8 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from samebits.backends.cuda.compiler import Triple
 from samebits.backends.cuda.queue import Queue
+from samebits.backends.gpu.launches import Triple
 
 Nodes = list[Any]
 

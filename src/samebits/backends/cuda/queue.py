@@ -1,37 +1,30 @@
-"""A GPU's stream of launches, and the faults that they leave behind."""
+"""A GPU's stream, and the launching of kernels on it."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from samebits.backends import fault_record
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
+from samebits.backends.gpu.queue import Blame, GpuQueue
 from samebits.backends.idle import IdleRelease
 from samebits.backends.protocol import Origin, Runner
-from samebits.errors import Error
-from samebits.locking import Lock
 
 if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
-
-# Words a launch's fault, given where the launch was called.
-Blame = Callable[[fault_record.Fault, Origin], Error]
-
-# After this many launches that can fault, the queue waits and looks, so that it can forget them.
-MAX_PENDING = 8192
 
 _MOST_KEPT_BYTES = 1 << 28  # larger scratch memory goes back to the pool when it is idle
 _MAX_PARAMETER_BYTES = 32 * 1024
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_*
 
 
-class Queue:
+class Queue(GpuQueue):
     def __init__(self, ordinal: int, *, has_pools: bool) -> None:
+        super().__init__()
         context = self.context = driver.Context(ordinal)
         api = self.api = context.api
         # A blocking stream: it is ordered with the default stream, where other libraries mostly work.
@@ -42,10 +35,7 @@ class Queue:
         self.record = self.pool.allocate(fault_record.RECORD_BYTES)
         self._clear_record()
 
-        self._lock = Lock()  # guards all below, and keeps serials in the stream's order
-        self._serial = 0
-        self._pending: dict[int, tuple[Blame, Origin]] = {}
-        self._error: Error | None = None  # found, but not yet raised
+        # The lock guards these too.
         self._parameters = ctypes.create_string_buffer(_MAX_PARAMETER_BYTES)
         self._parameter_bytes = ctypes.c_size_t()
         buffer, size = ctypes.addressof(self._parameters), ctypes.addressof(self._parameter_bytes)
@@ -58,21 +48,6 @@ class Queue:
         self._idle = IdleRelease(self._lock, self._release_regions)
         atexit.register(self._raise_last_fault)
 
-    def _admit(self, can_fault: bool, blame: Blame, origin: Origin) -> int:
-        """The next launch's serial number. Needs the lock."""
-        serial = self._serial = self._serial + 1
-        if can_fault:
-            if len(self._pending) >= MAX_PENDING:
-                self._settle()
-            self._pending[serial] = blame, origin
-        return serial
-
-    @contextmanager
-    def admitted(self, can_fault: bool, blame: Blame, origin: Origin) -> Iterator[int]:
-        """The serial number for work that the caller queues inside the block."""
-        with self._lock:
-            yield self._admit(can_fault, blame, origin)
-
     def wait_for_last_mark(self) -> None:
         """Mark the end of the stream, and wait for the mark before: the queue stays busy but short."""
         self._marks.reverse()
@@ -81,23 +56,23 @@ class Queue:
 
     def cooperative_runner(self, function: Any, compiled: CudaLaunch, blame: Blame, resident: int) -> Runner:
         """For a launch in stages, of which the GPU can hold `resident` blocks at once."""
-        assert compiled.staging
-        zeroed_bytes, work_bytes, ledgers = compiled.staging
+        memory = compiled.stage_memory
+        assert memory
         [((blocks, _, _), suffix)] = compiled.grids
         shape = (min(blocks, resident), 1, 1, *compiled.block, compiled.shared_bytes)
         api, call = self.api, self.context.call
-        is_large = work_bytes + ledgers.nbytes > _MOST_KEPT_BYTES
+        is_large = memory.own_bytes + memory.ledgers.nbytes > _MOST_KEPT_BYTES
 
         def run(values: Sequence[Any], origin: Origin) -> None:
             driver.refuse_if_forked()
             with self._lock:
                 if is_large:
                     self._idle.begin()
-                work, zeros = self._reserve(work_bytes + ledgers.list_bytes, ledgers.nbytes)
-                words = ledgers.words(zeros, work + work_bytes, values)
+                work, zeros = self._reserve(memory.work_bytes, memory.ledgers.nbytes)
+                words = memory.words(work, zeros, values)
                 serial = self._admit(compiled.can_fault, blame, origin)
-                self._parameters.raw = compiled.pack(self.record, serial, work, *words, values) + suffix
-                self.pool.zero(work, zeroed_bytes)
+                self._parameters.raw = compiled.pack(self.record, serial, *words, values) + suffix
+                self.pool.zero(work, memory.zeroed_bytes)
                 call(
                     api.cuLaunchCooperativeKernel,
                     function,
@@ -155,15 +130,7 @@ class Queue:
             self._ledgers.release()
 
     def wait(self) -> None:
-        """Wait for the stream. A fault stays pending."""
         self.context.call(self.api.cuStreamSynchronize, self.stream)
-
-    def synchronize(self) -> None:
-        with self._lock:
-            self._settle()
-            error, self._error = self._error, None
-        if error:
-            raise error
 
     def order(self, first: int, second: int) -> None:
         """Make the second stream wait for the work that is queued on the first so far."""
@@ -172,21 +139,13 @@ class Queue:
             self.context.call(self.api.cuEventRecord, self._event, self.api.CUstream(first))
             self.context.call(self.api.cuStreamWaitEvent, self.api.CUstream(second), self._event, 0)
 
-    def _settle(self) -> None:
-        """Wait for the stream, and turn the fault record into an error unless an earlier one is held."""
-        if not self._pending:
-            self.wait()
-            return
+    def _read_record(self) -> fault_record.Fault | None:
         record = ctypes.create_string_buffer(fault_record.RECORD_BYTES)
         self.context.call(
             self.api.cuMemcpyDtoHAsync, ctypes.addressof(record), self.record, len(record), self.stream
         )
         self.wait()
-        if fault := fault_record.read_fault(record.raw):
-            blame, origin = self._pending[fault.serial]
-            self._error = self._error or blame(fault, origin)
-            self._clear_record()
-        self._pending.clear()
+        return fault_record.read_fault(record.raw)
 
     def _clear_record(self) -> None:
         self.pool.zero(self.record, fault_record.RECORD_BYTES)

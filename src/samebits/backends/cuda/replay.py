@@ -1,6 +1,5 @@
 """Replay a script as a CUDA graph, whose edges are the script's.
 
-Arguments that change between replays are read from a table, so one small upload serves any number of nodes.
 A short script is also laid out several times over in a second graph, which spares launches of the graph.
 """
 
@@ -14,17 +13,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from samebits.backends.abi import indirect_layouts, packer_of_types
+from samebits.backends.abi import indirect_layouts
 from samebits.backends.cuda import driver, graph_kernels
-from samebits.backends.cuda.compiler import CudaLaunch, compile_launch, control_ptx
+from samebits.backends.cuda.compiler import CudaLaunch, control_ptx
 from samebits.backends.cuda.fusion import Ready, fuse, runs_of_one_block_size
-from samebits.backends.cuda.graph_kernels import COLLECTOR_THREADS, RECORD_WORDS
 from samebits.backends.cuda.graphs import Executable, Graph, Nodes
 from samebits.backends.fault_record import RECORD_BYTES, Fault
+from samebits.backends.gpu.host_control import HostControl
+from samebits.backends.gpu.replay_table import COLLECTOR_THREADS, RECORD_WORDS, ReplayTable, collecting
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Origin, ScalarLayout
-from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
+from samebits.backends.script import (
+    CLOCK,
+    Branch,
+    Node,
+    Replay,
+    Script,
+    Step,
+    Straight,
+    Variable,
+    While,
+    steps_of,
+)
 from samebits.errors import Error
 from samebits.ir.nodes import Program
+from samebits.passes.kernel_traits import traits_of
 
 if TYPE_CHECKING:
     from samebits.backends.cuda.device import CudaDevice
@@ -35,38 +47,46 @@ _MOST_RUNS_PER_GRAPH = 32
 _BATCH_SECONDS = 0.05
 
 
+def replay_of(device: CudaDevice, script: Script) -> Replay:
+    """One graph if the driver's graphs can hold the script, and else one for each part that they can."""
+
+    def fits_a_graph(node: Node) -> bool:
+        if device.has_cooperative_bodies:
+            return True
+        if not device.has_conditional_nodes or script.fused:  # a fused kernel is cooperative
+            return False
+        return not any(traits_of(step.program).has_stages for step in steps_of([node]))
+
+    def graph_of(nodes: list[Node]) -> Replay:
+        return CudaReplay(device, script._replace(nodes=nodes))
+
+    return HostControl(device, fits_a_graph, graph_of, device.queue.wait_for_last_mark).replay_of(
+        script.nodes
+    )
+
+
 class CudaReplay:
     def __init__(self, device: CudaDevice, script: Script) -> None:
         self._device, self._queue, self._script = device, device.queue, script
         steps = list(steps_of(script.nodes))
         self._compiled: dict[Any, CudaLaunch] = {}
         self._kept: list[object] = []
-        staged = [each for each in (self._of(step).staging for step in steps) if each]
+        staged = [each for each in (self._of(step).stage_memory for step in steps) if each]
         # Cooperative launches never overlap, so they share these.
-        self._work = self._zeros(
-            max((each.work_bytes + each.ledgers.list_bytes for each in staged), default=0)
-        )
+        self._work = self._zeros(max((each.work_bytes for each in staged), default=0))
         self._ledgers = self._zeros(max((each.ledgers.nbytes for each in staged), default=0))
 
-        variables = [value for step in steps for value in step.values if isinstance(value, Variable)]
-        self._faulting_steps = sum(self._of(step).can_fault for step in steps)
-        self._has_clock = self._faulting_steps > 0 or any(variable.number == CLOCK for variable in variables)
         self._runs_per_graph = max(1, min(_STEPS_PER_GRAPH // max(len(steps), 1), _MOST_RUNS_PER_GRAPH))
-        # Each cell is a word plus an offset. The words are the serial, the first run and the variables.
-        # The collector expects the first cells in this order.
-        cells = [(0, 0), *((1, run) for run in range(self._runs_per_graph))]
-        cells += dict.fromkeys((2 + each.number, each.offset) for each in variables if each.number != CLOCK)
-        self._cells = {cell: number for number, cell in enumerate(cells)}
-        self._sources, self._offsets = np.array(cells, np.int64).T.copy()
-        self._image = np.zeros(len(cells), np.int64)
-        self._table = self._zeros(self._image.nbytes)
-        self._upload = (self._table, self._image.ctypes.data, self._image.nbytes, self._queue.stream)
-        self._needs_table = self._has_clock or bool(variables)
-        self._pack = packer_of_types(script.variables, "QQ", "{}")
+        table = self._table = ReplayTable(script, self._runs_per_graph)
+        self._table_address = self._zeros(table.image.nbytes)
+        self._upload = (self._table_address, table.image.ctypes.data, table.image.nbytes, self._queue.stream)
+        self._can_fault = any(self._of(step).can_fault for step in steps)
+        self._has_clock = self._can_fault or any(each.number == CLOCK for each in table.variables)
+        self._needs_table = self._has_clock or bool(table.variables)
 
         self._faulting: list[tuple[Step, int]] = []  # the owner of each record, and which of its graph's runs
         self._graphs: dict[int, Executable] = {}
-        self._blame = _Blame(script, self._faulting)
+        self._blame = _StepBlame(script, self._faulting)
         weakref.finalize(self, _destroy, self._graphs).atexit = False
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
@@ -75,10 +95,9 @@ class CudaReplay:
         launches = [
             (self._graph(runs), count) for runs, count in ((self._runs_per_graph, many), (1, few)) if count
         ]
-        with self._queue.admitted(self._faulting_steps > 0, self._blame, origin) as serial:
+        with self._queue.admitted(self._can_fault, self._blame, origin) as serial:
             if self._needs_table:
-                words = np.frombuffer(self._pack(serial, start % (1 << 64), values), np.int64)
-                np.add(words[self._sources], self._offsets, self._image)
+                self._table.fill(serial, start, values)
                 self._queue.context.call(self._queue.api.cuMemcpyHtoDAsync, *self._upload)
             for graph, count in launches:
                 self._launch(graph, count)
@@ -105,7 +124,7 @@ class CudaReplay:
 
     def _compile(self, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> CudaLaunch:
         if (key := (program, geometry, layouts)) not in self._compiled:
-            self._compiled[key] = compile_launch(*key, self._device.arch)
+            self._compiled[key] = self._device.compile(*key)
         return self._compiled[key]
 
     def _of(self, step: Step) -> CudaLaunch:
@@ -177,34 +196,26 @@ class CudaReplay:
         words, small = ArrayLayout((RECORD_WORDS,), (8,), 8), ScalarLayout(small=True)
         layouts = ArrayLayout((count, RECORD_WORDS), (RECORD_BYTES, 8), 8), words, words, small, small
         size = (COLLECTOR_THREADS,)
-        values = records, self._queue.record, self._table, first, runs
-        return self._node(
-            graph, ends, self._own(graph_kernels.collecting(), Geometry(size, size), layouts, values)
-        )
+        values = records, self._queue.record, self._table_address, first, runs
+        return self._node(graph, ends, self._own(collecting(), Geometry(size, size), layouts, values))
 
     def _ready(self, step: Step, run: int, record: int) -> Ready:
-        compiled, scratch = self._of(step), []
-        if compiled.staging:
-            _, work_bytes, ledgers = compiled.staging
-            scratch = [
-                self._work,
-                *ledgers.words(self._ledgers, self._work + work_bytes, step.values),
-            ]
-        values = [self._cell(value, run) if isinstance(value, Variable) else value for value in step.values]
+        compiled, memory = self._of(step), self._of(step).stage_memory
+        scratch = memory.words(self._work, self._ledgers, step.values) if memory else []
+        values = [
+            self._table_address + self._table.offset_of(value, run) if isinstance(value, Variable) else value
+            for value in step.values
+        ]
         return Ready(compiled, compiled.pack(record, 1, *scratch, values))
 
     def _own(self, program: Program, geometry: Geometry, layouts: tuple[Layout, ...], values: Any) -> Ready:
         compiled = self._compile(program, geometry, layouts)
         return Ready(compiled, compiled.pack(0, 1, values))
 
-    def _cell(self, variable: Variable, run: int) -> int:
-        cell = (1, run) if variable.number == CLOCK else (2 + variable.number, variable.offset)
-        return self._table + 8 * self._cells[cell]
-
     def _clearing(self, ready: Ready) -> Ready:
         """What must run before a launch in stages."""
-        assert ready.compiled.staging
-        words = (ready.compiled.staging.zeroed_bytes // 8,)
+        assert ready.compiled.stage_memory
+        words = (ready.compiled.stage_memory.zeroed_bytes // 8,)
         layouts = (ArrayLayout(words, (8,), 8),)
         return self._own(graph_kernels.clearing(), Geometry(words, words), layouts, [self._work])
 
@@ -223,11 +234,11 @@ class CudaReplay:
                 earlier = straight.steps[position].after
                 after = last_phase if earlier is None else [n for at in earlier for n in added[at]] or before
                 followed.update(earlier or ())
-                if ready[position].compiled.staging:
+                if ready[position].compiled.stage_memory:
                     after = after + [node for node in cooperative if all(node is not each for each in after)]
                     after = self._node(graph, after, self._clearing(ready[position]))
                 added[position] = self._node(graph, after, ready[position])
-                cooperative = added[position] if ready[position].compiled.staging else cooperative
+                cooperative = added[position] if ready[position].compiled.stage_memory else cooperative
             last_phase = [node for position in phase for node in added[position]]
         if straight.steps and straight.steps[0].after is not None:
             last_phase = [
@@ -239,12 +250,12 @@ class CudaReplay:
         compiled = ready.compiled
         function = self._device.function_of(compiled).handle
         for grid, suffix in compiled.grids:
-            if compiled.staging:
+            if compiled.stage_memory:
                 resident = self._device.resident_blocks(function, compiled.block[0], compiled.shared_bytes)
                 grid = (min(grid[0], resident), 1, 1)
             shape = grid, compiled.block, compiled.shared_bytes
             after = graph.kernel(
-                after, function, ready.head + suffix, *shape, cooperative=bool(compiled.staging)
+                after, function, ready.head + suffix, *shape, cooperative=bool(compiled.stage_memory)
             )
         return after
 
@@ -252,9 +263,9 @@ class CudaReplay:
         """The phases, with each launch in stages by itself, after its clearing."""
         result = []
         for phase in phases:
-            result.append([ready for ready in phase if not ready.compiled.staging])
+            result.append([ready for ready in phase if not ready.compiled.stage_memory])
             for ready in phase:
-                if ready.compiled.staging:
+                if ready.compiled.stage_memory:
                     result += [self._clearing(ready)], [ready]
         return [phase for phase in result if phase]
 
@@ -272,7 +283,7 @@ class CudaReplay:
         )
 
 
-class _Blame:
+class _StepBlame:
     """The queue holds this while a fault may be pending, so it must not hold the replay's memory."""
 
     def __init__(self, script: Script, faulting: list[tuple[Step, int]]) -> None:
