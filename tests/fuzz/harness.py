@@ -80,13 +80,13 @@ def assemble(kernel, arguments, threads, group_size):
 
 def compare(kernel, arguments, threads, group_size, cpu, devices):
     """None, or the first difference: its kind on one line, and then its details."""
-    target, longest_piece = cpu
+    target, longest_region = cpu
     os.environ["SAMEBITS_CPU_TARGET"] = target if target in runnable_targets() else "host"
     with ExitStack() as patches:
         patches.enter_context(
-            mock.patch.object(outlining, "LONGEST_PIECE", longest_piece or outlining.LONGEST_PIECE)
+            mock.patch.object(outlining, "LONGEST_REGION", longest_region or outlining.LONGEST_REGION)
         )
-        for module, limits in SMALL_LIMITS.items() if longest_piece else ():
+        for module, limits in SMALL_LIMITS.items() if longest_region else ():
             patches.enter_context(mock.patch.multiple(module, **limits))
         return _first_difference(kernel, arguments, threads, group_size, devices)
 

@@ -64,7 +64,7 @@ class Case:
     threads: tuple
     group_size: tuple
     bounds: str
-    cpu: tuple[str, int]  # the target, and 0 or a size of piece, with which all is treated as large
+    cpu: tuple[str, int]  # the target, and 0 or a size of region, with which all is treated as large
     body: Node
     arguments: dict = field(default_factory=dict)  # how the script makes each, by name
     prelude: dict = field(default_factory=dict)  # ids and buffers that the kernel starts by naming

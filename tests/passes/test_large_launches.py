@@ -48,7 +48,7 @@ def test_a_long_kernel_is_cut_into_functions_and_keeps_its_results_and_faults():
 
 
 @pytest.mark.parametrize("longest", [200, 300, 450])
-def test_values_last_across_barriers_from_one_call_of_a_piece_to_the_next(monkeypatch, longest):
+def test_values_last_across_barriers_from_one_call_of_a_region_to_the_next(monkeypatch, longest):
     @sb.kernel(bounds="unchecked")
     def long_then_short(x, out, turns):
         i = sb.global_id()
@@ -63,7 +63,7 @@ def test_values_last_across_barriers_from_one_call_of_a_piece_to_the_next(monkey
             out[i] += common + own
 
     monkeypatch.setattr(outlining, "LONGEST_WHOLE", 0)
-    monkeypatch.setattr(outlining, "LONGEST_PIECE", longest)
+    monkeypatch.setattr(outlining, "LONGEST_REGION", longest)
     monkeypatch.setenv("SAMEBITS_CACHE_SIZE", "0")
     x, out = np.arange(128) * 7 + 1, np.zeros(128, np.int64)
     long_then_short.launch(x, out, 3, threads=128, group_size=64, device="cpu")

@@ -22,7 +22,7 @@ GROUP_SIZE = 32
 MODES = ("varying", "divergent", "uniform", "uniform_right", "constant_right")
 
 
-class Case(NamedTuple):
+class OpCase(NamedTuple):
     """One op at one signature. `right` stands in for the second operand."""
 
     op: str
@@ -34,11 +34,11 @@ class Case(NamedTuple):
         return f"{self.op} of {self.operand} giving {self.result}"
 
 
-def cases(type_: Type) -> Iterator[Case]:
+def cases(type_: Type) -> Iterator[OpCase]:
     """Everything in the op table that takes `type_`."""
     for op in OPS.values():
         operands = [BOOL, type_, type_] if op.form is Form.SELECT else [type_] * op.arity
-        yield from (Case(op.name, type_, result) for result in Type if op.accepts(operands, result))
+        yield from (OpCase(op.name, type_, result) for result in Type if op.accepts(operands, result))
 
 
 class Trial:
@@ -85,11 +85,11 @@ class Trial:
                 )
         return messages
 
-    def _by_case(self, outputs: Sequence[Vector]) -> list[tuple[Case, Vector]]:
+    def _by_case(self, outputs: Sequence[Vector]) -> list[tuple[OpCase, Vector]]:
         rows = dict(zip(self._rows, map(iter, outputs), strict=True))
         return [(case, next(rows[case.result])) for case in self.cases]
 
-    def _operands(self, case: Case) -> list[Vector]:
+    def _operands(self, case: OpCase) -> list[Vector]:
         a, b, c, condition = self.inputs
         if case.right:
             b = vector_of(case.right).repeat(self.threads)
@@ -108,13 +108,13 @@ class Trial:
             build.load(buffer, [place]) for buffer, place in zip(inputs, places, strict=True)
         )
 
-        def compute(case: Case) -> Value:
+        def compute(case: OpCase) -> Value:
             operands = (a, case.right or b, c)[: OPS[case.op].arity]
             return build.apply(case.op, (condition, a, b) if case.op == "select" else operands, case.result)
 
         rows: Counter[Type] = Counter()
 
-        def store(case: Case, value: Value) -> None:
+        def store(case: OpCase, value: Value) -> None:
             build.store(outputs[case.result], [rows[case.result], thread], value)
             rows[case.result] += 1
 
@@ -148,7 +148,7 @@ def _columns(type_: Type, mode: str) -> list[Vector]:
     return [np.tile(left, len(right)), right.repeat(len(left)), np.tile(np.roll(left, 1), len(right))]
 
 
-def _constant_cases(type_: Type) -> Iterator[Case]:
+def _constant_cases(type_: Type) -> Iterator[OpCase]:
     """The constants for which compilers have rewrites: identities, powers of two, divisors and counts."""
     for case in cases(type_):
         if OPS[case.op].arity == 1 or case.op == "select":

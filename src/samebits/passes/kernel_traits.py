@@ -1,4 +1,10 @@
-"""Analysis: the traits of a validated program that choose its vector width, lane axis and task size."""
+"""Kernel traits: what is known of a kernel before any launch, such as its cost and the axes that it walks.
+
+Needs: a validated program.
+
+The back ends choose vector widths, task sizes and the order of the launch's axes by them. They are computed
+once for each program.
+"""
 
 from __future__ import annotations
 

@@ -9,8 +9,8 @@ from samebits.backends.cpu.targets import Cpu
 from samebits.backends.fault_record import RECORD_BYTES
 from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import ArmArithmetic, SimdArithmetic
-from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integer, integers
-from samebits.backends.llvm.machine import Array, Machine
+from samebits.backends.llvm.code import Code, Pointer, Reg, StackSlot, integer, integers
+from samebits.backends.llvm.machine import PlacedBuffer, Machine
 from samebits.backends.scratch import scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32
@@ -53,7 +53,7 @@ _LARGEST_ON_STACK = 8 * 1024
 _STACK_BYTES = 48 * 1024
 
 
-class _ArenaVariable(Variable):
+class _ArenaVariable(StackSlot):
     def __init__(self, code: Code, shape: Reg | None, reserve: Callable[[int], int]) -> None:
         self._reserve = reserve
         super().__init__(code, shape)
@@ -65,7 +65,7 @@ class _ArenaVariable(Variable):
 
 class CpuMachine(Machine):
     is_gpu = False
-    has_pieces = True
+    outlines = True
     cold_convention = "preserve_allcc"  # so that a hot loop keeps its vectors in registers around the call
 
     def __init__(self, code: Code, lanes: int, cpu: Cpu, program: Program, facts: Facts) -> None:
@@ -78,11 +78,11 @@ class CpuMachine(Machine):
         self._streamed = facts.streamed
         self.has_huge_arrays = facts.has_huge_arrays
         self.attributes = _ATTRIBUTES.format(bits=8 * cpu.vector_bytes)
-        self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that pieces share
+        self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that regions share
         on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
         self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))
-        self._patience: Variable | None = None  # turns of loops until the next look for signals
-        self._arrays: dict[Buffer, Array] = {}
+        self._patience: StackSlot | None = None  # turns of loops until the next look for signals
+        self._arrays: dict[Buffer, PlacedBuffer] = {}
         self._header = STAGE_WORDS + scratch_word_count(program) if traits_of(program).has_stages else 0
         self._arguments = Arguments(
             code,
@@ -117,7 +117,7 @@ class CpuMachine(Machine):
             return self._word(STAGE_WORDS + axis if name == "scratch_word" else _ARGUMENT)
         return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end", "worker": "%seat", "turn": "0"}[name])
 
-    def array(self, buffer: Buffer) -> Array:
+    def array(self, buffer: Buffer) -> PlacedBuffer:
         if buffer not in self._arrays:
             with self.code.at_entry():
                 self._arrays[buffer] = (
@@ -125,7 +125,7 @@ class CpuMachine(Machine):
                 )
         return self._arrays[buffer]
 
-    def _argument(self, buffer: Buffer) -> Array:
+    def _argument(self, buffer: Buffer) -> PlacedBuffer:
         if isinstance(buffer, Scratch):
             return scratch_array(buffer, self._pointer(STAGE_WORDS + buffer.word))
         array = self._arguments.array(buffer, self._data(buffer))
@@ -143,7 +143,7 @@ class CpuMachine(Machine):
         with self.code.at_entry():
             return self._arguments.lies_apart(position, self._data)
 
-    def _allocate(self, buffer: Buffer) -> Array:
+    def _allocate(self, buffer: Buffer) -> PlacedBuffer:
         size, margin = self._room(buffer)
         if buffer in self._starts:
             memory, start = _ARENA, self._starts[buffer]
@@ -154,7 +154,7 @@ class CpuMachine(Machine):
             memory, start = _ARENA, self._reserve(size)
         pointer = self.code.offset(memory, integer(I64, start + margin))
         stride = buffer.type.size * self._columns(buffer)
-        return Array(pointer, (stride,), buffer.type.size, small=size <= I32.highest)
+        return PlacedBuffer(pointer, (stride,), buffer.type.size, small=size <= I32.highest)
 
     def _columns(self, buffer: Buffer) -> int:
         return self.lanes if buffer.space is Space.LOCAL else 1
@@ -173,15 +173,15 @@ class CpuMachine(Machine):
         if buffer not in self._starts:
             self._starts[buffer] = self._reserve(self._room(buffer)[0])
 
-    def shared_variable(self, shape: Reg | None = None) -> Variable:
+    def shared_variable(self, shape: Reg | None = None) -> StackSlot:
         return _ArenaVariable(self.code, shape, self._reserve)
 
     @contextmanager
-    def piece(self) -> Iterator[None]:
-        handed_on = self.shared_variable()  # or short loops in a piece could starve a long one of looks
+    def region(self) -> Iterator[None]:
+        handed_on = self.shared_variable()  # or short loops in a region could starve a long one of looks
         handed_on.set(self._turns_left().get())
         outer, self._arrays, self._patience = (self._arrays, self._patience), {}, handed_on
-        with self.code.piece(SIGNATURE, self.attributes):
+        with self.code.region(SIGNATURE, self.attributes):
             yield
         self._arrays, self._patience = outer
         self._turns_left().set(handed_on.get())
@@ -192,10 +192,10 @@ class CpuMachine(Machine):
     def barrier(self, scope: Scope) -> None:
         assert scope is Scope.SUBGROUP, "wider barriers have become phases"
 
-    def _turns_left(self) -> Variable:
+    def _turns_left(self) -> StackSlot:
         if self._patience is None:
             with self.code.at_entry():
-                self._patience = Variable(self.code)
+                self._patience = StackSlot(self.code)
                 self._patience.set(integer(I32, _TURNS_PER_LOOK))
         return self._patience
 
@@ -242,7 +242,7 @@ class CpuMachine(Machine):
 class DriverMachine(CpuMachine):
     """The scalar code that runs a launch's stages one after another, each through the pool."""
 
-    has_pieces = False  # the arena is the stages'
+    outlines = False  # the arena is the stages'
 
     def __init__(self, code: Code, cpu: Cpu, program: Program, facts: Facts, stages: list[Stage]) -> None:
         super().__init__(code, 1, cpu, program, facts)
@@ -252,7 +252,7 @@ class DriverMachine(CpuMachine):
         code = self.code
         code.store(code.offset(Pointer("%block"), integer(I64, RECORD_BYTES + 8 * _ARGUMENT)), argument)
         # How long the stage took last time says whether it is worth sharing; at first, assume that it is.
-        duration = Variable(code)
+        duration = StackSlot(code)
         with code.at_entry():
             duration.set(integer(I64, I64.highest))
         expected = code.binary("mul", count, _HELPER_NANOSECONDS) if stage.is_helper else duration.get()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, integer
-from samebits.backends.llvm.machine import Array, Machine
+from samebits.backends.llvm.machine import PlacedBuffer, Machine
 from samebits.backends.scratch import scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
@@ -58,7 +58,7 @@ class GpuMachine(Machine):
         self.can_fault = False
         self._program = program
         self._full_warps = full_warps
-        self._arrays: dict[Buffer, Array] = {}
+        self._arrays: dict[Buffer, PlacedBuffer] = {}
         self._arguments = Arguments(
             code, program, facts, lambda n: Reg(I64, 1, f"%word{n}"), lambda n: Reg(I64, 1, f"%size{n}")
         )
@@ -102,13 +102,13 @@ class GpuMachine(Machine):
             self.code.binary("add", value, Reg(I64, 1, f"%offset{axis}")) if name == "block_index" else value
         )
 
-    def array(self, buffer: Buffer) -> Array:
+    def array(self, buffer: Buffer) -> PlacedBuffer:
         if buffer not in self._arrays:
             with self.code.at_entry():
                 self._arrays[buffer] = self._place(buffer)
         return self._arrays[buffer]
 
-    def _place(self, buffer: Buffer) -> Array:
+    def _place(self, buffer: Buffer) -> PlacedBuffer:
         code = self.code
         if buffer.space is Space.GLOBAL:
             if isinstance(buffer, Scratch):
@@ -120,7 +120,7 @@ class GpuMachine(Machine):
             code.declarations["shared"] = f"@shared = external addrspace({_SHARED}) global [0 x i8], align 16"
             pointer = code.offset(Pointer("@shared", _SHARED), integer(I32, self.shared_bytes))
             self.shared_bytes += -(-buffer.nbytes // 16) * 16
-        return Array(pointer, (buffer.type.size,), buffer.type.size, small=True)
+        return PlacedBuffer(pointer, (buffer.type.size,), buffer.type.size, small=True)
 
     def _address(self, buffer: Buffer) -> Pointer:
         if not self._arguments.is_indirect(buffer):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from samebits.backends.llvm.code import Code, Pointer, Reg, integer
-from samebits.backends.llvm.machine import Array
+from samebits.backends.llvm.machine import PlacedBuffer
 from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import BOOL, I32, I64
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.stages import Scratch
 
 
-def scratch_array(buffer: Scratch, pointer: Pointer) -> Array:
-    return Array(pointer, (buffer.type.size,), buffer.type.size, buffer.small)
+def scratch_array(buffer: Scratch, pointer: Pointer) -> PlacedBuffer:
+    return PlacedBuffer(pointer, (buffer.type.size,), buffer.type.size, buffer.small)
 
 
 class Arguments:
@@ -66,7 +66,7 @@ class Arguments:
         assert isinstance(facts, ArrayFacts)
         return facts
 
-    def array(self, buffer: Buffer, pointer: Pointer) -> Array:
+    def array(self, buffer: Buffer, pointer: Pointer) -> PlacedBuffer:
         code, facts = self._code, self.facts(buffer)
         strides: list[int | Reg] = []
         for axis, known in enumerate(facts.strides):
@@ -74,7 +74,7 @@ class Arguments:
             # Neither step changes the stride; they show LLVM its alignment and size.
             stride = code.binary("and", stride, -facts.alignment)
             strides.append(known or (code.resize(code.resize(stride, I32), I64) if facts.small else stride))
-        return Array(pointer, tuple(strides), min(facts.alignment, buffer.type.size), facts.small)
+        return PlacedBuffer(pointer, tuple(strides), min(facts.alignment, buffer.type.size), facts.small)
 
     def lies_apart(self, position: int, pointer_of: Callable[[Buffer], Pointer]) -> Reg:
         """Whether an array's bytes, from its lowest to its highest, are clear of every other array's."""

@@ -89,7 +89,7 @@ class Code:
         self.declarations: dict[str, str] = {}  # by symbol
         self._started: set[str] = set()
         self._targets: dict[str, None] = {}  # of this function's jumps, in order
-        self._leaving: str | None = None  # in a piece, the caller's block that returns
+        self._leaving: str | None = None  # in a region, the caller's block that returns
 
     def body(self) -> str:
         return "\n".join(["{", *self._entry, *self._lines, "}"])
@@ -109,7 +109,7 @@ class Code:
         self._lines = lines
 
     @contextmanager
-    def piece(self, parameters: str, attributes: str) -> Iterator[None]:
+    def region(self, parameters: str, attributes: str) -> Iterator[None]:
         """Write a function of its own, and call it with the `parameters` that both have.
 
         It sees none of the caller's values, but may jump to the caller's blocks.
@@ -264,7 +264,7 @@ class Code:
     def either(self, condition: Reg, usual: Callable[[], Reg | None], rare: Callable[[], Reg | None]) -> Reg:
         """Run one of two pieces of code, and give its result if it has one."""
         other, end = self.new_block(), self.new_block()
-        result = Variable(self)
+        result = StackSlot(self)
         self.go_on_if(condition, other, likely=True)
         for build, following in ((usual, other), (rare, end)):
             if value := build():
@@ -274,7 +274,7 @@ class Code:
         return result.get() if value else condition
 
 
-class Variable:
+class StackSlot:
     """A stack slot that LLVM turns into registers. It takes its type from the first value."""
 
     def __init__(self, code: Code, shape: Reg | None = None) -> None:

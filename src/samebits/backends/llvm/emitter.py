@@ -17,18 +17,18 @@ from functools import partial
 from itertools import islice
 
 from samebits.backends.llvm import subgroups
-from samebits.backends.llvm.code import Reg, Variable, constant, integer
+from samebits.backends.llvm.code import Reg, StackSlot, constant, integer
 from samebits.backends.llvm.fault_reporter import report_fault
 from samebits.backends.llvm.machine import Lanes, Machine
-from samebits.backends.llvm.memory import Memory
-from samebits.backends.llvm.outlining import Pieces
+from samebits.backends.llvm.memory import MemoryEmitter
+from samebits.backends.llvm.outlining import Regions
 from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
 from samebits.passes.analysis.divergence import Divergence
 from samebits.passes.analysis.polling import polling_loops
-from samebits.passes.core.lowered import Drain, Fault, Prefetch, SafeLoad, definitions
+from samebits.passes.core.lowered import Drain, ReportFault, Prefetch, SafeLoad, definitions
 from samebits.passes.core.stages import RunStage
 
 
@@ -41,8 +41,8 @@ class _Landing:
     """Where the jumps to a label leave their values and lanes."""
 
     block: str
-    values: list[Variable]
-    mask: Variable | None  # None where all lanes that entered will arrive
+    values: list[StackSlot]
+    mask: StackSlot | None  # None where all lanes that entered will arrive
     is_head: bool = False
     is_empty: bool = False  # no lane can be waiting yet, so there is nothing to blend with
     is_reached: bool = False
@@ -54,15 +54,15 @@ class _Emitter:
         self._machine = machine
         self._code = machine.code
         self._width = machine.lanes
-        self._memory = Memory(machine)
-        self._shapes = Divergence(body, machine.lanes)
-        self._pieces = Pieces(body if machine.has_pieces else [])
-        shared = self._pieces.shared
+        self._memory = MemoryEmitter(machine)
+        self._divergence = Divergence(body, machine.lanes)
+        self._regions = Regions(body if machine.outlines else [])
+        shared = self._regions.shared
         self._defined = {value: source for value, source in definitions(body).items() if value not in shared}
         self._polling = polling_loops(body, has_huge_arrays=machine.has_huge_arrays)
-        self._records = Records(machine, self._memory, [] if self._pieces.lengths else body)
+        self._records = Records(machine, self._memory, [] if self._regions.lengths else body)
         self._values: dict[Value, Lanes] = {}
-        self._in_memory: dict[Value, Variable] = {}
+        self._in_memory: dict[Value, StackSlot] = {}
         self._landings: dict[Label, _Landing] = {}
         self._mask: Reg | None = None
         self._resume = ""
@@ -85,16 +85,16 @@ class _Emitter:
         return self._get(value).vector(self._code, self._width)
 
     def _shaped_like(self, target: Value, value: Value) -> Reg:
-        return self._vector(value) if self._shapes.stride(target) is None else self._get(value).reg
+        return self._vector(value) if self._divergence.stride(target) is None else self._get(value).reg
 
     def _set(self, value: Value, lanes: Lanes) -> None:
-        if self._shapes.stride(value) is None:
+        if self._divergence.stride(value) is None:
             lanes = Lanes(lanes.vector(self._code, self._width), None)
         self._bind(value, lanes)
 
     def _bind(self, value: Value, lanes: Lanes) -> None:
         self._values[value] = lanes
-        if value in self._pieces.shared:
+        if value in self._regions.shared:
             self._in_memory[value] = self._machine.shared_variable()
             self._in_memory[value].set(lanes.reg)
 
@@ -106,16 +106,16 @@ class _Emitter:
     def body(self, body: Body) -> None:
         statements = iter(body)
         for statement in statements:
-            if length := self._pieces.lengths.get(statement):
-                self._piece([statement, *islice(statements, length - 1)])
+            if length := self._regions.lengths.get(statement):
+                self._region([statement, *islice(statements, length - 1)])
             else:
                 self._statement(statement)
 
-    def _piece(self, statements: Body) -> None:
+    def _region(self, statements: Body) -> None:
         mask = self._machine.shared_variable()
         if self._mask:
             mask.set(self._mask)
-        with self._machine.piece():
+        with self._machine.region():
             self._mask = self._mask and mask.get()
             for statement in statements:
                 self._statement(statement)
@@ -127,17 +127,17 @@ class _Emitter:
         machine, memory, mask = self._machine, self._memory, self._mask
         match statement:
             case nodes.Apply(result=result, op=op, args=args):
-                op = "wrap" if op == "mod" and result in self._shapes.mostly_consecutive else op
+                op = "wrap" if op == "mod" and result in self._divergence.mostly_consecutive else op
                 # A uniform condition selects whole vectors as it is.
                 keeps = 1 if op == "select" and self._get(args[0]).stride == 0 else 0
                 regs = [self._get(arg).reg for arg in args[:keeps]]
                 regs += [self._shaped_like(result, arg) for arg in args[keeps:]]
                 self._bind(
                     result,
-                    Lanes(machine.arithmetic.apply(op, regs, result.type), self._shapes.stride(result)),
+                    Lanes(machine.arithmetic.apply(op, regs, result.type), self._divergence.stride(result)),
                 )
             case nodes.Query(result=result, name="lane"):
-                self._bind(result, Lanes(integer(I64, 0), self._shapes.stride(result)))
+                self._bind(result, Lanes(integer(I64, 0), self._divergence.stride(result)))
             case nodes.Query(result=result, name=name, axis=axis):
                 self._bind(result, Lanes(machine.query(name, axis)))
             case nodes.Extent(result=result, buffer=buffer, axis=axis):
@@ -158,7 +158,7 @@ class _Emitter:
                 machine.barrier(scope)
             case nodes.Collective():
                 self._collective(statement)
-            case Fault(site=site):
+            case ReportFault(site=site):
                 lane = memory.first_lane(mask)  # of a chunk's threads, the first has the lowest id
                 report_fault(machine, site, [self._get(arg).lane(self._code, lane) for arg in statement.args])
             case RunStage(stage=stage, args=args):
@@ -180,7 +180,7 @@ class _Emitter:
         mask = None if isinstance(load, SafeLoad) else self._mask
         if not mask and (loaded := self._records.load(load, index)):
             return loaded
-        if load.index and load.index[-1] in self._shapes.mostly_consecutive:
+        if load.index and load.index[-1] in self._divergence.mostly_consecutive:
             return memory.load_if_consecutive(buffer, index, mask)
         return memory.load(buffer, index, mask)
 
@@ -204,7 +204,7 @@ class _Emitter:
                 )
             case _:
                 result = subgroups.combine(machine, collective, self._vector(operand), self._mask)
-        stride = self._shapes.stride(collective.result)
+        stride = self._divergence.stride(collective.result)
         if stride == 0 and result.width > 1:
             result = self._code.extract(result, integer(U32, 0))
         self._bind(collective.result, Lanes(result, stride))
@@ -214,12 +214,12 @@ class _Emitter:
     def _open(self, label: Label, *, tracks_mask: bool) -> _Landing:
         code = self._code
         shapes = [
-            integer(v.type, 0, self._width if self._shapes.stride(v) is None else 1) for v in label.values
+            integer(v.type, 0, self._width if self._divergence.stride(v) is None else 1) for v in label.values
         ]
-        new = self._machine.shared_variable if label in self._pieces.shared else partial(Variable, code)
+        new = self._machine.shared_variable if label in self._regions.shared else partial(StackSlot, code)
         mask = new(integer(BOOL, 0, self._width)) if tracks_mask else None
         landing = self._landings[label] = _Landing(code.new_block(), list(map(new, shapes)), mask)
-        if label in self._shapes.divergent:
+        if label in self._divergence.divergent:
             for variable, zero in zip(landing.values, shapes, strict=True):
                 variable.set(zero)
         if mask:
@@ -230,13 +230,13 @@ class _Emitter:
         landing = self._landings[label]
         self._code.start(landing.block)
         for value, variable in zip(label.values, landing.values, strict=True):
-            self._bind(value, Lanes(variable.get(), self._shapes.stride(value)))
+            self._bind(value, Lanes(variable.get(), self._divergence.stride(value)))
         if landing.mask:
             self._mask = landing.mask.get()
 
     def _jump(self, label: Label, values: list[Value]) -> None:
         code, landing = self._code, self._landings[label]
-        parks = label in self._shapes.divergent
+        parks = label in self._divergence.divergent
         regs = [self._shaped_like(target, value) for target, value in zip(label.values, values, strict=True)]
         for variable, reg in zip(landing.values, regs, strict=True):
             if landing.blends and not landing.is_empty and self._mask:
@@ -250,15 +250,15 @@ class _Emitter:
         code.jump(self._resume if parks else landing.block, repeats=landing.is_head)
 
     def _construct(self, construct: nodes.Construct) -> None:
-        code, shapes, label = self._code, self._shapes, construct.label
+        code, divergence, label = self._code, self._divergence, construct.label
         entry_mask, outer_resume = self._mask, self._resume
-        landing = self._open(label, tracks_mask=construct in shapes.leaking)
-        landing.blends = label in shapes.divergent and construct not in shapes.one_source
+        landing = self._open(label, tracks_mask=construct in divergence.leaking)
+        landing.blends = label in divergence.divergent and construct not in divergence.one_source
         landing.is_empty = True
-        if construct in shapes.splitting:
+        if construct in divergence.splitting:
             self._resume = landing.block
         match construct:
-            case nodes.If(condition=condition) if shapes.stride(condition) == 0:
+            case nodes.If(condition=condition) if divergence.stride(condition) == 0:
                 self._uniform_branch(construct)
             case nodes.If():
                 self._varying_branch(construct, landing)
@@ -268,7 +268,7 @@ class _Emitter:
                 self._loop(construct)
         self._mask, self._resume = entry_mask, outer_resume
         self._land(label)
-        if landing.mask and construct in shapes.splitting:
+        if landing.mask and construct in divergence.splitting:
             code.go_on_if(code.reduce("or", self._active()), outer_resume)
         if not landing.is_reached:
             code.emit("unreachable")
@@ -314,11 +314,11 @@ class _Emitter:
     def _is_even(self, condition: Value) -> bool:
         """Whether the first and last lanes decide that the condition holds for all."""
         test = self._defined.get(condition)
-        if self._shapes.stride(condition) == 0 or not test:
-            return self._shapes.stride(condition) == 0
+        if self._divergence.stride(condition) == 0 or not test:
+            return self._divergence.stride(condition) == 0
         if test.op == "and":
             return all(map(self._is_even, test.args))
-        strides = [self._shapes.stride(arg) for arg in test.args]
+        strides = [self._divergence.stride(arg) for arg in test.args]
         return (
             test.op == "lt"
             and strides[1] == 0
@@ -327,7 +327,7 @@ class _Emitter:
 
     def _holds_in_all_lanes(self, condition: Value) -> Reg:
         code, test = self._code, self._defined.get(condition)
-        if self._shapes.stride(condition) == 0:
+        if self._divergence.stride(condition) == 0:
             return self._get(condition).reg
         if test and test.op == "and":
             return code.binary("and", *map(self._holds_in_all_lanes, test.args))
@@ -342,7 +342,7 @@ class _Emitter:
     def _loop(self, loop: nodes.Loop) -> None:
         for landing in self._landings.values():
             landing.is_empty = False  # a later turn finds the lanes that an earlier one parked
-        head = self._open(loop.head, tracks_mask=loop in self._shapes.thinning)
+        head = self._open(loop.head, tracks_mask=loop in self._divergence.thinning)
         self._jump(loop.head, loop.initial)
         head.is_head = True
         self._land(loop.head)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from samebits.backends.llvm.arithmetic import Arithmetic
-from samebits.backends.llvm.code import Code, Pointer, Reg, Variable, integers
+from samebits.backends.llvm.code import Code, Pointer, Reg, StackSlot, integers
 from samebits.ir.nodes import Buffer, Scope, Value
 from samebits.passes.core.stages import Stage
 
@@ -33,7 +33,7 @@ class Lanes(NamedTuple):
         return code.binary("add", self.reg, code.binary("mul", code.resize(lane, self.reg.type), self.stride))
 
 
-class Array(NamedTuple):
+class PlacedBuffer(NamedTuple):
     """A buffer in memory. A stride is in bytes, and an int where it is a constant."""
 
     pointer: Pointer
@@ -47,7 +47,7 @@ class Machine(ABC):
     arithmetic: Arithmetic
     is_gpu: bool
     masked_sizes: tuple[int, ...] = ()  # the element sizes that have masked vector loads and stores
-    has_pieces = False  # whether a long body is cut into several functions
+    outlines = False  # whether a long body is cut into several functions
     has_huge_arrays = False  # see `Facts`
     cold_convention = ""  # the calling convention of rare calls
 
@@ -66,7 +66,7 @@ class Machine(ABC):
     def query(self, name: str, axis: int) -> Reg: ...
 
     @abstractmethod
-    def array(self, buffer: Buffer) -> Array:
+    def array(self, buffer: Buffer) -> PlacedBuffer:
         """A local buffer has a row for each element and a column for each lane."""
 
     @abstractmethod
@@ -77,15 +77,15 @@ class Machine(ABC):
         raise AssertionError("this machine's passes inline stages")
 
     def share(self, buffer: Buffer) -> None:
-        """Put a buffer where all pieces of the body can reach it."""
-        raise AssertionError("this machine has no pieces")
+        """Put a buffer where all regions of the body can reach it."""
+        raise AssertionError("this machine does not outline")
 
-    def shared_variable(self, shape: Reg | None = None) -> Variable:
-        raise AssertionError("this machine has no pieces")
+    def shared_variable(self, shape: Reg | None = None) -> StackSlot:
+        raise AssertionError("this machine does not outline")
 
-    def piece(self) -> AbstractContextManager[None]:
+    def region(self) -> AbstractContextManager[None]:
         """Emit into a function of its own, which is called here."""
-        raise AssertionError("this machine has no pieces")
+        raise AssertionError("this machine does not outline")
 
     def look_for_signals(self, inner_turns: int) -> None:  # noqa: B027 (a GPU cannot)
         """Now and then, end the work here if the user has pressed Ctrl-C.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from samebits.backends.llvm.code import Pointer, Reg, Variable, integer, type_name
-from samebits.backends.llvm.machine import Array, Lanes, Machine
+from samebits.backends.llvm.code import Pointer, Reg, StackSlot, integer, type_name
+from samebits.backends.llvm.machine import PlacedBuffer, Lanes, Machine
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Space
 from samebits.ir.types import BOOL, I32, I64, U8, U32, Type
@@ -20,7 +20,7 @@ _RMW = {"exchange": "xchg"}
 _ABSORBING = ("min", "max", "and", "or")
 
 
-class _Address(NamedTuple):
+class _LaneAddresses(NamedTuple):
     """Where each lane points: `step` bytes apart from `base`, or at `offsets` from it."""
 
     base: Pointer
@@ -28,7 +28,7 @@ class _Address(NamedTuple):
     offsets: Reg | None = None
 
 
-class Memory:
+class MemoryEmitter:
     """A mask of None means all lanes. Any other has at least one lane on."""
 
     def __init__(self, machine: Machine) -> None:
@@ -194,7 +194,7 @@ class Memory:
 
     # Addresses
 
-    def _address(self, buffer: Buffer, index: Sequence[Lanes], *, scattered: bool = False) -> _Address:
+    def _address(self, buffer: Buffer, index: Sequence[Lanes], *, scattered: bool = False) -> _LaneAddresses:
         code, array = self._code, self._machine.array(buffer)
         terms = list(zip(index, array.strides, strict=True))
         if buffer.space is Space.LOCAL and self._lanes > 1:
@@ -215,15 +215,15 @@ class Memory:
             lanes = Lanes(code.resize(position.reg, narrow), position.stride).vector(code, self._lanes)
             term = code.binary("mul", lanes, code.splat(code.resize(scale, narrow), self._lanes))
             offsets = code.binary("add", offsets, term) if offsets else term
-        return _Address(base, 0 if scattered else sum(step or 0 for step in steps), offsets)
+        return _LaneAddresses(base, 0 if scattered else sum(step or 0 for step in steps), offsets)
 
-    def _pointer_of(self, address: _Address, lane: Reg) -> Pointer:
+    def _pointer_of(self, address: _LaneAddresses, lane: Reg) -> Pointer:
         spread = Lanes(address.offsets, None) if address.offsets else Lanes(integer(I64, 0), address.step)
         return self._code.offset(address.base, spread.lane(self._code, lane))
 
     # Ways to move a vector
 
-    def _load_evenly(self, address: _Address, type_: Type, array: Array) -> Reg:
+    def _load_evenly(self, address: _LaneAddresses, type_: Type, array: PlacedBuffer) -> Reg:
         code, lanes = self._code, self._lanes
         if self._machine.is_gpu:
             return self._gather(address, type_, array, None)
@@ -242,7 +242,7 @@ class Memory:
         first, second = (code.load(start, type_, half) for start in starts)
         return code.shuffle(first, [n if n < half else n + 2 * half - length for n in wanted], second)
 
-    def _gather(self, address: _Address, type_: Type, array: Array, mask: Reg | None) -> Reg:
+    def _gather(self, address: _LaneAddresses, type_: Type, array: PlacedBuffer, mask: Reg | None) -> Reg:
         code, lanes = self._code, self._lanes
         if mask and address.offsets:  # an inactive lane reads where an active one does
             safe = code.splat(code.extract(address.offsets, self.first_lane(mask)), lanes)
@@ -262,7 +262,7 @@ class Memory:
 
     def _each_lane(
         self,
-        address: _Address,
+        address: _LaneAddresses,
         values: list[Lanes],
         mask: Reg | None,
         visit: Callable[[Pointer, list[Reg]], Reg | None],
@@ -282,7 +282,7 @@ class Memory:
         offset_of, *value_of = map(reader, [spread, *values])
         results = code.alloca(type_name(result, self._lanes))
         code.store(results, integer(result, 0, self._lanes))
-        pending = Variable(code)
+        pending = StackSlot(code)
         pending.set(code.mask_bits(mask, U32) if mask else integer(U32, 0))
         head, done = code.new_block(), code.new_block()
         code.jump(head)
@@ -360,7 +360,7 @@ class Memory:
     def _update_float(self, op: str, operand: Reg, seen: Reg, swap: Callable[[Reg, Reg], Reg]) -> Reg:
         """`min` or `max` by the language's rules for NaN and zeros, which no hardware atomic has."""
         code, arithmetic, type_ = self._code, self._machine.arithmetic, operand.type
-        latest, attempt, done = Variable(code), code.new_block(), code.new_block()
+        latest, attempt, done = StackSlot(code), code.new_block(), code.new_block()
         latest.set(seen)
         code.jump(attempt)
         code.start(attempt)

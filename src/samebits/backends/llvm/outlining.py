@@ -1,7 +1,9 @@
-"""Analysis: cut a long body into pieces, each of which becomes a function.
+"""Outlining: cut a long body into regions, each of which the emitter makes a function.
 
-LLVM's time is quadratic in the size of a function, in a dozen of its passes. With pieces of a bounded size,
-it is linear in the size of the kernel.
+Needs: threads placed.
+
+LLVM's time is quadratic in the size of a function, in a dozen of its passes. With regions of a bounded size,
+it is linear in the size of the kernel. Values that cross from one function to another pass through memory.
 """
 
 from __future__ import annotations
@@ -14,15 +16,15 @@ Shareable = Value | Label | Buffer
 
 # In operations of arithmetic. Memory and control flow count for more, since they are what LLVM relates.
 LONGEST_WHOLE = 6000
-LONGEST_PIECE = 2000
+LONGEST_REGION = 2000
 _HEAVY = 5
 
 
-class Pieces:
-    """The body's own function keeps what is in no piece. Pieces do not nest."""
+class Regions:
+    """The body's own function keeps what is in no region. Regions do not nest."""
 
     def __init__(self, body: Body) -> None:
-        self.lengths: dict[Statement, int] = {}  # of the piece that starts at a statement
+        self.lengths: dict[Statement, int] = {}  # of the region that starts at a statement
         self.shared: set[Shareable] = set()  # whatever must outlive a call, or pass between functions
         self._sizes: dict[Statement, int] = {}
         self._homes: dict[Shareable, Statement | None] = {}
@@ -39,8 +41,8 @@ class Pieces:
         gathered: Body = []
         size = 0
         for statement in body:
-            stays = self._sizes[statement] > LONGEST_PIECE or statement is body[-1]
-            if stays or size + self._sizes[statement] > LONGEST_PIECE:
+            stays = self._sizes[statement] > LONGEST_REGION or statement is body[-1]
+            if stays or size + self._sizes[statement] > LONGEST_REGION:
                 self._close(gathered, size)
                 gathered, size = [], 0
             if stays:
@@ -52,22 +54,22 @@ class Pieces:
                 size += self._sizes[statement]
 
     def _close(self, statements: Body, size: int) -> None:
-        is_worth_a_call = size > LONGEST_PIECE // 10
+        is_worth_a_call = size > LONGEST_REGION // 10
         if is_worth_a_call:
             self.lengths[statements[0]] = len(statements)
         for statement in nodes.walk(statements):
             self._note(statement, statements[0] if is_worth_a_call else None)
 
-    def _note(self, statement: Statement, piece: Statement | None) -> None:
+    def _note(self, statement: Statement, region: Statement | None) -> None:
         touched: list[Shareable] = [*statement.operands()]
         match statement:
             case nodes.Construct(label=label) | nodes.Jump(target=label):
-                self._homes.setdefault(label, piece)
+                self._homes.setdefault(label, region)
                 touched.append(label)
             case nodes.Access(buffer=buffer) | nodes.Declare(buffer=buffer):
                 if buffer.space is not Space.GLOBAL:
-                    # Unless a piece declares it, its contents may have to last until the piece's next call.
-                    self._homes.setdefault(buffer, piece if isinstance(statement, nodes.Declare) else None)
+                    # Unless a region declares it, its contents may have to last until the region's next call.
+                    self._homes.setdefault(buffer, region if isinstance(statement, nodes.Declare) else None)
                     touched.append(buffer)
-        self._homes.update(dict.fromkeys(introduced(statement), piece))
-        self.shared.update(each for each in touched if self._homes.get(each, piece) is not piece)
+        self._homes.update(dict.fromkeys(introduced(statement), region))
+        self.shared.update(each for each in touched if self._homes.get(each, region) is not region)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from samebits.backends.llvm.code import Reg
 from samebits.backends.llvm.machine import Lanes, Machine
-from samebits.backends.llvm.memory import Memory
+from samebits.backends.llvm.memory import MemoryEmitter
 from samebits.ir import nodes
 from samebits.ir.nodes import Body
 from samebits.passes.analysis.records import field_of, whole_record_stores
@@ -15,7 +15,7 @@ from samebits.passes.analysis.records import field_of, whole_record_stores
 class Records:
     """For accesses in which all lanes take part. LLVM merges those of neighbouring fields."""
 
-    def __init__(self, machine: Machine, memory: Memory, body: Body) -> None:
+    def __init__(self, machine: Machine, memory: MemoryEmitter, body: Body) -> None:
         self._machine, self._code, self._memory = machine, machine.code, memory
         self._stores = {} if machine.is_gpu else whole_record_stores(body)
         self._written: Reg | None = None  # the records as the last store left them

@@ -1,7 +1,13 @@
-"""Analysis: how values differ between SIMD lanes, and where lanes part. Needs: threads lowered.
+"""Divergence analysis: how values differ between SIMD lanes, and where the lanes part ways.
 
-A value's stride is 0 if all lanes share it, n if each lane has n more than the one before (wrapping),
-and None otherwise.
+Needs: threads placed, so that the query "lane" is the only id that tells lanes apart.
+
+A value's stride is 0 if all lanes share it, n if each lane has n more than the one before (wrapping), and
+None otherwise. The emitter chooses scalar code, vector loads or gathers by it, and real branches or masks.
+
+    k = first + lane    # stride 1
+    m = 3 * k + n       # stride 3
+    v = x[k]            # None, so `if v < 0` needs masks
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
-"""Analysis: the loops that must poll for Ctrl-C. Needs: the body simplified.
+"""Safepoint placement: choose the loops that must poll for Ctrl-C.
 
-Every loop does, but for three kinds that end soon:
+Needs: the body simplified.
+
+Every loop polls, except for three kinds that end soon:
 
 - One that makes a small constant number of turns, counting those of the loops inside it.
 - One over a task's threads, which has no span. The pool polls between tasks.

@@ -1,4 +1,11 @@
-"""Analysis: an interval for every integer and bool, sharpened by the branches that lead to each use."""
+"""Value range analysis: an interval for every integer and bool, sharpened by the branches before each use.
+
+Needs: nothing. It learns most after `specialize.py`, which promises the ranges of ids and extents.
+
+    k = local_id & 7    # 0..7
+    if k < 4:
+        m = 2 * k + 1   # 1..7
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,10 @@
-"""Analysis: the stores by which a thread writes every field of a short record.
+"""Interleaved access analysis: find the stores by which a thread writes every field of a short record.
 
-That is a row of an (n, 3) array, say, or elements 3 i to 3 i + 2 of a flat one. No other thread may read it
-or give it other values. So each of the stores may write all of it, with the fields to come as they were.
+Needs: bounds lowered, and the body simplified.
+
+A record is a row of an (n, 3) array, say, or elements 3 i to 3 i + 2 of a flat one. No other thread may read
+it or give it other values. So each of the stores may write all of it, with the fields to come as they were,
+and the emitter can move whole vectors instead of single lanes.
 """
 
 from __future__ import annotations

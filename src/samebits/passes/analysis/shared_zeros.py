@@ -1,6 +1,12 @@
-"""Analysis: which shared buffers really need their zeros. Needs: bounds lowered, and the body simplified.
+"""Dead initialisation analysis: find the shared buffers that really need their zeros.
 
-Most tiles are filled by the group, an element per thread, before anything else touches them.
+Needs: bounds lowered, and the body simplified.
+
+Most tiles are filled by the group before anything reads them. With 64 threads in a group, this tile of 64
+elements needs no clearing:
+
+    tile[local_id] = x[i]
+    barrier()
 """
 
 from __future__ import annotations

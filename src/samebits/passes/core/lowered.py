@@ -1,10 +1,14 @@
-"""What passes add to the IR on the way to a machine.
+"""What passes add to the IR on the way to a machine, and the helpers that they share.
 
-The op "within" promises a range, and "canonical" turns any NaN into the positive quiet one.
-After `bounds.py`, every access is in range and unchecked, and shared and local buffers have one axis.
-After `threads.py` or `threads.py`, a program describes one hardware thread that runs a fixed number
-of SIMD lanes in lockstep, and the query "lane" is the only id that tells those lanes apart.
-The collective "first" gives lane 0 of a consecutive value, whether or not that lane is active.
+The op "within" promises a range, and "canonical" turns any NaN into the positive quiet one. The collective
+"first" gives lane 0 of a consecutive value, whether or not that lane is active.
+
+Passes name two states of a body among their needs:
+
+- "Bounds lowered": after `legalize/bounds.py`, every access is in range and unchecked, and shared and local
+  buffers have one axis.
+- "Threads placed": after the passes of `cpu/` or `gpu/`, a body describes one hardware thread that runs a
+  fixed number of SIMD lanes in lockstep, and the query "lane" is the only id that tells those lanes apart.
 """
 
 from __future__ import annotations
@@ -41,7 +45,7 @@ QUERIES = nodes.QUERIES | {
 
 
 @dataclass(eq=False, slots=True)
-class Fault(nodes.Statement):
+class ReportFault(nodes.Statement):
     """Report a fault at a site of the validated program.
 
     `args` are the grid syncs passed so far, the global id flattened in C order, and the access's index or

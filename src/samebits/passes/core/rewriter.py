@@ -8,7 +8,7 @@ from dataclasses import replace
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Label, Statement, Value
-from samebits.passes.core.lowered import Fault
+from samebits.passes.core.lowered import ReportFault
 from samebits.passes.core.stages import RunStage
 
 
@@ -99,7 +99,7 @@ def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict
             changes["value"] = value(statement.value)
         case nodes.Assert():
             changes = {"condition": value(statement.condition), "args": tuple(map(value, statement.args))}
-        case nodes.Atomic() | nodes.Collective() | Fault() | RunStage():
+        case nodes.Atomic() | nodes.Collective() | ReportFault() | RunStage():
             changes["args"] = tuple(map(value, statement.args))
     for result in statement.results():
         changes["result"] = bound[result] = Value(result.type, result.name)

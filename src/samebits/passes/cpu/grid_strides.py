@@ -1,7 +1,13 @@
-"""CPU: turn a kernel that is one loop over `range(global_id(), n, num_threads())` inside out.
+"""Loop interchange for a CPU: turn a kernel that is one grid-stride loop inside out.
 
-A task's threads all take their first turn, then all their second, and so walk memory in order. Each still
-takes its own turns in order. Needs: a thread's lowered body, and a launch of one axis.
+Needs: a thread's lowered body, and a launch of one axis.
+
+A task's threads all take their first turn, then all their second, and so walk memory in order. Each thread
+still takes its own turns in order.
+
+    for i in range(begin, end):                     for first in range(begin, n, threads):
+        for k in range(i, n, threads):      =>          for k in range(first, min(first + end - begin, n)):
+            y[k] = x[k]                                     y[k] = x[k]
 """
 
 from __future__ import annotations

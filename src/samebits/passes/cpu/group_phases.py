@@ -1,6 +1,14 @@
-"""Run a whole group on one hardware thread: a loop over its threads for each phase between barriers.
+"""Loop fission at barriers: run a whole group on one CPU thread, with a loop over its threads for each phase.
 
 Needs: bounds and group collectives lowered.
+
+A value that lives across a barrier waits in an array with an element for each thread. Barriers may stand in
+loops and branches, so the phases are really the cases of a loop that asks which one comes next.
+
+    v = x[i]                    for t in group: v = x[i]; tile[t] = v; saved[t] = v
+    tile[t] = v         =>      for t in group: y[i] = saved[t] + tile[0]
+    barrier()
+    y[i] = v + tile[0]
 """
 
 from __future__ import annotations

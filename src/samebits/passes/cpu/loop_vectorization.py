@@ -1,7 +1,12 @@
-"""CPU: where each thread walks a row of its own, make the lanes turns of that loop instead of threads.
+"""Inner-loop vectorisation for a CPU: make the lanes turns of a loop in which a thread walks its own row.
 
-Lanes that are threads would each touch another row. The threads now run one at a time, and all lanes do the
-same outside those loops. Needs: a thread's lowered body.
+Needs: a thread's lowered body.
+
+Lanes that are threads would each touch another row. Afterwards the threads run one at a time, and all lanes
+do the same outside those loops. The old loop remains for short rows, and for arguments that overlap.
+
+    for k in range(n):          =>      for k in range(0, n, lanes):
+        y[i, k] = x[i, k]                   y[i, k + lane] = x[i, k + lane]
 """
 
 from __future__ import annotations
@@ -13,10 +18,10 @@ from samebits.ir.types import I64
 from samebits.passes.analysis.counted_loops import CountedLoop, counted_loop
 from samebits.passes.analysis.divergence import Divergence
 from samebits.passes.core.facts import ArrayFacts, Facts
-from samebits.passes.core.lowered import Fault
+from samebits.passes.core.lowered import ReportFault
 from samebits.passes.core.rewriter import Rewriter, inline
 from samebits.passes.cpu.rows import arithmetic_is_light, is_lane_blind, run_turns
-from samebits.passes.optimize.loop_partitioning import find_run
+from samebits.passes.optimize.loop_partitioning import find_steady_state
 from samebits.passes.optimize.simplify import simplify
 
 _MOST_STATEMENTS = 300  # in all such loops, each of which is compiled four times
@@ -53,12 +58,12 @@ class _LoopVectorizer(Rewriter):
             statement for statement in nodes.walk(counted.turn) if isinstance(statement, nodes.Access)
         ]
         written = {access.buffer: access.index for access in accesses if isinstance(access, nodes.Store)}
-        shapes = Divergence([nodes.Query(counted.counter, "lane"), *counted.turn], self._lanes)
+        divergence = Divergence([nodes.Query(counted.counter, "lane"), *counted.turn], self._lanes)
         if (
             written
             and all(access.index == written.get(access.buffer, access.index) for access in accesses)
             and all(
-                self._walks_row(buffer, list(map(shapes.stride, index))) for buffer, index in written.items()
+                self._walks_row(buffer, list(map(divergence.stride, index))) for buffer, index in written.items()
             )
             and self._faults_keep_their_order(counted)
         ):
@@ -73,11 +78,11 @@ class _LoopVectorizer(Rewriter):
         return moves == [(1, buffer.type.size)]
 
     def _faults_keep_their_order(self, loop: CountedLoop) -> bool:
-        """They do if the turns of a run all meet the same ones, so that its first turn has the first."""
-        run = find_run(Builder(), loop.turn, loop.counter, loop.start, loop.stop)
-        turn = simplify(run.body)
-        parting = Divergence([nodes.Query(run.step, "lane"), *turn], self._lanes).splitting
-        return not any(isinstance(statement, Fault) for statement in nodes.walk([*parting]))
+        """They do if the turns of a steady state all meet the same ones: its first turn has the first."""
+        steady = find_steady_state(Builder(), loop.turn, loop.counter, loop.start, loop.stop)
+        turn = simplify(steady.body)
+        parting = Divergence([nodes.Query(steady.step, "lane"), *turn], self._lanes).splitting
+        return not any(isinstance(statement, ReportFault) for statement in nodes.walk([*parting]))
 
     def statement(self, statement: Statement) -> None:
         if statement not in self._chosen:

@@ -1,7 +1,14 @@
-"""Run a thread's body along one row of a CPU task, in vectors of SIMD lanes.
+"""Strip mining: run a thread's body along one row of a CPU task, in vectors of SIMD lanes.
 
-Most threads are in runs (`loop_partitioning.py`), which need no masks or checks. The others are odd:
-edges, tails and faults. Needs: bounds and group collectives lowered.
+Needs: bounds and group collectives lowered.
+
+Most threads are in a steady state (`loop_partitioning.py`), where they need no masks or checks. The others
+are boundary threads: those at edges, in a row's tail, or with a fault. They run under masks, or singly.
+
+    while j < stop:
+        length = the length of the steady state that starts at j
+        if length >= lanes: run its whole vectors through the body that has no checks
+        else: run some threads through the original body
 """
 
 from __future__ import annotations
@@ -14,15 +21,15 @@ from samebits.ir.types import BOOL, I64
 from samebits.passes.core.lowered import within
 from samebits.passes.core.rewriter import inline
 from samebits.passes.core.stages import Scratch
-from samebits.passes.optimize.loop_partitioning import Run, find_run
+from samebits.passes.optimize.loop_partitioning import SteadyState, find_steady_state
 from samebits.passes.optimize.simplify import simplify
 from samebits.passes.optimize.store_sinking import sink_common_stores
 
 _MOST_MASKED_CHECKS = 24  # past which LLVM takes long over them
-_LEAST_CHECKS_FOR_RUNS = 8  # without lanes, runs only spare checks
+_LEAST_CHECKS_TO_PARTITION = 8  # without lanes, partitioning only spares checks
 _LIGHT_WORK = 5  # cycles of float arithmetic for each access
 _LONGEST_STREAK = 64
-# A body this long, with so few accesses, would take twice as long to compile with runs, for no gain.
+# A body this long, with so few accesses, would take twice as long to compile if partitioned, for no gain.
 _LONG_BODY, _STATEMENTS_PER_ACCESS = 600, 40
 
 
@@ -43,7 +50,7 @@ def run_row(
     """Run `body` for each `position` in `start..stop-1`."""
     body = simplify(body)
     length = stop - start if isinstance(start, int) and isinstance(stop, int) else None
-    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS_FOR_RUNS or _asks_lane(body)):
+    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS_TO_PARTITION or _asks_lane(body)):
         with b.count(start, stop, 1) as first:
             inline(b, body, {position: first})
     elif length is not None and length <= lanes:
@@ -51,13 +58,13 @@ def run_row(
             inline(b, body, {position: b.op("add", lane_of(b, lanes), start)})
     else:
         is_whole = length is not None and length % lanes == 0
-        odd_alone = not is_whole and _is_better_alone(body)
-        _Row(b, body, position, lanes, is_whole, odd_alone, is_one_of_many).run(start, stop)
+        boundary_alone = not is_whole and _is_better_alone(body)
+        _Row(b, body, position, lanes, is_whole, boundary_alone, is_one_of_many).run(start, stop)
 
 
 def run_turns(b: Builder, body: Body, counter: Value, start: Value, stop: Value, lanes: int) -> None:
-    """The same for the turns of one thread's loop. Odd turns run alone, which keeps their faults in order."""
-    _Row(b, simplify(body), counter, lanes, is_whole=False, odd_alone=True, is_one_of_many=True).run(
+    """The same for the turns of one thread's loop. Boundary turns run singly, which keeps faults in order."""
+    _Row(b, simplify(body), counter, lanes, is_whole=False, boundary_alone=True, is_one_of_many=True).run(
         start, stop
     )
 
@@ -70,13 +77,13 @@ class _Row:
         position: Value,
         lanes: int,
         is_whole: bool,
-        odd_alone: bool,
+        boundary_alone: bool,
         is_one_of_many: bool,
     ) -> None:
         self._b, self._body, self._position, self._lanes = b, body, position, lanes
         self._is_whole = is_whole
-        self._odd_alone = odd_alone
-        self._finishes_runs = self._odd_alone and is_one_of_many and lanes > 1
+        self._boundary_alone = boundary_alone
+        self._finishes_steady = self._boundary_alone and is_one_of_many and lanes > 1
 
     def run(self, start: Operand, stop: Operand) -> None:
         b = self._b
@@ -94,35 +101,35 @@ class _Row:
                 b.forget(cursor)
                 b.jump(done)
             left = b.op("sub", stop, first)
-            run = find_run(b, self._body, self._position, first, left)
-            with b.branch(b.op("le", self._lanes, run.length)) as branch:
+            steady = find_steady_state(b, self._body, self._position, first, left)
+            with b.branch(b.op("le", self._lanes, steady.length)) as branch:
                 with b.arm(branch, branch.then):
-                    b.write(cursor, b.op("add", first, self._run_alike(run)))
+                    b.write(cursor, b.op("add", first, self._run_steady(steady)))
                     b.write(streak, Const.of(I64, 1))
                 with b.arm(branch, branch.otherwise):
                     taken = (
-                        self._run_alone(first, run.length, left, streak)
-                        if self._odd_alone
+                        self._run_alone(first, steady.length, left, streak)
+                        if self._boundary_alone
                         else self._run_masked(first, left)
                     )
                     b.write(cursor, b.op("add", first, taken))
 
-    def _run_alike(self, run: Run) -> Value:
+    def _run_steady(self, steady: SteadyState) -> Value:
         """Like the two methods below, this gives the number of threads that it ran."""
-        b, lanes, body = self._b, self._lanes, sink_common_stores(simplify(run.body))
-        whole = b.op("and", run.length, -lanes)
+        b, lanes, body = self._b, self._lanes, sink_common_stores(simplify(steady.body))
+        whole = b.op("and", steady.length, -lanes)
         with b.count(0, whole, lanes) as offset:
-            inline(b, body, {run.step: b.op("add", offset, lane_of(b, lanes))})
-        if not self._finishes_runs:
+            inline(b, body, {steady.step: b.op("add", offset, lane_of(b, lanes))})
+        if not self._finishes_steady:
             return whole
-        # The last vector steps back into the run, so that its idle lanes too may load.
-        rest = b.op("and", run.length, lanes - 1)
+        # The last vector steps back into the steady state, so that its idle lanes too may load.
+        rest = b.op("and", steady.length, lanes - 1)
         with b.when(b.op("ne", rest, 0)), b.when(b.op("le", b.op("sub", lanes, rest), lane_of(b, lanes))):
-            inline(b, body, {run.step: b.op("add", b.op("sub", run.length, lanes), lane_of(b, lanes))})
-        return run.length
+            inline(b, body, {steady.step: b.op("add", b.op("sub", steady.length, lanes), lane_of(b, lanes))})
+        return steady.length
 
     def _run_alone(self, first: Value, alike: Value, left: Value, streak: Variable) -> Value:
-        """The longer no run has been found, the more threads pass before the next search."""
+        """The longer no steady state has been found, the more threads pass before the next search."""
         b = self._b
         count = b.op("min", b.op("max", alike, b.read(streak)), left)
         b.write(streak, b.op("min", b.op("mul", b.read(streak), 2), _LONGEST_STREAK))
@@ -139,7 +146,7 @@ class _Row:
 
 
 def _is_better_alone(body: Body) -> bool:
-    """Whether to run odd threads one by one, since masks would cost more than their arithmetic."""
+    """Whether to run boundary threads one by one, since masks would cost more than their arithmetic."""
     has_loop = any(isinstance(statement, nodes.Loop) for statement in nodes.walk(body))
     is_brief = arithmetic_is_light(body) and not has_loop
     return is_lane_blind(body) and (is_brief or _checks_in(body) > _MOST_MASKED_CHECKS)

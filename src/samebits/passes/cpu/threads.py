@@ -1,7 +1,9 @@
-"""Turn a thread's body into a CPU task: loops over groups, rows and chunks of SIMD lanes.
+"""Thread placement for a CPU: turn a thread's body into a task, which loops over groups, rows and vectors.
+
+Needs: bounds and group collectives lowered.
 
 A kernel that ignores its group runs as long rows, and a task is a range of threads. Otherwise a task is a
-range of groups. Needs: bounds and group collectives lowered.
+range of groups. Afterwards, threads are placed.
 """
 
 from __future__ import annotations

@@ -1,8 +1,11 @@
-"""Analysis: how many SIMD lanes pay for a kernel that ignores its group. Needs: a thread's lowered body.
+"""The vectorisation cost model: how many SIMD lanes a kernel should have on a CPU.
 
-None do where most of the work is scattered memory, which a CPU reaches a lane at a time anyway. Twice the
-usual number do where it is float arithmetic, whose chains would else leave the pipelines waiting. The costs
-are rough cycles for one thread, and only choose between ways to the same bits.
+Needs: a thread's lowered body.
+
+A kernel that ignores its group gets one lane where most of its work is scattered memory, which a CPU reaches
+a lane at a time anyway. It gets twice the usual number where the work is float arithmetic, whose chains would
+otherwise leave the pipelines waiting. The costs are rough cycles for one thread, and they only choose
+between ways to the same bits.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from samebits.ir.ops import OPS
 from samebits.passes.analysis.divergence import stride_of
 from samebits.passes.analysis.records import LONGEST_RECORD, field_of, record_fields, whole_record_stores
 from samebits.passes.core.facts import ArrayFacts, Facts
-from samebits.passes.core.lowered import Fault, index_sources
+from samebits.passes.core.lowered import ReportFault, index_sources
 from samebits.passes.kernel_traits import traits_of
 
 _TURNS = 8
@@ -63,7 +66,7 @@ def lanes_that_pay(body: Body, program: Program, facts: Facts, usual: int) -> in
 
 
 def _without_checks(body: Body) -> Body:
-    """The statements as a run has them, good only to be looked at."""
+    """The statements as a steady state has them, good only to be looked at."""
     checks = (s for s in nodes.walk(body) if isinstance(s, nodes.If) and s.expected)
     dropped = {each for check in checks for each in (check, check.then[-1], *nodes.walk(check.otherwise))}
     return [
@@ -139,7 +142,7 @@ class _Estimate:
         )
         if isinstance(construct, nodes.If) and construct.expected:
             self.visit(construct.then, weight, waste)
-            self.visit([s for s in construct.otherwise if not isinstance(s, Fault)], 0, waste)
+            self.visit([s for s in construct.otherwise if not isinstance(s, ReportFault)], 0, waste)
             return
         for inner in construct.bodies():
             self.visit(inner, weight, waste)

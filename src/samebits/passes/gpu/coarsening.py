@@ -1,4 +1,16 @@
-"""Choose whether a GPU runs several threads as the lanes of one hardware thread, and how many."""
+"""Thread coarsening: run several threads as the lanes of one hardware thread of a GPU.
+
+Needs: a thread's lowered body, of a kernel that ignores its group.
+
+Only accesses of a whole vector reach the memory's full speed. Afterwards, threads are placed. With 4 lanes
+and 2 turns, a warp takes 256 threads from `first` on, and its hardware thread `t` does this:
+
+    y[i] = 2 * x[i]     =>      if all 256 are in one steady state:
+                                    for k in (first + 4 * t, first + 4 * t + 128):
+                                        y[k : k + 4] = 2 * x[k : k + 4]
+                                else:
+                                    run the threads first + t, first + t + 32, ... singly
+"""
 
 from __future__ import annotations
 
@@ -16,7 +28,7 @@ from samebits.passes.core.rewriter import inline, with_global_ids
 from samebits.passes.gpu.load_hoisting import hoist_loads
 from samebits.passes.gpu.threads import axis_threads, hardware_id, leave_past_end
 from samebits.passes.kernel_traits import traits_of
-from samebits.passes.optimize.loop_partitioning import find_whole_run
+from samebits.passes.optimize.loop_partitioning import check_steady_state
 from samebits.passes.optimize.simplify import simplify
 from samebits.passes.optimize.store_sinking import sink_common_stores
 
@@ -47,7 +59,7 @@ def coarsening_factors(program: Program, vector_bytes: int) -> tuple[int, int]:
 def coarsen_threads(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Body:
     """Each warp takes a stretch of a row: `turns` times `lanes` threads for each of its hardware threads.
 
-    A stretch that is not one run is done a thread at a time.
+    A stretch that is not one steady state is done a thread at a time.
     """
     b = Builder()
     stretch = SUBGROUP_SIZE * lanes * turns
@@ -59,14 +71,14 @@ def coarsen_threads(body: Body, rank: int, limit: int, lanes: int, turns: int) -
     position = Value(I64)
     body = simplify(with_global_ids(body, [*row, position]))
     count = axis_threads(b, rank - 1, limit)
-    run = find_whole_run(b, body, position, first, stretch)
-    is_whole = b.op("and", b.op("le", b.op("add", first, stretch), count), b.op("ne", run.length, 0))
+    steady = check_steady_state(b, body, position, first, stretch)
+    is_whole = b.op("and", b.op("le", b.op("add", first, stretch), count), b.op("ne", steady.length, 0))
     with b.branch(is_whole) as branch:
         with b.arm(branch, branch.then):
             own = b.op("add", b.op("mul", place, lanes), within(b, b.query("lane"), 0, lanes - 1))
-            alike = hoist_loads(sink_common_stores(simplify(run.body)))
+            alike = hoist_loads(sink_common_stores(simplify(steady.body)))
             for turn in range(turns):
-                inline(b, alike, {run.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
+                inline(b, alike, {steady.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
         with b.arm(branch, branch.otherwise):
             stop = b.op("min", count, b.op("add", first, stretch))
             with b.count(b.op("add", first, place), stop, SUBGROUP_SIZE) as thread:
@@ -76,16 +88,16 @@ def coarsen_threads(body: Body, rank: int, limit: int, lanes: int, turns: int) -
 
 def has_whole_vectors(body: Body, program: Program, facts: Facts, lanes: int) -> bool:
     """Whether a coarsened body has dense stores, and needs no masks, which a GPU has only per thread."""
-    shapes = Divergence(body, lanes)
+    divergence = Divergence(body, lanes)
     stores = (statement for statement in nodes.walk(body) if isinstance(statement, nodes.Store))
-    return not shapes.splitting and not any(_has_gaps(store, shapes, program, facts) for store in stores)
+    return not divergence.splitting and not any(_has_gaps(store, divergence, program, facts) for store in stores)
 
 
-def _has_gaps(store: nodes.Store, shapes: Divergence, program: Program, facts: Facts) -> bool:
+def _has_gaps(store: nodes.Store, divergence: Divergence, program: Program, facts: Facts) -> bool:
     """Whether a store's lanes are apart, which would spread a warp's over even more memory."""
     array = facts.arguments[program.parameters.index(store.buffer)]
     assert isinstance(array, ArrayFacts)
     return any(
-        shapes.stride(position) != 0 and (shapes.stride(position), stride) != (1, store.buffer.type.size)
+        divergence.stride(position) != 0 and (divergence.stride(position), stride) != (1, store.buffer.type.size)
         for position, stride in zip(store.index, array.strides, strict=True)
     )

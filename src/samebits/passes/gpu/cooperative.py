@@ -1,7 +1,14 @@
-"""Run a launch's stages in one cooperative GPU kernel, whose resident blocks loop over each stage's work.
+"""Persistent threads: run a launch in one GPU kernel, whose resident blocks loop over each stage's work.
 
-Every hardware thread runs the driver. One whose thread has returned cannot exit, since it has more work; so
-it stays with its warp as a ghost, and a warp of ghosts drains the barriers that its block has left.
+Needs: each stage's thread lowered, and warps converged.
+
+Every hardware thread runs the driver, with the stages inlined into it. One whose thread has returned cannot
+exit, since it has more work. It stays with its warp, and a warp of such threads answers the barriers that its
+block has left (`Drain`). Afterwards, threads are placed.
+
+    run(stage)      =>      for i in range(hardware id, threads, hardware threads):
+                                the stage's body for thread i
+                            grid barrier
 """
 
 from __future__ import annotations

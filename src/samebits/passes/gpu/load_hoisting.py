@@ -1,6 +1,12 @@
-"""GPU: start a thread's first loads before its arithmetic, so that it waits for memory only once.
+"""Load hoisting: start a GPU thread's first loads before its arithmetic, so that it waits for memory once.
+
+Needs: bounds lowered, and the body simplified.
 
 The driver's compiler would do so itself, but not across a division or a square root, which have branches.
+
+    a = x[i]                a = x[i]
+    r = sqrt(a)     =>      b = y[i]
+    b = y[i]                r = sqrt(a)
 """
 
 from __future__ import annotations

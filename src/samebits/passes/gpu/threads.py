@@ -1,7 +1,12 @@
-"""Map a launch's threads onto a GPU's. Needs: bounds and group collectives lowered.
+"""Thread placement for a GPU: give each of a launch's threads a hardware thread.
 
-A group is a block. A kernel that ignores its group may use any block shape, and may run several threads as
-the lanes of one hardware thread, since only 16-byte accesses reach the memory's full speed.
+Needs: bounds and group collectives lowered.
+
+A group is a block. A kernel that ignores its group may use blocks of any shape. Afterwards, threads are
+placed.
+
+    i = global_id       =>      i = block_index * block_size + thread_index
+                                if not i < num_threads: return
 """
 
 from __future__ import annotations

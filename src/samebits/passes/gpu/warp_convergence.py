@@ -1,9 +1,14 @@
-"""Keep a warp together when its returned threads cannot exit, because they have more work to do later.
+"""Warp convergence: keep a warp together when its returned threads cannot exit, since they have more work.
+
+Needs: bounds and group collectives lowered.
 
 The body is cut at all its barriers and collectives. The whole warp performs each of those, with the returned
-threads as ghosts that bring the identity, and then only the living run the code that follows it. Having
-ghosts answer from a loop of their own instead can hang an H200.
-Needs: bounds and group collectives lowered.
+threads bringing the identity, and then only the others run the code that follows it. Letting the returned
+threads answer from a loop of their own can hang an H200.
+
+    if i >= n: return               is_live = i < n
+    s = subgroup_sum(v)     =>      s = subgroup_sum(v if is_live else 0)
+    y[i] = s                        if is_live: y[i] = s
 """
 
 from __future__ import annotations
@@ -27,21 +32,21 @@ def converge_warps(body: Body) -> Body:
         return body
     phase = b.variable(Const.of(U32, 0))
     with b.loop(phase) as done:
-        is_living = b.op("ne", b.load(slots.next_phase, [0]), 0)
+        is_live = b.op("ne", b.load(slots.next_phase, [0]), 0)
         b.store(slots.next_phase, [0], 0)
         for number, start in enumerate([None, *cuts.paths]):
             with b.when(b.op("eq", b.read(phase), number)):
                 following = _WarpPhase(cuts, start, slots)
                 if isinstance(start, nodes.Collective):
-                    following.bound[start.result] = _combine(b, start, slots, is_living)
+                    following.bound[start.result] = _combine(b, start, slots, is_live)
                 elif start:
                     b.add(nodes.Barrier(start.scope))
                 inline(b, following.build(), {})
         wanted = b.load(slots.next_phase, [0])
-        living = b.collective(Scope.SUBGROUP, "ballot", b.op("ne", wanted, 0))
-        with b.when(b.op("eq", living, 0)):
+        live = b.collective(Scope.SUBGROUP, "ballot", b.op("ne", wanted, 0))
+        with b.when(b.op("eq", live, 0)):
             b.jump(done)
-        b.write(phase, b.collective(Scope.SUBGROUP, "shuffle", wanted, b.cast(b.op("ctz", living), I64)))
+        b.write(phase, b.collective(Scope.SUBGROUP, "shuffle", wanted, b.cast(b.op("ctz", live), I64)))
     return [*map(nodes.Declare, slots.buffers.values()), *b.finish()]
 
 
@@ -57,12 +62,12 @@ class _Registers:
         return self.buffers.setdefault(owner, Buffer("slot", type_, (length,), Space.LOCAL))
 
 
-def _combine(b: Builder, collective: nodes.Collective, slots: _Registers, is_living: Value) -> Value:
+def _combine(b: Builder, collective: nodes.Collective, slots: _Registers, is_live: Value) -> Value:
     value, *rest = (
         b.load(slots.get((collective, at), arg.type), [0]) for at, arg in enumerate(collective.args)
     )
     neutral = identity(collective.combiner, value.type) if collective.combiner else 0
-    value = b.op("select", is_living, value, Const.of(value.type, neutral))
+    value = b.op("select", is_live, value, Const.of(value.type, neutral))
     return b.collective(collective.scope, collective.kind, value, *rest, combiner=collective.combiner)
 
 

@@ -1,4 +1,9 @@
-"""Analysis: the most float atomic adds that one thread can make to each array between two grid syncs."""
+"""Trip count analysis of float atomics: the most adds that a thread makes to each array between grid syncs.
+
+Needs: a validated program.
+
+The runtime sizes the memory for a ledger's outliers by it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Grid reductions and scans.
+"""Grid collective lowering: reductions and scans over a whole launch. `phases.py` calls it at each one.
 
 A reduction whose order cannot matter is a tally: threads merge codes, for which zero is the identity, into
 one word. Anything else climbs a tree of totals in memory, five levels per stage.

@@ -1,11 +1,17 @@
-"""Cut a thread's body at the syncs of one scope, into phases that each run for all threads in turn.
+"""Continuation splitting: cut a thread's body at the syncs of one scope, into phases that run in turn.
+
+Needs: bounds lowered.
 
 Phase 0 starts at the top of the kernel and phase k just after the k-th sync. A phase holds all code that can
 be reached from there without another sync. On meeting one, a thread saves what it still needs and names the
 next phase; syncs are uniform, so all threads name the same. Values that follow cheaply from ids are computed
 again instead of saved, which keeps consecutive indices visible as such.
 
-Where values wait is up to `group_phases.py`, `phases.py` and `warp_convergence.py`. Needs: bounds lowered.
+    v = x[i]                phase 0:  save(x[i]); next_phase = 1; return
+    sync()          =>      phase 1:  y[i] = restore()
+    y[i] = v
+
+Where values wait is up to `cpu/group_phases.py`, `phases.py` and `gpu/warp_convergence.py`.
 """
 
 from __future__ import annotations

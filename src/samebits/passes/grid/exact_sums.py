@@ -1,7 +1,12 @@
-"""Float `atomic_add` without rounding: add into integer limbs, which commute, and round once at the end.
+"""Superaccumulator lowering: a float `atomic_add` adds into integer limbs, and the sum is rounded once.
 
-An f32 lands in one limb and an f64 in two. A limb that wraps carries into the one two above it, so no number
-of updates is too many.
+Needs: a stage of `phases.py`, whose driver runs the stage that rounds.
+
+    atomic_add(a, k, v)     =>      limb, part = split(v)
+                                    atomic_add(ledger, (limb, k), part)
+
+Integer adds commute, so their order cannot show. An f32 lands in one limb and an f64 in two. A limb that
+wraps carries into the one two above it, so no number of updates is too many.
 
 The limbs lie in a ledger (`ledger_layout.py`), which is all zeros between launches. Workers use different
 copies so as not to contend. An update that finds its limb zero marks it and lists the page; so settling
@@ -391,8 +396,8 @@ class Ledger:
         top, middle, bottom, nudge = (
             b.op("mul", b.cast(b.cast(d, I32), F64), weight) for d, weight in digits
         )
-        head, error = _two_sum(b, top, middle)
-        total, lost = _two_sum(b, head, b.op("add", error, b.op("add", bottom, nudge)))  # the tail is exact
+        head, error = _fast_two_sum(b, top, middle)
+        total, lost = _fast_two_sum(b, head, b.op("add", error, b.op("add", bottom, nudge)))  # the tail is exact
         if self._type is F32:  # round to odd, so that the cast below is the only rounding
             bits = b.bitcast(total, I64)
             overshot = b.cast(b.op("lt", b.op("mul", lost, total), 0.0), I64)
@@ -439,6 +444,6 @@ def _wraps(b: Builder, old: Value, addend: Value) -> Value:
     return b.op("lt", b.op("and", b.op("xor", old, new), b.op("xor", addend, new)), 0)
 
 
-def _two_sum(b: Builder, larger: Value, smaller: Value) -> tuple[Value, Value]:
+def _fast_two_sum(b: Builder, larger: Value, smaller: Value) -> tuple[Value, Value]:
     total = b.op("add", larger, smaller)
     return total, b.op("sub", smaller, b.op("sub", total, larger))

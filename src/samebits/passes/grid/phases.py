@@ -1,8 +1,15 @@
-"""Split a kernel at its grid syncs into stages, and write the driver that runs them.
+"""Kernel fission at grid syncs: split a kernel into stages, and write the driver that runs them.
+
+Needs: bounds lowered, and the body simplified.
+
+    v = x[i]                stage 0:  saved[i] = x[i]; next_phase = 1
+    grid_sync()     =>      stage 1:  y[i] = saved[i]
+    y[i] = v                driver:   run stage 0, and then each stage that the last one names
 
 Threads save their own values in the working memory, so no thread count is too large. What is uniform goes
 to the worker's mailbox, and from there once to the state that the next phase reads. There are three states
-in rotation: a turn reads one, fills the next and clears the last. Needs: bounds lowered.
+in rotation: a turn reads one, fills the next and clears the last. Helper stages climb the trees of grid
+collectives, and round exact sums.
 """
 
 from __future__ import annotations

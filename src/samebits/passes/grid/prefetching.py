@@ -1,8 +1,14 @@
-"""CPU: let each thread prefetch the cells to which a later thread will add floats.
+"""Software prefetching for a CPU: each thread prefetches the cells to which a later thread will add floats.
 
-An exact sum has so many instructions that a core waits for few cells at once. A scout is the part of the
-later thread's body that finds its cells. It changes nothing, and its loads keep their checks, so it may read
-stale memory. Needs: bounds lowered, and not "unchecked".
+Needs: bounds lowered, and exact sums not yet.
+
+An exact sum has so many instructions that a core waits for few cells at once. So a thread first runs the
+address slice of the later thread: the part of its body that finds its cells. The slice changes nothing, and
+its loads keep their checks, so it may read stale memory. A kernel without checks gets none.
+
+    atomic_add(h, k[i], w[i])   =>      if i + 32 < num_threads:
+                                            prefetch the limb of h[k[i + 32]] for w[i + 32]
+                                        atomic_add(h, k[i], w[i])
 """
 
 from __future__ import annotations
@@ -12,7 +18,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
 from samebits.ir.ops import OPS
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.lowered import Fault, Prefetch, is_self_contained
+from samebits.passes.core.lowered import ReportFault, Prefetch, is_self_contained
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.core.stages import Scratch
 from samebits.passes.grid.exact_sums import Ledger, is_float_add
@@ -67,7 +73,7 @@ class _Slicer(Rewriter):
                 if is_float_add(statement) and not all(isinstance(each, Const) for each in index):
                     value = statement.args[0] if self._finds_values else Const.of(buffer.type, 1.0)
                     self._ledgers[buffer].prefetch(self.b, self.values(index), self.value(value))
-            case nodes.Declare() | Fault():
+            case nodes.Declare() | ReportFault():
                 pass
             case _:
                 self.copy(statement)

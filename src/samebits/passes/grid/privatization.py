@@ -1,8 +1,13 @@
-"""Give each worker its own copy of a small array that only takes integer atomics: a histogram.
+"""Privatisation: give each worker its own copy of a small array that only takes integer atomics: a histogram.
+
+Needs: bounds lowered. `Facts.private` says which arrays.
 
 A worker is a task on a CPU, whose copy needs no lock, and a block on a GPU, whose copy is in shared memory.
-It merges the copy in when it ends. An array that another argument overlaps takes its atomics at once, since
-the thread might look. Needs: bounds lowered.
+An array that another argument overlaps takes its atomics at once, since the thread might look.
+
+                                    before the worker's threads:  copy[:] = 0
+    atomic_add(h, k, 1)     =>      in each thread:               atomic_add(copy, k, 1)
+                                    after them, for each cell c:  atomic_add(h, c, copy[c])
 """
 
 from __future__ import annotations

@@ -1,7 +1,12 @@
-"""Keep exact sums into one fixed cell, as in `atomic_add(total, 0, x)`, in registers.
+"""Scalar promotion of exact sums: keep the sum for one fixed cell in registers.
+
+Needs: a stage of `phases.py`, with exact sums not yet lowered.
 
 Each lane or hardware thread holds its sum as two doubles. A value that they cannot take without rounding goes
-to the cell's ledger at once, and they follow when the worker has run all its threads. Needs: bounds lowered.
+to the cell's ledger at once, and they follow when the worker has run all its threads.
+
+    atomic_add(total, 0, v)     =>      if high + low + v fits two doubles: high, low = those two
+                                        else: atomic_add(total, 0, v)
 """
 
 from __future__ import annotations

@@ -1,6 +1,12 @@
-"""Turn bounds checks and asserts into ordinary branches, which later passes hoist or prove away.
+"""Bounds check insertion: turn checks and asserts into ordinary branches, which later passes may prove away.
 
-Also flattens shared and local buffers, and drops `Print`. Needs: a validated program.
+Needs: a validated program.
+
+It also flattens shared and local buffers, and drops `Print`. Under `bounds="zero"` an access reports no
+fault, and under "unchecked" it gets no branch.
+
+    v = x[k]    =>      if u64(k) < u64(len(x)): v = x[k]
+                        else: report_fault(site, thread, k); v = 0
 """
 
 from __future__ import annotations
@@ -12,7 +18,7 @@ from samebits.ir import nodes
 from samebits.ir.effects import fault_sites
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
 from samebits.ir.types import BOOL, U64
-from samebits.passes.core.lowered import Fault, flatten
+from samebits.passes.core.lowered import ReportFault, flatten
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
 from samebits.source import Span
 
@@ -83,4 +89,4 @@ class _BoundsLowering(Rewriter):
             thread = b.op(
                 "add", b.op("mul", thread, b.query("num_threads", axis)), b.query("global_id", axis)
             )
-        b.add(Fault(self._sites[site], (b.query("turn"), thread, *operands)))
+        b.add(ReportFault(self._sites[site], (b.query("turn"), thread, *operands)))

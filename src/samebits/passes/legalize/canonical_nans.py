@@ -1,8 +1,13 @@
-"""Make NaNs canonical, but only where their bits can be seen.
+"""NaN canonicalisation: make NaNs canonical, but only where their bits can be seen.
+
+Needs: f16 lowered.
 
 Hardware arithmetic yields any NaN that it likes, so each float gets two forms. The loose one feeds further
 arithmetic, which cannot tell NaNs apart. The exact one feeds stores and bit casts; where nothing reads it,
-dead code removal takes it away. Afterwards, float ops may yield any NaN. Needs: halves lowered.
+dead code elimination takes it away. Afterwards, float ops may yield any NaN.
+
+    y[i] = a * b + c    =>      y[i] = canonical(a * b + c)
+    z[i] = x[i]                 z[i] = x[i]     # a NaN that is only moved keeps its bits
 """
 
 from __future__ import annotations

@@ -1,6 +1,11 @@
-"""Convert to and from f16 and bf16 with integer code, so that no processor's habits show in the result.
+"""f16 lowering: convert to and from f16 and bf16 with integer code, so that no processor's habits show.
 
-Afterwards the 16-bit floats are only loaded, stored, selected and bit cast.
+Needs: nothing.
+
+Afterwards the 16-bit floats are only loaded, stored, selected and bit cast. For a bf16 `h`:
+
+    f32(h)      =>      bitcast(u32(bitcast(h, u16)) << 16, f32)
+    -h          =>      bitcast(bitcast(h, u16) ^ 0x8000, bf16)
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""Build float `fmod`, `%` and `//` from exact steps. LLVM's `frem` is inexact on a GPU."""
+"""Float remainder expansion: build `fmod`, `%` and `//` of floats from exact steps.
+
+Needs: nothing.
+
+LLVM's `frem` is inexact on a GPU. For positive operands whose quotient fits the fraction, the expansion is
+this; a loop first reduces a larger `x` by multiples of `y`.
+
+    fmod(x, y)      =>      r = fma(-trunc(x / y), y, x)
+                            r + y if r < 0 else r
+"""
 
 from __future__ import annotations
 

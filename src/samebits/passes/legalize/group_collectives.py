@@ -1,4 +1,13 @@
-"""Build group collectives from subgroup collectives, shared memory and barriers, keeping the same tree."""
+"""Group collective lowering: build them from subgroup collectives, shared memory and barriers.
+
+Needs: bounds lowered, and whole groups (`end_absent_threads`).
+
+The tree of adjacent pairs stays the same. For a group of 128 threads:
+
+    s = group_sum(v)    =>      totals[subgroup_id] = subgroup_sum(v)
+                                barrier()
+                                s = (totals[0] + totals[1]) + (totals[2] + totals[3])
+"""
 
 from __future__ import annotations
 

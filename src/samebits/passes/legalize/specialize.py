@@ -1,6 +1,11 @@
-"""Write a launch's facts into the program, as constants and promised ranges, and renumber its axes.
+"""Specialisation: write a launch's facts into the program, as constants and promised ranges.
 
-Needs: a validated program, or one after `bounds.py`.
+Needs: bounds lowered.
+
+It also renumbers the launch's axes in the order in which the hardware walks them. For an (n, 3) array:
+
+    x.shape[0]      =>      within(x.shape[0], 0, limit)
+    x.shape[1]      =>      3
 """
 
 from __future__ import annotations

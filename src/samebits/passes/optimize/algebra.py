@@ -1,4 +1,10 @@
-"""Identities that change no bit. Floats have almost none: even `x * 1` makes a NaN canonical."""
+"""Algebraic simplification: the identities that `simplify.py` applies, none of which changes a bit.
+
+Floats have almost none: even `x * 1` makes a NaN canonical. For an integer `k`:
+
+    (k + 2) - 5     =>      k + -3
+    k % 8           =>      k & 7
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Remove values that nothing observable depends on. Changes the body in place."""
+"""Dead code elimination: remove the values that nothing observable depends on.
+
+Needs: bounds lowered, since a load that can fault is observable.
+
+Those that a loop carries go too, even if they feed each other. It changes the body in place.
+"""
 
 from __future__ import annotations
 

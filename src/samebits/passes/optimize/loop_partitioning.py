@@ -1,9 +1,15 @@
-"""Find how many consecutive threads behave alike, and write a body for just those.
+"""Loop partitioning: find how many consecutive threads behave alike, and write a body for just those.
+
+Needs: bounds lowered, and the body simplified.
 
 Along a row of threads, `j > 0` changes once, `(j + 1) % n` wraps once, and `a[j - 1]` is in range on one
-stretch. So for the thread at the start of a run, this pass computes how many more follow before any such
-thing changes. Within the run those tests are uniform, those indices consecutive and those checks gone.
-Needs: bounds lowered, and the body simplified.
+stretch. Threads between two such changes are in a steady state, where those tests are uniform, those indices
+consecutive and those checks gone. The pass writes code that finds, at run time, the length of the steady
+state that starts at a given thread. The caller builds the loop around it.
+
+    y[j] = x[(j + 1) % n]   =>      start = (first + 1) % n
+                                    length = min(n - start, len(x) - start, len(y) - first, most)
+                                    for each step below length:  y[first + step] = x[start + step]
 """
 
 from __future__ import annotations
@@ -18,43 +24,43 @@ from samebits.passes.analysis.divergence import stride_of
 from samebits.passes.core.lowered import SafeLoad, definitions, index_sources, introduced
 from samebits.passes.core.rewriter import Rewriter
 
-# A constant period shorter than this would cut a row into runs too short to pay.
+# A constant period shorter than this would cut a row into steady states too short to pay.
 _SHORTEST_PERIOD = 32
 _TRUE = Const.of(BOOL, True)
 
 
-class Run(NamedTuple):
+class SteadyState(NamedTuple):
     length: Value  # how many threads, from the first, may use `body`
     body: Body
     step: Value  # stands in `body` for a thread's distance from the first
 
 
-def find_run(outer: Builder, body: Body, position: Value, first: Value, most: Value) -> Run:
-    """`position` stands in `body` for a thread's place in its row. The run starts at `first`.
+def find_steady_state(outer: Builder, body: Body, position: Value, first: Value, most: Value) -> SteadyState:
+    """`position` stands in `body` for a thread's place in its row. The steady state starts at `first`.
 
     The computation of the length, which is at most `most`, is added to `outer`.
     """
-    finder = _RunFinder(outer, body, position, first, most)
-    fast = finder.rewrite(body)
-    length = outer.op("add", outer.cast(finder.followers, I64), 1)
-    return Run(outer.op("select", finder.is_possible, length, 0), fast, finder.step)
+    partitioner = _Partitioner(outer, body, position, first, most)
+    fast = partitioner.rewrite(body)
+    length = outer.op("add", outer.cast(partitioner.followers, I64), 1)
+    return SteadyState(outer.op("select", partitioner.is_possible, length, 0), fast, partitioner.step)
 
 
-def find_whole_run(outer: Builder, body: Body, position: Value, first: Value, length: int) -> Run:
-    """The same, in fewer steps, where a run is of use only if it has this length. Any other has length 0."""
-    tester = _RunTester(outer, body, position, first, length)
-    fast = tester.rewrite(body)
-    return Run(outer.op("select", tester.is_possible, Const.of(I64, length), 0), fast, tester.step)
+def check_steady_state(outer: Builder, body: Body, position: Value, first: Value, length: int) -> SteadyState:
+    """The same, in fewer steps, where a steady state is of use only if it has this length. Any other has length 0."""
+    partitioner = _FixedPartitioner(outer, body, position, first, length)
+    fast = partitioner.rewrite(body)
+    return SteadyState(outer.op("select", partitioner.is_possible, Const.of(I64, length), 0), fast, partitioner.step)
 
 
 class _Line(NamedTuple):
-    """`start + stride * step`, where `start` is computed before the run."""
+    """`start + stride * step`, where `start` is computed before the steady state."""
 
     start: Value
     stride: int
 
 
-class _RunFinder(Rewriter):
+class _Partitioner(Rewriter):
     def __init__(self, outer: Builder, body: Body, position: Value, first: Value, most: Value) -> None:
         super().__init__()
         self._outer = outer
@@ -62,9 +68,9 @@ class _RunFinder(Rewriter):
         self._inside = {value for statement in nodes.walk(body) for value in introduced(statement)}
         self._feeds_index = index_sources(body)
         self._lines = {position: _Line(first, 1)}
-        self._by_position: set[Value] = set()  # conditions that are constant only thanks to the run
+        self._by_position: set[Value] = set()  # conditions that are constant only thanks to the steady state
         self._safe: set[Statement] = set()
-        self._reached: Value = _TRUE  # false if no thread of the run can get to the current statement
+        self._reached: Value = _TRUE  # false if no thread of the steady state can get to the current statement
         self.step = Value(I64)
         self.followers = outer.cast(outer.op("sub", most, 1), U64)
         self.is_possible: Value = _TRUE
@@ -73,7 +79,7 @@ class _RunFinder(Rewriter):
     def _line(self, value: Value) -> _Line | None:
         return self._lines.get(value) or (None if value in self._inside else _Line(value, 0))
 
-    def _steady(self, value: Value) -> Value | None:
+    def _invariant(self, value: Value) -> Value | None:
         line = self._line(value)
         return line.start if line and line.stride == 0 else None
 
@@ -132,14 +138,14 @@ class _RunFinder(Rewriter):
         elif apply.op == "sub" and strides[0] == strides[1]:  # two lines that keep their distance
             self._define(apply.result, _Line(start, 0))
             self._by_position.add(apply.result)
-        elif (stride := self._stride_within_run(apply, lines, start)) is not None:
+        elif (stride := self._stride_in_steady_state(apply, lines, start)) is not None:
             self._define(apply.result, _Line(start, stride))
             self._by_position.add(apply.result)
         else:
             self.copy(apply)
 
-    def _stride_within_run(self, apply: nodes.Apply, lines: list[_Line], start: Value) -> int | None:
-        """Shorten the run until the op's result moves evenly from `start`, if that is worth it."""
+    def _stride_in_steady_state(self, apply: nodes.Apply, lines: list[_Line], start: Value) -> int | None:
+        """Shorten the steady state until the op's result moves evenly from `start`, if that is worth it."""
         o, op = self._outer, apply.op
         moving = [line for line in lines if line.stride]
         if len(moving) != 1:
@@ -176,7 +182,7 @@ class _RunFinder(Rewriter):
         self.is_possible = o.op("and", self.is_possible, o.op("or", condition, o.op("not", self._reached)))
 
     def _limit(self, line: _Line, distance: Value) -> None:
-        """End the run before the line has moved further than `distance`, read as unsigned."""
+        """End the steady state before the line has moved further than `distance`, read as unsigned."""
         o = self._outer
         steps = o.op("floordiv", o.cast(o.cast(distance, distance.type.unsigned), U64), abs(line.stride))
         self.followers = o.op("min", self.followers, o.op("select", self._reached, steps, U64.highest))
@@ -205,14 +211,14 @@ class _RunFinder(Rewriter):
 
     def _branch(self, branch: nodes.If) -> None:
         o, b = self._outer, self.b
-        steady = self._steady(branch.condition)
+        invariant = self._invariant(branch.condition)
         condition = self.value(branch.condition)
         if branch.expected:
-            condition, steady = _TRUE, None
+            condition, invariant = _TRUE, None
             parts = [branch.condition]
             for part in parts:
                 source = self._defined.get(part)
-                if known := self._steady(part):
+                if known := self._invariant(part):
                     self._require(known)
                 elif source and source.op == "and" and len(parts) < 64:
                     parts += source.args
@@ -222,8 +228,8 @@ class _RunFinder(Rewriter):
                 self._note_if_safe(load, parts)
         before = self._reached
         sides = (
-            (o.op("and", before, steady), o.op("and", before, o.op("not", steady)))
-            if steady
+            (o.op("and", before, invariant), o.op("and", before, o.op("not", invariant)))
+            if invariant
             else (before, before)
         )
         label = self.targets[branch.label] = self.new_label(branch.label)
@@ -241,7 +247,7 @@ class _RunFinder(Rewriter):
         self._reached = going_on[0] if len(going_on) == 1 else before
 
 
-class _RunTester(_RunFinder):
+class _FixedPartitioner(_Partitioner):
     def __init__(self, outer: Builder, body: Body, position: Value, first: Value, length: int) -> None:
         super().__init__(outer, body, position, first, Const.of(I64, length))
         self._steps = length - 1

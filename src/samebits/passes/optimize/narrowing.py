@@ -1,7 +1,12 @@
-"""Compute in 32 bits where ranges allow: twice the lanes per register on a CPU, half the work on a GPU.
+"""Integer narrowing: compute in 32 bits where ranges allow.
 
-Values that step evenly from lane to lane keep their width, since widening would hide that they do.
-Needs: threads lowered.
+Needs: threads placed.
+
+That gives a CPU twice the lanes in a register, and halves a GPU's work. Values that step evenly from lane to
+lane keep their width, since widening would hide that they do. It also drops the promises of "within". For
+i64 values `a` and `b` in 0..1000:
+
+    a * b       =>      i64(i32(a) * i32(b))
 """
 
 from __future__ import annotations
@@ -34,12 +39,12 @@ class _Narrowing(Rewriter):
     def __init__(self, body: Body, lanes: int, scalars: bool) -> None:
         super().__init__()
         self._ranges = Ranges(body)
-        self._shapes = Divergence(body, lanes)
+        self._divergence = Divergence(body, lanes)
         self._defined = definitions(body)
         self._scalars = scalars
 
     def _gains(self, value: Value) -> bool:
-        stride = self._shapes.stride(value)
+        stride = self._divergence.stride(value)
         return stride is None or (stride == 0 and self._scalars)
 
     def _storage(self, value: Value) -> Type:

@@ -1,4 +1,12 @@
-"""Use value ranges: decide comparisons (most bounds checks of shared memory), and drop sign handling."""
+"""Range simplification: use value ranges to decide comparisons, and to drop the handling of signs.
+
+Needs: nothing, but `simplify` must follow to remove the decided branches.
+
+This removes most bounds checks of shared memory. For an i64 `k` in 0..63:
+
+    u64(k) < 64     =>      True
+    k // 3          =>      i64(u64(k) // 3)
+"""
 
 from __future__ import annotations
 

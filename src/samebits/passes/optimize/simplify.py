@@ -1,6 +1,12 @@
-"""Fold constants, share equal values, remove decided branches, and turn cheap branches into selects.
+"""Simplification: constant folding, value numbering, branch folding and if-conversion.
 
-Afterwards, an `If` of which only one arm goes on has nothing in that arm: its code follows the `If`.
+Needs: bounds lowered.
+
+It ends with dead code elimination. Afterwards the body is "simplified": constants stand on the right of ops
+that commute, and an `If` of which only one arm goes on has nothing in that arm, since its code follows it.
+
+    if c: v = k * 1 + 2         =>      v = select(c, k + 2, 0)
+    else: v = 0
 """
 
 from __future__ import annotations

@@ -1,7 +1,12 @@
-"""Where every way out of a branch stores to the same element, store once, after it.
+"""Store sinking: where every way out of a branch stores to the same element, store once, after it.
 
-Lanes that took different arms then need no masked stores, which are slow. Changes the body in place.
 Needs: bounds lowered, and the body simplified.
+
+Lanes that took different arms then need no masked stores, which are slow. It changes the body in place.
+
+    if c: y[i] = a              if c: v = a
+    else: y[i] = b      =>      else: v = b
+                                y[i] = v
 """
 
 from __future__ import annotations

@@ -1,6 +1,10 @@
-"""Unroll short loops over memory, as in `for di in range(-1, 2)`, so that later passes see their indices.
+"""Loop unrolling: open short constant loops over memory, so that later passes see their indices.
 
 Needs: the body simplified.
+
+    for d in range(-1, 2):      =>      s += x[i - 1]
+        s += x[i + d]                   s += x[i]
+                                        s += x[i + 1]
 """
 
 from __future__ import annotations
