@@ -12,7 +12,7 @@ from samebits.ir.nodes import Program
 from samebits.source import Span, is_built_in
 
 
-class Failure(NamedTuple):
+class FailedAssert(NamedTuple):
     """What the `explain` of a failed `Assert` is given."""
 
     operands: tuple[int, ...]  # the values of the assert's `args`
@@ -40,7 +40,7 @@ def fault_error(
     notes = [("launched here", span_of_origin(origin))]
     if isinstance(site, nodes.Assert):
         if site.explain:
-            return site.explain(Failure(tuple(operands), tuple(thread), layouts, origin))
+            return site.explain(FailedAssert(tuple(operands), tuple(thread), layouts, origin))
         if site.span and is_built_in(site.span):  # such a message reads "why; fix: how"
             why, _, fix = site.message.rpartition("` failed: ")[2].partition("; fix: ")
             return LaunchError(why, span_of_origin(origin), fix)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
-from samebits.backends.faults import Failure, fault_error, span_of_origin
+from samebits.backends.faults import FailedAssert, fault_error, span_of_origin
 from samebits.backends.protocol import ArrayLayout, Origin
 from samebits.errors import BoundsError, Error
 from samebits.ir import nodes
@@ -56,9 +56,7 @@ def _data_steers_faults(body: Body, data: set[Value]) -> bool:
         known = len(data)
         for statement in statements:
             if isinstance(statement, nodes.Jump | nodes.Loop):
-                label = statement.target if isinstance(statement, nodes.Jump) else statement.head
-                pairs = zip(label.values, statement.operands(), strict=True)
-                data.update([value for value, source in pairs if source in data])
+                data.update([value for value, source in nodes.bindings(statement) if source in data])
             elif isinstance(statement, nodes.Access) or not data.isdisjoint(statement.operands()):
                 data.update(statement.results())
     return any(isinstance(s, nodes.If) and s.condition in data and not _is_inert(s) for s in statements)
@@ -179,7 +177,7 @@ class _ShareWriter(Rewriter):
         self.b.check(False, "a fault of the whole launch", (self._own_row, rows, *operands), explain)
 
 
-def _explain(program: Program, site: nodes.Access | nodes.Assert, reach: HaloSpec | None, failure: Failure) -> Error:
+def _explain(program: Program, site: nodes.Access | nodes.Assert, reach: HaloSpec | None, failure: FailedAssert) -> Error:
     """The error of a single process, or else that of a row out of reach."""
     own_row, rows, *index = failure.operands
     thread, origin = (own_row, *failure.thread[1:]), failure.origin

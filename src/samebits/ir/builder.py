@@ -14,7 +14,7 @@ from samebits.ir.types import BOOL, I64, U32, Type
 from samebits.source import Span
 
 if TYPE_CHECKING:
-    from samebits.backends.faults import Failure
+    from samebits.backends.faults import FailedAssert
     from samebits.errors import Error
 
 Operand = Value | int | float
@@ -142,7 +142,7 @@ class Builder:
         condition: Operand,
         message: str,
         operands: Sequence[Operand] = (),
-        explain: Callable[[Failure], Error] | None = None,
+        explain: Callable[[FailedAssert], Error] | None = None,
     ) -> None:
         """Add an `Assert`."""
         self.add(nodes.Assert(as_value(condition, BOOL), message, _as_i64(operands), explain))

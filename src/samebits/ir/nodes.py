@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from math import prod
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from samebits.ir.types import BF16, F16, F32, F64, Type
 from samebits.source import Span
 
 if TYPE_CHECKING:
-    from samebits.backends.faults import Failure
+    from samebits.backends.faults import FailedAssert
     from samebits.errors import Error
 
 SUBGROUP_SIZE = 32
@@ -297,7 +297,7 @@ class Assert(Statement):
     condition: Value
     message: str
     args: tuple[Value, ...] = ()
-    explain: Callable[[Failure], Error] | None = None
+    explain: Callable[[FailedAssert], Error] | None = None
 
     def operands(self) -> tuple[Value, ...]:
         return (self.condition, *self.args)
@@ -396,6 +396,29 @@ class Program:
 def ends_at(body: Body, label: Label) -> bool:
     """Whether the body's own last statement jumps to the label."""
     return isinstance(last := body[-1], Jump) and last.target is label
+
+
+def jumps_to(body: Body, label: Label) -> bool:
+    """Whether any statement of the body does, at any depth."""
+    return any(isinstance(statement, Jump) and statement.target is label for statement in walk(body))
+
+
+def bindings(statement: Jump | Loop) -> Iterator[tuple[Value, Value]]:
+    """Each value of the label that a jump or a loop's start goes to, with what it is given."""
+    label = statement.target if isinstance(statement, Jump) else statement.head
+    return zip(label.values, statement.operands(), strict=True)
+
+
+_Found = TypeVar("_Found", bound=Statement)
+
+
+def find(body: Body, kind: type[_Found]) -> list[_Found]:
+    """The statements of one class, at any depth."""
+    return [statement for statement in walk(body) if isinstance(statement, kind)]
+
+
+def size(body: Body) -> int:
+    return sum(1 for _ in walk(body))
 
 
 def walk(body: Body) -> Iterator[Statement]:

@@ -23,7 +23,7 @@ class _Printer:
             f"kernel {program.name!r}({parameters}) "
             f"rank={program.rank} group_size={program.group_size} bounds={program.bounds}"
         )
-        buffers = (s.buffer for s in nodes.walk(program.body) if isinstance(s, nodes.Access))
+        buffers = (access.buffer for access in nodes.find(program.body, nodes.Access))
         for buffer in dict.fromkeys(buffers):
             if buffer.space is nodes.Space.SHARED:
                 yield f"  shared {self._declare(buffer)}"

@@ -33,7 +33,7 @@ class Uniformity:
         self._origins: dict[Value, Statement] = {}
         self._arrivals: dict[Label, Control] = {}
         self._exits: dict[nodes.Loop, dict[Label, Control]] = defaultdict(dict)  # the jumps out of each loop
-        self._jumps = Counter(s.target for s in nodes.walk(body) if isinstance(s, nodes.Jump))
+        self._jumps = Counter(jump.target for jump in nodes.find(body, nodes.Jump))
         self.control: dict[Statement, Control] = {}  # at each barrier, collective and return
         self._changed = True
         while self._changed:

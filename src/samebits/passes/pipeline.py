@@ -17,7 +17,7 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Program, Scope
 from samebits.ir.structure import check_structure
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.lowered import introduced, may_thin, used_values
+from samebits.passes.core.lowered import introduced_in, may_thin, used_values
 from samebits.passes.core.stages import Stage, StageSchedule, WorkSize
 from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
@@ -152,10 +152,10 @@ def _finish(body: Body, lanes: int, *, narrows_scalars: bool) -> Body:
 
 
 def _run(body: Body, *passes: Callable[[Body], Body]) -> Body:
-    given = used_values(body).difference(*map(introduced, nodes.walk(body))) if check_each_pass else ()
+    given = used_values(body) - introduced_in(body) if check_each_pass else ()
     for step in passes:
         body = step(body)
         if check_each_pass:
-            buffers = {s.buffer for s in nodes.walk(body) if isinstance(s, nodes.Access)}
+            buffers = {access.buffer for access in nodes.find(body, nodes.Access)}
             check_structure(Program("", (*given, *buffers), body))
     return body

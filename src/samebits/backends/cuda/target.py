@@ -7,7 +7,7 @@ from collections.abc import Callable
 from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, integer
-from samebits.backends.llvm.machine import PlacedBuffer, Machine
+from samebits.backends.llvm.machine import Machine, PlacedBuffer
 from samebits.backends.scratch import scratch_word_count
 from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type

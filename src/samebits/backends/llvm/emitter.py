@@ -26,9 +26,9 @@ from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
-from samebits.passes.analysis.divergence import Divergence
+from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.analysis.polling import polling_loops
-from samebits.passes.core.lowered import Drain, ReportFault, Prefetch, SafeLoad, definitions
+from samebits.passes.core.lowered import Drain, Prefetch, ReportFault, SafeLoad, definitions
 from samebits.passes.core.stages import RunStage
 
 
@@ -55,7 +55,7 @@ class _Emitter:
         self._code = machine.code
         self._width = machine.lanes
         self._memory = MemoryEmitter(machine)
-        self._divergence = Divergence(body, machine.lanes)
+        self._divergence = DivergenceAnalysis(body, machine.lanes)
         self._regions = Regions(body if machine.outlines else [])
         shared = self._regions.shared
         self._defined = {value: source for value, source in definitions(body).items() if value not in shared}

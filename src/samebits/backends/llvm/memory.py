@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from samebits.backends.llvm.code import Pointer, Reg, StackSlot, integer, type_name
-from samebits.backends.llvm.machine import PlacedBuffer, Lanes, Machine
+from samebits.backends.llvm.machine import Lanes, Machine, PlacedBuffer
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Space
 from samebits.ir.types import BOOL, I32, I64, U8, U32, Type

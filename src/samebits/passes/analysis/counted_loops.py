@@ -15,7 +15,7 @@ from typing import NamedTuple
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import I64
-from samebits.passes.core.lowered import introduced, is_self_contained, used_values
+from samebits.passes.core.lowered import introduced_in, is_self_contained, used_values
 
 
 class CountedLoop(NamedTuple):
@@ -74,7 +74,7 @@ def counted_loop(loop: Statement) -> CountedLoop | None:
     comparison = defined.get(test.condition)
     if not comparison or comparison.op != "lt" or not comparison.args[0].type.is_integer:
         return None
-    changing = {value for statement in nodes.walk([loop]) for value in introduced(statement)}
+    changing = introduced_in([loop])
     for counter, start, following in zip(
         loop.head.values, loop.initial, loop.body[-1].operands(), strict=True
     ):

@@ -50,7 +50,7 @@ def stride_of(op: str, args: Sequence[Value], strides: Sequence[int | None], typ
     return type_.signed.wrap(stride) or None
 
 
-class Divergence:
+class DivergenceAnalysis:
     def __init__(self, body: Body, lanes: int) -> None:
         self._strides: dict[Value, int | None] = {}
         self.splitting: set[nodes.Construct] = set()  # whose lanes may be in different places inside
@@ -102,7 +102,7 @@ class Divergence:
             for statement in nodes.walk(body):
                 if isinstance(statement, nodes.Jump | nodes.Loop):
                     label = statement.target if isinstance(statement, nodes.Jump) else statement.head
-                    for value, source in zip(label.values, statement.operands(), strict=True):
+                    for value, source in nodes.bindings(statement):
                         if self._varies(value):
                             stride = None if label in blended else self.stride(source) or None
                             if self._strides.setdefault(value, stride) not in (stride, None):
@@ -121,9 +121,8 @@ class Divergence:
         for statement in nodes.walk(body):
             found: list[Value] = []
             match statement:
-                case nodes.Jump(target=label) | nodes.Loop(head=label):
-                    pairs = zip(label.values, statement.operands(), strict=True)
-                    found = [value for value, source in pairs if steps(source)]
+                case nodes.Jump() | nodes.Loop():
+                    found = [value for value, source in nodes.bindings(statement) if steps(source)]
                 case nodes.Apply(op="select", args=(_, yes, no)) if steps(yes) or steps(no):
                     found = [statement.result]
                 case nodes.Apply(op=op, args=args) if op in _KEEPS_STEPS:

@@ -75,7 +75,7 @@ class Ranges:
         for arm, sharpened in zip(branch.bodies(), facts, strict=True):
             self._visit(arm, sharpened)
         for arm, sharpened in zip(branch.bodies(), facts[::-1], strict=True):
-            if not any(isinstance(s, nodes.Jump) and s.target is branch.label for s in nodes.walk(arm)):
+            if not nodes.jumps_to(arm, branch.label):
                 self._sharpened.update(sharpened)
 
     def _sharpen(self, condition: Value, truth: bool) -> dict[Value, Range]:

@@ -21,9 +21,7 @@ class Facts(NamedTuple):
     limit: int
     axis_order: tuple[int, ...] = ()  # the launch's axes as the hardware walks them, slowest first
     indirect: tuple[int, ...] = ()  # the arguments that are read through a pointer
-    private: tuple[
-        tuple[int, int], ...
-    ] = ()  # the arguments that workers tally in copies, and the room for each
+    private: tuple[tuple[int, int], ...] = ()  # the arguments that are privatised, and each copy's room
     streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     has_huge_arrays: bool = False  # one pass over some argument, which may be a broadcast view, takes long

@@ -20,6 +20,7 @@ from functools import partial, reduce
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Buffer, Const, Scope, Value
+from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, I64, U64, Type
 from samebits.ir.uniformity import Uniformity
 
@@ -113,14 +114,21 @@ def introduced(statement: nodes.Statement) -> tuple[Value, ...]:
     return statement.results() + (tuple(statement.head.values) if isinstance(statement, nodes.Loop) else ())
 
 
+def introduced_in(body: Body) -> set[Value]:
+    return {value for statement in nodes.walk(body) for value in introduced(statement)}
+
+
 def used_values(body: Body) -> set[Value]:
     return {value for statement in nodes.walk(body) for value in statement.operands()}
 
 
 def definitions(body: Body) -> dict[Value, nodes.Apply]:
-    return {
-        statement.result: statement for statement in nodes.walk(body) if isinstance(statement, nodes.Apply)
-    }
+    return {apply.result: apply for apply in nodes.find(body, nodes.Apply)}
+
+
+def cost_of(statements: Iterable[nodes.Statement]) -> int:
+    """The rough cycles of the ops among these."""
+    return sum(OPS[s.op].cost for s in statements if isinstance(s, nodes.Apply) and s.op in OPS)
 
 
 def index_sources(body: Body) -> set[Value]:

@@ -14,6 +14,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Value
 from samebits.ir.types import I64
+from samebits.passes.core.lowered import product
 
 # The scratch word that points to the launch's working memory, of which only the head starts as zeros.
 WORK = 0
@@ -83,7 +84,4 @@ class StageSchedule(NamedTuple):
 
 
 def thread_count(b: Builder, rank: int) -> Value:
-    count = b.query("num_threads", 0)
-    for axis in range(1, rank):
-        count = b.op("mul", count, b.query("num_threads", axis))
-    return count
+    return product(b, (b.query("num_threads", axis) for axis in range(rank)))

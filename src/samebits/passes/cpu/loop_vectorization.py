@@ -16,7 +16,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64
 from samebits.passes.analysis.counted_loops import CountedLoop, counted_loop
-from samebits.passes.analysis.divergence import Divergence
+from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.lowered import ReportFault
 from samebits.passes.core.rewriter import Rewriter, inline
@@ -34,10 +34,10 @@ def vectorize_loops(
     if not is_lane_blind(body):
         return None
     rewriter = _LoopVectorizer(program, facts, lanes)
-    loops = [statement for statement in nodes.walk(body) if isinstance(statement, nodes.Loop)]
-    innermost = [loop for loop in loops if not any(isinstance(s, nodes.Loop) for s in nodes.walk(loop.body))]
+    loops = nodes.find(body, nodes.Loop)
+    innermost = [loop for loop in loops if not nodes.find(loop.body, nodes.Loop)]
     chosen = list(filter(rewriter.choose, innermost))
-    if not chosen or sum(1 for _ in nodes.walk([*chosen])) > _MOST_STATEMENTS:
+    if not chosen or nodes.size([*chosen]) > _MOST_STATEMENTS:
         return None
     if has_other_lanes and not (chosen == innermost and arithmetic_is_light(body)):
         return None
@@ -54,16 +54,15 @@ class _LoopVectorizer(Rewriter):
         counted = counted_loop(loop)
         if not counted or not counted.is_plain or counted.step != Const.of(I64, 1):
             return False
-        accesses = [
-            statement for statement in nodes.walk(counted.turn) if isinstance(statement, nodes.Access)
-        ]
+        accesses = nodes.find(counted.turn, nodes.Access)
         written = {access.buffer: access.index for access in accesses if isinstance(access, nodes.Store)}
-        divergence = Divergence([nodes.Query(counted.counter, "lane"), *counted.turn], self._lanes)
+        divergence = DivergenceAnalysis([nodes.Query(counted.counter, "lane"), *counted.turn], self._lanes)
         if (
             written
             and all(access.index == written.get(access.buffer, access.index) for access in accesses)
             and all(
-                self._walks_row(buffer, list(map(divergence.stride, index))) for buffer, index in written.items()
+                self._walks_row(buffer, list(map(divergence.stride, index)))
+                for buffer, index in written.items()
             )
             and self._faults_keep_their_order(counted)
         ):
@@ -81,8 +80,8 @@ class _LoopVectorizer(Rewriter):
         """They do if the turns of a steady state all meet the same ones: its first turn has the first."""
         steady = find_steady_state(Builder(), loop.turn, loop.counter, loop.start, loop.stop)
         turn = simplify(steady.body)
-        parting = Divergence([nodes.Query(steady.step, "lane"), *turn], self._lanes).splitting
-        return not any(isinstance(statement, ReportFault) for statement in nodes.walk([*parting]))
+        parting = DivergenceAnalysis([nodes.Query(steady.step, "lane"), *turn], self._lanes).splitting
+        return not nodes.find([*parting], ReportFault)
 
     def statement(self, statement: Statement) -> None:
         if statement not in self._chosen:

@@ -13,12 +13,13 @@ are boundary threads: those at edges, in a row's tail, or with a fault. They run
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, Variable, as_value
 from samebits.ir.nodes import Body, Buffer, Const, Space, Value
-from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, I64
-from samebits.passes.core.lowered import within
+from samebits.passes.core.lowered import cost_of, within
 from samebits.passes.core.rewriter import inline
 from samebits.passes.core.stages import Scratch
 from samebits.passes.optimize.loop_partitioning import SteadyState, find_steady_state
@@ -50,7 +51,9 @@ def run_row(
     """Run `body` for each `position` in `start..stop-1`."""
     body = simplify(body)
     length = stop - start if isinstance(start, int) and isinstance(stop, int) else None
-    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS_TO_PARTITION or _asks_lane(body)):
+    if lanes == 1 and (
+        length is not None or _checks_in(body) < _LEAST_CHECKS_TO_PARTITION or _asks_lane(body)
+    ):
         with b.count(start, stop, 1) as first:
             inline(b, body, {position: first})
     elif length is not None and length <= lanes:
@@ -69,29 +72,21 @@ def run_turns(b: Builder, body: Body, counter: Value, start: Value, stop: Value,
     )
 
 
+@dataclass
 class _Row:
-    def __init__(
-        self,
-        b: Builder,
-        body: Body,
-        position: Value,
-        lanes: int,
-        is_whole: bool,
-        boundary_alone: bool,
-        is_one_of_many: bool,
-    ) -> None:
-        self._b, self._body, self._position, self._lanes = b, body, position, lanes
-        self._is_whole = is_whole
-        self._boundary_alone = boundary_alone
-        self._finishes_steady = self._boundary_alone and is_one_of_many and lanes > 1
+    b: Builder
+    body: Body
+    position: Value
+    lanes: int
+    is_whole: bool  # whether its length is a multiple of the lanes
+    boundary_alone: bool  # whether boundary threads run singly
+    is_one_of_many: bool
 
     def run(self, start: Operand, stop: Operand) -> None:
-        b = self._b
-        size = sum(1 for _ in nodes.walk(self._body))
-        if self._lanes > 1 and size > max(
-            _LONG_BODY, _STATEMENTS_PER_ACCESS * _argument_accesses(self._body)
-        ):
-            with b.count(start, stop, self._lanes) as first:
+        b = self.b
+        longest = max(_LONG_BODY, _STATEMENTS_PER_ACCESS * _argument_accesses(self.body))
+        if self.lanes > 1 and nodes.size(self.body) > longest:
+            with b.count(start, stop, self.lanes) as first:
                 self._run_masked(first, b.op("sub", stop, first))
             return
         cursor, streak = b.variable(as_value(start, I64)), b.variable(Const.of(I64, 1))
@@ -101,26 +96,26 @@ class _Row:
                 b.forget(cursor)
                 b.jump(done)
             left = b.op("sub", stop, first)
-            steady = find_steady_state(b, self._body, self._position, first, left)
-            with b.branch(b.op("le", self._lanes, steady.length)) as branch:
+            steady = find_steady_state(b, self.body, self.position, first, left)
+            with b.branch(b.op("le", self.lanes, steady.length)) as branch:
                 with b.arm(branch, branch.then):
                     b.write(cursor, b.op("add", first, self._run_steady(steady)))
                     b.write(streak, Const.of(I64, 1))
                 with b.arm(branch, branch.otherwise):
                     taken = (
                         self._run_alone(first, steady.length, left, streak)
-                        if self._boundary_alone
+                        if self.boundary_alone
                         else self._run_masked(first, left)
                     )
                     b.write(cursor, b.op("add", first, taken))
 
     def _run_steady(self, steady: SteadyState) -> Value:
         """Like the two methods below, this gives the number of threads that it ran."""
-        b, lanes, body = self._b, self._lanes, sink_common_stores(simplify(steady.body))
+        b, lanes, body = self.b, self.lanes, sink_common_stores(simplify(steady.body))
         whole = b.op("and", steady.length, -lanes)
         with b.count(0, whole, lanes) as offset:
             inline(b, body, {steady.step: b.op("add", offset, lane_of(b, lanes))})
-        if not self._finishes_steady:
+        if not (self.boundary_alone and self.is_one_of_many and lanes > 1):
             return whole
         # The last vector steps back into the steady state, so that its idle lanes too may load.
         rest = b.op("and", steady.length, lanes - 1)
@@ -130,25 +125,24 @@ class _Row:
 
     def _run_alone(self, first: Value, alike: Value, left: Value, streak: Variable) -> Value:
         """The longer no steady state has been found, the more threads pass before the next search."""
-        b = self._b
+        b = self.b
         count = b.op("min", b.op("max", alike, b.read(streak)), left)
         b.write(streak, b.op("min", b.op("mul", b.read(streak), 2), _LONGEST_STREAK))
         with b.count(first, b.op("add", first, count), 1) as thread:
-            inline(b, self._body, {self._position: thread})
+            inline(b, self.body, {self.position: thread})
         return count
 
     def _run_masked(self, first: Value, left: Value) -> Operand:
-        b, lanes = self._b, self._lanes
+        b, lanes = self.b, self.lanes
         present = b.op("lt", lane_of(b, lanes), b.op("max", b.op("min", left, lanes), 0))
-        with b.when(Const.of(BOOL, True) if self._is_whole else present):
-            inline(b, self._body, {self._position: b.op("add", first, lane_of(b, lanes))})
+        with b.when(Const.of(BOOL, True) if self.is_whole else present):
+            inline(b, self.body, {self.position: b.op("add", first, lane_of(b, lanes))})
         return lanes
 
 
 def _is_better_alone(body: Body) -> bool:
     """Whether to run boundary threads one by one, since masks would cost more than their arithmetic."""
-    has_loop = any(isinstance(statement, nodes.Loop) for statement in nodes.walk(body))
-    is_brief = arithmetic_is_light(body) and not has_loop
+    is_brief = arithmetic_is_light(body) and not nodes.find(body, nodes.Loop)
     return is_lane_blind(body) and (is_brief or _checks_in(body) > _MOST_MASKED_CHECKS)
 
 
@@ -164,19 +158,17 @@ def is_lane_blind(body: Body) -> bool:
 
 
 def arithmetic_is_light(body: Body) -> bool:
-    applied = (s for s in nodes.walk(body) if isinstance(s, nodes.Apply) and s.result.type.is_float)
-    work = sum(OPS[apply.op].cost for apply in applied if apply.op in OPS)
-    return work <= _LIGHT_WORK * sum(isinstance(statement, nodes.Access) for statement in nodes.walk(body))
+    work = cost_of(apply for apply in nodes.find(body, nodes.Apply) if apply.result.type.is_float)
+    return work <= _LIGHT_WORK * len(nodes.find(body, nodes.Access))
 
 
 def _argument_accesses(body: Body) -> int:
-    buffers = (statement.buffer for statement in nodes.walk(body) if isinstance(statement, nodes.Access))
-    return sum(not isinstance(buffer, Scratch) for buffer in buffers)
+    return sum(not isinstance(access.buffer, Scratch) for access in nodes.find(body, nodes.Access))
 
 
 def _asks_lane(body: Body) -> bool:
-    return any(isinstance(s, nodes.Query) and s.name == "lane" for s in nodes.walk(body))
+    return any(query.name == "lane" for query in nodes.find(body, nodes.Query))
 
 
 def _checks_in(body: Body) -> int:
-    return sum(isinstance(statement, nodes.If) and statement.expected for statement in nodes.walk(body))
+    return sum(branch.expected for branch in nodes.find(body, nodes.If))

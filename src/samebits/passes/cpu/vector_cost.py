@@ -80,7 +80,7 @@ class _Estimate:
     def __init__(self, body: Body, program: Program, facts: Facts) -> None:
         self._fields = record_fields(program, facts)
         self._whole_records = whole_record_stores(_without_checks(body))
-        stores = (statement for statement in nodes.walk(body) if isinstance(statement, nodes.Store))
+        stores = nodes.find(body, nodes.Store)
         self._partly_stored = {store.buffer for store in stores if store not in self._whole_records}
         self._feeds_index = index_sources(body)
         self._lane_axis = program.rank - 1
@@ -89,7 +89,7 @@ class _Estimate:
         self._steps: dict[Value, int | None] = {}  # from one thread to the next
         self.scalar = self.vector = 0.0
         self.floats = self.memory = 0.0  # the cycles of float ops on scalars, and of accesses in lanes
-        loops = [statement for statement in nodes.walk(body) if isinstance(statement, nodes.Loop)]
+        loops = nodes.find(body, nodes.Loop)
         self.has_loops = bool(loops)
         self._carried = {value for loop in loops for value in loop.body[-1].operands()}
 
@@ -114,8 +114,8 @@ class _Estimate:
                     scalar, vector = self._access(statement)
                     self._charge(weight, waste, scalar, vector)
                     self.memory += weight * vector
-                case nodes.Jump(target=label) | nodes.Loop(head=label):
-                    for value, source in zip(label.values, statement.operands(), strict=True):
+                case nodes.Jump() | nodes.Loop():
+                    for value, source in nodes.bindings(statement):
                         self._spreads[value] = self._spread(value, source)
             if isinstance(statement, nodes.Loop):
                 self._loop(statement, weight, waste)

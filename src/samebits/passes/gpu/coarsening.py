@@ -21,7 +21,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Value
 from samebits.ir.types import I64
-from samebits.passes.analysis.divergence import Divergence
+from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.lowered import within
 from samebits.passes.core.rewriter import inline, with_global_ids
@@ -88,16 +88,19 @@ def coarsen_threads(body: Body, rank: int, limit: int, lanes: int, turns: int) -
 
 def has_whole_vectors(body: Body, program: Program, facts: Facts, lanes: int) -> bool:
     """Whether a coarsened body has dense stores, and needs no masks, which a GPU has only per thread."""
-    divergence = Divergence(body, lanes)
-    stores = (statement for statement in nodes.walk(body) if isinstance(statement, nodes.Store))
-    return not divergence.splitting and not any(_has_gaps(store, divergence, program, facts) for store in stores)
+    divergence = DivergenceAnalysis(body, lanes)
+    stores = nodes.find(body, nodes.Store)
+    return not divergence.splitting and not any(
+        _has_gaps(store, divergence, program, facts) for store in stores
+    )
 
 
-def _has_gaps(store: nodes.Store, divergence: Divergence, program: Program, facts: Facts) -> bool:
+def _has_gaps(store: nodes.Store, divergence: DivergenceAnalysis, program: Program, facts: Facts) -> bool:
     """Whether a store's lanes are apart, which would spread a warp's over even more memory."""
     array = facts.arguments[program.parameters.index(store.buffer)]
     assert isinstance(array, ArrayFacts)
     return any(
-        divergence.stride(position) != 0 and (divergence.stride(position), stride) != (1, store.buffer.type.size)
+        divergence.stride(position) != 0
+        and (divergence.stride(position), stride) != (1, store.buffer.type.size)
         for position, stride in zip(store.index, array.strides, strict=True)
     )

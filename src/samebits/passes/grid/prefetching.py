@@ -16,9 +16,8 @@ from __future__ import annotations
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
-from samebits.ir.ops import OPS
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.lowered import ReportFault, Prefetch, is_self_contained
+from samebits.passes.core.lowered import Prefetch, ReportFault, cost_of, is_self_contained
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.core.stages import Scratch
 from samebits.passes.grid.exact_sums import Ledger, is_float_add
@@ -56,8 +55,7 @@ class _Slicer(Rewriter):
         sliced = _pruned(self.rewrite(body))
         statements = list(nodes.walk(sliced))
         cells = sum(isinstance(s, Prefetch) for s in statements)
-        cost = sum(OPS[s.op].cost for s in statements if isinstance(s, nodes.Apply) and s.op in OPS)
-        pays = cells and cost <= _CYCLES + _CYCLES_PER_CELL * cells
+        pays = cells and cost_of(statements) <= _CYCLES + _CYCLES_PER_CELL * cells
         return sliced if pays and all(self._unknown.isdisjoint(s.operands()) for s in statements) else None
 
     def statement(self, statement: Statement) -> None:
@@ -86,6 +84,6 @@ def _is_argument(buffer: Buffer) -> bool:
 def _pruned(body: Body) -> Body:
     """A branch goes only once it is empty, and that may leave its condition unused."""
     size = None
-    while size != (size := sum(1 for _ in nodes.walk(body))):
+    while size != (size := nodes.size(body)):
         body = simplify(body)
     return body

@@ -44,7 +44,7 @@ class _Canonicalizer(Rewriter):
     def __init__(self, body: Body) -> None:
         super().__init__()
         self._exact: dict[Value, Value] = {}
-        self._heads = {s.head for s in nodes.walk(body) if isinstance(s, nodes.Loop)}
+        self._heads = {loop.head for loop in nodes.find(body, nodes.Loop)}
         self._kinds: dict[Value, _Nan] = {}
         self._stored: dict[Buffer, _Nan] = {}
         while self._classify(body):
@@ -62,7 +62,7 @@ class _Canonicalizer(Rewriter):
         for statement in nodes.walk(body):
             match statement:
                 case nodes.Jump(target=label) | nodes.Loop(head=label):
-                    for value, source in zip(label.values, statement.operands(), strict=True):
+                    for value, source in nodes.bindings(statement):
                         if value.type.kind == "f":
                             known = self._kinds.get(value)
                             self._kinds[value] = self._kind(source) | (known or _Nan.NONE)

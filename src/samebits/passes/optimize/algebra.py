@@ -16,11 +16,11 @@ from samebits.ir.nodes import Const, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, Type
 
-Apply = Callable[[str, tuple[Value, ...], Type], Value]
+_Build = Callable[[str, tuple[Value, ...], Type], Value]
 
 
 def reduce_op(
-    op: str, args: tuple[Value, ...], type_: Type, apply: Apply, defined: Mapping[Value, nodes.Apply]
+    op: str, args: tuple[Value, ...], type_: Type, apply: _Build, defined: Mapping[Value, nodes.Apply]
 ) -> Value | None:
     """A simpler value equal to the op, built with `apply`, or None."""
     first = args[0]
@@ -52,7 +52,7 @@ def reduce_op(
     return None
 
 
-def _reduce_select(args: tuple[Value, ...], apply: Apply) -> Value | None:
+def _reduce_select(args: tuple[Value, ...], apply: _Build) -> Value | None:
     condition, yes, no = args
     if isinstance(condition, Const):
         return yes if condition.bits else no
@@ -69,7 +69,7 @@ def _reduce_select(args: tuple[Value, ...], apply: Apply) -> Value | None:
 
 
 def _reduce_conversion(
-    op: str, value: Value, type_: Type, apply: Apply, inner: nodes.Apply | None
+    op: str, value: Value, type_: Type, apply: _Build, inner: nodes.Apply | None
 ) -> Value | None:
     if value.type is type_ and (op == "bitcast" or not type_.is_float):
         return value
@@ -85,7 +85,7 @@ def _reduce_conversion(
 
 
 def _reduce_with_constant(
-    op: str, value: Value, constant: Const, apply: Apply, inner: nodes.Apply | None
+    op: str, value: Value, constant: Const, apply: _Build, inner: nodes.Apply | None
 ) -> Value | None:
     type_, number = value.type, constant.integer
     ones = type_.wrap(-1)

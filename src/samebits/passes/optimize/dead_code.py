@@ -52,8 +52,7 @@ def _live_values(body: Body) -> set[Value]:
     pending: list[Value] = []
     for statement in nodes.walk(body):
         if isinstance(statement, nodes.Jump | nodes.Loop):
-            label = statement.target if isinstance(statement, nodes.Jump) else statement.head
-            for value, source in zip(label.values, statement.operands(), strict=True):
+            for value, source in nodes.bindings(statement):
                 needs[value].append(source)
         elif _is_pure(statement):
             needs[statement.results()[0]] += statement.operands()

@@ -21,7 +21,7 @@ from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Const, Statement, Value
 from samebits.ir.types import BOOL, I64, U64
 from samebits.passes.analysis.divergence import stride_of
-from samebits.passes.core.lowered import SafeLoad, definitions, index_sources, introduced
+from samebits.passes.core.lowered import SafeLoad, definitions, index_sources, introduced_in
 from samebits.passes.core.rewriter import Rewriter
 
 # A constant period shorter than this would cut a row into steady states too short to pay.
@@ -47,10 +47,12 @@ def find_steady_state(outer: Builder, body: Body, position: Value, first: Value,
 
 
 def check_steady_state(outer: Builder, body: Body, position: Value, first: Value, length: int) -> SteadyState:
-    """The same, in fewer steps, where a steady state is of use only if it has this length. Any other has length 0."""
+    """The same, in fewer steps, where only this length is of use. Any other is given as 0."""
     partitioner = _FixedPartitioner(outer, body, position, first, length)
     fast = partitioner.rewrite(body)
-    return SteadyState(outer.op("select", partitioner.is_possible, Const.of(I64, length), 0), fast, partitioner.step)
+    return SteadyState(
+        outer.op("select", partitioner.is_possible, Const.of(I64, length), 0), fast, partitioner.step
+    )
 
 
 class _Line(NamedTuple):
@@ -65,12 +67,14 @@ class _Partitioner(Rewriter):
         super().__init__()
         self._outer = outer
         self._defined = definitions(body)
-        self._inside = {value for statement in nodes.walk(body) for value in introduced(statement)}
+        self._inside = introduced_in(body)
         self._feeds_index = index_sources(body)
         self._lines = {position: _Line(first, 1)}
         self._by_position: set[Value] = set()  # conditions that are constant only thanks to the steady state
         self._safe: set[Statement] = set()
-        self._reached: Value = _TRUE  # false if no thread of the steady state can get to the current statement
+        self._reached: Value = (
+            _TRUE  # false if no thread of the steady state can get to the current statement
+        )
         self.step = Value(I64)
         self.followers = outer.cast(outer.op("sub", most, 1), U64)
         self.is_possible: Value = _TRUE
@@ -242,7 +246,7 @@ class _Partitioner(Rewriter):
         going_on = [
             side
             for arm, side in zip(branch.bodies(), sides, strict=True)
-            if any(isinstance(s, nodes.Jump) and s.target is branch.label for s in nodes.walk(arm))
+            if nodes.jumps_to(arm, branch.label)
         ]
         self._reached = going_on[0] if len(going_on) == 1 else before
 

@@ -18,7 +18,7 @@ from typing import cast
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Space, Statement, Value
 from samebits.ir.types import I32, I64, U32, U64, Type
-from samebits.passes.analysis.divergence import Divergence
+from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.analysis.ranges import Range, Ranges, fits
 from samebits.passes.core.lowered import definitions
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
@@ -39,7 +39,7 @@ class _Narrowing(Rewriter):
     def __init__(self, body: Body, lanes: int, scalars: bool) -> None:
         super().__init__()
         self._ranges = Ranges(body)
-        self._divergence = Divergence(body, lanes)
+        self._divergence = DivergenceAnalysis(body, lanes)
         self._defined = definitions(body)
         self._scalars = scalars
 

@@ -17,9 +17,8 @@ from contextlib import contextmanager
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
-from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, Type
-from samebits.passes.core.lowered import SafeLoad, implied_by
+from samebits.passes.core.lowered import SafeLoad, cost_of, implied_by
 from samebits.passes.core.rewriter import copy_leaf
 from samebits.passes.optimize.algebra import reduce_op
 from samebits.passes.optimize.dead_code import remove_dead_code
@@ -29,7 +28,7 @@ _SELECT_BUDGET = 24
 
 
 def simplify(body: Body) -> Body:
-    simplifier = _Simplifier(Counter(s.target for s in nodes.walk(body) if isinstance(s, nodes.Jump)))
+    simplifier = _Simplifier(Counter(jump.target for jump in nodes.find(body, nodes.Jump)))
     return remove_dead_code(simplifier.nested(body))
 
 
@@ -177,9 +176,7 @@ class _Simplifier:
 
 
 def _is_cheap(branch: nodes.If) -> bool:
-    cost = 0
     for arm in branch.bodies():
         if not nodes.ends_at(arm, branch.label) or not all(isinstance(s, nodes.Definition) for s in arm[:-1]):
             return False
-        cost += sum(OPS[s.op].cost for s in arm if isinstance(s, nodes.Apply) and s.op in OPS)
-    return cost <= (2 if branch.expected else _SELECT_BUDGET)
+    return cost_of(branch.then + branch.otherwise) <= (2 if branch.expected else _SELECT_BUDGET)
