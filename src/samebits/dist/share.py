@@ -177,7 +177,9 @@ class _ShareWriter(Rewriter):
         self.b.check(False, "a fault of the whole launch", (self._own_row, rows, *operands), explain)
 
 
-def _explain(program: Program, site: nodes.Access | nodes.Assert, reach: HaloSpec | None, failure: FailedAssert) -> Error:
+def _explain(
+    program: Program, site: nodes.Access | nodes.Assert, reach: HaloSpec | None, failure: FailedAssert
+) -> Error:
     """The error of a single process, or else that of a row out of reach."""
     own_row, rows, *index = failure.operands
     thread, origin = (own_row, *failure.thread[1:]), failure.origin

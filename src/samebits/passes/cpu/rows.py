@@ -27,7 +27,7 @@ from samebits.passes.optimize.simplify import simplify
 from samebits.passes.optimize.store_sinking import sink_common_stores
 
 _MOST_MASKED_CHECKS = 24  # past which LLVM takes long over them
-_LEAST_CHECKS_TO_PARTITION = 8  # without lanes, partitioning only spares checks
+_LEAST_CHECKS = 8  # without lanes, partitioning only spares checks
 _LIGHT_WORK = 5  # cycles of float arithmetic for each access
 _LONGEST_STREAK = 64
 # A body this long, with so few accesses, would take twice as long to compile if partitioned, for no gain.
@@ -51,9 +51,7 @@ def run_row(
     """Run `body` for each `position` in `start..stop-1`."""
     body = simplify(body)
     length = stop - start if isinstance(start, int) and isinstance(stop, int) else None
-    if lanes == 1 and (
-        length is not None or _checks_in(body) < _LEAST_CHECKS_TO_PARTITION or _asks_lane(body)
-    ):
+    if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS or _asks_lane(body)):
         with b.count(start, stop, 1) as first:
             inline(b, body, {position: first})
     elif length is not None and length <= lanes:

@@ -397,9 +397,8 @@ class Ledger:
             b.op("mul", b.cast(b.cast(d, I32), F64), weight) for d, weight in digits
         )
         head, error = _fast_two_sum(b, top, middle)
-        total, lost = _fast_two_sum(
-            b, head, b.op("add", error, b.op("add", bottom, nudge))
-        )  # the tail is exact
+        tail = b.op("add", error, b.op("add", bottom, nudge))  # which is exact
+        total, lost = _fast_two_sum(b, head, tail)
         if self._type is F32:  # round to odd, so that the cast below is the only rounding
             bits = b.bitcast(total, I64)
             overshot = b.cast(b.op("lt", b.op("mul", lost, total), 0.0), I64)

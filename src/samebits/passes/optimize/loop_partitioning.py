@@ -40,19 +40,17 @@ def find_steady_state(outer: Builder, body: Body, position: Value, first: Value,
 
     The computation of the length, which is at most `most`, is added to `outer`.
     """
-    partitioner = _Partitioner(outer, body, position, first, most)
-    fast = partitioner.rewrite(body)
-    length = outer.op("add", outer.cast(partitioner.followers, I64), 1)
-    return SteadyState(outer.op("select", partitioner.is_possible, length, 0), fast, partitioner.step)
+    finder = _Partitioner(outer, body, position, first, most)
+    fast = finder.rewrite(body)
+    length = outer.op("add", outer.cast(finder.followers, I64), 1)
+    return SteadyState(outer.op("select", finder.is_possible, length, 0), fast, finder.step)
 
 
 def check_steady_state(outer: Builder, body: Body, position: Value, first: Value, length: int) -> SteadyState:
     """The same, in fewer steps, where only this length is of use. Any other is given as 0."""
-    partitioner = _FixedPartitioner(outer, body, position, first, length)
-    fast = partitioner.rewrite(body)
-    return SteadyState(
-        outer.op("select", partitioner.is_possible, Const.of(I64, length), 0), fast, partitioner.step
-    )
+    finder = _FixedPartitioner(outer, body, position, first, length)
+    fast = finder.rewrite(body)
+    return SteadyState(outer.op("select", finder.is_possible, Const.of(I64, length), 0), fast, finder.step)
 
 
 class _Line(NamedTuple):
@@ -72,9 +70,7 @@ class _Partitioner(Rewriter):
         self._lines = {position: _Line(first, 1)}
         self._by_position: set[Value] = set()  # conditions that are constant only thanks to the steady state
         self._safe: set[Statement] = set()
-        self._reached: Value = (
-            _TRUE  # false if no thread of the steady state can get to the current statement
-        )
+        self._reached: Value = _TRUE  # false if none of the threads can get to the current statement
         self.step = Value(I64)
         self.followers = outer.cast(outer.op("sub", most, 1), U64)
         self.is_possible: Value = _TRUE
