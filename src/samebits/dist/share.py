@@ -15,8 +15,8 @@ from samebits.backends.faults import FailedAssert, fault_error, span_of_origin
 from samebits.backends.protocol import ArrayLayout, Origin
 from samebits.errors import BoundsError, Error
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Space, Statement, Value
-from samebits.ir.types import BOOL, I64, U8, U64
+from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Statement, Value
+from samebits.ir.types import BOOL, I64, U64
 from samebits.passes.core.rewriter import Rewriter, copy_leaf
 
 
