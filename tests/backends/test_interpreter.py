@@ -6,9 +6,14 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.backends.reference import FORWARD, REVERSED, ReferenceDevice, Schedule, interpreter
+from samebits.backends.reference import FORWARD, REVERSED, ReferenceDevice, ThreadSchedule, interpreter
 
-SCHEDULES = [FORWARD, REVERSED, Schedule("shuffled", seed=1), Schedule("shuffled", staggered=True, seed=2)]
+SCHEDULES = [
+    FORWARD,
+    REVERSED,
+    ThreadSchedule("shuffled", seed=1),
+    ThreadSchedule("shuffled", staggered=True, seed=2),
+]
 
 
 @pytest.fixture(params=SCHEDULES, ids=str)
@@ -163,7 +168,9 @@ def test_atomics_equal_a_serial_loop(op, cells, order):
         np.full(2 * cells, 3, np.int32)[::-2],
         np.zeros(300, np.int32),
     )
-    update.launch(where, values, fetched, blind, old, threads=300, device=ReferenceDevice(Schedule(order)))
+    update.launch(
+        where, values, fetched, blind, old, threads=300, device=ReferenceDevice(ThreadSchedule(order))
+    )
     memory = [3] * cells
     for i in range(300)[:: -1 if order == "reversed" else 1]:
         assert old[i] == memory[where[i]]

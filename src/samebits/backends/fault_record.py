@@ -25,7 +25,7 @@ RECORD_BYTES = _RECORD.size
 STEP_WORD, RUN_WORD = 2, 3
 
 
-class Fault(NamedTuple):
+class RecordedFault(NamedTuple):
     serial: int
     thread: int
     site: int
@@ -42,6 +42,6 @@ class Fault(NamedTuple):
         return fault_error(program, layouts, origin, site, thread, self.operands[:count])
 
 
-def read_fault(record: bytes) -> Fault | None:
+def read_fault(record: bytes) -> RecordedFault | None:
     serial, complement, step, run, site, *operands = _RECORD.unpack_from(record)
-    return Fault(serial, ~complement, site, tuple(operands), step, run) if serial else None
+    return RecordedFault(serial, ~complement, site, tuple(operands), step, run) if serial else None

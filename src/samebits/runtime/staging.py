@@ -23,19 +23,19 @@ def staged(
         for position, item in enumerate(arguments)
         if isinstance(item, np.ndarray) and not views.accelerator_of(item)
     }
-    twins = {position: _packed(device, host) for position, host in hosts.items() if host.size == 0}
+    copies = {position: _packed(device, host) for position, host in hosts.items() if host.size == 0}
     for cluster in clusters({position: host for position, host in hosts.items() if host.size}):
         first, *others = members = [hosts[position] for position in cluster]
         if others or not _is_better_packed(first):
-            twins.update(zip(cluster, _mirror(device, members), strict=True))
+            copies.update(zip(cluster, _mirror(device, members), strict=True))
         else:
-            twins[cluster[0]] = _packed(device, first)
+            copies[cluster[0]] = _packed(device, first)
 
-    yield tuple(twins.get(position, item) for position, item in enumerate(arguments))
+    yield tuple(copies.get(position, item) for position, item in enumerate(arguments))
 
     for position, host in hosts.items():
         if written[position] and host.size:
-            _copy_back(device, host, twins[position])
+            _copy_back(device, host, copies[position])
     device.synchronize()  # last, so that a fault leaves the arrays as it does on the host
 
 
@@ -46,9 +46,9 @@ def upload_into(device: Accelerator, target: View, host: View) -> None:
 
 
 def _packed(device: Accelerator, host: View) -> View:
-    twin = views.allocate(device, host.shape, host.dtype)
-    upload_into(device, twin, host)
-    return twin
+    copy = views.allocate(device, host.shape, host.dtype)
+    upload_into(device, copy, host)
+    return copy
 
 
 def clusters(hosts: dict[int, View]) -> list[list[int]]:
@@ -87,12 +87,12 @@ def _mirror(device: Accelerator, hosts: Sequence[View]) -> list[View]:
     ]
 
 
-def _copy_back(device: Accelerator, host: View, twin: View) -> None:
+def _copy_back(device: Accelerator, host: View, copy: View) -> None:
     """Write the view's own elements only: the bytes between them may be another thread's."""
-    low, high = views.byte_range(twin)
-    if host.flags.forc and host.strides == twin.strides:
+    low, high = views.byte_range(copy)
+    if host.flags.forc and host.strides == copy.strides:
         device.download(views.address_of(host), low, high - low)
         return
     image = np.empty(high - low, np.uint8)
     device.download(views.address_of(image), low, high - low)
-    host[...] = np.ndarray(twin.shape, twin.dtype, image, views.address_of(twin) - low, twin.strides)
+    host[...] = np.ndarray(copy.shape, copy.dtype, image, views.address_of(copy) - low, copy.strides)

@@ -20,7 +20,7 @@ from samebits.passes.kernel_traits import traits_of
 from samebits.passes.pipeline import lower_for_cpu
 
 
-class Task(NamedTuple):
+class CompiledTask(NamedTuple):
     """`address` is that of the task, or of the driver if the launch has stages."""
 
     library: Library  # keeps the code loaded
@@ -32,9 +32,9 @@ class Task(NamedTuple):
 _HEADER = struct.Struct("<4q")
 
 
-def compile_task(program: Program, facts: Facts, cpu: Cpu) -> Task:
+def compile_task(program: Program, facts: Facts, cpu: Cpu) -> CompiledTask:
     traits = traits_of(program)
-    task: Task | None = traits.variants.get((facts, cpu))
+    task: CompiledTask | None = traits.variants.get((facts, cpu))
     if task is None:
 
         def build() -> bytes:
@@ -44,7 +44,7 @@ def compile_task(program: Program, facts: Facts, cpu: Cpu) -> Task:
         entry = cached("object", [traits.digest, repr(facts), repr(cpu)], build)
         library = Library(entry[_HEADER.size :], ["task"], {"must_stop": the_pool().must_stop})
         arena_bytes, *work = _HEADER.unpack_from(entry)
-        task = Task(library, library["task"], arena_bytes, WorkSize(*work))
+        task = CompiledTask(library, library["task"], arena_bytes, WorkSize(*work))
         traits.variants[facts, cpu] = task
     return task
 

@@ -17,7 +17,7 @@ from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
 from samebits.backends.cpu import memory, pressure
 from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.machine import DATA_OFFSET
-from samebits.backends.cpu.pool import MOST_WORKERS, the_pool
+from samebits.backends.cpu.pool import the_pool
 from samebits.backends.cpu.shortcut import Probe, shortcut_of
 from samebits.backends.cpu.targets import cpu_for, runnable_targets
 from samebits.backends.fault_record import read_fault
@@ -25,6 +25,7 @@ from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
 from samebits.errors import DeviceError
 from samebits.ir.nodes import Program
 from samebits.locking import cached_property
+from samebits.settings import MAX_WORKERS
 
 if TYPE_CHECKING:
     from samebits.backends.script import Replay, Script
@@ -89,7 +90,7 @@ class CpuDevice(Device):
     on_host = True
 
     def __init__(self, workers: int | None = None, target: str | None = None) -> None:
-        self.workers = min(workers or available_cores(), MOST_WORKERS)
+        self.workers = min(workers or available_cores(), MAX_WORKERS)
         self.target = target
         if target is not None and target not in (runnable := runnable_targets()):
             fix = f"choose from {', '.join(runnable)}, or leave the target unset"
@@ -115,8 +116,7 @@ class CpuDevice(Device):
     def prepare_script(self, script: Script) -> Replay:
         from samebits.backends.cpu.replay import CpuReplay
 
-        pool = the_pool()
-        return CpuReplay(script, cpu_for(self.target), self.workers, pool)
+        return CpuReplay(script, cpu_for(self.target), self.workers, the_pool())
 
 
 class CpuRunner:

@@ -11,7 +11,7 @@ from samebits.backends.abi import facts_of, ordered_threads, pack_sizes, packer,
 from samebits.backends.cpu import compiler, strips
 from samebits.backends.cpu.machine import STAGE_WORDS
 from samebits.backends.cpu.memory import Needs, Workspace
-from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.pool import Job, WorkerPool
 from samebits.backends.cpu.streaming import streamed_arguments
 from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.fault_record import RECORD_BYTES
@@ -43,16 +43,11 @@ _ROOMS = (1 << 8, 1 << 12, 1 << 16)
 _THREADS_PER_CELL = 16
 
 
-class _Sharing:
+class _WorkerSharing:
     """How the workers share a launch. Some of that is compiled in, as `facts`."""
 
     def __init__(
-        self,
-        program: Program,
-        geometry: Geometry,
-        layouts: Sequence[Layout],
-        cpu: Cpu,
-        workers: int,
+        self, program: Program, geometry: Geometry, layouts: Sequence[Layout], cpu: Cpu, workers: int
     ) -> None:
         traits, facts = traits_of(program), facts_of(program, geometry, layouts, alignment=False)
         threads = ordered_threads(geometry, facts)
@@ -112,19 +107,14 @@ def source(
 ) -> str:
     """The optimised "llvm" or the "asm" that a launch runs."""
     cpu = cpu_for(target)
-    return compiler.source(program, _Sharing(program, geometry, layouts, cpu, workers).facts, cpu, form)
+    return compiler.source(program, _WorkerSharing(program, geometry, layouts, cpu, workers).facts, cpu, form)
 
 
-class CpuLaunch(_Sharing):
+class CpuLaunch(_WorkerSharing):
     """`job` is for the pool. It runs in a workspace that meets its `needs`."""
 
     def __init__(
-        self,
-        program: Program,
-        geometry: Geometry,
-        layouts: Sequence[Layout],
-        cpu: Cpu,
-        workers: int,
+        self, program: Program, geometry: Geometry, layouts: Sequence[Layout], cpu: Cpu, workers: int
     ) -> None:
         super().__init__(program, geometry, layouts, cpu, workers)
         threads = ordered_threads(geometry, self.facts)
@@ -150,7 +140,7 @@ class CpuLaunch(_Sharing):
         words = STAGE_WORDS + scratch_word_count(self._program) if self.has_stages else 0
         return packer(self._program, self.facts, f"{RECORD_BYTES}x" + "Q" * words, array)
 
-    def header(self, pool: Pool, space: Workspace, values: Sequence[Any]) -> list[int]:
+    def header(self, pool: WorkerPool, space: Workspace, values: Sequence[Any]) -> list[int]:
         work = space.work.address
         words = self.ledgers.words(space.ledgers.address, work + self._own_bytes, values)
         return [pool.run_stage, pool.address, ctypes.addressof(self._shared_job), 0, work, *words]

@@ -21,15 +21,13 @@ from string import Template
 
 import numpy as np
 
-from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.targets import cpu_for
-from samebits.backends.llvm.toolchain import Target, translate
+from samebits.backends.llvm.toolchain import Target, cached_object
 from samebits.errors import DeviceError
 from samebits.locking import COMPILER_LOCK, Lock
+from samebits.settings import MAX_WORKERS
 from samebits.source import caller_span
-
-MOST_WORKERS = 1024
 
 _SPINS = 8192  # a few hundred microseconds
 _LEAST_SHARE_NANOSECONDS = 4000
@@ -110,10 +108,10 @@ def pool_object(target: Target) -> bytes:
         least_share=_LEAST_SHARE_NANOSECONDS,
         sharing_cost=_SHARING_NANOSECONDS,
     )
-    return cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
+    return cached_object(module, target)
 
 
-class Pool:
+class WorkerPool:
     def __init__(self) -> None:
         python = {
             name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
@@ -132,7 +130,7 @@ class Pool:
         self._serve = ctypes.CFUNCTYPE(None, word, ctypes.c_int64)(self._library["serve"])
         # The first rows are the pool's own fields; the seats follow.
         self._pages = mmap.mmap(
-            -1, 8 * _SEAT_WORDS * (3 + MOST_WORKERS), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            -1, 8 * _SEAT_WORDS * (3 + MAX_WORKERS), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
         )
         self._rows = np.frombuffer(self._pages, np.uint64).reshape(-1, _SEAT_WORDS)
         self.address = self._rows.ctypes.data
@@ -182,9 +180,9 @@ class Pool:
         self._serve(self.address, seat)  # never returns, so this frame keeps the code and memory alive
 
 
-_new_pool = cache(Pool)
+_new_pool = cache(WorkerPool)
 
 
-def the_pool() -> Pool:
+def the_pool() -> WorkerPool:
     with COMPILER_LOCK:
         return _new_pool()

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import lru_cache
 from pathlib import Path
 
-from samebits.backends.cpu.pool import Pool
+from samebits.backends.cpu.pool import WorkerPool
 
 # A launch that could touch more than this is stopped when less than this is left.
 RESERVE_BYTES = 1 << 28
@@ -50,14 +50,14 @@ def _recently_available(tick: int) -> float:
     return available_bytes()
 
 
-def watched(pool: Pool, most_bytes: int) -> AbstractContextManager[None]:
+def watched(pool: WorkerPool, most_bytes: int) -> AbstractContextManager[None]:
     """For this thread's launches, which touch at most so much scratch memory."""
     is_safe = most_bytes + RESERVE_BYTES < _recently_available(int(10 * time.monotonic()))
     return nullcontext() if is_safe else _watching(pool)
 
 
 @contextmanager
-def _watching(pool: Pool) -> Iterator[None]:
+def _watching(pool: WorkerPool) -> Iterator[None]:
     launcher, has_ended = threading.get_ident(), threading.Event()
 
     def watch() -> None:

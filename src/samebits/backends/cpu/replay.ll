@@ -3,7 +3,7 @@
 ; operation, and four operands
 %Instruction = type { i64, i64, i64, i64, i64 }
 ; task, block, sizes, begin, end
-%Piece = type { ptr, ptr, ptr, i64, i64 }
+%Chunk = type { ptr, ptr, ptr, i64, i64 }
 
 declare i32 @clock_gettime(i32, ptr)
 
@@ -111,19 +111,19 @@ end:
   ret i64 0
 }
 
-; A task whose units are pieces of other tasks, so that independent launches share the pool.
-define void @run_pieces(ptr %block, ptr %pieces, ptr %arena, i64 %begin, i64 %end, i64 %seat) nounwind {
+; A task whose units are chunks of other tasks, so that independent launches share the pool.
+define void @run_chunks(ptr %block, ptr %chunks, ptr %arena, i64 %begin, i64 %end, i64 %seat) nounwind {
 entry:
   br label %each
 each:
   %number = phi i64 [%begin, %entry], [%following, %each]
-  %address = getelementptr %Piece, ptr %pieces, i64 %number
-  %piece = load %Piece, ptr %address
-  %task = extractvalue %Piece %piece, 0
-  %own = extractvalue %Piece %piece, 1
-  %sizes = extractvalue %Piece %piece, 2
-  %from = extractvalue %Piece %piece, 3
-  %to = extractvalue %Piece %piece, 4
+  %address = getelementptr %Chunk, ptr %chunks, i64 %number
+  %chunk = load %Chunk, ptr %address
+  %task = extractvalue %Chunk %chunk, 0
+  %own = extractvalue %Chunk %chunk, 1
+  %sizes = extractvalue %Chunk %chunk, 2
+  %from = extractvalue %Chunk %chunk, 3
+  %to = extractvalue %Chunk %chunk, 4
   call void %task(ptr %own, ptr %sizes, ptr %arena, i64 %from, i64 %to, i64 %seat)
   %following = add i64 %number, 1
   %more = icmp ult i64 %following, %end

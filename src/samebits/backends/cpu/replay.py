@@ -16,22 +16,21 @@ from string import Template
 from typing import Any, NoReturn
 
 from samebits.backends.abi import indirect_layouts, packer_of_types
-from samebits.backends.cache import cached
 from samebits.backends.cpu import pressure
 from samebits.backends.cpu.jobs import LEAST_SHARE, CpuLaunch
 from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.machine import DATA_OFFSET
 from samebits.backends.cpu.memory import Workspace
-from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.pool import Job, WorkerPool
 from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.fault_record import read_fault
-from samebits.backends.llvm.toolchain import translate
+from samebits.backends.llvm.toolchain import cached_object
 from samebits.backends.protocol import Origin
 from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
 from samebits.ir.nodes import Buffer
 
 _SLICE_NANOSECONDS = 50_000_000  # between Python's chances to notice Ctrl-C
-_PIECES_PER_WORKER = 8
+_CHUNKS_PER_WORKER = 8
 _HEADER_WORDS = 2  # how often to run, and the first run's number
 
 
@@ -56,8 +55,8 @@ def _interpreter() -> Library:
         {op.name: op.value for op in _Op}, clock=time.CLOCK_MONOTONIC, slice=_SLICE_NANOSECONDS
     )
     target = cpu_for(None).target
-    code = cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
-    return Library(code, ["replay", "run_pieces"], {})
+    code = cached_object(module, target)
+    return Library(code, ["replay", "run_chunks"], {})
 
 
 def _words(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -66,7 +65,7 @@ def _words(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
 
 
 class CpuReplay:
-    def __init__(self, script: Script, cpu: Cpu, workers: int, pool: Pool) -> None:
+    def __init__(self, script: Script, cpu: Cpu, workers: int, pool: WorkerPool) -> None:
         self._script, self._workers, self._pool = script, workers, pool
         self._library = _interpreter()  # threads that ask at once may each get their own
         distinct: dict[Any, CpuLaunch] = {}
@@ -191,16 +190,16 @@ class CpuReplay:
         self._add(_Op.CHECK)
 
     def _together(self, members: list[tuple[CpuLaunch, int]], participants: int) -> None:
-        pieces: list[tuple[int, ...]] = []
+        chunks: list[tuple[int, ...]] = []
         for launch, block in members:
             job = launch.job
             sizes = self._keep(ctypes.create_string_buffer(launch.sizes))
             length = job.grain * -(-job.units // (job.grain * launch.participants))
             for begin in range(0, job.units, length):
-                pieces.append((job.task, block, sizes, begin, min(begin + length, job.units)))
-        table = ctypes.c_char_p(self._keep(_words(word for piece in pieces for word in piece)))
-        grain = max(1, len(pieces) // (participants * _PIECES_PER_WORKER))
-        whole = Job(self._library["run_pieces"], table, len(pieces), grain, participants, self._arena_bytes)
+                chunks.append((job.task, block, sizes, begin, min(begin + length, job.units)))
+        table = ctypes.c_char_p(self._keep(_words(word for chunk in chunks for word in chunk)))
+        grain = max(1, len(chunks) // (participants * _CHUNKS_PER_WORKER))
+        whole = Job(self._library["run_chunks"], table, len(chunks), grain, participants, self._arena_bytes)
         self._add(_Op.LAUNCH, self._new_cell(), self._keep(whole), self._arena)
         for _, block in members:
             self._add(_Op.NOTE, block)

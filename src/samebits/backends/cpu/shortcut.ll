@@ -1,7 +1,7 @@
 ; A Python built-in that repeats one launch. shortcut.py describes it.
 
 ; the pool's `launch`, the pool, the job, the fault record's bytes, the registers, the probes
-%Recipe = type { ptr, ptr, ptr, i64, i64, i64 }
+%Header = type { ptr, ptr, ptr, i64, i64, i64 }
 ; source, offset, mask, least, span, target
 %Probe = type { i64, i64, i64, i64, i64, i64 }
 
@@ -19,12 +19,12 @@ declare void @PyEval_RestoreThread(ptr)
 define internal ptr @repeat(ptr %self, ptr %arguments, i64 %given) nounwind {
 entry:
   %overflow.at = alloca i32
-  %recipe.at = call ptr @PyBytes_AsString(ptr %self)
-  %recipe = load %Recipe, ptr %recipe.at
-  %record_bytes = extractvalue %Recipe %recipe, 3
-  %register_count = extractvalue %Recipe %recipe, 4
-  %probe_count = extractvalue %Recipe %recipe, 5
-  %probes = getelementptr %Recipe, ptr %recipe.at, i64 1
+  %header.at = call ptr @PyBytes_AsString(ptr %self)
+  %header = load %Header, ptr %header.at
+  %record_bytes = extractvalue %Header %header, 3
+  %register_count = extractvalue %Header %header, 4
+  %probe_count = extractvalue %Header %header, 5
+  %probes = getelementptr %Header, ptr %header.at, i64 1
   %register_bytes = shl i64 %register_count, 3
   %block_bytes = add i64 %record_bytes, %register_bytes
   %block = alloca i8, i64 %block_bytes, align 16
@@ -73,9 +73,9 @@ unlike:
   ret ptr %no
 run:
   call void @llvm.memset.p0.i64(ptr %block, i8 0, i64 %record_bytes, i1 false)
-  %launch = extractvalue %Recipe %recipe, 0
-  %pool = extractvalue %Recipe %recipe, 1
-  %job = extractvalue %Recipe %recipe, 2
+  %launch = extractvalue %Header %header, 0
+  %pool = extractvalue %Header %header, 1
+  %job = extractvalue %Header %header, 2
   %thread = call ptr @PyEval_SaveThread()
   %outcome = call i64 %launch(ptr %pool, ptr %job, ptr %block, ptr null)
   call void @PyEval_RestoreThread(ptr %thread)

@@ -15,12 +15,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits.backends.cache import cached
 from samebits.backends.cpu.loader import Library
-from samebits.backends.cpu.pool import Job, Pool
+from samebits.backends.cpu.pool import Job, WorkerPool
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.fault_record import RECORD_BYTES
-from samebits.backends.llvm.toolchain import translate
+from samebits.backends.llvm.toolchain import cached_object
 from samebits.locking import COMPILER_LOCK
 
 CALL = -1  # as a probe's source: the call's arguments
@@ -62,13 +61,13 @@ def _address_of(function: Any) -> int:
 @cache
 def _library() -> Library:
     module, target = Path(__file__).with_suffix(".ll").read_text(), cpu_for(None).target
-    code = cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
+    code = cached_object(module, target)
     return Library(
         code, ["method"], {name: _address_of(getattr(ctypes.pythonapi, name)) for name in _PYTHON_IMPORTS}
     )
 
 
-def shortcut_of(pool: Pool, job: Job, probes: Sequence[Probe]) -> Callable[..., Any]:
+def shortcut_of(pool: WorkerPool, job: Job, probes: Sequence[Probe]) -> Callable[..., Any]:
     """It gives False if a probe fails, True after a clean run, and else the fault record.
 
     The job must have its workers, need no arena, and outlive it.
@@ -88,7 +87,7 @@ def shortcut_of(pool: Pool, job: Job, probes: Sequence[Probe]) -> Callable[..., 
     ]
     for probe in probes:
         words += probe._replace(source=probe.source % registers)
-    recipe = struct.pack(f"{len(words)}Q", *(word % (1 << 64) for word in words))
+    description = struct.pack(f"{len(words)}Q", *(word % (1 << 64) for word in words))
     with COMPILER_LOCK:
-        shortcut: Callable[..., Any] = _new_built_in(_library()["method"], recipe, None)
+        shortcut: Callable[..., Any] = _new_built_in(_library()["method"], description, None)
     return shortcut

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from samebits.backends.capabilities import SIMT_GROUPS, Capabilities
 from samebits.backends.cuda import driver
-from samebits.backends.cuda.memory import Block
+from samebits.backends.cuda.memory import CudaMemory
 from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Origin, Runner
 from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
     from samebits.backends.cuda.modules import Function
     from samebits.backends.cuda.queue import Queue
-    from samebits.backends.fault_record import Fault
+    from samebits.backends.fault_record import RecordedFault
     from samebits.backends.script import Replay, Script
 
 _OLDEST_ARCH = 70
@@ -100,7 +100,7 @@ class CudaDevice(Accelerator):
         compiled = self.compile(program, geometry, layouts)
         function = self.function_of(compiled).handle
 
-        def blame(fault: Fault, origin: Origin) -> Error:
+        def blame(fault: RecordedFault, origin: Origin) -> Error:
             return fault.error(program, geometry, layouts, origin)
 
         if compiled.stage_memory:
@@ -148,10 +148,10 @@ class CudaDevice(Accelerator):
     def borrow(self, address: int, owner: object, stream: int | None = None) -> Memory:
         if stream is not None:
             self.queue.order(stream, self.stream)
-        return Block(self, address, self.queue.pool, owner)
+        return CudaMemory(self, address, self.queue.pool, owner)
 
     def lend(self, memory: Memory, stream: int | None) -> None:
-        assert isinstance(memory, Block)
+        assert isinstance(memory, CudaMemory)
         memory.was_lent = True
         if stream is not None:
             self.queue.order(self.stream, stream)

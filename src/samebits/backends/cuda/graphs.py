@@ -12,7 +12,7 @@ from samebits.backends.gpu.launches import Triple
 Nodes = list[Any]
 
 
-class Graph:
+class CudaGraph:
     """Each method that adds a node takes the nodes that it follows, and gives a list of the new one."""
 
     def __init__(self, queue: Queue, handle: Any = None) -> None:
@@ -54,7 +54,7 @@ class Graph:
             self._api.cuGraphConditionalHandleCreate, self.handle, self._queue.context.handle, 0, 0
         )
 
-    def conditional(self, after: Sequence[Any], condition: Any, *, repeats: bool) -> tuple[Nodes, Graph]:
+    def conditional(self, after: Sequence[Any], condition: Any, *, repeats: bool) -> tuple[Nodes, CudaGraph]:
         """Also gives the body, which runs if, or while, the condition holds."""
         api = self._api
         node, kinds = api.CUgraphNodeParams(), api.CUgraphConditionalNodeType
@@ -65,13 +65,13 @@ class Graph:
         # CUDA 13 added a list of the edges' kinds, which its bindings may leave out.
         edge_kinds = () if api.CUDA_VERSION < 13000 else (None,)
         added = self._call(api.cuGraphAddNode, self.handle, tuple(after), *edge_kinds, len(after), node)
-        return [added], Graph(self._queue, api.CUgraph(int(node.conditional.phGraph_out[0])))
+        return [added], CudaGraph(self._queue, api.CUgraph(int(node.conditional.phGraph_out[0])))
 
 
-class Executable:
+class ExecutableGraph:
     """A graph that is ready to launch. It takes the graph over."""
 
-    def __init__(self, queue: Queue, graph: Graph) -> None:
+    def __init__(self, queue: Queue, graph: CudaGraph) -> None:
         self._queue, self._graph = queue, graph
         self._handle = queue.context.call(queue.api.cuGraphInstantiate, graph.handle, 0)
 

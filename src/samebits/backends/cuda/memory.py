@@ -20,7 +20,7 @@ _MOST_SPARE_BYTES = 1 << 20
 _MOST_SPARES = 4
 
 
-class Pool(ABC):
+class MemoryPool(ABC):
     def __init__(self, context: driver.Context, stream: Any) -> None:
         self._context = context
         self._stream = stream
@@ -29,17 +29,17 @@ class Pool(ABC):
         self._capacity = self._free_and_total()[1]
         self._spares: list[list[int]] = [[] for _ in range(_MOST_SPARE_BYTES.bit_length())]
 
-    def block(self, device: Accelerator, nbytes: int) -> Block:
+    def block(self, device: Accelerator, nbytes: int) -> CudaMemory:
         driver.refuse_if_forked()
         if nbytes > _MOST_SPARE_BYTES:
-            return Block(device, self.allocate(nbytes), self)
+            return CudaMemory(device, self.allocate(nbytes), self)
         bits = (nbytes - 1).bit_length()
         spares = self._spares[bits]
         try:
-            return Block(device, spares.pop(), self, None, spares)
+            return CudaMemory(device, spares.pop(), self, None, spares)
         except IndexError:
             pass
-        return Block(device, self.allocate(1 << bits), self, None, spares)
+        return CudaMemory(device, self.allocate(1 << bits), self, None, spares)
 
     def _free_spares(self) -> None:
         for spares in self._spares:
@@ -102,7 +102,7 @@ class Pool(ABC):
     def _take_peak_bytes(self) -> tuple[int, int]: ...
 
 
-class StreamOrderedPool(Pool):
+class StreamOrderedPool(MemoryPool):
     """One of the driver's memory pools, where freeing never waits for a launch."""
 
     def __init__(self, context: driver.Context, stream: Any) -> None:
@@ -139,7 +139,7 @@ class StreamOrderedPool(Pool):
         return max(peak, now), now
 
 
-class PlainPool(Pool):
+class PlainPool(MemoryPool):
     """For a GPU without memory pools, such as a virtual one. Freeing waits for the stream."""
 
     def __init__(self, context: driver.Context, stream: Any) -> None:
@@ -168,7 +168,7 @@ class PlainPool(Pool):
 class Region:
     """Memory that launches reuse, and that is zero when it has grown."""
 
-    def __init__(self, pool: Pool, purpose: str) -> None:
+    def __init__(self, pool: MemoryPool, purpose: str) -> None:
         self._pool = pool
         self._purpose = purpose
         self.address = self.size = 0
@@ -185,14 +185,14 @@ class Region:
         self.address = self.size = 0
 
 
-class Block(Memory):
+class CudaMemory(Memory):
     """Memory of the pool or, with an `owner`, of another library."""
 
     def __init__(
         self,
         device: Accelerator,
         address: int,
-        pool: Pool,
+        pool: MemoryPool,
         owner: object = None,
         spares: list[int] | None = None,
     ) -> None:

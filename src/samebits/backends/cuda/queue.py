@@ -139,7 +139,7 @@ class Queue(GpuQueue):
             self.context.call(self.api.cuEventRecord, self._event, self.api.CUstream(first))
             self.context.call(self.api.cuStreamWaitEvent, self.api.CUstream(second), self._event, 0)
 
-    def _read_record(self) -> fault_record.Fault | None:
+    def _read_record(self) -> fault_record.RecordedFault | None:
         record = ctypes.create_string_buffer(fault_record.RECORD_BYTES)
         self.context.call(
             self.api.cuMemcpyDtoHAsync, ctypes.addressof(record), self.record, len(record), self.stream

@@ -17,8 +17,8 @@ from samebits.backends.abi import indirect_layouts
 from samebits.backends.cuda import driver, graph_kernels
 from samebits.backends.cuda.compiler import CudaLaunch, control_ptx
 from samebits.backends.cuda.fusion import Ready, fuse, runs_of_one_block_size
-from samebits.backends.cuda.graphs import Executable, Graph, Nodes
-from samebits.backends.fault_record import RECORD_BYTES, Fault
+from samebits.backends.cuda.graphs import CudaGraph, ExecutableGraph, Nodes
+from samebits.backends.fault_record import RECORD_BYTES, RecordedFault
 from samebits.backends.gpu.host_control import HostControl
 from samebits.backends.gpu.replay_table import COLLECTOR_THREADS, RECORD_WORDS, ReplayTable, collecting
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Origin, ScalarLayout
@@ -85,7 +85,7 @@ class CudaReplay:
         self._needs_table = self._has_clock or bool(table.variables)
 
         self._faulting: list[tuple[Step, int]] = []  # the owner of each record, and which of its graph's runs
-        self._graphs: dict[int, Executable] = {}
+        self._graphs: dict[int, ExecutableGraph] = {}
         self._blame = _StepBlame(script, self._faulting)
         weakref.finalize(self, _destroy, self._graphs).atexit = False
 
@@ -102,7 +102,7 @@ class CudaReplay:
             for graph, count in launches:
                 self._launch(graph, count)
 
-    def _launch(self, graph: Executable, count: int) -> None:
+    def _launch(self, graph: ExecutableGraph, count: int) -> None:
         batch, began = 4, time.perf_counter()
         while True:
             for _ in range(min(batch, count)):
@@ -130,14 +130,14 @@ class CudaReplay:
     def _of(self, step: Step) -> CudaLaunch:
         return self._compile(step.program, step.geometry, indirect_layouts(step, arrays=True))
 
-    def _graph(self, runs: int) -> Executable:
+    def _graph(self, runs: int) -> ExecutableGraph:
         if runs not in self._graphs:
-            graph = Graph(self._queue)
+            graph = CudaGraph(self._queue)
             self._sequence(graph, [(node, run) for run in range(runs) for node in self._script.nodes], runs)
-            self._graphs[runs] = Executable(self._queue, graph)
+            self._graphs[runs] = ExecutableGraph(self._queue, graph)
         return self._graphs[runs]
 
-    def _sequence(self, graph: Graph, nodes: list[tuple[Node, int]], runs: int = 0) -> Nodes:
+    def _sequence(self, graph: CudaGraph, nodes: list[tuple[Node, int]], runs: int = 0) -> Nodes:
         """Each node comes with its run. At the end, the clocks advance by `runs`."""
         ends: Nodes = []
         straights: list[tuple[Straight, int]] = []
@@ -149,7 +149,7 @@ class CudaReplay:
                 straights = []
         return self._straights(graph, ends, straights, runs if self._has_clock else 0)
 
-    def _control(self, graph: Graph, after: Nodes, node: Any, run: int) -> Nodes:
+    def _control(self, graph: CudaGraph, after: Nodes, node: Any, run: int) -> Nodes:
         condition = graph.new_condition()
         if isinstance(node, Branch):
             opposite = graph.new_condition()
@@ -167,14 +167,14 @@ class CudaReplay:
         self._decide(body, self._sequence(body, [(inner, run) for inner in node.body]), *again)
         return ends
 
-    def _decide(self, graph: Graph, after: Nodes, name: str, *words: Any) -> Nodes:
+    def _decide(self, graph: CudaGraph, after: Nodes, name: str, *words: Any) -> Nodes:
         function = self._load(name, control_ptx(self._device.arch), f"samebits_{name}")
         return graph.kernel(
             after, function, b"".join(struct.pack("<Q", int(word) % (1 << 64)) for word in words)
         )
 
     def _straights(
-        self, graph: Graph, ends: Nodes, straights: list[tuple[Straight, int]], runs: int
+        self, graph: CudaGraph, ends: Nodes, straights: list[tuple[Straight, int]], runs: int
     ) -> Nodes:
         first = len(self._faulting)
         count = sum(self._of(step).can_fault for straight, _ in straights for step in straight.steps)
@@ -219,7 +219,7 @@ class CudaReplay:
         layouts = (ArrayLayout(words, (8,), 8),)
         return self._own(graph_kernels.clearing(), Geometry(words, words), layouts, [self._work])
 
-    def _edges(self, graph: Graph, before: Nodes, straight: Straight, ready: list[Ready]) -> Nodes:
+    def _edges(self, graph: CudaGraph, before: Nodes, straight: Straight, ready: list[Ready]) -> Nodes:
         added: dict[int, Nodes] = {}
         followed: set[int] = set()
         cooperative: Nodes = []
@@ -246,7 +246,7 @@ class CudaReplay:
             ]
         return graph.join(last_phase) if len(last_phase) > 1 else last_phase
 
-    def _node(self, graph: Graph, after: Nodes, ready: Ready) -> Nodes:
+    def _node(self, graph: CudaGraph, after: Nodes, ready: Ready) -> Nodes:
         compiled = ready.compiled
         function = self._device.function_of(compiled).handle
         for grid, suffix in compiled.grids:
@@ -269,7 +269,7 @@ class CudaReplay:
                     result += [self._clearing(ready)], [ready]
         return [phase for phase in result if phase]
 
-    def _fused(self, graph: Graph, after: Nodes, block_threads: int, phases: list[list[Ready]]) -> Nodes:
+    def _fused(self, graph: CudaGraph, after: Nodes, block_threads: int, phases: list[list[Ready]]) -> Nodes:
         kernel = fuse(phases, block_threads, self._device.arch)
         function = self._load(kernel.key, kernel.ptx, kernel.symbol, kernel.shared_bytes)
         table = np.frombuffer(kernel.table, np.uint8)
@@ -289,13 +289,13 @@ class _StepBlame:
     def __init__(self, script: Script, faulting: list[tuple[Step, int]]) -> None:
         self._blame, self._faulting = script.blame, faulting
 
-    def __call__(self, fault: Fault, origin: Origin) -> Error:
+    def __call__(self, fault: RecordedFault, origin: Origin) -> Error:
         step, run = self._faulting[fault.step]
         error = fault.error(step.program, step.geometry, step.layouts, step.origin)
         return self._blame(error, step.call, fault.run + run)
 
 
-def _destroy(graphs: dict[int, Executable]) -> None:
+def _destroy(graphs: dict[int, ExecutableGraph]) -> None:
     if not driver.forked:
         for graph in graphs.values():
             graph.destroy()

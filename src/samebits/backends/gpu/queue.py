@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from samebits.backends.fault_record import Fault
+from samebits.backends.fault_record import RecordedFault
 from samebits.backends.protocol import Origin
 from samebits.errors import Error
 from samebits.locking import Lock
 
 # Words a launch's fault, given where the launch was called.
-Blame = Callable[[Fault, Origin], Error]
+Blame = Callable[[RecordedFault, Origin], Error]
 
 # After this many launches that can fault, the queue waits and looks, so that it can forget them.
 MAX_PENDING = 8192
@@ -32,7 +32,7 @@ class GpuQueue(ABC):
         """Wait for the queued work. A fault stays pending."""
 
     @abstractmethod
-    def _read_record(self) -> Fault | None:
+    def _read_record(self) -> RecordedFault | None:
         """Wait for the queued work, and read the fault record."""
 
     @abstractmethod

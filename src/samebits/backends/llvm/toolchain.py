@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, NamedTuple
 
+from samebits.backends.cache import cached
 from samebits.locking import COMPILER_LOCK
 
 
@@ -35,6 +36,10 @@ def translate(source: str, target: Target, form: str) -> bytes:
     """`form` is "llvm" (after optimisation), "asm" or "object"."""
     with COMPILER_LOCK:
         return _translate(source, target, form)  # whose objects are freed before the lock is
+
+
+def cached_object(module: str, target: Target) -> bytes:
+    return cached("object", [module, repr(target)], lambda: translate(module, target, "object"))
 
 
 def _translate(source: str, target: Target, form: str) -> bytes:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from samebits.backends.reference.memory import Memory
+from samebits.backends.reference.memory import FlatBuffer
 from samebits.ir.evaluate import Meaning, meaning
 from samebits.ir.rounding import Vector
 from samebits.ir.types import Type
 
 
-def update(memory: Memory, type_: Type, op: str, offsets: Vector, values: Vector, *, fetch: bool) -> Vector:
+def update(
+    memory: FlatBuffer, type_: Type, op: str, offsets: Vector, values: Vector, *, fetch: bool
+) -> Vector:
     """Apply a one-operand atomic. Each lane's old value is returned only if `fetch` asks for it."""
     if op == "sub":
         op, values = "add", -values
@@ -30,7 +32,7 @@ def update(memory: Memory, type_: Type, op: str, offsets: Vector, values: Vector
     return old
 
 
-def compare_and_swap(memory: Memory, offsets: Vector, expected: Vector, values: Vector) -> Vector:
+def compare_and_swap(memory: FlatBuffer, offsets: Vector, expected: Vector, values: Vector) -> Vector:
     """Each outcome decides the next, so this one is a plain loop."""
     places = offsets.tolist()
     cells = dict(zip(places, memory.read(offsets).tolist(), strict=True))

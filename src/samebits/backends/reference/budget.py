@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 
-from samebits.backends.reference.frames import Frame
-from samebits.backends.reference.plan import Plan, Step, can_escape
+from samebits.backends.reference.frames import LaneFrame
+from samebits.backends.reference.plan import Annotated, AnnotatedBody, can_escape
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Scope, Space, Statement
@@ -33,14 +33,14 @@ class OutOfStepsError(Exception):
 class Budget:
     """The steps that each loop of a plan may take, from entering it to leaving it."""
 
-    def __init__(self, plan: Plan, max_steps: int | None, known_steps: int = 0) -> None:
+    def __init__(self, plan: AnnotatedBody, max_steps: int | None, known_steps: int = 0) -> None:
         """`known_steps` is what the launch took under another schedule, which the default allows for."""
         self._known_steps = known_steps
-        self._limits: dict[Step, tuple[int, list[list[int]]]] = {}
+        self._limits: dict[Annotated, tuple[int, list[list[int]]]] = {}
         self._max_steps = max_steps
         self._written = effects_of([step.statement for step in plan.steps]).written
 
-    def meter(self, loop: Step, clock: int, lanes: int) -> Meter:
+    def meter(self, loop: Annotated, clock: int, lanes: int) -> Meter:
         if loop not in self._limits:
             if self._max_steps is None:
                 cost = sum(map(self._cost, nodes.walk([loop.statement])))
@@ -59,7 +59,7 @@ class Budget:
         return 30 if isinstance(statement, nodes.Collective | nodes.Barrier) else 1
 
 
-def _keep_exit_tests(loop: Step) -> list[list[int]]:
+def _keep_exit_tests(loop: Annotated) -> list[list[int]]:
     """The operands of the comparisons that precede a loop's first exit, kept alive for the whole turn."""
     body, tests = loop.bodies[0], []
     for step in body:
@@ -86,7 +86,7 @@ class Meter:
         self._sample: tuple[int, int, list[float]] = (-1, -1, [])  # a turn, a lane, and its tests' gaps
         self._patience = 64
 
-    def runs_out(self, frame: Frame, clock: int) -> bool:
+    def runs_out(self, frame: LaneFrame, clock: int) -> bool:
         """Count a turn after which the frame's threads go round again."""
         self._turns += 1
         spent, self._clock = clock - self._clock, clock
@@ -95,19 +95,19 @@ class Meter:
         self.used += spent
         return self.used > self.limit and not (self._tests and self._may_be_counting(frame))
 
-    def wants_scout(self, lanes: int) -> bool:
+    def wants_run_ahead(self, lanes: int) -> bool:
         """Whether one thread should run ahead alone, since the whole frame would take long to run out."""
         return self.used > self._patience and self.used * lanes > self.limit * 64
 
-    def scout(self) -> Meter:
-        scout = Meter(self.limit, self._tests, self._clock)
-        scout.used, scout._patience = self.used, 1 << 62
-        return scout
+    def for_run_ahead(self) -> Meter:
+        ahead = Meter(self.limit, self._tests, self._clock)
+        ahead.used, ahead._patience = self.used, 1 << 62
+        return ahead
 
-    def learn_from(self, scout: Meter) -> None:
-        self._patience = 2 * scout.used
+    def learn_from(self, ahead: Meter) -> None:
+        self._patience = 2 * ahead.used
 
-    def _may_be_counting(self, frame: Frame) -> bool:
+    def _may_be_counting(self, frame: LaneFrame) -> bool:
         """See how fast the first lane nears its bounds over two turns, and grant the turns it lacks."""
         lane = int(frame.lanes[0])
         gaps = [abs(frame[a].item(0) - frame[b].item(0)) for a, b in self._tests]

@@ -10,8 +10,8 @@ from samebits.backends.faults import fault_error
 from samebits.backends.protocol import Device, Geometry, Layout, Origin, Runner
 from samebits.backends.reference.frames import spread
 from samebits.backends.reference.interpreter import Interpreter
-from samebits.backends.reference.observer import Fault, Observer
-from samebits.backends.reference.schedule import FORWARD, Schedule
+from samebits.backends.reference.observer import ObservedFault, Observer
+from samebits.backends.reference.schedule import FORWARD, ThreadSchedule
 from samebits.ir import nodes
 from samebits.ir.nodes import Program
 from samebits.ir.rounding import Vector, widen
@@ -25,7 +25,7 @@ class ReferenceDevice(Device):
     # Like a GPU, it is quickest with many threads and short loops.
     capabilities = TYPICAL[SIMT_GROUPS]._replace(interprets=True, prints=True)
 
-    def __init__(self, schedule: Schedule = FORWARD) -> None:
+    def __init__(self, schedule: ThreadSchedule = FORWARD) -> None:
         self.schedule = schedule
 
     def describe(self) -> str:
@@ -46,9 +46,9 @@ class ReferenceDevice(Device):
 class _Console(Observer):
     """Prints, and remembers the first fault."""
 
-    first_fault: Fault | None = None
+    first_fault: ObservedFault | None = None
 
-    def fault(self, fault: Fault) -> None:
+    def fault(self, fault: ObservedFault) -> None:
         if self.first_fault is None or fault.rank < self.first_fault.rank:
             self.first_fault = fault
 

@@ -14,18 +14,18 @@ import numpy as np
 from samebits.ir.rounding import Vector
 
 
-class Frame(dict[int, Vector]):
+class LaneFrame(dict[int, Vector]):
     """Values by slot. Each has one element per lane, or a single element that all lanes share."""
 
     __slots__ = ("lanes", "parent", "picks")
 
-    def __init__(self, lanes: Vector, parent: Frame | None = None, picks: Vector | None = None) -> None:
+    def __init__(self, lanes: Vector, parent: LaneFrame | None = None, picks: Vector | None = None) -> None:
         self.lanes = lanes  # ascending
         self.parent: Any = parent  # None only at the root, which lacks no value
         self.picks = lanes if picks is None else picks  # where the lanes stand in the parent
 
     def __missing__(self, slot: int) -> Vector:
-        holder: Frame = self.parent
+        holder: LaneFrame = self.parent
         while slot not in holder:
             holder = holder.parent
         value = holder[slot]
@@ -34,29 +34,29 @@ class Frame(dict[int, Vector]):
         self[slot] = value
         return value
 
-    def narrow(self, picks: Vector) -> Frame:
-        return Frame(self.lanes[picks], self, picks)
+    def narrow(self, picks: Vector) -> LaneFrame:
+        return LaneFrame(self.lanes[picks], self, picks)
 
-    def places_in(self, ancestor: Frame) -> Vector:
+    def places_in(self, ancestor: LaneFrame) -> Vector:
         places, frame = self.picks, self.parent
         while frame is not ancestor:
             places, frame = frame.picks[places], frame.parent
         return places
 
-    def directly_under(self, ancestor: Frame) -> Frame:
+    def directly_under(self, ancestor: LaneFrame) -> LaneFrame:
         """The same lanes without the frames in between, whose memory is then free."""
         if self is ancestor or self.parent is ancestor:
             return self
-        return Frame(self.lanes, ancestor, self.places_in(ancestor))
+        return LaneFrame(self.lanes, ancestor, self.places_in(ancestor))
 
 
 class Meeting(NamedTuple):
     """The threads that have jumped to a label since `entry` entered its construct, with what they brought."""
 
-    entry: Frame
-    arrivals: list[tuple[Frame, list[Vector]]]
+    entry: LaneFrame
+    arrivals: list[tuple[LaneFrame, list[Vector]]]
 
-    def merge(self, slots: Sequence[int]) -> Frame | None:
+    def merge(self, slots: Sequence[int]) -> LaneFrame | None:
         """One frame for all who came, with the label's values in `slots`."""
         entry, arrivals = self
         if not arrivals:

@@ -11,11 +11,11 @@ from samebits.backends.protocol import Geometry
 from samebits.backends.reference import atomics
 from samebits.backends.reference.budget import Budget, Meter, OutOfStepsError
 from samebits.backends.reference.collectives import collect
-from samebits.backends.reference.frames import Frame, Meeting, pick, spread
-from samebits.backends.reference.memory import Memory
-from samebits.backends.reference.observer import Batch, Fault, FaultSite, Observer
-from samebits.backends.reference.plan import Plan, Step, widest_sync
-from samebits.backends.reference.schedule import Schedule, Scheduler, Stretch, stagger
+from samebits.backends.reference.frames import LaneFrame, Meeting, pick, spread
+from samebits.backends.reference.memory import FlatBuffer
+from samebits.backends.reference.observer import Batch, FaultSite, ObservedFault, Observer
+from samebits.backends.reference.plan import Annotated, AnnotatedBody, widest_sync
+from samebits.backends.reference.schedule import Scheduler, Stretch, ThreadSchedule, stagger
 from samebits.backends.reference.sums import ExactSums
 from samebits.backends.reference.threads import Threads
 from samebits.ir import nodes
@@ -35,11 +35,11 @@ _BATCH_BYTES = 1 << 23  # of shared and local memory
 class Interpreter:
     """A program, ready to run at one size under one schedule."""
 
-    def __init__(self, program: Program, geometry: Geometry, schedule: Schedule) -> None:
+    def __init__(self, program: Program, geometry: Geometry, schedule: ThreadSchedule) -> None:
         self.program = program
         self.schedule = schedule
         self.threads = Threads(geometry)
-        self.plan = Plan(stagger(program.body) if schedule.staggered else program.body)
+        self.plan = AnnotatedBody(stagger(program.body) if schedule.staggered else program.body)
         statements = list(nodes.walk(program.body))
         needed = {operand for statement in statements for operand in statement.operands()}
         # The atomics whose old values are used.
@@ -75,10 +75,10 @@ class _Launch:
         self._budget = budget
         self._scheduler = Scheduler(interpreter.schedule)
         self._uniforms = dict(interpreter.plan.constants)
-        self._memories: dict[Buffer, Memory] = {}
+        self._memories: dict[Buffer, FlatBuffer] = {}
         for parameter, value in zip(interpreter.program.parameters, values, strict=True):
             if isinstance(parameter, Buffer):
-                self._memories[parameter] = Memory(parameter, np.asarray(value))
+                self._memories[parameter] = FlatBuffer(parameter, np.asarray(value))
             elif parameter in interpreter.plan.slots:
                 self._uniforms[interpreter.plan.slots[parameter]] = np.array([value], parameter.type.dtype)
         self._meetings: dict[Label, Meeting] = {}
@@ -100,15 +100,15 @@ class _Launch:
         bits = self._threads.group_bits
         self._start, self._clock = groups.start << bits, 0
         for buffer in self._interpreter.shared:
-            self._memories[buffer] = Memory.allocate(buffer, len(groups), bits)
+            self._memories[buffer] = FlatBuffer.allocate(buffer, len(groups), bits)
         for buffer in self._interpreter.local:
-            self._memories[buffer] = Memory.allocate(buffer, len(groups) << bits, 0)
+            self._memories[buffer] = FlatBuffer.allocate(buffer, len(groups) << bits, 0)
         self._observer.start_batch(Batch(self._start, len(groups), self._memories))
-        frame = Frame(self._threads.lanes(groups))
+        frame = LaneFrame(self._threads.lanes(groups))
         frame.update(self._uniforms)
         self._body(self._interpreter.plan.steps, frame)
 
-    def _body(self, steps: list[Step], frame: Frame) -> Frame | None:
+    def _body(self, steps: list[Annotated], frame: LaneFrame) -> LaneFrame | None:
         """Only a loop's body returns a frame: the threads that go round again."""
         for step in steps:
             if step.function:
@@ -126,22 +126,22 @@ class _Launch:
 
     # Control flow
 
-    def _jump(self, jump: nodes.Jump, step: Step, frame: Frame) -> Frame | None:
+    def _jump(self, jump: nodes.Jump, step: Annotated, frame: LaneFrame) -> LaneFrame | None:
         meeting = self._meetings.get(jump.target)
         if meeting is None:
             return frame  # to the head of a loop
         meeting.arrivals.append((frame.directly_under(meeting.entry), [frame[slot] for slot in step.args]))
         return None
 
-    def _return(self, statement: nodes.Return, step: Step, frame: Frame) -> None:
+    def _return(self, statement: nodes.Return, step: Annotated, frame: LaneFrame) -> None:
         return None
 
-    def _block(self, block: nodes.Block, step: Step, frame: Frame) -> Frame | None:
+    def _block(self, block: nodes.Block, step: Annotated, frame: LaneFrame) -> LaneFrame | None:
         self._meetings[block.label] = Meeting(frame, [])
         self._body(step.bodies[0], frame)
         return self._meetings.pop(block.label).merge(step.results)
 
-    def _if(self, branch: nodes.If, step: Step, frame: Frame) -> Frame | None:
+    def _if(self, branch: nodes.If, step: Annotated, frame: LaneFrame) -> LaneFrame | None:
         self._meetings[branch.label] = Meeting(frame, [])
         condition = frame[step.args[0]]
         taken = np.count_nonzero(condition)
@@ -157,7 +157,7 @@ class _Launch:
             self._one_by_one(arms, frame)
         return self._meetings.pop(branch.label).merge(step.results)
 
-    def _stretch(self, stretch: Stretch, step: Step, frame: Frame) -> Frame | None:
+    def _stretch(self, stretch: Stretch, step: Annotated, frame: LaneFrame) -> LaneFrame | None:
         waves = self._scheduler.waves(frame.lanes >> self._threads.bits[step.sync])
         if len(waves) == 1:
             return self._block(stretch, step, frame)
@@ -165,7 +165,7 @@ class _Launch:
         self._one_by_one([(step.bodies[0], picks) for picks in waves], frame)
         return self._meetings.pop(stretch.label).merge(step.results)
 
-    def _one_by_one(self, parts: list[tuple[list[Step], Vector]], frame: Frame) -> None:
+    def _one_by_one(self, parts: list[tuple[list[Annotated], Vector]], frame: LaneFrame) -> None:
         start = end = self._clock
         for steps, picks in parts:
             self._clock = start
@@ -173,14 +173,14 @@ class _Launch:
             end = max(end, self._clock)
         self._clock = end
 
-    def _loop(self, loop: nodes.Loop, step: Step, frame: Frame) -> Frame | None:
+    def _loop(self, loop: nodes.Loop, step: Annotated, frame: LaneFrame) -> LaneFrame | None:
         self._meetings[loop.label] = Meeting(frame, [])
         frame.update(zip(step.carried, [frame[slot] for slot in step.args], strict=True))
         meter = self._budget.meter(step, self._clock, len(frame.lanes)) if self._budget else None
         self._repeat(step, frame, frame, meter)
         return self._meetings.pop(loop.label).merge(step.results)
 
-    def _repeat(self, loop: Step, entry: Frame, frame: Frame, meter: Meter | None) -> None:
+    def _repeat(self, loop: Annotated, entry: LaneFrame, frame: LaneFrame, meter: Meter | None) -> None:
         body = loop.bodies[0]
         while (again := self._body(body, frame)) is not None:
             values = [again[slot] for slot in body[-1].args]
@@ -190,23 +190,25 @@ class _Launch:
                 raise OutOfStepsError(loop.statement, thread, meter.used)
             frame = again.directly_under(entry)
             frame.update(zip(loop.carried, values, strict=True))
-            if meter and meter.wants_scout(len(frame.lanes)):
-                frame = self._send_scout(loop, entry, frame, meter)
+            if meter and meter.wants_run_ahead(len(frame.lanes)):
+                frame = self._run_ahead(loop, entry, frame, meter)
 
-    def _send_scout(self, loop: Step, entry: Frame, frame: Frame, meter: Meter) -> Frame:
+    def _run_ahead(self, loop: Annotated, entry: LaneFrame, frame: LaneFrame, meter: Meter) -> LaneFrame:
         """Let the fewest threads that can do so finish a loop alone, and return the others."""
         units = frame.lanes >> self._threads.bits[loop.sync]
         count = int(np.searchsorted(units, units[0], "right"))
-        clock, scout = self._clock, meter.scout()
+        clock, ahead = self._clock, meter.for_run_ahead()
         if count < len(units):
-            self._repeat(loop, entry, frame.narrow(np.arange(count)), scout)
+            self._repeat(loop, entry, frame.narrow(np.arange(count)), ahead)
             frame, self._clock = frame.narrow(np.arange(count, len(units))), clock
-        meter.learn_from(scout)
+        meter.learn_from(ahead)
         return frame
 
     # Syncs
 
-    def _barrier(self, barrier: nodes.Barrier | nodes.Collective, step: Step, frame: Frame) -> Frame:
+    def _barrier(
+        self, barrier: nodes.Barrier | nodes.Collective, step: Annotated, frame: LaneFrame
+    ) -> LaneFrame:
         self._observer.sync(barrier.scope, frame.lanes)
         if barrier.scope is Scope.GRID:
             self._phase += 1
@@ -215,7 +217,7 @@ class _Launch:
                 self._memories[buffer].array.fill(0)
         return frame
 
-    def _collective(self, collective: nodes.Collective, step: Step, frame: Frame) -> Frame:
+    def _collective(self, collective: nodes.Collective, step: Annotated, frame: LaneFrame) -> LaneFrame:
         places = frame.lanes
         if collective.scope is Scope.GRID:
             self._barrier(collective, step, frame)
@@ -230,11 +232,11 @@ class _Launch:
 
     # Memory
 
-    def _declare(self, declare: nodes.Declare, step: Step, frame: Frame) -> Frame:
+    def _declare(self, declare: nodes.Declare, step: Annotated, frame: LaneFrame) -> LaneFrame:
         self._memories[declare.buffer].array[frame.lanes] = 0
         return frame
 
-    def _access(self, site: nodes.Access, step: Step, frame: Frame) -> Frame:
+    def _access(self, site: nodes.Access, step: Annotated, frame: LaneFrame) -> LaneFrame:
         memory, lanes, rank = self._memories[site.buffer], frame.lanes, len(site.index)
         operands = [frame[slot] for slot in step.args]
         outside = memory.outside(operands[:rank], len(lanes))
@@ -251,7 +253,7 @@ class _Launch:
             frame[step.results[0]] = result
         return frame
 
-    def _touch(self, site: nodes.Access, memory: Memory, lanes: Vector, operands: list[Vector]) -> Vector:
+    def _touch(self, site: nodes.Access, memory: FlatBuffer, lanes: Vector, operands: list[Vector]) -> Vector:
         """Make an access that is in bounds. The result means nothing if the statement has none."""
         rank = len(site.index)
         order: Vector | slice = slice(None)
@@ -271,7 +273,7 @@ class _Launch:
         memory.write(offsets, operands[rank])
         return operands[rank]
 
-    def _atomic(self, site: nodes.Atomic, memory: Memory, offsets: Vector, args: list[Vector]) -> Vector:
+    def _atomic(self, site: nodes.Atomic, memory: FlatBuffer, offsets: Vector, args: list[Vector]) -> Vector:
         type_ = site.buffer.type
         if site.op == "load":
             return memory.read(offsets)
@@ -287,15 +289,15 @@ class _Launch:
 
     # The rest
 
-    def _query(self, query: nodes.Query, step: Step, frame: Frame) -> Frame:
+    def _query(self, query: nodes.Query, step: Annotated, frame: LaneFrame) -> LaneFrame:
         frame[step.results[0]] = self._threads.query(query.name, query.axis, frame.lanes + self._start)
         return frame
 
-    def _extent(self, extent: nodes.Extent, step: Step, frame: Frame) -> Frame:
+    def _extent(self, extent: nodes.Extent, step: Annotated, frame: LaneFrame) -> LaneFrame:
         frame[step.results[0]] = np.array([self._memories[extent.buffer].shape[extent.axis]])
         return frame
 
-    def _assert(self, assertion: nodes.Assert, step: Step, frame: Frame) -> Frame:
+    def _assert(self, assertion: nodes.Assert, step: Annotated, frame: LaneFrame) -> LaneFrame:
         holds, *args = (frame[slot] for slot in step.args)
         if not holds.all():
             failed = spread(~holds, len(frame.lanes)).nonzero()[0]
@@ -303,14 +305,16 @@ class _Launch:
         return frame
 
     def _fault(self, site: FaultSite, lanes: Vector, index: list[Vector]) -> None:
-        self._observer.fault(Fault.first(site, self._threads, self._phase, lanes + self._start, index))
+        self._observer.fault(
+            ObservedFault.first(site, self._threads, self._phase, lanes + self._start, index)
+        )
 
-    def _print(self, statement: nodes.Print, step: Step, frame: Frame) -> Frame:
+    def _print(self, statement: nodes.Print, step: Annotated, frame: LaneFrame) -> LaneFrame:
         self._observer.print(statement, frame.lanes, [frame[slot] for slot in step.args])
         return frame
 
 
-_METHODS: dict[type, Callable[[_Launch, Any, Step, Frame], Frame | None]] = {
+_METHODS: dict[type, Callable[[_Launch, Any, Annotated, LaneFrame], LaneFrame | None]] = {
     nodes.Jump: _Launch._jump,
     nodes.Return: _Launch._return,
     nodes.Block: _Launch._block,

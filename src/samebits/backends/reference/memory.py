@@ -15,7 +15,7 @@ from samebits.ir.rounding import Vector
 from samebits.ir.types import BOOL
 
 
-class Memory:
+class FlatBuffer:
     """`cells` holds the elements' bits by offset. Indices that name the same bytes have the same offset."""
 
     def __init__(self, buffer: Buffer, array: Vector, owner_bits: int | None = None) -> None:
@@ -48,10 +48,10 @@ class Memory:
         return held, offsets[held]
 
     @staticmethod
-    def allocate(buffer: Buffer, owners: int, owner_bits: int) -> Memory:
+    def allocate(buffer: Buffer, owners: int, owner_bits: int) -> FlatBuffer:
         """Shared or local memory for a batch."""
         cells = np.zeros(owners * prod(buffer.fixed_shape), buffer.type.unsigned.dtype)
-        return Memory(buffer, cells.reshape(owners, *buffer.fixed_shape), owner_bits)
+        return FlatBuffer(buffer, cells.reshape(owners, *buffer.fixed_shape), owner_bits)
 
     def outside(self, index: Sequence[Vector], count: int) -> Vector | None:
         """Which of `count` lanes are out of bounds, or None if none is."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from samebits.backends.reference.frames import pick
-from samebits.backends.reference.memory import Memory
+from samebits.backends.reference.memory import FlatBuffer
 from samebits.backends.reference.threads import Threads
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Scope
@@ -20,10 +20,10 @@ class Batch(NamedTuple):
 
     start: int  # the thread number of lane 0
     groups: int
-    memories: Mapping[Buffer, Memory]
+    memories: Mapping[Buffer, FlatBuffer]
 
 
-class Fault(NamedTuple):
+class ObservedFault(NamedTuple):
     """The first of the threads that failed at a statement together."""
 
     rank: tuple[int, int]  # its grid phase and its place in the C order of global ids
@@ -35,12 +35,12 @@ class Fault(NamedTuple):
     @staticmethod
     def first(
         site: FaultSite, threads: Threads, phase: int, numbers: Vector, index: Sequence[Vector]
-    ) -> Fault:
+    ) -> ObservedFault:
         positions = threads.positions(numbers)
         first = int(positions.argmin())
         element = tuple(int(pick(position, slice(first, first + 1))[0]) for position in index)
         thread = threads.global_id(int(numbers[first]))
-        return Fault((phase, int(positions[first])), site, thread, element, len(numbers))
+        return ObservedFault((phase, int(positions[first])), site, thread, element, len(numbers))
 
 
 class Observer:
@@ -55,7 +55,7 @@ class Observer:
     def sync(self, scope: Scope, lanes: Vector) -> None:
         """The lanes have met, which orders memory within each of their subgroups, groups or grid."""
 
-    def fault(self, fault: Fault) -> None:
+    def fault(self, fault: ObservedFault) -> None:
         """An index was out of range, or an assertion was false."""
 
     def print(self, statement: nodes.Print, lanes: Vector, values: Sequence[Vector]) -> None:

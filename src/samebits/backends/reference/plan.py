@@ -11,21 +11,21 @@ from samebits.ir.nodes import Body, Const, Scope, Statement, Value
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class Annotated:
     """A statement whose values are numbered slots."""
 
     statement: Statement
     args: list[int]
     results: list[int]
     carried: list[int]  # a loop's head values
-    bodies: list[list[Step]]
+    bodies: list[list[Annotated]]
     function: Meaning | None  # of an `Apply`
     sync: Scope
     reads: set[int]  # here or in the bodies
     dead: list[int]  # slots that nothing reads afterwards
 
 
-class Plan:
+class AnnotatedBody:
     def __init__(self, body: Body) -> None:
         self.slots: dict[Value, int] = {}
         self.steps = self._steps(body)
@@ -36,16 +36,16 @@ class Plan:
     def _number(self, values: Iterable[Value]) -> list[int]:
         return [self.slots.setdefault(value, len(self.slots)) for value in values]
 
-    def _steps(self, body: Body) -> list[Step]:
+    def _steps(self, body: Body) -> list[Annotated]:
         steps = [self._step(statement) for statement in body]
-        last_use: dict[int, Step] = {}
+        last_use: dict[int, Annotated] = {}
         for step in steps:
             last_use.update(dict.fromkeys([*(step.reads & last_use.keys()), *step.results], step))
         for slot, step in last_use.items():
             step.dead.append(slot)
         return steps
 
-    def _step(self, statement: Statement) -> Step:
+    def _step(self, statement: Statement) -> Annotated:
         args, results = self._number(statement.operands()), self._number(statement.results())
         carried = self._number(statement.head.values) if isinstance(statement, nodes.Loop) else []
         bodies = [self._steps(body) for body in statement.bodies()]
@@ -53,7 +53,9 @@ class Plan:
         if isinstance(statement, nodes.Apply):
             function = meaning(statement.op, statement.args[-1].type, statement.result.type)
         reads = set(args).union(*(step.reads for body in bodies for step in body))
-        return Step(statement, args, results, carried, bodies, function, widest_sync([statement]), reads, [])
+        return Annotated(
+            statement, args, results, carried, bodies, function, widest_sync([statement]), reads, []
+        )
 
 
 def widest_sync(body: Body) -> Scope:

@@ -15,7 +15,7 @@ from samebits.ir.nodes import Body, Label, Scope, Space, Statement
 from samebits.ir.rounding import Vector
 
 
-class Schedule(NamedTuple):
+class ThreadSchedule(NamedTuple):
     """Threads keep their ids under every schedule, and a schedule is the same on every run.
 
     In lockstep, all threads of a batch finish a statement before any starts the next, so groups interleave
@@ -31,14 +31,14 @@ class Schedule(NamedTuple):
         return f"{name} (staggered)" if self.staggered else name
 
 
-FORWARD = Schedule()
-REVERSED = Schedule("reversed", staggered=True)
+FORWARD = ThreadSchedule()
+REVERSED = ThreadSchedule("reversed", staggered=True)
 
 
 class Scheduler:
     """Makes a schedule's choices during one launch."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: ThreadSchedule) -> None:
         self._reversed = schedule.order == "reversed"
         self._random = np.random.default_rng(schedule.seed) if schedule.order == "shuffled" else None
 

@@ -10,7 +10,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from samebits.backends.reference.memory import Memory
+from samebits.backends.reference.memory import FlatBuffer
 from samebits.ir.evaluate import canonical
 from samebits.ir.rounding import Vector
 from samebits.ir.types import Type
@@ -32,9 +32,9 @@ class ExactSums:
         self._terms = bytearray()
         self._bytes_to_merge = _LEAST_BYTES_TO_MERGE
         self._not_finite: defaultdict[int, float] = defaultdict(float)
-        self._memories: set[Memory] = set()
+        self._memories: set[FlatBuffer] = set()
 
-    def add(self, memory: Memory, offsets: Vector, values: Vector) -> None:
+    def add(self, memory: FlatBuffer, offsets: Vector, values: Vector) -> None:
         self._memories.add(memory)
         self._append(memory.addresses(offsets), values)
         if len(self._terms) > self._bytes_to_merge:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from samebits.backends.faults import fault_error
-from samebits.backends.reference import Schedule
+from samebits.backends.reference import ThreadSchedule
 from samebits.backends.reference.budget import OutOfStepsError
-from samebits.backends.reference.observer import Fault
+from samebits.backends.reference.observer import ObservedFault
 from samebits.errors import BoundsError
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Program, Scope, Statement
@@ -84,7 +84,7 @@ def _is_update(first: nodes.Access, second: nodes.Access) -> bool:
     return first.index == second.index or first.span.text() == second.span.text()
 
 
-def explain_fault(launch: Launch, fault: Fault) -> Finding:
+def explain_fault(launch: Launch, fault: ObservedFault) -> Finding:
     site, layouts = fault.site, layouts_of(launch.arguments, exact=False)
     error = fault_error(launch.program, layouts, launch.origin, site, fault.thread, fault.element)
     threads = (thread_id(fault.thread),)
@@ -99,7 +99,7 @@ def explain_fault(launch: Launch, fault: Fault) -> Finding:
     )
 
 
-def explain_hang(hang: OutOfStepsError, schedule: Schedule) -> Finding:
+def explain_hang(hang: OutOfStepsError, schedule: ThreadSchedule) -> Finding:
     thread = thread_id(hang.thread)
     message = f"thread {thread} is still in a loop after {hang.steps:,} steps, under the schedule {schedule}"
     fix = "make sure that the loop ends for every thread; if it is only long, raise max_steps="
@@ -111,7 +111,7 @@ def explain_hang(hang: OutOfStepsError, schedule: Schedule) -> Finding:
 class FinalValue(NamedTuple):
     """What a schedule left in one element."""
 
-    schedule: Schedule
+    schedule: ThreadSchedule
     value: str
     writer: tuple[nodes.Access, tuple[int, ...]] | None
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.faults import span_of_origin
-from samebits.backends.reference import FORWARD, REVERSED, Schedule
+from samebits.backends.reference import FORWARD, REVERSED, ThreadSchedule
 from samebits.backends.reference.budget import Budget, OutOfStepsError
 from samebits.backends.reference.interpreter import Interpreter
 from samebits.backends.reference.threads import Threads
@@ -24,12 +24,12 @@ from samebits.testing.races.report import CheckReport, Finding
 from samebits.testing.races.watchers import FaultWatcher, RaceWatcher, WriterWatcher
 
 # Only atomics let the schedule show in a launch that has no race, so only they call for a wide search.
-_PLAIN_SCHEDULES = (FORWARD, Schedule("reversed"), Schedule("shuffled", seed=1))
+_PLAIN_SCHEDULES = (FORWARD, ThreadSchedule("reversed"), ThreadSchedule("shuffled", seed=1))
 _ATOMIC_SCHEDULES = (
     FORWARD,
     REVERSED,
-    Schedule("forward", staggered=True),
-    *(Schedule("shuffled", staggered=seed > 1, seed=seed) for seed in range(1, 5)),
+    ThreadSchedule("forward", staggered=True),
+    *(ThreadSchedule("shuffled", staggered=seed > 1, seed=seed) for seed in range(1, 5)),
 )
 
 
@@ -82,11 +82,11 @@ class _Check:
                     self.findings.setdefault(("order", finding.lines), finding)
                 return
 
-    def _start(self, schedule: Schedule) -> tuple[Interpreter, tuple[Any, ...]]:
+    def _start(self, schedule: ThreadSchedule) -> tuple[Interpreter, tuple[Any, ...]]:
         interpreter = Interpreter(self._launch.program, self._launch.geometry, schedule)
         return interpreter, copy_arguments(self._launch.arguments, self._outputs)
 
-    def _watch(self, schedule: Schedule) -> tuple[Any, ...] | None:
+    def _watch(self, schedule: ThreadSchedule) -> tuple[Any, ...] | None:
         """The arguments after a run, or None if a race or a hang makes them meaningless."""
         launch = self._launch
         interpreter, arguments = self._start(schedule)
@@ -109,7 +109,7 @@ class _Check:
         return None if fatal else arguments
 
     def _differences(
-        self, baseline: tuple[Any, ...], results: tuple[Any, ...], schedule: Schedule
+        self, baseline: tuple[Any, ...], results: tuple[Any, ...], schedule: ThreadSchedule
     ) -> Iterator[Finding]:
         for position, buffer in self._outputs.items():
             differs = views.as_bits(baseline[position]) != views.as_bits(results[position])
@@ -118,7 +118,7 @@ class _Check:
                 outcomes = [self._replay(each, position, index) for each in (FORWARD, schedule)]
                 yield explain.explain_order(self._launch.program, buffer, index, count, outcomes)
 
-    def _replay(self, schedule: Schedule, position: int, index: tuple[int, ...]) -> explain.FinalValue:
+    def _replay(self, schedule: ThreadSchedule, position: int, index: tuple[int, ...]) -> explain.FinalValue:
         """Run a schedule again, to see who writes one element."""
         interpreter, arguments = self._start(schedule)
         cell = arguments[position][(*index, ...)]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from samebits.backends.reference.frames import pick, spread
-from samebits.backends.reference.memory import Memory
-from samebits.backends.reference.observer import Batch, Fault, Observer
+from samebits.backends.reference.memory import FlatBuffer
+from samebits.backends.reference.observer import Batch, ObservedFault, Observer
 from samebits.backends.reference.threads import Threads
 from samebits.ir import nodes
 from samebits.ir.effects import Effects
@@ -48,9 +48,9 @@ class FaultWatcher(Observer):
     """Keeps the first bad index and the first failed assertion of each line."""
 
     def __init__(self) -> None:
-        self.faults: dict[tuple[Lines, bool], Fault] = {}
+        self.faults: dict[tuple[Lines, bool], ObservedFault] = {}
 
-    def fault(self, fault: Fault) -> None:
+    def fault(self, fault: ObservedFault) -> None:
         key = lines_of(fault.site), isinstance(fault.site, nodes.Assert)
         if known := self.faults.get(key):
             first = fault if fault.rank < known.rank else known
@@ -77,7 +77,7 @@ class RaceWatcher(FaultWatcher):
         self._used = effects.read | effects.written
         self._ordering = Ordering(threads)
         self._windows: dict[Buffer, _ShadowView] = {}
-        self._memories: dict[Buffer, Memory] = {}
+        self._memories: dict[Buffer, FlatBuffer] = {}
 
     def start_batch(self, batch: Batch) -> None:
         if not self._memories:
@@ -90,7 +90,7 @@ class RaceWatcher(FaultWatcher):
                 self._watch({buffer: memory})
         self._ordering.start_batch(batch)
 
-    def _watch(self, memories: dict[Buffer, Memory]) -> None:
+    def _watch(self, memories: dict[Buffer, FlatBuffer]) -> None:
         """Give overlapping buffers one shadow, with the largest cells that no element cuts in two."""
         if self._written.keys().isdisjoint(memories):
             return
