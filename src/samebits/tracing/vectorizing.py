@@ -12,7 +12,7 @@ from samebits.tracing.control import vmap
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import current, element_type
-from samebits.tracing.core.tracer import Tracer, converted, lift
+from samebits.tracing.core.tracer import Operand, Tracer, converted, lift
 from samebits.tracing.rules.elementwise import over_selections
 from samebits.tracing.rules.shapes import moveaxis
 
@@ -55,7 +55,7 @@ def _for_each(*args: Any, function: Callable[..., tuple[Any, ...]], otypes: Any)
 
 
 @rule(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
+def _apply_along_axis(func1d: Any, axis: int, arr: Operand, *args: Any, **keywords: Any) -> Any:
     lines = moveaxis(arr, axis, -1)
     others = lines.shape[:-1]
     if 0 in others:

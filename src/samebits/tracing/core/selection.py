@@ -15,19 +15,19 @@ from samebits.tracing.core.refusals import shape_depends_on_data
 from samebits.tracing.core.registry import call
 from samebits.tracing.core.state import Known, builder, current
 from samebits.tracing.core.storage import Picked
-from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.core.tracer import WEAK, ArrayLike, DTypeLike, Operand, Tracer, lift
 
 
-def array_or_selection(value: Any) -> Any:
+def array_or_selection(value: Operand) -> ArrayLike:
     return value if type(value) is Selection else lift(value)
 
 
-def each_element(value: Any, function: Callable[[Tracer], Any]) -> Any:
+def each_element(value: Operand, function: Callable[[Tracer], Any]) -> ArrayLike:
     """An elementwise function that cannot fault, of an array or a selection."""
     return value.map(function) if type(value) is Selection else function(lift(value))
 
 
-def mask_counted_by(extent: Any) -> Node | None:
+def mask_counted_by(extent: Operand) -> Node | None:
     """The mask, if the extent is a selection's `count`."""
     node = extent.node if type(extent) is Tracer and not extent.ndim else None
     if not isinstance(node, Reduce) or node.op != "add" or getattr(node.operands[0], "op", None) != "cast":
@@ -82,11 +82,11 @@ class Selection(ArrayLike):
         """The selection of an elementwise function's results. It also gets the elements that are left out."""
         return self.like(function(self.full))
 
-    def like(self, full: Any) -> Selection:
+    def like(self, full: Tracer) -> Selection:
         """The same selection, from another array that `full` broadcasts to."""
         return Selection(full, self.mask, full.ndim - self.axes_after - len(self.mask.shape))
 
-    def masked(self, value: Any, fill: Any) -> Any:
+    def masked(self, value: Operand, fill: Operand) -> Any:
         """`value`, which broadcasts against `full`, with `fill` where the mask selects nothing."""
         return np.where(self.spread_mask, value, fill)
 
@@ -111,7 +111,7 @@ class Selection(ArrayLike):
         kept = builder().op("select", mask.reshape((-1,) + (1,) * (rows.ndim - 1)).node, rows.node, fill)
         return call(np.moveaxis, Tracer(kept), 0, self.axis)
 
-    def packed(self, fill: Any) -> Any:
+    def packed(self, fill: Operand) -> Any:
         """The selected elements at the front of their axis, and `fill` behind them."""
         b, rows = builder(), self.rows()
         column = (-1,) + (1,) * (rows.ndim - 1)
@@ -146,7 +146,7 @@ class Selection(ArrayLike):
             return value.reshape(value.shape[:axis] + (1,) * len(self.mask.shape) + value.shape[axis + 1 :])
         return self._dealt(value, value.shape[axis])
 
-    def _dealt(self, values: Any, count: Any) -> Any:
+    def _dealt(self, values: Tracer, count: Any) -> Any:
         """Hand out `count` values to the selected places, in order."""
         why = "the mask selects {value} elements, which is not the number of values that it is paired with"
         complaint = Complaint(LaunchError, why, "use the same mask on both sides, or one value")
@@ -179,7 +179,7 @@ class Selection(ArrayLike):
     def __bool__(self) -> bool:
         return bool(self.dense())
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Any:
         return self.dense().__array__(dtype)
 
     def __repr__(self) -> str:

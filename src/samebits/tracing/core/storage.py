@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -180,7 +180,7 @@ def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[in
     return tuple(strides)
 
 
-def layout_for(shape: Shape, order: Any, like: tuple[Shape, Strides] | None = None) -> Strides:
+def layout_for(shape: Shape, order: str | None, like: tuple[Shape, Strides] | None = None) -> Strides:
     """The layout of a new array that is made with `order=`, perhaps as a copy of another."""
     if order not in (None, "C", "F", *(("A", "K") if like else ())):
         raise ValueError(f"{order!r} is not an order that this takes")

@@ -29,9 +29,6 @@ from samebits.tracing.core.storage import (
     stored,
 )
 
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
 
 class ValueKind(Enum):
     ARRAY = "an array"
@@ -91,7 +88,10 @@ class ArrayLike:
 
 # The types of the rules' parameters. An `Operand` is whatever NumPy takes for an array.
 Operand: TypeAlias = "ArrayLike | View | np.generic | complex | Sequence[Any]"
-Axes: TypeAlias = int | Sequence[int] | None
+Axes: TypeAlias = int | tuple[int, ...] | None
+Extents: TypeAlias = "int | Tracer | Sequence[int | Tracer]"  # a shape, as a caller may give it
+DTypeLike: TypeAlias = "np.dtype[Any] | type | str | None"
+Out: TypeAlias = ArrayLike | None
 
 
 class Tracer(ArrayLike):
@@ -227,7 +227,7 @@ class Tracer(ArrayLike):
     def __hash__(self) -> int:
         return hash(self.concrete())
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> View:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> View:
         return np.array(self.concrete(_HOST_ARRAY), dtype)
 
     def __format__(self, spec: str) -> str:
@@ -271,7 +271,7 @@ def node_as(value: Any, type_: Type) -> Node:
     return b.constant(value, type_)
 
 
-def has_axes(value: Any) -> bool:
+def has_axes(value: object) -> bool:
     return bool(getattr(value, "ndim", 0))
 
 
@@ -281,14 +281,14 @@ def integers(value: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, value if is_several else (value,)))
 
 
-def is_traced(value: Any) -> bool:
+def is_traced(value: object) -> bool:
     """Whether a traced value is among nested lists, tuples and dicts."""
     if isinstance(value, tuple | list | dict):
         return any(map(is_traced, value.values() if isinstance(value, dict) else value))
     return isinstance(value, ArrayLike)
 
 
-def from_python(value: Any, dtype: DTypeLike | None = None) -> Tracer:
+def from_python(value: Any, dtype: DTypeLike = None) -> Tracer:
     """`np.array(value, dtype)`, for a number or nested lists."""
     if not is_traced(value):
         if not isinstance(value, list | tuple | range | int | float | complex):
@@ -306,7 +306,7 @@ def from_python(value: Any, dtype: DTypeLike | None = None) -> Tracer:
     return Tracer(b.concatenate([b.index(b.cast(row.node, type_), None) for row in rows], 0))
 
 
-def converted(value: Any, type_: Type, *, is_item: bool = False) -> Node:
+def converted(value: Operand, type_: Type, *, is_item: bool = False) -> Node:
     """`np.array(value, type_)`, where a Python number must fit an integer type.
 
     So must a NumPy scalar fit a signed one, if it `is_item`: one of a list, or stored by a basic index.

@@ -12,7 +12,7 @@ from samebits.ir.types import F32, I64
 from samebits.tracing.core.registry import call, rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import WEAK, Tracer, lift
+from samebits.tracing.core.tracer import WEAK, ArrayLike, Operand, Out, Tracer, lift
 from samebits.tracing.rules.checks import whole_numbers
 from samebits.tracing.rules.creation import array, asarray, full_like
 from samebits.tracing.rules.elementwise import (
@@ -43,8 +43,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @rule(np.choose)
-def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    def inside(index: Any) -> Any:
+def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> ArrayLike:
+    def inside(index: Tracer) -> Tracer:
         return Tracer(builder().within(index.node, len(choices), edge_of(mode), "the list of choices"))
 
     index = whole_numbers(a)
@@ -67,7 +67,7 @@ def _conditions(condlist: Any, x: Any) -> list[Any]:
 
 
 @rule(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any) -> Any:
+def _piecewise(x: Operand, condlist: Operand, funclist: Any, *args: Any, **keywords: Any) -> Any:
     """Each function gets the elements that its condition selects, as `x[condition]`."""
     x = asarray(x)
     conditions = _conditions(condlist, x)
@@ -82,7 +82,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **keywords: Any
 
 
 @rule(np.where)
-def _where(condition: Any, *sides: Any) -> Any:
+def _where(condition: Operand, *sides: Any) -> Any:
     if len(sides) not in (0, 2):
         raise ValueError("either both or neither of x and y should be given")
     return choose(condition, *sides) if sides else call(np.nonzero, condition)
@@ -100,7 +100,13 @@ def _bound(value: Any, dtype: np.dtype[Any], is_lower: bool) -> Any:
 
 @rule(np.clip)
 def _clip(
-    a: Any, a_min: Any = NO_VALUE, a_max: Any = NO_VALUE, out: Any = None, *, min: Any = None, max: Any = None
+    a: Operand,
+    a_min: Operand | None = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: Out = None,
+    *,
+    min: Any = None,
+    max: Any = None,
 ) -> Any:
     if a_min is not NO_VALUE or a_max is not NO_VALUE:
         if a_min is NO_VALUE or a_max is NO_VALUE or min is not None or max is not None:
@@ -118,7 +124,9 @@ def _clip(
 
 
 @rule(np.nan_to_num)
-def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Operand, copy: bool = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
     x = array(x, copy=copy)
     if (type_ := element_type(x.dtype)).is_float:
         infinity = np.array(np.inf, x.dtype).view(type_.unsigned.dtype)  # `np.finfo` does not know bf16

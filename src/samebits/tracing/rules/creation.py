@@ -20,6 +20,9 @@ from samebits.tracing.core.tracer import (
     ARRAY,
     SCALAR,
     WEAK,
+    DTypeLike,
+    Extents,
+    Operand,
     Tracer,
     converted,
     from_python,
@@ -35,7 +38,7 @@ def constant(array: Any) -> Tracer:
     return Tracer(current().constant(np.asarray(array)))
 
 
-def _layout(shape: Shape, order: Any, model: Tracer) -> Strides:
+def _layout(shape: Shape, order: str | None, model: Tracer) -> Strides:
     return layout_for(shape, order, (model.shape, model.layout))
 
 
@@ -45,7 +48,7 @@ def _has_order(x: Tracer, order: Any) -> bool:
     return order in (None, "K") or bool(x.phantom().flags["FORC" if order == "A" else order])
 
 
-def _checked(shape: Any) -> Shape:
+def _checked(shape: Extents) -> Shape:
     extents = integers(shape)
     if min(extents, default=0) < 0:
         raise ValueError(f"the shape {extents} has a negative extent")
@@ -53,7 +56,9 @@ def _checked(shape: Any) -> Shape:
 
 
 @rule(np.full, creation.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+def full(
+    shape: Extents, fill_value: Operand, dtype: DTypeLike = None, order: str = "C", *, device: Any = None
+) -> Any:
     first, *others = shape if isinstance(shape, tuple | list) and shape else (shape,)
     if mask := mask_counted_by(first):
         blank = Selection(full((*mask.shape, *others), 0), mask)
@@ -67,7 +72,12 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
 
 @rule(np.full_like)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeLike = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
 ) -> Any:
     if type(a) is Selection and shape is None:
         return Selection(full_like(a.full, a.spread(fill_value), dtype), a.mask, a.axis)
@@ -79,11 +89,11 @@ def full_like(
 
 def _filled_with(value: int, functions: tuple[Any, ...], likes: tuple[Any, ...]) -> None:
     @rule(*functions)
-    def filled(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Any:
+    def filled(shape: Extents, dtype: DTypeLike = None, order: str = "C", *, device: object = None) -> Any:
         return full(shape, value, np.dtype(dtype), order)
 
     @rule(*likes)
-    def like(a: Any, *args: Any, device: Any = None, **options: Any) -> Any:
+    def like(a: Operand, *args: Any, device: object = None, **options: Any) -> Any:
         return full_like(a, value, *args, **options)
 
 
@@ -95,7 +105,12 @@ _filled_with(1, (np.ones,), (np.ones_like,))
 
 @rule(np.astype)
 def astype(
-    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    x: Operand,
+    dtype: DTypeLike,
+    order: str = "K",
+    casting: str = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
 ) -> Any:
     if type(x) is Selection:
         return Selection(astype(x.full, dtype, order, casting, subok, copy), x.mask, x.axis)
@@ -110,7 +125,13 @@ def astype(
 
 @rule(np.array)
 def array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+    object: Operand,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Any:
     if type(object) is Selection and ndmin <= 1:
         return astype(object, object.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
@@ -133,7 +154,9 @@ def array(
 
 
 @rule(np.asarray, np.asanyarray, creation.asarray)
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, device: Any = None) -> Any:
+def asarray(
+    a: Operand, dtype: DTypeLike = None, order: Any = None, *, copy: Any = None, device: object = None
+) -> Any:
     return array(a, dtype, copy=copy, order=order)
 
 
@@ -143,14 +166,14 @@ rule(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="
 
 
 @rule(np.fromiter)
-def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def _fromiter(iter: Any, dtype: DTypeLike, count: int = -1) -> Any:
     made = array(list(islice(iter, count if count >= 0 else None)), dtype)
     if made.ndim != 1 or len(made) < count:
         raise ValueError(f"the items make an array of shape {made.shape}, not a vector of enough numbers")
     return made
 
 
-def _stepped(start: Any, stop: Any, step: Any, dtype: Any) -> Tracer:
+def _stepped(start: Any, stop: Any, step: Any, dtype: DTypeLike) -> Tracer:
     """NumPy's length, type and first two values. Some hosts compute the others with `fma`."""
     values = np.arange(start, stop, step, dtype=dtype)
     if element_type(values.dtype).is_float and len(values) > 2:
@@ -162,7 +185,7 @@ def _stepped(start: Any, stop: Any, step: Any, dtype: Any) -> Tracer:
 
 @rule(np.arange, creation.arange)
 def arange(
-    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+    start: Any = None, stop: Any = None, step: Any = None, dtype: DTypeLike = None, *, device: object = None
 ) -> Any:
     if start is None and stop is None:
         raise TypeError("np.arange needs a stop")
@@ -185,12 +208,12 @@ def arange(
 
 @rule(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Any:
     (num,) = _checked(num)
@@ -214,12 +237,12 @@ def linspace(
 
 @rule(np.logspace)
 def _logspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: Operand = 10.0,
+    dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Any:
     if lift(base).ndim:
@@ -231,7 +254,7 @@ def _logspace(
 
 @rule(np.geomspace)
 def _geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: Operand, stop: Any, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
 ) -> Any:
     start, stop = (asarray(end, float) for end in (start, stop))
     require(folded((start != 0) & (stop != 0)), "a geometric sequence cannot include 0", "move that end")
@@ -243,7 +266,7 @@ def _geomspace(
     return asarray(np.moveaxis(points, 0, axis), dtype)
 
 
-def above_diagonal(rows: int, columns: int | None, k: Any) -> Any:
+def above_diagonal(rows: int, columns: int | None, k: Operand) -> Any:
     """How far each element of a matrix lies above diagonal `k`."""
     if not lift(k).type.is_integer or lift(k).ndim:
         raise TypeError("the number of a diagonal must be an integer")
@@ -251,13 +274,13 @@ def above_diagonal(rows: int, columns: int | None, k: Any) -> Any:
 
 
 @rule(np.eye)
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float, order: str = "C") -> Any:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, order: str = "C") -> Any:
     rows, columns = shape = _checked((N, N if M is None else M))
     return full(shape, above_diagonal(rows, columns, k) == 0, np.dtype(dtype), order)
 
 
 @rule(np.tri)
-def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Any:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> Any:
     return (above_diagonal(N, M, k) <= 0).astype(dtype)
 
 
@@ -309,13 +332,13 @@ def joined(axis: int, key: Any) -> Any:
     return np.concatenate([each[:, None] if each.ndim == 1 else each for each in arrays], -1)
 
 
-def scalar_of(dtype: Any, value: Any) -> Any:
+def scalar_of(dtype: DTypeLike, value: Operand) -> Any:
     """`np.float32(value)` and the like, for a traced value."""
     made = array(value, dtype, copy=None)
     return made[()] if type(made) is Tracer and not made.ndim else made
 
 
-def view_as(x: Any, dtype: Any = None) -> Any:
+def view_as(x: Any, dtype: DTypeLike = None) -> Any:
     if type(x) is Selection:
         return x.map(lambda full: view_as(full, dtype))
     type_ = x.type if dtype is None else element_type(dtype)

@@ -12,16 +12,18 @@ from samebits.tape.ir.functions import DRAWS
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import lift, node_as, result
+from samebits.tracing.core.tracer import DTypeLike, Operand, Tracer, lift, node_as, result
 from samebits.tracing.rules.elementwise import over_selections
 
 
-def _draw(draw: str, seed: Any, counter: Any, dtype: Any = np.float64, *, device: Any = None) -> Any:
+def _draw(
+    draw: str, seed: Any, counter: Operand, dtype: DTypeLike = np.float64, *, device: object = None
+) -> Any:
     return _drawn(seed, *(counter if isinstance(counter, tuple) else (counter,)), draw=draw, dtype=dtype)
 
 
 @over_selections
-def _drawn(*numbers: Any, draw: str, dtype: Any) -> Any:
+def _drawn(*numbers: Any, draw: str, dtype: Any) -> Tracer:
     parts = [lift(part) for part in numbers]
     type_ = U64 if draw == "bits" else element_type(dtype)
     if not 2 <= len(parts) <= 4 or not all(part.type.is_integer for part in parts):

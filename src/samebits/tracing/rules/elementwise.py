@@ -16,7 +16,19 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import Strides, layout_for, strides_like
-from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, WEAK, Tracer, lift, node_as, result
+from samebits.tracing.core.tracer import (
+    ARRAY,
+    PYTHON_TYPES,
+    WEAK,
+    ArrayLike,
+    DTypeLike,
+    Operand,
+    Out,
+    Tracer,
+    lift,
+    node_as,
+    result,
+)
 from samebits.tracing.rules.checks import destination, require_cast, where_mask
 from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, whole_power
 
@@ -51,17 +63,17 @@ def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
     return extended
 
 
-def _exponent_where(mask: Any, exponent: Any) -> Any:
+def _exponent_where(mask: Operand, exponent: Any) -> Any:
     """A negative power of an integer faults, which it must not where it is left out."""
     may_fault = type(exponent) is Tracer and exponent.ndim and exponent.dtype.kind == "i"
     return choose(mask, exponent, 0) if may_fault else exponent
 
 
-def operand(value: Any) -> Any:
+def operand(value: Operand) -> Any:
     return value if type(value) in PYTHON_TYPES else lift(value)
 
 
-def promoted_as(value: Any) -> Any:
+def promoted_as(value: Operand) -> Any:
     """A dtype, or the type of a Python number, which yields to any dtype of its kind."""
     if type(value) is Tracer and value.kind is not WEAK:
         return value.type.dtype
@@ -81,7 +93,7 @@ def result_type(*values: Any) -> np.dtype[Any]:
 
 
 @functools.cache
-def loop_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any) -> tuple[Type, ...]:
+def loop_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DTypeLike, casting: Any) -> tuple[Type, ...]:
     """The types in which NumPy takes the operands and gives the results."""
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
@@ -92,7 +104,7 @@ def loop_types(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any
     return tuple(map(element_type, dtypes))
 
 
-def deliver(node: Node, out: Any, casting: Any = "same_kind", models: Sequence[Any] = ()) -> Tracer:
+def deliver(node: Node, out: Out, casting: Any = "same_kind", models: Sequence[Any] = ()) -> Tracer:
     """A result: new, laid out like `models`, or else stored in `out`, which has its shape."""
     if out is None:
         if len(node.shape) < 2:
@@ -108,7 +120,7 @@ def deliver(node: Node, out: Any, casting: Any = "same_kind", models: Sequence[A
     return target
 
 
-def _deliver_where(node: Node, out: Any, where: Any, casting: Any, models: Sequence[Any] = ()) -> Tracer:
+def _deliver_where(node: Node, out: Out, where: Operand, casting: str, models: Sequence[Any] = ()) -> Tracer:
     """As a ufunc does: the result broadcasts to `out`, which keeps its elements where `where` is false."""
     b = builder()
     if out is None:
@@ -123,14 +135,14 @@ def _deliver_where(node: Node, out: Any, where: Any, casting: Any, models: Seque
     return deliver(node, target, casting)
 
 
-def _whole_exponent(exponent: Any) -> int | None:
+def _whole_exponent(exponent: Operand) -> int | None:
     if type(exponent) is Tracer:
         is_known = not exponent.shape and exponent.type.is_integer and isinstance(exponent.node, Constant)
         return int(exponent) if is_known else None
     return exponent if type(exponent) is int and exponent.bit_length() <= 64 else None
 
 
-def _comparable(value: Any, other: Any) -> Any:
+def _comparable(value: Any, other: Operand) -> Any:
     """NumPy compares an integer array with a Python int exactly, whether or not that fits its type."""
     if promoted_as(value) is not int or type(other) is not Tracer or not other.type.is_integer:
         return value
@@ -154,10 +166,10 @@ def is_unlike_numbers(value: Any) -> bool:
 def apply(
     ufunc: np.ufunc,
     *inputs: Any,
-    out: Any = None,
-    where: Any = True,
-    dtype: Any = None,
-    casting: Any = "same_kind",
+    out: Out = None,
+    where: Operand = True,
+    dtype: DTypeLike = None,
+    casting: str = "same_kind",
     order: str = "K",
     subok: bool = True,
 ) -> Any:
@@ -188,7 +200,7 @@ def apply(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
-def _ufunc_layout(shape: Shape, order: Any, operands: Sequence[Any]) -> Strides:
+def _ufunc_layout(shape: Shape, order: str, operands: Sequence[Any]) -> Strides:
     arrays = [each for each in operands if type(each) is Tracer]
     if order is None:
         return strides_like(shape, [(each.shape, each.layout) for each in arrays])
@@ -216,7 +228,7 @@ def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
 
 
 @over_selections
-def choose(condition: Any, x: Any, y: Any) -> Tracer:
+def choose(condition: Operand, x: Any, y: Operand) -> Tracer:
     condition, x, y = operands = [operand(value) for value in (condition, x, y)]
     type_ = element_type(result_type(x, y))
     node = builder().op("select", node_as(condition, BOOL), node_as(x, type_), node_as(y, type_))
@@ -224,7 +236,7 @@ def choose(condition: Any, x: Any, y: Any) -> Tracer:
 
 
 @rule(np.round, np.around)
-def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+def _round(a: Operand, decimals: int = 0, out: Out = None) -> Any:
     a, decimals = array_or_selection(a), operator.index(decimals)
     scale = math.prod([10.0] * min(abs(decimals), _MOST_DECIMALS))
     if a.dtype == bool and decimals:
@@ -238,7 +250,7 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 
 @rule(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Operand, src: Operand, casting: str = "same_kind", where: Operand = True) -> None:
     dst, src = destination(dst), operand(src)
     node = node_as(src, element_type(result_type(src, dst)) if is_python_number(src) else src.type)
     if set(node.shape[: -dst.ndim or None]) == {1}:
@@ -247,25 +259,29 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @rule(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def _isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> ArrayLike:
     a, b = array_or_selection(a), array_or_selection(b) * 1.0
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 
 
 @rule(np.allclose)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def _allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tracer:
     return Tracer(_isclose(a, b, rtol, atol, equal_nan).all().node, WEAK)
 
 
 @rule(np.real)
-def _real(val: Any) -> Any:
+def _real(val: Operand) -> ArrayLike:
     val = array_or_selection(val)
     return +val if is_python_number(val) else val
 
 
 @rule(np.imag)
-def _imag(val: Any) -> Any:
+def _imag(val: Operand) -> ArrayLike:
     if type(val := _real(val)) is Selection:
         return val.map(_imag)
     zeros = Tracer(builder().constant(0, val.type, val.shape), val.kind, val.layout)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.tracer import Tracer, integers, lift
+from samebits.tracing.core.tracer import DTypeLike, Extents, Operand, Tracer, integers, lift
 from samebits.tracing.rules.creation import arange, full
 from samebits.tracing.rules.shapes import broadcast_arrays, reshape
 
@@ -32,7 +32,7 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 
 
 @rule(np.indices)
-def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+def indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> Any:
     shape = integers(tuple(dimensions))
     lines = _crossed([arange(extent, dtype=dtype) for extent in shape])
     if sparse:
@@ -44,7 +44,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
 
 
 @rule(np.fromfunction)
-def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **keywords: Any) -> Any:
+def _fromfunction(function: Any, shape: Extents, *, dtype: DTypeLike = float, **keywords: Any) -> Any:
     return function(*indices(shape, dtype), **keywords)
 
 
@@ -57,7 +57,7 @@ def _ix(*args: Any) -> tuple[Any, ...]:
 
 
 def _of_matrix(triangle: Any) -> Any:
-    def positions(arr: Any, k: int = 0) -> Any:
+    def positions(arr: Operand, k: int = 0) -> Any:
         if (arr := lift(arr)).ndim != 2:
             raise ValueError(f"an array of shape {arr.shape} is not a matrix")
         return triangle(arr.shape[0], int(k), arr.shape[1])
@@ -70,7 +70,7 @@ rule(np.triu_indices_from)(_of_matrix(np.triu_indices))
 
 
 @rule(np.diag_indices_from)
-def _diag_indices_from(arr: Any) -> Any:
+def _diag_indices_from(arr: Operand) -> Any:
     if (arr := lift(arr)).ndim < 2 or len(set(arr.shape)) > 1:
         raise ValueError(f"an array of shape {arr.shape} has no main diagonal: its extents must be equal")
     return np.diag_indices(len(arr), arr.ndim)

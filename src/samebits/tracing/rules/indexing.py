@@ -21,6 +21,7 @@ from samebits.tracing.core.tracer import (
     ARRAY,
     PYTHON_TYPES,
     SCALAR,
+    Operand,
     Tracer,
     converted,
     has_axes,
@@ -76,7 +77,7 @@ def _expanded(parts: list[Any], ndim: int) -> list[Any]:
     return [*parts[:at], *[_ALL] * (ndim - used), *parts[at:]]
 
 
-def index_node(index: Any) -> Node:
+def index_node(index: Operand) -> Node:
     node = lift(index).node
     return builder().cast(builder().op("min", node, I64.highest) if node.type is U64 else node, I64)
 
@@ -123,7 +124,7 @@ def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node]:
     return slice(0, width, step) if step > 0 else slice(width - 1, None, step), offset
 
 
-def _is_data(bound: Any) -> bool:
+def _is_data(bound: Operand | None) -> bool:
     return type(bound) is Tracer and current().when_known(bound.node) is Known.AT_RUN_TIME
 
 
@@ -180,7 +181,7 @@ def _locate(x: Tracer, key: Any) -> _Place:
 
 
 @rule(np.nonzero)
-def nonzero(a: Any) -> tuple[Selection, ...]:
+def nonzero(a: Operand) -> tuple[Selection, ...]:
     b, mask = builder(), node_as(a, BOOL)
     ndim = len(mask.shape)
     if not ndim:
@@ -258,7 +259,7 @@ def _picked_layout(place: _Place, shape: Shape) -> Strides:
     return packed_strides(shape, [*range(start, end), *(axis for _, axis in kept)])
 
 
-def getitem(x: Any, key: Any) -> Any:
+def getitem(x: Operand, key: Any) -> Any:
     b = builder()
     if type(x) is Selection:
         if _is_submask(x, key):
@@ -289,7 +290,7 @@ def getitem(x: Any, key: Any) -> Any:
     return picked if model is None else Selection(picked, model.mask, place.axis)
 
 
-def _fitted(value: Any, target: Tracer, shape: Shape, is_item: bool = False) -> Node:
+def _fitted(value: Operand, target: Tracer, shape: Shape, is_item: bool = False) -> Node:
     """`value` as an assignment takes it."""
     node = converted(value, target.type, is_item=is_item)
     extra = len(node.shape) - len(shape)
@@ -301,14 +302,14 @@ def _fitted(value: Any, target: Tracer, shape: Shape, is_item: bool = False) -> 
     return node
 
 
-def _scatter(place: _Place, value: Any, op: str) -> None:
+def _scatter(place: _Place, value: Operand, op: str) -> None:
     indices, shape, model = _indices(place)
     node = _fitted(value if model is None else model.spread(value), place.view, shape)
     mask = None if model is None else model.spread_mask.node
     place.view.assign(builder().scatter(place.view.node, indices, node, op, mask))
 
 
-def setitem(x: Any, key: Any, value: Any) -> None:
+def setitem(x: Operand, key: Any, value: Any) -> None:
     if type(x) is Selection:
         if _is_submask(x, key):
             x, key = x.full, Tracer(builder().op("and", x.mask, key.full.node))
@@ -338,7 +339,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
 _COMBINED = {"add": "add", "subtract": "add", "minimum": "min", "maximum": "max"}
 
 
-def ufunc_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+def ufunc_at(ufunc: np.ufunc, a: Operand, indices: Operand, b: Any = None) -> None:
     a = destination(a)
     if ufunc.__name__ not in _COMBINED or a.type is BOOL:
         raise unsupported(f"`np.{ufunc.__name__}.at` on {a.dtype}")

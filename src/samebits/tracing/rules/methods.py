@@ -17,7 +17,17 @@ from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import call, invoke
 from samebits.tracing.core.state import current
 from samebits.tracing.core.storage import ReadOnly
-from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.core.tracer import (
+    ARRAY,
+    PYTHON_TYPES,
+    SCALAR,
+    WEAK,
+    ArrayLike,
+    Operand,
+    Out,
+    Tracer,
+    lift,
+)
 from samebits.tracing.rules.checks import one_number
 from samebits.tracing.rules.creation import view_as
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
@@ -58,7 +68,7 @@ LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod cu
 
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Any, *others: Any) -> Any:
+    def method(self: ArrayLike, *others: Any) -> Any:
         if len(others) > 1 or (others and _leaves_it_to(self, others[0], ufunc)):
             return NotImplemented
         current().step()
@@ -68,7 +78,7 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Callable[..., Any]
     return method
 
 
-def _leaves_it_to(value: Any, other: Any, ufunc: np.ufunc) -> bool:
+def _leaves_it_to(value: Operand, other: Any, ufunc: np.ufunc) -> bool:
     """Whether the operator is the other operand's to answer, as a list's is in `[0] * count`."""
     if isinstance(other, list | tuple | range):
         kind = value.kind if type(value) is Tracer else ARRAY
@@ -79,7 +89,7 @@ def _leaves_it_to(value: Any, other: Any, ufunc: np.ufunc) -> bool:
 def _equality(ufunc: np.ufunc) -> Callable[..., Any]:
     """Python answers `==` by identity if neither side does, so this must answer or refuse."""
 
-    def method(self: Any, other: Any) -> Any:
+    def method(self: ArrayLike, other: Any) -> Any:
         if not _leaves_it_to(self, other, ufunc):
             current().step()
             return operate(ufunc, self, other)
@@ -93,7 +103,7 @@ def _equality(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
-    def method(self: Any, other: Any) -> Any:
+    def method(self: ArrayLike, other: Operand) -> Any:
         if type(self) is Tracer and self.kind is not ARRAY:
             return NotImplemented  # a scalar is replaced, not changed
         current().step()
@@ -106,35 +116,35 @@ def _calling(function: Any) -> Callable[..., Any]:
     return lambda self, /, *args, **options: call(function, self, *args, **options)
 
 
-def _reshape(self: Any, *shape: Any, **options: Any) -> Any:
+def _reshape(self: ArrayLike, *shape: Any, **options: Any) -> Any:
     return call(np.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
 
 
-def _transpose(self: Any, *axes: Any) -> Any:
+def _transpose(self: ArrayLike, *axes: Any) -> Any:
     return call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _copy(self: Any, order: str | None = "C") -> Any:
+def _copy(self: ArrayLike, order: str | None = "C") -> Any:
     return call(np.astype, self, self.dtype, order or "C")
 
 
-def _sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+def _sort(self: ArrayLike, axis: int = -1, *args: Any, **options: Any) -> None:
     self[...] = call(np.sort, self, operator.index(axis), *args, **options)
 
 
-def _partition(self: Any, kth: Any, axis: int = -1) -> None:
+def _partition(self: ArrayLike, kth: Any, axis: int = -1) -> None:
     self[...] = call(np.partition, self, kth, operator.index(axis))
 
 
-def _clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Any:
+def _clip(self: ArrayLike, min: Any = None, max: Any = None, out: Out = None, **options: Any) -> Any:
     return call(np.clip, self, min, max, out, **options)
 
 
-def _set_all(self: Any, value: Any) -> None:
+def _set_all(self: ArrayLike, value: Operand) -> None:
     self[...] = value
 
 
-def _item(self: Any, *index: Any) -> Any:
+def _item(self: ArrayLike, *index: Any) -> Tracer:
     self = lift(self)
     if index:
         index = index[0] if type(index[0]) is tuple else index
@@ -157,7 +167,7 @@ def _set_flags(self: Any, write: bool) -> None:
     self.path += () if write else (ReadOnly(),)
 
 
-def _duplicate(self: Any, memo: Any = None) -> Any:
+def _duplicate(self: ArrayLike, memo: Any = None) -> Any:
     return self if type(self) is Tracer and self.python_type in PYTHON_TYPES else _copy(self, "K")
 
 

@@ -13,7 +13,18 @@ from samebits.introspection import trees
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import Tracer, has_axes, integers, is_traced, lift, node_as
+from samebits.tracing.core.tracer import (
+    Axes,
+    DTypeLike,
+    Operand,
+    Out,
+    Tracer,
+    has_axes,
+    integers,
+    is_traced,
+    lift,
+    node_as,
+)
 from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
 from samebits.tracing.rules.creation import above_diagonal, arange, array, asarray, full
 from samebits.tracing.rules.elementwise import NO_VALUE, deliver, is_python_number, result_type
@@ -30,7 +41,7 @@ def _parts(arrays: Any) -> list[Tracer]:
 
 @rule(np.concatenate)
 def concatenate(
-    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Any, axis: int | None = 0, out: Out = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Tracer:
     parts = _parts(arrays)
     if not parts:
@@ -50,7 +61,7 @@ def concatenate(
 
 
 @rule(np.stack)
-def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Tracer:
+def stack(arrays: Any, axis: int = 0, out: Out = None, **options: Any) -> Tracer:
     parts = _parts(arrays)
     if len({part.shape for part in parts}) > 1:
         raise ValueError(f"the shapes {[part.shape for part in parts]} are not all the same")
@@ -58,13 +69,13 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Tracer
 
 
 @rule(np.hstack)
-def _hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tracer:
+def _hstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
     parts = [at_least(1, part) for part in _parts(tup)]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
 
 
 @rule(np.vstack)
-def _vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Tracer:
+def _vstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
     return concatenate([at_least(2, part) for part in _parts(tup)], 0, dtype=dtype, casting=casting)
 
 
@@ -81,7 +92,7 @@ rule(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarra
 
 @rule(np.block)
 def _block(arrays: Any) -> Tracer:
-    def depth(item: Any) -> int:
+    def depth(item: Operand) -> int:
         if type(item) is not list and not isinstance(item, tuple):
             return 0
         if type(item) is not list or len(depths := set(map(depth, item))) != 1:
@@ -90,7 +101,7 @@ def _block(arrays: Any) -> Tracer:
             )
         return 1 + depths.pop()
 
-    def joined(item: Any) -> Any:
+    def joined(item: Operand) -> Any:
         if type(item) is not list:
             return array(item, ndmin=ndim)
         return concatenate([joined(each) for each in item], -depth(item))
@@ -100,7 +111,7 @@ def _block(arrays: Any) -> Tracer:
 
 
 @rule(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
+def roll(a: Operand, shift: Any, axis: Axes = None) -> Tracer:
     a = lift(a)
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
@@ -120,7 +131,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tracer:
 
 
 @rule(np.repeat)
-def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+def _repeat(a: Operand, repeats: Any, axis: int | None = None) -> Any:
     a = ravel(lift(a)) if axis is None or not lift(a).ndim else lift(a)
     axis = normalize_axis_index(axis or 0, a.ndim)
     counts = np.asarray(whole_numbers(repeats).concrete())
@@ -132,7 +143,7 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 
 @rule(np.tile)
-def _tile(A: Any, reps: Any) -> Tracer:
+def _tile(A: Operand, reps: Any) -> Tracer:
     counts = integers(reps)
     a = array(lift(A), ndmin=len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
@@ -141,7 +152,7 @@ def _tile(A: Any, reps: Any) -> Tracer:
 
 
 @rule(np.resize)
-def _resize(a: Any, new_shape: Any) -> Any:
+def _resize(a: Operand, new_shape: Any) -> Any:
     a, shape = ravel(lift(a)), integers(new_shape)
     size = math.prod(shape)
     if not a.size or min(shape, default=1) <= 0:
@@ -149,13 +160,13 @@ def _resize(a: Any, new_shape: Any) -> Any:
     return reshape(_tile(a, -(-size // a.size))[:size], shape)
 
 
-def _copy_like(model: Tracer, x: Any) -> Any:
+def _copy_like(model: Tracer, x: Tracer) -> Any:
     """In Fortran's order if the model has it, else in C's."""
     return x.copy("F" if model.layout and model.phantom().flags.fnc else "C")
 
 
 @rule(np.delete)
-def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+def _delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
     arr = ravel(lift(arr)) if axis is None else lift(arr)
     if type(obj) is not slice:
         obj = (lift(obj) if lift(obj).size else whole_numbers(obj)).concrete()
@@ -163,7 +174,7 @@ def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 
 
 @rule(np.insert)
-def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+def _insert(arr: Operand, obj: Any, values: Operand, axis: int | None = None) -> Any:
     model = ravel(lift(arr)) if axis is None else lift(arr)
     arr = moveaxis(model, axis or 0, 0)
     if type(obj) is slice or lift(obj).ndim or lift(obj).dtype == bool:
@@ -176,7 +187,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 
 
 @rule(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = NO_VALUE) -> Any:
+def _pad(array: Operand, pad_width: Any, mode: str = "constant", *, constant_values: Any = NO_VALUE) -> Any:
     b = builder()
     padded = array = lift(array)
     if constant_values is NO_VALUE:
@@ -214,7 +225,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
 
 
 def _triangle(keeps: Any) -> Any:
-    def triangle(m: Any, k: int = 0) -> Any:
+    def triangle(m: Operand, k: int = 0) -> Any:
         m = lift(m)
         rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
         return np.where(keeps(above_diagonal(rows, columns, k), 0), m, m.dtype.type(0))

@@ -23,7 +23,7 @@ from samebits.tape.primitives.products import Dot, SparseProduct
 from samebits.tracing.core.refusals import refusal, shape_depends_on_data, unsupported
 from samebits.tracing.core.registry import RULES, rule
 from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import Tracer, lift, result
+from samebits.tracing.core.tracer import Axes, DTypeLike, Operand, Out, Tracer, lift, result
 from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.numeric import products, reductions, searching, statistics
 
@@ -55,13 +55,13 @@ def _called(primitive: Primitive, *operands: Any) -> Any:
     return results if len(results) > 1 else results[0]
 
 
-def _along(checks: OptionChecks, x: Any, axis: Any) -> tuple[Any, int]:
+def _along(checks: OptionChecks, x: Operand, axis: int | None) -> tuple[Any, int]:
     """The array, flattened if there is no axis, and the axis counted from the end."""
     x = lift(x)
     return (x.ravel(), -1) if axis is None else (x, checks.axis(axis, x.ndim) - x.ndim)
 
 
-def _axes(checks: OptionChecks, x: Tracer, axis: Any) -> Shape:
+def _axes(checks: OptionChecks, x: Tracer, axis: Axes) -> Shape:
     return tuple(each - x.ndim for each in checks.axes(axis, x.ndim))
 
 
@@ -92,14 +92,19 @@ def _fusing(function: Any, fused: Rule, /, *args: Any, **keywords: Any) -> Any:
 
 
 def _serial_fold(
-    checks: OptionChecks, x: Any, order: str, axis: Any = None, dtype: Any = None, keepdims: bool = False
+    checks: OptionChecks,
+    x: Operand,
+    order: str,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    keepdims: bool = False,
 ) -> Any:
     axes, type_ = _axes(checks, x := lift(x), axis), _fold_type(checks, checks.name, x.dtype, dtype, order)
     return _kept(_called(folds.SerialFold(checks.name, axes, type_), x), axes, keepdims)
 
 
 @_rule_of(ops.fsum)
-def _exact_sum(checks: OptionChecks, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def _exact_sum(checks: OptionChecks, x: Operand, axis: Axes = None, keepdims: bool = False) -> Any:
     axes = _axes(checks, x := lift(x), axis)
     return _kept(_called(folds.ExactSum(axes), x), axes, keepdims)
 
@@ -107,12 +112,12 @@ def _exact_sum(checks: OptionChecks, x: Any, axis: Any = None, keepdims: bool = 
 @_rule_of(ops.scan, ops.cumsum)
 def _scan(
     checks: OptionChecks,
-    x: Any,
+    x: Operand,
     op: str = "sum",
     axis: Any = None,
     exclusive: bool = False,
     reverse: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     order: str = "tree",
 ) -> Any:
     x, axis = _along(checks, np.atleast_1d(lift(x)), axis)
@@ -123,12 +128,12 @@ def _scan(
 @_rule_of(ops.segment_reduce)
 def _segment_reduce(
     checks: OptionChecks,
-    values: Any,
-    offsets: Any,
+    values: Operand,
+    offsets: Operand,
     op: str = "sum",
     mask: Any = None,
-    axis: Any = 0,
-    dtype: Any = None,
+    axis: int = 0,
+    dtype: DTypeLike = None,
     order: str = "tree",
 ) -> Any:
     axis = checks.axis(axis, (values := lift(values)).ndim)
@@ -139,7 +144,7 @@ def _segment_reduce(
 # Products
 
 
-def _matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False) -> Any:
+def _matmul(a: Operand, b: Operand, out: Any = None, accumulate: bool = False) -> Tracer:
     types = {lift(a).type, lift(b).type}
     if types != {I8} and not all(type_.is_float for type_ in types):
         raise refusal("sb.ops.matmul takes floats, or two arrays of i8", "convert with `.astype`, or use `@`")
@@ -149,7 +154,7 @@ def _matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False) -> Any:
     return deliver((out + product if accumulate else product).node, out, casting="no")
 
 
-def _dot(a: Any, b: Any, out: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _dot(a: Operand, b: Operand, out: Out = None, axis: Axes = None, keepdims: bool = False) -> Any:
     a, b = lift(a), lift(b)
     if "h" in (a.type.kind, b.type.kind) or (axis is None and not a.ndim == b.ndim == 1):
         return _bound(ops.dot, _unfused_dot, a, b, out, axis=axis, keepdims=keepdims)
@@ -159,7 +164,7 @@ def _dot(a: Any, b: Any, out: Any = None, axis: Any = None, keepdims: bool = Fal
 
 
 def _unfused_dot(
-    checks: OptionChecks, a: Any, b: Any, axis: Any = None, keepdims: bool = False, order: str = "tree"
+    checks: OptionChecks, a: Any, b: Any, axis: Axes = None, keepdims: bool = False, order: str = "tree"
 ) -> Any:
     a, b = lift(a), lift(b)
     type_ = element_type(product_dtype(checks, a.dtype, b.dtype))
@@ -169,7 +174,7 @@ def _unfused_dot(
 
 
 @_rule_of(ops.spmv)
-def _sparse_product(checks: OptionChecks, csr: Any, x: Any, order: str = "tree") -> Any:
+def _sparse_product(checks: OptionChecks, csr: Any, x: Operand, order: str = "tree") -> Any:
     data, indices, indptr = map(lift, parts_of_csr(csr))
     dtype = product_dtype(checks, data.dtype, lift(x).dtype)
     type_ = _fold_type(checks, "sum", dtype, dtype, order)
@@ -180,7 +185,9 @@ def _sparse_product(checks: OptionChecks, csr: Any, x: Any, order: str = "tree")
 
 
 @_rule_of(ops.sort, ops.argsort)
-def _sort(checks: OptionChecks, x: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Any:
+def _sort(
+    checks: OptionChecks, x: Any, axis: int | None = -1, kind: str | None = None, stable: Any = None
+) -> Any:
     checks.choice("kind", kind, KINDS)
     gives_values = checks.name == "sort"
     x, axis = _along(checks, x if gives_values else np.atleast_1d(lift(x)), axis)
@@ -188,7 +195,7 @@ def _sort(checks: OptionChecks, x: Any, axis: Any = -1, kind: Any = None, stable
 
 
 @_rule_of(ops.top_k)
-def _top_k(checks: OptionChecks, x: Any, k: Any, axis: Any = -1, largest: bool = True) -> Any:
+def _top_k(checks: OptionChecks, x: Operand, k: Any, axis: int | None = -1, largest: bool = True) -> Any:
     x, axis = _along(checks, x, axis)
     return _called(sorting.TopK(checks.integer("k", k, least=0), axis, bool(largest)), x)
 
@@ -197,12 +204,14 @@ def _top_k(checks: OptionChecks, x: Any, k: Any, axis: Any = -1, largest: bool =
 
 
 @_rule_of(ops.scatter_add)
-def _scatter_add(checks: OptionChecks, index: Any, values: Any, size: Any) -> Any:
+def _scatter_add(checks: OptionChecks, index: Operand, values: Operand, size: Any) -> Any:
     return _called(binning.ScatterAdd(checks.integer("size", size, least=0)), index, values)
 
 
 @_rule_of(ops.histogram)
-def _counted(checks: OptionChecks, x: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+def _counted(
+    checks: OptionChecks, x: Operand, bins: Operand = 10, range: Any = None, weights: Any = None
+) -> Any:
     if np.ndim(bins):
         return _called(binning.Histogram(None, None), x, bins, weights)
     ends = None if range is None else tuple(map(float, range))
@@ -210,7 +219,9 @@ def _counted(checks: OptionChecks, x: Any, bins: Any = 10, range: Any = None, we
 
 
 @rule(np.histogram)
-def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def _histogram(
+    a: Operand, bins: Operand = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
     if weights is not None and lift(weights).dtype == bool:
         raise unsupported("`np.histogram` with weights that are bools", "convert them with `.astype(int)`")
     counts, edges = _counted(OptionChecks("histogram"), a, bins, range, weights)
@@ -218,20 +229,20 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
 
 
 @_rule_of(ops.pack_bits)
-def _pack_bits(checks: OptionChecks, mask: Any, axis: Any = -1) -> Any:
+def _pack_bits(checks: OptionChecks, mask: Operand, axis: int | None = -1) -> Any:
     mask, axis = _along(checks, mask, axis)
     return _called(binning.PackBits(axis), mask)
 
 
 @_rule_of(ops.unpack_bits)
-def _unpack_bits(checks: OptionChecks, words: Any, count: Any = None, axis: Any = -1) -> Any:
+def _unpack_bits(checks: OptionChecks, words: Any, count: Any = None, axis: int | None = -1) -> Any:
     words, axis = _along(checks, words, axis)
     count = None if count is None else checks.integer("count", count, least=0)
     return _called(binning.UnpackBits(count, axis), words)
 
 
 @_rule_of(ops.bitset_count)
-def _count_bits(checks: OptionChecks, words: Any, axis: Any = None) -> Any:
+def _count_bits(checks: OptionChecks, words: Any, axis: Axes = None) -> Any:
     return _called(binning.CountBits(_axes(checks, lift(words), axis)), words)
 
 

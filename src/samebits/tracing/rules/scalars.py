@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from samebits.tracing.core.state import Known, builder, current
-from samebits.tracing.core.tracer import PYTHON_TYPES, WEAK, Tracer, lift, node_as
+from samebits.tracing.core.tracer import PYTHON_TYPES, WEAK, Operand, Tracer, lift, node_as
 
 
-def number(kind: type, value: Any) -> Any:
+def number(kind: type, value: Operand) -> Tracer:
     """`float(value)`, `int(value)` or `bool(value)`: a real one unless it depends on data."""
     value = lift(value)
     if value.size != 1:

@@ -27,7 +27,7 @@ from samebits.tracing.core.storage import (
     phantom,
     strides_like,
 )
-from samebits.tracing.core.tracer import SCALAR, Tracer, has_axes, integers, lift
+from samebits.tracing.core.tracer import SCALAR, Axes, Extents, Operand, Tracer, has_axes, integers, lift
 from samebits.tracing.rules.creation import asarray, full
 from samebits.tracing.rules.elementwise import is_python_number
 
@@ -36,7 +36,7 @@ rule(np.ndim)(lambda a: array_or_selection(a).ndim)
 
 
 @rule(np.size)
-def _size(a: Any, axis: Any = None) -> Any:
+def _size(a: Operand, axis: Axes = None) -> Any:
     a = array_or_selection(a)
     return a.size if axis is None else math.prod(a.shape[each] for each in normalize_axis_tuple(axis, a.ndim))
 
@@ -48,31 +48,31 @@ def _read_only(view: Tracer) -> Tracer:
 
 
 @rule(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Tracer:
+def transpose(a: Operand, axes: Axes = None) -> Tracer:
     a = asarray(a) if is_python_number(a) else lift(a)
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(integers(axes), a.ndim)
     if len(order) != a.ndim:
         raise ValueError(f"the axes {order} do not match an array of shape {a.shape}")
     shape = tuple(a.shape[axis] for axis in order)
     window = tuple(Axis(0, 1, order.index(axis)) for axis in range(a.ndim))
-    return a.through(Windowed(window, shape), shape) if shape else a  # type: ignore[no-any-return]
+    return a.through(Windowed(window, shape), shape) if shape else a
 
 
 @rule(np.moveaxis)
-def moveaxis(a: Any, source: Any, destination: Any) -> Tracer:
+def moveaxis(a: Operand, source: Any, destination: Any) -> Tracer:
     ndim = lift(a).ndim
     marked = np.moveaxis(phantom((1,) * ndim, tuple(range(ndim))), integers(source), integers(destination))
     return transpose(a, marked.strides)
 
 
 @rule(np.swapaxes)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Tracer:
+def swapaxes(a: Operand, axis1: int, axis2: int) -> Tracer:
     ndim = lift(a).ndim
     return transpose(a, phantom((1,) * ndim, tuple(range(ndim))).swapaxes(axis1, axis2).strides)
 
 
 @rule(np.rollaxis)
-def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+def _rollaxis(a: Operand, axis: int, start: int = 0) -> Tracer:
     a = asarray(lift(a))
     return transpose(a, np.rollaxis(phantom((1,) * a.ndim, tuple(range(a.ndim))), axis, start).strides)
 
@@ -81,7 +81,7 @@ rule(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: swapaxes(x, -1, 
 
 
 @rule(np.reshape)
-def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tracer:
+def reshape(a: Operand, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tracer:
     a = asarray(lift(a))
     if order == "F" or (order == "A" and a.phantom().flags.fnc):
         return transpose(reshape(transpose(a), integers(shape)[::-1], copy=copy))
@@ -98,7 +98,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
 
 
 @rule(np.ravel)
-def ravel(a: Any, order: str = "C") -> Any:
+def ravel(a: Operand, order: str = "C") -> Any:
     if type(a) is Selection and a.ndim == 1:
         return a
     a = lift(a)
@@ -113,13 +113,13 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 
 @rule(np.squeeze)
-def squeeze(a: Any, axis: Any = None) -> Tracer:
+def squeeze(a: Operand, axis: Axes = None) -> Tracer:
     shape = phantom(lift(a).shape, None).squeeze(axis).shape
     return lift(a) if lift(a).kind is SCALAR else reshape(a, shape)
 
 
 @rule(np.expand_dims)
-def expand_dims(a: Any, axis: Any) -> Any:
+def expand_dims(a: Operand, axis: Axes) -> Any:
     a, added = asarray(a), integers(axis)
     ndim = a.ndim + len(added)
     added = normalize_axis_tuple(added, ndim)
@@ -146,7 +146,7 @@ def along(a: Any, axis: int, part: Any) -> Any:
 
 
 @rule(np.flip)
-def _flip(m: Any, axis: Any = None) -> Any:
+def _flip(m: Operand, axis: Axes = None) -> Any:
     m = array_or_selection(m)
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(integers(axis), m.ndim)
     return m[tuple(slice(None, None, -1 if each in axes else None) for each in range(m.ndim))]
@@ -157,7 +157,7 @@ rule(np.fliplr)(lambda m: _flip(m, 1))
 
 
 @rule(np.rot90)
-def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def _rot90(m: Operand, k: int = 1, axes: Axes = (0, 1)) -> Any:
     m = lift(m)
     first, second = normalize_axis_tuple(integers(axes), m.ndim)
     turned = m[...]
@@ -167,7 +167,7 @@ def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 @rule(np.array_split)
-def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def _array_split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     ary = array_or_selection(ary)
     if isinstance(indices_or_sections, tuple | list | range) or has_axes(indices_or_sections):
         cuts = list(indices_or_sections)
@@ -180,7 +180,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]
 
 
 @rule(np.split)
-def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def _split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     sections = _array_split(ary, indices_or_sections, axis)
     is_count = not (isinstance(indices_or_sections, tuple | list | range) or has_axes(indices_or_sections))
     if is_count and array_or_selection(ary).shape[axis] % indices_or_sections:
@@ -189,12 +189,12 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 
 @rule(np.hsplit)
-def _hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+def _hsplit(ary: Operand, indices_or_sections: Any) -> list[Any]:
     return _split(ary, indices_or_sections, 1 if array_or_selection(ary).ndim > 1 else 0)
 
 
 @rule(np.vsplit)
-def _vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+def _vsplit(ary: Operand, indices_or_sections: Any) -> list[Any]:
     if array_or_selection(ary).ndim < 2:
         raise ValueError("np.vsplit takes an array with two axes or more")
     return _split(ary, indices_or_sections, 0)
@@ -206,7 +206,7 @@ rule(np.ndenumerate)(lambda arr: ((index, lift(arr)[index]) for index in np.ndin
 
 
 @rule(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tracer:
+def broadcast_to(array: Operand, shape: Extents, subok: bool = False) -> Tracer:
     array, shape = asarray(lift(array)), integers(shape)
     np.broadcast_to(phantom(array.shape, None), shape)
     return _read_only(array.through(Windowed(windows.of_broadcast(array.shape, shape), shape), shape))
@@ -228,7 +228,7 @@ def _broadcast(*args: Any) -> Any:
 
 
 @rule(np.diagonal)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
+def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     shape, last = phantom(a.shape, None).diagonal(offset, -2, -1).shape, a.ndim - 2
     window = (*windows.whole(shape[:-1]), Axis(max(-offset, 0), 1, last), Axis(max(offset, 0), 1, last))
@@ -239,7 +239,7 @@ rule(np.linalg.diagonal)(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))
 
 
 @rule(np.diag)
-def _diag(v: Any, k: int = 0) -> Any:
+def _diag(v: Operand, k: int = 0) -> Any:
     v = lift(v)
     if v.ndim not in (1, 2):
         raise ValueError("np.diag takes a vector or a matrix")
@@ -255,7 +255,7 @@ rule(np.diagflat)(lambda v, k=0: _diag(ravel(lift(v)), k))
 
 @rule(np.lib.stride_tricks.sliding_window_view)
 def _sliding_window_view(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+    x: Operand, window_shape: Any, axis: Axes = None, *, subok: bool = False, writeable: bool = False
 ) -> Tracer:
     x, widths = lift(x), integers(window_shape)
     shape = np.lib.stride_tricks.sliding_window_view(phantom(x.shape, None), widths, axis).shape
@@ -268,8 +268,8 @@ def _sliding_window_view(
 
 @rule(np.lib.stride_tricks.as_strided)
 def _as_strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
-) -> Any:
+    x: Operand, shape: Extents | None = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Tracer:
     x = lift(x)
     shape = x.shape if shape is None else integers(shape)
     strides = x.strides if strides is None else integers(strides)

@@ -12,20 +12,20 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, each_element
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.storage import Windowed
-from samebits.tracing.core.tracer import ARRAY, Tracer, converted, lift
+from samebits.tracing.core.tracer import ARRAY, Operand, Out, Tracer, converted, lift
 from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.rules.indexing import getitem, setitem
 
 
-def edge_of(mode: Any) -> str:
+def edge_of(mode: str) -> str:
     """`Builder.within`'s name for a `mode=`."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
     return "clamp" if mode == "clip" else str(mode)
 
 
-def _positions(indices: Any, extent: int, mode: Any) -> Any:
+def _positions(indices: Operand, extent: int, mode: str) -> Any:
     indices = whole_numbers(indices)
     if (edge := edge_of(mode)) == "raise":
         return indices
@@ -33,14 +33,16 @@ def _positions(indices: Any, extent: int, mode: Any) -> Any:
 
 
 @rule(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
+def take(
+    a: Operand, indices: Operand, axis: int | None = None, out: Out = None, mode: str = "raise"
+) -> Tracer:
     a = lift(a).ravel() if axis is None or not lift(a).ndim else lift(a)
     axis = np.lib.array_utils.normalize_axis_index(axis or 0, a.ndim)
     taken = getitem(a, (*[slice(None)] * axis, _positions(indices, a.shape[axis], mode)))
     return taken.copy() if out is None else deliver(lift(taken).node, out)
 
 
-def _key_along(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+def _key_along(arr: Tracer, indices: Operand, axis: int) -> tuple[Any, ...]:
     """The key that takes `indices` on one axis, and walks the others."""
     axis, indices = np.lib.array_utils.normalize_axis_index(axis, arr.ndim), lift(indices)
     if not indices.type.is_integer:
@@ -52,19 +54,19 @@ def _key_along(arr: Any, indices: Any, axis: int) -> tuple[Any, ...]:
 
 
 @rule(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def _take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Any:
     arr = lift(arr).ravel() if axis is None else lift(arr)
     return arr[_key_along(arr, indices, axis or 0)]
 
 
 @rule(np.put_along_axis)
-def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+def _put_along_axis(arr: Operand, indices: Operand, values: Any, axis: int | None) -> None:
     if axis is None:
         raise unsupported("`np.put_along_axis` with axis=None", "use np.put")
     setitem(arr, _key_along(lift(arr), indices, axis), values)
 
 
-def _store_in_turn(a: Tracer, key: Any, values: Any) -> None:
+def _store_in_turn(a: Tracer, key: Any, values: Operand) -> None:
     """`a.flat[key] = values`, where the values repeat as often as needed, and none means no store."""
     flat, values = a.flatten(), Tracer(converted(values, a.type))
     if values.size == 1:
@@ -76,13 +78,13 @@ def _store_in_turn(a: Tracer, key: Any, values: Any) -> None:
 
 
 @rule(np.put)
-def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def _put(a: Operand, ind: Operand, v: Operand, mode: str = "raise") -> None:
     a = destination(a)
     _store_in_turn(a, _positions(ind, a.size, mode).ravel(), v)
 
 
 @rule(np.putmask)
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _putmask(a: Operand, mask: Operand, values: Operand) -> None:
     a = destination(a)
     if not isinstance(values, list | tuple) and lift(values).kind is ARRAY:
         require_cast(lift(values).dtype, a.dtype, "safe")
@@ -91,7 +93,7 @@ def _putmask(a: Any, mask: Any, values: Any) -> None:
 
 
 @rule(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any) -> None:
+def _fill_diagonal(a: Operand, val: Operand) -> None:
     a = destination(a)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError("the array must be a matrix, or have equal extents")
@@ -102,7 +104,7 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 class Flat:
     """`a.flat`."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Operand) -> None:
         self._array = lift(array)
 
     def __getitem__(self, key: Any) -> Any:
@@ -110,7 +112,7 @@ class Flat:
             raise IndexError("`.flat` has one axis, and takes no new one")
         return self._array.ravel()[key].copy()
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: Operand) -> None:
         if type(key) is int and lift(value).size != 1:
             raise ValueError(f"an element of `.flat` cannot hold a value of shape {lift(value).shape}")
         _store_in_turn(self._array, key, value)

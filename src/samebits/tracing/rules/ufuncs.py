@@ -11,7 +11,7 @@ from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import RULES, Rule, call, invoke, name_of
 from samebits.tracing.core.selection import each_element
 from samebits.tracing.core.state import builder
-from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.core.tracer import Operand, Tracer, lift
 from samebits.tracing.rules import indexing
 from samebits.tracing.rules.creation import asarray
 from samebits.tracing.rules.elementwise import apply, is_unlike_numbers
@@ -56,7 +56,7 @@ def _outer(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
     return apply(ufunc, x.reshape(x.shape + (1,) * y.ndim), y.reshape(y.shape), **options)
 
 
-def _compare_with_unlike(ufunc: np.ufunc, x: Any, y: Any, **options: Any) -> Any:
+def _compare_with_unlike(ufunc: np.ufunc, x: Operand, y: Any, **options: Any) -> Any:
     """`a == None` and the like, element by element."""
     numbers = y if is_unlike_numbers(x) else x
     falses = each_element(numbers, lambda full: Tracer(builder().constant(False, BOOL, full.shape)))

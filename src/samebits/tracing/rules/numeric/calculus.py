@@ -11,20 +11,20 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import Known, current
-from samebits.tracing.core.tracer import lift
+from samebits.tracing.core.tracer import Axes, Operand, Tracer, lift
 from samebits.tracing.rules.creation import array, asarray, full, full_like
 from samebits.tracing.rules.elementwise import NO_VALUE, choose, result_type
 from samebits.tracing.rules.movement import concatenate
 from samebits.tracing.rules.shapes import along, moveaxis, ravel
 
 
-def _neighbours(a: Any, axis: int) -> tuple[Any, Any]:
+def _neighbours(a: Operand, axis: int) -> tuple[Any, Any]:
     """All samples but the last, and all but the first."""
     return along(a, axis, slice(None, -1)), along(a, axis, slice(1, None))
 
 
 @rule(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE) -> Any:
+def diff(a: Operand, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE) -> Any:
     if operator.index(n) < 0:
         raise ValueError(f"the order of a difference cannot be negative, but it is {n}")
     if not n:
@@ -42,17 +42,17 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: An
 
 
 @rule(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def _ediff1d(ary: Operand, to_end: Any = None, to_begin: Any = None) -> Tracer:
     earlier, later = _neighbours(ravel(lift(ary)), 0)
     parts = [part for part in (to_begin, later - earlier, to_end) if part is not None]
     return concatenate([ravel(lift(part)) for part in parts], dtype=later.dtype)
 
 
-def _weighted(weights: tuple[Any, Any, Any], first: Any, second: Any, third: Any) -> Any:
+def _weighted(weights: tuple[Any, Any, Any], first: Operand, second: Operand, third: Operand) -> Any:
     return weights[0] * first + weights[1] * second + weights[2] * third
 
 
-def _even_slopes(y: Any, h: Any, edge_order: int) -> tuple[Any, Any, Any]:
+def _even_slopes(y: Tracer, h: Any, edge_order: int) -> tuple[Any, Any, Any]:
     """Along the last axis: at the samples inside, at the first, and at the last."""
     inside = (y[..., 2:] - y[..., :-2]) / (2.0 * h)
     if edge_order == 1:
@@ -62,7 +62,7 @@ def _even_slopes(y: Any, h: Any, edge_order: int) -> tuple[Any, Any, Any]:
     return inside, first, last
 
 
-def _uneven_slopes(y: Any, gaps: Any, edge_order: int) -> tuple[Any, Any, Any]:
+def _uneven_slopes(y: Tracer, gaps: Tracer, edge_order: int) -> tuple[Any, Any, Any]:
     """The slopes of the parabola through three samples, which lie `p` and `q` apart."""
     p, q = gaps[:-1], gaps[1:]
     weights = -q / (p * (p + q)), (q - p) / (p * q), p / (q * (p + q))
@@ -101,7 +101,7 @@ def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
 
 
 @rule(np.gradient)
-def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def _gradient(f: Operand, *spacings: Any, axis: Axes = None, edge_order: int = 1) -> Any:
     f = lift(f)
     f = f.astype(float) if f.type.is_integer else f
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
@@ -116,7 +116,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
 
 
 @rule(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def _trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Any:
     y = asarray(y)
     axis_of_y = normalize_axis_index(axis, y.ndim)
     if x is not None and (x := asarray(x)).ndim == 1:
@@ -128,7 +128,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @rule(np.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+def _unwrap(p: Operand, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
     p = lift(p)
     jumps = diff(p, axis=axis)
     dtype = result_type(jumps, period)

@@ -9,18 +9,18 @@ import numpy as np
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import array_or_selection
-from samebits.tracing.core.tracer import lift
+from samebits.tracing.core.tracer import Axes, Operand, lift
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce
 
 
-def _extreme(sizes: Any, ord: Any, axes: Any, keepdims: bool) -> Any:
+def _extreme(sizes: Operand, ord: Any, axes: Axes, keepdims: bool) -> Any:
     if ord < 0:
         return reduce("min", sizes, axes, keepdims=keepdims)
     return reduce("max", sizes, axes, keepdims=keepdims, initial=0)
 
 
 @rule(np.linalg.norm)
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Any:
     x = array_or_selection(x)
     x = x if x.dtype.kind == "f" else x.astype(float)
     axes = axes_of(axis, x.ndim)
@@ -40,7 +40,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 @rule(np.linalg.vector_norm)
-def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def _vector_norm(x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Any:
     axes = axes_of(axis, (x := lift(x)).ndim)
     norms = _norm(lines_of(x, axes), ord, 0)
     return np.expand_dims(norms, axes) if keepdims and axes else norms

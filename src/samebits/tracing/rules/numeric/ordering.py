@@ -13,7 +13,7 @@ from samebits.tape.primitives.sorting import ArgSort, Sort
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import builder
-from samebits.tracing.core.tracer import Tracer, lift, result
+from samebits.tracing.core.tracer import ArrayLike, DTypeLike, Operand, Out, Tracer, lift, result
 from samebits.tracing.rules.checks import folded, whole_numbers
 from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.numeric import reductions
@@ -26,7 +26,7 @@ def _along(a: Any, axis: int | None) -> tuple[Any, int]:
     return (a.ravel(), -1) if axis is None else (a, normalize_axis_index(axis, a.ndim) - a.ndim)
 
 
-def _scan(op: str, a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+def _scan(op: str, a: Any, axis: int | None = None, dtype: DTypeLike = None, out: Out = None) -> Tracer:
     a = np.atleast_1d(lift(a))
     type_ = reductions.total_type(op, a.type, dtype, out)
     lines, axis = _along(a, axis)
@@ -39,7 +39,7 @@ rule(np.cumprod)(functools.partial(_scan, "mul"))
 
 
 def _cumulative(
-    op: str, x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    op: str, x: Operand, /, *, axis: Any = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Any:
     if axis is None and lift(x).ndim > 1:
         raise ValueError("an array with several axes needs `axis`")
@@ -48,7 +48,7 @@ def _cumulative(
     return np.pad(totals, np.array(widths, int), constant_values=int(op == "mul"))
 
 
-def _scan_past_nans(op: str, a: Any, *args: Any, **options: Any) -> Any:
+def _scan_past_nans(op: str, a: Operand, *args: Any, **options: Any) -> Any:
     return _scan(op, np.where(np.isnan(a := lift(a)), a.dtype.type(op == "mul"), a), *args, **options)
 
 
@@ -60,7 +60,7 @@ for _op, _whole, _past_nans in (
     rule(_past_nans)(functools.partial(_scan_past_nans, _op))
 
 
-def ufunc_reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
+def ufunc_reduceat(ufunc: np.ufunc, array: Operand, indices: Any, axis: int = 0) -> Any:
     """The indices must not decrease."""
     if ufunc.__name__.startswith("logical"):
         raise unsupported(f"`np.{ufunc.__name__}.reduceat`")
@@ -76,7 +76,9 @@ def ufunc_reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> 
     return np.where(is_empty, np.take(array, starts, axis), totals)
 
 
-def ufunc_accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+def ufunc_accumulate(
+    ufunc: np.ufunc, array: Operand, axis: int = 0, dtype: Any = None, out: Out = None
+) -> ArrayLike:
     op, dtype = reductions.combiner(ufunc, "accumulate", array, dtype)
     if lift(array).ndim != 1 and (axis is None or not lift(array).ndim):
         raise ValueError("`accumulate` runs along one axis of an array")
@@ -89,20 +91,20 @@ def _check_sort_options(kind: Any, stable: Any) -> None:
 
 
 @rule(np.sort)
-def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
+def _sort(a: Operand, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Tracer:
     _check_sort_options(kind, stable)
     lines, axis = _along(a := lift(a), axis)
     return deliver(builder().primitive(Sort(axis), lines.node)[0], None, models=[a])
 
 
 @rule(np.argsort)
-def _argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Tracer:
+def _argsort(a: Operand, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Tracer:
     _check_sort_options(kind, stable)
     lines, axis = _along(np.atleast_1d(lift(a)), axis)
     return result(builder().primitive(ArgSort(axis), lines.node)[0])
 
 
-def _partition(sort: Any, /, a: Any, kth: Any, axis: int | None = -1) -> Any:
+def _partition(sort: Any, /, a: Operand, kth: Any, axis: int | None = -1) -> Any:
     """Sorted is one of the orders that NumPy allows."""
     made = sort(a, axis)
     if made.size:

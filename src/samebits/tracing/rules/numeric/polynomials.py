@@ -10,14 +10,14 @@ import numpy as np
 
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import array_or_selection
-from samebits.tracing.core.tracer import lift
+from samebits.tracing.core.tracer import Operand, Tracer, lift
 from samebits.tracing.rules.creation import arange, array, asarray, full_like
 from samebits.tracing.rules.elementwise import is_python_number
 from samebits.tracing.rules.movement import stack
 
 
 @rule(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
+def _polyval(p: Operand, x: Operand) -> Any:
     x = asarray(x)
     y = full_like(x, 0)
     for coefficient in lift(p):
@@ -26,7 +26,7 @@ def _polyval(p: Any, x: Any) -> Any:
 
 
 @rule(np.polyder)
-def _polyder(p: Any, m: int = 1) -> Any:
+def _polyder(p: Operand, m: int = 1) -> Tracer:
     if operator.index(m) < 0:
         raise ValueError(f"the order of a derivative cannot be negative, but it is {m}")
     p = lift(p)
@@ -36,7 +36,7 @@ def _polyder(p: Any, m: int = 1) -> Any:
 
 
 @rule(np.vander)
-def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+def _vander(x: Operand, N: int | None = None, increasing: bool = False) -> Any:
     x = lift(x)
     if x.ndim != 1 or (count := len(x) if N is None else operator.index(N)) < 0:
         raise ValueError("np.vander takes a vector, and a number of columns that is not negative")
@@ -49,7 +49,7 @@ def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
 def _series(evaluate: Callable[[Any, list[Any]], Any]) -> Callable[..., Any]:
     """The rule for a series of `np.polynomial`. `evaluate` gets its coefficients from degree 0 up."""
 
-    def series(x: Any, c: Any, tensor: bool = True) -> Any:
+    def series(x: Operand, c: Operand, tensor: bool = True) -> Any:
         c = array(lift(c), copy=None, ndmin=1)
         if not len(c):
             raise IndexError("a series needs at least one coefficient")
@@ -60,14 +60,14 @@ def _series(evaluate: Callable[[Any, list[Any]], Any]) -> Callable[..., Any]:
     return series
 
 
-def _power_series(x: Any, coefficients: list[Any]) -> Any:
+def _power_series(x: Tracer, coefficients: list[Any]) -> Any:
     total = coefficients.pop() + x * 0
     while coefficients:
         total = coefficients.pop() + total * x
     return total
 
 
-def _clenshaw(x: Any, coefficients: list[Any], lower: Callable[[Any, int], tuple[Any, Any]]) -> Any:
+def _clenshaw(x: Tracer, coefficients: list[Any], lower: Callable[[Any, int], tuple[Any, Any]]) -> Any:
     """`lower(c, n)` splits `c` times the polynomial of degree `n` in two: it is the first part times that of
     degree `n - 1`, less the second times that of degree `n - 2`."""
     top = coefficients.pop() if len(coefficients) > 1 else 0
@@ -78,7 +78,7 @@ def _clenshaw(x: Any, coefficients: list[Any], lower: Callable[[Any, int], tuple
     return below + top * x
 
 
-def _chebyshev_series(x: Any, coefficients: list[Any]) -> Any:
+def _chebyshev_series(x: Tracer, coefficients: list[Any]) -> Any:
     return _clenshaw(x, coefficients, lambda c, n: (c * (2 * x), c))
 
 

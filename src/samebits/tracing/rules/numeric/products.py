@@ -17,7 +17,7 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import Windowed
-from samebits.tracing.core.tracer import integers, lift, node_as, result
+from samebits.tracing.core.tracer import DTypeLike, Operand, Out, Tracer, integers, lift, node_as, result
 from samebits.tracing.rules.checks import destination, folded, require_cast
 from samebits.tracing.rules.creation import arange, asarray, eye
 from samebits.tracing.rules.elementwise import apply, choose, deliver, loop_types
@@ -26,17 +26,17 @@ from samebits.tracing.rules.numeric.reductions import reduce
 from samebits.tracing.rules.shapes import moveaxis
 
 
-def _common_type(x: Any, y: Any) -> Type:
+def _common_type(x: Operand, y: Operand) -> Type:
     return element_type(np.result_type(lift(x).dtype, lift(y).dtype))
 
 
-def _ufunc_type(x: Any, y: Any, dtype: Any = None) -> Type:
+def _ufunc_type(x: Operand, y: Operand, dtype: DTypeLike = None) -> Type:
     """That of the products which are ufuncs. They have no loop for bf16, which becomes f32."""
     dtypes = lift(x).dtype, lift(y).dtype
     return loop_types(np.matmul, dtypes, None if dtype is None else np.dtype(dtype), "same_kind")[-1]
 
 
-def chained(x1: Any, x2: Any, type_: Type | None = None) -> Any:
+def chained(x1: Operand, x2: Operand, type_: Type | None = None) -> Tracer:
     """The matrix product, in the given type or else in the operands' common one."""
     b, x, y = builder(), lift(x1), lift(x2)
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
@@ -52,7 +52,7 @@ def chained(x1: Any, x2: Any, type_: Type | None = None) -> Any:
     return result(b.cast(b.reshape(product, shape), type_))
 
 
-def summed(x: Any, y: Any, type_: Type | None = None) -> Any:
+def summed(x: Any, y: Tracer, type_: Type | None = None) -> Any:
     """The dot products along the last axes, in the given type or else in the operands' common one."""
     if x.shape[-1] != y.shape[-1]:
         raise ValueError(f"vectors of {x.shape[-1]} and {y.shape[-1]} elements have no dot product")
@@ -62,21 +62,21 @@ def summed(x: Any, y: Any, type_: Type | None = None) -> Any:
 
 
 @rule(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None) -> Any:
+def matmul(x1: Operand, x2: Operand, /, out: Out = None, *, dtype: DTypeLike = None) -> Tracer:
     return deliver(chained(x1, x2, _ufunc_type(x1, x2, dtype)).node, out)
 
 
 @rule(np.vecdot, np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
+def _vecdot(x1: Operand, x2: Operand, /, out: Out = None, *, axis: int = -1) -> Tracer:
     x, y = (moveaxis(each, axis, -1) for each in (x1, x2))
     return deliver(summed(x, y, _ufunc_type(x, y)).node, out)
 
 
-def _matvec(x1: Any, x2: Any, /) -> Any:
+def _matvec(x1: Operand, x2: Operand, /) -> Any:
     return matmul(lift(x1)[..., :, :], lift(x2)[..., :, None])[..., 0]
 
 
-def _vecmat(x1: Any, x2: Any, /) -> Any:
+def _vecmat(x1: Operand, x2: Operand, /) -> Any:
     return matmul(lift(x1)[..., None, :], lift(x2)[..., :, :])[..., 0, :]
 
 
@@ -110,7 +110,7 @@ def _product(x: Any, y: Any, batch: int, inner: int) -> Any:
     return product.reshape(product.shape[:batch] + rows + columns)
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Operand, b: Operand) -> Any:
     if type(a) is Selection and type(b) is Selection and a.ndim == b.ndim == 1:
         products = apply(np.multiply, a, b)
         return reduce("add", products, 0, products.dtype)
@@ -123,7 +123,7 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 @rule(np.dot)
-def dot(a: Any, b: Any, out: Any = None) -> Any:
+def dot(a: Operand, b: Operand, out: Out = None) -> Any:
     product = _dot(a, b)
     if out is None:
         return product
@@ -134,7 +134,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @rule(np.inner)
-def _inner(a: Any, b: Any, /) -> Any:
+def _inner(a: Operand, b: Operand, /) -> Any:
     b = lift(b)
     return dot(a, b.swapaxes(-1, -2) if b.ndim > 1 else b)
 
@@ -153,7 +153,7 @@ rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None
 
 
 @rule(np.linalg.outer)
-def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+def _outer_of_vectors(x1: Operand, x2: Operand, /) -> Any:
     x, y = lift(x1), lift(x2)
     if x.ndim != 1 or y.ndim != 1:
         raise ValueError(f"np.linalg.outer takes two vectors, not the shapes {x.shape} and {y.shape}")
@@ -161,7 +161,7 @@ def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
 
 
 @rule(np.kron)
-def _kron(a: Any, b: Any) -> Any:
+def _kron(a: Operand, b: Operand) -> Any:
     ndim = max(lift(a).ndim, lift(b).ndim)
     a, b = (lift(each)[(None,) * (ndim - lift(each).ndim)] for each in (a, b))
     blocks = a[(slice(None), None) * ndim] * b[(None, slice(None)) * ndim]
@@ -196,7 +196,7 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 
 
 @rule(np.linalg.matrix_power)
-def _matrix_power(a: Any, n: int) -> Any:
+def _matrix_power(a: Operand, n: int) -> Tracer:
     a, n = lift(a), operator.index(n)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError(f"an array of shape {a.shape} is not a square matrix")
@@ -209,7 +209,7 @@ def _matrix_power(a: Any, n: int) -> Any:
 
 
 @rule(np.correlate)
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def _correlate(a: Operand, v: Any, mode: str = "valid") -> Any:
     a, v = lift(a), lift(v)
     if not isinstance(mode, str):
         raise unsupported(f"mode={mode!r}", 'pass "valid", "same" or "full"')
@@ -232,7 +232,7 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 
 
 @rule(np.convolve)
-def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def _convolve(a: Operand, v: Operand, mode: str = "full") -> Any:
     a, v = sorted((np.atleast_1d(lift(a)), np.atleast_1d(lift(v))), key=lambda each: -len(each))
     return _correlate(a, v[::-1], mode)
 
@@ -268,7 +268,7 @@ def _arranged(array: Any, term: str, order: str) -> Any:
     return array.through(Windowed(tuple(Axis(0, 1, order.index(letter)) for letter in term), shape), shape)
 
 
-def _summed(array: Any, term: str, needed: str) -> tuple[Any, str]:
+def _summed(array: Operand, term: str, needed: str) -> tuple[Any, str]:
     letters = "".join(dict.fromkeys(term))
     array = _arranged(array, term, letters)
     axes = [axis for axis, letter in enumerate(letters) if letter not in needed]
@@ -276,7 +276,7 @@ def _summed(array: Any, term: str, needed: str) -> tuple[Any, str]:
     return reduce("add", array, axes, array.dtype) if axes else array, kept
 
 
-def _contracted(x: Any, left: str, y: Any, right: str, needed: str) -> tuple[Any, str]:
+def _contracted(x: Operand, left: str, y: Operand, right: str, needed: str) -> tuple[Any, str]:
     (x, left), (y, right) = _summed(x, left, needed + right), _summed(y, right, needed + left)
     batch, inner = (
         "".join(c for c in left if c in right and (c in needed) is kept) for kept in (True, False)
@@ -301,11 +301,11 @@ def _contracted(x: Any, left: str, y: Any, right: str, needed: str) -> tuple[Any
 def _einsum(
     subscripts: Any,
     *operands: Any,
-    out: Any = None,
-    dtype: Any = None,
-    optimize: Any = False,
-    order: Any = "K",
-    casting: Any = "safe",
+    out: Out = None,
+    dtype: DTypeLike = None,
+    optimize: object = False,
+    order: str = "K",
+    casting: str = "safe",
 ) -> Any:
     """Operands are contracted from the left, whatever `optimize` says."""
     if not isinstance(subscripts, str):

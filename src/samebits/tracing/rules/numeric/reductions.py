@@ -19,7 +19,18 @@ from samebits.tracing.core.registry import call, rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import strides_like
-from samebits.tracing.core.tracer import WEAK, Tracer, converted, integers, lift, node_as
+from samebits.tracing.core.tracer import (
+    WEAK,
+    Axes,
+    DTypeLike,
+    Operand,
+    Out,
+    Tracer,
+    converted,
+    integers,
+    lift,
+    node_as,
+)
 from samebits.tracing.rules.checks import destination, one_number, require, require_cast, where_mask
 from samebits.tracing.rules.elementwise import NO_VALUE, apply, choose, deliver, loop_types
 
@@ -38,7 +49,7 @@ COMBINERS = {
 _EMPTY = Complaint(LaunchError, "the mask selects nothing, so there is no extreme", "pass initial=")
 
 
-def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(integers(axis), ndim)
 
 
@@ -48,7 +59,7 @@ def lines_of(a: Any, axes: tuple[int, ...]) -> Any:
     return moved.reshape(math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])
 
 
-def total_type(op: str, type_: Type, dtype: Any, out: Any = None) -> Type:
+def total_type(op: str, type_: Type, dtype: DTypeLike, out: Out = None) -> Type:
     if dtype is not None:
         return element_type(dtype)
     if op not in ("add", "mul"):
@@ -58,7 +69,7 @@ def total_type(op: str, type_: Type, dtype: Any, out: Any = None) -> Type:
     return type_ if type_.is_float else U64 if type_.kind == "u" else I64
 
 
-def combiner(ufunc: np.ufunc, method: str, array: Any, dtype: Any) -> tuple[str, Any]:
+def combiner(ufunc: np.ufunc, method: str, array: Operand, dtype: DTypeLike) -> tuple[str, Any]:
     """The operation and the `dtype` with which a ufunc folds."""
     name = ufunc.__name__
     if name not in COMBINERS:
@@ -74,12 +85,12 @@ def combiner(ufunc: np.ufunc, method: str, array: Any, dtype: Any) -> tuple[str,
 
 def reduce(
     op: str,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
     where: Any = True,
 ) -> Any:
     b, a = builder(), array_or_selection(a)
@@ -143,24 +154,24 @@ rule(np.prod)(partial(reduce, "mul"))
 
 def _extreme(
     op: str,
-    a: Any,
-    axis: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = None,
-    where: Any = True,
+    a: Operand,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
 ) -> Any:
     return reduce(op, a, axis, None, out, keepdims, initial, where)
 
 
-def _position(op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+def _position(op: str, a: Operand, axis: Any = None, out: Out = None, keepdims: bool = False) -> Any:
     if out is not None:
         require_cast(destination(out).dtype, I64.dtype, "safe")
     return reduce(op, a, axis if axis is None else operator.index(axis), None, out, keepdims)
 
 
 def _truth(
-    op: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    op: str, a: Operand, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: Operand = True
 ) -> Any:
     return reduce(op, a, axis, bool, out, keepdims, where=where)
 
@@ -174,18 +185,18 @@ rule(np.all)(partial(_truth, "and"))
 
 
 @rule(np.count_nonzero)
-def _count_nonzero(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+def _count_nonzero(a: Operand, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Any:
     return reduce("add", array_or_selection(a).astype(bool), axis, None, out, keepdims)
 
 
 @rule(np.ptp)
-def _ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+def _ptp(a: Operand, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tracer:
     spread = apply(np.subtract, *(reduce(op, a, axis, keepdims=keepdims) for op in ("max", "min")))
     return spread if out is None else deliver(spread.node, out)
 
 
 def ufunc_reduce(
-    ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, *args: Any, **options: Any
+    ufunc: np.ufunc, array: Operand, axis: Axes = 0, dtype: DTypeLike = None, *args: Any, **options: Any
 ) -> Any:
     if ufunc in (np.fmin, np.fmax) and dtype is None:
         return call(np.nanmin if ufunc is np.fmin else np.nanmax, array, axis, *args, **options)
@@ -194,7 +205,7 @@ def ufunc_reduce(
 
 
 def _nan_extreme(
-    op: str, fill: float, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
+    op: str, fill: float, a: Operand, axis: Axes = None, out: Out = None, keepdims: bool = False
 ) -> Any:
     a = lift(a)
     if not a.type.is_float:
@@ -206,7 +217,7 @@ def _nan_extreme(
 
 
 def skipping_nans(function: Any) -> Any:
-    def skipping(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
+    def skipping(a: Operand, *args: Any, where: Operand = True, **options: Any) -> Any:
         is_number = ~np.isnan(lift(a))
         return function(
             a, *args, where=is_number if where is True else is_number & where_mask(where), **options
@@ -216,7 +227,7 @@ def skipping_nans(function: Any) -> Any:
 
 
 def _nan_position(
-    op: str, fill: float, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+    op: str, fill: float, a: Operand, axis: int | None = None, out: Out = None, *, keepdims: bool = False
 ) -> Any:
     a = lift(a)
     if a.type.is_float:
@@ -235,7 +246,7 @@ rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 
 
 @rule("`scipy.special.logsumexp`")
-def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _logsumexp(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Any:
     a = lift(a) if lift(a).type.is_float else lift(a).astype(float)
     top = reduce("max", a, axis, keepdims=True)
     top = choose(np.isfinite(top), top, 0)
@@ -244,14 +255,14 @@ def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @rule("`scipy.special.softmax`")
-def _softmax(x: Any, axis: Any = None) -> Any:
+def _softmax(x: Operand, axis: Axes = None) -> Any:
     weights = np.exp(x - reduce("max", x, axis, keepdims=True))
     return weights / reduce("add", weights, axis, keepdims=True)
 
 
 @rule(np.trace)
 def _trace(
-    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+    a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None, out: Out = None
 ) -> Any:
     return reduce("add", np.diagonal(lift(a), offset, axis1, axis2), -1, dtype, out)
 
@@ -260,7 +271,7 @@ rule(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: _trace(x, offset, -2
 
 
 @rule(np.apply_over_axes)
-def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+def _apply_over_axes(func: Any, a: Any, axes: Axes) -> Any:
     a = lift(a)
     for axis in integers(axes):
         axis = normalize_axis_index(axis, a.ndim)
@@ -272,7 +283,7 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 
 
 @rule(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+def _array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Any:
     a: Any = lift(a1)
     b: Any = lift(a2)
     if a.shape != b.shape:

@@ -14,7 +14,7 @@ from samebits.tracing.core.refusals import shape_depends_on_data, unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import Tracer, integers, lift, node_as, result
+from samebits.tracing.core.tracer import Extents, Operand, Tracer, integers, lift, node_as, result
 from samebits.tracing.rules.checks import folded, one_number, require, whole_numbers
 from samebits.tracing.rules.creation import asarray, constant
 from samebits.tracing.rules.elementwise import choose
@@ -25,13 +25,13 @@ from samebits.tracing.rules.taking import edge_of
 _MOST_COMPARED = 64  # by `np.isin`, each with each; past it a search is quicker
 
 
-def _at(table: Any, index: Any) -> Any:
+def _at(table: Tracer, index: Operand) -> Any:
     """For an index that is known to be in range."""
     return result(builder().gather(table.node, [index_node(index)]))
 
 
 @rule(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+def searchsorted(a: Operand, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if type(v) is Selection:
         return v.map(lambda full: searchsorted(a, full, side, sorter))
     a, v = lift(a), result(lift(v).node)
@@ -42,7 +42,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if a.ndim != 1 or side not in ("left", "right"):
         raise ValueError('this takes a sorted vector, and the side "left" or "right"')
 
-    def precedes(x: Any) -> Any:  # NaN comes last
+    def precedes(x: Operand) -> Any:  # NaN comes last
         return (x <= v) | (v != v) if side == "right" else (x < v) | (v != v) & (x == x)
 
     low: Any = result(builder().constant(0, I64, v.shape))
@@ -53,7 +53,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     return low + precedes(_at(a, low)) if length else low
 
 
-def _rises(bins: Any) -> Any:
+def _rises(bins: Tracer) -> Tracer:
     """Whether bins rise, by the first that differs from the first. They must keep to that direction."""
     earlier, later = bins[:-1], bins[1:]
     if not later.size:
@@ -66,7 +66,7 @@ def _rises(bins: Any) -> Any:
 
 
 @rule(np.digitize)
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def _digitize(x: Operand, bins: Operand, right: bool = False) -> Any:
     bins, side = lift(bins), "left" if right else "right"
     if bins.ndim != 1:
         raise ValueError(f"the bins must be a vector, not an array of shape {bins.shape}")
@@ -75,7 +75,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @rule(np.interp)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def _interp(x: Operand, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """NumPy's own steps, and so its bits."""
     if type(x) is Selection:
         return x.map(lambda full: _interp(full, xp, fp, left, right, period))
@@ -114,7 +114,7 @@ def _axes_from_slowest(extents: tuple[int, ...], order: str) -> range:
 
 
 @rule(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
+def _unravel_index(indices: Operand, shape: Extents, order: str = "C") -> tuple[Any, ...]:
     extents, parts = integers(shape), {}
     rest: Any = result(builder().within(lift(whole_numbers(indices)).node, math.prod(extents), "raise"))
     for axis in reversed(_axes_from_slowest(extents, order)):
@@ -170,7 +170,7 @@ def _trim_zeros(filt: Any, trim: Any = "fb") -> Any:
 
 
 @rule(np.compress)
-def _compress(condition: Any, a: Any, axis: int | None = None) -> Any:
+def _compress(condition: Any, a: Operand, axis: int | None = None) -> Any:
     a, axis = (ravel(lift(a)), 0) if axis is None else (lift(a), axis)
     mask = lift(condition).astype(bool)
     if mask.ndim != 1:
@@ -186,7 +186,12 @@ rule(np.extract)(lambda condition, arr: _compress(ravel(lift(condition)), arr))
 
 @rule(np.isin)
 def _isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
+    element: Operand,
+    test_elements: Operand,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
 ) -> Any:
     if type(element) is Selection:
         return element.map(lambda full: _isin(full, test_elements, invert=invert, kind=kind))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.tracer import integers, lift
+from samebits.tracing.core.tracer import Axes, Operand, Tracer, integers, lift
 from samebits.tracing.rules.creation import arange, asarray, full
 from samebits.tracing.rules.elementwise import choose
 from samebits.tracing.rules.movement import concatenate, roll
@@ -39,7 +39,7 @@ for _function, _heights in _WINDOWS.items():
 
 
 @rule(np.sinc)
-def _sinc(x: Any) -> Any:
+def _sinc(x: Operand) -> Any:
     angle = math.pi * asarray(x)
     heights = choose(angle == 0, 1, np.sin(angle) / angle)
     return heights if heights.ndim else heights[()]
@@ -52,17 +52,17 @@ def _sample_count(n: Any) -> int:
 
 
 @rule(np.fft.fftfreq)
-def _fftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Any:
+def _fftfreq(n: Any, d: Operand = 1.0, device: object = None) -> Any:
     count = _sample_count(n)
     return concatenate([arange((count + 1) // 2), arange(-(count // 2), 0)]) * (1.0 / (n * d))
 
 
 @rule(np.fft.rfftfreq)
-def _rfftfreq(n: Any, d: Any = 1.0, device: Any = None) -> Any:
+def _rfftfreq(n: Any, d: Any = 1.0, device: object = None) -> Any:
     return arange(_sample_count(n) // 2 + 1) * (1.0 / (n * d))
 
 
-def _shift_by_half(direction: int, /, x: Any, axes: Any = None) -> Any:
+def _shift_by_half(direction: int, /, x: Operand, axes: Axes = None) -> Tracer:
     x = lift(x)
     axes = tuple(range(x.ndim)) if axes is None else integers(axes)
     return roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)

@@ -13,7 +13,17 @@ from samebits.tracing.core.refusals import LaunchZeroDivisionError, shape_depend
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import Known, builder, current, element_type
-from samebits.tracing.core.tracer import Tracer, lift, node_as, result
+from samebits.tracing.core.tracer import (
+    ArrayLike,
+    Axes,
+    DTypeLike,
+    Operand,
+    Out,
+    Tracer,
+    lift,
+    node_as,
+    result,
+)
 from samebits.tracing.rules.checks import destination, folded, require, where_mask, whole_numbers
 from samebits.tracing.rules.creation import full
 from samebits.tracing.rules.elementwise import NO_VALUE, choose, deliver
@@ -22,28 +32,34 @@ from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce,
 from samebits.tracing.rules.shapes import at_least
 
 
-def _terms(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+def _terms(a: ArrayLike, axis: Axes, keepdims: Any, where: Operand) -> Any:
     if where is True:
         return math.prod(a.shape[each] for each in axes_of(axis, a.ndim))
     return reduce("add", np.broadcast_to(where_mask(where), a.shape), axis, keepdims=keepdims)
 
 
-def _mean_types(a: Any, dtype: Any, out: Any) -> tuple[Type, Type]:
+def _mean_types(a: ArrayLike, dtype: DTypeLike, out: Out) -> tuple[Type, Type]:
     """The type to work in, and that of the result."""
     type_ = element_type(a.dtype)
     type_ = total_type("add", type_ if type_.is_float else F64, dtype, out)
     return F32 if type_.kind == "h" else type_, type_
 
 
-def _quotient(total: Any, count: Any, type_: Type, out: Any) -> Any:
+def _quotient(total: Operand, count: Any, type_: Type, out: Out) -> Tracer:
     quotient = (total / count).astype(type_.dtype)
     return quotient if out is None else deliver(quotient.node, out, casting="unsafe")
 
 
 @rule(np.mean)
 def _mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-) -> Any:
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    where: Operand = True,
+) -> Tracer:
     working, type_ = _mean_types(a := array_or_selection(a), dtype, out)
     total = reduce("add", a, axis, working.dtype, None, keepdims, where=where)
     return _quotient(total, _terms(a, axis, keepdims, where), type_, out)
@@ -51,14 +67,14 @@ def _mean(
 
 def _variance(
     skips_nans: bool,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    out: Out = None,
     ddof: Any = 0,
-    keepdims: Any = False,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: Operand = True,
     mean: Any = None,
     correction: Any = NO_VALUE,
 ) -> Any:
@@ -79,7 +95,7 @@ def _of_floats(function: Any) -> Any:
     """The rule, for a `dtype` and an `out` of floats only."""
 
     def checked(
-        a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+        a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: Out = None, *args: Any, **options: Any
     ) -> Any:
         for given in (dtype, None if out is None else destination(out).dtype):
             if given is not None and not element_type(given).is_float:
@@ -90,8 +106,8 @@ def _of_floats(function: Any) -> Any:
 
 
 def _deviation(
-    skips_nans: bool, a: Any, axis: Any, dtype: Any, out: Any, /, *args: Any, **options: Any
-) -> Any:
+    skips_nans: bool, a: Operand, axis: Axes, dtype: DTypeLike, out: Out, /, *args: Any, **options: Any
+) -> Tracer:
     root = np.sqrt(_variance(skips_nans, a, axis, dtype, None, *args, **options))
     return root if out is None else deliver(root.node, out)
 
@@ -103,7 +119,7 @@ rule(np.nanvar)(skipping_nans(_of_floats(partial(_variance, True))))
 rule(np.nanstd)(skipping_nans(_of_floats(partial(_deviation, True))))
 
 
-def _weights_for(a: Any, weights: Any, axis: Any) -> Any:
+def _weights_for(a: ArrayLike, weights: ArrayLike, axis: Axes) -> Any:
     """They have the array's shape, or else its extents on `axis`."""
     if type(a) is Selection and weights.ndim == a.ndim:
         return a.map(lambda full: np.broadcast_to(a.spread(weights), full.shape))
@@ -118,7 +134,12 @@ def _weights_for(a: Any, weights: Any, axis: Any) -> Any:
 
 @rule(np.average)
 def _average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+    a: Operand,
+    axis: Axes = None,
+    weights: Operand | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
 ) -> Any:
     a = array_or_selection(a)
     if weights is None:
@@ -138,7 +159,9 @@ def _average(
 
 
 @rule(np.cov)
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Any:
+def _cov(
+    m: Operand, y: Operand | None = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+) -> Any:
     if ddof is not None and ddof != int(ddof):
         raise ValueError(f"ddof must be an integer, not {ddof}")
     m = lift(m)
@@ -155,7 +178,7 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: i
 
 
 @rule(np.corrcoef)
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+def _corrcoef(x: Operand, y: Any = None, rowvar: bool = True) -> Any:
     c = _cov(x, y, rowvar)
     if not c.ndim:
         return c / c
@@ -163,7 +186,7 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     return np.clip(c / spread[:, None] / spread, -1, 1)
 
 
-def _ordered(a: Any, axis: Any) -> tuple[Any, list[int]]:
+def _ordered(a: Operand, axis: Axes) -> tuple[Any, list[int]]:
     """Sorted along a first axis that stands for `axis`, and the shape of a result with keepdims."""
     a = lift(a)
     axes = axes_of(axis, a.ndim)
@@ -171,7 +194,7 @@ def _ordered(a: Any, axis: Any) -> tuple[Any, list[int]]:
 
 
 @rule(np.median)
-def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _median(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Any:
     lines, kept = _ordered(a, axis)
     middle = _mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
     if len(lines):
@@ -189,7 +212,9 @@ _ROUNDINGS: dict[str, Any] = {
 
 
 @rule(np.quantile)
-def _quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+def _quantile(
+    a: Operand, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Tracer:
     if method not in _ROUNDINGS:
         fix = f"choose from {', '.join(map(repr, _ROUNDINGS))}"
         raise unsupported(f"a quantile with method={method!r}", fix)
@@ -208,12 +233,14 @@ def _quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepd
 
 
 @rule(np.percentile)
-def _percentile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+def _percentile(
+    a: Operand, q: Operand, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Tracer:
     return _quantile(a, lift(q) / 100, axis, method=method, keepdims=keepdims)
 
 
 @rule(np.bincount)
-def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+def bincount(x: Operand, weights: Any = None, minlength: int = 0) -> Any:
     """The length is `minlength`, unless `x` is known now; a value beyond it is a fault."""
     if minlength < 0 or (weights is not None and array_or_selection(weights).ndim != 1):
         raise ValueError("`minlength` cannot be negative, and the weights must be a vector")
