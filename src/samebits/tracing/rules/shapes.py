@@ -106,7 +106,7 @@ def ravel(a: Operand, order: str = "C") -> Any:
         raise ValueError(f'order must be "C", "F", "A" or "K", not {order!r}')
     if order == "K":
         strides = strides_like(a.shape, [(a.shape, a.phantom().strides)]) or packed_strides(a.shape)
-        a = transpose(a, sorted(range(a.ndim), key=lambda axis: -strides[axis]))
+        a = transpose(a, tuple(sorted(range(a.ndim), key=lambda axis: -strides[axis])))
     elif order == "F" or (order == "A" and a.phantom().flags.fnc):
         a = transpose(a)
     return reshape(a, -1, copy=None if a.phantom().flags.c_contiguous else True)

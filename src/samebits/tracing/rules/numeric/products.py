@@ -271,7 +271,7 @@ def _arranged(array: Any, term: str, order: str) -> Any:
 def _summed(array: Operand, term: str, needed: str) -> tuple[Any, str]:
     letters = "".join(dict.fromkeys(term))
     array = _arranged(array, term, letters)
-    axes = [axis for axis, letter in enumerate(letters) if letter not in needed]
+    axes = tuple(axis for axis, letter in enumerate(letters) if letter not in needed)
     kept = "".join(letter for letter in letters if letter in needed)
     return reduce("add", array, axes, array.dtype) if axes else array, kept
 

@@ -111,7 +111,7 @@ def reduce(
             minds_order = op.startswith("arg") or (working.is_float and not is_extreme)
             a = a.packed(neutral) if minds_order else a.filled(neutral)
         elif min(axes, default=0) > a.axis and out is None and initial is None and where is True:
-            moved = [each + len(a.mask.shape) - 1 for each in axes]
+            moved = tuple(each + len(a.mask.shape) - 1 for each in axes)
             return Selection(reduce(op, a.full, moved, dtype, None, keepdims), a.mask, a.axis)
         else:
             a = a.dense()
