@@ -64,7 +64,7 @@ class _ArenaVariable(StackSlot):
 
 
 class CpuMachine(Machine):
-    is_gpu = False
+    has_vector_registers = runs_whole_groups = has_coherent_caches = True
     outlines = True
     cold_convention = "preserve_allcc"  # so that a hot loop keeps its vectors in registers around the call
 

@@ -49,7 +49,7 @@ class _GpuArithmetic(Arithmetic):
 class GpuMachine(Machine):
     """The parameters: the fault record, the serial number, scratch words, words, sizes, the grid's offset."""
 
-    is_gpu = True
+    sync_scopes = ('syncscope("device") ', 'syncscope("block") ')
 
     def __init__(self, code: Code, lanes: int, program: Program, facts: Facts, *, full_warps: bool) -> None:
         super().__init__(code, lanes)

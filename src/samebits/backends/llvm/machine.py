@@ -45,7 +45,10 @@ class PlacedBuffer(NamedTuple):
 
 class Machine(ABC):
     arithmetic: Arithmetic
-    is_gpu: bool
+    has_vector_registers = False  # whether it can permute and gather lanes, and not just load them
+    runs_whole_groups = False  # whether one hardware thread runs a group, and so owns its shared memory
+    has_coherent_caches = False  # whether an atomic update takes its cache line away from the other cores
+    sync_scopes = ("", "")  # how LLVM spells the scope of an atomic on global memory, and on shared
     masked_sizes: tuple[int, ...] = ()  # the element sizes that have masked vector loads and stores
     outlines = False  # whether a long body is cut into several functions
     has_huge_arrays = False  # see `Facts`

@@ -57,7 +57,10 @@ class MemoryEmitter:
         if address.offsets is None and address.step == 0:
             loaded = code.load(address.base, type_, 1, array.alignment)
         elif (
-            address.offsets or misfit or abs(apart) > LONGEST_RECORD or (self._machine.is_gpu and apart != 1)
+            address.offsets
+            or misfit
+            or abs(apart) > LONGEST_RECORD
+            or not (apart == 1 or self._machine.has_vector_registers)
         ):
             loaded = gather()
         elif unmasked:
@@ -78,7 +81,7 @@ class MemoryEmitter:
         """Like `load`, for a last index that steps by one except near an edge."""
         code, array, (*rows, last) = self._code, self._machine.array(buffer), index
         is_row = array.strides[-1] == buffer.type.size and all(row.stride == 0 for row in rows)
-        if self._machine.is_gpu or buffer.space is not Space.GLOBAL or not is_row:
+        if not self._machine.has_vector_registers or buffer.space is not Space.GLOBAL or not is_row:
             return self.load(buffer, index, mask)
         positions = code.resize(last.reg, I32 if array.small else I64)
         first = code.extract(positions, integer(U32, 0))
@@ -225,7 +228,7 @@ class MemoryEmitter:
 
     def _load_evenly(self, address: _LaneAddresses, type_: Type, array: PlacedBuffer) -> Reg:
         code, lanes = self._code, self._lanes
-        if self._machine.is_gpu:
+        if not self._machine.has_vector_registers:
             return self._gather(address, type_, array, None)
         apart = address.step // type_.size
         lowest = min(apart, 0) * (lanes - 1)
@@ -247,7 +250,7 @@ class MemoryEmitter:
         if mask and address.offsets:  # an inactive lane reads where an active one does
             safe = code.splat(code.extract(address.offsets, self.first_lane(mask)), lanes)
             address = address._replace(offsets=code.select(mask, address.offsets, safe))
-        if address.offsets and not self._machine.is_gpu:
+        if address.offsets and self._machine.has_vector_registers:
             pointers = Pointer(
                 code.define(f"getelementptr i8, {address.base}, {address.offsets}"), width=lanes
             )
@@ -315,7 +318,7 @@ class MemoryEmitter:
         code, op, type_ = self._code, atomic.op, atomic.buffer.type
         is_shared = atomic.buffer.space is Space.SHARED
         is_exclusive = isinstance(atomic.buffer, Scratch) and atomic.buffer.exclusive
-        if is_exclusive or (is_shared and not self._machine.is_gpu):  # no other hardware thread can touch it
+        if is_exclusive or (is_shared and self._machine.runs_whole_groups):  # no other thread can touch it
             old = code.load(pointer, type_)
             if op == "cas":
                 code.store(pointer, code.select(code.compare("eq", old, args[0]), args[1], old))
@@ -325,8 +328,7 @@ class MemoryEmitter:
                     args[0] if op == "exchange" else self._machine.arithmetic.apply(op, [old, *args], type_),
                 )
             return old
-        scope = f'syncscope("{"block" if is_shared else "device"}") ' if self._machine.is_gpu else ""
-        order = f"{scope}monotonic"
+        order = f"{self._machine.sync_scopes[is_shared]}monotonic"
 
         bits = type_.unsigned if type_.is_float else type_
 
@@ -348,7 +350,7 @@ class MemoryEmitter:
         if type_.is_float:
             return self._update_float(op, args[0], peek(), swap)
         change: Callable[[], Reg] = partial(swap, *args) if op == "cas" else modify
-        if self._machine.is_gpu or op not in ("cas", *_ABSORBING):
+        if not self._machine.has_coherent_caches or op not in ("cas", *_ABSORBING):
             return change()
         # An update that changes nothing is a load, which leaves the cache line shared between cores.
         seen = peek()

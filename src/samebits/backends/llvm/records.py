@@ -17,7 +17,7 @@ class Records:
 
     def __init__(self, machine: Machine, memory: MemoryEmitter, body: Body) -> None:
         self._machine, self._code, self._memory = machine, machine.code, memory
-        self._stores = {} if machine.is_gpu else whole_record_stores(body)
+        self._stores = whole_record_stores(body) if machine.has_vector_registers else {}
         self._written: Reg | None = None  # the records as the last store left them
 
     def load(self, load: nodes.Load, index: Sequence[Lanes]) -> Lanes | None:

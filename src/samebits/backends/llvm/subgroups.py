@@ -17,7 +17,7 @@ def combine(machine: Machine, collective: nodes.Collective, value: Reg, mask: Re
     prefix = total if collective.kind == "scan" else neutral
     lane = machine.lane_id()
     size = 1
-    while size < (nodes.SUBGROUP_SIZE if machine.is_gpu else machine.lanes):
+    while size < (machine.lanes if machine.runs_whole_groups else nodes.SUBGROUP_SIZE):
         sibling = sibling_of(total, size)
         is_right = code.compare("ne", code.binary("and", lane, size), 0)
         prefix = code.select(is_right, machine.arithmetic.apply(combiner, [sibling, prefix], type_), prefix)
