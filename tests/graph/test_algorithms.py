@@ -33,7 +33,7 @@ def sample(name):
         ends = np.hstack(
             [[line, line + 1], clouds[0], [line + 1218, line + 1219], [[1238], [1240]], clouds[1]]
         )
-    elif name == "hubs":  # with degrees on both sides of a piece's size
+    elif name == "hubs":  # with degrees on both sides of a chunk's size
         degrees = [3000, 1, 6, 7, 63, 64, 65, 128, 129]
         spokes = [[np.full(d, hub), rng.permutation(3000)[:d]] for hub, d in enumerate(degrees)]
         ends = np.hstack([*spokes, [np.arange(500, 2500), np.full(2000, 3001)], [[3001], [3002]]])

@@ -21,7 +21,7 @@ class Transfer:
 
     def __init__(self, team: Team, sends: Parcels, receives: Parcels) -> None:
         self._team = team
-        self._downloads: list[tuple[View, View]] = []  # each view on a GPU, with its twin on the host
+        self._downloads: list[tuple[View, View]] = []  # each view on a GPU, with its copy on the host
         self._uploads: list[tuple[View, View]] = []
         self._requests = team.prepare_messages(
             _on_host(sends, self._downloads), _on_host(receives, self._uploads)
@@ -48,11 +48,11 @@ class Transfer:
         self.finish()
 
 
-def _on_host(parcels: Parcels, twins: list[tuple[View, View]]) -> Parcels:
+def _on_host(parcels: Parcels, downloads: list[tuple[View, View]]) -> Parcels:
     hosts = []
     for peer, view in parcels:
         if views.accelerator_of(view):
-            twins.append((view, view := np.empty(view.shape, view.dtype)))
+            downloads.append((view, view := np.empty(view.shape, view.dtype)))
         hosts.append((peer, view))
     return hosts
 

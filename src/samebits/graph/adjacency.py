@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.graph.kernels import preparing
-from samebits.graph.kernels.pieces import PIECE
+from samebits.graph.kernels.chunks import CHUNK
 from samebits.runtime import devices
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
-MOST_ITEMS = 2**31 - 1 - PIECE  # of nodes, and of stored edges: positions are i32
+MOST_ITEMS = 2**31 - 1 - CHUNK  # of nodes, and of stored edges: positions are i32
 
 _LEAST_STRETCH = 1 << 16
 
@@ -23,11 +23,11 @@ class Adjacency(NamedTuple):
 
     offsets: View
     targets: View
-    later_pieces: View  # `node << 32 | first edge`, for each piece that is not its node's first
+    later_chunks: View  # `node << 32 | first edge`, for each chunk that is not its node's first
 
     @property
-    def piece_count(self) -> int:
-        return len(self.offsets) - 1 + len(self.later_pieces)
+    def chunk_count(self) -> int:
+        return len(self.offsets) - 1 + len(self.later_chunks)
 
     def sources(self) -> View:
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
@@ -49,7 +49,7 @@ def compress(
         row[:], starts = starts, ends
     grouped = [np.empty_like(column) for column in given]
     launch_on_host(preparing.scatter, sources, slots, tuple(given), tuple(grouped), groups=stretches)
-    return Adjacency(offsets, grouped[0], _later_pieces(offsets)), None if weights is None else grouped[1]
+    return Adjacency(offsets, grouped[0], _later_chunks(offsets)), None if weights is None else grouped[1]
 
 
 def stretches_for(edges: int, counters: int) -> int:
@@ -63,11 +63,11 @@ def launch_on_host(kernel: Kernel, *args: Any, groups: int) -> None:
     contextvars.Context().run(kernel.launch, *args, groups=groups, group_size=1, device=devices.device("cpu"))
 
 
-def _later_pieces(offsets: View) -> View:
+def _later_chunks(offsets: View) -> View:
     degrees = np.diff(offsets)
-    hubs = np.flatnonzero(degrees > PIECE)
-    counts = (degrees[hubs] - 1) // PIECE
+    hubs = np.flatnonzero(degrees > CHUNK)
+    counts = (degrees[hubs] - 1) // CHUNK
     owners = np.repeat(hubs, counts)
     numbers = np.arange(1, len(owners) + 1) - np.repeat(np.cumsum(counts) - counts, counts)
-    pieces: View = owners << 32 | offsets[owners] + PIECE * numbers
-    return pieces
+    chunks: View = owners << 32 | offsets[owners] + CHUNK * numbers
+    return chunks

@@ -18,7 +18,7 @@ from samebits.graph.kernels import breadth_first, paths
 from samebits.graph.kernels import components as union_find
 from samebits.graph.kernels import dataflow as gen_kill
 from samebits.graph.kernels import pagerank as power_iteration
-from samebits.graph.kernels.pieces import PIECE
+from samebits.graph.kernels.chunks import CHUNK
 from samebits.graph.structure import Graph
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_bits
@@ -33,7 +33,7 @@ def bfs(graph: Graph, source: Any, *, device: DeviceLike = None) -> Any:
 def _depths(call: GraphCall, source: int) -> View:
     outgoing, depths = call.outgoing(), call.per_node(np.uint32)
     call.launch(breadth_first.write_notes, outgoing.offsets, depths, threads=len(depths))
-    with call.workspace(breadth_first.QUEUES, outgoing.piece_count) as work:
+    with call.workspace(breadth_first.QUEUES, outgoing.chunk_count) as work:
         call.run(breadth_first.search, outgoing, call.incoming(), depths, source, work)
     call.launch(breadth_first.erase_notes, depths, threads=len(depths))
     return depths.view(np.int32)
@@ -58,7 +58,7 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
         raise call.error(why, "give every edge a weight of 0 or more, or count edges with bfs")
     edges = call.outgoing()
     arrays = call.resident(graph._weights), lengths.view(np.int64), call.zeros(len(lengths), np.int32)
-    with call.workspace(paths.QUEUES, edges.piece_count) as work:
+    with call.workspace(paths.QUEUES, edges.chunk_count) as work:
         call.run(paths.relax_all, edges, *arrays, start, lightest, work)
     return call.finish(lengths)
 
@@ -149,7 +149,7 @@ def dataflow(
         if call.execution is SIMD_WORKERS:
             call.launch(gen_kill.sweep, edges, problem, rows[2], is_backward, threads=words)
         waiting = call.zeros(rows[2].shape, np.int32)
-        with call.workspace(gen_kill.QUEUES, words * edges.piece_count) as work:
+        with call.workspace(gen_kill.QUEUES, words * edges.chunk_count) as work:
             call.run(gen_kill.solve, edges, problem, *rows[2:], waiting, work, words=words)
     first, second = call.finish(before), call.finish(after)
     return (second, first) if is_backward else (first, second)
@@ -168,7 +168,7 @@ def _checked_sets(call: GraphCall) -> list[View]:
         if (sets.dtype, sets.shape) != (gen.dtype, gen.shape):
             why = f"`kill` is {found}, but `gen` is {gen.dtype} of shape {gen.shape}"
             raise call.error(why, "give both one dtype and shape")
-    most_pieces = count + len(call.graph._outgoing.targets) // PIECE
-    if gen.size // max(count, 1) * most_pieces > MOST_ITEMS:
+    most_chunks = count + len(call.graph._outgoing.targets) // CHUNK
+    if gen.size // max(count, 1) * most_chunks > MOST_ITEMS:
         raise call.error(f"sets of shape {gen.shape} are too large", "solve some of the columns at a time")
     return call.inputs

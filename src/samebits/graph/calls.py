@@ -81,7 +81,7 @@ class GraphCall(Call):
             NARROW_EDGES[self.execution] >> team_bits,
             team_bits,
         )
-        if capacity <= self.graph._outgoing.piece_count:  # those of a wide dataflow are too large to keep
+        if capacity <= self.graph._outgoing.chunk_count:  # those of a wide dataflow are too large to keep
             spares[self.device.name] = items
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:

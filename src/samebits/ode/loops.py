@@ -35,8 +35,8 @@ class SolverLoop:
         self.derivative, self.after_step = derivative, after_step
         self._device = setting.device
         self._operands = derivative.operands, after_step.operands if after_step else ()
-        tapes = derivative.piece.tape, after_step.piece.tape if after_step else None
-        compiled, key = (after_step or derivative).piece.compiled, (method, is_dense, tapes[0])
+        tapes = derivative.part.tape, after_step.part.tape if after_step else None
+        compiled, key = (after_step or derivative).part.compiled, (method, is_dense, tapes[0])
         if key not in compiled:
             compiled[key] = [
                 _jitted(action, method, is_dense, *tapes) for action in (Integrator.begin, Integrator.run)
@@ -77,12 +77,12 @@ def observed_along(
     """One time after another, so that temporaries stay the size of one state."""
     if not rhs.observed:
         return {}
-    piece, operands = setting.bound(rhs, extras, rhs.observed)
-    tape = piece.tape
+    part, operands = setting.bound(rhs, extras, rhs.observed)
+    tape = part.tape
 
     def observe(rows: Fields, *operands: Any) -> Any:
         return sweep(lambda carry, row: (carry, inlined(tape, *row, *operands)), (), rows)[1]
 
-    jitted = piece.compiled.setdefault("along", Jit(observe, native=True))
+    jitted = part.compiled.setdefault("along", Jit(observe, native=True))
     found = jitted((times, *y), *operands, device=setting.device)
     return dict(zip(rhs.observed, found if isinstance(y[0], Array) else map(np.asarray, found), strict=True))

@@ -13,7 +13,7 @@ from samebits.ode import options, values
 from samebits.ode.flat import FlatCall
 from samebits.ode.methods import Fields
 from samebits.ode.setting import ModelSetting
-from samebits.ode.staging import Piece, StagedFunction
+from samebits.ode.staging import StagedFunction, TapeSlice
 from samebits.ode.state import Layout, fields_of, refuse
 from samebits.runtime import devices
 from samebits.runtime.array import Array, is_array, place_of, view_of
@@ -96,15 +96,15 @@ class Model:
     def _enter(self, setting: ModelSetting) -> _Present:
         """Nothing changes unless the setting's own work succeeds."""
         function, extras = setting.function("rhs", self._function)
-        piece, operands = setting.bound(function, extras, also=function.scratch)
-        present = _Present(function, self._on_flat(piece, joins=True), operands, extras)
+        part, operands = setting.bound(function, extras, also=function.scratch)
+        present = _Present(function, self._on_flat(part, joins=True), operands, extras)
         self._setting, self._present = setting, present
         return present
 
-    def _on_flat(self, piece: Piece, *, joins: bool) -> FlatCall:
-        if "flat" not in piece.compiled:
-            piece.compiled["flat"] = FlatCall(piece.tape, self._layout, self.device, joins=joins)
-        call: FlatCall = piece.compiled["flat"]
+    def _on_flat(self, part: TapeSlice, *, joins: bool) -> FlatCall:
+        if "flat" not in part.compiled:
+            part.compiled["flat"] = FlatCall(part.tape, self._layout, self.device, joins=joins)
+        call: FlatCall = part.compiled["flat"]
         return call
 
     def rhs(self, t: Any, flat: Any) -> Any:
@@ -142,8 +142,8 @@ class Model:
                 raise values.missing("observed value", name, function.observed, "return it from `rhs`")
         if not (wanted := names or function.observed):
             return {}
-        piece, operands = setting.bound(function, extras, wanted)
-        return dict(zip(wanted, self._on_flat(piece, joins=False)(_time(t), flat, operands), strict=True))
+        part, operands = setting.bound(function, extras, wanted)
+        return dict(zip(wanted, self._on_flat(part, joins=False)(_time(t), flat, operands), strict=True))
 
     def explain(self) -> Explanation:
         """Print what each call of `rhs` runs."""

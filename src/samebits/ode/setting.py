@@ -12,22 +12,22 @@ from samebits.backends.protocol import Device
 from samebits.frontend.python.signature import ConstArg
 from samebits.ode import values
 from samebits.ode.methods import Fields
-from samebits.ode.staging import Piece, StagedFunction
+from samebits.ode.staging import StagedFunction, TapeSlice
 from samebits.ode.state import Layout, refuse
 
 _MOST_TRACES = 16
 
-_Results = WeakKeyDictionary[Piece, list[Any]]
+_Results = WeakKeyDictionary[TapeSlice, list[Any]]
 
 
 class Bound(NamedTuple):
     """The work of each call, and all that it takes besides the times and the fields."""
 
-    piece: Piece
+    part: TapeSlice
     operands: Fields
 
     def __call__(self, device: Device, *varying: Any) -> Fields:
-        return tuple(map(np.asarray, self.piece.run(*varying, *self.operands, device=device)))
+        return tuple(map(np.asarray, self.part.run(*varying, *self.operands, device=device)))
 
 
 class ModelSetting:
@@ -80,12 +80,12 @@ class ModelSetting:
             if names is None
             else (function.fields + function.observed.index(name) for name in names)
         )
-        cadences = function.cadences((*outputs, *also))
+        hoisted = function.hoisted((*outputs, *also))
         given = [*[None] * function.varying, *self._leaves, *extras]
-        for piece, done in ((cadences.of_params, self._of_params), (cadences.of_forcing, self._of_forcing)):
-            if piece not in done:
-                results = piece.results(given, self.device)
+        for part, done in ((hoisted.of_params, self._of_params), (hoisted.of_forcing, self._of_forcing)):
+            if part not in done:
+                results = part.results(given, self.device)
                 self.device.synchronize()  # a fault belongs to the call that set the values
-                done[piece] = results
-            given += done[piece]
-        return Bound(cadences.of_call, cadences.of_call.operands(given))
+                done[part] = results
+            given += done[part]
+        return Bound(hoisted.of_call, hoisted.of_call.operands(given))

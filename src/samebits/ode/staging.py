@@ -37,7 +37,7 @@ def inlined(tape: Tape, *arguments: Any) -> Fields:
     return tuple(map(Tracer, rewriting.inline(builder(), tape, [lift(each).node for each in arguments])))
 
 
-class Piece:
+class TapeSlice:
     """A tape without its unused inputs. Its first `varying` inputs stay; the others are its operands.
 
     `positions` says where each input's value is among those of the whole function.
@@ -60,12 +60,12 @@ class Piece:
         return [values.resident(each, device) for each in self.run(*self.operands(given), device=device)]
 
 
-class Cadences(NamedTuple):
-    """The results of each piece join the function's values, after its inputs."""
+class HoistedSlices(NamedTuple):
+    """The results of each slice join the function's values, after its inputs."""
 
-    of_params: Piece
-    of_forcing: Piece
-    of_call: Piece
+    of_params: TapeSlice
+    of_forcing: TapeSlice
+    of_call: TapeSlice
 
 
 class StagedFunction:
@@ -107,7 +107,7 @@ class StagedFunction:
             for position, at in enumerate(traced.feeds)
             if at >= len(traced.names)
         }
-        self._cadences: dict[tuple[int, ...], Cadences] = {}
+        self._hoisted: dict[tuple[int, ...], HoistedSlices] = {}
 
     def is_plain(self) -> bool:
         """Whether the trace holds, and needs nothing from Python."""
@@ -144,8 +144,8 @@ class StagedFunction:
             each if k in self._constants else values.resident(each, device, copy=True) for k, each in numbered
         ]
 
-    def cadences(self, outputs: tuple[int, ...]) -> Cadences:
-        if outputs not in self._cadences:
+    def hoisted(self, outputs: tuple[int, ...]) -> HoistedSlices:
+        if outputs not in self._hoisted:
             whole = rewriting.keep_outputs(self._traced.tape, outputs)
             early = [*self._params, *self._constants]
             of_params, rest = split_through_bodies(whole, early)
@@ -155,13 +155,13 @@ class StagedFunction:
                 *range(len(whole.inputs), len(rest.inputs)),
             ]
             of_forcing, of_call = split_through_bodies(rest, later)
-            pieces = (
-                Piece(of_params, early),
-                Piece(of_forcing, later),
-                Piece(of_call, range(len(of_call.inputs)), self.varying),
+            slices = (
+                TapeSlice(of_params, early),
+                TapeSlice(of_forcing, later),
+                TapeSlice(of_call, range(len(of_call.inputs)), self.varying),
             )
-            self._cadences[outputs] = Cadences(*pieces)
-        return self._cadences[outputs]
+            self._hoisted[outputs] = HoistedSlices(*slices)
+        return self._hoisted[outputs]
 
 
 def _check_signature(role: str, function: Any, parameters: Sequence[str]) -> None:

@@ -46,8 +46,8 @@ def _without_respellings(distinct: Any, numbers: View) -> tuple[Any, View]:
         [unicodedata.normalize("NFC", label) for label in distinct.to_pylist()], distinct.type
     )
     groups = composed.dictionary_encode().indices.to_numpy()
-    has_twin = np.bincount(groups)[groups] > 1
-    merged = pc.if_else(has_twin, composed, distinct).dictionary_encode()
+    has_duplicate = np.bincount(groups)[groups] > 1
+    merged = pc.if_else(has_duplicate, composed, distinct).dictionary_encode()
     return merged.dictionary, merged.indices.to_numpy()[numbers]
 
 

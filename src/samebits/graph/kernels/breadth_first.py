@@ -1,4 +1,4 @@
-"""Breadth-first search. A round is a level, and its queue holds the pieces of the level before.
+"""Breadth-first search. A round is a level, and its queue holds the chunks of the level before.
 
 A dense frontier is not expanded: instead each node that is left looks for one parent in it (Beamer's
 direction-optimising search).
@@ -9,7 +9,7 @@ A deep search waits for memory, since a level's nodes lie far apart. So until a 
 
 import samebits as sb
 from samebits.graph.kernels import rounds
-from samebits.graph.kernels.pieces import PIECE, halves, node_count, pair, piece, piece_count, share
+from samebits.graph.kernels.chunks import CHUNK, chunk, chunk_count, node_count, pair, share, unpair
 
 QUEUES = 2
 
@@ -27,19 +27,19 @@ _UNREACHED = (1 << 32) - 1
 
 @sb.func
 def _enqueue(crew, outgoing, node, note):
-    """An item is a piece's first edge and the end of its node's edges."""
+    """An item is a chunk's first edge and the end of its node's edges."""
     first, degree = sb.i64((note ^ _NOTE) >> _DEGREE_BITS), sb.i64(note & _LOOK_UP)
     if degree < _LOOK_UP:
         rounds.push(crew, crew.turn & 1, pair(first, first + degree))
     else:
         start, end = sb.i64(outgoing.offsets[node]), sb.i64(outgoing.offsets[node + 1])
-        rounds.push_series(crew, crew.turn & 1, pair(start, end), pair(PIECE, 0), sb.cdiv(end - start, PIECE))
+        rounds.push_series(crew, crew.turn & 1, pair(start, end), pair(CHUNK, 0), sb.cdiv(end - start, CHUNK))
 
 
 @sb.func
-def _frontier_piece(crew, position):
-    first, end = halves(rounds.item_at(crew, ~crew.turn & 1, position))
-    return first, min(first + PIECE, end)
+def _frontier_chunk(crew, position):
+    first, end = unpair(rounds.item_at(crew, ~crew.turn & 1, position))
+    return first, min(first + CHUNK, end)
 
 
 @sb.func
@@ -60,7 +60,7 @@ def _visit(crew, outgoing, depths, node):
 def expand(crew, size, outgoing, depths):
     positions, lane, lanes = rounds.team_part(crew, size)
     for position in range(*positions):
-        first, end = _frontier_piece(crew, position)
+        first, end = _frontier_chunk(crew, position)
         for edge in range(first + lane, end, lanes):
             _visit(crew, outgoing, depths, outgoing.targets[edge])
 
@@ -68,12 +68,12 @@ def expand(crew, size, outgoing, depths):
 @sb.func
 def _expand_alone(crew, size, outgoing, depths):
     """Gathering neighbours first, a few at a stroke, spares a core from guessing each node's degree."""
-    nodes, targets = sb.shared(_GATHERED + PIECE + _STROKE, sb.i32), outgoing.targets
+    nodes, targets = sb.shared(_GATHERED + CHUNK + _STROKE, sb.i32), outgoing.targets
     position = sb.i64(0)
     while position < size:
         held = sb.i64(0)
         while position < size and held < _GATHERED:
-            first, end = _frontier_piece(crew, position)
+            first, end = _frontier_chunk(crew, position)
             position += 1
             if end + _STROKE <= len(targets):
                 slot = held
@@ -95,8 +95,8 @@ def _expand_alone(crew, size, outgoing, depths):
 
 @sb.func
 def _look_for_parents(crew, outgoing, incoming, depths):
-    for number in range(*share(piece_count(incoming))):
-        node, first, end = piece(incoming, number)
+    for number in range(*share(chunk_count(incoming))):
+        node, first, end = chunk(incoming, number)
         if sb.atomic_load(depths, node) >= _NOTE:
             for edge in range(first, end):
                 if sb.atomic_load(depths, incoming.targets[edge]) < crew.turn:
@@ -108,7 +108,7 @@ def _look_for_parents(crew, outgoing, incoming, depths):
 def _frontier_edges(crew, size):
     count = sb.i64(0)
     for position in range(*share(size)):
-        first, end = _frontier_piece(crew, position)
+        first, end = _frontier_chunk(crew, position)
         count += end - first
     return sb.grid_reduce(count)
 
@@ -125,7 +125,7 @@ def begin(crew, outgoing, incoming, depths, source):
 def _level(crew, state, outgoing, incoming, depths, source):
     size, edges_left = state
     is_dense = False
-    if crew.wide and size * PIECE * _DENSE > edges_left + node_count(outgoing):
+    if crew.wide and size * CHUNK * _DENSE > edges_left + node_count(outgoing):
         edges = _frontier_edges(crew, size)
         edges_left -= edges
         is_dense = edges * _DENSE > edges_left + node_count(outgoing)

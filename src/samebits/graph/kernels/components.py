@@ -5,7 +5,7 @@ is its component's lowest node.
 """
 
 import samebits as sb
-from samebits.graph.kernels.pieces import piece, piece_count, share
+from samebits.graph.kernels.chunks import chunk, chunk_count, share
 
 
 @sb.func
@@ -38,8 +38,8 @@ def label(edges, is_symmetric, parents):
         first = edges.offsets[node]
         parents[node] = min(node, edges.targets[first]) if first < edges.offsets[node + 1] else node
     sb.grid_sync()
-    for number in range(*share(piece_count(edges))):
-        owner, start, end = piece(edges, number)
+    for number in range(*share(chunk_count(edges))):
+        owner, start, end = chunk(edges, number)
         root = _root(parents, owner)
         for edge in range(start, end):
             target = edges.targets[edge]

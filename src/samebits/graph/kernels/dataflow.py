@@ -7,10 +7,10 @@ the same fixed point. Intersection is solved as the union of the complements: `f
 
 import samebits as sb
 from samebits.graph.kernels import rounds
-from samebits.graph.kernels.pieces import PIECE, halves, pair, piece_end, share
+from samebits.graph.kernels.chunks import CHUNK, chunk_end, pair, share, unpair
 
-QUEUES = 2  # of cells, and of their pieces
-_CELLS, _PIECES = range(QUEUES)
+QUEUES = 2  # of cells, and of their chunks
+_CELLS, _CHUNKS = range(QUEUES)
 
 
 @sb.func
@@ -21,13 +21,13 @@ def _transfer(problem, node, word, flipped):
 
 @sb.func
 def _pass_on(crew, node, word, edges, problem, before, after):
-    """Bring a cell's `after` up to date, and queue its pieces if that changes it."""
+    """Bring a cell's `after` up to date, and queue its chunks if that changes it."""
     value = _transfer(problem, node, word, before[node, word])
     if value != after[node, word]:
         after[node, word] = value
         first, end = edges.offsets[node], edges.offsets[node + 1]
         item = pair(node * before.shape[1] + word, first)
-        rounds.push_series(crew, _PIECES, item, PIECE, sb.cdiv(sb.i64(end - first), PIECE))
+        rounds.push_series(crew, _CHUNKS, item, CHUNK, sb.cdiv(sb.i64(end - first), CHUNK))
 
 
 @sb.func
@@ -52,27 +52,27 @@ def _begin(crew, edges, problem, before, after, waiting):
     for cell in range(*share(before.size)):
         _pass_on(crew, *_node_and_word(cell, before), edges, problem, before, after)
     rounds.sync(crew)
-    return (rounds.length(crew, _PIECES),)
+    return (rounds.length(crew, _CHUNKS),)
 
 
 @sb.func
 def _round(crew, state, edges, problem, before, after, waiting):
     positions, lane, lanes = rounds.team_part(crew, state[0])
     for position in range(*positions):
-        cell, first = halves(rounds.item_at(crew, _PIECES, position))
+        cell, first = unpair(rounds.item_at(crew, _CHUNKS, position))
         node, word = _node_and_word(cell, before)
         bits = after[node, word]
-        for edge in range(first + lane, piece_end(edges, node, first), lanes):
+        for edge in range(first + lane, chunk_end(edges, node, first), lanes):
             index = sb.i64(edges.targets[edge]), word
             if _add_bits(crew, before, index, bits) and rounds.claim(crew, waiting, index, 0, 1):
                 rounds.push(crew, _CELLS, pair(*index))
     rounds.sync(crew)
     for position in range(*rounds.part(crew, rounds.length(crew, _CELLS))):
-        node, word = halves(rounds.item_at(crew, _CELLS, position))
+        node, word = unpair(rounds.item_at(crew, _CELLS, position))
         waiting[node, word] = 0
         _pass_on(crew, node, word, edges, problem, before, after)
     rounds.sync(crew)
-    return (rounds.length(crew, _PIECES),)
+    return (rounds.length(crew, _CHUNKS),)
 
 
 @sb.kernel(bounds="unchecked")

@@ -7,7 +7,7 @@ order, and nodes that the graph cannot tell apart get the very same rank.
 import numpy as np
 
 import samebits as sb
-from samebits.graph.kernels.pieces import PIECE, piece, piece_count, share
+from samebits.graph.kernels.chunks import CHUNK, chunk, chunk_count, share
 
 _ONE = 2.0**62
 
@@ -28,12 +28,12 @@ def _set_rank(node, rank, offsets, ranks, outflows):
 
 @sb.func
 def _gather(incoming, outflows, inflows):
-    for number in range(*share(piece_count(incoming))):
-        node, first, end = piece(incoming, number)
+    for number in range(*share(chunk_count(incoming))):
+        node, first, end = chunk(incoming, number)
         total = sb.i64(0)
         for edge in range(first, end):
             total += outflows[incoming.targets[edge]]
-        if incoming.offsets[node + 1] - incoming.offsets[node] > PIECE:
+        if incoming.offsets[node + 1] - incoming.offsets[node] > CHUNK:
             sb.atomic_add(inflows, node, total)
         else:
             inflows[node] = total

@@ -6,7 +6,7 @@
 import numpy as np
 
 import samebits as sb
-from samebits.graph.kernels.pieces import share
+from samebits.graph.kernels.chunks import share
 
 MARGIN = 16  # the bytes that may be read past a block's end
 

@@ -11,10 +11,10 @@ import numpy as np
 
 import samebits as sb
 from samebits.graph.kernels import rounds
-from samebits.graph.kernels.pieces import PIECE, halves, pair, piece_end, share
+from samebits.graph.kernels.chunks import CHUNK, chunk_end, pair, share, unpair
 
 QUEUES = 4  # the first two take turns to hold the nodes that are kept waiting
-_PIECES = 2
+_CHUNKS = 2
 _NEWCOMERS = 3
 
 _INFINITE = int(np.float64(math.inf).view(np.int64))
@@ -35,20 +35,20 @@ def _as_bits(length):
 
 
 @sb.func
-def _queue_pieces(crew, edges, node):
+def _queue_chunks(crew, edges, node):
     first, end = edges.offsets[node], edges.offsets[node + 1]
-    rounds.push_series(crew, _PIECES, pair(node, first), PIECE, sb.cdiv(sb.i64(end - first), PIECE))
+    rounds.push_series(crew, _CHUNKS, pair(node, first), CHUNK, sb.cdiv(sb.i64(end - first), CHUNK))
 
 
 @sb.func
 def _choose(crew, queue, size, limit, edges, lengths, waiting):
-    """Queue the pieces of the nodes up to `limit`, keep the others, and give the nearest of those."""
+    """Queue the chunks of the nodes up to `limit`, keep the others, and give the nearest of those."""
     nearest = sb.i64(_INFINITE)
     for position in range(*rounds.part(crew, size)):
         node = rounds.item_at(crew, queue, position)
         if lengths[node] <= limit:
             waiting[node] = 0
-            _queue_pieces(crew, edges, node)
+            _queue_chunks(crew, edges, node)
         else:
             nearest = min(nearest, lengths[node])
             rounds.push(crew, crew.turn & 1, node)
@@ -70,9 +70,9 @@ def _relax(crew, count, edges, weights, lengths, waiting):
     nearest = sb.i64(_INFINITE)
     positions, lane, lanes = rounds.team_part(crew, count)
     for position in range(*positions):
-        node, first = halves(rounds.item_at(crew, _PIECES, position))
+        node, first = unpair(rounds.item_at(crew, _CHUNKS, position))
         so_far = _as_float(rounds.peek(crew, lengths, node))
-        for edge in range(first + lane, piece_end(edges, node, first), lanes):
+        for edge in range(first + lane, chunk_end(edges, node, first), lanes):
             target, length = sb.i64(edges.targets[edge]), _as_bits(so_far + weights[edge])
             if _shorten(crew, lengths, target, length):
                 nearest = min(nearest, length)
@@ -86,10 +86,10 @@ def _begin(crew, edges, weights, lengths, waiting, source, lightest):
     for node in range(*share(len(lengths))):
         lengths[node] = 0 if node == source else _INFINITE
     if sb.global_id() == 0:
-        _queue_pieces(crew, edges, source)
+        _queue_chunks(crew, edges, source)
     rounds.sync(crew)
-    pieces = rounds.length(crew, _PIECES)
-    return pieces, pieces, sb.i64(0), sb.i64(_INFINITE), _as_bits(lightest)
+    chunks = rounds.length(crew, _CHUNKS)
+    return chunks, chunks, sb.i64(0), sb.i64(_INFINITE), _as_bits(lightest)
 
 
 @sb.func
@@ -105,8 +105,8 @@ def _adapted(window, lightest, chosen, offered):
 @sb.func
 def _round(crew, state, edges, weights, lengths, waiting, source, lightest):
     """Choosing comes last, so that the next crew is picked knowing whether a hub was chosen."""
-    _, pieces, kept, nearest, window = state
-    nearest = min(nearest, rounds.sync_least(crew, _relax(crew, pieces, edges, weights, lengths, waiting)))
+    _, chunks, kept, nearest, window = state
+    nearest = min(nearest, rounds.sync_least(crew, _relax(crew, chunks, edges, weights, lengths, waiting)))
     limit, newcomers = _as_bits(_as_float(nearest) + _as_float(window)), rounds.length(crew, _NEWCOMERS)
     nearest = rounds.sync_least(
         crew,
@@ -115,9 +115,9 @@ def _round(crew, state, edges, weights, lengths, waiting, source, lightest):
             _choose(crew, _NEWCOMERS, newcomers, limit, edges, lengths, waiting),
         ),
     )
-    offered, kept, pieces = kept + newcomers, rounds.length(crew, crew.turn & 1), rounds.length(crew, _PIECES)
+    offered, kept, chunks = kept + newcomers, rounds.length(crew, crew.turn & 1), rounds.length(crew, _CHUNKS)
     window = _as_bits(_adapted(_as_float(window), lightest, offered - kept, offered))
-    return max(pieces, kept), pieces, kept, nearest, window
+    return max(chunks, kept), chunks, kept, nearest, window
 
 
 @sb.kernel(bounds="unchecked")

@@ -4,7 +4,7 @@ Groups have one thread, and each takes a stretch of the edges.
 """
 
 import samebits as sb
-from samebits.graph.kernels.pieces import share
+from samebits.graph.kernels.chunks import share
 
 _BATCH = 1024  # slots are taken apart from the stores to them, so that cache misses overlap
 

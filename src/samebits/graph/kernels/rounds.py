@@ -8,7 +8,7 @@ that is either. The order of a queue depends on the schedule, so a step's outcom
 from typing import Any, NamedTuple
 
 import samebits as sb
-from samebits.graph.kernels.pieces import share
+from samebits.graph.kernels.chunks import share
 
 MOST_QUEUES = 4
 MOST_STATE = 5
@@ -25,7 +25,7 @@ class Worklists(NamedTuple):
     counts: Any
     mailbox: Any  # the state in which the first group left off
     narrow: Any  # the largest frontier that is left to one group
-    team_bits: Any  # at least 2**team_bits of a GPU's threads share a piece
+    team_bits: Any  # at least 2**team_bits of a GPU's threads share a chunk
 
 
 class Crew(NamedTuple):
@@ -52,7 +52,7 @@ def part(crew, count):
 
 @sb.func
 def team_part(crew, count):
-    """Its team's part of `count` pieces, then its place in the team, and the team's size."""
+    """Its team's part of `count` chunks, then its place in the team, and the team's size."""
     if sb.group_size() == 1:
         return part(crew, count), 0, 1
     thread, _, threads = part(crew, count)

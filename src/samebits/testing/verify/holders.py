@@ -81,7 +81,7 @@ class Items(Holder):
         return [f"{self.path}[{at if at < len(self.saved) else at - len(held)}]" for at in held]
 
 
-class Names(Holder):
+class Bindings(Holder):
     """Some names of a module, or all of an instance's `__dict__`."""
 
     def __init__(self, path: str, namespace: dict[str, Any], names: Collection[str] | None = None) -> None:
@@ -99,7 +99,7 @@ class Names(Holder):
         self._namespace.update(held)
 
 
-class Internals(Names):
+class Internals(Bindings):
     """Those of an object of samebits' own."""
 
     is_searched = False

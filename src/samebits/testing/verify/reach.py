@@ -21,13 +21,13 @@ from samebits.source import caller_span
 from samebits.testing.verify import objects
 from samebits.testing.verify.contents import leaves
 from samebits.testing.verify.holders import (
+    Bindings,
     Cell,
     ClassAttributes,
     Entries,
     Holder,
     Internals,
     Items,
-    Names,
     Slots,
 )
 from samebits.testing.verify.objects import SCALARS, SHARED
@@ -131,7 +131,7 @@ class Reachable:
 
     def _open_attributes(self, path: str, value: object) -> None:
         if isinstance(namespace := getattr(value, "__dict__", None), dict):
-            self._hold(Names(path, namespace))
+            self._hold(Bindings(path, namespace))
         if slots := objects.slots_of(type(value)):
             self._hold(Slots(path, value, slots))
         self._code.append(("", type(value)))
@@ -150,7 +150,7 @@ class Reachable:
         name, code = function.__name__, function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         holders: list[Holder] = [Cell(variable, cell) for variable, cell in cells]
-        for holder in (*holders, Names(name, vars(function))):
+        for holder in (*holders, Bindings(name, vars(function))):
             self._hold(holder)
         self._code += [(f"{name}.__defaults__", function.__defaults__), (name, function.__kwdefaults__)]
 
@@ -163,7 +163,7 @@ class Reachable:
 
     def _hold_globals(self, path: str, namespace: dict[str, Any], names: Iterable[str]) -> None:
         if new := [name for name in names if self._is_new(namespace, name)]:
-            self._hold(Names(path, namespace, new))
+            self._hold(Bindings(path, namespace, new))
 
     def _is_new(self, owner: object, name: str = "") -> bool:
         is_new = (id(owner), name) not in self._seen

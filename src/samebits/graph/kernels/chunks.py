@@ -1,8 +1,8 @@
-"""Work is dealt out in pieces: a node's edges, or a stretch of them if it has many. So hubs are shared."""
+"""Work is dealt out in chunks: a node's edges, or a stretch of them if it has many. So hubs are shared."""
 
 import samebits as sb
 
-PIECE = 64  # the most edges in one
+CHUNK = 64  # the most edges in one
 
 
 @sb.func
@@ -11,7 +11,7 @@ def pair(high, low):
 
 
 @sb.func
-def halves(word):
+def unpair(word):
     return word >> 32, word & 0xFFFFFFFF
 
 
@@ -21,23 +21,23 @@ def node_count(edges):
 
 
 @sb.func
-def piece_count(edges):
-    return node_count(edges) + len(edges.later_pieces)
+def chunk_count(edges):
+    return node_count(edges) + len(edges.later_chunks)
 
 
 @sb.func
-def piece_end(edges, node, first):
-    return min(first + PIECE, sb.i64(edges.offsets[node + 1]))
+def chunk_end(edges, node, first):
+    return min(first + CHUNK, sb.i64(edges.offsets[node + 1]))
 
 
 @sb.func
-def piece(edges, number):
-    """Its node, first edge and end. Every node's first piece comes before all the later ones."""
+def chunk(edges, number):
+    """Its node, first edge and end. Every node's first chunk comes before all the later ones."""
     if number < node_count(edges):
         node, first = number, sb.i64(edges.offsets[number])
     else:
-        node, first = halves(edges.later_pieces[number - node_count(edges)])
-    return node, first, piece_end(edges, node, first)
+        node, first = unpair(edges.later_chunks[number - node_count(edges)])
+    return node, first, chunk_end(edges, node, first)
 
 
 @sb.func
