@@ -10,6 +10,10 @@ CUDA_INTERFACE = "__cuda_array_interface__"
 _NEVER_ARRAYS = (float, int, np.generic, tuple, type)
 
 
+def is_array_type(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") or hasattr(kind, CUDA_INTERFACE)
+
+
 def is_array(value: object) -> bool:
     """Whether the value has memory that can be shared: a NumPy array, an `sb.Array` or another library's."""
     if isinstance(value, np.ndarray):
@@ -17,7 +21,7 @@ def is_array(value: object) -> bool:
     if isinstance(value, _NEVER_ARRAYS):
         return False
     kind = type(value)
-    if hasattr(kind, "__dlpack__") or hasattr(kind, CUDA_INTERFACE):
+    if is_array_type(kind):
         return True
     # Asking the value itself would run its `__getattr__`, which may answer anything.
     return kind.__dictoffset__ != 0 and CUDA_INTERFACE in getattr(value, "__dict__", ())

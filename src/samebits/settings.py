@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +20,9 @@ CPU_TARGETS = ("host", "x86-64", "x86-64-v3", "x86-64-v4")
 
 ALL: list[Setting[Any]] = []
 
+# A variable's raw value, by its `key`. Every launch looks, and `os.environ.get` would double its cost.
+peek: Callable[[object], object] = vars(os.environ)["_data"].get
+
 
 class Setting(Generic[T]):
     """`parse` raises ValueError for text that is not among the `choices`."""
@@ -30,32 +33,28 @@ class Setting(Generic[T]):
         self.variable = variable
         self.choices = choices
         self.default = default
-        # The variable's raw value. Every launch looks, and `os.environ.get` would double its cost.
-        self.peek: Callable[[], object] = partial(
-            vars(os.environ)["_data"].get, os.environ.encodekey(variable)
-        )
+        self.key = os.environ.encodekey(variable)  # for `peek`
         self._parse = lru_cache(maxsize=16)(parse)
         self._error = error
         ALL.append(self)
 
     def get(self, argument: object = None) -> T:
         if argument is not None:
+            text = str(argument)
+        else:
+            text = os.environ[self.variable] if peek(self.key) else self.default  # empty counts as unset
+        try:
+            return self._parse(text)
+        except ValueError:
             name = self.variable.removeprefix("SAMEBITS_").lower()
-            return self._checked(str(argument), f"{name}={argument!r}")
-        text = os.environ[self.variable] if self.peek() else self.default  # empty counts as unset
-        return self._checked(text, f"{self.variable}={text!r}")
+            written = f"{self.variable}={text!r}" if argument is None else f"{name}={argument!r}"
+            raise self._error(f"{written} is not valid", caller_span(), f"use {self.choices}") from None
 
     def explain(self) -> tuple[str, str]:
         """The value as it was written, and where it came from."""
         self.get()
         text = os.environ.get(self.variable)
         return (text, "environment") if text else (self.default, "default")
-
-    def _checked(self, text: str, written: str) -> T:
-        try:
-            return self._parse(text)
-        except ValueError:
-            raise self._error(f"{written} is not valid", caller_span(), f"use {self.choices}") from None
 
 
 def _match(pattern: str, text: str) -> re.Match[str]:

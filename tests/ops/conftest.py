@@ -1,5 +1,6 @@
 """Each primitive has kernels for CPUs and for GPUs, and all of them must run anywhere."""
 
+import functools
 from contextlib import ExitStack
 
 import numpy as np
@@ -16,16 +17,16 @@ from samebits.ops.fold import lines
 @pytest.fixture(autouse=True)
 def dirty_memory(monkeypatch):
     """A host's new memory is mostly zeros, which would hide a kernel that reads it before it is written."""
-    allocate = replay.unwritten
+    allocator = replay.allocator
 
     def dirty(device, shape, dtype):
-        view = allocate(device, shape, dtype)
+        view = allocator(device, shape, dtype)()
         if device.on_host:
             view.reshape(-1).view(np.uint8)[:] = 0x5B
         return view
 
-    monkeypatch.setattr(replay, "unwritten", dirty)
-    monkeypatch.setattr(calls, "unwritten", dirty)
+    for module in (calls, replay):
+        monkeypatch.setattr(module, "allocator", lambda *layout: functools.partial(dirty, *layout))
 
 
 @pytest.fixture(params=list(Execution))

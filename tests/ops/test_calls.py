@@ -82,6 +82,12 @@ def test_what_depends_on_data_is_planned_again(compiled):
         assert_same(sb.ops.sum(x, np.array(value)), sb.ops.sum(x, value))
 
 
+def test_an_empty_numpy_array_gives_numpys_result_each_time(compiled):
+    for _ in range(2):
+        assert type(sb.ops.sum(np.zeros(0))) is np.float64
+        assert type(sb.ops.sort(np.zeros(0))) is np.ndarray
+
+
 def test_a_repeated_call_blames_its_own_line(compiled):
     x = resident(sample(3000))
     sb.ops.segment_reduce(x, resident(np.array([0, 5])))
@@ -107,5 +113,5 @@ def test_scratch_is_under_a_hundredth_of_the_input(execution, monkeypatch, name,
     x, taken, scratch = np.zeros(shape, dtype), [], Call.scratch
     monkeypatch.setattr(Call, "scratch", lambda *args: taken.append(scratch(*args)) or taken[-1])
     monkeypatch.setattr(Call, "launch", lambda *args, **sizes: None)
-    result = getattr(sb.ops, name)(x, axis, device="reference")
+    result = getattr(sb.ops, name).__wrapped__(x, axis, device="reference")
     assert sum(view.nbytes for view in taken) - result.nbytes < x.nbytes / 100

@@ -7,9 +7,11 @@ import pytest
 from plans.plan_kernels import mix, rotate
 
 import samebits as sb
+from samebits.backends.script import Branch, Repeat, While
 from samebits.ir.types import I64
 from samebits.runtime.launch import intercept
-from samebits.runtime.replay.routine import Branch, Repeat, Routine, Scalar, While
+from samebits.runtime.replay.relocation import GivenScalar
+from samebits.runtime.replay.routine import Routine
 
 ORIGIN = sys._getframe().f_code, 0
 
@@ -21,7 +23,7 @@ def launch_of(kernel, *args, threads=1):
         kernel.launch(*args, threads=threads)
     (launch,) = launches
     return (
-        launch._replace(arguments=(*launch.arguments[:-1], Scalar(0)))
+        launch._replace(arguments=(*launch.arguments[:-1], GivenScalar(0)))
         if isinstance(args[-1], int) and args[-1] == -1
         else launch
     )
@@ -32,7 +34,7 @@ def test_each_run_has_its_own_arrays_and_scalars(device, steps):
     sample = sb.zeros((2, 6), sb.i64, device=device)
     body = [launch_of(mix, sample[0, ::-1], sample[1], -1, threads=6)] * (steps - 1)
     routine = Routine(
-        sb.device(device), [*body, launch_of(rotate, sample[1], threads=6)], [sample._view], [I64]
+        sb.device(device), [*body, launch_of(rotate, sample[1], threads=6)], [sample._view, I64]
     )
     for k in (3, -(2**40)):
         expected = np.arange(12).reshape(2, 6) + k

@@ -30,7 +30,7 @@ class HeapInfo(ctypes.Structure):
 def usage(device):
     """Bytes held through `malloc`, Python's small objects, memory mappings, and pooled bytes on the GPU."""
     sb.synchronize(device)
-    for recent in (launch._prepared, launch.effects_of_program, syntax.names_of):
+    for recent in (launch.runner_for, launch.effects_of_program, syntax.names_of):
         recent.cache_clear()  # each keeps its last 1,024 entries on purpose
     gc.collect()
     ask = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))

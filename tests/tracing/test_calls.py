@@ -37,10 +37,10 @@ def test_what_causes_a_trace():
     ):
         for _ in range(2):
             assert_same(f(x, a, b), x * a + b)
-    assert f._traces == 1
+    assert f._variants.traces == 1
     for args in (X, 1, 2), (X, 1, 3), (X, True, 3), (X[1:], 1, 3), (X.astype(np.float32), 1, 3):
         assert_same(f(*args), args[0] * args[1] + args[2])
-    assert f._traces == 6
+    assert f._variants.traces == 6
 
 
 def test_retracing_warns_once_on_the_callers_line():
@@ -140,7 +140,7 @@ def test_captured_arrays_are_read_at_each_call(monkeypatch, device):
         for change in (lambda: None, lambda: TABLE.fill(3), lambda: globals().update(TABLE=np.ones(6))):
             change()
             assert_same(f(index), lookup(index))
-    assert f._traces == 1
+    assert f._variants.traces == 1
     for name, value in ("TABLE", np.arange(9.0)), ("SCALE", 5.0):
         monkeypatch.setitem(globals(), name, value)
         assert_same(f(index), lookup(index))

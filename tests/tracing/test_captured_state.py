@@ -105,7 +105,7 @@ def test_a_change_inside_a_captured_value_is_seen(name):
     jitted = sb.jit(lambda x: use(held, x))
     before = [jitted(X).tolist() for _ in range(3)]
     assert before == [use(held, X).tolist()] * 3
-    assert jitted._traces == 1
+    assert jitted._variants.traces == 1
     change(held)
     assert jitted(X).tolist() == use(held, X).tolist() != before[0]
 
@@ -184,7 +184,7 @@ def test_a_table_that_is_made_on_first_use_is_kept():
 
     for x in (X, X, X, X.astype(np.float32)):
         assert weigh(x).tolist() == [112, 114, 118]
-    assert (own.a.tolist(), tables[3].tolist(), weigh._traces) == ([0, 1, 2], [10] * 3, 3)
+    assert (own.a.tolist(), tables[3].tolist(), weigh._variants.traces) == ([0, 1, 2], [10] * 3, 3)
 
 
 def test_an_array_that_is_made_on_first_use_keeps_its_updates():
@@ -210,7 +210,7 @@ def test_scratch_names_cost_no_trace():
         return own.last + scratch + own.total
 
     assert [f(k * X)[0] for k in (1, 2, 3)] == [5, 10, 15]
-    assert f._traces == 1 and own.last is scratch
+    assert f._variants.traces == 1 and own.last is scratch
 
 
 def test_a_right_hand_side_may_not_keep_state_in_python():

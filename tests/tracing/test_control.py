@@ -98,7 +98,7 @@ def test_loop_is_traced_once_and_takes_a_run_time_count():
     f = sb.jit(lambda n, x: sb.loop(n, lambda i, a: a * 0.5 + i, x))
     for n in (0, 3, -1):
         assert_same(f(np.int32(n), X, device="reference"), looped(n, lambda i, a: a * 0.5 + i, X))
-    assert f._traces == 1
+    assert f._variants.traces == 1
 
 
 def test_while_loop(device):

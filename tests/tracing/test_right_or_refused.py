@@ -356,7 +356,7 @@ def test_a_trace_keeps_no_argument_alive_and_serves_another_like_it(use, device)
         del sample, x
         gc.collect()
         assert [each() for each in alive] == [None] * 4
-    assert jitted._traces == 1
+    assert jitted._variants.traces == 1
 
 
 def test_a_plan_refuses_what_its_runs_could_not_repeat():

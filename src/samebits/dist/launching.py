@@ -10,31 +10,36 @@ from typing import Any
 
 import numpy as np
 
-from samebits import settings
-from samebits.backends.protocol import ENTERED, Accelerator, Device, Geometry, Memory, Origin
-from samebits.testing.races import copy_arguments
+from samebits.backends.protocol import Accelerator, Device, Geometry, Memory, Origin
 from samebits.dist import deposits, rules
 from samebits.dist.array import DistributedArray, align, describe
 from samebits.dist.layout import overlap
 from samebits.dist.replicas import mention, mention_code
-from samebits.dist.schedule import Run, HaloSchedule
+from samebits.dist.schedule import HaloSchedule, Run
 from samebits.dist.share import HaloSpec, Share, share_of
 from samebits.dist.team import DETAILS, refuse_recording
 from samebits.errors import Error, LaunchError
-from samebits.introspection.trees import stored
+from samebits.introspection.trees import MAX_NESTING, stored
 from samebits.ir.nodes import Buffer, Program, Space
 from samebits.runtime import copying, views
 from samebits.runtime.arguments import Flattened
-from samebits.introspection.trees import MAX_NESTING
+from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch.cache import CallCache
+from samebits.runtime.dispatch.known import kernel_role
+from samebits.runtime.dispatch.summaries import Role
 from samebits.runtime.geometry import geometry_of, show
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import HANDLER, Launch, Whole, check, prepare, submit
-from samebits.runtime.dispatch.summaries import size_key, summarizer_of
 from samebits.source import caller_span
+from samebits.testing.races import copy_arguments
 
-_MOST_ROUTES = 1024
-_workers, _cpu_target = settings.WORKERS.peek, settings.CPU_TARGET.peek
-_routes: dict[tuple[Any, ...], _Route] = {}
+_ROLES = {
+    Kernel: summaries.STATIC,
+    DistributedArray: Role("{0}._layout, {0}._team, {0}._window._key", "{0}._window._value", is_object=True),
+}
+_warm_launches: CallCache[_RankLaunch] = CallCache(
+    lambda kind, depth: _ROLES.get(kind) or kernel_role(kind, depth)
+)
 
 
 def launch(
@@ -45,23 +50,15 @@ def launch(
     private: tuple[str, ...] = (),
 ) -> None:
     """`options` are threads, groups, group size and device. `private` is as in `rules`."""
-    arrays: list[DistributedArray] = []
-    key = [kernel, *map(size_key, options[:3]), options[3], ENTERED.get(), _workers(), _cpu_target()]
-    local = _with_windows(bound, arrays, key)
-    team = arrays[0]._team
-    summarizer = summarizer_of(local)
-    summary, values = (summarizer and summarizer.summarize(local)) or (None, [])
-    key.append(summary)
-    route = None
-    if is_plain := summary is not None and HANDLER.get() is None:
-        try:
-            route = _routes.get(tuple(key))
-        except TypeError:  # a size or device that cannot be hashed, which is refused below
-            is_plain = False
-    if route is not None and route.is_current():
-        route.run(arrays, values, origin)
+    key, values, _, objects = _warm_launches.summarize((kernel, *bound), options)
+    is_plain = key is not None and HANDLER.get() is None
+    if is_plain and (part := _warm_launches.get(key)) and part.is_current():
+        part.run(objects, values, origin)
         return
 
+    arrays: list[DistributedArray] = []
+    local = _with_windows(bound, arrays)
+    team = arrays[0]._team
     layouts = [array._layout for array in arrays]
     align(arrays)
     if layouts != [array._layout for array in arrays]:
@@ -69,39 +66,32 @@ def launch(
         return
     try:
         refuse_recording()
-        route = _Route(kernel, local, arrays, options, origin, private, is_plain=is_plain)
+        part = _RankLaunch(kernel, local, arrays, options, origin, private, is_plain=is_plain)
     except Exception as error:
         team.agree("a launch", error)
         raise
-    route.run(arrays, values if route.is_direct else route.leaves, origin)
-    if route.is_direct:
-        if len(_routes) >= _MOST_ROUTES:
-            _routes.clear()
-        _routes[tuple(key)] = route
+    part.run(arrays, values if part.is_direct else part.leaves, origin)
+    if part.is_direct:
+        _warm_launches.put(key, part)
 
 
-def _with_windows(
-    values: Sequence[Any], arrays: list[DistributedArray], key: list[Any], depth: int = 0
-) -> list[Any]:
-    """The values with this rank's window for each distributed array, which is added to `arrays` and `key`."""
+def _with_windows(values: Sequence[Any], arrays: list[DistributedArray], depth: int = 0) -> list[Any]:
+    """The values with this rank's window for each distributed array, which is added to `arrays`."""
     local = list(values)
     for position, value in enumerate(local):
         if type(value) is DistributedArray:
             arrays.append(value)
-            key += value._layout, value._team
             local[position] = value._window
         elif isinstance(value, tuple) and depth < MAX_NESTING:
-            items = _with_windows(stored(value), arrays, key, depth + 1)
+            items = _with_windows(stored(value), arrays, depth + 1)
             is_users = hasattr(value, "__slots__") or hasattr(value, "__dict__")  # its operators must stay
             local[position] = tuple.__new__(type(value) if is_users else tuple, items)
-        else:
-            key.append(None)
     return local
 
 
 def distributed_in(values: Sequence[Any]) -> list[DistributedArray]:
     arrays: list[DistributedArray] = []
-    _with_windows(values, arrays, [])
+    _with_windows(values, arrays)
     return arrays
 
 
@@ -113,7 +103,7 @@ def _checked_share(
     return share_of(program, dict(reaches)), tuple(summed)
 
 
-class _Route:
+class _RankLaunch:
     """One rank's part in a launch. If it `is_direct`, it serves all launches that are laid out alike."""
 
     def __init__(
@@ -159,7 +149,7 @@ class _Route:
         leaves = [copying.to_host(leaf) if _is_on_another_gpu(leaf, device) else leaf for leaf in flat.leaves]
         is_in_place = all(map(operator.is_, leaves, flat.leaves)) and not whole.needs_staging
         self.is_direct = is_plain and is_in_place and not self._deposits
-        self.leaves = [] if self.is_direct else flat.leaves  # a route that is kept must keep no array
+        self.leaves = [] if self.is_direct else flat.leaves  # one that is kept must keep no array
         self._device = device
         # What every rank has a copy of, and must have alike: positions among the arguments, and names.
         self._replicas = [
@@ -193,7 +183,9 @@ class _Route:
         # In one piece, a lone rank's adds need no merging.
         overlaps = is_in_place and team.size > 1
         readers = [arrays[at] for at in self._readers]
-        self._schedule = HaloSchedule(team, device, geometry, own, readers, prepare_rows, overlaps=overlaps, is_watched=is_watched)
+        self._schedule = HaloSchedule(
+            team, device, geometry, own, readers, prepare_rows, overlaps=overlaps, is_watched=is_watched
+        )
 
         shapes = ", ".join(describe(spread.get(buffer, view)) for buffer, view in given.items())
         self._description = f"a launch of `{program.name}` with threads={show(geometry.threads)} on {shapes}"

@@ -11,11 +11,12 @@ from samebits.backends.protocol import Device
 from samebits.ode.methods import Fields
 from samebits.ode.staging import inlined
 from samebits.ode.state import Layout
+from samebits.runtime.dispatch.cache import CallCache
 from samebits.runtime.recorder import RECORDER
-from samebits.tape.executable import Executable
 from samebits.tape.ir.nodes import Tape
-from samebits.tracing import trace
+from samebits.tracing.arguments import role_of
 from samebits.tracing.function import Jit
+from samebits.tracing.running import WarmCall
 
 
 class FlatCall:
@@ -29,24 +30,25 @@ class FlatCall:
             count = len(layout.shapes)
             return np.concatenate([field.reshape(-1) for field in results[:count]]), *results[count:]
 
-        self._function, self._device = rhs, device
         self.jitted = Jit(rhs, device, native=True)
-        self._plain = (
-            (layout.dtype, (layout.size,), (layout.dtype.itemsize,), True) if device.on_host else None
-        )
-        self._executable: Executable | None = None
+        self._is_on_host = device.on_host
+        self._warm_calls: CallCache[WarmCall] = CallCache(role_of)
 
     def __call__(self, t: float, flat: Any, operands: Fields) -> Fields:
         results: Fields = self.jitted(t, flat, *operands)
         return tuple(map(np.asarray, results)) if type(flat) is np.ndarray else results
 
-    def is_plain(self, flat: Any) -> bool:
-        is_array = type(flat) is np.ndarray and not RECORDER.get()
-        return is_array and (flat.dtype, flat.shape, flat.strides, flat.flags.aligned) == self._plain
+    def repeat(self, t: float, flat: Any, operands: Fields) -> Any:
+        """The first result, or None unless `flat` is a NumPy array that is laid out like an earlier state.
 
-    def directly(self, t: float, flat: Any, operands: Fields) -> Any:
-        """For a plain state and the model's own operands, whose layouts need no look. It saves 4 us."""
-        arguments, caller = (t, flat, *operands), sys._getframe(2)
-        if self._executable is None:
-            self._executable = Executable(trace(self._function, arguments).tape, self._device, arguments)
-        return self._executable.run(arguments, (caller.f_code, caller.f_lasti))[0]
+        The operands must be the model's own. Their layouts never change, so only the state is summarised.
+        """
+        if type(flat) is not np.ndarray or not self._is_on_host or RECORDER.get():
+            return None
+        key, arguments = self._warm_calls.summarize((flat,))[0], [t, flat, *operands]
+        if (warm := self._warm_calls.get(key)) is None:
+            if (warm := self.jitted._warm_call(*arguments)) is None:
+                return None
+            self._warm_calls.put(key, warm)
+        caller = sys._getframe(2)
+        return warm.run(arguments, arguments, (), (caller.f_code, caller.f_lasti))[0]

@@ -113,8 +113,8 @@ class Model:
         t = float(t) if isinstance(t, float) else _time(t)
         if not function.is_plain():
             function, call, operands, extras = self._enter(self._setting)
-        elif call.is_plain(flat):
-            return call.directly(t, flat, operands)
+        elif (derivative := call.repeat(t, flat, operands)) is not None:
+            return derivative
         self._guard_recording(function, extras)
         derivative, *stored = call(t, self._flat(flat), operands)
         for position, value in zip(function.scratch.values(), stored, strict=True):

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from samebits.backends.capabilities import TYPICAL, Execution
 from samebits.ops.options import OptionChecks
-from samebits.ops.replay import FORCED_EXECUTION, LOG, Log, unwritten
+from samebits.ops.replay import FORCED_EXECUTION, allocator
 from samebits.runtime import copying, devices, views
 from samebits.runtime.array import Array, is_array, operand_view_of, place_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.geometry import Size
 from samebits.runtime.kernel import Kernel
-from samebits.runtime.launch import intercept
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import DeviceView, View
-
-_UNLOGGED = nullcontext()
 
 
 @contextmanager
@@ -42,7 +39,6 @@ class Call(OptionChecks):
 
     __slots__ = (
         "_gives_numpy",
-        "_log",
         "_must_wait",
         "_out",
         "_target",
@@ -69,13 +65,10 @@ class Call(OptionChecks):
         self.execution = FORCED_EXECUTION.get() or own.execution
         self.capabilities = own if self.execution is own.execution else TYPICAL[self.execution]
         self.inputs: list[Any] = found
-        self._log: Log | None = None
         if not all(view is None or self._holds(view) for view in (*found, self._target)):
             self.inputs = [
                 view if view is None or self._holds(view) else self.copy_of(view) for view in found
             ]
-        elif not own.interprets and (log := LOG.get()):
-            self._log, log.device, log.given = log, self.device, (*found, self._target)
 
     def _view(self, name: str, value: Any, places: dict[str, str]) -> View:
         if type(value) is np.ndarray:
@@ -92,9 +85,6 @@ class Call(OptionChecks):
     def _holds(self, view: View) -> bool:
         return self.device.on_host or isinstance(view, DeviceView)
 
-    def _logged(self) -> AbstractContextManager[None]:
-        return intercept(self._log.submit) if self._log else _UNLOGGED
-
     def require_indices(self, name: str, view: View | None) -> None:
         if view is None or view.ndim != 1 or (view.dtype.kind not in "iu" and view.size):
             found = "None" if view is None else f"{view.dtype} of shape {view.shape}"
@@ -104,11 +94,10 @@ class Call(OptionChecks):
 
     def scratch(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         """C-contiguous memory. Write it before reading it: a replayed call finds its old contents."""
-        allocate = views.allocate if RECORDER.get() or self.device.capabilities.interprets else unwritten
-        view = allocate(self.device, shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
-        if self._log:
-            self._log.allocated.append(view)
-        return view
+        shape, dtype = shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype)
+        if RECORDER.get() or self.device.capabilities.interprets:
+            return views.allocate(self.device, shape, dtype)
+        return allocator(self.device, shape, dtype)()
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         view = self.scratch(shape, dtype)
@@ -116,15 +105,11 @@ class Call(OptionChecks):
         return view
 
     def fill(self, target: View, value: Any) -> None:
-        with self._logged():
-            copying.assign(target, np.asarray(value, target.dtype), self.device, is_constant=True)
+        copying.assign(target, np.asarray(value, target.dtype), self.device, is_constant=True)
 
     def copy(self, target: View, source: View) -> None:
         """Broadcast and cast `source` into `target`."""
-        if source.size == 1 and type(source) is np.ndarray:
-            self._depend_on_data()  # the one element goes into the launch as a number
-        with self._logged():
-            copying.assign(target, source, self.device)
+        copying.assign(target, source, self.device)
 
     def copy_of(self, source: View, dtype: Any = None) -> View:
         """A C-contiguous copy."""
@@ -147,24 +132,16 @@ class Call(OptionChecks):
         groups: Size | None = None,
         group_size: Size | None = None,
     ) -> None:
-        with self._logged():
-            kernel.launch(*args, threads=threads, groups=groups, group_size=group_size, device=self.device)
+        kernel.launch(*args, threads=threads, groups=groups, group_size=group_size, device=self.device)
 
     def repeat(self, primitive: Callable[..., Any], view: View, *options: Any) -> Any:
         """The results of a `replayed` primitive, as views. It is for a call that cannot be replayed whole."""
         results = primitive(Array(view, self.device.name), *options, device=self.device)
-        self._depend_on_data()
         return tuple(each._view for each in results) if type(results) is tuple else results._view
 
     def read(self, view: View) -> View:
         """The contents, on the host. This waits, so it is only for a size that depends on the data."""
-        self._depend_on_data()
         return copying.to_host(view)
-
-    def _depend_on_data(self) -> None:
-        if self._log:
-            self._log.device = None
-            self._log = None
 
     # Results
 
@@ -204,12 +181,8 @@ class Call(OptionChecks):
         if self._must_wait:
             self.device.synchronize()  # DLPack does not say on which stream the inputs' library will go on
         if target is not None:
-            given = self._out
-        elif not self._gives_numpy:
-            given = Array(result, self.device.name)
-        else:
-            host = copying.to_host(result)
-            given = host if host.ndim else host[()]
-        if self._log:
-            self._log.results.append((result, given))
-        return given
+            return self._out
+        if not self._gives_numpy:
+            return Array(result, self.device.name)
+        host = copying.to_host(result)
+        return host if host.ndim else host[()]

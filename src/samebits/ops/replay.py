@@ -1,212 +1,169 @@
 """Repeat a primitive's launches, without planning again, for arguments laid out like earlier ones.
 
 Planning takes several times as long as a small call runs. It looks only at layouts and options, so the first
-call keeps a log, and later ones run the same launches at other addresses.
+call's launches are captured, and every call replays them on its own arrays.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from samebits import settings
 from samebits.backends.capabilities import Execution
-from samebits.backends.protocol import ENTERED, Accelerator, Device, Origin, Runner
+from samebits.backends.protocol import Accelerator, Device, Origin
+from samebits.backends.script import Variable, steps_of
 from samebits.context import context_variable
 from samebits.runtime import views
 from samebits.runtime.array import Array
+from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch.cache import CallCache
+from samebits.runtime.dispatch.summaries import Role, option_role, views_of
 from samebits.runtime.distributed import first_distributed
-from samebits.runtime.launch import HANDLER, Launch, prepare, submit
-from samebits.runtime.scope import Scope
+from samebits.runtime.launch import HANDLER, Launch
+from samebits.runtime.replay.capture import Capture, Unrepeatable, memory_outside
+from samebits.runtime.replay.relocation import Calls, Relocation
+from samebits.runtime.replay.stepping import direct_replay
 from samebits.runtime.views import View
 from samebits.source import caller_frame
 
 _Primitive = TypeVar("_Primitive", bound=Callable[..., Any])
 
 FORCED_EXECUTION: ContextVar[Execution | None] = context_variable("samebits kind of kernel", default=None)
-LOG: ContextVar[Log | None] = context_variable("samebits primitive's log", default=None)
 
-_MOST_ROUTES = 1024
 _BYTE = np.dtype(np.uint8)
 _CACHE_LINE, _LEAST_ALIGNED = 64, 1 << 14
 _FRESH_PAGES = 1 << 25  # from this size on, `calloc` takes pages that are zero already
-_OPTIONS = frozenset({type(None), bool, int, str, type})
-_OPTION_CLASSES = np.dtype, np.integer, Device
+_ARRAYS = {np.ndarray: summaries.HOST_ARRAY, Array: summaries.ARRAY}
 
 
-class Log:
-    """What a call did. It is of no use unless `device` is set, and the call clears that if it reads data."""
-
-    def __init__(self) -> None:
-        self.device: Device | None = None
-        self.given: Sequence[View | None] = ()
-        self.allocated: list[View] = []
-        self.launches: list[Launch] = []
-        self.results: list[tuple[View, object]] = []  # each with what the user got for it
-
-    def submit(self, launch: Launch) -> None:
-        self.launches.append(launch)
-        submit(launch)
+def _role(kind: type, depth: int) -> Role | None:
+    """A list, or a float that is not in a tuple such as `range=(0, 0.5)`, is data that becomes an array."""
+    if kind is float or kind is list:
+        return summaries.CONSTANT if kind is float and depth else None
+    return _ARRAYS.get(kind) or option_role(kind, depth)
 
 
-class _Step(NamedTuple):
-    runner: Runner
-    values: list[Any]  # with gaps for the arrays
-    arrays: list[tuple[int, int, int]]  # each gap's position, the number of its memory, and its offset there
+class _WarmPrimitive:
+    """Its launches are given the arguments' arrays, then new results, then new scratch memory."""
 
+    def __init__(self, launches: Sequence[Launch], leaves: Sequence[Any], returned: Any, out: object) -> None:
+        """`returned` is what the captured call gave. Raises `Unrepeatable` if replays would not do."""
+        self._is_tuple = type(returned) is tuple
+        self._gives_numpy = all(type(leaf) is np.ndarray for leaf in leaves)
+        made = [] if returned is out else returned if self._is_tuple else [returned]
+        given, results = views_of(leaves), views_of(made)
+        if not launches and not made:
+            raise Unrepeatable
+        self._device = device = launches[0].device if launches else made[0].device
+        if device.capabilities.interprets or not (device.on_host or all(map(views.accelerator_of, given))):
+            raise Unrepeatable
+        others = memory_outside([*given, *results], launches)
+        # New memory is aligned to 16 bytes, and each view must keep its alignment.
+        scratch = [
+            views.view_at(low - low % 16, (high - low + low % 16,), None, _BYTE, None)
+            for low, high, _ in others
+        ]
+        self._relocation = Relocation(device, [Calls([launches], [[]])], [*given, *results, *scratch])
+        steps = list(steps_of(self._relocation.nodes))
+        used = {value.number for step in steps for value in step.values if isinstance(value, Variable)}
+        if any(view.size and number not in used for number, view in enumerate(given)):
+            raise Unrepeatable  # An array that no launch uses is an option, whose value was read.
+        if not all(each.is_written for each in others):
+            raise Unrepeatable  # The host filled some memory, perhaps from an argument's contents.
+        self._replay = direct_replay(device, steps, blames_caller=True)
+        self._results = [allocator(device, view.shape, view.dtype) for view in results]
+        self._scratch = [
+            functools.partial(device.allocate, view.size)
+            if isinstance(device, Accelerator)
+            else allocator(device, view.shape, _BYTE)
+            for view in scratch
+        ]
 
-class _Route:
-    """Memories are numbered: the arguments, then the new results, then scratch."""
-
-    def __init__(self, log: Log, given: list[View], out: object, is_tuple: bool) -> None:
-        """Raises `LookupError` if the call cannot be repeated."""
-        # An array that was not given to the `Call` is an option, whose value was read.
-        if log.device is None or not set(map(id, given)) <= set(map(id, log.given)):
-            raise LookupError
-        self._device, self._is_tuple = log.device, is_tuple
-        results = [(view, type(got) is Array) for view, got in log.results if got is not out]
-        scratch = [view for view in log.allocated if all(view is not result for result, _ in results)]
-        if len(scratch) + len(results) != len(log.allocated) or (out is not None and results):
-            raise LookupError
-        self._results = [(view.shape, view.dtype, is_array) for view, is_array in results]
-        self._scratch = [max(view.nbytes, 1) for view in scratch]
-        memories = [*given, *(view for view, _ in results), *scratch]
-        self._steps = [self._step(launch, memories) for launch in log.launches]
-
-    @staticmethod
-    def _step(launch: Launch, memories: list[View]) -> _Step:
-        step = _Step(prepare(launch), list(launch.arguments), [])
-        for position, view in enumerate(launch.arguments):
-            if isinstance(view, np.ndarray):
-                step.values[position] = None
-                step.arrays.append((position, *_find(view, memories)))
-        return step
-
-    def run(self, starts: list[Any], out: object, origin: Origin) -> Any:
-        """A runner knows the layouts, so it needs only an address, or a host array that begins there."""
-        device = self._device
-        results, held = [], []
-        for shape, dtype, is_array in self._results:
-            view: Any = unwritten(device, shape, dtype)
-            address = None if device.on_host else view.memory.address
-            starts.append(address or view)
-            results.append(Array(view, device.name, address) if is_array else view)
-        for size in self._scratch:
-            if device.on_host:
-                starts.append(unwritten(device, (size,), _BYTE))
-            else:
-                held.append(cast(Accelerator, device).allocate(size))
-                starts.append(held[-1].address)
-        for runner, values, gaps in self._steps:
-            values = values.copy()
-            for position, memory, offset in gaps:
-                values[position] = _moved(starts[memory], offset) if offset else starts[memory]
-            runner(values, origin)
-        if out is not None:
+    def run(self, values: list[Any], out: object, origin: Origin) -> Any:
+        results: list[Any] = list(map(operator.call, self._results))
+        scratch: list[Any] = list(map(operator.call, self._scratch)) if self._scratch else []
+        place = self._device.name
+        if self._device.on_host:
+            self._replay(values + results + scratch, 1, 0, origin)
+            if not self._gives_numpy:
+                results = [Array(view, place) for view in results]
+            elif results and not self._is_tuple and not results[0].ndim:
+                return results[0][()]
+        else:
+            results = [Array(view, place, view.memory.address) for view in results]
+            addresses = [result._value for result in results] + [memory.address for memory in scratch]
+            self._replay(values + addresses, 1, 0, origin)
+        if not results:
             return out
-        if self._is_tuple:
-            return tuple(results)
-        return results[0] if type(results[0]) is Array or results[0].ndim else results[0][()]
+        return tuple(results) if self._is_tuple else results[0]
 
 
-def unwritten(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
-    """As `views.allocate`, but it spares the host zeroing what launches are about to fill."""
+def allocator(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], View]:
+    """It acts as `views.allocate`, but spares the host zeroing what launches are about to fill."""
     size = math.prod(shape) * dtype.itemsize
     if not device.on_host or not 0 < size < _FRESH_PAGES:
-        return views.allocate(device, shape, dtype)
+        return functools.partial(views.allocate, device, shape, dtype)
     if size < _LEAST_ALIGNED:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _CACHE_LINE, _BYTE)
-    return np.ndarray(shape, dtype, memory, -views.address_of(memory) % _CACHE_LINE)
+        return functools.partial(np.empty, shape, dtype)
+
+    def aligned() -> View:
+        memory = np.empty(size + _CACHE_LINE, _BYTE)
+        return np.ndarray(shape, dtype, memory, -views.address_of(memory) % _CACHE_LINE)
+
+    return aligned
 
 
-def _find(view: View, memories: list[View]) -> tuple[int, int]:
-    if view.size == 0:
-        return 0, 0
-    address = views.address_of(view)
-    for number, memory in enumerate(memories):
-        if memory.size and type(memory) is type(view) and address in range(*views.byte_range(memory)):
-            return number, address - views.address_of(memory)
-    raise LookupError
+def _overlaps_others(array: Any, leaves: Sequence[Any]) -> bool:
+    """Whether one of the leaves may share memory with any besides itself."""
+    view, sharers = array._view if type(array) is Array else array, 0
+    for leaf in leaves:
+        sharers += leaf is array or np.may_share_memory(view, leaf._view if type(leaf) is Array else leaf)
+    return sharers > 1
 
 
-def _moved(start: int | View, offset: int) -> int | View:
-    if isinstance(start, int):
-        return start + offset
-    return views.view_at(views.address_of(start) + offset, (), None, start.dtype, start)
-
-
-def _describe(arguments: Iterable[Any], key: list[Any], arrays: list[Any]) -> bool:
-    """Add all that planning can see of the arguments to `key`. Gives up on anything unusual."""
-    for value in arguments:
-        kind = type(value)
-        if kind is np.ndarray:
-            key += value.dtype, value.shape, value.strides, value.flags.num
-            arrays.append(value)
-        elif kind is Array:
-            key.append(value._key)
-            arrays.append(value)
-        elif kind in _OPTIONS or isinstance(value, _OPTION_CLASSES):
-            key += kind, value
-        elif kind is tuple and all(type(item) in (int, float) for item in value):
-            key += kind, repr(value)
-        else:
-            return False
-    return True
-
-
-def _views(arrays: Sequence[Any]) -> list[View]:
-    return [each._view if type(each) is Array else each for each in arrays]
-
-
-def _overlaps_others(view: View, given: list[View]) -> bool:
-    return sum(np.may_share_memory(view, other) for other in given) > 1
+def _captured(call: Callable[[], Any], leaves: Sequence[Any], out: object) -> _WarmPrimitive | None:
+    """None if each call of this kind must be planned."""
+    capture = Capture()
+    try:
+        returned = capture.call(call)
+        return _WarmPrimitive(capture.launches, leaves, returned, out)
+    except Unrepeatable:
+        return None
 
 
 def replayed(primitive: _Primitive) -> _Primitive:
     """For a primitive that does all its work through one `Call`, and returns what `Call.finish` gave."""
-    routes: dict[tuple[Any, ...], _Route | None] = {}
+    cache: CallCache[_WarmPrimitive | None] = CallCache(_role)
     positional = primitive.__code__.co_varnames[: primitive.__code__.co_argcount]
     out_at = positional.index("out") if "out" in positional else sys.maxsize
     user_code: list[object] = [None]  # the last caller's, which spares the search for it
-    device, workers, target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
 
     @functools.wraps(primitive)
     def call(*args: Any, **keywords: Any) -> Any:
-        parts = [ENTERED.get(), device(), workers(), target(), FORCED_EXECUTION.get(), tuple(keywords)]
-        arrays: list[Any] = []
-        if HANDLER.get() or not _describe((*args, *keywords.values()), parts, arrays) or not arrays:
-            if (distributed := first_distributed((*args, *keywords.values()))) is not None:
+        arguments = (*args, *keywords.values()) if keywords else args
+        options = (FORCED_EXECUTION.get(), *keywords) if keywords else (FORCED_EXECUTION.get(),)
+        key, values, leaves, _ = cache.summarize(arguments, options)
+        if not leaves or HANDLER.get():
+            if (distributed := first_distributed(arguments)) is not None:
                 return distributed._primitive(primitive, args, keywords)
             return primitive(*args, **keywords)
-        key, out = tuple(parts), args[out_at] if out_at < len(args) else keywords.get("out")
-        if route := routes.get(key):
-            if out is None or not _overlaps_others(_views([out])[0], _views(arrays)):
-                frame = sys._getframe(1)
-                if frame.f_code is not user_code[0]:
-                    frame = caller_frame()
-                    user_code[0] = frame.f_code
-                starts = [each._value if type(each) is Array else each for each in arrays]
-                return route.run(starts, out, (frame.f_code, frame.f_lasti))
-        given = _views(arrays)
-        if key in routes or any(_overlaps_others(view, given) for view in given):
+        out, warm = args[out_at] if out_at < len(args) else keywords.get("out"), cache.get(key)
+        if warm is None and key not in cache:
+            if not any(_overlaps_others(leaf, leaves) for leaf in leaves):
+                warm = cache.put(key, _captured(lambda: primitive(*args, **keywords), leaves, out))
+        if warm is None or (out is not None and _overlaps_others(out, leaves)):
             return primitive(*args, **keywords)
-
-        log = Log()
-        with Scope(None, lambda: {LOG: log}):
-            result = primitive(*args, **keywords)
-        if len(routes) >= _MOST_ROUTES:
-            routes.clear()
-        try:
-            routes[key] = _Route(log, given, out, type(result) is tuple)
-        except LookupError:
-            routes[key] = None
-        return result
+        frame = sys._getframe(1)
+        if frame.f_code is not user_code[0]:
+            frame = caller_frame()
+            user_code[0] = frame.f_code
+        return warm.run(values, out, (frame.f_code, frame.f_lasti))
 
     return cast(_Primitive, call)

@@ -20,17 +20,18 @@ from samebits.plans import report
 from samebits.plans.host_arrays import refuse_uses
 from samebits.plans.numpy_uses import Use, numpy_uses
 from samebits.plans.profile import Profile, profile_of
-from samebits.plans.recording import Call, Guard, Recording
+from samebits.plans.recording import RecordedCall, Recording
 from samebits.plans.threads import OtherThreads
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.launch import Launch, innermost
+from samebits.runtime.launch import Launch
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.replay.hazards import phases_of, predecessors_of
-from samebits.runtime.replay.routine import Calls, Routine
+from samebits.runtime.replay.relocation import Calls
+from samebits.runtime.replay.routine import Routine
 from samebits.runtime.scope import Scope
 from samebits.runtime.views import View
-from samebits.source import caller_frame, caller_span, is_built_in
+from samebits.source import Span, caller_frame, caller_span, is_built_in
 
 _INTEGERS = (int, np.integer)
 _RUN_LIMIT = 1 << 62
@@ -56,11 +57,7 @@ def record(
         plan._has_begun = True
         plan._numpy_uses = numpy_uses(caller_frame())
         entered = (chosen, *ENTERED.get()) if chosen else ENTERED.get()
-        variables: dict[ContextVar[Any], Any] = {
-            RECORDER: recording,
-            ENTERED: entered,
-            **innermost(recording),
-        }
+        variables = {ENTERED: entered, **recording.settings()}
         others.open()
         return variables
 
@@ -79,7 +76,7 @@ class Plan:
         self._calls = recording.calls
         self._predecessors: list[list[int]] | None = None
         self._hosts: dict[int, tuple[View, bool]] = {}  # what a GPU must be sent, and whether it is written
-        self._guards: dict[Callable[[], bool], Guard] = {}
+        self._guards: dict[Callable[[], bool], tuple[str, Span]] = {}
         self._routine: Routine | None = None
 
     def _finish(self, has_failed: bool, others: OtherThreads) -> None:
@@ -87,7 +84,7 @@ class Plan:
         uses, self._numpy_uses = self._numpy_uses, []
         if has_failed:
             return
-        launches = [launch for call in self._calls for launch in call.launches]
+        launches = self._recording.launches
         others.refuse_their_work(launches)
         refuse_uses(uses, launches)
         self._recording.host_arrays.refuse_changes()
@@ -95,12 +92,11 @@ class Plan:
             _refuse_unlike_groups(self._calls)
         # What the block itself went on to change is fixed for its call, as a scalar is.
         self._guards = {check: guard for check, guard in self._recording.guards.items() if check()}
-        for call in self._calls if isinstance(self.device, Accelerator) else ():
-            for launch in call.launches:
-                for buffer, view in launch.arrays():
-                    if not views.accelerator_of(view):
-                        was_written = id(view) in self._hosts and self._hosts[id(view)][1]
-                        self._hosts[id(view)] = view, was_written or buffer in launch.effects.written
+        for launch in launches if isinstance(self.device, Accelerator) else ():
+            for buffer, view in launch.arrays():
+                if not views.accelerator_of(view):
+                    was_written = id(view) in self._hosts and self._hosts[id(view)][1]
+                    self._hosts[id(view)] = view, was_written or buffer in launch.effects.written
         # Last, so that a plan whose finish is interrupted cannot run.
         self._predecessors = predecessors_of([call.launches for call in self._calls])
 
@@ -138,20 +134,20 @@ class Plan:
             if self._routine and not (self._hosts or self._recording.surroundings):  # the quick, usual case
                 self._routine.run((), (frame.f_code, frame.f_lasti), times, start)
                 return
-            with self._surrounded(), self._on_device() as twins:
+            with self._surrounded(), self._on_device() as copies:
                 if self._routine is None:
-                    calls = Calls(self._launches(twins), order, self._mode)
+                    calls = Calls(self._launches(copies), order, self._mode)
                     self._routine = Routine(
-                        self.device, [calls], twins, fused=self._fused, blame=_Blame(self._calls)
+                        self.device, [calls], copies, fused=self._fused, blame=_CallBlame(self._calls)
                     )
-                self._routine.run(twins, (frame.f_code, frame.f_lasti), times, start)
+                self._routine.run(copies, (frame.f_code, frame.f_lasti), times, start)
 
     def profile(self) -> Profile:
         """Each call's time when it runs alone. The arrays are left as they were."""
         self._order()
         self._check_guards()
-        with self._surrounded(), self._on_device() as twins:
-            return profile_of(self.device, self._calls, self._launches(twins))
+        with self._surrounded(), self._on_device() as copies:
+            return profile_of(self.device, self._calls, self._launches(copies))
 
     def _surrounded(self) -> AbstractContextManager[object]:
         if not (contexts := self._recording.surroundings):
@@ -183,13 +179,13 @@ class Plan:
         assert isinstance(self.device, Accelerator)
         return staging.staged(self.device, *zip(*self._hosts.values(), strict=True))
 
-    def _launches(self, twins: Sequence[View]) -> list[list[Launch]]:
-        twin_of = dict(zip(self._hosts, twins, strict=True))
+    def _launches(self, copies: Sequence[View]) -> list[list[Launch]]:
+        copy_of = dict(zip(self._hosts, copies, strict=True))
 
         def moved(launch: Launch) -> Launch:
-            return launch._replace(arguments=tuple(twin_of.get(id(item), item) for item in launch.arguments))
+            return launch._replace(arguments=tuple(copy_of.get(id(item), item) for item in launch.arguments))
 
-        return [list(map(moved, call.launches)) if twins else call.launches for call in self._calls]
+        return [list(map(moved, call.launches)) if copies else call.launches for call in self._calls]
 
     def to_dot(self) -> str:
         """The calls and their edges, for Graphviz."""
@@ -217,10 +213,10 @@ class Plan:
 _NOTHING = nullcontext(())
 
 
-class _Blame:
+class _CallBlame:
     """Not a method of the plan, whose arrays would then wait for the cycle collector."""
 
-    def __init__(self, calls: list[Call]) -> None:
+    def __init__(self, calls: list[RecordedCall]) -> None:
         self._names = [call.name for call in calls]
 
     def __call__(self, error: Error, call: int, run: int) -> Error:
@@ -236,9 +232,9 @@ def _whole(name: str, value: Any, least: int) -> int:
     raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
 
 
-def _refuse_unlike_groups(calls: list[Call]) -> None:
+def _refuse_unlike_groups(calls: list[RecordedCall]) -> None:
     """Only users' kernels count: the libraries' differ between devices, and get kernels of their own."""
-    sizes: dict[int, Call] = {}
+    sizes: dict[int, RecordedCall] = {}
     for call in calls:
         for program in (launch.program for launch in call.launches):
             if program.group_size and program.span and not is_built_in(program.span):

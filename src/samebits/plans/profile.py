@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from samebits.backends.protocol import Device
-from samebits.plans.recording import Call
+from samebits.plans.recording import RecordedCall
 from samebits.runtime import copying
 from samebits.runtime.launch import Launch
 from samebits.runtime.replay.hazards import accesses_of
-from samebits.runtime.replay.routine import Calls, Routine
+from samebits.runtime.replay.relocation import Calls
+from samebits.runtime.replay.routine import Routine
 from samebits.source import printable
 
 _ROUNDS = 5
@@ -35,7 +36,9 @@ class Profile(list[CallTime]):
     __repr__ = __str__
 
 
-def profile_of(device: Device, calls: Sequence[Call], launches: Sequence[Sequence[Launch]]) -> Profile:
+def profile_of(
+    device: Device, calls: Sequence[RecordedCall], launches: Sequence[Sequence[Launch]]
+) -> Profile:
     """Medians over a few first runs, each from the same contents, with a wait after every call."""
     written = {
         id(access.view): access.view for each in launches for access in accesses_of(each) if access.writes

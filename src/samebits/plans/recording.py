@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from types import FrameType
 from typing import NamedTuple
 
@@ -13,13 +11,13 @@ from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.plans.host_arrays import HostArrays
 from samebits.runtime.launch import Launch
-from samebits.runtime.recorder import Iteration
+from samebits.runtime.replay.capture import Capture
 from samebits.runtime.replay.hazards import accesses_of
 from samebits.runtime.views import View, overlap
 from samebits.source import Span, caller_span, is_built_in_file
 
 
-class Call(NamedTuple):
+class RecordedCall(NamedTuple):
     name: str
     launches: list[Launch]
 
@@ -28,24 +26,17 @@ class Call(NamedTuple):
         return span_of_origin(self.launches[0].origin)
 
 
-class Guard(NamedTuple):
-    what: str
-    span: Span
-
-
-class Recording:
-    """A handler for `launch.intercept`."""
+class Recording(Capture):
+    """The capture of `sb.record`. The host may read any array that no recorded call writes."""
 
     def __init__(self, device: Device | None) -> None:
+        super().__init__()
         self.device = device
-        self.calls: list[Call] = []
-        self.iteration = Iteration()
-        self.guards: dict[Callable[[], bool], Guard] = {}
-        self.surroundings: set[Callable[[], AbstractContextManager[object]]] = set()
+        self.calls: list[RecordedCall] = []
         self.host_arrays = HostArrays()
         self.entry: FrameType | None = None  # the frame in which the last call entered samebits
 
-    def __call__(self, launch: Launch) -> None:
+    def add(self, launch: Launch) -> None:
         self.device = self.device or launch.device
         if launch.device.name != self.device.name:
             why = f"this call runs on {launch.device}, but the plan is for {self.device}"
@@ -54,16 +45,10 @@ class Recording:
         entry, name = _entry(sys._getframe())
         if entry is not self.entry:
             self.entry = entry
-            self.calls.append(Call(name or launch.program.name, []))
+            self.calls.append(RecordedCall(name or launch.program.name, []))
         self.calls[-1].launches.append(launch)
         self.host_arrays.watch(launch)
-
-    def guard(self, is_current: Callable[[], bool], what: str) -> None:
-        if is_current not in self.guards:
-            self.guards[is_current] = Guard(what, caller_span())
-
-    def surround(self, context: Callable[[], AbstractContextManager[object]]) -> None:
-        self.surroundings.add(context)
+        super().add(launch)
 
     def refuse_to_read(self, view: View) -> None:
         for call in reversed(self.calls):

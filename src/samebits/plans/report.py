@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from samebits.plans.recording import Call
+from samebits.plans.recording import RecordedCall
 from samebits.runtime.replay.hazards import hazards_between
 from samebits.source import printable
 
 
 def as_text(
-    setting: str, calls: Sequence[Call], predecessors: Sequence[Sequence[int]], phases: Sequence[int]
+    setting: str, calls: Sequence[RecordedCall], predecessors: Sequence[Sequence[int]], phases: Sequence[int]
 ) -> str:
     count = max(phases, default=-1) + 1
     rows = [f"{len(calls)} call{'s' * (len(calls) != 1)} in {count} phase{'s' * (count != 1)} {setting}"]
@@ -25,7 +25,7 @@ def as_text(
     return "\n".join(map(printable, rows))
 
 
-def as_dot(calls: Sequence[Call], predecessors: Sequence[Sequence[int]]) -> str:
+def as_dot(calls: Sequence[RecordedCall], predecessors: Sequence[Sequence[int]]) -> str:
     rows = ["digraph plan {", "  node [shape=box];"]
     for number, call in enumerate(calls):
         rows.append(f"  {number} [label={_quoted([f'{number}: {call.name}'])}];")
@@ -34,7 +34,7 @@ def as_dot(calls: Sequence[Call], predecessors: Sequence[Sequence[int]]) -> str:
     return "\n".join([*rows, "}"])
 
 
-def _reasons(earlier: Call, later: Call) -> list[str]:
+def _reasons(earlier: RecordedCall, later: RecordedCall) -> list[str]:
     return [f"{kind} on {name}" for kind, name in hazards_between(earlier.launches, later.launches)]
 
 

@@ -15,8 +15,15 @@ from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
 from samebits.runtime.arguments import Flattened, Parameters
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.dispatch.known import RUNS_BEFORE_A_SHORTCUT, KnownLaunch, Shortcut, guard_captures
-from samebits.runtime.dispatch.summaries import size_key, summarizer_of
+from samebits.runtime.dispatch.cache import BoundedCache, CallCache
+from samebits.runtime.dispatch.known import (
+    RUNS_BEFORE_A_SHORTCUT,
+    KnownLaunch,
+    Shortcut,
+    guard_captures,
+    kernel_role,
+)
+from samebits.runtime.dispatch.summaries import AMBIENT_LENGTH, AMBIENT_SETTINGS
 from samebits.runtime.distributed import first_distributed
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.launch import HANDLER, Launch, check_groups, submit
@@ -24,10 +31,9 @@ from samebits.runtime.listing import listing
 from samebits.source import caller_frame, caller_span, is_built_in
 
 _MAX_PROGRAMS = 256
-_MAX_KNOWN_LAUNCHES = 1024
 
-_entered, _getframe = ENTERED.get, sys._getframe
-_default_device, _workers, _cpu_target = settings.DEVICE.peek, settings.WORKERS.peek, settings.CPU_TARGET.peek
+_entered, _peek, _getframe = ENTERED.get, settings.peek, sys._getframe
+_DEVICE, _WORKERS, _CPU_TARGET = AMBIENT_SETTINGS
 
 
 class Kernel:
@@ -41,9 +47,9 @@ class Kernel:
         self._definition = definition
         self._bounds = bounds
         self._parameters = Parameters(self._definition)
-        self._compiled: dict[tuple[Any, ...], frontend.Compiled] = {}
-        self._known: dict[tuple[Any, ...], KnownLaunch] = {}
-        self._summarize: Callable[[Sequence[Any]], Any] = lambda given: None  # for the last launch's types
+        self._compiled: BoundedCache[frontend.Compiled] = BoundedCache(_MAX_PROGRAMS)
+        self._known: CallCache[KnownLaunch] = CallCache(kernel_role, self._parameters.constants)
+        self._known_as_method: CallCache[KnownLaunch] | None = None
         self._shortcut: Shortcut | None = None  # that of the latest launch
         self._warned_of_print = False
         self._is_built_in = is_built_in(self._definition.span)
@@ -62,7 +68,7 @@ class Kernel:
 
         On a GPU the launch is queued, unless it has host arrays or another library's.
         """
-        shortcut = self._shortcut
+        shortcut, outcome = self._shortcut, None
         if shortcut is not None and not keywords and shortcut.is_current():
             outcome = shortcut.repeat(
                 args,
@@ -72,63 +78,42 @@ class Kernel:
                 device,
                 HANDLER.get(),
                 _entered(),
-                _default_device(),
-                _workers(),
-                _cpu_target(),
+                _peek(_DEVICE),
+                _peek(_WORKERS),
+                _peek(_CPU_TARGET),
             )
             if outcome is True:
                 return
-            if outcome:
-                shortcut.fail(outcome, self._origin())
-                return
 
-        origin = self._origin()
+        frame = caller_frame() if self._is_built_in else _getframe(1)
+        origin = frame.f_code, frame.f_lasti
+        if shortcut and outcome:
+            shortcut.fail(outcome, origin)
+            return
         given: Sequence[Any] = args
         if keywords or len(args) != self._parameters.plain_count:
             given = self._parameters.fill(args, keywords)
 
-        key: Any = None
-        known = None
-        if summary := self._summarize(given) or self._summarize_anew(given):
-            key = (
-                summary[0],
-                threads if type(threads) is int or threads is None else size_key(threads),
-                groups if groups is None or type(groups) is int else size_key(groups),
-                group_size if group_size is None or type(group_size) is int else size_key(group_size),
-                device,
-                _entered(),
-                _default_device(),
-                _workers(),
-                _cpu_target(),
-            )
-            try:
-                known = self._known.get(key)
-            except TypeError:  # a size or device that cannot be hashed, which is judged below
-                key = None
-            if known is not None and known.is_current():
-                if known.runner is None or HANDLER.get():
-                    known.pass_on(self, given, origin)
-                    return
-                known.runner(summary[1], origin)
-                known.runs += 1
-                if known.runs == RUNS_BEFORE_A_SHORTCUT and given is args:
-                    options = (threads, groups, group_size, device, None, *key[-4:])
-                    known.find_shortcut(args, self._parameters.constants, options)
-                self._shortcut = known.shortcut
+        options = threads, groups, group_size, device
+        cache = self._known
+        key, values, leaves, _ = cache.latest(given, options) or cache.summarize(given, options)
+        known = cache.get(key)
+        if known is not None and known.is_current():
+            if known.runner is None or HANDLER.get():
+                known.pass_on(self, leaves, origin)
                 return
+            known.runner(values, origin)
+            known.runs += 1
+            if known.runs == RUNS_BEFORE_A_SHORTCUT and given is args:
+                known.find_shortcut(
+                    args, self._parameters.constants, (*options, None, *key[-AMBIENT_LENGTH:])
+                )
+            self._shortcut = known.shortcut
+            return
         try:
-            self._launch_anew(given, (threads, groups, group_size, device), origin, key)
+            self._launch_anew(given, options, origin, key)
         except Error as error:
             raise error.with_traceback(None) from error.__cause__  # it names the lines that matter
-
-    def _origin(self) -> Origin:
-        frame = caller_frame() if self._is_built_in else _getframe(2)
-        return frame.f_code, frame.f_lasti
-
-    def _summarize_anew(self, given: Sequence[Any]) -> Any:
-        if summarizer := summarizer_of(given, self._parameters.constants):
-            self._summarize = summarizer.summarize
-        return summarizer and summarizer.summarize(given)
 
     def _launch_anew(self, given: Sequence[Any], options: tuple[Any, ...], origin: Origin, key: Any) -> None:
         bound = self._parameters.wrap(given)
@@ -145,10 +130,7 @@ class Kernel:
         if flat.has_foreign_gpu_arrays:
             device.synchronize()  # DLPack does not say on which stream their library will go on
         elif key and 0 not in geometry.threads:
-            summarizer = summarizer_of(given, self._parameters.constants)
-            assert summarizer
-            known = KnownLaunch(launch, compiled.captures.unchanged, summarizer.leaves)
-            _remember(self._known, key, known, _MAX_KNOWN_LAUNCHES)
+            self._known.put(key, KnownLaunch(launch, compiled.captures.unchanged))
 
     def _compile(self, signature: tuple[frontend.Argument, ...], geometry: Geometry) -> frontend.Compiled:
         """The program for these arguments, with the values that captured names have now."""
@@ -160,8 +142,7 @@ class Kernel:
         compiled = frontend.compile_kernel(
             self._definition, signature, rank, geometry.group_size, self._bounds
         )
-        _remember(self._compiled, (signature, rank, compiled.program.group_size), compiled, _MAX_PROGRAMS)
-        return compiled
+        return self._compiled.put((signature, rank, compiled.program.group_size), compiled)
 
     def source(
         self,
@@ -206,8 +187,10 @@ class Kernel:
         """A kernel whose first parameter is `self` is a method, and gets the instance as a constant."""
         if instance is None or self._parameters.names[:1] != ("self",) or self._parameters.instance:
             return self
-        method = object.__new__(Kernel)
-        vars(method).update(vars(self), _shortcut=None, _parameters=self._parameters.bound_to(instance))
+        method, parameters = object.__new__(Kernel), self._parameters.bound_to(instance)
+        if self._known_as_method is None:
+            self._known_as_method = CallCache(kernel_role, parameters.constants)
+        vars(method).update(vars(self), _shortcut=None, _parameters=parameters, _known=self._known_as_method)
         return method
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -217,12 +200,6 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<sb.kernel {self._definition.name}>"
-
-
-def _remember(table: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
-    if len(table) >= limit:
-        table.clear()  # one step, so safe among threads; a miss is cheap
-    table[key] = value
 
 
 @overload

@@ -84,17 +84,12 @@ class HANDLER:
 
 def intercept(handler: Handler) -> Scope[None]:
     """Hand this context's launches to `handler` instead of running them."""
-    return Scope(None, lambda: innermost(handler))
+    return Scope(None, lambda: handling(chained(handler, HANDLER.get()), is_final=False))
 
 
 def handled_by(handler: Handler | None) -> Scope[None]:
     """As `intercept`, but the handlers of this moment see nothing."""
     return Scope(None, lambda: handling(handler, is_final=True))
-
-
-def innermost(handler: Handler) -> dict[ContextVar[Any], Any]:
-    """The settings that put `handler` before those of this moment."""
-    return handling(chained(handler, HANDLER.get()), is_final=False)
 
 
 def handling(handler: Handler | None, *, is_final: bool) -> dict[ContextVar[Any], Any]:
@@ -146,7 +141,7 @@ def run(launch: Launch) -> None:
 def prepare(launch: Launch) -> Runner:
     """Compile a launch that needs no staging. The runner serves all arguments with the same layouts."""
     layouts = layouts_of(launch.arguments, exact=not launch.device.on_host)
-    return _prepared(launch.device, launch.program, launch.geometry, layouts)
+    return runner_for(launch.device, launch.program, launch.geometry, layouts)
 
 
 def values_of(launch: Launch) -> list[Any]:
@@ -170,7 +165,7 @@ def is_small(scalar: object) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _prepared(device: Device, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> Runner:
+def runner_for(device: Device, program: Program, geometry: Geometry, layouts: tuple[Layout, ...]) -> Runner:
     with default_float_mode():
         return device.prepare(program, geometry, layouts)
 

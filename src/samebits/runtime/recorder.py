@@ -1,17 +1,19 @@
-"""What the runtime must know of a plan that is being recorded."""
+"""What the runtime must know while launches are captured, as for a plan, instead of being run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.source import caller_span
+
+if TYPE_CHECKING:
+    from samebits.runtime.replay.capture import Capture
 
 
 class Iteration(NDArrayOperatorsMixin):
@@ -31,20 +33,7 @@ class Iteration(NDArrayOperatorsMixin):
             self._refuse()
 
 
-class Recorder(Protocol):
-    iteration: Iteration
-
-    def refuse_to_read(self, view: Any) -> None:
-        """Raise an error if a recorded call writes to the view."""
-
-    def guard(self, is_current: Callable[[], bool], what: str) -> None:
-        """See `guard_recording`."""
-
-    def surround(self, context: Callable[[], AbstractContextManager[object]]) -> None:
-        """Have each `run` of the plan take place inside a new `context()`. Equal ones count once."""
-
-
-RECORDER: ContextVar[Recorder | None] = context_variable("samebits recorder", default=None)
+RECORDER: ContextVar[Capture | None] = context_variable("samebits recorder", default=None)
 
 
 def guard_recording(is_current: Callable[[], bool], what: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _CACHE_LINE = 64
 _PAGE = 4096
 # Steps of NumPy's exact search, after which two views are taken to overlap.
 _MOST_OVERLAP_WORK = 10_000
+_word_at, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
 _ALL_ADDRESSES = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
 
 
@@ -68,6 +69,12 @@ def view_at(
     return remote
 
 
+def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> View:
+    """A view of the memory of `whole`. The offset and the strides are in bytes."""
+    owner = getattr(whole, "memory", whole)
+    return view_at(address_of(whole) + offset, shape, strides, dtype, owner, is_writable(whole))
+
+
 def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
     """A C-contiguous view of new memory, which is zero on the host and uninitialised elsewhere."""
     nbytes = math.prod(shape) * dtype.itemsize
@@ -95,7 +102,8 @@ def accelerator_of(view: View) -> Accelerator | None:
 
 
 def address_of(view: View) -> int:
-    return cast(int, view.__array_interface__["data"][0])
+    """The field that C extensions read. `__array_interface__` would take five times as long."""
+    return _word_at(id(view) + _DATA_OFFSET).value
 
 
 def byte_range(view: View) -> tuple[int, int]:

@@ -14,11 +14,10 @@ import numpy as np
 from samebits.backends.protocol import Device, Origin
 from samebits.runtime import views
 from samebits.runtime.replay.routine import Routine
-from samebits.runtime.views import View
+from samebits.runtime.views import View, view_in
 from samebits.source import caller_frame
 from samebits.tape.buffers.memory import CACHE_WAY, Allocation, Place, lay_out
 from samebits.tape.codegen.launching import Launcher
-from samebits.tape.codegen.unfused import view_in
 from samebits.tape.compiler import schedule_for
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir.nodes import Node, Tape
@@ -77,12 +76,11 @@ class Executable:
         scalars = [position for position in range(len(samples)) if position not in arrays]
         options = Options(device.capabilities, fused)
 
-        given = _apart(device, [samples[position] for position in arrays])
+        given: list[Any] = [node.type for node in tape.inputs]
         rows: dict[Allocation, View] = {}
-        places = {
-            position: _place_of(tape.inputs[position], view, rows)
-            for position, view in zip(arrays, given, strict=True)
-        }
+        places = {}
+        for position, view in zip(arrays, _apart(device, [samples[at] for at in arrays]), strict=True):
+            given[position], places[position] = view, _place_of(tape.inputs[position], view, rows)
         homes, self._allocators = [], []
         for position, output in enumerate(tape.outputs):
             if position not in updates:
@@ -100,10 +98,9 @@ class Executable:
             rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
         frame = caller_frame()
         launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti), fused=fused)
-        body, types = launcher.body(items), [tape.inputs[position].type for position in scalars]
-        scratch = [slab, *launcher.capture.blocks]
-        self._routine = Routine(device, body, given, types, scratch=scratch)
-        self._arrays, self._scalars = arrays, scalars
+        body = launcher.body(items)
+        scratch = [slab, *launcher.scratch.blocks]
+        self._routine = Routine(device, body, given, scratch=scratch)
 
         self.kernels = len(launcher.launches)
         self.programs = len({id(launch.program) for launch in launcher.launches})
@@ -114,12 +111,10 @@ class Executable:
 
     def run(self, arguments: Sequence[Any], origin: Origin) -> list[View]:
         """The outputs that replace no input. Arguments must be laid out like the samples."""
-        results = [allocate() for allocate in self._allocators]
-        if self._scalars:
-            given = [arguments[k] for k in self._arrays] + results + [arguments[k] for k in self._scalars]
-        else:
-            given = [*arguments, *results]
-        self._routine.run(given, origin)
+        results = []
+        for allocate in self._allocators:  # quicker than a comprehension
+            results.append(allocate())
+        self._routine.run([*arguments, *results], origin)
         return results
 
 

@@ -16,7 +16,7 @@ from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program, submit
-from samebits.tape.codegen.unfused import Capture, lower
+from samebits.tape.codegen.unfused import SharedScratch, lower
 from samebits.tape.ir import functions, nodes
 from samebits.tape.ir.nodes import Node, Tape
 
@@ -163,7 +163,7 @@ def _call(node: nodes.Unfused, operands: list[Any]) -> list[Any]:
     device, operands = devices.device("reference"), [operand.copy() for operand in operands]
     results = [operands[position] for position in node.overwrites]
     results += [np.zeros(shape, type_.dtype) for type_, shape in node.results[len(results) :]]
-    for launch in Capture(device).launches(
+    for launch in SharedScratch(device).launches(
         lambda: lower(node, operands, results, device), [*operands, *results]
     ):
         submit(launch)

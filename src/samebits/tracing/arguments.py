@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
+from samebits.interchange import is_array_type
 from samebits.introspection import trees
 from samebits.ir.types import F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, view_of
+from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch.summaries import Role
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
 from samebits.tracing.core import storage
@@ -29,7 +31,12 @@ _NUMBERS = frozenset({float, DynamicInt, *(np.dtype(code).type for code in "?bBh
 _STATIC = frozenset(
     {int, bool, str, bytes, range, type(None), type(...), type, np.ufunc, type(np.sum), ConstArg}
 )
-_ndarray = np.ndarray
+_ROLES: dict[object, Role] = {
+    np.ndarray: summaries.HOST_ARRAY,
+    Array: summaries.ARRAY,
+    **dict.fromkeys(_NUMBERS, summaries.NUMBER),
+    **dict.fromkeys(_STATIC, summaries.STATIC),
+}
 
 
 def is_dynamic(leaf: Any) -> bool:
@@ -59,42 +66,18 @@ def flatten(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Any],
     )
 
 
-def summarize(
-    items: Iterable[Any], key: list[Any], leaves: list[Any], values: list[Any], objects: list[Any]
-) -> bool:
-    """The warm path's `flatten`: it checks nothing, and gives up on anything unusual."""
-    for item in items:
-        kind = type(item)
-        if kind is _ndarray:
-            key += item.dtype, item.shape, item.strides, item.flags.num
-            leaves.append(item)
-            values.append(item)
-        elif kind is Array:
-            key.append(item._key)
-            leaves.append(item)
-            values.append(item._view)
-        elif kind in _NUMBERS:
-            key.append(kind)
-            leaves.append(item)
-            values.append(item)
-        elif kind is dict or kind is list:
-            key.append(kind)
-            objects.append(item)
-        elif kind in _STATIC or isinstance(item, np.dtype):
-            key += kind, item
-        elif _is_tuple(kind):
-            key += kind, len(item)
-            if len(key) > _LONGEST_KEY or not summarize(tuple.__iter__(item), key, leaves, values, objects):
-                return False
-        elif is_dynamic(item) or isinstance(item, ArrayLike):
-            return False
-        else:
-            key.append(kind)
-            objects.append(item)
-    return True
-
-
-_LONGEST_KEY = 1 << 16
+def role_of(kind: type, depth: int) -> Role | None:
+    """The convention of warm calls, which sorts arguments by their types as `signature_of` does by value."""
+    if role := _ROLES.get(kind):
+        return role
+    if issubclass(kind, np.dtype):
+        return summaries.STATIC
+    if _is_tuple(kind):
+        return summaries.TUPLE
+    if issubclass(kind, np.str_ | np.bytes_):
+        return summaries.OBJECT
+    is_unusual = is_array_type(kind) or issubclass(kind, np.generic | Iteration | ArrayLike)
+    return None if is_unusual else summaries.OBJECT
 
 
 def signature_of(leaf: Any, name: str) -> Any:

@@ -32,6 +32,7 @@ _PRIMITIVES = (np.nonzero, np.unique, np.compress, np.bincount)
 # A float among their arguments is an option, which tracing needs to know.
 _WITH_FLOAT_OPTIONS = (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm, np.histogram, np.cov)
 _LONG_LIST = 32
+_ARRAYS, _AS_THEY_ARE = frozenset({Array}), frozenset({Array, float})  # operands that need no converting
 _OPERANDS = (int, float, complex, np.generic, list, tuple, range)
 
 
@@ -90,7 +91,8 @@ def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if not options and method == "__call__" and all(type(each) is Array for each in inputs):
+    ready = _ARRAYS if ufunc is np.power else _AS_THEY_ARE
+    if not options and method == "__call__" and ready.issuperset(map(type, inputs)):
         return _UFUNC(ufunc, method, *inputs)
     if method != "__call__":
         return _apply(_UFUNC_METHOD, ufunc, (method, *inputs), options)

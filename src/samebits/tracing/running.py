@@ -1,25 +1,34 @@
-"""Run a trace on a device: bring the values there, and give the results as the function gave them."""
+"""Run a trace on a device: bring the values there, and give the results as the function gave them.
+
+A `BoundCall` has been checked in full, and a `WarmCall` is like one that was. Both run the tape through a
+`Placed`: by its `run`, or by what its `runner` gives.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.backends.protocol import Device, Origin
 from samebits.runtime import copying, views
 from samebits.runtime.array import Array, is_array, place_of, view_of
-from samebits.runtime.launch import handled_by
-from samebits.runtime.recorder import RECORDER
+from samebits.runtime.dispatch.cache import BoundedCache
+from samebits.runtime.dispatch.summaries import Summarizer, views_of
+from samebits.runtime.launch import HANDLER, handled_by
+from samebits.runtime.recorder import RECORDER, guard_recording
 from samebits.runtime.views import View
+from samebits.source import printable
 from samebits.tape.executable import Executable
 from samebits.tracing.core.tracer import ARRAY, WEAK
 from samebits.tracing.results import Output, Slot, view_along
 from samebits.tracing.traced import Traced
 
 Presenter = Callable[[Sequence[View], Sequence[Any], Sequence[Any]], Any]
+
+DOES_NOT_HOLD = object()
 
 _MOST_LAYOUTS = 64
 
@@ -29,7 +38,7 @@ class Placed:
 
     def __init__(self, traced: Traced, device: Device, fused: bool) -> None:
         self.traced, self.device, self._fused = traced, device, fused
-        self._executables: dict[tuple[Any, ...], Executable] = {}
+        self._executables: BoundedCache[Executable] = BoundedCache(_MOST_LAYOUTS)
         self._written = [at in traced.updates.values() for at in range(len(traced.feeds))]
         self.constants = traced.constants
         if not device.on_host:
@@ -38,7 +47,9 @@ class Placed:
 
     def inputs(self, values: list[Any]) -> list[Any]:
         """`values` has a view or a scalar for each dynamic leaf and captured array."""
-        every = [*values, *self.constants, *(cluster.cover(values) for cluster in self.traced.clusters)]
+        every = values + self.constants
+        for cluster in self.traced.clusters:
+            every.append(cluster.cover(values))
         return [every[at] for at in self.traced.feeds]
 
     def is_ready(self, value: Any) -> bool:
@@ -51,33 +62,36 @@ class Placed:
     def executable(self, inputs: Sequence[Any]) -> Executable:
         arrays = [each for each in inputs if isinstance(each, np.ndarray)]
         key = tuple((each.strides, self.device.on_host or views.address_of(each) % 16) for each in arrays)
-        if key not in self._executables:
-            if len(self._executables) >= _MOST_LAYOUTS:
-                self._executables.clear()
-            tape, updates = self.traced.tape, self.traced.updates
-            self._executables[key] = Executable(tape, self.device, inputs, updates=updates, fused=self._fused)
-        return self._executables[key]
+        tape, updates = self.traced.tape, self.traced.updates
+        return self._executables.get(key) or self._executables.put(
+            key, Executable(tape, self.device, inputs, updates=updates, fused=self._fused)
+        )
 
     @property
     def temporary_bytes(self) -> int:
         return sum(each.temporary_bytes for each in list(self._executables.values()))
 
-    def twins(self, inputs: Sequence[Any]) -> list[Any]:
+    def staged(self, inputs: Sequence[Any]) -> list[Any]:
+        """With a copy on the device in place of each input that kernels cannot use where it is."""
         return [
             each if self.is_ready(each) else copying.copy_of(each, each.dtype, self.device) for each in inputs
         ]
 
     def run(self, inputs: list[Any], origin: Origin) -> Sequence[View]:
-        twins = self.twins(inputs)
-        results = self.executable(twins).run(twins, origin)
-        for given, twin, is_written in zip(inputs, twins, self._written, strict=True):
-            if twin is given or not is_written:
+        staged = self.staged(inputs)
+        results = self.executable(staged).run(staged, origin)
+        for given, used, is_written in zip(inputs, staged, self._written, strict=True):
+            if used is given or not is_written:
                 continue
             if RECORDER.get() or self.device.on_host or isinstance(given, views.DeviceView):
-                copying.assign(given, twin, self.device)
+                copying.assign(given, used, self.device)
             else:
-                given[...] = copying.to_host(twin)
+                given[...] = copying.to_host(used)
         return results
+
+    def runner(self, inputs: list[Any]) -> Callable[[list[Any], Origin], Sequence[View]]:
+        """`run` for inputs that are laid out like these, which is quicker if none needs staging."""
+        return self.executable(inputs).run if all(map(self.is_ready, inputs)) else self.run
 
     def presenter(self, gives_numpy: bool) -> Presenter:
         """`present`, or a shortcut for the usual case, where each traced value is a new array."""
@@ -121,3 +135,81 @@ class Placed:
         return (
             view if isinstance(given, np.ndarray) else Array(view, place_of(given, view) or self.device.name)
         )
+
+
+class BoundCall(NamedTuple):
+    placed: Placed
+    leaves: list[Any]  # the dynamic arguments, then those that the guards read
+    values: list[Any]  # a view or a scalar for each
+    objects: list[Any]  # the arguments that the guards start from
+    reached: tuple[Any, ...]  # the objects that the effects need
+    gives_numpy: bool
+
+    @property
+    def has_foreign_arrays(self) -> bool:
+        return any(is_array(leaf) and not isinstance(leaf, np.ndarray | Array) for leaf in self.leaves)
+
+    def run(self, origin: Origin, name: str) -> Sequence[View]:
+        placed = self.placed
+        results = placed.run(placed.inputs(self.values), origin)
+        if self.has_foreign_arrays:
+            placed.device.synchronize()  # DLPack does not say on which stream their library will go on
+        if placed.traced.recall and RECORDER.get():
+            holds = partial(_reads_the_same, placed.traced, self.objects, self.leaves)
+            guard_recording(holds, f"a value that `{printable(name)}` read")
+        return results
+
+
+def _reads_the_same(traced: Traced, objects: list[Any], leaves: list[Any]) -> bool:
+    """A call in a plan goes on using the arrays and the numbers that it read."""
+    found = traced.recall(objects, leaves[: traced.arity]) if traced.recall else None
+    return found is not None and all(map(_is_same, found[0], leaves[traced.arity :]))
+
+
+def _is_same(now: Any, then: Any) -> bool:
+    """A run-time number was passed as an argument is, and so stays as it was recorded."""
+    if now is then or not is_array(then):
+        return True
+    return is_array(now) and view_of(now, "").__array_interface__ == view_of(then, "").__array_interface__
+
+
+class WarmCall:
+    """All that a call needs if it is like `call` in all but addresses and run-time numbers.
+
+    `summarize` is for the leaves that the guards read, which must be alike too.
+    """
+
+    def __init__(self, call: BoundCall, summarize: Summarizer) -> None:
+        placed, traced = call.placed, call.placed.traced
+        self._recall, self._summarize = traced.recall, summarize
+        summary = summarize(call.leaves[traced.arity :], None)
+        self._key = summary and summary[0]
+        arrays = [at for at, value in enumerate(call.values) if isinstance(value, np.ndarray)]
+        # The pairs of arrays that must not overlap.
+        self._apart = [(a, b) for a in traced.written for b in arrays if b > a or b not in traced.written]
+        self._inputs = None if traced.feeds == list(range(len(call.values))) else placed.inputs
+        self._run = placed.runner(placed.inputs(call.values))
+        self._present = placed.presenter(call.gives_numpy)
+        # A summary gives only the address of an array on an accelerator, which is often enough.
+        self._is_remote = not placed.device.on_host
+        self._needs_views = bool(self._apart) or self._run == placed.run
+
+    def run(self, values: list[Any], leaves: Sequence[Any], objects: Sequence[Any], origin: Origin) -> Any:
+        """The function's result, or else `DOES_NOT_HOLD`, in which case nothing has been done."""
+        reached: tuple[Any, ...] = ()
+        if self._recall is not None:
+            if (found := self._recall(objects, leaves)) is None:
+                return DOES_NOT_HOLD
+            further, reached = found
+            if further:
+                summary = self._summarize(further, None)
+                if summary is None or summary[0] != self._key:
+                    return DOES_NOT_HOLD
+                values, leaves = values + summary[1], (*leaves, *further)
+        if self._is_remote and (self._needs_views or HANDLER.get()):
+            values = views_of(leaves)
+        for a, b in self._apart:
+            if np.may_share_memory(values[a], values[b]) and views.overlap(values[a], values[b]):
+                return DOES_NOT_HOLD
+        inputs = values if self._inputs is None else self._inputs(values)
+        return self._present(self._run(inputs, origin), leaves, reached)

@@ -10,7 +10,7 @@ import ctypes
 import time
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from string import Template
 from typing import Any, NoReturn
@@ -32,6 +32,8 @@ from samebits.ir.nodes import Buffer
 _SLICE_NANOSECONDS = 50_000_000  # between Python's chances to notice Ctrl-C
 _CHUNKS_PER_WORKER = 8
 _HEADER_WORDS = 2  # how often to run, and the first run's number
+
+_as_word = ctypes.c_void_p.from_param
 
 
 class _Op(IntEnum):
@@ -101,10 +103,12 @@ class CpuReplay:
         self._add(_Op.JUMP, 0, top)
         self._instructions = _words(word for instruction in self._code for word in instruction)
         del self._code
-        self._address = ctypes.c_void_p(ctypes.addressof(self._instructions))
+        self._address = _as_word(ctypes.addressof(self._instructions))
         self._pack = packer_of_types(script.variables, "QQ", "id({})")
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_char_p)
-        self._run = prototype(self._library["replay"])
+        # With no types declared for its arguments, since converting would cost more than a short replay.
+        self._run = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library["replay"])
+        self._run.argtypes = None  # type: ignore[assignment]
+        self._start = partial(self._run, self._address, _as_word(self._entry))
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         if self._pool.size < self._participants:
@@ -113,12 +117,12 @@ class CpuReplay:
         if self._most_touched_bytes > pressure.RESERVE_BYTES:
             with pressure.watched(self._pool, self._most_touched_bytes):
                 self._go_on(self._entry, words)
-        elif position := self._run(self._address, self._entry, words):  # a short replay ends here
+        elif position := self._start(words):  # a short replay ends here
             self._go_on(position, words)
 
     def _go_on(self, position: int, words: bytes) -> None:
         while position > 0:
-            position = self._run(self._address, position, words)
+            position = self._run(self._address, _as_word(position), words)
         if position:
             self._fail()
 

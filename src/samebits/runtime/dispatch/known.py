@@ -3,17 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from samebits.backends.protocol import Origin, Runner
+import numpy as np
+
+from samebits.backends.protocol import SMALL, Origin, Runner
+from samebits.frontend import ConstArg
+from samebits.runtime.array import Array
+from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch.summaries import Role, views_of
 from samebits.runtime.launch import HANDLER, Launch, prepare, run
-from samebits.runtime.recorder import guard_recording
+from samebits.runtime.recorder import Iteration, guard_recording
+from samebits.runtime.views import DeviceView
 
 RUNS_BEFORE_A_SHORTCUT = 64  # which by then would have saved what it costs to make
 _MOST_PROBES = 2048  # each takes a word of the stack
 
+_IS_SMALL = f"{-SMALL} < {{0}} < {SMALL}"  # Such an integer gets code of its own.
+_FITS = f"{-(1 << 63)} <= {{0}} < {1 << 63}"
+_ROLES: dict[type, Role] = {
+    np.ndarray: summaries.HOST_ARRAY,
+    Array: summaries.ARRAY,
+    DeviceView: summaries.DEVICE_VIEW,
+    int: Role(f"{_IS_SMALL} or ({_FITS},)", "{0}"),
+    **{np.dtype(code).type: Role(_IS_SMALL, "{0}") for code in np.typecodes["AllInteger"]},
+    **dict.fromkeys((float, bool, np.bool_, np.float16, np.float32, np.float64), summaries.NUMBER),
+    Iteration: Role("{0}._require_recording()", "{0}"),
+    ConstArg: summaries.STATIC,
+}
 
-class Shortcut(NamedTuple):
+
+def kernel_role(kind: type, depth: int) -> Role | None:
+    """The convention of a kernel's arguments."""
+    return summaries.TUPLE if issubclass(kind, tuple) else _ROLES.get(kind)
+
+
+@dataclass(slots=True)
+class Shortcut:
     """See `backends.cpu.shortcut`."""
 
     is_current: Callable[[], bool]
@@ -25,25 +52,20 @@ class Shortcut(NamedTuple):
 class KnownLaunch:
     """It stands for all launches with the same summary and options, and keeps no array."""
 
-    __slots__ = ("_launch", "_leaves", "_needs_staging", "is_current", "runner", "runs", "shortcut")
+    __slots__ = ("_launch", "_needs_staging", "is_current", "runner", "runs", "shortcut")
 
-    def __init__(
-        self,
-        launch: Launch,
-        is_current: Callable[[], bool],
-        leaves: Callable[[Sequence[Any]], tuple[Any, ...]],
-    ) -> None:
-        self._launch, self._leaves = launch._replace(arguments=(), kernel=None), leaves
+    def __init__(self, launch: Launch, is_current: Callable[[], bool]) -> None:
+        self._launch = launch._replace(arguments=(), kernel=None)
         self._needs_staging = launch.needs_staging
         self.is_current = is_current
         self.runner: Runner | None = None  # a launch that only handlers have seen may never be compiled
         self.runs = 0
         self.shortcut: Shortcut | None = None
 
-    def pass_on(self, kernel: object, given: Sequence[Any], origin: Origin) -> None:
+    def pass_on(self, kernel: object, leaves: Sequence[Any], origin: Origin) -> None:
         """Like `submit`."""
         program, _, geometry, device, *_ = self._launch
-        launch = Launch(program, self._leaves(given), geometry, device, origin, kernel)
+        launch = Launch(program, tuple(views_of(leaves)), geometry, device, origin, kernel)
         if handler := HANDLER.get():
             guard_captures(self.is_current, program.name)
             handler(launch)

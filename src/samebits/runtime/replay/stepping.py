@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from samebits.backends.protocol import ArrayLayout, Device, Origin
 from samebits.backends.script import CLOCK, Branch, Node, Replay, Script, Step, Straight, Variable, While
 from samebits.errors import BoundsError, Error, LaunchError
 from samebits.runtime import copying, views
-from samebits.runtime.launch import HANDLER, Launch, submit
+from samebits.runtime.launch import HANDLER, Launch, runner_for, submit
 from samebits.runtime.views import View
 
 
-class Stepper:
+class ScriptInterpreter:
     """For the reference, and for handlers, which must see every launch.
 
     The reference takes any order that the steps allow, so that a missing edge shows without a GPU.
@@ -87,27 +87,34 @@ class Stepper:
         if not isinstance(value, Variable):
             return self._fixed[id(value)]
         whole, dtype = given[value.number], step.program.parameters[position].type.dtype
-        address, owner = views.address_of(whole) + value.offset, getattr(whole, "memory", whole)
-        return views.view_at(address, layout.shape, layout.strides, dtype, owner, views.is_writable(whole))
+        return views.view_in(whole, value.offset, layout.shape, layout.strides, dtype)
 
 
-def direct_replay(device: Device, steps: Sequence[Step]) -> Replay:
-    """An accelerator's launches, queued one by one."""
+def direct_replay(device: Device, steps: Iterable[Step], *, blames_caller: bool = False) -> Replay:
+    """Call each step's runner in turn. It keeps nothing between runs, so threads may share it.
+
+    A fault names the place where its launch was made or, if it `blames_caller`, that of the run.
+    """
     prepared = [
         (
-            device.prepare(step.program, step.geometry, step.layouts),
+            runner_for(device, step.program, step.geometry, step.layouts),
             list(step.values),
             [(at, *value[:2]) for at, value in enumerate(step.values) if isinstance(value, Variable)],
-            step.origin,
+            None if blames_caller else step.origin,
         )
         for step in steps
     ]
 
-    def replay(given: Sequence[Any], times: int, start: int, _: Origin) -> None:
-        for _run in range(times):
-            for runner, values, gaps, origin in prepared:
-                for position, number, offset in gaps:
-                    values[position] = given[number] + offset if offset else given[number]
-                runner(values, origin)
+    def replay(given: Sequence[Any], times: int, start: int, caller: Origin) -> None:
+        for runner, template, variables, origin in prepared * times:
+            values = template.copy()
+            for position, number, offset in variables:
+                values[position] = _advanced(given[number], offset) if offset else given[number]
+            runner(values, origin or caller)
 
     return replay
+
+
+def _advanced(start: int | View, offset: int) -> int | View:
+    """A runner knows the layouts, so it needs only an address, or a host array that begins there."""
+    return start + offset if isinstance(start, int) else views.view_in(start, offset, (), None, start.dtype)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.backends import script
 from samebits.backends.protocol import Device, Geometry, Origin
 from samebits.ir.types import BOOL, I64, Type
 from samebits.ops.calls import Call
@@ -16,8 +17,8 @@ from samebits.ops.fold import folding
 from samebits.ops.fold.lines import Lines, lies_side_by_side
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
-from samebits.runtime.replay import routine
-from samebits.runtime.views import View
+from samebits.runtime.replay.relocation import GivenScalar
+from samebits.runtime.views import View, view_in
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.schedule import (
     Choice,
@@ -31,7 +32,7 @@ from samebits.tape.buffers.schedule import (
 from samebits.tape.buffers.templates import Binding, bindings_of
 from samebits.tape.codegen import emission
 from samebits.tape.codegen.serial import Serial, is_serial
-from samebits.tape.codegen.unfused import Capture, lower, view_in
+from samebits.tape.codegen.unfused import SharedScratch, lower
 from samebits.tape.ir.nodes import Check
 
 _FOLDS = {"add": "sum", "mul": "prod"}
@@ -51,7 +52,7 @@ class Launcher:
         fused: bool,
     ) -> None:
         self._device, self._rows, self._origin, self._fused = device, rows, origin, fused
-        self.capture = Capture(device)
+        self.scratch = SharedScratch(device)
         self.launches: list[Launch] = []
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
         self._checks = checks
@@ -66,7 +67,7 @@ class Launcher:
             numbers = [_scalars(*column) for column in columns]
             for position, item in enumerate(sharing):
                 scalars = [
-                    *map(routine.Scalar, item.instance.parameters),
+                    *map(GivenScalar, item.instance.parameters),
                     *(column[position] for column in numbers),
                 ]
                 self._filled[id(item)] = bindings, scalars
@@ -76,14 +77,14 @@ class Launcher:
         for item in items:
             if isinstance(item, Choice):
                 body.append(
-                    routine.Branch(self._flag(item.flag), self.body(item.then), self.body(item.otherwise))
+                    script.Branch(self._flag(item.flag), self.body(item.then), self.body(item.otherwise))
                 )
             elif isinstance(item, Repetition) and not (self._fused and is_serial(item)):
                 turns, inner = item.turns, self.body(item.body)
                 body.append(
-                    routine.Repeat(turns, inner)
+                    script.Repeat(turns, inner)
                     if isinstance(turns, int)
-                    else routine.While(self._flag(turns), inner)
+                    else script.While(self._flag(turns), inner)
                 )
             else:
                 launches = self._launches(item)
@@ -112,7 +113,7 @@ class Launcher:
                 changed[k] if k in changed else self._view(place) for k, place in enumerate(item.operands)
             ]
             own = [self._rows[place.allocation] for place in (*item.operands, *item.results)]
-            return self.capture.launches(lambda: lower(item.node, operands, results, self._device), own)
+            return self.scratch.launches(lambda: lower(item.node, operands, results, self._device), own)
         instance, (bindings, scalars) = item.instance, self._filled[id(item)]
         if (key := (id(instance.template), type(item))) not in self._code:
             self._code[key] = (
@@ -152,7 +153,7 @@ class Launcher:
         ]
         fold = folding.fold_into(_FOLDS.get(node.op, node.op), node.type.dtype, reader)
         own = [self._rows[item.target.allocation], *arguments[:first]]
-        launches = self.capture.launches(
+        launches = self.scratch.launches(
             lambda: folding.reduce_lines(call, fold, (shaper, *samples), target[..., None], lines), own
         )
         given = launches[0].arguments

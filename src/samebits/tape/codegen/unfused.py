@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -16,21 +16,12 @@ from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64
 from samebits.runtime import views
 from samebits.runtime.array import Array
-from samebits.runtime.launch import Launch, handling, submit
-from samebits.runtime.recorder import RECORDER, Iteration
-from samebits.runtime.scope import Scope
-from samebits.runtime.views import View
+from samebits.runtime.launch import Launch, submit
+from samebits.runtime.replay.capture import Capture, Unrepeatable, memory_outside
+from samebits.runtime.views import View, view_in
 from samebits.source import caller_span
 from samebits.tape.buffers.memory import ALIGNMENT
 from samebits.tape.ir.nodes import Argument, KernelCall, PrimitiveCall, Unfused
-
-
-def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[Any]) -> View:
-    """Offset and strides are in bytes."""
-    owner = getattr(whole, "memory", whole)
-    return views.view_at(
-        views.address_of(whole) + offset, shape, strides, dtype, owner, views.is_writable(whole)
-    )
 
 
 def lower(node: Unfused, operands: Sequence[View], results: Sequence[View], device: Device) -> None:
@@ -54,48 +45,28 @@ def _view_for(argument: Argument, operands: Sequence[View]) -> View:
     return view_in(whole, part.offset, part.shape, part.strides, part.type.dtype) if part else whole
 
 
-class Capture:
-    """Calls run one after another, so the scratch memory of all is moved into one block."""
+class SharedScratch:
+    """Unfused calls run one after another, so the scratch memory of all is moved into one block."""
 
     def __init__(self, device: Device) -> None:
-        self.iteration = Iteration()
         self.blocks: list[View] = []
         self._device = device
         self._block = views.allocate(device, (0,), np.dtype(np.uint8))
 
-    def refuse_to_read(self, view: Any) -> NoReturn:
-        why = "this call reads data to decide what to do, which a traced function cannot"
-        raise CompileError(why, caller_span(), "make the call outside the function")
+    def launches(self, function: Callable[[], object], given: Sequence[View]) -> list[Launch]:
+        """Capture a call, whose operands and results lie in `given`. The trace has guards of its own."""
+        capture = Capture()
+        try:
+            capture.call(function)
+        except Unrepeatable:
+            why = "this call reads data to decide what to do, which a traced function cannot"
+            raise CompileError(why, caller_span(), "make the call outside the function") from None
+        return self._moved(list(map(_loading_scalars, capture.launches)), given)
 
-    def guard(self, is_current: Callable[[], bool], what: str) -> None:
-        """The trace has guards of its own."""
-
-    def surround(self, context: object) -> None:
-        """The call's scratch memory moves into this object's blocks."""
-
-    def launches(self, function: Callable[[], object], own: Sequence[View]) -> list[Launch]:
-        """`own` holds all the memory that the call is given."""
-        made: list[Launch] = []
-        with Scope(None, lambda: {RECORDER: self, **handling(made.append, is_final=True)}):
-            function()
-        return self._with_shared_scratch([_loading_scalars(launch) for launch in made], own)
-
-    def _with_shared_scratch(self, launches: list[Launch], own: Sequence[View]) -> list[Launch]:
-        given = [views.byte_range(view) for view in own if view.size]
-        ranges = sorted(
-            (*views.byte_range(view), buffer in launch.effects.written)
-            for launch in launches
-            for buffer, view in launch.arrays()
-            if view.size and not _lies_in(given, view)
-        )
-        spans: list[list[int]] = []
-        for low, high, is_written in ranges:
-            if not spans or low >= spans[-1][1]:
-                spans.append([low, high, False])
-            spans[-1][1:] = max(high, spans[-1][1]), spans[-1][2] | is_written
+    def _moved(self, launches: list[Launch], given: Sequence[View]) -> list[Launch]:
         moves, size = [], 0
-        for low, high, writes in spans:
-            if writes:
+        for low, high, is_written in memory_outside(given, launches):
+            if is_written:
                 moves.append((low, high, size + low % ALIGNMENT - low))
                 size += -(-(low % ALIGNMENT + high - low) // ALIGNMENT) * ALIGNMENT
         if size > self._block.size:  # earlier calls keep the old block, so it at least doubles
@@ -113,11 +84,6 @@ class Capture:
         if not moves:
             return launches
         return [launch._replace(arguments=tuple(map(moved, launch.arguments))) for launch in launches]
-
-
-def _lies_in(ranges: Sequence[tuple[int, int]], view: View) -> bool:
-    address = views.address_of(view)
-    return any(low <= address < high for low, high in ranges)
 
 
 def _loading_scalars(launch: Launch) -> Launch:

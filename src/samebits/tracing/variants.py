@@ -1,0 +1,151 @@
+"""Find the trace that holds for a call, or make one, and bind the call's values to it.
+
+A function has a variant for each signature, and within one signature for each outcome of its guards. Every
+trace of a jitted function is made in `Variants._trace`.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.backends.protocol import Device
+from samebits.errors import CompileError, LaunchError
+from samebits.runtime import devices, views
+from samebits.runtime.array import is_array, place_of, view_of
+from samebits.runtime.devices import DeviceLike
+from samebits.runtime.dispatch.cache import BoundedCache, CallCache
+from samebits.runtime.recorder import RECORDER
+from samebits.source import caller_span, printable
+from samebits.tracing import aliases, arguments
+from samebits.tracing.arguments import is_dynamic, layout_of
+from samebits.tracing.python.locks import Held
+from samebits.tracing.running import BoundCall, Placed, WarmCall
+from samebits.tracing.traced import Found, Traced
+
+TRACES_BEFORE_WARNING = 8
+_MOST_SIGNATURES = 256
+_MOST_VARIANTS = 64
+_MOST_ATTEMPTS = 4
+_MOST_KEPT_BYTES = 1 << 28
+
+
+class _Variant(NamedTuple):
+    traced: Traced
+    placed: dict[tuple[Device, bool], Placed]  # by the device, and whether it is fused
+
+
+class Variants:
+    """The traces of one function. `warm_calls` leads to them with no checks, the newest first."""
+
+    def __init__(self, function: Callable[..., Any], name: str, is_native: bool) -> None:
+        self._function, self._name, self._is_native = function, name, is_native
+        self._by_signature: BoundedCache[list[_Variant]] = BoundedCache(_MOST_SIGNATURES)
+        self.warm_calls: CallCache[list[WarmCall]] = CallCache(arguments.role_of)
+        self.traces = 0
+
+    def remember(self, key: Any, call: BoundCall) -> None:
+        """Let later calls with this key go straight to what this one ran, if they can."""
+        traced = call.placed.traced
+        if key is None or traced.clusters or traced.locks or call.has_foreign_arrays:
+            return
+        if summarize := self.warm_calls.summarizer(call.leaves[traced.arity :]):
+            newest_first = [WarmCall(call, summarize), *self.warm_calls.get(key, ())]
+            self.warm_calls.put(key, newest_first[:_MOST_VARIANTS])
+
+    def bind(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], device: DeviceLike, fused: bool, held: Held
+    ) -> BoundCall:
+        """Check a call in full. `held` takes the locks that the function takes."""
+        every, structure = arguments.flatten(args, keywords)
+        names = arguments.leaf_names(self._function, structure)
+        signature = structure, RECORDER.get() is None, *map(arguments.signature_of, every, names)
+        dynamic = [leaf for leaf in every if is_dynamic(leaf)]
+        objects = [leaf for leaf in every if arguments.is_object(leaf)]
+        clusters: tuple[aliases.Cluster, ...] = ()
+        leaves: list[Any] = []
+        written: set[int] = set()
+        while True:  # what is written, and what else is read, is known only from a trace
+            variant, (further, reached) = self._variant(
+                (signature, clusters),
+                dynamic,
+                objects,
+                held,
+                functools.partial(self._trace, args, keywords, leaves),
+            )
+            traced, leaves = variant.traced, dynamic + further
+            values = [view_of(leaf, "an argument") if is_array(leaf) else leaf for leaf in leaves]
+            written.update(() if clusters else traced.written)
+            if clusters or not (clusters := aliases.clusters(values, written)):
+                break
+        for at in written:
+            if not views.is_writable(values[at]) or views.is_broadcast(values[at]):
+                why = f"`{self._name}` writes to `{traced.names[at]}`, which is read-only or a broadcast view"
+                raise LaunchError(why, caller_span(), "pass a copy, such as np.array(array)")
+        places: dict[str, str] = {}
+        arrays = [at for at, leaf in enumerate(leaves) if is_array(leaf) and at not in traced.idle]
+        for at in arrays:
+            if place := place_of(leaves[at], values[at]):
+                places.setdefault(place, traced.names[at])
+        chosen = devices.choose(device, places)
+        if (placed := variant.placed.get((chosen, fused))) is None:
+            placed = variant.placed[chosen, fused] = Placed(traced, chosen, fused)
+        gives_numpy = not RECORDER.get() and all(isinstance(leaves[at], np.ndarray) for at in arrays)
+        return BoundCall(placed, leaves, values, objects, reached, gives_numpy)
+
+    def _variant(
+        self, key: Any, dynamic: list[Any], objects: list[Any], held: Held, trace: Callable[[Any], Traced]
+    ) -> tuple[_Variant, Found]:
+        """A lazy import or another thread may spoil a new trace. What locks protect is read under them."""
+        for attempts_left in reversed(range(_MOST_ATTEMPTS + 1)):
+            known = self._known(key, dynamic, objects)
+            if known and held.take(known[0].traced.locks):
+                known = self._known(key, dynamic, objects)
+            if known:
+                return known
+            if attempts_left:
+                held.take(trace(key).locks)
+        why = f"something that `{self._name}` reads is different each time that it is read"
+        raise CompileError(why, caller_span(), "read it outside, and pass it in")
+
+    def _known(self, key: Any, dynamic: list[Any], objects: list[Any]) -> tuple[_Variant, Found] | None:
+        for variant in self._by_signature.get(key, ()):
+            traced = variant.traced
+            if (found := traced.find(objects, dynamic)) is not None:
+                if not traced.depends_on_layout or traced.layouts == list(map(layout_of, dynamic + found[0])):
+                    return variant, found
+        return None
+
+    def _trace(self, args: tuple[Any, ...], keywords: dict[str, Any], earlier: list[Any], key: Any) -> Traced:
+        options = {"is_native": self._is_native, "is_recorded": RECORDER.get() is not None}
+        variant = _Variant(Traced(self._function, args, keywords, key[1], earlier, **options), {})
+        self._release_temporaries()
+        self._warn_of_retracing(key in self._by_signature)
+        self._by_signature.put(key, [variant, *self._by_signature.get(key, ())][:_MOST_VARIANTS])
+        return variant.traced
+
+    def _release_temporaries(self) -> None:
+        """Each compiled call keeps its own, which would add up if the shapes kept changing."""
+        earlier = [variant.placed for alike in list(self._by_signature.values()) for variant in alike]
+        kept = sum(each.temporary_bytes for placed in earlier for each in list(placed.values()))
+        if kept > _MOST_KEPT_BYTES:
+            self.warm_calls.clear()
+            for placed in earlier:
+                placed.clear()
+
+    def _warn_of_retracing(self, captures_changed: bool) -> None:
+        self.traces += 1
+        if not self._is_native and self.traces == TRACES_BEFORE_WARNING:
+            cause = (
+                "something that it captures keeps changing: pass that as an argument"
+                if captures_changed
+                else "each new shape, dtype, int, bool or string needs a new trace: pass a changing number "
+                "as a float or np.int64(n), and keep the shapes fixed"
+            )
+            message = f"`{printable(self._name)}` was traced {self.traces} times: it is retraced as {cause}"
+            where = caller_span()
+            warnings.warn_explicit(message, UserWarning, where.file, where.line)
