@@ -17,7 +17,6 @@ from samebits.ir.nodes import Body, Program
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.stages import WorkSize
 from samebits.passes.kernel_traits import traits_of
-from samebits.passes.pipeline import lower_for_cpu
 
 
 class CompiledTask(NamedTuple):
@@ -56,6 +55,8 @@ def source(program: Program, facts: Facts, cpu: Cpu, form: str) -> str:
 
 
 def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSize]:
+    from samebits.passes.pipeline import lower_for_cpu  # which a launch from the disk cache never needs
+
     schedule, driver, tasks = lower_for_cpu(program, facts, cpu.vector_bytes)
     functions: list[tuple[CpuMachine, Body]] = []
     if driver:
