@@ -121,7 +121,7 @@ class Label:
     values: list[Value] = field(default_factory=list)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Statement:
     span: Span | None = field(default=None, kw_only=True)
 
@@ -139,7 +139,7 @@ class Statement:
 Body = list[Statement]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Definition(Statement):
     """A statement that gives one value and changes nothing."""
 
@@ -149,7 +149,7 @@ class Definition(Statement):
         return (self.result,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Apply(Definition):
     """A row of the op table."""
 
@@ -171,7 +171,7 @@ QUERIES = {
 }
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Query(Definition):
     """One of `QUERIES` along an axis of the launch, as an i64."""
 
@@ -179,7 +179,7 @@ class Query(Definition):
     axis: int = 0
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Extent(Definition):
     """A global buffer's length along an axis, as an i64."""
 
@@ -187,7 +187,7 @@ class Extent(Definition):
     axis: int
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Access(Statement):
     """A touch of one element, with an i64 index for each axis.
 
@@ -199,7 +199,7 @@ class Access(Statement):
     index: tuple[Value, ...]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Load(Access):
     """Read an element. A bool is true when its byte is not zero."""
 
@@ -212,7 +212,7 @@ class Load(Access):
         return (self.result,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Store(Access):
     value: Value
 
@@ -226,7 +226,7 @@ ATOMICS = {"load": 0, "cas": 2} | dict.fromkeys(
 )
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Atomic(Access):
     """A relaxed read-modify-write of a 32- or 64-bit element.
 
@@ -244,21 +244,21 @@ class Atomic(Access):
         return () if self.result is None else (self.result,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Declare(Statement):
     """Bring a local buffer into view, filled with zeros, for the rest of this body."""
 
     buffer: Buffer
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Barrier(Statement):
     """Wait for the scope's threads that have not returned, and order memory among them."""
 
     scope: Scope
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Collective(Statement):
     """A value from all threads of a scope. It orders no memory.
 
@@ -286,7 +286,7 @@ class Collective(Statement):
         return (self.result,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Assert(Statement):
     """A fault if `condition` is false, under every bounds mode. The thread goes on.
 
@@ -303,7 +303,7 @@ class Assert(Statement):
         return (self.condition, *self.args)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Print(Statement):
     """Write the parts one after another, on the reference only. A value comes with its format spec."""
 
@@ -313,7 +313,7 @@ class Print(Statement):
         return tuple(part[0] for part in self.parts if not isinstance(part, str))
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Construct(Statement):
     """A statement with bodies. A jump to `label`, from any depth inside, goes on after the construct."""
 
@@ -323,7 +323,7 @@ class Construct(Statement):
         return tuple(self.label.values)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class If(Construct):
     """`expected` says that `otherwise` is rare; it changes speed only."""
 
@@ -339,7 +339,7 @@ class If(Construct):
         return (self.then, self.otherwise)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Block(Construct):
     body: Body
 
@@ -347,7 +347,7 @@ class Block(Construct):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Loop(Construct):
     """Run `body` with `head.values` set to `initial`. Only the body's last statement may jump to `head`."""
 
@@ -362,7 +362,7 @@ class Loop(Construct):
         return (self.body,)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Jump(Statement):
     target: Label
     values: list[Value]
@@ -371,7 +371,7 @@ class Jump(Statement):
         return tuple(self.values)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Return(Statement):
     """End the thread."""
 
