@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from samebits.ir.types import BOOL
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program, submit
 from samebits.tape.codegen.unfused import SharedScratch, lower
-from samebits.tape.ir import functions, nodes
+from samebits.tape.ir import functions, nodes, symbolic
 from samebits.tape.ir.nodes import Node, Tape
 
 Values = dict[Node, Any]
@@ -32,14 +34,24 @@ def evaluate(tape: Tape, arguments: Sequence[Any], outer: Values | None = None) 
         if isinstance(node, nodes.Compound):
             values[node] = _compound(node, operands, values)
         else:
-            values[node] = np.broadcast_to(np.asarray(_simple(node, operands), node.type.dtype), node.shape)
+            sized = replace(node, shape=_shape(node.shape, values)) if node.lengths else node
+            values[node] = np.broadcast_to(np.asarray(_simple(sized, operands), node.type.dtype), sized.shape)
     return [values[output] for output in tape.outputs]
+
+
+def _shape(shape: nodes.Shape, values: Values) -> nodes.Shape:
+    return tuple(symbolic.substituted(extent, lambda node: int(values[node])) for extent in shape)
 
 
 def _simple(node: Node, operands: list[Any]) -> Any:
     match node:
         case nodes.Constant():
             return np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
+        case nodes.Capacity():
+            return node.guess
+        case nodes.Bounded():
+            assert np.all((operands[1] <= operands[0]) & (operands[0] <= operands[2])), node
+            return operands[0]
         case nodes.Iota():
             return np.arange(node.size)
         case nodes.Apply() if node.op in OPS:
@@ -65,7 +77,7 @@ def _simple(node: Node, operands: list[Any]) -> Any:
             )
         case nodes.Reduce():
             last = np.moveaxis(operands[0], node.axes, range(len(node.shape), operands[0].ndim))
-            return _reduce(node, last.reshape(*node.shape, -1))
+            return _reduce(node, last.reshape(*node.shape, math.prod(last.shape[len(node.shape) :])))
         case nodes.MatMul():
             a, b = operands
             if not node.type.is_float:
@@ -77,9 +89,11 @@ def _simple(node: Node, operands: list[Any]) -> Any:
         case nodes.Result():
             return operands[0][node.position]
     assert isinstance(node, nodes.Check), node
-    value, ok = operands
+    value, ok, *details = operands
     if not ok.all():
-        raise node.error(value.flat[first := int(np.argmin(ok))].item(), first)
+        raise node.error(
+            value.flat[first := int(np.argmin(ok))].item(), first, *(each[()] for each in details)
+        )
     return value
 
 
@@ -95,6 +109,8 @@ def indices_of(
 
 def _call_function(node: nodes.Apply, operands: list[Any]) -> Any:
     b, result = builder.Builder(), np.zeros(node.size, node.type.dtype)
+    if not node.size:
+        return result.reshape(node.shape)
     target, *sources = (Buffer("x", each.type, (None,)) for each in (node, *node.operands))
     own = [b.query("global_id")]
     b.store(target, own, functions.apply(b, node.op, [b.load(source, own) for source in sources], node.type))
@@ -123,6 +139,8 @@ def _scatter(node: nodes.Scatter, base: Any, value: Any, mask: Any, *index: Any)
 def _reduce(node: nodes.Reduce, lines: Any) -> Any:
     if node.op.startswith("arg"):
         return getattr(np, node.op)(lines, axis=-1)
+    if node.op == "add" and not lines.shape[-1]:
+        return 0
     level = np.full(
         (*node.shape, 1 << lines.shape[-1].bit_length()), identity(node.op, node.type), node.type.dtype
     )
@@ -133,6 +151,9 @@ def _reduce(node: nodes.Reduce, lines: Any) -> Any:
 
 
 def _compound(node: nodes.Compound, operands: list[Any], values: Values) -> list[Any]:
+    node = replace(
+        node, results=tuple(form._replace(shape=_shape(form.shape, values)) for form in node.results)
+    )
     match node:
         case nodes.Cond():
             return evaluate(node.then if operands[0] else node.otherwise, (), values)

@@ -49,8 +49,9 @@ def is_static(leaf: Any) -> bool:
     return type(leaf) in _STATIC or isinstance(leaf, np.dtype)
 
 
-def is_object(leaf: Any) -> bool:
-    return not is_dynamic(leaf) and not is_static(leaf)
+def is_object(leaf: Any, guards_ints: bool = False) -> bool:
+    """With `guards_ints`, an int is read under guards too, and so can become a run-time value."""
+    return not is_dynamic(leaf) and (not is_static(leaf) or (guards_ints and type(leaf) is int))
 
 
 def _is_tuple(kind: type) -> bool:
@@ -78,6 +79,10 @@ def role_of(kind: type, depth: int) -> Role | None:
         return summaries.OBJECT
     is_unusual = is_array_type(kind) or issubclass(kind, np.generic | Iteration | ArrayLike)
     return None if is_unusual else summaries.OBJECT
+
+
+def role_with_guarded_ints(kind: type, depth: int) -> Role | None:
+    return summaries.OBJECT if kind is int else role_of(kind, depth)
 
 
 def signature_of(leaf: Any, name: str) -> Any:

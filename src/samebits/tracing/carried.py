@@ -73,7 +73,7 @@ class Carried:
         b = builder()
         self._inner = {at: Tracer(b.input(*form[:2]), form.kind) for at, form in self._forms.items()}
         for storage in self._outer:
-            storage.write(b.input(storage.node.type, storage.node.shape))
+            storage.replace(b.input(storage.node.type, storage.node.shape))
         return self._nested(self._inner)
 
     def leave(self, returned: Any, scope: TraceScope) -> list[Node] | None:
@@ -140,7 +140,7 @@ class Carried:
             for (at, form), node in zip(self._forms.items(), results, strict=False)
         }
         for storage, node in zip(self._outer, results[len(last) :], strict=True):
-            storage.write(node)
+            storage.replace(node)
         for at in self._in_place:
             if last[at].shape == self._first[at].shape:
                 self._first[at].assign(last.pop(at).node)

@@ -14,11 +14,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from samebits.introspection import trees
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import rewriting
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Tape
+from samebits.tape.ir.symbolic import smaller
 from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
-from samebits.tracing.core.ranges import range_of
 from samebits.tracing.core.refusals import refusal
-from samebits.tracing.core.state import builder, current
+from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.tracer import (
     ARRAY,
     SCALAR,
@@ -37,7 +38,6 @@ from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import moveaxis
 
 _EDGES = ("zero", "wrap", "clamp")
-_MOST_TURNS = 1 << 56  # years of work
 
 
 def _jitted(function: Callable[..., Any]) -> Any:
@@ -91,7 +91,7 @@ def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
             tapes.append(b.finish([*values, *(stored.get(storage, storage.node) for storage in written)]))
     results = b.cond(test, *tapes)
     for storage, node in zip(written, results[len(forms) :], strict=True):
-        storage.write(node)
+        storage.replace(node)
     made = (Tracer(node, form.kind) for node, form in zip(results, forms, strict=False))
     return trees.rebuild(structure, (None if gap else next(made) for gap in is_none))
 
@@ -102,11 +102,10 @@ def loop(n: Any, body: Any, state: Any) -> Any:
     trace, b, body, n = current(), builder(), _function(body, "the body of sb.loop"), lift(n)
     if n.shape or not n.type.is_integer:
         raise refusal(f"sb.loop counts to {n.dtype} of shape {n.shape}", "pass one integer")
-    carried = Carried(state, "sb.loop")
+    carried, last = Carried(state, "sb.loop"), smaller(integer_of(index_node(n)) - 1, MOST_TURNS)
     while True:
         with trace.body() as scope:
-            counter = Tracer(b.input(I64, ()), WEAK)
-            trace.ranges[counter.node] = 0, max(min(range_of(index_node(n))[1] - 1, _MOST_TURNS), 0)
+            counter = Tracer(b.bounded(b.input(I64, ()), 0, last), WEAK)
             outputs = carried.leave(body(counter, carried.enter()), scope)
             if outputs is not None:
                 tape = b.finish(outputs)

@@ -110,7 +110,7 @@ class Jit:
         with Held() as held:
             call = self._variants.bind(args, keywords, device, self._fused, held)
             results = call.run(origin, self._name)
-            self._variants.remember(key, call)
+            self._variants.remember(warm_calls, key, call)
             return call.placed.present(results, call.leaves, call.reached, call.gives_numpy)
 
     def _warm_call(self, *args: Any) -> WarmCall | None:

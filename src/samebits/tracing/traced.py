@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from samebits.errors import LaunchError
+from samebits.errors import CompileError, Error, LaunchError
 from samebits.frontend.python.signature import ConstArg
 from samebits.introspection import trees
 from samebits.introspection.guards import Guards, Source
@@ -16,11 +16,13 @@ from samebits.introspection.writer import listed
 from samebits.runtime.array import Array, is_array, view_of
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span
-from samebits.tape.ir.nodes import Node, Tape, users_of
+from samebits.tape.ir.nodes import Node, Stale, Tape, users_of, walk
+from samebits.tape.transforms.pruning import prune
 from samebits.tracing import arguments
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.arguments import form_of, is_dynamic, layout_of
 from samebits.tracing.core import storage
+from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import CURRENT, Trace
 from samebits.tracing.core.tracer import ARRAY, Tracer, lift
@@ -69,17 +71,19 @@ class Traced:
         is_native: bool = False,
         is_recorded: bool = False,
         is_inlined: bool = False,
+        hints: Hints,
     ) -> None:
         """`earlier` has the values that the clusters were found among. See `trace` for `is_inlined`."""
         self.clusters = tuple(clusters)
         self._is_inlined, self._is_recorded = is_inlined, is_recorded
-        self._trace = trace = Trace()
+        self._trace = trace = Trace(hints)
         self._given: list[Tracer] = []
         self._inputs: list[Node] = []
         self._sources: list[Source] = []
         self.names: list[str] = []
         self.layouts: list[storage.Strides] = []
-        trace.heap = Heap(trace, self._input)
+        trace.heap = Heap(trace, self._input, self._number)
+        self._numbers: list[tuple[Tracer, Source, str]] = []
         tokens = CURRENT.set(trace), INTERPRETED.set([])
         try:
             with handled_by(_refuse_launch):
@@ -106,7 +110,7 @@ class Traced:
             INTERPRETED.reset(tokens[1])
             self.depends_on_layout, self.locks = trace.depends_on_layout, trace.locks
             trace.close()
-        del self._trace, self._given, self._inputs, self._sources, self._covers, self._aliased
+        del self._trace, self._numbers, self._given, self._inputs, self._sources, self._covers, self._aliased
 
     def _run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """An exception is one more result: all that the function did before it must still happen."""
@@ -146,7 +150,7 @@ class Traced:
                 leaves[at] = self._input(source, name, True)
                 if not self._is_inlined:  # else the arguments are mere samples
                     heap.note_argument(leaves[at], source, name)
-            elif arguments.is_static(leaf):
+            elif not arguments.is_object(leaf, self._trace.hints.guards_ints):
                 leaves[at] = heap.pin(leaf.value if type(leaf) is ConstArg else leaf, name)
             else:
                 objects.append(at)
@@ -168,16 +172,31 @@ class Traced:
                 trace.foreign_names.update(dir(value))
             if not is_argument:
                 trace.captured[node] = view_of(value, "a captured array")
+        self._note(tracer, node, source, name)
+        return tracer
+
+    def _number(self, source: Source, name: str) -> Tracer:
+        """These are numbered last, so that arrays have the same numbers whichever of them are fixed."""
+        type_, shape, kind = form_of(source.value)
+        tracer = Tracer(self._trace.b.capture(type_, shape, name), kind)
+        tracer.scope = tracer.storage.scope = self._trace.root
+        self._numbers.append((tracer, source, name))
+        return tracer
+
+    def _note(self, tracer: Tracer, node: Node, source: Source, name: str) -> None:
         self._given.append(tracer)
         self._inputs.append(node)
         self._sources.append(source)
         self.names.append(name)
-        self.layouts.append(layout_of(value))
-        return tracer
+        self.layouts.append(layout_of(source.value))
 
     def _finish(self, returned: Any) -> None:
         trace, heap = self._trace, self._trace.heap
-        effects = SideEffects(heap, trace.calls)
+        self.rewritten, self.loops = heap.rewritten_numbers(), trace.loops
+        for tracer, source, name in self._numbers:
+            self._note(tracer, tracer.node, source, name)
+        effects = SideEffects(heap)
+        effects.add(trace.calls)
         self.has_effects = effects.any
         if self._is_recorded and effects.any:
             why = "the function prints or changes Python state, which a plan's runs could not repeat"
@@ -227,6 +246,11 @@ class Traced:
                 updated[len(outputs)] = node
                 outputs.append(tracer.storage.node)
         tape = trace.b.finish(outputs)
+        if any(node.tapes() for node in tape.nodes):
+            tape = prune(tape)
+        if stale := next((node for node in walk(tape) if isinstance(node, Stale)), None):
+            why = "this store may change an array that is also known by another name, depending on the data"
+            raise CompileError(why, stale.span, "give the other name a `.copy()`")
         used = {*updated.values(), *users_of(tape)}
         self.feeds = [
             at for at, node in enumerate(inputs) if node in used or (self._is_inlined and at < self.arity)
@@ -255,11 +279,28 @@ class Traced:
         return True
 
 
+def trace_until_settled(*args: Any, hints: Hints, **options: Any) -> Traced:
+    """A `Traced` of these arguments, made as often as there is something to learn: see `hints.py`."""
+    bold_error = None
+    while True:
+        try:
+            traced = Traced(*args, hints=hints, **options)
+        except Error as error:
+            if hints.is_cautious and bold_error:
+                raise bold_error from None
+            if not hints.learn(bold_error := error):
+                raise
+        else:
+            if not hints.note_rewritten(traced.rewritten):
+                hints.remember()
+                return traced
+
+
 def trace(function: Callable[..., Any], args: Sequence[Any]) -> Traced:
     """A tape from every array and float among `args` to the flat results of a function of samebits' own."""
     if not callable(function):
         raise LaunchError(f"a `{type(function).__name__}` cannot be traced", caller_span(), "pass a function")
-    return Traced(function, tuple(args), {}, is_native=True, is_inlined=True)
+    return trace_until_settled(function, tuple(args), {}, hints=Hints(), is_native=True, is_inlined=True)
 
 
 def _recall(guards: Guards, leaves: Sequence[Source], objects: Sequence[Source]) -> Recall | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,10 @@ from samebits.runtime.recorder import RECORDER
 from samebits.source import caller_span, printable
 from samebits.tracing import aliases, arguments
 from samebits.tracing.arguments import is_dynamic, layout_of
+from samebits.tracing.core.hints import Hints, NumberHistory
 from samebits.tracing.python.locks import Held
 from samebits.tracing.running import BoundCall, Placed, WarmCall
-from samebits.tracing.traced import Found, Traced
+from samebits.tracing.traced import Found, Traced, trace_until_settled
 
 TRACES_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 256
@@ -47,11 +49,19 @@ class Variants:
         self._by_signature: BoundedCache[list[_Variant]] = BoundedCache(_MOST_SIGNATURES)
         self.warm_calls: CallCache[list[WarmCall]] = CallCache(arguments.role_of)
         self.traces = 0
+        self._histories: BoundedCache[NumberHistory] = BoundedCache(_MOST_SIGNATURES)
+        self._guards_ints = self._is_on_trial = False
 
-    def remember(self, key: Any, call: BoundCall) -> None:
+    def remember(self, warm_calls: CallCache[list[WarmCall]], key: Any, call: BoundCall) -> None:
         """Let later calls with this key go straight to what this one ran, if they can."""
         traced = call.placed.traced
-        if key is None or traced.clusters or traced.locks or call.has_foreign_arrays:
+        if (
+            key is None
+            or warm_calls is not self.warm_calls
+            or traced.clusters
+            or traced.locks
+            or call.has_foreign_arrays
+        ):
             return
         if summarize := self.warm_calls.summarizer(call.leaves[traced.arity :]):
             newest_first = [WarmCall(call, summarize), *self.warm_calls.get(key, ())]
@@ -63,9 +73,18 @@ class Variants:
         """Check a call in full. `held` takes the locks that the function takes."""
         every, structure = arguments.flatten(args, keywords)
         names = arguments.leaf_names(self._function, structure)
-        signature = structure, RECORDER.get() is None, *map(arguments.signature_of, every, names)
+        forms = list(map(arguments.signature_of, every, names))
+        ints = {name: leaf for name, leaf in zip(names, every, strict=True) if type(leaf) is int}
+        general = (
+            structure,
+            RECORDER.get() is None,
+            *(int if type(leaf) is int else form for leaf, form in zip(every, forms, strict=True)),
+        )
+        history = self._history(general, ints)
+        guards_ints = self._guards_ints
+        signature = general if guards_ints else (general, *ints.values())
         dynamic = [leaf for leaf in every if is_dynamic(leaf)]
-        objects = [leaf for leaf in every if arguments.is_object(leaf)]
+        objects = [leaf for leaf in every if arguments.is_object(leaf, guards_ints)]
         clusters: tuple[aliases.Cluster, ...] = ()
         leaves: list[Any] = []
         written: set[int] = set()
@@ -75,13 +94,16 @@ class Variants:
                 dynamic,
                 objects,
                 held,
-                functools.partial(self._trace, args, keywords, leaves),
+                functools.partial(self._trace, args, keywords, leaves, Hints(history, guards_ints)),
             )
             traced, leaves = variant.traced, dynamic + further
             values = [view_of(leaf, "an argument") if is_array(leaf) else leaf for leaf in leaves]
             written.update(() if clusters else traced.written)
             if clusters or not (clusters := aliases.clusters(values, written)):
                 break
+        if guards_ints and history and self._is_on_trial:
+            self._is_on_trial = False
+            self._guard_ints(bool(ints.keys() & history.changing - history.needed))
         for at in written:
             if not views.is_writable(values[at]) or views.is_broadcast(values[at]):
                 why = f"`{self._name}` writes to `{traced.names[at]}`, which is read-only or a broadcast view"
@@ -96,6 +118,22 @@ class Variants:
             placed = variant.placed[chosen, fused] = Placed(traced, chosen, fused)
         gives_numpy = not RECORDER.get() and all(isinstance(leaves[at], np.ndarray) for at in arrays)
         return BoundCall(placed, leaves, values, objects, reached, gives_numpy)
+
+    def _history(self, signature: Any, ints: dict[str, int]) -> NumberHistory | None:
+        """Ints are part of a call's key, which is quickest, until one changes that Python may not need."""
+        if self._is_native or RECORDER.get():
+            return None
+        history = self._histories.get(signature) or self._histories.put(signature, NumberHistory())
+        changed = {name for name, value in ints.items() if history.last.setdefault(name, value) != value}
+        if not self._guards_ints and changed - history.needed:
+            self._is_on_trial = True
+            self._guard_ints(True)
+        return history
+
+    def _guard_ints(self, guards: bool) -> None:
+        if guards != self._guards_ints:
+            self._guards_ints = guards
+            self.warm_calls = CallCache(arguments.role_with_guarded_ints if guards else arguments.role_of)
 
     def _variant(
         self, key: Any, dynamic: list[Any], objects: list[Any], held: Held, trace: Callable[[Any], Traced]
@@ -120,9 +158,22 @@ class Variants:
                     return variant, found
         return None
 
-    def _trace(self, args: tuple[Any, ...], keywords: dict[str, Any], earlier: list[Any], key: Any) -> Traced:
+    def _trace(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], earlier: list[Any], hints: Hints, key: Any
+    ) -> Traced:
         options = {"is_native": self._is_native, "is_recorded": RECORDER.get() is not None}
-        variant = _Variant(Traced(self._function, args, keywords, key[1], earlier, **options), {})
+        variant = _Variant(
+            trace_until_settled(
+                self._function,
+                args,
+                keywords,
+                key[1],
+                earlier,
+                hints=replace(hints, unrolled={}, read={}),
+                **options,
+            ),
+            {},
+        )
         self._release_temporaries()
         self._warn_of_retracing(key in self._by_signature)
         self._by_signature.put(key, [variant, *self._by_signature.get(key, ())][:_MOST_VARIANTS])
@@ -141,10 +192,9 @@ class Variants:
         self.traces += 1
         if not self._is_native and self.traces == TRACES_BEFORE_WARNING:
             cause = (
-                "something that it captures keeps changing: pass that as an argument"
+                "something that it reads keeps changing: pass that as an array, or keep it fixed"
                 if captures_changed
-                else "each new shape, dtype, int, bool or string needs a new trace: pass a changing number "
-                "as a float or np.int64(n), and keep the shapes fixed"
+                else "each new shape, dtype, bool or string needs a new trace, as does an int that Python uses"
             )
             message = f"`{printable(self._name)}` was traced {self.traces} times: it is retraced as {cause}"
             where = caller_span()

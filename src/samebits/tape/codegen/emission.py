@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from samebits.backends.faults import FailedAssert
-from samebits.errors import Error
 from samebits.frontend.builtins import library
 from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
@@ -44,7 +43,7 @@ def may_fault(template: Template) -> bool:
     return any(step.kind is TermKind.FAULT for step in template.steps)
 
 
-def _explain(checks: Sequence[Check], failure: FailedAssert) -> Error:
+def _explain(checks: Sequence[Check], failure: FailedAssert) -> Any:
     number, value, element = failure.operands
     check = checks[number]
     return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)

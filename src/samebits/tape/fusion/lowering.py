@@ -114,6 +114,9 @@ class Lowering:
                 return (yield source, terms.unflatten(terms.flatten(index, node.shape), source.shape))
             case nodes.Update():
                 return (yield from self._either(node, index))
+            case nodes.Bounded():
+                value, low, high = yield from self.each(node.operands, index)
+                return terms.apply("max", (terms.apply("min", (value, high), I64), low), I64)
             case nodes.Check():
                 return (yield node.operands[0], index)
             case nodes.Reduce():

@@ -5,44 +5,72 @@ Callers check their users' input first: shapes and types here are trusted.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from samebits.errors import BoundsError
+from samebits.errors import BoundsError, LaunchError
 from samebits.ir import ops
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
 from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL, I64, Type
 from samebits.source import Span
-from samebits.tape.ir import nodes, windows
+from samebits.tape.ir import nodes, symbolic, windows
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
 from samebits.tape.ir.primitive import Form, Primitive
+from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
 
 Operand = Node | int | float
 Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
 Key = Sequence[int | slice | None]
 
+_COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")}
+_UNEQUAL_LENGTHS = Complaint(
+    LaunchError,
+    "an axis of length {value} is paired with one of another length",
+    "slice both arrays alike; an axis whose length depends on the data does not broadcast",
+)
+
 
 @dataclass(slots=True)
-class _Scope:
+class OpenTape:
     inputs: list[Node] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     known: dict[Hashable, Node] = field(default_factory=dict)
+    _held: set[Node] = field(default_factory=set)
+
+    def holds(self, node: Node) -> bool:
+        if len(self._held) != len(self.inputs) + len(self.nodes):
+            self._held = {*self.inputs, *self.nodes}
+        return node in self._held
 
 
 def broadcast_shape(operands: Sequence[Node]) -> Shape:
-    shapes = {operand.shape for operand in operands if operand.shape}
-    try:
-        return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-    except ValueError:
-        listed = " ".join(str(operand.shape) for operand in operands)
-        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+    return broadcast_shapes(*[operand.shape for operand in operands])
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Extents of which one is symbolic are taken to be equal. `Builder.broadcast` checks that they are."""
+    distinct = [shape for shape in dict.fromkeys(shapes) if shape]
+    if len(distinct) < 2:
+        return distinct[0] if distinct else ()
+    extents = []
+    for column in zip_longest(*map(reversed, distinct), fillvalue=1):
+        long = [extent for extent in column if extent != 1]
+        known = {extent for extent in long if type(extent) is not Symbolic}
+        if len(known) > 1:
+            listed = " ".join(map(str, shapes))
+            raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+        extents.append(known.pop() if known else long[0] if long else 1)
+    return tuple(extents[::-1])
 
 
 class Builder:
@@ -53,7 +81,7 @@ class Builder:
     def __init__(self) -> None:
         self.span: Span | None = None  # stamped on each new node
         self.size = 0  # how many nodes it has made
-        self._scopes = [_Scope()]
+        self._scopes = [OpenTape()]
         self._numbers: dict[tuple[Any, ...], Node] = {}
 
     def make(self, kind: Any, type_: Type, shape: Shape, operands: tuple[Node, ...], *details: Any) -> Node:
@@ -64,7 +92,10 @@ class Builder:
             if node := scope.known.get(key):
                 return node
         made: Node = kind(type_, shape, operands, *details, span=self.span)
+        made.lengths = _lengths_of(shape, operands)
         scope = self._scopes[-1 if operands else 0]
+        if made.lengths and not operands:
+            scope = next(each for each in self._scopes[::-1] if any(map(each.holds, made.lengths)))
         scope.known[key] = made
         self.size += 1
         scope.nodes.append(made)
@@ -82,11 +113,11 @@ class Builder:
         return node
 
     @contextmanager
-    def nested(self) -> Iterator[None]:
-        """Open a tape for a body. Call `finish` inside; the body's nodes may not be used afterwards."""
-        self._scopes.append(_Scope())
+    def nested(self, earlier: OpenTape | None = None) -> Iterator[OpenTape]:
+        """Open a body's tape, or go on with one. Call `finish` inside; only there are its nodes in view."""
+        self._scopes.append(earlier or OpenTape())
         try:
-            yield
+            yield self._scopes[-1]
         finally:
             self._scopes.pop()
 
@@ -99,11 +130,50 @@ class Builder:
 
     def constant(self, value: Any, type_: Type, shape: Shape = ()) -> Node:
         """`value` is converted as NumPy would."""
+        if type(value) is Symbolic:
+            return self.broadcast(self.cast(self.integer(value), type_), shape)
+        if not is_static(shape):
+            return self.broadcast(self.constant(value, type_), shape)
         key = type(value), value or repr(value), type_, shape  # zeros are equal, but have signs
         if key not in self._numbers:
             bits = np.array(value, type_.dtype).view(type_.unsigned.dtype).item()
             self._numbers[key] = self.filled(bits, type_, shape)
         return self._numbers[key]
+
+    def integer(self, number: int) -> Node:
+        """An i64 scalar. `integer_of` is the inverse."""
+        total = None
+        for atom, factor in sorted(symbolic.terms_of(number), key=lambda term: term[1] < 0):
+            node = atom.node or self.op(atom.op, *map(self.integer, atom.args))
+            node = node if factor == 1 or (factor == -1 and total) else self.op("mul", node, factor)
+            total = self.op("sub" if factor == -1 else "add", total, node) if total else node
+        addend = self.constant(I64.wrap(symbolic.addend_of(number)), I64)
+        total = (
+            addend if not total else self.op("add", total, addend) if symbolic.addend_of(number) else total
+        )
+        if total.integer is None and not isinstance(total, Constant):
+            total.integer = number
+        return total
+
+    def bounded(self, value: Node, low: int, high: int) -> Node:
+        """`value`, with the promise that it lies in low..high."""
+        if not value.shape and at_most(low, number := integer_of(value)) and at_most(number, high):
+            return value
+        if isinstance(value, Constant):
+            return self.op("max", self.op("min", value, high), low)
+        return self.make(nodes.Bounded, I64, value.shape, (value, self.integer(low), self.integer(high)))
+
+    def capacity(self, guess: int) -> Node:
+        """A new one."""
+        return self.make(nodes.Capacity, I64, (), (), self.size, max(guess, 1))
+
+    def require_room(self, needed: int, capacity: Node) -> int:
+        """The number, which is now known to be at most the capacity."""
+        assert isinstance(capacity, nodes.Capacity)
+        checked = self.check(
+            self.integer(needed), self.op("le", self.integer(needed), capacity), capacity.number
+        )
+        return integer_of(self.bounded(checked, max(symbolic.bounds(needed)[0], 0), integer_of(capacity)))
 
     def filled(self, bits: int, type_: Type, shape: Shape) -> Node:
         return self.make(Constant, type_, shape, (), bits)
@@ -116,6 +186,7 @@ class Builder:
 
     def apply(self, op: str, operands: Sequence[Node], type_: Type) -> Node:
         shape = broadcast_shape(operands)
+        operands = [self._conformed(operand, shape) for operand in operands]
         if op in OPS:
             assert OPS[op].accepts([operand.type for operand in operands], type_), (op, operands, type_)
             known = [Const(each.type, each.bits) for each in operands if isinstance(each, Constant)]
@@ -123,7 +194,36 @@ class Builder:
                 return self.filled(fold(op, known, type_).bits, type_, shape)
             if op == "select" and isinstance(operands[0], Constant):
                 return self.broadcast(operands[1 if operands[0].bits else 2], shape)
+            if op == "select" and operands[1] is operands[2]:
+                return self.broadcast(operands[1], shape)
+            if not shape and (simpler := self._on_scalars(op, *operands)):
+                return simpler
         return self.make(nodes.Apply, type_, shape, tuple(operands), op)
+
+    def _on_scalars(self, op: str, *operands: Node) -> Node | None:
+        """What the bounds of integers decide, and what a known truth value does."""
+        first, last = operands[0], operands[-1]
+        if op == "select" and last.type is BOOL and isinstance(then := operands[1], Constant):
+            return self.op("or", first, last) if then.bits else self.op("and", self.op("not", first), last)
+        if op == "select" and last.type is BOOL and isinstance(last, Constant):
+            return (
+                self.op("or", self.op("not", first), operands[1])
+                if last.bits
+                else self.op("and", *operands[:2])
+            )
+        if op == "not" and isinstance(first, nodes.Apply) and first.op == "not":
+            return first.operands[0]
+        if first.type is BOOL and op in ("and", "or"):
+            for known, other in ((first, last), (last, first)):
+                if isinstance(known, Constant):
+                    return other if known.bits == (op == "and") else known
+        if first.type is not I64 or op not in ("lt", "le", "eq", "ne", "min", "max"):
+            return None
+        low, high = symbolic.bounds(integer_of(last) - integer_of(first))
+        if op in ("min", "max"):
+            return None if low < 0 < high else first if (low >= 0) == (op == "min") else last
+        answers = {_COMPARISONS[op](0, gap) for gap in (low, high, min(max(0, low), high))}
+        return self.constant(answers.pop(), BOOL) if len(answers) == 1 else None
 
     def op(self, name: str, *operands: Operand) -> Node:
         """A row of the IR's op table."""
@@ -136,11 +236,13 @@ class Builder:
     def cast(self, x: Node, type_: Type) -> Node:
         return x if x.type is type_ else self.apply("cast", (x,), type_)
 
-    def check(self, value: Node, ok: Node, complaint: Complaint) -> Node:
+    def check(
+        self, value: Node, ok: Node, complaint: Complaint | nodes.Raising | int, *details: Node
+    ) -> Node:
         if isinstance(ok, Constant) and ok.bits:
             return value
         shape = broadcast_shape((value, ok))
-        operands = self.broadcast(value, shape), self.broadcast(ok, shape)
+        operands = self.broadcast(value, shape), self.broadcast(ok, shape), *details
         return self.make(nodes.Check, value.type, shape, operands, complaint)
 
     # Views and stores
@@ -148,7 +250,7 @@ class Builder:
     def view(self, x: Node, window: Sequence[Axis], shape: Shape, offsets: Offsets | None = None) -> Node:
         if isinstance(x, Constant) or 0 in shape:
             return self.filled(getattr(x, "bits", 0), x.type, shape)
-        window, offsets = _settled(window, shape, offsets)
+        window, offsets = self._settled(window, shape, offsets)
         if not offsets and shape == x.shape and window == windows.whole(shape):
             return x
         if isinstance(x, View):
@@ -162,8 +264,8 @@ class Builder:
         if 0 in shape:
             return base
         value = self.broadcast(value, shape)
-        window, offsets = _settled(window, shape, offsets)
-        if windows.is_rearrangement(window, shape, base.shape):
+        window, offsets = self._settled(window, shape, offsets)
+        if not offsets and windows.is_rearrangement(window, shape, base.shape):
             return self.view(value, windows.inverse(window, shape), base.shape)
         if isinstance(value, View | Update) and not isinstance(base, Constant):
             before = self.view(base, window, shape, offsets)
@@ -176,6 +278,20 @@ class Builder:
         return self.make(
             Update, base.type, base.shape, (base, value, *offsets.values()), window, tuple(offsets)
         )
+
+    def _settled(
+        self, window: Sequence[Axis], shape: Shape, offsets: Offsets | None
+    ) -> tuple[Window, Offsets]:
+        """With what is known of each start in the window, and the rest among the offsets, in order."""
+        axes, unknown = list(window), {}
+        for position, axis in enumerate(axes):
+            offset = offsets.get(position) if offsets else None
+            if offset or type(axis.start) is Symbolic:
+                start = axis.start + (integer_of(offset) if offset else 0)
+                axes[position] = axis._replace(start=symbolic.addend_of(start))
+                if type(start) is Symbolic:
+                    unknown[position] = self.integer(start - start.addend)
+        return windows.normal(axes, shape), unknown
 
     def _moved(self, outer: View, inner: Offsets) -> Offsets:
         return self._added(outer.window, dict(zip(outer.moved, outer.operands[1:], strict=True)), inner)
@@ -195,7 +311,25 @@ class Builder:
         return self.update(base, *windows.of_key(base.shape, key), value)
 
     def broadcast(self, x: Node, shape: Shape) -> Node:
+        x = self._conformed(x, shape)
         return x if x.shape == shape else self.view(x, windows.of_broadcast(x.shape, shape), shape)
+
+    def _conformed(self, x: Node, shape: Shape) -> Node:
+        """With the extents of the shape that it broadcasts to, where only a run can tell that they are."""
+        if x.shape == shape or not x.shape or is_static(x.shape + shape):
+            return x
+        extents = tuple(
+            own if own == 1 else wanted for own, wanted in zip(x.shape, shape[-len(x.shape) :], strict=True)
+        )
+        if extents == x.shape:
+            return x
+        for own, wanted in zip(x.shape, extents, strict=True):
+            self.check(self.integer(own), self.op("eq", self.integer(own), wanted), _UNEQUAL_LENGTHS)
+        rank = len(extents)
+        walks = (self.iota(extent, rank - 1 - axis) for axis, extent in enumerate(extents))
+        return self.gather(
+            x, [self.bounded(walk, 0, own - 1) for walk, own in zip(walks, x.shape, strict=True)]
+        )
 
     def transpose(self, x: Node, order: Sequence[int]) -> Node:
         window = [Axis(0, 1, list(order).index(axis)) for axis in range(len(order))]
@@ -231,28 +365,33 @@ class Builder:
             return self.op("mod", index, extent)
         if edge != "clamp":
             lowest = -extent if edge == "numpy" else 0
+            shown = "" if type(extent) is Symbolic else f", of size {extent}"
             ok = self.op("and", self.op("le", lowest, index), self.op("lt", index, extent))
-            why = f"index {{value}} is out of bounds for {what}, of size {extent}{{element}}"
+            why = f"index {{value}} is out of bounds for {what}{shown}{{element}}"
             fix = 'keep the indices in range, or use sb.take with edge="zero", "wrap" or "clamp"'
             index = self.check(index, ok, Complaint(BoundsError, why, fix))
         if edge == "numpy":
             index = self.op("select", self.op("lt", index, 0), self.op("add", index, extent), index)
-        return self.op("max", self.op("min", index, extent - 1), 0)
+        if edge == "clamp":
+            return self.op("max", self.op("min", index, extent - 1), 0)
+        return self.bounded(index, 0, extent - 1)
 
     def gather(self, x: Node, indices: Sequence[Node]) -> Node:
         """Use `iota` for an axis that is merely walked."""
         shape = broadcast_shape(indices)
         if isinstance(x, Constant):
             return self.filled(x.bits, x.type, shape)
+        indices = [self._conformed(index, shape) for index in indices]
         return self.make(nodes.Gather, x.type, shape, (x, *indices)) if indices else x
 
     def scatter(
         self, base: Node, indices: Sequence[Node], value: Node, op: str = "set", mask: Node | None = None
     ) -> Node:
         operands = (value, mask or self.constant(True, BOOL), *indices)
-        if 0 in broadcast_shape(operands):
+        if 0 in (shape := broadcast_shape(operands)):
             return base
-        return self.make(nodes.Scatter, base.type, base.shape, (base, *operands), op)
+        conformed = (self._conformed(operand, shape) for operand in operands)
+        return self.make(nodes.Scatter, base.type, base.shape, (base, *conformed), op)
 
     def shift(self, x: Node, offset: Node | int, axis: int, edge: str) -> Node:
         """As np.roll moves. `edge` is "wrap", "clamp" or "zero"; `offset` is an int or an i64 scalar."""
@@ -279,8 +418,13 @@ class Builder:
         return self.make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
 
     def matmul(self, a: Node, b: Node) -> Node:
-        batch = (
-            a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch, depth = (
+            broadcast_shapes(a.shape[:-2], b.shape[:-2]),
+            broadcast_shapes(a.shape[-1:], b.shape[-2:-1]),
+        )
+        a, b = (
+            self._conformed(a, (*batch, a.shape[-2], *depth)),
+            self._conformed(b, (*batch, *depth, b.shape[-1])),
         )
         shape = (*batch, a.shape[-2], b.shape[-1])
         return (
@@ -293,6 +437,7 @@ class Builder:
         self, kind: Any, operands: Sequence[Node], results: Sequence[Form], *details: Any
     ) -> list[Node]:
         node = self.last_compound = kind(BOOL, (), tuple(operands), tuple(results), *details, span=self.span)
+        node.lengths = _lengths_of([extent for _, shape in results for extent in shape], operands)
         self._scopes[-1].nodes.append(node)
         return self._picked(node, results)
 
@@ -330,12 +475,7 @@ def _forms(values: Sequence[Node], leading: Shape = ()) -> list[Form]:
     return [Form(value.type, (*leading, *value.shape)) for value in values]
 
 
-def _settled(window: Sequence[Axis], shape: Shape, offsets: Offsets | None) -> tuple[Window, Offsets]:
-    """With constant offsets moved into the window, and the others in order."""
-    axes, unknown = list(window), {}
-    for position, offset in sorted(offsets.items()) if offsets else ():
-        if isinstance(offset, Constant):
-            axes[position] = axes[position]._replace(start=axes[position].start + I64.wrap(offset.bits))
-        else:
-            unknown[position] = offset
-    return windows.normal(axes, shape), unknown
+def _lengths_of(extents: Sequence[int], operands: Sequence[Node]) -> tuple[Node, ...]:
+    for operand in operands:
+        extents = (*extents, *operand.shape)
+    return () if is_static(extents) else tuple(dict.fromkeys(symbolic.nodes_in(extents)))

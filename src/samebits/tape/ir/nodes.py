@@ -3,16 +3,20 @@
 A node is an array that never changes, so a store gives a new array. Which nodes take memory, and which share
 it, is decided later and changes no value. Nothing is promoted: a cast is a node. Where operands "broadcast",
 they do so as in NumPy. A nested tape may use any earlier node of the tapes around it.
+
+An extent may be a `Symbolic`, which stands for earlier i64 scalars. A compound node's results have only
+extents that are known before it, so an array whose length a loop changes travels in a longer one.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +27,7 @@ from samebits.ir.types import Type
 from samebits.source import Span
 from samebits.tape.ir.primitive import Form, Primitive
 from samebits.tape.ir.primitive import Shape as Shape
+from samebits.tape.ir.symbolic import is_static
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -31,6 +36,9 @@ class Node:
     shape: Shape
     operands: tuple[Node, ...]
     span: Span | None = field(default=None, kw_only=True)
+    lengths: tuple[Node, ...] = field(default=(), kw_only=True)  # those in its shape and its operands'
+    serial: int = field(default_factory=itertools.count().__next__, kw_only=True)
+    integer: int | None = field(default=None, kw_only=True)  # see `integer_of`
 
     @property
     def size(self) -> int:
@@ -44,8 +52,8 @@ class Node:
         return ()
 
     def uses(self) -> tuple[Node, ...]:
-        """Its operands, and what its nested tapes take from outside."""
-        return self.operands
+        """Its operands, its lengths, and what its nested tapes take from outside."""
+        return self.operands + self.lengths
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.type}{list(self.shape)}>"
@@ -87,6 +95,26 @@ class Parameter(Node):
     number: int
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class Capacity(Node):
+    """An i64 scalar that the compiler chooses: the room for something whose size has no useful bound.
+
+    It is `guess` at first. A `Check` whose complaint is this node's `number` says that its value needs more,
+    and then the tape is compiled with more and run again.
+    """
+
+    number: int
+    guess: int
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Stale(Node):
+    """Operand: a constant that tells it from others. Elements that the tracer could not follow.
+
+    A tape that needs them is refused.
+    """
+
+
 LEAVES = (Constant, Iota, Parameter)
 
 
@@ -98,6 +126,14 @@ class Apply(Node):
     """
 
     op: str
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Bounded(Node):
+    """Operands: value, low, high. The i64 `value`, which lies between these scalars, or a check has failed.
+
+    Code that goes on after a fault must clamp it.
+    """
 
 
 class Axis(NamedTuple):
@@ -183,20 +219,42 @@ class Complaint(NamedTuple):
     fix: str
 
 
+# Makes the exception from a check's value and its details.
+Raising = Callable[..., BaseException]
+
+
+MOST_DETAILS = 5
+
+
+class OutOfRoomError(Exception):
+    """A run needs the `Capacity` with this number to be at least `needed`."""
+
+    def __init__(self, number: int, needed: int) -> None:
+        super().__init__(number, needed)
+        self.number, self.needed = number, needed
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Check(Node):
-    """Operands: value, ok. It is `value`, and faults at the first element in C order where `ok` is false.
+    """Operands: value, ok, *details. It is `value`, and faults at the first element where `ok` is false.
 
-    Both have one shape. It runs even if nothing uses it, and the first fault on the tape is raised.
+    Both have one shape, and the details are scalars. It runs even if nothing uses it, and the
+    first fault on the tape is raised.
     """
 
-    complaint: Complaint
+    complaint: Complaint | Raising | int
 
-    def error(self, value: float, element: int) -> Error:
+    def error(self, value: float, element: int, *details: Any) -> BaseException:
         """`element` counts in C order."""
+        if isinstance(self.complaint, int):
+            return OutOfRoomError(self.complaint, int(value))
+        if not isinstance(self.complaint, Complaint):
+            return self.complaint(*details)
         kind, why, fix = self.complaint
-        index = ", ".join(map(str, np.unravel_index(element, self.shape)))
-        where = f" (at element [{index}])" if self.shape else ""
+        where = ""
+        if self.shape and is_static(self.shape[1:]):
+            index = np.unravel_index(element, (element + 1, *self.shape[1:]))
+            where = f" (at element [{', '.join(map(str, index))}])"
         return kind(why.replace("{value}", str(value)).replace("{element}", where), self.span, fix)
 
 
@@ -207,7 +265,7 @@ class Compound(Node):
     results: tuple[Form, ...]
 
     def uses(self) -> tuple[Node, ...]:
-        return (*self.operands, *(node for tape in self.tapes() for node in tape.captured))
+        return (*self.operands, *self.lengths, *(node for tape in self.tapes() for node in tape.captured))
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from samebits.tape.ir import nodes
+from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
-from samebits.tape.ir.nodes import Node, Tape
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.nodes import Node, Shape, Tape
 
 
 class Copier:
@@ -19,6 +20,14 @@ class Copier:
 
     def get(self, node: Node) -> Node:
         return self.copies.get(node, node)
+
+    def shape(self, shape: Shape) -> Shape:
+        if symbolic.is_static(shape):
+            return shape
+        return tuple(symbolic.substituted(each, lambda node: integer_of(self.get(node))) for each in shape)
+
+    def inputs(self, given: Sequence[Node]) -> list[Node]:
+        return [self.b.input(node.type, self.shape(node.shape), getattr(node, "name", "")) for node in given]
 
     def inline(self, tape: Tape, arguments: Sequence[Node]) -> list[Node]:
         self.copies.update(zip(tape.inputs, arguments, strict=True))
@@ -40,25 +49,31 @@ class Copier:
 
     def tape(self, tape: Tape) -> Tape:
         with self.b.nested():
-            return self.b.finish(self.inline(tape, inputs_like(self.b, tape.inputs)))
+            return self.b.finish(self.inline(tape, self.inputs(tape.inputs)))
 
     def simple(self, node: Node, operands: list[Node]) -> Node:
-        b = self.b
+        b, shape = self.b, self.shape(node.shape)
         match node:
             case nodes.Apply():
                 return b.apply(node.op, operands, node.type)
             case nodes.View():
                 offsets = dict(zip(node.moved, operands[1:], strict=True))
-                return b.view(operands[0], node.window, node.shape, offsets)
+                return b.view(operands[0], node.window, shape, offsets)
             case nodes.Update():
                 offsets = dict(zip(node.moved, operands[2:], strict=True))
                 return b.update(operands[0], node.window, operands[1].shape, operands[1], offsets)
             case nodes.Constant():
-                return b.filled(node.bits, node.type, node.shape)
+                return b.filled(node.bits, node.type, shape)
+            case nodes.Capacity():
+                return b.make(nodes.Capacity, node.type, (), (), node.number, node.guess)
+            case nodes.Stale():
+                return b.make(nodes.Stale, node.type, shape, tuple(operands))
+            case nodes.Bounded():
+                return b.bounded(operands[0], *map(integer_of, operands[1:]))
             case nodes.Iota():
-                return b.iota(node.size)
+                return b.iota(shape[0])
             case nodes.Reshape():
-                return b.reshape(operands[0], node.shape)
+                return b.reshape(operands[0], shape)
             case nodes.Gather():
                 return b.gather(operands[0], operands[1:])
             case nodes.Scatter():
@@ -68,7 +83,7 @@ class Copier:
             case nodes.MatMul():
                 return b.matmul(*operands)
         assert isinstance(node, nodes.Check), node
-        return b.check(operands[0], operands[1], node.complaint)
+        return b.check(operands[0], operands[1], node.complaint, *operands[2:])
 
     def compound(self, node: nodes.Compound, operands: list[Node]) -> Sequence[Node]:
         b = self.b
@@ -90,7 +105,7 @@ class Copier:
 
 
 def inputs_like(builder: Builder, given: Sequence[Node]) -> list[Node]:
-    return [builder.input(node.type, node.shape, getattr(node, "name", "")) for node in given]
+    return Copier(builder).inputs(given)
 
 
 def inline(builder: Builder, tape: Tape, arguments: Sequence[Node]) -> list[Node]:
@@ -119,7 +134,7 @@ def split(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
         if ready.issuperset(node.uses()):
             ready.add(node)
             if isinstance(node, nodes.Constant | nodes.Iota) or (
-                isinstance(node, nodes.Apply | nodes.View)
+                isinstance(node, nodes.Apply | nodes.View | nodes.Bounded)
                 and not node.type.is_float
                 and of_positions.issuperset(node.operands)
             ):

@@ -21,7 +21,9 @@ def validate(tape: Tape, outer: Collection[Node] = ()) -> None:
     _require(all(node in outer for node in tape.captured), tape.outputs, "it captures what is not in view")
     for node in tape.nodes:
         _require(node not in defined, node, "it is defined twice")
-        _require(defined.issuperset(node.operands), node, "an operand is not defined before it")
+        _require(
+            defined.issuperset(node.operands + node.lengths), node, "an operand is not defined before it"
+        )
         _require(_is_well_formed(node), node, f"it does not suit its operands {node.operands}")
         for inner in node.tapes():
             validate(inner, defined)
@@ -46,8 +48,8 @@ def _fits(node: nodes.View | nodes.Update, shape: nodes.Shape, offsets: tuple[No
     whole = node.operands[0]
     if len(node.window) != len(whole.shape) or len(offsets) != len(node.moved):
         return False
-    touched = [windows.positions(axis, shape) for axis in node.window]
-    is_inside = all(
+    touched = [] if node.lengths else [windows.positions(axis, shape) for axis in node.window]
+    is_inside = bool(node.lengths) or all(
         axis in node.moved or 0 <= each[0] <= each[-1] < extent
         for axis, (each, extent) in enumerate(zip(touched, whole.shape, strict=True))
     )
@@ -70,8 +72,10 @@ def _is_well_formed(node: Node) -> bool:
             return (
                 node.form == base.form and value.type is node.type and _fits(node, value.shape, operands[2:])
             )
+        case nodes.Bounded():
+            return node.form == operands[0].form and _are_indices(operands[1:], scalar=True)
         case nodes.Reshape():
-            return (node.type, node.size) == (operands[0].type, operands[0].size)
+            return node.type is operands[0].type and (node.size == operands[0].size or bool(node.lengths))
         case nodes.Gather():
             source, *indices = operands
             is_indexed = len(indices) == len(source.shape) and _are_indices(indices)
@@ -91,7 +95,7 @@ def _is_well_formed(node: Node) -> bool:
                 (a.shape[-2], b.shape[-1]),
             )
         case nodes.Check():
-            return _forms(operands) == [node.form, (BOOL, node.shape)]
+            return _forms(operands[:2]) == [node.form, (BOOL, node.shape)]
         case nodes.Result():
             return isinstance(operands[0], nodes.Compound) and operands[0].results[node.position] == node.form
         case nodes.Compound():

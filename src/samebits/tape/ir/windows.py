@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from samebits.tape.ir.nodes import Axis, Shape, Window
+from samebits.tape.ir.symbolic import Symbolic, clamped, is_static, larger
 
 
 def whole(shape: Shape) -> Window:
@@ -33,19 +35,43 @@ def of_broadcast(source: Shape, shape: Shape) -> Window:
 
 
 def of_key(source: Shape, key: Sequence[int | slice | None]) -> tuple[Window, Shape]:
-    """NumPy's basic indexing, with integers in range and no ellipsis."""
+    """NumPy's basic indexing, with integers in range and no ellipsis. Starts may come out symbolic."""
     window: list[Axis] = []
     shape: list[int] = []
     for part in [*key, *[slice(None)] * (len(source) - sum(part is not None for part in key))]:
         if part is None:
             shape.append(1)
         elif isinstance(part, slice):
-            positions = range(source[len(window)])[part]
-            window.append(Axis(positions.start, positions.step, len(shape)))
-            shape.append(len(positions))
+            start, step, length = sliced(part, source[len(window)])
+            window.append(Axis(start, step, len(shape)))
+            shape.append(length)
         else:
-            window.append(Axis(part % source[len(window)]))
+            window.append(Axis(part if type(part) is Symbolic or part >= 0 else part + source[len(window)]))
     return tuple(window), tuple(shape)
+
+
+def sliced(part: slice, extent: int) -> tuple[int, int, int]:
+    """The start, the step and the length. A symbolic bound never counts back from the end."""
+    if is_static((part.start, part.stop, extent)):
+        positions = range(extent)[part]
+        return positions.start, positions.step, len(positions)
+    step = slice(None, None, part.step).indices(0)[2]
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+    def placed(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        if type(bound) is not Symbolic and (bound := operator.index(bound)) < 0:
+            bound += extent
+        return clamped(bound, low, high)
+
+    start, stop = placed(part.start, low if step > 0 else high), placed(part.stop, high if step > 0 else low)
+    return start, step, length_of_range(start, stop, step)
+
+
+def length_of_range(start: int, stop: int, step: int) -> int:
+    reach = stop - start if step > 0 else start - stop
+    return (larger(reach, 0) + abs(step) - 1) // abs(step)
 
 
 def inverse(window: Window, shape: Shape) -> Window:

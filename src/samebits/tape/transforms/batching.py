@@ -109,6 +109,9 @@ class _Batcher(Copier):
         match node:
             case nodes.Apply() | nodes.MatMul() | nodes.Check():
                 return super().simple(node, self._aligned(node.operands, rank))
+            case nodes.Bounded():
+                value, low, high = self._aligned(node.operands, rank)
+                return b.op("max", b.op("min", value, high), low)
             case nodes.Reshape():
                 return b.reshape(operands[0], (self._lanes, *node.shape))
             case nodes.Reduce():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from types import CodeType
+from typing import Any, Self
 
 from samebits.errors import BoundsError, CompileError, Error, LaunchError
 from samebits.source import Span, caller_span
@@ -32,6 +34,38 @@ class LaunchOverflowError(LaunchError, OverflowError):
 
 class LaunchZeroDivisionError(LaunchError, ZeroDivisionError):
     pass
+
+
+class UnknownValueError(CompileError):
+    """Python needs a value that is traced. It would not be, but for the `culprits`: see `hints.py`."""
+
+    culprits: frozenset[Hashable] = frozenset()
+
+    def blaming(self, culprits: frozenset[Hashable]) -> Self:
+        self.culprits = self.culprits or culprits
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompileError, (self.why, self.where, self.fix, self.notes)
+
+
+class MismatchError(UnknownValueError):
+    """Two paths bring values to one place that cannot be joined."""
+
+    def __init__(
+        self, label: str, problem: str, fix: str = "give it one type, dtype and number of axes on all paths"
+    ) -> None:
+        super().__init__(f"{label} {problem}", caller_span(), fix)
+
+    def between(self, lines: Sequence[Span | None]) -> Self:
+        """`lines` say where each path set it."""
+        self.notes = self.notes or tuple(("it is set here", line) for line in dict.fromkeys(lines) if line)
+        return self
+
+    def on_reading(self) -> MismatchError:
+        error = MismatchError(self.why, "", self.fix).blaming(self.culprits)
+        error.why, error.notes = self.why, (*self.notes, ("the paths part here", self.where or caller_span()))
+        return error
 
 
 class Raised(BaseException):
@@ -66,6 +100,15 @@ def unsupported(what: str, fix: str = "") -> CompileError:
 def shape_depends_on_data(what: str, where: Span | None = None) -> CompileError:
     fix = "keep the shape with np.where(mask, a, fill), or select outside the jitted function"
     return CompileError(f"the shape of {what} depends on the data", where or caller_span(), fix)
+
+
+def too_many_operations(most: int, obstacle: Error | None) -> CompileError:
+    """`obstacle` is what kept the last unrolled loop from being compiled."""
+    why = f"the function takes more than {most:,} array operations, the limit of one trace"
+    if obstacle is None:
+        return refusal(why, "loop over a range or an array, which is compiled once, or call it once per step")
+    notes = [(f"a loop is unrolled because {obstacle.why}", obstacle.where or caller_span())]
+    return CompileError(why, caller_span(), obstacle.fix, notes)
 
 
 def float_errors_refused() -> CompileError:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from samebits.ir.types import Type
 from samebits.runtime import copying, views
 from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View
-from samebits.source import INTERPRETED, Span, caller_frame
+from samebits.source import INTERPRETED, Span, caller_frame, caller_span
 from samebits.tape import oracle
-from samebits.tape.ir import nodes
+from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Tape
-from samebits.tracing.core.refusals import Raised, refusal
+from samebits.tracing.core.hints import Hints
+from samebits.tracing.core.refusals import Raised, UnknownValueError, refusal, too_many_operations
 
 if TYPE_CHECKING:
     from samebits.tracing.core.storage import Storage
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
     from samebits.tracing.python.state.values import Deferred
 
 MAX_OPERATIONS = 300_000
+MOST_TURNS = 1 << 56  # of a loop: years of work
 _NODES_PER_OPERATION = 2  # past which one counts as several
+
+_UNKNOWN = nodes.Input, nodes.Capacity, nodes.Stale
 
 CURRENT: ContextVar[Trace | None] = context_variable("samebits trace", default=None)
 
@@ -43,32 +47,59 @@ class Known(IntEnum):
     AT_RUN_TIME = 2
 
 
+class Origin(NamedTuple):
+    """A value `is_fixed` if it stands in for one that a trace could know, but for its `culprits`.
+
+    Those are the kept loops whose counters or state it comes from, and the numbers read at each call.
+    """
+
+    culprits: frozenset[Hashable] = frozenset()
+    is_fixed: bool = True
+
+
+class Location(Protocol):
+    """Something that traced code can change: an array's elements, an attribute, a cell."""
+
+    label: str
+    is_variable: bool
+
+    def read(self) -> Any: ...
+
+    def replace(self, value: Any) -> None:
+        """Change it, and note that in the journal of the present scope."""
+
+    def restore(self, value: Any) -> None: ...
+
+
 class TraceScope:
     """The whole function, or a body within it.
 
-    `before` has the outer arrays that it wrote, as they were, and `objects` the Python objects that it made.
+    `before` is the journal of the older locations that it changed, and `objects` has the Python objects
+    that it made. Only a scope that `follows_python` may change older objects, so `sb.loop`'s body may not.
     """
 
-    __slots__ = ("before", "is_open", "objects", "trace")
+    __slots__ = ("before", "follows_python", "is_open", "objects", "outer", "trace")
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, *, follows_python: bool = False) -> None:
+        self.trace, self.follows_python = trace, follows_python
+        self.outer: TraceScope | None = getattr(trace, "scope", None)
         self.is_open = True
-        self.before: dict[Storage, Node] = {}
+        self.before: dict[Any, Any] = {}
         self.objects: dict[int, Any] = {}
 
 
 class Trace:
     heap: Heap
 
-    def __init__(self) -> None:
-        self.b = Builder()
+    def __init__(self, hints: Hints) -> None:
+        self.b, self.hints = Builder(), hints
         self.root = self.scope = TraceScope(self)
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
         self.depends_on_layout = False
         self.foreign_names: set[str] = set()  # the attributes of its inputs that are not NumPy's arrays
-        self.ranges: dict[Node, tuple[int, int]] = {}  # of Python's integers
+        self.origins: dict[Node, Origin] = {}  # of the nodes that stand for culprits
+        self.stand_ins_used = 0  # how often a rule has treated one as it would a constant
         # The interpreter's own
         self.calls: list[Deferred] = []  # those that are made after each run
         self.handled: Raised | None = None  # the exception whose `except` block is running
@@ -78,7 +109,11 @@ class Trace:
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
         self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
         self.roundings = 0  # how many steps so far the host might have rounded in another way
-        self._operations = 0
+        self.loops: dict[Span, str] = {}  # why each of Python's is unrolled, if it is
+        self.written_in: dict[Hashable, list[Storage]] = {}  # by each kept loop, when it was last traced
+        self.texts: dict[int, str] = {}  # the constants among which a run chooses
+        self.operations = 0
+        self._derived: dict[Node, Origin] = {}
         self._spans: dict[tuple[int, int], Span] = {}
         self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id
         self._by_contents: dict[tuple[Any, ...], Node] = {}
@@ -97,12 +132,10 @@ class Trace:
         if site not in self._spans:
             self._spans[site] = self._span_of(frame)
         self.b.span = self._spans[site]
-        self._operations += 1
+        self.operations += 1
         self.roundings += 1
-        if self._operations > MAX_OPERATIONS or self.b.size > _NODES_PER_OPERATION * MAX_OPERATIONS:
-            why = f"the function takes more than {MAX_OPERATIONS:,} array operations, the limit of one trace"
-            fix = "Python loops are unrolled: use sb.loop or sb.sweep, or call the function once per step"
-            raise refusal(why, fix)
+        if self.operations > MAX_OPERATIONS or self.b.size > _NODES_PER_OPERATION * MAX_OPERATIONS:
+            raise too_many_operations(MAX_OPERATIONS, next(reversed(self.hints.unrolled.values()), None))
 
     def _span_of(self, frame: FrameType) -> Span:
         """With columns, which tell two expressions on one line from two turns of a loop."""
@@ -131,7 +164,7 @@ class Trace:
         finally:
             scope.is_open, self.scope, self.b.span = False, outer, span
             for storage, node in scope.before.items():
-                storage.node = node
+                storage.restore(node)
 
     def constant(self, array: View) -> Node:
         """The array's present contents."""
@@ -147,14 +180,45 @@ class Trace:
 
     def when_known(self, node: Node) -> Known:
         known = self._known
-        for each in _in_order(node, known):
+        for each in _in_order(node, known, self.origins):
             if each in self.captured:
                 known[each] = Known.FROM_CAPTURES
-            elif isinstance(each, nodes.Input) and each not in self.constants:
+            elif each in self.origins or (isinstance(each, _UNKNOWN) and each not in self.constants):
                 known[each] = Known.AT_RUN_TIME
             else:
                 known[each] = max((known[used] for used in each.uses()), default=Known.ALWAYS)
         return known[node]
+
+    def origin_of(self, node: Node) -> Origin:
+        derived = self._derived
+        for each in _in_order(node, derived, self.origins):
+            if each in self.origins:
+                derived[each] = self.origins[each]
+            elif isinstance(each, nodes.Input):
+                derived[each] = Origin(is_fixed=each in self.constants or each in self.captured)
+            else:
+                derived[each] = _combined([derived[used] for used in each.uses()])
+        return derived[node]
+
+    def derive(self, node: Node, sources: list[Node]) -> None:
+        """Say what one result of a branch comes from, which is less than all that the branch uses."""
+        self._derived[node] = _combined(list(map(self.origin_of, sources)))
+
+    def is_stand_in(self, node: Node) -> bool:
+        return self.origin_of(node).is_fixed
+
+    def is_stand_in_number(self, number: int) -> bool:
+        return all(map(self.is_stand_in, symbolic.nodes_in([number])))
+
+    def culprits_of(self, node: Node) -> frozenset[Hashable]:
+        origin = self.origin_of(node)
+        return origin.culprits if origin.is_fixed else frozenset()
+
+    def prefer_known(self, node: Node) -> None:
+        """A rule gives other bits for a constant than for a run-time value, so a stand-in will not do."""
+        if (culprits := self.culprits_of(node)) and not self.hints.is_cautious:
+            why = "the bits of this step depend on knowing a value when it is traced"
+            raise UnknownValueError(why, caller_span(), "convert it to one dtype first").blaming(culprits)
 
     def was_read(self, captured: Node) -> bool:
         """Whether Python looked at the contents of a captured array."""
@@ -181,7 +245,13 @@ class Trace:
         return values[node]
 
 
-def _in_order(last: Node, done: dict[Node, Any]) -> list[Node]:
+def _combined(origins: list[Origin]) -> Origin:
+    if not all(origin.is_fixed for origin in origins):
+        return Origin(is_fixed=False)
+    return Origin(frozenset().union(*(origin.culprits for origin in origins)))
+
+
+def _in_order(last: Node, done: dict[Node, Any], leaves: Container[Node] = ()) -> list[Node]:
     """A node and all that it needs, each after its operands, stopping at those that are `done`."""
     listed: dict[Node, None] = {}
     stack = [(last, False)]
@@ -191,7 +261,7 @@ def _in_order(last: Node, done: dict[Node, Any]) -> list[Node]:
             listed[node] = None
         elif node not in done and node not in listed:
             stack.append((node, True))
-            stack.extend((used, False) for used in node.uses())
+            stack.extend((used, False) for used in node.uses() if node not in leaves)
     return list(listed)
 
 

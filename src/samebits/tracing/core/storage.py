@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.ir.types import I64, Type
 from samebits.runtime import views
-from samebits.tape.ir import windows
+from samebits.tape.ir import symbolic, windows
 from samebits.tape.ir.builder import Builder, Offsets
-from samebits.tape.ir.nodes import Node, Shape, Window
+from samebits.tape.ir.nodes import Node, Shape, Stale, Window
 from samebits.tracing.core.state import TraceScope
 
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
@@ -22,25 +23,94 @@ Strides = tuple[int, ...] | None
 _BYTE = np.zeros(1, np.uint8)
 
 
+class Link(NamedTuple):
+    """An array that a storage may be: the view of `storage` at `path`, if `flag` holds when the tape runs.
+
+    Without a path it is not known where they overlap, so a store into one leaves the other stale.
+    """
+
+    storage: Storage
+    path: tuple[ViewStep, ...] | None = None
+    flag: Any = None
+
+    def read(self, further: Sequence[ViewStep] = ()) -> Node:
+        return read(self.storage.scope.trace.b, self.storage.node, (*(self.path or ()), *further))
+
+    @staticmethod
+    def chosen(links: Sequence[Link]) -> Node:
+        """The elements of the one whose flag holds."""
+        node = links[0].read()
+        for link in links[1:]:
+            node = link.storage.scope.trace.b.op("select", link.flag, link.read(), node)
+        return node
+
+
 class Storage:
-    __slots__ = ("node", "scope", "was_written")
+    """After a branch or a loop, a variable may hold a new array or an older one, to which this links."""
+
+    __slots__ = ("__weakref__", "_linked", "is_one_of_links", "links", "node", "scope", "was_written")
+    label, is_variable = "this array", False
 
     def __init__(self, node: Node, scope: TraceScope) -> None:
         self.node = node
         self.scope = scope
-        self.was_written = False
+        self.was_written = self.is_one_of_links = False
+        self.links: tuple[Link, ...] = ()
+        self._linked: tuple[weakref.ref[Storage], ...] = ()  # those that link to this one
 
-    def write(self, node: Node) -> None:
+    def read(self) -> Node:
+        return self.node
+
+    def restore(self, node: Node) -> None:
+        self.node = node
+
+    def replace(self, node: Node) -> None:
         scope = self.scope.trace.scope
         if scope is not self.scope:
             scope.before.setdefault(self, self.node)
         self.node, self.was_written = node, True
+
+    def link(self, link: Link, *, is_mutual: bool = True) -> None:
+        if link not in self.links:
+            self.links += (link,)
+            if is_mutual:
+                link.storage._linked = *(each for each in link.storage._linked if each()), weakref.ref(self)
+
+    def store(self, path: Sequence[ViewStep], value: Node) -> None:
+        b = self.scope.trace.b
+        node = stored(b, self.node, path, value)
+        links = [link for link in self.links if link.storage.scope.is_open]
+        for link in links:
+            if link.path is None:
+                link.storage._spoil()
+            else:
+                either = b.op("select", link.flag, value, link.read(path))
+                link.storage.replace(stored(b, link.storage.node, (*link.path, *path), either))
+        self.replace(node)
+        for changed in (self, *(link.storage for link in links)):
+            for other in (reference() for reference in changed._linked):
+                if other and other is not self and other.scope.is_open:
+                    other._follow(changed)
+
+    def _follow(self, changed: Storage) -> None:
+        for link in self.links:
+            if link.storage is changed and link.path is None:
+                self._spoil()
+            elif link.storage is changed:
+                self.replace(self.scope.trace.b.op("select", link.flag, link.read(), self.node))
+
+    def _spoil(self) -> None:
+        b = self.scope.trace.b
+        self.replace(b.make(Stale, self.node.type, self.node.shape, (b.constant(b.size, I64),)))
 
 
 class Windowed(NamedTuple):
     window: Window
     shape: Shape
     offsets: Offsets | None = None
+
+    def __hash__(self) -> int:
+        return hash(self[:2])
 
     def get(self, b: Builder, whole: Node) -> Node:
         return b.view(whole, *self)
@@ -137,6 +207,22 @@ def extended(path: tuple[ViewStep, ...], step: ViewStep) -> tuple[ViewStep, ...]
     return (*path[:-1], step) if type(last) is Reshaped and type(step) is Reshaped else (*path, step)
 
 
+def read(b: Builder, whole: Node, path: Sequence[ViewStep]) -> Node:
+    for step in path:
+        whole = step.get(b, whole)
+    return whole
+
+
+def nodes_along(path: Sequence[ViewStep]) -> Iterator[Node]:
+    """Those that say where it leads."""
+    for step in path:
+        yield from symbolic.nodes_in(getattr(step, "shape", ()))
+        if type(step) is Windowed:
+            yield from (step.offsets or {}).values()
+            yield from symbolic.nodes_in(axis.start for axis in step.window)
+        yield from getattr(step, "indices", ())
+
+
 def stored(b: Builder, whole: Node, path: Sequence[ViewStep], value: Node) -> Node:
     """`whole`, with `value` at the end of the path."""
     parts = [whole]
@@ -148,7 +234,7 @@ def stored(b: Builder, whole: Node, path: Sequence[ViewStep], value: Node) -> No
 
 
 def is_static(path: Sequence[ViewStep]) -> bool:
-    return not any(type(step) is Picked or (type(step) is Windowed and step.offsets) for step in path)
+    return next(nodes_along(path), None) is None
 
 
 def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:

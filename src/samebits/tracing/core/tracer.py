@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, F64, I64, U64, Type
 from samebits.runtime.views import View
+from samebits.source import caller_span
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Shape
+from samebits.tape.ir.symbolic import Symbolic
 from samebits.tracing.core import state
 from samebits.tracing.core.ranges import exact_cast
-from samebits.tracing.core.refusals import refusal, unsupported
+from samebits.tracing.core.refusals import UnknownValueError, unsupported
 from samebits.tracing.core.registry import call
 from samebits.tracing.core.state import CURRENT, builder, current, element_type
 from samebits.tracing.core.storage import (
@@ -26,7 +29,7 @@ from samebits.tracing.core.storage import (
     extended,
     packed_strides,
     phantom,
-    stored,
+    read,
 )
 
 
@@ -41,12 +44,12 @@ PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64}
 _PYTHON_KINDS = {"b": bool, "i": int, "f": float}
 
 _BRANCH = (
-    "Python cannot branch on traced data, whose value is not known until the function runs",
-    "choose elements with np.where(test, a, b), or whole computations with sb.cond; loop with sb.while_loop",
+    "this function of Python's needs a truth value, but this is traced data, whose value is not known yet",
+    "write the choice as an `if` of your own, or choose elements with np.where(test, a, b)",
 )
 _NUMBER = (
     "Python needs a number here, but this is traced data, whose value is not known until the function runs",
-    "pass sizes and counts as Python ints; repeat with sb.loop; choose with np.where or sb.cond",
+    "pass it as a Python int, or keep what it picks from in an array",
 )
 _HOST_ARRAY = (
     "this needs a real array, but it is traced data, whose value is not known until the function runs",
@@ -120,6 +123,14 @@ class Tracer(ArrayLike):
             view.layout = step.strides(self.layout or packed_strides(self.shape))
         return view
 
+    def as_view_of(self, storage: Storage, path: tuple[ViewStep, ...]) -> Tracer:
+        """Like this one, for the present scope."""
+        view = Tracer.__new__(Tracer)
+        for name in Tracer.__slots__:
+            setattr(view, name, getattr(self, name))
+        view.scope, view.storage, view.path = current().scope, storage, path
+        return view
+
     def require_alive(self) -> None:
         if not self.scope.is_open or self.scope.trace is not CURRENT.get():
             raise state.escaped()
@@ -128,10 +139,7 @@ class Tracer(ArrayLike):
     def node(self) -> Node:
         """The value that it has now."""
         self.require_alive()
-        node = self.storage.node
-        for step in self.path:
-            node = step.get(self.scope.trace.b, node)
-        return node
+        return read(self.scope.trace.b, self.storage.node, self.path)
 
     def assign(self, value: Node) -> None:
         """`value` has this one's type, and broadcasts to its shape."""
@@ -139,7 +147,7 @@ class Tracer(ArrayLike):
         if not self.is_writable:
             what = "is read-only" if self.kind is ARRAY else "is a scalar, not an array"
             raise ValueError(f"the destination of this assignment {what}")
-        self.storage.write(stored(self.scope.trace.b, self.storage.node, self.path, value))
+        self.storage.store(self.path, value)
 
     def phantom(self) -> View:
         """An array with this one's layout, on which the trace now depends."""
@@ -152,6 +160,10 @@ class Tracer(ArrayLike):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
+        if self.scope is not current().scope:
+            raise unsupported(
+                "assigning to `shape` in a loop or under a condition", "use `a = a.reshape(...)`"
+            )
         view = call(np.reshape, self, shape, copy=False)
         self.path, self._shape, self.layout = view.path, view.shape, view.layout
 
@@ -207,7 +219,7 @@ class Tracer(ArrayLike):
         """The real array or number, if no argument has a part in it."""
         value = self.known()
         if value is None:
-            raise refusal(*complaint)
+            raise unknown(self.node, complaint)
         return value if self.kind is ARRAY else value.item() if self.kind is WEAK else value[()]
 
     def __bool__(self) -> bool:
@@ -237,6 +249,26 @@ class Tracer(ArrayLike):
         return f"<traced {self.dtype}{list(self.shape)}>"
 
 
+def unknown(node: Node, complaint: tuple[str, str] = _NUMBER) -> UnknownValueError:
+    why, fix = complaint
+    return UnknownValueError(why, caller_span(), fix).blaming(current().culprits_of(node))
+
+
+def python_int(number: int) -> Any:
+    """What traced code gets for an extent or a counter."""
+    return Tracer(current().b.integer(number), WEAK) if type(number) is Symbolic else number
+
+
+def as_integer(value: Any) -> int:
+    """As `operator.index`, but a run-time value comes out symbolic."""
+    if type(value) is Tracer and not value.shape and not value.type.is_float:
+        trace = current()
+        if trace.when_known(value.node) is state.Known.AT_RUN_TIME:
+            node = trace.b.op("min", value.node, I64.highest) if value.type is U64 else value.node
+            return integer_of(trace.b.cast(node, I64))
+    return value if type(value) is Symbolic else operator.index(value)
+
+
 def result(node: Node, layout: Strides = None) -> Tracer:
     """As NumPy gives what it computed: a scalar if there are no axes."""
     return Tracer(node, ARRAY if node.shape else SCALAR, layout)
@@ -247,6 +279,8 @@ def lift(value: Any) -> Tracer:
     kind = type(value)
     if kind is Tracer:
         return value  # type: ignore[no-any-return]
+    if kind is Symbolic:
+        return python_int(value)  # type: ignore[no-any-return]
     trace = current()
     if isinstance(value, np.generic):
         return Tracer(trace.b.constant(value, element_type(value.dtype)), SCALAR)

@@ -58,7 +58,7 @@ _PURE_PACKAGES = "typing", "types", "re", "abc", "_abc", "_struct", "keyword", "
 _NOT_FOLLOWED = "typing", "re", "threading", "queue"
 # They look at types and shapes, or compute with integers, so the host's answer is everyone's.
 _OF_NUMPY = frozenset(
-    """broadcast_shapes can_cast diag_indices dtype finfo iinfo isdtype issubdtype min_scalar_type ndindex
+    """broadcast_shapes can_cast diag_indices dtype finfo iinfo isdtype issubdtype min_scalar_type
     normalize_axis_index normalize_axis_tuple promote_types tril_indices triu_indices""".split()
 )
 _DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)
@@ -110,9 +110,7 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return natives.pure(function, *args, **keywords)
     is_method = bool(args) and is_of_compiled_library(type(args[0])) and "." in function.__qualname__
     if package_of(function) in ("numpy", "ml_dtypes") and not holds_traced((args, keywords)):
-        if function.__name__ in _OF_NUMPY or (
-            is_method and type(args[0]) is np.ndindex and not heap.outer(args[0])
-        ):
+        if function.__name__ in _OF_NUMPY:
             return _with_constants(natives.pure(function, *args, **keywords))
     raise _refused(function, args[0] if is_method else None)
 
@@ -346,4 +344,4 @@ def _make_partial(function: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 model_each(_holding, slice, property, staticmethod, classmethod, MethodType)
-model_each(natives.pure, *_DATES, range, bytes, chr, ord, bin, hex, oct, sys.intern, os.fspath)
+model_each(natives.pure, *_DATES, bytes, chr, ord, bin, hex, oct, sys.intern, os.fspath)

@@ -6,33 +6,34 @@ import builtins
 import inspect
 import operator
 import weakref
-from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, GeneratorType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn
 
-from samebits.errors import Error
 from samebits.introspection.guards import MISSING
 from samebits.source import INTERPRETED
-from samebits.tracing.core.refusals import Raised, refusal, reworded, unsupported
+from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.python import bytecode, literals, matching
 from samebits.tracing.python.bytecode import NULL, Instruction
-from samebits.tracing.python.models import attributes, iteration, text
-from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.flow.graph import Graph
+from samebits.tracing.python.frames import Controlled
+from samebits.tracing.python.generators import Generator
+from samebits.tracing.python.models import assertions, attributes, iteration, text
+from samebits.tracing.python.models.calls import call, model, model_each
+from samebits.tracing.python.state.values import Unjoinable
 
 _CONTENTS = CellType.cell_contents
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_Step = tuple[Callable[..., Any], Instruction]
 
-_decoded: weakref.WeakKeyDictionary[CodeType, tuple[weakref.ref[CodeType], list[_Step]]]
-_decoded = weakref.WeakKeyDictionary()
+_graphs: weakref.WeakKeyDictionary[CodeType, tuple[weakref.ref[CodeType], Graph]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def _steps_of(code: CodeType) -> list[_Step]:
-    known = _decoded.get(code)
+def _graph_of(code: CodeType) -> Graph:
+    known = _graphs.get(code)
     if known is None or known[0]() is not code:  # equal code objects may come from different files
-        steps = [(getattr(Frame, f"_{each.name}"), each) for each in bytecode.decode(code)]
-        _decoded[code] = known = weakref.ref(code), steps
+        _graphs[code] = known = weakref.ref(code), Graph(bytecode.decode(code))
     return known[1]
 
 
@@ -87,16 +88,11 @@ def _default(function: FunctionType, name: str, from_end: int) -> Any:
     return defaults[-from_end] if from_end <= len(defaults) else MISSING
 
 
-class Frame:
-    """A call in progress. Each method after `_unwind` is an instruction, and gives true to leave the frame.
-
-    `f_code`, `f_lasti` and `f_lineno` are as in Python's frames, so that errors find the user's line.
-    """
+class Frame(Controlled):
+    """A call in progress. Each method is an instruction; those of control flow are inherited."""
 
     def __init__(self, function: FunctionType, code: CodeType, parameters: list[Any]) -> None:
-        self._trace = current()
-        self._heap = heap = self._trace.heap
-        self.f_code, self.f_lasti = code, 0
+        heap = current().heap
         self._function, self.f_globals = function, function.__globals__
         self.namespace: dict[str, Any] | None = None  # that of a class's body
         outer = heap.outer(function)
@@ -104,63 +100,13 @@ class Frame:
             heap.guards.require_identical(heap.guards.read(operator.attrgetter("__globals__"), outer.source))
         self._globals = heap.pin(function.__globals__, "globals()")
         self._builtins = heap.pin(function.__builtins__, "builtins")  # type: ignore[attr-defined, unused-ignore]
-        self.names = bytecode.variables_of(code)
+        names = bytecode.variables_of(code)
         closure = attributes.field(function, "__closure__") if code.co_freevars else ()
         for cell, name in zip(closure, code.co_freevars, strict=True):
             if known := heap.outer(cell):
                 known.label = name
-        self.variables = [*parameters, *[NULL] * (len(self.names) - len(parameters) - len(closure)), *closure]
-        self.stack: list[Any] = []
-        self.steps, self.position = _steps_of(code), 0
-        self.is_suspended = False
-
-    @property
-    def f_lineno(self) -> int:
-        lines = (line for start, end, line in self.f_code.co_lines() if start <= self.f_lasti < end)
-        return next(lines, None) or self.f_code.co_firstlineno
-
-    def run(self, thrown: Raised | None = None) -> Any:
-        """Go on until the frame returns or yields, and give that value."""
-        steps, frames = self.steps, INTERPRETED.get()
-        frames.append(self)
-        self.is_suspended = False
-        try:
-            if thrown is not None:
-                self._unwind(thrown)
-            while True:
-                try:
-                    while True:
-                        step, instruction = steps[self.position]
-                        self.position += 1
-                        self.f_lasti = instruction.offset
-                        if step(self, instruction):
-                            return self.stack.pop()
-                except Raised as raised:
-                    self._unwind(raised)
-        except Exception as error:  # a refusal, which no handler of the traced code may see
-            if isinstance(error, Error | RecursionError | MemoryError):
-                raise
-            ours = reworded(error) or unsupported(f"this use of Python ({type(error).__name__}: {error})")
-            raise ours.with_traceback(error.__traceback__) from None
-        finally:
-            frames.pop()
-
-    def _unwind(self, raised: Raised) -> None:
-        """Go to the handler of the present instruction, or else pass the exception on."""
-        handler, handled = self.steps[self.position - 1][1].handler, self._trace.handled
-        if handled and raised.error is not handled.error and raised.error.__context__ is None:
-            raised.error.__context__ = handled.error
-        if not any(code is self.f_code for code, _ in raised.frames[-1:]):
-            raised.frames.append((self.f_code, self.f_lineno))
-        if handler is None:
-            raise raised
-        if not raised.is_catchable:
-            why = f"a body that may never run raises {raised.error!r}, which traced code cannot handle"
-            raise raised.reworded or refusal(why, "test for that before the body, or mend its cause")
-        self._trace.caught[id(raised.error)] = raised
-        del self.stack[handler.depth :]
-        self.stack += [NULL] * handler.pads + [raised.error]
-        self.position = handler.target
+        unset = [NULL] * (len(names) - len(parameters) - len(closure))
+        super().__init__(code, _graph_of(code), names, [*parameters, *unset, *closure])
 
     def _popped(self, count: int) -> list[Any]:
         start = len(self.stack) - count
@@ -181,7 +127,7 @@ class Frame:
     def _literal(self, instruction: Instruction) -> None:
         constant, place = instruction.argument
         self.stack.append(value := literals.own_value(constant, self._function, place))
-        self.steps[self.position - 1] = Frame._constant, instruction._replace(name="constant", argument=value)
+        self.graph.instructions[self.position - 1] = instruction._replace(name="constant", argument=value)
 
     def _pop(self, instruction: Instruction) -> None:
         self.stack.pop()
@@ -202,10 +148,15 @@ class Frame:
     def _unset(self, position: int) -> Raised:
         return Raised(UnboundLocalError(f"the variable {self.names[position]!r} has no value here"))
 
+    def _push(self, value: Any, position: int) -> None:
+        if value is NULL or value is MISSING:
+            raise self._unset(position)
+        if type(value) is Unjoinable and not assertions.is_temporary(self.names[position]):
+            raise value.error.on_reading()
+        self.stack.append(None if type(value) is Unjoinable else value)
+
     def _load(self, instruction: Instruction) -> None:
-        if (value := self.variables[instruction.argument]) is NULL:
-            raise self._unset(instruction.argument)
-        self.stack.append(value)
+        self._push(self.variables[instruction.argument], instruction.argument)
 
     def _take(self, instruction: Instruction) -> None:
         self.stack.append(self.variables[instruction.argument])
@@ -213,6 +164,7 @@ class Frame:
 
     def _store(self, instruction: Instruction) -> None:
         self.variables[instruction.argument] = self.stack.pop()
+        self.stored[instruction.argument] = instruction.offset
 
     def _delete(self, instruction: Instruction) -> None:
         self._load(instruction)
@@ -226,12 +178,15 @@ class Frame:
         )
 
     def _load_cell(self, instruction: Instruction) -> None:
-        if (value := self._heap.field(self.variables[instruction.argument], _CONTENTS)) is MISSING:
-            raise self._unset(instruction.argument)
-        self.stack.append(value)
+        self._push(self._heap.field(self.variables[instruction.argument], _CONTENTS), instruction.argument)
 
     def _store_cell(self, instruction: Instruction) -> None:
-        self._heap.set_field(self.variables[instruction.argument], _CONTENTS, self.stack.pop())
+        self._heap.set_field(
+            self.variables[instruction.argument],
+            _CONTENTS,
+            self.stack.pop(),
+            self.names[instruction.argument],
+        )
 
     def _delete_cell(self, instruction: Instruction) -> None:
         self._heap.set_field(self.variables[instruction.argument], _CONTENTS, MISSING)
@@ -364,35 +319,10 @@ class Frame:
             setattr(function, instruction.argument, value)
         self.stack.append(function)
 
-    def _return(self, instruction: Instruction) -> bool:
-        return True
-
-    # Branches and loops
-
-    def _jump(self, instruction: Instruction) -> None:
-        assert instruction.target is not None
-        self.position = instruction.target
-
-    def _jump_if(self, instruction: Instruction) -> None:
-        if call(operator.truth, self.stack.pop()) is instruction.argument:
-            self._jump(instruction)
-
-    def _next(self, instruction: Instruction) -> None:
-        depth, drops_iterator = instruction.argument
-        if (item := iteration.advance(self.stack[-depth])) is not MISSING:
-            self.stack.append(item)
-        else:
-            self._popped(drops_iterator)
-            self._jump(instruction)
-
     # Generators
 
     def _start_generator(self, instruction: Instruction) -> bool:
         self.stack.append(self._heap.born(Generator(self)))
-        return True
-
-    def _yield(self, instruction: Instruction) -> bool:
-        self.is_suspended = True
         return True
 
     def _send(self, instruction: Instruction) -> None:
@@ -442,71 +372,15 @@ class Frame:
         self.stack.append(call(self.stack[-instruction.argument], type(error), error, None))
 
 
-class Generator:
-    """A frame that can be resumed."""
-
-    gi_frame = None
-
-    def __init__(self, frame: Frame) -> None:
-        self._frame: Frame | None = frame
-        current().generators.append(self)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return GeneratorType
-
-    def resume(self, sent: Any) -> Any:
-        """Send a value in, or throw a `Raised`."""
-        frame, self._frame = self._frame, None
-        if frame is None:
-            raise sent if isinstance(sent, Raised) else Raised(StopIteration())
-        current().heap.changing(self)
-        is_delegating = frame.is_suspended and frame.steps[frame.position - 2][1].name == "send"
-        if isinstance(sent, Raised) and is_delegating:
-            frame.position -= 2
-        frame.stack.append(sent)
-        try:
-            value = frame.run(sent if isinstance(sent, Raised) and not is_delegating else None)
-        except Raised as raised:
-            if isinstance(raised.error, StopIteration):
-                raise Raised(RuntimeError("generator raised StopIteration")) from None
-            raise
-        if not frame.is_suspended:
-            raise Raised(StopIteration(value))
-        self._frame = frame
-        return value
-
-    def __iter__(self) -> Generator:
-        return self
-
-    def __next__(self) -> Any:
-        return self.resume(None)
-
-    def send(self, value: Any) -> Any:
-        return self.resume(value)
-
-    def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
-        error = (call(kind) if isinstance(kind, type) else kind) if error is None else error
-        return self.resume(current().caught.get(id(error)) or Raised(error))
-
-    def close(self) -> None:
-        try:
-            self.throw(GeneratorExit())
-        except Raised as raised:
-            if not isinstance(raised.error, GeneratorExit | StopIteration):
-                raise
-
-
-for _method in (Generator.__iter__, Generator.__next__, Generator.send, Generator.throw, Generator.close):
-    model(_method)(_method)
-
-
 @model(builtins.__build_class__)
 def _build_class(body: FunctionType, name: str, /, *bases: Any, **keywords: Any) -> type:
     frame = Frame(body, body.__code__, [])
     frame.namespace = namespace = dict[str, Any]()
     frame.run()
     return attributes.new_class(name, bases, namespace, keywords)
+
+
+model_each(lambda function, *args: run_function(function, args, {}), iteration.yielding)
 
 
 @model(super)
@@ -530,4 +404,5 @@ def _locals() -> Any:
     heap = current().heap
     values = (heap.field(each, _CONTENTS) if type(each) is CellType else each for each in frame.variables)
     named = zip(frame.names, values, strict=True)
-    return heap.born({name: value for name, value in named if value is not NULL and value is not MISSING})
+    is_set = (pair for pair in named if not any(pair[1] is each for each in (NULL, MISSING)))
+    return heap.born({name: value for name, value in is_set if type(value) is not Unjoinable})

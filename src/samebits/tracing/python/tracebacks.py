@@ -8,12 +8,16 @@ from typing import NoReturn
 
 
 def throw(frames: Sequence[tuple[CodeType, int]], error: BaseException) -> NoReturn:
+    raise with_frames(frames, error) from error.__cause__
+
+
+def with_frames(frames: Sequence[tuple[CodeType, int]], error: BaseException) -> BaseException:
     """`frames` has the code and the line of each that the error has left."""
     traceback = None
     for code, line in frames:
         found = _traceback_at(code, line)
         traceback = TracebackType(traceback, found.tb_frame, found.tb_lasti, line)
-    raise error.with_traceback(traceback) from error.__cause__
+    return error.with_traceback(traceback)
 
 
 def _traceback_at(code: CodeType, line: int) -> TracebackType:

@@ -14,7 +14,7 @@ from samebits.ir.types import BOOL, F32, F64, I64, Type
 from samebits.tape.ir.nodes import Constant, Node, Shape
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
-from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.storage import Strides, layout_for, strides_like
 from samebits.tracing.core.tracer import (
     ARRAY,
@@ -30,7 +30,7 @@ from samebits.tracing.core.tracer import (
     result,
 )
 from samebits.tracing.rules.checks import destination, require_cast, where_mask
-from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, whole_power
+from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, power_by_stand_in, whole_power
 
 _BOOL = np.dtype(bool)
 _MOST_DECIMALS = 400  # past any float
@@ -142,7 +142,17 @@ def _whole_exponent(exponent: Operand) -> int | None:
     return exponent if type(exponent) is int and exponent.bit_length() <= 64 else None
 
 
-def _comparable(value: Any, other: Operand) -> Any:
+def stands_in(value: Any) -> bool:
+    """Whether it is a number that an unrolled loop, or a trace for one call, would have as a constant."""
+    if type(value) is not Tracer or value.shape or not current().culprits_of(value.node):
+        return False
+    current().stand_ins_used += 1
+    if value.kind is not WEAK:  # NumPy's own arithmetic is not always folded
+        current().prefer_known(value.node)
+    return value.kind is WEAK
+
+
+def _comparable(value: Any, other: Any) -> Any:
     """NumPy compares an integer array with a Python int exactly, whether or not that fits its type."""
     if promoted_as(value) is not int or type(other) is not Tracer or not other.type.is_integer:
         return value
@@ -187,7 +197,13 @@ def apply(
     else:
         given = [b.cast(node, F32) if node.type.kind == "h" else node for node in given]
         count = _whole_exponent(operands[1]) if name == "power" else None
-        made = FORMULAS[name](b, *given) if count is None else whole_power(b, given[0], count)
+        if count is not None:
+            made = whole_power(b, given[0], count)
+        elif name.endswith("power") and types[0].is_float and stands_in(exponent := operands[1]):
+            is_whole = name == "power" and exponent.type.is_integer
+            made = power_by_stand_in(b, given[0], exponent.node if is_whole else given[1])
+        else:
+            made = FORMULAS[name](b, *given)
     parts = [made] if ufunc.nout == 1 else made
     outs = [out] if ufunc.nout == 1 else out or (None,) * ufunc.nout
     if type(outs) not in (list, tuple) or len(outs) != ufunc.nout:

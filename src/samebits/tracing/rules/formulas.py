@@ -77,6 +77,26 @@ def whole_power(b: Builder, x: Node, count: int) -> Node:
     return b.op("div", 1, power) if count < 0 else b.op("mul", power, 1) if count == 1 else power
 
 
+def power_by_stand_in(b: Builder, x: Node, y: Node) -> Node:
+    """For floats: what a constant exponent gives, where the scalar `y` stands in for one."""
+    if y.type.is_float:
+        if isinstance(y, Constant):
+            return _power(b, x, y)
+        power = b.apply("power", (x, y), x.type)
+        for exact in (2, 1, -1, 0.5):
+            power = b.op("select", b.op("eq", y, exact), _power(b, x, b.constant(exact, y.type)), power)
+        return power
+    count = b.op("abs", y := b.cast(y, I64))
+    bits = b.op("sub", I64.bits, b.op("clz", count))
+    with b.nested():
+        turn, power = b.input(I64, ()), b.input(*x.form)
+        is_set = b.op("ne", b.op("and", b.op("shr", count, b.op("sub", b.op("sub", bits, turn), 1)), 1), 0)
+        square = b.op("mul", power, power)
+        body = b.finish([b.op("select", is_set, b.op("mul", square, x), square)])
+    (power,) = b.loop(bits, body, [b.constant(1, *x.form)])
+    return b.op("select", b.op("lt", y, 0), b.op("div", 1, power), power)
+
+
 def _power(b: Builder, x: Node, y: Node) -> Node:
     if isinstance(y, Constant) and not y.shape:
         number = Const(y.type, y.bits).number

@@ -10,9 +10,11 @@ import numpy as np
 from samebits.ir.types import BOOL, I64, U64
 from samebits.tape.ir import nodes, windows
 from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Shape
+from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
 from samebits.tracing.core.ranges import exact_cast
-from samebits.tracing.core.refusals import refusal, unsupported
+from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import Known, builder, current
@@ -23,6 +25,7 @@ from samebits.tracing.core.tracer import (
     SCALAR,
     Operand,
     Tracer,
+    as_integer,
     converted,
     has_axes,
     lift,
@@ -99,7 +102,7 @@ def _terms(node: Node, factor: int, terms: dict[Node | None, int]) -> None:
         terms[node] = terms.get(node, 0) + factor
 
 
-def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node]:
+def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node] | None:
     """A slice whose bounds are data but whose length is not, as one from 0 and an offset."""
     b, step = builder(), 1 if part.step is None else operator.index(part.step)
     terms: dict[Node | None, int] = {}
@@ -110,9 +113,7 @@ def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node]:
         _terms(index_node(part.start), -1, terms)
     reach = terms.pop(None, 0)
     if not terms or any(terms.values()):
-        why = "the length of this slice depends on traced data"
-        fix = "use Python ints, bounds as in a[i : i + 3], or a mask such as np.arange(n) < i"
-        raise refusal(why, fix)
+        return None
     length = len(range(0, reach, step))
     if not length:
         return slice(0, 0), b.constant(0, I64)
@@ -124,8 +125,20 @@ def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node]:
     return slice(0, width, step) if step > 0 else slice(width - 1, None, step), offset
 
 
-def _is_data(bound: Operand | None) -> bool:
-    return type(bound) is Tracer and current().when_known(bound.node) is Known.AT_RUN_TIME
+def _is_data(bound: Any) -> bool:
+    return type(bound) is Tracer and not current().is_stand_in(bound.node)
+
+
+def _slice_bound(bound: Any, extent: int) -> int | None:
+    """One that is known only at run time has counted back from the end already."""
+    if bound is None or type(number := as_integer(bound)) is not Symbolic:
+        return None if bound is None else number
+    if at_most(0, number) or at_most(number, -1):
+        counted = number if at_most(0, number) else number + extent
+    else:
+        b, node = builder(), builder().integer(number)
+        counted = integer_of(b.op("select", b.op("lt", node, 0), b.op("add", node, extent), node))
+    return counted if type(counted) is Symbolic or counted >= 0 else -extent - 1
 
 
 def _locate(x: Tracer, key: Any) -> _Place:
@@ -144,8 +157,16 @@ def _locate(x: Tracer, key: Any) -> _Place:
             made += 1
             continue
         if type(part) is slice:
-            if _is_data(part.start) or _is_data(part.stop):
-                part, offsets[axis] = _moving_slice(part, x.shape[axis], axis)
+            if (
+                _is_data(part.start)
+                and _is_data(part.stop)
+                and (moving := _moving_slice(part, x.shape[axis], axis))
+            ):
+                part, offsets[axis] = moving
+            elif type(part.start) is Tracer or type(part.stop) is Tracer:
+                part = slice(
+                    _slice_bound(part.start, x.shape[axis]), _slice_bound(part.stop, x.shape[axis]), part.step
+                )
             basic.append(part)
             axis, made = axis + 1, made + 1
             continue
@@ -160,6 +181,8 @@ def _locate(x: Tracer, key: Any) -> _Place:
             continue
         extent = x.shape[axis]
         if type(part) is int or not part.ndim:
+            if type(part) is int and type(extent) is Symbolic:
+                part = lift(part)
             if not extent or (type(part) is int and not -extent <= part < extent):
                 raise IndexError(f"index {part} is out of bounds for axis {axis}, of size {extent}")
             basic.append(part if type(part) is int else 0)
@@ -297,7 +320,9 @@ def _fitted(value: Operand, target: Tracer, shape: Shape, is_item: bool = False)
     if extra > 0 and set(node.shape[:extra]) == {1}:
         node = builder().reshape(node, node.shape[extra:])
     pairs = zip(reversed(node.shape), reversed(shape), strict=False)
-    if len(node.shape) > len(shape) or any(extent not in (1, wanted) for extent, wanted in pairs):
+    if len(node.shape) > len(shape) or any(
+        extent not in (1, wanted) and is_static((extent, wanted)) for extent, wanted in pairs
+    ):
         raise ValueError(f"a value of shape {node.shape} does not broadcast to the shape {shape}")
     return node
 

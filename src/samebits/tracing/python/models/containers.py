@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
 import heapq
 import operator
 from collections import OrderedDict, defaultdict, deque
@@ -11,12 +12,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from samebits.introspection.guards import MISSING
+from samebits.tape.ir.symbolic import at_most, is_static
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
+from samebits.tracing.core.tracer import ArrayLike, as_integer, python_int
+from samebits.tracing.python.flow import logs
+from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.models import attributes, iteration, natives, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.models.natives import expose, hashable
-from samebits.tracing.python.state.values import type_of
+from samebits.tracing.python.state.values import Deferred, type_of
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 
@@ -42,6 +47,9 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
         )
     if isinstance(container, dict) and name in _OF_DICTS:
         return _OF_DICTS[name](container, *args, **keywords)
+    if (log := heap.logs.get(id(container))) and log.length != 0 and name in _OF_LOGS:
+        if (found := _OF_LOGS[name](heap.fill_known(container), log, *args)) is not MISSING:
+            return found
     if name == "__repr__":
         return text.repr_of_container(container)
     is_sequence = isinstance(container, list | tuple | deque)
@@ -52,7 +60,7 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
         args = _of_sequence(name, *args) if is_sequence else _of_collection(name, container, *args)
     heap.fill(container)
     if name in _CHANGING:
-        heap.changing(container)
+        heap.changing_items(container)
     made = natives.run(descriptor, container, *args, **keywords)
     is_new = (name not in _CHANGING and name != "__getitem__") or (args and type(args[0]) is slice)
     return heap.born(made) if is_new else made
@@ -92,16 +100,25 @@ model(set.__iter__)(lambda members: current().heap.born(current().heap.members(m
 # Lists
 
 
-model(list.append)(lambda items, item: current().heap.append(items, item))
-model(list)(lambda iterable=(): current().heap.born(iteration.listed(iterable)))
+model(list.append)(logs.append)
 model(tuple)(lambda iterable=(): iterable if type(iterable) is tuple else tuple(iteration.listed(iterable)))
 model(frozenset)(lambda iterable=(): frozenset(_keys(iterable)))
 
 
+@model(list)
+def _list(iterable: Any = ()) -> list[Any]:
+    items: list[Any] = current().heap.born([])
+    _extend(items, iterable)
+    return items
+
+
 @model(list.extend)
 def _extend(items: list[Any], iterable: Any) -> None:
-    for item in iteration.listed(iterable):
-        current().heap.append(items, item)
+    is_plain_range = type(iterable) is range or (
+        isinstance(iterable, ArrayLike) and is_static(iterable.shape)
+    )
+    given = iteration.listed(iterable) if iterable is items or is_plain_range else iterable
+    iteration.for_each(given, functools.partial(logs.append, items))
 
 
 @model(list.__iadd__)
@@ -121,11 +138,38 @@ def _remove(items: Any, item: Any) -> None:
     method(base.__delitem__, items, method(base.index, items, item))
 
 
+def _logged_item(known: list[Any], log: logs.Log, key: Any) -> Any:
+    if isinstance(key, slice):
+        return MISSING
+    position, count = as_integer(key), list.__len__(known)
+    if at_most(0, position) and at_most(position, count - 1):
+        return list.__getitem__(known, operator.index(position))
+    if at_most(position, -1) and (not count or at_most(-position, log.length)):
+        return log.item(position)
+    if at_most(count, position):
+        return log.item(position - count)
+    return log.item_among(known, position)
+
+
+def _logged_items(known: list[Any], log: logs.Log) -> Any:
+    return Counted(list.__len__(known) + log.length, functools.partial(_logged_item, known, log))
+
+
+_OF_LOGS: dict[str, Callable[..., Any]] = {
+    "__len__": lambda known, log: python_int(list.__len__(known) + log.length),
+    "__getitem__": _logged_item,
+    "__iter__": _logged_items,
+    "__repr__": lambda known, log: Deferred(
+        str, repr, Deferred(list, operator.add, text.snapshot(list.copy(known)), log.records())
+    ),
+}
+
+
 def _ordering(function: Callable[..., Any], items: Any, /, *args: Any) -> Any:
     """A function that compares the items of a list while it moves them."""
     if expose(items) is not items or expose(args) is not args:
         raise unsupported(f"`{function.__name__}` on objects", "order tuples of numbers")
-    current().heap.changing(items)
+    current().heap.changing_items(items)
     return natives.run(function, items, *args)
 
 

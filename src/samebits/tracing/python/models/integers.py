@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 from samebits.ir.types import F64, I64
 from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.integers import range_of
 from samebits.tape.ir.nodes import Complaint, Node
-from samebits.tracing.core.ranges import range_of, spanned
 from samebits.tracing.core.refusals import LaunchOverflowError, LaunchValueError
 from samebits.tracing.core.state import current
 
@@ -33,8 +34,7 @@ def require_exact(function: Callable[..., Any], operands: Sequence[Node], result
         if ranges[0][0] > I64.lowest or ranges[1][0] >= 0:
             return
     else:
-        lowest, highest = spanned(function, ranges)
-        if I64.lowest <= lowest and highest <= I64.highest:
+        if all(I64.lowest <= function(*corner) <= I64.highest for corner in product(*ranges)):
             return
     b.check(result, _FITS[function](b, result, *operands), _OVERFLOW)
 

@@ -6,19 +6,23 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType
+from typing import Any, cast
 
 import numpy as np
 
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in
+from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.refusals import Raised
-from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer
+from samebits.tracing.core.state import MOST_TURNS, current
+from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
+from samebits.tracing.python.flow import counting
+from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models import attributes, natives
 from samebits.tracing.python.models.calls import call, model, model_each
-from samebits.tracing.python.state.values import holds_traced, is_plain, type_of
+from samebits.tracing.python.state.values import Unjoinable, holds_traced, is_plain, type_of
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 
 
@@ -29,6 +33,8 @@ def iterator_of(value: Any, *sentinel: Any) -> Any:
         return heap.born(itertools.takewhile(lambda item: not _equal(item, *sentinel), _calls(value)))
     if isinstance(value, ArrayLike) and not value.ndim:
         raise Raised(TypeError(f"{type_of(value).__name__!r} object is not iterable"))
+    if counted := _counted(value, takes_over=False):
+        return counted
     if type(value) is tuple or is_plain(value) or isinstance(value, ArrayLike):
         return heap.born(natives.run(iter, value))
     if (method := attributes.method(value, "__iter__")) is not MISSING:
@@ -36,6 +42,84 @@ def iterator_of(value: Any, *sentinel: Any) -> Any:
     if attributes.method(value, "__getitem__") is MISSING:
         raise Raised(TypeError(f"{type_of(value).__name__!r} object is not iterable"))
     return heap.born(_by_position(value, itertools.count()))
+
+
+def _counted(value: Any, *, takes_over: bool = True) -> Counted | None:
+    """An iterator over it whose items follow from a counter, if there is one."""
+    heap, kind = current().heap, type(value)
+    if kind is TracedRange or (kind is range and max(abs(value.start), abs(value.stop)) < 1 << 62):
+        return counting.over_range(value)
+    if isinstance(value, ArrayLike) and value.ndim:
+        array = lift(value)
+        return Counted(array.shape[0], lambda k: call(operator.getitem, array, python_int(k)))
+    if kind is list and (log := heap.logs.get(id(value))) and log.length != 0:
+        return call(list.__iter__, value)  # type: ignore[no-any-return]
+    if kind is Counted and takes_over:
+        heap.changing(value)
+        heap.spend(value)
+        current().hints.is_bold = True
+        return value.rest()  # type: ignore[no-any-return]
+    return value if kind is Counted else None
+
+
+def _all_counted(iterables: Sequence[Any]) -> list[Counted] | None:
+    """A cautious trace leaves iterators as they are, since their users may go on with them."""
+    heap, is_cautious = current().heap, current().hints.is_cautious
+    are_countable = all(
+        type(each) in (range, TracedRange)
+        or (isinstance(each, ArrayLike) and each.ndim)
+        or (type(each) is Counted and not is_cautious)
+        or (id(each) in heap.logs and heap.logs[id(each)].length != 0)
+        for each in iterables
+    )
+    found = list(map(_counted, iterables)) if are_countable and iterables else [None]
+    return None if None in found else cast("list[Counted]", found)
+
+
+@model(range)
+def _range(*bounds: Any) -> Any:
+    numbers = [each if type(each) is int else as_integer(call(operator.index, each)) for each in bounds]
+    if is_static(numbers) or not 1 <= len(numbers) <= 3:
+        return natives.run(range, *numbers)
+    start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+    return TracedRange(*map(python_int, (start, stop, step)))
+
+
+@model(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return counting.nested([counting.over_range(call(range, extent)) for extent in extents])
+
+
+@model(zip)
+def _zip(*iterables: Any, strict: Any = False) -> Any:
+    if counted := _all_counted(iterables):
+        if strict and len({each.length for each in counted}) > 1:
+            return _passing(None, zip, *counted, strict=True)
+        return counting.together(counted)
+    return _passing(None, zip, *iterables, strict=strict)
+
+
+@model(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if counted := _all_counted([iterable]):
+        return counting.numbered(counted[0], as_integer(call(operator.index, start)))
+    return _passing(1, enumerate, iterable, start)
+
+
+@model(itertools.product)
+def _product(*iterables: Any, repeat: Any = 1) -> Any:
+    are_ranges = all(type(each) in (range, TracedRange) for each in iterables)
+    if are_ranges and (counted := _all_counted(iterables * operator.index(repeat))):
+        return counting.nested(counted)
+    return _passing(None, itertools.product, *iterables, repeat=repeat)
+
+
+@model(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    if type(start) is int and type(step) is int and abs(start) + abs(step) * MOST_TURNS < 1 << 63:
+        return Counted(MOST_TURNS, lambda k: python_int(start + step * k))
+    return natives.pure(itertools.count, start, step)
 
 
 def _equal(one: Any, other: Any) -> bool:
@@ -56,14 +140,14 @@ def _by_position(sequence: Any, positions: Any) -> Iterator[Any]:
             raise
 
 
-def _is_native(iterator: Any) -> bool:
+def is_native(iterator: Any) -> bool:
     """Whether it is one of Python's own that the trace made, and so gets its items from the interpreter."""
-    return is_built_in(type(iterator)) and current().heap.outer(iterator) is None
+    return (type(iterator) is Counted or is_built_in(type(iterator))) and not current().heap.outer(iterator)
 
 
 def advance(iterator: Any) -> Any:
     """The next item, or MISSING."""
-    if _is_native(iterator):
+    if is_native(iterator):
         current().heap.changing(iterator)
         return natives.run(next, iterator, MISSING)
     try:
@@ -76,8 +160,10 @@ def advance(iterator: Any) -> Any:
 
 def items(iterable: Any) -> Iterator[Any]:
     """An iterator for native code."""
+    if type(iterable) is range:
+        return iter(iterable)
     iterator = iterator_of(iterable)
-    if not _is_native(iterator):
+    if not is_native(iterator):
         return _advancing(iterator)
     current().heap.changing(iterator)
     return iterator  # type: ignore[no-any-return]
@@ -111,7 +197,7 @@ def unpack(iterable: Any, before: int, after: int | None) -> list[Any]:
 
 @model(next)
 def _next(iterator: Any, *default: Any) -> Any:
-    if not default and not _is_native(iterator):
+    if not default and not is_native(iterator):
         return call(attributes.required_method(iterator, "__next__"))
     if (item := advance(iterator)) is MISSING and not default:
         raise Raised(StopIteration())
@@ -120,6 +206,8 @@ def _next(iterator: Any, *default: Any) -> Any:
 
 @model(reversed)
 def _reversed(sequence: Any) -> Any:
+    if type(sequence) is not Counted and (counted := _counted(sequence)):
+        return counting.backwards(counted)
     if (method := attributes.method(sequence, "__reversed__")) is not MISSING:
         return call(method)
     return current().heap.born(_by_position(sequence, range(call(len, sequence))[::-1]))
@@ -152,10 +240,8 @@ _OF_ONE = "islice pairwise cycle permutations combinations combinations_with_rep
 model_each(
     functools.partial(_passing, 1), *(each for name, each in vars(itertools).items() if name in _OF_ONE)
 )
-model_each(functools.partial(_passing, None), zip, itertools.chain, itertools.product, itertools.zip_longest)
+model_each(functools.partial(_passing, None), itertools.chain, itertools.zip_longest)
 model_each(_filtering, filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile)
-model(enumerate)(lambda iterable, start=0: _passing(1, enumerate, iterable, start))
-model_each(natives.pure, itertools.count)
 model(itertools.starmap)(lambda function, rows: call(map, lambda row: call(function, *items(row)), rows))
 
 
@@ -186,9 +272,54 @@ def flattened(iterables: Any) -> Any:
 # Consumers
 
 
+def yielding(iterable: Any) -> Iterator[Any]:
+    """The interpreter follows this, so its loop can be kept."""
+    for item in iterable:  # noqa: UP028
+        yield item
+
+
+def for_each(iterable: Any, consume: Callable[[Any], Any]) -> None:
+    """Until `consume` gives true, which may be traced. It may be called once for all turns of a kept loop."""
+    heap = current().heap
+    if (
+        type(iterable) in (range, TracedRange, Counted)
+        or isinstance(iterable, ArrayLike)
+        or id(iterable) in heap.logs
+    ):
+        iterable = call(yielding, iterable)
+    if not (hasattr(type(iterable), "drain") and iterable.drain(consume)):
+        for item in items(iterable):
+            if (stops := consume(item)) is not None and stops:
+                break
+
+
+def _folded(
+    iterable: Any, start: Any, step: Callable[[Any, Any], Any], is_final: Callable[[Any], Any] | None = None
+) -> Any:
+    """`start` may be MISSING. The total lies in a cell, whose changes branches and loops know how to join."""
+    heap = current().heap
+    cell = heap.born(CellType() if start is MISSING else CellType(start))
+
+    def total() -> Any:
+        if type(value := heap.field(cell, CellType.cell_contents)) is Unjoinable:
+            raise value.error.on_reading()
+        return value
+
+    def consume(item: Any) -> Any:
+        heap.set_field(
+            cell, CellType.cell_contents, item if total() is MISSING else step(total(), item), "the result"
+        )
+        return is_final and is_final(total())
+
+    for_each(iterable, consume)
+    return total()
+
+
 @model(functools.reduce)
-def _reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
-    return natives.run(functools.reduce, functools.partial(call, function), items(iterable), *initial)
+def _reduce(function: Any, iterable: Any, initial: Any = MISSING, /) -> Any:
+    if (total := _folded(iterable, initial, functools.partial(call, function))) is MISSING:
+        raise Raised(TypeError("reduce() of empty iterable with no initial value"))
+    return total
 
 
 @model(sum)
@@ -199,9 +330,19 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     return total
 
 
+def _quantified(is_any: bool, iterable: Any, /) -> Any:
+    combine, is_final = (operator.or_, operator.truth) if is_any else (operator.and_, operator.not_)
+    stops: Callable[[Any], Any] = functools.partial(call, is_final)
+    if isinstance(iterable, list | tuple):  # making the items has no effects to cut short
+        stops = functools.partial(operator.is_, is_any)
+    return _folded(
+        iterable, not is_any, lambda total, item: call(combine, total, call(operator.truth, item)), stops
+    )
+
+
 model(math.prod)(lambda iterable, /, *, start=1: _reduce(operator.mul, iterable, start))
-model(any)(lambda iterable: any(call(operator.truth, item) for item in items(iterable)))
-model(all)(lambda iterable: all(call(operator.truth, item) for item in items(iterable)))
+model(any)(functools.partial(_quantified, True))
+model(all)(functools.partial(_quantified, False))
 
 
 @model(sorted)
@@ -216,23 +357,28 @@ def in_order(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list
 
 def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, default: Any = MISSING) -> Any:
     """The first of equals wins, and a NaN wins only if it comes first."""
-    every = listed(args[0]) if len(args) == 1 else list(args)
-    if not every:
-        if default is MISSING:
-            raise Raised(ValueError("there is no least or greatest of no items"))
-        return default
-    are_numbers = all(
-        isinstance(item, int | float | np.generic | Tracer) and not np.ndim(item) for item in every
-    )
-    if key is None and are_numbers and holds_traced(every):
-        current().step()
-        best = functools.reduce(lambda best, item: choose(apply(ufunc, item, best), item, best), every)
-        return Tracer(best.node, WEAK if all(map(is_python_number, every)) else SCALAR)
-    keys, best = every if key is None else [call(key, item) for item in every], 0
-    for position in range(1, len(every)):
-        if call(operator.truth, call(beats, keys[position], keys[best])):
-            best = position
-    return every[best]
+
+    def better(best: Any, item: Any) -> Any:
+        if key is None and all(map(_is_number, (best, item))) and holds_traced((best, item)):
+            current().step()
+            chosen = choose(apply(ufunc, item, best), item, best)
+            return Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
+        return (
+            item
+            if call(operator.truth, call(beats, *(each if key is None else each[0] for each in (item, best))))
+            else best
+        )
+
+    given = args[0] if len(args) == 1 else args
+    if key is not None:
+        given = ((call(key, item), item) for item in items(given))
+    if (best := _folded(given, MISSING, better)) is MISSING and default is MISSING:
+        raise Raised(ValueError("there is no least or greatest of no items"))
+    return default if best is MISSING else best if key is None else best[1]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic) or (type(value) is Tracer and not value.ndim)
 
 
 model(min)(functools.partial(_extreme, operator.lt, np.less))

@@ -140,4 +140,4 @@ def _launch(
         BoundKernel(program, tuple(arguments), overwritten, geometry, origin, kernel), operands
     )
     for leaf, node in zip(targets.values(), results, strict=True):
-        (leaf.storage.write if leaf.storage in shared else leaf.assign)(node)
+        leaf.storage.store((), node) if leaf.storage in shared else leaf.assign(node)

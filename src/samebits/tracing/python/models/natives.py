@@ -14,10 +14,12 @@ from samebits.errors import Error
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
 from samebits.runtime.array import is_array
+from samebits.tape.ir.symbolic import UndecidedError, is_static
 from samebits.tracing.arguments import form_of
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import ArrayLike
+from samebits.tracing.core.tracer import ArrayLike, python_int, unknown
+from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models.calls import call, caller, follow
 from samebits.tracing.python.state.values import (
     CONTAINERS,
@@ -26,6 +28,11 @@ from samebits.tracing.python.state.values import (
     is_plain,
     items_of,
     with_items,
+)
+
+_LENGTH = (
+    "this needs an array of fixed length, but the length of this one depends on traced data",
+    "keep the length fixed, and mask the rest with np.where",
 )
 
 # What native code may ask of an object, by the special method that answers.
@@ -39,6 +46,8 @@ def run(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call a function of C on values that are fit for it."""
     try:
         return function(*args, **keywords)
+    except UndecidedError as error:
+        raise unknown(current().b.integer(error.value)) from None
     except (Error, RecursionError):
         raise
     except Exception as error:
@@ -63,19 +72,35 @@ def pure(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call a rule, or another part of tracing."""
-    return as_numpy(function, *expose(args), **_exposed_keywords(keywords))
+    return as_numpy(function, *expose(tuple(map(_stacked, args))), **_exposed_keywords(keywords))
+
+
+def _stacked(value: Any) -> Any:
+    """NumPy takes a list that ends in a log as an array."""
+    heap = current().heap
+    log = heap.logs.get(id(value))
+    return as_numpy(log.stacked, heap.fill_known(value)) if log and log.length != 0 else value
 
 
 def as_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Rules raise a `ValueError` or an `IndexError` only where NumPy does, so those may be caught."""
     try:
-        return current().heap.born(function(*args, **keywords))
+        return current().heap.born(_with_python_ints(function(*args, **keywords)))
+    except UndecidedError as error:
+        raise unknown(current().b.integer(error.value), _LENGTH) from None
     except Error:
         raise
     except (ValueError, IndexError) as error:
         if _left_the_interpreter(error):
             raise
         raise Raised(error, reworded(error)) from None
+
+
+def _with_python_ints(value: Any) -> Any:
+    """A shape, or one of its extents, as traced code sees it."""
+    if type(value) is tuple and not is_static(value):
+        return tuple(map(python_int, value))
+    return python_int(value)
 
 
 def _exposed_keywords(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +117,8 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
     kind, heap = type(value), current().heap
     if kind is Deferred:
         raise not_known(value)
+    if kind is TracedRange:
+        return range(*expose((value.start, value.stop, value.step)))
     if isinstance(value, (tuple, *CONTAINERS, int, float, str)) and not _answers_in_python(kind):
         return value if isinstance(value, int | float | str) else _exposed_items(value, (*around, id(value)))
     if kind is slice:
@@ -103,7 +130,7 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
     if heap.outer(value) is None:
         if is_built_in(kind) and isinstance(value, MappingView):
             return expose(list(value))  # type: ignore[call-overload]
-        if is_built_in(kind) and isinstance(value, Iterator):
+        if kind is Counted or (is_built_in(kind) and isinstance(value, Iterator)):
             heap.changing(value)
             return map(expose, value)
         if is_of_compiled_library(kind) or (

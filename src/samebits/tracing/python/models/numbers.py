@@ -16,6 +16,7 @@ from samebits.introspection.guards import MISSING
 from samebits.ir.types import F64, I64
 from samebits.runtime.kernel import kernel
 from samebits.tape.ir.functions import MATH
+from samebits.tape.ir.integers import range_of
 from samebits.tracing.core.refusals import (
     LaunchOverflowError,
     LaunchValueError,
@@ -29,12 +30,12 @@ from samebits.tracing.python.models import attributes, integers, natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import holds_traced, is_plain
 from samebits.tracing.rules.checks import require
-from samebits.tracing.rules.elementwise import choose
+from samebits.tracing.rules.elementwise import choose, stands_in
+from samebits.tracing.rules.formulas import power_by_stand_in
 from samebits.tracing.rules.scalars import number
 
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod, divmod
 _AS_NUMPYS = "use NumPy's scalars and functions, which give an infinity or NaN instead"
-_MOST_EXACT_POWER = 1 << 12
 _MOST_DIGITS = 22  # the greatest power of ten that is a float
 
 
@@ -79,17 +80,35 @@ def _power(base: Any, exponent: Any) -> Any:
     if type(result) is not float or not all(map(math.isfinite, (base, exponent))) or not base:
         return result
     current().roundings += 1
-    if exponent == int(exponent) and abs(exponent) <= _MOST_EXACT_POWER:
-        above, below = (part ** abs(int(exponent)) for part in base.as_integer_ratio())
-        return math.copysign(above / below if exponent > 0 else below / above, result)
-    return math.sqrt(base) if exponent == 0.5 else _function("power", base, exponent)
+    exact: dict[float, Callable[[], float]] = {
+        2: lambda: float(base) * base,
+        1: lambda: float(base),
+        -1: lambda: 1 / base,
+        0.5: lambda: math.sqrt(base),
+    }
+    return exact[exponent]() if exponent in exact else _function("power", base, exponent)
+
+
+def _power_of_stand_ins(base: Any, exponent: Any) -> Any:
+    """The same, for Python's numbers of which a trace could know both."""
+    is_whole = all(lift(each).type is not F64 for each in (base, exponent))
+    if is_whole and range_of(node_as(exponent, I64))[1] >= 0:
+        if range_of(node_as(exponent, I64))[0] < 0:  # its sign decides the type
+            current().prefer_known(lift(exponent).node)
+        return natives.as_numpy(operator.pow, base, exponent)
+    current().step()
+    return Tracer(power_by_stand_in(builder(), node_as(base, F64), node_as(exponent, F64)), WEAK)
 
 
 def on_traced(function: Callable[..., Any], /, *operands: Any) -> Any:
     """An operator among Python's numbers, of which some are traced."""
     if function in _DIVISIONS:
         _require(operands[1] != 0, "division by zero", operands[1], LaunchZeroDivisionError)
-    result = natives.as_numpy(function, *operands)
+    traced = [each for each in operands if type(each) is Tracer]
+    if function is operator.pow and all(map(stands_in, traced)):
+        result = _power_of_stand_ins(*operands)
+    else:
+        result = natives.as_numpy(function, *operands)
     if type(result) is Tracer and result.type is I64:
         integers.require_exact(function, [node_as(each, I64) for each in operands], result.node)
     elif function is operator.pow:

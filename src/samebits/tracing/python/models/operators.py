@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 import samebits.ops as ops
 from samebits.introspection.guards import MISSING
+from samebits.ir.types import BOOL
+from samebits.tape.ir.nodes import Constant
+from samebits.tape.ir.symbolic import larger
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
-from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.core.state import Known, current
+from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
+from samebits.tracing.python.flow import counting
+from samebits.tracing.python.flow.counting import TracedRange
 from samebits.tracing.python.models import attributes, iteration, libraries, natives, numbers
 from samebits.tracing.python.models.calls import call, model
-from samebits.tracing.python.state.values import Deferred, is_plain, type_of
+from samebits.tracing.python.state.values import Deferred, is_constant_text, is_plain, number_of_text, type_of
 from samebits.tracing.rules.elementwise import is_python_number
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -36,6 +41,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, ArrayLike | np.generic) or isinstance(right, ArrayLike | np.generic):
         if (result := _with_array(name, left, right)) is not NotImplemented:
             return result
+    if name in ("eq", "ne") and is_constant_text(left) and is_constant_text(right):
+        return _binary(name, number_of_text(left), number_of_text(right))
     reflected = _MIRRORED.get(name) or f"r{name}"
     attempts = [(left, name, right), (right, reflected, left)]
     if type_of(right) is type_of(left) and name not in _MIRRORED:
@@ -156,16 +163,34 @@ model(pow)(
 
 
 @model(operator.truth)
-def truth(value: Any) -> bool:
+def truth(value: Any) -> Any:
+    """A bool, which is traced if the data decide it."""
+    if type(value) is bool:
+        return value
+    if isinstance(value, ArrayLike) and (value := lift(value)).size == 1:
+        trace = current()
+        known = trace.when_known(value.node)
+        if known is Known.AT_RUN_TIME or (known is Known.FROM_CAPTURES and not trace.hints.is_cautious):
+            trace.step()
+            trace.hints.is_bold |= known is Known.FROM_CAPTURES
+            node = trace.b.reshape(trace.b.cast(value.node, BOOL), ())
+            return bool(node.bits) if isinstance(node, Constant) else Tracer(node, WEAK)
+    if type(value) is TracedRange:
+        return truth(call(len, value))
+    if type(value) is Deferred and is_constant_text(value):
+        return _binary("ne", value, "")
     if is_plain(value) or isinstance(value, ArrayLike | Deferred):
-        return value if type(value) is bool else natives.ours(bool, value)
+        return natives.ours(bool, value)
     for name in ("__bool__", "__len__"):
         if (method := attributes.method(value, name)) is not MISSING:
             return truth(call(method))
     return True
 
 
-model(operator.not_)(lambda value: not truth(value))
+@model(operator.not_)
+def _not(value: Any) -> Any:
+    holds = truth(value)
+    return not holds if type(holds) is bool else Tracer(current().b.op("not", holds.node), WEAK)
 
 
 @model(operator.is_)
@@ -174,6 +199,12 @@ def _is(one: Any, other: Any) -> Any:
     if isinstance(one, ArrayLike) or isinstance(other, ArrayLike):
         if type_of(one) is type_of(other) and type_of(one) in (bool, np.bool_):
             return call(bool, one == other)
+        if (
+            one is not other
+            and type(one) is type(other) is Tracer
+            and (links := one.storage.links + other.storage.links)
+        ):
+            raise unknown(links[0].flag or one.node)
         if (first := heap.outer(one)) and (second := heap.outer(other)):
             heap.guards.require_same(first.source, second.source)
             return first.source.value is second.source.value
@@ -183,13 +214,26 @@ def _is(one: Any, other: Any) -> Any:
 model(operator.is_not)(lambda one, other: call(operator.eq, _is(one, other), False))
 
 
+def _is_among(item: Any, items: Iterable[Any]) -> Any:
+    found: Any = False
+    for each in items:
+        if (is_equal := each is item or truth(_binary("eq", each, item))) is True:
+            return True
+        found = _binary("or", found, is_equal)
+    return found
+
+
 @model(operator.contains)
 def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, ArrayLike):
         return natives.ours(operator.contains, container, item)
+    if type(container) in (tuple, list) and (
+        type(item) is Deferred or (isinstance(item, ArrayLike) and not item.ndim)
+    ):
+        return _is_among(item, iteration.items(container))
     if (method := attributes.method(container, "__contains__")) is not MISSING:
         return truth(call(method, item))
-    return any(each is item or truth(_binary("eq", each, item)) for each in iteration.items(container))
+    return _is_among(item, iteration.items(container))
 
 
 @model(operator.getitem)
@@ -218,6 +262,10 @@ model(operator.delitem)(
 def _len(value: Any) -> Any:
     if isinstance(value, ArrayLike) and not value.ndim:
         raise Raised(TypeError(f"object of type {type_of(value).__name__!r} has no len()"))
+    if isinstance(value, ArrayLike):
+        return python_int(value.__len__())
+    if type(value) is TracedRange:
+        return python_int(larger(counting.over_range(value).length, 0))
     return call(attributes.required_method(value, "__len__"))
 
 

@@ -13,6 +13,7 @@ from samebits.source import INTERPRETED, caller_frame
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
+from samebits.tracing.python.flow import logs
 from samebits.tracing.python.models import attributes, libraries
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
 from samebits.tracing.python.models.text import snapshot
@@ -22,10 +23,10 @@ from samebits.tracing.python.state.values import Deferred, is_plain, items_of
 def later(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Deferred:
     """Have a call made after every run, in order."""
     trace = current()
-    if trace.scope is not trace.root:
+    if not trace.scope.follows_python and trace.scope is not trace.root:
         why = "this prints or logs from inside a body that the device runs any number of times"
         raise refusal(why, "return the value from the body, and show it afterwards")
-    trace.calls.append(made := Deferred(object, function, *args, **keywords))
+    logs.append(trace.calls, made := Deferred(object, function, *args, **keywords))
     return made
 
 

@@ -44,7 +44,7 @@ def snapshot(value: Any) -> Any:
     return with_items(value, [snapshot(item) for item in items_of(current().heap.fill(value))])
 
 
-def _made_by(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def made_by(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     containers_in((args, keywords))
     if not holds_traced((args, keywords)):
         return natives.pure(function, *args, **keywords)
@@ -55,7 +55,7 @@ def _made_by(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> An
 
 
 def joined(separator: Any, parts: list[Any]) -> Any:
-    return _made_by(str.join, separator, parts)
+    return made_by(str.join, separator, parts)
 
 
 def method_of_str(descriptor: Any, text: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -63,25 +63,25 @@ def method_of_str(descriptor: Any, text: Any, /, *args: Any, **keywords: Any) ->
         return joined(text, iteration.listed(*args))
     if descriptor is str.__add__ and type_of(args[0]) is not str:
         return natives.pure(descriptor, text, *args)
-    return (_made_by if descriptor.__name__ in _GIVE_TEXT else natives.pure)(
+    return (made_by if descriptor.__name__ in _GIVE_TEXT else natives.pure)(
         descriptor, text, *args, **keywords
     )
 
 
 def _shown(function: Callable[..., Any], name: str, value: Any, /, *args: Any) -> Any:
     if isinstance(value, ArrayLike | Deferred) or is_plain(value):
-        return _made_by(function, value, *args)
+        return made_by(function, value, *args)
     return call(attributes.required_method(value, name), *args)
 
 
 def repr_of_container(container: Any) -> Any:
     if type(container).__repr__ is built_in_base(type(container)).__repr__:
-        return _made_by(repr, container)
-    return _made_by(repr, call(built_in_base(type(container)), container))  # for a subclass's `super()`
+        return made_by(repr, container)
+    return made_by(repr, call(built_in_base(type(container)), container))  # for a subclass's `super()`
 
 
 model(repr)(functools.partial(_shown, repr, "__repr__"))
-model(ascii)(lambda value: _made_by(ascii, value))
+model(ascii)(lambda value: made_by(ascii, value))
 model(format)(lambda value, spec="": _shown(format, "__format__", value, spec))
 model(object.__str__)(lambda value: call(repr, value))
 model(object.__repr__, type.__repr__)(
@@ -108,7 +108,7 @@ def _format_object(value: Any, spec: Any) -> Any:
 def _of_exception(method: Any, error: BaseException) -> Any:
     if all(map(is_plain, args := attributes.field(error, "args"))):
         return method(error)
-    return _made_by(functools.partial(_as_exception, method, type(error)), *args)
+    return made_by(functools.partial(_as_exception, method, type(error)), *args)
 
 
 def _as_exception(method: Any, kind: type, *args: Any) -> Any:

@@ -34,6 +34,7 @@ from samebits.tracing.python.state.heap import Effect, Heap
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
+    Unjoinable,
     built_in_base,
     is_plain,
     items_of,
@@ -52,11 +53,17 @@ class SideEffects:
     The first `kept` of the tracers are stored or printed; the others are only returned.
     """
 
-    def __init__(self, heap: Heap, calls: Sequence[Deferred]) -> None:
+    def __init__(self, heap: Heap) -> None:
         self.tracers: list[Any] = []
         self.objects: list[Source] = []
         self._heap, self._writer = heap, FunctionWriter()
         self._expressions: dict[int, tuple[str, Any]] = {}
+        self.outer_objects: list[Any] = []  # as the traced code sees those
+
+    def add(self, calls: list[Deferred]) -> None:
+        """Make these calls, and the heap's stores."""
+        heap = self._heap
+        calls = [*calls, *heap.logged_in(calls)]
         stores: list[Effect] = list(heap.effects())
         self.any = bool(calls or stores)
         self.are_repeatable = not calls and all(store.function is not list.extend for store in stores)
@@ -90,7 +97,10 @@ class SideEffects:
             if self._heap.guards.is_constant(outer.source):
                 return writer.constant(outer.source.value)
             self.objects.append(outer.source)
+            self.outer_objects.append(value)
             return f"objects[{len(self.objects) - 1}]"
+        if kind is Unjoinable:
+            raise value.error
         if kind is Deferred:
             return self._made(value.function, *value.args, **value.keywords)
         if isinstance(value, tuple):
@@ -159,6 +169,8 @@ class SideEffects:
             writer.lines.append(writer.call(deque.__init__, made, "()", writer.constant(value.maxlen)))
         if isinstance(value, CONTAINERS):
             self._fill(made, value)
+            for records in self._heap.logged_in(value):
+                writer.lines.append(writer.call(list.extend, made, self._expression(records)))
         members = (member for each in kind.__mro__ for member in vars(each).values())
         slots = [member for member in members if type(member) is MemberDescriptorType]
         return self._with_attributes(value, self._with_slots(value, made, *slots))

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from samebits.introspection.origins import is_built_in
+from samebits.tracing.core.refusals import MismatchError
+from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer
 
 CONTAINERS = list, dict, set, deque  # the mutable ones
@@ -30,6 +32,27 @@ class Deferred:
 
     def __repr__(self) -> str:
         return f"<a {self.kind.__name__} made of traced values>"
+
+
+class Unjoinable:
+    """What a variable holds if its paths disagree. That is an error only if it is read."""
+
+    def __init__(self, error: MismatchError) -> None:
+        self.error = error
+
+
+def is_constant_text(value: object) -> bool:
+    """Whether it is a string, or one of several constant ones that a run chooses from."""
+    return type(value) is str or (type(value) is Deferred and value.function == current().texts.get)
+
+
+def number_of_text(text: Any) -> Any:
+    if type(text) is Deferred:
+        return text.args[0]
+    texts = current().texts
+    number = next((number for number, known in texts.items() if known == text), len(texts))
+    texts[number] = text
+    return number
 
 
 def is_plain(value: object) -> bool:

@@ -1,0 +1,420 @@
+"""Join the values that several paths bring to one place, as a phi does.
+
+What all paths agree on stays as it is. Each number or array that differs gets a *slot*, which a branch
+gives as a result or a loop carries as state. Tuples, containers and objects are joined part by part.
+
+    (0, [x, "a"])  with  (n, [y, "a"])    ->    (slot 0, [slot 1, "a"])
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samebits.introspection.guards import MISSING
+from samebits.introspection.keys import constant_key
+from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.source import Span
+from samebits.tape.ir import nodes, symbolic
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.nodes import Node, Shape
+from samebits.tape.ir.primitive import Form
+from samebits.tracing.core.refusals import LaunchOverflowError, MismatchError
+from samebits.tracing.core.state import builder, current, element_type
+from samebits.tracing.core.storage import Link, Storage, ViewStep, nodes_along
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
+from samebits.tracing.python.bytecode import NULL
+from samebits.tracing.python.flow import parts
+from samebits.tracing.python.flow.arms import Arm
+from samebits.tracing.python.state.values import (
+    Deferred,
+    Unjoinable,
+    is_constant_text,
+    is_plain,
+    number_of_text,
+    type_of,
+)
+
+ANY: Any = object()  # what a path brings if it does not matter
+
+_ROUNDED = nodes.Complaint(
+    LaunchOverflowError, "the integer {value} shares a variable with floats", "keep the variable an integer"
+)
+_MOST_FIXED_ROOM, _FIRST_ROOM = 1 << 32, 256
+
+Source = Callable[[], Node]  # to be called within its path's arm
+Build = Callable[[], Any]
+
+
+@dataclass(eq=False)
+class Slot:
+    """`node` is for the branch or the loop to fill in, before anything is built."""
+
+    form: Form
+    sources: list[Source | None]
+    label: str
+    is_python_int: bool = False
+    node: Any = None
+
+
+class Join:
+    """`arms` has one for each path; None is the scope around them.
+
+    `outline` describes the result without the values in its slots, so a loop is settled once that stays.
+    """
+
+    def __init__(self, arms: Sequence[Arm | None], rooms: dict[Hashable, Any] | None = None) -> None:
+        self.arms = arms
+        self.slots: list[Slot] = []
+        self.outline: list[Any] = []
+        self.widened: list[tuple[Slot, list[Any]]] = []  # where a Python number took another type
+        self.has_ragged = False
+        self._rooms = {} if rooms is None else rooms
+        self._builds: dict[tuple[int, ...], Build | None] = {}
+        self._kept: list[Any] = []  # for their ids
+        self._built: dict[Build, Any] = {}
+        self._sharing: dict[Storage, list[Storage]] = {}
+
+    def fill(self, given: Sequence[Node]) -> None:
+        self._built, self._sharing = {}, {}
+        for slot, node in zip(self.slots, given, strict=True):
+            slot.node = node
+
+    def nodes_of(self, path: int, slots: Sequence[Slot] | None = None) -> list[Node | None]:
+        """What a path gives for each slot. Call it within that path's arm."""
+        sources = (slot.sources[path] for slot in (self.slots if slots is None else slots))
+        return [source() if source else None for source in sources]
+
+    def slot(self, label: str, form: Form, sources: Sequence[Source | None]) -> Slot:
+        self.slots.append(slot := Slot(form, list(sources), label))
+        self.outline.append(form)
+        return slot
+
+    def flag(self, label: str, values: Sequence[bool | Node | None]) -> Callable[[], Any]:
+        """For a truth value of samebits' own."""
+        b = builder()
+        given = [b.constant(each, BOOL) if isinstance(each, bool) else each for each in values]
+        slot = self.slot(label, Form(BOOL, ()), [_giving(each) if each else None for each in given])
+        return lambda: slot.node
+
+    def value(self, label: str, values: Sequence[Any], *, is_forced: bool = False) -> Build:
+        """A number `is_forced` into a slot even if the paths agree. Nothing is kept of a join that fails."""
+        lengths = len(self.slots), len(self.outline), len(self._builds), len(self.widened)
+        try:
+            return self._number(label, values) if is_forced else self._value(label, values)
+        except MismatchError:
+            del self.slots[lengths[0] :], self.outline[lengths[1] :], self.widened[lengths[3] :]
+            self._builds = dict(list(self._builds.items())[: lengths[2]])
+            raise
+
+    def variable(self, label: str, values: Sequence[Any], lines: Sequence[Span | None]) -> Build:
+        """As `value`, but a mismatch waits until the variable is read. `lines` say where each path set it."""
+        try:
+            return self.value(label, values)
+        except MismatchError as error:
+            self.outline.append(label)
+            return _giving(
+                Unjoinable(
+                    error.between(
+                        [line for line, value in zip(lines, values, strict=True) if value is not NULL]
+                    )
+                )
+            )
+
+    def _once(self, build: Build) -> Build:
+        def shared() -> Any:
+            if shared not in self._built:
+                self._built[shared] = build()
+            return self._built[shared]
+
+        return shared
+
+    def _value(self, label: str, values: Sequence[Any]) -> Build:
+        given = [value for value in values if value is not ANY]
+        first = given[0]
+        if broken := next((value for value in given if type(value) is Unjoinable), None):
+            raise broken.error
+        if all(value is first or _are_equal_constants(first, value) for value in given):
+            if (
+                len(given) > 1
+                or first is MISSING
+                or first is NULL
+                or is_plain(first)
+                or self._is_older(first)
+            ):
+                return _giving(first)
+        if all(map(is_number, given)):
+            return self._number(label, values)
+        key = tuple(map(id, values))
+        if key not in self._builds:
+            self._builds[key] = None
+            self._kept.append(values)
+            self._builds[key] = self._once(self._composite(label, values, given))
+        if (build := self._builds[key]) is None:
+            raise MismatchError(label, "contains itself, and was changed on one path")
+        return build
+
+    def _composite(self, label: str, values: Sequence[Any], given: list[Any]) -> Build:
+        if all(isinstance(value, ArrayLike) for value in given):
+            return self._array(label, self._each(lift, values))
+        if len(given) > 1 and all(type_of(value) is str for value in given):
+            return self._text(label, values)
+        listed = self._each(parts.parts_of, values)
+        outlines = [each and each.outline for each in listed if each is not ANY]
+        if outlines == [None]:
+            return lambda: given[0] if self._is_older(given[0]) else current().heap.born(given[0])
+        if None in outlines or outlines.count(outlines[0]) < len(outlines):
+            raise _mismatch(label, given)
+        model = next(each for each in listed if each is not ANY)
+        columns = [
+            [each if each is ANY else each.items[at] for each in listed] for at in range(len(model.items))
+        ]
+        builds = [
+            self._value(label + name, column) for name, column in zip(model.names, columns, strict=True)
+        ]
+        self.outline.append(type(given[0]))
+
+        def build() -> Any:
+            items = [each() for each in builds]
+            if len(given) == 1 and all(map(operator.is_, items, model.items)):
+                return given[0] if self._is_older(given[0]) else current().heap.born(given[0])
+            return current().heap.copied(model.rebuild(items), filter(self._is_older, given))
+
+        return build
+
+    def _each(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+        """The function of each value, as its own path sees that."""
+        found = []
+        for arm, value in zip(self.arms, values, strict=True):
+            is_immutable = value is ANY or type(value) is Tracer or isinstance(value, tuple)
+            with nullcontext() if arm is None or is_immutable else arm.entered():
+                found.append(value if value is ANY else function(value))
+        return found
+
+    def _is_older(self, value: Any) -> bool:
+        if isinstance(value, ArrayLike):
+            return type(value) is Tracer and value.scope.is_open
+        return parts.is_mutable(value) and not any(id(value) in arm.scope.objects for arm in self.arms if arm)
+
+    def _text(self, label: str, values: Sequence[Any]) -> Build:
+        """Text is made after the run. Until then it is a number, among constants or else among the paths."""
+        if all(value is ANY or is_constant_text(value) for value in values):
+            number = self._number(label, [each if each is ANY else number_of_text(each) for each in values])
+            texts = current().texts
+            return lambda: Deferred(str, texts.get, number())
+        alone = [
+            [each if at == path else ANY for at, each in enumerate(values)] for path in range(len(values))
+        ]
+        options = [self._value(label, each) for each in alone if any(value is not ANY for value in each)]
+        numbers = iter(range(len(values)))
+        chosen = self._number(label, [each if each is ANY else next(numbers) for each in values])
+        return lambda: Deferred(str, operator.getitem, tuple(option() for option in options), chosen())
+
+    # Numbers
+
+    def _number(self, label: str, values: Sequence[Any]) -> Build:
+        """A Python number takes the type of NumPy's. Those must agree."""
+        given = [value for value in values if value is not ANY]
+        if any(type(value) is int and not I64.lowest <= value <= I64.highest for value in given):
+            raise MismatchError(label, "is an int that does not fit 64 bits on one path")
+        tracers = list(map(lift, given))
+        typed = {each.type for each in tracers if each.kind is not WEAK}
+        type_ = element_type(np.result_type(*(each.python_type() for each in tracers)))
+        is_converted = typed and typed != {type_} and not (type_ is F64 and len(typed) == 1)
+        if is_converted or (len({each.type is BOOL for each in tracers}) > 1 and type_.is_float):
+            raise _mismatch(label, given)
+        if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
+            raise _mismatch(label, given)
+        kind = SCALAR if typed else WEAK
+        sources = [None if each is ANY else functools.partial(_converted, each, type_) for each in values]
+        slot = self.slot(label, Form(type_, ()), sources)
+        slot.is_python_int = type_ is I64 and kind is WEAK
+        self.outline.append(kind)
+        if any((each.type, each.kind) != (type_, kind) for each in tracers):
+            self.widened.append((slot, list(values)))
+        return lambda: Tracer(slot.node, kind)
+
+    # Arrays
+
+    def _array(self, label: str, arrays: list[Any]) -> Build:
+        given = [array for array in arrays if array is not ANY]
+        first = given[0]
+        if len({(each.type, each.ndim, each.kind) for each in given}) > 1:
+            raise _mismatch(label, given)
+        views = [each if each is ANY else self._older_view(each) for each in arrays]
+        if len(distinct := {each for each in views if each is not ANY}) == 1 and (view := distinct.pop()):
+            if view[1] is not None:
+                return lambda: first.as_view_of(view[0], view[1])
+        links = self._links(label, arrays, views)
+        is_chosen = (
+            all(_is_older_storage(each.storage) for each in given)
+            and len({each.shape for each in given}) == 1
+        )
+        is_chosen = is_chosen and all(path is not None for _, path in links)
+        own = None if is_chosen else self._elements(label, arrays, given)
+        layouts = {each.layout for each in given}
+        is_writable = all(each.is_writable for each in given)
+        self.outline += tuple(links), is_writable
+
+        reached = [each.storage for each in given] + [
+            link.storage for each in given for link in each.storage.links if link.path is not None
+        ]
+        born = [storage for storage in dict.fromkeys(reached) if not storage.scope.is_open]
+
+        def build() -> Tracer:
+            linked = [Link(storage, path, flag and flag()) for (storage, path), flag in links.items()]
+            made = Tracer(own() if own else Link.chosen(linked))
+            made.layout = first.layout if len(layouts) == 1 and symbolic.is_static(made.shape) else None
+            made.is_writable, made.storage.is_one_of_links = is_writable, is_chosen
+            for link in linked:
+                made.storage.link(link)
+            for storage in born:
+                for other in self._sharing.setdefault(storage, []):
+                    made.storage.link(Link(other))
+                self._sharing[storage].append(made.storage)
+            return made
+
+        return build
+
+    def _older_view(self, array: Tracer) -> tuple[Storage, tuple[ViewStep, ...] | None] | None:
+        """Its path is None if the paths' own work says where it lies."""
+        if not array.storage.scope.is_open:
+            return None
+        return array.storage, array.path if all(map(self.is_in_view, nodes_along(array.path))) else None
+
+    def is_untouched(self, value: Any) -> bool:
+        """Whether it is sure to be older than the paths."""
+        return self._is_older(value) if parts.is_mutable(value) else is_plain(value)
+
+    def is_in_view(self, node: Node) -> bool:
+        return not any(arm.tape.holds(node) for arm in self.arms if arm)
+
+    def _links(self, label: str, arrays: list[Any], views: list[Any]) -> dict[Any, Callable[[], Node] | None]:
+        """The older arrays that the result may be, each with a flag that says whether it is."""
+        flags: dict[Any, list[Any]] = {}
+        for at, (array, view) in enumerate(zip(arrays, views, strict=True)):
+            if array is ANY:
+                continue
+            found = [(view, True)] if view else []
+            is_placed = all(map(self.is_in_view, nodes_along(array.path)))
+            for storage, path, flag in array.storage.links:
+                if storage.scope.is_open:
+                    found.append(
+                        ((storage, (*path, *array.path) if is_placed and path is not None else None), flag)
+                    )
+            for place, flag in found:
+                flags.setdefault(place, [None if each is ANY else False for each in arrays])[at] = flag
+        return {place: None if place[1] is None else self.flag(label, each) for place, each in flags.items()}
+
+    def _elements(self, label: str, arrays: list[Any], given: list[Tracer]) -> Source:
+        """A length that differs gets a slot too, and the array travels in one with room for it."""
+        b, room, lengths = builder(), [], {}
+        for axis, extents in enumerate(zip(*(each.shape for each in given), strict=True)):
+            if len(set(extents)) == 1 and all(map(self.is_in_view, symbolic.nodes_in(extents))):
+                room.append(extents[0])
+                continue
+            room.append(self._room(label, axis, extents))
+            sources = [
+                None if each is ANY else functools.partial(_within, each.shape[axis], room[-1])
+                for each in arrays
+            ]
+            lengths[axis] = self.slot(label, Form(I64, ()), sources)
+            self.has_ragged = True
+        shape = tuple(room)
+        slot = self.slot(
+            label,
+            Form(given[0].type, shape),
+            [None if each is ANY else functools.partial(_padded, each, shape) for each in arrays],
+        )
+
+        def node() -> Node:
+            stops = {axis: integer_of(b.bounded(each.node, 0, shape[axis])) for axis, each in lengths.items()}
+            return b.index(slot.node, *(slice(stops.get(axis)) for axis in range(len(shape))))
+
+        return node
+
+    def _room(self, label: str, axis: int, extents: Sequence[int]) -> int:
+        """The longest that they can be; or a capacity, if that is unknown or a loop has outgrown it."""
+        most, key = max(symbolic.bounds(extent)[1] for extent in extents), (label, axis)
+        earlier: Any = self._rooms.get(key)
+        if isinstance(earlier, nodes.Capacity):
+            return integer_of(earlier)
+        if most < _MOST_FIXED_ROOM and (earlier is None or most <= earlier):
+            self._rooms[key] = earlier or max(most, 2)
+            return int(self._rooms[key])
+        least = max(symbolic.bounds(extent)[0] for extent in extents)
+        self._rooms[key] = builder().capacity(max(2 * min(earlier or least, _MOST_FIXED_ROOM), _FIRST_ROOM))
+        return integer_of(self._rooms[key])
+
+
+def _is_older_storage(storage: Storage) -> bool:
+    """Whether it is, on every path, one that is older than the paths."""
+    return storage.scope.is_open or (
+        storage.is_one_of_links and all(link.storage.scope.is_open for link in storage.links)
+    )
+
+
+def _within(length: int, room: int) -> Node:
+    return builder().integer(_fitted(length, room))
+
+
+def _fitted(length: int, room: int) -> int:
+    capacity = builder().integer(room)
+    return builder().require_room(length, capacity) if isinstance(capacity, nodes.Capacity) else length
+
+
+def _padded(array: Tracer, room: Shape) -> Node:
+    b, node = builder(), array.node
+    if node.shape == room:
+        return node
+    kept = [
+        slice(None if own == extent else _fitted(own, extent))
+        for own, extent in zip(node.shape, room, strict=True)
+    ]
+    return b.store(b.filled(0, node.type, room), kept, b.index(node, *kept))
+
+
+def _giving(value: Any) -> Callable[[], Any]:
+    return lambda: value
+
+
+def _are_equal_constants(one: Any, other: Any) -> bool:
+    return is_plain(one) and is_plain(other) and constant_key(one) == constant_key(other)
+
+
+def is_number(value: Any) -> bool:
+    if type(value) is Tracer:
+        return value.kind is not ARRAY
+    return type(value) in (bool, int, float) or (
+        isinstance(value, np.generic) and value.dtype.kind in "biufV"
+    )
+
+
+def _converted(value: Any, type_: Type) -> Node:
+    b, node = builder(), node_as(value, type_)
+    if type_ is F64 and type(value) is Tracer and value.type is I64:
+        b.check(value.node, b.op("eq", b.cast(node, I64), value.node), _ROUNDED)
+    return node
+
+
+def _mismatch(label: str, given: Sequence[Any]) -> MismatchError:
+    one, other = map(_described, (given[0], given[-1]))
+    if any(value is MISSING or value is NULL for value in given):
+        return MismatchError(
+            label, "is set on one path and not on another", "give it a value before the paths part"
+        )
+    if one == other:
+        return MismatchError(label, f"is {one} on one path, and an unlike one on another")
+    return MismatchError(label, f"is {one} on one path, and {other} on another")
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, ArrayLike) and type_of(value) is np.ndarray:
+        return f"an array of {value.dtype} with {value.ndim} {'axis' if value.ndim == 1 else 'axes'}"
+    return "None" if value is None else f"a `{type_of(value).__name__}`"

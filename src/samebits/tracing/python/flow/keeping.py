@@ -1,0 +1,401 @@
+"""Trace a Python loop once, as a `Loop` or a `While` of the tape.
+
+What a turn changes is known only once it has been traced. So the body is traced again, with a state that
+joins the values on entry and those at the end of the turn, until that state's outline stays the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from samebits.errors import LaunchError
+from samebits.ir.types import BOOL, I64
+from samebits.tape.ir import nodes, rewriting, symbolic
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.nodes import Constant, Node, Tape
+from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
+from samebits.tracing.core.refusals import MismatchError
+from samebits.tracing.core.state import MOST_TURNS, Location, Origin, builder, current
+from samebits.tracing.core.storage import Storage
+from samebits.tracing.core.tracer import ARRAY, Tracer
+from samebits.tracing.python.flow import paths as following
+from samebits.tracing.python.flow.arms import Arm
+from samebits.tracing.python.flow.counting import Counted
+from samebits.tracing.python.flow.graph import PythonLoop
+from samebits.tracing.python.flow.joins import ANY, Build, Join, Slot, is_number
+from samebits.tracing.python.flow.paths import Followed, Path, Paths
+
+_MOST_PASSES = 8
+_LONGEST_PERIOD = 3
+_MOST_FOLDED_TURNS = 4096  # of a loop on constants alone, which Python works out at once
+_MOST_RESHAPING_TURNS = 24  # that are unrolled so that each has arrays of fixed shapes
+_MOST_LISTED_TURNS = 32
+_MOST_GROWING_TURNS = 256  # that are unrolled so that an int may outgrow 64 bits
+_EXACT_WITH_ANY_TYPE = frozenset("add sub mul min max lt le eq ne select".split())
+
+
+_ENDLESS = nodes.Complaint(LaunchError, "this loop has taken 2**63 turns", "give it an end")
+
+
+class NotYetError(Exception):
+    """So many turns are better unrolled."""
+
+    def __init__(self, turns: int, why: str) -> None:
+        self.turns, self.why = turns, why
+
+
+class _State:
+    """A join of what a turn starts with, and how to put that in place."""
+
+    def __init__(self, join: Join) -> None:
+        self.join = join
+        self.variables: dict[int, Build] = {}
+        self.stack: list[Build] = []
+        self.locations: dict[Location, Build] = {}
+
+    def placed(self, path: Path) -> Path:
+        for location, build in self.locations.items():
+            location.replace(build())
+        variables = [
+            self.variables[at]() if at in self.variables else each for at, each in enumerate(path.variables)
+        ]
+        return Path(variables, [build() for build in self.stack] or path.stack, path.stored)
+
+
+class KeptLoop:
+    """`is_straight` counts the turns so far, if no run-time condition has guarded any."""
+
+    def __init__(
+        self, frame: Followed, loop: PythonLoop, entry: Path, iterator: Counted | None, is_straight: int
+    ) -> None:
+        self._frame, self._loop, self._entry, self._iterator = frame, loop, entry, iterator
+        self._straight_turns, self._site = is_straight, frame.site_of(loop)
+        self._start = loop.header + (iterator is not None)
+        self._live = frame.graph.live[self._start]
+        self._rooms: dict[Hashable, Any] = {}
+        self._period = 1  # how many of Python's turns make one of the tape's
+
+    @property
+    def _count(self) -> int | None:
+        return None if self._iterator is None else self._iterator.remaining // self._period
+
+    def write(self) -> tuple[Paths, int]:
+        """The paths after it, and the most turns that are left over."""
+        state, are_fixed = self._first_guess(), None
+        for _ in range(_MOST_PASSES):
+            asked = current().stand_ins_used
+            body, paths = self._trace(state, are_fixed)
+            if self._loop.repeat not in paths:
+                raise NotYetError(1, "it takes one turn at most")
+            if self._period < _LONGEST_PERIOD and self._swaps(body, paths[self._loop.repeat]):
+                self._period += 1
+                continue
+            following = self._state_after(body, paths[self._loop.repeat])
+            self._unroll_if_reshaping(following.join)
+            with body.entered():
+                outputs = following.join.nodes_of(1)
+            inputs = [slot.node for slot in state.join.slots]
+            fixed = [current().is_stand_in(output) for output in outputs if output]
+            is_settled = following.join.outline == state.join.outline
+            if is_settled and asked != current().stand_ins_used:
+                is_settled = all(
+                    each or not current().is_stand_in(node) for each, node in zip(fixed, inputs, strict=True)
+                )
+            if is_settled:
+                return self._finish(following, body, paths), self._period - 1
+            state, are_fixed = following, fixed
+        raise MismatchError("what this loop changes", "takes another form at every turn")
+
+    # Finding the state
+
+    def _first_guess(self) -> _State:
+        """The numbers that it assigns, and the arrays that it wrote when it was last traced."""
+        state = _State(Join([None, None], self._rooms))
+        for number in sorted(self._live & self._frame.graph.assigned_in(self._loop)):
+            if is_number(value := self._entry.variables[number]):
+                state.variables[number] = state.join.value(
+                    self._label(number), [value, value], is_forced=True
+                )
+        for storage in current().written_in.get(self._site, ()):
+            if storage.scope.is_open:
+                state.locations[storage] = following.join_location(state.join, storage, [storage.node] * 2)
+        return state
+
+    def _label(self, variable: int) -> str:
+        return f"`{self._frame.names[variable]}`"
+
+    def _trace(self, state: _State, are_fixed: Sequence[bool] | None) -> tuple[Arm, Paths]:
+        trace, b, body, count = current(), builder(), Arm(), self._count
+        initial = state.join.nodes_of(0)
+        last = MOST_TURNS if count is None else count - 1
+        with body.entered():
+            counter = b.input(I64, ())
+            is_fixed = count is None or trace.is_stand_in_number(count)
+            trace.origins[counter] = Origin(frozenset([self._site]), is_fixed)
+            state.join.fill([b.input(*slot.form) for slot in state.join.slots])
+            for at, (slot, node) in enumerate(zip(state.join.slots, initial, strict=True)):
+                is_fixed = bool(node and trace.is_stand_in(node)) and (not are_fixed or are_fixed[at])
+                trace.origins[slot.node] = Origin(frozenset([self._site]), is_fixed)
+            if bounds(last)[1] > MOST_TURNS:
+                last = symbolic.smaller(last, MOST_TURNS)
+            turn = 0 if self._iterator is None else integer_of(b.bounded(counter, 0, last))
+            paths = {self._loop.repeat: state.placed(self._entry)}
+            for offset in range(self._period):
+                if self._loop.repeat in paths:
+                    paths = self._turn(paths, turn * self._period + offset)
+        self._frame.point_at(self._loop.header)
+        return body, paths
+
+    def _turn(self, paths: Paths, number: int) -> Paths:
+        others = dict(paths)
+        path = others.pop(self._loop.repeat)
+        if self._iterator is not None:
+            path = path._replace(stack=[*path.stack, self._iterator.item(self._iterator.position + number)])
+        return following.follow(
+            self._frame, {self._start: path, **others}, self._frame.graph.ranks[self._loop.repeat]
+        )
+
+    def _swaps(self, body: Arm, back: Path) -> bool:
+        """Whether it passes arrays round, as in `u, v = v, u`. After a whole round none has moved."""
+        pairs = [(self._entry.variables[number], back.variables[number]) for number in self._live]
+        pairs += [(location.read(), value) for location, value in body.after.items()]
+        moves = {
+            id(old): id(new)
+            for old, new in pairs
+            if type(old) is Tracer and old.kind is ARRAY and old is not new
+        }
+        return any(
+            moves.get(moves.get(new, 0), 0) == old or moves.get(new) == old for old, new in moves.items()
+        )
+
+    def _state_after(self, body: Arm, back: Path) -> _State:
+        state, paths = _State(join := Join([None, body], self._rooms)), [self._entry, back]
+        for number in sorted(self._live & self._frame.graph.assigned_in(self._loop)):
+            state.variables[number] = following.join_variable(self._frame, join, number, paths)
+        state.stack = [
+            join.value("this value", pair) for pair in zip(self._entry.stack, back.stack, strict=True)
+        ]
+        for location, value in body.after.items():
+            state.locations[location] = following.join_location(join, location, [location.read(), value])
+        current().written_in[self._site] = [each for each in body.after if isinstance(each, Storage)]
+        return state
+
+    def _unroll_if_reshaping(self, join: Join) -> None:
+        count = self._count
+        is_few = count is None or at_most(count, _MOST_RESHAPING_TURNS)
+        if join.has_ragged and is_few and 0 < self._straight_turns <= _MOST_RESHAPING_TURNS:
+            raise NotYetError(1, "the shapes of its arrays change")
+
+    # Writing the loop
+
+    def _finish(self, state: _State, body: Arm, paths: Paths) -> Paths:
+        b, join, carried, repeat = builder(), state.join, len(state.join.slots), self._loop.repeat
+        count = self._count
+        self._peel_if_first_turn_differs(join, body)
+        after = self._after(state, body, paths)
+        initial = join.nodes_of(0)
+        with body.entered():
+            outputs: list[Any] = join.nodes_of(1)
+            places = list(range(carried))
+            for slot, start, output in list(zip(join.slots, initial, outputs, strict=True))[carried:]:
+                twin = next(
+                    (
+                        at
+                        for at in dict.fromkeys(places)
+                        if outputs[at] is output and (not start or start is initial[at])
+                    ),
+                    None,
+                )
+                places.append(len(places) if twin is None else twin)
+                if twin is None:
+                    b.input(*slot.form)
+            kept = list(dict.fromkeys(places))
+            if count is None and (
+                len(paths) == 1 or not places
+            ):  # or nothing would need it, and it would end
+                b.check(body.tape.inputs[0], b.op("le", 0, body.tape.inputs[0]), _ENDLESS)
+            again: Any = paths[repeat].flag if len(paths) > 1 else True
+            tape = b.finish(
+                [b.constant(True, BOOL) if again is True else again, *(outputs[at] for at in kept)]
+            )
+        first = [initial[at] or b.filled(0, *join.slots[at].form) for at in kept]
+        slots = [join.slots[at] for at in kept]
+        self._unroll_if_python_does_better(tape, first, slots)
+        results = (
+            _counted(count, tape, first)
+            if count is not None and len(paths) == 1
+            else _conditional(count, tape, first)
+        )
+        trace = current()
+        is_fixed = trace.is_stand_in(tape.outputs[0]) and (count is None or trace.is_stand_in_number(count))
+        for result, start, output in zip(results, first, tape.outputs[1:], strict=True):
+            if isinstance(result, nodes.Result):
+                origin = Origin(
+                    frozenset([self._site]),
+                    is_fixed and trace.is_stand_in(start) and trace.is_stand_in(output),
+                )
+                trace.origins[result] = origin
+        trace.hints.is_bold = True
+        join.fill([results[kept.index(place)] for place in places])
+        return after()
+
+    def _after(self, state: _State, body: Arm, paths: Paths) -> Callable[[], Paths]:
+        """Adds slots for what only the code after the loop reads."""
+        frame, join, repeat, count = self._frame, state.join, self._loop.repeat, self._count
+        may_not_run = count is not None and not at_most(1, count)
+        writes = dict(state.locations)
+        for location, value in body.after.items():
+            if not may_not_run and not isinstance(location, Storage):
+                writes[location] = following.join_location(join, location, [ANY, value])
+        builds = {
+            at: following.join_paths(frame, join, at, [None, path])
+            for at, path in paths.items()
+            if at != repeat
+        }
+        flags = {at: join.flag("", [False, paths[at].flag]) for at in builds}
+        if self._iterator is not None:
+            header = self._loop.header
+            at = header if self._period > 1 else frame.graph.instructions[header].target
+            assert at is not None
+            builds[at] = following.join_paths(
+                frame, join, at, [self._entry if may_not_run else None, paths[repeat]]
+            )
+            flags[at] = join.flag("", [True, paths[repeat].flag])
+
+        def after() -> Paths:
+            for location, build in writes.items():
+                location.replace(build())
+            found = {
+                at: build()._replace(flag=flags[at]() if len(builds) > 1 else True)
+                for at, build in builds.items()
+            }
+            if self._iterator is not None and count is not None:
+                if self._loop.header in found:
+                    rest = self._iterator.rest(symbolic.larger(count, 0) * self._period)
+                    stack = found[self._loop.header].stack
+                    stack[:] = [rest if each is self._iterator else each for each in stack]
+                current().heap.spend(self._iterator)
+                if may_not_run:
+                    found = {
+                        at: following.blaming(path, builder().integer(count)) for at, path in found.items()
+                    }
+            return found
+
+        return after
+
+    def _peel_if_first_turn_differs(self, join: Join, body: Arm) -> None:
+        """A Python number that the state widens may have met other types in the first turn than it will."""
+        for slot, values in join.widened:
+            first, given = values[0], body.tape.inputs[1 + join.slots.index(slot)]
+            if type(first) is Tracer and first.type is given.type and first.kind is values[1].kind:
+                continue
+            if type(first) is given.type.dtype.type:
+                continue
+            inner = list(nodes.walk(Tape((), body.tape.nodes, ())))
+            if given.type.bits == 64:
+                differs = given.type.is_float and any(
+                    node.type.is_float and node.type.bits < 64 for node in inner
+                )
+            else:
+                is_exact = type(first) is not Tracer and given.type.dtype.type(first).item() == first
+                differs = not is_exact or not all(
+                    _is_exact(node, given) for node in inner if given in node.operands
+                )
+            if differs:
+                raise MismatchError(
+                    slot.label, "is a Python number in this loop's first turn, and NumPy's later"
+                )
+
+    def _unroll_if_python_does_better(self, tape: Tape, first: Sequence[Node], slots: Sequence[Slot]) -> None:
+        count = self._count
+        if type(count) is Symbolic or self._straight_turns > _MOST_FOLDED_TURNS:
+            return
+        logs = [
+            node for node in first if isinstance(node, Constant) and not symbolic.is_static(node.shape[:1])
+        ]
+        if logs and count is not None and count <= _MOST_LISTED_TURNS:
+            raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
+        others = (node for node in (*first, *tape.captured) if node not in logs or node.shape[1:])
+        is_constant = all(isinstance(node, Constant | nodes.Capacity) and not node.shape for node in others)
+        if is_constant and (count or 0) <= _MOST_FOLDED_TURNS:
+            raise NotYetError(_MOST_FOLDED_TURNS, "it works on constants alone")
+        pairs = zip(slots, first, tape.outputs[1:], strict=True)
+        grows = any(
+            slot.is_python_int and isinstance(start, Constant) and _may_grow(output)
+            for slot, start, output in pairs
+        )
+        if grows and count is not None and count <= _MOST_GROWING_TURNS:
+            raise NotYetError(_MOST_GROWING_TURNS, "an int in it may outgrow 64 bits")
+
+
+def _is_exact(user: Node, given: Node) -> bool:
+    if isinstance(user, nodes.Compound):
+        return True
+    others = [each for each in user.operands if each is not given and each.type is given.type]
+    is_typed = not any(isinstance(each, Constant) or getattr(each, "op", "") == "cast" for each in others)
+    return getattr(user, "op", "") in _EXACT_WITH_ANY_TYPE and bool(others) and is_typed
+
+
+def _may_grow(output: Node) -> bool:
+    """As a factorial or a Fibonacci number does."""
+    if not isinstance(output, nodes.Apply) or not current().is_stand_in(output):
+        return False
+    is_sum_of_state = output.op == "add" and all(
+        bounds(integer_of(each))[1] >= I64.highest for each in output.operands
+    )
+    return (
+        output.op in ("mul", "shl")
+        or is_sum_of_state
+        or (output.op == "add" and any(map(_may_grow, output.operands)))
+    )
+
+
+def _counted(count: int, tape: Tape, first: Sequence[Node]) -> list[Node]:
+    """State that gains a constant at each turn is worked out from the counter instead."""
+    b, (_, *state), outputs = builder(), tape.inputs, tape.outputs[1:]
+    most = min(max(bounds(count)[1], 0), MOST_TURNS)
+    steps = {
+        at: step
+        for at, (given, output) in enumerate(zip(state, outputs, strict=True))
+        if (step := _step_of(given, output))
+        and max(map(abs, bounds(integer_of(first[at])))) + abs(step) * most < I64.highest
+    }
+    if not steps:
+        return b.loop(b.integer(count), Tape(tape.inputs, tape.nodes, outputs, tape.captured), first)
+    with b.nested():
+        counter, *inputs = rewriting.inputs_like(b, tape.inputs)
+        turn = integer_of(b.bounded(counter, 0, symbolic.smaller(count - 1, most)))
+        given = [
+            b.integer(integer_of(first[at]) + steps[at] * turn) if at in steps else each
+            for at, each in enumerate(inputs)
+        ]
+        body = b.finish(rewriting.inline(b, tape, [counter, *given])[1:])
+    results = b.loop(b.integer(count), body, first)
+    for at, step in steps.items():
+        results[at] = b.integer(integer_of(first[at]) + step * symbolic.larger(count, 0))
+    return results
+
+
+def _step_of(given: Node, output: Node) -> int:
+    step = 0
+    while output is not given:
+        if output.form != (I64, ()) or getattr(output, "op", "") not in ("add", "sub"):
+            return 0
+        output, addend, sign = *output.operands, 1 if getattr(output, "op", "") == "add" else -1
+        if not isinstance(addend, Constant):
+            return 0
+        step += sign * I64.wrap(addend.bits)
+    return step
+
+
+def _conditional(count: int | None, tape: Tape, first: Sequence[Node]) -> list[Node]:
+    """The tape's first output says whether to go on. The counter becomes state."""
+    b = builder()
+    with b.nested() as opened:
+        opened.inputs, opened.nodes = list(tape.inputs), list(tape.nodes)
+        following, again = b.op("add", tape.inputs[0], 1), tape.outputs[0]
+        again = again if count is None else b.op("and", again, b.op("lt", following, count))
+        body = b.finish([again, following, *tape.outputs[1:]])
+    starts = b.constant(True, BOOL) if count is None else b.op("lt", 0, b.integer(count))
+    return b.while_loop(starts, body, [b.constant(0, I64), *first])[1:]
