@@ -194,7 +194,7 @@ class Variants:
             cause = (
                 "something that it reads keeps changing: pass that as an array, or keep it fixed"
                 if captures_changed
-                else "each new shape, dtype, bool or string needs a new trace, as does an int that Python uses"
+                else "each new shape, dtype, bool or string needs a trace, as does an int that Python uses"
             )
             message = f"`{printable(self._name)}` was traced {self.traces} times: it is retraced as {cause}"
             where = caller_span()
