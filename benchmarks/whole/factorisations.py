@@ -74,7 +74,7 @@ def householder(a):
     return np.triu(a)
 
 
-@program(system, 14, 4000)
+@program(system, 14, 5000)
 def forward_substitution(low, b):
     x = np.zeros_like(b)
     for i in range(len(b)):

@@ -27,10 +27,10 @@ from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.primitive import Form
 from samebits.tracing.core.refusals import LaunchOverflowError, MismatchError
 from samebits.tracing.core.state import builder, current, element_type
-from samebits.tracing.core.storage import Link, Storage, ViewStep, nodes_along
+from samebits.tracing.core.storage import Link
 from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 from samebits.tracing.python.bytecode import NULL
-from samebits.tracing.python.flow import parts
+from samebits.tracing.python.flow import aliasing, parts
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.state.values import (
     Deferred,
@@ -79,10 +79,10 @@ class Join:
         self._builds: dict[tuple[int, ...], Build | None] = {}
         self._kept: list[Any] = []  # for their ids
         self._built: dict[Build, Any] = {}
-        self._sharing: dict[Storage, list[Storage]] = {}
+        self._arrays: list[tuple[Build, list[Any]]] = []  # each with its places on each path
 
     def fill(self, given: Sequence[Node]) -> None:
-        self._built, self._sharing = {}, {}
+        self._built = {}
         for slot, node in zip(self.slots, given, strict=True):
             slot.node = node
 
@@ -105,12 +105,14 @@ class Join:
 
     def value(self, label: str, values: Sequence[Any], *, is_forced: bool = False) -> Build:
         """A number `is_forced` into a slot even if the paths agree. Nothing is kept of a join that fails."""
-        lengths = len(self.slots), len(self.outline), len(self._builds), len(self.widened)
+        lists: list[list[Any]] = [self.slots, self.outline, self.widened, self._arrays]
+        lengths, builds = list(map(len, lists)), len(self._builds)
         try:
             return self._number(label, values) if is_forced else self._value(label, values)
         except MismatchError:
-            del self.slots[lengths[0] :], self.outline[lengths[1] :], self.widened[lengths[3] :]
-            self._builds = dict(list(self._builds.items())[: lengths[2]])
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+            self._builds = dict(list(self._builds.items())[:builds])
             raise
 
     def variable(self, label: str, values: Sequence[Any], lines: Sequence[Span | None]) -> Build:
@@ -247,25 +249,22 @@ class Join:
         first = given[0]
         if len({(each.type, each.ndim, each.kind) for each in given}) > 1:
             raise _mismatch(label, given)
-        views = [each if each is ANY else self._older_view(each) for each in arrays]
-        if len(distinct := {each for each in views if each is not ANY}) == 1 and (view := distinct.pop()):
-            if view[1] is not None:
-                return lambda: first.as_view_of(view[0], view[1])
-        links = self._links(label, arrays, views)
-        is_chosen = (
-            all(_is_older_storage(each.storage) for each in given)
-            and len({each.shape for each in given}) == 1
-        )
-        is_chosen = is_chosen and all(path is not None for _, path in links)
+        places = [None if each is ANY else aliasing.places_of(each, self.is_in_view) for each in arrays]
+        homes = {next(iter(each)) for each in places if each}
+        storage, path = next(iter(homes))
+        if len(homes) == 1 and storage.scope.is_open and path is not None:
+            return lambda: first.as_view_of(storage, path)
+        links = self._links(label, places)
+        is_chosen = len({each.shape for each in given}) == 1 and all(path is not None for _, path in links)
+        is_chosen = is_chosen and all(aliasing.is_older(each.storage) for each in given)
         own = None if is_chosen else self._elements(label, arrays, given)
-        layouts = {each.layout for each in given}
-        is_writable = all(each.is_writable for each in given)
-        self.outline += tuple(links), is_writable
-
-        reached = [each.storage for each in given] + [
-            link.storage for each in given for link in each.storage.links if link.path is not None
+        layouts, is_writable = {each.layout for each in given}, all(each.is_writable for each in given)
+        overlaps = [
+            (other, found)
+            for other, theirs in self._arrays
+            if (found := self._overlap(label, places, theirs))
         ]
-        born = [storage for storage in dict.fromkeys(reached) if not storage.scope.is_open]
+        self.outline += tuple(links), is_writable, [found[:2] for _, found in overlaps]
 
         def build() -> Tracer:
             linked = [Link(storage, path, flag and flag()) for (storage, path), flag in links.items()]
@@ -274,19 +273,22 @@ class Join:
             made.is_writable, made.storage.is_one_of_links = is_writable, is_chosen
             for link in linked:
                 made.storage.link(link)
-            for storage in born:
-                for other in self._sharing.setdefault(storage, []):
-                    made.storage.link(Link(other))
-                self._sharing[storage].append(made.storage)
+            for other, (is_part, path, slot) in overlaps:
+                part, whole = (made, other()) if is_part else (other(), made)
+                part.storage.link(Link(whole.storage, path, slot and slot.node))
             return made
 
-        return build
+        self._arrays.append((shared := self._once(build), places))
+        return shared
 
-    def _older_view(self, array: Tracer) -> tuple[Storage, tuple[ViewStep, ...] | None] | None:
-        """Its path is None if the paths' own work says where it lies."""
-        if not array.storage.scope.is_open:
-            return None
-        return array.storage, array.path if all(map(self.is_in_view, nodes_along(array.path))) else None
+    def _overlap(self, label: str, own: list[Any], others: list[Any]) -> tuple[bool, Any, Slot | None] | None:
+        """Whether this array is the part, the path to that, and the slot that tells if they overlap."""
+        for is_part, pair in ((True, (own, others)), (False, (others, own))):
+            if not (found := aliasing.overlap(*pair)):
+                return None
+            if found[0] is not None:
+                return is_part, found[0], self.slot(label, Form(BOOL, ()), found[1])
+        return True, None, None
 
     def is_untouched(self, value: Any) -> bool:
         """Whether it is sure to be older than the paths."""
@@ -295,22 +297,15 @@ class Join:
     def is_in_view(self, node: Node) -> bool:
         return not any(arm.tape.holds(node) for arm in self.arms if arm)
 
-    def _links(self, label: str, arrays: list[Any], views: list[Any]) -> dict[Any, Callable[[], Node] | None]:
+    def _links(self, label: str, places: list[Any]) -> dict[Any, Callable[[], Node] | None]:
         """The older arrays that the result may be, each with a flag that says whether it is."""
-        flags: dict[Any, list[Any]] = {}
-        for at, (array, view) in enumerate(zip(arrays, views, strict=True)):
-            if array is ANY:
-                continue
-            found = [(view, True)] if view else []
-            is_placed = all(map(self.is_in_view, nodes_along(array.path)))
-            for storage, path, flag in array.storage.links:
-                if storage.scope.is_open:
-                    found.append(
-                        ((storage, (*path, *array.path) if is_placed and path is not None else None), flag)
-                    )
-            for place, flag in found:
-                flags.setdefault(place, [None if each is ANY else False for each in arrays])[at] = flag
-        return {place: None if place[1] is None else self.flag(label, each) for place, each in flags.items()}
+        older = dict.fromkeys(place for each in places for place in each or () if place[0].scope.is_open)
+        return {
+            place: None
+            if place[1] is None
+            else self.flag(label, [each and each.get(place, False) for each in places])
+            for place in older
+        }
 
     def _elements(self, label: str, arrays: list[Any], given: list[Tracer]) -> Source:
         """A length that differs gets a slot too, and the array travels in one with room for it."""
@@ -351,13 +346,6 @@ class Join:
         least = max(symbolic.bounds(extent)[0] for extent in extents)
         self._rooms[key] = builder().capacity(max(2 * min(earlier or least, _MOST_FIXED_ROOM), _FIRST_ROOM))
         return integer_of(self._rooms[key])
-
-
-def _is_older_storage(storage: Storage) -> bool:
-    """Whether it is, on every path, one that is older than the paths."""
-    return storage.scope.is_open or (
-        storage.is_one_of_links and all(link.storage.scope.is_open for link in storage.links)
-    )
 
 
 def _within(length: int, room: int) -> Node:

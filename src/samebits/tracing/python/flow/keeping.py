@@ -18,7 +18,7 @@ from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import MOST_TURNS, Location, Origin, builder, current
 from samebits.tracing.core.storage import Storage
-from samebits.tracing.core.tracer import ARRAY, Tracer
+from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer
 from samebits.tracing.python.flow import paths as following
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.counting import Counted
@@ -273,8 +273,8 @@ class KeptLoop:
             if self._iterator is not None and count is not None:
                 if self._loop.header in found:
                     rest = self._iterator.rest(symbolic.larger(count, 0) * self._period)
-                    stack = found[self._loop.header].stack
-                    stack[:] = [rest if each is self._iterator else each for each in stack]
+                    for path in found.values():
+                        path.stack[:] = [rest if each is self._iterator else each for each in path.stack]
                 current().heap.spend(self._iterator)
                 if may_not_run:
                     found = {
@@ -288,7 +288,7 @@ class KeptLoop:
         """A Python number that the state widens may have met other types in the first turn than it will."""
         for slot, values in join.widened:
             first, given = values[0], body.tape.inputs[1 + join.slots.index(slot)]
-            if type(first) is Tracer and first.type is given.type and first.kind is values[1].kind:
+            if type(first) is Tracer and first.type is given.type and first.kind is not WEAK:
                 continue
             if type(first) is given.type.dtype.type:
                 continue
