@@ -205,6 +205,27 @@ def starts_as_an_alias(x):
 
 
 @case
+def may_return_the_argument(x):
+    u = x
+    while u[1] > 0:
+        u = u - 1
+    return u
+
+
+@case
+def swaps_new_arrays_under_a_condition(x):
+    a, b = x + 1, x + 2
+    for k in range(20):
+        a = a + 1
+        inner = a[1:]
+        if x[k] > 0:
+            a, b = b, a
+        b[1] += k
+        x[k] += inner[0]
+    return a + 0, b + 0
+
+
+@case
 def one_of_two_rows(x):
     table = x.reshape(4, 10)
     row = table[0] if x[1] > 0 else table[2]

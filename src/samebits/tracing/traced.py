@@ -195,7 +195,8 @@ class Traced:
         self.rewritten, self.loops = heap.rewritten_numbers(), trace.loops
         for tracer, source, name in self._numbers:
             self._note(tracer, tracer.node, source, name)
-        effects = SideEffects(heap)
+        may_wait = not (self._is_recorded or self._is_inlined)
+        effects = SideEffects(heap, {tracer.storage for tracer in self._given if may_wait})
         effects.add(trace.calls)
         self.has_effects = effects.any
         if self._is_recorded and effects.any:

@@ -39,9 +39,9 @@ class Counted:
     def remaining(self) -> int:
         return self.length - self.position
 
-    def rest(self, skipped: int = 0) -> Counted:
+    def rest(self) -> Counted:
         """A new one, which is not moved when this one is."""
-        start, item = self.position + skipped, self.item
+        start, item = self.position, self.item
         return Counted(self.length - start, lambda k: item(start + k))
 
     def take(self) -> Any:

@@ -59,7 +59,7 @@ class Slot:
     form: Form
     sources: list[Source | None]
     label: str
-    is_python_int: bool = False
+    is_python_number: bool = False
     node: Any = None
 
 
@@ -93,7 +93,7 @@ class Join:
 
     def slot(self, label: str, form: Form, sources: Sequence[Source | None]) -> Slot:
         self.slots.append(slot := Slot(form, list(sources), label))
-        self.outline.append(form)
+        self.outline.append((label, form))
         return slot
 
     def flag(self, label: str, values: Sequence[bool | Node | None]) -> Callable[[], Any]:
@@ -180,7 +180,7 @@ class Join:
         builds = [
             self._value(label + name, column) for name, column in zip(model.names, columns, strict=True)
         ]
-        self.outline.append(type(given[0]))
+        self.outline.append((label, type(given[0])))
 
         def build() -> Any:
             items = [each() for each in builds]
@@ -209,6 +209,7 @@ class Join:
         if all(value is ANY or is_constant_text(value) for value in values):
             number = self._number(label, [each if each is ANY else number_of_text(each) for each in values])
             texts = current().texts
+            self.outline.append(str)
             return lambda: Deferred(str, texts.get, number())
         alone = [
             [each if at == path else ANY for at, each in enumerate(values)] for path in range(len(values))
@@ -236,7 +237,7 @@ class Join:
         kind = SCALAR if typed else WEAK
         sources = [None if each is ANY else functools.partial(_converted, each, type_) for each in values]
         slot = self.slot(label, Form(type_, ()), sources)
-        slot.is_python_int = type_ is I64 and kind is WEAK
+        slot.is_python_number = kind is WEAK
         self.outline.append(kind)
         if any((each.type, each.kind) != (type_, kind) for each in tracers):
             self.widened.append((slot, list(values)))

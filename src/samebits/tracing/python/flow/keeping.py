@@ -11,7 +11,7 @@ from typing import Any
 
 from samebits.errors import LaunchError
 from samebits.ir.types import BOOL, I64
-from samebits.tape.ir import nodes, rewriting, symbolic
+from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
@@ -25,6 +25,7 @@ from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.flow.graph import PythonLoop
 from samebits.tracing.python.flow.joins import ANY, Build, Join, Slot, is_number
 from samebits.tracing.python.flow.paths import Followed, Path, Paths
+from samebits.tracing.python.flow.writing import conditional_loop, counted_loop
 
 _MOST_PASSES = 8
 _LONGEST_PERIOD = 3
@@ -64,13 +65,13 @@ class _State:
 
 
 class KeptLoop:
-    """`is_straight` counts the turns so far, if no run-time condition has guarded any."""
+    """`straight_turns` counts the turns so far; it is 0 if a run-time condition has guarded any."""
 
     def __init__(
-        self, frame: Followed, loop: PythonLoop, entry: Path, iterator: Counted | None, is_straight: int
+        self, frame: Followed, loop: PythonLoop, entry: Path, iterator: Counted | None, straight_turns: int
     ) -> None:
         self._frame, self._loop, self._entry, self._iterator = frame, loop, entry, iterator
-        self._straight_turns, self._site = is_straight, frame.site_of(loop)
+        self._straight_turns, self._site = straight_turns, frame.site_of(loop)
         self._start = loop.header + (iterator is not None)
         self._live = frame.graph.live[self._start]
         self._rooms: dict[Hashable, Any] = {}
@@ -197,23 +198,12 @@ class KeptLoop:
         initial = join.nodes_of(0)
         with body.entered():
             outputs: list[Any] = join.nodes_of(1)
-            places = list(range(carried))
-            for slot, start, output in list(zip(join.slots, initial, outputs, strict=True))[carried:]:
-                twin = next(
-                    (
-                        at
-                        for at in dict.fromkeys(places)
-                        if outputs[at] is output and (not start or start is initial[at])
-                    ),
-                    None,
-                )
-                places.append(len(places) if twin is None else twin)
-                if twin is None:
-                    b.input(*slot.form)
+            places = _shared_places(carried, initial, outputs)
             kept = list(dict.fromkeys(places))
-            if count is None and (
-                len(paths) == 1 or not places
-            ):  # or nothing would need it, and it would end
+            for at in kept[carried:]:
+                b.input(*join.slots[at].form)
+            is_needless = len(paths) == 1 or not places
+            if count is None and is_needless:  # it would be dropped, and so come to an end
                 b.check(body.tape.inputs[0], b.op("le", 0, body.tape.inputs[0]), _ENDLESS)
             again: Any = paths[repeat].flag if len(paths) > 1 else True
             tape = b.finish(
@@ -223,9 +213,9 @@ class KeptLoop:
         slots = [join.slots[at] for at in kept]
         self._unroll_if_python_does_better(tape, first, slots)
         results = (
-            _counted(count, tape, first)
+            counted_loop(count, tape, first)
             if count is not None and len(paths) == 1
-            else _conditional(count, tape, first)
+            else conditional_loop(count, tape, first)
         )
         trace = current()
         is_fixed = trace.is_stand_in(tape.outputs[0]) and (count is None or trace.is_stand_in_number(count))
@@ -271,10 +261,7 @@ class KeptLoop:
                 for at, build in builds.items()
             }
             if self._iterator is not None and count is not None:
-                if self._loop.header in found:
-                    rest = self._iterator.rest(symbolic.larger(count, 0) * self._period)
-                    for path in found.values():
-                        path.stack[:] = [rest if each is self._iterator else each for each in path.stack]
+                self._iterator.position += symbolic.larger(count, 0) * self._period
                 current().heap.spend(self._iterator)
                 if may_not_run:
                     found = {
@@ -318,15 +305,32 @@ class KeptLoop:
             raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
         others = (node for node in (*first, *tape.captured) if node not in logs or node.shape[1:])
         is_constant = all(isinstance(node, Constant | nodes.Capacity) and not node.shape for node in others)
+        is_constant &= all(
+            slot.is_python_number or slot.form.shape or slot.form.type is BOOL for slot in slots
+        )
+        is_constant &= not any(isinstance(node, nodes.Reduce | nodes.MatMul) for node in nodes.walk(tape))
         if is_constant and (count or 0) <= _MOST_FOLDED_TURNS:
             raise NotYetError(_MOST_FOLDED_TURNS, "it works on constants alone")
         pairs = zip(slots, first, tape.outputs[1:], strict=True)
         grows = any(
-            slot.is_python_int and isinstance(start, Constant) and _may_grow(output)
+            slot.is_python_number and start.type is I64 and isinstance(start, Constant) and _may_grow(output)
             for slot, start, output in pairs
         )
         if grows and count is not None and count <= _MOST_GROWING_TURNS:
             raise NotYetError(_MOST_GROWING_TURNS, "an int in it may outgrow 64 bits")
+
+
+def _shared_places(carried: int, initial: Sequence[Node | None], outputs: Sequence[Node]) -> list[int]:
+    """For each slot, the first whose state serves for it. The `carried` ones have their own."""
+    places = list(range(carried))
+    for at in range(carried, len(outputs)):
+        alike = (
+            other
+            for other in places
+            if outputs[other] is outputs[at] and initial[at] in (None, initial[other])
+        )
+        places.append(next(alike, at))
+    return places
 
 
 def _is_exact(user: Node, given: Node) -> bool:
@@ -349,53 +353,3 @@ def _may_grow(output: Node) -> bool:
         or is_sum_of_state
         or (output.op == "add" and any(map(_may_grow, output.operands)))
     )
-
-
-def _counted(count: int, tape: Tape, first: Sequence[Node]) -> list[Node]:
-    """State that gains a constant at each turn is worked out from the counter instead."""
-    b, (_, *state), outputs = builder(), tape.inputs, tape.outputs[1:]
-    most = min(max(bounds(count)[1], 0), MOST_TURNS)
-    steps = {
-        at: step
-        for at, (given, output) in enumerate(zip(state, outputs, strict=True))
-        if (step := _step_of(given, output))
-        and max(map(abs, bounds(integer_of(first[at])))) + abs(step) * most < I64.highest
-    }
-    if not steps:
-        return b.loop(b.integer(count), Tape(tape.inputs, tape.nodes, outputs, tape.captured), first)
-    with b.nested():
-        counter, *inputs = rewriting.inputs_like(b, tape.inputs)
-        turn = integer_of(b.bounded(counter, 0, symbolic.smaller(count - 1, most)))
-        given = [
-            b.integer(integer_of(first[at]) + steps[at] * turn) if at in steps else each
-            for at, each in enumerate(inputs)
-        ]
-        body = b.finish(rewriting.inline(b, tape, [counter, *given])[1:])
-    results = b.loop(b.integer(count), body, first)
-    for at, step in steps.items():
-        results[at] = b.integer(integer_of(first[at]) + step * symbolic.larger(count, 0))
-    return results
-
-
-def _step_of(given: Node, output: Node) -> int:
-    step = 0
-    while output is not given:
-        if output.form != (I64, ()) or getattr(output, "op", "") not in ("add", "sub"):
-            return 0
-        output, addend, sign = *output.operands, 1 if getattr(output, "op", "") == "add" else -1
-        if not isinstance(addend, Constant):
-            return 0
-        step += sign * I64.wrap(addend.bits)
-    return step
-
-
-def _conditional(count: int | None, tape: Tape, first: Sequence[Node]) -> list[Node]:
-    """The tape's first output says whether to go on. The counter becomes state."""
-    b = builder()
-    with b.nested() as opened:
-        opened.inputs, opened.nodes = list(tape.inputs), list(tape.nodes)
-        following, again = b.op("add", tape.inputs[0], 1), tape.outputs[0]
-        again = again if count is None else b.op("and", again, b.op("lt", following, count))
-        body = b.finish([again, following, *tape.outputs[1:]])
-    starts = b.constant(True, BOOL) if count is None else b.op("lt", 0, b.integer(count))
-    return b.while_loop(starts, body, [b.constant(0, I64), *first])[1:]

@@ -22,6 +22,7 @@ from samebits.tracing.python.flow.paths import Followed, Path, Paths
 
 _MOST_SHORT_TURNS = 8  # of a nest of loops that is unrolled without a try
 _MOST_PEELED = 2
+_CAUTIOUS = "Python must see its values"
 _MOST_GUARDED_TURNS = 64  # of an unrolled `while`, each under a run-time condition
 
 
@@ -52,21 +53,16 @@ def begin_turn(frame: Followed, loop: PythonLoop, run: Activation, path: Path, i
     if reason := _reason_to_unroll(frame, loop, run, iterator):
         _unroll(frame, loop, run, reason)
         return None
+    kept = KeptLoop(frame, loop, path, iterator, run.turns if trace.scope is run.scope else 0)
     try:
-        paths, run.left = KeptLoop(
-            frame, loop, path, iterator, is_straight=trace.scope is run.scope and run.turns
-        ).write()
+        paths, run.left = kept.write()
     except NotYetError as later:
         run.next_try = run.turns + later.turns
         trace.loops.setdefault(frame.span_of(loop), later.why)
         return None
     except (Raised, Error) as failure:
         error = failure.reworded if isinstance(failure, Raised) else failure
-        if (
-            isinstance(error, UnknownValueError)
-            and not isinstance(error, MismatchError)
-            and site not in error.culprits
-        ):
+        if type(error) is UnknownValueError and site not in error.culprits:
             raise
         if (error is None or isinstance(error, MismatchError)) and run.peeled < _MOST_PEELED:
             run.peeled, run.next_try, run.mismatch = run.peeled + 1, run.turns + 1, run.mismatch or error
@@ -89,31 +85,23 @@ def _reason_to_unroll(frame: Followed, loop: PythonLoop, run: Activation, iterat
     if frame.site_of(loop) in hints.unrolled:
         return hints.unrolled[frame.site_of(loop)]
     if iterator is None:
-        return "Python must see its values" if hints.is_cautious and current().scope is run.scope else ""
+        return _CAUTIOUS if hints.is_cautious and current().scope is run.scope else ""
     if type(turns := iterator.remaining) is Symbolic:
         return ""
     if hints.is_cautious:
-        return "Python must see its values"
-    if (
-        turns <= 1
-        or turns * prod(each.copies for outer in INTERPRETED.get() for each in outer.running())
-        <= _MOST_SHORT_TURNS
-    ):
+        return _CAUTIOUS
+    copies = prod(each.copies for outer in INTERPRETED.get() for each in outer.running())
+    if turns <= 1 or turns * copies <= _MOST_SHORT_TURNS:
         run.copies = max(turns, 1)
         return "it is short"
     return ""
 
 
 def _unroll(frame: Followed, loop: PythonLoop, run: Activation, reason: Error | str) -> None:
-    is_error = isinstance(reason, Error)
-    run.obstacle = reason if isinstance(reason, Error) else None
-    run.next_try = run.turns + 1 if reason == "Python must see its values" else float("inf")
-    current().loops.setdefault(
-        frame.span_of(loop),
-        f"{run.obstacle.why} (line {run.obstacle.where.line})"
-        if is_error and run.obstacle and run.obstacle.where
-        else str(reason),
-    )
+    run.next_try = run.turns + 1 if reason is _CAUTIOUS else float("inf")
+    if isinstance(reason, Error):
+        run.obstacle, reason = reason, reason.why + (f" (line {reason.where.line})" if reason.where else "")
+    current().loops.setdefault(frame.span_of(loop), reason)
 
 
 def _watch(frame: Followed, loop: PythonLoop, run: Activation, iterator: Any) -> None:

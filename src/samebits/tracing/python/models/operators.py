@@ -15,7 +15,7 @@ from samebits.ir.types import BOOL
 from samebits.tape.ir.nodes import Constant
 from samebits.tape.ir.symbolic import larger
 from samebits.tracing.core import registry
-from samebits.tracing.core.refusals import Raised, refusal, unsupported
+from samebits.tracing.core.refusals import MismatchError, Raised, refusal, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import counting
@@ -208,6 +208,10 @@ def _is(one: Any, other: Any) -> Any:
         if (first := heap.outer(one)) and (second := heap.outer(other)):
             heap.guards.require_same(first.source, second.source)
             return first.source.value is second.source.value
+    if heap.may_be_same(one, other):
+        raise MismatchError(
+            f"this `{type(one).__name__}`", "is the other on one path alone", "compare a field"
+        )
     return one is other
 
 

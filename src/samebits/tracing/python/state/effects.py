@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -29,7 +29,8 @@ from samebits.introspection.origins import is_of_compiled_library
 from samebits.introspection.writer import FunctionWriter, listed
 from samebits.runtime.kernel import Kernel
 from samebits.tracing.core.refusals import refusal
-from samebits.tracing.core.tracer import ArrayLike
+from samebits.tracing.core.storage import Storage, is_static
+from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer
 from samebits.tracing.python.state.heap import Effect, Heap
 from samebits.tracing.python.state.values import (
     CONTAINERS,
@@ -53,7 +54,8 @@ class SideEffects:
     The first `kept` of the tracers are stored or printed; the others are only returned.
     """
 
-    def __init__(self, heap: Heap) -> None:
+    def __init__(self, heap: Heap, given: Container[Storage] = ()) -> None:
+        self._given = given
         self.tracers: list[Any] = []
         self.objects: list[Source] = []
         self._heap, self._writer = heap, FunctionWriter()
@@ -89,8 +91,7 @@ class SideEffects:
     def _build(self, value: Any) -> str:
         writer, kind = self._writer, type(value)
         if isinstance(value, ArrayLike):
-            self.tracers.append(value)
-            return f"values[{len(self.tracers) - 1}]"
+            return self._traced(value)
         if value is MISSING or is_plain(value):
             return writer.constant(value)
         if outer := self._heap.outer(value):
@@ -127,6 +128,20 @@ class SideEffects:
             return writer.constant(value)
         return self._object(value)
 
+    def _traced(self, value: ArrayLike) -> str:
+        """After a branch or a loop it may be one of the call's own arrays, and then the caller gets that."""
+        self.tracers.append(value)
+        expression = f"values[{len(self.tracers) - 1}]"
+        if type(value) is not Tracer:
+            return expression
+        for storage, path, flag in value.storage.links:
+            if path is not None and storage in self._given and is_static(path := (*path, *value.path)):
+                self.tracers += value.as_view_of(storage, path), Tracer(flag, WEAK)
+                expression = (
+                    f"(values[{len(self.tracers) - 2}] if values[{len(self.tracers) - 1}] else {expression})"
+                )
+        return expression
+
     def _made(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> str:
         named = {name: self._expression(value) for name, value in keywords.items()}
         return self._writer.assign(self._writer.call(function, *map(self._expression, args), **named))
@@ -157,7 +172,10 @@ class SideEffects:
     def _object(self, value: Any) -> str:
         """A container or an instance. It has its name before its parts do, since they may lead back to it."""
         writer, kind = self._writer, type(value)
-        base = built_in_base(kind)
+        base = built_in_base(type(self._heap.require_unspent(value)))
+        if not isinstance(value, CONTAINERS) and self._heap.may_be_outer(value):
+            why = f"only a run can tell whether this `{kind.__name__}` is a new one or the caller's"
+            raise refusal(why, "return or store its fields")
         if base not in _COPIED_BASES or value.__class__ is not kind:
             why = f"a `{value.__class__.__name__}` that was made in the function cannot outlive the call"
             raise refusal(

@@ -7,34 +7,29 @@ itself, and its fields are read one by one. Writes stay here, until `effects.py`
 
 from __future__ import annotations
 
-import enum
 import functools
-import operator
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from samebits.errors import CompileError, Error
+from samebits.errors import CompileError
 from samebits.introspection import trees
-from samebits.introspection.guards import MISSING, Guards, Source
+from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_ours
-from samebits.ir.types import I64
-from samebits.runtime import copying
-from samebits.runtime.array import is_array, view_of
-from samebits.runtime.kernel import Kernel
 from samebits.source import Span, caller_span
-from samebits.tracing.arguments import DynamicInt, form_of, is_dynamic
 from samebits.tracing.core.refusals import MismatchError, refusal
-from samebits.tracing.core.state import Origin, Trace, TraceScope
-from samebits.tracing.core.tracer import ArrayLike, Tracer
+from samebits.tracing.core.state import Trace, TraceScope
+from samebits.tracing.python.state.adoption import (
+    MOST_WATCHED_ITEMS,
+    Adoption,
+    Mirror,
+    NewInput,
+    NewNumber,
+    item_label,
+)
 from samebits.tracing.python.state.locations import HeapLocation
 from samebits.tracing.python.state.values import (
-    CONTAINERS,
     Deferred,
     built_in_base,
     is_plain,
@@ -42,32 +37,8 @@ from samebits.tracing.python.state.values import (
     refill,
 )
 
-# These are known by their identity: no other like them would serve.
-_PINNED = (
-    *(type, ModuleType, CodeType, Kernel, enum.Enum, int, float, str, np.ufunc, type(np.sum)),
-    *(type(list.append), type(list.__len__), type(FunctionType.__code__), type(FunctionType.__globals__)),
-)
-_MOST_WATCHED_ITEMS = 16  # of a container whose numbers may become run-time values
-_Log = TypeVar("_Log")
+_T = TypeVar("_T")
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", None)  # from Python 3.15 on
-
-
-@dataclass(slots=True)
-class Outer:
-    """An object that is older than the trace. `label` is how the user would write it."""
-
-    source: Source
-    label: str
-    is_argument: bool = False  # its floats are run-time values, and its arrays' contents are never known
-
-
-@dataclass(slots=True)
-class Mirror:
-    copy: Any
-    given: list[Any] | None = None  # the outer container's items, once they have been read
-    entries: dict[Any, Any] = field(default_factory=dict)  # of a dict, until then
-    stored: dict[Any, Any] = field(default_factory=dict)  # those of them that were written
-    appended: list[Any] = field(default_factory=list)  # to a list, until then
 
 
 class Effect(NamedTuple):
@@ -75,120 +46,18 @@ class Effect(NamedTuple):
     args: tuple[Any, ...]
 
 
-class Heap:
-    def __init__(
-        self,
-        trace: Trace,
-        new_input: Callable[[Source, str, bool], Tracer],
-        new_number: Callable[[Source, str], Tracer],
-    ) -> None:
-        self.guards = Guards()
+class Heap(Adoption):
+    def __init__(self, trace: Trace, new_input: NewInput, new_number: NewNumber) -> None:
+        super().__init__(trace, new_input, new_number)
         self.changes = 0  # how often something outside has been written
-        self._trace, self._new_input, self._new_number = trace, new_input, new_number
-        self._adopted: dict[int, tuple[Any, Source]] = {}  # by the id of the original
-        self._outer: dict[int, Outer] = {}  # by the id of what the traced code sees
-        self._mirrors: dict[int, Mirror] = {}
+        self.logs: dict[int, Any] = {}  # by the id of the list
+        self._logged: list[list[Any]] = []  # kept for their ids
         self._fields: dict[tuple[int, Any], Any] = {}
         self._stores: dict[tuple[int, Any], Effect] = {}
         self._own_classes: set[type] = set()
         self._changed: set[int] = set()  # the ids of the originals
-        self.logs: dict[int, Any] = {}  # by the id of the list
-        self._logged: list[list[Any]] = []
         self._copies: dict[int, list[Any]] = {}  # by the id of an object, those that a run may find it to be
         self._spent: dict[int, tuple[Any, Span]] = {}  # the objects whose state the trace has lost track of
-        self._numbers: list[tuple[str, Any, Callable[[], Any]]] = []  # fixed ones, and how to read each again
-
-    # Adoption
-
-    def outer(self, value: Any) -> Outer | None:
-        """None for what the trace made itself."""
-        return self._outer.get(id(value))
-
-    def fixed(self, value: Any) -> Any:
-        """The original, on whose identity the trace now depends."""
-        if (outer := self._outer.get(id(value))) is None:
-            return value
-        outer.source = self.guards.require_identical(outer.source)
-        return outer.source.value
-
-    def require_contents(self, array: Source) -> None:
-        """The trace holds only while an outer array keeps its present contents."""
-        self.guards.require_equal(self.guards.read(_contents, array), _itself)
-
-    def pin(self, value: Any, label: str = "") -> Any:
-        """Adopt an object that the trace has not reached by a path, and so keeps."""
-        if id(value) in self._outer or isinstance(value, ArrayLike):
-            return value
-        return self.adopt(self.guards.constant(value), label or getattr(value, "__name__", "captured"))
-
-    def adopt(self, source: Source, label: str, is_argument: bool = False) -> Any:
-        value, guards = source.value, self.guards
-        is_constant = guards.is_constant(source)
-        if is_argument and is_dynamic(value) and not is_array(value):
-            return self._new_input(source, label, True)
-        if _may_change(value) and not is_constant and self._trace.hints.is_run_time(label, value):
-            number = self._new_number(guards.read(_as_run_time, source), label)
-            self._trace.origins[number.node] = Origin(frozenset([label]))
-            return number
-        if value is MISSING or (is_plain(value) and not (is_argument and type(value) is tuple)):
-            if value is None or value is MISSING:
-                guards.require_identical(source)
-            else:
-                guards.require_equal(source)
-            return value
-        if known := self._adopted.get(id(value)):
-            guards.require_same(source, known[1])
-            return known[0]
-        made = value
-        if _is_traceable(value):
-            made = self._new_input(source, label, is_argument)
-        elif _is_bound_to_the_unchanging(value) and not is_constant:
-            guards.require_equal(source, _itself)  # it is made anew each time that it is looked up
-            source = guards.constant(value)
-        elif isinstance(value, _PINNED):
-            source = guards.require_identical(source)
-        else:
-            if not is_constant:
-                guards.require_type(source)
-            if isinstance(value, tuple):
-                made = self._adopt_tuple(source, label, is_argument)
-            elif isinstance(value, CONTAINERS):
-                made = built_in_base(type(value)).__new__(type(value))
-                self._mirrors[id(made)] = Mirror(made)
-        self._adopted[id(value)] = made, source
-        self._outer[id(made)] = Outer(source, label, is_argument)
-        return made
-
-    def note_argument(self, tracer: Tracer, source: Source, label: str) -> None:
-        self._outer.setdefault(id(tracer), Outer(source, label, True))
-
-    def _adopt_tuple(self, source: Source, label: str, is_argument: bool) -> Any:
-        items = self._adopt_items(source, label, is_argument)
-        is_unchanged = all(map(operator.is_, items, items_of(source.value)))
-        return source.value if is_unchanged else tuple.__new__(type(source.value), items)
-
-    def _adopt_items(self, container: Source, label: str, is_argument: bool) -> list[Any]:
-        guards, is_dict = self.guards, isinstance(container.value, dict)
-        if isinstance(container.value, tuple) and guards.is_constant(container):
-            constants = enumerate(map(guards.constant, items_of(container.value)))
-            return [self.adopt(item, _item_label(label, position)) for position, item in constants]
-        items = container if type(container.value) in (tuple, list) else guards.read(items_of, container)
-        is_small = len(items.value) <= _MOST_WATCHED_ITEMS and any(map(_may_change, items.value))
-        if not is_small and all(
-            is_plain(item) and not (is_argument and _holds_dynamic(item)) for item in items.value
-        ):
-            guards.require_items(items)
-            return list(items.value)
-        guards.require_length(items)
-        adopted = []
-        for position in range(len(items.value)):
-            is_key = isinstance(container.value, set) or (is_dict and position % 2 == 0)
-            key = items.value[position - 1] if is_dict else position
-            item = guards.item(items, position)
-            adopted.append(self.adopt(item, _item_label(label, key), is_argument and not is_key))
-            if is_key and not _is_hashed_by_identity(type(item.value)):
-                self.fixed(adopted[-1])  # a search compares it natively, so no guard would read its fields
-        return adopted
 
     # Containers
 
@@ -215,7 +84,7 @@ class Heap:
             refill(container, [*known, *stored, *mirror.appended])
             is_dict = isinstance(container, dict)
             for key, item in zip(known[::2], known[1::2], strict=True) if is_dict else enumerate(known):
-                self._watch(_item_label(outer.label, key), item, functools.partial(_item, container, key))
+                self._watch(item_label(outer.label, key), item, functools.partial(_item, container, key))
         return container
 
     def members(self, container: set[Any]) -> Iterator[Any]:
@@ -255,7 +124,7 @@ class Heap:
     def _entry_label(self, mapping: dict[Any, Any], key: Any) -> str:
         outer = self._outer.get(id(mapping))
         return (
-            _item_label(outer.label if outer else "", key)
+            item_label(outer.label if outer else "", key)
             if not outer or outer.label != "globals()"
             else str(key)
         )
@@ -316,7 +185,7 @@ class Heap:
 
     def field(self, holder: Any, descriptor: Any) -> Any:
         """What a slot, a cell or another field that C manages holds; or MISSING."""
-        outer = self._outer.get(id(holder))
+        outer = self._outer.get(id(self.require_unspent(holder)))
         if outer is None:
             return _field(holder, descriptor)
         if (place := (id(holder), descriptor)) not in self._fields:
@@ -421,6 +290,12 @@ class Heap:
         self.born(self.namespace(copy))
         return self.born(copy)
 
+    def may_be_same(self, one: Any, other: Any) -> bool:
+        return any(each is other for each in self._copies.get(id(one), ()))
+
+    def may_be_outer(self, value: Any) -> bool:
+        return any(id(each) in self._outer for each in self._copies.get(id(value), ()))
+
     def namespace(self, value: Any) -> Any:
         descriptor = next(
             (vars(base)["__dict__"] for base in type(value).__mro__ if "__dict__" in vars(base)), None
@@ -436,7 +311,7 @@ class Heap:
         self._spent.pop(id(iterator), None)
         self.born(iterator)
 
-    def require_unspent(self, value: _Log) -> _Log:
+    def require_unspent(self, value: _T) -> _T:
         if spent := self._spent.get(id(value)):
             why = f"the state of this `{type(value).__name__}` depends on which way a run goes"
             raise CompileError(
@@ -490,22 +365,10 @@ class Heap:
         log = self.logs.get(id(items))
         return [log.records()] if log and log.length != 0 else []
 
-    def start_log(self, items: list[Any], log: _Log) -> _Log:
+    def start_log(self, items: list[Any], log: _T) -> _T:
         self.logs[id(items)] = log
         self._logged.append(items)
         return log
-
-    def _watch(self, label: str, value: Any, read: Callable[[], Any]) -> None:
-        if _may_change(value):
-            self._numbers.append((label, value, read))
-
-    def rewritten_numbers(self) -> set[str]:
-        """The fixed numbers that the trace has replaced, so that the next call would find others."""
-        return {
-            label
-            for label, value, read in self._numbers
-            if (now := read()) is not value and (_may_change(now) or type(now) is Tracer)
-        }
 
     def written(self) -> set[tuple[int, Any]]:
         """The originals that are out of date: the id of each, with a name or else None for all of it."""
@@ -518,16 +381,6 @@ class Heap:
             places.add((owners.get(id(holder), 0), name))
         return places
 
-    def guard_aliases(self, of_arrays: bool) -> None:
-        """Objects that were two must stay two, since the trace did not pass a write from one to the other."""
-        by_type: dict[type, list[Source]] = {}
-        for made, source in self._adopted.values():
-            if not isinstance(made, tuple) and (of_arrays or not isinstance(made, ArrayLike)):
-                by_type.setdefault(type(source.value), []).append(source)
-        for sources in by_type.values():
-            if len(sources) > 1 and not all(map(self.guards.is_constant, sources)):
-                self.guards.require_distinct(sources)
-
 
 def _changed_in_a_body() -> CompileError:
     why = "this changes Python state from inside a body that the device runs any number of times"
@@ -538,57 +391,10 @@ def _items_tuple(container: Any) -> tuple[Any, ...]:
     return tuple(items_of(container))
 
 
-def _may_change(value: Any) -> bool:
-    """Whether it is a number that could be a run-time value."""
-    if type(value) is int:
-        return I64.lowest <= value <= I64.highest
-    return type(value) is float or (
-        isinstance(value, np.number) and is_dynamic(value) and value.dtype.kind != "c"
-    )
-
-
-def _as_run_time(value: Any) -> Any:
-    return DynamicInt(value) if type(value) is int and _may_change(value) else value
-
-
 def _item(container: Any, key: Any) -> Any:
     if isinstance(container, dict):
         return dict.get(container, key)
-    return items_of(container)[key] if key < len(container) <= _MOST_WATCHED_ITEMS else None
-
-
-def _is_traceable(value: Any) -> bool:
-    """An array of another kind is an error only if it is used."""
-    if not is_array(value):
-        return False
-    try:
-        form_of(value)
-    except Error:
-        return False
-    return True
-
-
-def _is_bound_to_the_unchanging(value: Any) -> bool:
-    """Whether it is a function of C that belongs to no object with state of its own."""
-    return isinstance(value, BuiltinFunctionType) and (
-        value.__self__ is None or isinstance(value.__self__, ModuleType | type | np.ufunc)
-    )
-
-
-def _is_hashed_by_identity(kind: Any) -> bool:
-    return kind.__hash__ is object.__hash__
-
-
-def _holds_dynamic(value: Any) -> bool:
-    return any(map(_holds_dynamic, value)) if type(value) is tuple else is_dynamic(value)
-
-
-def _item_label(label: str, key: Any) -> str:
-    return f"{label}[{key!r}]" if is_plain(key) else f"{label}[...]"
-
-
-def _itself(value: Any) -> Any:
-    return value
+    return items_of(container)[key] if key < len(container) <= MOST_WATCHED_ITEMS else None
 
 
 def _field(holder: Any, descriptor: Any) -> Any:
@@ -610,7 +416,3 @@ def _set_member(kind: type, name: str, value: Any) -> None:
         type.__setattr__(kind, name, value)
     elif name in vars(kind):
         type.__delattr__(kind, name)
-
-
-def _contents(array: Any) -> bytes:
-    return copying.to_host(view_of(array, "a captured array")).tobytes()
