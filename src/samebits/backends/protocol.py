@@ -6,6 +6,7 @@ import functools
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -138,6 +139,10 @@ class Device(ABC):
 
     def synchronize(self) -> None:  # noqa: B027 (host devices have nothing to wait for)
         """Wait for queued work, and raise its first fault."""
+
+    def reserved(self) -> AbstractContextManager[object]:
+        """Within it, no other thread queues work that can fault, or is told of a fault."""
+        return nullcontext()
 
 
 class Memory:

@@ -220,6 +220,8 @@ class _CallBlame:
         self._names = [call.name for call in calls]
 
     def __call__(self, error: Error, call: int, run: int) -> Error:
+        if not isinstance(error, Error):  # a traced function's own
+            return error
         why = f"in run {run} of the plan, at call {call} (`{self._names[call]}`): {error.why}"
         return type(error)(why, error.where, error.fix, error.notes)
 

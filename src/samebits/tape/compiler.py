@@ -17,6 +17,7 @@ from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.validate import validate
 from samebits.tape.transforms.batching import remove_maps
 from samebits.tape.transforms.expansion import expand
+from samebits.tape.transforms.padding import pad
 
 check_tapes = False  # the tests validate each tape, before and after its rewriting
 
@@ -25,7 +26,7 @@ def schedule_for(
     tape: Tape, scalars: Sequence[int], inputs: Sequence[Place], homes: Sequence[Place], options: Options
 ) -> Schedule:
     """The inputs at the positions `scalars` are passed by value. The others lie in `inputs`."""
-    expanded = expand(remove_maps(tape, keeps_lanes=options.fused), scalars, options)
+    expanded = expand(remove_maps(pad(tape), keeps_lanes=options.fused), scalars, options)
     if check_tapes:
         validate(tape)
         validate(expanded.tape)

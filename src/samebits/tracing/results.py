@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from samebits.errors import CompileError
 from samebits.runtime import copying, views
 from samebits.runtime.views import View
+from samebits.tape.ir import symbolic
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.core import storage
@@ -28,13 +28,14 @@ class Output(NamedTuple):
 class Shared(NamedTuple):
     """The input at this position, or else an output; or a view of it, or of the cover of its `cluster`.
 
-    In its path, an offset is the position of the output that has it.
+    `scalars` has the position of the output for each node that its path depends on.
     """
 
     position: int
     path: tuple[ViewStep, ...]
     is_output: bool = False
     cluster: Cluster | None = None
+    scalars: Mapping[Node, int] = {}
 
 
 Slot = Output | Shared
@@ -51,6 +52,9 @@ class Results:
         self._covers = covers
 
     def _output(self, node: Node) -> int:
+        if not self._may_wait and not symbolic.is_static(node.shape):
+            why = "a recorded call cannot give an array whose length depends on the data"
+            raise CompileError(why, node.span, "store it into a longer array, and return its length too")
         self.outputs.append(node)
         return len(self.outputs) - 1
 
@@ -66,18 +70,15 @@ class Results:
         if tracer.kind is ARRAY and id(tracer) in self._given:
             return Shared(self._given[id(tracer)], ())
         if tracer.storage in wholes:
-            return Shared(wholes[tracer.storage], tracer.path, is_output=True)
+            return Shared(wholes[tracer.storage], tracer.path, True, None, self._scalars(tracer))
         if tracer.kind is ARRAY and tracer.storage in self._homes:
             if self._may_wait or storage.is_static(tracer.path):
-                path = tuple(map(self._placed, tracer.path))
-                return Shared(self._homes[tracer.storage], path, cluster=self._covers.get(tracer.storage))
+                home, cluster = self._homes[tracer.storage], self._covers.get(tracer.storage)
+                return Shared(home, tracer.path, False, cluster, self._scalars(tracer))
         return Output(self._output(tracer.node), tracer.kind, is_kept and tracer.kind is WEAK)
 
-    def _placed(self, step: Any) -> Any:
-        if type(step) is not Windowed or not step.offsets:
-            return step
-        positions: Any = {axis: self._output(node) for axis, node in step.offsets.items()}
-        return step._replace(offsets=positions)
+    def _scalars(self, tracer: Tracer) -> dict[Node, int]:
+        return {node: self._output(node) for node in dict.fromkeys(storage.nodes_along(tracer.path))}
 
     def _seen_twice(self, tracers: list[Tracer]) -> list[Storage]:
         """The new arrays of which two views overlap, so that a later store through one shows in the other."""
@@ -85,12 +86,15 @@ class Results:
         for tracer in tracers:
             if tracer.kind is ARRAY and tracer.storage not in self._homes and id(tracer) not in self._given:
                 groups.setdefault(tracer.storage, []).append(tracer)
-        return [each for each, group in groups.items() if len(group) > 1 and _overlap(each, group)]
+        return [
+            each for each, group in groups.items() if len(group) > 1 and _overlap(each, group, self._may_wait)
+        ]
 
 
-def _overlap(whole: Storage, tracers: list[Tracer]) -> bool:
-    if not all(storage.is_static(tracer.path) for tracer in tracers):
-        return False
+def _overlap(whole: Storage, tracers: list[Tracer], if_unknown: bool) -> bool:
+    steps = [step for tracer in tracers for step in tracer.path]
+    if not (storage.is_static(steps) and symbolic.is_static(whole.node.shape)):
+        return if_unknown and all(type(step) is Windowed for step in steps)
     try:
         parts = [storage.followed(storage.phantom(whole.node.shape, None), tracer.path) for tracer in tracers]
     except ValueError:  # NumPy's array would not be in C order, and this reshape needs that order
@@ -102,16 +106,22 @@ def _overlap(whole: Storage, tracers: list[Tracer]) -> bool:
     return any(views.overlap(*pair) for pair in combinations(parts, 2))
 
 
-def view_along(view: View, path: Sequence[ViewStep], results: Sequence[View]) -> View:
-    for step in path:
-        if type(step) is Windowed and step.offsets:
-            moved: Any = step.offsets
-            window = [
-                axis._replace(start=axis.start + int(np.asarray(copying.to_host(results[moved[at]]))))
-                if at in moved
-                else axis
+def view_along(view: View, slot: Shared, results: Sequence[View]) -> View:
+    values = {node: int(copying.to_host(results[at])) for node, at in slot.scalars.items()}
+
+    def known(number: int) -> int:
+        return symbolic.substituted(number, values.__getitem__)
+
+    step: Any
+    for step in slot.path:
+        if values and hasattr(step, "shape"):
+            step = step._replace(shape=tuple(map(known, step.shape)))
+        if values and type(step) is Windowed:
+            moved = {axis: values[node] for axis, node in (step.offsets or {}).items()}
+            axes = (
+                axis._replace(start=known(axis.start) + moved.get(at, 0))
                 for at, axis in enumerate(step.window)
-            ]
-            step = Windowed(tuple(window), step.shape)
+            )
+            step = Windowed(tuple(axes), step.shape)
         view = storage.followed(view, (step,))
     return view

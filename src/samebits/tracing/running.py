@@ -22,6 +22,8 @@ from samebits.runtime.recorder import RECORDER, guard_recording
 from samebits.runtime.views import View
 from samebits.source import printable
 from samebits.tape.executable import Executable
+from samebits.tape.growing import GrowingExecutable
+from samebits.tape.transforms.capacities import has_run_time_lengths
 from samebits.tracing.core.tracer import ARRAY, WEAK
 from samebits.tracing.results import Output, Slot, view_along
 from samebits.tracing.traced import Traced
@@ -38,7 +40,7 @@ class Placed:
 
     def __init__(self, traced: Traced, device: Device, fused: bool) -> None:
         self.traced, self.device, self._fused = traced, device, fused
-        self._executables: BoundedCache[Executable] = BoundedCache(_MOST_LAYOUTS)
+        self._executables: BoundedCache[Executable | GrowingExecutable] = BoundedCache(_MOST_LAYOUTS)
         self._written = [at in traced.updates.values() for at in range(len(traced.feeds))]
         self.constants = traced.constants
         if not device.on_host:
@@ -59,13 +61,16 @@ class Placed:
         is_regular = value.flags.aligned and not any(stride % value.itemsize for stride in value.strides)
         return is_regular and (self.device.on_host or isinstance(value, views.DeviceView))
 
-    def executable(self, inputs: Sequence[Any]) -> Executable:
+    def executable(self, inputs: Sequence[Any]) -> Executable | GrowingExecutable:
         arrays = [each for each in inputs if isinstance(each, np.ndarray)]
         key = tuple((each.strides, self.device.on_host or views.address_of(each) % 16) for each in arrays)
+        return self._executables.get(key) or self._executables.put(key, self._compiled(inputs))
+
+    def _compiled(self, inputs: Sequence[Any]) -> Executable | GrowingExecutable:
         tape, updates = self.traced.tape, self.traced.updates
-        return self._executables.get(key) or self._executables.put(
-            key, Executable(tape, self.device, inputs, updates=updates, fused=self._fused)
-        )
+        if has_run_time_lengths(tape):
+            return GrowingExecutable(tape, self.device, inputs, updates, self.traced.rooms, fused=self._fused)
+        return Executable(tape, self.device, inputs, updates, fused=self._fused)
 
     @property
     def temporary_bytes(self) -> int:
@@ -91,7 +96,11 @@ class Placed:
 
     def runner(self, inputs: list[Any]) -> Callable[[list[Any], Origin], Sequence[View]]:
         """`run` for inputs that are laid out like these, which is quicker if none needs staging."""
-        return self.executable(inputs).run if all(map(self.is_ready, inputs)) else self.run
+        if not all(map(self.is_ready, inputs)):
+            return self.run
+        executable = self.executable(inputs)
+        takes_addresses = isinstance(executable, Executable)
+        return executable.run if takes_addresses or self.device.on_host else self.run
 
     def presenter(self, gives_numpy: bool) -> Presenter:
         """`present`, or a shortcut for the usual case, where each traced value is a new array."""
@@ -123,7 +132,7 @@ class Placed:
                 return array.item() if slot.is_number else array
             return view if slot.kind is ARRAY else view.item() if slot.kind is WEAK else view[()]
         if slot.is_output:
-            view = view_along(results[slot.position], slot.path, results)
+            view = view_along(results[slot.position], slot, results)
             return view if gives_numpy else Array(view, self.device.name)
         given = leaves[slot.position]
         if not slot.path:
@@ -131,7 +140,7 @@ class Placed:
         view = view_of(given, "an argument")
         if slot.cluster:
             view = slot.cluster.cover([view_of(each, "") if is_array(each) else each for each in leaves])
-        view = view_along(view, slot.path, results)
+        view = view_along(view, slot, results)
         return (
             view if isinstance(given, np.ndarray) else Array(view, place_of(given, view) or self.device.name)
         )

@@ -82,6 +82,7 @@ class Traced:
         self._sources: list[Source] = []
         self.names: list[str] = []
         self.layouts: list[storage.Strides] = []
+        self.rooms: dict[int, int] = {}  # see `GrowingExecutable`
         trace.heap = Heap(trace, self._input, self._number)
         self._numbers: list[tuple[Tracer, Source, str]] = []
         tokens = CURRENT.set(trace), INTERPRETED.set([])

@@ -142,6 +142,9 @@ class CudaDevice(Accelerator):
         if self._queue and not driver.forked:  # a forked child has queued nothing
             self._queue.synchronize()
 
+    def reserved(self) -> Lock:
+        return self.queue.reserved()
+
     def allocate(self, nbytes: int) -> Memory:
         return self.queue.pool.block(self, nbytes)
 

@@ -20,7 +20,13 @@ from samebits.backends.cuda.fusion import Ready, fuse, runs_of_one_block_size
 from samebits.backends.cuda.graphs import CudaGraph, ExecutableGraph, Nodes
 from samebits.backends.fault_record import RECORD_BYTES, RecordedFault
 from samebits.backends.gpu.host_control import HostControl
-from samebits.backends.gpu.replay_table import COLLECTOR_THREADS, RECORD_WORDS, ReplayTable, collecting
+from samebits.backends.gpu.replay_table import (
+    COLLECTOR_THREADS,
+    FAULT_CELL,
+    RECORD_WORDS,
+    ReplayTable,
+    collecting,
+)
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Origin, ScalarLayout
 from samebits.backends.script import (
     CLOCK,
@@ -169,6 +175,7 @@ class CudaReplay:
 
     def _decide(self, graph: CudaGraph, after: Nodes, name: str, *words: Any) -> Nodes:
         function = self._load(name, control_ptx(self._device.arch), f"samebits_{name}")
+        words = self._table_address + 8 * FAULT_CELL, *words
         return graph.kernel(
             after, function, b"".join(struct.pack("<Q", int(word) % (1 << 64)) for word in words)
         )

@@ -69,4 +69,5 @@ class HostControl(NamedTuple):
     def _holds(self, flag: int) -> bool:
         value = ctypes.c_uint8()
         self.device.download(ctypes.addressof(value), int(flag), 1)
+        self.device.synchronize()  # after a fault a loop might never end
         return bool(value.value)

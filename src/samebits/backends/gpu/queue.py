@@ -53,6 +53,9 @@ class GpuQueue(ABC):
         with self._lock:
             yield self._admit(can_fault, blame, origin)
 
+    def reserved(self) -> Lock:
+        return self._lock
+
     def synchronize(self) -> None:
         with self._lock:
             self._settle()

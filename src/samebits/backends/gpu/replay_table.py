@@ -21,8 +21,8 @@ from samebits.ir.types import I64
 COLLECTOR_THREADS = 128
 RECORD_WORDS = RECORD_BYTES // 8
 
-# The table's first cells: the serial number of the replay, then the number of each run that is laid out.
-_SERIAL_CELL, _FIRST_CLOCK_CELL = 0, 1
+# The table's first cells: the replay's serial number, whether it has faulted, and the number of each run.
+_SERIAL_CELL, FAULT_CELL, _FIRST_CLOCK_CELL = range(3)
 
 
 class ReplayTable:
@@ -31,16 +31,16 @@ class ReplayTable:
     def __init__(self, script: Script, runs: int) -> None:
         values = (value for step in steps_of(script.nodes) for value in step.values)
         self.variables = [value for value in values if isinstance(value, Variable)]
-        # Each cell is a word plus an offset. The words are the serial, the first run and the variables.
-        cells = [(0, 0), *((1, run) for run in range(runs))]
+        # Each cell is a word plus an offset. The words are the serial, zero, the first run and the variables.
+        cells = [(0, 0), (1, 0), *((2, run) for run in range(runs))]
         cells += dict.fromkeys(_cell(each, 0) for each in self.variables if each.number != CLOCK)
         self._numbers = {cell: number for number, cell in enumerate(cells)}
         self._sources, self._offsets = np.array(cells, np.int64).T.copy()
-        self._pack = packer_of_types(script.variables, "QQ", "{}")
+        self._pack = packer_of_types(script.variables, "QQQ", "{}")
         self.image = np.zeros(len(cells), np.int64)
 
     def fill(self, serial: int, first_run: int, values: Sequence[Any]) -> None:
-        words = np.frombuffer(self._pack(serial, first_run % (1 << 64), values), np.int64)
+        words = np.frombuffer(self._pack(serial, 0, first_run % (1 << 64), values), np.int64)
         np.add(words[self._sources], self._offsets, self.image)
 
     def offset_of(self, variable: Variable, run: int) -> int:
@@ -48,7 +48,7 @@ class ReplayTable:
 
 
 def _cell(variable: Variable, run: int) -> tuple[int, int]:
-    return (1, run) if variable.number == CLOCK else (2 + variable.number, variable.offset)
+    return (2, run) if variable.number == CLOCK else (3 + variable.number, variable.offset)
 
 
 @cache
@@ -69,6 +69,7 @@ def collecting() -> Program:
     first = b.collective(Scope.GROUP, "reduce", b.read(earliest), combiner="min")
     with b.when(b.op("eq", thread, 0)):
         with b.when(b.op("lt", first, count)):
+            b.store(table, [FAULT_CELL], 1)
             with b.when(b.op("eq", b.load(main, [0]), 0)):
                 with b.count(0, RECORD_WORDS, 1) as word:
                     b.store(main, [word], b.load(records, [first, word]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from samebits.backends.protocol import ArrayLayout, Device, Origin
 from samebits.backends.script import CLOCK, Branch, Node, Replay, Script, Step, Straight, Variable, While
-from samebits.errors import BoundsError, Error, LaunchError
+from samebits.errors import BoundsError, LaunchError
 from samebits.runtime import copying, views
 from samebits.runtime.launch import HANDLER, Launch, runner_for, submit
 from samebits.runtime.views import View
@@ -50,7 +50,7 @@ class ScriptInterpreter:
         return bool(copying.to_host(self._fixed[id(flag)]).item())
 
     def _straight(self, straight: Straight, given: list[Any]) -> None:
-        faults: dict[int, Error] = {}
+        faults: dict[int, Exception] = {}
         for position in range(len(straight.steps)) if HANDLER.get() else self._shuffled(straight):
             step = straight.steps[position]
             arguments = tuple(self._argument(step, number, given) for number in range(len(step.values)))
@@ -59,6 +59,8 @@ class ScriptInterpreter:
                 submit(Launch(step.program, arguments, step.geometry, self._device, step.origin, kernel))
             except (BoundsError, LaunchError) as error:
                 faults[position] = self._script.blame(error, step.call, given[CLOCK])
+            except Exception as error:  # a traced function's own
+                faults[position] = error
         if faults:
             raise faults[min(faults)]
 

@@ -6,13 +6,15 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from samebits.backends.faults import FailedAssert
 from samebits.frontend.builtins import library
 from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, I64, Type
 from samebits.ir.validate import validate
 from samebits.tape.buffers.templates import Binding, Template, TemplateTerm
 from samebits.tape.fusion.terms import TermKind
@@ -44,9 +46,13 @@ def may_fault(template: Template) -> bool:
 
 
 def _explain(checks: Sequence[Check], failure: FailedAssert) -> Any:
-    number, value, element = failure.operands
+    number, element, *words = failure.operands
     check = checks[number]
-    return check.error(Const(F64, value % (1 << 64)).number if check.type.is_float else value, element)
+    value, *details = (
+        np.int64(word).view(np.float64 if node.type.is_float else np.int64).astype(node.type.dtype)
+        for word, node in zip(words, (check, *check.operands[2:]), strict=True)
+    )
+    return check.error(value.item(), element, *details)
 
 
 def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list[Buffer], list[Value]]:

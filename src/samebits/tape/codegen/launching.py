@@ -11,6 +11,7 @@ import numpy as np
 
 from samebits.backends import script
 from samebits.backends.protocol import Device, Geometry, Origin
+from samebits.ir.effects import fault_sites
 from samebits.ir.types import BOOL, I64, Type
 from samebits.ops.calls import Call
 from samebits.ops.fold import folding
@@ -33,7 +34,7 @@ from samebits.tape.buffers.templates import Binding, bindings_of
 from samebits.tape.codegen import emission
 from samebits.tape.codegen.serial import Serial, is_serial
 from samebits.tape.codegen.unfused import SharedScratch, lower
-from samebits.tape.ir.nodes import Check
+from samebits.tape.ir.nodes import Check, Loop, Tape, While, walk
 
 _FOLDS = {"add": "sum", "mul": "prod"}
 
@@ -55,7 +56,7 @@ class Launcher:
         self.scratch = SharedScratch(device)
         self.launches: list[Launch] = []
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
-        self._checks = checks
+        self._checks, self._may_have_faulted = checks, False
         self._filled: dict[int, tuple[tuple[Binding, ...], list[Any]]] = {}  # by each item's identity
         self._code: dict[tuple[int, type], Any] = {}  # a program or a reader, by its template's identity
         alike: dict[tuple[int, type], list[FusedKernel | FusedReduction]] = defaultdict(list)
@@ -89,8 +90,10 @@ class Launcher:
             else:
                 launches = self._launches(item)
                 self.counts[id(item)] = len(launches)
+                # After a fault a loop might never end. Devices look for one before each turn of theirs.
+                body += [script.Repeat(1, launches)] if self._may_have_faulted and _loops(item) else launches
                 self.launches += launches
-                body += launches
+                self._may_have_faulted |= any(fault_sites(launch.program.body) for launch in launches)
         return body
 
     def _view(self, place: Place) -> View:
@@ -161,6 +164,12 @@ class Launcher:
             launches[0]._replace(arguments=(given[0], *arguments, *given[1 + len(arguments) :])),
             *launches[1:],
         ]
+
+
+def _loops(item: Item) -> bool:
+    made = item.made if isinstance(item, FusedKernel) else ()
+    inner = (each for node in made for each in walk(Tape((), [node], ())))
+    return isinstance(item, Repetition) or any(isinstance(node, Loop | While) for node in inner)
 
 
 def _scalars(type_: Type, numbers: Sequence[int]) -> list[Any]:

@@ -195,13 +195,15 @@ class LaneLowering(Lowering):
 
 
 def fault_of(lowering: Lowering, check: nodes.Check, index: Index, number: int) -> Term:
-    terms, (value, ok) = lowering.terms, (lowering.value(operand, index) for operand in check.operands)
-    if value.type.is_float:  # a report holds integers, so this goes as the bits of an f64
-        value = terms.apply("bitcast", (terms.apply("cast", (value,), F64),), I64)
-    shown = value if value.type is I64 else terms.apply("cast", (value,), I64)
-    return terms.make(
-        TermKind.FAULT, BOOL, (ok, terms.integer(number), shown, terms.flatten(index, check.shape))
-    )
+    terms, (value, ok, *details) = lowering.terms, lowering.run(lowering.each(check.operands, index))
+
+    def shown(term: Term) -> Term:
+        if term.type.is_float:  # a report holds integers, so this goes as the bits of an f64
+            return terms.apply("bitcast", (terms.apply("cast", (term,), F64),), I64)
+        return term if term.type is I64 else terms.apply("cast", (term,), I64)
+
+    report = terms.integer(number), terms.flatten(index, check.shape), *map(shown, (value, *details))
+    return terms.make(TermKind.FAULT, BOOL, (ok, *report))
 
 
 def _flat(arrays: Sequence[Slots]) -> list[Term]:

@@ -26,7 +26,7 @@ class TermKind(IntEnum):
     APPLY = auto()  # `data` is as `nodes.Apply.op`
     LOAD = auto()  # of the node `data`, at the arguments
     STORE = auto()  # value, mask, *index; `data` is the node, and "put" or a `nodes.Scatter.op`
-    FAULT = auto()  # ok, and what to report if not: the check's number, the value and the element
+    FAULT = auto()  # ok, and what to report if not: the check's number, the element, the value, the details
     TREE = auto()  # count, last, counter, term; all combined by the op `data` over the tree of adjacent pairs
     # Count, counter, *state, *initial, *effects, again, *next; `data` is the state's size. In the place of
     # a count there may be a bool, which says whether to start, and then `again` says whether to go on.

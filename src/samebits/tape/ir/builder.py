@@ -445,6 +445,9 @@ class Builder:
         return [self.make(nodes.Result, *result, (node,), place) for place, result in enumerate(results)]
 
     def primitive(self, primitive: Primitive, *operands: Node) -> list[Node]:
+        unknown = [extent for operand in operands for extent in operand.shape if type(extent) is Symbolic]
+        if unknown and not primitive.neutrals(*_forms(operands)):
+            raise symbolic.UndecidedError(unknown[0])
         results = tuple(primitive.results(*_forms(operands)))
         return self._picked(self.make(nodes.PrimitiveCall, BOOL, (), operands, results, primitive), results)
 

@@ -229,9 +229,9 @@ MOST_DETAILS = 5
 class OutOfRoomError(Exception):
     """A run needs the `Capacity` with this number to be at least `needed`."""
 
-    def __init__(self, number: int, needed: int) -> None:
-        super().__init__(number, needed)
-        self.number, self.needed = number, needed
+    def __init__(self, number: int, needed: int, where: Span | None) -> None:
+        super().__init__(number, needed, where)
+        self.number, self.needed, self.where = number, needed, where
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -247,7 +247,7 @@ class Check(Node):
     def error(self, value: float, element: int, *details: Any) -> BaseException:
         """`element` counts in C order."""
         if isinstance(self.complaint, int):
-            return OutOfRoomError(self.complaint, int(value))
+            return OutOfRoomError(self.complaint, int(value), self.span)
         if not isinstance(self.complaint, Complaint):
             return self.complaint(*details)
         kind, why, fix = self.complaint

@@ -5,13 +5,18 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, dataclass_transform
+from types import EllipsisType
+from typing import Final, NamedTuple, dataclass_transform
 
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
 from samebits.runtime.array import Array
 
 Shape = tuple[int, ...]
+
+# What an array's padding must hold: a number, the last real element, or with None anything.
+Neutral = float | EllipsisType | None
+EDGE: Final = ...
 
 
 class Form(NamedTuple):
@@ -52,6 +57,10 @@ class Primitive(ABC):
 
     def batched(self) -> Primitive | None:
         """The same for operands and results with one more leading axis. With None, `sb.vmap` loops."""
+        return None
+
+    def neutrals(self, *operands: Form) -> Sequence[Neutral] | None:
+        """For each operand, the padding that changes no real result. With None, lengths must be static."""
         return None
 
 

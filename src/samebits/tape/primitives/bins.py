@@ -8,7 +8,7 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, U32, Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, Primitive, Shape, with_extent, without
 
 _WORD_BITS = U32.bits
 
@@ -25,6 +25,9 @@ class ScatterAdd(Primitive):
     def results(self, *operands: Form) -> list[Form]:
         index, values = operands
         return [Form(_total_type(values), (self.size, *values.shape[len(index.shape) :]))]
+
+    def neutrals(self, *operands: Form) -> list[Neutral] | None:
+        return [0, 0] if operands[1].shape and self.size else None
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.scatter_add(operands[0], operands[1], self.size, results[0], device=device)
@@ -58,6 +61,9 @@ class PackBits(AlongLastAxes):
         shape = operands[0].shape
         return [Form(U32, with_extent(shape, self.axis, -(-shape[self.axis] // _WORD_BITS)))]
 
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [0]
+
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.pack_bits(operands[0], self.axis, out=results[0], device=device)
 
@@ -71,6 +77,9 @@ class UnpackBits(AlongLastAxes):
         count = shape[self.axis] * _WORD_BITS if self.count is None else self.count
         return [Form(BOOL, with_extent(shape, self.axis, count))]
 
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [None]
+
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.unpack_bits(operands[0], self.count, self.axis, out=results[0], device=device)
 
@@ -80,6 +89,9 @@ class CountBits(AlongLastAxes):
 
     def results(self, *operands: Form) -> list[Form]:
         return [Form(I64, without(operands[0].shape, self.axes))]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [0]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.bitset_count(operands[0], self.axes, out=results[0], device=device)

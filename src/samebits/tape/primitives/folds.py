@@ -9,7 +9,17 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import F64, I64, Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, with_extent, without
+from samebits.tape.ir.primitive import (
+    EDGE,
+    AlongLastAxes,
+    Form,
+    Neutral,
+    Primitive,
+    Shape,
+    with_extent,
+    without,
+)
+from samebits.tape.ir.symbolic import larger
 
 
 class Scan(AlongLastAxes):
@@ -22,6 +32,9 @@ class Scan(AlongLastAxes):
 
     def results(self, *operands: Form) -> list[Form]:
         return [Form(self.type, operands[0].shape)]
+
+    def neutrals(self, *operands: Form) -> list[Neutral] | None:
+        return None if self.reverse else [None]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         options = self.op, self.axis, self.exclusive, self.reverse
@@ -40,6 +53,9 @@ class SerialFold(AlongLastAxes):
     def results(self, *operands: Form) -> list[Form]:
         return [Form(self.type, without(operands[0].shape, self.axes))]
 
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [-0.0 if self.op == "sum" else 1]
+
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         fold = getattr(ops, self.op)
         fold(operands[0], self.axes, self.type.dtype, results[0], order="serial", device=device)
@@ -51,6 +67,9 @@ class ExactSum(AlongLastAxes):
     def results(self, *operands: Form) -> list[Form]:
         (x,) = operands
         return [Form(x.type if x.type.is_float else F64, without(x.shape, self.axes))]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [0]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.fsum(operands[0], self.axes, results[0], device=device)
@@ -79,8 +98,11 @@ class SegmentReduce(Primitive):
 
     def results(self, *operands: Form) -> list[Form]:
         values, offsets, *_ = operands
-        segments = max(sum(offsets.shape) - 1, 0)
+        segments = larger(sum(offsets.shape) - 1, 0)
         return [Form(self.type, with_extent(values.shape, self.axis, segments))]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [None, EDGE, None]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         values, offsets, *mask = operands

@@ -11,7 +11,8 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Primitive, Shape, without
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, Primitive, Shape, without
+from samebits.tape.ir.symbolic import is_static
 
 
 class MatrixProduct(Primitive):
@@ -34,6 +35,9 @@ class Dot(AlongLastAxes):
 
     def results(self, *operands: Form) -> list[Form]:
         return [Form(self.type, without(operands[0].shape, self.axes))]
+
+    def neutrals(self, *operands: Form) -> list[Neutral] | None:
+        return [-0.0, 0] if is_static(operands[0].shape[axis] for axis in self.axes[1:]) else None
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.dot(operands[0], operands[1], results[0], axis=self.axes, order=self.order, device=device)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import samebits.ops as ops
 from samebits.backends.protocol import Device
-from samebits.ir.types import I64
+from samebits.ir.ops import identity
+from samebits.ir.types import I64, Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, with_extent
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, with_extent
+
+
+def _last_of(type_: Type) -> float:
+    return math.nan if type_.is_float else type_.highest
 
 
 class Sort(AlongLastAxes):
@@ -16,6 +22,9 @@ class Sort(AlongLastAxes):
 
     def results(self, *operands: Form) -> list[Form]:
         return [operands[0]]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [_last_of(operands[0].type)]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.sort(operands[0], self.axis, out=results[0], device=device)
@@ -26,6 +35,9 @@ class ArgSort(AlongLastAxes):
 
     def results(self, *operands: Form) -> list[Form]:
         return [Form(I64, operands[0].shape)]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [_last_of(operands[0].type)]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.argsort(operands[0], self.axis, out=results[0], device=device)
@@ -41,6 +53,10 @@ class TopK(AlongLastAxes):
     def results(self, *operands: Form) -> list[Form]:
         shape = with_extent(operands[0].shape, self.axis, self.k)
         return [Form(operands[0].type, shape), Form(I64, shape)]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        type_ = operands[0].type
+        return [identity("max", type_) if self.largest else _last_of(type_)]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         found = ops.top_k(operands[0], self.k, self.axis, largest=self.largest, device=device)

@@ -21,6 +21,7 @@ from samebits.tracing.core.state import TraceScope
 Strides = tuple[int, ...] | None
 
 _BYTE = np.zeros(1, np.uint8)
+_NOMINAL_LENGTH = 1009
 
 
 class Link(NamedTuple):
@@ -257,9 +258,18 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
     return view
 
 
+def nominal(shape: Shape) -> Shape:
+    """For layouts, which take a run-time length to be some large one."""
+    return (
+        shape
+        if symbolic.is_static(shape)
+        else tuple(_NOMINAL_LENGTH if type(n) is symbolic.Symbolic else n for n in shape)
+    )
+
+
 def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
     """`order` lists the axes from the slowest."""
-    strides, stride = [0] * len(shape), 1
+    shape, strides, stride = nominal(shape), [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = stride
         stride *= shape[axis]
@@ -274,7 +284,7 @@ def layout_for(shape: Shape, order: str | None, like: tuple[Shape, Strides] | No
         return packed_strides(shape, range(len(shape))[::-1])
     if order == "C" or like is None or like[1] is None or len(like[0]) != len(shape):
         return None
-    model = phantom(*like)
+    model = phantom(nominal(like[0]), like[1])
     if model.flags.c_contiguous or (order == "A" and not model.flags.f_contiguous):
         return None
     if model.flags.f_contiguous:
@@ -288,7 +298,7 @@ def strides_like(shape: Shape, models: Sequence[tuple[Shape, Strides]]) -> Strid
         return None
     steps = []  # for each model, the length of its stride on each axis that it walks
     for extents, strides in models:
-        pairs = zip(extents, strides or packed_strides(extents), strict=True)
+        pairs = zip(nominal(extents), strides or packed_strides(extents), strict=True)
         steps.append([0] * (len(shape) - len(extents)) + [abs(stride) * (n > 1) for n, stride in pairs])
     order: list[int] = []
     for axis in range(len(shape)):

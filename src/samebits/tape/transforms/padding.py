@@ -1,0 +1,229 @@
+"""Padding: give each array of run-time length the static shape of its bounds.
+
+    reduce add x[:n]    ->    reduce add select(iota < n, x, -0)
+
+The real elements come first on each axis, and the others may hold anything. So indices are clamped, stores
+and checks are masked, and what combines elements first fills the padding with a value that changes no bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
+from math import copysign, prod
+
+from samebits.ir.ops import identity
+from samebits.ir.types import BOOL, I64
+from samebits.tape.ir import nodes, symbolic, windows
+from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.integers import range_of
+from samebits.tape.ir.nodes import Compound, Node, Shape, Tape
+from samebits.tape.ir.primitive import EDGE, Neutral
+from samebits.tape.ir.rewriting import Copier
+from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
+from samebits.tape.transforms.batching import as_loop, indices_of
+from samebits.tape.transforms.capacities import in_room, room_for
+
+
+def pad(tape: Tape, is_whole: Callable[[Node], bool] = lambda node: False) -> Tape:
+    """A loop or branch that `is_whole` keeps the real lengths inside, unless it is in a map."""
+    if not any(node.lengths for node in nodes.walk(tape)):
+        return tape
+    padder = _Padder(is_whole)
+    return padder.b.finish(padder.inline(tape, padder.inputs(tape.inputs)))
+
+
+class _Padder(Copier):
+    def __init__(self, is_whole: Callable[[Node], bool]) -> None:
+        super().__init__(Builder())
+        self._is_whole, self._open_maps = is_whole, 0
+
+    def shape(self, shape: Shape) -> Shape:
+        return room_for(shape)
+
+    def real(self, shape: Shape) -> Shape:
+        return super().shape(shape)
+
+    def _walks(self, shape: Shape) -> list[Node]:
+        return [self.b.iota(room, len(shape) - 1 - axis) for axis, room in enumerate(room_for(shape))]
+
+    def _is_real(self, shape: Shape, axes: Iterable[int] | None = None) -> Node:
+        """Whether an element is no padding on any of these axes. It broadcasts to the padded shape."""
+        b, walks, real = self.b, self._walks(shape), self.real(shape)
+        axes = range(len(shape)) if axes is None else axes
+        tests = [b.op("lt", walks[axis], real[axis]) for axis in axes if type(shape[axis]) is Symbolic]
+        return reduce(partial(b.op, "and"), tests) if tests else b.constant(True, BOOL)
+
+    def _filled(self, x: Node, shape: Shape, neutral: Neutral, axes: Sequence[int] | None = None) -> Node:
+        b, real = self.b, self.real(shape)
+        if neutral is None or is_static(shape):
+            return x
+        if neutral is EDGE:
+            pairs = zip(self._walks(shape), real, strict=True)
+            return self._gather(x, [b.op("min", walk, length - 1) for walk, length in pairs])
+        fill = b.constant(neutral, x.type)
+        if not neutral and copysign(1, neutral) < 0:  # the sum of nothing is +0
+            fill = b.op("select", b.op("lt", 0, b.integer(prod(real))), fill, 0)
+        return b.op("select", self._is_real(shape, axes), x, fill)
+
+    def _clamped(self, indices: Sequence[Node], shape: Shape) -> list[Node]:
+        clamped = []
+        for index, extent in zip(indices, shape, strict=True):
+            low, high = range_of(index)
+            index = self.b.op("min", index, extent - 1) if high >= extent else index
+            clamped.append(self.b.op("max", index, 0) if low < 0 else index)
+        return clamped
+
+    def _gather(self, x: Node, indices: Sequence[Node]) -> Node:
+        return self.b.gather(x, self._clamped(indices, x.shape))
+
+    def simple(self, node: Node, operands: list[Node]) -> Node:
+        if not node.lengths:
+            return super().simple(node, operands)
+        b, shapes = self.b, [operand.shape for operand in node.operands]
+        match node:
+            case nodes.View():
+                return self._view(node, operands[0], dict(zip(node.moved, operands[1:], strict=True)))
+            case nodes.Update():
+                base, value, *offsets = operands
+                return self._update(node, base, value, dict(zip(node.moved, offsets, strict=True)))
+            case nodes.Reshape():
+                return self._reshape(operands[0], shapes[0], node.shape)
+            case nodes.Bounded():
+                return b.op("max", b.op("min", operands[0], operands[2]), operands[1])
+            case nodes.Gather():
+                return self._gather(operands[0], operands[1:])
+            case nodes.Scatter():
+                mask = b.op("and", operands[2], self._is_real(broadcast_shape(node.operands[1:])))
+                indices = self._clamped(operands[3:], operands[0].shape)
+                return b.scatter(operands[0], indices, operands[1], node.op, mask)
+            case nodes.Reduce():
+                return self._reduce(node, operands[0], shapes[0])
+            case nodes.MatMul() if type(shapes[0][-1]) is Symbolic:
+                operands[0] = self._filled(operands[0], shapes[0], -0.0, [len(shapes[0]) - 1])
+                operands[1] = self._filled(operands[1], shapes[1], 0, [len(shapes[1]) - 2])
+            case nodes.Check():
+                operands[1] = b.op("or", operands[1], b.op("not", self._is_real(node.shape)))
+        return super().simple(node, operands)
+
+    def _view(self, node: nodes.View, source: Node, offsets: Mapping[int, Node]) -> Node:
+        b, shape = self.b, room_for(node.shape)
+        if _fits(node.window, shape, offsets, source.shape):
+            return b.view(source, node.window, shape, offsets)
+        return b.broadcast(self._gather(source, indices_of(b, node.window, shape, offsets)), shape)
+
+    def _update(self, node: nodes.Update, base: Node, value: Node, offsets: Mapping[int, Node]) -> Node:
+        b, shape, window = self.b, node.operands[1].shape, node.window
+        if not _fits(window, value.shape, offsets, base.shape):
+            indices = self._clamped(indices_of(b, window, value.shape, offsets), base.shape)
+            return b.scatter(base, indices, value, "put", self._is_real(shape))
+        harmless = {  # the axes on which the value's padding lands on the base's
+            along
+            for axis, (start, step, along) in enumerate(window)
+            if step > 0 and axis not in offsets and at_most(node.shape[axis], start + step * shape[along])
+        }
+        is_real = self._is_real(shape, set(range(len(shape))) - harmless)
+        value = b.op("select", is_real, value, b.view(base, window, value.shape, offsets))
+        return b.update(base, window, value.shape, value, offsets)
+
+    def _reshape(self, x: Node, old: Shape, new: Shape) -> Node:
+        b, shape, kept = self.b, room_for(new), 0
+        while kept < min(len(old), len(new)) - 1 and old[kept] == new[kept]:
+            kept += 1
+        if is_static(old[kept + 1 :] + new[kept + 1 :]) and x.size == prod(shape):
+            return b.reshape(x, shape)
+        walks, position, indices = self._walks(new), b.constant(0, I64), list[Node]()
+        for walk, length in zip(walks[kept:], self.real(new[kept:]), strict=True):
+            position = b.op("add", b.op("mul", position, length), walk)
+        for length in reversed(self.real(old[kept + 1 :])):
+            divisor = symbolic.larger(length, 1)
+            indices.insert(0, b.op("mod", position, divisor))
+            position = b.op("floordiv", position, divisor)
+        return b.broadcast(self._gather(x, [*walks[:kept], position, *indices][: len(old)]), shape)
+
+    def _reduce(self, node: nodes.Reduce, x: Node, shape: Shape) -> Node:
+        b, op, axes = self.b, node.op, node.axes
+        minds_order = op.startswith("arg") or (x.type.is_float and op in ("add", "mul"))
+        folded = [shape[axis] for axis in axes if shape[axis] != 1]
+        if minds_order and not is_static(folded[1:]):  # or there would be padding between the terms
+            order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
+            turned, shape = tuple(shape[axis] for axis in order), (*node.shape, prod(folded))
+            x, axes = self._reshape(b.transpose(x, order), turned, shape), (len(node.shape),)
+        return b.reduce(op, self._filled(x, shape, identity(op.removeprefix("arg"), x.type), axes), axes)
+
+    def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
+        b = self.b
+        if isinstance(node, nodes.PrimitiveCall) and node.lengths:
+            return self._primitive(node, operands)
+        if isinstance(node, nodes.Map):
+            self._open_maps += 1
+            results = self._map(node, operands)
+            self._open_maps -= 1
+            return results
+        if isinstance(node, nodes.Sweep) and not is_static(turns := node.operands[-1].shape[:1]):
+            carry, xs = operands[: node.carries], operands[node.carries :]
+            return as_loop(
+                b, self.tape(node.body), carry, xs, reverse=node.reverse, count=self.real(turns)[0]
+            )
+        if isinstance(node, nodes.Cond | nodes.Loop | nodes.While) and not self._open_maps:
+            if self._is_whole(node):
+                return _Unpadded(self).compound(node, operands)
+        return super().compound(node, operands)
+
+    def _primitive(self, node: nodes.PrimitiveCall, operands: list[Node]) -> list[Node]:
+        neutrals = node.primitive.neutrals(*(operand.form for operand in node.operands))
+        assert neutrals, node
+        given = map(self._filled, operands, [operand.shape for operand in node.operands], neutrals)
+        return [
+            made if made.shape == room_for(shape) else self._gather(made, self._walks(shape))
+            for made, (_, shape) in zip(self.b.primitive(node.primitive, *given), node.results, strict=True)
+        ]
+
+    def _map(self, node: nodes.Map, xs: list[Node]) -> Sequence[Node]:
+        """A lane of padding might fault or never end, so it repeats the last real one."""
+        b, lanes = self.b, node.operands[0].shape[:1]
+        if is_static(lanes) or not any(isinstance(each, Compound | nodes.Check) for each in node.body.nodes):
+            return super().compound(node, xs)
+        with b.nested():
+            repeated = [self._filled(x, (*lanes, *x.shape[1:]), EDGE) for x in xs]
+            then = b.finish(super().compound(node, repeated))
+        with b.nested():
+            otherwise = b.finish([b.filled(0, *output.form) for output in then.outputs])
+        return b.cond(b.op("lt", 0, b.integer(*self.real(lanes))), then, otherwise)
+
+
+def _fits(window: nodes.Window, shape: Shape, offsets: Mapping[int, Node], whole: Shape) -> bool:
+    for axis, (each, extent) in enumerate(zip(window, whole, strict=True)):
+        low, high = range_of(offsets[axis]) if axis in offsets else (0, 0)
+        touched = windows.positions(each, shape)
+        if touched[0] + low < 0 or touched[-1] + high >= extent:
+            return False
+    return True
+
+
+class _Unpadded(Copier):
+    """Copies one loop or branch. What passes in or out is padded, and it works on the real part of that."""
+
+    def __init__(self, padder: _Padder) -> None:
+        super().__init__(padder.b)
+        self._padder, self._is_inside = padder, False
+
+    def get(self, node: Node) -> Node:
+        return self.copies.get(node) or self._real_part(self._padder.get(node), node.shape)
+
+    def _real_part(self, x: Node, shape: Shape) -> Node:
+        return x if is_static(shape) else self.b.view(x, windows.whole(x.shape), self.shape(shape))
+
+    def tape(self, tape: Tape) -> Tape:
+        if self._is_inside:
+            return super().tape(tape)
+        b, self._is_inside = self.b, True
+        with b.nested():
+            inputs = self._padder.inputs(tape.inputs)
+            outputs = self.inline(tape, list(map(self._real_part, inputs, (x.shape for x in tape.inputs))))
+            rooms = [b.filled(0, each.type, room_for(each.shape)) for each in tape.outputs]
+            if state := min(len(inputs), len(rooms)):
+                rooms[-state:] = inputs[-state:]
+            made = b.finish(list(map(partial(in_room, b), outputs, rooms)))
+        self._is_inside = False
+        return made
