@@ -8,10 +8,16 @@ CUDA_INTERFACE = "__cuda_array_interface__"
 
 # From NumPy 2.6 on, its scalars have `__dlpack__` too.
 _NEVER_ARRAYS = (float, int, np.generic, tuple, type)
+_LABELLED = {"Series": "pandas", "DataArray": "xarray"}
 
 
 def is_array_type(kind: type) -> bool:
     return hasattr(kind, "__dlpack__") or hasattr(kind, CUDA_INTERFACE)
+
+
+def is_labelled(kind: type) -> bool:
+    """Whether it is pandas' `Series` or xarray's `DataArray`. A subclass may compute in another way."""
+    return kind.__name__ in _LABELLED and kind.__module__.partition(".")[0] == _LABELLED[kind.__name__]
 
 
 def is_array(value: object) -> bool:

@@ -84,7 +84,7 @@ def test_a_data_frame_is_read_at_each_call_and_computes_nothing():
     for scale in (1.0, 0.3):
         frame *= scale
         assert read(X).tobytes() == own(X, frame.a.to_numpy(), frame.b.to_numpy()).tobytes()
-    for function in (lambda x: x * frame.a.mean(), lambda x: x * (frame.a**0.3).values):
+    for function in (lambda x: x * frame.a.median(), lambda x: x * (frame**0.3).a.values):
         with pytest.raises(sb.CompileError, match="host's library"):
             sb.jit(function)(X)
 

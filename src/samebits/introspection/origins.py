@@ -7,7 +7,8 @@ from typing import Any
 
 # Their Python soon reaches compiled code, so it is better refused by the name that the user called.
 _COMPILED = frozenset(
-    "cupy jax jaxlib matplotlib ml_dtypes numba numpy pandas polars pyarrow scipy tensorflow torch".split()
+    """cupy jax jaxlib matplotlib ml_dtypes numba numpy pandas polars pyarrow scipy tensorflow torch
+    xarray""".split()
 )
 _IMMUTABLE_TYPE = 1 << 8  # one of a class's flags
 

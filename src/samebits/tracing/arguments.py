@@ -9,7 +9,7 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
-from samebits.interchange import is_array_type
+from samebits.interchange import is_array_type, is_labelled
 from samebits.introspection import trees
 from samebits.ir.types import F64, I64
 from samebits.runtime import views
@@ -93,7 +93,8 @@ def signature_of(leaf: Any, name: str) -> Any:
         leaf._require_recording()
     if is_dynamic(leaf):
         return form_of(leaf, f"argument `{name}`")
-    if isinstance(leaf, complex) or (hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)):
+    is_array_like = hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)
+    if isinstance(leaf, complex) or (is_array_like and not is_labelled(type(leaf))):
         fix = "pass `.real` and `.imag`" if isinstance(leaf, complex) else "convert it with np.asarray"
         raise LaunchError(f"argument `{name}` is a `{type(leaf).__name__}`", caller_span(), fix)
     return (leaf if type(leaf) is ConstArg else ConstArg(leaf)) if is_static(leaf) else type(leaf)
@@ -102,15 +103,27 @@ def signature_of(leaf: Any, name: str) -> Any:
 def form_of(leaf: Any, name: str = "an argument") -> tuple[Any, ...]:
     """The type, shape and kind of a dynamic leaf."""
     if is_array(leaf):
-        view = operand_view_of(leaf, name)
+        view = operand_view_of(leaf.view(leaf.dtype.newbyteorder()) if is_swapped(leaf) else leaf, name)
         return views.element_type(view.dtype), view.shape, ARRAY
     if isinstance(leaf, np.generic):
         return views.element_type(leaf.dtype, name), (), SCALAR
     return F64 if isinstance(leaf, float) else I64, (), WEAK
 
 
+def is_swapped(leaf: Any) -> bool:
+    """Whether it is a big-endian array, which each call converts."""
+    return isinstance(leaf, np.ndarray) and not leaf.dtype.isnative
+
+
+def value_of(leaf: Any) -> Any:
+    """The view or the scalar behind a dynamic leaf."""
+    if is_swapped(leaf):
+        return np.asarray(leaf)
+    return view_of(leaf, "an array") if is_array(leaf) else leaf
+
+
 def layout_of(value: Any) -> storage.Strides:
-    if not is_array(value) or (view := view_of(value, "an array")).flags.c_contiguous:
+    if not is_array(value) or (view := value_of(value)).flags.c_contiguous:
         return None
     return tuple(stride // view.itemsize for stride in view.strides)
 

@@ -96,7 +96,8 @@ def _overlap(whole: Storage, tracers: list[Tracer], if_unknown: bool) -> bool:
     if not (storage.is_static(steps) and symbolic.is_static(whole.node.shape)):
         return if_unknown and all(type(step) is Windowed for step in steps)
     try:
-        parts = [storage.followed(storage.phantom(whole.node.shape, None), tracer.path) for tracer in tracers]
+        memory = storage.phantom(whole.node.shape, None, whole.node.type)
+        parts = [storage.followed(memory, tracer.path) for tracer in tracers]
     except ValueError:  # NumPy's array would not be in C order, and this reshape needs that order
         return False
     parts.sort(key=views.byte_range)

@@ -13,17 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.backends.protocol import Device, Origin
+from samebits.errors import LaunchError
 from samebits.runtime import copying, views
-from samebits.runtime.array import Array, is_array, place_of, view_of
+from samebits.runtime.array import Array, is_array, place_of
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.runtime.dispatch.summaries import Summarizer, views_of
 from samebits.runtime.launch import HANDLER, handled_by
 from samebits.runtime.recorder import RECORDER, guard_recording
 from samebits.runtime.views import View
-from samebits.source import printable
+from samebits.source import caller_span, printable
 from samebits.tape.executable import Executable
 from samebits.tape.growing import GrowingExecutable
 from samebits.tape.transforms.capacities import has_run_time_lengths
+from samebits.tracing.arguments import is_swapped, value_of
 from samebits.tracing.core.tracer import ARRAY, WEAK
 from samebits.tracing.results import Output, Slot, view_along
 from samebits.tracing.traced import Traced
@@ -59,7 +61,11 @@ class Placed:
         if not isinstance(value, np.ndarray):
             return True
         is_regular = value.flags.aligned and not any(stride % value.itemsize for stride in value.strides)
-        return is_regular and (self.device.on_host or isinstance(value, views.DeviceView))
+        return (
+            is_regular
+            and value.dtype.isnative
+            and (self.device.on_host or isinstance(value, views.DeviceView))
+        )
 
     def executable(self, inputs: Sequence[Any]) -> Executable | GrowingExecutable:
         arrays = [each for each in inputs if isinstance(each, np.ndarray)]
@@ -78,9 +84,16 @@ class Placed:
 
     def staged(self, inputs: Sequence[Any]) -> list[Any]:
         """With a copy on the device in place of each input that kernels cannot use where it is."""
-        return [
-            each if self.is_ready(each) else copying.copy_of(each, each.dtype, self.device) for each in inputs
-        ]
+        return [each if self.is_ready(each) else self._copy_of(each) for each in inputs]
+
+    def _copy_of(self, view: View) -> View:
+        if not is_swapped(view):
+            return copying.copy_of(view, view.dtype, self.device)
+        if RECORDER.get():
+            why = "a plan cannot convert a big-endian array at each run"
+            raise LaunchError(why, caller_span(), 'convert it with `.astype(a.dtype.newbyteorder("="))`')
+        native = view.astype(view.dtype.newbyteorder(), "C")
+        return native if self.device.on_host else self._copy_of(native)
 
     def run(self, inputs: list[Any], origin: Origin) -> Sequence[View]:
         staged = self.staged(inputs)
@@ -88,7 +101,8 @@ class Placed:
         for given, used, is_written in zip(inputs, staged, self._written, strict=True):
             if used is given or not is_written:
                 continue
-            if RECORDER.get() or self.device.on_host or isinstance(given, views.DeviceView):
+            is_on_device = self.device.on_host or isinstance(given, views.DeviceView)
+            if RECORDER.get() or (is_on_device and not is_swapped(given)):
                 copying.assign(given, used, self.device)
             else:
                 given[...] = copying.to_host(used)
@@ -137,9 +151,9 @@ class Placed:
         given = leaves[slot.position]
         if not slot.path:
             return given
-        view = view_of(given, "an argument")
+        view = value_of(given)
         if slot.cluster:
-            view = slot.cluster.cover([view_of(each, "") if is_array(each) else each for each in leaves])
+            view = slot.cluster.cover(list(map(value_of, leaves)))
         view = view_along(view, slot, results)
         return (
             view if isinstance(given, np.ndarray) else Array(view, place_of(given, view) or self.device.name)
@@ -179,7 +193,7 @@ def _is_same(now: Any, then: Any) -> bool:
     """A run-time number was passed as an argument is, and so stays as it was recorded."""
     if now is then or not is_array(then):
         return True
-    return is_array(now) and view_of(now, "").__array_interface__ == view_of(then, "").__array_interface__
+    return is_array(now) and value_of(now).__array_interface__ == value_of(then).__array_interface__
 
 
 class WarmCall:

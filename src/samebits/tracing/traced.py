@@ -13,14 +13,14 @@ from samebits.frontend.python.signature import ConstArg
 from samebits.introspection import trees
 from samebits.introspection.guards import Guards, Source
 from samebits.introspection.writer import listed
-from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime.array import Array, is_array
 from samebits.runtime.launch import Launch, handled_by
 from samebits.source import INTERPRETED, caller_span
 from samebits.tape.ir.nodes import Node, Stale, Tape, users_of, walk
 from samebits.tape.transforms.pruning import prune
 from samebits.tracing import arguments
 from samebits.tracing.aliases import Cluster
-from samebits.tracing.arguments import form_of, is_dynamic, layout_of
+from samebits.tracing.arguments import form_of, is_dynamic, is_swapped, layout_of, value_of
 from samebits.tracing.core import storage
 from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import Raised, refusal, reworded
@@ -135,7 +135,7 @@ class Traced:
     def _cover(self, earlier: Sequence[Any]) -> None:
         self._covers, self._aliased = [], {}
         for cluster in self.clusters:
-            model = cluster.cover([view_of(each, "") if is_array(each) else each for each in earlier])
+            model = cluster.cover(list(map(value_of, earlier)))
             node = self._trace.b.capture(form_of(model)[0], model.shape, "shared")
             self._covers.append((cover := Tracer(node, ARRAY, layout_of(model)), node))
             self._aliased.update({member.position: cluster.view(cover, member) for member in cluster.members})
@@ -172,7 +172,7 @@ class Traced:
             if type(value) is not np.ndarray:
                 trace.foreign_names.update(dir(value))
             if not is_argument:
-                trace.captured[node] = view_of(value, "a captured array")
+                trace.captured[node] = value_of(value)
         self._note(tracer, node, source, name)
         return tracer
 
@@ -210,6 +210,10 @@ class Traced:
         for source, node in zip(self._sources, self._inputs, strict=True):
             if trace.was_read(node):
                 heap.require_contents(source)
+        for source, tracer in zip(self._sources, self._given, strict=True):
+            if (where := trace.retyped.get(tracer.storage)) and heap.guards.answer(is_swapped, source):
+                why = "this looks at the bytes of a big-endian array, which traced code has only as numbers"
+                raise CompileError(why, where, "take the view outside the jitted function, and pass it in")
         heap.guard_aliases(of_arrays=bool(self.written))
         self.recall = _recall(heap.guards, self._sources[self.arity :], effects.objects)
         self.idle = {  # captured tensors of which it took only `.numpy()`, or a shape

@@ -17,7 +17,7 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.errors import CompileError, LaunchError
 from samebits.runtime import devices, views
-from samebits.runtime.array import is_array, place_of, view_of
+from samebits.runtime.array import is_array, place_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.dispatch.cache import BoundedCache, CallCache
 from samebits.runtime.recorder import RECORDER
@@ -97,7 +97,7 @@ class Variants:
                 functools.partial(self._trace, args, keywords, leaves, Hints(history, guards_ints)),
             )
             traced, leaves = variant.traced, dynamic + further
-            values = [view_of(leaf, "an argument") if is_array(leaf) else leaf for leaf in leaves]
+            values = list(map(arguments.value_of, leaves))
             written.update(() if clusters else traced.written)
             if clusters or not (clusters := aliases.clusters(values, written)):
                 break

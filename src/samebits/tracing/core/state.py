@@ -97,6 +97,7 @@ class Trace:
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
         self.depends_on_layout = False
+        self.retyped: dict[Storage, Span] = {}  # those whose bytes are seen as another type, and where
         self.foreign_names: set[str] = set()  # the attributes of its inputs that are not NumPy's arrays
         self.origins: dict[Node, Origin] = {}  # of the nodes that stand for culprits
         self.stand_ins_used = 0  # how often a rule has treated one as it would a constant
@@ -108,6 +109,8 @@ class Trace:
         self.locks: set[Any] = set()
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
         self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
+        self.labelled: list[tuple[Any, Any]] = []  # outer labelled arrays, and what stands for each
+        self.labels: dict[Any, Any] = {}
         self.roundings = 0  # how many steps so far the host might have rounded in another way
         self.loops: dict[Span, str] = {}  # why each of Python's is unrolled, if it is
         self.written_in: dict[Hashable, list[Storage]] = {}  # by each kept loop, when it was last traced
@@ -234,7 +237,7 @@ class Trace:
         values, work = self._values, []
         for each in _in_order(node, values):
             if each in self.captured:
-                values[each] = copying.to_host(self.captured[each])
+                values[each] = np.asarray(copying.to_host(self.captured[each]), each.type.dtype)
             else:
                 work.append(each)
         if work:

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ir.types import I64, Type
+from samebits.ir.types import BOOL, I64, U8, Type
 from samebits.runtime import views
 from samebits.tape.ir import symbolic, windows
 from samebits.tape.ir.builder import Builder, Offsets
-from samebits.tape.ir.nodes import Node, Shape, Stale, Window
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.nodes import Axis, Node, Shape, Stale, Window
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.retyping import reinterpreted
 from samebits.tracing.core.state import TraceScope
 
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
 Strides = tuple[int, ...] | None
 
-_BYTE = np.zeros(1, np.uint8)
 _NOMINAL_LENGTH = 1009
 
 
@@ -179,12 +181,27 @@ class Picked(NamedTuple):
 
 class Retyped(NamedTuple):
     type: Type
+    shape: Shape
 
     def get(self, b: Builder, whole: Node) -> Node:
-        return b.apply("bitcast", (whole,), self.type)
+        return reinterpreted(b, whole, self.type)
 
     def put(self, b: Builder, whole: Node, part: Node) -> Node:
-        return b.apply("bitcast", (part,), whole.type)
+        if whole.type is BOOL:
+            raise unsupported("storing into bools through a view of another type", "store into the bools")
+        return reinterpreted(b, b.broadcast(part, self.shape), whole.type)
+
+    def around(self, whole: Node, element: Windowed) -> tuple[ViewStep, ...]:
+        """A path to one element that retypes only the bytes around it, so that a store copies no others."""
+        offsets = element.offsets or {}
+        *leading, last = (
+            axis.start + (integer_of(offsets[at]) if at in offsets else 0)
+            for at, axis in enumerate(element.window)
+        )
+        size, own = whole.type.size, self.type.size
+        parts = max(size // own, 1)
+        words = Windowed((*map(Axis, leading), Axis(last * own // size, 1)), (max(own // size, 1),))
+        return words, Retyped(self.type, (parts,)), Windowed((Axis(last % parts),), ())
 
 
 class ReadOnly(NamedTuple):
@@ -226,6 +243,9 @@ def nodes_along(path: Sequence[ViewStep]) -> Iterator[Node]:
 
 def stored(b: Builder, whole: Node, path: Sequence[ViewStep], value: Node) -> Node:
     """`whole`, with `value` at the end of the path."""
+    if len(path) > 1 and type(retyped := path[-2]) is Retyped and type(last := path[-1]) is Windowed:
+        if retyped.shape and not last.shape:
+            path = *path[:-2], *retyped.around(read(b, whole, path[:-2]), last)
     parts = [whole]
     for step in path[:-1]:
         parts.append(step.get(b, parts[-1]))
@@ -244,6 +264,9 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
         if isinstance(step, Reshaped):
             view = view.reshape(step.shape, copy=False)
             continue
+        if isinstance(step, Retyped):
+            view = view.view(step.type.dtype)
+            continue
         address, shape, strides, dtype = views.address_of(view), view.shape, view.strides, view.dtype
         if isinstance(step, Windowed):
             address += sum(axis.start * stride for axis, stride in zip(step.window, strides, strict=True))
@@ -251,8 +274,6 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
             address += step.start * strides[0]
         if isinstance(step, Windowed | Strided):
             shape, strides = step.shape, step.strides(strides)
-        if isinstance(step, Retyped):
-            dtype = step.type.dtype
         is_writable = views.is_writable(view) and not isinstance(step, ReadOnly)
         view = views.view_at(address, shape, strides, dtype, getattr(view, "memory", view), is_writable)
     return view
@@ -314,6 +335,7 @@ def strides_like(shape: Shape, models: Sequence[tuple[Shape, Strides]]) -> Strid
     return None if order == sorted(order) else packed_strides(shape, order)
 
 
-def phantom(shape: Shape, strides: Strides) -> views.View:
+def phantom(shape: Shape, strides: Strides, type_: Type = U8) -> views.View:
     """An array to ask NumPy about layouts. It has no memory: never read it."""
-    return np.lib.stride_tricks.as_strided(_BYTE, shape, strides or packed_strides(shape), writeable=False)
+    steps = [stride * type_.size for stride in strides or packed_strides(shape)]
+    return np.lib.stride_tricks.as_strided(np.zeros(1, type_.unsigned.dtype), shape, steps, writeable=False)

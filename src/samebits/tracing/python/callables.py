@@ -38,6 +38,7 @@ from samebits.tracing.python.models import (
     attributes,
     containers,
     iteration,
+    labelled,
     libraries,
     natives,
     numbers,
@@ -105,6 +106,8 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return natives.ours(function, *args, **keywords)
     key = name_of(function) if name_of(function) in RULES else function
     if registry.find(key):
+        if labelled.is_among(args, keywords):
+            return labelled.numpy_call(function, *args, **keywords)
         return _by_rule(functools.partial(registry.call, key), *args, **keywords)
     if package_of(function) in _PURE_PACKAGES:
         return natives.pure(function, *args, **keywords)
@@ -234,6 +237,8 @@ def _plain_number(number: Any) -> Any:
 
 @caller(np.ufunc)
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
+    if labelled.takes(ufunc.__name__, (*args, *keywords.values())):
+        return labelled.operate(ufunc, *args, **keywords)
     return _by_rule(functools.partial(call_ufunc, ufunc, "__call__"), *args, **keywords)
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ir.types import I64
+from samebits.ir.types import BOOL, I64
 from samebits.runtime import creation
+from samebits.source import caller_span
 from samebits.tape.ir.nodes import Shape
 from samebits.tracing.core.refusals import shape_depends_on_data, unsupported
 from samebits.tracing.core.registry import rule
@@ -340,10 +341,29 @@ def scalar_of(dtype: DTypeLike, value: Operand) -> Any:
 
 def view_as(x: Any, dtype: DTypeLike = None) -> Any:
     if type(x) is Selection:
-        return x.map(lambda full: view_as(full, dtype))
+        if dtype is None or element_type(dtype).size == x.dtype.itemsize:
+            return x.map(lambda full: view_as(full, dtype))
+        x = x.dense()
     type_ = x.type if dtype is None else element_type(dtype)
-    if type_.bits != x.type.bits:
-        raise unsupported(f"a view of {x.dtype} as {type_.dtype}, which has another number of bits,")
-    view = x[...] if type_ is x.type else x.through(Retyped(type_), x.shape, x.layout)
+    if dtype is not None:
+        current().retyped.setdefault(x.storage, caller_span())
+    if type_ is BOOL and x.type is not BOOL:
+        raise unsupported(f"a view of {x.dtype} as bool", "compare it with 0")
+    shape, layout = (x.shape, x.layout) if type_.size == x.itemsize else _resized(x, type_.size)
+    view = x[...] if type_ is x.type else x.through(Retyped(type_, shape), shape, layout)
     view.type = type_
     return view if x.kind is ARRAY else view[()]
+
+
+def _resized(x: Tracer, itemsize: int) -> tuple[Shape, Strides]:
+    """The shape and the layout of a view whose elements have another size."""
+    current().depends_on_layout = True
+    if not x.ndim or (x.layout and x.layout[-1] != 1 and x.shape[-1] != 1 and x.size):
+        raise ValueError("to change the item size, an array needs a last axis that is contiguous")
+    length, rest = divmod(x.shape[-1] * x.itemsize, itemsize)
+    if rest:
+        raise ValueError(f"the last axis is no whole number of elements of {itemsize} bytes")
+    # A stride that is no whole number of elements stays in bytes, and so never lets two axes merge.
+    steps = [stride * x.itemsize for stride in x.layout or ()][:-1]
+    layout = *(step if step % itemsize else step // itemsize for step in steps), 1
+    return (*x.shape[:-1], length), x.layout and layout

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from samebits.introspection.guards import MISSING
 from samebits.tracing.core.state import current
 from samebits.tracing.python.flow.counting import TracedRange
+from samebits.tracing.python.state import labels
 from samebits.tracing.python.state.values import (
     Deferred,
     built_in_base,
@@ -36,6 +37,7 @@ def is_mutable(value: Any) -> bool:
 
 def parts_of(value: Any) -> Parts | None:
     """None for what has no parts that samebits could join."""
+    value = labels.traced(value) or value
     heap, kind = current().heap, type(value)
     if isinstance(value, tuple | list | deque) and not hasattr(value, "__dict__"):
         items = items_of(heap.fill(value))

@@ -19,12 +19,13 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+from samebits.interchange import is_labelled
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
-from samebits.tracing.python.models import libraries, natives
+from samebits.tracing.python.models import labelled, libraries, natives
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 
@@ -91,6 +92,8 @@ def _load(owner: Any, name: str) -> Any:
         if (member := heap.lookup(start, name, after=owner.kind)) is MISSING:
             raise Raised(AttributeError(f"'super' object has no attribute {name!r}"))
         return bind(member, MISSING if is_class else owner.owner, start)
+    if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
+        return found
     if libraries.is_selectable(owner):
         if (found := libraries.attribute(owner, name)) is MISSING:
             raise _absent(owner, name)
@@ -241,8 +244,8 @@ def method(owner: Any, name: str) -> Any:
     kind = type_of(owner)
     if isinstance(owner, ArrayLike):
         return getattr(owner, name) if hasattr(kind, name) and hasattr(type(owner), name) else MISSING
-    if libraries.is_selectable(owner):
-        return libraries.attribute(owner, name) if hasattr(kind, name) else MISSING
+    if libraries.is_selectable(owner) or is_labelled(kind):
+        return _load(owner, name) if hasattr(kind, name) else MISSING
     member = current().heap.lookup(kind, name)
     return MISSING if member is MISSING or member is None else bind(member, owner, kind)
 

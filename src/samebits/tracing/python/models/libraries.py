@@ -53,6 +53,8 @@ def _methods_of(kind: type) -> str | None:
     module = module_of(kind)
     if module.startswith("pandas"):
         return _OF_TABLES
+    if module.startswith("xarray"):
+        return f"{_SELECTING} __array__ __float__ __int__ to_numpy item sel isel squeeze transpose"
     if is_sparse(kind):
         return _OF_MATRICES
     if kind in (np.ndarray, np.recarray, np.void, np.record):
@@ -65,6 +67,10 @@ def _methods_of(kind: type) -> str | None:
     if is_view or kind in (frozenset, bytearray, array.array, MappingProxyType, np.finfo, np.iinfo):
         return _SELECTING
     return _OF_OTHERS.get(kind)
+
+
+def has_method(kind: type, name: str) -> bool:
+    return name in (_methods_of(kind) or "").split()
 
 
 def is_sparse(kind: type) -> bool:
@@ -93,7 +99,7 @@ def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     if name == "dot" and is_sparse(kind) and holds_traced(args):
         return call(operator.matmul, owner, *args)
     is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
-    if name not in (_methods_of(kind) or "").split() or is_product:
+    if not has_method(kind, name) or is_product:
         raise unsupported(f"`{kind.__name__}.{name}`, which would run in the host's library,", OUTSIDE)
     if any(tracer.storage.was_written for tracer in current().selected):
         why = f"`{kind.__name__}.{name}` would not see what the function has stored into a library's array"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import Error
+from samebits.interchange import is_labelled
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
 from samebits.runtime.array import is_array
@@ -169,6 +170,8 @@ def _answers_in_python(kind: type) -> bool:
 
 
 def not_known(text: Deferred) -> Error:
+    if is_labelled(text.kind):
+        return refusal(f"this cannot take a `{text.kind.__name__}` of traced values", "pass its `.values`")
     why = f"Python needs this {text.kind.__name__} here, but it is not known until the function runs"
     return refusal(why, "only join it to other text, print it, store it or return it")
 

@@ -20,8 +20,9 @@ from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
-from samebits.tracing.python.models import attributes, iteration, libraries, natives, numbers
+from samebits.tracing.python.models import attributes, iteration, labelled, libraries, natives, numbers
 from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import Deferred, is_constant_text, is_plain, number_of_text, type_of
 from samebits.tracing.rules.elementwise import is_python_number
 
@@ -38,6 +39,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     function = _function(name)
     if is_plain(left) and is_plain(right):
         return numbers.on_constants(function, left, right)
+    if labelled.takes(f"__{name}__", (left, right)):
+        return labelled.operate(function, left, right)
     if isinstance(left, ArrayLike | np.generic) or isinstance(right, ArrayLike | np.generic):
         if (result := _with_array(name, left, right)) is not NotImplemented:
             return result
@@ -127,6 +130,8 @@ def _is_deferred_to(other: Any, by_a_number: bool) -> bool:
 
 
 def _in_place(name: str, left: Any, right: Any) -> Any:
+    if labelled.takes(f"__i{name}__", (left, right)) and (type_of(left) is np.ndarray or traced(left)):
+        return labelled.update(_function(name), _function(f"i{name}"), left, right)
     if type_of(left) is np.ndarray and isinstance(left, ArrayLike):
         return natives.ours(_function(f"i{name}"), left, right)
     is_list_and_array = (
@@ -143,6 +148,8 @@ def _unary(name: str, value: Any) -> Any:
     function = _function(name)
     if is_plain(value):
         return numbers.on_constants(function, value)
+    if labelled.takes(f"__{name}__", (value,)):
+        return labelled.operate(function, value)
     if isinstance(value, ArrayLike):
         return (numbers.on_traced if is_python_number(value) else natives.ours)(function, value)
     return call(attributes.required_method(value, f"__{name}__"))
@@ -179,7 +186,7 @@ def truth(value: Any) -> Any:
         return truth(call(len, value))
     if type(value) is Deferred and is_constant_text(value):
         return _binary("ne", value, "")
-    if is_plain(value) or isinstance(value, ArrayLike | Deferred):
+    if is_plain(value) or (isinstance(value, ArrayLike | Deferred) and not traced(value)):
         return natives.ours(bool, value)
     for name in ("__bool__", "__len__"):
         if (method := attributes.method(value, name)) is not MISSING:
@@ -243,7 +250,7 @@ def _contains(container: Any, item: Any) -> Any:
 @model(operator.getitem)
 def _getitem(container: Any, key: Any) -> Any:
     if isinstance(container, ArrayLike) and not is_python_number(container):
-        return natives.ours(operator.getitem, container, key)
+        return natives.ours(operator.getitem, container, labelled.plain(key))
     if isinstance(container, type) and attributes.method(container, "__getitem__") is MISSING:
         return natives.run(operator.getitem, container, key)  # as in an annotation
     return call(attributes.required_method(container, "__getitem__"), key)
@@ -252,7 +259,7 @@ def _getitem(container: Any, key: Any) -> Any:
 @model(operator.setitem)
 def _setitem(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, ArrayLike):
-        natives.ours(operator.setitem, container, key, value)
+        natives.ours(operator.setitem, container, labelled.plain(key), labelled.plain(value))
     else:
         call(attributes.required_method(container, "__setitem__"), key, value)
 

@@ -11,6 +11,7 @@ from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
 from samebits.tracing.python.models import attributes, iteration, natives
 from samebits.tracing.python.models.calls import call, containers_in, model, model_each
+from samebits.tracing.python.state import labels
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
@@ -36,6 +37,8 @@ def snapshot(value: Any) -> Any:
         if not value.ndim and current().when_known(value.node) is Known.ALWAYS:
             return value.concrete()
         return Tracer(value.node, value.kind)
+    if array := labels.traced(value):
+        return Deferred(array.kind, array.function, Tracer(array.args[0].node), *array.args[1:])
     if is_plain(value) or type(value) is Deferred:
         return value
     if not isinstance(value, (tuple, *CONTAINERS)):

@@ -15,9 +15,9 @@ from samebits.errors import Error
 from samebits.introspection.guards import MISSING, Guards, Source
 from samebits.ir.types import I64
 from samebits.runtime import copying
-from samebits.runtime.array import is_array, view_of
+from samebits.runtime.array import is_array
 from samebits.runtime.kernel import Kernel
-from samebits.tracing.arguments import DynamicInt, form_of, is_dynamic
+from samebits.tracing.arguments import DynamicInt, form_of, is_dynamic, value_of
 from samebits.tracing.core.state import Origin, Trace
 from samebits.tracing.core.tracer import ArrayLike, Tracer
 from samebits.tracing.python.state.values import (
@@ -226,4 +226,4 @@ def _itself(value: Any) -> Any:
 
 
 def _contents(array: Any) -> bytes:
-    return copying.to_host(view_of(array, "a captured array")).tobytes()
+    return copying.to_host(value_of(array)).tobytes()
