@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import enum
 import itertools
 import math
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from tracing.agreement import described
+from tracing.flow_programs import compare
 
 import samebits as sb
 
@@ -419,6 +421,51 @@ def slices(x):
     return out, x[: int(x[3])] * 2
 
 
+class Mode(enum.Enum):
+    QUIET = 1
+    LOUD = 2
+
+
+@case
+def state_machine(x):
+    mode, loud = Mode.QUIET, 0
+    for value in x:
+        if mode is Mode.QUIET:
+            mode = Mode.LOUD if value > 2 else mode
+        elif value < 0:
+            mode = Mode.QUIET
+        loud += mode == Mode.LOUD
+    return mode, loud
+
+
+@case
+def tables_indexed_by_data(x):
+    weights, counts = (0.5, 2, 4.0), [0] * 5
+    for _, value in np.ndenumerate(x.reshape(5, 8)):
+        counts[int(value) % 5 - 5] += int(2 * weights[int(value) % 3])
+    return counts
+
+
+@case
+def may_find_nothing(x):
+    for i in range(40):
+        if x[i] > 5:
+            return i, max(range(40), key=lambda k: x[k]), next((k for k in range(40) if x[k] > 9), -1)
+    return None
+
+
+@case
+def a_generator_goes_on(x):
+    values = (k * k for k in range(20))
+    return x + any(value > 5 for value in values), list(values)
+
+
+@case
+def whole_number_functions(x):
+    n = int(x[5]) * 7 + 50
+    return math.gcd(n, 12), math.isqrt(n * n - 1), n.bit_length(), math.isclose(x[1], x[2], abs_tol=1)
+
+
 @case
 def catches_its_own(x):
     for i in range(40):
@@ -446,6 +493,11 @@ def test_like_python(function, device):
     for x in INPUTS:
         ours, theirs = x.copy(), x.copy()
         assert described((jitted(ours), ours)) == described((function(theirs), theirs))
+
+
+@pytest.mark.parametrize("seed", range(1, 25))
+def test_random_programs(seed):
+    compare(seed)
 
 
 def test_prints_in_order(device, capsys):
@@ -562,13 +614,14 @@ def test_the_trace_does_not_grow_with_the_turns():
 def test_changing_numbers_need_no_new_trace(device):
     class Adam:
         def __init__(self):
-            self.m, self.t, self.time, self.counts = np.zeros(3), 0, 0.0, [0]
+            self.m, self.t, self.time, self.counts, self.seen = np.zeros(3), 0, 0.0, [0], [0.5]
 
         def step(self, g, epoch):
             self.t += 1
             self.time += 0.25
             self.counts[0] += epoch
             self.m = 0.5 * self.m + g
+            self.seen.append(self.seen[-1] + len(self.seen))
             return self.m / (1 - 0.5**self.t) + self.time
 
     plain = Adam()

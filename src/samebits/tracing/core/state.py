@@ -114,7 +114,7 @@ class Trace:
         self.roundings = 0  # how many steps so far the host might have rounded in another way
         self.loops: dict[Span, str] = {}  # why each of Python's is unrolled, if it is
         self.written_in: dict[Hashable, list[Storage]] = {}  # by each kept loop, when it was last traced
-        self.texts: dict[int, str] = {}  # the constants among which a run chooses
+        self.choices: dict[int, Any] = {}  # the strings and members of enums among which a run chooses
         self.operations = 0
         self._derived: dict[Node, Origin] = {}
         self._spans: dict[tuple[int, int], Span] = {}

@@ -27,6 +27,8 @@ class Generator:
 
     def resume(self, sent: Any) -> Any:
         """Send a value in, or throw a `Raised`."""
+        if not isinstance(sent, Raised):
+            current().heap.require_unspent(self)
         frame, self._frame = self._frame, None
         if frame is None:
             raise sent if isinstance(sent, Raised) else Raised(StopIteration())

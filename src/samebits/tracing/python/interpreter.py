@@ -18,7 +18,7 @@ from samebits.tracing.python.bytecode import NULL, Instruction
 from samebits.tracing.python.flow.graph import Graph
 from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.generators import Generator
-from samebits.tracing.python.models import assertions, attributes, iteration, text
+from samebits.tracing.python.models import assertions, attributes, followed, iteration, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import Unjoinable
 
@@ -380,7 +380,7 @@ def _build_class(body: FunctionType, name: str, /, *bases: Any, **keywords: Any)
     return attributes.new_class(name, bases, namespace, keywords)
 
 
-model_each(lambda function, *args: run_function(function, args, {}), iteration.yielding)
+model_each(lambda function, *args, **keywords: run_function(function, args, keywords), *followed.ALL)
 
 
 @model(super)

@@ -202,7 +202,6 @@ def _vsplit(ary: Operand, indices_or_sections: Any) -> list[Any]:
 
 rule(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
 rule(np.unstack)(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
-rule(np.ndenumerate)(lambda arr: ((index, lift(arr)[index]) for index in np.ndindex(lift(arr).shape)))
 
 
 @rule(np.broadcast_to)

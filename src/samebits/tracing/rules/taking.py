@@ -105,23 +105,23 @@ class Flat:
     """`a.flat`."""
 
     def __init__(self, array: Operand) -> None:
-        self._array = lift(array)
+        self.array = lift(array)
 
     def __getitem__(self, key: Any) -> Any:
         if key is None:
             raise IndexError("`.flat` has one axis, and takes no new one")
-        return self._array.ravel()[key].copy()
+        return self.array.ravel()[key].copy()
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         if type(key) is int and lift(value).size != 1:
             raise ValueError(f"an element of `.flat` cannot hold a value of shape {lift(value).shape}")
-        _store_in_turn(self._array, key, value)
+        _store_in_turn(self.array, key, value)
 
     def __iter__(self) -> Any:
         return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
-        return self._array.size
+        return self.array.size
 
     def __eq__(self, other: object) -> Any:
         return self.copy() == other
@@ -130,4 +130,4 @@ class Flat:
         return self.copy() != other
 
     def copy(self) -> Any:
-        return self._array.flatten()
+        return self.array.flatten()

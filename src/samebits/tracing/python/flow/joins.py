@@ -35,9 +35,9 @@ from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.state.values import (
     Deferred,
     Unjoinable,
-    is_constant_text,
+    is_choice,
     is_plain,
-    number_of_text,
+    number_of_choice,
     type_of,
 )
 
@@ -143,13 +143,7 @@ class Join:
         if broken := next((value for value in given if type(value) is Unjoinable), None):
             raise broken.error
         if all(value is first or _are_equal_constants(first, value) for value in given):
-            if (
-                len(given) > 1
-                or first is MISSING
-                or first is NULL
-                or is_plain(first)
-                or self._is_older(first)
-            ):
+            if len(given) > 1 or is_plain(first) or self._is_older(first):
                 return _giving(first)
         if all(map(is_number, given)):
             return self._number(label, values)
@@ -165,8 +159,11 @@ class Join:
     def _composite(self, label: str, values: Sequence[Any], given: list[Any]) -> Build:
         if all(isinstance(value, ArrayLike) for value in given):
             return self._array(label, self._each(lift, values))
-        if len(given) > 1 and all(type_of(value) is str for value in given):
-            return self._text(label, values)
+        if len(given) > 1 and len(kinds := set(map(type_of, given))) == 1:
+            if all(map(is_choice, given)):
+                return self._choice(label, values, kinds.pop())
+            if kinds == {str}:
+                return self.after_the_run(label, values, str)
         listed = self._each(parts.parts_of, values)
         outlines = [each and each.outline for each in listed if each is not ANY]
         if outlines == [None]:
@@ -204,20 +201,21 @@ class Join:
             return type(value) is Tracer and value.scope.is_open
         return parts.is_mutable(value) and not any(id(value) in arm.scope.objects for arm in self.arms if arm)
 
-    def _text(self, label: str, values: Sequence[Any]) -> Build:
-        """Text is made after the run. Until then it is a number, among constants or else among the paths."""
-        if all(value is ANY or is_constant_text(value) for value in values):
-            number = self._number(label, [each if each is ANY else number_of_text(each) for each in values])
-            texts = current().texts
-            self.outline.append(str)
-            return lambda: Deferred(str, texts.get, number())
+    def _choice(self, label: str, values: Sequence[Any], kind: type) -> Build:
+        number = self._number(label, [each if each is ANY else number_of_choice(each) for each in values])
+        self.outline.append(kind)
+        choices = current().choices
+        return lambda: Deferred(kind, choices.get, number())
+
+    def after_the_run(self, label: str, values: Sequence[Any], kind: type) -> Build:
+        """Keep each path's value, and the number of the path that is taken."""
         alone = [
             [each if at == path else ANY for at, each in enumerate(values)] for path in range(len(values))
         ]
         options = [self._value(label, each) for each in alone if any(value is not ANY for value in each)]
         numbers = iter(range(len(values)))
         chosen = self._number(label, [each if each is ANY else next(numbers) for each in values])
-        return lambda: Deferred(str, operator.getitem, tuple(option() for option in options), chosen())
+        return lambda: Deferred(kind, operator.getitem, tuple(option() for option in options), chosen())
 
     # Numbers
 
@@ -234,7 +232,7 @@ class Join:
             raise _mismatch(label, given)
         if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
             raise _mismatch(label, given)
-        kind = SCALAR if typed else WEAK
+        kind = SCALAR if typed == {type_} else WEAK  # an integer that meets Python's `inf` is Python's float
         sources = [None if each is ANY else functools.partial(_converted, each, type_) for each in values]
         slot = self.slot(label, Form(type_, ()), sources)
         slot.is_python_number = kind is WEAK

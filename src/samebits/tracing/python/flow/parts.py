@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
@@ -81,7 +82,11 @@ def _numbered(outline: Any, items: Sequence[Any], rebuild: Callable[[list[Any]],
 
 
 def _is_users(kind: type) -> bool:
-    return kind is not object and not kind.__module__.startswith(("samebits.", "numpy"))
+    return (
+        kind is not object
+        and not issubclass(kind, enum.Enum)
+        and not kind.__module__.startswith(("samebits.", "numpy"))
+    )
 
 
 def _dict_like(model: Any, keys: Sequence[Any], items: Sequence[Any]) -> Any:

@@ -15,7 +15,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from samebits.source import Span
+from samebits.source import INTERPRETED, Span
 from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.refusals import MismatchError, Raised
 from samebits.tracing.core.state import Location, builder, current
@@ -25,7 +25,7 @@ from samebits.tracing.python.flow import raising
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.graph import Graph, PythonLoop
 from samebits.tracing.python.flow.joins import ANY, Build, Join, Slot
-from samebits.tracing.python.state.values import Unjoinable
+from samebits.tracing.python.state.values import Unjoinable, type_of
 
 
 class Path(NamedTuple):
@@ -204,11 +204,27 @@ def join_paths(
             is_kept = join.is_untouched(value) and all(path.variables[number] is value for path in given)
             variables.append(functools.partial(_itself, value if is_kept else NULL))
     stack = [
-        join.value("this value", [path.stack[depth] if path else ANY for path in paths])
+        _join_operand(
+            join, [path.stack[depth] if path else ANY for path in paths], position == frame.graph.end
+        )
         for depth in range(len(first.stack))
     ]
     stored = list(map(max, zip(*(path.stored for path in given), strict=True)))
     return lambda: Path([build() for build in variables], [build() for build in stack], stored)
+
+
+def _join_operand(join: Join, values: list[Any], is_result: bool) -> Build:
+    """The jitted function itself may give None on some paths alone."""
+    given = [value for value in values if value is not ANY]
+    may_be_none = any(value is None or type_of(value) is object for value in given)
+    if (
+        is_result
+        and may_be_none
+        and any(value is not None for value in given)
+        and len(INTERPRETED.get()) == 1
+    ):
+        return join.after_the_run("the result", values, object)
+    return join.value("the result" if is_result else "this value", values)
 
 
 def join_variable(frame: Followed, join: Join, number: int, paths: Sequence[Path | None]) -> Build:

@@ -25,7 +25,7 @@ from samebits.introspection.origins import is_built_in, is_of_compiled_library, 
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
-from samebits.tracing.python.models import labelled, libraries, natives
+from samebits.tracing.python.models import followed, labelled, libraries, natives
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 
@@ -86,6 +86,8 @@ def _load(owner: Any, name: str) -> Any:
     kind, heap = type(owner), current().heap
     if isinstance(owner, ArrayLike):
         return _of_traced(owner, name)
+    if kind is Deferred and owner.kind is not str:
+        raise natives.not_known(owner)
     if kind is Super:
         is_class = isinstance(owner.owner, type) and issubclass(owner.owner, owner.kind)
         start = owner.owner if is_class else type(owner.owner)
@@ -136,6 +138,8 @@ def _of_traced(owner: ArrayLike, name: str) -> Any:
     kind = type_of(owner)
     if name == "__class__":
         return kind
+    if kind is int and name == "bit_length":
+        return MethodType(followed.bit_length, owner)
     if not hasattr(kind, name):
         if name[0] == "_" or name not in current().foreign_names:
             raise _absent(owner, name)

@@ -12,16 +12,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from samebits.introspection.guards import MISSING
+from samebits.ir.types import I64
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.symbolic import at_most, is_static
 from samebits.tracing.core.refusals import Raised, unsupported
-from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import ArrayLike, as_integer, python_int
-from samebits.tracing.python.flow import logs
+from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, python_int
+from samebits.tracing.python.flow import joins, logs
 from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.models import attributes, iteration, natives, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.models.natives import expose, hashable
-from samebits.tracing.python.state.values import Deferred, type_of
+from samebits.tracing.python.state.values import Deferred, items_of, refill, type_of
+
+_LONGEST_TABLE = 256
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 
@@ -50,9 +54,22 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
     if (log := heap.logs.get(id(container))) and log.length != 0 and name in _OF_LOGS:
         if (found := _OF_LOGS[name](heap.fill_known(container), log, *args)) is not MISSING:
             return found
+    if name == "__len__" and isinstance(container, list) and not log and (lengths := heap.length(container)):
+        return call(operator.add, *lengths)
+    if (
+        name == "__getitem__"
+        and isinstance(container, list)
+        and not log
+        and type(args[0]) is int
+        and args[0] < 0
+    ):
+        if (found := heap.item_from_end(container, args[0])) is not MISSING:
+            return found
     if name == "__repr__":
         return text.repr_of_container(container)
     is_sequence = isinstance(container, list | tuple | deque)
+    if is_sequence and name in ("__getitem__", "__setitem__") and _is_table(container, args[0]):
+        return _look_up(container, *args)
     if name in _COMPARING or (is_sequence and name in _SEARCHING):
         plain = natives.run(descriptor.__objclass__, _own_items(descriptor.__objclass__, container))
         return natives.pure(descriptor, plain, *args, **keywords)
@@ -64,6 +81,45 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
     made = natives.run(descriptor, container, *args, **keywords)
     is_new = (name not in _CHANGING and name != "__getitem__") or (args and type(args[0]) is slice)
     return heap.born(made) if is_new else made
+
+
+def _is_table(sequence: Any, key: Any) -> bool:
+    """Whether a few numbers are indexed by data. No unrolling could tell which is meant."""
+    trace = current()
+    if (
+        type(key) is not Tracer
+        or key.shape
+        or not key.type.is_integer
+        or trace.when_known(key.node) is not Known.AT_RUN_TIME
+    ):
+        return False
+    if trace.culprits_of(key.node) and not trace.hints.is_cautious:
+        return False
+    items = items_of(trace.heap.fill(sequence))
+    return 0 < len(items) <= _LONGEST_TABLE and all(map(joins.is_number, items))
+
+
+def _look_up(table: Any, key: Tracer, *stored: Any) -> Any:
+    items = items_of(table)
+    current().step()
+    b, join = builder(), joins.Join([None] * (len(items) + len(stored)))
+    build = join.value("an item of this table", [*items, *stored], is_forced=True)
+    values = [source() for source in join.slots[0].sources if source]
+    position = b.within(b.cast(key.node, I64), len(items), "numpy", f"this {type(table).__name__}")
+
+    def number(node: Node) -> Any:
+        join.fill([node])
+        return build()
+
+    if not stored:
+        return number(b.gather(b.concatenate([b.reshape(value, (1,)) for value in values], 0), [position]))
+    changed = [
+        number(b.op("select", b.op("eq", position, at), values[-1], value))
+        for at, value in enumerate(values[:-1])
+    ]
+    current().heap.changing_items(table)
+    refill(table, changed)
+    return None
 
 
 def _own_items(base: Any, container: Any) -> Any:

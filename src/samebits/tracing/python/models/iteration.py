@@ -20,10 +20,11 @@ from samebits.tracing.core.state import MOST_TURNS, current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
-from samebits.tracing.python.models import attributes, natives
+from samebits.tracing.python.models import attributes, followed, natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import Unjoinable, holds_traced, is_plain, type_of
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
+from samebits.tracing.rules.taking import Flat
 
 
 @model(iter)
@@ -52,6 +53,8 @@ def _counted(value: Any, *, takes_over: bool = True) -> Counted | None:
     if isinstance(value, ArrayLike) and value.ndim:
         array = lift(value)
         return Counted(array.shape[0], lambda k: call(operator.getitem, array, python_int(k)))
+    if kind is Flat:
+        return counting.together([_indexed(value.array)], lambda pair: pair[1])
     if kind is list and (log := heap.logs.get(id(value))) and log.length != 0:
         return call(list.__iter__, value)  # type: ignore[no-any-return]
     if kind is Counted and takes_over:
@@ -60,6 +63,13 @@ def _counted(value: Any, *, takes_over: bool = True) -> Counted | None:
         current().hints.is_bold = True
         return value.rest()  # type: ignore[no-any-return]
     return value if kind is Counted else None
+
+
+@model(np.ndenumerate)
+def _indexed(arr: Any) -> Counted:
+    array = lift(natives.expose(arr))
+    indices = _ndindex(tuple(map(python_int, array.shape)))
+    return counting.together([indices], lambda index: (index, call(operator.getitem, array, index)))
 
 
 def _all_counted(iterables: Sequence[Any]) -> list[Counted] | None:
@@ -86,7 +96,7 @@ def _range(*bounds: Any) -> Any:
 
 
 @model(np.ndindex)
-def _ndindex(*shape: Any) -> Any:
+def _ndindex(*shape: Any) -> Counted:
     extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return counting.nested([counting.over_range(call(range, extent)) for extent in extents])
 
@@ -197,6 +207,8 @@ def unpack(iterable: Any, before: int, after: int | None) -> list[Any]:
 
 @model(next)
 def _next(iterator: Any, *default: Any) -> Any:
+    if default and hasattr(type(iterator), "drain"):
+        return _folded(iterator, default[0], lambda _, item: item, is_final=lambda item: True)
     if not default and not is_native(iterator):
         return call(attributes.required_method(iterator, "__next__"))
     if (item := advance(iterator)) is MISSING and not default:
@@ -272,31 +284,33 @@ def flattened(iterables: Any) -> Any:
 # Consumers
 
 
-def yielding(iterable: Any) -> Iterator[Any]:
-    """The interpreter follows this, so its loop can be kept."""
-    for item in iterable:  # noqa: UP028
-        yield item
-
-
-def for_each(iterable: Any, consume: Callable[[Any], Any]) -> None:
+def for_each(iterable: Any, consume: Callable[[Any], Any], *, may_stop: bool = False) -> None:
     """Until `consume` gives true, which may be traced. It may be called once for all turns of a kept loop."""
-    heap = current().heap
+    heap, hints = current().heap, current().hints
     if (
         type(iterable) in (range, TracedRange, Counted)
         or isinstance(iterable, ArrayLike)
         or id(iterable) in heap.logs
     ):
-        iterable = call(yielding, iterable)
-    if not (hasattr(type(iterable), "drain") and iterable.drain(consume)):
-        for item in items(iterable):
-            if (stops := consume(item)) is not None and stops:
-                break
+        iterable = call(followed.yielding, iterable)
+    if hasattr(type(iterable), "drain") and not (may_stop and hints.is_cautious) and iterable.drain(consume):
+        if may_stop:  # it has ended, where Python's could go on
+            heap.spend(iterable)
+            hints.is_bold = True
+        return
+    for item in items(iterable):
+        if consume(item):
+            break
 
 
 def _folded(
-    iterable: Any, start: Any, step: Callable[[Any, Any], Any], is_final: Callable[[Any], Any] | None = None
+    iterable: Any,
+    start: Any,
+    step: Callable[[Any, Any], Any],
+    is_final: Callable[[Any], Any] | None = None,
+    first: Callable[[Any], Any] = lambda item: item,
 ) -> Any:
-    """`start` may be MISSING. The total lies in a cell, whose changes branches and loops know how to join."""
+    """Without a `start`, the `first` item gives one. The total lies in a cell, which paths can join."""
     heap = current().heap
     cell = heap.born(CellType() if start is MISSING else CellType(start))
 
@@ -307,11 +321,14 @@ def _folded(
 
     def consume(item: Any) -> Any:
         heap.set_field(
-            cell, CellType.cell_contents, item if total() is MISSING else step(total(), item), "the result"
+            cell,
+            CellType.cell_contents,
+            first(item) if total() is MISSING else step(total(), item),
+            "the result",
         )
         return is_final and is_final(total())
 
-    for_each(iterable, consume)
+    for_each(iterable, consume, may_stop=is_final is not None)
     return total()
 
 
@@ -359,20 +376,21 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
     """The first of equals wins, and a NaN wins only if it comes first."""
 
     def better(best: Any, item: Any) -> Any:
-        if key is None and all(map(_is_number, (best, item))) and holds_traced((best, item)):
+        if all(map(_is_number, (best, item))) and holds_traced((best, item)):
             current().step()
             chosen = choose(apply(ufunc, item, best), item, best)
             return Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
-        return (
-            item
-            if call(operator.truth, call(beats, *(each if key is None else each[0] for each in (item, best))))
-            else best
-        )
+        return item if call(operator.truth, call(beats, item, best)) else best
+
+    def better_by_key(best: Any, item: Any) -> Any:
+        return call(followed.better_by_key, beats, best, (call(key, item), item))
 
     given = args[0] if len(args) == 1 else args
-    if key is not None:
-        given = ((call(key, item), item) for item in items(given))
-    if (best := _folded(given, MISSING, better)) is MISSING and default is MISSING:
+    if key is None:
+        best = _folded(given, MISSING, better)
+    else:
+        best = _folded(given, MISSING, better_by_key, first=lambda item: (call(key, item), item))
+    if best is MISSING and default is MISSING:
         raise Raised(ValueError("there is no least or greatest of no items"))
     return default if best is MISSING else best if key is None else best[1]
 

@@ -26,7 +26,7 @@ from samebits.tracing.core.refusals import (
 )
 from samebits.tracing.core.state import Known, builder, current, untraced
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
-from samebits.tracing.python.models import attributes, integers, natives
+from samebits.tracing.python.models import attributes, followed, integers, natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import holds_traced, is_plain
 from samebits.tracing.rules.checks import require
@@ -213,7 +213,7 @@ _OWN = (
     "acos acosh asin asinh atan atan2 atanh cbrt cos cosh exp exp2 expm1 log10 log1p log2 sin sinh tan tanh"
 )
 _EXACT = "copysign degrees fabs fmod isfinite isinf isnan radians sqrt"
-_ON_HOST = "comb factorial fma frexp fsum gcd isclose isqrt lcm ldexp modf nextafter perm remainder ulp"
+_ON_HOST = "comb factorial fma frexp fsum lcm ldexp modf nextafter perm remainder ulp"
 
 
 def _own(name: str, *operands: Any) -> Any:
@@ -265,6 +265,11 @@ def _pow(base: Any, exponent: Any) -> Any:
     return call(operator.pow, base, exponent)
 
 
+def _on_host_or_followed(written: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    is_traced = holds_traced((args, keywords))
+    return call(written, *args, **keywords) if is_traced else natives.pure(function, *args, **keywords)
+
+
 def _rounding(function: Callable[..., Any], value: Any, /) -> Any:
     if is_plain(value):
         return natives.run(function, value)
@@ -281,6 +286,8 @@ for _name in _EXACT.split():
 for _name in _ON_HOST.split():
     if hasattr(math, _name):
         model(getattr(math, _name))(functools.partial(natives.pure, getattr(math, _name)))
+for _written in followed.OF_MATH:
+    model_each(functools.partial(_on_host_or_followed, _written), getattr(math, _written.__name__))
 for _each, _formula in {math.log: _log, math.hypot: _hypot, math.pow: _pow}.items():
     model(_each)(functools.partial(_on_floats, _formula))
 model_each(_rounding, *_ROUNDING)

@@ -23,7 +23,7 @@ from samebits.tracing.python.flow.counting import TracedRange
 from samebits.tracing.python.models import attributes, iteration, labelled, libraries, natives, numbers
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.labels import traced
-from samebits.tracing.python.state.values import Deferred, is_constant_text, is_plain, number_of_text, type_of
+from samebits.tracing.python.state.values import Deferred, is_choice, is_plain, number_of_choice, type_of
 from samebits.tracing.rules.elementwise import is_python_number
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -44,8 +44,8 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, ArrayLike | np.generic) or isinstance(right, ArrayLike | np.generic):
         if (result := _with_array(name, left, right)) is not NotImplemented:
             return result
-    if name in ("eq", "ne") and is_constant_text(left) and is_constant_text(right):
-        return _binary(name, number_of_text(left), number_of_text(right))
+    if name in ("eq", "ne") and is_choice(left) and is_choice(right):
+        return _binary(name, number_of_choice(left), number_of_choice(right))
     reflected = _MIRRORED.get(name) or f"r{name}"
     attempts = [(left, name, right), (right, reflected, left)]
     if type_of(right) is type_of(left) and name not in _MIRRORED:
@@ -184,7 +184,7 @@ def truth(value: Any) -> Any:
             return bool(node.bits) if isinstance(node, Constant) else Tracer(node, WEAK)
     if type(value) is TracedRange:
         return truth(call(len, value))
-    if type(value) is Deferred and is_constant_text(value):
+    if type(value) is Deferred and is_choice(value) and value.kind is str:
         return _binary("ne", value, "")
     if is_plain(value) or (isinstance(value, ArrayLike | Deferred) and not traced(value)):
         return natives.ours(bool, value)
@@ -215,6 +215,11 @@ def _is(one: Any, other: Any) -> Any:
         if (first := heap.outer(one)) and (second := heap.outer(other)):
             heap.guards.require_same(first.source, second.source)
             return first.source.value is second.source.value
+    if Deferred in (type(one), type(other)):
+        if is_choice(one) and is_choice(other):
+            return _binary("eq", one, other)
+        if type_of(one) in (type_of(other), object) or type_of(other) is object:
+            raise natives.not_known(one if type(one) is Deferred else other)
     if heap.may_be_same(one, other):
         raise MismatchError(
             f"this `{type(one).__name__}`", "is the other on one path alone", "compare a field"

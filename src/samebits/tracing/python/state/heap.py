@@ -175,6 +175,28 @@ class Heap(Adoption):
                 ),
             )
 
+    def length(self, items: list[Any]) -> tuple[Any, int] | None:
+        """How long an outer list was, and what it has gained; None once its items have been read."""
+        if (mirror := self._unfilled(items)) is None:
+            return None
+        if len not in mirror.entries:
+            outer = self._outer[id(items)]
+            found, label = self.guards.read(list.__len__, outer.source), f"len({outer.label})"
+            mirror.entries[len] = length = self.adopt(found, label)
+            self._watch(label, length, lambda: length + len(mirror.appended))
+        return mirror.entries[len], len(mirror.appended)
+
+    def item_from_end(self, items: list[Any], position: int) -> Any:
+        """`items[position]` for a negative one, which depends on no other item of an outer list; or MISSING."""
+        mirror = self._unfilled(items)
+        if mirror is None or -position <= len(mirror.appended):
+            return _item_from_end(items if mirror is None else mirror.appended, position)
+        if (position := position + len(mirror.appended)) not in mirror.entries:
+            outer, guards = self._outer[id(items)], self.guards
+            found = guards.read(_item_from_end, outer.source, guards.constant(position))
+            mirror.entries[position] = self.adopt(found, item_label(outer.label, position), outer.is_argument)
+        return mirror.entries[position]
+
     def append(self, items: list[Any], value: Any) -> None:
         """It depends on nothing that the list holds."""
         self.changing(items)
@@ -389,6 +411,10 @@ def _changed_in_a_body() -> CompileError:
 
 def _items_tuple(container: Any) -> tuple[Any, ...]:
     return tuple(items_of(container))
+
+
+def _item_from_end(items: list[Any], position: int) -> Any:
+    return list.__getitem__(items, position) if -position <= list.__len__(items) else MISSING
 
 
 def _item(container: Any, key: Any) -> Any:

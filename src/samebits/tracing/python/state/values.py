@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import enum
 from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
@@ -41,17 +42,19 @@ class Unjoinable:
         self.error = error
 
 
-def is_constant_text(value: object) -> bool:
-    """Whether it is a string, or one of several constant ones that a run chooses from."""
-    return type(value) is str or (type(value) is Deferred and value.function == current().texts.get)
+def is_choice(value: object) -> bool:
+    """Whether it is a string or a member of an enum, or one of several such that a run chooses from."""
+    if type(value) is Deferred:
+        return value.function == current().choices.get
+    return type(value) is str or (isinstance(value, enum.Enum) and type(value).__eq__ is object.__eq__)
 
 
-def number_of_text(text: Any) -> Any:
-    if type(text) is Deferred:
-        return text.args[0]
-    texts = current().texts
-    number = next((number for number, known in texts.items() if known == text), len(texts))
-    texts[number] = text
+def number_of_choice(value: Any) -> Any:
+    if type(value) is Deferred:
+        return value.args[0]
+    choices = current().choices
+    number = next((number for number, known in choices.items() if known == value), len(choices))
+    choices[number] = value
     return number
 
 

@@ -1,0 +1,54 @@
+"""Functions of Python's own, written out, so that the interpreter can compile their loops and branches."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+
+def yielding(iterable: Iterable[Any]) -> Iterator[Any]:
+    for item in iterable:  # noqa: UP028
+        yield item
+
+
+def better_by_key(beats: Callable[[Any, Any], Any], best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
+    """Each is a key and an item."""
+    return other if beats(other[0], best[0]) else best
+
+
+def gcd(*numbers: int) -> int:
+    divisor = 0
+    for number in numbers:
+        rest = abs(operator.index(number))
+        while rest:
+            divisor, rest = rest, divisor % rest
+    return divisor
+
+
+def isqrt(number: int, /) -> int:
+    if number < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    number = operator.index(number)
+    root = int(math.sqrt(number))  # it may have been rounded up to the next
+    return root - 1 if root and root > number // root else root
+
+
+def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    a, b = float(a), float(b)
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    gap = abs(a - b)
+    return a == b or (not math.isinf(gap) and bool(gap <= max(rel_tol * abs(a), rel_tol * abs(b), abs_tol)))
+
+
+def bit_length(number: int) -> int:
+    length = 0
+    while abs(number) >> length:
+        length += 1
+    return length
+
+
+OF_MATH = gcd, isqrt, isclose
+ALL = yielding, better_by_key, bit_length, *OF_MATH
