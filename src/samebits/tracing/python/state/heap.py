@@ -187,7 +187,7 @@ class Heap(Adoption):
         return mirror.entries[len], len(mirror.appended)
 
     def item_from_end(self, items: list[Any], position: int) -> Any:
-        """`items[position]` for a negative one, which depends on no other item of an outer list; or MISSING."""
+        """`items[position]` for a negative one, or MISSING. It depends on no other item."""
         mirror = self._unfilled(items)
         if mirror is None or -position <= len(mirror.appended):
             return _item_from_end(items if mirror is None else mirror.appended, position)
