@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 import samebits as sb
-from samebits.cli.demo import runoff
-from samebits.cli.demo import trials
+from samebits.cli.demo import runoff, trials
 
 HERE = Path(__file__).parent
 MPIEXEC = shutil.which(
@@ -97,7 +96,9 @@ def test_a_rank_that_exits_before_its_first_call_ends_the_job(script, message):
 
 @needs_mpi
 def test_a_rank_that_is_only_late_is_waited_for():
-    script = "import os, time, samebits as sb\ntime.sleep(4.5 * int(os.environ['PMI_RANK']))\nsb.dist.zeros(4)"
+    script = (
+        "import os, time, samebits as sb\ntime.sleep(4.5 * int(os.environ['PMI_RANK']))\nsb.dist.zeros(4)"
+    )
     output(2, "-c", script)
 
 

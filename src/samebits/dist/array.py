@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from samebits.backends.protocol import Device, Origin
+from samebits.backends.protocol import Device
 from samebits.dist.layout import Cuts, RowLayout, Traffic, traffic_of, with_cuts
 from samebits.dist.replicas import mention
 from samebits.dist.team import Team
@@ -187,9 +186,6 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
 
     # For the calls outside the package
 
-
-
-
     def _zeros_like(self, dtype: Any, device: Any) -> DistributedArray:
         with self._team.together(f"zeros like {self._label}") as intent:
             chosen = None if device is None else self._team.placement.choose(device, {})
@@ -210,8 +206,6 @@ class DistributedArray(Distributed, NDArrayOperatorsMixin):
                     chunk = np.empty(min(step, count - start), self.dtype)
                 team.broadcast_into(chunk, rank)
                 yield chunk
-
-
 
 
 def describe(array: View | DistributedArray) -> str:

@@ -20,11 +20,11 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, as_value
 from samebits.ir.nodes import Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64, Type
-from samebits.ops.fold import exact
 from samebits.ops.calls import Call
-from samebits.passes.grid.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, summed_buffers
+from samebits.ops.fold import exact
 from samebits.passes.core.ledger_layout import limb_count
 from samebits.passes.core.rewriter import Rewriter
+from samebits.passes.grid.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, summed_buffers
 from samebits.runtime import copying, creation, views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch, handled_by, intercept, launch_program, submit

@@ -7,10 +7,10 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from samebits.device_kinds import GPU_KINDS, is_gpu
 from samebits import settings
 from samebits.backends.cpu.device import CpuDevice, Quota, allowed_cores, quotas
 from samebits.backends.protocol import Device
+from samebits.device_kinds import GPU_KINDS, is_gpu
 from samebits.runtime import devices
 from samebits.runtime.devices import DeviceLike
 

@@ -20,10 +20,8 @@ from samebits.dist.launching import distributed_in
 from samebits.dist.layout import layout_of
 from samebits.dist.replicas import mention
 from samebits.dist.team import Team
-from samebits.ops.fold import exact
-from samebits.ops.fold import folding
-from samebits.ops.fold import reductions
 from samebits.ops.calls import Call
+from samebits.ops.fold import exact, folding, reductions
 from samebits.ops.fold.kernels import readers
 from samebits.ops.fold.kernels.folds import OPS, element
 from samebits.ops.fold.lines import Shape

@@ -63,9 +63,7 @@ class HaloSchedule:
         workers = 1 if device.capabilities.interprets else device.capabilities.compute_units
 
         def bands(rows: range) -> list[_Piece]:
-            most = (
-                len(rows) * math.prod(geometry.threads[1:]) // (_BAND_THREADS * workers)
-            )
+            most = len(rows) * math.prod(geometry.threads[1:]) // (_BAND_THREADS * workers)
             count = max(min(most, _MOST_BANDS), 1) if device.on_host else 1
             cuts = (rows.start + len(rows) * band // count for band in range(count + 1))
             return pieces(*itertools.starmap(range, itertools.pairwise(cuts)))

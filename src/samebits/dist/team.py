@@ -110,8 +110,8 @@ class Team:
 
     def _verdict(self) -> Exception:
         error, self._error = self._error, None
-        for array in self._arrays:  # a launch may have begun to write before its ranks had agreed
-            array._is_stale = True
+        for each in self._arrays:  # a launch may have begun to write before its ranks had agreed
+            each._is_stale = True
         reports = self._comm.allgather((self._intent, _portable(error)))
         for rank, (_, failure) in enumerate(reports):
             if failure:

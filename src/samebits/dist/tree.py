@@ -17,9 +17,8 @@ from samebits.backends.protocol import Device
 from samebits.dist.team import Team
 from samebits.ir.evaluate import meaning
 from samebits.ir.float_mode import default_float_mode
-from samebits.ops.fold import folding
-from samebits.ops.fold import reductions
 from samebits.ops.calls import Call
+from samebits.ops.fold import folding, reductions
 from samebits.ops.fold.kernels.folds import Fold, fold_of
 from samebits.ops.replay import replayed
 from samebits.runtime.array import Array
