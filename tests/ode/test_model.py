@@ -1,4 +1,4 @@
-"""sb.ode.Model: its values, its three cadences, and what it refuses."""
+"""sb.ode.Model: its values, its three kinds of work, and what it refuses."""
 
 import copy
 import pickle
@@ -12,7 +12,7 @@ from samebits.runtime.launch import intercept, submit
 
 rng = np.random.default_rng(0)
 
-# Each cadence works on arrays of its own length, which shows in its launches.
+# Each kind of work is on arrays of its own length, which shows in its launches.
 STATE, TABLE, WIND, PROBES = 40, 101, 103, 107
 
 

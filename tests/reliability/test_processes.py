@@ -1,4 +1,4 @@
-"""Threads, child processes, exit, and how many workers there are. Ctrl-C is in compiler/test_signals.py."""
+"""Threads, child processes, exit, and how many workers there are. Ctrl-C is in backends/test_signals.py."""
 
 import os
 import sys

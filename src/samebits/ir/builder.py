@@ -21,13 +21,13 @@ Operand = Value | int | float
 
 
 @dataclass(eq=False, slots=True)
-class Variable:
+class SsaVariable:
     """A name for whichever value was last written to it. All its values must have one type."""
 
     name: str = ""
 
 
-Bindings = dict[Variable, Value]
+Bindings = dict[SsaVariable, Value]
 
 
 @dataclass(slots=True)
@@ -60,22 +60,22 @@ class Builder:
 
     # Variables
 
-    def variable(self, initial: Value, name: str = "") -> Variable:
-        variable = Variable(name)
+    def variable(self, initial: Value, name: str = "") -> SsaVariable:
+        variable = SsaVariable(name)
         self.write(variable, initial)
         return variable
 
-    def write(self, variable: Variable, value: Value) -> None:
+    def write(self, variable: SsaVariable, value: Value) -> None:
         self._bindings[variable] = value
 
-    def is_set(self, variable: Variable) -> bool:
+    def is_set(self, variable: SsaVariable) -> bool:
         """Whether every path to here has written the variable."""
         return variable in self._bindings
 
-    def read(self, variable: Variable) -> Value:
+    def read(self, variable: SsaVariable) -> Value:
         return self._bindings[variable]
 
-    def forget(self, variable: Variable) -> None:
+    def forget(self, variable: SsaVariable) -> None:
         """End a variable's life, so that no label carries it further."""
         self._bindings.pop(variable, None)
 
@@ -202,7 +202,7 @@ class Builder:
             yield
 
     @contextmanager
-    def loop(self, *carried: Variable, loop: nodes.Loop | None = None) -> Iterator[Label]:
+    def loop(self, *carried: SsaVariable, loop: nodes.Loop | None = None) -> Iterator[Label]:
         """Repeat until a jump to the label. `carried` must hold every variable that the body writes.
 
         A ready-made `loop` brings values of its own, and its body must end with `repeat`.
@@ -226,7 +226,7 @@ class Builder:
         self.reachable = False
 
     @contextmanager
-    def count(self, start: Operand, stop: Operand, step: Operand, *carried: Variable) -> Iterator[Value]:
+    def count(self, start: Operand, stop: Operand, step: Operand, *carried: SsaVariable) -> Iterator[Value]:
         """Loop over an i64 range. The step must be positive, and `stop + step` must not wrap."""
         counter = self.variable(as_value(start, I64))
         with self.loop(counter, *carried) as done:

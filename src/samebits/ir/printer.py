@@ -10,10 +10,10 @@ from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Statement, Va
 
 
 def print_program(program: Program) -> str:
-    return "\n".join(_Printer().program(program)) + "\n"
+    return "\n".join(_ProgramPrinter().program(program)) + "\n"
 
 
-class _Printer:
+class _ProgramPrinter:
     def __init__(self) -> None:
         self._numbers: dict[Value | Buffer | Label, int] = {}
 

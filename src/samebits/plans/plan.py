@@ -29,7 +29,7 @@ from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.replay.hazards import phases_of, predecessors_of
 from samebits.runtime.replay.relocation import Calls
 from samebits.runtime.replay.routine import Routine
-from samebits.runtime.scope import Scope
+from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
 from samebits.source import Span, caller_frame, caller_span, is_built_in
 
@@ -61,7 +61,7 @@ def record(
         others.open()
         return variables
 
-    return Scope(plan, context, lambda has_failed: plan._finish(has_failed, others), others.close)
+    return ContextScope(plan, context, lambda has_failed: plan._finish(has_failed, others), others.close)
 
 
 class Plan:

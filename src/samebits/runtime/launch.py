@@ -31,7 +31,7 @@ from samebits.ir.nodes import Buffer, Program, Space
 from samebits.ir.validate import PORTABLE_LIMITS, check_limits
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
-from samebits.runtime.scope import Scope
+from samebits.runtime.scope import ContextScope
 from samebits.source import caller_frame
 
 
@@ -82,14 +82,14 @@ class HANDLER:
     get: ClassVar[Callable[[], Handler | None]] = OWN_HANDLER.get
 
 
-def intercept(handler: Handler) -> Scope[None]:
+def intercept(handler: Handler) -> ContextScope[None]:
     """Hand this context's launches to `handler` instead of running them."""
-    return Scope(None, lambda: handling(chained(handler, HANDLER.get()), is_final=False))
+    return ContextScope(None, lambda: handling(chained(handler, HANDLER.get()), is_final=False))
 
 
-def handled_by(handler: Handler | None) -> Scope[None]:
+def handled_by(handler: Handler | None) -> ContextScope[None]:
     """As `intercept`, but the handlers of this moment see nothing."""
-    return Scope(None, lambda: handling(handler, is_final=True))
+    return ContextScope(None, lambda: handling(handler, is_final=True))
 
 
 def handling(handler: Handler | None, *, is_final: bool) -> dict[ContextVar[Any], Any]:

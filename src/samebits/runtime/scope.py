@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Scope(Generic[T]):
+class ContextScope(Generic[T]):
     """`with` gives `result`. `settings` is asked on entry, and `finish` is told whether the block raised.
 
     `release` undoes what else `settings` did. It runs before `finish`, and again if it was interrupted.

@@ -17,7 +17,7 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Join, common_kind, one_of
 from samebits.frontend.semantics.promotion import convert
 from samebits.frontend.semantics.values import WEAK_INT, ScalarValue, Thing
-from samebits.ir.builder import Variable
+from samebits.ir.builder import SsaVariable
 from samebits.ir.nodes import Jump, Label, Loop, Value
 from samebits.ir.types import I64
 
@@ -43,7 +43,7 @@ class LoopVariables(Variables):
         self._facts = facts
 
     def loop(
-        self, site: Hashable, assigned: Collection[str], *counters: Variable, never_skipped: bool = False
+        self, site: Hashable, assigned: Collection[str], *counters: SsaVariable, never_skipped: bool = False
     ) -> Iterator[Label]:
         """Yields the label that leaves the loop, once for each time that its body is to be lowered.
 
@@ -68,7 +68,7 @@ class LoopVariables(Variables):
             self.bindings, self.failed = dict(before), failed
 
     def _try_loop(
-        self, site: Hashable, assigned: Collection[str], counters: Sequence[Variable], never_skipped: bool
+        self, site: Hashable, assigned: Collection[str], counters: Sequence[SsaVariable], never_skipped: bool
     ) -> Generator[Label, None, bool]:
         emit, span = self._emit, self._emit.span
         for name in assigned:

@@ -16,7 +16,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder, Operand, Variable, as_value
+from samebits.ir.builder import Builder, Operand, SsaVariable, as_value
 from samebits.ir.nodes import Body, Buffer, Const, Space, Value
 from samebits.ir.types import BOOL, I64
 from samebits.passes.core.lowered import cost_of, within
@@ -121,7 +121,7 @@ class _Row:
             inline(b, body, {steady.step: b.op("add", b.op("sub", steady.length, lanes), lane_of(b, lanes))})
         return steady.length
 
-    def _run_alone(self, first: Value, alike: Value, left: Value, streak: Variable) -> Value:
+    def _run_alone(self, first: Value, alike: Value, left: Value, streak: SsaVariable) -> Value:
         """The longer no steady state has been found, the more threads pass before the next search."""
         b = self.b
         count = b.op("min", b.op("max", alike, b.read(streak)), left)

@@ -22,7 +22,7 @@ from math import inf, nan
 from typing import NamedTuple, TypeGuard
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder, Operand, Variable, as_value
+from samebits.ir.builder import Builder, Operand, SsaVariable, as_value
 from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Statement, Value
 from samebits.ir.types import BOOL, F32, F64, I32, I64, U64
 from samebits.passes.core.facts import Facts
@@ -227,7 +227,7 @@ class Ledger:
         if self._type is F64:
             starts = b.op("or", starts, b.op("and", b.op("eq", olds[0], 0), b.op("ne", parts[0], 0)))
 
-        def carry(limb: Value, amount: Value, marks: Variable) -> None:
+        def carry(limb: Value, amount: Value, marks: SsaVariable) -> None:
             target = b.variable(limb)
             with b.loop(target, marks) as absorbed:
                 b.write(target, b.op("add", b.read(target), 2))

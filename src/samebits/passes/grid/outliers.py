@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from samebits.ir.builder import Builder, Variable
+from samebits.ir.builder import Builder, SsaVariable
 from samebits.ir.nodes import Buffer, Value
 from samebits.ir.types import I64
 
@@ -37,7 +37,7 @@ def find_node(b: Builder, words: Buffer, head: Value, limb: Value, allocate: Cal
 
 
 @contextmanager
-def each_node(b: Builder, words: Buffer, head: Value, *carried: Variable) -> Iterator[tuple[Value, Value]]:
+def each_node(b: Builder, words: Buffer, head: Value, *carried: SsaVariable) -> Iterator[tuple[Value, Value]]:
     """Loop over each node's index and limb, once all adds are done. The body may clear its node."""
     link = b.variable(b.load(words, [head]))
     with b.loop(link, *carried) as done:

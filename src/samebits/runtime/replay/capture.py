@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from samebits.runtime import views
 from samebits.runtime.launch import Launch, handling
 from samebits.runtime.recorder import RECORDER, Iteration
-from samebits.runtime.scope import Scope
+from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
 from samebits.source import Span, caller_span
 
@@ -36,7 +36,7 @@ class Capture:
         return {RECORDER: self, **handling(self.add, is_final=True)}
 
     def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        with Scope(None, self.settings):
+        with ContextScope(None, self.settings):
             return function(*args, **keywords)
 
     def add(self, launch: Launch) -> None:

@@ -15,19 +15,19 @@ from samebits.runtime.replay.overlap import overlapping_pairs
 from samebits.runtime.views import View
 
 
-class Access(NamedTuple):
+class ViewAccess(NamedTuple):
     name: str
     view: View
     reads: bool
     writes: bool
 
 
-def accesses_of(launches: Sequence[Launch]) -> Iterator[Access]:
+def accesses_of(launches: Sequence[Launch]) -> Iterator[ViewAccess]:
     for launch in launches:
         read, written, *_ = launch.effects
         for buffer, view in launch.arrays():
             if view.size and (buffer in read or buffer in written):
-                yield Access(buffer.name, view, buffer in read, buffer in written)
+                yield ViewAccess(buffer.name, view, buffer in read, buffer in written)
 
 
 def predecessors_of(calls: Sequence[Sequence[Launch]]) -> list[list[int]]:

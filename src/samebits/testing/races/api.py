@@ -19,7 +19,7 @@ from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import Launch
-from samebits.runtime.scope import Scope
+from samebits.runtime.scope import ContextScope
 from samebits.runtime.watching import Watch
 from samebits.source import caller_frame, caller_span, is_built_in
 from samebits.testing.races.children import Children, Post
@@ -73,8 +73,8 @@ class Checking:
         self._children = Children(partial(_check_in_a_child, Audit(max_steps=max_steps)))
         self._errors: list[CheckError] = []  # of other threads
 
-    def block(self) -> Scope[None]:
-        return Scope(None, self._open, self._finish, self._close)
+    def block(self) -> ContextScope[None]:
+        return ContextScope(None, self._open, self._finish, self._close)
 
     def raise_uncaught(self) -> None:
         """Raise the first error from another thread or process that has not reached the user's code."""

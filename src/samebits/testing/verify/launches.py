@@ -20,7 +20,7 @@ from samebits.backends.faults import span_of_origin
 from samebits.backends.protocol import Device
 from samebits.runtime import copying, launch, views
 from samebits.runtime.launch import Launch
-from samebits.runtime.scope import Scope
+from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
 from samebits.runtime.watching import Watch
 from samebits.source import is_built_in
@@ -102,7 +102,7 @@ class Runner:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with Scope(None, self._open, release=self._close):
+        with ContextScope(None, self._open, release=self._close):
             yield
         if self._children.messages():
             self.doubt = IN_A_CHILD
