@@ -126,6 +126,39 @@ def test_launches_are_sized_for_the_gpu_that_the_driver_describes(run):
     assert run(body, gpus=[{"multiprocessors": 16}, {"multiprocessors": 32}]) == "2048 128 4096 256".split()
 
 
+def test_warm_calls_give_a_gpu_the_addresses_of_their_own_arrays(run):
+    body = """
+        gpu, given = sb.device("cuda"), set()
+        gpu.prepare = lambda *launch: lambda values, origin: given.update(values)
+        address = lambda array: array._value
+        shifted = sb.jit(lambda x: x[1:] * 2)
+
+        @sb.jit
+        def accumulate(x, y):
+            y += x
+            return y
+
+        for call in (
+            lambda x, y: sb.ops.cumsum(x),
+            lambda x, y: sb.ops.sort(x, out=y),
+            lambda x, y: x + y,
+            lambda x, y: shifted(x),
+            accumulate,
+        ):
+            kept = []
+            for _ in range(3):
+                x, y = (sb.zeros(1 << 16, np.float32, device=gpu) for _ in "xy")
+                given.clear()
+                kept.append((x, y, result := call(x, y)))
+                assert {address(x), address(result)} <= given
+                assert not given & {address(each) for earlier in kept[:-1] for each in earlier}
+        with sb.record() as plan:
+            x + y
+        print(len(plan), type(sb.ops.sum(np.zeros(0), device=gpu)).__name__)
+    """
+    assert run(body) == ["1", "float64"]
+
+
 def test_elements_and_host_copies_of_a_gpu_array(run):
     body = """
         pair = sb.asarray([1.0, 2.0], device="cuda")

@@ -169,14 +169,14 @@ class _RankLaunch:
 
         def prepare_rows(rows: range, part: Geometry) -> Run:
             extras = [*numbers, geometry.threads[0], rows.start]
-            piece = whole._replace(program=share.program, arguments=(*leaves, *extras), geometry=part)
+            rank_launch = whole._replace(program=share.program, arguments=(*leaves, *extras), geometry=part)
             if self._deposits:
-                piece = self._deposits.redirect(piece, summed)
+                rank_launch = self._deposits.redirect(rank_launch, summed)
             if is_watched and count:
-                piece = piece._replace(whole=_whole_of(whole, spread))
+                rank_launch = rank_launch._replace(whole=_whole_of(whole, spread))
             if not self.is_direct:
-                return lambda *_: submit(piece)
-            runner = prepare(piece)
+                return lambda *_: submit(rank_launch)
+            runner = prepare(rank_launch)
             return lambda values, origin: runner(values + extras, origin)
 
         own = overlap(arrays[0]._layout.threads(team.rank), range(count))

@@ -89,20 +89,21 @@ class _WarmPrimitive:
     def run(self, values: list[Any], out: object, origin: Origin) -> Any:
         results: list[Any] = list(map(operator.call, self._results))
         scratch: list[Any] = list(map(operator.call, self._scratch)) if self._scratch else []
-        place = self._device.name
         if self._device.on_host:
             self._replay(values + results + scratch, 1, 0, origin)
-            if not self._gives_numpy:
-                results = [Array(view, place) for view in results]
-            elif results and not self._is_tuple and not results[0].ndim:
-                return results[0][()]
         else:
-            results = [Array(view, place, view.memory.address) for view in results]
-            addresses = [result._value for result in results] + [memory.address for memory in scratch]
-            self._replay(values + addresses, 1, 0, origin)
+            blocks = [view.memory for view in results] + scratch
+            self._replay(values + [block.address for block in blocks], 1, 0, origin)
         if not results:
             return out
-        return tuple(results) if self._is_tuple else results[0]
+        if self._is_tuple:
+            return tuple(map(self._presented, results))
+        return self._presented(results[0])
+
+    def _presented(self, view: View) -> Any:
+        if self._gives_numpy:
+            return view if view.ndim else view[()]
+        return Array(view, self._device.name)
 
 
 def allocator(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], View]:

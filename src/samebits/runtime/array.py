@@ -52,18 +52,15 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     __slots__ = ("__weakref__", "_is_result", "_key", "_place", "_source", "_value", "_view")
 
-    def __init__(self, view: View, place: str, address: int | None = None, is_result: bool = True) -> None:
-        """`address` is that of a `DeviceView`, if the caller has it at hand.
-
-        A result is what was computed, as opposed to a view or to memory that the user asked for.
-        """
+    def __init__(self, view: View, place: str, is_result: bool = True) -> None:
+        """A result is what was computed, as opposed to a view or to memory that the user asked for."""
         self._is_result = is_result
         self._source: View | None = None  # of an element that was taken while a plan was being recorded
         self._view = view
         self._place = place  # the device's name: a worker count belongs to a call, not to memory
         is_remote = isinstance(view, views.DeviceView)
         # What a warm launch needs: the value for a runner, and all that the choice of runner rests on.
-        self._value: Any = (address or views.address_of(view)) if is_remote else view
+        self._value: Any = views.address_of(view) if is_remote else view
         self._key = (
             place,
             view.dtype,

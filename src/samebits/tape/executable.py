@@ -73,7 +73,7 @@ class Executable:
     ) -> None:
         updates = updates or {}
         arrays = [position for position, sample in enumerate(samples) if isinstance(sample, np.ndarray)]
-        scalars = [position for position in range(len(samples)) if position not in arrays]
+        scalars = [position for position, sample in enumerate(samples) if not isinstance(sample, np.ndarray)]
         options = Options(device.capabilities, fused)
 
         given: list[Any] = [node.type for node in tape.inputs]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ DOES_NOT_HOLD = object()
 _MOST_LAYOUTS = 64
 
 
+def _picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """`itemgetter` is quicker than a loop, but gives a sequence only for several positions."""
+    return itemgetter(*positions) if len(positions) > 1 else lambda items: [items[at] for at in positions]
+
+
 class Placed:
     """A trace on one device, compiled for each layout of its inputs."""
 
@@ -40,17 +46,18 @@ class Placed:
         self.traced, self.device, self._fused = traced, device, fused
         self._executables: BoundedCache[Executable] = BoundedCache(_MOST_LAYOUTS)
         self._written = [at in traced.updates.values() for at in range(len(traced.feeds))]
+        self._feed = _picker(traced.feeds)
         self.constants = traced.constants
         if not device.on_host:
             with handled_by(None):
                 self.constants = [copying.copy_of(each, each.dtype, device) for each in self.constants]
 
-    def inputs(self, values: list[Any]) -> list[Any]:
+    def inputs(self, values: list[Any]) -> Sequence[Any]:
         """`values` has a view or a scalar for each dynamic leaf and captured array."""
         every = values + self.constants
         for cluster in self.traced.clusters:
             every.append(cluster.cover(values))
-        return [every[at] for at in self.traced.feeds]
+        return self._feed(every)
 
     def is_ready(self, value: Any) -> bool:
         """Whether kernels on the device can use it where it is."""
@@ -77,7 +84,7 @@ class Placed:
             each if self.is_ready(each) else copying.copy_of(each, each.dtype, self.device) for each in inputs
         ]
 
-    def run(self, inputs: list[Any], origin: Origin) -> Sequence[View]:
+    def run(self, inputs: Sequence[Any], origin: Origin) -> Sequence[View]:
         staged = self.staged(inputs)
         results = self.executable(staged).run(staged, origin)
         for given, used, is_written in zip(inputs, staged, self._written, strict=True):
@@ -89,7 +96,7 @@ class Placed:
                 given[...] = copying.to_host(used)
         return results
 
-    def runner(self, inputs: list[Any]) -> Callable[[list[Any], Origin], Sequence[View]]:
+    def runner(self, inputs: Sequence[Any]) -> Callable[[Sequence[Any], Origin], Sequence[View]]:
         """`run` for inputs that are laid out like these, which is quicker if none needs staging."""
         return self.executable(inputs).run if all(map(self.is_ready, inputs)) else self.run
 
