@@ -7,7 +7,7 @@ import pytest
 from plans.plan_kernels import mix, rotate
 
 import samebits as sb
-from samebits.backends.script import Branch, Repeat, While
+from samebits.backends.script import Branch, Repeat, RepeatWhile
 from samebits.ir.types import I64
 from samebits.runtime.launch import intercept
 from samebits.runtime.replay.relocation import GivenScalar
@@ -65,7 +65,7 @@ def test_nested_loops_and_branches(device):
     turn = Branch(is_odd._view, [launch_of(mix, zero, n, 1), launch_of(rotate, n)], [launch_of(halve, n)])
     tripling = Repeat(2, [Repeat(0, [looking]), Branch(is_odd._view, [launch_of(mix, zero, steps, 0)], [])])
     routine = Routine(
-        sb.device(device), [looking, While(goes_on._view, [turn, looking]), tripling], [n._view]
+        sb.device(device), [looking, RepeatWhile(goes_on._view, [turn, looking]), tripling], [n._view]
     )
     for first, length in ((1, 1), (7, 17), (27, None), (6, 9)):
         steps[:] = 0

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.tracing import function as jitting
+from samebits.tracing import variants
 
 ENDLESS = """
 import resource, numpy as np, samebits as sb
@@ -76,7 +76,7 @@ def test_tracing_and_planning_grow_linearly(function):
 
 
 def test_the_temporaries_of_old_shapes_are_freed(monkeypatch):
-    monkeypatch.setattr(jitting, "_MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(variants, "_MOST_KEPT_BYTES", 0)
     smooth = sb.jit(stencil, device="reference")
     tracemalloc.start()
     try:

@@ -13,7 +13,7 @@ from math import gcd, prod
 from typing import Any
 
 from samebits.backends.protocol import SMALL, ArrayLayout, Geometry, Layout
-from samebits.backends.script import Step, Variable
+from samebits.backends.script import ReplayVariable, Step
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import BOOL, F32, F64, I32, U64, Type
 from samebits.passes.analysis.records import LONGEST_RECORD
@@ -41,7 +41,7 @@ def indirect_layouts(step: Step, *, arrays: bool) -> tuple[Layout, ...]:
     """A step's layouts, if its variable scalars are read through pointers, and perhaps its arrays too."""
     return tuple(
         layout._replace(indirect=True)
-        if isinstance(value, Variable) and (arrays or not isinstance(layout, ArrayLayout))
+        if isinstance(value, ReplayVariable) and (arrays or not isinstance(layout, ArrayLayout))
         else layout
         for value, layout in zip(step.values, step.layouts, strict=True)
     )

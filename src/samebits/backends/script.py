@@ -14,7 +14,7 @@ from samebits.ir.types import Type
 CLOCK = -1
 
 
-class Variable(NamedTuple):
+class ReplayVariable(NamedTuple):
     """An argument that each replay supplies: a scalar, or an address that is `offset` past an array's."""
 
     number: int
@@ -24,7 +24,7 @@ class Variable(NamedTuple):
 
 def address_in(value: Any) -> int:
     """Where an array starts, given as a runner takes it or as a variable."""
-    if isinstance(value, Variable):
+    if isinstance(value, ReplayVariable):
         return value.sample
     return int(value if isinstance(value, int) else value.ctypes.data)
 
@@ -58,7 +58,7 @@ class Branch(NamedTuple):
     otherwise: Sequence[Any]
 
 
-class While(NamedTuple):
+class RepeatWhile(NamedTuple):
     flag: Any  # an array of one bool, which is read before each turn
     body: Sequence[Any]
 
@@ -68,7 +68,7 @@ class Repeat(NamedTuple):
     body: Sequence[Any]
 
 
-Node = Straight | Branch | While | Repeat
+Node = Straight | Branch | RepeatWhile | Repeat
 
 
 class Script(NamedTuple):

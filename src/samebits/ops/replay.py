@@ -18,7 +18,7 @@ import numpy as np
 
 from samebits.backends.capabilities import Execution
 from samebits.backends.protocol import Accelerator, Device, Origin
-from samebits.backends.script import Variable, steps_of
+from samebits.backends.script import ReplayVariable, steps_of
 from samebits.context import context_variable
 from samebits.runtime import views
 from samebits.runtime.array import Array
@@ -72,7 +72,7 @@ class _WarmPrimitive:
         ]
         self._relocation = Relocation(device, [Calls([launches], [[]])], [*given, *results, *scratch])
         steps = list(steps_of(self._relocation.nodes))
-        used = {value.number for step in steps for value in step.values if isinstance(value, Variable)}
+        used = {value.number for step in steps for value in step.values if isinstance(value, ReplayVariable)}
         if any(view.size and number not in used for number, view in enumerate(given)):
             raise Unrepeatable  # An array that no launch uses is an option, whose value was read.
         if not all(each.is_written for each in others):

@@ -29,7 +29,8 @@ def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: s
     entered = ENTERED.get()
     if name is None and entered:
         name = entered[0]
-    if isinstance(name, Device) and not has_options:
+    is_named = name is None or type(name) is str  # which spares the slow test for an abstract class
+    if not is_named and isinstance(name, Device) and not has_options:
         return name
     name = settings.DEVICE.get(name)
     if not has_options:

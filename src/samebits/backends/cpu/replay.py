@@ -26,7 +26,17 @@ from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.fault_record import read_fault
 from samebits.backends.llvm.toolchain import cached_object
 from samebits.backends.protocol import Origin
-from samebits.backends.script import CLOCK, Branch, Node, Script, Step, Straight, Variable, While, steps_of
+from samebits.backends.script import (
+    CLOCK,
+    Branch,
+    Node,
+    RepeatWhile,
+    ReplayVariable,
+    Script,
+    Step,
+    Straight,
+    steps_of,
+)
 from samebits.ir.nodes import Buffer
 
 _SLICE_NANOSECONDS = 50_000_000  # between Python's chances to notice Ctrl-C
@@ -166,7 +176,7 @@ class CpuReplay:
                 self._nodes(node.otherwise)
                 self._code[skip][2] = len(self._code)
             else:
-                if isinstance(node, While):
+                if isinstance(node, RepeatWhile):
                     test = self._add(_Op.UNLESS, node.flag.ctypes.data)
                 else:
                     self._add(_Op.SET, cell := self._new_cell(), node.turns)
@@ -213,7 +223,7 @@ class CpuReplay:
         words = []
         for parameter, value in zip(step.program.parameters, step.values, strict=True):
             is_array = isinstance(parameter, Buffer)
-            if isinstance(value, Variable):  # a cell passes for the field of an array object
+            if isinstance(value, ReplayVariable):  # a cell passes for the field of an array object
                 words.append(self._cell_of(value) - DATA_OFFSET * is_array)
             else:
                 words.append(id(value) if is_array else value)
@@ -222,7 +232,7 @@ class CpuReplay:
         self._blocks.append((step, block))
         return ctypes.addressof(block)
 
-    def _cell_of(self, variable: Variable) -> int:
+    def _cell_of(self, variable: ReplayVariable) -> int:
         if variable.number == CLOCK:
             return ctypes.addressof(self._clock)
         key = variable.number, variable.offset

@@ -26,12 +26,12 @@ from samebits.backends.script import (
     CLOCK,
     Branch,
     Node,
+    RepeatWhile,
     Replay,
+    ReplayVariable,
     Script,
     Step,
     Straight,
-    Variable,
-    While,
     steps_of,
 )
 from samebits.errors import Error
@@ -158,7 +158,7 @@ class CudaReplay:
                 ends, body = graph.conditional(ends, handle, repeats=False)
                 self._sequence(body, [(inner, run) for inner in arm]) or body.join([])
             return ends
-        if isinstance(node, While):
+        if isinstance(node, RepeatWhile):
             first = again = ("decide", node.flag, condition, 0, 0)
         else:
             cell = self._zeros(8)
@@ -203,7 +203,9 @@ class CudaReplay:
         compiled, memory = self._of(step), self._of(step).stage_memory
         scratch = memory.words(self._work, self._ledgers, step.values) if memory else []
         values = [
-            self._table_address + self._table.offset_of(value, run) if isinstance(value, Variable) else value
+            self._table_address + self._table.offset_of(value, run)
+            if isinstance(value, ReplayVariable)
+            else value
             for value in step.values
         ]
         return Ready(compiled, compiled.pack(record, 1, *scratch, values))

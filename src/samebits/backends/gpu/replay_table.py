@@ -13,7 +13,7 @@ import numpy as np
 
 from samebits.backends.abi import packer_of_types
 from samebits.backends.fault_record import RECORD_BYTES, RUN_WORD, STEP_WORD
-from samebits.backends.script import CLOCK, Script, Variable, steps_of
+from samebits.backends.script import CLOCK, ReplayVariable, Script, steps_of
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Program, Scope, Value
 from samebits.ir.types import I64
@@ -30,7 +30,7 @@ class ReplayTable:
 
     def __init__(self, script: Script, runs: int) -> None:
         values = (value for step in steps_of(script.nodes) for value in step.values)
-        self.variables = [value for value in values if isinstance(value, Variable)]
+        self.variables = [value for value in values if isinstance(value, ReplayVariable)]
         # Each cell is a word plus an offset. The words are the serial, the first run and the variables.
         cells = [(0, 0), *((1, run) for run in range(runs))]
         cells += dict.fromkeys(_cell(each, 0) for each in self.variables if each.number != CLOCK)
@@ -43,11 +43,11 @@ class ReplayTable:
         words = np.frombuffer(self._pack(serial, first_run % (1 << 64), values), np.int64)
         np.add(words[self._sources], self._offsets, self.image)
 
-    def offset_of(self, variable: Variable, run: int) -> int:
+    def offset_of(self, variable: ReplayVariable, run: int) -> int:
         return 8 * self._numbers[_cell(variable, run)]
 
 
-def _cell(variable: Variable, run: int) -> tuple[int, int]:
+def _cell(variable: ReplayVariable, run: int) -> tuple[int, int]:
     return (1, run) if variable.number == CLOCK else (2 + variable.number, variable.offset)
 
 

@@ -1,7 +1,7 @@
 """Turn launches into a script that serves other arrays and scalars, which is how all replays begin.
 
-A view that lies in a given array becomes a `Variable`: the array's number, and the view's offset in it.
-With `x` as the only given array, a launch on `(x[2:], table)` becomes a step on `(Variable(0, 16), table)`.
+A view that lies in a given array becomes a variable: the array's number, and the view's offset in it. With
+`x` as the only given array, a launch on `(x[2:], table)` becomes a step on `(ReplayVariable(0, 16), table)`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.backends.protocol import Device, Layout, ScalarLayout
-from samebits.backends.script import CLOCK, Branch, Node, Repeat, Step, Straight, Variable, While
+from samebits.backends.script import CLOCK, Branch, Node, Repeat, RepeatWhile, ReplayVariable, Step, Straight
 from samebits.ir.types import Type
 from samebits.runtime import views
 from samebits.runtime.launch import Launch, is_small
@@ -37,7 +37,7 @@ class Calls(NamedTuple):
 
 
 class Relocation:
-    """`body` is a list of `Launch`, `Calls`, `Branch`, `While` and `Repeat` items, in program order.
+    """`body` is a list of `Launch`, `Calls`, `Branch`, `RepeatWhile` and `Repeat` items, in program order.
 
     `given` has a sample of each array that a run is given, and the type of each scalar. A run's arrays must
     have the layouts, the alignment to 16 bytes and the overlaps of the samples, which are not kept alive.
@@ -71,14 +71,14 @@ class Relocation:
                 nodes += map(self._node, items)
         return nodes
 
-    def _node(self, item: Calls | Branch | While | Repeat) -> Node:
+    def _node(self, item: Calls | Branch | RepeatWhile | Repeat) -> Node:
         if isinstance(item, Calls):
             return self._straight(item, numbered=True)
         if isinstance(item, Repeat):
             return Repeat(item.turns, self._nodes(item.body))
         flag = self._fixed_value(item.flag)
-        if isinstance(item, While):
-            return While(flag, self._nodes(item.body))
+        if isinstance(item, RepeatWhile):
+            return RepeatWhile(flag, self._nodes(item.body))
         return Branch(flag, self._nodes(item.then), self._nodes(item.otherwise))
 
     def _straight(self, calls: Calls, *, numbered: bool) -> Straight:
@@ -104,9 +104,9 @@ class Relocation:
 
     def _resolve(self, argument: Any) -> tuple[Any, Layout]:
         if isinstance(argument, GivenScalar):
-            return Variable(self._scalars[argument.number]), ScalarLayout(small=False)
+            return ReplayVariable(self._scalars[argument.number]), ScalarLayout(small=False)
         if isinstance(argument, Iteration):
-            return Variable(CLOCK), ScalarLayout(small=False)
+            return ReplayVariable(CLOCK), ScalarLayout(small=False)
         if not isinstance(argument, np.ndarray):
             return argument, ScalarLayout(is_small(argument))
         if id(argument) not in self._resolved:
@@ -121,7 +121,7 @@ class Relocation:
             address = views.address_of(view)
             holds = (self._lows <= address) & (address < self._highs)
             if holds[number := int(holds.argmax())]:
-                return Variable(number, address - int(self._starts[number]), address)
+                return ReplayVariable(number, address - int(self._starts[number]), address)
         return self._fixed_value(view)
 
     def _fixed_value(self, view: View) -> Any:

@@ -7,7 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from samebits.backends.protocol import ArrayLayout, Device, Origin
-from samebits.backends.script import CLOCK, Branch, Node, Replay, Script, Step, Straight, Variable, While
+from samebits.backends.script import (
+    CLOCK,
+    Branch,
+    Node,
+    RepeatWhile,
+    Replay,
+    ReplayVariable,
+    Script,
+    Step,
+    Straight,
+)
 from samebits.errors import BoundsError, Error, LaunchError
 from samebits.runtime import copying, views
 from samebits.runtime.launch import HANDLER, Launch, runner_for, submit
@@ -39,7 +49,7 @@ class ScriptInterpreter:
                 self._straight(node, given)
             elif isinstance(node, Branch):
                 self._nodes(node.then if self._holds(node.flag) else node.otherwise, given)
-            elif isinstance(node, While):
+            elif isinstance(node, RepeatWhile):
                 while self._holds(node.flag):
                     self._nodes(node.body, given)
             else:
@@ -83,8 +93,8 @@ class ScriptInterpreter:
     def _argument(self, step: Step, position: int, given: list[Any]) -> Any:
         value, layout = step.values[position], step.layouts[position]
         if not isinstance(layout, ArrayLayout):
-            return given[value.number] if isinstance(value, Variable) else value
-        if not isinstance(value, Variable):
+            return given[value.number] if isinstance(value, ReplayVariable) else value
+        if not isinstance(value, ReplayVariable):
             return self._fixed[id(value)]
         whole, dtype = given[value.number], step.program.parameters[position].type.dtype
         return views.view_in(whole, value.offset, layout.shape, layout.strides, dtype)
@@ -99,7 +109,7 @@ def direct_replay(device: Device, steps: Iterable[Step], *, blames_caller: bool 
         (
             runner_for(device, step.program, step.geometry, step.layouts),
             list(step.values),
-            [(at, *value[:2]) for at, value in enumerate(step.values) if isinstance(value, Variable)],
+            [(at, *value[:2]) for at, value in enumerate(step.values) if isinstance(value, ReplayVariable)],
             None if blames_caller else step.origin,
         )
         for step in steps

@@ -84,7 +84,7 @@ class Launcher:
                 body.append(
                     script.Repeat(turns, inner)
                     if isinstance(turns, int)
-                    else script.While(self._flag(turns), inner)
+                    else script.RepeatWhile(self._flag(turns), inner)
                 )
             else:
                 launches = self._launches(item)
