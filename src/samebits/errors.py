@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -77,3 +78,7 @@ class FormatError(Error):
 
 class ConvergenceWarning(UserWarning):
     """An iteration ran out of passes."""
+
+
+def invalid_option(name: str, value: object, fix: str) -> LaunchError:
+    return LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)

@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from samebits.context import context_variable
@@ -63,6 +63,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def counted(count: int, noun: str, plural: str = "", spec: str = "") -> str:
+    """As in "1 run" or "2 runs". `spec` formats the count."""
+    return f"{count:{spec}} {noun if count == 1 else plural or noun + 's'}"
+
+
 def caller_frame() -> FrameType:
     """The innermost frame that is not samebits' own, nor one by which operators and `with` come."""
     if frames := INTERPRETED.get():
@@ -80,6 +85,11 @@ def caller_frame() -> FrameType:
 def _installed() -> tuple[str, ...]:
     """How the names of files begin that are not the user's: Python's own, and other people's packages."""
     return *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib")), "<frozen ", _PACKAGE
+
+
+def caller_origin() -> tuple[CodeType, int]:
+    frame = caller_frame()
+    return frame.f_code, frame.f_lasti
 
 
 def caller_span() -> Span:

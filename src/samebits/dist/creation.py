@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from samebits.dist.array import DistributedArray, describe, shares_of
 from samebits.dist.layout import even_cuts, layout_of
 from samebits.dist.team import Team, team_of
 from samebits.dist.transfers import Transfer
-from samebits.errors import LaunchError
+from samebits.errors import LaunchError, invalid_option
 from samebits.runtime import copying
 from samebits.runtime.array import checked_dtype, place_of, view_of
 from samebits.runtime.creation import checked_shape
@@ -71,10 +70,10 @@ def allocate(
             raise LaunchError(why, caller_span(), "pass it to kernels as it is, on every rank")
         if isinstance(halo, bool) or not isinstance(halo, int | np.integer) or not 0 <= halo < SMALL:
             fix = "pass how many rows away a thread may read, as an int from 0 and below 2^30"
-            raise LaunchError(f"halo={reprlib.repr(halo)} is not valid", caller_span(), fix)
+            raise invalid_option("halo", halo, fix)
         if not isinstance(periodic, bool | np.bool_):
             fix = "pass True or False; it concerns axis 0 alone, since a rank holds the other axes whole"
-            raise LaunchError(f"periodic={reprlib.repr(periodic)} is not valid", caller_span(), fix)
+            raise invalid_option("periodic", periodic, fix)
         layout = layout_of(shape[0], even_cuts(shape[0], team.size), int(halo), bool(periodic))
         array = DistributedArray(team, layout, shape[1:], dtype, team.placement.choose(device, {}))
         intent.text += f" of {describe(array)} with halo={halo}, periodic={periodic}"

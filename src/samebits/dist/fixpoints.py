@@ -13,7 +13,7 @@ from samebits.errors import LaunchError
 from samebits.fixpoints.api import Fixpoint, FixpointCall, warn_of_limit
 from samebits.runtime import copying
 from samebits.runtime.array import Array
-from samebits.source import caller_frame, caller_span
+from samebits.source import caller_origin, caller_span
 
 
 def fixpoint(step: Any, start: Any, args: Any, max_iterations: Any, tol: Any, device: Any) -> Fixpoint:
@@ -29,18 +29,12 @@ def fixpoint(step: Any, start: Any, args: Any, max_iterations: Any, tol: Any, de
         changed = call.zeros(1, np.int32)
 
     current, following = start.copy(), start._zeros_like(None, None)
-    frame, passes, converged = caller_frame(), 0, False
+    origin, passes, converged = caller_origin(), 0, False
     while passes < limit and not converged:
         given = (step, test, current, following, tuple(args), tolerance, changed)
         bound = kernels.fixpoint._parameters.bind(given, {})
         writable, current._window = current._window, _read_only(current._window)
-        launch(
-            kernels.fixpoint,
-            bound,
-            (start.shape, None, None, chosen),
-            (frame.f_code, frame.f_lasti),
-            ("changed",),
-        )
+        launch(kernels.fixpoint, bound, (start.shape, None, None, chosen), origin, ("changed",))
         current._window = writable
         team.reduce_in_place(votes := copying.to_host(changed), "BOR")
         current, following, passes, converged = following, current, passes + 1, not votes[0]

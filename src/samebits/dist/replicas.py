@@ -43,7 +43,7 @@ def mention_code(program: Program) -> str:
 def _checksum(view: View, device: Device) -> str:
     """It depends neither on the order of the elements in memory, nor on the device that holds them."""
     if views.is_broadcast(view):
-        view = view[tuple(slice(None if stride else 1) for stride in view.strides)]
+        view = views.without_repeats(view)
     if view.nbytes <= _MOST_HASHED_BYTES:
         return hashlib.sha256(copying.to_host(view).tobytes()).hexdigest()[:16]
     is_fast_host = device.on_host and not device.capabilities.interprets

@@ -27,7 +27,7 @@ from samebits.runtime.distributed import first_distributed
 from samebits.runtime.launch import handled_by
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
-from samebits.source import caller_span
+from samebits.source import caller_span, counted
 
 
 class Fixpoint:
@@ -128,7 +128,7 @@ def _warning_after_runs(has_failed: View, device: Device, limit: int, suggests_t
 
 def warn_of_limit(passes: int, *, suggests_tol: bool) -> None:
     where, advice = caller_span(), "raise max_iterations" + ", or give a tol" * suggests_tol
-    message = f"sb.fixpoint has not converged after {passes} pass{'es' * (passes != 1)}: {advice}"
+    message = f"sb.fixpoint has not converged after {counted(passes, 'pass', 'passes')}: {advice}"
     warnings.warn_explicit(message, ConvergenceWarning, where.file, where.line)
 
 

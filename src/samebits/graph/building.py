@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import LaunchError
+from samebits.errors import LaunchError, invalid_option
 from samebits.graph.adjacency import MOST_ITEMS
 from samebits.graph.numbering import number_labels
 from samebits.graph.structure import Graph
@@ -57,7 +57,7 @@ def from_scipy(matrix: Any, *, directed: bool = True) -> Graph:
 
 def checked_flag(name: str, value: Any) -> bool | None:
     if value is not None and not isinstance(value, bool | np.bool_):
-        raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), "pass True or False")
+        raise invalid_option(name, value, "pass True or False")
     return None if value is None else bool(value)
 
 

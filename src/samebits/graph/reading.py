@@ -5,12 +5,11 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import reprlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from samebits.errors import Error, LaunchError
+from samebits.errors import Error, LaunchError, invalid_option
 from samebits.graph.building import checked_flag
 from samebits.graph.structure import Graph
 from samebits.source import caller_span
@@ -37,7 +36,7 @@ def read(
     source, target and perhaps weight, `labels` is "integer" or "text", and `decimal` is "." or ",".
     """
     if not isinstance(path, str | os.PathLike):
-        raise _invalid("path", path, "pass the path of a graph file")
+        raise invalid_option("path", path, "pass the path of a graph file")
     directed, header = checked_flag("directed", directed), checked_flag("header", header)
     _check_choices(columns, separator, labels, decimal)
     if importlib.util.find_spec("pyarrow") is None:
@@ -51,14 +50,13 @@ def read(
     text = Text(path, encoding)
     choices = guessing.Choices(separator, header, columns, labels, decimal)
     if columns is None and (first := text.first_words()) and (kind := foreign.name_of_text(first.content)):
-        raise text.error(
-            first.number, f"this looks like {kind}, which samebits does not read", foreign.EXPORT
-        )
+        why = f"this looks like {kind}, which samebits does not read"
+        raise text.error(first.number, why, foreign.EXPORT)
     if _BANNER.match(text.data) or suffix == ".mtx":
         reader = declared.read_matrix_market
     elif suffix == ".gr" or declared.problem_line(text):
         reader = declared.read_dimacs
-    elif foreign.is_foreign_suffix(suffix) and columns is None:
+    elif suffix in foreign.SUFFIXES and columns is None:
         raise text.error(1, f"samebits does not read {suffix} files", foreign.EXPORT)
     else:
         listing = path.with_name(f"{bare.stem}.v{path.name.removeprefix(bare.name)}")
@@ -78,13 +76,13 @@ def _check_choices(columns: Any, separator: Any, labels: Any, decimal: Any) -> N
         and all(type(column) in (int, str) for column in columns)
         and len(set(columns)) == len(columns) in (2, 3)
     ):
-        raise _invalid("columns", columns, "pass the names or positions of source, target and perhaps weight")
+        raise invalid_option(
+            "columns", columns, "pass the names or positions of source, target and perhaps weight"
+        )
     if separator is not None and not (isinstance(separator, str) and re.fullmatch(r"[\t -!#-~]", separator)):
-        raise _invalid("separator", separator, "pass one ASCII character; a space stands for any blanks")
+        raise invalid_option(
+            "separator", separator, "pass one ASCII character; a space stands for any blanks"
+        )
     for name, value, choices in ("labels", labels, ("integer", "text")), ("decimal", decimal, (".", ",")):
         if value is not None and not (isinstance(value, str) and value in choices):
-            raise _invalid(name, value, f"choose from {', '.join(map(repr, choices))}")
-
-
-def _invalid(name: str, value: Any, fix: str) -> LaunchError:
-    return LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
+            raise invalid_option(name, value, f"choose from {', '.join(map(repr, choices))}")

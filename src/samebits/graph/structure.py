@@ -100,12 +100,10 @@ def _spellings(label: Any) -> list[Any]:
 
 
 def mirrored(
-    sources: View, targets: View, weights: View | None, sign: int = 1
+    sources: View, targets: View, weights: View | None, *, negates: bool = False, where: View | bool = True
 ) -> tuple[View, View, View | None]:
-    """Each edge in both directions, but a self-loop once. The way back has `sign` times the weight."""
-    apart = sources != targets
-    return (
-        np.concatenate([sources, targets[apart]]),
-        np.concatenate([targets, sources[apart]]),
-        None if weights is None else np.concatenate([weights, sign * weights[apart]]),
-    )
+    """Each edge in both directions, but a self-loop once. `negates` concerns the weight of the way back."""
+    back = (sources != targets) & where
+    if weights is not None:
+        weights = np.append(weights, -1 * weights[back] if negates else weights[back])
+    return np.append(sources, targets[back]), np.append(targets, sources[back]), weights

@@ -20,7 +20,7 @@ MOST_UNROLLED_OPERATIONS = 100  # of a derivative that gets its own code at each
 
 
 class SolverLoop:
-    """A `Integrator`, called from the host. Its code is kept with the user's functions, for later solves."""
+    """An `Integrator`, called from the host. Its code is kept with the user's functions, for later solves."""
 
     def __init__(
         self,

@@ -60,10 +60,8 @@ class Model:
         self._gives_numpy = _is_numpys(fields)
         on_host = [to_host(view_of(field, "`y0`")).ravel() for field in fields]
         self.y0 = np.concatenate(on_host, dtype=self._layout.dtype)
-        params, forcing = (
-            values.owned(params, "params", self.device),
-            values.owned(forcing, "forcing", self.device),
-        )
+        params = values.owned(params, "params", self.device)
+        forcing = values.owned(forcing, "forcing", self.device)
         self._enter(ModelSetting(self._layout, self.device, params, forcing))
 
     def __repr__(self) -> str:

@@ -15,9 +15,7 @@ def carries_state(tape: Tape, before: Node, after: Node) -> bool:
     versions = [after]
     while isinstance(versions[-1], Update) and not versions[-1].moved:
         versions.append(versions[-1].operands[0])
-    is_old = {
-        before: np.ones(before.shape, bool)
-    }  # for each version, the elements that it has from the input
+    is_old = {before: np.ones(before.shape, bool)}  # the elements that each version has from the input
     if versions[-1] is not before:  # all of it is replaced, or elements that cannot be told
         is_old[after] = np.zeros(before.shape, bool)
     else:

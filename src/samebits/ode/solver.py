@@ -17,7 +17,7 @@ from samebits.ode.methods import Fields, Tolerance
 from samebits.ode.model import Model
 from samebits.ode.progress import Pacer
 from samebits.ode.state import refuse
-from samebits.ode.stepping import Clock, Course, Progress, next_step
+from samebits.ode.stepping import Clock, Course, Progress, next_step, store_into
 from samebits.runtime import copying
 from samebits.runtime.array import Array
 from samebits.runtime.creation import asarray, zeros
@@ -106,9 +106,8 @@ def solve(
     times = np.asarray(reached) if times is None else np.array(t_eval, np.float64)
     if function.scratch:  # it ends as a last call would leave it
         model.rhs(float(course.end), np.concatenate([field.numpy().ravel() for field in y]))
-    own = (
-        [array.copy() for array in (times, *fields)] if function.observed else [times]
-    )  # the user may change theirs
+    # The user may change the solution's arrays before asking for observed values.
+    own = [array.copy() for array in (times, *fields)] if function.observed else [times]
     observe = functools.partial(observed_along, setting, function, extras, own[0], tuple(own[1:]))
     return Solution(times, layout.nest(fields), run.clock, observe)
 
@@ -166,11 +165,11 @@ class _Run:
     def advance(self, attempts: int) -> int:
         """Try at most that many steps, and say how many were tried."""
         before = self.clock.attempts
-        _copy(self._saved, self._changing())
+        store_into(self._saved, self._changing())
         self._run_to(before + attempts)
         if self.clock.has_failed:
             # Every run gives the same bits, so the state before the failure can be had again.
-            _copy(self._changing(), self._saved)
+            store_into(self._changing(), self._saved)
             self._run_to(self.clock.attempts - 1)
             raise self._failure()
         return int(self.clock.attempts - before)
@@ -218,8 +217,3 @@ class _Run:
             return refuse(f"`after_step` made `{found[0]}` {found[1]} at t = {end}", "return a finite state")
         why = f"the step size collapsed to {abs(h):.3g} at t = {t}"
         return refuse(why, "look for a singularity or a jump there, or raise rtol and atol")
-
-
-def _copy(targets: Fields, sources: Fields) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        target[...] = source

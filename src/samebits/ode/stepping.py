@@ -92,8 +92,8 @@ class Integrator(NamedTuple):
         now, span = Clock.read(clock), self.course.end - self.course.start
         guess, found = methods.first_step(self.derivative, now.t, span, y, self.tolerance)
         size = np.where(now.size > 0, now.size, np.where(guess > 0, guess, 1e-6))
-        _store((clock,), (now._replace(size=self._limited(size, now.t, y)).packed(),))
-        _store(slope, found if slope else ())
+        store_into((clock,), (now._replace(size=self._limited(size, now.t, y)).packed(),))
+        store_into(slope, found if slope else ())
 
     def run(self, progress: Progress, most_attempts: Any) -> None:
         """Update `progress` until the end, a failure, the last row of outputs, or that many attempts."""
@@ -104,8 +104,8 @@ class Integrator(NamedTuple):
             return is_wanted if self.is_dense else is_wanted & (clock.row < self.course.rows)
 
         last = while_loop(goes_on, self._attempt, progress._replace(clock=Clock.read(progress.clock)))
-        _store((progress.clock, progress.times), (last.clock.packed(), last.times))
-        _store((*progress.y, *progress.slope, *progress.outputs), (*last.y, *last.slope, *last.outputs))
+        store_into((progress.clock, progress.times), (last.clock.packed(), last.times))
+        store_into((*progress.y, *progress.slope, *progress.outputs), (*last.y, *last.slope, *last.outputs))
 
     def _attempt(self, now: Progress) -> Progress:
         method, clock = self.method, now.clock
@@ -184,6 +184,6 @@ def _chosen(condition: Any, if_true: Fields, if_false: Fields) -> Fields:
     return tuple(np.where(condition, one, other) for one, other in zip(if_true, if_false, strict=True))
 
 
-def _store(targets: Fields, values: Fields) -> None:
+def store_into(targets: Fields, values: Fields) -> None:
     for target, value in zip(targets, values, strict=True):
         target[...] = value

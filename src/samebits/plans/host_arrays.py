@@ -65,7 +65,7 @@ def _contents(view: View) -> bytes | int:
     """A small array's bytes, or a checksum."""
     if view.nbytes <= _MOST_BYTES_TO_RECHECK:
         return view.tobytes()
-    distinct = views.as_bits(view[tuple(slice(None) if stride else slice(1) for stride in view.strides)])
+    distinct = views.as_bits(views.without_repeats(view))
     checksum = 0
     for chunk in np.nditer(distinct, ["external_loop", "buffered"], buffersize=_ELEMENTS_AT_A_TIME):
         checksum = zlib.crc32(np.ascontiguousarray(chunk).data, checksum)

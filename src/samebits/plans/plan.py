@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import reprlib
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -15,7 +14,7 @@ import numpy as np
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
-from samebits.errors import Error, LaunchError
+from samebits.errors import Error, LaunchError, invalid_option
 from samebits.plans import report
 from samebits.plans.host_arrays import refuse_uses
 from samebits.plans.numpy_uses import Use, numpy_uses
@@ -31,7 +30,7 @@ from samebits.runtime.replay.relocation import Calls
 from samebits.runtime.replay.routine import Routine
 from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
-from samebits.source import Span, caller_frame, caller_span, is_built_in
+from samebits.source import Span, caller_frame, caller_span, counted
 
 _INTEGERS = (int, np.integer)
 _RUN_LIMIT = 1 << 62
@@ -157,9 +156,7 @@ class Plan:
                 outer.surround(context)
             return _NOTHING
         with ExitStack() as stack:
-            for context in sorted(
-                contexts, key=hash
-            ):  # some are locks, which all plans must take in one order
+            for context in sorted(contexts, key=hash):  # all plans must take their locks in one order
                 stack.enter_context(context())
             return stack.pop_all()
 
@@ -207,7 +204,7 @@ class Plan:
         return report.as_text(f"on {self.device}, {options}", self._calls, self._predecessors, phases)
 
     def __repr__(self) -> str:
-        return f"<sb plan of {len(self)} call{'s' * (len(self) != 1)}>"
+        return f"<sb plan of {counted(len(self), 'call')}>"
 
 
 _NOTHING = nullcontext(())
@@ -229,16 +226,16 @@ def _whole(name: str, value: Any, least: int) -> int:
         if least <= (number := operator.index(value)) < _RUN_LIMIT:
             return number
     fix = "pass an int below 2^62" + " that is not negative" * (least == 0)
-    raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
+    raise invalid_option(name, value, fix)
 
 
 def _refuse_unlike_groups(calls: list[RecordedCall]) -> None:
     """Only users' kernels count: the libraries' differ between devices, and get kernels of their own."""
     sizes: dict[int, RecordedCall] = {}
     for call in calls:
-        for program in (launch.program for launch in call.launches):
-            if program.group_size and program.span and not is_built_in(program.span):
-                sizes.setdefault(prod(program.group_size), call)
+        for launch in call.launches:
+            if launch.program.group_size and launch.is_users:
+                sizes.setdefault(prod(launch.program.group_size), call)
     if len(sizes) > 1:
         (one, first), (other, second), *_ = sizes.items()
         needs = f"`{second.name}` needs groups of {other} threads and `{first.name}` of {one}"

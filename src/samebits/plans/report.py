@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from samebits.plans.recording import RecordedCall
 from samebits.runtime.replay.hazards import hazards_between
-from samebits.source import printable
+from samebits.source import counted, printable
 
 
 def as_text(
     setting: str, calls: Sequence[RecordedCall], predecessors: Sequence[Sequence[int]], phases: Sequence[int]
 ) -> str:
     count = max(phases, default=-1) + 1
-    rows = [f"{len(calls)} call{'s' * (len(calls) != 1)} in {count} phase{'s' * (count != 1)} {setting}"]
+    rows = [f"{counted(len(calls), 'call')} in {counted(count, 'phase')} {setting}"]
     phase = -1
     for number in sorted(range(len(calls)), key=phases.__getitem__):
         if phases[number] != phase:

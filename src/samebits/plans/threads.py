@@ -12,7 +12,6 @@ from samebits.runtime.launch import Launch, submit
 from samebits.runtime.replay.hazards import accesses_of
 from samebits.runtime.views import overlap
 from samebits.runtime.watching import Watch
-from samebits.source import is_built_in
 
 _KEPT_LAUNCHES = 32  # they keep their arrays alive
 
@@ -43,7 +42,7 @@ class OtherThreads:
         if self._older is not None and threading.current_thread() not in self._older:
             self._refused = self._refused or launch
             raise _error(launch)
-        if launch.program.span and not is_built_in(launch.program.span):
+        if launch.is_users:
             self._latest.append(launch)
         submit(launch)
 

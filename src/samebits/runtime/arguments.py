@@ -20,7 +20,7 @@ from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, place_of
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.recorder import Iteration
-from samebits.source import caller_span
+from samebits.source import caller_span, counted
 
 _EMPTY = inspect.Parameter.empty
 
@@ -76,7 +76,7 @@ class Parameters:
         rest = self.names[len(args) :]
         wrong = next((name for name in keywords if name not in rest), None)
         names, count = self.names[len(self.instance) :], len(args) - len(self.instance)
-        takes = f"takes {len(names)} argument{'s' * (len(names) != 1)}"
+        takes = f"takes {counted(len(names), 'argument')}"
         fix = f"call it as {self._source.name}.launch({', '.join([*names, 'threads=...'])})"
         if wrong is not None:
             why = f"got `{wrong}` twice" if wrong in self.names else f"has no parameter `{wrong}`"

@@ -21,9 +21,7 @@ class Distributed(ABC):
 
     # `sb.dist` supplies these. A launch's options are its threads, groups, group size and device.
     _launch: Callable[[Any, Sequence[Any], tuple[Any, ...], Origin], None]  # kernel, arguments and options
-    _primitive: Callable[
-        [Callable[..., Any], Sequence[Any], dict[str, Any]], Any
-    ]  # a call of one of `sb.ops`
+    _primitive: Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]  # a call of `sb.ops`
     _fixpoint: Callable[..., Any]  # a call of `sb.fixpoint`, with all of its arguments
 
     @abstractmethod

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-import reprlib
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from samebits.backends.protocol import Geometry
-from samebits.errors import LaunchError
+from samebits.errors import LaunchError, invalid_option
 from samebits.ir.nodes import MAX_GROUP_SIZE
 from samebits.source import caller_span
 
@@ -56,8 +55,5 @@ def _axes(name: str, size: Any, least: int) -> tuple[int, ...]:
         axes = ()
     if 1 <= len(axes) <= 3 and min(axes) >= least:
         return tuple(min(axis, MAX_THREADS + 1) for axis in axes)
-    raise LaunchError(
-        f"{name}={reprlib.repr(size)} is not valid",
-        caller_span(),
-        f"pass an int of at least {least}, or a tuple of one to three of them; sb.cdiv divides and rounds up",
-    )
+    fix = f"pass an int of at least {least}, or a tuple of one to three of them"
+    raise invalid_option(name, size, f"{fix}; sb.cdiv divides and rounds up")

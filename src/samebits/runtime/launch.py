@@ -32,7 +32,7 @@ from samebits.ir.validate import PORTABLE_LIMITS, check_limits
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
 from samebits.runtime.scope import ContextScope
-from samebits.source import caller_frame
+from samebits.source import caller_origin, is_built_in
 
 
 class Launch(NamedTuple):
@@ -51,6 +51,14 @@ class Launch(NamedTuple):
     def arrays(self) -> Iterator[tuple[Buffer, views.View]]:
         pairs = zip(self.program.parameters, self.arguments, strict=True)
         return ((parameter, view) for parameter, view in pairs if isinstance(parameter, Buffer))
+
+    def written(self) -> Iterator[tuple[Buffer, views.View]]:
+        return ((buffer, view) for buffer, view in self.arrays() if buffer in self.effects.written)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether its kernel is the user's, and not one of samebits' own."""
+        return self.program.span is not None and not is_built_in(self.program.span)
 
     @property
     def needs_staging(self) -> bool:
@@ -114,8 +122,7 @@ def chained(handler: Handler, outer: Handler | None) -> Handler:
 
 def launch_program(program: Program, arguments: Sequence[Any], geometry: Geometry, device: Device) -> None:
     """Launch ready-made IR. Keep the program: its compiled code is found by its identity."""
-    frame = caller_frame()
-    submit(Launch(program, tuple(arguments), geometry, device, (frame.f_code, frame.f_lasti)))
+    submit(Launch(program, tuple(arguments), geometry, device, caller_origin()))
 
 
 def submit(launch: Launch) -> None:

@@ -165,3 +165,8 @@ def element_type(dtype: np.dtype[Any], what: str = "the array") -> Type:
             "m": "pass `.view(np.int64)`",
         }.get(dtype.kind, "convert it with `.astype` to bool, an integer type, f16, bf16, f32 or f64")
     raise LaunchError(why, caller_span(), fix)
+
+
+def without_repeats(view: View) -> View:
+    """With one element along each axis that is broadcast."""
+    return view[(*(slice(None if stride else 1) for stride in view.strides), ...)]

@@ -93,10 +93,10 @@ def are_launches_moved() -> bool:
     return any(watch.moves for watch in _open)
 
 
-def _close_all() -> None:
-    """What a forked child's copies saw would reach nobody."""
-    for watch in _open.copy():
-        watch.close()
+def _forget_all() -> None:
+    """What a forked child's copies saw would reach nobody. Only the parent may close them."""
+    _open.clear()
+    HANDLER.get = OWN_HANDLER.get
 
 
-os.register_at_fork(after_in_child=_close_all)
+os.register_at_fork(after_in_child=_forget_all)

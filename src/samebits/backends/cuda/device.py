@@ -14,7 +14,7 @@ from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
 from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.locking import Lock
-from samebits.source import caller_span
+from samebits.source import caller_span, counted
 
 if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
@@ -30,15 +30,14 @@ class CudaDevice(Accelerator):
     def __init__(self, ordinal: int) -> None:
         count = self.count()
         if ordinal >= count:
-            why = f"there is no cuda:{ordinal}: this machine shows {count} GPU{'s' * (count != 1)}"
+            why = f"there is no cuda:{ordinal}: this machine shows {counted(count, 'GPU')}"
             raise DeviceError(why, caller_span(), "pick one of sb.devices(), or check CUDA_VISIBLE_DEVICES")
         self.name = f"cuda:{ordinal}"
         self.ordinal = ordinal
         api = self._api = driver.api()
         self._handle = driver.checked(api.cuDeviceGet(ordinal))
-        self.arch = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute(
-            "COMPUTE_CAPABILITY_MINOR"
-        )
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.arch = 10 * major + minor
         if self.arch < _OLDEST_ARCH:
             why = f"{self.name} has compute capability {self.arch / 10}, and samebits needs 7.0 or later"
             raise DeviceError(why, caller_span(), driver.OTHER_DEVICE)

@@ -13,7 +13,7 @@ from samebits import launcher
 from samebits.cli import output
 from samebits.cli.demo import runoff, trials
 from samebits.errors import Error
-from samebits.source import printable
+from samebits.source import counted, printable
 
 _DIGEST_DIGITS = 32
 
@@ -40,7 +40,7 @@ def demo(
         results = ranks.run(elevation, steps)
         if dist.rank():
             return
-        console.print(f"{title}, on {dist.size()} MPI rank{'s' * (dist.size() > 1)}", soft_wrap=True)
+        console.print(f"{title}, on {counted(dist.size(), 'MPI rank')}", soft_wrap=True)
     else:
         console.print(title)
         results = _on_every_device(elevation, steps)

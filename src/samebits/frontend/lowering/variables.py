@@ -52,9 +52,7 @@ class Variables:
         self.bindings: Bindings = {}
         self.failed = False  # a statement was skipped
         self._at_jump: dict[Jump, Bindings] = {}
-        self._clashes: dict[
-            str, Sequence[VariableState]
-        ] = {}  # the forms that could not be joined, for messages
+        self._clashes: dict[str, Sequence[VariableState]] = {}  # forms that could not be joined, for messages
         self._nonempty: dict[Hashable, Collection[str]] = {}  # loops that run, with the names they assign
 
     def write(self, name: str, thing: Thing) -> None:

@@ -27,9 +27,7 @@ class Captures:
 
     def __init__(self) -> None:
         self._guards = Guards(failure=False)
-        self._guarded: set[tuple[int, object, Hashable]] = (
-            set()
-        )  # an object's id, a way to read it, and a key
+        self._guarded: set[tuple[int, object, Hashable]] = set()  # an id, a way to read its object, a key
         self._read_whole: set[int] = set()  # the ids of objects that any change might bear on
 
     @cached_property

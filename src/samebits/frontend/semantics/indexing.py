@@ -21,12 +21,9 @@ from samebits.frontend.semantics.values import (
 )
 from samebits.ir.nodes import Buffer, Const, Space, Value
 from samebits.ir.types import I64
+from samebits.source import counted
 
 MAX_TABLE = 256  # scalars in a tuple that is indexed at run time, since each costs a select
-
-
-def count_of(number: int, one: str, many: str) -> str:
-    return f"{number} {one if number == 1 else many}"
 
 
 # Arrays
@@ -43,8 +40,8 @@ def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue:
     positions = stored_items(emit, index, "an index") if isinstance(index, Tuple) else (index,)
     if len(positions) > array.ndim:
         raise emit.error(
-            f"`{buffer.name}` has {count_of(len(buffer.shape), 'axis', 'axes')}, "
-            f"but got {count_of(len(array.prefix) + len(positions), 'index', 'indices')}",
+            f"`{buffer.name}` has {counted(len(buffer.shape), 'axis', 'axes')}, "
+            f"but got {counted(len(array.prefix) + len(positions), 'index', 'indices')}",
             "give one index for each axis",
         )
     if buffer.space is Space.LOCAL and buffer not in emit.locals:
@@ -141,7 +138,7 @@ def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Th
         return [fetch(emit, part) for part in _parts(emit, thing, count)]
     if isinstance(thing, ScalarValue):
         raise emit.error(
-            f"{describe(thing)} cannot be unpacked into {count_of(count, 'name', 'names')}",
+            f"{describe(thing)} cannot be unpacked into {counted(count, 'name')}",
             f"assign it to one name; ids are tuples only in a 2-D or 3-D launch, and this one is "
             f"{len(emit.group_size)}-D",
         )
@@ -152,7 +149,7 @@ def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Th
         end = len(items) - (count - 1 - star)
         return [*items[:star], Tuple(items[star:end], list), *items[end:]]
     raise emit.error(
-        f"{describe(Tuple(items))} cannot be unpacked into {count_of(count, 'name', 'names')}",
+        f"{describe(Tuple(items))} cannot be unpacked into {counted(count, 'name')}",
         "give one name for each value; ids and shapes have one for each axis",
     )
 

@@ -63,9 +63,7 @@ class Join:
     sources: list[Join] = field(default_factory=list)
     objection: Objection | None = None
     checks: list[tuple[nodes.Assert, Value]] = field(default_factory=list)  # each gets its test when read
-    rebuilt: dict[ScalarKind, ScalarValue] = field(
-        default_factory=dict
-    )  # the same paths, joined in other kinds
+    rebuilt: dict[ScalarKind, ScalarValue] = field(default_factory=dict)  # its paths, joined in other kinds
 
     def admit(
         self, emit: Emitter, scalar: ScalarValue, kind: ScalarKind, assigned_at: Span | None = None

@@ -56,7 +56,7 @@ def read_matrix_market(text: Text, directed: bool | None) -> Graph:
     layout = _layout("", field != "pattern", "%#")
     edges = _edges(text, header, rows, entries, layout)
     if symmetry == "skew-symmetric":
-        return Graph(np.arange(1, rows + 1), *mirrored(*edges, sign=-1), directed is not False)
+        return Graph(np.arange(1, rows + 1), *mirrored(*edges, negates=True), directed is not False)
     return _graph(rows, edges, symmetry != "general", directed)
 
 

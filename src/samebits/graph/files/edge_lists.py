@@ -6,8 +6,6 @@ import re
 from itertools import takewhile
 from typing import Any
 
-import numpy as np
-
 from samebits.graph.files import doubts, foreign, guessing
 from samebits.graph.files import names as naming
 from samebits.graph.files.columns import Columns
@@ -25,7 +23,7 @@ from samebits.graph.files.table import (
 )
 from samebits.graph.files.text import Line, Text
 from samebits.graph.numbering import number_labels
-from samebits.graph.structure import Graph
+from samebits.graph.structure import Graph, mirrored
 from samebits.runtime.views import View
 
 _UNDIRECTED = re.compile(r"#\s*Undirected graph\b|%\s*sym\s+\w+\s*$")  # SNAP's and KONECT's first line
@@ -76,7 +74,9 @@ def read_edge_list(
             doubts.refuse_shared_labels(text, comments[0], sources, targets, "remove this comment")
     edges = sources, targets, table.columns[2] if width > 2 else None
     if directed is None and len(table.columns) > width:
-        edges, directed = _by_directions(*edges, both_ways=table.columns[width].astype(bool))
+        both_ways = table.columns[width].astype(bool)
+        if directed := not both_ways.all():  # then each edge that leads both ways becomes two
+            edges = mirrored(*edges, where=both_ways)
     return Graph(nodes, *edges, directed is not False, guess.columns.weight_doubt)
 
 
@@ -112,17 +112,6 @@ def _check_guess(
             doubts.refuse_edge_numbers(text, first, positions, columns)
         if guess.names and naming.is_a(naming.TWO_SIDES, *(guess.names[at] for at in positions[:2])):
             doubts.refuse_shared_labels(text, first, *numbered[1:], f"pass columns={tuple(positions)}")
-
-
-def _by_directions(
-    sources: View, targets: View, weights: View | None, both_ways: View
-) -> tuple[tuple[View, View, View | None], bool]:
-    """The edges, and whether they are directed. If only some lead both ways, each of those becomes two."""
-    if both_ways.all():
-        return (sources, targets, weights), False
-    back = both_ways & (sources != targets)
-    weights = None if weights is None else np.append(weights, weights[back])
-    return (np.append(sources, targets[back]), np.append(targets, sources[back]), weights), True
 
 
 def _heed_comments(text: Text, comments: list[Line], layout: TableFormat, table: Table) -> None:

@@ -6,7 +6,7 @@ import re
 
 EXPORT = "export the graph as an edge list, or load it yourself and use sb.graph.from_edges"
 
-_SUFFIXES = frozenset(
+SUFFIXES = frozenset(
     """.adjlist .dot .feather .g6 .gdf .gexf .gml .graph .graphml .gv .json .jsonl .lgl .metis .nt .ods
     .parquet .s6 .tgf .ttl .xls .xlsx .xml""".split()
 )
@@ -43,10 +43,6 @@ _BINARIES = {
 
 # Zip archives, by a member.
 _ARCHIVES = {"an Excel workbook": "xl/workbook.xml", "an OpenDocument spreadsheet": "META-INF/manifest.xml"}
-
-
-def is_foreign_suffix(suffix: str) -> bool:
-    return suffix in _SUFFIXES
 
 
 def name_of_text(line: str) -> str | None:

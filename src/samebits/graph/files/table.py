@@ -25,6 +25,7 @@ from samebits.errors import FormatError
 from samebits.graph.adjacency import launch_on_host
 from samebits.graph.files.text import Text, words_of
 from samebits.graph.kernels import parsing
+from samebits.source import counted
 
 BLANKS = " "  # as a separator, any run of spaces and tabs
 BROKEN_CELL = r"#(N/A|DIV/0!|NAME\?|[A-Z]+!)"  # what a spreadsheet writes; it starts no comment
@@ -358,7 +359,7 @@ class Table:
         if line.count('"') % 2:
             why = "a quote is not closed on its line, and a field cannot go on in the next"
         elif len(fields) != layout.width:
-            why = f"the line has {len(fields)} field{'s' * (len(fields) != 1)}, not {layout.width}"
+            why = f"the line has {counted(len(fields), 'field')}, not {layout.width}"
         else:
             for position, kind in layout.columns:
                 try:

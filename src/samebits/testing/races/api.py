@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import operator
-import reprlib
 import threading
 from collections import Counter
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import filterfalse
 from typing import Any
 
-from samebits.errors import CheckError, LaunchError
+from samebits.errors import CheckError, LaunchError, invalid_option
 from samebits.ir import nodes
 from samebits.runtime import devices, launch
 from samebits.runtime.arguments import Flattened
@@ -20,9 +18,8 @@ from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.launch import Launch
 from samebits.runtime.scope import ContextScope
-from samebits.runtime.watching import Watch
-from samebits.source import caller_frame, caller_span, is_built_in
-from samebits.testing.races.children import Children, Post
+from samebits.source import caller_origin, caller_span, is_built_in
+from samebits.testing.races.children import Post, WatchWithChildren
 from samebits.testing.races.launches import check_launch
 from samebits.testing.races.report import CheckReport
 
@@ -48,8 +45,7 @@ def check(
         raise LaunchError(f"sb.check takes a kernel, not a `{type(kernel).__name__}`", caller_span(), fix)
     flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
     geometry = geometry_of(threads, groups, group_size)
-    program, frame = kernel._compile(flat.signature, geometry).program, caller_frame()
-    origin = frame.f_code, frame.f_lasti
+    program, origin = kernel._compile(flat.signature, geometry).program, caller_origin()
     record = Launch(program, tuple(flat.leaves), geometry, devices.device("reference"), origin, kernel)
     launch.check(record)
     return check_launch(record, _count("max_steps", max_steps))
@@ -69,26 +65,17 @@ class Checking:
 
     def __init__(self, max_steps: int | None = None) -> None:
         self._audit = Audit(max_steps=max_steps)
-        self._watch = Watch(self._check)
-        self._children = Children(partial(_check_in_a_child, Audit(max_steps=max_steps)))
+        self._watch = WatchWithChildren(self._check, partial(_check_in_a_child, Audit(max_steps=max_steps)))
         self._errors: list[CheckError] = []  # of other threads
 
     def block(self) -> ContextScope[None]:
-        return ContextScope(None, self._open, self._finish, self._close)
+        return ContextScope(None, self._watch.open, self._finish, self._watch.close)
 
     def raise_uncaught(self) -> None:
         """Raise the first error from another thread or process that has not reached the user's code."""
         errors, self._errors = self._errors, []
-        for error in (*filterfalse(_was_caught, errors), *self._children.messages()):
+        for error in (*filterfalse(_was_caught, errors), *self._watch.messages()):
             raise error
-
-    def _open(self) -> dict[ContextVar[Any], Any]:
-        self._children.open()
-        return self._watch.open()
-
-    def _close(self) -> None:
-        self._watch.close()
-        self._children.close()
 
     def _finish(self, has_raised: bool) -> None:
         if not has_raised:
@@ -172,5 +159,5 @@ def _count(name: str, value: Any) -> int | None:
         return None
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
         fix = "pass an int of at least 1, or None for the default"
-        raise LaunchError(f"{name}={reprlib.repr(value)} is not valid", caller_span(), fix)
+        raise invalid_option(name, value, fix)
     return operator.index(value)

@@ -17,6 +17,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,21 +34,22 @@ _VARIABLE = "_SAMEBITS_PARENTS"  # `samebits/__init__.py` looks for it too
 
 _numbers = itertools.count()
 _directories: dict[int, Path] = {}  # by process. Each lasts, since a fork server keeps its first environment
-_open: list[Children] = []
+_open: list[WatchWithChildren] = []
 _informed_servers: set[int | None] = {None}  # the fork servers that were started inside a block
 _warned: dict[Any, Any] = {}
 
 
-class Children:
+class WatchWithChildren(Watch):
     """`deputy` is the children's handler. If it `moves` launches, it hides them from the blocks around it."""
 
-    def __init__(self, deputy: Deputy, *, moves: bool = False) -> None:
+    def __init__(self, handler: launch.Handler, deputy: Deputy, *, moves: bool = False) -> None:
+        super().__init__(handler, moves=moves)
         self._orders = pickle.dumps((deputy, moves))
         self._file: Path | None = None
         self._read = 0  # bytes
         self._messages: list[Any] = []
 
-    def open(self) -> None:
+    def open(self) -> dict[ContextVar[Any], Any]:
         _warn_of_earlier_children()
         self._earlier_server = _fork_server()
         _open.append(self)
@@ -55,9 +57,10 @@ class Children:
             self._file = _directory() / f"{next(_numbers):012}"
             self._read = self._file.write_bytes(self._orders)
         _announce()
+        return super().open()
 
     def close(self) -> None:
-        """It may be called again, or without `open`."""
+        super().close()
         if self in _open:
             self._collect()
             if self._file:

@@ -1,4 +1,4 @@
-"""Copy a launch's arguments to the host, so that arrays which share bytes still do."""
+"""Copy a launch's arguments to the host, so that arrays which share bytes still do, and compare copies."""
 
 from __future__ import annotations
 
@@ -52,3 +52,10 @@ def _copy_together(members: list[View]) -> list[View]:
         for copy, view in zip(copies, members, strict=True):
             views.as_bits(copy)[...] = views.as_bits(view)
     return copies
+
+
+def first_difference(one: View, other: View) -> tuple[tuple[int, ...], int]:
+    """The index of the first element whose bits differ, if any do, and how many do."""
+    differs = views.as_bits(one) != views.as_bits(other)
+    count = int(np.count_nonzero(differs))
+    return tuple(map(int, np.unravel_index(differs.argmax(), differs.shape))) if count else (), count

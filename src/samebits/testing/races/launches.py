@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from samebits.backends.faults import span_of_origin
 from samebits.backends.reference import FORWARD, REVERSED, ThreadSchedule
 from samebits.backends.reference.budget import Budget, OutOfStepsError
@@ -18,7 +16,7 @@ from samebits.runtime import views
 from samebits.runtime.launch import Launch
 from samebits.runtime.recorder import RECORDER
 from samebits.testing.races import explain
-from samebits.testing.races.copies import copy_arguments
+from samebits.testing.races.copies import copy_arguments, first_difference
 from samebits.testing.races.ordering import THREAD_BITS
 from samebits.testing.races.report import CheckReport, Finding
 from samebits.testing.races.watchers import FaultWatcher, RaceWatcher, WriterWatcher
@@ -112,9 +110,8 @@ class _Check:
         self, baseline: tuple[Any, ...], results: tuple[Any, ...], schedule: ThreadSchedule
     ) -> Iterator[Finding]:
         for position, buffer in self._outputs.items():
-            differs = views.as_bits(baseline[position]) != views.as_bits(results[position])
-            if count := int(np.count_nonzero(differs)):
-                index = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+            index, count = first_difference(baseline[position], results[position])
+            if count:
                 outcomes = [self._replay(each, position, index) for each in (FORWARD, schedule)]
                 yield explain.explain_order(self._launch.program, buffer, index, count, outcomes)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from samebits.backends.protocol import Geometry
 from samebits.errors import CheckError, Error
 from samebits.runtime.geometry import show
-from samebits.source import Span, printable
+from samebits.source import Span, counted, printable
 
 FORMAT = "samebits check 1"
 
@@ -101,8 +101,8 @@ class CheckReport:
 
     def __str__(self) -> str:
         count, threads = len(self.findings), prod(self._geometry.threads)
-        launch = f"{threads:,} thread{'s' * (threads != 1)} in groups of {show(self._geometry.group_size)}"
-        outcome = f"{count or 'no'} finding{'s' * (count != 1)}"
+        launch = f"{counted(threads, 'thread', spec=',')} in groups of {show(self._geometry.group_size)}"
+        outcome = counted(count, "finding") if count else "no findings"
         rows = [f"{self._origin}: kernel `{printable(self.kernel)}`, {launch}, on the reference: {outcome}"]
         rows += [f"\n{finding}" for finding in self.findings]
         if self.ok:

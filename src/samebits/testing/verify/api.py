@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from samebits.backends.protocol import Device
-from samebits.errors import LaunchError
+from samebits.errors import LaunchError, invalid_option
 from samebits.runtime import devices as runtime_devices
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.fingerprint import fingerprint
@@ -46,7 +45,7 @@ def verify(
     """
     if isinstance(repeats, bool) or not hasattr(repeats, "__index__") or repeats < LEAST_REPEATS:
         fix = f"pass an int of at least {LEAST_REPEATS}: fewer runs would rarely catch a race"
-        raise LaunchError(f"repeats={reprlib.repr(repeats)} is not valid", caller_span(), fix)
+        raise invalid_option("repeats", repeats, fix)
     runnable: Subject
     if isinstance(subject, Kernel):
         launch_device = keywords.pop("device", None)
@@ -118,16 +117,9 @@ class _Comparison:
         self._divergences += of_a_launch
 
     def report(self) -> VerifyReport:
-        subject, runs = self._subject, dict(self._runs)
-        return VerifyReport(
-            subject.name,
-            self._baseline,
-            self._digest,
-            runs,
-            self._divergences,
-            subject.skipped,
-            subject.doubt or (subject.excuse if self._divergences else None),
-        )
+        subject, runs, found = self._subject, dict(self._runs), self._divergences
+        doubt = subject.doubt or (subject.excuse if found else None)
+        return VerifyReport(subject.name, self._baseline, self._digest, runs, found, subject.skipped, doubt)
 
 
 def _differences(

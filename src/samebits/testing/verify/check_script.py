@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from samebits.errors import CheckError
 from samebits.runtime.launch import Launch
-from samebits.runtime.watching import Watch
-from samebits.source import printable
+from samebits.source import counted, printable
 from samebits.testing.races import Audit, CheckReport
-from samebits.testing.races.children import Children, Post
+from samebits.testing.races.children import Post, WatchWithChildren
 from samebits.testing.verify.scripts import CLEAN, FOUND, NO_VERDICT, UserScript, stop, watch_this_process
 
 FORMAT = "samebits check script 1"
@@ -56,7 +56,7 @@ class ScriptCheck(NamedTuple):
         count = sum(len(report.findings) for report in self.faulty)
         which = "every one" if self.first is None else f"the first {self.first} of each kernel and shape"
         rows = [f"{report}\n" for report in self.faulty]
-        outcome = "no verdict" if self.inconclusive else f"{count or 'no'} finding{'s' * (count != 1)}"
+        outcome = "no verdict" if self.inconclusive else counted(count, "finding") if count else "no findings"
         rows.append(f"{printable(str(self.script.path))}: {outcome}")
         if self.tally.launches:
             hint = " (--all checks every one)" * (self.tally.checked < self.tally.launches)
@@ -99,11 +99,10 @@ def check_script(script: UserScript, first: int | None, max_steps: int | None, *
 class _Auditor:
     def __init__(self, audit: Audit) -> None:
         self._audit = audit
-        self._children = Children(partial(_check_in_a_child, audit))
+        self._watch = WatchWithChildren(self._check, partial(_check_in_a_child, audit))
 
     def start(self) -> None:
-        self._children.open()
-        watch_this_process(Watch(self._check))
+        watch_this_process(self._watch)
 
     def _check(self, record: Launch) -> None:
         try:
@@ -112,7 +111,7 @@ class _Auditor:
             stop()
 
     def findings(self) -> _Tally:
-        tallies = [_tally_of(self._audit), *self._children.messages()]
+        tallies = [_tally_of(self._audit), *self._watch.messages()]
         launches, checked, passed_on, reports = zip(*tallies, strict=True)
         return _Tally(sum(launches), sum(checked), sum(passed_on), tuple(chain(*reports)))
 
@@ -130,9 +129,5 @@ def _check_in_a_child(audit: Audit, post: Post, record: Launch) -> None:
         now = _tally_of(audit)
         known = set(map(id, before.reports))
         reports = tuple(report for report in now.reports if id(report) not in known)
-        counts = (
-            now.launches - before.launches,
-            now.checked - before.checked,
-            now.passed_on - before.passed_on,
-        )
-        post(_Tally(*counts, reports))
+        launches, checked, passed_on = map(operator.sub, now[:3], before[:3])
+        post(_Tally(launches, checked, passed_on, reports))

@@ -19,11 +19,10 @@ from samebits.ir.printer import print_program
 from samebits.runtime import copying
 from samebits.runtime.fingerprint import fingerprint
 from samebits.runtime.launch import Launch
-from samebits.runtime.watching import Watch
 from samebits.source import Span
-from samebits.testing.races.children import Children
+from samebits.testing.races.children import WatchWithChildren
 from samebits.testing.verify.calls import LibraryCall, follow_call
-from samebits.testing.verify.launches import frozen, is_users, note_a_launch, outputs_on, written_by
+from samebits.testing.verify.launches import frozen, note_a_launch, outputs_on, written_by
 from samebits.testing.verify.report import are_equal
 from samebits.testing.verify.scripts import stop, watch_this_process
 from samebits.testing.verify.targets import run_on, targets_of
@@ -85,22 +84,21 @@ class LaunchLogger:
         self._own_launches = self._thread_launches = 0
         self._calls: dict[str, Iterator[int]] = defaultdict(itertools.count)
         self._stopped: Stopped | None = None
-        self._children = Children(note_a_launch, moves=True)
+        self._watch = WatchWithChildren(self._trace, note_a_launch, moves=True)
 
     def start(self) -> None:
         os.environ[settings.DEVICE.variable] = self._run[0]
         # Both are found first: inside the `with` of one, its name would give that very device.
         self._baseline_device = self._baseline_run and _device_of(self._baseline_run)
         self._device = _device_of(self._run).__enter__()
-        self._children.open()
-        watch_this_process(Watch(self._trace, moves=True))
+        watch_this_process(self._watch)
 
     def findings(self) -> LaunchLog:
-        return LaunchLog(self._steps, self._stopped, bool(self._children.messages()))
+        return LaunchLog(self._steps, self._stopped, bool(self._watch.messages()))
 
     def _trace(self, record: Launch) -> None:
         self._stop_if_done()  # the script may have caught the last stop
-        if not is_users(record):
+        if not record.is_users:
             follow_call(self._end_call)
         named = zip(record.program.parameters, record.arguments, strict=True)
         inputs = {parameter.name: fingerprint(_on_host(value)) for parameter, value in named}
@@ -137,7 +135,7 @@ class LaunchLogger:
 
         Other threads may write parts of the same arrays, and `np.empty` leaves anything in the rest.
         """
-        if self._baseline_run is None or not is_users(record):
+        if self._baseline_run is None or not record.is_users:
             return False
         if expected is None or step.kind != "own":
             return step.kind != "own"

@@ -11,7 +11,6 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +21,8 @@ from samebits.runtime import copying, launch, views
 from samebits.runtime.launch import Launch
 from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
-from samebits.runtime.watching import Watch
-from samebits.source import is_built_in
 from samebits.testing.races import copy_arguments
-from samebits.testing.races.children import Children, Post
+from samebits.testing.races.children import Post, WatchWithChildren
 from samebits.testing.verify.report import are_equal
 from samebits.testing.verify.targets import BASELINE, run_on
 
@@ -41,13 +38,8 @@ class Difference(NamedTuple):
     actual: dict[str, Any]
 
 
-def is_users(record: Launch) -> bool:
-    return record.program.span is not None and not is_built_in(record.program.span)
-
-
 def written_by(record: Launch) -> dict[str, View]:
-    written = record.effects.written
-    return {buffer.name: copying.to_host(view) for buffer, view in record.arrays() if buffer in written}
+    return {buffer.name: copying.to_host(view) for buffer, view in record.written()}
 
 
 def frozen(record: Launch) -> Launch:
@@ -79,21 +71,18 @@ class Witness:
     """What the baseline's launches wrote, which spares the slow reference all that agree."""
 
     def __init__(self) -> None:
-        self.digests: set[tuple[str, int, int]] = (
-            set()
-        )  # each with its kernel, and which launch of that it is
+        self.digests: set[tuple[str, int, int]] = set()  # a kernel, which launch of it, and a checksum
         # The first launch of each kernel, until another run has launched it too. A cache may prevent that.
         self.unrepeated: dict[str, Launch] = {}
         self.has_run = False
 
 
-class Runner:
+class WatchedRun:
     """For one run. `compared` are arrays that are compared after it."""
 
     def __init__(self, device: Device, witness: Witness, compared: Sequence[View]) -> None:
         self._device, self._witness, self._compared = device, witness, compared
-        self._watch = Watch(self._run, moves=True)
-        self._children = Children(note_a_launch, moves=True)
+        self._watch = WatchWithChildren(self._run, note_a_launch, moves=True)
         self._counts: Counter[str] = Counter()
         self._has_launched = self._has_other_threads = False
         self.has_compared = False  # whether what some launch wrote is compared
@@ -102,22 +91,14 @@ class Runner:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with ContextScope(None, self._open, release=self._close):
+        with ContextScope(None, self._watch.open, release=self._watch.close):
             yield
-        if self._children.messages():
+        if self._watch.messages():
             self.doubt = IN_A_CHILD
         elif self._watch.has_missed:
             self.doubt = _AMONG_RIVALS
         elif not self._has_launched:
             self.doubt = RAN_NOTHING
-
-    def _open(self) -> dict[ContextVar[Any], Any]:
-        self._children.open()
-        return self._watch.open()
-
-    def _close(self) -> None:
-        self._watch.close()
-        self._children.close()
 
     def make_up_for_missing_launches(self) -> None:
         """Run the kernels that only the baseline's run launched."""
@@ -129,11 +110,11 @@ class Runner:
     def _run(self, record: Launch) -> None:
         self._has_launched = True
         self._has_other_threads |= threading.current_thread() is not self._watch.thread
-        if not is_users(record):  # another device may use other kernels, and scratch memory
+        if not record.is_users:  # another device may use other kernels, and scratch memory
             self.has_compared = self.has_compared or self._writes_what_is_compared(record)
             run_on(self._device, record)
             return
-        self.has_compared |= any(buffer in record.effects.written for buffer, _ in record.arrays())
+        self.has_compared |= any(record.written())
         before = record.whole.gather() if record.whole else frozen(record)
         run_on(self._device, record)
         if not self._witness.has_run:
@@ -159,5 +140,4 @@ class Runner:
             self.difference = Difference(*named)
 
     def _writes_what_is_compared(self, record: Launch) -> bool:
-        written = (view for buffer, view in record.arrays() if buffer in record.effects.written)
-        return any(views.overlap(view, other) for view in written for other in self._compared)
+        return any(views.overlap(view, other) for _, view in record.written() for other in self._compared)

@@ -139,8 +139,8 @@ class Reachable:
     def _open_plan(self, path: str, plan: Plan) -> None:
         for number, call in enumerate(plan._calls):
             for launch in call.launches:
-                for buffer, view in launch.arrays():
-                    if buffer in launch.effects.written and self._is_new(view):
+                for buffer, view in launch.written():
+                    if self._is_new(view):
                         self.plan_arrays[f"`{buffer.name}` of call {number} of {path}"] = view
 
     def _open_function(self, function: FunctionType) -> None:

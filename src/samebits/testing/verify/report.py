@@ -11,7 +11,8 @@ import numpy as np
 
 from samebits.runtime import views
 from samebits.runtime.geometry import show
-from samebits.source import printable
+from samebits.source import counted, printable
+from samebits.testing.races.copies import first_difference
 from samebits.testing.races.report import element
 
 FORMAT = "samebits verify 1"
@@ -97,10 +98,9 @@ def differences(
         if wanted != got:
             yield Divergence(configuration, run, name, None, wanted, got)
         else:
-            differs = views.as_bits(expected[name]) != views.as_bits(actual[name])
-            index = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
+            index, count = first_difference(expected[name], actual[name])
             values = expected[name][index], actual[name][index]
-            yield Divergence(configuration, run, name, index, *values, int(np.count_nonzero(differs)))
+            yield Divergence(configuration, run, name, index, *values, count)
 
 
 def are_equal(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> bool:
@@ -153,12 +153,13 @@ class VerifyReport:
 
     def __str__(self) -> str:
         count, runs = len(self.divergences), sum(self.runs.values())
-        outcome = f"{count} divergence{'s' * (count > 1)}" if count else "the same bits"
+        outcome = counted(count, "divergence") if count else "the same bits"
         outcome = "no verdict" if self.inconclusive and not count else outcome
         devices = dict.fromkeys(str(configuration._at(None)) for configuration in self.runs)
         sizes = dict.fromkeys(str(c.group_size) for c in self.runs if c.group_size is not None)
-        rows = [f"{printable(self.subject)}: {outcome} in {runs} run{'s' * (runs != 1)}"]
-        rows += [f"Devices: {', '.join(devices)}", *[f"Group sizes: {', '.join(sizes)}"] * bool(sizes)]
+        rows = [f"{printable(self.subject)}: {outcome} in {counted(runs, 'run')}"]
+        rows.append(f"Devices: {', '.join(devices)}")
+        rows += [f"Group sizes: {', '.join(sizes)}"] if sizes else []
         rows += [f"Baseline: {self.baseline}", f"Digest: {self.digest}"] if self.baseline else []
         rows += [f"Inconclusive: {self.inconclusive}"] if self.inconclusive else []
         rows += map(str, [*self.skipped, *self.divergences[:_MOST_SHOWN]])

@@ -16,10 +16,10 @@ from samebits.runtime import launch
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
-from samebits.source import caller_frame, caller_span
+from samebits.source import caller_origin, caller_span
 from samebits.testing.races import copy_arguments
 from samebits.testing.verify.contents import contents
-from samebits.testing.verify.launches import Difference, Runner, Witness
+from samebits.testing.verify.launches import Difference, WatchedRun, Witness
 from samebits.testing.verify.report import Skipped, are_equal
 from samebits.testing.verify.state import State
 from samebits.testing.verify.targets import run_on
@@ -68,8 +68,7 @@ class KernelLaunch:
         self.excuse: str | None = None
         self._kernel = kernel
         self._flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
-        frame = caller_frame()
-        self._origin = frame.f_code, frame.f_lasti
+        self._origin = caller_origin()
         geometry = geometry_of(threads, groups, own)
         if sizes is None:
             looks = kernel._compile(self._flat.signature, geometry).program.group_size
@@ -144,7 +143,7 @@ class FunctionSubject:
 
     def run(self, device: Device, size: GroupSize) -> RunResults:
         copies = self._arguments.copy(device)
-        runner = Runner(device, self._witness, [*self._arguments.latest, *self._state.arrays])
+        runner = WatchedRun(device, self._witness, [*self._arguments.latest, *self._state.arrays])
         with self._state.borrowed():
             try:
                 with device, runner.watching():
@@ -157,12 +156,8 @@ class FunctionSubject:
             except Exception as error:
                 raise Failure from error
             outcome = self._outcome(result, copies, runner.difference)
-        self._has_shown_anything = (
-            self._has_shown_anything
-            or result is not None
-            or runner.has_compared
-            or self._has_changed(outcome)
-        )
+        if not self._has_shown_anything:
+            self._has_shown_anything = result is not None or runner.has_compared or self._has_changed(outcome)
         self.doubt = self.doubt or runner.doubt or (None if self._has_shown_anything else _NOTHING_COMPARED)
         return outcome
 

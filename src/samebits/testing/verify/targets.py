@@ -11,6 +11,7 @@ from samebits.backends.reference import FORWARD, REVERSED, ReferenceDevice
 from samebits.errors import DeviceError
 from samebits.runtime import copying, devices, launch, views
 from samebits.runtime.launch import Launch
+from samebits.source import counted
 from samebits.testing.races import copy_arguments
 from samebits.testing.verify.report import Configuration
 
@@ -54,7 +55,7 @@ def target_of(device: Device) -> Candidate:
     if isinstance(device, ReferenceDevice):
         variant = device.schedule.order
     elif isinstance(device, CpuDevice):
-        variant = f"{device.workers} worker{'s' * (device.workers > 1)}"
+        variant = counted(device.workers, "worker")
         variant += f", {device.target}" if device.target else ""
     return Candidate(Configuration(device.name, variant), device)
 
@@ -70,6 +71,5 @@ def run_on(device: Device, record: Launch) -> None:
         run_on(device, moved)
     finally:
         with launch.handled_by(None):
-            for (buffer, view), (_, copy) in zip(record.arrays(), moved.arrays(), strict=True):
-                if buffer in record.effects.written:
-                    copying.assign(view, copy, views.accelerator_of(view) or devices.device("cpu"))
+            for (_, view), (_, copy) in zip(record.written(), moved.written(), strict=True):
+                copying.assign(view, copy, views.accelerator_of(view) or devices.device("cpu"))

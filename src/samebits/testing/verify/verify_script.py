@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from samebits import launcher
 from samebits.errors import DeviceError, Error
 from samebits.runtime.fingerprint import fingerprint
-from samebits.source import printable
+from samebits.source import counted, printable
 from samebits.testing.verify.launch_log import LaunchLog, LaunchLogger, LogEntry, Stopped, TargetChoice
 from samebits.testing.verify.launches import IN_A_CHILD, RAN_NOTHING
 from samebits.testing.verify.report import Configuration, Divergence, differences
@@ -88,7 +88,7 @@ class ScriptVerification:
 
     def __str__(self) -> str:
         count = len(self.partings)
-        outcome = f"{count} divergence{'s' * (count > 1)}" if count else "the same bits"
+        outcome = counted(count, "divergence") if count else "the same bits"
         if not count and (self.failure or self.inconclusive):
             outcome = "no verdict"
         rows = [f"{parting}\n" for parting in self.partings]
@@ -126,8 +126,8 @@ def _counts(steps: list[LogEntry]) -> dict[str, int]:
 def _launches(steps: list[LogEntry]) -> str:
     own, others = _counts(steps).values()
     calls = sum(step.kind == "call" for step in steps)
-    text = f"{own:,} launch{'es' * (own != 1)}" + f", and {others:,} inside samebits" * bool(others)
-    return text + f"; the results of {calls:,} call{'s' * (calls != 1)} of samebits" * bool(calls)
+    text = counted(own, "launch", "launches", ",") + f", and {others:,} inside samebits" * bool(others)
+    return text + f"; the results of {counted(calls, 'call', spec=',')} of samebits" * bool(calls)
 
 
 def verify_script(
