@@ -12,17 +12,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from samebits.backends import protocol
 from samebits.backends.faults import span_of_origin
-from samebits.backends.protocol import (
-    SMALL,
-    Accelerator,
-    Device,
-    Geometry,
-    Layout,
-    Origin,
-    Runner,
-    ScalarLayout,
-)
+from samebits.backends.protocol import Accelerator, Device, Geometry, Layout, Origin, Runner, ScalarLayout
 from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
@@ -167,7 +159,9 @@ def layouts_of(arguments: Sequence[Any], *, exact: bool) -> tuple[Layout, ...]:
 
 def is_small(scalar: object) -> bool:
     return (
-        isinstance(scalar, int | np.integer) and not isinstance(scalar, bool) and -SMALL < int(scalar) < SMALL
+        isinstance(scalar, int | np.integer)
+        and not isinstance(scalar, bool)
+        and -protocol.SMALL < int(scalar) < protocol.SMALL
     )
 
 

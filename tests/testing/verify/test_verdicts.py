@@ -293,3 +293,26 @@ def test_the_arrays_in_a_captured_object_of_a_library_are_put_back(library, make
         return sb.ops.sum(array_of(captured))
 
     assert verify(step).ok and array_of(captured).tolist() == [1] * 4
+
+
+def test_every_place_that_holds_captured_state_is_put_back():
+    class Slotted:
+        __slots__ = ("late", "steps")
+        made = 0
+
+    u, table, slotted, plain, calls = np.zeros(4), {"dt": 1.0}, Slotted(), types.SimpleNamespace(), 0
+    slotted.steps = 0
+
+    def step():
+        nonlocal calls
+        is_first = not (
+            hasattr(slotted, "late") or hasattr(Slotted, "extra") or vars(plain) or "new" in table
+        )
+        grow.launch(u, table["dt"] + slotted.steps + Slotted.made + calls + is_first, threads=4)
+        table["dt"], slotted.steps, Slotted.made, calls = 2.0, 1, 1, 1
+        table["new"] = slotted.late = Slotted.extra = plain.late = True
+        return u
+
+    report = sb.verify(step, devices=["reference", "cpu"])
+    assert report.ok and not u.any(), report
+    assert report.digest == sb.fingerprint(step())

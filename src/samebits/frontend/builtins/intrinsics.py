@@ -6,6 +6,7 @@ from functools import partial
 
 from samebits.frontend.builtins import language
 from samebits.frontend.builtins.library import Lowering
+from samebits.frontend.semantics import values
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.indexing import as_element, constant_integer, locate
 from samebits.frontend.semantics.iteration import as_lazy, items_of, iterate, lazy
@@ -20,19 +21,7 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.semantics.values import (
-    NO_RESULT,
-    NONE,
-    ArrayValue,
-    ScalarKind,
-    ScalarValue,
-    Static,
-    Thing,
-    Tuple,
-    boolean,
-    describe,
-    type_named_by,
-)
+from samebits.frontend.semantics.values import ArrayValue, ScalarKind, ScalarValue, Static, Thing, Tuple
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Const, Scope, Space
 from samebits.ir.ops import OPS
@@ -41,14 +30,14 @@ from samebits.ir.types import BOOL, F16, F32, F64, I64, Type
 UNNAMED = {Space.SHARED: "sb.shared(...)", Space.LOCAL: "sb.local(...)"}  # until assigned to a name
 
 _COMBINERS = {"sum": "add", "prod": "mul"} | {name: name for name in ("min", "max", "and", "or", "xor")}
-_SUM, _FALSE = Static("sum"), boolean(False)
+_SUM, _FALSE = Static("sum"), values.boolean(False)
 
 
 def _as_type(emit: Emitter, dtype: Thing) -> Type:
-    type_ = type_named_by(dtype.object) if isinstance(dtype, Static) else None
+    type_ = values.type_named_by(dtype.object) if isinstance(dtype, Static) else None
     if type_ is None:
         raise emit.error(
-            f"{describe(dtype)} is not a type that kernels have", "pass one like sb.f32 or x.dtype"
+            f"{values.describe(dtype)} is not a type that kernels have", "pass one like sb.f32 or x.dtype"
         )
     return type_
 
@@ -56,7 +45,7 @@ def _as_type(emit: Emitter, dtype: Thing) -> Type:
 # Ids
 
 
-def _id(name: str, emit: Emitter, /, axis: Thing = NONE) -> Thing:
+def _id(name: str, emit: Emitter, /, axis: Thing = values.NONE) -> Thing:
     emit.uses_group |= name not in ("global_id", "num_threads")
     rank = len(emit.group_size)
 
@@ -103,7 +92,7 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
     name = f"`sb.atomic_{op}`"
     if not isinstance(array, ArrayValue):
         raise emit.error(
-            f"{name} takes an array first, not {describe(array)}",
+            f"{name} takes an array first, not {values.describe(array)}",
             f"pass the array and the index apart, as in sb.atomic_{op}(a, i, ...)",
         )
     buffer = array.buffer
@@ -131,7 +120,7 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
             f"{name} needs an index for each axis of `{buffer.name}`", "pass a tuple, as in (i, j)"
         )
     old = emit.atomic(op, buffer, place.prefix, *(as_element(emit, buffer, operand) for operand in operands))
-    return ScalarValue(old) if old else NO_RESULT
+    return ScalarValue(old) if old else values.NO_RESULT
 
 
 def _atomic_update(op: str, emit: Emitter, /, array: Thing, index: Thing, value: Thing) -> Thing:
@@ -144,7 +133,7 @@ def _atomic_update(op: str, emit: Emitter, /, array: Thing, index: Thing, value:
 def barrier(scope: Scope, emit: Emitter, /) -> Thing:
     emit.uses_group |= scope < Scope.GRID
     emit.add(nodes.Barrier(scope))
-    return NO_RESULT
+    return values.NO_RESULT
 
 
 def reduce(scope: Scope, emit: Emitter, /, v: Thing, op: Thing = _SUM) -> Thing:
@@ -163,14 +152,14 @@ def _combine(emit: Emitter, scope: Scope, collective: str, v: Thing, op: Thing) 
     name = op.object if isinstance(op, Static) and isinstance(op.object, str) else ""
     if name not in _COMBINERS:
         raise emit.error(
-            f"{repr(name) if name else describe(op)} is not a way to combine values",
+            f"{repr(name) if name else values.describe(op)} is not a way to combine values",
             f"pass one of {', '.join(map(repr, _COMBINERS))}",
         )
     scalar = as_scalar(emit, v, "the value of a collective")
     kind = number_kind(emit, [scalar]) if name in ("sum", "prod") else computed_as(scalar.kind)
     if kind.type.kind not in OPS[_COMBINERS[name]].kinds:
         raise emit.error(
-            f"{name!r} combines integers or bools, not {describe(scalar)}", "compare or cast it first"
+            f"{name!r} combines integers or bools, not {values.describe(scalar)}", "compare or cast it first"
         )
     if scope is Scope.GRID and name in ("sum", "prod") and kind.type.is_integer and kind.type.bits < 64:
         kind = ScalarKind(I64)  # as in sb.ops

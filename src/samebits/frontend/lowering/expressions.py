@@ -14,24 +14,12 @@ from samebits.frontend.builtins import advice
 from samebits.frontend.lowering.loops import LoopVariables
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.syntax import SYMBOLS, names_of, refusal
-from samebits.frontend.semantics import arithmetic, indexing, iteration, members, overloads
+from samebits.frontend.semantics import arithmetic, indexing, iteration, members, overloads, values
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import choose, is_f32, use
 from samebits.frontend.semantics.printing import Parts, format_parts
 from samebits.frontend.semantics.promotion import truth
-from samebits.frontend.semantics.values import (
-    NO_RESULT,
-    ArrayValue,
-    ScalarValue,
-    Static,
-    Thing,
-    Tuple,
-    boolean,
-    describe,
-    held,
-    integer,
-    type_named_by,
-)
+from samebits.frontend.semantics.values import ArrayValue, ScalarValue, Static, Thing, Tuple
 from samebits.introspection.guards import MISSING
 from samebits.ir import nodes
 from samebits.ir.nodes import Const, Value
@@ -67,7 +55,7 @@ class Expressions:
         if lower is None:
             raise self.refuse(node)
         result = lower(self, node)
-        if result is NO_RESULT and not for_effect:
+        if result is values.NO_RESULT and not for_effect:
             raise emit.error(
                 "this call returns nothing: barriers, `print` and atomics on floats only act",
                 "make it a statement of its own",
@@ -119,7 +107,7 @@ class Expressions:
             raise self.emit.error(why, "read it before the launch, and pass it as an argument") from error
         if found is MISSING:
             fix = advice.for_attribute(owner.object, name)
-            raise self.emit.error(f"{describe(owner)} has no attribute `{name}`", fix)
+            raise self.emit.error(f"{values.describe(owner)} has no attribute `{name}`", fix)
         return self.emit.lift(found, name)
 
     # Operators
@@ -134,7 +122,7 @@ class Expressions:
             case ast.UnaryOp(op=ast.Not()):
                 return ScalarValue(self.emit.op("not", self.condition(node.operand)))
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))) if number:
-                return integer(-number, from_end=True)
+                return values.integer(-number, from_end=True)
         return arithmetic.unary(self.emit, self.symbol(node.op), self.evaluate(node.operand))
 
     def _binary(self, node: ast.BinOp) -> Thing:
@@ -165,7 +153,7 @@ class Expressions:
         for before, value in zip(node.values, node.values[1:], strict=False):
             emit.span = self.span(before)
             so_far = truth(emit, result)
-            decided = boolean(not is_and) if as_condition else result
+            decided = values.boolean(not is_and) if as_condition else result
             go_on, stop = partial(operand, value), partial(lambda thing: thing, decided)
             result = choose(emit, so_far, *((go_on, stop) if is_and else (stop, go_on)))
         return result
@@ -176,7 +164,9 @@ class Expressions:
             result = arithmetic.compare(self.emit, self.symbol(node.ops[link]), left, right)
             if link + 1 == len(node.ops):
                 return result
-            failed = boolean(False) if isinstance(result, ScalarValue) and result.type is BOOL else result
+            failed = (
+                values.boolean(False) if isinstance(result, ScalarValue) and result.type is BOOL else result
+            )
             return choose(
                 self.emit, truth(self.emit, result), partial(from_link, link + 1, right), lambda: failed
             )
@@ -236,7 +226,7 @@ class Expressions:
     def _bind_generated(self, target: ast.expr, thing: Thing) -> None:
         if not isinstance(target, ast.Name):
             raise self.refuse(target)
-        self._generated[target.id] = held(thing) if isinstance(thing, ScalarValue) else thing
+        self._generated[target.id] = values.held(thing) if isinstance(thing, ScalarValue) else thing
 
     def _passes(self, test: ast.expr) -> bool:
         condition = self.condition(test)
@@ -274,7 +264,7 @@ class Expressions:
         if isinstance(owner, Static) and isinstance(owner.object, dict):
             return self._entry(owner.object, self.evaluate(node.slice))
         raise emit.error(
-            f"{describe(owner)} cannot be indexed",
+            f"{values.describe(owner)} cannot be indexed",
             "index only arrays and tuples, with no more indices than there are axes",
         )
 
@@ -299,10 +289,10 @@ class Expressions:
         emit = self.emit
         callee, instance = self._callee(node.func)
         if not isinstance(callee, Static):
-            raise emit.error(f"{describe(callee)} cannot be called", "index with square brackets")
+            raise emit.error(f"{values.describe(callee)} cannot be called", "index with square brackets")
         if callee.object is print:
             return self._print(node)
-        may_round = type_named_by(callee.object) is F32
+        may_round = values.type_named_by(callee.object) is F32
         args = [*instance, *self._spread(node.args, in_call=True, may_round=may_round)]
         keywords = {}
         for keyword in node.keywords:
@@ -336,7 +326,7 @@ class Expressions:
             options[keyword.arg] = self._text(keyword.value)
         parts = [part for k, piece in enumerate(pieces) for part in (options["sep"] if k else []) + piece]
         self.emit.add(nodes.Print((*parts, *options["end"])))
-        return NO_RESULT
+        return values.NO_RESULT
 
     def _text(self, node: ast.expr) -> Parts:
         if isinstance(node, ast.JoinedStr):

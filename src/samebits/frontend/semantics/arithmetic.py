@@ -275,9 +275,12 @@ def _contains(emit: Emitter, whole: Thing, part: Thing) -> Value:
 
 def _compare_numbers(emit: Emitter, symbol: str, a: ScalarValue, b: ScalarValue) -> Value:
     op, swapped, on_integers = _COMPARISONS[symbol]
-    if a.type.is_float or b.type.is_float:
-        kind = computed_as(join(emit, a.kind, b.kind))
+
+    def compared_as(kind: ScalarKind) -> Value:
         return operate(emit, op, kind, (b, a) if swapped else (a, b)).value
+
+    if a.type.is_float or b.type.is_float:
+        return compared_as(computed_as(join(emit, a.kind, b.kind)))
 
     # Integers compare exactly. A constant outside the other side's type stands to all of it as it does to 0.
     x, y = known_integer(a), known_integer(b)
@@ -286,13 +289,12 @@ def _compare_numbers(emit: Emitter, symbol: str, a: ScalarValue, b: ScalarValue)
     for number, scalar, other in ((x, a, b), (y, b, a)):
         if number is not None and scalar.weak and not other.literal:
             if other.type.lowest <= number <= other.type.highest:
-                return operate(emit, op, other.kind, (b, a) if swapped else (a, b)).value
+                return compared_as(other.kind)
             return boolean(on_integers(number, 0) if scalar is a else on_integers(0, number)).value
     a, b = ScalarValue(a.value), ScalarValue(b.value)  # or a weak one would take the other's type
     if U64 not in (a.type, b.type):
-        kind = join(emit, a.kind, b.kind)
-        return operate(emit, op, kind, (b, a) if swapped else (a, b)).value
-    unsigned = operate(emit, op, ScalarKind(U64), (b, a) if swapped else (a, b)).value
+        return compared_as(join(emit, a.kind, b.kind))
+    unsigned = compared_as(ScalarKind(U64))
     if not _mixes_u64_and_signed(a, b):
         return unsigned
     signed, if_negative = (a, on_integers(-1, 0)) if b.type is U64 else (b, on_integers(0, -1))

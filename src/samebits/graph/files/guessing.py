@@ -7,35 +7,17 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from samebits.graph.files import columns, doubts
+from samebits.graph.files import columns, doubts, fields, table
 from samebits.graph.files import names as naming
-from samebits.graph.files.fields import (
-    INTEGER,
-    MISSING,
-    NUMBER,
-    WHOLE,
-    Row,
-    are_all,
-    are_numeric,
-    column_of,
-    is_meant_as_number,
-)
-from samebits.graph.files.table import (
-    BLANKS,
-    BROKEN_CELL,
-    PADDED,
-    FieldKind,
-    TableFormat,
-    fields_of,
-    has_attributes,
-)
+from samebits.graph.files.fields import INTEGER, MISSING, NUMBER, WHOLE, Row
+from samebits.graph.files.table import FieldKind, TableFormat
 from samebits.graph.files.text import Line, Text
 
 COMMENT_MARKS = "#%"
 
 _SAMPLE_ROWS = 200
-_NO_ROW = re.compile(rf"""[\s,;|\x1a]*($|(?!{BROKEN_CELL})[{COMMENT_MARKS}])|"?sep=.\W*$""")
-_PADDED = re.compile(PADDED, re.ASCII)
+_NO_ROW = re.compile(rf"""[\s,;|\x1a]*($|(?!{table.BROKEN_CELL})[{COMMENT_MARKS}])|"?sep=.\W*$""")
+_PADDED = re.compile(table.PADDED, re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 
@@ -70,7 +52,7 @@ def guess(
     """`comments` are those above the sample."""
     first = sample[0]
     separator = choices.separator or _separator([line.content for line in sample])
-    rows = [fields_of(_without_remark(line.content), separator) for line in sample]
+    rows = [table.fields_of(_without_remark(line.content), separator) for line in sample]
     if choices.header is None:
         doubts.refuse_titles(text, sample, rows)
     if choices.header is not False and _leaves_out_a_name(rows):
@@ -112,7 +94,7 @@ def guess(
         "correct the line, or start it with # if it is no edge",
         decimal_point=choices.decimal or (_decimal_mark(text, sample, weights) if separator == ";" else "."),
         header=first.content if has_header else "",
-        has_attributes=separator == BLANKS and has_attributes(first.content),
+        has_attributes=separator == table.BLANKS and table.has_attributes(first.content),
         forbids_padding=choices.labels is None and label_kind is not FieldKind.TEXT,
         advice=_advice(found.positions, weights),
     )
@@ -135,14 +117,16 @@ def _leaves_out_a_name(rows: list[Row]) -> bool:
     if len(top) < 2 or {len(row) for row in rest} != {len(top) + 1}:
         return False
     row_names = [row[0] for row in rest]
-    is_header = naming.name_the_ends(top) or (are_all(INTEGER, row_names) and not any(map(NUMBER.match, top)))
+    is_header = naming.name_the_ends(top) or (
+        fields.are_all(INTEGER, row_names) and not any(map(NUMBER.match, top))
+    )
     return (is_header or top[: len(rest)] == row_names) and len(set(row_names)) == len(rest)
 
 
 def _commented_names(comments: list[Line], separator: str, width: int) -> Row | None:
     """SNAP and `np.savetxt` put the header in the last comment."""
     last = comments[-1].content.lstrip(f"{COMMENT_MARKS} \t") if comments else ""
-    names = fields_of(last, "\t" if "\t" in last else separator)
+    names = table.fields_of(last, "\t" if "\t" in last else separator)
     return names if len(names) == width and (naming.usual_ends(names) or any(naming.paired(names))) else None
 
 
@@ -166,19 +150,19 @@ def _without_remark(line: str) -> str:
 
 def _separator(lines: list[str]) -> str:
     lines = [_without_remark(line) for line in lines]
-    words = [fields_of(line, BLANKS) for line in lines[1:] or lines]
+    words = [table.fields_of(line, table.BLANKS) for line in lines[1:] or lines]
     if all(len(row) > 1 and all(map(NUMBER.fullmatch, row)) for row in words):
         # A header's names may have spaces in them.
-        is_ragged = "\t" in lines[0] and len(fields_of(lines[0], BLANKS)) != len(words[0])
-        if is_ragged or len(fields_of(lines[0], BLANKS)) > 1:
-            return "\t" if is_ragged else BLANKS
+        is_ragged = "\t" in lines[0] and len(table.fields_of(lines[0], table.BLANKS)) != len(words[0])
+        if is_ragged or len(table.fields_of(lines[0], table.BLANKS)) > 1:
+            return "\t" if is_ragged else table.BLANKS
     starts_with_integers = all(len(row) > 1 and all(map(INTEGER.fullmatch, row[:2])) for row in words)
     splits = {
-        separator: sum(len(fields_of(line, separator)) > 1 for line in lines)
-        for separator in ("\t;|" if starts_with_integers or has_attributes(lines[0]) else "\t;,|")
+        separator: sum(len(table.fields_of(line, separator)) > 1 for line in lines)
+        for separator in ("\t;|" if starts_with_integers or table.has_attributes(lines[0]) else "\t;,|")
     }
     best = max(splits, key=splits.__getitem__)
-    return best if 2 * splits[best] >= len(lines) else BLANKS
+    return best if 2 * splits[best] >= len(lines) else table.BLANKS
 
 
 def _is_header(rows: list[Row]) -> bool:
@@ -186,8 +170,8 @@ def _is_header(rows: list[Row]) -> bool:
     if any(map(NUMBER.fullmatch, first[:2])):
         return False
     for position, field in enumerate(first):
-        is_word = field not in ("", MISSING) and not is_meant_as_number(field)
-        if is_word and are_numeric(column_of(rest, position)):
+        is_word = field not in ("", MISSING) and not fields.is_meant_as_number(field)
+        if is_word and fields.are_numeric(fields.column_of(rest, position)):
             return True
     if any(map(NUMBER.fullmatch, first)) or {*first[:2]} & {field for row in rest for field in row[:2]}:
         return False

@@ -25,16 +25,9 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand, SsaVariable, as_value
 from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Statement, Value
 from samebits.ir.types import BOOL, F32, F64, I32, I64, U64
+from samebits.passes.core import ledger_layout
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.ledger_layout import (
-    BIAS,
-    PAGE,
-    PLANE_PADDING,
-    Window,
-    exponent_of_one,
-    home_limbs,
-    limbs_per_add,
-)
+from samebits.passes.core.ledger_layout import BIAS, PAGE, PLANE_PADDING, Window
 from samebits.passes.core.lowered import Prefetch, extents, flatten, product, unflatten, within
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.core.stages import WORK, Scratch, Stage
@@ -96,8 +89,8 @@ class Ledger:
         )
         self._pages = Scratch("pages", I64, (None,), word=first_word + 1)
         self._coarseness = int(self._type is F64)  # an f64 has more limbs than a mark has bits
-        self._one = exponent_of_one(self._type)
-        self._home = home_limbs(self._type)
+        self._one = ledger_layout.exponent_of_one(self._type)
+        self._home = ledger_layout.home_limbs(self._type)
 
     def count_number(self, b: Builder) -> Value:
         """Arguments that are one and the same array share a ledger, and so its counts."""
@@ -113,7 +106,7 @@ class Ledger:
         (start, plane), planes = self._plane_words(b), self._window.planes
         planes_before = b.op("sub", b.op("mul", copy, len(planes)), planes.start)
         start = b.op("add", start, b.op("mul", planes_before, plane))
-        narrow, width = self._index_type, limbs_per_add(self._type)
+        narrow, width = self._index_type, ledger_layout.limbs_per_add(self._type)
         first = b.op("add", b.cast(start, narrow), b.op("mul", b.cast(cell, narrow), width))
 
         def place(limb: Operand) -> list[Value]:
@@ -328,7 +321,7 @@ class Ledger:
                 (head,) = place(self._window.links)
                 with outliers.each_node(b, self._planes, head, *sums) as (node, first):
                     offset = b.op("sub", limb, first)
-                    with b.when(b.op("lt", b.cast(offset, U64), limbs_per_add(self._type))):
+                    with b.when(b.op("lt", b.cast(offset, U64), ledger_layout.limbs_per_add(self._type))):
                         include(b.load(self._planes, [b.op("add", b.op("add", node, 1), offset)]))
         return Taken(*map(b.read, sums))
 

@@ -5,15 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
-from samebits.runtime.dispatch.summaries import (
-    UNUSUAL,
-    Convention,
-    Options,
-    Summarizer,
-    Summary,
-    summarizer_for,
-    types_of,
-)
+from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch.summaries import Convention, Options, Summarizer, Summary
 
 T = TypeVar("T")
 
@@ -65,14 +58,14 @@ class CallCache(BoundedCache[T]):
                 return summary
         summarize = self.summarizer(arguments, options)
         if summarize is None:
-            return UNUSUAL
+            return summaries.UNUSUAL
         self.latest, self._recent = summarize, (summarize, *self._recent[: _MOST_RECENT - 1])
-        return summarize(arguments, options) or UNUSUAL
+        return summarize(arguments, options) or summaries.UNUSUAL
 
     def summarizer(self, arguments: Sequence[Any], options: Options = None) -> Summarizer | None:
         """The one for calls with these types, or None if they are unusual."""
-        types = types_of(arguments, options, self._constants)
+        types = summaries.types_of(arguments, options, self._constants)
         if types is None or types in self._summarizers:
             return self._summarizers.get(types)
-        made = summarizer_for(self._convention, arguments, options, self._constants)
+        made = summaries.summarizer_for(self._convention, arguments, options, self._constants)
         return self._summarizers.put(types, made)
