@@ -18,7 +18,7 @@ import numpy as np
 
 from samebits.backends.capabilities import Execution
 from samebits.backends.protocol import Accelerator, Device, Origin
-from samebits.backends.script import Variable, steps_of
+from samebits.backends.script import ReplayVariable, steps_of
 from samebits.context import context_variable
 from samebits.runtime import views
 from samebits.runtime.array import Array
@@ -72,7 +72,7 @@ class _WarmPrimitive:
         ]
         self._relocation = Relocation(device, [Calls([launches], [[]])], [*given, *results, *scratch])
         steps = list(steps_of(self._relocation.nodes))
-        used = {value.number for step in steps for value in step.values if isinstance(value, Variable)}
+        used = {value.number for step in steps for value in step.values if isinstance(value, ReplayVariable)}
         if any(view.size and number not in used for number, view in enumerate(given)):
             raise Unrepeatable  # An array that no launch uses is an option, whose value was read.
         if not all(each.is_written for each in others):
@@ -89,20 +89,21 @@ class _WarmPrimitive:
     def run(self, values: list[Any], out: object, origin: Origin) -> Any:
         results: list[Any] = list(map(operator.call, self._results))
         scratch: list[Any] = list(map(operator.call, self._scratch)) if self._scratch else []
-        place = self._device.name
         if self._device.on_host:
             self._replay(values + results + scratch, 1, 0, origin)
-            if not self._gives_numpy:
-                results = [Array(view, place) for view in results]
-            elif results and not self._is_tuple and not results[0].ndim:
-                return results[0][()]
         else:
-            results = [Array(view, place, view.memory.address) for view in results]
-            addresses = [result._value for result in results] + [memory.address for memory in scratch]
-            self._replay(values + addresses, 1, 0, origin)
+            blocks = [view.memory for view in results] + scratch
+            self._replay(values + [block.address for block in blocks], 1, 0, origin)
         if not results:
             return out
-        return tuple(results) if self._is_tuple else results[0]
+        if self._is_tuple:
+            return tuple(map(self._presented, results))
+        return self._presented(results[0])
+
+    def _presented(self, view: View) -> Any:
+        if self._gives_numpy:
+            return view if view.ndim else view[()]
+        return Array(view, self._device.name)
 
 
 def allocator(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], View]:

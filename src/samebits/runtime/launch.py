@@ -12,17 +12,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from samebits.backends import protocol
 from samebits.backends.faults import span_of_origin
-from samebits.backends.protocol import (
-    SMALL,
-    Accelerator,
-    Device,
-    Geometry,
-    Layout,
-    Origin,
-    Runner,
-    ScalarLayout,
-)
+from samebits.backends.protocol import Accelerator, Device, Geometry, Layout, Origin, Runner, ScalarLayout
 from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
@@ -31,8 +23,8 @@ from samebits.ir.nodes import Buffer, Program, Space
 from samebits.ir.validate import PORTABLE_LIMITS, check_limits
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
-from samebits.runtime.scope import Scope
-from samebits.source import caller_frame
+from samebits.runtime.scope import ContextScope
+from samebits.source import caller_origin, is_built_in
 
 
 class Launch(NamedTuple):
@@ -51,6 +43,14 @@ class Launch(NamedTuple):
     def arrays(self) -> Iterator[tuple[Buffer, views.View]]:
         pairs = zip(self.program.parameters, self.arguments, strict=True)
         return ((parameter, view) for parameter, view in pairs if isinstance(parameter, Buffer))
+
+    def written(self) -> Iterator[tuple[Buffer, views.View]]:
+        return ((buffer, view) for buffer, view in self.arrays() if buffer in self.effects.written)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether its kernel is the user's, and not one of samebits' own."""
+        return self.program.span is not None and not is_built_in(self.program.span)
 
     @property
     def needs_staging(self) -> bool:
@@ -82,14 +82,14 @@ class HANDLER:
     get: ClassVar[Callable[[], Handler | None]] = OWN_HANDLER.get
 
 
-def intercept(handler: Handler) -> Scope[None]:
+def intercept(handler: Handler) -> ContextScope[None]:
     """Hand this context's launches to `handler` instead of running them."""
-    return Scope(None, lambda: handling(chained(handler, HANDLER.get()), is_final=False))
+    return ContextScope(None, lambda: handling(chained(handler, HANDLER.get()), is_final=False))
 
 
-def handled_by(handler: Handler | None) -> Scope[None]:
+def handled_by(handler: Handler | None) -> ContextScope[None]:
     """As `intercept`, but the handlers of this moment see nothing."""
-    return Scope(None, lambda: handling(handler, is_final=True))
+    return ContextScope(None, lambda: handling(handler, is_final=True))
 
 
 def handling(handler: Handler | None, *, is_final: bool) -> dict[ContextVar[Any], Any]:
@@ -114,8 +114,7 @@ def chained(handler: Handler, outer: Handler | None) -> Handler:
 
 def launch_program(program: Program, arguments: Sequence[Any], geometry: Geometry, device: Device) -> None:
     """Launch ready-made IR. Keep the program: its compiled code is found by its identity."""
-    frame = caller_frame()
-    submit(Launch(program, tuple(arguments), geometry, device, (frame.f_code, frame.f_lasti)))
+    submit(Launch(program, tuple(arguments), geometry, device, caller_origin()))
 
 
 def submit(launch: Launch) -> None:
@@ -160,7 +159,9 @@ def layouts_of(arguments: Sequence[Any], *, exact: bool) -> tuple[Layout, ...]:
 
 def is_small(scalar: object) -> bool:
     return (
-        isinstance(scalar, int | np.integer) and not isinstance(scalar, bool) and -SMALL < int(scalar) < SMALL
+        isinstance(scalar, int | np.integer)
+        and not isinstance(scalar, bool)
+        and -protocol.SMALL < int(scalar) < protocol.SMALL
     )
 
 
