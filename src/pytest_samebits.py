@@ -67,7 +67,10 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if _DEVICE_FIXTURE in metafunc.fixturenames:
-        names = (metafunc.config.getoption("samebits_devices") or "reference,cpu,cuda").split(",")
+        from samebits.device_kinds import KINDS
+
+        chosen = metafunc.config.getoption("samebits_devices")
+        names = chosen.split(",") if chosen else list(KINDS)
         metafunc.parametrize(_DEVICE_FIXTURE, names, indirect=True, ids=_device_id)
 
 

@@ -6,9 +6,10 @@ import shutil
 import tempfile
 
 import pytest
+from device_names import present
 
-import samebits as sb
 from samebits import settings
+from samebits.device_kinds import KINDS
 from samebits.passes import pipeline
 from samebits.tape import compiler
 
@@ -26,23 +27,13 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(directory))
 
 
-def _present(name):
-    try:
-        sb.device(name)
-    except sb.DeviceError as error:
-        if name != "cuda":
-            raise
-        pytest.skip(error.why)
-    return name
-
-
-@pytest.fixture(params=["reference", "cpu", "cuda"])
+@pytest.fixture(params=list(KINDS))
 def device(request):
     """Each device's name in turn."""
-    return _present(request.param)
+    return present(request.param)
 
 
 @pytest.fixture
 def cuda():
     """The GPU's name, for a test of it alone."""
-    return _present("cuda")
+    return present("cuda")

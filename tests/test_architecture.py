@@ -13,6 +13,7 @@ from samebits.backends.cpu.targets import runnable_targets
 from samebits.ir.printer import print_program
 from samebits.runtime.launch import intercept
 from samebits.tape.primitives.sorting import Sort
+from samebits.tracing.rules import primitives
 
 PAGE = ROOT / "docs" / "architecture.md"
 TEXT = PAGE.read_text(encoding="utf-8")
@@ -30,6 +31,8 @@ def page(tmp_path_factory):
 def listing(page, name):
     if name == "primitive":
         return inspect.getsource(Sort)
+    if name == "rule":
+        return inspect.getsource(primitives)
     if name == "tape":
         return page["running"].explain(np.ones(100_000)).text
     if name == "fused":
@@ -49,7 +52,7 @@ def plain(code):
     return "\n".join(filter(None, lines))
 
 
-@pytest.mark.parametrize("name", ["ir", "asm", "ptx", "tape", "fused", "primitive"])
+@pytest.mark.parametrize("name", ["ir", "asm", "ptx", "tape", "fused", "primitive", "rule"])
 def test_an_excerpt_is_what_the_code_prints(page, name):
     assert plain(EXCERPTS[name]) in plain(listing(page, name))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from device_names import compiled_devices
 
 import samebits as sb
 
@@ -177,7 +178,7 @@ def test_more_rows_than_a_gpu_grid_has(device, group_size):
     assert np.array_equal(out, np.add.outer(*map(np.arange, out.shape)))
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@compiled_devices
 def test_ids_and_offsets_past_32_bits(device):
     @sb.kernel
     def mark(out):

@@ -6,11 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from device_names import compiled_devices
 from scipy.integrate import solve_ivp
 
 import samebits as sb
-
-compiled_devices = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
 
 
 def example(name):

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from device_names import COMPILED, present
 
 import samebits as sb
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Execution
+from samebits.device_kinds import GPU_KINDS
 from samebits.ops import calls, replay
 from samebits.ops.binning import bins
 from samebits.ops.calls import kernels_for
@@ -36,12 +38,11 @@ def execution(request):
         yield request.param
 
 
-@pytest.fixture(params=["reference", "cpu", "cuda"])
-def on_device(request):
+@pytest.fixture
+def on_device(device):
     """Makes each device the default in turn, with its own kind of kernel."""
-    name = request.getfixturevalue("cuda") if request.param == "cuda" else request.param
-    with sb.device(name):
-        yield name
+    with sb.device(device):
+        yield device
 
 
 def cut_finely(monkeypatch):
@@ -59,7 +60,7 @@ def long(anywhere):
     return 5003 if anywhere == "checked" else 140_001
 
 
-@pytest.fixture(params=["checked-simd", "checked-simt", "cpu", "cuda", "cuda-simd"])
+@pytest.fixture(params=["checked-simd", "checked-simt", *COMPILED, *(f"{gpu}-simd" for gpu in GPU_KINDS)])
 def anywhere(request):
     """Each kind of kernel under the checker and on a GPU, and the CPU with its own and three workers."""
     name, _, execution = request.param.partition("-")
@@ -71,14 +72,12 @@ def anywhere(request):
             stack.enter_context(sb.checking())
             cut_finely(request.getfixturevalue("monkeypatch"))
         else:
-            stack.enter_context(
-                sb.device("cpu", workers=3) if name == "cpu" else sb.device(request.getfixturevalue("cuda"))
-            )
+            stack.enter_context(sb.device("cpu", workers=3) if name == "cpu" else sb.device(present(name)))
         yield name
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=COMPILED)
 def compiled(request):
     """Makes each device but the reference the default in turn."""
-    with sb.device(request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"):
+    with sb.device(present(request.param)):
         yield

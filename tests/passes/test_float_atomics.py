@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from backends.test_kernels import bits
+from device_names import compiled_devices
 from ir.exact_ops import encode
 
 import samebits as sb
@@ -110,7 +111,7 @@ def test_any_group_size_and_strides(device, group_size):
     assert np.count_nonzero(cells) == 3
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@compiled_devices
 def test_untouched_cells_of_a_huge_array_keep_their_bits(device):
     cells = sb.zeros(1 << 26, sb.f32, device=device)
     cells[:4] = np.array([0x80000000, 0xFFC12345] * 2, np.uint32).view(np.float32)
@@ -150,7 +151,7 @@ def test_one_array_passed_twice_is_rounded_once(device):
     assert cells.tolist() == [1 + 2.0**-52] * 3 + [1]
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@compiled_devices
 def test_arrays_that_overlap_in_part_are_refused(device):
     cells = np.ones(4)
     with pytest.raises(sb.LaunchError, match="`a` and `b` both take float atomic adds, and overlap in part"):

@@ -4,6 +4,7 @@ import pytest
 from tape.random_tapes import Writer, arguments_for, check_seed, outcome
 
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
+from samebits.device_kinds import GPU_KINDS
 from samebits.tape import executable, oracle
 from samebits.tape.buffers import overwriting, placement, places, templates
 from samebits.tape.fusion import tasks
@@ -11,7 +12,7 @@ from samebits.tape.fusion.options import Options
 from samebits.tape.ir import nodes, rewriting
 from samebits.tape.transforms import expansion, store_forwarding
 
-SEEDS = {"reference": 120, "cpu": 12, "cuda": 40}
+SEEDS = {"reference": 120, "cpu": 12} | dict.fromkeys(GPU_KINDS, 40)
 PARTS = 4
 
 

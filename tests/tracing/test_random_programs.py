@@ -4,7 +4,9 @@ import pytest
 from tracing.agreement import agrees
 from tracing.random_programs import generate
 
-SEEDS = {"reference": 60, "cpu": 5, "cuda": 12}
+from samebits.device_kinds import GPU_KINDS
+
+SEEDS = {"reference": 60, "cpu": 5} | dict.fromkeys(GPU_KINDS, 12)
 
 
 @pytest.mark.parametrize("fused", [True, False])

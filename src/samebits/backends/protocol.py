@@ -151,7 +151,8 @@ class Memory:
 class Accelerator(Device):
     """A device with memory of its own and one queue, in which launches and copies run in order.
 
-    Only `synchronize` raises a launch's fault.
+    Only `synchronize` raises a launch's fault. The class is called with an ordinal to open one. That sets
+    `name`, `ordinal` and `capabilities`, or raises `DeviceError` if the GPU is absent or cannot be used.
     """
 
     on_host = False
@@ -160,7 +161,7 @@ class Accelerator(Device):
     @staticmethod
     @abstractmethod
     def count() -> int:
-        """How many the driver shows. The class is called with an ordinal to open one."""
+        """How many the driver shows. Without a driver, it raises a `DeviceError` that says why."""
 
     @staticmethod
     @abstractmethod
