@@ -1,10 +1,19 @@
 """What programs compile to: how many kernels, and how much memory. Each is also compared with NumPy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import samebits as sb
 from samebits.tape.buffers import overwriting
+from samebits.tracing import variants
+from samebits.tracing.core.hints import Hints
+
+
+@pytest.fixture
+def unrolled(monkeypatch):
+    monkeypatch.setattr(variants, "Hints", partial(Hints, is_cautious=True))
 
 
 def uniform(*shape):
@@ -88,7 +97,7 @@ def test_an_old_row_is_saved_and_not_the_matrix(device):
     assert planned(exchange, device, uniform(50, 32)).temporary_bytes == 32 * 8
 
 
-def test_a_python_loop_compiles_its_body_once(device):
+def test_an_unrolled_loop_compiles_its_body_once(device, unrolled):
     def jacobi(a, b):
         for step in range(40):
             b[1:-1] = (a[:-2] + a[2:]) / (2 + step)
@@ -98,7 +107,7 @@ def test_a_python_loop_compiles_its_body_once(device):
     assert (explanation.kernels, explanation.compiled_kernels, explanation.temporary_bytes) == (80, 1, 0)
 
 
-def test_a_triangular_loop_compiles_its_body_once(device):
+def test_a_triangular_loop_compiles_its_body_once(device, unrolled):
     def eliminate(a):
         for k in range(len(a) - 1):
             a[k + 1 :, k] /= a[k, k]
@@ -109,7 +118,7 @@ def test_a_triangular_loop_compiles_its_body_once(device):
     assert explanation.temporary_bytes == 0
 
 
-def test_a_long_recurrence_is_cut_into_equal_kernels():
+def test_a_long_recurrence_is_cut_into_equal_kernels(unrolled):
     def oscillate(x, v):
         for step in range(600):
             v = v - 0.01 * x * x * x + step * 1e-6
@@ -120,7 +129,7 @@ def test_a_long_recurrence_is_cut_into_equal_kernels():
     assert explanation.compiled_kernels <= 6 < explanation.kernels < 100
 
 
-def test_stencils_of_stencils_are_not_recomputed_and_share_memory():
+def test_stencils_of_stencils_are_not_recomputed_and_share_memory(unrolled):
     def diffuse(u):
         for _ in range(30):
             u = u + 0.1 * laplacian(u)
@@ -209,8 +218,8 @@ def test_a_loop_over_rows_needs_no_check_and_no_copy(device):
         for i in range(len(u) - 1):
             u[...] = add_row(i, u)
 
-    # The counter's start and its step are the other two.
-    assert planned(accumulate, device, uniform(20, 50), plain=plain).kernels == 3
+    explanation = planned(accumulate, device, uniform(20, 50), plain=plain)
+    assert (explanation.kernels, explanation.temporary_bytes, "= check" in explanation.text) == (1, 0, False)
 
 
 def test_a_branch_changes_an_array_where_it_lies(device):

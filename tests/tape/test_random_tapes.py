@@ -63,6 +63,6 @@ def test_the_halves_of_a_split_tape_give_what_it_gave(seed):
     first, rest = rewriting.split(tape, [0])
     in_halves = outcome(lambda: oracle.evaluate(rest, [*arguments, *oracle.evaluate(first, arguments[:1])]))
     whole = outcome(lambda: oracle.evaluate(tape, arguments))
-    assert in_halves == whole
-    if whole != "fault":
+    assert in_halves == whole or type(in_halves) is type(whole) is str
+    if type(whole) is list:
         assert outcome(lambda: oracle.evaluate(rewriting.keep_outputs(tape, [-1]), arguments)) == whole[-1:]

@@ -5,11 +5,6 @@ import pytest
 from tracing.agreement import agrees, described
 
 import samebits as sb
-from samebits.tape import oracle
-from samebits.tape.ir.validate import validate
-from samebits.tape.transforms.capacities import reserve
-from samebits.tape.transforms.padding import pad
-from samebits.tracing import trace
 
 compiled = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
 
@@ -157,18 +152,3 @@ def test_a_fault_stops_loops(device, size):
         jitted(np.zeros(size), np.array([0, 7]))
     with pytest.raises(AssertionError):
         jitted(np.zeros(size), np.array([-1, 7]))
-
-
-def test_loops_that_keep_their_real_lengths_get_padded_state():
-    def program(x, n):
-        part = x[:n] * 1
-        grown = sb.loop(5, lambda i, s: s + part[:i].sum(), part)
-        return [sb.cond(n > 2, lambda: grown + part, lambda: -grown)]
-
-    arguments = [np.arange(6.0), np.int64(4)]
-    tape = trace(program, arguments).tape
-    padded = pad(reserve(tape, {}, may_rerun=True).tape, lambda node: True)
-    validate(padded)
-    assert not any(node.lengths for node in padded.nodes)
-    values, length = oracle.evaluate(padded, arguments)
-    assert values[:length].tolist() == oracle.evaluate(tape, arguments)[0].tolist()

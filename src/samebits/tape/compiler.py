@@ -15,8 +15,10 @@ from samebits.tape.fusion.options import Options
 from samebits.tape.fusion.tasks import Tasks
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.validate import validate
+from samebits.tape.nests.forming import Remarks, form_nests
 from samebits.tape.transforms.batching import remove_maps
 from samebits.tape.transforms.expansion import expand
+from samebits.tape.transforms.loops import prepare_loops
 from samebits.tape.transforms.padding import pad
 
 check_tapes = False  # the tests validate each tape, before and after its rewriting
@@ -26,9 +28,19 @@ def schedule_for(
     tape: Tape, scalars: Sequence[int], inputs: Sequence[Place], homes: Sequence[Place], options: Options
 ) -> Schedule:
     """The inputs at the positions `scalars` are passed by value. The others lie in `inputs`."""
-    expanded = expand(remove_maps(pad(tape), keeps_lanes=options.fused), scalars, options)
     if check_tapes:
         validate(tape)
+    remarks: Remarks = {}
+
+    def with_nests(tape: Tape) -> Tape:
+        return (
+            form_nests(prepare_loops(tape), scalars, options.capabilities, remarks) if options.fused else tape
+        )
+
+    padded = pad(with_nests(tape))
+    batched = remove_maps(padded, keeps_lanes=options.fused)
+    expanded = expand(batched if batched is padded else with_nests(batched), scalars, options)
+    if check_tapes:
         validate(expanded.tape)
     schedule = Schedule(expanded, options)
     given = dict(zip(expanded.tape.inputs, inputs, strict=True))

@@ -97,7 +97,7 @@ class Executable:
         for allocation, offset in offsets.items():
             rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
         frame = caller_frame()
-        launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti), fused=fused)
+        launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti))
         body = launcher.body(items)
         scratch = [slab, *launcher.scratch.blocks]
         self._routine = Routine(device, body, given, scratch=scratch)

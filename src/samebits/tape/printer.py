@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from samebits.ir.nodes import Const
 from samebits.source import printable
-from samebits.tape.buffers.schedule import Choice, FusedKernel, Item, Repetition, UnfusedKernels, leaves_of
+from samebits.tape.buffers.schedule import Choice, FusedKernel, Item, Repetition, UnfusedKernels
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import LEAVES, Node, Parameter, Tape
 
@@ -15,6 +15,13 @@ from samebits.tape.ir.nodes import LEAVES, Node, Parameter, Tape
 def describe(tape: Tape, items: Sequence[Item], stored: Container[Node], counts: Mapping[int, int]) -> str:
     printer = _Printer(stored, counts)
     return "\n".join(["tape", *printer.tape(tape, "  "), "kernels", *printer.items(items, "  ")])
+
+
+def _sharing(node: Node) -> str:
+    if not isinstance(node, nodes.Nest):
+        return ""
+    team, parallel, _ = node.sharing
+    return f" by {team} thread{'s' * (team > 1)}{' a turn' * bool(parallel)}"
 
 
 class _Printer:
@@ -43,7 +50,7 @@ class _Printer:
                     else ""
                 )
                 yield printable(row + where)
-                for inner in node.tapes():
+                for inner in [node.work] if isinstance(node, nodes.Nest) else node.tapes():
                     yield from self.tape(inner, indent + "  ")
         yield f"{indent}give {self._names(tape.outputs)}"
 
@@ -80,19 +87,14 @@ class _Printer:
                 for word, side in (("if", item.then), ("else", item.otherwise)):
                     yield indent + word
                     yield from self.items(side, indent + "  ")
-            elif isinstance(item, Repetition) and id(item) not in self._counts:
+            elif isinstance(item, Repetition):
                 yield indent + (f"{item.turns} times" if isinstance(item.turns, int) else "while")
                 yield from self.items(item.body, indent + "  ")
             elif count := self._counts[id(item)]:
                 numbers = f"{self._launched + 1}" + (f"-{self._launched + count}" if count > 1 else "")
                 self._launched += count
-                if isinstance(item, Repetition):
-                    stored = {
-                        n: None for each in leaves_of([item]) if type(each) is FusedKernel for n in each.made
-                    }
-                    work = f"a loop in one thread, for {self._names(list(stored))}"
-                elif isinstance(item, UnfusedKernels):
-                    work = f"{printable(item.node.name)} for {self._name(item.node)}"
+                if isinstance(item, UnfusedKernels):
+                    work = f"{printable(item.node.name)}{_sharing(item.node)} for {self._name(item.node)}"
                 elif isinstance(item, FusedKernel) and item.is_copy:
                     work = f"copy for {self._names(item.made)} over {list(item.instance.extents)}"
                 else:

@@ -182,7 +182,10 @@ class Placement(Overwriting):
 
     def _take_over(self, operand: Node, result: Node, node: Node) -> Place:
         """A place with the operand's elements, which the node is free to change."""
-        place, contiguous = self._may_change(operand), isinstance(node, nodes.Unfused)
+        place, contiguous = (
+            self._may_change(operand),
+            isinstance(node, nodes.PrimitiveCall | nodes.KernelCall),
+        )
         if place and (place.is_contiguous or not contiguous):
             used = [self._places[each].allocation for each in node.uses() if each in self._places]
             if used.count(place.allocation) == 1 and not self._live.residents(place.allocation, self._time):

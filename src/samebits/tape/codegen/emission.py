@@ -14,7 +14,7 @@ from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
-from samebits.ir.types import BOOL, I64, Type
+from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.ir.validate import validate
 from samebits.tape.buffers.templates import Binding, Template, TemplateTerm
 from samebits.tape.fusion.terms import TermKind
@@ -53,6 +53,12 @@ def _explain(checks: Sequence[Check], failure: FailedAssert) -> Any:
         for word, node in zip(words, (check, *check.operands[2:]), strict=True)
     )
     return check.error(value.item(), element, *details)
+
+
+def report(b: Builder, check: Check, value: Value, element: Value, details: Sequence[Value]) -> None:
+    """Write the fault of a check."""
+    words = (b.bitcast(b.cast(x, F64), I64) if x.type.is_float else b.cast(x, I64) for x in (value, *details))
+    b.check(False, "a check of the tape", (0, element, *words), functools.partial(_explain, [check]))
 
 
 def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list[Buffer], list[Value]]:

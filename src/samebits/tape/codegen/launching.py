@@ -12,10 +12,11 @@ import numpy as np
 from samebits.backends import script
 from samebits.backends.protocol import Device, Geometry, Origin
 from samebits.ir.effects import fault_sites
-from samebits.ir.types import BOOL, I64, Type
+from samebits.ir.types import BOOL, I32, I64, Type
 from samebits.ops.calls import Call
 from samebits.ops.fold import folding
 from samebits.ops.fold.lines import Lines, lies_side_by_side
+from samebits.runtime import views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
 from samebits.runtime.replay.relocation import GivenScalar
@@ -32,9 +33,10 @@ from samebits.tape.buffers.schedule import (
 )
 from samebits.tape.buffers.templates import Binding, bindings_of
 from samebits.tape.codegen import emission
-from samebits.tape.codegen.serial import Serial, is_serial
 from samebits.tape.codegen.unfused import SharedScratch, lower
-from samebits.tape.ir.nodes import Check, Loop, Tape, While, walk
+from samebits.tape.ir.integers import range_of
+from samebits.tape.ir.nodes import Check, Loop, Nest, While, within
+from samebits.tape.nests.kernel import kernel_of
 
 _FOLDS = {"add": "sum", "mul": "prod"}
 
@@ -49,10 +51,8 @@ class Launcher:
         rows: Mapping[Allocation, View],
         checks: Sequence[Check],
         origin: Origin,
-        *,
-        fused: bool,
     ) -> None:
-        self._device, self._rows, self._origin, self._fused = device, rows, origin, fused
+        self._device, self._rows, self._origin = device, rows, origin
         self.scratch = SharedScratch(device)
         self.launches: list[Launch] = []
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
@@ -80,7 +80,7 @@ class Launcher:
                 body.append(
                     script.Branch(self._flag(item.flag), self.body(item.then), self.body(item.otherwise))
                 )
-            elif isinstance(item, Repetition) and not (self._fused and is_serial(item)):
+            elif isinstance(item, Repetition):
                 turns, inner = item.turns, self.body(item.body)
                 body.append(
                     script.Repeat(turns, inner)
@@ -104,11 +104,9 @@ class Launcher:
     def _flag(self, place: Place) -> View:
         return self._rows[place.allocation][place.offset : place.offset + 1]
 
-    def _launches(self, item: FusedKernel | FusedReduction | UnfusedKernels | Repetition) -> list[Launch]:
-        if isinstance(item, Repetition):
-            serial = Serial(item, lambda kernel: self._filled[id(kernel)], self._checks)
-            given = *(self._rows[allocation] for allocation in serial.allocations), *serial.scalars
-            return [Launch(serial.program, given, Geometry((1,), (1,)), self._device, self._origin)]
+    def _launches(self, item: FusedKernel | FusedReduction | UnfusedKernels) -> list[Launch]:
+        if isinstance(item, UnfusedKernels) and isinstance(item.node, Nest):
+            return self._nest(item.node, item.operands, item.results)
         if isinstance(item, UnfusedKernels):
             results = list(map(self._view, item.results))
             changed = dict(zip(item.node.overwrites, results, strict=False))
@@ -139,6 +137,15 @@ class Launcher:
         geometry = Geometry(threads, code.group_size or DEFAULT_GROUP_SIZES[code.rank])
         return [Launch(code, tuple(arguments), geometry, self._device, self._origin)]
 
+    def _nest(self, nest: Nest, operands: Sequence[Place], results: Sequence[Place]) -> list[Launch]:
+        kernel = kernel_of(nest, operands, results, self._device.capabilities, emission.report)
+        rows = [self._rows[allocation] for allocation in kernel.allocations]
+        scratch = [views.allocate(self._device, shape, type_.dtype) for type_, shape in kernel.scratch]
+        given = *rows, *scratch, *map(GivenScalar, nest.parameters.values())
+        return self.scratch.moved(
+            [Launch(kernel.program, given, kernel.geometry, self._device, self._origin)], rows
+        )
+
     def _reduction(self, item: FusedReduction, reader: Any, arguments: list[Any]) -> list[Launch]:
         instance, node, call = item.instance, item.node, Call("sum", self._device)
         target, count = self._view(item.target), len(item.target.shape)
@@ -167,9 +174,12 @@ class Launcher:
 
 
 def _loops(item: Item) -> bool:
+    """Whether it has a loop that the data ends."""
     made = item.made if isinstance(item, FusedKernel) else ()
-    inner = (each for node in made for each in walk(Tape((), [node], ())))
-    return isinstance(item, Repetition) or any(isinstance(node, Loop | While) for node in inner)
+    if isinstance(item, UnfusedKernels) and isinstance(item.node, Nest):
+        made = item.node.work.nodes
+    loops = (each for node in made for each in within(node) if isinstance(each, Loop | While))
+    return any(isinstance(loop, While) or range_of(loop.operands[0])[1] > I32.highest for loop in loops)
 
 
 def _scalars(type_: Type, numbers: Sequence[int]) -> list[Any]:

@@ -61,9 +61,10 @@ class SharedScratch:
         except Unrepeatable:
             why = "this call reads data to decide what to do, which a traced function cannot"
             raise CompileError(why, caller_span(), "make the call outside the function") from None
-        return self._moved(list(map(_loading_scalars, capture.launches)), given)
+        return self.moved(list(map(_loading_scalars, capture.launches)), given)
 
-    def _moved(self, launches: list[Launch], given: Sequence[View]) -> list[Launch]:
+    def moved(self, launches: list[Launch], given: Sequence[View]) -> list[Launch]:
+        """With all that they write outside `given` in the shared block."""
         moves, size = [], 0
         for low, high, is_written in memory_outside(given, launches):
             if is_written:

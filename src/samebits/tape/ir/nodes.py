@@ -338,6 +338,34 @@ class KernelCall(Unfused):
         return self.launch.written
 
 
+class Sharing(NamedTuple):
+    """Who does a nest's work."""
+
+    team: int  # the threads that work together
+    parallel: tuple[Iterated, ...]  # the outermost loops, whose turns go to different teams
+    shared: frozenset[Iterated]  # the loops whose turns go to different threads of a team
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Nest(Unfused):
+    """A loop as one kernel: the outputs of `work`, which no transform looks into. It overwrites its arrays.
+
+    An operand or a result may be longer than `work` says, and then only its first elements count.
+    """
+
+    work: Tape
+    parameters: dict[Node, int]  # further inputs of the work, each with a `Parameter.number`
+    sharing: Sharing
+
+    @property
+    def name(self) -> str:
+        return "nest"
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        return tuple(at for at, form in enumerate(self.results) if form.shape)
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Cond(Compound):
     """Operand: a bool scalar. The outputs of one of two tapes, without inputs; the other does not run."""
@@ -398,13 +426,20 @@ def walk(tape: Tape) -> Iterator[Node]:
             yield from walk(inner)
 
 
+def within(node: Node) -> list[Node]:
+    """The node, and all of its nested tapes' nodes."""
+    return [node, *(each for tape in node.tapes() for each in walk(tape))]
+
+
 def users_of(tape: Tape) -> Counter[Node]:
     """How often each node is used, by nodes and as an output. A nested tape counts as one user."""
     return Counter([*tape.outputs, *(used for node in tape.nodes for used in node.uses())])
 
 
 def may_fault(node: Node) -> bool:
-    inner = (each for tape in node.tapes() for each in tape.nodes)
+    inner = (
+        node.work.nodes if isinstance(node, Nest) else (each for tape in node.tapes() for each in tape.nodes)
+    )
     return isinstance(node, Check | KernelCall) or any(map(may_fault, inner))
 
 

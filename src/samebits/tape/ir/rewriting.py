@@ -100,6 +100,9 @@ class Copier:
                 return b.map(self.tape(node.body), operands)
             case nodes.PrimitiveCall():
                 return b.primitive(node.primitive, *operands)
+            case nodes.Nest():
+                forms = [form._replace(shape=self.shape(form.shape)) for form in node.results]
+                return b.compound(nodes.Nest, operands, forms, node.work, node.parameters, node.sharing)
         assert isinstance(node, nodes.KernelCall), node
         return b.launch(node.launch, operands)
 

@@ -110,6 +110,8 @@ def _gives_its_results(node: nodes.Compound, results: list[Form]) -> bool:
             return results == list(node.primitive.results(*given))
         case nodes.KernelCall():
             return results == [given[position] for position in node.overwrites]
+        case nodes.Nest():
+            return all(results[position] == given[position] for position in node.overwrites)
         case nodes.Cond():
             return given == [flag] and results == _forms(node.then.outputs) == _forms(node.otherwise.outputs)
     assert isinstance(node, nodes.Iterated), node

@@ -58,11 +58,11 @@ def room_for(shape: Shape) -> Shape:
     return tuple(max(bounds(extent)[1], 1) if type(extent) is Symbolic else extent for extent in shape)
 
 
-def in_room(b: Builder, x: Node, base: Node | None = None) -> Node:
+def in_room(b: Builder, x: Node) -> Node:
     """At the start of an array whose extents are the bounds of its own."""
     if is_static(x.shape):
         return x
-    return b.store(base or b.filled(0, x.type, room_for(x.shape)), list(map(slice, x.shape)), x)
+    return b.store(b.filled(0, x.type, room_for(x.shape)), list(map(slice, x.shape)), x)
 
 
 class _Guess(NamedTuple):

@@ -8,7 +8,7 @@ and checks are masked, and what combines elements first fills the padding with a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 from math import copysign, prod
 
@@ -22,22 +22,17 @@ from samebits.tape.ir.primitive import EDGE, Neutral
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
 from samebits.tape.transforms.batching import as_loop, indices_of
-from samebits.tape.transforms.capacities import in_room, room_for
+from samebits.tape.transforms.capacities import room_for
 
 
-def pad(tape: Tape, is_whole: Callable[[Node], bool] = lambda node: False) -> Tape:
-    """A loop or branch that `is_whole` keeps the real lengths inside, unless it is in a map."""
+def pad(tape: Tape) -> Tape:
     if not any(node.lengths for node in nodes.walk(tape)):
         return tape
-    padder = _Padder(is_whole)
+    padder = _Padder(Builder())
     return padder.b.finish(padder.inline(tape, padder.inputs(tape.inputs)))
 
 
 class _Padder(Copier):
-    def __init__(self, is_whole: Callable[[Node], bool]) -> None:
-        super().__init__(Builder())
-        self._is_whole, self._open_maps = is_whole, 0
-
     def shape(self, shape: Shape) -> Shape:
         return room_for(shape)
 
@@ -156,18 +151,12 @@ class _Padder(Copier):
         if isinstance(node, nodes.PrimitiveCall) and node.lengths:
             return self._primitive(node, operands)
         if isinstance(node, nodes.Map):
-            self._open_maps += 1
-            results = self._map(node, operands)
-            self._open_maps -= 1
-            return results
+            return self._map(node, operands)
         if isinstance(node, nodes.Sweep) and not is_static(turns := node.operands[-1].shape[:1]):
             carry, xs = operands[: node.carries], operands[node.carries :]
             return as_loop(
                 b, self.tape(node.body), carry, xs, reverse=node.reverse, count=self.real(turns)[0]
             )
-        if isinstance(node, nodes.Cond | nodes.Loop | nodes.While) and not self._open_maps:
-            if self._is_whole(node):
-                return _Unpadded(self).compound(node, operands)
         return super().compound(node, operands)
 
     def _primitive(self, node: nodes.PrimitiveCall, operands: list[Node]) -> list[Node]:
@@ -199,31 +188,3 @@ def _fits(window: nodes.Window, shape: Shape, offsets: Mapping[int, Node], whole
         if touched[0] + low < 0 or touched[-1] + high >= extent:
             return False
     return True
-
-
-class _Unpadded(Copier):
-    """Copies one loop or branch. What passes in or out is padded, and it works on the real part of that."""
-
-    def __init__(self, padder: _Padder) -> None:
-        super().__init__(padder.b)
-        self._padder, self._is_inside = padder, False
-
-    def get(self, node: Node) -> Node:
-        return self.copies.get(node) or self._real_part(self._padder.get(node), node.shape)
-
-    def _real_part(self, x: Node, shape: Shape) -> Node:
-        return x if is_static(shape) else self.b.view(x, windows.whole(x.shape), self.shape(shape))
-
-    def tape(self, tape: Tape) -> Tape:
-        if self._is_inside:
-            return super().tape(tape)
-        b, self._is_inside = self.b, True
-        with b.nested():
-            inputs = self._padder.inputs(tape.inputs)
-            outputs = self.inline(tape, list(map(self._real_part, inputs, (x.shape for x in tape.inputs))))
-            rooms = [b.filled(0, each.type, room_for(each.shape)) for each in tape.outputs]
-            if state := min(len(inputs), len(rooms)):
-                rooms[-state:] = inputs[-state:]
-            made = b.finish(list(map(partial(in_room, b), outputs, rooms)))
-        self._is_inside = False
-        return made

@@ -1,0 +1,158 @@
+"""A team: the threads that run a nest, or one of its parallel turns, together.
+
+All of them compute each scalar. They share out the elements of an array statement, and the first of them, the
+leader, does what cannot be shared. On a CPU a team is the lanes of a vector, whose barriers cost nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+from samebits.ir import nodes
+from samebits.ir.builder import Builder, SsaVariable
+from samebits.ir.nodes import SUBGROUP_SIZE, Const, Label, Scope, Value
+from samebits.ir.types import BOOL, I64
+
+_FALSE, _TRUE = Const.of(BOOL, False), Const.of(BOOL, True)
+
+
+class Team:
+    """While `is_alone`, code is written for one thread that needs no other."""
+
+    def __init__(self, b: Builder, size: int, *, is_simd: bool) -> None:
+        self.b, self.size, self.is_simd = b, size, is_simd
+        self.own = b.query("local_id") if size > 1 else Const.of(I64, 0)
+        self.is_alone = size == 1
+        self._scope = Scope.SUBGROUP if size <= SUBGROUP_SIZE else Scope.GROUP
+        # For each piece of memory, whether it was written: since the last barrier, and in this step.
+        self._unordered: dict[Hashable, bool] = {}
+        self._step: dict[Hashable, bool] | None = None
+        self._writes = 0
+        self._escape: tuple[Label, SsaVariable] | None = None
+
+    # Barriers
+
+    def touch(self, memory: Hashable, *, writes: bool) -> None:
+        assert self._step is not None
+        self._step[memory] = writes or self._step.get(memory, False)
+        self._writes += writes
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """Work in which no thread needs another's stores. A barrier goes before it, if it needs one."""
+        if self._step is not None:
+            yield
+            return
+        body, start, touched = self.b.body, len(self.b.body), dict[Hashable, bool]()
+        self._step = touched
+        yield
+        self._step, earlier = None, self._unordered
+        if self.size > 1 and any(
+            key in earlier and (earlier[key] or writes) for key, writes in touched.items()
+        ):
+            body.insert(start, nodes.Barrier(self._scope))
+            earlier = {}
+        self._unordered = _joined(earlier, touched)
+
+    def barrier(self) -> None:
+        if not self.is_alone:
+            self.b.add(nodes.Barrier(self._scope))
+            self._unordered = {}
+
+    def settle(self) -> None:
+        if self._unordered:
+            self.barrier()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The body of a loop, before which the team has settled."""
+        before = self._writes
+        yield
+        if self._writes > before:
+            self.settle()
+
+    def arms(self, branch: nodes.If) -> Iterator[int]:
+        """Open each arm in turn."""
+        before, after = self._unordered, dict[Hashable, bool]()
+        for number, body in enumerate(branch.bodies()):
+            self._unordered = before
+            with self.b.arm(branch, body):
+                yield number
+            after = _joined(after, self._unordered)
+        self._unordered = after
+
+    # Who does what
+
+    def combined(self, op: str, value: Value) -> Value:
+        return value if self.is_alone else self.b.collective(self._scope, "reduce", value, combiner=op)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        before, self.is_alone = self.is_alone, True
+        with self.step():
+            yield
+        self.is_alone = before
+
+    @contextmanager
+    def leader(self) -> Iterator[None]:
+        is_leader = _TRUE if self.is_alone else self.b.op("eq", self.own, 0)
+        with self.alone(), self.b.when(is_leader):
+            yield
+
+    def share(
+        self,
+        count: Value,
+        visit: Callable[[Value], object],
+        carried: Sequence[SsaVariable] = (),
+        width: int = 0,
+    ) -> None:
+        """Neighbouring threads take neighbouring positions. With `width`, each run of so many takes all."""
+        b, width = self.b, width or self.size
+        if not self.is_simd:
+            with b.count(b.op("and", self.own, width - 1), count, width, *carried) as position:
+                visit(position)
+            return
+        known = count.integer if isinstance(count, Const) else None
+        whole = b.op("and", b.op("max", count, 0), -width)
+        if known is None or known >= width:
+            with b.count(0, whole, width, *carried) as first:
+                visit(b.op("add", first, self.own))
+        if known is None or known % width:
+            with b.when(b.op("lt", whole, count)), b.when(b.op("lt", self.own, b.op("sub", count, whole))):
+                visit(b.op("add", whole, self.own))
+
+    # Faults
+
+    @contextmanager
+    def stopping_together(self, may_fault: bool) -> Iterator[None]:
+        """Around work that the threads do apart. Those that did not fault must learn of it."""
+        if not may_fault:
+            yield
+            return
+        b, failed = self.b, self.b.variable(_FALSE)
+        with self.step(), b.block() as end:
+            self._escape = end, failed
+            yield
+        self._escape = None
+        with b.unless(b.op("not", self.combined("or", b.read(failed))), expected=True):
+            b.leave()
+        b.forget(failed)
+
+    def stop(self) -> None:
+        if self._escape:
+            self.b.write(self._escape[1], _TRUE)
+            self.b.jump(self._escape[0])
+        else:
+            self.b.leave()
+
+
+def _joined(one: dict[Hashable, bool], other: dict[Hashable, bool]) -> dict[Hashable, bool]:
+    return one | {key: writes or one.get(key, False) for key, writes in other.items()}
+
+
+def chunk_of(b: Builder, count: Value, part: Value, parts: Value | int) -> tuple[Value, Value]:
+    """The start and the stop of one of some equal runs. Lower threads then meet the earlier faults."""
+    length = b.op("add", b.op("floordiv", b.op("sub", b.op("max", count, 1), 1), parts), 1)
+    start = b.op("mul", part, length)
+    return start, b.op("min", b.op("add", start, length), count)
