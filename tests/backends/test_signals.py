@@ -100,6 +100,20 @@ def walk(a):
         return a
     return sb.while_loop(lambda a: a[0] > 2, step, a)
 
+@sb.jit
+def wander(u):
+    while u[0] > 2:
+        u = u + np.roll(u, 1) * 0
+    return u
+
+@sb.jit
+def search(x):
+    while True:
+        if x <= 2:
+            return x
+        for _ in range(100):
+            x = x * 1.0
+
 @sb.kernel
 def nest(x):
     if x[0] > 2:
@@ -120,6 +134,8 @@ cases = [
     counting,
     lambda x: many(np.r_[np.full(100_000, 2.0), x]),
     lambda x: walk(np.full(1000, x)),
+    lambda x: wander(np.full(100_000, x)),
+    search,
     lambda x: nest.launch(np.full(2, x), threads=1),
     lambda x: (cell.fill(x), plan.run()),
     lambda x: sb.ode.solve(model, (0, 1e-9), "rk4", dt=1e-9, y0=[x]),
@@ -143,7 +159,7 @@ def test_ctrl_c_ends_traced_loops_nests_and_primitives(tmp_path):
     done = subprocess.run(
         [sys.executable, tmp_path / "loops.py"], capture_output=True, text=True, timeout=120, env=environment
     )
-    assert done.stdout.startswith("stopped " * 8 + "2.0"), done.stderr
+    assert done.stdout.startswith("stopped " * 10 + "2.0"), done.stderr
 
 
 @pytest.mark.parametrize("target", runnable_targets())

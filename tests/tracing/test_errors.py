@@ -1,5 +1,7 @@
 """Bad input is refused on the user's line, and changes nothing."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -13,9 +15,8 @@ RNG = np.random.default_rng(0)
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: 1 if x[0, 0] > 0 else 2, r"(?s)np\.where.*sb\.cond"),
-        (lambda x: x.any() and x, "cannot branch"),
-        (lambda x: range(x.argmax()), "Python ints"),
+        (lambda x: x.any() and x, "on one path"),
+        (lambda x: {0: 1}[x.argmax()], "traced data"),
         (lambda x: np.zeros(x.argmax()), "Python ints"),
         (lambda x: np.arange(x[0, 0]), "depends on the data"),
         (lambda x: x[x > 0] + np.stack([x[x > 0]]), "depends on the data"),
@@ -122,11 +123,11 @@ def test_bad_arguments(value, words):
 
 def test_the_limit_on_a_traces_length(monkeypatch):
     def forever(x):
-        while True:
-            x = x + 1
+        for step in itertools.cycle([np.sin, np.cos]):
+            x = step(x)
 
     monkeypatch.setattr(state, "MAX_OPERATIONS", 500)
-    with pytest.raises(sb.CompileError, match=r"(?s)more than 500.*sb\.loop"):
+    with pytest.raises(sb.CompileError, match=r"(?s)more than 500.*loop over a range"):
         sb.jit(forever)(np.ones(1))
 
 

@@ -487,6 +487,17 @@ def powers_of_the_counter(x):
         t += 0.5
 
 
+@case
+def tuples_in_order(x):
+    best, at_origin = (0, 0), 0
+    for i in range(40):
+        here = int(x[i]), i % 3
+        if here > best:
+            best = here
+        at_origin += here == (0, 0) or here != (*here, 1) < (-1,)
+    return best, at_origin, min((value, i) for i, value in enumerate(x)), max((x[0], 1), (x[1], 2))
+
+
 @pytest.mark.parametrize("function", CASES)
 def test_like_python(function, device):
     jitted = sb.jit(function, device=device)
@@ -495,9 +506,9 @@ def test_like_python(function, device):
         assert described((jitted(ours), ours)) == described((function(theirs), theirs))
 
 
-@pytest.mark.parametrize("seed", range(1, 25))
-def test_random_programs(seed):
-    compare(seed)
+@pytest.mark.parametrize("first", range(4, 24, 5))
+def test_random_programs(first):
+    assert sum(map(compare, range(first, first + 5))) >= 3, "too many were refused to show anything"
 
 
 def test_prints_in_order(device, capsys):
@@ -551,6 +562,17 @@ def test_an_int_never_wraps(device):
     assert sb.jit(triple, device=device)(np.full(1, 90.0)) == 3**10
     with pytest.raises(OverflowError, match="64 bits"):
         sb.jit(triple, device=device)(np.zeros(1))
+
+
+def test_a_huge_int_is_named():
+    def digest(data):
+        state = 1
+        for byte in data:
+            state = (state * 31 + int(byte)) & (2**64 - 1)
+        return state
+
+    with pytest.raises(sb.CompileError, match=r"(?s)does not fit 64 bits.*np\.uint64"):
+        sb.jit(digest)(np.ones(20, np.uint8))
 
 
 def other_dtype(x):

@@ -12,11 +12,11 @@ import samebits as sb
 from samebits.tracing import variants
 
 ENDLESS = """
-import resource, numpy as np, samebits as sb
+import itertools, resource, numpy as np, samebits as sb
 
 @sb.jit
 def endless(k):
-    while True:
+    for _ in itertools.repeat(None):
         k = k**k  # hundreds of nodes each
 
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -30,27 +30,27 @@ except sb.CompileError as error:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_an_endless_loop_is_refused_under_a_memory_cap():
+def test_an_endless_loop_that_python_runs_is_refused_under_a_memory_cap():
     assert "more than 300,000" in subprocess.check_output([sys.executable, "-c", ENDLESS], text=True)
 
 
 def stencil(u, turns):
-    for _ in range(turns):
+    for _ in [None] * turns:
         u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2])
 
 
 def views_of_views(u, turns):
-    for turn in range(turns):
+    for turn in tuple(range(turns)):
         u = u[1:][::-1]
         u[0] = turn
 
 
 def stacked(u, turns):
-    return np.stack([u * turn for turn in range(turns)])
+    return np.stack([u * turn for turn in tuple(range(turns))])
 
 
 def branches(u, turns):
-    for turn in range(turns):
+    for turn in tuple(range(turns)):
         u = sb.cond(u[0] > turn, np.negative, np.square, u)
     return u
 

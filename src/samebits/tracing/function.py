@@ -188,7 +188,8 @@ def jit(*, device: DeviceLike = None) -> Callable[[Callable[..., Any]], Jit]: ..
 def jit(function: Any = None, /, *, device: DeviceLike = None) -> Any:
     """Run a NumPy function as fused kernels, with the same bits on every device.
 
-    Arrays, floats and NumPy scalars are run-time values; ints, bools and strings are part of the trace.
+    Its loops and branches run on the device. Arrays, floats and NumPy scalars are run-time values, and so is
+    an int once it has changed. Bools and strings are part of the trace.
     """
     if function is None:
         return functools.partial(jit, device=device)

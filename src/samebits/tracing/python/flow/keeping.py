@@ -309,7 +309,8 @@ class KeptLoop:
             slot.is_python_number or slot.form.shape or slot.form.type is BOOL for slot in slots
         )
         is_constant &= not any(isinstance(node, nodes.Reduce | nodes.MatMul) for node in nodes.walk(tape))
-        if is_constant and (count or 0) <= _MOST_FOLDED_TURNS:
+        is_nest = any(isinstance(node, nodes.Loop | nodes.While) for node in nodes.walk(tape))
+        if is_constant and (count or 0) <= (_MOST_GROWING_TURNS if is_nest else _MOST_FOLDED_TURNS):
             raise NotYetError(_MOST_FOLDED_TURNS, "it works on constants alone")
         pairs = zip(slots, first, tape.outputs[1:], strict=True)
         grows = any(

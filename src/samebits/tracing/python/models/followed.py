@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -16,6 +16,13 @@ def yielding(iterable: Iterable[Any]) -> Iterator[Any]:
 def better_by_key(beats: Callable[[Any, Any], Any], best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
     """Each is a key and an item."""
     return other if beats(other[0], best[0]) else best
+
+
+def in_lexical_order(compare: Callable[[Any, Any], Any], one: Sequence[Any], other: Sequence[Any]) -> Any:
+    for a, b in zip(one, other, strict=False):
+        if not (a is b or a == b):
+            return compare(a, b)
+    return compare(len(one), len(other))
 
 
 def gcd(*numbers: int) -> int:
@@ -51,4 +58,4 @@ def bit_length(number: int) -> int:
 
 
 OF_MATH = gcd, isqrt, isclose
-ALL = yielding, better_by_key, bit_length, *OF_MATH
+ALL = yielding, better_by_key, in_lexical_order, bit_length, *OF_MATH

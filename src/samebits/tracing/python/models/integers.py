@@ -8,18 +8,22 @@ from itertools import product
 from typing import Any
 
 from samebits.ir.types import F64, I64
+from samebits.source import caller_span
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import range_of
 from samebits.tape.ir.nodes import Complaint, Node
-from samebits.tracing.core.refusals import LaunchOverflowError, LaunchValueError
+from samebits.tracing.core.refusals import CompileOverflowError, LaunchOverflowError, LaunchValueError
 from samebits.tracing.core.state import current
 
-_OVERFLOW = Complaint(
-    LaunchOverflowError,
-    "this result of Python's integers does not fit 64 bits",
-    "use np.int64 or np.uint64, which wrap, or reduce the numbers sooner",
-)
+_WRAPPING = "use np.int64 or np.uint64, which wrap, or reduce the numbers sooner"
+_OVERFLOW = Complaint(LaunchOverflowError, "this result of Python's integers does not fit 64 bits", _WRAPPING)
 _NEGATIVE_SHIFT = Complaint(LaunchValueError, "the count of this shift is {value}", "shift the other way")
+
+
+def require_small(operands: Sequence[Any]) -> None:
+    if any(type(each) is int and not I64.lowest <= each <= I64.highest for each in operands):
+        why = "an int that does not fit 64 bits meets one that is known only at run time"
+        raise CompileOverflowError(why, caller_span(), _WRAPPING)
 
 
 def require_exact(function: Callable[..., Any], operands: Sequence[Node], result: Node) -> None:

@@ -380,7 +380,7 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
             current().step()
             chosen = choose(apply(ufunc, item, best), item, best)
             return Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
-        return item if call(operator.truth, call(beats, item, best)) else best
+        return call(followed.better_by_key, beats, (best, best), (item, item))[1]
 
     def better_by_key(best: Any, item: Any) -> Any:
         return call(followed.better_by_key, beats, best, (call(key, item), item))

@@ -35,6 +35,7 @@ from samebits.tracing.rules.formulas import power_by_stand_in
 from samebits.tracing.rules.scalars import number
 
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod, divmod
+_COMPARISONS = operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge
 _AS_NUMPYS = "use NumPy's scalars and functions, which give an infinity or NaN instead"
 _MOST_DIGITS = 22  # the greatest power of ten that is a float
 
@@ -105,6 +106,8 @@ def on_traced(function: Callable[..., Any], /, *operands: Any) -> Any:
     if function in _DIVISIONS:
         _require(operands[1] != 0, "division by zero", operands[1], LaunchZeroDivisionError)
     traced = [each for each in operands if type(each) is Tracer]
+    if function not in _COMPARISONS and all(each.type is I64 for each in traced):
+        integers.require_small(operands)
     if function is operator.pow and all(map(stands_in, traced)):
         result = _power_of_stand_ins(*operands)
     else:

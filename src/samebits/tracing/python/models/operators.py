@@ -20,10 +20,25 @@ from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
-from samebits.tracing.python.models import attributes, iteration, labelled, libraries, natives, numbers
+from samebits.tracing.python.models import (
+    attributes,
+    followed,
+    iteration,
+    labelled,
+    libraries,
+    natives,
+    numbers,
+)
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.labels import traced
-from samebits.tracing.python.state.values import Deferred, is_choice, is_plain, number_of_choice, type_of
+from samebits.tracing.python.state.values import (
+    Deferred,
+    holds_traced,
+    is_choice,
+    is_plain,
+    number_of_choice,
+    type_of,
+)
 from samebits.tracing.rules.elementwise import is_python_number
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
@@ -46,6 +61,9 @@ def _binary(name: str, left: Any, right: Any) -> Any:
             return result
     if name in ("eq", "ne") and is_choice(left) and is_choice(right):
         return _binary(name, number_of_choice(left), number_of_choice(right))
+    if name in _MIRRORED and type(left) is type(right) is tuple and holds_traced((left, right)):
+        answer = call(followed.in_lexical_order, function, left, right)
+        return truth(answer) if name in ("eq", "ne") else answer
     reflected = _MIRRORED.get(name) or f"r{name}"
     attempts = [(left, name, right), (right, reflected, left)]
     if type_of(right) is type_of(left) and name not in _MIRRORED:
