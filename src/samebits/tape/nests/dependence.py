@@ -7,6 +7,7 @@ Each carried array must pass through the turn as a chain of stores, so that all 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 
 from samebits.tape.fusion.tasks import results_of
@@ -42,11 +43,13 @@ class Accesses:
     """The elements of one array that a tape reads and stores."""
 
     def __init__(self) -> None:
-        self.reads: list[Index] = []
+        self.reads: dict[Node, Index] = {}
+        self.inputs: set[Node] = set()  # through which it enters the bodies of loops
         self.stores: dict[Node, Index] = {}
 
     def lead(self, tape: Tape, first: Node, last: Node) -> bool:
         """Note them, and say whether they turn `first` into `last`, with no use of an outdated version."""
+        self.inputs.add(first)
         try:
             return self._follow(tape, first) is last and tape.outputs.count(last) == 1
         except _NotInPlaceError:
@@ -70,10 +73,10 @@ class Accesses:
     def _after(self, node: Node, version: Node, results: dict[int, Node]) -> Node:
         match node:
             case nodes.View():
-                self.reads.append(placed(node, any_index(node.shape)))
+                self.reads[node] = placed(node, any_index(node.shape))
                 return version
             case nodes.Gather() if node.operands[0] is version:
-                self.reads.append(_any_of(node.operands[1:]))
+                self.reads[node] = _any_of(node.operands[1:])
                 return version
             case nodes.Update() if node.operands[0] is version:
                 self.stores[node] = placed(node, any_index(node.operands[1].shape))
@@ -97,7 +100,7 @@ class Accesses:
 
     def conflict(self, loop: nodes.Loop) -> Node | None:
         """A store that may meet an access of another turn."""
-        accesses = dict.fromkeys([*self.stores.values(), *self.reads])
+        accesses = dict.fromkeys([*self.stores.values(), *self.reads.values()])
         if len(self.stores) * len(accesses) > _MOST_PAIRS:
             return next(iter(self.stores))
         last = integer_of(loop.operands[0]) - 1
@@ -125,14 +128,28 @@ def _differ(one: Index, other: Index) -> bool:
     return are_apart((*one, joined[0]), (*other, joined[1]))
 
 
-class InTurn:
-    """A loop's integers as they are in one turn. All that the turn itself computes gets new variables."""
+def made_in(body: Tape) -> set[Node]:
+    tapes = [body, *(tape for node in nodes.walk(body) for tape in node.tapes())]
+    return {node for tape in tapes for node in (*tape.inputs, *tape.nodes)}
 
-    def __init__(self, loop: nodes.Loop, turn: int) -> None:
-        self._counter, self._turn = loop.body.inputs[0], turn
-        tapes = [loop.body, *(tape for node in nodes.walk(loop.body) for tape in node.tapes())]
-        self._inner = {node for tape in tapes for node in (*tape.inputs, *tape.nodes)}
-        self._atom = cache(self._renamed)
+
+class InTurn:
+    """A loop's integers as they are in one turn, perhaps at given turns of `inner` loops, by their counters.
+
+    All else that the turn itself computes gets new variables.
+    """
+
+    def __init__(self, loop: nodes.Loop, turn: int, inner: Mapping[Node, int] | None = None) -> None:
+        self._turns = {loop.body.inputs[0]: turn, **(inner or {})}
+        self._inner, self._atom = made_in(loop.body), cache(self._renamed)
+
+    def placed(self, view: nodes.View, index: Index) -> Index:
+        """Where the view finds an element, whose index is already in this turn's terms."""
+        first = self.index(placed(view, (0,) * len(index)))
+        return tuple(
+            start + (step * index[along] if step else 0)
+            for start, (_, step, along) in zip(first, view.window, strict=True)
+        )
 
     def index(self, index: Index) -> Index:
         return tuple(map(self.number, index))
@@ -145,12 +162,12 @@ class InTurn:
         node = atom.node
         if node is None:
             return symbolic.combined(atom.op, *map(self.number, atom.args))
-        if node is self._counter:
-            return self._turn
+        if node in self._turns:
+            return self._turns[node]
         if node not in self._inner and type(node) is not Node:
             return symbolic.variable(node, *atom.args)
         if isinstance(node, nodes.Bounded):
             value = self.number(integer_of(node.operands[0]))
-            if not set(symbolic.nodes_in([value])).isdisjoint(symbolic.nodes_in([self._turn])):
+            if not set(symbolic.nodes_in([value])).isdisjoint(symbolic.nodes_in(self._turns.values())):
                 return value
         return unknown(*map(self.number, atom.args))

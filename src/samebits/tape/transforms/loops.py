@@ -4,17 +4,33 @@ run become loops.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from samebits.ir.types import I64
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Compound, Node, Tape
-from samebits.tape.ir.rewriting import Copier
+from samebits.tape.ir.rewriting import Copier, inputs_like
 from samebits.tape.transforms.batching import as_loop
 
 _MOST_TURNS = 1 << 56  # that any loop could take
+
+# Writes a loop, given its count, body and state.
+LoopWriter = Callable[[Node, Tape, Sequence[Node]], Sequence[Node]]
+
+
+def counted(
+    b: Builder, count: int, state: Sequence[Node], turn: Callable[[int, list[Node]], Sequence[Node]]
+) -> list[Node]:
+    """Write a loop. `turn` takes the counter and the state, and gives the next state."""
+    if count in (0, 1):
+        return list(turn(0, list(state)) if count else state)
+    with b.nested():
+        counter = b.bounded(b.input(I64, ()), 0, count - 1)
+        body = b.finish(turn(integer_of(counter), inputs_like(b, state)))
+    return b.loop(b.integer(count), body, state)
 
 
 def prepare_loops(tape: Tape) -> Tape:
