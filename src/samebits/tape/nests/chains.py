@@ -150,16 +150,17 @@ class _Blocked:
         return [*map(copier.get, body.outputs), state[-1]]
 
     def _ahead(self, start: int, size: int, later: int, state: Sequence[Node], totals: Node) -> Node:
-        """The totals, once so many later turns have taken a block's links. Spare ones repeat the last."""
+        """The totals, once so many later turns have taken a block's links."""
         b, together = self._b, self._together
 
         def group(number: int, given: list[Node]) -> list[Node]:
             (totals,) = given
             turns = [start + size + number * together + each for each in range(together)]
             copiers = [self._entered(smaller(turn, self._count - 1), state) for turn in turns]
-            found = self._links(copiers, [b.index(totals, turn) for turn in turns], start, size)
-            for turn, total in zip(turns, found, strict=True):
-                totals = b.store(totals, [turn], total)
+            before = [b.index(totals, turn) for turn in turns]
+            for turn, old, new in zip(turns, before, self._links(copiers, before, start, size), strict=True):
+                is_real = b.op("lt", b.integer(turn - start - size), b.integer(later))
+                totals = b.store(totals, [turn], b.op("select", is_real, new, old))
             return [totals]
 
         return counted(b, (later + together - 1) // together, [totals], group)[0]
