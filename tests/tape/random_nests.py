@@ -218,9 +218,7 @@ def nests_chosen_at_random(seed, execution=None):
         patch.setattr(strips, "_FEWEST_STRIPS", 5)
         for key, rates in costs.RATES.items():
             patch.setitem(costs.RATES, key, rates._replace(statement=0))
-            patch.setitem(
-                chains.BLOCKINGS, key, chains.Blocking((3, rng.randint(1, 2)), rng.randint(1, 3), 6)
-            )
+            patch.setitem(chains.BLOCKINGS, key, blocking)
         if execution:
             patch.setattr(ReferenceDevice, "capabilities", TYPICAL[execution]._replace(interprets=True))
         yield

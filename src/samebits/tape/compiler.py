@@ -15,7 +15,8 @@ from samebits.tape.fusion.options import Options
 from samebits.tape.fusion.tasks import Tasks
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.validate import validate
-from samebits.tape.nests.forming import Remarks, form_nests
+from samebits.tape.nests.forming import form_nests
+from samebits.tape.nests.rewriting import Remarks
 from samebits.tape.transforms.batching import remove_maps
 from samebits.tape.transforms.expansion import expand
 from samebits.tape.transforms.loops import prepare_loops
@@ -42,7 +43,7 @@ def schedule_for(
     expanded = expand(batched if batched is padded else with_nests(batched), scalars, options)
     if check_tapes:
         validate(expanded.tape)
-    schedule = Schedule(expanded, options)
+    schedule = Schedule(expanded, options, remarks)
     given = dict(zip(expanded.tape.inputs, inputs, strict=True))
     schedule.items = plan(schedule, expanded.tape, given, homes).items
     return schedule

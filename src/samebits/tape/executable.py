@@ -15,7 +15,7 @@ from samebits.backends.protocol import Device, Origin
 from samebits.runtime import views
 from samebits.runtime.replay.routine import Routine
 from samebits.runtime.views import View, view_in
-from samebits.source import caller_frame
+from samebits.source import Span, caller_frame
 from samebits.tape.buffers.memory import CACHE_WAY, Allocation, Place, lay_out
 from samebits.tape.codegen.launching import Launcher
 from samebits.tape.compiler import schedule_for
@@ -105,9 +105,7 @@ class Executable:
         self.kernels = len(launcher.launches)
         self.programs = len({id(launch.program) for launch in launcher.launches})
         self.temporary_bytes = sum(block.nbytes for block in scratch)
-        self.text: Callable[[], str] = partial(
-            describe, schedule.tape, items, schedule.stored, launcher.counts
-        )
+        self.text: Callable[[Mapping[Span, str]], str] = partial(describe, schedule, launcher.counts)
 
     def run(self, arguments: Sequence[Any], origin: Origin) -> list[View]:
         """The outputs that replace no input. Arguments must be laid out like the samples."""

@@ -6,15 +6,30 @@ import os
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from samebits.ir.nodes import Const
-from samebits.source import printable
-from samebits.tape.buffers.schedule import Choice, FusedKernel, Item, Repetition, UnfusedKernels
+from samebits.source import Span, printable
+from samebits.tape.buffers.schedule import Choice, FusedKernel, Item, Repetition, Schedule, UnfusedKernels
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import LEAVES, Node, Parameter, Tape
+from samebits.tape.ir.symbolic import text_of
 
 
-def describe(tape: Tape, items: Sequence[Item], stored: Container[Node], counts: Mapping[int, int]) -> str:
-    printer = _Printer(stored, counts)
-    return "\n".join(["tape", *printer.tape(tape, "  "), "kernels", *printer.items(items, "  ")])
+def describe(schedule: Schedule, counts: Mapping[int, int], unrolled: Mapping[Span, str]) -> str:
+    """`unrolled` has each of Python's loops, with the reason if it was not kept."""
+    printer = _Printer(schedule.stored, counts)
+    loops = {span: f"unrolled, since {why}" if why else "kept" for span, why in unrolled.items()}
+    loops |= {span: how for span, how in schedule.loops.items() if span}
+    rows = sorted({(span.file, span.line): f"  {_line(span)}: {how}" for span, how in loops.items()}.items())
+    return "\n".join(
+        [
+            *("tape", *printer.tape(schedule.tape, "  ")),
+            *("kernels", *printer.items(schedule.items, "  ")),
+            *(("loops", *(printable(row) for _, row in rows)) if rows else ()),
+        ]
+    )
+
+
+def _line(span: Span) -> str:
+    return f"{os.path.basename(span.file)}:{span.line}"
 
 
 def _sharing(node: Node) -> str:
@@ -41,15 +56,10 @@ class _Printer:
     def tape(self, tape: Tape, indent: str) -> Iterator[str]:
         for node in (*tape.inputs, *tape.nodes):
             if not isinstance(node, nodes.Constant):
-                form = "" if isinstance(node, nodes.Compound) else f": {node.type}{list(node.shape)}"
+                extents = ", ".join(text_of(extent, self._name) for extent in node.shape)
+                form = "" if isinstance(node, nodes.Compound) else f": {node.type}[{extents}]"
                 row = f"{indent}{self._name(node)}{form} = {self._operation(node)}"
-                has_line = node.span and node.operands
-                where = (
-                    f"  # {os.path.basename(node.span.file)}:{node.span.line}"
-                    if node.span and has_line
-                    else ""
-                )
-                yield printable(row + where)
+                yield printable(f"{row}  # {_line(node.span)}" if node.span and node.operands else row)
                 for inner in [node.work] if isinstance(node, nodes.Nest) else node.tapes():
                     yield from self.tape(inner, indent + "  ")
         yield f"{indent}give {self._names(tape.outputs)}"

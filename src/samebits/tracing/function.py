@@ -125,7 +125,7 @@ class Jit:
         self._quiet = _float_errors()
 
     def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
-        """Print the tape of this call and its fusion groups. Nothing runs."""
+        """Print the tape of this call, its kernels and how its loops run. Nothing runs."""
         explanation = self._explanation(args, keywords)
         print(explanation)
         return explanation
@@ -135,8 +135,8 @@ class Jit:
         with Held() as held:
             placed, _, values, *_ = self._variants.bind(args, keywords, device, self._fused, held)
         made = placed.executable(placed.staged(placed.inputs(values)))
-        operations = len(placed.traced.tape.nodes)
-        return Explanation(made.kernels, made.programs, made.temporary_bytes, operations, made.text())
+        operations, text = len(placed.traced.tape.nodes), made.text(placed.traced.loops)
+        return Explanation(made.kernels, made.programs, made.temporary_bytes, operations, text)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _BoundJit(self, instance)

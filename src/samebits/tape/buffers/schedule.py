@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from samebits.source import Span
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.templates import Instance, Template, TemplateWriter, Traversal
 from samebits.tape.fusion.lowering import folded_length
@@ -60,7 +61,8 @@ def leaves_of(items: Sequence[Item]) -> Iterator[FusedKernel | FusedReduction | 
 class Schedule:
     """The items of a whole tape, and what the plans of its nested tapes share on the way."""
 
-    def __init__(self, expanded: Expanded, options: Options) -> None:
+    def __init__(self, expanded: Expanded, options: Options, loops: Mapping[Span | None, str]) -> None:
+        self.loops = loops  # how each runs
         self.options, self.tape, self.lanes = options, expanded.tape, expanded.lanes
         self.items: list[Item] = []
         self.terms = Terms()

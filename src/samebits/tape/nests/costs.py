@@ -76,6 +76,12 @@ def is_wide(node: Node) -> bool:
     return not is_small(worked_shape(node))
 
 
+def has_lanes(loop: nodes.Iterated) -> bool:
+    """Whether a thread for each element can keep the state in registers, which beats any nest."""
+    is_static = not any(node.lengths for node in nodes.within(loop))
+    return is_static and prod(lanes_of(loop) or ()) >= _FEWEST_LANES
+
+
 def obstacle_in(loop: Node) -> str:
     """Why the loop cannot be one kernel; else an empty string."""
     inner = nodes.within(loop)
@@ -139,8 +145,7 @@ class CostModel:
 
     def _best(self, loop: nodes.Iterated) -> Choice:
         launch, turns = self._rates.launch, self._turns[loop]
-        is_static = not any(node.lengths for node in nodes.within(loop))
-        if is_static and prod(lanes_of(loop) or ()) >= _FEWEST_LANES:
+        if has_lanes(loop):
             return Choice(launch + turns * self._launched(loop.body, launch=0), is_lanes=True)
         stored = sum(
             bool(output.shape) and not isinstance(output, _STATEMENTS) for output in loop.body.outputs

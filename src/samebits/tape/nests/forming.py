@@ -7,23 +7,20 @@ from dataclasses import replace
 
 from samebits.backends.capabilities import Capabilities
 from samebits.ir.types import I64
-from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Compound, Nest, Node, Sharing, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.nests.costs import CostModel, obstacle_in
-from samebits.tape.nests.rewriting import rewrite_loops
-
-Remarks = dict[Span | None, str]
+from samebits.tape.nests.rewriting import Remarks, rewrite_loops
 
 
 def form_nests(tape: Tape, scalars: Sequence[int], device: Capabilities, remarks: Remarks) -> Tape:
     """The inputs at the positions `scalars` are passed by value."""
     if not any(isinstance(node, nodes.Loop | nodes.While) for node in nodes.walk(tape)):
         return tape
-    tape = rewrite_loops(tape, device.execution)
+    tape = rewrite_loops(tape, device.execution, remarks)
     former = _Former(CostModel(tape, device), [tape.inputs[position] for position in scalars], remarks)
     return former.b.finish(former.inline(tape, former.inputs(tape.inputs)))
 
@@ -40,10 +37,12 @@ class _Former(Copier):
                 self._remark_on(node, sharing)
                 return self._nest(node, sharing)
             why = obstacle_in(node) or "its steps are large"
-            remark = (
-                "one kernel, with a thread for each element" if is_lanes else f"launches kernels, since {why}"
+            how = (
+                "one kernel, with a thread for each element"
+                if is_lanes
+                else f"a loop of kernels, since {why}"
             )
-            self._remarks.setdefault(node.span, remark)
+            self._remarks.setdefault(node.span, f"kept as {how}")
             if not is_lanes:
                 return super().compound(node, operands)
         elif isinstance(node, nodes.Cond):
@@ -58,7 +57,7 @@ class _Former(Copier):
                 is_parallel = loop in sharing.parallel or loop in sharing.shared
                 why = self._model.why_serial(loop) or "threads would gain nothing"
                 how = "in parallel" if is_parallel else f"in order, since {why}"
-                self._remarks.setdefault(loop.span, f"{'one kernel, ' * (loop is outer)}{how}")
+                self._remarks.setdefault(loop.span, f"kept{' as one kernel' * (loop is outer)}, {how}")
 
     def _nest(self, loop: nodes.Iterated, sharing: Sharing) -> Sequence[Node]:
         """The loop keeps its nodes. Its arrays of state come in through new inputs, which it overwrites."""

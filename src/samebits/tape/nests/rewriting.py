@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from samebits.backends.capabilities import SIMD_WORKERS, Execution
 from samebits.ir.types import BOOL
-from samebits.tape.fusion.lanes import lanes_of
+from samebits.source import Span
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Compound, Node, Tape
@@ -15,16 +15,18 @@ from samebits.tape.nests.chains import with_chains_ahead
 from samebits.tape.nests.promotion import promoted, saved_reads
 from samebits.tape.nests.strips import in_strips
 
+Remarks = dict[Span | None, str]  # how each loop runs
 
-def rewrite_loops(tape: Tape, execution: Execution) -> Tape:
-    rewriter = _Rewriter(execution)
+
+def rewrite_loops(tape: Tape, execution: Execution, remarks: Remarks) -> Tape:
+    rewriter = _Rewriter(execution, remarks)
     return rewriter.b.finish(rewriter.inline(tape, rewriter.inputs(tape.inputs)))
 
 
 class _Rewriter(Copier):
-    def __init__(self, execution: Execution) -> None:
+    def __init__(self, execution: Execution, remarks: Remarks) -> None:
         super().__init__(Builder())
-        self._execution = execution
+        self._execution, self._remarks = execution, remarks
 
     def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
         if isinstance(node, nodes.Map | nodes.Sweep):  # threads may run these as they are
@@ -40,10 +42,13 @@ class _Rewriter(Copier):
 
     def _loop(self, count: Node, body: Tape, state: Sequence[Node]) -> Sequence[Node]:
         draft = nodes.Loop(BOOL, (), (count, *state), tuple(each.form for each in state), body)
-        is_simd = self._execution is SIMD_WORKERS
-        return (
-            promoted(self.b, draft, self._loop)
-            or with_chains_ahead(self.b, draft, self._execution)
-            or (lanes_of(draft) is None and in_strips(self.b, draft, self._loop, is_simd=is_simd))
-            or self.b.loop(count, body, state)
-        )
+        b, execution = self.b, self._execution
+        if results := promoted(b, draft, self._loop):
+            return results
+        if results := with_chains_ahead(b, draft, execution):
+            self._remarks[b.span] = "kept, in blocks of turns, after which all later sums advance in parallel"
+            return results
+        if results := in_strips(b, draft, self._loop, is_simd=execution is SIMD_WORKERS):
+            self._remarks[b.span] = "kept, in order, for each of the independent strips of its arrays"
+            return results
+        return b.loop(count, body, state)

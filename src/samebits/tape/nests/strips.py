@@ -17,7 +17,7 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import is_static
-from samebits.tape.nests.costs import worked_shape
+from samebits.tape.nests.costs import has_lanes, worked_shape
 from samebits.tape.nests.dependence import why_serial
 from samebits.tape.nests.indices import MOST_REGISTERS
 from samebits.tape.transforms.loops import LoopWriter, counted
@@ -42,7 +42,7 @@ def in_strips(b: Builder, loop: nodes.Loop, write: LoopWriter, *, is_simd: bool)
     axes = [axis for axis, extents in enumerate(shared) if len(extents) == 1 and is_static(extents)]
     rows = [axis for axis in axes if is_simd and _is_along_rows(body, axis)]
     axes = [axis for axis in axes if axis not in rows and shapes[0][axis] > 1 and _is_free(loop, axis)]
-    if prod(shapes[0][axis] for axis in axes) < _FEWEST_STRIPS:
+    if prod(shapes[0][axis] for axis in axes) < _FEWEST_STRIPS or has_lanes(loop):
         return None
     sample = reduce(lambda body, axis: _Slicer(Builder(), body, axis, 0, 1).body(), axes, body)
     room = MOST_REGISTERS * prod(shapes[0][axis] for axis in rows)

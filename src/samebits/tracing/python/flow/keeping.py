@@ -212,6 +212,7 @@ class KeptLoop:
         first = [initial[at] or b.filled(0, *join.slots[at].form) for at in kept]
         slots = [join.slots[at] for at in kept]
         self._unroll_if_python_does_better(tape, first, slots)
+        b.span = self._frame.span_of(self._loop)
         results = (
             counted_loop(count, tape, first)
             if count is not None and len(paths) == 1
