@@ -108,6 +108,16 @@ def nested_breaks(x):
 
 
 @case
+def returns_from_an_unrolled_nest(x):
+    for scale in 1, 2, 3:
+        for i in range(20):
+            if x[i] * scale > 9:
+                x[0] = scale
+                return i
+    return -1
+
+
+@case
 def iterators(x):
     out = np.zeros((5, 8))
     for i, j in np.ndindex(5, 8):

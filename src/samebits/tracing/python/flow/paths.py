@@ -12,7 +12,7 @@ with flags of which exactly one is true. The earliest goes on, under its flag, u
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from samebits.source import INTERPRETED, Span
@@ -186,8 +186,8 @@ def join_location(join: Join, location: Location, values: Sequence[Any]) -> Buil
     return join.value(location.label, values)
 
 
-def _itself(node: Node) -> Node:
-    return node
+def _itself(value: Any) -> Any:
+    return value
 
 
 def join_paths(
@@ -216,6 +216,9 @@ def join_paths(
 def _join_operand(join: Join, values: list[Any], is_result: bool) -> Build:
     """The jitted function itself may give None on some paths alone."""
     given = [value for value in values if value is not ANY]
+    if isinstance(given[0], Iterator) and any(value is not given[0] for value in given):
+        current().heap.spend(given[0])  # of a loop that each path has left in another of its executions
+        return functools.partial(_itself, given[0])
     may_be_none = any(value is None or type_of(value) is object for value in given)
     if (
         is_result
