@@ -12,7 +12,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
@@ -31,10 +31,17 @@ _TURNS = 64
 _SHORT_ROW = 8
 
 
+class _Variants(dict[Hashable, Any]):
+    """Where back ends keep their code, for as long as any program with the same text lives."""
+
+
+_variants: WeakValueDictionary[str, _Variants] = WeakValueDictionary()
+
+
 class KernelTraits:
     def __init__(self, program: Program) -> None:
         self.digest = hashlib.sha256(print_program(program).encode(errors="surrogatepass")).hexdigest()
-        self.variants: dict[Hashable, Any] = {}  # where back ends keep their code while the program lives
+        self.variants = _variants.setdefault(self.digest, _Variants())
         self.cost = 0  # of one thread, in rough cycles
         self.uses_subgroups = False
         self.syncs_grid = False

@@ -2,16 +2,16 @@
 
     a[i + 3] = b[i] * 0.5  and  a[i + 7] = b[i] * 0.5    ->    a[i + n] = b[i] * 0.5, with n = 3 and n = 7
 
-So the turns of an unrolled loop share one template, even if their slices differ. A number that is equal in
-all of a template's instances is compiled in, and the others are arguments. Choosing the order of the threads'
-axes, and merging those that memory lets merge, happens here too.
+So the turns of an unrolled loop share one template, even if their slices differ, and so do tapes for other
+shapes. `bindings.py` fills the blanks. Choosing the order of the threads' axes, and merging those that memory
+lets merge, happens here too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from math import gcd, prod
+from math import prod
 from typing import Any, NamedTuple
 
 from samebits.ir.types import I64, Type
@@ -23,6 +23,8 @@ _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decid
 _SHORT_ROW = 8
 _TILE = 16, 64
 _LEAST_CROSSED_ROW, _LEAST_TILED = 256, 1 << 16
+# A remainder that takes no division, by the first and the last period that its index can lie in.
+_WRAPS = {(-1, 0): "wrap_up", (0, 1): "wrap_down"}
 _LEAST_ABREAST, _MOST_ABREAST = 64, 1024
 
 
@@ -207,6 +209,11 @@ class TemplateWriter:
                 )
             case TermKind.PARAMETER:
                 return (), self._parameters.setdefault(term, len(self._parameters))
+            case TermKind.APPLY if term.data == "mod" and term.type is I64:
+                index, period = term.args
+                if period.low == period.high > 0:
+                    periods = index.low // period.low, index.high // period.low
+                    return term.args, _WRAPS.get(periods, term.data)
         return term.args, None if term.kind is TermKind.VARIABLE else term.data
 
     def _add(self, kind: TermKind, type_: Type, args: list[int], data: Any) -> int:
@@ -282,38 +289,3 @@ class TemplateWriter:
             axes,
             tuple(leading[run[-1]] for run in axes),
         )
-
-
-class Binding(NamedTuple):
-    """A blank's number: `base`, plus `scale` times an argument if it has one. Only an i64 has a base then."""
-
-    base: int
-    scale: int = 0
-    argument: int = 0
-
-
-def bindings_of(
-    template: Template, instances: Sequence[Instance]
-) -> tuple[tuple[Binding, ...], list[tuple[Type, Sequence[int]]]]:
-    """How the blanks are filled; and each argument's type, with its value in each instance.
-
-    Offsets that move together share an argument, and the scale shows the compiler how they are aligned.
-    """
-    bindings = []
-    arguments: dict[tuple[Type, Sequence[int]], int] = {}
-    for type_, numbers in zip(
-        template.blanks, zip(*(instance.numbers for instance in instances), strict=True), strict=True
-    ):
-        base, scale = numbers[0], 1
-        if numbers.count(base) == len(numbers):
-            bindings.append(Binding(base))
-            continue
-        if type_ is I64:
-            scale = gcd(16, *(number - base for number in numbers))
-            numbers = tuple([I64.wrap((number - base) // scale) for number in numbers])
-        bindings.append(
-            Binding(
-                base if type_ is I64 else 0, scale, arguments.setdefault((type_, numbers), len(arguments))
-            )
-        )
-    return tuple(bindings), list(arguments)

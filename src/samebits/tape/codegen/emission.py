@@ -16,7 +16,8 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
 from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.ir.validate import validate
-from samebits.tape.buffers.templates import Binding, Template, TemplateTerm
+from samebits.tape.buffers.bindings import Binding
+from samebits.tape.buffers.templates import Template, TemplateTerm
 from samebits.tape.fusion.terms import TermKind
 from samebits.tape.ir import functions
 from samebits.tape.ir.nodes import Check
@@ -147,12 +148,16 @@ class TemplateEmitter:
             own = {TermKind.VARIABLE: [number], TermKind.STORE: [_HAS_EFFECT], TermKind.FAULT: [_HAS_EFFECT]}
             self._free.append(free.union(own.get(step.kind, ())))
 
-    def blank(self, number: int) -> Value:
-        (base, scale, argument), type_ = self._bindings[number], self._template.blanks[number]
-        if not scale:
-            return Const(type_, base % (1 << 64))
-        value = self._scalars[len(self._template.parameters) + argument]
-        return self._b.op("add", self._b.op("mul", value, scale), base) if type_ is I64 else value
+    def blank(self, number: int, start: Value | None = None) -> Value:
+        """Plus `start`, which is added before the base so that neighbours share that sum."""
+        b, (base, scale, argument), type_ = self._b, self._bindings[number], self._template.blanks[number]
+        if scale:
+            value = self._scalars[len(self._template.parameters) + argument]
+            if type_ is not I64:
+                return value
+            value = b.op("mul", value, scale)
+            start = b.op("add", start, value) if start else value
+        return b.op("add", start, Const.of(I64, base)) if start else Const(type_, base % (1 << 64))
 
     def nest(self, extents: Sequence[Value]) -> None:
         """Visit every position in C order."""
@@ -199,6 +204,8 @@ class TemplateEmitter:
                 return self._linear(
                     step.data[0], zip([*args, *self.positions], step.data[2] + step.data[1], strict=True)
                 )
+            case TermKind.APPLY if step.data in ("wrap_up", "wrap_down"):
+                return self._wrapped(*args, is_up=step.data == "wrap_up")
             case TermKind.APPLY:
                 return functions.apply(b, step.data, args, step.type)
             case TermKind.LOAD:
@@ -220,15 +227,22 @@ class TemplateEmitter:
         assert step.kind is TermKind.TREE
         return self._tree(step, *args)
 
+    def _wrapped(self, index: Value, period: Value, *, is_up: bool) -> Value:
+        b = self._b
+        if isinstance(period, Const):
+            return b.op("mod", index, period)
+        if is_up:
+            return b.op("select", b.op("lt", index, 0), b.op("add", index, period), index)
+        return b.op("select", b.op("lt", index, period), index, b.op("sub", index, period))
+
     def _linear(self, addend: int, scaled: Iterable[tuple[Value, Any]]) -> Value:
-        """The addend comes last, so that neighbours share the rest."""
         b, total = self._b, None
         for value, factor in scaled:
             if factor != (0,):
                 scale = factor[0] if isinstance(factor, tuple) else self.blank(factor)
                 term = value if factor == (1,) else b.op("mul", value, scale)
                 total = b.op("add", total, term) if total else term
-        return b.op("add", total, self.blank(addend)) if total else self.blank(addend)
+        return self.blank(addend, total)
 
     def _store(
         self, allocation: int, op: str, address: Value, value: Value, mask: Value | None = None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from samebits.backends import script
+from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.backends.protocol import Device, Geometry, Origin
 from samebits.ir.effects import fault_sites
 from samebits.ir.types import BOOL, I32, I64, Type
@@ -21,6 +22,7 @@ from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch
 from samebits.runtime.replay.relocation import GivenScalar
 from samebits.runtime.views import View, view_in
+from samebits.tape.buffers.bindings import Arguments, Binding, bind, blanks_of
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.schedule import (
     Choice,
@@ -31,7 +33,6 @@ from samebits.tape.buffers.schedule import (
     UnfusedKernels,
     leaves_of,
 )
-from samebits.tape.buffers.templates import Binding, bindings_of
 from samebits.tape.codegen import emission
 from samebits.tape.codegen.unfused import SharedScratch, lower
 from samebits.tape.ir.integers import range_of
@@ -64,7 +65,7 @@ class Launcher:
             if not isinstance(item, UnfusedKernels):
                 alike[id(item.instance.template), type(item)].append(item)
         for sharing in alike.values():
-            bindings, columns = bindings_of(sharing[0].instance.template, [item.instance for item in sharing])
+            bindings, columns = _bindings_of(sharing, device)
             numbers = [_scalars(*column) for column in columns]
             for position, item in enumerate(sharing):
                 scalars = [
@@ -171,6 +172,24 @@ class Launcher:
             launches[0]._replace(arguments=(given[0], *arguments, *given[1 + len(arguments) :])),
             *launches[1:],
         ]
+
+
+def _bindings_of(
+    items: Sequence[FusedKernel | FusedReduction], device: Device
+) -> tuple[tuple[Binding, ...], Arguments]:
+    """For items of one template. The one with the most work decides what is worth compiling in."""
+    item = max(items, key=lambda each: prod(each.instance.extents))
+    instance, axes = item.instance, range(item.instance.template.rank)
+    if isinstance(item, FusedKernel):
+        made, lane_axis = item.made, len(axes) - 1
+    else:
+        made, lane_axis = (
+            [item.node],
+            min(axes, key=lambda axis: abs(instance.steps[axis]) or I64.highest, default=-1),
+        )
+    blanks = blanks_of(instance, lane_axis, is_simd=device.capabilities.execution is SIMD_WORKERS)
+    columns = list(zip(*(each.instance.numbers for each in items), strict=True))
+    return bind((made[0].span if made else None, instance.template), blanks, columns)
 
 
 def _loops(item: Item) -> bool:
