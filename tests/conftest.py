@@ -1,6 +1,7 @@
 """Fixtures for all tests."""
 
 import gc
+import math
 import os
 import shutil
 import tempfile
@@ -12,8 +13,10 @@ from samebits import settings
 from samebits.device_kinds import KINDS
 from samebits.passes import pipeline
 from samebits.tape import compiler
+from samebits.tape.caching import entries
 
 pipeline.check_each_pass = compiler.check_tapes = True
+entries.LEAST_SECONDS = math.inf  # no key covers the changes that tests make to the planner
 gc.set_threshold(50_000)  # compiling makes many small objects, and most tests are mostly that
 
 

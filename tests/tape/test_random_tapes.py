@@ -5,7 +5,7 @@ from tape.random_tapes import Writer, arguments_for, check_seed, outcome
 
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
 from samebits.device_kinds import GPU_KINDS
-from samebits.tape import executable, oracle
+from samebits.tape import oracle, planning
 from samebits.tape.buffers import overwriting, placement, places, templates
 from samebits.tape.fusion import tasks
 from samebits.tape.fusion.options import Options
@@ -26,7 +26,7 @@ def test_compiled_tapes_agree_with_the_oracle(device, part, monkeypatch):
 
 
 def test_a_cpus_ways_with_large_arrays_agree_with_the_oracle(monkeypatch):
-    monkeypatch.setattr(executable, "Options", lambda _, fused: Options(Capabilities(SIMD_WORKERS, 1), fused))
+    monkeypatch.setattr(planning, "Options", lambda _, fused: Options(Capabilities(SIMD_WORKERS, 1), fused))
     for module, names in {
         tasks: "_FEWEST_WHOLE_ROWS",
         store_forwarding: "_FEWEST_ELEMENTS",

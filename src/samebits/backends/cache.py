@@ -1,4 +1,4 @@
-"""The disk cache of compiled code.
+"""The disk cache of compiled code, and of the plans of tapes.
 
 It cannot go stale: an entry's name is a hash of all that went into it, the compiler's own source included.
 It is only ever an optimisation, so a damaged entry is a miss and a failed write is ignored.
@@ -27,22 +27,47 @@ _OWN_FILE = re.compile(r"[0-9a-f]{64}\.[\w.-]+\.sbc")  # only these and drafts a
 _allowance: dict[Path, int] = {}
 
 
-def cached(kind: str, key_parts: Sequence[str], build: Callable[[], bytes]) -> bytes:
-    """What `build` returned for this key earlier, in any process, or else what it returns now.
+class Entry:
+    """The place of some bytes. `kind` is a word, such as "object", that shows in the file's name."""
 
-    `kind` is a word, such as "object", that shows in the file's name.
-    """
-    directory, limit = settings.CACHE_DIR.get(), settings.CACHE_SIZE.get()
-    if limit == 0:
-        return build()
-    key = _digest(part.encode(errors="surrogatepass") for part in (_compiler_version(), kind, *key_parts))
-    path = directory / f"{key.hex()}.{kind}.sbc"
-    content = _read(path, key)
-    if content is None:
-        content = build()
+    def __init__(self, kind: str, key_parts: Sequence[str]) -> None:
+        parts = _compiler_version(), kind, *key_parts
+        self._key = _digest(part.encode(errors="surrogatepass") for part in parts)
+        self._path = settings.CACHE_DIR.get() / f"{self._key.hex()}.{kind}.sbc"
+
+    def read(self) -> bytes | None:
+        try:
+            entry = self._path.read_bytes()
+        except OSError:
+            return None
+        checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        if checksum != _digest((self._key, content)):
+            return None
         with suppress(OSError):
-            _write(path, _digest((key, content)) + content)
-            _keep_under(limit, directory, len(content))
+            os.utime(self._path)  # the least recently used entries go first
+        return content
+
+    def write(self, content: bytes) -> None:
+        directory = self._path.parent
+        with suppress(OSError):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)  # entries are code that will be run
+            with files.replacing(self._path, expendable=True) as draft:
+                draft.write_bytes(_digest((self._key, content)) + content)
+            _keep_under(settings.CACHE_SIZE.get(), directory, len(content))
+
+
+def is_on() -> bool:
+    return settings.CACHE_SIZE.get() > 0
+
+
+def cached(kind: str, key_parts: Sequence[str], build: Callable[[], bytes]) -> bytes:
+    """What `build` returned for this key earlier, in any process, or else what it returns now."""
+    if not is_on():
+        return build()
+    entry = Entry(kind, key_parts)
+    content = entry.read()
+    if content is None:
+        entry.write(content := build())
     return content
 
 
@@ -54,33 +79,20 @@ def _digest(parts: Iterable[bytes]) -> bytes:
     return digest.digest()
 
 
+def source_digest(*packages: str) -> str:
+    """Of some of samebits' packages; "" stands for the whole."""
+    folders = (each for package in packages for each in os.walk(_ROOT / package))
+    sources = (os.path.join(folder, name) for folder, _, names in folders for name in names)
+    return _digest(Path(name).read_bytes() for name in sorted(sources) if name.endswith(".py")).hex()
+
+
 @functools.cache
 def _compiler_version() -> str:
     import llvmlite
 
-    sources = sorted(file for package in _COMPILER_PACKAGES for file in (_ROOT / package).rglob("*.py"))
-    digest = _digest(map(Path.read_bytes, sources)).hex()
+    digest = source_digest(*_COMPILER_PACKAGES)
     # Compiled code reads arrays' objects, whose header is longer in a free-threaded Python.
     return f"{FORMAT}, llvmlite {llvmlite.__version__}, header {object.__basicsize__}, {digest}"
-
-
-def _read(path: Path, key: bytes) -> bytes | None:
-    try:
-        entry = path.read_bytes()
-    except OSError:
-        return None
-    checksum, content = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    if checksum != _digest((key, content)):
-        return None
-    with suppress(OSError):
-        os.utime(path)  # the least recently used entries go first
-    return content
-
-
-def _write(path: Path, entry: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # entries are code that will be run
-    with files.replacing(path, expendable=True) as draft:
-        draft.write_bytes(entry)
 
 
 def _keep_under(limit: int, directory: Path, written: int) -> None:

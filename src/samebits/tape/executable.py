@@ -15,13 +15,11 @@ from samebits.backends.protocol import Device, Origin
 from samebits.runtime import views
 from samebits.runtime.replay.routine import Routine
 from samebits.runtime.views import View, view_in
-from samebits.source import Span, caller_frame
-from samebits.tape.buffers.memory import CACHE_WAY, Allocation, Place, lay_out
-from samebits.tape.codegen.launching import Launcher
-from samebits.tape.compiler import schedule_for
-from samebits.tape.fusion.options import Options
+from samebits.source import Span, caller_origin
+from samebits.tape.buffers.memory import CACHE_WAY
+from samebits.tape.caching.entries import cached_plan
+from samebits.tape.caching.requests import Request, TapePlan
 from samebits.tape.ir.nodes import Node, Tape
-from samebits.tape.printer import describe
 
 _BYTES = np.dtype(np.uint8)
 _STAGGER = 7 * 64  # bytes
@@ -71,41 +69,31 @@ class Executable:
         *,
         fused: bool = True,
     ) -> None:
-        updates = updates or {}
-        arrays = [position for position, sample in enumerate(samples) if isinstance(sample, np.ndarray)]
-        scalars = [position for position, sample in enumerate(samples) if not isinstance(sample, np.ndarray)]
-        options = Options(device.capabilities, fused)
-
-        given: list[Any] = [node.type for node in tape.inputs]
-        rows: dict[Allocation, View] = {}
-        places = {}
-        for position, view in zip(arrays, _apart(device, [samples[at] for at in arrays]), strict=True):
-            given[position], places[position] = view, _place_of(tape.inputs[position], view, rows)
-        homes, self._allocators = [], []
-        for position, output in enumerate(tape.outputs):
-            if position not in updates:
-                self._allocators.append(_allocator(device, output, position))
-                given.append(self._allocators[-1]())
-            homes.append(
-                places[updates[position]] if position in updates else _place_of(output, given[-1], rows)
-            )
-        schedule = schedule_for(tape, scalars, list(places.values()), homes, options)
-        items = schedule.items
-
-        offsets, size = lay_out(allocation for allocation in schedule.allocations if allocation not in rows)
-        slab = views.allocate(device, (size,), _BYTES)
-        for allocation, offset in offsets.items():
-            rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
-        frame = caller_frame()
-        launcher = Launcher(device, items, rows, schedule.checks, (frame.f_code, frame.f_lasti))
-        body = launcher.body(items)
-        scratch = [slab, *launcher.scratch.blocks]
-        self._routine = Routine(device, body, given, scratch=scratch)
-
-        self.kernels = len(launcher.launches)
-        self.programs = len({id(launch.program) for launch in launcher.launches})
+        self._tape, self._device, self._updates, self._fused = tape, device, updates or {}, fused
+        self._allocators = [
+            _allocator(device, output, position)
+            for position, output in enumerate(tape.outputs)
+            if position not in self._updates
+        ]
+        request = self._request(samples)
+        body, scratch, self.kernels, self.programs, self._text = cached_plan(request, _plan_for)
+        self._routine = Routine(device, body, request.given, scratch=scratch)
         self.temporary_bytes = sum(block.nbytes for block in scratch)
-        self.text: Callable[[Mapping[Span, str]], str] = partial(describe, schedule, launcher.counts)
+
+    def _request(self, samples: Sequence[Any]) -> Request:
+        arrays = iter(_apart(self._device, [each for each in samples if isinstance(each, np.ndarray)]))
+        inputs = [
+            next(arrays) if isinstance(sample, np.ndarray) else node.type
+            for node, sample in zip(self._tape.inputs, samples, strict=True)
+        ]
+        given = [*inputs, *(allocate() for allocate in self._allocators)]
+        return Request(self._tape, self._device, given, self._updates, self._fused, caller_origin())
+
+    def text(self, samples: Sequence[Any], unrolled: Mapping[Span, str]) -> str:
+        """The tape with its kernels. If the plan came from the disk, that takes planning after all."""
+        describe = self._text or _plan_for(self._request(samples)).text
+        assert describe
+        return describe(unrolled)
 
     def run(self, arguments: Sequence[Any], origin: Origin) -> list[View]:
         """The outputs that replace no input. Arguments must be laid out like the samples."""
@@ -114,6 +102,12 @@ class Executable:
             results.append(allocate())
         self._routine.run([*arguments, *results], origin)
         return results
+
+
+def _plan_for(request: Request) -> TapePlan:
+    from samebits.tape.planning import plan_for  # which a plan from the disk never needs
+
+    return plan_for(request)
 
 
 def _allocator(device: Device, node: Node, position: int) -> Callable[[], View]:
@@ -146,15 +140,3 @@ def _apart(device: Device, samples: Sequence[View]) -> list[View]:
             taken.append(views.byte_range(sample))
         apart.append(sample)
     return apart
-
-
-def _place_of(node: Node, view: View, rows: dict[Allocation, View]) -> Place:
-    """Also notes the row of elements that the view spans."""
-    size, address = view.itemsize, views.address_of(view)
-    low, high = views.byte_range(view) if view.size else (address, address)
-    allocation = Allocation(node.type, (high - low) // size)
-    rows[allocation] = view_in(view, low - address, (allocation.size,), None, node.type.dtype)
-    strides = tuple(
-        stride // size * (extent > 1) for stride, extent in zip(view.strides, view.shape, strict=True)
-    )
-    return Place(allocation, (address - low) // size, strides, view.shape)

@@ -91,7 +91,7 @@ def _simple(node: Node, operands: list[Any]) -> Any:
     assert isinstance(node, nodes.Check), node
     value, ok, *details = operands
     if not ok.all():
-        raise node.error(
+        raise node.fault.error(
             value.flat[first := int(np.argmin(ok))].item(), first, *(each[()] for each in details)
         )
     return value

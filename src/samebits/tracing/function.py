@@ -134,8 +134,8 @@ class Jit:
         device = self._device_among(keywords)
         with Held() as held:
             placed, _, values, *_ = self._variants.bind(args, keywords, device, self._fused, held)
-        made = placed.executable(placed.staged(placed.inputs(values)))
-        operations, text = len(placed.traced.tape.nodes), made.text(placed.traced.loops)
+        made = placed.executable(inputs := placed.staged(placed.inputs(values)))
+        operations, text = len(placed.traced.tape.nodes), made.text(inputs, placed.traced.loops)
         return Explanation(made.kernels, made.programs, made.temporary_bytes, operations, text)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -6,9 +6,6 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from samebits.backends.faults import FailedAssert
 from samebits.frontend.builtins import library
 from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
@@ -18,9 +15,10 @@ from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.ir.validate import validate
 from samebits.tape.buffers.bindings import Binding
 from samebits.tape.buffers.templates import Template, TemplateTerm
+from samebits.tape.codegen.faults import explain
 from samebits.tape.fusion.terms import TermKind
 from samebits.tape.ir import functions
-from samebits.tape.ir.nodes import Check
+from samebits.tape.ir.nodes import Check, Fault
 
 _TREE_LEVELS = 32
 _HAS_EFFECT = -1
@@ -33,10 +31,10 @@ def argument_types(template: Template, bindings: Sequence[Binding]) -> list[Type
     return [*template.parameters, *(types[number] for number in range(len(types)))]
 
 
-def program_of(template: Template, bindings: tuple[Binding, ...], checks: Sequence[Check]) -> Program:
-    """It takes the arrays, the run-time scalars and the blanks' arguments. Faults number the `checks`."""
+def program_of(template: Template, bindings: tuple[Binding, ...], faults: Sequence[Fault]) -> Program:
+    """It takes the arrays, the run-time scalars and the blanks' arguments. Asserts number the `faults`."""
     return (
-        _program(template, bindings, checks)
+        _program(template, bindings, faults)
         if may_fault(template)
         else _faultless_program(template, bindings)
     )
@@ -46,20 +44,10 @@ def may_fault(template: Template) -> bool:
     return any(step.kind is TermKind.FAULT for step in template.steps)
 
 
-def _explain(checks: Sequence[Check], failure: FailedAssert) -> Any:
-    number, element, *words = failure.operands
-    check = checks[number]
-    value, *details = (
-        np.int64(word).view(np.float64 if node.type.is_float else np.int64).astype(node.type.dtype)
-        for word, node in zip(words, (check, *check.operands[2:]), strict=True)
-    )
-    return check.error(value.item(), element, *details)
-
-
 def report(b: Builder, check: Check, value: Value, element: Value, details: Sequence[Value]) -> None:
     """Write the fault of a check."""
     words = (b.bitcast(b.cast(x, F64), I64) if x.type.is_float else b.cast(x, I64) for x in (value, *details))
-    b.check(False, "a check of the tape", (0, element, *words), functools.partial(_explain, [check]))
+    b.check(False, "a check of the tape", (0, element, *words), functools.partial(explain, [check.fault]))
 
 
 def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list[Buffer], list[Value]]:
@@ -67,9 +55,9 @@ def parameters_of(arrays: Sequence[Type], scalars: Sequence[Type]) -> tuple[list
     return buffers, [Value(type_, f"scalar{number}") for number, type_ in enumerate(scalars)]
 
 
-def _program(template: Template, bindings: tuple[Binding, ...], checks: Sequence[Check] = ()) -> Program:
+def _program(template: Template, bindings: tuple[Binding, ...], faults: Sequence[Fault] = ()) -> Program:
     b, (buffers, scalars) = Builder(), parameters_of(template.allocations, argument_types(template, bindings))
-    emitter = TemplateEmitter(b, template, bindings, buffers, scalars, checks)
+    emitter = TemplateEmitter(b, template, bindings, buffers, scalars, faults)
     extents = [emitter.blank(blank) for blank in template.extents]
     is_alone = template.is_serial or not template.rank
     rank = 1 if is_alone else min(template.rank, 3)
@@ -88,7 +76,7 @@ def _program(template: Template, bindings: tuple[Binding, ...], checks: Sequence
         b.finish(),
         rank,
         (1,) * (rank - len(template.tile)) + template.tile if is_alone or template.tile else None,
-        "raise" if checks else "unchecked",
+        "raise" if faults else "unchecked",
         keeps_axis_order=True,
     )
     validate(program)
@@ -136,10 +124,10 @@ class TemplateEmitter:
         bindings: Sequence[Binding],
         buffers: list[Buffer],
         scalars: list[Value],
-        checks: Sequence[Check] = (),
+        faults: Sequence[Fault] = (),
     ) -> None:
         self._b, self._template, self._steps, self._bindings = b, template, template.steps, bindings
-        self._buffers, self._scalars, self._checks = buffers, scalars, checks
+        self._buffers, self._scalars, self._faults = buffers, scalars, faults
         self.positions: list[Value] = []
         self._values: dict[int, Any] = {}  # of the steps in view; a list for one with several results
         self._free: list[frozenset[int]] = []  # the variables that each step depends on
@@ -214,7 +202,7 @@ class TemplateEmitter:
                 return self._store(*step.data, *args)
             case TermKind.FAULT:
                 with b.unless(args[0], expected=True):
-                    b.check(False, "a check of the tape", args[1:], functools.partial(_explain, self._checks))
+                    b.check(False, "a check of the tape", args[1:], functools.partial(explain, self._faults))
                     b.leave()  # a loop that has run off its array might never end
                 return None
             case TermKind.PICK:

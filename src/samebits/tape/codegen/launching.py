@@ -57,7 +57,7 @@ class Launcher:
         self.scratch = SharedScratch(device)
         self.launches: list[Launch] = []
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
-        self._checks, self._may_have_faulted = checks, False
+        self._faults, self._may_have_faulted = [check.fault for check in checks], False
         self._filled: dict[int, tuple[tuple[Binding, ...], list[Any]]] = {}  # by each item's identity
         self._code: dict[tuple[int, type], Any] = {}  # a program or a reader, by its template's identity
         alike: dict[tuple[int, type], list[FusedKernel | FusedReduction]] = defaultdict(list)
@@ -119,7 +119,7 @@ class Launcher:
         instance, (bindings, scalars) = item.instance, self._filled[id(item)]
         if (key := (id(instance.template), type(item))) not in self._code:
             self._code[key] = (
-                emission.program_of(instance.template, bindings, self._checks)
+                emission.program_of(instance.template, bindings, self._faults)
                 if isinstance(item, FusedKernel)
                 else emission.reader_of(instance.template, bindings)
             )

@@ -234,6 +234,28 @@ class OutOfRoomError(Exception):
         self.number, self.needed, self.where = number, needed, where
 
 
+class Fault(NamedTuple):
+    """What makes a check's error, without the check's place in a tape."""
+
+    complaint: Complaint | Raising | int
+    span: Span | None
+    types: tuple[Type, ...]  # of the value and the details
+    inner: Shape | None  # the extents after the first, if an element can be named
+
+    def error(self, value: float, element: int, *details: Any) -> BaseException:
+        """`element` counts in C order."""
+        if isinstance(self.complaint, int):
+            return OutOfRoomError(self.complaint, int(value), self.span)
+        if not isinstance(self.complaint, Complaint):
+            return self.complaint(*details)
+        kind, why, fix = self.complaint
+        where = ""
+        if self.inner is not None:
+            index = np.unravel_index(element, (element + 1, *self.inner))
+            where = f" (at element [{', '.join(map(str, index))}])"
+        return kind(why.replace("{value}", str(value)).replace("{element}", where), self.span, fix)
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Check(Node):
     """Operands: value, ok, *details. It is `value`, and faults at the first element where `ok` is false.
@@ -244,18 +266,11 @@ class Check(Node):
 
     complaint: Complaint | Raising | int
 
-    def error(self, value: float, element: int, *details: Any) -> BaseException:
-        """`element` counts in C order."""
-        if isinstance(self.complaint, int):
-            return OutOfRoomError(self.complaint, int(value), self.span)
-        if not isinstance(self.complaint, Complaint):
-            return self.complaint(*details)
-        kind, why, fix = self.complaint
-        where = ""
-        if self.shape and is_static(self.shape[1:]):
-            index = np.unravel_index(element, (element + 1, *self.shape[1:]))
-            where = f" (at element [{', '.join(map(str, index))}])"
-        return kind(why.replace("{value}", str(value)).replace("{element}", where), self.span, fix)
+    @property
+    def fault(self) -> Fault:
+        types = tuple(node.type for node in (self, *self.operands[2:]))
+        inner = self.shape[1:] if self.shape and is_static(self.shape[1:]) else None
+        return Fault(self.complaint, self.span, types, inner)
 
 
 @dataclass(eq=False, slots=True, repr=False)

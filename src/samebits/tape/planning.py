@@ -1,0 +1,59 @@
+"""Make a tape's plan: schedule it, lay out its temporaries, and write its launches."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from samebits.runtime import views
+from samebits.runtime.views import View, view_in
+from samebits.tape.buffers.memory import Allocation, Place, lay_out
+from samebits.tape.caching.requests import Request, TapePlan
+from samebits.tape.codegen.launching import Launcher
+from samebits.tape.compiler import schedule_for
+from samebits.tape.fusion.options import Options
+from samebits.tape.ir.nodes import Node
+from samebits.tape.printer import describe
+
+
+def plan_for(request: Request) -> TapePlan:
+    tape, device, given, updates, fused, origin = request
+    rows: dict[Allocation, View] = {}
+    new = [output for position, output in enumerate(tape.outputs) if position not in updates]
+    places = {
+        position: _place_of(node, view, rows)
+        for position, (node, view) in enumerate(zip((*tape.inputs, *new), given, strict=True))
+        if isinstance(view, np.ndarray)
+    }
+    results = iter([places.pop(position) for position in range(len(tape.inputs), len(given))])
+    homes = [places[updates[at]] if at in updates else next(results) for at in range(len(tape.outputs))]
+    scalars = [position for position in range(len(tape.inputs)) if position not in places]
+    schedule = schedule_for(tape, scalars, list(places.values()), homes, Options(device.capabilities, fused))
+    items = schedule.items
+
+    offsets, size = lay_out(allocation for allocation in schedule.allocations if allocation not in rows)
+    slab = views.allocate(device, (size,), np.dtype(np.uint8))
+    for allocation, offset in offsets.items():
+        rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
+    launcher = Launcher(device, items, rows, schedule.checks, origin)
+    body = launcher.body(items)
+    return TapePlan(
+        body,
+        [slab, *launcher.scratch.blocks],
+        len(launcher.launches),
+        len({id(launch.program) for launch in launcher.launches}),
+        partial(describe, schedule, launcher.counts),
+    )
+
+
+def _place_of(node: Node, view: View, rows: dict[Allocation, View]) -> Place:
+    """Also notes the row of elements that the view spans."""
+    size, address = view.itemsize, views.address_of(view)
+    low, high = views.byte_range(view) if view.size else (address, address)
+    allocation = Allocation(node.type, (high - low) // size)
+    rows[allocation] = view_in(view, low - address, (allocation.size,), None, node.type.dtype)
+    strides = tuple(
+        stride // size * (extent > 1) for stride, extent in zip(view.strides, view.shape, strict=True)
+    )
+    return Place(allocation, (address - low) // size, strides, view.shape)
