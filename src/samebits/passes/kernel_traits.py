@@ -24,6 +24,7 @@ from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.grid.add_counts import most_adds
 from samebits.passes.grid.exact_sums import is_float_add, summed_buffers
 from samebits.passes.grid.privatization import tallied_buffers
+from samebits.source import is_built_in
 
 # A guess at the turns of a loop. It errs high: waking workers in vain costs less than leaving them asleep.
 _TURNS = 64
@@ -32,7 +33,7 @@ _SHORT_ROW = 8
 
 
 class _Variants(dict[Hashable, Any]):
-    """Where back ends keep their code, for as long as any program with the same text lives."""
+    """Where back ends keep their code, for as long as any program with the same digest lives."""
 
 
 _variants: WeakValueDictionary[str, _Variants] = WeakValueDictionary()
@@ -40,7 +41,10 @@ _variants: WeakValueDictionary[str, _Variants] = WeakValueDictionary()
 
 class KernelTraits:
     def __init__(self, program: Program) -> None:
-        self.digest = hashlib.sha256(print_program(program).encode(errors="surrogatepass")).hexdigest()
+        # Whose a loop is decides whether it polls.
+        owners = [loop.span and is_built_in(loop.span) for loop in nodes.find(program.body, nodes.Loop)]
+        text = f"{print_program(program)}{owners}"
+        self.digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
         self.variants = _variants.setdefault(self.digest, _Variants())
         self.cost = 0  # of one thread, in rough cycles
         self.uses_subgroups = False

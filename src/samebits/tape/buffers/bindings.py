@@ -10,7 +10,7 @@ change: between the template's instances in one tape, or from one tape of the sa
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from math import frexp, gcd, isfinite, prod
+from math import frexp, gcd, inf, prod
 from typing import NamedTuple
 
 from samebits.ir.nodes import Const
@@ -24,11 +24,9 @@ _MOST_ARGUMENTS = 64
 _MOST_FLOATS = 8  # more are a table of coefficients
 _VECTOR_BYTES = 16  # of a GPU's widest access
 _LEAST_ALIGNED = 1 << 16  # elements, from which a GPU gains by such accesses
-_ON_INDICES = frozenset("lt le eq ne min max select wrap_up wrap_down".split())
+_LARGEST = 1 << 40  # past which it is a mask, or a hash's multiplier
+_ON_INDICES = frozenset("add sub mul lt le eq ne min max select wrap_up wrap_down".split())
 _ON_FLOATS = frozenset("add sub mul div".split())
-
-# For each source line and template, the numbers that have never changed. None stands for the others.
-_steady: BoundedCache[list[int | None]] = BoundedCache(4096)
 
 
 class Binding(NamedTuple):
@@ -51,22 +49,70 @@ class Blank(NamedTuple):
 Arguments = list[tuple[Type, Sequence[int]]]  # each with its value in each instance
 
 
+def is_plain(constant: Const) -> bool:
+    """Whether it is too simple to follow from a shape. Compilers make much of such numbers."""
+    if not constant.type.is_float:
+        return abs(constant.integer) <= _SMALL
+    number = abs(constant.number)
+    return not 0 < number < inf or (frexp(number)[0] == 0.5 and 1 / _SMALL < number < _SMALL)
+
+
+def is_as_fast_unknown(op: str, position: int, constant: Const) -> bool:
+    """Whether an op gains nothing by knowing this operand."""
+    if (op == "mul" and constant.type.is_integer) or (op, position) == ("div", 1):
+        if abs(frexp(constant.number)[0]) == 0.5:  # a shift does it, or a product
+            return False
+    if constant.type.is_float:
+        return op in _ON_FLOATS
+    return constant.type.is_integer and op in _ON_INDICES and abs(constant.integer) < _LARGEST
+
+
+class _Precedent(NamedTuple):
+    """What the earlier tapes of a site have shown."""
+
+    blanks: Sequence[Blank]
+    columns: Sequence[Sequence[int]]
+    bindings: tuple[Binding, ...] = ()
+
+
+_precedents: BoundedCache[_Precedent] = BoundedCache(1024)
+
+
 def bind(
-    site: Hashable, blanks: Sequence[Blank], columns: Sequence[Sequence[int]]
+    site: Hashable, blanks: Sequence[Blank], columns: Sequence[Sequence[int]], reach: int = _SMALL
 ) -> tuple[tuple[Binding, ...], Arguments]:
-    """`columns` has each blank's number in each instance. `site` is the same for the next tape's."""
-    earlier = _steady.get(site) or [column[0] for column in columns]
-    steady = [
-        number if column.count(number) == len(column) else None
-        for number, column in zip(earlier, columns, strict=True)
+    """`columns` has each blank's number in each instance. `site` is the same for the next tape's.
+
+    Integers of one family share an argument if they move together, within `reach` of each other.
+    """
+    key = site, *map(_worth_a_kernel, blanks, columns)
+    blanks, earlier, before = _precedents.get(key) or _Precedent(blanks, [()] * len(blanks))
+    every = [(*old, *new) for old, new in zip(earlier, columns, strict=True)]
+    changes = [column.count(column[0]) < len(column) for column in every]
+    floats = {
+        column[0]
+        for each, column in zip(blanks, every, strict=True)
+        if each.type.is_float and each.is_argument
+    }
+    wanted = [
+        has_changed or (blank.is_argument and not (blank.type.is_float and len(floats) > _MOST_FLOATS))
+        for blank, has_changed in zip(blanks, changes, strict=True)
     ]
-    _steady.put(site, steady)
-    wanted = [blank.is_argument or number is None for blank, number in zip(blanks, steady, strict=True)]
-    bindings, arguments = _shared(blanks, columns, wanted, _SMALL)
-    if len(arguments) <= _MOST_ARGUMENTS:
-        return bindings, arguments
-    unrelated = [blank._replace(family=0) for blank in blanks]
-    return _shared(unrelated, columns, [len(set(column)) > 1 for column in columns], I64.highest)
+    bindings, arguments = _shared(blanks, every, wanted, reach)
+    if len(arguments) > _MOST_ARGUMENTS:
+        bindings, arguments = _shared(
+            [each._replace(family=0) for each in blanks], every, changes, I64.highest
+        )
+    if bindings != before:
+        kept = [(*old, new[0], new[-1]) for old, new in zip(earlier, columns, strict=True)]
+        _precedents.put(key, _Precedent(blanks, kept, bindings))
+    return bindings, [(type_, numbers[len(earlier[0]) :]) for type_, numbers in arguments]
+
+
+def _worth_a_kernel(blank: Blank, column: Sequence[int]) -> Hashable:
+    """What no earlier tape should make unknown, such as an alignment or an exponent."""
+    is_general = blank.is_argument or blank.type is I64
+    return blank._replace(family=None), column[0] % blank.alignment if is_general else column[0]
 
 
 def _shared(
@@ -107,7 +153,6 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
     def number_of(factor: int | tuple[int]) -> int:
         return factor[0] if isinstance(factor, tuple) else numbers[factor]
 
-    floats = []
     for position, step in enumerate(steps):
         alignment = _VECTOR_BYTES // narrowest if is_aligned and position in addresses else 1
         if step.kind is TermKind.LINEAR:
@@ -121,25 +166,19 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
                     is_free = position in addresses or not varies[arg]
                     note(factor, is_free, ("factor", numbers[factor]), alignment)
             continue
-        op = step.data if step.kind is TermKind.APPLY else None
         for at, arg in enumerate(step.args):
-            if steps[arg].kind is not TermKind.CONSTANT:
-                continue
-            blank, type_ = steps[arg].data, steps[arg].type
-            if type_ is I64 and op:
-                note(blank, op in _ON_INDICES or (op in ("floordiv", "mod") and not varies[position]))
-            elif type_ is I64:
-                note(blank, step.kind is not TermKind.TREE)  # whose count sizes its stack
-            elif type_.is_float and op in _ON_FLOATS:
-                number = abs(Const(type_, numbers[blank]).number)
-                is_power = frexp(number)[0] == 0.5
-                is_round = not isfinite(number) or number == 0 or (is_power and 1 / _SMALL < number < _SMALL)
-                if not is_round and not (is_power and (op, at) == ("div", 1) and varies[position]):
-                    floats.append(blank)
+            if steps[arg].kind is TermKind.CONSTANT:
+                blank, type_ = steps[arg].data, steps[arg].type
+                constant = Const(type_, numbers[blank] % (1 << 64))
+                if step.kind is not TermKind.APPLY:
+                    is_free = type_ is I64 and step.kind is not TermKind.TREE  # whose count sizes its stack
+                elif step.data in ("div", "floordiv", "mod") and not varies[position]:
+                    is_free = True
+                else:
+                    is_free = is_as_fast_unknown(step.data, at, constant)
+                blanks[blank] = Blank(type_, is_free and not is_plain(constant), None if type_ is I64 else 0)
     for blank in template.extents:
         note(blank, is_simd or template.is_serial)
-    for blank in floats if len(floats) <= _MOST_FLOATS else ():
-        blanks[blank] = blanks[blank]._replace(is_argument=True)
     return blanks
 
 

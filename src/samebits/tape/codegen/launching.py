@@ -142,7 +142,8 @@ class Launcher:
         kernel = kernel_of(nest, operands, results, self._device.capabilities, emission.report)
         rows = [self._rows[allocation] for allocation in kernel.allocations]
         scratch = [views.allocate(self._device, shape, type_.dtype) for type_, shape in kernel.scratch]
-        given = *rows, *scratch, *map(GivenScalar, nest.parameters.values())
+        sizes = [_scalars(*column)[0] for column in kernel.sizes]
+        given = *rows, *scratch, *map(GivenScalar, nest.parameters.values()), *sizes
         return self.scratch.moved(
             [Launch(kernel.program, given, kernel.geometry, self._device, self._origin)], rows
         )

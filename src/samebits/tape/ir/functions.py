@@ -19,7 +19,7 @@ from samebits.ir.nodes import Body, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import Type
 from samebits.passes.core.rewriter import Rewriter
-from samebits.source import caller_span
+from samebits.source import Span
 
 _OF_NUMPY = """exp exp2 expm1 log log2 log10 log1p cbrt hypot power sin cos tan arcsin arccos arctan arctan2
     sinh cosh tanh arcsinh arccosh arctanh radians degrees deg2rad rad2deg"""
@@ -50,7 +50,7 @@ def _drawing(draw: Callable[..., Any], type_: Type) -> Any:
 @functools.cache
 def _compiled(name: str, types: tuple[Type, ...], result: Type) -> tuple[list[Value], Body, Value]:
     emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
-    emit.span = caller_span()
+    emit.span = Span(__file__, 0)  # and not the first caller's, since the code serves all
     function = MATH.get(name) or _drawing(DRAWS[name], result)
     returned = emit.call(function, [things.ScalarValue(value) for value in parameters], {})
     assert isinstance(returned, things.ScalarValue), name

@@ -24,6 +24,7 @@ from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.symbolic import Atom, Symbolic, bounds
 from samebits.tape.nests import indices
 from samebits.tape.nests.indices import Index, any_index, fitted, flattened, most
+from samebits.tape.nests.sizes import Sizes
 from samebits.tape.nests.team import Team
 
 Held = Place | list[Value]
@@ -57,6 +58,7 @@ class Arrays:
 
     def __init__(self, team: Team, trusted: Container[Node]) -> None:
         self.b, self.team, self._trusted = team.b, team, trusted
+        self.sizes = Sizes()
         self.held: dict[Node, Held] = {}
         self.arguments: dict[Allocation, Buffer] = {}
         self.scratch: dict[Buffer, int] = {}  # and the length of a row
@@ -74,15 +76,21 @@ class Arrays:
     def integer(self, number: int) -> Value:
         b, total = self.b, None
         for atom, factor in symbolic.terms_of(number):
-            term = self._atom(atom) if factor == 1 else b.op("mul", self._atom(atom), factor)
+            term = self._atom(atom) if factor == 1 else b.op("mul", self._atom(atom), self.sizes.of(factor))
             total = b.op("add", total, term) if total else term
-        addend = Const.of(I64, symbolic.addend_of(number))
-        return addend if total is None else b.op("add", total, addend) if addend.bits else total
+        addend = self.sizes.of(symbolic.addend_of(number))
+        return b.op("add", total, addend) if total and symbolic.addend_of(number) else total or addend
 
     def _atom(self, atom: Atom) -> Value:
         if atom.node:
             return self.element(atom.node, ())
-        b, args = self.b, tuple(map(self.integer, atom.args))
+        b = self.b
+        args = [
+            self.integer(arg)
+            if type(arg) is Symbolic
+            else self.sizes.operand(Const.of(I64, arg), atom.op, at)
+            for at, arg in enumerate(atom.args)
+        ]
         if atom.op == "floordiv" and min(bounds(arg)[0] for arg in atom.args) >= 0:
             return b.cast(b.op("floordiv", *(b.cast(arg, U64) for arg in args)), I64)
         return b.op(atom.op, *args)
@@ -133,7 +141,7 @@ class Arrays:
         if isinstance(held, list):
             return self._picked(held, flattened(index, node.shape))
         if isinstance(node, nodes.Constant):
-            return Const(node.type, node.bits)
+            return self.sizes.of(I64.wrap(node.bits)) if node.type is I64 else Const(node.type, node.bits)
         if (key := (node, index)) not in self._known:
             self._known[key] = self.load(held, index) if held else self._computed(node, index)
         return self._known[key]
@@ -150,7 +158,12 @@ class Arrays:
         b = self.b
         if isinstance(node, nodes.Iota):
             return self.integer(index[0])
-        args = [self.element(*source) for source in self._sources(node, index, self._evaluated)]
+        args = [
+            self.sizes.operand(Const(source.type, source.bits), node.op, position)
+            if isinstance(node, nodes.Apply) and isinstance(source, nodes.Constant)
+            else self.element(source, at)
+            for position, (source, at) in enumerate(self._sources(node, index, self._evaluated))
+        ]
         if isinstance(node, nodes.Apply):
             return functions.apply(b, node.op, args, node.type)
         if isinstance(node, nodes.Bounded) and node not in self._trusted:

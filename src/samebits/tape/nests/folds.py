@@ -32,6 +32,7 @@ _MOST_UNROLLED = 32  # terms
 _MOST_UNROLLED_WORK = 400
 _BLOCK = 8  # terms that a thread takes at a time
 _LONG_ROW = 64
+_LEVELS = 3  # A tree has a multiple of so many, so that one kernel serves many lengths.
 _SCAN_OPS = {"sum": "add", "prod": "mul"}
 
 
@@ -284,17 +285,19 @@ class _Tree:
                 start = arrays.variable(first, 0, length - terms)
                 return self._pairwise(self._op, [self._term(start + k) for k in range(terms)])
 
-        if threads > 1 and length % size != 0:
+        known = count.integer if isinstance(count, Const) else -1
+        if threads > 1 and known % size:
             with b.when(b.op("ne", b.op("and", count, size - 1), 0)):
                 b.write(total, block(b.op("and", count, -size), each, count))
         for part in (1 << level for level in range(each.bit_length() - 1 if threads == 1 else 0)):
-            if type(length) is Symbolic or length & part:
+            if known & part:
                 with b.when(b.op("ne", b.op("and", count, part), 0)):
                     b.write(total, b.op(self._op, block(b.op("and", count, -2 * part), part), b.read(total)))
         if blocks := most(length) // size:
             with b.when(b.op("le", size, count)):
                 # A binary counter: where it has bit k, level k holds the total of 2**k blocks.
-                levels = [b.variable(self._neutral) for _ in range(blocks.bit_length())]
+                depth = -(-blocks.bit_length() // _LEVELS) * _LEVELS
+                levels = [b.variable(self._neutral) for _ in range(depth)]
                 arrays.poll_if(most(length))
                 with b.count(0, b.op("shr", count, size.bit_length() - 1), 1, *levels) as number:
                     self._carry(levels, number, block(b.op("mul", number, size), each))

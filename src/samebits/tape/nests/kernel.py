@@ -11,11 +11,12 @@ from typing import NamedTuple
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
 from samebits.backends.protocol import Geometry
 from samebits.ir.builder import Builder, SsaVariable
-from samebits.ir.nodes import Buffer, Const, Program, Value
+from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import I64
 from samebits.ir.validate import validate
 from samebits.passes.core.lowered import unflatten
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
+from samebits.tape.buffers.bindings import Arguments
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.fusion.tasks import results_of
 from samebits.tape.ir import nodes
@@ -37,12 +38,13 @@ Reporter = Callable[[Builder, nodes.Check, Value, Value, Sequence[Value]], None]
 
 
 class NestKernel(NamedTuple):
-    """The program takes the allocations, then arrays of the `scratch` forms, then the nest's parameters."""
+    """The program takes the allocations, then arrays of the `scratch` forms, then parameters and sizes."""
 
     program: Program
     geometry: Geometry
     allocations: list[Allocation]
     scratch: list[Form]
+    sizes: Arguments
 
 
 def kernel_of(
@@ -86,6 +88,7 @@ class _Writer(Statements):
         arrays = Arrays(Team(b, nest.sharing.team, is_simd=is_simd), _trusted(work))
         super().__init__(arrays, _indexed(nest), partial(report, b))
         self._extents, self._has_runs, self._ids = extents, has_runs, list[Value]()
+        self._site = nest.span
         self._may_fault = nodes.may_fault(nest)
         for place in (*operands, *results):
             arrays.arguments.setdefault(place.allocation, Buffer("array", place.allocation.type, (None,)))
@@ -99,10 +102,11 @@ class _Writer(Statements):
 
     def kernel(self, geometry: Geometry, group: int | None, teams: int) -> NestKernel:
         arrays = self.arrays
+        parameters, filling, sizes = arrays.sizes.filled(self._site)
         program = Program(
             "nest",
-            (*arrays.arguments.values(), *arrays.scratch, *self._parameters),
-            self.b.finish(),
+            (*arrays.arguments.values(), *arrays.scratch, *self._parameters, *parameters),
+            [*filling, *self.b.finish()],
             len(geometry.threads),
             (group,) if group else None,
             "unchecked",
@@ -110,7 +114,7 @@ class _Writer(Statements):
         )
         validate(program)
         scratch = [Form(buffer.type, (teams, length)) for buffer, length in arrays.scratch.items()]
-        return NestKernel(program, geometry, list(arrays.arguments), scratch)
+        return NestKernel(program, geometry, list(arrays.arguments), scratch, sizes)
 
     def compound(self, node: nodes.Compound) -> None:
         arrays, team, used = self.arrays, self.team, results_of(self.frame.tape)[node]
@@ -219,7 +223,7 @@ class _Writer(Statements):
         is_brief = is_counted and not has_loops
         arrays.poll_if(most(integer_of(node.operands[0])) if is_brief else I64.highest, node.span)
         if node in self._sharing.parallel:
-            self._across_launch(self._sharing.parallel.index(node), head, turn)
+            self._across_launch(node, head, turn)
         elif node in self._sharing.shared and not team.is_alone:
             self._across_team(node, head, turn)
         elif is_counted:
@@ -245,20 +249,21 @@ class _Writer(Statements):
                 team.share(count, turn)
         self.arrays.is_private = False
 
-    def _across_launch(self, axis: int, count: Value, turn: Callable[[Value], object]) -> None:
+    def _across_launch(self, loop: Node, count: Value, turn: Callable[[Value], object]) -> None:
         b, inner, size = self.b, self._extents[1:], self.team.size
+        axis = self._sharing.parallel.index(loop)
         if self._has_runs and not axis:
             self.arrays.row = b.query("group_id" if size > 1 else "global_id")
             teams, total = (
                 b.query("num_groups" if size > 1 else "num_threads"),
-                b.op("mul", count, prod(inner)),
+                b.op("mul", count, self.arrays.integer(prod(inner))),
             )
             with b.count(*chunk_of(b, total, self.arrays.row, teams), 1) as number:
-                self._ids = unflatten(b, number, self._extents)
+                self._ids = unflatten(b, number, [1, *map(self.arrays.integer, inner)])
                 turn(self._ids[0])
             return
         counter = self._ids[axis] if self._has_runs else b.query("global_id", axis)
-        is_whole = count == Const.of(I64, self._extents[axis])
+        is_whole = integer_of(loop.operands[0]) == self._extents[axis]
         with nullcontext() if is_whole else b.when(b.op("lt", counter, count)):
             turn(counter)
 
