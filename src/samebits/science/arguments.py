@@ -37,7 +37,7 @@ def numeric(count: int, harmless: _Function = lambda *args: ()) -> Callable[[_Fu
         def lifted(*args: Any) -> Any:
             fills = harmless(*args) if any(type(each) is Selection for each in args) else ()
             model = next((each for each in args[: len(fills)] if type(each) is Selection), None)
-            if model is None:
+            if model is None or not all(map(model.fits, args[: len(fills)])):
                 return function(*map(lift, args[:count]), *args[count:])
             points = [model.masked(model.spread(each), fill) for each, fill in zip(args, fills, strict=False)]
             return model.like(lifted(*points, *args[len(points) :]))

@@ -120,7 +120,7 @@ def view_along(view: View, slot: Shared, results: Sequence[View]) -> View:
         if values and type(step) is Windowed:
             moved = {axis: values[node] for axis, node in (step.offsets or {}).items()}
             axes = (
-                axis._replace(start=known(axis.start) + moved.get(at, 0))
+                axis._replace(start=known(axis.start) + moved.get(at, 0), step=known(axis.step))
                 for at, axis in enumerate(step.window)
             )
             step = Windowed(tuple(axes), step.shape)

@@ -15,7 +15,7 @@ from samebits.ops.compaction.bitsets import pack_rows
 from samebits.ops.compaction.kernels import bits, picking
 from samebits.ops.fold.scans import scan_into
 from samebits.ops.replay import replayed
-from samebits.ops.rows import along, axis_last, resized
+from samebits.ops.rows import along, axis_last, by_rows, resized
 from samebits.ops.sorting.api import sort
 from samebits.ops.sorting.ordering import argsort_into, order_of
 from samebits.runtime.devices import DeviceLike
@@ -23,17 +23,34 @@ from samebits.runtime.views import View, as_bits
 from samebits.source import caller_span
 
 
+def _marked_rows(call: Call, masks: View) -> tuple[View, View]:
+    """Each row as a bit set, and the number of its set bits up to the end of each stretch."""
+    rows, length = masks.shape
+    words = call.scratch((rows, cdiv(length, bits.WORD_BITS)), np.uint32)
+    ends = call.scratch((rows, cdiv(length, bits.STRETCH)), np.int64)
+    pack_rows(call, masks, words, ends)
+    if ends.shape[1] > 1:
+        scan_into(call, ends, ends, "sum", axis=1)
+    return words, ends
+
+
 @replayed
 def _marked(mask: Any, device: DeviceLike) -> tuple[Any, Any]:
-    """The mask as a bit set, and the number of set bits up to the end of each stretch."""
     call = Call("compress", device, mask=mask)
-    (mask,) = call.inputs
-    words = call.scratch(cdiv(mask.size, bits.WORD_BITS), np.uint32)
-    ends = call.scratch(cdiv(mask.size, bits.STRETCH), np.int64)
-    pack_rows(call, mask[None], words[None], ends)
-    if len(ends) > 1:
-        scan_into(call, ends, ends, "sum", axis=0)
+    words, ends = _marked_rows(call, call.inputs[0][None])
     return call.finish(words), call.finish(ends)
+
+
+def _compact(call: Call, words: View, ends: View, source: View | None, target: View) -> None:
+    by_words = call.execution is SIMD_WORKERS
+    kernel, size = (bits.compact_by_words, 1) if by_words else (bits.compact_by_bits, bits.WORD_BITS)
+    call.launch(kernel, words, ends, source, target, groups=ends.shape, group_size=(1, size))
+
+
+def true_positions(masks: Any, out: Any, device: DeviceLike) -> None:
+    """Start each line of `out` with the positions at which that of `masks` is true. It reads nothing back."""
+    call = Call("nonzero", device, masks=masks, positions=out)
+    by_rows(call, lambda call, rows, target: _compact(call, *_marked_rows(call, rows), None, target), *call.inputs, masks.ndim - 1)
 
 
 class _Selection:
@@ -44,7 +61,7 @@ class _Selection:
         self.count = 0
         if mask.size:
             self._words, self._ends = call.repeat(_marked, mask)
-            self.count = call.read(self._ends[-1:]).item()
+            self.count = call.read(self._ends[0, -1:]).item()
 
     def positions(self) -> View:
         positions = self._call.scratch(self.count, np.int64)
@@ -59,10 +76,7 @@ class _Selection:
 
     def _write(self, source: View | None, target: View) -> None:
         if self.count:
-            by_words = self._call.execution is SIMD_WORKERS
-            kernel, size = (bits.compact_by_words, 1) if by_words else (bits.compact_by_bits, bits.WORD_BITS)
-            arguments = self._words, self._ends, source, target
-            self._call.launch(kernel, *arguments, groups=len(self._ends), group_size=size)
+            _compact(self._call, self._words, self._ends, source, target[None])
 
 
 def _take(call: Call, x: View, positions: View, target: View, axis: int) -> View:

@@ -5,17 +5,19 @@ Callers check their users' input first: shapes and types here are trusted.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from itertools import zip_longest
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from samebits.errors import BoundsError, LaunchError
+from samebits.errors import BoundsError, Error, LaunchValueError
 from samebits.ir import ops
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
@@ -23,7 +25,7 @@ from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL, I64, Type
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic, windows
-from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.integers import integer_of, is_count
 from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
 from samebits.tape.ir.primitive import Form, Primitive
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
@@ -33,11 +35,7 @@ Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
 Key = Sequence[int | slice | None]
 
 _COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")}
-_UNEQUAL_LENGTHS = Complaint(
-    LaunchError,
-    "an axis of length {value} is paired with one of another length",
-    "slice both arrays alike; an axis whose length depends on the data does not broadcast",
-)
+_NOTHING_TO_TAKE = Complaint(BoundsError, "index {value} is taken from an empty axis", "test its length first")
 
 
 @dataclass(slots=True)
@@ -58,7 +56,7 @@ def broadcast_shape(operands: Sequence[Node]) -> Shape:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """Extents of which one is symbolic are taken to be equal. `Builder.broadcast` checks that they are."""
+    """Extents of which one is symbolic are taken to fit. `Builder.broadcast` checks that they do."""
     distinct = [shape for shape in dict.fromkeys(shapes) if shape]
     if len(distinct) < 2:
         return distinct[0] if distinct else ()
@@ -69,8 +67,24 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         if len(known) > 1:
             listed = " ".join(map(str, shapes))
             raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-        extents.append(known.pop() if known else long[0] if long else 1)
+        firm = [*known, *(extent for extent in long if not _may_stretch(extent))]
+        extents.append(firm[0] if firm else reduce(symbolic.larger, long) if long else 1)
     return tuple(extents[::-1])
+
+
+def _may_stretch(extent: int) -> bool:
+    """Whether a run-time length of 1 broadcasts. Not so for most slices, whose loops that would slow."""
+    low, high = symbolic.bounds(extent)
+    return type(extent) is Symbolic and low <= 1 and (high <= 1 or is_count(extent))
+
+
+def _unequal(span: Span | None, *lengths: int) -> Error:
+    why = f"an axis of length {lengths[0]} is paired with one of length {lengths[1]}"
+    fix = "slice both arrays alike, or use the same mask; take one element as a[i], not as a slice"
+    return LaunchValueError(why, span, fix)
+
+
+_unequal_at = functools.lru_cache(maxsize=1024)(partial(partial, _unequal))  # so that equal checks are merged
 
 
 class Builder:
@@ -251,6 +265,8 @@ class Builder:
         if isinstance(x, Constant) or 0 in shape:
             return self.filled(getattr(x, "bits", 0), x.type, shape)
         window, offsets = self._settled(window, shape, offsets)
+        if not is_static(axis.step for axis in window):
+            return self.broadcast(self.gather(x, self.indices_of(window, shape, offsets)), shape)
         if not offsets and shape == x.shape and window == windows.whole(shape):
             return x
         if isinstance(x, View):
@@ -265,6 +281,8 @@ class Builder:
             return base
         value = self.broadcast(value, shape)
         window, offsets = self._settled(window, shape, offsets)
+        if not is_static(axis.step for axis in window):
+            return self.scatter(base, self.indices_of(window, shape, offsets), value, "put")
         if not offsets and windows.is_rearrangement(window, shape, base.shape):
             return self.view(value, windows.inverse(window, shape), base.shape)
         if isinstance(value, View | Update) and not isinstance(base, Constant):
@@ -278,6 +296,17 @@ class Builder:
         return self.make(
             Update, base.type, base.shape, (base, value, *offsets.values()), window, tuple(offsets)
         )
+
+    def indices_of(self, window: Window, shape: Shape, offsets: Offsets) -> list[Node]:
+        """Those with which a gather or a scatter does what a window does."""
+        indices = []
+        for axis, (start, step, along) in enumerate(window):
+            index = self.constant(start, I64)
+            if step:
+                walk = self.iota(shape[along], len(shape) - 1 - along)
+                index = self.op("add", self.op("mul", walk, step), index)
+            indices.append(self.op("add", index, offsets[axis]) if axis in offsets else index)
+        return indices
 
     def _settled(
         self, window: Sequence[Axis], shape: Shape, offsets: Offsets | None
@@ -311,25 +340,30 @@ class Builder:
         return self.update(base, *windows.of_key(base.shape, key), value)
 
     def broadcast(self, x: Node, shape: Shape) -> Node:
-        x = self._conformed(x, shape)
-        return x if x.shape == shape else self.view(x, windows.of_broadcast(x.shape, shape), shape)
+        return x if x.shape == shape else self.view(x, self.broadcast_window(x.shape, shape), shape)
+
+    def broadcast_window(self, source: Shape, shape: Shape) -> Window:
+        """With a check of each extent that only a run can compare."""
+        window = list(windows.of_broadcast(source, shape))
+        for axis, (own, wanted) in enumerate(zip(source, shape[len(shape) - len(source) :], strict=True)):
+            if own not in (1, wanted):
+                self.require_equal(own, wanted, or_one=_may_stretch(own))
+                if _may_stretch(own):
+                    window[axis] = window[axis]._replace(step=symbolic.clamped(own - 1, 0, 1))
+        return tuple(window)
+
+    def require_equal(self, one: int, other: int, *, or_one: bool = False) -> None:
+        if one != other:
+            lengths = self.integer(one), self.integer(other)
+            ok = self.op("or", self.op("eq", *lengths), self.op("eq", lengths[0], 1) if or_one else False)
+            self.check(ok, ok, _unequal_at(self.span), *lengths)
 
     def _conformed(self, x: Node, shape: Shape) -> Node:
         """With the extents of the shape that it broadcasts to, where only a run can tell that they are."""
         if x.shape == shape or not x.shape or is_static(x.shape + shape):
             return x
-        extents = tuple(
-            own if own == 1 else wanted for own, wanted in zip(x.shape, shape[-len(x.shape) :], strict=True)
-        )
-        if extents == x.shape:
-            return x
-        for own, wanted in zip(x.shape, extents, strict=True):
-            self.check(self.integer(own), self.op("eq", self.integer(own), wanted), _UNEQUAL_LENGTHS)
-        rank = len(extents)
-        walks = (self.iota(extent, rank - 1 - axis) for axis, extent in enumerate(extents))
-        return self.gather(
-            x, [self.bounded(walk, 0, own - 1) for walk, own in zip(walks, x.shape, strict=True)]
-        )
+        pairs = zip(x.shape, shape[-len(x.shape) :], strict=True)
+        return self.broadcast(x, tuple(own if own == 1 else wanted for own, wanted in pairs))
 
     def transpose(self, x: Node, order: Sequence[int]) -> Node:
         window = [Axis(0, 1, list(order).index(axis)) for axis in range(len(order))]
@@ -361,6 +395,8 @@ class Builder:
 
         `edge` is "wrap", "clamp", "raise", or "numpy", where negatives count back and the rest raises.
         """
+        if edge in ("wrap", "clamp") and type(extent) is Symbolic and extent not in index.shape:
+            index = self.check(index, self.op("lt", 0, self.integer(extent)), _NOTHING_TO_TAKE)
         if edge == "wrap":
             return self.op("mod", index, extent)
         if edge != "clamp":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from samebits.ir.types import I64
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.nodes import Node
@@ -48,11 +50,29 @@ def _read(node: Node, depth: int) -> int | None:
             return variable(node, *(integer_of(each, depth) for each in node.operands[1:]))
         case nodes.View() | nodes.Reshape() | nodes.Gather():
             return variable(node, *bounds(integer_of(node.operands[0], depth)))
+        case nodes.Reduce():
+            return _reduced(node, depth)
         case nodes.Apply(op="cast") if not (source := node.operands[0].type).is_float:
             return variable(node, source.lowest, source.highest)
         case nodes.Apply() if node.operands[-1].type is I64:
             return _applied(node, *(integer_of(each, depth) for each in node.operands if each.type is I64))
     return None
+
+
+def _reduced(node: nodes.Reduce, depth: int) -> int | None:
+    (x,) = node.operands
+    count = prod(x.shape[axis] for axis in node.axes)
+    if node.op.startswith("arg"):
+        return variable(node, 0, symbolic.larger(count - 1, 0))
+    low, high = bounds(integer_of(x, depth))
+    if node.op == "add":
+        return variable(node, min(low, 0) * count, max(high, 0) * count)
+    return variable(node, low, high) if node.op in ("min", "max") and symbolic.at_most(1, count) else None
+
+
+def is_count(number: int) -> bool:
+    """Whether it comes from counting, as the length of `a[mask]` does, and not from a slice's bounds."""
+    return any(isinstance(node, nodes.Reduce) for node in symbolic.nodes_in([number]))
 
 
 def _applied(node: nodes.Apply, *args: int) -> int | None:

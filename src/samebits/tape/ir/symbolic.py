@@ -247,6 +247,11 @@ def at_most(one: int, other: int) -> bool | None:
     return True if high <= 0 else False if low > 0 else None
 
 
+def may_be_equal(one: int, other: int) -> bool:
+    low, high = bounds(one - other)
+    return low <= 0 <= high
+
+
 def _highest(number: int, substitutions: int) -> int:
     """Replace the latest atom by what bounds it, which may cancel the earlier: `j - i` for `j` below `i`."""
     if not isinstance(number, Symbolic):

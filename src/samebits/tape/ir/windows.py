@@ -51,11 +51,11 @@ def of_key(source: Shape, key: Sequence[int | slice | None]) -> tuple[Window, Sh
 
 
 def sliced(part: slice, extent: int) -> tuple[int, int, int]:
-    """The start, the step and the length. A symbolic bound never counts back from the end."""
-    if is_static((part.start, part.stop, extent)):
+    """The start, the step and the length. A symbolic bound never counts back, and a step's sign is known."""
+    if is_static((part.start, part.stop, part.step, extent)):
         positions = range(extent)[part]
         return positions.start, positions.step, len(positions)
-    step = slice(None, None, part.step).indices(0)[2]
+    step = part.step if type(part.step) is Symbolic else slice(None, None, part.step).indices(0)[2]
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
     def placed(bound: int | None, default: int) -> int:

@@ -1,4 +1,4 @@
-"""Stable sorts, and selection by rank."""
+"""Stable sorts, and selection by rank or by a mask."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.ops import identity
 from samebits.ir.types import I64, Type
+from samebits.ops.compaction.api import true_positions
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, with_extent
 
@@ -61,3 +62,16 @@ class TopK(AlongLastAxes):
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         found = ops.top_k(operands[0], self.k, self.axis, largest=self.largest, device=device)
         results[0][...], results[1][...] = found
+
+
+class Nonzero(AlongLastAxes):
+    """Each line starts with the positions at which the mask's is true, and the rest of it is undefined."""
+
+    def results(self, *operands: Form) -> list[Form]:
+        return [Form(I64, operands[0].shape)]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [0]
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        true_positions(operands[0], results[0], device)

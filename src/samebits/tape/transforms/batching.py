@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from samebits.ir.types import I64
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.ir import nodes, windows
-from samebits.tape.ir.builder import Builder, Offsets, broadcast_shape
+from samebits.tape.ir.builder import Builder, broadcast_shape
 from samebits.tape.ir.nodes import Axis, Compound, Node, Tape, Window
 from samebits.tape.ir.rewriting import Copier, inputs_like
 
@@ -49,17 +49,6 @@ def _runs_in_lanes(body: Tape, xs: Sequence[Node]) -> bool:
 
 def slice_at(b: Builder, x: Node, position: Node) -> Node:
     return b.view(x, *windows.of_key(x.shape, [0]), {0: position})
-
-
-def indices_of(b: Builder, window: Window, shape: nodes.Shape, offsets: Offsets) -> list[Node]:
-    """Those with which a gather or a scatter does what a window does."""
-    indices = []
-    for axis, (start, step, along) in enumerate(window):
-        index = b.constant(start, I64)
-        if step:
-            index = b.op("add", b.op("mul", b.iota(shape[along], len(shape) - 1 - along), step), index)
-        indices.append(b.op("add", index, offsets[axis]) if axis in offsets else index)
-    return indices
 
 
 def as_loop(
@@ -159,7 +148,7 @@ class _Batcher(Copier):
             if is_view:
                 return b.view(self.get(first), window, shape, moved)
             return b.update(self._full(first), window, shape, self.get(node.operands[1]), moved)
-        indices = indices_of(b, node.window, shape, offsets)
+        indices = b.indices_of(node.window, shape, offsets)
         if is_view:
             return self._gather(first, indices, shape)
         lane = b.iota(self._lanes, len(shape))

@@ -21,12 +21,12 @@ from samebits.tape.ir.nodes import Compound, Node, Shape, Tape
 from samebits.tape.ir.primitive import EDGE, Neutral
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
-from samebits.tape.transforms.batching import as_loop, indices_of
+from samebits.tape.transforms.batching import as_loop
 from samebits.tape.transforms.capacities import room_for
 
 
 def pad(tape: Tape) -> Tape:
-    if not any(node.lengths for node in nodes.walk(tape)):
+    if not any(map(_needs_padding, nodes.walk(tape))):
         return tape
     padder = _Padder(Builder())
     return padder.b.finish(padder.inline(tape, padder.inputs(tape.inputs)))
@@ -73,7 +73,7 @@ class _Padder(Copier):
         return self.b.gather(x, self._clamped(indices, x.shape))
 
     def simple(self, node: Node, operands: list[Node]) -> Node:
-        if not node.lengths:
+        if not _needs_padding(node):
             return super().simple(node, operands)
         b, shapes = self.b, [operand.shape for operand in node.operands]
         match node:
@@ -105,12 +105,12 @@ class _Padder(Copier):
         b, shape = self.b, room_for(node.shape)
         if _fits(node.window, shape, offsets, source.shape):
             return b.view(source, node.window, shape, offsets)
-        return b.broadcast(self._gather(source, indices_of(b, node.window, shape, offsets)), shape)
+        return b.broadcast(self._gather(source, b.indices_of(node.window, shape, offsets)), shape)
 
     def _update(self, node: nodes.Update, base: Node, value: Node, offsets: Mapping[int, Node]) -> Node:
         b, shape, window = self.b, node.operands[1].shape, node.window
         if not _fits(window, value.shape, offsets, base.shape):
-            indices = self._clamped(indices_of(b, window, value.shape, offsets), base.shape)
+            indices = self._clamped(b.indices_of(window, value.shape, offsets), base.shape)
             return b.scatter(base, indices, value, "put", self._is_real(shape))
         harmless = {  # the axes on which the value's padding lands on the base's
             along
@@ -179,6 +179,14 @@ class _Padder(Copier):
         with b.nested():
             otherwise = b.finish([b.filled(0, *output.form) for output in then.outputs])
         return b.cond(b.op("lt", 0, b.integer(*self.real(lanes))), then, otherwise)
+
+
+def _needs_padding(node: Node) -> bool:
+    """So does a window that only a check keeps inside its array, since kernels go on after a fault."""
+    if node.lengths or not isinstance(node, nodes.View | nodes.Update):
+        return bool(node.lengths)
+    shown, *offsets = (node, *node.operands[1:]) if isinstance(node, nodes.View) else node.operands[1:]
+    return not _fits(node.window, shown.shape, dict(zip(node.moved, offsets, strict=True)), node.operands[0].shape)
 
 
 def _fits(window: nodes.Window, shape: Shape, offsets: Mapping[int, Node], whole: Shape) -> bool:

@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any, Self
 
 from samebits.errors import BoundsError, CompileError, Error, LaunchError
+from samebits.errors import LaunchValueError as LaunchValueError
 from samebits.source import Span, caller_span
 
 _AS_IN_NUMPY = "check the shapes, axes and types on this line; the function must also run without sb.jit"
@@ -21,10 +22,6 @@ class CompileTypeError(CompileError, TypeError):
 
 
 class CompileOverflowError(CompileError, OverflowError):
-    pass
-
-
-class LaunchValueError(LaunchError, ValueError):
     pass
 
 

@@ -1,4 +1,7 @@
-"""`a[mask]`, whose length depends on the data. It keeps every element, and the mask beside them."""
+"""`a[mask]`, whose length depends on the data. It keeps every element, and the mask beside them.
+
+Elementwise work, stores through the same mask and most reductions need no more. For the rest it is packed.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,29 @@ from typing import Any
 
 import numpy as np
 
-from samebits.errors import BoundsError, LaunchError
-from samebits.ir.types import BOOL, I32, I64
-from samebits.tape.ir.nodes import Complaint, Node, Reduce
-from samebits.tracing.core.refusals import shape_depends_on_data
-from samebits.tracing.core.registry import call
+from samebits.ir.types import I64
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.primitive import with_extent
+from samebits.tape.ir.symbolic import bounds
+from samebits.tape.primitives.folds import Scan
+from samebits.tape.primitives.sorting import Nonzero
 from samebits.tracing.core.state import Known, builder, current
-from samebits.tracing.core.storage import Picked
+from samebits.tracing.core.storage import Picked, Reshaped
 from samebits.tracing.core.tracer import WEAK, ArrayLike, DTypeLike, Operand, Tracer, lift
+
+_MOST_SCATTERED = 1024  # elements of a mask that is packed without a bit set
 
 
 def array_or_selection(value: Operand) -> ArrayLike:
     return value if type(value) is Selection else lift(value)
+
+
+def packed(value: Any) -> Any:
+    """With a selection packed, which reads no captured mask."""
+    if type(value) is not Selection:
+        return value
+    return value.dense() if current().when_known(value.mask) is Known.ALWAYS else value.packed()
 
 
 def each_element(value: Operand, function: Callable[[Tracer], Any]) -> ArrayLike:
@@ -27,25 +41,33 @@ def each_element(value: Operand, function: Callable[[Tracer], Any]) -> ArrayLike
     return value.map(function) if type(value) is Selection else function(lift(value))
 
 
-def mask_counted_by(extent: Operand) -> Node | None:
-    """The mask, if the extent is a selection's `count`."""
-    node = extent.node if type(extent) is Tracer and not extent.ndim else None
-    if not isinstance(node, Reduce) or node.op != "add" or getattr(node.operands[0], "op", None) != "cast":
-        return None
-    (mask,) = node.operands[0].operands
-    return mask if mask.type is BOOL and current().when_known(mask) is Known.AT_RUN_TIME else None
+def _true_positions(mask: Node) -> Node:
+    """In C order."""
+    b, size = builder(), mask.size
+    count, flat, places = _count_of(mask), b.reshape(mask, (size,)), b.iota(size)
+    if bounds(size)[1] > _MOST_SCATTERED:
+        positions = b.op("select", b.op("lt", places, count), b.primitive(Nonzero(), flat)[0], 0)
+    else:
+        (ranks,) = b.primitive(Scan("sum", -1, I64, exclusive=True), flat)
+        positions = b.scatter(b.filled(0, I64, (size,)), [b.op("min", ranks, places)], places, "put", flat)
+    return b.index(positions, slice(integer_of(count)))
+
+
+def _count_of(mask: Node) -> Node:
+    b = builder()
+    return b.reduce("add", b.cast(mask, I64), range(len(mask.shape)))
 
 
 class Selection(ArrayLike):
     """`full` has the mask's axes, from `axis` on, where NumPy's array has one."""
 
-    __slots__ = ("axis", "full", "mask", "span")
+    __slots__ = ("axis", "full", "mask")
 
     def __init__(self, full: Tracer, mask: Node, axis: int = 0) -> None:
         self.full = full
         self.mask = mask
         self.axis = axis
-        self.span = builder().span
+        self.packed().node  # noqa: B018 (here, or a loop that needs it would pack it at every turn)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -61,8 +83,7 @@ class Selection(ArrayLike):
 
     @property
     def count(self) -> Tracer:
-        b = builder()
-        return Tracer(b.reduce("add", b.cast(self.mask, I64), range(len(self.mask.shape))), WEAK)
+        return Tracer(_count_of(self.mask), WEAK)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -90,84 +111,50 @@ class Selection(ArrayLike):
         """`value`, which broadcasts against `full`, with `fill` where the mask selects nothing."""
         return np.where(self.spread_mask, value, fill)
 
-    def rows(self) -> Any:
-        """`full` with one axis for the mask's, and that axis first."""
+    def _flat(self) -> Tracer:
+        """A view of `full` with one axis for the mask's."""
         extents, end = self.full.shape, self.axis + len(self.mask.shape)
-        flat = np.reshape(self.full, (*extents[: self.axis], self.mask.size, *extents[end:]))
-        return np.moveaxis(flat, self.axis, 0)
+        shape = (*extents[: self.axis], self.mask.size, *extents[end:])
+        return self.full.through(Reshaped(shape), shape)
 
-    def ranks(self) -> Any:
-        """For each element of the mask, how many selected ones come before it."""
-        mask: Any = Tracer(self.mask)
-        return (
-            np.cumsum(mask, dtype=np.int32 if mask.size <= I32.highest else np.int64).reshape(mask.shape)
-            - mask
-        )
-
-    def filled(self, fill: Any) -> Any:
+    def filled(self, fill: Any) -> Tracer:
         """The selected elements where they lie, on one axis, and `fill` between them."""
-        rows = self.rows()
-        mask: Any = Tracer(self.mask)
-        kept = builder().op("select", mask.reshape((-1,) + (1,) * (rows.ndim - 1)).node, rows.node, fill)
-        return call(np.moveaxis, Tracer(kept), 0, self.axis)
+        b = builder()
+        mask = b.reshape(self.mask, (self.mask.size,) + (1,) * self.axes_after)
+        return Tracer(b.op("select", mask, self._flat().node, fill))
 
-    def packed(self, fill: Operand) -> Any:
-        """The selected elements at the front of their axis, and `fill` behind them."""
-        b, rows = builder(), self.rows()
-        column = (-1,) + (1,) * (rows.ndim - 1)
-        indices = [b.iota(extent, rows.ndim - 1 - axis) for axis, extent in enumerate(rows.shape)]
-        indices[0] = b.cast(self.ranks().reshape(column).node, I64)
-        base, mask = b.constant(fill, rows.type, rows.shape), Tracer(self.mask).reshape(column).node
-        return call(np.moveaxis, Tracer(b.scatter(base, indices, rows.node, "put", mask)), 0, self.axis)
-
-    def at(self, index: int) -> Any:
-        """One of the selected elements, or rows."""
-        count: Any = self.count
-        why = f"index {index} is out of bounds for the {{value}} elements that the mask selects"
-        complaint = Complaint(BoundsError, why, "count them first, with np.count_nonzero and sb.cond")
-        builder().check(count.node, (count > (index if index >= 0 else ~index)).node, complaint)
-        mask: Any = Tracer(self.mask)
-        is_wanted = mask & (self.ranks() == (index if index >= 0 else count + index)) if index else mask
-        return self.rows()[np.argmax(is_wanted)]
+    def fits(self, value: Any) -> bool:
+        """Whether an operand goes with the selected elements where they lie."""
+        if isinstance(value, Selection):
+            return value.mask is self.mask and value.axes_after == self.axes_after
+        return isinstance(value, int | float) or lift(value).shape[::-1][self.axes_after :][:1] in ((), (1,))
 
     def spread(self, value: Any) -> Any:
-        """An operand that broadcasts against this selection, as one that broadcasts against `full`."""
-        after = self.axes_after
+        """An operand that `fits`, as one that broadcasts against `full`."""
         if isinstance(value, Selection):
-            if value.mask is self.mask and value.axes_after == after:
-                return value.full
-            if value.axes_after != after:
-                return self.spread(value.dense())
-            return self._dealt(value.packed(0), value.count)
-        if isinstance(value, int | float) or (value := lift(value)).ndim <= after:
+            return value.full
+        if isinstance(value, int | float) or (value := lift(value)).ndim <= self.axes_after:
             return value
-        axis = value.ndim - 1 - after
-        if value.shape[axis] == 1:
-            return value.reshape(value.shape[:axis] + (1,) * len(self.mask.shape) + value.shape[axis + 1 :])
-        return self._dealt(value, value.shape[axis])
+        axis = value.ndim - 1 - self.axes_after
+        return value.reshape(value.shape[:axis] + (1,) * len(self.mask.shape) + value.shape[axis + 1 :])
 
-    def _dealt(self, values: Tracer, count: Any) -> Any:
-        """Hand out `count` values to the selected places, in order."""
-        why = "the mask selects {value} elements, which is not the number of values that it is paired with"
-        complaint = Complaint(LaunchError, why, "use the same mask on both sides, or one value")
-        builder().check(self.count.node, (self.count == count).node, complaint)
-        axis = values.ndim - 1 - self.axes_after
-        if not values.shape[axis]:
-            return np.sum(values, axis, values.dtype, keepdims=True)
-        return np.take(values, self.ranks(), axis, mode="clip")
+    def packed(self) -> Tracer:
+        """A view of `full`, of run-time length."""
+        return self._picked(_true_positions(self.mask))
 
     def dense(self) -> Tracer:
-        """An ordinary array, which it can be only if the mask is known now. It is a view of `full`."""
+        """As `packed`, but of a fixed length if the mask is known now."""
+        trace = current()
         self.full.require_alive()
-        trace, after = current(), self.axes_after
         mask = trace.value_of(self.mask)
-        if mask is None:
-            raise shape_depends_on_data("a selection by a mask", self.span)
-        chosen = [trace.constant(each.reshape(each.shape + (1,) * after)) for each in np.nonzero(mask)]
-        extents = self.full.shape
-        shape = (*extents[: self.axis], chosen[0].size, *extents[len(extents) - after :])
-        walks = [trace.b.iota(extent, len(shape) - 1 - axis) for axis, extent in enumerate(shape)]
-        return self.full.through(Picked((*walks[: self.axis], *chosen, *walks[self.axis + 1 :])), shape)
+        return self.packed() if mask is None else self._picked(trace.constant(np.flatnonzero(mask)))
+
+    def _picked(self, positions: Node) -> Tracer:
+        b, flat = builder(), self._flat()
+        shape = with_extent(flat.shape, self.axis, positions.size)
+        indices = [b.iota(extent, len(shape) - 1 - axis) for axis, extent in enumerate(shape)]
+        indices[self.axis] = b.reshape(positions, positions.shape + (1,) * self.axes_after)
+        return flat.through(Picked(tuple(indices)), shape)
 
     def __len__(self) -> Any:
         length = lift(self.shape[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from samebits.ir.types import BOOL, I64, U8, Type
 from samebits.runtime import views
 from samebits.tape.ir import symbolic, windows
-from samebits.tape.ir.builder import Builder, Offsets
+from samebits.tape.ir.builder import Builder, Offsets, broadcast_shape
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Node, Shape, Stale, Window
 from samebits.tracing.core.refusals import unsupported
@@ -23,7 +24,6 @@ from samebits.tracing.core.state import TraceScope
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
 Strides = tuple[int, ...] | None
 
-_NOMINAL_LENGTH = 1009
 
 
 class Link(NamedTuple):
@@ -125,7 +125,7 @@ class Windowed(NamedTuple):
         strides = [0] * len(self.shape)
         for axis, stride in zip(self.window, whole, strict=True):
             if axis.step:
-                strides[axis.along] += axis.step * stride
+                strides[axis.along] += nominal((axis.step,))[0] * stride
         return tuple(strides)
 
 
@@ -176,7 +176,7 @@ class Picked(NamedTuple):
         return b.gather(whole, self.indices)
 
     def put(self, b: Builder, whole: Node, part: Node) -> Node:
-        return b.scatter(whole, self.indices, part, "put")
+        return b.scatter(whole, self.indices, b.broadcast(part, broadcast_shape(self.indices)), "put")
 
 
 class Retyped(NamedTuple):
@@ -237,7 +237,7 @@ def nodes_along(path: Sequence[ViewStep]) -> Iterator[Node]:
         yield from symbolic.nodes_in(getattr(step, "shape", ()))
         if type(step) is Windowed:
             yield from (step.offsets or {}).values()
-            yield from symbolic.nodes_in(axis.start for axis in step.window)
+            yield from symbolic.nodes_in(number for axis in step.window for number in axis[:2])
         yield from getattr(step, "indices", ())
 
 
@@ -246,7 +246,10 @@ def stored(b: Builder, whole: Node, path: Sequence[ViewStep], value: Node) -> No
     if len(path) > 1 and type(retyped := path[-2]) is Retyped and type(last := path[-1]) is Windowed:
         if retyped.shape and not last.shape:
             path = *path[:-2], *retyped.around(read(b, whole, path[:-2]), last)
-    parts = [whole]
+    path, parts = list(path), [whole]
+    while len(path) > 1 and type(picked := path[-2]) is Picked and type(window := path[-1]) is Windowed:
+        shape = broadcast_shape(picked.indices)  # so that a store of one element costs one
+        path[-2:] = [Picked(tuple(window.get(b, b.broadcast(index, shape)) for index in picked.indices))]
     for step in path[:-1]:
         parts.append(step.get(b, parts[-1]))
     for step, part in zip(reversed(path), reversed(parts), strict=False):
@@ -280,12 +283,10 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
 
 
 def nominal(shape: Shape) -> Shape:
-    """For layouts, which take a run-time length to be some large one."""
-    return (
-        shape
-        if symbolic.is_static(shape)
-        else tuple(_NOMINAL_LENGTH if type(n) is symbolic.Symbolic else n for n in shape)
-    )
+    """For layouts, which take each run-time length to be a large one of its own."""
+    if symbolic.is_static(shape):
+        return shape
+    return tuple(1009 + zlib.crc32(repr(n).encode()) % 509 if type(n) is symbolic.Symbolic else n for n in shape)
 
 
 def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Shape
-from samebits.tape.ir.symbolic import Symbolic
+from samebits.tape.ir.symbolic import Symbolic, may_be_equal
 from samebits.tracing.core import state
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.refusals import UnknownValueError, unsupported
@@ -27,6 +27,7 @@ from samebits.tracing.core.storage import (
     ViewStep,
     Windowed,
     extended,
+    nominal,
     packed_strides,
     phantom,
     read,
@@ -73,7 +74,7 @@ class ArrayLike:
         raise AttributeError(f"an array has no attribute {name!r}")
 
     def dense(self) -> Tracer:
-        """An ordinary array, whose shape is known."""
+        """An ordinary array."""
         raise NotImplementedError
 
     if TYPE_CHECKING:  # Python looks for operators on the class, and so does a type checker
@@ -152,7 +153,7 @@ class Tracer(ArrayLike):
     def phantom(self) -> View:
         """An array with this one's layout, on which the trace now depends."""
         self.scope.trace.depends_on_layout |= self.ndim > 1
-        return phantom(self.shape, self.layout)
+        return phantom(nominal(self.shape), self.layout)
 
     @property
     def shape(self) -> Shape:
@@ -186,6 +187,8 @@ class Tracer(ArrayLike):
     @property
     def strides(self) -> tuple[int, ...]:
         self.scope.trace.depends_on_layout = True
+        for node in (*self.storage.node.lengths, *self.node.lengths):
+            raise unknown(node)
         return tuple(stride * self.itemsize for stride in self.phantom().strides)
 
     @property
@@ -334,9 +337,12 @@ def from_python(value: Any, dtype: DTypeLike = None) -> Tracer:
         lift(item) if dtype is None else Tracer(converted(item, element_type(dtype), is_item=True))
         for item in value
     ]
-    if len({row.shape for row in rows}) > 1:
+    if not all(len(row.shape) == rows[0].ndim and all(map(may_be_equal, row.shape, rows[0].shape)) for row in rows):
         raise ValueError(f"the items have different shapes: {[row.shape for row in rows]}")
     b, type_ = builder(), element_type(np.result_type(*{row.dtype for row in rows}))
+    for row in rows:
+        for pair in zip(row.shape, rows[0].shape, strict=True):
+            b.require_equal(*pair)
     return Tracer(b.concatenate([b.index(b.cast(row.node, type_), None) for row in rows], 0))
 
 

@@ -28,7 +28,7 @@ def pack(x, words, counts, significant):
     if counts is not None:
         count = sb.subgroup_reduce(sb.popcount(own))
         if lane == 0:
-            counts[stretch] = count
+            counts[row, stretch] = count
 
 
 @sb.kernel(bounds="unchecked")
@@ -54,17 +54,17 @@ def count_set(words, totals):
 
 @sb.kernel(bounds="unchecked")
 def compact_by_words(words, ends, source, target):
-    """For CPUs. Writes the set elements of `source`, or their positions if it is None.
+    """For CPUs. Writes each row's set elements of the vector `source`, or their positions if it is None.
 
     `ends` holds the number of set bits up to the end of each stretch.
     """
-    stretch = sb.group_id()
-    slot = ends[stretch - 1] if stretch > 0 else 0
-    for n in range(stretch * WORD_BITS, min((stretch + 1) * WORD_BITS, len(words))):
-        word = words[n]
+    row, stretch = sb.group_id()
+    slot = ends[row, stretch - 1] if stretch > 0 else 0
+    for n in range(stretch * WORD_BITS, min((stretch + 1) * WORD_BITS, words.shape[1])):
+        word = words[row, n]
         while word != 0:
             i = n * WORD_BITS + sb.ctz(word)
-            target[slot] = i if source is None else source[i]
+            target[row, slot] = i if source is None else source[i]
             slot += 1
             word &= word - 1
 
@@ -72,10 +72,10 @@ def compact_by_words(words, ends, source, target):
 @sb.kernel(bounds="unchecked")
 def compact_by_bits(words, ends, source, target):
     """The same for GPUs, where a subgroup's threads take the bits of one word at a time."""
-    stretch, lane = sb.group_id(), sb.lane_id()
-    own = words[stretch * WORD_BITS + lane] if stretch * WORD_BITS + lane < len(words) else 0
+    (row, stretch), lane = sb.group_id(), sb.lane_id()
+    own = words[row, stretch * WORD_BITS + lane] if stretch * WORD_BITS + lane < words.shape[1] else 0
     before = sb.subgroup_scan(sb.popcount(own), exclusive=True)
-    first_slot = ends[stretch - 1] if stretch > 0 else 0
+    first_slot = ends[row, stretch - 1] if stretch > 0 else 0
     bit = sb.u32(1) << sb.u32(lane)
     for first in range(0, WORD_BITS, 8):
         eight = tuple(sb.subgroup_shuffle(own, first + n) for n in range(8))
@@ -86,7 +86,7 @@ def compact_by_bits(words, ends, source, target):
         for n in sb.unroll(range(8)):
             slot = sb.subgroup_shuffle(before, first + n) + sb.popcount(eight[n] & (bit - 1))
             if eight[n] & bit != 0:
-                target[first_slot + slot] = values[n]
+                target[row, first_slot + slot] = values[n]
 
 
 @sb.func
