@@ -58,6 +58,10 @@ class LaunchError(Error):
     """A call's arguments or sizes are wrong, or an `assert` in a kernel failed."""
 
 
+class LaunchValueError(LaunchError, ValueError):
+    """A run met data for which Python or NumPy raises a `ValueError`."""
+
+
 class BoundsError(Error, IndexError):
     """An index was out of range."""
 

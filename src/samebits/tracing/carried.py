@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 from samebits.introspection import trees
 from samebits.ir.types import Type
-from samebits.tape.ir.nodes import Node, Shape
+from samebits.tape.ir import symbolic
+from samebits.tape.ir.nodes import Node, Shape, Tape
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import TraceScope, builder, element_type
 from samebits.tracing.core.storage import Storage
-from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Tracer, ValueKind, lift
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, Tracer, ValueKind, lift, unknown
 from samebits.tracing.python.models.calls import opened
 from samebits.tracing.rules.elementwise import result_type
+
+_KEEP_FIXED = "use Python's own `if` or loop, or keep the length fixed and mask the rest with np.where"
 
 
 class AbstractValue(NamedTuple):
@@ -30,9 +33,18 @@ def common_form(a: Tracer, b: Tracer, subject: str) -> AbstractValue:
         (each.kind is not WEAK and each.type is not type_) or each.shape not in (shape, ()) for each in (a, b)
     ):
         why = f"{subject} {a.dtype} of shape {a.shape} and {b.dtype} of shape {b.shape}"
+        for length in symbolic.nodes_in(set(a.shape) ^ set(b.shape)):
+            raise unknown(length, (why, _KEEP_FIXED))
         raise refusal(why, "give both the same dtype and shape, with `.astype` or np.broadcast_to")
     kinds = {a.kind, b.kind}
     return AbstractValue(type_, shape, next(kind for kind in (ARRAY, SCALAR, WEAK) if kind in kinds))
+
+
+def require_fixed(body: Tape, subject: str) -> None:
+    """Its outputs' lengths must be known before it runs."""
+    for length in symbolic.nodes_in(extent for output in body.outputs for extent in output.shape):
+        if length in body.nodes or length in body.inputs:
+            raise unknown(length, (f"{subject} gives an array whose length depends on its data", _KEEP_FIXED))
 
 
 def node_in(node: Node, form: AbstractValue) -> Node:

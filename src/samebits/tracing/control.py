@@ -17,7 +17,15 @@ from samebits.tape.ir import rewriting
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tape.ir.symbolic import smaller
-from samebits.tracing.carried import Carried, common_form, leaves_of, node_in, unchanged_outside
+from samebits.tracing.carried import (
+    Carried,
+    common_form,
+    leaves_of,
+    node_in,
+    require_fixed,
+    unchanged_outside,
+)
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.tracer import (
@@ -34,8 +42,8 @@ from samebits.tracing.core.tracer import (
 )
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import containers_in, follow, model, opened
-from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import moveaxis
+from samebits.tracing.rules.slicing import index_node
 
 _EDGES = ("zero", "wrap", "clamp")
 
@@ -78,6 +86,8 @@ def cond(p: Any, if_true: Any, if_false: Any, *args: Any) -> Any:
             given = [lift(leaf) for leaf in leaves if leaf is not None]
             stores = {storage: storage.node for storage in scope.before}
             sides.append((b.finish([*(each.node for each in given), *stores.values()]), given, stores))
+    for tape, _, _ in sides:
+        require_fixed(tape, "a side of sb.cond")
     forms = [
         common_form(*pair, "the sides of sb.cond give") for pair in zip(sides[0][1], sides[1][1], strict=True)
     ]
@@ -143,14 +153,14 @@ def _lanes(arrays: Sequence[Any], axes: Sequence[int], name: str) -> list[Node]:
     arrays = [lift(array) for array in arrays]
     moved = [moveaxis(array, axis, 0).node for array, axis in zip(arrays, axes, strict=True)]
     lengths = [node.shape[0] for node in moved]
-    if len(set(lengths)) != 1:
+    if not moved or any(extents.differ((length,), (lengths[0],)) for length in lengths):
         why = (
             f"{name} runs along axes of the lengths {lengths}"
             if moved
             else f"{name} has no array to run along"
         )
         raise refusal(why, "pass arrays that are equally long on that axis")
-    return moved
+    return [builder().broadcast(node, (lengths[0], *node.shape[1:])) for node in moved]
 
 
 def _lane(node: Node) -> Tracer:
@@ -184,6 +194,7 @@ def sweep(step: Any, carry: Any, xs: Any, axis: int = 0, reverse: bool = False) 
                 written = {at: each.node for at, each in enumerate(slices) if each.storage.was_written}
                 tape = b.finish([*outputs, *written.values(), *(lift(y).node for y in ys if y is not None)])
                 break
+    require_fixed(tape, "the step of sb.sweep")
     results = b.sweep(tape, carried.initial(), lanes, bool(reverse))
     stacks = results[len(outputs) :]
     for at, node in zip(written, stacks, strict=False):
@@ -234,6 +245,7 @@ def _mapped(f: Any, in_axes: Any, /, *args: Any, **shared: Any) -> Any:
         unchanged_outside(scope)
         written = [at for at, lane in own.items() if lane.storage.was_written]
         tape = b.finish([*(own[at].node for at in written), *(lift(y).node for y in ys if y is not None)])
+    require_fixed(tape, "the function of sb.vmap")
     results = b.map(tape, lanes)
     for at, node in zip(written, results, strict=False):
         moveaxis(leaves[at], axes[at], 0)[...] = Tracer(node)

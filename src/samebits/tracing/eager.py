@@ -126,7 +126,7 @@ def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any
         args = tuple(map(_fixed, args))
         keywords = {name: _fixed(value) for name, value in keywords.items()}
     if function.__name__ not in _ON_HOST:
-        if find(function) and function not in (np.argwhere, np.flatnonzero, np.extract):
+        if find(function):
             return _apply(_FUNCTION, function, args, keywords)
         where = caller_span()
         message = f"{name_of(function)} is not supported on sb.Array, so NumPy computes it on the host"

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
-from samebits.errors import CompileError
 from samebits.runtime import copying, views
 from samebits.runtime.views import View
 from samebits.tape.ir import symbolic
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.aliases import Cluster
 from samebits.tracing.core import storage
+from samebits.tracing.core.refusals import UnknownValueError
+from samebits.tracing.core.state import current
 from samebits.tracing.core.storage import Storage, ViewStep, Windowed
 from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer, ValueKind, lift
 
@@ -54,7 +55,10 @@ class Results:
     def _output(self, node: Node) -> int:
         if not self._may_wait and not symbolic.is_static(node.shape):
             why = "a recorded call cannot give an array whose length depends on the data"
-            raise CompileError(why, node.span, "store it into a longer array, and return its length too")
+            error = UnknownValueError(
+                why, node.span, "store it into a longer array, and return its length too"
+            )
+            raise error.blaming(current().culprits_of(next(symbolic.nodes_in(node.shape))))
         self.outputs.append(node)
         return len(self.outputs) - 1
 

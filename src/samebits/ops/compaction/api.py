@@ -50,7 +50,14 @@ def _compact(call: Call, words: View, ends: View, source: View | None, target: V
 def true_positions(masks: Any, out: Any, device: DeviceLike) -> None:
     """Start each line of `out` with the positions at which that of `masks` is true. It reads nothing back."""
     call = Call("nonzero", device, masks=masks, positions=out)
-    by_rows(call, lambda call, rows, target: _compact(call, *_marked_rows(call, rows), None, target), *call.inputs, masks.ndim - 1)
+    masks, out = call.inputs
+    by_rows(
+        call,
+        lambda call, rows, target: _compact(call, *_marked_rows(call, rows), None, target),
+        masks,
+        out,
+        masks.ndim - 1,
+    )
 
 
 class _Selection:

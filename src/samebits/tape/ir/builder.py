@@ -35,7 +35,9 @@ Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
 Key = Sequence[int | slice | None]
 
 _COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")}
-_NOTHING_TO_TAKE = Complaint(BoundsError, "index {value} is taken from an empty axis", "test its length first")
+_NOTHING_TO_TAKE = Complaint(
+    BoundsError, "index {value} is taken from an empty axis", "test its length first"
+)
 
 
 @dataclass(slots=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from samebits.tape.ir.nodes import Axis, Shape, Window
-from samebits.tape.ir.symbolic import Symbolic, clamped, is_static, larger
+from samebits.tape.ir.symbolic import Symbolic, bounds, clamped, is_static, larger, smaller
 
 
 def whole(shape: Shape) -> Window:
@@ -34,15 +34,20 @@ def of_broadcast(source: Shape, shape: Shape) -> Window:
     return tuple(Axis(0) if extent == 1 else Axis(0, 1, added + axis) for axis, extent in enumerate(source))
 
 
-def of_key(source: Shape, key: Sequence[int | slice | None]) -> tuple[Window, Shape]:
-    """NumPy's basic indexing, with integers in range and no ellipsis. Starts may come out symbolic."""
+def of_key(
+    source: Shape, key: Sequence[int | slice | None], placed: Mapping[int, tuple[int, int, int]] = {}
+) -> tuple[Window, Shape]:
+    """NumPy's basic indexing, with integers in range and no ellipsis. Starts may come out symbolic.
+
+    `placed` has, by axis, what `sliced` is to give for a slice.
+    """
     window: list[Axis] = []
     shape: list[int] = []
     for part in [*key, *[slice(None)] * (len(source) - sum(part is not None for part in key))]:
         if part is None:
             shape.append(1)
         elif isinstance(part, slice):
-            start, step, length = sliced(part, source[len(window)])
+            start, step, length = placed.get(len(window)) or sliced(part, source[len(window)])
             window.append(Axis(start, step, len(shape)))
             shape.append(length)
         else:
@@ -58,15 +63,20 @@ def sliced(part: slice, extent: int) -> tuple[int, int, int]:
     step = part.step if type(part.step) is Symbolic else slice(None, None, part.step).indices(0)[2]
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
 
-    def placed(bound: int | None, default: int) -> int:
-        if bound is None:
-            return default
-        if type(bound) is not Symbolic and (bound := operator.index(bound)) < 0:
-            bound += extent
-        return clamped(bound, low, high)
+    def counted(bound: int | None, default: int) -> int:
+        if bound is None or type(bound) is Symbolic:
+            return default if bound is None else bound
+        return operator.index(bound) + (extent if bound < 0 else 0)
 
-    start, stop = placed(part.start, low if step > 0 else high), placed(part.stop, high if step > 0 else low)
-    return start, step, length_of_range(start, stop, step)
+    start, stop = (
+        counted(part.start, low if step > 0 else high),
+        counted(part.stop, high if step > 0 else low),
+    )
+    if step > 0 and type(start) is not Symbolic and 0 <= start < bounds(extent)[1]:
+        # Past the end it shows nothing. So `a[1:]` has a fixed start, and the length of `a[:-1]`.
+        return start, step, length_of_range(start, smaller(stop, high), step)
+    start = clamped(start, low, high)
+    return start, step, length_of_range(start, clamped(stop, low, high), step)
 
 
 def length_of_range(start: int, stop: int, step: int) -> int:

@@ -8,7 +8,16 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, U32, Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, Primitive, Shape, with_extent, without
+from samebits.tape.ir.primitive import (
+    EDGE,
+    AlongLastAxes,
+    Form,
+    Neutral,
+    Primitive,
+    Shape,
+    with_extent,
+    without,
+)
 
 _WORD_BITS = U32.bits
 
@@ -46,6 +55,10 @@ class Histogram(Primitive):
         else:
             edges = Form(x.type if x.type.is_float else F64, (self.bins + 1,))
         return [Form(_total_type(others[0] if others else None), (max(sum(edges.shape) - 1, 0),)), edges]
+
+    def neutrals(self, *operands: Form) -> list[Neutral] | None:
+        edges: list[Neutral] = [None] if self.bins is None else []
+        return [EDGE, *edges, 0] if len(operands) == len(edges) + 2 else None
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         x, *others = operands

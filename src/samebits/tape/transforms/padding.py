@@ -186,7 +186,9 @@ def _needs_padding(node: Node) -> bool:
     if node.lengths or not isinstance(node, nodes.View | nodes.Update):
         return bool(node.lengths)
     shown, *offsets = (node, *node.operands[1:]) if isinstance(node, nodes.View) else node.operands[1:]
-    return not _fits(node.window, shown.shape, dict(zip(node.moved, offsets, strict=True)), node.operands[0].shape)
+    return not _fits(
+        node.window, shown.shape, dict(zip(node.moved, offsets, strict=True)), node.operands[0].shape
+    )
 
 
 def _fits(window: nodes.Window, shape: Shape, offsets: Mapping[int, Node], whole: Shape) -> bool:

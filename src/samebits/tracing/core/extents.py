@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
-from samebits.errors import Error
 from samebits.tape.ir import symbolic, windows
 from samebits.tape.ir.nodes import Complaint, Node, Shape
 from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import LaunchValueError
 from samebits.tracing.core.state import builder, current
-from samebits.tracing.core.storage import Windowed
+from samebits.tracing.core.storage import Windowed, phantom
 from samebits.tracing.core.tracer import Tracer, as_integer, has_axes, unknown
 
-_MOST_FOR_A_CHANGING_INT = 1 << 24
+_MOST_FOR_A_STAND_IN = 1 << 24
 
 _NEGATIVE = Complaint(LaunchValueError, "an array cannot have the extent {value}", "use max(n, 0)")
-_EMPTY_FIX = "test the length first"
-
-
-def size_from(value: Any) -> int:
-    """As `as_integer`. An int that changes between calls is better fixed, if nothing bounds it."""
-    number = as_integer(value)
-    if type(number) is Symbolic and bounds(number)[1] > _MOST_FOR_A_CHANGING_INT:
-        culprits = current().culprits_of(node := builder().integer(number))
-        if culprits and all(isinstance(each, str) for each in culprits):
-            raise unknown(node)
-    return number
+_MISSHAPEN = Complaint(
+    LaunchValueError, "an array of size {value} cannot take this shape", "slice it to a size that fits"
+)
 
 
 def sizes_from(value: Any) -> Shape:
-    """One integer or several."""
+    """One integer or several, of which some may be symbolic.
+
+    A stand-in without a useful bound is better known, if it is an int that changes between calls; or if
+    there are several, as in `reshape(blocks, -1)`, since each would get room for its greatest value.
+    """
     is_several = isinstance(value, tuple | list | range) or has_axes(value)
-    return tuple(map(size_from, value if is_several else (value,)))
+    sizes = tuple(map(as_integer, value if is_several else (value,)))
+    unbounded = [each for each in sizes if type(each) is Symbolic and bounds(each)[1] > _MOST_FOR_A_STAND_IN]
+    for node in map(builder().integer, unbounded):
+        culprits = current().culprits_of(node)
+        if culprits and (len(unbounded) + (-1 in sizes) > 1 or all(type(each) is str for each in culprits)):
+            raise unknown(node)
+    return sizes
 
 
 def shape_from(value: Any) -> Shape:
@@ -51,16 +53,32 @@ def _require_at_least(number: int, least: int, complaint: Complaint) -> None:
         b.check(b.integer(number), b.op("le", least, b.integer(number)), complaint)
 
 
+def reshaped(shape: Shape, wanted: Shape) -> Shape:
+    """`wanted`, with the extent that -1 stands for."""
+    if symbolic.is_static(shape + wanted):
+        return phantom(shape, None).reshape(wanted).shape
+    size, given = prod(shape), shape_from([each for each in wanted if each != -1])
+    if len(given) + 1 == len(wanted) and not is_shorter(rest := prod(given), 1):
+        missing = size // rest if size // rest * rest == size else size // symbolic.larger(rest, 1)
+        given = (*given[: (at := wanted.index(-1))], missing, *given[at:])
+    if len(given) != len(wanted) or not symbolic.may_be_equal(size, prod(given)):
+        raise ValueError(f"cannot reshape an array of shape {shape} into the shape {wanted}")
+    b = builder()
+    if size != prod(given):
+        b.check(b.integer(size), b.op("eq", b.integer(size), prod(given)), _MISSHAPEN)
+    return given
+
+
 # The next tests say what is known now. If only a run can tell they give False, and that run faults.
 
 
-def is_shorter(extent: int, least: int, kind: type[Error] = LaunchValueError) -> bool:
+def is_shorter(extent: int, least: int) -> bool:
     if at_most(least, extent) is False:
         return True
     wanted = "more" if type(least) is Symbolic else f"at least {least}"
     why = f"this needs {wanted} elements, but there are {{value}}"
     why = "this needs an array that is not empty" if least == 1 else why
-    _require_at_least(extent, least, Complaint(kind, why, _EMPTY_FIX))
+    _require_at_least(extent, least, Complaint(LaunchValueError, why, "test the length first"))
     return False
 
 
@@ -78,12 +96,12 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     """Whether it may. The builder checks the rest when it broadcasts."""
     pairs = zip(reversed(shape), reversed(target), strict=False)
     return len(shape) <= len(target) and all(
-        symbolic.may_be_equal(own, 1) or symbolic.may_be_equal(own, wanted) for own, wanted in pairs
+        own in (1, wanted) or not symbolic.is_static((own, wanted)) for own, wanted in pairs
     )
 
 
-def with_shape(x: Tracer, shape: Shape) -> Tracer:
-    """A view whose extents are written in another way. They must not `differ`."""
+def with_shape(x: Any, shape: Shape) -> Any:
+    """A view of its first elements, for extents that are known to be no greater than its own."""
     return x if x.shape == shape else x.through(Windowed(windows.whole(x.shape), shape), shape)
 
 

@@ -94,11 +94,6 @@ def unsupported(what: str, fix: str = "") -> CompileError:
     return refusal(f"{what} is not supported in traced code", fix)
 
 
-def shape_depends_on_data(what: str, where: Span | None = None) -> CompileError:
-    fix = "keep the shape with np.where(mask, a, fill), or select outside the jitted function"
-    return CompileError(f"the shape of {what} depends on the data", where or caller_span(), fix)
-
-
 def too_many_operations(most: int, obstacle: Error | None) -> CompileError:
     """`obstacle` is what kept the last unrolled loop from being compiled."""
     why = f"the function takes more than {most:,} array operations, the limit of one trace"

@@ -146,7 +146,7 @@ class Selection(ArrayLike):
         """As `packed`, but of a fixed length if the mask is known now."""
         trace = current()
         self.full.require_alive()
-        mask = trace.value_of(self.mask)
+        mask = trace.steady_value(self.mask)
         return self.packed() if mask is None else self._picked(trace.constant(np.flatnonzero(mask)))
 
     def _picked(self, positions: Node) -> Tracer:

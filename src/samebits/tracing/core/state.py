@@ -227,6 +227,16 @@ class Trace:
         """Whether Python looked at the contents of a captured array."""
         return captured in self._values
 
+    def steady_value(self, node: Node) -> View | None:
+        """As `value_of`, for a rule that can do without. So None, once captured arrays have changed it."""
+        label, numbers = f"the shapes at {self.b.span}, step {self.operations}", self.hints.numbers
+        if numbers is None or self.when_known(node) is not Known.FROM_CAPTURES:
+            return self.value_of(node)
+        if label in numbers.changing and self.hints.is_run_time(label, None):
+            return None
+        value: Any = self.value_of(node)
+        return None if self.hints.is_run_time(label, hash(value.tobytes())) else value
+
     def value_of(self, node: Node) -> View | None:
         """What every run would compute. The trace then holds only while the captured arrays in it do."""
         if isinstance(node, nodes.Constant):

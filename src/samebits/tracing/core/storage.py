@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from samebits.tracing.core.state import TraceScope
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
 Strides = tuple[int, ...] | None
 
+_NOMINAL_LENGTH = 1009
 
 
 class Link(NamedTuple):
@@ -283,10 +284,18 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
 
 
 def nominal(shape: Shape) -> Shape:
-    """For layouts, which take each run-time length to be a large one of its own."""
-    if symbolic.is_static(shape):
-        return shape
-    return tuple(1009 + zlib.crc32(repr(n).encode()) % 509 if type(n) is symbolic.Symbolic else n for n in shape)
+    """For layouts, which take each run-time length to be some large one."""
+    return shape if symbolic.is_static(shape) else tuple(map(_nominal, shape))
+
+
+def _nominal(extent: int) -> int:
+    """A product stays one, so that NumPy can tell whether a reshape is a view."""
+    if type(extent) is not symbolic.Symbolic:
+        return extent
+    (atom, factor), *others = extent.terms
+    if others or extent.addend or factor < 0:
+        return _NOMINAL_LENGTH + symbolic.addend_of(extent) % _NOMINAL_LENGTH
+    return factor * (math.prod(map(_nominal, atom.args)) if atom.op == "mul" else _NOMINAL_LENGTH)
 
 
 def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:

@@ -87,6 +87,7 @@ class ArrayLike:
         __neg__ = __pos__ = __abs__ = __invert__ = _unary
         __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __xor__ = __pow__ = __matmul__ = _binary
         __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _binary
+        __eq__ = __ne__ = _binary  # type: ignore[assignment]
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _binary
 
 
@@ -322,7 +323,7 @@ def is_traced(value: object) -> bool:
     """Whether a traced value is among nested lists, tuples and dicts."""
     if isinstance(value, tuple | list | dict):
         return any(map(is_traced, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, ArrayLike)
+    return isinstance(value, ArrayLike | Symbolic)
 
 
 def from_python(value: Any, dtype: DTypeLike = None) -> Tracer:
@@ -337,7 +338,9 @@ def from_python(value: Any, dtype: DTypeLike = None) -> Tracer:
         lift(item) if dtype is None else Tracer(converted(item, element_type(dtype), is_item=True))
         for item in value
     ]
-    if not all(len(row.shape) == rows[0].ndim and all(map(may_be_equal, row.shape, rows[0].shape)) for row in rows):
+    if not all(
+        len(row.shape) == rows[0].ndim and all(map(may_be_equal, row.shape, rows[0].shape)) for row in rows
+    ):
         raise ValueError(f"the items have different shapes: {[row.shape for row in rows]}")
     b, type_ = builder(), element_type(np.result_type(*{row.dtype for row in rows}))
     for row in rows:

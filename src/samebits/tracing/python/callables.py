@@ -59,8 +59,8 @@ _PURE_PACKAGES = "typing", "types", "re", "abc", "_abc", "_struct", "keyword", "
 _NOT_FOLLOWED = "typing", "re", "threading", "queue"
 # They look at types and shapes, or compute with integers, so the host's answer is everyone's.
 _OF_NUMPY = frozenset(
-    """broadcast_shapes can_cast diag_indices dtype finfo iinfo isdtype issubdtype min_scalar_type
-    normalize_axis_index normalize_axis_tuple promote_types tril_indices triu_indices""".split()
+    """broadcast_shapes can_cast dtype finfo iinfo isdtype issubdtype min_scalar_type
+    normalize_axis_index normalize_axis_tuple promote_types""".split()
 )
 _DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)
 _INEXACT_ON_COMPLEX = "mul", "rmul", "truediv", "rtruediv", "abs"

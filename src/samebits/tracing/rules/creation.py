@@ -11,10 +11,13 @@ import numpy as np
 from samebits.ir.types import BOOL, I64
 from samebits.runtime import creation
 from samebits.source import caller_span
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Shape
-from samebits.tracing.core.refusals import shape_depends_on_data, unsupported
+from samebits.tape.ir.symbolic import at_most, clamped, is_static, larger
+from samebits.tracing.core import extents
+from samebits.tracing.core.refusals import LaunchZeroDivisionError, unsupported
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.selection import Selection, array_or_selection, mask_counted_by
+from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.storage import Retyped, Strides, layout_for
 from samebits.tracing.core.tracer import (
@@ -25,14 +28,18 @@ from samebits.tracing.core.tracer import (
     Extents,
     Operand,
     Tracer,
+    as_integer,
     converted,
     from_python,
-    integers,
     is_traced,
     lift,
+    python_int,
 )
-from samebits.tracing.rules.checks import folded, require, require_cast
+from samebits.tracing.rules import slicing
+from samebits.tracing.rules.checks import folded, one_number, require, require_cast
 from samebits.tracing.rules.elementwise import choose, copyto, result_type
+
+_MOST_STEPS = 1 << 62
 
 
 def constant(array: Any) -> Tracer:
@@ -49,24 +56,13 @@ def _has_order(x: Tracer, order: Any) -> bool:
     return order in (None, "K") or bool(x.phantom().flags["FORC" if order == "A" else order])
 
 
-def _checked(shape: Extents) -> Shape:
-    extents = integers(shape)
-    if min(extents, default=0) < 0:
-        raise ValueError(f"the shape {extents} has a negative extent")
-    return extents
-
-
 @rule(np.full, creation.full)
 def full(
     shape: Extents, fill_value: Operand, dtype: DTypeLike = None, order: str = "C", *, device: Any = None
 ) -> Any:
-    first, *others = shape if isinstance(shape, tuple | list) and shape else (shape,)
-    if mask := mask_counted_by(first):
-        blank = Selection(full((*mask.shape, *others), 0), mask)
-        return full_like(blank, fill_value, array_or_selection(fill_value).dtype if dtype is None else dtype)
-    extents = _checked(shape)
+    shape = extents.shape_from(shape)
     type_ = lift(fill_value).type if dtype is None else element_type(dtype)
-    made = Tracer(builder().constant(0, type_, extents), ARRAY, layout_for(extents, order))
+    made = Tracer(builder().constant(0, type_, shape), ARRAY, layout_for(shape, order))
     copyto(made, fill_value, "unsafe")
     return made
 
@@ -80,7 +76,7 @@ def full_like(
     subok: bool = True,
     shape: Any = None,
 ) -> Any:
-    if type(a) is Selection and shape is None:
+    if type(a) is Selection and shape is None and a.fits(fill_value):
         return Selection(full_like(a.full, a.spread(fill_value), dtype), a.mask, a.axis)
     a = lift(a)
     made = full(a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype)
@@ -184,6 +180,36 @@ def _stepped(start: Any, stop: Any, step: Any, dtype: DTypeLike) -> Tracer:
     return constant(values)
 
 
+def _stepped_at_run_time(start: Any, stop: Any, step: Any, dtype: DTypeLike) -> Any:
+    """With the values of `_stepped`."""
+    b, ends = builder(), [lift(one_number(end, "a bound of np.arange")) for end in (start, stop, step)]
+    natural = np.result_type(int, *(end.dtype for end in ends))
+    if natural.kind == "f":
+        length = _float_steps(*ends)
+    else:
+        start, stop, step = map(as_integer, ends)
+        length = slicing.length_of_range(start, stop, slicing.nonzero_step(step))
+    type_, (start, _, step) = element_type(natural if dtype is None else dtype), ends
+    counts = Tracer(b.iota(*extents.sizes_from(length)))
+    working = np.float32 if type_.kind == "h" else type_.dtype
+    first, second = (end.astype(type_.dtype).astype(working) for end in (start, start + step))
+    if not type_.is_float:
+        return first + counts.astype(working) * (second - first)
+    values = choose(counts == 1, second, first + counts.astype(working) * (second - first))
+    return choose(counts == 0, first, values).astype(type_.dtype)
+
+
+def _float_steps(start: Tracer, stop: Tracer, step: Tracer) -> int:
+    b, reach = builder(), stop - start
+    require(step != 0, "the step of np.arange is zero", "test it first", kind=LaunchZeroDivisionError)
+    steps = (reach / step).astype(float)
+    steps = choose((steps == 0) & (reach != 0), ~np.signbit(steps), np.ceil(steps))  # it may underflow
+    steps = require(
+        abs(steps) < _MOST_STEPS, "np.arange cannot take {value} steps", "check its bounds", steps
+    )
+    return clamped(integer_of(b.cast(steps.node, I64)), 0, _MOST_STEPS)
+
+
 @rule(np.arange, creation.arange)
 def arange(
     start: Any = None, stop: Any = None, step: Any = None, dtype: DTypeLike = None, *, device: object = None
@@ -191,8 +217,9 @@ def arange(
     if start is None and stop is None:
         raise TypeError("np.arange needs a stop")
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
-    if any(type(end) is Tracer and end.known() is None for end in given):
-        raise shape_depends_on_data("this `np.arange`, whose bounds are floats or other traced values,")
+    given = tuple(map(python_int, given))
+    if any(type(end) is Tracer and current().steady_value(end.node) is None for end in given):
+        return _stepped_at_run_time(given[0], given[1], 1 if step is None else given[2], dtype)
     start, stop, step = (end.concrete() if type(end) is Tracer else end for end in given)
     step = 1 if step is None else step
     type_ = I64 if dtype is None else element_type(dtype)
@@ -217,19 +244,21 @@ def linspace(
     dtype: DTypeLike = None,
     axis: int = 0,
 ) -> Any:
-    (num,) = _checked(num)
+    (num,) = extents.shape_from(num)
     ends = lift(start), lift(stop)
     working = result_type(*ends, 0.0)
     start, stop = (asarray(end, working) for end in ends)
     delta, parts = stop - start, num - 1 if endpoint else num
     counts = arange(num).astype(working).reshape((num,) + (1,) * delta.ndim)
-    step = delta / parts if parts > 0 else np.nan
-    if parts > 0:  # NumPy divides first where the step underflows
-        points = choose(np.any(step == 0), counts / parts * delta, counts * step) + start
-    else:
-        points = counts * delta + start
-    if endpoint and num > 1:
-        points[-1] = stop
+    step, points = np.nan, counts * delta + start
+    if at_most(1, parts) is not False:  # NumPy divides first where the step underflows
+        divisor = python_int(larger(parts, 1))
+        step = delta / divisor
+        points = choose(np.any(step == 0), counts / divisor * delta, counts * step) + start
+    if not is_static([parts]):
+        step = choose(lift(parts) > 0, step, np.nan)[()]
+    if endpoint:
+        points[1:][-1:] = stop
     points = np.moveaxis(points, 0, axis)
     if dtype is not None:
         points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
@@ -262,8 +291,8 @@ def _geomspace(
     sign = np.sign(start)
     points = sign * _logspace(np.log10(abs(start)), np.log10(stop * sign), num, endpoint)
     points[:1] = start
-    if endpoint and num > 1:
-        points[-1] = stop
+    if endpoint:
+        points[1:][-1:] = stop
     return asarray(np.moveaxis(points, 0, axis), dtype)
 
 
@@ -276,7 +305,7 @@ def above_diagonal(rows: int, columns: int | None, k: Operand) -> Any:
 
 @rule(np.eye)
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, order: str = "C") -> Any:
-    rows, columns = shape = _checked((N, N if M is None else M))
+    rows, columns = shape = extents.shape_from((N, N if M is None else M))
     return full(shape, above_diagonal(rows, columns, k) == 0, np.dtype(dtype), order)
 
 
@@ -292,8 +321,6 @@ def _bounds(part: Any) -> tuple[Any, Any, Any]:
     """Of a slice that stands for a range. An imaginary step counts the points, both ends included."""
     if type(part) is not slice:
         raise TypeError(f"a grid is indexed by slices, not by a `{type(part).__name__}`")
-    if is_traced((part.start, part.stop, part.step)):
-        raise unsupported("a slice with traced bounds as a range", "use np.linspace and np.meshgrid")
     return 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
 
 
@@ -302,15 +329,17 @@ def grid(is_dense: bool, key: Any) -> Any:
     if type(key) is not tuple and not np.iscomplexobj(_bounds(key)[2]):
         return arange(*_bounds(key))
     bounds = [_bounds(part) for part in (key if type(key) is tuple else (key,))]
-    dtype = np.result_type(0, *(each.real for three in bounds for each in three))
+    dtype = result_type(0, *(each.real for three in bounds for each in three))
     lines = []
     for start, stop, step in bounds:
         if np.iscomplexobj(step):
             count = int(abs(step))
             step = (stop - start) / float(count - 1) if count != 1 else 1
+        elif is_traced((start, stop, step)):
+            (count,) = arange(start, stop, step).shape
         else:
             count = math.ceil((stop - start) / step)
-        lines.append(arange(_checked(count)[0] if is_dense else count, dtype=dtype) * step + start)
+        lines.append(arange(extents.shape_from(count)[0] if is_dense else count, dtype=dtype) * step + start)
     if type(key) is not tuple:
         return lines[0]
     return np.stack(np.broadcast_arrays(*np.ix_(*lines))) if is_dense else np.ix_(*lines)
@@ -360,8 +389,8 @@ def _resized(x: Tracer, itemsize: int) -> tuple[Shape, Strides]:
     current().depends_on_layout = True
     if not x.ndim or (x.layout and x.layout[-1] != 1 and x.shape[-1] != 1 and x.size):
         raise ValueError("to change the item size, an array needs a last axis that is contiguous")
-    length, rest = divmod(x.shape[-1] * x.itemsize, itemsize)
-    if rest:
+    length = x.shape[-1] * x.itemsize // itemsize
+    if extents.differ((length * itemsize,), (x.shape[-1] * x.itemsize,)):
         raise ValueError(f"the last axis is no whole number of elements of {itemsize} bytes")
     # A stride that is no whole number of elements stays in bytes, and so never lets two axes merge.
     steps = [stride * x.itemsize for stride in x.layout or ()][:-1]

@@ -12,8 +12,9 @@ import numpy as np
 
 from samebits.ir.types import BOOL, F32, F64, I64, Type
 from samebits.tape.ir.nodes import Constant, Node, Shape
+from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.selection import Selection, array_or_selection
+from samebits.tracing.core.selection import Selection, array_or_selection, packed
 from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.storage import Strides, layout_for, strides_like
 from samebits.tracing.core.tracer import (
@@ -46,9 +47,13 @@ def over_selections(function: Callable[..., Any]) -> Callable[..., Any]:
         out = options.get("out")
         if first is None and type(out) is not Selection:
             return function(*args, **options)
-        if out is not None and type(out) is not Selection:
-            return function(*(arg.dense() if type(arg) is Selection else arg for arg in args), **options)
-        model: Selection = out if first is None or out is not None else first  # type: ignore[assignment]
+        model: Any = first if out is None else out
+        given = (*args, options.get("where"))
+        if type(model) is not Selection or not all(
+            arg is None or isinstance(arg, np.ufunc) or model.fits(arg) for arg in given
+        ):
+            made = function(*map(packed, args), **{name: packed(each) for name, each in options.items()})
+            return made if out is None else out
         spread = [arg if arg is None or isinstance(arg, np.ufunc) else model.spread(arg) for arg in args]
         if options.get("where", True) is not True:
             options["where"] = model.spread(options["where"])
@@ -114,7 +119,7 @@ def deliver(node: Node, out: Out, casting: Any = "same_kind", models: Sequence[A
     target = destination(out)
     if node.type is not target.type and not np.can_cast(node.type.dtype, target.dtype, casting):
         raise TypeError(f"cannot store a result of {node.type.dtype} in an array of {target.dtype}")
-    if node.shape != target.shape:
+    if extents.differ(node.shape, target.shape):
         raise ValueError(f"a result of shape {node.shape} does not fit an output of shape {target.shape}")
     target.assign(builder().cast(node, target.type))
     return target
@@ -130,7 +135,7 @@ def _deliver_where(node: Node, out: Out, where: Operand, casting: str, models: S
     if where is not True:
         require_cast(node.type.dtype, target.dtype, casting)
         node = b.op("select", where_mask(where).node, b.cast(node, target.type), target.node)
-    if node.shape != target.shape and np.broadcast_shapes(node.shape, target.shape) == target.shape:
+    if node.shape != target.shape and extents.broadcasts_to(node.shape, target.shape):
         node = b.broadcast(node, target.shape)
     return deliver(node, target, casting)
 

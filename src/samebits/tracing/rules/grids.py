@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from samebits.tape.ir.symbolic import is_static
+from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.tracer import DTypeLike, Extents, Operand, Tracer, integers, lift
-from samebits.tracing.rules.creation import arange, full
+from samebits.tracing.core.tracer import (
+    DTypeLike,
+    Extents,
+    Operand,
+    Tracer,
+    as_integer,
+    lift,
+)
+from samebits.tracing.rules.creation import above_diagonal, arange, constant, full
 from samebits.tracing.rules.shapes import broadcast_arrays, reshape
 
 
@@ -33,7 +43,7 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 
 @rule(np.indices)
 def indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> Any:
-    shape = integers(tuple(dimensions))
+    shape = extents.shape_from(tuple(dimensions))
     lines = _crossed([arange(extent, dtype=dtype) for extent in shape])
     if sparse:
         return lines
@@ -56,21 +66,29 @@ def _ix(*args: Any) -> tuple[Any, ...]:
     return _crossed([np.flatnonzero(line) if line.dtype == bool else line for line in lines])
 
 
-def _of_matrix(triangle: Any) -> Any:
-    def positions(arr: Operand, k: int = 0) -> Any:
-        if (arr := lift(arr)).ndim != 2:
-            raise ValueError(f"an array of shape {arr.shape} is not a matrix")
-        return triangle(arr.shape[0], int(k), arr.shape[1])
+def _triangle_indices(is_upper: bool, /, n: Any, k: Any = 0, m: Any = None) -> Any:
+    rows, columns, k = map(as_integer, (n, n if m is None else m, k))
+    if is_static((rows, columns, k)):
+        return tuple(map(constant, (np.triu_indices if is_upper else np.tril_indices)(rows, k, columns)))
+    above = above_diagonal(rows, columns, k)
+    return np.nonzero(above >= 0 if is_upper else above <= 0)
 
-    return positions
+
+def _triangle_indices_from(is_upper: bool, /, arr: Operand, k: Any = 0) -> Any:
+    if (arr := lift(arr)).ndim != 2:
+        raise ValueError(f"an array of shape {arr.shape} is not a matrix")
+    return _triangle_indices(is_upper, arr.shape[0], k, arr.shape[1])
 
 
-rule(np.tril_indices_from)(_of_matrix(np.tril_indices))
-rule(np.triu_indices_from)(_of_matrix(np.triu_indices))
+rule(np.tril_indices)(partial(_triangle_indices, False))
+rule(np.triu_indices)(partial(_triangle_indices, True))
+rule(np.tril_indices_from)(partial(_triangle_indices_from, False))
+rule(np.triu_indices_from)(partial(_triangle_indices_from, True))
+rule(np.diag_indices)(lambda n, ndim=2: (arange(n),) * ndim)
 
 
 @rule(np.diag_indices_from)
 def _diag_indices_from(arr: Operand) -> Any:
-    if (arr := lift(arr)).ndim < 2 or len(set(arr.shape)) > 1:
+    if (arr := lift(arr)).ndim < 2 or extents.differ(arr.shape[1:], arr.shape[:-1]):
         raise ValueError(f"an array of shape {arr.shape} has no main diagonal: its extents must be equal")
-    return np.diag_indices(len(arr), arr.ndim)
+    return (arange(arr.shape[0]),) * arr.ndim

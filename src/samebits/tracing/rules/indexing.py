@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ir.types import BOOL, I64, U64
-from samebits.tape.ir import nodes, windows
+from samebits.errors import BoundsError
+from samebits.ir.types import BOOL
+from samebits.tape.ir import windows
 from samebits.tape.ir.builder import broadcast_shape
-from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Constant, Node, Shape
-from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
+from samebits.tape.ir.nodes import Complaint, Constant, Node, Shape
+from samebits.tape.ir.symbolic import Symbolic, at_most, is_static, may_be_equal
+from samebits.tracing.core import extents
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.selection import Selection, array_or_selection
-from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.selection import Selection, array_or_selection, packed
+from samebits.tracing.core.state import builder
 from samebits.tracing.core.storage import Strides, Windowed, packed_strides
 from samebits.tracing.core.tracer import (
     ARRAY,
@@ -25,15 +25,19 @@ from samebits.tracing.core.tracer import (
     SCALAR,
     Operand,
     Tracer,
-    as_integer,
     converted,
     has_axes,
     lift,
     node_as,
 )
+from samebits.tracing.rules import slicing
 from samebits.tracing.rules.checks import destination
+from samebits.tracing.rules.slicing import index_node
 
 _ALL = slice(None)
+_UNMATCHED = Complaint(
+    BoundsError, "a mask of length {value} does not match the axis that it indexes", "slice both alike"
+)
 
 
 class _Place(NamedTuple):
@@ -80,71 +84,21 @@ def _expanded(parts: list[Any], ndim: int) -> list[Any]:
     return [*parts[:at], *[_ALL] * (ndim - used), *parts[at:]]
 
 
-def index_node(index: Operand) -> Node:
-    node = lift(index).node
-    return builder().cast(builder().op("min", node, I64.highest) if node.type is U64 else node, I64)
-
-
-def _terms(node: Node, factor: int, terms: dict[Node | None, int]) -> None:
-    """Add an integer to a sum of multiples of nodes. None stands for 1."""
-    op, operands = getattr(node, "op", None) if type(node) is nodes.Apply else None, node.operands
-    known = [each for each in operands if isinstance(each, Constant)]
-    if isinstance(node, Constant):
-        terms[None] = terms.get(None, 0) + factor * node.type.wrap(node.bits)
-    elif op in ("add", "sub"):
-        _terms(operands[0], factor, terms)
-        _terms(operands[1], factor if op == "add" else -factor, terms)
-    elif op == "mul" and known:
-        _terms(operands[operands[0] is known[0]], factor * node.type.wrap(known[0].bits), terms)
-    elif op == "cast" and operands[0].type.is_integer and node.type is I64:
-        _terms(operands[0], factor, terms)
-    else:
-        terms[node] = terms.get(node, 0) + factor
-
-
-def _moving_slice(part: slice, extent: int, axis: int) -> tuple[slice, Node] | None:
-    """A slice whose bounds are data but whose length is not, as one from 0 and an offset."""
-    b, step = builder(), 1 if part.step is None else operator.index(part.step)
-    terms: dict[Node | None, int] = {}
-    if part.start is not None and part.stop is not None:
-        if not (lift(part.start).type.is_integer and lift(part.stop).type.is_integer):
-            raise TypeError("the bounds of a slice must be integers")
-        _terms(index_node(part.stop), 1, terms)
-        _terms(index_node(part.start), -1, terms)
-    reach = terms.pop(None, 0)
-    if not terms or any(terms.values()):
-        return None
-    length = len(range(0, reach, step))
-    if not length:
-        return slice(0, 0), b.constant(0, I64)
-    width = (length - 1) * abs(step) + 1
-    if width > extent:
-        raise IndexError(f"a slice over {width} elements does not fit axis {axis}, of size {extent}")
-    lowest = b.op("sub", index_node(part.start), 0 if step > 0 else width - 1)
-    offset = b.within(lowest, extent - width + 1, "raise", f"the starts of a slice on axis {axis}")
-    return slice(0, width, step) if step > 0 else slice(width - 1, None, step), offset
-
-
-def _is_data(bound: Any) -> bool:
-    return type(bound) is Tracer and not current().is_stand_in(bound.node)
-
-
-def _slice_bound(bound: Any, extent: int) -> int | None:
-    """One that is known only at run time has counted back from the end already."""
-    if bound is None or type(number := as_integer(bound)) is not Symbolic:
-        return None if bound is None else number
-    if at_most(0, number) or at_most(number, -1):
-        counted = number if at_most(0, number) else number + extent
-    else:
-        b, node = builder(), builder().integer(number)
-        counted = integer_of(b.op("select", b.op("lt", node, 0), b.op("add", node, extent), node))
-    return counted if type(counted) is Symbolic or counted >= 0 else -extent - 1
+def _matched(mask: Tracer, wanted: Shape, shape: Shape) -> Any:
+    if not all(map(may_be_equal, mask.shape, wanted)):
+        raise IndexError(f"a mask of shape {mask.shape} does not match an array of shape {shape}")
+    b = builder()
+    for own, extent in zip(mask.shape, wanted, strict=True):
+        if own != extent:
+            b.check(b.integer(own), b.op("eq", b.integer(own), extent), _UNMATCHED)
+    return extents.with_shape(mask, wanted)
 
 
 def _locate(x: Tracer, key: Any) -> _Place:
     parts = _expanded([_part(part) for part in (key if type(key) is tuple else (key,))], x.ndim)
     basic: list[Any] = []
     offsets: dict[int, Node] = {}
+    slices: dict[int, tuple[int, int, int]] = {}
     arrays: list[Any] = []
     indexed: list[int] = []  # the axes of the view that the arrays index
     advanced: list[int] = []  # the places in the key of arrays and integers
@@ -157,23 +111,13 @@ def _locate(x: Tracer, key: Any) -> _Place:
             made += 1
             continue
         if type(part) is slice:
-            if (
-                _is_data(part.start)
-                and _is_data(part.stop)
-                and (moving := _moving_slice(part, x.shape[axis], axis))
-            ):
-                part, offsets[axis] = moving
-            elif type(part.start) is Tracer or type(part.stop) is Tracer:
-                part = slice(
-                    _slice_bound(part.start, x.shape[axis]), _slice_bound(part.stop, x.shape[axis]), part.step
-                )
-            basic.append(part)
+            slices[axis] = slicing.placed(part, x.shape[axis], axis)
+            basic.append(_ALL)
             axis, made = axis + 1, made + 1
             continue
         advanced.append(at)
         if _is_mask(part):
-            if part.shape != x.shape[axis : axis + part.ndim]:
-                raise IndexError(f"a mask of shape {part.shape} does not match an array of shape {x.shape}")
+            part = _matched(part, x.shape[axis : axis + part.ndim], x.shape)
             basic += [_ALL] * part.ndim or [None]
             arrays.append(part if part.ndim else part[None])
             indexed += range(made, made + arrays[-1].ndim)
@@ -194,7 +138,7 @@ def _locate(x: Tracer, key: Any) -> _Place:
             indexed.append(made)
             made += 1
         axis += 1
-    window, shape = windows.of_key(x.shape, basic)
+    window, shape = windows.of_key(x.shape, basic, slices)
     view = x.through(Windowed(window, shape, offsets), shape)
     if not arrays:
         return _Place(view, [], is_element=len(advanced) == len(parts))
@@ -216,13 +160,20 @@ def nonzero(a: Operand) -> tuple[Selection, ...]:
 rule(np.flatnonzero)(lambda a: nonzero(lift(a).ravel())[0])
 
 
-def _indices(place: _Place) -> tuple[list[Node], Shape, Selection | None]:
-    """An index for each axis of the view, the shape that they pick, and the selection among them if any."""
+def _indices(place: _Place, value: Any = 0) -> tuple[list[Node], Shape, Selection | None]:
+    """An index for each axis of the view, the shape that they pick, and the selection among them if any.
+
+    Selections are packed, unless they and the `value` to store all have one mask.
+    """
     b, view = builder(), place.view
     arrays = [each for part in place.arrays for each in (nonzero(part) if _is_mask(part) else (part,))]
-    if any(each.ndim > 1 for each in arrays):
-        arrays = [each.dense() if type(each) is Selection else each for each in arrays]
     model = next((each for each in arrays if type(each) is Selection), None)
+    if model is not None and not (
+        all(each.ndim == 1 and model.fits(each) for each in arrays)
+        and all(at_most(1, extent) for extent in view.shape[place.axis :][: len(arrays)])
+        and _selection_of(view, model.mask, place.axis, len(arrays)).fits(value)
+    ):
+        arrays, model = list(map(lift, map(packed, arrays))), None
     given = [index_node(each if model is None else model.spread(each)) for each in arrays]
     try:
         block = broadcast_shape(given)
@@ -236,13 +187,19 @@ def _indices(place: _Place) -> tuple[list[Node], Shape, Selection | None]:
     for index, extent in zip(given, view.shape[place.axis :], strict=False):
         if model is not None:
             index = b.op("select", model.mask, index, 0)
-        if not extent and index.size:
+        if not extent and at_most(1, index.size):
             raise IndexError("an axis of size 0 has no element to index")
         indices.append(b.reshape(b.within(index, extent, "numpy"), index.shape + (1,) * len(after)))
     indices += [b.iota(extent, len(after) - 1 - axis) for axis, extent in enumerate(after)]
     if model is None:
         return indices, shape, None
-    return indices, shape, Selection(Tracer(b.constant(0, view.type, shape)), model.mask, place.axis)
+    return indices, shape, _selection_of(view, model.mask, place.axis, len(arrays))
+
+
+def _selection_of(view: Tracer, mask: Node, axis: int, indexed: int) -> Selection:
+    """Of zeros, shaped as the one that so many selections by this mask pick, from `axis` on."""
+    shape = (*view.shape[:axis], *mask.shape, *view.shape[axis + indexed :])
+    return Selection(Tracer(builder().constant(0, view.type, shape)), mask, axis)
 
 
 def _within_selection(x: Selection, key: Any) -> tuple[Any, Any] | None:
@@ -289,14 +246,6 @@ def getitem(x: Operand, key: Any) -> Any:
             return Selection(x.full.copy(), b.op("and", x.mask, key.full.node))
         if inner := _within_selection(x, key):
             return Selection(getitem(x.full, inner[0]), x.mask, inner[1])
-        if (
-            type(key) is int
-            and not x.axis
-            and x.mask.size
-            and current().when_known(x.mask) is Known.AT_RUN_TIME
-        ):
-            return x.at(key)
-        x = x.dense()
     x = lift(x)
     place = _locate(x if x.kind is ARRAY else Tracer(x.node), key)
     if place.is_element:
@@ -319,17 +268,15 @@ def _fitted(value: Operand, target: Tracer, shape: Shape, is_item: bool = False)
     extra = len(node.shape) - len(shape)
     if extra > 0 and set(node.shape[:extra]) == {1}:
         node = builder().reshape(node, node.shape[extra:])
-    pairs = zip(reversed(node.shape), reversed(shape), strict=False)
-    if len(node.shape) > len(shape) or any(
-        extent not in (1, wanted) and is_static((extent, wanted)) for extent, wanted in pairs
-    ):
+    if not extents.broadcasts_to(node.shape, shape):
         raise ValueError(f"a value of shape {node.shape} does not broadcast to the shape {shape}")
     return node
 
 
 def _scatter(place: _Place, value: Operand, op: str) -> None:
-    indices, shape, model = _indices(place)
-    node = _fitted(value if model is None else model.spread(value), place.view, shape)
+    indices, shape, model = _indices(place, value)
+    node = _fitted(packed(value) if model is None else model.spread(value), place.view, shape)
+    node = builder().broadcast(node, shape) if node.shape and not is_static(node.shape + shape) else node
     mask = None if model is None else model.spread_mask.node
     place.view.assign(builder().scatter(place.view.node, indices, node, op, mask))
 
@@ -338,11 +285,8 @@ def setitem(x: Operand, key: Any, value: Any) -> None:
     if type(x) is Selection:
         if _is_submask(x, key):
             x, key = x.full, Tracer(builder().op("and", x.mask, key.full.node))
-        elif inner := _within_selection(x, key):
-            value = getitem(x, key).spread(value)
-            x, key = x.full, inner[0]
-        elif current().when_known(x.mask) is Known.AT_RUN_TIME:
-            raise unsupported("this store into a selection by a mask", "store into the array itself")
+        elif (inner := _within_selection(x, key)) and (part := getitem(x, key)).fits(value):
+            x, key, value = x.full, inner[0], part.spread(value)
     place = _locate(lift(x), key)
     view = place.view
     if isinstance(value, list | tuple | range):
@@ -355,8 +299,12 @@ def setitem(x: Operand, key: Any, value: Any) -> None:
         if place.arrays[0] is key and key.ndim == view.ndim and has_axes(value) and value.ndim > 1:
             raise TypeError("the values to store through a mask must be a vector, or one number")
         model = Selection(view, place.arrays[0].node, place.axis)
-        node = _fitted(model.spread(value), view, view.shape)
-        view.assign(builder().op("select", model.spread_mask.node, node, view.node))
+        if model.fits(value):
+            node = _fitted(model.spread(value), view, view.shape)
+            view.assign(builder().op("select", model.spread_mask.node, node, view.node))
+        else:
+            places = packed(model)
+            places.assign(_fitted(packed(value), view, places.shape))
     else:
         _scatter(place, value, "set")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from samebits.ir.types import I64, U64
 from samebits.runtime.array import is_array
+from samebits.tape.ir.symbolic import Symbolic
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import call, invoke
@@ -60,7 +61,7 @@ _COMPARISONS = {
     "ge": np.greater_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_OPERANDS = (ArrayLike, int, float, complex, np.generic)
+_OPERANDS = (ArrayLike, int, Symbolic, float, complex, np.generic)
 
 # Methods that take what the function of that name takes.
 LIKE_FUNCTIONS = """all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max

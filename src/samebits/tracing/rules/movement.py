@@ -9,27 +9,33 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from samebits.errors import BoundsError
 from samebits.introspection import trees
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.symbolic import Symbolic, clamped, is_static, larger, smaller
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.tracer import (
     Axes,
     DTypeLike,
     Operand,
     Out,
     Tracer,
+    as_integer,
     has_axes,
     integers,
     is_traced,
     lift,
     node_as,
+    python_int,
 )
-from samebits.tracing.rules.checks import destination, require_cast, whole_numbers
+from samebits.tracing.rules.checks import destination, folded, require, require_cast, whole_numbers
 from samebits.tracing.rules.creation import above_diagonal, arange, array, asarray, full
-from samebits.tracing.rules.elementwise import NO_VALUE, deliver, is_python_number, result_type
-from samebits.tracing.rules.indexing import index_node
+from samebits.tracing.rules.elementwise import NO_VALUE, choose, deliver, is_python_number, result_type
 from samebits.tracing.rules.shapes import at_least, broadcast_to, expand_dims, moveaxis, ravel, reshape
+from samebits.tracing.rules.slicing import index_node
 from samebits.tracing.rules.taking import take
 
 
@@ -55,7 +61,8 @@ def concatenate(
     if axis is None:
         parts, axis = [ravel(asarray(part, type_.dtype)) for part in parts], 0
     axis = normalize_axis_index(axis, parts[0].ndim)
-    if len({(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+    first, *others = dict.fromkeys((part.ndim, *part.shape[:axis], *part.shape[axis + 1 :]) for part in parts)
+    if any(extents.differ(other, first) for other in others):
         raise ValueError(f"the shapes {[part.shape for part in parts]} differ off axis {axis}")
     return deliver(builder().concatenate([node_as(part, type_) for part in parts], axis), out, models=parts)
 
@@ -63,7 +70,7 @@ def concatenate(
 @rule(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Out = None, **options: Any) -> Tracer:
     parts = _parts(arrays)
-    if len({part.shape for part in parts}) > 1:
+    if any(extents.differ(part.shape, parts[0].shape) for part in parts):
         raise ValueError(f"the shapes {[part.shape for part in parts]} are not all the same")
     return concatenate([expand_dims(part, axis) for part in parts], axis, out, **options)
 
@@ -118,15 +125,15 @@ def roll(a: Operand, shift: Any, axis: Axes = None) -> Tracer:
     shifts = list(shift) if isinstance(shift, tuple | list) or has_axes(shift) else [shift]
     axes, node = list(integers(axis)), a.node
     count = np.broadcast_shapes((len(shifts),), (len(axes),))[0]
-    for distance, along in zip(shifts * count, (axes * count)[:count], strict=False):
-        along = normalize_axis_index(along, a.ndim)
+    for distance, each in zip(shifts * count, (axes * count)[:count], strict=False):
+        each = normalize_axis_index(each, a.ndim)
         if type(distance) is Tracer and distance.known() is None:
             if not distance.type.is_integer:
                 raise TypeError("the shift of np.roll must be an integer")
             distance = index_node(distance)
         else:
-            distance = operator.index(distance)
-        node = builder().shift(node, distance, along, "wrap")
+            distance = as_integer(distance)
+        node = builder().shift(node, distance, each, "wrap")
     return deliver(node, None, models=[a])
 
 
@@ -134,17 +141,27 @@ def roll(a: Operand, shift: Any, axis: Axes = None) -> Tracer:
 def _repeat(a: Operand, repeats: Any, axis: int | None = None) -> Any:
     a = ravel(lift(a)) if axis is None or not lift(a).ndim else lift(a)
     axis = normalize_axis_index(axis or 0, a.ndim)
-    counts = np.asarray(whole_numbers(repeats).concrete())
-    if counts.size != 1 or counts.ndim > 1 or counts.item() < 0:
-        return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis).copy()
-    before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    copies = broadcast_to(a[(slice(None),) * (axis + 1) + (None,)], (*before, extent, counts.item(), *after))
-    return reshape(copies, (*before, extent * counts.item(), *after), copy=True)
+    counts, (before, extent, after) = (
+        lift(whole_numbers(repeats)),
+        (a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]),
+    )
+    if counts.size == 1 and counts.ndim <= 1:
+        (count,) = extents.shape_from(counts.reshape(()))
+        copies = broadcast_to(a[(slice(None),) * (axis + 1) + (None,)], (*before, extent, count, *after))
+        return reshape(copies, (*before, extent * count, *after), copy=True)
+    if type(extent) is not Symbolic and (known := current().steady_value(counts.node)) is not None:
+        return take(a, np.repeat(np.arange(extent), known), axis).copy()
+    counts = broadcast_to(counts, (extent,))
+    require(counts >= 0, "an element cannot be repeated {value} times{element}", "use np.maximum", counts)
+    total = larger(integer_of(counts.sum().node), 0)
+    ended = full(total + 1, 0)  # how many elements have their last copy just before each place
+    np.add.at(ended, counts.cumsum(), 1)
+    return take(a, ended[:total].cumsum(), axis, mode="clip").copy()
 
 
 @rule(np.tile)
 def _tile(A: Operand, reps: Any) -> Tracer:
-    counts = integers(reps)
+    counts = extents.shape_from(reps)
     a = array(lift(A), ndmin=len(counts))
     pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
     copies = broadcast_to(a[(None, slice(None)) * a.ndim], [each for pair in pairs for each in pair])
@@ -153,11 +170,14 @@ def _tile(A: Operand, reps: Any) -> Tracer:
 
 @rule(np.resize)
 def _resize(a: Operand, new_shape: Any) -> Any:
-    a, shape = ravel(lift(a)), integers(new_shape)
+    a, shape = ravel(lift(a)), extents.shape_from(new_shape)
     size = math.prod(shape)
-    if not a.size or min(shape, default=1) <= 0:
+    if not a.size or not size:
         return full(shape, 0, a.dtype)
-    return reshape(_tile(a, -(-size // a.size))[:size], shape)
+    if is_static((size, a.size)):
+        return reshape(_tile(a, -(-size // a.size))[:size], shape)
+    a = concatenate([a, full(1, 0, a.dtype)])[: larger(a.size, 1)]
+    return reshape(take(a, arange(size), mode="wrap"), shape)
 
 
 def _copy_like(model: Tracer, x: Tracer) -> Any:
@@ -168,22 +188,61 @@ def _copy_like(model: Tracer, x: Tracer) -> Any:
 @rule(np.delete)
 def _delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
     arr = ravel(lift(arr)) if axis is None else lift(arr)
-    if type(obj) is not slice:
-        obj = (lift(obj) if lift(obj).size else whole_numbers(obj)).concrete()
-    return _copy_like(arr, take(arr, np.delete(np.arange(arr.shape[axis or 0]), obj), axis or 0))
+    axis = normalize_axis_index(axis or 0, arr.ndim)
+    extent = arr.shape[axis]
+    places = (
+        arange(extent)[obj] if type(obj) is slice else lift(obj) if lift(obj).size else whole_numbers(obj)
+    )
+    if type(extent) is not Symbolic and (known := current().steady_value(places.node)) is not None:
+        kept = np.delete(np.arange(extent), known)
+    elif places.size == 1 and places.type.is_integer:
+        gone = Tracer(builder().within(index_node(places.reshape(())), extent, "numpy"))
+        kept = arange(larger(extent - 1, 0))
+        kept += kept >= gone
+    else:
+        if places.dtype == bool and extents.differ(places.shape, (extent,)):
+            raise ValueError(f"a mask of shape {places.shape} does not match an axis of size {extent}")
+        kept = full(extent, True)
+        kept[places] = False
+        kept = np.flatnonzero(kept)
+    return _copy_like(arr, lift(take(arr, kept, axis)))
 
 
 @rule(np.insert)
 def _insert(arr: Operand, obj: Any, values: Operand, axis: int | None = None) -> Any:
     model = ravel(lift(arr)) if axis is None else lift(arr)
-    arr = moveaxis(model, axis or 0, 0)
-    if type(obj) is slice or lift(obj).ndim or lift(obj).dtype == bool:
-        raise unsupported("`np.insert` at several positions", "join the pieces with np.concatenate")
-    if not -len(arr) <= (at := operator.index(obj)) <= len(arr):
-        raise IndexError(f"index {at} is out of bounds for an axis of size {len(arr)}")
-    values = array(values, arr.dtype, ndmin=arr.ndim)
-    added = broadcast_to(values, (len(values), *arr.shape[1:]))
-    return _copy_like(model, moveaxis(concatenate([arr[:at], added, arr[at:]]), 0, axis or 0))
+    arr, axis = moveaxis(model, axis or 0, 0), axis or 0
+    length, *others = arr.shape
+    if type(obj) is slice or lift(obj).dtype == bool:
+        raise unsupported("`np.insert` at a slice or a mask", "pass the positions")
+    places, values = lift(whole_numbers(obj)), array(lift(values), arr.dtype, ndmin=arr.ndim)
+    if places.ndim > 1:
+        raise ValueError("the positions must be one integer or a vector")
+    values = moveaxis(values, axis, 0) if places.ndim else values
+    why, fix = "index {value} is out of bounds for np.insert", "keep it within the length"
+    require(folded((places >= -length) & (places <= length)), why, fix, places, BoundsError)
+    places = folded(choose(places < 0, places + length, places))
+    if places.size == 1:
+        at = clamped(as_integer(places.reshape(())), 0, length)
+        joined = concatenate([arr[:at], broadcast_to(values, (values.shape[0], *others)), arr[at:]])
+        joined = extents.with_shape(joined, (length + values.shape[0], *others))
+    else:
+        places[np.argsort(places)] += arange(places.size)
+        is_old, joined = full(length + places.size, True), full((length + places.size, *others), 0, arr.dtype)
+        is_old[places] = False
+        joined[places], joined[is_old] = values, arr
+    return _copy_like(model, moveaxis(joined, 0, axis))
+
+
+def _widths(pad_width: Any, ndim: int) -> list[tuple[int, ...]]:
+    """Before and after each axis."""
+    given = lift(pad_width)
+    if not given.type.is_integer:
+        raise ValueError("the widths of np.pad must be integers")
+    places = np.broadcast_to(np.arange(given.size).reshape(given.shape), (ndim, 2))
+    numbers = trees.flatten(pad_width)[0]  # as they are written, since some may be known
+    numbers = numbers if len(numbers) == given.size and not any(map(has_axes, numbers)) else given.ravel()
+    return [extents.shape_from([numbers[at] for at in pair]) for pair in places.tolist()]
 
 
 @rule(np.pad)
@@ -194,15 +253,13 @@ def _pad(array: Operand, pad_width: Any, mode: str = "constant", *, constant_val
         constant_values = 0
     elif mode != "constant":
         raise ValueError(f"np.pad takes no constant_values with mode={mode!r}")
-    widths = np.broadcast_to(lift(pad_width).concrete(), (padded.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError("the widths of np.pad must be integers, and not negative")
+    widths = _widths(pad_width, padded.ndim)
     if mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric"):
         raise unsupported(f"np.pad with mode={mode!r}")
-    fills = broadcast_to(asarray(constant_values, padded.dtype), widths.shape)
+    fills = broadcast_to(asarray(constant_values, padded.dtype), (padded.ndim, 2))
     if not is_traced(constant_values) and np.ndim(constant_values) == 0:
-        fills = full(widths.shape, constant_values, padded.dtype)
-    for axis, (before, after) in enumerate(widths.tolist()):
+        fills = full((padded.ndim, 2), constant_values, padded.dtype)
+    for axis, (before, after) in enumerate(widths):
         extent, node = padded.shape[axis], padded.node
         if mode in ("constant", "empty"):
             sides = [
@@ -211,14 +268,14 @@ def _pad(array: Operand, pad_width: Any, mode: str = "constant", *, constant_val
             ]
             padded = concatenate([sides[0], padded, sides[1]], axis)
         elif before or after:
-            if not extent:
+            if extents.is_shorter(extent, smaller(before + after, 1)):
                 raise ValueError(f"cannot extend the empty axis {axis} with mode={mode!r}")
             index = arange(-before, extent + after)
-            if mode in ("reflect", "symmetric") and extent > 1:
-                period = 2 * extent - 2 * (mode == "reflect")
+            if mode in ("reflect", "symmetric") and extent != 1:
+                period = python_int(larger(2 * extent - 2 * (mode == "reflect"), 1))
                 index = np.minimum(index % period, period - (mode == "symmetric") - index % period)
             indices = [b.iota(n, padded.ndim - 1 - each) for each, n in enumerate(node.shape)]
-            inside = b.within(index.node, extent, "wrap" if mode == "wrap" else "clamp")
+            inside = b.within(index.node, larger(extent, 1), "wrap" if mode == "wrap" else "clamp")
             indices[axis] = b.reshape(inside, (*inside.shape, *(1,) * (padded.ndim - 1 - axis)))
             padded = Tracer(b.gather(node, indices))
     return _copy_like(array, padded)

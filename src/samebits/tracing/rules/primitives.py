@@ -17,15 +17,18 @@ from samebits.ops.fold.segments import parts_of_csr
 from samebits.ops.options import OptionChecks
 from samebits.ops.sorting.api import KINDS
 from samebits.tape.ir.primitive import Primitive, Shape
+from samebits.tape.ir.symbolic import is_static, larger
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting
 from samebits.tape.primitives.products import Dot, SparseProduct
-from samebits.tracing.core.refusals import refusal, shape_depends_on_data, unsupported
+from samebits.tracing.core import extents
+from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.registry import RULES, rule
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.tracer import Axes, DTypeLike, Operand, Out, Tracer, lift, result
+from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.elementwise import deliver
-from samebits.tracing.rules.numeric import products, reductions, searching, statistics
+from samebits.tracing.rules.numeric import products, reductions, searching, sets, statistics
 
 Rule = Callable[..., Any]
 
@@ -196,8 +199,10 @@ def _sort(
 
 @_rule_of(ops.top_k)
 def _top_k(checks: OptionChecks, x: Operand, k: Any, axis: int | None = -1, largest: bool = True) -> Any:
-    x, axis = _along(checks, x, axis)
-    return _called(sorting.TopK(checks.integer("k", k, least=0), axis, bool(largest)), x)
+    (x, axis), k = _along(checks, x, axis), checks.integer("k", k, least=0)
+    if not is_static(x.shape) and extents.is_shorter(x.shape[axis], k):
+        raise ValueError(f"an array of shape {x.shape} has no {k} elements on that axis")
+    return _called(sorting.TopK(k, axis, bool(largest)), x)
 
 
 # Bins and bits
@@ -208,10 +213,34 @@ def _scatter_add(checks: OptionChecks, index: Operand, values: Operand, size: An
     return _called(binning.ScatterAdd(checks.integer("size", size, least=0)), index, values)
 
 
+def _weighted(x: Any, weights: Any) -> tuple[Any, Any]:
+    """Vectors, so that padding can weigh nothing. For no values they give the range from 0 to 1."""
+    weights = np.ones_like(x, int) if weights is None else lift(weights)
+    if extents.differ(x.shape, weights.shape):
+        raise ValueError(f"weights of shape {weights.shape} do not fit values of shape {x.shape}")
+    ends = lift(np.arange(2).astype(x.dtype))[: 2 * larger(1 - x.size, 0)]
+    x = np.append(x, ends)
+    return x, extents.with_shape(np.append(weights, np.zeros_like(ends, weights.dtype)), x.shape)
+
+
+def _counted_by_search(x: Any, edges: Any, weights: Any) -> tuple[Any, Any]:
+    """For a number of edges that only a run knows."""
+    require(~(edges[1:] < edges[:-1]), "the edges of the bins must not decrease{element}", "sort them")
+    weights = np.ones_like(x, int) if weights is None else lift(weights).ravel()
+    counts = np.zeros_like(edges[1:], int if weights.dtype == bool else weights.dtype)
+    inside = (x >= edges[0]) & (x <= edges[-1]) & (lift(counts.size) > 0)
+    np.add.at(counts, np.searchsorted(edges[1:-1], x[inside], "right"), weights[inside])
+    return counts, edges.copy()
+
+
 @_rule_of(ops.histogram)
 def _counted(
     checks: OptionChecks, x: Operand, bins: Operand = 10, range: Any = None, weights: Any = None
 ) -> Any:
+    if not is_static((x := lift(x)).shape):
+        x, weights = _weighted(x, weights)
+    if np.ndim(bins) and not is_static(lift(bins).shape):
+        return _counted_by_search(x.ravel(), lift(bins), weights)
     if np.ndim(bins):
         return _called(binning.Histogram(None, None), x, bins, weights)
     ends = None if range is None else tuple(map(float, range))
@@ -246,19 +275,19 @@ def _count_bits(checks: OptionChecks, words: Any, axis: Axes = None) -> Any:
     return _called(binning.CountBits(_axes(checks, lift(words), axis)), words)
 
 
-def _refuse(name: str, /, *args: Any, **keywords: Any) -> Any:
-    raise shape_depends_on_data(f"`sb.ops.{name}`")
+@_rule_of(ops.compress)
+def _compress(checks: OptionChecks, mask: Operand, x: Operand, axis: int | None = None) -> Any:
+    return lift(np.compress(lift(mask), x, axis))
 
 
-_AS_NUMPY = "sum prod min max argmin argmax any all count_nonzero"
+_AS_NUMPY = "sum prod min max argmin argmax any all count_nonzero nonzero"
 _FUSED: dict[Any, Rule] = {
     ops.matmul: _matmul,
     ops.dot: _dot,
+    ops.unique: sets.unique,
     ops.bincount: statistics.bincount,
     ops.searchsorted: searching.searchsorted,
     **{getattr(ops, name): RULES[getattr(np, name)] for name in _AS_NUMPY.split()},
 }
 for _function, _fused in _FUSED.items():
     rule(_function)(functools.partial(_fusing, _function, _fused))
-for _name in ("compress", "nonzero", "unique"):
-    rule(getattr(ops, _name))(functools.partial(_refuse, _name))

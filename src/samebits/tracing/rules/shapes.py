@@ -13,21 +13,37 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.tape.ir import windows
+from samebits.tape.ir.builder import broadcast_shapes
 from samebits.tape.ir.nodes import Axis
+from samebits.tape.ir.symbolic import Symbolic, larger, smaller
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
-from samebits.tracing.core.state import builder
+from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.storage import (
     ReadOnly,
     Reshaped,
     Strided,
     Windowed,
+    nominal,
     packed_strides,
     phantom,
     strides_like,
 )
-from samebits.tracing.core.tracer import SCALAR, Axes, Extents, Operand, Tracer, has_axes, integers, lift
+from samebits.tracing.core.tracer import (
+    SCALAR,
+    Axes,
+    Extents,
+    Operand,
+    Tracer,
+    as_integer,
+    has_axes,
+    integers,
+    lift,
+    python_int,
+)
+from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.creation import asarray, full
 from samebits.tracing.rules.elementwise import is_python_number
 
@@ -84,10 +100,16 @@ rule(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: swapaxes(x, -1, 
 def reshape(a: Operand, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tracer:
     a = asarray(lift(a))
     if order == "F" or (order == "A" and a.phantom().flags.fnc):
-        return transpose(reshape(transpose(a), integers(shape)[::-1], copy=copy))
-    shape = phantom(a.shape, None).reshape(integers(shape), order=order).shape  # type: ignore[call-overload]
+        return transpose(reshape(transpose(a), extents.sizes_from(shape)[::-1], copy=copy))
+    np.zeros(0).reshape(0, order=order)  # type: ignore[call-overload]
+    shape, layout = extents.reshaped(a.shape, extents.sizes_from(shape)), None
     try:
-        layout = a.phantom().reshape(shape, copy=False).strides
+        model = a.phantom()
+        if model.size == math.prod(nominal(shape)):
+            layout = model.reshape(nominal(shape), copy=False).strides
+        elif not model.flags.c_contiguous:  # run-time lengths, which split or merge in no known way
+            (stride,) = model.reshape(-1, copy=False).strides
+            layout = tuple(stride * each for each in packed_strides(shape))
     except ValueError:
         if copy is False:
             raise
@@ -114,8 +136,16 @@ def ravel(a: Operand, order: str = "C") -> Any:
 
 @rule(np.squeeze)
 def squeeze(a: Operand, axis: Axes = None) -> Tracer:
-    shape = phantom(lift(a).shape, None).squeeze(axis).shape
-    return lift(a) if lift(a).kind is SCALAR else reshape(a, shape)
+    a = lift(a)
+    if axis is None:
+        axis = tuple(each for each, extent in enumerate(a.shape) if extent == 1)
+        for extent in (lift(each) for each in a.shape if type(each) is Symbolic):
+            current().prefer_known(extent.node)
+            require(extent != 1, "`squeeze` cannot drop an axis whose length the data make 1", "pass axis=")
+    axes = normalize_axis_tuple(integers(axis), a.ndim) if a.ndim or axis not in (0, -1) else ()
+    if extents.differ(tuple(a.shape[each] for each in axes), (1,) * len(axes)):
+        raise ValueError(f"only an axis of length 1 can be dropped from the shape {a.shape}")
+    return a if a.kind is SCALAR else reshape(a, [n for each, n in enumerate(a.shape) if each not in axes])
 
 
 @rule(np.expand_dims)
@@ -174,8 +204,8 @@ def _array_split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[
     else:
         if (count := int(indices_or_sections)) < 1:
             raise ValueError(f"an array cannot be split into {count} sections")
-        length, longer = divmod(operator.index(ary.shape[axis]), count)
-        cuts = [section * length + min(section, longer) for section in range(1, count)]
+        extent = as_integer(ary.shape[axis])
+        cuts = [section * (extent // count) + smaller(section, extent % count) for section in range(1, count)]
     return [along(ary, axis, slice(*ends)) for ends in pairwise([None, *cuts, None])]
 
 
@@ -183,7 +213,7 @@ def _array_split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[
 def _split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     sections = _array_split(ary, indices_or_sections, axis)
     is_count = not (isinstance(indices_or_sections, tuple | list | range) or has_axes(indices_or_sections))
-    if is_count and array_or_selection(ary).shape[axis] % indices_or_sections:
+    if is_count and extents.differ((as_integer(array_or_selection(ary).shape[axis]) % len(sections),), (0,)):
         raise ValueError(f"the axis does not split into {len(sections)} equal sections")
     return sections
 
@@ -206,21 +236,22 @@ rule(np.unstack)(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
 
 @rule(np.broadcast_to)
 def broadcast_to(array: Operand, shape: Extents, subok: bool = False) -> Tracer:
-    array, shape = asarray(lift(array)), integers(shape)
-    np.broadcast_to(phantom(array.shape, None), shape)
-    return _read_only(array.through(Windowed(windows.of_broadcast(array.shape, shape), shape), shape))
+    array, shape = asarray(lift(array)), extents.shape_from(shape)
+    if not extents.broadcasts_to(array.shape, shape):
+        raise ValueError(f"an array of shape {array.shape} does not broadcast to the shape {shape}")
+    return _read_only(array.through(Windowed(builder().broadcast_window(array.shape, shape), shape), shape))
 
 
 @rule(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tracer, ...]:
     arrays = [asarray(lift(each)) for each in args]
-    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    shape = broadcast_shapes(*(each.shape for each in arrays))
     return tuple(each if each.shape == shape else broadcast_to(each, shape) for each in arrays)
 
 
 @rule(np.broadcast)
 def _broadcast(*args: Any) -> Any:
-    shape = np.broadcast_shapes(*(lift(each).shape for each in args))
+    shape = tuple(map(python_int, broadcast_arrays(*args)[0].shape))
     return SimpleNamespace(
         shape=shape, ndim=len(shape), nd=len(shape), numiter=len(args), size=math.prod(shape)
     )
@@ -229,8 +260,9 @@ def _broadcast(*args: Any) -> Any:
 @rule(np.diagonal)
 def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     a = moveaxis(a, (axis1, axis2), (-2, -1))
-    shape, last = phantom(a.shape, None).diagonal(offset, -2, -1).shape, a.ndim - 2
-    window = (*windows.whole(shape[:-1]), Axis(max(-offset, 0), 1, last), Axis(max(offset, 0), 1, last))
+    row, column, last = larger(-(offset := as_integer(offset)), 0), larger(offset, 0), a.ndim - 2
+    shape = (*a.shape[:last], larger(smaller(a.shape[-2] - row, a.shape[-1] - column), 0))
+    window = (*windows.whole(shape[:-1]), Axis(row, 1, last), Axis(column, 1, last))
     return _read_only(a.through(Windowed(window, shape), shape))
 
 
@@ -244,8 +276,8 @@ def _diag(v: Operand, k: int = 0) -> Any:
         raise ValueError("np.diag takes a vector or a matrix")
     if v.ndim == 2:
         return diagonal(v, k)
-    made = full((len(v) + abs(k),) * 2, 0, v.dtype)
-    np.fill_diagonal(made[max(-k, 0) :, max(k, 0) :], v)
+    made = full((v.shape[0] + abs(k := as_integer(k)),) * 2, 0, v.dtype)
+    np.fill_diagonal(made[larger(-k, 0) :, larger(k, 0) :], v)
     return made
 
 
@@ -256,10 +288,14 @@ rule(np.diagflat)(lambda v, k=0: _diag(ravel(lift(v)), k))
 def _sliding_window_view(
     x: Operand, window_shape: Any, axis: Axes = None, *, subok: bool = False, writeable: bool = False
 ) -> Tracer:
-    x, widths = lift(x), integers(window_shape)
-    shape = np.lib.stride_tricks.sliding_window_view(phantom(x.shape, None), widths, axis).shape
-    own = range(x.ndim)
-    walked = (*own, *(own if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)))
+    x, widths = lift(x), extents.shape_from(window_shape)
+    own, starts = range(x.ndim), list(x.shape)
+    axes = own if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    for each, width in zip(axes, widths, strict=False):
+        if len(axes) != len(widths) or extents.is_shorter(starts[each], width):
+            raise ValueError(f"windows of shape {widths} do not fit those axes of the shape {x.shape}")
+        starts[each] = larger(starts[each] - width + 1, 0)
+    shape, walked = (*starts, *widths), (*own, *axes)
     step = Strided(tuple(tuple(int(each == source) for each in walked) for source in own), shape)
     view: Tracer = x.through(step, shape, step.strides(x.layout or packed_strides(x.shape)))
     return view if writeable else _read_only(view)

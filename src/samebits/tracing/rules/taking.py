@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from samebits.tape.ir import nodes
+from samebits.tape.ir.symbolic import at_most, smaller
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.selection import Selection, each_element
+from samebits.tracing.core.selection import each_element
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.storage import Windowed
 from samebits.tracing.core.tracer import ARRAY, Operand, Out, Tracer, converted, lift
@@ -29,6 +32,7 @@ def _positions(indices: Operand, extent: int, mode: str) -> Any:
     indices = whole_numbers(indices)
     if (edge := edge_of(mode)) == "raise":
         return indices
+    indices = indices if at_most(1, extent) else lift(indices)  # a selection of none takes nothing
     return each_element(indices, lambda full: Tracer(builder().within(full.node, extent, edge)))
 
 
@@ -72,9 +76,14 @@ def _store_in_turn(a: Tracer, key: Any, values: Operand) -> None:
     if values.size == 1:
         flat[key] = values.reshape(())
     elif values.size:
-        places = flat[key]
-        flat[key] = values.ravel() if type(places) is Selection else np.resize(values, places.shape)
+        flat[key] = _repeated(values, lift(flat[key]))
     a[...] = flat.reshape(a.shape)
+
+
+def _repeated(values: Tracer, otherwise: Tracer) -> Any:
+    """In the shape of `otherwise`, which serves if there are no values."""
+    repeated = np.resize(values, otherwise.shape)
+    return repeated if at_most(1, values.size) else choose(lift(values.size) > 0, repeated, otherwise)
 
 
 @rule(np.put)
@@ -89,15 +98,15 @@ def _putmask(a: Operand, mask: Operand, values: Operand) -> None:
     if not isinstance(values, list | tuple) and lift(values).kind is ARRAY:
         require_cast(lift(values).dtype, a.dtype, "safe")
     values = Tracer(converted(values, a.type))
-    a[...] = choose(lift(mask).reshape(a.shape), np.resize(values, a.shape) if values.size else a, a)
+    a[...] = choose(lift(mask).reshape(a.shape), _repeated(values, a) if values.size else a, a)
 
 
 @rule(np.fill_diagonal)
 def _fill_diagonal(a: Operand, val: Operand) -> None:
     a = destination(a)
-    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+    if a.ndim < 2 or (a.ndim > 2 and extents.differ(a.shape[1:], a.shape[:-1])):
         raise ValueError("the array must be a matrix, or have equal extents")
-    shape = (min(a.shape),)
+    shape = (reduce(smaller, a.shape),)
     _store_in_turn(a.through(Windowed((nodes.Axis(0, 1, 0),) * a.ndim, shape), shape), slice(None), val)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import Axes, Operand, Tracer, lift
@@ -79,7 +80,7 @@ def _uneven_slopes(y: Tracer, gaps: Tracer, edge_order: int) -> tuple[Any, Any, 
 
 def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     """`spacing` is one distance, or the samples' positions."""
-    if f.shape[axis] <= edge_order:
+    if extents.is_shorter(f.shape[axis], edge_order + 1):
         raise ValueError(f"a gradient needs more than {edge_order} samples along axis {axis}")
 
     def assembled(slopes: Any, gaps: Any) -> Any:
@@ -91,7 +92,7 @@ def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     positions = lift(spacing)
     if not positions.ndim:
         return assembled(_even_slopes, spacing)
-    if positions.shape != (f.shape[axis],):
+    if extents.differ(positions.shape, (f.shape[axis],)):
         raise ValueError(f"positions of shape {positions.shape} do not fit an axis of size {f.shape[axis]}")
     gaps = diff(positions.astype(float) if positions.type.is_integer else positions)
     is_even = (gaps == gaps[0]).all()

@@ -31,7 +31,7 @@ def _polyder(p: Operand, m: int = 1) -> Tracer:
         raise ValueError(f"the order of a derivative cannot be negative, but it is {m}")
     p = lift(p)
     for _ in range(m):
-        p = p[:-1] * arange(len(p) - 1, 0, -1)
+        p = p[:-1] * arange(p.shape[0] - 1, 0, -1)
     return p
 
 

@@ -6,12 +6,16 @@ import functools
 import math
 import operator
 import string
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, I32, Type
+from samebits.tape.ir.builder import broadcast_shapes
 from samebits.tape.ir.nodes import Axis, Constant
+from samebits.tape.ir.symbolic import at_most, larger, smaller
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection
@@ -39,7 +43,7 @@ def _ufunc_type(x: Operand, y: Operand, dtype: DTypeLike = None) -> Type:
 def chained(x1: Operand, x2: Operand, type_: Type | None = None) -> Tracer:
     """The matrix product, in the given type or else in the operands' common one."""
     b, x, y = builder(), lift(x1), lift(x2)
-    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
+    if not x.ndim or not y.ndim or extents.differ(x.shape[-1:], (y.shape[-min(y.ndim, 2)],)):
         raise ValueError(f"the shapes {x.shape} and {y.shape} do not fit a matrix product")
     type_ = type_ or _common_type(x, y)
     working = F32 if type_.kind == "h" else I32 if type_ is BOOL else type_
@@ -54,7 +58,7 @@ def chained(x1: Operand, x2: Operand, type_: Type | None = None) -> Tracer:
 
 def summed(x: Any, y: Tracer, type_: Type | None = None) -> Any:
     """The dot products along the last axes, in the given type or else in the operands' common one."""
-    if x.shape[-1] != y.shape[-1]:
+    if extents.differ(x.shape[-1:], y.shape[-1:]):
         raise ValueError(f"vectors of {x.shape[-1]} and {y.shape[-1]} elements have no dot product")
     type_ = type_ or _common_type(x, y)
     products = apply(np.multiply, x, y, dtype=(F32 if type_.kind == "h" else type_).dtype)
@@ -92,7 +96,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     left, right = (tuple(each) for each in pair)
     a, b = np.moveaxis(a, left, range(-len(left), 0)), np.moveaxis(b, right, range(len(right)))
     rows, inner = a.shape[: a.ndim - len(left)], b.shape[: len(right)]
-    if a.shape[len(rows) :] != inner:
+    if extents.differ(a.shape[len(rows) :], inner):
         raise ValueError(f"the summed axes have the extents {a.shape[len(rows) :]} and {inner}")
     return _product(a, b, 0, len(inner))
 
@@ -111,7 +115,7 @@ def _product(x: Any, y: Any, batch: int, inner: int) -> Any:
 
 
 def _dot(a: Operand, b: Operand) -> Any:
-    if type(a) is Selection and type(b) is Selection and a.ndim == b.ndim == 1:
+    if type(a) is Selection and type(b) is Selection and a.ndim == b.ndim == 1 and a.fits(b):
         products = apply(np.multiply, a, b)
         return reduce("add", products, 0, products.dtype)
     a, b = lift(a), lift(b)
@@ -198,7 +202,7 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 @rule(np.linalg.matrix_power)
 def _matrix_power(a: Operand, n: int) -> Tracer:
     a, n = lift(a), operator.index(n)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+    if a.ndim < 2 or extents.differ(a.shape[-1:], a.shape[-2:-1]):
         raise ValueError(f"an array of shape {a.shape} is not a square matrix")
     if n < 0:
         raise unsupported("`np.linalg.matrix_power` below 0")
@@ -208,33 +212,53 @@ def _matrix_power(a: Operand, n: int) -> Tracer:
     return half @ half @ a if n % 2 else half @ half
 
 
-@rule(np.correlate)
-def _correlate(a: Operand, v: Any, mode: str = "valid") -> Any:
-    a, v = lift(a), lift(v)
+def _longer_first(
+    correlate: Callable[..., Any], swapped: Callable[..., Any], a: Any, v: Any, mode: str
+) -> Any:
+    """`correlate(a, v, mode)`, or `swapped(v, a, mode)` if `v` is the longer."""
     if not isinstance(mode, str):
         raise unsupported(f"mode={mode!r}", 'pass "valid", "same" or "full"')
-    if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
-        raise ValueError('this takes two vectors that are not empty, and the mode "valid", "same" or "full"')
-    if len(v) > len(a):
-        return _correlate(v, a, mode)[::-1].copy()
-    width = len(v)
+    if a.ndim != 1 or v.ndim != 1 or mode not in ("valid", "same", "full"):
+        raise ValueError('this takes two vectors, and the mode "valid", "same" or "full"')
+    if extents.is_shorter(short := smaller(a.size, v.size), 1):
+        raise ValueError("the vectors cannot be empty")
+    if (in_order := at_most(v.size, a.size)) is not None:
+        return correlate(a, v, mode) if in_order else swapped(v, a, mode)
+    long = larger(a.size, v.size)
+    shape = ({"valid": larger(long - short + 1, 0), "same": long, "full": larger(long + short - 1, 0)}[mode],)
+    return extents.either(
+        (lift(v.size) <= a.size).node,
+        lambda: extents.with_shape(correlate(a, extents.with_shape(v, (short,)), mode), shape),
+        lambda: extents.with_shape(swapped(v, extents.with_shape(a, (short,)), mode), shape),
+    )
+
+
+@rule(np.correlate)
+def _correlate(a: Operand, v: Operand, mode: str = "valid") -> Any:
+    return _longer_first(_slid, lambda *args: _slid(*args)[::-1].copy(), lift(a), lift(v), mode)
+
+
+def _slid(a: Any, v: Any, mode: str) -> Any:
+    width = larger(v.size, 1)
     before, after = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1,) * 2}[mode]
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, (before, after)), width)
     sums = summed(windows, v)
     is_finite = folded(lift(np.isfinite(v).all()))
     if v.type.is_float and (before or after) and not (isinstance(is_finite.node, Constant) and is_finite):
         # The padding must add nothing, but zero times an infinite weight is NaN.
-        for rows in (slice(before), slice(len(sums) - after, None)):
-            sources = arange(len(sums))[rows, None] + arange(width) - before
-            is_kept = (sources >= 0) & (sources < len(a)) | np.isfinite(v)
+        for rows in (slice(before), slice(sums.size - after, None)):
+            sources = arange(sums.size)[rows, None] + arange(width) - before
+            is_kept = (sources >= 0) & (sources < a.size) | np.isfinite(v)
             sums[rows] = summed(windows[rows], choose(is_kept, v, v.dtype.type(0)))
     return sums
 
 
 @rule(np.convolve)
 def _convolve(a: Operand, v: Operand, mode: str = "full") -> Any:
-    a, v = sorted((np.atleast_1d(lift(a)), np.atleast_1d(lift(v))), key=lambda each: -len(each))
-    return _correlate(a, v[::-1], mode)
+    def convolved(long: Any, short: Any, mode: str) -> Any:
+        return _slid(long, short[::-1], mode)
+
+    return _longer_first(convolved, convolved, np.atleast_1d(lift(a)), np.atleast_1d(lift(v)), mode)
 
 
 def _labels(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
@@ -261,10 +285,10 @@ def _labels(subscripts: str, arrays: list[Any]) -> tuple[list[str], str]:
 
 def _arranged(array: Any, term: str, order: str) -> Any:
     """A view with an axis for each letter: a diagonal if `term` repeats it, of extent 1 if it lacks it."""
-    extents = dict(zip(term, array.shape, strict=True))
-    if tuple(map(extents.get, term)) != array.shape:
+    lengths = dict(zip(term, array.shape, strict=True))
+    if extents.differ(tuple(lengths[letter] for letter in term), array.shape):
         raise ValueError(f"a repeated subscript of {term!r} has different extents in {array.shape}")
-    shape = tuple(extents.get(letter, 1) for letter in order)
+    shape = tuple(lengths.get(letter, 1) for letter in order)
     return array.through(Windowed(tuple(Axis(0, 1, order.index(letter)) for letter in term), shape), shape)
 
 
@@ -292,7 +316,7 @@ def _contracted(x: Operand, left: str, y: Operand, right: str, needed: str) -> t
         len(batch),
     )
     m, n = x.shape[start : -len(inner)], y.shape[start + len(inner) :]
-    k = np.broadcast_shapes(x.shape[-len(inner) :], y.shape[start : start + len(inner)])
+    k = broadcast_shapes(x.shape[-len(inner) :], y.shape[start : start + len(inner)])
     x, y = np.broadcast_to(x, x.shape[:start] + m + k), np.broadcast_to(y, y.shape[:start] + k + n)
     return _product(x, y, start, len(k)), order
 

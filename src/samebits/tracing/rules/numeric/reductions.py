@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from functools import partial
@@ -10,13 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from samebits.errors import LaunchError
 from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, F32, I64, U64, Type
-from samebits.tape.ir.nodes import Complaint
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.symbolic import (
+    may_be_equal,
+    smaller,
+)
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import call, rule
-from samebits.tracing.core.selection import Selection, array_or_selection
+from samebits.tracing.core.selection import Selection, array_or_selection, packed
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.storage import strides_like
 from samebits.tracing.core.tracer import (
@@ -46,7 +51,6 @@ COMBINERS = {
     "bitwise_or": "or",
     "bitwise_xor": "xor",
 }
-_EMPTY = Complaint(LaunchError, "the mask selects nothing, so there is no extreme", "pass initial=")
 
 
 def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
@@ -94,8 +98,6 @@ def reduce(
     where: Any = True,
 ) -> Any:
     b, a = builder(), array_or_selection(a)
-    if type(a) is Selection and where is not True and lift(where).ndim > a.axes_after:
-        a = a.dense()
     axis = None if not a.ndim and axis in (0, -1) else axis
     axes, keepdims = axes_of(axis, a.ndim), keepdims is not NO_VALUE and keepdims
     type_ = total_type(op, element_type(a.dtype), dtype, out)
@@ -103,39 +105,28 @@ def reduce(
     neutral = identity(
         {"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op.removeprefix("arg"), working
     )
-    count = None
+    lengths = [a.shape[each] for each in axes]
     if type(a) is Selection:
-        if a.axis in axes:
-            count, selection = a.count, a
-            a = a.astype(type_.dtype).astype(working.dtype)
-            minds_order = op.startswith("arg") or (working.is_float and not is_extreme)
-            a = a.packed(neutral) if minds_order else a.filled(neutral)
+        minds_order = op.startswith("arg") or (working.is_float and not is_extreme)
+        if a.axis in axes and not minds_order and where is True:
+            a = a.astype(type_.dtype).astype(working.dtype).filled(neutral)
         elif min(axes, default=0) > a.axis and out is None and initial is None and where is True:
             moved = tuple(each + len(a.mask.shape) - 1 for each in axes)
             return Selection(reduce(op, a.full, moved, dtype, None, keepdims), a.mask, a.axis)
         else:
-            a = a.dense()
-    node = b.cast(node_as(a, working if count is not None else type_), working)
+            return reduce(op, packed(a), axes, dtype, out, keepdims, initial, where)
+    node = b.cast(node_as(a, type_), working)
     if is_extreme and initial is None:
-        if where is not True or not math.prod(a.shape[each] for each in axes):
+        if where is not True or any(extents.is_shorter(integer_of(lift(n).node), 1) for n in lengths):
             raise ValueError(
                 f"the {op} of no elements has no value: with `where` or an empty axis, pass initial="
             )
-        if count is not None:
-            b.check(count.node, (count > 0).node, _EMPTY)
     if where is not True:
         where = np.broadcast_to(where_mask(where), a.shape)
         node = b.op("select", where.node, node, neutral)
     node = b.reduce(op, node, axes)
-    if op == "add" and type_.is_float:  # the sum of nothing is +0
-        if count is not None:
-            node = b.op("select", node_as(count, BOOL), node, 0)
-        if where is not True:
-            node = b.op("select", reduce("or", where, axes).node, node, 0)
-    if op.startswith("arg") and count is not None and selection.axis and len(axes) > 1:
-        after = math.prod(a.shape[selection.axis + 1 :])  # the padding behind each row does not count
-        row, within = divmod(Tracer(node), a.shape[selection.axis] * after)
-        node = (row * count * after + within).node
+    if op == "add" and type_.is_float and where is not True:  # the sum of nothing is +0
+        node = b.op("select", reduce("or", where, axes).node, node, 0)
     if initial is not None:
         start = converted(one_number(initial, "`initial`"), working, is_item=True)
         node = b.op({"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op, start, node)
@@ -286,6 +277,11 @@ def _apply_over_axes(func: Any, a: Any, axes: Axes) -> Any:
 def _array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Any:
     a: Any = lift(a1)
     b: Any = lift(a2)
-    if a.shape != b.shape:
+    if a.ndim != b.ndim or not all(map(may_be_equal, a.shape, b.shape)):
         return False
-    return Tracer(((a == b) | (a != a) & (b != b) if equal_nan else a == b).all().node, WEAK)
+    fits = [lift(one) == other for one, other in zip(a.shape, b.shape, strict=True) if one != other]
+    if fits:
+        shape = tuple(map(smaller, a.shape, b.shape))
+        a, b = extents.with_shape(a, shape), extents.with_shape(b, shape)
+    same = ((a == b) | (a != a) & (b != b) if equal_nan else a == b).all()
+    return Tracer(functools.reduce(operator.and_, fits, same).node, WEAK)

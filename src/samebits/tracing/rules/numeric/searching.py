@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from samebits.errors import BoundsError
 from samebits.ir.types import F64, I64
-from samebits.tracing.core.refusals import shape_depends_on_data, unsupported
+from samebits.tape.ir.nodes import Shape
+from samebits.tape.ir.symbolic import at_most, bounds, clamped, larger
+from samebits.tracing.core import extents
+from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection
-from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import Extents, Operand, Tracer, integers, lift, node_as, result
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.tracer import (
+    Extents,
+    Operand,
+    Tracer,
+    lift,
+    node_as,
+    python_int,
+    result,
+)
 from samebits.tracing.rules.checks import folded, one_number, require, whole_numbers
-from samebits.tracing.rules.creation import asarray, constant
+from samebits.tracing.rules.creation import arange, asarray
 from samebits.tracing.rules.elementwise import choose
-from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.shapes import along, ravel
+from samebits.tracing.rules.slicing import index_node
 from samebits.tracing.rules.taking import edge_of
 
 _MOST_COMPARED = 64  # by `np.isin`, each with each; past it a search is quicker
+_MOST_SEARCHED = 1 << 40  # elements, which no memory holds
 
 
-def _at(table: Tracer, index: Operand) -> Any:
+def _at(table: Any, index: Operand) -> Any:
     """For an index that is known to be in range."""
     return result(builder().gather(table.node, [index_node(index)]))
 
@@ -36,7 +47,7 @@ def searchsorted(a: Operand, v: Any, side: str = "left", sorter: Any = None) -> 
         return v.map(lambda full: searchsorted(a, full, side, sorter))
     a, v = lift(a), result(lift(v).node)
     if sorter is not None and a.ndim == 1:
-        if (sorter := whole_numbers(sorter)).shape != a.shape:
+        if extents.differ((sorter := lift(whole_numbers(sorter))).shape, a.shape):
             raise ValueError(f"a sorter of shape {sorter.shape} does not fit an array of shape {a.shape}")
         a = _at(a, Tracer(builder().within(sorter.node, a.size, "raise", "the sorted array")))
     if a.ndim != 1 or side not in ("left", "right"):
@@ -46,11 +57,15 @@ def searchsorted(a: Operand, v: Any, side: str = "left", sorter: Any = None) -> 
         return (x <= v) | (v != v) if side == "right" else (x < v) | (v != v) & (x == x)
 
     low: Any = result(builder().constant(0, I64, v.shape))
-    length = len(a)
-    while length > 1:
+    count, most = python_int(a.size), min(bounds(a.size)[1], _MOST_SEARCHED)
+    if not (is_filled := at_most(1, a.size)):
+        a = np.append(a, a.dtype.type(0))
+    length = count
+    for _ in range(max(most - 1, 0).bit_length()):
         half = length // 2
         low, length = choose(precedes(_at(a, low + half)), low + half, low), length - half
-    return low + precedes(_at(a, low)) if length else low
+    found = low + precedes(_at(a, low))
+    return found if is_filled else np.minimum(found, count)
 
 
 def _rises(bins: Tracer) -> Tracer:
@@ -58,8 +73,9 @@ def _rises(bins: Tracer) -> Tracer:
     earlier, later = bins[:-1], bins[1:]
     if not later.size:
         return lift(True)
-    differs = later != bins[0]
-    rises = folded(~differs.any() | (bins[0] < _at(later, differs.argmax())))
+    longer = bins if at_most(2, bins.size) else np.resize(bins, larger(bins.size, 2))
+    differs = longer[1:] != longer[0]
+    rises = folded(~differs.any() | (longer[0] < _at(longer[1:], differs.argmax())))
     why = "the bins of np.digitize must only rise or only fall, but they turn back to {value}"
     require(folded(~choose(rises, later < earlier, earlier < later)), why, "sort them with np.sort", later)
     return rises
@@ -70,7 +86,7 @@ def _digitize(x: Operand, bins: Operand, right: bool = False) -> Any:
     bins, side = lift(bins), "left" if right else "right"
     if bins.ndim != 1:
         raise ValueError(f"the bins must be a vector, not an array of shape {bins.shape}")
-    found = choose(_rises(bins), searchsorted(bins, x, side), len(bins) - searchsorted(bins[::-1], x, side))
+    found = choose(_rises(bins), searchsorted(bins, x, side), bins.size - searchsorted(bins[::-1], x, side))
     return found if found.ndim else found[()]
 
 
@@ -80,7 +96,7 @@ def _interp(x: Operand, xp: Any, fp: Any, left: Any = None, right: Any = None, p
     if type(x) is Selection:
         return x.map(lambda full: _interp(full, xp, fp, left, right, period))
     x, xp, fp = (result(node_as(each, F64)) for each in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+    if xp.ndim != 1 or extents.differ(xp.shape, fp.shape) or extents.is_shorter(xp.size, 1):
         raise ValueError(f"xp and fp must be vectors of one length, not of shapes {xp.shape} and {fp.shape}")
     if period is not None:
         require(
@@ -96,77 +112,63 @@ def _interp(x: Operand, xp: Any, fp: Any, left: Any = None, right: Any = None, p
             np.concatenate((fp[-1:], fp, fp[:1])),
         )
     y = np.broadcast_to(fp[0], x.shape)
-    if len(xp) > 1:
+    if xp.size != 1:
         j = searchsorted(xp[1:-1], x, "right")
-        x0, x1, y0, y1 = _at(xp, j), _at(xp, j + 1), _at(fp, j), _at(fp, j + 1)
+        k = j + clamped(xp.size - 1, 0, 1)
+        x0, x1, y0, y1 = _at(xp, j), _at(xp, k), _at(fp, j), _at(fp, k)
         slope = (y1 - y0) / (x1 - x0)
         y, backwards = slope * (x - x0) + y0, slope * (x - x1) + y1
         y = choose(np.isnan(y), choose(np.isnan(backwards) & (y0 == y1), y0, backwards), y)
-        y = choose(np.isnan(x), x, choose(x == xp[-1], fp[-1], choose(x == x0, y0, y)))
+        y = choose(
+            np.isnan(x), choose(lift(xp.size) > 1, x, y0), choose(x == xp[-1], fp[-1], choose(x == x0, y0, y))
+        )
     y = choose(x < xp[0], fp[0] if left is None else one_number(left, "`left`"), y)
     return result(choose(x > xp[-1], fp[-1] if right is None else one_number(right, "`right`"), y).node)
 
 
-def _axes_from_slowest(extents: tuple[int, ...], order: str) -> range:
-    if order not in ("C", "F") or min(extents, default=0) < 0 or math.prod(extents) > I64.highest:
-        raise ValueError(f"no array has the shape {extents} and the order {order!r}")
-    return range(len(extents))[:: 1 if order == "C" else -1]
+def _axes_from_slowest(shape: Shape, order: str) -> range:
+    if order not in ("C", "F") or at_most(math.prod(shape), I64.highest) is False:
+        raise ValueError(f"no array has the shape {shape} and the order {order!r}")
+    return range(len(shape))[:: 1 if order == "C" else -1]
 
 
 @rule(np.unravel_index)
 def _unravel_index(indices: Operand, shape: Extents, order: str = "C") -> tuple[Any, ...]:
-    extents, parts = integers(shape), {}
-    rest: Any = result(builder().within(lift(whole_numbers(indices)).node, math.prod(extents), "raise"))
-    for axis in reversed(_axes_from_slowest(extents, order)):
-        rest, parts[axis] = divmod(rest, extents[axis])
-    return tuple(parts[axis] for axis in range(len(extents)))
+    shape, parts = extents.shape_from(shape), {}
+    rest: Any = result(builder().within(lift(whole_numbers(indices)).node, math.prod(shape), "raise"))
+    for axis in reversed(_axes_from_slowest(shape, order)):
+        rest, parts[axis] = divmod(rest, shape[axis])
+    return tuple(parts[axis] for axis in range(len(shape)))
 
 
 @rule(np.ravel_multi_index)
 def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
-    extents, indices = integers(dims), [lift(whole_numbers(each)) for each in multi_index]
-    modes = (mode,) * len(extents) if isinstance(mode, str) else mode
-    if not len(extents) == len(indices) == len(modes) or (
-        0 in extents and all(each.size for each in indices)
-    ):
-        raise ValueError(f"these indices and modes do not fit the shape {extents}")
+    shape, indices = extents.shape_from(dims), [lift(whole_numbers(each)) for each in multi_index]
+    modes = (mode,) * len(shape) if isinstance(mode, str) else mode
+    if not len(shape) == len(indices) == len(modes) or (0 in shape and all(each.size for each in indices)):
+        raise ValueError(f"these indices and modes do not fit the shape {shape}")
     position: Any = 0
-    for axis in _axes_from_slowest(extents, order):
-        index = builder().within(indices[axis].node, extents[axis], edge_of(modes[axis]), f"axis {axis}")
-        position = position * extents[axis] + result(index)
+    for axis in _axes_from_slowest(shape, order):
+        index = builder().within(indices[axis].node, shape[axis], edge_of(modes[axis]), f"axis {axis}")
+        position = position * shape[axis] + result(index)
     return position
 
 
-def _of_known_values(function: Any, /, *args: Any, **options: Any) -> Any:
-    """Their results are some of the values or their positions, so the host may find them."""
-    known: list[Any] = [lift(each).known() for each in args]
-    if any(each is None for each in known):
-        raise shape_depends_on_data(f"`np.{function.__name__}`")
-    options.pop("sorted", None)  # sorted is one of the orders that NumPy allows
-    made = function(*known, **options)
-    values, *others = made if type(made) is tuple else (made,)
-    if element_type(values.dtype).is_float:  # which of two zeros or NaNs a sort keeps depends on the host
-        if any(
-            ((each == 0) & ~np.signbit(each)).any() for each in known[: 1 if function is np.unique else 2]
-        ):
-            values = values + values.dtype.type(0)
-        values = np.where(np.isnan(values), values.dtype.type(np.nan), values)
-    return tuple(map(constant, (values, *others))) if type(made) is tuple else constant(values)
-
-
-for _function in (np.unique, np.argwhere, np.intersect1d, np.union1d, np.setdiff1d):
-    rule(_function)(partial(_of_known_values, _function))
+@rule(np.argwhere)
+def _argwhere(a: Operand) -> Any:
+    if not (a := lift(a)).ndim:
+        return _argwhere(a[None])[:, :0]
+    return np.stack(np.nonzero(a), 1)
 
 
 @rule(np.trim_zeros)
 def _trim_zeros(filt: Any, trim: Any = "fb") -> Any:
-    known = lift(filt).known()
-    if known is None:
-        raise shape_depends_on_data("`np.trim_zeros`")
-    if known.ndim != 1:
+    if (filt := lift(filt)).ndim != 1:
         raise unsupported("`np.trim_zeros` of anything but a vector")
-    start = len(known) - len(np.trim_zeros(known, "f")) if "f" in trim.lower() else 0
-    return filt[start : start + len(np.trim_zeros(known, trim))]
+    np.trim_zeros([], trim)
+    places, is_kept = arange(filt.size), filt != 0
+    start = np.min(places, where=is_kept, initial=filt.size) if "f" in trim.lower() else None
+    return filt[start : np.max(places + 1, where=is_kept, initial=0) if "b" in trim.lower() else None]
 
 
 @rule(np.compress)
@@ -175,7 +177,7 @@ def _compress(condition: Any, a: Operand, axis: int | None = None) -> Any:
     mask = lift(condition).astype(bool)
     if mask.ndim != 1:
         raise ValueError("the condition must be a vector")
-    a = along(a, axis, slice(len(mask)))
+    a = along(a, axis, slice(mask.size))
     why, fix = "the condition is true past the end of the axis", "make it no longer than the axis"
     require(folded(~mask[a.shape[axis] :].any()), why, fix, kind=BoundsError)
     return along(a, axis, mask[: a.shape[axis]])
@@ -198,9 +200,11 @@ def _isin(
     x, wanted = lift(element), lift(test_elements).ravel()
     if kind not in (None, "sort", "table") or (kind == "table" and (x.type.is_float or wanted.type.is_float)):
         raise ValueError(f"kind={kind!r} does not serve for {x.dtype} and {wanted.dtype}")
-    if min(x.size, wanted.size) <= _MOST_COMPARED:
+    if min(bounds(x.size)[1], bounds(wanted.size)[1]) <= _MOST_COMPARED:
         found = np.any(x[..., None] == wanted, -1)
     else:
         table: Any = np.sort(wanted)
-        found = _at(table, searchsorted(table[:-1], x)) == x
+        if not at_most(1, table.size):
+            table = np.resize(table, larger(table.size, 1))
+        found = (_at(table, searchsorted(table[:-1], x)) == x) & (lift(wanted.size) > 0)
     return asarray(~found if invert else found)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from samebits.tape.ir.symbolic import Symbolic, larger
+from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.tracer import Axes, Operand, Tracer, integers, lift
+from samebits.tracing.core.tracer import Axes, Operand, Tracer, as_integer, integers, lift, python_int
 from samebits.tracing.rules.creation import arange, asarray, full
 from samebits.tracing.rules.elementwise import choose
-from samebits.tracing.rules.movement import concatenate, roll
+from samebits.tracing.rules.movement import roll
 
 # Each takes the positions -span, 2 - span, ..., span.
 _WINDOWS: dict[Any, Callable[[Any, float], Any]] = {
@@ -28,6 +29,9 @@ _WINDOWS: dict[Any, Callable[[Any, float], Any]] = {
 
 
 def _window(heights: Callable[[Any, float], Any], /, M: Any) -> Any:
+    if type(M) is Tracer and M.type.is_integer and type(count := as_integer(M)) is Symbolic:
+        span = python_int(count - 1).astype(float)
+        return choose(span == 0, 1.0, heights(2 * arange(count) - span, span))
     length = float(M)
     if length <= 1:
         return full(int(length == 1), 1.0)
@@ -46,15 +50,16 @@ def _sinc(x: Operand) -> Any:
 
 
 def _sample_count(n: Any) -> int:
-    if operator.index(n) < 1:
+    if extents.is_shorter(count := as_integer(n), 1):
         raise ValueError(f"a transform needs at least one sample, not {n}")
-    return operator.index(n)
+    return larger(count, 1)
 
 
 @rule(np.fft.fftfreq)
 def _fftfreq(n: Any, d: Operand = 1.0, device: object = None) -> Any:
     count = _sample_count(n)
-    return concatenate([arange((count + 1) // 2), arange(-(count // 2), 0)]) * (1.0 / (n * d))
+    turns = arange(count)
+    return choose(turns < (count + 1) // 2, turns, turns - count) * (1.0 / (n * d))
 
 
 @rule(np.fft.rfftfreq)

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import F32, F64, I64, Type
-from samebits.tracing.core.refusals import LaunchZeroDivisionError, shape_depends_on_data, unsupported
+from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.symbolic import Symbolic, larger, smaller
+from samebits.tracing.core import extents
+from samebits.tracing.core.refusals import LaunchZeroDivisionError, unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
-from samebits.tracing.core.state import Known, builder, current, element_type
+from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.tracer import (
     ArrayLike,
     Axes,
@@ -22,19 +25,20 @@ from samebits.tracing.core.tracer import (
     Tracer,
     lift,
     node_as,
+    python_int,
     result,
 )
 from samebits.tracing.rules.checks import destination, folded, require, where_mask, whole_numbers
 from samebits.tracing.rules.creation import full
 from samebits.tracing.rules.elementwise import NO_VALUE, choose, deliver
-from samebits.tracing.rules.indexing import index_node
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce, skipping_nans, total_type
 from samebits.tracing.rules.shapes import at_least
+from samebits.tracing.rules.slicing import index_node
 
 
 def _terms(a: ArrayLike, axis: Axes, keepdims: Any, where: Operand) -> Any:
     if where is True:
-        return math.prod(a.shape[each] for each in axes_of(axis, a.ndim))
+        return python_int(math.prod(a.shape[each] for each in axes_of(axis, a.ndim)))
     return reduce("add", np.broadcast_to(where_mask(where), a.shape), axis, keepdims=keepdims)
 
 
@@ -121,13 +125,13 @@ rule(np.nanstd)(skipping_nans(_of_floats(partial(_deviation, True))))
 
 def _weights_for(a: ArrayLike, weights: ArrayLike, axis: Axes) -> Any:
     """They have the array's shape, or else its extents on `axis`."""
-    if type(a) is Selection and weights.ndim == a.ndim:
+    if type(a) is Selection and type(weights) is Selection and weights.ndim == a.ndim and a.fits(weights):
         return a.map(lambda full: np.broadcast_to(a.spread(weights), full.shape))
     a, weights = lift(a), lift(weights)
-    if weights.shape == a.shape:
+    if not extents.differ(weights.shape, a.shape):
         return weights
     axes = axes_of(axis, a.ndim)
-    if axis is None or weights.shape != tuple(a.shape[each] for each in axes):
+    if axis is None or extents.differ(weights.shape, tuple(a.shape[each] for each in axes)):
         raise ValueError(f"weights of shape {weights.shape} fit neither the shape {a.shape} nor its axis")
     return np.moveaxis(weights[(..., *(None,) * (a.ndim - len(axes)))], range(len(axes)), axes)
 
@@ -168,13 +172,13 @@ def _cov(
     variables = [at_least(2, m if rowvar else m.T)]
     if y is not None:
         y = at_least(2, lift(y))
-        variables.append(y if rowvar or len(y) == 1 else y.T)
+        variables.append(y if rowvar or y.shape[0] == 1 else y.T)
     if any(each.ndim > 2 for each in variables):
         raise ValueError("the observations must be vectors or matrices")
     rows: Any = np.concatenate(variables, dtype=float)
     rows = rows - _mean(rows, 1, keepdims=True)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return ((rows @ rows.T) * (1 / freedom if freedom > 0 else np.inf)).squeeze()
+    freedom = lift(larger(rows.shape[1] - int(not bias if ddof is None else ddof), 0))
+    return ((rows @ rows.T) * np.divide(1, freedom)).squeeze()
 
 
 @rule(np.corrcoef)
@@ -196,9 +200,9 @@ def _ordered(a: Operand, axis: Axes) -> tuple[Any, list[int]]:
 @rule(np.median)
 def _median(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Any:
     lines, kept = _ordered(a, axis)
-    middle = _mean(lines[(len(lines) - 1) // 2 : len(lines) // 2 + 1], 0)
-    if len(lines):
-        middle = result(choose(np.isnan(lines[-1]), np.nan, middle).node)
+    count = lines.shape[0]
+    middle = _mean(lines[(count - 1) // 2 :][:2][: 2 - count % 2], 0)
+    middle = result(choose(np.isnan(lines[-1:]).any(0), np.nan, middle).node)
     return middle.reshape(kept) if keepdims else middle
 
 
@@ -221,11 +225,11 @@ def _quantile(
     (lines, kept), q = _ordered(a, axis), lift(q)
     why, fix = "the quantile {value}{element} is not between 0 and 1", "a percentile runs from 0 to 100"
     require(folded((q >= 0) & (q <= 1)), why, fix, q)
-    place = _ROUNDINGS[method](q * (len(lines) - 1))
+    place = _ROUNDINGS[method](q * (last := python_int(lines.shape[0] - 1)))
     below = np.floor(place).astype(np.int64)
     found = low = lines[below]
     if method in ("linear", "midpoint") and place.type.is_float:
-        high, w = lines[np.minimum(below + 1, len(lines) - 1)], (place - below).astype(place.dtype)
+        high, w = lines[np.minimum(below + 1, last)], (place - below).astype(place.dtype)
         w = w[(..., *(None,) * (lines.ndim - 1))] if q.ndim else Tracer(w.node, q.kind)
         found = choose(w >= 0.5, high - (high - low) * (1 - w), low + (high - low) * w)
     found = result((choose(np.isnan(lines[-1]), np.nan, found) if lines.type.is_float else found).node)
@@ -241,21 +245,27 @@ def _percentile(
 
 @rule(np.bincount)
 def bincount(x: Operand, weights: Any = None, minlength: int = 0) -> Any:
-    """The length is `minlength`, unless `x` is known now; a value beyond it is a fault."""
-    if minlength < 0 or (weights is not None and array_or_selection(weights).ndim != 1):
-        raise ValueError("`minlength` cannot be negative, and the weights must be a vector")
-    if type(x) is Selection and x.ndim == 1 and minlength and x.dtype.kind != "f":
-        totals: Any = Tracer(builder().constant(0, I64 if weights is None else F64, (minlength,)))
-        bins = np.where(x >= 0, x.astype(np.int64), minlength)
-        np.add.at(totals, bins, 1 if weights is None else weights)
+    """A `minlength` is the length, unless `x` is known now; a value beyond it is a fault."""
+    (length,) = extents.shape_from(minlength)
+    if weights is not None and array_or_selection(weights).ndim != 1:
+        raise ValueError("the weights must be a vector")
+    if type(x) is Selection and x.ndim == 1 and length and x.dtype.kind != "f":
+        totals = full(length, 0, int if weights is None else float)
+        np.add.at(totals, np.where(x >= 0, x.astype(np.int64), length), 1 if weights is None else weights)
         return totals
     b, x = builder(), lift(x) if lift(x).size else lift(whole_numbers(x))
-    if x.ndim != 1 or x.type.is_float or (weights is not None and lift(weights).shape != x.shape):
+    if (
+        x.ndim != 1
+        or x.type.is_float
+        or (weights is not None and extents.differ(lift(weights).shape, x.shape))
+    ):
         raise ValueError("this takes a vector of integers, and weights of the same length")
-    if x.size and (not minlength or current().when_known(x.node) is not Known.AT_RUN_TIME):
-        if (known := x.known()) is None:
-            raise shape_depends_on_data("`bincount` without minlength=")
-        minlength = max(minlength, int(known.max()) + 1)
+    if x.size and (known := current().steady_value(x.node)) is not None:
+        length = larger(length, int(known.max(initial=0)) + 1)
+    elif not length or type(length) is Symbolic:
+        require(x >= 0, "np.bincount cannot count {value}{element}", "leave out negative values", x)
+        highest = reduce("max", Tracer(index_node(x)), initial=-1)
+        length = larger(length, smaller(integer_of(highest.node), I64.highest - 1) + 1)
     terms = b.constant(1, I64) if weights is None else node_as(weights, F64)
-    index = b.within(index_node(x), minlength, "raise", "the bins that minlength= gives")
-    return Tracer(b.scatter(b.constant(0, terms.type, (minlength,)), [index], terms, "add"))
+    index = b.within(index_node(x), length, "raise", "the bins that minlength= gives")
+    return Tracer(b.scatter(b.constant(0, terms.type, (length,)), [index], terms, "add"))
