@@ -97,6 +97,7 @@ class Trace:
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
         self.depends_on_layout = False
+        self.nominal_lengths: dict[Hashable, int] = {}  # see `storage.nominal`
         self.retyped: dict[Storage, Span] = {}  # those whose bytes are seen as another type, and where
         self.foreign_names: set[str] = set()  # the attributes of its inputs that are not NumPy's arrays
         self.origins: dict[Node, Origin] = {}  # of the nodes that stand for culprits
@@ -239,7 +240,7 @@ class Trace:
 
     def value_of(self, node: Node) -> View | None:
         """What every run would compute. The trace then holds only while the captured arrays in it do."""
-        if isinstance(node, nodes.Constant):
+        if isinstance(node, nodes.Constant) and not node.lengths:
             one = np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
             return np.broadcast_to(one, node.shape)
         if self.when_known(node) is Known.AT_RUN_TIME:

@@ -19,7 +19,7 @@ from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Node, Shape, Stale, Window
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.retyping import reinterpreted
-from samebits.tracing.core.state import TraceScope
+from samebits.tracing.core.state import TraceScope, current
 
 # In elements, as NumPy would have them; None for C order. They decide only whether a reshape is a view.
 Strides = tuple[int, ...] | None
@@ -284,7 +284,7 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
 
 
 def nominal(shape: Shape) -> Shape:
-    """For layouts, which take each run-time length to be some large one."""
+    """For layouts, which take each run-time length to be a large one of its own."""
     return shape if symbolic.is_static(shape) else tuple(map(_nominal, shape))
 
 
@@ -293,9 +293,11 @@ def _nominal(extent: int) -> int:
     if type(extent) is not symbolic.Symbolic:
         return extent
     (atom, factor), *others = extent.terms
-    if others or extent.addend or factor < 0:
-        return _NOMINAL_LENGTH + symbolic.addend_of(extent) % _NOMINAL_LENGTH
-    return factor * (math.prod(map(_nominal, atom.args)) if atom.op == "mul" else _NOMINAL_LENGTH)
+    is_multiple, given = not others and not extent.addend and factor > 0, current().nominal_lengths
+    if is_multiple and atom.op == "mul":
+        return factor * math.prod(map(_nominal, atom.args))
+    length = given.setdefault(atom if is_multiple else extent, _NOMINAL_LENGTH + len(given))
+    return factor * length if is_multiple else length
 
 
 def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:

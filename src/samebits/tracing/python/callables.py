@@ -59,7 +59,7 @@ _PURE_PACKAGES = "typing", "types", "re", "abc", "_abc", "_struct", "keyword", "
 _NOT_FOLLOWED = "typing", "re", "threading", "queue"
 # They look at types and shapes, or compute with integers, so the host's answer is everyone's.
 _OF_NUMPY = frozenset(
-    """broadcast_shapes can_cast dtype finfo iinfo isdtype issubdtype min_scalar_type
+    """can_cast dtype finfo iinfo isdtype issubdtype min_scalar_type
     normalize_axis_index normalize_axis_tuple promote_types""".split()
 )
 _DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)

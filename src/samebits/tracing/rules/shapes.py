@@ -249,6 +249,11 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tracer, ...]:
     return tuple(each if each.shape == shape else broadcast_to(each, shape) for each in arrays)
 
 
+@rule(np.broadcast_shapes)
+def _broadcast_shapes(*shapes: Any) -> Any:
+    return broadcast_arrays(0, *(full(shape, 0) for shape in shapes))[0].shape
+
+
 @rule(np.broadcast)
 def _broadcast(*args: Any) -> Any:
     shape = tuple(map(python_int, broadcast_arrays(*args)[0].shape))

@@ -25,6 +25,10 @@ def in_lexical_order(compare: Callable[[Any, Any], Any], one: Sequence[Any], oth
     return compare(len(one), len(other))
 
 
+def tolist(array: Any) -> list[Any]:
+    return [row.tolist() for row in array]
+
+
 def gcd(*numbers: int) -> int:
     divisor = 0
     for number in numbers:
@@ -58,4 +62,4 @@ def bit_length(number: int) -> int:
 
 
 OF_MATH = gcd, isqrt, isclose
-ALL = yielding, better_by_key, in_lexical_order, bit_length, *OF_MATH
+ALL = yielding, tolist, better_by_key, in_lexical_order, bit_length, *OF_MATH

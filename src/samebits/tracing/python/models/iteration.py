@@ -15,6 +15,7 @@ import numpy as np
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in
 from samebits.tape.ir.symbolic import is_static
+from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import MOST_TURNS, current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
@@ -23,6 +24,7 @@ from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models import attributes, followed, natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import Unjoinable, holds_traced, is_plain, type_of
+from samebits.tracing.rules import methods
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 from samebits.tracing.rules.taking import Flat
 
@@ -382,14 +384,18 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
             return Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
         return call(followed.better_by_key, beats, (best, best), (item, item))[1]
 
+    def first(item: Any) -> Any:
+        return item if key is None else (call(key, item), item)
+
     def better_by_key(best: Any, item: Any) -> Any:
         return call(followed.better_by_key, beats, best, (call(key, item), item))
 
     given = args[0] if len(args) == 1 else args
-    if key is None:
-        best = _folded(given, MISSING, better)
-    else:
-        best = _folded(given, MISSING, better_by_key, first=lambda item: (call(key, item), item))
+    start = MISSING
+    if default is MISSING and isinstance(given, ArrayLike) and not is_static(lift(given).shape[:1]):
+        extents.is_shorter(lift(given).shape[0], 1)
+        start, given = first(given[0]), given[1:]
+    best = _folded(given, start, better if key is None else better_by_key, first=first)
     if best is MISSING and default is MISSING:
         raise Raised(ValueError("there is no least or greatest of no items"))
     return default if best is MISSING else best if key is None else best[1]
@@ -397,6 +403,13 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.generic) or (type(value) is Tracer and not value.ndim)
+
+
+@model(methods.tolist)
+def _tolist(array: Any) -> Any:
+    return (
+        natives.ours(methods.tolist, array) if is_static(lift(array).shape) else call(followed.tolist, array)
+    )
 
 
 model(min)(functools.partial(_extreme, operator.lt, np.less))

@@ -14,7 +14,7 @@ from samebits.introspection.guards import MISSING
 from samebits.ir.types import BOOL
 from samebits.tape.ir.nodes import Constant
 from samebits.tape.ir.symbolic import larger
-from samebits.tracing.core import registry
+from samebits.tracing.core import extents, registry
 from samebits.tracing.core.refusals import MismatchError, Raised, refusal, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
@@ -192,7 +192,7 @@ def truth(value: Any) -> Any:
     """A bool, which is traced if the data decide it."""
     if type(value) is bool:
         return value
-    if isinstance(value, ArrayLike) and (value := lift(value)).size == 1:
+    if isinstance(value, ArrayLike) and not extents.differ(((value := lift(value)).size,), (1,)):
         trace = current()
         known = trace.when_known(value.node)
         if known is Known.AT_RUN_TIME or (known is Known.FROM_CAPTURES and not trace.hints.is_cautious):
@@ -260,7 +260,7 @@ def _is_among(item: Any, items: Iterable[Any]) -> Any:
 @model(operator.contains)
 def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, ArrayLike):
-        return natives.ours(operator.contains, container, item)
+        return truth(call(np.any, _binary("eq", container, item)))
     if type(container) in (tuple, list) and (
         type(item) is Deferred or (isinstance(item, ArrayLike) and not item.ndim)
     ):

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import array_or_selection
-from samebits.tracing.core.tracer import Operand, Tracer, lift
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.tracer import Operand, Tracer, lift, result
 from samebits.tracing.rules.creation import arange, array, asarray, full_like
 from samebits.tracing.rules.elementwise import is_python_number
 from samebits.tracing.rules.movement import stack
@@ -20,7 +22,13 @@ from samebits.tracing.rules.movement import stack
 def _polyval(p: Operand, x: Operand) -> Any:
     x = asarray(x)
     y = full_like(x, 0)
-    for coefficient in lift(p):
+    if not is_static((p := lift(p)).shape[:1]):
+        b, x = builder(), lift(x)
+        with b.nested():
+            total, coefficient = lift(y * x + p[:1].sum(0, p.dtype)).node.form, (p.type, p.shape[1:])
+            step = b.finish([(result(b.input(*total)) * x + result(b.input(*coefficient))).node])
+        return result(b.sweep(step, [b.filled(0, *total)], [p.node])[0])
+    for coefficient in p:
         y = y * x + coefficient
     return y
 

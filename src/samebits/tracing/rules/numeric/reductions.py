@@ -239,7 +239,7 @@ rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 @rule("`scipy.special.logsumexp`")
 def _logsumexp(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Any:
     a = lift(a) if lift(a).type.is_float else lift(a).astype(float)
-    top = reduce("max", a, axis, keepdims=True)
+    top = reduce("max", a, axis, keepdims=True, initial=-np.inf)
     top = choose(np.isfinite(top), top, 0)
     total = np.log(reduce("add", np.exp(a - top), axis, keepdims=keepdims))
     return total + top.reshape(total.shape)
