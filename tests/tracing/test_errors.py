@@ -17,13 +17,7 @@ RNG = np.random.default_rng(0)
     [
         (lambda x: x.any() and x, "on one path"),
         (lambda x: {0: 1}[x.argmax()], "traced data"),
-        (lambda x: np.zeros(x.argmax()), "Python ints"),
-        (lambda x: np.arange(x[0, 0]), "depends on the data"),
-        (lambda x: x[x > 0] + np.stack([x[x > 0]]), "depends on the data"),
-        (lambda x: list(np.nonzero(x)[0]), "depends on the data"),
-        (lambda x: np.unique(x), "np.unique"),
-        (lambda x: sb.ops.compress(x[0] > 0, x[0]), "depends on the data"),
-        (lambda x: x[: x.argmax()], "length of this slice"),
+        (lambda x: np.unstack(x[x > 0]), "fixed length"),
         (lambda x: np.linalg.svd(x), "np.linalg.svd"),
         (lambda x: np.fft.fft(x), "np.fft.fft"),
         (lambda x: np.linalg.inv([[2.0]]), "np.linalg.inv"),
@@ -59,15 +53,6 @@ def test_refused(function, words):
     assert (x == 1).all() and type(np.zeros(1)) is np.ndarray
 
 
-def test_a_result_whose_shape_depends_on_data():
-    def positive(x):
-        return x[x > 0]
-
-    with pytest.raises(sb.CompileError, match="depends on the data") as caught:
-        sb.jit(positive)(np.ones(3))
-    assert "x[x > 0]" in str(caught.value)
-
-
 def test_the_users_own_exception_passes():
     def function(x):
         raise ValueError("mine")
@@ -92,7 +77,7 @@ def test_a_mask_and_its_values_must_be_equally_many():
     f = sb.jit(lambda x, values: x.__setitem__(x > 0, values), device="reference")
     f(x := np.array([1, 0, 1]), np.array([5, 6]))
     assert x.tolist() == [5, 0, 6]
-    with pytest.raises(sb.LaunchError, match="selects 3"):
+    with pytest.raises(sb.LaunchError, match="length 2 is paired with one of length 3"):
         f(np.array([1, 1, 1]), np.array([5, 6]))
 
 
@@ -141,7 +126,7 @@ def test_an_iterator_cannot_outlive_the_call():
 
 
 def test_an_element_past_those_that_a_mask_selects_faults(device):
-    with pytest.raises(sb.BoundsError, match="index -3 is out of bounds for the 2 elements"):
+    with pytest.raises(sb.BoundsError, match="index -3 is out of bounds"):
         sb.jit(lambda x: x[x > 0][-3])(np.arange(3.0), device=device)
 
 

@@ -163,11 +163,11 @@ def _argwhere(a: Operand) -> Any:
 
 @rule(np.trim_zeros)
 def _trim_zeros(filt: Any, trim: Any = "fb") -> Any:
-    if (filt := lift(filt)).ndim != 1:
+    if (values := lift(filt)).ndim != 1:
         raise unsupported("`np.trim_zeros` of anything but a vector")
     np.trim_zeros([], trim)
-    places, is_kept = arange(filt.size), filt != 0
-    start = np.min(places, where=is_kept, initial=filt.size) if "f" in trim.lower() else None
+    places, is_kept = arange(values.size), values != 0
+    start = np.min(places, where=is_kept, initial=values.size) if "f" in trim.lower() else None
     return filt[start : np.max(places + 1, where=is_kept, initial=0) if "b" in trim.lower() else None]
 
 
