@@ -10,7 +10,7 @@ from samebits.backends.cpu import CpuDevice, runnable_targets
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.protocol import Geometry
 from samebits.ir.op_trials import GROUP_SIZE, MODES, Trial
-from samebits.ir.types import F32, Type
+from samebits.ir.types import F32, REAL_TYPES, Type
 from samebits.ir.validate import validate
 from samebits.runtime.launch import launch_program
 
@@ -40,7 +40,7 @@ def test_ops_on_each_device(device, type_, mode):
 # Compiling is what costs, and instruction sets differ in their vector code, so most types get one mode.
 @pytest.mark.parametrize(
     ("type_", "mode"),
-    [*((type_, "varying") for type_ in Type), (F32, "divergent"), (Type.I32, "uniform_right")],
+    [*((type_, "varying") for type_ in REAL_TYPES), (F32, "divergent"), (Type.I32, "uniform_right")],
     ids=str,
 )
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "x86-64-v4"])

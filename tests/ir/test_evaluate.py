@@ -12,7 +12,7 @@ from samebits.ir.nodes import Const
 from samebits.ir.op_trials import cases
 from samebits.ir.ops import OPS
 from samebits.ir.samples import cast_edge_values, edge_values, operand_samples, random_values
-from samebits.ir.types import BF16, BOOL, F16, F32, F64, Type
+from samebits.ir.types import BF16, BOOL, F16, F32, F64, REAL_TYPES, Type
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -77,7 +77,7 @@ def test_every_16_bit_float_survives_a_round_trip(type_):
     assert np.array_equal(bits_of(back), np.where(is_nan, type_.nan_bits, bits))
 
 
-@pytest.mark.parametrize("type_", [t for t in Type if t.kind != "h"], ids=str)
+@pytest.mark.parametrize("type_", [t for t in REAL_TYPES if t.kind != "h"], ids=str)
 def test_declared_laws_hold(type_):
     a, b, c = operand_samples(type_)
     for op, _, result, _ in cases(type_):

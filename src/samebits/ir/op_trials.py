@@ -14,7 +14,7 @@ from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.ops import OPS, Form
 from samebits.ir.rounding import Vector
 from samebits.ir.samples import cast_edge_values, edge_values, operand_samples, random_bits, random_values
-from samebits.ir.types import BOOL, Type
+from samebits.ir.types import BOOL, REAL_TYPES, Type
 
 GROUP_SIZE = 32
 
@@ -38,7 +38,7 @@ def cases(type_: Type) -> Iterator[OpCase]:
     """Everything in the op table that takes `type_`."""
     for op in OPS.values():
         operands = [BOOL, type_, type_] if op.form is Form.SELECT else [type_] * op.arity
-        yield from (OpCase(op.name, type_, result) for result in Type if op.accepts(operands, result))
+        yield from (OpCase(op.name, type_, result) for result in REAL_TYPES if op.accepts(operands, result))
 
 
 class Trial:

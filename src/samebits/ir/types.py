@@ -9,7 +9,10 @@ import numpy as np
 
 
 class Type(Enum):
-    """A scalar type. `kind` is NumPy's letter, or "h" for the 16-bit floats, which only store values."""
+    """A scalar type. `kind` is NumPy's letter, or "h" for the 16-bit floats, which only store values.
+
+    The IR has only the `REAL_TYPES`. A complex type is an array's, and the front ends lower it to pairs.
+    """
 
     BOOL = ("bool", "b", 1, "bool")
     I8 = ("i8", "i", 8, "int8")
@@ -24,6 +27,8 @@ class Type(Enum):
     BF16 = ("bf16", "h", 16, "bfloat16")
     F32 = ("f32", "f", 32, "float32")
     F64 = ("f64", "f", 64, "float64")
+    C64 = ("c64", "c", 64, "complex64")
+    C128 = ("c128", "c", 128, "complex128")
 
     def __init__(self, label: str, kind: str, bits: int, numpy_name: str) -> None:
         self.label = label
@@ -34,6 +39,7 @@ class Type(Enum):
         self.is_integer = kind in "iu"
         self.is_signed = kind == "i"
         self.is_float = kind in "fh"
+        self.is_complex = kind == "c"
         # The limits of an integer type or bool.
         self.lowest = -(1 << bits - 1) if self.is_signed else 0
         self.highest = self.lowest + (1 << bits) - 1
@@ -57,6 +63,11 @@ class Type(Enum):
         return np.dtype(self.numpy_name)
 
     @property
+    def part(self) -> Type:
+        """The type of its real and imaginary parts. For a real type, that is itself."""
+        return {C64: F32, C128: F64}.get(self, self)
+
+    @property
     def unsigned(self) -> Type:
         """The unsigned integer type of the same size."""
         return {1: U8, 2: U16, 4: U32, 8: U64}[self.size]
@@ -71,7 +82,9 @@ class Type(Enum):
         return (number - self.lowest) % (1 << self.bits) + self.lowest
 
 
-BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64 = Type
+BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128 = Type
+REAL_TYPES = tuple(type_ for type_ in Type if not type_.is_complex)
+COMPLEX_OF = {F32: C64, F64: C128}
 
 _BY_NUMPY_NAME = {type_.numpy_name: type_ for type_ in Type}
 

@@ -29,7 +29,7 @@ _IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
 
 
 def _code_of(type_: Type) -> int:
-    return 4 if type_ is BF16 else {"i": 0, "u": 1, "f": 2, "h": 2, "b": 6}[type_.kind]
+    return 4 if type_ is BF16 else {"i": 0, "u": 1, "f": 2, "h": 2, "c": 5, "b": 6}[type_.kind]
 
 
 _TYPES = {(_code_of(type_), 8 * type_.size, 1): type_ for type_ in Type}

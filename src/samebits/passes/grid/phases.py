@@ -19,7 +19,7 @@ from functools import partial
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Value
-from samebits.ir.types import BOOL, I64, U64, Type
+from samebits.ir.types import BOOL, I64, REAL_TYPES, U64, Type
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import PAGE
 from samebits.passes.core.lowered import from_word, to_word
@@ -148,7 +148,7 @@ class _Grid:
         return StageSchedule(stages, b.finish(), self.mailbox, work)
 
 
-_VIEWS = {type_: Scratch("saved", type_, (None,)) for type_ in Type}
+_VIEWS = {type_: Scratch("saved", type_, (None,)) for type_ in REAL_TYPES}
 
 
 class _GridPhase(Phase):

@@ -14,7 +14,7 @@ from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.ops import COMBINERS, OPS, identity
 from samebits.ir.rounding import Vector
 from samebits.ir.samples import operand_samples
-from samebits.ir.types import Type
+from samebits.ir.types import REAL_TYPES, Type
 from samebits.runtime import devices, views
 from samebits.runtime.launch import launch_program
 from samebits.testing.conform.sections import Case
@@ -47,7 +47,7 @@ def laws_of(type_: Type) -> Iterator[Law]:
 
 
 def trials() -> Iterator[Case]:
-    for type_ in Type:
+    for type_ in REAL_TYPES:
         if laws := list(laws_of(type_)):
             yield Case(str(type_), partial(_run, type_, laws), partial(_broken, type_, laws))
 

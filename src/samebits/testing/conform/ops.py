@@ -8,14 +8,14 @@ from functools import partial
 from samebits.backends.protocol import Geometry
 from samebits.ir import op_trials
 from samebits.ir.rounding import Vector
-from samebits.ir.types import F32, I32, Type
+from samebits.ir.types import F32, I32, REAL_TYPES
 from samebits.runtime import devices
 from samebits.runtime.launch import launch_program
 from samebits.testing.conform.sections import Case
 
 
 def trials() -> Iterator[Case]:
-    for type_ in Type:
+    for type_ in REAL_TYPES:
         # Compiling is what costs, so only two types go every way by which operands can reach an op.
         for mode in op_trials.MODES if type_ in (I32, F32) else ("varying",):
             table = op_trials.Trial(type_, mode)

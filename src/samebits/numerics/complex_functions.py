@@ -1,0 +1,201 @@
+"""Complex arithmetic and functions, from the parts of their operands to those of their result.
+
+Kernels compile these, and `sb.jit` runs them on whole traced arrays, so both have the same bits. That is why
+they choose with `np.where`, and never branch.
+"""
+
+import numpy as np
+
+from samebits.frontend import func
+from samebits.numerics.formats import Format, Real
+
+Parts = tuple[Real, Real]
+
+_LOG_2, _LOG2_E, _LOG10_E = 0.6931471805599453, 1.4426950408889634, 0.4342944819032518
+_MOST_WHOLE_POWER = 99  # as in NumPy
+
+
+@func
+def _either(test: Real, one: Parts, other: Parts) -> Parts:
+    return np.where(test, one[0], other[0]), np.where(test, one[1], other[1])
+
+
+@func
+def multiply(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
+    return x * u - y * v, x * v + y * u
+
+
+@func
+def divide(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
+    """Smith's method, in NumPy's form."""
+    is_wide = abs(u) >= abs(v)
+    larger, smaller = _either(is_wide, (u, v), (v, u))
+    is_zero = (u == 0) & (v == 0)
+    ratio = smaller / larger
+    factor = 1 / np.where(is_zero, abs(u), larger + smaller * ratio)
+    top = _either(is_wide, (x + y * ratio, y - x * ratio), (x * ratio + y, y * ratio - x))
+    top = _either(is_zero, (x, y), top)
+    return top[0] * factor, top[1] * factor
+
+
+@func
+def reciprocal(c: Format, x: Real, y: Real) -> Parts:
+    return divide(c, c.ONE, c.ZERO, x, y)
+
+
+@func
+def square(c: Format, x: Real, y: Real) -> Parts:
+    return multiply(c, x, y, x, y)
+
+
+@func
+def sign(c: Format, x: Real, y: Real) -> Parts:
+    size = np.hypot(x, y)
+    unit = _either(size == 0, (c.ZERO, c.ZERO), (x / size, y / size))
+    unit = _either(np.isinf(y), (c.ZERO, np.copysign(c.ONE, y)), unit)
+    unit = _either(np.isinf(x), (np.copysign(c.ONE, x), c.ZERO), unit)
+    return _either(np.isinf(x) & np.isinf(y), (x - x, y - y), unit)
+
+
+@func
+def _times(factor: Real, size: Real) -> Real:
+    """A zero stays one, even if the size has overflowed."""
+    return factor * np.where(factor == 0, np.copysign(1, size), size)
+
+
+@func
+def exp(c: Format, x: Real, y: Real) -> Parts:
+    is_huge = x > 0.69 * c.BIAS  # e^x may overflow where the parts do not
+    size = np.exp(np.where(is_huge, x / 2, x))
+    rest = np.where(is_huge, size, 1)
+    y = np.where((size == 0) & ~np.isfinite(y), 0, y)
+    return np.cos(y) * size * rest, _times(_times(np.sin(y), size), rest)
+
+
+@func
+def _rescaled(c: Format, x: Real, y: Real) -> tuple[Real, Real, Real]:
+    """Both, times an even power of two that keeps their norm normal; and half of that exponent."""
+    larger = np.maximum(abs(x), abs(y))
+    is_huge, is_tiny = larger > c.real(2.0 ** (c.BIAS - 2)), larger < c.real(2.0 ** (2 - c.BIAS))
+    factor = np.where(is_huge, c.real(1 / 16), np.where(is_tiny, c.real(2.0**64), c.ONE))
+    return x * factor, y * factor, np.where(is_huge, c.real(-2), np.where(is_tiny, c.real(32), c.ZERO))
+
+
+@func
+def log(c: Format, x: Real, y: Real) -> Parts:
+    u, v, half_exponent = _rescaled(c, x, y)
+    size = np.hypot(u, v)
+    larger, smaller = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
+    near_one = np.log1p((larger - 1) * (larger + 1) + smaller * smaller) / 2
+    elsewhere = np.log(size) - 2 * half_exponent * _LOG_2
+    return np.where((size > 0.71) & (size < 1.73), near_one, elsewhere), np.arctan2(y, x)
+
+
+@func
+def log2(c: Format, x: Real, y: Real) -> Parts:
+    u, v = log(c, x, y)
+    return u * _LOG2_E, v * _LOG2_E
+
+
+@func
+def log10(c: Format, x: Real, y: Real) -> Parts:
+    u, v = log(c, x, y)
+    return u * _LOG10_E, v * _LOG10_E
+
+
+@func
+def exp2(c: Format, x: Real, y: Real) -> Parts:
+    return exp(c, x * _LOG_2, y * _LOG_2)
+
+
+@func
+def log1p(c: Format, x: Real, y: Real) -> Parts:
+    u, v = log(c, x + 1, y)
+    return np.where((abs(x) < 0.5) & (abs(y) < 0.5), np.log1p(x * (x + 2) + y * y) / 2, u), v
+
+
+@func
+def expm1(c: Format, x: Real, y: Real) -> Parts:
+    half_sine = np.sin(y / 2)
+    return np.expm1(x) * np.cos(y) - 2 * half_sine * half_sine, exp(c, x, y)[1]
+
+
+@func
+def sqrt(c: Format, x: Real, y: Real) -> Parts:
+    u, v, half_exponent = _rescaled(c, x, y)
+    undo = np.where(half_exponent < 0, c.real(4), np.where(half_exponent > 0, c.real(2.0**-32), c.ONE))
+    larger = np.sqrt((abs(u) + np.hypot(u, v)) / 2) * undo
+    smaller = np.where(larger == 0, larger, abs(y) / (2 * larger))
+    real, imaginary = _either(x < 0, (smaller, larger), (larger, smaller))
+    return _either(np.isinf(y), (abs(y), y), (real, np.copysign(imaginary, y)))
+
+
+@func
+def sinh(c: Format, x: Real, y: Real) -> Parts:
+    return np.sinh(x) * np.cos(y), _times(np.sin(y), np.cosh(x))
+
+
+@func
+def cosh(c: Format, x: Real, y: Real) -> Parts:
+    return np.cosh(x) * np.cos(y), _times(np.sin(y), np.sinh(x))
+
+
+@func
+def tanh(c: Format, x: Real, y: Real) -> Parts:
+    """Kahan's formula."""
+    tangent, sine = np.tan(y), np.sinh(x)
+    secant_squared = 1 + tangent * tangent
+    bottom = 1 + secant_squared * sine * sine
+    near = secant_squared * np.sqrt(1 + sine * sine) * sine / bottom, tangent / bottom
+    far = np.copysign(c.ONE, x), 4 * tangent / secant_squared * np.exp(-2 * abs(x))
+    return _either(abs(x) > 0.4 * c.MANTISSA + 1, far, near)
+
+
+@func
+def sin(c: Format, x: Real, y: Real) -> Parts:
+    u, v = sinh(c, -y, x)
+    return v, -u
+
+
+@func
+def cos(c: Format, x: Real, y: Real) -> Parts:
+    return cosh(c, -y, x)
+
+
+@func
+def tan(c: Format, x: Real, y: Real) -> Parts:
+    u, v = tanh(c, -y, x)
+    return v, -u
+
+
+@func
+def _whole_power(c: Format, x: Real, y: Real, count: Real) -> Parts:
+    """By squaring, from the count's lowest bit. A constant count leaves only the products that it needs."""
+    result, rest, is_first = (c.ONE, c.ZERO), abs(count), count == count
+    for _ in range(7):
+        half = np.floor(rest / 2)
+        is_odd = rest != 2 * half
+        result = _either(is_odd, _either(is_first, (x, y), multiply(c, result[0], result[1], x, y)), result)
+        is_first, rest = is_first & ~is_odd, half
+        x, y = square(c, x, y)
+    return _either(count < 0, reciprocal(c, result[0], result[1]), result)
+
+
+@func
+def power(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
+    logarithm = log(c, x, y)
+    exponent = multiply(c, logarithm[0], logarithm[1], u, v)
+    of_zero = np.where(u > 0, c.ZERO, c.NAN)
+    general = _either((x == 0) & (y == 0), (of_zero, of_zero), exp(c, exponent[0], exponent[1]))
+    is_whole = (v == 0) & (u == np.floor(u)) & (abs(u) <= _MOST_WHOLE_POWER)
+    return _either(is_whole, _whole_power(c, x, y, u), general)
+
+
+# By NumPy's names. `abs` is `hypot`, and the other ufuncs work on each part alone.
+FUNCTIONS = {
+    each.__name__: each  # type: ignore[attr-defined]
+    for each in (
+        *(multiply, divide, reciprocal, square, sign, power, sqrt),
+        *(exp, exp2, expm1, log, log2, log10, log1p, sin, cos, tan, sinh, cosh, tanh),
+    )
+}
