@@ -17,10 +17,12 @@ def assert_same(got, wanted, exact=True):
         assert len(got) == len(wanted)
         for pair in zip(got, wanted, strict=True):
             assert_same(*pair, exact)
-    elif isinstance(wanted, np.ndarray | np.generic | float):
+    elif isinstance(wanted, np.ndarray | np.generic | float | complex):
         got, wanted = np.asarray(got), np.asarray(wanted)
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        if wanted.dtype.kind != "f":
+        if wanted.dtype.kind == "c" and exact:
+            assert_same((got.real, got.imag), (wanted.real, wanted.imag))
+        elif wanted.dtype.kind not in "fc":
             np.testing.assert_array_equal(got, wanted)
         elif exact:
             np.testing.assert_array_equal(got, wanted)
@@ -49,7 +51,7 @@ def agrees(function, *args, device="reference", exact=True, fused=True):
 def described(value, met=None):
     """Equal for values of the same types and bits, whose objects and memory are shared in the same way."""
     met = {} if met is None else met
-    if isinstance(value, np.generic | float):
+    if isinstance(value, np.generic | float | complex):
         return type(value), np.array(value).tobytes()
     if isinstance(value, int | str | None | type) or (callable(value) and not hasattr(value, "rate")):
         return "callable" if callable(value) else (type(value), value)

@@ -77,6 +77,14 @@ class Type(Enum):
         """The signed integer type of the same size."""
         return {1: I8, 2: I16, 4: I32, 8: I64}[self.size]
 
+    def bits_of(self, value: Any) -> int:
+        """The unsigned bit pattern of a number, converted as NumPy would."""
+        return int.from_bytes(np.array(value, self.dtype).tobytes(), "little")
+
+    def from_bits(self, bits: int) -> Any:
+        """The inverse, as an array without axes."""
+        return np.frombuffer(bits.to_bytes(self.size, "little"), self.dtype).reshape(())
+
     def wrap(self, number: int) -> int:
         """The value of this integer type that has the low bits of `number`."""
         return (number - self.lowest) % (1 << self.bits) + self.lowest

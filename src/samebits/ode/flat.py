@@ -24,6 +24,7 @@ class FlatCall:
 
     def __init__(self, tape: Tape, layout: Layout, device: Device, *, joins: bool) -> None:
         def rhs(t: float, flat: Any, *operands: Any) -> Fields:
+            layout.check_types([flat], "the flat vector")
             results = inlined(tape, t, *layout.split(flat.astype(layout.dtype)), *operands)
             if not joins:
                 return results

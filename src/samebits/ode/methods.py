@@ -109,7 +109,7 @@ def take_step_in_a_loop(
         point = []
         for field, stack in zip(y, stacks, strict=True):
             pairs = zip(weights, stack, strict=False)  # -0.0 is the term that changes no sum
-            head, *rest = (np.where(w == 0, -0.0, (h * w).astype(k.dtype) * k) for w, k in pairs)
+            head, *rest = (np.where(w == 0, -k.dtype.type(0), (h * w).astype(k.dtype) * k) for w, k in pairs)
             point.append(field + sum(rest, head))
         found = derivative(np.where(fraction == 1, end, t + fraction * h), tuple(point))
         for stack, field in zip(stacks, found, strict=True):
@@ -193,6 +193,7 @@ def _norm(values: Sequence[Any], sizes: Sequence[Any], tolerance: Tolerance) -> 
     """The root mean square of the values over what the tolerance allows."""
     total, count = np.float64(0), 0
     for value, size, absolute in zip(values, sizes, tolerance.absolute, strict=True):
+        value = abs(value) if value.dtype.kind == "c" else value
         ratio = np.where(value == 0, 0, value / (absolute + tolerance.relative * size))
         total, count = total + np.sum(ratio * ratio), count + value.size
     return np.sqrt(total / count)

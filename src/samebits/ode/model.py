@@ -176,6 +176,7 @@ class Model:
         else:
             fields = layout.matching(given, "`y0`")
             layout.check_shapes([view_of(field, "`y0`") for field in fields], "`y0`")
+        layout.check_types([view_of(field, "`y0`") for field in fields], "`y0`")
         copies = tuple(asarray(field, layout.dtype, device=self.device, copy=True) for field in fields)
         return copies, self._gives_numpy if y0 is None else _is_numpys(list(fields_of(y0).values()))
 

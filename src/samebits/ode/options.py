@@ -98,4 +98,4 @@ def tolerances(layout: Layout, rtol: Any, atol: Any) -> tuple[Any, list[Any]]:
         raise refuse("a tolerance is negative, infinite or NaN", "pass an rtol and an atol of 0 or more")
     if not relative and not all(each.all() for each in absolute):
         raise refuse("rtol and atol are both 0, which no step can meet", "raise one of them")
-    return relative.astype(layout.dtype)[()], [each.astype(layout.dtype)[()] for each in absolute]
+    return relative.astype(layout.real_dtype)[()], [each.astype(layout.real_dtype)[()] for each in absolute]

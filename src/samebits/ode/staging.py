@@ -197,7 +197,9 @@ def _call(
     if result is None:
         raise refuse(f"`{role}` returned None", "return something that is shaped like `y`")
     what = f"the result of `{role}`"
-    results = [_traced(field, what).astype(layout.dtype) for field in layout.matching(result, what)]
+    results = [_traced(field, what) for field in layout.matching(result, what)]
+    layout.check_types(results, what)
+    results = [field.astype(layout.dtype) for field in results]
     layout.check_shapes(results, what, allow_scalars=True)
     names[:] = observed
     return *map(np.broadcast_to, results, layout.shapes), *(

@@ -26,7 +26,10 @@ def fields_of(state: Any) -> dict[Path, Any]:
 
 
 class Layout:
-    """Fields follow each other in dict order, each in C order. All have one type: f32 if all are given so."""
+    """Fields follow each other in dict order, each in C order.
+
+    All have one type: of single precision if all are given so, and complex if any is.
+    """
 
     def __init__(self, y0: Any) -> None:
         fields = {path: view_of(field, f"`{spelled('y0', path)}`") for path, field in fields_of(y0).items()}
@@ -36,8 +39,10 @@ class Layout:
         self.size = self.starts[-1]
         if not self.size:
             raise refuse("`y0` has no elements", "pass an array, or a dict of arrays")
-        is_single = all(field.dtype == np.float32 for field in fields.values())
-        self.dtype: np.dtype[Any] = np.dtype(np.float32 if is_single else np.float64)
+        is_single = all(field.dtype in (np.float32, np.complex64) for field in fields.values())
+        is_complex = any(field.dtype.kind == "c" for field in fields.values())
+        self.real_dtype: np.dtype[Any] = np.dtype(np.float32 if is_single else np.float64)
+        self.dtype: np.dtype[Any] = np.result_type(self.real_dtype, 0j if is_complex else 0.0)
 
     def nest(self, fields: Sequence[Any]) -> Any:
         """The fields, arranged like y."""
@@ -64,19 +69,23 @@ class Layout:
             raise refuse(why, "give it the keys of `y0`")
         return [given[path] for path in self.paths]
 
+    def check_types(self, fields: Sequence[Any], what: str) -> None:
+        if self.dtype.kind != "c" and any(field.dtype.kind == "c" for field in fields):
+            raise refuse(f"{what} is complex, but the state is real", "make the model's `y0` complex")
+
     def check_shapes(self, fields: Sequence[Any], what: str, *, allow_scalars: bool = False) -> None:
         for path, shape, field in zip(self.paths, self.shapes, fields, strict=True):
             if field.shape != shape and not (allow_scalars and field.shape == ()):
                 why = f"{what} has the shape {field.shape} for `{spelled('y', path)}`, whose shape is {shape}"
                 raise refuse(why, "give each field the shape that it has in `y0`")
 
-    def first_not_finite(self, fields: Sequence[Any]) -> tuple[str, float] | None:
+    def first_not_finite(self, fields: Sequence[Any]) -> tuple[str, complex] | None:
         """The name and value of the first NaN or infinity."""
         for path, field in zip(self.paths, map(np.asarray, fields), strict=True):
             if not (is_finite := np.isfinite(field)).all():
                 index = np.unravel_index(np.argmin(is_finite), field.shape)
                 where = f"[{', '.join(map(str, index))}]" if index else ""
-                return spelled("y", path) + where, float(field[index])
+                return spelled("y", path) + where, field[index].item()
         return None
 
 

@@ -107,7 +107,7 @@ def _like(old: Any, new: Any, name: str, device: Device) -> Any:
     dtype = getattr(old, "dtype", None)
     if dtype is None:
         number = to_host(view).item()
-        return number if type(old) is int else float(number)
+        return number if type(old) is int else type(old)(number)
     if not np.can_cast(view.dtype, dtype, "same_kind"):
         why = f"`{name}` holds {dtype}, which cannot take the new value's {view.dtype}"
         raise refuse(why, f"convert the value, or make the model with {view.dtype} there")

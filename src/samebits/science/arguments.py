@@ -13,6 +13,7 @@ from samebits.runtime.array import is_array, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.source import caller_span
 from samebits.tracing import DynamicInt, Tracer
+from samebits.tracing.core.complexes import only_real
 from samebits.tracing.core.refusals import CompileTypeError
 from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import CURRENT
@@ -74,4 +75,6 @@ def _as_data(value: Any, name: str) -> Any:
 def float_type(*values: Tracer) -> np.dtype[Any]:
     """NumPy's promotion, with f64 for integers."""
     dtype: np.dtype[Any] = np.dtype(result_type(*values))
+    if dtype.kind == "c":
+        raise only_real()
     return np.dtype(np.float64) if dtype.kind in "biu" else dtype

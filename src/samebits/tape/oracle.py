@@ -46,7 +46,7 @@ def _shape(shape: nodes.Shape, values: Values) -> nodes.Shape:
 def _simple(node: Node, operands: list[Any]) -> Any:
     match node:
         case nodes.Constant():
-            return np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
+            return node.type.from_bits(node.bits)
         case nodes.Capacity():
             return node.guess
         case nodes.Bounded():
@@ -54,6 +54,12 @@ def _simple(node: Node, operands: list[Any]) -> Any:
             return operands[0]
         case nodes.Iota():
             return np.arange(node.size)
+        case nodes.Apply(op="real" | "imag"):
+            return getattr(operands[0], node.op)
+        case nodes.Apply(op="complex"):
+            joined = np.empty(node.shape, node.type.dtype)
+            joined.real, joined.imag = operands
+            return joined
         case nodes.Apply() if node.op in OPS:
             return apply(node.op, operands, node.type)
         case nodes.Apply():

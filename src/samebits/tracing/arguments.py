@@ -11,7 +11,7 @@ from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
 from samebits.interchange import is_array_type, is_labelled
 from samebits.introspection import trees
-from samebits.ir.types import F64, I64
+from samebits.ir.types import I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, view_of
 from samebits.runtime.dispatch import summaries
@@ -19,14 +19,14 @@ from samebits.runtime.dispatch.summaries import Role
 from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span
 from samebits.tracing.core import storage
-from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, lift
+from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, SCALAR, WEAK, ArrayLike, lift
 
 
 class DynamicInt(int):
     """A Python int that is a run-time value, like a float."""
 
 
-_NUMBERS = frozenset({float, DynamicInt, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
+_NUMBERS = frozenset({float, complex, DynamicInt, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")})
 # These are part of the trace by their values. Any other object is known by its type, and read under guards.
 _STATIC = frozenset(
     {int, bool, str, bytes, range, type(None), type(...), type, np.ufunc, type(np.sum), ConstArg}
@@ -42,7 +42,7 @@ _ROLES: dict[object, Role] = {
 def is_dynamic(leaf: Any) -> bool:
     """Whether it is a value of each call, rather than part of the trace."""
     is_number = isinstance(leaf, np.generic) and not isinstance(leaf, np.str_ | np.bytes_)
-    return is_number or type(leaf) in (float, DynamicInt, Iteration) or is_array(leaf)
+    return is_number or type(leaf) in (float, complex, DynamicInt, Iteration) or is_array(leaf)
 
 
 def is_static(leaf: Any) -> bool:
@@ -94,9 +94,9 @@ def signature_of(leaf: Any, name: str) -> Any:
     if is_dynamic(leaf):
         return form_of(leaf, f"argument `{name}`")
     is_array_like = hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)
-    if isinstance(leaf, complex) or (is_array_like and not is_labelled(type(leaf))):
-        fix = "pass `.real` and `.imag`" if isinstance(leaf, complex) else "convert it with np.asarray"
-        raise LaunchError(f"argument `{name}` is a `{type(leaf).__name__}`", caller_span(), fix)
+    if is_array_like and not is_labelled(type(leaf)):
+        why = f"argument `{name}` is a `{type(leaf).__name__}`"
+        raise LaunchError(why, caller_span(), "convert it with np.asarray")
     return (leaf if type(leaf) is ConstArg else ConstArg(leaf)) if is_static(leaf) else type(leaf)
 
 
@@ -107,7 +107,7 @@ def form_of(leaf: Any, name: str = "an argument") -> tuple[Any, ...]:
         return views.element_type(view.dtype), view.shape, ARRAY
     if isinstance(leaf, np.generic):
         return views.element_type(leaf.dtype, name), (), SCALAR
-    return F64 if isinstance(leaf, float) else I64, (), WEAK
+    return PYTHON_TYPES.get(type(leaf), I64), (), WEAK
 
 
 def is_swapped(leaf: Any) -> bool:

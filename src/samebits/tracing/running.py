@@ -66,7 +66,7 @@ class Placed:
     def is_ready(self, value: Any) -> bool:
         """Whether kernels on the device can use it where it is."""
         if not isinstance(value, np.ndarray):
-            return True
+            return not isinstance(value, complex | np.complex64)  # a launch takes only real numbers by value
         is_regular = value.flags.aligned and not any(stride % value.itemsize for stride in value.strides)
         return (
             is_regular
@@ -93,7 +93,10 @@ class Placed:
         """With a copy on the device in place of each input that kernels cannot use where it is."""
         return [each if self.is_ready(each) else self._copy_of(each) for each in inputs]
 
-    def _copy_of(self, view: View) -> View:
+    def _copy_of(self, view: Any) -> View:
+        if not isinstance(view, np.ndarray):
+            view = np.array(view)
+            return view if self.device.on_host else self._copy_of(view)  # type: ignore[no-any-return]
         if not is_swapped(view):
             return copying.copy_of(view, view.dtype, self.device)
         if RECORDER.get():

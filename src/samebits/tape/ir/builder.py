@@ -15,8 +15,6 @@ from itertools import zip_longest
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from samebits.errors import BoundsError, Error, LaunchValueError
 from samebits.ir import ops
 from samebits.ir.evaluate import fold
@@ -150,10 +148,10 @@ class Builder:
             return self.broadcast(self.cast(self.integer(value), type_), shape)
         if not is_static(shape):
             return self.broadcast(self.constant(value, type_), shape)
-        key = type(value), value or repr(value), type_, shape  # zeros are equal, but have signs
+        is_plain = value and not type_.is_complex  # zeros are equal, but have signs
+        key = type(value), value if is_plain else repr(value), type_, shape
         if key not in self._numbers:
-            bits = np.array(value, type_.dtype).view(type_.unsigned.dtype).item()
-            self._numbers[key] = self.filled(bits, type_, shape)
+            self._numbers[key] = self.filled(type_.bits_of(value), type_, shape)
         return self._numbers[key]
 
     def integer(self, number: int) -> Node:

@@ -122,7 +122,8 @@ LEAVES = (Constant, Iota, Parameter)
 class Apply(Node):
     """An operation on each element of the operands, which broadcast.
 
-    `op` names a row of the IR's op table, or one of `functions.py`, such as "exp".
+    `op` names a row of the IR's op table, or one of `functions.py`, such as "exp". Complex values have
+    only "real" and "imag", which split them, and "complex", which joins two parts.
     """
 
     op: str

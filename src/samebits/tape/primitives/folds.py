@@ -43,22 +43,23 @@ class Scan(AlongLastAxes):
         )
 
 
-class SerialFold(AlongLastAxes):
-    """A "sum" or a "prod" that takes one term after another."""
+class Fold(AlongLastAxes):
+    """A "sum" or a "prod" that no `Reduce` can be: in the serial order, or a product of complex numbers."""
 
     op: str
     axes: Shape
     type: Type
+    order: str
 
     def results(self, *operands: Form) -> list[Form]:
         return [Form(self.type, without(operands[0].shape, self.axes))]
 
-    def neutrals(self, *operands: Form) -> list[Neutral]:
-        return [-0.0 if self.op == "sum" else 1]
+    def neutrals(self, *operands: Form) -> list[Neutral] | None:
+        return [-0.0] if self.op == "sum" else None if self.type.is_complex else [1]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         fold = getattr(ops, self.op)
-        fold(operands[0], self.axes, self.type.dtype, results[0], order="serial", device=device)
+        fold(operands[0], self.axes, self.type.dtype, results[0], order=self.order, device=device)
 
 
 class ExactSum(AlongLastAxes):
@@ -66,7 +67,7 @@ class ExactSum(AlongLastAxes):
 
     def results(self, *operands: Form) -> list[Form]:
         (x,) = operands
-        return [Form(x.type if x.type.is_float else F64, without(x.shape, self.axes))]
+        return [Form(x.type if x.type.part.is_float else F64, without(x.shape, self.axes))]
 
     def neutrals(self, *operands: Form) -> list[Neutral]:
         return [0]

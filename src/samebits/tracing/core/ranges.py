@@ -12,6 +12,8 @@ from samebits.tracing.core.state import current
 def exact_cast(x: Node, type_: Type) -> Node:
     """A cast to an integer type, which faults where that cannot hold the whole part of the value."""
     b = current().b
+    if x.type.is_complex:
+        return b.cast(x, type_)
     if x.type.is_float:
         whole = b.op("trunc", b.cast(x, F64))
         ok = b.op("and", b.op("le", type_.lowest, whole), b.op("lt", whole, type_.highest + 1))

@@ -56,7 +56,10 @@ def call(function: object, /, *args: Any, **keywords: Any) -> Any:
 
 def invoke(called: object, implementation: Callable[_P, _T], /, *args: _P.args, **keywords: _P.kwargs) -> _T:
     """Run a rule as one operation of the trace. `called` is what the user called, or its name."""
-    current().step()
+    trace = current()
+    trace.step()
+    b = trace.b
+    outer, b.called = b.called, b.called or called
     try:
         return implementation(*args, **keywords)
     except TypeError as error:
@@ -64,3 +67,5 @@ def invoke(called: object, implementation: Callable[_P, _T], /, *args: _P.args, 
             raise
         problem = str(error).partition("() ")[2] or str(error)
         raise unsupported(f"this call of {name_of(called)} (it {problem})") from None
+    finally:
+        b.called = outer

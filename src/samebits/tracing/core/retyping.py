@@ -11,12 +11,31 @@ from samebits.tape.ir.nodes import Node
 
 def reinterpreted(b: Builder, x: Node, type_: Type) -> Node:
     """With another item size, the last axis changes its length."""
+    if x.type.is_complex and x.type is not type_:
+        return _of_complex(b, x, type_)
+    if type_.is_complex and x.type is not type_:
+        return _to_complex(b, x, type_)
     if x.type is BOOL:
         x = b.cast(x, U8)
     if x.type.size != type_.size:
         bits = _as(b, x, x.type.unsigned)
         x = (_split if x.type.size > type_.size else _joined)(b, bits, type_.unsigned)
     return _as(b, x, type_)
+
+
+def _of_complex(b: Builder, z: Node, type_: Type) -> Node:
+    columns = [b.reshape(b.apply(name, [z], z.type.part), (*z.shape, 1)) for name in ("real", "imag")]
+    pairs = reinterpreted(b, b.concatenate(columns, len(z.shape)), type_ if type_.size <= z.type.size else U8)
+    if type_.size == z.type.size:
+        return b.reshape(pairs, z.shape)
+    return reinterpreted(b, b.reshape(pairs, (*z.shape[:-1], z.shape[-1] * pairs.shape[-1])), type_)
+
+
+def _to_complex(b: Builder, x: Node, type_: Type) -> Node:
+    reals = reinterpreted(b, x if x.shape else b.reshape(x, (1,)), type_.part)
+    leading = [slice(None)] * (len(reals.shape) - 1)
+    joined = b.apply("complex", [b.index(reals, *leading, slice(at, None, 2)) for at in (0, 1)], type_)
+    return joined if x.shape else b.reshape(joined, ())
 
 
 def _as(b: Builder, x: Node, type_: Type) -> Node:

@@ -20,8 +20,8 @@ from samebits.runtime.views import View
 from samebits.source import INTERPRETED, Span, caller_frame, caller_span
 from samebits.tape import oracle
 from samebits.tape.ir import nodes, symbolic
-from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Tape
+from samebits.tracing.core.complexes import ComplexBuilder
 from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import Raised, UnknownValueError, refusal, too_many_operations
 
@@ -92,7 +92,7 @@ class Trace:
     heap: Heap
 
     def __init__(self, hints: Hints) -> None:
-        self.b, self.hints = Builder(), hints
+        self.b, self.hints = ComplexBuilder(), hints
         self.root = self.scope = TraceScope(self)
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
@@ -173,9 +173,9 @@ class Trace:
     def constant(self, array: View) -> Node:
         """The array's present contents."""
         type_ = element_type(array.dtype)
-        bits = views.as_bits(array)
-        if not array.size or (bits == bits.flat[0]).all():
-            return self.b.filled(int(bits.flat[0]) if array.size else 0, type_, array.shape)
+        parts = map(views.as_bits, (array.real, array.imag) if type_.is_complex else (array,))
+        if not array.size or all((bits == bits.flat[0]).all() for bits in parts):
+            return self.b.filled(type_.bits_of(array.flat[:1]), type_, array.shape)
         key = type_, array.shape, array.tobytes()
         if key not in self._by_contents:
             node = self._by_contents[key] = self.b.capture(type_, array.shape, "constant")
@@ -241,8 +241,7 @@ class Trace:
     def value_of(self, node: Node) -> View | None:
         """What every run would compute. The trace then holds only while the captured arrays in it do."""
         if isinstance(node, nodes.Constant) and not node.lengths:
-            one = np.array(node.bits, node.type.unsigned.dtype).view(node.type.dtype)
-            return np.broadcast_to(one, node.shape)
+            return np.broadcast_to(node.type.from_bits(node.bits), node.shape)
         if self.when_known(node) is Known.AT_RUN_TIME:
             return None
         values, work = self._values, []
@@ -298,7 +297,7 @@ def current() -> Trace:
     return trace
 
 
-def builder() -> Builder:
+def builder() -> ComplexBuilder:
     return current().b
 
 

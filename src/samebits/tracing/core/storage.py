@@ -205,6 +205,19 @@ class Retyped(NamedTuple):
         return words, Retyped(self.type, (parts,)), Windowed((Axis(last % parts),), ())
 
 
+class Component(NamedTuple):
+    """The "real" or the "imag" parts of complex numbers."""
+
+    name: str
+
+    def get(self, b: Builder, whole: Node) -> Node:
+        return b.apply(self.name, [whole], whole.type.part)
+
+    def put(self, b: Builder, whole: Node, part: Node) -> Node:
+        parts = [part if name == self.name else Component(name).get(b, whole) for name in ("real", "imag")]
+        return b.apply("complex", parts, whole.type)
+
+
 class ReadOnly(NamedTuple):
     """The same elements, which nobody may write through the view."""
 
@@ -215,7 +228,7 @@ class ReadOnly(NamedTuple):
         raise ValueError("the destination of this assignment is read-only")
 
 
-ViewStep = Windowed | Reshaped | Strided | Picked | Retyped | ReadOnly
+ViewStep = Windowed | Reshaped | Strided | Picked | Retyped | Component | ReadOnly
 
 
 def extended(path: tuple[ViewStep, ...], step: ViewStep) -> tuple[ViewStep, ...]:
@@ -251,6 +264,8 @@ def stored(b: Builder, whole: Node, path: Sequence[ViewStep], value: Node) -> No
     while len(path) > 1 and type(picked := path[-2]) is Picked and type(window := path[-1]) is Windowed:
         shape = broadcast_shape(picked.indices)  # so that a store of one element costs one
         path[-2:] = [Picked(tuple(window.get(b, b.broadcast(index, shape)) for index in picked.indices))]
+    if len(path) > 1 and type(path[-2]) is Component and type(path[-1]) is Windowed:
+        path[-2:] = path[-1], path[-2]  # likewise
     for step in path[:-1]:
         parts.append(step.get(b, parts[-1]))
     for step, part in zip(reversed(path), reversed(parts), strict=False):
@@ -268,8 +283,8 @@ def followed(view: views.View, path: Sequence[ViewStep]) -> views.View:
         if isinstance(step, Reshaped):
             view = view.reshape(step.shape, copy=False)
             continue
-        if isinstance(step, Retyped):
-            view = view.view(step.type.dtype)
+        if isinstance(step, Retyped | Component):
+            view = view.view(step.type.dtype) if isinstance(step, Retyped) else getattr(view, step.name)
             continue
         address, shape, strides, dtype = views.address_of(view), view.shape, view.strides, view.dtype
         if isinstance(step, Windowed):
@@ -350,4 +365,4 @@ def strides_like(shape: Shape, models: Sequence[tuple[Shape, Strides]]) -> Strid
 def phantom(shape: Shape, strides: Strides, type_: Type = U8) -> views.View:
     """An array to ask NumPy about layouts. It has no memory: never read it."""
     steps = [stride * type_.size for stride in strides or packed_strides(shape)]
-    return np.lib.stride_tricks.as_strided(np.zeros(1, type_.unsigned.dtype), shape, steps, writeable=False)
+    return np.lib.stride_tricks.as_strided(np.zeros(1, type_.dtype), shape, steps, writeable=False)

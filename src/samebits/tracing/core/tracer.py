@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from samebits.ir.types import BOOL, F64, I64, U64, Type
+from samebits.ir.types import BOOL, C128, F64, I64, U64, Type
 from samebits.runtime.views import View
 from samebits.source import caller_span
 from samebits.tape.ir.integers import integer_of
@@ -41,8 +41,8 @@ class ValueKind(Enum):
 
 
 ARRAY, SCALAR, WEAK = ValueKind
-PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64}
-_PYTHON_KINDS = {"b": bool, "i": int, "f": float}
+PYTHON_TYPES: dict[type, Type] = {bool: BOOL, int: I64, float: F64, complex: C128}
+_PYTHON_KINDS = {"b": bool, "i": int, "f": float, "c": complex}
 
 _BRANCH = (
     "this function of Python's needs a truth value, but this is traced data, whose value is not known yet",
@@ -230,7 +230,7 @@ class Tracer(ArrayLike):
         return bool(self.concrete(_BRANCH))
 
     def __index__(self) -> int:
-        if self.shape or self.type.is_float:
+        if self.shape or self.type.part.is_float:
             raise TypeError(f"{self.dtype} of shape {self.shape} cannot serve as an integer")
         return operator.index(self.concrete())
 
@@ -239,6 +239,9 @@ class Tracer(ArrayLike):
 
     def __float__(self) -> float:
         return float(self.concrete())
+
+    def __complex__(self) -> complex:
+        return complex(self.concrete())
 
     def __hash__(self) -> int:
         return hash(self.concrete())
@@ -265,7 +268,7 @@ def python_int(number: int) -> Any:
 
 def as_integer(value: Any) -> int:
     """As `operator.index`, but a run-time value comes out symbolic."""
-    if type(value) is Tracer and not value.shape and not value.type.is_float:
+    if type(value) is Tracer and not value.shape and not value.type.part.is_float:
         trace = current()
         if trace.when_known(value.node) is state.Known.AT_RUN_TIME:
             node = trace.b.op("min", value.node, I64.highest) if value.type is U64 else value.node
@@ -304,8 +307,10 @@ def node_as(value: Any, type_: Type) -> Node:
             must_fit = value.kind is WEAK and value.type.is_integer and type_.is_integer
             return exact_cast(value.node, type_) if must_fit else b.cast(value.node, type_)
         value = value.concrete()
-    if type(value) is float and type_ is not F64:
-        return b.cast(b.constant(value, F64), type_)
+    if type(value) is complex and type_.kind not in "bc":
+        raise TypeError(f"a `complex` cannot become {type_.dtype}")
+    if type(value) in (float, complex):
+        return b.cast(b.constant(value, PYTHON_TYPES[type(value)]), type_)
     return b.constant(value, type_)
 
 

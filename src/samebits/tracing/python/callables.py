@@ -93,7 +93,7 @@ def _refused(function: Any, owner: Any = None) -> Error:
 
 def _by_rule(rule: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     made = natives.ours(rule, *args, **keywords)
-    is_whole = type(made) is Tracer and made.kind is not ARRAY and not made.type.is_float
+    is_whole = type(made) is Tracer and made.kind is not ARRAY and not made.type.part.is_float
     return made.concrete() if is_whole and current().when_known(made.node) is Known.ALWAYS else made
 
 

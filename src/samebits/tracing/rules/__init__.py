@@ -10,7 +10,7 @@ from samebits.tracing.core import registry
 
 # An array's methods bring in the rules that most programs need. These are imported in turn, on demand.
 _LATE = """choices draws grids numeric.calculus numeric.searching numeric.statistics numeric.norms
-    numeric.polynomials numeric.sets numeric.signals primitives"""
+    numeric.complexes numeric.polynomials numeric.sets numeric.signals primitives"""
 
 for _name in _LATE.split():
     registry.defer(partial(import_module, f"{__name__}.{_name}"))

@@ -21,6 +21,7 @@ from samebits.tracing.rules.elementwise import (
     choose,
     deliver,
     is_python_number,
+    of_each_part,
     operand,
     promoted_as,
     result_type,
@@ -128,6 +129,8 @@ def _nan_to_num(
     x: Operand, copy: bool = True, nan: Operand = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     x = array(x, copy=copy)
+    if x.dtype.kind == "c":
+        x[...] = of_each_part(_nan_to_num, lift(x), True, nan, posinf, neginf)
     if (type_ := element_type(x.dtype)).is_float:
         infinity = np.array(np.inf, x.dtype).view(type_.unsigned.dtype)  # `np.finfo` does not know bf16
         most = float((infinity - 1).view(x.dtype))

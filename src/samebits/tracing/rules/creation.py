@@ -132,7 +132,7 @@ def array(
 ) -> Any:
     if type(object) is Selection and ndmin <= 1:
         return astype(object, object.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
-    is_converted = isinstance(object, list | tuple | range | int | float) and not isinstance(
+    is_converted = isinstance(object, list | tuple | range | int | float | complex) and not isinstance(
         object, np.generic
     )
     x = from_python(object, dtype) if is_converted else lift(object)

@@ -16,7 +16,7 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection, packed
 from samebits.tracing.core.state import builder, current, element_type
-from samebits.tracing.core.storage import Strides, layout_for, strides_like
+from samebits.tracing.core.storage import Component, Strides, layout_for, packed_strides, strides_like
 from samebits.tracing.core.tracer import (
     ARRAY,
     PYTHON_TYPES,
@@ -31,7 +31,14 @@ from samebits.tracing.core.tracer import (
     result,
 )
 from samebits.tracing.rules.checks import destination, require_cast, where_mask
-from samebits.tracing.rules.formulas import COMPARISONS, FORMULAS, MOVES_BITS, power_by_stand_in, whole_power
+from samebits.tracing.rules.formulas import (
+    COMPARISONS,
+    FORMULAS,
+    MOVES_BITS,
+    on_complex,
+    power_by_stand_in,
+    whole_power,
+)
 
 _BOOL = np.dtype(bool)
 _MOST_DECIMALS = 400  # past any float
@@ -199,6 +206,8 @@ def apply(
     given = [node_as(value, type_) for value, type_ in zip(operands, types, strict=False)]
     if name in MOVES_BITS and types[0].kind == "h":
         made: Any = b.op(MOVES_BITS[name], *given)
+    elif types[0].is_complex:
+        made = on_complex(name, b, *given)
     else:
         given = [b.cast(node, F32) if node.type.kind == "h" else node for node in given]
         count = _whole_exponent(operands[1]) if name == "power" else None
@@ -242,7 +251,7 @@ def operate(ufunc: np.ufunc, *inputs: Any) -> Any:
         return apply(np.square, inputs[0]) if is_square else apply(ufunc, *inputs)
     if not ufunc.__name__.startswith("bitwise"):
         inputs = tuple(Tracer(node_as(x, I64), WEAK) if promoted_as(x) is _BOOL else x for x in inputs)
-    if ufunc is np.power and (_whole_exponent(inputs[1]) or 0) < 0:
+    if ufunc is np.power and promoted_as(inputs[0]) is not complex and (_whole_exponent(inputs[1]) or 0) < 0:
         inputs = Tracer(node_as(inputs[0], F64), WEAK), inputs[1]
     made = apply(ufunc, *inputs)
     return tuple(Tracer(x.node, WEAK) for x in made) if type(made) is tuple else Tracer(made.node, WEAK)
@@ -256,10 +265,25 @@ def choose(condition: Operand, x: Any, y: Operand) -> Tracer:
     return deliver(node, None, models=operands) if node.shape else Tracer(node)
 
 
+def of_each_part(function: Callable[..., Any], z: Tracer, *args: Any) -> Tracer:
+    """For a function of real arrays."""
+    return result(builder().joined(*(lift(function(part, *args)).node for part in (z.real, z.imag))))
+
+
+def conjugated(z: Any) -> Any:
+    return apply(np.conjugate, z) if z.dtype.kind == "c" else z
+
+
+def squared_size(z: Any) -> Any:
+    return z.real * z.real + z.imag * z.imag if z.dtype.kind == "c" else z * z
+
+
 @rule(np.round, np.around)
 def _round(a: Operand, decimals: int = 0, out: Out = None) -> Any:
     a, decimals = array_or_selection(a), operator.index(decimals)
     scale = math.prod([10.0] * min(abs(decimals), _MOST_DECIMALS))
+    if a.dtype.kind == "c":
+        return deliver(of_each_part(_round, lift(a), decimals).node, out)
     if a.dtype == bool and decimals:
         raise TypeError("bools cannot be rounded to a number of decimals")
     if a.dtype.kind in "iu" and decimals >= 0:
@@ -295,14 +319,29 @@ def _allclose(
     return Tracer(_isclose(a, b, rtol, atol, equal_nan).all().node, WEAK)
 
 
+def _component(name: str, z: ArrayLike) -> ArrayLike:
+    if type(z) is Selection:
+        return z.map(lambda full: _component(name, full).copy())
+    z = lift(z)
+    if z.kind is not ARRAY:
+        return Tracer(Component(name).get(builder(), z.node), z.kind)
+    strides = tuple(2 * stride for stride in z.layout or packed_strides(z.shape))
+    view = z.through(Component(name), z.shape, strides)
+    view.type = z.type.part
+    return view
+
+
 @rule(np.real)
 def _real(val: Operand) -> ArrayLike:
-    val = array_or_selection(val)
+    if (val := array_or_selection(val)).dtype.kind == "c":
+        return _component("real", val)
     return +val if is_python_number(val) else val
 
 
 @rule(np.imag)
 def _imag(val: Operand) -> ArrayLike:
+    if (val := array_or_selection(val)).dtype.kind == "c":
+        return _component("imag", val)
     if type(val := _real(val)) is Selection:
         return val.map(_imag)
     zeros = Tracer(builder().constant(0, val.type, val.shape), val.kind, val.layout)
@@ -313,5 +352,5 @@ def _imag(val: Operand) -> ArrayLike:
 rule(np.fix)(lambda x, out=None: apply(np.trunc, x, out=out))
 rule(np.isposinf)(lambda x: apply(np.equal, x, np.inf))
 rule(np.isneginf)(lambda x: apply(np.equal, x, -np.inf))
-rule(np.iscomplexobj)(lambda x: isinstance(x, complex))
-rule(np.isrealobj)(lambda x: not isinstance(x, complex))
+rule(np.iscomplexobj)(lambda x: array_or_selection(x).dtype.kind == "c")
+rule(np.isrealobj)(lambda x: array_or_selection(x).dtype.kind != "c")

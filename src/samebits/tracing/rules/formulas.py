@@ -9,10 +9,13 @@ from typing import Any
 
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Const
-from samebits.ir.types import BOOL, I64, U64
+from samebits.ir.types import BOOL, F64, I64, U64
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.functions import MATH
 from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tracing.core.complexes import ComplexBuilder, without_order
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.tracer import Tracer, lift
 
 Formula = Callable[..., Any]
 
@@ -211,6 +214,36 @@ FORMULAS: dict[str, Formula] = {
 }
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+
+# Of those, the ones that need no formula of their own for complex operands.
+_ALSO_COMPLEX = frozenset("positive equal not_equal logical_and logical_or logical_xor logical_not".split())
+_LINEAR = {"add": "add", "subtract": "sub", "negative": "neg", "multiply": "mul"}
+_OF_EACH_PART = {"isnan": "or", "isinf": "or", "isfinite": "and"}
+
+
+def on_complex(name: str, b: ComplexBuilder, *operands: Node) -> Node:
+    if name in _ALSO_COMPLEX:
+        return FORMULAS[name](b, *operands)  # type: ignore[no-any-return]
+    if name in _LINEAR:
+        return b.op(_LINEAR[name], *operands)
+    x, y, *_ = parts = [part for each in operands for part in b.parts(each)]
+    if name in _OF_EACH_PART:
+        return b.op(_OF_EACH_PART[name], b.op(name, x), b.op(name, y))
+    match name:
+        case "absolute":
+            return _function("hypot", b, x, y)
+        case "conjugate":
+            return b.joined(x, b.op("neg", y))
+        case "rint":
+            return b.joined(b.op("round", x), b.op("round", y))
+    from samebits.numerics import complex_functions, formats  # which most programs never need
+
+    if not (function := complex_functions.FUNCTIONS.get(name.removeprefix("float_"))):
+        is_order = name in COMPARISONS or name.endswith(("imum", "min", "max"))
+        raise without_order() if is_order else unsupported(f"`np.{name}` of complex numbers")
+    format_ = formats.DOUBLE if x.type is F64 else formats.SINGLE
+    return b.joined(*(lift(each).node for each in function(format_, *map(Tracer, parts))))
+
 
 # These keep a NaN's bits, so a 16-bit float is not widened for them.
 MOVES_BITS = {"negative": "neg", "absolute": "abs", "fabs": "abs", "copysign": "copysign"}

@@ -317,7 +317,7 @@ def ufunc_at(ufunc: np.ufunc, a: Operand, indices: Operand, b: Any = None) -> No
     if ufunc.__name__ not in _COMBINED or a.type is BOOL:
         raise unsupported(f"`np.{ufunc.__name__}.at` on {a.dtype}")
     b = b if type(b) is Selection or type(b) in PYTHON_TYPES else lift(b)
-    if not a.type.is_float and np.result_type(b).kind == "f":
+    if not a.type.part.is_float and np.result_type(b).kind == "f":
         raise unsupported(
             f"`np.{ufunc.__name__}.at` of floats into integers", "convert the values with `.astype`"
         )

@@ -6,6 +6,7 @@ import numbers
 import operator
 import reprlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,17 @@ def _set_all(self: ArrayLike, value: Operand) -> None:
     self[...] = value
 
 
+def _conjugate(self: ArrayLike) -> Any:
+    current().step()
+    return operate(np.conjugate, self) if self.dtype.kind == "c" else self
+
+
+def _set_part(name: str, self: ArrayLike, value: Operand) -> None:
+    if name == "imag" and self.dtype.kind != "c":
+        raise TypeError("a real array has no imaginary part to set")
+    getattr(self, name)[...] = value
+
+
 def _item(self: ArrayLike, *index: Any) -> Tracer:
     self = lift(self)
     if index:
@@ -152,7 +164,7 @@ def _item(self: ArrayLike, *index: Any) -> Tracer:
         self = self.ravel()[index] if len(index) == 1 else self[index]
     if self.type is U64:
         self = Tracer(exact_cast(self.node, I64))
-    return number({"b": bool, "i": int, "u": int}.get(self.type.kind, float), self)
+    return number({"b": bool, "i": int, "u": int, "c": complex}.get(self.type.kind, float), self)
 
 
 def tolist(self: Any) -> Any:
@@ -184,8 +196,8 @@ _MEMBERS: dict[str, Any] = {
     "__setitem__": lambda self, key, value: invoke("setitem", setitem, self, key, value),
     "__eq__": _equality(np.equal),
     "__ne__": _equality(np.not_equal),
-    "conj": lambda self: self,
-    "conjugate": lambda self: self,
+    "conj": _conjugate,
+    "conjugate": _conjugate,
     "reshape": _reshape,
     "transpose": _transpose,
     "copy": _copy,
@@ -201,8 +213,8 @@ _MEMBERS: dict[str, Any] = {
     "compress": lambda self, condition, axis=None: call(np.compress, condition, self, axis),
     "T": property(_transpose),
     "mT": property(_calling(np.matrix_transpose)),
-    "real": property(_calling(np.real), _set_all),
-    "imag": property(_calling(np.imag)),
+    "real": property(_calling(np.real), partial(_set_part, "real")),
+    "imag": property(_calling(np.imag), partial(_set_part, "imag")),
     "flat": property(Flat, lambda self, values: Flat(self).__setitem__(..., values)),
     "__copy__": _duplicate,
     "__deepcopy__": _duplicate,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import samebits.ops as ops
-from samebits.ir.types import F32, F64, I8, I32, Type
+from samebits.ir.types import COMPLEX_OF, F32, F64, I8, I32, Type
 from samebits.ops.fold import folding
 from samebits.ops.fold.reductions import paired, product_dtype
 from samebits.ops.fold.segments import parts_of_csr
@@ -103,7 +103,7 @@ def _serial_fold(
     keepdims: bool = False,
 ) -> Any:
     axes, type_ = _axes(checks, x := lift(x), axis), _fold_type(checks, checks.name, x.dtype, dtype, order)
-    return _kept(_called(folds.SerialFold(checks.name, axes, type_), x), axes, keepdims)
+    return _kept(_called(folds.Fold(checks.name, axes, type_, order), x), axes, keepdims)
 
 
 @_rule_of(ops.fsum)
@@ -149,11 +149,12 @@ def _segment_reduce(
 
 def _matmul(a: Operand, b: Operand, out: Any = None, accumulate: bool = False) -> Tracer:
     types = {lift(a).type, lift(b).type}
-    if types != {I8} and not all(type_.is_float for type_ in types):
+    if types != {I8} and not all(type_.part.is_float for type_ in types):
         raise refusal("sb.ops.matmul takes floats, or two arrays of i8", "convert with `.astype`, or use `@`")
     if accumulate and out is None:
         raise refusal("accumulate=True has nothing to add to", "pass out=")
-    product = products.chained(a, b, I32 if I8 in types else F64 if F64 in types else F32)
+    part = I32 if I8 in types else F64 if any(type_.part is F64 for type_ in types) else F32
+    product = products.chained(a, b, COMPLEX_OF[part] if any(type_.is_complex for type_ in types) else part)
     return deliver((out + product if accumulate else product).node, out, casting="no")
 
 

@@ -227,8 +227,8 @@ class Join:
         tracers = list(map(lift, given))
         typed = {each.type for each in tracers if each.kind is not WEAK}
         type_ = element_type(np.result_type(*(each.python_type() for each in tracers)))
-        is_converted = typed and typed != {type_} and not (type_ is F64 and len(typed) == 1)
-        if is_converted or (len({each.type is BOOL for each in tracers}) > 1 and type_.is_float):
+        is_converted = typed and typed != {type_} and not (type_.part is F64 and len(typed) == 1)
+        if is_converted or (len({each.type is BOOL for each in tracers}) > 1 and type_.part.is_float):
             raise _mismatch(label, given)
         if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
             raise _mismatch(label, given)
@@ -378,8 +378,8 @@ def _are_equal_constants(one: Any, other: Any) -> bool:
 def is_number(value: Any) -> bool:
     if type(value) is Tracer:
         return value.kind is not ARRAY
-    return type(value) in (bool, int, float) or (
-        isinstance(value, np.generic) and value.dtype.kind in "biufV"
+    return type(value) in (bool, int, float, complex) or (
+        isinstance(value, np.generic) and value.dtype.kind in "biufcV"
     )
 
 

@@ -18,7 +18,7 @@ from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import MOST_TURNS, Location, Origin, builder, current
 from samebits.tracing.core.storage import Storage
-from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer
+from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer, lift
 from samebits.tracing.python.flow import paths as following
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.counting import Counted
@@ -281,8 +281,10 @@ class KeptLoop:
             if type(first) is given.type.dtype.type:
                 continue
             inner = list(nodes.walk(Tape((), body.tape.nodes, ())))
-            if given.type.bits == 64:
-                differs = given.type.is_float and any(
+            if given.type.is_complex and not lift(first).type.is_complex:
+                differs = True
+            elif given.type.part.bits == 64:
+                differs = given.type.part.is_float and any(
                     node.type.is_float and node.type.bits < 64 for node in inner
                 )
             else:

@@ -35,7 +35,9 @@ def fault(raised: Raised, frame: Any) -> None:
     finish = effects.finish(raised.error)
     objects = list(map(heap.fixed, effects.outer_objects))
     values = list(map(lift, effects.tracers))
-    shown = [at for at, each in enumerate(values) if not each.shape][: nodes.MOST_DETAILS]
+    shown = [at for at, each in enumerate(values) if not (each.shape or each.type.is_complex)][
+        : nodes.MOST_DETAILS
+    ]
     are_weak, lines = [each.kind is WEAK for each in values], list(raised.frames)
     kind = type(raised.error)
 

@@ -22,6 +22,7 @@ from samebits.tracing.core.refusals import (
     LaunchValueError,
     LaunchZeroDivisionError,
     Raised,
+    refusal,
     unsupported,
 )
 from samebits.tracing.core.state import Known, builder, current, untraced
@@ -61,23 +62,21 @@ def _function(name: str, *operands: Any) -> Any:
 
 def on_constants(function: Callable[..., Any], /, *operands: Any) -> Any:
     """The result on the host, where that is every machine's."""
-    if function is operator.pow:
-        return _power(*operands)
-    inexact = [each for each in operands if isinstance(each, complex | np.complexfloating | np.longdouble)]
-    is_exact = function in (operator.add, operator.sub, operator.neg, operator.eq, operator.ne) or (
-        function is operator.mul and len(inexact) == 1
-    )
-    if inexact and (not is_exact or any(isinstance(each, np.longdouble) for each in inexact)):
-        raise unsupported(f"this arithmetic on a `{type(inexact[0]).__name__}`", "work with f64 parts")
-    return natives.run(function, *operands)
+    result = natives.run(function, *operands)  # for its errors and its type, if not for its value
+    numbers = [each for each in (*operands, result) if isinstance(each, complex | np.inexact)]
+    if function in (operator.eq, operator.ne) or not (numbers or function is operator.pow):
+        return result
+    if any(isinstance(each, np.longdouble | np.clongdouble) for each in numbers):
+        raise unsupported("arithmetic on a `longdouble`", "work in f64")
+    is_complex = any(isinstance(each, complex | np.complexfloating) for each in numbers)
+    if is_complex or (function is operator.pow and isinstance(result, np.floating)):
+        first = complex(operands[0]) if type(result) is complex else operands[0]
+        return natives.ours(function, lift(first), *operands[1:]).concrete()
+    return _power(*operands, result) if function is operator.pow else result
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    result = natives.run(operator.pow, base, exponent)  # for its errors and its type
-    if isinstance(result, np.floating) and not isinstance(result, np.longdouble):
-        return natives.ours(operator.pow, lift(base), exponent).concrete()
-    if isinstance(result, complex | np.inexact):
-        raise unsupported(f"a power that is a `{type(result).__name__}`", "work with f64 parts")
+def _power(base: Any, exponent: Any, result: Any) -> Any:
+    """`result` is the host's."""
     if type(result) is not float or not all(map(math.isfinite, (base, exponent))) or not base:
         return result
     current().roundings += 1
@@ -108,7 +107,8 @@ def on_traced(function: Callable[..., Any], /, *operands: Any) -> Any:
     traced = [each for each in operands if type(each) is Tracer]
     if function not in _COMPARISONS and all(each.type is I64 for each in traced):
         integers.require_small(operands)
-    if function is operator.pow and all(map(stands_in, traced)):
+    is_real = not any(lift(each).type.is_complex for each in operands if type(each) is not int)
+    if function is operator.pow and is_real and all(map(stands_in, traced)):
         result = _power_of_stand_ins(*operands)
     else:
         result = natives.as_numpy(function, *operands)
@@ -156,12 +156,14 @@ def _converting(kind: type, /, *args: Any, **keywords: Any) -> Any:
         return natives.pure(kind, value)
     if (value := lift(value)).size != 1:
         raise Raised(TypeError(f"an array of shape {value.shape} is not one number"))
+    if value.type.is_complex and kind is not bool:
+        why = f"`{kind.__name__}` of a complex number would lose its imaginary part"
+        raise Raised(TypeError(why)) if value.kind is not SCALAR else refusal(why, "take `.real` or `abs`")
     current().step()
     return _whole(value) if kind is int else number(kind, value)
 
 
 model_each(_converting, int, float)
-model_each(natives.pure, complex)
 
 
 @model(bool)
@@ -173,6 +175,8 @@ def _bool(value: Any = False) -> Any:
 def rounded(value: Any, digits: Any = None) -> Any:
     """`round` of a traced value."""
     current().step()
+    if value.type.is_complex:
+        raise TypeError("Python cannot round a complex number")
     if digits is None:
         return _whole(np.rint(value) if value.type.is_float else value)
     digits = operator.index(digits)

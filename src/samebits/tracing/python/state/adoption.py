@@ -182,9 +182,7 @@ def _may_change(value: Any) -> bool:
     """Whether it is a number that could be a run-time value."""
     if type(value) is int:
         return I64.lowest <= value <= I64.highest
-    return type(value) is float or (
-        isinstance(value, np.number) and is_dynamic(value) and value.dtype.kind != "c"
-    )
+    return type(value) in (float, complex) or (isinstance(value, np.number) and is_dynamic(value))
 
 
 def _as_run_time(value: Any) -> Any:

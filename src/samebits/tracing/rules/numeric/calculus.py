@@ -84,7 +84,7 @@ def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         raise ValueError(f"a gradient needs more than {edge_order} samples along axis {axis}")
 
     def assembled(slopes: Any, gaps: Any) -> Any:
-        made = full_like(f, 0, f.dtype if f.dtype.kind == "f" else float)
+        made = full_like(f, 0, f.dtype if f.dtype.kind in "fc" else float)
         line = moveaxis(made, axis, -1)
         line[..., 1:-1], line[..., 0], line[..., -1] = slopes(moveaxis(f, axis, -1), gaps, edge_order)
         return made

@@ -10,6 +10,7 @@ from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import array_or_selection
 from samebits.tracing.core.tracer import Axes, Operand, lift
+from samebits.tracing.rules.elementwise import squared_size
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce
 
 
@@ -22,12 +23,12 @@ def _extreme(sizes: Operand, ord: Any, axes: Axes, keepdims: bool) -> Any:
 @rule(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Any:
     x = array_or_selection(x)
-    x = x if x.dtype.kind == "f" else x.astype(float)
+    x = x if x.dtype.kind in "fc" else x.astype(float)
     axes = axes_of(axis, x.ndim)
     if axis is not None and len(axes) not in (1, 2):
         raise ValueError(f"a norm is taken over one axis or two, not over {len(axes)}")
     if ord is None or (ord == 2 and len(axes) == 1) or (ord == "fro" and len(axes) == 2):
-        return np.sqrt(reduce("add", x * x, axes, keepdims=keepdims))
+        return np.sqrt(reduce("add", squared_size(x), axes, keepdims=keepdims))
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
         sums = reduce("add", abs(x), axes[abs(ord) != 1], keepdims=True)
         return _extreme(sums, ord, axes, keepdims)
@@ -35,7 +36,7 @@ def _norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) ->
         raise unsupported(f"`np.linalg.norm` with ord={ord!r} over {len(axes)} axes")
     if abs(ord) == np.inf:
         return _extreme(abs(x), ord, axes, keepdims)
-    total = reduce("add", abs(x) ** ord if ord else (x != 0).astype(x.dtype), axes, keepdims=keepdims)
+    total = reduce("add", abs(x) ** ord if ord else (x != 0).astype(x.real.dtype), axes, keepdims=keepdims)
     return total if ord in (0, 1) else total ** (1 / ord)
 
 

@@ -61,7 +61,7 @@ def _series(evaluate: Callable[[Any, list[Any]], Any]) -> Callable[..., Any]:
         c = array(lift(c), copy=None, ndmin=1)
         if not len(c):
             raise IndexError("a series needs at least one coefficient")
-        c = c if c.type.is_float else c.astype(float)
+        c = c if c.type.part.is_float else c.astype(float)
         x = x if is_python_number(x) else array_or_selection(x)
         return evaluate(x, list(c[(..., *(None,) * getattr(x, "ndim", 0))] if tensor else c))
 

@@ -24,7 +24,7 @@ from samebits.tracing.core.storage import Windowed
 from samebits.tracing.core.tracer import DTypeLike, Operand, Out, Tracer, integers, lift, node_as, result
 from samebits.tracing.rules.checks import destination, folded, require_cast
 from samebits.tracing.rules.creation import arange, asarray, eye
-from samebits.tracing.rules.elementwise import apply, choose, deliver, loop_types
+from samebits.tracing.rules.elementwise import apply, choose, conjugated, deliver, loop_types
 from samebits.tracing.rules.movement import stack
 from samebits.tracing.rules.numeric.reductions import reduce
 from samebits.tracing.rules.shapes import moveaxis
@@ -73,7 +73,7 @@ def matmul(x1: Operand, x2: Operand, /, out: Out = None, *, dtype: DTypeLike = N
 @rule(np.vecdot, np.linalg.vecdot)
 def _vecdot(x1: Operand, x2: Operand, /, out: Out = None, *, axis: int = -1) -> Tracer:
     x, y = (moveaxis(each, axis, -1) for each in (x1, x2))
-    return deliver(summed(x, y, _ufunc_type(x, y)).node, out)
+    return deliver(summed(conjugated(x), y, _ufunc_type(x, y)).node, out)
 
 
 def _matvec(x1: Operand, x2: Operand, /) -> Any:
@@ -81,7 +81,7 @@ def _matvec(x1: Operand, x2: Operand, /) -> Any:
 
 
 def _vecmat(x1: Operand, x2: Operand, /) -> Any:
-    return matmul(lift(x1)[..., None, :], lift(x2)[..., :, :])[..., 0, :]
+    return matmul(conjugated(lift(x1))[..., None, :], lift(x2)[..., :, :])[..., 0, :]
 
 
 if hasattr(np, "matvec"):  # since NumPy 2.2
@@ -152,7 +152,7 @@ def _multi_dot(arrays: Any) -> Any:
     return functools.reduce(dot, arrays)
 
 
-rule(np.vdot)(lambda a, b: summed(lift(a).ravel(), lift(b).ravel()))
+rule(np.vdot)(lambda a, b: summed(conjugated(lift(a)).ravel(), lift(b).ravel()))
 rule(np.outer)(lambda a, b, out=None: apply(np.multiply, lift(a).ravel()[:, None], lift(b).ravel(), out=out))
 
 
@@ -235,7 +235,7 @@ def _longer_first(
 
 @rule(np.correlate)
 def _correlate(a: Operand, v: Operand, mode: str = "valid") -> Any:
-    return _longer_first(_slid, lambda *args: _slid(*args)[::-1].copy(), lift(a), lift(v), mode)
+    return _longer_first(_slid, lambda *args: _slid(*args)[::-1].copy(), lift(a), conjugated(lift(v)), mode)
 
 
 def _slid(a: Any, v: Any, mode: str) -> Any:
@@ -244,7 +244,11 @@ def _slid(a: Any, v: Any, mode: str) -> Any:
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(a, (before, after)), width)
     sums = summed(windows, v)
     is_finite = folded(lift(np.isfinite(v).all()))
-    if v.type.is_float and (before or after) and not (isinstance(is_finite.node, Constant) and is_finite):
+    if (
+        v.type.part.is_float
+        and (before or after)
+        and not (isinstance(is_finite.node, Constant) and is_finite)
+    ):
         # The padding must add nothing, but zero times an infinite weight is NaN.
         for rows in (slice(before), slice(sums.size - after, None)):
             sources = arange(sums.size)[rows, None] + arange(width) - before

@@ -68,9 +68,9 @@ def total_type(op: str, type_: Type, dtype: DTypeLike, out: Out = None) -> Type:
         return element_type(dtype)
     if op not in ("add", "mul"):
         return type_
-    if out is not None and destination(out).type.is_float and destination(out).type.bits >= 32:
+    if out is not None and destination(out).type.kind in "fc":
         return element_type(np.promote_types(type_.dtype, destination(out).dtype))
-    return type_ if type_.is_float else U64 if type_.kind == "u" else I64
+    return type_ if type_.part.is_float else U64 if type_.kind == "u" else I64
 
 
 def combiner(ufunc: np.ufunc, method: str, array: Operand, dtype: DTypeLike) -> tuple[str, Any]:
@@ -102,12 +102,14 @@ def reduce(
     axes, keepdims = axes_of(axis, a.ndim), keepdims is not NO_VALUE and keepdims
     type_ = total_type(op, element_type(a.dtype), dtype, out)
     working, is_extreme = F32 if type_.kind == "h" else type_, op.endswith(("min", "max"))
-    neutral = identity(
-        {"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op.removeprefix("arg"), working
+    neutral: Any = identity(
+        {"add": "or", "mul": "and"}.get(op, op) if type_ is BOOL else op.removeprefix("arg"), working.part
     )
+    if working.is_complex and op == "add":
+        neutral = complex(neutral, neutral)
     lengths = [a.shape[each] for each in axes]
     if type(a) is Selection:
-        minds_order = op.startswith("arg") or (working.is_float and not is_extreme)
+        minds_order = op.startswith("arg") or (working.part.is_float and not is_extreme)
         if a.axis in axes and not minds_order and where is True:
             a = a.astype(type_.dtype).astype(working.dtype).filled(neutral)
         elif min(axes, default=0) > a.axis and out is None and initial is None and where is True:
@@ -125,7 +127,7 @@ def reduce(
         where = np.broadcast_to(where_mask(where), a.shape)
         node = b.op("select", where.node, node, neutral)
     node = b.reduce(op, node, axes)
-    if op == "add" and type_.is_float and where is not True:  # the sum of nothing is +0
+    if op == "add" and type_.part.is_float and where is not True:  # the sum of nothing is +0
         node = b.op("select", reduce("or", where, axes).node, node, 0)
     if initial is not None:
         start = converted(one_number(initial, "`initial`"), working, is_item=True)
@@ -238,7 +240,7 @@ rule(np.nanmax)(partial(_nan_extreme, "max", -np.inf))
 
 @rule("`scipy.special.logsumexp`")
 def _logsumexp(a: Operand, axis: Axes = None, *, keepdims: bool = False) -> Any:
-    a = lift(a) if lift(a).type.is_float else lift(a).astype(float)
+    a = lift(a) if lift(a).type.part.is_float else lift(a).astype(float)
     top = reduce("max", a, axis, keepdims=True, initial=-np.inf)
     top = choose(np.isfinite(top), top, 0)
     total = np.log(reduce("add", np.exp(a - top), axis, keepdims=keepdims))

@@ -95,6 +95,12 @@ def _interp(x: Operand, xp: Any, fp: Any, left: Any = None, right: Any = None, p
     """NumPy's own steps, and so its bits."""
     if type(x) is Selection:
         return x.map(lambda full: _interp(full, xp, fp, left, right, period))
+    if lift(fp).type.is_complex:
+        columns = [
+            [each if each is None else part(each) for each in (fp, left, right)]
+            for part in (np.real, np.imag)
+        ]
+        return result(builder().joined(*(_interp(x, xp, *each, period).node for each in columns)))
     x, xp, fp = (result(node_as(each, F64)) for each in (x, xp, fp))
     if xp.ndim != 1 or extents.differ(xp.shape, fp.shape) or extents.is_shorter(xp.size, 1):
         raise ValueError(f"xp and fp must be vectors of one length, not of shapes {xp.shape} and {fp.shape}")

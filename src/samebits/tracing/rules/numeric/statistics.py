@@ -30,7 +30,14 @@ from samebits.tracing.core.tracer import (
 )
 from samebits.tracing.rules.checks import destination, folded, require, where_mask, whole_numbers
 from samebits.tracing.rules.creation import full
-from samebits.tracing.rules.elementwise import NO_VALUE, choose, deliver
+from samebits.tracing.rules.elementwise import (
+    NO_VALUE,
+    choose,
+    conjugated,
+    deliver,
+    of_each_part,
+    squared_size,
+)
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce, skipping_nans, total_type
 from samebits.tracing.rules.shapes import at_least
 from samebits.tracing.rules.slicing import index_node
@@ -45,7 +52,7 @@ def _terms(a: ArrayLike, axis: Axes, keepdims: Any, where: Operand) -> Any:
 def _mean_types(a: ArrayLike, dtype: DTypeLike, out: Out) -> tuple[Type, Type]:
     """The type to work in, and that of the result."""
     type_ = element_type(a.dtype)
-    type_ = total_type("add", type_ if type_.is_float else F64, dtype, out)
+    type_ = total_type("add", type_ if type_.part.is_float else F64, dtype, out)
     return F32 if type_.kind == "h" else type_, type_
 
 
@@ -88,7 +95,9 @@ def _variance(
         ddof = correction
     working, type_ = _mean_types(a := array_or_selection(a), dtype, None)
     deviations = a - (_mean(a, axis, working.dtype, keepdims=True, where=where) if mean is None else mean)
-    total = reduce("add", deviations * deviations, axis, working.dtype, None, keepdims, where=where)
+    if dtype is None:
+        working, type_ = working.part, type_.part
+    total = reduce("add", squared_size(deviations), axis, working.dtype, None, keepdims, where=where)
     freedom = _terms(a, axis, keepdims, where) - ddof
     if skips_nans and a.dtype.kind not in "biu":
         total = choose(freedom > 0, total, np.nan)
@@ -102,7 +111,7 @@ def _of_floats(function: Any) -> Any:
         a: Operand, axis: Axes = None, dtype: DTypeLike = None, out: Out = None, *args: Any, **options: Any
     ) -> Any:
         for given in (dtype, None if out is None else destination(out).dtype):
-            if given is not None and not element_type(given).is_float:
+            if given is not None and not element_type(given).part.is_float:
                 raise TypeError(f"this gives floats, not {np.dtype(given)}")
         return function(a, axis, dtype, out, *args, **options)
 
@@ -175,10 +184,10 @@ def _cov(
         variables.append(y if rowvar or y.shape[0] == 1 else y.T)
     if any(each.ndim > 2 for each in variables):
         raise ValueError("the observations must be vectors or matrices")
-    rows: Any = np.concatenate(variables, dtype=float)
+    rows: Any = np.concatenate(variables, dtype=np.result_type(float, *(each.dtype for each in variables)))
     rows = rows - _mean(rows, 1, keepdims=True)
     freedom = lift(larger(rows.shape[1] - int(not bias if ddof is None else ddof), 0))
-    return ((rows @ rows.T) * np.divide(1, freedom)).squeeze()
+    return ((rows @ conjugated(rows).T) * np.divide(1, freedom)).squeeze()
 
 
 @rule(np.corrcoef)
@@ -186,8 +195,9 @@ def _corrcoef(x: Operand, y: Any = None, rowvar: bool = True) -> Any:
     c = _cov(x, y, rowvar)
     if not c.ndim:
         return c / c
-    spread = np.sqrt(np.diagonal(c))
-    return np.clip(c / spread[:, None] / spread, -1, 1)
+    spread = np.sqrt(np.diagonal(c).real)
+    c = c / spread[:, None] / spread
+    return of_each_part(np.clip, c, -1, 1) if c.type.is_complex else np.clip(c, -1, 1)
 
 
 def _ordered(a: Operand, axis: Axes) -> tuple[Any, list[int]]:

@@ -1,0 +1,187 @@
+"""Complex lowering: give a tape only real types.
+
+The tracer has done all arithmetic on parts, so complex values are only joined, split and moved. Each becomes
+two arrays, which vectors and loops like best:
+
+    w = complex(a, b)[1:]; real(w)    ->    a[1:]
+
+In memory that others see, a complex array is *interleaved*: a real one with a last axis of 2. That holds for
+inputs, outputs and the operands of unfused calls. A store into one keeps that form, and so stays in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from samebits.backends.protocol import Device
+from samebits.ir.types import Type
+from samebits.runtime.array import Array, view_of
+from samebits.runtime.views import View, view_in
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.nodes import Axis, Node, Tape
+from samebits.tape.ir.primitive import EDGE, Form, Neutral, Primitive
+from samebits.tape.ir.rewriting import Copier
+
+
+def lower_complex(tape: Tape) -> Tape:
+    """Its inputs and outputs are interleaved."""
+    if not any(node.type.is_complex for node in (*tape.inputs, *nodes.walk(tape))):
+        return tape
+    lowering = _Lowering(b := Builder())
+    for node in tape.inputs:
+        lowering.copies[node] = b.input(*_interleaved_form(node.form), getattr(node, "name", ""))
+    lowering.run(tape.nodes)
+    return b.finish(list(map(lowering.interleaved, tape.outputs)))
+
+
+def interleaved_view(view: View) -> View:
+    if view.dtype.kind != "c":
+        return view
+    part = view.real.dtype
+    return view_in(view, 0, (*view.shape, 2), (*view.strides, part.itemsize), part)
+
+
+def _interleaved_form(form: Form) -> Form:
+    return Form(form.type.part, (*form.shape, 2)) if form.type.is_complex else form
+
+
+class Interleaved(Primitive):
+    """A primitive that takes or gives complex arrays."""
+
+    primitive: Primitive
+    types: tuple[Type, ...]  # of its own operands
+
+    def _forms(self, operands: Sequence[Form]) -> list[Form]:
+        pairs = zip(self.types, operands, strict=True)
+        return [Form(type_, shape[:-1] if type_.is_complex else shape) for type_, (_, shape) in pairs]
+
+    def results(self, *operands: Form) -> list[Form]:
+        return list(map(_interleaved_form, self.primitive.results(*self._forms(operands))))
+
+    def batched(self) -> Primitive | None:
+        batched = self.primitive.batched()
+        return batched and Interleaved(batched, self.types)
+
+    def neutrals(self, *operands: Form) -> Sequence[Neutral] | None:
+        neutrals = self.primitive.neutrals(*self._forms(operands))
+        pairs = zip(self.types, neutrals or (), strict=False)
+        assert all(each in (0, None, EDGE) for type_, each in pairs if type_.is_complex), "one for both parts"
+        return neutrals
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        forms = self._forms(
+            [Form(type_, each.shape) for type_, each in zip(self.types, operands, strict=True)]
+        )
+        given = list(map(_as_complex, operands, forms))
+        self.primitive.lower(given, list(map(_as_complex, results, self.primitive.results(*forms))), device)
+
+
+def _as_complex(array: Array, form: Form) -> Array:
+    if not form.type.is_complex:
+        return array
+    view = view_of(array, "an operand")
+    assert not view.size or view.strides[-1] == view.itemsize
+    return Array(view_in(view, 0, form.shape, view.strides[:-1], form.type.dtype), array.device.name)
+
+
+class _Lowering(Copier):
+    """A complex node has either `_parts`, or an interleaved one among the `copies`."""
+
+    def __init__(self, b: Builder) -> None:
+        super().__init__(b)
+        self._parts: dict[Node, Sequence[Node]] = {}
+
+    def parts(self, node: Node) -> Sequence[Node]:
+        """Two for a complex node, and one for a real one."""
+        if node in self._parts:
+            return self._parts[node]
+        if not node.type.is_complex:
+            return [self.get(node)]
+        return [self.b.index(self.get(node), *[slice(None)] * len(node.shape), part) for part in (0, 1)]
+
+    def interleaved(self, node: Node) -> Node:
+        if node not in self._parts:
+            return self.get(node)
+        columns = [self.b.reshape(part, (*part.shape, 1)) for part in self._parts[node]]
+        return self.b.concatenate(columns, len(node.shape))
+
+    def _flattened(self, listed: Iterable[Node]) -> list[Node]:
+        return [part for node in listed for part in self.parts(node)]
+
+    def _bind(self, node: Node, parts: Sequence[Node]) -> None:
+        if node.type.is_complex:
+            self._parts[node] = parts
+        else:
+            (self.copies[node],) = parts
+
+    def run(self, listed: Sequence[Node]) -> None:
+        for node in listed:
+            self.b.span = node.span
+            if isinstance(node, nodes.Unfused):
+                self.results[node] = self._unfused(node)
+            elif isinstance(node, nodes.Compound):
+                self.results[node] = self._control(node)
+            elif isinstance(node, nodes.Result):
+                self._result(node, node.operands[0])
+            elif not any(each.type.is_complex for each in (node, *node.operands)):
+                super().run([node])
+            elif isinstance(node, nodes.Update | nodes.Scatter) and node.operands[0] not in self._parts:
+                self.copies[node] = self._stored(node)
+            else:
+                self._bind(node, self._on_parts(node))
+
+    def _on_parts(self, node: Node) -> Sequence[Node]:
+        b, type_, shape = self.b, node.type.part, self.shape(node.shape)
+        match node:
+            case nodes.Constant():
+                return [b.filled(bits, type_, shape) for bits in divmod(node.bits, 1 << type_.bits)[::-1]]
+            case nodes.Apply(op="complex"):
+                return [b.broadcast(self.get(each), shape) for each in node.operands]
+            case nodes.Apply(op="real" | "imag"):
+                return [self.parts(node.operands[0])[node.op == "imag"]]
+        columns = list(map(self.parts, node.operands))
+        return [self.simple(node, [parts[side] for parts in columns]) for side in (0, -1)]
+
+    def _stored(self, node: nodes.Update | nodes.Scatter) -> Node:
+        b, (base, value), others = self.b, map(self.interleaved, node.operands[:2]), node.operands[2:]
+        if isinstance(node, nodes.Update):
+            offsets = dict(zip(node.moved, map(self.get, others), strict=True))
+            return b.update(
+                base, (*node.window, Axis(0, 1, len(value.shape) - 1)), value.shape, value, offsets
+            )
+        mask, *indices = (b.reshape(each, (*each.shape, 1)) for each in map(self.get, others))
+        value = b.broadcast(value, broadcast_shape([value, mask, *indices]))
+        return b.scatter(base, [*indices, b.iota(2)], value, node.op, mask)
+
+    def _result(self, node: nodes.Result, of: Node) -> None:
+        assert isinstance(of, nodes.Compound)
+        if isinstance(of, nodes.Unfused):
+            self.copies[node] = self.results[of][node.position]
+            return
+        start = sum(1 + form.type.is_complex for form in of.results[: node.position])
+        self._bind(node, self.results[of][start : start + 1 + node.type.is_complex])
+
+    def tape(self, tape: Tape) -> Tape:
+        b = self.b
+        with b.nested():
+            for node in tape.inputs:
+                form = node.type.part, self.shape(node.shape)
+                self._bind(node, [b.input(*form) for _ in range(1 + node.type.is_complex)])
+            self.run(tape.nodes)
+            return b.finish(self._flattened(tape.outputs))
+
+    def _control(self, node: nodes.Compound) -> Sequence[Node]:
+        if not isinstance(node, nodes.Sweep):
+            return self.compound(node, self._flattened(node.operands))
+        operands = iter(node.operands)
+        carry, xs = self._flattened(islice(operands, node.carries)), self._flattened(operands)
+        return self.b.sweep(self.tape(node.body), carry, xs, node.reverse)
+
+    def _unfused(self, node: nodes.Unfused) -> Sequence[Node]:
+        operands, types = list(map(self.interleaved, node.operands)), tuple(x.type for x in node.operands)
+        is_complex = any(type_.is_complex for type_ in (*types, *(form.type for form in node.results)))
+        if is_complex and isinstance(node, nodes.PrimitiveCall):
+            return self.b.primitive(Interleaved(node.primitive, types), *operands)
+        return self.compound(node, operands)
