@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from types import CodeType
 from typing import Any, Self
 
+from numpy.linalg import LinAlgError
+
 from samebits.errors import BoundsError, CompileError, Error, LaunchError
 from samebits.errors import LaunchValueError as LaunchValueError
 from samebits.source import Span, caller_span
@@ -22,6 +24,14 @@ class CompileTypeError(CompileError, TypeError):
 
 
 class CompileOverflowError(CompileError, OverflowError):
+    pass
+
+
+class CompileLinAlgError(CompileError, LinAlgError):
+    pass
+
+
+class LaunchLinAlgError(LaunchError, LinAlgError):
     pass
 
 
@@ -78,6 +88,7 @@ class Raised(BaseException):
 
 
 _COUNTERPARTS: dict[type[Exception], type[Error]] = {
+    LinAlgError: CompileLinAlgError,
     ValueError: CompileValueError,
     IndexError: BoundsError,
     TypeError: CompileTypeError,

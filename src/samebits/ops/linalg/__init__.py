@@ -1,0 +1,1 @@
+"""Factorisations and solves. Each works on views whose first axis is the batch."""

@@ -1,0 +1,1 @@
+"""`np.linalg` and `scipy.linalg`: factorisations, and what is computed from them."""
