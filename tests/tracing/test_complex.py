@@ -39,11 +39,13 @@ EXPRESSIONS = """z + w; z - 2j; -z; z.conj(); z.real * w.imag; z == z[0]; z.T[::
 z.astype(np.complex64); z.real.astype(complex); z.view(float); z.imag.copy().view(complex); z.view(np.uint8)
 z.astype(np.complex64).view(np.int64); z.astype(np.complex64).view(complex); np.isnan(z); np.iscomplex(z)
 z[z.imag > 0]; z[0, 0].item(); complex(z[0, 0].real, 2); z.round(1); np.nan_to_num(z * np.inf).imag > 0
-np.concatenate([z, w.real]); np.zeros(2, complex); np.full(2, -0.0j); np.array([1j, z[0, 0], 2]); z.astype(bool)"""
+np.concatenate([z, w.real]); np.zeros(2, complex); np.full(2, -0.0j); np.array([1j, z[0, 0], 2])
+z.astype(bool)"""
 CLOSE = """z * w; z / w; 1 / z; z**2; z**-3; z**w; 2**z; z**0.5; abs(z); np.angle(z); np.angle(z.real, True)
-np.exp(1j * z.real); np.log(z); np.sqrt(z); np.sin(z); np.cos(z); np.tanh(z); np.sign(z); z.prod(0); z.cumsum(1)
-z @ w.T; z.real @ w.T; np.vdot(z, w); np.linalg.norm(z); z.var(); np.cov(z); np.interp(0.3, [0, 1], z[0, :2])
-cmath.exp(z[0, 0]); cmath.polar(z[0, 0]); cmath.rect(2, z[0, 0].real); cmath.sqrt(-2); (1 + 2j) / (3 - 1j) * z
+np.exp(1j * z.real); np.log(z); np.sqrt(z); np.sin(z); np.cos(z); np.tanh(z); np.sign(z)
+z.prod(0); z.cumsum(1); np.interp(0.3, [0, 1], z[0, :2]); (1 + 2j) / (3 - 1j) * z
+z @ w.T; z.real @ w.T; np.vdot(z, w); np.linalg.norm(z); z.var(); np.cov(z)
+cmath.exp(z[0, 0]); cmath.polar(z[0, 0]); cmath.rect(2, z[0, 0].real); cmath.sqrt(-2)
 abs(3 + 4j); (-8) ** (1 / 3); 1j**2; np.complex64(1j) * 3; np.exp(2j * np.pi / 3); z[z.real > 0].mean()"""
 
 
