@@ -84,6 +84,8 @@ def _simple(node: Node, operands: list[Any]) -> Any:
         case nodes.Reduce():
             last = np.moveaxis(operands[0], node.axes, range(len(node.shape), operands[0].ndim))
             return _reduce(node, last.reshape(*node.shape, math.prod(last.shape[len(node.shape) :])))
+        case nodes.MatMul() if node.type.is_complex:
+            return _complex_product(node, *operands)
         case nodes.MatMul():
             a, b = operands
             if not node.type.is_float:
@@ -101,6 +103,16 @@ def _simple(node: Node, operands: list[Any]) -> Any:
             value.flat[first := int(np.argmin(ok))].item(), first, *(each[()] for each in details)
         )
     return value
+
+
+def _complex_product(node: Node, a: Any, b: Any) -> Any:
+    total = np.zeros(node.shape, node.type.dtype)
+    for k in range(a.shape[-1]):
+        z, w = a[..., k, None], b[..., None, k, :]
+        for x, u, v in ((z.real, w.real, w.imag), (z.imag, -w.imag, w.real)):
+            total.real = apply("fma", (x, u, total.real), node.type.part)
+            total.imag = apply("fma", (x, v, total.imag), node.type.part)
+    return total
 
 
 def indices_of(

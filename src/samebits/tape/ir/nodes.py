@@ -208,7 +208,8 @@ class Reduce(Node):
 class MatMul(Node):
     """Operands: (..., m, k) and (..., k, n), of the node's type, whose leading axes broadcast.
 
-    Each element is a chain of `fma` over ascending k from +0. Integers wrap.
+    Each element is a chain of `fma` over ascending k from +0. Integers wrap. A complex element has a chain
+    for each part, which takes the left factor's real part and then its imaginary part.
     """
 
 

@@ -1,7 +1,7 @@
 """Complex lowering: give a tape only real types.
 
-The tracer has done all arithmetic on parts, so complex values are only joined, split and moved. Each becomes
-two arrays, which vectors and loops like best:
+The tracer has done its elementwise arithmetic on parts, so complex values are mostly joined, split and moved.
+Each becomes two arrays, which vectors and loops like best:
 
     w = complex(a, b)[1:]; real(w)    ->    a[1:]
 
@@ -127,6 +127,8 @@ class _Lowering(Copier):
                 self._result(node, node.operands[0])
             elif not any(each.type.is_complex for each in (node, *node.operands)):
                 super().run([node])
+            elif isinstance(node, nodes.MatMul):
+                self._product(node, *node.operands)
             elif isinstance(node, nodes.Update | nodes.Scatter) and node.operands[0] not in self._parts:
                 self.copies[node] = self._stored(node)
             else:
@@ -143,6 +145,24 @@ class _Lowering(Copier):
                 return [self.parts(node.operands[0])[node.op == "imag"]]
         columns = list(map(self.parts, node.operands))
         return [self.simple(node, [parts[side] for parts in columns]) for side in (0, -1)]
+
+    def _product(self, node: Node, left: Node, right: Node) -> None:
+        """A row (x0, y0, x1, ...) times (u0, -v0, u1, ...) is one part, and times (v0, u0, ...) the other."""
+        b, (u, v), pairs = self.b, self.parts(right), self.interleaved(left)
+        rows = b.reshape(pairs, (*pairs.shape[:-2], 2 * pairs.shape[-2]))
+        columns = [self._alternating(u, b.op("neg", v), -2), self._alternating(v, u, -2)]
+        if 1 in node.shape[-2:]:
+            self._parts[node] = [b.matmul(rows, each) for each in columns]
+        else:
+            product = b.matmul(rows, self._alternating(columns[0], columns[1], -1))
+            self.copies[node] = b.reshape(product, (*self.shape(node.shape), 2))
+
+    def _alternating(self, even: Node, odd: Node, axis: int) -> Node:
+        """The axis counts from the end, and gets twice as long."""
+        b, before, (extent, *after) = self.b, even.shape[:axis], even.shape[axis:]
+        sides = [b.reshape(each, (*before, extent, 1, *after)) for each in (even, odd)]
+        chosen = b.op("select", b.op("eq", b.iota(2, len(after)), 0), *sides)
+        return b.reshape(chosen, (*before, 2 * extent, *after))
 
     def _stored(self, node: nodes.Update | nodes.Scatter) -> Node:
         b, (base, value), others = self.b, map(self.interleaved, node.operands[:2]), node.operands[2:]

@@ -2,7 +2,7 @@
 
     z + w    ->    complex(real(z) + real(w), imag(z) + imag(w))
 
-So a tape only joins, splits and moves complex values, and arithmetic stays real.
+So but for matrix products, a tape only joins, splits and moves complex values.
 """
 
 from __future__ import annotations
@@ -118,21 +118,6 @@ class ComplexBuilder(Builder):
         from samebits.tape.primitives.folds import Fold  # which most programs never need
 
         return self.primitive(Fold("prod", tuple(axis - len(x.shape) for axis in axes), x.type, "tree"), x)[0]
-
-    def matmul(self, a: Node, b: Node) -> Node:
-        """Each part is one chain, which takes the two terms of each k in turn."""
-        if not a.type.is_complex:
-            return super().matmul(a, b)
-        (u, v), left, matmul = self.parts(b), self._alternating(*self.parts(a), -1), super().matmul
-        rights = self._alternating(u, self.op("neg", v), -2), self._alternating(v, u, -2)
-        return self.joined(*(matmul(left, right) for right in rights))
-
-    def _alternating(self, even: Node, odd: Node, axis: int) -> Node:
-        """The axis counts from the end, and gets twice as long."""
-        before, extent, after = even.shape[:axis], even.shape[axis], even.shape[axis:][1:]
-        sides = [self.reshape(each, (*before, extent, 1, *after)) for each in (even, odd)]
-        chosen = self.op("select", self.op("eq", self.iota(2, len(after)), 0), *sides)
-        return self.reshape(chosen, (*before, 2 * extent, *after))
 
 
 def only_real() -> Exception:
