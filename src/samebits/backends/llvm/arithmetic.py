@@ -81,7 +81,8 @@ class Arithmetic:
 
     def op_canonical(self, a: Reg) -> Reg:
         a = self.opaque(a)  # or LLVM would drop the test around an op such as `sqrt`
-        return self.code.select(self.op_isnan(a), constant(Const(a.type, a.type.nan_bits), a.width), a)
+        nan = constant(Const(a.type, a.type.nan_bits), a.width)
+        return self.code.select(self.code.compare("ord", a, a), a, nan, likely=True)
 
     def opaque(self, a: Reg) -> Reg:
         """The same float, with nothing known about it."""

@@ -145,8 +145,10 @@ class Code:
         opcode = "fcmp" if left.type.kind == "f" else "icmp"
         return self.binary(f"{opcode} {predicate}", left, right)._replace(type=BOOL)
 
-    def select(self, condition: Reg, yes: Reg, no: Reg) -> Reg:
-        return yes._replace(name=self.define(f"select {condition}, {yes}, {no}"))
+    def select(self, condition: Reg, yes: Reg, no: Reg, *, likely: bool = False) -> Reg:
+        """A CPU makes a branch of a `likely` one of scalars, whose result then need not wait."""
+        weights = ", !prof !0" * (likely and yes.width == 1)
+        return yes._replace(name=self.define(f"select {condition}, {yes}, {no}{weights}"))
 
     def invert(self, value: Reg) -> Reg:
         return self.binary("xor", value, -1)

@@ -285,8 +285,6 @@ class Builder:
         window, offsets = self._settled(window, shape, offsets)
         if not is_static(axis.step for axis in window):
             return self.scatter(base, self.indices_of(window, shape, offsets), value, "put")
-        if not offsets and windows.is_rearrangement(window, shape, base.shape):
-            return self.view(value, windows.inverse(window, shape), base.shape)
         if isinstance(value, View | Update) and not isinstance(base, Constant):
             before = self.view(base, window, shape, offsets)
             if value is before:
@@ -295,6 +293,8 @@ class Builder:
                 inner, added = value.operands[1], dict(zip(value.moved, value.operands[2:], strict=True))
                 moved = self._added(window, offsets, added)
                 return self.update(base, windows.compose(window, value.window), inner.shape, inner, moved)
+        if not offsets and windows.is_rearrangement(window, shape, base.shape):
+            return self.view(value, windows.inverse(window, shape), base.shape)
         return self.make(
             Update, base.type, base.shape, (base, value, *offsets.values()), window, tuple(offsets)
         )

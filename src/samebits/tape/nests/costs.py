@@ -19,7 +19,7 @@ from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import broadcast_shape
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Sharing, Tape
-from samebits.tape.nests.dependence import InTurn, why_serial
+from samebits.tape.nests.dependence import InTurn, made_in, why_serial
 from samebits.tape.nests.indices import coefficient, folded_shape, is_small, most, offsets_of, unknown
 from samebits.tape.primitives.folds import Scan
 
@@ -290,8 +290,14 @@ def _is_vectorizable(loop: nodes.Loop) -> bool:
         for node in windows
         for axis, offset in offsets_of(node).items()
     )
-    counts = [integer_of(node.operands[0]) for node in inner if isinstance(node, nodes.Loop)]
-    is_even = all(
-        coefficient(turn.number(count), counter) == 0 and most(count) < _USELESS_BOUND for count in counts
+    return 4 * jumps <= len(windows) and not has_ragged_loops(loop)
+
+
+def has_ragged_loops(loop: nodes.Iterated) -> bool:
+    """Whether its turns have loops of unequal lengths, with too little arithmetic for lanes to gain."""
+    inner = [node for node in nodes.walk(loop.body) if isinstance(node, nodes.Iterated)]
+    counts = (integer_of(node.operands[0]) for node in inner if isinstance(node, nodes.Loop))
+    searches = (node.results for node in inner if isinstance(node, nodes.While))
+    return not made_in(loop.body).isdisjoint(symbolic.nodes_in(counts)) or not all(
+        any(type_.is_float for type_, _ in state) for state in searches
     )
-    return is_even and 4 * jumps <= len(windows)

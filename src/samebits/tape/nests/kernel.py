@@ -19,12 +19,12 @@ from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.tape.buffers.bindings import Arguments
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.fusion.tasks import results_of
-from samebits.tape.ir import nodes
+from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Nest, Node, Shape, Tape
 from samebits.tape.ir.primitive import Form
 from samebits.tape.nests.arrays import Arrays, Held
-from samebits.tape.nests.costs import is_wide
+from samebits.tape.nests.costs import has_ragged_loops, is_wide
 from samebits.tape.nests.indices import most
 from samebits.tape.nests.statements import Statements, passed_on
 from samebits.tape.nests.team import Team, chunk_of
@@ -52,7 +52,8 @@ def kernel_of(
 ) -> NestKernel:
     extents = tuple(max(most(integer_of(loop.operands[0])), 1) for loop in nest.sharing.parallel)
     write = partial(_Writer, nest, operands, results, device.execution is SIMD_WORKERS, report, extents)
-    if extents and nest.sharing.team == 1 and prod(extents) <= _MOST_THREADS:
+    is_ragged = device.execution is SIMD_WORKERS and any(map(has_ragged_loops, nest.sharing.parallel))
+    if extents and nest.sharing.team == 1 and prod(extents) <= _MOST_THREADS and not is_ragged:
         writer = write(has_runs=False)
         if not writer.arrays.scratch:
             return writer.kernel(Geometry(extents, DEFAULT_GROUP_SIZES[len(extents)]), None, 0)
@@ -230,12 +231,8 @@ class _Writer(Statements):
             with b.count(0, head, 1, *carried) as counter:
                 turn(counter)
         else:
-            goes_on = b.variable(head)
-            with b.loop(goes_on, *carried) as done:
-                with b.unless(b.read(goes_on)):
-                    b.forget(goes_on)
-                    b.jump(done)
-                b.write(goes_on, turn())
+            with b.when(head), b.loop(*carried) as done, b.unless(turn()):
+                b.jump(done)
         return self._taken(variables)
 
     def _across_team(self, node: Node, count: Value, turn: Callable[[Value], object]) -> None:
@@ -272,11 +269,15 @@ def _trusted(work: Tape) -> set[Node]:
     """The bounds that no other kernel's check stands behind: a GPU runs this one even if that has failed."""
     inner = list(nodes.walk(work))
     checked = {node.span for node in inner if isinstance(node, nodes.Check)}
-    counters = {
-        node.body.inputs[0] for node in inner if isinstance(node, nodes.Iterated) and node.body.inputs
-    }
-    bounded = (node for node in inner if isinstance(node, nodes.Bounded))
-    return {node for node in bounded if node.span in checked or node.operands[0] in counters}
+    counters = {node.body.inputs[0] for node in inner if isinstance(node, nodes.Loop)}
+    trusted = set[Node]()
+    for node in inner:
+        if isinstance(node, nodes.Bounded):
+            if not counters.isdisjoint(symbolic.nodes_in([integer_of(node.operands[0])])):
+                counters.add(node)
+            elif node.span in checked:
+                trusted.add(node)
+    return trusted | counters
 
 
 def _indexed(nest: Nest) -> set[Form]:

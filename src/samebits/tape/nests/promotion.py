@@ -25,12 +25,11 @@ def _is_fixed(position: int, extent: int, inner: Container[Node]) -> bool:
     return bool(is_known and at_most(0, position) and at_most(position + 1, extent))
 
 
-def promoted(b: Builder, loop: nodes.Loop, write: LoopWriter) -> Sequence[Node] | None:
+def promoted(b: Builder, loop: nodes.Iterated, write: LoopWriter) -> Sequence[Node] | None:
     """The loop's results, if it stores only one element of some array."""
-    count, *state = loop.operands
-    for at, (array, given, output) in enumerate(
-        zip(state, loop.body.inputs[1:], loop.body.outputs, strict=True)
-    ):
+    head, *state = loop.operands
+    for at, array in enumerate(state):
+        given, output = loop.body.inputs[at - len(state)], loop.body.outputs[at - len(state)]
         accesses = Accesses()
         if not (array.shape and accesses.lead(loop.body, given, output) and accesses.stores):
             continue
@@ -41,7 +40,7 @@ def promoted(b: Builder, loop: nodes.Loop, write: LoopWriter) -> Sequence[Node] 
             continue
         if all(index == cell or are_apart(index, cell) for index in accesses.reads.values()):
             body = _Promoter(b, accesses, array, cell).tape(loop.body)
-            results = list(write(count, body, [*state[:at], b.index(array, *cell), *state[at + 1 :]]))
+            results = list(write(head, body, [*state[:at], b.index(array, *cell), *state[at + 1 :]]))
             results[at] = b.store(array, cell, results[at])
             return results
     return None

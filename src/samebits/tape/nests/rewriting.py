@@ -12,6 +12,7 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Compound, Node, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.nests.chains import with_chains_ahead
+from samebits.tape.nests.checks import speculated, split_at_checks
 from samebits.tape.nests.promotion import promoted, saved_reads
 from samebits.tape.nests.strips import in_strips
 
@@ -33,12 +34,17 @@ class _Rewriter(Copier):
             plain = Copier(self.b)
             plain.copies = self.copies
             return plain.compound(node, operands)
+        if isinstance(node, nodes.Cond):
+            arms = self.tape(node.then), self.tape(node.otherwise)
+            return speculated(self.b, operands[0], *arms) or self.b.cond(operands[0], *arms)
         if not isinstance(node, nodes.Loop | nodes.While):
             return super().compound(node, operands)
         body = saved_reads(self.b, self.tape(node.body), operands[1:])
-        if isinstance(node, nodes.While):
-            return self.b.while_loop(operands[0], body, operands[1:])
-        return self._loop(operands[0], body, operands[1:])
+        return (self._loop if isinstance(node, nodes.Loop) else self._while)(operands[0], body, operands[1:])
+
+    def _while(self, go: Node, body: Tape, state: Sequence[Node]) -> Sequence[Node]:
+        draft = nodes.While(BOOL, (), (go, *state), tuple(each.form for each in state), body)
+        return promoted(self.b, draft, self._while) or self.b.while_loop(go, body, state)
 
     def _loop(self, count: Node, body: Tape, state: Sequence[Node]) -> Sequence[Node]:
         draft = nodes.Loop(BOOL, (), (count, *state), tuple(each.form for each in state), body)
@@ -51,4 +57,4 @@ class _Rewriter(Copier):
         if results := in_strips(b, draft, self._loop, is_simd=execution is SIMD_WORKERS):
             self._remarks[b.span] = "kept, in order, for each of the independent strips of its arrays"
             return results
-        return b.loop(count, body, state)
+        return split_at_checks(b, draft, self._loop) or b.loop(count, body, state)

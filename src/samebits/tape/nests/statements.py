@@ -8,11 +8,12 @@ Before a store, each array that is still needed, and that would read what the st
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
 from samebits.ir.nodes import Value
-from samebits.ir.types import BOOL
+from samebits.ir.types import BOOL, U64
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import broadcast_shape
@@ -21,6 +22,7 @@ from samebits.tape.ir.primitive import Form
 from samebits.tape.ir.symbolic import is_static
 from samebits.tape.nests import indices
 from samebits.tape.nests.arrays import Arrays, Read, Survey
+from samebits.tape.nests.checks import wrap_of
 from samebits.tape.nests.deferring import worth_storing
 from samebits.tape.nests.folds import Folds
 from samebits.tape.nests.indices import Index, any_index, are_apart, fitted, flattened, is_small, placed
@@ -256,7 +258,12 @@ class Statements:
         b, arrays, team, (value, ok, *details) = self.b, self.arrays, self.team, node.operands
 
         def test(index: Index) -> None:
-            with b.unless(arrays.element(ok, index), expected=True), arrays.remembering():
+            with ExitStack() as failed:
+                for way in _alternatives(ok):
+                    failed.enter_context(
+                        b.unless(arrays.element(way, fitted(index, way.shape)), expected=True)
+                    )
+                    failed.enter_context(arrays.remembering())
                 element = arrays.integer(flattened(index, node.shape))
                 self._report(
                     node, arrays.element(value, index), element, [arrays.element(d, ()) for d in details]
@@ -264,6 +271,14 @@ class Statements:
                 team.stop()
 
         with team.step(), arrays.remembering():
+            if wrap := wrap_of(node, self.frame.tape):  # one test then serves for both, and is off the path
+                index, extent = b.variable(given := arrays.element(value, ())), arrays.integer(wrap.extent)
+                with b.unless(b.op("lt", b.cast(given, U64), b.cast(extent, U64)), expected=True):
+                    test(())
+                    b.write(index, b.op("add", given, extent))
+                arrays.held[wrap.node] = [b.read(index)]
+                b.forget(index)
+                return
             if team.is_alone or node.size == 1:
                 self.folds.in_order(node.shape, test)
                 return
@@ -272,6 +287,11 @@ class Statements:
             )
             with b.unless(holds, expected=True):
                 self.folds.in_order(node.shape, test)
+
+
+def _alternatives(ok: Node) -> Sequence[Node]:
+    """The second of two is looked at only if the first fails."""
+    return ok.operands if isinstance(ok, nodes.Apply) and ok.op == "or" and not ok.shape else [ok]
 
 
 def origin_of(node: Node, tape: Tape) -> Node:

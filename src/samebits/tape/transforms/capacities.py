@@ -129,9 +129,9 @@ class _Reserver(Copier):
                     self.copies[node] = self.b.broadcast(self.copies[node], self.shape(node.shape))
 
     def tape(self, tape: Tape) -> Tape:
-        outer = dict(self._extents), dict(self._limited)
+        outer = dict(self._extents), dict(self._limited), self.b.span
         copy = super().tape(tape)
-        self._extents, self._limited = outer
+        self._extents, self._limited, self.b.span = outer
         return copy
 
     def simple(self, node: Node, operands: list[Node]) -> Node:

@@ -17,20 +17,22 @@ from samebits.tape.transforms.batching import as_loop
 
 _MOST_TURNS = 1 << 56  # that any loop could take
 
+# Gives the next state, from the counter and the state.
+Turn = Callable[[int, list[Node]], Sequence[Node]]
 # Writes a loop, given its count, body and state.
 LoopWriter = Callable[[Node, Tape, Sequence[Node]], Sequence[Node]]
 
 
-def counted(
-    b: Builder, count: int, state: Sequence[Node], turn: Callable[[int, list[Node]], Sequence[Node]]
-) -> list[Node]:
-    """Write a loop. `turn` takes the counter and the state, and gives the next state."""
+def counted(b: Builder, count: int, state: Sequence[Node], turn: Turn) -> list[Node]:
     if count in (0, 1):
         return list(turn(0, list(state)) if count else state)
+    return b.loop(b.integer(count), counting_body(b, count, state, turn), state)
+
+
+def counting_body(b: Builder, count: int, state: Sequence[Node], turn: Turn) -> Tape:
     with b.nested():
-        counter = b.bounded(b.input(I64, ()), 0, count - 1)
-        body = b.finish(turn(integer_of(counter), inputs_like(b, state)))
-    return b.loop(b.integer(count), body, state)
+        counter = b.bounded(b.input(I64, ()), 0, symbolic.smaller(count, _MOST_TURNS) - 1)
+        return b.finish(turn(integer_of(counter), inputs_like(b, state)))
 
 
 def prepare_loops(tape: Tape) -> Tape:

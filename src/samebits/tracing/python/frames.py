@@ -56,10 +56,9 @@ class Controlled:
         self._trace.step()
 
     def span_of(self, loop: PythonLoop) -> Span:
-        return min(
-            self.span_at(self.graph.instructions[at].offset)
-            for at in (loop.header, *self.graph.latches(loop))
-        )
+        offsets = [self.graph.instructions[at].offset for at in (loop.header, *self.graph.latches(loop))]
+        lines = (line for low, high, line in self.f_code.co_lines() for at in offsets if low <= at < high)
+        return Span(self.f_code.co_filename, min(filter(None, lines), default=self.f_code.co_firstlineno))
 
     def site_of(self, loop: PythonLoop) -> Hashable:
         return self.f_code, loop.header

@@ -11,7 +11,7 @@ from samebits.ir.types import F64, I64
 from samebits.source import caller_span
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import range_of
-from samebits.tape.ir.nodes import Complaint, Node
+from samebits.tape.ir.nodes import Complaint, Constant, Node
 from samebits.tracing.core.refusals import CompileOverflowError, LaunchOverflowError, LaunchValueError
 from samebits.tracing.core.state import current
 
@@ -40,7 +40,25 @@ def require_exact(function: Callable[..., Any], operands: Sequence[Node], result
     else:
         if all(I64.lowest <= function(*corner) <= I64.highest for corner in product(*ranges)):
             return
-    b.check(result, _FITS[function](b, result, *operands), _OVERFLOW)
+    fits = _fits_with_constant(b, function, operands) or _FITS[function](b, result, *operands)
+    b.check(result, fits, _OVERFLOW)
+
+
+def _fits_with_constant(b: Builder, function: Callable[..., Any], operands: Sequence[Node]) -> Node | None:
+    """A test of the other operand's range, which the back ends can often decide."""
+    x, known = operands[0], operands[-1]
+    if isinstance(x, Constant) and function in (operator.add, operator.mul):
+        x, known = known, x
+    number, ends = range_of(known)[0], (I64.lowest, I64.highest)
+    if not isinstance(known, Constant):
+        return None
+    if function in (operator.add, operator.sub):
+        low, high = (end - function(0, number) for end in ends)
+    elif function is operator.mul and number > 0:
+        low, high = -(-ends[0] // number), ends[1] // number
+    else:
+        return None
+    return b.op("and", b.op("le", max(low, ends[0]), x), b.op("le", x, min(high, ends[1])))
 
 
 def _keeps_sign(b: Builder, one: Node, other: Node) -> Node:
