@@ -18,9 +18,17 @@ from mock_driver import Driver
 
 driver = Driver(sys.argv[1], **{options!r})
 
+@sb.kernel
+def divide(x):
+    x[sb.global_id()] /= 2
+
 @sb.jit
 def halve(x):
-    return sb.while_loop(lambda x: x[0] > 1, lambda x: x / 2, x)
+    def turn(x):
+        x = x.copy()
+        divide.launch(x, threads=5000)
+        return x
+    return sb.while_loop(lambda x: x[0] > 1, turn, x)
 
 @sb.kernel
 def deposit(x):

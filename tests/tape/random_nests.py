@@ -18,6 +18,7 @@ from samebits.tape.ir.rewriting import inputs_like
 from samebits.tape.ir.symbolic import bounds, larger, smaller
 from samebits.tape.nests import chains, costs, strips
 from samebits.tape.nests.costs import CostModel
+from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.transforms.capacities import room_for
 from samebits.tape.transforms.loops import counted
@@ -215,9 +216,10 @@ def nests_chosen_at_random(seed, execution=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CostModel, "_nests", any_way)
         patch.setattr(CostModel, "_crowding", lambda model, team: 1 / team)
+        patch.setattr(costs, "_GRID_TEAMS", (2 * LARGEST_GROUP,))
         patch.setattr(strips, "_FEWEST_STRIPS", 5)
         for key, rates in costs.RATES.items():
-            patch.setitem(costs.RATES, key, rates._replace(statement=0))
+            patch.setitem(costs.RATES, key, rates._replace(statement=0, grid_sync=0))
             patch.setitem(chains.BLOCKINGS, key, blocking)
         if execution:
             patch.setattr(ReferenceDevice, "capabilities", TYPICAL[execution]._replace(interprets=True))

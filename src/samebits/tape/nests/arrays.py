@@ -31,6 +31,7 @@ Held = Place | list[Value]
 
 _LINE_BYTES = 64
 _MOST_UNROLLED = 4  # positions on the short axes of a statement
+_LIGHT_WORK = 48  # of an element whose code may be repeated
 _HEAVY_WORK = 6  # for each access, which makes vectors pay even if they load a lane at a time
 _MOST_UNPOLLED = 1 << 16  # elements or turns, between looks for Ctrl-C
 _BUILT_IN = Span(__file__, 0)  # a CPU does not poll in the inner loops of such a span
@@ -62,10 +63,11 @@ class Arrays:
         self.held: dict[Node, Held] = {}
         self.arguments: dict[Allocation, Buffer] = {}
         self.scratch: dict[Buffer, int] = {}  # and the length of a row
-        self.row = Const.of(I64, 0) if team.size == 1 else team.b.query("group_id")
+        self.row = Const.of(I64, 0) if team.size == 1 or team.groups > 1 else team.b.query("group_id")
         self.is_private = False  # whether each thread needs temporaries of its own
         self._starts: dict[Allocation, tuple[Buffer, int]] = {}
         self._known: dict[tuple[Node, Index], Value] = {}
+        self._delayed: list[tuple[Place, Index, Value]] | None = None  # stores
 
     # Integers
 
@@ -120,6 +122,9 @@ class Arrays:
         return self.b.load(*self._located(place, index))
 
     def store(self, place: Place, index: Index, value: Value) -> None:
+        if self._delayed is not None:
+            self._delayed.append((place, index, value))
+            return
         self.team.touch(place.allocation, writes=True)
         self.b.store(*self._located(place, index), value)
 
@@ -248,7 +253,12 @@ class Arrays:
                 for index, scalar in zip(indices.every_index(value.shape), scalars, strict=True):
                     self.store(place, where(index), scalar)
         else:
-            self.each(value.shape, lambda at: self.store(place, where(at), self.element(value, at)), survey)
+            self.each(
+                value.shape,
+                lambda at: self.store(place, where(at), self.element(value, at)),
+                survey,
+                is_pure=True,
+            )
 
     def each(
         self,
@@ -256,8 +266,13 @@ class Arrays:
         visit: Callable[[Index], None],
         survey: Callable[[Index], Survey],
         carried: Sequence[SsaVariable] = (),
+        *,
+        is_pure: bool = False,
     ) -> None:
-        """Let the team visit every index once, in the order that suits the memory that a visit touches."""
+        """Let the team visit every index once, in the order that suits the memory that a visit touches.
+
+        A pure visit only ends in a store, and so may be begun twice.
+        """
         team, sample = self.team, any_index(shape)
         reads, work = survey(sample)
         jumps = jumps_along(sample, reads)
@@ -269,7 +284,7 @@ class Arrays:
         short: list[int] = []
         for axis in order[:-1]:
             extents = [shape[each] for each in (*short, axis)]
-            if symbolic.is_static(extents) and prod(extents) <= _MOST_UNROLLED and work < 50:
+            if symbolic.is_static(extents) and prod(extents) <= _MOST_UNROLLED and work <= _LIGHT_WORK:
                 short.append(axis)
         index = [0] * len(shape)
 
@@ -291,7 +306,11 @@ class Arrays:
             extent = self.integer(shape[axes[0]])
             self.poll_if(prod(most(shape[axis]) for axis in axes) if len(axes) == len(long) else 0)
             if is_shared and len(axes) == 1:
-                team.share(extent, inner, carried, width)
+                rounds = min(-(-most(shape[axes[0]]) // width), _MOST_UNROLLED)
+                if is_pure and not (team.is_simd or short) and rounds > 1 and work <= _LIGHT_WORK:
+                    self._in_batches(extent, inner, width, rounds)
+                else:
+                    team.share(extent, inner, carried, width)
                 return
             is_split = is_shared and len(axes) == 2 and width < team.size
             first = self.b.op("floordiv", team.own, width) if is_split else 0
@@ -304,6 +323,19 @@ class Arrays:
             width = min(width, 1 << (most(shape[long[-1]]) - 1).bit_length())
         with team.alone() if is_shared else team.leader(), self.remembering():
             nest(long)
+
+    def _in_batches(self, count: Value, visit: Callable[[Value], None], width: int, rounds: int) -> None:
+        """A GPU's thread loads for several positions before it stores any, and so waits for memory once."""
+        b, batch = self.b, []
+        with b.count(b.op("and", self.team.own, width - 1), count, width * rounds) as first:
+            for position in (b.op("add", first, width * each) for each in range(rounds)):
+                is_inside, self._delayed = b.op("lt", position, count), []
+                visit(b.op("select", is_inside, position, first))
+                batch += [(is_inside, store) for store in self._delayed]
+            self._delayed = None
+            for is_inside, store in batch:
+                with b.when(is_inside):
+                    self.store(*store)
 
 
 def jumps_along(index: Index, reads: Sequence[Read]) -> Counter[int]:

@@ -21,6 +21,7 @@ from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Sharing, Tape
 from samebits.tape.nests.dependence import InTurn, made_in, why_serial
 from samebits.tape.nests.indices import coefficient, folded_shape, is_small, most, offsets_of, unknown
+from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
 
 
@@ -31,15 +32,22 @@ class Rates(NamedTuple):
     op: float
     access: float
     link: float  # of a chain of `fma`
+    wait: float  # for memory, each time that a team's threads all take an element of a statement
+    grid_sync: float
 
 
 RATES = {
-    SIMD_WORKERS: Rates(launch=50, wake=3000, statement=5, op=0.3, access=0.4, link=1.3),
-    SIMT_GROUPS: Rates(launch=2500, wake=0, statement=150, op=3, access=60, link=8),
+    SIMD_WORKERS: Rates(
+        launch=50, wake=3000, statement=5, op=0.3, access=0.4, link=1.3, wait=0.5, grid_sync=inf
+    ),
+    SIMT_GROUPS: Rates(
+        launch=3300, wake=0, statement=300, op=3, access=25, link=20, wait=100, grid_sync=2500
+    ),
 }
 
 _VECTOR_LANES = 8
-_GROUP_TEAMS = 1, SUBGROUP_SIZE, 128, 512
+_GROUP_TEAMS = 1, SUBGROUP_SIZE, 128, LARGEST_GROUP
+_GRID_TEAMS = 16 * LARGEST_GROUP, 64 * LARGEST_GROUP
 _UNKNOWN_TURNS, _UNKNOWN_OUTER_TURNS, _UNKNOWN_LENGTH = 32, 1000, 16
 _USELESS_BOUND = 1 << 32
 _FEWEST_LANES = 16
@@ -150,13 +158,18 @@ class CostModel:
         stored = sum(
             bool(output.shape) and not isinstance(output, _STATEMENTS) for output in loop.body.outputs
         )
-        choices = [Choice(turns * (launch * (1 + stored) + self._launched(loop.body, launch)))]
+        decisions = 1 + isinstance(loop, nodes.While)
+        choices = [Choice(turns * (launch * (decisions + stored) + self._launched(loop.body, launch)))]
         if not obstacle_in(loop):
             choices += self._nests(loop)
         return min(choices, key=lambda choice: choice.time)
 
     def _nests(self, loop: nodes.Iterated) -> Iterator[Choice]:
         rates, device = self._rates, self._device
+        # Not every driver can repeat a launch that has grid syncs.
+        for team in () if self._is_simd or self._repeats[loop] > 1 else _GRID_TEAMS:
+            time, shared = self._loop_in_team(loop, team)
+            yield Choice(3 * rates.launch + time, Sharing(team, (), shared))
         for team in (1, _VECTOR_LANES) if self._is_simd else _GROUP_TEAMS:
             time, shared = self._loop_in_team(loop, team)
             yield Choice(rates.launch + time, Sharing(team, (), shared))
@@ -208,8 +221,8 @@ class CostModel:
             else:
                 sizes = tuple(map(self._usual, worked_shape(node)))
                 time, inner = self._node(node, sizes, team), frozenset()
-                if team > 1 and (node in tape.outputs or isinstance(node, _STATEMENTS)) and is_wide(node):
-                    time += self._rates.statement
+                if (node in tape.outputs and node.shape) or isinstance(node, _STATEMENTS):
+                    time += self._statement(node, sizes, team)
             total, shared = total + time, shared | inner
         return total, shared
 
@@ -217,16 +230,25 @@ class CostModel:
         (time, shared), turns, rates = self._in_team(loop.body, team), self._turns[loop], self._rates
         time = turns * (time + rates.op)
         if team > 1 and isinstance(loop, nodes.Loop) and not self.why_serial(loop):
-            if not self._is_simd or _is_vectorizable(loop):
+            has_rows = team > LARGEST_GROUP and any(map(is_wide, nodes.walk(loop.body)))  # too many to keep
+            if _is_vectorizable(loop) if self._is_simd else not has_rows:
                 each = (self._in_team(loop.body, 1)[0] + rates.op) * self._crowding(team)
                 each *= max(self._neighbouring_threads(loop), 1)
-                if (apart := rates.statement + ceil(turns / team) * each) < time:
+                syncs = rates.grid_sync if team > LARGEST_GROUP else rates.statement
+                if (apart := syncs + ceil(turns / team) * each) < time:
                     return apart, frozenset([loop])
         return time, shared
 
+    def _statement(self, node: Node, sizes: Shape, team: int) -> float:
+        rates = self._rates
+        syncs = rates.grid_sync if team > LARGEST_GROUP and not isinstance(node, nodes.Check) else 0
+        if team == 1 or not is_wide(node):
+            return syncs * isinstance(node, nodes.Update | nodes.Scatter)
+        return syncs + rates.statement + ceil(prod(sizes) / team) * rates.wait
+
     def _crowding(self, team: int) -> float:
         """How much longer an instruction takes for all of a team than for one thread."""
-        return 1 if team == 1 else 2 if self._is_simd else 1 + team / 256
+        return 1 if team == 1 else 2 if self._is_simd else 1 + min(team, LARGEST_GROUP) / 256
 
     def _node(self, node: Node, sizes: Shape, team: int) -> float:
         rates, count = self._rates, prod(sizes)
@@ -242,6 +264,8 @@ class CostModel:
             each = rates.op if isinstance(node, nodes.Bounded | nodes.Check | nodes.Reduce) else rates.access
         if not is_wide(node) or (isinstance(node, nodes.Scatter) and node.op != "put"):
             return count * each
+        if team > 1 and isinstance(node, nodes.View | nodes.Update):  # a statement's accesses overlap
+            each = min(each, rates.op * 2)
         return ceil(count / team) * each * self._crowding(team)
 
     # As launches
@@ -256,7 +280,8 @@ class CostModel:
                     self._launched(each, launch) for each in node.tapes()
                 )
             else:
-                total += launch * isinstance(node, _STATEMENTS) + self._on_device(node)
+                launches = isinstance(node, _STATEMENTS) + (isinstance(node, nodes.Reduce) and is_wide(node))
+                total += launch * launches + self._on_device(node)
         return total
 
     def _on_device(self, node: Node) -> float:
@@ -266,6 +291,7 @@ class CostModel:
         )
         team = _VECTOR_LANES if self._is_simd else _GROUP_TEAMS[-1]
         time = self._node(node, sizes, team)
+        time += ceil(prod(sizes) / team) * self._rates.wait * isinstance(node, _STATEMENTS)
         if isinstance(node, nodes.MatMul) and min(node.shape[-2:], key=most) != 1:
             time /= 8  # by tiles
         if isinstance(node, nodes.MatMul) and node.size == 1:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from math import prod
 
 from samebits.ir.builder import SsaVariable
@@ -12,7 +13,7 @@ from samebits.ir.types import BOOL, I64, Type
 from samebits.tape.buffers.memory import Place
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node, Shape
-from samebits.tape.ir.symbolic import Symbolic, is_static
+from samebits.tape.ir.symbolic import Symbolic, clamped, is_static
 from samebits.tape.nests import indices
 from samebits.tape.nests.arrays import Arrays, Read, Survey, address, jumps_along
 from samebits.tape.nests.indices import (
@@ -24,6 +25,7 @@ from samebits.tape.nests.indices import (
     most,
     unflattened,
 )
+from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
 
 Term = Callable[[int], Value]
@@ -31,6 +33,7 @@ Term = Callable[[int], Value]
 _MOST_UNROLLED = 32  # terms
 _MOST_UNROLLED_WORK = 400
 _BLOCK = 8  # terms that a thread takes at a time
+_LINKS = 16  # of a chain, whose loads a GPU has under way together
 _LONG_ROW = 64
 _LEVELS = 3  # A tree has a multiple of so many, so that one kernel serves many lengths.
 _SCAN_OPS = {"sum": "add", "prod": "mul"}
@@ -99,7 +102,7 @@ class Folds:
         """Whether the threads should share each line, rather than take lines of their own."""
         team, kept, folded = self._team, any_index(node.shape), any_index(folded_shape(node))
         reads, length = self._survey(node, kept, folded).reads, prod(map(most, folded_shape(node)))
-        if team.is_alone or length < 2 * min(team.size, SUBGROUP_SIZE):
+        if team.is_alone or team.groups > 1 or length < 2 * min(team.size, SUBGROUP_SIZE):
             return False
         across, along = (min(jumps_along(each, reads).values(), default=0) for each in (kept, folded))
         lines = prod(map(most, node.shape))
@@ -150,9 +153,27 @@ class Folds:
         block = max(min(_BLOCK, 1 << (_MOST_UNROLLED_WORK // (2 * work + 1)).bit_length() >> 1), 1)
         is_strided = 2 * sum(step not in (-1, 0, 1) for step in steps) > len(steps) and block == _BLOCK
         is_alone = team.is_alone or (team.is_simd and is_strided)
-        tree = _Tree(arrays, op, type_, lambda at: term(unflattened(at, shape)), self._pairwise)
-        value = tree.total(length, 1 if is_alone else team.size, block)
+
+        def tree(first: int, count: int) -> Value:
+            whole = _Tree(arrays, op, type_, lambda at: term(unflattened(first + at, shape)), self._pairwise)
+            return whole.total(count, 1 if is_alone else team.size, block)
+
+        value = tree(0, length) if is_alone or team.groups == 1 else self._by_groups(op, type_, length, tree)
         return b.op("select", b.op("lt", 0, arrays.integer(length)), value, 0.0) if op == "add" else value
+
+    def _by_groups(self, op: str, type_: Type, length: int, tree: Callable[[int, int], Value]) -> Value:
+        """Each group works out a subtree, and then every thread joins those."""
+        arrays, team = self._arrays, self._team
+        span = max(1 << (-(-most(length) // team.groups) - 1).bit_length(), LARGEST_GROUP)
+        group = arrays.variable(self._b.query("group_id"), 0, team.groups - 1)
+        totals = arrays.new(type_, (team.groups,))
+        with team.by_groups():
+            total = tree(group * span, clamped(length - group * span, 0, span))
+            with team.leader():
+                arrays.store(totals, (group,), total)
+        team.meet()
+        used = max(-(-most(length) // span), 1)
+        return self._pairwise(op, [arrays.load(totals, (each,)) for each in range(used)])
 
     def _taken(self, variable: SsaVariable) -> Value:
         value = self._b.read(variable)
@@ -175,17 +196,22 @@ class Folds:
         return b.op(plus, total, b.op(times, *factors))
 
     def _chained(self, node: Node, index: Index) -> Value:
-        return self.chain(node, index, Const(node.type, 0), 0, folded_shape(node)[0])
+        b, total, (length,) = self._b, self._b.variable(Const(node.type, 0)), folded_shape(node)
 
-    def chain(self, node: Node, index: Index, first: Value, start: int, stop: int) -> Value:
-        """Some of the links of one element."""
-        b, total = self._b, self._b.variable(first)
-        if is_static((start, stop)) and stop - start <= _BLOCK:
-            for position in range(start, stop):
+        def links(positions: Iterable[int]) -> None:
+            for position in positions:
                 b.write(total, self.link(node, index, position, b.read(total)))
-        else:
-            with self._arrays.count(start, stop, total) as position:
-                b.write(total, self.link(node, index, position, b.read(total)))
+
+        if is_static([length]) and length <= _BLOCK:
+            links(range(length))
+            return self._taken(total)
+        done, work = 0, self._survey(node, index, (0,)).work
+        if not self._team.is_simd and most(length) >= 2 * _LINKS and work * _LINKS <= _MOST_UNROLLED_WORK:
+            with self._arrays.count(0, length // _LINKS, total) as block:
+                links(block * _LINKS + each for each in range(_LINKS))
+            done = length // _LINKS * _LINKS
+        with self._arrays.count(done, length, total) as position:
+            links([position])
         return self._taken(total)
 
     def _streams_rows(self, node: Node) -> bool:
@@ -331,9 +357,12 @@ class _Tree:
         level = []
         for row in range(rows):
             position, term = b.op("add", start, row * width), b.variable(self._neutral)
-            with b.when(b.op("lt", position, limit) if limit else Const.of(BOOL, True)), arrays.remembering():
+            is_inside = b.op("lt", position, limit) if limit else Const.of(BOOL, True)
+            # Under branches, a GPU's loads would wait for each other.
+            position = position if team.is_simd else b.op("select", is_inside, position, first)
+            with b.when(is_inside) if team.is_simd else nullcontext(), arrays.remembering():
                 b.write(term, self._term(arrays.variable(position, 0, length - 1)))
-            level.append(b.read(term))
+            level.append(b.op("select", is_inside, b.read(term), self._neutral))
             b.forget(term)
         for distance in (1 << k for k in range(width.bit_length() - 1)):
             is_odd, partner = b.op("ne", b.op("and", lane, distance), 0), b.op("xor", lane, distance)

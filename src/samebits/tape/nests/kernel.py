@@ -27,7 +27,7 @@ from samebits.tape.nests.arrays import Arrays, Held
 from samebits.tape.nests.costs import has_ragged_loops, is_wide
 from samebits.tape.nests.indices import most
 from samebits.tape.nests.statements import Statements, passed_on
-from samebits.tape.nests.team import Team, chunk_of
+from samebits.tape.nests.team import LARGEST_GROUP, Team, chunk_of
 
 _MOST_THREADS = 1 << 26
 _RUNS_PER_WORKER = 64  # of consecutive turns, which evens out turns of unequal length
@@ -65,7 +65,7 @@ def kernel_of(
         else 2 * device.saturating_threads // size
     )
     teams = min(prod(extents), busy, device.compute_units * max(_MOST_SCRATCH_BYTES // (each + 1), 1))
-    group = size if size > 1 or teams == 1 or writer.team.is_simd else 0
+    group = min(size, LARGEST_GROUP) if size > 1 or teams == 1 or writer.team.is_simd else 0
     return writer.kernel(
         Geometry((teams * size,), (group or DEFAULT_GROUP_SIZES[1][0],)), group or None, teams
     )

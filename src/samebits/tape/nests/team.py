@@ -2,6 +2,7 @@
 
 All of them compute each scalar. They share out the elements of an array statement, and the first of them, the
 leader, does what cannot be shared. On a CPU a team is the lanes of a vector, whose barriers cost nothing.
+On a GPU it is a subgroup, a group, or a whole launch of several groups.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ from samebits.ir.builder import Builder, SsaVariable
 from samebits.ir.nodes import SUBGROUP_SIZE, Const, Label, Scope, Value
 from samebits.ir.types import BOOL, I64
 
+LARGEST_GROUP = 512
+
 _FALSE, _TRUE = Const.of(BOOL, False), Const.of(BOOL, True)
 
 
@@ -22,9 +25,12 @@ class Team:
 
     def __init__(self, b: Builder, size: int, *, is_simd: bool) -> None:
         self.b, self.size, self.is_simd = b, size, is_simd
-        self.own = b.query("local_id") if size > 1 else Const.of(I64, 0)
+        self.groups = max(size // LARGEST_GROUP, 1)
+        self.own = b.query("global_id" if self.groups > 1 else "local_id") if size > 1 else Const.of(I64, 0)
         self.is_alone = size == 1
-        self._scope = Scope.SUBGROUP if size <= SUBGROUP_SIZE else Scope.GROUP
+        self._scope = (
+            Scope.GRID if self.groups > 1 else Scope.GROUP if size > SUBGROUP_SIZE else Scope.SUBGROUP
+        )
         # For each piece of memory, whether it was written: since the last barrier, and in this step.
         self._unordered: dict[Hashable, bool] = {}
         self._step: dict[Hashable, bool] | None = None
@@ -57,8 +63,12 @@ class Team:
 
     def barrier(self) -> None:
         if not self.is_alone:
-            self.b.add(nodes.Barrier(self._scope))
+            self.meet()
             self._unordered = {}
+
+    def meet(self) -> None:
+        """A barrier inside a step."""
+        self.b.add(nodes.Barrier(self._scope))
 
     def settle(self) -> None:
         if self._unordered:
@@ -99,6 +109,14 @@ class Team:
         is_leader = _TRUE if self.is_alone else self.b.op("eq", self.own, 0)
         with self.alone(), self.b.when(is_leader):
             yield
+
+    @contextmanager
+    def by_groups(self) -> Iterator[None]:
+        """Meanwhile each group is a team of its own."""
+        before = self.size, self.own, self._scope
+        self.size, self.own, self._scope = LARGEST_GROUP, self.b.query("local_id"), Scope.GROUP
+        yield
+        self.size, self.own, self._scope = before
 
     def share(
         self,
