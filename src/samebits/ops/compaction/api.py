@@ -15,7 +15,7 @@ from samebits.ops.compaction.bitsets import pack_rows
 from samebits.ops.compaction.kernels import bits, picking
 from samebits.ops.fold.scans import scan_into
 from samebits.ops.replay import replayed
-from samebits.ops.rows import along, axis_last, by_rows, resized
+from samebits.ops.rows import along, axis_last, resized, rows_of
 from samebits.ops.sorting.api import sort
 from samebits.ops.sorting.ordering import argsort_into, order_of
 from samebits.runtime.devices import DeviceLike
@@ -47,17 +47,13 @@ def _compact(call: Call, words: View, ends: View, source: View | None, target: V
     call.launch(kernel, words, ends, source, target, groups=ends.shape, group_size=(1, size))
 
 
-def true_positions(masks: Any, out: Any, device: DeviceLike) -> None:
-    """Start each line of `out` with the positions at which that of `masks` is true. It reads nothing back."""
-    call = Call("nonzero", device, masks=masks, positions=out)
-    masks, out = call.inputs
-    by_rows(
-        call,
-        lambda call, rows, target: _compact(call, *_marked_rows(call, rows), None, target),
-        masks,
-        out,
-        masks.ndim - 1,
-    )
+def true_positions(masks: Any, positions: Any, counts: Any, device: DeviceLike) -> None:
+    """Start each line of `positions` with those at which that of `masks` is true. It reads nothing back."""
+    call = Call("nonzero", device, masks=masks, positions=positions, counts=counts)
+    masks, positions, counts = call.inputs
+    words, ends = _marked_rows(call, rows_of(call, masks, masks.ndim - 1))
+    _compact(call, words, ends, None, positions.reshape(-1, masks.shape[-1]))
+    call.copy(counts.reshape(-1), ends[:, -1])
 
 
 class _Selection:

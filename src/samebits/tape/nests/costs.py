@@ -23,6 +23,7 @@ from samebits.tape.nests.dependence import InTurn, made_in, why_serial
 from samebits.tape.nests.indices import coefficient, folded_shape, is_small, most, offsets_of, unknown
 from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
+from samebits.tape.primitives.sorting import Nonzero
 
 
 class Rates(NamedTuple):
@@ -90,6 +91,10 @@ def has_lanes(loop: nodes.Iterated) -> bool:
     return is_static and prod(lanes_of(loop) or ()) >= _FEWEST_LANES
 
 
+def _is_nonzero(node: Node) -> bool:
+    return isinstance(node, nodes.PrimitiveCall) and isinstance(node.primitive, Nonzero)
+
+
 def obstacle_in(loop: Node) -> str:
     """Why the loop cannot be one kernel; else an empty string."""
     inner = nodes.within(loop)
@@ -97,6 +102,8 @@ def obstacle_in(loop: Node) -> str:
         if isinstance(node, nodes.PrimitiveCall) and isinstance(scan := node.primitive, Scan):
             if not (scan.exclusive or scan.reverse or (scan.type.is_float and scan.type.size < 4)):
                 continue
+        if _is_nonzero(node) and len(node.operands[0].shape) == 1:
+            continue
         if isinstance(node, nodes.Unfused | nodes.Sweep | nodes.Map):
             return f"`{getattr(node, 'name', type(node).__name__.lower())}` has kernels of its own"
         if isinstance(node, nodes.Scatter) and node.op == "add" and node.type.is_float:
@@ -256,6 +263,8 @@ class CostModel:
             return 0
         if isinstance(node, nodes.MatMul):
             return ceil(count / sizes[-1] / team) * sizes[-1] * rates.link * self._crowding(team)
+        if _is_nonzero(node):
+            return count * (rates.op + rates.access)
         if isinstance(node, nodes.Apply):
             each = rates.op * work_of(node.op, node.operands, node.type)
         elif isinstance(node, nodes.Unfused):
@@ -292,6 +301,9 @@ class CostModel:
         team = _VECTOR_LANES if self._is_simd else _GROUP_TEAMS[-1]
         time = self._node(node, sizes, team)
         time += ceil(prod(sizes) / team) * self._rates.wait * isinstance(node, _STATEMENTS)
+        if _is_nonzero(node):  # by bit sets, in three launches
+            time /= SUBGROUP_SIZE if self._is_simd else team
+            return min(time, time / units + self._rates.wake / 8) + 2 * self._rates.launch
         if isinstance(node, nodes.MatMul) and min(node.shape[-2:], key=most) != 1:
             time /= 8  # by tiles
         if isinstance(node, nodes.MatMul) and node.size == 1:

@@ -240,6 +240,17 @@ class Folds:
 
     # Scans
 
+    def true_positions(self, mask: Node, place: Place) -> None:
+        """Of a vector. Each position is stored, and kept if the mask is true there."""
+        b, arrays = self._b, self._arrays
+        with self._team.leader():
+            found = b.variable(Const(I64, 0))
+            with arrays.count(0, mask.shape[0], found) as position, arrays.remembering():
+                is_true, slot = arrays.element(mask, (position,)), b.read(found)
+                arrays.store(place, (arrays.variable(slot, 0, mask.shape[0] - 1),), arrays.integer(position))
+                b.write(found, b.op("add", slot, b.cast(is_true, I64)))
+            b.forget(found)
+
     def scan(self, scan: Scan, source: Node, place: Place) -> None:
         b, arrays, team, shape = self._b, self._arrays, self._team, source.shape
         op, axis = _SCAN_OPS.get(scan.op, scan.op), scan.axis % len(shape)

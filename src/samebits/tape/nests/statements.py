@@ -95,9 +95,13 @@ class Statements:
         match node:
             case nodes.Result() | nodes.Constant() | nodes.Iota():
                 return
-            case nodes.PrimitiveCall(primitive=Scan() as scan):
+            case nodes.PrimitiveCall(primitive=primitive):
                 result = next(each for each in self.frame.tape.nodes if node in each.operands)
-                self.folds.scan(scan, node.operands[0], place := self.new(result))
+                place = self.new(result)
+                if isinstance(primitive, Scan):
+                    self.folds.scan(primitive, node.operands[0], place)
+                else:
+                    self.folds.true_positions(node.operands[0], place)
                 held[result] = place
             case nodes.Compound():
                 self.compound(node)

@@ -65,13 +65,13 @@ class TopK(AlongLastAxes):
 
 
 class Nonzero(AlongLastAxes):
-    """Each line starts with the positions at which the mask's is true, and the rest of it is undefined."""
+    """Gives lines that start with the positions at which the mask's are true, and how many those are."""
 
     def results(self, *operands: Form) -> list[Form]:
-        return [Form(I64, operands[0].shape)]
+        return [Form(I64, operands[0].shape), Form(I64, operands[0].shape[:-1])]
 
     def neutrals(self, *operands: Form) -> list[Neutral]:
         return [0]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
-        true_positions(operands[0], results[0], device)
+        true_positions(operands[0], results[0], results[1], device)

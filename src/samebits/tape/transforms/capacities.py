@@ -9,7 +9,7 @@ An output of run-time length is given in an array of its bounds, and its extents
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from math import prod
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from samebits.errors import LaunchError
 from samebits.ir.types import I64
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Complaint, Node, Shape, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
@@ -26,6 +27,7 @@ from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
 _MOST_UNGUESSED, _MOST_WASTE = 1 << 22, 8
 _FIRST_SIZE, _LEAST_GUESS = 1 << 14, 16
 _MOST_WITHOUT_RERUNS = 1 << 27
+_SLACK, _LEAST_SHARE = 3, 1024  # of the room for one turn's share of an array
 
 _NO_RERUN = Complaint(
     LaunchError,
@@ -86,7 +88,33 @@ def _guesses(tape: Tape, highest: Mapping[int, int], may_rerun: bool) -> dict[in
             rest = size // prod(highest[each] for each in open_ended[shape])
             room = max(int((first / rest) ** (1 / len(open_ended[shape]))), _LEAST_GUESS)
             guesses[extent] = min(guess := _Guess(numbers[extent], room), guesses.get(extent, guess))
+    for extent, turns in _shared_among_turns(tape) if may_rerun else ():
+        room = max(_SLACK * highest.get(extent, 0) // turns, _LEAST_SHARE)
+        if _SLACK * room <= highest.get(extent, 0):
+            guesses.setdefault(extent, _Guess(numbers[extent], room))
     return guesses
+
+
+def _shared_among_turns(tape: Tape) -> Iterator[tuple[int, int]]:
+    """The extents that a loop's counter picks from data, as in `x[labels == k]`, each with the turns.
+
+    Those of a loop with primitives in it, which would otherwise be padded to their bounds at every turn.
+    """
+    for loop in nodes.walk(tape):
+        inner = list(nodes.walk(loop.body)) if isinstance(loop, nodes.Loop) else []
+        if any(isinstance(node, nodes.PrimitiveCall) for node in inner):
+            counter, *state = loop.tapes()[0].inputs
+            varying, carried, of_data = {counter}, set(state), set[Node]()
+            for node in inner:
+                for found in (varying, carried):
+                    found.update([node] if found.intersection(node.uses()) else [])
+                if any(each.shape or each in of_data for each in node.operands):
+                    of_data.add(node)
+            turns = bounds(integer_of(loop.operands[0]))[1]
+            for extent in dict.fromkeys(chain(*(node.shape for node in inner))):
+                lengths = set(symbolic.nodes_in([extent]))
+                if lengths & varying & of_data and not lengths & carried:
+                    yield extent, max(turns, 1)
 
 
 def _is_open(extent: int) -> bool:

@@ -21,6 +21,7 @@ from samebits.tape.ir.nodes import Compound, Node, Shape, Tape
 from samebits.tape.ir.primitive import EDGE, Neutral
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
+from samebits.tape.primitives.sorting import Nonzero
 from samebits.tape.transforms.batching import as_loop
 from samebits.tape.transforms.capacities import room_for
 
@@ -33,6 +34,18 @@ def pad(tape: Tape) -> Tape:
 
 
 class _Padder(Copier):
+    def run(self, listed: Sequence[Node]) -> None:
+        """A mask whose positions have been found needs no counting."""
+        counts: dict[Node, Node] = {}
+        for node in listed:
+            if count := counts.get(_counted_by(node)):
+                self.copies[node] = count
+                continue
+            super().run([node])
+            if isinstance(node, nodes.PrimitiveCall) and isinstance(node.primitive, Nonzero):
+                (mask,) = node.operands
+                counts[mask.operands[0] if isinstance(mask, nodes.Reshape) else mask] = self.results[node][1]
+
     def shape(self, shape: Shape) -> Shape:
         return room_for(shape)
 
@@ -179,6 +192,14 @@ class _Padder(Copier):
         with b.nested():
             otherwise = b.finish([b.filled(0, *output.form) for output in then.outputs])
         return b.cond(b.op("lt", 0, b.integer(*self.real(lanes))), then, otherwise)
+
+
+def _counted_by(node: Node) -> Node:
+    """The mask whose true elements a node counts; else the node itself."""
+    if isinstance(node, nodes.Reduce) and (node.op, node.form) == ("add", (I64, ())):
+        if isinstance(terms := node.operands[0], nodes.Apply) and terms.op == "cast":
+            return terms.operands[0]
+    return node
 
 
 def _needs_padding(node: Node) -> bool:

@@ -15,14 +15,10 @@ from samebits.ir.types import I64
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import with_extent
-from samebits.tape.ir.symbolic import bounds
-from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.sorting import Nonzero
 from samebits.tracing.core.state import Known, builder, current
 from samebits.tracing.core.storage import Picked, Reshaped
 from samebits.tracing.core.tracer import WEAK, ArrayLike, DTypeLike, Operand, Tracer, lift
-
-_MOST_SCATTERED = 1024  # elements of a mask that is packed without a bit set
 
 
 def array_or_selection(value: Operand) -> ArrayLike:
@@ -44,13 +40,8 @@ def each_element(value: Operand, function: Callable[[Tracer], Any]) -> ArrayLike
 def _true_positions(mask: Node) -> Node:
     """In C order."""
     b, size = builder(), mask.size
-    count, flat, places = _count_of(mask), b.reshape(mask, (size,)), b.iota(size)
-    if bounds(size)[1] > _MOST_SCATTERED:
-        positions = b.op("select", b.op("lt", places, count), b.primitive(Nonzero(), flat)[0], 0)
-    else:
-        (ranks,) = b.primitive(Scan("sum", -1, I64, exclusive=True), flat)
-        positions = b.scatter(b.filled(0, I64, (size,)), [b.op("min", ranks, places)], places, "put", flat)
-    return b.index(positions, slice(integer_of(count)))
+    positions, _ = b.primitive(Nonzero(), b.reshape(mask, (size,)))
+    return b.index(positions, slice(integer_of(_count_of(mask))))
 
 
 def _count_of(mask: Node) -> Node:
