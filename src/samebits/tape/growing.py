@@ -93,7 +93,8 @@ class GrowingExecutable:
     def _grow(self, shortage: OutOfRoomError, room: int, samples: Sequence[Any]) -> None:
         """A room that is only just too small is being filled bit by bit, and will need much more."""
         number, needed = shortage.number, shortage.needed
-        for wanted in (16 * needed, 4 * needed, 2 * needed) if needed < 2 * room else (2 * needed,):
+        is_filling = needed < 2 * room and (number >= 0 or number in self._grown)  # see `_guesses`
+        for wanted in (16 * needed, 4 * needed, 2 * needed) if is_filling else (2 * needed,):
             if (reserved := self._reserved({number: wanted})).largest_bytes <= _CHEAP_BYTES:
                 break
         else:

@@ -51,6 +51,9 @@ def true_positions(masks: Any, positions: Any, counts: Any, device: DeviceLike) 
     """Start each line of `positions` with those at which that of `masks` is true. It reads nothing back."""
     call = Call("nonzero", device, masks=masks, positions=positions, counts=counts)
     masks, positions, counts = call.inputs
+    if not masks.size:
+        call.fill(counts, 0)
+        return
     words, ends = _marked_rows(call, rows_of(call, masks, masks.ndim - 1))
     _compact(call, words, ends, None, positions.reshape(-1, masks.shape[-1]))
     call.copy(counts.reshape(-1), ends[:, -1])

@@ -75,7 +75,7 @@ class Lowering:
         return answer  # type: ignore[no-any-return]
 
     def _at_hand(self, node: Node, index: Index) -> Term | None:
-        if type(node) is nodes.Constant:
+        if isinstance(node, nodes.Constant):
             return self.terms.constant(node.type, node.bits)
         if node not in self.stored:
             return None

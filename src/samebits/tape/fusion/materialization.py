@@ -16,7 +16,7 @@ from samebits.tape.fusion.lowering import folded_length, unrolled_terms
 from samebits.tape.fusion.options import Options
 from samebits.tape.fusion.terms import Term
 from samebits.tape.ir import functions, nodes, windows
-from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Tape
 
 # Work is counted in simple operations on one element.

@@ -14,7 +14,7 @@ from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.materialization import ARRAY_WORK, Materialization, is_alias, work_of
 from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
-from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import Node, Shape, Tape
 
 # A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.

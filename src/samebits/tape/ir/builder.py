@@ -5,19 +5,16 @@ Callers check their users' input first: shapes and types here are trusted.
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial, reduce
-from itertools import zip_longest
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from samebits.errors import BoundsError, Error, LaunchValueError
+from samebits.errors import BoundsError
 from samebits.ir import ops
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const
@@ -25,9 +22,10 @@ from samebits.ir.ops import OPS, identity
 from samebits.ir.types import BOOL, I64, Type
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic, windows
-from samebits.tape.ir.integers import integer_of, is_count
+from samebits.tape.ir.broadcasting import broadcast_shape, broadcast_shapes, may_stretch, unequal_at
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
-from samebits.tape.ir.primitive import Form, Primitive
+from samebits.tape.ir.primitive import Form, Primitive, with_extent
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
 
 Operand = Node | int | float
@@ -51,42 +49,6 @@ class OpenTape:
         if len(self._held) != len(self.inputs) + len(self.nodes):
             self._held = {*self.inputs, *self.nodes}
         return node in self._held
-
-
-def broadcast_shape(operands: Sequence[Node]) -> Shape:
-    return broadcast_shapes(*[operand.shape for operand in operands])
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    """Extents of which one is symbolic are taken to fit. `Builder.broadcast` checks that they do."""
-    distinct = [shape for shape in dict.fromkeys(shapes) if shape]
-    if len(distinct) < 2:
-        return distinct[0] if distinct else ()
-    extents = []
-    for column in zip_longest(*map(reversed, distinct), fillvalue=1):
-        long = [extent for extent in column if extent != 1]
-        known = {extent for extent in long if type(extent) is not Symbolic}
-        if len(known) > 1:
-            listed = " ".join(map(str, shapes))
-            raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-        firm = [*known, *(extent for extent in long if not _may_stretch(extent))]
-        extents.append(firm[0] if firm else reduce(symbolic.larger, long) if long else 1)
-    return tuple(extents[::-1])
-
-
-def _may_stretch(extent: int) -> bool:
-    """Whether a run-time length of 1 broadcasts. Not so for most slices, whose loops that would slow."""
-    low, high = symbolic.bounds(extent)
-    return type(extent) is Symbolic and low <= 1 and (high <= 1 or is_count(extent))
-
-
-def _unequal(span: Span | None, *lengths: int) -> Error:
-    why = f"an axis of length {lengths[0]} is paired with one of length {lengths[1]}"
-    fix = "slice both arrays alike, or use the same mask; take one element as a[i], not as a slice"
-    return LaunchValueError(why, span, fix)
-
-
-_unequal_at = functools.lru_cache(maxsize=1024)(partial(partial, _unequal))  # so that equal checks are merged
 
 
 class Builder:
@@ -123,6 +85,10 @@ class Builder:
         """The next input of the innermost open tape. `capture` adds one to the outermost, at any time."""
         self._scopes[-1].inputs.append(node := nodes.Input(type_, shape, (), name, span=self.span))
         return node
+
+    @property
+    def captures(self) -> Sequence[Node]:
+        return self._scopes[0].inputs
 
     def capture(self, type_: Type, shape: Shape, name: str = "") -> Node:
         self._scopes[0].inputs.append(node := nodes.Input(type_, shape, (), name, span=self.span))
@@ -193,6 +159,12 @@ class Builder:
 
     def filled(self, bits: int, type_: Type, shape: Shape) -> Node:
         return self.make(Constant, type_, shape, (), bits)
+
+    def in_room(self, x: Node, room: Shape) -> Node:
+        """An array of a shape that is no smaller, which starts with `x` and goes on with anything."""
+        if room in (x.shape, windows.prefixed(x).shape):
+            return x if x.shape == room else windows.prefixed(x)
+        return self.store(self.make(nodes.Blank, x.type, room, (), 0), list(map(slice, x.shape)), x)
 
     def iota(self, length: int, axes_after: int = 0) -> Node:
         """With `axes_after`, of shape (length, 1, ...), ready to broadcast."""
@@ -349,8 +321,8 @@ class Builder:
         window = list(windows.of_broadcast(source, shape))
         for axis, (own, wanted) in enumerate(zip(source, shape[len(shape) - len(source) :], strict=True)):
             if own not in (1, wanted):
-                self.require_equal(own, wanted, or_one=_may_stretch(own))
-                if _may_stretch(own):
+                self.require_equal(own, wanted, or_one=may_stretch(own))
+                if may_stretch(own):
                     window[axis] = window[axis]._replace(step=symbolic.clamped(own - 1, 0, 1))
         return tuple(window)
 
@@ -358,7 +330,7 @@ class Builder:
         if one != other:
             lengths = self.integer(one), self.integer(other)
             ok = self.op("or", self.op("eq", *lengths), self.op("eq", lengths[0], 1) if or_one else False)
-            self.check(ok, ok, _unequal_at(self.span), *lengths)
+            self.check(ok, ok, unequal_at(self.span), *lengths)
 
     def _conformed(self, x: Node, shape: Shape) -> Node:
         """With the extents of the shape that it broadcasts to, where only a run can tell that they are."""
@@ -385,10 +357,15 @@ class Builder:
         shape, start = list(parts[0].shape), 0
         shape[axis] = sum(part.shape[axis] for part in parts)
         joined = self.filled(0, parts[0].type, tuple(shape))
+        whole = windows.prefixed(parts[0])
+        if whole is not parts[0] and isinstance(room := self.integer(whole.shape[axis]), nodes.Capacity):
+            if with_extent(whole.shape, axis, shape[axis]) == tuple(shape):  # a loop appends in place
+                joined, shape[axis] = whole, self.require_room(shape[axis], room)
         for part in parts:
-            joined = self.store(joined, [*[slice(None)] * axis, slice(start, start + part.shape[axis])], part)
+            wanted = with_extent(tuple(shape), axis, part.shape[axis])
+            joined = self.update(joined, windows.shifted(wanted, axis, start), wanted, part)
             start += part.shape[axis]
-        return joined
+        return self.view(joined, windows.whole(tuple(shape)), tuple(shape))
 
     # Indices that are data
 

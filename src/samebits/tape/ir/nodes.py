@@ -84,6 +84,11 @@ class Constant(Node):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Blank(Constant):
+    """Room for an array. No result depends on an element before it is stored, so it need not be filled."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Iota(Node):
     """The i64 vector 0, 1, 2 and so on."""
 

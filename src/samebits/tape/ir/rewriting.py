@@ -63,7 +63,7 @@ class Copier:
                 offsets = dict(zip(node.moved, operands[2:], strict=True))
                 return b.update(operands[0], node.window, operands[1].shape, operands[1], offsets)
             case nodes.Constant():
-                return b.filled(node.bits, node.type, shape)
+                return b.make(type(node), node.type, shape, (), node.bits)
             case nodes.Capacity():
                 return b.make(nodes.Capacity, node.type, (), (), node.number, node.guess)
             case nodes.Stale():

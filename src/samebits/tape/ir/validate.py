@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from samebits.ir.ops import COMBINERS, OPS
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import functions, nodes, windows
-from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.primitive import Form, without
 

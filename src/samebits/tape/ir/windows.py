@@ -5,12 +5,16 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping, Sequence
 
-from samebits.tape.ir.nodes import Axis, Shape, Window
+from samebits.tape.ir.nodes import Axis, Node, Shape, View, Window
 from samebits.tape.ir.symbolic import Symbolic, bounds, clamped, is_static, larger, smaller
 
 
 def whole(shape: Shape) -> Window:
     return tuple(Axis(0) if extent == 1 else Axis(0, 1, axis) for axis, extent in enumerate(shape))
+
+
+def shifted(shape: Shape, axis: int, start: int) -> Window:
+    return tuple(each._replace(start=start * (at == axis)) for at, each in enumerate(whole(shape)))
 
 
 def normal(window: Sequence[Axis], shape: Shape) -> Window:
@@ -120,3 +124,9 @@ def positions(axis: Axis, shape: Shape) -> range:
         return range(axis.start, axis.start + 1)
     touched = range(axis.start, axis.start + axis.step * shape[axis.along], axis.step)
     return touched if axis.step > 0 else touched[::-1]
+
+
+def prefixed(x: Node) -> Node:
+    """The array whose first elements on each axis it shows; else itself."""
+    is_prefix = isinstance(x, View) and not x.moved and x.window == whole(x.shape)
+    return x.operands[0] if is_prefix else x

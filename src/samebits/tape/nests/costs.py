@@ -16,7 +16,7 @@ from samebits.ir.nodes import SUBGROUP_SIZE
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.fusion.materialization import work_of
 from samebits.tape.ir import nodes, symbolic
-from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Sharing, Tape
 from samebits.tape.nests.dependence import InTurn, made_in, why_serial

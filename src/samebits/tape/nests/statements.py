@@ -16,7 +16,7 @@ from samebits.ir.nodes import Value
 from samebits.ir.types import BOOL, U64
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.ir import nodes
-from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import LEAVES, Node, Tape
 from samebits.tape.ir.primitive import Form
 from samebits.tape.ir.symbolic import is_static
@@ -214,7 +214,9 @@ class Statements:
         base = node.operands[0]
         if not (place := self.owned(base)):
             stand_in = base if base in self.frame.homes else node
-            self.arrays.fill(place := self.new(stand_in), base)
+            place = self.new(stand_in)
+            if not isinstance(base, nodes.Blank):
+                self.arrays.fill(place, base)
         return place
 
     # Stores

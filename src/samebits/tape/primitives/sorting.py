@@ -14,7 +14,7 @@ from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, with_extent
 
 
-def _last_of(type_: Type) -> float:
+def last_of(type_: Type) -> float:
     return math.nan if type_.is_float else type_.highest
 
 
@@ -25,7 +25,7 @@ class Sort(AlongLastAxes):
         return [operands[0]]
 
     def neutrals(self, *operands: Form) -> list[Neutral]:
-        return [_last_of(operands[0].type)]
+        return [last_of(operands[0].type)]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.sort(operands[0], self.axis, out=results[0], device=device)
@@ -38,7 +38,7 @@ class ArgSort(AlongLastAxes):
         return [Form(I64, operands[0].shape)]
 
     def neutrals(self, *operands: Form) -> list[Neutral]:
-        return [_last_of(operands[0].type)]
+        return [last_of(operands[0].type)]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.argsort(operands[0], self.axis, out=results[0], device=device)
@@ -57,7 +57,7 @@ class TopK(AlongLastAxes):
 
     def neutrals(self, *operands: Form) -> list[Neutral]:
         type_ = operands[0].type
-        return [identity("max", type_) if self.largest else _last_of(type_)]
+        return [identity("max", type_) if self.largest else last_of(type_)]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         found = ops.top_k(operands[0], self.k, self.axis, largest=self.largest, device=device)

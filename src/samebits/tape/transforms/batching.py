@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from samebits.ir.types import I64
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.ir import nodes, windows
-from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
+from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Axis, Compound, Node, Tape, Window
 from samebits.tape.ir.rewriting import Copier, inputs_like
 

@@ -60,13 +60,6 @@ def room_for(shape: Shape) -> Shape:
     return tuple(max(bounds(extent)[1], 1) if type(extent) is Symbolic else extent for extent in shape)
 
 
-def in_room(b: Builder, x: Node) -> Node:
-    """At the start of an array whose extents are the bounds of its own."""
-    if is_static(x.shape):
-        return x
-    return b.store(b.filled(0, x.type, room_for(x.shape)), list(map(slice, x.shape)), x)
-
-
 class _Guess(NamedTuple):
     number: int
     room: int
@@ -136,7 +129,7 @@ class _Reserver(Copier):
         outputs = self.inline(tape, self.inputs(tape.inputs))
         extents = (extent for output in tape.outputs for extent in output.shape if type(extent) is Symbolic)
         lengths = list(map(b.integer, self.shape(tuple(extents))))
-        made = b.finish([*(in_room(b, output) for output in outputs), *lengths])
+        made = b.finish([*(b.in_room(output, room_for(output.shape)) for output in outputs), *lengths])
         listed = list(nodes.walk(made))
         checked = {node.complaint for node in listed if isinstance(node, nodes.Check)}
         largest = max((prod(room_for(node.shape)) * node.type.size for node in listed), default=0)

@@ -19,7 +19,8 @@ from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.fusion.lowering import folded_length
 from samebits.tape.fusion.options import CPU_LANES, Options, spares_a_matrix
 from samebits.tape.ir import nodes
-from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
+from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import LEAVES, Compound, Node, Parameter, Shape, Tape, Turns
 from samebits.tape.ir.rewriting import Copier, inputs_like
 from samebits.tape.primitives.folds import Search

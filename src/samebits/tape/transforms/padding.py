@@ -15,15 +15,18 @@ from math import copysign, prod
 from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import nodes, symbolic, windows
-from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
+from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import range_of
 from samebits.tape.ir.nodes import Compound, Node, Shape, Tape
 from samebits.tape.ir.primitive import EDGE, Neutral
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
-from samebits.tape.primitives.sorting import Nonzero
+from samebits.tape.primitives.sorting import ArgSort, Nonzero, Sort, last_of
 from samebits.tape.transforms.batching import as_loop
 from samebits.tape.transforms.capacities import room_for
+
+_SORT_RATIO, _SHORTEST_SORT = 8, 1024
 
 
 def pad(tape: Tape) -> Tape:
@@ -175,11 +178,30 @@ class _Padder(Copier):
     def _primitive(self, node: nodes.PrimitiveCall, operands: list[Node]) -> list[Node]:
         neutrals = node.primitive.neutrals(*(operand.form for operand in node.operands))
         assert neutrals, node
+        if isinstance(node.primitive, Sort | ArgSort) and len(node.results[0].shape) == 1:
+            return [self._sorted(node, operands[0], operands[0].size)]
         given = map(self._filled, operands, [operand.shape for operand in node.operands], neutrals)
         return [
             made if made.shape == room_for(shape) else self._gather(made, self._walks(shape))
             for made, (_, shape) in zip(self.b.primitive(node.primitive, *given), node.results, strict=True)
         ]
+
+    def _sorted(self, node: nodes.PrimitiveCall, x: Node, room: int) -> Node:
+        """A sort costs so much more than a copy that a short vector is worth a smaller one."""
+        b, (own,), smaller = self.b, node.operands, room // _SORT_RATIO
+        (length,), last = self.real(own.shape), last_of(x.type)
+
+        def in_this_room() -> Node:
+            padded = b.op("select", b.op("lt", b.iota(room), length), b.index(x, slice(room)), last)
+            return b.in_room(b.primitive(node.primitive, padded)[0], x.shape)
+
+        if smaller < _SHORTEST_SORT:
+            return in_this_room()
+        with b.nested():
+            then = b.finish([self._sorted(node, x, smaller)])
+        with b.nested():
+            otherwise = b.finish([in_this_room()])
+        return b.cond(b.op("le", b.integer(length), smaller), then, otherwise)[0]
 
     def _map(self, node: nodes.Map, xs: list[Node]) -> Sequence[Node]:
         """A lane of padding might fault or never end, so it repeats the last real one."""

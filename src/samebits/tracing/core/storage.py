@@ -14,7 +14,8 @@ import numpy as np
 from samebits.ir.types import BOOL, I64, U8, Type
 from samebits.runtime import views
 from samebits.tape.ir import symbolic, windows
-from samebits.tape.ir.builder import Builder, Offsets, broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
+from samebits.tape.ir.builder import Builder, Offsets
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Node, Shape, Stale, Window
 from samebits.tracing.core.refusals import unsupported

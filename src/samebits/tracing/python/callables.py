@@ -114,14 +114,8 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     is_method = bool(args) and is_of_compiled_library(type(args[0])) and "." in function.__qualname__
     if package_of(function) in ("numpy", "ml_dtypes") and not holds_traced((args, keywords)):
         if function.__name__ in _OF_NUMPY:
-            return _with_constants(natives.pure(function, *args, **keywords))
+            return natives.pure(function, *args, **keywords)
     raise _refused(function, args[0] if is_method else None)
-
-
-def _with_constants(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(_with_constants, value))
-    return creation.constant(value) if isinstance(value, np.ndarray) else value
 
 
 @caller(FunctionType)

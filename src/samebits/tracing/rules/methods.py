@@ -155,8 +155,8 @@ def _item(self: ArrayLike, *index: Any) -> Tracer:
     return number({"b": bool, "i": int, "u": int}.get(self.type.kind, float), self)
 
 
-def tolist(self: Any) -> Any:
-    return [tolist(row) for row in self] if self.ndim else _item(self)
+def _tolist(self: Any) -> Any:
+    return [_tolist(row) for row in self] if self.ndim else _item(self)
 
 
 def _set_flags(self: Any, write: bool) -> None:
@@ -194,7 +194,7 @@ _MEMBERS: dict[str, Any] = {
     "clip": _clip,
     "item": _item,
     "setflags": _set_flags,
-    "tolist": tolist,
+    "tolist": _tolist,
     "view": lambda self, *args, **options: invoke("view", view_as, self, *args, **options),
     "flatten": lambda self, order="C": self.ravel(order).copy(),
     "fill": lambda self, value: _set_all(self, one_number(value, "the value of `fill`")),

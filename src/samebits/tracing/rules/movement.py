@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 import operator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from samebits.errors import BoundsError
+from samebits.errors import BoundsError, Error
 from samebits.introspection import trees
 from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.primitive import with_extent
 from samebits.tape.ir.symbolic import Symbolic, clamped, is_static, larger, smaller
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.tracer import (
+    ArrayLike,
     Axes,
     DTypeLike,
     Operand,
@@ -39,17 +42,52 @@ from samebits.tracing.rules.slicing import index_node
 from samebits.tracing.rules.taking import take
 
 
-def _parts(arrays: Any) -> list[Tracer]:
+@dataclass(eq=False)
+class RaggedList(ArrayLike):
+    """Arrays of unequal lengths: some `known`, and the rest `joined` on their first axes if they fit."""
+
+    known: list[Any]
+    joined: Tracer | None
+    count: int
+    refusal: Error
+
+    def dense(self) -> Tracer:
+        raise self.refusal
+
+
+def _parts(arrays: Any, ndim: int = 0, axis: int | None = 0) -> list[Tracer]:
+    """With at least `ndim` axes. Those whose number only a run knows come already joined on `axis`."""
     if not hasattr(type(arrays), "__getitem__"):
         raise TypeError(f"the arrays to join must be a list or a tuple, not a `{type(arrays).__name__}`")
-    return [lift(part) for part in arrays]
+    if type(arrays) is RaggedList:
+        if arrays.joined is None or arrays.joined.ndim < ndim or axis not in (None, 0, -arrays.joined.ndim):
+            raise arrays.refusal
+        extents.is_shorter(arrays.count, 1)
+        arrays = [*arrays.known, arrays.joined]
+    elif isinstance(arrays, ArrayLike) and not is_static((stacked := lift(arrays)).shape[:1]):
+        extents.is_shorter(count := stacked.shape[0], 1)
+        shape = at_least(ndim, full(stacked.shape[1:], 0)).shape if ndim else stacked.shape[1:]
+        if axis is None:
+            return [stacked]
+        axis = normalize_axis_index(axis, len(shape))
+        blocks = moveaxis(reshape(stacked, (count, *shape)), 0, axis)
+        return [reshape(blocks, with_extent(shape, axis, count * shape[axis]))]
+    return [at_least(ndim, lift(part)) if ndim else lift(part) for part in arrays]
+
+
+def _item_ndim(arrays: Any) -> int:
+    if type(arrays) is RaggedList:
+        return lift(arrays if arrays.joined is None else arrays.joined).ndim
+    if isinstance(arrays, ArrayLike):
+        return int(arrays.ndim) - 1
+    return next((part.ndim for part in _parts(arrays)), 0)
 
 
 @rule(np.concatenate)
 def concatenate(
     arrays: Any, axis: int | None = 0, out: Out = None, *, dtype: DTypeLike = None, casting: str = "same_kind"
 ) -> Tracer:
-    parts = _parts(arrays)
+    parts = _parts(arrays, 0, axis)
     if not parts:
         raise ValueError("there is no array to concatenate")
     if out is not None and dtype is not None:
@@ -69,6 +107,9 @@ def concatenate(
 
 @rule(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Out = None, **options: Any) -> Tracer:
+    if isinstance(arrays, ArrayLike) and not is_static((stacked := lift(arrays)).shape[:1]):
+        extents.is_shorter(stacked.shape[0], 1)
+        return concatenate([moveaxis(stacked, 0, axis)], 0, out, **options)
     parts = _parts(arrays)
     if any(extents.differ(part.shape, parts[0].shape) for part in parts):
         raise ValueError(f"the shapes {[part.shape for part in parts]} are not all the same")
@@ -77,21 +118,23 @@ def stack(arrays: Any, axis: int = 0, out: Out = None, **options: Any) -> Tracer
 
 @rule(np.hstack)
 def _hstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
-    parts = [at_least(1, part) for part in _parts(tup)]
-    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0, dtype=dtype, casting=casting)
+    axis = int(_item_ndim(tup) > 1)
+    return concatenate(_parts(tup, 1, axis), axis, dtype=dtype, casting=casting)
 
 
 @rule(np.vstack)
 def _vstack(tup: Any, *, dtype: DTypeLike = None, casting: str = "same_kind") -> Tracer:
-    return concatenate([at_least(2, part) for part in _parts(tup)], 0, dtype=dtype, casting=casting)
+    return concatenate(_parts(tup, 2), 0, dtype=dtype, casting=casting)
 
 
-rule(np.dstack)(lambda tup: concatenate([at_least(3, part) for part in _parts(tup)], 2))
+rule(np.dstack)(lambda tup: concatenate(_parts(tup, 3, 2), 2))
 
 
 @rule(np.column_stack)
 def _column_stack(tup: Any) -> Tracer:
-    return concatenate([part if part.ndim > 1 else at_least(2, part).T for part in _parts(tup)], 1)
+    if isinstance(tup, ArrayLike) and lift(tup).ndim == 2:
+        return stack(tup, 1)
+    return concatenate([part if part.ndim > 1 else at_least(2, part).T for part in _parts(tup, 0, 1)], 1)
 
 
 rule(np.append)(lambda arr, values, axis=None: concatenate([asarray(arr), asarray(values)], axis))

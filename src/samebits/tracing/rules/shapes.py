@@ -13,15 +13,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from samebits.tape.ir import windows
-from samebits.tape.ir.builder import broadcast_shapes
-from samebits.tape.ir.nodes import Axis
-from samebits.tape.ir.symbolic import Symbolic, larger, smaller
+from samebits.tape.ir.broadcasting import broadcast_shapes
+from samebits.tape.ir.nodes import Axis, Shape
+from samebits.tape.ir.symbolic import Symbolic, is_static, larger, smaller
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import Selection, array_or_selection
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.storage import (
+    Link,
     ReadOnly,
     Reshaped,
     Strided,
@@ -96,6 +97,14 @@ def _rollaxis(a: Operand, axis: int, start: int = 0) -> Tracer:
 rule(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
 
 
+def _copied_for_layout(a: Tracer, shape: Shape) -> Tracer:
+    """At some run-time lengths NumPy would give a view. So after a store into it, `a` cannot be read."""
+    made = Tracer(builder().reshape(a.node, shape))
+    if not is_static(a.shape):
+        made.storage.link(Link(a.storage), is_mutual=False)
+    return made
+
+
 @rule(np.reshape)
 def reshape(a: Operand, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tracer:
     a = asarray(lift(a))
@@ -113,7 +122,8 @@ def reshape(a: Operand, shape: Any, order: str = "C", *, copy: bool | None = Non
     except ValueError:
         if copy is False:
             raise
-        copy = True
+        if not copy:
+            return _copied_for_layout(a, shape)
     if copy:
         return Tracer(builder().reshape(a.node, shape))
     return a.through(Reshaped(shape), shape, a.layout and layout)  # type: ignore[no-any-return]
@@ -131,7 +141,7 @@ def ravel(a: Operand, order: str = "C") -> Any:
         a = transpose(a, tuple(sorted(range(a.ndim), key=lambda axis: -strides[axis])))
     elif order == "F" or (order == "A" and a.phantom().flags.fnc):
         a = transpose(a)
-    return reshape(a, -1, copy=None if a.phantom().flags.c_contiguous else True)
+    return reshape(a, -1) if a.phantom().flags.c_contiguous else _copied_for_layout(a, (a.size,))
 
 
 @rule(np.squeeze)

@@ -13,6 +13,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ ANY: Any = object()  # what a path brings if it does not matter
 _ROUNDED = nodes.Complaint(
     LaunchOverflowError, "the integer {value} shares a variable with floats", "keep the variable an integer"
 )
-_MOST_FIXED_ROOM, _FIRST_ROOM = 1 << 32, 256
+_MOST_FIXED_ROOM, _FIRST_ROOM = 1 << 22, 256
 
 Source = Callable[[], Node]  # to be called within its path's arm
 Build = Callable[[], Any]
@@ -77,6 +78,7 @@ class Join:
         self.has_ragged = False
         self._rooms = {} if rooms is None else rooms
         self._builds: dict[tuple[int, ...], Build | None] = {}
+        self._lengths: list[tuple[Any, Slot, int]] = []
         self._kept: list[Any] = []  # for their ids
         self._built: dict[Build, Any] = {}
         self._arrays: list[tuple[Build, list[Any]]] = []  # each with its places on each path
@@ -105,7 +107,7 @@ class Join:
 
     def value(self, label: str, values: Sequence[Any], *, is_forced: bool = False) -> Build:
         """A number `is_forced` into a slot even if the paths agree. Nothing is kept of a join that fails."""
-        lists: list[list[Any]] = [self.slots, self.outline, self.widened, self._arrays]
+        lists: list[list[Any]] = [self.slots, self.outline, self.widened, self._arrays, self._lengths]
         lengths, builds = list(map(len, lists)), len(self._builds)
         try:
             return self._number(label, values) if is_forced else self._value(label, values)
@@ -309,17 +311,16 @@ class Join:
     def _elements(self, label: str, arrays: list[Any], given: list[Tracer]) -> Source:
         """A length that differs gets a slot too, and the array travels in one with room for it."""
         b, room, lengths = builder(), [], {}
+        largest = max(prod(symbolic.bounds(extent)[1] for extent in each.shape) for each in given)
+        is_bounded = largest <= max(_MOST_FIXED_ROOM, 4 * max((each.size for each in b.captures), default=0))
         for axis, extents in enumerate(zip(*(each.shape for each in given), strict=True)):
             if len(set(extents)) == 1 and all(map(self.is_in_view, symbolic.nodes_in(extents))):
                 room.append(extents[0])
                 continue
-            room.append(self._room(label, axis, extents))
-            sources = [
-                None if each is ANY else functools.partial(_within, each.shape[axis], room[-1])
-                for each in arrays
-            ]
-            lengths[axis] = self.slot(label, Form(I64, ()), sources)
-            self.has_ragged = True
+            own = [None if each is ANY else each.shape[axis] for each in arrays]
+            slot, length = self._length((label, axis), own, is_bounded)
+            lengths[axis] = slot
+            room.append(length)
         shape = tuple(room)
         slot = self.slot(
             label,
@@ -333,13 +334,25 @@ class Join:
 
         return node
 
-    def _room(self, label: str, axis: int, extents: Sequence[int]) -> int:
-        """The longest that they can be; or a capacity, if that is unknown or a loop has outgrown it."""
-        most, key = max(symbolic.bounds(extent)[1] for extent in extents), (label, axis)
+    def _length(self, key: tuple[str, int], own: list[Any], is_bounded: bool) -> tuple[Slot, int]:
+        """Its slot and its room. Arrays that are equally long on each path share them, and so stay so."""
+        for at, (others, slot, room) in enumerate(self._lengths):
+            if others == (own, is_bounded):
+                self.outline.append((key, at))
+                return slot, room
+        room = self._room(key, [each for each in own if each is not None], is_bounded)
+        sources = [None if each is None else functools.partial(_within, each, room) for each in own]
+        self._lengths.append(((own, is_bounded), slot := self.slot(key[0], Form(I64, ()), sources), room))
+        self.has_ragged = True
+        return slot, room
+
+    def _room(self, key: Hashable, extents: Sequence[int], is_bounded: bool) -> int:
+        """The longest that they can be; or a capacity, if that is too long or a loop has outgrown it."""
+        most = max(symbolic.bounds(extent)[1] for extent in extents)
         earlier: Any = self._rooms.get(key)
         if isinstance(earlier, nodes.Capacity):
             return integer_of(earlier)
-        if most < _MOST_FIXED_ROOM and (earlier is None or most <= earlier):
+        if is_bounded and (earlier is None or most <= earlier):
             self._rooms[key] = earlier or max(most, 2)
             return int(self._rooms[key])
         least = max(symbolic.bounds(extent)[0] for extent in extents)
@@ -364,7 +377,7 @@ def _padded(array: Tracer, room: Shape) -> Node:
         slice(None if own == extent else _fitted(own, extent))
         for own, extent in zip(node.shape, room, strict=True)
     ]
-    return b.store(b.filled(0, node.type, room), kept, b.index(node, *kept))
+    return b.in_room(b.index(node, *kept), room)
 
 
 def _giving(value: Any) -> Callable[[], Any]:

@@ -209,7 +209,7 @@ class KeptLoop:
             tape = b.finish(
                 [b.constant(True, BOOL) if again is True else again, *(outputs[at] for at in kept)]
             )
-        first = [initial[at] or b.filled(0, *join.slots[at].form) for at in kept]
+        first = [initial[at] or b.make(nodes.Blank, *join.slots[at].form, (), 0) for at in kept]
         slots = [join.slots[at] for at in kept]
         self._unroll_if_python_does_better(tape, first, slots)
         b.span = self._frame.span_of(self._loop)
@@ -299,9 +299,7 @@ class KeptLoop:
         count = self._count
         if type(count) is Symbolic or self._straight_turns > _MOST_FOLDED_TURNS:
             return
-        logs = [
-            node for node in first if isinstance(node, Constant) and not symbolic.is_static(node.shape[:1])
-        ]
+        logs = [node for node in first if type(node) is Constant and not symbolic.is_static(node.shape[:1])]
         if logs and count is not None and count <= _MOST_LISTED_TURNS:
             raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
         others = (node for node in (*first, *tape.captured) if node not in logs or node.shape[1:])

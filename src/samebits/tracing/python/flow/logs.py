@@ -9,13 +9,14 @@ items after the run:
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from samebits.introspection.keys import constant_key
-from samebits.ir.types import I32
+from samebits.ir.types import I32, I64
 from samebits.source import caller_span
 from samebits.tape.ir import symbolic, windows
 from samebits.tape.ir.integers import integer_of
@@ -29,6 +30,7 @@ from samebits.tracing.python.flow import parts
 from samebits.tracing.python.flow.joins import is_number
 from samebits.tracing.python.state.effects import SideEffects
 from samebits.tracing.python.state.values import Deferred, is_plain
+from samebits.tracing.rules.movement import RaggedList
 
 _FIRST_ROWS, _FIRST_BYTES = 1 << 12, 1 << 24
 _MOST_READ_BACK = 256  # items that become ordinary ones, if Python wants them and their number is known
@@ -95,14 +97,49 @@ class _Table:
         ]
 
 
+class _Pool(_Table):
+    """The elements of arrays of run-time shape, end to end. A *place* is a start, and then a shape."""
+
+    def __init__(self, model: Tracer, scope: TraceScope) -> None:
+        super().__init__([Form(model.type, ())], scope)
+        self._shape = model.shape
+
+    def extend(self, node: Node) -> Node:
+        """Gives the array's place."""
+        b, (column,), size = builder(), self.columns, (node.size,)
+        end = b.require_room(self.length + node.size, self._capacity)
+        place = lift([self.length, *node.shape]).node
+        column.replace(
+            b.update(column.node, windows.shifted(size, 0, end - node.size), size, b.reshape(node, size))
+        )
+        self.count.replace(python_int(self.length + node.size))
+        return place
+
+    def array(self, place: Tracer) -> Any:
+        pairs = zip(self._shape, place[1:], strict=True)
+        shape = [own if symbolic.is_static([own]) else np.clip(n, *symbolic.bounds(own)) for own, n in pairs]
+        return self.filled()[0][place[0] :][: math.prod(shape)].reshape(shape)
+
+    def joined(self) -> Any:
+        """On their first axes; None unless the others are fixed."""
+        others = self._shape[1:]
+        return self.filled()[0].reshape(-1, *others) if symbolic.is_static(others) and all(others) else None
+
+
+def _pieces(places: Any, elements: Any) -> list[Any]:
+    rows = np.asarray(places).tolist()
+    return [elements[start : start + math.prod(shape)].reshape(shape) for start, *shape in rows]
+
+
 class _Site(_Table):
     """The items that are like `model`, whose traced values are `leaves`."""
 
     def __init__(self, model: Any, leaves: Sequence[Tracer], scope: TraceScope) -> None:
-        if not all(symbolic.is_static(leaf.shape) for leaf in leaves):
-            why = "an array whose length depends on the data is appended or printed at run time"
-            raise refusal(why, "store it into an array that is long enough")
-        super().__init__([leaf.node.form for leaf in leaves], scope)
+        self.pools = [None if symbolic.is_static(leaf.shape) else _Pool(leaf, scope) for leaf in leaves]
+        pairs = zip(leaves, self.pools, strict=True)
+        super().__init__(
+            [Form(I64, (1 + leaf.ndim,)) if pool else leaf.node.form for leaf, pool in pairs], scope
+        )
         self.model, self.leaves = model, leaves
         effects = SideEffects(current().heap)
         finish = effects.finish(model)
@@ -110,10 +147,15 @@ class _Site(_Table):
         order = [next(at for at, leaf in enumerate(leaves) if leaf is each) for each in effects.tracers]
         self.reader = functools.partial(_records, finish, order, [leaf.kind for leaf in leaves])
 
+    def stored(self) -> list[Any]:
+        """For each leaf, its values in all items, once the tape has run."""
+        pairs = zip(self.filled(), self.pools, strict=True)
+        return [Deferred(list, _pieces, column, *pool.filled()) if pool else column for column, pool in pairs]
+
     def item(self, row: Sequence[Any]) -> Any:
         values = {
-            id(leaf): Tracer(lift(value).node, leaf.kind)
-            for leaf, value in zip(self.leaves, row, strict=True)
+            id(leaf): Tracer(lift(pool.array(value) if pool else value).node, leaf.kind)
+            for leaf, pool, value in zip(self.leaves, self.pools, row, strict=True)
         }
         for value in values.values():
             value.is_writable = False
@@ -139,24 +181,26 @@ class Log:
             value = lift(value)
             arrays.append(value)
             leaves.append(Tracer(value.node, value.kind))
-            outline.append((value.node.form, value.kind))
+            shape = (n if symbolic.is_static([n]) else symbolic.bounds(n) for n in value.shape)
+            outline.append((value.type, value.kind, *shape))
             return leaves[-1]
 
         model = _mapped(item, leaf_for, outline)
         if (key := tuple(outline)) not in self._sites:
             self._sites[key] = _Site(model, leaves, self._scope)
         site = self._sites[key]
-        site.add([leaf.node for leaf in leaves])
-        for array, column in zip(arrays, site.columns, strict=True):
+        pairs = zip(leaves, site.pools, strict=True)
+        site.add([pool.extend(leaf.node) if pool else leaf.node for leaf, pool in pairs])
+        for array, column, pool in zip(arrays, site.columns, site.pools, strict=True):
             if array.kind is ARRAY:  # Python's list would show a later store
-                array.storage.link(Link(column), is_mutual=False)
+                array.storage.link(Link(pool.columns[0] if pool else column), is_mutual=False)
         self._order.add([builder().constant(list(self._sites).index(key), I32)])
 
     def records(self) -> Deferred:
         """The real items."""
         used = {tag: site for tag, site in enumerate(self._sites.values()) if site.length != 0}
         sites = {
-            tag: Deferred(object, site.reader, site.count.read(), site.objects, *site.filled())
+            tag: Deferred(object, site.reader, site.count.read(), site.objects, *site.stored())
             for tag, site in used.items()
         }
         return Deferred(list, _in_order, sites, *self._order.filled() if len(used) > 1 else ())
@@ -174,7 +218,7 @@ class Log:
     def item_among(self, known: list[Any], position: int) -> Any:
         """Where only a run can tell whether it is one of the items before the log."""
         model = self._only_site().model
-        if type(model) is not Tracer:
+        if type(model) is not Tracer or not symbolic.is_static(model.shape):
             raise self.unknown()
         item = Tracer(self.stacked(known)[python_int(position)].node, model.kind)
         item.is_writable = False
@@ -183,6 +227,9 @@ class Log:
     def stacked(self, known: list[Any]) -> Any:
         """The whole list as one array."""
         site = self._only_site()
+        if any(site.pools):
+            joined = site.pools[0].joined() if site.pools[0] and type(site.model) is Tracer else None
+            return RaggedList(list.copy(known), joined, list.__len__(known) + self.length, self.unknown())
         stacks = {id(leaf): column for leaf, column in zip(site.leaves, site.filled(), strict=True)}
 
         def stack(model: Any) -> Any:

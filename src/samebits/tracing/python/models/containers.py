@@ -17,7 +17,7 @@ from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.symbolic import at_most, is_static
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import Known, builder, current
-from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, python_int
+from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, lift, python_int
 from samebits.tracing.python.flow import joins, logs
 from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.models import attributes, iteration, natives, text
@@ -171,7 +171,7 @@ def _list(iterable: Any = ()) -> list[Any]:
 @model(list.extend)
 def _extend(items: list[Any], iterable: Any) -> None:
     is_plain_range = type(iterable) is range or (
-        isinstance(iterable, ArrayLike) and is_static(iterable.shape)
+        isinstance(iterable, ArrayLike) and is_static(lift(iterable).shape)
     )
     given = iteration.listed(iterable) if iterable is items or is_plain_range else iterable
     iteration.for_each(given, functools.partial(logs.append, items))

@@ -24,7 +24,6 @@ from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models import attributes, followed, natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import Unjoinable, holds_traced, is_plain, type_of
-from samebits.tracing.rules import methods
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 from samebits.tracing.rules.taking import Flat
 
@@ -403,13 +402,6 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.generic) or (type(value) is Tracer and not value.ndim)
-
-
-@model(methods.tolist)
-def _tolist(array: Any) -> Any:
-    return (
-        natives.ours(methods.tolist, array) if is_static(lift(array).shape) else call(followed.tolist, array)
-    )
 
 
 model(min)(functools.partial(_extreme, operator.lt, np.less))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import BOOL, F32, I32, Type
-from samebits.tape.ir.builder import broadcast_shapes
+from samebits.tape.ir.broadcasting import broadcast_shapes
 from samebits.tape.ir.nodes import Axis, Constant
 from samebits.tape.ir.symbolic import at_most, larger, smaller
 from samebits.tracing.core import extents

@@ -31,7 +31,7 @@ def unique(
     items = given.ravel() if axis is None else np.moveaxis(given, axis, 0)
     count, *others = items.shape
     if others:
-        order = np.lexsort(list(items.reshape(count, math.prod(others)).T[::-1]))
+        order = np.lexsort(tuple(items.reshape(count, math.prod(others)).T[::-1]))
     else:
         order = np.argsort(items)
     ordered = items[order] if others or return_index or return_inverse else np.sort(items)
