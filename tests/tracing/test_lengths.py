@@ -45,7 +45,7 @@ v[: -len(a)]; np.vstack(a); np.hstack(t); np.stack(a, 1); np.concatenate(t, 1); 
 # Each needs Python to know a length, or a number of axes that the length decides.
 _NEEDS_A_LENGTH = r"unstack|cross|strides|fromiter|chebval|polynomial.polyval|squeeze|cov\(a\)|corrcoef"
 # Whether these store into a view or into a copy depends on the lengths.
-_MAY_BE_A_VIEW = r"(\]|T)\.reshape\(-1\)\["
+_MAY_BE_A_VIEW = r"reshape\(-1\)\[[01]|ravel\(\)\[0"
 # NumPy's types or errors for these change where an extent is 0 or 1.
 _DIFFERS_WHEN_SHORT = r"^return sum\(|vectorize|along_axis|einsum\(.ii"
 # Their results are made in Python after the run.

@@ -26,7 +26,10 @@ def in_lexical_order(compare: Callable[[Any, Any], Any], one: Sequence[Any], oth
 
 
 def tolist(array: Any) -> list[Any]:
-    return [row.tolist() for row in array]
+    items = []
+    for row in array:  # a comprehension would be a function of its own, which is not followed
+        items.append(row.tolist())
+    return items
 
 
 def gcd(*numbers: int) -> int:
