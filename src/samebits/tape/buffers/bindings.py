@@ -19,7 +19,7 @@ from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.tape.buffers.templates import Instance, Template
 from samebits.tape.fusion.terms import TermKind
 
-_SMALL = 16  # A number up to this is part of an algorithm, and so is such a distance between two offsets.
+SMALL = 16  # A number up to this is part of an algorithm, and so is such a distance between two offsets.
 _MOST_ARGUMENTS = 64
 _MOST_FLOATS = 8  # more are a table of coefficients
 _VECTOR_BYTES = 16  # of a GPU's widest access
@@ -52,9 +52,9 @@ Arguments = list[tuple[Type, Sequence[int]]]  # each with its value in each inst
 def is_plain(constant: Const) -> bool:
     """Whether it is too simple to follow from a shape. Compilers make much of such numbers."""
     if not constant.type.is_float:
-        return abs(constant.integer) <= _SMALL
+        return abs(constant.integer) <= SMALL
     number = abs(constant.number)
-    return not 0 < number < inf or (frexp(number)[0] == 0.5 and 1 / _SMALL < number < _SMALL)
+    return not 0 < number < inf or (frexp(number)[0] == 0.5 and 1 / SMALL < number < SMALL)
 
 
 def is_as_fast_unknown(op: str, position: int, constant: Const) -> bool:
@@ -79,7 +79,7 @@ _precedents: BoundedCache[_Precedent] = BoundedCache(1024)
 
 
 def bind(
-    site: Hashable, blanks: Sequence[Blank], columns: Sequence[Sequence[int]], reach: int = _SMALL
+    site: Hashable, blanks: Sequence[Blank], columns: Sequence[Sequence[int]], reach: int = SMALL
 ) -> tuple[tuple[Binding, ...], Arguments]:
     """`columns` has each blank's number in each instance. `site` is the same for the next tape's.
 
@@ -148,7 +148,7 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
     varies = _varying(template, lane_axis) if is_simd else [template.rank > 0] * len(steps)
 
     def note(blank: int, is_free: bool, family: Hashable = None, alignment: int = 1) -> None:
-        blanks[blank] = Blank(I64, is_free and abs(numbers[blank]) > _SMALL, family, alignment)
+        blanks[blank] = Blank(I64, is_free and abs(numbers[blank]) > SMALL, family, alignment)
 
     def number_of(factor: int | tuple[int]) -> int:
         return factor[0] if isinstance(factor, tuple) else numbers[factor]

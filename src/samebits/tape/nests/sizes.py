@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Const, Value
 from samebits.ir.types import I64
-from samebits.tape.buffers.bindings import Arguments, Blank, bind, is_as_fast_unknown, is_plain
+from samebits.tape.buffers.bindings import SMALL, Arguments, Blank, bind, is_as_fast_unknown, is_plain
 
 _REACH = 4  # `n - 1` and `n + 1` share an argument
+_SIZE = Blank(I64, is_argument=True, family="sizes")
+
+
+class _Use(NamedTuple):
+    value: Value
+    blank: Blank
+    number: int  # a size without its sign, or else as for an `Instance`
+    is_negated: bool
 
 
 class Sizes:
     def __init__(self) -> None:
-        self._uses: list[tuple[Value, Blank, int]] = []
+        self._uses: list[_Use] = []
 
     def of(self, number: int) -> Value:
         """An extent, a stride or an offset."""
@@ -24,19 +33,24 @@ class Sizes:
     def operand(self, constant: Const, op: str, position: int) -> Value:
         if is_plain(constant):
             return constant
-        type_, is_free = constant.type, is_as_fast_unknown(op, position, constant)
-        number = constant.integer if type_ is I64 else constant.bits
-        self._uses.append((value := Value(type_), Blank(type_, is_free, family=is_free), number))
+        value, is_free = Value(constant.type), is_as_fast_unknown(op, position, constant)
+        if constant.type is I64 and is_free:
+            self._uses.append(_Use(value, _SIZE, abs(constant.integer), constant.integer < 0))
+        else:
+            number = constant.integer if constant.type is I64 else constant.bits
+            self._uses.append(_Use(value, Blank(constant.type, is_free, family=is_free), number, False))
         return value
 
     def filled(self, site: Hashable) -> tuple[list[Value], Body, Arguments]:
         """The kernel's further parameters, the statements that fill the blanks, and the arguments."""
-        blanks, numbers = [use[1] for use in self._uses], [use[2:] for use in self._uses]
-        bindings, arguments = bind(site, blanks, numbers, _REACH)
+        uses = self._uses
+        bindings, arguments = bind(site, [use.blank for use in uses], [[use.number] for use in uses], _REACH)
         b, parameters = Builder(), [Value(type_) for type_, _ in arguments]
-        for (value, _, _), (base, scale, argument) in zip(self._uses, bindings, strict=True):
-            source = parameters[argument] if scale else Const(value.type, base % (1 << 64))
+        for use, (base, scale, argument) in zip(uses, bindings, strict=True):
+            source = parameters[argument] if scale else Const(use.value.type, base % (1 << 64))
+            if scale and use.blank is _SIZE:  # the compiler drops tests if it knows this bound
+                source = b.op("max", source, SMALL + 1)
             if scale and base:
                 source = b.op("add", source, base)
-            b.add(nodes.Apply(value, "bitcast", (source,)))
+            b.add(nodes.Apply(use.value, "neg" if use.is_negated else "bitcast", (source,)))
         return parameters, b.body, arguments
