@@ -24,6 +24,20 @@ def test_every_pair_of_sizes(own):
     agrees(function, WORDS.view(own))
 
 
+@pytest.mark.parametrize("own", [bool, np.int8, np.int16, np.uint32, np.float64])
+def test_bytes_are_swapped(own):
+    def function(a):
+        return a.byteswap(), a.T[::2].byteswap(), a[1, 1].byteswap(), a[0].byteswap(inplace=True)
+
+    agrees(function, WORDS > 50 if own is bool else WORDS.view(own))
+
+
+def test_a_big_endian_view_is_refused_with_the_remedy():
+    with pytest.raises(sb.CompileError, match=r'"u4".*byteswap'):
+        sb.jit(lambda a: a.view(">u4") + 0)(WORDS)
+    assert np.array_equal(sb.jit(lambda a: a.view("u4").byteswap())(WORDS), WORDS.view(">u4"))
+
+
 def test_compiled(device):
     def function(a, bits):
         a.view(np.uint8)[:, ::8] ^= 1

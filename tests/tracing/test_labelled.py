@@ -126,6 +126,17 @@ def test_like_the_library(function, make):
     agrees(function, lambda: (make(0, "a"), make(1, "b")))
 
 
+@pytest.mark.parametrize("make", [series, lambda *args: field(*args, dims=("x",))])
+def test_a_number_is_stored_through_a_mask(make):
+    def limits(a, b):
+        humidity = a * 30
+        humidity[humidity > 100] = 100
+        humidity[b < 0] = b.values[0]
+        return humidity
+
+    agrees(limits, lambda: (make(0, "a"), make(1, "b")))
+
+
 def test_the_bits_are_those_of_plain_arrays():
     formula = sb.jit(lambda t: 6.1 * np.exp(17.6 * t / (t + 243.0)))
     for array in (series(), field()):
@@ -262,6 +273,8 @@ def updates(s):
         lambda s: list(s * 2),
         lambda s: 1 if s > 0 else 2,
         updates,
+        lambda s: (s * 2).__setitem__(s > 0, 0.5),
+        lambda s: (s / 2).__setitem__(0, 0.5),
     ],
 )
 def test_what_would_not_mean_the_same_is_refused(function):

@@ -369,6 +369,9 @@ def scalar_of(dtype: DTypeLike, value: Operand) -> Any:
 
 
 def view_as(x: Any, dtype: DTypeLike = None) -> Any:
+    if dtype is not None and not np.dtype(dtype).isnative:
+        fix = f'take the view as "{np.dtype(dtype).str[1:]}", and call its `.byteswap()`'
+        raise unsupported("a big-endian view", fix)
     if type(x) is Selection:
         if dtype is None or element_type(dtype).size == x.dtype.itemsize:
             return x.map(lambda full: view_as(full, dtype))
@@ -382,6 +385,18 @@ def view_as(x: Any, dtype: DTypeLike = None) -> Any:
     view = x[...] if type_ is x.type else x.through(Retyped(type_, shape), shape, layout)
     view.type = type_
     return view if x.kind is ARRAY else view[()]
+
+
+def byte_swapped(x: Any, inplace: bool = False) -> Any:
+    current().retyped.setdefault((x := lift(x)).storage, caller_span())
+    swapped = x.copy()
+    if x.itemsize > 1:
+        parts = view_as(swapped[..., None], np.uint8)
+        swapped = view_as(parts[..., ::-1].copy(), x.dtype)[..., 0]
+    if not inplace:
+        return swapped if x.kind is ARRAY else swapped[()]
+    x[...] = swapped
+    return x
 
 
 def _resized(x: Tracer, itemsize: int) -> tuple[Shape, Strides]:

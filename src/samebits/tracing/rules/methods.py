@@ -30,7 +30,7 @@ from samebits.tracing.core.tracer import (
     lift,
 )
 from samebits.tracing.rules.checks import one_number
-from samebits.tracing.rules.creation import view_as
+from samebits.tracing.rules.creation import byte_swapped, view_as
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
 from samebits.tracing.rules.indexing import getitem, setitem
 from samebits.tracing.rules.numeric.products import matmul
@@ -195,6 +195,7 @@ _MEMBERS: dict[str, Any] = {
     "item": _item,
     "setflags": _set_flags,
     "tolist": _tolist,
+    "byteswap": lambda self, *args, **options: invoke("byteswap", byte_swapped, self, *args, **options),
     "view": lambda self, *args, **options: invoke("view", view_as, self, *args, **options),
     "flatten": lambda self, order="C": self.ravel(order).copy(),
     "fill": lambda self, value: _set_all(self, one_number(value, "the value of `fill`")),

@@ -87,6 +87,8 @@ def _load(owner: Any, name: str) -> Any:
     kind, heap = type(owner), current().heap
     if isinstance(owner, ArrayLike):
         return _of_traced(owner, name)
+    if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
+        return found
     if kind is Deferred and owner.kind is not str:
         raise natives.not_known(owner)
     if kind is Super:
@@ -95,8 +97,6 @@ def _load(owner: Any, name: str) -> Any:
         if (member := heap.lookup(start, name, after=owner.kind)) is MISSING:
             raise Raised(AttributeError(f"'super' object has no attribute {name!r}"))
         return bind(member, MISSING if is_class else owner.owner, start)
-    if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
-        return found
     if libraries.is_selectable(owner):
         if (found := libraries.attribute(owner, name)) is MISSING:
             raise _absent(owner, name)

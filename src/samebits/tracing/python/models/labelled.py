@@ -15,6 +15,7 @@ import numpy as np
 
 from samebits.interchange import is_labelled
 from samebits.introspection.guards import MISSING
+from samebits.ir.types import BOOL, F64
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current
@@ -309,6 +310,18 @@ def _to_numpy(array: Deferred, /, dtype: Any = None, copy: bool | None = None) -
     return registry.call(np.array if copy else np.asarray, _values(array), dtype)
 
 
+def _store_where(array: Deferred, /, mask: Any, value: Any) -> None:
+    """`x[mask] = number`. With other dtypes, pandas would let the number decide whether that is an error."""
+    values, chosen = array.args[0], traced(mask)
+    is_number = isinstance(value, ArrayLike | int | float) and not np.ndim(value)
+    if not (chosen and chosen.args[0].type is BOOL and is_number and values.type is F64):
+        raise _refused(array, "a store, other than of one number through a mask into f64,")
+    _matched([array, chosen])
+    _on_samples(operator.setitem, _sample(array).copy(), _sample(chosen).values, _sample(value))
+    values[chosen.args[0]] = value
+
+
+model(_store_where)(_store_where)
 model(_method)(_method)
 model(_to_numpy)(_to_numpy)
 _OF_A_NUMBER: dict[str, Callable[..., Any]] = {"__bool__": operator.truth, "__float__": float, "__int__": int}
@@ -330,6 +343,8 @@ def attribute(owner: Any, name: str) -> Any:
         return _values(array)
     elif is_of_values:
         return functools.partial(_to_numpy, array)
+    elif name == "__setitem__":
+        return functools.partial(_store_where, array)
     elif name in ("shape", "ndim", "size", "dtype", "__len__", "item"):
         return call(getattr, values, name)
     elif name in _OF_A_NUMBER and not values.ndim:
