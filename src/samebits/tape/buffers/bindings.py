@@ -19,11 +19,12 @@ from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.tape.buffers.templates import Instance, Template
 from samebits.tape.fusion.terms import TermKind
 
-_SMALL = 16  # A number up to this is part of an algorithm, and so is such a distance between two offsets.
+SMALL = 16  # A number up to this is part of an algorithm, and so is such a distance between two offsets.
 _MOST_ARGUMENTS = 64
 _MOST_FLOATS = 8  # more are a table of coefficients
 _VECTOR_BYTES = 16  # of a GPU's widest access
 _LEAST_ALIGNED = 1 << 16  # elements, from which a GPU gains by such accesses
+_LEAST_TUNED = 1 << 20  # and from which it gains by known strides, which let neighbours share loads
 _LARGEST = 1 << 40  # past which it is a mask, or a hash's multiplier
 _ON_INDICES = frozenset("add sub mul lt le eq ne min max select wrap_up wrap_down".split())
 _ON_FLOATS = frozenset("add sub mul div".split())
@@ -52,9 +53,9 @@ Arguments = list[tuple[Type, Sequence[int]]]  # each with its value in each inst
 def is_plain(constant: Const) -> bool:
     """Whether it is too simple to follow from a shape. Compilers make much of such numbers."""
     if not constant.type.is_float:
-        return abs(constant.integer) <= _SMALL
+        return abs(constant.integer) <= SMALL
     number = abs(constant.number)
-    return not 0 < number < inf or (frexp(number)[0] == 0.5 and 1 / _SMALL < number < _SMALL)
+    return not 0 < number < inf or (frexp(number)[0] == 0.5 and 1 / SMALL < number < SMALL)
 
 
 def is_as_fast_unknown(op: str, position: int, constant: Const) -> bool:
@@ -79,7 +80,7 @@ _precedents: BoundedCache[_Precedent] = BoundedCache(1024)
 
 
 def bind(
-    site: Hashable, blanks: Sequence[Blank], columns: Sequence[Sequence[int]], reach: int = _SMALL
+    site: Hashable, blanks: Sequence[Blank], columns: Sequence[Sequence[int]], reach: int = SMALL
 ) -> tuple[tuple[Binding, ...], Arguments]:
     """`columns` has each blank's number in each instance. `site` is the same for the next tape's.
 
@@ -148,7 +149,7 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
     varies = _varying(template, lane_axis) if is_simd else [template.rank > 0] * len(steps)
 
     def note(blank: int, is_free: bool, family: Hashable = None, alignment: int = 1) -> None:
-        blanks[blank] = Blank(I64, is_free and abs(numbers[blank]) > _SMALL, family, alignment)
+        blanks[blank] = Blank(I64, is_free and abs(numbers[blank]) > SMALL, family, alignment)
 
     def number_of(factor: int | tuple[int]) -> int:
         return factor[0] if isinstance(factor, tuple) else numbers[factor]
@@ -179,6 +180,8 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
                 blanks[blank] = Blank(type_, is_free and not is_plain(constant), None if type_ is I64 else 0)
     for blank in template.extents:
         note(blank, is_simd or template.is_serial)
+    if not is_simd and prod(instance.extents) >= _LEAST_TUNED:
+        return [blank._replace(is_argument=False) if blank.type is I64 else blank for blank in blanks]
     return blanks
 
 

@@ -16,12 +16,14 @@ from samebits.ir.nodes import SUBGROUP_SIZE
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.fusion.materialization import work_of
 from samebits.tape.ir import nodes, symbolic
-from samebits.tape.ir.builder import broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Sharing, Tape
-from samebits.tape.nests.dependence import InTurn, why_serial
+from samebits.tape.nests.dependence import InTurn, made_in, why_serial
 from samebits.tape.nests.indices import coefficient, folded_shape, is_small, most, offsets_of, unknown
+from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
+from samebits.tape.primitives.sorting import Nonzero
 
 
 class Rates(NamedTuple):
@@ -31,15 +33,22 @@ class Rates(NamedTuple):
     op: float
     access: float
     link: float  # of a chain of `fma`
+    wait: float  # for memory, each time that a team's threads all take an element of a statement
+    grid_sync: float
 
 
 RATES = {
-    SIMD_WORKERS: Rates(launch=50, wake=3000, statement=5, op=0.3, access=0.4, link=1.3),
-    SIMT_GROUPS: Rates(launch=2500, wake=0, statement=150, op=3, access=60, link=8),
+    SIMD_WORKERS: Rates(
+        launch=50, wake=3000, statement=5, op=0.3, access=0.4, link=1.3, wait=0.5, grid_sync=inf
+    ),
+    SIMT_GROUPS: Rates(
+        launch=3300, wake=0, statement=300, op=3, access=25, link=20, wait=100, grid_sync=2500
+    ),
 }
 
 _VECTOR_LANES = 8
-_GROUP_TEAMS = 1, SUBGROUP_SIZE, 128, 512
+_GROUP_TEAMS = 1, SUBGROUP_SIZE, 128, LARGEST_GROUP
+_GRID_TEAMS = 16 * LARGEST_GROUP, 64 * LARGEST_GROUP
 _UNKNOWN_TURNS, _UNKNOWN_OUTER_TURNS, _UNKNOWN_LENGTH = 32, 1000, 16
 _USELESS_BOUND = 1 << 32
 _FEWEST_LANES = 16
@@ -82,6 +91,10 @@ def has_lanes(loop: nodes.Iterated) -> bool:
     return is_static and prod(lanes_of(loop) or ()) >= _FEWEST_LANES
 
 
+def _is_nonzero(node: Node) -> bool:
+    return isinstance(node, nodes.PrimitiveCall) and isinstance(node.primitive, Nonzero)
+
+
 def obstacle_in(loop: Node) -> str:
     """Why the loop cannot be one kernel; else an empty string."""
     inner = nodes.within(loop)
@@ -89,6 +102,8 @@ def obstacle_in(loop: Node) -> str:
         if isinstance(node, nodes.PrimitiveCall) and isinstance(scan := node.primitive, Scan):
             if not (scan.exclusive or scan.reverse or (scan.type.is_float and scan.type.size < 4)):
                 continue
+        if _is_nonzero(node) and len(node.operands[0].shape) == 1:
+            continue
         if isinstance(node, nodes.Unfused | nodes.Sweep | nodes.Map):
             return f"`{getattr(node, 'name', type(node).__name__.lower())}` has kernels of its own"
         if isinstance(node, nodes.Scatter) and node.op == "add" and node.type.is_float:
@@ -150,13 +165,18 @@ class CostModel:
         stored = sum(
             bool(output.shape) and not isinstance(output, _STATEMENTS) for output in loop.body.outputs
         )
-        choices = [Choice(turns * (launch * (1 + stored) + self._launched(loop.body, launch)))]
+        decisions = 1 + isinstance(loop, nodes.While)
+        choices = [Choice(turns * (launch * (decisions + stored) + self._launched(loop.body, launch)))]
         if not obstacle_in(loop):
             choices += self._nests(loop)
         return min(choices, key=lambda choice: choice.time)
 
     def _nests(self, loop: nodes.Iterated) -> Iterator[Choice]:
         rates, device = self._rates, self._device
+        # Not every driver can repeat a launch that has grid syncs.
+        for team in () if self._is_simd or self._repeats[loop] > 1 else _GRID_TEAMS:
+            time, shared = self._loop_in_team(loop, team)
+            yield Choice(3 * rates.launch + time, Sharing(team, (), shared))
         for team in (1, _VECTOR_LANES) if self._is_simd else _GROUP_TEAMS:
             time, shared = self._loop_in_team(loop, team)
             yield Choice(rates.launch + time, Sharing(team, (), shared))
@@ -208,8 +228,8 @@ class CostModel:
             else:
                 sizes = tuple(map(self._usual, worked_shape(node)))
                 time, inner = self._node(node, sizes, team), frozenset()
-                if team > 1 and (node in tape.outputs or isinstance(node, _STATEMENTS)) and is_wide(node):
-                    time += self._rates.statement
+                if (node in tape.outputs and node.shape) or isinstance(node, _STATEMENTS):
+                    time += self._statement(node, sizes, team)
             total, shared = total + time, shared | inner
         return total, shared
 
@@ -217,16 +237,25 @@ class CostModel:
         (time, shared), turns, rates = self._in_team(loop.body, team), self._turns[loop], self._rates
         time = turns * (time + rates.op)
         if team > 1 and isinstance(loop, nodes.Loop) and not self.why_serial(loop):
-            if not self._is_simd or _is_vectorizable(loop):
+            has_rows = team > LARGEST_GROUP and any(map(is_wide, nodes.walk(loop.body)))  # too many to keep
+            if _is_vectorizable(loop) if self._is_simd else not has_rows:
                 each = (self._in_team(loop.body, 1)[0] + rates.op) * self._crowding(team)
                 each *= max(self._neighbouring_threads(loop), 1)
-                if (apart := rates.statement + ceil(turns / team) * each) < time:
+                syncs = rates.grid_sync if team > LARGEST_GROUP else rates.statement
+                if (apart := syncs + ceil(turns / team) * each) < time:
                     return apart, frozenset([loop])
         return time, shared
 
+    def _statement(self, node: Node, sizes: Shape, team: int) -> float:
+        rates = self._rates
+        syncs = rates.grid_sync if team > LARGEST_GROUP and not isinstance(node, nodes.Check) else 0
+        if team == 1 or not is_wide(node):
+            return syncs * isinstance(node, nodes.Update | nodes.Scatter)
+        return syncs + rates.statement + ceil(prod(sizes) / team) * rates.wait
+
     def _crowding(self, team: int) -> float:
         """How much longer an instruction takes for all of a team than for one thread."""
-        return 1 if team == 1 else 2 if self._is_simd else 1 + team / 256
+        return 1 if team == 1 else 2 if self._is_simd else 1 + min(team, LARGEST_GROUP) / 256
 
     def _node(self, node: Node, sizes: Shape, team: int) -> float:
         rates, count = self._rates, prod(sizes)
@@ -234,6 +263,8 @@ class CostModel:
             return 0
         if isinstance(node, nodes.MatMul):
             return ceil(count / sizes[-1] / team) * sizes[-1] * rates.link * self._crowding(team)
+        if _is_nonzero(node):
+            return count * (rates.op + rates.access)
         if isinstance(node, nodes.Apply):
             each = rates.op * work_of(node.op, node.operands, node.type)
         elif isinstance(node, nodes.Unfused):
@@ -242,6 +273,8 @@ class CostModel:
             each = rates.op if isinstance(node, nodes.Bounded | nodes.Check | nodes.Reduce) else rates.access
         if not is_wide(node) or (isinstance(node, nodes.Scatter) and node.op != "put"):
             return count * each
+        if team > 1 and isinstance(node, nodes.View | nodes.Update):  # a statement's accesses overlap
+            each = min(each, rates.op * 2)
         return ceil(count / team) * each * self._crowding(team)
 
     # As launches
@@ -256,7 +289,8 @@ class CostModel:
                     self._launched(each, launch) for each in node.tapes()
                 )
             else:
-                total += launch * isinstance(node, _STATEMENTS) + self._on_device(node)
+                launches = isinstance(node, _STATEMENTS) + (isinstance(node, nodes.Reduce) and is_wide(node))
+                total += launch * launches + self._on_device(node)
         return total
 
     def _on_device(self, node: Node) -> float:
@@ -266,6 +300,10 @@ class CostModel:
         )
         team = _VECTOR_LANES if self._is_simd else _GROUP_TEAMS[-1]
         time = self._node(node, sizes, team)
+        time += ceil(prod(sizes) / team) * self._rates.wait * isinstance(node, _STATEMENTS)
+        if _is_nonzero(node):  # by bit sets, in three launches
+            time /= SUBGROUP_SIZE if self._is_simd else team
+            return min(time, time / units + self._rates.wake / 8) + 2 * self._rates.launch
         if isinstance(node, nodes.MatMul) and min(node.shape[-2:], key=most) != 1:
             time /= 8  # by tiles
         if isinstance(node, nodes.MatMul) and node.size == 1:
@@ -290,8 +328,14 @@ def _is_vectorizable(loop: nodes.Loop) -> bool:
         for node in windows
         for axis, offset in offsets_of(node).items()
     )
-    counts = [integer_of(node.operands[0]) for node in inner if isinstance(node, nodes.Loop)]
-    is_even = all(
-        coefficient(turn.number(count), counter) == 0 and most(count) < _USELESS_BOUND for count in counts
+    return 4 * jumps <= len(windows) and not has_ragged_loops(loop)
+
+
+def has_ragged_loops(loop: nodes.Iterated) -> bool:
+    """Whether its turns have loops of unequal lengths, with too little arithmetic for lanes to gain."""
+    inner = [node for node in nodes.walk(loop.body) if isinstance(node, nodes.Iterated)]
+    counts = (integer_of(node.operands[0]) for node in inner if isinstance(node, nodes.Loop))
+    searches = (node.results for node in inner if isinstance(node, nodes.While))
+    return not made_in(loop.body).isdisjoint(symbolic.nodes_in(counts)) or not all(
+        any(type_.is_float for type_, _ in state) for state in searches
     )
-    return is_even and 4 * jumps <= len(windows)

@@ -9,7 +9,7 @@ An output of run-time length is given in an array of its bounds, and its extents
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from math import prod
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from samebits.errors import LaunchError
 from samebits.ir.types import I64
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Complaint, Node, Shape, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
@@ -26,6 +27,7 @@ from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
 _MOST_UNGUESSED, _MOST_WASTE = 1 << 22, 8
 _FIRST_SIZE, _LEAST_GUESS = 1 << 14, 16
 _MOST_WITHOUT_RERUNS = 1 << 27
+_SLACK, _LEAST_SHARE = 3, 1024  # of the room for one turn's share of an array
 
 _NO_RERUN = Complaint(
     LaunchError,
@@ -58,13 +60,6 @@ def room_for(shape: Shape) -> Shape:
     return tuple(max(bounds(extent)[1], 1) if type(extent) is Symbolic else extent for extent in shape)
 
 
-def in_room(b: Builder, x: Node) -> Node:
-    """At the start of an array whose extents are the bounds of its own."""
-    if is_static(x.shape):
-        return x
-    return b.store(b.filled(0, x.type, room_for(x.shape)), list(map(slice, x.shape)), x)
-
-
 class _Guess(NamedTuple):
     number: int
     room: int
@@ -86,7 +81,33 @@ def _guesses(tape: Tape, highest: Mapping[int, int], may_rerun: bool) -> dict[in
             rest = size // prod(highest[each] for each in open_ended[shape])
             room = max(int((first / rest) ** (1 / len(open_ended[shape]))), _LEAST_GUESS)
             guesses[extent] = min(guess := _Guess(numbers[extent], room), guesses.get(extent, guess))
+    for extent, turns in _shared_among_turns(tape) if may_rerun else ():
+        room = max(_SLACK * highest.get(extent, 0) // turns, _LEAST_SHARE)
+        if _SLACK * room <= highest.get(extent, 0):
+            guesses.setdefault(extent, _Guess(numbers[extent], room))
     return guesses
+
+
+def _shared_among_turns(tape: Tape) -> Iterator[tuple[int, int]]:
+    """The extents that a loop's counter picks from data, as in `x[labels == k]`, each with the turns.
+
+    Those of a loop with primitives in it, which would otherwise be padded to their bounds at every turn.
+    """
+    for loop in nodes.walk(tape):
+        inner = list(nodes.walk(loop.body)) if isinstance(loop, nodes.Loop) else []
+        if any(isinstance(node, nodes.PrimitiveCall) for node in inner):
+            counter, *state = loop.tapes()[0].inputs
+            varying, carried, of_data = {counter}, set(state), set[Node]()
+            for node in inner:
+                for found in (varying, carried):
+                    found.update([node] if found.intersection(node.uses()) else [])
+                if any(each.shape or each in of_data for each in node.operands):
+                    of_data.add(node)
+            turns = bounds(integer_of(loop.operands[0]))[1]
+            for extent in dict.fromkeys(chain(*(node.shape for node in inner))):
+                lengths = set(symbolic.nodes_in([extent]))
+                if lengths & varying & of_data and not lengths & carried:
+                    yield extent, max(turns, 1)
 
 
 def _is_open(extent: int) -> bool:
@@ -108,7 +129,7 @@ class _Reserver(Copier):
         outputs = self.inline(tape, self.inputs(tape.inputs))
         extents = (extent for output in tape.outputs for extent in output.shape if type(extent) is Symbolic)
         lengths = list(map(b.integer, self.shape(tuple(extents))))
-        made = b.finish([*(in_room(b, output) for output in outputs), *lengths])
+        made = b.finish([*(b.in_room(output, room_for(output.shape)) for output in outputs), *lengths])
         listed = list(nodes.walk(made))
         checked = {node.complaint for node in listed if isinstance(node, nodes.Check)}
         largest = max((prod(room_for(node.shape)) * node.type.size for node in listed), default=0)
@@ -129,9 +150,9 @@ class _Reserver(Copier):
                     self.copies[node] = self.b.broadcast(self.copies[node], self.shape(node.shape))
 
     def tape(self, tape: Tape) -> Tape:
-        outer = dict(self._extents), dict(self._limited)
+        outer = dict(self._extents), dict(self._limited), self.b.span
         copy = super().tape(tape)
-        self._extents, self._limited = outer
+        self._extents, self._limited, self.b.span = outer
         return copy
 
     def simple(self, node: Node, operands: list[Node]) -> Node:

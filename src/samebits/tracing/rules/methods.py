@@ -31,7 +31,7 @@ from samebits.tracing.core.tracer import (
     lift,
 )
 from samebits.tracing.rules.checks import one_number
-from samebits.tracing.rules.creation import view_as
+from samebits.tracing.rules.creation import byte_swapped, view_as
 from samebits.tracing.rules.elementwise import apply, is_python_number, is_unlike_numbers, operate
 from samebits.tracing.rules.indexing import getitem, setitem
 from samebits.tracing.rules.numeric.products import matmul
@@ -167,8 +167,8 @@ def _item(self: ArrayLike, *index: Any) -> Tracer:
     return number({"b": bool, "i": int, "u": int, "c": complex}.get(self.type.kind, float), self)
 
 
-def tolist(self: Any) -> Any:
-    return [tolist(row) for row in self] if self.ndim else _item(self)
+def _tolist(self: Any) -> Any:
+    return [_tolist(row) for row in self] if self.ndim else _item(self)
 
 
 def _set_flags(self: Any, write: bool) -> None:
@@ -206,7 +206,8 @@ _MEMBERS: dict[str, Any] = {
     "clip": _clip,
     "item": _item,
     "setflags": _set_flags,
-    "tolist": tolist,
+    "tolist": _tolist,
+    "byteswap": lambda self, *args, **options: invoke("byteswap", byte_swapped, self, *args, **options),
     "view": lambda self, *args, **options: invoke("view", view_as, self, *args, **options),
     "flatten": lambda self, order="C": self.ravel(order).copy(),
     "fill": lambda self, value: _set_all(self, one_number(value, "the value of `fill`")),

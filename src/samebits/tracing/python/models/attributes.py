@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from samebits.interchange import is_labelled
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
+from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
@@ -86,6 +87,8 @@ def _load(owner: Any, name: str) -> Any:
     kind, heap = type(owner), current().heap
     if isinstance(owner, ArrayLike):
         return _of_traced(owner, name)
+    if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
+        return found
     if kind is Deferred and owner.kind is not str:
         raise natives.not_known(owner)
     if kind is Super:
@@ -94,8 +97,6 @@ def _load(owner: Any, name: str) -> Any:
         if (member := heap.lookup(start, name, after=owner.kind)) is MISSING:
             raise Raised(AttributeError(f"'super' object has no attribute {name!r}"))
         return bind(member, MISSING if is_class else owner.owner, start)
-    if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
-        return found
     if libraries.is_selectable(owner):
         if (found := libraries.attribute(owner, name)) is MISSING:
             raise _absent(owner, name)
@@ -140,6 +141,8 @@ def _of_traced(owner: ArrayLike, name: str) -> Any:
         return kind
     if kind is int and name == "bit_length":
         return MethodType(followed.bit_length, owner)
+    if name == "tolist" and not is_static(lift(owner).shape):
+        return MethodType(followed.tolist, owner)
     if not hasattr(kind, name):
         if name[0] == "_" or name not in current().foreign_names:
             raise _absent(owner, name)
