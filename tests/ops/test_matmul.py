@@ -8,7 +8,7 @@ import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.backends.cpu.targets import runnable_targets
 from samebits.ir.rounding import fma
-from samebits.ops.calls import kernels_for
+from samebits.ops.calls import Call, kernels_for
 from samebits.ops.products import matrix_product
 
 # Plain; one row; a few rows; one column; few outputs; ragged tiles; one tile exactly; several blocks of k.
@@ -101,6 +101,18 @@ def test_accumulate_is_multiply_then_add(on_device, shape):
     out[0] = -0.0
     expected = out + chains(a, b)
     sb.ops.matmul(a, b, out, accumulate=True)
+    assert_same(out, expected)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 5), (2, 133, 37), (37, 130, 1), (35, 19, 37)], ids=str)
+def test_subtracting_continues_the_chain_of_each_output(anywhere, shape):
+    a, b = operands(*shape)
+    expected = sample((len(a), b.shape[1]), seed=3)
+    out = sb.asarray(expected, copy=True)
+    call = Call("subtract", None, a=a, b=b, total=out)
+    matrix_product.subtract_product(call, *call.inputs)
+    for k in range(len(b)):
+        expected = fma(*np.broadcast_arrays(-a[:, k, None], b[k], expected))
     assert_same(out, expected)
 
 

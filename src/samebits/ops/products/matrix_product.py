@@ -13,7 +13,7 @@ from samebits.ir.types import BF16, F16, F32, F64, I8
 from samebits.ops.calls import Call
 from samebits.ops.products.kernels import matmul_cpu as cpu
 from samebits.ops.products.kernels import matmul_gpu as gpu
-from samebits.ops.products.kernels.matmul import multiply_plainly
+from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, WRITE, multiply_plainly
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
@@ -55,11 +55,11 @@ class _Product(NamedTuple):
     a: View
     b: View
     out: View
-    accumulate: bool
+    mode: int
 
     def transposed(self) -> _Product:
         """The same chains, since the factors of an `fma` commute."""
-        return _Product(self.b.mT, self.a.mT, self.out.mT, self.accumulate)
+        return _Product(self.b.mT, self.a.mT, self.out.mT, self.mode)
 
 
 @replayed
@@ -80,9 +80,17 @@ def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device:
     result = call.result(shape, _result_dtype(call, a, b), strided=True, keep=bool(accumulate))
     if result.size:
         matrices = result if b.ndim > 1 else result[..., None]
-        product = _Product(left, right, matrices if a.ndim > 1 else matrices[..., None, :], bool(accumulate))
+        matrices = matrices if a.ndim > 1 else matrices[..., None, :]
+        product = _Product(left, right, matrices, ADD if accumulate else WRITE)
         _multiply(call, _with_fewest_axes(product) if batch else product)
     return call.finish(result)
+
+
+def subtract_product(call: Call, a: View, b: View, out: View) -> None:
+    """`out[i, j] = fma(-a[i, k], b[k, j], out[i, j])` for ascending k. `out` overlaps no operand."""
+    if out.size and a.shape[-1]:
+        product = _Product(a, b, out, SUBTRACT)
+        _multiply(call, _with_fewest_axes(product) if out.ndim > 2 else product)
 
 
 def _batch_shape(call: Call, a: View, b: View) -> tuple[int, ...]:
@@ -110,7 +118,7 @@ def _result_dtype(call: Call, a: View, b: View) -> np.dtype[Any]:
 
 def _with_fewest_axes(product: _Product) -> _Product:
     """Broadcast the batch, and merge it into the rows or into one axis where that needs no copy."""
-    a, b, out, accumulate = product
+    a, b, out, mode = product
     a, b = (np.broadcast_to(x, out.shape[:-2] + x.shape[-2:], subok=True) for x in (a, b))
     matrices, (height, width) = prod(out.shape[:-2]), out.shape[-2:]
     try:
@@ -124,7 +132,7 @@ def _with_fewest_axes(product: _Product) -> _Product:
             )
     except ValueError:
         pass
-    return _Product(a, b, out, accumulate)
+    return _Product(a, b, out, mode)
 
 
 def _multiply(call: Call, product: _Product) -> None:
@@ -210,7 +218,7 @@ def _even_share(extent: int, unit: int, most_units: int, least_shares: int) -> i
 
 def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
     product = _oriented(product, 64)
-    a, b, out, accumulate = product
+    a, b, out, mode = product
     a, (height, width), length = a.mT, out.shape[-2:], b.shape[-2]
 
     def groups(rows: int, columns: int) -> int:
@@ -219,13 +227,13 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
     multiprocessors = call.capabilities.compute_units
     has_long_chains = length >= 8 * _SHORT_CHAIN
     if has_long_chains and height == 1 and width >= _MANY_OUTPUTS:
-        arguments = a, b, out, accumulate, _LEG_BYTES // out.itemsize
+        arguments = a, b, out, mode, _LEG_BYTES // out.itemsize
         call.launch(gpu.multiply_vector, *arguments, threads=(matrices, width), group_size=(1, 32))
     elif has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < multiprocessors // 4):
         rows = 1 if height == 1 or groups(1, gpu.NARROW_COLUMNS) <= multiprocessors else _FEW_ROWS
         call.launch(
             gpu.multiply_narrow,
-            *(a, b, out, accumulate, rows, 1024 // out.itemsize, _lie(b)),
+            *(a, b, out, mode, rows, 1024 // out.itemsize, _lie(b)),
             groups=groups(rows, gpu.NARROW_COLUMNS),
             group_size=gpu.NARROW_THREADS,
         )
@@ -241,7 +249,7 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
         tiling = min(speeds, key=time_of)
         call.launch(
             gpu.multiply_tiled,
-            *(a, b, out, accumulate, tiling, _lie(a), _lie(b)),
+            *(a, b, out, mode, tiling, _lie(a), _lie(b)),
             groups=groups(tiling.height, tiling.width),
             group_size=tiling.threads,
         )

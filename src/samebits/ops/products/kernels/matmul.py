@@ -6,6 +6,9 @@ differ only in which chains run side by side. A chain is never split, and never 
 
 import samebits as sb
 
+# A chain from zero replaces an output or is added to it; or a chain from the output takes products away.
+WRITE, ADD, SUBTRACT = range(3)
+
 
 @sb.func
 def batch_index(number, out):
@@ -26,16 +29,31 @@ def chained(total, left, right):
 
 
 @sb.func
-def deliver(out, index, total, accumulate):
-    out[index] = out[index] + total if accumulate else total
+def signed(factor, mode):
+    """For one of the two factors of each link."""
+    return -factor if mode == SUBTRACT else factor
+
+
+@sb.func
+def first_total(out, batch, i, j, mode):
+    """A chain past the edge is never delivered."""
+    if mode == SUBTRACT:
+        if i < out.shape[-2] and j < out.shape[-1]:
+            return out[*batch, i, j]
+    return out.dtype(0)
+
+
+@sb.func
+def deliver(out, index, total, mode):
+    out[index] = out[index] + total if mode == ADD else total
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_plainly(a, b, out, accumulate):
+def multiply_plainly(a, b, out, mode: sb.Const):
     """A thread for each output."""
     matrix, i, j = sb.global_id()
     batch = batch_index(matrix, out)
-    total = out.dtype(0)
+    total = first_total(out, batch, i, j, mode)
     for k in range(a.shape[-1]):
-        total = chained(total, a[*batch, i, k], b[*batch, k, j])
-    deliver(out, (*batch, i, j), total, accumulate)
+        total = chained(total, a[*batch, i, k], signed(b[*batch, k, j], mode))
+    deliver(out, (*batch, i, j), total, mode)

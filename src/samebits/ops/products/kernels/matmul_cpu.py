@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import samebits as sb
 from samebits.ops.lanes import transposed
-from samebits.ops.products.kernels.matmul import batch_index, chained, deliver
+from samebits.ops.products.kernels.matmul import SUBTRACT, batch_index, chained, deliver, first_total, signed
 
 DOT_COLUMNS = 8  # chains enough to hide the latency of `fma`
 STREAM_PANELS = 128
@@ -34,13 +34,25 @@ def _column(start, width):
 
 
 @sb.func
-def _deliver_panel(out, batch, top, start, totals, accumulate):
+def _first_totals(out, batch, top, start, rows, mode):
+    if mode == SUBTRACT:
+        height, width = out.shape[-2:]
+        j = _column(start, width)
+        if start + sb.group_size() <= width and top + rows <= height:
+            return tuple(out[*batch, top + r, j] for r in range(rows))
+        if j >= start:
+            return tuple(first_total(out, batch, top + r, j, mode) for r in range(rows))
+    return (out.dtype(0),) * rows
+
+
+@sb.func
+def _deliver_panel(out, batch, top, start, totals, mode):
     height, width = out.shape[-2:]
     j = _column(start, width)
     if start + sb.group_size() <= width or j >= start:
         for r in sb.unroll(range(len(totals))):
             if top + r < height:
-                deliver(out, (*batch, top + r, j), totals[r], accumulate)
+                deliver(out, (*batch, top + r, j), totals[r], mode)
 
 
 @sb.func
@@ -80,7 +92,7 @@ def _pack_strips(strips, a, batch, top, first_k, depth, rows: sb.Const, turns: s
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_packed(a, b, out, accumulate, matrices, tile, packing: sb.Const):
+def multiply_packed(a, b, out, mode: sb.Const, matrices, tile, packing: sb.Const):
     """Each group takes tiles of up to `STRIPS` strips of rows by some panels.
 
     A block of b is packed to stay in the second-level cache, and a strip of a to stay in the first.
@@ -103,11 +115,13 @@ def multiply_packed(a, b, out, accumulate, matrices, tile, packing: sb.Const):
                 if first_row == 0:
                     _pack_strips(strips, a, batch, top + s * rows, first_k, depth, rows, packing.turns_a)
                 for p in range(panel_count):
-                    totals = (out.dtype(0),) * rows
+                    start = left + p * sb.group_size()
                     if unfinished is not None and first_k > 0:
                         totals = tuple(unfinished[s, p, r] for r in range(rows))
+                    else:
+                        totals = _first_totals(out, batch, top + s * rows, start, rows, mode)
                     for k in range(depth):
-                        right = panels[p, k]
+                        right = signed(panels[p, k], mode)
                         totals = tuple(
                             chained(totals[r], strips[first_row + r, k], right) for r in range(rows)
                         )
@@ -115,15 +129,14 @@ def multiply_packed(a, b, out, accumulate, matrices, tile, packing: sb.Const):
                         for r in sb.unroll(range(rows)):
                             unfinished[s, p, r] = totals[r]
                     else:
-                        start = left + p * sb.group_size()
-                        _deliver_panel(out, batch, top + s * rows, start, totals, accumulate)
+                        _deliver_panel(out, batch, top + s * rows, start, totals, mode)
 
 
 @sb.func
-def _advance_panels(totals, a, b, batch, top, first_k, left, count, depth: sb.Const):
+def _advance_panels(totals, a, b, batch, top, first_k, left, count, depth: sb.Const, mode):
     rows = totals.shape[1]
     lefts = tuple(
-        tuple(a[*batch, min(top + r, a.shape[-2] - 1), first_k + k] for k in range(depth))
+        tuple(signed(a[*batch, min(top + r, a.shape[-2] - 1), first_k + k], mode) for k in range(depth))
         for r in range(rows)
     )
     for panel in range(count):
@@ -137,7 +150,7 @@ def _advance_panels(totals, a, b, batch, top, first_k, left, count, depth: sb.Co
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_streaming(a, b, out, accumulate, across, columns, rows: sb.Const):
+def multiply_streaming(a, b, out, mode: sb.Const, across, columns, rows: sb.Const):
     """For a few rows and a row-major b, which is read in long stretches of `columns` and never copied."""
     totals = sb.local((STREAM_PANELS, rows), out.dtype)
     (height, width), length = out.shape[-2:], a.shape[-1]
@@ -146,25 +159,28 @@ def multiply_streaming(a, b, out, accumulate, across, columns, rows: sb.Const):
     top, left = number % down * rows, number // down % across * columns
     count = sb.cdiv(min(columns, width - left), sb.group_size())
     depth = 8 if rows == 1 else 4
+    for panel in range(count if mode == SUBTRACT else 0):
+        for r, total in enumerate(_first_totals(out, batch, top, left + panel * sb.group_size(), rows, mode)):
+            totals[panel, r] = total
     for k in range(0, length - depth + 1, depth):
-        _advance_panels(totals, a, b, batch, top, k, left, count, depth)
+        _advance_panels(totals, a, b, batch, top, k, left, count, depth, mode)
     for k in range(length - length % depth, length):
-        _advance_panels(totals, a, b, batch, top, k, left, count, 1)
+        _advance_panels(totals, a, b, batch, top, k, left, count, 1, mode)
     for panel in range(count):
         finished = tuple(totals[panel, r] for r in range(rows))
-        _deliver_panel(out, batch, top, left + panel * sb.group_size(), finished, accumulate)
+        _deliver_panel(out, batch, top, left + panel * sb.group_size(), finished, mode)
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_by_dots(a, b, out, accumulate):
+def multiply_by_dots(a, b, out, mode: sb.Const):
     """Scalar code, for a b whose columns lie along memory or are too few to fill a panel."""
     matrix, block, i = sb.group_id()
     batch, left, width = batch_index(matrix, out), block * DOT_COLUMNS, out.shape[-1]
     columns = tuple(min(left + c, width - 1) for c in range(DOT_COLUMNS))
-    totals = (out.dtype(0),) * DOT_COLUMNS
+    totals = tuple(first_total(out, batch, i, left + c, mode) for c in range(DOT_COLUMNS))
     for k in range(a.shape[-1]):
-        shared = a[*batch, i, k]
+        shared = signed(a[*batch, i, k], mode)
         totals = tuple(chained(totals[c], shared, b[*batch, k, columns[c]]) for c in range(DOT_COLUMNS))
     for c in sb.unroll(range(DOT_COLUMNS)):
         if left + c < width:
-            deliver(out, (*batch, i, left + c), totals[c], accumulate)
+            deliver(out, (*batch, i, left + c), totals[c], mode)

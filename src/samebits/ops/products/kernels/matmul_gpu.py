@@ -8,7 +8,15 @@ output, so all tiles run the same loop and none checks an index in it.
 from typing import NamedTuple
 
 import samebits as sb
-from samebits.ops.products.kernels.matmul import batch_index, chained, deliver
+from samebits.ops.products.kernels.matmul import (
+    ADD,
+    SUBTRACT,
+    batch_index,
+    chained,
+    deliver,
+    first_total,
+    signed,
+)
 
 QUAD = 4
 NARROW_COLUMNS = 32
@@ -59,9 +67,9 @@ def _fetch(x, batch, first_k, left, depth, width, lie, is_short=False):
 
 
 @sb.func
-def _stage(slab, items, depth, width, lie):
+def _stage(slab, items, depth, width, lie, mode=None):
     for item in sb.unroll(range(len(items))):
-        slab[_place(item, depth, width, lie)] = items[item]
+        slab[_place(item, depth, width, lie)] = signed(items[item], mode)
 
 
 @sb.func
@@ -86,7 +94,7 @@ def _outer_step(totals, a_row, b_row, rows, columns):
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_tiled(a, b, out, accumulate: sb.Const, tiling: sb.Const, a_lie: sb.Const, b_lie: sb.Const):
+def multiply_tiled(a, b, out, mode: sb.Const, tiling: sb.Const, a_lie: sb.Const, b_lie: sb.Const):
     """A group for each tile of `out`, whose totals stay in its threads' registers."""
     height, width, depth = tiling.height, tiling.width, tiling.depth
     # The padding spreads a transposing store over the banks.
@@ -105,10 +113,18 @@ def multiply_tiled(a, b, out, accumulate: sb.Const, tiling: sb.Const, a_lie: sb.
     columns = tuple(_spread(c, x, width // tiling.columns) for c in range(tiling.columns))
 
     totals = ((out.dtype(0),) * tiling.columns,) * tiling.rows
+    is_inside = top + height <= out.shape[-2] and left + width <= out.shape[-1]
+    if mode == SUBTRACT:
+        if is_inside:
+            totals = tuple(tuple(out[*batch, top + i, left + j] for j in columns) for i in rows)
+        else:
+            totals = tuple(
+                tuple(first_total(out, batch, top + i, left + j, mode) for j in columns) for i in rows
+            )
     steps, rest = divmod(a.shape[-2], depth)
     if steps > 0:
         _stage(a_slabs[0], _fetch(a, batch, 0, top, depth, height, a_lie), depth, height, a_lie)
-        _stage(b_slabs[0], _fetch(b, batch, 0, left, depth, width, b_lie), depth, width, b_lie)
+        _stage(b_slabs[0], _fetch(b, batch, 0, left, depth, width, b_lie), depth, width, b_lie, mode)
     for step in range(steps):
         side, following = step % 2, min(step + 1, steps - 1) * depth
         a_next = _fetch(a, batch, following, top, depth, height, a_lie)
@@ -117,30 +133,32 @@ def multiply_tiled(a, b, out, accumulate: sb.Const, tiling: sb.Const, a_lie: sb.
         for k in sb.unroll(range(depth)):
             totals = _outer_step(totals, a_slabs[side, k], b_slabs[side, k], rows, columns)
         _stage(a_slabs[1 - side], a_next, depth, height, a_lie)
-        _stage(b_slabs[1 - side], b_next, depth, width, b_lie)
+        _stage(b_slabs[1 - side], b_next, depth, width, b_lie, mode)
     if rest > 0:
         side, done = steps % 2, steps * depth
         _stage(a_slabs[side], _fetch(a, batch, done, top, depth, height, a_lie, True), depth, height, a_lie)
-        _stage(b_slabs[side], _fetch(b, batch, done, left, depth, width, b_lie, True), depth, width, b_lie)
+        _stage(
+            b_slabs[side], _fetch(b, batch, done, left, depth, width, b_lie, True), depth, width, b_lie, mode
+        )
         sb.barrier()
         for k in range(rest):
             totals = _outer_step(totals, a_slabs[side, k], b_slabs[side, k], rows, columns)
 
-    if top + height <= out.shape[-2] and left + width <= out.shape[-1]:
+    if is_inside:
         for r in sb.unroll(range(len(rows))):
-            _deliver_row(out[*batch, top + rows[r]], left, columns, totals[r], accumulate)
+            _deliver_row(out[*batch, top + rows[r]], left, columns, totals[r], mode)
     else:
         for r in sb.unroll(range(len(rows))):
             for c in sb.unroll(range(len(columns))):
                 if top + rows[r] < out.shape[-2] and left + columns[c] < out.shape[-1]:
-                    deliver(out, (*batch, top + rows[r], left + columns[c]), totals[r][c], accumulate)
+                    deliver(out, (*batch, top + rows[r], left + columns[c]), totals[r][c], mode)
 
 
 @sb.func
-def _deliver_row(row, left, columns, totals, accumulate):
+def _deliver_row(row, left, columns, totals, mode):
     """All loads come before all stores, so that both merge into quads."""
     values = totals
-    if accumulate:
+    if mode == ADD:
         values = tuple(row[left + columns[c]] + totals[c] for c in range(len(columns)))
     for c in sb.unroll(range(len(columns))):
         row[left + columns[c]] = values[c]
@@ -159,17 +177,17 @@ def _fetch_narrow(a, b, batch, first_k, top, left, rows, depth, lie, is_short):
 
 
 @sb.func
-def _stage_narrow(a_slab, b_slab, lefts, rights, depth, lie):
+def _stage_narrow(a_slab, b_slab, lefts, rights, depth, lie, mode):
     sb.barrier()
     for r in sb.unroll(range(len(lefts))):
-        a_slab[r, sb.local_id()] = lefts[r]
+        a_slab[r, sb.local_id()] = signed(lefts[r], mode)
     for item in sb.unroll(range(len(rights))):
         b_slab[_as_stored(*_place(item, depth, NARROW_COLUMNS, lie), lie)] = rights[item]
     sb.barrier()
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_narrow(a, b, out, accumulate, rows: sb.Const, depth: sb.Const, lie: sb.Const):
+def multiply_narrow(a, b, out, mode: sb.Const, rows: sb.Const, depth: sb.Const, lie: sb.Const):
     """For few outputs with long chains. A warp follows the chains of each row, and all warps feed them."""
     width = NARROW_COLUMNS
     a_slab = sb.shared((rows, sb.group_size()), out.dtype)
@@ -181,12 +199,12 @@ def multiply_narrow(a, b, out, accumulate, rows: sb.Const, depth: sb.Const, lie:
     row, column = divmod(sb.local_id(), width)
     has_output = row < rows and top + row < out.shape[-2] and left + column < out.shape[-1]
 
-    total = out.dtype(0)
+    total = first_total(out, batch, top + row, left + column, mode) if row < rows else out.dtype(0)
     steps, rest = divmod(a.shape[-2], depth)
     if steps > 0:
         fetched = _fetch_narrow(a, b, batch, 0, top, left, rows, depth, lie, False)
         for step in range(1, steps + 1):
-            _stage_narrow(a_slab, b_slab, *fetched, depth, lie)
+            _stage_narrow(a_slab, b_slab, *fetched, depth, lie, mode)
             if step < steps:
                 fetched = _fetch_narrow(a, b, batch, step * depth, top, left, rows, depth, lie, False)
             if has_output:
@@ -194,21 +212,22 @@ def multiply_narrow(a, b, out, accumulate, rows: sb.Const, depth: sb.Const, lie:
                     total = chained(total, a_slab[row, k], b_slab[_as_stored(k, column, lie)])
     if rest > 0:
         last = _fetch_narrow(a, b, batch, steps * depth, top, left, rows, depth, lie, True)
-        _stage_narrow(a_slab, b_slab, *last, depth, lie)
+        _stage_narrow(a_slab, b_slab, *last, depth, lie, mode)
     if has_output:
         for k in range(rest):
             total = chained(total, a_slab[row, k], b_slab[_as_stored(k, column, lie)])
-        deliver(out, (*batch, top + row, left + column), total, accumulate)
+        deliver(out, (*batch, top + row, left + column), total, mode)
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_vector(a, b, out, accumulate, leg: sb.Const):
+def multiply_vector(a, b, out, mode: sb.Const, leg: sb.Const):
     """For one row with very many outputs. Each has a thread, which loads `leg` links at a time."""
     (matrix, j), length = sb.global_id(), a.shape[-2]
-    batch, total = batch_index(matrix, out), out.dtype(0)
+    batch = batch_index(matrix, out)
+    total = first_total(out, batch, 0, j, mode)
     for first in range(0, length - leg + 1, leg):
         for left, right in tuple((a[*batch, first + k, 0], b[*batch, first + k, j]) for k in range(leg)):
-            total = chained(total, left, right)
+            total = chained(total, signed(left, mode), right)
     for k in range(length - length % leg, length):
-        total = chained(total, a[*batch, k, 0], b[*batch, k, j])
-    deliver(out, (*batch, 0, j), total, accumulate)
+        total = chained(total, signed(a[*batch, k, 0], mode), b[*batch, k, j])
+    deliver(out, (*batch, 0, j), total, mode)
