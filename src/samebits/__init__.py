@@ -121,6 +121,8 @@ u64 = _np.uint64
 f16 = _np.float16
 f32 = _np.float32
 f64 = _np.float64
+c64 = _np.complex64
+c128 = _np.complex128
 
 __all__ = [
     "Array",
@@ -148,6 +150,8 @@ __all__ = [
     "atomic_xor",
     "barrier",
     "bitcast",
+    "c64",
+    "c128",
     "cdiv",
     "clz",
     "ctz",

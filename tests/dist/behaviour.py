@@ -138,7 +138,7 @@ def check_refusals():
         {"halo": -1},
         {"halo": 1.0},
         {"periodic": (True, False)},
-        {"dtype": complex},
+        {"dtype": object},
         {"comm": 3},
     ):
         failure(sb.LaunchError, sb.dist.zeros, 8, **options)

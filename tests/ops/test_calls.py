@@ -51,7 +51,7 @@ def test_bad_options_name_the_users_line(options, why):
     assert "test_calls.py" in str(raised.value)
 
 
-@pytest.mark.parametrize("x", [None, "text", np.ones(2, complex), np.ones(2, ">f4"), np.ma.ones(2)])
+@pytest.mark.parametrize("x", [None, "text", np.ones(2, object), np.ones(2, ">f4"), np.ma.ones(2)])
 def test_inputs_that_are_no_arrays_of_numbers(x):
     with pytest.raises(sb.LaunchError, match="`x`"):
         sb.ops.sum(x)

@@ -96,7 +96,6 @@ def test_a_0d_array_is_read_as_its_number(device):
         (np.ones(3, np.dtype("f8").newbyteorder()), "byte"),
         (np.ma.masked_less(np.arange(3.0), 1), "masked"),
         (np.ones(3, object), "object"),
-        (np.ones(3, complex), "complex"),
         (np.zeros(3, "M8[s]"), "datetime"),
     ],
 )

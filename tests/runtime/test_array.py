@@ -248,7 +248,7 @@ def test_arange(device, args):
         (lambda a: sb.asarray(np.frombuffer(bytes(8))).fill(1), sb.LaunchError, "read-only"),
         (lambda a: sb.full(2, 300, sb.u8, device=a.device), sb.LaunchError, "out of bounds for uint8"),
         (lambda a: sb.zeros(-1), sb.LaunchError, "-1 is not a shape"),
-        (lambda a: sb.zeros(2, complex), sb.LaunchError, "dtype complex128"),
+        (lambda a: sb.zeros(2, object), sb.LaunchError, "dtype object"),
         (lambda a: sb.zeros(2**55, device=a.device), sb.DeviceError, "out of memory"),
         (lambda a: sb.zeros((0, 2**70), device=a.device), sb.DeviceError, "out of memory"),
         (lambda a: sb.arange(0, 1, 0), sb.LaunchError, "there is no range"),

@@ -116,7 +116,7 @@ def test_a_numpy_scalar_is_no_array_though_it_may_have_dlpack():
 
 def test_an_unknown_type_is_refused():
     with pytest.raises(sb.LaunchError, match="which samebits does not have"):
-        sb.asarray(Foreign(np.zeros(2, complex)))
+        sb.asarray(Foreign(np.zeros(2, np.clongdouble)))
 
 
 def test_pytorch():

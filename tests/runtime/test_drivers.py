@@ -193,7 +193,7 @@ def test_other_libraries_arrays_on_a_second_gpu(run):
             ({"data": (ours._value, True)}, "read-only"),
             ({"data": (8, False)}, "in no GPU's memory"),
             ({"mask": bare()}, "masked"),
-            ({"typestr": "<c8"}, "complex64"),
+            ({"typestr": "<M8"}, "datetime64"),
             ({"data": None}, "cannot be shared"),
         ]:
             with pytest.raises(sb.Error, match=message):

@@ -50,7 +50,7 @@ def fault_error(
     buffer = site.buffer
     layout = dict(zip(program.parameters, layouts, strict=True)).get(buffer)
     shape = layout.shape if isinstance(layout, ArrayLayout) else buffer.fixed_shape
-    index, shape = operands[buffer.hidden_axes :], shape[buffer.hidden_axes :]
+    index, shape = operands[buffer.users_axes], shape[buffer.users_axes]
     verb = {nodes.Load: "read", nodes.Store: "wrote"}.get(type(site), "made an atomic access to")
     element = f"{buffer.name}[{', '.join(map(str, index))}]"
     fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'

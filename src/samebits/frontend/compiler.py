@@ -9,7 +9,7 @@ from samebits.errors import CompileError
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg
-from samebits.frontend.semantics.values import ArrayValue, ScalarValue, Thing, Tuple
+from samebits.frontend.semantics.values import ArrayValue, ComplexValue, ScalarValue, Thing, Tuple
 from samebits.introspection import trees
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
@@ -50,9 +50,13 @@ def compile_kernel(
             return emit.lift(argument.value, name)
         if isinstance(argument, ArrayArg):
             parameters.append(
-                buffer := Buffer(name, argument.type, (None,) * argument.ndim, span=source.span)
+                buffer := Buffer.of(name, argument.type, (None,) * argument.ndim, span=source.span)
             )
             return ArrayValue(buffer)
+        if isinstance(argument, ScalarArg) and argument.type.is_complex:
+            parts = [Value(argument.type.part, f"{name}.{part}") for part in ("real", "imag")]
+            parameters.extend(parts)
+            return ComplexValue(*(ScalarValue(part, argument.weak) for part in parts))
         if isinstance(argument, ScalarArg):
             parameters.append(value := Value(argument.type, name))
             return ScalarValue(value, argument.weak, origin=argument.flags)

@@ -14,7 +14,7 @@ from enum import Enum, IntEnum
 from math import prod
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from samebits.ir.types import BF16, F16, F32, F64, Type
+from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, Type
 from samebits.source import Span
 
 if TYPE_CHECKING:
@@ -95,7 +95,10 @@ class Const(Value):
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """An array. An extent is None where the launch decides it. `name` is what the user calls it."""
+    """An array. An extent is None where the launch decides it. `name` is what the user calls it.
+
+    A complex array is a real one with a further, last axis, which holds each element's two parts.
+    """
 
     name: str
     type: Type
@@ -103,6 +106,33 @@ class Buffer:
     space: Space = Space.GLOBAL
     span: Span | None = None
     hidden_axes: int = field(default=0, kw_only=True)  # leading ones, which the user's code never sees
+    is_complex: bool = field(default=False, kw_only=True)
+
+    @staticmethod
+    def of(
+        name: str,
+        element: Type,
+        shape: tuple[int | None, ...],
+        space: Space = Space.GLOBAL,
+        span: Span | None = None,
+    ) -> Buffer:
+        """The buffer for an array whose elements may be complex."""
+        shape = (*shape, 2) if element.is_complex else shape
+        return Buffer(name, element.part, shape, space, span, is_complex=element.is_complex)
+
+    @property
+    def element_type(self) -> Type:
+        return COMPLEX_OF[self.type] if self.is_complex else self.type
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes that lead to an element."""
+        return len(self.shape) - self.is_complex
+
+    @property
+    def users_axes(self) -> slice:
+        """The part of an index or a shape that messages show."""
+        return slice(self.hidden_axes, self.ndim)
 
     @property
     def fixed_shape(self) -> tuple[int, ...]:

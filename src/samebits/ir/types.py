@@ -100,3 +100,8 @@ _BY_NUMPY_NAME = {type_.numpy_name: type_ for type_ in Type}
 def type_of_dtype(dtype: np.dtype[Any]) -> Type | None:
     """The type that holds `dtype`'s values in the same bytes, if there is one."""
     return _BY_NUMPY_NAME.get(dtype.name) if dtype.isnative else None
+
+
+def as_parts(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A complex array as kernels have it: a real view, with a last axis for the parts. Any other as it is."""
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array

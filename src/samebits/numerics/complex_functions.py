@@ -7,12 +7,13 @@ they choose with `np.where`, and never branch.
 import numpy as np
 
 from samebits.frontend import func
+from samebits.frontend.builtins import language
 from samebits.numerics.formats import Format, Real
 
 Parts = tuple[Real, Real]
 
 _LOG_2, _LOG2_E, _LOG10_E = 0.6931471805599453, 1.4426950408889634, 0.4342944819032518
-_MOST_WHOLE_POWER = 99  # as in NumPy
+MOST_WHOLE_POWER = 99  # as in NumPy
 
 
 @func
@@ -23,6 +24,12 @@ def _either(test: Real, one: Parts, other: Parts) -> Parts:
 @func
 def multiply(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
     return x * u - y * v, x * v + y * u
+
+
+@func
+def fma(c: Format, x: Real, y: Real, u: Real, v: Real, real: Real, imag: Real) -> Parts:
+    """One step of a matrix product. Only kernels have it."""
+    return language.fma(-y, v, language.fma(x, u, real)), language.fma(y, u, language.fma(x, v, imag))
 
 
 @func
@@ -169,10 +176,10 @@ def tan(c: Format, x: Real, y: Real) -> Parts:
 
 
 @func
-def _whole_power(c: Format, x: Real, y: Real, count: Real) -> Parts:
+def whole_power(c: Format, x: Real, y: Real, count: Real, _zero: Real) -> Parts:
     """By squaring, from the count's lowest bit. A constant count leaves only the products that it needs."""
     result, rest, is_first = (c.ONE, c.ZERO), abs(count), count == count
-    for _ in range(7):
+    for _ in (0,) * 7:  # a kernel unrolls a loop over a tuple
         half = np.floor(rest / 2)
         is_odd = rest != 2 * half
         result = _either(is_odd, _either(is_first, (x, y), multiply(c, result[0], result[1], x, y)), result)
@@ -187,8 +194,8 @@ def power(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
     exponent = multiply(c, logarithm[0], logarithm[1], u, v)
     of_zero = np.where(u > 0, c.ZERO, c.NAN)
     general = _either((x == 0) & (y == 0), (of_zero, of_zero), exp(c, exponent[0], exponent[1]))
-    is_whole = (v == 0) & (u == np.floor(u)) & (abs(u) <= _MOST_WHOLE_POWER)
-    return _either(is_whole, _whole_power(c, x, y, u), general)
+    is_whole = (v == 0) & (u == np.floor(u)) & (abs(u) <= MOST_WHOLE_POWER)
+    return _either(is_whole, whole_power(c, x, y, u, v), general)
 
 
 # By NumPy's names. `abs` is `hypot`, and the other ufuncs work on each part alone.

@@ -13,6 +13,7 @@ from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
 from samebits.frontend.semantics.values import NONE, ScalarValue, Thing
+from samebits.numerics import complex_names as complex_names
 from samebits.numerics import error_function, exponential, logarithm, power, trigonometric
 from samebits.numerics.formats import Real
 

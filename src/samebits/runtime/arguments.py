@@ -15,7 +15,7 @@ from samebits.errors import LaunchError
 from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg, default_of
 from samebits.frontend.semantics.overloads import has_own_operators, is_number
 from samebits.introspection.trees import MAX_NESTING, spelled, tuple_items
-from samebits.ir.types import BOOL, F64, I64
+from samebits.ir.types import BOOL, C128, F64, I64
 from samebits.runtime import views
 from samebits.runtime.array import Array, is_array, operand_view_of, place_of
 from samebits.runtime.distributed import Distributed
@@ -100,6 +100,7 @@ class Flattened:
         self.places: dict[str, str] = {}  # the devices that hold arguments, each with the name of one
         self.has_foreign_gpu_arrays = False
         self.signature = tuple(map(self._describe, names, bound))
+        self.has_complex = _has_complex(self.signature)
 
     def _describe(self, name: str, value: Any, depth: int = 0) -> Argument:
         what = f"argument `{name}`"
@@ -112,7 +113,7 @@ class Flattened:
         if isinstance(value, np.number | np.bool_) or (
             isinstance(value, np.generic) and value.dtype.kind == "V"
         ):
-            self.leaves.append(value)
+            self.leaves += views.as_arguments([value])
             return ScalarArg(views.element_type(value.dtype, what))
         if isinstance(value, Iteration):
             value._require_recording()
@@ -123,11 +124,14 @@ class Flattened:
             if place := place_of(value, view):
                 self.places.setdefault(place, name)
                 self.has_foreign_gpu_arrays |= not isinstance(value, Array | views.DeviceView)
-            self.leaves.append(view)
+            self.leaves.append(views.as_parts(view))
             return ArrayArg(views.element_type(view.dtype), view.ndim)
         if isinstance(value, float):
             self.leaves.append(float(value))
             return ScalarArg(F64, weak=True)
+        if isinstance(value, complex):
+            self.leaves += value.real, value.imag
+            return ScalarArg(C128, weak=True)
         if isinstance(value, int):
             if not I64.lowest <= value <= I64.highest:
                 fix = "pass np.uint64(value) or float(value), or annotate the parameter with sb.Const"
@@ -145,6 +149,14 @@ class Flattened:
         )
 
 
+def _has_complex(signature: Sequence[Argument]) -> bool:
+    return any(
+        _has_complex(each.items) if isinstance(each, TupleArg) else each.type.is_complex
+        for each in signature
+        if not isinstance(each, ConstArg)
+    )
+
+
 def _advice(value: object) -> str:
     if isinstance(value, tuple):
         return f"nest tuples at most {MAX_NESTING} deep"
@@ -154,6 +166,4 @@ def _advice(value: object) -> str:
         hasattr(value, "__array__") and not isinstance(value, np.generic)
     ):
         return "convert it with np.asarray"
-    if isinstance(value, complex):
-        return "pass `.real` and `.imag` as two numbers"
     return "pass its parts in a named tuple, or annotate the parameter with sb.Const to compile it in"

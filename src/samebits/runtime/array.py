@@ -111,6 +111,29 @@ class Array(_Annotation[_Element], NumpyMethods):
     def T(self) -> Array:
         return self._beside(self._view.T)
 
+    @property
+    def real(self) -> Array:
+        return self._part(self._view.real)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Array:
+        """A view of the imaginary parts. A real array has read-only zeros, as in NumPy."""
+        if self.dtype.kind == "c":
+            return self._part(self._view.imag)
+        zero = copying.copy_of(np.zeros((), self.dtype), self.dtype, self.device)
+        return self._part(np.broadcast_to(zero, self.shape, subok=True))
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
+    def _part(self, view: View) -> Array:
+        return Array(view, self._place, is_result=self._is_result and not view.ndim)
+
     def transpose(self, *axes: Any) -> Array:
         try:
             return self._beside(self._view.transpose(*axes))
@@ -266,6 +289,9 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)

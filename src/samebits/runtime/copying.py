@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Accelerator, Device, Geometry
+from samebits.errors import LaunchError
 from samebits.ir.builder import Builder
-from samebits.ir.nodes import Buffer, Program, Value
-from samebits.ir.types import F32, Type
+from samebits.ir.nodes import Buffer, Const, Program, Value
+from samebits.ir.types import BOOL, F32, I64, Type
 from samebits.ir.validate import validate
 from samebits.runtime import staging, views
 from samebits.runtime.launch import HANDLER, handled_by, launch_program
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
+from samebits.source import caller_span
 
 _GROUP_THREADS = 256
 
@@ -27,12 +29,16 @@ def assign(target: View, source: View, device: Device, *, is_constant: bool = Fa
     `device` holds the target. The source may be anywhere, and may overlap it. A plan reads it at each run,
     unless it `is_constant`.
     """
+    if source.dtype.kind == "c" and target.dtype.kind not in "cb":
+        why = f"a cast from {source.dtype} to {target.dtype} would lose the imaginary part"
+        raise LaunchError(why, caller_span(), "take `.real`, `.imag` or `abs` first")
     if target.size == 0:
         return
     if views.accelerator_of(source) not in (None, device):
         source = to_host(source)
     if source.dtype == target.dtype:
-        target, source = views.as_bits(target), views.as_bits(source)
+        if source.dtype.kind != "c":
+            target, source = views.as_bits(target), views.as_bits(source)
         if HANDLER.get() is None and _moved_directly(target, source, device):
             return
     if source.size == 1 and not views.accelerator_of(source) and (is_constant or not RECORDER.get()):
@@ -82,7 +88,7 @@ def _moved_directly(target: View, source: View, device: Device) -> bool:
     if not target.flags.c_contiguous:
         return False
     address, is_remote = views.address_of(target), views.accelerator_of(source) is not None
-    if not is_remote and source.size == 1 and source.item() == 0:
+    if not is_remote and source.size == 1 and not any(source.tobytes()):
         device.zero(address, target.nbytes)
     elif not is_remote and source.size == target.size:
         staging.upload_into(device, target, source)
@@ -116,13 +122,15 @@ def _launch_copy(target: View, source: Any, device: Device) -> None:
         )
     types = views.element_type(target.dtype), views.element_type(source.dtype)
     program = _copy_program(*types, target.ndim, from_scalar=not isinstance(source, np.ndarray))
-    launch_program(program, (target, source), Geometry(threads, group_size), device)
+    launch_program(program, views.as_arguments((target, source)), Geometry(threads, group_size), device)
 
 
 @functools.cache
 def _copy_program(target_type: Type, source_type: Type, ndim: int, *, from_scalar: bool) -> Program:
-    target = Buffer("target", target_type, (None,) * ndim)
-    source = Value(source_type, "source") if from_scalar else Buffer("source", source_type, (None,) * ndim)
+    target, source = (
+        Buffer.of("target", target_type, (None,) * ndim),
+        Buffer.of("source", source_type, (None,) * ndim),
+    )
     build = Builder()
     rank = min(ndim, 3)
     outer, *index = (build.query("global_id", axis) for axis in range(rank))
@@ -131,9 +139,16 @@ def _copy_program(target_type: Type, source_type: Type, ndim: int, *, from_scala
         index.insert(0, build.op("mod", outer, extent))
         outer = build.op("floordiv", outer, extent)
     index.insert(0, outer)
-    value = build.load(source, index) if isinstance(source, Buffer) else source
-    build.store(target, index, build.cast(value, target_type))
-    return _validated(Program("copy", (target, source), build.finish(), rank, bounds="unchecked"))
+    pair = [[*index, Const(I64, part)] for part in (0, 1)]
+    reads, writes = (pair if each.is_complex else [index] for each in (source, target))
+    parts = [Value(source.type, "source") if from_scalar else build.load(source, at) for at in reads]
+    values = [build.cast(part, target.type) for part in parts]
+    if target_type is BOOL:
+        values = [functools.reduce(functools.partial(build.op, "or"), values)]
+    for at, value in zip(writes, [*values, Const(target.type, 0)], strict=False):
+        build.store(target, at, value)
+    parameters: tuple[Buffer | Value, ...] = (target, *parts) if from_scalar else (target, source)
+    return _validated(Program("copy", parameters, build.finish(), rank, bounds="unchecked"))
 
 
 @functools.cache

@@ -100,9 +100,9 @@ def arange(
         fix = "pass finite numbers that fit a numeric dtype, and a step other than 0"
         raise LaunchError(f"there is no range {reprlib.repr(given)}: {error}", caller_span(), fix) from None
     target = devices.device(device)
-    view = views.allocate(target, (count,), dtype)
-    copying.fill_range(view, first, second, target)
-    return Array(view, target.name)
+    view = views.allocate(target, (count,), first.real.dtype)
+    copying.fill_range(view, first.real, second.real, target)
+    return Array(view, target.name).astype(dtype, copy=False)
 
 
 def checked_shape(shape: Any) -> tuple[int, ...]:

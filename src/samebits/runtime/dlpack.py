@@ -92,7 +92,7 @@ def device_of(view: View) -> tuple[int, int]:
 
 def export(view: View, stream: int | None, max_version: tuple[int, int] | None, is_copy: bool) -> object:
     """NumPy makes the capsule and so looks after its lifetime; only the type and device are ours."""
-    capsule = views.as_bits(view).__dlpack__(max_version=max_version)
+    capsule = (view if view.dtype.kind == "c" else views.as_bits(view)).__dlpack__(max_version=max_version)
     managed = _open(capsule)
     if is_copy:
         managed.flags |= _COPIED_FLAG
@@ -110,6 +110,9 @@ def view_of(foreign: Any, what: str) -> View:
         raise LaunchError(
             f"{what} is negated, but its memory is not", caller_span(), "pass its `.resolve_neg()`"
         )
+    if hasattr(foreign, "is_conj") and foreign.is_conj():
+        why = f"{what} is conjugated, but its memory is not"
+        raise LaunchError(why, caller_span(), "pass its `.resolve_conj()`")
     try:
         device = _accelerator_for(*foreign.__dlpack_device__(), what=what)
         stream = {"stream": device.stream} if device else {}
@@ -127,7 +130,9 @@ def view_of(foreign: Any, what: str) -> View:
     type_ = _TYPES.get((tensor.code, tensor.bits, tensor.lanes))
     if type_ is None:
         why = f"{what} has dtype {getattr(foreign, 'dtype', 'unknown')}, which samebits does not have"
-        raise LaunchError(why, caller_span(), "convert it to bool, an integer type, f16, bf16, f32 or f64")
+        raise LaunchError(
+            why, caller_span(), "convert it to bool, an integer type, a float type, c64 or c128"
+        )
     shape = tuple(tensor.shape[: tensor.ndim])
     if 0 in shape:  # the address may be null
         return views.allocate(device, shape, type_.dtype) if device else np.empty(shape, type_.dtype)

@@ -79,7 +79,7 @@ def _view_of(value: Any) -> tuple[View, Any]:
     if isinstance(value, int) and not I64.lowest <= value <= I64.highest:
         fix = "pass it as np.uint64 or as a string"
         raise LaunchError("a Python int in a fingerprint must fit an i64", caller_span(), fix)
-    if not is_array(value) and not isinstance(value, int | float | np.generic):
+    if not is_array(value) and not isinstance(value, int | float | complex | np.generic):
         fix = "pass arrays, scalars and strings, or tuples, lists and dicts of them"
         raise LaunchError(f"a `{type(value).__name__}` has no fingerprint", caller_span(), fix)
     return view_of(value, "the value"), "="

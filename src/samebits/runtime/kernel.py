@@ -130,7 +130,7 @@ class Kernel:
         if flat.has_foreign_gpu_arrays:
             device.synchronize()  # DLPack does not say on which stream their library will go on
         elif key and 0 not in geometry.threads:
-            self._known.put(key, KnownLaunch(launch, compiled.captures.unchanged))
+            self._known.put(key, KnownLaunch(launch, compiled.captures.unchanged, flat.has_complex))
 
     def _compile(self, signature: tuple[frontend.Argument, ...], geometry: Geometry) -> frontend.Compiled:
         """The program for these arguments, with the values that captured names have now."""

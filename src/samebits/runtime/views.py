@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from samebits.backends import protocol
 from samebits.backends.protocol import Accelerator, ArrayLayout, Device, Memory
 from samebits.errors import DeviceError, LaunchError
 from samebits.ir.types import Type, type_of_dtype
+from samebits.ir.types import as_parts as as_parts
 from samebits.runtime.recorder import RECORDER
 from samebits.source import caller_span
 
@@ -61,7 +63,7 @@ def view_at(
 ) -> View:
     """A view that keeps `owner` alive; a `DeviceView` if that is a `Memory`."""
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
-    view = np.asarray(_Window(owner, interface | {"typestr": f"u{dtype.itemsize}"}))
+    view = np.asarray(_Window(owner, interface | {"typestr": f"V{dtype.itemsize}"}))
     if not isinstance(owner, Memory):
         return view.view(dtype)
     remote = view.view(dtype, DeviceView)
@@ -142,7 +144,20 @@ def is_broadcast(view: View) -> bool:
     return view.size > 0 and any(stride == 0 and extent > 1 for extent, stride in axes)
 
 
+def as_arguments(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Views and scalars as a program's parameters take them. A complex scalar becomes two."""
+    arguments: list[Any] = []
+    for value in values:
+        if isinstance(value, complex | np.complex64):
+            arguments += value.real, value.imag
+        else:
+            arguments.append(as_parts(value) if isinstance(value, np.ndarray) else value)
+    return tuple(arguments)
+
+
 def as_bits(view: View) -> View:
+    """As unsigned integers. A complex view gains the axis of its parts."""
+    view = as_parts(view)
     return view.view(f"u{view.itemsize}")
 
 
@@ -159,11 +174,11 @@ def element_type(dtype: np.dtype[Any], what: str = "the array") -> Type:
     else:
         why = f"{what} has dtype {dtype}, which samebits does not have"
         fix = {
-            "c": "pass `.real` and `.imag` as two arrays",
+            "c": "convert it with `.astype(np.complex128)`",
             "V": "pass each field as an array, or all of them as a named tuple",
             "M": "pass `.view(np.int64)`",
             "m": "pass `.view(np.int64)`",
-        }.get(dtype.kind, "convert it with `.astype` to bool, an integer type, f16, bf16, f32 or f64")
+        }.get(dtype.kind, "convert it with `.astype` to bool, an integer type, a float type, c64 or c128")
     raise LaunchError(why, caller_span(), fix)
 
 

@@ -23,7 +23,7 @@ from samebits.ir.effects import effects_of
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Buffer, Label, Program, Scope, Space
 from samebits.ir.rounding import Vector
-from samebits.ir.types import Type
+from samebits.ir.types import Type, as_parts
 
 # Wide enough to hide Python's cost per statement, and narrow enough to stay in the cache.
 BATCH_LANES = 1 << 15
@@ -78,7 +78,7 @@ class _Launch:
         self._memories: dict[Buffer, FlatBuffer] = {}
         for parameter, value in zip(interpreter.program.parameters, values, strict=True):
             if isinstance(parameter, Buffer):
-                self._memories[parameter] = FlatBuffer(parameter, np.asarray(value))
+                self._memories[parameter] = FlatBuffer(parameter, as_parts(np.asarray(value)))
             elif parameter in interpreter.plan.slots:
                 self._uniforms[interpreter.plan.slots[parameter]] = np.array([value], parameter.type.dtype)
         self._meetings: dict[Label, Meeting] = {}

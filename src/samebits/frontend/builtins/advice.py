@@ -60,7 +60,7 @@ def for_foreign_name(name: str) -> str | None:
     kind = name.rstrip("0123456789")
     if name in _OUR_NAMES:
         return f"use {_OUR_NAMES[name]}"
-    if kind != name and kind in ("int", "uint", "float", "bfloat"):
+    if kind != name and kind in ("int", "uint", "float", "bfloat", "complex"):
         return f"use sb.{'bf' if kind == 'bfloat' else kind[0]}{name.removeprefix(kind)}"
     if isinstance(vars(np).get(name), np.ufunc) or (hasattr(math, name) and not name.startswith("_")):
         return f"use {'math' if hasattr(math, name) else 'np'}.{name}, which in a kernel is samebits' own"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from samebits.frontend.builtins import language
@@ -12,6 +13,7 @@ from samebits.frontend.semantics.indexing import as_element, constant_integer, l
 from samebits.frontend.semantics.iteration import as_lazy, items_of, iterate, lazy
 from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import (
+    as_complex,
     as_integer,
     as_scalar,
     computed_as,
@@ -21,7 +23,15 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
-from samebits.frontend.semantics.values import ArrayValue, ScalarKind, ScalarValue, Static, Thing, Tuple
+from samebits.frontend.semantics.values import (
+    ArrayValue,
+    ComplexValue,
+    ScalarKind,
+    ScalarValue,
+    Static,
+    Thing,
+    Tuple,
+)
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Const, Scope, Space
 from samebits.ir.ops import OPS
@@ -79,7 +89,7 @@ def _allocate(space: Space, emit: Emitter, /, shape: Thing, dtype: Thing) -> Thi
     extents = tuple(constant_integer(emit, extent, role) for extent in given)
     if not all(0 < extent < 1 << 32 for extent in extents) or len(extents) > 8:
         raise emit.error(f"{role} must be at most 8 positive 32-bit integers", "correct the shape")
-    buffer = Buffer(UNNAMED[space], _as_type(emit, dtype), extents, space, emit.span)
+    buffer = Buffer.of(UNNAMED[space], _as_type(emit, dtype), extents, space, emit.span)
     if space is Space.LOCAL:
         emit.add(nodes.Declare(buffer))
         emit.locals += (buffer,)
@@ -105,6 +115,11 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
             f"{name} needs 32- or 64-bit elements, but `{buffer.name}` holds {buffer.type}",
             "use a wider type",
         )
+    if array.type.is_complex and op != "add":
+        raise emit.error(
+            f"{name} has no meaning for `{buffer.name}`, which holds {array.type}",
+            "complex numbers have sb.atomic_add",
+        )
     if buffer.type.is_float and op not in ("add", "min", "max"):
         raise emit.error(
             f"{name} needs integers, but `{buffer.name}` holds {buffer.type}",
@@ -119,7 +134,10 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
         raise emit.error(
             f"{name} needs an index for each axis of `{buffer.name}`", "pass a tuple, as in (i, j)"
         )
-    old = emit.atomic(op, buffer, place.prefix, *(as_element(emit, buffer, operand) for operand in operands))
+    for where, *args in zip(
+        place.indices, *(as_element(emit, place, each) for each in operands), strict=True
+    ):
+        old = emit.atomic(op, buffer, where, *args)
     return ScalarValue(old) if old else values.NO_RESULT
 
 
@@ -155,6 +173,13 @@ def _combine(emit: Emitter, scope: Scope, collective: str, v: Thing, op: Thing) 
             f"{repr(name) if name else values.describe(op)} is not a way to combine values",
             f"pass one of {', '.join(map(repr, _COMBINERS))}",
         )
+    if values.is_complex(v):
+        if name != "sum":
+            raise emit.error(
+                f"threads can sum complex numbers, but not combine them by {name!r}",
+                "combine `.real`, `.imag` or `abs`; sb.ops.prod multiplies the elements of a complex array",
+            )
+        return _on_parts(emit, v, lambda part: _combine(emit, scope, collective, part, op))
     scalar = as_scalar(emit, v, "the value of a collective")
     kind = number_kind(emit, [scalar]) if name in ("sum", "prod") else computed_as(scalar.kind)
     if kind.type.kind not in OPS[_COMBINERS[name]].kinds:
@@ -167,6 +192,11 @@ def _combine(emit: Emitter, scope: Scope, collective: str, v: Thing, op: Thing) 
     return ScalarValue(emit.collective(scope, collective, value, combiner=_COMBINERS[name]), kind.weak)
 
 
+def _on_parts(emit: Emitter, v: Thing, collective: Callable[[ScalarValue], Thing]) -> Thing:
+    (z,) = as_complex(emit, [v], "the value of a collective")
+    return ComplexValue(*values.scalars_in(Tuple(tuple(map(collective, z.parts)))))
+
+
 def _ballot(emit: Emitter, /, cond: Thing) -> Thing:
     emit.uses_group = True
     return ScalarValue(emit.collective(Scope.SUBGROUP, "ballot", truth(emit, cond)))
@@ -174,6 +204,8 @@ def _ballot(emit: Emitter, /, cond: Thing) -> Thing:
 
 def _shuffle(emit: Emitter, /, v: Thing, lane: Thing) -> Thing:
     emit.uses_group = True
+    if values.is_complex(v):
+        return _on_parts(emit, v, lambda part: _shuffle(emit, part, lane))
     scalar = as_scalar(emit, v, "the value of a shuffle")
     source = convert(emit, as_integer(emit, lane, "a lane"), I64)
     value = convert(emit, scalar, scalar.type)
@@ -217,9 +249,9 @@ def _bitcast(emit: Emitter, /, v: Thing, dtype: Thing) -> Thing:
         source = target if target.is_float else {16: F16, 32: F32}.get(target.bits, F64)
     elif scalar.weak:
         source = target.signed if scalar.literal and scalar.literal.number < 0 else target.unsigned
-    if source.bits != target.bits or BOOL in (source, target):
+    if source.bits != target.bits or BOOL in (source, target) or target.is_complex:
         raise emit.error(
-            f"`sb.bitcast` needs two number types of one width, not {source} and {target}",
+            f"`sb.bitcast` needs two real number types of one width, not {source} and {target}",
             "cast the value to a type of that width first",
         )
     return ScalarValue(emit.bitcast(convert(emit, scalar, source), target))

@@ -19,14 +19,18 @@ from samebits.locking import COMPILER_LOCK
 # Takes the emitter, then the call's arguments, which are bound to its own signature.
 Lowering = Callable[..., Thing]
 
-_entries: dict[int, tuple[object, Func | Lowering]] = {}  # by id, since not every callable can be hashed
+# By id, since not every callable can be hashed, and by whether an argument is complex.
+_entries: dict[tuple[int, bool], tuple[object, Func | Lowering]] = {}
 _loaders: list[Callable[[], object]] = []
 
 
-def register(implementation: Func | Lowering, *functions: object) -> None:
-    """Make a kernel's call of any of `functions` inline a helper, or run a lowering."""
+def register(implementation: Func | Lowering, *functions: object, on_complex: bool = False) -> None:
+    """Make a kernel's call of any of `functions` inline a helper, or run a lowering.
+
+    One that is `on_complex` serves only the calls that have a complex argument, and goes first for those.
+    """
     for function in functions:
-        _entries[id(function)] = function, implementation
+        _entries[id(function), on_complex] = function, implementation
 
 
 def register_float(helper: Func, *functions: object) -> None:
@@ -47,9 +51,10 @@ def defer(loader: Callable[[], object]) -> None:
     _loaders.append(loader)
 
 
-def find(function: object) -> Func | Lowering | None:
+def find(function: object, *, on_complex: bool = False) -> Func | Lowering | None:
+    key = id(function), on_complex
     with COMPILER_LOCK:
-        while id(function) not in _entries and _loaders:
+        while key not in _entries and _loaders:
             _loaders[0]()
             del _loaders[0]  # only now, since Ctrl-C may have ended it
-    return _entries[id(function)][1] if id(function) in _entries else None
+    return _entries[key][1] if key in _entries else None

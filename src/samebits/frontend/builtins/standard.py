@@ -18,6 +18,7 @@ from samebits.frontend.semantics.indexing import constant_integer
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import common_kind
 from samebits.frontend.semantics.promotion import (
+    as_number,
     as_scalar,
     cast,
     computed_as,
@@ -31,6 +32,7 @@ from samebits.frontend.semantics.promotion import (
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
     ArrayValue,
+    ComplexValue,
     Range,
     ScalarKind,
     ScalarValue,
@@ -40,10 +42,11 @@ from samebits.frontend.semantics.values import (
     boolean,
     describe,
     integer,
+    scalars_in,
     type_named_by,
 )
 from samebits.ir.nodes import Const
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, C128, F64, I64, Type
 
 _ZERO, _FALSE = integer(0), boolean(False)
 
@@ -68,6 +71,21 @@ def call_type(type_: Type, emit: Emitter, value: Thing, /) -> Thing:
     converter = "__float__" if type_.is_float else "__int__"
     value = overloads.call_own(emit, converter, value) or overloads.plain_number(emit, value)
     return cast(emit, as_scalar(emit, value, "the value of a cast"), type_)
+
+
+def call_complex_type(type_: Type, emit: Emitter, real: Thing = _ZERO, imag: Thing | None = None) -> Thing:
+    if imag is not None:
+        return ComplexValue(*(cast(emit, part, type_.part) for part in _scalars(emit, "complex", real, imag)))
+    value = overloads.call_own(emit, "__complex__", real) or overloads.plain_number(emit, real)
+    number = as_number(emit, value, "the value of a cast")
+    return call_complex_type(
+        type_, emit, *(number.parts if type(number) is ComplexValue else (number, _ZERO))
+    )
+
+
+def _complex(emit: Emitter, real: Thing = _ZERO, imag: Thing | None = None) -> Thing:
+    parts = scalars_in(call_complex_type(C128, emit, real, imag))
+    return ComplexValue(*(ScalarValue(part.value, weak=True) for part in parts))
 
 
 def _int(emit: Emitter, value: Thing, /) -> Thing:
@@ -203,6 +221,7 @@ _ROUNDINGS = ("floor", "ceil", "trunc")
 LOWERINGS: dict[object, Lowering] = {
     int: _int,
     float: _float,
+    complex: _complex,
     **{
         getattr(module, op): partial(_one_float, op)
         for module in (math, np)

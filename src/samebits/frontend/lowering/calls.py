@@ -22,6 +22,7 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
     WEAK_INT,
+    ComplexValue,
     ScalarValue,
     Static,
     Thing,
@@ -30,6 +31,7 @@ from samebits.frontend.semantics.values import (
     buffers_in,
     describe,
     integer,
+    is_complex,
     outline,
     scalars_in,
     type_named_by,
@@ -50,7 +52,7 @@ _signature_of = cache(inspect.signature)
 @cache
 def _cast_to(name: object) -> library.Lowering | None:
     type_ = type_named_by(name)
-    return partial(standard.call_type, type_) if type_ else None
+    return type_ and partial(standard.call_complex_type if type_.is_complex else standard.call_type, type_)
 
 
 class Compilation(Emitter):
@@ -64,6 +66,8 @@ class Compilation(Emitter):
     def lift(self, value: object, name: str = "") -> Thing:
         if overloads.is_number(value) and self.captures.answer(overloads.has_own_operators, type(value)):
             return Static(value)
+        if isinstance(value, complex | np.complex64):
+            return ComplexValue(*scalars_in(Tuple((self.lift(value.real), self.lift(value.imag)))))
         if isinstance(value, np.generic) and (type_ := type_of_dtype(value.dtype)):
             return ScalarValue(Const(type_, int.from_bytes(value.tobytes(), "little")))
         if isinstance(value, bool):
@@ -86,8 +90,6 @@ class Compilation(Emitter):
                 f"{f'`{name}`' if name else 'this'} holds an array, which cannot be a compile-time constant",
                 "pass it to the kernel as an argument, and not as an sb.Const",
             )
-        if isinstance(value, complex):
-            raise self.error("kernels have no complex numbers", "keep the two parts in a pair of floats")
         return Static(value)
 
     def call(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
@@ -97,7 +99,7 @@ class Compilation(Emitter):
             new = members.constructor(self, function)
             fields = self._bind(function, new, signature_of(MethodType(new, function)), args, keywords)
             return Tuple(tuple(fields.values()), function)
-        found = function if isinstance(function, Func) else self._find(function)
+        found = function if isinstance(function, Func) else self._find(function, args)
         if isinstance(found, Func):
             source = self.current(found._source)
             return self._inline_helper(
@@ -114,9 +116,15 @@ class Compilation(Emitter):
         self.captures.code(source.plain)
         return source.current()
 
-    def _find(self, function: object) -> Func | library.Lowering:
-        is_cast = isinstance(function, type | np.dtype) and function is not float and function is not int
-        found = (_cast_to(function) if is_cast else None) or library.find(function)
+    def _find(self, function: object, args: Sequence[Thing]) -> Func | library.Lowering:
+        is_cast = isinstance(function, np.dtype) or (
+            isinstance(function, type) and function not in (int, float, complex)
+        )
+        found = (
+            (_cast_to(function) if is_cast else None)
+            or (library.find(function, on_complex=True) if any(map(is_complex, args)) else None)
+            or library.find(function)
+        )
         if found:
             return found
         raise self.error(

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 from samebits.errors import CompileError
 from samebits.frontend.builtins import advice
 from samebits.frontend.lowering.loops import LoopVariables
@@ -302,12 +304,14 @@ class Expressions:
         return emit.call(callee.object, args, keywords)
 
     def _callee(self, node: ast.expr) -> tuple[Thing, list[Thing]]:
-        """What is called, and the `self` that goes with a tuple's method."""
+        """What is called, and the `self` that goes with a method."""
         if not isinstance(node, ast.Attribute):
             return self.evaluate(node), []
         call, owner = self.emit.span, self.evaluate(node.value)
         self.emit.span = self.span(node)
         method = members.method(self.emit, owner, node.attr) if isinstance(owner, Tuple) else None
+        if node.attr in ("conj", "conjugate") and not isinstance(owner, Tuple | Static):
+            method = Static(np.conjugate), [owner]
         callee = method or (self._member(owner, node.attr), [])
         self.emit.span = call
         return callee

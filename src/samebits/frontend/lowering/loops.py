@@ -32,6 +32,7 @@ class LoopFindings:
 
     heads: dict[_Place, ScalarValue] = field(default_factory=dict)  # like the widest that has come round
     reshaped: set[tuple[Hashable, str]] = field(default_factory=set)  # variables that no head can carry
+    forms: dict[tuple[Hashable, str], Thing] = field(default_factory=dict)  # with numbers that turn complex
     sure: frozenset[Hashable] = frozenset()  # as in `Variables`
 
 
@@ -74,6 +75,8 @@ class LoopVariables(Variables):
         for name in assigned:
             if (site, name) in self._facts.reshaped:
                 self.forget(name)
+            elif name in self.bindings and (form := self._facts.forms.get((site, name))):
+                self.bindings[name] = self.bindings[name].promoted(form)
         before, initial, again = self.bindings, list[Value](), list[Value]()
         heads = {name: self._head(site, name, initial) for name in assigned if name in before}
         emit.spend(len(heads))
@@ -85,11 +88,10 @@ class LoopVariables(Variables):
             loop.head.values += (scalar.value for head in heads.values() for scalar in head.scalars)
             yield done
             emit.span, last = span, self.bindings if emit.reachable else heads
-            ends = {
-                name: last[name]
-                for name in heads
-                if name in last and self._agree(name, heads[name], last[name])
-            }
+            ends = {name: last[name].promoted(heads[name].thing) for name in heads if name in last}
+            if self._learn_complex(site, heads, ends):
+                return False
+            ends = {name: end for name, end in ends.items() if self._agree(name, heads[name], end)}
             if self._learn(site, heads, ends):
                 self._check_first_turn(heads, ends)
                 return False
@@ -122,6 +124,16 @@ class LoopVariables(Variables):
             initial.append(join.admit(emit, scalar, kind, entry.span))
             scalars.append(one_of(candidates, kind, join))
         return entry.holding(scalars)
+
+    def _learn_complex(self, site: Hashable, heads: Bindings, ends: Bindings) -> bool:
+        """Note the real numbers that come round complex, and say whether there are any."""
+        wider = {name: heads[name].promoted(end.thing) for name, end in ends.items()}
+        forms = {(site, name): head.thing for name, head in wider.items() if head is not heads[name]}
+        if forms:
+            facts = self._facts
+            facts.forms |= forms
+            facts.heads = {place: head for place, head in facts.heads.items() if place[:2] not in forms}
+        return bool(forms)
 
     def _learn(self, site: Hashable, heads: Bindings, ends: Bindings) -> bool:
         """Note where the end of a turn does not suit the head, and say whether it is so anywhere."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 from samebits.errors import CompileError
@@ -16,6 +17,7 @@ from samebits.frontend.semantics.values import (
     Tuple,
     describe,
     held,
+    promoted,
     same_form,
     scalars_in,
     with_scalars,
@@ -37,6 +39,10 @@ class VariableState(NamedTuple):
 
     def holding(self, scalars: Sequence[ScalarValue]) -> VariableState:
         return VariableState(with_scalars(self.thing, iter(scalars)), scalars, self.span)
+
+    def promoted(self, model: Thing) -> VariableState:
+        thing = promoted(self.thing, model)
+        return self if thing is self.thing else VariableState(thing, scalars_in(thing), self.span)
 
 
 Bindings = dict[str, VariableState]
@@ -154,10 +160,13 @@ class Variables:
             brought = [bindings[name] for bindings in arrivals if name in bindings]
             if len(brought) < len(arrivals):
                 continue
-            first, earlier = brought[0], before.get(name)
+            earlier = before.get(name)
             if all(each is earlier for each in brought):
-                self.bindings[name] = first
-            elif all(self._agree(name, first, each) for each in brought[1:]):
+                self.bindings[name] = brought[0]
+                continue
+            model = reduce(promoted, (each.thing for each in brought))
+            brought = [each.promoted(model) for each in brought]
+            if all(self._agree(name, brought[0], each) for each in brought[1:]):
                 self.bindings[name] = self._joined(name, jumps, brought, earlier)
 
     def _agree(self, name: str, first: VariableState, second: VariableState) -> bool:

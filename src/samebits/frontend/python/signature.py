@@ -15,7 +15,7 @@ class ArrayArg(NamedTuple):
 
 
 class ScalarArg(NamedTuple):
-    """A Python float is a weak F64, a Python int an I64 and a bool a BOOL."""
+    """A Python float is a weak F64, a complex a weak C128, an int an I64 and a bool a BOOL."""
 
     type: Type
     weak: bool = False

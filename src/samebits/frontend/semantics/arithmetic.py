@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics import complex_numbers, overloads
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import as_lazy, items_of
 from samebits.frontend.semantics.promotion import (
@@ -35,6 +35,7 @@ from samebits.frontend.semantics.values import (
     boolean,
     describe,
     integer,
+    is_complex,
     known_integer,
     type_named_by,
 )
@@ -93,7 +94,9 @@ def _check_bits(emit: Emitter, bits: int) -> None:
 def unary(emit: Emitter, symbol: str, operand: Thing) -> Thing:
     if own := overloads.call_own(emit, overloads.UNARY[symbol], operand):
         return own
-    scalar = as_scalar(emit, overloads.plain_number(emit, operand), f"the operand of `{symbol}`")
+    if is_complex(operand := overloads.plain_number(emit, operand)):
+        return complex_numbers.unary(emit, symbol, operand)
+    scalar = as_scalar(emit, operand, f"the operand of `{symbol}`")
     if symbol == "~":
         _refuse_floats(emit, symbol, scalar)
         if isinstance(scalar.origin, type):
@@ -126,6 +129,8 @@ def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: b
         if joined := _on_tuples(emit, symbol, left, right):
             return joined
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
+        if is_complex(left) or is_complex(right):
+            return complex_numbers.binary(emit, symbol, left, right)
     if symbol == "@":
         raise emit.error("`@` is not part of the kernel language", "loop over the elements")
     a, b = (as_scalar(emit, side, f"an operand of `{symbol}`") for side in (left, right))
@@ -260,6 +265,8 @@ def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
         if symbol in ("==", "!=") and (answer := _compare_objects(emit, symbol, left, right)):
             return ScalarValue(answer)
+        if is_complex(left) or is_complex(right):
+            return complex_numbers.compare(emit, symbol, left, right)
     a, b = (as_scalar(emit, side, f"an operand of `{symbol}`") for side in (left, right))
     return ScalarValue(_compare_numbers(emit, symbol, a, b))
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from samebits.frontend.python.definitions import ArrayAnnotation, ArrayOf, Const, Stack
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.promotion import convert, convert_exactly
+from samebits.frontend.semantics.promotion import as_complex, convert, convert_exactly
 from samebits.frontend.semantics.values import (
     ArrayValue,
+    ComplexValue,
+    Number,
     Range,
     ScalarValue,
     Static,
@@ -69,7 +71,7 @@ def _spelling(annotation: Any) -> str:
     if isinstance(annotation, type) and issubclass(annotation, ArrayAnnotation):
         return "sb.Array"
     type_ = type_named_by(annotation)
-    if type_ and annotation not in (bool, int, float):
+    if type_ and annotation not in (bool, int, float, complex):
         return f"sb.{type_}"
     return annotation.__name__ if isinstance(annotation, type) else str(annotation)
 
@@ -84,7 +86,7 @@ class _Matcher:
         origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
         if origin is typing.Union or origin is UnionType:
             exact = [
-                part for part in parts if isinstance(thing, ScalarValue) and type_named_by(part) is thing.type
+                part for part in parts if isinstance(thing, Number) and type_named_by(part) is thing.type
             ]
             return next(filter(None, (self.match(thing, part) for part in (*exact, *parts))), None)
         if origin is tuple and isinstance(thing, Tuple) and parts:
@@ -92,16 +94,23 @@ class _Matcher:
             items = tuple(filter(None, map(self.match, thing.items, parts)))
             return Tuple(items, thing.sort) if len(items) == len(parts) == len(thing.items) else None
         if isinstance(annotation, ArrayOf):
-            is_right = isinstance(thing, ArrayValue) and thing.buffer.type is type_named_by(
-                annotation.element
-            )
+            is_right = isinstance(thing, ArrayValue) and thing.type is type_named_by(annotation.element)
             return thing if is_right else None
         if type_ := type_named_by(annotation):
+            if type_.is_complex:
+                return self._complex(thing, annotation, type_) if isinstance(thing, Number) else None
             return self._number(thing, annotation, type_) if isinstance(thing, ScalarValue) else None
         sort = type(None) if annotation is None else origin or annotation
         if not isinstance(sort, type) or sort in (Any, object):
             return thing  # a type variable or the like says nothing that can be checked
         return thing if _is_instance(thing, sort) else None
+
+    def _complex(self, number: Number, annotation: Any, type_: Type) -> Thing | None:
+        if annotation is complex:
+            return as_complex(self._emit, [number], self._subject)[0]
+        pair = number if isinstance(number, ComplexValue) else ComplexValue.of(number)
+        real, imag = (self._number(part, annotation, type_.part) for part in pair.parts)
+        return real and imag and ComplexValue(real, imag)
 
     def _number(self, scalar: ScalarValue, annotation: Any, type_: Type) -> ScalarValue | None:
         emit = self._emit

@@ -8,9 +8,10 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import select
 from samebits.frontend.semantics.overloads import stored_items
-from samebits.frontend.semantics.promotion import as_integer, as_scalar, convert, convert_exactly
+from samebits.frontend.semantics.promotion import as_integer, as_number, convert, convert_exactly, load
 from samebits.frontend.semantics.values import (
     ArrayValue,
+    ComplexValue,
     ScalarValue,
     Static,
     Thing,
@@ -18,8 +19,9 @@ from samebits.frontend.semantics.values import (
     describe,
     integer,
     known_integer,
+    scalars_in,
 )
-from samebits.ir.nodes import Buffer, Const, Space, Value
+from samebits.ir.nodes import Const, Space, Value
 from samebits.ir.types import I64
 from samebits.source import counted
 
@@ -40,7 +42,7 @@ def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue:
     positions = stored_items(emit, index, "an index") if isinstance(index, Tuple) else (index,)
     if len(positions) > array.ndim:
         raise emit.error(
-            f"`{buffer.name}` has {counted(len(buffer.shape), 'axis', 'axes')}, "
+            f"`{buffer.name}` has {counted(buffer.ndim, 'axis', 'axes')}, "
             f"but got {counted(len(array.prefix) + len(positions), 'index', 'indices')}",
             "give one index for each axis",
         )
@@ -56,35 +58,45 @@ def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue:
         if scalar.literal and scalar.literal.from_end:
             value = emit.op("add", emit.extent(buffer, len(prefix)), value)
         prefix.append(value)
-    return ArrayValue(buffer, tuple(prefix))
+    return ArrayValue(buffer, tuple(prefix), array.part)
 
 
 def fetch(emit: Emitter, place: ArrayValue) -> Thing:
-    return place if place.ndim else ScalarValue(emit.load(place.buffer, place.prefix))
+    return place if place.ndim else load(emit, place)
 
 
 def store(emit: Emitter, place: ArrayValue, thing: Thing) -> None:
     if not place.ndim:
-        emit.store(place.buffer, place.prefix, as_element(emit, place.buffer, thing))
+        for index, value in zip(place.indices, as_element(emit, place, thing), strict=True):
+            emit.store(place.buffer, index, value)
     elif isinstance(thing, Tuple):
         items = stored_items(emit, thing, "a row")
         for part, item in zip(_parts(emit, place, len(items)), items, strict=True):
             store(emit, part, item)
     else:
         raise emit.error(
-            f"this is a whole row of `{place.buffer.name}`, which has {len(place.buffer.shape)} axes",
+            f"this is a whole row of `{place.buffer.name}`, which has {place.buffer.ndim} axes",
             "give one index for each axis, or assign a tuple with an item for each element of the row",
         )
 
 
-def as_element(emit: Emitter, buffer: Buffer, thing: Thing) -> Value:
-    scalar = as_scalar(emit, thing, f"an element of `{buffer.name}`")
-    if scalar.type.is_float and buffer.type.is_integer:
+def as_element(emit: Emitter, place: ArrayValue, thing: Thing) -> list[Value]:
+    """A value for each of the place's `indices`."""
+    buffer = place.buffer
+    number = as_number(emit, thing, f"an element of `{buffer.name}`")
+    if isinstance(number, ScalarValue) and place.type.is_complex:
+        number = ComplexValue.of(number)
+    elif number.type.is_complex and not place.type.is_complex:
         raise emit.error(
-            f"`{buffer.name}` holds {buffer.type}, so storing {describe(scalar)} needs an explicit cast",
+            f"`{buffer.name}` holds {place.type}, so storing {describe(number)} would lose a part of it",
+            "store its `.real`, its `.imag` or its `abs`, or pass a complex array",
+        )
+    elif number.type.is_float and buffer.type.is_integer:
+        raise emit.error(
+            f"`{buffer.name}` holds {buffer.type}, so storing {describe(number)} needs an explicit cast",
             f"truncate it with sb.{buffer.type}(...), or use round(...) or math.floor(...)",
         )
-    return convert(emit, scalar, buffer.type)
+    return [convert(emit, part, buffer.type) for part in scalars_in(number)]
 
 
 def _parts(emit: Emitter, row: ArrayValue, count: int) -> list[ArrayValue]:
@@ -100,7 +112,7 @@ def _parts(emit: Emitter, row: ArrayValue, count: int) -> list[ArrayValue]:
 
 
 def shape_of(emit: Emitter, array: ArrayValue) -> list[Value]:
-    return [emit.extent(array.buffer, axis) for axis in range(len(array.prefix), len(array.buffer.shape))]
+    return [emit.extent(array.buffer, axis) for axis in range(len(array.prefix), array.buffer.ndim)]
 
 
 def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
@@ -113,15 +125,21 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
             return ScalarValue(reduce(lambda a, b: emit.op("mul", a, b), extents))
         case ArrayValue(), "ndim":
             return integer(owner.ndim)
-        case ArrayValue(), "dtype":
-            return Static(owner.buffer.type.dtype)
-        case ScalarValue(), "dtype":
+        case ((ArrayValue() | ScalarValue() | ComplexValue()), "dtype"):
             return Static(owner.type.dtype)
+        case ArrayValue(), "real" | "imag" if owner.type.is_complex:
+            return ArrayValue(owner.buffer, owner.prefix, part=int(name == "imag"))
+        case ((ArrayValue() | ScalarValue()), "real"):
+            return owner
+        case ScalarValue(), "imag":
+            return ComplexValue.of(owner).imag
+        case ComplexValue(), "real" | "imag":
+            return owner.real if name == "real" else owner.imag
     fix = "work that out before the launch, and pass it as an argument"
     if isinstance(owner, ArrayValue):
         fix = f"arrays have `shape`, `size`, `ndim` and `dtype`; for anything else, {fix}"
-    elif isinstance(owner, ScalarValue):
-        fix = "numbers have only `dtype`; cast by calling a type, as in sb.f32(v)"
+    elif isinstance(owner, ScalarValue | ComplexValue):
+        fix = "numbers have only `dtype`, `real`, `imag` and `conjugate()`; cast as in sb.f32(v)"
         if name in ("x", "y", "z"):
             fix = "an id is a number in a 1-D launch, and else a tuple with the fastest axis last"
     elif isinstance(owner, Tuple) and owner.fields:
@@ -136,6 +154,8 @@ def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Th
     """A thing for each of `count` targets; the one at `star` takes the rest as a tuple."""
     if isinstance(thing, ArrayValue) and star is None:
         return [fetch(emit, part) for part in _parts(emit, thing, count)]
+    if isinstance(thing, ComplexValue):
+        raise emit.error("a complex number cannot be unpacked", "take its `.real` and its `.imag`")
     if isinstance(thing, ScalarValue):
         raise emit.error(
             f"{describe(thing)} cannot be unpacked into {counted(count, 'name')}",

@@ -22,6 +22,7 @@ from samebits.frontend.semantics.values import (
     buffers_in,
     describe,
     known_integer,
+    promoted_alike,
     same_form,
     scalars_in,
     with_scalars,
@@ -221,9 +222,9 @@ def _rebuilt(emit: Emitter, last: Join, kind: ScalarKind) -> ScalarValue:
 # Choices within an expression
 
 
-def _require_one_form(emit: Emitter, things: Sequence[Thing]) -> None:
-    first = things[0]
-    for other in things[1:]:
+def _in_one_form(emit: Emitter, things: Sequence[Thing]) -> list[Thing]:
+    first, *others = promoted_alike(things)
+    for other in others:
         if not same_form(first, other):
             arrays = buffers_in(first) and buffers_in(other)
             raise emit.error(
@@ -231,6 +232,7 @@ def _require_one_form(emit: Emitter, things: Sequence[Thing]) -> None:
                 + ("different arrays" if arrays else f"{describe(first)} and {describe(other)}"),
                 "choose between numbers, as in `a[i] if c else b[i]`, or make the choice with an sb.Const",
             )
+    return [first, *others]
 
 
 def choose(
@@ -247,7 +249,7 @@ def choose(
         for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
             with emit.arm(branch, body):
                 sides.append(side())
-    _require_one_form(emit, sides)
+    sides = _in_one_form(emit, sides)
     merged = []
     for column in zip(*map(scalars_in, sides), strict=True):
         paths = list(map(Path, emit.jumps_to(branch.label), column))
@@ -258,7 +260,7 @@ def choose(
 
 def select(emit: Emitter, position: Value, things: Sequence[Thing]) -> Thing:
     """The thing at a run-time position, or zeros, with no branch."""
-    _require_one_form(emit, things)
+    things = _in_one_form(emit, things)
     rows, join = list(map(scalars_in, things)), Join()
     picked = [one_of(column, common_kind(emit, column), join) for column in zip(*rows, strict=True)]
     for scalar in picked:

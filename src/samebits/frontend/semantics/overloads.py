@@ -24,7 +24,8 @@ UNARY = {"+": "__pos__", "-": "__neg__", "~": "__invert__"}
 _OF_NUMBERS = frozenset(
     {f"__{form}{name}__" for name in _BINARY.values() for form in ("", "r", "i")}
     | {f"__{name}__" for name in _COMPARISONS.values()}
-    | {f"__{name}__" for name in "abs bool int float index round floor ceil trunc array array_ufunc".split()}
+    | {f"__{name}__" for name in "abs bool int float complex index round floor ceil trunc".split()}
+    | {"__array__", "__array_ufunc__"}
     | {*UNARY.values()}
 )
 
@@ -32,7 +33,7 @@ _CONVERT = "make a plain number of it with float(...) or int(...)"
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float | np.number)
+    return isinstance(value, int | float | complex | np.number)
 
 
 def has_own_operators(sort: type) -> bool:
@@ -130,6 +131,8 @@ def plain_number(emit: Emitter, thing: Thing) -> Thing:
     number = thing.object
     if isinstance(number, np.number):
         return emit.lift(np.frombuffer(np.generic.tobytes(number), number.dtype)[0])
+    if isinstance(number, complex):
+        return emit.lift(complex.__complex__(number))
     return emit.lift(float.__float__(number) if isinstance(number, float) else int.__int__(number))
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.promotion import as_scalar, computed_as
-from samebits.frontend.semantics.values import ScalarValue, Static, Thing, Tuple
+from samebits.frontend.semantics.promotion import as_complex, as_scalar, computed_as
+from samebits.frontend.semantics.values import ScalarValue, Static, Thing, Tuple, is_complex
 from samebits.ir.nodes import Value
 
 Parts = list[str | tuple[Value, str]]
@@ -18,6 +18,10 @@ def format_parts(emit: Emitter, thing: Thing, spec: str = "") -> Parts:
         return [*parts, ",)" if len(thing.items) == 1 else ")"]
     if isinstance(thing, Static):
         return [_formatted(emit, str(thing.object), spec)]
+    if is_complex(thing):
+        (z,) = as_complex(emit, [thing], "what `print` shows")
+        digits = spec[spec.find(".") :] if "." in spec else spec.lstrip("<>^+- 0123456789")
+        return [*format_parts(emit, z.real, spec), *format_parts(emit, z.imag, f"+{digits}"), "j"]
     scalar: ScalarValue = as_scalar(emit, thing, "what `print` shows")
     if scalar.literal:
         return [_formatted(emit, scalar.literal.number, spec)]

@@ -10,13 +10,16 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
     ArrayValue,
+    ComplexValue,
     Literal,
+    Number,
     ScalarKind,
     ScalarValue,
     Static,
     Thing,
     Tuple,
     describe,
+    is_complex,
     known_integer,
 )
 from samebits.ir.nodes import Const, Space, Value
@@ -142,14 +145,40 @@ def cast(emit: Emitter, scalar: ScalarValue, type_: Type) -> ScalarValue:
     return ScalarValue(convert(emit, scalar, type_))
 
 
+def load(emit: Emitter, element: ArrayValue) -> Number:
+    parts = [ScalarValue(emit.load(element.buffer, index)) for index in element.indices]
+    return ComplexValue(*parts) if element.type.is_complex else parts[0]
+
+
 def as_scalar(emit: Emitter, thing: Thing, role: str) -> ScalarValue:
-    if isinstance(thing, ScalarValue):
+    number = as_number(emit, thing, role)
+    if isinstance(number, ComplexValue):
+        raise emit.error(
+            f"{role} must be a real number, not {describe(number)}",
+            "take its `.real`, `.imag` or `abs`; a variable is complex if it is so on any path to here",
+        )
+    return number
+
+
+def as_complex(emit: Emitter, things: Sequence[Thing], role: str) -> list[ComplexValue]:
+    """The numbers, all in the one complex kind that holds them."""
+    numbers = [as_number(emit, thing, role) for thing in things]
+    pairs = [each if isinstance(each, ComplexValue) else ComplexValue.of(each) for each in numbers]
+    kind = float_kind(emit, [pair.real for pair in pairs])
+    return [
+        ComplexValue(*(ScalarValue(convert(emit, part, kind.type), kind.weak) for part in pair.parts))
+        for pair in pairs
+    ]
+
+
+def as_number(emit: Emitter, thing: Thing, role: str) -> Number:
+    if isinstance(thing, ScalarValue | ComplexValue):
         return thing
     if isinstance(thing, ArrayValue) and not thing.ndim and thing.buffer.space is Space.GLOBAL:
-        return ScalarValue(emit.load(thing.buffer, ()))  # such as a sum that was left on the device
+        return load(emit, thing)  # such as a sum that was left on the device
     fix = "use a number here"
     if isinstance(thing, ArrayValue):
-        indices = ", ".join("ijklmn"[: len(thing.buffer.shape)]) or "()"
+        indices = ", ".join("ijklmn"[: thing.buffer.ndim]) or "()"
         fix = f"a kernel works on one element at a time: write `{thing.buffer.name}[{indices}]`"
     elif isinstance(thing, Tuple):
         fix = "pick an item with `[0]`, or unpack it; in a 2-D or 3-D launch, ids are tuples"
@@ -169,6 +198,9 @@ def as_integer(emit: Emitter, thing: Thing, role: str) -> ScalarValue:
 
 
 def truth(emit: Emitter, thing: Thing) -> Value:
+    if is_complex(thing):
+        (number,) = as_complex(emit, [thing], "a condition")
+        return emit.op("or", *(convert(emit, part, BOOL) for part in number.parts))
     if not isinstance(thing, ScalarValue):
         for name in ("__bool__", "__len__"):
             if answer := overloads.call_own(emit, name, thing):

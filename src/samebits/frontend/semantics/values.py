@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from samebits.introspection.keys import constant_key
 from samebits.ir.nodes import Buffer, Const, Value
-from samebits.ir.types import BOOL, F64, I64, Type, type_of_dtype
+from samebits.ir.types import BOOL, COMPLEX_OF, F64, I64, Type, type_of_dtype
 
 if TYPE_CHECKING:
     from samebits.frontend.semantics.joins import Join
@@ -64,15 +65,48 @@ class ScalarValue:
 
 
 @dataclass(eq=False, slots=True)
+class ComplexValue:
+    """Both parts have one kind."""
+
+    real: ScalarValue
+    imag: ScalarValue
+
+    @property
+    def parts(self) -> tuple[ScalarValue, ScalarValue]:
+        return self.real, self.imag
+
+    @property
+    def type(self) -> Type:
+        return COMPLEX_OF[self.real.type]
+
+    @staticmethod
+    def of(real: ScalarValue) -> ComplexValue:
+        return ComplexValue(real, ScalarValue(Const(real.type, 0), real.weak, origin=real.origin))
+
+
+@dataclass(eq=False, slots=True)
 class ArrayValue:
     """A buffer, or the row of it that the leading indices in `prefix` select."""
 
     buffer: Buffer
     prefix: tuple[Value, ...] = ()
+    part: int | None = None  # 0 for a complex array's `.real`, and 1 for its `.imag`
 
     @property
     def ndim(self) -> int:
-        return len(self.buffer.shape) - len(self.prefix)
+        return self.buffer.ndim - len(self.prefix)
+
+    @property
+    def type(self) -> Type:
+        return self.buffer.element_type if self.part is None else self.buffer.type
+
+    @property
+    def indices(self) -> list[tuple[Value, ...]]:
+        """Where the buffer holds the element that this names: one index, or one for each part."""
+        if not self.buffer.is_complex:
+            return [self.prefix]
+        parts = (0, 1) if self.part is None else (self.part,)
+        return [(*self.prefix, Const(I64, part)) for part in parts]
 
 
 @dataclass(eq=False, slots=True)
@@ -119,7 +153,8 @@ class Lazy:
     steps: Range | None = None  # of a reversed range, which a loop need not unroll
 
 
-Thing = ScalarValue | ArrayValue | Tuple | Range | Static
+Number = ScalarValue | ComplexValue
+Thing = ScalarValue | ComplexValue | ArrayValue | Tuple | Range | Static
 
 NONE = Static(None)
 NO_RESULT = Static(None)  # of a call that only acts, such as a barrier
@@ -150,10 +185,10 @@ def known_integer(thing: Thing) -> int | None:
 
 
 def type_named_by(name: object) -> Type | None:
-    """The type that `sb.f32`, `x.dtype`, `bool`, `int` or `float` names."""
+    """The type that `sb.f32`, `x.dtype`, `bool`, `int`, `float` or `complex` names."""
     if isinstance(name, np.dtype):
         return type_of_dtype(name)
-    if isinstance(name, type) and (name in (bool, int, float) or issubclass(name, np.generic)):
+    if isinstance(name, type) and (name in (bool, int, float, complex) or issubclass(name, np.generic)):
         try:
             return type_of_dtype(np.dtype(name))
         except TypeError:  # an abstract type, such as np.floating
@@ -166,8 +201,10 @@ def describe(thing: Thing) -> str:
     match thing:
         case ScalarValue():
             return thing.kind.with_article()
+        case ComplexValue():
+            return "a complex" if thing.real.weak else f"a {thing.type}"
         case ArrayValue():
-            return f"a {thing.ndim}-D array of {thing.buffer.type}"
+            return f"a {thing.ndim}-D array of {thing.type}"
         case Tuple():
             return f"a tuple of {len(thing.items)}"
         case Range():
@@ -187,8 +224,10 @@ def outline(thing: Thing) -> Hashable:
     match thing:
         case ScalarValue():
             return None
+        case ComplexValue():
+            return ComplexValue
         case ArrayValue(buffer=buffer):
-            return buffer.type, buffer.shape, buffer.space, len(thing.prefix)
+            return thing.type, thing.part, buffer.shape, buffer.space, len(thing.prefix)
         case Tuple():
             return thing.sort, *map(outline, thing.items)
         case Range():
@@ -205,6 +244,29 @@ def same_form(first: Thing, second: Thing) -> bool:
     return outline(first) == outline(second) and buffers_in(first) == buffers_in(second)
 
 
+def promoted(thing: Thing, model: Thing) -> Thing:
+    """The thing, with each real number made complex where the model has a complex one. It may be itself."""
+    if isinstance(thing, ScalarValue) and isinstance(model, ComplexValue):
+        return ComplexValue.of(thing)
+    if isinstance(thing, Tuple) and isinstance(model, Tuple) and len(thing.items) == len(model.items):
+        items = tuple(map(promoted, thing.items, model.items))
+        return thing if items == thing.items else Tuple(items, thing.sort)
+    return thing
+
+
+def promoted_alike(things: Sequence[Thing]) -> list[Thing]:
+    """Where paths meet, a number is complex if it is so on any of them."""
+    model = reduce(promoted, things)
+    return [promoted(thing, model) for thing in things]
+
+
+def is_complex(thing: Thing) -> bool:
+    """Whether it is a complex number, or a 0-D array of one."""
+    if isinstance(thing, ArrayValue):
+        return not thing.ndim and thing.type.is_complex
+    return isinstance(thing, ComplexValue)
+
+
 def buffers_in(thing: Thing) -> tuple[Buffer, ...]:
     if isinstance(thing, Tuple):
         return tuple(buffer for item in thing.items for buffer in buffers_in(item))
@@ -216,6 +278,8 @@ def scalars_in(thing: Thing) -> list[ScalarValue]:
     match thing:
         case ScalarValue():
             return [thing]
+        case ComplexValue():
+            return [*thing.parts]
         case ArrayValue():
             return [ScalarValue(position) for position in thing.prefix]
         case Tuple():
@@ -230,8 +294,10 @@ def with_scalars(thing: Thing, scalars: Iterator[ScalarValue]) -> Thing:
     match thing:
         case ScalarValue():
             return next(scalars)
+        case ComplexValue():
+            return ComplexValue(next(scalars), next(scalars))
         case ArrayValue():
-            return ArrayValue(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]))
+            return ArrayValue(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]), thing.part)
         case Tuple():
             return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.sort)
         case Range():

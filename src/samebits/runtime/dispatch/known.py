@@ -15,7 +15,7 @@ from samebits.runtime.dispatch import summaries
 from samebits.runtime.dispatch.summaries import Role, views_of
 from samebits.runtime.launch import HANDLER, Launch, prepare, run
 from samebits.runtime.recorder import Iteration, guard_recording
-from samebits.runtime.views import DeviceView
+from samebits.runtime.views import DeviceView, as_arguments
 
 RUNS_BEFORE_A_SHORTCUT = 64  # which by then would have saved what it costs to make
 _MOST_PROBES = 2048  # each takes a word of the stack
@@ -29,6 +29,7 @@ _ROLES: dict[type, Role] = {
     int: Role(f"{_IS_SMALL} or ({_FITS},)", "{0}"),
     **{np.dtype(code).type: Role(_IS_SMALL, "{0}") for code in np.typecodes["AllInteger"]},
     **dict.fromkeys((float, bool, np.bool_, np.float16, np.float32, np.float64), summaries.NUMBER),
+    **dict.fromkeys((complex, np.complex64, np.complex128), Role(value="{0}.real, {0}.imag")),
     Iteration: Role("{0}._require_recording()", "{0}"),
     ConstArg: summaries.STATIC,
 }
@@ -52,9 +53,10 @@ class Shortcut:
 class KnownLaunch:
     """It stands for all launches with the same summary and options, and keeps no array."""
 
-    __slots__ = ("_launch", "_needs_staging", "is_current", "runner", "runs", "shortcut")
+    __slots__ = ("_has_complex", "_launch", "_needs_staging", "is_current", "runner", "runs", "shortcut")
 
-    def __init__(self, launch: Launch, is_current: Callable[[], bool]) -> None:
+    def __init__(self, launch: Launch, is_current: Callable[[], bool], has_complex: bool) -> None:
+        self._has_complex = has_complex
         self._launch = launch._replace(arguments=(), kernel=None)
         self._needs_staging = launch.needs_staging
         self.is_current = is_current
@@ -65,7 +67,8 @@ class KnownLaunch:
     def pass_on(self, kernel: object, leaves: Sequence[Any], origin: Origin) -> None:
         """Like `submit`."""
         program, _, geometry, device, *_ = self._launch
-        launch = Launch(program, tuple(views_of(leaves)), geometry, device, origin, kernel)
+        arguments = (as_arguments if self._has_complex else tuple)(views_of(leaves))
+        launch = Launch(program, arguments, geometry, device, origin, kernel)
         if handler := HANDLER.get():
             guard_captures(self.is_current, program.name)
             handler(launch)

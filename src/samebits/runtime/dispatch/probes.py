@@ -86,6 +86,10 @@ class Likeness:
         elif isinstance(value, int | np.integer):
             limits = {"least": 1 - SMALL, "span": 2 * SMALL - 2} if is_small(value) else {}
             self._read(self._typed(source, offset, value), AS_INTEGER, target=next(self._words), **limits)
+        elif isinstance(value, complex | np.complex64):
+            register, size = self._typed(source, offset, value), np.dtype(type(value)).itemsize // 2
+            for part in (0, size):  # Python's allocator rounds an object up to 16 bytes, so a word fits
+                self._read(register, _PAYLOAD + part, target=next(self._words), mask=(1 << 8 * size) - 1)
         elif isinstance(value, float | np.generic):
             bits = (1 << 8 * np.dtype(type(value)).itemsize) - 1
             self._read(self._typed(source, offset, value), _PAYLOAD, target=next(self._words), mask=bits)

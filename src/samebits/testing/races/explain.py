@@ -32,7 +32,8 @@ def _places(*captioned: tuple[str, Statement]) -> tuple[tuple[str, Span], ...]:
 def explain_race(program: Program, race: Race, count: int) -> Finding:
     first, second = race.sites
     one, two = threads = tuple(map(thread_id, race.threads))
-    cell = element(second.buffer.name, race.element)
+    index = race.element[: second.buffer.ndim]
+    cell = element(second.buffer.name, index)
     same_cell = cell if first.buffer is second.buffer else f"the same bytes through `{first.buffer.name}`"
     if AccessKind.SUM in map(AccessKind.of, race.sites):
         message = f"{cell} takes a float atomic_add, and is used in another way before that sum is complete"
@@ -44,7 +45,7 @@ def explain_race(program: Program, race: Race, count: int) -> Finding:
         (f"thread {one} {AccessKind.of(first).value} {same_cell}", first),
         (f"thread {two} {AccessKind.of(second).value} {cell}", second),
     )
-    return Finding("race", message, places, fix, threads, second.buffer.name, race.element, count)
+    return Finding("race", message, places, fix, threads, second.buffer.name, index, count)
 
 
 def _race_fix(program: Program, race: Race) -> str:
@@ -93,7 +94,7 @@ def explain_fault(launch: Launch, fault: ObservedFault) -> Finding:
         kind: Kind = "bounds" if isinstance(error, BoundsError) else "assert"
         return Finding(kind, error.why, places, error.fix, threads, count=fault.occurrences)
     places = _places(("this is out of range", site))
-    index = fault.element[site.buffer.hidden_axes :]
+    index = fault.element[site.buffer.users_axes]
     return Finding(
         "bounds", error.why, places, error.fix, threads, site.buffer.name, index, fault.occurrences
     )
@@ -119,7 +120,8 @@ class FinalValue(NamedTuple):
 def explain_order(
     program: Program, buffer: Buffer, index: tuple[int, ...], count: int, outcomes: list[FinalValue]
 ) -> Finding:
-    cell = element(buffer.name, index)
+    index, part = index[: buffer.ndim], index[buffer.ndim :]
+    cell = element(buffer.name, index) + "".join((".real", ".imag")[each] for each in part)
     one, two = (f"{outcome.value} under the schedule {outcome.schedule}" for outcome in outcomes)
     writers = [outcome.writer for outcome in outcomes if outcome.writer]
     stores = dict.fromkeys(site for site, _ in writers)
