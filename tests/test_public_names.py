@@ -24,8 +24,8 @@ NAMES = {
     "": """
         Array BoundsError CheckError CompileError Const ConvergenceWarning DeviceError Error FormatError
         LaunchError add_sat arange asarray atomic_add atomic_and atomic_cas atomic_exchange atomic_load
-        atomic_max atomic_min atomic_or atomic_sub atomic_xor barrier bf16 bitcast calendar cdiv check
-        c64 c128
+        atomic_max atomic_min atomic_or atomic_sub atomic_xor barrier bf16 bitcast c128 c64 calendar
+        cdiv check
         checking clz cond ctz device devices dist f16 f32 f64 fingerprint fixpoint fma full func global_id
         graph grid_reduce grid_scan grid_sync group_id group_reduce group_scan group_size i16 i32 i64 i8
         interp interp2 jit kernel lane_id local local_id loop mulhi num_groups num_threads ode ops
