@@ -1,0 +1,175 @@
+"""Launch the transforms of an array along some of its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import isqrt, prod
+from typing import NamedTuple
+
+from samebits.backends.capabilities import SIMD_WORKERS
+from samebits.ops.calls import Call
+from samebits.ops.fft import tiling
+from samebits.ops.fft.batches import Axis, arranged, batch_axes, lines_of
+from samebits.ops.fft.kernels import tiles
+from samebits.ops.fft.kernels.lines import ACROSS
+from samebits.ops.fft.recipes import COMPLEX, FROM_HALF, TO_HALF, Recipe
+from samebits.runtime.views import View, view_in
+
+_LONGEST_PIECE = 1024  # of a line that takes several launches
+_SHORTEST_CUT = 256  # a shorter line takes one launch, even if it leaves most lanes idle
+_LONGEST_IN_LANES = 1 << 15
+_GROUPS_PER_WORKER = 4
+_LEAST_SHARE = 1 << 13  # elements that are worth a worker
+_PADDING = 5  # positions that keep a CPU's two buffers out of each other's cache sets
+
+Swaps = tuple[bool, bool]  # whether the parts change places on the way in, and on the way out
+
+
+class Sweep(NamedTuple):
+    """The transform of all lines along one axis."""
+
+    axis: int
+    recipe: Recipe
+    table: View
+    scale: float
+
+
+def transform(call: Call, x: View, out: View, sweeps: Sequence[Sweep], inverse: bool) -> None:
+    """Only the first sweep may take real lines, and only the last may give them."""
+    if not out.size:
+        return
+    spectrum, spare = x if sweeps[-1].recipe.kind == FROM_HALF else out, None
+    targets = [out]
+    for sweep in sweeps[:0:-1]:
+        target = targets[0]
+        if sweep.recipe.kind == COMPLEX and _Lines(call, sweep, target, target).fits_tile():
+            targets.insert(0, target)
+        elif spare is None:
+            spare = target if spectrum is out else None
+            targets.insert(0, call.scratch(spectrum.shape, f"c{2 * sweep.table.itemsize}"))
+        else:
+            targets.insert(0, spare)
+            spare = target
+    for sweep, source, target in zip(sweeps, [x, *targets], targets, strict=False):
+        _Lines(call, sweep, source, target).transform(inverse)
+
+
+class _Lines:
+    def __init__(self, call: Call, sweep: Sweep, x: View, out: View) -> None:
+        self._call, self._recipe, self._table = call, sweep.recipe, sweep.table
+        kind, in_pairs = sweep.recipe.kind, sweep.recipe.core < sweep.recipe.length
+        self._source = lines_of(x, sweep.axis, in_pairs=in_pairs and kind == TO_HALF)
+        self._target = lines_of(out, sweep.axis, in_pairs=in_pairs and kind == FROM_HALF)
+        self._scale = sweep.scale / 2 if in_pairs and kind == TO_HALF else sweep.scale
+        self._in_lanes = call.execution is SIMD_WORKERS
+        self._lanes = tiling.lanes_of(call.capabilities, self._table.itemsize)
+
+    def fits_tile(self) -> bool:
+        axes, size = batch_axes(self._source, self._target, self._lanes), self._recipe.size
+        if size < _SHORTEST_CUT:
+            return True
+        if self._in_lanes:
+            return size <= _LONGEST_IN_LANES and 2 * axes[-1].extent > self._lanes
+        return self._teams(self._recipe, self._source, self._target, axes, 1).lines > 0
+
+    def transform(self, inverse: bool) -> None:
+        recipe, source, target = self._recipe, self._source, self._target
+        if self.fits_tile():
+            self._launch(recipe, source, target, 1, self._scale, (inverse, inverse))
+            return
+        convolves, swaps = recipe.core < recipe.size, inverse
+        if convolves or recipe.kind == FROM_HALF:
+            source, swaps = self._working_copy(), False
+            self._convert(tiles.OPEN, self._source, source, 1, (inverse, False))
+        if not convolves and recipe.kind != TO_HALF and target.shape[-1] == 2:
+            self._in_pieces(source, target, self._scale, (swaps, inverse))
+            return
+        result = self._working_copy()
+        self._in_pieces(source, result, 1, (swaps, False))
+        if convolves:
+            self._convert(tiles.FILTER, result, source, 1, (False, False))
+            self._in_pieces(source, result, 1, (False, False))
+        self._convert(tiles.CLOSE, result, target, self._scale, (False, inverse))
+
+    def _working_copy(self) -> View:
+        """Its axes lie in the order of the target's."""
+        shape, strides = (*self._target.shape[:-2], self._recipe.size), self._target.strides
+        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+        memory = self._call.scratch((*(shape[axis] for axis in order), 2), self._table.dtype)
+        return memory.transpose(*map(order.index, range(len(shape))), len(shape))
+
+    def _convert(self, work: str, source: View, target: View, scale: float, swaps: Swaps) -> None:
+        axes = batch_axes(source, target, self._lanes)
+        (x, taken), (out, given) = arranged(source, axes, 0), arranged(target, axes, 1)
+        threads = prod(axis.extent for axis in axes[:-1]), axes[-1].extent, target.shape[-2]
+        given_to_all = x, out, self._table, self._table.dtype.type(scale), swaps
+        self._call.launch(tiles.convert, *given_to_all, work, self._recipe, (taken, given), threads=threads)
+
+    def _in_pieces(self, source: View, target: View, scale: float, swaps: Swaps) -> None:
+        """Each launch takes a run of stages. The first reverses the digits, so the others work in place."""
+        recipe = self._recipe
+        runs = tiling.grouped(recipe.primes, min(_LONGEST_PIECE, max(recipe.size // 8, isqrt(recipe.size))))
+        sizes, before = [prod(run) for run in runs], 1
+        for number, (primes, size) in enumerate(zip(runs, sizes, strict=True)):
+            if number == 0:
+                x = _cut(source, sizes, 0)
+                out = _cut(target, sizes[::-1], len(sizes) - 1, reverses=True)
+            else:
+                x = out = _cut(target, [recipe.size // (before * size), size, before], 1)
+            circles = tuple(recipe.circles[recipe.primes.index(prime)] for prime in primes)
+            is_last = number == len(runs) - 1
+            self._launch(
+                Recipe(COMPLEX, size, size, size, primes, circles, 0, 0, 0),
+                x,
+                out,
+                before,
+                scale if is_last else 1,
+                (swaps[0] and number == 0, swaps[1] and is_last),
+            )
+            before *= size
+
+    def _teams(
+        self, recipe: Recipe, source: View, target: View, axes: list[Axis], before: int
+    ) -> tiling.Teams:
+        is_across = ACROSS in (arranged(source, axes, 0)[1].axes, arranged(target, axes, 1)[1].axes)
+        return tiling.Teams(
+            recipe, self._table.itemsize, self._call.capabilities, is_first=before == 1, is_across=is_across
+        )
+
+    def _launch(
+        self, recipe: Recipe, source: View, target: View, before: int, scale: float, swaps: Swaps
+    ) -> None:
+        call, table = self._call, self._table
+        axes = batch_axes(source, target, self._lanes, ends_in_elements=before > 1)
+        flat = self._lanes if self._in_lanes else None
+        (x, taken), (out, given) = arranged(source, axes, 0, flat), arranged(target, axes, 1, flat)
+        if self._in_lanes:
+            passes = tiling.passes_of(recipe, tiling.CPU_RADIX, is_first=before == 1)
+            lines, team, pitch = self._lanes, 1, recipe.size + _PADDING
+        else:
+            teams = self._teams(recipe, source, target, axes, before)
+            passes, lines, team, pitch = teams.passes, teams.lines, teams.team, teams.pitch
+        element_axis = next((k for k, axis in enumerate(axes) if axis.is_elements), None)
+        counts = source.shape[-2], target.shape[-2]
+        plan = tiles.Tiling(recipe, passes, taken, given, *counts, lines, pitch, before, element_axis)
+        count = prod(axis.extent for axis in axes[:-1]) * -(-axes[-1].extent // lines)
+        arguments = x, out, table, table.dtype.type(scale), swaps
+        if not self._in_lanes:
+            call.launch(tiles.transform_in_teams, *arguments, plan, groups=count, group_size=lines * team)
+            return
+        spills = 4 * pitch * table.itemsize > call.capabilities.limits.local_bytes
+        most = call.capabilities.compute_units * (1 if spills else _GROUPS_PER_WORKER)
+        groups = max(min(count, most, count * lines * recipe.size // _LEAST_SHARE), 1)
+        spill = call.scratch(groups * 4 * pitch * lines, table.dtype) if spills else None
+        call.launch(tiles.transform_in_lanes, *arguments, count, spill, plan, groups=groups, group_size=lines)
+
+
+def _cut(lines: View, digits: Sequence[int], along: int, *, reverses: bool = False) -> View:
+    """With a position's digits as axes. Lines run along one of them, and the others join the batch."""
+    strides = [lines.strides[-2] * prod(digits[k + 1 :]) for k in range(len(digits))]
+    others = [k for k in range(len(digits)) if k != along]
+    order = [*(reversed(others) if reverses else others), along]
+    shape = *lines.shape[:-2], *(digits[k] for k in order), lines.shape[-1]
+    return view_in(
+        lines, 0, shape, (*lines.strides[:-2], *(strides[k] for k in order), lines.strides[-1]), lines.dtype
+    )

@@ -1,0 +1,42 @@
+"""Fourier transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from samebits.backends.protocol import Device
+from samebits.ir.types import COMPLEX_OF
+from samebits.ops.calls import Call
+from samebits.ops.fft.recipes import FROM_HALF, TO_HALF, recipe_for
+from samebits.ops.fft.transform import Sweep, transform
+from samebits.runtime.array import Array
+from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, Shape, with_extent
+
+
+class Fourier(AlongLastAxes):
+    """Transforms along each of the axes in turn. Operands: the array, and each recipe's table."""
+
+    axes: Shape
+    kinds: tuple[str, ...]
+    lengths: Shape
+    scales: tuple[float, ...]
+    inverse: bool
+
+    def results(self, *operands: Form) -> list[Form]:
+        shape, real = operands[0].shape, operands[1].type
+        for axis, kind, length in zip(self.axes, self.kinds, self.lengths, strict=True):
+            shape = with_extent(shape, axis, length // 2 + 1 if kind == TO_HALF else length)
+        return [Form(real if FROM_HALF in self.kinds else COMPLEX_OF[real], shape)]
+
+    def neutrals(self, *operands: Form) -> list[Neutral]:
+        return [None] * len(operands)  # only the other axes may have run-time lengths
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        x, *tables, out = (array._view for array in (*operands, *results))
+        if not out.size:
+            return
+        # Under `sb.vmap`, a table is repeated along leading axes.
+        tables = [table[(0,) * (table.ndim - 2)] for table in tables]
+        recipes = map(recipe_for, self.kinds, self.lengths)
+        sweeps = list(map(Sweep, self.axes, recipes, tables, self.scales))
+        transform(Call("fft", device), x, out, sweeps, self.inverse)
