@@ -15,13 +15,13 @@ from samebits.tape.compiler import schedule_for
 from samebits.tape.fusion.options import Options
 from samebits.tape.ir.nodes import Node
 from samebits.tape.printer import describe
-from samebits.tape.transforms.complex_lowering import interleaved_view, lower_complex
+from samebits.tape.transforms.complex_lowering import lower_complex
 
 
 def plan_for(request: Request) -> TapePlan:
     tape, device, given, updates, fused, origin = request
     tape = lower_complex(tape)
-    given = [interleaved_view(each) if isinstance(each, np.ndarray) else each for each in given]
+    given = [views.as_parts(each) if isinstance(each, np.ndarray) else each for each in given]
     rows: dict[Allocation, View] = {}
     new = [output for position, output in enumerate(tape.outputs) if position not in updates]
     places = {

@@ -42,7 +42,7 @@ def lower(node: Unfused, operands: Sequence[View], results: Sequence[View], devi
 
 def _view_for(argument: Argument, operands: Sequence[View]) -> View:
     whole, part = operands[argument.operand], argument.part
-    return view_in(whole, part.offset, part.shape, part.strides, part.type.dtype) if part else whole
+    return views.as_parts(view_in(whole, *part[:3], part.type.dtype) if part else whole)
 
 
 class SharedScratch:

@@ -17,7 +17,7 @@ from itertools import islice
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
 from samebits.runtime.array import Array, view_of
-from samebits.runtime.views import View, view_in
+from samebits.runtime.views import view_in
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder, broadcast_shape
 from samebits.tape.ir.nodes import Axis, Node, Tape
@@ -34,13 +34,6 @@ def lower_complex(tape: Tape) -> Tape:
         lowering.copies[node] = b.input(*_interleaved_form(node.form), getattr(node, "name", ""))
     lowering.run(tape.nodes)
     return b.finish(list(map(lowering.interleaved, tape.outputs)))
-
-
-def interleaved_view(view: View) -> View:
-    if view.dtype.kind != "c":
-        return view
-    part = view.real.dtype
-    return view_in(view, 0, (*view.shape, 2), (*view.strides, part.itemsize), part)
 
 
 def _interleaved_form(form: Form) -> Form:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from types import CellType
 from typing import Any
 
@@ -82,6 +83,14 @@ def _part_of_storage(view: Tracer) -> Part:
     return Part(views.address_of(part) - views.address_of(whole), part.shape, part.strides, view.type)
 
 
+def _as_parameters(leaf: Any) -> Sequence[Any]:
+    """A complex number is two of them."""
+    if type(leaf) is not Tracer and not isinstance(leaf, int | float | complex | np.generic):
+        return ()
+    is_number = type(leaf) is not Tracer or leaf.kind is not ARRAY
+    return (leaf.real, leaf.imag) if is_number and np.iscomplexobj(leaf) else (leaf,)
+
+
 def _launch(
     kernel: Kernel,
     /,
@@ -110,9 +119,7 @@ def _launch(
         why = f"kernel `{program.name}` captures a value that the function has just changed"
         raise refusal(why, "pass that value to the kernel as an argument")
     trace.heap.guards.require(compiled.captures.unchanged)
-    given: list[Any] = [
-        leaf for leaf in leaves if type(leaf) is Tracer or isinstance(leaf, int | float | np.generic)
-    ]
+    given = [each for leaf in leaves for each in _as_parameters(leaf)]
     pairs = zip(program.parameters, given, strict=True)
     written = [leaf for parameter, leaf in pairs if parameter in effects_of_program(program).written]
     if not all(leaf.is_writable for leaf in written):
