@@ -148,6 +148,24 @@ def deposits(make):
     return density, counts
 
 
+@sb.kernel
+def hop(psi, after, factor, totals):
+    i = sb.global_id()
+    after[i] = psi[i] + factor * psi[(i + 1) % len(psi)]
+    sb.atomic_add(totals, i % 3, after[i])
+
+
+@case
+def complex_numbers(make):
+    psi, totals = make(wild(101, 2).view(sb.c64)[:, 0], periodic=True), np.zeros(3, sb.c64)
+    for turn in range(3):
+        after = sb.zeros_like(psi)
+        hop.launch(psi, after, turn * 0.5j, totals, threads=101)
+        psi = after
+    turns = make(np.where(wild(101) > 0, 0.6 + 0.8j, 0.28 - 0.96j))
+    return psi, totals, sb.ops.sum(psi), sb.ops.fsum(psi), sb.ops.scan(turns, "prod")
+
+
 @sb.func
 def nearer(index, distance, walls):
     i, j = index

@@ -40,7 +40,7 @@ def fixpoint(step: Any, start: Any, args: Any, max_iterations: Any, tol: Any, de
         current, following, passes, converged = following, current, passes + 1, not votes[0]
         call.fill(changed, 0)
     if not converged:
-        warn_of_limit(passes, suggests_tol=tol is None and start.dtype.kind in "fV")
+        warn_of_limit(passes, suggests_tol=tol is None and start.dtype.kind in "fVc")
     return Fixpoint(current, np.array([passes, converged]))
 
 

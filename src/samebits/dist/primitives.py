@@ -26,7 +26,7 @@ from samebits.ops.fold.kernels import readers
 from samebits.ops.fold.kernels.folds import OPS, element
 from samebits.ops.fold.lines import Shape
 from samebits.runtime.array import Array, is_array, view_of
-from samebits.runtime.views import View
+from samebits.runtime.views import View, as_parts
 
 _FOLDS = {"sum": "sum", "prod": "prod", "min": "min", "max": "max", "any": "or", "all": "and"}
 _SEARCHES = ("argmin", "argmax")
@@ -123,6 +123,7 @@ class _Job:
         else:
             self._axes = call.axes(options["axis"], self._lead.ndim)
         if name in ("min", "max", *_SEARCHES):
+            call.require_order(self._lead)
             reductions.refuse_empty(call, self._shape, self._axes)
         self._choose_fold()
         self._spread: DistributedArray | None = None
@@ -261,8 +262,8 @@ class _Job:
             manner = (bool(self._options.get(option)) for option in ("exclusive", "reverse"))
             tree.scan_lines(team, call, fold, x, target, own, length, *manner)
         elif self._name == "fsum":
-            add_to = functools.partial(deposits.add_lines, team, call, lines[0])
-            exact.accumulate(call, result.reshape(1, *kept_shape), add_to)
+            add_to = functools.partial(deposits.add_lines, team, call, as_parts(lines[0]))
+            exact.accumulate(call, as_parts(result.reshape(1, *kept_shape)), add_to)
         elif self._name in _SEARCHES:
             found = tree.find_in_lines(team, call, lines[0], own, largest=self._name == "argmax")
             call.copy(result.reshape(kept_shape), found)

@@ -28,7 +28,7 @@ def mention(name: str, value: Any, device: Device) -> str:
     if isinstance(value, np.ndarray):
         shown = f"has the checksum {_checksum(value, device)}"
     elif value != value:
-        shown = f"is nan [{int(views.as_bits(np.asarray(value))):#x}]"
+        shown = f"is nan [{views.pattern_of(value):#x}]"
     else:
         shown = f"is {value.item() if isinstance(value, np.generic) else value!r}"
     return f"{DETAILS}`{name}` {shown}"

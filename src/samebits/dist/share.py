@@ -205,7 +205,7 @@ def _out_of_reach(
 ) -> BoundsError:
     who = f"thread {thread[0] if len(thread) == 1 else tuple(thread)} of kernel `{kernel}`"
     name, distance = site.buffer.name, abs(index[0] - thread[0])
-    element = f"{name}[{', '.join(map(str, index))}]"
+    element = f"{name}[{', '.join(map(str, index[: site.buffer.ndim]))}]"
     if isinstance(site, nodes.Load):
         around = abs(rows - distance)
         if around < distance and (reach.periodic or around <= reach.halo):

@@ -21,7 +21,9 @@ from samebits.ops.calls import Call
 from samebits.ops.fold import folding, reductions
 from samebits.ops.fold.kernels.folds import Fold, fold_of
 from samebits.ops.replay import replayed
+from samebits.runtime import devices
 from samebits.runtime.array import Array
+from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View, element_type
 
 _IR_OPS = {"sum": "add", "prod": "mul"}
@@ -190,10 +192,20 @@ def _are_siblings(left: Subtree, right: Subtree) -> bool:
 def _combiner(fold: Fold) -> Callable[[bytes, bytes], bytes]:
     """To be called under `default_float_mode`."""
     type_ = element_type(fold.dtype)
+    if type_.is_complex:
+        return functools.partial(_combine_in_a_kernel, fold)
     combine = meaning(_IR_OPS.get(fold.op, fold.op), type_, type_)
     return lambda left, right: combine(
         np.frombuffer(left, fold.dtype), np.frombuffer(right, fold.dtype)
     ).tobytes()
+
+
+def _combine_in_a_kernel(fold: Fold, left: bytes, right: bytes) -> bytes:
+    """The IR's ops are real, so only the fold itself can say how complex totals combine."""
+    pair = np.frombuffer(left + right, fold.dtype).reshape(2, -1)
+    with handled_by(None):
+        totals: Array = _block_reducer(fold.of_totals)((2,), devices.device("cpu"), Array(pair, "cpu"))
+        return totals.tobytes()
 
 
 def _after_earlier_ranks(

@@ -65,7 +65,7 @@ class FixpointCall(Call):
             raise self.error(f"`start` has {first.ndim} axes", "reshape it to one, two or three")
         limit = min(self.integer("max_iterations", max_iterations, 0), I64.highest)
         differ, tolerance = _test_of_change(self, tol, first.dtype)
-        return limit, (differ, np.dtype(f"u{first.itemsize}").type), tolerance
+        return limit, (differ, np.dtype(f"u{first.real.itemsize}").type), tolerance
 
 
 def fixpoint(
@@ -104,7 +104,7 @@ def fixpoint(
         read_only.flags.writeable = False
         given = (step, test, first, read_only, pair, tuple(args), limit, tolerance, state, outcome)
         call.launch(kernels.fixpoint, *given, threads=first.shape)
-    suggests_tol = tol is None and first.dtype.kind in "fV"
+    suggests_tol = tol is None and first.dtype.kind in "fVc"
     if recorder := RECORDER.get():
         if first.size:
             has_failed = call.scratch(1, np.bool_)  # while a plan is recorded, new memory is zero
@@ -136,6 +136,6 @@ def _test_of_change(call: Call, tol: Any, dtype: np.dtype[Any]) -> tuple[Func, f
     """The helper that compares an element's old and new values, and the tolerance that it takes."""
     if tol is not None and not (isinstance(tol, numbers.Real) and float(tol) >= 0):
         raise call.error(f"tol={reprlib.repr(tol)} is not valid", "pass a number of at least 0, or None")
-    if dtype.kind in "fV":
+    if dtype.kind in "fVc":
         return (kernels.bits_differ, 0.0) if tol is None else (kernels.floats_differ, float(tol))
     return kernels.integers_differ, np.uint64(math.floor(min(tol or 0, U64.highest)))

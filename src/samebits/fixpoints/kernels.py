@@ -1,20 +1,19 @@
 """The loop of `sb.fixpoint`."""
 
-import math
-
 import samebits as sb
 from samebits.frontend.python.definitions import Stack
 
 
 @sb.func
 def bits_differ(new, old, bits, tol):
-    """`bits` is the unsigned type of the elements' size."""
-    return sb.bitcast(new, bits) != sb.bitcast(old, bits)
+    """`bits` is the unsigned type of the size of an element's real part."""
+    differs = sb.bitcast(new.real, bits) != sb.bitcast(old.real, bits)
+    return differs | (sb.bitcast(new.imag, bits) != sb.bitcast(old.imag, bits))
 
 
 @sb.func
 def floats_differ(new, old, bits, tol):
-    is_close = abs(new - old) <= tol or (math.isnan(new) and math.isnan(old))
+    is_close = abs(new - old) <= tol or (new != new and old != old)
     return bits_differ(new, old, bits, tol) and not is_close
 
 

@@ -47,7 +47,12 @@ def divide(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
 
 @func
 def reciprocal(c: Format, x: Real, y: Real) -> Parts:
-    return divide(c, c.ONE, c.ZERO, x, y)
+    is_wide = abs(x) >= abs(y)
+    larger, smaller = _either(is_wide, (x, y), (y, x))
+    ratio = smaller / larger
+    bottom = larger + smaller * ratio
+    top = _either(is_wide, (c.ONE, -ratio), (ratio, -c.ONE))
+    return top[0] / bottom, top[1] / bottom
 
 
 @func
@@ -57,8 +62,9 @@ def square(c: Format, x: Real, y: Real) -> Parts:
 
 @func
 def sign(c: Format, x: Real, y: Real) -> Parts:
-    size = np.hypot(x, y)
-    unit = _either(size == 0, (c.ZERO, c.ZERO), (x / size, y / size))
+    u, v, _ = _rescaled(c, x, y)
+    size = np.hypot(u, v)
+    unit = _either(size == 0, (c.ZERO, c.ZERO), (u / size, v / size))
     unit = _either(np.isinf(y), (c.ZERO, np.copysign(c.ONE, y)), unit)
     unit = _either(np.isinf(x), (np.copysign(c.ONE, x), c.ZERO), unit)
     return _either(np.isinf(x) & np.isinf(y), (x - x, y - y), unit)
@@ -71,12 +77,23 @@ def _times(factor: Real, size: Real) -> Real:
 
 
 @func
+def _is_huge(c: Format, x: Real) -> Real:
+    """Whether e^x may overflow although its product with a sine does not."""
+    return x > 0.69 * c.BIAS
+
+
+@func
+def _turned(c: Format, x: Real, y: Real, size: Real, rest: Real) -> Parts:
+    """e^iy times e^x, which is `size * rest`."""
+    is_lost = np.isinf(x) & ~np.isfinite(y)
+    y = np.where(is_lost & (x < 0), np.where(y < 0, -c.ZERO, c.ZERO), y)
+    return np.where(is_lost, size, np.cos(y) * size * rest), _times(_times(np.sin(y), size), rest)
+
+
+@func
 def exp(c: Format, x: Real, y: Real) -> Parts:
-    is_huge = x > 0.69 * c.BIAS  # e^x may overflow where the parts do not
-    size = np.exp(np.where(is_huge, x / 2, x))
-    rest = np.where(is_huge, size, 1)
-    y = np.where((size == 0) & ~np.isfinite(y), 0, y)
-    return np.cos(y) * size * rest, _times(_times(np.sin(y), size), rest)
+    size = np.exp(np.where(_is_huge(c, x), x / 2, x))
+    return _turned(c, x, y, size, np.where(_is_huge(c, x), size, 1))
 
 
 @func
@@ -112,7 +129,8 @@ def log10(c: Format, x: Real, y: Real) -> Parts:
 
 @func
 def exp2(c: Format, x: Real, y: Real) -> Parts:
-    return exp(c, x * _LOG_2, y * _LOG_2)
+    size = np.exp2(np.where(x > c.BIAS, x / 2, x))
+    return _turned(c, x, y * _LOG_2, size, np.where(x > c.BIAS, size, 1))
 
 
 @func
@@ -123,8 +141,8 @@ def log1p(c: Format, x: Real, y: Real) -> Parts:
 
 @func
 def expm1(c: Format, x: Real, y: Real) -> Parts:
-    half_sine = np.sin(y / 2)
-    return np.expm1(x) * np.cos(y) - 2 * half_sine * half_sine, exp(c, x, y)[1]
+    half_sine, (u, v) = np.sin(y / 2), exp(c, x, y)
+    return np.where(abs(x) < 1, np.expm1(x) * np.cos(y) - 2 * half_sine * half_sine, u - 1), v
 
 
 @func
@@ -134,34 +152,49 @@ def sqrt(c: Format, x: Real, y: Real) -> Parts:
     larger = np.sqrt((abs(u) + np.hypot(u, v)) / 2) * undo
     smaller = np.where(larger == 0, larger, abs(y) / (2 * larger))
     real, imaginary = _either(x < 0, (smaller, larger), (larger, smaller))
-    return _either(np.isinf(y), (abs(y), y), (real, np.copysign(imaginary, y)))
+    return _either(np.isinf(y), (abs(y), y), (real, imaginary * np.copysign(c.ONE, y)))
+
+
+@func
+def _hyperbolic(c: Format, x: Real) -> tuple[Real, Real, Real]:
+    """sinh and cosh, and a factor that both still lack."""
+    is_huge = _is_huge(c, abs(x))
+    x = np.where(is_huge, x / 2, x)
+    sine, cosine = np.sinh(x), np.cosh(x)
+    return sine, cosine, np.where(is_huge, 2 * cosine, 1)
 
 
 @func
 def sinh(c: Format, x: Real, y: Real) -> Parts:
-    return np.sinh(x) * np.cos(y), _times(np.sin(y), np.cosh(x))
+    sine, cosine, rest = _hyperbolic(c, x)
+    real = np.where(np.isinf(x) & ~np.isfinite(y), cosine, _times(sine, np.cos(y)) * rest)
+    return real, _times(_times(np.sin(y), cosine), rest)
 
 
 @func
 def cosh(c: Format, x: Real, y: Real) -> Parts:
-    return np.cosh(x) * np.cos(y), _times(np.sin(y), np.sinh(x))
+    sine, cosine, rest = _hyperbolic(c, x)
+    real = np.where(np.isinf(x) & ~np.isfinite(y), cosine, cosine * np.cos(y) * rest)
+    return real, _times(np.where(x == 0, _times(x, np.sin(y)), _times(np.sin(y), sine)), rest)
 
 
 @func
 def tanh(c: Format, x: Real, y: Real) -> Parts:
     """Kahan's formula."""
+    y = np.where(np.isinf(x) & ~np.isfinite(y), np.where(y < 0, -c.ZERO, c.ZERO), y)
     tangent, sine = np.tan(y), np.sinh(x)
     secant_squared = 1 + tangent * tangent
     bottom = 1 + secant_squared * sine * sine
     near = secant_squared * np.sqrt(1 + sine * sine) * sine / bottom, tangent / bottom
     far = np.copysign(c.ONE, x), 4 * tangent / secant_squared * np.exp(-2 * abs(x))
-    return _either(abs(x) > 0.4 * c.MANTISSA + 1, far, near)
+    u, v = _either((abs(x) > 0.4 * c.MANTISSA + 1) & np.isfinite(y), far, near)
+    return np.where(x == 0, x, u), np.where(y == 0, y, v)
 
 
 @func
 def sin(c: Format, x: Real, y: Real) -> Parts:
     u, v = sinh(c, -y, x)
-    return v, -u
+    return v, u * -1  # unlike `-u`, it keeps a NaN canonical
 
 
 @func
@@ -172,7 +205,7 @@ def cos(c: Format, x: Real, y: Real) -> Parts:
 @func
 def tan(c: Format, x: Real, y: Real) -> Parts:
     u, v = tanh(c, -y, x)
-    return v, -u
+    return v, u * -1  # unlike `-u`, it keeps a NaN canonical
 
 
 @func
@@ -185,7 +218,7 @@ def whole_power(c: Format, x: Real, y: Real, count: Real, _zero: Real) -> Parts:
         result = _either(is_odd, _either(is_first, (x, y), multiply(c, result[0], result[1], x, y)), result)
         is_first, rest = is_first & ~is_odd, half
         x, y = square(c, x, y)
-    return _either(count < 0, reciprocal(c, result[0], result[1]), result)
+    return _either(count < 0, divide(c, c.ONE, c.ZERO, result[0], result[1]), result)
 
 
 @func

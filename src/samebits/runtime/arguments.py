@@ -97,6 +97,7 @@ class Flattened:
 
     def __init__(self, names: Sequence[str], bound: Sequence[Any]) -> None:
         self.leaves: list[Any] = []  # a view or a scalar for each of the program's parameters
+        self.arrays: list[views.View] = []  # as they were given: a complex one's leaf is another view
         self.places: dict[str, str] = {}  # the devices that hold arguments, each with the name of one
         self.has_foreign_gpu_arrays = False
         self.signature = tuple(map(self._describe, names, bound))
@@ -124,6 +125,7 @@ class Flattened:
             if place := place_of(value, view):
                 self.places.setdefault(place, name)
                 self.has_foreign_gpu_arrays |= not isinstance(value, Array | views.DeviceView)
+            self.arrays.append(view)
             self.leaves.append(views.as_parts(view))
             return ArrayArg(views.element_type(view.dtype), view.ndim)
         if isinstance(value, float):

@@ -29,16 +29,13 @@ def assign(target: View, source: View, device: Device, *, is_constant: bool = Fa
     `device` holds the target. The source may be anywhere, and may overlap it. A plan reads it at each run,
     unless it `is_constant`.
     """
-    if source.dtype.kind == "c" and target.dtype.kind not in "cb":
-        why = f"a cast from {source.dtype} to {target.dtype} would lose the imaginary part"
-        raise LaunchError(why, caller_span(), "take `.real`, `.imag` or `abs` first")
+    refuse_narrowing(source.dtype, target.dtype)
     if target.size == 0:
         return
     if views.accelerator_of(source) not in (None, device):
         source = to_host(source)
     if source.dtype == target.dtype:
-        if source.dtype.kind != "c":
-            target, source = views.as_bits(target), views.as_bits(source)
+        target, source = views.as_moved(target), views.as_moved(source)
         if HANDLER.get() is None and _moved_directly(target, source, device):
             return
     if source.size == 1 and not views.accelerator_of(source) and (is_constant or not RECORDER.get()):
@@ -48,6 +45,12 @@ def assign(target: View, source: View, device: Device, *, is_constant: bool = Fa
         source = copy_of(source, source.dtype, device)
     target, source = _merge_axes(target, np.broadcast_to(source, target.shape, subok=True))
     _launch_copy(target, source, device)
+
+
+def refuse_narrowing(source: np.dtype[Any], target: np.dtype[Any]) -> None:
+    if source.kind == "c" and target.kind not in "cb":
+        why = f"a cast from {source} to {target} would lose the imaginary part"
+        raise LaunchError(why, caller_span(), "take `.real`, `.imag` or `abs` first")
 
 
 def copy_of(source: View, dtype: np.dtype[Any], device: Device) -> View:

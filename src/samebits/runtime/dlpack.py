@@ -92,7 +92,7 @@ def device_of(view: View) -> tuple[int, int]:
 
 def export(view: View, stream: int | None, max_version: tuple[int, int] | None, is_copy: bool) -> object:
     """NumPy makes the capsule and so looks after its lifetime; only the type and device are ours."""
-    capsule = (view if view.dtype.kind == "c" else views.as_bits(view)).__dlpack__(max_version=max_version)
+    capsule = views.as_moved(view).__dlpack__(max_version=max_version)
     managed = _open(capsule)
     if is_copy:
         managed.flags |= _COPIED_FLAG

@@ -13,6 +13,7 @@ import numpy as np
 from samebits.backends import protocol
 from samebits.backends.protocol import Accelerator, ArrayLayout, Device, Memory
 from samebits.errors import DeviceError, LaunchError
+from samebits.ir.nodes import Buffer
 from samebits.ir.types import Type, type_of_dtype
 from samebits.ir.types import as_parts as as_parts
 from samebits.runtime.recorder import RECORDER
@@ -159,6 +160,21 @@ def as_bits(view: View) -> View:
     """As unsigned integers. A complex view gains the axis of its parts."""
     view = as_parts(view)
     return view.view(f"u{view.itemsize}")
+
+
+def as_moved(view: View) -> View:
+    """For a kernel that only moves elements: one compiled form serves all real types of a size."""
+    return view if view.dtype.kind == "c" else as_bits(view)
+
+
+def as_given(buffer: Buffer, view: View) -> View:
+    """A launch's argument as its user sees it, which undoes `as_parts`."""
+    return view.view(buffer.element_type.dtype)[..., 0] if buffer.is_complex else view
+
+
+def pattern_of(scalar: Any) -> int:
+    """A scalar's bits, for messages."""
+    return int.from_bytes(np.asarray(scalar).tobytes(), "little")
 
 
 _type_of_dtype = functools.lru_cache(maxsize=128)(type_of_dtype)  # `dtype.name` is slow

@@ -67,7 +67,7 @@ def scatter_add(index: Any, values: Any, size: int, out: Any = None, *, device: 
 def bincount(
     x: Any, weights: Any = None, minlength: int = 0, *, out: Any = None, device: DeviceLike = None
 ) -> Any:
-    """How often each value occurs, or the exact f64 sum of its weights. No value may be negative."""
+    """How often each value occurs, or the exact f64 or c128 sum of its weights. No value may be negative."""
     call = Call("bincount", device, out, x=x, weights=weights)
     x, weights = call.inputs
     x = call.copy_of(x, np.uint8) if x.dtype.kind == "b" else x
@@ -89,7 +89,7 @@ def bincount(
         if most < 0:
             raise call.error(f"`x` holds {most}, which is no bin", "pass values of 0 and more")
         size = max(size, most + 1)
-    result = call.result((size,), _I64 if weights is None else _F64)
+    result = call.result((size,), _I64 if weights is None else np.result_type(_F64, weights.dtype))
     accumulate(call, result, lambda cells: _add_to_bins(call, kernels.own_value, (x,), weights, cells))
     return call.finish(result)
 
@@ -108,6 +108,7 @@ def histogram(
     call = Call("histogram", device, x=x, weights=weights, bins=bins if has_edges else None)
     x, weights, given = call.inputs
     _check_weights(call, x, weights)
+    call.require_order(x, given)
     x, weights = (each if each is None else call.reshaped(each, (each.size,)) for each in (x, weights))
     if not has_edges:
         edges = _even_edges(call, x, call.integer("bins", bins, least=1), range)
@@ -166,10 +167,10 @@ def _add_to_bins(
     room = _SHARED_BYTES // (4 if weights is None else cells.itemsize)
     if terms == 0:
         return
-    if cells.dtype.kind != "f" and len(cells) > room and execution is SIMD_WORKERS:
+    if cells.dtype.kind not in "fc" and len(cells) > room and execution is SIMD_WORKERS:
         _add_in_rows(call, bin_of, operands, weights, cells)
         return
-    if cells.dtype.kind == "f" or len(cells) > room:
+    if cells.dtype.kind in "fc" or len(cells) > room:
         call.launch(kernels.add_directly, bin_of, operands, weights, cells, threads=terms)
         return
     slots = next(most for most in (_BYTE_VALUES, 1024, room) if len(cells) <= most)

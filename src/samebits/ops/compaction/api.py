@@ -19,7 +19,7 @@ from samebits.ops.rows import along, axis_last, resized, rows_of
 from samebits.ops.sorting.api import sort
 from samebits.ops.sorting.ordering import argsort_into, order_of
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.views import View, as_bits
+from samebits.runtime.views import View, as_bits, as_moved
 from samebits.source import caller_span
 
 
@@ -76,7 +76,7 @@ class _Selection:
 
     def pick(self, x: View, target: View, axis: int) -> None:
         if x.ndim == 1:
-            self._write(as_bits(x), as_bits(target))
+            self._write(as_moved(x), as_moved(target))
         elif target.size:
             _take(self._call, x, self.positions(), target, axis)
 
@@ -89,7 +89,7 @@ def _take(call: Call, x: View, positions: View, target: View, axis: int) -> View
     """Fill the contiguous `target` with the slices of `x` at `positions`, and give it back."""
     if target.size:
         shape = prod(x.shape[:axis]), -1, prod(x.shape[axis + 1 :])
-        source, slices = as_bits(call.reshaped(x, shape)), as_bits(target).reshape(shape)
+        source, slices = as_moved(call.reshaped(x, shape)), as_moved(target).reshape(shape)
         call.launch(picking.take, source, positions, slices, threads=slices.shape)
     return target
 
@@ -151,6 +151,7 @@ def unique(
 ) -> Any:
     """The distinct values, or slices along `axis`, in order. Each has the bits of its first occurrence."""
     call = Call("unique", device, x=x)
+    call.require_order(*call.inputs)
     inverse_shape = call.inputs[0].shape if axis is None else (-1,)
     x, axis = along(call, call.inputs[0], axis)
     length, order = x.shape[axis], order_of(x.dtype)

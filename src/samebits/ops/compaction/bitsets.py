@@ -61,6 +61,7 @@ def bitset_count(words: Any, axis: Any = None, *, out: Any = None, device: Devic
 
 def pack_rows(call: Call, mask: View, words: View, counts: View | None = None) -> None:
     """`counts` may take the number of set bits in each stretch."""
+    mask = call.copy_of(mask, np.bool_) if mask.dtype.kind == "c" else mask
     raw = as_bits(mask)
     significant = raw.dtype.type(((1 << 8 * raw.itemsize) - 1) >> element_type(mask.dtype).is_float)
     groups = len(mask), cdiv(mask.shape[1], bits.STRETCH)

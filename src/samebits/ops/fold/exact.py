@@ -16,7 +16,7 @@ from samebits.ops.fold.lines import Shape, lines_of
 from samebits.ops.fold.reductions import Axes, reduced
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.views import View, element_type
+from samebits.runtime.views import View, as_parts, element_type
 
 _CPU_THREADS = 1024
 _TURNS = (64, 1 << 30)  # the fewest and the most terms for a thread
@@ -34,6 +34,7 @@ def fsum(
     result, target = reduced(
         call, x.shape, axes, keepdims, np.dtype(np.float64) if x.dtype.kind in "biu" else x.dtype
     )
+    x, target = as_parts(x), as_parts(target)
     if x.size:
         accumulate(call, target, lambda cells: _add_in_parts(call, x, axes, cells))
     else:

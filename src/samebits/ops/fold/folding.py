@@ -19,6 +19,7 @@ from samebits.ops.fold.kernels.scan import merge_totals, scan_chunks
 from samebits.ops.fold.lines import Lines, Shape, Split, chunk_totals, crosswise_piece, lines_of, split_of
 from samebits.ops.options import OptionChecks
 from samebits.runtime.array import checked_dtype
+from samebits.runtime.copying import refuse_narrowing
 from samebits.runtime.views import View, element_type
 
 ORDERS = ("tree", "serial")
@@ -28,7 +29,8 @@ _OF_BOOLS = {"sum": "or", "prod": "and", "min": "and", "max": "or"}
 def result_dtype(op: str, given: np.dtype[Any], wanted: Any = None) -> np.dtype[Any]:
     """As in NumPy, integers sum and multiply in 64 bits."""
     if wanted is not None:
-        return checked_dtype(wanted)
+        refuse_narrowing(given, dtype := checked_dtype(wanted))
+        return dtype
     if op in ("sum", "prod") and given.kind in "biu":
         return np.dtype(np.uint64 if given.kind == "u" else np.int64)
     return given
@@ -43,6 +45,8 @@ def checked_fold(
         raise call.error(
             f"op={op!r} takes integers or bools, not {dtype}", "compare or cast the values first"
         )
+    if op in ("min", "max"):
+        call.require_order(dtype)
     return fold_into(op, dtype, read, call.choice("order", order, ORDERS) == "serial")
 
 

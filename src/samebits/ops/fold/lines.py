@@ -188,7 +188,7 @@ def _split(capabilities: Capabilities, fold: Fold, lines: Lines, itemsize: int, 
 def _team_tiling(execution: Execution, itemsize: int, length: int, scans: bool) -> Tiling:
     """For a subgroup that walks along a line: SIMD registers on a CPU, 16-byte accesses on a GPU."""
     if execution is SIMD_WORKERS:
-        most = (4 if scans else 16) // (2 if itemsize == 8 else 1)
+        most = (4 if scans else 16) // max(itemsize // 4, 1)
         return tiling_of(CPU_LANES, 1, min(most, 4) if length <= 128 else most)
     run = 16 // itemsize
     fitting = next((count for count in (1, 4) if length <= 32 * run * count), 8)

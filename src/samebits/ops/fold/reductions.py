@@ -242,6 +242,7 @@ def _find_best(call: Call, axis: Axes, keepdims: bool, order: str, *, largest: b
     (x,) = call.inputs
     axes = call.axes(axis, x.ndim)
     refuse_empty(call, x.shape, axes)
+    call.require_order(x.dtype)
     result, target = reduced(call, x.shape, axes, keepdims, _I64)
     ranks = _I64 if x.itemsize == 8 else _I32
     fold = folding.checked_fold(call, "min", ranks, order, readers.ranking(x.dtype, largest))

@@ -9,17 +9,16 @@ import numpy as np
 
 from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.frontend.builtins.language import cdiv
-from samebits.ir.types import BF16, F16, F32, F64, I8
+from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, I8, I32
 from samebits.ops.calls import Call
 from samebits.ops.products.kernels import matmul_cpu as cpu
 from samebits.ops.products.kernels import matmul_gpu as gpu
-from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, WRITE, multiply_plainly
+from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, WRITE, double_rows, multiply_plainly
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
 
 _FLOATS = frozenset({F16, BF16, F32, F64})
-_F32, _F64, _I32 = map(np.dtype, (np.float32, np.float64, np.int32))
 
 # Chains shorter than this cannot repay staging, unless the matrix is wide both ways.
 _SHORT_CHAIN = 16
@@ -46,6 +45,7 @@ _TILINGS = {
         gpu.BlockTiling(32, 32, 16, 4, 4): 0.6,
     },
 }
+_MOST_DOUBLED_BYTES = 1 << 24  # a larger complex b is doubled a half at a time
 _MANY_OUTPUTS, _LEG_BYTES = 1 << 16, 256
 
 
@@ -66,7 +66,7 @@ class _Product(NamedTuple):
 def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device: DeviceLike = None) -> Any:
     """`a @ b`, where each output is a chain of `fma` over ascending k, from +0.
 
-    f16 and bf16 give f32, and i8 gives i32. With `accumulate`, the finished product is added to `out`.
+    f16 and bf16 give f32, and i8 gives i32. A complex link is `sb.fma`'s four steps. With `accumulate`, the finished product is added to `out`.
     """
     call = Call("matmul", device, out, a=a, b=b)
     a, b = call.inputs
@@ -81,16 +81,14 @@ def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device:
     if result.size:
         matrices = result if b.ndim > 1 else result[..., None]
         matrices = matrices if a.ndim > 1 else matrices[..., None, :]
-        product = _Product(left, right, matrices, ADD if accumulate else WRITE)
-        _multiply(call, _with_fewest_axes(product) if batch else product)
+        _multiply(call, _Product(left, right, matrices, ADD if accumulate else WRITE))
     return call.finish(result)
 
 
 def subtract_product(call: Call, a: View, b: View, out: View) -> None:
     """`out[i, j] = fma(-a[i, k], b[k, j], out[i, j])` for ascending k. `out` overlaps no operand."""
     if out.size and a.shape[-1]:
-        product = _Product(a, b, out, SUBTRACT)
-        _multiply(call, _with_fewest_axes(product) if out.ndim > 2 else product)
+        _multiply(call, _Product(a, b, out, SUBTRACT))
 
 
 def _batch_shape(call: Call, a: View, b: View) -> tuple[int, ...]:
@@ -108,10 +106,11 @@ def _batch_shape(call: Call, a: View, b: View) -> tuple[int, ...]:
 
 def _result_dtype(call: Call, a: View, b: View) -> np.dtype[Any]:
     types = {element_type(a.dtype), element_type(b.dtype)}
-    if types <= _FLOATS:
-        return _F64 if F64 in types else _F32
+    if (parts := {type_.part for type_ in types}) <= _FLOATS:
+        part = F64 if F64 in parts else F32
+        return (part if parts == types else COMPLEX_OF[part]).dtype
     if types == {I8}:
-        return _I32
+        return I32.dtype
     fix = "convert with `.astype`, so that both are floats or both are i8"
     raise call.error(f"there is no product of {a.dtype} and {b.dtype}", fix)
 
@@ -136,14 +135,40 @@ def _with_fewest_axes(product: _Product) -> _Product:
 
 
 def _multiply(call: Call, product: _Product) -> None:
+    given, product = product, _with_fewest_axes(product) if product.out.ndim > 2 else product
     *batch, height, width = product.out.shape
     matrices, length = prod(batch), product.a.shape[-1]
     if length == 0 or (length < _SHORT_CHAIN and min(height, width) < _SHORT_CHAIN):
         _multiply_plainly(call, product, matrices)
+    elif product.out.dtype.kind == "c":
+        _multiply_as_real(call, given)
     elif call.execution is SIMD_WORKERS:
         _multiply_on_cpu(call, product, matrices)
     else:
         _multiply_on_gpu(call, product, matrices)
+
+
+def _multiply_as_real(call: Call, product: _Product) -> None:
+    """A complex product is that of `a` as a real matrix, and `b` with its rows doubled as another."""
+    a, b, out, mode = product
+    if a.dtype != out.dtype or not _has_packed_rows(a):
+        a = call.copy_of(a, out.dtype)
+    target = out
+    if not _has_packed_rows(out):
+        target = call.scratch(out.shape, out.dtype) if mode == WRITE else call.copy_of(out)
+    *batch, length, width = b.shape
+    step = width if b.nbytes <= _MOST_DOUBLED_BYTES else cdiv(width, 2)
+    room, part = call.scratch((*batch, 2 * length, step), out.dtype), out.real.dtype
+    for start in range(0, width, step):
+        columns, doubled = np.s_[..., start : start + step], room[..., : width - start]
+        call.launch(double_rows, b[columns], doubled, threads=(prod(batch), length, doubled.shape[-1]))
+        _multiply(call, _Product(a.view(part), doubled.view(part), target[columns].view(part), mode))
+    if target is not out:
+        call.copy(out, target)
+
+
+def _has_packed_rows(x: View) -> bool:
+    return x.shape[-1] == 1 or x.strides[-1] == x.itemsize
 
 
 def _multiply_plainly(call: Call, product: _Product, matrices: int) -> None:

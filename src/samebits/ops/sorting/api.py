@@ -38,6 +38,7 @@ def sort(
     """A sorted copy, whose values keep their bits. It is stable whatever `kind` and `stable` say."""
     call = Call("sort", device, out, x=x)
     call.choice("kind", kind, KINDS)
+    call.require_order(*call.inputs)
     x, axis = along(call, call.inputs[0], axis)
     result = call.result(x.shape, x.dtype)
     sort_into(call, x, result, axis)
@@ -57,6 +58,7 @@ def argsort(
     """The i64 indices that sort `x`. Equal elements stay in order, whatever `kind` and `stable` say."""
     call = Call("argsort", device, out, x=x)
     call.choice("kind", kind, KINDS)
+    call.require_order(*call.inputs)
     x, axis = along(call, call.inputs[0] if call.inputs[0].ndim else call.inputs[0][None], axis)
     result = call.result(x.shape, np.int64)
     argsort_into(call, x, result, order_of(x.dtype), axis)
@@ -69,6 +71,7 @@ def top_k(
 ) -> tuple[Any, Any]:
     """The `k` largest or smallest values, best first, and their indices. Ties go to the lowest index."""
     call = Call("top_k", device, x=x)
+    call.require_order(*call.inputs)
     x, axis = along(call, call.inputs[0], axis)
     k = call.integer("k", k, least=0)
     if k > x.shape[axis]:
@@ -118,6 +121,7 @@ def searchsorted(
     """For each of `v`, the first or last place in the sorted `a` where it could go."""
     call = Call("searchsorted", device, out, a=a, v=v, sorter=sorter)
     a, v, sorter = call.inputs
+    call.require_order(a, v)
     is_right = call.choice("side", side, ("left", "right")) == "right"
     if v is None:
         raise call.error("`v` is None", "pass an array or a number")

@@ -54,8 +54,14 @@ def _copy_together(members: list[View]) -> list[View]:
     return copies
 
 
+def differing(one: View, other: View) -> View:
+    """Where the elements' bits differ."""
+    differs = views.as_bits(one) != views.as_bits(other)
+    return np.asarray(differs.any(axis=-1) if one.dtype.kind == "c" else differs)
+
+
 def first_difference(one: View, other: View) -> tuple[tuple[int, ...], int]:
     """The index of the first element whose bits differ, if any do, and how many do."""
-    differs = views.as_bits(one) != views.as_bits(other)
+    differs = differing(one, other)
     count = int(np.count_nonzero(differs))
     return tuple(map(int, np.unravel_index(differs.argmax(), differs.shape))) if count else (), count

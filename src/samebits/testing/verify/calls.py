@@ -18,6 +18,7 @@ from samebits.runtime import launch, views
 from samebits.runtime.fingerprint import fingerprint
 from samebits.runtime.views import View
 from samebits.source import caller_frame, caller_span, is_built_in_file
+from samebits.testing.races.copies import differing
 from samebits.testing.verify.contents import contents, leaves
 from samebits.testing.verify.objects import SCALARS
 from samebits.testing.verify.reach import Reachable
@@ -52,7 +53,7 @@ class LibraryCall:
         for path, after in self.after.items():
             digests[path] = (fingerprint(after),)
             if isinstance(before := self.before.get(path), np.ndarray):
-                changed = views.as_bits(before) != views.as_bits(after)
+                changed = differing(before, after)
                 digests[path] += (fingerprint(changed, after[changed]),)
         return digests
 

@@ -39,7 +39,7 @@ class Difference(NamedTuple):
 
 
 def written_by(record: Launch) -> dict[str, View]:
-    return {buffer.name: copying.to_host(view) for buffer, view in record.written()}
+    return {buffer.name: views.as_given(buffer, copying.to_host(view)) for buffer, view in record.written()}
 
 
 def frozen(record: Launch) -> Launch:

@@ -83,7 +83,7 @@ class Divergence:
 def _shown(value: Any) -> str:
     """Floats come with their bits, since two NaNs print alike."""
     if isinstance(value, np.generic) and value.dtype.kind not in "biu":
-        return f"{value!s} [{int(views.as_bits(np.asarray(value))):#x}]"
+        return f"{value!s} [{views.pattern_of(value):#x}]"
     return str(value)
 
 

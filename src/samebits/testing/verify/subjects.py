@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from samebits.backends.protocol import Device, Geometry
 from samebits.errors import CompileError, LaunchError
 from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
-from samebits.runtime import launch
+from samebits.runtime import launch, views
 from samebits.runtime.arguments import Flattened
 from samebits.runtime.geometry import Size, geometry_of
 from samebits.runtime.kernel import Kernel
@@ -105,7 +105,7 @@ class KernelLaunch:
                 run_on(device, record)
         except Exception as error:
             raise Failure from error
-        arrays = {buffer.name: view for buffer, view in record.arrays()}
+        arrays = {buffer.name: views.as_given(buffer, view) for buffer, view in record.arrays()}
         if 0 in self._threads:
             self.doubt = "the launch has no threads, so samebits ran nothing"
         elif not any(view.size for view in arrays.values()):

@@ -20,6 +20,12 @@ def element(operands, at, position):
     return operands[0][at]
 
 
+@sb.func
+def _is_one(z):
+    """A complex product passes over a factor of 1 + 0j, which would alter infinities and the signs of zeros."""
+    return (z.real == 1) & (z.imag == 0) & (np.copysign(1, z.imag) > 0)
+
+
 class Fold:
     """A compile-time constant, compared by identity: get one from `fold_of`."""
 
@@ -29,12 +35,12 @@ class Fold:
         self.type = dtype.type
         self.read = read
         self.check = check
-        rounds = dtype.kind == "f" and op in ("sum", "prod")
+        rounds = dtype.kind in "fc" and op in ("sum", "prod")
         self.by_tree = rounds and not serial
         self.serial = rounds and serial
         self.any_order = not rounds
         self.empty = self.type(_identity(op, dtype))  # the result of no terms
-        self.neutral = self.type(-0.0) if rounds and op == "sum" else self.empty  # changes no bit
+        self.neutral = -self.type(0) if rounds and op == "sum" else self.empty  # changes no bit
 
     @cached_property
     def of_totals(self):
@@ -65,6 +71,8 @@ class Fold:
     def combine(self, left, right):
         if self.op == "sum":
             return left + right
+        if self.op == "prod" and self.dtype.kind == "c":
+            return right if _is_one(left) else left if _is_one(right) else left * right
         if self.op == "prod":
             return left * right
         if self.op == "min":
@@ -94,7 +102,7 @@ class Fold:
 def fold_of(
     op: str, dtype: np.dtype, read: object = element, serial: bool = False, check: object = None
 ) -> Fold:
-    """`dtype` is that of the running totals: an integer type, f32 or f64."""
+    """`dtype` is that of the running totals: an integer type, f32, f64, c64 or c128."""
     return Fold(op, dtype, read, serial, check)
 
 

@@ -57,3 +57,13 @@ def multiply_plainly(a, b, out, mode: sb.Const):
     for k in range(a.shape[-1]):
         total = chained(total, a[*batch, i, k], signed(b[*batch, k, j], mode))
     deliver(out, (*batch, i, j), total, mode)
+
+
+@sb.kernel(bounds="unchecked")
+def double_rows(b, doubled):
+    """Each row of a complex matrix, and then that row times i."""
+    matrix, k, j = sb.global_id()
+    batch = batch_index(matrix, b)
+    z = doubled.dtype(b[*batch, k, j])
+    doubled[*batch, 2 * k, j] = z
+    doubled[*batch, 2 * k + 1, j] = z.dtype(-z.imag, z.real)
