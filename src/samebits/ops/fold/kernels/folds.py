@@ -72,7 +72,7 @@ class Fold:
         if self.op == "sum":
             return left + right
         if self.op == "prod" and self.dtype.kind == "c":
-            return right if _is_one(left) else left if _is_one(right) else left * right
+            return np.where(_is_one(left), right, np.where(_is_one(right), left, left * right))
         if self.op == "prod":
             return left * right
         if self.op == "min":
