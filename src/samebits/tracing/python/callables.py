@@ -104,7 +104,7 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     is_tracing = module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING)
     if is_tracing and function not in RULES:
         return natives.ours(function, *args, **keywords)
-    key = name_of(function) if name_of(function) in RULES else function
+    key = function if registry.find(function) else name_of(function)
     if registry.find(key):
         if labelled.is_among(args, keywords):
             return labelled.numpy_call(function, *args, **keywords)
@@ -252,6 +252,8 @@ def _partial(partial: Any, /, *args: Any, **keywords: Any) -> Any:
 
 @caller(object)
 def _object(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if type(function).__name__ == "fortran":  # one of SciPy's wrappers of LAPACK
+        return _of_library(function, *args, **keywords)
     method = attributes.method(function, "__call__")
     if method is MISSING:
         raise Raised(TypeError(f"{type_of(function).__name__!r} object is not callable"))

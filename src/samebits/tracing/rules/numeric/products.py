@@ -203,9 +203,9 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
 def _matrix_power(a: Operand, n: int) -> Tracer:
     a, n = lift(a), operator.index(n)
     if a.ndim < 2 or extents.differ(a.shape[-1:], a.shape[-2:-1]):
-        raise ValueError(f"an array of shape {a.shape} is not a square matrix")
+        raise np.linalg.LinAlgError(f"an array of shape {a.shape} is not a square matrix")
     if n < 0:
-        raise unsupported("`np.linalg.matrix_power` below 0")
+        return _matrix_power(np.linalg.inv(a), -n)
     if n <= 1:
         return a if n else np.zeros_like(a) + eye(a.shape[-1], dtype=a.dtype)
     half = _matrix_power(a, n // 2)

@@ -1,0 +1,35 @@
+"""A team is the threads that work on one matrix: a group, or in a large batch one thread alone."""
+
+from typing import NamedTuple
+
+import samebits as sb
+from samebits.ir.nodes import SUBGROUP_SIZE
+
+
+class Team(NamedTuple):
+    matrix: int
+    member: int  # this thread's place in it
+    size: int  # known while compiling
+
+    @sb.func
+    def meet(self):
+        if self.size > SUBGROUP_SIZE:
+            sb.barrier()
+        elif self.size > 1:
+            sb.subgroup_barrier()
+
+    @sb.func
+    def combined(self, value, op: sb.Const):
+        if self.size > SUBGROUP_SIZE:
+            return sb.group_reduce(value, op)
+        return sb.subgroup_reduce(value, op) if self.size > 1 else value
+
+    @sb.func
+    def has_item(self, first, end):
+        """Whether `first + member` is below `end`, given that `first` is. The second test spares masks."""
+        return self.size == 1 or first + self.size <= end or first + self.member < end
+
+
+@sb.func
+def own_team(is_alone):
+    return Team(sb.global_id(), 0, 1) if is_alone else Team(sb.group_id(), sb.local_id(), sb.group_size())

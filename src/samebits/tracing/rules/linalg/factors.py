@@ -1,0 +1,134 @@
+"""Factorisations and solves of traced arrays, unrolled if the matrices are tiny and else as primitives.
+
+The matrices of a solve have one type, their batches broadcast, and right sides are columns.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from samebits.ir.types import Type
+from samebits.tape.ir.builder import broadcast_shapes
+from samebits.tape.ir.symbolic import is_static
+from samebits.tape.primitives.linalg import solves
+from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.rules.creation import arange, eye
+from samebits.tracing.rules.elementwise import conjugated
+from samebits.tracing.rules.linalg import unrolled
+from samebits.tracing.rules.linalg.operands import called, require_of_each
+
+
+def _is_tiny(a: Tracer) -> bool:
+    height, width = a.shape[-2:]
+    return is_static((height, width)) and 0 < height == width <= unrolled.MOST_ROWS
+
+
+def _as_operand(a: Any, type_: Type) -> Any:
+    """The kernels widen floats as they load them, which spares a copy."""
+    return a if a.dtype.kind == type_.kind else a.astype(type_.dtype)
+
+
+def _for_batch(batch: tuple[int, ...], x: Tracer, own_axes: int = 2) -> Any:
+    return np.broadcast_to(x, (*batch, *x.shape[x.ndim - own_axes :]))
+
+
+def _in_one_batch(a: Tracer, b: Tracer) -> tuple[Any, Any]:
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return _for_batch(batch, a), _for_batch(batch, b)
+
+
+def along_diagonal(combine: np.ufunc, term: Callable[[Any], Any], a: Any) -> Any:
+    """For each matrix, the terms of its diagonal elements, combined by the tree."""
+    if not _is_tiny(a):
+        return combine.reduce(term(np.diagonal(a, 0, -2, -1)), -1)
+    terms = [term(unrolled.part(a, k, k)) for k in range(a.shape[-1])]
+    return functools.reduce(
+        combine, [functools.reduce(combine, terms[k : k + 2]) for k in range(0, len(terms), 2)]
+    )
+
+
+def require_regular(t: Any) -> None:
+    """Of a triangular matrix, or of LU factors."""
+    require_no_zero_pivot(along_diagonal(np.logical_and, lambda pivot: pivot != 0, t))
+
+
+def require_no_zero_pivot(ok: Any) -> None:
+    fix = "look for a row or column that is zero or repeats others; np.linalg.lstsq takes singular matrices"
+    require_of_each(ok, "Singular matrix", fix)
+
+
+def lu_factored(a: Any, type_: Type) -> tuple[Any, Any]:
+    if _is_tiny(a):
+        return unrolled.lu_factored(a, type_)
+    lu, pivots = called(solves.LuFactor(type_), _as_operand(a, type_))
+    return lu, pivots
+
+
+def has_odd_swaps(lu: Any, pivots: Any) -> Any:
+    if _is_tiny(lu):
+        return functools.reduce(np.logical_xor, (unrolled.part(pivots, k) != k for k in range(lu.shape[-1])))
+    return np.count_nonzero(pivots != arange(lu.shape[-1]), -1) % 2 == 1
+
+
+def lu_solved(lu: Any, pivots: Any, b: Any, *, transposed: bool = False) -> Any:
+    factors, b = _in_one_batch(lu, b)
+    if _is_tiny(lu):
+        return unrolled.lu_solved(lu, pivots, b, transposed)
+    return called(solves.LuSolve(transposed), factors, _for_batch(b.shape[:-2], pivots, 1), b)[0]
+
+
+def solved(a: Any, b: Any, type_: Type) -> Any:
+    lu, pivots = lu_factored(a, type_)
+    require_regular(lu)
+    return lu_solved(lu, pivots, b.astype(type_.dtype, copy=False))
+
+
+def inverted(a: Any, type_: Type) -> Any:
+    if _is_tiny(a):
+        return solved(a, eye(a.shape[-1], dtype=type_.dtype), type_)
+    lu, pivots = lu_factored(a, type_)
+    require_regular(lu)
+    return called(solves.LuInverse(), lu, pivots)[0]
+
+
+def substituted(t: Any, b: Any, *, lower: bool, unit: bool = False) -> Any:
+    """The solution for one triangle of `t`. A zero on its diagonal gives infinities or NaN."""
+    triangles, b = _in_one_batch(t, b)
+    if _is_tiny(t):
+        return unrolled.substituted(t, b, lower, unit)
+    return called(solves.TriangularSolve(lower, unit), triangles, b)[0]
+
+
+def cholesky_factored(a: Any, type_: Type, *, lower: bool) -> Any:
+    """From the same triangle of `a`."""
+    if _is_tiny(a):
+        factor = unrolled.cholesky_factored(a, type_, lower)
+    else:
+        (factor,) = called(solves.Cholesky(type_, lower), _as_operand(a, type_))
+    ok = along_diagonal(np.logical_and, lambda root: ~(root.real <= 0), factor)
+    fix = "if only rounding has made it indefinite, add a small multiple of np.eye(n)"
+    require_of_each(ok, "Matrix is not positive definite", fix)
+    return factor
+
+
+def cholesky_solved(factor: Any, b: Any, *, lower: bool) -> Any:
+    """The solve with the adjoint conjugates the sides, and not the larger factor."""
+    if lower:
+        halfway = conjugated(substituted(factor, b, lower=True))
+        return conjugated(substituted(factor.mT, halfway, lower=False))
+    halfway = conjugated(substituted(factor.mT, conjugated(b), lower=True))
+    return substituted(factor, halfway, lower=False)
+
+
+def band_factored(ab: Any, below: int, above: int) -> tuple[Any, Any]:
+    lu, pivots = called(solves.BandFactor(below, above), ab)
+    return lu, pivots
+
+
+def band_solved(lu: Any, pivots: Any, b: Any, below: int, above: int) -> Any:
+    lu, b = _in_one_batch(lu, b)
+    return called(solves.BandSolve(below, above), lu, _for_batch(b.shape[:-2], pivots, 1), b)[0]

@@ -1,0 +1,91 @@
+"""`np.linalg`'s solves, inverses and determinants. As in NumPy, they work in double precision."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import SlogdetResult
+
+from samebits.ir.types import Type
+from samebits.tracing.core import extents
+from samebits.tracing.core.refusals import unsupported
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.tracer import Operand, lift
+from samebits.tracing.rules.linalg import factors
+from samebits.tracing.rules.linalg.operands import doubled, numpy_type, square_matrices
+
+_SAFE_LOGARITHM = 700  # of any product that neither overflows nor underflows
+
+
+def columns_for(rows: int, b: Operand) -> Any:
+    """The right sides as columns. Only an array of one axis is a vector."""
+    b = lift(b)
+    columns = b[:, None] if b.ndim == 1 else b
+    if not b.ndim or extents.differ(columns.shape[-2:-1], (rows,)):
+        hint = "; pass a batch of vectors as b[..., None]" if b.ndim > 1 and b.shape[-1] == rows else ""
+        raise ValueError(f"right sides of shape {b.shape} do not fit a matrix of {rows} rows{hint}")
+    return columns
+
+
+def shaped_like(b: Operand, x: Any) -> Any:
+    return x[..., 0].copy() if lift(b).ndim == 1 else x
+
+
+@rule(np.linalg.solve)
+def _solve(a: Operand, b: Operand) -> Any:
+    a, type_ = square_matrices(a), numpy_type(a, b)
+    x = factors.solved(a, columns_for(a.shape[-1], b), doubled(type_))
+    return shaped_like(b, x).astype(type_.dtype, copy=False)
+
+
+@rule(np.linalg.inv)
+def _inv(a: Operand) -> Any:
+    a, type_ = square_matrices(a), numpy_type(a)
+    return factors.inverted(a, doubled(type_)).astype(type_.dtype, copy=False)
+
+
+@rule(np.linalg.cholesky)
+def _cholesky(a: Operand, /, *, upper: bool = False) -> Any:
+    a, type_ = square_matrices(a), numpy_type(a)
+    return factors.cholesky_factored(a, doubled(type_), lower=not upper).astype(type_.dtype, copy=False)
+
+
+def _sign_and_logarithm(lu: Any, pivots: Any, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    def sign_of(pivot: Any) -> Any:
+        return np.sign(pivot.astype(dtype)) if dtype.kind == "c" else np.where(pivot < 0, -1.0, 1.0)
+
+    sign = factors.along_diagonal(np.multiply, sign_of, lu)
+    logarithm = factors.along_diagonal(np.add, lambda pivot: np.log(abs(pivot.astype(dtype))), lu)
+    is_singular = factors.along_diagonal(np.logical_or, lambda pivot: pivot == 0, lu)
+    sign = np.where(factors.has_odd_swaps(lu, pivots), -sign, sign)
+    return np.where(is_singular, 0, sign), np.where(is_singular, -np.inf, logarithm)
+
+
+def determinant(a: Operand, type_: Type) -> Any:
+    """In double precision, from factors of this type: the pivots' product, unless that may overflow."""
+    (lu, pivots), dtype = factors.lu_factored(a, type_), doubled(type_).dtype
+    sign, logarithm = _sign_and_logarithm(lu, pivots, dtype)
+    reach = factors.along_diagonal(np.add, lambda pivot: abs(np.log(abs(pivot.astype(dtype)))), lu)
+    product = factors.along_diagonal(np.multiply, lambda pivot: pivot.astype(dtype), lu)
+    product = np.where(factors.has_odd_swaps(lu, pivots), -product, product)
+    return np.where(reach < _SAFE_LOGARITHM, product, sign * np.exp(logarithm))[()]
+
+
+@rule(np.linalg.det)
+def _det(a: Operand) -> Any:
+    a, type_ = square_matrices(a), numpy_type(a)
+    return determinant(a, doubled(type_)).astype(type_.dtype)
+
+
+@rule(np.linalg.slogdet)
+def _slogdet(a: Operand) -> Any:
+    a, type_ = square_matrices(a), numpy_type(a)
+    sign, logarithm = _sign_and_logarithm(*factors.lu_factored(a, doubled(type_)), doubled(type_).dtype)
+    return SlogdetResult(sign.astype(type_.dtype)[()], logarithm.astype(type_.part.dtype)[()])
+
+
+@rule(np.linalg.eig, np.linalg.eigvals, "`scipy.linalg.eig`", "`scipy.linalg.eigvals`")
+def _eig(*args: Any, **keywords: Any) -> Any:
+    fix = "use eigh or eigvalsh if it is symmetric; else call this outside sb.jit, on `np.asarray(a)`"
+    raise unsupported("finding the eigenvalues of a general matrix", fix)

@@ -1,0 +1,126 @@
+"""LU, Cholesky, triangular and band solves against their definitions, bit for bit, and against LAPACK."""
+
+import numpy as np
+import pytest
+from ops import solve_definitions as defined
+from ops.fold_definitions import assert_same
+
+import samebits as sb
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
+from samebits.ops.linalg import blocks, cholesky, lu, triangular
+
+linalg = pytest.importorskip("scipy.linalg")
+
+
+def normal(shape, dtype="f8", seed=0):
+    real, imag = np.random.default_rng(seed).standard_normal((2, *shape))
+    return (real + 1j * imag if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def definite(a):
+    return a @ a.mT.conj() + np.eye(a.shape[-1], dtype=a.dtype)
+
+
+def each(function, *batches):
+    return np.array([function(*matrices) for matrices in zip(*batches, strict=True)])
+
+
+def factor_and_solve(a, s, b):
+    return *linalg.lu_factor(a), linalg.solve(a, b), linalg.cholesky(s, lower=True)
+
+
+def assert_as_defined(matrices, n, columns, dtype):
+    a, b = normal((matrices, n, n), dtype), normal((matrices, n, columns), dtype, seed=1)
+    a[0] = np.round(2 * a[0]) + 3 * np.eye(n)  # so that pivots tie
+    s = definite(a)
+    factors, pivots, x, factor = sb.jit(factor_and_solve)(a, np.tril(s) + np.triu(a, 1), b)
+    assert_same(factors, each(lambda a: defined.lu_factor(a)[0], a))
+    assert_same(pivots, each(lambda a: defined.lu_factor(a)[1], a))
+    assert_same(x, each(defined.solve, a, b))
+    assert_same(factor, each(lambda s: defined.cholesky(s.T).T, s))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (3, 4, 2, "f8"),
+        (2, 2, 1, "c8"),
+        (2, 19, 3, "f4"),
+        (11, 7, 1, "c16"),
+        (1, 150, 1, "f8"),
+        (2, 50, 3, "c16"),
+    ],
+    ids=str,
+)
+def test_every_size_of_matrix_and_batch_has_the_defined_bits(compiled, case):
+    assert_as_defined(*case)
+
+
+@pytest.mark.parametrize("case", [(2, 5, 2, "f4"), (1, 36, 1, "f8")], ids=str)
+def test_the_checker_finds_nothing(execution, case, monkeypatch):
+    monkeypatch.setattr(blocks, "_ALONE", {SIMD_WORKERS: (2, 8), SIMT_GROUPS: (2, 8)})
+    with sb.device("reference"), sb.checking():
+        assert_as_defined(*case)
+
+
+def test_the_size_of_stripes_and_stages_changes_no_bit(compiled, monkeypatch):
+    monkeypatch.setattr(lu, "_TALL", 100)
+    monkeypatch.setattr(lu, "_STRIPE", 64)
+    monkeypatch.setattr(triangular, "_FEW_ELEMENTS", 0)
+    monkeypatch.setattr(cholesky, "_WHOLE_ROWS", {SIMD_WORKERS: 32, SIMT_GROUPS: 32})
+    assert_as_defined(1, 150, 1, "f8")
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (3, 7)], ids=str)
+def test_lu_of_a_matrix_that_is_not_square(compiled, shape):
+    for got, wanted in zip(
+        sb.jit(lambda a: linalg.lu_factor(a))(a := normal(shape)), defined.lu_factor(a), strict=True
+    ):
+        assert_same(got, wanted)
+
+
+def banded(n, below, above, dtype):
+    ab = normal((below + above + 1, n), dtype)
+    return ab, sum(np.diag(ab[above - d, max(d, 0) : n + min(d, 0)], d) for d in range(-below, above + 1))
+
+
+@pytest.mark.parametrize("case", [(9, 1, 1, "f8"), (6, 2, 0, "c8"), (14, 7, 10, "f8")], ids=str)
+def test_band_solves_have_the_defined_bits(anywhere, case):
+    n, below, above, dtype = case
+    (ab, a), b = banded(*case), normal((n, 2), dtype, seed=1)
+    x = sb.jit(lambda ab, b: linalg.solve_banded((below, above), ab, b))(ab, b)
+    assert_same(x, defined.solve_banded(a, b, below, above))
+
+
+def hard_matrices(n):
+    """Each is made from the same random one."""
+    g, steps = normal((n, n)), np.arange(n)
+    left, _, right = np.linalg.svd(g)
+    grades = np.logspace(0, -12, n)
+    return {
+        "random": g,
+        "dominant": g + n * np.eye(n),
+        "ill-conditioned": left * grades @ right,
+        "nearly rank-deficient": left * np.where(steps < n // 2, 1, 1e-14) @ right,
+        "graded rows": grades[:, None] * g,
+        "graded both ways": grades[::-1, None] * g * grades,
+        "Hilbert": 1 / (steps[:, None] + steps + 1),
+        "tiny": 1e-150 * g,
+    }
+
+
+def size(x):
+    return float(np.sqrt((np.abs(x) ** 2).sum()))
+
+
+def test_residuals_are_within_four_times_lapacks(compiled):
+    n, wide = 150, np.longdouble
+    ours, b = sb.jit(factor_and_solve), normal((1, n, 1), seed=1)
+    for name, a in hard_matrices(n).items():
+        s = a @ a.T + 1e-13 * np.diag((a * a).sum(1))
+        _, _, x, factor = ours(a[None], s[None], b)
+        residuals = [
+            (size(a @ x.astype(wide) - b) / size(x.astype(wide)), size(factor.astype(wide) @ factor.T - s))
+            for x, factor in [(x[0], factor[0]), (np.linalg.solve(a, b[0]), np.linalg.cholesky(s))]
+        ]
+        assert np.all(np.array(residuals[0]) <= 4 * np.array(residuals[1])), name
