@@ -87,3 +87,14 @@ def test_a_token_does_not_depend_on_its_batch(device):
     assert np.array_equal(alone, among_others)
     assert np.allclose(alone, transformer.first_token(transformer.block, 32, [(1, 1)]), atol=1e-5)
     assert sb.fingerprint(alone) == "8dfbd1fb0fefa73a7da509cfb2c8533e032bcd7c342f536b3661300184f6a34c"
+
+
+@compiled_devices
+def test_the_kalman_filter_stays_near_the_truth(device):
+    kalman = example("kalman")
+    with sb.device(device):
+        given = kalman.inputs(300)
+        history = sb.jit(kalman.follow)(*given)
+    assert np.allclose(history[:, :20], kalman.follow(*given[:2], given[2][:20]))
+    assert kalman.distance(*history)[100:].mean() < 0.3  # a measurement's error is 1
+    assert sb.fingerprint(history) == "KALMAN"

@@ -3,13 +3,17 @@
 import numpy as np
 import pytest
 from ops import solve_definitions as defined
-from ops.fold_definitions import assert_same
 
 import samebits as sb
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.ops.linalg import blocks, cholesky, lu, triangular
 
 linalg = pytest.importorskip("scipy.linalg")
+
+
+def assert_same(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    assert actual.tobytes() == expected.tobytes()
 
 
 def normal(shape, dtype="f8", seed=0):

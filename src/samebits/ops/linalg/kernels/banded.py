@@ -5,7 +5,7 @@ Multipliers stay in the rows where they were found, so a solve swaps as it goes.
 """
 
 import samebits as sb
-from samebits.ops.linalg.kernels.elements import divisor_of, less_product, pivot_size
+from samebits.ops.linalg.kernels.elements import divisor_of, pivot_size
 from samebits.ops.linalg.kernels.teams import own_team
 
 
@@ -46,7 +46,7 @@ def factor_band(lu, pivots, below: sb.Const, above: sb.Const, is_alone: sb.Const
                 for first in range(below + 1, width, team.size):
                     if team.has_item(first, width):
                         j = first + lane
-                        rows[k + d, j - d] = less_product(rows[k + d, j - d], multiplier, rows[k, j])
+                        rows[k + d, j - d] = sb.fma(-multiplier, rows[k, j], rows[k + d, j - d])
         team.meet()
 
 
@@ -61,10 +61,10 @@ def solve_band(lu, pivots, x, below: sb.Const, above: sb.Const):
         x[matrix, k, j] = found
         for d in range(1, below + 1):
             if k + d < n:
-                x[matrix, k + d, j] = less_product(x[matrix, k + d, j], lu[matrix, k + d, below - d], found)
+                x[matrix, k + d, j] = sb.fma(-lu[matrix, k + d, below - d], found, x[matrix, k + d, j])
     for i in reversed(range(n)):
         total = x[matrix, i, j]
         for d in reversed(range(1, below + above + 1)):
             if i + d < n:
-                total = less_product(total, lu[matrix, i, below + d], x[matrix, i + d, j])
+                total = sb.fma(-lu[matrix, i, below + d], x[matrix, i + d, j], total)
         x[matrix, i, j] = total / lu[matrix, i, below]

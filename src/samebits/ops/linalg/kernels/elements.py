@@ -11,16 +11,6 @@ def _is_complex(value):
 
 
 @sb.func
-def less_product(total, left, right):
-    """`total - left * right`, as the next link of a chain in `subtract_product`."""
-    if _is_complex(total):
-        real = sb.fma(left.imag, right.imag, sb.fma(-left.real, right.real, total.real))
-        imag = sb.fma(-left.imag, right.real, sb.fma(-left.real, right.imag, total.imag))
-        return total.dtype(real, imag)
-    return sb.fma(-left, right, total)
-
-
-@sb.func
 def pivot_size(value):
     """NaN counts as infinite, so that it spreads to the result and is not taken for a singular matrix."""
     size = abs(value.real) + abs(value.imag) if _is_complex(value) else abs(value)

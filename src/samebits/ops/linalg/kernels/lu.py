@@ -4,7 +4,7 @@ The order is Crout's, in which an element takes all of its updates at once and s
 """
 
 import samebits as sb
-from samebits.ops.linalg.kernels.elements import divisor_of, less_product, pivot_size
+from samebits.ops.linalg.kernels.elements import divisor_of, pivot_size
 from samebits.ops.linalg.kernels.teams import own_team
 
 
@@ -17,7 +17,7 @@ def _finish_column(team, columns, top, k, height):
         if team.has_item(first, height):
             total = columns[k, i]
             for j in range(k):
-                total = less_product(total, columns[j, i], top[j, k])
+                total = sb.fma(-columns[j, i], top[j, k], total)
             columns[k, i] = total
             size = pivot_size(total)
             if size > largest:
@@ -44,7 +44,7 @@ def _eliminate(team, columns, top, pivots, first_row, height, width):
             if team.has_item(first, width):
                 total = top[k, first + lane]
                 for j in range(k):
-                    total = less_product(total, top[k, j], top[j, first + lane])
+                    total = sb.fma(-top[k, j], top[j, first + lane], total)
                 top[k, first + lane] = total
         divisor = divisor_of(top[k, k])
         for first in range(k + 1, height, team.size):

@@ -6,7 +6,7 @@
 import numpy as np
 
 import samebits as sb
-from samebits.ops.linalg.kernels.elements import less_product, over_real
+from samebits.ops.linalg.kernels.elements import over_real
 from samebits.ops.linalg.kernels.teams import own_team
 
 BLOCK = 32
@@ -31,7 +31,7 @@ def substitute_columns(t, totals, b, x, diagonal: sb.Const):
     for i in range(t.shape[-1]):
         total = x.dtype(0) if totals is None else totals[matrix, i, j]
         for k in range(i):
-            total = less_product(total, t[matrix, i, k], found[k])
+            total = sb.fma(-t[matrix, i, k], found[k], total)
         side = None if b is None else x.dtype(b[matrix, i, j])
         x[matrix, i, j] = found[i] = _finished(total, side, t[matrix, i, i], diagonal)
 
@@ -51,7 +51,7 @@ def substitute_rows(t, totals, b, x, diagonal: sb.Const):
         found = sb.subgroup_shuffle(_finished(total, side, rows[k, k], diagonal), k)
         if lane == k:
             x[matrix, k, j] = found
-        total = less_product(total, rows[lane, k], found)
+        total = sb.fma(-rows[lane, k], found, total)
 
 
 @sb.kernel(bounds="unchecked")
@@ -66,7 +66,7 @@ def factor_hermitian(a, totals, u, side: sb.Const, is_alone: sb.Const):
             if team.has_item(first, n):
                 total = u.dtype(0) if totals is None else totals[matrix, i, j]
                 for k in range(i):
-                    total = less_product(total, rows[k, i].conjugate(), rows[k, j])
+                    total = sb.fma(-rows[k, i].conjugate(), rows[k, j], total)
                 rows[i, j] = u.dtype(a[matrix, i, j]) + total
         team.meet()
         pivot = rows[i, i].real

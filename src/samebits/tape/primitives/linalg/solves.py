@@ -29,9 +29,8 @@ class OnMatrices(AlongLastAxes):
         self.launch(call, *(call.reshaped(each, (prod(batch), *each.shape[len(batch) :])) for each in views))
 
     def neutrals(self, *operands: Form) -> list[Neutral] | None:
-        """The batch may have any length."""
-        axes = len(operands[0].shape) - 2
-        return [0] * len(operands) if all(is_static(each.shape[axes:]) for each in operands) else None
+        """The batch and the right sides may have any length."""
+        return [0] * len(operands) if is_static(operands[0].shape[-2:]) else None
 
 
 class LuFactor(OnMatrices):

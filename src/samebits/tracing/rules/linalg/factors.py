@@ -1,6 +1,7 @@
 """Factorisations and solves of traced arrays, unrolled if the matrices are tiny and else as primitives.
 
-The matrices of a solve have one type, their batches broadcast, and right sides are columns.
+The matrices of a solve have one type, their batches broadcast, and right sides are columns. A square
+matrix whose size only a run knows is put in the corner of an identity, which changes none of its bits.
 """
 
 from __future__ import annotations
@@ -13,18 +14,46 @@ import numpy as np
 
 from samebits.ir.types import Type
 from samebits.tape.ir.builder import broadcast_shapes
-from samebits.tape.ir.symbolic import is_static
+from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
 from samebits.tape.primitives.linalg import solves
-from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.core import extents
+from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.rules.creation import arange, eye
 from samebits.tracing.rules.elementwise import conjugated
 from samebits.tracing.rules.linalg import unrolled
 from samebits.tracing.rules.linalg.operands import called, require_of_each
 
+_MOST_PADDED_ROWS = 1 << 14
+
 
 def _is_tiny(a: Tracer) -> bool:
     height, width = a.shape[-2:]
     return is_static((height, width)) and 0 < height == width <= unrolled.MOST_ROWS
+
+
+def _needs_padding(a: Tracer) -> bool:
+    return type(n := a.shape[-1]) is Symbolic and bounds(n)[1] <= _MOST_PADDED_ROWS
+
+
+def _in_corner(x: Any, of: Any) -> Any:
+    """`of` broadcasts to the result."""
+    batch = x.shape[: x.ndim - of.ndim]
+    whole = np.broadcast_to(of, batch + of.shape).astype(x.dtype)
+    extents.with_shape(whole, x.shape)[...] = x
+    return whole
+
+
+def _padded(a: Any) -> Any:
+    return _in_corner(a, eye(bounds(a.shape[-1])[1]))
+
+
+def _padded_sides(b: Any, a: Any) -> Any:
+    sides = _with_rows(b, a.shape[-1])
+    return _in_corner(sides, np.zeros_like(b, shape=(bounds(a.shape[-1])[1], b.shape[-1])))
+
+
+def _with_rows(x: Any, rows: int) -> Any:
+    return extents.with_shape(x, (*x.shape[:-2], rows, x.shape[-1]))
 
 
 def _as_operand(a: Any, type_: Type) -> Any:
@@ -62,6 +91,9 @@ def require_no_zero_pivot(ok: Any) -> None:
 
 
 def lu_factored(a: Any, type_: Type) -> tuple[Any, Any]:
+    if _needs_padding(a) and a.shape[-2] == a.shape[-1]:
+        lu, pivots = lu_factored(_padded(a), type_)
+        return extents.with_shape(lu, a.shape), extents.with_shape(pivots, a.shape[:-1])
     if _is_tiny(a):
         return unrolled.lu_factored(a, type_)
     lu, pivots = called(solves.LuFactor(type_), _as_operand(a, type_))
@@ -75,6 +107,11 @@ def has_odd_swaps(lu: Any, pivots: Any) -> Any:
 
 
 def lu_solved(lu: Any, pivots: Any, b: Any, *, transposed: bool = False) -> Any:
+    if _needs_padding(lu):
+        pivots = _in_corner(pivots, arange(bounds(lu.shape[-1])[1]))
+        return _with_rows(
+            lu_solved(_padded(lu), pivots, _padded_sides(b, lu), transposed=transposed), lu.shape[-1]
+        )
     factors, b = _in_one_batch(lu, b)
     if _is_tiny(lu):
         return unrolled.lu_solved(lu, pivots, b, transposed)
@@ -88,7 +125,7 @@ def solved(a: Any, b: Any, type_: Type) -> Any:
 
 
 def inverted(a: Any, type_: Type) -> Any:
-    if _is_tiny(a):
+    if _is_tiny(a) or _needs_padding(a):
         return solved(a, eye(a.shape[-1], dtype=type_.dtype), type_)
     lu, pivots = lu_factored(a, type_)
     require_regular(lu)
@@ -97,6 +134,8 @@ def inverted(a: Any, type_: Type) -> Any:
 
 def substituted(t: Any, b: Any, *, lower: bool, unit: bool = False) -> Any:
     """The solution for one triangle of `t`. A zero on its diagonal gives infinities or NaN."""
+    if _needs_padding(t):
+        return _with_rows(substituted(_padded(t), _padded_sides(b, t), lower=lower, unit=unit), t.shape[-1])
     triangles, b = _in_one_batch(t, b)
     if _is_tiny(t):
         return unrolled.substituted(t, b, lower, unit)
@@ -105,6 +144,8 @@ def substituted(t: Any, b: Any, *, lower: bool, unit: bool = False) -> Any:
 
 def cholesky_factored(a: Any, type_: Type, *, lower: bool) -> Any:
     """From the same triangle of `a`."""
+    if _needs_padding(a):
+        return extents.with_shape(cholesky_factored(_padded(a), type_, lower=lower), a.shape)
     if _is_tiny(a):
         factor = unrolled.cholesky_factored(a, type_, lower)
     else:

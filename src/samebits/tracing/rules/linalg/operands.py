@@ -8,6 +8,7 @@ import numpy as np
 
 from samebits.ir.types import C64, C128, F32, F64, Type
 from samebits.tape.ir.primitive import Primitive
+from samebits.tape.ir.symbolic import bounds
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import LaunchLinAlgError
 from samebits.tracing.core.state import builder
@@ -52,7 +53,8 @@ def square_matrices(a: Operand) -> Tracer:
     a = matrices(a)
     if extents.differ(a.shape[-1:], a.shape[-2:-1]):
         raise np.linalg.LinAlgError(f"the last two axes of the shape {a.shape} are not a square matrix")
-    return a
+    n = min(a.shape[-2:], key=lambda extent: bounds(extent)[1])
+    return extents.with_shape(a, (*a.shape[:-2], n, n))  # type: ignore[no-any-return]
 
 
 def require_finite(*operands: Operand) -> None:

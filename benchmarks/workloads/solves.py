@@ -1,0 +1,46 @@
+"""Solves and Cholesky factorisations, of one large matrix and of batches. PyTorch calls cuSOLVER or cuBLAS."""
+
+from functools import partial
+
+import numpy as np
+
+import samebits as sb
+from benchmarks.harness import OURS, Contender, workload
+from benchmarks.workloads.kernels_cuda import torch_peer
+
+
+def operands(name, *shape):
+    random = np.random.default_rng(0)
+    a = random.standard_normal(shape)
+    if name == "cholesky":
+        return (a + a.mT + 4 * shape[-1] * np.eye(shape[-1]),)
+    return a, random.standard_normal((*shape[:-1], 1))
+
+
+def jitted(name):
+    return sb.jit(lambda *args: getattr(np.linalg, name)(*args))
+
+
+def on_cpu(name, *shape):
+    arguments = operands(name, *shape)
+    yield Contender(OURS, partial(jitted(name), *arguments))
+    yield Contender("NumPy", partial(getattr(np.linalg, name), *arguments))
+
+
+def on_gpu(name, *shape):
+    import torch
+
+    arguments = [torch.from_numpy(each).cuda() for each in operands(name, *shape)]
+    yield Contender(OURS, partial(jitted(name), *map(sb.asarray, arguments)))
+    yield torch_peer("PyTorch", partial(getattr(torch.linalg, name), *arguments))
+
+
+for device, contenders, n, goals in [("cpu", on_cpu, 2048, (0.8, 5, 1.5)), ("cuda", on_gpu, 8192, (0.5, 1, 1))]:
+    for key, title, goal, *case in [
+        ("solve", f"`solve`, {n}² f64", goals[0], "solve", n, n),
+        ("cholesky", f"`cholesky`, {n}² f64", goals[0], "cholesky", n, n),
+        ("solve-512", "`solve`, 512² f64", None, "solve", 512, 512),
+        ("solve-tiny", "`solve`, 10^6 of 3² f64", goals[1], "solve", 10**6, 3, 3),
+        ("solve-batch", "`solve`, 10^4 of 32² f64", goals[2], "solve", 10**4, 32, 32),
+    ]:
+        workload(key, device, title, goal)(partial(contenders, *case))
