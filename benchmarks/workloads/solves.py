@@ -35,7 +35,10 @@ def on_gpu(name, *shape):
     yield torch_peer("PyTorch", partial(getattr(torch.linalg, name), *arguments))
 
 
-for device, contenders, n, goals in [("cpu", on_cpu, 2048, (0.8, 5, 1.5)), ("cuda", on_gpu, 8192, (0.5, 1, 1))]:
+for device, contenders, n, goals in [
+    ("cpu", on_cpu, 2048, (0.8, 5, 1.5)),
+    ("cuda", on_gpu, 8192, (0.5, 1, 1)),
+]:
     for key, title, goal, *case in [
         ("solve", f"`solve`, {n}² f64", goals[0], "solve", n, n),
         ("cholesky", f"`cholesky`, {n}² f64", goals[0], "cholesky", n, n),

@@ -97,4 +97,4 @@ def test_the_kalman_filter_stays_near_the_truth(device):
         history = sb.jit(kalman.follow)(*given)
     assert np.allclose(history[:, :20], kalman.follow(*given[:2], given[2][:20]))
     assert kalman.distance(*history)[100:].mean() < 0.3  # a measurement's error is 1
-    assert sb.fingerprint(history) == "KALMAN"
+    assert sb.fingerprint(history) == "90053c7e1d0402f65910e658f6835c6854ca50903dbc8750c8140815ec0f8fbf"

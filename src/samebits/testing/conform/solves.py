@@ -20,10 +20,8 @@ def trials() -> Iterator[Case]:
         yield Case(f"{matrices} of {n} x {n}, {dtype}", partial(_run, matrices, n, np.dtype(dtype)))
 
 
-def _solves(a: Any) -> Any:
-    return np.linalg.solve(a, a[0, 0]), np.linalg.cholesky(a @ a.mT.conj()), np.linalg.det(a)
-
-
 def _run(matrices: int, n: int, dtype: np.dtype[Any]) -> Any:
     parts = random_bits(matrices * n * n * dtype.itemsize // 8, n).view(np.int64) >> 11
-    return sb.jit(_solves)((parts / 2**52).view(dtype).reshape(matrices, n, n))
+    a = (parts / 2**52).view(dtype).reshape(matrices, n, n)
+    general, definite = sb.asarray(a), sb.asarray(a + 2 * n * np.eye(n))
+    return np.linalg.solve(general, a[0, 0]), np.linalg.cholesky(definite), np.linalg.det(general)
