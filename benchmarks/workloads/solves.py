@@ -1,4 +1,4 @@
-"""Solves and Cholesky factorisations, of one large matrix and of batches. PyTorch calls cuSOLVER or cuBLAS."""
+"""Solves and Cholesky factorisations, of one large matrix and of batches."""
 
 from functools import partial
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ir.types import Type
-from samebits.tape.ir.builder import broadcast_shapes
+from samebits.tape.ir.broadcasting import broadcast_shapes
 from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
 from samebits.tape.primitives.linalg import solves
 from samebits.tracing.core import extents
