@@ -66,6 +66,10 @@ def primes(is_prime):
     return np.nonzero(is_prime)[0][2:].tolist()
 
 
+def run_totals(x):
+    return [part.sum() for part in np.split(x, np.flatnonzero(np.diff(x) < 0) + 1)]
+
+
 def sorted_above(values, least):
     kept = values[values > least]
     return np.sort(kept), np.argsort(kept, kind="stable")
@@ -77,6 +81,7 @@ PROGRAMS = [
     (close_pairs, RNG.random(60)),
     (attend, RNG.normal(size=(4, 4)) / 9, RNG.random(4)),
     (escape_times, np.linspace(-2.5, 1, 90)),
+    (run_totals, RNG.random(30)),
     (primes, np.ones(500, bool)),
     (sorted_above, RNG.random(9000), 0.95),
     (sorted_above, RNG.random(9000), 0.5),
@@ -110,9 +115,14 @@ def test_a_slice_clips(start):
     agrees(lambda a, p: (a[p : p + 3] + 0, a[p : p + 3].sum()), np.arange(5.0), np.int64(start))
 
 
-def _unpacked(a, p):
-    x, y = a[p[0] : p[0] + 2]
-    return x - y
+def test_unpacking_checks_the_length():
+    def gap(a, p):
+        x, y = a[p : p + 2]
+        return x - y
+
+    agrees(gap, np.arange(5.0), np.int64(3))
+    with pytest.raises(ValueError, match="length 1"):
+        sb.jit(gap)(np.arange(5.0), np.int64(4))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +132,6 @@ def _unpacked(a, p):
         (lambda a, p: sb.loop(2, lambda i, row: a[p[i] : p[i] + 2], np.zeros(2)), [3, 4]),
         (lambda a, p: sb.cond(a[1] > 0, lambda: a[p[0] : p[0] + 2], lambda: a[:2]), [1, 2]),
         (lambda a, p: sb.sweep(lambda s, q: (s, a[q : q + 2]), 0, p)[1], [[1, 2], [3, 4]]),
-        (_unpacked, -1),
     ],
 )
 def test_a_slice_that_needs_a_fixed_length_must_fit(function, wanted):

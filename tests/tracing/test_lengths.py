@@ -39,6 +39,7 @@ np.resize(v, len(a) * 3); np.bincount(abs(i)); np.bincount(i); np.delete(v, v.ar
 np.delete(a, i[:2], 1); np.insert(v, v.argmax(), 9); np.insert(v, i, v * 2); np.insert(a, [0, 1], 5, 1)
 np.pad(a, ((len(v), 0), (1, 2)), "reflect"); np.diagonal(a, k[0, 0]); a.reshape(len(v), -1); a.reshape(-1, 2)
 v[:: i[0]]; v[:: i[1]]; v[:: i[2]]; v[i[0] : i[0] + 3]; v[i[1] : i[1] - 2 : -1]; v[i[2] : i[2] - 1]
+np.histogram(a, 3, (v.min(), 2)); np.histogram(k, 4, (-s, abs(v[0]) + 1), weights=a)
 v[: -len(a)]; np.vstack(a); np.hstack(t); np.stack(a, 1); np.concatenate(t, 1); bool(3 in i); min(a[m])
 """
 

@@ -25,7 +25,7 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.registry import RULES, rule
 from samebits.tracing.core.state import builder, element_type
-from samebits.tracing.core.tracer import Axes, DTypeLike, Operand, Out, Tracer, lift, result
+from samebits.tracing.core.tracer import Axes, DTypeLike, Operand, Out, Tracer, is_traced, lift, result
 from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.numeric import products, reductions, searching, sets, statistics
@@ -223,6 +223,21 @@ def _weighted(x: Any, weights: Any) -> tuple[Any, Any]:
     return x, extents.with_shape(np.append(weights, np.zeros_like(ends, weights.dtype)), x.shape)
 
 
+def _within(x: Any, weights: Any, low: Any, high: Any) -> tuple[Any, Any]:
+    """Values whose own range is the given one. Those outside it weigh nothing, and neither do its ends."""
+    if x.type.is_float and x.type is not F64:
+        raise unsupported(
+            f"a histogram of {x.dtype} over a traced range", "pass np.linspace(low, high, bins + 1)"
+        )
+    require(low <= high, "the range of a histogram must not decrease", "pass the lower end first")
+    inside = (x >= low) & (x <= high)
+    weights = (
+        inside.astype(int) if weights is None else np.where(inside, weights, lift(weights).dtype.type(0))
+    )
+    values = np.append(np.where(inside, x, low).astype(float), lift([low, high]))
+    return values, np.append(weights, np.zeros(2, weights.dtype))
+
+
 def _counted_by_search(x: Any, edges: Any, weights: Any) -> tuple[Any, Any]:
     """For a number of edges that only a run knows."""
     require(~(edges[1:] < edges[:-1]), "the edges of the bins must not decrease{element}", "sort them")
@@ -237,6 +252,8 @@ def _counted_by_search(x: Any, edges: Any, weights: Any) -> tuple[Any, Any]:
 def _counted(
     checks: OptionChecks, x: Operand, bins: Operand = 10, range: Any = None, weights: Any = None
 ) -> Any:
+    if is_traced(range) and not np.ndim(bins) and lift(range).known() is None:
+        x, weights, range = *_within(lift(x), weights, *lift(range)), None
     if not is_static((x := lift(x)).shape):
         x, weights = _weighted(x, weights)
     if np.ndim(bins) and not is_static(lift(bins).shape):

@@ -117,7 +117,7 @@ class _Pool(_Table):
 
     def array(self, place: Tracer) -> Any:
         pairs = zip(self._shape, place[1:], strict=True)
-        shape = [own if symbolic.is_static([own]) else np.clip(n, *symbolic.bounds(own)) for own, n in pairs]
+        shape = [own if symbolic.is_static([own]) else n for own, n in pairs]
         return self.filled()[0][place[0] :][: math.prod(shape)].reshape(shape)
 
     def joined(self) -> Any:
@@ -181,7 +181,7 @@ class Log:
             value = lift(value)
             arrays.append(value)
             leaves.append(Tracer(value.node, value.kind))
-            shape = (n if symbolic.is_static([n]) else symbolic.bounds(n) for n in value.shape)
+            shape = (n if symbolic.is_static([n]) else None for n in value.shape)
             outline.append((value.type, value.kind, *shape))
             return leaves[-1]
 

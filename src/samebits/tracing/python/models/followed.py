@@ -32,6 +32,15 @@ def tolist(array: Any) -> list[Any]:
     return items
 
 
+def split(array: Any, cuts: Any) -> list[Any]:
+    pieces, start = [], 0
+    for cut in cuts:
+        pieces.append(array[start:cut])
+        start = cut
+    pieces.append(array[start:])
+    return pieces
+
+
 def gcd(*numbers: int) -> int:
     divisor = 0
     for number in numbers:
@@ -65,4 +74,4 @@ def bit_length(number: int) -> int:
 
 
 OF_MATH = gcd, isqrt, isclose
-ALL = yielding, tolist, better_by_key, in_lexical_order, bit_length, *OF_MATH
+ALL = yielding, tolist, split, better_by_key, in_lexical_order, bit_length, *OF_MATH

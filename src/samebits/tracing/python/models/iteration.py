@@ -17,7 +17,7 @@ from samebits.introspection.origins import is_built_in
 from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import Raised
-from samebits.tracing.core.state import MOST_TURNS, current
+from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
@@ -191,6 +191,10 @@ def listed(iterable: Any) -> list[Any]:
 
 def unpack(iterable: Any, before: int, after: int | None) -> list[Any]:
     """The values of the targets of an assignment. With `after`, a starred one stands between."""
+    if after is None and isinstance(iterable, ArrayLike) and not is_static(lift(iterable).shape[:1]):
+        array = lift(iterable)
+        builder().require_equal(array.shape[0], before)
+        iterable = extents.with_shape(array, (before, *array.shape[1:]))
     found: list[Any] = natives.run(
         list, itertools.islice(items(iterable), before + 1 if after is None else None)
     )

@@ -10,11 +10,12 @@ import numpy as np
 
 from samebits.introspection.guards import MISSING
 from samebits.runtime.array import is_array
+from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core import registry
 from samebits.tracing.core.refusals import float_errors_refused, unsupported
 from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import ArrayLike
-from samebits.tracing.python.models import attributes, libraries, natives, output
+from samebits.tracing.core.tracer import ArrayLike, lift
+from samebits.tracing.python.models import attributes, followed, libraries, natives, output
 from samebits.tracing.python.models.calls import call, model, model_each, model_named
 from samebits.tracing.rules import creation
 
@@ -58,6 +59,17 @@ def _converting(function: Any, value: Any, /, *args: Any, **options: Any) -> Any
 
 
 model_each(_converting, np.array, np.asarray, np.ascontiguousarray)
+
+
+def _splitting(function: Any, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    """A loop makes the list, if only a run can count its items."""
+    cuts = indices_or_sections
+    if isinstance(cuts, ArrayLike) and not is_static(lift(cuts).shape) and type(axis) is int and not axis:
+        return call(followed.split, ary, cuts)
+    return natives.ours(functools.partial(registry.call, function), ary, cuts, axis)
+
+
+model_each(_splitting, np.split, np.array_split)
 
 
 def _require_quiet(modes: dict[str, Any]) -> None:
