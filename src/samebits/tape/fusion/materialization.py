@@ -99,6 +99,8 @@ class Materialization:
                     self._store(node)
             elif isinstance(node, nodes.Result | nodes.Scatter) or self.is_long_reduction(node):
                 self._store(node)
+                if isinstance(node, nodes.Reduce) and self.options.is_simd:
+                    self._store_pieced_terms(node.operands[0])
             elif not node.type.is_float:
                 if all(
                     each in self._of_positions or (node.shape and not each.shape) for each in node.operands
@@ -106,6 +108,13 @@ class Materialization:
                     self._of_positions.add(node)
         for output in self._tape.outputs:
             self._store(output)
+
+    def _store_pieced_terms(self, terms: Node) -> None:
+        """A tree's blocks cross rows, so finding a term's piece costs more than a trip through the cache."""
+        for node in terms.operands if isinstance(terms, nodes.Apply) else ():
+            is_pieced = isinstance(node, nodes.Update) and len(node.shape) > 1 and self.users[node] > 1
+            if is_pieced and node.size * node.type.size <= 4 * _CACHED_BYTES:
+                self._store(node)
 
     def _rescue(self) -> None:
         """Store a small part from an unknown place if it outlives its array, or all that would be kept."""

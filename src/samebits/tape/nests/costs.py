@@ -95,6 +95,10 @@ def _is_nonzero(node: Node) -> bool:
     return isinstance(node, nodes.PrimitiveCall) and isinstance(node.primitive, Nonzero)
 
 
+def _is_stored(node: Node, tape: Tape) -> bool:
+    return isinstance(node, _STATEMENTS) or (bool(node.shape) and node in tape.outputs)
+
+
 def obstacle_in(loop: Node) -> str:
     """Why the loop cannot be one kernel; else an empty string."""
     inner = nodes.within(loop)
@@ -228,7 +232,7 @@ class CostModel:
             else:
                 sizes = tuple(map(self._usual, worked_shape(node)))
                 time, inner = self._node(node, sizes, team), frozenset()
-                if (node in tape.outputs and node.shape) or isinstance(node, _STATEMENTS):
+                if _is_stored(node, tape):
                     time += self._statement(node, sizes, team)
             total, shared = total + time, shared | inner
         return total, shared
@@ -290,10 +294,10 @@ class CostModel:
                 )
             else:
                 launches = isinstance(node, _STATEMENTS) + (isinstance(node, nodes.Reduce) and is_wide(node))
-                total += launch * launches + self._on_device(node)
+                total += launch * launches + self._on_device(node, is_stored=_is_stored(node, tape))
         return total
 
-    def _on_device(self, node: Node) -> float:
+    def _on_device(self, node: Node, *, is_stored: bool) -> float:
         sizes, units = (
             tuple(max(most(extent), 1) for extent in worked_shape(node)),
             self._device.compute_units,
@@ -304,10 +308,13 @@ class CostModel:
         if _is_nonzero(node):  # by bit sets, in three launches
             time /= SUBGROUP_SIZE if self._is_simd else team
             return min(time, time / units + self._rates.wake / 8) + 2 * self._rates.launch
+
+        time += ceil(prod(sizes) / team) * self._rates.wait * is_stored
         if isinstance(node, nodes.MatMul) and min(node.shape[-2:], key=most) != 1:
             time /= 8  # by tiles
         if isinstance(node, nodes.MatMul) and node.size == 1:
             return time / self._crowding(team)
+        time *= 0.75 if self._is_simd else 1  # a kernel's threads have more lanes than a team
         # Several nodes share a launch, and so its waking.
         return min(time, time / units + self._rates.wake / 8) if time < inf else time
 

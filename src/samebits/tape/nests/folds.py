@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from math import prod
 
 from samebits.ir.builder import SsaVariable
@@ -35,6 +36,7 @@ _MOST_UNROLLED_WORK = 400
 _BLOCK = 8  # terms that a thread takes at a time
 _LINKS = 16  # of a chain, whose loads a GPU has under way together
 _LONG_ROW = 64
+_ROWS = 8  # whose links a CPU takes in one pass over a row of totals
 _LEVELS = 3  # A tree has a multiple of so many, so that one kernel serves many lengths.
 _SCAN_OPS = {"sum": "add", "prod": "mul"}
 
@@ -221,19 +223,23 @@ class Folds:
         return self._team.is_simd and most(node.shape[-1]) >= _LONG_ROW and not jumps[len(index) - 1]
 
     def _by_rows(self, node: Node, place: Place) -> None:
-        arrays, length = self._arrays, node.shape[-1:]
+        arrays, length, (depth,) = self._arrays, node.shape[-1:], folded_shape(node)
 
         def row(outer: Index) -> None:
             def survey(at: Index) -> Survey:
                 return Survey([Read(place, outer + at, node)], 0)
 
-            def add(at: Index) -> None:
-                total = self.link(node, outer + at, position, arrays.load(place, outer + at))
+            def add(positions: Sequence[int], at: Index) -> None:
+                total = arrays.load(place, outer + at)
+                for position in positions:
+                    total = self.link(node, outer + at, position, total)
                 arrays.store(place, outer + at, total)
 
             arrays.each(length, lambda at: arrays.store(place, outer + at, Const(node.type, 0)), survey)
-            with arrays.count(0, folded_shape(node)[0]) as position:
-                arrays.each(length, add, survey)
+            with arrays.count(0, depth // _ROWS) as block:
+                arrays.each(length, partial(add, [block * _ROWS + each for each in range(_ROWS)]), survey)
+            with arrays.count(depth // _ROWS * _ROWS, depth) as position:
+                arrays.each(length, partial(add, [position]), survey)
 
         with self._team.step():  # each element stays with one thread
             self.in_order(node.shape[:-1], row)
