@@ -114,6 +114,14 @@ def search(x):
         for _ in range(100):
             x = x * 1.0
 
+@sb.jit
+def search(x):
+    found = np.zeros(300)
+    for i in range(300):
+        while x > 2:
+            found[i] += 1
+    return found
+
 @sb.kernel
 def nest(x):
     if x[0] > 2:
@@ -132,6 +140,7 @@ with sb.record() as plan:
 cases = [
     one,
     counting,
+    search,
     lambda x: many(np.r_[np.full(100_000, 2.0), x]),
     lambda x: walk(np.full(1000, x)),
     lambda x: wander(np.full(100_000, x)),
@@ -159,7 +168,7 @@ def test_ctrl_c_ends_traced_loops_nests_and_primitives(tmp_path):
     done = subprocess.run(
         [sys.executable, tmp_path / "loops.py"], capture_output=True, text=True, timeout=120, env=environment
     )
-    assert done.stdout.startswith("stopped " * 10 + "2.0"), done.stderr
+    assert done.stdout.startswith("stopped " * 11 + "2.0"), done.stderr
 
 
 @pytest.mark.parametrize("target", runnable_targets())
