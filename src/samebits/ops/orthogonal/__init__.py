@@ -1,0 +1,1 @@
+"""Factorisations by orthogonal transformations: QR, and the Hermitian and singular value decompositions."""

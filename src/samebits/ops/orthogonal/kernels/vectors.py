@@ -1,0 +1,121 @@
+"""Sums and Householder reflections of vectors that a subgroup holds.
+
+A group is one subgroup. Lane `i % lanes` alone touches element `i`, and a vector is padded with zeros to whole
+chunks of `lanes` elements, so no loop needs a mask. A sum has a chain in each lane, and then adds the upper half
+of the lanes to the lower until one is left.
+
+A reflection is `I - tau v v^H`, as in LAPACK: `v` is 0 before some position k and 1 there, and only the rest of it
+is stored.
+"""
+
+import math
+
+import samebits as sb
+from samebits.ops.orthogonal.kernels.scalars import add_square, larger_part, multiply_add, over, scaling
+from samebits.ops.orthogonal.kernels.scalars import times
+
+_HALVES = (16, 8, 4, 2, 1)
+
+
+@sb.func
+def chunk_of(k):
+    """Where the chunk with element `k` starts."""
+    return k & -sb.group_size()
+
+
+@sb.func
+def across_lanes(value, op: sb.Const = "sum"):
+    for half in _HALVES:
+        if half < sb.group_size():
+            other = sb.subgroup_shuffle(value, sb.lane_id() ^ half)
+            value = value + other if op == "sum" else max(value, other)
+    return sb.subgroup_shuffle(value, 0)
+
+
+@sb.func
+def from_its_lane(x, k):
+    """`x[k]`, for all lanes."""
+    return sb.subgroup_shuffle(x[chunk_of(k) + sb.local_id()], k - chunk_of(k))
+
+
+@sb.func
+def inner(v, x, begin, total):
+    """The sum of `conj(v[i]) * x[i]` from the chunk at `begin` on. Each lane's chain continues its `total`."""
+    for start in range(begin, len(x), sb.group_size()):
+        i = start + sb.local_id()
+        total = multiply_add(v[i].conjugate(), x[i], total)
+    return across_lanes(total)
+
+
+@sb.func
+def add_multiple(x, v, factor, begin):
+    for start in range(begin, len(x), sb.group_size()):
+        i = start + sb.local_id()
+        x[i] = multiply_add(v[i], factor, x[i])
+
+
+@sb.func
+def unpacked(v, k, i):
+    """An element of the whole vector of the reflection at `k`."""
+    stored = v[i]
+    return stored if i > k else v.dtype(1) if i == k else v.dtype(0)
+
+
+@sb.func
+def reflect(x, v, k, tau):
+    """Multiply `x` by `I - tau v v^H`."""
+    i, rest = chunk_of(k) + sb.local_id(), chunk_of(k) + sb.group_size()
+    head, old = unpacked(v, k, i), x[i]
+    factor = -tau * inner(v, x, rest, multiply_add(head.conjugate(), old if i >= k else 0, x.dtype(0)))
+    x[i] = multiply_add(head, factor, old) if i >= k else old
+    add_multiple(x, v, factor, rest)
+
+
+@sb.func
+def make_reflection(x, k):
+    """Find the reflection whose adjoint clears `x` after `k` and leaves a real number, `beta`, at `k`.
+
+    `x` gets `beta` and the rest of `v`. The results are `beta` and `tau`.
+    """
+    lanes, lane = sb.group_size(), sb.local_id()
+    alpha, largest = from_its_lane(x, k), sb.f64(0)
+    for start in range(chunk_of(k), len(x), lanes):
+        size = larger_part(x[start + lane])
+        largest = max(largest, size if start + lane > k else 0)
+    largest = across_lanes(largest, "max")
+    beta, tau = alpha.real, x.dtype(0)
+    if largest != 0 or alpha.imag != 0:
+        scale, unit = scaling(max(largest, larger_part(alpha)))  # so that no square that matters underflows
+        squares, alpha = sb.f64(0), times(alpha, scale)
+        for start in range(chunk_of(k), len(x), lanes):
+            scaled = times(x[start + lane], scale)
+            squares = add_square(scaled if start + lane > k else 0, squares)
+        norm = -math.copysign(math.sqrt(add_square(alpha, across_lanes(squares))), alpha.real)
+        beta, tau, factor = norm * unit, over(norm - alpha, norm), 1 / (alpha - norm)
+        for start in range(chunk_of(k), len(x), lanes):
+            i = start + lane
+            old = x[i]
+            x[i] = times(old, scale) * factor if i > k else x.dtype(beta) if i == k else old
+    return beta, tau
+
+
+@sb.func
+def team(members):
+    """This group's matrix, its place among the groups that share that, and their number. None means one."""
+    if members is None:
+        return sb.group_id(), 0, 1
+    return sb.group_id() // members, sb.group_id() % members, members
+
+
+@sb.func
+def wait_for_team(members):
+    if members is None:
+        sb.subgroup_barrier()
+    else:
+        sb.grid_sync()
+
+
+@sb.func
+def next_own(start, member, count):
+    """The first number from `start` on that falls to this member, when they are dealt out in turn."""
+    return start + (member - start) % count
