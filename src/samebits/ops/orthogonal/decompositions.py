@@ -20,29 +20,29 @@ _CHAINS = 16  # the most for a product with a right reflection, which has one fo
 
 def qr(call: Call, a: View, r: View, q: View | None = None) -> None:
     """The shapes of `r` and `q` say whether it is the complete one."""
-    stages = reflections.factor(call, [a], in_blocks=r.shape[1] <= a.shape[2])
-    reflections.store_triangles(call, stages[-1], r)
+    factored = reflections.factor(call, [a], min(a.shape[1:]), in_blocks=r.shape[1] <= a.shape[2])
+    reflections.store_triangles(call, factored.top, r)
     if q is not None:
-        reflections.apply_stages(call, stages, None, q)
+        reflections.apply_factored(call, factored, None, q)
 
 
 def raw_qr(call: Call, a: View, columns: View, taus: View) -> None:
     """What LAPACK's `geqrf` leaves, transposed."""
-    (stage,) = reflections.factor(call, [a], in_blocks=False)
+    stage = reflections.factor(call, [a], taus.shape[1], in_blocks=False).top
     call.copy(columns, stage.columns[:, :, : a.shape[1]])
     call.copy(taus, stage.taus)
 
 
 def reduce_rows(call: Call, a: View, b: View, out: View) -> None:
-    """R of a tall matrix, and beside it as many rows of `Q^H b`."""
-    reflections.store_triangles(call, reflections.factor(call, [a, b], in_blocks=True)[-1], out)
+    """The square R, and beside it as many rows of `Q^H b`."""
+    reflections.store_triangles(call, reflections.factor(call, [a, b], a.shape[2], in_blocks=True).top, out)
 
 
 def _condensed(call: Call, batch: int, n: int) -> condensing.Condensed:
     return condensing.Condensed(*(call.scratch(shape, np.float64) for shape in [(batch, n), (batch, n), batch]))
 
 
-def eigh(call: Call, a: View, half: str, values: View, vectors: View | None = None) -> None:
+def eigh(call: Call, a: View, values: View, vectors: View | None = None, *, half: str) -> None:
     """It reads the "lower" or the "upper" `half`."""
     batch, n, _ = a.shape
     if n <= jacobi.LARGEST:
@@ -65,11 +65,11 @@ def svd(call: Call, a: View, values: View, u: View | None = None, vh: View | Non
     if m < n:
         svd(call, a.mT, values, *(() if u is None or vh is None else (vh.mT, u.mT)))
     elif m >= 2 * n or (m > n and n <= jacobi.LARGEST):
-        stages = reflections.factor(call, [a], in_blocks=u is None or u.shape[2] == n)
+        factored = reflections.factor(call, [a], n, in_blocks=u is None or u.shape[2] == n)
         corner = None if u is None else u[:, :n, :n]
-        _svd_directly(call, stages[-1].columns.mT[:, :n], "triangular", values, corner, vh)
+        _svd_directly(call, factored.top.columns.mT[:, :n], "triangular", values, corner, vh)
         if u is not None:
-            reflections.apply_stages(call, stages, corner, u)
+            reflections.apply_factored(call, factored, corner, u)
     else:
         _svd_directly(call, a, "full", values, u, vh)
 

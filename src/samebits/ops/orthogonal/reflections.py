@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from samebits.ops.calls import Call
 from samebits.ops.orthogonal.kernels import householder
 from samebits.runtime.views import View
 
-# These decide the bits. A matrix with several blocks' worth of rows is factored in blocks.
-_LEAST_BLOCK_HEIGHT, _ROWS_PER_COLUMN, _FEWEST_BLOCKS = 512, 8, 4
+# These decide the bits of a tall matrix's QR.
+_LEAST_BLOCK_HEIGHT, _ROWS_PER_COLUMN, _KEPT_BLOCKS = 512, 8, 2
 
 _FEWEST_LANES = 4
 _COLUMNS_TOGETHER = 8  # on a CPU, so that a reflection is read from the nearest cache
@@ -30,8 +30,15 @@ class Reflections(NamedTuple):
     blocks: int = 1  # of each matrix
 
 
-def working_dtype(a: View) -> np.dtype[Any]:
-    return np.result_type(a.dtype, np.float64)
+class Factored(NamedTuple):
+    """The `top` stage's columns hold R. A tall matrix has its `lower` blocks too, and their stacked Rs."""
+
+    top: Reflections
+    lower: tuple[Reflections, Factored] | None = None
+
+
+def working_dtype(*operands: View) -> np.dtype[Any]:
+    return np.dtype(np.complex128 if any(each.dtype.kind == "c" for each in operands) else np.float64)
 
 
 def lanes_for(length: int) -> int:
@@ -57,13 +64,25 @@ def launch_teams(call: Call, kernel: Any, columns: View, *args: Any, most_member
     call.launch(kernel, columns, *args, team, groups=batch * members, group_size=lanes_for(length))
 
 
+def _padded(length: int) -> int:
+    return int(cdiv(length, lanes_for(length)) * lanes_for(length))
+
+
+def _places(parts: Sequence[View]) -> Iterator[tuple[View, slice]]:
+    """Each of some matrices that stand side by side, with its columns."""
+    left = 0
+    for part in parts:
+        yield part, slice(left, left := left + part.shape[2])
+
+
 def load(call: Call, parts: Sequence[View], form: str = "full", height: int | None = None) -> View:
     """The working copy of matrices that stand side by side, in blocks of `height` rows."""
     batch, rows, _ = parts[0].shape
-    height = height or cdiv(rows, lanes_for(rows)) * lanes_for(rows)
-    blocks, widths = cdiv(rows, height), [part.shape[2] for part in parts]
-    columns = call.scratch((batch * blocks, sum(widths), height), working_dtype(parts[0]))
-    for part, target in zip(parts, np.split(columns, np.cumsum(widths)[:-1], axis=1), strict=True):
+    height = _padded(height or rows)
+    blocks, width = cdiv(rows, height), sum(part.shape[2] for part in parts)
+    columns = call.scratch((batch * blocks, width, height), working_dtype(*parts))
+    for part, place in _places(parts):
+        target = columns[:, place]
         call.launch(householder.load_columns, part, target, blocks, form, threads=target.shape)
     return columns
 
@@ -76,27 +95,31 @@ def _triangularize(call: Call, columns: View, count: int, blocks: int = 1) -> Re
     return Reflections(columns, taus, 0, blocks)
 
 
-def factor(call: Call, parts: Sequence[View], *, in_blocks: bool) -> list[Reflections]:
-    """QR of the first part, whose reflections the others meet too. The last stage's columns hold R.
+def _block_height(count: int) -> int:
+    return max(_LEAST_BLOCK_HEIGHT, _padded(_ROWS_PER_COLUMN * count))
 
-    Each earlier stage keeps the top n rows, and replaces each block of the rest by its own R. Since the top rows
-    are left to the last stage, R and the first n columns of Q have LAPACK's signs.
+
+def factor(call: Call, parts: Sequence[View], count: int, *, in_blocks: bool) -> Factored:
+    """Make `count` reflections from the first columns. Rows that this lacks are zeros.
+
+    A tall matrix keeps its top rows, and the others are first reduced to one triangle, block by block. The top
+    rows alone decide the signs, which so are LAPACK's. Rows of zeros at the bottom change no number.
     """
-    stages = []
-    batch, rows, n = parts[0].shape
-    height = max(_LEAST_BLOCK_HEIGHT, cdiv(_ROWS_PER_COLUMN * n, SUBGROUP_SIZE) * SUBGROUP_SIZE)
-    while in_blocks and rows >= _FEWEST_BLOCKS * height:
-        blocks = cdiv(rows - n, height)
-        columns = load(call, [part[:, n:] for part in parts], height=height)
-        stages.append(_triangularize(call, columns, n, blocks))
-        rows, left = (1 + blocks) * n, 0
-        stacked = call.scratch((batch, rows, columns.shape[1]), columns.dtype)
-        for part in parts:
-            call.copy(stacked[:, :n, left : left + part.shape[2]], part[:, :n])
-            left += part.shape[2]
-        store_triangles(call, stages[-1], stacked[:, n:])
-        parts = [stacked]
-    return [*stages, _triangularize(call, load(call, parts), min(rows, n))]
+    batch, rows, _ = parts[0].shape
+    height = _block_height(count)
+    kept = _KEPT_BLOCKS * height
+    if rows <= kept or not in_blocks:
+        return Factored(_triangularize(call, load(call, parts, height=max(rows, count)), count))
+    columns = load(call, [part[:, kept:] for part in parts], height=min(height, max(rows - kept, count)))
+    blocks, width = _triangularize(call, columns, count, len(columns) // batch), columns.shape[1]
+    stack = call.scratch((batch, blocks.blocks * count, width), columns.dtype)
+    store_triangles(call, blocks, stack)
+    below = factor(call, [stack], count, in_blocks=True)
+    top = call.scratch((batch, kept + count, width), columns.dtype)
+    for part, place in _places(parts):
+        call.copy(top[:, :kept, place], part[:, :kept])
+    store_triangles(call, below.top, top[:, kept:])
+    return Factored(_triangularize(call, load(call, [top]), count), (blocks, below))
 
 
 def store_triangles(call: Call, stage: Reflections, out: View) -> None:
@@ -116,14 +139,17 @@ def apply(call: Call, stage: Reflections, source: View | None, target: View) -> 
     call.launch(householder.apply_reflections, *arguments, groups=groups, group_size=lanes_for(length))
 
 
-def apply_stages(call: Call, stages: Sequence[Reflections], source: View | None, target: View) -> None:
+def apply_factored(call: Call, factored: Factored, source: View | None, target: View) -> None:
     """The same for the Q of `factor`."""
-    first, *later = stages
-    if not later:
-        apply(call, first, source, target)
+    if factored.lower is None:
+        apply(call, factored.top, source, target)
         return
-    n = first.taus.shape[1]
-    stacked = call.scratch((len(target), (1 + first.blocks) * n, target.shape[2]), target.dtype)
-    apply_stages(call, later, source, stacked)
-    call.copy(target[:, :n], stacked[:, :n])
-    apply(call, first, stacked[:, n:], target[:, n:])
+    (blocks, below), (batch, _, width) = factored.lower, target.shape
+    count = blocks.taus.shape[1]
+    kept = _KEPT_BLOCKS * _block_height(count)
+    top = call.scratch((batch, kept + count, width), target.dtype)
+    stack = call.scratch((batch, blocks.blocks * count, width), target.dtype)
+    apply(call, factored.top, source, top)
+    call.copy(target[:, :kept], top[:, :kept])
+    apply_factored(call, below, top[:, kept:], stack)
+    apply(call, blocks, stack, target[:, kept:])

@@ -94,11 +94,17 @@ def _inner(x, y):
 
 
 @sb.func
-def _squares(x):
-    total = sb.f64(0)
+def _squares(x, total=0.0):
     for each in x:
         total = add_square(each, total)
     return total
+
+
+@sb.func
+def _shortened(x, drifted):
+    """By as much as rounding has made `drifted` longer than 1. That is most of the error of the rotations."""
+    excess = x[0].dtype(_squares(drifted, -1.0) / 2)
+    return tuple(multiply_add(-excess, each, each) for each in x)
 
 
 @sb.func
@@ -123,7 +129,7 @@ def hermitian_eigenpairs(a):
                 )
                 has_moved |= is_needed
     unit = math.nan if has_moved else unit
-    pairs = _sorted(tuple((a[j][j].real, vectors[j]) for j in range(n)))
+    pairs = _sorted(tuple((a[j][j].real, _shortened(vectors[j], vectors[j])) for j in range(n)))
     return tuple(pair[0] * unit for pair in pairs), tuple(_with_phase(pair[1])[0] for pair in pairs)
 
 
@@ -144,7 +150,7 @@ def _orthonormal_basis(columns):
     corner = rows[-1][n - 1]
     phase, _ = phase_for(corner if square(corner) > _NEGLIGIBLE else dtype(1))
     rows = _with(rows, n - 1, tuple(x * phase for x in rows[-1]))
-    return tuple(tuple(x.conjugate() for x in row[n:]) for row in rows)
+    return tuple(tuple(x.conjugate() for x in _shortened(row[n:], row[n:])) for row in rows)
 
 
 @sb.func
@@ -163,6 +169,7 @@ def singular_triples(a):
                 right, a = _rotated(right, p, q, cosine, sine), _rotated(a, p, q, cosine, sine)
                 has_moved |= square(beside) > 256 * least  # less than that may be the rounding of `beside`
     unit = math.nan if has_moved else unit
+    a, right = tuple(_shortened(x, v) for x, v in zip(a, right)), tuple(_shortened(v, v) for v in right)
     triples = _sorted(tuple((-_squares(a[j]), a[j], right[j]) for j in range(n)))
     left = _orthonormal_basis(tuple(triple[1] for triple in triples))
     right = tuple(_with_phase(triple[2]) for triple in triples)

@@ -174,10 +174,11 @@ def _interpolate(poles, low, stop, origin, offset, gap, singular: sb.Const):
 
 @sb.func
 def _root_of_model(value, near, far, offset, gap):
-    constant = (value + near / offset - far / (gap - offset)) * gap
-    middle, spread = constant + near + far, constant - near + far
+    """`far / gap` may be huge, so it is kept out of `constant`, which is `gap * c + far`."""
+    constant = (value + near / offset) * gap - far * (offset / (gap - offset))
+    middle, spread = constant + near, constant - near
     radical = math.sqrt(sb.fma(spread, spread, 4 * near * far))
-    top, bottom = (2 * near, middle + radical) if middle > 0 else (middle - radical, 2 * constant)
+    top, bottom = (2 * near, middle + radical) if middle > 0 else (middle - radical, 2 * (constant - far))
     return gap * (top / bottom)
 
 

@@ -1,4 +1,4 @@
-"""Norms of vectors and matrices, but for those that need singular values."""
+"""Norms of vectors and matrices."""
 
 from __future__ import annotations
 
@@ -32,6 +32,10 @@ def _norm(x: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False) ->
     if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
         sums = reduce("add", abs(x), axes[abs(ord) != 1], keepdims=True)
         return _extreme(sums, ord, axes, keepdims)
+    if len(axes) == 2 and ord in (2, -2, "nuc"):
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        norms = reduce("add", values, -1) if ord == "nuc" else _extreme(values, ord, -1, False)
+        return np.expand_dims(norms, axes) if keepdims else norms
     if len(axes) != 1 or isinstance(ord, str):
         raise unsupported(f"`np.linalg.norm` with ord={ord!r} over {len(axes)} axes")
     if abs(ord) == np.inf:

@@ -1,0 +1,219 @@
+"""What is computed from singular values: least squares, pseudoinverses, ranks and condition numbers."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from samebits.tape.ir.symbolic import at_most, is_static, larger, smaller
+from samebits.tape.primitives.linalg.orthogonal import ReducedRows
+from samebits.tracing.core import extents
+from samebits.tracing.core.registry import rule
+from samebits.tracing.core.tracer import Operand, Tracer, lift
+from samebits.tracing.rules.checks import require
+from samebits.tracing.rules.linalg.decompositions import adjoint, general, rounded, singular_triples
+from samebits.tracing.rules.linalg.decompositions import singular_values
+from samebits.tracing.rules.linalg.operands import (
+    called,
+    doubled,
+    matrices,
+    numpy_type,
+    require_finite,
+    scipy_type,
+    square_matrices,
+)
+
+_EPSILON = float(np.finfo(np.float64).eps)
+# With this few unknowns the rows are always reduced first, so their number need not be known while tracing.
+_FEW_UNKNOWNS = 32
+_NOT_GIVEN: Any = object()
+
+
+def _epsilon(x: Any) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
+def _above(values: Any, relative: Operand, absolute: Operand = 0.0) -> Any:
+    """Which singular values count. Each matrix may have tolerances of its own."""
+    return values > lift(absolute)[..., None] + lift(relative)[..., None] * values[..., :1]
+
+
+def _divided(rows: Any, values: Any, is_kept: Any) -> Any:
+    """Each row by its singular value, or zero."""
+    return np.where(is_kept[..., None], rows / np.where(is_kept, values, 1)[..., None], 0)
+
+
+class _Fit:
+    """The shortest x with the least `|a x - b|`, for each column of b. All is in f64 or c128."""
+
+    def __init__(self, a: Tracer, b: Tracer, cutoff: Operand) -> None:
+        if extents.differ(a.shape[-2:-1], b.shape[-2:-1]):
+            raise np.linalg.LinAlgError(f"the shapes {a.shape} and {b.shape} differ in their numbers of rows")
+        self._a, self._b, (m, n) = a, b, a.shape[-2:]
+        if n and not at_most(m, 0) and (n <= _FEW_UNKNOWNS or m > n):
+            (both,) = called(ReducedRows(), a, b)
+            a, b = both[..., :n], both[..., n:]
+        u, values, self._vh = singular_triples(a)
+        cutoff = np.where((lift(cutoff) > 0) & (lift(cutoff) < 1), cutoff, _EPSILON / 2)  # as in LAPACK
+        self._is_kept = _above(values, cutoff) & (np.arange(values.shape[-1]) < lift(m))
+        self._values, self.values = values, values[..., : smaller(m, n)]
+        self.rank = np.sum(self._is_kept, axis=-1)
+        self.x = adjoint(self._vh) @ _divided(adjoint(u) @ b, values, self._is_kept)
+
+    def squares(self) -> Any:
+        """The sum of the squared residuals, for each column."""
+        rest = self._b - self._a @ self.x
+        return np.sum((rest * rest.conj()).real, axis=-2)
+
+    def residuals(self) -> Any:
+        """As NumPy reports them: none, unless there are more equations than unknowns and the rank is full."""
+        (m, n), squares = self._a.shape[-2:], self.squares()
+        if at_most(m, n):
+            return squares[..., :0]
+        is_reported = np.all(self.rank == n) & (lift(m) > n)
+        return squares[..., : np.where(is_reported, squares.shape[-1], 0)]
+
+    def covariance(self) -> Any:
+        """The inverse of `a^H a`."""
+        factor = self._vh / self._values[..., None]
+        return adjoint(factor) @ factor
+
+
+def _columns(b: Tracer) -> Any:
+    return b[:, None] if b.ndim == 1 else b
+
+
+@rule(np.linalg.lstsq)
+def _numpy_lstsq(a: Operand, b: Operand, rcond: Operand | None = None) -> Any:
+    a, b = lift(a), lift(b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        why = f"np.linalg.lstsq takes a matrix, and a vector or a matrix, not the shapes {a.shape} and {b.shape}"
+        raise np.linalg.LinAlgError(why)
+    type_ = numpy_type(a, b)
+    fit = _Fit(a, _columns(b), _EPSILON * lift(larger(*a.shape)) if rcond is None else rcond)
+    x = rounded(type_, fit.x[:, 0] if b.ndim == 1 else fit.x)
+    return x, rounded(type_, fit.residuals()), fit.rank.astype(np.int32), rounded(type_, fit.values)
+
+
+@rule("`scipy.linalg.lstsq`")
+def _scipy_lstsq(
+    a: Operand,
+    b: Operand,
+    cond: Operand | None = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str | None = None,
+) -> Any:
+    if lapack_driver not in (None, "gelsd", "gelss", "gelsy"):
+        raise ValueError(f"scipy.linalg.lstsq has no driver {lapack_driver!r}")
+    a, b = matrices(a), lift(b)
+    type_, sides = scipy_type(a, b), matrices(_columns(b))
+    if check_finite:
+        require_finite(a, b)
+    batch = np.broadcast_shapes(a.shape[:-2], sides.shape[:-2])
+    a, sides = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (a, sides))
+    fit = _Fit(a, sides, _epsilon(type_) if cond is None else cond)
+    x, residuals = rounded(type_, fit.x[..., 0] if b.ndim == 1 else fit.x), rounded(type_, fit.residuals())
+    if lapack_driver == "gelsy":
+        return x, residuals[..., :0], fit.rank, None
+    if b.ndim == 1 and not at_most(*a.shape[-2:]):  # a number, which cannot be empty where the rank is low
+        residuals = np.where(fit.rank == a.shape[-1], rounded(type_, fit.squares()[..., 0]), np.nan)[()]
+    return x, residuals, fit.rank, rounded(type_, fit.values)
+
+
+@rule(np.polyfit)
+def _polyfit(
+    x: Operand,
+    y: Operand,
+    deg: int,
+    rcond: Operand | None = None,
+    full: bool = False,
+    w: Operand | None = None,
+    cov: bool | str = False,
+) -> Any:
+    count, (x, y) = int(deg) + 1, (lift(each) + 0.0 for each in (x, y))
+    weights = None if w is None else lift(w)
+    if count < 1:
+        raise ValueError(f"the degree of a polynomial cannot be negative, but it is {deg}")
+    if x.ndim != 1 or y.ndim not in (1, 2) or (weights is not None and weights.ndim != 1):
+        raise TypeError("np.polyfit takes vectors for x and w, and a vector or a matrix for y")
+    lengths = (each.shape[:1] for each in (y, weights) if each is not None)
+    if extents.is_shorter(x.shape[0], 1) or any(extents.differ(x.shape[:1], each) for each in lengths):
+        raise TypeError("np.polyfit needs x, y and w of one length, which is not zero")
+    points = lift(x.shape[0])
+    rcond = points.astype(x.real.dtype) * _epsilon(x) if rcond is None else rcond
+    powers, sides = np.vander(x.astype(doubled(x.type).dtype), count), _columns(y)
+    if weights is not None:
+        powers, sides = powers * weights[:, None], sides * weights[:, None]
+    lengths = np.linalg.norm(powers, axis=0)  # columns of one length make the problem better conditioned
+    fit = _Fit(powers / lengths, sides, rcond)
+    coefficients = fit.x / lengths[:, None]
+    coefficients = coefficients[:, 0] if y.ndim == 1 else coefficients
+    if full:
+        return coefficients, fit.residuals(), fit.rank.astype(np.int32), fit.values, rcond
+    if not cov:
+        return coefficients
+    covariance = (fit.covariance() / np.outer(lengths, lengths))[..., None]
+    if cov != "unscaled":
+        require(points > count, "a scaled covariance needs more points than coefficients", "pass cov='unscaled'")
+        covariance = covariance * (fit.squares() / (points - count))
+    return coefficients, covariance[..., 0] if y.ndim == 1 else covariance
+
+
+def _pseudoinverse(a: Tracer, relative: Operand, absolute: Operand = 0.0) -> tuple[Any, Any]:
+    """With the rank."""
+    u, values, vh = singular_triples(a)
+    is_kept = _above(values, relative, absolute)
+    return adjoint(vh) @ _divided(adjoint(u), values, is_kept), np.sum(is_kept, axis=-1)
+
+
+@rule(np.linalg.pinv)
+def _numpy_pinv(a: Operand, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> Any:
+    type_, a = numpy_type(a), general(a, hermitian)
+    if rcond is not None and rtol is not _NOT_GIVEN:
+        raise ValueError("give np.linalg.pinv `rcond` or `rtol`, but not both")
+    if rcond is None:
+        rcond = 1e-15 if rtol is _NOT_GIVEN else max(a.shape[-2:]) * _epsilon(type_) if rtol is None else rtol
+    return rounded(type_, _pseudoinverse(a, rcond)[0])
+
+
+@rule("`scipy.linalg.pinv`")
+def _scipy_pinv(
+    a: Operand, *, atol: Any = None, rtol: Any = None, return_rank: bool = False, check_finite: bool = True
+) -> Any:
+    type_ = scipy_type(a := matrices(a))
+    if check_finite:
+        require_finite(a)
+    tolerances = max(a.shape[-2:]) * _epsilon(type_) if rtol is None else rtol, 0.0 if atol is None else atol
+    for each in tolerances:
+        require(~(lift(each) < 0), "`atol` and `rtol` cannot be negative", "pass zero or more")
+    inverse, rank = _pseudoinverse(a, *tolerances)
+    return (rounded(type_, inverse), rank) if return_rank else rounded(type_, inverse)
+
+
+@rule(np.linalg.matrix_rank)
+def _matrix_rank(A: Operand, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("give np.linalg.matrix_rank `tol` or `rtol`, but not both")
+    if (a := lift(A)).ndim < 2:
+        return np.any(a != 0).astype(int)
+    values = rounded(numpy_type(a), singular_values(general(a, hermitian)))
+    rtol = max(a.shape[-2:]) * _epsilon(values) if rtol is None else rtol
+    return np.sum(_above(values, rtol) if tol is None else values > lift(tol)[..., None], axis=-1)
+
+
+@rule(np.linalg.cond)
+def _cond(x: Operand, p: Any = None) -> Any:
+    type_ = numpy_type(x := matrices(x))
+    if not prod(x.shape[-2:]):
+        raise np.linalg.LinAlgError("an empty matrix has no condition number")
+    if p in (None, 2, -2):
+        values = singular_values(x)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(square_matrices(x)), p, (-2, -1))
+    is_singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
+    return rounded(type_, np.where(is_singular, np.inf, ratio))[()]
