@@ -11,7 +11,7 @@ from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.orthogonal import conquering, reflections
 from samebits.ops.orthogonal.kernels import condensing, householder, jacobi
-from samebits.ops.orthogonal.kernels.phases import fix_phases
+from samebits.ops.orthogonal.kernels.phases import finish_vectors
 from samebits.ops.orthogonal.reflections import Reflections
 from samebits.runtime.views import View
 
@@ -56,7 +56,7 @@ def eigh(call: Call, a: View, values: View, vectors: View | None = None, *, half
     conquering.solve(call, condensed, values, {} if vectors is None else {"both": vectors.real}, singular=False)
     if vectors is not None:
         reflections.apply(call, Reflections(columns, taus, shift=1), vectors.real, vectors)
-        call.launch(fix_phases, vectors, None, threads=(batch, n))
+        call.launch(finish_vectors, vectors, None, threads=(batch, n))
 
 
 def svd(call: Call, a: View, values: View, u: View | None = None, vh: View | None = None) -> None:
@@ -96,4 +96,4 @@ def _svd_directly(call: Call, a: View, form: str, values: View, u: View | None, 
     call.launch(householder.transpose_in_place, columns, threads=(batch, n, n))
     call.fill(columns[:, :, n:], 0)
     reflections.apply(call, Reflections(columns, right_taus, shift=1), right, vh.mT)
-    call.launch(fix_phases, vh.mT, u, threads=(batch, n))
+    call.launch(finish_vectors, vh.mT, u, threads=(batch, n))

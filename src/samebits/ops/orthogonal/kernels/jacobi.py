@@ -6,7 +6,7 @@ A matrix is a tuple of its columns. A sweep takes the pairs of columns (0, 1), (
 import math
 
 import samebits as sb
-from samebits.ops.orthogonal.kernels.phases import phase_for
+from samebits.ops.orthogonal.kernels.phases import NEARLY, phase_for, shortened
 from samebits.ops.orthogonal.kernels.scalars import (
     EPSILON,
     add_square,
@@ -78,11 +78,11 @@ def _sorted(records):
 
 @sb.func
 def _with_phase(vector):
-    place, pivot = 0, vector[0]
-    for i, x in enumerate(vector):
-        place, pivot = (i, x) if square(x) > square(pivot) else (place, pivot)
-    phase, size = phase_for(pivot)
-    return tuple(x.dtype(size) if i == place else x * phase for i, x in enumerate(vector)), phase
+    place, pivot, largest = 0, vector[0], max(tuple(square(x) for x in vector))
+    for i in sb.unroll(reversed(range(len(vector)))):
+        place, pivot = (i, vector[i]) if square(vector[i]) >= NEARLY * largest else (place, pivot)
+    phase = phase_for(pivot)
+    return tuple(x.dtype((x * phase).real) if i == place else x * phase for i, x in enumerate(vector)), phase
 
 
 @sb.func
@@ -102,9 +102,9 @@ def _squares(x, total=0.0):
 
 @sb.func
 def _shortened(x, drifted):
-    """By as much as rounding has made `drifted` longer than 1. That is most of the error of the rotations."""
-    excess = x[0].dtype(_squares(drifted, -1.0) / 2)
-    return tuple(multiply_add(-excess, each, each) for each in x)
+    """By as much as rounding has made `drifted` longer than 1."""
+    excess = _squares(drifted, -1.0)
+    return tuple(shortened(each, excess) for each in x)
 
 
 @sb.func
@@ -148,7 +148,7 @@ def _orthonormal_basis(columns):
             lower = tuple(multiply_add(-y, above, x * below) for above, below in zip(rows[k], rows[i]))
             rows = _with(_with(rows, k, upper), i, lower)
     corner = rows[-1][n - 1]
-    phase, _ = phase_for(corner if square(corner) > _NEGLIGIBLE else dtype(1))
+    phase = phase_for(corner if square(corner) > _NEGLIGIBLE else dtype(1))
     rows = _with(rows, n - 1, tuple(x * phase for x in rows[-1]))
     return tuple(tuple(x.conjugate() for x in _shortened(row[n:], row[n:])) for row in rows)
 

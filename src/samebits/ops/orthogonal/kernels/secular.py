@@ -201,7 +201,7 @@ def find_roots(condensed, all_poles, all_outputs, level, singular: sb.Const):
         value, size, near, far = _interpolate(poles, low, stop, origin, offset, gap, singular)
         if step == 0 and value < 0 and i + 1 < stop:
             origin, gap, offset, near, far = following, -gap, -offset, far, near
-        if abs(value) <= max(step, 1) * EPSILON / 2 * size:
+        if abs(value) <= (1 + step // 4) * (EPSILON / 4) * size:  # a long sum may be too noisy for less
             break
         before, offset = offset, _root_of_model(value, near, far, offset, gap)
         if abs(offset - before) <= _LAST_STEP * abs(before):
