@@ -162,10 +162,10 @@ def test_arrays_vmap_and_kept_loops_have_the_same_bits():
 
     batch = RANDOM.normal(size=(3, 6, 6))
     wanted = sb.jit(values)(batch)
-    assert_same(values(sb.array(batch)).numpy(), wanted)
+    assert_same(values(sb.asarray(batch)).numpy(), wanted)
     assert_same(sb.jit(sb.vmap(values))(batch), wanted)
     assert_same(sb.jit(in_a_loop)(batch), wanted)
-    x, residuals, rank, _ = np.linalg.lstsq(sb.array(TALL), sb.array(SIDES), rcond=1e-9)
+    x, residuals, rank, _ = np.linalg.lstsq(sb.asarray(TALL), sb.asarray(SIDES), rcond=1e-9)
     assert_same((x.numpy(), residuals.numpy()), np.linalg.lstsq(TALL, SIDES)[:2], exact=False)
     assert rank == 6
 

@@ -11,6 +11,7 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.selection import array_or_selection
 from samebits.tracing.core.tracer import Axes, Operand, lift
 from samebits.tracing.rules.elementwise import squared_size
+from samebits.tracing.rules.linalg.operands import require_finite
 from samebits.tracing.rules.numeric.reductions import axes_of, lines_of, reduce
 
 
@@ -52,3 +53,17 @@ def _vector_norm(x: Operand, /, *, axis: Axes = None, keepdims: bool = False, or
 
 
 rule(np.linalg.matrix_norm)(lambda x, /, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims))
+
+
+@rule("`scipy.linalg.norm`")
+def _scipy_norm(
+    a: Any, ord: Any = None, axis: Axes = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    if check_finite:
+        require_finite(a)
+    a = lift(a)
+    if a.ndim != 1 or a.dtype.kind not in "fc" or ord not in (None, 2) or axis is not None or keepdims:
+        return _norm(a, ord, axis, keepdims)
+    largest = _extreme(abs(a), 1, None, False)  # SciPy's norm of a vector does not overflow or underflow
+    unit = np.where((largest > 0) & (largest < np.inf), largest, 1)
+    return _norm(a / unit) * unit
