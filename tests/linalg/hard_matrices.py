@@ -49,7 +49,11 @@ def general(m, n, dtype, seed=0):
 
 def hermitian(n, dtype, seed=0):
     random = np.random.default_rng(seed)
-    v, a, (i, j) = np.linalg.qr(normal(random, (n, n), dtype)).Q, normal(random, (n, n), dtype), np.indices((n, n))
+    v, a, (i, j) = (
+        np.linalg.qr(normal(random, (n, n), dtype)).Q,
+        normal(random, (n, n), dtype),
+        np.indices((n, n)),
+    )
     beside = abs(i - j) == 1
     made = {name: v * values @ adjoint(v) for name, values in _spectra(n).items()} | {
         "normal": a,
@@ -78,7 +82,9 @@ def residual(a, left, right, values=1.0):
     """Of `left * values @ right`, relative to `a`, in epsilons."""
     unit = np.maximum(abs(a).max(axis=(-2, -1), keepdims=True), 1e-307)
     size = np.maximum(np.linalg.norm(a / unit, axis=(-2, -1)), 1)
-    rest = (_wide(left) * np.asarray(values)[..., None, :] if np.ndim(values) else _wide(left)) @ _wide(right) - a
+    rest = (_wide(left) * np.asarray(values)[..., None, :] if np.ndim(values) else _wide(left)) @ _wide(
+        right
+    ) - a
     return np.linalg.norm(rest / unit, axis=(-2, -1)).astype(float) / size / EPSILON
 
 

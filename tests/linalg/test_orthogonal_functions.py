@@ -100,7 +100,10 @@ def test_batches_of_norms_ranks_and_condition_numbers():
     def everything(a):
         conditions = [np.linalg.cond(a, p) for p in (None, -2, 1, np.inf, "fro")]
         norms = np.linalg.norm(a, 2, (2, 0), keepdims=True), np.linalg.matrix_norm(a, ord="nuc")
-        ranks = np.linalg.matrix_rank(a, np.arange(3.0), hermitian=True), np.linalg.matrix_rank(a[0, 0]) + a[0]
+        ranks = (
+            np.linalg.matrix_rank(a, np.arange(3.0), hermitian=True),
+            np.linalg.matrix_rank(a[0, 0]) + a[0],
+        )
         return conditions, norms, ranks, np.linalg.pinv(a[1:], hermitian=True)
 
     close(everything, np.array([np.diag([2.0, 1, 0]), SQUARE[:3, :3], SQUARE[3:, 3:]]))

@@ -24,7 +24,9 @@ def _allocate(call: Call, kind: Any, shape: tuple[int, int]) -> Any:
     return kind(*(call.scratch(shape, np.int64 if name in _INDICES else np.float64) for name in kind._fields))
 
 
-def solve(call: Call, condensed: Condensed, values: View, vectors: Mapping[str, View], singular: bool) -> None:
+def solve(
+    call: Call, condensed: Condensed, values: View, vectors: Mapping[str, View], singular: bool
+) -> None:
     """Fill `values`, and the real `vectors` of each side that is asked for. There are two values or more."""
     batch, size = len(values), values.shape[1] + singular
     kinds = secular.Slots, secular.Inputs, secular.Poles, secular.Outputs

@@ -39,7 +39,8 @@ def reduce_rows(call: Call, a: View, b: View, out: View) -> None:
 
 
 def _condensed(call: Call, batch: int, n: int) -> condensing.Condensed:
-    return condensing.Condensed(*(call.scratch(shape, np.float64) for shape in [(batch, n), (batch, n), batch]))
+    diagonal, beside = (call.scratch((batch, n), np.float64) for _ in range(2))
+    return condensing.Condensed(diagonal, beside, call.scratch(batch, np.float64))
 
 
 def eigh(call: Call, a: View, values: View, vectors: View | None = None, *, half: str) -> None:
@@ -53,7 +54,9 @@ def eigh(call: Call, a: View, values: View, vectors: View | None = None, *, half
     taus = call.scratch((batch, n - 1), columns.dtype)
     work = call.zeros((batch, 4, columns.shape[2]), columns.dtype)
     reflections.launch_teams(call, condensing.tridiagonalize, columns, taus, work, condensed, most_members=n)
-    conquering.solve(call, condensed, values, {} if vectors is None else {"both": vectors.real}, singular=False)
+    conquering.solve(
+        call, condensed, values, {} if vectors is None else {"both": vectors.real}, singular=False
+    )
     if vectors is not None:
         reflections.apply(call, Reflections(columns, taus, shift=1), vectors.real, vectors)
         call.launch(finish_vectors, vectors, None, threads=(batch, n))

@@ -102,8 +102,8 @@ def _block_height(count: int) -> int:
 def factor(call: Call, parts: Sequence[View], count: int, *, in_blocks: bool) -> Factored:
     """Make `count` reflections from the first columns. Rows that this lacks are zeros.
 
-    A tall matrix keeps its top rows, and the others are first reduced to one triangle, block by block. The top
-    rows alone decide the signs, which so are LAPACK's. Rows of zeros at the bottom change no number.
+    A tall matrix keeps its top rows, and the others are first reduced to one triangle, block by block. The
+    top rows alone decide the signs, so those are LAPACK's. Rows of zeros at the bottom change no number.
     """
     batch, rows, _ = parts[0].shape
     height = _block_height(count)

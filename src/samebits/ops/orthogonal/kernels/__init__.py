@@ -1,1 +1,1 @@
-"""The kernels of the orthogonal factorisations. They compute in f64 or c128, and serve CPUs and GPUs alike."""
+"""Kernels that compute in f64 or c128, and serve CPUs and GPUs alike."""

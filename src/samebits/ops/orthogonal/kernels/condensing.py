@@ -1,4 +1,4 @@
-"""Reduce a matrix to a real tridiagonal or bidiagonal one by reflections, which stay in its place as in LAPACK.
+"""Reduce a matrix to a real tridiagonal or bidiagonal one, by reflections that are stored as in LAPACK.
 
 Each step has a part for one group, which makes a reflection, and a part that the matrix's team shares out by
 columns. That part also finishes the step before, so a column is read once a step.

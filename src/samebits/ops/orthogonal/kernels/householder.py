@@ -1,8 +1,8 @@
 """QR by Householder reflections, and products with its Q.
 
-The working copy, `columns`, has a padded row for each column of a matrix. Each column meets the reflections one at
-a time and in order, so kernels are free to choose which columns do that together. A tall matrix may be cut into
-`blocks` of rows, each of which then counts as a matrix of the batch.
+The working copy, `columns`, has a padded row for each column of a matrix. Each column meets the reflections
+one at a time and in order, so kernels are free to choose which columns do that together. A tall matrix may be
+cut into `blocks` of rows, each of which then counts as a matrix of the batch.
 """
 
 import samebits as sb

@@ -1,6 +1,7 @@
 """Eigenvalues and singular values of the smallest matrices, by Jacobi's rotations in one thread's registers.
 
-A matrix is a tuple of its columns. A sweep takes the pairs of columns (0, 1), (0, 2), ..., (1, 2), ... in turn.
+A matrix is a tuple of its columns. A sweep takes the pairs of columns (0, 1), (0, 2), ..., (1, 2), ... in
+turn.
 """
 
 import math
@@ -41,7 +42,7 @@ def _identity(n: sb.Const, dtype: sb.Const):
 
 @sb.func
 def _normalized(a):
-    """With its largest element about 1, and the factor that undoes that. It is NaN unless the matrix is finite."""
+    """With its largest element about 1; and the factor that undoes that, or NaN if it is not finite."""
     largest = max(tuple(max(tuple(larger_part(x) for x in column)) for column in a))
     scale, unit = scaling(largest)
     scaled = tuple(tuple(times(x, scale) for x in column) for column in a)
@@ -60,8 +61,9 @@ def _rotation(first, second, beside, is_needed):
 
 @sb.func
 def _rotated(matrix, p: sb.Const, q: sb.Const, cosine, sine):
-    one = tuple(multiply_add(-sine.conjugate(), y, times(x, cosine)) for x, y in zip(matrix[p], matrix[q]))
-    other = tuple(multiply_add(sine, x, times(y, cosine)) for x, y in zip(matrix[p], matrix[q]))
+    pairs = tuple(zip(matrix[p], matrix[q], strict=True))
+    one = tuple(multiply_add(-sine.conjugate(), y, times(x, cosine)) for x, y in pairs)
+    other = tuple(multiply_add(sine, x, times(y, cosine)) for x, y in pairs)
     return _with(_with(matrix, p, one), q, other)
 
 
@@ -88,7 +90,7 @@ def _with_phase(vector):
 @sb.func
 def _inner(x, y):
     total = x[0].dtype(0)
-    for left, right in zip(x, y):
+    for left, right in zip(x, y, strict=True):
         total = multiply_add(left.conjugate(), right, total)
     return total
 
@@ -124,7 +126,9 @@ def hermitian_eigenpairs(a):
                 a = _with(a, p, _with(_with(a[p], p, dtype(first - shift)), q, dtype(0)))
                 a = _with(a, q, _with(_with(a[q], q, dtype(second + shift)), p, dtype(0)))
                 a = tuple(
-                    tuple(a[i][j].conjugate() if i in (p, q) and j not in (p, q) else a[j][i] for i in range(n))
+                    tuple(
+                        a[i][j].conjugate() if i in (p, q) and j not in (p, q) else a[j][i] for i in range(n)
+                    )
                     for j in range(n)
                 )
                 has_moved |= is_needed
@@ -144,8 +148,10 @@ def _orthonormal_basis(columns):
             x, y = (rows[k][k], rows[i][k]) if squares > _NEGLIGIBLE else (dtype(1), dtype(0))
             size = math.sqrt(squares) if squares > _NEGLIGIBLE else 1
             x, y = over(x, size), over(y, size)
-            upper = tuple(_inner((x, y), pair) for pair in zip(rows[k], rows[i]))
-            lower = tuple(multiply_add(-y, above, x * below) for above, below in zip(rows[k], rows[i]))
+            upper = tuple(_inner((x, y), pair) for pair in zip(rows[k], rows[i], strict=True))
+            lower = tuple(
+                multiply_add(-y, above, x * below) for above, below in zip(rows[k], rows[i], strict=True)
+            )
             rows = _with(_with(rows, k, upper), i, lower)
     corner = rows[-1][n - 1]
     phase = phase_for(corner if square(corner) > _NEGLIGIBLE else dtype(1))
@@ -155,7 +161,7 @@ def _orthonormal_basis(columns):
 
 @sb.func
 def singular_triples(a):
-    """The left vectors, the values, descending, and the right vectors. Rotations make the columns orthogonal."""
+    """U, the values, descending, and V. The rotations make the columns of `a` orthogonal."""
     n = len(a)
     a, unit = _normalized(a)
     right, sweeps, has_moved = _identity(n, a[0][0].dtype), 0, True
@@ -169,11 +175,14 @@ def singular_triples(a):
                 right, a = _rotated(right, p, q, cosine, sine), _rotated(a, p, q, cosine, sine)
                 has_moved |= square(beside) > 256 * least  # less than that may be the rounding of `beside`
     unit = math.nan if has_moved else unit
-    a, right = tuple(_shortened(x, v) for x, v in zip(a, right)), tuple(_shortened(v, v) for v in right)
+    a, right = (
+        tuple(_shortened(x, v) for x, v in zip(a, right, strict=True)),
+        tuple(_shortened(v, v) for v in right),
+    )
     triples = _sorted(tuple((-_squares(a[j]), a[j], right[j]) for j in range(n)))
     left = _orthonormal_basis(tuple(triple[1] for triple in triples))
     right = tuple(_with_phase(triple[2]) for triple in triples)
-    left = tuple(tuple(x * phased[1] for x in column) for column, phased in zip(left, right))
+    left = tuple(tuple(x * phased[1] for x in column) for column, phased in zip(left, right, strict=True))
     values = tuple(math.sqrt(-triple[0]) * unit for triple in triples)
     return left, values, tuple(phased[0] for phased in right)
 

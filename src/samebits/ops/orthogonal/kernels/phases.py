@@ -39,7 +39,7 @@ def _measure(matrix, j):
 
 @sb.kernel(bounds="unchecked")
 def finish_vectors(vectors, partners):
-    """A thread for each column. Right singular vectors have the left ones as `partners`, and become conjugates."""
+    """A thread for each column. Those of V have U's as `partners`, and are conjugated for Vh."""
     matrix, j = sb.global_id()
     (largest, excess), place = _measure(vectors[matrix], j), 0
     for i in reversed(range(vectors.shape[1])):

@@ -58,7 +58,7 @@ def scaling(largest):
 
 @sb.func
 def element(matrix, i, j, form: sb.Const, dtype: sb.Const):
-    """Of a matrix that is "full", "triangular" (upper), or Hermitian with its "lower" or "upper" half given."""
+    """Of a "full" or an upper "triangular" matrix, or a Hermitian one from its "lower" or "upper" half."""
     if form == "full":
         return dtype(matrix[i, j])
     if form == "triangular":

@@ -1,15 +1,18 @@
 """Divide and conquer, for a real tridiagonal matrix or, with `singular`, a bidiagonal one.
 
-A level has `2**level` nodes, each with a range of slots. A slot holds a value, and the first and last element of
-its vector. Joining two nodes is the eigenproblem of `D + z z^T`, whose values are the roots of the secular equation
+A level has `2**level` nodes, each with a range of slots. A slot holds a value, and the first and last element
+of its vector. Joining two nodes is the eigenproblem of `D + z z^T`, whose values are the roots of the secular
+equation
 
     1 + sum(z[q]**2 / (pole[q] - x)) = 0.
 
-The poles are the children's eigenvalues, or the squares of their singular values. As in Gu and Eisenstat's method,
-`z` is then computed again from the roots, which makes the vectors orthogonal however close the roots are.
+The poles are the children's eigenvalues, or the squares of their singular values. As in Gu and Eisenstat's
+method, `z` is then computed again from the roots, which makes the vectors orthogonal however close the roots
+are.
 
-A bidiagonal node has one column more than it has rows, so its last slot is a null vector, whose value is 0. On
-the left, that slot stands for the row that joins the node to the next. The whole matrix is given a zero column.
+A bidiagonal node has one column more than it has rows, so its last slot is a null vector, whose value is 0.
+On the left, that slot stands for the row that joins the node to the next. The whole matrix is given a zero
+column.
 """
 
 import math
@@ -110,7 +113,9 @@ def deflate(condensed, all_slots, all_inputs, all_poles, all_outputs, level, sin
         return
     beside = condensed.beside[matrix, middle - 1]
     diagonal = condensed.diagonal[matrix, middle - 1] if singular else 0
-    largest = max(abs(beside), abs(diagonal), *(abs(slots.value[j]) for j in (low, middle - 1, middle, high - 1)))
+    largest = max(
+        abs(beside), abs(diagonal), *(abs(slots.value[j]) for j in (low, middle - 1, middle, high - 1))
+    )
     scale, poles.unit[number] = scaling(largest)
     tolerance = EPSILON * (largest * scale)
     if singular:
@@ -184,7 +189,7 @@ def _root_of_model(value, near, far, offset, gap):
 
 @sb.kernel(bounds="unchecked")
 def find_roots(condensed, all_poles, all_outputs, level, singular: sb.Const):
-    """A thread for each root. It starts halfway to the next pole; the last one has a pole of no weight there."""
+    """A thread for each root. It starts halfway to the next pole, which for the last is made up."""
     matrix, number, rank = sb.global_id()
     poles, outputs = _of(all_poles, matrix, Poles), _of(all_outputs, matrix, Outputs)
     low, stop = _node(number, level, len(poles.value))[0], poles.stop[number]
@@ -285,7 +290,10 @@ def sort_outputs(condensed, all_slots, all_inputs, all_poles, all_outputs, value
             if inputs.weight[j] != 0:
                 component = _component(inputs, j, origin, offset, singular)
                 left = component * inputs.pole[j]
-                squares, left_squares = sb.fma(component, component, squares), sb.fma(left, left, left_squares)
+                squares, left_squares = (
+                    sb.fma(component, component, squares),
+                    sb.fma(left, left, left_squares),
+                )
                 if j < middle:
                     first = sb.fma(inputs.edge[j, 0], component, first)
                 else:
@@ -308,9 +316,9 @@ def transform_rows(
 ):
     """Multiply the children's `vectors` by the eigenvectors of their join, in place.
 
-    `side` is "both" for a tridiagonal matrix, or else "left" or "right". A group takes some rows `together`, of
-    which a child has up to `across` sets, and copies them into its own one of the `tiles`. The join's vectors are
-    computed where they are used, so they take no memory.
+    `side` is "both" for a tridiagonal matrix, or else "left" or "right". A group takes some rows `together`,
+    of which a child has up to `across` sets, and copies them into its own one of the `tiles`. The join's
+    vectors are computed where they are used, so they take no memory.
     """
     rows, n, singular = tiles[sb.group_id()], vectors.shape[1], side != "both"
     for item in range(sb.group_id(), len(vectors) * across << (level + 1), sb.num_groups()):

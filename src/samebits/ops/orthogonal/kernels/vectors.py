@@ -1,18 +1,24 @@
 """Sums and Householder reflections of vectors that a subgroup holds.
 
-A group is one subgroup. Lane `i % lanes` alone touches element `i`, and a vector is padded with zeros to whole
-chunks of `lanes` elements, so no loop needs a mask. A sum has a chain in each lane, and then adds the upper half
-of the lanes to the lower until one is left.
+A group is one subgroup. Lane `i % lanes` alone touches element `i`, and a vector is padded with zeros to
+whole chunks of `lanes` elements, so no loop needs a mask. A sum has a chain in each lane, and then adds the
+upper half of the lanes to the lower until one is left.
 
-A reflection is `I - tau v v^H`, as in LAPACK: `v` is 0 before some position k and 1 there, and only the rest of it
-is stored.
+A reflection is `I - tau v v^H`, as in LAPACK: `v` is 0 before some position k and 1 there, and only the rest
+of it is stored.
 """
 
 import math
 
 import samebits as sb
-from samebits.ops.orthogonal.kernels.scalars import add_square, larger_part, multiply_add, over, scaling
-from samebits.ops.orthogonal.kernels.scalars import times
+from samebits.ops.orthogonal.kernels.scalars import (
+    add_square,
+    larger_part,
+    multiply_add,
+    over,
+    scaling,
+    times,
+)
 
 _HALVES = (16, 8, 4, 2, 1)
 
@@ -40,7 +46,7 @@ def from_its_lane(x, k):
 
 @sb.func
 def inner(v, x, begin, total):
-    """The sum of `conj(v[i]) * x[i]` from the chunk at `begin` on. Each lane's chain continues its `total`."""
+    """The sum of `conj(v[i]) * x[i]` from the chunk at `begin` on. Each lane continues its `total`."""
     for start in range(begin, len(x), sb.group_size()):
         i = start + sb.local_id()
         total = multiply_add(v[i].conjugate(), x[i], total)

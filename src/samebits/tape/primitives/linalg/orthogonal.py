@@ -1,4 +1,4 @@
-"""QR, and the Hermitian and singular value decompositions. Their results are f64 or c128, whatever they take."""
+"""QR, and the Hermitian and singular value decompositions. Their results are f64 or c128."""
 
 from __future__ import annotations
 
@@ -19,13 +19,21 @@ def _working_type(*operands: Form) -> Type:
 
 
 def _launch(
-    work: Callable[..., None], operands: Sequence[Array], results: Sequence[Array], device: Device, **options: str
+    work: Callable[..., None],
+    operands: Sequence[Array],
+    results: Sequence[Array],
+    device: Device,
+    **options: str,
 ) -> None:
     """With the batch as one axis."""
     call, batch = Call(work.__name__, device), operands[0].shape[:-2]
     if prod(batch):
         views = (each._view for each in (*operands, *results))
-        work(call, *(call.reshaped(view, (prod(batch), *view.shape[len(batch) :])) for view in views), **options)
+        work(
+            call,
+            *(call.reshaped(view, (prod(batch), *view.shape[len(batch) :])) for view in views),
+            **options,
+        )
 
 
 class QR(AlongLastAxes):
@@ -55,7 +63,7 @@ class RawQR(AlongLastAxes):
 
 
 class ReducedRows(AlongLastAxes):
-    """From `a` and `b`, a square least-squares problem with the same solutions: its two sides, side by side."""
+    """From `a` and `b`, the joined sides of a square least-squares problem with the same solutions."""
 
     def results(self, *operands: Form) -> list[Form]:
         (*batch, _, n), sides = operands[0].shape, operands[1].shape[-1]

@@ -142,7 +142,9 @@ def _subset(values: Any, by_index: Any, by_value: Any) -> Any:
     if by_index is not None:
         low, high = map(operator.index, by_index)
         if not 0 <= low <= high < values.shape[-1]:
-            raise ValueError(f"subset_by_index needs 0 <= first <= last < {values.shape[-1]}, not {low, high}")
+            raise ValueError(
+                f"subset_by_index needs 0 <= first <= last < {values.shape[-1]}, not {low, high}"
+            )
         return slice(low, high + 1)
     if by_value is None:
         return slice(None)
@@ -211,7 +213,9 @@ def general(a: Operand, is_hermitian: bool) -> Any:
 
 
 @rule(np.linalg.svd)
-def _numpy_svd(a: Operand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def _numpy_svd(
+    a: Operand, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
     type_, a = numpy_type(a), general(a, hermitian)
     if not compute_uv:
         return rounded(type_, singular_values(a))

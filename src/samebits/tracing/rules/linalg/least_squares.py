@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from samebits.tape.ir.symbolic import at_most, is_static, larger, smaller
+from samebits.tape.ir.symbolic import at_most, larger, smaller
 from samebits.tape.primitives.linalg.orthogonal import ReducedRows
 from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import Operand, Tracer, lift
 from samebits.tracing.rules.checks import require
-from samebits.tracing.rules.linalg.decompositions import adjoint, general, rounded, singular_triples
-from samebits.tracing.rules.linalg.decompositions import singular_values
+from samebits.tracing.rules.linalg.decompositions import (
+    adjoint,
+    general,
+    rounded,
+    singular_triples,
+    singular_values,
+)
 from samebits.tracing.rules.linalg.operands import (
     called,
     doubled,
@@ -72,7 +77,7 @@ class _Fit:
         (m, n), squares = self._a.shape[-2:], self.squares()
         if at_most(m, n):
             return squares[..., :0]
-        is_reported = np.all(self.rank == n) & (lift(m) > n)
+        is_reported = (lift(m) > n) & np.all(self.rank == n)
         return squares[..., : np.where(is_reported, squares.shape[-1], 0)]
 
     def covariance(self) -> Any:
@@ -89,8 +94,7 @@ def _columns(b: Tracer) -> Any:
 def _numpy_lstsq(a: Operand, b: Operand, rcond: Operand | None = None) -> Any:
     a, b = lift(a), lift(b)
     if a.ndim != 2 or b.ndim not in (1, 2):
-        why = f"np.linalg.lstsq takes a matrix, and a vector or a matrix, not the shapes {a.shape} and {b.shape}"
-        raise np.linalg.LinAlgError(why)
+        raise np.linalg.LinAlgError(f"np.linalg.lstsq cannot take the shapes {a.shape} and {b.shape}")
     type_ = numpy_type(a, b)
     fit = _Fit(a, _columns(b), _EPSILON * lift(larger(*a.shape)) if rcond is None else rcond)
     x = rounded(type_, fit.x[:, 0] if b.ndim == 1 else fit.x)
@@ -114,7 +118,7 @@ def _scipy_lstsq(
     if check_finite:
         require_finite(a, b)
     batch = np.broadcast_shapes(a.shape[:-2], sides.shape[:-2])
-    a, sides = (np.broadcast_to(each, (*batch, *each.shape[-2:])) for each in (a, sides))
+    a, sides = (lift(np.broadcast_to(each, (*batch, *each.shape[-2:]))) for each in (a, sides))
     fit = _Fit(a, sides, _epsilon(type_) if cond is None else cond)
     x, residuals = rounded(type_, fit.x[..., 0] if b.ndim == 1 else fit.x), rounded(type_, fit.residuals())
     if lapack_driver == "gelsy":
@@ -158,7 +162,9 @@ def _polyfit(
         return coefficients
     covariance = (fit.covariance() / np.outer(lengths, lengths))[..., None]
     if cov != "unscaled":
-        require(points > count, "a scaled covariance needs more points than coefficients", "pass cov='unscaled'")
+        require(
+            points > count, "a scaled covariance needs more points than coefficients", "pass cov='unscaled'"
+        )
         covariance = covariance * (fit.squares() / (points - count))
     return coefficients, covariance[..., 0] if y.ndim == 1 else covariance
 
@@ -214,6 +220,8 @@ def _cond(x: Operand, p: Any = None) -> Any:
         values = singular_values(x)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
-        ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(square_matrices(x)), p, (-2, -1))
+        ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(
+            np.linalg.inv(square_matrices(x)), p, (-2, -1)
+        )
     is_singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
     return rounded(type_, np.where(is_singular, np.inf, ratio))[()]
