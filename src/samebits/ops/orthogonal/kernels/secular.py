@@ -163,7 +163,7 @@ def deflate(condensed, all_slots, all_inputs, all_poles, all_outputs, level, sin
 def _interpolate(poles, low, stop, origin, offset, gap, singular: sb.Const):
     """The secular function, the sum of its terms' sizes, and the weights of Gragg's model.
 
-    The model is `c - near / x + far / (gap - x)`, and matches the function's first two derivatives at `offset`.
+    The model is `c - near / x + far / (gap - x)`, with the same first two derivatives at `offset`.
     """
     value, size, near, far = sb.f64(1), sb.f64(1), sb.f64(0), sb.f64(0)
     for q in range(low, stop):
@@ -206,7 +206,8 @@ def find_roots(condensed, all_poles, all_outputs, level, singular: sb.Const):
         value, size, near, far = _interpolate(poles, low, stop, origin, offset, gap, singular)
         if step == 0 and value < 0 and i + 1 < stop:
             origin, gap, offset, near, far = following, -gap, -offset, far, near
-        if abs(value) <= (1 + step // 4) * (EPSILON / 4) * size:  # a long sum may be too noisy for less
+        # The bound loosens, since a long sum may be too noisy to meet the first.
+        if abs(value) <= (1 + step // 4) * (EPSILON / 4) * size:
             break
         before, offset = offset, _root_of_model(value, near, far, offset, gap)
         if abs(offset - before) <= _LAST_STEP * abs(before):

@@ -16,6 +16,7 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import Operand, Tracer, lift
 from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.creation import full_like
+from samebits.tracing.rules.linalg import factors
 from samebits.tracing.rules.linalg.operands import (
     called,
     doubled,
@@ -132,7 +133,27 @@ rule(np.linalg.eigvalsh)(lambda a, UPLO="L": _numpy_eigenpairs(a, UPLO, False)[0
 
 
 def _generalized_eigenpairs(a: Tracer, b: Tracer, kind: int, is_lower: bool, with_vectors: bool) -> list[Any]:
-    raise unsupported("`scipy.linalg.eigh` with two matrices")
+    """Of `a x = w b x`, `a b x = w x` or `b a x = w x`, by way of the Cholesky factor of `b`."""
+    if kind not in (1, 2, 3):
+        raise ValueError(f"the `type` of a generalised eigenproblem is 1, 2 or 3, not {kind!r}")
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"the matrices of the shapes {a.shape} and {b.shape} differ in size")
+    type_ = doubled(scipy_type(a, b))
+    whole = whole_hermitian(a.astype(type_.dtype), is_lower)
+    factor = factors.cholesky_factored(b, type_, lower=is_lower)
+    factor = factor if is_lower else adjoint(factor)
+    if kind == 1:
+        ordinary = factors.substituted(factor, whole, lower=True)
+        ordinary = factors.substituted(factor, adjoint(ordinary), lower=True)
+    else:
+        ordinary = adjoint(factor) @ whole @ factor
+    values, *vectors = eigenpairs(ordinary, True, with_vectors)
+    if not with_vectors:
+        return [values]
+    return [
+        values,
+        factor @ vectors[0] if kind == 3 else factors.substituted(adjoint(factor), vectors[0], lower=False),
+    ]
 
 
 def _subset(values: Any, by_index: Any, by_value: Any) -> Any:

@@ -13,6 +13,8 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
 from samebits.tracing.core.tracer import Operand, Tracer, lift
 from samebits.tracing.rules.checks import require
+from samebits.tracing.rules.creation import eye
+from samebits.tracing.rules.linalg import factors
 from samebits.tracing.rules.linalg.decompositions import (
     adjoint,
     general,
@@ -220,8 +222,11 @@ def _cond(x: Operand, p: Any = None) -> Any:
         values = singular_values(x)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
-        ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(
-            np.linalg.inv(square_matrices(x)), p, (-2, -1)
-        )
+        lu, pivots = factors.lu_factored(square_matrices(x), doubled(type_))  # a zero pivot is no error here
+        inverse = factors.lu_solved(lu, pivots, eye(x.shape[-1], dtype=lu.dtype))
+        is_regular = np.all(np.isfinite(inverse), axis=(-2, -1))
+        inverse = np.where(is_regular[..., None, None], inverse, 0)
+        sizes = np.linalg.matrix_norm(x, ord=p) * np.linalg.matrix_norm(inverse, ord=p)
+        ratio = np.where(is_regular, sizes, np.nan)
     is_singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
     return rounded(type_, np.where(is_singular, np.inf, ratio))[()]
