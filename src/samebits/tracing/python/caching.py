@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.introspection.origins import module_of
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import TraceScope, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
@@ -41,6 +42,8 @@ def _lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
 
 @caller(_CACHED)
 def _cached(helper: Any, /, *args: Any, **keywords: Any) -> Any:
+    if module_of(helper) == "scipy.fft._helper":  # `next_fast_len` and `prev_fast_len`, which search integers
+        return natives.pure(helper, *args, **keywords)
     trace, heap = current(), current().heap
     function = attributes.load(helper, "__wrapped__")
     given = (*args, *keywords.values())

@@ -257,6 +257,8 @@ def _object(function: Any, /, *args: Any, **keywords: Any) -> Any:
     method = attributes.method(function, "__call__")
     if method is MISSING:
         raise Raised(TypeError(f"{type_of(function).__name__!r} object is not callable"))
+    if module_of(type(function)) == "uarray":  # the dispatcher of `scipy.fft`
+        return _of_library(function, *args, **keywords)
     is_known = isinstance(function, functools.partial | type) or libraries.is_selectable(function)
     if is_built_in(type(function)) and not is_known:
         owner = attributes.load(function, "__self__", None)
