@@ -128,7 +128,7 @@ def _output(contender: Contender) -> np.ndarray:
 def _compare(peer: Contender, output: np.ndarray, expected: np.ndarray) -> None:
     output = output.reshape(expected.shape)
     differs = output != expected
-    if expected.dtype.kind == "f" and differs.any():
+    if expected.dtype.kind in "fc" and differs.any():
         allowed = peer.tolerance * np.abs(expected[np.isfinite(expected)]).max()
         differs[differs] = ~(np.abs(output[differs] - expected[differs]) <= allowed)
     if differs.mean() > peer.mismatches:

@@ -124,3 +124,11 @@ def test_on_arrays_outside_jit_and_in_plans(device):
 
 def test_it_is_verified():
     assert sb.verify(sb.jit(smoothed), X).ok
+
+
+def test_cosine_and_sine_transforms_keep_their_bits():
+    def each_type(x):
+        return [f(x, type_, norm="ortho") for f in (scipy.fft.dct, scipy.fft.dst) for type_ in (1, 2, 3, 4)]
+
+    digest = sb.fingerprint(sb.jit(each_type)(1 / np.arange(1, 4), device="reference"))
+    assert digest == "6a11a1a6e6308fa7633e23d9e1820bc4971fbf76637e702b5615a4686b46b49b"
