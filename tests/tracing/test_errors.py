@@ -118,7 +118,7 @@ def test_the_limit_on_a_traces_length(monkeypatch):
 
 def test_an_iterator_cannot_outlive_the_call():
     for function, name in (
-        (lambda x: iter([x]), "list_iterator"),
+        (lambda x: iter((x,)), "tuple_iterator"),
         (lambda x: (row for row in x), "generator"),
     ):
         with pytest.raises(sb.CompileError, match=f"`{name}` that was made in the function"):

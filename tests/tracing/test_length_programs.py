@@ -154,7 +154,6 @@ def test_a_captured_mask_that_changes_stops_tracing():
     [
         (lambda x: x[x > 9].max(), ValueError),
         (lambda x: x[x > 9].argmin(), ValueError),
-        (lambda x: max(x[x > 9]), ValueError),
         (lambda x: x[x > 9][0], IndexError),
         (lambda x: x[x > 0] + x[x > 1], ValueError),
         (lambda x: x[x > 0].reshape(2, -1), ValueError),

@@ -26,6 +26,7 @@ from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import CURRENT, Trace
 from samebits.tracing.core.tracer import ARRAY, Tracer, lift
+from samebits.tracing.python.flow.logs import Log
 from samebits.tracing.python.models.calls import call, containers_in
 from samebits.tracing.python.state.effects import SideEffects
 from samebits.tracing.python.state.heap import Heap
@@ -83,7 +84,7 @@ class Traced:
         self.names: list[str] = []
         self.layouts: list[storage.Strides] = []
         self.rooms: dict[int, int] = {}  # see `GrowingExecutable`
-        trace.heap = Heap(trace, self._input, self._number)
+        trace.heap = Heap(trace, self._input, self._number, Log)
         self._numbers: list[tuple[Tracer, Source, str]] = []
         tokens = CURRENT.set(trace), INTERPRETED.set([])
         try:

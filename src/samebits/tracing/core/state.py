@@ -115,6 +115,9 @@ class Trace:
         self.roundings = 0  # how many steps so far the host might have rounded in another way
         self.loops: dict[Span, str] = {}  # why each of Python's is unrolled, if it is
         self.written_in: dict[Hashable, list[Storage]] = {}  # by each kept loop, when it was last traced
+        self.turns: dict[Hashable, int] = {}  # the most that each kept loop takes
+        self.listed: set[Node] = set()  # the constants that Python had as lists
+        self.capacities: dict[Hashable, Node] = {}  # those of lists
         self.choices: dict[int, Any] = {}  # the strings and members of enums among which a run chooses
         self.operations = 0
         self._derived: dict[Node, Origin] = {}

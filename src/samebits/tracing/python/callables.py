@@ -43,6 +43,7 @@ from samebits.tracing.python.models import (
     natives,
     numbers,
     numpy_objects,
+    stacking,
     text,
 )
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
@@ -105,6 +106,8 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if is_tracing and function not in RULES:
         return natives.ours(function, *args, **keywords)
     key = name_of(function) if name_of(function) in RULES else function
+    if function in stacking.JOINING and args and heap.log_in(args[0]) and "out" not in keywords:
+        return stacking.joined(function, *args, **keywords)
     if registry.find(key):
         if labelled.is_among(args, keywords):
             return labelled.numpy_call(function, *args, **keywords)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from samebits.errors import BoundsError, Error
+from samebits.errors import BoundsError
 from samebits.introspection import trees
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.primitive import with_extent
@@ -42,29 +41,11 @@ from samebits.tracing.rules.slicing import index_node
 from samebits.tracing.rules.taking import take
 
 
-@dataclass(eq=False)
-class RaggedList(ArrayLike):
-    """Arrays of unequal lengths: some `known`, and the rest `joined` on their first axes if they fit."""
-
-    known: list[Any]
-    joined: Tracer | None
-    count: int
-    refusal: Error
-
-    def dense(self) -> Tracer:
-        raise self.refusal
-
-
 def _parts(arrays: Any, ndim: int = 0, axis: int | None = 0) -> list[Tracer]:
     """With at least `ndim` axes. Those whose number only a run knows come already joined on `axis`."""
     if not hasattr(type(arrays), "__getitem__"):
         raise TypeError(f"the arrays to join must be a list or a tuple, not a `{type(arrays).__name__}`")
-    if type(arrays) is RaggedList:
-        if arrays.joined is None or arrays.joined.ndim < ndim or axis not in (None, 0, -arrays.joined.ndim):
-            raise arrays.refusal
-        extents.is_shorter(arrays.count, 1)
-        arrays = [*arrays.known, arrays.joined]
-    elif isinstance(arrays, ArrayLike) and not is_static((stacked := lift(arrays)).shape[:1]):
+    if isinstance(arrays, ArrayLike) and not is_static((stacked := lift(arrays)).shape[:1]):
         extents.is_shorter(count := stacked.shape[0], 1)
         shape = at_least(ndim, full(stacked.shape[1:], 0)).shape if ndim else stacked.shape[1:]
         if axis is None:
@@ -76,8 +57,6 @@ def _parts(arrays: Any, ndim: int = 0, axis: int | None = 0) -> list[Tracer]:
 
 
 def _item_ndim(arrays: Any) -> int:
-    if type(arrays) is RaggedList:
-        return lift(arrays if arrays.joined is None else arrays.joined).ndim
     if isinstance(arrays, ArrayLike):
         return int(arrays.ndim) - 1
     return next((part.ndim for part in _parts(arrays)), 0)

@@ -29,20 +29,27 @@ class TracedRange:
 
 
 class Counted:
-    """`item(k)` for k from `position` to `length - 1`. Both may be symbolic, and `length` negative."""
+    """`item(k)` for k from `position` to `length - 1`. Both may be symbolic, and `length` negative.
 
-    def __init__(self, length: int, item: Callable[[int], Any]) -> None:
-        self.length, self.item, self.position = length, item, 0
+    The `checks` raise if the lists that it goes through have changed their lengths.
+    """
+
+    def __init__(
+        self, length: int, item: Callable[[int], Any], checks: Sequence[Callable[[], None]] = ()
+    ) -> None:
+        self.length, self.item, self.checks, self.position = length, item, checks, 0
         current().heap.born(self)
 
     @property
     def remaining(self) -> int:
+        for check in self.checks:
+            check()
         return self.length - self.position
 
     def rest(self) -> Counted:
         """A new one, which is not moved when this one is."""
         start, item = self.position, self.item
-        return Counted(self.length - start, lambda k: item(start + k))
+        return Counted(self.length - start, lambda k: item(start + k), self.checks)
 
     def take(self) -> Any:
         self.position += 1
@@ -74,17 +81,18 @@ def _length(start: int, stop: int, step: int) -> int:
 
 
 def backwards(forwards: Counted) -> Counted:
-    return Counted(forwards.length, lambda k: forwards.item(forwards.length - 1 - k))
+    return Counted(forwards.length, lambda k: forwards.item(forwards.length - 1 - k), forwards.checks)
 
 
 def together(parts: Sequence[Counted], build: Callable[..., Any] = lambda *items: items) -> Counted:
     """As `zip` does."""
     length = functools.reduce(symbolic.smaller, [part.length for part in parts])
-    return Counted(length, lambda k: build(*(part.item(k) for part in parts)))
+    checks = [check for part in parts for check in part.checks]
+    return Counted(length, lambda k: build(*(part.item(k) for part in parts)), checks)
 
 
 def numbered(part: Counted, start: int) -> Counted:
-    return Counted(part.length, lambda k: (python_int(start + k), part.item(k)))
+    return Counted(part.length, lambda k: (python_int(start + k), part.item(k)), part.checks)
 
 
 def nested(parts: Sequence[Counted]) -> Counted:

@@ -16,24 +16,24 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-import numpy as np
-
-from samebits.introspection.guards import MISSING
 from samebits.introspection.keys import constant_key
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, I64
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.primitive import Form
-from samebits.tracing.core.refusals import LaunchOverflowError, MismatchError
-from samebits.tracing.core.state import builder, current, element_type
+from samebits.tracing.core.refusals import MismatchError
+from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.storage import Link
-from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
+from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.python.bytecode import NULL
-from samebits.tracing.python.flow import aliasing, parts
+from samebits.tracing.python.flow import aliasing, lists, logs, parts
 from samebits.tracing.python.flow.arms import Arm
+from samebits.tracing.python.flow.numbers import converted, is_number, joint_type, mismatch
 from samebits.tracing.python.state.values import (
+    ANY,
+    Contents,
     Deferred,
     Unjoinable,
     is_choice,
@@ -42,11 +42,6 @@ from samebits.tracing.python.state.values import (
     type_of,
 )
 
-ANY: Any = object()  # what a path brings if it does not matter
-
-_ROUNDED = nodes.Complaint(
-    LaunchOverflowError, "the integer {value} shares a variable with floats", "keep the variable an integer"
-)
 _MOST_FIXED_ROOM, _FIRST_ROOM = 1 << 22, 256
 
 Source = Callable[[], Node]  # to be called within its path's arm
@@ -75,16 +70,19 @@ class Join:
         self.slots: list[Slot] = []
         self.outline: list[Any] = []
         self.widened: list[tuple[Slot, list[Any]]] = []  # where a Python number took another type
-        self.has_ragged = False
+        self.has_ragged = self.mixes_types = False  # the latter in a list
+        self.replaced: set[int] = set()  # the ids of the objects from before a loop that its state copies
+        self.spent = current().heap.spent  # as the scope around the arms knows them
         self._rooms = {} if rooms is None else rooms
         self._builds: dict[tuple[int, ...], Build | None] = {}
         self._lengths: list[tuple[Any, Slot, int]] = []
         self._kept: list[Any] = []  # for their ids
         self._built: dict[Build, Any] = {}
+        self._copies: list[tuple[str, Any, set[int]]] = []  # each with its label and its originals
         self._arrays: list[tuple[Build, list[Any]]] = []  # each with its places on each path
 
     def fill(self, given: Sequence[Node]) -> None:
-        self._built = {}
+        self._built, self._copies = {}, []
         for slot, node in zip(self.slots, given, strict=True):
             slot.node = node
 
@@ -107,12 +105,12 @@ class Join:
 
     def value(self, label: str, values: Sequence[Any], *, is_forced: bool = False) -> Build:
         """A number `is_forced` into a slot even if the paths agree. Nothing is kept of a join that fails."""
-        lists: list[list[Any]] = [self.slots, self.outline, self.widened, self._arrays, self._lengths]
-        lengths, builds = list(map(len, lists)), len(self._builds)
+        kept: list[list[Any]] = [self.slots, self.outline, self.widened, self._arrays, self._lengths]
+        lengths, builds = list(map(len, kept)), len(self._builds)
         try:
             return self._number(label, values) if is_forced else self._value(label, values)
         except MismatchError:
-            for items, length in zip(lists, lengths, strict=True):
+            for items, length in zip(kept, lengths, strict=True):
                 del items[length:]
             self._builds = dict(list(self._builds.items())[:builds])
             raise
@@ -160,18 +158,26 @@ class Join:
 
     def _composite(self, label: str, values: Sequence[Any], given: list[Any]) -> Build:
         if all(isinstance(value, ArrayLike) for value in given):
-            return self._array(label, self._each(lift, values))
+            return self._array(label, self.each(lift, values))
         if len(given) > 1 and len(kinds := set(map(type_of, given))) == 1:
             if all(map(is_choice, given)):
                 return self._choice(label, values, kinds.pop())
             if kinds == {str}:
                 return self.after_the_run(label, values, str)
-        listed = self._each(parts.parts_of, values)
+        if self.arms[0] is None and values[0] is not ANY and parts.is_mutable(values[0]):
+            self.replaced.add(id(values[0]))
+            self.outline.append(id(values[0]) in current().heap.spent)  # the next turn must not read it
+        if type(given[0]) is Contents:
+            return lists.joined(self, label, values)
+        if lists.are_uneven(self, values):
+            contents = lists.joined(self, label, self.each(logs.contents_of, values))
+            return lambda: self._copy(label, logs.made(given[0], contents()), given)
+        listed = self.each(parts.parts_of, values)
         outlines = [each and each.outline for each in listed if each is not ANY]
         if outlines == [None]:
             return lambda: given[0] if self._is_older(given[0]) else current().heap.born(given[0])
         if None in outlines or outlines.count(outlines[0]) < len(outlines):
-            raise _mismatch(label, given)
+            raise mismatch(label, given)
         model = next(each for each in listed if each is not ANY)
         columns = [
             [each if each is ANY else each.items[at] for each in listed] for at in range(len(model.items))
@@ -184,17 +190,33 @@ class Join:
         def build() -> Any:
             items = [each() for each in builds]
             if len(given) == 1 and all(map(operator.is_, items, model.items)):
-                return given[0] if self._is_older(given[0]) else current().heap.born(given[0])
-            return current().heap.copied(model.rebuild(items), filter(self._is_older, given))
+                return given[0] if self._is_older(given[0]) else self._copy(label, given[0], given)
+            return self._copy(label, model.rebuild(items), given)
 
         return build
 
-    def _each(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    def _copy(self, label: str, made: Any, given: list[Any]) -> Any:
+        """It may be an older object, or what another name has after the join."""
+        heap, ids = current().heap, {id(each) for each in given if parts.is_mutable(each)}
+        if any(map(heap.is_frozen, given)):
+            heap.freeze(made)
+        others = [other for name, other, theirs in self._copies if name != label and ids & theirs]
+        self._copies.append((label, made, ids))
+        older = filter(self._is_older, (other for each in given for other in (each, *heap.copies_of(each))))
+        return heap.copied(made, [*older, *others])
+
+    def each(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
         """The function of each value, as its own path sees that."""
         found = []
         for arm, value in zip(self.arms, values, strict=True):
-            is_immutable = value is ANY or type(value) is Tracer or isinstance(value, tuple)
-            with nullcontext() if arm is None or is_immutable else arm.entered():
+            is_immutable = value is ANY or type(value) in (Tracer, tuple)
+            with (
+                current().heap.before(self.spent)
+                if arm is None
+                else nullcontext()
+                if is_immutable
+                else arm.entered()
+            ):
                 found.append(value if value is ANY else function(value))
         return found
 
@@ -222,24 +244,13 @@ class Join:
     # Numbers
 
     def _number(self, label: str, values: Sequence[Any]) -> Build:
-        """A Python number takes the type of NumPy's. Those must agree."""
         given = [value for value in values if value is not ANY]
-        if any(type(value) is int and not I64.lowest <= value <= I64.highest for value in given):
-            raise MismatchError(label, "is an int that does not fit 64 bits on one path")
-        tracers = list(map(lift, given))
-        typed = {each.type for each in tracers if each.kind is not WEAK}
-        type_ = element_type(np.result_type(*(each.python_type() for each in tracers)))
-        is_converted = typed and typed != {type_} and not (type_ is F64 and len(typed) == 1)
-        if is_converted or (len({each.type is BOOL for each in tracers}) > 1 and type_.is_float):
-            raise _mismatch(label, given)
-        if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
-            raise _mismatch(label, given)
-        kind = SCALAR if typed == {type_} else WEAK  # an integer that meets Python's `inf` is Python's float
-        sources = [None if each is ANY else functools.partial(_converted, each, type_) for each in values]
+        type_, kind = joint_type(label, given)
+        sources = [None if each is ANY else functools.partial(converted, each, type_) for each in values]
         slot = self.slot(label, Form(type_, ()), sources)
         slot.is_python_number = kind is WEAK
         self.outline.append(kind)
-        if any((each.type, each.kind) != (type_, kind) for each in tracers):
+        if any((each.type, each.kind) != (type_, kind) for each in map(lift, given)):
             self.widened.append((slot, list(values)))
         return lambda: Tracer(slot.node, kind)
 
@@ -249,7 +260,7 @@ class Join:
         given = [array for array in arrays if array is not ANY]
         first = given[0]
         if len({(each.type, each.ndim, each.kind) for each in given}) > 1:
-            raise _mismatch(label, given)
+            raise mismatch(label, given)
         places = [None if each is ANY else aliasing.places_of(each, self.is_in_view) for each in arrays]
         homes = {next(iter(each)) for each in places if each}
         storage, path = next(iter(homes))
@@ -386,35 +397,3 @@ def _giving(value: Any) -> Callable[[], Any]:
 
 def _are_equal_constants(one: Any, other: Any) -> bool:
     return is_plain(one) and is_plain(other) and constant_key(one) == constant_key(other)
-
-
-def is_number(value: Any) -> bool:
-    if type(value) is Tracer:
-        return value.kind is not ARRAY
-    return type(value) in (bool, int, float) or (
-        isinstance(value, np.generic) and value.dtype.kind in "biufV"
-    )
-
-
-def _converted(value: Any, type_: Type) -> Node:
-    b, node = builder(), node_as(value, type_)
-    if type_ is F64 and type(value) is Tracer and value.type is I64:
-        b.check(value.node, b.op("eq", b.cast(node, I64), value.node), _ROUNDED)
-    return node
-
-
-def _mismatch(label: str, given: Sequence[Any]) -> MismatchError:
-    one, other = map(_described, (given[0], given[-1]))
-    if any(value is MISSING or value is NULL for value in given):
-        return MismatchError(
-            label, "is set on one path and not on another", "give it a value before the paths part"
-        )
-    if one == other:
-        return MismatchError(label, f"is {one} on one path, and an unlike one on another")
-    return MismatchError(label, f"is {one} on one path, and {other} on another")
-
-
-def _described(value: Any) -> str:
-    if isinstance(value, ArrayLike) and type_of(value) is np.ndarray:
-        return f"an array of {value.dtype} with {value.ndim} {'axis' if value.ndim == 1 else 'axes'}"
-    return "None" if value is None else f"a `{type_of(value).__name__}`"

@@ -19,13 +19,16 @@ from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import MOST_TURNS, Location, Origin, builder, current
 from samebits.tracing.core.storage import Storage
 from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer
+from samebits.tracing.python.flow import logs
 from samebits.tracing.python.flow import paths as following
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.flow.graph import PythonLoop
-from samebits.tracing.python.flow.joins import ANY, Build, Join, Slot, is_number
+from samebits.tracing.python.flow.joins import Build, Join, Slot
+from samebits.tracing.python.flow.numbers import is_number
 from samebits.tracing.python.flow.paths import Followed, Path, Paths
 from samebits.tracing.python.flow.writing import conditional_loop, counted_loop
+from samebits.tracing.python.state.values import ANY
 
 _MOST_PASSES = 8
 _LONGEST_PERIOD = 3
@@ -75,6 +78,7 @@ class KeptLoop:
         self._start = loop.header + (iterator is not None)
         self._live = frame.graph.live[self._start]
         self._rooms: dict[Hashable, Any] = {}
+        self._spent = dict(current().heap.spent)
         self._period = 1  # how many of Python's turns make one of the tape's
 
     @property
@@ -92,7 +96,10 @@ class KeptLoop:
             if self._period < _LONGEST_PERIOD and self._swaps(body, paths[self._loop.repeat]):
                 self._period += 1
                 continue
-            following = self._state_after(body, paths[self._loop.repeat])
+            if logs.settle(body.after):
+                state, are_fixed = self._first_guess(), None
+                continue
+            following = self._state_after(body, paths[self._loop.repeat], state)
             self._unroll_if_reshaping(following.join)
             with body.entered():
                 outputs = following.join.nodes_of(1)
@@ -130,6 +137,7 @@ class KeptLoop:
         trace, b, body, count = current(), builder(), Arm(), self._count
         initial = state.join.nodes_of(0)
         last = MOST_TURNS if count is None else count - 1
+        trace.turns[self._site] = bounds(last)[1] + 1
         with body.entered():
             counter = b.input(I64, ())
             is_fixed = count is None or trace.is_stand_in_number(count)
@@ -170,14 +178,17 @@ class KeptLoop:
             moves.get(moves.get(new, 0), 0) == old or moves.get(new) == old for old, new in moves.items()
         )
 
-    def _state_after(self, body: Arm, back: Path) -> _State:
+    def _state_after(self, body: Arm, back: Path, last: _State) -> _State:
         state, paths = _State(join := Join([None, body], self._rooms)), [self._entry, back]
+        join.spent = self._spent
         for number in sorted(self._live & self._frame.graph.assigned_in(self._loop)):
             state.variables[number] = following.join_variable(self._frame, join, number, paths)
         state.stack = [
             join.value("this value", pair) for pair in zip(self._entry.stack, back.stack, strict=True)
         ]
         for location, value in body.after.items():
+            if id(getattr(location, "holder", None)) in join.replaced - last.join.replaced:
+                continue  # the next pass changes the copy instead
             state.locations[location] = following.join_location(join, location, [location.read(), value])
         current().written_in[self._site] = [each for each in body.after if isinstance(each, Storage)]
         return state
@@ -299,10 +310,11 @@ class KeptLoop:
         count = self._count
         if type(count) is Symbolic or self._straight_turns > _MOST_FOLDED_TURNS:
             return
-        logs = [node for node in first if type(node) is Constant and not symbolic.is_static(node.shape[:1])]
-        if logs and count is not None and count <= _MOST_LISTED_TURNS:
+        empty = [node for node in first if type(node) is Constant and not symbolic.is_static(node.shape[:1])]
+        if empty and count is not None and count <= _MOST_LISTED_TURNS:
             raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
-        others = (node for node in (*first, *tape.captured) if node not in logs or node.shape[1:])
+        others = {node for node in (*first, *tape.captured) if node not in empty or node.shape[1:]}
+        others -= current().listed
         is_constant = all(isinstance(node, Constant | nodes.Capacity) and not node.shape for node in others)
         is_constant &= all(
             slot.is_python_number or slot.form.shape or slot.form.type is BOOL for slot in slots

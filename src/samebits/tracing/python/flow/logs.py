@@ -1,7 +1,7 @@
-"""What a list is given under a run-time condition, or in a kept loop. Calls of `print` are such a list too.
+"""The part of a list or deque that only a run can tell. Calls of `print` are such a list too.
 
-Items of one form are rows of the same arrays, one for each number or array in them. The list gets its real
-items after the run:
+A list is its known items, then a table, then what it was given under a run-time condition or in a kept loop.
+The last may be unlike, so each pattern has a table of its own. The list gets its real items after the run:
 
     while ...: history.append((t, u))    ->    ts[n] = t; us[n] = u; n += 1
 """
@@ -9,302 +9,225 @@ items after the run:
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from samebits.introspection.keys import constant_key
-from samebits.ir.types import I32, I64
 from samebits.source import caller_span
-from samebits.tape.ir import symbolic, windows
-from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Node
-from samebits.tape.ir.primitive import Form
-from samebits.tracing.core.refusals import UnknownValueError, refusal
-from samebits.tracing.core.state import TraceScope, builder, current
-from samebits.tracing.core.storage import Link, Storage
-from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
-from samebits.tracing.python.flow import parts
-from samebits.tracing.python.flow.joins import is_number
-from samebits.tracing.python.state.effects import SideEffects
-from samebits.tracing.python.state.values import Deferred, is_plain
-from samebits.tracing.rules.movement import RaggedList
+from samebits.tape.ir.symbolic import Symbolic
+from samebits.tracing.core.refusals import MismatchError, UnknownValueError
+from samebits.tracing.core.state import builder, current, element_type
+from samebits.tracing.core.tracer import Tracer, python_int
+from samebits.tracing.python.flow import patterns, tables
+from samebits.tracing.python.flow.patterns import Pattern, Split
+from samebits.tracing.python.flow.tables import Table
+from samebits.tracing.python.state.locations import HeapLocation
+from samebits.tracing.python.state.values import Contents, Deferred, items_of, refill, with_items
 
-_FIRST_ROWS, _FIRST_BYTES = 1 << 12, 1 << 24
-_MOST_READ_BACK = 256  # items that become ordinary ones, if Python wants them and their number is known
-
-
-class _Count:
-    """A location of samebits' own, for a Python int."""
-
-    is_variable, label = False, "the length of this list"
-
-    def __init__(self, scope: TraceScope) -> None:
-        self._scope, self._value = scope, 0
-
-    def read(self) -> Any:
-        return self._value
-
-    def restore(self, value: Any) -> None:
-        self._value = value
-
-    def replace(self, value: Any) -> None:
-        if (scope := current().scope) is not self._scope:
-            scope.before.setdefault(self, self._value)
-        self._value = value
-
-
-class _Table:
-    """Arrays that gain a row at a time."""
-
-    def __init__(self, forms: Sequence[Form], scope: TraceScope) -> None:
-        b, row_bytes = builder(), sum(np.prod(form.shape, dtype=int) * form.type.size for form in forms)
-        self.count = _Count(scope)
-        self._capacity = b.capacity(min(_FIRST_ROWS, max(_FIRST_BYTES // max(int(row_bytes), 1), 16)))
-        room = integer_of(self._capacity)
-        self.columns = [Storage(b.filled(0, type_, (room, *shape)), scope) for type_, shape in forms]
-
-    @property
-    def length(self) -> int:
-        return as_integer(self.count.read())
-
-    def add(self, row: Sequence[Node]) -> None:
-        b, length = builder(), self.length
-        if row:
-            position = integer_of(
-                b.bounded(
-                    b.integer(b.require_room(length + 1, self._capacity) - 1),
-                    0,
-                    integer_of(self._capacity) - 1,
-                )
-            )
-        for column, node in zip(self.columns, row, strict=True):
-            column.replace(b.store(column.node, [position], node))
-        self.count.replace(python_int(length + 1))
-
-    def filled(self) -> list[Tracer]:
-        b = builder()
-        if not self.columns:
-            return []
-        length = self.length
-        if type(length) is symbolic.Symbolic:
-            length = integer_of(b.bounded(b.integer(length), 0, integer_of(self._capacity)))
-        return [
-            Tracer(b.view(column.node, windows.whole(shape := (length, *column.node.shape[1:])), shape))
-            for column in self.columns
-        ]
-
-
-class _Pool(_Table):
-    """The elements of arrays of run-time shape, end to end. A *place* is a start, and then a shape."""
-
-    def __init__(self, model: Tracer, scope: TraceScope) -> None:
-        super().__init__([Form(model.type, ())], scope)
-        self._shape = model.shape
-
-    def extend(self, node: Node) -> Node:
-        """Gives the array's place."""
-        b, (column,), size = builder(), self.columns, (node.size,)
-        end = b.require_room(self.length + node.size, self._capacity)
-        place = lift([self.length, *node.shape]).node
-        column.replace(
-            b.update(column.node, windows.shifted(size, 0, end - node.size), size, b.reshape(node, size))
-        )
-        self.count.replace(python_int(self.length + node.size))
-        return place
-
-    def array(self, place: Tracer) -> Any:
-        pairs = zip(self._shape, place[1:], strict=True)
-        shape = [own if symbolic.is_static([own]) else n for own, n in pairs]
-        return self.filled()[0][place[0] :][: math.prod(shape)].reshape(shape)
-
-    def joined(self) -> Any:
-        """On their first axes; None unless the others are fixed."""
-        others = self._shape[1:]
-        return self.filled()[0].reshape(-1, *others) if symbolic.is_static(others) and all(others) else None
-
-
-def _pieces(places: Any, elements: Any) -> list[Any]:
-    rows = np.asarray(places).tolist()
-    return [elements[start : start + math.prod(shape)].reshape(shape) for start, *shape in rows]
-
-
-class _Site(_Table):
-    """The items that are like `model`, whose traced values are `leaves`."""
-
-    def __init__(self, model: Any, leaves: Sequence[Tracer], scope: TraceScope) -> None:
-        self.pools = [None if symbolic.is_static(leaf.shape) else _Pool(leaf, scope) for leaf in leaves]
-        pairs = zip(leaves, self.pools, strict=True)
-        super().__init__(
-            [Form(I64, (1 + leaf.ndim,)) if pool else leaf.node.form for leaf, pool in pairs], scope
-        )
-        self.model, self.leaves = model, leaves
-        effects = SideEffects(current().heap)
-        finish = effects.finish(model)
-        self.objects = tuple(effects.outer_objects)
-        order = [next(at for at, leaf in enumerate(leaves) if leaf is each) for each in effects.tracers]
-        self.reader = functools.partial(_records, finish, order, [leaf.kind for leaf in leaves])
-
-    def stored(self) -> list[Any]:
-        """For each leaf, its values in all items, once the tape has run."""
-        pairs = zip(self.filled(), self.pools, strict=True)
-        return [Deferred(list, _pieces, column, *pool.filled()) if pool else column for column, pool in pairs]
-
-    def item(self, row: Sequence[Any]) -> Any:
-        values = {
-            id(leaf): Tracer(lift(pool.array(value) if pool else value).node, leaf.kind)
-            for leaf, pool, value in zip(self.leaves, self.pools, row, strict=True)
-        }
-        for value in values.values():
-            value.is_writable = False
-        return _mapped(self.model, lambda leaf: values[id(leaf)], [], is_copy=True)
+_ORDER = "order"
 
 
 class Log:
-    def __init__(self, scope: TraceScope) -> None:
-        self._scope = scope
-        self._sites: dict[Hashable, _Site] = {}
-        self._order = _Table([Form(I32, ())], scope)
+    """`table` is journalled with the known items. For each appended item, the order has its site and row."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+        self.table: Table | None = None
+        self._sites: dict[Pattern | str, Contents] = {}
+
+    def _site(self, key: Pattern | str) -> HeapLocation:
+        self._sites.setdefault(key, Contents((), None))
+        read, restore = (
+            functools.partial(self._sites.get, key),
+            functools.partial(self._sites.__setitem__, key),
+        )
+        return HeapLocation(self._items, key, "this list", read, restore, current().heap.changing)
+
+    def _used(self) -> dict[int, Table]:
+        """By their tags. The order comes first."""
+        found = (site.table for site in self._sites.values())
+        return {tag: table for tag, table in enumerate(found) if table and table.length != 0}
 
     @property
     def length(self) -> int:
-        return self._order.length
+        """Without the known items."""
+        return sum(table.length for table in (self.table, self._used().get(0)) if table)
+
+    @property
+    def size(self) -> int:
+        used = list(self._used().values())
+        return sum(table.size for table in (self.table, *(used[1:] if len(used) == 2 else used[:1])) if table)
 
     def append(self, item: Any) -> None:
-        leaves: list[Tracer] = []
-        outline: list[Any] = []
-        arrays: list[Tracer] = []
+        self._site(_ORDER)
+        pattern = Pattern.of(item)
+        row = self._add(pattern, pattern, item)
+        place = list(self._sites).index(pattern), python_int(row)
+        self._add(_ORDER, Pattern.of(place), place)
 
-        def leaf_for(value: Any) -> Tracer:
-            value = lift(value)
-            arrays.append(value)
-            leaves.append(Tracer(value.node, value.kind))
-            shape = (n if symbolic.is_static([n]) else None for n in value.shape)
-            outline.append((value.type, value.kind, *shape))
-            return leaves[-1]
+    def _add(self, key: Pattern | str, pattern: Pattern, item: Any) -> int:
+        site = self._site(key)
+        table: Table = site.read().table or Table.empty(pattern)
+        site.replace(Contents((), table.appended(item)))
+        return table.length
 
-        model = _mapped(item, leaf_for, outline)
-        if (key := tuple(outline)) not in self._sites:
-            self._sites[key] = _Site(model, leaves, self._scope)
-        site = self._sites[key]
-        pairs = zip(leaves, site.pools, strict=True)
-        site.add([pool.extend(leaf.node) if pool else leaf.node for leaf, pool in pairs])
-        for array, column, pool in zip(arrays, site.columns, site.pools, strict=True):
-            if array.kind is ARRAY:  # Python's list would show a later store
-                array.storage.link(Link(pool.columns[0] if pool else column), is_mutual=False)
-        self._order.add([builder().constant(list(self._sites).index(key), I32)])
+    def _in_order(self, columns: Mapping[int, Node]) -> Node:
+        """Take the rows of an array for each site in the order in which they were appended."""
+        b, (tags, rows), merged = builder(), self._used()[0].rows(), None
+        for tag, column in columns.items():
+            ones = (1,) * (len(column.shape) - 1)
+            walks = [b.iota(extent, len(ones) - 1 - axis) for axis, extent in enumerate(column.shape[1:])]
+            index = b.within(b.reshape(rows, (*rows.shape, *ones)), column.shape[0], "clamp")
+            own, is_own = b.gather(column, [index, *walks]), b.op("eq", b.reshape(tags, index.shape), tag)
+            merged = b.op("select", is_own, own, merged) if merged else own
+        assert merged
+        return merged
+
+    def _appended(self) -> Table | None:
+        if len(used := self._used()) <= 2:
+            return list(used.values())[-1] if used else None
+        order = used.pop(0)
+        pattern = tables.joint(list(used.values()))
+        used = {tag: table.as_pattern(pattern) for tag, table in used.items()}
+        rows = [
+            self._in_order({tag: table.columns[at] for tag, table in used.items()})
+            for at in range(len(pattern.leaves))
+        ]
+        is_shuffled = not all(current().is_stand_in_number(table.length) for table in used.values())
+        merged = Table.empty(pattern, order.room).with_rows(0, rows)
+        return replace(merged, length=order.length, is_shuffled=is_shuffled)
+
+    def contents(self) -> Contents:
+        table, appended = self.table, self._appended()
+        if table and appended:
+            pattern = tables.joint([table, appended])
+            appended = (
+                table.as_pattern(pattern).extended(appended.as_pattern(pattern))
+                if table.length != 0
+                else appended
+            )
+        heap = current().heap
+        contents = Contents(tuple(items_of(heap.fill_known(self._items))), appended or table)
+        if len(self._used()) > 2 and not heap.is_new(self._items) and current().scope.follows_python:
+            self.replace(contents)  # or a loop would merge them at every turn
+        return contents
+
+    def runs(self) -> list[Table | Tracer]:
+        """Its items in turn: as one array for each run of them, or as a table if their lengths differ."""
+        head = [self.table] if self.table and self.table.length != 0 else []
+        stacked = [table.pattern.stacked(table.rows()) for table in head]
+        used = self._used()
+        used.pop(0, None)
+        if len(used) < 2:
+            return [
+                *stacked,
+                *(each if each.pools else each.pattern.stacked(each.rows()) for each in used.values()),
+            ]
+        stacks = {tag: table.pattern.stacked(table.columns) for tag, table in used.items()}
+        if len({each.shape[1:] for each in stacks.values()}) > 1:
+            raise patterns.unlike()
+        type_ = element_type(np.result_type(*(each.dtype for each in stacks.values())))
+        merged = self._in_order({tag: builder().cast(each.node, type_) for tag, each in stacks.items()})
+        return [*stacked, Tracer(merged)]
+
+    def replace(self, contents: Contents) -> None:
+        heap = current().heap
+        heap.changing_items(heap.fill_known(self._items))
+        refill(self._items, list(contents.known))
+        self.table = contents.table
+        for key, (_, table) in list(self._sites.items()):
+            if table and table.length != 0:
+                self._site(key).replace(Contents((), table.cleared()))
+
+    def drain(self) -> None:
+        """Make ordinary items of it, if their number is known."""
+        trace = current()
+        if type(self.length) is Symbolic or len(self._used()) > 2:
+            why = "Python needs the items of this list, but only a run can tell what it holds"
+            fix = "index or slice it, loop over it, make it an array, or return it"
+            lengths = sum(table.length for table in self._used().values()) + self.length
+            raise UnknownValueError(why, caller_span(), fix).blaming(
+                trace.culprits_of(trace.b.integer(lengths))
+            )
+        given = [table for table in (self.table, self._appended()) if table]
+        items = [table.item(position) for table in given for position in range(table.length)]
+        self.replace(Contents((*items_of(trace.heap.fill_known(self._items)), *items), None))
+        trace.hints.is_bold = True
 
     def records(self) -> Deferred:
         """The real items."""
-        used = {tag: site for tag, site in enumerate(self._sites.values()) if site.length != 0}
-        sites = {
-            tag: Deferred(object, site.reader, site.count.read(), site.objects, *site.stored())
-            for tag, site in used.items()
-        }
-        return Deferred(list, _in_order, sites, *self._order.filled() if len(used) > 1 else ())
-
-    def _only_site(self) -> _Site:
-        used = [site for site in self._sites.values() if site.length != 0]
-        if len(used) > 1:
-            raise self.unknown()
-        return used[0]
-
-    def item(self, position: int) -> Any:
-        site = self._only_site()
-        return site.item([column[python_int(position)] for column in site.filled()])
-
-    def item_among(self, known: list[Any], position: int) -> Any:
-        """Where only a run can tell whether it is one of the items before the log."""
-        model = self._only_site().model
-        if type(model) is not Tracer or not symbolic.is_static(model.shape):
-            raise self.unknown()
-        item = Tracer(self.stacked(known)[python_int(position)].node, model.kind)
-        item.is_writable = False
-        return item
-
-    def stacked(self, known: list[Any]) -> Any:
-        """The whole list as one array."""
-        site = self._only_site()
-        if any(site.pools):
-            joined = site.pools[0].joined() if site.pools[0] and type(site.model) is Tracer else None
-            return RaggedList(list.copy(known), joined, list.__len__(known) + self.length, self.unknown())
-        stacks = {id(leaf): column for leaf, column in zip(site.leaves, site.filled(), strict=True)}
-
-        def stack(model: Any) -> Any:
-            if type(model) is Tracer:
-                return stacks[id(model)]
-            if not isinstance(model, tuple | list):
-                raise self.unknown()
-            return np.stack([stack(part) for part in model], 1)
-
-        return (
-            np.concatenate([lift(list.copy(known)), stack(site.model)])
-            if list.__len__(known)
-            else stack(site.model)
-        )
-
-    def drained(self) -> list[Any]:
-        """The items one by one, after which it is empty."""
-        if (
-            current().scope is not self._scope
-            or not symbolic.at_most(self.length, _MOST_READ_BACK)
-            or type(self.length) is symbolic.Symbolic
-        ):
-            raise self.unknown()
-        items = [self.item(position) for position in range(self.length)]
-        for table in (self._order, *self._sites.values()):
-            table.count.replace(0)
-        current().hints.is_bold = True
-        return items
-
-    def unknown(self) -> UnknownValueError:
-        why = "Python needs the items of a list that a run-time condition or a compiled loop has appended to"
-        fix = "take its `len`, index it, loop over it, make it an array, or return it"
-        return UnknownValueError(why, caller_span(), fix).blaming(
-            current().culprits_of(builder().integer(self.length))
-        )
+        used = self._used()
+        order = used.pop(0, None)
+        tags = [Tracer(order.rows()[0])] if order and len(used) > 1 else []
+        head = self.table.records() if self.table and self.table.length != 0 else ()
+        return Deferred(list, _in_order, head, {tag: table.records() for tag, table in used.items()}, *tags)
 
 
-def _mapped(value: Any, leaf_for: Callable[[Any], Tracer], outline: list[Any], is_copy: bool = False) -> Any:
-    """With other numbers and arrays in it. What `is_copy` was made for a deferred call alone."""
-    heap = current().heap
-    if isinstance(value, ArrayLike) or (is_number(value) and not is_copy):
-        return leaf_for(value)
-    is_whole = heap.outer(value) or callable(value) or (is_plain(value) and type(value) is not tuple)
-    if is_whole or not (found := parts.parts_of(value)):
-        outline.append(constant_key(value) if is_plain(value) else id(value))
-        return value
-    if parts.is_mutable(value) and not is_copy and not heap.is_new(value):
-        raise refusal(f"this `{type(value).__name__}` may be appended more than once", "append a copy")
-    outline.append(found.outline)
-    is_copy = is_copy or type(value) is Deferred
-    return found.rebuild([_mapped(item, leaf_for, outline, is_copy) for item in found.items])
-
-
-def _records(
-    finish: Any, order: Sequence[int], kinds: Sequence[Any], count: int, objects: Any, *columns: Any
-) -> Iterator[Any]:
-    """Lazily, since making an item may print."""
-    hosted = [each if kind is ARRAY else np.asarray(each) for each, kind in zip(columns, kinds, strict=True)]
-    rows = [each.tolist() if kind is WEAK else each for each, kind in zip(hosted, kinds, strict=True)]
-    return (finish([rows[at][k] for at in order], (), objects) for k in range(count))
-
-
-def _in_order(sites: dict[int, Iterator[Any]], *tags: Any) -> list[Any]:
+def _in_order(head: Iterator[Any], sites: dict[int, Iterator[Any]], *tags: Any) -> list[Any]:
     if not tags:
-        return [item for items in sites.values() for item in items]
-    return [next(sites[tag]) for tag in np.asarray(*tags).tolist()]
+        return [item for items in (head, *sites.values()) for item in items]
+    return [*head, *(next(sites[tag]) for tag in np.asarray(*tags).tolist())]
+
+
+def contents_of(items: Any) -> Contents:
+    """Of a tuple too. The table is None if it is sure to be empty."""
+    heap = current().heap
+    return (
+        log.contents() if (log := heap.log_in(items)) else Contents(tuple(items_of(heap.fill(items))), None)
+    )
+
+
+def made(like: Any, contents: Contents) -> Any:
+    heap = current().heap
+    items = heap.born(with_items(like, list(contents.known)))
+    heap.log_of(items).table = contents.table
+    return items
+
+
+def table_of(known: Sequence[Any], table: Table | None, pattern: Pattern) -> Table:
+    """All of these in one table. Containers would lose their identity there."""
+    if not isinstance(pattern.model, Tracer) and any(Split(item).holders for item in known):
+        problem = "holds lists or other objects, and only a run can tell which is where"
+        raise MismatchError("this list", problem, "keep numbers or tuples in it, or use an array")
+    made = Table.of(pattern, known) if known else Table.empty(pattern)
+    if table is None or table.length == 0:
+        return table if table and not known and table.pattern == pattern else made
+    return made.extended(table.as_pattern(pattern))
 
 
 def append(items: list[Any], item: Any) -> None:
     trace = current()
-    heap, log = trace.heap, trace.heap.logs.get(id(items))
-    if (log is None or log.length == 0) and (heap.is_new(items) or not trace.scope.follows_python):
+    heap, log = trace.heap, trace.heap.log_in(items)
+    if not log and (heap.is_new(items) or not trace.scope.follows_python):
         heap.append(items, item)
-        return
-    home = heap.home_of(items)
-    if log is None:
-        log = heap.start_log(items, Log(home))
-    log.append(item)
+    elif not (log and log.table and _joins_table(log, item)):
+        heap.log_of(items).append(item)
+
+
+def _joins_table(log: Log, item: Any) -> bool:
+    """Appends it to the table, if it is like the items there."""
+    try:
+        known, table = log.contents()
+        pattern = tables.joint([table], [item])
+    except MismatchError:
+        return False
+    log.replace(Contents(known, table.as_pattern(pattern).appended(item)))
+    return True
+
+
+def settle(changed: Mapping[Any, Any]) -> bool:
+    """Where a turn has moved what was appended into a list's table, do that before the loop instead."""
+    heap, is_moved = current().heap, False
+    for location, value in changed.items():
+        log = type(value) is Contents and value.table and heap.log_in(location.holder)
+        if (
+            log
+            and location == heap.items_location(location.holder)
+            and log.length != getattr(log.table, "length", 0)
+        ):
+            log.replace(log.contents())
+            is_moved = True
+    return is_moved

@@ -24,8 +24,8 @@ from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.flow import raising
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.graph import Graph, PythonLoop
-from samebits.tracing.python.flow.joins import ANY, Build, Join, Slot
-from samebits.tracing.python.state.values import Unjoinable, type_of
+from samebits.tracing.python.flow.joins import Build, Join, Slot
+from samebits.tracing.python.state.values import ANY, Unjoinable, type_of
 
 
 class Path(NamedTuple):
@@ -150,7 +150,7 @@ def _merged(frame: Followed, condition: Node, arms: Sequence[Arm], outcomes: Seq
         }
     except MismatchError as error:
         raise error.blaming(current().culprits_of(condition)) from None
-    if any(_is_rounded(value, slot) for slot, values in join.widened for value in values):
+    if join.mixes_types or any(_is_rounded(value, slot) for slot, values in join.widened for value in values):
         trace.prefer_known(condition)
     _select(join, condition, arms)
     for location, build in writes.items():

@@ -19,14 +19,15 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from samebits.interchange import is_labelled
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
-from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
-from samebits.tracing.python.models import followed, labelled, libraries, natives
+from samebits.tracing.python.models import followed, labelled, libraries, natives, stacking
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 
@@ -141,8 +142,8 @@ def _of_traced(owner: ArrayLike, name: str) -> Any:
         return kind
     if kind is int and name == "bit_length":
         return MethodType(followed.bit_length, owner)
-    if name == "tolist" and not is_static(lift(owner).shape):
-        return MethodType(followed.tolist, owner)
+    if kind is np.ndarray and name == "tolist":
+        return MethodType(stacking.to_list, owner)
     if not hasattr(kind, name):
         if name[0] == "_" or name not in current().foreign_names:
             raise _absent(owner, name)

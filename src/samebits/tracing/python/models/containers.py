@@ -12,20 +12,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from samebits.introspection.guards import MISSING
-from samebits.ir.types import I64
-from samebits.tape.ir.nodes import Node
-from samebits.tape.ir.symbolic import at_most, is_static
+from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.refusals import Raised, unsupported
-from samebits.tracing.core.state import Known, builder, current
-from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, lift, python_int
-from samebits.tracing.python.flow import joins, logs
-from samebits.tracing.python.flow.counting import Counted
-from samebits.tracing.python.models import attributes, iteration, natives, text
+from samebits.tracing.core.state import current
+from samebits.tracing.core.tracer import ArrayLike, lift
+from samebits.tracing.python.flow import logs
+from samebits.tracing.python.flow.patterns import Split
+from samebits.tracing.python.models import attributes, iteration, lists, natives, stacking, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.models.natives import expose, hashable
-from samebits.tracing.python.state.values import Deferred, items_of, refill, type_of
-
-_LONGEST_TABLE = 256
+from samebits.tracing.python.state.values import type_of
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 
@@ -51,10 +47,10 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
         )
     if isinstance(container, dict) and name in _OF_DICTS:
         return _OF_DICTS[name](container, *args, **keywords)
-    if (log := heap.logs.get(id(container))) and log.length != 0 and name in _OF_LOGS:
-        if (found := _OF_LOGS[name](heap.fill_known(container), log, *args)) is not MISSING:
-            return found
-    if name == "__len__" and isinstance(container, list) and not log and (lengths := heap.length(container)):
+    is_sequence, log = isinstance(container, list | tuple | deque), heap.log_in(container)
+    if is_sequence and (found := lists.method(name, container, *args)) is not MISSING:
+        return found
+    if name == "__len__" and isinstance(container, list) and (lengths := heap.length(container)):
         return call(operator.add, *lengths)
     if (
         name == "__getitem__"
@@ -67,9 +63,6 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
             return found
     if name == "__repr__":
         return text.repr_of_container(container)
-    is_sequence = isinstance(container, list | tuple | deque)
-    if is_sequence and name in ("__getitem__", "__setitem__") and _is_table(container, args[0]):
-        return _look_up(container, *args)
     if name in _COMPARING or (is_sequence and name in _SEARCHING):
         plain = natives.run(descriptor.__objclass__, _own_items(descriptor.__objclass__, container))
         return natives.pure(descriptor, plain, *args, **keywords)
@@ -81,45 +74,6 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
     made = natives.run(descriptor, container, *args, **keywords)
     is_new = (name not in _CHANGING and name != "__getitem__") or (args and type(args[0]) is slice)
     return heap.born(made) if is_new else made
-
-
-def _is_table(sequence: Any, key: Any) -> bool:
-    """Whether a few numbers are indexed by data. No unrolling could tell which is meant."""
-    trace = current()
-    if (
-        type(key) is not Tracer
-        or key.shape
-        or not key.type.is_integer
-        or trace.when_known(key.node) is not Known.AT_RUN_TIME
-    ):
-        return False
-    if trace.culprits_of(key.node) and not trace.hints.is_cautious:
-        return False
-    items = items_of(trace.heap.fill(sequence))
-    return 0 < len(items) <= _LONGEST_TABLE and all(map(joins.is_number, items))
-
-
-def _look_up(table: Any, key: Tracer, *stored: Any) -> Any:
-    items = items_of(table)
-    current().step()
-    b, join = builder(), joins.Join([None] * (len(items) + len(stored)))
-    build = join.value("an item of this table", [*items, *stored], is_forced=True)
-    values = [source() for source in join.slots[0].sources if source]
-    position = b.within(b.cast(key.node, I64), len(items), "numpy", f"this {type(table).__name__}")
-
-    def number(node: Node) -> Any:
-        join.fill([node])
-        return build()
-
-    if not stored:
-        return number(b.gather(b.concatenate([b.reshape(value, (1,)) for value in values], 0), [position]))
-    changed = [
-        number(b.op("select", b.op("eq", position, at), values[-1], value))
-        for at, value in enumerate(values[:-1])
-    ]
-    current().heap.changing_items(table)
-    refill(table, changed)
-    return None
 
 
 def _own_items(base: Any, container: Any) -> Any:
@@ -168,19 +122,43 @@ def _list(iterable: Any = ()) -> list[Any]:
     return items
 
 
-@model(list.extend)
-def _extend(items: list[Any], iterable: Any) -> None:
+@model(list.extend, deque.extend)
+def _extend(items: Any, iterable: Any) -> None:
+    if stacking.take_all(items, iterable):
+        return
     is_plain_range = type(iterable) is range or (
         isinstance(iterable, ArrayLike) and is_static(lift(iterable).shape)
     )
-    given = iteration.listed(iterable) if iterable is items or is_plain_range else iterable
-    iteration.for_each(given, functools.partial(logs.append, items))
+    given = iteration.listed(iterable) if is_plain_range else iterable
+    if iterable is items:
+        given = logs.made([], logs.contents_of(items))
+    iteration.for_each(given, functools.partial(logs.append if isinstance(items, list) else _push, items))
 
 
-@model(list.__iadd__)
-def _extended(items: list[Any], iterable: Any) -> list[Any]:
+@model(deque.append)
+def _push(items: deque[Any], item: Any) -> None:
+    if isinstance(item, ArrayLike) and not current().heap.is_new(items):  # a join may move it into a table
+        Split(item).copied()
+    method(deque.append, items, item)
+
+
+@model(deque.__init__)
+def _start_deque(items: deque[Any], iterable: Any = (), maxlen: Any = None) -> None:
+    method(deque.__init__, items, (), maxlen)
+    _extend(items, iterable)
+
+
+@model(list.__iadd__, deque.__iadd__)
+def _extended(items: Any, iterable: Any) -> Any:
     _extend(items, iterable)
     return items
+
+
+@model(list.__add__)
+def _added(items: list[Any], other: Any) -> Any:
+    if not isinstance(other, list):
+        return method(list.__add__, items, other)
+    return _extended(method(list.copy, items), method(list.copy, other))
 
 
 @model(list.sort)
@@ -192,33 +170,6 @@ def _sort(items: list[Any], **options: Any) -> None:
 def _remove(items: Any, item: Any) -> None:
     base: Any = list if isinstance(items, list) else deque
     method(base.__delitem__, items, method(base.index, items, item))
-
-
-def _logged_item(known: list[Any], log: logs.Log, key: Any) -> Any:
-    if isinstance(key, slice):
-        return MISSING
-    position, count = as_integer(key), list.__len__(known)
-    if at_most(0, position) and at_most(position, count - 1):
-        return list.__getitem__(known, operator.index(position))
-    if at_most(position, -1) and (not count or at_most(-position, log.length)):
-        return log.item(position)
-    if at_most(count, position):
-        return log.item(position - count)
-    return log.item_among(known, position)
-
-
-def _logged_items(known: list[Any], log: logs.Log) -> Any:
-    return Counted(list.__len__(known) + log.length, functools.partial(_logged_item, known, log))
-
-
-_OF_LOGS: dict[str, Callable[..., Any]] = {
-    "__len__": lambda known, log: python_int(list.__len__(known) + log.length),
-    "__getitem__": _logged_item,
-    "__iter__": _logged_items,
-    "__repr__": lambda known, log: Deferred(
-        str, repr, Deferred(list, operator.add, text.snapshot(list.copy(known)), log.records())
-    ),
-}
 
 
 def _ordering(function: Callable[..., Any], items: Any, /, *args: Any) -> Any:

@@ -13,6 +13,10 @@ def yielding(iterable: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
+def either(condition: bool, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    return then() if condition else otherwise()
+
+
 def better_by_key(beats: Callable[[Any, Any], Any], best: tuple[Any, Any], other: tuple[Any, Any]) -> Any:
     """Each is a key and an item."""
     return other if beats(other[0], best[0]) else best
@@ -39,6 +43,27 @@ def split(array: Any, cuts: Any) -> list[Any]:
         start = cut
     pieces.append(array[start:])
     return pieces
+
+
+def contains(items: Iterable[Any], item: Any) -> bool:
+    for each in items:
+        if each == item:
+            return True
+    return False
+
+
+def count(items: Iterable[Any], item: Any) -> int:
+    found = 0
+    for each in items:
+        found += 1 if each == item else 0
+    return found
+
+
+def index(items: Iterable[Any], item: Any) -> int:
+    for position, each in enumerate(items):
+        if each == item:
+            return position
+    raise ValueError(f"{item!r} is not in list")
 
 
 def gcd(*numbers: int) -> int:
@@ -74,4 +99,5 @@ def bit_length(number: int) -> int:
 
 
 OF_MATH = gcd, isqrt, isclose
-ALL = yielding, tolist, split, better_by_key, in_lexical_order, bit_length, *OF_MATH
+OF_LISTS = contains, count, index
+ALL = yielding, either, tolist, split, better_by_key, in_lexical_order, bit_length, *OF_MATH, *OF_LISTS

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType
-from typing import Any, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
-from samebits.tracing.python.models import attributes, followed, natives
-from samebits.tracing.python.models.calls import call, model, model_each
-from samebits.tracing.python.state.values import Unjoinable, holds_traced, is_plain, type_of
+from samebits.tracing.python.models import attributes, followed, lists, natives
+from samebits.tracing.python.models.calls import call, caller, model, model_each
+from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 from samebits.tracing.rules.taking import Flat
 
@@ -56,8 +56,8 @@ def _counted(value: Any, *, takes_over: bool = True) -> Counted | None:
         return Counted(array.shape[0], lambda k: call(operator.getitem, array, python_int(k)))
     if kind is Flat:
         return counting.together([_indexed(value.array)], lambda pair: pair[1])
-    if kind is list and (log := heap.logs.get(id(value))) and log.length != 0:
-        return call(list.__iter__, value)  # type: ignore[no-any-return]
+    if lists.is_counted(value):
+        return lists.counted(value)
     if kind is Counted and takes_over:
         heap.changing(value)
         heap.spend(value)
@@ -75,12 +75,12 @@ def _indexed(arr: Any) -> Counted:
 
 def _all_counted(iterables: Sequence[Any]) -> list[Counted] | None:
     """A cautious trace leaves iterators as they are, since their users may go on with them."""
-    heap, is_cautious = current().heap, current().hints.is_cautious
+    is_cautious = current().hints.is_cautious
     are_countable = all(
         type(each) in (range, TracedRange)
         or (isinstance(each, ArrayLike) and each.ndim)
         or (type(each) is Counted and not is_cautious)
-        or (id(each) in heap.logs and heap.logs[id(each)].length != 0)
+        or lists.is_counted(each)
         for each in iterables
     )
     found = list(map(_counted, iterables)) if are_countable and iterables else [None]
@@ -213,7 +213,7 @@ def unpack(iterable: Any, before: int, after: int | None) -> list[Any]:
 @model(next)
 def _next(iterator: Any, *default: Any) -> Any:
     if default and hasattr(type(iterator), "drain"):
-        return _folded(iterator, default[0], lambda _, item: item, is_final=lambda item: True)
+        return _folded(iterator, default[0], lambda _, item: item, is_final=lambda item: True)[1]
     if not default and not is_native(iterator):
         return call(attributes.required_method(iterator, "__next__"))
     if (item := advance(iterator)) is MISSING and not default:
@@ -225,7 +225,7 @@ def _next(iterator: Any, *default: Any) -> Any:
 def _reversed(sequence: Any) -> Any:
     if type(sequence) is not Counted and (counted := _counted(sequence)):
         return counting.backwards(counted)
-    if (method := attributes.method(sequence, "__reversed__")) is not MISSING:
+    if type(sequence) is not list and (method := attributes.method(sequence, "__reversed__")) is not MISSING:
         return call(method)
     return current().heap.born(_by_position(sequence, range(call(len, sequence))[::-1]))
 
@@ -295,7 +295,7 @@ def for_each(iterable: Any, consume: Callable[[Any], Any], *, may_stop: bool = F
     if (
         type(iterable) in (range, TracedRange, Counted)
         or isinstance(iterable, ArrayLike)
-        or id(iterable) in heap.logs
+        or lists.is_counted(iterable)
     ):
         iterable = call(followed.yielding, iterable)
     if hasattr(type(iterable), "drain") and not (may_stop and hints.is_cautious) and iterable.drain(consume):
@@ -308,40 +308,63 @@ def for_each(iterable: Any, consume: Callable[[Any], Any], *, may_stop: bool = F
             break
 
 
+class _Own(NamedTuple):
+    """A function that takes the interpreter's values as they are."""
+
+    function: Callable[[], Any]
+
+
+caller(_Own)(lambda own: own.function())
+
+
+def _either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    if type(condition) is bool:
+        return then() if condition else otherwise()
+    return call(followed.either, condition, _Own(then), _Own(otherwise))
+
+
 def _folded(
     iterable: Any,
     start: Any,
     step: Callable[[Any, Any], Any],
     is_final: Callable[[Any], Any] | None = None,
     first: Callable[[Any], Any] = lambda item: item,
-) -> Any:
-    """Without a `start`, the `first` item gives one. The total lies in a cell, which paths can join."""
-    heap = current().heap
-    cell = heap.born(CellType() if start is MISSING else CellType(start))
+) -> tuple[Any, Any]:
+    """Without a `start`, the `first` item gives one. Gives whether there is a total, and that.
+
+    Both lie in cells, which paths can join.
+    """
+    heap, contents = current().heap, CellType.cell_contents
+    cell, flag = (
+        heap.born(CellType(ANY if start is MISSING else start)),
+        heap.born(CellType(start is not MISSING)),
+    )
 
     def total() -> Any:
-        if type(value := heap.field(cell, CellType.cell_contents)) is Unjoinable:
+        if type(value := heap.field(cell, contents)) is Unjoinable:
             raise value.error.on_reading()
         return value
 
     def consume(item: Any) -> Any:
-        heap.set_field(
-            cell,
-            CellType.cell_contents,
-            first(item) if total() is MISSING else step(total(), item),
-            "the result",
-        )
-        return is_final and is_final(total())
+        value = _either(heap.field(flag, contents), lambda: step(total(), item), lambda: first(item))
+        heap.set_field(cell, contents, value, "the result")
+        heap.set_field(flag, contents, True)
+        return is_final and is_final(value)
 
     for_each(iterable, consume, may_stop=is_final is not None)
-    return total()
+    return heap.field(flag, contents), total()
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise Raised(error)
 
 
 @model(functools.reduce)
 def _reduce(function: Any, iterable: Any, initial: Any = MISSING, /) -> Any:
-    if (total := _folded(iterable, initial, functools.partial(call, function))) is MISSING:
-        raise Raised(TypeError("reduce() of empty iterable with no initial value"))
-    return total
+    is_set, total = _folded(iterable, initial, functools.partial(call, function))
+    return _either(
+        is_set, lambda: total, lambda: _raise(TypeError("reduce() of empty iterable with no initial value"))
+    )
 
 
 @model(sum)
@@ -359,7 +382,7 @@ def _quantified(is_any: bool, iterable: Any, /) -> Any:
         stops = functools.partial(operator.is_, is_any)
     return _folded(
         iterable, not is_any, lambda total, item: call(combine, total, call(operator.truth, item)), stops
-    )
+    )[1]
 
 
 model(math.prod)(lambda iterable, /, *, start=1: _reduce(operator.mul, iterable, start))
@@ -394,14 +417,13 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
         return call(followed.better_by_key, beats, best, (call(key, item), item))
 
     given = args[0] if len(args) == 1 else args
-    start = MISSING
-    if default is MISSING and isinstance(given, ArrayLike) and not is_static(lift(given).shape[:1]):
-        extents.is_shorter(lift(given).shape[0], 1)
-        start, given = first(given[0]), given[1:]
-    best = _folded(given, start, better if key is None else better_by_key, first=first)
-    if best is MISSING and default is MISSING:
-        raise Raised(ValueError("there is no least or greatest of no items"))
-    return default if best is MISSING else best if key is None else best[1]
+    is_set, best = _folded(given, MISSING, better if key is None else better_by_key, first=first)
+    empty = ValueError("there is no least or greatest of no items")
+    return _either(
+        is_set,
+        lambda: best if key is None else best[1],
+        lambda: _raise(empty) if default is MISSING else default,
+    )
 
 
 def _is_number(value: Any) -> bool:

@@ -19,7 +19,8 @@ from samebits.tape.ir.symbolic import UndecidedError, is_static
 from samebits.tracing.arguments import form_of
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import current
-from samebits.tracing.core.tracer import ArrayLike, python_int, unknown
+from samebits.tracing.core.tracer import ArrayLike, Tracer, lift, python_int, unknown
+from samebits.tracing.python.flow import patterns
 from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.models.calls import call, caller, follow
 from samebits.tracing.python.state.values import (
@@ -73,14 +74,24 @@ def pure(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call a rule, or another part of tracing."""
-    return as_numpy(function, *expose(tuple(map(_stacked, args))), **_exposed_keywords(keywords))
+    keywords = {name: stacked(value) for name, value in keywords.items()}
+    return as_numpy(function, *expose(stacked(args)), **_exposed_keywords(keywords))
 
 
-def _stacked(value: Any) -> Any:
+def stacked(value: Any, depth: int = 3) -> Any:
     """NumPy takes a list that ends in a log as an array."""
     heap = current().heap
-    log = heap.logs.get(id(value))
-    return as_numpy(log.stacked, heap.fill_known(value)) if log and log.length != 0 else value
+    if log := heap.log_in(value):
+        current().step()
+        known = stacked(items_of(heap.fill_known(value)))
+        parts = [*([as_numpy(lift, expose(known))] if known else []), *as_numpy(log.runs)]
+        if type(parts[-1]) is not Tracer:
+            raise patterns.unlike()
+        return as_numpy(np.concatenate, parts)
+    if type(value) not in (tuple, list) or not depth:
+        return value
+    items = [stacked(item, depth - 1) for item in heap.fill_known(value)]
+    return value if all(map(operator.is_, items, value)) else type(value)(items)
 
 
 def as_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

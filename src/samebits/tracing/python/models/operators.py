@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -20,6 +21,7 @@ from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
+from samebits.tracing.python.flow.numbers import is_number
 from samebits.tracing.python.models import (
     attributes,
     followed,
@@ -261,10 +263,11 @@ def _is_among(item: Any, items: Iterable[Any]) -> Any:
 def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, ArrayLike):
         return truth(call(np.any, _binary("eq", container, item)))
-    if type(container) in (tuple, list) and (
-        type(item) is Deferred or (isinstance(item, ArrayLike) and not item.ndim)
-    ):
-        return _is_among(item, iteration.items(container))
+    heap = current().heap
+    if type(container) in (tuple, list, deque) and not heap.log_in(container):
+        is_scalar = not item.ndim if isinstance(item, ArrayLike) else is_number(item)
+        if type(item) is Deferred or (is_scalar and holds_traced((item, heap.fill(container)))):
+            return _is_among(item, iteration.items(container))
     if (method := attributes.method(container, "__contains__")) is not MISSING:
         return truth(call(method, item))
     return _is_among(item, iteration.items(container))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -44,7 +46,11 @@ def snapshot(value: Any) -> Any:
     if not isinstance(value, (tuple, *CONTAINERS)):
         what = f"showing a `{type(value).__name__}` together with traced values"
         raise unsupported(what, "make it text first, with `str`")
-    return with_items(value, [snapshot(item) for item in items_of(current().heap.fill(value))])
+    heap = current().heap
+    known = with_items(value, [snapshot(item) for item in items_of(heap.fill_known(value))])
+    return (
+        Deferred(type(value), operator.iadd, known, log.records()) if (log := heap.log_in(value)) else known
+    )
 
 
 def made_by(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
@@ -78,6 +84,8 @@ def _shown(function: Callable[..., Any], name: str, value: Any, /, *args: Any) -
 
 
 def repr_of_container(container: Any) -> Any:
+    if current().heap.log_in(container) and type(container) in (list, deque):
+        return Deferred(str, repr, snapshot(container))
     if type(container).__repr__ is built_in_base(type(container)).__repr__:
         return made_by(repr, container)
     return made_by(repr, call(built_in_base(type(container)), container))  # for a subclass's `super()`

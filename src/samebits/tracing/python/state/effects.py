@@ -188,7 +188,7 @@ class SideEffects:
         if isinstance(value, CONTAINERS):
             self._fill(made, value)
             for records in self._heap.logged_in(value):
-                writer.lines.append(writer.call(list.extend, made, self._expression(records)))
+                writer.lines.append(writer.call(base.extend, made, self._expression(records)))
         members = (member for each in kind.__mro__ for member in vars(each).values())
         slots = [member for member in members if type(member) is MemberDescriptorType]
         return self._with_attributes(value, self._with_slots(value, made, *slots))

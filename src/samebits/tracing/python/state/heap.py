@@ -11,15 +11,19 @@ import functools
 import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from samebits.errors import CompileError
 from samebits.introspection import trees
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_ours
+from samebits.ir.types import BOOL
+from samebits.locking import cached_property
 from samebits.source import Span, caller_span
 from samebits.tracing.core.refusals import MismatchError, refusal
-from samebits.tracing.core.state import Trace, TraceScope
+from samebits.tracing.core.state import Trace
+from samebits.tracing.core.storage import Storage
 from samebits.tracing.python.state.adoption import (
     MOST_WATCHED_ITEMS,
     Adoption,
@@ -30,6 +34,7 @@ from samebits.tracing.python.state.adoption import (
 )
 from samebits.tracing.python.state.locations import HeapLocation
 from samebits.tracing.python.state.values import (
+    Contents,
     Deferred,
     built_in_base,
     is_plain,
@@ -47,31 +52,32 @@ class Effect(NamedTuple):
 
 
 class Heap(Adoption):
-    def __init__(self, trace: Trace, new_input: NewInput, new_number: NewNumber) -> None:
+    def __init__(
+        self, trace: Trace, new_input: NewInput, new_number: NewNumber, new_log: Callable[[Any], Any]
+    ) -> None:
         super().__init__(trace, new_input, new_number)
         self.changes = 0  # how often something outside has been written
-        self.logs: dict[int, Any] = {}  # by the id of the list
-        self._logged: list[list[Any]] = []  # kept for their ids
+        self._new_log = new_log
+        self._logs: dict[int, Any] = {}  # by the id of the list, which its log keeps
+        self._frozen: dict[int, Any] = {}
         self._fields: dict[tuple[int, Any], Any] = {}
         self._stores: dict[tuple[int, Any], Effect] = {}
         self._own_classes: set[type] = set()
         self._changed: set[int] = set()  # the ids of the originals
         self._copies: dict[int, list[Any]] = {}  # by the id of an object, those that a run may find it to be
-        self._spent: dict[int, tuple[Any, Span]] = {}  # the objects whose state the trace has lost track of
+        self.spent: dict[int, tuple[Any, Span]] = {}  # the objects whose state the trace has lost track of
 
     # Containers
 
     def fill(self, container: Any) -> Any:
         """Have a mirror hold what it stands for. Call this before Python's own code looks at any value."""
-        self.require_unspent(container)
-        if (log := self.logs.get(id(container))) and log.length != 0:
-            for item in log.drained():
-                self.append(container, item)
+        if log := self.log_in(container):
+            log.drain()
         return self.fill_known(container)
 
     def fill_known(self, container: Any) -> Any:
         """Without what a log has for it."""
-        mirror = self._mirrors.get(id(container))
+        mirror = self._mirrors.get(id(self.require_unspent(container)))
         if mirror is not None and mirror.given is None:
             outer = self._outer[id(container)]
             if isinstance(container, deque):
@@ -166,14 +172,32 @@ class Heap(Adoption):
             for key in dict.keys(container):
                 self.changing(container, self.entry_location(container, key))
         else:
-            read = functools.partial(_items_tuple, container)
-            restore = functools.partial(refill, container)
-            self.changing(
-                container,
-                HeapLocation(
-                    container, None, f"this {type(container).__name__}", read, restore, self.changing
-                ),
-            )
+            self.changing(container, self.items_location(container))
+
+    def items_location(self, items: Any) -> HeapLocation:
+        def read() -> Contents:
+            return Contents(tuple(items_of(items)), getattr(self._logs.get(id(items)), "table", None))
+
+        def restore(contents: Contents) -> None:
+            refill(items, list(contents.known))
+            self.log_of(items).table = contents.table
+
+        return HeapLocation(items, None, f"this {type(items).__name__}", read, restore, self.changing)
+
+    def log_of(self, items: Any) -> Any:
+        if id(items) not in self._logs:
+            self._logs[id(items)] = self._new_log(items)
+        return self._logs[id(items)]
+
+    def log_in(self, items: Any) -> Any:
+        """None unless it may hold items."""
+        log = self._logs.get(id(self.require_unspent(items)))
+        return log if log and log.length != 0 else None
+
+    @cached_property
+    def witness(self) -> Storage:
+        """It goes stale at a store into an array of which a log has a copy."""
+        return Storage(self._trace.b.constant(True, BOOL), self._trace.root)
 
     def length(self, items: list[Any]) -> tuple[Any, int] | None:
         """How long an outer list was, and what it has gained; None once its items have been read."""
@@ -293,30 +317,32 @@ class Heap(Adoption):
         """Whether the present scope may change it without keeping a journal."""
         return self._trace.scope is self._trace.root or id(value) in self._trace.scope.objects
 
-    def home_of(self, value: Any) -> TraceScope:
-        """The scope that made it, if only scopes that follow Python lie between."""
-        scope = self._trace.scope
-        while scope.outer and id(value) not in scope.objects:
-            if not scope.follows_python:
-                raise _changed_in_a_body()
-            scope = scope.outer
-        return scope
+    def freeze(self, value: Any) -> None:
+        """A log has a copy of it, or it is such a copy, so no change could show in both."""
+        self._frozen.update({id(each): each for each in (value, self.namespace(value)) if each is not None})
+        self._trace.hints.is_bold = True
+
+    def is_frozen(self, value: Any) -> bool:
+        return id(value) in self._frozen
 
     def copied(self, copy: Any, originals: Iterable[Any]) -> Any:
         """A join has made a copy of objects. On one path it *is* each, so changing one loses the others."""
-        own = [each for original in originals for each in (original, *self._copies.get(id(original), ()))]
-        for one, other in ((copy, original) for original in own):
+        own = {id(each): each for original in originals for each in (original, *self.copies_of(original))}
+        for one, other in ((copy, original) for original in own.values() if original is not copy):
             for pair in ((one, other), (self.namespace(one), self.namespace(other))):
                 for first, second in (pair, pair[::-1]) if pair[0] is not None else ():
                     self._copies.setdefault(id(first), []).append(second)
         self.born(self.namespace(copy))
         return self.born(copy)
 
+    def copies_of(self, value: Any) -> list[Any]:
+        return self._copies.get(id(value), [])
+
     def may_be_same(self, one: Any, other: Any) -> bool:
-        return any(each is other for each in self._copies.get(id(one), ()))
+        return any(each is other for each in self.copies_of(one))
 
     def may_be_outer(self, value: Any) -> bool:
-        return any(id(each) in self._outer for each in self._copies.get(id(value), ()))
+        return any(id(each) in self._outer for each in self.copies_of(value))
 
     def namespace(self, value: Any) -> Any:
         descriptor = next(
@@ -326,15 +352,24 @@ class Heap(Adoption):
 
     def spend(self, value: Any) -> None:
         """Only a run could tell its state from now on."""
-        self._spent[id(value)] = value, caller_span()
+        self.spent[id(value)] = value, caller_span()
+
+    @contextmanager
+    def before(self, spent: dict[int, tuple[Any, Span]]) -> Iterator[None]:
+        """Look at objects as they were when only these were spent."""
+        self.spent, later = spent, self.spent
+        try:
+            yield
+        finally:
+            self.spent = later
 
     def reclaim(self, iterator: Any) -> None:
         """A loop's own iterator is in a known state on the one path that goes on looping."""
-        self._spent.pop(id(iterator), None)
+        self.spent.pop(id(iterator), None)
         self.born(iterator)
 
     def require_unspent(self, value: _T) -> _T:
-        if spent := self._spent.get(id(value)):
+        if spent := self.spent.get(id(value)):
             why = f"the state of this `{type(value).__name__}` depends on which way a run goes"
             raise CompileError(
                 why, caller_span(), "make a new one, or a copy", [("it was changed here", spent[1])]
@@ -345,7 +380,10 @@ class Heap(Adoption):
         """Call this before any object changes. Without a location, no branch or loop could undo that."""
         scope = self._trace.scope
         self.require_unspent(holder)
-        for other in self._copies.get(id(holder), ()):
+        if self.is_frozen(holder):
+            problem = "is changed, but it is an item of a list that only a run can tell"
+            raise MismatchError(f"this `{type(holder).__name__}`", problem, "keep the values in an array")
+        for other in self.copies_of(holder):
             if id(other) in self._outer:
                 raise MismatchError(
                     f"this `{type(holder).__name__}`", "is the caller's on one path, and is changed"
@@ -380,17 +418,11 @@ class Heap(Adoption):
                 if list(map(id, items := items_of(container))) != list(map(id, mirror.given)):
                     yield Effect(refill, (container, items))
             for records in self.logged_in(container):
-                yield Effect(list.extend, (container, records))
+                yield Effect(built_in_base(type(container)).extend, (container, records))
 
     def logged_in(self, items: Any) -> list[Deferred]:
         """What a list has at its end, but only after the run: one more list, or none."""
-        log = self.logs.get(id(items))
-        return [log.records()] if log and log.length != 0 else []
-
-    def start_log(self, items: list[Any], log: _T) -> _T:
-        self.logs[id(items)] = log
-        self._logged.append(items)
-        return log
+        return [log.records()] if (log := self.log_in(items)) else []
 
     def written(self) -> set[tuple[int, Any]]:
         """The originals that are out of date: the id of each, with a name or else None for all of it."""
@@ -407,10 +439,6 @@ class Heap(Adoption):
 def _changed_in_a_body() -> CompileError:
     why = "this changes Python state from inside a body that the device runs any number of times"
     return refusal(why, "write the loop or the branch in plain Python, or pass the value in the state")
-
-
-def _items_tuple(container: Any) -> tuple[Any, ...]:
-    return tuple(items_of(container))
 
 
 def _item_from_end(items: list[Any], position: int) -> Any:

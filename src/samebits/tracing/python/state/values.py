@@ -6,7 +6,7 @@ import datetime
 import enum
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer
 
 CONTAINERS = list, dict, set, deque  # the mutable ones
+ANY: Any = object()  # what a path brings to a join if it does not matter
 
 _PLAIN = frozenset(
     {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
@@ -33,6 +34,13 @@ class Deferred:
 
     def __repr__(self) -> str:
         return f"<a {self.kind.__name__} made of traced values>"
+
+
+class Contents(NamedTuple):
+    """A list's items: the known ones, and then those of a table, if it has one."""
+
+    known: tuple[Any, ...]
+    table: Any
 
 
 class Unjoinable:

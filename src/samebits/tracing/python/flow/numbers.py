@@ -1,0 +1,70 @@
+"""The one type for the numbers that several paths, or the items of a list, bring to one place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from samebits.introspection.guards import MISSING
+from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.tape.ir import nodes
+from samebits.tape.ir.nodes import Node
+from samebits.tracing.core.refusals import LaunchOverflowError, MismatchError
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, ValueKind, lift, node_as
+from samebits.tracing.python.bytecode import NULL
+from samebits.tracing.python.state.values import type_of
+
+_ROUNDED = nodes.Complaint(
+    LaunchOverflowError, "the integer {value} shares a variable with floats", "keep the variable an integer"
+)
+
+
+def joint_type(label: str, given: Sequence[Any]) -> tuple[Type, ValueKind]:
+    """A Python number takes the type of NumPy's. Those must agree."""
+    if any(type(value) is int and not I64.lowest <= value <= I64.highest for value in given):
+        raise MismatchError(label, "is an int that does not fit 64 bits on one path")
+    tracers = list(map(lift, given))
+    typed = {each.type for each in tracers if each.kind is not WEAK}
+    type_ = element_type(np.result_type(*(each.python_type() for each in tracers)))
+    is_converted = typed and typed != {type_} and not (type_ is F64 and len(typed) == 1)
+    if is_converted or (len({each.type is BOOL for each in tracers}) > 1 and type_.is_float):
+        raise mismatch(label, given)
+    if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
+        raise mismatch(label, given)
+    kind = SCALAR if typed == {type_} else WEAK  # an integer that meets Python's `inf` is Python's float
+    return type_, kind
+
+
+def is_number(value: Any) -> bool:
+    if type(value) is Tracer:
+        return value.kind is not ARRAY
+    return type(value) in (bool, int, float) or (
+        isinstance(value, np.generic) and value.dtype.kind in "biufV"
+    )
+
+
+def converted(value: Any, type_: Type) -> Node:
+    b, node = builder(), node_as(value, type_)
+    if type_ is F64 and type(value) is Tracer and value.type is I64:
+        b.check(value.node, b.op("eq", b.cast(node, I64), value.node), _ROUNDED)
+    return node
+
+
+def mismatch(label: str, given: Sequence[Any]) -> MismatchError:
+    one, other = map(_described, (given[0], given[-1]))
+    if any(value is MISSING or value is NULL for value in given):
+        return MismatchError(
+            label, "is set on one path and not on another", "give it a value before the paths part"
+        )
+    if one == other:
+        return MismatchError(label, f"is {one} on one path, and an unlike one on another")
+    return MismatchError(label, f"is {one} on one path, and {other} on another")
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, ArrayLike) and type_of(value) is np.ndarray:
+        return f"an array of {value.dtype} with {value.ndim} {'axis' if value.ndim == 1 else 'axes'}"
+    return "None" if value is None else f"a `{type_of(value).__name__}`"
