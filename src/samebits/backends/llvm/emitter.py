@@ -19,9 +19,10 @@ from itertools import islice
 from samebits.backends.llvm import subgroups
 from samebits.backends.llvm.code import Reg, StackSlot, constant, integer
 from samebits.backends.llvm.fault_reporter import report_fault
-from samebits.backends.llvm.machine import Lanes, Machine
+from samebits.backends.llvm.machine import Lanes, Machine, Progression
 from samebits.backends.llvm.memory import MemoryEmitter
 from samebits.backends.llvm.outlining import Regions
+from samebits.backends.llvm.progressions import progression_of
 from samebits.backends.llvm.records import Records
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
@@ -132,9 +133,9 @@ class _Emitter:
                 keeps = 1 if op == "select" and self._get(args[0]).stride == 0 else 0
                 regs = [self._get(arg).reg for arg in args[:keeps]]
                 regs += [self._shaped_like(result, arg) for arg in args[keeps:]]
+                reg, stride = machine.arithmetic.apply(op, regs, result.type), self._divergence.stride(result)
                 self._bind(
-                    result,
-                    Lanes(machine.arithmetic.apply(op, regs, result.type), self._divergence.stride(result)),
+                    result, Lanes(reg, stride, self._progression(statement) if stride is None else None)
                 )
             case nodes.Query(result=result, name="lane"):
                 self._bind(result, Lanes(integer(I64, 0), self._divergence.stride(result)))
@@ -171,6 +172,12 @@ class _Emitter:
                 self._jump(target, values)
             case nodes.Return():
                 self._code.leave()
+
+    def _progression(self, apply: nodes.Apply) -> Progression | None:
+        is_local = self._regions.shared.isdisjoint((apply.result, *apply.args))
+        if not (self._machine.has_vector_registers and is_local and apply.result.type.is_integer):
+            return None
+        return progression_of(self._code, apply.op, list(map(self._get, apply.args)), apply.result.type)
 
     def _index(self, access: nodes.Access) -> list[Lanes]:
         return list(map(self._get, access.index))

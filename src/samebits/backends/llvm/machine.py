@@ -13,11 +13,19 @@ from samebits.ir.nodes import Buffer, Scope, Value
 from samebits.passes.core.stages import Stage
 
 
+class Progression(NamedTuple):
+    """The low 32 bits of lane 0's integer, and of a step to the next that only a run knows."""
+
+    first: Reg
+    step: Reg
+
+
 class Lanes(NamedTuple):
     """A value in all lanes: a vector if `stride` is None, else lane 0's scalar and the step to the next."""
 
     reg: Reg
     stride: int | None = 0
+    progression: Progression | None = None  # which a vector may be known to be
 
     def vector(self, code: Code, width: int) -> Reg:
         first = code.splat(self.reg, width)

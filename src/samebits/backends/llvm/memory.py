@@ -56,6 +56,8 @@ class MemoryEmitter:
 
         if address.offsets is None and address.step == 0:
             loaded = code.load(address.base, type_, 1, array.alignment)
+        elif pointers := self._evenly_spaced(buffer, index, mask):
+            loaded = code.assemble([code.load(each, type_, 1, array.alignment) for each in pointers])
         elif (
             address.offsets
             or misfit
@@ -150,9 +152,11 @@ class MemoryEmitter:
                 )
         elif mask is None:
             vector = value.vector(code, self._lanes)
+            pointers = self._evenly_spaced(buffer, index, mask)
             for lane_number in range(self._lanes):
                 lane = integer(U32, lane_number)
-                code.store(self._pointer_of(address, lane), code.extract(vector, lane), array.alignment)
+                pointer = pointers[lane_number] if pointers else self._pointer_of(address, lane)
+                code.store(pointer, code.extract(vector, lane), array.alignment)
         else:
             one_by_one()
 
@@ -219,6 +223,19 @@ class MemoryEmitter:
             term = code.binary("mul", lanes, code.splat(code.resize(scale, narrow), self._lanes))
             offsets = code.binary("add", offsets, term) if offsets else term
         return _LaneAddresses(base, 0 if scattered else sum(step or 0 for step in steps), offsets)
+
+    def _evenly_spaced(self, buffer: Buffer, index: Sequence[Lanes], mask: Reg | None) -> list[Pointer]:
+        """Each lane's, if the last index is a progression. Inside a small array, its 32 bits are exact."""
+        code, array = self._code, self._machine.array(buffer)
+        is_inside = mask is None and buffer.space is Space.GLOBAL and array.small
+        if not (is_inside and index and index[-1].progression) or any(row.stride != 0 for row in index[:-1]):
+            return []
+        first, step = (code.resize(part, I64) for part in index[-1].progression)
+        base, apart = (
+            self._address(buffer, [*index[:-1], Lanes(first)]).base,
+            code.binary("mul", step, array.strides[-1]),
+        )
+        return [code.offset(base, code.binary("mul", apart, lane)) for lane in range(self._lanes)]
 
     def _pointer_of(self, address: _LaneAddresses, lane: Reg) -> Pointer:
         spread = Lanes(address.offsets, None) if address.offsets else Lanes(integer(I64, 0), address.step)
