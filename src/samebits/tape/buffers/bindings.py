@@ -161,7 +161,7 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
             note(addend, True, (step.args, *map(number_of, walks + factors)), alignment)
             for axis, factor in enumerate(walks):
                 if not isinstance(factor, tuple):
-                    note(factor, axis != lane_axis or not is_simd, (axis, numbers[factor]), alignment)
+                    note(factor, True, (axis, numbers[factor]), alignment)
             for arg, factor in zip(step.args, factors, strict=True):
                 if not isinstance(factor, tuple):
                     is_free = position in addresses or not varies[arg]
