@@ -41,7 +41,7 @@ def gauss_seidel(a):
 
 
 def substitution(a):
-    x = a[0, : len(a)].copy()
+    x = a[:, 0].copy()
     for i in range(len(x) - 1, -1, -1):
         x[i] = (x[i] - a[i, i + 1 : len(x)] @ x[i + 1 :]) / len(x)
     return x

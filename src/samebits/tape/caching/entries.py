@@ -30,7 +30,7 @@ from samebits.tape.caching.requests import Request, TapePlan
 LEAST_SECONDS = 0.005
 
 _BYTES = np.dtype(np.uint8)
-_PLAIN = frozenset([int, str, bool, NoneType, list, dict, Type])
+
 
 
 def cached_plan(request: Request, make: Callable[[Request], TapePlan]) -> TapePlan:
@@ -60,6 +60,7 @@ class _Writer(pickle.Pickler):
         self._ranges = sorted(
             (*views.byte_range(array), number) for number, array in enumerate(self._arrays) if array.size
         )
+        self._kinds = {*map(type, borrowed.items), Span, np.ndarray, views.DeviceView} - {NoneType}
         self._places: dict[int, tuple[Any, ...]] = {}
 
     def content(self) -> bytes:
@@ -72,7 +73,7 @@ class _Writer(pickle.Pickler):
         return self._file.getvalue()
 
     def persistent_id(self, item: Any) -> Any:
-        if type(item) in _PLAIN:
+        if type(item) not in self._kinds:
             return None
         if isinstance(item, np.ndarray):
             return self._places.get(id(item)) or self._places.setdefault(id(item), self._place_of(item))

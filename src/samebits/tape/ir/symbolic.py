@@ -81,18 +81,24 @@ class Symbolic(_Integer):
         return isinstance(other, Symbolic) and (self.addend, self.terms) == (other.addend, other.terms)
 
     def __add__(self, other: int) -> int:
+        if type(other) is int:
+            return Symbolic(self.addend + other, self.terms) if other else self
         return linear([(self, 1), (other, 1)]) if is_integer(other) else NotImplemented
 
     def __sub__(self, other: int) -> int:
+        if type(other) is int:
+            return self + -other
         return linear([(self, 1), (other, -1)]) if is_integer(other) else NotImplemented
 
     def __rsub__(self, other: int) -> int:
         return -self + other
 
     def __neg__(self) -> int:
-        return linear([(self, -1)])
+        return self * -1
 
     def __mul__(self, other: int) -> int:
+        if type(other) is int and other:
+            return Symbolic(self.addend * other, tuple([(atom, k * other) for atom, k in self.terms]))
         if not isinstance(other, Symbolic):
             return linear([(self, int(other))]) if is_integer(other) else NotImplemented
         return _of_atom(Atom("mul", _sorted(self, other)))
