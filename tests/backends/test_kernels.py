@@ -217,3 +217,23 @@ def test_loads_a_few_elements_apart(device, dtype):
     x, out, i = rng.permutation(400).astype(dtype), np.zeros((100, 6), dtype), np.arange(100)[:, None]
     spread.launch(x, out, threads=100, device=device)
     assert np.array_equal(out, x[i * [2, 3, 4, -2, -3, -4] + [1, 0, 3, 399, 300, 399]])
+
+
+@pytest.mark.parametrize("integer", [np.int32, np.int64])
+@pytest.mark.parametrize(("first", "step"), [(0, 7), (3, 1), (400, -9), (5, 0)])
+def test_lanes_that_a_run_time_step_sets_apart(device, integer, first, step):
+    @sb.kernel(bounds="unchecked")
+    def walk(source, loaded, stored, first, step, apart):
+        k = integer(sb.global_id())
+        loaded[k] = source[first + k * step] + source[(k + 1) * 2 * apart - k * apart]
+        stored[2, 450 - apart * k] = k
+
+    source, loaded, stored, k = (
+        np.arange(500.0) ** 2,
+        np.zeros(43),
+        np.zeros((3, 451), np.int16),
+        np.arange(43),
+    )
+    walk.launch(source, loaded, stored, integer(first), integer(step), integer(5), threads=43, device=device)
+    assert np.array_equal(loaded, source[first + k * step] + source[5 * k + 10])
+    assert np.array_equal(stored[2, 450 - 5 * k], k) and stored.sum() == k.sum()

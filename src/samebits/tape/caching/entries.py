@@ -32,7 +32,6 @@ LEAST_SECONDS = 0.005
 _BYTES = np.dtype(np.uint8)
 
 
-
 def cached_plan(request: Request, make: Callable[[Request], TapePlan]) -> TapePlan:
     entry, borrowed = None, Borrowed()
     with suppress(UncacheableError):
