@@ -18,7 +18,7 @@ from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import range_of
-from samebits.tape.ir.nodes import Compound, Node, Shape, Tape
+from samebits.tape.ir.nodes import Compound, Node, Shape, Tape, Window
 from samebits.tape.ir.primitive import EDGE, Neutral
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
@@ -117,14 +117,27 @@ class _Padder(Copier):
                 operands[1] = b.op("or", operands[1], b.op("not", self._is_real(node.shape)))
         return super().simple(node, operands)
 
+    def _inside(
+        self, window: Window, shape: Shape, offsets: Mapping[int, Node], whole: Shape
+    ) -> dict[int, Node]:
+        """Where a window has a fixed length, it is enough to clamp its start."""
+        b, clamped = self.b, dict(offsets)
+        for axis, offset in offsets.items():
+            if not window[axis].step or type(shape[window[axis].along]) is not Symbolic:
+                touched = windows.positions(window[axis], shape)
+                clamped[axis] = b.op("max", b.op("min", offset, whole[axis] - 1 - touched[-1]), -touched[0])
+        return clamped
+
     def _view(self, node: nodes.View, source: Node, offsets: Mapping[int, Node]) -> Node:
         b, shape = self.b, room_for(node.shape)
+        offsets = self._inside(node.window, node.shape, offsets, source.shape)
         if _fits(node.window, shape, offsets, source.shape):
             return b.view(source, node.window, shape, offsets)
         return b.broadcast(self._gather(source, b.indices_of(node.window, shape, offsets)), shape)
 
     def _update(self, node: nodes.Update, base: Node, value: Node, offsets: Mapping[int, Node]) -> Node:
         b, shape, window = self.b, node.operands[1].shape, node.window
+        offsets = self._inside(window, shape, offsets, base.shape)
         if not _fits(window, value.shape, offsets, base.shape):
             indices = self._clamped(b.indices_of(window, value.shape, offsets), base.shape)
             return b.scatter(base, indices, value, "put", self._is_real(shape))
@@ -234,7 +247,7 @@ def _needs_padding(node: Node) -> bool:
     )
 
 
-def _fits(window: nodes.Window, shape: Shape, offsets: Mapping[int, Node], whole: Shape) -> bool:
+def _fits(window: Window, shape: Shape, offsets: Mapping[int, Node], whole: Shape) -> bool:
     for axis, (each, extent) in enumerate(zip(window, whole, strict=True)):
         low, high = range_of(offsets[axis]) if axis in offsets else (0, 0)
         touched = windows.positions(each, shape)

@@ -304,7 +304,11 @@ def setitem(x: Operand, key: Any, value: Any) -> None:
             view.assign(builder().op("select", model.spread_mask.node, node, view.node))
         else:
             places = packed(model)
-            places.assign(_fitted(packed(value), view, places.shape))
+            node = _fitted(packed(value), view, places.shape)
+            if node.shape and is_static(node.shape) and 1 not in node.shape:  # so that nothing is padded
+                shape = places.shape[: -len(node.shape)] + node.shape
+                places = places if extents.differ(places.shape, shape) else extents.with_shape(places, shape)
+            places.assign(node)
     else:
         _scatter(place, value, "set")
 
