@@ -70,6 +70,14 @@ def run_totals(x):
     return [part.sum() for part in np.split(x, np.flatnonzero(np.diff(x) < 0) + 1)]
 
 
+def stretched(rows, weights):
+    total, i = np.zeros(1), 0
+    while rows[i, 0] < 0.9:
+        total = total + rows[i] * rows[i, i : i + 1] * (weights if i % 2 else np.ones(1))
+        i += 1
+    return total
+
+
 def sorted_above(values, least):
     kept = values[values > least]
     return np.sort(kept), np.argsort(kept, kind="stable")
@@ -82,9 +90,10 @@ PROGRAMS = [
     (attend, RNG.normal(size=(4, 4)) / 9, RNG.random(4)),
     (escape_times, np.linspace(-2.5, 1, 90)),
     (run_totals, RNG.random(30)),
+    (stretched, np.linspace(0, 1, 400).reshape(20, 20), RNG.random(20)),
     (primes, np.ones(500, bool)),
-    (sorted_above, RNG.random(9000), 0.95),
-    (sorted_above, RNG.random(9000), 0.5),
+    (sorted_above, RNG.random(8192), 0.95),
+    (sorted_above, RNG.random(8192), 0.5),
 ]
 
 

@@ -1,7 +1,6 @@
 """NumPy's functions on arrays of run-time length give NumPy's results, and the bits of fixed arrays."""
 
 import math
-import os
 import re
 import warnings
 from unittest import mock
@@ -148,7 +147,7 @@ def test_a_rule(statement):
     compare(statement, on_the_oracle)
 
 
-@pytest.mark.parametrize("statement", STATEMENTS[:: int(os.environ.get("STRIDE", 41))])
+@pytest.mark.parametrize("statement", STATEMENTS[::41])
 @compiled
 def test_a_compiled_rule(statement, device):
     compare(statement, lambda function: sb.jit(function, device=device))

@@ -10,8 +10,7 @@ from itertools import zip_longest
 from samebits.errors import Error, LaunchValueError
 from samebits.source import Span
 from samebits.tape.ir import symbolic
-from samebits.tape.ir.integers import is_count
-from samebits.tape.ir.nodes import Node, Shape
+from samebits.tape.ir.nodes import MayBeOne, Node, Reduce, Shape
 from samebits.tape.ir.symbolic import Symbolic
 
 
@@ -37,9 +36,12 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def may_stretch(extent: int) -> bool:
-    """Whether a run-time length of 1 broadcasts. Not so for most slices, whose loops that would slow."""
+    """Whether a run-time length of 1 broadcasts. A count's does; a slice's would slow loops."""
+    if type(extent) is not Symbolic:
+        return False
     low, high = symbolic.bounds(extent)
-    return type(extent) is Symbolic and low <= 1 and (high <= 1 or is_count(extent))
+    is_likely = any(isinstance(node, Reduce | MayBeOne) for node in symbolic.nodes_in([extent]))
+    return low <= 1 and (high <= 1 or is_likely)
 
 
 def _unequal(span: Span | None, *lengths: int) -> Error:

@@ -70,11 +70,6 @@ def _reduced(node: nodes.Reduce, depth: int) -> int | None:
     return variable(node, low, high) if node.op in ("min", "max") and symbolic.at_most(1, count) else None
 
 
-def is_count(number: int) -> bool:
-    """Whether it comes from counting, as the length of `a[mask]` does, and not from a slice's bounds."""
-    return any(isinstance(node, nodes.Reduce) for node in symbolic.nodes_in([number]))
-
-
 def _applied(node: nodes.Apply, *args: int) -> int | None:
     one, other = args[0], args[-1]
     (low, high), (least, most) = bounds(one), bounds(other)

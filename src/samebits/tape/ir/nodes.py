@@ -141,6 +141,11 @@ class Bounded(Node):
     """
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class MayBeOne(Bounded):
+    """A length that is 1 on one of the paths that bring it, and so is likely to be broadcast."""
+
+
 class Axis(NamedTuple):
     """The position `start + step * index[along]` on one axis of an array; just `start` if `step` is 0."""
 

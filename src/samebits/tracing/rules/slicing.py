@@ -32,7 +32,8 @@ def placed(part: slice, extent: int, axis: int) -> tuple[int, int, int]:
     trace, b = current(), builder()
     step = 1 if part.step is None else nonzero_step(as_integer(part.step))
     most, site = _length_if_inside(part, step), ("a slice", b.span)
-    if most and (site in trace.hints.unrolled or trace.hints.is_cautious):
+    is_data = most and not trace.is_stand_in(part.start.node)
+    if is_data and (site in trace.hints.unrolled or trace.hints.is_cautious):
         return _start_inside(part, (most - 1) * abs(step) + 1, step, extent, axis), step, most
     start, stop = _counted(part.start, extent), _counted(part.stop, extent)
     if at_most(0, step) is None:
@@ -40,10 +41,11 @@ def placed(part: slice, extent: int, axis: int) -> tuple[int, int, int]:
         first, _, length = (_if_negative(step, *pair) for pair in zip(*ways, strict=True))
         return first, step, clamped(length, 0, extent)
     first, step, length = windows.sliced(slice(start, stop, step), extent)
-    if most and type(length) is Symbolic:
+    if type(length) is Symbolic and (is_data or 0 < most < bounds(length)[1]):
         ends = b.integer(0), b.integer(min(most, bounds(extent)[1]))
-        node = b.make(nodes.Bounded, I64, (), (b.integer(length), *ends))
-        trace.origins[node], trace.hints.is_bold, length = Origin(frozenset([site])), True, integer_of(node)
+        length = integer_of(node := b.make(nodes.Bounded, I64, (), (b.integer(length), *ends)))
+        if is_data:
+            trace.origins[node], trace.hints.is_bold = Origin(frozenset([site])), True
     return first, step, length
 
 
@@ -85,11 +87,9 @@ def _counted(bound: Any, extent: int) -> int | None:
 
 
 def _length_if_inside(part: slice, step: int) -> int:
-    """Of a slice whose bounds are data, but a fixed distance apart. Else 0."""
+    """Of a slice whose bounds are traced, but a fixed distance apart. Else 0."""
     ends = part.start, part.stop
-    if type(step) is Symbolic or not all(
-        type(end) is Tracer and end.type.is_integer and not current().is_stand_in(end.node) for end in ends
-    ):
+    if type(step) is Symbolic or not all(type(end) is Tracer and end.type.is_integer for end in ends):
         return 0
     terms: dict[Node | None, int] = {}
     _add_terms(index_node(part.stop), 1, terms)

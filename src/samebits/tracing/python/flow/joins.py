@@ -20,6 +20,7 @@ from samebits.introspection.keys import constant_key
 from samebits.ir.types import BOOL, I64
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic
+from samebits.tape.ir.broadcasting import may_stretch
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.primitive import Form
@@ -70,7 +71,7 @@ class Join:
         self.slots: list[Slot] = []
         self.outline: list[Any] = []
         self.widened: list[tuple[Slot, list[Any]]] = []  # where a Python number took another type
-        self.has_ragged = self.mixes_types = False  # the latter in a list
+        self.mixes_types = False  # in a list
         self.replaced: set[int] = set()  # the ids of the objects from before a loop that its state copies
         self.spent = current().heap.spent  # as the scope around the arms knows them
         self._rooms = {} if rooms is None else rooms
@@ -80,6 +81,11 @@ class Join:
         self._built: dict[Build, Any] = {}
         self._copies: list[tuple[str, Any, set[int]]] = []  # each with its label and its originals
         self._arrays: list[tuple[Build, list[Any]]] = []  # each with its places on each path
+
+    @property
+    def ragged(self) -> list[list[Any]]:
+        """For each length that has a slot, what each path brings."""
+        return [own for (own, _), _, _ in self._lengths]
 
     def fill(self, given: Sequence[Node]) -> None:
         self._built, self._copies = {}, []
@@ -329,7 +335,8 @@ class Join:
                 room.append(extents[0])
                 continue
             own = [None if each is ANY else each.shape[axis] for each in arrays]
-            slot, length = self._length((label, axis), own, is_bounded)
+            row = prod(n for at, n in enumerate(given[-1].shape) if at != axis and symbolic.is_static([n]))
+            slot, length = self._length((label, axis), own, is_bounded, row)
             lengths[axis] = slot
             room.append(length)
         shape = tuple(room)
@@ -340,24 +347,29 @@ class Join:
         )
 
         def node() -> Node:
-            stops = {axis: integer_of(b.bounded(each.node, 0, shape[axis])) for axis, each in lengths.items()}
+            stops = {}
+            for axis, length in lengths.items():
+                may_be_one = any(each.shape[axis] == 1 or may_stretch(each.shape[axis]) for each in given)
+                operands = length.node, b.integer(0), b.integer(shape[axis])
+                stops[axis] = integer_of(
+                    b.make(nodes.MayBeOne if may_be_one else nodes.Bounded, I64, (), operands)
+                )
             return b.index(slot.node, *(slice(stops.get(axis)) for axis in range(len(shape))))
 
         return node
 
-    def _length(self, key: tuple[str, int], own: list[Any], is_bounded: bool) -> tuple[Slot, int]:
+    def _length(self, key: tuple[str, int], own: list[Any], is_bounded: bool, row: int) -> tuple[Slot, int]:
         """Its slot and its room. Arrays that are equally long on each path share them, and so stay so."""
         for at, (others, slot, room) in enumerate(self._lengths):
             if others == (own, is_bounded):
                 self.outline.append((key, at))
                 return slot, room
-        room = self._room(key, [each for each in own if each is not None], is_bounded)
+        room = self._room(key, [each for each in own if each is not None], is_bounded, row)
         sources = [None if each is None else functools.partial(_within, each, room) for each in own]
         self._lengths.append(((own, is_bounded), slot := self.slot(key[0], Form(I64, ()), sources), room))
-        self.has_ragged = True
         return slot, room
 
-    def _room(self, key: Hashable, extents: Sequence[int], is_bounded: bool) -> int:
+    def _room(self, key: Hashable, extents: Sequence[int], is_bounded: bool, row: int) -> int:
         """The longest that they can be; or a capacity, if that is too long or a loop has outgrown it."""
         most = max(symbolic.bounds(extent)[1] for extent in extents)
         earlier: Any = self._rooms.get(key)
@@ -367,7 +379,9 @@ class Join:
             self._rooms[key] = earlier or max(most, 2)
             return int(self._rooms[key])
         least = max(symbolic.bounds(extent)[0] for extent in extents)
-        self._rooms[key] = builder().capacity(max(2 * min(earlier or least, _MOST_FIXED_ROOM), _FIRST_ROOM))
+        rows = max(_MOST_FIXED_ROOM // max(row, 1), 1)
+        guess = max(min(2 * (earlier or least), 2 * rows), min(_FIRST_ROOM, rows), least)
+        self._rooms[key] = builder().capacity(guess)
         return integer_of(self._rooms[key])
 
 

@@ -7,6 +7,7 @@ joins the values on entry and those at the end of the turn, until that state's o
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import starmap
 from typing import Any
 
 from samebits.errors import LaunchError
@@ -100,7 +101,8 @@ class KeptLoop:
                 state, are_fixed = self._first_guess(), None
                 continue
             following = self._state_after(body, paths[self._loop.repeat], state)
-            self._unroll_if_reshaping(following.join)
+            if not state.join.ragged:
+                self._unroll_if_reshaping(following.join)
             with body.entered():
                 outputs = following.join.nodes_of(1)
             inputs = [slot.node for slot in state.join.slots]
@@ -194,9 +196,11 @@ class KeptLoop:
         return state
 
     def _unroll_if_reshaping(self, join: Join) -> None:
+        """Fixed shapes are worth a few turns. A `while` has few if it halves or doubles a length."""
         count = self._count
-        is_few = count is None or at_most(count, _MOST_RESHAPING_TURNS)
-        if join.has_ragged and is_few and 0 < self._straight_turns <= _MOST_RESHAPING_TURNS:
+        fixed = [(old, new) for old, new in join.ragged if current().is_stand_in_number(new)]
+        is_few = any(starmap(_may_scale, fixed)) if count is None else at_most(count, _MOST_RESHAPING_TURNS)
+        if fixed and is_few and 0 < self._straight_turns <= _MOST_RESHAPING_TURNS:
             raise NotYetError(1, "the shapes of its arrays change")
 
     # Writing the loop
@@ -330,6 +334,10 @@ class KeptLoop:
         )
         if grows and count is not None and count <= _MOST_GROWING_TURNS:
             raise NotYetError(_MOST_GROWING_TURNS, "an int in it may outgrow 64 bits")
+
+
+def _may_scale(old: int, new: int) -> bool:
+    return not symbolic.is_static((old, new)) or 2 * new <= old + 1 or (new > 3 and new >= 2 * old - 1)
 
 
 def _shared_places(carried: int, initial: Sequence[Node | None], outputs: Sequence[Node]) -> list[int]:
