@@ -122,3 +122,12 @@ def test_kernels_for_gpus_compile_to_ptx(monkeypatch, name, shape, dtype):
     with kernels_for(SIMT_GROUPS):
         sb.jit(getattr(np.fft, name)).unfused(np.zeros(shape, dtype), device="reference")
     assert sources and all("ld.global" in source and "rn.f" in source for source in sources)
+
+
+def test_long_convolutions_take_some_lines_at_a_time(monkeypatch):
+    x = noise((2, 211, 11), "c8")
+    with kernels_for(SIMT_GROUPS):
+        whole = unscaled("fft", None, 1)(x, device="reference")
+        monkeypatch.setattr(transform._Lines, "fits_tile", lambda self: False)
+        monkeypatch.setattr(transform, "_FREE_BYTES", 100_000)
+        assert unscaled("fft", None, 1)(x, device="reference").tobytes() == whole.tobytes()

@@ -87,10 +87,10 @@ def _spectrum(chirp: View, recipe: Recipe) -> View:
     line[:, : -len(chirp) : -1] = line[:, 1 : len(chirp)]
     for prime in recipe.primes:
         xs, ys = (part.reshape(done, prime, -1) for part in (real, imag))
-        turns = np.arange(0, size, size // (done * prime)).reshape(prime, done, 1)
+        own = circle[:, :: size // (done * prime)]
         real, imag = xs[:, 0], ys[:, 0]
         for r in range(1, prime):
-            u, v = circle[:, r * turns % size]
+            u, v = np.tile(own, r)[:, ::r].reshape(2, prime, done, 1)
             real, imag = real + (u * xs[:, r] - v * ys[:, r]), imag + (u * ys[:, r] + v * xs[:, r])
         done *= prime
     return np.stack([real.ravel(), imag.ravel()], -1) / size

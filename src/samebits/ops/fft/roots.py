@@ -13,6 +13,7 @@ _BITS = 192  # after the point, of the fixed-point numbers
 _ONE = 1 << _BITS
 _PI = 0x3_243F6A88_85A308D3_13198A2E_03707344_A4093822_299F31D0
 _SPLITTER = 2.0**27 + 1
+_BLOCK = 1 << 13  # roots at a time, so that temporaries stay small
 
 
 class _Wide(NamedTuple):
@@ -23,44 +24,55 @@ class _Wide(NamedTuple):
 
 
 def roots(turns: View, order: int) -> View:
-    """The two parts of exp(-2 pi i turns / order), along a new last axis. Zeros are positive."""
+    """The two parts of exp(-2 pi i turns / order), in a row for each turn. Zeros are positive."""
     common = math.gcd(order, 8)
     steps = order // common
-    octant, step = np.divmod(turns % order * (8 // common), steps)
-    step = np.where(octant & 1, steps - step, step)
-    cosines, sines = (table[step] for table in _first_octant(steps))
-    is_steep = (octant + 1) & 2 != 0
-    real, imag = np.where(is_steep, sines, cosines), np.where(is_steep, cosines, sines)
-    return np.stack([np.where((octant + 2) & 4, 0 - real, real), np.where(octant & 4, imag, 0 - imag)], -1)
+    first, found = _first_octant(steps), np.empty((len(turns), 2))
+    for start in range(0, len(turns), _BLOCK):
+        octant, step = np.divmod(turns[start : start + _BLOCK] % order * (8 // common), steps)
+        cosines, sines = first[:, np.where(octant & 1, steps - step, step)]
+        real, imag = np.where((octant + 1) & 2, (sines, cosines), (cosines, sines))
+        found[start : start + _BLOCK, 0] = np.where((octant + 2) & 4, 0 - real, real)
+        found[start : start + _BLOCK, 1] = np.where(octant & 4, imag, 0 - imag)
+    return found
 
 
-def _first_octant(steps: int) -> tuple[View, View]:
+def _first_octant(steps: int) -> View:
     """The cosines and sines of 0 to 45 degrees in equal steps. Each angle is a coarse one plus a fine one."""
-    fine = math.isqrt(steps) + 1
-    cos_a, sin_a = _multiples(_PI * fine // (4 * steps), (fine, 1))
-    cos_b, sin_b = _multiples(_PI // (4 * steps), (1, fine))
-    cosines = _rounded_sum(_product(cos_a, cos_b), _product(sin_a, _Wide(-sin_b.high, -sin_b.low)))
-    return cosines.ravel(), _rounded_sum(_product(sin_a, cos_b), _product(cos_a, sin_b)).ravel()
+    count = math.isqrt(steps) + 1
+    coarse, (cos_b, sin_b) = (
+        _multiples(_PI * count // (4 * steps), count),
+        _multiples(_PI // (4 * steps), count),
+    )
+    found, rows = np.empty((2, count, count)), _BLOCK // count + 1
+    for start in range(0, count, rows):
+        block = slice(start, start + rows)
+        cos_a, sin_a = (_Wide(each.high[block, None], each.low[block, None]) for each in coarse)
+        found[0, block] = _rounded_sum(
+            _product(cos_a, cos_b), _product(sin_a, _Wide(-sin_b.high, -sin_b.low))
+        )
+        found[1, block] = _rounded_sum(_product(sin_a, cos_b), _product(cos_a, sin_b))
+    return found.reshape(2, -1)
 
 
-def _multiples(angle: int, shape: tuple[int, int]) -> tuple[_Wide, _Wide]:
+def _multiples(angle: int, count: int) -> tuple[_Wide, _Wide]:
     """The cosines and sines of 0, 1, 2, ... times a fixed-point angle."""
     terms = [_ONE]
     while terms[-1]:
         terms.append((terms[-1] * angle >> _BITS) // len(terms))
     cosine, sine = sum(terms[0::4]) - sum(terms[2::4]), sum(terms[1::4]) - sum(terms[3::4])
     points = [(_ONE, 0)]
-    while len(points) < math.prod(shape):
+    while len(points) < count:
         x, y = points[-1]
         points.append(((x * cosine - y * sine) >> _BITS, (x * sine + y * cosine) >> _BITS))
     xs, ys = zip(*points, strict=True)
-    return _widened(xs, shape), _widened(ys, shape)
+    return _widened(xs), _widened(ys)
 
 
-def _widened(numbers: tuple[int, ...], shape: tuple[int, int]) -> _Wide:
+def _widened(numbers: tuple[int, ...]) -> _Wide:
     highs = [number / _ONE for number in numbers]
     lows = [(number - int(high * _ONE)) / _ONE for number, high in zip(numbers, highs, strict=True)]
-    return _Wide(np.reshape(highs, shape), np.reshape(lows, shape))
+    return _Wide(np.array(highs), np.array(lows))
 
 
 def _halves(x: View) -> tuple[View, View]:

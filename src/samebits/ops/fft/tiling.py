@@ -15,7 +15,7 @@ from samebits.ops.fft.roots import roots
 
 Primes = tuple[int, ...]
 
-CPU_RADIX, GPU_RADIX = 8, 16  # the most values that a butterfly keeps in registers, but for one prime
+RADIX = 8  # the most values that a pass keeps in registers, unless it has a larger prime
 
 _BANKS_BYTES = 128  # of shared memory, which serves that much at once
 _SECTOR_BYTES, _CACHE_LINE_BYTES = 32, 128
@@ -34,10 +34,10 @@ def grouped(primes: Primes, most: int) -> tuple[Primes, ...]:
     return min(choices(), key=lambda runs: (len(runs), sum(map(prod, runs))), default=())
 
 
-def passes_of(recipe: Recipe, radix: int, *, is_first: bool, banks: int = 0) -> tuple[Pass, ...]:
+def passes_of(recipe: Recipe, *, is_first: bool, banks: int = 0) -> tuple[Pass, ...]:
     """With `banks`, gaps keep the threads that write shared memory out of each other's way."""
     passes, done = list[Pass](), 1
-    for primes in grouped(recipe.primes, radix):
+    for primes in grouped(recipe.primes, RADIX):
         own, is_looped = prod(primes), primes[0] > LARGEST_UNROLLED
         stride = recipe.size // own
         passes.append(
@@ -65,8 +65,10 @@ def _circle(prime: int) -> tuple[tuple[float, float], ...]:
     return () if prime == 2 else tuple(map(tuple, roots(np.arange(prime), prime).tolist()))
 
 
-def lanes_of(capabilities: Capabilities, itemsize: int) -> int:
-    return max(capabilities.vector_bytes // itemsize, 4)
+def lanes_of(capabilities: Capabilities, itemsize: int, *, is_across: bool = False) -> int:
+    """One vector. Each row of a tile that lies across memory is on another page, so that takes two."""
+    lanes = max(capabilities.vector_bytes // itemsize, 4)
+    return 2 * lanes if is_across and 2 * lanes * itemsize < _CACHE_LINE_BYTES else lanes
 
 
 class Teams:
@@ -76,7 +78,7 @@ class Teams:
         self, recipe: Recipe, itemsize: int, capabilities: Capabilities, *, is_first: bool, is_across: bool
     ) -> None:
         banks = _BANKS_BYTES // itemsize
-        self.passes = passes_of(recipe, GPU_RADIX, is_first=is_first, banks=banks)
+        self.passes = passes_of(recipe, is_first=is_first, banks=banks)
         room = recipe.size + max((step.stride // step.done * step.gap for step in self.passes), default=0)
         counts = [step.items for step in self.passes] or [1]
         team = min(counts) if all(count % min(counts) == 0 for count in counts) else max(counts)
@@ -86,7 +88,7 @@ class Teams:
         while lines >= least:
             # The threads that one line has in a subgroup take that many banks, and the next line the next.
             spread = max(banks // lines, 1) if is_across else team
-            self.pitch = room + (spread - room) % banks
+            self.pitch = room + (spread - room) % min(2 * spread, banks)
             if 2 * lines * self.pitch * itemsize <= capabilities.limits.shared_bytes:
                 break
             lines //= 2

@@ -18,11 +18,14 @@ from samebits.runtime.views import View, view_in
 _LONGEST_PIECE = 1024  # of a line that takes several launches
 _SHORTEST_CUT = 256  # a shorter line takes one launch, even if it leaves most lanes idle
 _LONGEST_IN_LANES = 1 << 15
+_LONGEST_NARROW = 128  # a shorter tile that lies across memory reaches few pages
 _GROUPS_PER_WORKER = 4
 _LEAST_SHARE = 1 << 13  # elements that are worth a worker
+_FREE_BYTES = 1 << 25  # of scratch memory, which are not worth more launches
 _PADDING = 5  # positions that keep a CPU's two buffers out of each other's cache sets
 
 Swaps = tuple[bool, bool]  # whether the parts change places on the way in, and on the way out
+_UNSWAPPED = False, False
 
 
 class Sweep(NamedTuple):
@@ -35,21 +38,16 @@ class Sweep(NamedTuple):
 
 
 def transform(call: Call, x: View, out: View, sweeps: Sequence[Sweep], inverse: bool) -> None:
-    """Only the first sweep may take real lines, and only the last may give them."""
-    if not out.size:
-        return
-    spectrum, spare = x if sweeps[-1].recipe.kind == FROM_HALF else out, None
-    targets = [out]
-    for sweep in sweeps[:0:-1]:
-        target = targets[0]
-        if sweep.recipe.kind == COMPLEX and _Lines(call, sweep, target, target).fits_tile():
-            targets.insert(0, target)
-        elif spare is None:
-            spare = target if spectrum is out else None
-            targets.insert(0, call.scratch(spectrum.shape, f"c{2 * sweep.table.itemsize}"))
-        else:
-            targets.insert(0, spare)
-            spare = target
+    """Only the first sweep may take real lines, and only the last may give them. Others work in place."""
+    spectrum = x if sweeps[-1].recipe.kind == FROM_HALF else out
+    targets, buffers = [out], [out] if spectrum is out else []
+    for sweep in reversed(sweeps[1:]):
+        source = target = targets[0]
+        if sweep.recipe.kind != COMPLEX or not _Lines(call, sweep, target, target).fits_tile():
+            if all(buffer is target for buffer in buffers):
+                buffers.append(call.scratch(spectrum.shape, f"c{2 * sweep.table.itemsize}"))
+            source = next(buffer for buffer in buffers if buffer is not target)
+        targets.insert(0, source)
     for sweep, source, target in zip(sweeps, [x, *targets], targets, strict=False):
         _Lines(call, sweep, source, target).transform(inverse)
 
@@ -76,25 +74,40 @@ class _Lines:
         recipe, source, target = self._recipe, self._source, self._target
         if self.fits_tile():
             self._launch(recipe, source, target, 1, self._scale, (inverse, inverse))
-            return
-        convolves, swaps = recipe.core < recipe.size, inverse
-        if convolves or recipe.kind == FROM_HALF:
-            source, swaps = self._working_copy(), False
-            self._convert(tiles.OPEN, self._source, source, 1, (inverse, False))
-        if not convolves and recipe.kind != TO_HALF and target.shape[-1] == 2:
-            self._in_pieces(source, target, self._scale, (swaps, inverse))
-            return
-        result = self._working_copy()
-        self._in_pieces(source, result, 1, (swaps, False))
-        if convolves:
-            self._convert(tiles.FILTER, result, source, 1, (False, False))
-            self._in_pieces(source, result, 1, (False, False))
-        self._convert(tiles.CLOSE, result, target, self._scale, (False, inverse))
+        elif recipe.core < recipe.size:
+            self._convolve(inverse)
+        elif recipe.kind == COMPLEX:
+            self._in_pieces(source, target, self._scale, (inverse, inverse))
+        elif recipe.kind == TO_HALF:
+            self._in_pieces(source, spectra := self._working_copy(target), 1, _UNSWAPPED)
+            self._convert(tiles.CLOSE, spectra, target, self._scale, _UNSWAPPED)
+        else:
+            self._convert(tiles.OPEN, source, spectra := self._working_copy(target), 1, (True, False))
+            lines = target if recipe.core < recipe.length else self._working_copy(target)
+            self._in_pieces(spectra, lines, self._scale, (False, True))
+            if lines is not target:
+                self._call.copy(target, lines[..., :1])
 
-    def _working_copy(self) -> View:
-        """Its axes lie in the order of the target's."""
-        shape, strides = (*self._target.shape[:-2], self._recipe.size), self._target.strides
-        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    def _convolve(self, inverse: bool) -> None:
+        """Some of the lines at a time, so that their two padded copies are no larger than the whole batch."""
+        source, target = self._source[None], self._target[None]
+        axis = max(range(source.ndim - 2), key=source.shape.__getitem__)
+        source, target = source.swapaxes(0, axis), target.swapaxes(0, axis)
+        padded_bytes = 2 * self._table.itemsize * self._recipe.size * prod(target.shape[1:-2])
+        count = min(max(max(target.nbytes, _FREE_BYTES) // (2 * padded_bytes), 1), len(target))
+        copies = self._working_copy(target[:count]), self._working_copy(target[:count])
+        for first in range(0, len(target), count):
+            padded, spectra = (copy[: len(target) - first] for copy in copies)
+            self._convert(tiles.OPEN, source[first : first + count], padded, 1, (inverse, False))
+            self._in_pieces(padded, spectra, 1, _UNSWAPPED)
+            self._convert(tiles.FILTER, spectra, padded, 1, _UNSWAPPED)
+            self._in_pieces(padded, spectra, 1, _UNSWAPPED)
+            self._convert(tiles.CLOSE, spectra, target[first : first + count], self._scale, (False, inverse))
+
+    def _working_copy(self, model: View) -> View:
+        """For complex lines of the stages' length. Its axes lie in the order of the model's."""
+        shape = *model.shape[:-2], self._recipe.size
+        order = sorted(range(len(shape)), key=lambda axis: -abs(model.strides[axis]))
         memory = self._call.scratch((*(shape[axis] for axis in order), 2), self._table.dtype)
         return memory.transpose(*map(order.index, range(len(shape))), len(shape))
 
@@ -144,8 +157,10 @@ class _Lines:
         flat = self._lanes if self._in_lanes else None
         (x, taken), (out, given) = arranged(source, axes, 0, flat), arranged(target, axes, 1, flat)
         if self._in_lanes:
-            passes = tiling.passes_of(recipe, tiling.CPU_RADIX, is_first=before == 1)
-            lines, team, pitch = self._lanes, 1, recipe.size + _PADDING
+            passes = tiling.passes_of(recipe, is_first=before == 1)
+            is_across = taken.axes == given.axes == ACROSS and recipe.size > _LONGEST_NARROW
+            lines = tiling.lanes_of(call.capabilities, table.itemsize, is_across=is_across)
+            team, pitch = 1, recipe.size + _PADDING
         else:
             teams = self._teams(recipe, source, target, axes, before)
             passes, lines, team, pitch = teams.passes, teams.lines, teams.team, teams.pitch
