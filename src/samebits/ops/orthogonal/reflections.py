@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.backends.capabilities import SIMD_WORKERS
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ir.nodes import SUBGROUP_SIZE
 from samebits.ops.calls import Call
@@ -19,7 +19,7 @@ _LEAST_BLOCK_HEIGHT, _ROWS_PER_COLUMN, _KEPT_BLOCKS = 512, 8, 2
 
 _FEWEST_LANES = 4
 _COLUMNS_TOGETHER = 8  # on a CPU, so that a reflection is read from the nearest cache
-_ELEMENTS_PER_WORKER = 4096  # fewer do not repay a wait for the team
+_LEAST_SHARE = {SIMD_WORKERS: 4096, SIMT_GROUPS: 64}  # fewer elements do not repay a wait for the team
 _GROUPS_PER_WORKER, _SUBGROUPS_PER_MULTIPROCESSOR = 4, 16
 
 
@@ -55,11 +55,8 @@ def busy_groups(call: Call) -> int:
 def launch_teams(call: Call, kernel: Any, columns: View, *args: Any, most_members: int) -> None:
     """Give each matrix a team of groups; or one group, if it is small or the batch fills the device."""
     batch, width, length = columns.shape
-    if call.execution is SIMD_WORKERS:
-        members = min(call.capabilities.compute_units // batch, width * length // _ELEMENTS_PER_WORKER)
-    else:
-        members = busy_groups(call) // batch if width * length > SUBGROUP_SIZE**2 // 2 else 1
-    members = max(min(members, most_members), 1)
+    available = call.capabilities.compute_units if call.execution is SIMD_WORKERS else busy_groups(call)
+    members = max(min(available // batch, width * length // _LEAST_SHARE[call.execution], most_members), 1)
     team = members if members > 1 else None
     call.launch(kernel, columns, *args, team, groups=batch * members, group_size=lanes_for(length))
 
