@@ -1,4 +1,4 @@
-"""The order of operations of QR, `eigh` and the SVD, for one finite matrix, which is a list of its columns."""
+"""The order of operations of QR, `eigh` and the SVD, for one finite matrix as a list of columns."""
 
 import math
 from fractions import Fraction
@@ -202,7 +202,7 @@ def secular_root(i, poles, weights, gap_of):
 
 
 def clustered(order, values, z, strength, tolerance, singular):
-    """The poles, the slots of each, and for each deflated slot its vector, as pairs of a slot and an element."""
+    """The poles, the slots of each, and the deflated vectors, as pairs of a slot and an element."""
     poles, clusters, deflated = [], [], []
     for turn, j in enumerate(order):
         is_null = singular and turn < 2
@@ -304,7 +304,7 @@ def finished(x, phase, place=None):
 
 
 def rotate(matrices, p, q, first, second, beside):
-    """Gives how far the diagonal moves, and the square of `beside` as a multiple of the least that matters."""
+    """Gives how far the diagonal moves, and the square of `beside` over the least that matters."""
     half, least = (second - first) / 2, max(abs(first * second) * (EPSILON**2 / 16), 2.0**-600)
     if squares([beside]) <= least:
         return 0.0, 0.0

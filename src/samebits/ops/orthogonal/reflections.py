@@ -20,6 +20,7 @@ _LEAST_BLOCK_HEIGHT, _ROWS_PER_COLUMN, _KEPT_BLOCKS = 512, 8, 2
 _FEWEST_LANES = 4
 _COLUMNS_TOGETHER = 8  # on a CPU, so that a reflection is read from the nearest cache
 _LEAST_SHARE = {SIMD_WORKERS: 4096, SIMT_GROUPS: 64}  # fewer elements do not repay a wait for the team
+_CHUNKS_ON_GPU, _SHARED_BYTES = 8, (4096, 16384, 32768)
 _GROUPS_PER_WORKER, _SUBGROUPS_PER_MULTIPROCESSOR = 4, 16
 
 
@@ -52,13 +53,26 @@ def busy_groups(call: Call) -> int:
     return each * call.capabilities.compute_units
 
 
+def _depth(call: Call, length: int) -> int:
+    """How many chunks of a vector to load at once."""
+    return 1 if call.execution is SIMD_WORKERS or length <= 2 * SUBGROUP_SIZE else _CHUNKS_ON_GPU
+
+
 def launch_teams(call: Call, kernel: Any, columns: View, *args: Any, most_members: int) -> None:
     """Give each matrix a team of groups; or one group, if it is small or the batch fills the device."""
     batch, width, length = columns.shape
     available = call.capabilities.compute_units if call.execution is SIMD_WORKERS else busy_groups(call)
     members = max(min(available // batch, width * length // _LEAST_SHARE[call.execution], most_members), 1)
     team = members if members > 1 else None
-    call.launch(kernel, columns, *args, team, groups=batch * members, group_size=lanes_for(length))
+    call.launch(
+        kernel,
+        columns,
+        *args,
+        team,
+        _depth(call, length),
+        groups=batch * members,
+        group_size=lanes_for(length),
+    )
 
 
 def _padded(length: int) -> int:
@@ -130,9 +144,11 @@ def apply(call: Call, stage: Reflections, source: View | None, target: View) -> 
     items, _, length = columns.shape
     together = min(_COLUMNS_TOGETHER if call.execution is SIMD_WORKERS else 1, target.shape[2])
     groups = min(items * cdiv(target.shape[2], together), busy_groups(call))
-    tiles = call.scratch((groups, together, length), columns.dtype)
+    rooms = (size // columns.itemsize for size in _SHARED_BYTES if call.execution is SIMT_GROUPS)
+    room = next((each for each in rooms if each >= length), None)
+    tiles = None if room else call.scratch((groups, together, length), columns.dtype)
     height = 0 if source is None else source.shape[1] // blocks
-    arguments = columns, taus, shift, source, target, tiles, blocks, height
+    arguments = columns, taus, shift, source, target, tiles, blocks, height, room, _depth(call, length)
     call.launch(householder.apply_reflections, *arguments, groups=groups, group_size=lanes_for(length))
 
 

@@ -13,6 +13,7 @@ from samebits.ops.orthogonal.kernels.vectors import (
     across_lanes,
     add_multiple,
     chunk_of,
+    fetch,
     from_its_lane,
     inner,
     make_reflection,
@@ -60,16 +61,16 @@ def _normalize(a, out, members):
 
 
 @sb.func
-def _updated(x, v, w, i, v_j, w_j):
+def _updated(old, v_i, w_i, v_j, w_j):
     """An element of `A - v w^H - w v^H`. Without `fma`, the matrix stays exactly Hermitian."""
-    return x[i] - (v[i] * w_j.conjugate() + w[i] * v_j.conjugate())
+    return old - (v_i * w_j.conjugate() + w_i * v_j.conjugate())
 
 
 @sb.kernel(bounds="unchecked")
-def tridiagonalize(columns, taus, vectors, out, members):
+def tridiagonalize(columns, taus, vectors, out, members, depth: sb.Const):
     """`vectors` starts as zeros. It has the `v` of two steps, by their parity, then `w`, then `tau A v`."""
     matrix, member, team_size = team(members)
-    lanes, lane, zero = sb.group_size(), sb.local_id(), columns.dtype(0)
+    step, lane, zero, one = depth * sb.group_size(), sb.local_id(), columns.dtype(0), columns.dtype(1)
     a, w, product = columns[matrix], vectors[matrix, 2], vectors[matrix, 3]
     _, n, length = columns.shape
     _normalize(a, out, members)
@@ -77,29 +78,31 @@ def tridiagonalize(columns, taus, vectors, out, members):
         last, v = vectors[matrix, (k + 1) % 2], vectors[matrix, k % 2]
         if member == 0:
             if k > 0:
-                factor = times(taus[matrix, k - 1], -0.5) * inner(product, last, chunk_of(k), zero)
-                w_k = multiply_add(columns.dtype(1), factor, product[k])
-                for start in range(chunk_of(k), length, lanes):
-                    i = start + lane
-                    made = multiply_add(last[i], factor, product[i])
-                    w[i] = made if i >= k else 0
-                    a[k, i] = _updated(a[k], last, w, i, columns.dtype(1), w_k)
+                factor = times(taus[matrix, k - 1], -0.5) * inner(product, last, chunk_of(k), zero, depth)
+                w_k = multiply_add(one, factor, product[k])
+                for start in range(chunk_of(k), length, step):
+                    for i, is_inside, old, last_i, product_i in fetch(start, depth, a[k], last, product):
+                        if is_inside:
+                            w[i] = w_i = multiply_add(last_i, factor, product_i) if i >= k else zero
+                            a[k, i] = _updated(old, last_i, w_i, one, w_k)
             diagonal = from_its_lane(a[k], k).real
             if lane == 0:
                 out.diagonal[matrix, k] = diagonal
             if k < n - 1:
-                beta, tau = make_reflection(a[k], k + 1)
-                for start in range(chunk_of(k + 1), length, lanes):
-                    v[start + lane] = unpacked(a[k], k + 1, start + lane)
+                beta, tau = make_reflection(a[k], k + 1, depth)
+                for start in range(chunk_of(k + 1), length, step):
+                    for i, _, stored in fetch(start, depth, a[k]):
+                        v[i] = unpacked(stored, i, k + 1)
                 if lane == 0:
                     out.beside[matrix, k], taus[matrix, k] = beta, tau
         wait_for_team(members)
         for j in range(next_own(k + 1, member, team_size), n, team_size):
             total, last_j, w_j = zero, last[j], w[j]
-            for start in range(chunk_of(k + 1), length, lanes):
-                i = start + lane
-                a[j, i] = updated = _updated(a[j], last, w, i, last_j, w_j)
-                total = multiply_add(updated.conjugate(), v[i], total)
+            for start in range(chunk_of(k + 1), length, step):
+                for i, is_inside, old, last_i, w_i, v_i in fetch(start, depth, a[j], last, w, v):
+                    if is_inside:
+                        a[j, i] = updated = _updated(old, last_i, w_i, last_j, w_j)
+                        total = multiply_add(updated.conjugate(), v_i, total)
             total = taus[matrix, k] * across_lanes(total)
             if lane == 0:
                 product[j] = total
@@ -107,7 +110,7 @@ def tridiagonalize(columns, taus, vectors, out, members):
 
 
 @sb.kernel(bounds="unchecked")
-def bidiagonalize(columns, left_taus, right_taus, rows, products, out, members):
+def bidiagonalize(columns, left_taus, right_taus, rows, products, out, members, depth: sb.Const):
     """`rows` and `products` start as zeros.
 
     `rows` has the right reflections of two steps, by their parity. `products` has `-tau A v`, and then the
@@ -128,22 +131,22 @@ def bidiagonalize(columns, left_taus, right_taus, rows, products, out, members):
                 total *= -right_taus[matrix, k - 1]
                 product[i] = total if i >= k else 0
                 a[k, i] += product[i]
-            beta, tau = make_reflection(a[k], k)
+            beta, tau = make_reflection(a[k], k, depth)
             if lane == 0:
                 out.diagonal[matrix, k], left_taus[matrix, k] = beta, tau
         wait_for_team(members)
         if k == n - 1:
             break
         for j in range(next_own(k + 1, member, team_size), n, team_size):
-            add_multiple(a[j], product, last[j].conjugate(), chunk_of(k))
-            reflect(a[j], a[k], k, left_taus[matrix, k].conjugate())
+            add_multiple(a[j], product, last[j].conjugate(), chunk_of(k), depth)
+            reflect(a[j], a[k], k, left_taus[matrix, k].conjugate(), depth)
             if lane == k % lanes:
                 row[j] = a[j, k].conjugate()
             if lane == (k - 1) % lanes and k > 0:
                 a[j, k - 1] = last[j]
         wait_for_team(members)
         if member == 0:
-            beta, tau = make_reflection(row, k + 1)
+            beta, tau = make_reflection(row, k + 1, depth)
             if lane == 0:
                 out.beside[matrix, k], right_taus[matrix, k] = beta, tau
         wait_for_team(members)

@@ -26,7 +26,7 @@ def store_triangles(columns, out, blocks):
 
 
 @sb.kernel(bounds="unchecked")
-def triangularize(columns, taus, panel, members):
+def triangularize(columns, taus, panel, members, depth: sb.Const):
     """In each turn, all later panels meet the last one's reflections, and the next one makes its own."""
     matrix, member, team_size = team(members)
     a, tau = columns[matrix], taus[matrix]
@@ -36,24 +36,27 @@ def triangularize(columns, taus, panel, members):
             left, right = own * panel, min((own + 1) * panel, width)
             for k in range(max(turn - 1, 0) * panel, min(right if own == turn else turn * panel, count)):
                 if k >= left:
-                    _, made = make_reflection(a[k], k)
+                    _, made = make_reflection(a[k], k, depth)
                     if sb.local_id() == 0:
                         tau[k] = made
                     sb.subgroup_barrier()
                 for j in range(max(left, k + 1), right):
-                    reflect(a[j], a[k], k, tau[k].conjugate())
+                    reflect(a[j], a[k], k, tau[k].conjugate(), depth)
         wait_for_team(members)
 
 
 @sb.kernel(bounds="unchecked")
-def apply_reflections(columns, taus, shift, source, target, tiles, blocks, height):
+def apply_reflections(
+    columns, taus, shift, source, target, tiles, blocks, height, room: sb.Const, depth: sb.Const
+):
     """`target` = Q times `source`, which may be the same memory. Reflection k is at position `k + shift`.
 
     Each block takes `height` rows of `source`, and zeros below. Columns that `source` lacks are those of the
-    identity. A group works on a few columns at a time, in its own one of the `tiles`.
+    identity. A group works on a few columns at a time, in its own one of the `tiles`; or else on one, in
+    shared memory with this much `room`.
     """
-    tile, lanes = tiles[sb.group_id()], sb.group_size()
-    (_, together, length), width = tiles.shape, target.shape[2]
+    tile = sb.shared((1, room), columns.dtype) if tiles is None else tiles[sb.group_id()]
+    lanes, together, length, width = sb.group_size(), len(tile), columns.shape[2], target.shape[2]
     given, across = 0 if source is None else source.shape[2], sb.cdiv(width, together)
     for number in range(sb.group_id(), len(columns) * across, sb.num_groups()):
         item, left = number // across, number % across * together
@@ -61,14 +64,14 @@ def apply_reflections(columns, taus, shift, source, target, tiles, blocks, heigh
         for start in range(0, length, lanes):
             i = start + sb.local_id()
             for j in range(count):
-                value = tiles.dtype(1) if i == left + j and left + j >= given else tiles.dtype(0)
+                value = tile.dtype(1) if i == left + j and left + j >= given else tile.dtype(0)
                 if source is not None and left + j < given and i < height:
-                    value = tiles.dtype(source[matrix, block * height + i, left + j])
+                    value = tile.dtype(source[matrix, block * height + i, left + j])
                 tile[j, i] = value
         # A reflection further down leaves a column of the identity as it is.
         for k in reversed(range(taus.shape[1] if left < given else min(taus.shape[1], left + count))):
             for j in range(count):
-                reflect(tile[j], columns[item, k], k + shift, taus[item, k])
+                reflect(tile[j], columns[item, k], k + shift, taus[item, k], depth)
         for start in range(0, length, lanes):
             i = start + sb.local_id()
             for j in range(count):

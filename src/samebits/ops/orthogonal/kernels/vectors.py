@@ -10,6 +10,8 @@ of it is stored.
 
 import math
 
+import numpy as np
+
 import samebits as sb
 from samebits.ops.orthogonal.kernels.scalars import (
     add_square,
@@ -45,63 +47,78 @@ def from_its_lane(x, k):
 
 
 @sb.func
-def inner(v, x, begin, total):
+def fetch(start, depth: sb.Const, *vectors):
+    """For each of `depth` chunks: this lane's index, whether the vectors reach that far, and their elements.
+
+    A GPU then waits for memory once for them all. The first vector has the length that counts.
+    """
+    lanes, chunks = sb.group_size(), ()
+    for number in sb.unroll(range(depth)):
+        own = start + number * lanes
+        is_inside = number == 0 or own < len(vectors[0])
+        i = np.where(is_inside, own, start) + sb.local_id()
+        chunks += ((i, is_inside, *(each[i] for each in vectors)),)
+    return chunks
+
+
+@sb.func
+def inner(v, x, begin, total, depth: sb.Const):
     """The sum of `conj(v[i]) * x[i]` from the chunk at `begin` on. Each lane continues its `total`."""
-    for start in range(begin, len(x), sb.group_size()):
-        i = start + sb.local_id()
-        total = multiply_add(v[i].conjugate(), x[i], total)
+    for start in range(begin, len(v), depth * sb.group_size()):
+        for _, is_inside, v_i, x_i in fetch(start, depth, v, x):
+            total = np.where(is_inside, multiply_add(v_i.conjugate(), x_i, total), total)
     return across_lanes(total)
 
 
 @sb.func
-def add_multiple(x, v, factor, begin):
-    for start in range(begin, len(x), sb.group_size()):
-        i = start + sb.local_id()
-        x[i] = multiply_add(v[i], factor, x[i])
+def add_multiple(x, v, factor, begin, depth: sb.Const):
+    for start in range(begin, len(v), depth * sb.group_size()):
+        for i, is_inside, v_i, x_i in fetch(start, depth, v, x):
+            if is_inside:
+                x[i] = multiply_add(v_i, factor, x_i)
 
 
 @sb.func
-def unpacked(v, k, i):
-    """An element of the whole vector of the reflection at `k`."""
-    stored = v[i]
-    return stored if i > k else v.dtype(1) if i == k else v.dtype(0)
+def unpacked(stored, i, k):
+    """Element `i` of the whole vector of the reflection at `k`."""
+    return stored if i > k else stored.dtype(1) if i == k else stored.dtype(0)
 
 
 @sb.func
-def reflect(x, v, k, tau):
+def reflect(x, v, k, tau, depth: sb.Const):
     """Multiply `x` by `I - tau v v^H`."""
     i, rest = chunk_of(k) + sb.local_id(), chunk_of(k) + sb.group_size()
-    head, old = unpacked(v, k, i), x[i]
-    factor = -tau * inner(v, x, rest, multiply_add(head.conjugate(), old if i >= k else 0, x.dtype(0)))
+    head, old = unpacked(v[i], i, k), x[i]
+    first = multiply_add(head.conjugate(), old if i >= k else 0, x.dtype(0))
+    factor = -tau * inner(v, x, rest, first, depth)
     x[i] = multiply_add(head, factor, old) if i >= k else old
-    add_multiple(x, v, factor, rest)
+    add_multiple(x, v, factor, rest, depth)
 
 
 @sb.func
-def make_reflection(x, k):
+def make_reflection(x, k, depth: sb.Const):
     """Find the reflection whose adjoint clears `x` after `k` and leaves a real number, `beta`, at `k`.
 
     `x` gets `beta` and the rest of `v`. The results are `beta` and `tau`.
     """
-    lanes, lane = sb.group_size(), sb.local_id()
-    alpha, largest = from_its_lane(x, k), sb.f64(0)
-    for start in range(chunk_of(k), len(x), lanes):
-        size = larger_part(x[start + lane])
-        largest = max(largest, size if start + lane > k else 0)
+    step, alpha, largest = depth * sb.group_size(), from_its_lane(x, k), sb.f64(0)
+    for start in range(chunk_of(k), len(x), step):
+        for i, _, x_i in fetch(start, depth, x):
+            largest = max(largest, np.where(i > k, larger_part(x_i), 0))
     largest = across_lanes(largest, "max")
     beta, tau = alpha.real, x.dtype(0)
     if largest != 0 or alpha.imag != 0:
         scale, unit = scaling(max(largest, larger_part(alpha)))  # so that no square that matters underflows
         squares, alpha = sb.f64(0), times(alpha, scale)
-        for start in range(chunk_of(k), len(x), lanes):
-            scaled = times(x[start + lane], scale)
-            squares = add_square(scaled if start + lane > k else 0, squares)
+        for start in range(chunk_of(k), len(x), step):
+            for i, is_inside, x_i in fetch(start, depth, x):
+                squares = add_square(np.where(is_inside & (i > k), times(x_i, scale), 0), squares)
         norm = -math.copysign(math.sqrt(add_square(alpha, across_lanes(squares))), alpha.real)
         beta, tau, factor = norm * unit, over(norm - alpha, norm), 1 / (alpha - norm)
-        for start in range(chunk_of(k), len(x), lanes):
-            i = start + lane
-            old = x[i]
-            x[i] = times(old, scale) * factor if i > k else x.dtype(beta) if i == k else old
+        for start in range(chunk_of(k), len(x), step):
+            for i, is_inside, x_i in fetch(start, depth, x):
+                if is_inside:
+                    x[i] = times(x_i, scale) * factor if i > k else x.dtype(beta) if i == k else x_i
     return beta, tau
 
 
