@@ -85,10 +85,10 @@ def test_lu_of_a_matrix_that_is_not_square(compiled, shape):
 
 def banded(n, below, above, dtype):
     ab = normal((below + above + 1, n), dtype)
-    return ab, sum(np.diag(ab[above - d, max(d, 0) : n + min(d, 0)], d) for d in range(-below, above + 1))
+    return ab, sum(np.diag(ab[above - d, max(d, 0) : n + min(d, 0)], d) for d in range(-below, min(above + 1, n)))
 
 
-@pytest.mark.parametrize("case", [(9, 1, 1, "f8"), (6, 2, 0, "c8"), (14, 7, 10, "f8")], ids=str)
+@pytest.mark.parametrize("case", [(9, 1, 1, "f8"), (6, 2, 0, "c8"), (2, 0, 2, "f4"), (14, 7, 10, "f8")], ids=str)
 def test_band_solves_have_the_defined_bits(anywhere, case):
     n, below, above, dtype = case
     (ab, a), b = banded(*case), normal((n, 2), dtype, seed=1)

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from samebits.ops.calls import Call
-from samebits.ops.linalg.blocks import launch_teams
-from samebits.ops.linalg.kernels.banded import factor_band, solve_band, spread_band
+from samebits.ops.linalg.blocks import launch_threads, small_team
+from samebits.ops.linalg.kernels import banded as kernels
 from samebits.runtime.views import View
 
-_NARROW = 16  # diagonals, which are too few to share among threads
+_NARROW = 8  # diagonals beside the main one
 
 
 def factor(call: Call, ab: View, lu: View, pivots: View, below: int, above: int) -> None:
-    call.launch(spread_band, ab, lu, below, above, threads=lu.shape)
-    launch_teams(call, factor_band, lu, pivots, below, above, alone=below + above < _NARROW)
+    if below + above <= _NARROW:
+        launch_threads(call, kernels.factor_narrow, lu.shape[:1], ab, lu, pivots, below, above)
+    else:
+        call.launch(kernels.spread_band, ab, lu, below, above, threads=lu.shape)
+        call.launch(kernels.factor_wide, lu, pivots, below, groups=len(lu), group_size=small_team(call, lu))
 
 
-def solve(call: Call, lu: View, pivots: View, x: View, below: int, above: int) -> None:
-    call.launch(solve_band, lu, pivots, x, below, above, threads=(len(x), x.shape[-1]))
+def solve(call: Call, lu: View, pivots: View, b: View, x: View, below: int, above: int) -> None:
+    columns = len(x), x.shape[-1]
+    if below + above <= _NARROW:
+        launch_threads(call, kernels.solve_narrow, columns, lu, pivots, b, x, below, above)
+    else:
+        call.copy(x, b)
+        launch_threads(call, kernels.solve_wide, columns, lu, pivots, x, below)

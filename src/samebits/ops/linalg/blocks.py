@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
@@ -13,6 +14,7 @@ from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
 _SMALLEST_SIDE = 8
+_FEWEST_LANES = 4
 # For a thread alone to take each matrix: the fewest matrices, and the most rows.
 _ALONE = {SIMD_WORKERS: (8, BLOCK), SIMT_GROUPS: (4096, 8)}
 
@@ -34,16 +36,18 @@ def small_team(call: Call, matrices: View) -> int:
     return SUBGROUP_SIZE
 
 
-def suits_one_thread(call: Call, matrices: View) -> bool:
-    fewest, most_rows = _ALONE[call.execution]
-    return len(matrices) >= fewest and matrices.shape[-1] <= most_rows
-
-
-def launch_teams(call: Call, kernel: Kernel, matrices: View, *args: Any, alone: bool) -> None:
-    """A small team for each matrix. The kernel takes the matrices, the other arguments, and `alone`."""
-    if alone:
-        call.launch(kernel, matrices, *args, True, threads=len(matrices))
+def launch_teams(call: Call, kernel: Kernel, matrices: View, *args: Any) -> None:
+    """For matrices within one block. The kernel also takes whether each team is one thread alone."""
+    (count, _, n), (fewest, most_rows) = matrices.shape, _ALONE[call.execution]
+    if count >= fewest and n <= most_rows:
+        call.launch(kernel, matrices, *args, True, threads=count)
     else:
-        call.launch(
-            kernel, matrices, *args, False, groups=len(matrices), group_size=small_team(call, matrices)
-        )
+        call.launch(kernel, matrices, *args, False, groups=count, group_size=small_team(call, matrices))
+
+
+def launch_threads(call: Call, kernel: Kernel, items: tuple[int, ...], *args: Any) -> None:
+    """A thread for each item. The kernel also takes whether they are enough to run in lanes."""
+    if call.execution is SIMT_GROUPS or prod(items) >= _FEWEST_LANES:
+        call.launch(kernel, *args, True, threads=items)
+    else:
+        call.launch(kernel, *args, False, groups=items, group_size=(1,) * len(items))

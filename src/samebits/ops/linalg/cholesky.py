@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.ops.calls import Call
-from samebits.ops.linalg.blocks import half_of, launch_teams, side_for, suits_one_thread
+from samebits.ops.linalg.blocks import half_of, launch_teams, side_for
 from samebits.ops.linalg.kernels.elements import conjugate
 from samebits.ops.linalg.kernels.triangular import BLOCK, REALS, factor_hermitian
 from samebits.ops.linalg.triangular import substitute_block
@@ -28,7 +28,7 @@ def factor(call: Call, a: View, u: View) -> None:
 
 def _factor_block(call: Call, a: View, totals: View | None, u: View) -> None:
     side = side_for(a.shape[-1]) if totals is None else BLOCK
-    launch_teams(call, factor_hermitian, a, totals, u, side, alone=suits_one_thread(call, a))
+    launch_teams(call, factor_hermitian, a, totals, u, side)
 
 
 def _factor_rows(call: Call, a: View, u: View, room: View) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.ops.calls import Call
-from samebits.ops.linalg.blocks import launch_teams, side_for, small_team, suits_one_thread
+from samebits.ops.linalg.blocks import launch_teams, side_for, small_team
 from samebits.ops.linalg.kernels.lu import factor_panel, factor_small, swap_rows
 from samebits.ops.linalg.kernels.triangular import BLOCK, ONES
 from samebits.ops.linalg.triangular import substitute, substitute_block
@@ -24,7 +24,7 @@ _SHORT, _GROUP_TEAMS = 256, (128, 1024)
 def factor(call: Call, a: View, lu: View, pivots: View) -> None:
     matrices, height, width = a.shape
     if height == width <= BLOCK:
-        launch_teams(call, factor_small, a, lu, pivots, side_for(width), alone=suits_one_thread(call, a))
+        launch_teams(call, factor_small, a, lu, pivots, side_for(width))
         return
     call.copy(lu, a)
     room = call.scratch((matrices, min(BLOCK, width), height + _PADDING), lu.dtype)

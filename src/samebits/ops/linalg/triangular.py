@@ -5,7 +5,7 @@ from __future__ import annotations
 from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
-from samebits.ops.linalg.blocks import half_of
+from samebits.ops.linalg.blocks import half_of, launch_threads
 from samebits.ops.linalg.kernels.triangular import ANYTHING, BLOCK, ONES, substitute_columns, substitute_rows
 from samebits.ops.products.matrix_product import subtract_product
 from samebits.runtime.views import View
@@ -52,4 +52,4 @@ def substitute_block(
     if call.execution is SIMT_GROUPS and is_narrow and t.shape[-1] > BLOCK // 4 and x.size:
         call.launch(substitute_rows, *arguments, groups=(matrices, columns), group_size=(1, BLOCK))
     elif x.size:
-        call.launch(substitute_columns, *arguments, threads=(matrices, columns))
+        launch_threads(call, substitute_columns, (matrices, columns), *arguments)

@@ -33,3 +33,9 @@ class Team(NamedTuple):
 @sb.func
 def own_team(is_alone):
     return Team(sb.global_id(), 0, 1) if is_alone else Team(sb.group_id(), sb.local_id(), sb.group_size())
+
+
+@sb.func
+def own_item(in_lanes):
+    """Groups of one thread become scalar code, which is quicker than a vector with one lane at work."""
+    return sb.global_id() if in_lanes else sb.group_id()

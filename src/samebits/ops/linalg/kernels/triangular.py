@@ -7,7 +7,7 @@ import numpy as np
 
 import samebits as sb
 from samebits.ops.linalg.kernels.elements import over_real
-from samebits.ops.linalg.kernels.teams import own_team
+from samebits.ops.linalg.kernels.teams import own_item, own_team
 
 BLOCK = 32
 
@@ -24,9 +24,9 @@ def _finished(total, side, divisor, diagonal):
 
 
 @sb.kernel(bounds="unchecked")
-def substitute_columns(t, totals, b, x, diagonal: sb.Const):
+def substitute_columns(t, totals, b, x, diagonal: sb.Const, in_lanes: sb.Const):
     """A thread for each column of `x`, which may be `totals` or `b`. Without `b`, the chains include it."""
-    matrix, j = sb.global_id()
+    matrix, j = own_item(in_lanes)
     found = sb.local(BLOCK, x.dtype)
     for i in range(t.shape[-1]):
         total = x.dtype(0) if totals is None else totals[matrix, i, j]

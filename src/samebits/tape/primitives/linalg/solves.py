@@ -125,5 +125,4 @@ class BandSolve(OnMatrices):
 
     def launch(self, call: Call, *views: View) -> None:
         factors, pivots, b, x = views
-        call.copy(x, b)
-        banded.solve(call, factors, pivots, x, self.below, self.above)
+        banded.solve(call, factors, pivots, b, x, self.below, self.above)

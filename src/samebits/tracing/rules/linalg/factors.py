@@ -17,18 +17,30 @@ from samebits.tape.ir.broadcasting import broadcast_shapes
 from samebits.tape.ir.symbolic import Symbolic, bounds, is_static
 from samebits.tape.primitives.linalg import solves
 from samebits.tracing.core import extents
+from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.rules.creation import arange, eye
 from samebits.tracing.rules.elementwise import conjugated
 from samebits.tracing.rules.linalg import unrolled
 from samebits.tracing.rules.linalg.operands import called, require_of_each
 
+_MOST_UNROLLED_ROWS, _MOST_ROWS_IN_LANES = 4, 8
 _MOST_PADDED_ROWS = 1 << 14
 
 
 def _is_tiny(a: Tracer) -> bool:
     height, width = a.shape[-2:]
-    return is_static((height, width)) and 0 < height == width <= unrolled.MOST_ROWS
+    most = _MOST_ROWS_IN_LANES if a.ndim == 2 and _may_be_in_lanes() else _MOST_UNROLLED_ROWS
+    return is_static((height, width)) and 0 < height == width <= most
+
+
+def _may_be_in_lanes() -> bool:
+    """Whether this may be a loop under `sb.vmap`, whose lanes a primitive would make run one by one."""
+    scope, bodies = current().scope, []
+    while scope.outer:
+        bodies.append(scope)
+        scope = scope.outer
+    return any(not outer.follows_python for outer in bodies[1:])
 
 
 def _needs_padding(a: Tracer) -> bool:
@@ -75,9 +87,9 @@ def along_diagonal(combine: np.ufunc, term: Callable[[Any], Any], a: Any) -> Any
     if not _is_tiny(a):
         return combine.reduce(term(np.diagonal(a, 0, -2, -1)), -1)
     terms = [term(unrolled.part(a, k, k)) for k in range(a.shape[-1])]
-    return functools.reduce(
-        combine, [functools.reduce(combine, terms[k : k + 2]) for k in range(0, len(terms), 2)]
-    )
+    while len(terms) > 1:
+        terms = [functools.reduce(combine, terms[k : k + 2]) for k in range(0, len(terms), 2)]
+    return terms[0]
 
 
 def require_regular(t: Any) -> None:

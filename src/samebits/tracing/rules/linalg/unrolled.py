@@ -20,8 +20,6 @@ from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.rules.elementwise import conjugated
 from samebits.tracing.rules.movement import stack
 
-MOST_ROWS = 4
-
 Rows = list[list[Any]]
 
 
