@@ -156,6 +156,12 @@ def test_the_checker_finds_nothing(execution, shape):
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
+def test_a_few_rows_of_f64_fit_a_gpus_shared_memory():
+    a, b = operands(24, 130, 1400, np.float64)
+    with sb.device("reference"), kernels_for(SIMT_GROUPS):
+        assert_same(sb.ops.matmul(a, column_major(b)), chains(a, b))
+
+
 def test_a_transposed_batch_of_halves_passes_the_checker(execution):
     a, b = sample((2, 19, 30), np.float16).mT, sample((2, 35, 19), np.float16, seed=1).mT
     with sb.device("reference"), sb.checking():

@@ -69,7 +69,7 @@ def test_the_checker_finds_nothing(execution, case, monkeypatch):
 
 def test_the_size_of_stripes_and_stages_changes_no_bit(compiled, monkeypatch):
     monkeypatch.setattr(lu, "_TALL", 100)
-    monkeypatch.setattr(lu, "_STRIPE", 64)
+    monkeypatch.setattr(lu, "_STRIPE", {SIMD_WORKERS: 64, SIMT_GROUPS: 64})
     monkeypatch.setattr(triangular, "_FEW_ELEMENTS", 0)
     monkeypatch.setattr(cholesky, "_WHOLE_ROWS", {SIMD_WORKERS: 32, SIMT_GROUPS: 32})
     assert_as_defined(1, 150, 1, "f8")
@@ -81,6 +81,16 @@ def test_lu_of_a_matrix_that_is_not_square(compiled, shape):
         sb.jit(lambda a: linalg.lu_factor(a))(a := normal(shape)), defined.lu_factor(a), strict=True
     ):
         assert_same(got, wanted)
+
+
+def test_a_tall_panel_shared_by_groups_has_the_same_pivots(anywhere, monkeypatch):
+    monkeypatch.setattr(lu, "_GROUP", 32)
+    monkeypatch.setattr(lu, "_TEAM_ROWS", 32)
+    a = np.round(normal((2, 70, 5)))
+    a[1, :, 2] = 0
+    factors, pivots = sb.jit(lambda a: linalg.lu_factor(a))(a)
+    assert_same(factors, each(lambda a: defined.lu_factor(a)[0], a))
+    assert_same(pivots, each(lambda a: defined.lu_factor(a)[1], a))
 
 
 def banded(n, below, above, dtype):

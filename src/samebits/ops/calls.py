@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ class Call(OptionChecks):
         "_must_wait",
         "_out",
         "_target",
+        "_workspaces",
         "capabilities",
         "device",
         "execution",
@@ -53,6 +55,7 @@ class Call(OptionChecks):
         self._out = out
         self._gives_numpy = not RECORDER.get()
         self._must_wait = False
+        self._workspaces: dict[str, View] = {}
         places: dict[str, str] = {}
         found = [None if value is None else self._view(key, value, places) for key, value in inputs.items()]
         if found and found[0] is None:
@@ -98,6 +101,16 @@ class Call(OptionChecks):
         if RECORDER.get() or self.device.capabilities.interprets:
             return views.allocate(self.device, shape, dtype)
         return allocator(self.device, shape, dtype)()
+
+    def workspace(self, purpose: str, shape: tuple[int, ...], dtype: Any) -> View:
+        """As `scratch`, but the call's next request for the same purpose and dtype may get the same memory."""
+        key, size = f"{purpose} {np.dtype(dtype)}", prod(shape)
+        held = self._workspaces.get(key)
+        if held is None or held.size < size:
+            held = self._workspaces[key] = self.scratch(
+                size if held is None else max(size, 2 * held.size), dtype
+            )
+        return held[:size].reshape(shape)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:
         view = self.scratch(shape, dtype)

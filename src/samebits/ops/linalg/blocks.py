@@ -9,11 +9,11 @@ from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ir.nodes import SUBGROUP_SIZE
 from samebits.ops.calls import Call
+from samebits.ops.linalg.kernels.teams import LOADED_TOGETHER
 from samebits.ops.linalg.kernels.triangular import BLOCK
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
-_SMALLEST_SIDE = 8
 _FEWEST_LANES = 4
 # For a thread alone to take each matrix: the fewest matrices, and the most rows.
 _ALONE = {SIMD_WORKERS: (8, BLOCK), SIMT_GROUPS: (4096, 8)}
@@ -26,7 +26,7 @@ def half_of(n: int) -> int:
 
 def side_for(n: int) -> int:
     """The side of a team's memory for a matrix within one block. Clearing more would take too long."""
-    return int(cdiv(n, _SMALLEST_SIDE)) * _SMALLEST_SIDE
+    return int(cdiv(n, LOADED_TOGETHER)) * LOADED_TOGETHER
 
 
 def small_team(call: Call, matrices: View) -> int:

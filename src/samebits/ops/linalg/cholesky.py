@@ -21,9 +21,7 @@ def factor(call: Call, a: View, u: View) -> None:
         _factor_block(call, a, None, u)
         return
     call.fill(u, 0)
-    half = half_of(a.shape[-1])
-    room = call.scratch((len(a), half, half if u.dtype.kind == "c" else 0), u.dtype)
-    _factor_rows(call, a, u, room)
+    _factor_rows(call, a, u)
 
 
 def _factor_block(call: Call, a: View, totals: View | None, u: View) -> None:
@@ -31,35 +29,35 @@ def _factor_block(call: Call, a: View, totals: View | None, u: View) -> None:
     launch_teams(call, factor_hermitian, a, totals, u, side)
 
 
-def _factor_rows(call: Call, a: View, u: View, room: View) -> None:
+def _factor_rows(call: Call, a: View, u: View) -> None:
     """Some rows, from the diagonal to the right edge, which have the updates of all rows before them."""
     rows = a.shape[1]
     if rows <= BLOCK:
         block, beside = u[..., :rows], u[..., rows:]
         _factor_block(call, a[..., :rows], block, block)
-        substitute_block(call, _adjoint(call, block, room), beside, a[..., rows:], beside, REALS)
+        substitute_block(call, _adjoint(call, block), beside, a[..., rows:], beside, REALS)
         return
     half = half_of(rows)
-    _factor_rows(call, a[:, :half], u[:, :half], room)
-    _update(call, u[:, :half, half:], u[:, half:, half:], room)
-    _factor_rows(call, a[:, half:, half:], u[:, half:, half:], room)
+    _factor_rows(call, a[:, :half], u[:, :half])
+    _update(call, u[:, :half, half:], u[:, half:, half:])
+    _factor_rows(call, a[:, half:, half:], u[:, half:, half:])
     if rows <= _WHOLE_ROWS[call.execution]:
         call.fill(u[:, half:, :half], 0)
 
 
-def _update(call: Call, finished: View, totals: View, room: View) -> None:
+def _update(call: Call, finished: View, totals: View) -> None:
     rows = totals.shape[1]
     if rows <= _WHOLE_ROWS[call.execution]:
-        subtract_product(call, _adjoint(call, finished[..., :rows], room), finished, totals)
+        subtract_product(call, _adjoint(call, finished[..., :rows]), finished, totals)
         return
     half = half_of(rows)
-    _update(call, finished, totals[:, :half], room)
-    _update(call, finished[..., half:], totals[:, half:, half:], room)
+    _update(call, finished, totals[:, :half])
+    _update(call, finished[..., half:], totals[:, half:, half:])
 
 
-def _adjoint(call: Call, x: View, room: View) -> View:
+def _adjoint(call: Call, x: View) -> View:
     if x.dtype.kind != "c":
         return x.mT
-    copy = room[:, : x.shape[2], : x.shape[1]]
+    copy = call.workspace("adjoint", x.mT.shape, x.dtype)
     call.launch(conjugate, x.mT, copy, threads=copy.shape)
     return copy

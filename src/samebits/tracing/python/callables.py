@@ -105,6 +105,9 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     is_tracing = module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING)
     if is_tracing and function not in RULES:
         return natives.ours(function, *args, **keywords)
+    is_of_numpy = package_of(function) in ("numpy", "ml_dtypes") and function.__name__ in _OF_NUMPY
+    if package_of(function) in _PURE_PACKAGES or (is_of_numpy and not holds_traced((args, keywords))):
+        return natives.pure(function, *args, **keywords)  # before the search for a rule imports them all
     key = function if registry.find(function) else name_of(function)
     if function in stacking.JOINING and args and heap.log_in(args[0]) and "out" not in keywords:
         return stacking.joined(function, *args, **keywords)
@@ -112,12 +115,7 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
         if labelled.is_among(args, keywords):
             return labelled.numpy_call(function, *args, **keywords)
         return _by_rule(functools.partial(registry.call, key), *args, **keywords)
-    if package_of(function) in _PURE_PACKAGES:
-        return natives.pure(function, *args, **keywords)
     is_method = bool(args) and is_of_compiled_library(type(args[0])) and "." in function.__qualname__
-    if package_of(function) in ("numpy", "ml_dtypes") and not holds_traced((args, keywords)):
-        if function.__name__ in _OF_NUMPY:
-            return natives.pure(function, *args, **keywords)
     raise _refused(function, args[0] if is_method else None)
 
 

@@ -73,11 +73,7 @@ def factor_small(a, lu, pivots, side: sb.Const, is_alone: sb.Const):
     matrix, lane, n = team.matrix, team.member, a.shape[-1]
     columns = sb.local((side, side), lu.dtype) if is_alone else sb.shared((side, side + 1), lu.dtype)
     top = sb.local((side, side), lu.dtype) if is_alone else sb.shared((side, side + 1), lu.dtype)
-    for first in range(0, n, team.size):
-        if team.has_item(first, n):
-            for i in range(n):
-                columns[first + lane, i] = a[matrix, i, first + lane]
-    team.meet()
+    team.load(columns, a[matrix], transposes=True)
     _eliminate(team, columns, top, pivots[matrix], 0, n, n)
     for first in range(0, n, team.size):
         if team.has_item(first, n):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import samebits as sb
 from samebits.ir.nodes import SUBGROUP_SIZE
 
+LOADED_TOGETHER = 8  # rows, whose loads then wait for memory only once
+
 
 class Team(NamedTuple):
     matrix: int
@@ -28,6 +30,19 @@ class Team(NamedTuple):
     def has_item(self, first, end):
         """Whether `first + member` is below `end`, given that `first` is. The second test spares masks."""
         return self.size == 1 or first + self.size <= end or first + self.member < end
+
+    @sb.func
+    def load(self, target, source, transposes: sb.Const = False):
+        """Copy a square matrix into the team's memory, whose side is a multiple of `LOADED_TOGETHER`."""
+        n = len(source)
+        for first in range(0, n, self.size):
+            if self.has_item(first, n):
+                j = first + self.member
+                for top in range(0, n, LOADED_TOGETHER):
+                    values = tuple(source[min(top + r, n - 1), j] for r in range(LOADED_TOGETHER))
+                    for r, value in enumerate(values):
+                        target[(j, top + r) if transposes else (top + r, j)] = value
+        self.meet()
 
 
 @sb.func

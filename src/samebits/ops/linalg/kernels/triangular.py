@@ -27,13 +27,20 @@ def _finished(total, side, divisor, diagonal):
 def substitute_columns(t, totals, b, x, diagonal: sb.Const, in_lanes: sb.Const):
     """A thread for each column of `x`, which may be `totals` or `b`. Without `b`, the chains include it."""
     matrix, j = own_item(in_lanes)
-    found = sb.local(BLOCK, x.dtype)
-    for i in range(t.shape[-1]):
-        total = x.dtype(0) if totals is None else totals[matrix, i, j]
+    found, n = sb.local(BLOCK, x.dtype), t.shape[-1]
+    sides = None if b is None else sb.local(BLOCK, x.dtype)
+    for i in range(n):  # all loads come before all stores, so that none waits
+        if totals is not None:
+            found[i] = totals[matrix, i, j]
+        if b is not None:
+            sides[i] = b[matrix, i, j]
+    for i in range(n):
+        total = found[i]
         for k in range(i):
             total = sb.fma(-t[matrix, i, k], found[k], total)
-        side = None if b is None else x.dtype(b[matrix, i, j])
-        x[matrix, i, j] = found[i] = _finished(total, side, t[matrix, i, i], diagonal)
+        found[i] = _finished(total, None if b is None else sides[i], t[matrix, i, i], diagonal)
+    for i in range(n):
+        x[matrix, i, j] = found[i]
 
 
 @sb.kernel(bounds="unchecked")
@@ -60,14 +67,19 @@ def factor_hermitian(a, totals, u, side: sb.Const, is_alone: sb.Const):
     team = own_team(is_alone)
     matrix, lane, n = team.matrix, team.member, a.shape[-1]
     rows = sb.local((side, side), u.dtype) if is_alone else sb.shared((side, side + 1), u.dtype)
+    given = a[matrix] if is_alone else sb.shared((side, side), a.dtype)
+    if not is_alone:
+        team.load(given, a[matrix])
+    if totals is not None:
+        team.load(rows, totals[matrix])
     for i in range(n):
         for first in range(i, n, team.size):
             j = first + lane
             if team.has_item(first, n):
-                total = u.dtype(0) if totals is None else totals[matrix, i, j]
+                total = rows[i, j]
                 for k in range(i):
                     total = sb.fma(-rows[k, i].conjugate(), rows[k, j], total)
-                rows[i, j] = u.dtype(a[matrix, i, j]) + total
+                rows[i, j] = u.dtype(given[i, j]) + total
         team.meet()
         pivot = rows[i, i].real
         root = np.sqrt(pivot) if pivot > 0 else pivot
@@ -80,4 +92,4 @@ def factor_hermitian(a, totals, u, side: sb.Const, is_alone: sb.Const):
     for first in range(0, n, team.size):
         if team.has_item(first, n):
             for i in range(n):
-                u[matrix, i, first + lane] = rows[i, first + lane]
+                u[matrix, i, first + lane] = rows[i, first + lane] if first + lane >= i else u.dtype(0)

@@ -179,8 +179,9 @@ def _fetch_narrow(a, b, batch, first_k, top, left, rows, depth, lie, is_short):
 @sb.func
 def _stage_narrow(a_slab, b_slab, lefts, rights, depth, lie, mode):
     sb.barrier()
-    for r in sb.unroll(range(len(lefts))):
-        a_slab[r, sb.local_id()] = signed(lefts[r], mode)
+    if depth == sb.group_size() or sb.local_id() < depth:
+        for r in sb.unroll(range(len(lefts))):
+            a_slab[r, sb.local_id()] = signed(lefts[r], mode)
     for item in sb.unroll(range(len(rights))):
         b_slab[_as_stored(*_place(item, depth, NARROW_COLUMNS, lie), lie)] = rights[item]
     sb.barrier()
@@ -190,7 +191,7 @@ def _stage_narrow(a_slab, b_slab, lefts, rights, depth, lie, mode):
 def multiply_narrow(a, b, out, mode: sb.Const, rows: sb.Const, depth: sb.Const, lie: sb.Const):
     """For few outputs with long chains. A warp follows the chains of each row, and all warps feed them."""
     width = NARROW_COLUMNS
-    a_slab = sb.shared((rows, sb.group_size()), out.dtype)
+    a_slab = sb.shared((rows, depth), out.dtype)
     b_slab = sb.shared((width, depth + QUAD) if lie == ALONG_K else (depth, width), out.dtype)
     down, across = sb.cdiv(out.shape[-2:], (rows, width))
     number = sb.group_id()
