@@ -46,7 +46,10 @@ def test_both_libraries_are_followed(fft, text):
         (scipy.fft, "fft.rfft(x[0, 0], fft.next_fast_len(7, real=True)), fft.prev_fast_len(13)"),
         (scipy.fft, "fft.dctn(z, axes=(0, 2)), fft.idstn(x, 1, (3, 2)), fft.dct(x.astype('f4'), n=1)"),
         (scipy.fft, "fft.dct(x > 0, norm='ortho', orthogonalize=False), fft.idst(x, orthogonalize=True)"),
-        (scipy.fftpack, "fft.ifft(z), fft.fft2(x, shape=(3, 3)), fft.idct(x), fft.dctn(x, norm='ortho')"),
+        (
+            scipy.fftpack,
+            "fft.ifft(z, fft.next_fast_len(4)), fft.fft2(x, shape=(3, 3)), fft.idct(x), fft.dctn(x, norm='ortho')",
+        ),
     ],
 )
 def test_what_only_one_has_is_followed(fft, text):

@@ -167,6 +167,9 @@ def _count(function: Any, /, *args: Any, exact: bool = False, **options: Any) ->
     return replay(function, *args, exact=True, **options)
 
 
+model_named("scipy.fftpack._helper.next_fast_len")(replay)
+
+
 def _source(value: Any) -> Source:
     heap = current().heap
     if type(value) in (list, tuple) and not is_plain(value):
