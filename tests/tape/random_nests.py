@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from tape.random_tapes import Writer, check_seed
 
+import samebits as sb
 from samebits.backends.capabilities import SIMD_WORKERS, TYPICAL
 from samebits.backends.reference.device import ReferenceDevice
 from samebits.ir.types import I64
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Axis
+from samebits.tape.ir.nodes import Axis, Complaint
 from samebits.tape.ir.rewriting import inputs_like
 from samebits.tape.ir.symbolic import bounds, larger, smaller
 from samebits.tape.nests import chains, costs, strips
@@ -132,14 +133,15 @@ class NestWriter(Writer):
 
 
 class RecurrenceWriter(Writer):
-    """Substitutions, sweeps over columns and eliminations. Many have a dependence that is easy to miss."""
+    """The loops that the compiler rewrites. Many have a dependence or a fault that is easy to miss."""
 
     def tape(self):
         rng, b = self.rng, self.b
         self.n = rng.choice([7, 10, 13])
         size = self.n + 3
         inputs = [b.input(self.type, shape) for shape in ((size, size), (size,), (size, size))]
-        scalar, turn = b.input(self.type, ()), rng.choice([self.substitute, self.columns, self.eliminate])
+        scalar = b.input(self.type, ())
+        turn = rng.choice([self.substitute, self.columns, self.eliminate, self.scan_ragged_row])
         count = self.n if rng.random() < 0.7 else integer_of(self.indices((), self.n + 1, [scalar]))
         self.outer = inputs
         state = counted(b, count, inputs[:2], lambda i, state: turn(i + 1, *state))
@@ -151,6 +153,8 @@ class RecurrenceWriter(Writer):
     def substitute(self, i, a, x):
         rng, b, matrix = self.rng, self.b, self.rng.choice([a, self.outer[2]])
         length, row, shift = i - 1 + max(self.near(), 0), i + self.near(), 1 + self.near()
+
+        length = length if rng.random() < 0.7 else rng.randint(1, self.n)
 
         def link(k, total):
             return b.op("sub", total, b.op("mul", b.index(matrix, row, k), b.index(x, k + shift)))
@@ -191,6 +195,27 @@ class RecurrenceWriter(Writer):
             x = b.store(x, [slice(1, self.n + 2)], value) if rng.random() < 0.3 else x
         return a, x
 
+    def scan_ragged_row(self, i, a, x):
+        rng, b, size = self.rng, self.b, x.shape[0]
+        start, count = (b.op("sub", self.indices((), n, [b.index(x, i)]), 2) for n in (size, 9))
+
+        def checked(k, edge):
+            moved = b.op("add", b.op("mul", b.integer(k), rng.choice([1, 1, -1, 2, 0])), start)
+            return b.within(moved, size, edge)
+
+        def visit(k, state):
+            at, other = (integer_of(checked(k, rng.choice(["numpy"] * 9 + ["raise"]))) for _ in range(2))
+            arms = []
+            for step in (5, -4):
+                with b.nested():
+                    moved = b.op("add", b.integer(at), step)
+                    ok = b.op("lt", b.op("abs", moved), size + 1)
+                    arms.append(b.finish([b.check(moved, ok, Complaint(sb.BoundsError, "{value}", ""))]))
+            (number,) = b.cond(b.op("lt", b.integer(at), rng.choice([5, 5, size - 3])), *arms)
+            return [b.store(*state, [i, at], b.op("add", b.index(*state, i, other), b.cast(number, a.type)))]
+
+        return *counted(b, integer_of(count), [a], visit), x
+
     def eliminate(self, k, a, x):
         rng, b = self.rng, self.b
 
@@ -217,6 +242,7 @@ def nests_chosen_at_random(seed, execution=None):
         patch.setattr(CostModel, "_nests", any_way)
         patch.setattr(CostModel, "_crowding", lambda model, team: 1 / team)
         patch.setattr(costs, "_GRID_TEAMS", (2 * LARGEST_GROUP,))
+        patch.setattr(chains, "_LONG_ROW", 2)
         patch.setattr(strips, "_FEWEST_STRIPS", 5)
         for key, rates in costs.RATES.items():
             patch.setitem(costs.RATES, key, rates._replace(statement=0, grid_sync=0))

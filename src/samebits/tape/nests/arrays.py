@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
 from samebits.ir.builder import SsaVariable
 from samebits.ir.nodes import Buffer, Const, Value
-from samebits.ir.types import I64, U64, Type
+from samebits.ir.types import I64, U32, U64, Type
 from samebits.source import Span
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.fusion.materialization import work_of
@@ -294,40 +295,44 @@ class Arrays:
                     index[axis] = position
                 visit(tuple(index))
 
-        def nest(axes: Sequence[int]) -> None:
-            def inner(value: Value) -> None:
-                index[axes[0]] = self.variable(value, 0, shape[axes[0]] - 1)
-                with self.remembering():
-                    nest(axes[1:])
+        def at(axes: Sequence[int], then: Callable[[], None], number: Value) -> None:
+            for axis, value in zip(axes, self._unflattened(number, [shape[k] for k in axes]), strict=True):
+                index[axis] = self.variable(value, 0, shape[axis] - 1)
+            with self.remembering():
+                then()
 
+        def nest(axes: Sequence[int]) -> None:
             if not axes:
                 unrolled()
                 return
-            extent = self.integer(shape[axes[0]])
+            count = prod(shape[axis] for axis in axes)
             self.poll_if(prod(most(shape[axis]) for axis in axes) if len(axes) == len(long) else 0)
-            if is_shared and len(axes) == 1:
-                rounds = min(-(-most(shape[axes[0]]) // width), _MOST_UNROLLED)
-                if is_pure and not (team.is_simd or short) and rounds > 1 and work <= _LIGHT_WORK:
-                    self._in_batches(extent, inner, width, rounds)
-                else:
-                    team.share(extent, inner, carried, width)
+            if not is_shared or (team.is_simd and len(axes) > 1):
+                with self.b.count(0, self.integer(shape[axes[0]]), 1, *carried) as value:
+                    at(axes[:1], partial(nest, axes[1:]), value)
                 return
-            is_split = is_shared and len(axes) == 2 and width < team.size
-            first = self.b.op("floordiv", team.own, width) if is_split else 0
-            with self.b.count(first, extent, team.size // width if is_split else 1, *carried) as value:
-                inner(value)
+            rounds = min(-(-most(count) // team.size), _MOST_UNROLLED)
+            if is_pure and not (team.is_simd or short) and rounds > 1 and work <= _LIGHT_WORK:
+                self._in_batches(self.integer(count), partial(at, axes, unrolled), rounds)
+            else:
+                team.share(self.integer(count), partial(at, axes, unrolled), carried)
 
         long = [axis for axis in order if axis not in short]
-        width = team.size
-        if len(long) > 1 and not team.is_simd:  # the threads that a row cannot use take other rows
-            width = min(width, 1 << (most(shape[long[-1]]) - 1).bit_length())
         with team.alone() if is_shared else team.leader(), self.remembering():
             nest(long)
 
-    def _in_batches(self, count: Value, visit: Callable[[Value], None], width: int, rounds: int) -> None:
+    def _unflattened(self, number: Value, shape: Sequence[int]) -> list[Value]:
+        b, index, type_ = self.b, list[Value](), U32 if prod(map(most, shape)) <= U32.highest else U64
+        for extent in map(self.integer, reversed(shape[1:])):
+            rest = b.cast(b.op("floordiv", b.cast(number, type_), b.cast(extent, type_)), I64)
+            index.append(b.op("sub", number, b.op("mul", rest, extent)))
+            number = rest
+        return [number, *reversed(index)]
+
+    def _in_batches(self, count: Value, visit: Callable[[Value], None], rounds: int) -> None:
         """A GPU's thread loads for several positions before it stores any, and so waits for memory once."""
-        b, batch = self.b, []
-        with b.count(b.op("and", self.team.own, width - 1), count, width * rounds) as first:
+        b, batch, width = self.b, [], self.team.size
+        with b.count(self.team.own, count, width * rounds) as first:
             for position in (b.op("add", first, width * each) for each in range(rounds)):
                 is_inside, self._delayed = b.op("lt", position, count), []
                 visit(b.op("select", is_inside, position, first))

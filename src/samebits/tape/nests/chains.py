@@ -4,7 +4,8 @@
 
 Each turn waits for the one before, and each link of its chain for the link before. But link k needs only turn
 k. So after a block of turns, every later turn can take that block's links, in parallel, and keep its total so
-far in an array. Each chain has the same links in the same order as before.
+far in an array. Chains of one length are taken whole, several at a time. Each chain has the same
+links in the same order as before.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from samebits.tape.ir.nodes import LEAVES, Node
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.ir.symbolic import at_most, smaller
 from samebits.tape.nests.dependence import Accesses, InTurn, made_in
-from samebits.tape.nests.indices import are_apart, most, unknown
+from samebits.tape.nests.indices import are_apart, coefficient, most, offsets_of, unknown
 from samebits.tape.transforms.loops import counted
 
 
@@ -32,13 +33,15 @@ class Blocking(NamedTuple):
 
 BLOCKINGS = {SIMD_WORKERS: Blocking((512, 16), 8, 128), SIMT_GROUPS: Blocking((128, 1), 1, 32)}
 _MOST_TURNS = 1 << 24
+_LONG_ROW = 64
 _MOST_NODES = 40  # that a link needs
 
 
 class _Chain(NamedTuple):
-    """`node` is a product of two vectors, or a loop over one number. The first turn's has `extra` links."""
+    """A product of two vectors, or a loop over one number. In turn i it has `slope * i + extra` links."""
 
     node: Node
+    slope: int  # 0 or 1
     extra: int
     needs: list[Node]  # of the turn's other nodes
 
@@ -48,8 +51,11 @@ def with_chains_ahead(b: Builder, loop: nodes.Loop, execution: Execution) -> Seq
     blocking, turns = BLOCKINGS[execution], most(integer_of(loop.operands[0]))
     if blocking.fewest_turns <= turns <= _MOST_TURNS:
         for node in loop.body.nodes:
-            if (chain := _chain_at(node, loop)) and _may_run_ahead(chain, loop):
-                sizes = [size for size in blocking.sizes if 3 * size <= turns]
+            chain = _chain_at(node, loop)
+            if not chain or not (chain.slope or (blocking.together > 1 and _walks_own_row(chain, loop))):
+                continue
+            if _may_run_ahead(chain, loop):
+                sizes = [size for size in blocking.sizes if 3 * size <= turns and chain.slope]
                 return _Blocked(b, loop, chain, blocking.together).results(sizes)
     return None
 
@@ -71,9 +77,19 @@ def _chain_at(node: Node, loop: nodes.Loop) -> _Chain | None:
         if not (is_counter or is_scalar or isinstance(each, (nodes.View, *LEAVES))):
             return None
     counter = next((each for each in needs if body.inputs[0] in each.operands), None)
-    extra = length - integer_of(counter or body.inputs[0])
-    is_triangle = own.isdisjoint(symbolic.nodes_in([extra])) and at_most(0, extra)
-    return _Chain(node, extra, needs) if is_triangle and len(needs) + len(inner) <= _MOST_NODES else None
+    for slope in (0, 1) if counter and len(needs) + len(inner) <= _MOST_NODES else ():
+        extra = length - slope * integer_of(counter or node)
+        if own.isdisjoint(symbolic.nodes_in([extra])) and at_most(0, extra):
+            return _Chain(node, slope, extra, needs)
+    return None
+
+
+def _walks_own_row(chain: _Chain, loop: nodes.Loop) -> bool:
+    """Along a long one. Other chains of one length do better as the lanes of a vector."""
+    turn = InTurn(loop, counter := unknown(0, integer_of(loop.operands[0]) - 1))
+    views = (each for each in (*chain.needs, *nodes.within(chain.node)) if isinstance(each, nodes.View))
+    rows = (at for view in views for axis, at in offsets_of(view).items() if axis < len(view.window) - 1)
+    return most(chain.extra) >= _LONG_ROW and any(coefficient(turn.number(at), counter) for at in rows)
 
 
 def _may_run_ahead(chain: _Chain, loop: nodes.Loop) -> bool:
@@ -81,7 +97,7 @@ def _may_run_ahead(chain: _Chain, loop: nodes.Loop) -> bool:
     body, node = loop.body, chain.node
     turn = unknown(1, integer_of(loop.operands[0]) - 1)
     between = unknown(0, turn - 1)
-    link = unknown(0, between + chain.extra - 1)
+    link = unknown(0, chain.slope * between + chain.extra - 1)
     inner = node.body.nodes if isinstance(node, nodes.Loop) else []
     reader = InTurn(loop, turn, {each.inputs[0]: link for each in node.tapes()})
     writer = InTurn(loop, between)
@@ -115,16 +131,15 @@ class _Blocked:
         b, node, state = self._b, self._chain.node, self._loop.operands[1:]
 
         def start(turn: int, totals: list[Node]) -> list[Node]:
-            copier = self._entered(turn, state)
-            first = copier.get(node.operands[1]) if isinstance(node, nodes.Loop) else b.constant(0, node.type)
-            (total,) = self._links([copier], [first], -self._chain.extra, self._chain.extra)
-            return [b.store(totals[0], [turn], total)]
+            return [b.store(totals[0], [turn], self._entered(turn, state).get(node.operands[1]))]
 
         type_ = node.results[0].type if isinstance(node, nodes.Loop) else node.type
-        totals = [b.constant(0, type_, (most(self._count) + self._together,))]
-        if isinstance(node, nodes.Loop) or self._chain.extra != 0:
-            totals = counted(b, self._count, totals, start)
-        return self._turns(0, self._count, [*state, *totals], sizes)[:-1]
+        totals = b.constant(0, type_, (most(self._count) + self._together,))
+        if isinstance(node, nodes.Loop):
+            (totals,) = counted(b, self._count, [totals], start)
+        if self._chain.extra != 0:
+            totals = self._ahead(0, self._count, self._chain.extra, state, totals)
+        return self._turns(0, self._count, [*state, totals], sizes)[:-1]
 
     def _turns(self, first: int, count: int, state: list[Node], sizes: Sequence[int]) -> list[Node]:
         """These turns, whose totals have all the links of the first."""
@@ -136,7 +151,7 @@ class _Blocked:
         def block(number: int, state: list[Node]) -> list[Node]:
             start, left = first + number * size, count - number * size
             *state, totals = self._turns(start, smaller(size, left), state, smaller_sizes)
-            return [*state, self._ahead(start, size, left - size, state, totals)]
+            return [*state, self._ahead(start + size, left - size, size, state, totals)]
 
         return counted(b, (count + size - 1) // size, state, block)
 
@@ -144,22 +159,24 @@ class _Blocked:
         b, node, body = self._b, self._chain.node, self._loop.body
         copier, at = self._entered(first + done, state[:-1]), body.nodes.index(node)
         copier.run(body.nodes[:at])
-        (total,) = self._links([copier], [b.index(state[-1], first + done)], first, done)
+        (total,) = self._links(
+            [copier], [b.index(state[-1], first + done)], first + done, self._chain.slope * done
+        )
         copier.copies[node], copier.results[node] = b.broadcast(total, node.shape), [total]
         copier.run(body.nodes[at + 1 :])
         return [*map(copier.get, body.outputs), state[-1]]
 
-    def _ahead(self, start: int, size: int, later: int, state: Sequence[Node], totals: Node) -> Node:
-        """The totals, once so many later turns have taken a block's links."""
+    def _ahead(self, first: int, later: int, links: int, state: Sequence[Node], totals: Node) -> Node:
+        """The totals, once so many turns from the first have taken the last links of the first."""
         b, together = self._b, self._together
 
         def group(number: int, given: list[Node]) -> list[Node]:
             (totals,) = given
-            turns = [start + size + number * together + each for each in range(together)]
+            turns = [first + number * together + each for each in range(together)]
             copiers = [self._entered(smaller(turn, self._count - 1), state) for turn in turns]
             before = [b.index(totals, turn) for turn in turns]
-            for turn, old, new in zip(turns, before, self._links(copiers, before, start, size), strict=True):
-                is_real = b.op("lt", b.integer(turn - start - size), b.integer(later))
+            for turn, old, new in zip(turns, before, self._links(copiers, before, first, links), strict=True):
+                is_real = b.op("lt", b.integer(turn - first), b.integer(later))
                 totals = b.store(totals, [turn], b.op("select", is_real, new, old))
             return [totals]
 
@@ -173,9 +190,9 @@ class _Blocked:
         return copier
 
     def _links(
-        self, turns: Sequence[Copier], totals: Sequence[Node], first: int, count: int
+        self, turns: Sequence[Copier], totals: Sequence[Node], until: int, count: int
     ) -> Sequence[Node]:
-        """Add to each turn's total so many links, from the one that the turn `first` makes possible."""
+        """Add to each turn's total so many links, which end where the chain of the turn `until` does."""
         b, node = self._b, self._chain.node
 
         def linked(turn: Copier, position: int, total: Node) -> Node:
@@ -185,7 +202,7 @@ class _Blocked:
             return b.op("fma", _element(b, row, 0, position), _element(b, column, position, 0), total)
 
         def link(number: int, totals: list[Node]) -> list[Node]:
-            position = first + self._chain.extra + number
+            position = self._chain.slope * until + self._chain.extra - count + number
             return [linked(turn, position, total) for turn, total in zip(turns, totals, strict=True)]
 
         return counted(b, count, totals, link)

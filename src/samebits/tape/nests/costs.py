@@ -42,7 +42,7 @@ RATES = {
         launch=50, wake=3000, statement=5, op=0.3, access=0.4, link=1.3, wait=0.5, grid_sync=inf
     ),
     SIMT_GROUPS: Rates(
-        launch=3300, wake=0, statement=300, op=3, access=25, link=20, wait=100, grid_sync=2500
+        launch=3300, wake=0, statement=300, op=3, access=25, link=20, wait=250, grid_sync=2500
     ),
 }
 
@@ -205,12 +205,10 @@ class CostModel:
             *before, loop = [loop, *(node for node in body if not isinstance(node, (nodes.Result, *LEAVES)))]
             if any(node.shape or node.tapes() or state.intersection(node.uses()) for node in before[1:]):
                 return
-            if (
-                not before
-                or not isinstance(loop, nodes.Loop)
-                or most(integer_of(loop.operands[0])) > 4 * self._turns[loop]
-            ):
+            if not before or not isinstance(loop, nodes.Loop):
                 return
+            if most(integer_of(loop.operands[0])) > (1 if self._is_simd else 4) * self._turns[loop]:
+                return  # too many threads would be idle
 
     def _neighbouring_threads(self, loop: nodes.Loop) -> float:
         """What a thread's time is multiplied by: lanes gain on a CPU, and rows of their own lose on a GPU."""
@@ -252,10 +250,11 @@ class CostModel:
 
     def _statement(self, node: Node, sizes: Shape, team: int) -> float:
         rates = self._rates
-        syncs = rates.grid_sync if team > LARGEST_GROUP and not isinstance(node, nodes.Check) else 0
+        is_grid = team > LARGEST_GROUP  # whose threads find nothing in their own unit's cache
+        syncs = rates.grid_sync if is_grid and not isinstance(node, nodes.Check) else 0
         if team == 1 or not is_wide(node):
             return syncs * isinstance(node, nodes.Update | nodes.Scatter)
-        return syncs + rates.statement + ceil(prod(sizes) / team) * rates.wait
+        return syncs + rates.statement + ceil(prod(sizes) / team) * rates.wait * (1 + 2 * is_grid)
 
     def _crowding(self, team: int) -> float:
         """How much longer an instruction takes for all of a team than for one thread."""

@@ -52,7 +52,7 @@ class _Rewriter(Copier):
         if results := promoted(b, draft, self._loop):
             return results
         if results := with_chains_ahead(b, draft, execution):
-            self._remarks[b.span] = "kept, in blocks of turns, after which all later sums advance in parallel"
+            self._remarks[b.span] = "kept, with the sums of later turns advancing in parallel"
             return results
         if results := in_strips(b, draft, self._loop, is_simd=execution is SIMD_WORKERS):
             self._remarks[b.span] = "kept, in order, for each of the independent strips of its arrays"

@@ -32,6 +32,7 @@ Where = Callable[[Index], Index]
 # Writes the assert for a check, given its value, the element's number and the details.
 Reporter = Callable[[nodes.Check, Value, Value, Sequence[Value]], None]
 
+_LOOKAHEAD = 12  # nodes
 _LOGIC = {"add": "or", "max": "or", "min": "and"}
 
 
@@ -110,7 +111,8 @@ class Statements:
             case nodes.Scatter():
                 self._scatter(node)
             case nodes.Reduce() | nodes.MatMul():
-                held[node] = self.fold(node)
+                self._load_ahead()
+                held[node] = self.folds.evaluate(node, partial(self.new, node))
             case nodes.Check():
                 self._check(node)
             case nodes.Reshape() if alias := self._reshaped(node):
@@ -121,8 +123,13 @@ class Statements:
             elif is_stored:
                 self._materialize(node)
 
-    def fold(self, node: Node) -> Place | list[Value]:
-        return self.folds.evaluate(node, partial(self.new, node))
+    def _load_ahead(self) -> None:
+        """Ask for the scalars that follow a fold, since a GPU moves no load across its barrier."""
+        frame, held = self.frame, self.arrays.held
+        for node in frame.tape.nodes[frame.time :][: 0 if self.team.is_simd else _LOOKAHEAD]:
+            is_ready = all(each in held or isinstance(each, nodes.Constant) for each in node.uses())
+            if isinstance(node, nodes.View) and not node.shape and is_ready and node not in held:
+                held[node] = self.arrays.scalars(node)
 
     def _reshaped(self, node: Node) -> Place | None:
         place = self.arrays.held.get(source := node.operands[0])

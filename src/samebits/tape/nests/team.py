@@ -125,10 +125,10 @@ class Team:
         carried: Sequence[SsaVariable] = (),
         width: int = 0,
     ) -> None:
-        """Neighbouring threads take neighbouring positions. With `width`, each run of so many takes all."""
-        b, width = self.b, width or self.size
+        """Neighbouring threads take neighbouring positions."""
+        b, width = self.b, self.size
         if not self.is_simd:
-            with b.count(b.op("and", self.own, width - 1), count, width, *carried) as position:
+            with b.count(self.own, count, width, *carried) as position:
                 visit(position)
             return
         known = count.integer if isinstance(count, Const) else None
