@@ -40,7 +40,9 @@ def ordinary(dtype, seed):
 
 def special(dtype):
     info = np.finfo(dtype)
-    sizes = np.array([0, info.smallest_subnormal, 1e-10, 1, 2, np.log(info.max) + 0.9, 2000, info.max, np.inf])
+    sizes = np.array(
+        [0, info.smallest_subnormal, 1e-10, 1, 2, np.log(info.max) + 0.9, 2000, info.max, np.inf]
+    )
     parts = [*sizes, *-sizes, np.nan]
     return np.array([complex(real, imag) for real in parts for imag in parts], dtype)
 
@@ -50,7 +52,9 @@ def results(dtype):
     """Each function's arguments and results: the ordinary ones first."""
     edges, found = special(dtype), {}
     z = np.concatenate([ordinary(dtype, 0), edges])
-    w = np.concatenate([ordinary(dtype, 1)[np.arange(SAMPLES) % 40], np.random.default_rng(2).permutation(edges)])
+    w = np.concatenate(
+        [ordinary(dtype, 1)[np.arange(SAMPLES) % 40], np.random.default_rng(2).permutation(edges)]
+    )
     w[:SAMPLES:5] = w[:SAMPLES:5].real.round()
     for names, args in ((ONE_ARGUMENT, [z]), (TWO_ARGUMENTS, [z, w])):
         out = np.zeros((len(names), len(z)), dtype)
@@ -79,7 +83,9 @@ def test_error_is_within_the_limit(name, dtype):
 
 
 @each_type
-@pytest.mark.parametrize("name", "reciprocal sqrt exp log log2 log10 sin cos tan sinh cosh tanh abs angle".split())
+@pytest.mark.parametrize(
+    "name", "reciprocal sqrt exp log log2 log10 sin cos tan sinh cosh tanh abs angle".split()
+)
 def test_special_values_are_those_of_numpy(name, dtype):
     (args, got), info = results(dtype)[name], np.finfo(dtype)
     z, got = args[0][SAMPLES:], got[SAMPLES:]
@@ -104,4 +110,6 @@ def test_products_and_quotients_have_the_bits_of_numpys_scalars(dtype):
 @each_type
 def test_every_nan_is_the_canonical_one(dtype):
     parts = np.concatenate([got.view(got.real.dtype) for _, got in results(dtype).values()])
-    assert set(parts[np.isnan(parts)].view(f"u{parts.itemsize}")) == {parts.dtype.type("nan").view(f"u{parts.itemsize}")}
+    assert set(parts[np.isnan(parts)].view(f"u{parts.itemsize}")) == {
+        parts.dtype.type("nan").view(f"u{parts.itemsize}")
+    }

@@ -128,7 +128,13 @@ class _RankLaunch:
         self.is_current, program = compiled.captures.unchanged, compiled.program
         whole = Launch(program, tuple(flat.leaves), geometry, device, origin, kernel)
         given, windows = dict(whole.arrays()), {id(array._window._view) for array in arrays}
-        spread = dict(zip([b for b, view in zip(given, flat.arrays, strict=True) if id(view) in windows], arrays, strict=True))
+        spread = dict(
+            zip(
+                [b for b, view in zip(given, flat.arrays, strict=True) if id(view) in windows],
+                arrays,
+                strict=True,
+            )
+        )
         reaches = tuple((buffer, HaloSpec(array.halo, array.periodic)) for buffer, array in spread.items())
         share, summed = _checked_share(program, reaches, private)
         check(whole)
@@ -235,7 +241,9 @@ def _whole_of(launch: Launch, spread: Mapping[Any, DistributedArray]) -> Whole:
 
     def outline_of(parameter: Any, leaf: Any) -> Any:
         array = spread.get(parameter)
-        return leaf if array is None else views.as_parts(np.broadcast_to(np.zeros((), array.dtype), array.shape))
+        return (
+            leaf if array is None else views.as_parts(np.broadcast_to(np.zeros((), array.dtype), array.shape))
+        )
 
     def gather() -> Launch:
         wholes = {array: views.as_parts(array.numpy()) for array in dict.fromkeys(spread.values())}

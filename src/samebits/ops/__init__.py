@@ -13,7 +13,8 @@ _NAMES = {
     "fold.exact": "fsum",
     "fold.reductions": "all any argmax argmin count_nonzero dot max min prod sum",
     "fold.scans": "cumsum scan",
-    "fold.segments": "segment_reduce spmv",
+    "fold.segments": "segment_reduce",
+    "fold.sparse": "spmv",
     "products.matrix_product": "matmul",
     "sorting.api": "argsort searchsorted sort top_k",
 }
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
     from samebits.ops.fold.exact import fsum
     from samebits.ops.fold.reductions import all, any, argmax, argmin, count_nonzero, dot, max, min, prod, sum
     from samebits.ops.fold.scans import cumsum, scan
-    from samebits.ops.fold.segments import segment_reduce, spmv
+    from samebits.ops.fold.segments import segment_reduce
+    from samebits.ops.fold.sparse import spmv
     from samebits.ops.products.matrix_product import matmul
     from samebits.ops.sorting.api import argsort, searchsorted, sort, top_k
 else:

@@ -45,7 +45,9 @@ class OptionChecks:
     def require_order(self, *compared: Any) -> None:
         """Each is an array, a dtype or None."""
         if any(getattr(each, "dtype", each).kind == "c" for each in compared if each is not None):
-            raise self.error("complex numbers have no order", "pass their `abs`, their `.real` or their `.imag`")
+            raise self.error(
+                "complex numbers have no order", "pass their `abs`, their `.real` or their `.imag`"
+            )
 
     def axis(self, axis: Any, ndim: int) -> int:
         """One axis, counted from 0."""

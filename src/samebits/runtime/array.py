@@ -257,6 +257,9 @@ class Array(_Annotation[_Element], NumpyMethods):
         return host.copy() if host is self._view else host
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> View:
+        if sys._getframe(1).f_code.co_qualname == "_spbase._matmul_dispatch":
+            # SciPy would multiply on the host. It leaves a product to the operand only if that is no array.
+            return np.empty((), object)
         if views.accelerator_of(self._view):
             if copy is False:
                 raise ValueError(f"an array on {self._place} cannot become a NumPy array without a copy")

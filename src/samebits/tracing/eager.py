@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from samebits.tracing.core.registry import call, find, name_of
 from samebits.tracing.core.state import CURRENT
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.function import Jit
+from samebits.tracing.python.models.libraries import is_sparse
 from samebits.tracing.python.models.natives import expose
 from samebits.tracing.rules.elementwise import is_unlike_numbers
 from samebits.tracing.rules.ufuncs import call_ufunc
@@ -78,6 +80,7 @@ def _by_line(rule: Callable[..., Any]) -> Jit:
 
 _UFUNC, _IN_PLACE = Jit(call_ufunc, native=True), Jit(_in_place, native=True)
 _FUNCTION, _UFUNC_METHOD = _by_line(call), _by_line(call_ufunc)
+_SPARSE: dict[np.ufunc, Jit] = {np.matmul: Jit(operator.matmul), np.multiply: Jit(operator.mul)}
 _GETITEM, _SETITEM = _by_line(Tracer.__getitem__), _by_line(Tracer.__setitem__)
 
 
@@ -100,6 +103,8 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
         return _UFUNC(
             ufunc, method, *(None if is_unlike_numbers(each) else each for each in inputs), **options
         )
+    if ufunc in _SPARSE and not options and any(is_sparse(type(each)) for each in inputs):
+        return _SPARSE[ufunc](*inputs)
     if not all(isinstance(each, _OPERANDS) or is_array(each) for each in inputs):
         return NotImplemented
     is_wide = all(each.dtype.kind == "f" or each.dtype == np.int64 for each in inputs if type(each) is Array)

@@ -1,4 +1,4 @@
-"""Reductions of consecutive segments, and the sparse product, which is one."""
+"""Reductions of consecutive segments."""
 
 from __future__ import annotations
 
@@ -13,19 +13,18 @@ from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.fold import folding
 from samebits.ops.fold.kernels import segments as kernels
+from samebits.ops.fold.kernels import sparse
 from samebits.ops.fold.kernels.folds import OPS, Fold, element, fold_of
 from samebits.ops.fold.kernels.readers import is_nonzero
-from samebits.ops.fold.kernels.tiles import CPU_LANES, tiling_of
+from samebits.ops.fold.kernels.tiles import CPU_LANES, Tiling, tiling_of
 from samebits.ops.fold.lines import FEWEST_LINES
-from samebits.ops.fold.reductions import product_dtype
-from samebits.ops.options import OptionChecks
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import View
 
 _TILING = {SIMD_WORKERS: tiling_of(CPU_LANES, 1, 4), SIMT_GROUPS: tiling_of(32, 1, 8)}
-_ROW_TILING = tiling_of(1, 1, 8, 24)
+_ROW_TILING, _TEAMS_TILING = tiling_of(1, 1, 8, 24), tiling_of(32, 1, 4)
 _LEAST_TILE_BITS = 10
 _MOST_SLOT_BITS = 14
 # About how many terms a subgroup should get, and the most segments.
@@ -70,68 +69,31 @@ def segment_reduce(
         read = kernels.masked(fold.neutral.tobytes(), fold.dtype, fold.read)
         fold = fold_of(fold.op, fold.dtype, read, fold.serial)
     result = call.result((*values.shape[:axis], len(offsets) - 1, *values.shape[axis + 1 :]), dtype)
-    _fold_segments(call, fold, operands, offsets, result.transpose(last))
+    fold_segments(call, fold, operands, offsets, result.transpose(last))
     return call.finish(result)
 
 
-def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: DeviceLike = None) -> Any:
-    """`csr @ x`: each row sums its rounded products, in the order of its stored entries.
-
-    `csr` is a SciPy CSR matrix, or any object with its `data`, `indices`, `indptr` and `shape`.
-    """
-    return _spmv(*parts_of_csr(csr), csr.shape, x, out, order, device)
+def lie_side_by_side(call: Call, lines: Sequence[int], strides: Sequence[int]) -> bool:
+    return bool(lines) and lines[-1] >= FEWEST_LINES[call.execution] and abs(strides[-2]) < abs(strides[-1])
 
 
-def parts_of_csr(csr: Any) -> tuple[Any, Any, Any]:
-    data, indices, indptr = (getattr(csr, name, None) for name in ("data", "indices", "indptr"))
-    is_csr = getattr(csr, "format", "csr") == "csr" and len(getattr(csr, "shape", ())) == 2
-    if not is_csr or data is None or indices is None or indptr is None:
-        why = f"`csr` is a `{type(csr).__name__}`, not a CSR matrix"
-        raise OptionChecks("spmv").error(why, "convert it with `.tocsr()` or scipy.sparse.csr_array")
-    return data, indices, indptr
+def batch_of(call: Call, segments: int, terms: int) -> int:
+    """How many segments a subgroup should take."""
+    return min(
+        max(_BATCH_TERMS[call.execution] * segments // max(terms, 1), 1), _MOST_SEGMENTS[call.execution]
+    )
 
 
-@replayed
-def _spmv(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    shape: Any,
-    x: Any,
-    out: Any,
-    order: str,
-    device: DeviceLike,
-) -> Any:
-    call = Call("spmv", device, out, x=x, data=data, indices=indices, indptr=indptr)
-    x, data, indices, indptr = call.inputs
-    rows, columns = shape
-    if x.shape != (columns,):
-        why = f"the matrix has shape {(rows, columns)}, but `x` has shape {x.shape}"
-        raise call.error(why, f"pass a vector of {columns} elements")
-    call.require_indices("indices", indices)
-    call.require_indices("indptr", indptr)
-    if data.shape != indices.shape or len(indptr) != rows + 1 or (len(data) and not columns):
-        raise call.error("the matrix's arrays do not fit its shape", "call `.check_format()` on the matrix")
-    indices = indices if len(indices) else call.scratch(0, np.int32)  # an empty list is f64
-    dtype = product_dtype(call, data.dtype, x.dtype)
-    read = kernels.sparse_product_in(folding.fold_into("sum", dtype).dtype)
-    result = call.result((rows,), dtype)
-    fold = folding.checked_fold(call, "sum", dtype, order, read)
-    fold = fold_of(fold.op, fold.dtype, read, fold.serial, kernels.check_columns)
-    _fold_segments(call, fold, (data, indices, x), indptr, result)
-    return call.finish(result)
-
-
-def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: View, target: View) -> None:
-    """Segments run along the last axis."""
+def fold_segments(
+    call: Call, fold: Fold, operands: Sequence[View], offsets: View, target: View, team: Tiling | None = None
+) -> None:
+    """Segments run along the last axis. With a `team`, each has that many of a GPU's lanes."""
     if target.size == 0:
         return
     *lines, terms = operands[0].shape
-    segments, execution, strides = target.shape[-1], call.execution, operands[0].strides
-    side_by_side = (
-        bool(lines) and lines[-1] >= FEWEST_LINES[execution] and abs(strides[-2]) < abs(strides[-1])
-    )
-    tiling = _ROW_TILING if side_by_side else _TILING[execution]
+    segments, execution = target.shape[-1], call.execution
+    side_by_side = lie_side_by_side(call, lines, operands[0].strides)
+    tiling = _ROW_TILING if side_by_side else _TEAMS_TILING if team else _TILING[execution]
 
     def launch(kernel: Kernel, each_line: int, *args: Any) -> None:
         if side_by_side:
@@ -149,7 +111,13 @@ def _fold_segments(call: Call, fold: Fold, operands: Sequence[View], offsets: Vi
     if side_by_side:
         launch(kernels.fold_segments_side_by_side, segments, *args)
         return
-    batch = min(max(_BATCH_TERMS[execution] * segments // max(terms, 1), 1), _MOST_SEGMENTS[execution])
+    if team:
+        count = math.prod(lines) * cdiv(segments * team.lanes, _GPU_GROUP_SIZE)
+        call.launch(
+            sparse.multiply_rows_in_teams, fold, *args, team, groups=count, group_size=_GPU_GROUP_SIZE
+        )
+        return
+    batch = batch_of(call, segments, terms)
     if execution is SIMD_WORKERS:
         launch(kernels.fold_segments_in_turn, cdiv(segments, batch), *args, batch)
         return

@@ -44,14 +44,14 @@ class Dot(AlongLastAxes):
 
 
 class SparseProduct(Primitive):
-    """Operands: a CSR matrix's `data`, `indices` and `indptr`, and a vector."""
+    """Operands: a CSR matrix's `data`, `indices` and `indptr`, and a vector or a matrix."""
 
     shape: Shape
     type: Type
     order: str
 
     def results(self, *operands: Form) -> list[Form]:
-        return [Form(self.type, self.shape[:1])]
+        return [Form(self.type, (self.shape[0], *operands[-1].shape[1:]))]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         data, indices, indptr, x = operands

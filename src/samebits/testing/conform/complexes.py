@@ -30,7 +30,9 @@ def moderate(type_, count, seed):
 def functions(type_):
     """At all pairs of edge values as the two parts, at random ones of every size, and at moderate ones."""
     edges = np.stack(operand_samples(type_.part, random=2000)[:2], axis=-1).view(type_.dtype)[:, 0]
-    columns = [np.concatenate([z, moderate(type_, 2000, seed)]) for seed, z in enumerate((edges, edges[::-1]))]
+    columns = [
+        np.concatenate([z, moderate(type_, 2000, seed)]) for seed, z in enumerate((edges, edges[::-1]))
+    ]
     results = {}
     for names, count in ((_ONE_ARGUMENT, 1), (_TWO_ARGUMENTS, 2)):
         args = tuple(np.tile(column, (len(names), 1)) for column in columns[:count])

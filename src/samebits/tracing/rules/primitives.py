@@ -13,7 +13,7 @@ import samebits.ops as ops
 from samebits.ir.types import COMPLEX_OF, F32, F64, I8, I32, Type
 from samebits.ops.fold import folding
 from samebits.ops.fold.reductions import paired, product_dtype
-from samebits.ops.fold.segments import parts_of_csr
+from samebits.ops.fold.sparse import parts_of_csr
 from samebits.ops.options import OptionChecks
 from samebits.ops.sorting.api import KINDS
 from samebits.tape.ir.primitive import Primitive, Shape

@@ -37,40 +37,8 @@ def masked(neutral: bytes, dtype: np.dtype, read: object) -> object:
     return masked_term
 
 
-@functools.cache
-def sparse_product_in(dtype: np.dtype) -> object:
-    cast = dtype.type
-
-    @sb.func
-    def product(operands, at, position):
-        data, columns, x = operands
-        return cast(data[at]) * cast(x[min(_column(columns, at), _last_column(columns, x))])
-
-    return product
-
-
 @sb.func
-def _column(columns, at):
-    """Unsigned, so that a negative one is too large."""
-    return sb.u32(columns[at]) if np.iinfo(columns.dtype).bits <= 32 else sb.u64(columns[at])
-
-
-@sb.func
-def _last_column(columns, x):
-    limits = np.iinfo(columns.dtype)
-    return sb.u32(min(len(x) - 1, limits.max)) if limits.bits <= 32 else sb.u64(len(x) - 1)
-
-
-@sb.func
-def check_columns(operands, indices):
-    _, columns, x = operands
-    assert max(0, *(_column(columns, at) for at in indices)) <= _last_column(columns, x), (
-        "a column index is out of range; fix: call `.check_format()` on the matrix"
-    )
-
-
-@sb.func
-def _extent(offsets, segment, terms):
+def extent_of(offsets, segment, terms):
     """A segment's start and length. A bad one is empty."""
     start, stop = sb.i64(offsets[segment]), sb.i64(offsets[segment + 1])
     is_valid = (start >= 0) & (start <= stop) & (stop <= terms)
@@ -107,7 +75,7 @@ def fold_tiles(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if offsets[middle] <= last else (low, middle)
-    start, length = _extent(offsets, low, operands[0].shape[-1])
+    start, length = extent_of(offsets, low, operands[0].shape[-1])
     first = last - (last - start & tile - 1)
     if start <= first and first + tile <= start + length:
         totals[(*line, slot)] = span_total(fold, tiling, operands, line, first, tile)
@@ -115,7 +83,7 @@ def fold_tiles(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile
 
 @sb.func
 def _fold_segment(fold, of_tiles, tiling, operands, offsets, out, totals, tile_bits, line, segment):
-    start, length = _extent(offsets, segment, operands[0].shape[-1])
+    start, length = extent_of(offsets, segment, operands[0].shape[-1])
     if fold.serial or length < SHORT:
         out[(*line, segment)] = thread_total(fold, operands, line, start, length)
     else:
@@ -143,9 +111,44 @@ def fold_segments_in_turn(
 
 
 @sb.func
+def with_long_totals(
+    fold, of_tiles, tiling, operands, line, start, length, totals, tile_bits, is_long, total
+):
+    """The whole subgroup folds the segment of each lane that `is_long`, in turn."""
+    waiting = sb.subgroup_ballot(is_long)
+    while waiting:
+        owner = sb.i64(sb.ctz(waiting))
+        extent = sb.subgroup_shuffle(start, owner), sb.subgroup_shuffle(length, owner)
+        found = _team_total(fold, of_tiles, tiling, operands, line, *extent, totals, tile_bits)
+        total = found if tiling.lane() == owner else total
+        waiting &= waiting - 1
+    return total
+
+
+@sb.func
 def _padded(place):
     """So that segments of one length do not all start in one bank."""
     return place + (place >> 5)
+
+
+@sb.func
+def counted(fold, stack, blocks, carry):
+    """A binary counter in registers, after one more block."""
+    is_settled = False
+    for level in sb.unroll(range(len(stack))):
+        is_full = blocks & 1 << level != 0
+        kept = stack[level] if is_settled else fold.neutral if is_full else carry
+        carry, is_settled = fold.combine(stack[level], carry), is_settled or not is_full
+        stack = (*stack[:level], kept, *stack[level + 1 :])
+    return stack
+
+
+@sb.func
+def counter_total(fold, stack):
+    total = fold.neutral
+    for waiting in stack:
+        total = fold.combine(waiting, total)
+    return total
 
 
 @sb.func
@@ -155,17 +158,8 @@ def _staged_total(fold, staged, first, length):
     while done < length:
         terms = tuple(staged[_padded(first + done + k)] for k in range(_RUN))
         carry = fold.tree(tuple(term if done + k < length else fold.neutral for k, term in enumerate(terms)))
-        is_settled = False
-        for level in sb.unroll(range(len(stack))):
-            is_full = done & _RUN << level != 0
-            kept = stack[level] if is_settled else fold.neutral if is_full else carry
-            carry, is_settled = fold.combine(stack[level], carry), is_settled or not is_full
-            stack = (*stack[:level], kept, *stack[level + 1 :])
-        done += _RUN
-    total = fold.neutral
-    for waiting in stack:
-        total = fold.combine(waiting, total)
-    return total if length else fold.empty
+        stack, done = counted(fold, stack, done // _RUN, carry), done + _RUN
+    return counter_total(fold, stack) if length else fold.empty
 
 
 @sb.func
@@ -216,17 +210,12 @@ def fold_segments_at_once(
         *line, first = unflatten(min(task, tasks - 1), (*out.shape[:-1], sb.cdiv(out.shape[-1], batch)))
         segment = first * batch + lane
         exists = task < tasks and lane < batch and segment < out.shape[-1]
-        start, length = _extent(offsets, segment, operands[0].shape[-1]) if exists else (0, 0)
+        start, length = extent_of(offsets, segment, operands[0].shape[-1]) if exists else (0, 0)
         if fold.serial:
             total = thread_total(fold, operands, line, start, length)
         else:
             total = _short_totals(fold, tiling, operands, line, start, length, length <= _LONGEST_STAGED)
-            waiting = sb.subgroup_ballot(length > _LONGEST_STAGED)
-            while waiting:
-                owner = sb.i64(sb.ctz(waiting))
-                extent = sb.subgroup_shuffle(start, owner), sb.subgroup_shuffle(length, owner)
-                found = _team_total(fold, of_tiles, tiling, operands, line, *extent, totals, tile_bits)
-                total = found if lane == owner else total
-                waiting &= waiting - 1
+            rest = start, length, totals, tile_bits, length > _LONGEST_STAGED, total
+            total = with_long_totals(fold, of_tiles, tiling, operands, line, *rest)
         if exists:
             out[(*line, segment)] = total

@@ -11,7 +11,6 @@ import collections
 import contextvars
 import functools
 import gc
-import operator
 import re
 import weakref
 from collections.abc import Callable, Iterator, MappingView
@@ -24,7 +23,7 @@ from samebits.introspection.guards import MISSING, Source
 from samebits.introspection.origins import is_built_in, module_of, package_of
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
 from samebits.tracing.core.state import current, untraced
-from samebits.tracing.core.tracer import Tracer
+from samebits.tracing.core.tracer import ArrayLike, Tracer
 from samebits.tracing.python.models.calls import call, model, model_named
 from samebits.tracing.python.state.values import holds_traced, is_plain, items_of
 
@@ -39,7 +38,8 @@ _SCALING = "__mul__ __rmul__ __truediv__ __rtruediv__"
 _OF_ARRAYS = f"{_SELECTING} {_EXACT} tolist item view reshape ravel conj conjugate"
 _OF_TABLES = f"""{_SELECTING} {_EXACT} {_SCALING} __array__ to_numpy tolist to_list to_dict item min max
     get_loc iterrows itertuples"""
-_OF_MATRICES = f"{_SELECTING} {_EXACT} {_SCALING} tocsr tocsc tocoo toarray diagonal"
+_OF_MATRICES = f"{_SELECTING} {_EXACT} {_SCALING} tocsr tocsc tocoo toarray diagonal conj conjugate"
+_SPARSE_PRODUCTS = "__matmul__ __rmatmul__ __mul__ __rmul__ __truediv__ dot".split()
 _OF_TENSORS = f"""{_SELECTING} __float__ __int__ __hash__ detach cpu numpy double float size dim numel item
     tolist"""
 _OF_OTHERS = {
@@ -96,8 +96,8 @@ def attribute(owner: Any, name: str) -> Any:
 
 def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     kind = _original_type(owner)
-    if name == "dot" and is_sparse(kind) and holds_traced(args):
-        return call(operator.matmul, owner, *args)
+    if is_sparse(kind) and name in _SPARSE_PRODUCTS and _is_computed_here(*args):
+        return call(getattr(_traced_matrix(owner), name), *args)
     is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
     if not has_method(kind, name) or is_product:
         raise unsupported(f"`{kind.__name__}.{name}`, which would run in the host's library,", OUTSIDE)
@@ -114,6 +114,22 @@ def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
 
 
 model(_invoke)(_invoke)
+
+
+def _is_computed_here(operand: Any = None) -> bool:
+    """A host may fuse the steps of a complex product."""
+    return isinstance(operand, ArrayLike | list | complex | np.complex64)
+
+
+def _traced_matrix(matrix: Any) -> Any:
+    from samebits.tracing.rules.numeric.sparse import INDICES, SparseMatrix  # which few programs need
+
+    if attribute(matrix, "format") not in INDICES:
+        matrix = _invoke(matrix, "tocsr")
+    format, shape = (attribute(matrix, name) for name in ("format", "shape"))
+    is_array = any(base.__name__ == "sparray" for base in type(matrix).__mro__)
+    arrays = (attribute(matrix, name) for name in ("data", *INDICES[format]))
+    return current().heap.born(SparseMatrix(format, shape, is_array, *arrays))
 
 
 def _all_of(kind: type, name: str, *args: Any) -> tuple[Any, ...]:

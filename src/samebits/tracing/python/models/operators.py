@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-import samebits.ops as ops
 from samebits.introspection.guards import MISSING
 from samebits.ir.types import BOOL
 from samebits.tape.ir.nodes import Constant
 from samebits.tape.ir.symbolic import larger
-from samebits.tracing.core import extents, registry
-from samebits.tracing.core.refusals import MismatchError, Raised, refusal, unsupported
+from samebits.tracing.core import extents
+from samebits.tracing.core.refusals import MismatchError, Raised, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import counting
@@ -27,7 +26,6 @@ from samebits.tracing.python.models import (
     followed,
     iteration,
     labelled,
-    libraries,
     natives,
     numbers,
 )
@@ -111,12 +109,6 @@ def _with_array(name: str, left: Any, right: Any) -> Any:
     if isinstance(other, _DATA) and not _answers(other, name, is_first):
         left, right = (lift(each) if isinstance(each, np.generic) else each for each in (left, right))
         return natives.ours(function, left, right)
-    if libraries.is_sparse(type(left)) and name in ("matmul", "mul") and not is_number:
-        if attributes.load(left, "format") != "csr" or name == "mul":
-            raise refusal(
-                "a sparse matrix must be in CSR form, and multiply by `@`", "convert it with `.tocsr()`"
-            )
-        return natives.ours(registry.call, ops.spmv, left, right)
     if is_first and isinstance(array, ArrayLike) and not _is_deferred_to(other, is_number):
         raise unsupported(
             f"`{name}` of an array and a `{type_of(other).__name__}`", "convert that with np.asarray"

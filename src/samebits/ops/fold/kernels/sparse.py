@@ -1,0 +1,134 @@
+"""Sparse products. Their operands are a CSR matrix's values and columns, and the vectors as rows."""
+
+import functools
+
+import numpy as np
+
+import samebits as sb
+from samebits.ops.fold.kernels.folds import unflatten
+from samebits.ops.fold.kernels.reduce import thread_total
+from samebits.ops.fold.kernels.segments import counted, counter_total, extent_of, with_long_totals
+from samebits.ops.fold.kernels.tiles import after_stack
+
+_BAD_COLUMN = "a column index is out of range; fix: call `.check_format()` on the matrix"
+_BLOCK = 16  # terms, on a CPU
+_MOST_BLOCKS = 16  # of a row that a few lanes share
+
+
+@functools.cache
+def sparse_product_in(dtype: np.dtype) -> object:
+    cast = dtype.type
+
+    @sb.func
+    def product(operands, at, position):
+        data, columns, x = operands
+        return cast(data[at]) * cast(x[(*at[:-1], min(_column(columns, at), _last_column(columns, x)))])
+
+    return product
+
+
+@sb.func
+def _column(columns, at):
+    """Unsigned, so that a negative one is too large."""
+    return sb.u32(columns[at]) if np.iinfo(columns.dtype).bits <= 32 else sb.u64(columns[at])
+
+
+@sb.func
+def _last_column(columns, x):
+    limits = np.iinfo(columns.dtype)
+    return sb.u32(min(x.shape[-1] - 1, limits.max)) if limits.bits <= 32 else sb.u64(x.shape[-1] - 1)
+
+
+@sb.func
+def check_columns(operands, indices):
+    _, columns, x = operands
+    assert max(0, *(_column(columns, at) for at in indices)) <= _last_column(columns, x), _BAD_COLUMN
+
+
+@functools.cache
+def checked_product_in(dtype: np.dtype) -> object:
+    """The reader for scalar code, where a branch that is never taken costs less than a clamp."""
+    cast = dtype.type
+
+    @sb.func
+    def product(operands, at, position):
+        data, columns, x = operands
+        column = sb.i64(columns[at])
+        if sb.u64(column) < sb.u64(x.shape[-1]):
+            return cast(data[at]) * cast(x[(*at[:-1], column)])
+        assert False, _BAD_COLUMN  # noqa: B011
+        return cast(0)
+
+    return product
+
+
+@sb.kernel(bounds="unchecked")
+def multiply_rows_in_turn(fold: sb.Const, alone: sb.Const, operands, offsets, out, batch):
+    """For CPUs, whose gathers cost as much as scalar code. A group is one thread."""
+    share, *line = unflatten(sb.group_id(), (sb.cdiv(out.shape[-1], batch), *out.shape[:-1]))
+    stack = sb.local(alone.levels, fold.type)
+    for row in range(share * batch, min(share * batch + batch, out.shape[-1])):
+        start, length = extent_of(offsets, row, operands[0].shape[-1])
+        blocks = length // _BLOCK if fold.by_tree else 0
+        tail = length % _BLOCK if fold.by_tree else length
+        total = thread_total(fold, operands, line, start + length - tail, tail)
+        if blocks:
+            for block in range(blocks):
+                first = start + block * _BLOCK
+                alone.push(fold, stack, block, 0, _run_total(fold, operands, line, first, _BLOCK))
+            (total,) = after_stack(fold, stack, blocks, (total if tail else fold.neutral,))
+        out[(*line, row)] = total
+
+
+@sb.func
+def _run_total(fold, operands, line, first, count: sb.Const):
+    """Each half is summed before the next is read, so that its terms fit the registers."""
+    if count == 1:
+        return fold.term(operands, (*line, first), first)
+    left = _run_total(fold, operands, line, first, count // 2)
+    return fold.combine(left, _run_total(fold, operands, line, first + count // 2, count // 2))
+
+
+@sb.func
+def _block_total(fold, team, operands, line, start, length, done):
+    """That of the block after `done` terms, in each of the team's lanes."""
+    own = done + sb.i32(sb.lane_id() % team.lanes) * team.run
+    total, position = fold.neutral, start + own
+    if own < length:
+        total = fold.tree(
+            fold.some_terms(operands, (*line, position), position, tuple(range(team.run)), length - own)
+        )
+    for bit in team.lane_bits:
+        total = fold.combine(total, sb.subgroup_shuffle(total, sb.lane_id() ^ bit))
+    return total
+
+
+@sb.kernel(bounds="unchecked")
+def multiply_rows_in_teams(
+    fold: sb.Const,
+    of_tiles: sb.Const,
+    tiling: sb.Const,
+    operands,
+    offsets,
+    out,
+    totals,
+    tile_bits,
+    team: sb.Const,
+):
+    """For GPUs. A few lanes share a segment, each with a run of its terms, and all help with the longer ones."""
+    rows = sb.group_size() // team.lanes
+    share, *line = unflatten(sb.group_id(), (sb.cdiv(out.shape[-1], rows), *out.shape[:-1]))
+    segment, leads = share * rows + sb.local_id() // team.lanes, sb.lane_id() % team.lanes == 0
+    start, length = extent_of(offsets, segment, operands[0].shape[-1]) if segment < out.shape[-1] else (0, 0)
+    is_long = length > _MOST_BLOCKS * team.vector
+    short = sb.i32(0 if is_long else length)
+    total = _block_total(fold, team, operands, line, start, short, sb.i32(0))
+    if sb.subgroup_ballot(length > team.vector):
+        stack, blocks = (total, *(fold.neutral,) * sb.ctz(_MOST_BLOCKS)), sb.i32(1)
+        while sb.subgroup_ballot(blocks * team.vector < short):
+            carry = _block_total(fold, team, operands, line, start, short, blocks * team.vector)
+            stack, blocks = counted(fold, stack, blocks, carry), blocks + 1
+        rest = start, length, totals, tile_bits, is_long and leads, counter_total(fold, stack)
+        total = with_long_totals(fold, of_tiles, tiling, operands, line, *rest)
+    if leads and segment < out.shape[-1]:
+        out[(*line, segment)] = total if length else fold.empty

@@ -1,0 +1,88 @@
+"""The sparse product, which is a sum over segments."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.capabilities import SIMD_WORKERS
+from samebits.frontend.builtins.language import cdiv
+from samebits.ops.calls import Call
+from samebits.ops.fold import folding
+from samebits.ops.fold.kernels import sparse as kernels
+from samebits.ops.fold.kernels.folds import fold_of
+from samebits.ops.fold.kernels.tiles import Tiling, tiling_of
+from samebits.ops.fold.reductions import product_dtype
+from samebits.ops.fold.segments import batch_of, fold_segments, lie_side_by_side
+from samebits.ops.options import OptionChecks
+from samebits.ops.replay import replayed
+from samebits.runtime.devices import DeviceLike
+
+_ALONE = tiling_of(1, 1, 1)
+
+
+def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: DeviceLike = None) -> Any:
+    """`csr @ x`: each row sums its rounded products, in the order of its stored entries.
+
+    `csr` is a SciPy CSR matrix, or any object with its `data`, `indices`, `indptr` and `shape`. `x` is a
+    vector or a matrix.
+    """
+    return _spmv(*parts_of_csr(csr), csr.shape, x, out, order, device)
+
+
+def parts_of_csr(csr: Any) -> tuple[Any, Any, Any]:
+    data, indices, indptr = (getattr(csr, name, None) for name in ("data", "indices", "indptr"))
+    is_csr = getattr(csr, "format", "csr") == "csr" and len(getattr(csr, "shape", ())) == 2
+    if not is_csr or data is None or indices is None or indptr is None:
+        why = f"`csr` is a `{type(csr).__name__}`, not a CSR matrix"
+        raise OptionChecks("spmv").error(why, "convert it with `.tocsr()` or scipy.sparse.csr_array")
+    return data, indices, indptr
+
+
+@replayed
+def _spmv(
+    data: Any,
+    indices: Any,
+    indptr: Any,
+    shape: Any,
+    x: Any,
+    out: Any,
+    order: str,
+    device: DeviceLike,
+) -> Any:
+    call = Call("spmv", device, out, x=x, data=data, indices=indices, indptr=indptr)
+    x, data, indices, indptr = call.inputs
+    rows, columns = shape
+    if x.shape[:1] != (columns,) or x.ndim > 2:
+        why = f"the matrix has shape {(rows, columns)}, but `x` has shape {x.shape}"
+        raise call.error(why, f"pass a vector of {columns} elements, or a matrix of as many rows")
+    call.require_indices("indices", indices)
+    call.require_indices("indptr", indptr)
+    if data.shape != indices.shape or len(indptr) != rows + 1 or (len(data) and not columns):
+        raise call.error("the matrix's arrays do not fit its shape", "call `.check_format()` on the matrix")
+    indices = indices if len(indices) else call.scratch(0, np.int32)  # an empty list is f64
+    dtype = product_dtype(call, data.dtype, x.dtype)
+    result = call.result((rows, *x.shape[1:]), dtype)
+    fold, lines = folding.checked_fold(call, "sum", dtype, order), x.shape[1:]
+    data, indices = (np.broadcast_to(each, (*lines, len(each)), subok=True) for each in (data, indices))
+    operands, entries = (data, indices, x.T), data.shape[-1]
+    if call.execution is SIMD_WORKERS and not lie_side_by_side(call, lines, data.strides):
+        fold = fold_of(fold.op, fold.dtype, kernels.checked_product_in(fold.dtype), fold.serial)
+        batch = batch_of(call, rows, entries)
+        args, groups = (operands, indptr, result.T, batch), cdiv(rows, batch) * math.prod(lines)
+        call.launch(kernels.multiply_rows_in_turn, fold, _ALONE, *args, groups=groups, group_size=1)
+    else:
+        read = kernels.sparse_product_in(fold.dtype)
+        fold = fold_of(fold.op, fold.dtype, read, fold.serial, kernels.check_columns)
+        fold_segments(
+            call, fold, operands, indptr, result.T, _team_for(rows, entries) if fold.by_tree else None
+        )
+    return call.finish(result)
+
+
+def _team_for(rows: int, entries: int) -> Tiling:
+    """Enough of a GPU's lanes to take a row of the mean length at once."""
+    lanes = cdiv(max(entries, 1), 4 * max(rows, 1))
+    return tiling_of(min(1 << (lanes - 1).bit_length(), 32), 4, 1)

@@ -1,0 +1,108 @@
+"""SciPy's sparse matrices under `sb.jit` and with `sb.Array`s, against a loop over the stored entries."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from ops.fold_definitions import sample, tree
+
+import samebits as sb
+
+ROWS, COLUMNS = 7, 5
+
+
+def entries(format):
+    """Unsorted, with duplicates and an empty row."""
+    random = np.random.default_rng(0)
+    rows, columns = random.integers(1, ROWS, 60), random.integers(0, COLUMNS, 60)
+    data = sample(60, float)
+    if format == "coo":
+        return sp.coo_array((data, (rows, columns)), (ROWS, COLUMNS))
+    major, minor, count = (rows, columns, ROWS) if format == "csr" else (columns, rows, COLUMNS)
+    order = np.argsort(major, stable=True)
+    arrays = data[order], minor[order], np.searchsorted(major[order], np.arange(count + 1))
+    return getattr(sp, f"{format}_array")(arrays, (ROWS, COLUMNS))
+
+
+def defined(matrix, x):
+    """Each row is the tree of its rounded products, in their stored order."""
+    stored = matrix.tocoo()
+    terms = (stored.data * x[stored.col].T).T
+    rows = (terms[stored.row == row] for row in range(matrix.shape[0]))
+    return np.array([tree(row) if len(row) else np.zeros_like(x[0]) for row in rows])
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_products_sum_each_row_in_stored_order(format):
+    @sb.jit(device="reference")
+    def products(given, x, y, many):
+        return given @ x, captured.dot(x), y @ given, captured.T @ y, given @ many, many.T @ captured.T
+
+    captured, x, y, many = (
+        entries(format),
+        sample(COLUMNS, float),
+        sample(ROWS, float),
+        sample((COLUMNS, 3), float),
+    )
+    for _ in range(2):
+        forward, backward, wide = defined(captured, x), defined(captured.T, y), defined(captured, many)
+        expected = forward, forward, backward, backward, wide, wide.T
+        assert sb.fingerprint(products(captured, x, y, many)) == sb.fingerprint(expected)
+        captured.data[::2] = 0.1
+
+
+@pytest.mark.parametrize("kind", [sp.csr_matrix, sp.coo_array, sp.dia_matrix, sp.lil_array])
+def test_scaled_and_complex_matrices(kind):
+    def evolve(h, psi, dt):
+        for _ in range(3):
+            psi = psi - 1j * dt * h @ psi + (h / dt).T.dot(psi) - (-(h * 2j)).conj() @ psi.real
+        return psi / h.diagonal() + h.conj().T @ psi * h.shape[0] + np.float64(2) * h @ psi
+
+    h, psi = kind(sp.diags([1j, 2, -1j], [-1, 0, 1], (6, 6), dtype=complex)), sample(6, float) + 1j
+    np.testing.assert_allclose(sb.jit(evolve, device="reference")(h, psi, 0.5), evolve(h, psi, 0.5), 1e-13)
+
+
+def test_a_star_is_a_product_only_for_a_matrix():
+    array, x = entries("csr"), sample(COLUMNS, float)
+    times = sb.jit(lambda a, x: (a * x, x * a.T), device="reference")
+    assert np.array_equal(times(sp.csr_matrix(array), x), [defined(array, x)] * 2)
+    with pytest.raises(sb.CompileError, match="with `@`"):
+        times(array, x)
+
+
+def test_conjugate_gradients(device):
+    @sb.jit(device=device)
+    def solve(a, b):
+        x, r, p = np.zeros_like(b), b, b
+        while (size := r @ r) > 1e-20:
+            step = a @ p
+            x, r = x + size / (p @ step) * p, r - size / (p @ step) * step
+            p = r + r @ r / size * p
+        return x
+
+    a, b = sp.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(40, 40), format="csc"), sample(40, float)
+    np.testing.assert_allclose(a @ np.asarray(solve(a, b)), b, atol=1e-9)
+
+
+def test_device_arrays_stay_on_their_device(device):
+    matrix, x = entries("csr"), sample(COLUMNS, float)
+    resident = sb.asarray(x, device=device)
+    for product in (
+        matrix @ resident,
+        matrix.dot(resident),
+        resident @ matrix.T,
+        sp.csr_matrix(matrix) * resident,
+    ):
+        assert (type(product), product.device) == (sb.Array, resident.device)
+        assert np.array_equal(product.numpy(), defined(matrix, x))
+
+
+def test_bad_operands():
+    product, matrix = sb.jit(lambda a, x: a @ x, device="reference"), entries("csc")
+    with pytest.raises(ValueError, match="do not fit a sparse product"):
+        product(matrix, np.ones(ROWS))
+    with pytest.raises(sb.CompileError, match="outside the jitted function"):
+        product(matrix, matrix.T)
+    assert product(sp.coo_array((3, 2)), np.ones(2)).tolist() == [0, 0, 0]
+    matrix.indices[3] = ROWS
+    with pytest.raises(sb.Error, match="a row index is out of range"):
+        product(matrix, np.ones(COLUMNS))
