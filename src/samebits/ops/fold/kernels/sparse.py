@@ -11,7 +11,6 @@ from samebits.ops.fold.kernels.segments import counted, counter_total, extent_of
 from samebits.ops.fold.kernels.tiles import after_stack
 
 _BAD_COLUMN = "a column index is out of range; fix: call `.check_format()` on the matrix"
-_BLOCK = 16  # terms, on a CPU
 _MOST_BLOCKS = 16  # of a row that a few lanes share
 
 
@@ -69,24 +68,37 @@ def multiply_rows_in_turn(fold: sb.Const, alone: sb.Const, operands, offsets, ou
     stack = sb.local(alone.levels, fold.type)
     for row in range(share * batch, min(share * batch + batch, out.shape[-1])):
         start, length = extent_of(offsets, row, operands[0].shape[-1])
-        blocks = length // _BLOCK if fold.by_tree else 0
-        tail = length % _BLOCK if fold.by_tree else length
-        total = thread_total(fold, operands, line, start + length - tail, tail)
-        if blocks:
-            for block in range(blocks):
-                first = start + block * _BLOCK
-                alone.push(fold, stack, block, 0, _run_total(fold, operands, line, first, _BLOCK))
-            (total,) = after_stack(fold, stack, blocks, (total if tail else fold.neutral,))
-        out[(*line, row)] = total
+        if not fold.by_tree:
+            out[(*line, row)] = thread_total(fold, operands, line, start, length)
+            continue
+        total = _few_total(fold, operands, line, start + (length & -8), length & 7, 0, 8)
+        if length & 8:
+            total = fold.combine(_run_total(fold, operands, line, start + (length & -16), 8), total)
+        if length >= 16:
+            for block in range(length >> 4):
+                alone.push(fold, stack, block, 0, _run_total(fold, operands, line, start + 16 * block, 16))
+            (total,) = after_stack(fold, stack, length >> 4, (total,))
+        out[(*line, row)] = total if length else fold.empty
 
 
 @sb.func
 def _run_total(fold, operands, line, first, count: sb.Const):
-    """Each half is summed before the next is read, so that its terms fit the registers."""
-    if count == 1:
-        return fold.term(operands, (*line, first), first)
-    left = _run_total(fold, operands, line, first, count // 2)
-    return fold.combine(left, _run_total(fold, operands, line, first + count // 2, count // 2))
+    if count <= 1:
+        return fold.term(operands, (*line, first), first) if count else fold.neutral
+    half = 1 << 63 - sb.clz(count - 1)
+    left = _run_total(fold, operands, line, first, half)
+    return fold.combine(left, _run_total(fold, operands, line, first + half, count - half))
+
+
+@sb.func
+def _few_total(fold, operands, line, first, count, least: sb.Const, past: sb.Const):
+    """Straight code for each count from `least` and below `past`."""
+    if past - least == 1:
+        return _run_total(fold, operands, line, first, least)
+    middle = (least + past) // 2
+    if count < middle:
+        return _few_total(fold, operands, line, first, count, least, middle)
+    return _few_total(fold, operands, line, first, count, middle, past)
 
 
 @sb.func
