@@ -216,6 +216,22 @@ def error_functions(form):
     }
 
 
+def gamma_functions(form):
+    def near_two(t):
+        return mp.loggamma(2 + t) / t
+
+    def past_stirling(x):
+        return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+    return {
+        "LGAMMA_NEAR": fit(form, form.pick(8, 18), -0.5, 0.5, near_two, lambda t: 1 / near_two(t)),
+        "LGAMMA_FAR": fit_in_square(
+            form, form.pick(2, 6), 0.125, lambda r: past_stirling(1 / r), lambda r: r * r
+        ),
+        "STIRLING": form.round((mp.log(2 * mp.pi) - 1) / 2),
+    }
+
+
 def normal_quantiles(form):
     """Polynomials in w = -log(1 - x^2), for sqrt(2) erfinv(x) / x."""
 
@@ -252,7 +268,10 @@ A polynomial's note gives its share of the relative error, in units of 2^-24 or 
 # fmt: off'''
 
 
-def module_text(families=(exponentials, logarithms, trigonometry, error_functions, normal_quantiles)):
+FAMILIES = exponentials, logarithms, trigonometry, error_functions, gamma_functions, normal_quantiles
+
+
+def module_text(families=FAMILIES):
     lines = [HEADER]
     with mp.workdps(DIGITS), localcontext(prec=2 * DIGITS):
         for form in FORMATS:

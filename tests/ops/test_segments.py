@@ -89,7 +89,10 @@ def test_spmv_of_short_rows_and_several_complex_vectors(execution, device, mean,
     offsets, x = np.append(0, np.cumsum(lengths)), sample((50, 2 * width)).view(np.complex64)
     a = scipy.sparse.csr_array((sample(offsets[-1]), np.arange(offsets[-1]) * 7 % 50, offsets), (70, 50))
     rows = np.split(a.data[:, None] * x[a.indices].view(np.float32), offsets[1:-1])
-    expected = [(quick_tree if order == "tree" else serial)(row) if len(row) else np.zeros(2 * width, "f4") for row in rows]
+    expected = [
+        (quick_tree if order == "tree" else serial)(row) if len(row) else np.zeros(2 * width, "f4")
+        for row in rows
+    ]
     assert_same(sb.ops.spmv(a, x, order=order, device=device).view(np.float32), expected)
 
 

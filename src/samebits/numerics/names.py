@@ -14,7 +14,7 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_scalar, convert, float_kind
 from samebits.frontend.semantics.values import NONE, ScalarValue, Thing
 from samebits.numerics import complex_names as complex_names
-from samebits.numerics import error_function, exponential, logarithm, power, trigonometric
+from samebits.numerics import error_function, exponential, gamma, logarithm, power, trigonometric
 from samebits.numerics.formats import Real
 
 _FUNCTIONS = {
@@ -23,6 +23,7 @@ _FUNCTIONS = {
     power: "pow cbrt hypot",
     trigonometric: "sin cos tan asin acos atan atan2",
     error_function: "erf erfc",
+    gamma: "lgamma",
 }
 
 # NumPy's arcsin is its asin, and so on.
@@ -37,6 +38,7 @@ def register_scipy() -> None:
     if special := sys.modules.get("scipy.special"):
         library.register_float(error_function.erf, special.erf)
         library.register_float(error_function.erfc, special.erfc)
+        library.register_float(gamma.lgamma, special.gammaln)
 
 
 @func

@@ -73,10 +73,6 @@ def segment_reduce(
     return call.finish(result)
 
 
-def lie_side_by_side(call: Call, lines: Sequence[int], strides: Sequence[int]) -> bool:
-    return bool(lines) and lines[-1] >= FEWEST_LINES[call.execution] and abs(strides[-2]) < abs(strides[-1])
-
-
 def batch_of(call: Call, segments: int, terms: int) -> int:
     """How many segments a subgroup should take."""
     return min(
@@ -91,8 +87,10 @@ def fold_segments(
     if target.size == 0:
         return
     *lines, terms = operands[0].shape
-    segments, execution = target.shape[-1], call.execution
-    side_by_side = lie_side_by_side(call, lines, operands[0].strides)
+    segments, execution, strides = target.shape[-1], call.execution, operands[0].strides
+    side_by_side = (
+        bool(lines) and lines[-1] >= FEWEST_LINES[execution] and abs(strides[-2]) < abs(strides[-1])
+    )
     tiling = _ROW_TILING if side_by_side else _TEAMS_TILING if team else _TILING[execution]
 
     def launch(kernel: Kernel, each_line: int, *args: Any) -> None:

@@ -12,15 +12,17 @@ from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.fold import folding
 from samebits.ops.fold.kernels import sparse as kernels
-from samebits.ops.fold.kernels.folds import fold_of
+from samebits.ops.fold.kernels.folds import Fold, fold_of
 from samebits.ops.fold.kernels.tiles import Tiling, tiling_of
 from samebits.ops.fold.reductions import product_dtype
-from samebits.ops.fold.segments import batch_of, fold_segments, lie_side_by_side
+from samebits.ops.fold.segments import batch_of, fold_segments
 from samebits.ops.options import OptionChecks
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.views import View
 
 _ALONE = tiling_of(1, 1, 1)
+_STRIP_BYTES = 64
 
 
 def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: DeviceLike = None) -> Any:
@@ -67,19 +69,36 @@ def _spmv(
     result = call.result((rows, *x.shape[1:]), dtype)
     fold, lines = folding.checked_fold(call, "sum", dtype, order), x.shape[1:]
     data, indices = (np.broadcast_to(each, (*lines, len(each)), subok=True) for each in (data, indices))
-    operands, entries = (data, indices, x.T), data.shape[-1]
-    if call.execution is SIMD_WORKERS and not lie_side_by_side(call, lines, data.strides):
-        fold = fold_of(fold.op, fold.dtype, kernels.checked_product_in(fold.dtype), fold.serial)
-        batch = batch_of(call, rows, entries)
-        args, groups = (operands, indptr, result.T, batch), cdiv(rows, batch) * math.prod(lines)
-        call.launch(kernels.multiply_rows_in_turn, fold, _ALONE, *args, groups=groups, group_size=1)
-    else:
-        read = kernels.sparse_product_in(fold.dtype)
-        fold = fold_of(fold.op, fold.dtype, read, fold.serial, kernels.check_columns)
-        fold_segments(
-            call, fold, operands, indptr, result.T, _team_for(rows, entries) if fold.by_tree else None
-        )
+    if result.size:
+        multiply = _multiply_on_cpu if call.execution is SIMD_WORKERS else _multiply_on_gpu
+        multiply(call, fold, (data, indices, x.T), indptr, result.T)
     return call.finish(result)
+
+
+def _multiply_on_cpu(call: Call, fold: Fold, operands: tuple[View, ...], indptr: View, target: View) -> None:
+    fold = fold_of(fold.op, fold.dtype, kernels.checked_product_in(fold.dtype), fold.serial)
+    (data, _, x), rows, vectors = operands, target.shape[-1], math.prod(target.shape[:-1])
+    fitting = min(vectors, _STRIP_BYTES // target.itemsize) if x.strides[0] == x.itemsize else 1
+    lanes, batch = 1 << min(fitting, 16).bit_length() - 1, batch_of(call, rows, data.shape[-1])
+    groups = cdiv(rows, batch) * cdiv(vectors, lanes)
+    call.launch(
+        kernels.multiply_rows_in_turn,
+        fold,
+        _ALONE,
+        operands,
+        indptr,
+        target,
+        batch,
+        groups=groups,
+        group_size=lanes,
+    )
+
+
+def _multiply_on_gpu(call: Call, fold: Fold, operands: tuple[View, ...], indptr: View, target: View) -> None:
+    read = kernels.sparse_product_in(fold.dtype)
+    fold = fold_of(fold.op, fold.dtype, read, fold.serial, kernels.check_columns)
+    team = _team_for(target.shape[-1], operands[0].shape[-1]) if fold.by_tree else None
+    fold_segments(call, fold, operands, indptr, target, team)
 
 
 def _team_for(rows: int, entries: int) -> Tiling:

@@ -11,7 +11,8 @@ from samebits.tracing.core import registry
 # An array's methods bring in the rules that most programs need. These are imported in turn, on demand.
 _LATE = """choices draws grids numeric.calculus numeric.searching numeric.statistics numeric.norms
     numeric.complexes numeric.polynomials numeric.sets numeric.signals primitives linalg.solves
-    linalg.scipy_solves linalg.decompositions linalg.least_squares numeric.fourier numeric.cosines"""
+    linalg.scipy_solves linalg.decompositions linalg.least_squares numeric.fourier numeric.cosines
+    numeric.convolutions numeric.distances numeric.filters"""
 
 for _name in _LATE.split():
     registry.defer(partial(import_module, f"{__name__}.{_name}"))

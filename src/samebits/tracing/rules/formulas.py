@@ -155,6 +155,7 @@ def _xlogy(b: Builder, x: Node, y: Node) -> Node:
 FORMULAS: dict[str, Formula] = {
     **{name: partial(_function, name) for name in MATH},
     "expit": _expit,
+    "gammaln": partial(_function, "lgamma"),
     "logit": lambda b, x: _function("log", b, b.op("div", x, b.op("sub", 1, x))),
     "ndtr": lambda b, x: b.op("mul", _function("erfc", b, b.op("mul", x, -math.sqrt(0.5))), 0.5),
     "xlogy": _xlogy,

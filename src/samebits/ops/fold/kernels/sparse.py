@@ -14,6 +14,12 @@ _BAD_COLUMN = "a column index is out of range; fix: call `.check_format()` on th
 _MOST_BLOCKS = 16  # of a row that a few lanes share
 
 
+@sb.func
+def _entry(stored, at):
+    """The matrix's arrays are broadcast over the vectors, and this shows that all lanes read one place."""
+    return stored[(*(0,) * (len(at) - 1), at[-1])]
+
+
 @functools.cache
 def sparse_product_in(dtype: np.dtype) -> object:
     cast = dtype.type
@@ -21,7 +27,9 @@ def sparse_product_in(dtype: np.dtype) -> object:
     @sb.func
     def product(operands, at, position):
         data, columns, x = operands
-        return cast(data[at]) * cast(x[(*at[:-1], min(_column(columns, at), _last_column(columns, x)))])
+        return cast(_entry(data, at)) * cast(
+            x[(*at[:-1], min(_column(columns, at), _last_column(columns, x)))]
+        )
 
     return product
 
@@ -29,7 +37,7 @@ def sparse_product_in(dtype: np.dtype) -> object:
 @sb.func
 def _column(columns, at):
     """Unsigned, so that a negative one is too large."""
-    return sb.u32(columns[at]) if np.iinfo(columns.dtype).bits <= 32 else sb.u64(columns[at])
+    return sb.u32(_entry(columns, at)) if np.iinfo(columns.dtype).bits <= 32 else sb.u64(_entry(columns, at))
 
 
 @sb.func
@@ -52,9 +60,9 @@ def checked_product_in(dtype: np.dtype) -> object:
     @sb.func
     def product(operands, at, position):
         data, columns, x = operands
-        column = sb.i64(columns[at])
+        column = sb.i64(_entry(columns, at))
         if sb.u64(column) < sb.u64(x.shape[-1]):
-            return cast(data[at]) * cast(x[(*at[:-1], column)])
+            return cast(_entry(data, at)) * cast(x[(*at[:-1], column)])
         assert False, _BAD_COLUMN  # noqa: B011
         return cast(0)
 
@@ -63,22 +71,35 @@ def checked_product_in(dtype: np.dtype) -> object:
 
 @sb.kernel(bounds="unchecked")
 def multiply_rows_in_turn(fold: sb.Const, alone: sb.Const, operands, offsets, out, batch):
-    """For CPUs, whose gathers cost as much as scalar code. A group is one thread."""
-    share, *line = unflatten(sb.group_id(), (sb.cdiv(out.shape[-1], batch), *out.shape[:-1]))
+    """For CPUs, whose gathers cost as much as scalar code. A group has a thread for each of a few vectors."""
+    share, line, is_whole, is_own = sb.group_id(), (), True, True
+    if out.ndim > 1:  # the last strip overlaps the one before it, so that no load needs a mask
+        share, strip = divmod(share, sb.cdiv(len(out), sb.group_size()))
+        first = strip * sb.group_size()
+        line = (min(first, len(out) - sb.group_size()) + sb.local_id(),)
+        is_whole, is_own = first + sb.group_size() <= len(out), line[0] >= first
     stack = sb.local(alone.levels, fold.type)
     for row in range(share * batch, min(share * batch + batch, out.shape[-1])):
         start, length = extent_of(offsets, row, operands[0].shape[-1])
-        if not fold.by_tree:
-            out[(*line, row)] = thread_total(fold, operands, line, start, length)
-            continue
-        total = _few_total(fold, operands, line, start + (length & -8), length & 7, 0, 8)
-        if length & 8:
-            total = fold.combine(_run_total(fold, operands, line, start + (length & -16), 8), total)
-        if length >= 16:
-            for block in range(length >> 4):
-                alone.push(fold, stack, block, 0, _run_total(fold, operands, line, start + 16 * block, 16))
-            (total,) = after_stack(fold, stack, length >> 4, (total,))
-        out[(*line, row)] = total if length else fold.empty
+        total = _row_total(fold, alone, stack, operands, line, start, length)
+        if is_whole:
+            out[(*line, row)] = total
+        elif is_own:
+            out[(*line, row)] = total
+
+
+@sb.func
+def _row_total(fold, alone, stack, operands, line, start, length):
+    if not fold.by_tree:
+        return thread_total(fold, operands, line, start, length)
+    total = _few_total(fold, operands, line, start + (length & -8), length & 7, 0, 8)
+    if length & 8:
+        total = fold.combine(_run_total(fold, operands, line, start + (length & -16), 8), total)
+    if length >= 16:
+        for block in range(length >> 4):
+            alone.push(fold, stack, block, 0, _run_total(fold, operands, line, start + 16 * block, 16))
+        (total,) = after_stack(fold, stack, length >> 4, (total,))
+    return total if length else fold.empty
 
 
 @sb.func

@@ -232,6 +232,9 @@ def _own(name: str, *operands: Any) -> Any:
         ok = np.logical_not(is_outside) | (np.isinf(x) & (name in _OVERFLOWS))
         kind = LaunchOverflowError if name in _OVERFLOWS else LaunchValueError
         _require(ok, f"Python raises for math.{name}({{value}})", x, kind)
+    elif name == "lgamma":
+        ok = np.isfinite(_function(name, x := operands[0])) | ~np.isfinite(x)
+        _require(ok, "Python raises for math.lgamma({value})", x)
     return _function(name if name in MATH else getattr(np, name).__name__, *operands)
 
 
@@ -286,7 +289,7 @@ def _rounding(function: Callable[..., Any], value: Any, /) -> Any:
     return _whole(getattr(np, function.__name__)(value) if value.type.is_float else value)
 
 
-for _name in (*_OWN.split(), "erf", "erfc"):
+for _name in (*_OWN.split(), "erf", "erfc", "lgamma"):
     model(getattr(math, _name))(functools.partial(_on_floats, functools.partial(_own, _name)))
 for _name in _EXACT.split():
     model(getattr(math, _name))(functools.partial(_on_floats, functools.partial(_exact, _name)))

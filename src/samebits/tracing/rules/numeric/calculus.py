@@ -116,8 +116,7 @@ def _gradient(f: Operand, *spacings: Any, axis: Axes = None, edge_order: int = 1
     return slopes[0] if len(slopes) == 1 else slopes
 
 
-@rule(np.trapezoid)
-def _trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Any:
+def _trapezoids(y: Operand, x: Operand | None, dx: Operand, axis: int) -> Any:
     y = asarray(y)
     axis_of_y = normalize_axis_index(axis, y.ndim)
     if x is not None and (x := asarray(x)).ndim == 1:
@@ -125,7 +124,25 @@ def _trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: in
     elif x is not None:
         dx = diff(x, axis=axis)
     earlier, later = _neighbours(y, axis_of_y)
-    return (dx * (later + earlier) / 2.0).sum(axis)
+    return dx * (later + earlier) / 2.0
+
+
+@rule(np.trapezoid, "`scipy.integrate.trapezoid`")
+def _trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Any:
+    return _trapezoids(y, x, dx, axis).sum(axis)
+
+
+@rule("`scipy.integrate.cumulative_trapezoid`")
+def _cumulative_trapezoid(
+    y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1, initial: Any = None
+) -> Any:
+    if extents.is_shorter(asarray(y).shape[axis], 1):
+        raise ValueError("a cumulative integral needs at least one point along its axis")
+    if initial is not None and initial != 0:
+        raise ValueError("`initial` must be None or 0")
+    totals = np.cumsum(_trapezoids(y, x, dx, axis), axis)
+    widths = [(int(each == axis % totals.ndim), 0) for each in range(totals.ndim)]
+    return totals if initial is None else np.pad(totals, widths)
 
 
 @rule(np.unwrap)

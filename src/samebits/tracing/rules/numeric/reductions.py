@@ -253,6 +253,13 @@ def _softmax(x: Operand, axis: Axes = None) -> Any:
     return weights / reduce("add", weights, axis, keepdims=True)
 
 
+@rule("`scipy.special.log_softmax`")
+def _log_softmax(x: Operand, axis: Axes = None) -> Any:
+    top = reduce("max", x, axis, keepdims=True)
+    shifted: Any = lift(x) - choose(np.isfinite(top), top, 0)
+    return shifted - np.log(reduce("add", np.exp(shifted), axis, keepdims=True))
+
+
 @rule(np.trace)
 def _trace(
     a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None, out: Out = None
