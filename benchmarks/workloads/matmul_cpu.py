@@ -20,6 +20,7 @@ for name, title, goal, *case in [
     ("matmul", "1024² f32", 0.7, SQUARE, SQUARE),
     ("matmul-row", "1 x 4096 by 4096² f32", 0.7, (1, 4096), (4096, 4096)),
     ("matmul-f64", "1024² f64", None, SQUARE, SQUARE, np.float64),
+    ("matmul-c128", "1024² c128", None, SQUARE, SQUARE, np.complex128),
     ("matmul-transposed", "1024² f32, `a` transposed", None, SQUARE, SQUARE, np.float32, np.transpose),
     ("matmul-ragged", "1001² f32", None, (1001, 1001), (1001, 1001)),
     ("matmul-batch", "4096 of 32² f32", None, (4096, 32, 32), (4096, 32, 32)),

@@ -23,6 +23,7 @@ for name, title, goal, *case in [
     ("matmul-row", "1 x 4096 by 4096² f32", 0.7, (1, 4096), SQUARE),
     ("matmul-row-new", "the same, into a new array", 0.7, (1, 4096), SQUARE, lambda x: x, False),
     ("matmul-f64", "2048² f64", None, (2048, 2048), (2048, 2048), lambda x: x.double()),
+    ("matmul-c64", "2048² c64", None, (2048, 2048), (2048, 2048), lambda x: x.cfloat()),
     ("matmul-transposed", "4096² f32, both transposed", None, SQUARE, SQUARE, lambda x: x.T),
     ("matmul-ragged", "4001² f32", None, (4001, 4001), (4001, 4001)),
     ("matmul-512", "512² f32", None, (512, 512), (512, 512)),

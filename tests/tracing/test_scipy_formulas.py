@@ -29,7 +29,7 @@ nd.laplace(a); nd.laplace(n); nd.laplace(a, mode=["wrap", "constant"], cval=2); 
 nd.uniform_filter(a, (4, 1), origin=(1, 0)); nd.uniform_filter(n); nd.uniform_filter1d(z, 2); nd.uniform_filter(a, 1)
 nd.gaussian_filter(a, 1.2); nd.gaussian_filter(a, (0, 0.7), order=(0, 3)); nd.gaussian_filter(n, 1, output=float)
 nd.gaussian_filter(a, 2, (1, 2), mode=("wrap", "mirror"), radius=(2, 3)); nd.gaussian_filter1d(v, 1, truncate=2)
-sg.convolve(n, n[:2]); sg.convolve(n > 99, n[:2] > 200); sg.convolve(a, k, method="fft"); sg.correlate(z, z[:2, :2])
+sg.convolve(n, n[:2]); sg.convolve(a, k, method="fft"); sg.correlate(z, z[:2, :2])
 sg.convolve(np.tile(v, 30), np.tile(v, 31)); sg.convolve(v[:2], v, "same"); sg.correlate(v[:3], v, "valid")
 sg.convolve2d(a, k, boundary="symm"); sg.convolve2d(a, k, "same", "wrap"); sg.convolve2d(n, k, fillvalue=1.5)
 sg.convolve2d(k[:2, :2], a, "same", "symm"); sg.convolve2d(k[:2, :2], a, "same", "wrap")

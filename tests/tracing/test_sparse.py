@@ -1,11 +1,14 @@
 """SciPy's sparse matrices under `sb.jit` and with `sb.Array`s, against a loop over the stored entries."""
 
+import gc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from ops.fold_definitions import sample, tree
 
 import samebits as sb
+from samebits.tracing.python.models import sparse
 
 ROWS, COLUMNS = 7, 5
 
@@ -104,5 +107,30 @@ def test_bad_operands():
         product(matrix, matrix.T)
     assert product(sp.coo_array((3, 2)), np.ones(2)).tolist() == [0, 0, 0]
     matrix.indices[3] = ROWS
-    with pytest.raises(sb.Error, match="a row index is out of range"):
+    with pytest.raises(ValueError, match="index"):
         product(matrix, np.ones(COLUMNS))
+
+
+def test_a_conversion_goes_with_its_matrix():
+    gc.collect()
+    matrix, before = entries("coo"), len(sparse._conversions)
+    product = sb.jit(lambda a, x: a @ x, device="reference")
+    product(matrix, np.ones(COLUMNS))
+    assert len(sparse._conversions) > before
+    del matrix
+    gc.collect()
+    assert len(sparse._conversions) <= before
+
+
+def test_a_store_into_a_matrix_is_seen_or_refused():
+    @sb.jit(device="reference")
+    def doubled(a, x, scales):
+        earlier = a * x[0] if scales else a
+        a.data[:] *= 2
+        return earlier @ x
+
+    x = np.ones(COLUMNS)
+    assert np.array_equal(doubled(entries("csr"), x, False), 2 * defined(entries("csr"), x))
+    for format, scales in (("csr", True), ("coo", False)):
+        with pytest.raises(sb.CompileError, match="the function"):
+            doubled(entries(format), x, scales)

@@ -110,6 +110,7 @@ class Trace:
         self.locks: set[Any] = set()
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
         self.selected: list[Any] = []  # the arrays that came out of other libraries' objects
+        self.shared_reads: dict[tuple[Any, ...], Any] = {}  # of sparse matrices, which are slow to repeat
         self.labelled: list[tuple[Any, Any]] = []  # outer labelled arrays, and what stands for each
         self.labels: dict[Any, Any] = {}
         self.roundings = 0  # how many steps so far the host might have rounded in another way

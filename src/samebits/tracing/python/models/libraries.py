@@ -91,7 +91,7 @@ def attribute(owner: Any, name: str) -> Any:
     member = getattr(_original_type(owner), name, None)
     if callable(member) and not isinstance(member, type):  # pandas' `.dt` and `.str` are classes
         return functools.partial(_invoke, owner, name)
-    return replay(getattr, owner, name, MISSING)
+    return (_replay_once if name == "T" and is_sparse(type(owner)) else replay)(getattr, owner, name, MISSING)
 
 
 def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
@@ -101,9 +101,7 @@ def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
     if not has_method(kind, name) or is_product:
         raise unsupported(f"`{kind.__name__}.{name}`, which would run in the host's library,", OUTSIDE)
-    if any(tracer.storage.was_written for tracer in current().selected):
-        why = f"`{kind.__name__}.{name}` would not see what the function has stored into a library's array"
-        raise refusal(why, "select before the first store, or outside the jitted function")
+    _require_no_stores(kind, name)
     if is_built_in(kind):
         require_unchanged(owner)
     if name == "itertuples":
@@ -122,14 +120,29 @@ def _is_computed_here(operand: Any = None) -> bool:
 
 
 def _traced_matrix(matrix: Any) -> Any:
-    from samebits.tracing.rules.numeric.sparse import INDICES, SparseMatrix  # which few programs need
+    from samebits.tracing.python.models import sparse  # which few programs need
 
-    if attribute(matrix, "format") not in INDICES:
-        matrix = _invoke(matrix, "tocsr")
-    format, shape = (attribute(matrix, name) for name in ("format", "shape"))
+    def rows(is_transposed: bool) -> Any:
+        if attribute(matrix, "format") != ("csc" if is_transposed else "csr"):
+            _require_no_stores(type(matrix), "dot")
+            return _replay_once(sparse.rows_of, matrix, is_transposed)
+        return [attribute(matrix, name) for name in ("data", "indices", "indptr")]
+
     is_array = any(base.__name__ == "sparray" for base in type(matrix).__mro__)
-    arrays = (attribute(matrix, name) for name in ("data", *INDICES[format]))
-    return current().heap.born(SparseMatrix(format, shape, is_array, *arrays))
+    return current().heap.born(sparse.SparseMatrix(attribute(matrix, "shape"), is_array, rows))
+
+
+def _replay_once(function: Callable[..., Any], matrix: Any, *args: Any) -> Any:
+    known, key = current().shared_reads, (function, id(matrix), *args)
+    if key not in known:
+        known[key] = replay(function, matrix, *args)
+    return known[key]
+
+
+def _require_no_stores(kind: type, name: str) -> None:
+    if any(tracer.storage.was_written for tracer in current().selected):
+        why = f"`{kind.__name__}.{name}` would not see what the function has stored into a library's array"
+        raise refusal(why, "select before the first store, or outside the jitted function")
 
 
 def _all_of(kind: type, name: str, *args: Any) -> tuple[Any, ...]:

@@ -20,8 +20,14 @@ _MOST_DIRECT_TERMS = 256  # in each sum, for method="auto"
 
 def windows_of(x: Any, shape: Sequence[int], margins: Sequence[tuple[int, int]], mode: str, fill: Any) -> Any:
     """With the axes of `x`, and then those of a window. `mode` is that of `np.pad`."""
-    pad: Any = np.pad
-    padded = pad(x, margins, constant_values=fill) if mode == "constant" else pad(x, margins, mode)
+    options = {"constant_values": fill} if mode == "constant" else {}
+    padded: Any = x
+    for axis, (before, after) in enumerate(margins):
+        widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
+        whole, inner = np.pad(padded, widths, mode, **options), padded  # type: ignore[call-overload]
+        # Only the margins should pay for the arithmetic of their indices.
+        first, _, last = np.split(whole, [before, before + x.shape[axis]], axis)
+        padded = np.concatenate([first, inner, last], axis) if mode in ("reflect", "symmetric") else whole
     return np.lib.stride_tricks.sliding_window_view(padded, tuple(shape))
 
 
