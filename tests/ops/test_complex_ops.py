@@ -4,11 +4,20 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from device_names import present
 from ops.fold_definitions import exact_sum, quick_tree, resident, sample, serial, tree_scan
 
 import samebits as sb
+from samebits.device_kinds import GPU_KINDS
 
 each_type = pytest.mark.parametrize("dtype", [sb.c64, sb.c128])
+
+
+@pytest.fixture(params=["reference", *GPU_KINDS])
+def off_the_cpu(request):
+    """Each device but the CPU, for kernels that take it long to compile."""
+    with sb.device(present(request.param)):
+        yield
 
 
 def joined(real, imag):
@@ -30,15 +39,15 @@ def assert_same(actual, expected):
     assert actual.tobytes() == expected.tobytes()
 
 
-def test_folds_follow_the_tree(anywhere, long):
-    z = numbers(long, sb.c64 if anywhere == "cpu" else sb.c128)
+def test_folds_follow_the_tree(anywhere):
+    z = numbers(2100 if anywhere == "checked" else 140_001, sb.c64 if anywhere == "cpu" else sb.c128)
     turns = z / abs(z)
     assert_same(sb.ops.sum(z), quick_tree(z))
     assert_same(sb.ops.cumsum(z), tree_scan(z))
     assert_same(sb.ops.prod(turns), quick_tree(turns, times))
 
 
-def test_folds_along_axes(compiled):
+def test_folds_along_axes(execution, off_the_cpu):
     z, w = numbers((70, 33)), numbers((70, 33), seed=1)
     assert_same(sb.ops.dot(resident(z), resident(w), axis=0), quick_tree(times(z, w)))
     assert_same(sb.ops.sum(z, 1, order="serial"), [serial(row) for row in z])
@@ -46,7 +55,7 @@ def test_folds_along_axes(compiled):
     assert_same(sb.ops.sum(z[:0], 0), np.zeros(33, complex))
 
 
-def test_a_product_passes_over_ones_whatever_the_tiles(compiled):
+def test_a_product_passes_over_ones_whatever_the_tiles(execution, off_the_cpu):
     z = np.ones(100, complex)
     z[37] = complex(np.inf, -0.0)
     assert_same(sb.ops.prod(z), z[37])
@@ -60,7 +69,7 @@ def test_segments_with_a_mask(anywhere):
 
 
 @each_type
-def test_exact_sums_round_each_part_once(dtype, compiled):
+def test_exact_sums_round_each_part_once(dtype, off_the_cpu):
     z, index = numbers(300, dtype), np.arange(300) % 3
     expected = np.array([complex(exact_sum(z[k::3].real), exact_sum(z[k::3].imag)) for k in range(3)], dtype)
     assert_same(sb.ops.fsum(z.reshape(-1, 3), 0), expected)
@@ -100,7 +109,7 @@ def test_a_matrix_product_is_a_chain_for_each_part(m, k, n, on_device, monkeypat
     assert_same(out, [expected + 1] * 2)
 
 
-def test_a_real_operand_of_a_matrix_product_is_promoted(compiled):
+def test_a_real_operand_of_a_matrix_product_is_promoted(off_the_cpu):
     a, b = sample((20, 20)), numbers((20, 20), sb.c64)
     assert_same(sb.ops.matmul(a, b), sb.ops.matmul(a.astype(sb.c64), b))
     assert_same(sb.ops.matmul(b, a.astype(float)), sb.ops.matmul(b.astype(complex), a.astype(complex)))

@@ -84,7 +84,7 @@ def test_spmv_sums_rounded_products_in_stored_order(anywhere):
 
 
 @pytest.mark.parametrize(("mean", "width", "order"), [(3, 2, "tree"), (14, 17, "tree"), (5, 1, "serial")])
-def test_spmv_of_short_rows_and_several_complex_vectors(execution, device, mean, width, order):
+def test_spmv_of_short_rows_and_several_complex_vectors(anywhere, mean, width, order):
     lengths = np.random.default_rng(0).poisson(mean, 70) + 90 * (np.arange(70) == 9)
     offsets, x = np.append(0, np.cumsum(lengths)), sample((50, 2 * width)).view(np.complex64)
     a = scipy.sparse.csr_array((sample(offsets[-1]), np.arange(offsets[-1]) * 7 % 50, offsets), (70, 50))
@@ -93,7 +93,7 @@ def test_spmv_of_short_rows_and_several_complex_vectors(execution, device, mean,
         (quick_tree if order == "tree" else serial)(row) if len(row) else np.zeros(2 * width, "f4")
         for row in rows
     ]
-    assert_same(sb.ops.spmv(a, x, order=order, device=device).view(np.float32), expected)
+    assert_same(sb.ops.spmv(a, x, order=order).view(np.float32), expected)
 
 
 @pytest.mark.parametrize("column", [-1, 50])

@@ -21,25 +21,30 @@ ARRAYS = {
 }
 MODULES = {"np": np, "nd": ndimage, "sg": signal, "integrate": integrate, "special": special, "cdist": cdist}
 
-EXPRESSIONS = """nd.correlate(a, k, origin=(1, -2)); nd.convolve(a, k, origin=(-1, 1)); nd.convolve(n, [[1, 2]])
+EXPRESSIONS = """\
+nd.correlate(a, k, origin=(1, -2)); nd.convolve(a, k, origin=(-1, 1)); nd.convolve(n, [[1, 2]])
 nd.correlate(z, z[:2, :3]); nd.convolve(a.astype("f4"), z[:2, :2]); nd.convolve(a, v[:4], axes=0)
-nd.correlate(np.where(a > 1, np.nan, a), [[0, 1, 0], [1, 0, 1]]); nd.convolve(a, k, output=a); nd.convolve(a[:0], k)
-nd.convolve1d(a, v[:4], 0, origin=1); nd.correlate1d(n, [1, -1], output=np.int16); nd.correlate1d(z, z[0])
-nd.laplace(a); nd.laplace(n); nd.laplace(a, mode=["wrap", "constant"], cval=2); nd.laplace(a.astype("f4"), axes=1)
-nd.uniform_filter(a, (4, 1), origin=(1, 0)); nd.uniform_filter(n); nd.uniform_filter1d(z, 2); nd.uniform_filter(a, 1)
-nd.gaussian_filter(a, 1.2); nd.gaussian_filter(a, (0, 0.7), order=(0, 3)); nd.gaussian_filter(n, 1, output=float)
-nd.gaussian_filter(a, 2, (1, 2), mode=("wrap", "mirror"), radius=(2, 3)); nd.gaussian_filter1d(v, 1, truncate=2)
-sg.convolve(n, n[:2]); sg.convolve(a, k, method="fft"); sg.correlate(z, z[:2, :2])
-sg.convolve(np.tile(v, 30), np.tile(v, 31)); sg.convolve(v[:2], v, "same"); sg.correlate(v[:3], v, "valid")
-sg.convolve2d(a, k, boundary="symm"); sg.convolve2d(a, k, "same", "wrap"); sg.convolve2d(n, k, fillvalue=1.5)
+nd.correlate(np.where(a > 1, np.nan, a), [[0, 1, 0], [1, 0, 1]]); nd.convolve(a, k, output=a)
+nd.convolve(a[:0], k); nd.convolve1d(a, v[:4], 0, origin=1); nd.correlate1d(n, [1, -1], output=np.int16)
+nd.correlate1d(z, z[0]); nd.laplace(a); nd.laplace(n); nd.laplace(a, mode=["wrap", "constant"], cval=2)
+nd.laplace(a.astype("f4"), axes=1); nd.uniform_filter(a, (4, 1), origin=(1, 0)); nd.uniform_filter(n)
+nd.uniform_filter1d(z, 2); nd.uniform_filter(a, 1); nd.gaussian_filter(a, 1.2)
+nd.gaussian_filter(a, (0, 0.7), order=(0, 3)); nd.gaussian_filter(n, 1, output=float)
+nd.gaussian_filter(a, 2, (1, 2), mode=("wrap", "mirror"), radius=(2, 3))
+nd.gaussian_filter1d(v, 1, truncate=2); sg.convolve(n, n[:2]); sg.convolve(a, k, method="fft")
+sg.correlate(z, z[:2, :2]); sg.convolve(np.tile(v, 30), np.tile(v, 31)); sg.convolve(v[:2], v, "same")
+sg.correlate(v[:3], v, "valid"); sg.convolve2d(a, k, boundary="symm")
+sg.convolve2d(a, k, "same", "wrap"); sg.convolve2d(n, k, fillvalue=1.5)
 sg.convolve2d(k[:2, :2], a, "same", "symm"); sg.convolve2d(k[:2, :2], a, "same", "wrap")
-sg.fftconvolve(z, k); sg.fftconvolve(a, a[:, :3], "same", axes=1); sg.fftconvolve(a[:1], k, "same"); sg.fftconvolve(n, n)
-sg.fftconvolve(a.astype("f4"), k[:1].astype("f4"), "valid")
-cdist(a, a[:2]); cdist(n, n, "hamming"); cdist(a, a, "minkowski", p=3, w=abs(v[:7])); cdist(a, a, "minkowski", p=np.inf)
-cdist(k, k * k, "cosine"); cdist(k, k * k, "correlation"); cdist(k, -k, "cityblock"); cdist(k, k, "sqeuclidean")
-integrate.cumulative_trapezoid(a, v[:6], axis=0); integrate.cumulative_trapezoid(n, dx=0.5, initial=0)
-integrate.cumulative_trapezoid(a, a * a); integrate.cumulative_trapezoid(v[:1], initial=0); integrate.trapezoid(a)
-special.log_softmax(a * 1000, 1); special.log_softmax(n.astype(int)); special.gammaln(a * 9); special.gammaln(n)"""
+sg.fftconvolve(z, k); sg.fftconvolve(a, a[:, :3], "same", axes=1); sg.fftconvolve(a[:1], k, "same")
+sg.fftconvolve(n, n); sg.fftconvolve(a.astype("f4"), k[:1].astype("f4"), "valid"); cdist(a, a[:2])
+cdist(n, n, "hamming"); cdist(a, a, "minkowski", p=3, w=abs(v[:7])); cdist(a, a, "minkowski", p=np.inf)
+cdist(k, k * k, "cosine"); cdist(k, k * k, "correlation"); cdist(k, -k, "cityblock")
+cdist(k, k, "sqeuclidean"); integrate.cumulative_trapezoid(a, v[:6], axis=0)
+integrate.cumulative_trapezoid(n, dx=0.5, initial=0); integrate.cumulative_trapezoid(a, a * a)
+integrate.cumulative_trapezoid(v[:1], initial=0); integrate.trapezoid(a)
+special.log_softmax(a * 1000, 1); special.log_softmax(n.astype(int)); special.gammaln(a * 9)
+special.gammaln(n)"""
 
 
 def check(*expressions):

@@ -66,7 +66,8 @@ class _Product(NamedTuple):
 def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device: DeviceLike = None) -> Any:
     """`a @ b`, where each output is a chain of `fma` over ascending k, from +0.
 
-    f16 and bf16 give f32, and i8 gives i32. A complex link is `sb.fma`'s four steps. With `accumulate`, the finished product is added to `out`.
+    f16 and bf16 give f32, and i8 gives i32. A complex link is the four steps of `sb.fma`.
+    With `accumulate`, the finished product is added to `out`.
     """
     call = Call("matmul", device, out, a=a, b=b)
     a, b = call.inputs

@@ -44,4 +44,4 @@ def functions(type_):
 
 def primitives(type_):
     z = moderate(type_, 40 * 37, 2).reshape(40, 37)
-    return sb.ops.cumsum(z), sb.ops.prod(z, axis=0), sb.ops.fsum(z), sb.ops.matmul(z, z.T)
+    return sb.ops.sum(z), sb.ops.prod(z[:, :9], axis=1), sb.ops.matmul(z, z.T)

@@ -22,7 +22,7 @@ def element(operands, at, position):
 
 @sb.func
 def _is_one(z):
-    """A complex product passes over a factor of 1 + 0j, which would alter infinities and the signs of zeros."""
+    """A product passes over a factor of 1 + 0j, which would alter infinities and the signs of zeros."""
     return (z.real == 1) & (z.imag == 0) & (np.copysign(1, z.imag) > 0)
 
 

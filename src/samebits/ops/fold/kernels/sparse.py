@@ -148,7 +148,7 @@ def multiply_rows_in_teams(
     tile_bits,
     team: sb.Const,
 ):
-    """For GPUs. A few lanes share a segment, each with a run of its terms, and all help with the longer ones."""
+    """For GPUs. A few lanes share a row, each with a run of its terms. All help with the longer rows."""
     rows = sb.group_size() // team.lanes
     share, *line = unflatten(sb.group_id(), (sb.cdiv(out.shape[-1], rows), *out.shape[:-1]))
     segment, leads = share * rows + sb.local_id() // team.lanes, sb.lane_id() % team.lanes == 0

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.tracer import Axes, Operand, lift
+from samebits.tracing.core.tracer import Operand, lift
 
 _MODES = "full", "same", "valid"
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
@@ -80,7 +80,7 @@ def _smooth_length(least: int) -> int:
 
 
 @rule("`scipy.signal.fftconvolve`", "`scipy.signal.oaconvolve`")
-def _by_transforms(in1: Operand, in2: Operand, mode: str = "full", axes: Axes = None) -> Any:
+def _by_transforms(in1: Operand, in2: Operand, mode: str = "full", axes: Any = None) -> Any:
     a, b = _operands(in1, in2, mode)
     if not a.ndim:
         return a * b
@@ -91,6 +91,7 @@ def _by_transforms(in1: Operand, in2: Operand, mode: str = "full", axes: Axes = 
     first, second = ([each.shape[axis] for axis in axes] for each in (a, b))
     lengths = [_smooth_length(n + k - 1) for n, k in zip(first, second, strict=True)]
     is_real = not (a.type.is_complex or b.type.is_complex)
+    there: Any
     there, back = (np.fft.rfftn, np.fft.irfftn) if is_real else (np.fft.fftn, np.fft.ifftn)
     full = back(there(a, lengths, axes) * there(b, lengths, axes), lengths, axes) if axes else a * b
     kept = dict(zip(axes, _kept(first, second, mode), strict=True))

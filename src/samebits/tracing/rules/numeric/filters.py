@@ -1,4 +1,4 @@
-"""The linear filters of `scipy.ndimage`. As there, each pass sums in f64 and is stored in the output's type."""
+"""The linear filters of `scipy.ndimage`. Each pass sums in f64, and is stored in the output's type."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _windows(x: Any, shape: Sequence[int], origins: Sequence[int], mode: Any, cv
 def _output_type(x: Any, output: Any, is_complex: bool = False) -> np.dtype[Any]:
     if output is not None:
         return lift(output).dtype if isinstance(output, ArrayLike) else np.dtype(output)
-    return np.promote_types(x.dtype, np.complex64) if is_complex else x.dtype  # type: ignore[no-any-return]
+    return np.promote_types(x.dtype, np.complex64) if is_complex else x.dtype
 
 
 def _stored(values: Any, dtype: np.dtype[Any]) -> Any:
