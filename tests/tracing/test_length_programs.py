@@ -78,6 +78,15 @@ def stretched(rows, weights):
     return total
 
 
+def halved_after_filtering(x, rounds):
+    kept = x
+    for _ in range(rounds):
+        kept = kept[kept > kept.mean()]
+    kept[kept > 1] /= 2  # in `x` itself if there was no round
+    x += 1
+    return kept + 0
+
+
 def sorted_above(values, least):
     kept = values[values > least]
     return np.sort(kept), np.argsort(kept, kind="stable")
@@ -91,6 +100,8 @@ PROGRAMS = [
     (escape_times, np.linspace(-2.5, 1, 90)),
     (run_totals, RNG.random(30)),
     (stretched, np.linspace(0, 1, 400).reshape(20, 20), RNG.random(20)),
+    (halved_after_filtering, np.arange(9.0), np.int64(0)),
+    (halved_after_filtering, np.arange(9.0), np.int64(2)),
     (primes, np.ones(500, bool)),
     (sorted_above, RNG.random(8192), 0.95),
     (sorted_above, RNG.random(8192), 0.5),

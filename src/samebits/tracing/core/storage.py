@@ -41,6 +41,17 @@ class Link(NamedTuple):
     def read(self, further: Sequence[ViewStep] = ()) -> Node:
         return read(self.storage.scope.trace.b, self.storage.node, (*(self.path or ()), *further))
 
+    def instead(self, new: Node, old: Node) -> Node:
+        """`new` if the flag holds, and else `old`. Their lengths may differ unless it holds."""
+        b = self.storage.scope.trace.b
+        if new.shape == old.shape:
+            return b.op("select", self.flag, new, old)
+        with b.nested():
+            then = b.finish([b.view(new, windows.whole(old.shape), old.shape)])
+        with b.nested():
+            otherwise = b.finish([old])
+        return b.cond(self.flag, then, otherwise)[0]
+
     @staticmethod
     def chosen(links: Sequence[Link]) -> Node:
         """The elements of the one whose flag holds."""
@@ -88,6 +99,8 @@ class Storage:
         for link in links:
             if link.path is None:
                 link.storage._spoil()
+            elif link.read().shape != node.shape:
+                link.storage.replace(stored(b, link.storage.node, link.path, link.instead(node, link.read())))
             else:
                 either = b.op("select", link.flag, value, link.read(path))
                 link.storage.replace(stored(b, link.storage.node, (*link.path, *path), either))
@@ -102,7 +115,7 @@ class Storage:
             if link.storage is changed and link.path is None:
                 self._spoil()
             elif link.storage is changed:
-                self.replace(self.scope.trace.b.op("select", link.flag, link.read(), self.node))
+                self.replace(link.instead(link.read(), self.node))
 
     def _spoil(self) -> None:
         b = self.scope.trace.b

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir import rewriting, symbolic
 from samebits.tape.ir.integers import integer_of
-from samebits.tape.ir.nodes import Constant, Node, Tape
+from samebits.tape.ir.nodes import Apply, Constant, Node, Tape
 from samebits.tape.ir.symbolic import bounds
 from samebits.tracing.core.state import MOST_TURNS, builder
 
@@ -41,9 +41,9 @@ def counted_loop(count: int, tape: Tape, first: Sequence[Node]) -> list[Node]:
 def _step_of(given: Node, output: Node) -> int:
     step = 0
     while output is not given:
-        if output.form != (I64, ()) or getattr(output, "op", "") not in ("add", "sub"):
+        if not isinstance(output, Apply) or output.form != (I64, ()) or output.op not in ("add", "sub"):
             return 0
-        output, addend, sign = *output.operands, 1 if getattr(output, "op", "") == "add" else -1
+        sign, (output, addend) = 1 if output.op == "add" else -1, output.operands
         if not isinstance(addend, Constant):
             return 0
         step += sign * I64.wrap(addend.bits)
