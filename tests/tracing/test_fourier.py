@@ -48,8 +48,9 @@ def test_both_libraries_are_followed(fft, text):
         (scipy.fft, "fft.dct(x > 0, norm='ortho', orthogonalize=False), fft.idst(x, orthogonalize=True)"),
         (
             scipy.fftpack,
-            "fft.ifft(z, fft.next_fast_len(4)), fft.fft2(x, shape=(3, 3)), fft.idct(x), fft.dctn(x, norm='ortho')",
+            "fft.ifft(z, fft.next_fast_len(4)), fft.fft2(x, shape=(3, 3))",
         ),
+        (scipy.fftpack, "fft.idct(x), fft.dctn(x, norm='ortho')"),
     ],
 )
 def test_what_only_one_has_is_followed(fft, text):
