@@ -347,8 +347,8 @@ def test_numpy_says_when_it_computes_on_the_host():
     assert np.array_equal(x, np.eye(2)) is True and np.shape(x) == (2, 2)
     assert np.concatenate([x, x + 1]).tolist() == [[1, 0], [0, 1], [2, 1], [1, 2]]
     assert (np.add.reduce(x).tolist(), np.unique(x).tolist()) == ([1, 1], [0, 1])
-    with pytest.warns(UserWarning, match="np.linalg.det"):
-        assert np.linalg.det(x) == 1
+    with pytest.warns(UserWarning, match="np.linalg.tensorinv"):
+        assert np.linalg.tensorinv(x, 1).tolist() == [[1, 0], [0, 1]]
 
 
 def test_a_users_class_keeps_its_operators():

@@ -19,7 +19,7 @@ RNG = np.random.default_rng(0)
         (lambda x: {0: 1}[x.argmax()], "traced data"),
         (lambda x: np.unstack(x[x > 0]), "fixed length"),
         (lambda x: np.linalg.tensorinv(x), "np.linalg.tensorinv"),
-        (lambda x: np.linalg.inv([[2.0]]), "np.linalg.inv"),
+        (lambda x: np.linalg.tensorsolve([[2.0]], [1.0]), "np.linalg.tensorsolve"),
         (lambda x: np.nextafter(x, x), "nextafter"),
         (lambda x: np.subtract.reduceat(x, [0]), "reduceat"),
         (lambda x: np.pad(x, 1, "median"), "median"),

@@ -150,9 +150,7 @@ def test_nan_spreads_or_is_refused_as_scipy_refuses_it(n):
     a = np.eye(n)
     a[0, 0], a[1, 0] = 0, np.nan
     assert np.isnan(sb.jit(lambda a: np.linalg.inv(a))(a, device="reference")).any()
-    assert (
-        np.isnan(sb.jit(lambda a: np.linalg.cholesky(a + np.eye(n)))(a, device="reference")[-1, -1]) or n > 2
-    )
+    assert np.isnan(sb.jit(lambda a: np.linalg.cholesky(a + np.eye(n)))(a, device="reference")[1, 1])
     with pytest.raises(ValueError, match="infs or NaNs"):
         sb.jit(lambda a: linalg.inv(a))(a, device="reference")
 

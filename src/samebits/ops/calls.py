@@ -103,7 +103,7 @@ class Call(OptionChecks):
         return allocator(self.device, shape, dtype)()
 
     def workspace(self, purpose: str, shape: tuple[int, ...], dtype: Any) -> View:
-        """As `scratch`, but the call's next request for the same purpose and dtype may get the same memory."""
+        """As `scratch`, but the call's next request with this purpose and dtype may get the same memory."""
         key, size = f"{purpose} {np.dtype(dtype)}", prod(shape)
         held = self._workspaces.get(key)
         if held is None or held.size < size:

@@ -11,7 +11,7 @@ from samebits.ops.products.matrix_product import subtract_product
 from samebits.runtime.views import View
 
 _FEW_ELEMENTS, _STAGES = 1 << 20, 8  # of a larger result, only one stage's chains take memory
-_FEW_COLUMNS = 16  # for each compute unit
+_FEW_COLUMNS = 64  # for each compute unit
 
 
 def substitute(call: Call, t: View, x: View, *, lower: bool, unit: bool = False) -> None:
