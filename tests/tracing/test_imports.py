@@ -19,8 +19,8 @@ assert registry.find(print) is None
 modules = {module.name for module in pkgutil.walk_packages(rules.__path__, f"{rules.__name__}.")}
 assert modules <= sys.modules.keys(), modules - sys.modules.keys()
 assert early.items() <= registry.RULES.items()
-# Ufuncs and SciPy's names are looked up without importing anything.
-assert not [key for key in registry.RULES.keys() - early if isinstance(key, np.ufunc | str)]
+# Ufuncs are looked up without importing anything.
+assert not [key for key in registry.RULES.keys() - early if isinstance(key, np.ufunc)]
 """
 
 

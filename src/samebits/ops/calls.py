@@ -42,8 +42,8 @@ class Call(OptionChecks):
         "_gives_numpy",
         "_must_wait",
         "_out",
+        "_reused",
         "_target",
-        "_workspaces",
         "capabilities",
         "device",
         "execution",
@@ -55,7 +55,7 @@ class Call(OptionChecks):
         self._out = out
         self._gives_numpy = not RECORDER.get()
         self._must_wait = False
-        self._workspaces: dict[str, View] = {}
+        self._reused: dict[str, View] = {}
         places: dict[str, str] = {}
         found = [None if value is None else self._view(key, value, places) for key, value in inputs.items()]
         if found and found[0] is None:
@@ -102,14 +102,12 @@ class Call(OptionChecks):
             return views.allocate(self.device, shape, dtype)
         return allocator(self.device, shape, dtype)()
 
-    def workspace(self, purpose: str, shape: tuple[int, ...], dtype: Any) -> View:
+    def reused_scratch(self, purpose: str, shape: tuple[int, ...], dtype: Any) -> View:
         """As `scratch`, but the call's next request with this purpose and dtype may get the same memory."""
         key, size = f"{purpose} {np.dtype(dtype)}", prod(shape)
-        held = self._workspaces.get(key)
+        held = self._reused.get(key)
         if held is None or held.size < size:
-            held = self._workspaces[key] = self.scratch(
-                size if held is None else max(size, 2 * held.size), dtype
-            )
+            held = self._reused[key] = self.scratch(size if held is None else max(size, 2 * held.size), dtype)
         return held[:size].reshape(shape)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> View:

@@ -58,6 +58,6 @@ def _update(call: Call, finished: View, totals: View) -> None:
 def _adjoint(call: Call, x: View) -> View:
     if x.dtype.kind != "c":
         return x.mT
-    copy = call.workspace("adjoint", x.mT.shape, x.dtype)
+    copy = call.reused_scratch("adjoint", x.mT.shape, x.dtype)
     call.launch(conjugate, x.mT, copy, threads=copy.shape)
     return copy

@@ -50,7 +50,7 @@ def _factor_panel(call: Call, lu: View, pivots: View, panel: slice) -> None:
     """In a transposed copy, where a column lies along memory."""
     k, own, pivots = panel.start, lu[:, panel.start :, panel].mT, pivots[:, panel]
     matrices, width, height = own.shape
-    columns = call.workspace("panel", (matrices, width, height + _PADDING), lu.dtype)[..., :height]
+    columns = call.reused_scratch("panel", (matrices, width, height + _PADDING), lu.dtype)[..., :height]
     call.copy(columns, own)
     is_simd, has_room = (
         call.execution is SIMD_WORKERS,
@@ -58,8 +58,8 @@ def _factor_panel(call: Call, lu: View, pivots: View, panel: slice) -> None:
     )
     if not is_simd and height > _TEAM_ROWS and has_room:
         groups = cdiv(height, _GROUP)
-        sizes = call.workspace("sizes", (matrices, 2, groups), lu.real.dtype)
-        places = call.workspace("places", sizes.shape, np.int64)
+        sizes = call.reused_scratch("sizes", (matrices, 2, groups), lu.real.dtype)
+        places = call.reused_scratch("places", sizes.shape, np.int64)
         arguments = columns, pivots, k, sizes, places
         call.launch(factor_tall_panel, *arguments, groups=(matrices, groups), group_size=(1, _GROUP))
         call.copy(own, columns)

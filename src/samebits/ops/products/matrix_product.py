@@ -153,16 +153,16 @@ def _multiply_as_real(call: Call, product: _Product) -> None:
     """A complex product is that of `a` as a real matrix, and `b` with its rows doubled as another."""
     a, b, out, mode = product
     if a.dtype != out.dtype or not _has_packed_rows(a):
-        a = call.workspace("left", a.shape, out.dtype)
+        a = call.reused_scratch("left", a.shape, out.dtype)
         call.copy(a, product.a)
     target = out
     if not _has_packed_rows(out):
-        target = call.workspace("product", out.shape, out.dtype)
+        target = call.reused_scratch("product", out.shape, out.dtype)
         if mode != WRITE:
             call.copy(target, out)
     *batch, length, width = b.shape
     step = width if b.nbytes <= _MOST_DOUBLED_BYTES else cdiv(width, 2)
-    room, part = call.workspace("right", (*batch, 2 * length, step), out.dtype), out.real.dtype
+    room, part = call.reused_scratch("right", (*batch, 2 * length, step), out.dtype), out.real.dtype
     for start in range(0, width, step):
         columns, doubled = np.s_[..., start : start + step], room[..., : width - start]
         call.launch(double_rows, b[columns], doubled, threads=(prod(batch), length, doubled.shape[-1]))
