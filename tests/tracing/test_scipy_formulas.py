@@ -122,3 +122,14 @@ def test_math_lgamma_raises_at_a_pole():
     assert function(3.0) == math.log(2)
     with pytest.raises(ValueError, match=r"math.lgamma\(-1"):
         function(-1.0)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "constant"])
+def test_the_width_of_a_gaussian_may_be_an_argument(mode, device):
+    def blur(a, sigma):
+        return ndimage.gaussian_filter(a, (sigma, 0.5), order=(0, 1), mode=mode)
+
+    jitted, a = sb.jit(blur, device=device), ARRAYS["a"]
+    for sigma in (0.0, 0.8, 4.0):
+        assert_same(np.asarray(jitted(a, sigma)), blur(a, sigma), exact=False)
+    assert_same(np.asarray(jitted(a, 0.8)), sb.jit(lambda a: blur(a, 0.8), device="reference")(a))

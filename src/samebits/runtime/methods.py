@@ -50,6 +50,8 @@ class NumpyMethods(NDArrayOperatorsMixin):
     argmin = _method("argmin")
     argsort = _method("argsort")
     clip = _method("clip")
+    conj = _method("conj")
+    conjugate = _method("conjugate")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")

@@ -30,6 +30,7 @@ _MOST_SLOT_BITS = 14
 # About how many terms a subgroup should get, and the most segments.
 _BATCH_TERMS = {SIMD_WORKERS: 4096, SIMT_GROUPS: 1024}
 _MOST_SEGMENTS = {SIMD_WORKERS: 1024, SIMT_GROUPS: 32}
+_TILE_GROUPS = 4096  # about as many as a large GPU holds at once
 _GPU_GROUP_SIZE, _MOST_GPU_GROUPS = 128, 8192
 
 
@@ -103,7 +104,18 @@ def fold_segments(
     slots = 0 if fold.serial else terms >> tile_bits
     totals = np.moveaxis(call.scratch((slots, *lines), fold.dtype), 0, -1)
     given = (tiling, tuple(operands), offsets)
-    if slots:
+    if slots and execution is SIMT_GROUPS and not side_by_side:
+        groups = max(min(totals.size, _TILE_GROUPS), cdiv(totals.size, tiling.lanes))
+        call.launch(
+            kernels.fold_tiles_at_once,
+            fold,
+            *given,
+            totals,
+            tile_bits,
+            groups=groups,
+            group_size=tiling.lanes,
+        )
+    elif slots:
         launch(kernels.fold_tiles, slots, *given, totals, tile_bits)
     args = (fold_of(fold.op, fold.dtype, kernels.total_or_tail), *given, target, totals, tile_bits)
     if side_by_side:

@@ -23,6 +23,8 @@ from samebits.runtime.views import View
 
 _ALONE = tiling_of(1, 1, 1)
 _STRIP_BYTES = 64
+# By the rows' greatest mean length: how many of a GPU's lanes share one, and each one's terms in a turn.
+_TEAMS = (7, 1, 8), (32, 2, 8), (128, 8, 4), (math.inf, 16, 4)
 
 
 def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: DeviceLike = None) -> Any:
@@ -102,6 +104,4 @@ def _multiply_on_gpu(call: Call, fold: Fold, operands: tuple[View, ...], indptr:
 
 
 def _team_for(rows: int, entries: int) -> Tiling:
-    """Enough of a GPU's lanes to take a row of the mean length at once."""
-    lanes = cdiv(max(entries, 1), 4 * max(rows, 1))
-    return tiling_of(min(1 << (lanes - 1).bit_length(), 32), 4, 1)
+    return next(tiling_of(lanes, run, 1) for most, lanes, run in _TEAMS if entries <= most * rows)

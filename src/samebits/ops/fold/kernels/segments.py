@@ -66,19 +66,46 @@ def _side_by_side(shape):
     return (*outer, sb.global_id(1), last)
 
 
+@sb.func
+def _tile_in(slot, offsets, terms, tile_bits):
+    """The start of the tile that has this slot, or -1."""
+    tile = 1 << tile_bits
+    last = slot * tile + tile - 1  # any tile that starts in this slot holds this position
+    low, high, below, above = sb.i64(0), len(offsets) - 1, sb.i64(0), terms
+    while high - low > 1 and above - below >= tile:
+        middle = (low + high) // 2
+        found = sb.i64(offsets[middle])
+        low, high, below, above = (
+            (middle, high, found, above) if found <= last else (low, middle, below, found)
+        )
+    if above - below < tile:
+        return -1
+    start, length = extent_of(offsets, low, terms)
+    first = last - (last - start & tile - 1)
+    return first if start <= first and first + tile <= start + length else -1
+
+
 @sb.kernel(bounds="unchecked")
 def fold_tiles(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile_bits):
     *line, slot = _side_by_side(totals.shape) if tiling.lanes == 1 else unflatten(sb.group_id(), totals.shape)
-    tile = 1 << tile_bits
-    last = slot * tile + tile - 1  # any tile that starts in this slot holds this position
-    low, high = sb.i64(0), len(offsets) - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if offsets[middle] <= last else (low, middle)
-    start, length = extent_of(offsets, low, operands[0].shape[-1])
-    first = last - (last - start & tile - 1)
-    if start <= first and first + tile <= start + length:
-        totals[(*line, slot)] = span_total(fold, tiling, operands, line, first, tile)
+    first = _tile_in(slot, offsets, operands[0].shape[-1], tile_bits)
+    if first >= 0:
+        totals[(*line, slot)] = span_total(fold, tiling, operands, line, first, 1 << tile_bits)
+
+
+@sb.kernel(bounds="unchecked")
+def fold_tiles_at_once(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile_bits):
+    """For GPUs. Most slots are empty, so each lane looks into one, and then all fold the tiles that they found."""
+    number, first = sb.group_id() + sb.lane_id() * sb.num_groups(), sb.i64(-1)
+    if number < totals.size:
+        first = _tile_in(unflatten(number, totals.shape)[-1], offsets, operands[0].shape[-1], tile_bits)
+    waiting = sb.subgroup_ballot(first >= 0)
+    while waiting:
+        owner = sb.i64(sb.ctz(waiting))
+        *line, slot = unflatten(sb.subgroup_shuffle(number, owner), totals.shape)
+        start = sb.subgroup_shuffle(first, owner)
+        totals[(*line, slot)] = span_total(fold, tiling, operands, line, start, 1 << tile_bits)
+        waiting &= waiting - 1
 
 
 @sb.func

@@ -100,9 +100,14 @@ class SparseMatrix:
     def T(self) -> SparseMatrix:
         return SparseMatrix(self.shape[::-1], self._is_array, lambda turned: self._rows(not turned))
 
+    def transpose(self) -> SparseMatrix:
+        return self.T
+
     def __matmul__(self, other: Operand) -> Any:
         x = self._refuse() if isinstance(other, SparseMatrix) else lift(other)
-        if x.ndim not in (1, 2) or extents.differ(x.shape[:1], self.shape[1:]):
+        if x.ndim > 2:
+            raise unsupported("a sparse product with an array of over two axes", "reshape that to a matrix")
+        if not x.ndim or extents.differ(x.shape[:1], self.shape[1:]):
             raise ValueError(f"the shapes {self.shape} and {x.shape} do not fit a sparse product")
         data, indices, indptr = self._rows(False)
         return registry.call(
@@ -138,4 +143,8 @@ class SparseMatrix:
         raise unsupported("this operation of a sparse matrix on traced values", fix)
 
     __add__ = __radd__ = __sub__ = __rsub__ = __getitem__ = __eq__ = __ne__ = __bool__ = _refuse
-    diagonal = toarray = tocsr = tocsc = tocoo = sum = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()

@@ -26,7 +26,8 @@ def windows_of(x: Any, shape: Sequence[int], margins: Sequence[tuple[int, int]],
         widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
         whole, inner = np.pad(padded, widths, mode, **options), padded  # type: ignore[call-overload]
         # Only the margins should pay for the arithmetic of their indices.
-        first, _, last = np.split(whole, [before, before + x.shape[axis]], axis)
+        ends = slice(before), slice(before + x.shape[axis], None)
+        first, last = (whole[(*[slice(None)] * axis, end)] for end in ends)
         padded = np.concatenate([first, inner, last], axis) if mode in ("reflect", "symmetric") else whole
     return np.lib.stride_tricks.sliding_window_view(padded, tuple(shape))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,9 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from samebits.tape.ir.symbolic import is_static, larger
+from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
-from samebits.tracing.core.tracer import ArrayLike, Axes, Operand, lift
+from samebits.tracing.core.tracer import ArrayLike, Axes, Operand, as_integer, lift, python_int
 from samebits.tracing.rules.checks import folded
+from samebits.tracing.rules.creation import arange
 from samebits.tracing.rules.elementwise import choose, deliver
 from samebits.tracing.rules.numeric.convolutions import window_sums, windows_of
 
@@ -33,13 +35,18 @@ def _wide(x: Operand) -> Any:
     return lift(x).astype(complex if lift(x).type.is_complex else float)
 
 
-def _windows(x: Any, shape: Sequence[int], origins: Sequence[int], mode: Any, cval: Any) -> Any:
-    if not isinstance(mode, str) or mode not in _MODES:
-        raise ValueError(f"mode={mode!r} is none of {', '.join(map(repr, _MODES))}")
+def _margins(shape: Sequence[int], origins: Sequence[int]) -> list[tuple[int, int]]:
     margins = [(k // 2 + origin, (k - 1) // 2 - origin) for k, origin in zip(shape, origins, strict=True)]
     if any(min(pair) < 0 for pair in margins):
         raise ValueError(f"a filter of shape {tuple(shape)} is empty, or its origin lies outside it")
-    if not x.size:
+    return margins
+
+
+def _windows(x: Any, margins: Sequence[tuple[int, int]], mode: Any, cval: Any) -> Any:
+    if not isinstance(mode, str) or mode not in _MODES:
+        raise ValueError(f"mode={mode!r} is none of {', '.join(map(repr, _MODES))}")
+    shape = [before + 1 + after for before, after in margins]
+    if is_static(x.shape) and not x.size:
         return np.broadcast_to(_wide(x)[(..., *[None] * x.ndim)], (*x.shape, *shape))
     return windows_of(_wide(x), shape, margins, _MODES[mode], cval)
 
@@ -99,7 +106,7 @@ def _weighted(
     if flips:
         origins = [-origin - (k + 1) % 2 for k, origin in zip(shape, origins, strict=True)]
     weights = folded((np.flip(_wide(weights)) if flips else _wide(weights).conj()).reshape(shape))
-    terms = _windows(x, shape, origins, mode, cval) * weights
+    terms = _windows(x, _margins(shape, origins), mode, cval) * weights
     return window_sums(choose(abs(weights) > _LEAST_WEIGHT, terms, 0) if skips else terms, x.ndim)
 
 
@@ -174,8 +181,8 @@ def _uniform1d(
 ) -> Any:
     x = lift(input)
     axes = [normalize_axis_index(axis, x.ndim)]
-    windows = _windows(x, _spread([size], axes, x.ndim, 1), _spread([origin], axes, x.ndim, 0), mode, cval)
-    return _delivered(window_sums(windows, x.ndim) / size, x, output)
+    margins = _margins(_spread([size], axes, x.ndim, 1), _spread([origin], axes, x.ndim, 0))
+    return _delivered(window_sums(_windows(x, margins, mode, cval), x.ndim) / size, x, output)
 
 
 @rule("`scipy.ndimage.uniform_filter`")
@@ -201,7 +208,7 @@ def _uniform(
 
 def _gaussian_weights(sigma: Any, order: int, radius: int) -> Any:
     """Each derivative is the bell times a polynomial, which these coefficients give from the lowest up."""
-    at, slope = lift(np.arange(-radius, radius + 1.0)), -1 / (sigma * sigma)
+    at, slope = (arange(2 * radius + 1) - python_int(radius)).astype(float), -1 / (sigma * sigma)
     bell: Any = np.exp(slope / 2 * at * at)
     terms: list[Any] = [1.0]
     for _ in range(order):
@@ -210,7 +217,7 @@ def _gaussian_weights(sigma: Any, order: int, radius: int) -> Any:
     polynomial = terms.pop()
     while terms:
         polynomial = polynomial * at + terms.pop()
-    return bell / bell.sum() * polynomial
+    return choose(sigma > _LEAST_SIGMA, bell / bell.sum() * polynomial, at == 0)
 
 
 @rule("`scipy.ndimage.gaussian_filter1d`")
@@ -226,10 +233,16 @@ def _gaussian1d(
     *,
     radius: int | None = None,
 ) -> Any:
-    radius = math.trunc(float(truncate) * float(sigma) + 0.5) if radius is None else operator.index(radius)
-    if radius < 0 or (order := operator.index(order)) < 0:
+    x, sigma = lift(input), lift(sigma).astype(float)
+    axis, order = normalize_axis_index(axis, x.ndim), operator.index(order)
+    radius = as_integer((truncate * sigma + 0.5).astype(int) if radius is None else radius)
+    if order < 0 or extents.is_shorter(radius, 0):
         raise ValueError("the radius and the order of a Gaussian filter must not be negative")
-    return _filter1d(True, input, _gaussian_weights(float(sigma), order, radius), axis, output, mode, cval)
+    radius = larger(radius, 0)
+    margins = [(radius, radius) if each == axis else (0, 0) for each in range(x.ndim)]
+    weights = folded(_gaussian_weights(sigma, order, radius)[::-1])
+    terms = _windows(x, margins, mode, cval) * weights[(..., *[None] * (x.ndim - 1 - axis))]
+    return _delivered(window_sums(terms, x.ndim), x, output)
 
 
 @rule("`scipy.ndimage.gaussian_filter`")
@@ -252,6 +265,6 @@ def _gaussian(
             _gaussian1d, sigma=width, axis=axis, order=n, mode=own, cval=cval, truncate=truncate, radius=reach
         )
         for axis, width, n, own, reach in options
-        if float(width) > _LEAST_SIGMA
+        if isinstance(width, ArrayLike) or width > _LEAST_SIGMA
     ]
     return _in_turn(lift(input), output, passes)

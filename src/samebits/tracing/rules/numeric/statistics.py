@@ -259,6 +259,9 @@ def bincount(x: Operand, weights: Any = None, minlength: int = 0) -> Any:
     (length,) = extents.shape_from(minlength)
     if weights is not None and array_or_selection(weights).ndim != 1:
         raise ValueError("the weights must be a vector")
+    if weights is not None and array_or_selection(weights).dtype.kind == "c":  # which only sb.ops allows
+        parts = (bincount(x, part(weights), minlength).node for part in (np.real, np.imag))
+        return Tracer(builder().joined(*parts))
     if type(x) is Selection and x.ndim == 1 and length and x.dtype.kind != "f":
         totals = full(length, 0, int if weights is None else float)
         np.add.at(totals, np.where(x >= 0, x.astype(np.int64), length), 1 if weights is None else weights)
