@@ -114,9 +114,10 @@ def test_a_numpy_scalar_is_no_array_though_it_may_have_dlpack():
     assert not is_array(Scalar(1)) and not is_array(Foreign) and is_array(Foreign(x))
 
 
-def test_an_unknown_type_is_refused():
+def test_an_unknown_type_is_refused(monkeypatch):
+    monkeypatch.delitem(dlpack._TYPES, (5, 128, 1))  # NumPy exports no type that samebits lacks
     with pytest.raises(sb.LaunchError, match="which samebits does not have"):
-        sb.asarray(Foreign(np.zeros(2, np.clongdouble)))
+        sb.asarray(Foreign(np.zeros(2, complex)))
 
 
 def test_pytorch():

@@ -95,7 +95,7 @@ def fold_tiles(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile
 
 @sb.kernel(bounds="unchecked")
 def fold_tiles_at_once(fold: sb.Const, tiling: sb.Const, operands, offsets, totals, tile_bits):
-    """For GPUs. Most slots are empty, so each lane looks into one, and then all fold the tiles that they found."""
+    """For GPUs. Most slots are empty, so each lane looks into one. All then fold each tile that was found."""
     number, first = sb.group_id() + sb.lane_id() * sb.num_groups(), sb.i64(-1)
     if number < totals.size:
         first = _tile_in(unflatten(number, totals.shape)[-1], offsets, operands[0].shape[-1], tile_bits)
