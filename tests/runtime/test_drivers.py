@@ -230,3 +230,17 @@ def test_other_libraries_arrays_on_a_second_gpu(run):
         print(sb.asarray(Tensor()).device, *current)
     """
     assert run(body, gpus=[{}, {}]) == ["cuda:1", "cuda:0"]
+
+
+def test_a_plan_from_the_disk_makes_the_same_calls(run):
+    body = """
+        from samebits.tape.caching import entries
+
+        entries.LEAST_SECONDS = 0
+        x, index = sb.zeros((300, 77), device="cuda"), sb.zeros(9, np.int64, device="cuda")
+        sb.jit(lambda x, index: np.sort(x[index, 1:] @ x[:, 1:].T).sum(0))(x, index)
+        calls = sum(count for name, count in driver.calls.items() if "Graph" in name)
+        print("samebits.tape.compiler" in sys.modules, calls)
+    """
+    (was_planned, calls), again = run(body), run(body)
+    assert was_planned == "True" and int(calls) > 0 and again == ["False", calls]
