@@ -24,7 +24,7 @@ _MOST_ARGUMENTS = 64
 _MOST_FLOATS = 8  # more are a table of coefficients
 _VECTOR_BYTES = 16  # of a GPU's widest access
 _LEAST_ALIGNED = 1 << 16  # elements, from which a GPU gains by such accesses
-_LEAST_TUNED = 1 << 20  # and from which it gains by known strides, which let neighbours share loads
+_LEAST_TUNED = 1 << 20  # elements, from which a small gain is worth compiling strides in
 _LARGEST = 1 << 40  # past which it is a mask, or a hash's multiplier
 _ON_INDICES = frozenset("add sub mul lt le eq ne min max select wrap_up wrap_down".split())
 _ON_FLOATS = frozenset("add sub mul div".split())
@@ -159,13 +159,13 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
         if step.kind is TermKind.LINEAR:
             addend, walks, factors = step.data
             note(addend, True, (step.args, *map(number_of, walks + factors)), alignment)
-            for axis, factor in enumerate(walks):
+            for factor in walks:
                 if not isinstance(factor, tuple):
-                    note(factor, True, (axis, numbers[factor]), alignment)
+                    note(factor, True, numbers[factor], alignment)
             for arg, factor in zip(step.args, factors, strict=True):
                 if not isinstance(factor, tuple):
                     is_free = position in addresses or not varies[arg]
-                    note(factor, is_free, ("factor", numbers[factor]), alignment)
+                    note(factor, is_free, numbers[factor], alignment)
             continue
         for at, arg in enumerate(step.args):
             if steps[arg].kind is TermKind.CONSTANT:
@@ -180,7 +180,9 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
                 blanks[blank] = Blank(type_, is_free and not is_plain(constant), None if type_ is I64 else 0)
     for blank in template.extents:
         note(blank, is_simd or template.is_serial)
-    if not is_simd and prod(instance.extents) >= _LEAST_TUNED:
+    # A GPU's neighbours share loads by known strides, and a CPU's unrolled fold saves a register for each.
+    has_fold = any(step.kind is TermKind.TREE for step in steps)
+    if (has_fold or not is_simd) and prod(instance.extents) >= _LEAST_TUNED:
         return [blank._replace(is_argument=False) if blank.type is I64 else blank for blank in blanks]
     return blanks
 
