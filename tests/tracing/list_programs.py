@@ -114,10 +114,11 @@ class Writer:
         return ["    " + line for line in lines]
 
 
-def outcome(function, x):
+def outcome(function, x, is_mixed):
     given = [2, 7]
     try:
-        return described((function(x, given), given))
+        result = function(x, given), given
+        return result if is_mixed else described(result)
     except IndexError:
         return IndexError
 
@@ -126,17 +127,19 @@ def compare(seed, device="cpu"):
     """Gives whether it could be compared. A list that has one of two names on each path is refused."""
     writer, names = Writer(seed), {"__name__": __name__, "deque": deque}
     source = SETUP.format(maxlen=writer.pick(None, None, 3), body="\n".join(writer.block([], 2)))
+    if is_mixed := seed % 3 == 0:  # with NumPy's ints, whose type Python's may take
+        source = source.replace("int(x[", "(x[")
     exec(source, names)
     jitted = sb.jit(names["program"], device=device)
     for x in np.random.default_rng(seed).integers(0, 7, (3, 12)):
         try:
             with warnings.catch_warnings(action="ignore"):
-                got = outcome(jitted, x)
+                got = outcome(jitted, x, is_mixed)
         except sb.CompileError as error:
             if not any(each in error.why for each in ("depends on which way a run goes", "on one path")):
                 raise
             return False
-        assert got == outcome(names["program"], x), f"seed {seed}\n{source}"
+        assert got == outcome(names["program"], x, is_mixed), f"seed {seed}\n{source}"
     return True
 
 

@@ -1,5 +1,7 @@
 """Lists and deques that compiled loops and branches change do what they do in Python."""
 
+import copy
+import heapq
 from collections import deque
 
 import numpy as np
@@ -8,6 +10,8 @@ from tracing.agreement import described
 from tracing.list_programs import compare
 
 import samebits as sb
+from samebits.tracing.core.hints import Hints
+from samebits.tracing.traced import trace_until_settled
 
 KEPT, OTHERS = [], []
 INPUTS = [np.arange(40) * 5 % 13 - 3, np.arange(40) ** 2 % 11 + 1]
@@ -254,6 +258,26 @@ def renamed_as_it_goes(x):
     return window, sums
 
 
+@kept
+def spells_a_path(x):
+    moves = ["start"]
+    for value in x:
+        if value > 4:
+            moves.append("up")
+        else:
+            moves.append(("left", "right")[value % 2])
+    return moves[::-1], " ".join(reversed(moves))
+
+
+@kept
+def pieces_of_unequal_lengths(x):
+    pieces = []
+    for value in x:
+        pieces.append(x[: value % 4] * 2)
+    joined = np.concatenate(pieces)
+    return joined, pieces.pop(3).sum(), pieces[::-2]
+
+
 @case
 def keeps_the_types_that_unrolling_tells(x):
     sums, scaled = [0] * 40, [0.1] * 40
@@ -320,3 +344,131 @@ def test_like_python(function, device):
 @pytest.mark.parametrize("seed", range(16))
 def test_random_programs(seed):
     compare(seed)
+
+
+@pytest.mark.parametrize("function", KEPT)
+def test_long_loops_are_kept(function):
+    traced = trace_until_settled(function, (INPUTS[0].copy(),), {}, hints=Hints())
+    reasons = {"", "it is short", "it works on constants alone", "Python must give its items"}
+    assert "" in traced.loops.values() and set(traced.loops.values()) <= reasons
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_callers_lists_change(device):
+    def serve(x, stack, queue, log):
+        for value in x:
+            stack[int(value) % len(stack)] += 1
+            queue.append(queue.popleft() + stack[-1])
+            if value > 8:
+                log.append(len(log))
+        return stack
+
+    jitted, theirs = sb.jit(serve, device=device), ([1, 2, 3], deque([5, 6]), [])
+    ours = copy.deepcopy(theirs)
+    for x in INPUTS * 6:
+        assert described((jitted(x, *ours), ours)) == described((serve(x, *theirs), theirs))
+
+
+def test_prints_a_list_as_it_is_then(device, capsys):
+    def talk(x):
+        stack = []
+        for value in x:
+            if value > 5:
+                stack.append(int(value))
+            elif stack:
+                print(stack, stack.pop())
+
+    talk(INPUTS[0])
+    wanted = capsys.readouterr().out
+    sb.jit(talk, device=device)(INPUTS[0])
+    assert capsys.readouterr().out == wanted != ""
+
+
+@pytest.mark.parametrize(
+    ("use", "kind"),
+    [
+        (lambda found: found[2], IndexError),
+        (lambda found: found[-1], IndexError),
+        (lambda found: [5, 6][2 - len(found) // 4], IndexError),
+        (lambda found: found.pop(), IndexError),
+        (lambda found: deque(found).popleft(), IndexError),
+        (lambda found: found.__setitem__(0, 1), IndexError),
+        (lambda found: max(found), ValueError),
+        (lambda found: found.remove(10), ValueError),
+        (lambda found: np.stack(found), ValueError),
+    ],
+)
+def test_raises_where_python_does(use, kind, device):
+    def function(x):
+        return use([int(value) for value in x if value > 9])
+
+    jitted = sb.jit(function, device=device)
+    assert described(jitted(INPUTS[1])) == described(function(INPUTS[1]))
+    for run in (function, jitted):
+        with pytest.raises(kind):
+            run(INPUTS[0])
+
+
+def heap(x):
+    waiting = []
+    for value in x:
+        heapq.heappush(waiting, value)
+
+
+def counts(x):
+    seen = {}
+    for value in x:
+        seen[value] = 1
+
+
+def neighbours(x):
+    lists = [[] for _ in range(5)]
+    for value in x:
+        lists[value % 5].append(value)
+
+
+def parents(x):
+    parent = [None] * 5
+    for value in x:
+        parent[value % 5] = value
+
+
+def one_of_two(x):
+    first, second = [1], [2, 3]
+    chosen = first if x[0] > 0 else second
+    chosen.append(4)
+    return first[-1]
+
+
+def handled(x):
+    found = [value for value in x if value > 9]
+    try:
+        return found.pop()
+    except IndexError:
+        return -1
+
+
+def walks_a_queue(x):
+    queue = [0]
+    for at in queue:
+        if x[at] > 0:
+            queue.append(at + 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (heap, "in a heap"),
+        (counts, "as a key"),
+        (neighbours, "an item of a list"),
+        (parents, "not all alike"),
+        (one_of_two, "which way a run goes"),
+        (handled, "may catch"),
+        (walks_a_queue, "changes its length"),
+        (lambda x: tuple([value for value in x if value > 9]), "how many"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(function, words):
+    with pytest.raises(sb.CompileError, match=words) as caught:
+        sb.jit(function)(INPUTS[0])
+    assert caught.value.where[0] == __file__ and caught.value.fix

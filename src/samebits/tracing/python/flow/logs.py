@@ -146,16 +146,17 @@ class Log:
         """Make ordinary items of it, if their number is known."""
         trace = current()
         if type(self.length) is Symbolic or len(self._used()) > 2:
-            why = "Python needs the items of this list, but only a run can tell what it holds"
-            fix = "index or slice it, loop over it, make it an array, or return it"
-            lengths = sum(table.length for table in self._used().values()) + self.length
-            raise UnknownValueError(why, caller_span(), fix).blaming(
-                trace.culprits_of(trace.b.integer(lengths))
-            )
+            raise self.unknown()
         given = [table for table in (self.table, self._appended()) if table]
         items = [table.item(position) for table in given for position in range(table.length)]
         self.replace(Contents((*items_of(trace.heap.fill_known(self._items)), *items), None))
         trace.hints.is_bold = True
+
+    def unknown(self) -> UnknownValueError:
+        trace, length = current(), self.length + sum(table.length for table in self._used().values())
+        why = "this needs each item of a list, but only a run can tell how many that has"
+        fix = "make it an array with np.array, or take its items by an index, a slice or a loop"
+        return UnknownValueError(why, caller_span(), fix).blaming(trace.culprits_of(trace.b.integer(length)))
 
     def records(self) -> Deferred:
         """The real items."""

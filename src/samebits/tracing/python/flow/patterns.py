@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, ValueKi
 from samebits.tracing.python.flow import parts
 from samebits.tracing.python.flow.numbers import is_number, joint_type
 from samebits.tracing.python.state.effects import SideEffects
-from samebits.tracing.python.state.values import Deferred, is_plain
+from samebits.tracing.python.state.values import Deferred, is_plain, number_of_choice
 
 _CHANGED = Complaint(LaunchError, "an array in this list has changed", "append a copy")
 
@@ -45,7 +46,7 @@ class Split:
         self.outline: list[Any] = []
         self.values: list[Any] = []
         self.holders: list[Any] = []
-        _mapped(item, self.values.append, self)
+        _mapped(_numbered(item), self.values.append, self)
 
     def copied(self) -> Split:
         """From now on a store into one of its arrays spoils the witness, which `require_intact` reads."""
@@ -68,7 +69,7 @@ class Pattern:
 
     @staticmethod
     def of(item: Any) -> Pattern:
-        model = _mapped(item, lambda value: Tracer(lift(value).node, lift(value).kind))
+        model = _mapped(_numbered(item), lambda value: Tracer(lift(value).node, lift(value).kind))
         split = Split(model)
         return Pattern(tuple(split.outline), tuple(map(leaf_of, split.values)), model)
 
@@ -101,15 +102,24 @@ class Pattern:
     def records(self, count: Any, columns: Sequence[Any]) -> Deferred:
         """An iterator over the real items, after the run."""
         self.require_intact()
-        effects, values = SideEffects(current().heap), Split(self.model).values
-        finish = effects.finish(self.model)
-        order = [next(at for at, value in enumerate(values) if value is each) for each in effects.tracers]
-        reader = functools.partial(_records, finish, order, [leaf.kind for leaf in self.leaves])
-        return Deferred(object, reader, count, tuple(effects.outer_objects), *columns)
+        if self not in (made := current().made_once):
+            effects, values = SideEffects(current().heap), Split(self.model).values
+            finish = effects.finish(self.model)
+            order = [next(at for at, value in enumerate(values) if value is each) for each in effects.tracers]
+            reader = functools.partial(_records, finish, order, [leaf.kind for leaf in self.leaves])
+            made[self] = reader, tuple(effects.outer_objects)
+        return Deferred(object, made[self][0], count, made[self][1], *columns)
 
     def require_intact(self) -> None:
         if any(leaf.kind is ARRAY for leaf in self.leaves):
             builder().check(witness := current().heap.witness.node, witness, _CHANGED)
+
+
+def _numbered(item: Any) -> Any:
+    """All strings are alike, as the numbers of choices."""
+    if type(item) is not str:
+        return item
+    return Deferred(str, current().choices.get, lift(number_of_choice(item)))
 
 
 def leaf_of(value: Any) -> Leaf:
@@ -168,7 +178,8 @@ def _mapped(
     is_whole = current().heap.outer(value) or callable(value) or is_plain(value)
     if (is_whole and not isinstance(value, tuple)) or not (found := parts.parts_of(value)):
         if split:
-            split.outline.append(constant_key(value) if is_plain(value) else id(value))
+            name = value if type(value) is BuiltinFunctionType else id(value)  # each look-up makes a new one
+            split.outline.append(constant_key(value) if is_plain(value) else name)
         return value
     items = [_mapped(item, leaf_for, split, is_copy or type(value) is Deferred) for item in found.items]
     if not split:

@@ -206,13 +206,12 @@ def _column(leaf: Leaf, values: Sequence[Any]) -> Node:
 
 
 def capacity_for(pattern: Pattern, length: int) -> int:
-    """The same one in every pass over a loop's body, so that the loop's state settles."""
     trace = current()
     row_bytes = sum(prod(shape) * type_.size for (type_, shape), *_ in pattern.leaves)
     guess = max(min(_FIRST_ROWS, _FIRST_BYTES // max(row_bytes, 1)), 16, 2 * symbolic.bounds(length)[0])
-    if (key := (trace.b.span, guess, row_bytes)) not in trace.capacities:
-        trace.capacities[key] = trace.b.capacity(guess)
-    return integer_of(trace.capacities[key])
+    if (key := (trace.b.span, guess, row_bytes)) not in trace.made_once:
+        trace.made_once[key] = trace.b.capacity(guess)
+    return integer_of(trace.made_once[key])
 
 
 def joint(tables: Sequence[Table], items: Sequence[Any] = (), by: Sequence[int] = ()) -> Pattern:

@@ -176,6 +176,7 @@ def _ordering(function: Callable[..., Any], items: Any, /, *args: Any) -> Any:
     """A function that compares the items of a list while it moves them."""
     if expose(items) is not items or expose(args) is not args:
         raise unsupported(f"`{function.__name__}` on objects", "order tuples of numbers")
+    iteration.require_known_order((*items[:2], *args) if len(items) + len(args) > 1 else ())
     current().heap.changing_items(items)
     return natives.run(function, items, *args)
 

@@ -27,6 +27,11 @@ from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, 
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 from samebits.tracing.rules.taking import Flat
 
+_ORDERING = (
+    "Python cannot sort traced numbers, or keep them in a heap, since only a run can tell their order",
+    "keep them in an array, and use np.sort, np.argsort, np.argmin or np.searchsorted",
+)
+
 
 @model(iter)
 def iterator_of(value: Any, *sentinel: Any) -> Any:
@@ -186,6 +191,8 @@ def _advancing(iterator: Any) -> Iterator[Any]:
 
 
 def listed(iterable: Any) -> list[Any]:
+    if (log := current().heap.log_in(iterable)) and not is_static([log.length]):
+        raise log.unknown()
     return natives.run(list, items(iterable))  # type: ignore[no-any-return]
 
 
@@ -394,10 +401,18 @@ model(all)(functools.partial(_quantified, False))
 def in_order(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     every = listed(iterable)
     keys = [natives.expose(item if key is None else call(key, item)) for item in every]
+    require_known_order(keys if len(keys) > 1 else ())
     order = natives.run(
         sorted, range(len(every)), key=keys.__getitem__, reverse=call(operator.truth, reverse)
     )
     return current().heap.born([every[position] for position in order])  # type: ignore[no-any-return]
+
+
+def require_known_order(values: Any) -> None:
+    """Python is about to compare these, or the first parts of those that are tuples."""
+    for value in values:
+        if type(first := value[0] if type(value) is tuple and value else value) is Tracer:
+            first.concrete(_ORDERING)
 
 
 def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, default: Any = MISSING) -> Any:

@@ -55,7 +55,7 @@ def method(name: str, items: Any, *args: Any) -> Any:
 
 
 def _is_table(items: Any, key: Any) -> bool:
-    """Whether the position is data, or else the counter of a long loop that goes through alike numbers."""
+    """Whether the position is data, or else the counter of a long loop that goes through numbers."""
     trace = current()
     keys = (key.start, key.stop) if type(key) is slice and isinstance(items, list) else (key,)
     given = [each.node for each in keys if type(each) is Tracer and not each.ndim and not each.type.is_float]
@@ -65,11 +65,10 @@ def _is_table(items: Any, key: Any) -> bool:
         return True
     culprits = frozenset().union(*map(trace.culprits_of, given))
     is_long = prod(trace.turns.get(each, 1) for each in culprits) > _MOST_UNROLLED_TURNS
-    first = max(bounds(as_integer(key))[0], 0) if type(key) is Tracer else 0
-    return is_long and _are_alike_numbers(items_of(trace.heap.fill(items))[first:])
+    return is_long and _are_numbers(items_of(trace.heap.fill(items)))
 
 
-def _are_alike_numbers(items: Sequence[Any]) -> bool:
+def _are_numbers(items: Sequence[Any], *, of_one_type: bool = False) -> bool:
     """Or tuples of those."""
     if not items or not isinstance(items[0], int | float | np.generic | tuple | Tracer):
         return False
@@ -77,7 +76,11 @@ def _are_alike_numbers(items: Sequence[Any]) -> bool:
         pattern, is_mixed = patterns.joint([], items)
     except MismatchError:
         return False
-    return not (is_mixed or Split(items[0]).holders or any(leaf.kind is ARRAY for leaf in pattern.leaves))
+    return not (
+        (is_mixed and of_one_type)
+        or Split(items[0]).holders
+        or any(leaf.kind is ARRAY for leaf in pattern.leaves)
+    )
 
 
 # Reading
@@ -285,7 +288,7 @@ def is_counted(value: Any) -> bool:
         return True
     if trace.hints.is_cautious or len(trace.heap.fill(value)) <= MOST_LISTED:
         return False
-    return type(value) is bytes or _are_alike_numbers(value)
+    return type(value) is bytes or _are_numbers(value, of_one_type=True)
 
 
 def counted(items: Any) -> Counted:
@@ -294,8 +297,7 @@ def counted(items: Any) -> Counted:
 
     def check() -> None:
         if _size(items) != size:
-            fix = "loop over a copy, or write `while k < len(items)`"
-            raise MismatchError("this list", "changes its length while a loop goes through it", fix)
+            raise _resized()
 
     def item(position: int) -> Any:
         check()
@@ -304,13 +306,22 @@ def counted(items: Any) -> Counted:
     return Counted(size, item, [check])
 
 
+def _resized() -> MismatchError:
+    fix = "loop over a copy, or write `while k < len(items)`"
+    return MismatchError("this list", "changes its length while a loop goes through it", fix)
+
+
 @model(list.__iter__)
 def _walk(items: list[Any]) -> Any:
     """Python's own iterator would miss what moves into a log."""
 
     def each() -> Iterator[Any]:
         position = 0
-        while position < list.__len__(current().heap.fill(items)):
+        while True:
+            if not symbolic.is_static([_size(items)]):
+                raise _resized().blaming(current().culprits_of(builder().integer(_size(items))))
+            if position >= list.__len__(current().heap.fill(items)):
+                return
             yield list.__getitem__(items, position)
             position += 1
 

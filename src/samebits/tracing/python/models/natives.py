@@ -32,6 +32,10 @@ from samebits.tracing.python.state.values import (
     with_items,
 )
 
+_KEY = (
+    "a dict or a set cannot have traced data as a key, since its value is not known until the function runs",
+    "index an array or a list by it, or use np.unique, np.isin or np.bincount",
+)
 _LENGTH = (
     "this needs an array of fixed length, but the length of this one depends on traced data",
     "keep the length fixed, and mask the rest with np.where",
@@ -240,7 +244,7 @@ def hashable(key: Any) -> Any:
     if isinstance(key, ArrayLike):
         if key.ndim:
             raise Raised(TypeError("unhashable type: 'numpy.ndarray'"))
-        return key.concrete()
+        return key.concrete(_KEY)
     if type(key) is Deferred:
         raise not_known(key)
     if type(key) is tuple:

@@ -11,7 +11,7 @@ from typing import Any
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
-from samebits.tracing.python.models import attributes, iteration, natives
+from samebits.tracing.python.models import attributes, natives
 from samebits.tracing.python.models.calls import call, containers_in, model, model_each
 from samebits.tracing.python.state import labels
 from samebits.tracing.python.state.values import (
@@ -69,7 +69,9 @@ def joined(separator: Any, parts: list[Any]) -> Any:
 
 def method_of_str(descriptor: Any, text: Any, /, *args: Any, **keywords: Any) -> Any:
     if descriptor is str.join:
-        return joined(text, iteration.listed(*args))
+        if current().heap.log_in(parts := call(list, *args)):
+            return Deferred(str, str.join, text, snapshot(parts))
+        return joined(text, parts)
     if descriptor is str.__add__ and type_of(args[0]) is not str:
         return natives.pure(descriptor, text, *args)
     return (made_by if descriptor.__name__ in _GIVE_TEXT else natives.pure)(

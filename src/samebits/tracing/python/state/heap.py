@@ -381,8 +381,12 @@ class Heap(Adoption):
         scope = self._trace.scope
         self.require_unspent(holder)
         if self.is_frozen(holder):
-            problem = "is changed, but it is an item of a list that only a run can tell"
-            raise MismatchError(f"this `{type(holder).__name__}`", problem, "keep the values in an array")
+            problem = "is changed while it is an item of a list that traced data index or lengthen"
+            raise MismatchError(
+                f"this `{type(holder).__name__}`",
+                problem,
+                "keep the values in one array, with an axis for each list",
+            )
         for other in self.copies_of(holder):
             if id(other) in self._outer:
                 raise MismatchError(
