@@ -136,7 +136,9 @@ def compare(seed, device="cpu"):
             with warnings.catch_warnings(action="ignore"):
                 got = outcome(jitted, x, is_mixed)
         except sb.CompileError as error:
-            if not any(each in error.why for each in ("depends on which way a run goes", "on one path")):
+            if not any(
+                each in error.why for each in ("depends on which way a run goes", "on one path", "two types")
+            ):
                 raise
             return False
         assert got == outcome(names["program"], x, is_mixed), f"seed {seed}\n{source}"

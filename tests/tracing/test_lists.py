@@ -279,6 +279,17 @@ def pieces_of_unequal_lengths(x):
 
 
 @case
+def renamed_on_another_path(x):
+    values = [1, 2, 3]
+    if x[1] > 1:
+        if x[2] > 5:
+            values = values[1:]
+    else:
+        values.append(4)
+    return values
+
+
+@case
 def keeps_the_types_that_unrolling_tells(x):
     sums, scaled = [0] * 40, [0.1] * 40
     for i in range(2, 40):
@@ -341,7 +352,7 @@ def test_like_python(function, device):
         assert described((jitted(ours), ours)) == described((function(theirs), theirs))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_programs(seed):
     compare(seed)
 

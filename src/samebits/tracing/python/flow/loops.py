@@ -113,6 +113,7 @@ def _watch(frame: Followed, loop: PythonLoop, run: Activation, iterator: Any) ->
         raise run.obstacle
     if type(iterator) is Counted and run.turns > _MOST_PEELED + 3 and not frame.graph.has_early_exit(loop):
         if at_most(MAX_OPERATIONS, latest * iterator.remaining):
+            trace.hints.is_bold = False  # a cautious trace would unroll it too
             raise too_many_operations(MAX_OPERATIONS, run.obstacle)
 
 

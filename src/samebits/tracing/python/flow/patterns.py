@@ -22,7 +22,7 @@ from samebits.tape.ir.primitive import Form
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.storage import Link
-from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, ValueKind, lift
+from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, WEAK, ArrayLike, Tracer, ValueKind, lift
 from samebits.tracing.python.flow import parts
 from samebits.tracing.python.flow.numbers import is_number, joint_type
 from samebits.tracing.python.state.effects import SideEffects
@@ -157,10 +157,9 @@ def joint(patterns: Sequence[Pattern], items: Sequence[Any] = ()) -> tuple[Patte
 
 def _samples(values: Sequence[Any]) -> Sequence[Any]:
     """Of Python's numbers, the least and the greatest of each type stand for all."""
-    if not (kinds := set(map(type, values))) <= {bool, int, float}:
-        return values
-    groups: Any = ([each for each in values if type(each) is kind] for kind in kinds)
-    return [each for group in groups for each in (min(group), max(group))]
+    groups: Any = ([each for each in values if type(each) is kind] for kind in PYTHON_TYPES)
+    extremes = [each for group in groups if group for each in (min(group), max(group))]
+    return [*(each for each in values if type(each) not in PYTHON_TYPES), *extremes]
 
 
 def unlike() -> MismatchError:

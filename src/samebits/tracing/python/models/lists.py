@@ -40,6 +40,10 @@ from samebits.tracing.python.state.values import Contents, built_in_base, items_
 _MOST_UNROLLED_TURNS = 32  # of the loops whose counters index a list of known length
 MOST_LISTED = 256  # items that Python walks through one by one
 
+_OF_OBJECTS = (
+    "its counter indexes a list of lists, arrays or other objects",
+    "keep the values in one array, with an axis for each list",
+)
 _CAUGHT = "a handler may catch an `IndexError` here, which only some runs raise", "test the length first"
 
 
@@ -65,7 +69,9 @@ def _is_table(items: Any, key: Any) -> bool:
         return True
     culprits = frozenset().union(*map(trace.culprits_of, given))
     is_long = prod(trace.turns.get(each, 1) for each in culprits) > _MOST_UNROLLED_TURNS
-    return is_long and _are_numbers(items_of(trace.heap.fill(items)))
+    if is_long and (known := items_of(trace.heap.fill(items))) and not _are_numbers(known):
+        raise unknown(given[0], _OF_OBJECTS)
+    return is_long
 
 
 def _are_numbers(items: Sequence[Any], *, of_one_type: bool = False) -> bool:

@@ -22,7 +22,7 @@ from samebits.ir.types import BOOL
 from samebits.locking import cached_property
 from samebits.source import Span, caller_span
 from samebits.tracing.core.refusals import MismatchError, refusal
-from samebits.tracing.core.state import Trace
+from samebits.tracing.core.state import Trace, TraceScope
 from samebits.tracing.core.storage import Storage
 from samebits.tracing.python.state.adoption import (
     MOST_WATCHED_ITEMS,
@@ -59,6 +59,7 @@ class Heap(Adoption):
         self.changes = 0  # how often something outside has been written
         self._new_log = new_log
         self._logs: dict[int, Any] = {}  # by the id of the list, which its log keeps
+        self._joined_in: dict[int, TraceScope] = {}  # by the id of a copy
         self._frozen: dict[int, Any] = {}
         self._fields: dict[tuple[int, Any], Any] = {}
         self._stores: dict[tuple[int, Any], Effect] = {}
@@ -332,6 +333,8 @@ class Heap(Adoption):
             for pair in ((one, other), (self.namespace(one), self.namespace(other))):
                 for first, second in (pair, pair[::-1]) if pair[0] is not None else ():
                     self._copies.setdefault(id(first), []).append(second)
+        if own:  # or nothing would keep its id
+            self._joined_in[id(copy)] = self._trace.scope
         self.born(self.namespace(copy))
         return self.born(copy)
 
@@ -392,7 +395,8 @@ class Heap(Adoption):
                 raise MismatchError(
                     f"this `{type(holder).__name__}`", "is the caller's on one path, and is changed"
                 )
-            self.spend(other)
+            if self._joined_in.get(id(other), scope).is_open:  # or it is on another path
+                self.spend(other)
         if not self.is_new(holder):
             if not scope.follows_python:
                 raise _changed_in_a_body()
