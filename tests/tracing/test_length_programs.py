@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from tape.random_nests import nests_chosen_at_random
 from tracing.agreement import agrees, assert_same
 
 import samebits as sb
+from samebits.backends.capabilities import SIMD_WORKERS
 
 compiled = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
 
@@ -112,6 +114,19 @@ PROGRAMS = [
 @compiled
 def test_a_program(program, device):
     agrees(*program, device=device, exact=False)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_selections_in_one_kernel(seed, device):
+    def ranked(values, labels):
+        totals = np.zeros(9)
+        for label in range(9):
+            chosen = values[labels == label]
+            totals[label] = (chosen * np.arange(len(chosen))).sum()
+        return totals
+
+    with nests_chosen_at_random(seed, SIMD_WORKERS if device == "reference" and seed % 2 else None):
+        agrees(ranked, np.arange(70.0), np.arange(70) ** 2 % 11, device=device)
 
 
 def test_a_selection_sums_as_a_fixed_array_does(device):

@@ -108,6 +108,8 @@ def obstacle_in(loop: Node) -> str:
                 continue
         if _is_nonzero(node) and len(node.operands[0].shape) == 1:
             continue
+        if isinstance(node, nodes.Result) and node.position and _is_nonzero(node.operands[0]):
+            return "`nonzero` counts in kernels of its own"
         if isinstance(node, nodes.Unfused | nodes.Sweep | nodes.Map):
             return f"`{getattr(node, 'name', type(node).__name__.lower())}` has kernels of its own"
         if isinstance(node, nodes.Scatter) and node.op == "add" and node.type.is_float:

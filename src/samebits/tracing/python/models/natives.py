@@ -37,8 +37,8 @@ _KEY = (
     "index an array or a list by it, or use np.unique, np.isin or np.bincount",
 )
 _LENGTH = (
-    "this needs an array of fixed length, but the length of this one depends on traced data",
-    "keep the length fixed, and mask the rest with np.where",
+    "this needs a fixed length, but the one that it is given depends on traced data",
+    "use a `for` loop or NumPy's functions, or keep the length fixed and mask the rest with np.where",
 )
 
 # What native code may ask of an object, by the special method that answers.
@@ -53,7 +53,7 @@ def run(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     try:
         return function(*args, **keywords)
     except UndecidedError as error:
-        raise unknown(current().b.integer(error.value)) from None
+        raise unknown(current().b.integer(error.value), _LENGTH) from None
     except (Error, RecursionError):
         raise
     except Exception as error:
