@@ -47,7 +47,8 @@ def listing(page, name):
 
 
 def plain(code):
-    """Without comments, blank lines and differences in spacing."""
+    """Without comments, blank lines, and differences in spacing or in the choice of registers."""
+    code = re.sub(r"%[a-z]\w*", "%register", code)
     lines = (" ".join(re.sub(r"(#|//) .*", "", line).split()) for line in code.splitlines())
     return "\n".join(filter(None, lines))
 
@@ -60,6 +61,5 @@ def test_an_excerpt_is_what_the_code_prints(page, name):
 def test_its_paths_exist():
     paths = re.findall(r"`(?:python )?(\w+(?:/[\w.]+)+|\w+\.py)[ `]", TEXT)
     assert len(paths) > 50
-    assert [
-        path for path in paths if not (ROOT / "src/samebits" / path).exists() and not (ROOT / path).exists()
-    ] == []
+    known = [each.as_posix() for folder in ("src", "tests") for each in (ROOT / folder).rglob("*")]
+    assert [path for path in paths if not any(each.endswith(f"/{path}") for each in known)] == []

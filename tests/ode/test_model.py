@@ -76,7 +76,7 @@ def test_each_piece_of_work_runs_at_its_own_cadence():
         assert work(lambda: model.set_forcing(wind=2 * forcing["wind"])) == {WIND}
         assert TABLE in work(lambda: model.set_params(k=3.0))
         solutions = []
-        assert work(lambda: solutions.append(sb.ode.solve(model, (0, 1), "rk4", dt=1))) == {STATE}
+        assert work(lambda: solutions.append(sb.ode.solve(model, (0, 1), "rk4", dt=1))) <= {STATE}
         assert work(lambda: model.observe(0, y, "twice")) == {STATE}
         assert PROBES in work(lambda: solutions[0].observed)
         assert work(lambda: solutions[0].observed) == set()

@@ -44,12 +44,12 @@ def test_what_causes_a_trace():
 
 
 def test_retracing_warns_once_on_the_callers_line():
-    f = sb.jit(lambda x, n: x)
+    f = sb.jit(lambda x, name: x)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for n in range(20):
-            f(X, n)
-    assert [(each.filename, "np.int64" in str(each.message)) for each in caught] == [(__file__, True)]
+            f(X, f"run {n}")
+    assert [(each.filename, "traced 8 times" in str(each.message)) for each in caught] == [(__file__, True)]
 
 
 @dataclasses.dataclass

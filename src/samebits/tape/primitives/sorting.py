@@ -9,7 +9,6 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.ops import identity
 from samebits.ir.types import I64, Type
-from samebits.ops.compaction.api import true_positions
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, with_extent
 
@@ -74,4 +73,6 @@ class Nonzero(AlongLastAxes):
         return [0]
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        from samebits.ops.compaction.api import true_positions  # a family is imported on first use
+
         true_positions(operands[0], results[0], results[1], device)
