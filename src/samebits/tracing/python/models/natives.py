@@ -32,9 +32,13 @@ from samebits.tracing.python.state.values import (
     with_items,
 )
 
+_KEY = (
+    "a dict or a set cannot have traced data as a key, since its value is not known until the function runs",
+    "index an array or a list by it, or use np.unique, np.isin or np.bincount",
+)
 _LENGTH = (
-    "this needs an array of fixed length, but the length of this one depends on traced data",
-    "keep the length fixed, and mask the rest with np.where",
+    "this needs a fixed length, but the one that it is given depends on traced data",
+    "use a `for` loop or NumPy's functions, or keep the length fixed and mask the rest with np.where",
 )
 
 # What native code may ask of an object, by the special method that answers.
@@ -49,7 +53,7 @@ def run(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     try:
         return function(*args, **keywords)
     except UndecidedError as error:
-        raise unknown(current().b.integer(error.value)) from None
+        raise unknown(current().b.integer(error.value), _LENGTH) from None
     except (Error, RecursionError):
         raise
     except Exception as error:
@@ -240,7 +244,7 @@ def hashable(key: Any) -> Any:
     if isinstance(key, ArrayLike):
         if key.ndim:
             raise Raised(TypeError("unhashable type: 'numpy.ndarray'"))
-        return key.concrete()
+        return key.concrete(_KEY)
     if type(key) is Deferred:
         raise not_known(key)
     if type(key) is tuple:
