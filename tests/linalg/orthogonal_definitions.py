@@ -206,7 +206,7 @@ def clustered(order, values, z, strength, tolerance, singular):
     poles, clusters, deflated = [], [], []
     for turn, j in enumerate(order):
         is_null = singular and turn < 2
-        pole = max(values[j], tolerance) if singular and not is_null else values[j]
+        pole = max(values[j], tolerance / 256) if singular and not is_null else values[j]
         if not is_null and strength * abs(z[j]) <= tolerance:
             deflated.append([(j, 1.0)])
         elif not poles or (singular and turn > 1 and len(poles) == 1) or pole - poles[-1] > tolerance:

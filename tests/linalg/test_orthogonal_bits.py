@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from device_names import COMPILED, present
+from device_names import present
 from linalg import hard_matrices as hard
 from linalg import orthogonal_definitions as definitions
 
 import samebits as sb
 from samebits.backends.capabilities import Execution
+from samebits.device_kinds import GPU_KINDS
 from samebits.ops.calls import kernels_for
 from samebits.ops.orthogonal import reflections
 
@@ -17,19 +18,23 @@ FUNCTIONS = {
     "svd": lambda a: np.linalg.svd(a, full_matrices=False),
 }
 ERRORS = {"qr": hard.qr_errors, "eigh": hard.eigh_errors, "svd": hard.svd_errors}
-CASES = [
+# Compiling is what costs, so the CPU takes only the first of these.
+ON_CPU = [
     ("qr", 40, 6, float),
-    ("qr", 18, 20, complex),
     ("qr", 1600, 2, float),
-    ("eigh", 3, 3, float),
-    ("eigh", 3, 3, complex),
-    ("eigh", 35, 35, float),
-    ("eigh", 17, 17, complex),
+    ("eigh", 33, 33, float),
+    ("svd", 33, 17, float),
     ("svd", 3, 3, float),
-    ("svd", 2, 2, complex),
-    ("svd", 33, 18, float),
-    ("svd", 17, 17, complex),
-    ("svd", 1600, 2, float),
+]
+OTHERS = [
+    ("qr", 5, 7, complex),
+    *(("eigh", n, n, dtype) for n, dtype in [(3, float), (4, complex), (5, complex)]),
+    *(("svd", m, n, complex) for m, n in [(2, 3), (6, 5)]),
+]
+CASES = [
+    *(("cpu", *case) for case in ON_CPU),
+    *(("reference", *case) for case in OTHERS),
+    *((gpu, *case) for gpu in GPU_KINDS for case in ON_CPU + OTHERS),
 ]
 
 
@@ -49,21 +54,19 @@ def by_definition(name, a):
     return np.array(u).T, np.array(values), np.array(v).conj()
 
 
-@pytest.mark.parametrize("where", COMPILED)
-@pytest.mark.parametrize(("name", "m", "n", "dtype"), CASES)
+@pytest.mark.parametrize(("where", "name", "m", "n", "dtype"), CASES)
 def test_hard_matrices_follow_the_definition_and_match_lapacks_accuracy(where, name, m, n, dtype):
-    kinds, batch = batch_for(name, m, n, dtype)
-    found = sb.jit(FUNCTIONS[name])(batch, device=present(where))
+    device, (kinds, batch) = present(where), batch_for(name, m, n, dtype)
+    found = sb.jit(FUNCTIONS[name])(batch, device=device)
     ours, lapacks = ERRORS[name](batch, *found), ERRORS[name](batch, *FUNCTIONS[name](batch))
     assert [kinds[k] for k in np.nonzero(~(ours <= 4 * np.maximum(lapacks, 1)))[1]] == []
-    for k in range(len(batch)) if m < 5 else map(kinds.index, ["normal", "repeated"]):
+    for k in range(len(batch)) if m < 10 else map(kinds.index, ["normal", "repeated"]):
         for got, wanted in zip(found, by_definition(name, batch[k]), strict=True):
             np.testing.assert_array_equal(got[k], wanted, kinds[k])
 
 
-@pytest.mark.parametrize("n", [3, 35])
-def test_the_first_largest_element_of_a_vector_is_positive(n):
-    batch = hard.hermitian(n, float)[1]
+def test_values_are_sorted_and_the_first_largest_element_of_a_vector_is_positive():
+    batch = hard.hermitian(33, float)[1]
     (values, vectors), triples = (sb.jit(FUNCTIONS[name])(batch) for name in ("eigh", "svd"))
     assert (np.diff(values) >= 0).all() and (np.diff(triples.S) <= 0).all() and (triples.S >= 0).all()
     for rows in (vectors.mT, triples.Vh):

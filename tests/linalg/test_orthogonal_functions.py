@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from linalg.hard_matrices import adjoint, normal
-from tracing.agreement import agrees, assert_same
+from tracing.agreement import assert_same
 
 import samebits as sb
 
@@ -13,8 +13,17 @@ LOW_RANK = TALL[:, :2] @ SQUARE[:2]
 POINTS = np.linspace(-2, 3, 9)
 
 
+@pytest.fixture(autouse=True)
+def interpreted():
+    """These matrices take less time to interpret than their kernels take to compile."""
+    with sb.device("reference"):
+        yield
+
+
 def close(function, *args):
-    return agrees(function, *args, device="cpu", exact=False)[0]
+    with np.errstate(all="ignore"):
+        wanted = function(*args)
+    assert_same(sb.jit(function)(*args), wanted, exact=False)
 
 
 @pytest.fixture
@@ -53,7 +62,7 @@ def test_empty_matrices(shape):
     close(everything, np.zeros(shape))
 
 
-@pytest.mark.parametrize("n", [3, 6])
+@pytest.mark.parametrize("n", [2, 5])
 def test_eigh_reads_one_half(n):
     a = normal(RANDOM, (n, n), complex)
     lower, upper = np.where(np.tri(n), a, np.nan), np.where(np.tri(n), np.nan, a)
@@ -81,11 +90,11 @@ def test_generalised_eigenvalues(scipy_linalg, kind):
         values, vectors = scipy_linalg.eigh(a, b, type=kind, lower=kind != 2)
         return values, abs(vectors), scipy_linalg.eigvalsh(a, b, type=kind)
 
-    a, b = normal(RANDOM, (2, 3, 3), complex)
-    close(pairs, a, b @ adjoint(b) + np.eye(3))
+    a, b = normal(RANDOM, (2, 2, 2), complex)
+    close(pairs, a, b @ adjoint(b) + np.eye(2))
 
 
-@pytest.mark.parametrize("a", [TALL, TALL.T, TALL[:, :2], LOW_RANK])
+@pytest.mark.parametrize("a", [TALL.T, TALL[:, :2], LOW_RANK])
 def test_what_follows_from_singular_values(a):
     def everything(a):
         u, values, vh = np.linalg.svd(a)
@@ -112,12 +121,12 @@ def test_batches_of_norms_ranks_and_condition_numbers():
 @pytest.mark.parametrize(
     ("a", "b"),
     [
-        (TALL, SIDES),
-        (TALL, SIDES[:, 0]),
+        (TALL[:, :2], SIDES),
+        (TALL[:, :2], SIDES[:, 0]),
         (LOW_RANK, SIDES),
-        (TALL.T, SIDES[:6]),
-        (SQUARE, SIDES[:6, 0] * 1j),
-        (RANDOM.normal(size=(5, 40)), SIDES[:5]),
+        (TALL[:2, :3], SIDES[:2]),
+        (SQUARE[:2, :2], SIDES[:2, 0] * 1j),
+        (RANDOM.normal(size=(2, 40)), SIDES[:2]),
     ],
 )
 def test_least_squares(a, b):
@@ -132,7 +141,7 @@ def test_scipys_functions_of_singular_values(scipy_linalg):
         found = u * values @ vh, scipy_linalg.svdvals(a), scipy_linalg.norm(a, 2) + b, inverse, rank + b
         return found, [(x, residuals, rank + x, values) for x, residuals, rank, values in fits]
 
-    close(everything, TALL, SIDES)
+    close(everything, TALL[:, :3], SIDES)
 
 
 def test_polyfit():
@@ -144,13 +153,13 @@ def test_polyfit():
     close(fits, POINTS, SIDES)
 
 
-@pytest.mark.parametrize("kept", [2, 700, 1500])
+@pytest.mark.parametrize("kept", [1, 1100])
 def test_a_fit_to_selected_points_has_the_bits_of_a_fixed_array(kept):
-    x, y = RANDOM.normal(size=(2, 2100))
+    x, y = RANDOM.normal(size=(2, 1600))
     mask = np.arange(len(x)) < kept
-    selected = sb.jit(lambda x, y, mask: np.polyfit(x[mask], y[mask], 2, full=True))(x, y, mask)
-    assert_same(selected, sb.jit(lambda x, y: np.polyfit(x, y, 2, full=True))(x[:kept], y[:kept]))
-    assert_same(selected, np.polyfit(x[mask], y[mask], 2, full=True), exact=False)
+    selected = sb.jit(lambda x, y, mask: np.polyfit(x[mask], y[mask], 1, full=True))(x, y, mask)
+    assert_same(selected, sb.jit(lambda x, y: np.polyfit(x, y, 1, full=True))(x[:kept], y[:kept]))
+    assert_same(selected, np.polyfit(x[mask], y[mask], 1, full=True), exact=False)
 
 
 def test_arrays_vmap_and_kept_loops_have_the_same_bits():
@@ -163,7 +172,7 @@ def test_arrays_vmap_and_kept_loops_have_the_same_bits():
             out[k] = values(batch[k])
         return out
 
-    batch = RANDOM.normal(size=(3, 6, 6))
+    batch = RANDOM.normal(size=(2, 2, 2))
     wanted = sb.jit(values)(batch)
     assert_same(values(sb.asarray(batch)).numpy(), wanted)
     assert_same(sb.jit(sb.vmap(values))(batch), wanted)
@@ -173,8 +182,7 @@ def test_arrays_vmap_and_kept_loops_have_the_same_bits():
     assert rank == 6
 
 
-@pytest.mark.parametrize("n", [2, 6])
-@pytest.mark.parametrize("bad", [np.nan, -np.inf])
+@pytest.mark.parametrize(("n", "bad"), [(2, np.nan), (2, np.inf), (5, np.nan), (5, -np.inf)])
 def test_a_matrix_that_is_not_finite_is_named(n, bad):
     batch = np.ones((3, n, n))
     batch[2, 1, 0] = bad

@@ -32,7 +32,10 @@ _ON_HOST = frozenset(
 # The size of their results depends on the data, so they go to their namesakes in `sb.ops`.
 _PRIMITIVES = (np.nonzero, np.unique, np.compress, np.bincount)
 # A float among their arguments is an option, which tracing needs to know.
-_WITH_FLOAT_OPTIONS = (np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm, np.histogram, np.cov)
+_WITH_FLOAT_OPTIONS = (
+    *(np.linalg.norm, np.linalg.vector_norm, np.linalg.matrix_norm, np.linalg.cond),
+    *(np.histogram, np.cov),
+)
 _LONG_LIST = 32
 _ARRAYS, _AS_THEY_ARE = frozenset({Array}), frozenset({Array, float})  # operands that need no converting
 _OPERANDS = (int, float, complex, np.generic, list, tuple, range)

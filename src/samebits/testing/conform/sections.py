@@ -14,6 +14,7 @@ GOLDEN = {
     "numerics": "4d548ec2a040fc0828ad4b1daf6c227e31a706465be8865d2d19c917841a8002",
     "grid": "3feb88339ad6f28a79d064b46ba1f42c8584a59d099f797570c3e496961ab336",
     "fft": "f44ff14c205142fffea102ab97b404c69529d83dcc0bef37be4dbc6173fea86c",
+    "orthogonal": "f4d9cb656c8518c7d08b85553f31e9e1c3e4f0dbb1e20c3e0e34ecb2b48efea3",
     "solves": "f6b19b142c459a917b46644e180a0b7979ccb020af17a6128c6eedf4a89548ad",
     "complexes": "2fcbef7cc7faddfe0a34cb39e74ed6c65cbba4ffcde91d76eab94aa8c808729f",
     "formulas": "460cd609dba873cf790a0af106d2e62d708773a0fbbacdb4d824880b7c846d6c",

@@ -26,6 +26,7 @@ _MOST_STEPS = 100
 _LAST_STEP = 2.0**-19  # convergence is cubic, so a step of this relative size leaves only rounding errors
 # The null vector's element of z must not vanish. The root that this least one causes is taken as zero.
 _LEAST_Z, _LEAST_ROOT = 2.0**-200, 2.0**-150
+_LEAST_POLE = 2.0**-8  # of the tolerance: apart from the null vector's, yet too small to pass for a rank
 
 
 class Slots(NamedTuple):
@@ -136,7 +137,7 @@ def deflate(condensed, all_slots, all_inputs, all_poles, all_outputs, level, sin
         j = one if is_left else other
         from_left += is_left
         value, z = slots.value[j], left * slots.last[j] if is_left else right * slots.first[j]
-        pole = max(value * scale, tolerance) if singular and not is_null else value * scale
+        pole = max(value * scale, _LEAST_POLE * tolerance) if singular and not is_null else value * scale
         if is_null and is_left and abs(z) < _LEAST_Z:
             z = sb.f64(_LEAST_Z)
         is_kept = is_null or strength * abs(z) > tolerance
