@@ -20,7 +20,8 @@ _LEAST_BLOCK_HEIGHT, _ROWS_PER_COLUMN, _KEPT_BLOCKS = 512, 8, 2
 _FEWEST_LANES = 4
 _COLUMNS_TOGETHER = 8  # on a CPU, so that a reflection is read from the nearest cache
 _LEAST_SHARE = {SIMD_WORKERS: 4096, SIMT_GROUPS: 64}  # fewer elements do not repay a wait for the team
-_CHUNKS_ON_GPU, _SHARED_BYTES = 8, (4096, 16384, 32768)
+_CHUNKS_ON_GPU = 8
+_SHARED_BYTES = 4096, 16384, 32768  # for a GPU's column; each size is compiled apart
 _GROUPS_PER_WORKER, _SUBGROUPS_PER_MULTIPROCESSOR = 4, 16
 
 
@@ -63,16 +64,8 @@ def launch_teams(call: Call, kernel: Any, columns: View, *args: Any, most_member
     batch, width, length = columns.shape
     available = call.capabilities.compute_units if call.execution is SIMD_WORKERS else busy_groups(call)
     members = max(min(available // batch, width * length // _LEAST_SHARE[call.execution], most_members), 1)
-    team = members if members > 1 else None
-    call.launch(
-        kernel,
-        columns,
-        *args,
-        team,
-        _depth(call, length),
-        groups=batch * members,
-        group_size=lanes_for(length),
-    )
+    arguments = columns, *args, members if members > 1 else None, _depth(call, length)
+    call.launch(kernel, *arguments, groups=batch * members, group_size=lanes_for(length))
 
 
 def _padded(length: int) -> int:

@@ -33,5 +33,5 @@ def _run(function: Callable[[Any], Any], shape: tuple[int, ...], dtype: np.dtype
     parts = random_bits(prod(shape) * dtype.itemsize // 8, shape[-1]).view(np.int64) >> 11
     a = (parts / 2**52).view(dtype).reshape(shape)
     if a.ndim > 2:
-        a[0] = np.sign(a[0, :1].real) + np.eye(*shape[-2:])  # with repeated values
+        a[0] = np.sign(a[0, :1].real) + np.eye(shape[-2], shape[-1])  # with repeated values
     return function(sb.asarray(a))

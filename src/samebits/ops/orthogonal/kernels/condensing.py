@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import samebits as sb
-from samebits.ops.orthogonal.kernels.scalars import larger_part, multiply_add, scaling, times
+from samebits.ops.orthogonal.kernels.scalars import larger_part, scaling, times
 from samebits.ops.orthogonal.kernels.vectors import (
     across_lanes,
     add_multiple,
@@ -79,11 +79,11 @@ def tridiagonalize(columns, taus, vectors, out, members, depth: sb.Const):
         if member == 0:
             if k > 0:
                 factor = times(taus[matrix, k - 1], -0.5) * inner(product, last, chunk_of(k), zero, depth)
-                w_k = multiply_add(one, factor, product[k])
+                w_k = sb.fma(one, factor, product[k])
                 for start in range(chunk_of(k), length, step):
                     for i, is_inside, old, last_i, product_i in fetch(start, depth, a[k], last, product):
                         if is_inside:
-                            w[i] = w_i = multiply_add(last_i, factor, product_i) if i >= k else zero
+                            w[i] = w_i = sb.fma(last_i, factor, product_i) if i >= k else zero
                             a[k, i] = _updated(old, last_i, w_i, one, w_k)
             diagonal = from_its_lane(a[k], k).real
             if lane == 0:
@@ -102,7 +102,7 @@ def tridiagonalize(columns, taus, vectors, out, members, depth: sb.Const):
                 for i, is_inside, old, last_i, w_i, v_i in fetch(start, depth, a[j], last, w, v):
                     if is_inside:
                         a[j, i] = updated = _updated(old, last_i, w_i, last_j, w_j)
-                        total = multiply_add(updated.conjugate(), v_i, total)
+                        total = sb.fma(updated.conjugate(), v_i, total)
             total = taus[matrix, k] * across_lanes(total)
             if lane == 0:
                 product[j] = total
@@ -154,6 +154,6 @@ def bidiagonalize(columns, left_taus, right_taus, rows, products, out, members, 
         for item in range(member, (length - top) // lanes * chains, team_size):
             chain, i, total = item % chains, top + item // chains * lanes + lane, zero
             for j in range(next_own(k + 1, chain, chains), n, chains):
-                total = multiply_add(a[j, i], one if j == k + 1 else row[j], total)
+                total = sb.fma(a[j, i], one if j == k + 1 else row[j], total)
             products[matrix, 1 + chain, i] = total
         wait_for_team(members)

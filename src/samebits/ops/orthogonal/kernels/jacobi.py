@@ -7,14 +7,13 @@ turn.
 import math
 
 import samebits as sb
+from samebits.ops.linalg.kernels.elements import over_real
 from samebits.ops.orthogonal.kernels.phases import NEARLY, phase_for, shortened
 from samebits.ops.orthogonal.kernels.scalars import (
     EPSILON,
     add_square,
     element,
     larger_part,
-    multiply_add,
-    over,
     scaling,
     square,
     times,
@@ -53,7 +52,7 @@ def _normalized(a):
 def _rotation(first, second, beside, is_needed):
     """The cosine and sine that clear `beside` in a Hermitian 2 x 2 matrix, and how far the diagonal moves."""
     half = (second - first) / 2
-    tangent = over(beside, half + math.copysign(math.sqrt(add_square(beside, half * half)), half))
+    tangent = over_real(beside, half + math.copysign(math.sqrt(add_square(beside, half * half)), half))
     tangent = tangent if is_needed else beside.dtype(0)
     cosine = 1 / math.sqrt(add_square(tangent, sb.f64(1)))
     return cosine, times(tangent, cosine), (tangent.conjugate() * beside).real
@@ -62,8 +61,8 @@ def _rotation(first, second, beside, is_needed):
 @sb.func
 def _rotated(matrix, p: sb.Const, q: sb.Const, cosine, sine):
     pairs = tuple(zip(matrix[p], matrix[q], strict=True))
-    one = tuple(multiply_add(-sine.conjugate(), y, times(x, cosine)) for x, y in pairs)
-    other = tuple(multiply_add(sine, x, times(y, cosine)) for x, y in pairs)
+    one = tuple(sb.fma(-sine.conjugate(), y, times(x, cosine)) for x, y in pairs)
+    other = tuple(sb.fma(sine, x, times(y, cosine)) for x, y in pairs)
     return _with(_with(matrix, p, one), q, other)
 
 
@@ -91,7 +90,7 @@ def _with_phase(vector):
 def _inner(x, y):
     total = x[0].dtype(0)
     for left, right in zip(x, y, strict=True):
-        total = multiply_add(left.conjugate(), right, total)
+        total = sb.fma(left.conjugate(), right, total)
     return total
 
 
@@ -147,11 +146,9 @@ def _orthonormal_basis(columns):
             squares = add_square(rows[i][k], square(rows[k][k]))
             x, y = (rows[k][k], rows[i][k]) if squares > _NEGLIGIBLE else (dtype(1), dtype(0))
             size = math.sqrt(squares) if squares > _NEGLIGIBLE else 1
-            x, y = over(x, size), over(y, size)
+            x, y = over_real(x, size), over_real(y, size)
             upper = tuple(_inner((x, y), pair) for pair in zip(rows[k], rows[i], strict=True))
-            lower = tuple(
-                multiply_add(-y, above, x * below) for above, below in zip(rows[k], rows[i], strict=True)
-            )
+            lower = tuple(sb.fma(-y, above, x * below) for above, below in zip(rows[k], rows[i], strict=True))
             rows = _with(_with(rows, k, upper), i, lower)
     corner = rows[-1][n - 1]
     phase = phase_for(corner if square(corner) > _NEGLIGIBLE else dtype(1))

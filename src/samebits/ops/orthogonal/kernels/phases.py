@@ -7,7 +7,8 @@ largest elements, is made real and positive.
 import math
 
 import samebits as sb
-from samebits.ops.orthogonal.kernels.scalars import multiply_add, over, square
+from samebits.ops.linalg.kernels.elements import over_real
+from samebits.ops.orthogonal.kernels.scalars import square
 
 # A square counts as the largest from this share on, so that rounding does not choose among equal elements.
 NEARLY = 1 - 2e-6
@@ -16,13 +17,13 @@ NEARLY = 1 - 2e-6
 @sb.func
 def phase_for(pivot):
     """The factor that makes it positive."""
-    return over(pivot.conjugate(), math.sqrt(square(pivot)))
+    return over_real(pivot.conjugate(), math.sqrt(square(pivot)))
 
 
 @sb.func
 def shortened(x, excess):
     """An element of a vector whose squares add up to `1 + excess`, as if they added up to 1."""
-    return multiply_add(x.dtype(-excess / 2), x, x)
+    return sb.fma(x.dtype(-excess / 2), x, x)
 
 
 @sb.func

@@ -14,15 +14,6 @@ def is_complex(x):
 
 
 @sb.func
-def multiply_add(a, b, total):
-    """A link of a chain, as in `matmul`."""
-    if is_complex(total):
-        real = sb.fma(-a.imag, b.imag, sb.fma(a.real, b.real, total.real))
-        return sb.c128(real, sb.fma(a.imag, b.real, sb.fma(a.real, b.imag, total.imag)))
-    return sb.fma(a, b, total)
-
-
-@sb.func
 def add_square(x, total):
     total = sb.fma(x.real, x.real, total)
     return sb.fma(x.imag, x.imag, total) if is_complex(x) else total
@@ -37,11 +28,6 @@ def square(x):
 @sb.func
 def times(x, real):
     return sb.c128(x.real * real, x.imag * real) if is_complex(x) else x * real
-
-
-@sb.func
-def over(x, real):
-    return sb.c128(x.real / real, x.imag / real) if is_complex(x) else x / real
 
 
 @sb.func

@@ -13,11 +13,10 @@ import math
 import numpy as np
 
 import samebits as sb
+from samebits.ops.linalg.kernels.elements import over_real
 from samebits.ops.orthogonal.kernels.scalars import (
     add_square,
     larger_part,
-    multiply_add,
-    over,
     scaling,
     times,
 )
@@ -66,7 +65,7 @@ def inner(v, x, begin, total, depth: sb.Const):
     """The sum of `conj(v[i]) * x[i]` from the chunk at `begin` on. Each lane continues its `total`."""
     for start in range(begin, len(v), depth * sb.group_size()):
         for _, is_inside, v_i, x_i in fetch(start, depth, v, x):
-            total = np.where(is_inside, multiply_add(v_i.conjugate(), x_i, total), total)
+            total = np.where(is_inside, sb.fma(v_i.conjugate(), x_i, total), total)
     return across_lanes(total)
 
 
@@ -75,7 +74,7 @@ def add_multiple(x, v, factor, begin, depth: sb.Const):
     for start in range(begin, len(v), depth * sb.group_size()):
         for i, is_inside, v_i, x_i in fetch(start, depth, v, x):
             if is_inside:
-                x[i] = multiply_add(v_i, factor, x_i)
+                x[i] = sb.fma(v_i, factor, x_i)
 
 
 @sb.func
@@ -89,9 +88,9 @@ def reflect(x, v, k, tau, depth: sb.Const):
     """Multiply `x` by `I - tau v v^H`."""
     i, rest = chunk_of(k) + sb.local_id(), chunk_of(k) + sb.group_size()
     head, old = unpacked(v[i], i, k), x[i]
-    first = multiply_add(head.conjugate(), old if i >= k else 0, x.dtype(0))
+    first = sb.fma(head.conjugate(), old if i >= k else 0, x.dtype(0))
     factor = -tau * inner(v, x, rest, first, depth)
-    x[i] = multiply_add(head, factor, old) if i >= k else old
+    x[i] = sb.fma(head, factor, old) if i >= k else old
     add_multiple(x, v, factor, rest, depth)
 
 
@@ -114,7 +113,7 @@ def make_reflection(x, k, depth: sb.Const):
             for i, is_inside, x_i in fetch(start, depth, x):
                 squares = add_square(np.where(is_inside & (i > k), times(x_i, scale), 0), squares)
         norm = -math.copysign(math.sqrt(add_square(alpha, across_lanes(squares))), alpha.real)
-        beta, tau, factor = norm * unit, over(norm - alpha, norm), 1 / (alpha - norm)
+        beta, tau, factor = norm * unit, over_real(norm - alpha, norm), 1 / (alpha - norm)
         for start in range(chunk_of(k), len(x), step):
             for i, is_inside, x_i in fetch(start, depth, x):
                 if is_inside:
