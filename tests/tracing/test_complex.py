@@ -35,12 +35,12 @@ def test_the_real_functions_are_right_or_refused():
     assert agreed > 270
 
 
-EXPRESSIONS = """z + w; z - 2j; -z; z.conj(); z.real * w.imag; z == z[0]; z.T[::2]; np.where(z.real > 0, z, 1j)
+EXPRESSIONS = """z + w; z - 2j; -z; z.conj(); z.real * w.imag; z == z[0]; z.T[::2]
 z.astype(np.complex64); z.real.astype(complex); z.view(float); z.imag.copy().view(complex); z.view(np.uint8)
 z.astype(np.complex64).view(np.int64); z.astype(np.complex64).view(complex); np.isnan(z); np.iscomplex(z)
 z[z.imag > 0]; z[0, 0].item(); complex(z[0, 0].real, 2); z.round(1); np.nan_to_num(z * np.inf).imag > 0
 np.concatenate([z, w.real]); np.zeros(2, complex); np.full(2, -0.0j); np.array([1j, z[0, 0], 2])
-z.astype(bool)"""
+z.astype(bool); np.where(z.real > 0, z, 1j)"""
 CLOSE = """z * w; z / w; 1 / z; z**2; z**-3; z**w; 2**z; z**0.5; abs(z); np.angle(z); np.angle(z.real, True)
 np.exp(1j * z.real); np.log(z); np.sqrt(z); np.sin(z); np.cos(z); np.tanh(z); np.sign(z)
 z.prod(0); z.cumsum(1); np.interp(0.3, [0, 1], z[0, :2]); (1 + 2j) / (3 - 1j) * z

@@ -96,7 +96,7 @@ class Placed:
     def _copy_of(self, view: Any) -> View:
         if not isinstance(view, np.ndarray):
             view = np.array(view)
-            return view if self.device.on_host else self._copy_of(view)  # type: ignore[no-any-return]
+            return view if self.device.on_host else self._copy_of(view)
         if not is_swapped(view):
             return copying.copy_of(view, view.dtype, self.device)
         if RECORDER.get():

@@ -19,7 +19,8 @@ from samebits.ir.types import Type
 from samebits.runtime.array import Array, view_of
 from samebits.runtime.views import view_in
 from samebits.tape.ir import nodes
-from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
+from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Axis, Node, Tape
 from samebits.tape.ir.primitive import EDGE, Form, Neutral, Primitive
 from samebits.tape.ir.rewriting import Copier

@@ -16,7 +16,8 @@ import numpy as np
 from samebits.ir.types import BOOL, COMPLEX_OF, Type
 from samebits.source import caller_span
 from samebits.tape.ir import nodes
-from samebits.tape.ir.builder import Builder, broadcast_shape
+from samebits.tape.ir.broadcasting import broadcast_shape
+from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.refusals import refusal
 

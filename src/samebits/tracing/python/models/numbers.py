@@ -72,10 +72,10 @@ def on_constants(function: Callable[..., Any], /, *operands: Any) -> Any:
     if is_complex or (function is operator.pow and isinstance(result, np.floating)):
         first = complex(operands[0]) if type(result) is complex else operands[0]
         return natives.ours(function, lift(first), *operands[1:]).concrete()
-    return _power(*operands, result) if function is operator.pow else result
+    return _power(result, *operands) if function is operator.pow else result
 
 
-def _power(base: Any, exponent: Any, result: Any) -> Any:
+def _power(result: Any, base: Any, exponent: Any) -> Any:
     """`result` is the host's."""
     if type(result) is not float or not all(map(math.isfinite, (base, exponent))) or not base:
         return result

@@ -100,7 +100,9 @@ def _interp(x: Operand, xp: Any, fp: Any, left: Any = None, right: Any = None, p
             [each if each is None else part(each) for each in (fp, left, right)]
             for part in (np.real, np.imag)
         ]
-        return result(builder().joined(*(_interp(x, xp, *each, period).node for each in columns)))
+        return result(
+            builder().joined(*(_interp(x, xp, f, low, high, period).node for f, low, high in columns))
+        )
     x, xp, fp = (result(node_as(each, F64)) for each in (x, xp, fp))
     if xp.ndim != 1 or extents.differ(xp.shape, fp.shape) or extents.is_shorter(xp.size, 1):
         raise ValueError(f"xp and fp must be vectors of one length, not of shapes {xp.shape} and {fp.shape}")
