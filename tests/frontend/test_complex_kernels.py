@@ -59,7 +59,7 @@ def escapes(z, w):
 
 def choices(z, w):
     table = (z, 1, w, 2.5)
-    picked = table[int(abs(z.real) * 10) % 4]
+    picked = table[int(abs(z.real) * 10) % 4] + int(np.where(z - z, 1, 2))
     return picked + (z == z) + (z != w) + (z == 1) + (1 if z - z else 2) + (not w) + sum((z, w))
 
 

@@ -12,7 +12,7 @@ from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.complex_numbers import negated
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.indexing import attribute
-from samebits.frontend.semantics.promotion import as_complex, as_number
+from samebits.frontend.semantics.promotion import as_complex, as_number, truth
 from samebits.frontend.semantics.values import (
     NONE,
     ComplexValue,
@@ -21,6 +21,7 @@ from samebits.frontend.semantics.values import (
     Thing,
     Tuple,
     boolean,
+    is_complex,
     scalars_in,
 )
 from samebits.ir.nodes import Const
@@ -75,6 +76,9 @@ def _conjugate(emit: Emitter, z: Thing, /) -> Thing:
 
 
 def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
+    condition = ScalarValue(truth(emit, condition))
+    if not (is_complex(x) or is_complex(y)):
+        return emit.call(np.where, [condition, x, y], {})
     z, w = as_complex(emit, [x, y], "an argument of `where`")
     parts = (emit.call(np.where, [condition, *pair], {}) for pair in zip(z.parts, w.parts, strict=True))
     return ComplexValue(*scalars_in(Tuple(tuple(parts))))
