@@ -24,7 +24,8 @@ from samebits.runtime.views import View
 _ALONE = tiling_of(1, 1, 1)
 _STRIP_BYTES = 64
 # By the rows' greatest mean length: how many of a GPU's lanes share one, and each one's terms in a turn.
-_TEAMS = (7, 1, 8), (32, 2, 8), (128, 8, 4), (math.inf, 16, 4)
+# With None, terms go through shared memory, which is as fast there, and faster if the lengths are uneven.
+_TEAMS = {7: (1, 8), 20: None, 48: (4, 8), 128: (8, 4), math.inf: (16, 4)}
 
 
 def spmv(csr: Any, x: Any, out: Any = None, *, order: str = "tree", device: DeviceLike = None) -> Any:
@@ -103,5 +104,6 @@ def _multiply_on_gpu(call: Call, fold: Fold, operands: tuple[View, ...], indptr:
     fold_segments(call, fold, operands, indptr, target, team)
 
 
-def _team_for(rows: int, entries: int) -> Tiling:
-    return next(tiling_of(lanes, run, 1) for most, lanes, run in _TEAMS if entries <= most * rows)
+def _team_for(rows: int, entries: int) -> Tiling | None:
+    team = next(team for most, team in _TEAMS.items() if entries <= most * rows)
+    return team and tiling_of(*team, 1)
