@@ -203,3 +203,13 @@ def test_a_fault_is_of_numpys_class(function, kind, device):
     with pytest.raises(kind) as caught:
         sb.jit(function, device=device)(np.arange(4.0))
     assert caught.value.where[:2] == (__file__, function.__code__.co_firstlineno) and caught.value.fix
+
+
+def test_a_ravel_that_may_be_a_view_never_goes_stale_silently():
+    def late_read(a, ends):
+        flat = a[:, : ends[0]].ravel()
+        a[0, 0] = 9
+        return flat.sum()
+
+    with pytest.raises(sb.CompileError, match="another name"):
+        sb.jit(late_read)(np.ones((2, 3)), np.array([3]))

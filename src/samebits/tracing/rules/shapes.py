@@ -98,10 +98,10 @@ rule(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: swapaxes(x, -1, 
 
 
 def _copied_for_layout(a: Tracer, shape: Shape) -> Tracer:
-    """At some run-time lengths NumPy would give a view. So after a store into it, `a` cannot be read."""
+    """At some run-time lengths NumPy would give a view. So after a store into one, the other is stale."""
     made = Tracer(builder().reshape(a.node, shape))
     if not is_static(a.shape):
-        made.storage.link(Link(a.storage), is_mutual=False)
+        made.storage.link(Link(a.storage))
     return made
 
 
