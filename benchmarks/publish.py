@@ -24,10 +24,10 @@ HEADLINE = {
 
 
 def tables(results: dict[str, list[Result]]) -> dict[str, str]:
-    """The text for each marked place of the page."""
+    """The text for each marked place of the page. Each file of results has the place of its name."""
     texts = {
-        device: "\n".join([TABLE_HEAD, *(row_of(row) for row in rows if not row.name.startswith(FUNCTIONS))])
-        for device, rows in results.items()
+        place: "\n".join([TABLE_HEAD, *(row_of(row) for row in rows if not row.name.startswith(FUNCTIONS))])
+        for place, rows in results.items()
     }
     functions: dict[str, list[str]] = {}
     for row in results["cpu"]:
@@ -72,15 +72,15 @@ def draw(results: dict[str, list[Result]], hardware: dict[str, str], path: Path)
 
 
 def main() -> None:
-    loaded = {device: load(ROOT / "benchmarks" / "results" / f"{device}.json") for device in ("cpu", "cuda")}
-    results = {device: rows for device, (_, rows) in loaded.items()}
+    loaded = {path.stem: load(path) for path in (ROOT / "benchmarks" / "results").glob("*.json")}
+    results = {place: rows for place, (_, rows) in loaded.items()}
     for page in (ROOT / "docs" / "benchmarks.md", ROOT / "README.md"):
         text = page.read_text(encoding="utf-8")
         for place, table in (tables(results) | {"headline": headline(results)}).items():
             text = re.sub(rf"(?s)(?<=<!-- {place} -->\n).*?(?=<!-- end -->)", f"\n{table}\n\n", text, count=1)
         page.write_text(text, encoding="utf-8")
     draw(
-        results,
+        {device: results[device] for device in ("cpu", "cuda")},
         {device: name for device, (name, _) in loaded.items()},
         ROOT / "docs" / "images" / "ratios.png",
     )

@@ -16,7 +16,7 @@ from samebits.errors import BoundsError, LaunchError
 from samebits.frontend import ArrayAnnotation
 from samebits.interchange import is_array as is_array
 from samebits.ir.float_mode import default_float_mode
-from samebits.runtime import copying, cuda_interface, devices, dlpack, views
+from samebits.runtime import copying, cuda_interface, devices, dlpack, scipy_calls, views
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.launch import HANDLER, handled_by
 from samebits.runtime.methods import NumpyMethods
@@ -257,9 +257,10 @@ class Array(_Annotation[_Element], NumpyMethods):
         return host.copy() if host is self._view else host
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> View:
-        if sys._getframe(1).f_code.co_qualname == "_spbase._matmul_dispatch":
+        if scipy_calls.is_sparse_product(converter := sys._getframe(1)):
             # SciPy would multiply on the host. It leaves a product to the operand only if that is no array.
             return np.empty((), object)
+        scipy_calls.warn_of_host_work(converter)
         if views.accelerator_of(self._view):
             if copy is False:
                 raise ValueError(f"an array on {self._place} cannot become a NumPy array without a copy")
