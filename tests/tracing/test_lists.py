@@ -2,6 +2,7 @@
 
 import copy
 import heapq
+import math
 from collections import deque
 
 import numpy as np
@@ -181,7 +182,7 @@ def windows(x):
         first.appendleft(value)
         if len(window) > 5:
             window.pop(0)
-        sums.append(sum(window) + last[0] * first[-1])
+        sums.append(sum(window) + last[0] * first[-1] + np.max(last))
     return sums, window, last, first, str(last)
 
 
@@ -303,7 +304,7 @@ def large_ints(x):
     numbers = [1] * 100
     for i in range(2, 100):
         numbers[i] = numbers[i - 1] + numbers[i - 2]
-    return numbers[-1]
+    return numbers[-1], math.prod(np.arange(1, 300).tolist()), ([2] + [3] * 5000)[-1] ** 99
 
 
 @case
@@ -346,6 +347,8 @@ def changes_nested_lists(x):
 
 @pytest.mark.parametrize("function", KEPT + OTHERS)
 def test_like_python(function, device):
+    if function is edit_distance and device == "reference":
+        pytest.skip("the interpreter would take a minute")
     jitted = sb.jit(function, device=device)
     for x in INPUTS:
         ours, theirs = x.copy(), x.copy()

@@ -1,6 +1,8 @@
 """Join lists of different lengths, or those with tables. What they do not know alike moves into one table.
 
-[0, 1]  with  [0, 1, 2]    ->    a table whose columns and length are slots
+For example:
+
+    [0, 1]  with  [0, 1, 2]    ->    a table whose columns and length are slots
 """
 
 from __future__ import annotations

@@ -40,10 +40,8 @@ class Log:
 
     def _site(self, key: Pattern | str) -> HeapLocation:
         self._sites.setdefault(key, Contents((), None))
-        read, restore = (
-            functools.partial(self._sites.get, key),
-            functools.partial(self._sites.__setitem__, key),
-        )
+        read = functools.partial(self._sites.get, key)
+        restore = functools.partial(self._sites.__setitem__, key)
         return HeapLocation(self._items, key, "this list", read, restore, current().heap.changing)
 
     def _used(self) -> dict[int, Table]:
@@ -102,13 +100,9 @@ class Log:
 
     def contents(self) -> Contents:
         table, appended = self.table, self._appended()
-        if table and appended:
+        if table and table.length != 0 and appended:
             pattern = tables.joint([table, appended])
-            appended = (
-                table.as_pattern(pattern).extended(appended.as_pattern(pattern))
-                if table.length != 0
-                else appended
-            )
+            appended = table.as_pattern(pattern).extended(appended.as_pattern(pattern))
         heap = current().heap
         contents = Contents(tuple(items_of(heap.fill_known(self._items))), appended or table)
         if len(self._used()) > 2 and not heap.is_new(self._items) and current().scope.follows_python:
@@ -176,9 +170,8 @@ def _in_order(head: Iterator[Any], sites: dict[int, Iterator[Any]], *tags: Any) 
 def contents_of(items: Any) -> Contents:
     """Of a tuple too. The table is None if it is sure to be empty."""
     heap = current().heap
-    return (
-        log.contents() if (log := heap.log_in(items)) else Contents(tuple(items_of(heap.fill(items))), None)
-    )
+    log = heap.log_in(items)
+    return log.contents() if log else Contents(tuple(items_of(heap.fill(items))), None)
 
 
 def made(like: Any, contents: Contents) -> Any:
@@ -224,11 +217,8 @@ def settle(changed: Mapping[Any, Any]) -> bool:
     heap, is_moved = current().heap, False
     for location, value in changed.items():
         log = type(value) is Contents and value.table and heap.log_in(location.holder)
-        if (
-            log
-            and location == heap.items_location(location.holder)
-            and log.length != getattr(log.table, "length", 0)
-        ):
+        has_appended = log and log.length != getattr(log.table, "length", 0)
+        if has_appended and location == heap.items_location(location.holder):
             log.replace(log.contents())
             is_moved = True
     return is_moved

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, MappingView
 from types import FunctionType, GenericAlias, UnionType
 from typing import Any
@@ -83,7 +84,7 @@ def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 
 def stacked(value: Any, depth: int = 3) -> Any:
-    """NumPy takes a list that ends in a log as an array."""
+    """NumPy takes a list that ends in a log as an array, and a deque as a list."""
     heap = current().heap
     if log := heap.log_in(value):
         current().step()
@@ -92,6 +93,8 @@ def stacked(value: Any, depth: int = 3) -> Any:
         if type(parts[-1]) is not Tracer:
             raise patterns.unlike()
         return as_numpy(np.concatenate, parts)
+    if type(value) is deque:
+        return items_of(heap.fill(value))
     if type(value) not in (tuple, list) or not depth:
         return value
     items = [stacked(item, depth - 1) for item in heap.fill_known(value)]

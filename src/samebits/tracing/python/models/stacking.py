@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,20 +14,13 @@ from samebits.tape.ir.primitive import with_extent
 from samebits.tape.ir.symbolic import Symbolic
 from samebits.tracing.core import extents, registry
 from samebits.tracing.core.ranges import exact_cast
-from samebits.tracing.core.state import builder, current
-from samebits.tracing.core.tracer import (
-    ArrayLike,
-    Tracer,
-    as_integer,
-    lift,
-    python_int,
-    result,
-)
+from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, lift, python_int, result
 from samebits.tracing.python.flow import logs, patterns
 from samebits.tracing.python.flow.patterns import Pattern, Split
 from samebits.tracing.python.flow.tables import Table
 from samebits.tracing.python.models import followed, lists, natives
-from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.models.calls import call, containers_in, model
 from samebits.tracing.python.state.values import Contents, items_of
 
 _WIDEST_ROW = 16
@@ -38,9 +30,13 @@ _WIDEST_ROW = 16
 
 
 def _is_long(array: Any) -> bool:
-    """Or of a length that depends on the data."""
+    """Or of a length that depends on the data. A constant gives Python's own numbers, which may be large."""
     hints, shape = current().hints, lift(array).shape
-    if not shape or not symbolic.is_static(shape[1:]):
+    if (
+        not shape
+        or not symbolic.is_static(shape[1:])
+        or current().when_known(lift(array).node) is Known.ALWAYS
+    ):
         return False
     is_long = type(shape[0]) is Symbolic or (shape[0] > lists.MOST_LISTED and not hints.is_cautious)
     hints.is_bold |= is_long
@@ -54,16 +50,12 @@ def _table_over(item: Any, columns: Sequence[Tracer]) -> Table:
 
 
 def take_all(items: Any, source: Any) -> bool:
-    """Extend a new list by a long array, or by a list with a log, without a loop. Gives whether it could."""
+    """Extend a new list by a long array, or a long or logged list, without a loop. Gives whether it could."""
     heap = current().heap
-    if (
-        heap.log_in(items)
-        or heap.outer(items)
-        or not heap.is_new(items)
-        or getattr(items, "maxlen", None) is not None
-    ):
+    is_plain = not (heap.log_in(items) or heap.outer(items) or getattr(items, "maxlen", None) is not None)
+    if not is_plain or not heap.is_new(items):
         return False
-    if type(source) in (list, deque) and heap.log_in(source):
+    if type(source) is not bytes and lists.is_counted(source):
         known, table = logs.contents_of(source)
     elif isinstance(source, ArrayLike) and _is_long(source):
         array = lift(source)
@@ -78,9 +70,12 @@ def take_all(items: Any, source: Any) -> bool:
 def to_list(array: Any) -> Any:
     array = lift(array)
     is_table = _is_long(array) and array.ndim <= 2 and all(0 < n <= _WIDEST_ROW for n in array.shape[1:])
+    if not is_table and not symbolic.is_static(array.shape):
+        return call(followed.tolist, array)
     if not is_table:
-        is_small = array.ndim < 2 and symbolic.is_static(array.shape)
-        return natives.ours(array.tolist) if is_small else call(followed.tolist, array)
+        for row in containers_in(made := natives.ours(array.tolist)):
+            current().heap.born(row)
+        return made
     current().step()
     item = {"b": False, "i": 0, "u": 0}.get(array.type.kind, 0.0)
     wide = Tracer(
