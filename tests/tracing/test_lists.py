@@ -290,6 +290,25 @@ def renamed_on_another_path(x):
     return values
 
 
+class Window:
+    def __init__(self):
+        self.values, self.rows = [], deque(maxlen=4)
+
+    def push(self, value):
+        self.values.append(value)
+        self.values = self.values[-3:]
+        self.rows.append(np.arange(2) * value)
+
+
+@kept
+def windows_in_an_object(x):
+    window, total = Window(), 0
+    for value in x:
+        window.push(value)
+        total += sum(window.values) + np.sum(window.rows)
+    return total, window.values
+
+
 @case
 def keeps_the_types_that_unrolling_tells(x):
     sums, scaled = [0] * 40, [0.1] * 40

@@ -29,7 +29,7 @@ from samebits.tracing.python.flow.joins import Build, Join, Slot
 from samebits.tracing.python.flow.numbers import is_number
 from samebits.tracing.python.flow.paths import Followed, Path, Paths
 from samebits.tracing.python.flow.writing import conditional_loop, counted_loop
-from samebits.tracing.python.state.values import ANY
+from samebits.tracing.python.state.values import ANY, Contents
 
 _MOST_PASSES = 8
 _LONGEST_PERIOD = 3
@@ -188,7 +188,7 @@ class KeptLoop:
         state.stack = [
             join.value("this value", pair) for pair in zip(self._entry.stack, back.stack, strict=True)
         ]
-        for location, value in body.after.items():
+        for location, value in sorted(body.after.items(), key=lambda pair: type(pair[1]) is Contents):
             if id(getattr(location, "holder", None)) in join.replaced - last.join.replaced:
                 continue  # the next pass changes the copy instead
             state.locations[location] = following.join_location(join, location, [location.read(), value])

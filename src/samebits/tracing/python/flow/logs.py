@@ -216,7 +216,7 @@ def settle(changed: Mapping[Any, Any]) -> bool:
     """Where a turn has moved what was appended into a list's table, do that before the loop instead."""
     heap, is_moved = current().heap, False
     for location, value in changed.items():
-        log = type(value) is Contents and value.table and heap.log_in(location.holder)
+        log: Any = type(value) is Contents and value.table and heap.log_in(location.holder)
         has_appended = log and log.length != getattr(log.table, "length", 0)
         if has_appended and location == heap.items_location(location.holder):
             log.replace(log.contents())

@@ -65,9 +65,9 @@ def _is_table(items: Any, key: Any) -> bool:
     given = [each.node for each in keys if type(each) is Tracer and not each.ndim and not each.type.is_float]
     if not any(trace.when_known(node) is Known.AT_RUN_TIME for node in given):
         return False
-    if trace.hints.is_cautious or not all(map(trace.is_stand_in, given)):
-        return True
     culprits = frozenset().union(*map(trace.culprits_of, given))
+    if trace.hints.is_cautious or not culprits or not all(map(trace.is_stand_in, given)):
+        return True
     is_long = prod(trace.turns.get(each, 1) for each in culprits) > _MOST_UNROLLED_TURNS
     if is_long and (known := items_of(trace.heap.fill(items))) and not _are_numbers(known):
         raise unknown(given[0], _OF_OBJECTS)
