@@ -232,6 +232,8 @@ class CostModel:
             else:
                 sizes = tuple(map(self._usual, worked_shape(node)))
                 time, inner = self._node(node, sizes, team), frozenset()
+                if self._is_simd and is_wide(node) and isinstance(node, nodes.Gather | nodes.Reduce):
+                    time *= 4  # kernels split a row where it wraps, and have wider trees
                 if _is_stored(node, tape):
                     time += self._statement(node, sizes, team)
             total, shared = total + time, shared | inner
@@ -315,7 +317,6 @@ class CostModel:
             time /= 8  # by tiles
         if isinstance(node, nodes.MatMul) and node.size == 1:
             return time / self._crowding(team)
-        time *= 0.75 if self._is_simd else 1  # a kernel's threads have more lanes than a team
         # Several nodes share a launch, and so its waking.
         return min(time, time / units + self._rates.wake / 8) if time < inf else time
 

@@ -119,11 +119,7 @@ class Team:
         self.size, self.own, self._scope = before
 
     def share(
-        self,
-        count: Value,
-        visit: Callable[[Value], object],
-        carried: Sequence[SsaVariable] = (),
-        width: int = 0,
+        self, count: Value, visit: Callable[[Value], object], carried: Sequence[SsaVariable] = ()
     ) -> None:
         """Neighbouring threads take neighbouring positions."""
         b, width = self.b, self.size
