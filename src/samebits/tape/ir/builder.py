@@ -199,6 +199,14 @@ class Builder:
                 if last.bits
                 else self.op("and", *operands[:2])
             )
+        if (
+            op == "select"
+            and last.type is I64
+            and isinstance(first, nodes.Apply)
+            and first.op in ("lt", "le")
+        ):
+            if set(first.operands) == set(operands[1:]):  # as in Python's `min` and `max`
+                return self.op("min" if operands[1] is first.operands[0] else "max", *operands[1:])
         if op == "not" and isinstance(first, nodes.Apply) and first.op == "not":
             return first.operands[0]
         if first.type is BOOL and op in ("and", "or"):
