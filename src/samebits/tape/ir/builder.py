@@ -5,7 +5,6 @@ Callers check their users' input first: shapes and types here are trusted.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +22,7 @@ from samebits.ir.types import BOOL, I64, Type
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.broadcasting import broadcast_shape, broadcast_shapes, may_stretch, unequal_at
+from samebits.tape.ir.identities import simplified
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
 from samebits.tape.ir.primitive import Form, Primitive, with_extent
@@ -32,7 +32,6 @@ Operand = Node | int | float
 Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
 Key = Sequence[int | slice | None]
 
-_COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "eq", "ne")}
 _NOTHING_TO_TAKE = Complaint(
     BoundsError, "index {value} is taken from an empty axis", "test its length first"
 )
@@ -184,42 +183,9 @@ class Builder:
                 return self.broadcast(operands[1 if operands[0].bits else 2], shape)
             if op == "select" and operands[1] is operands[2]:
                 return self.broadcast(operands[1], shape)
-            if not shape and (simpler := self._on_scalars(op, *operands)):
+            if not shape and (simpler := simplified(self, op, *operands)):
                 return simpler
         return self.make(nodes.Apply, type_, shape, tuple(operands), op)
-
-    def _on_scalars(self, op: str, *operands: Node) -> Node | None:
-        """What the bounds of integers decide, and what a known truth value does."""
-        first, last = operands[0], operands[-1]
-        if op == "select" and last.type is BOOL and isinstance(then := operands[1], Constant):
-            return self.op("or", first, last) if then.bits else self.op("and", self.op("not", first), last)
-        if op == "select" and last.type is BOOL and isinstance(last, Constant):
-            return (
-                self.op("or", self.op("not", first), operands[1])
-                if last.bits
-                else self.op("and", *operands[:2])
-            )
-        if (
-            op == "select"
-            and last.type is I64
-            and isinstance(first, nodes.Apply)
-            and first.op in ("lt", "le")
-        ):
-            if set(first.operands) == set(operands[1:]):  # as in Python's `min` and `max`
-                return self.op("min" if operands[1] is first.operands[0] else "max", *operands[1:])
-        if op == "not" and isinstance(first, nodes.Apply) and first.op == "not":
-            return first.operands[0]
-        if first.type is BOOL and op in ("and", "or"):
-            for known, other in ((first, last), (last, first)):
-                if isinstance(known, Constant):
-                    return other if known.bits == (op == "and") else known
-        if first.type is not I64 or op not in ("lt", "le", "eq", "ne", "min", "max"):
-            return None
-        low, high = symbolic.bounds(integer_of(last) - integer_of(first))
-        if op in ("min", "max"):
-            return None if low < 0 < high else first if (low >= 0) == (op == "min") else last
-        answers = {_COMPARISONS[op](0, gap) for gap in (low, high, min(max(0, low), high))}
-        return self.constant(answers.pop(), BOOL) if len(answers) == 1 else None
 
     def op(self, name: str, *operands: Operand) -> Node:
         """A row of the IR's op table."""
