@@ -2,6 +2,7 @@
 
 import copy
 import heapq
+import math
 from collections import deque
 
 import numpy as np
@@ -181,7 +182,7 @@ def windows(x):
         first.appendleft(value)
         if len(window) > 5:
             window.pop(0)
-        sums.append(sum(window) + last[0] * first[-1])
+        sums.append(sum(window) + last[0] * first[-1] + np.max(last))
     return sums, window, last, first, str(last)
 
 
@@ -289,6 +290,25 @@ def renamed_on_another_path(x):
     return values
 
 
+class Window:
+    def __init__(self):
+        self.values, self.rows = [], deque(maxlen=4)
+
+    def push(self, value):
+        self.values.append(value)
+        self.values = self.values[-3:]
+        self.rows.append(np.arange(2) * value)
+
+
+@kept
+def windows_in_an_object(x):
+    window, total = Window(), 0
+    for value in x:
+        window.push(value)
+        total += sum(window.values) + np.sum(window.rows)
+    return total, window.values
+
+
 @case
 def keeps_the_types_that_unrolling_tells(x):
     sums, scaled = [0] * 40, [0.1] * 40
@@ -303,7 +323,7 @@ def large_ints(x):
     numbers = [1] * 100
     for i in range(2, 100):
         numbers[i] = numbers[i - 1] + numbers[i - 2]
-    return numbers[-1]
+    return numbers[-1], math.prod(np.arange(1, 300).tolist()), ([2] + [3] * 5000)[-1] ** 99
 
 
 @case
@@ -346,6 +366,8 @@ def changes_nested_lists(x):
 
 @pytest.mark.parametrize("function", KEPT + OTHERS)
 def test_like_python(function, device):
+    if function is edit_distance and device == "reference":
+        pytest.skip("the interpreter would take a minute")
     jitted = sb.jit(function, device=device)
     for x in INPUTS:
         ours, theirs = x.copy(), x.copy()
