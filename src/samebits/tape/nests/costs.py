@@ -20,7 +20,15 @@ from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Sharing, Tape
 from samebits.tape.nests.dependence import InTurn, made_in, why_serial
-from samebits.tape.nests.indices import coefficient, folded_shape, is_small, most, offsets_of, unknown
+from samebits.tape.nests.indices import (
+    MOST_REGISTERS,
+    coefficient,
+    folded_shape,
+    is_small,
+    most,
+    offsets_of,
+    unknown,
+)
 from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.sorting import Nonzero
@@ -86,9 +94,20 @@ def is_wide(node: Node) -> bool:
 
 
 def has_lanes(loop: nodes.Iterated) -> bool:
-    """Whether a thread for each element can keep the state in registers, which beats any nest."""
-    is_static = not any(node.lengths for node in nodes.within(loop))
-    return is_static and prod(lanes_of(loop) or ()) >= _FEWEST_LANES
+    """Whether the fuser can keep arrays of the state in registers that a nest would store, or in lanes."""
+    inner = nodes.within(loop)
+    if any(node.lengths for node in inner):
+        return False
+    largest = max(each.size for each in loop.operands)
+    if largest <= 1 or (lanes := lanes_of(loop)) is None:
+        return False
+    is_plain = not any(
+        prod(worked_shape(node)) > largest
+        or isinstance(node, nodes.Scatter)
+        or (isinstance(node, nodes.Update) and node.moved)
+        for node in inner
+    )
+    return prod(lanes) >= _FEWEST_LANES or (is_plain and (bool(lanes) or largest > MOST_REGISTERS))
 
 
 def _is_nonzero(node: Node) -> bool:

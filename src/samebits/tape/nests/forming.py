@@ -38,9 +38,7 @@ class _Former(Copier):
                 return self._nest(node, sharing)
             why = obstacle_in(node) or "its steps are large"
             how = (
-                "one kernel, with a thread for each element"
-                if is_lanes
-                else f"a loop of kernels, since {why}"
+                "one kernel, with its arrays in registers" if is_lanes else f"a loop of kernels, since {why}"
             )
             self._remarks.setdefault(node.span, f"kept as {how}")
             if not is_lanes:
