@@ -290,6 +290,16 @@ def renamed_on_another_path(x):
     return values
 
 
+@kept
+def two_rows_in_turn(x):
+    before, row = [0] * 41, [0] * 41
+    for a in x[1:]:
+        for j in range(40):
+            row[j + 1] = before[j] + 1 if a == x[39 - j] else max(before[j + 1], row[j])
+        before, row = row, before
+    return before
+
+
 class Window:
     def __init__(self):
         self.values, self.rows = [], deque(maxlen=4)
@@ -366,7 +376,7 @@ def changes_nested_lists(x):
 
 @pytest.mark.parametrize("function", KEPT + OTHERS)
 def test_like_python(function, device):
-    if function is edit_distance and device == "reference":
+    if function in (edit_distance, two_rows_in_turn) and device == "reference":
         pytest.skip("the interpreter would take a minute")
     jitted = sb.jit(function, device=device)
     for x in INPUTS:

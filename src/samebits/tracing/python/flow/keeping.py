@@ -168,13 +168,13 @@ class KeptLoop:
         )
 
     def _swaps(self, body: Arm, back: Path) -> bool:
-        """Whether it passes arrays round, as in `u, v = v, u`. After a whole round none has moved."""
+        """Whether it swaps arrays or lists, as in `u, v = v, u`. After a whole round none has moved."""
         pairs = [(self._entry.variables[number], back.variables[number]) for number in self._live]
         pairs += [(location.read(), value) for location, value in body.after.items()]
         moves = {
             id(old): id(new)
             for old, new in pairs
-            if type(old) is Tracer and old.kind is ARRAY and old is not new
+            if (type(old) is list or (type(old) is Tracer and old.kind is ARRAY)) and old is not new
         }
         return any(
             moves.get(moves.get(new, 0), 0) == old or moves.get(new) == old for old, new in moves.items()

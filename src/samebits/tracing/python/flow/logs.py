@@ -49,15 +49,19 @@ class Log:
         found = (site.table for site in self._sites.values())
         return {tag: table for tag, table in enumerate(found) if table and table.length != 0}
 
+    def _counters(self) -> list[Table]:
+        """Those whose lengths add up to its own. With one site, a run needs no order."""
+        used = list(self._used().values())
+        return [table for table in (self.table, *(used[1:] if len(used) == 2 else used[:1])) if table]
+
     @property
     def length(self) -> int:
         """Without the known items."""
-        return sum(table.length for table in (self.table, self._used().get(0)) if table)
+        return sum(table.length for table in self._counters())
 
     @property
     def size(self) -> int:
-        used = list(self._used().values())
-        return sum(table.size for table in (self.table, *(used[1:] if len(used) == 2 else used[:1])) if table)
+        return sum(table.size for table in self._counters())
 
     def append(self, item: Any) -> None:
         self._site(_ORDER)

@@ -92,10 +92,12 @@ def _are_numbers(items: Sequence[Any], *, of_one_type: bool = False) -> bool:
 # Reading
 
 
+def _known_count(items: Any) -> int:
+    return int(built_in_base(type(items)).__len__(current().heap.fill_known(items)))
+
+
 def _size(items: Any) -> int:
-    heap = current().heap
-    log = heap.log_in(items)
-    return built_in_base(type(items)).__len__(heap.fill_known(items)) + (log.size if log else 0)  # type: ignore[no-any-return]
+    return _known_count(items) + (log.size if (log := current().heap.log_in(items)) else 0)
 
 
 def _length(items: Any) -> Any:
@@ -192,7 +194,7 @@ def _set(items: Any, key: Any, item: Any) -> Any:
     if type(key) is slice:
         return MISSING
     heap, position = current().heap, _position(items, key, "list assignment index out of range")
-    if type(position) is not Symbolic and position < len(items_of(heap.fill_known(items))):
+    if type(position) is not Symbolic and position < _known_count(items):
         heap.changing_items(items)
         return built_in_base(type(items)).__setitem__(items, position, item)
     try:
@@ -298,18 +300,24 @@ def is_counted(value: Any) -> bool:
 
 
 def counted(items: Any) -> Counted:
-    trace, size = current(), _size(items)
-    trace.hints.is_bold = True
+    heap = current().heap
+    current().hints.is_bold = True
+
+    def length() -> Any:
+        """Unlike the size, it keeps its form when items move into a table."""
+        return _known_count(items) + getattr(heap.log_in(items), "length", 0)
+
+    first = length()
 
     def check() -> None:
-        if _size(items) != size:
+        if length() != first:
             raise _resized()
 
     def item(position: int) -> Any:
         check()
         return _byte(items, python_int(position)) if type(items) is bytes else _item_at(items, position)
 
-    return Counted(size, item, [check])
+    return Counted(_size(items), item, [check])
 
 
 def _resized() -> MismatchError:
