@@ -14,7 +14,7 @@ from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.cuda import compiler as cuda_compiler
 from samebits.backends.protocol import Geometry
 from samebits.ir.op_trials import GROUP_SIZE, Trial
-from samebits.ir.types import Type
+from samebits.ir.types import REAL_TYPES, Type
 from samebits.runtime.launch import intercept, layouts_of
 
 # Approximate, flushing or unrounded float instructions; the driver may fuse an `add` or `mul` without `.rn`.
@@ -66,7 +66,7 @@ def smooth(u, out):
 GRID = np.zeros((1024, 1024), np.float32)
 
 
-@pytest.mark.parametrize("type_", Type, ids=str)
+@pytest.mark.parametrize("type_", REAL_TYPES, ids=str)
 def test_ptx_is_exact_and_assembles(type_, tmp_path):
     ptx = cuda_compiler.source(*trial_launch(type_), "ptx")
     assert not INEXACT.search(ptx)

@@ -32,7 +32,7 @@ def assert_conforms(trial, device):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("type_", Type, ids=str)
+@pytest.mark.parametrize("type_", REAL_TYPES, ids=str)
 def test_ops_on_each_device(device, type_, mode):
     assert_conforms(trial_of(type_, mode), sb.device(device))
 

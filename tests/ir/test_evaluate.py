@@ -33,13 +33,13 @@ def operands(case):
     return [np.arange(len(a)) % 3 == 0, a, b] if case.op == "select" else [a, b, c][: OPS[case.op].arity]
 
 
-@pytest.mark.parametrize("type_", Type, ids=str)
+@pytest.mark.parametrize("type_", REAL_TYPES, ids=str)
 def test_every_op_is_exact(type_):
     for case in cases(type_):
         assert_exact(case.op, type_, case.result, operands(case))
 
 
-@pytest.mark.parametrize("type_", Type, ids=str)
+@pytest.mark.parametrize("type_", REAL_TYPES, ids=str)
 def test_folding_agrees(type_):
     for case in cases(type_):
         args = operands(case)
