@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,20 @@ def kernels_for(execution: Execution) -> Iterator[None]:
         yield
     finally:
         FORCED_EXECUTION.reset(token)
+
+
+class FusedArray(NamedTuple):
+    """An array that is not in memory: a reader computes its elements, or a writer consumes them.
+
+    A kernel calls `function(operands, index, parts)`, where the index leaves out the axes of extent 1. A
+    reader gives the element, as a pair if it is complex. A writer must be called once for each element.
+    """
+
+    function: object
+    operands: tuple[Any, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    steps: tuple[int, ...]  # along each axis of the index, in the memory that the function mostly uses
 
 
 class Call(OptionChecks):

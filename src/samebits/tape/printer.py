@@ -83,7 +83,7 @@ class _Printer:
             case nodes.Scatter():
                 return f"scatter {node.op} {operands}"
             case nodes.PrimitiveCall():
-                options = (f" {name}={value}" for name, value in vars(node.primitive).items())
+                options = (f" {name}={value}" for name, value in vars(node.primitive.described).items())
                 return f"call {node.name} {operands}{''.join(options)}"
             case nodes.KernelCall():
                 return f"call {node.name} {operands}"
@@ -105,6 +105,9 @@ class _Printer:
                 self._launched += count
                 if isinstance(item, UnfusedKernels):
                     work = f"{printable(item.node.name)}{_sharing(item.node)} for {self._name(item.node)}"
+                    written = item.writer.made if item.writer else ()
+                    work += f", making {self._names(written)}" if written else ""
+                    work += self._fused_into([item.node, *written]) if item.reader or item.writer else ""
                 elif isinstance(item, FusedKernel) and item.is_copy:
                     work = f"copy for {self._names(item.made)} over {list(item.instance.extents)}"
                 else:
@@ -117,7 +120,7 @@ class _Printer:
         waiting = [operand for node in made for operand in node.operands]
         while waiting:
             node = waiting.pop()
-            if node not in found and node not in self._stored and not isinstance(node, LEAVES):
+            if node not in found and node not in self._stored and not isinstance(node, (*LEAVES, nodes.Compound)):
                 found.add(node)
                 waiting += node.operands
         return f", with {self._names(sorted(found, key=self._numbers.__getitem__))}" if found else ""

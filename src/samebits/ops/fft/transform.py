@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import isqrt, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from samebits.backends.capabilities import SIMD_WORKERS
-from samebits.ops.calls import Call
+from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fft import tiling
 from samebits.ops.fft.batches import Axis, arranged, batch_axes, lines_of
+from samebits.ops.fft.fusing import End
 from samebits.ops.fft.kernels import tiles
-from samebits.ops.fft.kernels.lines import ACROSS
+from samebits.ops.fft.kernels.lines import ACROSS, Layout
 from samebits.ops.fft.recipes import COMPLEX, FROM_HALF, TO_HALF, Recipe
 from samebits.runtime.views import View, view_in
 
@@ -24,8 +25,19 @@ _LEAST_SHARE = 1 << 13  # elements that are worth a worker
 _FREE_BYTES = 1 << 25  # of scratch memory, which are not worth more launches
 _PADDING = 5  # positions that keep a CPU's two buffers out of each other's cache sets
 
-Swaps = tuple[bool, bool]  # whether the parts change places on the way in, and on the way out
-_UNSWAPPED = False, False
+
+class _Side(NamedTuple):
+    """Lines that a launch takes or gives."""
+
+    lines: View
+    swaps: bool = False  # whether the parts change places on the way
+    end: End | None = None  # if the lines are of its view
+
+    def part(self, lines: View) -> _Side:
+        return self._replace(lines=lines)
+
+    def arranged(self, axes: list[Axis], side: int, lanes: int | None = None) -> tuple[Any, Layout]:
+        return (self.end.arranged if self.end else arranged)(self.lines, axes, side, lanes)
 
 
 class Sweep(NamedTuple):
@@ -37,72 +49,77 @@ class Sweep(NamedTuple):
     scale: float
 
 
-def transform(call: Call, x: View, out: View, sweeps: Sequence[Sweep], inverse: bool) -> None:
+def transform(
+    call: Call, x: View | FusedArray, out: View | FusedArray, sweeps: Sequence[Sweep], inverse: bool
+) -> None:
     """Only the first sweep may take real lines, and only the last may give them. Others work in place."""
-    spectrum = x if sweeps[-1].recipe.kind == FROM_HALF else out
-    targets, buffers = [out], [out] if spectrum is out else []
+    first, last = (End(each, sweeps[0].table) if isinstance(each, FusedArray) else each for each in (x, out))
+    gives_reals = sweeps[-1].recipe.kind == FROM_HALF
+    targets, buffers = [last], [] if gives_reals or isinstance(last, End) else [last]
     for sweep in reversed(sweeps[1:]):
         source = target = targets[0]
-        if sweep.recipe.kind != COMPLEX or not _Lines(call, sweep, target, target).fits_tile():
+        is_in_place = sweep.recipe.kind == COMPLEX and not isinstance(target, End)
+        if not (is_in_place and _Lines(call, sweep, target, target, inverse).fits_tile()):
             if all(buffer is target for buffer in buffers):
-                buffers.append(call.scratch(spectrum.shape, f"c{2 * sweep.table.itemsize}"))
+                buffers.append(call.scratch((x if gives_reals else out).shape, f"c{2 * sweep.table.itemsize}"))
             source = next(buffer for buffer in buffers if buffer is not target)
         targets.insert(0, source)
-    for sweep, source, target in zip(sweeps, [x, *targets], targets, strict=False):
-        _Lines(call, sweep, source, target).transform(inverse)
+    for sweep, source, target in zip(sweeps, [first, *targets], targets, strict=False):
+        _Lines(call, sweep, source, target, inverse).transform()
 
 
 class _Lines:
-    def __init__(self, call: Call, sweep: Sweep, x: View, out: View) -> None:
+    def __init__(self, call: Call, sweep: Sweep, x: View | End, out: View | End, inverse: bool) -> None:
+        def side(array: View | End, real_kind: str) -> _Side:
+            view, end = (array.view, array) if isinstance(array, End) else (array, None)
+            return _Side(lines_of(view, sweep.axis, in_pairs=in_pairs and kind == real_kind), inverse, end)
+
         self._call, self._recipe, self._table = call, sweep.recipe, sweep.table
         kind, in_pairs = sweep.recipe.kind, sweep.recipe.core < sweep.recipe.length
-        self._source = lines_of(x, sweep.axis, in_pairs=in_pairs and kind == TO_HALF)
-        self._target = lines_of(out, sweep.axis, in_pairs=in_pairs and kind == FROM_HALF)
+        self._source, self._target = side(x, TO_HALF), side(out, FROM_HALF)
         self._scale = sweep.scale / 2 if in_pairs and kind == TO_HALF else sweep.scale
         self._in_lanes = call.execution is SIMD_WORKERS
         self._lanes = tiling.lanes_of(call.capabilities, self._table.itemsize)
 
     def fits_tile(self) -> bool:
-        axes, size = batch_axes(self._source, self._target, self._lanes), self._recipe.size
+        source, target = self._source.lines, self._target.lines
+        axes, size = batch_axes(source, target, self._lanes), self._recipe.size
         if size < _SHORTEST_CUT:
             return True
         if self._in_lanes:
             return size <= _LONGEST_IN_LANES and 2 * axes[-1].extent > self._lanes
-        return self._teams(self._recipe, self._source, self._target, axes, 1).lines > 0
+        return self._teams(self._recipe, source, target, axes, 1).lines > 0
 
-    def transform(self, inverse: bool) -> None:
+    def transform(self) -> None:
         recipe, source, target = self._recipe, self._source, self._target
         if self.fits_tile():
-            self._launch(recipe, source, target, 1, self._scale, (inverse, inverse))
+            self._launch(recipe, source, target, 1, self._scale)
         elif recipe.core < recipe.size:
-            self._convolve(inverse)
+            self._convolve()
         elif recipe.kind == COMPLEX:
-            self._in_pieces(source, target, self._scale, (inverse, inverse))
+            self._in_pieces(source, target, self._scale)
         elif recipe.kind == TO_HALF:
-            self._in_pieces(source, spectra := self._working_copy(target), 1, _UNSWAPPED)
-            self._convert(tiles.CLOSE, spectra, target, self._scale, _UNSWAPPED)
+            self._in_pieces(source, spectra := _Side(self._working_copy(target.lines)), 1)
+            self._convert(tiles.CLOSE, spectra, target, self._scale)
         else:
-            self._convert(tiles.OPEN, source, spectra := self._working_copy(target), 1, (True, False))
-            lines = target if recipe.core < recipe.length else self._working_copy(target)
-            self._in_pieces(spectra, lines, self._scale, (False, True))
-            if lines is not target:
-                self._call.copy(target, lines[..., :1])
+            self._convert(tiles.OPEN, source, spectra := _Side(self._working_copy(target.lines)), 1)
+            self._in_pieces(spectra, target, self._scale)
 
-    def _convolve(self, inverse: bool) -> None:
+    def _convolve(self) -> None:
         """Some of the lines at a time, so that their two padded copies are no larger than the whole batch."""
-        source, target = self._source[None], self._target[None]
+        source, target = self._source.lines[None], self._target.lines[None]
         axis = max(range(source.ndim - 2), key=source.shape.__getitem__)
         source, target = source.swapaxes(0, axis), target.swapaxes(0, axis)
         padded_bytes = 2 * self._table.itemsize * self._recipe.size * prod(target.shape[1:-2])
         count = min(max(max(target.nbytes, _FREE_BYTES) // (2 * padded_bytes), 1), len(target))
         copies = self._working_copy(target[:count]), self._working_copy(target[:count])
         for first in range(0, len(target), count):
-            padded, spectra = (copy[: len(target) - first] for copy in copies)
-            self._convert(tiles.OPEN, source[first : first + count], padded, 1, (inverse, False))
-            self._in_pieces(padded, spectra, 1, _UNSWAPPED)
-            self._convert(tiles.FILTER, spectra, padded, 1, _UNSWAPPED)
-            self._in_pieces(padded, spectra, 1, _UNSWAPPED)
-            self._convert(tiles.CLOSE, spectra, target[first : first + count], self._scale, (False, inverse))
+            padded, spectra = (_Side(copy[: len(target) - first]) for copy in copies)
+            self._convert(tiles.OPEN, self._source.part(source[first : first + count]), padded, 1)
+            self._in_pieces(padded, spectra, 1)
+            self._convert(tiles.FILTER, spectra, padded, 1)
+            self._in_pieces(padded, spectra, 1)
+            self._convert(tiles.CLOSE, spectra, self._target.part(target[first : first + count]), self._scale)
 
     def _working_copy(self, model: View) -> View:
         """For complex lines of the stages' length. Its axes lie in the order of the model's."""
@@ -111,34 +128,32 @@ class _Lines:
         memory = self._call.scratch((*(shape[axis] for axis in order), 2), self._table.dtype)
         return memory.transpose(*map(order.index, range(len(shape))), len(shape))
 
-    def _convert(self, work: str, source: View, target: View, scale: float, swaps: Swaps) -> None:
-        axes = batch_axes(source, target, self._lanes)
-        (x, taken), (out, given) = arranged(source, axes, 0), arranged(target, axes, 1)
-        threads = prod(axis.extent for axis in axes[:-1]), axes[-1].extent, target.shape[-2]
-        given_to_all = x, out, self._table, self._table.dtype.type(scale), swaps
+    def _convert(self, work: str, source: _Side, target: _Side, scale: float) -> None:
+        axes = batch_axes(source.lines, target.lines, self._lanes)
+        (x, taken), (out, given) = source.arranged(axes, 0), target.arranged(axes, 1)
+        threads = prod(axis.extent for axis in axes[:-1]), axes[-1].extent, target.lines.shape[-2]
+        given_to_all = x, out, self._table, self._table.dtype.type(scale), (source.swaps, target.swaps)
         self._call.launch(tiles.convert, *given_to_all, work, self._recipe, (taken, given), threads=threads)
 
-    def _in_pieces(self, source: View, target: View, scale: float, swaps: Swaps) -> None:
+    def _in_pieces(self, source: _Side, target: _Side, scale: float) -> None:
         """Each launch takes a run of stages. The first reverses the digits, so the others work in place."""
         recipe = self._recipe
         runs = tiling.grouped(recipe.primes, min(_LONGEST_PIECE, max(recipe.size // 8, isqrt(recipe.size))))
         sizes, before = [prod(run) for run in runs], 1
+        has_room = not target.end and target.lines.shape[-1] == 2
+        work = _Side(target.lines if has_room else self._working_copy(target.lines))
         for number, (primes, size) in enumerate(zip(runs, sizes, strict=True)):
-            if number == 0:
-                x = _cut(source, sizes, 0)
-                out = _cut(target, sizes[::-1], len(sizes) - 1, reverses=True)
-            else:
-                x = out = _cut(target, [recipe.size // (before * size), size, before], 1)
-            circles = tuple(recipe.circles[recipe.primes.index(prime)] for prime in primes)
             is_last = number == len(runs) - 1
-            self._launch(
-                Recipe(COMPLEX, size, size, size, primes, circles, 0, 0, 0),
-                x,
-                out,
-                before,
-                scale if is_last else 1,
-                (swaps[0] and number == 0, swaps[1] and is_last),
-            )
+            x, out = work if number else source, target if is_last else work
+            if number == 0:
+                x = x.part(_cut(x.lines, sizes, 0))
+                out = out.part(_cut(out.lines, sizes[::-1], len(sizes) - 1, reverses=True))
+            else:
+                digits = recipe.size // (before * size), size, before
+                x, out = (each.part(_cut(each.lines, digits, 1)) for each in (x, out))
+            circles = tuple(recipe.circles[recipe.primes.index(prime)] for prime in primes)
+            piece = Recipe(COMPLEX, size, size, size, primes, circles, 0, 0, 0)
+            self._launch(piece, x, out, before, scale if is_last else 1)
             before *= size
 
     def _teams(
@@ -149,26 +164,24 @@ class _Lines:
             recipe, self._table.itemsize, self._call.capabilities, is_first=before == 1, is_across=is_across
         )
 
-    def _launch(
-        self, recipe: Recipe, source: View, target: View, before: int, scale: float, swaps: Swaps
-    ) -> None:
+    def _launch(self, recipe: Recipe, source: _Side, target: _Side, before: int, scale: float) -> None:
         call, table = self._call, self._table
-        axes = batch_axes(source, target, self._lanes, ends_in_elements=before > 1)
+        axes = batch_axes(source.lines, target.lines, self._lanes, ends_in_elements=before > 1)
         flat = self._lanes if self._in_lanes else None
-        (x, taken), (out, given) = arranged(source, axes, 0, flat), arranged(target, axes, 1, flat)
+        (x, taken), (out, given) = source.arranged(axes, 0, flat), target.arranged(axes, 1, flat)
         if self._in_lanes:
             passes = tiling.passes_of(recipe, is_first=before == 1)
             is_across = taken.axes == given.axes == ACROSS and recipe.size > _LONGEST_NARROW
             lines = tiling.lanes_of(call.capabilities, table.itemsize, is_across=is_across)
             team, pitch = 1, recipe.size + _PADDING
         else:
-            teams = self._teams(recipe, source, target, axes, before)
+            teams = self._teams(recipe, source.lines, target.lines, axes, before)
             passes, lines, team, pitch = teams.passes, teams.lines, teams.team, teams.pitch
         element_axis = next((k for k, axis in enumerate(axes) if axis.is_elements), None)
-        counts = source.shape[-2], target.shape[-2]
+        counts = source.lines.shape[-2], target.lines.shape[-2]
         plan = tiles.Tiling(recipe, passes, taken, given, *counts, lines, pitch, before, element_axis)
         count = prod(axis.extent for axis in axes[:-1]) * -(-axes[-1].extent // lines)
-        arguments = x, out, table, table.dtype.type(scale), swaps
+        arguments = x, out, table, table.dtype.type(scale), (source.swaps, target.swaps)
         if not self._in_lanes:
             call.launch(tiles.transform_in_teams, *arguments, plan, groups=count, group_size=lines * team)
             return

@@ -12,6 +12,7 @@ from math import prod
 
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.places import Places
+from samebits.tape.buffers.schedule import FusedEnd, UnfusedKernels
 from samebits.tape.buffers.templates import Traversal
 from samebits.tape.fusion import regions
 from samebits.tape.fusion.grouping import Group
@@ -25,6 +26,7 @@ FEW_ELEMENTS = 2048  # which one launch fills sooner than several fill their edg
 _UNCACHED_BYTES = 1 << 24  # of a temporary that is better taken piece by piece
 _PIECE_BYTES = 1 << 17  # for each worker
 _MOST_PIECES = 128
+_DISPENSABLE = TaskKind.COMPUTE, TaskKind.PRIMITIVE  # if only their own kernel reads what they make
 
 
 class Overwriting(Places):
@@ -43,7 +45,7 @@ class Overwriting(Places):
                 changed.add(self._places[task.node].allocation)
                 roots += task.roots if is_direct else self._staged(task, afterwards)
                 made += task.updates
-            elif task.kind is not TaskKind.COMPUTE or self._live.needed(task.node, self._time) is not None:
+            elif task.kind not in _DISPENSABLE or self._live.needed(task.node, self._time) is not None:
                 for node in dict.fromkeys(store.data[0] for store in task.stores):
                     self._settle(node, self._output_place(node, task, loads, changed))
                     changed.add(self._places[node].allocation)
@@ -63,7 +65,11 @@ class Overwriting(Places):
         ):
             self._in_pieces(group, roots, afterwards, made, rows)
             roots = afterwards = []
-        if roots:
+        if first.kind is TaskKind.PRIMITIVE:
+            given = [store.args[0] for store in first.roots]
+            writer = self._schedule.end(first.domain, [*given, *roots], self._places, made, group.forwarded)
+            self._call(first, [], writer)
+        elif roots:
             with self._repacked(first.domain, loads, changed):
                 first_walk = Traversal.ANY_ORDER if afterwards else walk
                 self._launch(first.domain, roots, made, forwarded=group.forwarded, walk=first_walk)
@@ -71,6 +77,16 @@ class Overwriting(Places):
             self._launch(first.domain, afterwards, made, walk=walk, is_copy=True)
         for node, place in saved.items():
             self._move(node, place)
+
+    def _call(self, task: Task, results: list[Place], writer: FusedEnd | None = None) -> None:
+        """Launch a primitive that has `Ends`."""
+        node, own = task.node.operands[0], task.reader
+        assert isinstance(node, nodes.PrimitiveCall)
+        reader = own and self._schedule.end(own.domain, own.roots, self._places, [node], {})
+        operands = list(map(self._in_memory, node.operands[bool(reader) :]))
+        of_ends = [each for end in (reader, writer) if end for each in end.instance.allocations]
+        self._schedule.touch([*of_ends, *(place.allocation for place in (*operands, *results))])
+        self.items.append(UnfusedKernels(node, operands, results, reader, writer))
 
     def _rows_at_once(self, group: Group, loads: list[Term], stores: list[Term]) -> int:
         """How many positions on the first axis fill the caches, if threads look no further back; else 0."""

@@ -19,7 +19,7 @@ from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.tasks import TaskKind, results_of
 from samebits.tape.fusion.terms import index_of
 from samebits.tape.ir import nodes
-from samebits.tape.ir.nodes import LEAVES, Node, Tape, Turns
+from samebits.tape.ir.nodes import Node, Tape, Turns
 
 # Plans a nested tape, as `compiler.plan` does: its arguments, its outputs' homes, and its turns.
 Planner = Callable[[Tape, dict[Node, Place], Sequence[Place], int], "Placement"]
@@ -73,6 +73,8 @@ class Placement(Overwriting):
         first = group.tasks[0]
         if first.kind is TaskKind.COMPOUND:
             self._compound(first.node)
+        elif first.kind is TaskKind.PRIMITIVE and len(group.tasks) == 1:
+            self._call(first, [self._settle(first.node, self._empty_place(first.node, contiguous=True))])
         elif first.kind is TaskKind.REDUCE:
             self._settle(first.node, self._empty_place(first.node))
             self.items.append(self._schedule.reduction(first, self._places))
@@ -176,9 +178,6 @@ class Placement(Overwriting):
             ):
                 return place
         return None
-
-    def _in_memory(self, node: Node) -> Place:
-        return self._copy_of(node) if isinstance(node, LEAVES) else self._places[node]
 
     def _take_over(self, operand: Node, result: Node, node: Node) -> Place:
         """A place with the operand's elements, which the node is free to change."""

@@ -113,6 +113,9 @@ class Places:
         self._copy(node, place, [regions.whole(node.shape)])
         return place
 
+    def _in_memory(self, node: Node) -> Place:
+        return self._copy_of(node) if isinstance(node, LEAVES) else self._places[node]
+
     def _saved(self, node: Node, box: Box) -> Place:
         """A copy of the part of a node that is still needed."""
         small = self._new(node.type, regions.shape_of(box))

@@ -30,10 +30,19 @@ class FusedReduction(NamedTuple):
     target: Place  # with the instance's leading axes
 
 
+class FusedEnd(NamedTuple):
+    """A primitive's reader, whose roots are an element's parts; or its writer, whose first roots are."""
+
+    instance: Instance
+    made: Sequence[Node]
+
+
 class UnfusedKernels(NamedTuple):
     node: nodes.Unfused
-    operands: list[Place]
-    results: list[Place]
+    operands: list[Place]  # without one that the reader computes
+    results: list[Place]  # none if there is a writer
+    reader: FusedEnd | None = None
+    writer: FusedEnd | None = None
 
 
 class Choice(NamedTuple):
@@ -125,6 +134,16 @@ class Schedule:
         )
         self.touch(instance.allocations)
         return FusedKernel(self._shared(instance), made, is_copy)
+
+    def end(
+        self,
+        domain: Shape,
+        roots: Sequence[Term],
+        places: Mapping[Node, Place],
+        made: Sequence[Node],
+        forwarded: Mapping[Term, Term],
+    ) -> FusedEnd:
+        return FusedEnd(self._shared(self._writer(domain, places, forwarded).for_primitive(roots)), made)
 
     def reduction(self, task: Task, places: Mapping[Node, Place]) -> FusedReduction:
         node, result = task.node, places[task.node]

@@ -157,6 +157,10 @@ class TemplateWriter:
         )
         return self._use(numbers, axes, ())
 
+    def for_primitive(self, roots: Sequence[Term]) -> Instance:
+        """With the domain's own axes, since the primitive arranges them."""
+        return self._use(self._list(roots), [[axis] for axis in range(len(self._domain))], ())
+
     def _list(self, roots: Sequence[Term]) -> tuple[int, ...]:
         """Number the terms, each after its arguments. Each use of a constant is a step of its own."""
         listed: list[int] = []

@@ -1,4 +1,4 @@
-"""Write a template as the IR of a kernel, or as the terms of a reduction of `sb.ops`."""
+"""Write a template as the IR of a kernel, or as a reader or a writer for the kernels of `sb.ops`."""
 
 from __future__ import annotations
 
@@ -87,10 +87,11 @@ _faultless_program = functools.lru_cache(maxsize=1024)(_program)
 
 
 @functools.lru_cache(maxsize=1024)
-def reader_of(template: Template, bindings: tuple[Binding, ...]) -> object:
-    """A fold's reader, whose operands are an array with the shape of the terms, and then as for a kernel."""
+def function_of(template: Template, bindings: tuple[Binding, ...]) -> object:
+    """A reader or a writer. Its operands are an array that it does not use, and then as for a kernel."""
+    variables = [root for root in template.roots if template.steps[root].kind is TermKind.VARIABLE]
 
-    def read(emit: Builder, operands: Any, at: Any, position: Any) -> things.ScalarValue:
+    def function(emit: Builder, operands: Any, at: Any, parts: Any) -> things.Thing:
         arrays, scalars = (
             operands.items[1 : 1 + len(template.allocations)],
             operands.items[1 + len(template.allocations) :],
@@ -99,10 +100,14 @@ def reader_of(template: Template, bindings: tuple[Binding, ...]) -> object:
             emit, template, bindings, [each.buffer for each in arrays], [each.value for each in scalars]
         )
         emitter.positions = [each.value for each in at.items]
-        return things.ScalarValue(emitter.emit(template.roots)[0])
+        if variables:
+            emitter.inside(template.roots, zip(variables, (each.value for each in parts.items), strict=True))
+            return things.NONE
+        found = tuple(map(things.ScalarValue, emitter.emit(template.roots)))
+        return found[0] if len(found) == 1 else things.Tuple(found)
 
-    library.register(read, read)
-    return read
+    library.register(function, function)
+    return function
 
 
 def _parts(step: TemplateTerm) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
@@ -172,7 +177,7 @@ class TemplateEmitter:
                 self._values[number] = self._step(self._steps[number])
         return [self._values[root] for root in roots]
 
-    def _inside(self, roots: Sequence[int], bound: Iterable[tuple[int, Value]] = ()) -> list[Any]:
+    def inside(self, roots: Sequence[int], bound: Iterable[tuple[int, Value]] = ()) -> list[Any]:
         outer, self._values = self._values, self._values | dict(bound)
         values, self._values = self.emit(roots), outer
         return values
@@ -251,7 +256,7 @@ class TemplateEmitter:
         with b.branch(condition, label) as branch:
             for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
                 with b.arm(branch, body):
-                    b.jump(label, self._inside(side)[len(side) - count :])
+                    b.jump(label, self.inside(side)[len(side) - count :])
         return label.values
 
     def _loop(
@@ -264,7 +269,7 @@ class TemplateEmitter:
             with b.unless(b.op("lt", current[0], head) if is_counted else current[0]):
                 b.forget(turn)
                 b.jump(done)
-            again, *following = self._inside(inner, zip(variables, current, strict=True))[-len(current) :]
+            again, *following = self.inside(inner, zip(variables, current, strict=True))[-len(current) :]
             if waits:
                 b.add(nodes.Barrier(nodes.Scope.GROUP))
             b.write(turn, b.op("add", current[0], 1) if is_counted else again)
@@ -282,7 +287,7 @@ class TemplateEmitter:
         stack = Buffer("totals", step.type, (levels,), Space.LOCAL)
         b.add(nodes.Declare(stack))
         with b.count(0, count, 1) as position:
-            total = b.variable(self._inside(step.args[3:], [(step.args[2], position)])[0])
+            total = b.variable(self.inside(step.args[3:], [(step.args[2], position)])[0])
             top = b.op("ctz", b.op("not", position))
             with b.count(0, top, 1, total) as level:
                 b.write(total, b.op(op, b.load(stack, [level]), b.read(total)))

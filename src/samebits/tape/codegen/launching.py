@@ -13,8 +13,8 @@ from samebits.backends import script
 from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.backends.protocol import Device, Geometry, Origin
 from samebits.ir.effects import fault_sites
-from samebits.ir.types import BOOL, I32, I64, Type
-from samebits.ops.calls import Call
+from samebits.ir.types import BOOL, COMPLEX_OF, I32, I64, Type
+from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fold import folding
 from samebits.ops.fold.lines import Lines, lies_side_by_side
 from samebits.runtime import views
@@ -26,6 +26,7 @@ from samebits.tape.buffers.bindings import Arguments, Binding, bind, blanks_of
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.schedule import (
     Choice,
+    FusedEnd,
     FusedKernel,
     FusedReduction,
     Item,
@@ -34,12 +35,15 @@ from samebits.tape.buffers.schedule import (
     leaves_of,
 )
 from samebits.tape.codegen import emission
-from samebits.tape.codegen.unfused import SharedScratch, lower
+from samebits.tape.codegen.unfused import SharedScratch, lower, lower_fused
 from samebits.tape.ir.integers import range_of
-from samebits.tape.ir.nodes import Check, Loop, Nest, While, within
+from samebits.tape.ir.nodes import Check, Loop, Nest, Node, PrimitiveCall, While, within
+from samebits.tape.ir.primitive import Form
 from samebits.tape.nests.kernel import kernel_of
 
 _FOLDS = {"add": "sum", "mul": "prod"}
+
+_Fused = FusedKernel | FusedReduction | FusedEnd
 
 
 class Launcher:
@@ -59,11 +63,12 @@ class Launcher:
         self.counts: dict[int, int] = {}  # of each item's launches, by its identity
         self._faults, self._may_have_faulted = [check.fault for check in checks], False
         self._filled: dict[int, tuple[tuple[Binding, ...], list[Any]]] = {}  # by each item's identity
-        self._code: dict[tuple[int, type], Any] = {}  # a program or a reader, by its template's identity
-        alike: dict[tuple[int, type], list[FusedKernel | FusedReduction]] = defaultdict(list)
-        for item in leaves_of(items):
-            if not isinstance(item, UnfusedKernels):
-                alike[id(item.instance.template), type(item)].append(item)
+        self._code: dict[tuple[int, type], Any] = {}  # a program or a function, by its template's identity
+        alike: dict[tuple[int, type], list[_Fused]] = defaultdict(list)
+        for leaf in leaves_of(items):
+            for fused in (leaf.reader, leaf.writer) if isinstance(leaf, UnfusedKernels) else (leaf,):
+                if fused:
+                    alike[id(fused.instance.template), type(fused)].append(fused)
         for sharing in alike.values():
             bindings, columns = _bindings_of(sharing, device)
             numbers = [_scalars(*column) for column in columns]
@@ -108,6 +113,8 @@ class Launcher:
     def _launches(self, item: FusedKernel | FusedReduction | UnfusedKernels) -> list[Launch]:
         if isinstance(item, UnfusedKernels) and isinstance(item.node, Nest):
             return self._nest(item.node, item.operands, item.results)
+        if isinstance(item, UnfusedKernels) and (item.reader or item.writer):
+            return self._primitive(item)
         if isinstance(item, UnfusedKernels):
             results = list(map(self._view, item.results))
             changed = dict(zip(item.node.overwrites, results, strict=False))
@@ -116,19 +123,9 @@ class Launcher:
             ]
             own = [self._rows[place.allocation] for place in (*item.operands, *item.results)]
             return self.scratch.launches(lambda: lower(item.node, operands, results, self._device), own)
-        instance, (bindings, scalars) = item.instance, self._filled[id(item)]
-        if (key := (id(instance.template), type(item))) not in self._code:
-            self._code[key] = (
-                emission.program_of(instance.template, bindings, self._faults)
-                if isinstance(item, FusedKernel)
-                else emission.reader_of(instance.template, bindings)
-            )
-        code, arguments = (
-            self._code[key],
-            [*(self._rows[allocation] for allocation in instance.allocations), *scalars],
-        )
         if isinstance(item, FusedReduction):
-            return self._reduction(item, code, arguments)
+            return self._reduction(item)
+        instance, code, arguments = item.instance, self._code_of(item), self._arguments(item)
         threads = (
             instance.extents
             if len(instance.extents) <= 3
@@ -137,6 +134,29 @@ class Launcher:
         threads = (1,) if instance.template.is_serial or not threads else threads
         geometry = Geometry(threads, code.group_size or DEFAULT_GROUP_SIZES[code.rank])
         return [Launch(code, tuple(arguments), geometry, self._device, self._origin)]
+
+    def _code_of(self, item: _Fused) -> Any:
+        template, bindings = item.instance.template, self._filled[id(item)][0]
+        if (key := (id(template), type(item))) not in self._code:
+            self._code[key] = (
+                emission.program_of(template, bindings, self._faults)
+                if isinstance(item, FusedKernel)
+                else emission.function_of(template, bindings)
+            )
+        return self._code[key]
+
+    def _arguments(self, item: _Fused) -> list[Any]:
+        return [*(self._rows[each] for each in item.instance.allocations), *self._filled[id(item)][1]]
+
+    def _samples(self, item: _Fused) -> list[Any]:
+        """Arguments for a launch that is only captured, with zeros for the scalars that a run is given."""
+        samples, first, types = self._arguments(item), len(item.instance.allocations), item.instance.template.parameters
+        samples[first : first + len(types)] = [type_.dtype.type(0) for type_ in types]
+        return samples
+
+    def _unsampled(self, launch: Launch, item: _Fused, start: int) -> Launch:
+        given, own = launch.arguments, self._arguments(item)
+        return launch._replace(arguments=(*given[:start], *own, *given[start + len(own) :]))
 
     def _nest(self, nest: Nest, operands: Sequence[Place], results: Sequence[Place]) -> list[Launch]:
         kernel = kernel_of(nest, operands, results, self._device.capabilities, emission.report)
@@ -148,7 +168,37 @@ class Launcher:
             [Launch(kernel.program, given, kernel.geometry, self._device, self._origin)], rows
         )
 
-    def _reduction(self, item: FusedReduction, reader: Any, arguments: list[Any]) -> list[Launch]:
+    def _primitive(self, item: UnfusedKernels) -> list[Launch]:
+        node, ends = item.node, [end for end in (item.reader, item.writer) if end]
+        assert isinstance(node, PrimitiveCall)
+        own = [self._rows[place.allocation] for place in (*item.operands, *item.results)]
+        own += [self._rows[allocation] for end in ends for allocation in end.instance.allocations]
+        marks = {id(end): own[0][:1] for end in ends}  # each shows where its end's arguments are in a launch
+
+        def fused(end: FusedEnd | None, form: Form) -> list[FusedArray]:
+            if not end:
+                return []
+            is_complex = prod(end.instance.extents) < prod(form.shape)
+            type_, shape = (COMPLEX_OF[form.type], form.shape[:-1]) if is_complex else form
+            operands = marks[id(end)], *self._samples(end)
+            return [FusedArray(self._code_of(end), operands, shape, type_.dtype, end.instance.steps)]
+
+        operands = [*fused(item.reader, node.operands[0].form), *map(self._view, item.operands)]
+        results = [*fused(item.writer, node.results[0]), *map(self._view, item.results)]
+        launches = self.scratch.launches(lambda: lower_fused(node, operands, results, self._device), own)
+        for end in ends:
+            starts = {
+                number: position + 1
+                for number, launch in enumerate(launches)
+                for position, argument in enumerate(launch.arguments)
+                if argument is marks[id(end)]
+            }
+            assert starts, node.primitive
+            for number, start in starts.items():
+                launches[number] = self._unsampled(launches[number], end, start)
+        return launches
+
+    def _reduction(self, item: FusedReduction) -> list[Launch]:
         instance, node, call = item.instance, item.node, Call("sum", self._device)
         target, count = self._view(item.target), len(item.target.shape)
         kept, folded = instance.extents[:count], instance.extents[count:]
@@ -159,35 +209,25 @@ class Launcher:
         # The first operand gives the shape, and by its type how wide the terms are. It is never read.
         widest = max([node.type, *instance.template.allocations], key=lambda type_: type_.size)
         shaper = view_in(target, 0, instance.extents, (0,) * len(instance.extents), widest.dtype)
-        samples, first = list(arguments), len(instance.allocations)
-        samples[first : first + len(instance.parameters)] = [
-            type_.dtype.type(0) for type_ in instance.template.parameters
-        ]
-        fold = folding.fold_into(_FOLDS.get(node.op, node.op), node.type.dtype, reader)
-        own = [self._rows[item.target.allocation], *arguments[:first]]
+        samples = self._samples(item)
+        fold = folding.fold_into(_FOLDS.get(node.op, node.op), node.type.dtype, self._code_of(item))
+        own = [self._rows[each] for each in (item.target.allocation, *instance.allocations)]
         launches = self.scratch.launches(
             lambda: folding.reduce_lines(call, fold, (shaper, *samples), target[..., None], lines), own
         )
-        given = launches[0].arguments
-        return [
-            launches[0]._replace(arguments=(given[0], *arguments, *given[1 + len(arguments) :])),
-            *launches[1:],
-        ]
+        return [self._unsampled(launches[0], item, 1), *launches[1:]]
 
 
 def _bindings_of(
-    items: Sequence[FusedKernel | FusedReduction], device: Device
+    items: Sequence[_Fused], device: Device
 ) -> tuple[tuple[Binding, ...], Arguments]:
     """For items of one template. The one with the most work decides what is worth compiling in."""
     item = max(items, key=lambda each: prod(each.instance.extents))
     instance, axes = item.instance, range(item.instance.template.rank)
-    if isinstance(item, FusedKernel):
-        made, lane_axis = item.made, len(axes) - 1
-    else:
-        made, lane_axis = (
-            [item.node],
-            min(axes, key=lambda axis: abs(instance.steps[axis]) or I64.highest, default=-1),
-        )
+    made: Sequence[Node] = [item.node] if isinstance(item, FusedReduction) else item.made
+    lane_axis = len(axes) - 1
+    if not isinstance(item, FusedKernel):
+        lane_axis = min(axes, key=lambda axis: abs(instance.steps[axis]) or I64.highest, default=-1)
     blanks = blanks_of(instance, lane_axis, is_simd=device.capabilities.execution is SIMD_WORKERS)
     columns = list(zip(*(each.instance.numbers for each in items), strict=True))
     return bind((made[0].span if made else None, instance.template), blanks, columns)

@@ -14,6 +14,7 @@ from samebits.errors import CompileError, LaunchError
 from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import I64
+from samebits.ops.calls import FusedArray
 from samebits.runtime import views
 from samebits.runtime.array import Array
 from samebits.runtime.launch import Launch, submit
@@ -38,6 +39,16 @@ def lower(node: Unfused, operands: Sequence[View], results: Sequence[View], devi
     except LaunchError as error:
         error.where = node.span or error.where
         raise
+
+
+def lower_fused(
+    node: PrimitiveCall, operands: Sequence[View | FusedArray], results: Sequence[View | FusedArray], device: Device
+) -> None:
+    sources, targets = (
+        [each if isinstance(each, FusedArray) else Array(each, device.name) for each in given]
+        for given in (operands, results)
+    )
+    node.primitive.lower_fused(sources, targets, device)
 
 
 def _view_for(argument: Argument, operands: Sequence[View]) -> View:

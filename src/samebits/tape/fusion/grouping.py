@@ -2,6 +2,7 @@
 
     a[i] = exp(x[i])  |  b[i] = a[i] * x[i]    ->    t = exp(x[i]); a[i] = t; b[i] = t * x[i]
 
+A primitive that takes a writer is joined in the same way, by the tasks that follow from its result.
 It needs the tasks in program order, and moves none past one that it depends on.
 """
 
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from samebits.tape.fusion import regions
-from samebits.tape.fusion.materialization import Materialization, is_alias, signature
+from samebits.tape.fusion.materialization import MOST_IN_AN_END, Materialization, is_alias, signature
 from samebits.tape.fusion.tasks import Task, TaskKind, results_of
 from samebits.tape.fusion.terms import Index, Term, index_of
 from samebits.tape.ir import nodes
@@ -102,16 +103,15 @@ class _Grouping:
 
     def _suits(self, task: Task, place: int, overwritten: Node | None) -> bool:
         group = self.groups[place]
-        if group.tasks[0].domain != task.domain or group.tasks[0].kind not in (
-            TaskKind.COMPUTE,
-            TaskKind.UPDATE,
-        ):
+        first = group.tasks[0]
+        is_writer = first.kind is TaskKind.PRIMITIVE and bool(first.roots)
+        if first.domain != task.domain or not (is_writer or first.kind in (TaskKind.COMPUTE, TaskKind.UPDATE)):
             return False
         follows = False
         for load in task.loads:
             if self._made_in.get(load.data) == place:
                 maker = self._makers[load.data]
-                if maker.kind is not TaskKind.COMPUTE or load.args not in _stored_at(maker):
+                if maker.kind is TaskKind.UPDATE or load.args not in _stored_at(maker):
                     return False
                 follows = True
         own = _stored_at(task)
@@ -126,6 +126,9 @@ class _Grouping:
             and not _clashes(own, overwritten, task.loads)
         ):
             return False
+        if is_writer:
+            work = sum(work for each, work in (group.work | task.work).items() if isinstance(each, Term))
+            return follows and work <= MOST_IN_AN_END
         if not follows and not self._gains(task, group):
             return False
         work = sum(group.work.values()) + sum(

@@ -18,6 +18,7 @@ from samebits.tape.fusion.terms import Term
 from samebits.tape.ir import functions, nodes, windows
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Tape
+from samebits.tape.ir.primitive import Ends
 
 # Work is counted in simple operations on one element.
 _KERNEL_WORK = 600
@@ -25,7 +26,7 @@ _MANY_TURNS = 16
 ARRAY_WORK = 12  # so that a kernel's arguments fit in a GPU's launch
 _HEAVY = 100  # past this, it is never worth repeating
 _LIGHT = 8  # may be repeated along a broadcast axis
-_MOST_IN_A_REDUCTION = 50  # whose kernels unroll their terms many times
+MOST_IN_AN_END = 50  # a reader or a writer, which the kernels of `sb.ops` unroll many times
 _LAUNCH_WORK = 2000
 _MOST_READS = 32
 _MOST_PIECES = 8  # of an array that is put together where it is read
@@ -66,11 +67,13 @@ class Materialization:
         self._work: dict[Node, int] = {}
         # Integers that follow from positions, counters and other scalars.
         self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
+        self.ends = {node: ends for node in tape.nodes if any(ends := options.ends_of(node))}
         self._require()
         if options.fused:
             self._rescue()
             self._weigh()
             self._share()
+            self._keep_plain_operands()
             self._keep_aliases()
         else:
             self.stored.update(node for node in tape.nodes if not isinstance(node, (*LEAVES, nodes.Check)))
@@ -85,11 +88,14 @@ class Materialization:
 
     def _require(self) -> None:
         pieces: dict[Node, int] = {}
+        joins = {join for node, ends in self.ends.items() for join in self._joins(node.operands[0], ends)}
         for node in self._tape.nodes:
             if isinstance(node, nodes.Compound):
-                captured = node.uses()[len(node.operands) :]
-                for used in captured if node in self.lanes else node.uses():
+                fused = len(node.operands) if node in self.lanes else int(self._has_reader(node))
+                for used in node.uses()[fused:]:
                     self._store(used)
+            elif node in joins:
+                continue
             elif isinstance(node, nodes.Update):
                 base = node.operands[0]
                 before = 0 if isinstance(base, nodes.Constant) else pieces.get(base, _MOST_PIECES)
@@ -108,6 +114,32 @@ class Materialization:
                     self._of_positions.add(node)
         for output in self._tape.outputs:
             self._store(output)
+
+    def _has_reader(self, node: Node) -> bool:
+        return self.is_long_reduction(node) or (node in self.ends and self.ends[node].read is not None)
+
+    def _joins(self, operand: Node, ends: Ends) -> Sequence[Node]:
+        """The two updates that interleave a complex operand's parts, which a reader takes apart again."""
+        if not (ends.read and ends.read.is_complex and isinstance(operand, nodes.Update)):
+            return ()
+        joins = operand, operand.operands[0]
+        are_parts = all(
+            isinstance(join, nodes.Update)
+            and self.users[join] == 1
+            and not (join.moved or join.window[-1].step)
+            and 2 * join.operands[1].size == join.size
+            for join in joins
+        )
+        return joins if are_parts and isinstance(joins[1].operands[0], nodes.Constant) else ()
+
+    def _keep_plain_operands(self) -> None:
+        """A primitive needs no reader for a view of a stored node."""
+        for node in filter(self._has_reader, self.ends):
+            source = node.operands[0]
+            while source not in self.stored and is_alias(source):
+                source = source.operands[0]
+            if source in self.stored:
+                self._store(node.operands[0])
 
     def _store_pieced_terms(self, terms: Node) -> None:
         """A tree's blocks cross rows, so finding a term's piece costs more than a trip through the cache."""
@@ -176,6 +208,8 @@ class Materialization:
             case nodes.Compound() if node in self.lanes:
                 for operand in operands:
                     yield operand, operand.shape, max(operand.size, prod(self.lanes[node]))
+            case nodes.PrimitiveCall() if self._has_reader(node):
+                yield operands[0], None, operands[0].size
 
     def _is_worth_storing(self, node: Node, reads: Reads) -> bool:
         work, size = self._work[node], node.size
@@ -259,20 +293,20 @@ class Materialization:
     def _share(self) -> None:
         """Follow each kernel's reads back through what it computes, and store those read too often."""
         reads: dict[Node, Reads] = defaultdict(dict)
-        in_reductions: set[Node] = set()
+        in_readers: set[Node] = set()
         for node in reversed(self._tape.nodes):
             own = reads.pop(node, {})
-            is_too_much = node in in_reductions and self._work.get(node, 0) > _MOST_IN_A_REDUCTION
+            is_too_much = node in in_readers and self._work.get(node, 0) > MOST_IN_AN_END
             if node not in self.stored and node in self._work:
                 if self._is_worth_storing(node, own) or (is_too_much and self._own_work(node)):
                     self._store(node)
             if node in self.stored or isinstance(node, nodes.Compound):
                 own = {id(node): node.size}
-                in_reductions.discard(node)
+                in_readers.discard(node)
             if isinstance(node, nodes.Check):
                 own[id(node)] = reads[node.operands[1]][id(node)] = node.size
-            if node in in_reductions or self.is_long_reduction(node):
-                in_reductions.update(node.operands)
+            if node in in_readers or self._has_reader(node):
+                in_readers.update(node.operands)
             for earlier, count in own.items():
                 for operand, way, asked in self._reads(node, count):
                     if operand not in self.stored and self._work.get(operand):

@@ -10,6 +10,7 @@ from samebits.ir.types import F64
 from samebits.tape.fusion.lowering import MOST_UNROLLED, folded_length
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.primitive import Ends
 
 CPU_LANES = 16
 _LONGEST_PAIRING = 512
@@ -24,6 +25,11 @@ class Options(NamedTuple):
     @property
     def is_simd(self) -> bool:
         return self.capabilities.execution is SIMD_WORKERS
+
+    def ends_of(self, node: Node) -> Ends:
+        if not (self.fused and isinstance(node, nodes.PrimitiveCall)):
+            return Ends()
+        return node.primitive.ends(self.capabilities, *(operand.form for operand in node.operands))
 
     def folds_in_thread(self, node: Node) -> bool:
         """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from itertools import product
 from math import prod
 
+from samebits.ir.types import Type
 from samebits.tape.fusion.lanes import CheckNumbering, LaneLowering, fault_of
 from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.materialization import ARRAY_WORK, Materialization, is_alias, work_of
@@ -16,6 +17,7 @@ from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of, p
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import Node, Shape, Tape
+from samebits.tape.ir.primitive import Ends
 
 # A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.
 _VECTOR_BYTES = 64
@@ -32,6 +34,7 @@ class TaskKind(Enum):
     CHECK = auto()
     LANES = auto()
     REDUCE = auto()  # its one root is a term of the reduction
+    PRIMITIVE = auto()  # the result of one with `Ends`; the roots store variables, which its writer is given
     COMPOUND = auto()  # a call, or control flow around other kernels
 
 
@@ -46,6 +49,7 @@ class Task:
     loads: list[Term] = field(default_factory=list)
     stores: list[Term] = field(default_factory=list)
     work: dict[Term | Node, int] = field(default_factory=dict)
+    reader: Task | None = None  # of a primitive's first operand, unless that is stored
 
     @property
     def elements(self) -> int:
@@ -98,11 +102,34 @@ class Tasks:
                 lanes = materialization.lanes[node]
                 roots = LaneLowering(self._lowering, node, lanes, self._report).effects(results[node])
                 tasks.append(Task(TaskKind.LANES, node, domain_of(lanes), roots).measured())
+            elif node in materialization.ends:
+                tasks.append(self._primitive(results[node][0], materialization.ends[node]))
             elif isinstance(node, nodes.Compound):
                 tasks.append(Task(TaskKind.COMPOUND, node, wholly=node.uses()))
             elif node in materialization.stored and not isinstance(node, nodes.Result):
                 tasks.append(self._stored(node))
         return tasks
+
+    def _primitive(self, result: Node, ends: Ends) -> Task:
+        """It loads its first operand even if that is stored, so that a writer's stores keep clear of it."""
+        terms, (operand, *others) = self._terms, result.operands[0].operands
+        domain, indices = self._element(operand, ends.read)
+        reader = Task(TaskKind.COMPUTE, operand, domain, [self._lowering.value(operand, at) for at in indices])
+        task = Task(TaskKind.PRIMITIVE, result, wholly=others, loads=reader.measured().loads)
+        if ends.read and operand not in self._materialization.stored:
+            task.reader = reader
+        if ends.written:
+            task.domain, indices = self._element(result, ends.written)
+            task.roots = [terms.store(result, at, terms.variable(result.type)) for at in indices]
+            task.stores = list(task.roots)
+        return task
+
+    def _element(self, node: Node, type_: Type | None) -> tuple[Shape, list[Index]]:
+        """The domain of an array with elements of this type, and the index of each of an element's parts."""
+        if not (type_ and type_.is_complex):
+            return domain_of(node.shape), [self._terms.positions(node.shape)]
+        own = self._terms.positions(node.shape[:-1])
+        return domain_of(node.shape[:-1]), [(*own, self._terms.integer(part)) for part in (0, 1)]
 
     def _stored(self, node: Node) -> Task:
         lowering, terms, first = self._lowering, self._terms, node.operands[0]

@@ -320,7 +320,7 @@ class PrimitiveCall(Unfused):
 
     @property
     def name(self) -> str:
-        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self.primitive).__name__).lower()
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self.primitive.described).__name__).lower()
 
 
 class Part(NamedTuple):

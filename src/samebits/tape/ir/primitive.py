@@ -6,11 +6,15 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Final, NamedTuple, dataclass_transform
+from typing import TYPE_CHECKING, Final, NamedTuple, dataclass_transform
 
+from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
 from samebits.runtime.array import Array
+
+if TYPE_CHECKING:
+    from samebits.ops.calls import FusedArray
 
 Shape = tuple[int, ...]
 
@@ -22,6 +26,16 @@ EDGE: Final = ...
 class Form(NamedTuple):
     type: Type
     shape: Shape
+
+
+class Ends(NamedTuple):
+    """For a primitive's first operand and for its only result: the type of an element, if it can be fused.
+
+    Where that is complex, the array's last axis has the parts.
+    """
+
+    read: Type | None = None
+    written: Type | None = None
 
 
 @dataclass_transform(frozen_default=True)
@@ -37,6 +51,11 @@ class Primitive(ABC):
         given = dict(zip(names, values, strict=False), **named)
         assert len(given) == len(values) + len(named) and given.keys() <= names.keys(), names
         vars(self).update({name: given[name] if name in given else getattr(self, name) for name in names})
+
+    @property
+    def described(self) -> Primitive:
+        """The one whose name and parameters `explain` shows."""
+        return self
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and vars(self) == vars(other)
@@ -54,6 +73,19 @@ class Primitive(ABC):
     @abstractmethod
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         """Make the launches, which are captured once. So it must read no element. Results are in C order."""
+
+    def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
+        """Where it does elementwise work as fast as another kernel would."""
+        return Ends()
+
+    def lower_fused(
+        self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
+    ) -> None:
+        """As `lower`, with one or both of its `ends` fused.
+
+        The writer may overwrite what the first operand has at the same index, or reads for that index.
+        """
+        raise NotImplementedError
 
     def batched(self) -> Primitive | None:
         """The same for operands and results with one more leading axis. With None, `sb.vmap` loops."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
 from samebits.ir.types import COMPLEX_OF
-from samebits.ops.calls import Call
+from samebits.ops.calls import Call, FusedArray
+from samebits.ops.fft import fusing
 from samebits.ops.fft.recipes import FROM_HALF, TO_HALF, recipe_for
 from samebits.ops.fft.transform import Sweep, transform
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, Shape, with_extent
+from samebits.tape.ir.primitive import AlongLastAxes, Ends, Form, Neutral, Shape, with_extent
 
 
 class Fourier(AlongLastAxes):
@@ -31,10 +33,23 @@ class Fourier(AlongLastAxes):
     def neutrals(self, *operands: Form) -> list[Neutral]:
         return [None] * len(operands)  # only the other axes may have run-time lengths
 
+    def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
+        x, (out,) = operands[0], self.results(*operands)
+        first, last = (recipe_for(self.kinds[end], self.lengths[end]) for end in (0, -1))
+        reads = fusing.suits_reader(first, x.shape, self.axes[0], capabilities)
+        writes = fusing.suits(last, out.shape, self.axes[-1])
+        return Ends(x.type if reads else None, out.type if writes else None)
+
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
-        x, *tables, out = (array._view for array in (*operands, *results))
-        if not out.size:
+        self.lower_fused(operands, results, device)
+
+    def lower_fused(
+        self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
+    ) -> None:
+        x, out = (each._view if isinstance(each, Array) else each for each in (operands[0], *results))
+        if 0 in out.shape:
             return
+        tables = [table._view for table in operands[1:] if isinstance(table, Array)]
         # Under `sb.vmap`, a table is repeated along leading axes.
         tables = [table[(0,) * (table.ndim - 2)] for table in tables]
         recipes = map(recipe_for, self.kinds, self.lengths)

@@ -13,17 +13,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import TypeVar
 
+from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
+from samebits.ops.calls import FusedArray
 from samebits.runtime.array import Array, view_of
 from samebits.runtime.views import view_in
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Axis, Node, Tape
-from samebits.tape.ir.primitive import EDGE, Form, Neutral, Primitive
+from samebits.tape.ir.primitive import EDGE, Ends, Form, Neutral, Primitive
 from samebits.tape.ir.rewriting import Copier
+
+_Given = TypeVar("_Given", bound=Array | FusedArray)
 
 
 def lower_complex(tape: Tape) -> Tape:
@@ -47,6 +52,10 @@ class Interleaved(Primitive):
     primitive: Primitive
     types: tuple[Type, ...]  # of its own operands
 
+    @property
+    def described(self) -> Primitive:
+        return self.primitive
+
     def _forms(self, operands: Sequence[Form]) -> list[Form]:
         pairs = zip(self.types, operands, strict=True)
         return [Form(type_, shape[:-1] if type_.is_complex else shape) for type_, (_, shape) in pairs]
@@ -64,20 +73,31 @@ class Interleaved(Primitive):
         assert all(each in (0, None, EDGE) for type_, each in pairs if type_.is_complex), "one for both parts"
         return neutrals
 
+    def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
+        return self.primitive.ends(capabilities, *self._forms(operands))
+
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
-        forms = self._forms(
-            [Form(type_, each.shape) for type_, each in zip(self.types, operands, strict=True)]
-        )
-        given = list(map(_as_complex, operands, forms))
-        self.primitive.lower(given, list(map(_as_complex, results, self.primitive.results(*forms))), device)
+        self.primitive.lower(*self._joined(operands, results), device)
+
+    def lower_fused(
+        self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
+    ) -> None:
+        self.primitive.lower_fused(*self._joined(operands, results), device)
+
+    def _joined(
+        self, operands: Sequence[_Given], results: Sequence[_Given]
+    ) -> tuple[list[_Given | Array], list[_Given | Array]]:
+        given = list(map(_as_complex, operands, self.types))
+        forms = self.primitive.results(*map(Form, self.types, (each.shape for each in given)))
+        return given, list(map(_as_complex, results, (form.type for form in forms)))
 
 
-def _as_complex(array: Array, form: Form) -> Array:
-    if not form.type.is_complex:
+def _as_complex(array: _Given, type_: Type) -> _Given | Array:
+    if not type_.is_complex or isinstance(array, FusedArray):
         return array
     view = view_of(array, "an operand")
     assert not view.size or view.strides[-1] == view.itemsize
-    return Array(view_in(view, 0, form.shape, view.strides[:-1], form.type.dtype), array.device.name)
+    return Array(view_in(view, 0, view.shape[:-1], view.strides[:-1], type_.dtype), array.device.name)
 
 
 class _Lowering(Copier):

@@ -16,9 +16,19 @@ ACROSS = "position, line, part"
 FLAT = "line, position and part"
 
 
+class Fusion(NamedTuple):
+    """How a kernel calls a `FusedArray`'s function."""
+
+    function: Any
+    parts: int  # of the function's elements: 1 for real numbers, even if the line takes them in pairs
+    origin: tuple[int, ...]  # of the function's index
+    steps: tuple[tuple[int, ...], ...]  # of each axis of that, for (outer axes..., line, position, part)
+
+
 class Layout(NamedTuple):
     axes: str
     parts: int  # 1 for real numbers
+    fusion: Fusion | None = None  # with one, the argument is an array that gives the shape, and the operands
 
 
 class Line(NamedTuple):
@@ -34,9 +44,38 @@ class Line(NamedTuple):
         return (*self.outer, i, self.number) if self.layout.axes == ACROSS else (*self.outer, self.number, i)
 
     @sb.func
+    def call(self, i, part, parts):
+        """Call the reader or the writer."""
+        fusion, index = self.layout.fusion, ()
+        for origin, steps in zip(fusion.origin, fusion.steps, strict=True):
+            at = origin
+            for own, step in zip((*self.outer, self.number, i, part), steps, strict=True):
+                if step:
+                    at += own * step
+            index += (at,)
+        return fusion.function(self.array[1], index, parts)
+
+    @sb.func
     def get(self, first, ahead):
-        z = self.array[self.place(first + ahead)]
-        return z[0], z[1] if self.layout.parts == 2 else z.dtype(0)
+        if self.layout.fusion is None:
+            z = self.array[self.place(first + ahead)]
+            return z[0], z[1] if self.layout.parts == 2 else z.dtype(0)
+        if self.layout.fusion.parts == 2:
+            return self.call(first + ahead, 0, ())
+        real = self.call(first + ahead, 0, ())
+        return real, self.call(first + ahead, 1, ()) if self.layout.parts == 2 else self.array[0].dtype(0)
+
+    @sb.func
+    def put(self, i, z):
+        if self.layout.fusion is None:
+            place = self.array[self.place(i)]
+            for part in sb.unroll(range(self.layout.parts)):
+                place[part] = z[part]
+        elif self.layout.fusion.parts == 2:
+            self.call(i, 0, z)
+        else:
+            for part in sb.unroll(range(self.layout.parts)):
+                self.call(i, part, (z[part],))
 
 
 class Result(NamedTuple):
@@ -51,9 +90,7 @@ class Result(NamedTuple):
 
     @sb.func
     def put(self, first, ahead, z):
-        place, z = self.line.array[self.line.place(first + ahead)], self.finished(z)
-        for part in sb.unroll(range(self.line.layout.parts)):
-            place[part] = z[part]
+        self.line.put(first + ahead, self.finished(z))
 
 
 class Buffer(NamedTuple):

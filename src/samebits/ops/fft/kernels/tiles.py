@@ -47,7 +47,8 @@ def _unravel(number, shape):
 
 
 @sb.func
-def _batch_shape(array, layout):
+def _batch_shape(argument, layout):
+    array = argument if layout.fusion is None else argument[0]
     if layout.axes == FLAT:
         return array.shape[:-1]
     return (*array.shape[:-3], array.shape[-2 if layout.axes == ACROSS else -3])
@@ -74,15 +75,62 @@ def _copy(source, target, count):
 
 
 @sb.func
+def _span(layout):
+    """The positions that a vector of elements has."""
+    return sb.group_size() * (1 if layout.fusion is None else layout.fusion.parts) // layout.parts
+
+
+@sb.func
+def _call_along(line, start, parts):
+    """Each lane has one of the line's elements from a position on. For pairs, that is one part."""
+    if line.layout.fusion.parts < line.layout.parts:
+        return line.call(start, sb.local_id(), parts)
+    return line.call(start + sb.local_id(), 0, parts)
+
+
+@sb.func
+def _columns(x, layout, outer, first, count, start, dtype):
+    """For each lane, the numbers of its line from a position on. They are read along the lines."""
+    lanes = sb.group_size()
+    if layout.fusion is None:
+        at = start * layout.parts + sb.local_id()
+        return transposed(tuple(x[*outer, min(first + n, count - 1), at] for n in range(lanes)))
+    parts = layout.fusion.parts
+    held = sb.local(parts * lanes, dtype)  # so that the reader is not unrolled
+    for row in range(lanes):
+        z = _call_along(Line(x, layout, outer, min(first + row, count - 1)), start, ())
+        for part, number in enumerate(z if parts == 2 else (z,)):
+            held[part * lanes + row] = number * 1
+    planes = tuple(transposed(tuple(held[k * lanes + n] for n in range(lanes))) for k in range(parts))
+    return tuple(planes[n % parts][n // parts] for n in range(parts * lanes))
+
+
+@sb.func
+def _write_rows(out, layout, outer, first, count, start, numbers, done, dtype):
+    """The reverse of `_columns`, for a writer. That has had the first `done` positions already."""
+    lanes, parts = sb.group_size(), layout.fusion.parts
+    held = sb.local(parts * lanes, dtype)
+    for part in sb.unroll(range(parts)):
+        for n, number in enumerate(transposed(numbers[part::parts])):
+            held[part * lanes + n] = number
+    for row in range(min(lanes, count - first)):
+        line, z = Line(out, layout, outer, first + row), tuple(held[k * lanes + row] for k in range(parts))
+        if done == 0:  # noqa: SIM114 (a store without a mask is faster)
+            _call_along(line, start, z)
+        elif sb.local_id() >= done * layout.parts // parts:
+            _call_along(line, start, z)
+
+
+@sb.func
 def _load_tile(x, buffer, outer, first, count, tiling):
     lanes, lane, parts = sb.group_size(), sb.local_id(), tiling.source.parts
     if tiling.source.axes == FLAT:
-        for block in range(0, tiling.taken, lanes // parts):
-            start = min(block, tiling.taken - lanes // parts)
-            rows = tuple(x[*outer, min(first + n, count - 1), start * parts + lane] for n in range(lanes))
-            numbers = transposed(rows)
-            for n in sb.unroll(range(lanes // parts)):
-                imag = numbers[2 * n + 1] * 1 if parts == 2 else x.dtype(0)
+        span, dtype = _span(tiling.source), buffer.memory.dtype
+        for block in range(0, tiling.taken, span):
+            start = min(block, tiling.taken - span)
+            numbers = _columns(x, tiling.source, outer, first, count, start, dtype)
+            for n in sb.unroll(range(span)):
+                imag = numbers[2 * n + 1] * 1 if parts == 2 else dtype(0)
                 buffer.put(start, n, (numbers[parts * n] * 1, imag))
     elif first + lanes <= count:
         _copy(Line(x, tiling.source, outer, first + lane), buffer, tiling.taken)
@@ -92,16 +140,21 @@ def _load_tile(x, buffer, outer, first, count, tiling):
 
 
 @sb.func
-def _store_tile(source, result, outer, first, count, tiling):
+def _store_tile(source, result, outer, first, count, tiling, dtype):
     lanes, lane, parts = sb.group_size(), sb.local_id(), tiling.target.parts
     if tiling.target.axes == FLAT:
-        for block in range(0, tiling.given, lanes // parts):
-            start, numbers = min(block, tiling.given - lanes // parts), ()
-            for n in sb.unroll(range(lanes // parts)):
+        span, out = _span(tiling.target), result.line.array
+        for block in range(0, tiling.given, span):
+            start, numbers = min(block, tiling.given - span), ()
+            for n in sb.unroll(range(span)):
                 numbers += result.finished(source.get(start, n))[:parts]
-            for n, row in enumerate(transposed(numbers)):
-                if first + n < count:
-                    result.line.array[*outer, first + n, start * parts + lane] = row
+            if tiling.target.fusion is None:
+                for n, row in enumerate(transposed(numbers)):
+                    if first + n < count:
+                        out[*outer, first + n, start * parts + lane] = row
+            else:
+                done = block - start if tiling.given % span else 0
+                _write_rows(out, tiling.target, outer, first, count, start, numbers, done, dtype)
             sb.subgroup_barrier()  # the last block may overlap this one
     elif first + lanes <= count:
         _copy(source, result, tiling.given)
@@ -132,7 +185,7 @@ def transform_in_lanes(x, out, rows, scale, swaps, tiles, spill, tiling: sb.Cons
                 deliver(empty, step, item, compute(source, twiddles, Table(rows, 0, 1), step, item))
             source, full, empty = empty, empty, full
         result = Result(Line(out, tiling.target, outer, line), scale, swaps[1])
-        _store_tile(closed(source, rows, recipe), result, outer, first, shape[-1], tiling)
+        _store_tile(closed(source, rows, recipe), result, outer, first, shape[-1], tiling, rows.dtype)
 
 
 @sb.func
@@ -187,7 +240,7 @@ def transform_in_teams(x, out, rows, scale, swaps, tiling: sb.Const):
 def convert(x, out, rows, scale, swaps, work: sb.Const, recipe: sb.Const, layouts: sb.Const):
     """What comes before, between or after the stages, for lines that are too long for a tile."""
     block, line, i = sb.global_id()
-    outer = _unravel(block, x.shape[:-3])
+    outer = _unravel(block, _batch_shape(x, layouts[0])[:-1])
     source = Line(x, layouts[0], outer, line)
     if work == OPEN:
         source = opened(source, rows, recipe, swaps[0])
