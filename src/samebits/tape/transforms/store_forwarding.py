@@ -24,6 +24,8 @@ class StoreForwarding:
 
     def forwarded(self, node: Node) -> Node:
         """Takes the nodes in program order, and gives an equal node for each."""
+        if isinstance(node, Update) and (whole := self._rejoined(node)):
+            return whole
         if isinstance(node, Update) and node not in self._runs and _is_plane(node, node.operands[1].size):
             first, latest = self._runs[node] = self._runs.pop(node.operands[0], (node.operands[0], {}))
             latest[node.window[-1].start] = node
@@ -37,9 +39,27 @@ class StoreForwarding:
                 return self._b.view(value, window, node.shape)
         return node
 
+    def _rejoined(self, last: Update) -> Node | None:
+        """The array whose two planes this store and the one before put together again, as complex parts."""
+        first, value = last.operands[:2]
+        if not (isinstance(first, Update) and isinstance(value, View) and last.shape[-1:] == (2,)):
+            return None
+        whole = value.operands[0]
+        for store in first, last:
+            part = store.operands[1]
+            if whole.shape != last.shape or 2 * part.size != whole.size or not _is_of_last_axis(store):
+                return None
+            if part is not self._b.view(whole, store.window, part.shape):
+                return None
+        return whole if first.window[-1].start != last.window[-1].start else None
+
 
 def _is_plane(node: View | Update, size: int) -> bool:
-    return size >= _FEWEST_ELEMENTS and bool(node.window) and not (node.moved or node.window[-1].step)
+    return size >= _FEWEST_ELEMENTS and _is_of_last_axis(node)
+
+
+def _is_of_last_axis(node: View | Update) -> bool:
+    return bool(node.window) and not (node.moved or node.window[-1].step)
 
 
 def skip_overwritten(tape: Tape) -> None:

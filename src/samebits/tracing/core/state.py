@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Container, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -180,10 +181,11 @@ class Trace:
         parts = map(views.as_bits, (array.real, array.imag) if type_.is_complex else (array,))
         if not array.size or all((bits == bits.flat[0]).all() for bits in parts):
             return self.b.filled(type_.bits_of(array.flat[:1]), type_, array.shape)
-        key = type_, array.shape, array.tobytes()
+        array = np.array(array, order="C")
+        key = type_, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
         if key not in self._by_contents:
             node = self._by_contents[key] = self.b.capture(type_, array.shape, "constant")
-            self.constants[node] = self._values[node] = np.array(array, order="C")
+            self.constants[node] = self._values[node] = array
         return self._by_contents[key]
 
     def when_known(self, node: Node) -> Known:
