@@ -120,7 +120,11 @@ class _Printer:
         waiting = [operand for node in made for operand in node.operands]
         while waiting:
             node = waiting.pop()
-            if node not in found and node not in self._stored and not isinstance(node, (*LEAVES, nodes.Compound)):
+            if (
+                node not in found
+                and node not in self._stored
+                and not isinstance(node, (*LEAVES, nodes.Compound))
+            ):
                 found.add(node)
                 waiting += node.operands
         return f", with {self._names(sorted(found, key=self._numbers.__getitem__))}" if found else ""

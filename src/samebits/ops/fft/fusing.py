@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
+from samebits.ir.types import Type
 from samebits.ops.calls import FusedArray
+from samebits.ops.fft import tiling
 from samebits.ops.fft.batches import Axis, arranged
 from samebits.ops.fft.kernels.butterflies import LARGEST_UNROLLED
 from samebits.ops.fft.kernels.lines import Fusion, Layout
@@ -17,25 +19,41 @@ _SHORTEST = 16  # a shorter line fills no vector
 _LONGEST_CONVOLUTION = 1 << 12  # a longer one may go some lines at a time, with a kernel for each turn
 _WIDEST_TILE = 16
 _FEW_ELEMENTS = 1 << 12  # for which a launch costs more than idle lanes
+_CACHED_BYTES = 1 << 18
+_MOST_GROWTH = 1.25
 
 
-def suits(recipe: Recipe, shape: tuple[int, ...], axis: int) -> bool:
-    """Whether the lines along this axis are as fast if they are fused. Then no axes of the batch merge."""
+def suits(
+    recipe: Recipe, shape: tuple[int, ...], axis: int, capabilities: Capabilities, *, is_read: bool
+) -> bool:
+    """Whether the lines along this axis are as fast if they are fused."""
     if 0 in shape or recipe.length < _SHORTEST or max(recipe.core, _LONGEST_CONVOLUTION) < recipe.size:
         return False
-    batch = [extent for other, extent in enumerate(shape, -len(shape)) if other != axis and extent > 1]
+    if is_read and capabilities.execution is not SIMD_WORKERS and recipe.primes[0] > LARGEST_UNROLLED:
+        return False  # the first pass reads each element many times
+    batch = _batch(shape, axis)
     if len(batch) < 2 or prod(shape) <= _FEW_ELEMENTS:
         return True
-    return batch[-1] % _WIDEST_TILE == 0 or batch[-1] > 4 * _WIDEST_TILE
+    return batch[-1] % _WIDEST_TILE == 0 or batch[-1] > 4 * _WIDEST_TILE  # since the axes cannot merge
 
 
-def suits_reader(recipe: Recipe, shape: tuple[int, ...], axis: int, capabilities: Capabilities) -> bool:
-    """A GPU's first pass reads each element many times if its prime is large."""
-    reads_often = capabilities.execution is not SIMD_WORKERS and max(recipe.primes, default=1) > LARGEST_UNROLLED
-    return suits(recipe, shape, axis) and not reads_often
+def most_bytes(
+    recipe: Recipe, shape: tuple[int, ...], type_: Type, axis: int, capabilities: Capabilities
+) -> float:
+    """A CPU's tile that lies across memory is slow to fetch, so fusing should add little to what it moves."""
+    own = prod(shape) * type_.size
+    if capabilities.execution is not SIMD_WORKERS or own <= _CACHED_BYTES:
+        return inf
+    lines, lanes = max(_batch(shape, axis), default=1), tiling.lanes_of(capabilities, type_.part.size)
+    is_along = prod(shape[axis:]) == shape[axis] and tiling.fits_lanes(recipe, lines, lanes)
+    return inf if is_along else _MOST_GROWTH * own
 
 
-class End:
+def _batch(shape: tuple[int, ...], axis: int) -> list[int]:
+    return [extent for other, extent in enumerate(shape, -len(shape)) if other != axis and extent > 1]
+
+
+class StandIn:
     """A fused array, with a `view` that stands for it while lines are cut and arranged.
 
     The view has no memory. A gap follows each axis, so that an address or a stride tells the index.

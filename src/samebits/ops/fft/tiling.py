@@ -16,7 +16,9 @@ from samebits.ops.fft.roots import roots
 Primes = tuple[int, ...]
 
 RADIX = 8  # the most values that a pass keeps in registers, unless it has a larger prime
+SHORTEST_CUT = 256  # a shorter line takes one launch, even if it leaves most lanes idle
 
+_LONGEST_IN_LANES = 1 << 15
 _BANKS_BYTES = 128  # of shared memory, which serves that much at once
 _SECTOR_BYTES, _CACHE_LINE_BYTES = 32, 128
 _LEAST_THREADS, _MOST_THREADS = 128, 512  # in a group
@@ -69,6 +71,11 @@ def lanes_of(capabilities: Capabilities, itemsize: int, *, is_across: bool = Fal
     """One vector. Each row of a tile that lies across memory is on another page, so that takes two."""
     lanes = max(capabilities.vector_bytes // itemsize, 4)
     return 2 * lanes if is_across and 2 * lanes * itemsize < _CACHE_LINE_BYTES else lanes
+
+
+def fits_lanes(recipe: Recipe, lines: int, lanes: int) -> bool:
+    """Whether a CPU takes so many lines side by side in one launch."""
+    return recipe.size < SHORTEST_CUT or (recipe.size <= _LONGEST_IN_LANES and 2 * lines > lanes)
 
 
 class Teams:

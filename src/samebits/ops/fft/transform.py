@@ -10,15 +10,13 @@ from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fft import tiling
 from samebits.ops.fft.batches import Axis, arranged, batch_axes, lines_of
-from samebits.ops.fft.fusing import End
+from samebits.ops.fft.fusing import StandIn
 from samebits.ops.fft.kernels import tiles
 from samebits.ops.fft.kernels.lines import ACROSS, Layout
 from samebits.ops.fft.recipes import COMPLEX, FROM_HALF, TO_HALF, Recipe
 from samebits.runtime.views import View, view_in
 
 _LONGEST_PIECE = 1024  # of a line that takes several launches
-_SHORTEST_CUT = 256  # a shorter line takes one launch, even if it leaves most lanes idle
-_LONGEST_IN_LANES = 1 << 15
 _LONGEST_NARROW = 128  # a shorter tile that lies across memory reaches few pages
 _GROUPS_PER_WORKER = 4
 _LEAST_SHARE = 1 << 13  # elements that are worth a worker
@@ -31,13 +29,13 @@ class _Side(NamedTuple):
 
     lines: View
     swaps: bool = False  # whether the parts change places on the way
-    end: End | None = None  # if the lines are of its view
+    fused: StandIn | None = None  # if the lines are of its view
 
     def part(self, lines: View) -> _Side:
         return self._replace(lines=lines)
 
     def arranged(self, axes: list[Axis], side: int, lanes: int | None = None) -> tuple[Any, Layout]:
-        return (self.end.arranged if self.end else arranged)(self.lines, axes, side, lanes)
+        return (self.fused.arranged if self.fused else arranged)(self.lines, axes, side, lanes)
 
 
 class Sweep(NamedTuple):
@@ -53,15 +51,19 @@ def transform(
     call: Call, x: View | FusedArray, out: View | FusedArray, sweeps: Sequence[Sweep], inverse: bool
 ) -> None:
     """Only the first sweep may take real lines, and only the last may give them. Others work in place."""
-    first, last = (End(each, sweeps[0].table) if isinstance(each, FusedArray) else each for each in (x, out))
+    first, last = (
+        StandIn(each, sweeps[0].table) if isinstance(each, FusedArray) else each for each in (x, out)
+    )
     gives_reals = sweeps[-1].recipe.kind == FROM_HALF
-    targets, buffers = [last], [] if gives_reals or isinstance(last, End) else [last]
+    targets, buffers = [last], [] if gives_reals or isinstance(last, StandIn) else [last]
     for sweep in reversed(sweeps[1:]):
         source = target = targets[0]
-        is_in_place = sweep.recipe.kind == COMPLEX and not isinstance(target, End)
+        is_in_place = sweep.recipe.kind == COMPLEX and not isinstance(target, StandIn)
         if not (is_in_place and _Lines(call, sweep, target, target, inverse).fits_tile()):
             if all(buffer is target for buffer in buffers):
-                buffers.append(call.scratch((x if gives_reals else out).shape, f"c{2 * sweep.table.itemsize}"))
+                buffers.append(
+                    call.scratch((x if gives_reals else out).shape, f"c{2 * sweep.table.itemsize}")
+                )
             source = next(buffer for buffer in buffers if buffer is not target)
         targets.insert(0, source)
     for sweep, source, target in zip(sweeps, [first, *targets], targets, strict=False):
@@ -69,10 +71,12 @@ def transform(
 
 
 class _Lines:
-    def __init__(self, call: Call, sweep: Sweep, x: View | End, out: View | End, inverse: bool) -> None:
-        def side(array: View | End, real_kind: str) -> _Side:
-            view, end = (array.view, array) if isinstance(array, End) else (array, None)
-            return _Side(lines_of(view, sweep.axis, in_pairs=in_pairs and kind == real_kind), inverse, end)
+    def __init__(
+        self, call: Call, sweep: Sweep, x: View | StandIn, out: View | StandIn, inverse: bool
+    ) -> None:
+        def side(array: View | StandIn, real_kind: str) -> _Side:
+            view, fused = (array.view, array) if isinstance(array, StandIn) else (array, None)
+            return _Side(lines_of(view, sweep.axis, in_pairs=in_pairs and kind == real_kind), inverse, fused)
 
         self._call, self._recipe, self._table = call, sweep.recipe, sweep.table
         kind, in_pairs = sweep.recipe.kind, sweep.recipe.core < sweep.recipe.length
@@ -83,12 +87,10 @@ class _Lines:
 
     def fits_tile(self) -> bool:
         source, target = self._source.lines, self._target.lines
-        axes, size = batch_axes(source, target, self._lanes), self._recipe.size
-        if size < _SHORTEST_CUT:
-            return True
+        axes, recipe = batch_axes(source, target, self._lanes), self._recipe
         if self._in_lanes:
-            return size <= _LONGEST_IN_LANES and 2 * axes[-1].extent > self._lanes
-        return self._teams(self._recipe, source, target, axes, 1).lines > 0
+            return tiling.fits_lanes(recipe, axes[-1].extent, self._lanes)
+        return recipe.size < tiling.SHORTEST_CUT or self._teams(recipe, source, target, axes, 1).lines > 0
 
     def transform(self) -> None:
         recipe, source, target = self._recipe, self._source, self._target
@@ -140,7 +142,7 @@ class _Lines:
         recipe = self._recipe
         runs = tiling.grouped(recipe.primes, min(_LONGEST_PIECE, max(recipe.size // 8, isqrt(recipe.size))))
         sizes, before = [prod(run) for run in runs], 1
-        has_room = not target.end and target.lines.shape[-1] == 2
+        has_room = not target.fused and target.lines.shape[-1] == 2
         work = _Side(target.lines if has_room else self._working_copy(target.lines))
         for number, (primes, size) in enumerate(zip(runs, sizes, strict=True)):
             is_last = number == len(runs) - 1

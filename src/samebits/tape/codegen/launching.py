@@ -150,7 +150,11 @@ class Launcher:
 
     def _samples(self, item: _Fused) -> list[Any]:
         """Arguments for a launch that is only captured, with zeros for the scalars that a run is given."""
-        samples, first, types = self._arguments(item), len(item.instance.allocations), item.instance.template.parameters
+        samples, first, types = (
+            self._arguments(item),
+            len(item.instance.allocations),
+            item.instance.template.parameters,
+        )
         samples[first : first + len(types)] = [type_.dtype.type(0) for type_ in types]
         return samples
 
@@ -218,9 +222,7 @@ class Launcher:
         return [self._unsampled(launches[0], item, 1), *launches[1:]]
 
 
-def _bindings_of(
-    items: Sequence[_Fused], device: Device
-) -> tuple[tuple[Binding, ...], Arguments]:
+def _bindings_of(items: Sequence[_Fused], device: Device) -> tuple[tuple[Binding, ...], Arguments]:
     """For items of one template. The one with the most work decides what is worth compiling in."""
     item = max(items, key=lambda each: prod(each.instance.extents))
     instance, axes = item.instance, range(item.instance.template.rank)

@@ -42,7 +42,10 @@ def lower(node: Unfused, operands: Sequence[View], results: Sequence[View], devi
 
 
 def lower_fused(
-    node: PrimitiveCall, operands: Sequence[View | FusedArray], results: Sequence[View | FusedArray], device: Device
+    node: PrimitiveCall,
+    operands: Sequence[View | FusedArray],
+    results: Sequence[View | FusedArray],
+    device: Device,
 ) -> None:
     sources, targets = (
         [each if isinstance(each, FusedArray) else Array(each, device.name) for each in given]

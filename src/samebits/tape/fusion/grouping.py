@@ -2,19 +2,25 @@
 
     a[i] = exp(x[i])  |  b[i] = a[i] * x[i]    ->    t = exp(x[i]); a[i] = t; b[i] = t * x[i]
 
-A primitive that takes a writer is joined in the same way, by the tasks that follow from its result.
+A primitive that takes a writer is joined in the same way, by the tasks that load its result.
 It needs the tasks in program order, and moves none past one that it depends on.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
 from samebits.tape.fusion import regions
-from samebits.tape.fusion.materialization import MOST_IN_AN_END, Materialization, is_alias, signature
+from samebits.tape.fusion.materialization import (
+    MOST_IN_AN_END,
+    Materialization,
+    bytes_of,
+    is_alias,
+    signature,
+)
 from samebits.tape.fusion.tasks import Task, TaskKind, results_of
 from samebits.tape.fusion.terms import Index, Term, index_of
 from samebits.tape.ir import nodes
@@ -22,6 +28,7 @@ from samebits.tape.ir.nodes import LEAVES, Node, Tape
 
 _LOOK_BACK = 12  # groups
 _MOST_ALIKE = 8  # tasks of one group from one place in the source
+_ELEMENTWISE = TaskKind.COMPUTE, TaskKind.UPDATE
 _FEW_THREADS = 4096  # with which a launch costs more than its work
 
 
@@ -42,10 +49,33 @@ def group_tasks(
     tape: Tape, tasks: Sequence[Task], materialization: Materialization, replaces: Mapping[Node, Node]
 ) -> list[Group]:
     """`replaces` gives, for an output, the input whose memory it is to take."""
-    grouping = _Grouping(materialization, results_of(tape), replaces)
+    grouping = _Grouping(materialization, results_of(tape), replaces, _writers(tape, tasks, materialization))
     for task in tasks:
         grouping.add(task, joins=materialization.options.fused)
     return grouping.groups
+
+
+def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization) -> dict[Node, list[Task]]:
+    """For each primitive's result that can go to a writer, the tasks that load it.
+
+    They go in together or not at all, since only then can the result stay out of memory.
+    """
+    results = [task.node for task in tasks if task.kind is TaskKind.PRIMITIVE and task.roots]
+    loaders: dict[Node, list[Task]] = defaultdict(list)
+    for task in tasks if results else ():
+        for node in {*(load.data for load in task.loads), *task.wholly}:
+            loaders[node].append(task)
+
+    def suit(result: Node, own: list[Task]) -> bool:
+        end = materialization.ends[result.operands[0]].written
+        if not end or result in tape.outputs or any(task.kind not in _ELEMENTWISE for task in own):
+            return False
+        work = {term: work for task in own for term, work in task.work.items() if isinstance(term, Term)}
+        loaded = bytes_of({load.data for task in own for load in task.loads} - {result})
+        stored = sum(task.elements * task.node.type.size for task in own)
+        return sum(work.values()) <= MOST_IN_AN_END and loaded + stored <= end.most_bytes
+
+    return {result: loaders[result] for result in results if suit(result, loaders[result])}
 
 
 class _Grouping:
@@ -56,7 +86,9 @@ class _Grouping:
         materialization: Materialization,
         results: Mapping[Node, Mapping[int, Node]],
         replaces: Mapping[Node, Node],
+        writers: Mapping[Node, Sequence[Task]],
     ):
+        self._writers = writers
         self.groups: list[Group] = []
         self._materialization, self._results, self._replaces = materialization, results, replaces
         self._made_in: dict[Node, int] = {}
@@ -68,7 +100,7 @@ class _Grouping:
         needed = [*(load.data for load in task.loads), *task.wholly]
         overwritten = task.wholly[0] if task.kind is TaskKind.UPDATE else self._replaces.get(task.node)
         place = len(self.groups)
-        if joins and task.kind in (TaskKind.COMPUTE, TaskKind.UPDATE):
+        if joins and task.kind in _ELEMENTWISE:
             first = max([place - _LOOK_BACK, 0, *(self._made_in.get(node, 0) for node in needed)])
             if overwritten and not isinstance(overwritten, LEAVES):
                 first = max(first, self._last_read.get(overwritten, 0))
@@ -104,8 +136,8 @@ class _Grouping:
     def _suits(self, task: Task, place: int, overwritten: Node | None) -> bool:
         group = self.groups[place]
         first = group.tasks[0]
-        is_writer = first.kind is TaskKind.PRIMITIVE and bool(first.roots)
-        if first.domain != task.domain or not (is_writer or first.kind in (TaskKind.COMPUTE, TaskKind.UPDATE)):
+        is_writer = task in self._writers.get(first.node, ())
+        if first.domain != task.domain or not (is_writer or first.kind in _ELEMENTWISE):
             return False
         follows = False
         for load in task.loads:
@@ -127,8 +159,7 @@ class _Grouping:
         ):
             return False
         if is_writer:
-            work = sum(work for each, work in (group.work | task.work).items() if isinstance(each, Term))
-            return follows and work <= MOST_IN_AN_END
+            return True
         if not follows and not self._gains(task, group):
             return False
         work = sum(group.work.values()) + sum(

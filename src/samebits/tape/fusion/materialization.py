@@ -8,7 +8,7 @@ compile quickly. In `e = exp(x); y = e[1:] + e[:-1]; z = 2 * y`, those are `e` a
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from math import prod
 
 from samebits.ir.types import Type
@@ -18,7 +18,7 @@ from samebits.tape.fusion.terms import Term
 from samebits.tape.ir import functions, nodes, windows
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Tape
-from samebits.tape.ir.primitive import Ends
+from samebits.tape.ir.primitive import End
 
 # Work is counted in simple operations on one element.
 _KERNEL_WORK = 600
@@ -53,6 +53,10 @@ def is_rearrangement(node: Node) -> bool:
     return isinstance(node, nodes.Reshape)
 
 
+def bytes_of(arrays: Iterable[Node]) -> int:
+    return sum(node.size * node.type.size for node in arrays)
+
+
 def work_of(op: str, args: Sequence[Node | Term], type_: Type) -> int:
     return functions.work_of(op, tuple([arg.type for arg in args]), type_)
 
@@ -68,12 +72,16 @@ class Materialization:
         # Integers that follow from positions, counters and other scalars.
         self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
         self.ends = {node: ends for node in tape.nodes if any(ends := options.ends_of(node))}
+        self._readers = {node: ends.read for node, ends in self.ends.items() if ends.read}
+        self._joins = {
+            join for node, end in self._readers.items() for join in self._joins_of(node.operands[0], end)
+        }
         self._require()
         if options.fused:
             self._rescue()
             self._weigh()
             self._share()
-            self._keep_plain_operands()
+            self._drop_readers()
             self._keep_aliases()
         else:
             self.stored.update(node for node in tape.nodes if not isinstance(node, (*LEAVES, nodes.Check)))
@@ -88,13 +96,12 @@ class Materialization:
 
     def _require(self) -> None:
         pieces: dict[Node, int] = {}
-        joins = {join for node, ends in self.ends.items() for join in self._joins(node.operands[0], ends)}
         for node in self._tape.nodes:
             if isinstance(node, nodes.Compound):
-                fused = len(node.operands) if node in self.lanes else int(self._has_reader(node))
+                fused = len(node.operands) if node in self.lanes else int(node in self._readers)
                 for used in node.uses()[fused:]:
                     self._store(used)
-            elif node in joins:
+            elif node in self._joins:
                 continue
             elif isinstance(node, nodes.Update):
                 base = node.operands[0]
@@ -115,12 +122,9 @@ class Materialization:
         for output in self._tape.outputs:
             self._store(output)
 
-    def _has_reader(self, node: Node) -> bool:
-        return self.is_long_reduction(node) or (node in self.ends and self.ends[node].read is not None)
-
-    def _joins(self, operand: Node, ends: Ends) -> Sequence[Node]:
+    def _joins_of(self, operand: Node, end: End) -> Sequence[Node]:
         """The two updates that interleave a complex operand's parts, which a reader takes apart again."""
-        if not (ends.read and ends.read.is_complex and isinstance(operand, nodes.Update)):
+        if not (end.type.is_complex and isinstance(operand, nodes.Update)):
             return ()
         joins = operand, operand.operands[0]
         are_parts = all(
@@ -132,14 +136,22 @@ class Materialization:
         )
         return joins if are_parts and isinstance(joins[1].operands[0], nodes.Constant) else ()
 
-    def _keep_plain_operands(self) -> None:
-        """A primitive needs no reader for a view of a stored node."""
-        for node in filter(self._has_reader, self.ends):
-            source = node.operands[0]
+    def _drop_readers(self) -> None:
+        """Store a primitive's operand if it is only a view of a stored node, or would load too much."""
+        for node, end in self._readers.items():
+            source = operand = node.operands[0]
             while source not in self.stored and is_alias(source):
                 source = source.operands[0]
-            if source in self.stored:
-                self._store(node.operands[0])
+            if source in self.stored or bytes_of(self._loaded_for(operand)) > end.most_bytes:
+                self._store(operand)
+
+    def _loaded_for(self, node: Node) -> set[Node]:
+        found, waiting = {node}, [node]
+        while waiting:
+            if (each := waiting.pop()) not in self.stored:
+                waiting += set(each.operands) - found
+                found.update(each.operands)
+        return found & self.stored
 
     def _store_pieced_terms(self, terms: Node) -> None:
         """A tree's blocks cross rows, so finding a term's piece costs more than a trip through the cache."""
@@ -190,6 +202,9 @@ class Materialization:
                 yield operands[0], way, count * (3 if is_scattered else 1)
                 for operand in operands[1:]:
                     yield operand, None, count
+            case nodes.Update() if node in self._joins:  # a reader takes both parts of an element at once
+                yield operands[0], None, count
+                yield operands[1], None, count // 2
             case nodes.Update():
                 share = -(-count * operands[1].size // node.size)
                 yield operands[1], (node.window, operands[1].shape), share
@@ -208,7 +223,7 @@ class Materialization:
             case nodes.Compound() if node in self.lanes:
                 for operand in operands:
                     yield operand, operand.shape, max(operand.size, prod(self.lanes[node]))
-            case nodes.PrimitiveCall() if self._has_reader(node):
+            case nodes.PrimitiveCall() if node in self._readers:
                 yield operands[0], None, operands[0].size
 
     def _is_worth_storing(self, node: Node, reads: Reads) -> bool:
@@ -305,7 +320,7 @@ class Materialization:
                 in_readers.discard(node)
             if isinstance(node, nodes.Check):
                 own[id(node)] = reads[node.operands[1]][id(node)] = node.size
-            if node in in_readers or self._has_reader(node):
+            if node in in_readers or node in self._readers or self.is_long_reduction(node):
                 in_readers.update(node.operands)
             for earlier, count in own.items():
                 for operand, way, asked in self._reads(node, count):

@@ -9,7 +9,6 @@ from enum import Enum, auto
 from itertools import product
 from math import prod
 
-from samebits.ir.types import Type
 from samebits.tape.fusion.lanes import CheckNumbering, LaneLowering, fault_of
 from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.materialization import ARRAY_WORK, Materialization, is_alias, work_of
@@ -17,7 +16,7 @@ from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of, p
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import Node, Shape, Tape
-from samebits.tape.ir.primitive import Ends
+from samebits.tape.ir.primitive import End, Ends
 
 # A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.
 _VECTOR_BYTES = 64
@@ -114,7 +113,9 @@ class Tasks:
         """It loads its first operand even if that is stored, so that a writer's stores keep clear of it."""
         terms, (operand, *others) = self._terms, result.operands[0].operands
         domain, indices = self._element(operand, ends.read)
-        reader = Task(TaskKind.COMPUTE, operand, domain, [self._lowering.value(operand, at) for at in indices])
+        reader = Task(
+            TaskKind.COMPUTE, operand, domain, [self._lowering.value(operand, at) for at in indices]
+        )
         task = Task(TaskKind.PRIMITIVE, result, wholly=others, loads=reader.measured().loads)
         if ends.read and operand not in self._materialization.stored:
             task.reader = reader
@@ -124,9 +125,9 @@ class Tasks:
             task.stores = list(task.roots)
         return task
 
-    def _element(self, node: Node, type_: Type | None) -> tuple[Shape, list[Index]]:
-        """The domain of an array with elements of this type, and the index of each of an element's parts."""
-        if not (type_ and type_.is_complex):
+    def _element(self, node: Node, end: End | None) -> tuple[Shape, list[Index]]:
+        """The domain of an array's elements, and the index of each part of one."""
+        if not (end and end.type.is_complex):
             return domain_of(node.shape), [self._terms.positions(node.shape)]
         own = self._terms.positions(node.shape[:-1])
         return domain_of(node.shape[:-1]), [(*own, self._terms.integer(part)) for part in (0, 1)]

@@ -28,14 +28,16 @@ class Form(NamedTuple):
     shape: Shape
 
 
+class End(NamedTuple):
+    """An operand that a primitive can take from a reader, or a result that it can hand to a writer."""
+
+    type: Type  # of an element; if it is complex, the array's last axis has the parts
+    most_bytes: float  # that the reader or the writer should load and store
+
+
 class Ends(NamedTuple):
-    """For a primitive's first operand and for its only result: the type of an element, if it can be fused.
-
-    Where that is complex, the array's last axis has the parts.
-    """
-
-    read: Type | None = None
-    written: Type | None = None
+    read: End | None = None  # for the first operand
+    written: End | None = None  # for the only result
 
 
 @dataclass_transform(frozen_default=True)

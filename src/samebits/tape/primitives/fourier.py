@@ -12,7 +12,7 @@ from samebits.ops.fft import fusing
 from samebits.ops.fft.recipes import FROM_HALF, TO_HALF, recipe_for
 from samebits.ops.fft.transform import Sweep, transform
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Ends, Form, Neutral, Shape, with_extent
+from samebits.tape.ir.primitive import AlongLastAxes, End, Ends, Form, Neutral, Shape, with_extent
 
 
 class Fourier(AlongLastAxes):
@@ -35,10 +35,14 @@ class Fourier(AlongLastAxes):
 
     def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
         x, (out,) = operands[0], self.results(*operands)
-        first, last = (recipe_for(self.kinds[end], self.lengths[end]) for end in (0, -1))
-        reads = fusing.suits_reader(first, x.shape, self.axes[0], capabilities)
-        writes = fusing.suits(last, out.shape, self.axes[-1])
-        return Ends(x.type if reads else None, out.type if writes else None)
+
+        def end(form: Form, sweep: int, *, is_read: bool) -> End | None:
+            recipe, axis = recipe_for(self.kinds[sweep], self.lengths[sweep]), self.axes[sweep]
+            if not fusing.suits(recipe, form.shape, axis, capabilities, is_read=is_read):
+                return None
+            return End(form.type, fusing.most_bytes(recipe, form.shape, form.type, axis, capabilities))
+
+        return Ends(end(x, 0, is_read=True), end(out, -1, is_read=False))
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         self.lower_fused(operands, results, device)

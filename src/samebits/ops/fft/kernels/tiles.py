@@ -115,7 +115,7 @@ def _write_rows(out, layout, outer, first, count, start, numbers, done, dtype):
             held[part * lanes + n] = number
     for row in range(min(lanes, count - first)):
         line, z = Line(out, layout, outer, first + row), tuple(held[k * lanes + row] for k in range(parts))
-        if done == 0:  # noqa: SIM114 (a store without a mask is faster)
+        if done == 0:
             _call_along(line, start, z)
         elif sb.local_id() >= done * layout.parts // parts:
             _call_along(line, start, z)
