@@ -82,7 +82,7 @@ class Overwriting(Places):
         """Launch a primitive that has `Ends`."""
         node, own = task.node.operands[0], task.reader
         assert isinstance(node, nodes.PrimitiveCall)
-        reader = own and self._schedule.end(own.domain, own.roots, self._places, [node], {})
+        reader = self._schedule.end(own.domain, own.roots, self._places, [node], {}) if own else None
         operands = list(map(self._in_memory, node.operands[bool(reader) :]))
         of_ends = [each for end in (reader, writer) if end for each in end.instance.allocations]
         self._schedule.touch([*of_ends, *(place.allocation for place in (*operands, *results))])

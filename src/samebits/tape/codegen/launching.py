@@ -179,7 +179,7 @@ class Launcher:
         own += [self._rows[allocation] for end in ends for allocation in end.instance.allocations]
         marks = {id(end): own[0][:1] for end in ends}  # each shows where its end's arguments are in a launch
 
-        def fused(end: FusedEnd | None, form: Form) -> list[FusedArray]:
+        def fused(end: FusedEnd | None, form: Form) -> list[View | FusedArray]:
             if not end:
                 return []
             is_complex = prod(end.instance.extents) < prod(form.shape)
