@@ -139,7 +139,9 @@ def test_scipys_functions_of_singular_values(scipy_linalg):
         fits = [scipy_linalg.lstsq(a, sides) for sides in (b, b[:, 0])]
         inverse, rank = scipy_linalg.pinv(a, atol=2.0, return_rank=True)
         found = u * values @ vh, scipy_linalg.svdvals(a), scipy_linalg.norm(a, 2) + b, inverse, rank + b
-        return found, [(x, residuals, rank + x, values) for x, residuals, rank, values in fits]
+        return found, [
+            (x, residuals + 0 * values[0], rank + x, values) for x, residuals, rank, values in fits
+        ]
 
     close(everything, TALL[:, :3], SIDES)
 

@@ -162,7 +162,7 @@ def overwrites(t, y, params, forcing):
         ),
         (lambda t, y, params, forcing: {"u": y["u"][1:]}, r"shape \(2,\) for `y\['u'\]`"),
         (lambda t, y, params, forcing: None, "returned None"),
-        (lambda t, y, params, forcing: y if t > 1 else None, "(?s)test_model.py.*np.where"),
+        (lambda t, y, params, forcing: y if t > 1 else None, "test_model.py.*(None|one array)"),
         (lambda t, y: y, r"\(t, y, params, forcing\)"),
         (overwrites, r"changes `params\['k'\]`"),
     ],
@@ -176,7 +176,7 @@ def test_bad_states():
     def still(t, y, params, forcing):
         return 0
 
-    for y0, message in [({}, "no elements"), (np.ones(2, complex), "complex"), ("y", "`y0`")]:
+    for y0, message in [({}, "no elements"), ("y", "`y0`")]:
         with pytest.raises(sb.LaunchError, match=message):
             sb.ode.Model(still, y0)
     model = sb.ode.Model(still, np.ones((2, 3)))

@@ -142,9 +142,10 @@ def test_long_rows_on_a_gpu(cuda):
 def test_memory_is_one_more_copy_of_the_result(function, axis):
     x = awkward((1 << 16, 4))
     run = getattr(sb.ops, function)
-    size = run(x, axis, device="cpu").nbytes
+    device = sb.device("cpu", workers=2)  # each worker has small tables of its own
+    size = run(x, axis, device=device).nbytes
     tracemalloc.start()
-    run(x, axis, device="cpu")
+    run(x, axis, device=device)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak <= 2.25 * size

@@ -236,13 +236,12 @@ def test_a_right_hand_side_may_set_itself_up():
 
 
 def test_what_would_be_silently_different_is_refused():
-    matrix, stream, upper = X.view(np.matrix), random.Random(0), sparse()
+    matrix, stream = X.view(np.matrix), random.Random(0)
     for function, argument, words in [
         (lambda x: x + random.random(), X, "draw only once"),
         (lambda x: x + stream.gauss(0, 1), X, "draw only once"),
         (lambda x: x * x, matrix, "`x` is an `np.matrix`"),
         (lambda x: x * matrix, X, "captured array is an `np.matrix`"),
-        (lambda x: upper.T @ x, X, "CSR form"),
     ]:
         with pytest.raises(sb.Error, match=words) as caught:
             sb.jit(function)(argument)

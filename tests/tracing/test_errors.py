@@ -28,7 +28,6 @@ RNG = np.random.default_rng(0)
         (lambda x: scipy.linalg.expm(x), "expm"),
         (lambda x: x + np.random.rand(3), "sb.random"),
         (lambda x: x + RNG.normal(), "sb.random"),
-        (lambda x: x * 1j, "complex"),
         (lambda x: x + x.T, r"broadcast together with shapes \(2, 3\) \(3, 2\)"),
         (lambda x: x @ x, "matrix product"),
         (lambda x: x.reshape(4), "reshape"),
@@ -94,8 +93,7 @@ def test_a_view_that_escapes_from_a_body():
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        (np.ones(2, complex), "complex"),
-        (1j, "complex"),
+        (np.ones(2, np.clongdouble), "complex"),
         (np.ma.ones(2), "masked"),
         (np.broadcast_to(1.0, 2), "`a`, which is read-only"),
     ],

@@ -240,7 +240,7 @@ def test_a_functions_order_dependence_is_found():
         ((1, None), (1,), "return[1] is absent, not None"),
         (Model(1), Model(2), "return['state'] is 2, not 1"),
         (2**70, 2**71, "return is '0x800000000000000000', not '0x400000000000000000'"),
-        (1j, 2j, "return['data'][14] is 0, not 240 (2 elements differ)"),
+        (1j, 2j, f"return is 2j [0x4{'0' * 31}], not 1j [0x3ff{'0' * 29}]"),
     ],
 )
 def test_any_part_of_a_result_counts(first, later, message):
