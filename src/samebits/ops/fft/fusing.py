@@ -37,16 +37,20 @@ def suits(
     return batch[-1] % _WIDEST_TILE == 0 or batch[-1] > 4 * _WIDEST_TILE  # since the axes cannot merge
 
 
-def most_bytes(
+def limits(
     recipe: Recipe, shape: tuple[int, ...], type_: Type, axis: int, capabilities: Capabilities
-) -> float:
-    """A CPU's tile that lies across memory is slow to fetch, so fusing should add little to what it moves."""
+) -> tuple[float, bool, bool]:
+    """The bytes that the fused work may move, and whether it may gather, and choose between pieces.
+
+    A CPU's tile that lies across memory is slow to fetch, so there fusing should add little to what it moves.
+    """
     own = prod(shape) * type_.size
-    if capabilities.execution is not SIMD_WORKERS or own <= _CACHED_BYTES:
-        return inf
+    if capabilities.execution is not SIMD_WORKERS or prod(shape) <= _FEW_ELEMENTS:
+        return inf, True, True
     lines, lanes = max(_batch(shape, axis), default=1), tiling.lanes_of(capabilities, type_.part.size)
-    is_along = prod(shape[axis:]) == shape[axis] and tiling.fits_lanes(recipe, lines, lanes)
-    return inf if is_along else _MOST_GROWTH * own
+    fits = tiling.fits_lanes(recipe, lines, lanes)
+    is_along = fits and prod(shape[axis:]) == shape[axis]
+    return inf if is_along or own <= _CACHED_BYTES else _MOST_GROWTH * own, False, fits
 
 
 def _batch(shape: tuple[int, ...], axis: int) -> list[int]:

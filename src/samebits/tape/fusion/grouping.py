@@ -22,7 +22,7 @@ from samebits.tape.fusion.materialization import (
     signature,
 )
 from samebits.tape.fusion.tasks import Task, TaskKind, results_of
-from samebits.tape.fusion.terms import Index, Term, index_of
+from samebits.tape.fusion.terms import Index, Term, TermKind, index_of, parts_of
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import LEAVES, Node, Tape
 
@@ -71,11 +71,19 @@ def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization
         if not end or result in tape.outputs or any(task.kind not in _ELEMENTWISE for task in own):
             return False
         work = {term: work for task in own for term, work in task.work.items() if isinstance(term, Term)}
-        loaded = bytes_of({load.data for task in own for load in task.loads} - {result})
+        loads = [load for task in own for load in task.loads]
+        if not end.takes_gathers and any(map(_is_gathered, loads)):
+            return False
+        loaded = bytes_of({load.data for load in loads} - {result})
         stored = sum(task.elements * task.node.type.size for task in own)
         return sum(work.values()) <= MOST_IN_AN_END and loaded + stored <= end.most_bytes
 
     return {result: loaders[result] for result in results if suit(result, loaders[result])}
+
+
+def _is_gathered(load: Term) -> bool:
+    atoms = (atom for at in load.args for atom, _ in parts_of(at)[1])
+    return any(atom.varies and atom.kind is not TermKind.POSITION for atom in atoms)
 
 
 class _Grouping:

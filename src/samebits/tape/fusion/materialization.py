@@ -137,21 +137,26 @@ class Materialization:
         return joins if are_parts and isinstance(joins[1].operands[0], nodes.Constant) else ()
 
     def _drop_readers(self) -> None:
-        """Store a primitive's operand if it is only a view of a stored node, or would load too much."""
+        """Store a primitive's operand if it is only a view of a stored node, or a reader would be slow."""
         for node, end in self._readers.items():
             source = operand = node.operands[0]
             while source not in self.stored and is_alias(source):
                 source = source.operands[0]
-            if source in self.stored or bytes_of(self._loaded_for(operand)) > end.most_bytes:
+            if source in self.stored or not self._suits_reader(operand, end):
                 self._store(operand)
 
-    def _loaded_for(self, node: Node) -> set[Node]:
-        found, waiting = {node}, [node]
+    def _suits_reader(self, operand: Node, end: End) -> bool:
+        found, waiting = {operand}, [operand]
         while waiting:
-            if (each := waiting.pop()) not in self.stored:
-                waiting += set(each.operands) - found
-                found.update(each.operands)
-        return found & self.stored
+            if (node := waiting.pop()) not in self.stored:
+                is_large = _SMALL_PART * node.size > operand.size
+                if isinstance(node, nodes.Gather) and is_large and not end.takes_gathers:
+                    return False
+                if isinstance(node, nodes.Update) and node not in self._joins and not end.takes_pieces:
+                    return False
+                waiting += set(node.operands) - found
+                found.update(node.operands)
+        return bytes_of(found & self.stored) <= end.most_bytes
 
     def _store_pieced_terms(self, terms: Node) -> None:
         """A tree's blocks cross rows, so finding a term's piece costs more than a trip through the cache."""

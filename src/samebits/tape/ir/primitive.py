@@ -33,6 +33,8 @@ class End(NamedTuple):
 
     type: Type  # of an element; if it is complex, the array's last axis has the parts
     most_bytes: float  # that the reader or the writer should load and store
+    takes_gathers: bool  # such as shifts
+    takes_pieces: bool  # of an array that is put together where it is read
 
 
 class Ends(NamedTuple):

@@ -40,7 +40,7 @@ class Fourier(AlongLastAxes):
             recipe, axis = recipe_for(self.kinds[sweep], self.lengths[sweep]), self.axes[sweep]
             if not fusing.suits(recipe, form.shape, axis, capabilities, is_read=is_read):
                 return None
-            return End(form.type, fusing.most_bytes(recipe, form.shape, form.type, axis, capabilities))
+            return End(form.type, *fusing.limits(recipe, form.shape, form.type, axis, capabilities))
 
         return Ends(end(x, 0, is_read=True), end(out, -1, is_read=False))
 
