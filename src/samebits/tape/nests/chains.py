@@ -125,7 +125,9 @@ class _Blocked:
 
     def __init__(self, b: Builder, loop: nodes.Loop, chain: _Chain, together: int) -> None:
         self._b, self._loop, self._chain, self._together = b, loop, chain, together
-        self._count = integer_of(loop.operands[0])
+        self._count = count = integer_of(loop.operands[0])
+        if type(count) is int:  # its remainders would end up in the code, which could serve no other size
+            self._count = symbolic.variable(loop.operands[0], count, count)
 
     def results(self, sizes: Sequence[int]) -> list[Node]:
         b, node, state = self._b, self._chain.node, self._loop.operands[1:]
@@ -172,6 +174,8 @@ class _Blocked:
 
         def group(number: int, given: list[Node]) -> list[Node]:
             (totals,) = given
+            for counter in symbolic.nodes_in([number]):  # looser, or `later % together` would shape the code
+                number = symbolic.variable(counter, 0, most(number) + 1)
             turns = [first + number * together + each for each in range(together)]
             copiers = [self._entered(smaller(turn, self._count - 1), state) for turn in turns]
             before = [b.index(totals, turn) for turn in turns]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Capabilities
 from samebits.ir.nodes import SUBGROUP_SIZE
+from samebits.ir.types import I64
 from samebits.tape.fusion.lanes import lanes_of
 from samebits.tape.fusion.materialization import work_of
 from samebits.tape.ir import nodes, symbolic
@@ -167,6 +168,8 @@ class CostModel:
                 turns = _UNKNOWN_TURNS
             elif isinstance(node, nodes.Bounded) and node.operands[0] in self._counters:
                 self._counters[node] = self._counters[node.operands[0]]
+            elif isinstance(node, nodes.Constant) and node.form == (I64, ()):
+                self._counters[node] = integer_of(node)
             self._turns[node] = turns
             for inner in node.tapes():
                 self._survey(inner, repeats * turns)
@@ -277,7 +280,7 @@ class CostModel:
         syncs = rates.grid_sync if is_grid and not isinstance(node, nodes.Check) else 0
         if team == 1 or not is_wide(node):
             return syncs * isinstance(node, nodes.Update | nodes.Scatter)
-        return syncs + rates.statement + ceil(prod(sizes) / team) * rates.wait * (1 + 2 * is_grid)
+        return syncs + rates.statement + ceil(prod(sizes) / team) * rates.wait * (1 + is_grid)
 
     def _crowding(self, team: int) -> float:
         """How much longer an instruction takes for all of a team than for one thread."""
