@@ -77,7 +77,7 @@ def test_a_mask_and_its_values_must_be_equally_many():
     f = sb.jit(lambda x, values: x.__setitem__(x > 0, values), device="reference")
     f(x := np.array([1, 0, 1]), np.array([5, 6]))
     assert x.tolist() == [5, 0, 6]
-    with pytest.raises(sb.LaunchError, match="length (2 is paired with one of length 3|3 is .* length 2)"):
+    with pytest.raises(sb.LaunchError, match=r"length (2 is paired with one of length 3|3 is .* length 2)"):
         f(np.array([1, 1, 1]), np.array([5, 6]))
 
 
