@@ -110,6 +110,22 @@ def test_the_first_fault_in_pythons_order_is_raised(device, is_parallel):
     assert raised.value.where.line == look_up.__code__.co_firstlineno + 4
 
 
+@pytest.mark.parametrize("last", [3, -1, -4, -11])
+def test_a_loop_that_counts_down_past_the_start(device, last):
+    def add_back(x, ends):
+        for k in range(len(x) - 1, ends[0], -1):
+            x[k] += k
+
+    plain, ours, ends = np.ones(9), np.ones(9), np.array([last])
+    if last < -10:
+        with pytest.raises(IndexError, match="index -10 "):
+            sb.jit(add_back, device=device)(ours, ends)
+        return
+    add_back(plain, ends)
+    sb.jit(add_back, device=device)(ours, ends)
+    assert ours.tolist() == plain.tolist()
+
+
 def test_a_fault_stops_a_loop_that_would_not_end(device):
     def chase(links):
         at = 0

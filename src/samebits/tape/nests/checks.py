@@ -19,7 +19,7 @@ from samebits.tape.nests.costs import is_wide
 from samebits.tape.transforms.loops import LoopWriter, counted, counting_body
 
 _MOST_NODES = 300  # of a body that is compiled twice
-_MOST_STEP = 1 << 20
+_MOST_STEP, _MOST_EXTENT = 1 << 20, 1 << 40
 _MOST_SPECULATED = 16  # nodes
 
 
@@ -88,6 +88,7 @@ def _step_of(node: Node, steps: Mapping[Node, int]) -> int | None:
 
 def _extent_of(node: Node) -> int | None:
     """For the check that `Builder.within` makes of an index."""
+    extent = 0
     if isinstance(node, nodes.Check) and node.form == (I64, ()):
         index, ok, *_ = node.operands
         match ok:
@@ -95,8 +96,10 @@ def _extent_of(node: Node) -> int | None:
                 ok = below if tested is index and range_of(start)[1] <= 0 else ok
         match ok:
             case nodes.Apply(op="lt", operands=(tested, Constant() as end)) if tested is index:
-                return max(range_of(end)[0], 0)
-    return None
+                extent = range_of(end)[0]
+            case nodes.Apply(op="le", operands=(Constant() as start, tested)) if tested is index:
+                extent = -range_of(start)[0]  # the bounds have settled the other end
+    return extent if 0 < extent <= _MOST_EXTENT else None
 
 
 class Wrap(NamedTuple):
