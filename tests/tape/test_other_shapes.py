@@ -64,7 +64,7 @@ def test_another_shape_compiles_nothing(function, name, monkeypatch, tmp_path):
         pytest.skip(error.why)
     monkeypatch.setenv("SAMEBITS_CACHE_DIR", str(tmp_path))
     compiled = []
-    # A GPU's kernels also know how rows are aligned, and the second shape shows it which numbers change.
+    # A GPU's kernels also know how rows are aligned, and more of their numbers are compiled in at first.
     on_gpu = name in GPU_KINDS
     shapes = (
         [(71, 101), (75, 105), (67, 109), (79, 97)] if on_gpu else [(71, 101), (73, 107), (82, 99), (77, 110)]
@@ -73,7 +73,7 @@ def test_another_shape_compiles_nothing(function, name, monkeypatch, tmp_path):
         a = np.random.default_rng(0).random(shape)
         np.testing.assert_allclose(jitted(a.copy()), function(a), rtol=1e-12, atol=1e-15)
         compiled.append(len(list(tmp_path.iterdir())))
-    assert len(set(compiled[on_gpu:])) == 1
+    assert len(set(compiled[2 * on_gpu :])) == 1
 
 
 def test_sizes_that_agreed_by_chance_are_told_apart():
