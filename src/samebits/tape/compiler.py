@@ -44,6 +44,7 @@ def schedule_for(
     if check_tapes:
         validate(expanded.tape)
     schedule = Schedule(expanded, options, remarks)
+    schedule.given = {place.allocation for place in (*inputs, *homes)}
     given = dict(zip(expanded.tape.inputs, inputs, strict=True))
     schedule.items = plan(schedule, expanded.tape, given, homes).items
     return schedule

@@ -115,7 +115,7 @@ class Placement(Overwriting):
             return
 
         if isinstance(node, nodes.Cond):
-            flag = self._in_memory(node.operands[0])
+            flag = self._as_flag(node.operands[0], self._in_memory(node.operands[0]))
             schedule.touch([flag.allocation])
             then, otherwise = (self._nested(side, [], places, touched).items for side in node.tapes())
             self.items.append(Choice(flag, then, otherwise))
@@ -124,6 +124,7 @@ class Placement(Overwriting):
         else:
             assert isinstance(node, nodes.While)
             flag = self._take_over(node.operands[0], Node(node.operands[0].type, (), ()), node)
+            flag = self._as_flag(node.operands[0], flag)
             self.items.append(
                 Repetition(flag, self._nested(node.body, places, [flag, *places], touched).items)
             )
@@ -176,6 +177,10 @@ class Placement(Overwriting):
             ):
                 return place
         return None
+
+    def _as_flag(self, node: Node, place: Place) -> Place:
+        """A routine tests its flags at fixed addresses, so they must lie among the temporaries."""
+        return self._copy_of(node) if place.allocation in self._schedule.given else place
 
     def _in_memory(self, node: Node) -> Place:
         return self._copy_of(node) if isinstance(node, LEAVES) else self._places[node]

@@ -68,6 +68,7 @@ class Schedule:
         self.terms = Terms()
         self.stored: set[Node] = set()
         self.allocations: dict[Allocation, None] = {}
+        self.given: set[Allocation] = set()  # the arguments and results, which lie elsewhere at each run
         self.checks: list[nodes.Check] = []
         self._templates: dict[Template, Template] = {}
         self._clock = 0
