@@ -661,3 +661,45 @@ def test_changing_numbers_need_no_new_trace(device):
     for epoch in range(30):
         assert described(step(ours, np.ones(3), epoch)) == described(plain.step(np.ones(3), epoch))
         assert described(vars(ours)) == described(vars(plain))
+
+
+def test_a_condition_may_lie_in_an_argument_or_a_result(device):
+    def given(flags, x):
+        return np.sort(x) if flags[0] else x * 2
+
+    def returned(flags, x):
+        is_set = flags.any()
+        return (np.sort(x) if is_set else x * 2), is_set
+
+    def cleared(flags, x):
+        while flags[0]:
+            x = np.sort(x) + 1
+            flags[0] = x.sum() < 20
+        return x
+
+    x = np.array([3.0, -1, 4])
+    for function in (given, returned, cleared):
+        jitted = sb.jit(function, device=device)
+        for flags in [np.array([each]) for each in (True, False, True, False)]:
+            expected = function(flags.copy(), x)
+            np.testing.assert_equal(jitted(flags, x), expected)
+
+
+def test_text_that_one_path_makes_outlives_the_branch():
+    @sb.jit
+    def verdict(x):
+        if x[0] < 0:
+            return f"{x[0]} is among {x[x < 0]}"
+        return "fine"
+
+    assert [verdict(np.array([sign, -2.0])) for sign in (-1, 1)] == ["-1.0 is among [-1. -2.]", "fine"]
+
+
+def test_an_int_is_not_rounded_where_it_meets_a_float():
+    @sb.jit
+    def excess(x):
+        limit = 2**53 + 1 if x[0] > 0 else 0.5
+        return limit - 2**53
+
+    with pytest.raises(sb.CompileError, match="on one path"):
+        excess(np.ones(1))

@@ -156,6 +156,10 @@ class Jit:
 
 
 class _BoundJit(functools.partial[Any]):
+    @property
+    def __name__(self) -> str:
+        return str(getattr(self.func, "__name__", "a jitted method"))
+
     def explain(self, /, *args: Any, **keywords: Any) -> Explanation:
         return cast(Jit, self.func).explain(*self.args, *args, **keywords)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,6 +28,7 @@ from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import CURRENT, Trace
 from samebits.tracing.core.tracer import ARRAY, Tracer, lift
 from samebits.tracing.python.flow.logs import Log
+from samebits.tracing.python.flow.raising import overtaken
 from samebits.tracing.python.models.calls import call, containers_in
 from samebits.tracing.python.state.effects import SideEffects
 from samebits.tracing.python.state.heap import Heap
@@ -117,11 +119,14 @@ class Traced:
     def _run(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """An exception is one more result: all that the function did before it must still happen."""
         try:
-            return call(self._trace.heap.pin(function), *args, **keywords)
+            returned = call(self._trace.heap.pin(function), *args, **keywords)
         except Raised as raised:
+            if self._trace.escaping:
+                raise overtaken() from None
             if raised.reworded or not raised.is_catchable:
                 raise
             return Deferred(object, functools.partial(throw, raised.frames), raised.error)
+        return self._trace.escaping.or_else(returned) if self._trace.escaping else returned
 
     def _close_generators(self) -> None:
         """Python closed each when it lost its last reference, and that moment is not known here."""
@@ -201,6 +206,7 @@ class Traced:
         effects = SideEffects(heap, {tracer.storage for tracer in self._given if may_wait})
         effects.add(trace.calls)
         self.has_effects = effects.any
+        self.faults_lose = may_wait and (trace.faults_lose or (trace.faults_in_loops and effects.any))
         if self._is_recorded and effects.any:
             why = "the function prints or changes Python state, which a plan's runs could not repeat"
             raise refusal(why, "keep the state in arrays, or call the function outside the recording")
@@ -300,7 +306,17 @@ def trace_until_settled(*args: Any, hints: Hints, **options: Any) -> Traced:
         else:
             if not hints.note_rewritten(traced.rewritten):
                 hints.remember()
-                return traced
+                return _raising_by_paths(traced, args, hints, options) if traced.faults_lose else traced
+
+
+def _raising_by_paths(traced: Traced, args: Sequence[Any], hints: Hints, options: dict[str, Any]) -> Traced:
+    """The same function with no fault for its exceptions, if the paths join and its loops stay kept."""
+    try:
+        better = Traced(*args, hints=replace(hints, raises_by_paths=True), **options)
+    except Error:
+        return traced
+    is_kept = all(not better.loops.get(span) for span, why in traced.loops.items() if not why)
+    return better if is_kept else traced
 
 
 def trace(function: Callable[..., Any], args: Sequence[Any]) -> Traced:

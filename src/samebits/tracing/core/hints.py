@@ -33,6 +33,7 @@ class Hints:
     unrolled: dict[Hashable, Error] = field(default_factory=dict)  # each loop with what needs its values
     is_cautious: bool = False
     is_bold: bool = False
+    raises_by_paths: bool = False  # see `flow/raising.py`
     read: dict[str, object] = field(default_factory=dict)
 
     def is_run_time(self, label: str, value: object) -> bool:

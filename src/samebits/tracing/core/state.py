@@ -106,6 +106,9 @@ class Trace:
         self.calls: list[Deferred] = []  # those that are made after each run
         self.handled: Raised | None = None  # the exception whose `except` block is running
         self.caught: dict[int, Raised] = {}  # by the id of the exception
+        self.escaping: Any = None  # what the frame that has just ended may have raised
+        self.faults_lose = False  # whether an exception that became a fault loses effects or values
+        self.faults_in_loops = False  # whether one may come after the effects of an earlier turn
         self.generators: list[Any] = []
         self.locks: set[Any] = set()
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave

@@ -16,12 +16,12 @@ from samebits.tracing.core.refusals import Raised, refusal, reworded, unsupporte
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Tracer, unknown
 from samebits.tracing.python.bytecode import NULL, Instruction
-from samebits.tracing.python.flow import loops, paths
+from samebits.tracing.python.flow import loops, paths, raising
 from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.flow.graph import Graph, PythonLoop
 from samebits.tracing.python.flow.loops import Activation
 from samebits.tracing.python.flow.paths import Path, Paths
-from samebits.tracing.python.flow.raising import Unreachable
+from samebits.tracing.python.flow.raising import Escaping, Unreachable
 from samebits.tracing.python.models import iteration
 from samebits.tracing.python.models.calls import call
 
@@ -71,6 +71,12 @@ class Controlled:
             if self.position - 1 in self.graph.loops[header].members
         )
 
+    def has_looped(self) -> bool:
+        return bool(self._activations)
+
+    def has_handler(self) -> bool:
+        return self.graph.instructions[self.position - 1].handler is not None
+
     def may_catch(self) -> bool:
         managers = (getattr(each, "__self__", each) for each in self.stack if type(each) is MethodType)
         return self.graph.may_catch(self.position - 1) or any(
@@ -79,7 +85,9 @@ class Controlled:
 
     def run(self, thrown: Raised | None = None) -> Any:
         """Go on until the frame returns or yields, and give that value."""
-        frames = INTERPRETED.get()
+        if self._trace.escaping:
+            raise raising.overtaken()
+        frames, handled = INTERPRETED.get(), self._trace.handled
         frames.append(self)
         self.is_suspended, self._scope = False, self._trace.scope
         try:
@@ -88,6 +96,11 @@ class Controlled:
             if (parted := self._go(self.graph.end)) is not None:
                 if not (ends := paths.follow(self, parted, self.graph.end)):
                     raise Raised(Unreachable())
+                if escaped := ends.pop(self.graph.escape, None):
+                    self._trace.escaping = Escaping(escaped.flag, escaped.stack[-1])
+                    if not ends:
+                        self._trace.handled = handled
+                        return None
                 self._resume_from(*ends.popitem())
             return self.stack.pop()
         finally:
@@ -111,9 +124,14 @@ class Controlled:
             instruction = instructions[self.position]
             self.position, self.f_lasti, self._limit = self.position + 1, instruction.offset, limit
             try:
-                if (outcome := getattr(self, "_" + instruction.name)(instruction)) is not None:
+                outcome = getattr(self, "_" + instruction.name)(instruction)
+                if self._trace.escaping:
+                    return self._pass_on(self._trace.escaping, instruction)
+                if outcome is not None:
                     return None if outcome is True else outcome
             except Raised as raised:
+                if self._trace.escaping:
+                    raise raising.overtaken() from None
                 self._unwind(raised, instruction)
             except UndecidedError as error:
                 raise unknown(self._trace.b.integer(error.value)) from None
@@ -136,7 +154,12 @@ class Controlled:
         if not any(code is self.f_code for code, _ in raised.frames[-1:]):
             raised.frames.append((self.f_code, self.f_lineno))
         is_conditional = self._trace.scope is not self._scope or type(raised.error) is Unreachable
-        if handler is None or (is_conditional and not self.may_catch()):  # after a fault, no effect is made
+        escapes = is_conditional and raising.is_users(raised) and raising.may_escape()
+        if escapes and handler is None:
+            self.stack, self.position = [raising.maker_of(raised)], self.graph.escape
+            self._trace.handled = None
+            return
+        if handler is None or (is_conditional and not escapes and not self.may_catch()):  # a fault ends all
             raise raised
         if not raised.is_catchable:
             why = f"a body that may never run raises {raised.error!r}, which traced code cannot handle"
@@ -145,6 +168,18 @@ class Controlled:
         del self.stack[handler.depth :]
         self.stack += [NULL] * handler.pads + [raised.error]
         self.position = handler.target
+
+    def _pass_on(self, escaping: Escaping, instruction: Instruction) -> Paths:
+        """Go on only if the function that this instruction has called did not raise."""
+        if instruction.target is not None or instruction.name in ("send", "yield"):
+            raise raising.overtaken()
+        escaping.take()
+        path, frames = self._path(), [(self.f_code, self.f_lineno)]
+        escaped = path._replace(stack=[None, raising.passing(frames, escaping.maker)])
+        goes_on = escaping.flag is not True and self._trace.b.op("not", escaping.flag)
+        return paths.fork(
+            self, goes_on, {self.position: path}, {self.graph.escape: escaped}, self.position - 1, self._limit
+        )
 
     # Branches
 

@@ -11,9 +11,10 @@ def throw(frames: Sequence[tuple[CodeType, int]], error: BaseException) -> NoRet
     raise with_frames(frames, error) from error.__cause__
 
 
-def with_frames(frames: Sequence[tuple[CodeType, int]], error: BaseException) -> BaseException:
-    """`frames` has the code and the line of each that the error has left."""
-    traceback = None
+def with_frames(
+    frames: Sequence[tuple[CodeType, int]], error: BaseException, traceback: TracebackType | None = None
+) -> BaseException:
+    """`frames` has the code and the line of each that the error has left, after those of `traceback`."""
     for code, line in frames:
         found = _traceback_at(code, line)
         traceback = TracebackType(traceback, found.tb_frame, found.tb_lasti, line)

@@ -24,11 +24,15 @@ class PythonLoop(NamedTuple):
 
 
 class Graph:
-    """`end` is the position after a return. The members of a loop leave out the paths that leave it."""
+    """`end` is the position after a return, and `escape` that after an exception which nothing catches.
+
+    The members of a loop leave out the paths that leave it.
+    """
 
     def __init__(self, decoded: Sequence[Instruction]) -> None:
         self.instructions = _with_loop_marks(decoded)
         self.end = len(self.instructions)
+        self.escape = self.end + 1
         self._order = _reverse_postorder(self.instructions)
         self.loops: dict[int, PythonLoop] = {}
         for position in self._order:
@@ -44,7 +48,7 @@ class Graph:
                 nests[position].append(turn[loop.header])
                 self.innermost[position] = loop
         turn.update({loop.repeat: self.end for loop in self.loops.values()})
-        self.ranks = [self.end] * (self.end + 1)
+        self.ranks = [self.end] * (self.escape + 1)
         for rank, position in enumerate(sorted(self._order, key=lambda at: [*nests[at], turn[at]])):
             self.ranks[position] = rank
 
@@ -67,7 +71,7 @@ class Graph:
     @cached_property
     def live(self) -> dict[int, frozenset[int]]:
         """At each position, the variables that may be read before they are assigned."""
-        live = dict.fromkeys((*self._order, self.end), frozenset[int]())
+        live = dict.fromkeys((*self._order, self.end, self.escape), frozenset[int]())
         has_grown = True
         while has_grown:
             has_grown = False

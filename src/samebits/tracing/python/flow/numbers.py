@@ -34,6 +34,8 @@ def joint_type(label: str, given: Sequence[Any]) -> tuple[Type, ValueKind]:
         raise mismatch(label, given)
     if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
         raise mismatch(label, given)
+    if type_ is F64 and any(type(each) is int and float(each) != each for each in given):
+        raise mismatch(label, given)
     kind = SCALAR if typed == {type_} else WEAK  # an integer that meets Python's `inf` is Python's float
     return type_, kind
 

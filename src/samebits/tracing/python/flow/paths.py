@@ -107,7 +107,7 @@ def branch(
 ) -> Paths:
     """Go to the first target if the condition holds, and else to the second."""
     b, graph = builder(), frame.graph
-    doomed = next((target for target in targets if graph.must_raise(target)), None)
+    doomed = None if raising.may_escape() else next(filter(graph.must_raise, targets), None)
     first = min(targets, key=graph.ranks.__getitem__) if doomed is None else doomed
     other = targets[targets[0] == first]
     condition = condition if first == targets[0] else b.op("not", condition)
@@ -204,18 +204,18 @@ def join_paths(
             is_kept = join.is_untouched(value) and all(path.variables[number] is value for path in given)
             variables.append(functools.partial(_itself, value if is_kept else NULL))
     stack = [
-        _join_operand(
-            join, [path.stack[depth] if path else ANY for path in paths], position == frame.graph.end
-        )
+        _join_operand(join, [path.stack[depth] if path else ANY for path in paths], frame.graph, position)
         for depth in range(len(first.stack))
     ]
     stored = list(map(max, zip(*(path.stored for path in given), strict=True)))
     return lambda: Path([build() for build in variables], [build() for build in stack], stored)
 
 
-def _join_operand(join: Join, values: list[Any], is_result: bool) -> Build:
+def _join_operand(join: Join, values: list[Any], graph: Graph, position: int) -> Build:
     """The jitted function itself may give None on some paths alone."""
-    given = [value for value in values if value is not ANY]
+    given, is_result = [value for value in values if value is not ANY], position == graph.end
+    if position == graph.escape and any(value is not given[0] for value in given):
+        return join.after_the_run("the exception", values, object)
     if isinstance(given[0], Iterator) and any(value is not given[0] for value in given):
         current().heap.spend(given[0])  # of a loop that each path has left in another of its executions
         return functools.partial(_itself, given[0])

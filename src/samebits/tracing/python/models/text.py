@@ -48,6 +48,7 @@ def snapshot(value: Any) -> Any:
         raise unsupported(what, "make it text first, with `str`")
     heap = current().heap
     known = with_items(value, [snapshot(item) for item in items_of(heap.fill_known(value))])
+    heap.born(known)
     return (
         Deferred(type(value), operator.iadd, known, log.records()) if (log := heap.log_in(value)) else known
     )

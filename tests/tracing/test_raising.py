@@ -1,0 +1,133 @@
+"""What a function did before an exception that only some runs raise is done, and the message is whole."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import samebits as sb
+
+VALUES = np.tile([3.0, -1, 4, 1, -5, 9, 2, 6, -5, 3, 5, 8], 3)
+INPUTS = [VALUES, -VALUES, VALUES / 16, VALUES * 2]
+CASES = []
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+def doubled(value):
+    if value > 8:
+        raise ValueError(f"{value} is too large")
+    if value < -6:
+        raise AssertionError("too small")
+    return value * 2
+
+
+class Model:
+    def __init__(self):
+        self.steps, self.u, self.history = 0, np.zeros(36), []
+
+    def __call__(self, value):
+        return doubled(value)
+
+    @property
+    def peak(self):
+        return doubled(self.u.max())
+
+
+@case
+def prints_of_earlier_turns(model, x):
+    for i in range(36):
+        x[i] = doubled(x[i])
+        print(i, x[i])
+    return len(x[x > 0])
+
+
+@case
+def stores_before_and_after(model, x):
+    model.steps += 1
+    model.u = x + 1
+    model.history.append(float(model(x[4]) + model.peak))
+    model.steps += 10
+    return model.steps
+
+
+@case
+def a_solver_that_gives_up(model, x):
+    for _ in range(40):
+        x *= 0.96875
+        model.history.append(float(x.max()))
+        if x.max() < 2:
+            break
+    else:
+        raise RuntimeError(f"stuck at {x[:2]}")
+
+
+@case
+def cleaning_up(model, x):
+    try:
+        for value in x:
+            if value > 8:
+                raise ValueError(int(value))
+    finally:
+        model.steps += 1
+
+
+@case
+def every_path_raises(model, x):
+    def fail():
+        if x[0] > 0:
+            raise KeyError("positive")
+        raise ValueError("negative")
+
+    print("before")
+    fail()
+    print("after")
+
+
+@case
+def an_array_in_the_message(model, x):
+    if (x > 7).any():
+        raise ValueError(f"too large at {np.flatnonzero(x > 7)}")
+
+
+@case
+def many_numbers_in_the_message(model, x):
+    if x[0] < 0:
+        raise ValueError(f"{x[0]} {x[1]} {x[2]} {x[3]} {x[4]} {x[5]} {int(x[6])}")
+
+
+def outcome(function, model, x, capsys):
+    try:
+        result = function(model, x)
+        result = result if result is None else int(result)
+    except (AssertionError, KeyError, RuntimeError, ValueError) as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        result = type(error), str(error), [each.lineno for each in frames if each.filename == __file__]
+    arrays = [sb.asarray(each).numpy().tolist() for each in (model.u, x)]
+    return result, capsys.readouterr().out, model.steps, list(model.history), arrays
+
+
+@pytest.mark.parametrize("place", [np.array, lambda x: sb.asarray(x.copy())], ids=["numpy", "device"])
+@pytest.mark.parametrize("function", CASES, ids=lambda each: each.__name__)
+def test_does_what_python_does(function, place, capsys):
+    jitted, ours, theirs = sb.jit(function), Model(), Model()
+    for x in INPUTS:
+        assert outcome(jitted, ours, place(x), capsys) == outcome(function, theirs, x.copy(), capsys)
+
+
+def test_a_loop_that_raises_and_prints_is_kept():
+    assert "unrolled" not in sb.jit(prints_of_earlier_turns).explain(Model(), VALUES).text
+
+
+def test_a_call_from_a_builtin_still_raises():
+    @sb.jit
+    def mapped(x):
+        print("before")
+        return list(map(doubled, (x[5], x[0])))
+
+    assert mapped(VALUES / 2) == [9, 3]
+    with pytest.raises(ValueError, match=r"^9\.0 is too large$"):
+        mapped(VALUES)
