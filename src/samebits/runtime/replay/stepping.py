@@ -21,7 +21,9 @@ from samebits.backends.script import (
 from samebits.errors import BoundsError, LaunchError
 from samebits.runtime import copying, views
 from samebits.runtime.launch import HANDLER, Launch, runner_for, submit
+from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
+from samebits.source import caller_span
 
 
 class ScriptInterpreter:
@@ -57,6 +59,10 @@ class ScriptInterpreter:
                     self._nodes(node.body, given)
 
     def _holds(self, flag: Any) -> bool:
+        if RECORDER.get():
+            why = "this call has a branch or a loop that the data decides, which a plan cannot record"
+            fix = "call it outside the recording, or choose with np.where and loop a fixed number of times"
+            raise LaunchError(why, caller_span(), fix)
         return bool(copying.to_host(self._fixed[id(flag)]).item())
 
     def _straight(self, straight: Straight, given: list[Any]) -> None:
