@@ -703,3 +703,10 @@ def test_an_int_is_not_rounded_where_it_meets_a_float():
 
     with pytest.raises(sb.CompileError, match="on one path"):
         excess(np.ones(1))
+
+
+def test_a_plan_says_that_it_cannot_record_a_branch():
+    choose = sb.jit(lambda flags, x: np.sort(x) if flags[0] else x * 2)
+    flags, x = sb.asarray(np.array([True])), sb.arange(3.0)
+    with pytest.raises(sb.LaunchError, match="a branch or a loop that the data decides"), sb.record():
+        choose(flags, x)

@@ -76,6 +76,16 @@ def cleaning_up(model, x):
 
 
 @case
+def reporting_what_was_caught(model, x):
+    try:
+        for value in x:
+            if value > 8:
+                raise ValueError(f"{value} is too large")
+    except ValueError as error:
+        print(error)
+
+
+@case
 def every_path_raises(model, x):
     def fail():
         if x[0] > 0:

@@ -9,6 +9,7 @@ from types import CellType, FunctionType, MemberDescriptorType, MethodType, Simp
 from typing import Any, NamedTuple
 
 from samebits.introspection.guards import MISSING
+from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import current
 from samebits.tracing.python.flow.counting import TracedRange
 from samebits.tracing.python.state import labels
@@ -72,6 +73,8 @@ def parts_of(value: Any) -> Parts | None:
     if kind is FunctionType and not heap.outer(value):
         held = value.__defaults__, value.__closure__, value.__kwdefaults__
         return _numbered(value.__code__, held, lambda items: _function_like(value, *items))
+    if isinstance(value, BaseException) and id(value) in current().caught and not heap.outer(value):
+        return _of_exception(value)
     if built_in_base(kind) in (object, SimpleNamespace) and _is_users(kind):
         return _fields_of(value)
     return None
@@ -98,6 +101,26 @@ def _function_like(model: FunctionType, defaults: Any, closure: Any, keyword_def
     made.__kwdefaults__ = keyword_defaults
     vars(made).update(vars(model))
     return made
+
+
+def _of_exception(error: BaseException) -> Parts:
+    """One that is on its way to a handler. Its traceback belongs to the outline."""
+    caught, base = current().caught, built_in_base(type(error))
+    raised, own = caught[id(error)], vars(error)
+
+    def rebuild(items: list[Any]) -> Any:
+        args, *fields = items
+        made = base.__new__(type(error), *args)
+        base.__init__(made, *args)
+        made.__cause__, made.__context__ = error.__cause__, error.__context__
+        vars(made).update(zip(own, fields, strict=True))
+        caught[id(made)] = again = Raised(made, raised.reworded)
+        again.frames = list(raised.frames)
+        return made
+
+    outline = type(error), tuple(own), tuple(raised.frames), raised.reworded
+    names = [f".{name}" for name in ("args", *own)]
+    return Parts(outline, [base.__reduce__(error)[1], *own.values()], names, rebuild)
 
 
 def _fields_of(value: Any) -> Parts:
