@@ -574,6 +574,23 @@ def test_an_int_never_wraps(device):
         sb.jit(triple, device=device)(np.zeros(1))
 
 
+def test_an_int_does_not_wrap_in_the_type_of_another_path(device):
+    def doubled(data):
+        level = 200
+        if data[0] > 100:
+            level = data[0]
+        return level + level
+
+    def lowered(data):
+        return max(1, data[0]) - 2
+
+    for function, typed, wrapped in (doubled, 130, 4), (lowered, 9, 7):
+        jitted = sb.jit(function, device=device)
+        assert jitted(np.array([typed], np.uint8)) == wrapped
+        with pytest.raises(OverflowError, match=r"is (400|-1), which does not fit"):
+            jitted(np.zeros(1, np.uint8))
+
+
 def test_a_huge_int_is_named():
     def digest(data):
         state = 1

@@ -124,6 +124,7 @@ class Trace:
         self.listed: set[Node] = set()  # the constants that Python had as lists
         self.made_once: dict[Hashable, Any] = {}  # for all passes over a loop's body, so that it settles
         self.choices: dict[int, Any] = {}  # the strings and members of enums among which a run chooses
+        self.python_flags: dict[Storage, Node] = {}  # see `flow/numbers.py`
         self.operations = 0
         self._derived: dict[Node, Origin] = {}
         self._spans: dict[tuple[int, int], Span] = {}

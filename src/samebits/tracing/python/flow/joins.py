@@ -31,7 +31,15 @@ from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.flow import aliasing, lists, logs, parts
 from samebits.tracing.python.flow.arms import Arm
-from samebits.tracing.python.flow.numbers import converted, is_number, joint_type, mismatch
+from samebits.tracing.python.flow.numbers import (
+    converted,
+    flagged,
+    is_narrow,
+    is_number,
+    joint_type,
+    mismatch,
+    python_flag,
+)
 from samebits.tracing.python.state.values import (
     ANY,
     Contents,
@@ -258,7 +266,10 @@ class Join:
         self.outline.append(kind)
         if any((each.type, each.kind) != (type_, kind) for each in map(lift, given)):
             self.widened.append((slot, list(values)))
-        return lambda: Tracer(slot.node, kind)
+        if not is_narrow(type_) or not any(map(python_flag, given)):
+            return lambda: Tracer(slot.node, kind)
+        flag = self.flag(label, [None if each is ANY else python_flag(each) for each in values])
+        return lambda: flagged(Tracer(slot.node, kind), flag())
 
     # Arrays
 

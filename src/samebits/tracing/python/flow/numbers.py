@@ -1,8 +1,13 @@
-"""The one type for the numbers that several paths, or the items of a list, bring to one place."""
+"""The one type for the numbers that several paths, or the items of a list, bring to one place.
+
+A Python int that meets a narrow NumPy integer takes that type, with a flag that tells when it is Python's.
+There its arithmetic must not wrap.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +17,18 @@ from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.core.refusals import LaunchOverflowError, MismatchError
-from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, ValueKind, lift, node_as
 from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.state.values import type_of
 
 _ROUNDED = nodes.Complaint(
     LaunchOverflowError, "the integer {value} shares a variable with floats", "keep the variable an integer"
+)
+_WRAPPED = nodes.Complaint(
+    LaunchOverflowError,
+    "this Python int is {value}, which does not fit the NumPy type that it has on another path",
+    "convert it with `int()` on that path",
 )
 
 
@@ -53,6 +63,37 @@ def converted(value: Any, type_: Type) -> Node:
     if type_ is F64 and type(value) is Tracer and value.type is I64:
         b.check(value.node, b.op("eq", b.cast(node, I64), value.node), _ROUNDED)
     return node
+
+
+def is_narrow(type_: Type) -> bool:
+    return type_.is_integer and type_.bits < I64.bits
+
+
+def python_flag(value: Any) -> Node | bool:
+    """Whether a number is Python's own."""
+    if type(value) is Tracer:
+        return value.kind is WEAK or current().python_flags.get(value.storage, False)
+    return type(value) in (bool, int)
+
+
+def flagged(number: Tracer, flag: Node) -> Tracer:
+    current().python_flags[number.storage] = flag
+    return number
+
+
+def as_python_would(function: Callable[..., Any], operands: Sequence[Any], result: Any) -> Any:
+    """The result of an operator, which faults if it has wrapped where all operands are Python's."""
+    if (
+        type(result) is not Tracer
+        or not is_narrow(result.type)
+        or not all(flags := [*map(python_flag, operands)])
+    ):
+        return result
+    b = builder()
+    flag = functools.reduce(functools.partial(b.op, "and"), flags, b.constant(True, BOOL))
+    exact = function(*(Tracer(node_as(each, I64), SCALAR) for each in operands)).node
+    b.check(exact, b.op("or", b.op("not", flag), b.op("eq", exact, b.cast(result.node, I64))), _WRAPPED)
+    return flagged(result, flag)
 
 
 def mismatch(label: str, given: Sequence[Any]) -> MismatchError:

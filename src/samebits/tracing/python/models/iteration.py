@@ -21,6 +21,7 @@ from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
+from samebits.tracing.python.flow.numbers import flagged, is_narrow, python_flag
 from samebits.tracing.python.models import attributes, followed, lists, natives
 from samebits.tracing.python.models.calls import call, caller, model, model_each
 from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
@@ -421,8 +422,14 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
     def better(best: Any, item: Any) -> Any:
         if all(map(_is_number, (best, item))) and holds_traced((best, item)):
             current().step()
-            chosen = choose(apply(ufunc, item, best), item, best)
-            return Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
+            chosen = choose(wins := apply(ufunc, item, best), item, best)
+            made = Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
+            flags = [python_flag(each) for each in (item, best)]
+            if is_narrow(made.type) and any(flags):
+                flagged(
+                    made, choose(wins, *(each if type(each) is bool else Tracer(each) for each in flags)).node
+                )
+            return made
         return call(followed.better_by_key, beats, (best, best), (item, item))[1]
 
     def first(item: Any) -> Any:

@@ -20,7 +20,7 @@ from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
-from samebits.tracing.python.flow.numbers import is_number
+from samebits.tracing.python.flow.numbers import as_python_would, is_number
 from samebits.tracing.python.models import (
     attributes,
     followed,
@@ -108,7 +108,7 @@ def _with_array(name: str, left: Any, right: Any) -> Any:
         return NotImplemented
     if isinstance(other, _DATA) and not _answers(other, name, is_first):
         left, right = (lift(each) if isinstance(each, np.generic) else each for each in (left, right))
-        return natives.ours(function, left, right)
+        return as_python_would(function, (left, right), natives.ours(function, left, right))
     if is_first and isinstance(array, ArrayLike) and not _is_deferred_to(other, is_number):
         raise unsupported(
             f"`{name}` of an array and a `{type_of(other).__name__}`", "convert that with np.asarray"
@@ -162,8 +162,10 @@ def _unary(name: str, value: Any) -> Any:
         return numbers.on_constants(function, value)
     if labelled.takes(f"__{name}__", (value,)):
         return labelled.operate(function, value)
+    if is_python_number(value):
+        return numbers.on_traced(function, value)
     if isinstance(value, ArrayLike):
-        return (numbers.on_traced if is_python_number(value) else natives.ours)(function, value)
+        return as_python_would(function, (value,), natives.ours(function, value))
     return call(attributes.required_method(value, f"__{name}__"))
 
 
