@@ -102,6 +102,7 @@ def test_a_cpu_takes_no_more_arrays_across_memory_than_it_must():
         return sb.jit(lambda y, z: fft(y + z, axis=axis) + y).explain(z, z.copy(), device="cpu").kernels
 
     assert (kernels(0), kernels(1)) == (3, 1)
+    assert sb.jit(lambda z: fft2(z * 2) * 2).explain(z, device="cpu").kernels == 3
     assert sb.jit(lambda z: fft(np.roll(z, 1, 1)) * np.roll(z, 2, 1)).explain(z, device="cpu").kernels == 3
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 
 from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
@@ -42,7 +43,10 @@ class Fourier(AlongLastAxes):
                 return None
             return End(form.type, *fusing.limits(recipe, form.shape, form.type, axis, capabilities))
 
-        return Ends(end(x, 0, is_read=True), end(out, -1, is_read=False))
+        read, written = end(x, 0, is_read=True), end(out, -1, is_read=False)
+        if written and len(self.axes) > 1 and written.most_bytes < inf:
+            return Ends(read)  # where memory sets the pace, a later axis is fastest in place
+        return Ends(read, written)
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         self.lower_fused(operands, results, device)
