@@ -13,12 +13,12 @@ from samebits.introspection.guards import MISSING
 from samebits.source import INTERPRETED
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current, untraced
-from samebits.tracing.python import bytecode, literals, matching
+from samebits.tracing.python import bytecode, followed, literals, matching
 from samebits.tracing.python.bytecode import NULL, Instruction
 from samebits.tracing.python.flow.graph import Graph
 from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.generators import Generator
-from samebits.tracing.python.models import assertions, attributes, followed, iteration, text
+from samebits.tracing.python.models import assertions, attributes, iteration, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import Unjoinable
 

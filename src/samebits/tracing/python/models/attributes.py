@@ -27,7 +27,8 @@ from samebits.introspection.origins import is_built_in, is_of_compiled_library, 
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
-from samebits.tracing.python.models import followed, labelled, libraries, natives, stacking
+from samebits.tracing.python import followed
+from samebits.tracing.python.models import labelled, libraries, natives, stacking
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 

@@ -19,10 +19,11 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
+from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.flow.numbers import flagged, is_narrow, python_flag
-from samebits.tracing.python.models import attributes, followed, lists, natives
+from samebits.tracing.python.models import attributes, lists, natives
 from samebits.tracing.python.models.calls import call, caller, model, model_each
 from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
 from samebits.tracing.rules.elementwise import apply, choose, is_python_number

@@ -29,11 +29,12 @@ from samebits.tracing.core.tracer import (
     python_int,
     unknown,
 )
+from samebits.tracing.python import followed
 from samebits.tracing.python.flow import logs, patterns, tables
 from samebits.tracing.python.flow.counting import Counted
 from samebits.tracing.python.flow.patterns import Split
 from samebits.tracing.python.flow.tables import Table
-from samebits.tracing.python.models import followed, natives
+from samebits.tracing.python.models import natives
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import Contents, built_in_base, items_of
 

@@ -27,7 +27,8 @@ from samebits.tracing.core.refusals import (
 )
 from samebits.tracing.core.state import Known, builder, current, untraced
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
-from samebits.tracing.python.models import attributes, followed, integers, natives
+from samebits.tracing.python import followed
+from samebits.tracing.python.models import attributes, integers, natives
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import holds_traced, is_plain
 from samebits.tracing.rules.checks import require

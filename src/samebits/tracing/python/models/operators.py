@@ -18,17 +18,11 @@ from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import MismatchError, Raised, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
+from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
 from samebits.tracing.python.flow.numbers import as_python_would, is_number
-from samebits.tracing.python.models import (
-    attributes,
-    followed,
-    iteration,
-    labelled,
-    natives,
-    numbers,
-)
+from samebits.tracing.python.models import attributes, iteration, labelled, natives, numbers
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import (

@@ -16,10 +16,11 @@ from samebits.tracing.core import extents, registry
 from samebits.tracing.core.ranges import exact_cast
 from samebits.tracing.core.state import Known, builder, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, lift, python_int, result
+from samebits.tracing.python import followed
 from samebits.tracing.python.flow import logs, patterns
 from samebits.tracing.python.flow.patterns import Pattern, Split
 from samebits.tracing.python.flow.tables import Table
-from samebits.tracing.python.models import followed, lists, natives
+from samebits.tracing.python.models import lists, natives
 from samebits.tracing.python.models.calls import call, containers_in, model
 from samebits.tracing.python.state.values import Contents, items_of
 

@@ -8,7 +8,7 @@ from collections import deque
 import numpy as np
 import pytest
 from tracing.agreement import described
-from tracing.list_programs import compare
+from tracing.flow.list_programs import compare
 
 import samebits as sb
 from samebits.tracing.core.hints import Hints

@@ -1,7 +1,7 @@
 """Random programs of loops, branches, run-time slices, shared arrays and Python state.
 
 On small whole numbers, plain Python is the oracle. On any floats, kept loops must give the bits of unrolled
-ones. `python tests/tracing/flow_programs.py FIRST LAST [DEVICE]` checks a range of seeds.
+ones. `python tests/tracing/flow/flow_programs.py FIRST LAST [DEVICE]` checks a range of seeds.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from unittest import mock
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tracing.agreement import described
 

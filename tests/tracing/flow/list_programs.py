@@ -1,6 +1,6 @@
 """Random operations on lists and deques, under run-time conditions and in loops. Plain Python is the oracle.
 
-`python tests/tracing/list_programs.py FIRST LAST [DEVICE]` checks a range of seeds.
+`python tests/tracing/flow/list_programs.py FIRST LAST [DEVICE]` checks a range of seeds.
 """
 
 import random
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tracing.agreement import described
 

@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.special
-from tracing import test_functions
 from tracing.agreement import assert_same
+from tracing.rules import test_functions
 
 import samebits as sb
 from samebits.tape import oracle

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.special
 from tracing.agreement import agrees, assert_same
-from tracing.test_functions import cases
+from tracing.rules.test_functions import cases
 
 import samebits as sb
 

@@ -8,8 +8,8 @@ import re
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from tracing import test_functions as table
 from tracing.agreement import agrees, assert_same
+from tracing.rules import test_functions as table
 
 import samebits as sb
 

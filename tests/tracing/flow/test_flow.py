@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from tracing.agreement import described
-from tracing.flow_programs import compare
+from tracing.flow.flow_programs import compare
 
 import samebits as sb
 
