@@ -44,7 +44,7 @@ cdist(k, k, "sqeuclidean"); integrate.cumulative_trapezoid(a, v[:6], axis=0)
 integrate.cumulative_trapezoid(n, dx=0.5, initial=0); integrate.cumulative_trapezoid(a, a * a)
 integrate.cumulative_trapezoid(v[:1], initial=0); integrate.trapezoid(a)
 special.log_softmax(a * 1000, 1); special.log_softmax(n.astype(int)); special.gammaln(a * 9)
-special.gammaln(n)"""
+special.gammaln(n); nd.sobel(a, 0, mode=("wrap", "constant"), cval=2); nd.sobel(n); nd.prewitt(z)"""
 
 
 def check(*expressions):

@@ -64,6 +64,53 @@ def test_scaled_and_complex_matrices(kind):
     np.testing.assert_allclose(sb.jit(evolve, device="reference")(h, psi, 0.5), evolve(h, psi, 0.5), 1e-13)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "-1j * a @ x",
+        "x.astype((x[0] * a).dtype) * sp.issparse(a) + sp.issparse(1j * a) + sp.issparse(x)",
+        "a.sum(axis=1) + a.sum(0)[1] + (x[0] * a).sum() + a.sum(-2)[2]",
+        "(a != 0).sum(1)",
+        "(a + np.ones(a.shape)) @ x",
+        "(sp.identity(5) - 0.5 * sp.diags([1.0, -2, 1], [-1, 0, 1], shape=(5, 5))) @ x",
+        "x[0] * sp.diags_array([np.ones(4), np.arange(5.0)], offsets=[1, 0], format='csr') @ x",
+    ],
+)
+def test_ordinary_expressions(expression):
+    function = eval(f"lambda a, x: {expression}", {"sp": sp, "np": np})
+    jitted, x = sb.jit(function, device="reference"), sample(COLUMNS, float)
+    for a in (entries("csr"), 2 * entries("csr")):
+        np.testing.assert_allclose(jitted(a, x), function(a, x), 1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("expression", "remedy"),
+    [
+        ("a.T @ a @ x", r"A @ \(B @ x\)"),
+        ("a.T @ (x[0] * a) @ x", r"A @ \(B @ x\)"),
+        ("(x[0] * a).T.dot(a)", r"A @ \(B @ x\)"),
+        ("(a - x[0] * a) @ x", "multiply each matrix"),
+        ("a + x", "toarray"),
+        ("sp.diags([x], [0]) @ x", "make it outside"),
+    ],
+)
+def test_a_refusal_gives_the_remedy(expression, remedy):
+    function = sb.jit(eval(f"lambda a, x: {expression}", {"sp": sp}), device="reference")
+    with pytest.raises(sb.CompileError, match=remedy):
+        function(entries("csr"), np.ones(COLUMNS))
+
+
+def test_a_complex_constant_defers_to_an_operator_of_the_users():
+    class Operator:
+        def __init__(self, matrix):
+            self.matrix = matrix
+
+        def __rmul__(self, factor):
+            return factor * self.matrix
+
+    assert sb.jit(lambda x: 2j * Operator(x), device="reference")(np.ones(1)).tolist() == [2j]
+
+
 def test_a_star_is_a_product_only_for_a_matrix():
     array, x = entries("csr"), sample(COLUMNS, float)
     times = sb.jit(lambda a, x: (a * x, x * a.T), device="reference")
@@ -134,3 +181,18 @@ def test_a_store_into_a_matrix_is_seen_or_refused():
     for format, scales in (("csr", True), ("coo", False)):
         with pytest.raises(sb.CompileError, match="the function"):
             doubled(entries(format), x, scales)
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_selection_sees_what_was_stored_into_its_index(is_argument):
+    matrix, x, captured = entries("csr"), sample(COLUMNS, float), np.array([1, 2])
+
+    @sb.jit(device="reference")
+    def of_rows(given, start):
+        rows = given if is_argument else captured
+        rows[:] = start, 4
+        return matrix[rows] @ x
+
+    assert np.array_equal(of_rows(np.array([1, 2]), 3), defined(matrix, x)[3:5])
+    with pytest.raises(sb.CompileError, match="cannot work with traced data"):
+        of_rows(np.array([1, 2]), np.array(3))

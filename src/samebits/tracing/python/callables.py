@@ -219,6 +219,8 @@ def _of_data(descriptor: Any, owner: Any, /, *args: Any, **keywords: Any) -> Any
         base, exponent = (owner, args[0]) if name == "pow" else (args[0], owner)
         return numbers.on_constants(operator.pow, _plain_number(base), _plain_number(exponent))
     if isinstance(owner, complex | np.complexfloating) and name in _INEXACT_ON_COMPLEX:
+        if args and not isinstance(args[0], int | float | complex | np.generic):
+            return NotImplemented
         raise _refused(descriptor, owner)
     is_operator = descriptor.__name__.startswith("__") and len(args) == 1 and isinstance(owner, int | float)
     if is_operator and name not in ("format", "round") and not isinstance(args[0], int | float):

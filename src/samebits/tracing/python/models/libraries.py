@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 
 from samebits.introspection.guards import MISSING, Source
-from samebits.introspection.origins import is_built_in, module_of, package_of
+from samebits.introspection.origins import is_built_in, is_ours, module_of, package_of
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
 from samebits.tracing.core.state import current, untraced
-from samebits.tracing.core.tracer import ArrayLike, Tracer
+from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
 from samebits.tracing.python.models.calls import call, model, model_named
 from samebits.tracing.python.state.values import holds_traced, is_plain, items_of
 
@@ -40,6 +40,7 @@ _OF_TABLES = f"""{_SELECTING} {_EXACT} {_SCALING} __array__ to_numpy tolist to_l
     get_loc iterrows itertuples"""
 _OF_MATRICES = f"{_SELECTING} {_EXACT} {_SCALING} tocsr tocsc tocoo toarray diagonal conj conjugate"
 _SPARSE_PRODUCTS = "__matmul__ __rmatmul__ __mul__ __rmul__ __truediv__ dot".split()
+_SPARSE_SUMS = "__add__ __radd__ __sub__ __rsub__".split()
 _OF_TENSORS = f"""{_SELECTING} __float__ __int__ __hash__ detach cpu numpy double float size dim numel item
     tolist"""
 _OF_OTHERS = {
@@ -96,10 +97,9 @@ def attribute(owner: Any, name: str) -> Any:
 
 def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     kind = _original_type(owner)
-    if is_sparse(kind) and name in _SPARSE_PRODUCTS and _is_computed_here(*args):
-        return call(getattr(_traced_matrix(owner), name), *args)
-    is_product = is_sparse(kind) and "mul" in name and not all(map(is_plain, args))
-    if not has_method(kind, name) or is_product:
+    if is_sparse(kind) and _is_computed_here(name, *args):
+        return call(getattr(_traced_matrix(owner), name), *args, **keywords)
+    if not has_method(kind, name):
         raise unsupported(f"`{kind.__name__}.{name}`, which would run in the host's library,", OUTSIDE)
     _require_no_stores(kind, name)
     if is_built_in(kind):
@@ -114,9 +114,15 @@ def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
 model(_invoke)(_invoke)
 
 
-def _is_computed_here(operand: Any = None) -> bool:
-    """A host may fuse the steps of a complex product."""
-    return isinstance(operand, ArrayLike | list | complex | np.complex64)
+def _is_computed_here(name: str, operand: Any = None, *_: Any) -> bool:
+    """Of a sparse matrix's method. A host may fuse the steps of a complex product."""
+    if name in _SPARSE_SUMS:
+        return is_ours(type(operand)) and not isinstance(operand, ArrayLike)  # a matrix that was scaled here
+    if name == "__truediv__" and is_sparse(type(operand)):
+        return False
+    if name in _SCALING.split() and is_plain(operand):
+        return isinstance(operand, tuple | complex | np.complex64)
+    return name == "sum" or name in _SPARSE_PRODUCTS
 
 
 def _traced_matrix(matrix: Any) -> Any:
@@ -199,15 +205,37 @@ def _count(function: Any, /, *args: Any, exact: bool = False, **options: Any) ->
 model_named("scipy.fftpack._helper.next_fast_len")(replay)
 
 
+@model_named("scipy._lib._sparse.issparse", "scipy.sparse._base.issparse")
+def _issparse(function: Any, /, x: Any) -> bool:
+    from samebits.tracing.python.models import sparse
+
+    return isinstance(x, sparse.SparseMatrix) or is_sparse(type(x))
+
+
+@model_named(
+    *(f"scipy.sparse._construct.{name}" for name in ("eye", "eye_array", "identity", "diags", "diags_array"))
+)
+def _from_diagonals(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return replay(function, *map(_constant, args), **{name: _constant(v) for name, v in keywords.items()})
+
+
+def _constant(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_constant, items_of(current().heap.fill(value))))
+    if isinstance(value, ArrayLike) and lift(value).known() is None:
+        raise unsupported("making a sparse matrix of run-time values", "make it outside, and pass it in")
+    return value
+
+
 def _source(value: Any) -> Source:
     heap = current().heap
     if type(value) in (list, tuple) and not is_plain(value):
         return heap.guards.read(
             _packed, heap.guards.constant(type(value)), *map(_source, items_of(heap.fill(value)))
         )
-    if type(value) is Tracer and (outer := heap.outer(value)) and not value.storage.was_written:
-        return outer.source if not outer.is_argument else heap.guards.constant(_known(value))
-    if outer := heap.outer(value):
+    outer = heap.outer(value)
+    # The host's array shows no store until the call is over.
+    if outer and not (type(value) is Tracer and (outer.is_argument or value.storage.was_written)):
         return outer.source
     return heap.guards.constant(value if value is MISSING or isinstance(value, type) else _known(value))
 
@@ -222,6 +250,5 @@ def _known(value: Any) -> Any:
     if type(value) is Tracer and value.known() is not None:
         return value.concrete()
     what = "traced data" if holds_traced(value) else f"a `{type(value).__name__}` that the function made"
-    raise refusal(
-        f"another library's object cannot work with {what}", "take its arrays first, as with `.to_numpy()`"
-    )
+    fix = "take its arrays first, as with `.to_numpy()` or `.toarray()`"
+    raise refusal(f"another library's object cannot work with {what}", fix)

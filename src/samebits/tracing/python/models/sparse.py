@@ -8,12 +8,14 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 import samebits.ops as ops
 from samebits.runtime.views import as_bits
 from samebits.tracing.core import extents, registry
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.tracer import ARRAY, Operand, Tracer, lift
+from samebits.tracing.python.models.natives import Proxy
 
 # The arrays that say all about a matrix, by its format.
 _STORED = {
@@ -66,6 +68,13 @@ def _converted(matrix: Any, is_transposed: bool) -> tuple[Any, Any, Any]:
     return entries.data[order], entries.col[order], starts
 
 
+def _dense(operand: Any) -> Any:
+    if isinstance(operand, SparseMatrix) or hasattr(type(Proxy.unwrapped(operand)), "tocsr"):
+        fix = "write `A @ (B @ x)`, or multiply them outside the jitted function"
+        raise unsupported("a product of two sparse matrices", fix)
+    return operand
+
+
 class SparseMatrix:
     """A matrix that traced code has scaled or transposed, or is about to multiply by.
 
@@ -100,11 +109,26 @@ class SparseMatrix:
     def T(self) -> SparseMatrix:
         return SparseMatrix(self.shape[::-1], self._is_array, lambda turned: self._rows(not turned))
 
+    @property
+    def dtype(self) -> Any:
+        return self._rows(False)[0].dtype
+
+    def sum(self, axis: int | None = None, dtype: Any = None) -> Any:
+        """A product with ones. The sum of all elements adds those of the rows."""
+        if axis is not None and not self._is_array:
+            raise unsupported(
+                "a sum that gives an `np.matrix`", "write `A @ np.ones(n)`, or use a `csr_array`"
+            )
+        matrix = self if axis is None or normalize_axis_index(axis, 2) else self.T
+        dtype = np.zeros(0, self.dtype).sum(dtype=dtype).dtype
+        sums = matrix._mapped(lambda data: data.astype(dtype)) @ np.ones(matrix.shape[1], dtype)
+        return sums.sum(dtype=dtype) if axis is None else sums
+
     def transpose(self) -> SparseMatrix:
         return self.T
 
     def __matmul__(self, other: Operand) -> Any:
-        x = self._refuse() if isinstance(other, SparseMatrix) else lift(other)
+        x = lift(_dense(other))
         if x.ndim > 2:
             raise unsupported("a sparse product with an array of over two axes", "reshape that to a matrix")
         if not x.ndim or extents.differ(x.shape[:1], self.shape[1:]):
@@ -115,20 +139,20 @@ class SparseMatrix:
         )
 
     def __rmatmul__(self, other: Operand) -> Any:
-        return (self.T @ lift(other).T).T
+        return (self.T @ lift(_dense(other)).T).T
 
     def dot(self, other: Operand) -> Any:
-        return self @ other if np.ndim(other) else self._scaled(other)
+        return self @ other if np.ndim(_dense(other)) else self._scaled(other)
 
     def __mul__(self, other: Operand) -> Any:
-        return self._refuse() if self._is_array and np.ndim(other) else self.dot(other)
+        return self._refuse() if self._is_array and np.ndim(_dense(other)) else self.dot(other)
 
     def __rmul__(self, other: Operand) -> Any:
-        return self * other if self._is_array or not np.ndim(other) else self.__rmatmul__(other)
+        return self * other if self._is_array or not np.ndim(_dense(other)) else self.__rmatmul__(other)
 
     def __truediv__(self, other: Any) -> Any:
         """SciPy multiplies by the reciprocal."""
-        return self._refuse() if np.ndim(other) else self._scaled(1.0 / other)
+        return self._refuse() if np.ndim(_dense(other)) else self._scaled(1.0 / other)
 
     def __neg__(self) -> SparseMatrix:
         return self._mapped(np.negative)

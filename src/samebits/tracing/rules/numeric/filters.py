@@ -169,6 +169,24 @@ def _laplace(
     return _delivered(sum(others, first), x, output)
 
 
+def _edges(
+    middle: int, /, input: Operand, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
+) -> Any:
+    """A central difference along the axis, which is then smoothed along each of the others."""
+    x = lift(input)
+    axis, modes = normalize_axis_index(axis, x.ndim), _for_each(mode, range(x.ndim))
+    weights = {axis: [-1, 0, 1]} | {each: [1, middle, 1] for each in range(x.ndim) if each != axis}
+    passes = [
+        partial(_filter1d, False, weights=own, axis=each, mode=modes[each], cval=cval)
+        for each, own in weights.items()
+    ]
+    return _in_turn(x, output, passes)
+
+
+rule("`scipy.ndimage.prewitt`")(partial(_edges, 1))
+rule("`scipy.ndimage.sobel`")(partial(_edges, 2))
+
+
 @rule("`scipy.ndimage.uniform_filter1d`")
 def _uniform1d(
     input: Operand,
