@@ -8,6 +8,8 @@ import samebits as sb
 from benchmarks.harness import OURS, Contender, workload
 from benchmarks.workloads.kernels_cuda import torch_peer
 
+COMPARED = {"qr": 1, "eigh": 0, "svd": 1, "lstsq": 0}
+
 
 def operands(name, *shape):
     random = np.random.default_rng(0)
@@ -17,22 +19,24 @@ def operands(name, *shape):
     return (a, random.standard_normal((*shape[:-1], 1))) if name in ("solve", "lstsq") else (a,)
 
 
-def jitted(name):
-    return sb.jit(lambda *args: getattr(np.linalg, name)(*args))
+def run(library, name, arguments, wrap=lambda function: function):
+    """All of the results are computed, and one whose signs are fixed is compared."""
+    function = wrap(lambda *args: getattr(library.linalg, name)(*args))
+    return lambda: function(*arguments)[COMPARED[name]] if name in COMPARED else function(*arguments)
 
 
 def on_cpu(name, *shape):
     arguments = operands(name, *shape)
-    yield Contender(OURS, partial(jitted(name), *arguments))
-    yield Contender("NumPy", partial(getattr(np.linalg, name), *arguments))
+    yield Contender(OURS, run(np, name, arguments, sb.jit))
+    yield Contender("NumPy", run(np, name, arguments))
 
 
 def on_gpu(name, *shape):
     import torch
 
     arguments = [torch.from_numpy(each).cuda() for each in operands(name, *shape)]
-    yield Contender(OURS, partial(jitted(name), *map(sb.asarray, arguments)))
-    yield torch_peer("PyTorch", partial(getattr(torch.linalg, name), *arguments))
+    yield Contender(OURS, run(np, name, list(map(sb.asarray, arguments)), sb.jit))
+    yield torch_peer("PyTorch", run(torch, name, arguments))
 
 
 for device, contenders, n, goals in [
