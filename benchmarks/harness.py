@@ -122,7 +122,7 @@ def _output(contender: Contender) -> np.ndarray:
     output = contender.result() if contender.result else output
     for to_host in ("cpu", "get"):  # PyTorch's and CuPy's
         output = getattr(output, to_host)() if hasattr(output, to_host) else output
-    return np.array(output)
+    return np.array(output, ndmin=1)
 
 
 def _compare(peer: Contender, output: np.ndarray, expected: np.ndarray) -> None:

@@ -44,8 +44,8 @@ def numba_peer(name, arguments):
     try:
         with warnings.catch_warnings(action="ignore"):
             peer.run()
-    except numba.core.errors.NumbaError:
-        raise ImportError(name="Numba, which cannot compile it") from None
+    except (numba.core.errors.NumbaError, NotImplementedError):
+        raise ImportError(name="Numba") from None  # it cannot compile the program
     return peer
 
 
