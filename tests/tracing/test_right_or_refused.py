@@ -352,7 +352,8 @@ def test_a_trace_keeps_no_argument_alive_and_serves_another_like_it(use, device)
         assert jitted(use(sample), x).tolist() == [2, 2, 2]
         alive = list(map(weakref.ref, (sample, sample.w, sample.parts[0], x)))
         del sample, x
-        gc.collect()
+        if any(each() is not None for each in alive):  # a collection takes a second late in the suite
+            gc.collect()
         assert [each() for each in alive] == [None] * 4
     assert jitted._variants.traces == 1
 

@@ -31,7 +31,7 @@ class Blocking(NamedTuple):
     fewest_turns: int
 
 
-BLOCKINGS = {SIMD_WORKERS: Blocking((512, 16), 8, 128), SIMT_GROUPS: Blocking((128, 1), 1, 32)}
+BLOCKINGS = {SIMD_WORKERS: Blocking((1024, 128, 16), 6, 128), SIMT_GROUPS: Blocking((128, 1), 1, 32)}
 _MOST_TURNS = 1 << 24
 _LONG_ROW = 64
 _MOST_NODES = 40  # that a link needs
