@@ -380,7 +380,12 @@ def _build_class(body: FunctionType, name: str, /, *bases: Any, **keywords: Any)
     return attributes.new_class(name, bases, namespace, keywords)
 
 
-model_each(lambda function, *args, **keywords: run_function(function, args, keywords), *followed.ALL)
+def as_users_code(*functions: Any) -> None:
+    """Follow these of samebits' own functions, which would otherwise run natively."""
+    model_each(lambda function, *args, **keywords: run_function(function, args, keywords), *functions)
+
+
+as_users_code(*followed.ALL)
 
 
 @model(super)
