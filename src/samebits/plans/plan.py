@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
+from itertools import groupby
 from math import prod
 from typing import Any, NoReturn
 
@@ -26,7 +27,7 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.launch import Launch
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.replay.hazards import phases_of, predecessors_of
-from samebits.runtime.replay.relocation import Calls
+from samebits.runtime.replay.relocation import Calls, ControlledCall, with_launches
 from samebits.runtime.replay.routine import Routine
 from samebits.runtime.scope import ContextScope
 from samebits.runtime.views import View
@@ -135,9 +136,10 @@ class Plan:
                 return
             with self._surrounded(), self._on_device() as copies:
                 if self._routine is None:
-                    calls = Calls(self._launches(copies), order, self._mode)
+                    body = self._body(self._moved(copies), order)
+                    fused = self._fused and not any(call.has_control for call in self._calls)
                     self._routine = Routine(
-                        self.device, [calls], copies, fused=self._fused, blame=_CallBlame(self._calls)
+                        self.device, body, copies, fused=fused, blame=_CallBlame(self._calls)
                     )
                 self._routine.run(copies, (frame.f_code, frame.f_lasti), times, start)
 
@@ -146,7 +148,7 @@ class Plan:
         self._order()
         self._check_guards()
         with self._surrounded(), self._on_device() as copies:
-            return profile_of(self.device, self._calls, self._launches(copies))
+            return profile_of(self.device, self._moved(copies))
 
     def _surrounded(self) -> AbstractContextManager[object]:
         if not (contexts := self._recording.surroundings):
@@ -176,13 +178,29 @@ class Plan:
         assert isinstance(self.device, Accelerator)
         return staging.staged(self.device, *zip(*self._hosts.values(), strict=True))
 
-    def _launches(self, copies: Sequence[View]) -> list[list[Launch]]:
+    def _moved(self, copies: Sequence[View]) -> list[RecordedCall]:
         copy_of = dict(zip(self._hosts, copies, strict=True))
 
         def moved(launch: Launch) -> Launch:
             return launch._replace(arguments=tuple(copy_of.get(id(item), item) for item in launch.arguments))
 
-        return [list(map(moved, call.launches)) if copies else call.launches for call in self._calls]
+        if not copies:
+            return self._calls
+        return [
+            RecordedCall(name, list(map(moved, launches)), with_launches(body, moved))
+            for name, launches, body in self._calls
+        ]
+
+    def _body(self, calls: list[RecordedCall], order: list[list[int]]) -> list[Calls | ControlledCall]:
+        body: list[Calls | ControlledCall] = []
+        for has_control, run in groupby(range(len(calls)), lambda number: calls[number].has_control):
+            first, *_ = numbers = list(run)
+            if has_control:
+                body += [ControlledCall(number, calls[number].body) for number in numbers]
+            else:
+                edges = [[each - first for each in order[number] if each >= first] for number in numbers]
+                body.append(Calls([calls[number].launches for number in numbers], edges, self._mode, first))
+        return body
 
     def to_dot(self) -> str:
         """The calls and their edges, for Graphviz."""

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from samebits.backends.protocol import Device
 from samebits.plans.recording import RecordedCall
 from samebits.runtime import copying
-from samebits.runtime.launch import Launch
 from samebits.runtime.replay.hazards import accesses_of
 from samebits.runtime.replay.relocation import Calls
 from samebits.runtime.replay.routine import Routine
@@ -36,15 +35,18 @@ class Profile(list[CallTime]):
     __repr__ = __str__
 
 
-def profile_of(
-    device: Device, calls: Sequence[RecordedCall], launches: Sequence[Sequence[Launch]]
-) -> Profile:
+def profile_of(device: Device, calls: Sequence[RecordedCall]) -> Profile:
     """Medians over a few first runs, each from the same contents, with a wait after every call."""
     written = {
-        id(access.view): access.view for each in launches for access in accesses_of(each) if access.writes
+        id(access.view): access.view
+        for call in calls
+        for access in accesses_of(call.launches)
+        if access.writes
     }
     saved = [(view, copying.copy_of(view, view.dtype, device)) for view in written.values()]
-    routines = [Routine(device, [Calls([each], [[]])]) for each in launches]
+    routines = [
+        Routine(device, call.body if call.has_control else [Calls([call.launches], [[]])]) for call in calls
+    ]
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(_ROUNDS):
         try:

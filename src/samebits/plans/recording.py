@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from samebits.backends.faults import span_of_origin
 from samebits.backends.protocol import Device
@@ -20,6 +21,11 @@ from samebits.source import Span, caller_span, is_built_in_file
 class RecordedCall(NamedTuple):
     name: str
     launches: list[Launch]
+    body: list[Any]  # the same launches, within their branches and loops
+
+    @property
+    def has_control(self) -> bool:
+        return not all(isinstance(item, Launch) for item in self.body)
 
     @property
     def span(self) -> Span:
@@ -35,6 +41,7 @@ class Recording(Capture):
         self.calls: list[RecordedCall] = []
         self.host_arrays = HostArrays()
         self.entry: FrameType | None = None  # the frame in which the last call entered samebits
+        self._open: list[list[Any]] = []  # the bodies of the branches and loops that are being recorded
 
     def add(self, launch: Launch) -> None:
         self.device = self.device or launch.device
@@ -45,10 +52,25 @@ class Recording(Capture):
         entry, name = _entry(sys._getframe())
         if entry is not self.entry:
             self.entry = entry
-            self.calls.append(RecordedCall(name or launch.program.name, []))
+            self.calls.append(RecordedCall(name or launch.program.name, [], []))
         self.calls[-1].launches.append(launch)
+        self._place(launch)
         self.host_arrays.watch(launch)
         super().add(launch)
+
+    def add_control(self, make: Callable[..., Any], *bodies: Callable[[], None]) -> None:
+        recorded, before = [], len(self.launches)
+        for record in bodies:
+            self._open.append([])
+            try:
+                record()
+            finally:
+                recorded.append(self._open.pop())
+        if len(self.launches) > before:
+            self._place(make(*recorded))
+
+    def _place(self, item: Any) -> None:
+        (self._open[-1] if self._open else self.calls[-1].body).append(item)
 
     def refuse_to_read(self, view: View) -> None:
         for call in reversed(self.calls):

@@ -722,8 +722,12 @@ def test_an_int_is_not_rounded_where_it_meets_a_float():
         excess(np.ones(1))
 
 
-def test_a_plan_says_that_it_cannot_record_a_branch():
+def test_a_plan_takes_the_branch_of_each_run():
     choose = sb.jit(lambda flags, x: np.sort(x) if flags[0] else x * 2)
     flags, x = sb.asarray(np.array([True])), sb.arange(3.0)
-    with pytest.raises(sb.LaunchError, match="a branch or a loop that the data decides"), sb.record():
-        choose(flags, x)
+    with sb.record() as plan:
+        chosen = choose(flags, x)
+    for flag, wanted in (True, [0, 1, 2]), (False, [0, 2, 4]):
+        flags[0] = flag
+        plan.run()
+        assert chosen.tolist() == wanted

@@ -42,6 +42,10 @@ class Capture:
     def add(self, launch: Launch) -> None:
         self.launches.append(launch)
 
+    def add_control(self, make: Callable[..., Any], *bodies: Callable[[], None]) -> None:
+        """A branch or a loop. `make` takes a list of what each body launches."""
+        raise Unrepeatable
+
     def refuse_to_read(self, view: View) -> None:
         """The host is about to read the view."""
         raise Unrepeatable

@@ -6,7 +6,7 @@ A view that lies in a given array becomes a variable: the array's number, and th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -34,10 +34,31 @@ class Calls(NamedTuple):
     launches: Sequence[Sequence[Launch]]
     predecessors: Sequence[Sequence[int]]
     barriers: str = "hazard"
+    first: int = 0  # the number of the first, which errors name
+
+
+class ControlledCall(NamedTuple):
+    """A call whose body has branches or loops. It overlaps no other."""
+
+    number: int
+    body: Sequence[Any]
+
+
+def with_launches(body: Sequence[Any], change: Callable[[Launch], Launch]) -> list[Any]:
+    """For a body of launches, branches and loops."""
+
+    def changed(item: Any) -> Any:
+        if isinstance(item, Branch):
+            return Branch(item.flag, with_launches(item.then, change), with_launches(item.otherwise, change))
+        return (
+            change(item) if isinstance(item, Launch) else item._replace(body=with_launches(item.body, change))
+        )
+
+    return list(map(changed, body))
 
 
 class Relocation:
-    """`body` is a list of `Launch`, `Calls`, `Branch`, `RepeatWhile` and `Repeat` items, in program order.
+    """`body` lists launches, `Calls`, `ControlledCall`s, branches and loops, in program order.
 
     `given` has a sample of each array that a run is given, and the type of each scalar. A run's arrays must
     have the layouts, the alignment to 16 bytes and the overlaps of the samples, which are not kept alive.
@@ -61,28 +82,30 @@ class Relocation:
         self.nodes = self._nodes(body)
         self._resolved.clear()
 
-    def _nodes(self, body: Sequence[Any]) -> list[Node]:
+    def _nodes(self, body: Sequence[Any], call: int = -1) -> list[Node]:
         nodes: list[Node] = []
         for is_launch, items in groupby(body, lambda item: isinstance(item, Launch)):
             if is_launch:
                 calls = [[launch] for launch in items]
-                nodes.append(self._straight(Calls(calls, predecessors_of(calls)), numbered=False))
-            else:
-                nodes += map(self._node, items)
+                nodes.append(self._straight(Calls(calls, predecessors_of(calls)), call))
+                continue
+            for item in items:
+                is_call = isinstance(item, ControlledCall)
+                nodes += self._nodes(item.body, item.number) if is_call else [self._node(item, call)]
         return nodes
 
-    def _node(self, item: Calls | Branch | RepeatWhile | Repeat) -> Node:
+    def _node(self, item: Calls | Branch | RepeatWhile | Repeat, call: int) -> Node:
         if isinstance(item, Calls):
-            return self._straight(item, numbered=True)
+            return self._straight(item, None)
         if isinstance(item, Repeat):
-            return Repeat(item.turns, self._nodes(item.body))
+            return Repeat(item.turns, self._nodes(item.body, call))
         flag = self._fixed_value(item.flag)
         if isinstance(item, RepeatWhile):
-            return RepeatWhile(flag, self._nodes(item.body))
-        return Branch(flag, self._nodes(item.then), self._nodes(item.otherwise))
+            return RepeatWhile(flag, self._nodes(item.body, call))
+        return Branch(flag, self._nodes(item.then, call), self._nodes(item.otherwise, call))
 
-    def _straight(self, calls: Calls, *, numbered: bool) -> Straight:
-        """A call's own launches run in order, each in a phase of its own."""
+    def _straight(self, calls: Calls, within: int | None) -> Straight:
+        """A call's own launches run in order, each in a phase of its own. All may lie `within` one call."""
         longest = max(map(len, calls.launches), default=1)
         phases = phases_of(calls.predecessors, calls.barriers)
         steps: list[Step] = []
@@ -94,7 +117,7 @@ class Relocation:
                 values, layouts = (tuple(pair[part] for pair in resolved) for part in (0, 1))
                 self.kernels[id(launch.program)] = launch.kernel
                 place = phases[call] * longest + turn, after if calls.barriers == "hazard" else None
-                name = call if numbered else -1
+                name = calls.first + call if within is None else within
                 steps.append(
                     Step(launch.program, launch.geometry, layouts, values, launch.origin, name, *place)
                 )

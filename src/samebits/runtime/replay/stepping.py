@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from samebits.backends.protocol import ArrayLayout, Device, Origin
@@ -11,7 +12,7 @@ from samebits.backends.script import (
     CLOCK,
     Branch,
     Node,
-    RepeatWhile,
+    Repeat,
     Replay,
     ReplayVariable,
     Script,
@@ -23,7 +24,6 @@ from samebits.runtime import copying, views
 from samebits.runtime.launch import HANDLER, Launch, runner_for, submit
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
-from samebits.source import caller_span
 
 
 class ScriptInterpreter:
@@ -49,20 +49,20 @@ class ScriptInterpreter:
         for node in nodes:
             if isinstance(node, Straight):
                 self._straight(node, given)
+            elif recorder := RECORDER.get():
+                decider: Any = node.turns if isinstance(node, Repeat) else self._fixed[id(node.flag)]
+                bodies = (partial(self._nodes, body, given) for body in node[1:])
+                recorder.add_control(partial(type(node), decider), *bodies)
+            elif isinstance(node, Repeat):
+                for _ in range(node.turns):
+                    self._nodes(node.body, given)
             elif isinstance(node, Branch):
                 self._nodes(node.then if self._holds(node.flag) else node.otherwise, given)
-            elif isinstance(node, RepeatWhile):
-                while self._holds(node.flag):
-                    self._nodes(node.body, given)
             else:
-                for _ in range(node.turns):
+                while self._holds(node.flag):
                     self._nodes(node.body, given)
 
     def _holds(self, flag: Any) -> bool:
-        if RECORDER.get():
-            why = "this call has a branch or a loop that the data decides, which a plan cannot record"
-            fix = "call it outside the recording, or choose with np.where and loop a fixed number of times"
-            raise LaunchError(why, caller_span(), fix)
         return bool(copying.to_host(self._fixed[id(flag)]).item())
 
     def _straight(self, straight: Straight, given: list[Any]) -> None:

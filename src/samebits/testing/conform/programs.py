@@ -15,7 +15,7 @@ from samebits.tracing.python.interpreter import as_users_code
 
 
 def smoothing(a: Any) -> Any:
-    changes = []
+    changes: list[Any] = []
     while len(changes) < 12 and np.ptp(a) > 0.5:
         before, a = a, np.sort(a + np.roll(a, 1, 0), 1) / 2
         changes.append(np.abs(a - before).sum())
