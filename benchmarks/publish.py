@@ -20,6 +20,9 @@ HEADLINE = {
     "matmul": "`matmul`",
     "scatter-add-20": "Exact float scatter-add",
     "jit-gray-scott": "Gray-Scott, from `np.roll` code",
+    "whole-conjugate_gradients": "Conjugate gradients, with a Python `while`",
+    "fft-square-c128": "A 2-D FFT",
+    "solve": "`np.linalg.solve`",
 }
 
 
@@ -44,7 +47,16 @@ def tables(results: dict[str, list[Result]]) -> dict[str, str]:
 def headline(results: dict[str, list[Result]]) -> str:
     rows = ["| Workload | Two CPU cores | H200 |", "|---|---|---|"]
     for name, title in HEADLINE.items():
-        found = [next(row for row in results[device] if row.name == name) for device in ("cpu", "cuda")]
+        found = [
+            next(
+                row
+                for place in results
+                if place.endswith(device)
+                for row in results[place]
+                if row.name == name
+            )
+            for device in ("cpu", "cuda")
+        ]
         peers = [min(set(row.milliseconds) - {OURS}, key=row.milliseconds.get) for row in found]
         cells = [f"{row.ratio:.2f} against {peer}" for row, peer in zip(found, peers, strict=True)]
         rows.append(f"| {title} | {' | '.join(cells)} |")
