@@ -64,7 +64,8 @@ def view_at(
 ) -> View:
     """A view that keeps `owner` alive; a `DeviceView` if that is a `Memory`."""
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
-    view = np.asarray(_Window(owner, interface | {"typestr": f"V{dtype.itemsize}"}))
+    raw = "c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}"  # NumPy 2.1 crashes on a void type here
+    view = np.asarray(_Window(owner, interface | {"typestr": raw}))
     if not isinstance(owner, Memory):
         return view.view(dtype)
     remote = view.view(dtype, DeviceView)
