@@ -52,7 +52,7 @@ REFUSED = [
     ("import os", "`import` is not part"),
     ("global g", "`global` is not part"),
     ("del n", "`del` is not part"),
-    ("yield 1", "`yield` is not part"),
+    ("yield 1", "`yield` in this place is not part"),
     ("raise ValueError", "`raise` is not part"),
     ("x[0] = (v := 1)", "`:=` is not part"),
     ("x[0] = m @ m", "`@` is not part"),

@@ -13,16 +13,18 @@ import numpy as np
 
 from samebits.errors import CompileError
 from samebits.frontend.builtins import advice, intrinsics, library, standard
+from samebits.frontend.lowering import generators
 from samebits.frontend.lowering.inlining import Inlined
 from samebits.frontend.lowering.loops import LoopFindings, LoopVariables
-from samebits.frontend.lowering.statements import Statements
+from samebits.frontend.lowering.statements import Consumer, Statements
 from samebits.frontend.python.definitions import Func, KernelSource, signature_of
-from samebits.frontend.semantics import members, overloads
+from samebits.frontend.semantics import iteration, members, overloads
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
     WEAK_INT,
     ComplexValue,
+    Lazy,
     ScalarValue,
     Static,
     Thing,
@@ -102,9 +104,10 @@ class Compilation(Emitter):
         found = function if isinstance(function, Func) else self._find(function, args)
         if isinstance(found, Func):
             source = self.current(found._source)
-            return self._inline_helper(
-                source, self._bind(function, source.plain, source.signature, args, keywords)
-            )
+            arguments = self._bind(function, source.plain, source.signature, args, keywords)
+            if source.plain.__code__.co_flags & inspect.CO_GENERATOR:
+                return self._generator(source, arguments)
+            return self._inline_helper(source, arguments)
         try:
             _signature_of(found).bind(self, *args, **keywords)
         except TypeError as error:
@@ -189,14 +192,7 @@ class Compilation(Emitter):
     def inline(self, source: KernelSource, arguments: dict[str, Thing], *, launched: bool = False) -> Thing:
         """Lower a function here, and again if a read needs a loop to be a sure one."""
         caller = None if launched else self.span
-        if starred := source.tree.args.kwarg or (source.tree.args.vararg if launched else None):
-            why = f"a {'kernel' if launched else 'helper'} cannot collect arguments in `{starred.arg}`"
-            raise CompileError(why, source.span_of(starred, caller), "name each parameter, or pass a tuple")
-        if isinstance(source.function, MethodType):
-            arguments = {
-                source.plain.__code__.co_varnames[0]: self.lift(source.function.__self__),
-                **arguments,
-            }
+        arguments = self._received(source, arguments, launched)
         everything = Tuple(tuple(arguments.values()))
         self.spend(everything.size + 5)
         form = source, outline(everything)
@@ -225,6 +221,35 @@ class Compilation(Emitter):
         if self.first_error and (launched or variables.failed):
             raise self.first_error
         return _without_joins(result)
+
+    def _received(
+        self, source: KernelSource, arguments: dict[str, Thing], launched: bool
+    ) -> dict[str, Thing]:
+        if starred := source.tree.args.kwarg or (source.tree.args.vararg if launched else None):
+            why = f"a {'kernel' if launched else 'helper'} cannot collect arguments in `{starred.arg}`"
+            raise CompileError(
+                why,
+                source.span_of(starred, None if launched else self.span),
+                "name each parameter, or pass a tuple",
+            )
+        if isinstance(source.function, MethodType):
+            arguments = {
+                source.plain.__code__.co_varnames[0]: self.lift(source.function.__self__),
+                **arguments,
+            }
+        return arguments
+
+    def _generator(self, source: KernelSource, arguments: dict[str, Thing]) -> Thing:
+        def generate(consumer: Consumer) -> None:
+            self._enter(source, (source, consumer.site))
+            try:
+                generators.Generator(self, source, caller, consumer, len(self._active)).generate(arguments)
+            finally:
+                self._active.pop()
+
+        received, caller = self._received(source, arguments, launched=False), self.span
+        arguments = {name: _without_joins(thing) for name, thing in received.items()}
+        return iteration.fresh(self, Lazy(lambda: generators.refuse_items(self, source.name), None, generate))
 
     def _enter(self, source: KernelSource, call: Hashable) -> None:
         if call in self._active:

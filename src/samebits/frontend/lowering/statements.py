@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from samebits.errors import CompileError
 from samebits.frontend.builtins.intrinsics import UNNAMED
 from samebits.frontend.lowering.expressions import Expressions
+from samebits.frontend.lowering.loops import LoopVariables
 from samebits.frontend.lowering.variables import RESULT
 from samebits.frontend.python.definitions import default_of
 from samebits.frontend.python.syntax import assigned_in
@@ -33,12 +34,21 @@ from samebits.ir.types import F32
 _LONGEST_NESTED_CHAIN = 16  # an `if` with more clauses is laid out flat, so that its length costs no depth
 
 
+class Consumer(NamedTuple):
+    """A `for` statement, as the helper that yields its items sees it."""
+
+    variables: LoopVariables
+    site: Hashable
+    assigned: Sequence[str]
+    take: Callable[[Thing, Hashable], None]  # lowers a turn for an item, and for the place that yields it
+
+
 class Statements(Expressions):
     """One pass over one function. A statement that fails is noted and skipped."""
 
     _exit: Label | None = None  # where a helper's `return` goes
     _loop: tuple[Label, ...] = ()  # where `break` and `continue` go
-    _turns: tuple[int, ...] = ()  # which turn it is of each unrolled loop around
+    _turns: tuple[Hashable, ...] = ()  # which turn it is of each unrolled loop around
 
     def run(self, arguments: dict[str, Thing], *, launched: bool) -> Thing:
         """Lower the body, as a kernel's if it is `launched`, and give its result."""
@@ -60,12 +70,13 @@ class Statements(Expressions):
         return self.variables.read(RESULT)
 
     def _receive(self, parameter: ast.arg, thing: Thing, launched: bool) -> None:
-        name, source = parameter.arg, self.source
+        name, source = str(parameter.arg), self.source
         self.emit.span = self.span(parameter)
         is_default = isinstance(thing, Static) and thing.object is default_of(source.plain, name)
-        if name in source.annotations and parameter is not source.tree.args.vararg and not is_default:
+        is_starred = name == getattr(source.tree.args.vararg, "arg", None)
+        if name in source.annotations and not is_starred and not is_default:
             thing = conform(self.emit, thing, source.annotations[name], f"`{name}`", launched=launched)
-        self.variables.write(name, thing)
+        self.variables.write(parameter.arg, thing)
 
     def _statements(self, body: Sequence[ast.stmt]) -> None:
         emit = self.emit
@@ -87,10 +98,18 @@ class Statements(Expressions):
                     raise emit.first_error or error from None
                 emit.note(error)
                 emit.roll_back(checkpoint)
-                self.variables.recover(bindings, assigned_in(node))
+                self.variables.recover(bindings, self._assigned(node))
+
+    def _assigned(self, statement: ast.stmt) -> Sequence[str]:
+        return assigned_in(statement)
+
+    def _yield(self, node: ast.Yield) -> None:
+        raise self.refuse(node)
 
     def _expression(self, node: ast.Expr) -> None:
-        if not isinstance(node.value, ast.Constant):
+        if isinstance(node.value, ast.Yield):
+            self._yield(node.value)
+        elif not isinstance(node.value, ast.Constant):
             result = self.evaluate(node.value, for_effect=True)
             if isinstance(result, Static) and callable(result.object):
                 raise self.emit.error(f"this names {describe(result)}, but does not call it", "add `()`")
@@ -210,7 +229,7 @@ class Statements(Expressions):
     def _while(self, node: ast.While) -> None:
         emit = self.emit
         self._refuse_else(node)
-        for done in self.variables.loop(self._site(node), assigned_in(node)):
+        for done in self.variables.loop(self._site(node), self._assigned(node)):
             condition = self.condition(node.test)
             emit.span = self.span(node.test)
             if not isinstance(condition, Const):
@@ -226,11 +245,30 @@ class Statements(Expressions):
         self.emit.span = self.span(node.iter)
         if steps := iteration.take_range(self.emit, sequence):
             self._counted(node, steps)
+        elif generate := iteration.take_generator(self.emit, sequence):
+            self._generated_loop(node, generate)
         else:
             self._unrolled(node, sequence)
 
+    def _generated_loop(self, node: ast.For, generate: Callable[[Consumer], None]) -> None:
+        def take(item: Thing, place: Hashable) -> None:
+            self.emit.span = self.span(node.iter)
+            self.destructure(node.target, item, self._bind)
+            self._turns = (*outer, place)
+            self._turn(node, done)
+            self._turns = outer
+
+        outer = self._turns
+        with self.variables.exit_point() as done:
+            generate(Consumer(self.variables, self._site(node), self._assigned(node), take))
+
     def _counted(self, node: ast.For, steps: Range) -> None:
-        emit, variables, assigned, numbers = self.emit, self.variables, assigned_in(node), known_range(steps)
+        emit, variables, assigned, numbers = (
+            self.emit,
+            self.variables,
+            self._assigned(node),
+            known_range(steps),
+        )
         # The passes know only loops that test first, so a loop keeps that form where it can.
         is_sure = bool(numbers) and variables.rely_on(node, assigned)
         counter = SureCounter(emit, numbers) if numbers and is_sure else Counter(emit, steps)
@@ -244,7 +282,7 @@ class Statements(Expressions):
 
     def _unrolled(self, node: ast.For, sequence: Thing) -> None:
         outer, items = self._turns, partial(iteration.iterate, self.emit, sequence)
-        for number, item, done in self.variables.unrolled_loop(self._site(node), assigned_in(node), items):
+        for number, item, done in self.variables.unrolled_loop(self._site(node), self._assigned(node), items):
             self.destructure(node.target, item, self._bind)
             self._turns = (*outer, number)
             self._turn(node, done)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import count
+from typing import Any
 
 from samebits.frontend.semantics import overloads
 from samebits.frontend.semantics.emitter import Emitter
@@ -21,7 +22,10 @@ from samebits.frontend.semantics.values import (
 
 
 def lazy(emit: Emitter, items: Callable[[], Iterator[Thing]], steps: Range | None = None) -> Static:
-    iterator = Lazy(items, steps)
+    return fresh(emit, Lazy(items, steps))
+
+
+def fresh(emit: Emitter, iterator: Lazy) -> Static:
     emit.iterators |= {iterator}
     return Static(iterator)
 
@@ -71,6 +75,12 @@ def take_range(emit: Emitter, thing: Thing) -> Range | None:
     if (iterator := as_lazy(thing)) and iterator.steps:
         return _use(emit, iterator).steps
     return thing if isinstance(thing, Range) else None
+
+
+def take_generator(emit: Emitter, thing: Thing) -> Callable[[Any], None] | None:
+    """The `generate` of a call of a helper that yields, which is thereby used up."""
+    iterator = as_lazy(thing)
+    return _use(emit, iterator).generate if iterator and iterator.generate else None
 
 
 def forwards(emit: Emitter, sequence: Thing, /) -> Thing:

@@ -151,6 +151,7 @@ class Lazy:
 
     items: Callable[[], Iterator[Thing]]
     steps: Range | None = None  # of a reversed range, which a loop need not unroll
+    generate: Callable[[Any], None] | None = None  # inlines a helper that yields into a `for` statement
 
 
 Number = ScalarValue | ComplexValue
