@@ -28,14 +28,16 @@ NAMES = {
         cdiv check
         checking clz cond ctz device devices dist f16 f32 f64 fingerprint fixpoint fma full func global_id
         graph grid_reduce grid_scan grid_sync group_id group_reduce group_scan group_size i16 i32 i64 i8
-        interp interp2 jit kernel lane_id local local_id loop mulhi num_groups num_threads ode ops
+        interp interp2 jit kernel lane_id local local_id loop mulhi neighbors
+        num_groups num_threads ode ops
         overlap_area popcount random record reverse_bits rotl rotr shared shift sub_sat subgroup_ballot
         subgroup_barrier subgroup_reduce subgroup_scan subgroup_shuffle sweep synchronize take u16 u32 u64
         u8 unroll verify vmap while_loop zeros zeros_like
     """,
     "ops": """
         all any argmax argmin argsort bincount bitset_count compress count_nonzero cumsum dot fsum histogram
-        matmul max min nonzero pack_bits prod scan scatter_add searchsorted segment_reduce sort spmv sum
+        matmul max min neighbor_grid nonzero pack_bits prod
+        scan scatter_add searchsorted segment_reduce sort spmv sum
         top_k unique unpack_bits
     """,
     "random": """

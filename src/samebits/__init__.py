@@ -86,6 +86,7 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits import ops as ops
     from samebits import random as random
     from samebits.fixpoints import fixpoint as fixpoint
+    from samebits.ops.neighbors.query import neighbors as neighbors
     from samebits.plans import record as record
     from samebits.science import interp as interp
     from samebits.science import interp2 as interp2
@@ -209,6 +210,7 @@ _LATE = {
     "check": "testing.races",
     "checking": "testing.races",
     "fixpoint": "fixpoints",
+    "neighbors": "ops.neighbors.query",
     "record": "plans",
     "verify": "testing.verify",
     **dict.fromkeys(("cond", "jit", "loop", "shift", "sweep", "take", "vmap", "while_loop"), "tracing"),

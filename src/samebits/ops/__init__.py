@@ -15,6 +15,7 @@ _NAMES = {
     "fold.scans": "cumsum scan",
     "fold.segments": "segment_reduce",
     "fold.sparse": "spmv",
+    "neighbors.grid": "neighbor_grid",
     "products.matrix_product": "matmul",
     "sorting.api": "argsort searchsorted sort top_k",
 }
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from samebits.ops.fold.scans import cumsum, scan
     from samebits.ops.fold.segments import segment_reduce
     from samebits.ops.fold.sparse import spmv
+    from samebits.ops.neighbors.grid import neighbor_grid
     from samebits.ops.products.matrix_product import matmul
     from samebits.ops.sorting.api import argsort, searchsorted, sort, top_k
 else:
@@ -57,6 +59,7 @@ __all__ = [
     "matmul",
     "max",
     "min",
+    "neighbor_grid",
     "nonzero",
     "pack_bits",
     "prod",

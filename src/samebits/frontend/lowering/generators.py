@@ -49,7 +49,7 @@ class _Delegations(ast.NodeTransformer):
 @lru_cache(maxsize=256)
 def _in_scope(function: ast.FunctionDef, scope: int) -> ast.FunctionDef:
     """A copy in which the local variables have scoped names."""
-    function = _Delegations().visit(copy.deepcopy(function))
+    _Delegations().visit(function := copy.deepcopy(function))
     scoped: dict[str, Any] = {name: _ScopedName(name) for name in names_of.__wrapped__(function).local}
     for name in scoped.values():
         name.scope = scope

@@ -14,19 +14,21 @@ from samebits.ir.types import COMPLEX_OF, F32, F64, I8, I32, Type
 from samebits.ops.fold import folding
 from samebits.ops.fold.reductions import paired, product_dtype
 from samebits.ops.fold.sparse import parts_of_csr
+from samebits.ops.neighbors import grid
 from samebits.ops.options import OptionChecks
 from samebits.ops.sorting.api import KINDS
 from samebits.tape.ir.primitive import Primitive, Shape
 from samebits.tape.ir.symbolic import is_static, larger
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting
+from samebits.tape.primitives.neighbors import SortByCell
 from samebits.tape.primitives.products import Dot, SparseProduct
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.registry import RULES, rule
 from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.tracer import Axes, DTypeLike, Operand, Out, Tracer, is_traced, lift, result
-from samebits.tracing.rules.checks import require
+from samebits.tracing.rules.checks import one_number, require
 from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.numeric import products, reductions, searching, sets, statistics
 
@@ -204,6 +206,29 @@ def _top_k(checks: OptionChecks, x: Operand, k: Any, axis: int | None = -1, larg
     if not is_static(x.shape) and extents.is_shorter(x.shape[axis], k):
         raise ValueError(f"an array of shape {x.shape} has no {k} elements on that axis")
     return _called(sorting.TopK(k, axis, bool(largest)), x)
+
+
+# Neighbours
+
+
+@_rule_of(ops.neighbor_grid)
+def _neighbor_grid(checks: OptionChecks, points: Any, radius: Any, period: Any = None) -> Any:
+    def length(name: str, given: Any, dtype: Any) -> Any:
+        if not is_traced(given):
+            return dtype(grid.checked_length(checks, name, given, points.dtype))
+        number, (least, most) = lift(one_number(given, name)).astype(float), grid.LENGTHS[points.itemsize]
+        why = f"sb.ops.neighbor_grid: {name}={{value}} is not valid"
+        checked = require((number >= least) & (number <= most), why, grid.advice(points.dtype), number)
+        return checked.astype(dtype)[()]
+
+    grid.check_points(checks, (points := lift(points)).shape, points.dtype)
+    radius = length("radius", radius, np.float64)
+    period = tuple(
+        None if each is None else length("period", each, points.dtype.type)
+        for each in grid.periods_of(checks, period, points.shape[1])
+    )
+    arrays = _called(SortByCell(tuple(each is not None for each in period)), points, radius, *period)
+    return grid.NeighborGrid._make((*arrays, radius, period))
 
 
 # Bins and bits

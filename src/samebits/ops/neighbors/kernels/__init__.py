@@ -1,0 +1,1 @@
+"""The kernels that build a grid of cells, and the helper that searches it."""

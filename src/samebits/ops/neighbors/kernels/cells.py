@@ -1,0 +1,56 @@
+"""Where a position falls: its tick along each axis, its cell, and the cell's bucket in a hash table.
+
+A radius is a little under 256 ticks. A cell is that many wide, but narrower along the first axis, where a
+line of cells has consecutive buckets. So a search reads one run of points for each of up to nine lines.
+"""
+
+import math
+
+import samebits as sb
+
+LINE_BITS, CELL_BITS = 8, 7  # the ticks across a line, and along a cell
+# The number is irrational, so that no lattice of points falls into few buckets.
+_TICKS_PER_RADIUS = 80 * math.pi
+ROUNDING = 2  # how many more ticks two positions may seem to be apart than they are
+REACH = math.ceil(_TICKS_PER_RADIUS)
+_WHOLE = 2.0**52  # from here on, every f64 is whole
+_MOST_LINES = 1 << 40  # in a period, so that its ticks are evenly spaced
+# 2**64 over the plastic number and its square, which keep the buckets of nearby lines far apart.
+_SPREADS = 0xC13FA9A902A6328F, 0x91E10DA5C79E7B1C
+LEAST_BUCKETS = 256  # with so many, the runs of one search cannot overlap
+
+
+@sb.func
+def wrapped(x, period):
+    if period is not None and not 0 <= x < period:
+        x %= period
+        return x.dtype(0) if x == period else x
+    return x
+
+
+@sb.func
+def lines_in(radius, period):
+    """How many lines a period has. Fewer than three would be their own neighbours, so those become one."""
+    lines = min(math.floor(sb.f64(period) / radius * (_TICKS_PER_RADIUS / (1 << LINE_BITS))), _MOST_LINES)
+    return lines if lines >= 3 else 1
+
+
+@sb.func
+def tick_of(x, radius, period):
+    """For a wrapped `x`. Far from 0 the ticks are the f64s themselves, so none overflows."""
+    if period is None:
+        scale = _TICKS_PER_RADIUS / sb.f64(radius)
+    else:
+        lines = lines_in(radius, period)
+        scale = (lines << LINE_BITS if lines > 1 else 0) / sb.f64(period)
+    size = sb.bitcast(abs(sb.f64(x)) * scale + _WHOLE, sb.i64) - sb.bitcast(_WHOLE, sb.i64)
+    if period is None:
+        return -size if x < 0 else size
+    return min(size, (lines << LINE_BITS) - 1)
+
+
+@sb.func
+def bucket_of(cell, line, buckets):
+    """`line` has the cell's place along the other axes. `buckets` is a power of two."""
+    mixed = sum(sb.u64(place) * spread for place, spread in zip(line, _SPREADS, strict=False))
+    return (sb.i64(mixed >> 32) * buckets >> 32) + cell & buckets - 1
