@@ -1,22 +1,27 @@
 """Under an MPI launcher, no rank may leave the others waiting for it, even before it has used `sb.dist`.
 
 An uncaught exception ends the job. The other ranks may be in MPI_Init, and MPICH's launcher heeds only a
-death by signal then. A rank that ends normally says so through MPI's name service, since a message could be
-taken for one of the program's.
+death by signal then. A rank that ends normally starts MPI if it has not, and says through MPI's name service
+that it is leaving, since a message could be taken for one of the program's.
 """
 
 import atexit
+import importlib
+import linecache
 import os
+import re
 import signal
 import stat
 import sys
 import time
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 _LAST_WORDS_SECONDS = 0.2
 _RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK")  # launchers set one of these
 _SOMEONE_LEFT = "samebits-left"
+_USE_OF_MPI = r"\b(sb|samebits)\.dist\.|\b(from|import) mpi4py\b"
 _process = os.getpid()
 _has_failed = False
 
@@ -61,7 +66,23 @@ def _end_the_job() -> None:
         pass_on_last_words()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+    if "mpi4py.MPI" not in sys.modules and os.getpid() == _process and _is_a_rank() and _program_uses_mpi():
+        with suppress(ImportError, RuntimeError):  # then it cannot start on the other ranks either
+            importlib.import_module("mpi4py.MPI")  # they may be waiting in MPI_Init, which needs every rank
     announce_leaving()
+
+
+def _program_uses_mpi() -> bool:
+    """A launcher may also run programs that know nothing of MPI, and those must not be waited for."""
+    package = sys.modules.get("samebits")
+    users = [each for each in list(sys.modules.values()) if any(held is package for held in _held_by(each))]
+    files = [getattr(each, "__file__", sys.argv[0]) for each in users]  # `__main__` has lost its own by now
+    texts = [*sys.orig_argv, *("".join(linecache.getlines(file)) for file in files)]
+    return "samebits.dist" in sys.modules or any(re.search(_USE_OF_MPI, text) for text in texts)
+
+
+def _held_by(module: Any) -> list[Any]:
+    return list(vars(module).values()) if type(module) is ModuleType else []
 
 
 def announce_leaving() -> None:

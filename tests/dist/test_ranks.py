@@ -78,6 +78,7 @@ def test_an_exception_before_the_first_call_ends_the_job(start):
     ("script", "message"),
     [
         ("is_last and os._exit(0)\nimport samebits as sb", "a rank ended before its first call"),
+        ("import samebits as sb\nis_last and sys.exit()\nfrom mpi4py import MPI", "rank 1 is at the end of"),
         ("import samebits as sb\nfrom mpi4py import MPI\nis_last and sys.exit()", "rank 1 is at the end of"),
         (
             "import samebits as sb\nsb.dist.rank()\nfrom mpi4py import MPI\n"
@@ -85,13 +86,28 @@ def test_an_exception_before_the_first_call_ends_the_job(start):
             "rank 1 is at the end of",
         ),
     ],
-    ids=["before MPI", "before sb.dist", "by finalizing"],
+    ids=["before samebits", "before MPI", "before sb.dist", "by finalizing"],
 )
 def test_a_rank_that_exits_before_its_first_call_ends_the_job(script, message):
     script = f"import os, sys\nis_last = os.environ['PMI_RANK'] == '1'\n{script}\nsb.dist.zeros(4)"
     done = job(2, "-c", script, MPIEXEC_TIMEOUT="60")
     assert done.returncode != 0 and message in done.stderr
     assert "TIMED OUT" not in done.stdout + done.stderr
+
+
+@needs_mpi
+def test_a_rank_that_exits_at_once_on_another_host_ends_the_job(tmp_path):
+    (script := tmp_path / "early.py").write_text(
+        "import os, samebits as sb\nif os.environ['PMI_RANK'] == '0':\n    sb.dist.zeros(4)"
+    )
+    (hosts := tmp_path / "hosts").write_text("localhost:1\n127.0.0.1:1\n")
+    done = job(2, script, MPIEXEC_TIMEOUT="60", HYDRA_LAUNCHER="fork", HYDRA_HOST_FILE=str(hosts))
+    assert done.returncode != 0 and "rank 1 is at the end of" in done.stderr
+
+
+@needs_mpi
+def test_ranks_that_do_not_use_mpi_are_not_waited_for():
+    output(2, "-c", "import os\nif os.environ['PMI_RANK'] == '0': import samebits", MPIEXEC_TIMEOUT="60")
 
 
 @needs_mpi

@@ -1,4 +1,4 @@
-"""Notice a rank that ends before its first call of `sb.dist`, which the others would wait for without end.
+"""Notice a rank that ends before it has imported samebits, which the others would wait for without end.
 
 While MPI is starting, it holds Python's lock, so a second process keeps watch: this file, run as a script.
 Once MPI has started, a rank that leaves says so through MPI's name service (see `samebits.launcher`).
