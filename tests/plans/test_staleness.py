@@ -1,5 +1,8 @@
 """A plan gives what its calls would give, or refuses."""
 
+import contextlib
+import copy
+import functools
 import operator
 import runpy
 import textwrap
@@ -64,6 +67,21 @@ def clear(array, really=True):
         array[...] = 0
 
 
+without_source = eval("lambda array: array.fill(0)")
+
+
+class Holder:
+    def __init__(self, array):
+        self._array = array
+
+    @property
+    def field(self):
+        return self._array
+
+    def __call__(self):
+        self.field[...] = 0
+
+
 class Simulation:
     def __init__(self):
         self.old, self.new = np.zeros((2, 4))
@@ -84,6 +102,7 @@ def record_around(tmp_path):
         )
         both = np.zeros((2, 4))
         given = {"a": both[0], "b": both[1], "both": both, "fields": {"b": both[1]}, "ours": sb.zeros(4)}
+        given |= {"cleaner": functools.partial(clear, both[1]), "copy": copy}
         return runpy.run_path(script, globals() | given | {"simulation": Simulation(), "verbose": False})
 
     return record
@@ -112,12 +131,30 @@ def record_around(tmp_path):
         "ours[:] = b[2]",
         "norm = np.linalg.norm(both)",
         "if np.sum(b) > 0: pass",
+        "if not a.any(): b[:] = 0",
+        "(b if a.sum() == 0 else a)[:] = 0",
+        "for k in range(2): both[k] = 0",
+        "for field in fields.values(): field[:] = 0",
+        "for name, field in fields.items(): field.flat = 0",
+        "[clear(each) for each in (a, b)]",
+        "(lambda: b.fill(0))()",
+        "clear(*[b], **{})",
+        "def reset(): b[:] = 0\nreset()",
+        "Holder(b).field[:] = 0",
+        "Holder(b)()",
+        "functools.partial(clear, b)() if verbose else cleaner()",
+        "b.reshape(2, 2).T[0] = 0",
+        "text = f'{b[0]}'",
+        "old = copy.deepcopy(b)",
+        "without_source(b)",
     ],
 )
 def test_numpy_may_not_use_an_array_that_the_plan_writes(record_around, line, is_before):
-    with pytest.raises(sb.LaunchError, match=r"(?s)NumPy does this at once.*sb\.asarray") as caught:
+    with pytest.raises(
+        sb.LaunchError, match=r"(?s)NumPy (does this at once|leaves alone).*sb\.asarray"
+    ) as caught:
         record_around(line) if is_before else record_around("", line)
-    assert caught.value.where.file in (__file__, caught.value.notes[0][1].file)
+    assert caught.value.where.file in (__file__, "<string>", caught.value.notes[0][1].file)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +172,11 @@ def test_numpy_may_not_use_an_array_that_the_plan_writes(record_around, line, is
         "for k in range(1): both[k] = 0",
         "clear(b, really=False)",
         "if verbose: print(b)",
-        "if a.any(): b[:] = 0",
+        "if len(a) > 4 or isinstance(b, sb.Array): b[:] = 0",
+        "for k in range(3):\n    if k > 5: ours[:] = 0",
+        "ours[:] = b / sb.ops.sum(ours)",
+        "kept = [b]; kept.append(Holder(b))",
+        "Holder(a).field[:] = 0",
         "c = b; c = np.ones(4); c[:] = 0",
         "fields['b'] = sb.asarray(b); fields['b'][:] = 0",
         "later = lambda: b.sum()",
@@ -278,3 +319,27 @@ def test_numpy_may_prepare_an_array_inside_the_block():
         count_up.launch(counts.reshape(-1)[1:], threads=len(counts) - 1)
     plan.run()
     assert counts.tolist() == [5, 3, 3, 3]
+
+
+def test_a_block_that_is_entered_by_other_code_is_searched():
+    x = np.zeros(4)
+
+    @contextlib.contextmanager
+    def recording():
+        with sb.record() as plan:
+            yield plan
+
+    with pytest.raises(sb.LaunchError, match="NumPy does this at once"), recording():
+        cleared(x)
+    with pytest.raises(sb.LaunchError, match="NumPy does this at once"), contextlib.ExitStack() as stack:
+        stack.enter_context(sb.record())
+        cleared(x)
+
+
+def test_a_block_without_source_may_only_launch_on_numpys_arrays():
+    names = {"sb": sb, "count_up": count_up, "x": np.zeros(4)}
+    block = "x[:] = 0\nwith sb.record() as plan:\n    count_up.launch(x, threads=x.size)\n"
+    exec(block + "plan.run(2)\nx *= 2", names)
+    assert names["x"].tolist() == [4] * 4
+    with pytest.raises(sb.LaunchError, match="no source"):
+        exec(block + "    x[:] = 4", names)

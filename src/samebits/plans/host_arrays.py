@@ -10,7 +10,7 @@ import numpy as np
 
 from samebits.backends.faults import span_of_origin
 from samebits.errors import LaunchError
-from samebits.plans.numpy_uses import Computed, Use
+from samebits.plans.numpy_uses.values import Use
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
 from samebits.runtime.replay.hazards import accesses_of
@@ -88,20 +88,15 @@ def refuse_uses(uses: Sequence[Use], launches: Iterable[Launch]) -> None:
             if access.writes:
                 written.setdefault(id(access.view), (access.view, launch))
                 parameters.setdefault((launch.kernel, access.name), launch)
-    for array, is_whole, span in uses:
-        if isinstance(array, Computed):
-            writers = [launch for parameter, launch in parameters.items() if parameter in array.parameters]
+    for array, span, has_source in uses:
+        if isinstance(array, frozenset):
+            writers = [launch for parameter, launch in parameters.items() if parameter in array]
         else:
-            writers = [
-                launch
-                for view, launch in written.values()
-                if views.overlap(array, view) and (is_whole or _lies_in(array, view))
-            ]
+            writers = [launch for view, launch in written.values() if views.overlap(array, view)]
         if writers:
-            why = "NumPy does this at once, not at each run, and a recorded call writes the array"
+            why = (
+                "NumPy does this at once, not at each run, and a recorded call writes the array"
+                if has_source
+                else "this code has no source to show that NumPy leaves alone an array that the plan writes"
+            )
             raise LaunchError(why, span, _FIX, [("written here", span_of_origin(writers[0].origin))])
-
-
-def _lies_in(array: View, view: View) -> bool:
-    (low, high), (start, stop) = views.byte_range(array), views.byte_range(view)
-    return start <= low and high <= stop and array.nbytes <= view.nbytes

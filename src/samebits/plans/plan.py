@@ -18,7 +18,8 @@ from samebits.backends.protocol import ENTERED, Accelerator, Device
 from samebits.errors import Error, LaunchError, invalid_option
 from samebits.plans import report
 from samebits.plans.host_arrays import refuse_uses
-from samebits.plans.numpy_uses import Use, numpy_uses
+from samebits.plans.numpy_uses.reader import numpy_uses
+from samebits.plans.numpy_uses.values import Use
 from samebits.plans.profile import Profile, profile_of
 from samebits.plans.recording import RecordedCall, Recording
 from samebits.plans.threads import OtherThreads

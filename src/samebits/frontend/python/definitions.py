@@ -62,7 +62,7 @@ class KernelSource:
         self.function = function
         self.plain = plain  # without the instance, if `function` is a bound method
         self.name: str = plain.__name__
-        file, self._lines = text_of(plain)
+        file, self._lines = text_of(plain.__code__, plain.__globals__)
         self.span = Span(file, self._def_line())
         if code.co_name == "<lambda>":
             raise CompileError("a kernel or helper cannot be a lambda", self.span, "write it with `def`")

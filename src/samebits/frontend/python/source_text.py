@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any
 
 from samebits.source import is_built_in_file
@@ -22,11 +22,10 @@ from samebits.source import is_built_in_file
 _LAYOUT = frozenset(("PUSH_NULL", "EXTENDED_ARG", "NOP", "RESUME", "COPY_FREE_VARS"))
 
 
-def text_of(function: FunctionType) -> tuple[str, list[str]]:
+def text_of(code: CodeType, namespace: dict[str, Any]) -> tuple[str, list[str]]:
     """The name under which `linecache` has it, and its lines; none if it is lost."""
-    code = function.__code__
     linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, function.__globals__)
+    lines = linecache.getlines(code.co_filename, namespace)
     if len(lines) < code.co_firstlineno:
         for text in _unfiled_texts(code.co_filename):
             with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):

@@ -30,7 +30,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 def own_value(constant: Any, function: FunctionType, place: tuple[int, int, int, int]) -> Any:
     """`place` is the constant's first and last line, and its first and last column in bytes."""
     first, last, start, end = place
-    lines = [line.encode() for line in islice(text_of(function)[1], first - 1, last)]
+    _, text = text_of(function.__code__, function.__globals__)
+    lines = [line.encode() for line in islice(text, first - 1, last)]
     source = b"".join([*lines[:-1], *(line[:end] for line in lines[-1:])])[start:]
     if b"**" not in source:
         return constant
