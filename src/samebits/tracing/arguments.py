@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -62,9 +63,17 @@ def _is_tuple(kind: type) -> bool:
 def flatten(args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Any], trees.Structure]:
     """Take tuples apart. Lists, dicts and objects may change, so a trace reads them for itself."""
     return trees.flatten(
-        (args, keywords),
-        children=lambda item: trees.children_of(item) if item is keywords or _is_tuple(type(item)) else None,
+        (args, keywords), children=lambda item: keywords if item is keywords else _items(item)
     )
+
+
+def parts(args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+    """The leaves that `flatten` gives, and the tuples that hold them."""
+    return [part for _, part, _ in trees.walk((*args, *keywords.values()), _items, trees.MAX_NESTING)][1:]
+
+
+def _items(value: Any) -> Mapping[Any, Any] | None:
+    return trees.children_of(value) if _is_tuple(type(value)) else None
 
 
 def role_of(kind: type, depth: int) -> Role | None:

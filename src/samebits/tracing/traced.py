@@ -92,7 +92,10 @@ class Traced:
         try:
             with handled_by(_refuse_launch):
                 self._cover(earlier)
+                given = arguments.parts(args, keywords)
                 args, keywords = self._adopt(function, args, keywords)
+                if not is_native:
+                    trace.heap.identities.note_arguments(arguments.parts(args, keywords), given)
                 returned = (
                     enter(function, True, *args, **keywords)
                     if is_native
@@ -222,6 +225,7 @@ class Traced:
                 why = "this looks at the bytes of a big-endian array, which traced code has only as numbers"
                 raise CompileError(why, where, "take the view outside the jitted function, and pass it in")
         heap.guard_aliases(of_arrays=bool(self.written))
+        self.asks_identities = heap.identities.reads_arguments
         self.recall = _recall(heap.guards, self._sources[self.arity :], effects.objects)
         self.idle = {  # captured tensors of which it took only `.numpy()`, or a shape
             at

@@ -60,6 +60,7 @@ class Variants:
             or warm_calls is not self.warm_calls
             or traced.clusters
             or traced.locks
+            or traced.asks_identities
             or call.has_foreign_arrays
         ):
             return
@@ -85,6 +86,7 @@ class Variants:
         signature = general if guards_ints else (general, *ints.values())
         dynamic = [leaf for leaf in every if is_dynamic(leaf)]
         objects = [leaf for leaf in every if arguments.is_object(leaf, guards_ints)]
+        objects.append(arguments.parts(args, keywords))  # for a trace that asks which objects they are
         clusters: tuple[aliases.Cluster, ...] = ()
         leaves: list[Any] = []
         written: set[int] = set()

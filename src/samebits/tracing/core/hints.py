@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from samebits.errors import Error
+from samebits.introspection.keys import constant_key
 
 _MOST_NUMBERS = 1 << 12
 
@@ -40,7 +41,7 @@ class Hints:
         if self.numbers is None or self.is_cautious or label in self.numbers.needed:
             return False
         self.read.setdefault(label, value)
-        if self.numbers.last.get(label, value) != value:
+        if constant_key(self.numbers.last.get(label, value)) != constant_key(value):
             self.numbers.changing.add(label)
         self.is_bold |= label in self.numbers.changing
         return label in self.numbers.changing

@@ -21,7 +21,7 @@ from samebits.tracing.python.flow.patterns import Split
 from samebits.tracing.python.models import attributes, iteration, lists, natives, stacking, text
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.models.natives import expose, hashable
-from samebits.tracing.python.state.values import type_of
+from samebits.tracing.python.state.values import CONTAINERS, items_of, type_of
 
 KINDS = list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict
 
@@ -63,11 +63,14 @@ def method(descriptor: Any, container: Any, /, *args: Any, **keywords: Any) -> A
             return found
     if name == "__repr__":
         return text.repr_of_container(container)
+    if isinstance(container, set | frozenset):
+        return _of_set(descriptor, container, *args, **keywords)
     if name in _COMPARING or (is_sequence and name in _SEARCHING):
         plain = natives.run(descriptor.__objclass__, _own_items(descriptor.__objclass__, container))
+        heap.identities.require_nans(*_contents(plain), *map(_contents, args))
         return natives.pure(descriptor, plain, *args, **keywords)
     if args:
-        args = _of_sequence(name, *args) if is_sequence else _of_collection(name, container, *args)
+        args = _of_sequence(name, *args) if is_sequence else _of_dict(name, *args)
     heap.fill(container)
     if name in _CHANGING:
         heap.changing_items(container)
@@ -90,21 +93,55 @@ def _of_sequence(name: str, first: Any, *others: Any) -> tuple[Any, ...]:
     return current().heap.fill(first) if name == "__add__" else first, *others
 
 
-def _of_collection(name: str, container: Any, *args: Any) -> tuple[Any, ...]:
-    if name in _KEYED:
-        return hashable(args[0]), *args[1:]
-    if isinstance(container, dict) or (name.startswith("__") and name != "__init__"):
-        return tuple(map(current().heap.fill, args))
-    return tuple(map(_keys, args))
+def _contents(value: Any) -> tuple[Any, ...]:
+    is_container = isinstance(value, (tuple, *CONTAINERS))
+    return tuple(items_of(current().heap.fill(value))) if is_container else (value,)
+
+
+def _of_dict(name: str, *args: Any) -> tuple[Any, ...]:
+    return (hashable(args[0]), *args[1:]) if name in _KEYED else tuple(map(current().heap.fill, args))
+
+
+# Sets
+
+
+def _of_set(descriptor: Any, members: Any, /, *args: Any, **keywords: Any) -> Any:
+    heap, name = current().heap, descriptor.__name__
+    is_unordered = any(map(heap.is_unordered, (members, *args)))
+    if name in _KEYED and args:
+        args = hashable(args[0]), *args[1:]
+    else:
+        is_operator = name.startswith("__") and name != "__init__"
+        args = tuple(map(heap.original_set if is_operator else _keys, args))
+    if name not in _CHANGING:
+        made = heap.born(natives.run(descriptor, heap.original_set(members), *args, **keywords))
+    else:
+        if name == "pop":
+            _require_own_order(members)
+        heap.changing_items(heap.fill(members))
+        made = natives.run(descriptor, members, *args, **keywords)
+    if is_unordered and isinstance(changed := members if name in _CHANGING else made, set):
+        heap.note_unordered(changed)
+    return made
+
+
+def _require_own_order(members: set[Any]) -> None:
+    if current().heap.in_order(members) is not members and len(members) > 1:
+        raise unsupported("`pop` from a set from outside", "choose a member with `min`, and `remove` it")
 
 
 def _keys(iterable: Any) -> Any:
     """A set stays one, since Python orders what it takes from a set in another way."""
     is_set = type(iterable) in (set, frozenset)
-    return current().heap.fill(iterable) if is_set else [*map(hashable, iteration.items(iterable))]
+    return current().heap.original_set(iterable) if is_set else [*map(hashable, iteration.items(iterable))]
 
 
-model(set.__iter__)(lambda members: current().heap.born(current().heap.members(members)))
+model(set.__iter__)(lambda members: current().heap.born(set.__iter__(current().heap.in_order(members))))
+model(frozenset)(
+    lambda iterable=(): frozenset(
+        current().heap.in_order(iterable) if type(iterable) is set else _keys(iterable)
+    )
+)
 
 
 # Lists
@@ -112,7 +149,6 @@ model(set.__iter__)(lambda members: current().heap.born(current().heap.members(m
 
 model(list.append)(logs.append)
 model(tuple)(lambda iterable=(): iterable if type(iterable) is tuple else tuple(iteration.listed(iterable)))
-model(frozenset)(lambda iterable=(): frozenset(_keys(iterable)))
 
 
 @model(list)

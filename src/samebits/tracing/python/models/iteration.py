@@ -401,13 +401,18 @@ model(all)(functools.partial(_quantified, False))
 
 @model(sorted)
 def in_order(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
-    every = listed(iterable)
+    every = listed(_in_any_order(iterable, key))
     keys = [natives.expose(item if key is None else call(key, item)) for item in every]
     require_known_order(keys if len(keys) > 1 else ())
     order = natives.run(
         sorted, range(len(every)), key=keys.__getitem__, reverse=call(operator.truth, reverse)
     )
     return current().heap.born([every[position] for position in order])  # type: ignore[no-any-return]
+
+
+def _in_any_order(iterable: Any, key: Any) -> Any:
+    """No two members of a set tie, unless they are compared by a key."""
+    return list(current().heap.fill(iterable)) if type(iterable) is set and key is None else iterable
 
 
 def require_known_order(values: Any) -> None:
@@ -439,7 +444,7 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
     def better_by_key(best: Any, item: Any) -> Any:
         return call(followed.better_by_key, beats, best, (call(key, item), item))
 
-    given = args[0] if len(args) == 1 else args
+    given = _in_any_order(args[0], key) if len(args) == 1 else args
     is_set, best = _folded(given, MISSING, better if key is None else better_by_key, first=first)
     empty = ValueError("there is no least or greatest of no items")
     return _either(

@@ -131,8 +131,10 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
 
     A container is copied only if it holds one. `around` has the ids of those that it is in.
     """
-    if isinstance(value, ArrayLike | type | np.ufunc | Proxy) or is_plain(value) or id(value) in around:
+    if isinstance(value, ArrayLike | np.ufunc | Proxy) or is_plain(value) or id(value) in around:
         return value
+    if isinstance(value, type):
+        return value if is_built_in(value) else _exposed_class(value)
     kind, heap = type(value), current().heap
     if kind is Deferred:
         raise not_known(value)
@@ -159,6 +161,17 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
     return _proxy_class(kind.__name__, tuple(name for name in Proxy.METHODS if _has(kind, name)))(value)
 
 
+def _exposed_class(kind: type) -> type:
+    """NumPy takes a class for the dtype that it names, and reads that for itself."""
+    for name in ("__numpy_dtype__", "dtype"):
+        found = current().heap.lookup(kind, name)
+        if isinstance(found, np.dtype | type | str) and found is not getattr(kind, name, None):
+            raise refusal(
+                f"`{kind.__name__}.{name}` was just assigned", f"pass `{kind.__name__}.{name}` itself"
+            )
+    return kind
+
+
 def is_annotation(value: Any) -> bool:
     return type(value) in (GenericAlias, UnionType) or package_of(type(value)) == "typing"
 
@@ -172,7 +185,9 @@ def _has(kind: type, name: str) -> bool:
 
 
 def _exposed_items(container: Any, around: tuple[int, ...]) -> Any:
-    items = items_of(current().heap.fill(container))
+    heap = current().heap
+    container = heap.in_order(container) if isinstance(container, set) else heap.fill(container)
+    items = items_of(container)
     exposed = [expose(item, around) for item in items]
     return container if all(map(operator.is_, items, exposed)) else with_items(container, exposed)
 
@@ -243,6 +258,7 @@ def _proxy_class(name: str, methods: tuple[str, ...]) -> type:
 def hashable(key: Any) -> Any:
     """A key for a dict or a set of Python's, which runs `__hash__` natively. So that is followed first."""
     if is_plain(key):
+        current().heap.identities.require_nans(key)
         return key
     if isinstance(key, ArrayLike):
         if key.ndim:

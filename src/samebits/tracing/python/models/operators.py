@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from samebits.introspection.guards import MISSING
+from samebits.introspection.keys import constant_key
 from samebits.ir.types import BOOL
 from samebits.tape.ir.nodes import Constant
 from samebits.tape.ir.symbolic import larger
@@ -38,6 +39,11 @@ from samebits.tracing.rules.elementwise import is_python_number
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "gt": "lt", "ge": "le"}
 _DATA = ArrayLike, int, float, complex, np.generic, list, tuple, range, type(None), str
+_CACHED_INTS = range(-5, 257)
+_IDENTITY = (
+    "`is` asks which object a number is, and a traced number is no object until the function returns",
+    "compare it with `==`, or use `math.isnan`",
+)
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -220,9 +226,6 @@ def _is(one: Any, other: Any) -> Any:
             and (links := one.storage.links + other.storage.links)
         ):
             raise unknown(links[0].flag or one.node)
-        if (first := heap.outer(one)) and (second := heap.outer(other)):
-            heap.guards.require_same(first.source, second.source)
-            return first.source.value is second.source.value
     if Deferred in (type(one), type(other)):
         if is_choice(one) and is_choice(other):
             return _binary("eq", one, other)
@@ -232,7 +235,24 @@ def _is(one: Any, other: Any) -> Any:
         raise MismatchError(
             f"this `{type(one).__name__}`", "is the other on one path alone", "compare a field"
         )
-    return one is other
+    if type_of(one) is not type_of(other) or not _may_be_either(one, other):
+        return one is other
+    for each in (one, other):
+        if type(each) is Tracer and each.kind is not ARRAY and not heap.outer(each):
+            if each.kind is WEAK or each.node in current().origins:  # NumPy's results are always new objects
+                raise unknown(each.node, _IDENTITY)
+    if not (first := heap.source_of(one)) or not (second := heap.source_of(other)):
+        return False
+    heap.guards.require_same(first, second)
+    return first.value is second.value
+
+
+def _may_be_either(one: Any, other: Any) -> bool:
+    """Whether values of one type could be one object at some calls of a trace, and two at others."""
+    if is_plain(one) and is_plain(other):
+        is_unique = type(one) in (type(None), bool) or (type(one) is int and one in _CACHED_INTS)
+        return not is_unique and constant_key(one) == constant_key(other)
+    return one is not other and (isinstance(one, tuple | ArrayLike) or isinstance(other, ArrayLike))
 
 
 model(operator.is_not)(lambda one, other: call(operator.eq, _is(one, other), False))
@@ -241,7 +261,11 @@ model(operator.is_not)(lambda one, other: call(operator.eq, _is(one, other), Fal
 def _is_among(item: Any, items: Iterable[Any]) -> Any:
     found: Any = False
     for each in items:
-        if (is_equal := each is item or truth(_binary("eq", each, item))) is True:
+        is_nan = isinstance(each, float) and each != each  # it is found only by its identity
+        is_same = (
+            _is(each, item) if is_nan and (is_plain(item) or current().heap.outer(item)) else each is item
+        )
+        if (is_equal := is_same or truth(_binary("eq", each, item))) is True:
             return True
         found = _binary("or", found, is_equal)
     return found

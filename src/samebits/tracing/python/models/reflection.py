@@ -66,10 +66,11 @@ model_named("json.loads", "json.dumps")(natives.pure)
 @model(id)
 def _id(value: Any) -> int:
     heap = current().heap
-    if (outer := heap.outer(value)) is None:
+    if (source := heap.source_of(value)) is None:
         return id(value)
-    heap.guards.require_equal(heap.guards.read(id, outer.source))
-    return id(outer.source.value)
+    if not heap.guards.is_constant(source):
+        heap.guards.require_equal(heap.guards.read(id, source))
+    return id(source.value)
 
 
 @model(sys.exc_info)

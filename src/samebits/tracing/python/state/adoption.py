@@ -20,6 +20,7 @@ from samebits.runtime.kernel import Kernel
 from samebits.tracing.arguments import DynamicInt, form_of, is_dynamic, value_of
 from samebits.tracing.core.state import Origin, Trace
 from samebits.tracing.core.tracer import ArrayLike, Tracer
+from samebits.tracing.python.state.identities import Identities
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     built_in_base,
@@ -59,6 +60,7 @@ class Mirror:
 class Adoption:
     def __init__(self, trace: Trace, new_input: NewInput, new_number: NewNumber) -> None:
         self.guards = Guards()
+        self.identities = Identities(self.guards)
         self._trace, self._new_input, self._new_number = trace, new_input, new_number
         self._adopted: dict[int, tuple[Any, Source]] = {}  # by the id of the original
         self._outer: dict[int, Outer] = {}  # by the id of what the traced code sees
@@ -75,6 +77,10 @@ class Adoption:
             return value
         outer.source = self.guards.require_identical(outer.source)
         return outer.source.value
+
+    def source_of(self, value: Any) -> Source | None:
+        """Where guards find the very object that the traced code has as this value."""
+        return outer.source if (outer := self._outer.get(id(value))) else self.identities.source_of(value)
 
     def require_contents(self, array: Source) -> None:
         """The trace holds only while an outer array keeps its present contents."""
@@ -100,6 +106,7 @@ class Adoption:
                 guards.require_identical(source)
             else:
                 guards.require_equal(source)
+                self.identities.note(source)
             return value
         if known := self._adopted.get(id(value)):
             guards.require_same(source, known[1])
@@ -143,6 +150,7 @@ class Adoption:
             is_plain(item) and not (is_argument and _holds_dynamic(item)) for item in items.value
         ):
             guards.require_items(items)
+            self.identities.note_items(items)
             return list(items.value)
         guards.require_length(items)
         adopted = []

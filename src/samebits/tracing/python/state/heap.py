@@ -65,6 +65,7 @@ class Heap(Adoption):
         self._stores: dict[tuple[int, Any], Effect] = {}
         self._own_classes: set[type] = set()
         self._changed: set[int] = set()  # the ids of the originals
+        self._unordered: dict[int, set[Any]] = {}
         self._copies: dict[int, list[Any]] = {}  # by the id of an object, those that a run may find it to be
         self.spent: dict[int, tuple[Any, Span]] = {}  # the objects whose state the trace has lost track of
 
@@ -94,12 +95,27 @@ class Heap(Adoption):
                 self._watch(item_label(outer.label, key), item, functools.partial(_item, container, key))
         return container
 
-    def members(self, container: set[Any]) -> Iterator[Any]:
-        """Their order depends on a set's history, which its mirror does not share."""
-        mirror = self._mirrors.get(id(self.fill(container)))
-        if mirror is None or self.has_changed(self._outer[id(container)].source.value):
-            return set.__iter__(container)
-        return iter(mirror.given or ())
+    def original_set(self, members: Any) -> Any:
+        """A set to read natively. The order of members depends on a history that a mirror does not share."""
+        if id(self.fill(members)) not in self._mirrors or self.is_unordered(members):
+            return members
+        source = self._outer[id(members)].source
+        self.guards.require_equal(self.guards.read(set.__sizeof__, source))  # it orders the sets made from it
+        return source.value
+
+    def is_unordered(self, members: Any) -> bool:
+        """Whether it is an outer set that the trace has changed, or was made from one."""
+        outer = self._outer.get(id(members)) if isinstance(members, set) else None
+        return id(members) in self._unordered or bool(outer and self.has_changed(outer.source.value))
+
+    def note_unordered(self, members: set[Any]) -> None:
+        self._unordered[id(members)] = members
+
+    def in_order(self, members: set[Any]) -> Any:
+        if self.is_unordered(members):
+            why = "this depends on the order of a set from outside that the function has changed"
+            raise refusal(why, "use `sorted(members)`, or keep them as the keys of a dict")
+        return self.original_set(members)
 
     def _with_known_entries(self, mirror: Mirror) -> list[Any]:
         """A run-time number that was read before must not become a second input."""
