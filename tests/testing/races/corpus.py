@@ -94,7 +94,7 @@ def peek_before_atomic(x, best, fixed: sb.Const):
 def stencil_in_place(u, v, fixed: sb.Const):
     i = sb.global_id()
     if 0 < i < N - 1:
-        mean = (u[i - 1] + u[i + 1]) // 2  # race
+        mean = (u[i - 1] + u[i + 1]) // 3  # race
         if fixed:
             v[i] = mean
         else:

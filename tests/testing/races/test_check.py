@@ -206,7 +206,7 @@ def test_an_audit_checks_the_first_launches_of_each_shape():
     with sb.device("reference"), intercept(audit):
         for size in (4, 4, 4, 4, 5):
             lost_update.launch(np.ones(size, np.int64), total, True, threads=4)
-        lost_update.launch(np.zeros(4, np.int64), total, False, threads=4)
+        lost_update.launch(np.array([1, 0, 0, 0]), total.copy(), False, threads=4)
         with pytest.raises(sb.CheckError, match="hang"), intercept(Audit(max_steps=9, raises=False)):
             loops.launch(total, 5, 0, "cycle", threads=1)
     assert (audit.launches, audit.checked, total[0]) == (6, 4, 20)
@@ -250,3 +250,62 @@ def test_bad_input(kernel, options, words):
     with pytest.raises(sb.LaunchError, match=re.escape(words)) as caught:
         sb.check(kernel, np.ones(4, np.int64), np.ones(4, np.int64), True, **{"threads": 4} | options)
     assert caught.value.where.file == __file__
+
+
+@sb.kernel
+def set_and_read(flag, out, reads_first: sb.Const):
+    i = sb.global_id()
+    before = flag[0] if reads_first else 0
+    for _ in range(3):
+        flag[0] = 1
+    out[i] = flag[0] + before
+
+
+@pytest.mark.parametrize(
+    ("start", "reads_first", "ok"), [(0, False, True), (1, True, True), (0, True, False)]
+)
+def test_a_store_races_only_if_it_can_change_what_is_found(start, reads_first, ok):
+    assert (
+        sb.check(set_and_read, np.full(1, start), np.zeros(70_000, int), reads_first, threads=70_000).ok == ok
+    )
+
+
+def test_a_verdict_that_rests_on_the_data_says_so():
+    report = sb.check(lost_update, np.zeros(4, np.int64), np.zeros(1, np.int64), False, threads=4)
+    assert report.ok and "while others read it" in str(report)
+
+
+@pytest.mark.parametrize("swaps", [False, True])
+def test_a_compare_and_swap_that_fails_only_reads(swaps):
+    @sb.kernel
+    def attempt(cell, out, expected):
+        i = sb.global_id()
+        if i == 0:
+            out[0] = cell[0]
+        else:
+            sb.atomic_cas(cell, 0, expected, 7)
+
+    assert sb.check(attempt, np.zeros(1, int), np.zeros(1, int), 0 if swaps else 5, threads=4).ok != swaps
+
+
+@pytest.mark.parametrize("threads", [8, 600])
+def test_a_scatter_through_helpers_is_told_to_use_atomics(threads):
+    @sb.func
+    def row(a, i):
+        return a[i, 0], a[i, 1]
+
+    @sb.func
+    def put(a, i, x, y):
+        a[i, 0] = x
+        a[i, 1] = y
+
+    @sb.kernel
+    def scatter(force, ends):
+        e = sb.global_id()
+        for side in sb.unroll(range(2)):
+            x, y = row(force, ends[e, side])
+            put(force, ends[e, side], x + e, y - e)
+
+    ends = np.random.default_rng(0).integers(0, 5, (threads, 2))
+    findings = sb.check(scatter, np.zeros((5, 2)), ends, threads=threads).findings
+    assert findings and all("sb.atomic_add(force" in finding.fix for finding in findings)

@@ -98,21 +98,54 @@ class Scenario:
                     places = {(owner, index * len(content) + at): byte for at, byte in enumerate(content)}
                     yield Touch(line, thread, kind.removeprefix("byte "), places)
 
-    def is_race(self, a, b):
-        common = a.bytes.keys() & b.bytes.keys()
-        syncs = [
+    def syncs_between(self, first_line, b):
+        return [
             SYNCS[kind]
             for line, kind in enumerate(self.kinds)
-            if kind in SYNCS and a.line < line < b.line and self.table[line, a.thread, 0] >= 0
+            if kind in SYNCS and first_line < line < b.line and self.table[line, b.thread, 0] >= 0
         ]
-        kinds = {a.kind, b.kind}
-        if not common or Scope.GRID in syncs or "sum" in kinds:
-            return bool(common) and Scope.GRID not in syncs and len(kinds) == 2
-        if a.thread == b.thread or any(self.unit(a.thread, s) == self.unit(b.thread, s) for s in syncs):
+
+    def is_before(self, a, b):
+        scopes = self.syncs_between(a.line, b)
+        is_related = a.thread == b.thread or any(
+            self.unit(a.thread, s) == self.unit(b.thread, s) for s in scopes
+        )
+        return a.line < b.line and is_related
+
+    def conflict(self, a, b):
+        """Whether they would race if every store changed what a load finds."""
+        common, kinds = a.bytes.keys() & b.bytes.keys(), {a.kind, b.kind}
+        if "sum" in kinds:
+            return bool(common) and Scope.GRID not in self.syncs_between(a.line, b) and len(kinds) == 2
+        if not common or self.is_before(a, b) or a.thread == b.thread:
             return False
         if kinds == {"store"}:
             return any(a.bytes[place] != b.bytes[place] for place in common)
         return "store" in kinds or kinds == {"load", "max"}
+
+    def is_race(self, a, b):
+        if not self.conflict(a, b):
+            return False
+        load, store = (a, b) if b.kind == "store" else (b, a)
+        if store.kind != "store" or load.kind not in ("load", "atomic load"):
+            return True
+        found = self.memory_before(load)
+        return any(
+            found.get(place, 0) != store.bytes[place] for place in load.bytes.keys() & store.bytes.keys()
+        )
+
+    def memory_before(self, load):
+        """What it finds if only the accesses that are ordered before it have been made."""
+        memory = {}
+        for touch in self.touches():
+            is_past = Scope.GRID in self.syncs_between(touch.line, load)
+            if self.is_before(touch, load) and not (is_past and self.space is Space.SHARED):
+                if touch.kind == "store":
+                    memory |= touch.bytes
+                elif touch.kind == "sum" and is_past:
+                    total = np.uint8([memory.get(place, 0) for place in touch.bytes]).view(np.float32) + 1
+                    memory |= dict(zip(touch.bytes, total.view(np.uint8).tolist(), strict=True))
+        return memory
 
 
 @pytest.mark.parametrize("batch_lanes", [1, interpreter.BATCH_LANES])
@@ -121,15 +154,14 @@ def test_a_race_is_reported_exactly_when_there_is_one(monkeypatch, batch_lanes):
     racy = 0
     for seed in range(batch_lanes, batch_lanes + 150):
         scenario = Scenario(seed)
-        races = {
-            frozenset([(a.line, a.thread), (b.line, b.thread)])
-            for a, b in itertools.combinations(scenario.touches(), 2)
-            if scenario.is_race(a, b)
-        }
+        pairs = [pair for pair in itertools.combinations(scenario.touches(), 2) if scenario.conflict(*pair)]
+        races = [pair for pair in pairs if scenario.is_race(*pair)]
         findings = check_launch(scenario.launch()).findings
         assert bool(findings) == bool(races), seed
         for finding in findings:
             witness = zip((span.line for _, span in finding._places), finding.threads, strict=True)
-            assert frozenset(witness) in races, seed
+            assert frozenset(witness) in {
+                frozenset((each.line, each.thread) for each in pair) for pair in pairs
+            }, seed
         racy += bool(races)
     assert 30 < racy < 120

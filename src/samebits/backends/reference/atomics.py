@@ -33,7 +33,15 @@ def update(
 
 
 def compare_and_swap(memory: FlatBuffer, offsets: Vector, expected: Vector, values: Vector) -> Vector:
-    """Each outcome decides the next, so this one is a plain loop."""
+    old, cells = compared_and_swapped(memory, offsets, expected, values)
+    memory.write(np.array(list(cells)), np.array(list(cells.values()), values.dtype))
+    return old
+
+
+def compared_and_swapped(
+    memory: FlatBuffer, offsets: Vector, expected: Vector, values: Vector
+) -> tuple[Vector, dict[int, int]]:
+    """What each lane would find, and what each cell would end with. One outcome decides the next."""
     places = offsets.tolist()
     cells = dict(zip(places, memory.read(offsets).tolist(), strict=True))
     old = []
@@ -41,8 +49,7 @@ def compare_and_swap(memory: FlatBuffer, offsets: Vector, expected: Vector, valu
         old.append(cells[place])
         if old[-1] == wanted:
             cells[place] = value
-    memory.write(np.array(list(cells)), np.array(list(cells.values()), values.dtype))
-    return np.array(old, values.dtype)
+    return np.array(old, values.dtype), cells
 
 
 def _second(_: Vector, value: Vector) -> Vector:

@@ -13,10 +13,10 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Program, Scope, Statement
 from samebits.runtime.launch import Launch, layouts_of
 from samebits.source import Span
-from samebits.testing.races.blame import atomics_behind
+from samebits.testing.races.blame import atomics_behind, updates_in
 from samebits.testing.races.report import Finding, Kind, element, thread_id
 from samebits.testing.races.shadow import AccessKind
-from samebits.testing.races.watchers import Race, lines_of
+from samebits.testing.races.watchers import Race
 
 _RELATION = {
     Scope.SUBGROUP: "of one subgroup",
@@ -53,7 +53,7 @@ def _race_fix(program: Program, race: Race) -> str:
     name, uses = second.buffer.name, set(map(AccessKind.of, race.sites))
     if first.buffer is not second.buffer:
         return f"`{first.buffer.name}` and `{name}` overlap in memory: pass a copy for one of them"
-    if uses == {AccessKind.READ, AccessKind.WRITE} and _is_update(first, second):
+    if updates_in(program.body).issuperset(race.sites):
         return f"updates get lost: use sb.atomic_add({name}, index, value) or another atomic, or a reduction"
     if first is second and race.scope is Scope.GRID:
         return "give each thread an element of its own, let one thread store, or use an atomic"
@@ -76,13 +76,6 @@ def _race_fix(program: Program, race: Race) -> str:
     elif race.scope is Scope.SUBGROUP:
         fix += "; not even a subgroup runs in lockstep"
     return fix
-
-
-def _is_update(first: nodes.Access, second: nodes.Access) -> bool:
-    """Whether one line reads an element and writes it back."""
-    if len(lines_of(first, second)) > 1 or not (first.span and second.span):
-        return False
-    return first.index == second.index or first.span.text() == second.span.text()
 
 
 def explain_fault(launch: Launch, fault: ObservedFault) -> Finding:

@@ -11,6 +11,7 @@ from samebits.backends.reference.budget import Budget, OutOfStepsError
 from samebits.backends.reference.interpreter import Interpreter
 from samebits.backends.reference.threads import Threads
 from samebits.errors import LaunchError
+from samebits.ir import nodes
 from samebits.ir.nodes import Buffer, Scope
 from samebits.runtime import views
 from samebits.runtime.launch import Launch
@@ -49,8 +50,9 @@ def check_launch(launch: Launch, max_steps: int | None = None) -> CheckReport:
         # Another Python thread may have written other parts of the arrays between two schedules.
         check = _Check(launch._replace(arguments=copy_arguments(launch.arguments)), max_steps)
         check.run()
+    findings, unchanged = [*check.findings.values()], tuple(sorted(check.unchanged))
     return CheckReport(
-        launch.program.name, origin, launch.geometry, tuple(check.schedules), [*check.findings.values()]
+        launch.program.name, origin, launch.geometry, tuple(check.schedules), findings, unchanged
     )
 
 
@@ -58,6 +60,7 @@ class _Check:
     def __init__(self, launch: Launch, max_steps: int | None) -> None:
         self.schedules: list[str] = []
         self.findings: dict[object, Finding] = {}  # by their lines
+        self.unchanged: set[str] = set()
         self._launch = launch._replace(arguments=copy_arguments(launch.arguments, written=()))
         self._max_steps = max_steps
         self._known_steps = 0
@@ -89,7 +92,8 @@ class _Check:
         launch = self._launch
         interpreter, arguments = self._start(schedule)
         # Races follow from the accesses, and only an atomic's old value can make those differ between runs.
-        may_race = interpreter.fetching or not self.schedules
+        swaps = any(site.op == "cas" for site in nodes.find(launch.program.body, nodes.Atomic))
+        may_race = interpreter.fetching or swaps or not self.schedules
         watcher = RaceWatcher(interpreter.threads, launch.effects) if may_race else FaultWatcher()
         self.schedules.append(str(schedule))
         fatal: dict[object, Finding] = {}
@@ -99,6 +103,7 @@ class _Check:
         except OutOfStepsError as hang:
             fatal["hang"] = explain.explain_hang(hang, schedule)
         if isinstance(watcher, RaceWatcher):
+            self.unchanged |= watcher.unchanged
             for lines, race in watcher.races.items():
                 fatal[lines] = explain.explain_race(launch.program, race, watcher.counts[lines])
         for key, fault in sorted(watcher.faults.items(), key=lambda pair: pair[1].rank):

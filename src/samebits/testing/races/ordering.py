@@ -21,24 +21,24 @@ _NEVER = np.iinfo(np.int64).max
 
 class Ordering:
     def __init__(self, threads: Threads) -> None:
-        self._bits = threads.bits
+        self.bits = threads.bits
         self._sites: list[Access] = []
         self._events: dict[Access, int] = {}  # since the last sync
         self.phase_start = self._now()  # older stamps are ordered before everything
         self.shared_start = self._now()  # older stamps are ordered before everything in their own group
 
     def start_batch(self, batch: Batch) -> None:
-        self._start = batch.start
-        self._lanes = batch.groups << self._bits[Scope.GROUP]
+        self.batch_start = batch.start
+        self.batch_lanes = batch.groups << self.bits[Scope.GROUP]
         # By scope and subgroup: when that subgroup last synced with the rest of that scope.
-        self._synced = np.zeros((len(Scope), self._lanes >> self._bits[Scope.SUBGROUP]), np.int64)
+        self._synced = np.zeros((len(Scope), self.batch_lanes >> self.bits[Scope.SUBGROUP]), np.int64)
         self._synced[Scope.THREAD] = _NEVER
 
     def sync(self, scope: Scope, lanes: Vector) -> None:
         self._events.clear()
         if scope is Scope.GRID:
             self.phase_start = self._now()
-        subgroups = slice(None) if len(lanes) == self._lanes else lanes >> self._bits[Scope.SUBGROUP]
+        subgroups = slice(None) if len(lanes) == self.batch_lanes else lanes >> self.bits[Scope.SUBGROUP]
         for row in self._synced[Scope.SUBGROUP : scope + 1]:
             row[subgroups] = self._now()
         if scope is Scope.GRID or (scope is Scope.GROUP and isinstance(subgroups, slice)):
@@ -48,7 +48,7 @@ class Ordering:
         if site not in self._events:
             self._events[site] = self._now()
             self._sites.append(site)
-        return lanes + (self._events[site] + self._start)
+        return lanes + (self._events[site] + self.batch_start)
 
     def site(self, stamp: int) -> Access:
         return self._sites[(stamp >> THREAD_BITS) - 1]
@@ -68,8 +68,8 @@ class Ordering:
             return picks[:0], picks[:0]
         scopes = (distance > 0).view(np.int8)
         for scope in (Scope.SUBGROUP, Scope.GROUP):
-            scopes += distance >= 1 << self._bits[scope]
-        subgroups = (new & THREAD_MASK) - self._start >> self._bits[Scope.SUBGROUP]
+            scopes += distance >= 1 << self.bits[scope]
+        subgroups = (new & THREAD_MASK) - self.batch_start >> self.bits[Scope.SUBGROUP]
         apart = old >= self._synced[scopes, subgroups]
         return picks[apart], scopes[apart]
 

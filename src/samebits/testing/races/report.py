@@ -91,6 +91,7 @@ class CheckReport:
     _geometry: Geometry
     schedules: tuple[str, ...]  # those that were run
     findings: list[Finding]
+    _unchanged: tuple[str, ...] = ()  # the arrays in which only the data kept a store from racing
 
     @property
     def ok(self) -> bool:
@@ -110,6 +111,11 @@ class CheckReport:
                 "Checked for races, bounds, assertions, order dependence and hangs.",
                 f"Schedules: {', '.join(self.schedules) or 'none'}.",
                 "This holds for these inputs and sizes, and is no proof for others.",
+                *(
+                    f"Threads store into `{printable(name)}` while others read it, but change nothing "
+                    "that those find. Check with other data too."
+                    for name in self._unchanged
+                ),
             ]
         return "\n".join(rows)
 

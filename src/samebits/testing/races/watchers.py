@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.backends.reference.atomics import compared_and_swapped
 from samebits.backends.reference.frames import pick, spread
 from samebits.backends.reference.memory import FlatBuffer
 from samebits.backends.reference.observer import Batch, ObservedFault, Observer
@@ -72,8 +73,9 @@ class RaceWatcher(FaultWatcher):
         super().__init__()
         self.races: dict[Lines, Race] = {}
         self.counts: Counter[Lines] = Counter()  # accesses that raced with an earlier one
+        self.unchanged: set[str] = set()  # the arrays in which only the data kept a store from racing
         self._threads = threads
-        self._written = effects.written
+        self._read, self._written = effects.read, effects.written
         self._used = effects.read | effects.written
         self._ordering = Ordering(threads)
         self._windows: dict[Buffer, _ShadowView] = {}
@@ -108,7 +110,7 @@ class RaceWatcher(FaultWatcher):
         ends = (
             s + (len(v) - 1) * scale + parts for (s, scale, parts), v in zip(places, vectors, strict=True)
         )
-        shadow = Shadow(max(ends), self._ordering)
+        shadow = Shadow(max(ends), self._ordering, is_read=not self._read.keys().isdisjoint(memories))
         self._windows |= {
             buffer: _ShadowView(shadow, *at) for buffer, at in zip(memories, places, strict=True)
         }
@@ -128,13 +130,18 @@ class RaceWatcher(FaultWatcher):
         conflicts: list[Conflict] = []
         for part in range(parts):
             touch = Touch(use, cells + part if part else cells, stamps, oldest)
-            conflicts += shadow.conflicts(touch)
             if use is AccessKind.WRITE:
                 values = bits_of(spread(operands[-1], len(lanes)))
                 held = self._memories[site.buffer].cells[offsets]
-                conflicts += shadow.record_stores(touch, _part(values, part, parts), _part(held, part, parts))
+                conflicts += shadow.store(touch, _part(values, part, parts), _part(held, part, parts))
+            elif isinstance(site, nodes.Atomic) and site.op == "cas":
+                expected, values = operands[-2:]
+                found, _ = compared_and_swapped(self._memories[site.buffer], offsets, expected, values)
+                conflicts += shadow.compare_and_swap(touch, found == expected)
             else:
-                shadow.record(touch)
+                conflicts += shadow.access(touch)
+        if shadow.rests_on_data:
+            self.unchanged.add(site.buffer.name)
         if conflicts:
             self._note(site, stamps, operands[: len(site.index)], conflicts)
 
