@@ -31,8 +31,8 @@ NAMES = {
         interp interp2 jit kernel lane_id local local_id loop mulhi neighbors
         num_groups num_threads ode ops
         overlap_area popcount random record reverse_bits rotl rotr shared shift sub_sat subgroup_ballot
-        subgroup_barrier subgroup_reduce subgroup_scan subgroup_shuffle sweep synchronize take u16 u32 u64
-        u8 unroll verify vmap while_loop zeros zeros_like
+        subgroup_barrier subgroup_id subgroup_reduce subgroup_scan subgroup_shuffle sweep synchronize take
+        u16 u32 u64 u8 unroll verify vmap while_loop zeros zeros_like
     """,
     "ops": """
         all any argmax argmin argsort bincount bitset_count compress count_nonzero cumsum dot fsum histogram

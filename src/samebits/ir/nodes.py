@@ -195,6 +195,7 @@ QUERIES = {
     "global_id": Scope.THREAD,
     "local_id": Scope.THREAD,
     "lane_id": Scope.THREAD,
+    "subgroup_id": Scope.SUBGROUP,
     "group_id": Scope.GROUP,
     "num_groups": Scope.GRID,
     "num_threads": Scope.GRID,

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits.ir import nodes
+from samebits.ir.lane_offsets import LaneOffsets
 from samebits.ir.nodes import Body, Label, Scope, Space, Statement, Value
 
 _MEMORY_SCOPE = {Space.GLOBAL: Scope.GRID, Space.SHARED: Scope.GROUP, Space.LOCAL: Scope.THREAD}
@@ -27,7 +28,13 @@ class Control(NamedTuple):
 
 
 class Uniformity:
-    def __init__(self, body: Body, queries: Mapping[str, Scope] = nodes.QUERIES) -> None:
+    def __init__(
+        self,
+        body: Body,
+        queries: Mapping[str, Scope] = nodes.QUERIES,
+        group_size: tuple[int, ...] | None = None,
+    ) -> None:
+        """With `group_size`, it also sees what a subgroup's threads have in common in their ids."""
         self._queries = queries
         self._scopes: dict[Value, Scope] = {}
         self._origins: dict[Value, Statement] = {}
@@ -39,6 +46,9 @@ class Uniformity:
         while self._changed:
             self._changed = False
             self._passed: dict[Label, Control] = {}  # like `_arrivals`, but of the jumps seen so far
+            self._lanes = group_size and LaneOffsets(
+                group_size, lambda value: self.scope(value) > Scope.THREAD
+            )
             self._visit(body, [])
 
     def scope(self, value: Value) -> Scope:
@@ -73,6 +83,10 @@ class Uniformity:
     def _visit(self, body: Body, enclosing: list[nodes.Construct]) -> None:
         for statement in body:
             match statement:
+                case nodes.Apply(result=result, args=args) if self._lanes and self._lanes.apply(statement):
+                    self._lower(result, Scope.SUBGROUP, next(filter(None, map(self.origin, args)), None))
+                case nodes.Query(result=result) if self._lanes and self._lanes.query(statement):
+                    self._lower(result, Scope.SUBGROUP, statement)
                 case nodes.Apply(result=result, args=args):
                     for arg in args:
                         self._follow(result, arg)

@@ -46,7 +46,7 @@ def check_limits(effects: Effects, limits: Limits) -> None:
 
 
 def _check_convergence(program: Program) -> None:
-    uniformity = Uniformity(program.body)
+    uniformity = Uniformity(program.body, group_size=program.group_size)
     for statement, (scope, branch) in uniformity.control.items():
         if not isinstance(statement, nodes.Barrier | nodes.Collective):
             continue

@@ -87,7 +87,11 @@ class KernelTraits:
                             self.walks[self._positions[buffer], own_axis, axis] += votes * weight
                 case nodes.Collective(scope=nodes.Scope.GRID) | nodes.Barrier(scope=nodes.Scope.GRID):
                     self.syncs_grid = True
-                case nodes.Collective() | nodes.Barrier(scope=nodes.Scope.SUBGROUP):
+                case (
+                    nodes.Collective()
+                    | nodes.Barrier(scope=nodes.Scope.SUBGROUP)
+                    | nodes.Query(name="subgroup_id")
+                ):
                     self.uses_subgroups = True
             self.cost += cost * weight
             for inner in statement.bodies():

@@ -50,6 +50,8 @@ class Threads:
                 return np.array([self._groups[axis]])
             case "lane_id":
                 return numbers & (1 << self.bits[Scope.SUBGROUP]) - 1
+            case "subgroup_id":
+                return (numbers & (1 << self.group_bits) - 1) >> self.bits[Scope.SUBGROUP]
             case "local_id":
                 return _coordinate(numbers & (1 << self.group_bits) - 1, sizes, axis)
             case "group_id":

@@ -22,6 +22,7 @@ _OUR_NAMES = _table(
         "blockDim": "sb.group_size()",
         "gridDim": "sb.num_groups()",
         "laneid": "sb.lane_id()",
+        "warpid warp_id": "sb.subgroup_id()",
         "syncthreads": "sb.barrier()",
         "syncwarp": "sb.subgroup_barrier()",
         "atomic": "sb.atomic_add(array, index, value) or another sb.atomic_...",

@@ -75,9 +75,9 @@ def _id(name: str, emit: Emitter, /, axis: Thing = values.NONE) -> Thing:
     return along(number % rank)
 
 
-def _lane_id(emit: Emitter, /) -> Thing:
+def _id_in_subgroups(name: str, emit: Emitter, /) -> Thing:
     emit.uses_group = True
-    return ScalarValue(emit.query("lane_id"))
+    return ScalarValue(emit.query(name))
 
 
 # Memory
@@ -282,7 +282,7 @@ _UPDATES = [op for op, operands in nodes.ATOMICS.items() if operands == 1]
 
 _BY_NAME: dict[str, Lowering] = {
     **{name: partial(_id, name) for name in _IDS},
-    "lane_id": _lane_id,
+    **{name: partial(_id_in_subgroups, name) for name in ("lane_id", "subgroup_id")},
     "shared": partial(_allocate, Space.SHARED),
     "local": partial(_allocate, Space.LOCAL),
     **{f"atomic_{op}": partial(_atomic_update, op) for op in _UPDATES},

@@ -83,6 +83,11 @@ def lane_id() -> int:
     raise _outside()
 
 
+def subgroup_id() -> int:
+    """The position of this thread's subgroup in its group."""
+    raise _outside()
+
+
 # Memory and synchronisation
 
 

@@ -26,7 +26,6 @@ from samebits.ir.uniformity import Uniformity
 
 QUERIES = nodes.QUERIES | {
     "local_index": Scope.THREAD,  # the thread's position in its group, in C order
-    "subgroup_id": Scope.SUBGROUP,
     "lane": Scope.THREAD,
     "lies_apart": Scope.GRID,  # 1 if no other argument overlaps the one whose position is the axis, else 0
     # Launches in stages: the syncs passed so far, a word from the runtime, and what the driver passes on.

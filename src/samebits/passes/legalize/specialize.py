@@ -72,6 +72,7 @@ class _Specializer(Rewriter):
         low, high = {
             "local_id": (0, size - 1),
             "lane_id": (0, min(prod(self._group_size), nodes.SUBGROUP_SIZE) - 1),
+            "subgroup_id": (0, (prod(self._group_size) - 1) // nodes.SUBGROUP_SIZE),
             "group_id": (0, (most - 1) // size),
             "global_id": (0, most - 1),
             "num_threads": (1, most),
