@@ -223,6 +223,7 @@ _LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random")
 _launcher.watch()
 # The lower layers import nothing above them. They are told here where to find what they leave to the upper.
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
+_library.defer_numpy(lambda: _import_module("samebits.tracing.in_kernels"))
 _defer_operations(lambda: _import_module("samebits.tracing.eager"))
 
 

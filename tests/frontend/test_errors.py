@@ -26,7 +26,7 @@ HELPERS = define("""
         return v
     def plain(v):
         return v
-    TABLE = np.zeros(3)
+    TABLE = np.zeros(300)
     LOOP = []
     LOOP.append(LOOP)
 """)
@@ -41,9 +41,9 @@ def error_of(kernel):
 
 # The line to blame is the body's last, or the one that ends with "#".
 REFUSED = [
-    ("v = [1, 2]", "a list is not part of the kernel language"),
+    ("v = [1, 2]\nv[0] = 1", "only arrays can be assigned into"),
     ("v = {1: 2}", "a dict is not part"),
-    ("v = [k for k in range(2)]", "a list comprehension is not part"),
+    ("v = [k for k in range(n)]", "must be known while compiling"),
     ("v = (k for k in range(2))", "a generator that is not passed straight to a call"),
     ("f = lambda: 1", "`lambda` is not part"),
     ("def f(): pass", "a nested function is not part"),
@@ -55,7 +55,7 @@ REFUSED = [
     ("yield 1", "`yield` in this place is not part"),
     ("raise ValueError", "`raise` is not part"),
     ("x[0] = (v := 1)", "`:=` is not part"),
-    ("x[0] = m @ m", "`@` is not part"),
+    ("x[0] = n @ n", "`@` multiplies arrays"),
     ("x[0] = 1j", "would lose a part"),
     ("x[0] = 1j < x[0]", "have no order"),
     ("x[0] = float(x[0] * 1j)", "must be a real number, not a c"),
@@ -63,30 +63,29 @@ REFUSED = [
     ("x[0] = max(1j, 2)", "must be a real number"),
     ("x[0] = 1j // 2", "no meaning for complex"),
     ("x[0] = abs(sb.group_reduce(1j, 'max'))", "not combine them by 'max'"),
-    ("x[1:] = 0", "a slice of an array is not part"),
-    ("v = m[0, :]", "a slice of an array is not part"),
+    ("x[1::0] = 0", "step cannot be zero"),
+    ("v = m[..., 0, ...]", "only one `...`"),
     ("while n: pass  #\nelse: pass", "`else` after a loop"),
     ("x.shape = 1", "cannot assign to an attribute"),
-    ("x[0] = x.sum()", "a 1-D array of f32 has no attribute `sum`"),
+    ("x[0] = x.base", "a 1-D array of f32 has no attribute `base`"),
     ("x[0] = math.nope", "`math` has no attribute `nope`"),
     ("x[0] = nope", "`nope` is not defined"),
     ("x[0] = plain(1)", "`plain` cannot be called in a kernel"),
-    ("x[0] = np.linalg.norm(x)", "`norm` cannot be called in a kernel"),
+    ("x[0] = np.loadtxt(x)", "`loadtxt` cannot be called in a kernel"),
     ("x[0] = x(0)", "a 1-D array of f32 cannot be called"),
     ("sb.barrier", "does not call it"),
     ("x[0] = TABLE[0]", "`TABLE` holds an array"),
-    ("x[0] = x + 1", "an operand of `+` must be a number, not a 1-D array of f32"),
+    ("x[0] = x + 1", "must be a number, not an array of f32 with shape (4,)"),
     ("x[0] = 'a'", "an element of `x` must be a number, not a string"),
     ("if x: pass", "a condition must be a number"),
     ("if sb.global_id: pass", "neither true nor false"),
-    ("for v in x: pass", "cannot iterate over a 1-D array"),
+    ("for v in n: pass", "cannot iterate over an i64"),
     ("for v in range(0.5): pass", "must be an integer, not a float"),
     ("for v in sb.unroll(range(n)): pass", "must be known while compiling"),
     ("return 1", "a kernel cannot return a value"),
     ("x[n / 2] = 0", "an index must be an integer, not a float"),
     ("x[n > 0] = 0", "an index must be an integer, not a bool"),
     ("x[0, 0] = 0", "`x` has 1 axis, but got 2 indices"),
-    ("m[0] = 0", "a whole row of `m`"),
     ("x[0] = x[0][0]", "an f32 cannot be indexed"),
     ("x[0] = x.shape[1]", "outside a tuple of 1"),
     ("t = (1, 2)\nt[0] = 1", "only arrays can be assigned into"),
@@ -108,7 +107,6 @@ REFUSED = [
     ("x[0] = u[0] % 2**64", "the integer 18446744073709551616 does not fit u64"),
     ("for k in range(2**63): break", "does not fit i64"),
     ("x[0] = int(2**64)", "does not fit i64"),
-    ("_, *at = 0, 1, 2\nm[at] = 1", "a list as an index"),
     ("x[2**64] = 1", "does not fit i64"),
     ("x[0] = (1 << 5000) >> 4999", "more than 4096 bits"),
     ("x[0] = n is n", "`is` compares only compile-time objects"),
@@ -136,7 +134,6 @@ REFUSED = [
     ("x[0] = sb.atomic_add(x, 0, 1)", "this call returns nothing"),
     ("sb.atomic_add(x[0], 0, 1)", "takes an array first"),
     ("sb.atomic_or(x, 0, 1)", "needs integers, but `x` holds f32"),
-    ("sb.atomic_add(m, 0, 1)", "needs an index for each axis"),
     ("sb.atomic_add(sb.shared(1, sb.f32), 0, 1)", "does not take a shared array"),
     ("sb.atomic_add(sb.shared(1, sb.u8), 0, 1)", "needs 32- or 64-bit elements"),
     ("x[0] = sb.group_reduce(1, 'mean')", "'mean' is not a way to combine values"),
@@ -232,10 +229,8 @@ def test_a_lowering_takes_the_parameters_that_users_see(function):
         ("sb.float32(2)", "use sb.f32"),
         ("sb.globl_id()", "did you mean `global_id`?"),
         ("math.sqr(2)", "did you mean `sqrt`?"),
-        ("np.zeros(3)", "sb.local"),
         ("sb.zeros(3)", "sb.local"),
         ("np.random.rand()", "sb.random.uniform"),
-        ("np.clip(x[0], 0, 1)", "min(max("),
         ("sb.local_id().x", "fastest axis last"),
     ],
 )

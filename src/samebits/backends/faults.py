@@ -27,6 +27,12 @@ def span_of_origin(origin: Origin) -> Span:
     return Span(code.co_filename, next(lines, None) or code.co_firstlineno)
 
 
+def _with_wrapping(fix: str, index: Sequence[int]) -> str:
+    if any(position < 0 for position in index):
+        return f"only a negative literal, as in a[-1], counts from the end: use `% n` to wrap, or {fix}"
+    return fix
+
+
 def fault_error(
     program: Program,
     layouts: Sequence[Layout],
@@ -38,6 +44,11 @@ def fault_error(
     """`thread` is the global id; `operands` are an access's index, or the values of an assert's `args`."""
     who = f"thread {thread[0] if len(thread) == 1 else tuple(thread)} of kernel `{program.name}`"
     notes = [("launched here", span_of_origin(origin))]
+    if isinstance(site, nodes.Assert) and site.indexed:
+        (position, length), name = operands, site.indexed.name
+        whole = f"{site.message} of {name if ' ' in name else f'`{name}`'}"
+        why = f"{who} used the index {position} on {whole}, which has length {length}"
+        return BoundsError(why, site.span, _with_wrapping("test the index first", [position]), notes)
     if isinstance(site, nodes.Assert):
         if site.explain:
             return site.explain(FailedAssert(tuple(operands), tuple(thread), layouts, origin))
@@ -56,10 +67,8 @@ def fault_error(
     fix = 'test the index first or launch fewer threads; for ghost cells, use @sb.kernel(bounds="zero")'
     if program.span and is_built_in(program.span):  # the user wrote a helper, and launched nothing
         fix = "test the index first"
-    if any(position < 0 for position in index):
-        fix = f"only a negative literal, as in a[-1], counts from the end: use `% n` to wrap, or {fix}"
     why = f"{who} {verb} {element}, but `{buffer.name}` has shape {shape}"
-    error = BoundsError(why, site.span, fix, notes)
+    error = BoundsError(why, site.span, _with_wrapping(fix, index), notes)
     if site.span and program.span and is_built_in(site.span) and is_built_in(program.span):
         # A primitive's kernel and its names mean nothing to the user, whose data held the index.
         why = f"the index {list(index)} is out of range for the shape {shape}"

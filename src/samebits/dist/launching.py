@@ -124,10 +124,15 @@ class _RankLaunch:
         device = team.placement.choose(
             options[3], {at: name for at, name in flat.places.items() if at in places}
         )
-        compiled = kernel._compile(flat.signature, geometry)
+        windows = {id(array._window._view) for array in arrays}
+        at_arrays = [at for at, leaf in enumerate(flat.leaves) if isinstance(leaf, np.ndarray)]
+        for at, view in zip(at_arrays, flat.arrays, strict=True):
+            if id(view) in windows:  # whose length differs from rank to rank
+                flat.shapes[at] = (None, *flat.shapes[at][1:])
+        compiled = kernel._compile(flat, geometry)
         self.is_current, program = compiled.captures.unchanged, compiled.program
         whole = Launch(program, tuple(flat.leaves), geometry, device, origin, kernel)
-        given, windows = dict(whole.arrays()), {id(array._window._view) for array in arrays}
+        given = dict(whole.arrays())
         spread = dict(
             zip(
                 [b for b, view in zip(given, flat.arrays, strict=True) if id(view) in windows],

@@ -3,7 +3,7 @@
 from samebits.frontend.compiler import Compiled, compile_kernel
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import ArrayAnnotation, Const, Func, KernelSource, default_of, func
-from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, TupleArg
+from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, Shape, TupleArg
 
 __all__ = [
     "Argument",
@@ -16,6 +16,7 @@ __all__ = [
     "Func",
     "KernelSource",
     "ScalarArg",
+    "Shape",
     "TupleArg",
     "compile_kernel",
     "default_of",

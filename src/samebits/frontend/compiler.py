@@ -8,8 +8,8 @@ from typing import NamedTuple
 from samebits.errors import CompileError
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import KernelSource
-from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg
-from samebits.frontend.semantics.values import ArrayValue, ComplexValue, ScalarValue, Thing, Tuple
+from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, Shape
+from samebits.frontend.semantics.values import ArrayValue, ComplexValue, ScalarValue, Thing, Tuple, buffers_in
 from samebits.introspection import trees
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
@@ -24,6 +24,7 @@ _FLATTEN = "flatten it: assign parts to variables, and leave branches early with
 class Compiled(NamedTuple):
     program: Program
     captures: Captures
+    fixed: tuple[tuple[int, int], ...] = ()  # each parameter and axis whose extent the program relies on
 
 
 def compile_kernel(
@@ -32,12 +33,16 @@ def compile_kernel(
     rank: int,
     group_size: tuple[int, ...],
     bounds: Bounds,
+    shapes: Sequence[Shape] = (),
 ) -> Compiled:
-    """`arguments` has one description for each of the function's parameters, in their order."""
+    """`arguments` has one description for each of the function's parameters, in their order.
+
+    `shapes` has one for each of the program's. Without them, no argument can serve as a small array.
+    """
     with COMPILER_LOCK:  # a program that never compiles a kernel need not load all this
         from samebits.frontend.lowering.calls import Compilation
 
-    emit = Compilation(group_size)
+    emit = Compilation(group_size, source.name, bounds)
     launched, source = source, emit.current(source)
     if (source.signature, source.const_parameters) != (launched.signature, launched.const_parameters):
         why = f"the code of `{source.name}` was replaced by code with other parameters"
@@ -47,7 +52,10 @@ def compile_kernel(
 
     def declare(name: str, argument: Argument) -> Thing:
         if isinstance(argument, ConstArg):
-            return emit.lift(argument.value, name)
+            if buffers_in(constant := emit.lift(argument.value, name)):
+                why = f"`{name}` holds an array, which cannot be a compile-time constant"
+                raise emit.error(why, "pass it to the kernel as an argument without that annotation")
+            return constant
         if isinstance(argument, ArrayArg):
             parameters.append(
                 buffer := Buffer.of(name, argument.type, (None,) * argument.ndim, span=source.span)
@@ -66,19 +74,27 @@ def compile_kernel(
     try:
         pairs = zip(source.signature.parameters, arguments, strict=True)
         with COMPILER_LOCK, default_float_mode():  # even parsing a literal heeds the rounding mode
-            emit.inline(source, {name: declare(name, argument) for name, argument in pairs}, launched=True)
+            things = {name: declare(name, argument) for name, argument in pairs}
+            given = zip(parameters, shapes, strict=False)
+            emit.shapes = {buffer: shape for buffer, shape in given if isinstance(buffer, Buffer)}
+            emit.inline(source, things, launched=True)
+            body = emit.finish()
+            if emit.has_registers or emit.fixed:
+                from samebits.frontend.registers import lower_registers
+
+                lower_registers(emit, body)
     except RecursionError:
         raise CompileError(
             "this is nested too deeply to compile", emit.span._replace(caller=None), _FLATTEN
         ) from None
     except CompileError as error:
         raise error.with_traceback(None) from error.__cause__  # the compiler's own frames explain nothing
-    body = emit.finish()
     _check_nesting(body, 0)
     own_group = group_size if emit.uses_group else None
     program = Program(source.name, tuple(parameters), body, rank, own_group, bounds, source.span)
     validate(program)
-    return Compiled(program, emit.captures)
+    fixed = sorted((parameters.index(buffer), axis) for buffer, axis in emit.fixed)
+    return Compiled(program, emit.captures, tuple(fixed))
 
 
 def _check_nesting(body: Body, depth: int) -> None:

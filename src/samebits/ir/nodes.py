@@ -323,12 +323,16 @@ class Assert(Statement):
 
     The fault carries the values of `args`, which are i64. If it is the launch's first, `explain` makes the
     error from them; without `explain`, the error quotes `message`. Compiled code is the same either way.
+
+    One that is `indexed` is a bounds check, which "unchecked" drops. Its `args` are an index and a length,
+    and its `message` says what part of that buffer has the length.
     """
 
     condition: Value
     message: str
     args: tuple[Value, ...] = ()
     explain: Callable[[FailedAssert], Error] | None = None
+    indexed: Buffer | None = None
 
     def operands(self) -> tuple[Value, ...]:
         return (self.condition, *self.args)

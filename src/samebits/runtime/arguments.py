@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.frontend import Argument, ArrayArg, ConstArg, KernelSource, ScalarArg, TupleArg, default_of
+from samebits.frontend import (
+    Argument,
+    ArrayArg,
+    ConstArg,
+    KernelSource,
+    ScalarArg,
+    Shape,
+    TupleArg,
+    default_of,
+)
 from samebits.frontend.semantics.overloads import has_own_operators, is_number
 from samebits.introspection.trees import MAX_NESTING, spelled, tuple_items
 from samebits.ir.types import BOOL, C128, F64, I64
@@ -102,6 +111,9 @@ class Flattened:
         self.has_foreign_gpu_arrays = False
         self.signature = tuple(map(self._describe, names, bound))
         self.has_complex = _has_complex(self.signature)
+        self.shapes: list[Shape] = [
+            leaf.shape if isinstance(leaf, np.ndarray) else () for leaf in self.leaves
+        ]
 
     def _describe(self, name: str, value: Any, depth: int = 0) -> Argument:
         what = f"argument `{name}`"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, get_args, overload
 
 from samebits import frontend, settings
@@ -48,6 +48,7 @@ class Kernel:
         self._bounds = bounds
         self._parameters = Parameters(self._definition)
         self._compiled: BoundedCache[frontend.Compiled] = BoundedCache(_MAX_PROGRAMS)
+        self._fixed_axes: BoundedCache[set[tuple[tuple[int, int], ...]]] = BoundedCache(_MAX_PROGRAMS)
         self._known: CallCache[KnownLaunch] = CallCache(kernel_role, self._parameters.constants)
         self._known_as_method: CallCache[KnownLaunch] | None = None
         self._shortcut: Shortcut | None = None  # that of the latest launch
@@ -122,7 +123,7 @@ class Kernel:
             return
         geometry, flat = geometry_of(*options[:3]), Flattened(self._parameters.names, bound)
         device = devices.choose(options[3], flat.places)
-        compiled = self._compile(flat.signature, geometry)
+        compiled = self._compile(flat, geometry)
         launch = Launch(compiled.program, tuple(flat.leaves), geometry, device, origin, self)
         self._warn_of_print(launch, device)
         guard_captures(compiled.captures.unchanged, compiled.program.name)
@@ -132,17 +133,21 @@ class Kernel:
         elif key and 0 not in geometry.threads:
             self._known.put(key, KnownLaunch(launch, compiled.captures.unchanged, flat.has_complex))
 
-    def _compile(self, signature: tuple[frontend.Argument, ...], geometry: Geometry) -> frontend.Compiled:
+    def _compile(self, flat: Flattened, geometry: Geometry) -> frontend.Compiled:
         """The program for these arguments, with the values that captured names have now."""
-        rank = len(geometry.threads)
-        for group_size in (None, geometry.group_size):
-            compiled = self._compiled.get((signature, rank, group_size))
-            if compiled is not None and compiled.captures.unchanged():
-                return compiled
-        compiled = frontend.compile_kernel(
-            self._definition, signature, rank, geometry.group_size, self._bounds
-        )
-        return self._compiled.put((signature, rank, compiled.program.group_size), compiled)
+        kind, shapes = (flat.signature, len(geometry.threads)), flat.shapes
+
+        def key(group_size: tuple[int, ...] | None, fixed: Sequence[tuple[int, int]]) -> Hashable:
+            return kind, group_size, *((at, axis, shapes[at][axis]) for at, axis in fixed)
+
+        for fixed in self._fixed_axes.get(kind, ()):
+            for group_size in (None, geometry.group_size):
+                compiled = self._compiled.get(key(group_size, fixed))
+                if compiled is not None and compiled.captures.unchanged():
+                    return compiled
+        compiled = frontend.compile_kernel(self._definition, *kind, geometry.group_size, self._bounds, shapes)
+        self._fixed_axes.put(kind, {compiled.fixed, *self._fixed_axes.get(kind, ())})
+        return self._compiled.put(key(compiled.program.group_size, compiled.fixed), compiled)
 
     def source(
         self,
@@ -158,7 +163,7 @@ class Kernel:
         """The code of this launch as "ir", "llvm", "asm" or "ptx". Nothing runs, and no GPU is needed."""
         flat = Flattened(self._parameters.names, self._parameters.bind(args, keywords))
         geometry = geometry_of(threads, groups, group_size)
-        program = self._compile(flat.signature, geometry).program
+        program = self._compile(flat, geometry).program
         frame = sys._getframe(1)
         check_groups(program, geometry, (frame.f_code, frame.f_lasti))
         return listing(

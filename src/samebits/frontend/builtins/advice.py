@@ -40,15 +40,8 @@ _OUR_NAMES = _table(
 
 _INSTEAD_OF_CALLS = _table(
     {
-        "zeros ones empty full array asarray zeros_like": "sb.local(shape, dtype) for an array that one "
-        "thread fills, or a tuple",
-        "sum prod mean dot cumsum argmin argmax norm": "a loop for one thread's values, or sb.group_reduce "
-        "or sb.grid_reduce across threads",
+        "zeros full asarray zeros_like": "NumPy's function for a small array, or sb.local(shape, dtype)",
         "rand random randn randint uniform normal": "sb.random.uniform(seed, counter, dtype) or .normal",
-        "any all logical_and logical_or logical_not": "`and`, `or` and `not`",
-        "clip": "min(max(v, low), high)",
-        "sign": "(v > 0) - (v < 0), or math.copysign(1, v)",
-        "add subtract multiply divide remainder floor_divide negative": "the operator",
         "ndindex product": "nested `for` loops",
         "synchronize": "sb.barrier() or sb.grid_sync()",
         "type": "`v.dtype`",

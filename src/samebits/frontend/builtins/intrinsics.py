@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 
 from samebits.frontend.builtins import language
 from samebits.frontend.builtins.library import Lowering
-from samebits.frontend.semantics import values
+from samebits.frontend.semantics import accesses, small_arrays, values
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import as_element, constant_integer, locate
+from samebits.frontend.semantics.indexing import Masked, assigned, constant_integer, locate, picked
 from samebits.frontend.semantics.iteration import as_lazy, items_of, iterate, lazy
 from samebits.frontend.semantics.overloads import stored_items
 from samebits.frontend.semantics.promotion import (
@@ -23,6 +24,7 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
+from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,
@@ -33,7 +35,7 @@ from samebits.frontend.semantics.values import (
     Tuple,
 )
 from samebits.ir import nodes
-from samebits.ir.nodes import Buffer, Const, Scope, Space
+from samebits.ir.nodes import Buffer, Const, Scope, Space, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, F16, F32, F64, I64, Type
 
@@ -130,15 +132,17 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
             f"{name} on floats does not take a shared array", "use sb.group_reduce, or an argument"
         )
     place = locate(emit, array, index)
-    if place.ndim:
-        raise emit.error(
-            f"{name} needs an index for each axis of `{buffer.name}`", "pass a tuple, as in (i, j)"
-        )
-    for where, *args in zip(
-        place.indices, *(as_element(emit, place, each) for each in operands), strict=True
-    ):
-        old = emit.atomic(op, buffer, where, *args)
-    return ScalarValue(old) if old else values.NO_RESULT
+    if isinstance(place, Masked):
+        raise emit.error(f"{name} takes no mask, and no array after a slice, in its index", "test with `if`")
+    _, shape, elements = place = picked(emit, place)
+    args = zip(*(assigned(emit, place, each) for each in operands), strict=True) if operands else repeat(())
+
+    def update(run: Sequence[ArrayValue]) -> list[Value]:
+        olds = [emit.atomic(op, buffer, at, *next(args)) for element in run for at in element.indices]
+        return [old for old in olds if old]
+
+    olds = accesses.each_run(emit, elements, update, gives_values=buffer.type.is_integer)
+    return small_arrays.make(emit, Form(array.type, shape), olds) if olds else values.NO_RESULT
 
 
 def _atomic_update(op: str, emit: Emitter, /, array: Thing, index: Thing, value: Thing) -> Thing:

@@ -8,7 +8,8 @@ The general `x ** y` is a call of `math.pow`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from samebits.frontend.python.definitions import Func
 from samebits.frontend.semantics.emitter import Emitter
@@ -22,6 +23,7 @@ Lowering = Callable[..., Thing]
 # By id, since not every callable can be hashed, and by whether an argument is complex.
 _entries: dict[tuple[int, bool], tuple[object, Func | Lowering]] = {}
 _loaders: list[Callable[[], object]] = []
+_numpy_loaders: list[Callable[[], NumpyRules]] = []
 
 
 def register(implementation: Func | Lowering, *functions: object, on_complex: bool = False) -> None:
@@ -49,6 +51,25 @@ def register_float(helper: Func, *functions: object) -> None:
 def defer(loader: Callable[[], object]) -> None:
     """Run `loader`, which registers functions, when a kernel first calls one that is not registered."""
     _loaders.append(loader)
+
+
+class NumpyRules(Protocol):
+    """What NumPy's functions mean for small arrays. The rules are those of `sb.jit`."""
+
+    def has_rule(self, function: object) -> bool: ...
+
+    def call(
+        self, emit: Emitter, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]
+    ) -> Thing: ...
+
+
+def defer_numpy(loader: Callable[[], NumpyRules]) -> None:
+    """`loader` runs when a kernel first needs the rules, which are slow to import."""
+    _numpy_loaders.append(loader)
+
+
+def numpy() -> NumpyRules:
+    return _numpy_loaders[0]()
 
 
 def find(function: object, *, on_complex: bool = False) -> Func | Lowering | None:

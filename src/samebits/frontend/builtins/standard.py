@@ -11,13 +11,14 @@ import numpy as np
 
 from samebits.frontend.builtins.library import Lowering
 from samebits.frontend.python.definitions import ArrayAnnotation
-from samebits.frontend.semantics import iteration, overloads
+from samebits.frontend.semantics import iteration, overloads, views
 from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import constant_integer
+from samebits.frontend.semantics.indexing import extent_as_number
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import common_kind
 from samebits.frontend.semantics.promotion import (
+    as_integer,
     as_number,
     as_scalar,
     cast,
@@ -160,6 +161,19 @@ def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
     return reduce(partial(binary, emit, "+"), iteration.iterate(emit, sequence), start)
 
 
+def _any_or_all(op: str, emit: Emitter, sequence: Thing, /) -> Thing:
+    """As lazily as Python's."""
+    answer, decided = emit.variable(boolean(op == "all").value), boolean(op == "any").value
+    with emit.block() as done:
+        for item in iteration.iterate(emit, sequence):
+            with (emit.when if op == "any" else emit.unless)(truth(emit, item)):
+                emit.write(answer, decided)
+                emit.jump(done)
+    result = emit.read(answer)
+    emit.forget(answer)
+    return ScalarValue(result)
+
+
 def _divmod(emit: Emitter, x: Thing, y: Thing, /) -> Thing:
     if own := overloads.binary(emit, "divmod", x, y):
         return own
@@ -172,7 +186,7 @@ def _divmod(emit: Emitter, x: Thing, y: Thing, /) -> Thing:
 
 def _len(emit: Emitter, sized: Thing, /) -> Thing:
     if isinstance(sized, ArrayValue) and sized.ndim:
-        return ScalarValue(emit.extent(sized.buffer, len(sized.prefix)))
+        return extent_as_number(sized, views.length_of(emit, sized, sized.all_axes[0]))
     if own := overloads.call_own(emit, "__len__", sized):
         return own
     if isinstance(sized, Tuple | Range):
@@ -183,7 +197,7 @@ def _len(emit: Emitter, sized: Thing, /) -> Thing:
 
 
 def _enumerate(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
-    return iteration.numbered(emit, sequence, constant_integer(emit, start, "the start of `enumerate`"))
+    return iteration.numbered(emit, sequence, as_integer(emit, start, "the start of `enumerate`"))
 
 
 def _zip(emit: Emitter, /, *sequences: Thing, strict: Thing = _FALSE) -> Thing:
@@ -247,6 +261,8 @@ LOWERINGS: dict[object, Lowering] = {
     pow: lambda emit, base, exponent, /: binary(emit, "**", base, exponent),
     divmod: _divmod,
     sum: _sum,
+    any: partial(_any_or_all, "any"),
+    all: partial(_any_or_all, "all"),
     len: _len,
     range: make_range,
     tuple: lambda emit, sequence, /: Tuple(items_of(emit, sequence)),

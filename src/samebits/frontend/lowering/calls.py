@@ -8,17 +8,18 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from types import FunctionType, MethodType
+from typing import Any
 
 import numpy as np
 
 from samebits.errors import CompileError
-from samebits.frontend.builtins import advice, intrinsics, library, standard
+from samebits.frontend.builtins import advice, arrays, intrinsics, library, standard
 from samebits.frontend.lowering import generators
 from samebits.frontend.lowering.inlining import Inlined
 from samebits.frontend.lowering.loops import LoopFindings, LoopVariables
 from samebits.frontend.lowering.statements import Consumer, Statements
 from samebits.frontend.python.definitions import Func, KernelSource, signature_of
-from samebits.frontend.semantics import iteration, members, overloads
+from samebits.frontend.semantics import iteration, members, overloads, small_arrays
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
@@ -40,7 +41,7 @@ from samebits.frontend.semantics.values import (
     with_scalars,
 )
 from samebits.interchange import is_array
-from samebits.ir.nodes import Const, Value
+from samebits.ir.nodes import Bounds, Const, Value
 from samebits.ir.types import F64, type_of_dtype
 
 MAX_CALL_DEPTH = 48
@@ -58,12 +59,12 @@ def _cast_to(name: object) -> library.Lowering | None:
 
 
 class Compilation(Emitter):
-    def __init__(self, group_size: tuple[int, ...]) -> None:
-        super().__init__(group_size)
+    def __init__(self, group_size: tuple[int, ...], name: str = "", bounds: Bounds = "raise") -> None:
+        super().__init__(group_size, name, bounds)
         self._facts: dict[Hashable, LoopFindings] = {}
         self._inlined: dict[Hashable, Inlined] = {}
         self._active: list[Hashable] = []  # the calls being inlined
-        self._sequences: dict[int, tuple[object, Tuple]] = {}  # by id, with the sequence kept alive
+        self._sequences: dict[int, tuple[object, Thing]] = {}  # by id, with the sequence kept alive
 
     def lift(self, value: object, name: str = "") -> Thing:
         if overloads.is_number(value) and self.captures.answer(overloads.has_own_operators, type(value)):
@@ -87,12 +88,24 @@ class Compilation(Emitter):
                 items = tuple([self.lift(item, name) for item in stored])
                 self._sequences[id(value)] = value, Tuple(items, type(value))
             return self._sequences[id(value)][1]
+        if type(value) is np.ndarray and (table := self._table(value, name)):
+            return table
         if is_array(value):
             raise self.error(
-                f"{f'`{name}`' if name else 'this'} holds an array, which cannot be a compile-time constant",
+                f"{f'`{name}`' if name else 'this'} holds an array, which cannot be a compile-time constant "
+                f"unless it is NumPy's and has at most {small_arrays.MAX_TABLE} elements",
                 "pass it to the kernel as an argument, and not as an sb.Const",
             )
         return Static(value)
+
+    def _table(self, array: np.ndarray[Any, Any], name: str) -> Thing | None:
+        if id(array) not in self._sequences and (table := small_arrays.constant(self, array, name)):
+            self.captures.elements(array)
+            self._sequences[id(array)] = array, table
+        return self._sequences[id(array)][1] if id(array) in self._sequences else None
+
+    def call_numpy(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
+        return library.numpy().call(self, function, args, keywords)
 
     def call(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
         if isinstance(function, MethodType) and isinstance(function.__func__, Func):
@@ -101,7 +114,7 @@ class Compilation(Emitter):
             new = members.constructor(self, function)
             fields = self._bind(function, new, signature_of(MethodType(new, function)), args, keywords)
             return Tuple(tuple(fields.values()), function)
-        found = function if isinstance(function, Func) else self._find(function, args)
+        found = function if isinstance(function, Func) else self._find(function, args, keywords)
         if isinstance(found, Func):
             source = self.current(found._source)
             arguments = self._bind(function, source.plain, source.signature, args, keywords)
@@ -119,7 +132,11 @@ class Compilation(Emitter):
         self.captures.code(source.plain)
         return source.current()
 
-    def _find(self, function: object, args: Sequence[Thing]) -> Func | library.Lowering:
+    def _find(
+        self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]
+    ) -> Func | library.Lowering:
+        if lowering := arrays.for_call(function, args, keywords):
+            return lowering
         is_cast = isinstance(function, np.dtype) or (
             isinstance(function, type) and function not in (int, float, complex)
         )
@@ -127,6 +144,7 @@ class Compilation(Emitter):
             (_cast_to(function) if is_cast else None)
             or (library.find(function, on_complex=True) if any(map(is_complex, args)) else None)
             or library.find(function)
+            or arrays.for_any_call(function)
         )
         if found:
             return found
@@ -173,7 +191,8 @@ class Compilation(Emitter):
         if buffers_in(everything) or not self.reachable:
             return self.inline(source, arguments)
         scalars, firsts = scalars_in(everything), dict[Value, int]()
-        ranges = tuple(self.limits(each.value) for each in scalars if each.type.is_integer)
+        integers = [each.value for each in scalars if each.type.is_integer]
+        ranges = tuple((self.limits(each), self.is_count(each)) for each in integers)
         repeats = tuple(firsts.setdefault(each.value, at) for at, each in enumerate(scalars))
         key = source, outline(everything), _known(everything), ranges, repeats
         if (earlier := self._inlined.get(key)) and earlier.can_be_copied:
@@ -203,6 +222,7 @@ class Compilation(Emitter):
         key = (
             form,
             _known(everything),
+            *map(self.shapes.get, buffers_in(everything)),
             *(self.limits(each.value) for each in scalars_in(everything) if each.kind == WEAK_INT),
         )
         arguments = {name: _without_joins(thing) for name, thing in arguments.items()}

@@ -186,6 +186,14 @@ class Expressions:
     def _tuple(self, node: ast.Tuple) -> Thing:
         return Tuple(tuple(self._spread(node.elts)))
 
+    def _list(self, node: ast.List) -> Thing:
+        return Tuple(tuple(self._spread(node.elts)), list)
+
+    def _comprehension(self, node: ast.ListComp) -> Thing:
+        items = iteration.items_of(self.emit, self._generator(node))
+        self.emit.check_length(len(items))
+        return Tuple(items, list)
+
     def _spread(
         self, elements: Sequence[ast.expr], *, in_call: bool = False, may_round: bool = False
     ) -> list[Thing]:
@@ -201,7 +209,7 @@ class Expressions:
         self.emit.check_length(len(things))
         return things
 
-    def _generator(self, node: ast.GeneratorExp) -> Thing:
+    def _generator(self, node: ast.GeneratorExp | ast.ListComp) -> Thing:
         """As in Python, only the first sequence is evaluated now, and the rest whenever an item is taken."""
 
         def generate(scope: ChainMap[str, Thing], level: int, sequence: Thing) -> Iterator[Thing]:
@@ -248,7 +256,7 @@ class Expressions:
     def _subscript(self, node: ast.Subscript) -> Thing:
         emit, owner = self.emit, self.evaluate(node.value)
         if isinstance(owner, ArrayValue):
-            return indexing.fetch(emit, indexing.locate(emit, owner, self.evaluate(node.slice)))
+            return indexing.fetch(emit, indexing.locate(emit, owner, self.index(node.slice)))
         if isinstance(node.slice, ast.Slice):
             overloads.refuse_own(emit, owner, "a slice", "__getitem__")
         elif (method := overloads.own_method(emit, owner, "__getitem__")) is not MISSING:
@@ -269,6 +277,19 @@ class Expressions:
             f"{values.describe(owner)} cannot be indexed",
             "index only arrays and tuples, with no more indices than there are axes",
         )
+
+    def index(self, node: ast.expr) -> Thing:
+        """What stands in an array's brackets. A slice is one of things."""
+        if isinstance(node, ast.Slice):
+            parts = node.lower, node.upper, node.step
+            return Static(slice(*(self.evaluate(part) if part else values.NONE for part in parts)))
+        if isinstance(node, ast.Tuple) and any(isinstance(each, ast.Slice) for each in node.elts):
+            items = (
+                [self.index(each)] if isinstance(each, ast.Slice) else self._spread([each])
+                for each in node.elts
+            )
+            return Tuple(tuple(item for each in items for item in each))
+        return self.evaluate(node)
 
     def _entry(self, table: dict[Any, Any], key: Thing) -> Thing:
         name = (
@@ -312,6 +333,8 @@ class Expressions:
         method = members.method(self.emit, owner, node.attr) if isinstance(owner, Tuple) else None
         if node.attr in ("conj", "conjugate") and not isinstance(owner, Tuple | Static):
             method = Static(np.conjugate), [owner]
+        elif isinstance(owner, ArrayValue | values.Number) and callable(getattr(np.ndarray, node.attr, None)):
+            method = Static(getattr(np.ndarray, node.attr)), [owner]
         callee = method or (self._member(owner, node.attr), [])
         self.emit.span = call
         return callee
@@ -353,6 +376,8 @@ class Expressions:
         ast.Compare: _compare,
         ast.IfExp: _conditional,
         ast.Tuple: _tuple,
+        ast.List: _list,
+        ast.ListComp: _comprehension,
         ast.Subscript: _subscript,
         ast.Call: _call,
     }

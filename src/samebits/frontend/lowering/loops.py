@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from samebits.frontend.lowering.variables import Bindings, Variables, VariableState
+from samebits.frontend.semantics import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Join, common_kind, one_of
 from samebits.frontend.semantics.promotion import convert
@@ -33,6 +34,7 @@ class LoopFindings:
     heads: dict[_Place, ScalarValue] = field(default_factory=dict)  # like the widest that has come round
     reshaped: set[tuple[Hashable, str]] = field(default_factory=set)  # variables that no head can carry
     forms: dict[tuple[Hashable, str], Thing] = field(default_factory=dict)  # with numbers that turn complex
+    copied: dict[tuple[Hashable, str], copies.Forms] = field(default_factory=dict)  # arrays that are replaced
     sure: frozenset[Hashable] = frozenset()  # as in `Variables`
 
 
@@ -72,11 +74,19 @@ class LoopVariables(Variables):
         self, site: Hashable, assigned: Collection[str], counters: Sequence[SsaVariable], never_skipped: bool
     ) -> Generator[Label, None, bool]:
         emit, span = self._emit, self._emit.span
+        homes: dict[str, copies.Homes] = {}
         for name in assigned:
             if (site, name) in self._facts.reshaped:
                 self.forget(name)
-            elif name in self.bindings and (form := self._facts.forms.get((site, name))):
-                self.bindings[name] = self.bindings[name].promoted(form)
+            if name not in self.bindings:
+                continue
+            entry = self.bindings[name]
+            if form := self._facts.forms.get((site, name)):
+                entry = entry.promoted(form)
+            if forms := copies.fitting(emit, entry.thing, self._facts.copied.get((site, name), {})):
+                homes[name] = copies.new_homes(emit, forms, name)
+                entry = entry.changed_to(copies.moved(emit, entry.thing, homes[name]))
+            self.bindings[name] = entry
         before, initial, again = self.bindings, list[Value](), list[Value]()
         heads = {name: self._head(site, name, initial) for name in assigned if name in before}
         emit.spend(len(heads))
@@ -89,8 +99,9 @@ class LoopVariables(Variables):
             yield done
             emit.span, last = span, self.bindings if emit.reachable else heads
             ends = {name: last[name].promoted(heads[name].thing) for name in heads if name in last}
-            if self._learn_complex(site, heads, ends):
+            if self._learn_forms(site, heads, ends) or self._learn_copies(site, heads, ends):
                 return False
+            ends |= self._moved_home(ends, homes)
             ends = {name: end for name, end in ends.items() if self._agree(name, heads[name], end)}
             if self._learn(site, heads, ends):
                 self._check_first_turn(heads, ends)
@@ -123,17 +134,43 @@ class LoopVariables(Variables):
             join, kind = Join(name), common_kind(emit, candidates, round_loop=True)
             initial.append(join.admit(emit, scalar, kind, entry.span))
             scalars.append(one_of(candidates, kind, join))
+            emit.derive(scalars[-1].value, (each.value for each in candidates))
         return entry.holding(scalars)
 
-    def _learn_complex(self, site: Hashable, heads: Bindings, ends: Bindings) -> bool:
-        """Note the real numbers that come round complex, and say whether there are any."""
+    def _learn_forms(self, site: Hashable, heads: Bindings, ends: Bindings) -> bool:
+        """Note what comes round in a more general form, such as complex, and say whether anything does."""
         wider = {name: heads[name].promoted(end.thing) for name, end in ends.items()}
         forms = {(site, name): head.thing for name, head in wider.items() if head is not heads[name]}
-        if forms:
+        self._facts.forms |= forms
+        return self._forget_heads(forms)
+
+    def _learn_copies(self, site: Hashable, heads: Bindings, ends: Bindings) -> bool:
+        """The same for a variable that comes round with another small array."""
+        copied, learnt = self._facts.copied, {}
+        for name, end in ends.items():
+            known = copied.get((site, name), {})
+            forms = known | copies.common_forms(self._emit, [heads[name].thing, end.thing])
+            if forms != known:
+                learnt[site, name] = forms
+        copied |= learnt
+        return self._forget_heads(learnt)
+
+    def _forget_heads(self, variables: Collection[tuple[Hashable, str]]) -> bool:
+        if variables:
             facts = self._facts
-            facts.forms |= forms
-            facts.heads = {place: head for place, head in facts.heads.items() if place[:2] not in forms}
-        return bool(forms)
+            facts.heads = {place: head for place, head in facts.heads.items() if place[:2] not in variables}
+        return bool(variables)
+
+    def _moved_home(self, ends: Bindings, homes: dict[str, copies.Homes]) -> Bindings:
+        """By way of other registers, since one variable may hold what another had at the head."""
+        emit, staged = self._emit, {}
+        for name in (name for name in homes if name in ends and emit.reachable):
+            forms = copies.fitting(emit, ends[name].thing, copies.forms_of(homes[name]))
+            staged[name] = copies.moved(emit, ends[name].thing, copies.new_homes(emit, forms, name)), forms
+        return {
+            name: ends[name].changed_to(copies.moved(emit, thing, {at: homes[name][at] for at in forms}))
+            for name, (thing, forms) in staged.items()
+        }
 
     def _learn(self, site: Hashable, heads: Bindings, ends: Bindings) -> bool:
         """Note where the end of a turn does not suit the head, and say whether it is so anywhere."""
@@ -143,6 +180,7 @@ class LoopVariables(Variables):
                 old, new = pair[0], one_of(pair, common_kind(self._emit, pair, round_loop=True), Join())
                 if (new.kind, new.origin) != (old.kind, old.origin):
                     wider[site, name, at] = new
+                    self._emit.derive(new.value, (each.value for each in pair))
                     turned_float |= new.type.is_float and not old.type.is_float
         facts.heads |= wider
         if turned_float:  # the integers that were computed from it may be floats now

@@ -20,6 +20,7 @@ from samebits.frontend.semantics.joins import use
 from samebits.frontend.semantics.ranges import Counter, SureCounter, known_range
 from samebits.frontend.semantics.values import (
     NONE,
+    UNNAMED_ARRAY,
     ArrayValue,
     Range,
     ScalarValue,
@@ -28,8 +29,8 @@ from samebits.frontend.semantics.values import (
     Tuple,
     describe,
 )
-from samebits.ir.nodes import Const, Label
-from samebits.ir.types import F32
+from samebits.ir.nodes import Const, Label, Value
+from samebits.ir.types import F32, I64
 
 _LONGEST_NESTED_CHAIN = 16  # an `if` with more clauses is laid out flat, so that its length costs no depth
 
@@ -147,21 +148,23 @@ class Statements(Expressions):
             return self._bind(node.target, self.combine(old, node.op, node.value, in_place=True))
         place = self._place(node.target)
         old = indexing.fetch(emit, place)
-        indexing.store(emit, place, self.combine(old, node.op, node.value, in_place=True))
+        new = self.combine(old, node.op, node.value, in_place=True)
+        if new is not place:  # a view has been changed in place
+            indexing.store(emit, place, new)
 
     def _bind(self, target: ast.expr, thing: Thing) -> None:
         emit, statement = self.emit, self.emit.span
         if isinstance(target, ast.Name):
-            if isinstance(thing, ArrayValue) and thing.buffer.name == UNNAMED.get(thing.buffer.space):
+            if isinstance(thing, ArrayValue) and thing.buffer.name in (UNNAMED_ARRAY, *UNNAMED.values()):
                 thing.buffer.name = target.id
             self.variables.write(target.id, thing)
         else:
             place = self._place(target)
-            use(emit, thing, as_f32=place.buffer.type is F32)
+            use(emit, thing, as_f32=isinstance(place, ArrayValue) and place.buffer.type is F32)
             indexing.store(emit, place, thing)
             emit.span = statement
 
-    def _place(self, target: ast.expr) -> ArrayValue:
+    def _place(self, target: ast.expr) -> indexing.Place:
         """The element or row that a target names. The current span becomes the target's."""
         emit = self.emit
         emit.span = self.span(target)
@@ -172,10 +175,12 @@ class Statements(Expressions):
         owner = self.evaluate(target.value)
         if not isinstance(owner, ArrayValue):
             fix = (
-                "build a new tuple, or use sb.local" if isinstance(owner, Tuple) else "pass an array argument"
+                "make it an array, with np.array(...)"
+                if isinstance(owner, Tuple)
+                else "pass an array argument"
             )
             raise emit.error(f"only arrays can be assigned into, and this is {describe(owner)}", fix)
-        return indexing.locate(emit, owner, self.evaluate(target.slice))
+        return indexing.locate(emit, owner, self.index(target.slice))
 
     # Branches
 
@@ -245,6 +250,8 @@ class Statements(Expressions):
         self.emit.span = self.span(node.iter)
         if steps := iteration.take_range(self.emit, sequence):
             self._counted(node, steps)
+        elif walk := iteration.take_walk(self.emit, sequence):
+            self._counted(node, Range(Const(I64, 0), walk.length, Const(I64, 1), weak=False), walk.item_at)
         elif generate := iteration.take_generator(self.emit, sequence):
             self._generated_loop(node, generate)
         else:
@@ -262,7 +269,7 @@ class Statements(Expressions):
         with self.variables.exit_point() as done:
             generate(Consumer(self.variables, self._site(node), self._assigned(node), take))
 
-    def _counted(self, node: ast.For, steps: Range) -> None:
+    def _counted(self, node: ast.For, steps: Range, item_at: Callable[[Value], Thing] | None = None) -> None:
         emit, variables, assigned, numbers = (
             self.emit,
             self.variables,
@@ -275,7 +282,9 @@ class Statements(Expressions):
         never_skipped = bool(numbers) and not is_sure
         for done in variables.loop(self._site(node), assigned, counter.variable, never_skipped=never_skipped):
             leave = partial(variables.jump, done)
-            self.destructure(node.target, ScalarValue(counter.enter(leave), steps.weak), self._bind)
+            position = counter.enter(leave)
+            item = item_at(position) if item_at else ScalarValue(position, steps.weak)
+            self.destructure(node.target, item, self._bind)
             self._turn(node, done)
             emit.span = self.span(node.iter)
             counter.advance(leave)

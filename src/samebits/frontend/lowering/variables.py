@@ -8,6 +8,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from samebits.errors import CompileError
+from samebits.frontend.semantics import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Path, mark_read, merge
 from samebits.frontend.semantics.values import (
@@ -41,7 +42,9 @@ class VariableState(NamedTuple):
         return VariableState(with_scalars(self.thing, iter(scalars)), scalars, self.span)
 
     def promoted(self, model: Thing) -> VariableState:
-        thing = promoted(self.thing, model)
+        return self.changed_to(promoted(self.thing, model))
+
+    def changed_to(self, thing: Thing) -> VariableState:
         return self if thing is self.thing else VariableState(thing, scalars_in(thing), self.span)
 
 
@@ -104,9 +107,9 @@ class Variables:
             why = "this helper returns different sorts of thing on different paths"
             return self._emit.error(why, "end every path with a `return` of as many numbers", notes)
         return self._emit.error(
-            f"what `{name}` is depends on the path taken at run time, and only numbers may",
-            "keep one array, or tuples of one length, in a variable; to switch between buffers, "
-            "stack them in one array and switch an index",
+            f"what `{name}` is depends on the path taken at run time, and only numbers and small arrays may",
+            "keep one array, or tuples or small arrays of one shape, in a variable; to switch between "
+            "buffers, stack them in one array and switch an index",
             notes,
         )
 
@@ -166,6 +169,8 @@ class Variables:
                 continue
             model = reduce(promoted, (each.thing for each in brought))
             brought = [each.promoted(model) for each in brought]
+            things = copies.joined(emit, [each.thing for each in brought], jumps, name)
+            brought = list(map(VariableState.changed_to, brought, things))
             if all(self._agree(name, brought[0], each) for each in brought[1:]):
                 self.bindings[name] = self._joined(name, jumps, brought, earlier)
 

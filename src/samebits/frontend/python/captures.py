@@ -28,6 +28,7 @@ class Captures:
     def __init__(self) -> None:
         self._guards = Guards(failure=False)
         self._guarded: set[tuple[int, object, Hashable]] = set()  # an id, a way to read its object, a key
+        self.arrays: list[np.ndarray[Any, Any]] = []
         self._read_whole: set[int] = set()  # the ids of objects that any change might bear on
 
     @cached_property
@@ -121,6 +122,12 @@ class Captures:
             self._guards.require_items(self._guards.constant(sequence))
         return items
 
+    def elements(self, array: np.ndarray[Any, Any]) -> None:
+        """The code has the array's present elements as constants."""
+        self._read_whole.add(id(array))
+        self.arrays.append(array)
+        self._guards.require(_is_as_before, *map(self._guards.constant, (array, _state_of(array))))
+
     def answer(self, question: Callable[..., object], *subjects: object) -> bool:
         """Ask Python something about constants."""
         if all(map(_is_fixed, subjects)):
@@ -139,6 +146,14 @@ class Captures:
         if not is_ours(function):
             self._getattr(function, "__defaults__")
         return default_of(function, name)
+
+
+def _state_of(array: np.ndarray[Any, Any]) -> tuple[object, ...]:
+    return array.shape, array.dtype, array.tobytes()
+
+
+def _is_as_before(array: np.ndarray[Any, Any], state: tuple[object, ...]) -> bool:
+    return (array.shape, array.dtype, array.tobytes()) == state
 
 
 def _is_fixed(value: object) -> bool:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from samebits.introspection.keys import constant_key
 from samebits.ir.types import Type
 
+Shape = tuple[int | None, ...]  # None for an extent that code may not rely on
+
 
 class ArrayArg(NamedTuple):
     type: Type

@@ -42,10 +42,8 @@ _USE_ARRAY = "write results to an array argument"
 
 # By the name of the syntax node: what to call it, and what to do instead.
 _UNSUPPORTED = {
-    "List": ("a list", _USE_TUPLE),
     "Set": ("a set", _USE_TUPLE),
     "Dict": ("a dict", "use a tuple or a named tuple"),
-    "ListComp": ("a list comprehension", "write `tuple(... for k in range(n))` with a constant n, or a loop"),
     "SetComp": ("a set comprehension", _USE_TUPLE),
     "DictComp": ("a dict comprehension", _USE_TUPLE),
     "GeneratorExp": ("a generator that is not passed straight to a call", "wrap it in `tuple(...)`"),
@@ -67,10 +65,7 @@ _UNSUPPORTED = {
     "ImportFrom": ("`import`", "import at the top of the file"),
     "Delete": ("`del`", "remove it"),
     "Match": ("`match`", "write `if` and `elif`"),
-    "Slice": (
-        "a slice of an array",
-        "index an element or a row, as in a[i, j] or a[i], or slice before the launch",
-    ),
+    "Slice": ("a slice in this place", "slice an array or a tuple"),
     "Starred": ("`*` in this place", "unpack inside a tuple or a call"),
 }
 

@@ -1,4 +1,4 @@
-"""Python's operators on scalars and tuples."""
+"""Python's operators on scalars and tuples. Those on arrays are NumPy's."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ from samebits.frontend.semantics.values import (
     Tuple,
     boolean,
     describe,
+    has_axes,
     integer,
     is_complex,
     known_integer,
@@ -94,6 +95,8 @@ def _check_bits(emit: Emitter, bits: int) -> None:
 def unary(emit: Emitter, symbol: str, operand: Thing) -> Thing:
     if own := overloads.call_own(emit, overloads.UNARY[symbol], operand):
         return own
+    if has_axes(operand):
+        return emit.call_numpy(getattr(operator, overloads.UNARY[symbol]), [operand], {})
     if is_complex(operand := overloads.plain_number(emit, operand)):
         return complex_numbers.unary(emit, symbol, operand)
     scalar = as_scalar(emit, operand, f"the operand of `{symbol}`")
@@ -121,7 +124,7 @@ def _other_flags(emit: Emitter, flags: type, number: int | None) -> Thing:
 
 def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: bool = False) -> Thing:
     if not (isinstance(left, ScalarValue) and isinstance(right, ScalarValue)):
-        if own := overloads.binary(emit, symbol, left, right, in_place=in_place):
+        if not has_axes(left) and (own := overloads.binary(emit, symbol, left, right, in_place=in_place)):
             return own
         if in_place and isinstance(left, Tuple) and left.is_list:
             why = f"`{symbol}=` would change this list, and a kernel cannot"
@@ -129,10 +132,15 @@ def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: b
         if joined := _on_tuples(emit, symbol, left, right):
             return joined
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
+        if has_axes(left) or has_axes(right):
+            return emit.call_numpy(overloads.function_of(symbol, in_place=in_place), [left, right], {})
         if is_complex(left) or is_complex(right):
             return complex_numbers.binary(emit, symbol, left, right)
     if symbol == "@":
-        raise emit.error("`@` is not part of the kernel language", "loop over the elements")
+        raise emit.error(
+            f"`@` multiplies arrays, not {describe(left)} and {describe(right)}",
+            "make an array with np.array(...), or multiply numbers with `*`",
+        )
     a, b = (as_scalar(emit, side, f"an operand of `{symbol}`") for side in (left, right))
     if symbol == "**":
         return _power(emit, a, b)
@@ -260,9 +268,11 @@ def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
         found = _contains(emit, right, left)
         return ScalarValue(found if symbol == "in" else emit.op("not", found))
     if not (isinstance(left, ScalarValue) and isinstance(right, ScalarValue)):
-        if own := overloads.binary(emit, symbol, left, right):
+        if not has_axes(left) and (own := overloads.binary(emit, symbol, left, right)):
             return own
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
+        if has_axes(left) or has_axes(right):
+            return emit.call_numpy(overloads.function_of(symbol), [left, right], {})
         if symbol in ("==", "!=") and (answer := _compare_objects(emit, symbol, left, right)):
             return ScalarValue(answer)
         if is_complex(left) or is_complex(right):
@@ -274,6 +284,8 @@ def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
 def _contains(emit: Emitter, whole: Thing, part: Thing) -> Value:
     if own := overloads.call_own(emit, "__contains__", whole, part):
         return truth(emit, own)
+    if has_axes(whole):
+        return truth(emit, emit.call_numpy(np.any, [compare(emit, "==", whole, part)], {}))
     if not (isinstance(whole, Tuple) or as_lazy(whole)):
         raise emit.error(f"`in` needs a tuple, not {describe(whole)}", "compare with `<` and `<=`, or loop")
     items = whole.items if isinstance(whole, Tuple) else items_of(emit, whole)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from samebits.errors import CompileError
 from samebits.frontend.python.captures import Captures
-from samebits.frontend.semantics.values import Lazy, Thing
+from samebits.frontend.python.signature import Shape
+from samebits.frontend.semantics.values import Lazy, Registers, Thing, cell_at
 from samebits.ir import nodes
-from samebits.ir.builder import Bindings, Builder
+from samebits.ir.builder import Bindings, Builder, Operand, as_value
 from samebits.ir.evaluate import fold
-from samebits.ir.nodes import Body, Buffer, Const, Jump, Label, Value
+from samebits.ir.nodes import Body, Bounds, Buffer, Const, Jump, Label, Value
 from samebits.ir.types import I64, Type
 from samebits.source import Span
 
@@ -38,9 +39,13 @@ class Checkpoint(NamedTuple):
 
 
 class Emitter(Builder, ABC):
-    def __init__(self, group_size: tuple[int, ...]) -> None:
+    def __init__(self, group_size: tuple[int, ...], name: str = "", bounds: Bounds = "raise") -> None:
         super().__init__()
-        self.group_size = group_size
+        self.group_size, self.name, self.bounds = group_size, name, bounds
+        self.shapes: dict[Buffer, Shape] = {}  # of this launch's arguments
+        self.fixed: dict[tuple[Buffer, int], int] = {}  # the extents among them that the code relies on
+        self.has_registers = False
+        self._from_arrays: set[Value] = set()  # the integers that are computed from elements
         self.captures = Captures()
         self.uses_group = False
         self.locals: tuple[Buffer, ...] = ()  # the local buffers in view
@@ -52,10 +57,16 @@ class Emitter(Builder, ABC):
         self._jumps: dict[Label, list[Jump]] = {}
         self._closed_by: dict[Jump, Body] = {}
         self._limits: dict[Value, tuple[int, int]] = {}
+        self._formulas: dict[Value, tuple[str, tuple[Value, ...]]] = {}  # how each integer was computed
+        self._extents: dict[Value, tuple[Buffer, int]] = {}
 
     @abstractmethod
     def call(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
         """Lower a call of a helper, a type, or a function that the language knows."""
+
+    @abstractmethod
+    def call_numpy(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
+        """Lower a call of one of NumPy's functions, or of an operator, as `sb.jit` would trace it."""
 
     @abstractmethod
     def lift(self, value: object, name: str = "") -> Thing:
@@ -121,6 +132,9 @@ class Emitter(Builder, ABC):
         if op == "select" and isinstance(args[0], Const):
             return args[1] if args[0].bits else args[2]
         result = super().apply(op, args, type_)
+        if type_.is_integer:
+            self._formulas[result] = op, args
+            self.derive(result, args)
         if type_ is I64 and op == "cast" and not args[0].type.is_float:
             self.note_limits(result, *self.limits(args[0]))
         elif type_ is I64 and op == "mul":
@@ -137,6 +151,41 @@ class Emitter(Builder, ABC):
         result = super().extent(buffer, axis)
         if not isinstance(result, Const):
             self.note_limits(result, 0, _LONGEST_AXIS)
+            self._extents[result] = buffer, axis
+        return result
+
+    def present_extent(self, buffer: Buffer, axis: int) -> int | None:
+        """What it is in this launch. Code may rely on that only after `fix_extent`."""
+        return self.shapes.get(buffer, buffer.shape)[axis]
+
+    def fix_extent(self, buffer: Buffer, axis: int) -> None:
+        """Make the code serve only launches that have the present extent."""
+        if buffer.shape[axis] is None and (extent := self.present_extent(buffer, axis)) is not None:
+            self.fixed[buffer, axis] = extent
+
+    def is_count(self, value: Value) -> bool:
+        """Whether an i64 would be a Python int, as ids, lengths and counters are, and not one of NumPy's."""
+        return value not in self._from_arrays
+
+    def derive(self, value: Value, sources: Iterable[Value]) -> None:
+        if value.type.is_integer and not self._from_arrays.isdisjoint(sources):
+            self._from_arrays.add(value)
+
+    def formula(self, value: Value) -> tuple[str, tuple[Value, ...]]:
+        """The op that gave an integer, and its operands; or no name and none."""
+        return self._formulas.get(value, ("", ()))
+
+    def measured(self, value: Value) -> tuple[Buffer, int] | None:
+        """The axis whose extent the value is."""
+        return self._extents.get(value)
+
+    def load(self, buffer: Buffer, index: Sequence[Operand]) -> Value:
+        if isinstance(buffer, Registers) and buffer.contents:
+            if (cell := cell_at(buffer, [as_value(each, I64) for each in index])) is not None:
+                return buffer.contents[cell]
+        result = super().load(buffer, index)
+        if result.type.is_integer:
+            self._from_arrays.add(result)
         return result
 
     def limits(self, value: Value) -> tuple[int, int]:
@@ -146,6 +195,7 @@ class Emitter(Builder, ABC):
         return self._limits.get(value, (value.type.lowest, value.type.highest))
 
     def share_limits(self, original: Value, copy: Value) -> None:
+        self.derive(copy, [original])
         if original in self._limits:
             self._limits[copy] = self._limits[original]
 

@@ -1,99 +1,192 @@
-"""Elements, rows and attributes of arrays; items and slices of tuples."""
+"""Reading and assigning by subscript, unpacking, and the attributes of arrays and numbers."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
+from math import prod
+from typing import NamedTuple
 
+import numpy as np
+
+from samebits.frontend.semantics import accesses, small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import select
 from samebits.frontend.semantics.overloads import stored_items
-from samebits.frontend.semantics.promotion import as_integer, as_number, convert, convert_exactly, load
+from samebits.frontend.semantics.promotion import as_integer, as_number, convert, fetch_view
+from samebits.frontend.semantics.small_arrays import MAX_TABLE, Form, Shape
 from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,
+    Registers,
     ScalarValue,
     Static,
     Thing,
     Tuple,
     describe,
+    has_axes,
     integer,
+    is_small,
     known_integer,
     scalars_in,
 )
-from samebits.ir.nodes import Const, Space, Value
-from samebits.ir.types import I64
+from samebits.ir.nodes import Const, Value
+from samebits.ir.types import BOOL, I64
 from samebits.source import counted
-
-MAX_TABLE = 256  # scalars in a tuple that is indexed at run time, since each costs a select
-
 
 # Arrays
 
 
-def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue:
-    """The row at an index; it has no axes left if the index names an element."""
-    buffer = array.buffer
-    if isinstance(index, Tuple) and index.is_list:
-        raise emit.error(
-            "a list as an index picks several rows in NumPy, and a kernel cannot",
-            "for one element, make it a tuple with `tuple(...)`",
+class Picked(NamedTuple):
+    """What an index with arrays of integers in it names. Reading it makes a copy, as in NumPy."""
+
+    array: ArrayValue
+    shape: Shape
+    elements: list[ArrayValue]
+
+
+class Masked(NamedTuple):
+    """What any other index with arrays in it names. Only a small array takes one."""
+
+    array: ArrayValue
+    key: Thing
+
+
+Place = ArrayValue | Picked | Masked
+
+
+def locate(emit: Emitter, array: ArrayValue, index: Thing) -> Place:
+    """A view has no axes left if the index names an element."""
+    is_several = isinstance(index, Tuple) and not index.is_list
+    keys = stored_items(emit, index, "an index") if isinstance(index, Tuple) and is_several else (index,)
+    if not any(isinstance(key, Tuple) or has_axes(key) for key in keys):
+        return views.view(emit, array, keys)
+    leading = next((at for at, key in enumerate(keys) if views.is_basic(key)), len(keys))
+    indices = [as_operand(emit, key) for key in keys[:leading]]
+    has_mask = any(has_axes(key) and key.type is BOOL for key in indices)
+    if has_mask or not all(map(views.is_basic, keys[leading:])):
+        return Masked(array, index)
+    shape = common_shape(emit, indices, "indices")
+    columns = [spread(emit, key, shape, "the index") for key in indices]
+    rows = [views.view(emit, array, (*row, *keys[leading:])) for row in zip(*columns, strict=True)]
+    if not rows:
+        raise emit.error("this array of indices is empty", "test its `len` first")
+    shape = (*shape, *small_arrays.fixed_shape(emit, rows[0]))
+    small_arrays.require_small(emit, shape)
+    return Picked(array, shape, [each for row in rows for each in small_arrays.elements_of(emit, row)])
+
+
+def common_shape(emit: Emitter, things: Sequence[Thing], role: str) -> Shape:
+    """That to which the arrays among them broadcast."""
+    shapes = [small_arrays.fixed_shape(emit, thing) for thing in things if has_axes(thing)]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        why = f"{role} of the shapes {' and '.join(map(str, shapes))} do not fit together"
+        raise emit.error(why, "make their shapes equal") from None
+    small_arrays.require_small(emit, shape)
+    return shape
+
+
+def as_operand(emit: Emitter, thing: Thing) -> Thing:
+    """A tuple or a list as the array that NumPy would make of it. Other things stay."""
+    return emit.call(np.array, [thing], {}) if isinstance(thing, Tuple) else thing
+
+
+def spread(emit: Emitter, thing: Thing, shape: Shape, role: str) -> list[Thing]:
+    """A number for each element of an array of this shape."""
+    if not has_axes(thing):
+        return [as_number(emit, thing, role)] * prod(shape)
+    positions = small_arrays.broadcast(emit, small_arrays.fixed_shape(emit, thing), shape, role)
+    numbers = small_arrays.numbers_of(thing.type, small_arrays.read(emit, thing))
+    return [numbers[position] for position in positions]
+
+
+def fetch(emit: Emitter, place: Place) -> Thing:
+    if isinstance(place, Masked):
+        return emit.call_numpy(operator.getitem, place, {})
+    if isinstance(place, Picked):
+        return small_arrays.make(
+            emit, Form(place.array.type, place.shape), accesses.load(emit, place.elements)
         )
-    positions = stored_items(emit, index, "an index") if isinstance(index, Tuple) else (index,)
-    if len(positions) > array.ndim:
-        raise emit.error(
-            f"`{buffer.name}` has {counted(buffer.ndim, 'axis', 'axes')}, "
-            f"but got {counted(len(array.prefix) + len(positions), 'index', 'indices')}",
-            "give one index for each axis",
-        )
-    if buffer.space is Space.LOCAL and buffer not in emit.locals:
-        raise emit.error(
-            f"the local array `{buffer.name}` is used outside the branch or loop that created it",
-            "call sb.local ahead of that branch or loop",
-        )
-    prefix = list(array.prefix)
-    for position in positions:
-        scalar = as_integer(emit, position, "an index")
-        value = convert_exactly(emit, scalar, I64)
-        if scalar.literal and scalar.literal.from_end:
-            value = emit.op("add", emit.extent(buffer, len(prefix)), value)
-        prefix.append(value)
-    return ArrayValue(buffer, tuple(prefix), array.part)
+    return fetch_view(emit, place)
 
 
-def fetch(emit: Emitter, place: ArrayValue) -> Thing:
-    return place if place.ndim else load(emit, place)
-
-
-def store(emit: Emitter, place: ArrayValue, thing: Thing) -> None:
-    if not place.ndim:
-        for index, value in zip(place.indices, as_element(emit, place, thing), strict=True):
-            emit.store(place.buffer, index, value)
-    elif isinstance(thing, Tuple):
+def store(emit: Emitter, place: Place, thing: Thing) -> None:
+    """All of the thing is read first, so it may overlap the place."""
+    if isinstance(place, Masked):
+        emit.call_numpy(operator.setitem, [*place, thing], {})
+    elif isinstance(place, ArrayValue) and place.ndim and _is_stored_by_items(place, thing):
+        assert isinstance(thing, Tuple)
         items = stored_items(emit, thing, "a row")
         for part, item in zip(_parts(emit, place, len(items)), items, strict=True):
             store(emit, part, item)
+    elif isinstance(place, ArrayValue) and not has_axes(thing) and _is_filled_by_loop(emit, place, thing):
+        number, (axis, *others) = as_number(emit, thing, "the value"), place.all_axes
+        with emit.count(0, views.length_of(emit, place, axis), 1) as position:
+            store(
+                emit,
+                views.with_axes(views.moved(emit, place, axis, position, is_inside=True), others),
+                number,
+            )
     else:
-        raise emit.error(
-            f"this is a whole row of `{place.buffer.name}`, which has {place.buffer.ndim} axes",
-            "give one index for each axis, or assign a tuple with an item for each element of the row",
-        )
+        place = picked(emit, place)
+        accesses.store(emit, place.elements, assigned(emit, place, thing))
+
+
+def _is_stored_by_items(row: ArrayValue, thing: Thing) -> bool:
+    """A tuple with a number for each element needs no fixed shape, and converts each by itself."""
+
+    def depths(item: Thing) -> set[int]:
+        if isinstance(item, Tuple):
+            return {depth + 1 for each in item.items for depth in depths(each)} or {row.ndim}
+        return {-row.ndim if has_axes(item) else 0}
+
+    return isinstance(thing, Tuple) and depths(thing) == {row.ndim}
+
+
+def _is_filled_by_loop(emit: Emitter, row: ArrayValue, thing: Thing) -> bool:
+    """A number goes into a view of any shape. Only a short row is worth compiling for its shape."""
+    if not row.ndim or isinstance(thing, Tuple) or is_small(row):
+        return False
+    is_row = all(axis.along and not axis.length for axis in row.all_axes)
+    return not (is_row and small_arrays.fits_registers(small_arrays.present_shape(emit, row)))
+
+
+def picked(emit: Emitter, place: ArrayValue | Picked) -> Picked:
+    if isinstance(place, Picked):
+        return place
+    if not place.ndim:
+        return Picked(place, (), [place])
+    return Picked(place, small_arrays.fixed_shape(emit, place), small_arrays.elements_of(emit, place))
+
+
+def assigned(emit: Emitter, place: Picked, thing: Thing) -> list[Value]:
+    """The values that an assignment of the thing gives the place's elements."""
+    array, shape, _ = place
+    if not shape:
+        return as_element(emit, array, thing)
+    numbers = spread(emit, as_operand(emit, thing), shape, f"this part of {array.label}")
+    return [value for number in numbers for value in as_element(emit, array, number)]
 
 
 def as_element(emit: Emitter, place: ArrayValue, thing: Thing) -> list[Value]:
     """A value for each of the place's `indices`."""
     buffer = place.buffer
-    number = as_number(emit, thing, f"an element of `{buffer.name}`")
+    number = as_number(emit, thing, f"an element of {place.label}")
     if isinstance(number, ScalarValue) and place.type.is_complex:
         number = ComplexValue.of(number)
     elif number.type.is_complex and not place.type.is_complex:
         raise emit.error(
-            f"`{buffer.name}` holds {place.type}, so storing {describe(number)} would lose a part of it",
+            f"{place.label} holds {place.type}, so storing {describe(number)} would lose a part of it",
             "store its `.real`, its `.imag` or its `abs`, or pass a complex array",
         )
     elif number.type.is_float and buffer.type.is_integer:
         raise emit.error(
-            f"`{buffer.name}` holds {buffer.type}, so storing {describe(number)} needs an explicit cast",
+            f"{place.label} holds {buffer.type}, so storing {describe(number)} needs an explicit cast",
             f"truncate it with sb.{buffer.type}(...), or use round(...) or math.floor(...)",
         )
     return [convert(emit, part, buffer.type) for part in scalars_in(number)]
@@ -102,33 +195,39 @@ def as_element(emit: Emitter, place: ArrayValue, thing: Thing) -> list[Value]:
 def _parts(emit: Emitter, row: ArrayValue, count: int) -> list[ArrayValue]:
     """The `count` elements or rows that `row` must have."""
     if not row.ndim:
-        raise emit.error(f"`{row.buffer.name}` has no axes to unpack", "read its one element with `[()]`")
-    extent = emit.extent(row.buffer, len(row.prefix))
-    wrong = f"axis {len(row.prefix)} of `{row.buffer.name}` must have length {count} here"
+        raise emit.error(f"{row.label} has no axes to unpack", "read its one element with `[()]`")
+    axis = row.all_axes[0]
+    extent = views.length_of(emit, row, axis)
+    what = "this slice" if axis.length else f"axis {axis.along}"
+    wrong = f"{what} of {row.label} must have length {count} here"
     if isinstance(extent, Const) and extent.integer != count:
         raise emit.error(f"{wrong}, but has {extent.integer}", "give one name or item for each element")
     emit.require(emit.op("eq", extent, count), wrong)
-    return [locate(emit, row, integer(position)) for position in range(count)]
+    return small_arrays.rows_of(emit, row, count)
 
 
-def shape_of(emit: Emitter, array: ArrayValue) -> list[Value]:
-    return [emit.extent(array.buffer, axis) for axis in range(len(array.prefix), array.buffer.ndim)]
+def extent_as_number(array: ArrayValue, extent: Value) -> ScalarValue:
+    """That of a small array is like a tuple's length."""
+    is_known = isinstance(array.buffer, Registers) and isinstance(extent, Const)
+    return integer(extent.bits) if isinstance(extent, Const) and is_known else ScalarValue(extent)
 
 
 def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
     """An attribute of anything but a Python object."""
     match owner, name:
         case ArrayValue(), "shape":
-            return Tuple(tuple(map(ScalarValue, shape_of(emit, owner))))
+            return Tuple(tuple(extent_as_number(owner, each) for each in views.shape_of(emit, owner)))
         case ArrayValue(), "size":
-            extents = shape_of(emit, owner) or [Const.of(I64, 1)]
-            return ScalarValue(reduce(lambda a, b: emit.op("mul", a, b), extents))
+            extents = views.shape_of(emit, owner) or [Const.of(I64, 1)]
+            return extent_as_number(owner, reduce(lambda a, b: emit.op("mul", a, b), extents))
+        case ArrayValue(), "T" | "mT" if name == "T" or owner.ndim > 1:
+            return views.transposed(owner, last_two=name == "mT")
         case ArrayValue(), "ndim":
             return integer(owner.ndim)
         case ((ArrayValue() | ScalarValue() | ComplexValue()), "dtype"):
             return Static(owner.type.dtype)
         case ArrayValue(), "real" | "imag" if owner.type.is_complex:
-            return ArrayValue(owner.buffer, owner.prefix, part=int(name == "imag"))
+            return replace(owner, part=int(name == "imag"))
         case ((ArrayValue() | ScalarValue()), "real"):
             return owner
         case ScalarValue(), "imag":
@@ -137,7 +236,9 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
             return owner.real if name == "real" else owner.imag
     fix = "work that out before the launch, and pass it as an argument"
     if isinstance(owner, ArrayValue):
-        fix = f"arrays have `shape`, `size`, `ndim` and `dtype`; for anything else, {fix}"
+        fix = f"arrays have `shape`, `size`, `ndim`, `dtype`, `T` and methods; for anything else, {fix}"
+        if name in ("x", "y", "z", "w"):
+            fix = f"index it, as in v[{'xyzw'.index(name)}]"
     elif isinstance(owner, ScalarValue | ComplexValue):
         fix = "numbers have only `dtype`, `real`, `imag` and `conjugate()`; cast as in sb.f32(v)"
         if name in ("x", "y", "z"):
@@ -175,7 +276,9 @@ def unpack(emit: Emitter, thing: Thing, count: int, star: int | None) -> list[Th
 
 
 def constant_integer(emit: Emitter, thing: Thing, role: str) -> int:
-    number = known_integer(as_integer(emit, thing, role))
+    number = known_integer(scalar := as_integer(emit, thing, role))
+    if number is None:
+        number = small_arrays.fixed_integer(emit, scalar.value)
     if number is None:
         raise emit.error(
             f"{role} must be known while compiling",

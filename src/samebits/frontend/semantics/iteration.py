@@ -1,24 +1,35 @@
-"""Sequences whose length is known while compiling, and iterators over them, which are as lazy as Python's."""
+"""Sequences, and iterators over them, which are as lazy as Python's."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
-from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics import overloads, small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range
+from samebits.frontend.semantics.promotion import convert_exactly, fetch_view
+from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range, walk_of
 from samebits.frontend.semantics.values import (
+    MAX_ELEMENTS,
+    NONE,
     ArrayValue,
     Lazy,
     Range,
+    ScalarValue,
     Static,
     Thing,
     Tuple,
+    Walk,
     describe,
+    has_axes,
     integer,
+    is_small,
+    known_integer,
 )
+from samebits.ir.nodes import Const, Value
+from samebits.ir.types import I64
 
 
 def lazy(emit: Emitter, items: Callable[[], Iterator[Thing]], steps: Range | None = None) -> Static:
@@ -47,17 +58,27 @@ def _use(emit: Emitter, iterator: Lazy) -> Lazy:
 def opened(emit: Emitter, thing: Thing) -> Thing:
     """What Python's `iter` would walk: the result of the class's own `__iter__`, if it has one."""
     result = overloads.call_own(emit, "__iter__", thing) or thing
-    if isinstance(result, Tuple | Range) or as_lazy(result):
+    if isinstance(result, Tuple | Range) or as_lazy(result) or has_axes(result):
         return result
-    fix = "use a tuple or a `range`"
-    if isinstance(result, ArrayValue):
-        fix = f"loop over its indices: `for k in range(len({result.buffer.name}))`"
-    raise emit.error(f"a kernel cannot iterate over {describe(result)}", fix)
+    raise emit.error(f"a kernel cannot iterate over {describe(result)}", "use a tuple, a `range` or an array")
+
+
+def _rows(emit: Emitter, array: ArrayValue) -> list[ArrayValue]:
+    length = small_arrays.fixed_length(emit, array)
+    if length is None:
+        raise emit.error(
+            f"this needs a fixed number of items, at most {MAX_ELEMENTS}, but this part of {array.label} has "
+            f"{small_arrays.present_shape(emit, array)[0] or 'a length that is known only at run time'}",
+            "walk it with a `for` statement",
+        )
+    return small_arrays.rows_of(emit, array, length)
 
 
 def _walk(emit: Emitter, sequence: Thing) -> Iterator[Thing]:
     if iterator := as_lazy(sequence):
         return _use(emit, iterator).items()
+    if isinstance(sequence, ArrayValue):
+        return map(partial(fetch_view, emit), _rows(emit, sequence))
     assert isinstance(sequence, Tuple | Range)
     return iter(sequence.items if isinstance(sequence, Tuple) else range_items(emit, sequence))
 
@@ -83,16 +104,68 @@ def take_generator(emit: Emitter, thing: Thing) -> Callable[[Any], None] | None:
     return _use(emit, iterator).generate if iterator and iterator.generate else None
 
 
+def _is_counted(sequence: Thing) -> bool:
+    """Whether a `for` over it, alone or beside others, is a loop at run time."""
+    if iterator := as_lazy(sequence):
+        return bool(iterator.walk or (iterator.steps and known_range(iterator.steps) is None))
+    if isinstance(sequence, Range):
+        return known_range(sequence) is None
+    return isinstance(sequence, ArrayValue) and not is_small(sequence)
+
+
+def _can_be_counted(sequence: Thing) -> bool:
+    iterator = as_lazy(sequence)
+    return (
+        bool(iterator.walk or iterator.steps)
+        if iterator
+        else isinstance(sequence, Range) or _is_counted(sequence)
+    )
+
+
+def _counted(emit: Emitter, sequence: Thing) -> Walk:
+    if steps := take_range(emit, sequence):
+        return walk_of(emit, steps)
+    if iterator := as_lazy(sequence):
+        assert iterator.walk
+        return _use(emit, iterator).walk()  # type: ignore[misc]
+    assert isinstance(sequence, ArrayValue)
+    axis, *others = sequence.all_axes
+
+    def row_at(position: Value) -> Thing:
+        return fetch_view(
+            emit, views.with_axes(views.moved(emit, sequence, axis, position, is_inside=True), others)
+        )
+
+    return Walk(views.length_of(emit, sequence, axis), row_at)
+
+
+def take_walk(emit: Emitter, thing: Thing) -> Walk | None:
+    """For a `for` statement that need not be unrolled. An iterator is thereby used up."""
+    has_turns = has_axes(thing) or as_lazy(thing)
+    return _counted(emit, thing) if has_turns and _is_counted(thing) else None
+
+
+def _iterator(
+    emit: Emitter, columns: Sequence[Thing], items: Callable[[], Iterator[Thing]], walk: Callable[[], Walk]
+) -> Static:
+    is_counted = any(map(_is_counted, columns)) and all(map(_can_be_counted, columns))
+    return fresh(emit, Lazy(items, walk=walk if is_counted else None))
+
+
 def forwards(emit: Emitter, sequence: Thing, /) -> Thing:
     items = opened(emit, sequence)
     if as_lazy(items):
         return items
-    return lazy(emit, lambda: _walk(emit, items), items if isinstance(items, Range) else None)
+    if isinstance(items, Range):
+        return lazy(emit, lambda: _walk(emit, items), items)
+    return _iterator(emit, [items], lambda: _walk(emit, items), lambda: _counted(emit, items))
 
 
 def backwards(emit: Emitter, sequence: Thing, /) -> Thing:
     if own := overloads.call_own(emit, "__reversed__", sequence):
         return own
+    if has_axes(sequence):
+        return forwards(emit, views.view(emit, sequence, [Static(slice(NONE, NONE, integer(-1)))]))
     if not isinstance(sequence, Range):
         overloads.refuse_own(emit, sequence, "`reversed`", "__len__", "__getitem__")
         items = sequence.items if isinstance(sequence, Tuple) else items_of(emit, sequence)
@@ -106,9 +179,23 @@ def backwards(emit: Emitter, sequence: Thing, /) -> Thing:
     return forwards(emit, steps)
 
 
-def numbered(emit: Emitter, sequence: Thing, start: int) -> Thing:
+def numbered(emit: Emitter, sequence: Thing, start: ScalarValue) -> Thing:
+    def numbers() -> Iterator[Thing]:
+        known = known_integer(start)
+        return map(integer, count(known)) if known is not None else (number(Const(I64, at)) for at in count())
+
+    def number(position: Value) -> Thing:
+        first = convert_exactly(emit, start, I64)
+        return ScalarValue(position if known_integer(start) == 0 else emit.op("add", first, position))
+
+    def walk() -> Walk:
+        length, item_at = _counted(emit, items)
+        return Walk(length, lambda position: Tuple((number(position), item_at(position))))
+
     items = opened(emit, sequence)
-    return lazy(emit, lambda: map(Tuple, zip(map(integer, count(start)), _walk(emit, items), strict=False)))
+    return _iterator(
+        emit, [items], lambda: map(Tuple, zip(numbers(), _walk(emit, items), strict=False)), walk
+    )
 
 
 def zipped(emit: Emitter, sequences: tuple[Thing, ...], *, strict: bool) -> Thing:
@@ -116,8 +203,17 @@ def zipped(emit: Emitter, sequences: tuple[Thing, ...], *, strict: bool) -> Thin
         try:
             yield from map(Tuple, zip(*(_walk(emit, column) for column in columns), strict=strict))
         except ValueError:
-            why = "a strict `zip` got sequences of different lengths"
-            raise emit.error(why, "make their lengths equal") from None
+            raise emit.error(unequal, "make their lengths equal") from None
 
+    def walk() -> Walk:
+        walks = [_counted(emit, column) for column in columns]
+        length = walks[0].length
+        for other in walks[1:]:
+            if strict:
+                emit.require(emit.op("eq", length, other.length), unequal)
+            length = emit.op("min", length, other.length)
+        return Walk(length, lambda position: Tuple(tuple([each.item_at(position) for each in walks])))
+
+    unequal = "a strict `zip` got sequences of different lengths"
     columns = [opened(emit, sequence) for sequence in sequences]
-    return lazy(emit, rows)
+    return _iterator(emit, columns, rows, walk)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from samebits.frontend.semantics import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert, fit_test, join_all, misfit, no_common_type
 from samebits.frontend.semantics.values import (
@@ -195,6 +196,7 @@ def _build(emit: Emitter, name: str, paths: Sequence[Path], kind: ScalarKind) ->
         result.value = values[0]
         return result
     paths[0].jump.target.values.append(result.value)
+    emit.derive(result.value, values)
     for path, value in zip(paths, values, strict=True):
         path.jump.values.append(value)
     if kind == WEAK_INT:
@@ -249,7 +251,7 @@ def choose(
         for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
             with emit.arm(branch, body):
                 sides.append(side())
-    sides = _in_one_form(emit, sides)
+    sides = _in_one_form(emit, copies.joined(emit, promoted_alike(sides), emit.jumps_to(branch.label)))
     merged = []
     for column in zip(*map(scalars_in, sides), strict=True):
         paths = list(map(Path, emit.jumps_to(branch.label), column))
@@ -260,7 +262,7 @@ def choose(
 
 def select(emit: Emitter, position: Value, things: Sequence[Thing]) -> Thing:
     """The thing at a run-time position, or zeros, with no branch."""
-    things = _in_one_form(emit, things)
+    things = _in_one_form(emit, copies.selected(emit, promoted_alike(things), position))
     rows, join = list(map(scalars_in, things)), Join()
     picked = [one_of(column, common_kind(emit, column), join) for column in zip(*rows, strict=True)]
     for scalar in picked:

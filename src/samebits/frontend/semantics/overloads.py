@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -30,6 +31,11 @@ _OF_NUMBERS = frozenset(
 )
 
 _CONVERT = "make a plain number of it with float(...) or int(...)"
+
+
+def function_of(symbol: str, *, in_place: bool = False) -> object:
+    """The one in `operator` for a binary operator or a comparison."""
+    return getattr(operator, f"__{'i' * in_place}{_COMPARISONS.get(symbol) or _BINARY[symbol]}__")
 
 
 def is_number(value: object) -> bool:

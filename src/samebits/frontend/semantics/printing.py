@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.promotion import as_complex, as_scalar, computed_as
-from samebits.frontend.semantics.values import ScalarValue, Static, Thing, Tuple, is_complex
+from samebits.frontend.semantics.values import ScalarValue, Static, Thing, Tuple, has_axes, is_complex
 from samebits.ir.nodes import Value
 
 Parts = list[str | tuple[Value, str]]
@@ -16,6 +17,13 @@ def format_parts(emit: Emitter, thing: Thing, spec: str = "") -> Parts:
         for position, item in enumerate(thing.items):
             parts += [", "] * (position > 0) + format_parts(emit, item)
         return [*parts, ",)" if len(thing.items) == 1 else ")"]
+    if has_axes(thing):
+        rows = [format_parts(emit, row, spec) for row in items_of(emit, thing)]
+        return [
+            "[",
+            *(part for position, row in enumerate(rows) for part in [" "] * (position > 0) + row),
+            "]",
+        ]
     if isinstance(thing, Static):
         return [_formatted(emit, str(thing.object), spec)]
     if is_complex(thing):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics import accesses, overloads
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
@@ -20,6 +20,7 @@ from samebits.frontend.semantics.values import (
     Tuple,
     describe,
     is_complex,
+    is_small,
     known_integer,
 )
 from samebits.ir.nodes import Const, Space, Value
@@ -146,8 +147,12 @@ def cast(emit: Emitter, scalar: ScalarValue, type_: Type) -> ScalarValue:
 
 
 def load(emit: Emitter, element: ArrayValue) -> Number:
-    parts = [ScalarValue(emit.load(element.buffer, index)) for index in element.indices]
+    parts = list(map(ScalarValue, accesses.load(emit, [element])))
     return ComplexValue(*parts) if element.type.is_complex else parts[0]
+
+
+def fetch_view(emit: Emitter, view: ArrayValue) -> Thing:
+    return view if view.ndim else load(emit, view)
 
 
 def as_scalar(emit: Emitter, thing: Thing, role: str) -> ScalarValue:
@@ -177,9 +182,11 @@ def as_number(emit: Emitter, thing: Thing, role: str) -> Number:
     if isinstance(thing, ArrayValue) and not thing.ndim and thing.buffer.space is Space.GLOBAL:
         return load(emit, thing)  # such as a sum that was left on the device
     fix = "use a number here"
-    if isinstance(thing, ArrayValue):
+    if is_small(thing):
+        fix = "pick an element, reduce it as with `.sum()` or `.any()`, or use NumPy's function of that name"
+    elif isinstance(thing, ArrayValue):
         indices = ", ".join("ijklmn"[: thing.buffer.ndim]) or "()"
-        fix = f"a kernel works on one element at a time: write `{thing.buffer.name}[{indices}]`"
+        fix = f"this takes one element at a time: write `{thing.buffer.name}[{indices}]`"
     elif isinstance(thing, Tuple):
         fix = "pick an item with `[0]`, or unpack it; in a 2-D or 3-D launch, ids are tuples"
     elif isinstance(thing, Static) and overloads.is_number(thing.object):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_integer, convert_exactly
-from samebits.frontend.semantics.values import Range, ScalarValue, Thing, integer
+from samebits.frontend.semantics.values import Range, ScalarValue, Thing, Walk, integer
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import I64, U64
 
@@ -39,6 +39,24 @@ def range_items(emit: Emitter, steps: Range) -> tuple[Thing, ...]:
         )
     emit.check_length(len(numbers[: I64.highest]))
     return tuple(integer(n) if steps.weak else ScalarValue(Const.of(I64, n)) for n in numbers)
+
+
+def walk_of(emit: Emitter, steps: Range) -> Walk:
+    """A range beside another sequence. Differences are unsigned, so none wraps."""
+    start, stop, step = steps.start, steps.stop, steps.step
+    moves, is_downwards = emit.op("ne", step, 0), emit.op("lt", step, 0)
+    emit.require(moves, "the step of a `range` is zero")
+    low, high = (emit.op("select", is_downwards, *pair) for pair in ((stop, start), (start, stop)))
+    reach = emit.cast(emit.op("sub", emit.op("sub", high, low), 1), U64)
+    last = emit.op("floordiv", reach, emit.cast(emit.op("abs", step), U64))
+    last = emit.cast(emit.op("min", last, I64.highest - 1), I64)
+    length = emit.op("select", emit.op("and", moves, emit.op("lt", low, high)), emit.op("add", last, 1), 0)
+
+    def item_at(position: Value) -> Thing:
+        turns = emit.op("sub", last, position) if steps.backwards else position
+        return ScalarValue(emit.op("add", start, emit.op("mul", turns, step)), steps.weak)
+
+    return Walk(length, item_at)
 
 
 def reverse_range(emit: Emitter, steps: Range) -> Range:

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from samebits.introspection.keys import constant_key
-from samebits.ir.nodes import Buffer, Const, Value
+from samebits.ir.nodes import Buffer, Const, Space, Value
 from samebits.ir.types import BOOL, COMPLEX_OF, F64, I64, Type, type_of_dtype
 
 if TYPE_CHECKING:
     from samebits.frontend.semantics.joins import Join
+
+
+MAX_ELEMENTS = 64  # of a small array
+UNNAMED_ARRAY = "this array"  # until it is assigned to a name
 
 
 class ScalarKind(NamedTuple):
@@ -84,17 +88,95 @@ class ComplexValue:
         return ComplexValue(real, ScalarValue(Const(real.type, 0), real.weak, origin=real.origin))
 
 
+class Registers(Buffer):
+    """The elements of a small array. It is built as a local buffer, which `registers.promotion` takes apart.
+
+    Each `Declare` or `Copy` starts a new array in it. A captured one has `contents` instead, in C order.
+    """
+
+    __slots__ = ("contents", "read_only")
+
+    def __init__(
+        self, element: Type, shape: tuple[int, ...], name: str = UNNAMED_ARRAY, contents: Sequence[Const] = ()
+    ) -> None:
+        shape = (*shape, 2) if element.is_complex else shape
+        super().__init__(name, element.part, shape, Space.LOCAL, is_complex=element.is_complex)
+        self.contents = contents
+        self.read_only = "is a captured constant" if contents else ""  # why, if it is
+
+
+def cell_at(registers: Registers, index: Sequence[Value]) -> int | None:
+    """An element's number in C order, if its index is constant and in bounds."""
+    cell = 0
+    for position, extent in zip(index, registers.fixed_shape, strict=True):
+        if not (isinstance(position, Const) and position.bits < extent):
+            return None
+        cell = cell * extent + position.bits
+    return cell
+
+
+class Axis(NamedTuple):
+    """One axis of a view, which walks the buffer's axis `along`. One that `None` added walks none."""
+
+    along: int | None
+    step: int | Value = 1
+    length: Value | None = None  # None for all of the buffer's axis
+    size: int | None = None  # a slice's length as a small array, if it has one
+    follows_extent: bool = False  # whether `size` holds only for this launch's extent of the buffer
+
+
+class Position(NamedTuple):
+    """An index into a slice or a small array, which the buffer's own bounds do not test."""
+
+    at: Value
+    length: Value
+
+
+IN_BOUNDS = Position(Const(I64, 0), Const(I64, 1))
+
+
 @dataclass(eq=False, slots=True)
 class ArrayValue:
-    """A buffer, or the row of it that the leading indices in `prefix` select."""
+    """A buffer, or the row of it that the leading indices in `prefix` select.
+
+    Any other view has `axes`, and then `prefix` is the index of its first element.
+    """
 
     buffer: Buffer
     prefix: tuple[Value, ...] = ()
     part: int | None = None  # 0 for a complex array's `.real`, and 1 for its `.imag`
+    axes: tuple[Axis, ...] | None = None
+    checked: Position | None = None  # of the indices that led here, the first that may be out of bounds
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return tuple(map(Axis, range(len(self.prefix), self.buffer.ndim))) if self.axes is None else self.axes
 
     @property
     def ndim(self) -> int:
-        return self.buffer.ndim - len(self.prefix)
+        return self.buffer.ndim - len(self.prefix) if self.axes is None else len(self.axes)
+
+    @property
+    def label(self) -> str:
+        return UNNAMED_ARRAY if self.buffer.name == UNNAMED_ARRAY else f"`{self.buffer.name}`"
+
+    @property
+    def values(self) -> list[Value]:
+        """All that places it at run time."""
+        varying = (each for axis in self.axes or () for each in axis[1:3] if isinstance(each, Value))
+        return [*self.prefix, *varying, *(self.checked or ())]
+
+    def with_values(self, values: Iterator[Value]) -> ArrayValue:
+        prefix = tuple([next(values) for _ in self.prefix])
+        axes = self.axes and tuple(
+            axis._replace(
+                step=next(values) if isinstance(axis.step, Value) else axis.step,
+                length=axis.length and next(values),
+            )
+            for axis in self.axes
+        )
+        checked = self.checked and Position(next(values), next(values))
+        return ArrayValue(self.buffer, prefix, self.part, axes, checked)
 
     @property
     def type(self) -> Type:
@@ -152,6 +234,14 @@ class Lazy:
     items: Callable[[], Iterator[Thing]]
     steps: Range | None = None  # of a reversed range, which a loop need not unroll
     generate: Callable[[Any], None] | None = None  # inlines a helper that yields into a `for` statement
+    walk: Callable[[], Walk] | None = None  # of an array in memory, which a loop need not unroll either
+
+
+class Walk(NamedTuple):
+    """A sequence whose length may be known only at run time."""
+
+    length: Value
+    item_at: Callable[[Value], Thing]
 
 
 Number = ScalarValue | ComplexValue
@@ -205,6 +295,9 @@ def describe(thing: Thing) -> str:
         case ComplexValue():
             return "a complex" if thing.real.weak else f"a {thing.type}"
         case ArrayValue():
+            if is_small(thing) and thing.axes is None:
+                shape = thing.buffer.shape[len(thing.prefix) : thing.buffer.ndim]
+                return f"an array of {thing.type} with shape {shape}"
             return f"a {thing.ndim}-D array of {thing.type}"
         case Tuple():
             return f"a tuple of {len(thing.items)}"
@@ -228,7 +321,12 @@ def outline(thing: Thing) -> Hashable:
         case ComplexValue():
             return ComplexValue
         case ArrayValue(buffer=buffer):
-            return thing.type, thing.part, buffer.shape, buffer.space, len(thing.prefix)
+            axes = tuple(
+                (along, None if isinstance(step, Value) else step, bool(length), *size)
+                for along, step, length, *size in thing.axes or ()
+            )
+            place = len(thing.prefix), axes, bool(thing.checked)
+            return thing.type, thing.part, buffer.shape, buffer.space, is_small(thing), place
         case Tuple():
             return thing.sort, *map(outline, thing.items)
         case Range():
@@ -246,13 +344,24 @@ def same_form(first: Thing, second: Thing) -> bool:
 
 
 def promoted(thing: Thing, model: Thing) -> Thing:
-    """The thing, with each real number made complex where the model has a complex one. It may be itself."""
+    """The thing in a form that is as general as the model's, such as complex for real. It may be itself."""
+    if isinstance(thing, ArrayValue) and isinstance(model, ArrayValue):
+        own, other = thing.buffer, model.buffer  # a model may come from an earlier attempt at the same lines
+        return _promoted_view(thing, model) if (own.name, own.span) == (other.name, other.span) else thing
     if isinstance(thing, ScalarValue) and isinstance(model, ComplexValue):
         return ComplexValue.of(thing)
     if isinstance(thing, Tuple) and isinstance(model, Tuple) and len(thing.items) == len(model.items):
         items = tuple(map(promoted, thing.items, model.items))
         return thing if items == thing.items else Tuple(items, thing.sort)
     return thing
+
+
+def _promoted_view(view: ArrayValue, model: ArrayValue) -> ArrayValue:
+    axes, checked = view.axes, view.checked or (model.checked and IN_BOUNDS)
+    if axes and model.axes and len(axes) == len(model.axes):
+        pairs = zip(axes, model.axes, strict=True)
+        axes = tuple(own if own[3:] == other[3:] else Axis(*own[:3]) for own, other in pairs)
+    return view if (axes, checked) == (view.axes, view.checked) else replace(view, axes=axes, checked=checked)
 
 
 def promoted_alike(things: Sequence[Thing]) -> list[Thing]:
@@ -266,6 +375,15 @@ def is_complex(thing: Thing) -> bool:
     if isinstance(thing, ArrayValue):
         return not thing.ndim and thing.type.is_complex
     return isinstance(thing, ComplexValue)
+
+
+def has_axes(thing: Thing) -> TypeGuard[ArrayValue]:
+    return isinstance(thing, ArrayValue) and thing.ndim > 0
+
+
+def is_small(thing: Thing) -> TypeGuard[ArrayValue]:
+    """Whether it is an array in registers, or a view of one."""
+    return isinstance(thing, ArrayValue) and isinstance(thing.buffer, Registers)
 
 
 def buffers_in(thing: Thing) -> tuple[Buffer, ...]:
@@ -282,7 +400,7 @@ def scalars_in(thing: Thing) -> list[ScalarValue]:
         case ComplexValue():
             return [*thing.parts]
         case ArrayValue():
-            return [ScalarValue(position) for position in thing.prefix]
+            return list(map(ScalarValue, thing.values))
         case Tuple():
             return [scalar for item in thing.items for scalar in scalars_in(item)]
         case Range():
@@ -298,7 +416,7 @@ def with_scalars(thing: Thing, scalars: Iterator[ScalarValue]) -> Thing:
         case ComplexValue():
             return ComplexValue(next(scalars), next(scalars))
         case ArrayValue():
-            return ArrayValue(thing.buffer, tuple([next(scalars).value for _ in thing.prefix]), thing.part)
+            return thing.with_values(scalar.value for scalar in scalars)
         case Tuple():
             return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.sort)
         case Range():

@@ -42,6 +42,8 @@ class _BoundsLowering(Rewriter):
                 self._access(statement)
             case nodes.Access():
                 self._checked_access(statement)
+            case nodes.Assert(indexed=Buffer()) if self._program.bounds == "unchecked":
+                pass
             case nodes.Assert(condition=condition, args=args):
                 with self.b.unless(self.value(condition), expected=True):
                     self._fault(statement, self.values(args))

@@ -45,7 +45,7 @@ def check(
         raise LaunchError(f"sb.check takes a kernel, not a `{type(kernel).__name__}`", caller_span(), fix)
     flat = Flattened(kernel._parameters.names, kernel._parameters.bind(args, keywords))
     geometry = geometry_of(threads, groups, group_size)
-    program, origin = kernel._compile(flat.signature, geometry).program, caller_origin()
+    program, origin = kernel._compile(flat, geometry).program, caller_origin()
     record = Launch(program, tuple(flat.leaves), geometry, devices.device("reference"), origin, kernel)
     launch.check(record)
     return check_launch(record, _count("max_steps", max_steps))

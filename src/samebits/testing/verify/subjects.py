@@ -71,7 +71,7 @@ class KernelLaunch:
         self._origin = caller_origin()
         geometry = geometry_of(threads, groups, own)
         if sizes is None:
-            looks = kernel._compile(self._flat.signature, geometry).program.group_size
+            looks = kernel._compile(self._flat, geometry).program.group_size
             sizes, own = [*(() if looks else GROUP_SIZES), geometry.group_size], geometry.group_size
         shapes = dict.fromkeys(_shaped(size, len(geometry.threads)) for size in sizes)
         self._threads = geometry.threads
@@ -86,7 +86,7 @@ class KernelLaunch:
         if math.prod(size) > MAX_GROUP_SIZE:
             return f"a group may have at most {MAX_GROUP_SIZE} threads on any device"
         try:
-            self._kernel._compile(self._flat.signature, Geometry(self._threads, size))
+            self._kernel._compile(self._flat, Geometry(self._threads, size))
         except CompileError as error:  # any other is met again when the size is run
             return error.why if "the limit on every device" in error.why else None
         return None
@@ -95,7 +95,7 @@ class KernelLaunch:
         assert size
         geometry, copies = Geometry(self._threads, size), copy_arguments(self._flat.leaves)
         try:
-            program = self._kernel._compile(self._flat.signature, geometry).program
+            program = self._kernel._compile(self._flat, geometry).program
             record = launch.Launch(
                 program, tuple(self._flat.leaves), geometry, device, self._origin, self._kernel
             )

@@ -196,6 +196,25 @@ def _store(matrix, rows):
             matrix[i, j] = x
 
 
+@sb.func
+def _columns(rows, form: sb.Const):
+    dtype = sb.c128 if rows[0][0].dtype in (sb.c64, sb.c128) else sb.f64
+    return _load(rows, len(rows), form, dtype)
+
+
+@sb.func
+def eigh_of_rows(rows, form: sb.Const):
+    """For a user's kernel. Each matrix is a tuple of its rows."""
+    values, columns = hermitian_eigenpairs(_columns(rows, form))
+    return values, _transposed(columns)
+
+
+@sb.func
+def svd_of_rows(rows, form: sb.Const):
+    left, values, right = singular_triples(_columns(rows, form))
+    return values, _transposed(left), tuple(tuple(x.conjugate() for x in column) for column in right)
+
+
 @sb.kernel(bounds="unchecked")
 def small_eigh(a, values, vectors, n: sb.Const, form: sb.Const, dtype: sb.Const):
     matrix = sb.global_id()

@@ -46,9 +46,9 @@ def scaling(largest):
 def element(matrix, i, j, form: sb.Const, dtype: sb.Const):
     """Of a "full" or an upper "triangular" matrix, or a Hermitian one from its "lower" or "upper" half."""
     if form == "full":
-        return dtype(matrix[i, j])
+        return dtype(matrix[i][j])
     if form == "triangular":
-        return dtype(matrix[i, j]) if i <= j else dtype(0)
+        return dtype(matrix[i][j]) if i <= j else dtype(0)
     row, column = (max(i, j), min(i, j)) if form == "lower" else (min(i, j), max(i, j))
-    given = dtype(matrix[row, column])
+    given = dtype(matrix[row][column])
     return dtype(given.real) if i == j else given if row == i else given.conjugate()

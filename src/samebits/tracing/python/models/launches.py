@@ -112,7 +112,7 @@ def _launch(
     examples = (_example_of(leaf) if type(leaf) is Tracer else leaf for leaf in leaves)
     flat = Flattened(kernel._parameters.names, trees.rebuild(structure, examples))
     with untraced():
-        compiled = kernel._compile(flat.signature, geometry)
+        compiled = kernel._compile(flat, geometry)
     program = compiled.program
     check_groups(program, geometry, origin)
     if trace.heap.changes and compiled.captures.read_any(trace.heap.written()):

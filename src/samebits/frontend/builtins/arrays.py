@@ -1,0 +1,90 @@
+"""Calls on small arrays: NumPy's go to its rules, and some of samebits' own take each element."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from samebits.frontend.builtins import language, library
+from samebits.frontend.builtins.library import Lowering
+from samebits.frontend.semantics import indexing, small_arrays
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.small_arrays import Form
+from samebits.frontend.semantics.values import (
+    Number,
+    Static,
+    Thing,
+    Tuple,
+    has_axes,
+    scalars_in,
+    type_named_by,
+)
+from samebits.introspection.origins import package_of
+
+_OPERATORS: dict[object, object] = {abs: operator.abs, pow: operator.pow, divmod: divmod}
+_OF_VIEWS = (np.real, np.imag)
+_ON_EACH_ELEMENT = {
+    getattr(language, name)
+    for name in """fma popcount clz ctz reverse_bits rotl rotr mulhi add_sat sub_sat bitcast group_reduce
+    group_scan grid_reduce grid_scan subgroup_reduce subgroup_scan subgroup_shuffle""".split()
+}
+
+
+def _is_numpys(function: object) -> bool:
+    if isinstance(function, np.ufunc) or getattr(function, "__objclass__", None) is np.ndarray:
+        return True
+    return package_of(function) == "numpy" and not isinstance(function, type)
+
+
+def for_call(function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Lowering | None:
+    """For a call whose arguments only NumPy's rules, or a call for each element, can take."""
+    given = (*args, *keywords.values())
+    if _is_numpys(function):
+        is_plain = not keywords and not any(has_axes(each) or isinstance(each, Tuple) for each in args)
+        return None if is_plain or function in _OF_VIEWS else for_any_call(function)
+    if not any(map(has_axes, given)) or type(function).__hash__ is None:
+        return None
+    if function in _ON_EACH_ELEMENT:
+        return _on_each_element(function)
+    if function not in (int, float, complex, bool) and (type_ := type_named_by(function)):
+        return _cast_to(type_.dtype)
+    return _by_rule(_OPERATORS[function]) if function in _OPERATORS else None
+
+
+def for_any_call(function: object) -> Lowering | None:
+    return _by_rule(function) if _is_numpys(function) and library.numpy().has_rule(function) else None
+
+
+@cache
+def _by_rule(function: object) -> Lowering:
+    return lambda emit, /, *args, **keywords: emit.call_numpy(function, args, keywords)
+
+
+@cache
+def _cast_to(dtype: object) -> Lowering:
+    return lambda emit, value, /: emit.call_numpy(np.asarray, [value, Static(dtype)], {})
+
+
+@cache
+def _on_each_element(function: object) -> Lowering:
+    def lowering(emit: Emitter, /, *args: Thing, **keywords: Thing) -> Thing:
+        given = (*args, *keywords.values())
+        shape = indexing.common_shape(emit, given, "arguments")
+        columns = [
+            indexing.spread(emit, each, shape, "the others") if has_axes(each) else None for each in given
+        ]
+        results = []
+        for at in range(len(next(column for column in columns if column is not None))):
+            row = [column[at] if column else each for column, each in zip(columns, given, strict=True)]
+            results.append(
+                emit.call(function, row[: len(args)], dict(zip(keywords, row[len(args) :], strict=True)))
+            )
+        if not (results and isinstance(results[0], Number)):
+            raise emit.error("this array is empty", "test its `len` first")
+        values = [scalar.value for scalar in scalars_in(Tuple(tuple(results)))]
+        return small_arrays.make(emit, Form(results[0].type, shape), values)
+
+    return lowering

@@ -1,0 +1,247 @@
+"""Write a tape of tiny arrays as the code of one thread, with a value for each element.
+
+    y = x * x; s = reduce add y         =>      s = (x0 * x0 + x1 * x1) + x2 * x2
+
+This is how a kernel's small arrays get the bits that `sb.jit` gives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from samebits.backends.faults import FailedAssert, span_of_origin
+from samebits.errors import CompileError, Error
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.small_arrays import numbers_of
+from samebits.frontend.semantics.values import Tuple, scalars_in
+from samebits.ir.nodes import Const, Label, Value
+from samebits.ir.ops import identity
+from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.tape.codegen.faults import explain
+from samebits.tape.ir import functions, nodes
+from samebits.tape.ir.nodes import Fault, Node, Tape
+from samebits.tape.oracle import indices_of
+from samebits.tape.transforms.complex_lowering import Interleaved, lower_complex
+
+_MOST_ELEMENTS = 1 << 12  # of a step on the way, such as the products of a contraction
+
+Elements = np.ndarray[Any, Any]  # of `Value`s
+
+
+def scalarize(
+    emit: Emitter, tape: Tape, arguments: Sequence[Sequence[Value]], called: str
+) -> list[list[Value]]:
+    """Each argument and result has its elements in C order, with two values for a complex one."""
+    tape = lower_complex(tape)
+    given = [_shaped(values, node.shape) for node, values in zip(tape.inputs, arguments, strict=True)]
+    return [list(result.flat) for result in _Scalarizer(emit, called).run(tape, given)]
+
+
+def _shaped(values: Sequence[Value], shape: nodes.Shape) -> Elements:
+    return np.array(values, object).reshape(shape)
+
+
+def _nested(elements: Elements, type_: Type) -> Any:
+    if elements.ndim == type_.is_complex:
+        return numbers_of(type_, list(elements.flat))[0]
+    return Tuple(tuple(_nested(elements[at, ...], type_) for at in range(len(elements))))
+
+
+def _each(function: Callable[..., Any], *operands: Any) -> Elements:
+    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+
+
+class _Scalarizer:
+    def __init__(self, emit: Emitter, called: str) -> None:
+        self._emit, self._called = emit, called
+        self._values: dict[Node, Any] = {}
+
+    def run(self, tape: Tape, arguments: Sequence[Elements]) -> list[Elements]:
+        self._values.update(zip(tape.inputs, arguments, strict=True))
+        for node in tape.nodes:
+            if node.lengths:
+                raise run_time_length(self._emit, self._called)
+            if node.size > _MOST_ELEMENTS:
+                why = f"{self._called} would need an array of shape {node.shape}, which registers cannot hold"
+                raise self._emit.error(why, "use sb.local(shape, dtype) and a loop, or work on smaller parts")
+            operands = [self._values[operand] for operand in node.operands]
+            if isinstance(node, nodes.Compound):
+                self._values[node] = self._compound(node, operands)
+            else:
+                self._values[node] = np.broadcast_to(
+                    np.asarray(self._simple(node, operands), object), node.shape
+                )
+        return [self._values[output] for output in tape.outputs]
+
+    def _simple(self, node: Node, operands: list[Any]) -> Any:
+        emit = self._emit
+        match node:
+            case nodes.Constant():
+                return Const(node.type, node.bits)
+            case nodes.Iota():
+                return [Const(I64, number) for number in range(node.size)]
+            case nodes.Apply():
+                return _each(lambda *args: functions.apply(emit, node.op, args, node.type), *operands)
+            case nodes.Bounded():
+                return _each(
+                    lambda value, low, high: emit.op("max", emit.op("min", value, high), low), *operands
+                )
+            case nodes.Reshape():
+                return operands[0].reshape(node.shape)
+            case nodes.View() if not node.moved:
+                return operands[0][indices_of(node, node.shape, ())]
+            case nodes.View():
+                return self._gathered(operands[0], self._window(node, node.shape, operands[1:]))
+            case nodes.Gather():
+                return self._gathered(operands[0], operands[1:])
+            case nodes.Update():
+                indices = self._window(node, operands[1].shape, operands[2:])
+                return self._scattered("set", *operands[:2], Const(BOOL, 1), *indices)
+            case nodes.Scatter() if node.op != "add" or not node.type.is_float:
+                return self._scattered(node.op, *operands)
+            case nodes.Reduce():
+                lines = np.moveaxis(operands[0], node.axes, range(-len(node.axes), 0)).reshape(node.size, -1)
+                fold = self._best if node.op.startswith("arg") else self._tree
+                return _shaped([fold(node.op, list(line)) for line in lines], node.shape)
+            case nodes.MatMul():
+                a, b = operands
+                total: Any = Const(node.type, 0)
+                for k in range(a.shape[-1]):
+                    total = _each(self._multiply_add, a[..., k, None], b[..., None, k, :], total)
+                return total
+            case nodes.Check():
+                self._check(node, *operands)
+                return operands[0]
+            case nodes.Result():
+                return operands[0][node.position]
+        raise self._unsupported()
+
+    def _unsupported(self) -> CompileError:
+        return self._emit.error(
+            f"{self._called} of these arguments takes launches of its own, so a kernel cannot call it",
+            "keep to square matrices of up to 4 x 4, write it as a loop, or call it under sb.jit",
+        )
+
+    def _compound(self, node: nodes.Compound, operands: list[Elements]) -> list[Elements]:
+        emit = self._emit
+        if isinstance(node, nodes.Cond):
+            label = Label([Value(type_) for type_, shape in node.results for _ in np.ndindex(shape)])
+            with emit.branch(operands[0].item(), label) as branch:
+                for body, side in zip(branch.bodies(), node.tapes(), strict=True):
+                    with emit.arm(branch, body):
+                        emit.jump(label, [value for output in self.run(side, ()) for value in output.flat])
+            values = iter(label.values)
+            return [_shaped([next(values) for _ in np.ndindex(shape)], shape) for _, shape in node.results]
+        if not isinstance(node, nodes.PrimitiveCall):
+            raise self._unsupported()
+        primitive = node.primitive
+        types = (
+            primitive.types if isinstance(primitive, Interleaved) else [each.type for each in node.operands]
+        )
+        results = primitive.described.in_thread(emit, *map(_nested, operands, types))
+        if results is None:
+            raise self._unsupported()
+        pairs = zip(results, node.results, strict=True)
+        return [
+            _shaped([scalar.value for scalar in scalars_in(result)], form.shape) for result, form in pairs
+        ]
+
+    # Indices
+
+    def _window(
+        self, node: nodes.View | nodes.Update, shape: nodes.Shape, offsets: list[Elements]
+    ) -> list[Elements]:
+        indices = [
+            _each(partial(Const.of, I64), each) for each in indices_of(node, shape, [0] * len(offsets))
+        ]
+        for axis, offset in zip(node.moved, offsets, strict=True):
+            indices[axis] = _each(partial(self._emit.op, "add"), indices[axis], offset)
+        return indices
+
+    def _places(self, shape: nodes.Shape, index: Sequence[Value]) -> list[tuple[tuple[int, ...], Value]]:
+        """Each element that an index in range may name, and whether it does."""
+        emit = self._emit
+        places: list[tuple[tuple[int, ...], Value]] = [((), Const(BOOL, 1))]
+        for extent, position in zip(shape, index, strict=True):
+            if isinstance(position, Const):
+                places = [((*place, position.integer), is_here) for place, is_here in places]
+                continue
+            tests = [emit.op("eq", position, at) for at in range(extent)]
+            places = [
+                ((*place, at), emit.op("and", is_here, test))
+                for place, is_here in places
+                for at, test in enumerate(tests)
+            ]
+        return places
+
+    def _gathered(self, source: Elements, indices: Sequence[Elements]) -> Elements:
+        def element(*index: Value) -> Value:
+            (first, _), *others = self._places(source.shape, index)
+            found: Value = source[first]
+            for place, is_here in others:
+                found = self._emit.op("select", is_here, source[place], found)
+            return found
+
+        return _each(element, *indices)
+
+    def _scattered(self, op: str, base: Elements, *operands: Any) -> Elements:
+        emit, result = self._emit, base.copy()
+        for value, mask, *index in np.broadcast(*operands):
+            for place, is_here in self._places(base.shape, index):
+                new = value if op in ("set", "put") else emit.op(op, result[place], value)
+                result[place] = emit.op("select", emit.op("and", mask, is_here), new, result[place])
+        return result
+
+    # Many elements to one
+
+    def _tree(self, op: str, terms: list[Value]) -> Value:
+        if len(terms) == 1:  # as `sb.ops` does, which makes a NaN canonical
+            terms.append(Const.of(terms[0].type, identity(op, terms[0].type)))
+        while len(terms) > 1:
+            terms = [reduce(partial(self._emit.op, op), terms[k : k + 2]) for k in range(0, len(terms), 2)]
+        return terms[0]
+
+    def _best(self, op: str, terms: list[Value]) -> Value:
+        emit, best = self._emit, terms[0]
+        place: Value = Const(I64, 0)
+        for number, term in enumerate(terms[1:], 1):
+            wins = emit.op("lt", *((term, best) if op == "argmin" else (best, term)))
+            if term.type.is_float:
+                wins = emit.op("or", wins, emit.op("and", emit.op("isnan", term), emit.op("eq", best, best)))
+            place, best = emit.op("select", wins, number, place), emit.op("select", wins, term, best)
+        return place
+
+    def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        emit = self._emit
+        return emit.op("fma", a, b, total) if a.type.is_float else emit.op("add", total, emit.op("mul", a, b))
+
+    def _check(self, node: nodes.Check, values: Elements, oks: Elements, *details: Elements) -> None:
+        emit = self._emit
+        error = partial(_error, emit.name, node.fault._replace(span=emit.span))
+        for element, (value, ok) in enumerate(zip(values.flat, oks.flat, strict=True)):
+            if ok != Const(BOOL, 1):
+                words = [
+                    emit.bitcast(emit.cast(each, F64), I64) if each.type.is_float else emit.cast(each, I64)
+                    for each in (value, *(detail.item() for detail in details))
+                ]
+                emit.check(ok, f"a check of {self._called}", (0, element, *words), error)
+
+
+def run_time_length(emit: Emitter, called: str) -> CompileError:
+    return emit.error(
+        f"{called} would give an array whose length is known only at run time, and a small array's is fixed",
+        "take shapes from constants or from `len` of a row, and choose elements with np.where",
+    )
+
+
+def _error(kernel: str, fault: Fault, failure: FailedAssert) -> Any:
+    error = explain([fault], failure)
+    if isinstance(error, Error):
+        thread = failure.thread[0] if len(failure.thread) == 1 else failure.thread
+        error.why = f"thread {thread} of kernel `{kernel}`: {error.why}"
+        error.notes += (("launched here", span_of_origin(failure.origin)),)
+    return error

@@ -1,0 +1,251 @@
+"""A kernel's call of NumPy on small arrays. The rule traces it, and the tape becomes the thread's code.
+
+So there is one definition of each function's types, shapes, errors and bits, for kernels and for `sb.jit`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from samebits.errors import CompileError, Error
+from samebits.frontend.semantics import accesses, small_arrays
+from samebits.frontend.semantics.copies import Copy
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.iteration import as_lazy, items_of
+from samebits.frontend.semantics.overloads import stored_items
+from samebits.frontend.semantics.promotion import as_number
+from samebits.frontend.semantics.small_arrays import Form
+from samebits.frontend.semantics.values import (
+    ArrayValue,
+    Number,
+    Range,
+    ScalarValue,
+    Static,
+    Thing,
+    Tuple,
+    has_axes,
+    is_small,
+    scalars_in,
+)
+from samebits.ir.nodes import Const, Value
+from samebits.ir.types import BOOL, I64
+from samebits.tape.ir.nodes import Node, Tape, users_of
+from samebits.tape.ir.symbolic import UndecidedError, is_static
+from samebits.tape.scalarizing import run_time_length, scalarize
+from samebits.tracing.core import registry, storage
+from samebits.tracing.core.hints import Hints
+from samebits.tracing.core.refusals import UnknownValueError
+from samebits.tracing.core.state import CURRENT, Trace, untraced
+from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.rules.formulas import FORMULAS
+from samebits.tracing.rules.ufuncs import call_ufunc
+
+_AS_IN_NUMPY = "check the shapes, axes and types on this line: small arrays follow NumPy's rules"
+
+
+class _RunTimeShapeError(Exception):
+    """An integer that only a run knows would decide a shape."""
+
+
+def _is_method(function: object) -> bool:
+    return getattr(function, "__objclass__", None) is np.ndarray
+
+
+def has_rule(function: Any) -> bool:
+    if _is_method(function):
+        return function.__name__ in vars(ArrayLike)
+    return (isinstance(function, np.ufunc) and function.__name__ in FORMULAS) or bool(registry.find(function))
+
+
+def call(emit: Emitter, function: Any, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
+    for fixes_integers in (False, True):
+        with suppress(_RunTimeShapeError):
+            return _Call(emit, function, fixes_integers).lower(args, keywords)
+    raise run_time_length(emit, _name_of(function))
+
+
+def _name_of(function: Any) -> str:
+    if _is_method(function):
+        return f"`.{function.__name__}`"
+    return "this operation" if function.__module__ == "_operator" else registry.name_of(function)
+
+
+def _apply(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if _is_method(function):
+        return getattr(lift(args[0]), function.__name__)(*args[1:], **keywords)
+    if isinstance(function, np.ufunc):
+        return call_ufunc(function, "__call__", *args, **keywords)
+    if function.__module__ in ("_operator", "builtins"):
+        return function(*args)
+    return registry.call(function, *args, **keywords)
+
+
+class _Call:
+    """With `fixes_integers`, those that follow from short extents are constants, as a shape needs them."""
+
+    def __init__(self, emit: Emitter, function: Any, fixes_integers: bool) -> None:
+        self._emit, self._function, self._fixes_integers = emit, function, fixes_integers
+        self._trace = Trace(Hints(is_cautious=True))
+        self._given: dict[Node, tuple[Tracer, ArrayValue | Number]] = {}
+        self._outputs: list[Node] = []
+        self._results: list[list[Value]] = []
+
+    def lower(self, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
+        emit, name = self._emit, _name_of(self._function)
+        with untraced():
+            token = CURRENT.set(self._trace)
+            try:
+                given = (
+                    list(map(self._traced, args)),
+                    {key: self._traced(each) for key, each in keywords.items()},
+                )
+                finish = self._planned(self._run(*given))
+                written = self._written()
+                tape = self._trace.b.finish(self._outputs)
+            finally:
+                CURRENT.reset(token)
+        used = users_of(tape)
+        tape = Tape(tuple(node for node in tape.inputs if node in used), tape.nodes, tape.outputs)
+        inputs = {node: self._values_of(node) for node in tape.inputs}
+        self._results = scalarize(emit, tape, list(inputs.values()), name)
+        for node, array, position in written:
+            self._store(array, inputs.get(node), self._results[position])
+        return finish()
+
+    def _run(self, args: list[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            return _apply(self._function, *args, **keywords)
+        except (UnknownValueError, UndecidedError):
+            raise _RunTimeShapeError from None
+        except Error as error:
+            why = error.why.replace("in traced code", "in a kernel")
+            raise self._emit.error(why, error.fix if why == error.why else "write it as a loop") from None
+        except (ValueError, TypeError, IndexError, OverflowError, AttributeError, ZeroDivisionError) as error:
+            raise self._emit.error(str(error), _AS_IN_NUMPY) from None
+
+    # Arguments
+
+    def _traced(self, thing: Thing) -> Any:
+        emit = self._emit
+        if isinstance(thing, Tuple):
+            return (list if thing.is_list else tuple)(
+                map(self._traced, stored_items(emit, thing, "an array"))
+            )
+        if isinstance(thing, Range) or as_lazy(thing):
+            return list(map(self._traced, items_of(emit, thing)))
+        if isinstance(thing, Static):
+            key = thing.object
+            return slice(*map(self._traced, (key.start, key.stop, key.step))) if type(key) is slice else key
+        if has_axes(thing):
+            return self._input(thing, small_arrays.fixed_shape(emit, thing), ARRAY)
+        number = as_number(emit, thing, "an argument")
+        parts = scalars_in(number)
+        if isinstance(number, ScalarValue):
+            if number.literal:
+                return number.literal.number
+            if self._fixes_integers and number.type is I64:
+                if (known := small_arrays.fixed_integer(emit, number.value)) is not None:
+                    return known
+        is_pythons = (
+            parts[0].weak or number.type is BOOL or (number.type is I64 and emit.is_count(parts[0].value))
+        )
+        constants = [part.value for part in parts if isinstance(part.value, Const)]
+        if len(constants) < len(parts):
+            return self._input(number, (), WEAK if is_pythons and number.type is not BOOL else SCALAR)
+        value = number.type.from_bits(
+            sum(part.bits << at * part.type.bits for at, part in enumerate(constants))
+        )
+        return value.item() if is_pythons else value[()]
+
+    def _input(self, thing: ArrayValue | Number, shape: tuple[int, ...], kind: Any) -> Tracer:
+        node = self._trace.b.capture(thing.type, shape)
+        self._given[node] = (tracer := Tracer(node, kind)), thing
+        return tracer
+
+    def _values_of(self, node: Node) -> list[Value]:
+        if node not in self._given:
+            return [*small_arrays.constants_in(self._trace.constants[node], node.type)]
+        _, thing = self._given[node]
+        if isinstance(thing, ArrayValue):
+            return small_arrays.read(self._emit, thing)
+        return [part.value for part in scalars_in(thing)]
+
+    def _written(self) -> list[tuple[Node, ArrayValue, int]]:
+        """Each argument that the call stored into, with its new elements' position among the outputs."""
+        return [
+            (node, thing, self._output(tracer.node))
+            for node, (tracer, thing) in self._given.items()
+            if tracer.storage.was_written and isinstance(thing, ArrayValue)
+        ]
+
+    def _store(self, array: ArrayValue, before: Sequence[Value] | None, after: Sequence[Value]) -> None:
+        """Only the elements that changed."""
+        width, elements = 1 + array.type.is_complex, small_arrays.elements_of(self._emit, array)
+        parts = [slice(at * width, (at + 1) * width) for at in range(len(elements))]
+        changed = [at for at, part in enumerate(parts) if not before or before[part] != after[part]]
+        accesses.store(
+            self._emit, [elements[at] for at in changed], [v for at in changed for v in after[parts[at]]]
+        )
+
+    # Results
+
+    def _output(self, node: Node) -> int:
+        if not is_static(node.shape) or node.lengths:
+            raise _RunTimeShapeError
+        small_arrays.require_small(self._emit, node.shape)
+        self._outputs.append(node)
+        return len(self._outputs) - 1
+
+    def _planned(self, result: Any) -> Callable[[], Thing]:
+        """Add what it needs to the outputs. The function gives its thing, once those have their values."""
+        emit = self._emit
+        if isinstance(result, tuple | list):
+            items = list(map(self._planned, result))
+            return lambda: Tuple(tuple(item() for item in items), type(result))
+        if not isinstance(result, ArrayLike | np.ndarray):
+            return lambda: emit.lift(result)
+        tracer = lift(result)
+        form = Form(tracer.type, tracer.shape)
+        for whole, thing in self._given.values():
+            if whole.storage is tracer.storage and isinstance(thing, ArrayValue) and tracer.shape:
+                return self._view(tracer, whole, thing)
+        position = self._output(tracer.node)
+
+        def finish() -> Thing:
+            made = small_arrays.make(emit, form, self._results[position])
+            for part in scalars_in(made):
+                part.weak = tracer.kind is WEAK and part.type is not BOOL
+            return made
+
+        return finish
+
+    def _view(self, view: Tracer, whole: Tracer, array: ArrayValue) -> Callable[[], Thing]:
+        """For a result such as that of `reshape`, which shares the elements of an argument."""
+        emit, b, order = self._emit, self._trace.b, None
+        if view is whole:
+            return lambda: array
+        if not is_static(view.shape):
+            raise _RunTimeShapeError
+        registers = small_arrays.new_registers(emit, Form(view.type, view.shape))
+        if view.type is whole.type:
+            order = self._trace.value_of(
+                storage.read(b, b.reshape(b.iota(whole.size), whole.shape), view.path)
+            )
+        if order is None:
+            raise CompileError(
+                "a kernel cannot take this view", emit.span, "use sb.bitcast, or index with brackets"
+            )
+        if not view.is_writable:
+            registers.read_only = "is a read-only view"
+        elif not is_small(array) and array.ndim > 1:
+            registers.read_only = "is a view or a copy as the strides of an argument decide"
+
+        def finish() -> Thing:
+            emit.add(Copy(registers, array, order.ravel().tolist()))
+            return ArrayValue(registers)
+
+        return finish

@@ -1,0 +1,168 @@
+"""Small arrays in kernels, against the same lines in NumPy."""
+
+import copy
+import textwrap
+
+import numpy as np
+import pytest
+from frontend.snippets import define
+
+import samebits as sb
+
+random = np.random.default_rng(0)
+ARGUMENTS = {
+    "x": random.integers(-9, 9, (5, 3)).astype(float),
+    "y": random.integers(1, 9, (5, 3)).astype(float),
+    "m": random.integers(-9, 9, (5, 3, 3)).astype(float),
+    "a": np.arange(20.0) ** 2,
+    "ends": np.array([[0, 1], [4, 2], [3, 3], [1, 0], [2, 4]], np.int32),
+    "out": np.zeros((5, 4, 3)),
+}
+HELPERS = """
+TABLE = np.array([[1, 0, -1], [0, 2, 5]])
+@sb.func
+def reflected(v, n):
+    if np.dot(v, n) > 0:
+        return v
+    return v - 2 * np.dot(v, n) * n
+@sb.func
+def accumulate(total, rows):
+    for row in rows:
+        total += row
+@sb.func
+def both(v):
+    return v * 2, np.outer(v, v)
+"""
+
+
+def agrees(body, device="reference"):
+    """Each `i` runs by itself, in a kernel and in Python. The numbers are whole, so no rounding differs."""
+    lines = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+    names = define(f"{HELPERS}\ndef plain(i, {', '.join(ARGUMENTS)}):\n{lines}\n")
+    kernel = sb.kernel(names["plain"])
+    for i in range(5):
+        expected, got = copy.deepcopy(ARGUMENTS), copy.deepcopy(ARGUMENTS)
+        names["plain"](i, **expected)
+        kernel.launch(i, **got, threads=1, device=device)
+        for name in ARGUMENTS:
+            np.testing.assert_array_equal(got[name], expected[name], f"`{name}` for i = {i}")
+
+
+WHOLE_ROWS = [
+    "out[i, 0] = x[i]",
+    "x[i] += 2 * y[i]",
+    "x[i] = x[i, ::-1]",
+    "m[i] = m[i].T",
+    "m[i] += m[i].T",
+    "m[i] @= m[0]",
+    "out[i] = x[i]",
+    "out[i] = 7; a[i:] = 1; a[:i] = 2; out[i, :, 1] = 3",
+    "out[i, :3] = m[i] @ m[0] - np.eye(3) * np.trace(m[i])",
+    "out[i, :3, 0] = np.cross(x[i], y[i]); out[i, 3] = x[i] @ m[i]",
+    "out[i, 0] = [1, i, 3]; out[i, 1:3] = x[i], y[i]; out[i, 3] = x[i] * (1, 2, 3)",
+    "out[i, :2] = x[ends[i]]; x[ends[0]] += 1; y[i, [0, 2]] = 0",
+    "p, q = x[ends[i]]; out[i, 0] = p - q",
+    "u, v, w = x[i] * 2; out[i, 0] = w, v, u",
+    "first, *rest = x[i]; out[i, 0] = *rest, first",
+    "out[i, 0] = np.array([x[i, k] * k for k in range(3)])",
+    "out[i, 0] = np.where(x[i] > 0, x[i], -y[i]); out[i, 1] = np.clip(x[i], -2, 3)",
+    "out[i, 0] = sum(x[i]), max(x[i]), min(y[i]); out[i, 1] = abs(x[i])",
+    "out[i, 0] = any(x[i] > 3), all(x[i] > -5), (x[i] > 0).any(); out[i, 1, 0] = 3 in y[i]",
+    "out[i, 0] = m[i].sum(axis=0); out[i, 1] = m[i].max(1); out[i, 2] = np.diag(m[i])",
+    "out[i, 0] = np.clip(a[i], 2, 5), np.sign(x[i, 0]), np.argmax(x[i])",
+    "v = np.zeros(x.shape[1]); v[i % 3] = 1; v[-1] += len(v); out[i, 0] = v",
+    "out[i, :3] = np.eye(len(x[i])) * x[i][:, None]",
+    "v = np.zeros((4, 3)); v[i % 4] = x[i]; v[:, i % 3] += 1; out[i] = v",
+    "v = np.arange(64.0); v[i * 9] = -1; out[i] = v[:12].reshape(4, 3)",
+    "v = x[i].copy(); v[v < 0] = 0; out[i, 0] = v; y[i][y[i] > 3] = 9",
+    "out[i, 0] = TABLE[i % 2] * x[i] + TABLE[1, i % 3]",
+    "out[i, 0] = (x[i], y[i], x[i] + 1)[i % 3]",
+    "out[i, 0] = a[3 * i : 3 * (i + 1)] * a[-3:] + a[:3] + a[i : i + 5 : 2]",
+    "out[i, 0, :2] = x[i, 1:] + x[i, :-1]; out[i, 1] = m[i, :, 2] + m[i, ..., 0]",
+    "v, w = both(x[i]); out[i, 0] = v; out[i, 1:] = w",
+    "out[i, 0] = (x[i] / 2).astype(np.int32); out[i, 1] = sb.i64(x[i]) // 2",
+    "np.add(x[i], y[i], out=out[i, 0]); out[i, 1].fill(4); np.fill_diagonal(m[i], 0)",
+    "out[i, 0] = np.einsum('jk,k->j', m[i], x[i]); out[i, 1:] = np.stack([x[i], y[i], x[0]], axis=1)",
+    "z = x[i] + 1j * y[i]; z[0] *= 1j; out[i, 0] = (z * z.conj()).real; out[i, 1] = z.imag",
+]
+ALIASES = [
+    "v = x[i]; x[i, 0] = 50; v[1] = 60; out[i, 0] = v",
+    "v = x[i] + 1; w = v; w *= 2; u = v[::-1]; u[0] = 0; out[i, 0] = v",
+    "v = x[i] + 1; w = v; w = w * 2; w += 1; out[i, 0] = v",
+    "v = m[i] + 1; w = v.T; w[0] = 5; w = v[1]; w -= 3; out[i, :3] = v",
+    "v = np.zeros(3); w = v; accumulate(v, m[i]); accumulate(x[i], y); out[i, 0] = w",
+    "v = a[:9].reshape(3, 3); v[1, 1] = -1; a[0] = 8; out[i, :3] = v",
+    "v = np.arange(6.0).reshape(2, 3); v[1, 1] = i; out[i, :2] = v",
+    "v = reflected(x[i], y[i]); v[0] = 100; x[i, 1] = 200; out[i, 0] = v",
+    "v = x[i] if i % 2 else y[i]; v += 1; y[i] *= 2; out[i, 0] = v",
+    """
+    v = x[i]
+    if i > 1:
+        v = -v
+    if i > 3:
+        v = m[i, :, 1]
+    x[i] = v * 3
+    v[i % 3] += 1
+    out[i, 0] = v
+    """,
+    """
+    p, q = x[i], y[i]
+    for k in range(i):
+        p, q = q, p + q
+        x[i, 0] += 1
+        out[i, k] = p
+    a[:3] = p + q
+    """,
+    """
+    best = np.zeros(3)
+    for j in range(i):
+        out[i, j] = best
+        y[j - (j > 0)] += 1
+        if x[j, 0] > best[0]:
+            best = y[j]
+    best[2] = 77
+    a[:3] = best
+    """,
+    """
+    total = 0
+    for j in range(i + 1):
+        for k in range(3):
+            if k != j:
+                total += m[j, k]
+    out[i, 0] = total
+    """,
+    """
+    v = np.zeros(3, np.int32)
+    k = 0
+    while True:
+        v = v + x[k] / 2
+        k += 1
+        if k > i:
+            break
+        v[0] = 1
+    out[i, 0] = v
+    """,
+    """
+    v = np.zeros(3)
+    for k in range(i):
+        w = np.ones(3)
+        w[k % 3] += v[0]
+        if k != 1:
+            v = w
+    out[i, 0] = v
+    """,
+]
+WALKS = [
+    "for k, v in enumerate(x[i]):\n    out[i, 0, k] = v * k",
+    "for k, (u, v) in enumerate(zip(a[i::3], reversed(a[: 4 + i])), start=i):\n    x[0, 0] += u * v * k",
+    "for k, row in zip(range(i, -1, -2), x):\n    row += k",
+    "for u, v in zip(x[i] + 1, y[i], strict=True):\n    a[0] += u * v",
+    "for row in m[i].T:\n    a[0] = a[0] * 2 + row.sum() * row[0]",
+    "part = a[i:]\nwhile len(part) > 1:\n    x[0, 0] += part[0] * part[-1]\n    part = part[1:-1]",
+    "part = a[:i] if i % 2 else a[i:]\nx[0, 0] = len(part) + part[0]",
+]
+
+
+@pytest.mark.parametrize("body", [*WHOLE_ROWS, *ALIASES, *WALKS])
+def test_the_same_lines_in_numpy(body):
+    agrees(body)
