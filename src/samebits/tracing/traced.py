@@ -27,8 +27,8 @@ from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import Raised, refusal, reworded
 from samebits.tracing.core.state import CURRENT, Trace
 from samebits.tracing.core.tracer import ARRAY, Tracer, lift
+from samebits.tracing.python.flow import raising
 from samebits.tracing.python.flow.logs import Log
-from samebits.tracing.python.flow.raising import overtaken
 from samebits.tracing.python.models.calls import call, containers_in
 from samebits.tracing.python.state.effects import SideEffects
 from samebits.tracing.python.state.heap import Heap
@@ -101,6 +101,8 @@ class Traced:
                     if is_native
                     else self._run(function, args, keywords)
                 )
+                if trace.escaping:
+                    raise raising.overtaken()
                 self._close_generators()
                 self._finish(returned)
         except Raised as raised:
@@ -125,11 +127,12 @@ class Traced:
             returned = call(self._trace.heap.pin(function), *args, **keywords)
         except Raised as raised:
             if self._trace.escaping:
-                raise overtaken() from None
+                raise raising.overtaken() from None
             if raised.reworded or not raised.is_catchable:
                 raise
             return Deferred(object, functools.partial(throw, raised.frames), raised.error)
-        return self._trace.escaping.or_else(returned) if self._trace.escaping else returned
+        escaping = self._trace.escaping
+        return escaping.or_else(returned) if escaping and not self._is_recorded else returned
 
     def _close_generators(self) -> None:
         """Python closed each when it lost its last reference, and that moment is not known here."""
@@ -209,7 +212,8 @@ class Traced:
         effects = SideEffects(heap, {tracer.storage for tracer in self._given if may_wait})
         effects.add(trace.calls)
         self.has_effects = effects.any
-        self.faults_lose = may_wait and (trace.faults_lose or (trace.faults_in_loops and effects.any))
+        has_stores = any(tracer.storage.was_written for tracer in self._given)
+        self.faults_lose = raising.note_losses(effects.any, has_stores) and may_wait
         if self._is_recorded and effects.any:
             why = "the function prints or changes Python state, which a plan's runs could not repeat"
             raise refusal(why, "keep the state in arrays, or call the function outside the recording")
@@ -310,15 +314,20 @@ def trace_until_settled(*args: Any, hints: Hints, **options: Any) -> Traced:
         else:
             if not hints.note_rewritten(traced.rewritten):
                 hints.remember()
-                return _raising_by_paths(traced, args, hints, options) if traced.faults_lose else traced
+                may_improve = traced.faults_lose and not hints.raises_by_paths
+                return _raising_by_paths(traced, args, hints, options) if may_improve else traced
 
 
 def _raising_by_paths(traced: Traced, args: Sequence[Any], hints: Hints, options: dict[str, Any]) -> Traced:
     """The same function with no fault for its exceptions, if the paths join and its loops stay kept."""
-    try:
-        better = Traced(*args, hints=replace(hints, raises_by_paths=True), **options)
-    except Error:
-        return traced
+    hints = replace(hints, raises_by_paths=True, unrolled=dict(hints.unrolled))
+    while True:
+        try:
+            better = Traced(*args, hints=hints, **options)
+            break
+        except Error as error:
+            if not hints.learn_of_raising(error):
+                return traced
     is_kept = all(not better.loops.get(span) for span, why in traced.loops.items() if not why)
     return better if is_kept else traced
 

@@ -587,7 +587,7 @@ def test_an_int_does_not_wrap_in_the_type_of_another_path(device):
     for function, typed, wrapped in (doubled, 130, 4), (lowered, 9, 7):
         jitted = sb.jit(function, device=device)
         assert jitted(np.array([typed], np.uint8)) == wrapped
-        with pytest.raises(OverflowError, match=r"is (400|-1), which does not fit"):
+        with pytest.raises(OverflowError, match=r"(400|-1) does not fit uint8"):
             jitted(np.zeros(1, np.uint8))
 
 
@@ -718,8 +718,7 @@ def test_an_int_is_not_rounded_where_it_meets_a_float():
         limit = 2**53 + 1 if x[0] > 0 else 0.5
         return limit - 2**53
 
-    with pytest.raises(sb.CompileError, match="on one path"):
-        excess(np.ones(1))
+    assert excess(np.ones(1)) == 1
 
 
 def test_a_plan_takes_the_branch_of_each_run():

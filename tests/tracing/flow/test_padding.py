@@ -133,7 +133,7 @@ def test_a_recorded_call(device):
     plan.run()
     assert out.item() == 36
     n[0] = -1
-    with pytest.raises(AssertionError, match="negative"):
+    with pytest.raises(sb.LaunchError, match=r"AssertionError.*negative.*its arrays"):
         plan.run()
         out.item()
 

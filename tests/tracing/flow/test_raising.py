@@ -1,5 +1,6 @@
 """What a function did before an exception that only some runs raise is done, and the message is whole."""
 
+import contextlib
 import traceback
 
 import numpy as np
@@ -109,6 +110,123 @@ def many_numbers_in_the_message(model, x):
         raise ValueError(f"{x[0]} {x[1]} {x[2]} {x[3]} {x[4]} {x[5]} {int(x[6])}")
 
 
+def counted(model, value):
+    model.steps += 1
+    return doubled(value)
+
+
+@case
+def a_helper_within_finally(model, x):
+    try:
+        counted(model, x[5])
+        counted(model, x[4] * 2)
+    finally:
+        model.steps += 100
+        print("done", model.steps)
+
+
+class Noting:
+    def __init__(self, model, swallows=False):
+        self.model, self.swallows = model, swallows
+
+    def __enter__(self):
+        self.model.steps += 10
+
+    def __exit__(self, kind, error, _):
+        print("left", kind is None, error)
+        return self.swallows
+
+
+@case
+def a_helper_within_with(model, x):
+    with Noting(model), np.errstate(all="ignore"):
+        for value in x:
+            model.history.append(float(counted(model, value)))
+
+
+@case
+def a_manager_that_swallows(model, x):
+    with Noting(model, swallows=True):
+        counted(model, x[5])
+        model.steps += 100
+    with contextlib.suppress(ValueError, AssertionError):
+        counted(model, x[11] * 2)
+    return model.steps
+
+
+@case
+def two_exceptions_through_one_finally(model, x):
+    try:
+        if x[0] > 4:
+            raise KeyError("large")
+        model.steps += 1
+        if x[0] < 0:
+            raise ValueError(f"{x[0]} is negative")
+    finally:
+        model.steps += 10
+
+
+@case
+def a_caller_that_catches(model, x):
+    for value in x:
+        try:
+            model.history.append(float(counted(model, value)))
+        except (ValueError, AssertionError) as error:
+            print("skipped:", error)
+
+
+@case
+def a_caller_that_raises_another(model, x):
+    try:
+        counted(model, x[5])
+    except Exception as error:
+        raise RuntimeError(f"failed: {error}") from error
+
+
+@case
+def a_caller_that_catches_one_class(model, x):
+    try:
+        counted(model, x[5])
+    except ValueError:
+        model.steps += 10
+    else:
+        model.steps += 100
+
+
+@case
+def the_rest_adds_an_attribute_and_changes_a_type(model, x):
+    model.last = None
+    counted(model, x[5])
+    model.last = x[:2].tolist()
+    model.extra = float(x[0])
+
+
+@case
+def a_generator_in_a_sum(model, x):
+    model.steps += 1
+    return sum(counted(model, value) for value in x)
+
+
+@case
+def stores_into_an_argument(model, x):
+    x[0] = 1
+    doubled(x[5])
+    x[0] = 2
+    x[1:] += 1
+
+
+@case
+def stores_only_afterwards(model, x):
+    doubled(x[5])
+    x += 1
+
+
+@case
+def stores_of_earlier_turns(model, x):
+    for i in range(36):
+        x[i] = doubled(x[i])
+
+
 def outcome(function, model, x, capsys):
     try:
         result = function(model, x)
@@ -117,7 +235,7 @@ def outcome(function, model, x, capsys):
         frames = traceback.extract_tb(error.__traceback__)[1:]
         result = type(error), str(error), [each.lineno for each in frames if each.filename == __file__]
     arrays = [sb.asarray(each).numpy().tolist() for each in (model.u, x)]
-    return result, capsys.readouterr().out, model.steps, list(model.history), arrays
+    return result, capsys.readouterr().out, {**vars(model), "u": 0, "history": list(model.history)}, arrays
 
 
 @pytest.mark.parametrize("place", [np.array, lambda x: sb.asarray(x.copy())], ids=["numpy", "device"])
@@ -132,12 +250,29 @@ def test_a_loop_that_raises_and_prints_is_kept():
     assert "unrolled" not in sb.jit(prints_of_earlier_turns).explain(Model(), VALUES).text
 
 
-def test_a_call_from_a_builtin_still_raises():
-    @sb.jit
-    def mapped(x):
-        print("before")
-        return list(map(doubled, (x[5], x[0])))
+def from_a_callback(x):
+    print("before")
+    return list(map(doubled, (x[5], x[0])))
 
-    assert mapped(VALUES / 2) == [9, 3]
+
+def from_a_generator(x):
+    def doubles():
+        yield doubled(x[5])
+        yield doubled(x[0])
+
+    print("before")
+    return [each for each in doubles()]  # noqa: C416
+
+
+@pytest.mark.parametrize("function", [from_a_callback, from_a_generator])
+def test_what_cannot_be_done_is_named(function):
+    jitted = sb.jit(function)
+    assert jitted(VALUES / 2) == [9, 3]
+    with pytest.raises(sb.LaunchError, match="did not make its assignments and prints") as caught:
+        jitted(VALUES)
+    assert "raise ValueError" in str(caught.value) and str(caught.value.__cause__) == "9.0 is too large"
+
+
+def test_with_nothing_to_lose_a_callback_raises_its_own_exception():
     with pytest.raises(ValueError, match=r"^9\.0 is too large$"):
-        mapped(VALUES)
+        sb.jit(lambda x: list(map(doubled, (x[5], x[0]))))(VALUES)

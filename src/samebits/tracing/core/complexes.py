@@ -8,7 +8,8 @@ So but for matrix products, a tape only joins, splits and moves complex values.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,17 @@ def without_order() -> Exception:
 
 class ComplexBuilder(Builder):
     called: object = None  # the function that the user called, while its rule runs
+    _assumed: Node | None = None
+
+    @contextmanager
+    def assuming(self, flag: Node) -> Iterator[None]:
+        """For work whose result is used only if the flag holds, and which must not fault otherwise."""
+        outer = self._assumed
+        self._assumed = self.op("and", outer, flag) if outer else flag
+        try:
+            yield
+        finally:
+            self._assumed = outer
 
     def parts(self, z: Node) -> tuple[Node, Node]:
         """A real number's second is zero."""
@@ -92,6 +104,8 @@ class ComplexBuilder(Builder):
         return self.cast(self.parts(x)[0], type_)
 
     def check(self, value: Node, ok: Node, complaint: Any, *details: Node) -> Node:
+        if self._assumed and not isinstance(complaint, int) and not (isinstance(ok, Constant) and ok.bits):
+            ok = self.op("or", ok, self.op("not", self._assumed))
         if not value.type.is_complex:
             return super().check(value, ok, complaint, *details)
         real, imaginary = self.parts(value)

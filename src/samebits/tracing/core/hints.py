@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from types import CodeType
+from typing import NamedTuple
 
 from samebits.errors import Error
 from samebits.introspection.keys import constant_key
@@ -25,6 +27,12 @@ class NumberHistory:
     needed: set[str] = field(default_factory=set)  # by Python, or for a shape
 
 
+class Raising(NamedTuple):
+    """A culprit: the exceptions of this function cannot leave it as paths. With None, they must."""
+
+    code: CodeType | None
+
+
 @dataclass
 class Hints:
     """For the traces of one call. `is_bold` says that a cautious trace would differ from the last."""
@@ -35,6 +43,7 @@ class Hints:
     is_cautious: bool = False
     is_bold: bool = False
     raises_by_paths: bool = False  # see `flow/raising.py`
+    faulting: frozenset[CodeType] = frozenset()  # the functions whose exceptions are faults even so
     read: dict[str, object] = field(default_factory=dict)
 
     def is_run_time(self, label: str, value: object) -> bool:
@@ -57,6 +66,8 @@ class Hints:
     def learn(self, error: Error) -> bool:
         """Whether another trace could get past this error."""
         culprits = getattr(error, "culprits", ())
+        if any(type(each) is Raising for each in culprits):
+            return self.learn_of_raising(error)
         labels = {each for each in culprits if isinstance(each, str)}
         loops = [each for each in culprits if each not in labels and each not in self.unrolled]
         if self.numbers and not labels <= self.numbers.needed:
@@ -68,6 +79,13 @@ class Hints:
         else:
             return False
         return True
+
+    def learn_of_raising(self, error: Error) -> bool:
+        before = self.raises_by_paths, self.faulting
+        codes = {each.code for each in getattr(error, "culprits", ()) if type(each) is Raising}
+        self.raises_by_paths |= None in codes
+        self.faulting |= {code for code in codes if code}
+        return (self.raises_by_paths, self.faulting) != before
 
     def remember(self) -> None:
         """A trace has succeeded."""

@@ -28,6 +28,7 @@ from samebits.tracing.core.refusals import Raised, UnknownValueError, refusal, t
 
 if TYPE_CHECKING:
     from samebits.tracing.core.storage import Storage
+    from samebits.tracing.core.unions import Union
     from samebits.tracing.python.state.heap import Heap
     from samebits.tracing.python.state.values import Deferred
 
@@ -108,8 +109,7 @@ class Trace:
         self.handled: Raised | None = None  # the exception whose `except` block is running
         self.caught: dict[int, Raised] = {}  # by the id of the exception
         self.escaping: Any = None  # what the frame that has just ended may have raised
-        self.faults_lose = False  # whether an exception that became a fault loses effects or values
-        self.faults_in_loops = False  # whether one may come after the effects of an earlier turn
+        self.faults: list[Any] = []  # what each exception that became a fault would lose
         self.generators: list[Any] = []
         self.locks: set[Any] = set()
         self.cached: dict[Any, Any] = {}  # what helpers under `functools.cache` gave
@@ -124,7 +124,7 @@ class Trace:
         self.listed: set[Node] = set()  # the constants that Python had as lists
         self.made_once: dict[Hashable, Any] = {}  # for all passes over a loop's body, so that it settles
         self.choices: dict[int, Any] = {}  # the strings and members of enums among which a run chooses
-        self.python_flags: dict[Storage, Node] = {}  # see `flow/numbers.py`
+        self.unions: dict[Storage, Union] = {}  # the numbers whose type depends on the path
         self.operations = 0
         self._derived: dict[Node, Origin] = {}
         self._spans: dict[tuple[int, int], Span] = {}

@@ -45,6 +45,7 @@ from samebits.tracing.python.models import (
     numpy_objects,
     stacking,
     text,
+    unions,
 )
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
 from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
@@ -63,6 +64,7 @@ _OF_NUMPY = frozenset(
     """can_cast dtype finfo iinfo isdtype issubdtype min_scalar_type
     normalize_axis_index normalize_axis_tuple promote_types""".split()
 )
+_PROMOTING = {np.where: 1, np.clip: 0}  # as ufuncs do, from this argument on
 _DATA = int, float, complex, bytes, range, slice, np.dtype, np.generic, type(None)
 _INEXACT_ON_COMPLEX = "mul", "rmul", "truediv", "rtruediv", "abs"
 _DATES = datetime.date, datetime.datetime, datetime.timedelta
@@ -114,6 +116,14 @@ def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if registry.find(key):
         if labelled.is_among(args, keywords):
             return labelled.numpy_call(function, *args, **keywords)
+        if (
+            function in _PROMOTING
+            and len(args) == 3
+            and unions.are_among(args[(first := _PROMOTING[function]) :])
+        ):
+            args = (*args[:first], *(unions.promoted(args[first:]) or args[first:]))
+            if unions.are_among(args) and not keywords and unions.are_operands(args):
+                return unions.over_cases(functools.partial(_of_library, function), *args)
         return _by_rule(functools.partial(registry.call, key), *args, **keywords)
     is_method = bool(args) and is_of_compiled_library(type(args[0])) and "." in function.__qualname__
     raise _refused(function, args[0] if is_method else None)
@@ -236,6 +246,10 @@ def _plain_number(number: Any) -> Any:
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
     if labelled.takes(ufunc.__name__, (*args, *keywords.values())):
         return labelled.operate(ufunc, *args, **keywords)
+    if unions.are_among(args) and len(args) == ufunc.nin and keywords.keys() <= {"out", "where"}:
+        args = (*(unions.promoted(args) or args),)
+        if unions.are_among(args) and not keywords and unions.are_operands(args):
+            return unions.over_cases(functools.partial(_ufunc, ufunc), *args)
     return _by_rule(functools.partial(call_ufunc, ufunc, "__call__"), *args, **keywords)
 
 
@@ -285,6 +299,8 @@ def _construct(kind: Any, /, *args: Any, **keywords: Any) -> Any:
     if issubclass(kind, np.generic):
         if not holds_traced(args) and not any(isinstance(arg, list | tuple) for arg in args):
             return natives.pure(kind, *args, **keywords)
+        if unions.are_among(args):
+            return unions.over_cases(functools.partial(_construct, kind), *args)
         current().step()
         return natives.ours(creation.scalar_of, kind, *args)
     if is_of_compiled_library(kind) or (

@@ -24,6 +24,7 @@ from samebits.tracing.python.flow.paths import Path, Paths
 from samebits.tracing.python.flow.raising import Escaping, Unreachable
 from samebits.tracing.python.models import iteration
 from samebits.tracing.python.models.calls import call
+from samebits.tracing.python.state import exceptions
 
 
 class Controlled:
@@ -75,7 +76,7 @@ class Controlled:
         return bool(self._activations)
 
     def has_handler(self) -> bool:
-        return self.graph.instructions[self.position - 1].handler is not None
+        return self.graph.cleans_up(self.position - 1)
 
     def may_catch(self) -> bool:
         managers = (getattr(each, "__self__", each) for each in self.stack if type(each) is MethodType)
@@ -97,7 +98,7 @@ class Controlled:
                 if not (ends := paths.follow(self, parted, self.graph.end)):
                     raise Raised(Unreachable())
                 if escaped := ends.pop(self.graph.escape, None):
-                    self._trace.escaping = Escaping(escaped.flag, escaped.stack[-1])
+                    self._trace.escaping = Escaping(escaped.flag, escaped.stack[-1], self.f_code)
                     if not ends:
                         self._trace.handled = handled
                         return None
@@ -156,7 +157,7 @@ class Controlled:
         is_conditional = self._trace.scope is not self._scope or type(raised.error) is Unreachable
         escapes = is_conditional and raising.is_users(raised) and raising.may_escape()
         if escapes and handler is None:
-            self.stack, self.position = [raising.maker_of(raised)], self.graph.escape
+            self.stack, self.position = [raising.as_pending(raised)], self.graph.escape
             self._trace.handled = None
             return
         if handler is None or (is_conditional and not escapes and not self.may_catch()):  # a fault ends all
@@ -166,7 +167,7 @@ class Controlled:
             raise raised.reworded or refusal(why, "test for that before the body, or mend its cause")
         self._trace.caught[id(raised.error)] = raised
         del self.stack[handler.depth :]
-        self.stack += [NULL] * handler.pads + [raised.error]
+        self.stack += [NULL] * handler.pads + [exceptions.seen(raised.error)]
         self.position = handler.target
 
     def _pass_on(self, escaping: Escaping, instruction: Instruction) -> Paths:
@@ -174,12 +175,16 @@ class Controlled:
         if instruction.target is not None or instruction.name in ("send", "yield"):
             raise raising.overtaken()
         escaping.take()
-        path, frames = self._path(), [(self.f_code, self.f_lineno)]
-        escaped = path._replace(stack=[None, raising.passing(frames, escaping.maker)])
-        goes_on = escaping.flag is not True and self._trace.b.op("not", escaping.flag)
-        return paths.fork(
-            self, goes_on, {self.position: path}, {self.graph.escape: escaped}, self.position - 1, self._limit
-        )
+        path, error = self._path(), raising.passing([(self.f_code, self.f_lineno)], escaping.error)
+        if handler := instruction.handler:
+            target, stack = handler.target, [*path.stack[: 1 + handler.depth], *[NULL] * handler.pads, error]
+        else:
+            target, stack = self.graph.escape, [None, error]
+        sides: list[Paths] = [{self.position: path}, {target: path._replace(stack=stack)}]
+        condition: Any = escaping.flag is not True and self._trace.b.op("not", escaping.flag)
+        if self.graph.ranks[target] < self.graph.ranks[self.position]:
+            sides, condition = sides[::-1], escaping.flag
+        return paths.fork(self, condition, sides[0], sides[1], self.position - 1, self._limit)
 
     # Branches
 

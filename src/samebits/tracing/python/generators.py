@@ -10,6 +10,7 @@ from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import current
 from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.models.calls import call, model
+from samebits.tracing.python.state import exceptions
 
 
 class Generator:
@@ -79,7 +80,7 @@ class Generator:
 
     def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
         error = (call(kind) if isinstance(kind, type) else kind) if error is None else error
-        return self.resume(current().caught.get(id(error)) or Raised(error))
+        return self.resume(exceptions.raised(error))
 
     def close(self) -> None:
         try:

@@ -20,6 +20,7 @@ from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.generators import Generator
 from samebits.tracing.python.models import assertions, attributes, iteration, text
 from samebits.tracing.python.models.calls import call, model, model_each
+from samebits.tracing.python.state import exceptions
 from samebits.tracing.python.state.values import Unjoinable
 
 _CONTENTS = CellType.cell_contents
@@ -351,25 +352,25 @@ class Frame(Controlled):
         ]
         if not given:
             raise self._trace.handled or Raised(RuntimeError("No active exception to reraise"))
-        if not isinstance(given[0], BaseException):
+        if not isinstance(exceptions.real(given[0]), BaseException):
             raise Raised(TypeError("exceptions must derive from BaseException"))
         if given[1:]:
-            given[0].__cause__ = given[1]
-        raise self._trace.caught.get(id(given[0])) or Raised(given[0])
+            given[0].__cause__ = exceptions.real(given[1])
+        raise exceptions.raised(given[0])
 
     def _reraise(self, instruction: Instruction) -> NoReturn:
-        raise self._trace.caught[id(self.stack.pop())]
+        raise exceptions.raised(self.stack.pop())
 
     def _enter_handler(self, instruction: Instruction) -> None:
         self.stack.insert(-1, self._trace.handled)
-        self._trace.handled = self._trace.caught[id(self.stack[-1])]
+        self._trace.handled = exceptions.raised(self.stack[-1])
 
     def _leave_handler(self, instruction: Instruction) -> None:
         self._trace.handled = self.stack.pop()
 
     def _exit_with(self, instruction: Instruction) -> None:
         error = self.stack[-1]
-        self.stack.append(call(self.stack[-instruction.argument], type(error), error, None))
+        self.stack.append(call(self.stack[-instruction.argument], exceptions.class_of(error), error, None))
 
 
 @model(builtins.__build_class__)

@@ -120,6 +120,13 @@ class Graph:
                 return True
         return False
 
+    def cleans_up(self, position: int) -> bool:
+        """Whether it lies in a `try` or a `with`, and not merely under a handler of Python's own."""
+        while handler := self.instructions[position].handler:
+            if self.instructions[position := handler.target].name == "enter_handler":
+                return True
+        return False
+
     def _is_except(self, position: int) -> bool:
         if self.instructions[position].name == "pop":
             return True

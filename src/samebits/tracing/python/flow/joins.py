@@ -13,6 +13,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import compress
 from math import prod
 from typing import Any
 
@@ -24,6 +25,7 @@ from samebits.tape.ir.broadcasting import may_stretch
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.primitive import Form
+from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.storage import Link
@@ -31,15 +33,7 @@ from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.flow import aliasing, lists, logs, parts
 from samebits.tracing.python.flow.arms import Arm
-from samebits.tracing.python.flow.numbers import (
-    converted,
-    flagged,
-    is_narrow,
-    is_number,
-    joint_type,
-    mismatch,
-    python_flag,
-)
+from samebits.tracing.python.flow.numbers import is_number, joint_types, mismatch
 from samebits.tracing.python.state.values import (
     ANY,
     Contents,
@@ -78,7 +72,7 @@ class Join:
         self.arms = arms
         self.slots: list[Slot] = []
         self.outline: list[Any] = []
-        self.widened: list[tuple[Slot, list[Any]]] = []  # where a Python number took another type
+        self.settling: list[Slot] = []  # the flags of numbers that have one type on each path
         self.mixes_types = False  # in a list
         self.replaced: set[int] = set()  # the ids of the objects from before a loop that its state copies
         self.spent = current().heap.spent  # as the scope around the arms knows them
@@ -119,7 +113,7 @@ class Join:
 
     def value(self, label: str, values: Sequence[Any], *, is_forced: bool = False) -> Build:
         """A number `is_forced` into a slot even if the paths agree. Nothing is kept of a join that fails."""
-        kept: list[list[Any]] = [self.slots, self.outline, self.widened, self._arrays, self._lengths]
+        kept: list[list[Any]] = [self.slots, self.outline, self.settling, self._arrays, self._lengths]
         lengths, builds = list(map(len, kept)), len(self._builds)
         try:
             return self._number(label, values) if is_forced else self._value(label, values)
@@ -259,17 +253,48 @@ class Join:
 
     def _number(self, label: str, values: Sequence[Any]) -> Build:
         given = [value for value in values if value is not ANY]
-        type_, kind = joint_type(label, given)
-        sources = [None if each is ANY else functools.partial(converted, each, type_) for each in values]
-        slot = self.slot(label, Form(type_, ()), sources)
-        slot.is_python_number = kind is WEAK
-        self.outline.append(kind)
-        if any((each.type, each.kind) != (type_, kind) for each in map(lift, given)):
-            self.widened.append((slot, list(values)))
-        if not is_narrow(type_) or not any(map(python_flag, given)):
-            return lambda: Tracer(slot.node, kind)
-        flag = self.flag(label, [None if each is ANY else python_flag(each) for each in values])
-        return lambda: flagged(Tracer(slot.node, kind), flag())
+        *others, principal = types = joint_types(label, given)
+        own = functools.partial(unions.converted, type_=principal.type, convert=unions.cast)
+        sources = [None if each is ANY else functools.partial(own, each) for each in values]
+        slot = self.slot(label, Form(principal.type, ()), sources)
+        slot.is_python_number = principal.kind is WEAK
+        self.outline.append(types)
+        cases = {type_: self._case(label, values, type_, slot) for type_ in others}
+        return lambda: unions.united(
+            label, slot.node, principal, {type_: case() for type_, case in cases.items()}
+        )
+
+    def _case(
+        self, label: str, values: Sequence[Any], type_: unions.NumberType, principal: Slot
+    ) -> Callable[[], unions.Case]:
+        """Its value needs no slot if the principal one holds it, or if it is the same wherever it occurs."""
+        b, no = builder(), builder().constant(False, BOOL)
+        having = [each is not ANY and type_ in unions.types_of(each) for each in values]
+
+        def part(value: Any, at: int) -> Node:
+            return unions.cases_of(value)[type_][at]
+
+        flags = [
+            None if each is ANY else functools.partial(part, each, 0) if has else _giving(no)
+            for each, has in zip(values, having, strict=True)
+        ]
+        flag = self.slot(label, Form(BOOL, ()), flags)
+        if not any(map(unions.union_of, values)):
+            self.settling.append(flag)
+        if type_.type is principal.form.type:
+            return lambda: unions.Case(flag.node, principal.node)
+        first, *others = (_node_of(each, type_) for each in compress(values, having))
+        if all(each is first for each in others) and self.is_in_view(first):
+            self.outline.append(first)
+            return lambda: unions.Case(flag.node, first)
+        unused = _giving(b.constant(0, type_.type)) if None in self.arms else None
+        sources = [
+            functools.partial(part, each, 1) if has else None if each is ANY else unused
+            for each, has in zip(values, having, strict=True)
+        ]
+        slot = self.slot(label, Form(type_.type, ()), sources)
+        slot.is_python_number = type_.kind is WEAK
+        return lambda: unions.Case(flag.node, slot.node)
 
     # Arrays
 
@@ -394,6 +419,14 @@ class Join:
         guess = max(min(2 * (earlier or least), 2 * rows), min(_FIRST_ROOM, rows), least)
         self._rooms[key] = builder().capacity(guess)
         return integer_of(self._rooms[key])
+
+
+def _node_of(number: Any, type_: unions.NumberType) -> Node:
+    """Of one of its cases. Its path need not be the present one."""
+    union = unions.union_of(number)
+    if union and type_ in union.others:
+        return union.others[type_].node
+    return lift(number).storage.node
 
 
 def _within(length: int, room: int) -> Node:

@@ -19,7 +19,7 @@ from samebits.tape.ir.symbolic import Symbolic, at_most, bounds
 from samebits.tracing.core.refusals import MismatchError
 from samebits.tracing.core.state import MOST_TURNS, Location, Origin, builder, current
 from samebits.tracing.core.storage import Storage
-from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer, lift
+from samebits.tracing.core.tracer import ARRAY, Tracer
 from samebits.tracing.python.flow import logs
 from samebits.tracing.python.flow import paths as following
 from samebits.tracing.python.flow.arms import Arm
@@ -37,7 +37,6 @@ _MOST_FOLDED_TURNS = 4096  # of a loop on constants alone, which Python works ou
 _MOST_RESHAPING_TURNS = 24  # that are unrolled so that each has arrays of fixed shapes
 _MOST_LISTED_TURNS = 32
 _MOST_GROWING_TURNS = 256  # that are unrolled so that an int may outgrow 64 bits
-_EXACT_WITH_ANY_TYPE = frozenset("add sub mul min max lt le eq ne select".split())
 
 
 _ENDLESS = nodes.Complaint(LaunchError, "this loop has taken 2**63 turns", "give it an end")
@@ -288,29 +287,14 @@ class KeptLoop:
         return after
 
     def _peel_if_first_turn_differs(self, join: Join, body: Arm) -> None:
-        """A Python number that the state widens may have met other types in the first turn than it will."""
-        for slot, values in join.widened:
-            first, given = values[0], body.tape.inputs[1 + join.slots.index(slot)]
-            if type(first) is Tracer and first.type is given.type and first.kind is not WEAK:
-                continue
-            if type(first) is given.type.dtype.type:
-                continue
-            inner = list(nodes.walk(Tape((), body.tape.nodes, ())))
-            if given.type.is_complex and not lift(first).type.is_complex:
-                differs = True
-            elif given.type.part.bits == 64:
-                differs = given.type.part.is_float and any(
-                    node.type.is_float and node.type.bits < 64 for node in inner
-                )
-            else:
-                is_exact = type(first) is not Tracer and given.type.dtype.type(first).item() == first
-                differs = not is_exact or not all(
-                    _is_exact(node, given) for node in inner if given in node.operands
-                )
-            if differs:
-                raise MismatchError(
-                    slot.label, "is a Python number in this loop's first turn, and NumPy's later"
-                )
+        """If a number has one type in the first turn and another later, no turn should have to ask which."""
+        flags = {body.tape.inputs[1 + join.slots.index(slot)] for slot in join.settling}
+        if not flags:
+            return
+        with body.entered():
+            outputs: list[Any] = join.nodes_of(1)
+        if flags & nodes.users_of(nodes.without_dead_nodes((), body.tape.nodes, outputs)).keys():
+            raise NotYetError(1, "a number has another type in its first turn")
 
     def _unroll_if_python_does_better(self, tape: Tape, first: Sequence[Node], slots: Sequence[Slot]) -> None:
         count = self._count
@@ -353,14 +337,6 @@ def _shared_places(carried: int, initial: Sequence[Node | None], outputs: Sequen
         )
         places.append(next(alike, at))
     return places
-
-
-def _is_exact(user: Node, given: Node) -> bool:
-    if isinstance(user, nodes.Compound):
-        return True
-    others = [each for each in user.operands if each is not given and each.type is given.type]
-    is_typed = not any(isinstance(each, Constant) or getattr(each, "op", "") == "cast" for each in others)
-    return getattr(user, "op", "") in _EXACT_WITH_ANY_TYPE and bool(others) and is_typed
 
 
 def _may_grow(output: Node) -> bool:

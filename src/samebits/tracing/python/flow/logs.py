@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.ir.types import Type
 from samebits.source import caller_span
 from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.symbolic import Symbolic
@@ -130,6 +131,12 @@ class Log:
         type_ = element_type(np.result_type(*(each.dtype for each in stacks.values())))
         merged = self._in_order({tag: builder().cast(each.node, type_) for tag, each in stacks.items()})
         return [*stacked, Tracer(merged)]
+
+    def types(self) -> list[tuple[Type, Node]]:
+        """Those that its numbers may have, each with whether any has it."""
+        given = [self.table, *(table for tag, table in self._used().items() if tag)]
+        columns = (zip(table.pattern.leaves, table.rows(), strict=True) for table in given if table)
+        return [each for pairs in columns for leaf, column in pairs for each in leaf.present(column)]
 
     def replace(self, contents: Contents) -> None:
         heap = current().heap

@@ -1,39 +1,28 @@
-"""The one type for the numbers that several paths, or the items of a list, bring to one place.
-
-A Python int that meets a narrow NumPy integer takes that type, with a flag that tells when it is Python's.
-There its arithmetic must not wrap.
-"""
+"""The types of the numbers that several paths, or the items of a list, bring to one place."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from samebits.errors import LaunchError
 from samebits.introspection.guards import MISSING
 from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
-from samebits.tracing.core.refusals import LaunchOverflowError, MismatchError
-from samebits.tracing.core.state import builder, current, element_type
-from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, ValueKind, lift, node_as
+from samebits.tracing.core import unions
+from samebits.tracing.core.refusals import MismatchError
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.core.unions import NumberType
 from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.state.values import type_of
 
-_ROUNDED = nodes.Complaint(
-    LaunchOverflowError, "the integer {value} shares a variable with floats", "keep the variable an integer"
-)
-_WRAPPED = nodes.Complaint(
-    LaunchOverflowError,
-    "this Python int is {value}, which does not fit the NumPy type that it has on another path",
-    "convert it with `int()` on that path",
-)
 
-
-def joint_type(label: str, given: Sequence[Any]) -> tuple[Type, ValueKind]:
-    """A Python number takes the type of NumPy's. Those must agree."""
+def joint_types(label: str, given: Sequence[Any]) -> tuple[NumberType, ...]:
+    """Those of a union of these numbers. Python's may meet NumPy's, but those must agree."""
     if any(type(value) is int and not I64.lowest <= value <= I64.highest for value in given):
         raise MismatchError(label, "is an int that does not fit 64 bits on one path")
     tracers = list(map(lift, given))
@@ -44,10 +33,7 @@ def joint_type(label: str, given: Sequence[Any]) -> tuple[Type, ValueKind]:
         raise mismatch(label, given)
     if type_.is_integer and any(type(each) is int and each != type_.wrap(each) for each in given):
         raise mismatch(label, given)
-    if type_ is F64 and any(type(each) is int and float(each) != each for each in given):
-        raise mismatch(label, given)
-    kind = SCALAR if typed == {type_} else WEAK  # an integer that meets Python's `inf` is Python's float
-    return type_, kind
+    return unions.joint_types(list(map(unions.types_of, given)))
 
 
 def is_number(value: Any) -> bool:
@@ -58,42 +44,20 @@ def is_number(value: Any) -> bool:
     )
 
 
-def converted(value: Any, type_: Type) -> Node:
-    b, node = builder(), node_as(value, type_)
-    if type_ is F64 and type(value) is Tracer and value.type is I64:
-        b.check(value.node, b.op("eq", b.cast(node, I64), value.node), _ROUNDED)
-    return node
+def require_attained(type_: Type, present: Sequence[tuple[Type, Node]]) -> None:
+    """A list has items of each of these types if its flag holds, and becomes an array of their promotion.
 
-
-def is_narrow(type_: Type) -> bool:
-    return type_.is_integer and type_.bits < I64.bits
-
-
-def python_flag(value: Any) -> Node | bool:
-    """Whether a number is Python's own."""
-    if type(value) is Tracer:
-        return value.kind is WEAK or current().python_flags.get(value.storage, False)
-    return type(value) in (bool, int)
-
-
-def flagged(number: Tracer, flag: Node) -> Tracer:
-    current().python_flags[number.storage] = flag
-    return number
-
-
-def as_python_would(function: Callable[..., Any], operands: Sequence[Any], result: Any) -> Any:
-    """The result of an operator, which faults if it has wrapped where all operands are Python's."""
-    if (
-        type(result) is not Tracer
-        or not is_narrow(result.type)
-        or not all(flags := [*map(python_flag, operands)])
-    ):
-        return result
-    b = builder()
-    flag = functools.reduce(functools.partial(b.op, "and"), flags, b.constant(True, BOOL))
-    exact = function(*(Tracer(node_as(each, I64), SCALAR) for each in operands)).node
-    b.check(exact, b.op("or", b.op("not", flag), b.op("eq", exact, b.cast(result.node, I64))), _WRAPPED)
-    return flagged(result, flag)
+    A run in which they promote to narrower floats is a fault.
+    """
+    narrow = {own for own, _ in present if own.part.is_float and own.part.bits < type_.part.bits}
+    if not narrow:
+        return
+    b, name = builder(), max(narrow, key=lambda each: each.bits).dtype
+    widening = (flag for own, flag in present if np.result_type(own.dtype, name) == type_.dtype)
+    ok = b.op("or", unions.any_of(widening), b.op("not", unions.any_of(f for t, f in present if t in narrow)))
+    why = f"this list makes an array of {name} in this run, and one of {type_.dtype} on another path"
+    fix = f"give its items one type, with `np.{name}(...)` or `float(...)`, or pass `dtype=` to np.array"
+    b.check(ok, ok, nodes.Complaint(LaunchError, why, fix))
 
 
 def mismatch(label: str, given: Sequence[Any]) -> MismatchError:

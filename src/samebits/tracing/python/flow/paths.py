@@ -11,10 +11,12 @@ with flags of which exactly one is true. The earliest goes on, under its flag, u
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from samebits.introspection.guards import MISSING
 from samebits.source import INTERPRETED, Span
 from samebits.tape.ir.nodes import Constant, Node
 from samebits.tracing.core.refusals import MismatchError, Raised
@@ -25,6 +27,7 @@ from samebits.tracing.python.flow import raising
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.graph import Graph, PythonLoop
 from samebits.tracing.python.flow.joins import Build, Join, Slot
+from samebits.tracing.python.state import exceptions
 from samebits.tracing.python.state.values import ANY, Unjoinable, type_of
 
 
@@ -126,14 +129,7 @@ def _merged(frame: Followed, condition: Node, arms: Sequence[Arm], outcomes: Seq
         changed = dict.fromkeys(
             each for arm, paths in zip(arms, outcomes, strict=True) if paths for each in arm.after
         )
-        writes = {
-            location: join_location(
-                join,
-                location,
-                [arm.value_in(location) if paths else ANY for arm, paths in zip(arms, outcomes, strict=True)],
-            )
-            for location in changed
-        }
+        writes = {location: _join_written(frame, join, location, arms, outcomes) for location in changed}
         builds = {
             position: join_paths(frame, join, position, [paths.get(position) for paths in outcomes])
             for position in {**outcomes[0], **outcomes[1]}
@@ -150,7 +146,7 @@ def _merged(frame: Followed, condition: Node, arms: Sequence[Arm], outcomes: Seq
         }
     except MismatchError as error:
         raise error.blaming(current().culprits_of(condition)) from None
-    if join.mixes_types or any(_is_rounded(value, slot) for slot, values in join.widened for value in values):
+    if join.mixes_types:
         trace.prefer_known(condition)
     _select(join, condition, arms)
     for location, build in writes.items():
@@ -162,9 +158,24 @@ def _merged(frame: Followed, condition: Node, arms: Sequence[Arm], outcomes: Seq
     return {position: blaming(path, condition) for position, path in paths.items()}
 
 
-def _is_rounded(value: Any, slot: Slot) -> bool:
-    """Whether it is a Python float that the slot's type does not hold."""
-    return type(value) is float and float(slot.form.type.dtype.type(value)) != value
+def _join_written(
+    frame: Followed, join: Join, location: Location, arms: Sequence[Arm], outcomes: Sequence[Paths]
+) -> Build:
+    """A path that only raises may keep its own value, as when the other goes on to add an attribute."""
+    escape = frame.graph.escape
+    values = [arm.value_in(location) if paths else ANY for arm, paths in zip(arms, outcomes, strict=True)]
+    side = next((side for side, paths in enumerate(outcomes) if paths.keys() == {escape}), None)
+    if side is None or isinstance(location, Storage):
+        return join_location(join, location, values)
+    try:
+        return join.value(location.label, values)
+    except MismatchError:
+        path = outcomes[side][escape]
+        if values[1 - side] is not MISSING and (
+            error := raising.restoring(path.stack[-1], location, values[side])
+        ):
+            outcomes[side][escape], values[side] = path._replace(stack=[None, error]), ANY
+        return join_location(join, location, values)
 
 
 def blaming(path: Path, condition: Node) -> Path:
@@ -214,9 +225,15 @@ def join_paths(
 def _join_operand(join: Join, values: list[Any], graph: Graph, position: int) -> Build:
     """The jitted function itself may give None on some paths alone."""
     given, is_result = [value for value in values if value is not ANY], position == graph.end
-    if position == graph.escape and any(value is not given[0] for value in given):
-        return join.after_the_run("the exception", values, object)
-    if isinstance(given[0], Iterator) and any(value is not given[0] for value in given):
+    are_same = all(value is given[0] for value in given)
+    if all(type(value) is Raised for value in given) and (len(given) == 1 or not are_same):  # being handled
+        errors = [value if value is ANY else exceptions.seen(value.error) for value in values]
+        if not are_same or exceptions.kinds_of(exceptions.seen(given[0].error)):
+            error = _join_exceptions(join, errors)
+            return lambda: exceptions.raised(error())
+    if not are_same and all(map(_is_raised, given)):
+        return _join_exceptions(join, values)
+    if isinstance(given[0], Iterator) and not are_same:
         current().heap.spend(given[0])  # of a loop that each path has left in another of its executions
         return functools.partial(_itself, given[0])
     may_be_none = any(value is None or type_of(value) is object for value in given)
@@ -228,6 +245,24 @@ def _join_operand(join: Join, values: list[Any], graph: Graph, position: int) ->
     ):
         return join.after_the_run("the result", values, object)
     return join.value("the result" if is_result else "this value", values)
+
+
+def _is_raised(value: Any) -> bool:
+    return bool(exceptions.kinds_of(value)) or (
+        isinstance(value, BaseException) and id(value) in current().caught
+    )
+
+
+def _join_exceptions(join: Join, values: list[Any]) -> Build:
+    """Those that are not alike in all but their numbers become one that a run chooses and makes."""
+    if not any(map(exceptions.kinds_of, values)):
+        with contextlib.suppress(MismatchError):
+            return join.value("the exception", values)
+    errors = join.each(lambda each: raising.as_pending(exceptions.raised(each)), values)
+    kinds = [kind for each in errors for kind in exceptions.kinds_of(each)]
+    makers, numbers = ([each if each is ANY else each.args[at] for each in errors] for at in (0, 1))
+    maker, number = join.after_the_run("the exception", makers, object), join.value("the exception", numbers)
+    return lambda: exceptions.pending(kinds, maker(), number())
 
 
 def join_variable(frame: Followed, join: Join, number: int, paths: Sequence[Path | None]) -> Build:

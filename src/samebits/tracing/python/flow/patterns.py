@@ -15,28 +15,111 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.introspection.keys import constant_key
-from samebits.ir.types import I64, Type
+from samebits.ir.types import BOOL, I64, U8, Type
 from samebits.tape.ir import symbolic
 from samebits.tape.ir.nodes import Complaint, Node
 from samebits.tape.ir.primitive import Form
+from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import MismatchError
-from samebits.tracing.core.state import builder, current
+from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.storage import Link
-from samebits.tracing.core.tracer import ARRAY, PYTHON_TYPES, WEAK, ArrayLike, Tracer, ValueKind, lift
+from samebits.tracing.core.tracer import (
+    ARRAY,
+    PYTHON_TYPES,
+    WEAK,
+    ArrayLike,
+    Tracer,
+    ValueKind,
+    lift,
+    node_as,
+)
+from samebits.tracing.core.unions import NumberType
 from samebits.tracing.python.flow import parts
-from samebits.tracing.python.flow.numbers import is_number, joint_type
+from samebits.tracing.python.flow.numbers import is_number, joint_types
 from samebits.tracing.python.state.effects import SideEffects
 from samebits.tracing.python.state.values import Deferred, is_plain, number_of_choice
 
+_LABEL = "an item of this list"
 _CHANGED = Complaint(LaunchError, "an array in this list has changed", "append a copy")
 
 
 class Leaf(NamedTuple):
-    """An array of run-time shape has its elements in a pool. Its *place* is a start, and then its shape."""
+    """An array of run-time shape has its elements in a pool. Its *place* is a start, and then its shape.
+
+    A number of several `types` is a pair: its value, and the position of its type among those.
+    """
 
     form: Form  # of the place, if it has one
     kind: ValueKind
     pooled: tuple[Type, tuple[int | None, ...]] | None = None  # with the extents that are fixed
+    types: tuple[NumberType, ...] = ()
+
+    @staticmethod
+    def of_types(types: tuple[NumberType, ...]) -> Leaf:
+        if len(types) == 1:
+            return Leaf(Form(types[0].type, ()), types[0].kind)
+        type_ = unions.holding(types)
+        return Leaf(Form(U8 if type_ is BOOL else type_, (2,)), types[-1].kind, None, types)
+
+    def sample(self) -> Tracer:
+        """A value of which this is the leaf."""
+        b = builder()
+        if not self.types:
+            return Tracer(b.filled(0, *self.form), self.kind)
+        return self.unpacked(b.cast(b.iota(2), self.form.type))
+
+    def packed(self, value: Any) -> Node:
+        """An item's part of a row."""
+        if not self.types:
+            return node_as(value, self.form.type)
+        type_ = self.form.type
+        return _paired(
+            unions.converted(value, type_, unions.exactly), unions.tag_of(value, self.types, type_)
+        )
+
+    def unpacked(self, node: Node) -> Tracer:
+        if not self.types:
+            return Tracer(node, self.kind)
+        return unions.from_data(_LABEL, self.types, *_halves(node))
+
+    def repacked(self, column: Node, old: Leaf) -> Node:
+        """A column of a leaf whose types are among this one's."""
+        if self == old:
+            return column
+        b, type_ = builder(), self.form.type
+        values, tags = _halves(column) if old.types else (column, b.constant(0, I64, column.shape))
+        numbers = enumerate(map(self.types.index, old.types or [NumberType(old.form.type, old.kind)]))
+        options = [
+            (b.op("eq", b.parts(tags)[0], at), b.constant(new, type_, tags.shape)) for at, new in numbers
+        ]
+        return _paired(unions.exactly(Tracer(values, old.kind), type_), unions.selected(options))
+
+    def stacked(self, column: Node) -> Node:
+        """In the promotion of its types."""
+        if not self.types:
+            return column
+        type_ = element_type(np.result_type(*(each.type.dtype for each in self.types)))
+        return builder().cast(_halves(column)[0], type_)
+
+    def present(self, column: Node) -> list[tuple[Type, Node]]:
+        """Each of its types, and whether any of these rows has it."""
+        b = builder()
+        if not self.types:
+            return [
+                (self.pooled[0] if self.pooled else column.type, b.op("lt", 0, b.integer(column.shape[0])))
+            ]
+        tags: Any = Tracer(_halves(column)[1])
+        return [(each.type, (tags == at).any().node) for at, each in enumerate(self.types)]
+
+
+def _paired(value: Node, tag: Node) -> Node:
+    b = builder()
+    return b.op("select", b.op("eq", b.iota(2), 0), *(b.reshape(x, (*x.shape, 1)) for x in (value, tag)))
+
+
+def _halves(pairs: Node) -> tuple[Node, Node]:
+    leading = [slice(None)] * (len(pairs.shape) - 1)
+    return builder().index(pairs, *leading, 0), builder().index(pairs, *leading, 1)
 
 
 class Split:
@@ -69,13 +152,18 @@ class Pattern:
 
     @staticmethod
     def of(item: Any) -> Pattern:
-        model = _mapped(_numbered(item), lambda value: Tracer(lift(value).node, lift(value).kind))
-        split = Split(model)
-        return Pattern(tuple(split.outline), tuple(map(leaf_of, split.values)), model)
+        leaves = []
+
+        def stand_in(value: Any) -> Tracer:
+            leaves.append(leaf_of(value))
+            return Tracer(lift(value).node, lift(value).kind)
+
+        model = _mapped(_numbered(item), stand_in)
+        return Pattern(tuple(Split(model).outline), tuple(leaves), model)
 
     def item(self, row: Sequence[Node]) -> Any:
         self.require_intact()
-        values = iter([Tracer(node, leaf.kind) for node, leaf in zip(row, self.leaves, strict=True)])
+        values = iter([leaf.unpacked(node) for node, leaf in zip(row, self.leaves, strict=True)])
         made = _mapped(self.model, lambda _: next(values), is_copy=True)
         for value in Split(made).copied().values:
             if type(value) is Tracer and value.kind is ARRAY:
@@ -86,7 +174,7 @@ class Pattern:
     def stacked(self, columns: Sequence[Node]) -> Tracer:
         """The rows as NumPy would make one array of them."""
         self.require_intact()
-        given = iter(columns)
+        given = map(Leaf.stacked, self.leaves, columns)
         if any(leaf.pooled for leaf in self.leaves):
             raise unlike()
 
@@ -106,7 +194,7 @@ class Pattern:
             effects, values = SideEffects(current().heap), Split(self.model).values
             finish = effects.finish(self.model)
             order = [next(at for at, value in enumerate(values) if value is each) for each in effects.tracers]
-            reader = functools.partial(_records, finish, order, [leaf.kind for leaf in self.leaves])
+            reader = functools.partial(_records, finish, order, self.leaves)
             made[self] = reader, tuple(effects.outer_objects)
         return Deferred(object, made[self][0], count, made[self][1], *columns)
 
@@ -123,7 +211,8 @@ def _numbered(item: Any) -> Any:
 
 
 def leaf_of(value: Any) -> Leaf:
-    value = lift(value)
+    if unions.union_of(value := lift(value)):
+        return Leaf.of_types(unions.types_of(value))
     if symbolic.is_static(value.shape):
         return Leaf(Form(value.type, value.shape), value.kind)
     fixed = tuple(None if type(extent) is symbolic.Symbolic else extent for extent in value.shape)
@@ -131,12 +220,12 @@ def leaf_of(value: Any) -> Leaf:
 
 
 def joint(patterns: Sequence[Pattern], items: Sequence[Any] = ()) -> tuple[Pattern, bool]:
-    """The pattern for all of these, and whether a Python number must take another type for that."""
-    first, b = patterns[0] if patterns else Pattern.of(items[0]), builder()
+    """The pattern for all of these, and whether that makes a union of numbers that had one type each."""
+    first = patterns[0] if patterns else Pattern.of(items[0])
     splits = list(map(Split, _samples(items)))
     if any(tuple(each.outline) != first.outline for each in (*patterns, *splits)):  # type: ignore[attr-defined]
         raise unlike()
-    rows = [[Tracer(b.filled(0, *form), kind) for form, kind, _ in each.leaves] for each in patterns]
+    rows = [[leaf.sample() for leaf in each.leaves] for each in patterns]
     if any(leaf.pooled for each in (first, *patterns) for leaf in each.leaves):
         if items or len(set(patterns)) > 1:
             raise unlike()
@@ -144,14 +233,17 @@ def joint(patterns: Sequence[Pattern], items: Sequence[Any] = ()) -> tuple[Patte
     leaves, is_mixed = [], False
     for values in map(_samples, zip(*rows, *(split.values for split in splits), strict=True)):
         if all(map(is_number, values)):
-            type_, kind = joint_type("an item of this list", values)
-            leaves.append(Leaf(Form(type_, ()), kind))
+            leaves.append(leaf := Leaf.of_types(joint_types(_LABEL, values)))
+            if leaf.form.type.part.is_float and any(
+                type(each) is int and float(each) != each for each in values
+            ):
+                raise unlike()
         else:
             leaves.append(leaf_of(values[0]))
         if set(map(leaf_of, values)) != {leaves[-1]}:
             if not all(map(is_number, values)):
                 raise unlike()
-            is_mixed = True
+            is_mixed |= not any(map(unions.union_of, values))
     return Pattern(first.outline, tuple(leaves), first.model), is_mixed
 
 
@@ -189,10 +281,21 @@ def _mapped(
     return value
 
 
+def _real_column(leaf: Leaf, column: Any) -> Any:
+    if leaf.types:
+        return [unions.restored(leaf.types, *pair) for pair in np.asarray(column)]
+    return (
+        column
+        if leaf.kind is ARRAY
+        else np.asarray(column).tolist()
+        if leaf.kind is WEAK
+        else np.asarray(column)
+    )
+
+
 def _records(
-    finish: Any, order: Sequence[int], kinds: Sequence[Any], count: int, objects: Any, *columns: Any
+    finish: Any, order: Sequence[int], leaves: Sequence[Leaf], count: int, objects: Any, *columns: Any
 ) -> Iterator[Any]:
     """Lazily, since making an item may print."""
-    hosted = [each if kind is ARRAY else np.asarray(each) for each, kind in zip(columns, kinds, strict=True)]
-    rows = [each.tolist() if kind is WEAK else each for each, kind in zip(hosted, kinds, strict=True)]
+    rows = list(map(_real_column, leaves, columns))
     return (finish([rows[at][k] for at in order], (), objects) for k in range(count))

@@ -24,7 +24,7 @@ from samebits.tracing.core.state import MOST_TURNS, builder, current
 from samebits.tracing.core.storage import Picked, Windowed
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift, python_int
 from samebits.tracing.python.flow import patterns
-from samebits.tracing.python.flow.numbers import converted, is_number
+from samebits.tracing.python.flow.numbers import is_number
 from samebits.tracing.python.flow.patterns import Leaf, Pattern, Split
 from samebits.tracing.python.state.values import Deferred
 
@@ -128,8 +128,8 @@ class Table:
                 pool.size, [b.reshape(node, (node.size,))]
             )
         columns = (
-            b.store(column, [integer_of(self._place(b.integer(position)))], converted(value, column.type))
-            for column, value in zip(self.columns, values, strict=True)
+            b.store(column, [integer_of(self._place(b.integer(position)))], leaf.packed(value))
+            for column, leaf, value in zip(self.columns, self.pattern.leaves, values, strict=True)
         )
         return replace(self, columns=tuple(columns), pools=pools)
 
@@ -170,13 +170,7 @@ class Table:
 
     def as_pattern(self, pattern: Pattern) -> Table:
         """`pattern` is a joint one."""
-        pairs = zip(self.columns, self.pattern.leaves, pattern.leaves, strict=True)
-        columns = (
-            builder().cast(column, new.form.type)
-            if isinstance(column, nodes.Constant)
-            else converted(Tracer(column, old.kind), new.form.type)
-            for column, old, new in pairs
-        )
+        columns = map(Leaf.repacked, pattern.leaves, self.columns, self.pattern.leaves)
         return self if pattern == self.pattern else replace(self, pattern=pattern, columns=tuple(columns))
 
 
@@ -196,12 +190,14 @@ def _column(leaf: Leaf, values: Sequence[Any]) -> Node:
     if len(traced) == len(values) or leaf.kind is ARRAY:
         column = b.filled(0, type_, (len(values), *shape))
     else:
-        column = trace.constant(
-            np.array([0 if type(each) is Tracer else each for each in values], type_.dtype)
-        )
+        rows = [0 if type(each) is Tracer else each for each in values]
+        if leaf.types:
+            tags = {each.python_type: at for at, each in enumerate(leaf.types)}
+            rows = [(row, tags.get(type(row), 0)) for row in rows]
+        column = trace.constant(np.array(rows, type_.dtype))
         trace.listed.add(column)
     for at in traced:
-        column = b.store(column, [at], converted(values[at], type_))
+        column = b.store(column, [at], leaf.packed(values[at]))
     return column
 
 
@@ -226,7 +222,7 @@ def joint(tables: Sequence[Table], items: Sequence[Any] = (), by: Sequence[int] 
 
 
 def require_data(numbers: Sequence[int]) -> None:
-    """A Python number may take another type only if no unrolling could tell where it lies."""
+    """Items may be of several types only if no unrolling could tell which is where."""
     trace = current()
     given: list[nodes.Node] = list(symbolic.nodes_in(numbers))
     if not trace.hints.is_cautious and all(map(trace.is_stand_in, given)):

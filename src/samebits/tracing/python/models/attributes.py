@@ -28,7 +28,7 @@ from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python import followed
-from samebits.tracing.python.models import labelled, libraries, natives, stacking
+from samebits.tracing.python.models import labelled, libraries, natives, stacking, unions
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
 
@@ -139,6 +139,10 @@ def _is_of_c(member: Any, name: str) -> bool:
 
 def _of_traced(owner: ArrayLike, name: str) -> Any:
     kind = type_of(owner)
+    if unions.are_among((owner,)):
+        if name != "__class__" and callable(getattr(kind, name, None)):
+            return current().heap.born(functools.partial(_method_of_union, owner, name))
+        return unions.over_cases(_load, owner, name)
     if name == "__class__":
         return kind
     if kind is int and name == "bit_length":
@@ -157,6 +161,13 @@ def _of_traced(owner: ArrayLike, name: str) -> Any:
     if not hasattr(type(owner), name) and not hasattr(owner, "__dict__"):
         raise unsupported(f"the attribute `{name}` of a traced `{kind.__name__}`")
     return natives.as_numpy(getattr, owner, name)
+
+
+def _method_of_union(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    return unions.over_cases(lambda case: call(_load(case, name), *args, **keywords), owner)
+
+
+model(_method_of_union)(_method_of_union)
 
 
 @model(object.__getattribute__, type.__getattribute__)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from samebits.introspection import trees
 from samebits.introspection.guards import MISSING
 from samebits.tracing.core.state import current
+from samebits.tracing.python import followed
 from samebits.tracing.python.state.values import CONTAINERS, items_of
 
 Model = Callable[..., Any]
@@ -64,17 +65,33 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     return (_CALLERS.get(type(function)) or _CALLERS[object])(function, *args, **keywords)
 
 
+class _Own(NamedTuple):
+    """A function that takes the interpreter's values as they are."""
+
+    function: Callable[[], Any]
+
+
+caller(_Own)(lambda own: own.function())
+
+
+def either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """A branch of samebits' own, whose condition may be traced."""
+    if type(condition) is bool:
+        return then() if condition else otherwise()
+    return call(followed.either, condition, _Own(then), _Own(otherwise))
+
+
 def follow(function: Any) -> Callable[..., Any]:
     """The user's function, for samebits' own code to call with containers that it has just made."""
 
-    def followed(*args: Any, **keywords: Any) -> Any:
+    def following(*args: Any, **keywords: Any) -> Any:
         for container in containers_in((args, keywords)):
             current().heap.born(container)
         result = call(function, *args, **keywords)
         containers_in(result)
         return result
 
-    return followed
+    return following
 
 
 def containers_in(value: Any) -> list[Any]:

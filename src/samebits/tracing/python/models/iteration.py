@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -18,15 +18,13 @@ from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import MOST_TURNS, builder, current
-from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, as_integer, lift, python_int
+from samebits.tracing.core.tracer import ArrayLike, Tracer, as_integer, lift, python_int, result
 from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import Counted, TracedRange
-from samebits.tracing.python.flow.numbers import flagged, is_narrow, python_flag
-from samebits.tracing.python.models import attributes, lists, natives
-from samebits.tracing.python.models.calls import call, caller, model, model_each
+from samebits.tracing.python.models import attributes, lists, natives, unions
+from samebits.tracing.python.models.calls import call, either, model, model_each
 from samebits.tracing.python.state.values import ANY, Unjoinable, holds_traced, is_plain, type_of
-from samebits.tracing.rules.elementwise import apply, choose, is_python_number
 from samebits.tracing.rules.taking import Flat
 
 _ORDERING = (
@@ -317,21 +315,6 @@ def for_each(iterable: Any, consume: Callable[[Any], Any], *, may_stop: bool = F
             break
 
 
-class _Own(NamedTuple):
-    """A function that takes the interpreter's values as they are."""
-
-    function: Callable[[], Any]
-
-
-caller(_Own)(lambda own: own.function())
-
-
-def _either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    if type(condition) is bool:
-        return then() if condition else otherwise()
-    return call(followed.either, condition, _Own(then), _Own(otherwise))
-
-
 def _folded(
     iterable: Any,
     start: Any,
@@ -355,7 +338,7 @@ def _folded(
         return value
 
     def consume(item: Any) -> Any:
-        value = _either(heap.field(flag, contents), lambda: step(total(), item), lambda: first(item))
+        value = either(heap.field(flag, contents), lambda: step(total(), item), lambda: first(item))
         heap.set_field(cell, contents, value, "the result")
         heap.set_field(flag, contents, True)
         return is_final and is_final(value)
@@ -371,7 +354,7 @@ def _raise(error: Exception) -> NoReturn:
 @model(functools.reduce)
 def _reduce(function: Any, iterable: Any, initial: Any = MISSING, /) -> Any:
     is_set, total = _folded(iterable, initial, functools.partial(call, function))
-    return _either(
+    return either(
         is_set, lambda: total, lambda: _raise(TypeError("reduce() of empty iterable with no initial value"))
     )
 
@@ -422,20 +405,13 @@ def require_known_order(values: Any) -> None:
             first.concrete(_ORDERING)
 
 
-def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, default: Any = MISSING) -> Any:
+def _extreme(beats: Any, name: str, /, *args: Any, key: Any = None, default: Any = MISSING) -> Any:
     """The first of equals wins, and a NaN wins only if it comes first."""
 
     def better(best: Any, item: Any) -> Any:
         if all(map(_is_number, (best, item))) and holds_traced((best, item)):
-            current().step()
-            chosen = choose(wins := apply(ufunc, item, best), item, best)
-            made = Tracer(chosen.node, WEAK if is_python_number(best) and is_python_number(item) else SCALAR)
-            flags = [python_flag(each) for each in (item, best)]
-            if is_narrow(made.type) and any(flags):
-                flagged(
-                    made, choose(wins, *(each if type(each) is bool else Tracer(each) for each in flags)).node
-                )
-            return made
+            wins = lift(call(operator.truth, call(beats, item, best))).node
+            return unions.chosen(f"the result of `{name}`", wins, *map(_as_scalar, (item, best)))
         return call(followed.better_by_key, beats, (best, best), (item, item))[1]
 
     def first(item: Any) -> Any:
@@ -447,16 +423,20 @@ def _extreme(beats: Any, ufunc: np.ufunc, /, *args: Any, key: Any = None, defaul
     given = _in_any_order(args[0], key) if len(args) == 1 else args
     is_set, best = _folded(given, MISSING, better if key is None else better_by_key, first=first)
     empty = ValueError("there is no least or greatest of no items")
-    return _either(
+    return either(
         is_set,
         lambda: best if key is None else best[1],
         lambda: _raise(empty) if default is MISSING else default,
     )
 
 
+def _as_scalar(number: Any) -> Tracer:
+    return result(number.node) if type_of(number) is np.ndarray else lift(number)
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.generic) or (type(value) is Tracer and not value.ndim)
 
 
-model(min)(functools.partial(_extreme, operator.lt, np.less))
-model(max)(functools.partial(_extreme, operator.gt, np.greater))
+model(min)(functools.partial(_extreme, operator.lt, "min"))
+model(max)(functools.partial(_extreme, operator.gt, "max"))

@@ -23,6 +23,7 @@ from samebits.tracing.core import storage
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift
+from samebits.tracing.python.models import unions
 from samebits.tracing.python.models.calls import containers_in, model, model_each
 from samebits.tracing.python.models.natives import as_numpy
 
@@ -59,7 +60,7 @@ def _bound(kernel: Kernel, owner: Any, kind: Any = None) -> Kernel:
 @model(Kernel.launch)
 def _launch_traced(*args: Any, **keywords: Any) -> None:
     current().step()
-    as_numpy(_launch, *args, **keywords)
+    unions.resolved(functools.partial(as_numpy, _launch), args, keywords)
 
 
 def _as_compiled(value: Any) -> Any:

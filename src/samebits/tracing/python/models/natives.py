@@ -15,6 +15,7 @@ from samebits.errors import Error
 from samebits.interchange import is_labelled
 from samebits.introspection.guards import MISSING
 from samebits.introspection.origins import is_built_in, is_of_compiled_library, is_ours, package_of
+from samebits.ir.types import BOOL
 from samebits.runtime.array import is_array
 from samebits.tape.ir.symbolic import UndecidedError, is_static
 from samebits.tracing.arguments import form_of
@@ -23,6 +24,8 @@ from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python.flow import patterns
 from samebits.tracing.python.flow.counting import Counted, TracedRange
+from samebits.tracing.python.flow.numbers import require_attained
+from samebits.tracing.python.models import unions
 from samebits.tracing.python.models.calls import call, caller, follow
 from samebits.tracing.python.state.values import (
     CONTAINERS,
@@ -79,26 +82,41 @@ def pure(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call a rule, or another part of tracing."""
-    keywords = {name: stacked(value) for name, value in keywords.items()}
-    return as_numpy(function, *expose(stacked(args)), **_exposed_keywords(keywords))
+    given = (*args, *keywords.values())
+    is_cast = function is operator.setitem or any(isinstance(each, type | np.dtype) for each in given)
+    keywords = {name: stacked(value, is_cast) for name, value in keywords.items()}
+
+    def exposed(*args: Any, **keywords: Any) -> Any:
+        return as_numpy(function, *expose(args), **_exposed_keywords(keywords))
+
+    return unions.resolved(exposed, stacked(args, is_cast), keywords, is_cast)
 
 
-def stacked(value: Any, depth: int = 3) -> Any:
+def stacked(value: Any, is_cast: bool = False, depth: int = 3) -> Any:
     """NumPy takes a list that ends in a log as an array, and a deque as a list."""
     heap = current().heap
     if log := heap.log_in(value):
         current().step()
-        known = stacked(items_of(heap.fill_known(value)))
-        parts = [*([as_numpy(lift, expose(known))] if known else []), *as_numpy(log.runs)]
+        known = stacked(items_of(heap.fill_known(value)), is_cast)
+        first = [unions.resolved(_array_of, (known,), {}, is_cast)] if known else []
+        parts = [*first, *as_numpy(log.runs)]
         if type(parts[-1]) is not Tracer:
             raise patterns.unlike()
-        return as_numpy(np.concatenate, parts)
+        made = as_numpy(np.concatenate, parts)
+        if not is_cast:
+            always = current().b.constant(True, BOOL)
+            require_attained(made.type, [*((each.type, always) for each in first), *log.types()])
+        return made
     if type(value) is deque:
         return items_of(heap.fill(value))
     if type(value) not in (tuple, list) or not depth:
         return value
-    items = [stacked(item, depth - 1) for item in heap.fill_known(value)]
+    items = [stacked(item, is_cast, depth - 1) for item in heap.fill_known(value)]
     return value if all(map(operator.is_, items, value)) else type(value)(items)
+
+
+def _array_of(items: list[Any]) -> Any:
+    return as_numpy(lift, expose(items))
 
 
 def as_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

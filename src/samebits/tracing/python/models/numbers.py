@@ -28,7 +28,7 @@ from samebits.tracing.core.refusals import (
 from samebits.tracing.core.state import Known, builder, current, untraced
 from samebits.tracing.core.tracer import SCALAR, WEAK, ArrayLike, Tracer, lift, node_as
 from samebits.tracing.python import followed
-from samebits.tracing.python.models import attributes, integers, natives
+from samebits.tracing.python.models import attributes, integers, natives, unions
 from samebits.tracing.python.models.calls import call, model, model_each
 from samebits.tracing.python.state.values import holds_traced, is_plain
 from samebits.tracing.rules.checks import require
@@ -150,6 +150,8 @@ def _whole(value: Any) -> Any:
 def _converting(kind: type, /, *args: Any, **keywords: Any) -> Any:
     if len(args) != 1 or is_plain(value := args[0]):
         return natives.pure(kind, *args, **keywords)
+    if unions.are_among(args):
+        return unions.over_cases(functools.partial(_converting, kind), value)
     if not isinstance(value, ArrayLike):
         for name in (f"__{kind.__name__}__", "__index__"):
             if (method := attributes.method(value, name)) is not MISSING:
@@ -284,6 +286,8 @@ def _on_host_or_followed(written: Any, function: Any, /, *args: Any, **keywords:
 def _rounding(function: Callable[..., Any], value: Any, /) -> Any:
     if is_plain(value):
         return natives.run(function, value)
+    if unions.are_among((value,)):
+        return unions.over_cases(functools.partial(_rounding, function), value)
     if not isinstance(value, ArrayLike):
         return call(attributes.required_method(value, f"__{function.__name__}__"))
     value = lift(value)

@@ -22,8 +22,8 @@ from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, p
 from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
-from samebits.tracing.python.flow.numbers import as_python_would, is_number
-from samebits.tracing.python.models import attributes, iteration, labelled, natives, numbers
+from samebits.tracing.python.flow.numbers import is_number
+from samebits.tracing.python.models import attributes, iteration, labelled, natives, numbers, unions
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import (
@@ -56,6 +56,10 @@ def _binary(name: str, left: Any, right: Any) -> Any:
         return numbers.on_constants(function, left, right)
     if labelled.takes(f"__{name}__", (left, right)):
         return labelled.operate(function, left, right)
+    if unions.are_among((left, right)) and unions.are_operands((left, right)):
+        if operands := unions.promoted((left, right), is_operator=True):
+            return _binary(name, *operands)
+        return unions.over_cases(functools.partial(_binary, name), left, right)
     if isinstance(left, ArrayLike | np.generic) or isinstance(right, ArrayLike | np.generic):
         if (result := _with_array(name, left, right)) is not NotImplemented:
             return result
@@ -108,7 +112,7 @@ def _with_array(name: str, left: Any, right: Any) -> Any:
         return NotImplemented
     if isinstance(other, _DATA) and not _answers(other, name, is_first):
         left, right = (lift(each) if isinstance(each, np.generic) else each for each in (left, right))
-        return as_python_would(function, (left, right), natives.ours(function, left, right))
+        return natives.ours(function, left, right)
     if is_first and isinstance(array, ArrayLike) and not _is_deferred_to(other, is_number):
         raise unsupported(
             f"`{name}` of an array and a `{type_of(other).__name__}`", "convert that with np.asarray"
@@ -145,6 +149,8 @@ def _in_place(name: str, left: Any, right: Any) -> Any:
     if labelled.takes(f"__i{name}__", (left, right)) and (type_of(left) is np.ndarray or traced(left)):
         return labelled.update(_function(name), _function(f"i{name}"), left, right)
     if type_of(left) is np.ndarray and isinstance(left, ArrayLike):
+        if unions.are_among((right,)):
+            left, right = unions.promoted((left, right)) or (left, right)
         return natives.ours(_function(f"i{name}"), left, right)
     is_list_and_array = (
         isinstance(left, list) and type_of(right) is np.ndarray
@@ -162,10 +168,12 @@ def _unary(name: str, value: Any) -> Any:
         return numbers.on_constants(function, value)
     if labelled.takes(f"__{name}__", (value,)):
         return labelled.operate(function, value)
+    if unions.are_among((value,)):
+        return unions.over_cases(functools.partial(_unary, name), value)
     if is_python_number(value):
         return numbers.on_traced(function, value)
     if isinstance(value, ArrayLike):
-        return as_python_would(function, (value,), natives.ours(function, value))
+        return natives.ours(function, value)
     return call(attributes.required_method(value, f"__{name}__"))
 
 
@@ -188,6 +196,8 @@ def truth(value: Any) -> Any:
     """A bool, which is traced if the data decide it."""
     if type(value) is bool:
         return value
+    if unions.are_among((value,)):
+        return truth(unions.over_cases(truth, value))
     if isinstance(value, ArrayLike) and not extents.differ(((value := lift(value)).size,), (1,)):
         trace = current()
         known = trace.when_known(value.node)
@@ -217,6 +227,8 @@ def _not(value: Any) -> Any:
 @model(operator.is_)
 def _is(one: Any, other: Any) -> Any:
     heap = current().heap
+    if unions.are_among((one, other)) and one is not other and is_number(one) and is_number(other):
+        return unions.over_cases(_is, one, other)
     if isinstance(one, ArrayLike) or isinstance(other, ArrayLike):
         if type_of(one) is type_of(other) and type_of(one) in (bool, np.bool_):
             return call(bool, one == other)
@@ -288,7 +300,7 @@ def _contains(container: Any, item: Any) -> Any:
 @model(operator.getitem)
 def _getitem(container: Any, key: Any) -> Any:
     if isinstance(container, ArrayLike) and not is_python_number(container):
-        return natives.ours(operator.getitem, container, labelled.plain(key))
+        return natives.ours(operator.getitem, container, unions.as_index(labelled.plain(key)))
     if isinstance(container, type) and attributes.method(container, "__getitem__") is MISSING:
         return natives.run(operator.getitem, container, key)  # as in an annotation
     return call(attributes.required_method(container, "__getitem__"), key)
@@ -297,7 +309,8 @@ def _getitem(container: Any, key: Any) -> Any:
 @model(operator.setitem)
 def _setitem(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, ArrayLike):
-        natives.ours(operator.setitem, container, labelled.plain(key), labelled.plain(value))
+        key, value = unions.as_index(labelled.plain(key)), unions.as_element(labelled.plain(value), container)
+        natives.ours(operator.setitem, container, key, value)
     else:
         call(attributes.required_method(container, "__setitem__"), key, value)
 
@@ -320,6 +333,8 @@ def _len(value: Any) -> Any:
 
 @model(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
+    if unions.are_among((number,)):
+        return unions.over_cases(_round, number, ndigits)
     if type(number) is Tracer and number.kind is not ARRAY:
         return natives.ours(numbers.rounded, number, ndigits)
     return call(attributes.required_method(number, "__round__"), *[] if ndigits is None else [ndigits])

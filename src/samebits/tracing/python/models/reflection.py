@@ -23,26 +23,35 @@ from samebits.introspection.origins import package_of
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike
-from samebits.tracing.python.models import attributes, libraries, natives, text
+from samebits.tracing.python.models import attributes, libraries, natives, text, unions
 from samebits.tracing.python.models.calls import call, caller, model, model_each, model_named
+from samebits.tracing.python.state import exceptions
 from samebits.tracing.python.state.values import Deferred, type_of
 
 
 @model(type)
-def _type(value: Any, *others: Any) -> type:
+def _type(value: Any, *others: Any) -> Any:
     if others:
         return attributes.new_class(value, others[0], dict(current().heap.fill(others[1])), {})
-    return type_of(value)
+    if exceptions.kinds_of(value):
+        return exceptions.class_of(value)
+    return unions.over_cases(type_of, value) if unions.are_among((value,)) else type_of(value)
 
 
 def _check(test: Any, special: str, value: Any, kind: Any, /) -> Any:
     """`isinstance` or `issubclass`."""
     heap = current().heap
+    if unions.are_among((value,)):
+        return unions.over_cases(functools.partial(_check, test, special), value, kind)
     if type(kind) is tuple or typing.get_origin(kind) in (UnionType, typing.Union):
-        return any(_check(test, special, value, each) for each in typing.get_args(kind) or kind)
+        return call(any, [_check(test, special, value, each) for each in typing.get_args(kind) or kind])
     hook = heap.lookup(type(kind), special)
     if type(hook) is FunctionType and package_of(hook) not in ("abc", "typing"):
         return call(operator.truth, call(hook, kind, value))
+    if type(value) is Deferred and value.function is type and test is issubclass:
+        return exceptions.is_instance(value.args[0], kind)
+    if exceptions.kinds_of(value):
+        return exceptions.is_instance(value, kind)
     if isinstance(value, ArrayLike | Deferred):
         test, value = issubclass, type_of(value)
     is_so = natives.run(test, value, kind)
@@ -76,7 +85,9 @@ def _id(value: Any) -> int:
 @model(sys.exc_info)
 def _exc_info() -> tuple[Any, ...]:
     handled = current().handled
-    return (type(handled.error), handled.error, None) if handled else (None, None, None)
+    if not handled:
+        return None, None, None
+    return exceptions.class_of(error := exceptions.seen(handled.error)), error, None
 
 
 model(callable)(callable)

@@ -11,6 +11,7 @@ from typing import Any
 from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
+from samebits.tracing.core.unions import union_of
 from samebits.tracing.python.models import attributes, natives
 from samebits.tracing.python.models.calls import call, containers_in, model, model_each
 from samebits.tracing.python.state import labels
@@ -35,7 +36,8 @@ _GIVE_TEXT = frozenset(
 def snapshot(value: Any) -> Any:
     """With its contents of this moment. A constant number becomes a real one. An array's text has options."""
     if isinstance(value, ArrayLike):
-        value = lift(value)
+        if union_of(value := lift(value)):
+            return value
         if not value.ndim and current().when_known(value.node) is Known.ALWAYS:
             return value.concrete()
         return Tracer(value.node, value.kind)

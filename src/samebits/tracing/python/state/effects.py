@@ -28,9 +28,11 @@ from samebits.introspection.guards import MISSING, Source
 from samebits.introspection.origins import is_of_compiled_library
 from samebits.introspection.writer import FunctionWriter, listed
 from samebits.runtime.kernel import Kernel
+from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.storage import Storage, is_static
 from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer
+from samebits.tracing.python.state.exceptions import Pending
 from samebits.tracing.python.state.heap import Effect, Heap
 from samebits.tracing.python.state.values import (
     CONTAINERS,
@@ -110,6 +112,8 @@ class SideEffects:
                 items if kind is tuple else writer.call(tuple.__new__, writer.constant(kind), items)
             )
             return self._with_attributes(value, made)
+        if kind is Pending:
+            return self._expression(value.args[0])
         if isinstance(value, BaseException):
             return self._exception(value)
         if kind is slice:
@@ -130,6 +134,10 @@ class SideEffects:
 
     def _traced(self, value: ArrayLike) -> str:
         """After a branch or a loop it may be one of the call's own arrays, and then the caller gets that."""
+        if type(value) is Tracer and unions.union_of(value):
+            types = unions.types_of(value)
+            tag = Tracer(unions.tag_of(value, types), WEAK)
+            return self._made(functools.partial(unions.restored, types), unions.widest(value), tag)
         self.tracers.append(value)
         expression = f"values[{len(self.tracers) - 1}]"
         if type(value) is not Tracer:

@@ -158,7 +158,8 @@ class Heap(Adoption):
             functools.partial(self._put_entry, mapping, key),
         )
         label = f"`{key}`" if type(key) is str else "this entry"
-        return HeapLocation(mapping, key, label, read, restore, self.changing)
+        write = functools.partial(_set_entry, key) if is_plain(key) else None
+        return HeapLocation(mapping, key, label, read, restore, self.changing, write=write)
 
     def set_entry(self, mapping: dict[Any, Any], key: Any, value: Any) -> None:
         """MISSING deletes it."""
@@ -171,15 +172,13 @@ class Heap(Adoption):
             self.entry_location(mapping, key).replace(value)
 
     def _put_entry(self, mapping: dict[Any, Any], key: Any, value: Any) -> None:
-        mirror, base = self._unfilled(mapping), built_in_base(type(mapping))
+        mirror = self._unfilled(mapping)
         if mirror is not None:
             mirror.entries[key] = mirror.stored[key] = value
             if value is MISSING:
                 del mirror.stored[key]
-        elif value is not MISSING:
-            base.__setitem__(mapping, key, value)
-        elif base.__contains__(mapping, key):
-            base.__delitem__(mapping, key)
+        else:
+            _set_entry(key, mapping, value)
 
     def changing_items(self, container: Any) -> None:
         """Call this before Python's own code changes a filled container."""
@@ -280,9 +279,13 @@ class Heap(Adoption):
                 _set_field(holder, descriptor, value)
 
         read, name = functools.partial(self.field, holder, descriptor), f"`{label or descriptor.__name__}`"
-        HeapLocation(holder, descriptor, name, read, restore, self.changing, is_variable=bool(label)).replace(
-            value
-        )
+
+        def write(holder: Any, value: Any) -> None:
+            _set_field(holder, descriptor, value)
+
+        HeapLocation(
+            holder, descriptor, name, read, restore, self.changing, is_variable=bool(label), write=write
+        ).replace(value)
 
     def lookup(self, kind: type, name: str, after: type | None = None) -> Any:
         """The member that a class has or inherits, from past `after` as `super` goes; or MISSING."""
@@ -480,6 +483,14 @@ def _field(holder: Any, descriptor: Any) -> Any:
         return descriptor.__get__(holder)
     except (AttributeError, ValueError):  # the latter from an empty cell
         return MISSING
+
+
+def _set_entry(key: Any, mapping: dict[Any, Any], value: Any) -> None:
+    base = built_in_base(type(mapping))
+    if value is not MISSING:
+        base.__setitem__(mapping, key, value)
+    elif base.__contains__(mapping, key):
+        base.__delitem__(mapping, key)
 
 
 def _set_field(holder: Any, descriptor: Any, value: Any) -> None:

@@ -7,9 +7,12 @@ from typing import Any
 
 
 class HeapLocation:
-    """`changing` is told of each change that counts, and `restore` makes one that does not."""
+    """`changing` is told of each change that counts, and `restore` makes one that does not.
 
-    __slots__ = ("_changing", "_key", "holder", "is_variable", "label", "read", "restore")
+    `write` puts a real value in the real holder.
+    """
+
+    __slots__ = ("_changing", "_key", "holder", "is_variable", "label", "read", "restore", "write")
 
     def __init__(
         self,
@@ -21,9 +24,10 @@ class HeapLocation:
         changing: Callable[..., None],
         *,
         is_variable: bool = False,
+        write: Callable[[Any, Any], None] | None = None,
     ) -> None:
         self.holder, self._key, self.label, self.is_variable = holder, (id(holder), key), label, is_variable
-        self.read, self.restore, self._changing = read, restore, changing
+        self.read, self.restore, self.write, self._changing = read, restore, write, changing
 
     def replace(self, value: Any) -> None:
         self._changing(self.holder, self)
