@@ -3,7 +3,15 @@
 from samebits.frontend.compiler import Compiled, compile_kernel
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import ArrayAnnotation, Const, Func, KernelSource, default_of, func
-from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, Shape, TupleArg
+from samebits.frontend.python.signature import (
+    Argument,
+    ArrayArg,
+    ConstArg,
+    RecordArg,
+    ScalarArg,
+    Shape,
+    TupleArg,
+)
 
 __all__ = [
     "Argument",
@@ -15,6 +23,7 @@ __all__ = [
     "ConstArg",
     "Func",
     "KernelSource",
+    "RecordArg",
     "ScalarArg",
     "Shape",
     "TupleArg",

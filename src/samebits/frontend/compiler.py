@@ -8,8 +8,25 @@ from typing import NamedTuple
 from samebits.errors import CompileError
 from samebits.frontend.python.captures import Captures
 from samebits.frontend.python.definitions import KernelSource
-from samebits.frontend.python.signature import Argument, ArrayArg, ConstArg, ScalarArg, Shape
-from samebits.frontend.semantics.values import ArrayValue, ComplexValue, ScalarValue, Thing, Tuple, buffers_in
+from samebits.frontend.python.signature import (
+    Argument,
+    ArrayArg,
+    ConstArg,
+    RecordArg,
+    ScalarArg,
+    Shape,
+    field_names,
+)
+from samebits.frontend.semantics.values import (
+    ArrayValue,
+    ComplexValue,
+    Record,
+    ScalarValue,
+    Structured,
+    Thing,
+    Tuple,
+    buffers_in,
+)
 from samebits.introspection import trees
 from samebits.ir.float_mode import default_float_mode
 from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
@@ -68,6 +85,10 @@ def compile_kernel(
         if isinstance(argument, ScalarArg):
             parameters.append(value := Value(argument.type, name))
             return ScalarValue(value, argument.weak, origin=argument.flags)
+        if isinstance(argument, RecordArg):
+            items = tuple(map(declare, field_names(name, argument.sort, argument.names), argument.items))
+            sort = argument.sort
+            return Record(items, sort, argument.names) if isinstance(sort, type) else Structured(items, sort)
         names = [trees.spelled(name, (key,)) for key in trees.item_keys(argument.sort, len(argument.items))]
         return Tuple(tuple(map(declare, names, argument.items)), argument.sort)
 

@@ -7,6 +7,7 @@ dataclasses.
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -42,6 +43,12 @@ def fields_of(value: Any) -> dict[str, Any]:
     if hasattr(value, "__dict__"):
         return dict(vars(value))
     return {name: object.__getattribute__(value, name) for name in value.__dataclass_fields__}
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields in their order, then what else the instance holds. An unset field is left out."""
+    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+    return {name: getattr(value, name) for name in (*names, *getattr(value, "__dict__", ()))}
 
 
 def children_of(value: Any) -> Mapping[Any, Any] | None:

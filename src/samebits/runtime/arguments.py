@@ -6,7 +6,8 @@ import array
 import copy
 import enum
 import inspect
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,15 @@ from samebits.frontend import (
     ArrayArg,
     ConstArg,
     KernelSource,
+    RecordArg,
     ScalarArg,
     Shape,
     TupleArg,
     default_of,
 )
+from samebits.frontend.python.signature import field_names
 from samebits.frontend.semantics.overloads import has_own_operators, is_number
+from samebits.introspection import trees
 from samebits.introspection.trees import MAX_NESTING, spelled, tuple_items
 from samebits.ir.types import BOOL, C128, F64, I64
 from samebits.runtime import views
@@ -32,6 +36,43 @@ from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span, counted
 
 _EMPTY = inspect.Parameter.empty
+
+
+class Opened(tuple[Any, ...]):
+    """A record as a tuple, which warm calls know how to summarise: a constant, and then its fields.
+
+    The constant has the record's class or dtype, and the fields' names.
+    """
+
+    __slots__ = ()
+
+
+def opened(
+    value: Any, attributes_of: Callable[[Any], dict[str, Any]] = trees.attributes_of, depth: int = 0
+) -> Any:
+    """The value with its dataclasses and structured arrays `Opened`, or itself if it has none."""
+    if type(value) is Opened:
+        return value
+    if depth > MAX_NESTING:
+        why = f"an argument holds itself, or is nested more than {MAX_NESTING} deep"
+        raise LaunchError(why, caller_span(), "pass its arrays and numbers in a flatter tuple or dataclass")
+    if isinstance(value, tuple):
+        stored = trees.stored(value)
+        items = [opened(item, attributes_of, depth + 1) for item in stored]
+        return value if all(map(operator.is_, items, stored)) else tuple.__new__(type(value), items)
+    if isinstance(value, np.ndarray | np.void | Array) and value.dtype.names:
+        sort, fields = value.dtype, {name: value[name] for name in value.dtype.names}
+    elif trees.is_dataclass(value) and not is_array(value):
+        sort, fields = type(value), attributes_of(value)
+    else:
+        return value
+    items = [
+        ConstArg(item)
+        if isinstance(item, str) and isinstance(sort, type)
+        else opened(item, attributes_of, depth + 1)
+        for item in fields.values()
+    ]
+    return Opened((ConstArg((sort, *fields)), *items))
 
 
 class Parameters:
@@ -45,6 +86,7 @@ class Parameters:
         self.constants = [at for at, name in enumerate(self.names) if name in source.const_parameters]
         self.plain_count: int | None = len(self.names)  # so many positional arguments need no filling in
         self.instance: tuple[object, ...] = ()  # the first argument, if these are a bound method's
+        self._with_records: list[int] = []  # the positions at which there have been some
 
     def _default(self, name: str) -> object:
         function = self._source.plain
@@ -63,10 +105,23 @@ class Parameters:
         return self.wrap(self.fill(args, keywords))
 
     def wrap(self, filled: Sequence[Any]) -> list[Any]:
-        bound = list(filled)
-        for position in self.constants:
-            bound[position] = ConstArg(bound[position])
-        return bound
+        return [ConstArg(value) if at in self.constants else opened(value) for at, value in enumerate(filled)]
+
+    def learn_records(self, given: Sequence[Any], bound: Sequence[Any]) -> bool:
+        """Whether `wrap` opened records that `arrange` had left. It will open those from now on."""
+        found = {at for at, value in enumerate(given) if value is not bound[at]}.difference(self.constants)
+        if found:
+            self._with_records += found.difference(self._with_records)
+            self.plain_count = None
+        return bool(found)
+
+    def arrange(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        """As `fill`, for a call that is to be summarised."""
+        given = self.fill(args, keywords)
+        for position in self._with_records:
+            if position not in self.constants:  # as a bound method's first is
+                given[position] = opened(given[position])
+        return given
 
     def fill(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         """One value per parameter."""
@@ -153,11 +208,16 @@ class Flattened:
             self.leaves.append(value if isinstance(value, bool) else int(value))
             flags = type(value) if isinstance(value, enum.Flag) else None
             return ScalarArg(BOOL if isinstance(value, bool) else I64, flags=flags)
+        if type(value) is Opened and depth < MAX_NESTING:
+            (sort, *fields), inner = value[0].value, depth + 1
+            names = field_names(name, sort, fields)
+            described = (self._describe(*each, inner) for each in zip(names, value[1:], strict=True))
+            return RecordArg(tuple(described), sort, tuple(fields))
         if depth < MAX_NESTING and (parts := tuple_items(value)) is not None:
             items = (self._describe(spelled(name, (key,)), item, depth + 1) for key, item in parts.items())
             return TupleArg(tuple(items), type(value))
         raise LaunchError(
-            f"{what} is a `{type(value).__name__}`, but a kernel takes arrays, scalars and tuples of those",
+            f"{what} is a `{type(value).__name__}`, but a kernel takes arrays, scalars, tuples and records",
             caller_span(),
             _advice(value),
         )
@@ -165,7 +225,7 @@ class Flattened:
 
 def _has_complex(signature: Sequence[Argument]) -> bool:
     return any(
-        _has_complex(each.items) if isinstance(each, TupleArg) else each.type.is_complex
+        _has_complex(each.items) if isinstance(each, TupleArg | RecordArg) else each.type.is_complex
         for each in signature
         if not isinstance(each, ConstArg)
     )
@@ -180,4 +240,4 @@ def _advice(value: object) -> str:
         hasattr(value, "__array__") and not isinstance(value, np.generic)
     ):
         return "convert it with np.asarray"
-    return "pass its parts in a named tuple, or annotate the parameter with sb.Const to compile it in"
+    return "pass its parts in a dataclass, or annotate the parameter with sb.Const to compile it in"

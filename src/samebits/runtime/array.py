@@ -16,7 +16,7 @@ from samebits.errors import BoundsError, LaunchError
 from samebits.frontend import ArrayAnnotation
 from samebits.interchange import is_array as is_array
 from samebits.ir.float_mode import default_float_mode
-from samebits.runtime import copying, cuda_interface, devices, dlpack, scipy_calls, views
+from samebits.runtime import copying, cuda_interface, devices, dlpack, scipy_calls, structured, views
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.launch import HANDLER, handled_by
 from samebits.runtime.methods import NumpyMethods
@@ -162,16 +162,17 @@ class Array(_Annotation[_Element], NumpyMethods):
     def view(self, dtype: Any) -> Array:
         """The same bytes as another type."""
         try:
-            return self._beside(self._view.view(checked_dtype(dtype)))
+            return self._beside(self._view.view(stored_dtype(dtype)))
         except ValueError as error:
             raise LaunchError(str(error), caller_span(), "view a `.copy().reshape(-1)` instead") from None
 
     def __getitem__(self, key: Any) -> Any:
-        """As in NumPy, a view unless the key has arrays or names one element."""
+        """As in NumPy, a view unless the key has arrays or names one element that has no fields."""
         if _is_advanced(key):
             return _eager().getitem(self, key)
         view = self._select(key)
-        if view.ndim or key is ... or (isinstance(key, tuple) and any(part is ... for part in key)):
+        has_ellipsis = key is ... or (isinstance(key, tuple) and any(part is ... for part in key))
+        if view.ndim or has_ellipsis or self.dtype.names:
             return self._beside(view)
         return self._element(view)
 
@@ -200,6 +201,12 @@ class Array(_Annotation[_Element], NumpyMethods):
         return map(self.__getitem__, range(len(self)))
 
     def _select(self, key: Any) -> View:
+        if self.dtype.names and _names_fields(key):
+            try:
+                return cast(View, self._view[key])
+            except (KeyError, ValueError):
+                fix = f"name some of these, each once: {', '.join(self.dtype.names)}"
+                raise LaunchError(f"{key!r} selects no fields of this array", caller_span(), fix) from None
         parts = [_basic_index(part) for part in (key if isinstance(key, tuple) else (key,))]
         if Ellipsis not in parts:
             parts.append(Ellipsis)  # so that NumPy makes a view and reads nothing
@@ -221,7 +228,7 @@ class Array(_Annotation[_Element], NumpyMethods):
         target = self._select(key)
         if not views.is_writable(target) or views.is_broadcast(target):
             raise LaunchError("the array is read-only", caller_span(), views.advice_to_write(self._view))
-        source = view_of(value, "the value", self.dtype)
+        source = stored_view_of(value, "the value", target.dtype)
         while source.ndim > target.ndim and source.shape[0] == 1:
             source = source[0, ...]
         pairs = zip(reversed(source.shape), reversed(target.shape), strict=False)
@@ -238,7 +245,7 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         """A C-contiguous copy, cast as in a kernel: a float saturates into an integer, and NaN gives 0."""
-        dtype = checked_dtype(dtype)
+        dtype = stored_dtype(dtype)
         if not copy and dtype == self.dtype:
             return self
         return Array(copying.copy_of(self._view, dtype, self.device), self._place, is_result=self._is_result)
@@ -254,6 +261,8 @@ class Array(_Annotation[_Element], NumpyMethods):
     def numpy(self) -> View:
         """The contents as a new NumPy array: a copy on every device, which later launches leave alone."""
         host = copying.to_host(self._view)
+        if host.dtype.names:
+            return structured.without_padding(host)
         return host.copy() if host is self._view else host
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> View:
@@ -283,7 +292,7 @@ class Array(_Annotation[_Element], NumpyMethods):
         return copying.to_host(self._view).tolist()
 
     def tobytes(self) -> bytes:
-        return copying.to_host(self._view).tobytes()
+        return (self.numpy() if self.dtype.names else copying.to_host(self._view)).tobytes()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -342,6 +351,8 @@ class Array(_Annotation[_Element], NumpyMethods):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if self.dtype.names:
+            raise BufferError("DLPack has no structured types: export each field, as in array['x']")
         runs_backwards = min(self.strides, default=0) < 0 and not copy
         if runs_backwards and sys._getframe(1).f_globals.get("__name__", "").startswith("torch."):
             # PyTorch would abort the process.
@@ -375,7 +386,13 @@ def defer_operations(loader: Callable[[], EagerOperations]) -> None:
     _eager = functools.cache(loader)
 
 
+def _names_fields(key: Any) -> bool:
+    return isinstance(key, str) or (type(key) is list and bool(key) and all(type(k) is str for k in key))
+
+
 def _is_advanced(key: Any) -> bool:
+    if _names_fields(key):
+        return False
     parts = key if isinstance(key, tuple) else (key,)
     return any(isinstance(part, list | tuple) or getattr(part, "ndim", 0) for part in parts)
 
@@ -397,17 +414,31 @@ def _basic_index(part: Any) -> Any:
 
 
 def checked_dtype(dtype: Any) -> np.dtype[Any]:
+    views.element_type(parsed := stored_dtype(dtype))
+    return parsed
+
+
+def stored_dtype(dtype: Any) -> np.dtype[Any]:
+    """It may be structured."""
     try:
         parsed: np.dtype[Any] = np.dtype(dtype)
     except (TypeError, ValueError):
         why = f"{reprlib.repr(dtype)} is not a dtype"
         raise LaunchError(why, caller_span(), "pass a type such as sb.f32 or np.int64") from None
-    views.element_type(parsed)
+    structured.check_fields(parsed)
     return parsed
 
 
 def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
     """The view behind any library's array, or a new one for numbers. Only Python's numbers take `dtype`."""
+    view = stored_view_of(value, what, dtype)
+    if view.dtype.names:
+        views.element_type(view.dtype, what)
+    return view
+
+
+def stored_view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
+    """As `view_of`, but it may be structured."""
     if isinstance(value, Array):
         return value._view
     if isinstance(value, np.ndarray | np.generic):
@@ -428,7 +459,7 @@ def view_of(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> View:
         except (TypeError, ValueError, OverflowError) as error:
             fix = "pass an array, a number that fits the dtype, or nested lists of those with equal lengths"
             raise LaunchError(f"{what} cannot become an array: {error}", caller_span(), fix) from None
-    views.element_type(view.dtype, what)
+    structured.check_fields(view.dtype, what)
     return view
 
 

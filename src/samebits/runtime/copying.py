@@ -14,7 +14,7 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import BOOL, F32, I64, Type
 from samebits.ir.validate import validate
-from samebits.runtime import staging, views
+from samebits.runtime import staging, structured, views
 from samebits.runtime.launch import HANDLER, handled_by, launch_program
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
@@ -29,6 +29,9 @@ def assign(target: View, source: View, device: Device, *, is_constant: bool = Fa
     `device` holds the target. The source may be anywhere, and may overlap it. A plan reads it at each run,
     unless it `is_constant`.
     """
+    if target.dtype.names or source.dtype.names:
+        _assign_fields(target, source, device, is_constant)
+        return
     refuse_narrowing(source.dtype, target.dtype)
     if target.size == 0:
         return
@@ -47,6 +50,18 @@ def assign(target: View, source: View, device: Device, *, is_constant: bool = Fa
     _launch_copy(target, source, device)
 
 
+def _assign_fields(target: View, source: View, device: Device, is_constant: bool) -> None:
+    """The bytes between the target's fields stay, since they may be another view's fields."""
+    is_elsewhere = views.accelerator_of(source) is not views.accelerator_of(target)
+    if (is_elsewhere and source.size > 1) or np.may_share_memory(target, source):
+        source = copy_of(source, source.dtype, device)
+    pairs = list(structured.paired_fields(target, source))
+    for field, part in pairs:
+        refuse_narrowing(part.dtype, field.dtype)
+    for field, part in pairs:
+        assign(field, part, device, is_constant=is_constant)
+
+
 def refuse_narrowing(source: np.dtype[Any], target: np.dtype[Any]) -> None:
     if source.kind == "c" and target.kind not in "cb":
         why = f"a cast from {source} to {target} would lose the imaginary part"
@@ -55,9 +70,19 @@ def refuse_narrowing(source: np.dtype[Any], target: np.dtype[Any]) -> None:
 
 def copy_of(source: View, dtype: np.dtype[Any], device: Device) -> View:
     """A C-contiguous copy on `device`."""
-    target = views.allocate(device, source.shape, dtype)
+    if dtype.names and dtype == source.dtype:
+        return copy_of(structured.as_bytes(source), np.dtype(np.uint8), device).view(dtype)[..., 0]
+    target = new_view(device, source.shape, dtype)
     assign(target, source, device)
     return target
+
+
+def new_view(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
+    """Memory whose fields are yet to be assigned. Its padding is zeros on every device."""
+    view = views.allocate(device, shape, dtype)
+    if dtype.names and isinstance(device, Accelerator):
+        device.zero(views.address_of(view), view.nbytes)
+    return view
 
 
 def to_host(view: View) -> View:

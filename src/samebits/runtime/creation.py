@@ -13,7 +13,7 @@ from samebits.backends.protocol import Accelerator
 from samebits.errors import LaunchError
 from samebits.ir.float_mode import default_float_mode
 from samebits.runtime import copying, devices, views
-from samebits.runtime.array import Array, checked_dtype, is_array, place_of, view_of
+from samebits.runtime.array import Array, checked_dtype, is_array, place_of, stored_dtype, stored_view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.distributed import Distributed
 from samebits.runtime.geometry import Size
@@ -31,8 +31,8 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
 
     `copy=True` never shares, and `copy=False` refuses to copy.
     """
-    dtype = None if dtype is None else checked_dtype(dtype)
-    view = view_of(data, "the data", dtype)
+    dtype = None if dtype is None else stored_dtype(dtype)
+    view = stored_view_of(data, "the data", dtype)
     dtype = view.dtype if dtype is None else dtype
     target = devices.device(place_of(data, view) if device is None else device)
     is_reachable = views.accelerator_of(view) is (None if target.on_host else target)
@@ -49,7 +49,7 @@ def asarray(data: Any, dtype: Any = None, *, device: DeviceLike = None, copy: bo
 def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) -> Array:
     target = devices.device(device)
     array = Array(
-        views.allocate(target, checked_shape(shape), checked_dtype(dtype)), target.name, is_result=False
+        views.allocate(target, checked_shape(shape), stored_dtype(dtype)), target.name, is_result=False
     )
     if HANDLER.get():  # it must see the fill as a launch
         array.fill(0)
@@ -60,9 +60,9 @@ def zeros(shape: Size, dtype: Any = np.float64, *, device: DeviceLike = None) ->
 
 def full(shape: Size, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """Without a dtype, the array takes that of `fill_value`, as in NumPy."""
-    dtype = view_of(fill_value, "the fill value").dtype if dtype is None else checked_dtype(dtype)
+    dtype = stored_view_of(fill_value, "the fill value").dtype if dtype is None else stored_dtype(dtype)
     target = devices.device(device)
-    array = Array(views.allocate(target, checked_shape(shape), dtype), target.name, is_result=False)
+    array = Array(copying.new_view(target, checked_shape(shape), dtype), target.name, is_result=False)
     array.fill(fill_value)
     return array
 
@@ -75,7 +75,7 @@ def zeros_like(model: Any, dtype: Any = None, *, device: DeviceLike = None) -> A
     """Zeros with the shape of `model`, and by default with its dtype and on its device."""
     if isinstance(model, Distributed):
         return model._zeros_like(dtype, device)
-    view = view_of(model, "the model")
+    view = stored_view_of(model, "the model")
     place = place_of(model, view) if device is None else device
     return zeros(view.shape, view.dtype if dtype is None else dtype, device=place)
 

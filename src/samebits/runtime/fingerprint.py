@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 24
 def fingerprint(*values: Any) -> str:
     """The hex SHA-256 of dtypes, shapes and C-order bytes, whatever the device and the strides.
 
-    It takes arrays, scalars, strings and None, and tuples, lists and dicts of those.
+    It takes arrays, scalars, strings and None, and tuples, lists, dicts and dataclasses of those.
     """
     digest = hashlib.sha256(_HEADER)
     try:
@@ -40,26 +40,40 @@ def fingerprint(*values: Any) -> str:
 def _encode(value: Any) -> Iterator[bytes | memoryview]:
     for _, part, is_leaf in trees.walk(value, _children):
         if not is_leaf:
-            yield (b"T" if isinstance(part, tuple | list) else b"D") + _counts(len(part))
+            yield (b"T" if isinstance(part, tuple | list) else b"D") + _counts(len(_as_container(part)))
         elif part is None:
             yield b"N"
         elif isinstance(part, str):
             yield b"S" + _text(part)
         elif isinstance(part, Distributed):
             yield from _encode_array(part, part._stream(_CHUNK_BYTES), "=")
+        elif getattr(getattr(part, "dtype", None), "names", None):
+            yield from _encode_fields(part)
         else:
             view, byte_order = _view_of(part)
             yield from _encode_array(view, _chunks(view), byte_order)
+
+
+def _as_container(value: Any) -> Any:
+    is_record = trees.is_dataclass(value) and not isinstance(value, tuple | list | Mapping)
+    return trees.attributes_of(value) if is_record and not is_array(value) else value
 
 
 def _children(value: Any) -> dict[int, Any] | None:
     """A dict's keys and values come in turn, in the order of the keys' bytes."""
     if isinstance(value, tuple | list):
         return dict(enumerate(value))
-    if isinstance(value, Mapping):
+    if isinstance(value := _as_container(value), Mapping):
         keys = sorted((b"".join(_encode(key)), key) for key in value)
         return dict(enumerate(part for _, key in keys for part in (key, value[key])))
     return None
+
+
+def _encode_fields(array: Any) -> Iterator[bytes | memoryview]:
+    yield b"R" + _counts(len(array.shape), *array.shape, len(array.dtype.names))
+    for name in array.dtype.names:
+        yield _text(name)
+        yield from _encode(array[name])
 
 
 def _encode_array(

@@ -93,7 +93,7 @@ class Kernel:
             return
         given: Sequence[Any] = args
         if keywords or len(args) != self._parameters.plain_count:
-            given = self._parameters.fill(args, keywords)
+            given = self._parameters.arrange(args, keywords)
 
         options = threads, groups, group_size, device
         cache = self._known
@@ -118,6 +118,8 @@ class Kernel:
 
     def _launch_anew(self, given: Sequence[Any], options: tuple[Any, ...], origin: Origin, key: Any) -> None:
         bound = self._parameters.wrap(given)
+        if self._parameters.learn_records(given, bound):
+            key = None  # it does not describe their fields
         if (distributed := first_distributed(bound)) is not None:
             distributed._launch(self, bound, options, origin)
             return

@@ -22,6 +22,7 @@ from samebits.source import caller_span
 View = np.ndarray[tuple[int, ...], np.dtype[Any]]
 
 _WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of np.broadcast_arrays
+_BYTE = np.dtype(np.uint8)
 _CACHE_LINE = 64
 _PAGE = 4096
 # Steps of NumPy's exact search, after which two views are taken to overlap.
@@ -63,6 +64,12 @@ def view_at(
     writable: bool = True,
 ) -> View:
     """A view that keeps `owner` alive; a `DeviceView` if that is a `Memory`."""
+    if dtype.names:
+        size = dtype.itemsize
+        raw_bytes = view_at(
+            address, (*shape, size), (*strides, 1) if strides else None, _BYTE, owner, writable
+        )
+        return raw_bytes.view(dtype)[..., 0]
     interface = {"version": 3, "data": (address, not writable), "shape": shape, "strides": strides}
     raw = "c16" if dtype.itemsize == 16 else f"u{dtype.itemsize}"  # NumPy 2.1 crashes on a void type here
     view = np.asarray(_Window(owner, interface | {"typestr": raw}))
@@ -185,14 +192,15 @@ def element_type(dtype: np.dtype[Any], what: str = "the array") -> Type:
     """The type for a dtype, or else an error about `what`."""
     if type_ := _type_of_dtype(dtype):
         return type_
-    if not dtype.isnative:
+    if not dtype.isnative and not dtype.names:
         why = f"{what} is byte-swapped (dtype {dtype.str})"
         fix = 'convert it with `.astype(array.dtype.newbyteorder("="))`'
     else:
         why = f"{what} has dtype {dtype}, which samebits does not have"
         fix = {
             "c": "convert it with `.astype(np.complex128)`",
-            "V": "pass each field as an array, or all of them as a named tuple",
+            "V": "only kernels and copies take structured arrays: pass a field, as in array['x']",
+            **dict.fromkeys("OSU", "convert it to numbers, or leave a field out as in array[['x', 'v']]"),
             "M": "pass `.view(np.int64)`",
             "m": "pass `.view(np.int64)`",
         }.get(dtype.kind, "convert it with `.astype` to bool, an integer type, a float type, c64 or c128")

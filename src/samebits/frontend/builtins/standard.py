@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial, reduce
@@ -11,7 +12,7 @@ import numpy as np
 
 from samebits.frontend.builtins.library import Lowering
 from samebits.frontend.python.definitions import ArrayAnnotation
-from samebits.frontend.semantics import iteration, overloads, views
+from samebits.frontend.semantics import iteration, overloads, records, structured, views
 from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.indexing import extent_as_number
@@ -35,11 +36,14 @@ from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,
     Range,
+    Record,
     ScalarKind,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
+    as_record,
     boolean,
     describe,
     integer,
@@ -187,6 +191,8 @@ def _divmod(emit: Emitter, x: Thing, y: Thing, /) -> Thing:
 def _len(emit: Emitter, sized: Thing, /) -> Thing:
     if isinstance(sized, ArrayValue) and sized.ndim:
         return extent_as_number(sized, views.length_of(emit, sized, sized.all_axes[0]))
+    if isinstance(sized, Structured):
+        return _len(emit, structured.outer(sized) if sized.ndim else Tuple(sized.items))
     if own := overloads.call_own(emit, "__len__", sized):
         return own
     if isinstance(sized, Tuple | Range):
@@ -212,10 +218,22 @@ def _isinstance(emit: Emitter, thing: Thing, sort: Thing, /) -> Thing:
     if isinstance(wanted, type) and issubclass(wanted, tuple | list):
         return boolean(isinstance(thing, Tuple) and issubclass(thing.sort, wanted))
     if isinstance(wanted, type) and issubclass(wanted, ArrayAnnotation):
-        return boolean(isinstance(thing, ArrayValue))
+        return boolean(isinstance(thing, ArrayValue) or (isinstance(thing, Structured) and thing.ndim > 0))
+    if isinstance(wanted, type) and records.is_record_class(wanted):
+        if isinstance(thing, Static):
+            return boolean(isinstance(thing.object, wanted))
+        return boolean(isinstance(thing, Record) and issubclass(thing.sort, wanted))
     raise emit.error(
-        "`isinstance` in a kernel tests for `tuple`, `list`, a named tuple or `sb.Array`",
+        "`isinstance` in a kernel tests for `tuple`, `list`, a named tuple, a dataclass or `sb.Array`",
         "for numbers, compare `v.dtype`",
+    )
+
+
+def _type(emit: Emitter, thing: Thing, /) -> Thing:
+    if isinstance(thing := as_record(thing), Tuple | Record):
+        return Static(thing.sort)
+    raise emit.error(
+        f"`type` in a kernel takes a tuple or a dataclass, not {describe(thing)}", "a number has `v.dtype`"
     )
 
 
@@ -271,5 +289,8 @@ LOWERINGS: dict[object, Lowering] = {
     iter: iteration.forwards,
     reversed: iteration.backwards,
     isinstance: _isinstance,
+    type: _type,
+    dataclasses.replace: records.replace,
+    structured.copy: structured.copy,
     **{function: partial(_about_type, function) for function in (np.finfo, np.iinfo, np.dtype)},
 }

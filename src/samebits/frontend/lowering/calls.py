@@ -19,7 +19,7 @@ from samebits.frontend.lowering.inlining import Inlined
 from samebits.frontend.lowering.loops import LoopFindings, LoopVariables
 from samebits.frontend.lowering.statements import Consumer, Statements
 from samebits.frontend.python.definitions import Func, KernelSource, signature_of
-from samebits.frontend.semantics import iteration, members, overloads, small_arrays
+from samebits.frontend.semantics import iteration, overloads, records, small_arrays
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
@@ -41,6 +41,7 @@ from samebits.frontend.semantics.values import (
     with_scalars,
 )
 from samebits.interchange import is_array
+from samebits.introspection.trees import is_dataclass
 from samebits.ir.nodes import Bounds, Const, Value
 from samebits.ir.types import F64, type_of_dtype
 
@@ -63,6 +64,7 @@ class Compilation(Emitter):
         super().__init__(group_size, name, bounds)
         self._facts: dict[Hashable, LoopFindings] = {}
         self._inlined: dict[Hashable, Inlined] = {}
+        self._methods: dict[FunctionType, Func] = {}
         self._active: list[Hashable] = []  # the calls being inlined
         self._sequences: dict[int, tuple[object, Thing]] = {}  # by id, with the sequence kept alive
 
@@ -96,7 +98,7 @@ class Compilation(Emitter):
                 f"unless it is NumPy's and has at most {small_arrays.MAX_TABLE} elements",
                 "pass it to the kernel as an argument, and not as an sb.Const",
             )
-        return Static(value)
+        return Static(value, partial(records.captured, self, value) if is_dataclass(value) else None)
 
     def _table(self, array: np.ndarray[Any, Any], name: str) -> Thing | None:
         if id(array) not in self._sequences and (table := small_arrays.constant(self, array, name)):
@@ -110,11 +112,16 @@ class Compilation(Emitter):
     def call(self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
         if isinstance(function, MethodType) and isinstance(function.__func__, Func):
             return self.call(function.__func__, [self.lift(function.__self__), *args], keywords)
-        if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
-            new = members.constructor(self, function)
+        if isinstance(function, type) and records.is_record_class(function):
+            new = records.constructor(self, function)
             fields = self._bind(function, new, signature_of(MethodType(new, function)), args, keywords)
-            return Tuple(tuple(fields.values()), function)
-        found = function if isinstance(function, Func) else self._find(function, args, keywords)
+            return records.made(self, function, fields)
+        found: Func | library.Lowering
+        if isinstance(function, overloads.Method):
+            found = records.lowering_of(function.function) or self._helper(function.function)
+            function = function.function
+        else:
+            found = function if isinstance(function, Func) else self._find(function, args, keywords)
         if isinstance(found, Func):
             source = self.current(found._source)
             arguments = self._bind(function, source.plain, source.signature, args, keywords)
@@ -126,6 +133,14 @@ class Compilation(Emitter):
         except TypeError as error:
             raise self._mismatch(function, error, list(_signature_of(found).parameters)[1:]) from None
         return found(self, *args, **keywords)
+
+    def _helper(self, method: FunctionType) -> Func:
+        if method not in self._methods:
+            try:
+                self._methods[method] = Func(method)
+            except CompileError as error:
+                raise self.error(error.why, error.fix) from None
+        return self._methods[method]
 
     def current(self, source: KernelSource) -> KernelSource:
         """The source of the code that the function has now."""

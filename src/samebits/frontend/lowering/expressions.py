@@ -21,7 +21,15 @@ from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import choose, is_f32, use
 from samebits.frontend.semantics.printing import Parts, format_parts
 from samebits.frontend.semantics.promotion import truth
-from samebits.frontend.semantics.values import ArrayValue, ScalarValue, Static, Thing, Tuple
+from samebits.frontend.semantics.values import (
+    ArrayValue,
+    Record,
+    ScalarValue,
+    Static,
+    Structured,
+    Thing,
+    Tuple,
+)
 from samebits.introspection.guards import MISSING
 from samebits.ir import nodes
 from samebits.ir.nodes import Const, Value
@@ -98,7 +106,7 @@ class Expressions:
         return self._member(self.evaluate(node.value), node.attr)
 
     def _member(self, owner: Thing, name: str) -> Thing:
-        if isinstance(owner, Tuple) and (member := members.attribute(self.emit, owner, name)):
+        if isinstance(owner, Tuple | Record) and (member := members.attribute(self.emit, owner, name)):
             return member
         if not isinstance(owner, Static) or iteration.as_lazy(owner):
             return indexing.attribute(self.emit, owner, name)
@@ -255,7 +263,7 @@ class Expressions:
 
     def _subscript(self, node: ast.Subscript) -> Thing:
         emit, owner = self.emit, self.evaluate(node.value)
-        if isinstance(owner, ArrayValue):
+        if isinstance(owner, ArrayValue | Structured):
             return indexing.fetch(emit, indexing.locate(emit, owner, self.index(node.slice)))
         if isinstance(node.slice, ast.Slice):
             overloads.refuse_own(emit, owner, "a slice", "__getitem__")
@@ -330,8 +338,8 @@ class Expressions:
             return self.evaluate(node), []
         call, owner = self.emit.span, self.evaluate(node.value)
         self.emit.span = self.span(node)
-        method = members.method(self.emit, owner, node.attr) if isinstance(owner, Tuple) else None
-        if node.attr in ("conj", "conjugate") and not isinstance(owner, Tuple | Static):
+        method = members.method(self.emit, owner, node.attr)
+        if node.attr in ("conj", "conjugate") and not isinstance(owner, values.Compound | Static):
             method = Static(np.conjugate), [owner]
         elif isinstance(owner, ArrayValue | values.Number) and callable(getattr(np.ndarray, node.attr, None)):
             method = Static(getattr(np.ndarray, node.attr)), [owner]

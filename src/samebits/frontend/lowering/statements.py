@@ -22,9 +22,11 @@ from samebits.frontend.semantics.values import (
     NONE,
     UNNAMED_ARRAY,
     ArrayValue,
+    Compound,
     Range,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
     describe,
@@ -170,10 +172,12 @@ class Statements(Expressions):
         emit.span = self.span(target)
         if not isinstance(target, ast.Subscript):
             raise emit.error(
-                "a kernel cannot assign to an attribute", "assign to a variable or an array element"
+                "a kernel cannot assign to an attribute",
+                "make a new record with `dataclasses.replace(r, name=value)` or a named tuple's `_replace`; "
+                "to change an array that it holds, write `r.name[...]`",
             )
         owner = self.evaluate(target.value)
-        if not isinstance(owner, ArrayValue):
+        if not isinstance(owner, ArrayValue | Structured):
             fix = (
                 "make it an array, with np.array(...)"
                 if isinstance(owner, Tuple)
@@ -248,6 +252,8 @@ class Statements(Expressions):
         self._refuse_else(node)
         sequence = self.evaluate(node.iter)
         self.emit.span = self.span(node.iter)
+        if isinstance(sequence, Compound):
+            sequence = iteration.opened(self.emit, sequence)
         if steps := iteration.take_range(self.emit, sequence):
             self._counted(node, steps)
         elif walk := iteration.take_walk(self.emit, sequence):

@@ -12,10 +12,10 @@ from samebits.frontend.semantics import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Path, mark_read, merge
 from samebits.frontend.semantics.values import (
+    Compound,
     ScalarKind,
     ScalarValue,
     Thing,
-    Tuple,
     describe,
     held,
     promoted,
@@ -65,7 +65,7 @@ class Variables:
         self._nonempty: dict[Hashable, Collection[str]] = {}  # loops that run, with the names they assign
 
     def write(self, name: str, thing: Thing) -> None:
-        if isinstance(thing, Tuple):
+        if isinstance(thing, Compound):
             self._emit.spend(thing.size * 3)
         scalars = list(map(held, scalars_in(thing)))
         self.bindings[name] = VariableState(with_scalars(thing, iter(scalars)), scalars, self._emit.span)

@@ -92,6 +92,9 @@ class Captures:
             return getattr(owner, name, MISSING)
         return self._getattr(owner, name)
 
+    def field(self, record: object, name: str) -> object:
+        return self._getattr(record, name)
+
     def member(self, sort: type, name: str) -> object:
         """What a class has under a name, unless it inherits that from one of Python's or NumPy's."""
         for base in sort.__mro__:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import EnumType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from samebits.introspection.keys import constant_key
+from samebits.introspection.trees import Attribute, spelled
 from samebits.ir.types import Type
 
 Shape = tuple[int | None, ...]  # None for an extent that code may not rely on
@@ -48,4 +52,17 @@ class TupleArg(NamedTuple):
     sort: type = tuple  # or a subclass, such as a named tuple
 
 
-Argument = ArrayArg | ScalarArg | ConstArg | TupleArg
+class RecordArg(NamedTuple):
+    """A dataclass, or a structured array or scalar, whose `sort` is then its dtype."""
+
+    items: tuple[Argument, ...]
+    sort: type | np.dtype[Any]
+    names: tuple[str, ...]
+
+
+Argument = ArrayArg | ScalarArg | ConstArg | TupleArg | RecordArg
+
+
+def field_names(name: str, sort: object, fields: Sequence[str]) -> list[str]:
+    """How the user would write each field of a record that is called `name`."""
+    return [spelled(name, (Attribute(each) if isinstance(sort, type) else each,)) for each in fields]

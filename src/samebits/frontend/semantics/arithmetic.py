@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.frontend.semantics import complex_numbers, overloads
+from samebits.frontend.semantics import complex_numbers, overloads, structured
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import as_lazy, items_of
 from samebits.frontend.semantics.promotion import (
@@ -27,11 +27,14 @@ from samebits.frontend.semantics.promotion import (
     truth,
 )
 from samebits.frontend.semantics.values import (
+    Record,
     ScalarKind,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
+    as_record,
     boolean,
     describe,
     has_axes,
@@ -329,6 +332,14 @@ def _compare_objects(emit: Emitter, symbol: str, left: Thing, right: Thing) -> V
     """`==` or `!=` where it does not compare two numbers."""
     if isinstance(left, Static) and isinstance(right, Static):
         return boolean(_compare_in_python(emit, symbol, left, right)).value
+    if isinstance(left, Record) or isinstance(right, Record):  # whose classes have given no answer
+        if symbol == "!=":
+            return emit.op("not", truth(emit, compare(emit, "==", left, right)))
+        sorts = {getattr(as_record(side), "sort", None) for side in (left, right)}
+        return boolean(False).value if len(sorts) > 1 else None
+    if isinstance(left, Structured) and isinstance(right, Structured):
+        equal = _equal_fields(emit, left, right)
+        return equal if symbol == "==" else emit.op("not", equal)
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         if len(left.items) == len(right.items) and left.is_list == right.is_list:
             pairs = zip(left.items, right.items, strict=True)
@@ -337,6 +348,15 @@ def _compare_objects(emit: Emitter, symbol: str, left: Thing, right: Thing) -> V
     elif not any(isinstance(side, Static) and _equals_only_its_like(side.object) for side in (left, right)):
         return None
     return boolean(symbol == "!=").value
+
+
+def _equal_fields(emit: Emitter, left: Structured, right: Structured) -> Value:
+    if left.ndim or right.ndim or left.sort != right.sort:
+        raise emit.error("a kernel compares only single elements of one dtype", "compare their fields")
+    pairs = zip(structured.leaves(left), structured.leaves(right), strict=True)
+    answers = [compare(emit, "==", a, b) for a, b in pairs]
+    wholes = [emit.call_numpy(np.all, [each], {}) if has_axes(each) else each for each in answers]
+    return _combine(emit, "and", [truth(emit, each) for each in wholes])
 
 
 def _equals_only_its_like(value: object) -> bool:
@@ -364,7 +384,8 @@ def _is_same(emit: Emitter, left: Thing, right: Thing) -> bool:
         return left.object is right.object or (
             type(left.object) is str is type(right.object) and left.object == right.object
         )
-    if isinstance(left, Static) or isinstance(right, Static):
+    may_be_copy = all(isinstance(side, Record) or getattr(side, "record", None) for side in (left, right))
+    if (isinstance(left, Static) or isinstance(right, Static)) and not may_be_copy:
         return False
     raise emit.error(
         "`is` compares only compile-time objects, such as None and types", "compare numbers with `==`"

@@ -14,10 +14,13 @@ from samebits.frontend.semantics.promotion import as_complex, convert, convert_e
 from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,
+    Compound,
     Number,
     Range,
+    Record,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
     describe,
@@ -58,7 +61,7 @@ def conform(emit: Emitter, thing: Thing, annotation: Any, subject: str, *, launc
 
 
 def _is_constant(thing: Thing) -> bool:
-    if isinstance(thing, Tuple):
+    if isinstance(thing, Compound):
         return all(map(_is_constant, thing.items))
     return not isinstance(thing, ArrayValue) and all(
         isinstance(s.value, nodes.Const) for s in scalars_in(thing)
@@ -136,6 +139,10 @@ def _is_instance(thing: Thing, sort: type) -> bool:
             if fields := getattr(sort, "_fields", None):
                 return thing.fields == tuple(fields)
             return issubclass(tuple, sort) or issubclass(thing.sort, sort)
+        case Record():
+            return issubclass(thing.sort, sort)
+        case Structured():
+            return issubclass(sort, ArrayAnnotation | np.ndarray | np.void)
         case Range():
             return issubclass(range, sort)
         case Static():

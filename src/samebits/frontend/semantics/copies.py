@@ -17,10 +17,10 @@ from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     UNNAMED_ARRAY,
     ArrayValue,
+    Compound,
     Registers,
     ScalarValue,
     Thing,
-    Tuple,
     has_axes,
     is_small,
     same_form,
@@ -80,10 +80,8 @@ def _wider(first: Type | None, second: Type | None) -> Type | None:
 def common_forms(emit: Emitter, things: Sequence[Thing], path: Path = ()) -> Forms:
     """For each place where the things have different arrays, the small one that can stand for all."""
     first, *others = things
-    if isinstance(first, Tuple):
-        rows = [
-            each.items for each in things if isinstance(each, Tuple) and len(each.items) == len(first.items)
-        ]
+    if isinstance(first, Compound):
+        rows = [each.items for each in things if isinstance(each, Compound) and first.is_like(each)]
         columns = enumerate(zip(*rows, strict=True) if len(rows) == len(things) else ())
         return {
             at: form for k, column in columns for at, form in common_forms(emit, column, (*path, k)).items()
@@ -104,7 +102,7 @@ def common_forms(emit: Emitter, things: Sequence[Thing], path: Path = ()) -> For
 
 def _item_at(thing: Thing, path: Path) -> Thing | None:
     for position in path:
-        if not (isinstance(thing, Tuple) and position < len(thing.items)):
+        if not (isinstance(thing, Compound) and position < len(thing.items)):
             return None
         thing = thing.items[position]
     return thing
@@ -140,11 +138,9 @@ def moved(emit: Emitter, thing: Thing, homes: Homes, path: Path = ()) -> Thing:
         emit.spend(homes[path].nbytes // homes[path].type.size)
         emit.add(Copy(homes[path], thing))
         return ArrayValue(homes[path])
-    if not (homes and isinstance(thing, Tuple)):
+    if not (homes and isinstance(thing, Compound)):
         return thing
-    return Tuple(
-        tuple(moved(emit, item, homes, (*path, k)) for k, item in enumerate(thing.items)), thing.sort
-    )
+    return thing.with_items(tuple(moved(emit, item, homes, (*path, k)) for k, item in enumerate(thing.items)))
 
 
 def joined(emit: Emitter, things: Sequence[Thing], jumps: Sequence[Jump], name: str = "") -> list[Thing]:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast, overload
 
 import numpy as np
 
-from samebits.frontend.semantics import accesses, small_arrays, views
+from samebits.frontend.semantics import accesses, small_arrays, structured, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import select
@@ -21,9 +21,12 @@ from samebits.frontend.semantics.small_arrays import MAX_TABLE, Form, Shape
 from samebits.frontend.semantics.values import (
     ArrayValue,
     ComplexValue,
+    Number,
+    Record,
     Registers,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
     describe,
@@ -55,13 +58,19 @@ class Masked(NamedTuple):
     key: Thing
 
 
-Place = ArrayValue | Picked | Masked
+Place = ArrayValue | Picked | Masked | Structured | Number  # a number is a field of a copy
 
 
-def locate(emit: Emitter, array: ArrayValue, index: Thing) -> Place:
+@overload
+def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue | Picked | Masked: ...
+@overload
+def locate(emit: Emitter, array: Structured, index: Thing) -> Place: ...
+def locate(emit: Emitter, array: ArrayValue | Structured, index: Thing) -> Place:
     """A view has no axes left if the index names an element."""
     is_several = isinstance(index, Tuple) and not index.is_list
     keys = stored_items(emit, index, "an index") if isinstance(index, Tuple) and is_several else (index,)
+    if isinstance(array, Structured):
+        return cast(Place, structured.locate(emit, array, keys))
     if not any(isinstance(key, Tuple) or has_axes(key) for key in keys):
         return views.view(emit, array, keys)
     leading = next((at for at, key in enumerate(keys) if views.is_basic(key)), len(keys))
@@ -112,13 +121,21 @@ def fetch(emit: Emitter, place: Place) -> Thing:
         return small_arrays.make(
             emit, Form(place.array.type, place.shape), accesses.load(emit, place.elements)
         )
-    return fetch_view(emit, place)
+    return fetch_view(emit, place) if isinstance(place, ArrayValue) else place
 
 
 def store(emit: Emitter, place: Place, thing: Thing) -> None:
     """All of the thing is read first, so it may overlap the place."""
     if isinstance(place, Masked):
         emit.call_numpy(operator.setitem, [*place, thing], {})
+    elif isinstance(place, Structured):
+        for field, source in zip(place.items, structured.sources(emit, place, thing), strict=True):
+            store(emit, cast(Place, field), source)
+    elif isinstance(place, Number):
+        raise emit.error(
+            "this element is a copy, whose numbers a kernel cannot assign",
+            "keep the field in a variable, or assign to the array's own element",
+        )
     elif isinstance(place, ArrayValue) and place.ndim and _is_stored_by_items(place, thing):
         assert isinstance(thing, Tuple)
         items = stored_items(emit, thing, "a row")
@@ -215,6 +232,10 @@ def extent_as_number(array: ArrayValue, extent: Value) -> ScalarValue:
 def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
     """An attribute of anything but a Python object."""
     match owner, name:
+        case Structured(), "dtype":
+            return Static(owner.sort)
+        case Structured(), "shape" | "size" | "ndim" if owner.ndim:
+            return attribute(emit, structured.outer(owner), name)
         case ArrayValue(), "shape":
             return Tuple(tuple(extent_as_number(owner, each) for each in views.shape_of(emit, owner)))
         case ArrayValue(), "size":
@@ -243,6 +264,10 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
         fix = "numbers have only `dtype`, `real`, `imag` and `conjugate()`; cast as in sb.f32(v)"
         if name in ("x", "y", "z"):
             fix = "an id is a number in a 1-D launch, and else a tuple with the fastest axis last"
+    elif isinstance(owner, Structured):
+        fix = f"index it by a field's name, as in [{name if name in owner.names else owner.names[0]!r}]"
+    elif isinstance(owner, Record):
+        fix = f"its fields are {', '.join(owner.names)}"
     elif isinstance(owner, Tuple) and owner.fields:
         fix = f"its fields are {', '.join(owner.fields)}"
     raise emit.error(f"{describe(owner)} has no attribute `{name}` in a kernel", fix)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from samebits.frontend.semantics import overloads, small_arrays, views
+from samebits.frontend.semantics import overloads, small_arrays, structured, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert_exactly, fetch_view
 from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range, walk_of
@@ -17,8 +17,10 @@ from samebits.frontend.semantics.values import (
     ArrayValue,
     Lazy,
     Range,
+    Record,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
     Walk,
@@ -57,10 +59,28 @@ def _use(emit: Emitter, iterator: Lazy) -> Lazy:
 
 def opened(emit: Emitter, thing: Thing) -> Thing:
     """What Python's `iter` would walk: the result of the class's own `__iter__`, if it has one."""
+    if isinstance(thing, Structured):
+        return _elements(emit, thing) if thing.ndim else Tuple(structured.fields(emit, thing))
     result = overloads.call_own(emit, "__iter__", thing) or thing
     if isinstance(result, Tuple | Range) or as_lazy(result) or has_axes(result):
         return result
     raise emit.error(f"a kernel cannot iterate over {describe(result)}", "use a tuple, a `range` or an array")
+
+
+def _elements(emit: Emitter, array: Structured) -> Static:
+    def row_of(position: Value, field: ArrayValue) -> ArrayValue:
+        axis, *others = field.all_axes
+        return views.with_axes(views.moved(emit, field, axis, position, is_inside=True), others)
+
+    def element(position: Value) -> Thing:
+        return structured.mapped(array, partial(row_of, position))
+
+    def items() -> Iterator[Thing]:
+        positions = range(len(_rows(emit, whole)))
+        return (structured.locate(emit, array, [integer(position)]) for position in positions)
+
+    whole = structured.outer(array)
+    return fresh(emit, Lazy(items, walk=lambda: Walk(views.shape_of(emit, whole)[0], element)))
 
 
 def _rows(emit: Emitter, array: ArrayValue) -> list[ArrayValue]:
@@ -164,8 +184,13 @@ def forwards(emit: Emitter, sequence: Thing, /) -> Thing:
 def backwards(emit: Emitter, sequence: Thing, /) -> Thing:
     if own := overloads.call_own(emit, "__reversed__", sequence):
         return own
+    turned = [Static(slice(NONE, NONE, integer(-1)))]
     if has_axes(sequence):
-        return forwards(emit, views.view(emit, sequence, [Static(slice(NONE, NONE, integer(-1)))]))
+        return forwards(emit, views.view(emit, sequence, turned))
+    if isinstance(sequence, Structured) and sequence.ndim:
+        return forwards(emit, structured.locate(emit, sequence, turned))
+    if isinstance(sequence, Record):
+        raise emit.error(f"{describe(sequence)} has no `__reversed__`", "reverse a tuple of its fields")
     if not isinstance(sequence, Range):
         overloads.refuse_own(emit, sequence, "`reversed`", "__len__", "__getitem__")
         items = sequence.items if isinstance(sequence, Tuple) else items_of(emit, sequence)

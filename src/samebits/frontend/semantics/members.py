@@ -1,4 +1,4 @@
-"""Named tuples: how one is made, and its fields, properties and methods."""
+"""Named tuples and dataclasses: their fields, properties and methods."""
 
 from __future__ import annotations
 
@@ -7,34 +7,21 @@ from collections import namedtuple
 from types import FunctionType
 
 from samebits.frontend.python.definitions import Func
-from samebits.frontend.semantics import overloads
+from samebits.frontend.semantics import overloads, records, structured
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.values import Static, Thing, Tuple
+from samebits.frontend.semantics.values import Record, Static, Structured, Thing, Tuple
 from samebits.introspection.guards import MISSING
 
 _FIELD = type(vars(namedtuple("Sample", "field"))["field"])
 
 
-def constructor(emit: Emitter, sort: type) -> FunctionType:
-    """The `__new__` that `namedtuple` wrote, which must be all that runs when the class is called."""
-    new = getattr(emit.captures.member(sort, "__new__"), "__func__", None)
-    if not (isinstance(new, FunctionType) and str(new.__globals__.get("__name__")).startswith("namedtuple_")):
-        own = "__new__"
-    elif emit.captures.member(sort, "__init__") is not MISSING:
-        own = "__init__"
-    elif emit.captures.member(type(sort), "__call__") is not MISSING:
-        own = "__call__"
-    else:
-        return new
-    raise emit.error(
-        f"making a `{sort.__name__}` runs its own `{own}`, which a kernel cannot",
-        "make it before the launch, or move that work to a helper which returns a plain named tuple",
-    )
-
-
-def attribute(emit: Emitter, owner: Tuple, name: str) -> Thing | None:
-    """None if the tuple's class has no such member."""
+def attribute(emit: Emitter, owner: Tuple | Record, name: str) -> Thing | None:
+    """None if its class has no such member."""
     overloads.refuse_own(emit, owner, "an attribute", "__getattribute__")
+    if name == "__class__":
+        return Static(owner.sort)
+    if isinstance(owner, Record) and name in owner.names:
+        return owner.items[owner.names.index(name)]
     if isinstance(field := inspect.getattr_static(owner.sort, name, None), _FIELD):
         item: Thing = field.__get__(owner.items)
         return item
@@ -47,7 +34,7 @@ def attribute(emit: Emitter, owner: Tuple, name: str) -> Thing | None:
         raise emit.error(
             f"`{owner.sort.__name__}.{name}` is not a field or a property", "call it, if it is a method"
         )
-    if owner.sort.__dictoffset__:
+    if isinstance(owner, Tuple) and owner.sort.__dictoffset__:
         raise emit.error(
             f"a `{owner.sort.__name__}` may have its own `{name}`, which a kernel cannot see",
             f"write `{owner.sort.__name__}.{name}`, or give the class `__slots__ = ()`",
@@ -55,10 +42,24 @@ def attribute(emit: Emitter, owner: Tuple, name: str) -> Thing | None:
     return emit.lift(member, name)
 
 
-def method(emit: Emitter, owner: Tuple, name: str) -> tuple[Thing, list[Thing]] | None:
+def method(emit: Emitter, owner: Thing, name: str) -> tuple[Thing, list[Thing]] | None:
     """A method and the argument that it is bound to, or None for any other member."""
-    overloads.refuse_own(emit, owner, "an attribute", "__getattribute__")
-    member = emit.captures.member(owner.sort, name)
+    if isinstance(owner, Structured):
+        return (Static(structured.copy), [owner]) if name == "copy" else None
+    if isinstance(owner, Static) and records.is_record_class(owner.object):
+        sort, instance = owner.object, list[Thing]()
+    elif isinstance(owner, Static) and owner.record:
+        sort, instance = type(owner.object), [owner]
+        if name in getattr(owner.object, "__dict__", ()):
+            return None
+    elif isinstance(owner, Tuple) or (isinstance(owner, Record) and name not in owner.names):
+        overloads.refuse_own(emit, owner, "an attribute", "__getattribute__")
+        sort, instance = owner.sort, [owner]
+    else:
+        return None
+    member = emit.captures.member(sort, name)
     if isinstance(member, staticmethod | classmethod):
-        return Static(member.__func__), [Static(owner.sort)] if isinstance(member, classmethod) else []
-    return (Static(member), [owner]) if isinstance(member, Func | FunctionType) else None
+        member, instance = member.__func__, [Static(sort)] if isinstance(member, classmethod) else []
+    if isinstance(member, FunctionType):
+        return Static(overloads.Method(member)), instance
+    return (Static(member), instance) if isinstance(member, Func) else None

@@ -1,17 +1,19 @@
-"""The methods and operators that a user's class defines. Each is called as a helper, or refused."""
+"""The methods and operators that a user's class defines. Each is compiled as a helper, or refused."""
 
 from __future__ import annotations
 
 import enum
 import operator
 from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.frontend.python.captures import is_built_in_class
 from samebits.frontend.python.definitions import Func
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.values import Static, Thing, Tuple
+from samebits.frontend.semantics.values import Compound, Record, Static, Thing, Tuple, as_record
 from samebits.introspection.guards import MISSING
 
 _BINARY = {
@@ -31,6 +33,12 @@ _OF_NUMBERS = frozenset(
 )
 
 _CONVERT = "make a plain number of it with float(...) or int(...)"
+
+
+class Method(NamedTuple):
+    """A function of a tuple's or a dataclass's class. It is a helper, whether or not it is marked as one."""
+
+    function: Any
 
 
 def function_of(symbol: str, *, in_place: bool = False) -> object:
@@ -54,11 +62,13 @@ def has_own_operators(sort: type) -> bool:
 
 def own_method(emit: Emitter, thing: Thing, name: str) -> object:
     """What a user's class has in the place of the built-in behaviour, or MISSING."""
-    if isinstance(thing, Tuple):
+    if isinstance(thing, Tuple | Record):
         return emit.captures.member(thing.sort, name)
     if not isinstance(thing, Static):
         return MISSING
     found = emit.captures.member(type(thing.object), name)
+    if thing.record and name not in ("__eq__", "__ne__"):  # Python itself compares two constants
+        return found
     # Any other object has no built-in behaviour in a kernel that could stand in for a plain method.
     return found if isinstance(found, Func) or is_number(thing.object) else MISSING
 
@@ -75,8 +85,11 @@ def call_own(emit: Emitter, name: str, thing: Thing, *others: Thing) -> Thing | 
 def call_method(
     emit: Emitter, method: object, name: str, args: Sequence[Thing], keywords: Mapping[str, Thing]
 ) -> Thing:
-    if not isinstance(method, Func):
-        fix = "mark it @sb.func" + ("" if isinstance(args[0], Tuple) else f", or {_CONVERT}")
+    is_of_number = isinstance(args[0], Static) and is_number(args[0].object)
+    if isinstance(method, FunctionType) and not is_of_number:
+        method = Method(method)
+    elif not isinstance(method, Func):
+        fix = f"mark it @sb.func, or {_CONVERT}" if is_of_number else "write it with a plain `def`"
         raise emit.error(
             f"`{_class_of(args[0]).__name__}.{name}` is not a helper, so a kernel cannot call it", fix
         )
@@ -85,8 +98,10 @@ def call_method(
 
 def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: bool = False) -> Thing | None:
     """Try the operands' own methods in Python's order."""
-    if not (isinstance(left, Tuple | Static) or isinstance(right, Tuple | Static)):
+    if not (isinstance(left, Compound | Static) or isinstance(right, Compound | Static)):
         return None
+    if isinstance(left, Record) or isinstance(right, Record):
+        left, right = as_record(left), as_record(right)
     is_comparison = symbol in _COMPARISONS
     if is_comparison:
         forward, reflected = f"__{_COMPARISONS[symbol]}__", f"__{_COMPARISONS[_MIRRORED[symbol]]}__"
@@ -120,7 +135,7 @@ def refuse_own(emit: Emitter, thing: Thing, role: str, *names: str) -> None:
         if own_method(emit, thing, name) is not MISSING:
             raise emit.error(
                 f"`{_class_of(thing).__name__}` has its own `{name}`, which a kernel lacks for {role}",
-                "make a plain tuple of it first" if isinstance(thing, Tuple) else _CONVERT,
+                "make a plain tuple of it first" if isinstance(thing, Tuple | Record) else _CONVERT,
             )
 
 
@@ -143,6 +158,6 @@ def plain_number(emit: Emitter, thing: Thing) -> Thing:
 
 
 def _class_of(thing: Thing) -> type:
-    if isinstance(thing, Tuple):
+    if isinstance(thing, Tuple | Record):
         return thing.sort
     return type(thing.object if isinstance(thing, Static) else thing)

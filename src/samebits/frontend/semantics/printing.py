@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+from samebits.frontend.semantics import structured
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.promotion import as_complex, as_scalar, computed_as
-from samebits.frontend.semantics.values import ScalarValue, Static, Thing, Tuple, has_axes, is_complex
+from samebits.frontend.semantics.values import (
+    Record,
+    ScalarValue,
+    Static,
+    Structured,
+    Thing,
+    Tuple,
+    has_axes,
+    is_complex,
+)
 from samebits.ir.nodes import Value
 
 Parts = list[str | tuple[Value, str]]
 
 
 def format_parts(emit: Emitter, thing: Thing, spec: str = "") -> Parts:
+    if isinstance(thing, Structured) and not thing.ndim:
+        thing = Tuple(structured.fields(emit, thing))
+    if isinstance(thing, Record) and not spec:
+        pairs = zip(thing.names, thing.items, strict=True)
+        named = [part for name, item in pairs for part in (", ", f"{name}=", *format_parts(emit, item))]
+        return [f"{thing.sort.__name__}(", *named[1:], ")"]
     if isinstance(thing, Tuple) and not spec:
         parts: Parts = ["("]
         for position, item in enumerate(thing.items):

@@ -13,9 +13,11 @@ from samebits.frontend.semantics.values import (
     ComplexValue,
     Literal,
     Number,
+    Record,
     ScalarKind,
     ScalarValue,
     Static,
+    Structured,
     Thing,
     Tuple,
     describe,
@@ -187,6 +189,8 @@ def as_number(emit: Emitter, thing: Thing, role: str) -> Number:
     elif isinstance(thing, ArrayValue):
         indices = ", ".join("ijklmn"[: thing.buffer.ndim]) or "()"
         fix = f"this takes one element at a time: write `{thing.buffer.name}[{indices}]`"
+    elif isinstance(thing, Record | Structured):
+        fix = f"take one of its fields: {', '.join(thing.names)}"
     elif isinstance(thing, Tuple):
         fix = "pick an item with `[0]`, or unpack it; in a 2-D or 3-D launch, ids are tuples"
     elif isinstance(thing, Static) and overloads.is_number(thing.object):
@@ -213,6 +217,8 @@ def truth(emit: Emitter, thing: Thing) -> Value:
             if answer := overloads.call_own(emit, name, thing):
                 return convert(emit, as_scalar(emit, answer, f"the result of `{name}`"), BOOL)
         thing = overloads.plain_number(emit, thing)
+    if isinstance(thing, Record):
+        return Const(BOOL, 1)
     if isinstance(thing, Tuple):
         return Const(BOOL, int(bool(thing.items)))
     if isinstance(thing, Static) and (thing.object is None or isinstance(thing.object, str)):

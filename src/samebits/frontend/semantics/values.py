@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -192,13 +192,62 @@ class ArrayValue:
 
 
 @dataclass(eq=False, slots=True)
-class Tuple:
+class Compound:
+    """A thing that is made of others. Where paths meet, it is joined item by item."""
+
     items: tuple[Thing, ...]
-    sort: type = tuple  # or `list`, or a subclass of either, such as a named tuple
+    sort: Any
     size: int = field(init=False)  # of the whole tree
 
     def __post_init__(self) -> None:
-        self.size = 1 + sum(item.size if isinstance(item, Tuple) else 1 for item in self.items)
+        self.size = 1 + sum(item.size if isinstance(item, Compound) else 1 for item in self.items)
+
+    def with_items(self, items: tuple[Thing, ...]) -> Self:
+        return type(self)(items, self.sort)
+
+    def is_like(self, other: Thing) -> bool:
+        """Whether the other has items in the same roles."""
+        return isinstance(other, Compound) and (self.roles, len(self.items)) == (
+            other.roles,
+            len(other.items),
+        )
+
+    @property
+    def roles(self) -> tuple[object, object]:
+        return type(self), tuple if self.sort is list else self.sort
+
+
+@dataclass(eq=False, slots=True)
+class Record(Compound):
+    """An instance of a dataclass, with all of its attributes."""
+
+    sort: type
+    names: tuple[str, ...]
+
+    def with_items(self, items: tuple[Thing, ...]) -> Self:
+        return type(self)(items, self.sort, self.names)
+
+    @property
+    def roles(self) -> tuple[object, object]:
+        return self.sort, self.names
+
+
+@dataclass(eq=False, slots=True)
+class Structured(Compound):
+    """A structured array or one of its elements, with a view of each field. A copy has numbers instead."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.sort.names)
+
+    @property
+    def ndim(self) -> int:
+        return getattr(self.items[0], "ndim", 0) - len(self.sort[0].shape)
+
+
+@dataclass(eq=False, slots=True)
+class Tuple(Compound):
+    sort: type = tuple  # or `list`, or a subclass of either, such as a named tuple
 
     @property
     def fields(self) -> tuple[str, ...] | None:
@@ -225,6 +274,7 @@ class Static:
     """Any other Python object: None, a string, a type, a module, a helper."""
 
     object: Any
+    record: Callable[[], Record | None] | None = None  # reads the fields of a dataclass
 
 
 @dataclass(eq=False, slots=True)
@@ -245,7 +295,7 @@ class Walk(NamedTuple):
 
 
 Number = ScalarValue | ComplexValue
-Thing = ScalarValue | ComplexValue | ArrayValue | Tuple | Range | Static
+Thing = ScalarValue | ComplexValue | ArrayValue | Tuple | Record | Structured | Range | Static
 
 NONE = Static(None)
 NO_RESULT = Static(None)  # of a call that only acts, such as a barrier
@@ -301,6 +351,10 @@ def describe(thing: Thing) -> str:
             return f"a {thing.ndim}-D array of {thing.type}"
         case Tuple():
             return f"a tuple of {len(thing.items)}"
+        case Record():
+            return f"a `{thing.sort.__name__}`"
+        case Structured():
+            return f"a {thing.ndim}-D structured array" if thing.ndim else "a structured element"
         case Range():
             return "a range"
     if thing.object is None:
@@ -327,8 +381,8 @@ def outline(thing: Thing) -> Hashable:
             )
             place = len(thing.prefix), axes, bool(thing.checked)
             return thing.type, thing.part, buffer.shape, buffer.space, is_small(thing), place
-        case Tuple():
-            return thing.sort, *map(outline, thing.items)
+        case Compound():
+            return thing.sort, thing.roles, *map(outline, thing.items)
         case Range():
             return Range, thing.weak, thing.backwards
     return Static, constant_key(thing.object)
@@ -336,10 +390,8 @@ def outline(thing: Thing) -> Hashable:
 
 def same_form(first: Thing, second: Thing) -> bool:
     """Whether only their scalars differ, so that a run-time value may choose between them."""
-    if isinstance(first, Tuple) and isinstance(second, Tuple):
-        same_sort = first.sort is second.sort or {first.sort, second.sort} == {tuple, list}
-        same_length = len(first.items) == len(second.items)
-        return same_sort and same_length and all(map(same_form, first.items, second.items))
+    if isinstance(first, Compound) and isinstance(second, Compound):
+        return first.is_like(second) and all(map(same_form, first.items, second.items))
     return outline(first) == outline(second) and buffers_in(first) == buffers_in(second)
 
 
@@ -350,10 +402,17 @@ def promoted(thing: Thing, model: Thing) -> Thing:
         return _promoted_view(thing, model) if (own.name, own.span) == (other.name, other.span) else thing
     if isinstance(thing, ScalarValue) and isinstance(model, ComplexValue):
         return ComplexValue.of(thing)
-    if isinstance(thing, Tuple) and isinstance(model, Tuple) and len(thing.items) == len(model.items):
+    if isinstance(thing, Static) and thing.record and not same_form(thing, model):
+        thing = as_record(thing)
+    if isinstance(thing, Compound) and isinstance(model, Compound) and thing.is_like(model):
         items = tuple(map(promoted, thing.items, model.items))
-        return thing if items == thing.items else Tuple(items, thing.sort)
+        return thing if items == thing.items else thing.with_items(items)
     return thing
+
+
+def as_record(thing: Thing) -> Thing:
+    """A captured dataclass as a `Record`. Other things stay."""
+    return (isinstance(thing, Static) and thing.record and thing.record()) or thing
 
 
 def _promoted_view(view: ArrayValue, model: ArrayValue) -> ArrayValue:
@@ -387,7 +446,7 @@ def is_small(thing: Thing) -> TypeGuard[ArrayValue]:
 
 
 def buffers_in(thing: Thing) -> tuple[Buffer, ...]:
-    if isinstance(thing, Tuple):
+    if isinstance(thing, Compound):
         return tuple(buffer for item in thing.items for buffer in buffers_in(item))
     return (thing.buffer,) if isinstance(thing, ArrayValue) else ()
 
@@ -401,7 +460,7 @@ def scalars_in(thing: Thing) -> list[ScalarValue]:
             return [*thing.parts]
         case ArrayValue():
             return list(map(ScalarValue, thing.values))
-        case Tuple():
+        case Compound():
             return [scalar for item in thing.items for scalar in scalars_in(item)]
         case Range():
             return [ScalarValue(thing.start), ScalarValue(thing.stop), ScalarValue(thing.step)]
@@ -417,8 +476,8 @@ def with_scalars(thing: Thing, scalars: Iterator[ScalarValue]) -> Thing:
             return ComplexValue(next(scalars), next(scalars))
         case ArrayValue():
             return thing.with_values(scalar.value for scalar in scalars)
-        case Tuple():
-            return Tuple(tuple([with_scalars(item, scalars) for item in thing.items]), thing.sort)
+        case Compound():
+            return thing.with_items(tuple([with_scalars(item, scalars) for item in thing.items]))
         case Range():
             start, stop, step = (next(scalars).value for _ in range(3))
             return replace(thing, start=start, stop=stop, step=step)

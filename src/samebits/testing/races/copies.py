@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.runtime import staging, views
+from samebits.runtime import staging, structured, views
 from samebits.runtime.views import View
 
 
@@ -50,7 +50,8 @@ def _copy_together(members: list[View]) -> list[View]:
         device.download(views.address_of(image) + padding, low, high - low)
     else:
         for copy, view in zip(copies, members, strict=True):
-            views.as_bits(copy)[...] = views.as_bits(view)
+            for target, source in zip(*map(structured.leaves_of, (copy, view)), strict=True):
+                views.as_bits(target)[...] = views.as_bits(source)
     return copies
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from samebits.ode import Solution
-from samebits.runtime.array import is_array
+from samebits.runtime.array import Array, is_array
 from samebits.runtime.distributed import Distributed
 from samebits.testing.verify import objects
 from samebits.testing.verify.objects import SCALARS, SHARED, UNSEARCHED
@@ -73,9 +73,10 @@ def _as_array(value: object) -> Any:
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     """Each with the text that leads to it from its owner."""
-    if isinstance(value, np.ndarray):
-        names = value.dtype.names
-        yield from ((f"[{name!r}]", value[name]) for name in names) if names else [("", value.tolist())]
+    if isinstance(value, np.ndarray | Array) and value.dtype.names:
+        yield from ((f"[{name!r}]", value[name]) for name in value.dtype.names)
+    elif isinstance(value, np.ndarray):
+        yield "", value.tolist()
     elif is_array(value):
         if getattr(value, "requires_grad", False):
             yield from [("", value.detach()), (".grad", value.grad if value.is_leaf else None)]

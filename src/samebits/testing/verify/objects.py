@@ -21,7 +21,7 @@ from samebits.graph import Graph
 from samebits.introspection.origins import package_named
 from samebits.ode import Model
 from samebits.plans.plan import Plan
-from samebits.runtime.array import is_array, view_of
+from samebits.runtime.array import is_array, stored_view_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.views import DeviceView, View
 from samebits.tracing.function import Jit
@@ -86,7 +86,7 @@ def memory_of(value: object) -> View | None:
     if isinstance(value, np.generic) or not is_array(value):
         return None
     try:
-        return view_of(value, "an array")
+        return stored_view_of(value, "an array")
     except Error:  # such as a tensor that requires a gradient
         return None
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ir.types import type_of_dtype
-from samebits.runtime import copying, launch, views
+from samebits.runtime import copying, launch, structured, views
 from samebits.runtime.views import View
 from samebits.testing.verify.contents import contents, leaves
 from samebits.testing.verify.holders import Held
@@ -144,8 +144,8 @@ class _Saved:
         now = copying.to_host(self.view)
         if type_of_dtype(now.dtype):
             return not np.array_equal(views.as_bits(now), views.as_bits(self._first))
-        parts = now.dtype.names or (...,)  # the padding between fields is not copied
-        return any(now[part].tobytes() != self._first[part].tobytes() for part in parts)
+        fields = zip(*map(structured.leaves_of, (now, self._first)), strict=True)  # padding is not copied
+        return any(field.tobytes() != first.tobytes() for field, first in fields)
 
     def contents(self, path: str) -> dict[str, Any]:
         """Runs that leave it alone share one copy."""

@@ -20,8 +20,8 @@ from samebits.graph import Graph
 from samebits.introspection import trees
 from samebits.ir.types import I64, type_of_dtype
 from samebits.ode import Solution
-from samebits.runtime import copying, staging, views
-from samebits.runtime.array import Array, is_array, view_of
+from samebits.runtime import copying, staging, structured, views
+from samebits.runtime.array import Array, is_array, stored_view_of
 from samebits.runtime.distributed import Distributed
 from samebits.source import caller_span
 from samebits.testing.races import copy_arguments
@@ -73,7 +73,9 @@ def _is_array(value: Any) -> bool:
 
 
 def _has_numbers(value: Any) -> bool:
-    return _is_array(value) and not (isinstance(value, np.ndarray) and not type_of_dtype(value.dtype))
+    if not isinstance(value, np.ndarray):
+        return _is_array(value)
+    return all(type_of_dtype(field.dtype) for field in structured.leaves_of(value))
 
 
 def _held_by(value: Any) -> list[Any]:
@@ -92,11 +94,11 @@ class CallArguments:
         self._named = named
         for path, leaf in flatten(named, SCALARS).items():
             if _has_numbers(leaf):
-                view_of(leaf, f"argument `{path}`")  # which says why, if it refuses
+                stored_view_of(leaf, f"argument `{path}`")  # which says why, if it refuses
         held = trees.reachable(named, _held_by)
         self._shared = {id(each): each for each in held if isinstance(each, SHARED)}
         self._arrays = [each for each in held if _can_be_copied_alike(each)]
-        self._views = [view_of(array, "an argument") for array in self._arrays]
+        self._views = [stored_view_of(array, "an argument") for array in self._arrays]
         self.latest: list[views.View] = []  # the arrays of the latest copy
 
     def copy(self, device: Device) -> dict[str, Any]:
@@ -168,8 +170,10 @@ def snapshot(value: Any) -> Any:
         return np.frombuffer(value, np.uint8).copy()
     if isinstance(value, int | float | complex | np.generic):
         value = np.asarray(value)
-    if _has_numbers(value):
-        return np.array(copying.to_host(view_of(value, "the result")))
+    if isinstance(value, np.ndarray | Array) and value.dtype.names and not value.dtype.hasobject:
+        value = structured.without_padding(np.asarray(value))
+    elif _has_numbers(value):
+        return np.array(copying.to_host(stored_view_of(value, "the result")))
     if isinstance(value, np.ndarray):
         contents = value.tolist() if value.dtype.hasobject else value.tobytes()
         return {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from types import CellType
@@ -11,8 +12,9 @@ import numpy as np
 
 from samebits.frontend.python.definitions import func
 from samebits.introspection import trees
+from samebits.introspection.guards import MISSING
 from samebits.runtime import views
-from samebits.runtime.arguments import Flattened
+from samebits.runtime.arguments import Flattened, opened
 from samebits.runtime.geometry import geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.kernel import kernel as make_kernel
@@ -23,7 +25,7 @@ from samebits.tracing.core import storage
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift
-from samebits.tracing.python.models import unions
+from samebits.tracing.python.models import attributes, unions
 from samebits.tracing.python.models.calls import containers_in, model, model_each
 from samebits.tracing.python.models.natives import as_numpy
 
@@ -74,6 +76,14 @@ def _as_compiled(value: Any) -> Any:
     return heap.fixed(value)
 
 
+def _attributes_of(record: Any) -> dict[str, Any]:
+    """As `trees.attributes_of`, with a guard on each read."""
+    others = () if (namespace := attributes.namespace_of(record)) is None else current().heap.fill(namespace)
+    names = (*(field.name for field in dataclasses.fields(type(record))), *others)
+    found = {name: attributes.load(record, name, MISSING) for name in names}
+    return {name: value for name, value in found.items() if value is not MISSING}
+
+
 def _part_of_storage(view: Tracer) -> Part:
     if not storage.is_static(view.path):
         raise unsupported("a launch on overlapping views whose positions are data", "pass one as a `.copy()`")
@@ -105,8 +115,12 @@ def _launch(
     trace, frame = current(), caller_frame()
     origin = frame.f_code, frame.f_lasti
     geometry = geometry_of(*map(_sizes, (threads, groups, group_size)))
-    bound = kernel._parameters.bind(
-        _as_compiled(args), {name: _as_compiled(value) for name, value in keywords.items()}
+    parameters = kernel._parameters
+    bound = parameters.wrap(
+        [
+            _as_compiled(value if at in parameters.constants else opened(value, _attributes_of))
+            for at, value in enumerate(parameters.fill(args, keywords))
+        ]
     )
     leaves, structure = trees.flatten(bound)
     leaves = [lift(leaf) if isinstance(leaf, ArrayLike | np.ndarray) else leaf for leaf in leaves]
