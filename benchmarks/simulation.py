@@ -1,6 +1,6 @@
 """Steps of three simulations, as a user would write them."""
 
-import math
+import numpy as np
 
 import samebits as sb
 
@@ -11,40 +11,35 @@ STIFFNESS, DAMPING, TIME_STEP, GRAVITY = 1e3, 10.0, 1e-3, -9.8
 def springs(x, v, ends, rest, force):
     e = sb.global_id()
     a, b = ends[e]
-    d = tuple(x[b, k] - x[a, k] for k in range(3))
-    length = math.sqrt(sum(c * c for c in d))
-    n = tuple(c / length for c in d)
-    pull = STIFFNESS * (length - rest[e]) + DAMPING * sum(n[k] * (v[b, k] - v[a, k]) for k in range(3))
-    for k in sb.unroll(range(3)):
-        sb.atomic_add(force, (a, k), pull * n[k])
-        sb.atomic_add(force, (b, k), -pull * n[k])
+    d = x[b] - x[a]
+    length = np.linalg.norm(d)
+    n = d / length
+    f = n * (STIFFNESS * (length - rest[e]) + DAMPING * (n @ (v[b] - v[a])))
+    sb.atomic_add(force, a, f)
+    sb.atomic_add(force, b, -f)
 
 
 @sb.kernel
 def integrate(x, v, force, new_x, new_v):
     i = sb.global_id()
-    for k in sb.unroll(range(3)):
-        new_v[i, k] = v[i, k] + TIME_STEP * (force[i, k] + (GRAVITY if k == 1 else 0))
-        new_x[i, k] = x[i, k] + TIME_STEP * new_v[i, k]
-        force[i, k] = 0
+    new_v[i] = v[i] + TIME_STEP * (force[i] + np.array((0, GRAVITY, 0), sb.f32))
+    new_x[i] = x[i] + TIME_STEP * new_v[i]
+    force[i] = 0
 
 
 @sb.kernel
 def particles_to_grid(x, v, affine, momentum, mass):
     """Positions are in cells, and each particle has unit mass."""
     p = sb.global_id()
-    base = tuple(int(x[p, k] - 0.5) for k in range(3))
-    f = tuple(x[p, k] - base[k] for k in range(3))
-    w = tuple((0.5 * (1.5 - c) ** 2, 0.75 - (c - 1) ** 2, 0.5 * (c - 0.5) ** 2) for c in f)
-    for i in sb.unroll(range(3)):
-        for j in sb.unroll(range(3)):
-            for k in sb.unroll(range(3)):
-                weight = w[0][i] * w[1][j] * w[2][k]
-                node = base[0] + i, base[1] + j, base[2] + k
-                for a in sb.unroll(range(3)):
-                    push = affine[p, a, 0] * (i - f[0]) + affine[p, a, 1] * (j - f[1])
-                    push += affine[p, a, 2] * (k - f[2])
-                    sb.atomic_add(momentum, (*node, a), weight * (v[p, a] + push))
+    base = np.floor(x[p] - 0.5)
+    f = x[p] - base
+    w = 0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2
+    for i in range(3):
+        for j in range(3):
+            for k in range(3):
+                weight = w[i][0] * w[j][1] * w[k][2]
+                node = int(base[0]) + i, int(base[1]) + j, int(base[2]) + k
+                sb.atomic_add(momentum, node, weight * (v[p] + affine[p] @ (np.array((i, j, k), sb.f32) - f)))
                 sb.atomic_add(mass, node, weight)
 
 
@@ -53,20 +48,19 @@ def densities(grid, x, h, density):
     i = grid.order[sb.global_id()]
     total = 0.0
     for j in sb.neighbors(grid, x[i]):
-        d = tuple(x[j, k] - x[i, k] for k in range(3))
-        total += (1 - sum(c * c for c in d) / (h * h)) ** 3
+        d = x[j] - x[i]
+        total += (1 - d @ d / (h * h)) ** 3
     density[i] = total
 
 
 @sb.kernel
 def accelerations(grid, x, v, density, h, acceleration):
     i = grid.order[sb.global_id()]
-    total = 0.0, 0.0, 0.0
+    total = np.zeros(3, sb.f32)
     for j in sb.neighbors(grid, x[i]):
         if j != i:
-            d = tuple(x[j, k] - x[i, k] for k in range(3))
-            r = math.sqrt(sum(c * c for c in d))
+            d = x[j] - x[i]
+            r = np.linalg.norm(d)
             near = (1 - r / h) / density[j]
-            push = near * (1 - r / h) * (density[i] + density[j]) / r
-            total = tuple(total[k] + near * (v[j, k] - v[i, k]) - push * d[k] for k in range(3))
+            total += near * (v[j] - v[i]) - near * (1 - r / h) * (density[i] + density[j]) / r * d
     acceleration[i] = total
