@@ -75,7 +75,7 @@ for _device, _goals in (("cpu", (None, None)), ("cuda", (0.9, 2))):
     _modes = {"barriers": "hazard"}, {"barriers": "always"}
     _title = "2,000 small launches in 8 chains, under hazard"
     workload("plan-chains", _device, _title, _goals[1])(partial(mode_contenders, _device, *_modes))
-workload("plan-fused", "cuda", "The same, fused", None)(
+workload("plan-fused", "cuda", "The same, fused", 0.95)(
     partial(mode_contenders, "cuda", {"fuse": True}, {"barriers": "hazard"})
 )
 for _length in (1000, 10_000):

@@ -70,9 +70,10 @@ def test_the_reference_shows_a_missing_edge():
     assert outcome(drops_an_edge=True) != outcome(drops_an_edge=False)
 
 
-def test_independent_launches_that_share_the_workers(device):
+@pytest.mark.parametrize("fuse", [False, True])
+def test_independent_launches_that_share_the_workers(device, fuse):
     rows = sb.zeros((40, 3000), sb.i64, device=device)
-    with sb.record(sb.device("cpu", workers=16) if device == "cpu" else device) as plan:
+    with sb.record(sb.device("cpu", workers=16) if device == "cpu" else device, fuse=fuse) as plan:
         for number, row in enumerate(rows):
             put.launch(row, number, threads=3000)
             add_groups.launch(row, row, threads=3000, group_size=64)

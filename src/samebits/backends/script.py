@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from samebits.backends.protocol import Geometry, Layout, Origin
@@ -50,6 +51,23 @@ class Straight(NamedTuple):
         for position, step in enumerate(self.steps):
             positions.setdefault(step.phase, []).append(position)
         return [positions[phase] for phase in sorted(positions)]
+
+    def strands(self, tied: Sequence[int] = ()) -> list[int]:
+        """For each step, a number for its connected component. The `tied` steps count as connected."""
+        parents = list(range(len(self.steps)))
+
+        def root(at: int) -> int:
+            while parents[at] != at:
+                parents[at] = parents[parents[at]]
+                at = parents[at]
+            return at
+
+        edges = list(pairwise(tied))
+        for position, step in enumerate(self.steps):
+            edges += [(position, earlier) for earlier in ((0,) if step.after is None else step.after)]
+        for one, other in edges:
+            parents[root(one)] = root(other)
+        return [root(position) for position in range(len(parents))]
 
 
 class Branch(NamedTuple):

@@ -115,13 +115,15 @@ def _symbol(program: Program) -> str:
 def resident_body(program: Program, facts: Facts, block_threads: int) -> GpuMachine:
     """Emit a launch in the form whose blocks, however few, loop over all of its work."""
     lowered = lower_for_gpu(program, facts._replace(private=()), _TYPICAL.vector_bytes, persists=True)
-    return _emit(lowered, program, facts, block_threads)
+    return _emit(lowered, program, facts, block_threads, in_team=True)
 
 
-def _emit(lowered: GpuCode, program: Program, facts: Facts, block_threads: int) -> GpuMachine:
+def _emit(
+    lowered: GpuCode, program: Program, facts: Facts, block_threads: int, in_team: bool = False
+) -> GpuMachine:
     full_warps = block_threads % SUBGROUP_SIZE == 0 and not lowered.thins_warps
     kind = DrainingMachine if lowered.drains else GpuMachine
-    machine = kind(Code(), lowered.lanes, program, facts, full_warps=full_warps)
+    machine = kind(Code(), lowered.lanes, program, facts, full_warps=full_warps, in_team=in_team)
     emit_body(machine, lowered.body)
     return machine
 

@@ -1,22 +1,22 @@
 """Make one cooperative kernel of many launches.
 
-Each distinct launch becomes a function in which the resident blocks loop over its work. The kernel reads a
-table whose rows are a function's number, the row's length and the arguments; a grid sync is a row too. So
-neither code nor compile time grows with the number of launches.
+Each distinct launch becomes a function in which some of the resident blocks loop over its work, and so does a
+grid sync. The kernel calls them as a table says (`fused_table.py`), so neither code nor compile time grows
+with the number of launches.
 """
 
 from __future__ import annotations
 
 import json
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
 from samebits.backends.cache import cached
 from samebits.backends.cuda.compiler import CudaLaunch, resident_body, target_for
+from samebits.backends.cuda.fused_table import FIRST_PART, HEAD_WORDS, SYNC, Phases, Ready
 from samebits.backends.cuda.ptx import to_ptx
-from samebits.backends.cuda.target import GpuMachine
+from samebits.backends.cuda.target import TEAM_PARAMETERS, GpuMachine
 from samebits.backends.gpu.launches import RESIDENT_BLOCK_THREADS
 from samebits.backends.llvm.code import METADATA, Code
 from samebits.backends.llvm.emitter import emit_body
@@ -25,26 +25,19 @@ from samebits.ir.nodes import Program, Scope
 from samebits.passes.core.facts import Facts
 
 _SYMBOL = "samebits_plan"
-_END, _SYNC, _FIRST_PART = range(3)
-
-
-class Ready(NamedTuple):
-    compiled: CudaLaunch
-    head: bytes  # its parameters, up to the sizes
 
 
 class Fused(NamedTuple):
-    """The kernel's parameters are the table's address and that of a zero word."""
+    """The kernel's one parameter is the table's address."""
 
     key: str
     ptx: str
     symbol: str
     shared_bytes: int
-    blocks: int  # the most that any launch has work for
-    table: bytes
+    numbers: dict[str, int]  # of the function for each launch's key
 
 
-def runs_of_one_block_size(phases: Sequence[Sequence[Ready]]) -> Iterator[tuple[int, list[list[Ready]]]]:
+def runs_of_one_block_size(phases: Phases) -> Iterator[tuple[int, list[list[Ready]]]]:
     """Cut the phases wherever a launch needs groups of another size than those before it."""
     size = 0
     run: list[list[Ready]] = []
@@ -61,48 +54,38 @@ def runs_of_one_block_size(phases: Sequence[Sequence[Ready]]) -> Iterator[tuple[
         yield size or RESIDENT_BLOCK_THREADS, run
 
 
-def fuse(phases: Sequence[Sequence[Ready]], block_threads: int, arch: int) -> Fused:
+def fuse(phases: Phases, block_threads: int, arch: int) -> Fused:
     parts = {ready.compiled.key: ready.compiled for phase in phases for ready in phase}
-    numbers = {key: number for number, key in enumerate(parts, _FIRST_PART)}
-    rows = []
-    for phase in phases:
-        for compiled, head in phase:
-            arguments = head + compiled.grids[0][1]
-            rows.append(struct.pack("<2q", numbers[compiled.key], 16 + len(arguments)) + arguments)
-        if phase is not phases[-1]:
-            rows.append(struct.pack("<2q", _SYNC, 16))
     key = f"{block_threads} {list(parts)}"
     entry = cached(
         "ptx", [key], lambda: json.dumps(_compile(list(parts.values()), block_threads, arch)).encode()
     )
     ptx, shared_bytes = json.loads(entry)
-    most = max(_hardware_threads(ready.compiled) for phase in phases for ready in phase)
-    table = b"".join([*rows, struct.pack("<2q", _END, 0)])
-    return Fused(key, ptx, _SYMBOL, shared_bytes, -(-most // block_threads), table)
-
-
-def _hardware_threads(compiled: CudaLaunch) -> int:
-    return sum(prod(grid) for grid, _ in compiled.grids) * prod(compiled.block) * compiled.threads_each
+    numbers = {key: number for number, key in enumerate(parts, FIRST_PART)}
+    return Fused(key, ptx, _SYMBOL, shared_bytes, numbers)
 
 
 def _compile(parts: list[CudaLaunch], block_threads: int, arch: int) -> tuple[str, int]:
-    meeting = GpuMachine(Code(), 1, Program("", (), []), Facts((), 0, True, 0), full_warps=False)
+    meeting = GpuMachine(
+        Code(), 1, Program("", (), []), Facts((), 0, True, 0), full_warps=False, in_team=True
+    )
     emit_body(meeting, [nodes.Barrier(Scope.GRID), nodes.Return()])
-    definitions = {
-        "meet": f"define internal void @meet(i64 %scratch0) convergent nounwind {meeting.code.body()}"
-    }
-    definitions |= meeting.code.declarations
-    cases, calls, shared_bytes = [], [], 0
-    for number, part in enumerate(parts, _FIRST_PART):
+    head = (
+        f"define internal void @part{SYNC}(i64 %scratch0, {', '.join(TEAM_PARAMETERS)}) convergent nounwind"
+    )
+    definitions = {"sync": f"{head} {meeting.code.body()}", **meeting.code.declarations}
+    calls, shared_bytes = {SYNC: _call(SYNC, ["i64"])}, 0
+    for number, part in enumerate(parts, FIRST_PART):
         machine = resident_body(part.program, part.facts, block_threads)
         shared_bytes = max(shared_bytes, machine.shared_bytes)
         # Inlining would lose what the signature says of alignment.
         head = f"define internal void @part{number}{machine.signature()} convergent noinline nounwind"
         definitions |= {f"part{number}": f"{head} {machine.code.body()}", **machine.code.declarations}
-        cases.append(f"i64 {number}, label %call{number}")
-        calls.append(_call(number, [parameter.rpartition(" ")[0] for parameter in machine.parameters()]))
+        from_row = machine.parameters()[: -len(TEAM_PARAMETERS)]
+        calls[number] = _call(number, [parameter.rpartition(" ")[0] for parameter in from_row])
+    cases = " ".join(f"i64 {number}, label %call{number}" for number in calls)
     kernel = _KERNEL.format(
-        symbol=_SYMBOL, threads=block_threads, sync=_SYNC, cases=" ".join(cases), calls="\n".join(calls)
+        symbol=_SYMBOL, threads=block_threads, cases=cases, calls="\n".join(calls.values())
     )
     return to_ptx("\n".join([kernel, *definitions.values(), METADATA]), target_for(arch)), shared_bytes
 
@@ -111,29 +94,42 @@ def _call(number: int, types: list[str]) -> str:
     lines, arguments = [f"call{number}:"], []
     for position, type_ in enumerate(types):
         name = f"%word{number}.{position}"
-        lines.append(f"  {name}.at = getelementptr i64, ptr addrspace(1) %row, i64 {2 + position}")
+        lines.append(f"  {name}.at = getelementptr i64, ptr addrspace(1) %row, i64 {HEAD_WORDS + position}")
         lines.append(f"  {name} = load {type_.partition(' align')[0]}, ptr addrspace(1) {name}.at")
         arguments.append(f"{type_} {name}")
+    arguments += TEAM_PARAMETERS
     return "\n".join([*lines, f"  call void @part{number}({', '.join(arguments)})", "  br label %next"])
 
 
+# Each row's head is loaded a turn early, so that no barrier stands before the load.
 _KERNEL = """
-define ptx_kernel void @{symbol}(ptr addrspace(1) noalias readonly align 8 %table, i64 %counter)
+define ptx_kernel void @{symbol}(ptr addrspace(1) noalias readonly align 8 %table)
     convergent nounwind "nvvm.maxntid"="{threads}" {{
 entry:
+  %own = call i32 asm "mov.u32 $0, %ctaid.x;", "=r"()
+  %start.at = getelementptr i64, ptr addrspace(1) %table, i32 %own
+  %start = load i64, ptr addrspace(1) %start.at
+  %first.row = getelementptr i8, ptr addrspace(1) %table, i64 %start
+  %first.head = load <4 x i64>, ptr addrspace(1) %first.row, align 8
   br label %fetch
 fetch:
-  %row = phi ptr addrspace(1) [%table, %entry], [%following, %next]
-  %kind = load i64, ptr addrspace(1) %row
-  %length.at = getelementptr i64, ptr addrspace(1) %row, i64 1
-  %length = load i64, ptr addrspace(1) %length.at
-  switch i64 %kind, label %end [ i64 {sync}, label %sync {cases} ]
-sync:
-  call void @meet(i64 %counter)
-  br label %next
+  %row = phi ptr addrspace(1) [%first.row, %entry], [%following, %next]
+  %head = phi <4 x i64> [%first.head, %entry], [%following.head, %next]
+  %function = extractelement <4 x i64> %head, i32 0
+  %length = extractelement <4 x i64> %head, i32 1
+  %first.wide = extractelement <4 x i64> %head, i32 2
+  %blocks.wide = extractelement <4 x i64> %head, i32 3
+  %first = trunc i64 %first.wide to i32
+  %blocks = trunc i64 %blocks.wide to i32
+  %following = getelementptr i8, ptr addrspace(1) %row, i64 %length
+  %following.head = load <4 x i64>, ptr addrspace(1) %following, align 8
+  %block = sub i32 %own, %first
+  %takes.part = icmp ult i32 %block, %blocks
+  br i1 %takes.part, label %choose, label %next
+choose:
+  switch i64 %function, label %end [ {cases} ]
 {calls}
 next:
-  %following = getelementptr i8, ptr addrspace(1) %row, i64 %length
   br label %fetch
 end:
   ret void

@@ -16,7 +16,8 @@ import numpy as np
 from samebits.backends.abi import indirect_layouts
 from samebits.backends.cuda import driver, graph_kernels
 from samebits.backends.cuda.compiler import CudaLaunch, control_ptx
-from samebits.backends.cuda.fusion import Ready, fuse, runs_of_one_block_size
+from samebits.backends.cuda.fused_table import COUNTER_BYTES, Ready, table_for, teams_for
+from samebits.backends.cuda.fusion import fuse, runs_of_one_block_size
 from samebits.backends.cuda.graphs import CudaGraph, ExecutableGraph, Nodes
 from samebits.backends.fault_record import RECORD_BYTES, RecordedFault
 from samebits.backends.gpu.host_control import HostControl
@@ -187,12 +188,20 @@ class CudaReplay:
         count = sum(self._of(step).can_fault for straight, _ in straights for step in straight.steps)
         records = self._zeros(count * RECORD_BYTES) if count else 0
         phases: list[list[Ready]] = []
+        is_one_straight = all(straight is straights[0][0] for straight, _ in straights)
         for straight, run in straights:
             ready = []
             for step in straight.steps:
                 ready.append(self._ready(step, run, records + (len(self._faulting) - first) * RECORD_BYTES))
                 self._faulting += [(step, run)] * self._of(step).can_fault
             if self._script.fused:
+                if is_one_straight:  # no edges are known between two
+                    strands = straight.strands(
+                        [at for at, each in enumerate(ready) if each.compiled.stage_memory]
+                    )
+                    ready = [
+                        each._replace(strand=strand) for each, strand in zip(ready, strands, strict=True)
+                    ]
                 phases += self._one_at_a_time([[ready[at] for at in phase] for phase in straight.phases()])
             else:
                 ends = self._edges(graph, ends, straight, ready)
@@ -226,7 +235,8 @@ class CudaReplay:
         assert ready.compiled.stage_memory
         words = (ready.compiled.stage_memory.zeroed_bytes // 8,)
         layouts = (ArrayLayout(words, (8,), 8),)
-        return self._own(graph_kernels.clearing(), Geometry(words, words), layouts, [self._work])
+        clearing = self._own(graph_kernels.clearing(), Geometry(words, words), layouts, [self._work])
+        return clearing._replace(strand=ready.strand)
 
     def _edges(self, graph: CudaGraph, before: Nodes, straight: Straight, ready: list[Ready]) -> Nodes:
         added: dict[int, Nodes] = {}
@@ -281,15 +291,13 @@ class CudaReplay:
     def _fused(self, graph: CudaGraph, after: Nodes, block_threads: int, phases: list[list[Ready]]) -> Nodes:
         kernel = fuse(phases, block_threads, self._device.arch)
         function = self._load(kernel.key, kernel.ptx, kernel.symbol, kernel.shared_bytes)
-        table = np.frombuffer(kernel.table, np.uint8)
+        resident = self._device.resident_blocks(function, block_threads, kernel.shared_bytes)
+        teams = teams_for(phases, block_threads, resident)
+        counters = self._zeros(len(teams) * COUNTER_BYTES)
+        table = np.frombuffer(table_for(teams, kernel.numbers, block_threads, counters), np.uint8)
         self._device.upload(address := self._zeros(len(table)), table.ctypes.data, len(table))
-        blocks = min(
-            kernel.blocks, self._device.resident_blocks(function, block_threads, kernel.shared_bytes)
-        )
-        shape = (blocks, 1, 1), (block_threads, 1, 1), kernel.shared_bytes
-        return graph.kernel(
-            after, function, struct.pack("<2Q", address, self._zeros(8)), *shape, cooperative=True
-        )
+        shape = (teams[-1].blocks.stop, 1, 1), (block_threads, 1, 1), kernel.shared_bytes
+        return graph.kernel(after, function, struct.pack("<Q", address), *shape, cooperative=True)
 
 
 class _StepBlame:

@@ -16,6 +16,9 @@ from samebits.passes.core.stages import WORK, Scratch
 
 _GLOBAL, _SHARED = 1, 3
 _WHOLE_WARP = integer(U32, -1)
+# In a fused kernel a launch has only some of the blocks, and is told its place among them.
+_TEAM_REGISTERS = {"ctaid.x": "%block", "nctaid.x": "%blocks"}
+TEAM_PARAMETERS = [f"i32 {name}" for name in _TEAM_REGISTERS.values()]
 
 
 class _GpuArithmetic(Arithmetic):
@@ -51,13 +54,23 @@ class GpuMachine(Machine):
 
     sync_scopes = ('syncscope("device") ', 'syncscope("block") ')
 
-    def __init__(self, code: Code, lanes: int, program: Program, facts: Facts, *, full_warps: bool) -> None:
+    def __init__(
+        self,
+        code: Code,
+        lanes: int,
+        program: Program,
+        facts: Facts,
+        *,
+        full_warps: bool,
+        in_team: bool = False,
+    ) -> None:
         super().__init__(code, lanes)
         self.arithmetic = _GpuArithmetic(code)
         self.shared_bytes = 0
         self.can_fault = False
         self._program = program
         self._full_warps = full_warps
+        self._in_team = in_team
         self._arrays: dict[Buffer, PlacedBuffer] = {}
         self._arguments = Arguments(
             code, program, facts, lambda n: Reg(I64, 1, f"%word{n}"), lambda n: Reg(I64, 1, f"%size{n}")
@@ -76,7 +89,8 @@ class GpuMachine(Machine):
         sizes = [f"i64 %size{number}" for number in range(self._arguments.size_count)]
         scratch = [f"i64 %scratch{number}" for number in range(scratch_word_count(self._program))]
         offsets = [f"i64 %offset{axis}" for axis in range(3)]
-        return ["ptr %record", "i64 %serial", *scratch, *words, *sizes, *offsets]
+        team = TEAM_PARAMETERS if self._in_team else []
+        return ["ptr %record", "i64 %serial", *scratch, *words, *sizes, *offsets, *team]
 
     def parameter(self, value: Value) -> Reg:
         return self._arguments.scalar(value)
@@ -85,6 +99,8 @@ class GpuMachine(Machine):
         return self._arguments.extent(buffer, axis)
 
     def _register(self, name: str) -> Reg:
+        if self._in_team and name in _TEAM_REGISTERS:
+            return Reg(U32, 1, _TEAM_REGISTERS[name])
         return Reg(U32, 1, self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}"))
 
     def query(self, name: str, axis: int) -> Reg:
@@ -154,6 +170,7 @@ class GpuMachine(Machine):
         code, spin, done = self.code, self.code.new_block(), self.code.new_block()
         code.go_on_if(code.compare("eq", self._register("tid.x"), 0), done)
         counter, others = self._scratch(WORK), code.binary("sub", self._register("nctaid.x"), 1)
+        code.go_on_if(code.compare("ne", others, 0), done)
         balance = code.binary("sub", integer(U32, 1 << 31), others)
         share = code.select(code.compare("eq", self._register("ctaid.x"), 0), balance, integer(U32, 1))
         code.emit('fence syncscope("device") release')
