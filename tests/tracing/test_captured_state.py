@@ -297,3 +297,31 @@ def test_singledispatch_goes_by_the_type_of_what_is_traced():
         return x * 0 + [code("text"), code(x), code(dt), code(x[0]), code(Cell())]
 
     assert sb.jit(codes)(np.ones(5, np.float32), 0.5).tolist() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.filterwarnings("ignore:.*was traced")
+def test_any_change_to_a_large_table_is_noticed():
+    table = {f"r{k}": {"rate": 0.5 * k, "ends": [k, (k, [1])]} for k in range(12)}
+    names = {"table": table}
+
+    def total(x):
+        rows = names["table"].items()
+        return [(name, x * row["rate"], row["ends"][0], row["ends"][1][1][-1]) for name, row in rows]
+
+    changes = [
+        lambda: table["r3"].update(rate=7.0),
+        lambda: table["r3"].update(rate=8.0),  # it is a run-time number by now
+        lambda: table["r0"].update(rate=-0.0),
+        lambda: table["r1"]["ends"].__setitem__(0, True),
+        lambda: table["r2"]["ends"][1][1].append(5),
+        lambda: table.update(last=table.pop("r11")),
+        lambda: table.update(r4=table.pop("r4")),
+        lambda: table.pop("r5"),
+        lambda: names.update(table=dict(list(table.items())[1:])),
+    ]
+    names["function"] = function = sb.jit(total, device="reference")
+    for change in changes:
+        for _ in range(5):
+            function(1.0)
+        change()
+        assert repr(function(1.0)) == repr(total(1.0))

@@ -19,6 +19,8 @@ MAKERS = {
     "float": lambda: float("0.5"),
     "int": lambda: int("1000"),
     "NumPy's scalar": lambda: np.float32(2),
+    "list": lambda: [1],
+    "dict": dict,
     "range": lambda: range(3),
     "frozenset": lambda: frozenset([1, 2]),
 }

@@ -228,7 +228,7 @@ class Traced:
             if (where := trace.retyped.get(tracer.storage)) and heap.guards.answer(is_swapped, source):
                 why = "this looks at the bytes of a big-endian array, which traced code has only as numbers"
                 raise CompileError(why, where, "take the view outside the jitted function, and pass it in")
-        heap.guard_aliases(of_arrays=bool(self.written))
+        heap.guard_aliases(of_arrays=bool(self.written), of_containers=bool(heap.changes))
         self.asks_identities = heap.identities.reads_arguments
         self.recall = _recall(heap.guards, self._sources[self.arity :], effects.objects)
         self.idle = {  # captured tensors of which it took only `.numpy()`, or a shape

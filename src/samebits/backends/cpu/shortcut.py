@@ -11,16 +11,12 @@ import ctypes
 import os
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samebits.backends.cpu.loader import Library
+from samebits.backends.cpu.builtins import address_of, built_in
 from samebits.backends.cpu.pool import Job, WorkerPool
-from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.fault_record import RECORD_BYTES
-from samebits.backends.llvm.toolchain import cached_object
-from samebits.locking import COMPILER_LOCK
 
 CALL = -1  # as a probe's source: the call's arguments
 AS_INTEGER = -1  # as a probe's offset: the object's value as an integer
@@ -37,34 +33,8 @@ class Probe(NamedTuple):
     target: int = 0
 
 
-_PYTHON_IMPORTS = (
-    "PyBytes_AsString",
-    "PyBytes_FromStringAndSize",
-    "PyBool_FromLong",
-    "PyLong_AsLongLongAndOverflow",
-    "PyEval_SaveThread",
-    "PyEval_RestoreThread",
-)
-_new_built_in = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-
-
 _forks = ctypes.c_int64()
 os.register_at_fork(after_in_child=lambda: setattr(_forks, "value", _forks.value + 1))
-
-
-def _address_of(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-@cache
-def _library() -> Library:
-    module, target = Path(__file__).with_suffix(".ll").read_text(), cpu_for(None).target
-    code = cached_object(module, target)
-    return Library(
-        code, ["method"], {name: _address_of(getattr(ctypes.pythonapi, name)) for name in _PYTHON_IMPORTS}
-    )
 
 
 def shortcut_of(pool: WorkerPool, job: Job, probes: Sequence[Probe]) -> Callable[..., Any]:
@@ -78,7 +48,7 @@ def shortcut_of(pool: WorkerPool, job: Job, probes: Sequence[Probe]) -> Callable
     unforked = Probe(spare, ctypes.addressof(_forks), least=_forks.value, span=0, target=spare)
     probes = [Probe(CALL, 0, mask=0, target=spare), unforked, *probes]
     words = [
-        _address_of(pool.launch),
+        address_of(pool.launch),
         pool.address,
         ctypes.addressof(job),
         RECORD_BYTES,
@@ -88,6 +58,4 @@ def shortcut_of(pool: WorkerPool, job: Job, probes: Sequence[Probe]) -> Callable
     for probe in probes:
         words += probe._replace(source=probe.source % registers)
     description = struct.pack(f"{len(words)}Q", *(word % (1 << 64) for word in words))
-    with COMPILER_LOCK:
-        shortcut: Callable[..., Any] = _new_built_in(_library()["method"], description, None)
-    return shortcut
+    return built_in(Path(__file__).with_suffix(".ll"), description)

@@ -27,6 +27,7 @@ from samebits.tracing.python.models import attributes, iteration, labelled, nati
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import (
+    CONTAINERS,
     Deferred,
     holds_traced,
     is_choice,
@@ -264,7 +265,9 @@ def _may_be_either(one: Any, other: Any) -> bool:
     if is_plain(one) and is_plain(other):
         is_unique = type(one) in (type(None), bool) or (type(one) is int and one in _CACHED_INTS)
         return not is_unique and constant_key(one) == constant_key(other)
-    return one is not other and (isinstance(one, tuple | ArrayLike) or isinstance(other, ArrayLike))
+    return one is not other and (
+        isinstance(one, (tuple, ArrayLike, *CONTAINERS)) or isinstance(other, ArrayLike)
+    )
 
 
 model(operator.is_not)(lambda one, other: call(operator.eq, _is(one, other), False))

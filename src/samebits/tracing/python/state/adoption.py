@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import Error
-from samebits.introspection.guards import MISSING, Guards, Source
+from samebits.introspection.guards import MISSING, Source
 from samebits.ir.types import I64
 from samebits.runtime import copying
 from samebits.runtime.array import is_array
@@ -21,6 +21,7 @@ from samebits.tracing.arguments import DynamicInt, form_of, is_dynamic, value_of
 from samebits.tracing.core.state import Origin, Trace
 from samebits.tracing.core.tracer import ArrayLike, Tracer
 from samebits.tracing.python.state.identities import Identities
+from samebits.tracing.python.state.snapshots import SnapshotGuards
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     built_in_base,
@@ -59,7 +60,7 @@ class Mirror:
 
 class Adoption:
     def __init__(self, trace: Trace, new_input: NewInput, new_number: NewNumber) -> None:
-        self.guards = Guards()
+        self.guards = SnapshotGuards()
         self.identities = Identities(self.guards)
         self._trace, self._new_input, self._new_number = trace, new_input, new_number
         self._adopted: dict[int, tuple[Any, Source]] = {}  # by the id of the original
@@ -122,6 +123,7 @@ class Adoption:
         else:
             if not is_constant:
                 guards.require_type(source)
+            guards.note_container(source)
             if isinstance(value, tuple):
                 made = self._adopt_tuple(source, label, is_argument)
             elif isinstance(value, CONTAINERS):
@@ -144,7 +146,7 @@ class Adoption:
         if isinstance(container.value, tuple) and guards.is_constant(container):
             constants = enumerate(map(guards.constant, items_of(container.value)))
             return [self.adopt(item, item_label(label, position)) for position, item in constants]
-        items = container if type(container.value) in (tuple, list) else guards.read(items_of, container)
+        items = container if type(container.value) in (tuple, list) else guards.items(container)
         is_small = len(items.value) <= MOST_WATCHED_ITEMS and any(map(_may_change, items.value))
         if not is_small and all(
             is_plain(item) and not (is_argument and _holds_dynamic(item)) for item in items.value
@@ -175,11 +177,14 @@ class Adoption:
             if (now := read()) is not value and (_may_change(now) or type(now) is Tracer)
         }
 
-    def guard_aliases(self, of_arrays: bool) -> None:
+    def guard_aliases(self, *, of_arrays: bool, of_containers: bool) -> None:
         """Objects that were two must stay two, since the trace did not pass a write from one to the other."""
         by_type: dict[type, list[Source]] = {}
         for made, source in self._adopted.values():
-            if not isinstance(made, tuple) and (of_arrays or not isinstance(made, ArrayLike)):
+            matters = (
+                of_arrays if isinstance(made, ArrayLike) else of_containers or type(made) not in CONTAINERS
+            )
+            if matters and not isinstance(made, tuple):
                 by_type.setdefault(type(source.value), []).append(source)
         for sources in by_type.values():
             if len(sources) > 1 and not all(map(self.guards.is_constant, sources)):
