@@ -74,11 +74,14 @@ def caller_frame() -> FrameType:
         own = (each for each in reversed(frames) if not each.f_code.co_filename.startswith(_installed()))
         return next(own, frames[0])  # type: ignore[no-any-return]
     frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(
-        ("samebits.", "numpy.", "scipy.", "contextlib")
-    ):
-        frame = frame.f_back
+    while _is_passed_over(frame.f_globals.get("__name__")) and (caller := frame.f_back):
+        frame = caller
     return frame
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_passed_over(module: object) -> bool:
+    return str(module).startswith(("samebits.", "numpy.", "scipy.", "contextlib"))
 
 
 @functools.cache

@@ -244,3 +244,44 @@ def test_a_plan_from_the_disk_makes_the_same_calls(run):
     """
     (was_planned, calls), again = run(body), run(body)
     assert was_planned == "True" and int(calls) > 0 and again == ["False", calls]
+
+
+def test_pytorchs_arrays_on_a_gpu_are_ordered_by_stream_and_not_waited_for(run):
+    body = """
+        import contextlib
+        gpu, stream = sb.device("cuda"), [0]
+
+        class Tensor:
+            __module__, device, requires_grad, is_cuda = "torch", "cuda:0", False, True
+            is_neg = is_conj = get_device = lambda self: 0
+
+            def __init__(self, length):
+                self.ours, self.shape, self.dtype = sb.zeros(length, device=gpu), (length,), "f8"
+
+            data_ptr, stride = lambda self: self.ours._value, lambda self: (1,)
+            __dlpack_device__ = lambda self: self.ours.__dlpack_device__()
+            __dlpack__ = lambda self, **options: self.ours.__dlpack__(**options)
+
+        sys.modules["torch"] = types.SimpleNamespace(
+            Tensor=Tensor,
+            cuda=types.SimpleNamespace(device=contextlib.nullcontext),
+            _C=types.SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: stream[0]),
+        )
+        x, index, double = Tensor(100), sb.zeros(3, np.int64, device=gpu), sb.jit(lambda x: x * 2)
+        gather = sb.jit(lambda x, index: x[index])
+        calls = (
+            lambda: divide.launch(x, threads=100),
+            lambda: double(x),
+            lambda: sb.ops.cumsum(x),
+            lambda: divide.launch(x, threads=101),
+            lambda: gather(x, index),
+        )
+        for stream[0] in (0, 77):
+            for call in calls:
+                call(), call(), sb.synchronize()
+                before, driver.waits = driver.calls["cuStreamSynchronize"], []
+                call()
+                assert driver.waits == ([(77, gpu.stream), (gpu.stream, 77)] if stream[0] else [])
+                print(driver.calls["cuStreamSynchronize"] > before)
+    """
+    assert run(body) == ["False", "False", "False", "True", "True"] * 2

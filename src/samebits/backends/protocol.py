@@ -148,6 +148,8 @@ class Device(ABC):
 class Memory:
     """Bytes on an accelerator, which stay allocated while this object lives."""
 
+    __slots__ = ("address", "device")
+
     def __init__(self, device: Accelerator, address: int) -> None:
         self.device = device
         self.address = address
@@ -156,8 +158,8 @@ class Memory:
 class Accelerator(Device):
     """A device with memory of its own and one queue, in which launches and copies run in order.
 
-    Only `synchronize` raises a launch's fault. The class is called with an ordinal to open one. That sets
-    `name`, `ordinal` and `capabilities`, or raises `DeviceError` if the GPU is absent or cannot be used.
+    Only `synchronize` and `raise_faults` raise a launch's fault. The class is called with an ordinal to open
+    one. That sets `name`, `ordinal` and `capabilities`, or raises `DeviceError` if the GPU cannot be used.
     """
 
     on_host = False
@@ -192,6 +194,14 @@ class Accelerator(Device):
     @abstractmethod
     def lend(self, memory: Memory, stream: int | None) -> None:
         """Note that another library uses the memory, and make its `stream` wait for the queued work."""
+
+    @abstractmethod
+    def order(self, first: int, second: int) -> None:
+        """Make the second stream wait for the work that is queued on the first so far."""
+
+    @abstractmethod
+    def raise_faults(self) -> None:
+        """As `synchronize`, but it waits only if some queued launch may fault."""
 
     @abstractmethod
     def upload(self, address: int, host_address: int, nbytes: int) -> None:

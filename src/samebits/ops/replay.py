@@ -22,7 +22,7 @@ from samebits.backends.script import ReplayVariable, steps_of
 from samebits.context import context_variable
 from samebits.runtime import views
 from samebits.runtime.array import Array
-from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch import guests, summaries
 from samebits.runtime.dispatch.cache import CallCache
 from samebits.runtime.dispatch.summaries import Role, option_role, views_of
 from samebits.runtime.distributed import first_distributed
@@ -47,7 +47,7 @@ def _role(kind: type, depth: int) -> Role | None:
     """A list, or a float that is not in a tuple such as `range=(0, 0.5)`, is data that becomes an array."""
     if kind is float or kind is list:
         return summaries.CONSTANT if kind is float and depth else None
-    return _ARRAYS.get(kind) or option_role(kind, depth)
+    return _ARRAYS.get(kind) or summaries.guest_role(kind) or option_role(kind, depth)
 
 
 class _WarmPrimitive:
@@ -78,6 +78,7 @@ class _WarmPrimitive:
         if not all(each.is_written for each in others):
             raise Unrepeatable  # The host filled some memory, perhaps from an argument's contents.
         self._replay = direct_replay(device, steps, blames_caller=True)
+        self._farewell = guests.farewell(device, leaves)
         self._results = [allocator(device, view.shape, view.dtype) for view in results]
         self._scratch = [
             functools.partial(device.allocate, view.size)
@@ -94,6 +95,8 @@ class _WarmPrimitive:
         else:
             blocks = [view.memory for view in results] + scratch
             self._replay(values + [block.address for block in blocks], 1, 0, origin)
+        if self._farewell:
+            self._farewell()
         if not results:
             return out
         if self._is_tuple:
@@ -123,9 +126,9 @@ def allocator(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> C
 
 def _overlaps_others(array: Any, leaves: Sequence[Any]) -> bool:
     """Whether one of the leaves may share memory with any besides itself."""
-    view, sharers = array._view if type(array) is Array else array, 0
-    for leaf in leaves:
-        sharers += leaf is array or np.may_share_memory(view, leaf._view if type(leaf) is Array else leaf)
+    (view, *others), sharers = views_of((array, *leaves)), 0
+    for leaf, other in zip(leaves, others, strict=True):
+        sharers += leaf is array or np.may_share_memory(view, other)
     return sharers > 1
 
 
@@ -156,7 +159,7 @@ def replayed(primitive: _Primitive) -> _Primitive:
                 return distributed._primitive(primitive, args, keywords)
             return primitive(*args, **keywords)
         out, warm = args[out_at] if out_at < len(args) else keywords.get("out"), cache.get(key)
-        if warm is None and key not in cache:
+        if warm is None and key not in cache and guests.can_be_warm(leaves):
             if not any(_overlaps_others(leaf, leaves) for leaf in leaves):
                 warm = cache.put(key, _captured(lambda: primitive(*args, **keywords), leaves, out))
         if warm is None or (out is not None and _overlaps_others(out, leaves)):

@@ -7,11 +7,12 @@ import operator
 import reprlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Protocol, cast
 
 import numpy as np
 
-from samebits.backends.protocol import Device
+from samebits.backends.protocol import Accelerator, Device, Memory
 from samebits.errors import BoundsError, LaunchError
 from samebits.frontend import ArrayAnnotation
 from samebits.interchange import is_array as is_array
@@ -50,13 +51,13 @@ class Array(_Annotation[_Element], NumpyMethods):
     sum, the result is a 0-d array that behaves as one: it shares no memory, and `+=` makes a new one.
     """
 
-    __slots__ = ("__weakref__", "_is_result", "_key", "_place", "_source", "_value", "_view")
+    __slots__ = ("__weakref__", "_is_result", "_key", "_memory", "_place", "_source", "_value")
 
     def __init__(self, view: View, place: str, is_result: bool = True) -> None:
         """A result is what was computed, as opposed to a view or to memory that the user asked for."""
         self._is_result = is_result
         self._source: View | None = None  # of an element that was taken while a plan was being recorded
-        self._view = view
+        self._memory: Any = view  # or the `Memory` of a new result, until its view is first needed
         self._place = place  # the device's name: a worker count belongs to a call, not to memory
         is_remote = isinstance(view, views.DeviceView)
         # What a warm launch needs: the value for a runner, and all that the choice of runner rests on.
@@ -71,8 +72,14 @@ class Array(_Annotation[_Element], NumpyMethods):
         )
 
     @property
+    def _view(self) -> View:
+        if isinstance(memory := self._memory, Memory):
+            memory = self._memory = views.whole_of(memory, self.shape, self.dtype)
+        return memory  # type: ignore[no-any-return]
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return self._view.shape
+        return self._key[2]
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -80,7 +87,7 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._view.dtype
+        return self._key[1]
 
     @property
     def ndim(self) -> int:
@@ -143,15 +150,14 @@ class Array(_Annotation[_Element], NumpyMethods):
 
     def reshape(self, *shape: Any) -> Array:
         """A view where the strides allow one, else a copy."""
+        with suppress(TypeError, ValueError):
+            return self._beside(self._view.reshape(*shape, copy=False))
         try:
             wanted = np.broadcast_to(False, self.shape).reshape(*shape).shape
         except (TypeError, ValueError) as error:
             fix = f"give whole extents whose product is {self.size}; one of them may be -1"
             raise LaunchError(str(error), caller_span(), fix) from None
-        try:
-            return self._beside(self._view.reshape(wanted, copy=False))
-        except ValueError:
-            return self.copy().reshape(wanted)
+        return self.copy().reshape(wanted)
 
     def ravel(self) -> Array:
         return (self if self._view.flags.c_contiguous else self.copy()).reshape(-1)
@@ -328,9 +334,18 @@ class Array(_Annotation[_Element], NumpyMethods):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return _eager().apply_ufunc(ufunc, method, inputs, options)
 
+    @staticmethod
+    def _operate(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+        return _eager().apply_operator(ufunc, left, right)
+
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         result = _eager().apply_function(function, args, keywords)
-        if self._view.size == 1 and type(result) is Array and views.overlap(result._view, self._view):
+        if (
+            type(result) is Array
+            and not result.shape
+            and self.size == 1
+            and views.overlap(result._view, self._view)
+        ):
             return result if result is self else self._beside(result._view)  # as from `np.squeeze`
         return result
 
@@ -366,12 +381,32 @@ class Array(_Annotation[_Element], NumpyMethods):
         return dlpack.export(self.numpy(), None, max_version, is_copy=True)
 
 
+def maker_of_results(device: Device, allocate: Callable[[], View]) -> Callable[[], Array]:
+    """Gives `Array(allocate(), ...)` for warm calls, which have no time to look at each new view."""
+    sample = Array(allocate(), device.name)
+    key, place, nbytes = sample._key, sample._place, max(sample.nbytes, 1)
+    allocate_remotely = device.allocate if isinstance(device, Accelerator) else None
+
+    def make() -> Array:
+        made: Array = object.__new__(Array)
+        made._is_result, made._source, made._place, made._key = True, None, place, key
+        if allocate_remotely:
+            memory = made._memory = allocate_remotely(nbytes)
+            made._value = memory.address
+        else:
+            made._memory = made._value = allocate()
+        return made
+
+    return make
+
+
 class EagerOperations(Protocol):
     """What an array leaves to the tracer, which lies above this layer."""
 
     def apply_ufunc(
         self, ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]
     ) -> Any: ...
+    def apply_operator(self, ufunc: np.ufunc, left: Any, right: Any) -> Any: ...
     def apply_function(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
     def getitem(self, x: Array, key: Any) -> Any: ...
     def setitem(self, x: Array, key: Any, value: Any) -> None: ...

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from samebits.backends.protocol import Accelerator, Device, Geometry
+from samebits.backends.protocol import Accelerator, Device, Geometry, Runner
 from samebits.errors import LaunchError
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import BOOL, F32, I64, Type
 from samebits.ir.validate import validate
 from samebits.runtime import staging, structured, views
-from samebits.runtime.launch import HANDLER, handled_by, launch_program
+from samebits.runtime.launch import HANDLER, Launch, handled_by, launch_program, prepare, submit
 from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
-from samebits.source import caller_span
+from samebits.source import caller_origin, caller_span
 
 _GROUP_THREADS = 256
+_ALIGNMENT = 16  # the most that compiled code relies on
 
 
 def assign(target: View, source: View, device: Device, *, is_constant: bool = False) -> None:
@@ -42,12 +43,35 @@ def assign(target: View, source: View, device: Device, *, is_constant: bool = Fa
         if HANDLER.get() is None and _moved_directly(target, source, device):
             return
     if source.size == 1 and not views.accelerator_of(source) and (is_constant or not RECORDER.get()):
-        _launch_copy(_merge_axes(target)[0], source.reshape(())[()], device)
+        submit(_copy(_merge_axes(target)[0], source.reshape(())[()], device))
         return
     if np.may_share_memory(target, source):
         source = copy_of(source, source.dtype, device)
+    is_staged = not device.on_host and views.accelerator_of(source) is None
+    if HANDLER.get() or device.capabilities.interprets or is_staged:
+        submit(_copy_between(target, source, device))
+    else:
+        runner = _runner_of_copies(device, _layout(target), _layout(source))
+        runner([views.as_value(target), views.as_value(source)], caller_origin())
+
+
+def _layout(view: View) -> tuple[Any, ...]:
+    return views.address_of(view) % _ALIGNMENT, view.shape, view.strides, view.dtype
+
+
+@functools.lru_cache(maxsize=1024)
+def _runner_of_copies(device: Device, *layouts: tuple[Any, ...]) -> Runner:
+    """Merging axes moves neither view's first element, so it serves all views with these layouts."""
+    target, source = (
+        views.view_at(_ALIGNMENT + offset, shape, strides, dtype, None)
+        for offset, shape, strides, dtype in layouts
+    )
+    return prepare(_copy_between(target, source, device))
+
+
+def _copy_between(target: View, source: View, device: Device) -> Launch:
     target, source = _merge_axes(target, np.broadcast_to(source, target.shape, subok=True))
-    _launch_copy(target, source, device)
+    return _copy(target, source, device)
 
 
 def _assign_fields(target: View, source: View, device: Device, is_constant: bool) -> None:
@@ -140,7 +164,7 @@ def _merge_axes(*alike: View) -> list[View]:
     return [view.reshape(shape or [1], copy=False) for view in turned]
 
 
-def _launch_copy(target: View, source: Any, device: Device) -> None:
+def _copy(target: View, source: Any, device: Device) -> Launch:
     threads = target.shape if target.ndim <= 3 else (math.prod(target.shape[:-2]), *target.shape[-2:])
     group_size: tuple[int, ...] = ()
     for count in reversed(threads):
@@ -150,7 +174,8 @@ def _launch_copy(target: View, source: Any, device: Device) -> None:
         )
     types = views.element_type(target.dtype), views.element_type(source.dtype)
     program = _copy_program(*types, target.ndim, from_scalar=not isinstance(source, np.ndarray))
-    launch_program(program, views.as_arguments((target, source)), Geometry(threads, group_size), device)
+    geometry = Geometry(threads, group_size)
+    return Launch(program, views.as_arguments((target, source)), geometry, device, caller_origin())
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from samebits.ir.nodes import Bounds
 from samebits.runtime import devices
 from samebits.runtime.arguments import Flattened, Parameters
 from samebits.runtime.devices import DeviceLike
+from samebits.runtime.dispatch import guests
 from samebits.runtime.dispatch.cache import BoundedCache, CallCache
 from samebits.runtime.dispatch.known import (
     RUNS_BEFORE_A_SHORTCUT,
@@ -22,6 +23,7 @@ from samebits.runtime.dispatch.known import (
     Shortcut,
     guard_captures,
     kernel_role,
+    runner_for_guests,
 )
 from samebits.runtime.dispatch.summaries import AMBIENT_LENGTH, AMBIENT_SETTINGS
 from samebits.runtime.distributed import first_distributed
@@ -67,7 +69,7 @@ class Kernel:
     ) -> None:
         """Run exactly `threads` threads, or `groups` whole groups; each is an int or a tuple of up to three.
 
-        On a GPU the launch is queued, unless it has host arrays or another library's.
+        On a GPU the launch is queued, unless it has host arrays, or another library's and may fault.
         """
         shortcut, outcome = self._shortcut, None
         if shortcut is not None and not keywords and shortcut.is_current():
@@ -112,11 +114,13 @@ class Kernel:
             self._shortcut = known.shortcut
             return
         try:
-            self._launch_anew(given, options, origin, key)
+            self._launch_anew(given, options, origin, key, leaves)
         except Error as error:
             raise error.with_traceback(None) from error.__cause__  # it names the lines that matter
 
-    def _launch_anew(self, given: Sequence[Any], options: tuple[Any, ...], origin: Origin, key: Any) -> None:
+    def _launch_anew(
+        self, given: Sequence[Any], options: tuple[Any, ...], origin: Origin, key: Any, leaves: Sequence[Any]
+    ) -> None:
         bound = self._parameters.wrap(given)
         if self._parameters.learn_records(given, bound):
             key = None  # it does not describe their fields
@@ -132,8 +136,11 @@ class Kernel:
         submit(launch)
         if flat.has_foreign_gpu_arrays:
             device.synchronize()  # DLPack does not say on which stream their library will go on
-        elif key and 0 not in geometry.threads:
-            self._known.put(key, KnownLaunch(launch, compiled.captures.unchanged, flat.has_complex))
+        if key and 0 not in geometry.threads and guests.can_be_warm(leaves):
+            known = KnownLaunch(launch, compiled.captures.unchanged, flat.has_complex)
+            if guests.among(leaves) and not launch.needs_staging:
+                known.runner = runner_for_guests(launch, leaves)
+            self._known.put(key, known)
 
     def _compile(self, flat: Flattened, geometry: Geometry) -> frontend.Compiled:
         """The program for these arguments, with the values that captured names have now."""

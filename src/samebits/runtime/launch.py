@@ -145,9 +145,7 @@ def prepare(launch: Launch) -> Runner:
 
 def values_of(launch: Launch) -> list[Any]:
     """The arguments as a runner takes them."""
-    return [
-        views.address_of(item) if isinstance(item, views.DeviceView) else item for item in launch.arguments
-    ]
+    return list(map(views.as_value, launch.arguments))
 
 
 def layouts_of(arguments: Sequence[Any], *, exact: bool) -> tuple[Layout, ...]:

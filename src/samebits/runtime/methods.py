@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+_NUMBERS = frozenset({int, float})
+
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
@@ -15,6 +17,22 @@ def _method(name: str) -> Callable[..., Any]:
 
     method.__name__, method.__doc__ = name, f"As `np.{name}` of the array."
     return method
+
+
+def _operators(name: str, ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    """The usual operands are spared NumPy's search for an override, which takes as long as a launch."""
+    usual = getattr(NDArrayOperatorsMixin, f"__{name}__")
+    usual_reflected = getattr(NDArrayOperatorsMixin, f"__r{name}__", None)
+
+    def operator(self: Any, other: Any) -> Any:
+        is_plain = type(other) is type(self) or type(other) in _NUMBERS
+        return self._operate(ufunc, self, other) if is_plain else usual(self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        assert usual_reflected
+        return self._operate(ufunc, other, self) if type(other) in _NUMBERS else usual_reflected(self, other)
+
+    return operator, reflected
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -30,6 +48,20 @@ class NumpyMethods(NDArrayOperatorsMixin):
     def _stands_for_a_scalar(self) -> bool:
         """If so, `x += y` leaves the value alone for whoever else holds it."""
         return False
+
+    __add__, __radd__ = _operators("add", np.add)
+    __sub__, __rsub__ = _operators("sub", np.subtract)
+    __mul__, __rmul__ = _operators("mul", np.multiply)
+    __truediv__, __rtruediv__ = _operators("truediv", np.true_divide)
+    __pow__, __rpow__ = _operators("pow", np.power)
+    __matmul__, __rmatmul__ = _operators("matmul", np.matmul)
+    __and__, __rand__ = _operators("and", np.bitwise_and)
+    __or__, __ror__ = _operators("or", np.bitwise_or)
+    __lt__, _ = _operators("lt", np.less)
+    __le__, _ = _operators("le", np.less_equal)
+    __gt__, _ = _operators("gt", np.greater)
+    __ge__, _ = _operators("ge", np.greater_equal)
+    del _
 
     __iadd__ = _in_place(np.add)
     __isub__ = _in_place(np.subtract)

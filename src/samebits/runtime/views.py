@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,18 @@ def view_in(whole: View, offset: int, shape: Any, strides: Any, dtype: np.dtype[
     return view_at(address_of(whole) + offset, shape, strides, dtype, owner, is_writable(whole))
 
 
+def whole_of(memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
+    """A C-contiguous view, made more quickly than by `view_at`."""
+    remote = DeviceView(shape, dtype, _ALL_ADDRESSES, memory.address - 1)
+    remote.memory = memory
+    return remote
+
+
+def unowned(address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype[Any]) -> View:
+    """A view that keeps no memory alive."""
+    return np.ndarray(shape, dtype, _ALL_ADDRESSES, address - 1, strides)
+
+
 def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
     """A C-contiguous view of new memory, which is zero on the host and uninitialised elsewhere."""
     nbytes = math.prod(shape) * dtype.itemsize
@@ -94,11 +106,9 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Vi
             raise MemoryError
         if isinstance(device, Accelerator):
             memory = device.allocate(max(nbytes, 1))
-            remote = DeviceView(shape, dtype, _ALL_ADDRESSES, memory.address - 1)  # quicker than `view_at`
-            remote.memory = memory
             if RECORDER.get():  # what fills it waits for a run, and it may be read before
                 device.zero(memory.address, nbytes)
-            return remote
+            return whole_of(memory, shape, dtype)
         if nbytes < _PAGE:
             return np.zeros(shape, dtype)
         padded = np.zeros(nbytes + _CACHE_LINE, np.uint8)
@@ -115,6 +125,11 @@ def accelerator_of(view: View) -> Accelerator | None:
 def address_of(view: View) -> int:
     """The field that C extensions read. `__array_interface__` would take five times as long."""
     return _word_at(id(view) + _DATA_OFFSET).value
+
+
+def as_value(argument: Any) -> Any:
+    """A view or a scalar as a runner takes it."""
+    return address_of(argument) if type(argument) is DeviceView else argument
 
 
 def byte_range(view: View) -> tuple[int, int]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from samebits.backends.protocol import Device, Origin
 from samebits.runtime import views
+from samebits.runtime.array import Array, maker_of_results
 from samebits.runtime.replay.routine import Routine
 from samebits.runtime.views import View, view_in
 from samebits.source import Span, caller_origin
@@ -102,6 +103,23 @@ class Executable:
             results.append(allocate())
         self._routine.run([*arguments, *results], origin)
         return results
+
+    def on_arrays(self) -> Callable[[list[Any], Origin], list[Array]]:
+        """`run` for warm calls that no handler sees. It takes what a runner takes, and gives `sb.Array`s."""
+        makers, run = (
+            [maker_of_results(self._device, each) for each in self._allocators],
+            self._routine.repeat,
+        )
+
+        def run_on_arrays(values: list[Any], origin: Origin) -> list[Array]:
+            results, given = [], list(values)
+            for make in makers:
+                results.append(result := make())
+                given.append(result._value)
+            run(given, 1, 0, origin)
+            return results
+
+        return run_on_arrays
 
 
 def _plan_for(request: Request) -> TapePlan:

@@ -78,7 +78,7 @@ def _items(value: Any) -> Mapping[Any, Any] | None:
 
 def role_of(kind: type, depth: int) -> Role | None:
     """The convention of warm calls, which sorts arguments by their types as `signature_of` does by value."""
-    if role := _ROLES.get(kind):
+    if role := _ROLES.get(kind) or summaries.guest_role(kind):
         return role
     if issubclass(kind, np.dtype):
         return summaries.STATIC

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -64,19 +66,19 @@ def _is_long_list(value: Any) -> bool:
 
 def _without_slices(value: Any) -> Any:
     """Slices cannot be hashed, and a long list is better as one array."""
+    if type(value) is tuple:
+        return value if _AS_THEY_ARE.issuperset(map(type, value)) else tuple(map(_without_slices, value))
     if type(value) is slice:
         ends = value.start, value.stop, value.step
         return _Slice(*(end if end is None else end.__index__() for end in ends))
-    if _is_long_list(value):
-        return np.array(value)
-    return tuple(map(_without_slices, value)) if type(value) is tuple else value
+    return np.array(value) if _is_long_list(value) else value
 
 
 def _by_line(rule: Callable[..., Any]) -> Jit:
     """The caller's line is part of each trace, since a fault names the line that was traced."""
 
-    def function_call(line: str, first: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return rule(first, *expose(_with_slices(args)), **expose(keywords))
+    def function_call(file: str, line: int, first: Any, args: Any, *keywords: tuple[str, Any]) -> Any:
+        return rule(first, *expose(_with_slices(args)), **expose(dict(keywords)))
 
     return Jit(function_call, native=True)
 
@@ -89,17 +91,40 @@ _GETITEM, _SETITEM = _by_line(Tracer.__getitem__), _by_line(Tracer.__setitem__)
 
 def _operand(value: Any, ufunc: np.ufunc, is_wide: bool) -> Any:
     """A number is a run-time value, unless its value chooses the operation or may not fit."""
-    if type(value) in (int, float) and ufunc is np.power:
-        return ConstArg(value)
-    if type(value) is int and is_wide and I64.lowest <= value <= I64.highest:
+    if type(value) is float:
+        return ConstArg(value) if ufunc is np.power else value
+    if type(value) is int and is_wide and ufunc is not np.power and I64.lowest <= value <= I64.highest:
         return DynamicInt(value)
     return np.array(value) if type(value) in (list, range) else value
 
 
+@functools.cache
+def _operator(ufunc: np.ufunc) -> Jit:
+    return Jit(functools.partial(call_ufunc, ufunc, "__call__"), native=True)
+
+
+def apply_operator(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+    """On two `sb.Array`s, or on one and an int or a float. The user's line is three frames up."""
+    if type(left) is not type(right):
+        if type(left) is Array:
+            right = _operand(right, ufunc, _is_wide(left))
+        else:
+            left = _operand(left, ufunc, _is_wide(right))
+    frame = sys._getframe(3)
+    return _operator(ufunc)._call((left, right), (frame.f_code, frame.f_lasti))
+
+
+def _is_wide(array: Array) -> bool:
+    return (dtype := array.dtype).kind == "f" or dtype == np.int64
+
+
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     ready = _ARRAYS if ufunc is np.power else _AS_THEY_ARE
-    if not options and method == "__call__" and ready.issuperset(map(type, inputs)):
-        return _UFUNC(ufunc, method, *inputs)
+    if method == "__call__" and ready.issuperset(map(type, inputs)):
+        if not options:
+            return _operator(ufunc)(*inputs)
+        if _is_in_place(ufunc, inputs, options):
+            return _IN_PLACE(ufunc, *inputs)
     if method != "__call__":
         return _apply(_UFUNC_METHOD, ufunc, (method, *inputs), options)
     if ufunc in (np.equal, np.not_equal) and any(map(is_unlike_numbers, inputs)):
@@ -110,17 +135,21 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: 
         return _SPARSE[ufunc](*inputs)
     if not all(isinstance(each, _OPERANDS) or is_array(each) for each in inputs):
         return NotImplemented
-    is_wide = all(each.dtype.kind == "f" or each.dtype == np.int64 for each in inputs if type(each) is Array)
+    is_wide = all(_is_wide(each) for each in inputs if type(each) is Array)
     inputs = tuple(_operand(each, ufunc, is_wide) for each in inputs)
-    if len(options) == 1 and options.get("out", (None,))[0] is inputs[0] and ufunc.nout == 1:
+    if _is_in_place(ufunc, inputs, options):
         return _IN_PLACE(ufunc, *inputs)
-    return _UFUNC(ufunc, method, *inputs, **options)
+    return _UFUNC(ufunc, method, *inputs, **options) if options else _operator(ufunc)(*inputs)
+
+
+def _is_in_place(ufunc: np.ufunc, inputs: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    return len(options) == 1 and options.get("out", (None,))[0] is inputs[0] and ufunc.nout == 1
 
 
 def _apply(jitted: Jit, first: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     frame = caller_frame()
-    line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    return jitted(line, first, _without_slices(args), keywords)
+    given = frame.f_code.co_filename, frame.f_lineno, first, _without_slices(args), *keywords.items()
+    return jitted._call(given, (frame.f_code, frame.f_lasti))
 
 
 def apply_function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

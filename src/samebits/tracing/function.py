@@ -12,6 +12,7 @@ from typing import Any, cast, overload
 
 import numpy as np
 
+from samebits.backends.protocol import Origin
 from samebits.errors import CompileError
 from samebits.frontend.python.definitions import Func
 from samebits.locking import cached_property
@@ -84,21 +85,23 @@ class Jit:
         return self._device
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        device = self._device_among(keywords) if keywords else self._device
-        if (trace := _tracing()) is not None:
-            trace.step()
-            return enter(_wrapped(self, self._function), self._is_native, *args, **keywords)
         if self._is_native:
             frame = caller_frame()
         else:
             frame = sys._getframe(1)
-            if _float_errors() is not self._quiet:
+            if _float_errors() is not self._quiet and _tracing() is None:
                 self._require_quiet()
-        origin = frame.f_code, frame.f_lasti
-        warm_calls = self._variants.warm_calls
+        return self._call(args, (frame.f_code, frame.f_lasti), keywords)
+
+    def _call(self, args: tuple[Any, ...], origin: Origin, keywords: dict[str, Any] | None = None) -> Any:
         given, options = args, self._options
-        if keywords or device is not options[0]:
+        if keywords:
+            device = self._device_among(keywords)
             given, options = (*args, *keywords.values()), (device, self._fused, *keywords)
+        if (trace := _tracing()) is not None:
+            trace.step()
+            return enter(_wrapped(self, self._function), self._is_native, *args, **keywords or {})
+        warm_calls = self._variants.warm_calls
         key, values, leaves, objects = warm_calls.latest(given, options) or warm_calls.summarize(
             given, options
         )
@@ -108,7 +111,7 @@ class Jit:
             if (result := warm.run(values, leaves, objects, origin)) is not DOES_NOT_HOLD:
                 return result
         with Held() as held:
-            call = self._variants.bind(args, keywords, device, self._fused, held)
+            call = self._variants.bind(args, keywords or {}, options[0], self._fused, held)
             results = call.run(origin, self._name)
             self._variants.remember(warm_calls, key, call)
             return call.placed.present(results, call.leaves, call.reached, call.gives_numpy)

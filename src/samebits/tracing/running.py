@@ -17,6 +17,7 @@ from samebits.backends.protocol import Device, Origin
 from samebits.errors import LaunchError
 from samebits.runtime import copying, views
 from samebits.runtime.array import Array, is_array, place_of
+from samebits.runtime.dispatch import guests
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.runtime.dispatch.summaries import Summarizer, views_of
 from samebits.runtime.launch import HANDLER, handled_by
@@ -126,17 +127,32 @@ class Placed:
         takes_addresses = isinstance(executable, Executable)
         return executable.run if takes_addresses or self.device.on_host else self.run
 
+    @property
+    def gives_new_arrays(self) -> bool:
+        """Whether each traced value is a new array, as is usual."""
+        return all(
+            type(slot) is Output and slot == Output(at, ARRAY) for at, slot in enumerate(self.traced.slots)
+        )
+
     def presenter(self, gives_numpy: bool) -> Presenter:
-        """`present`, or a shortcut for the usual case, where each traced value is a new array."""
-        slots, finish, place = self.traced.slots, self.traced.finish, self.device.name
-        if all(slot == Output(at, ARRAY) and type(slot) is Output for at, slot in enumerate(slots)):
-            if not slots or (gives_numpy and self.device.on_host):
-                return finish
-            if not gives_numpy:
-                return lambda results, leaves, objects: finish(
-                    [Array(view, place) for view in results], leaves, objects
-                )
+        """`present`, or a shortcut."""
+        if self.gives_new_arrays and (not self.traced.slots or (gives_numpy and self.device.on_host)):
+            return self.traced.finish
         return partial(self.present, gives_numpy=gives_numpy)
+
+    def runner_on_arrays(self, inputs: Sequence[Any]) -> Callable[[Any, Origin], Any] | None:
+        """See `Executable.on_arrays`. It serves if the results are new arrays, and no input needs staging."""
+        if self.device.capabilities.interprets or not (
+            self.gives_new_arrays and all(map(self.is_ready, inputs))
+        ):
+            return None
+        executable = self.executable(inputs)
+        if not isinstance(executable, Executable):
+            return None
+        run = executable.on_arrays()
+        if self.device.on_host or not self.constants:
+            return run
+        return lambda values, origin: run(list(map(views.as_value, values)), origin)
 
     def present(
         self, results: Sequence[View], leaves: Sequence[Any], objects: Sequence[Any], gives_numpy: bool
@@ -180,7 +196,12 @@ class BoundCall(NamedTuple):
 
     @property
     def has_foreign_arrays(self) -> bool:
-        return any(is_array(leaf) and not isinstance(leaf, np.ndarray | Array) for leaf in self.leaves)
+        return any(map(_is_foreign, self.leaves))
+
+    @property
+    def can_be_warm(self) -> bool:
+        foreign = list(filter(_is_foreign, self.leaves))
+        return all(guests.describer_of(type(each)) for each in foreign) and guests.can_be_warm(foreign)
 
     def run(self, origin: Origin, name: str) -> Sequence[View]:
         placed = self.placed
@@ -191,6 +212,10 @@ class BoundCall(NamedTuple):
             holds = partial(_reads_the_same, placed.traced, self.objects, self.leaves)
             guard_recording(holds, f"a value that `{printable(name)}` read")
         return results
+
+
+def _is_foreign(leaf: Any) -> bool:
+    return is_array(leaf) and not isinstance(leaf, np.ndarray | Array)
 
 
 def _reads_the_same(traced: Traced, objects: list[Any], leaves: list[Any]) -> bool:
@@ -220,12 +245,16 @@ class WarmCall:
         arrays = [at for at, value in enumerate(call.values) if isinstance(value, np.ndarray)]
         # The pairs of arrays that must not overlap.
         self._apart = [(a, b) for a in traced.written for b in arrays if b > a or b not in traced.written]
-        self._inputs = None if traced.feeds == list(range(len(call.values))) else placed.inputs
-        self._run = placed.runner(placed.inputs(call.values))
-        self._present = placed.presenter(call.gives_numpy)
         # A summary gives only the address of an array on an accelerator, which is often enough.
         self._is_remote = not placed.device.on_host
-        self._needs_views = bool(self._apart) or self._run == placed.run
+        self._reaches = {at: _reach(call.values[at]) for at in arrays}
+        self._inputs = None if traced.feeds == list(range(len(call.values))) else placed.inputs
+        inputs = placed.inputs(call.values)
+        self._run, self._present = placed.runner(inputs), placed.presenter(call.gives_numpy)
+        self._needs_views = self._run == placed.run
+        self._run_on_arrays = None if call.gives_numpy else placed.runner_on_arrays(inputs)
+        self._finish = traced.finish
+        self._farewell = guests.farewell(placed.device, call.leaves)
 
     def run(self, values: list[Any], leaves: Sequence[Any], objects: Sequence[Any], origin: Origin) -> Any:
         """The function's result, or else `DOES_NOT_HOLD`, in which case nothing has been done."""
@@ -239,10 +268,30 @@ class WarmCall:
                 if summary is None or summary[0] != self._key:
                     return DOES_NOT_HOLD
                 values, leaves = values + summary[1], (*leaves, *further)
-        if self._is_remote and (self._needs_views or HANDLER.get()):
+        handler = HANDLER.get()
+        if self._is_remote and (self._needs_views or handler):
             values = views_of(leaves)
         for a, b in self._apart:
-            if np.may_share_memory(values[a], values[b]) and views.overlap(values[a], values[b]):
+            if self._may_overlap(values, a, b) and views.overlap(*views_of((leaves[a], leaves[b]))):
                 return DOES_NOT_HOLD
         inputs = values if self._inputs is None else self._inputs(values)
-        return self._present(self._run(inputs, origin), leaves, reached)
+        if self._run_on_arrays and not handler:
+            results, present = self._run_on_arrays(inputs, origin), self._finish
+        else:
+            results, present = self._run(inputs, origin), self._present
+        if self._farewell:
+            self._farewell()
+        return present(results, leaves, reached)
+
+    def _may_overlap(self, values: list[Any], a: int, b: int) -> bool:
+        one, other = values[a], values[b]
+        if type(one) is not int or type(other) is not int:
+            return type(one) is not int and type(other) is not int and np.may_share_memory(one, other)
+        (low, high), (start, stop) = self._reaches[a], self._reaches[b]
+        return one + low < other + stop and other + start < one + high
+
+
+def _reach(view: View) -> tuple[int, int]:
+    """Its range of bytes, from its own address."""
+    low, high = views.byte_range(view)
+    return low - views.address_of(view), high - views.address_of(view)

@@ -61,7 +61,7 @@ class Variants:
             or traced.clusters
             or traced.locks
             or traced.asks_identities
-            or call.has_foreign_arrays
+            or not call.can_be_warm
         ):
             return
         if summarize := self.warm_calls.summarizer(call.leaves[traced.arity :]):

@@ -145,7 +145,7 @@ class CudaDevice(Accelerator):
         return self.queue.reserved()
 
     def allocate(self, nbytes: int) -> Memory:
-        return self.queue.pool.block(self, nbytes)
+        return (self._queue or self.queue).pool.block(self, nbytes)
 
     def borrow(self, address: int, owner: object, stream: int | None = None) -> Memory:
         if stream is not None:
@@ -157,6 +157,13 @@ class CudaDevice(Accelerator):
         memory.was_lent = True
         if stream is not None:
             self.queue.order(self.stream, stream)
+
+    def order(self, first: int, second: int) -> None:
+        self.queue.order(first, second)
+
+    def raise_faults(self) -> None:
+        if self.queue.may_have_faulted:
+            self.synchronize()
 
     def upload(self, address: int, host_address: int, nbytes: int) -> None:
         self._enqueue(self._api.cuMemcpyHtoDAsync, address, host_address, nbytes)

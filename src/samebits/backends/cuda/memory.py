@@ -30,7 +30,8 @@ class MemoryPool(ABC):
         self._spares: list[list[int]] = [[] for _ in range(_MOST_SPARE_BYTES.bit_length())]
 
     def block(self, device: Accelerator, nbytes: int) -> CudaMemory:
-        driver.refuse_if_forked()
+        if driver.forked:
+            driver.refuse_if_forked()
         if nbytes > _MOST_SPARE_BYTES:
             return CudaMemory(device, self.allocate(nbytes), self)
         bits = (nbytes - 1).bit_length()
@@ -188,6 +189,8 @@ class Region:
 class CudaMemory(Memory):
     """Memory of the pool or, with an `owner`, of another library."""
 
+    __slots__ = ("_owner", "_pool", "_spares", "was_lent")
+
     def __init__(
         self,
         device: Accelerator,
@@ -196,7 +199,7 @@ class CudaMemory(Memory):
         owner: object = None,
         spares: list[int] | None = None,
     ) -> None:
-        super().__init__(device, address)
+        self.device, self.address = device, address  # `super` would add a tenth to an operator's cost
         self.was_lent = False
         self._pool = pool
         self._owner = owner

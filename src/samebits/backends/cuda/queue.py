@@ -151,5 +151,5 @@ class Queue(GpuQueue):
         self.pool.zero(self.record, fault_record.RECORD_BYTES)
 
     def _raise_last_fault(self) -> None:
-        if not driver.forked and (self._pending or self._error):
+        if not driver.forked and self.may_have_faulted:
             self.synchronize()

@@ -56,6 +56,10 @@ class GpuQueue(ABC):
     def reserved(self) -> Lock:
         return self._lock
 
+    @property
+    def may_have_faulted(self) -> bool:
+        return bool(self._pending or self._error)
+
     def synchronize(self) -> None:
         with self._lock:
             self._settle()

@@ -11,7 +11,7 @@ import numpy as np
 from samebits.backends.protocol import SMALL, Origin, Runner
 from samebits.frontend import ConstArg
 from samebits.runtime.array import Array
-from samebits.runtime.dispatch import summaries
+from samebits.runtime.dispatch import guests, summaries
 from samebits.runtime.dispatch.summaries import Role, views_of
 from samebits.runtime.launch import HANDLER, Launch, prepare, run
 from samebits.runtime.recorder import Iteration, guard_recording
@@ -37,7 +37,7 @@ _ROLES: dict[type, Role] = {
 
 def kernel_role(kind: type, depth: int) -> Role | None:
     """The convention of a kernel's arguments."""
-    return summaries.TUPLE if issubclass(kind, tuple) else _ROLES.get(kind)
+    return summaries.TUPLE if issubclass(kind, tuple) else _ROLES.get(kind) or summaries.guest_role(kind)
 
 
 @dataclass(slots=True)
@@ -91,6 +91,22 @@ class KnownLaunch:
         likeness = Likeness(args, constants, options, len(self._launch.program.parameters))
         if len(likeness.probes) <= _MOST_PROBES:
             self.shortcut = Shortcut(self.is_current, owner.shortcut(likeness.probes), owner.fail, likeness)
+
+
+def runner_for_guests(launch: Launch, leaves: Sequence[Any]) -> Runner:
+    """It has no shortcut, which could not look into another library's arrays."""
+    from samebits.passes.safety import may_fault
+
+    runner, shapes = prepare(launch), {buffer: view.shape for buffer, view in launch.arrays()}
+    is_unsafe = not launch.device.on_host and may_fault(launch.program, launch.geometry.threads, shapes)
+    farewell = guests.farewell(launch.device, leaves, may_fault=is_unsafe)
+
+    def run_for_guests(values: Sequence[Any], origin: Origin) -> None:
+        runner(values, origin)
+        if farewell:
+            farewell()
+
+    return run_for_guests
 
 
 def guard_captures(is_current: Callable[[], bool], name: str) -> None:

@@ -29,7 +29,8 @@ from samebits.introspection.keys import constant_key
 from samebits.introspection.trees import MAX_NESTING, stored
 from samebits.introspection.writer import listed
 from samebits.runtime import views
-from samebits.runtime.array import Array
+from samebits.runtime.array import Array, view_of
+from samebits.runtime.dispatch import guests
 
 # The key, which is None if the call is unusual; the run-time arguments as a runner takes them; the same as
 # the caller gave them; and the other objects that the callee needs.
@@ -73,6 +74,7 @@ _GLOBALS = {
     "address_of": views.address_of,
     "constant_key": constant_key,
     "entered": ENTERED.get,
+    "guests": guests,
     "peek": settings.peek,
     "stored": stored,
 }
@@ -87,9 +89,22 @@ def option_role(kind: type, depth: int) -> Role | None:
     return TUPLE if issubclass(kind, tuple) else CONSTANT if kind is list else None
 
 
+def guest_role(kind: type) -> Role | None:
+    """That of another library's arrays, if it is one of those that `guests.py` knows."""
+    describe = guests.describer_of(kind)
+    return describe and Role(f"({{0}}_is := guests.{describe.__name__}({{0}}))[0]", "{0}_is[1]")
+
+
 def views_of(leaves: Sequence[Any]) -> list[Any]:
     """A summary's run-time arguments, as a `Launch` takes them."""
-    return [leaf._view if type(leaf) is Array else leaf for leaf in leaves]
+    return [
+        leaf._view
+        if type(leaf) is Array
+        else view_of(leaf, "an array")
+        if guests.describer_of(type(leaf))
+        else leaf
+        for leaf in leaves
+    ]
 
 
 def types_of(arguments: Sequence[Any], options: Options, constants: Collection[int]) -> Hashable:

@@ -63,7 +63,11 @@ class Routine:
                 self._interpreter.run(given, times, start)
             return
         if self._is_remote:
-            given = [views.address_of(item) if type(item) is views.DeviceView else item for item in given]
+            given = list(map(views.as_value, given))
+        self.repeat(given, times, start, origin)
+
+    def repeat(self, given: Sequence[Any], times: int, start: int, origin: Origin) -> None:
+        """`run` on a device that compiles, with no handler, and with arguments as a runner takes them."""
         with self._lock:
             # A run that a fault, Ctrl-C or a fork cuts short leaves its replay unfit for another.
             replay, self._replay = self._replay, None

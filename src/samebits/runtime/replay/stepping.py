@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from samebits.backends.protocol import ArrayLayout, Device, Origin
+from samebits.backends.protocol import ArrayLayout, Device
 from samebits.backends.script import (
     CLOCK,
     Branch,
@@ -20,6 +20,7 @@ from samebits.backends.script import (
     Straight,
 )
 from samebits.errors import BoundsError, LaunchError
+from samebits.introspection.writer import FunctionWriter, listed
 from samebits.runtime import copying, views
 from samebits.runtime.launch import HANDLER, Launch, runner_for, submit
 from samebits.runtime.recorder import RECORDER
@@ -113,24 +114,20 @@ def direct_replay(device: Device, steps: Iterable[Step], *, blames_caller: bool 
 
     A fault names the place where its launch was made or, if it `blames_caller`, that of the run.
     """
-    prepared = [
-        (
-            runner_for(device, step.program, step.geometry, step.layouts),
-            list(step.values),
-            [(at, *value[:2]) for at, value in enumerate(step.values) if isinstance(value, ReplayVariable)],
-            None if blames_caller else step.origin,
-        )
-        for step in steps
-    ]
+    writer = FunctionWriter()  # a loop over the arguments would take as long as the launch
 
-    def replay(given: Sequence[Any], times: int, start: int, caller: Origin) -> None:
-        for runner, template, variables, origin in prepared * times:
-            values = template.copy()
-            for position, number, offset in variables:
-                values[position] = _advanced(given[number], offset) if offset else given[number]
-            runner(values, origin or caller)
+    def spelled(value: Any) -> str:
+        if not isinstance(value, ReplayVariable):
+            return writer.constant(value)
+        given = f"given[{value.number}]"
+        return writer.call(_advanced, given, str(value.offset)) if value.offset else given
 
-    return replay
+    for step in steps:
+        runner = runner_for(device, step.program, step.geometry, step.layouts)
+        origin = "caller" if blames_caller else writer.constant(step.origin)
+        writer.lines.append(writer.call(runner, f"[{listed(map(spelled, step.values))}]", origin))
+    body = ["while times > 0:", "    times -= 1", *(f"    {line}" for line in writer.lines)]
+    return writer.function("given, times, start, caller", body)
 
 
 def _advanced(start: int | View, offset: int) -> int | View:
