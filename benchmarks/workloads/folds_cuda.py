@@ -18,6 +18,7 @@ CUB = """#include <cub/cub.cuh>
 PEER(sum, cub::DeviceReduce::Sum(scratch, bytes, (float *)x, (float *)out, n))
 PEER(cumsum, cub::DeviceScan::InclusiveSum(scratch, bytes, (float *)x, (float *)out, n))
 PEER(bincount, cub::DeviceHistogram::HistogramEven(scratch, bytes, (uint8_t *)x, (int *)out, 257, 0, 256, n))
+PEER(sort, cub::DeviceRadixSort::SortKeys(scratch, bytes, (uint32_t *)x, (uint32_t *)out, n))
 """
 
 
@@ -38,8 +39,8 @@ def cub_library():
         return ctypes.CDLL(str(library))
 
 
-def cub_peer(name, x, out, **options):
-    function, scratch = getattr(cub_library(), name), x.new_empty(1 << 24)
+def cub_peer(name, x, out, room=1 << 24, **options):
+    function, scratch = getattr(cub_library(), name), x.new_empty(room)
     words = (scratch.data_ptr(), scratch.nbytes, x.data_ptr(), out.data_ptr())
     args = (*map(ctypes.c_void_p, words), x.numel())
 
@@ -67,7 +68,7 @@ workload("sum-columns", "cuda", "`sum` along axis 0, 4096² f32", 0.7)(
 workload("sum-rows", "cuda", "`sum` along axis 1, 4096² f32", 0.7)(partial(sum_contenders, (4096, 4096), 1))
 
 
-@workload("cumsum", "cuda", "`cumsum`, 2^28 f32", 0.8)
+@workload("cumsum", "cuda", "`cumsum`, 2^28 f32", 0.95)
 def running_total():
     x = uniform(1 << 28) - 0.5
     given = sb.asarray(x)

@@ -1,6 +1,9 @@
-"""Exact float atomics on a GPU, beside atomics whose result changes from run to run."""
+"""Exact float atomics and random numbers on a GPU."""
 
+import math
 from functools import partial
+
+import numpy as np
 
 import samebits as sb
 from benchmarks.harness import OURS, Contender, workload
@@ -36,3 +39,38 @@ def scatter_contenders(count):
 for _bits, _goal in ((20, 0.35), (10, 1.5)):
     _title = f"Exact float scatter-add, 2^24 f32 into 2^{_bits} cells"
     workload(f"scatter-add-{_bits}", "cuda", _title, _goal)(partial(scatter_contenders, 1 << _bits))
+
+
+CURAND_PATHS = """#include <curand_kernel.h>
+extern "C" __global__ void paths(float *prices, int steps, float drift, float spread) {
+    int path = blockIdx.x * blockDim.x + threadIdx.x;
+    curandStatePhilox4_32_10_t state;
+    curand_init(7, path, 0, &state);
+    float price = 100;
+    for (int step = 0; step < steps; step++) price *= expf(drift + spread * curand_normal(&state));
+    prices[path] = price;
+}"""
+
+
+@sb.kernel
+def paths(prices, seed, steps, drift, spread):
+    path, price = sb.global_id(), sb.f32(100)
+    for step in range(steps):
+        price *= math.exp(drift + spread * sb.random.normal(seed, (path, step), sb.f32))
+    prices[path] = price
+
+
+@workload("monte-carlo", "cuda", "Monte Carlo, 2^22 paths of 252 normal f32 steps", 0.7)
+def monte_carlo():
+    count, numbers = 1 << 22, (np.int32(252), np.float32(1e-4), np.float32(0.0126))
+    prices = sb.zeros(count, sb.f32, device="cuda")
+    yield Contender(OURS, lambda: paths.launch(prices, 7, *numbers, threads=count), lambda: prices.mean())
+
+    def curand_peer():
+        import cupy
+
+        own, kernel = cupy.zeros(count, np.float32), cupy.RawKernel(CURAND_PATHS, "paths", backend="nvcc")
+        run = partial(kernel, (count // 256,), (256,), (own, *numbers))
+        return torch_peer("CUDA C with cuRAND", run, own.mean, tolerance=1e-3)
+
+    yield curand_peer

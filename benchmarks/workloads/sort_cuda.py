@@ -4,10 +4,11 @@ from functools import partial
 
 import samebits as sb
 from benchmarks.harness import OURS, Contender, workload
+from benchmarks.workloads.folds_cuda import cub_peer
 from benchmarks.workloads.kernels_cuda import torch_peer, uniform
 
 
-@workload("sort", "cuda", "`sort`, 2^26 u32", 0.5)
+@workload("sort", "cuda", "`sort`, 2^26 u32", 0.95)
 def sort():
     import torch
 
@@ -23,6 +24,7 @@ def sort():
         return torch_peer("CuPy", lambda: cupy.sort(own))
 
     yield cupy_peer
+    yield partial(cub_peer, "sort", x, x.clone(), room=2 * len(x))
 
 
 def beside_torch(shape, ours, peer):
