@@ -264,13 +264,14 @@ def outcome(function):
         return error.why
 
 
-def check_seed(seed, device, fused=True, writer=Writer):
+def check_seed(seed, device, fused=True, writer=Writer, layout=None):
+    layout = seed % 4 if layout is None else layout
     tape, updates = writer(seed).tape()
     arguments = arguments_for(tape, seed)
     expected = outcome(lambda: oracle.evaluate(tape, arguments))
     # The reference runs threads in lockstep, so only the checker sees a store that comes too soon.
     with sb.checking() if device == "reference" and type(expected) is list else nullcontext():
-        found = outcome(lambda: run(tape, arguments, device, updates, seed % 4, fused)[1])
+        found = outcome(lambda: run(tape, arguments, device, updates, layout, fused)[1])
     assert found == expected, f"seed {seed}"
 
 

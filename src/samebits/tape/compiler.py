@@ -12,6 +12,7 @@ from samebits.tape.fusion.grouping import group_tasks
 from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.materialization import Materialization
 from samebits.tape.fusion.options import Options
+from samebits.tape.fusion.rows import RowFusion
 from samebits.tape.fusion.tasks import Tasks
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.validate import validate
@@ -68,5 +69,8 @@ def plan(
     pairs = zip(tape.outputs, homes, strict=True)
     replaces = {output: inputs[home.allocation] for output, home in pairs if home.allocation in inputs}
     groups = group_tasks(tape, tasks, materialization, replaces)
+    if schedule.options.fused:
+        strides = {node: place.strides for node, place in given.items()}
+        groups = RowFusion(lowering, schedule.options, strides, replaces).of(groups)
 
     return Placement(schedule, tape, lowering, groups, given, homes, partial(plan, schedule))

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from samebits.ir.nodes import Const
 from samebits.source import Span, printable
 from samebits.tape.buffers.schedule import Choice, FusedKernel, Item, Repetition, Schedule, UnfusedKernels
+from samebits.tape.buffers.templates import Instance
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import LEAVES, Node, Parameter, Tape
 from samebits.tape.ir.symbolic import text_of
@@ -37,6 +38,13 @@ def _sharing(node: Node) -> str:
         return ""
     team, parallel, _ = node.sharing
     return f" by {team} thread{'s' * (team > 1)}{' a turn' * bool(parallel)}"
+
+
+def _threads(instance: Instance) -> str:
+    if not (layout := instance.template.row_layout):
+        return str(list(instance.extents))
+    rows = f"{instance.rows} row{'s' * (instance.rows > 1)}"
+    return f"{rows} of {instance.extents[-layout.axes]} by {layout.threads} threads a row"
 
 
 class _Printer:
@@ -112,7 +120,7 @@ class _Printer:
                     work = f"copy for {self._names(item.made)} over {list(item.instance.extents)}"
                 else:
                     made = item.made if isinstance(item, FusedKernel) else [item.node]
-                    work = f"{self._names(made)} over {list(item.instance.extents)}{self._fused_into(made)}"
+                    work = f"{self._names(made)} over {_threads(item.instance)}{self._fused_into(made)}"
                 yield f"{indent}{numbers}: {work}"
 
     def _fused_into(self, made: Sequence[Node]) -> str:

@@ -51,6 +51,8 @@ class Overwriting(Places):
                     changed.add(self._places[node].allocation)
                 roots += task.roots
                 made.append(task.node)
+            elif task.kind is TaskKind.COMPUTE:
+                self._schedule.stored.discard(task.node)
         walk = Traversal.ANY_ORDER
         if first.kind is TaskKind.CHECK or (first.kind is TaskKind.LANES and nodes.may_fault(first.node)):
             walk = Traversal.C_ORDER
@@ -61,6 +63,7 @@ class Overwriting(Places):
         if (
             afterwards
             and first.kind is TaskKind.UPDATE
+            and not group.row_axes
             and (rows := self._rows_at_once(group, loads, afterwards))
         ):
             self._in_pieces(group, roots, afterwards, made, rows)
@@ -70,11 +73,18 @@ class Overwriting(Places):
             writer = self._schedule.end(first.domain, [*given, *roots], self._places, made, group.forwarded)
             self._call(first, [], writer)
         elif roots:
-            with self._repacked(first.domain, loads, changed):
+            with self._repacked(group.domain, loads, changed):
                 first_walk = Traversal.ANY_ORDER if afterwards else walk
-                self._launch(first.domain, roots, made, forwarded=group.forwarded, walk=first_walk)
+                self._launch(
+                    group.domain,
+                    roots,
+                    made,
+                    forwarded=group.forwarded,
+                    walk=first_walk,
+                    row_axes=group.row_axes,
+                )
         if afterwards:
-            self._launch(first.domain, afterwards, made, walk=walk, is_copy=True)
+            self._launch(group.domain, afterwards, made, walk=walk, is_copy=True)
         for node, place in saved.items():
             self._move(node, place)
 

@@ -129,9 +129,13 @@ class Schedule:
         walk: Traversal = Traversal.ANY_ORDER,
         is_copy: bool = False,
         start: int = 0,
+        row_axes: int = 0,
     ) -> FusedKernel:
-        instance = self._writer(domain, places, forwarded or {}, start).for_threads(
-            roots, walk, is_simd=self.options.is_simd
+        writer, is_simd = self._writer(domain, places, forwarded or {}, start), self.options.is_simd
+        instance = (
+            writer.for_rows(roots, row_axes, is_simd=is_simd)
+            if row_axes
+            else writer.for_threads(roots, walk, is_simd=is_simd)
         )
         self.touch(instance.allocations)
         return FusedKernel(self._shared(instance), made, is_copy)

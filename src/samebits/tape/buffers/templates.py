@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 
 from samebits.ir.types import I64, Type
 from samebits.tape.buffers.memory import Allocation, Place
+from samebits.tape.buffers.row_layouts import RowLayout, layout_for_groups, layout_for_simd
 from samebits.tape.fusion.terms import Term, TermKind, parts_of
+from samebits.tape.ir import functions
 from samebits.tape.ir.nodes import Shape
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
@@ -60,6 +62,7 @@ class Template(NamedTuple):
     is_serial: bool = False
     tile: Shape = ()  # of the last axes: the threads that run one after another, if not whole rows
     keeps_pace: bool = False  # whether those take each turn of the outer loop together
+    row_layout: RowLayout | None = None  # if a team has each row
 
 
 class Instance(NamedTuple):
@@ -70,6 +73,17 @@ class Instance(NamedTuple):
     extents: Shape  # of the template's axes
     axes: list[list[int]]  # the domain's axes that each of those stands for
     steps: Shape  # how far the first access moves along each
+
+    @property
+    def rows(self) -> int:
+        assert self.template.row_layout
+        return prod(self.extents[: -self.template.row_layout.axes])
+
+
+def work_of_step(step: TemplateTerm, steps: Sequence[TemplateTerm]) -> int:
+    if step.kind is TermKind.APPLY and step.data not in _WRAPS.values():
+        return functions.work_of(step.data, tuple(steps[arg].type for arg in step.args), step.type)
+    return int(step.kind in (TermKind.LOAD, TermKind.STORE))
 
 
 class _Form(NamedTuple):
@@ -156,6 +170,30 @@ class TemplateWriter:
             folded
         )
         return self._use(numbers, axes, ())
+
+    def for_rows(self, roots: Sequence[Term], row_axes: int, *, is_simd: bool) -> Instance:
+        """An index that walks the row's axes as one takes a further axis instead: the position in the row."""
+        numbers, rank = self._list(roots), len(self._domain)
+        row, length = range(rank - row_axes, rank), prod(self._domain[-row_axes:])
+        kept, parts = self._merged(list(range(row[0]))), self._merged(list(row))
+        moved = [
+            (prod(n for n, step in zip(self._domain, form.along, strict=True) if step), each.type.size)
+            for each in self._steps
+            if each.kind in (TermKind.LOAD, TermKind.STORE)
+            and isinstance(form := self._steps[each.args[0]].data, _Form)
+        ]
+        for along in self._forms:
+            along.append(0)
+            if all(along[axis - 1] == along[axis] * self._domain[axis] for axis in row[1:]):
+                along[row[0] :] = [*[0] * row_axes, along[row[-1]]]
+        self._domain = *self._domain, length
+        own = [[rank], *(parts if len(parts) > 1 else ())]
+        if is_simd:
+            layout = layout_for_simd(len(own), length)
+        else:
+            work = sum(work_of_step(step, self._steps) for step in self._steps)
+            layout = layout_for_groups(len(own), length, max(moved, default=(0, 4))[1], work)
+        return self._use(numbers, kept + own, range(len(kept + own)), row_layout=layout)
 
     def for_primitive(self, roots: Sequence[Term]) -> Instance:
         """With the domain's own axes, since the primitive arranges them."""

@@ -281,24 +281,39 @@ class TemplateEmitter:
         return results
 
     def _tree(self, step: TemplateTerm, count: Value, last: Value) -> Value:
-        """A binary counter: after n terms, level k holds the total of 2**k of them wherever n has bit k."""
-        b, op = self._b, step.data
         levels = count.integer.bit_length() if isinstance(count, Const) else _TREE_LEVELS
-        stack = Buffer("totals", step.type, (levels,), Space.LOCAL)
-        b.add(nodes.Declare(stack))
-        with b.count(0, count, 1) as position:
-            total = b.variable(self.inside(step.args[3:], [(step.args[2], position)])[0])
-            top = b.op("ctz", b.op("not", position))
-            with b.count(0, top, 1, total) as level:
-                b.write(total, b.op(op, b.load(stack, [level]), b.read(total)))
-            b.store(stack, [top], b.read(total))
+        counter = TreeCounter(self._b, step.data, step.type, levels)
+        with self._b.count(0, count, 1) as position:
+            counter.push(position, self.inside(step.args[3:], [(step.args[2], position)])[0])
+        return counter.total(count, last)
+
+
+class TreeCounter:
+    """A binary counter: after n terms, level k holds the total of 2**k of them wherever n has bit k."""
+
+    def __init__(self, b: Builder, op: str, type_: Type, levels: int) -> None:
+        self._b, self._op = b, op
+        self._stack = Buffer("totals", type_, (levels,), Space.LOCAL)
+        b.add(nodes.Declare(self._stack))
+
+    def push(self, position: Value, term: Value) -> None:
+        b, total = self._b, self._b.variable(term)
+        top = b.op("ctz", b.op("not", position))
+        with b.count(0, top, 1, total) as level:
+            b.write(total, b.op(self._op, b.load(self._stack, [level]), b.read(total)))
+        b.store(self._stack, [top], b.read(total))
+        b.forget(total)
+
+    def total(self, count: Value, last: Value) -> Value:
+        """Of so many terms, and then `last`. The counter may then start again."""
+        b = self._b
         total, waiting = b.variable(last), b.variable(count)
         with b.loop(total, waiting) as done:
             left = b.read(waiting)
             with b.unless(b.op("ne", left, 0)):
                 b.forget(waiting)
                 b.jump(done)
-            b.write(total, b.op(op, b.load(stack, [b.op("ctz", left)]), b.read(total)))
+            b.write(total, b.op(self._op, b.load(self._stack, [b.op("ctz", left)]), b.read(total)))
             b.write(waiting, b.op("and", left, b.op("sub", left, 1)))
         result = b.read(total)
         b.forget(total)

@@ -24,7 +24,7 @@ from samebits.tape.fusion.materialization import (
 from samebits.tape.fusion.tasks import Task, TaskKind, results_of
 from samebits.tape.fusion.terms import Index, Term, TermKind, index_of, parts_of
 from samebits.tape.ir import nodes
-from samebits.tape.ir.nodes import LEAVES, Node, Tape
+from samebits.tape.ir.nodes import LEAVES, Node, Shape, Tape
 
 _LOOK_BACK = 12  # groups
 _MOST_ALIKE = 8  # tasks of one group from one place in the source
@@ -37,6 +37,8 @@ class Group:
     """One launch. `forwarded` gives the values of loads of what the same thread has just computed."""
 
     tasks: list[Task]
+    domain: Shape
+    row_axes: int = 0  # the domain's last ones, along which threads reduce together
     forwarded: dict[Term, Term] = field(default_factory=dict)
     work: dict[Term | Node, int] = field(default_factory=dict)
     signatures: Counter[Hashable] = field(default_factory=Counter)
@@ -55,6 +57,11 @@ def group_tasks(
     return grouping.groups
 
 
+def overwritten_by(task: Task, replaces: Mapping[Node, Node]) -> Node | None:
+    """The node whose memory the task would best store into."""
+    return task.wholly[0] if task.kind is TaskKind.UPDATE else replaces.get(task.node)
+
+
 def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization) -> dict[Node, list[Task]]:
     """For each primitive's result that can go to a writer, the tasks that load it.
 
@@ -63,7 +70,7 @@ def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization
     results = [task.node for task in tasks if task.kind is TaskKind.PRIMITIVE and task.roots]
     loaders: dict[Node, list[Task]] = defaultdict(list)
     for task in tasks if results else ():
-        for node in {*(load.data for load in task.loads), *task.wholly}:
+        for node in set(task.needed):
             loaders[node].append(task)
 
     def suit(result: Node, own: list[Task]) -> bool:
@@ -105,8 +112,7 @@ class _Grouping:
         self._cuts: set[Hashable] = set()
 
     def add(self, task: Task, *, joins: bool) -> None:
-        needed = [*(load.data for load in task.loads), *task.wholly]
-        overwritten = task.wholly[0] if task.kind is TaskKind.UPDATE else self._replaces.get(task.node)
+        needed, overwritten = task.needed, overwritten_by(task, self._replaces)
         place = len(self.groups)
         if joins and task.kind in _ELEMENTWISE:
             first = max([place - _LOOK_BACK, 0, *(self._made_in.get(node, 0) for node in needed)])
@@ -114,7 +120,7 @@ class _Grouping:
                 first = max(first, self._last_read.get(overwritten, 0))
             place = next((at for at in range(first, place) if self._suits(task, at, overwritten)), place)
         if place == len(self.groups):
-            self.groups.append(Group([]))
+            self.groups.append(Group([], task.domain))
         self._join(task, place)
         for node in needed:
             self._last_read[node] = max(place, self._last_read.get(node, 0))

@@ -16,6 +16,9 @@ CPU_LANES = 16
 _LONGEST_PAIRING = 512
 _LEAST_REUSE = 4
 _UNCACHED = 1 << 17  # elements
+_ROWS_PER_WORKER = 4
+_LEAST_IN_ROWS, _LONGEST_CACHED_ROW = 1 << 15, 1 << 18  # elements, on a CPU
+_LONGEST_LONE_ROW = 8192  # which one group of a GPU finishes sooner than several launches would
 
 
 class Options(NamedTuple):
@@ -30,6 +33,14 @@ class Options(NamedTuple):
         if not (self.fused and isinstance(node, nodes.PrimitiveCall)):
             return Ends()
         return node.primitive.ends(self.capabilities, *(operand.form for operand in node.operands))
+
+    def fuses_rows(self, rows: int, length: int) -> bool:
+        """Whether a team for each row does better than a launch of the whole device for each step."""
+        units = self.capabilities.compute_units
+        if not self.is_simd:
+            return length <= _LONGEST_LONE_ROW or 2 * rows >= units
+        is_large = rows >= _ROWS_PER_WORKER * units and rows * length >= _LEAST_IN_ROWS
+        return is_large and length <= _LONGEST_CACHED_ROW
 
     def folds_in_thread(self, node: Node) -> bool:
         """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""

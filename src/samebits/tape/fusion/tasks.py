@@ -54,6 +54,10 @@ class Task:
     def elements(self) -> int:
         return prod(self.domain) * len(self.stores)
 
+    @property
+    def needed(self) -> list[Node]:
+        return [*(load.data for load in self.loads), *self.wholly]
+
     def measured(self) -> Task:
         for term in reachable(self.roots):
             if term.kind is TermKind.LOAD:

@@ -34,6 +34,7 @@ class TermKind(IntEnum):
     # Condition, then each side's effects and results; `data` counts the results, and the first side.
     BRANCH = auto()
     PICK = auto()  # result `data` of a loop or branch
+    ACROSS = auto()  # its argument in all the threads of a row, combined as by a `Reduce` with the op `data`
 
 
 class Term:

@@ -8,7 +8,7 @@ from functools import partial
 from math import prod
 
 from samebits.ir.builder import SsaVariable
-from samebits.ir.nodes import SUBGROUP_SIZE, Const, Scope, Value
+from samebits.ir.nodes import SUBGROUP_SIZE, Const, Value
 from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, I64, Type
 from samebits.tape.buffers.memory import Place
@@ -26,7 +26,7 @@ from samebits.tape.nests.indices import (
     most,
     unflattened,
 )
-from samebits.tape.nests.team import LARGEST_GROUP
+from samebits.tape.nests.team import LARGEST_GROUP, pairwise
 from samebits.tape.primitives.folds import Scan
 
 Term = Callable[[int], Value]
@@ -146,7 +146,7 @@ class Folds:
             _MOST_UNROLLED, _MOST_UNROLLED_WORK // (work + 1) + 1
         ):
             terms = [term(index) for index in indices.every_index(shape)]
-            return self._pairwise(op, terms if length > 1 else [*terms, _identity(op, type_)])
+            return pairwise(b, op, terms if length > 1 else [*terms, _identity(op, type_)])
         if not is_ordered(op, type_):
             total = b.variable(_identity(op, type_))
             arrays.each(shape, lambda at: b.write(total, b.op(op, b.read(total), term(at))), survey, [total])
@@ -157,7 +157,7 @@ class Folds:
         is_alone = team.is_alone or (team.is_simd and is_strided)
 
         def tree(first: int, count: int) -> Value:
-            whole = _Tree(arrays, op, type_, lambda at: term(unflattened(first + at, shape)), self._pairwise)
+            whole = _Tree(arrays, op, type_, lambda at: term(unflattened(first + at, shape)))
             return whole.total(count, 1 if is_alone else team.size, block)
 
         value = tree(0, length) if is_alone or team.groups == 1 else self._by_groups(op, type_, length, tree)
@@ -175,18 +175,12 @@ class Folds:
                 arrays.store(totals, (group,), total)
         team.meet()
         used = max(-(-most(length) // span), 1)
-        return self._pairwise(op, [arrays.load(totals, (each,)) for each in range(used)])
+        return pairwise(self._b, op, [arrays.load(totals, (each,)) for each in range(used)])
 
     def _taken(self, variable: SsaVariable) -> Value:
         value = self._b.read(variable)
         self._b.forget(variable)
         return value
-
-    def _pairwise(self, op: str, level: Sequence[Value]) -> Value:
-        while len(level) > 1:
-            pairs = [self._b.op(op, *level[k : k + 2]) for k in range(0, len(level) - 1, 2)]
-            level = [*pairs, *level[2 * len(pairs) :]]
-        return level[0]
 
     # Products
 
@@ -302,15 +296,8 @@ class Folds:
 class _Tree:
     """The tree of adjacent pairs, over whole blocks and then what is left."""
 
-    def __init__(
-        self,
-        arrays: Arrays,
-        op: str,
-        type_: Type,
-        term: Term,
-        pairwise: Callable[[str, Sequence[Value]], Value],
-    ) -> None:
-        self._arrays, self._b, self._op, self._term, self._pairwise = arrays, arrays.b, op, term, pairwise
+    def __init__(self, arrays: Arrays, op: str, type_: Type, term: Term) -> None:
+        self._arrays, self._b, self._op, self._term = arrays, arrays.b, op, term
         self._neutral = _identity(op, type_)
 
     def total(self, length: int, threads: int, each: int) -> Value:
@@ -326,7 +313,7 @@ class _Tree:
                 if threads > 1:
                     return self._shared(first, terms, length, limit)
                 start = arrays.variable(first, 0, length - terms)
-                return self._pairwise(self._op, [self._term(start + k) for k in range(terms)])
+                return pairwise(b, self._op, [self._term(start + k) for k in range(terms)])
 
         known = count.integer if isinstance(count, Const) else -1
         if threads > 1 and known % size:
@@ -364,16 +351,12 @@ class _Tree:
                 self._carry(higher, b.op("shr", number, 1), total)
 
     def _shared(self, first: Value, rows: int, length: int, limit: Value | None) -> Value:
-        """Each subgroup reads its terms in rows. The sums of two rows' pairs fit in one row."""
+        """Each subgroup reads its terms in rows."""
         b, arrays, team = self._b, self._arrays, self._arrays.team
-        width = min(team.size, SUBGROUP_SIZE)
-        lane = team.own if team.size == width else b.op("and", team.own, width - 1)
-        start = b.op("add", first, lane)
-        if team.size > width:
-            start = b.op("add", start, b.op("mul", b.op("sub", team.own, lane), rows))
+        start = b.op("add", first, team.first_of(rows))
         level = []
         for row in range(rows):
-            position, term = b.op("add", start, row * width), b.variable(self._neutral)
+            position, term = b.op("add", start, row * team.width), b.variable(self._neutral)
             is_inside = b.op("lt", position, limit) if limit else Const.of(BOOL, True)
             # Under branches, a GPU's loads would wait for each other.
             position = position if team.is_simd else b.op("select", is_inside, position, first)
@@ -381,11 +364,4 @@ class _Tree:
                 b.write(term, self._term(arrays.variable(position, 0, length - 1)))
             level.append(b.op("select", is_inside, b.read(term), self._neutral))
             b.forget(term)
-        for distance in (1 << k for k in range(width.bit_length() - 1)):
-            is_odd, partner = b.op("ne", b.op("and", lane, distance), 0), b.op("xor", lane, distance)
-            pairs = list(zip(level[::2], level[1::2] or level, strict=True))
-            level = []
-            for even, odd in pairs:
-                kept, passed = b.op("select", is_odd, odd, even), b.op("select", is_odd, even, odd)
-                level.append(b.op(self._op, kept, b.collective(Scope.SUBGROUP, "shuffle", passed, partner)))
-        return team.combined(self._op, b.op("select", b.op("lt", lane, rows), level[0], self._neutral))
+        return team.tree(self._op, level)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, SsaVariable
 from samebits.ir.nodes import SUBGROUP_SIZE, Const, Label, Scope, Value
+from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, I64
 
 LARGEST_GROUP = 512
@@ -21,12 +22,18 @@ _FALSE, _TRUE = Const.of(BOOL, False), Const.of(BOOL, True)
 
 
 class Team:
-    """While `is_alone`, code is written for one thread that needs no other."""
+    """While `is_alone`, code is written for one thread that needs no other.
 
-    def __init__(self, b: Builder, size: int, *, is_simd: bool) -> None:
+    With a `group_size` above its own, it is one of several in a group, and at most a subgroup.
+    """
+
+    def __init__(self, b: Builder, size: int, *, is_simd: bool, group_size: int = 0) -> None:
         self.b, self.size, self.is_simd = b, size, is_simd
         self.groups = max(size // LARGEST_GROUP, 1)
         self.own = b.query("global_id" if self.groups > 1 else "local_id") if size > 1 else Const.of(I64, 0)
+        self._has_neighbours = group_size > size
+        if self._has_neighbours:
+            self.own = b.op("and", self.own, size - 1)
         self.is_alone = size == 1
         self._scope = (
             Scope.GRID if self.groups > 1 else Scope.GROUP if size > SUBGROUP_SIZE else Scope.SUBGROUP
@@ -94,8 +101,60 @@ class Team:
 
     # Who does what
 
+    def number(self) -> Value:
+        """Among the launch's teams."""
+        b = self.b
+        return (
+            b.op("floordiv", b.query("global_id"), self.size) if self._has_neighbours else b.query("group_id")
+        )
+
+    @property
+    def width(self) -> int:
+        """Of a *vector*, which has an element for each of the team's threads in one subgroup."""
+        return min(self.size, SUBGROUP_SIZE)
+
+    def _lane(self) -> Value:
+        return self.own if self.size == self.width else self.b.op("and", self.own, self.width - 1)
+
+    def _exchanged(self, value: Value, distance: int) -> Value:
+        lane = self.b.query("lane_id") if self._has_neighbours else self._lane()
+        return self.b.collective(Scope.SUBGROUP, "shuffle", value, self.b.op("xor", lane, distance))
+
+    def first_of(self, vectors: int) -> Value:
+        """The thread's position in its first vector, if each subgroup takes so many in a row."""
+        b, lane = self.b, self._lane()
+        return (
+            lane
+            if self.size == self.width
+            else b.op("add", lane, b.op("mul", b.op("sub", self.own, lane), vectors))
+        )
+
     def combined(self, op: str, value: Value) -> Value:
+        if self._has_neighbours and self.size < SUBGROUP_SIZE:
+            for level in range(self.size.bit_length() - 1):
+                value = self.b.op(op, value, self._exchanged(value, 1 << level))
+            return value
         return value if self.is_alone else self.b.collective(self._scope, "reduce", value, combiner=op)
+
+    def tree(self, op: str, vectors: Sequence[Value]) -> Value:
+        """The total of at most `width` vectors of each subgroup. The sums of two's pairs fit in one."""
+        b, lane, neutral = self.b, self._lane(), Const.of(vectors[0].type, identity(op, vectors[0].type))
+        if len(vectors) == 1:
+            return self.combined(op, vectors[0])
+        count = 1 << (len(vectors) - 1).bit_length()
+        level = [*vectors, *[neutral] * (count - len(vectors))]
+        for distance in (1 << k for k in range(self.width.bit_length() - 1)):
+            is_odd = b.op("ne", b.op("and", lane, distance), 0)
+            pairs, level = zip(level[::2], level[1::2] or level, strict=True), []
+            for even, odd in pairs:
+                kept, passed = b.op("select", is_odd, odd, even), b.op("select", is_odd, even, odd)
+                level.append(b.op(op, kept, self._exchanged(passed, distance)))
+        if not self._has_neighbours:
+            return self.combined(op, b.op("select", b.op("lt", lane, count), level[0], neutral))
+        (total,) = level
+        for k in range(count.bit_length() - 1):
+            total = b.op(op, total, self._exchanged(total, 1 << k))
+        return total
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -163,6 +222,14 @@ class Team:
 
 def _joined(one: dict[Hashable, bool], other: dict[Hashable, bool]) -> dict[Hashable, bool]:
     return one | {key: writes or one.get(key, False) for key, writes in other.items()}
+
+
+def pairwise(b: Builder, op: str, level: Sequence[Value]) -> Value:
+    """One thread's terms, combined over the tree of adjacent pairs."""
+    while len(level) > 1:
+        pairs = [b.op(op, *level[k : k + 2]) for k in range(0, len(level) - 1, 2)]
+        level = [*pairs, *level[2 * len(pairs) :]]
+    return level[0]
 
 
 def chunk_of(b: Builder, count: Value, part: Value, parts: Value | int) -> tuple[Value, Value]:

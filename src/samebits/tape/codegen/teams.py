@@ -1,0 +1,396 @@
+"""Write a template with reductions across its rows as a kernel, in which a team has each row.
+
+The team sweeps the row once for each *stage*: the reductions that need only those of earlier stages. A last
+sweep does all the stores. What a later sweep needs again stays in a GPU's registers if the row fits there. On
+a CPU it waits in a row of scratch memory, unless it is quicker to compute again from the cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache, partial, reduce
+from typing import Any, NamedTuple
+
+from samebits.backends.capabilities import Capabilities
+from samebits.backends.protocol import Geometry
+from samebits.ir.builder import Builder, SsaVariable
+from samebits.ir.nodes import SUBGROUP_SIZE, Buffer, Const, Program, Value
+from samebits.ir.ops import identity
+from samebits.ir.types import I64
+from samebits.ir.validate import validate
+from samebits.passes.core.lowered import unflatten
+from samebits.tape.buffers.bindings import Binding
+from samebits.tape.buffers.row_layouts import RowLayout
+from samebits.tape.buffers.templates import Instance, Template, TemplateTerm, work_of_step
+from samebits.tape.codegen.emission import TemplateEmitter, TreeCounter, argument_types, parameters_of
+from samebits.tape.fusion.terms import TermKind
+from samebits.tape.ir.primitive import Form
+from samebits.tape.nests.folds import is_ordered
+from samebits.tape.nests.team import Team, chunk_of, pairwise
+
+_SMALLEST_GROUP = 128  # on a GPU, if a team is at most a subgroup
+_TEAMS_PER_WORKER, _LEAST_TEAM_ELEMENTS = 8, 1 << 13  # on a CPU
+_MOST_REPEATED_WORK = 6
+_ZERO: Value = Const.of(I64, 0)
+_ONE: Value = Const.of(I64, 1)
+
+
+@lru_cache(maxsize=1024)
+def program_of(template: Template, bindings: tuple[Binding, ...]) -> Program:
+    """It takes what any fused kernel does, and then its scratch memory."""
+    b, (buffers, scalars) = Builder(), parameters_of(template.allocations, argument_types(template, bindings))
+    layout = template.row_layout
+    assert layout
+    emitter = (_InCache if layout.is_simd else _InRegisters)(b, template, bindings, buffers, scalars)
+    emitter.write()
+    parameters: tuple[Buffer | Value, ...] = *buffers, *scalars, *emitter.scratch.values()
+    program = Program(
+        "rows", parameters, b.finish(), 1, (_group_size(layout),), "unchecked", keeps_axis_order=True
+    )
+    validate(program)
+    return program
+
+
+def launch_of(program: Program, instance: Instance, device: Capabilities) -> tuple[Geometry, list[Form]]:
+    """With the forms of the scratch memory."""
+    layout = instance.template.row_layout
+    assert layout
+    teams, length = instance.rows, instance.extents[-layout.axes]
+    if layout.is_simd:
+        teams = min(
+            teams, device.compute_units * _TEAMS_PER_WORKER, -(-teams * length // _LEAST_TEAM_ELEMENTS)
+        )
+    room = teams, -(-length // layout.block) * layout.block
+    scratch = [
+        Form(each.type, room)
+        for each in program.parameters
+        if isinstance(each, Buffer) and len(each.shape) == 2
+    ]
+    return Geometry((teams * layout.threads,), (_group_size(layout),)), scratch
+
+
+def _group_size(layout: RowLayout) -> int:
+    return layout.threads if layout.is_simd or layout.threads > SUBGROUP_SIZE else _SMALLEST_GROUP
+
+
+class _Element(NamedTuple):
+    positions: list[Value]  # on the row's axes
+    values: dict[int, Any]
+    offset: int = 0  # to add to the first position
+
+
+class _RowEmitter(TemplateEmitter):
+    """Outside `_at`, only the steps that are the same all along a row are in view."""
+
+    def __init__(
+        self,
+        b: Builder,
+        template: Template,
+        bindings: Sequence[Binding],
+        buffers: list[Buffer],
+        scalars: list[Value],
+    ) -> None:
+        super().__init__(b, template, bindings, buffers, scalars)
+        assert template.row_layout
+        self._layout = layout = template.row_layout
+        self._team = Team(b, layout.threads, is_simd=layout.is_simd, group_size=_group_size(layout))
+        extents = [self.blank(blank) for blank in template.extents]
+        self._kept, (self._length, *self._parts) = extents[: -layout.axes], extents[-layout.axes :]
+        self._blocks = b.op("floordiv", b.op("add", self._length, layout.block - 1), layout.block)
+        self._offset = 0
+        self.scratch: dict[int, Buffer] = {}  # for each step that needs some
+        self._varies: list[bool] = []  # along a row
+        self._stages: list[list[int]] = []
+        waits: list[int] = []  # for how many stages
+        for number, step in enumerate(self._steps):
+            moves = step.kind is TermKind.LINEAR and set(step.data[1][-layout.axes :]) != {(0,)}
+            self._varies.append(moves or any(self._varies[arg] for arg in step.args))
+            waits.append(max((waits[arg] for arg in step.args), default=0))
+            if step.kind is TermKind.ACROSS:
+                if waits[-1] == len(self._stages):
+                    self._stages.append([])
+                self._stages[waits[-1]].append(number)
+                self._varies[-1], waits[-1] = False, waits[-1] + 1
+        self._counters = {
+            total: TreeCounter(b, self._steps[total].data, self._steps[total].type, layout.levels)
+            for stage in self._stages
+            for total in stage
+            if layout.levels and self._is_ordered(total)
+        }
+
+    def write(self) -> None:
+        raise NotImplementedError
+
+    def _reduce(self, stage: Sequence[int]) -> dict[int, Value]:
+        """The team's total for a tree, and otherwise each thread's."""
+        raise NotImplementedError
+
+    def _store_elements(self, stores: Sequence[int]) -> None:
+        raise NotImplementedError
+
+    def _row(self, number: Value) -> None:
+        self.positions = [
+            *(unflatten(self._b, number, self._kept) if self._kept else ()),
+            *[_ZERO] * self._layout.axes,
+        ]
+        for stage in self._stages:
+            self._hoist(self._terms_of(stage))
+            for total, value in self._reduce(stage).items():
+                op = self._steps[total].data
+                self._values[total] = value if self._is_ordered(total) else self._team.combined(op, value)
+        roots = self._template.roots
+        self._hoist([arg for root in roots for arg in self._steps[root].args])
+        loaded = {step.data for step in self._steps if step.kind is TermKind.LOAD}
+        is_in_place = any(self._steps[root].data[0] in loaded for root in roots)
+        if is_in_place:
+            self._team.meet()
+        if stores := [root for root in roots if self._varies[root]]:
+            self._store_elements(stores)
+        with self._team.leader():
+            self.inside([root for root in roots if not self._varies[root]])
+
+    def _terms_of(self, stage: Sequence[int]) -> list[int]:
+        return [self._steps[total].args[0] for total in stage]
+
+    def _neutral(self, total: int) -> Value:
+        step = self._steps[total]
+        return Const.of(step.type, identity(step.data, step.type))
+
+    def _is_ordered(self, total: int) -> bool:
+        return is_ordered(self._steps[total].data, self._steps[total].type)
+
+    def _running(self, stage: Sequence[int]) -> dict[int, SsaVariable]:
+        """A variable for each total that may be taken in any order."""
+        return {
+            total: self._b.variable(self._neutral(total)) for total in stage if not self._is_ordered(total)
+        }
+
+    def _accumulate(self, total: int, variable: SsaVariable, term: Value) -> None:
+        self._b.write(variable, self._b.op(self._steps[total].data, self._b.read(variable), term))
+
+    def _taken(self, running: dict[int, SsaVariable]) -> dict[int, Value]:
+        values = {total: self._b.read(variable) for total, variable in running.items()}
+        for variable in running.values():
+            self._b.forget(variable)
+        return values
+
+    def _hoist(self, roots: Sequence[int]) -> None:
+        self.emit([number for number in self._certain(roots) if not self._varies[number]])
+
+    @contextmanager
+    def _at(self, element: _Element) -> Iterator[None]:
+        outer, positions = self._values, self.positions
+        element.values.update(outer)
+        self._offset = element.offset
+        self._values, self.positions = element.values, [*positions[: -self._layout.axes], *element.positions]
+        yield
+        self._values, self.positions, self._offset = outer, positions, 0
+
+    def _step(self, step: TemplateTerm) -> Any:
+        """An element's offset is added last, which shows LLVM that neighbours' addresses are adjacent."""
+        value = super()._step(step)
+        if step.kind is not TermKind.LINEAR or not self._offset:
+            return value
+        factor = step.data[1][-self._layout.axes]
+        scale = Const.of(I64, factor[0]) if isinstance(factor, tuple) else self.blank(factor)
+        return self._b.op("add", value, self._b.op("mul", scale, self._offset))
+
+
+class _Vector(NamedTuple):
+    """A thread's part of one. If that is past the row's end, it has the row's last elements again."""
+
+    elements: list[_Element]
+    is_inside: Value | None  # None if it surely is
+
+
+class _InRegisters(_RowEmitter):
+    """The code is written out for each element of a block, so a row of one block is loaded once."""
+
+    def write(self) -> None:
+        self._resident = [] if self._layout.levels else self._vectors(_ZERO)
+        self._row(self._team.number())
+
+    def _vectors(self, block: Value) -> list[_Vector]:
+        b, layout, vectors = self._b, self._layout, list[_Vector]()
+        first = b.op(
+            "add", b.op("mul", block, layout.threads * layout.vectors), self._team.first_of(layout.vectors)
+        )
+        last = b.op("sub", b.op("floordiv", self._length, layout.run), 1)
+        for k in range(layout.vectors):
+            number, offset, is_inside = first, k * self._team.width * layout.run, None
+            if k >= layout.whole:
+                wanted = b.op("add", first, k * self._team.width)
+                number, offset, is_inside = b.op("min", wanted, last), 0, b.op("le", wanted, last)
+            start = b.op(
+                "mul", number, layout.run
+            )  # last, or LLVM would not look deep enough to see it aligned
+            elements = [self._element(start, offset + each) for each in range(layout.run)]
+            vectors.append(_Vector(elements, is_inside))
+        return vectors
+
+    def _element(self, start: Value, offset: int) -> _Element:
+        parts = unflatten(self._b, self._b.op("add", start, offset), self._parts) if self._parts else []
+        return _Element([start, *parts], {}, offset)
+
+    def _evaluate(self, elements: Sequence[_Element], roots: Sequence[int]) -> list[list[Value]]:
+        """Each element's values. Loads come first, so that they merge and are waited for once."""
+        found = []
+        for element in elements:
+            with self._at(element):
+                self.emit(
+                    [number for number in self._certain(roots) if self._steps[number].kind is TermKind.LOAD]
+                )
+        for element in elements:
+            with self._at(element):
+                found.append(self.emit(roots))
+        return found
+
+    def _block_totals(self, stage: Sequence[int], vectors: Sequence[_Vector]) -> dict[int, Value]:
+        b, run, totals = self._b, self._layout.run, {}
+        values = self._evaluate(
+            [each for vector in vectors for each in vector.elements], self._terms_of(stage)
+        )
+        for total, terms in zip(stage, zip(*values, strict=True), strict=True):
+            op, level = self._steps[total].data, []
+            for k, (_, is_inside) in enumerate(vectors):
+                own = pairwise(b, op, terms[k * run : (k + 1) * run])
+                level.append(b.op("select", is_inside, own, self._neutral(total)) if is_inside else own)
+            totals[total] = self._team.tree(op, level) if self._is_ordered(total) else pairwise(b, op, level)
+        return totals
+
+    def _reduce(self, stage: Sequence[int]) -> dict[int, Value]:
+        if self._resident:
+            return self._block_totals(stage, self._resident)
+        running = self._running(stage)
+        with self._b.count(0, self._blocks, 1, *running.values()) as block:
+            for total, value in self._block_totals(stage, self._vectors(block)).items():
+                if total in running:
+                    self._accumulate(total, running[total], value)
+                else:
+                    self._counters[total].push(block, value)
+        trees = (total for total in stage if total not in running)
+        return self._taken(running) | {
+            total: self._counters[total].total(self._blocks, self._neutral(total)) for total in trees
+        }
+
+    def _store_elements(self, stores: Sequence[int]) -> None:
+        b = self._b
+
+        def store(elements: Sequence[_Element]) -> None:
+            self._evaluate(elements, [arg for root in stores for arg in self._steps[root].args])
+            for root in stores:
+                self._evaluate(elements, [root])
+
+        def store_block(vectors: Sequence[_Vector]) -> None:
+            for elements, is_inside in vectors:
+                with b.when(is_inside) if is_inside else nullcontext():
+                    store(elements)
+
+        if self._resident:
+            store_block(self._resident)
+        else:
+            with b.count(0, self._blocks, 1) as block:
+                store_block(self._vectors(block))
+
+
+class _InCache(_RowEmitter):
+    """A team takes a run of rows. A tree's terms go through scratch memory, so their code is not unrolled."""
+
+    def write(self) -> None:
+        b, team, block = self._b, self._team, self._layout.block
+        self._own, self._saved = team.number(), dict[int, Buffer]()
+        for total in self._counters:
+            self.scratch[total] = Buffer("terms", self._steps[total].type, (None, None))
+            with b.count(
+                b.op("mul", b.op("sub", self._blocks, 1), block), b.op("mul", self._blocks, block), team.size
+            ) as first:
+                b.store(self.scratch[total], [self._own, b.op("add", first, team.own)], self._neutral(total))
+        rows = reduce(partial(b.op, "mul"), self._kept, _ONE)
+        self._worth_saving = self._repeated_steps()
+        with b.count(*chunk_of(b, rows, self._own, b.query("num_groups")), 1) as row:
+            team.meet()
+            self._row(row)
+
+    def _repeated_steps(self) -> set[int]:
+        """Those that a sweep needs, and that an earlier one spent too much work on to do it again."""
+        work: list[int] = []
+        for step, varies in zip(self._steps, self._varies, strict=True):
+            work.append(
+                min(
+                    work_of_step(step, self._steps) + sum(work[arg] for arg in step.args),
+                    _MOST_REPEATED_WORK + 1,
+                )
+                * varies
+            )
+        repeated, earlier = set[int](), set[int]()
+        for roots in (*map(self._terms_of, self._stages), self._template.roots):
+            seen, waiting = set[int](), list(roots)
+            while waiting:
+                if (number := waiting.pop()) not in seen and self._varies[number]:
+                    seen.add(number)
+                    is_scalar = self._steps[number].kind in (TermKind.APPLY, TermKind.PICK)
+                    if number in earlier and is_scalar and work[number] > _MOST_REPEATED_WORK:
+                        repeated.add(number)
+                    else:
+                        waiting += self._steps[number].args[
+                            : 1 if self._steps[number].kind is TermKind.BRANCH else None
+                        ]
+            earlier |= seen
+        return repeated
+
+    def _sweep(self, visit: Callable[[Value], object], carried: Sequence[SsaVariable] = ()) -> None:
+        """Visit each position in the row, with what earlier sweeps saved in view."""
+        b, saved = self._b, dict(self._saved)
+        *outer, inner = self._parts or [self._length]
+
+        def along(start: Value, positions: list[Value], position: Value) -> None:
+            column = b.op("add", start, position)
+            values = {number: b.load(buffer, [self._own, column]) for number, buffer in saved.items()}
+            with self._at(_Element([column, *positions, position][: self._layout.axes], values)):
+                visit(column)
+
+        if not outer:
+            self._team.share(inner, partial(along, _ZERO, []), carried)
+            return
+        with b.count(0, b.op("floordiv", self._length, inner), 1, *carried) as run:
+            self._team.share(
+                inner, partial(along, b.op("mul", run, inner), unflatten(b, run, outer)), carried
+            )
+
+    def _reduce(self, stage: Sequence[int]) -> dict[int, Value]:
+        b, terms = self._b, dict(zip(stage, self._terms_of(stage), strict=True))
+        running = self._running(stage)
+        written = {self.scratch[total]: term for total, term in terms.items() if total not in running}
+        for number in sorted(
+            self._certain(terms.values()) & self._worth_saving - {*self._saved, *written.values()}
+        ):
+            self.scratch[number] = Buffer("saved", self._steps[number].type, (None, None))
+            written[self.scratch[number]] = number
+
+        def visit(column: Value) -> None:
+            for buffer, value in zip(written, self.emit(list(written.values())), strict=True):
+                b.store(buffer, [self._own, column], value)
+            for total, variable in running.items():
+                self._accumulate(total, variable, *self.emit([terms[total]]))
+
+        self._sweep(visit, list(running.values()))
+        self._saved |= {number: buffer for buffer, number in written.items() if self._varies[number]}
+        self._team.meet()
+        return self._taken(running) | {
+            total: self._tree_total(total) for total in stage if total not in running
+        }
+
+    def _tree_total(self, total: int) -> Value:
+        b, team, layout, step = self._b, self._team, self._layout, self._steps[total]
+        counter = self._counters[total]
+        with b.count(0, self._blocks, 1) as block:
+            first = b.op("add", b.op("mul", block, layout.block), team.own)
+            columns = (b.op("add", first, k * team.size) for k in range(layout.vectors))
+            counter.push(
+                block, team.tree(step.data, [b.load(self.scratch[total], [self._own, at]) for at in columns])
+            )
+        return counter.total(self._blocks, self._neutral(total))
+
+    def _store_elements(self, stores: Sequence[int]) -> None:
+        self._sweep(lambda _: self.emit(stores))
