@@ -12,6 +12,7 @@ from samebits.passes.analysis.counted_loops import counted_loop
 from samebits.passes.core.lowered import within
 from samebits.passes.gpu.load_hoisting import hoist_loads
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
+from samebits.passes.optimize.invariant_rows import hoist_invariant_rows
 from samebits.passes.optimize.narrowing import narrow_integers
 from samebits.passes.optimize.range_simplification import simplify_ranges
 from samebits.passes.optimize.simplify import simplify
@@ -73,6 +74,16 @@ def test_a_loop_is_plain_only_if_its_test_alone_ends_it():
 def test_unrolling_shows_each_index():
     stores = nodes.find(unroll(loop_over(Const.of(I64, -1), 2, 1)), nodes.Store)
     assert [store.index[0].integer for store in stores] == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_row_is_loaded_ahead_of_a_loop_that_cannot_change_it(stores):
+    b, rows = Builder(), Buffer("rows", F32, (None, 3))
+    with b.count(0, Value(I64), 1):
+        element = b.load(rows, [5, 0])
+        b.store(Y if stores else Buffer("own", F32, (1,), nodes.Space.LOCAL), [0], element)
+    (loop,) = nodes.find(hoist_invariant_rows(b.finish()), nodes.Loop)
+    assert len(nodes.find(loop.body, nodes.Load)) == stores
 
 
 def test_only_a_computed_nan_is_made_canonical():

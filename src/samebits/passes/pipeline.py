@@ -38,6 +38,7 @@ from samebits.passes.legalize.f16_lowering import lower_f16
 from samebits.passes.legalize.float_remainder import lower_float_remainders
 from samebits.passes.legalize.group_collectives import lower_group_collectives
 from samebits.passes.legalize.specialize import end_absent_threads, specialize
+from samebits.passes.optimize.invariant_rows import hoist_invariant_rows
 from samebits.passes.optimize.narrowing import narrow_integers
 from samebits.passes.optimize.range_simplification import simplify_ranges
 from samebits.passes.optimize.simplify import simplify
@@ -64,7 +65,9 @@ class GpuCode(NamedTuple):
 
 def lower_threads(program: Program, facts: Facts) -> StageSchedule:
     """What one thread does in each stage, in the ops that every machine has."""
-    body = _run(lower_bounds(program), partial(specialize, program=program, facts=facts))
+    body = _run(
+        lower_bounds(program), hoist_invariant_rows, partial(specialize, program=program, facts=facts)
+    )
     schedule = StageSchedule([Stage(body)])
     ledgers = ledgers_of(program, facts)
     if traits_of(program).has_stages:
