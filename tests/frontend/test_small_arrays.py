@@ -19,6 +19,8 @@ ARGUMENTS = {
     "out": np.zeros((5, 4, 3)),
 }
 HELPERS = """
+from itertools import product
+INNER = slice(1, None)
 TABLE = np.array([[1, 0, -1], [0, 2, 5]])
 @sb.func
 def reflected(v, n):
@@ -75,10 +77,13 @@ WHOLE_ROWS = [
     "v = np.zeros((4, 3)); v[i % 4] = x[i]; v[:, i % 3] += 1; out[i] = v",
     "v = np.arange(64.0); v[i * 9] = -1; out[i] = v[:12].reshape(4, 3)",
     "v = x[i].copy(); v[v < 0] = 0; out[i, 0] = v; y[i][y[i] > 3] = 9",
+    "v = x[i].copy(); v[v < 0] *= -2; out[i, 0] = v",
     "out[i, 0] = TABLE[i % 2] * x[i] + TABLE[1, i % 3]",
     "out[i, 0] = (x[i], y[i], x[i] + 1)[i % 3]",
     "out[i, 0] = a[3 * i : 3 * (i + 1)] * a[-3:] + a[:3] + a[i : i + 5 : 2]",
     "out[i, 0, :2] = x[i, 1:] + x[i, :-1]; out[i, 1] = m[i, :, 2] + m[i, ..., 0]",
+    "a[:5] = np.r_[0.0, x[i], i]; out[i, :3, :2] = np.c_[x[i], y[i]]",
+    "a[0] = math.dist(x[i], x[i] + (3, 0, 4))",
     "v, w = both(x[i]); out[i, 0] = v; out[i, 1:] = w",
     "out[i, 0] = (x[i] / 2).astype(np.int32); out[i, 1] = sb.i64(x[i]) // 2",
     "np.add(x[i], y[i], out=out[i, 0]); out[i, 1].fill(4); np.fill_diagonal(m[i], 0)",
@@ -160,9 +165,25 @@ WALKS = [
     "for row in m[i].T:\n    a[0] = a[0] * 2 + row.sum() * row[0]",
     "part = a[i:]\nwhile len(part) > 1:\n    x[0, 0] += part[0] * part[-1]\n    part = part[1:-1]",
     "part = a[:i] if i % 2 else a[i:]\nx[0, 0] = len(part) + part[0]",
+    "part = a\nwhile len(part) > i:\n    x[0, 0] += part[0]\n    part = part[2:]",
+    "x[0] = sum(a[i : 2 * i]), max(a[i:]), min(a[: i + 1])",
+    "x[0, 0] = sum(u * v for u, v in zip(a[i:], a[: 2 * i]))",
+    "x[0] = any(v > 9 for v in a[:i]), all(a[i:]), sum(a[k] for k in range(i)); y[0] = sum(m[i])",
+    "for k in range(3):\n    out[i, 0, k] = m[i, k, k + 1 :] @ x[i, k + 1 :] + x[i, :k].sum()",
+    "for k, row in enumerate(m[i]):\n    for j in range(k):\n        out[i, k, : j + 1] += row[j:k].max()",
+    "for k in range(len(x[i])):\n    if k > i:\n        break\n    y[i, k:] *= np.ones(3 - k) + k",
+    "for j, k in np.ndindex(i, 3):\n    if j + k > 4:\n        break\n    a[0] = a[0] * 2 + x[j, k]",
+    "for j, v in product(range(i), x[0]):\n    a[0] = a[0] * 2 + j * v",
+    "a[:9] = [m[i][at] for at in np.ndindex(m[i].shape)]",
+    "s = slice(i)\nfor k in range(i):\n    a[s] = k\n    s = slice(s.stop - 1)\nx[i, INNER] += 1",
+    "v = x[i] if i % 2 else x[i, ::-1]\nfor k in range(i):\n    v = v[::-1]\nout[i, 0] = v",
 ]
 
 
 @pytest.mark.parametrize("body", [*WHOLE_ROWS, *ALIASES, *WALKS])
 def test_the_same_lines_in_numpy(body):
     agrees(body)
+
+
+def test_a_long_array_with_run_time_stores_on_each_device(device):
+    agrees("v = np.arange(64.0); v[i * 9] = -1; a[:] = v[:60:3]", device)

@@ -112,7 +112,9 @@ def compile_kernel(
         raise error.with_traceback(None) from error.__cause__  # the compiler's own frames explain nothing
     _check_nesting(body, 0)
     own_group = group_size if emit.uses_group else None
-    program = Program(source.name, tuple(parameters), body, rank, own_group, bounds, source.span)
+    program = Program(
+        source.name, tuple(parameters), body, rank, own_group, bounds, source.span, tables=tuple(emit.tables)
+    )
     validate(program)
     fixed = sorted((parameters.index(buffer), axis) for buffer, axis in emit.fixed)
     return Compiled(program, emit.captures, tuple(fixed))

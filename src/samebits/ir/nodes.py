@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from math import prod
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, Type
 from samebits.source import Span
@@ -232,9 +232,10 @@ class Access(Statement):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Load(Access):
-    """Read an element. A bool is true when its byte is not zero."""
+    """Read an element. A bool is true when its byte is not zero. One that `is_inside` needs no check."""
 
     result: Value
+    is_inside: bool = field(default=False, kw_only=True)
 
     def operands(self) -> tuple[Value, ...]:
         return self.index
@@ -411,6 +412,13 @@ class Return(Statement):
     """End the thread."""
 
 
+class Table(NamedTuple):
+    """A NumPy array that a kernel captured. Its elements are constants, so no launch may change them."""
+
+    name: str
+    array: Any
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Program:
     """A kernel for one set of argument types, with its helpers inlined.
@@ -426,6 +434,7 @@ class Program:
     bounds: Bounds = "raise"
     span: Span | None = None
     keeps_axis_order: bool = False  # its author has put the best axis for neighbouring lanes last
+    tables: tuple[Table, ...] = ()
 
 
 def ends_at(body: Body, label: Label) -> bool:

@@ -64,7 +64,7 @@ class _ProgramPrinter:
             case nodes.Query(name=name, axis=axis):
                 return f"{name} {axis}"
             case nodes.Load():
-                return f"load {self._element(statement)}"
+                return f"load {self._element(statement)}{' inside' * statement.is_inside}"
             case nodes.Store(value=value):
                 return f"store {self._element(statement)} {self._name(value)}"
             case nodes.Atomic(op=op, args=args):

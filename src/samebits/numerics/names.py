@@ -72,9 +72,16 @@ def _hypot(emit: Emitter, x: Thing, y: Thing, /, *others: Thing) -> Thing:
     return reduce(lambda a, b: emit.call(np.hypot, [a, b], {}), _alike(emit, "hypot", x, y, *others))
 
 
+@func
+def _distance(p: Any, q: Any, /) -> Any:
+    sides = tuple([u - v for u, v in zip(p, q, strict=True)])
+    return math.hypot(*sides) if len(sides) > 1 else math.fabs(sides[0])
+
+
 library.register_float(radians, math.radians, np.radians, np.deg2rad)
 library.register_float(degrees, math.degrees, np.degrees, np.rad2deg)
 library.register(_log, math.log)
 library.register(_hypot, math.hypot)
+library.register(_distance, math.dist)
 library.register(square, np.square)
 library.register(lambda emit, x, y, /: binary(emit, "**", x, y), np.power)

@@ -25,7 +25,7 @@ from samebits.plans.recording import RecordedCall, Recording
 from samebits.plans.threads import OtherThreads
 from samebits.runtime import devices, staging, views
 from samebits.runtime.devices import DeviceLike
-from samebits.runtime.launch import Launch
+from samebits.runtime.launch import Launch, check_tables
 from samebits.runtime.recorder import RECORDER, Iteration
 from samebits.runtime.replay.hazards import phases_of, predecessors_of
 from samebits.runtime.replay.relocation import Calls, ControlledCall, with_launches
@@ -88,6 +88,7 @@ class Plan:
         launches = self._recording.launches
         others.refuse_their_work(launches)
         refuse_uses(uses, launches)
+        check_tables(launches)
         self._recording.host_arrays.refuse_changes()
         if self._fused:
             _refuse_unlike_groups(self._calls)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from samebits.context import context_variable
 from samebits.errors import LaunchError
 from samebits.ir.effects import Effects, effects_of
 from samebits.ir.float_mode import default_float_mode
-from samebits.ir.nodes import Buffer, Program, Space
+from samebits.ir.nodes import Buffer, Program, Space, Table
 from samebits.ir.validate import PORTABLE_LIMITS, check_limits
 from samebits.runtime import staging, views
 from samebits.runtime.geometry import show
@@ -194,9 +195,27 @@ def check(launch: Launch) -> None:
         raise LaunchError(
             why, span_of_origin(launch.origin), fix, [("here", access.span)] if access.span else []
         )
+    check_tables([launch])
     check_groups(launch.program, launch.geometry, launch.origin)
     if (limits := launch.device.capabilities.limits) != PORTABLE_LIMITS:  # which the program is known to meet
         check_limits(effects, limits)
+
+
+def check_tables(launches: Sequence[Launch]) -> None:
+    """Refuse launches that run together, if one writes an array whose elements another has compiled in."""
+    tables = {id(table.array): (table, each.program) for each in launches for table in each.program.tables}
+    for launch in launches if tables else ():
+        written = (view for buffer, view in launch.arrays() if buffer in launch.effects.written)
+        for view, (table, program) in product(written, tables.values()):
+            if views.overlap(view, table.array):
+                why, fix = changed_table(table, program)
+                raise LaunchError(why, span_of_origin(launch.origin), fix)
+
+
+def changed_table(table: Table, program: Program) -> tuple[str, str]:
+    name = f"`{table.name}`" if table.name else "an array"
+    why = f"this changes {name}, which kernel `{program.name}` captures as a constant"
+    return why, "pass that array to the kernel as an argument"
 
 
 def check_groups(program: Program, geometry: Geometry, origin: Origin) -> None:

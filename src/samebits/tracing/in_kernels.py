@@ -5,6 +5,7 @@ So there is one definition of each function's types, shapes, errors and bits, fo
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -31,16 +32,18 @@ from samebits.frontend.semantics.values import (
     is_small,
     scalars_in,
 )
+from samebits.introspection.origins import package_of
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir.nodes import Node, Tape, users_of
 from samebits.tape.ir.symbolic import UndecidedError, is_static
-from samebits.tape.scalarizing import run_time_length, scalarize
+from samebits.tape.scalarizing.tapes import run_time_length, scalarize
 from samebits.tracing.core import registry, storage
 from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.refusals import UnknownValueError
 from samebits.tracing.core.state import CURRENT, Trace, untraced
 from samebits.tracing.core.tracer import ARRAY, SCALAR, WEAK, ArrayLike, Tracer, lift
+from samebits.tracing.rules import creation
 from samebits.tracing.rules.formulas import FORMULAS
 from samebits.tracing.rules.ufuncs import call_ufunc
 
@@ -71,17 +74,17 @@ def call(emit: Emitter, function: Any, args: Sequence[Thing], keywords: Mapping[
 def _name_of(function: Any) -> str:
     if _is_method(function):
         return f"`.{function.__name__}`"
-    return "this operation" if function.__module__ == "_operator" else registry.name_of(function)
+    return registry.name_of(function) if package_of(function) == "numpy" else "this operation"
 
 
 def _apply(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if _is_method(function):
         return getattr(lift(args[0]), function.__name__)(*args[1:], **keywords)
+    if function is operator.getitem and (args[0] is np.r_ or args[0] is np.c_):
+        return creation.joined(int(args[0] is np.c_), args[1])
     if isinstance(function, np.ufunc):
         return call_ufunc(function, "__call__", *args, **keywords)
-    if function.__module__ in ("_operator", "builtins"):
-        return function(*args)
-    return registry.call(function, *args, **keywords)
+    return registry.call(function, *args, **keywords) if package_of(function) == "numpy" else function(*args)
 
 
 class _Call:
@@ -90,12 +93,18 @@ class _Call:
     def __init__(self, emit: Emitter, function: Any, fixes_integers: bool) -> None:
         self._emit, self._function, self._fixes_integers = emit, function, fixes_integers
         self._trace = Trace(Hints(is_cautious=True))
+        self._trace.is_one_thread = True
         self._given: dict[Node, tuple[Tracer, ArrayValue | Number]] = {}
         self._outputs: list[Node] = []
         self._results: list[list[Value]] = []
 
     def lower(self, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
         emit, name = self._emit, _name_of(self._function)
+        if getattr(self._function, "__name__", "") in ("ravel", "flatten", "reshape"):
+            if any(
+                isinstance(each, Static) and each.object in ("A", "K") for each in (*args, *keywords.values())
+            ):
+                raise emit.error("a small array has no order in memory to follow", 'pass order="C" or "F"')
         with untraced():
             token = CURRENT.set(self._trace)
             try:

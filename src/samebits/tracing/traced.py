@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,9 +16,10 @@ from samebits.introspection import trees
 from samebits.introspection.guards import Guards, Source
 from samebits.introspection.writer import listed
 from samebits.runtime.array import Array, is_array
-from samebits.runtime.launch import Launch, handled_by
+from samebits.runtime.launch import Launch, changed_table, handled_by
+from samebits.runtime.views import overlap
 from samebits.source import INTERPRETED, caller_span
-from samebits.tape.ir.nodes import Node, Stale, Tape, users_of, walk
+from samebits.tape.ir.nodes import KernelCall, Node, Stale, Tape, users_of, walk
 from samebits.tape.transforms.pruning import prune
 from samebits.tracing import arguments
 from samebits.tracing.aliases import Cluster
@@ -47,6 +49,10 @@ def _refuse_launch(launch: Launch) -> NoReturn:
         "sb.graph and sb.ode outside it"
     )
     raise refusal(why, fix)
+
+
+def _shares_memory(value: Any, array: Any) -> bool:
+    return overlap(value_of(value), array)
 
 
 def enter(function: Any, is_native: bool, /, *args: Any, **keywords: Any) -> Any:
@@ -228,6 +234,7 @@ class Traced:
             if (where := trace.retyped.get(tracer.storage)) and heap.guards.answer(is_swapped, source):
                 why = "this looks at the bytes of a big-endian array, which traced code has only as numbers"
                 raise CompileError(why, where, "take the view outside the jitted function, and pass it in")
+        self._guard_tables()
         heap.guard_aliases(of_arrays=bool(self.written), of_containers=bool(heap.changes))
         self.asks_identities = heap.identities.reads_arguments
         self.recall = _recall(heap.guards, self._sources[self.arity :], effects.objects)
@@ -237,6 +244,15 @@ class Traced:
             if at not in self.feeds and not isinstance(self._sources[at].value, np.ndarray | Array)
         }
         self._forms = [form_of(source.value) for source in self._sources[self.arity :]]
+
+    def _guard_tables(self) -> None:
+        """An array that a kernel captures is a constant of it, so the tape may not write that."""
+        guards = self._trace.heap.guards
+        for node in (each for each in walk(self.tape) if isinstance(each, KernelCall)):
+            for table, at in product(node.launch.program.tables, self.written):
+                if guards.answer(_shares_memory, self._sources[at], guards.constant(table.array)):
+                    why, fix = changed_table(table, node.launch.program)
+                    raise CompileError(why.replace("this", "the function", 1), node.span, fix)
 
     def _outputs(self, returned: Any, effects: SideEffects) -> list[Node]:
         self.finish = effects.finish(returned)

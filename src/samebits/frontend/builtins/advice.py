@@ -42,7 +42,7 @@ _INSTEAD_OF_CALLS = _table(
     {
         "zeros full asarray zeros_like": "NumPy's function for a small array, or sb.local(shape, dtype)",
         "rand random randn randint uniform normal": "sb.random.uniform(seed, counter, dtype) or .normal",
-        "ndindex product": "nested `for` loops",
+        "sorted": "np.sort(np.array(items))",
         "synchronize": "sb.barrier() or sb.grid_sync()",
         "type": "`v.dtype`",
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
 
@@ -117,15 +117,15 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
             f"{name} needs 32- or 64-bit elements, but `{buffer.name}` holds {buffer.type}",
             "use a wider type",
         )
-    if array.type.is_complex and op != "add":
+    if array.type.is_complex and op not in ("add", "sub"):
         raise emit.error(
             f"{name} has no meaning for `{buffer.name}`, which holds {array.type}",
             "complex numbers have sb.atomic_add",
         )
-    if buffer.type.is_float and op not in ("add", "min", "max"):
+    if buffer.type.is_float and op not in ("add", "sub", "min", "max"):
         raise emit.error(
             f"{name} needs integers, but `{buffer.name}` holds {buffer.type}",
-            "floats have sb.atomic_add, sb.atomic_min and sb.atomic_max",
+            "floats have sb.atomic_add, sb.atomic_sub, sb.atomic_min and sb.atomic_max",
         )
     if buffer.type.is_float and buffer.space is Space.SHARED:
         raise emit.error(
@@ -135,7 +135,10 @@ def _atomic(op: str, emit: Emitter, /, array: Thing, index: Thing, *operands: Th
     if isinstance(place, Masked):
         raise emit.error(f"{name} takes no mask, and no array after a slice, in its index", "test with `if`")
     _, shape, elements = place = picked(emit, place)
+    args: Iterator[Sequence[Value]]
     args = zip(*(assigned(emit, place, each) for each in operands), strict=True) if operands else repeat(())
+    if op == "sub" and buffer.type.is_float:
+        op, args = "add", ((emit.op("neg", *each),) for each in args)
 
     def update(run: Sequence[ArrayValue]) -> list[Value]:
         olds = [emit.atomic(op, buffer, at, *next(args)) for element in run for at in element.indices]

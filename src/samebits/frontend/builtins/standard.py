@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from samebits.frontend.builtins.library import Lowering
-from samebits.frontend.python.definitions import ArrayAnnotation
+from samebits.frontend.python.definitions import ArrayAnnotation, func
 from samebits.frontend.semantics import iteration, overloads, records, structured, views
 from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.indexing import extent_as_number
+from samebits.frontend.semantics.indexing import constant_integer, extent_as_number
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import common_kind
 from samebits.frontend.semantics.promotion import (
@@ -33,8 +34,10 @@ from samebits.frontend.semantics.promotion import (
 )
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
+    NONE,
     ArrayValue,
     ComplexValue,
+    Lazy,
     Range,
     Record,
     ScalarKind,
@@ -43,6 +46,7 @@ from samebits.frontend.semantics.values import (
     Structured,
     Thing,
     Tuple,
+    Walk,
     as_record,
     boolean,
     describe,
@@ -50,10 +54,10 @@ from samebits.frontend.semantics.values import (
     scalars_in,
     type_named_by,
 )
-from samebits.ir.nodes import Const
+from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, C128, F64, I64, Type
 
-_ZERO, _FALSE = integer(0), boolean(False)
+_ZERO, _ONE, _FALSE = integer(0), integer(1), boolean(False)
 
 
 def _scalars(emit: Emitter, name: str, *args: Thing) -> list[ScalarValue]:
@@ -147,11 +151,29 @@ def _chosen_kind(emit: Emitter, scalars: list[ScalarValue]) -> ScalarKind:
 
 
 def _extreme(op: str, emit: Emitter, first: Thing, /, *others: Thing) -> Thing:
+    if not others and (walk := iteration.take_walk(emit, first)):
+        return _extreme_of_walk(op, emit, walk)
     scalars = _scalars(emit, op, *((first, *others) if others else items_of(emit, first)))
     if not scalars:
         raise emit.error(f"`{op}` got an empty tuple", "pass at least one number")
     kind = computed_as(_chosen_kind(emit, scalars))
     return reduce(lambda a, b: operate(emit, op, kind, (a, b)), scalars)
+
+
+def _extreme_of_walk(op: str, emit: Emitter, walk: Walk) -> Thing:
+    def number_at(position: Value) -> ScalarValue:
+        (scalar,) = _scalars(emit, op, walk.item_at(position))
+        return ScalarValue(convert_exactly(emit, scalar, computed_as(scalar.kind).type), scalar.weak)
+
+    emit.require(emit.op("lt", 0, walk.length), f"`{op}` got an empty sequence")
+    first = number_at(Const(I64, 0))
+    best = emit.variable(first.value)
+    with emit.count(1, walk.length, 1, best) as position:
+        emit.write(best, emit.op(op, emit.read(best), emit.cast(number_at(position).value, first.type)))
+    result = emit.read(best)
+    emit.forget(best)
+    emit.derive(result, [first.value])
+    return ScalarValue(result, first.weak)
 
 
 def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
@@ -161,18 +183,35 @@ def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
     return ScalarValue(emit.op("select", truth(emit, condition), *sides), kind.weak)
 
 
+@func
+def _total(items: Any, total: Any) -> Any:
+    for item in items:
+        total = total + item
+    return total
+
+
 def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
+    if iteration.has_walk(sequence):
+        return emit.call(_total, (sequence, start), {})
     return reduce(partial(binary, emit, "+"), iteration.iterate(emit, sequence), start)
 
 
 def _any_or_all(op: str, emit: Emitter, sequence: Thing, /) -> Thing:
     """As lazily as Python's."""
     answer, decided = emit.variable(boolean(op == "all").value), boolean(op == "any").value
+
+    def test(item: Thing) -> None:
+        with (emit.when if op == "any" else emit.unless)(truth(emit, item)):
+            emit.write(answer, decided)
+            emit.jump(done)
+
     with emit.block() as done:
-        for item in iteration.iterate(emit, sequence):
-            with (emit.when if op == "any" else emit.unless)(truth(emit, item)):
-                emit.write(answer, decided)
-                emit.jump(done)
+        if walk := iteration.take_walk(emit, sequence):
+            with emit.count(0, walk.length, 1) as position:
+                test(walk.item_at(position))
+        else:
+            for item in iteration.iterate(emit, sequence):
+                test(item)
     result = emit.read(answer)
     emit.forget(answer)
     return ScalarValue(result)
@@ -208,6 +247,39 @@ def _enumerate(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing
 
 def _zip(emit: Emitter, /, *sequences: Thing, strict: Thing = _FALSE) -> Thing:
     return iteration.zipped(emit, sequences, strict=truth(emit, strict) != _FALSE.value)
+
+
+@func
+def _combinations(columns: Any) -> Any:
+    if len(columns) == 0:
+        yield ()
+    else:
+        for first in columns[0]:
+            for rest in _combinations(columns[1:]):
+                yield (first, *rest)
+
+
+def _product(emit: Emitter, /, *sequences: Thing, repeat: Thing = _ONE) -> Thing:
+    """A `for` statement walks it as nested loops."""
+
+    def items() -> Iterator[Thing]:
+        known = [items_of(emit, column) for column in columns]
+        emit.check_length(math.prod(map(len, known)))
+        return map(Tuple, itertools.product(*known))
+
+    emit.check_length(times := constant_integer(emit, repeat, "`repeat`"))
+    columns = [each if isinstance(each, Range) else Tuple(items_of(emit, each)) for each in sequences] * times
+    loops = iteration.take_generator(emit, emit.call(_combinations, [Tuple(tuple(columns))], {}))
+    return iteration.fresh(emit, Lazy(items, generate=loops))
+
+
+def _ndindex(emit: Emitter, /, *shape: Thing) -> Thing:
+    extents = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
+    return _product(emit, *(make_range(emit, extent) for extent in extents))
+
+
+def _slice(emit: Emitter, first: Thing, stop: Thing | None = None, step: Thing = NONE, /) -> Thing:
+    return views.slice_record(*((first, stop) if stop else (NONE, first)), step)
 
 
 # Questions about types, answered while compiling
@@ -286,6 +358,10 @@ LOWERINGS: dict[object, Lowering] = {
     tuple: lambda emit, sequence, /: Tuple(items_of(emit, sequence)),
     enumerate: _enumerate,
     zip: _zip,
+    slice: _slice,
+    itertools.product: _product,
+    np.ndindex: _ndindex,
+    list: lambda emit, sequence, /: Tuple(items_of(emit, sequence), list),
     iter: iteration.forwards,
     reversed: iteration.backwards,
     isinstance: _isinstance,

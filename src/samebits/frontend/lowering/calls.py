@@ -19,7 +19,7 @@ from samebits.frontend.lowering.inlining import Inlined
 from samebits.frontend.lowering.loops import LoopFindings, LoopVariables
 from samebits.frontend.lowering.statements import Consumer, Statements
 from samebits.frontend.python.definitions import Func, KernelSource, signature_of
-from samebits.frontend.semantics import iteration, overloads, records, small_arrays
+from samebits.frontend.semantics import iteration, overloads, records, small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.ranges import make_range
 from samebits.frontend.semantics.values import (
@@ -42,7 +42,7 @@ from samebits.frontend.semantics.values import (
 )
 from samebits.interchange import is_array
 from samebits.introspection.trees import is_dataclass
-from samebits.ir.nodes import Bounds, Const, Value
+from samebits.ir.nodes import Bounds, Const, Table, Value
 from samebits.ir.types import F64, type_of_dtype
 
 MAX_CALL_DEPTH = 48
@@ -62,6 +62,7 @@ def _cast_to(name: object) -> library.Lowering | None:
 class Compilation(Emitter):
     def __init__(self, group_size: tuple[int, ...], name: str = "", bounds: Bounds = "raise") -> None:
         super().__init__(group_size, name, bounds)
+        self.tables: list[Table] = []
         self._facts: dict[Hashable, LoopFindings] = {}
         self._inlined: dict[Hashable, Inlined] = {}
         self._methods: dict[FunctionType, Func] = {}
@@ -83,6 +84,8 @@ class Compilation(Emitter):
             return ScalarValue(Const.of(F64, value), weak=True)
         if isinstance(value, range):
             return make_range(self, integer(value.start), integer(value.stop), integer(value.step))
+        if isinstance(value, slice):
+            return views.slice_record(*map(self.lift, (value.start, value.stop, value.step)))
         if isinstance(value, tuple | list):
             if id(value) not in self._sequences:
                 stored = self.captures.contents(value)
@@ -103,6 +106,7 @@ class Compilation(Emitter):
     def _table(self, array: np.ndarray[Any, Any], name: str) -> Thing | None:
         if id(array) not in self._sequences and (table := small_arrays.constant(self, array, name)):
             self.captures.elements(array)
+            self.tables.append(Table(name, array))
             self._sequences[id(array)] = array, table
         return self._sequences[id(array)][1] if id(array) in self._sequences else None
 

@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import getitem
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +36,8 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, F32
 from samebits.source import Span
+
+_JOINERS = type(np.r_), type(np.c_)
 
 
 class Expressions:
@@ -230,8 +233,19 @@ class Expressions:
                     result = self.evaluate(inner[0].iter if inner else node.elt)
                 yield from generate(scope, level + 1, result) if inner else (result,)
 
-        first, outer = self.evaluate(node.generators[0].iter), self._generated
-        return iteration.lazy(self.emit, lambda: generate(outer.new_child(), 0, first))
+        def element_for(item: Thing) -> Thing:
+            with self._within(outer.new_child()):
+                self.destructure(clauses[0].target, item, self._bind_generated)
+                return self.evaluate(node.elt)
+
+        def items() -> Iterator[Thing]:
+            return generate(outer.new_child(), 0, first)
+
+        clauses = node.generators
+        first, outer = self.evaluate(clauses[0].iter), self._generated
+        if len(clauses) > 1 or clauses[0].ifs:
+            return iteration.lazy(self.emit, items)
+        return iteration.mapped(self.emit, first, items, element_for)
 
     @contextmanager
     def _within(self, scope: ChainMap[str, Thing]) -> Iterator[None]:
@@ -265,6 +279,8 @@ class Expressions:
         emit, owner = self.emit, self.evaluate(node.value)
         if isinstance(owner, ArrayValue | Structured):
             return indexing.fetch(emit, indexing.locate(emit, owner, self.index(node.slice)))
+        if isinstance(owner, Static) and isinstance(owner.object, _JOINERS):
+            return emit.call_numpy(getitem, [owner, self.index(node.slice)], {})
         if isinstance(node.slice, ast.Slice):
             overloads.refuse_own(emit, owner, "a slice", "__getitem__")
         elif (method := overloads.own_method(emit, owner, "__getitem__")) is not MISSING:

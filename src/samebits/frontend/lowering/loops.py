@@ -64,11 +64,20 @@ class LoopVariables(Variables):
         """
         return self._until_settled(lambda: self._try_unrolled(site, assigned, items()))
 
-    def _until_settled(self, attempt: Callable[[], Generator[T, None, bool]]) -> Iterator[T]:
+    def restart_point(self) -> Callable[[], None]:
+        """The function takes back all that has been lowered since, with its errors."""
         before, failed, checkpoint = dict(self.bindings), self.failed, self._emit.checkpoint()
-        while not (yield from attempt()):
+
+        def restart() -> None:
             self._emit.try_again(checkpoint)
             self.bindings, self.failed = dict(before), failed
+
+        return restart
+
+    def _until_settled(self, attempt: Callable[[], Generator[T, None, bool]]) -> Iterator[T]:
+        restart = self.restart_point()
+        while not (yield from attempt()):
+            restart()
 
     def _try_loop(
         self, site: Hashable, assigned: Collection[str], counters: Sequence[SsaVariable], never_skipped: bool
@@ -81,12 +90,11 @@ class LoopVariables(Variables):
             if name not in self.bindings:
                 continue
             entry = self.bindings[name]
-            if form := self._facts.forms.get((site, name)):
-                entry = entry.promoted(form)
             if forms := copies.fitting(emit, entry.thing, self._facts.copied.get((site, name), {})):
                 homes[name] = copies.new_homes(emit, forms, name)
                 entry = entry.changed_to(copies.moved(emit, entry.thing, homes[name]))
-            self.bindings[name] = entry
+            form = self._facts.forms.get((site, name))
+            self.bindings[name] = entry.promoted(form) if form else entry
         before, initial, again = self.bindings, list[Value](), list[Value]()
         heads = {name: self._head(site, name, initial) for name in assigned if name in before}
         emit.spend(len(heads))
@@ -98,10 +106,13 @@ class LoopVariables(Variables):
             loop.head.values += (scalar.value for head in heads.values() for scalar in head.scalars)
             yield done
             emit.span, last = span, self.bindings if emit.reachable else heads
-            ends = {name: last[name].promoted(heads[name].thing) for name in heads if name in last}
-            if self._learn_forms(site, heads, ends) or self._learn_copies(site, heads, ends):
+            ends = {name: last[name] for name in heads if name in last}
+            if self._learn_copies(site, heads, ends):
                 return False
             ends |= self._moved_home(ends, homes)
+            ends = {name: end.promoted(heads[name].thing) for name, end in ends.items()}
+            if self._learn_forms(site, heads, ends):
+                return False
             ends = {name: end for name, end in ends.items() if self._agree(name, heads[name], end)}
             if self._learn(site, heads, ends):
                 self._check_first_turn(heads, ends)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from samebits.errors import CompileError
@@ -19,6 +20,7 @@ from samebits.frontend.semantics.conformance import conform
 from samebits.frontend.semantics.joins import use
 from samebits.frontend.semantics.ranges import Counter, SureCounter, known_range
 from samebits.frontend.semantics.values import (
+    MAX_ELEMENTS,
     NONE,
     UNNAMED_ARRAY,
     ArrayValue,
@@ -30,6 +32,7 @@ from samebits.frontend.semantics.values import (
     Thing,
     Tuple,
     describe,
+    integer,
 )
 from samebits.ir.nodes import Const, Label, Value
 from samebits.ir.types import F32, I64
@@ -149,6 +152,8 @@ class Statements(Expressions):
                 raise emit.error(why, f"update `{node.target.id}[()]`, or a variable that is read from that")
             return self._bind(node.target, self.combine(old, node.op, node.value, in_place=True))
         place = self._place(node.target)
+        if isinstance(place, indexing.Masked):
+            return indexing.update(emit, place, self.symbol(node.op), self.evaluate(node.value))
         old = indexing.fetch(emit, place)
         new = self.combine(old, node.op, node.value, in_place=True)
         if new is not place:  # a view has been changed in place
@@ -255,13 +260,35 @@ class Statements(Expressions):
         if isinstance(sequence, Compound):
             sequence = iteration.opened(self.emit, sequence)
         if steps := iteration.take_range(self.emit, sequence):
-            self._counted(node, steps)
+            self._range_loop(node, steps)
         elif walk := iteration.take_walk(self.emit, sequence):
-            self._counted(node, Range(Const(I64, 0), walk.length, Const(I64, 1), weak=False), walk.item_at)
+            self._range_loop(node, Range(Const(I64, 0), walk.length, Const(I64, 1), weak=False), walk.item_at)
         elif generate := iteration.take_generator(self.emit, sequence):
             self._generated_loop(node, generate)
         else:
-            self._unrolled(node, sequence)
+            self._unrolled(node, self._site(node), partial(iteration.iterate, self.emit, sequence))
+
+    def _range_loop(
+        self, node: ast.For, steps: Range, item_at: Callable[[Value], Thing] | None = None
+    ) -> None:
+        """A short loop is unrolled if a shape in it is not known otherwise, as that of `row[:k]` is not."""
+        emit, restart, earlier = self.emit, self.variables.restart_point(), self.emit.first_error
+        self._counted(node, steps, item_at)
+        if earlier or emit.first_error not in emit.shape_errors:
+            return
+        numbers = known_range(iteration.fixed_range(emit, steps))
+        if numbers is None or numbers[MAX_ELEMENTS:]:
+            return
+
+        def items() -> Iterator[Thing]:
+            for number in takewhile(lambda _: not emit.first_error, numbers):
+                position = Const.of(I64, number)
+                yield (
+                    item_at(position) if item_at else integer(number) if steps.weak else ScalarValue(position)
+                )
+
+        restart()
+        self._unrolled(node, (self._site(node), "unrolled"), items)
 
     def _generated_loop(self, node: ast.For, generate: Callable[[Consumer], None]) -> None:
         def take(item: Thing, place: Hashable) -> None:
@@ -275,7 +302,7 @@ class Statements(Expressions):
         with self.variables.exit_point() as done:
             generate(Consumer(self.variables, self._site(node), self._assigned(node), take))
 
-    def _counted(self, node: ast.For, steps: Range, item_at: Callable[[Value], Thing] | None = None) -> None:
+    def _counted(self, node: ast.For, steps: Range, item_at: Callable[[Value], Thing] | None) -> None:
         emit, variables, assigned, numbers = (
             self.emit,
             self.variables,
@@ -295,9 +322,9 @@ class Statements(Expressions):
             emit.span = self.span(node.iter)
             counter.advance(leave)
 
-    def _unrolled(self, node: ast.For, sequence: Thing) -> None:
-        outer, items = self._turns, partial(iteration.iterate, self.emit, sequence)
-        for number, item, done in self.variables.unrolled_loop(self._site(node), self._assigned(node), items):
+    def _unrolled(self, node: ast.For, site: Hashable, items: Callable[[], Iterator[Thing]]) -> None:
+        outer = self._turns
+        for number, item, done in self.variables.unrolled_loop(site, self._assigned(node), items):
             self.destructure(node.target, item, self._bind)
             self._turns = (*outer, number)
             self._turn(node, done)

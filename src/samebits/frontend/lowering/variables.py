@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from typing import NamedTuple
 
 from samebits.errors import CompileError
 from samebits.frontend.semantics import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import Path, mark_read, merge
+from samebits.frontend.semantics.small_arrays import describe_with_shape
 from samebits.frontend.semantics.values import (
     Compound,
     ScalarKind,
     ScalarValue,
     Thing,
-    describe,
     held,
     promoted,
+    promoted_alike,
     same_form,
     scalars_in,
     with_scalars,
@@ -102,7 +102,11 @@ class Variables:
                 f"`{name}` may be read before it is set",
                 f"give `{name}` a value on every path to here, such as ahead of the `if` or the loop",
             )
-        notes = [(f"{describe(each.thing)} here", each.span) for each in self._clashes[name] if each.span]
+        notes = [
+            (f"{describe_with_shape(self._emit, each.thing)} here", each.span)
+            for each in self._clashes[name]
+            if each.span
+        ]
         if name == RESULT:
             why = "this helper returns different sorts of thing on different paths"
             return self._emit.error(why, "end every path with a `return` of as many numbers", notes)
@@ -167,9 +171,7 @@ class Variables:
             if all(each is earlier for each in brought):
                 self.bindings[name] = brought[0]
                 continue
-            model = reduce(promoted, (each.thing for each in brought))
-            brought = [each.promoted(model) for each in brought]
-            things = copies.joined(emit, [each.thing for each in brought], jumps, name)
+            things = promoted_alike(copies.joined(emit, [each.thing for each in brought], jumps, name))
             brought = list(map(VariableState.changed_to, brought, things))
             if all(self._agree(name, brought[0], each) for each in brought[1:]):
                 self.bindings[name] = self._joined(name, jumps, brought, earlier)

@@ -28,7 +28,6 @@ class Captures:
     def __init__(self) -> None:
         self._guards = Guards(failure=False)
         self._guarded: set[tuple[int, object, Hashable]] = set()  # an id, a way to read its object, a key
-        self.arrays: list[np.ndarray[Any, Any]] = []
         self._read_whole: set[int] = set()  # the ids of objects that any change might bear on
 
     @cached_property
@@ -128,7 +127,6 @@ class Captures:
     def elements(self, array: np.ndarray[Any, Any]) -> None:
         """The code has the array's present elements as constants."""
         self._read_whole.add(id(array))
-        self.arrays.append(array)
         self._guards.require(_is_as_before, *map(self._guards.constant, (array, _state_of(array))))
 
     def answer(self, question: Callable[..., object], *subjects: object) -> bool:

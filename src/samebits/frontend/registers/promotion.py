@@ -10,7 +10,7 @@ in local memory, where that costs less.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from math import prod
 
@@ -20,7 +20,7 @@ from samebits.frontend.registers.lifetimes import Lifetimes
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import Registers, cell_at
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Buffer, Const, Label, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Label, Space, Statement, Value
 from samebits.ir.types import I64
 
 _MOST_SELECTED = 16  # elements of an array that is stored into at a run-time index
@@ -31,13 +31,18 @@ _Cells = dict[_Cell, Value | None]  # None where any value will do
 
 def promote(emit: Emitter, body: Body) -> None:
     in_memory = {
-        store.buffer: None
+        store.buffer: _as_local(store.buffer)
         for store in nodes.find(body, nodes.Store)
         if isinstance(store.buffer, Registers) and cell_at(store.buffer, store.index) is None
         if prod(store.buffer.fixed_shape) > _MOST_SELECTED
     }
-    _Promotion(emit, body, set(in_memory)).rewrite(body)
-    body[:0] = (nodes.Declare(buffer, span=buffer.span) for buffer in in_memory)
+    _Promotion(emit, body, in_memory).rewrite(body)
+    body[:0] = (nodes.Declare(buffer, span=buffer.span) for buffer in in_memory.values())
+
+
+def _as_local(registers: Registers) -> Buffer:
+    shape = registers.fixed_shape[: registers.ndim]
+    return Buffer.of(registers.name, registers.element_type, shape, Space.LOCAL, registers.span)
 
 
 def _reachable_cells(registers: Registers, index: Sequence[Value]) -> list[int]:
@@ -49,7 +54,7 @@ def _reachable_cells(registers: Registers, index: Sequence[Value]) -> list[int]:
 
 
 class _Promotion:
-    def __init__(self, emit: Emitter, body: Body, in_memory: set[Buffer]) -> None:
+    def __init__(self, emit: Emitter, body: Body, in_memory: Mapping[Registers, Buffer]) -> None:
         self._emit, self._in_memory, self._lives = emit, in_memory, Lifetimes(body)
         self._cells: _Cells = {}
         self._replaced: dict[Value, Value] = {}
@@ -90,6 +95,9 @@ class _Promotion:
                     self._replaced[statement.result] = self._load(registers, index)
                 case nodes.Store(index=index) if registers := self._promoted(statement.buffer):
                     self._store(registers, index, statement.value)
+                case nodes.Access(buffer=Registers() as registers):
+                    statement.buffer = self._in_memory[registers]
+                    body.append(statement)
                 case nodes.Jump(target=label):
                     values = [self._cells.get(cell) for cell in self._carried[label]]
                     self._arrivals[label].append((statement, values))

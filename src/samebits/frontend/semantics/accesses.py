@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import groupby
 
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.values import ArrayValue, Position, Registers
 from samebits.ir import nodes
 from samebits.ir.nodes import Const, Label, Value
-from samebits.ir.types import BOOL, U64
+from samebits.ir.types import BOOL, I64, U64
 
 _TRUE = Const(BOOL, 1)
 
@@ -68,6 +69,12 @@ def each_run(
 def is_inside(emit: Emitter, position: Position | None) -> Value:
     if position is None:
         return _TRUE
+    op, args = emit.formula(position.length)
+    if op == "max" and args[1] == Const(I64, 0) and emit.limits(position.at)[0] >= 0:
+        # A slice's length. The passes can decide each of its limits for a whole run of threads.
+        op, limits = emit.formula(args[0])
+        tests = [emit.op("lt", position.at, limit) for limit in (limits if op == "min" else args[:1])]
+        return reduce(partial(emit.op, "and"), tests)
     return emit.op("lt", *(emit.cast(value, U64) for value in position))
 
 

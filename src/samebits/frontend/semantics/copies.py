@@ -6,7 +6,7 @@ In Python the variable would be that array, and not a copy. `registers.aliasing`
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -63,6 +63,13 @@ def _may_be_zero(thing: Thing) -> bool:
     )
 
 
+def _is_one_view(first: Thing, second: Thing) -> bool:
+    """Whether they differ only in where they start."""
+    if not (isinstance(first, ArrayValue) and isinstance(second, ArrayValue)):
+        return False
+    return same_form(replace(first, checked=None), replace(second, checked=None))
+
+
 def _is_whole_buffer(thing: Thing) -> bool:
     return isinstance(thing, ArrayValue) and not (is_small(thing) or thing.prefix)
 
@@ -87,7 +94,7 @@ def common_forms(emit: Emitter, things: Sequence[Thing], path: Path = ()) -> For
             at: form for k, column in columns for at, form in common_forms(emit, column, (*path, k)).items()
         }
     arrays = [each for each in things if not _may_be_zero(each)]
-    if not any(map(has_axes, arrays)) or all(same_form(first, other) for other in others):
+    if not any(map(has_axes, arrays)) or all(_is_one_view(first, other) for other in others):
         return {}
     forms = [form for each in arrays if (form := _form_of(emit, each))]
     if (

@@ -52,6 +52,7 @@ class Emitter(Builder, ABC):
         self.iterators: frozenset[Lazy] = frozenset()  # those in view that nothing has drawn on
         # Lowering goes on after an error, since the end of a loop may widen a variable and so remove it.
         self.first_error: CompileError | None = None
+        self.shape_errors: set[CompileError] = set()  # those that unrolling a loop may remove
         self.gave_up = False  # no other attempt is worth making
         self._steps = self._steps_taken_back = 0
         self._jumps: dict[Label, list[Jump]] = {}
@@ -74,6 +75,10 @@ class Emitter(Builder, ABC):
 
     def error(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
         return CompileError(why, self.span, fix, notes)
+
+    def run_time_shape(self, why: str, fix: str) -> CompileError:
+        self.shape_errors.add(error := self.error(why, fix))
+        return error
 
     def note(self, error: CompileError) -> None:
         self.first_error = self.first_error or error
@@ -183,10 +188,12 @@ class Emitter(Builder, ABC):
         if isinstance(buffer, Registers) and buffer.contents:
             if (cell := cell_at(buffer, [as_value(each, I64) for each in index])) is not None:
                 return buffer.contents[cell]
-        result = super().load(buffer, index)
-        if result.type.is_integer:
-            self._from_arrays.add(result)
+        self.note_element(result := super().load(buffer, index))
         return result
+
+    def note_element(self, value: Value) -> None:
+        if value.type.is_integer:
+            self._from_arrays.add(value)
 
     def limits(self, value: Value) -> tuple[int, int]:
         """The least and the greatest that an integer can be, as far as is evident."""

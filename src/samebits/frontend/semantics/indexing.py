@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from math import prod
-from typing import NamedTuple, cast, overload
+from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from samebits.frontend.semantics import accesses, small_arrays, structured, view
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import items_of
 from samebits.frontend.semantics.joins import select
-from samebits.frontend.semantics.overloads import stored_items
+from samebits.frontend.semantics.overloads import function_of, stored_items
 from samebits.frontend.semantics.promotion import as_integer, as_number, convert, fetch_view
 from samebits.frontend.semantics.small_arrays import MAX_TABLE, Form, Shape
 from samebits.frontend.semantics.values import (
@@ -67,6 +67,7 @@ def locate(emit: Emitter, array: ArrayValue, index: Thing) -> ArrayValue | Picke
 def locate(emit: Emitter, array: Structured, index: Thing) -> Place: ...
 def locate(emit: Emitter, array: ArrayValue | Structured, index: Thing) -> Place:
     """A view has no axes left if the index names an element."""
+    index = views.as_key(index)
     is_several = isinstance(index, Tuple) and not index.is_list
     keys = stored_items(emit, index, "an index") if isinstance(index, Tuple) and is_several else (index,)
     if isinstance(array, Structured):
@@ -76,6 +77,8 @@ def locate(emit: Emitter, array: ArrayValue | Structured, index: Thing) -> Place
     leading = next((at for at, key in enumerate(keys) if views.is_basic(key)), len(keys))
     indices = [as_operand(emit, key) for key in keys[:leading]]
     has_mask = any(has_axes(key) and key.type is BOOL for key in indices)
+    if has_mask and not has_axes(indices[0]):  # the mask is for a row
+        return locate(emit, views.view(emit, array, keys[:1]), Tuple(tuple(keys[1:])))
     if has_mask or not all(map(views.is_basic, keys[leading:])):
         return Masked(array, index)
     shape = common_shape(emit, indices, "indices")
@@ -122,6 +125,15 @@ def fetch(emit: Emitter, place: Place) -> Thing:
             emit, Form(place.array.type, place.shape), accesses.load(emit, place.elements)
         )
     return fetch_view(emit, place) if isinstance(place, ArrayValue) else place
+
+
+def update(emit: Emitter, place: Masked, symbol: str, thing: Thing) -> None:
+    """`a[mask] += thing` as one step, since how many elements the mask picks is known only at run time."""
+    emit.call_numpy(_update, [*place, Static(function_of(symbol, in_place=True)), thing], {})
+
+
+def _update(array: Any, key: Any, operate: Callable[[Any, Any], Any], value: Any) -> None:
+    array[key] = operate(array[key], value)
 
 
 def store(emit: Emitter, place: Place, thing: Thing) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -30,7 +31,7 @@ from samebits.frontend.semantics.values import (
     is_small,
     known_integer,
 )
-from samebits.ir.nodes import Const, Value
+from samebits.ir.nodes import Const, Load, Value
 from samebits.ir.types import I64
 
 
@@ -86,7 +87,7 @@ def _elements(emit: Emitter, array: Structured) -> Static:
 def _rows(emit: Emitter, array: ArrayValue) -> list[ArrayValue]:
     length = small_arrays.fixed_length(emit, array)
     if length is None:
-        raise emit.error(
+        raise emit.run_time_shape(
             f"this needs a fixed number of items, at most {MAX_ELEMENTS}, but this part of {array.label} has "
             f"{small_arrays.present_shape(emit, array)[0] or 'a length that is known only at run time'}",
             "walk it with a `for` statement",
@@ -100,7 +101,19 @@ def _walk(emit: Emitter, sequence: Thing) -> Iterator[Thing]:
     if isinstance(sequence, ArrayValue):
         return map(partial(fetch_view, emit), _rows(emit, sequence))
     assert isinstance(sequence, Tuple | Range)
-    return iter(sequence.items if isinstance(sequence, Tuple) else range_items(emit, sequence))
+    return iter(
+        sequence.items if isinstance(sequence, Tuple) else range_items(emit, fixed_range(emit, sequence))
+    )
+
+
+def fixed_range(emit: Emitter, steps: Range) -> Range:
+    """With constants for the bounds that follow from short extents, such as `len(row)`."""
+
+    def fixed(bound: Value) -> Value:
+        number = small_arrays.fixed_integer(emit, bound)
+        return bound if number is None else Const.of(I64, number)
+
+    return replace(steps, start=fixed(steps.start), stop=fixed(steps.stop), step=fixed(steps.step))
 
 
 def iterate(emit: Emitter, thing: Thing) -> Iterator[Thing]:
@@ -152,17 +165,23 @@ def _counted(emit: Emitter, sequence: Thing) -> Walk:
     axis, *others = sequence.all_axes
 
     def row_at(position: Value) -> Thing:
-        return fetch_view(
-            emit, views.with_axes(views.moved(emit, sequence, axis, position, is_inside=True), others)
-        )
+        row = views.with_axes(views.moved(emit, sequence, axis, position, is_inside=True), others)
+        if len(row.buffer.shape) > 1 or row.ndim or row.checked or axis.along is None:
+            return fetch_view(emit, row)
+        emit.add(Load(row.buffer, row.prefix, element := Value(row.type), is_inside=True))
+        emit.note_element(element)
+        return ScalarValue(element)
 
     return Walk(views.length_of(emit, sequence, axis), row_at)
 
 
+def has_walk(thing: Thing) -> bool:
+    return bool(has_axes(thing) or as_lazy(thing)) and _is_counted(thing)
+
+
 def take_walk(emit: Emitter, thing: Thing) -> Walk | None:
     """For a `for` statement that need not be unrolled. An iterator is thereby used up."""
-    has_turns = has_axes(thing) or as_lazy(thing)
-    return _counted(emit, thing) if has_turns and _is_counted(thing) else None
+    return _counted(emit, thing) if has_walk(thing) else None
 
 
 def _iterator(
@@ -202,6 +221,18 @@ def backwards(emit: Emitter, sequence: Thing, /) -> Thing:
     steps = make_range(emit, integer(bounds.start), integer(bounds.stop), integer(bounds.step))
     steps.weak = sequence.weak
     return forwards(emit, steps)
+
+
+def mapped(
+    emit: Emitter, sequence: Thing, items: Callable[[], Iterator[Thing]], function: Callable[[Thing], Thing]
+) -> Thing:
+    """For a generator expression whose `items` are the function of each of the sequence's."""
+
+    def walk() -> Walk:
+        length, item_at = _counted(emit, sequence)
+        return Walk(length, lambda position: function(item_at(position)))
+
+    return _iterator(emit, [sequence], items, walk)
 
 
 def numbered(emit: Emitter, sequence: Thing, start: ScalarValue) -> Thing:

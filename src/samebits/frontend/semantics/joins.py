@@ -13,6 +13,7 @@ from typing import NamedTuple
 from samebits.frontend.semantics import copies
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert, fit_test, join_all, misfit, no_common_type
+from samebits.frontend.semantics.small_arrays import describe_with_shape
 from samebits.frontend.semantics.values import (
     WEAK_FLOAT,
     WEAK_INT,
@@ -21,7 +22,6 @@ from samebits.frontend.semantics.values import (
     Thing,
     boolean,
     buffers_in,
-    describe,
     known_integer,
     promoted_alike,
     same_form,
@@ -228,11 +228,12 @@ def _in_one_form(emit: Emitter, things: Sequence[Thing]) -> list[Thing]:
     first, *others = promoted_alike(things)
     for other in others:
         if not same_form(first, other):
-            arrays = buffers_in(first) and buffers_in(other)
+            both = " and ".join(describe_with_shape(emit, each) for each in (first, other))
+            arrays = "different arrays: " if buffers_in(first) and buffers_in(other) else ""
             raise emit.error(
-                "a run-time value cannot choose between "
-                + ("different arrays" if arrays else f"{describe(first)} and {describe(other)}"),
-                "choose between numbers, as in `a[i] if c else b[i]`, or make the choice with an sb.Const",
+                f"a run-time value cannot choose between {arrays}{both}",
+                "choose between numbers or short rows of one shape, as in `a[i] if c else b[i]`, "
+                "or make the choice with an sb.Const",
             )
     return [first, *others]
 
@@ -251,7 +252,7 @@ def choose(
         for body, side in zip(branch.bodies(), (then, otherwise), strict=True):
             with emit.arm(branch, body):
                 sides.append(side())
-    sides = _in_one_form(emit, copies.joined(emit, promoted_alike(sides), emit.jumps_to(branch.label)))
+    sides = _in_one_form(emit, copies.joined(emit, sides, emit.jumps_to(branch.label)))
     merged = []
     for column in zip(*map(scalars_in, sides), strict=True):
         paths = list(map(Path, emit.jumps_to(branch.label), column))
@@ -262,7 +263,7 @@ def choose(
 
 def select(emit: Emitter, position: Value, things: Sequence[Thing]) -> Thing:
     """The thing at a run-time position, or zeros, with no branch."""
-    things = _in_one_form(emit, copies.selected(emit, promoted_alike(things), position))
+    things = _in_one_form(emit, copies.selected(emit, things, position))
     rows, join = list(map(scalars_in, things)), Join()
     picked = [one_of(column, common_kind(emit, column), join) for column in zip(*rows, strict=True)]
     for scalar in picked:

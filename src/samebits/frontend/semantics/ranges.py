@@ -33,7 +33,7 @@ def known_range(steps: Range) -> range | None:
 def range_items(emit: Emitter, steps: Range) -> tuple[Thing, ...]:
     numbers = known_range(steps)
     if numbers is None:
-        raise emit.error(
+        raise emit.run_time_shape(
             "this range must be known while compiling, and its step may not be zero",
             "take its bounds from literals, captured numbers or sb.Const parameters, or use a plain `for`",
         )

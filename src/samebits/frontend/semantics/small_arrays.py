@@ -21,6 +21,8 @@ from samebits.frontend.semantics.values import (
     Registers,
     ScalarValue,
     Thing,
+    describe,
+    has_axes,
 )
 from samebits.ir import nodes
 from samebits.ir.evaluate import fold
@@ -46,6 +48,12 @@ def present_shape(emit: Emitter, array: ArrayValue) -> tuple[int | None, ...]:
     )
 
 
+def describe_with_shape(emit: Emitter, thing: Thing) -> str:
+    if has_axes(thing) and None not in (shape := present_shape(emit, thing)):
+        return f"an array of {thing.type} with shape {shape}"
+    return describe(thing)
+
+
 def fits_registers(shape: Sequence[int | None]) -> bool:
     return None not in shape and prod(extent or 1 for extent in shape) <= MAX_ELEMENTS
 
@@ -54,9 +62,9 @@ def fixed_shape(emit: Emitter, array: ArrayValue) -> Shape:
     """The shape of a view that is used as a small array. The kernel is compiled for each such shape."""
     shape, name = present_shape(emit, array), array.label
     if None in shape:
-        raise emit.error(
+        raise emit.run_time_shape(
             f"the length of this part of {name} is known only at run time, so it cannot be used as a whole",
-            "loop over it, as in `for v in part:`, or give it a fixed length, as in `a[k : k + 3]`",
+            "loop over it with `for` or Python's `sum`, or give it a fixed length, as in `a[k : k + 3]`",
         )
     if not fits_registers(shape):
         whole = emit.shapes.get(array.buffer, array.buffer.shape)[array.buffer.users_axes]

@@ -84,7 +84,8 @@ def fields(emit: Emitter, array: Structured) -> tuple[Thing, ...]:
 
 
 def copy(emit: Emitter, array: Thing, /) -> Thing:
-    assert isinstance(array, Structured)
+    if not isinstance(array, Structured):
+        raise emit.error("this is no structured array", "copy an array with np.copy")
     return array.with_items(tuple([_copied(emit, field) for field in fields(emit, array)]))
 
 

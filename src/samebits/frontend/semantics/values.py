@@ -123,6 +123,7 @@ class Axis(NamedTuple):
     length: Value | None = None  # None for all of the buffer's axis
     size: int | None = None  # a slice's length as a small array, if it has one
     follows_extent: bool = False  # whether `size` holds only for this launch's extent of the buffer
+    may_be_whole: bool = False  # on some path it is no slice, and there `length` is past any extent
 
 
 class Position(NamedTuple):
@@ -350,7 +351,7 @@ def describe(thing: Thing) -> str:
                 return f"an array of {thing.type} with shape {shape}"
             return f"a {thing.ndim}-D array of {thing.type}"
         case Tuple():
-            return f"a tuple of {len(thing.items)}"
+            return f"a {'list' if thing.is_list else 'tuple'} of {len(thing.items)}"
         case Record():
             return f"a `{thing.sort.__name__}`"
         case Structured():
@@ -416,11 +417,25 @@ def as_record(thing: Thing) -> Thing:
 
 
 def _promoted_view(view: ArrayValue, model: ArrayValue) -> ArrayValue:
-    axes, checked = view.axes, view.checked or (model.checked and IN_BOUNDS)
-    if axes and model.axes and len(axes) == len(model.axes):
-        pairs = zip(axes, model.axes, strict=True)
-        axes = tuple(own if own[3:] == other[3:] else Axis(*own[:3]) for own, other in pairs)
-    return view if (axes, checked) == (view.axes, view.checked) else replace(view, axes=axes, checked=checked)
+    own, others, checked = view.all_axes, model.all_axes, view.checked or (model.checked and IN_BOUNDS)
+    is_alike = [axis.along for axis in own] == [axis.along for axis in others]
+    axes = tuple(map(_promoted_axis, own, others)) if is_alike else own
+    if axes == own:
+        return view if checked == view.checked else replace(view, checked=checked)
+    start = (*view.prefix, *[Const(I64, 0)] * (view.buffer.ndim - len(view.prefix)))
+    return ArrayValue(view.buffer, start, view.part, axes, checked)
+
+
+def _promoted_axis(axis: Axis, model: Axis) -> Axis:
+    """Where paths meet, a slice may be one of another size or step, or all of the axis."""
+    if not (axis.length or model.length):
+        return axis
+    step = axis.step
+    if isinstance(step, int) and step != model.step:
+        step = Const.of(I64, step)
+    size = (axis.size, axis.follows_extent) if axis[3:5] == model[3:5] else (None, False)
+    may_be_whole = not (axis.length and model.length) or axis.may_be_whole or model.may_be_whole
+    return Axis(axis.along, step, axis.length or Const(I64, I64.highest), *size, may_be_whole)
 
 
 def promoted_alike(things: Sequence[Thing]) -> list[Thing]:

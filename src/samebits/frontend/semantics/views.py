@@ -14,10 +14,12 @@ from samebits.frontend.semantics.values import (
     ArrayValue,
     Axis,
     Position,
+    Record,
     Registers,
     ScalarValue,
     Static,
     Thing,
+    Tuple,
     known_integer,
 )
 from samebits.ir.nodes import Const, Space, Value
@@ -30,10 +32,11 @@ _DEEPEST_FORMULA = 8
 
 
 def length_of(emit: Emitter, array: ArrayValue, axis: Axis) -> Value:
-    if axis.length:
+    if axis.length and not axis.may_be_whole:
         return axis.length
     assert axis.along is not None
-    return emit.extent(array.buffer, axis.along)
+    extent = emit.extent(array.buffer, axis.along)
+    return emit.op("min", axis.length, extent) if axis.length else extent
 
 
 def shape_of(emit: Emitter, array: ArrayValue) -> list[Value]:
@@ -44,7 +47,7 @@ def with_axes(array: ArrayValue, axes: Sequence[Axis]) -> ArrayValue:
     """The same start, with other axes. A row gets its plain form, however it was spelt."""
     ndim = array.buffer.ndim
     start, leading = (*array.prefix, *[_ZERO] * (ndim - len(array.prefix))), ndim - len(axes)
-    if all(axis == (along, 1, None, None, False) for along, axis in enumerate(axes, leading)):
+    if all(axis == Axis(along) for along, axis in enumerate(axes, leading)):
         return ArrayValue(array.buffer, start[:leading], array.part, None, array.checked)
     return ArrayValue(array.buffer, start, array.part, tuple(axes), array.checked)
 
@@ -140,6 +143,18 @@ def _times(emit: Emitter, value: Value, factor: int | Value) -> Value:
 # Slices
 
 
+def slice_record(start: Thing, stop: Thing, step: Thing) -> Record:
+    """A slice outside brackets, where its bounds may have to be joined."""
+    return Record((start, stop, step), slice, ("start", "stop", "step"))
+
+
+def as_key(index: Thing) -> Thing:
+    """With each such slice as one in brackets."""
+    if isinstance(index, Tuple):
+        return index.with_items(tuple(map(as_key, index.items)))
+    return Static(slice(*index.items)) if isinstance(index, Record) and index.sort is slice else index
+
+
 def _sliced(emit: Emitter, array: ArrayValue, axis: Axis, key: slice) -> tuple[ArrayValue, Axis]:
     start, stop, stride = (_bound(emit, part) for part in (key.start, key.stop, key.step))
     step = 1 if stride is None else stride.integer if isinstance(stride, Const) else stride
@@ -182,8 +197,10 @@ def _placed(
 
     def forwards() -> tuple[Value, Value]:
         first = _ZERO if start is None else counted_back(start, 0)
-        end = extent if stop is None else emit.op("min", counted_back(stop, 0), extent)
-        return first, emit.op("sub", end, first)
+        room = emit.op("sub", extent, first)
+        return first, room if stop is None else emit.op(
+            "min", emit.op("sub", counted_back(stop, 0), first), room
+        )
 
     def backwards() -> tuple[Value, Value]:
         last = emit.op("sub", extent, 1)

@@ -40,6 +40,8 @@ class _BoundsLowering(Rewriter):
         match statement:
             case nodes.Access() if self._program.bounds == "unchecked":
                 self._access(statement)
+            case nodes.Load(is_inside=True):
+                self._access(statement)
             case nodes.Access():
                 self._checked_access(statement)
             case nodes.Assert(indexed=Buffer()) if self._program.bounds == "unchecked":

@@ -13,7 +13,7 @@ from samebits.frontend import ConstArg
 from samebits.runtime.array import Array
 from samebits.runtime.dispatch import guests, summaries
 from samebits.runtime.dispatch.summaries import Role, views_of
-from samebits.runtime.launch import HANDLER, Launch, prepare, run
+from samebits.runtime.launch import HANDLER, Launch, check_tables, prepare, run
 from samebits.runtime.recorder import Iteration, guard_recording
 from samebits.runtime.views import DeviceView, as_arguments
 
@@ -53,12 +53,12 @@ class Shortcut:
 class KnownLaunch:
     """It stands for all launches with the same summary and options, and keeps no array."""
 
-    __slots__ = ("_has_complex", "_launch", "_needs_staging", "is_current", "runner", "runs", "shortcut")
+    __slots__ = ("_has_complex", "_is_never_direct", "_launch", "is_current", "runner", "runs", "shortcut")
 
     def __init__(self, launch: Launch, is_current: Callable[[], bool], has_complex: bool) -> None:
         self._has_complex = has_complex
         self._launch = launch._replace(arguments=(), kernel=None)
-        self._needs_staging = launch.needs_staging
+        self._is_never_direct = launch.needs_staging or _may_write_a_table(launch)
         self.is_current = is_current
         self.runner: Runner | None = None  # a launch that only handlers have seen may never be compiled
         self.runs = 0
@@ -69,12 +69,13 @@ class KnownLaunch:
         program, _, geometry, device, *_ = self._launch
         arguments = (as_arguments if self._has_complex else tuple)(views_of(leaves))
         launch = Launch(program, arguments, geometry, device, origin, kernel)
+        check_tables([launch])
         if handler := HANDLER.get():
             guard_captures(self.is_current, program.name)
             handler(launch)
             return
         run(launch)
-        if not self._needs_staging:
+        if not self._is_never_direct:
             self.runner = prepare(launch)
 
     def find_shortcut(
@@ -107,6 +108,16 @@ def runner_for_guests(launch: Launch, leaves: Sequence[Any]) -> Runner:
             farewell()
 
     return run_for_guests
+
+
+def _may_write_a_table(launch: Launch) -> bool:
+    """Whether one like it could be given an array that the kernel captures, so that each is checked."""
+    return any(
+        buffer in launch.effects.written and view.dtype == table.array.dtype and view.size <= table.array.size
+        for table in launch.program.tables
+        for buffer, view in launch.arrays()
+        if not isinstance(view, DeviceView)
+    )
 
 
 def guard_captures(is_current: Callable[[], bool], name: str) -> None:

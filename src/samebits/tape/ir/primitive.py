@@ -14,8 +14,6 @@ from samebits.ir.types import Type
 from samebits.runtime.array import Array
 
 if TYPE_CHECKING:
-    from samebits.frontend.semantics.emitter import Emitter
-    from samebits.frontend.semantics.values import Thing, Tuple
     from samebits.ops.calls import FusedArray
 
 Shape = tuple[int, ...]
@@ -92,10 +90,6 @@ class Primitive(ABC):
         The writer may overwrite what the first operand has at the same index, or reads for that index.
         """
         raise NotImplementedError
-
-    def in_thread(self, emit: Emitter, *operands: Tuple) -> Sequence[Thing] | None:
-        """Write it for a kernel's small arrays, which come and go as nested tuples. None refuses them."""
-        return None
 
     def batched(self) -> Primitive | None:
         """The same for operands and results with one more leading axis. With None, `sb.vmap` loops."""

@@ -92,6 +92,7 @@ class TraceScope:
 
 class Trace:
     heap: Heap
+    is_one_thread = False  # whether it is a call on a kernel's small arrays
 
     def __init__(self, hints: Hints) -> None:
         self.b, self.hints = ComplexBuilder(), hints

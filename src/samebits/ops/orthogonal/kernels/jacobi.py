@@ -30,7 +30,7 @@ def _with(items, k: sb.Const, item):
 
 
 @sb.func
-def _transposed(matrix):
+def transposed(matrix):
     return tuple(tuple(column[i] for column in matrix) for i in range(len(matrix[0])))
 
 
@@ -140,7 +140,7 @@ def hermitian_eigenpairs(a):
 def _orthonormal_basis(columns):
     """The Q of a QR by Givens' rotations, with no negative number on the diagonal of R."""
     n, dtype = len(columns), columns[0][0].dtype
-    rows = _transposed(columns + _identity(n, dtype))
+    rows = transposed(columns + _identity(n, dtype))
     for k in sb.unroll(range(n)):
         for i in sb.unroll(range(k + 1, n)):
             squares = add_square(rows[i][k], square(rows[k][k]))
@@ -185,7 +185,7 @@ def singular_triples(a):
 
 
 @sb.func
-def _load(matrix, n: sb.Const, form: sb.Const, dtype: sb.Const):
+def load(matrix, n: sb.Const, form: sb.Const, dtype: sb.Const):
     return tuple(tuple(element(matrix, i, j, form, dtype) for i in range(n)) for j in range(n))
 
 
@@ -196,41 +196,22 @@ def _store(matrix, rows):
             matrix[i, j] = x
 
 
-@sb.func
-def _columns(rows, form: sb.Const):
-    dtype = sb.c128 if rows[0][0].dtype in (sb.c64, sb.c128) else sb.f64
-    return _load(rows, len(rows), form, dtype)
-
-
-@sb.func
-def eigh_of_rows(rows, form: sb.Const):
-    """For a user's kernel. Each matrix is a tuple of its rows."""
-    values, columns = hermitian_eigenpairs(_columns(rows, form))
-    return values, _transposed(columns)
-
-
-@sb.func
-def svd_of_rows(rows, form: sb.Const):
-    left, values, right = singular_triples(_columns(rows, form))
-    return values, _transposed(left), tuple(tuple(x.conjugate() for x in column) for column in right)
-
-
 @sb.kernel(bounds="unchecked")
 def small_eigh(a, values, vectors, n: sb.Const, form: sb.Const, dtype: sb.Const):
     matrix = sb.global_id()
-    found, columns = hermitian_eigenpairs(_load(a[matrix], n, form, dtype))
+    found, columns = hermitian_eigenpairs(load(a[matrix], n, form, dtype))
     for j, value in enumerate(found):
         values[matrix, j] = value
     if vectors is not None:
-        _store(vectors[matrix], _transposed(columns))
+        _store(vectors[matrix], transposed(columns))
 
 
 @sb.kernel(bounds="unchecked")
 def small_svd(a, values, u, vh, n: sb.Const, form: sb.Const, dtype: sb.Const):
     matrix = sb.global_id()
-    left, found, right = singular_triples(_load(a[matrix], n, form, dtype))
+    left, found, right = singular_triples(load(a[matrix], n, form, dtype))
     for j, value in enumerate(found):
         values[matrix, j] = value
     if u is not None:
-        _store(u[matrix], _transposed(left))
+        _store(u[matrix], transposed(left))
         _store(vh[matrix], tuple(tuple(x.conjugate() for x in column) for column in right))

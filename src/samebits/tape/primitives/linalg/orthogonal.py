@@ -6,13 +6,9 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from samebits.backends.protocol import Device
-from samebits.frontend import Func
-from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.values import Static, Thing, Tuple
 from samebits.ir.types import C128, F64, Type
 from samebits.ops.calls import Call
 from samebits.ops.orthogonal import decompositions
-from samebits.ops.orthogonal.kernels import jacobi
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral
 from samebits.tape.ir.symbolic import is_static
@@ -38,19 +34,6 @@ def _launch(
             *(call.reshaped(view, (prod(batch), *view.shape[len(batch) :])) for view in views),
             **options,
         )
-
-
-def _is_tiny(rows: Tuple) -> bool:
-    """Whether it is one square matrix for Jacobi's rotations."""
-    first = rows.items[0]
-    assert isinstance(first, Tuple)
-    return not isinstance(first.items[0], Tuple) and len(first.items) == len(rows.items) <= jacobi.LARGEST
-
-
-def _results(emit: Emitter, helper: Func, rows: Tuple, form: str) -> Sequence[Thing]:
-    results = emit.call(helper, [rows, Static(form)], {})
-    assert isinstance(results, Tuple)
-    return results.items
 
 
 class QR(AlongLastAxes):
@@ -106,11 +89,6 @@ class Eigh(AlongLastAxes):
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         _launch(decompositions.eigh, operands, results, device, half=self.half)
 
-    def in_thread(self, emit: Emitter, *operands: Tuple) -> Sequence[Thing] | None:
-        if not _is_tiny(rows := operands[0]):
-            return None
-        return _results(emit, jacobi.eigh_of_rows, rows, self.half)[: 1 + self.with_vectors]
-
 
 class SVD(AlongLastAxes):
     """Results: the values, and perhaps U and Vh."""
@@ -126,8 +104,3 @@ class SVD(AlongLastAxes):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         _launch(decompositions.svd, operands, results, device)
-
-    def in_thread(self, emit: Emitter, *operands: Tuple) -> Sequence[Thing] | None:
-        if not _is_tiny(rows := operands[0]):
-            return None
-        return _results(emit, jacobi.svd_of_rows, rows, "full")[: 1 + 2 * self.with_vectors]

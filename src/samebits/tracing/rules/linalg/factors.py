@@ -36,6 +36,8 @@ def _is_tiny(a: Tracer) -> bool:
 
 def _may_be_in_lanes() -> bool:
     """Whether this may be a loop under `sb.vmap`, whose lanes a primitive would make run one by one."""
+    if current().is_one_thread:  # in which no primitive can run
+        return True
     scope, bodies = current().scope, []
     while scope.outer:
         bodies.append(scope)

@@ -11,11 +11,13 @@ from samebits.ir.types import Type
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.registry import rule
+from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Operand, lift
 from samebits.tracing.rules.linalg import factors
 from samebits.tracing.rules.linalg.operands import doubled, numpy_type, square_matrices
 
 _SAFE_LOGARITHM = 700  # of any product that neither overflows nor underflows
+_MODERATE, _MOST_MODERATE = 2.0**200, 4  # so many factors within that of 1 are safe
 
 
 def columns_for(rows: int, b: Operand) -> Any:
@@ -65,11 +67,19 @@ def _sign_and_logarithm(lu: Any, pivots: Any, dtype: np.dtype[Any]) -> tuple[Any
 def determinant(a: Operand, type_: Type) -> Any:
     """In double precision, from factors of this type: the pivots' product, unless that may overflow."""
     (lu, pivots), dtype = factors.lu_factored(a, type_), doubled(type_).dtype
-    sign, logarithm = _sign_and_logarithm(lu, pivots, dtype)
-    reach = factors.along_diagonal(np.add, lambda pivot: abs(np.log(abs(pivot.astype(dtype)))), lu)
     product = factors.along_diagonal(np.multiply, lambda pivot: pivot.astype(dtype), lu)
     product = np.where(factors.has_odd_swaps(lu, pivots), -product, product)
-    return np.where(reach < _SAFE_LOGARITHM, product, sign * np.exp(logarithm))[()]
+
+    def carefully() -> Any:
+        sign, logarithm = _sign_and_logarithm(lu, pivots, dtype)
+        reach = factors.along_diagonal(np.add, lambda pivot: abs(np.log(abs(pivot.astype(dtype)))), lu)
+        return np.where(reach < _SAFE_LOGARITHM, product, sign * np.exp(logarithm))
+
+    if not (current().is_one_thread and lu.ndim == 2 and len(lu) <= _MOST_MODERATE):
+        return carefully()[()]
+    sizes: Any = abs(np.diagonal(lu).astype(dtype))  # a thread can skip the logarithms
+    is_moderate = ((sizes > 1 / _MODERATE) & (sizes < _MODERATE)).all()
+    return extents.either(is_moderate.node, lambda: product, carefully)[()]
 
 
 @rule(np.linalg.det)

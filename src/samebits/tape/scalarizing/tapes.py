@@ -1,14 +1,12 @@
 """Write a tape of tiny arrays as the code of one thread, with a value for each element.
 
-    y = x * x; s = reduce add y         =>      s = (x0 * x0 + x1 * x1) + x2 * x2
-
-This is how a kernel's small arrays get the bits that `sb.jit` gives.
+y = x * x; s = reduce add y         =>      s = (x0 * x0 + x1 * x1) + x2 * x2
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,20 +14,17 @@ import numpy as np
 from samebits.backends.faults import FailedAssert, span_of_origin
 from samebits.errors import CompileError, Error
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.small_arrays import numbers_of
-from samebits.frontend.semantics.values import Tuple, scalars_in
 from samebits.ir.nodes import Const, Label, Value
-from samebits.ir.ops import identity
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, F64, I64
 from samebits.tape.codegen.faults import explain
 from samebits.tape.ir import functions, nodes
 from samebits.tape.ir.nodes import Fault, Node, Tape
 from samebits.tape.oracle import indices_of
-from samebits.tape.transforms.complex_lowering import Interleaved, lower_complex
+from samebits.tape.scalarizing.elements import Elements, each, shaped, tree
+from samebits.tape.scalarizing.primitives import results_of
+from samebits.tape.transforms.complex_lowering import lower_complex
 
 _MOST_ELEMENTS = 1 << 12  # of a step on the way, such as the products of a contraction
-
-Elements = np.ndarray[Any, Any]  # of `Value`s
 
 
 def scalarize(
@@ -37,22 +32,8 @@ def scalarize(
 ) -> list[list[Value]]:
     """Each argument and result has its elements in C order, with two values for a complex one."""
     tape = lower_complex(tape)
-    given = [_shaped(values, node.shape) for node, values in zip(tape.inputs, arguments, strict=True)]
+    given = [shaped(values, node.shape) for node, values in zip(tape.inputs, arguments, strict=True)]
     return [list(result.flat) for result in _Scalarizer(emit, called).run(tape, given)]
-
-
-def _shaped(values: Sequence[Value], shape: nodes.Shape) -> Elements:
-    return np.array(values, object).reshape(shape)
-
-
-def _nested(elements: Elements, type_: Type) -> Any:
-    if elements.ndim == type_.is_complex:
-        return numbers_of(type_, list(elements.flat))[0]
-    return Tuple(tuple(_nested(elements[at, ...], type_) for at in range(len(elements))))
-
-
-def _each(function: Callable[..., Any], *operands: Any) -> Elements:
-    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
 class _Scalarizer:
@@ -85,9 +66,9 @@ class _Scalarizer:
             case nodes.Iota():
                 return [Const(I64, number) for number in range(node.size)]
             case nodes.Apply():
-                return _each(lambda *args: functions.apply(emit, node.op, args, node.type), *operands)
+                return each(lambda *args: functions.apply(emit, node.op, args, node.type), *operands)
             case nodes.Bounded():
-                return _each(
+                return each(
                     lambda value, low, high: emit.op("max", emit.op("min", value, high), low), *operands
                 )
             case nodes.Reshape():
@@ -105,13 +86,13 @@ class _Scalarizer:
                 return self._scattered(node.op, *operands)
             case nodes.Reduce():
                 lines = np.moveaxis(operands[0], node.axes, range(-len(node.axes), 0)).reshape(node.size, -1)
-                fold = self._best if node.op.startswith("arg") else self._tree
-                return _shaped([fold(node.op, list(line)) for line in lines], node.shape)
+                fold = self._best if node.op.startswith("arg") else partial(tree, emit)
+                return shaped([fold(node.op, list(line)) for line in lines], node.shape)
             case nodes.MatMul():
                 a, b = operands
                 total: Any = Const(node.type, 0)
                 for k in range(a.shape[-1]):
-                    total = _each(self._multiply_add, a[..., k, None], b[..., None, k, :], total)
+                    total = each(self._multiply_add, a[..., k, None], b[..., None, k, :], total)
                 return total
             case nodes.Check():
                 self._check(node, *operands)
@@ -123,7 +104,7 @@ class _Scalarizer:
     def _unsupported(self) -> CompileError:
         return self._emit.error(
             f"{self._called} of these arguments takes launches of its own, so a kernel cannot call it",
-            "keep to square matrices of up to 4 x 4, write it as a loop, or call it under sb.jit",
+            "call it under sb.jit, or write a loop; np.linalg takes one matrix, up to 4 x 4 for eigh and svd",
         )
 
     def _compound(self, node: nodes.Compound, operands: list[Elements]) -> list[Elements]:
@@ -135,20 +116,11 @@ class _Scalarizer:
                     with emit.arm(branch, body):
                         emit.jump(label, [value for output in self.run(side, ()) for value in output.flat])
             values = iter(label.values)
-            return [_shaped([next(values) for _ in np.ndindex(shape)], shape) for _, shape in node.results]
-        if not isinstance(node, nodes.PrimitiveCall):
-            raise self._unsupported()
-        primitive = node.primitive
-        types = (
-            primitive.types if isinstance(primitive, Interleaved) else [each.type for each in node.operands]
-        )
-        results = primitive.described.in_thread(emit, *map(_nested, operands, types))
+            return [shaped([next(values) for _ in np.ndindex(shape)], shape) for _, shape in node.results]
+        results = results_of(emit, node, operands) if isinstance(node, nodes.PrimitiveCall) else None
         if results is None:
             raise self._unsupported()
-        pairs = zip(results, node.results, strict=True)
-        return [
-            _shaped([scalar.value for scalar in scalars_in(result)], form.shape) for result, form in pairs
-        ]
+        return results
 
     # Indices
 
@@ -156,10 +128,10 @@ class _Scalarizer:
         self, node: nodes.View | nodes.Update, shape: nodes.Shape, offsets: list[Elements]
     ) -> list[Elements]:
         indices = [
-            _each(partial(Const.of, I64), each) for each in indices_of(node, shape, [0] * len(offsets))
+            each(partial(Const.of, I64), index) for index in indices_of(node, shape, [0] * len(offsets))
         ]
         for axis, offset in zip(node.moved, offsets, strict=True):
-            indices[axis] = _each(partial(self._emit.op, "add"), indices[axis], offset)
+            indices[axis] = each(partial(self._emit.op, "add"), indices[axis], offset)
         return indices
 
     def _places(self, shape: nodes.Shape, index: Sequence[Value]) -> list[tuple[tuple[int, ...], Value]]:
@@ -186,7 +158,7 @@ class _Scalarizer:
                 found = self._emit.op("select", is_here, source[place], found)
             return found
 
-        return _each(element, *indices)
+        return each(element, *indices)
 
     def _scattered(self, op: str, base: Elements, *operands: Any) -> Elements:
         emit, result = self._emit, base.copy()
@@ -197,13 +169,6 @@ class _Scalarizer:
         return result
 
     # Many elements to one
-
-    def _tree(self, op: str, terms: list[Value]) -> Value:
-        if len(terms) == 1:  # as `sb.ops` does, which makes a NaN canonical
-            terms.append(Const.of(terms[0].type, identity(op, terms[0].type)))
-        while len(terms) > 1:
-            terms = [reduce(partial(self._emit.op, op), terms[k : k + 2]) for k in range(0, len(terms), 2)]
-        return terms[0]
 
     def _best(self, op: str, terms: list[Value]) -> Value:
         emit, best = self._emit, terms[0]
@@ -225,14 +190,14 @@ class _Scalarizer:
         for element, (value, ok) in enumerate(zip(values.flat, oks.flat, strict=True)):
             if ok != Const(BOOL, 1):
                 words = [
-                    emit.bitcast(emit.cast(each, F64), I64) if each.type.is_float else emit.cast(each, I64)
-                    for each in (value, *(detail.item() for detail in details))
+                    emit.bitcast(emit.cast(x, F64), I64) if x.type.is_float else emit.cast(x, I64)
+                    for x in (value, *(detail.item() for detail in details))
                 ]
                 emit.check(ok, f"a check of {self._called}", (0, element, *words), error)
 
 
 def run_time_length(emit: Emitter, called: str) -> CompileError:
-    return emit.error(
+    return emit.run_time_shape(
         f"{called} would give an array whose length is known only at run time, and a small array's is fixed",
         "take shapes from constants or from `len` of a row, and choose elements with np.where",
     )
