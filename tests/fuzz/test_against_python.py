@@ -1,8 +1,9 @@
 """Random kernels give the numbers of plain Python. `python tests/fuzz/against_python.py` runs many more."""
 
 import pytest
-from fuzz.against_python import campaign
+from fuzz.against_python import campaign, judge_arrays
 
+from samebits.frontend.registers import aliasing
 from samebits.frontend.semantics import arithmetic, joins, overloads
 from samebits.frontend.semantics.promotion import join_all
 
@@ -18,6 +19,23 @@ def test_each_device_agrees_with_python(device):
     verdicts, reports = campaign(range(102, 104), device)
     assert not reports, min(reports, key=len)
     assert verdicts["same"]
+
+
+def test_small_arrays_agree_with_numpy():
+    verdicts, reports = campaign(range(20), "reference", judge_arrays)
+    assert not reports, min(reports, key=len)
+    assert verdicts["same"] >= 17
+
+
+def test_small_arrays_agree_with_numpy_on_each_device(device):
+    verdicts, reports = campaign(range(40, 41), device, judge_arrays)
+    assert not reports, min(reports, key=len)
+    assert verdicts["same"]
+
+
+def test_a_copy_that_misses_a_store_is_noticed(monkeypatch):
+    monkeypatch.setattr(aliasing, "_after_write", lambda state, written: state)
+    assert any(campaign([seed], "reference", judge_arrays)[1] for seed in range(24, 124))
 
 
 @pytest.mark.parametrize(
