@@ -18,8 +18,8 @@ def find_buckets(points, radius, period, buckets, keys):
     i = sb.global_id()
     assert sum(not math.isfinite(points[i, axis]) for axis in range(len(period))) == 0, _BAD_POINT
     position = _position(points, i, period)
-    first, *others = tuple(tick_of(x, radius, length) for x, length in zip(position, period, strict=True))
-    keys[i] = bucket_of(first >> CELL_BITS, tuple(tick >> LINE_BITS for tick in others), buckets)
+    *others, last = tuple(tick_of(x, radius, length) for x, length in zip(position, period, strict=True))
+    keys[i] = bucket_of(last >> CELL_BITS, tuple(tick >> LINE_BITS for tick in others), buckets)
 
 
 @sb.kernel(bounds="unchecked")

@@ -1,6 +1,6 @@
 """Where a position falls: its tick along each axis, its cell, and the cell's bucket in a hash table.
 
-A radius is a little under 256 ticks. A cell is that many wide, but narrower along the first axis, where a
+A radius is a little under 256 ticks. A cell is that many wide, but narrower along the last axis, where a
 line of cells has consecutive buckets. So a search reads one run of points for each of up to nine lines.
 """
 

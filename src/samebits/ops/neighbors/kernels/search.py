@@ -56,14 +56,14 @@ def _lines(position, ticks, radius, period):
     if len(position) == 0:
         yield (), (), sb.i32(REACH**2)
         return
-    for line, images, room in _lines(position[1:], ticks[1:], radius, period[1:]):
-        first, last = _span(ticks[0], REACH + ROUNDING, LINE_BITS, radius, period[0])
+    for line, images, room in _lines(position[:-1], ticks[:-1], radius, period[:-1]):
+        first, last = _span(ticks[-1], REACH + ROUNDING, LINE_BITS, radius, period[-1])
         for place in range(first, last + 1):
-            inside = sb.i32(ticks[0] - (place << LINE_BITS))
+            inside = sb.i32(ticks[-1] - (place << LINE_BITS))
             gap = max(max(-inside, inside - (1 << LINE_BITS) + 1) - ROUNDING, 0)
             if gap * gap <= room:
-                wrapped_place, _, image = _image(place, LINE_BITS, position[0], radius, period[0])
-                yield (wrapped_place, *line), (image, *images), room - gap * gap
+                wrapped_place, _, image = _image(place, LINE_BITS, position[-1], radius, period[-1])
+                yield (*line, wrapped_place), (*images, image), room - gap * gap
 
 
 @sb.func
@@ -71,14 +71,14 @@ def _runs(grid, position):
     """Yields the runs of sorted points that may be near, each with its images' lengths."""
     radius, period, buckets = grid.radius, grid.period, len(grid.starts) - 1
     ticks = tuple(tick_of(x, radius, length) for x, length in zip(position, period, strict=True))
-    for line, images, room in _lines(position[1:], ticks[1:], radius, period[1:]):
+    for line, images, room in _lines(position[:-1], ticks[:-1], radius, period[:-1]):
         reach = int(math.sqrt(sb.f32(room))) + 1 + ROUNDING
-        cell, last = _span(ticks[0], reach, CELL_BITS, radius, period[0])
+        cell, last = _span(ticks[-1], reach, CELL_BITS, radius, period[-1])
         while cell <= last:  # a run also ends where the period or the table does
-            place, following, image = _image(cell, CELL_BITS, position[0], radius, period[0])
+            place, following, image = _image(cell, CELL_BITS, position[-1], radius, period[-1])
             bucket = bucket_of(place, line, buckets)
             count = min(last + 1 - cell, following, buckets - bucket)
-            yield grid.starts[bucket], grid.starts[bucket + count], (image, *images)
+            yield grid.starts[bucket], grid.starts[bucket + count], (*images, image)
             cell += count
 
 
