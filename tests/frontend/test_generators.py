@@ -67,6 +67,11 @@ HELPERS = {
         "t = 0\nfor v in Mixed(n):\n    for _ in range(2):\n        v *= v\n    t += v\nout[0] = t",
         "items = Pairs(n)\nn = 0\nfor i, k in items:\n    n += i\nout[0] = n",
         "out[0] = First(n, 5) + 10 * First(n + 1, 5)",
+        "t = 0\nfor c, (i, k) in enumerate(Pairs(n), n):\n    t += c * i\n    c = k\nout[0] = t",
+        "out[0] = sum(Mixed(n)) + sum((i * k / n for i, k in Pairs(n) if k if i != 3), 0.5)",
+        "t = 1\nwhile t < n:\n    t += sum(t * sum(Mixed(i)) for i, k in Pairs(n))\nout[0] = t",
+        "t = 1\nfor c, v in enumerate(t + i for i, k in Pairs(n) if t % 4):\n    t += c + v\nout[0] = t",
+        "out[0] = any(k > 1 for i, k in Pairs(n)) + 2 * all(Mixed(n)) + 4 * all(i < 3 for i, k in Pairs(n))",
     ],
 )
 def test_a_loop_over_a_helper_is_pythons(body):
@@ -77,7 +82,7 @@ def test_a_loop_over_a_helper_is_pythons(body):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("out[0] = sum(Mixed(n))", "only a `for` statement"),
+        ("out[0] = max(Mixed(n))", "only `for`"),
         ("items = Mixed(n)\nfor v in items:\n    pass\nfor v in items:\n    pass", "used up"),
         ("for i, k in Pairs(n):\n    pass\nout[0] = k", "`k` may be read before"),
         ("t = n\nfor i, k in Pairs(n):\n    t += sb.f32(i)\nout[0] = t", "`t` is an i64 on one path"),

@@ -45,6 +45,7 @@ _INSTEAD_OF_CALLS = _table(
         "sorted": "np.sort(np.array(items))",
         "synchronize": "sb.barrier() or sb.grid_sync()",
         "type": "`v.dtype`",
+        "super": "the base class's name, as in `Base.method(self)`",
     }
 )
 

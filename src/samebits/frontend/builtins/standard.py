@@ -13,7 +13,7 @@ import numpy as np
 
 from samebits.frontend.builtins.library import Lowering
 from samebits.frontend.python.definitions import ArrayAnnotation, func
-from samebits.frontend.semantics import iteration, overloads, records, structured, views
+from samebits.frontend.semantics import generator_helpers, iteration, overloads, records, structured, views
 from samebits.frontend.semantics.arithmetic import binary
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.indexing import constant_integer, extent_as_number
@@ -183,21 +183,17 @@ def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
     return ScalarValue(emit.op("select", truth(emit, condition), *sides), kind.weak)
 
 
-@func
-def _total(items: Any, total: Any) -> Any:
-    for item in items:
-        total = total + item
-    return total
-
-
 def _sum(emit: Emitter, sequence: Thing, /, start: Thing = _ZERO) -> Thing:
-    if iteration.has_walk(sequence):
-        return emit.call(_total, (sequence, start), {})
+    if iteration.has_walk(sequence) or iteration.is_generator(sequence):
+        return iteration.through(emit, generator_helpers.added, sequence, start)
     return reduce(partial(binary, emit, "+"), iteration.iterate(emit, sequence), start)
 
 
 def _any_or_all(op: str, emit: Emitter, sequence: Thing, /) -> Thing:
     """As lazily as Python's."""
+    if iteration.is_generator(sequence):
+        found = iteration.through(emit, generator_helpers.has_truth, sequence, boolean(op == "any"))
+        return found if op == "any" else ScalarValue(emit.op("not", truth(emit, found)))
     answer, decided = emit.variable(boolean(op == "all").value), boolean(op == "any").value
 
     def test(item: Thing) -> None:

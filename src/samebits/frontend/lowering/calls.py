@@ -120,6 +120,8 @@ class Compilation(Emitter):
             new = records.constructor(self, function)
             fields = self._bind(function, new, signature_of(MethodType(new, function)), args, keywords)
             return records.made(self, function, fields)
+        if isinstance(function, overloads.Closure):
+            return function.lower(*args)
         found: Func | library.Lowering
         if isinstance(function, overloads.Method):
             found = records.lowering_of(function.function) or self._helper(function.function)
@@ -280,7 +282,7 @@ class Compilation(Emitter):
 
     def _generator(self, source: KernelSource, arguments: dict[str, Thing]) -> Thing:
         def generate(consumer: Consumer) -> None:
-            self._enter(source, (source, consumer.site))
+            self._enter(source, (source, consumer.site, outline(Tuple(tuple(arguments.values())))))
             try:
                 generators.Generator(self, source, caller, consumer, len(self._active)).generate(arguments)
             finally:

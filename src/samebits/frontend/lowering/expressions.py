@@ -17,7 +17,15 @@ from samebits.frontend.builtins import advice
 from samebits.frontend.lowering.loops import LoopVariables
 from samebits.frontend.python.definitions import KernelSource
 from samebits.frontend.python.syntax import SYMBOLS, names_of, refusal
-from samebits.frontend.semantics import arithmetic, indexing, iteration, members, overloads, values
+from samebits.frontend.semantics import (
+    arithmetic,
+    generator_helpers,
+    indexing,
+    iteration,
+    members,
+    overloads,
+    values,
+)
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.joins import choose, is_f32, use
 from samebits.frontend.semantics.printing import Parts, format_parts
@@ -243,9 +251,28 @@ class Expressions:
 
         clauses = node.generators
         first, outer = self.evaluate(clauses[0].iter), self._generated
+        if len(clauses) == 1 and iteration.is_generator(first):
+            return self._over_generator(first, clauses[0], node.elt)
         if len(clauses) > 1 or clauses[0].ifs:
             return iteration.lazy(self.emit, items)
         return iteration.mapped(self.emit, first, items, element_for)
+
+    def _over_generator(self, items: Thing, clause: ast.comprehension, element: ast.expr) -> Thing:
+        """Its items come in a loop at run time, so a condition may be a branch."""
+
+        def closure(lower: Callable[[], Thing]) -> Static:
+            def for_item(item: Thing) -> Thing:
+                with self._within(outer.new_child()):
+                    self.destructure(clause.target, item, self._bind_generated)
+                    return lower()
+
+            return Static(overloads.Closure(for_item))
+
+        tests = clause.ifs or [ast.copy_location(ast.Constant(True), element)]
+        test, outer = ast.copy_location(ast.BoolOp(ast.And(), tests), tests[0]), self._generated
+        passes = closure(lambda: ScalarValue(self.condition(test)))
+        result = closure(lambda: self.evaluate(element))
+        return iteration.through(self.emit, generator_helpers.mapped, items, passes, result)
 
     @contextmanager
     def _within(self, scope: ChainMap[str, Thing]) -> Iterator[None]:
@@ -335,6 +362,8 @@ class Expressions:
     def _call(self, node: ast.Call) -> Thing:
         emit = self.emit
         callee, instance = self._callee(node.func)
+        if not instance and not (isinstance(callee, Static) and isinstance(callee.object, type)):
+            callee, instance = members.method(emit, callee, "__call__") or (callee, instance)
         if not isinstance(callee, Static):
             raise emit.error(f"{values.describe(callee)} cannot be called", "index with square brackets")
         if callee.object is print:

@@ -68,7 +68,8 @@ def _yields(statement: ast.stmt) -> bool:
 
 def refuse_items(emit: Emitter, name: str) -> NoReturn:
     raise emit.error(
-        f"`{name}` gives its items one by one at run time, so only a `for` statement can walk it",
+        f"`{name}` gives its items one by one at run time, "
+        "so only `for`, `enumerate`, `sum`, `any` and `all` can walk it",
         f"write `for item in {name}(...):`, and count or add up in a variable",
     )
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from samebits.frontend.semantics import overloads, small_arrays, structured, views
+from samebits.frontend.semantics import generator_helpers, overloads, small_arrays, structured, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import convert_exactly, fetch_view
 from samebits.frontend.semantics.ranges import known_range, make_range, range_items, reverse_range, walk_of
@@ -131,6 +131,15 @@ def take_range(emit: Emitter, thing: Thing) -> Range | None:
     return thing if isinstance(thing, Range) else None
 
 
+def is_generator(thing: Thing) -> bool:
+    return bool((iterator := as_lazy(thing)) and iterator.generate)
+
+
+def through(emit: Emitter, helper: Callable[..., Any], *args: Thing) -> Thing:
+    """Call one of `generator_helpers`."""
+    return emit.call(overloads.Method(helper), args, {})
+
+
 def take_generator(emit: Emitter, thing: Thing) -> Callable[[Any], None] | None:
     """The `generate` of a call of a helper that yields, which is thereby used up."""
     iterator = as_lazy(thing)
@@ -249,6 +258,8 @@ def numbered(emit: Emitter, sequence: Thing, start: ScalarValue) -> Thing:
         return Walk(length, lambda position: Tuple((number(position), item_at(position))))
 
     items = opened(emit, sequence)
+    if is_generator(items):
+        return through(emit, generator_helpers.enumerated, items, start)
     return _iterator(
         emit, [items], lambda: map(Tuple, zip(numbers(), _walk(emit, items), strict=False)), walk
     )

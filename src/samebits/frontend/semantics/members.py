@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections import namedtuple
 from types import FunctionType
@@ -28,6 +29,8 @@ def attribute(emit: Emitter, owner: Tuple | Record, name: str) -> Thing | None:
     member = emit.captures.member(owner.sort, name)
     if isinstance(member, property):
         return overloads.call_method(emit, member.fget, name, [owner], {})
+    if isinstance(member, functools.cached_property):  # noqa: TID251, a user's, which once read is a field
+        return overloads.call_method(emit, member.func, name, [owner], {})
     if member is MISSING:
         return None
     if hasattr(type(member), "__get__"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -39,6 +39,12 @@ class Method(NamedTuple):
     """A function of a tuple's or a dataclass's class. It is a helper, whether or not it is marked as one."""
 
     function: Any
+
+
+class Closure(NamedTuple):
+    """A part of a generator expression, which a helper calls to have it lowered for an item."""
+
+    lower: Callable[[Thing], Thing]
 
 
 def function_of(symbol: str, *, in_place: bool = False) -> object:
