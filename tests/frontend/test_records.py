@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import enum
+import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,6 +35,13 @@ class Vec:
     @property
     def area(self):
         return self.x * self.y
+
+    @functools.cached_property
+    def length(self):
+        return abs(self.x) + abs(self.y)
+
+    def __call__(self, t, power=1):
+        return self.x + self.y * t**power
 
     @classmethod
     def both(cls, v):
@@ -109,6 +118,7 @@ GIVEN = {
         "b = B(at=q, spin=np.zeros(3))\nb.spin[1] += 2\nv = b.spin.sum() + b.age + len(b.tag)",
         "b = B(at=q, spin=a * 1)\nfor k in range(3):\n    b = R(b, spin=b.spin * 2, age=k)\nv = b.spin[1]",
         "v = d.inverse + d.h",
+        "v = p(2) + q(2, power=3) + ORIGIN(1) + V(1)(2) + q.length + p.length",
         "v = (p, q)[int(a[0]) - 2].x",
         "t = P(a[0], 2) - P(1, 1)\nv = t.total(scale=2) + t.swapped.a + t._replace(b=7).b + len(t._fields)",
         "t = P._make((p, q))._replace(a=q)\nv = t.a.x + t.total().y",
@@ -171,6 +181,17 @@ def test_a_jitted_function_passes_a_dataclass_on():
     for _ in range(3):
         twice(body, out)
     assert (body.spin.tolist(), out.tolist(), body.at.x) == ([3 + 6 + 12] * 3, [5] * 3, 8)
+
+
+def test_a_field_that_names_a_choice_is_a_constant():
+    side = enum.Enum("Side", "LEFT RIGHT")
+    kernel = kernel_of("v, out", "out[0] = v.y(300) if v.x is SIDE.LEFT else -1", SIDE=side)
+    out, jitted = np.zeros(1), sb.jit(lambda v, out: kernel.launch(v, out, threads=1))
+    for choice, sort, expected in (side.LEFT, sb.f32, 300), (side.RIGHT, sb.f32, -1), (side.LEFT, bool, 1):
+        for launch in functools.partial(kernel.launch, threads=1), jitted:
+            out[0] = 0
+            launch(Vec(choice, sort), out)
+            assert out[0] == expected
 
 
 def test_bad_fields_are_named():
@@ -289,6 +310,45 @@ def test_a_plan_copies_and_launches(device):
     assert same(p.numpy(), expected)
 
 
+def through_fields(p, holder):
+    q = holder.x
+    for _ in range(3):
+        gather.launch(p, np.arange(len(p))[::-1], threads=p.shape[0])
+        p["n"] += q["id"]
+        q["x"][1:] = p["x"][:-1]
+    p["id"] = 3
+    q[:] = p
+    return p, q["m"].sum()
+
+
+@pytest.mark.parametrize("place", [np.copy, sb.asarray])
+def test_a_jitted_function_takes_fields_and_launches_on_them(device, place):
+    jitted, dtype = sb.jit(through_fields), np.dtype(SHORT, align=True)
+    for seed, is_one in (0, False), (1, False), (2, False), (3, True):
+        results = []
+        for function in through_fields, jitted:
+            with sb.device(device):
+                p, q = (place(filled((9,), dtype, seed + k)) for k in range(2))
+                given, total = function(p, Vec(p if is_one else q))
+            assert given is p
+            results.append(sb.fingerprint(p, q, float(total)))
+        assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "for k in range(400):\n        p['n'] += p[0]['n']",
+        "p['n'] += 1\n    return p.copy()",
+        "p[0] = (1, 2, 3, 4)",
+        "return p[p['n'][0]]",
+    ],
+)
+def test_a_jitted_function_reads_no_element_that_may_be_outdated(line):
+    with pytest.raises(sb.CompileError):
+        sb.jit(define(f"def f(p):\n    {line}")["f"])(filled((9,), np.dtype(SHORT, align=True)))
+
+
 @pytest.mark.parametrize("dtype", LAYOUTS, ids=["packed", "aligned"])
 def test_an_sb_array_holds_them(device, dtype):
     host, other = filled((4, 3), dtype), filled((4, 3), LAYOUTS[0], 1)
@@ -341,7 +401,7 @@ def test_misuse_of_fields_is_refused(line, message):
 def test_what_takes_no_structured_array_says_so():
     p = filled((2,), LAYOUTS[1])
     for array in (p, sb.asarray(p)):
-        for call in (sb.ops.sum, sb.jit(lambda p: p["m"] + 1), lambda p: sb.zeros(2).__setitem__(..., p)):
+        for call in (sb.ops.sum, sb.jit(lambda p: np.sort(p)), lambda p: sb.zeros(2).__setitem__(..., p)):
             with pytest.raises(sb.Error, match="field"):
                 call(array)
     for call in (lambda p: p + 1, lambda p: p[[0]], lambda p: p["mass"]):

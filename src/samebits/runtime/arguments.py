@@ -47,9 +47,18 @@ class Opened(tuple[Any, ...]):
     __slots__ = ()
 
 
-def opened(
-    value: Any, attributes_of: Callable[[Any], dict[str, Any]] = trees.attributes_of, depth: int = 0
-) -> Any:
+def fields_of(record: Any) -> dict[str, Any]:
+    """Those of a dataclass or a structured array."""
+    if trees.is_dataclass(record):
+        return trees.attributes_of(record)
+    return {name: record[name] for name in record.dtype.names}
+
+
+def _is_constant(field: Any) -> bool:
+    return isinstance(field, str | type | np.dtype) or (isinstance(field, enum.Enum) and not is_number(field))
+
+
+def opened(value: Any, fields_of: Callable[[Any], dict[str, Any]] = fields_of, depth: int = 0) -> Any:
     """The value with its dataclasses and structured arrays `Opened`, or itself if it has none."""
     if type(value) is Opened:
         return value
@@ -58,18 +67,19 @@ def opened(
         raise LaunchError(why, caller_span(), "pass its arrays and numbers in a flatter tuple or dataclass")
     if isinstance(value, tuple):
         stored = trees.stored(value)
-        items = [opened(item, attributes_of, depth + 1) for item in stored]
+        items = [opened(item, fields_of, depth + 1) for item in stored]
         return value if all(map(operator.is_, items, stored)) else tuple.__new__(type(value), items)
     if isinstance(value, np.ndarray | np.void | Array) and value.dtype.names:
-        sort, fields = value.dtype, {name: value[name] for name in value.dtype.names}
+        sort = value.dtype
     elif trees.is_dataclass(value) and not is_array(value):
-        sort, fields = type(value), attributes_of(value)
+        sort = type(value)
     else:
         return value
+    fields = fields_of(value)
     items = [
         ConstArg(item)
-        if isinstance(item, str) and isinstance(sort, type)
-        else opened(item, attributes_of, depth + 1)
+        if _is_constant(item) and isinstance(sort, type)
+        else opened(item, fields_of, depth + 1)
         for item in fields.values()
     ]
     return Opened((ConstArg((sort, *fields)), *items))

@@ -214,7 +214,7 @@ def element_type(dtype: np.dtype[Any], what: str = "the array") -> Type:
         why = f"{what} has dtype {dtype}, which samebits does not have"
         fix = {
             "c": "convert it with `.astype(np.complex128)`",
-            "V": "only kernels and copies take structured arrays: pass a field, as in array['x']",
+            "V": "NumPy's functions and primitives take no structured array: pass a field, as in array['x']",
             **dict.fromkeys("OSU", "convert it to numbers, or leave a field out as in array[['x', 'v']]"),
             "M": "pass `.view(np.int64)`",
             "m": "pass `.view(np.int64)`",

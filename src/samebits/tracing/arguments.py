@@ -43,7 +43,13 @@ _ROLES: dict[object, Role] = {
 def is_dynamic(leaf: Any) -> bool:
     """Whether it is a value of each call, rather than part of the trace."""
     is_number = isinstance(leaf, np.generic) and not isinstance(leaf, np.str_ | np.bytes_)
-    return is_number or type(leaf) in (float, complex, DynamicInt, Iteration) or is_array(leaf)
+    is_plain_array = is_array(leaf) and not is_structured(leaf)
+    return is_number or type(leaf) in (float, complex, DynamicInt, Iteration) or is_plain_array
+
+
+def is_structured(leaf: Any) -> bool:
+    """Such an array is an object, whose fields a trace reads for itself."""
+    return isinstance(leaf, np.ndarray | Array) and leaf.dtype.names is not None
 
 
 def is_static(leaf: Any) -> bool:
@@ -103,7 +109,7 @@ def signature_of(leaf: Any, name: str) -> Any:
     if is_dynamic(leaf):
         return form_of(leaf, f"argument `{name}`")
     is_array_like = hasattr(type(leaf), "__array__") and not isinstance(leaf, np.generic)
-    if is_array_like and not is_labelled(type(leaf)):
+    if is_array_like and not is_labelled(type(leaf)) and not is_structured(leaf):
         why = f"argument `{name}` is a `{type(leaf).__name__}`"
         raise LaunchError(why, caller_span(), "convert it with np.asarray")
     return (leaf if type(leaf) is ConstArg else ConstArg(leaf)) if is_static(leaf) else type(leaf)

@@ -99,7 +99,7 @@ class Traced:
             with handled_by(_refuse_launch):
                 self._cover(earlier)
                 given = arguments.parts(args, keywords)
-                args, keywords = self._adopt(function, args, keywords)
+                args, keywords = self._adopt(function, args, keywords, is_native)
                 if not is_native:
                     trace.heap.identities.note_arguments(arguments.parts(args, keywords), given)
                 returned = (
@@ -158,13 +158,13 @@ class Traced:
             self._covers.append((cover := Tracer(node, ARRAY, layout_of(model)), node))
             self._aliased.update({member.position: cluster.view(cover, member) for member in cluster.members})
 
-    def _adopt(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _adopt(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any], is_native: bool) -> Any:
         heap = self._trace.heap
         leaves, structure = arguments.flatten(args, keywords)
         names = arguments.leaf_names(function, structure)
         objects = []
         for at, (leaf, name) in enumerate(zip(leaves, names, strict=True)):
-            if is_dynamic(leaf):
+            if is_dynamic(leaf) or (is_native and is_array(leaf)):  # a structured one is refused
                 source = heap.guards.leaf(leaf, len(self._given))
                 leaves[at] = self._input(source, name, True)
                 if not self._is_inlined:  # else the arguments are mere samples

@@ -62,6 +62,7 @@ class Variants:
             or traced.locks
             or traced.asks_identities
             or not call.can_be_warm
+            or any(map(arguments.is_structured, call.objects))  # a summary takes those for values
         ):
             return
         if summarize := self.warm_calls.summarizer(call.leaves[traced.arity :]):

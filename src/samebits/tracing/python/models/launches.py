@@ -14,7 +14,7 @@ from samebits.frontend.python.definitions import func
 from samebits.introspection import trees
 from samebits.introspection.guards import MISSING
 from samebits.runtime import views
-from samebits.runtime.arguments import Flattened, opened
+from samebits.runtime.arguments import Flattened, fields_of, opened
 from samebits.runtime.geometry import geometry_of
 from samebits.runtime.kernel import Kernel
 from samebits.runtime.kernel import kernel as make_kernel
@@ -25,7 +25,7 @@ from samebits.tracing.core import storage
 from samebits.tracing.core.refusals import refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift
-from samebits.tracing.python.models import attributes, unions
+from samebits.tracing.python.models import attributes, libraries, structured, unions
 from samebits.tracing.python.models.calls import containers_in, model, model_each
 from samebits.tracing.python.models.natives import as_numpy
 
@@ -76,8 +76,10 @@ def _as_compiled(value: Any) -> Any:
     return heap.fixed(value)
 
 
-def _attributes_of(record: Any) -> dict[str, Any]:
-    """As `trees.attributes_of`, with a guard on each read."""
+def _fields_of(record: Any) -> dict[str, Any]:
+    """As `runtime.arguments.fields_of`, with a guard on each read."""
+    if not trees.is_dataclass(record):
+        return structured.fields_of(record) if libraries.is_selectable(record) else fields_of(record)
     others = () if (namespace := attributes.namespace_of(record)) is None else current().heap.fill(namespace)
     names = (*(field.name for field in dataclasses.fields(type(record))), *others)
     found = {name: attributes.load(record, name, MISSING) for name in names}
@@ -118,7 +120,7 @@ def _launch(
     parameters = kernel._parameters
     bound = parameters.wrap(
         [
-            _as_compiled(value if at in parameters.constants else opened(value, _attributes_of))
+            _as_compiled(value if at in parameters.constants else opened(value, _fields_of))
             for at, value in enumerate(parameters.fill(args, keywords))
         ]
     )

@@ -11,6 +11,7 @@ import collections
 import contextvars
 import functools
 import gc
+import operator
 import re
 import weakref
 from collections.abc import Callable, Iterator, MappingView
@@ -21,6 +22,8 @@ import numpy as np
 
 from samebits.introspection.guards import MISSING, Source
 from samebits.introspection.origins import is_built_in, is_ours, module_of, package_of
+from samebits.runtime.array import Array
+from samebits.tracing.arguments import is_structured
 from samebits.tracing.core.refusals import Raised, refusal, unsupported
 from samebits.tracing.core.state import current, untraced
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
@@ -60,6 +63,8 @@ def _methods_of(kind: type) -> str | None:
         return _OF_MATRICES
     if kind in (np.ndarray, np.recarray, np.void, np.record):
         return _OF_ARRAYS
+    if kind is Array:  # a structured one, since any other is a tracer
+        return "__getitem__ __len__"
     if module.startswith("torch") and hasattr(kind, "detach"):
         return _OF_TENSORS
     if (module, kind.__name__) == ("decimal", "Decimal"):
@@ -101,7 +106,10 @@ def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
         return call(getattr(_traced_matrix(owner), name), *args, **keywords)
     if not has_method(kind, name):
         raise unsupported(f"`{kind.__name__}.{name}`, which would run in the host's library,", OUTSIDE)
-    _require_no_stores(kind, name)
+    if has_fields(owner) and name == "__getitem__" and list(map(type, args)) == [str]:
+        return field(owner, *args)
+    if not (has_fields(owner) and name == "__len__"):
+        _require_no_stores(kind, name)
     if is_built_in(kind):
         require_unchanged(owner)
     if name == "itertuples":
@@ -112,6 +120,21 @@ def _invoke(owner: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
 
 
 model(_invoke)(_invoke)
+
+
+def has_fields(value: Any) -> bool:
+    """Whether it is a structured array from outside the trace."""
+    return is_structured(value) and current().heap.outer(value) is not None
+
+
+def field(array: Any, name: str) -> Any:
+    """It is a view, which shows the trace's stores: it is selected once, or else is found to be an alias."""
+    known, key, outer = current().shared_reads, (field, id(array), name), current().heap.outer(array)
+    assert outer
+    if key not in known:
+        label = f"{outer.label}[{name!r}]"
+        known[key] = _selected(label, outer.is_argument, operator.getitem, (array, name), {})
+    return known[key]
 
 
 def _is_computed_here(name: str, operand: Any = None, *_: Any) -> bool:
@@ -182,6 +205,16 @@ def answer(question: Callable[..., Any], *args: Any) -> bool:
 
 def replay(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call the function on the host, now and at every later call, and adopt what it gives."""
+    return _selected("captured", False, function, args, keywords)
+
+
+def _selected(
+    label: str,
+    is_argument: bool,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
     trace, heap = current(), current().heap
     given, named = [*map(_source, args)], {name: _source(value) for name, value in keywords.items()}
     try:
@@ -189,7 +222,7 @@ def replay(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
             found = heap.guards.read(function, *given, **named)
     except Exception as error:
         raise Raised(error) from None
-    made = heap.adopt(found, "captured")
+    made = heap.adopt(found, label, is_argument)
     if type(made) is Tracer:
         trace.selected.append(made)
     return made

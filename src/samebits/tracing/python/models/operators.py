@@ -23,7 +23,16 @@ from samebits.tracing.python import followed
 from samebits.tracing.python.flow import counting
 from samebits.tracing.python.flow.counting import TracedRange
 from samebits.tracing.python.flow.numbers import is_number
-from samebits.tracing.python.models import attributes, iteration, labelled, natives, numbers, unions
+from samebits.tracing.python.models import (
+    attributes,
+    iteration,
+    labelled,
+    libraries,
+    natives,
+    numbers,
+    structured,
+    unions,
+)
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.labels import traced
 from samebits.tracing.python.state.values import (
@@ -314,6 +323,8 @@ def _setitem(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, ArrayLike):
         key, value = unions.as_index(labelled.plain(key)), unions.as_element(labelled.plain(value), container)
         natives.ours(operator.setitem, container, key, value)
+    elif libraries.has_fields(container):
+        structured.assign(container, key, value)
     else:
         call(attributes.required_method(container, "__setitem__"), key, value)
 
