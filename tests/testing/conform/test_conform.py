@@ -11,7 +11,7 @@ from samebits.backends.reference import ReferenceDevice
 from samebits.cli import app
 from samebits.ir.ops import OPS
 from samebits.ir.types import F64
-from samebits.testing.conform import certify, grid, kernels
+from samebits.testing.conform import certify, grid, kernels, particles
 from samebits.testing.conform.sections import GOLDEN
 
 
@@ -102,3 +102,13 @@ def test_the_frozen_grid_kernels_are_free_of_races_and_their_sums_are_exact():
     assert [float(sum(map(Fraction, values[cells == cell]))) for cell in range(7)] == sums[:7].tolist()
     assert math.copysign(1, sums[-1]) == -1 and np.isnan(sums).any() and np.isinf(sums).any()
     assert slots.max() > 10_000 and passes.min() == passes.max() > 10
+
+
+def test_the_frozen_particles_agree_with_numpy():
+    with sb.device("reference"):
+        (x, counts, _), bodies = particles.searches(np.float64, 2, (2.5, 7.3)), particles.records()
+    gaps = abs(x[:, None] % (2.5, 7.3) - x % (2.5, 7.3))
+    assert np.array_equal(counts, ((np.minimum(gaps, (2.5, 7.3) - gaps) ** 2).sum(-1) <= 1.1**2).sum(1))
+    well = particles.Well(np.float32([0.5, 1, -2]))
+    pulls = [(well if body["is_drawn"] else -well).pull(body["state"]["x"]) for body in bodies]
+    assert np.allclose(bodies["state"]["v"], pulls) and (bodies["kicks"] == 1).all()
