@@ -9,6 +9,7 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
+from samebits.ir.types import Type
 from samebits.ir.validate import PORTABLE_LIMITS, Limits
 
 
@@ -34,6 +35,7 @@ class Capabilities(NamedTuple):
     # Whether launches are interpreted one by one. If not, they are compiled, and so are scripts of them.
     interprets: bool = False
     prints: bool = False  # whether `print` works in a kernel
+    tile_types: tuple[Type, ...] = ()  # the factors for which it has `MultiplyTile`
 
     @property
     def saturating_threads(self) -> int:

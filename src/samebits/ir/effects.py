@@ -32,6 +32,9 @@ def effects_of(body: Body) -> Effects:
             effects.read.setdefault(statement.buffer, statement)
             if statement.op != "load":
                 effects.written.setdefault(statement.buffer, statement)
+        elif isinstance(statement, nodes.MultiplyTile):
+            for load in statement.reads():
+                effects.read.setdefault(load.buffer, load)
         elif isinstance(statement, nodes.Print):
             effects.prints.append(statement)
     return effects

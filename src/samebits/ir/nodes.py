@@ -14,7 +14,7 @@ from enum import Enum, IntEnum
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, Type
+from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, I64, Type
 from samebits.source import Span
 
 if TYPE_CHECKING:
@@ -316,6 +316,67 @@ class Collective(Statement):
 
     def results(self) -> tuple[Value, ...]:
         return (self.result,)
+
+
+class Tile(NamedTuple):
+    """A group's part of a matrix product, and each subgroup's part of that. Sizes are powers of two.
+
+    The last two fields change speed only: they say how much of k a device stages at a time, and how often.
+    """
+
+    height: int
+    width: int
+    rows: int  # at least 16
+    columns: int  # at least 8
+    depth_bytes: int
+    stages: int
+
+    @property
+    def across(self) -> int:
+        """The subgroups that lie side by side."""
+        return self.width // self.columns
+
+    @property
+    def threads(self) -> int:
+        return self.height // self.rows * self.across * SUBGROUP_SIZE
+
+    @property
+    def totals(self) -> tuple[int, int]:
+        """The shape of each thread's part."""
+        return self.rows // 8, self.columns // 4
+
+
+class TileOperand(NamedTuple):
+    """Rows of an argument whose last axis is k, from a multiple of 16 on. Those past the last are zeros."""
+
+    buffer: Buffer
+    first_row: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class MultiplyTile(Statement):
+    """A whole group continues a tile's totals over all of k, with the products of rows of `a` and of `b`.
+
+    Each thread holds its part in the local buffer `totals`, which is loaded from only afterwards. `tiles.py`
+    says which part that is, and how each type is added; only f64 can be subtracted. The operands are the same
+    in all threads. It orders no memory. A compiled device has it only for its capabilities' `tile_types`.
+    """
+
+    totals: Buffer
+    a: TileOperand
+    b: TileOperand
+    tile: Tile
+    subtracts: bool
+
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.a.first_row, *self.b.first_row)
+
+    def reads(self) -> list[Load]:
+        """For each operand, a load that stands for all of its reads."""
+        return [
+            Load(buffer, (*row, Const(I64, 0)), Value(buffer.type), span=self.span)
+            for buffer, row in (self.a, self.b)
+        ]
 
 
 @dataclass(eq=False, slots=True, repr=False)

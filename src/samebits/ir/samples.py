@@ -119,3 +119,37 @@ def _power(type_: Type, exponent: int) -> int:
 def _nearest(type_: Type, numbers: list[float]) -> list[int]:
     with default_float_mode():
         return [int(bits) for bits in to_float(np.array(numbers), type_).view(type_.unsigned.dtype)]
+
+
+def hard_factors(type_: Type, height: int, width: int, length: int, seed: int = 0) -> tuple[Vector, Vector]:
+    """Matrices of `height` and of `width` rows, whose products of rows show how a sum is aligned and rounded.
+
+    Rows take turns to be of like sizes, of any sizes, subnormal, huge, so small that products are subnormal,
+    mostly zeros of both signs, strewn with infinities and NaNs, pairs whose products nearly cancel, just
+    below two, and tiny powers of two of which a few stand out.
+    """
+    shape = height + width, length
+    bits, choice = (random_bits(shape[0] * length, 2 * seed + n).reshape(shape) for n in range(2))
+    if type_.is_float:
+        one, bias = 1 << type_.fraction_bits, _bias(type_)
+        row, k = np.indices(shape, np.uint64)
+        rest, few = bits & (type_.sign_bit | one - 1), choice % 4
+        like, sign = rest | (bias - 6 + choice % 12) * one, bits & type_.sign_bit
+        tiny = max(bias // 2 - type_.fraction_bits - 5, 0)
+        odd = sign | np.array([type_.infinity_bits] * 3 + [type_.infinity_bits + 1], np.uint64)[few]
+        twin = np.take_along_axis(like, (k - k % 2).astype(np.intp), 1)
+        kinds = [
+            like,
+            rest | choice % (2 * bias + 1) * one,
+            rest >> (choice >> 8) % type_.fraction_bits & one - 1 | sign | few // 3 * one,
+            rest | (2 * bias - few) * one,
+            rest | (tiny + choice % 12) * one,
+            np.where(choice % 8, sign, like),
+            np.where((choice >> 8) % length, like, odd),
+            twin ^ k % 2 * (few // 3 + (row < height) * np.uint64(type_.sign_bit)),
+            like[:, :1] & type_.sign_bit | bias * one + one - 1 - few // 3,
+            sign | np.where(k % 16, max(tiny - 5, 0), tiny + 6).astype(np.uint64) * one,
+        ]
+        bits = np.choose((row % len(kinds)).astype(np.intp), kinds)
+    factors = bits.astype(type_.unsigned.dtype).view(type_.dtype)
+    return factors[:height], factors[height:]

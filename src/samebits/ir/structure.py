@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Scope, Space, Statement, Value
 from samebits.ir.ops import COMBINERS, OPS
-from samebits.ir.types import BOOL, I64, U32
+from samebits.ir.tiles import TOTAL_OF
+from samebits.ir.types import BOOL, F64, I64, U32
 
 
 def check_structure(program: Program) -> None:
@@ -64,6 +67,15 @@ class _Checker:
                 return self._is_valid_access(statement)
             case nodes.Collective():
                 return _is_valid_collective(statement)
+            case nodes.MultiplyTile(totals=totals, a=a, b=b, subtracts=subtracts):
+                return (
+                    all(map(self._is_valid_access, statement.reads()))
+                    and a.buffer.space is b.buffer.space is Space.GLOBAL
+                    and a.buffer.type is b.buffer.type
+                    and (totals.space, totals.type) == (Space.LOCAL, TOTAL_OF.get(a.buffer.type))
+                    and prod(totals.fixed_shape) == prod(statement.tile.totals)
+                    and (totals.type is F64 or not subtracts)
+                )
             case nodes.If():
                 return types == [BOOL]
             case nodes.Assert(args=args):

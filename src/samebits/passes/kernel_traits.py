@@ -49,6 +49,7 @@ class KernelTraits:
         self.cost = 0  # of one thread, in rough cycles
         self.uses_subgroups = False
         self.syncs_grid = False
+        self.multiplies_tiles = False
         self.summed = summed_buffers(program.body)
         self.float_adds = sum(map(is_float_add, nodes.walk(program.body)))
         self._most_adds: Mapping[Buffer, float] | None = None
@@ -93,6 +94,8 @@ class KernelTraits:
                     | nodes.Query(name="subgroup_id")
                 ):
                     self.uses_subgroups = True
+                case nodes.MultiplyTile():
+                    self.multiplies_tiles = True
             self.cost += cost * weight
             for inner in statement.bodies():
                 is_rare = (

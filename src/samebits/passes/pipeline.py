@@ -14,6 +14,7 @@ from math import prod
 from typing import NamedTuple
 
 from samebits.ir import nodes
+from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Body, Program, Scope
 from samebits.ir.structure import check_structure
 from samebits.passes.core.facts import Facts
@@ -159,6 +160,6 @@ def _run(body: Body, *passes: Callable[[Body], Body]) -> Body:
     for step in passes:
         body = step(body)
         if check_each_pass:
-            buffers = {access.buffer for access in nodes.find(body, nodes.Access)}
+            buffers = {access.buffer for access in nodes.find(body, nodes.Access)} | {*effects_of(body).read}
             check_structure(Program("", (*given, *buffers), body))
     return body

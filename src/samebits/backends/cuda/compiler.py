@@ -30,6 +30,7 @@ from samebits.passes.pipeline import GpuCode, lower_for_gpu
 
 # The architectures that PTX is written for. The driver compiles it for any later one.
 _ARCHITECTURES = {70: "+ptx70", 75: "+ptx70", 80: "+ptx70", 86: "+ptx71", 89: "+ptx78", 90: "+ptx78"}
+_HOPPER = Target("nvptx64-nvidia-cuda", "sm_90a", "+ptx80")  # has `wgmma`, and runs on no later one
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _MOST_PARAMETER_BYTES = 4096
 _TYPICAL = TYPICAL[SIMT_GROUPS]
@@ -67,7 +68,7 @@ def compile_launch(
     arch: int,
     capabilities: Capabilities = _TYPICAL,
 ) -> CudaLaunch:
-    traits, target = traits_of(program), target_for(arch)
+    traits, target = traits_of(program), _target_of(program, arch)
     sharing = BlockSharing(program, geometry, layouts, capabilities)
     facts, sizes = sharing.facts, pack_sizes(sharing.threads, layouts)
     if (needed := 8 * (5 + scratch_word_count(program) + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
@@ -99,12 +100,18 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout], form
     """The optimised "llvm" or the "ptx" of a launch."""
     if form == "ptx":
         return compile_launch(program, geometry, layouts, arch).ptx
-    return _compile(program, BlockSharing(program, geometry, layouts, _TYPICAL), target_for(arch), form).ptx
+    return _compile(
+        program, BlockSharing(program, geometry, layouts, _TYPICAL), _target_of(program, arch), form
+    ).ptx
 
 
 def target_for(arch: int) -> Target:
     known = max(known for known in _ARCHITECTURES if known <= arch)
     return Target("nvptx64-nvidia-cuda", f"sm_{known}", _ARCHITECTURES[known])
+
+
+def _target_of(program: Program, arch: int) -> Target:
+    return _HOPPER if traits_of(program).multiplies_tiles else target_for(arch)
 
 
 def _symbol(program: Program) -> str:

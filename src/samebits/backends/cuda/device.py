@@ -12,6 +12,7 @@ from samebits.backends.cuda.memory import CudaMemory
 from samebits.backends.protocol import Accelerator, Geometry, Layout, Memory, Origin, Runner
 from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
+from samebits.ir.types import BF16, F16, F64, I8
 from samebits.ir.validate import PORTABLE_LIMITS
 from samebits.locking import Lock
 from samebits.source import caller_span, counted
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from samebits.backends.script import Replay, Script
 
 _OLDEST_ARCH = 70
+_HOPPER_TYPES = F16, BF16, I8, F64  # no other generation's tensor cores are known to give the same bits
 
 
 class CudaDevice(Accelerator):
@@ -42,12 +44,13 @@ class CudaDevice(Accelerator):
             why = f"{self.name} has compute capability {self.arch / 10}, and samebits needs 7.0 or later"
             raise DeviceError(why, caller_span(), driver.OTHER_DEVICE)
         shared_bytes = min(self._attribute("MAX_SHARED_MEMORY_PER_BLOCK"), PORTABLE_LIMITS.shared_bytes)
+        version = driver.version(api)
         self.capabilities = Capabilities(
             SIMT_GROUPS,
             self._attribute("MULTIPROCESSOR_COUNT"),
             limits=PORTABLE_LIMITS._replace(shared_bytes=shared_bytes),
+            tile_types=_HOPPER_TYPES if self.arch == 90 and version >= (12, 0) else (),
         )
-        version = driver.version(api)
         # What a graph can hold. Where it cannot hold a loop or a branch, the host takes the decisions.
         self.has_conditional_nodes = version >= (12, 3)
         self.has_cooperative_bodies = version >= (12, 6) and not self._attribute("MPS_ENABLED")

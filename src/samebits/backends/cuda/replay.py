@@ -9,6 +9,7 @@ import struct
 import time
 import weakref
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -205,8 +206,13 @@ class CudaReplay:
                 phases += self._one_at_a_time([[ready[at] for at in phase] for phase in straight.phases()])
             else:
                 ends = self._edges(graph, ends, straight, ready)
-        for block_threads, group in runs_of_one_block_size(phases):
-            ends = self._fused(graph, ends, block_threads, group)
+        for stands_alone, stretch in groupby(phases, lambda phase: _multiplies_tiles(phase[0])):
+            if stands_alone:
+                for (alone,) in stretch:
+                    ends = self._node(graph, ends, alone)
+            else:
+                for block_threads, group in runs_of_one_block_size(list(stretch)):
+                    ends = self._fused(graph, ends, block_threads, group)
         if not count and not runs:
             return ends
         words, small = ArrayLayout((RECORD_WORDS,), (8,), 8), ScalarLayout(small=True)
@@ -279,10 +285,12 @@ class CudaReplay:
         return after
 
     def _one_at_a_time(self, phases: list[list[Ready]]) -> list[list[Ready]]:
-        """The phases, with each launch in stages by itself, after its clearing."""
+        """The phases, with each launch in stages by itself, after its clearing, and each of tiles too."""
         result = []
         for phase in phases:
-            result.append([ready for ready in phase if not ready.compiled.stage_memory])
+            plain = [ready for ready in phase if not ready.compiled.stage_memory]
+            result.append([ready for ready in plain if not _multiplies_tiles(ready)])
+            result += [[ready] for ready in plain if _multiplies_tiles(ready)]
             for ready in phase:
                 if ready.compiled.stage_memory:
                     result += [self._clearing(ready)], [ready]
@@ -298,6 +306,11 @@ class CudaReplay:
         self._device.upload(address := self._zeros(len(table)), table.ctypes.data, len(table))
         shape = (teams[-1].blocks.stop, 1, 1), (block_threads, 1, 1), kernel.shared_bytes
         return graph.kernel(after, function, struct.pack("<Q", address), *shape, cooperative=True)
+
+
+def _multiplies_tiles(ready: Ready) -> bool:
+    """Such a launch is never fused, since its registers and shared memory would slow all others."""
+    return traits_of(ready.compiled.program).multiplies_tiles
 
 
 class _StepBlame:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import gcd
 
+from samebits.backends.cuda.slabs import Rows
+from samebits.backends.cuda.tensor_cores import emit_tile_product, staging_bytes
 from samebits.backends.llvm.arguments import Arguments, scratch_array
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, integer
 from samebits.backends.llvm.machine import Machine, PlacedBuffer
 from samebits.backends.scratch import scratch_word_count
-from samebits.ir.nodes import Buffer, Program, Scope, Space, Value
+from samebits.ir.nodes import Buffer, MultiplyTile, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.stages import WORK, Scratch
@@ -133,10 +136,31 @@ class GpuMachine(Machine):
         if buffer.space is Space.LOCAL:
             pointer = code.alloca(f"[{buffer.nbytes} x i8]", 16)
         else:
-            code.declarations["shared"] = f"@shared = external addrspace({_SHARED}) global [0 x i8], align 16"
-            pointer = code.offset(Pointer("@shared", _SHARED), integer(I32, self.shared_bytes))
-            self.shared_bytes += -(-buffer.nbytes // 16) * 16
+            pointer = self._shared_memory(buffer.nbytes)
         return PlacedBuffer(pointer, (buffer.type.size,), buffer.type.size, small=True)
+
+    def _shared_memory(self, nbytes: int) -> Pointer:
+        code = self.code
+        code.declarations["shared"] = f"@shared = external addrspace({_SHARED}) global [0 x i8], align 16"
+        pointer = code.offset(Pointer("@shared", _SHARED), integer(I32, self.shared_bytes))
+        self.shared_bytes += -(-nbytes // 16) * 16
+        return pointer
+
+    def multiply_tile(self, product: MultiplyTile, a_row: list[Reg], b_row: list[Reg]) -> None:
+        a, b = self._rows(product.a.buffer, a_row), self._rows(product.b.buffer, b_row)
+        totals, staging = self.array(product.totals).pointer, self._shared_memory(staging_bytes(product.tile))
+        emit_tile_product(self.code, product, a, b, totals, staging, self._register("tid.x"))
+
+    def _rows(self, buffer: Buffer, first: list[Reg]) -> Rows:
+        code, (pointer, strides, *_), facts = self.code, self.array(buffer), self._arguments.facts(buffer)
+        for position, stride in zip(first, strides, strict=False):
+            pointer = code.offset(pointer, code.binary("mul", position, stride))
+        known = [stride for stride in facts.strides if stride]
+        if buffer.type.size in facts.strides[-2:]:
+            known.remove(buffer.type.size)
+        count = code.binary("sub", self.extent(buffer, len(first) - 1), first[-1])
+        length, alignment = self.extent(buffer, len(first)), gcd(facts.alignment, *known)
+        return Rows(buffer.type, pointer, strides[-2], strides[-1], count, length, alignment)
 
     def _address(self, buffer: Buffer) -> Pointer:
         if not self._arguments.is_indirect(buffer):

@@ -159,6 +159,8 @@ class _Emitter:
                 machine.barrier(scope)
             case nodes.Collective():
                 self._collective(statement)
+            case nodes.MultiplyTile(a=a, b=b):
+                machine.multiply_tile(statement, *([self._get(at).reg for at in x.first_row] for x in (a, b)))
             case ReportFault(site=site):
                 lane = memory.first_lane(mask)  # of a chunk's threads, the first has the lowest id
                 report_fault(machine, site, [self._get(arg).lane(self._code, lane) for arg in statement.args])

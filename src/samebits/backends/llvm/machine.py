@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from samebits.backends.llvm.arithmetic import Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, StackSlot, integers
-from samebits.ir.nodes import Buffer, Scope, Value
+from samebits.ir.nodes import Buffer, MultiplyTile, Scope, Value
 from samebits.passes.core.stages import Stage
 
 
@@ -103,6 +103,9 @@ class Machine(ABC):
 
         `inner_turns` is how many turns other loops may make, without a look, before this is reached again.
         """
+
+    def multiply_tile(self, product: MultiplyTile, a_row: list[Reg], b_row: list[Reg]) -> None:
+        raise AssertionError("this machine has no tensor cores")
 
     def drain(self) -> None:
         raise AssertionError("this machine's passes track returned threads")

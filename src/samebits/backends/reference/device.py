@@ -15,6 +15,7 @@ from samebits.backends.reference.schedule import FORWARD, ThreadSchedule
 from samebits.ir import nodes
 from samebits.ir.nodes import Program
 from samebits.ir.rounding import Vector, widen
+from samebits.ir.types import BF16, F16
 
 
 class ReferenceDevice(Device):
@@ -22,8 +23,8 @@ class ReferenceDevice(Device):
 
     name = "reference"
     on_host = True
-    # Like a GPU, it is quickest with many threads and short loops.
-    capabilities = TYPICAL[SIMT_GROUPS]._replace(interprets=True, prints=True)
+    # Like a GPU, it is quickest with many threads and short loops. Blocks are far quicker as tiles.
+    capabilities = TYPICAL[SIMT_GROUPS]._replace(interprets=True, prints=True, tile_types=(F16, BF16))
 
     def __init__(self, schedule: ThreadSchedule = FORWARD) -> None:
         self.schedule = schedule

@@ -18,6 +18,7 @@ from samebits.backends.reference.plan import Annotated, AnnotatedBody, widest_sy
 from samebits.backends.reference.schedule import Scheduler, Stretch, ThreadSchedule, stagger
 from samebits.backends.reference.sums import ExactSums
 from samebits.backends.reference.threads import Threads
+from samebits.backends.reference.tiles import multiply_tiles
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.float_mode import default_float_mode
@@ -226,6 +227,11 @@ class _Launch:
         frame[step.results[0]] = collect(collective, places, self._threads.bits[collective.scope], args)
         return frame
 
+    def _multiply_tile(self, product: nodes.MultiplyTile, step: Annotated, frame: LaneFrame) -> LaneFrame:
+        operands = [frame[slot] for slot in step.args]
+        multiply_tiles(product, frame.lanes, operands, self._memories, self._observer)
+        return frame
+
     def _finish_sums(self) -> None:
         while self._sums:
             self._sums.popitem()[1].finish()
@@ -323,6 +329,7 @@ _METHODS: dict[type, Callable[[_Launch, Any, Annotated, LaneFrame], LaneFrame | 
     nodes.Loop: _Launch._loop,
     nodes.Barrier: _Launch._barrier,
     nodes.Collective: _Launch._collective,
+    nodes.MultiplyTile: _Launch._multiply_tile,
     nodes.Declare: _Launch._declare,
     nodes.Load: _Launch._access,
     nodes.Store: _Launch._access,

@@ -60,7 +60,11 @@ class AnnotatedBody:
 
 def widest_sync(body: Body) -> Scope:
     """The scope whose threads must go through a body together."""
-    syncs = (s.scope for s in nodes.walk(body) if isinstance(s, nodes.Barrier | nodes.Collective))
+    syncs = (
+        Scope.GROUP if isinstance(s, nodes.MultiplyTile) else s.scope
+        for s in nodes.walk(body)
+        if isinstance(s, nodes.Barrier | nodes.Collective | nodes.MultiplyTile)
+    )
     return max(syncs, default=Scope.THREAD)
 
 

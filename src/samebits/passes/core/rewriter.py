@@ -97,6 +97,9 @@ def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict
     match statement:
         case nodes.Store():
             changes["value"] = value(statement.value)
+        case nodes.MultiplyTile(a=a, b=b):
+            for name, (buffer, row) in (("a", a), ("b", b)):
+                changes[name] = nodes.TileOperand(buffer, tuple(map(value, row)))
         case nodes.Assert():
             changes = {"condition": value(statement.condition), "args": tuple(map(value, statement.args))}
         case nodes.Atomic() | nodes.Collective() | ReportFault() | RunStage():

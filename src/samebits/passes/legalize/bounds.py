@@ -51,6 +51,8 @@ class _BoundsLowering(Rewriter):
                     self._fault(statement, self.values(args))
             case nodes.Declare(buffer=buffer):
                 self.b.add(nodes.Declare(self._flattened(buffer)))
+            case nodes.MultiplyTile(totals=totals):
+                self.copy(replace(statement, totals=self._flattened(totals)))
             case nodes.Loop(span=None):  # or `polling.py` would take it for a loop over threads
                 self.b.span = _GENERATED
                 self.copy(statement)

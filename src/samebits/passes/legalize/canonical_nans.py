@@ -46,7 +46,8 @@ class _Canonicalizer(Rewriter):
         self._exact: dict[Value, Value] = {}
         self._heads = {loop.head for loop in nodes.find(body, nodes.Loop)}
         self._kinds: dict[Value, _Nan] = {}
-        self._stored: dict[Buffer, _Nan] = {}
+        self._totals = {product.totals for product in nodes.find(body, nodes.MultiplyTile)}
+        self._stored = dict.fromkeys(filter(_is_own_floats, self._totals), _Nan.CANONICAL)
         while self._classify(body):
             pass
 
@@ -67,7 +68,9 @@ class _Canonicalizer(Rewriter):
                             known = self._kinds.get(value)
                             self._kinds[value] = self._kind(source) | (known or _Nan.NONE)
                             changed |= label in self._heads and known not in (None, self._kinds[value])
-                case nodes.Store(buffer=buffer, value=value) if _is_own_floats(buffer):
+                case nodes.Store(buffer=buffer, value=value) if (
+                    _is_own_floats(buffer) and buffer not in self._totals
+                ):
                     known = self._stored.get(buffer, _Nan.NONE)
                     self._stored[buffer] = known | self._kind(value)
                     changed |= known is not self._stored[buffer]

@@ -50,7 +50,7 @@ class _Unroller(Rewriter):
             own_size, own_accesses = 1 + sum(s for s, _ in inner), sum(a for _, a in inner)
             if isinstance(statement, nodes.Access):
                 own_accesses = int(statement.buffer.space is Space.GLOBAL)
-            elif isinstance(statement, nodes.Barrier | nodes.Collective):
+            elif isinstance(statement, nodes.Barrier | nodes.Collective | nodes.MultiplyTile):
                 own_size = float("inf")
             elif isinstance(statement, nodes.Loop):
                 turns = (counted and counted.trip_count) or 0

@@ -9,6 +9,7 @@ from samebits.backends.cpu.device import CpuDevice, available_cores
 from samebits.backends.protocol import Device
 from samebits.backends.reference import FORWARD, REVERSED, ReferenceDevice
 from samebits.errors import DeviceError
+from samebits.ir.nodes import MultiplyTile, find
 from samebits.runtime import copying, devices, launch, views
 from samebits.runtime.launch import Launch
 from samebits.source import counted
@@ -61,7 +62,14 @@ def target_of(device: Device) -> Candidate:
 
 
 def run_on(device: Device, record: Launch) -> None:
-    """Run a checked launch on `device`, whichever it was meant for, unseen by handlers, and wait for it."""
+    """Run a checked launch on `device`, whichever it was meant for, unseen by handlers, and wait for it.
+
+    A launch for another device's tensor cores has no meaning here, and is left to the reference.
+    """
+    if any(
+        p.a.buffer.type not in device.capabilities.tile_types for p in find(record.program.body, MultiplyTile)
+    ):
+        device = BASELINE
     if all(views.accelerator_of(view) in (None, device) for _, view in record.arrays()):
         launch.run(record._replace(device=device))
         device.synchronize()
