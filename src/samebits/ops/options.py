@@ -49,6 +49,15 @@ class OptionChecks:
                 "complex numbers have no order", "pass their `abs`, their `.real` or their `.imag`"
             )
 
+    def is_in_blocks(self, order: Any, a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+        """Whether that is the order of a matrix product of these dtypes."""
+        if self.choice("order", order, ("serial", "blocks")) == "serial":
+            return False
+        if a != b or a.name not in ("float16", "bfloat16"):
+            why = f'order="blocks" takes two arrays of f16 or two of bf16, not {a} and {b}'
+            raise self.error(why, "convert with `.astype`, or leave out order=")
+        return True
+
     def axis(self, axis: Any, ndim: int) -> int:
         """One axis, counted from 0."""
         number = self.integer("axis", axis)

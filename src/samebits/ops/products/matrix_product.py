@@ -11,6 +11,7 @@ from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, I8, I32
 from samebits.ops.calls import Call
+from samebits.ops.products import blocks, tensor_cores
 from samebits.ops.products.kernels import matmul_cpu as cpu
 from samebits.ops.products.kernels import matmul_gpu as gpu
 from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, WRITE, double_rows, multiply_plainly
@@ -63,11 +64,20 @@ class _Product(NamedTuple):
 
 
 @replayed
-def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device: DeviceLike = None) -> Any:
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    accumulate: bool = False,
+    *,
+    order: str = "serial",
+    device: DeviceLike = None,
+) -> Any:
     """`a @ b`, where each output is a chain of `fma` over ascending k, from +0.
 
     f16 and bf16 give f32, and i8 gives i32. A complex link is the four steps of `sb.fma`.
     With `accumulate`, the finished product is added to `out`.
+    `order="blocks"` adds f16 or bf16 products 16 at a time instead, as Hopper's tensor cores do.
     """
     call = Call("matmul", device, out, a=a, b=b)
     a, b = call.inputs
@@ -75,6 +85,7 @@ def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device:
         raise call.error("an operand has no axes", "pass vectors or matrices, and scale with `*`")
     if accumulate and out is None:
         raise call.error("accumulate=True has nothing to add to", "pass out=")
+    multiply = _multiply_in_blocks if call.is_in_blocks(order, a.dtype, b.dtype) else _multiply
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
     batch = _batch_shape(call, left, right)
     shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
@@ -82,7 +93,7 @@ def matmul(a: Any, b: Any, out: Any = None, accumulate: bool = False, *, device:
     if result.size:
         matrices = result if b.ndim > 1 else result[..., None]
         matrices = matrices if a.ndim > 1 else matrices[..., None, :]
-        _multiply(call, _Product(left, right, matrices, ADD if accumulate else WRITE))
+        multiply(call, _Product(left, right, matrices, ADD if accumulate else WRITE))
     return call.finish(result)
 
 
@@ -147,6 +158,14 @@ def _multiply(call: Call, product: _Product) -> None:
         _multiply_on_cpu(call, product, matrices)
     else:
         _multiply_on_gpu(call, product, matrices)
+
+
+def _multiply_in_blocks(call: Call, product: _Product) -> None:
+    product = _with_fewest_axes(product) if product.out.ndim > 2 else product
+    if product.a.shape[-1]:
+        blocks.multiply(call, *_oriented(product, 64))
+    else:
+        _multiply_plainly(call, product, prod(product.out.shape[:-2]))
 
 
 def _multiply_as_real(call: Call, product: _Product) -> None:
@@ -255,6 +274,9 @@ def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
 
     multiprocessors = call.capabilities.compute_units
     has_long_chains = length >= 8 * _SHORT_CHAIN
+    fills_tiles = has_long_chains or height > _SHORT_CHAIN
+    if fills_tiles and a.dtype in (I8.dtype, F64.dtype) and tensor_cores.multiply(call, *product):
+        return
     if has_long_chains and height == 1 and width >= _MANY_OUTPUTS:
         arguments = a, b, out, mode, _LEG_BYTES // out.itemsize
         call.launch(gpu.multiply_vector, *arguments, threads=(matrices, width), group_size=(1, 32))

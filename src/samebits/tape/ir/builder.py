@@ -404,16 +404,20 @@ class Builder:
             return self.constant(0 if op == "add" else identity(op, type_), type_, shape)
         return self.make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
 
-    def matmul(self, a: Node, b: Node) -> Node:
+    def factors(self, a: Node, b: Node) -> tuple[Node, Node]:
+        """The operands of a matrix product, with the same batch axes and the same length."""
         batch, depth = (
             broadcast_shapes(a.shape[:-2], b.shape[:-2]),
             broadcast_shapes(a.shape[-1:], b.shape[-2:-1]),
         )
-        a, b = (
+        return (
             self._conformed(a, (*batch, a.shape[-2], *depth)),
             self._conformed(b, (*batch, *depth, b.shape[-1])),
         )
-        shape = (*batch, a.shape[-2], b.shape[-1])
+
+    def matmul(self, a: Node, b: Node) -> Node:
+        a, b = self.factors(a, b)
+        shape = (*a.shape[:-1], b.shape[-1])
         return (
             self.make(nodes.MatMul, a.type, shape, (a, b)) if a.shape[-1] else self.filled(0, a.type, shape)
         )

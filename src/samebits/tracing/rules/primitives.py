@@ -17,10 +17,13 @@ from samebits.ops.fold.sparse import parts_of_csr
 from samebits.ops.neighbors import grid
 from samebits.ops.options import OptionChecks
 from samebits.ops.sorting.api import KINDS
+from samebits.tape.ir.broadcasting import broadcast_shapes
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import Primitive, Shape
 from samebits.tape.ir.symbolic import is_static, larger
 from samebits.tape.primitives import bins as binning
 from samebits.tape.primitives import folds, sorting
+from samebits.tape.primitives.narrow_products import NarrowProduct
 from samebits.tape.primitives.neighbors import SortByCell
 from samebits.tape.primitives.products import Dot, SparseProduct
 from samebits.tracing.core import extents
@@ -33,6 +36,8 @@ from samebits.tracing.rules.elementwise import deliver
 from samebits.tracing.rules.numeric import products, reductions, searching, sets, statistics
 
 Rule = Callable[..., Any]
+
+_MANY_BYTE_PAIRS = 1 << 24  # a smaller product of i8 gains more from fusing than from tiles
 
 
 def _rule_of(*functions: Any) -> Callable[[Rule], Rule]:
@@ -149,15 +154,37 @@ def _segment_reduce(
 # Products
 
 
-def _matmul(a: Operand, b: Operand, out: Any = None, accumulate: bool = False) -> Tracer:
-    types = {lift(a).type, lift(b).type}
+@rule(ops.matmul)
+def _matmul(
+    a: Operand,
+    b: Operand,
+    out: Any = None,
+    accumulate: bool = False,
+    *,
+    order: str = "serial",
+    device: object = None,
+) -> Tracer:
+    a, b = lift(a), lift(b)
+    types, in_blocks = {a.type, b.type}, OptionChecks("matmul").is_in_blocks(order, a.dtype, b.dtype)
     if types != {I8} and not all(type_.part.is_float for type_ in types):
         raise refusal("sb.ops.matmul takes floats, or two arrays of i8", "convert with `.astype`, or use `@`")
     if accumulate and out is None:
         raise refusal("accumulate=True has nothing to add to", "pass out=")
     part = I32 if I8 in types else F64 if any(type_.part is F64 for type_ in types) else F32
-    product = products.chained(a, b, COMPLEX_OF[part] if any(type_.is_complex for type_ in types) else part)
+    if in_blocks or (part is I32 and is_static(a.shape + b.shape) and a.size * b.size >= _MANY_BYTE_PAIRS):
+        product = result(products.as_matrices(functools.partial(_narrow_product, order), a.node, b.node))
+    else:
+        product = products.chained(
+            a, b, COMPLEX_OF[part] if any(type_.is_complex for type_ in types) else part
+        )
     return deliver((out + product if accumulate else product).node, out, casting="no")
+
+
+def _narrow_product(order: str, a: Node, b: Node) -> Node:
+    tape = builder()
+    a, b = tape.factors(a, b)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return tape.primitive(NarrowProduct(order), *(tape.broadcast(x, batch + x.shape[-2:]) for x in (a, b)))[0]
 
 
 def _dot(a: Operand, b: Operand, out: Out = None, axis: Axes = None, keepdims: bool = False) -> Any:
@@ -325,7 +352,6 @@ def _compress(checks: OptionChecks, mask: Operand, x: Operand, axis: int | None 
 
 _AS_NUMPY = "sum prod min max argmin argmax any all count_nonzero nonzero"
 _FUSED: dict[Any, Rule] = {
-    ops.matmul: _matmul,
     ops.dot: _dot,
     ops.unique: sets.unique,
     ops.bincount: statistics.bincount,

@@ -13,7 +13,7 @@ import numpy as np
 
 from samebits.ir.types import BOOL, F32, I32, Type
 from samebits.tape.ir.broadcasting import broadcast_shapes
-from samebits.tape.ir.nodes import Axis, Constant
+from samebits.tape.ir.nodes import Axis, Constant, Node
 from samebits.tape.ir.symbolic import at_most, larger, smaller
 from samebits.tracing.core import extents
 from samebits.tracing.core.refusals import unsupported
@@ -43,17 +43,19 @@ def _ufunc_type(x: Operand, y: Operand, dtype: DTypeLike = None) -> Type:
 def chained(x1: Operand, x2: Operand, type_: Type | None = None) -> Tracer:
     """The matrix product, in the given type or else in the operands' common one."""
     b, x, y = builder(), lift(x1), lift(x2)
-    if not x.ndim or not y.ndim or extents.differ(x.shape[-1:], (y.shape[-min(y.ndim, 2)],)):
-        raise ValueError(f"the shapes {x.shape} and {y.shape} do not fit a matrix product")
     type_ = type_ or _common_type(x, y)
     working = F32 if type_.kind == "h" else I32 if type_ is BOOL else type_
     left, right = (b.cast(node_as(each, type_), working) for each in (x, y))
-    product = b.matmul(
-        left if x.ndim > 1 else b.index(left, None),
-        right if y.ndim > 1 else b.index(right, slice(None), None),
-    )
-    shape = product.shape[:-2] + x.shape[-2:-1] + (y.shape[-1:] if y.ndim > 1 else ())
-    return result(b.cast(b.reshape(product, shape), type_))
+    return result(b.cast(as_matrices(b.matmul, left, right), type_))
+
+
+def as_matrices(multiply: Callable[[Node, Node], Node], x: Node, y: Node) -> Node:
+    """A product in which a vector counts as a row on the left, and as a column on the right."""
+    b, (left, right) = builder(), (len(x.shape), len(y.shape))
+    if not left or not right or extents.differ(x.shape[-1:], (y.shape[-min(right, 2)],)):
+        raise ValueError(f"the shapes {x.shape} and {y.shape} do not fit a matrix product")
+    product = multiply(x if left > 1 else b.index(x, None), y if right > 1 else b.index(y, slice(None), None))
+    return b.reshape(product, product.shape[:-2] + x.shape[-2:-1] + (y.shape[-1:] if right > 1 else ()))
 
 
 def summed(x: Any, y: Tracer, type_: Type | None = None) -> Any:
