@@ -16,6 +16,16 @@ def product(left, right, dtype=np.float32, prepare=lambda a: a):
 
 
 SQUARE = 1024, 1024
+
+
+@workload("tensor-bf16", "cpu", '`matmul`, 1024² bf16, `order="blocks"`', 0.12)
+def in_blocks():
+    a, b = (uniform(*SQUARE) - 0.5).astype(sb.bf16), (uniform(*SQUARE).T - 0.5).astype(sb.bf16, order="C")
+    wide = a.astype(np.float32), b.astype(np.float32)
+    yield Contender(OURS, lambda: sb.ops.matmul(a, b, order="blocks"))
+    yield Contender("our f32 `matmul`", lambda: sb.ops.matmul(*wide))
+
+
 for name, title, goal, *case in [
     ("matmul", "1024² f32", 0.7, SQUARE, SQUARE),
     ("matmul-row", "1 x 4096 by 4096² f32", 0.7, (1, 4096), (4096, 4096)),
