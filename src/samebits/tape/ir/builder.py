@@ -21,7 +21,7 @@ from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.broadcasting import broadcast_shape, broadcast_shapes, may_stretch, unequal_at
 from samebits.tape.ir.identities import simplified
-from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.integers import integer_of, range_of
 from samebits.tape.ir.nodes import Axis, Complaint, Constant, Node, Shape, Tape, Update, View, Window
 from samebits.tape.ir.primitive import Form, Primitive, with_extent
 from samebits.tape.ir.symbolic import Symbolic, at_most, is_static
@@ -350,6 +350,10 @@ class Builder:
             index = self.check(index, self.op("lt", 0, self.integer(extent)), _NOTHING_TO_TAKE)
         if edge == "wrap":
             return self.op("mod", index, extent)
+        if index.shape and is_static((*index.shape, extent)):
+            low, high = range_of(index)
+            if low >= 0 and high < extent:
+                return self.bounded(index, 0, extent - 1)
         if edge != "clamp":
             lowest = -extent if edge == "numpy" else 0
             shown = "" if type(extent) is Symbolic else f", of size {extent}"

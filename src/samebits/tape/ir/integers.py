@@ -6,6 +6,7 @@ from math import prod
 
 from samebits.ir.types import I64
 from samebits.tape.ir import nodes, symbolic
+from samebits.tape.ir.intervals import interval_of
 from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.symbolic import bounds, variable
 
@@ -31,8 +32,8 @@ def _is_simple(number: int) -> bool:
     return len(symbolic.terms_of(number)) <= _MOST_TERMS and symbolic.depth_of(number) <= _MOST_NESTING
 
 
-def range_of(node: Node) -> tuple[int, int]:
-    low, high = bounds(integer_of(node))
+def range_of(node: Node, depth: int = _MOST_DEPTH) -> tuple[int, int]:
+    low, high = bounds(integer_of(node, depth))
     return max(low, I64.lowest), min(high, I64.highest)
 
 
@@ -52,8 +53,9 @@ def _read(node: Node, depth: int) -> int | None:
             return variable(node, *bounds(integer_of(node.operands[0], depth)))
         case nodes.Reduce():
             return _reduced(node, depth)
-        case nodes.Apply(op="cast") if not (source := node.operands[0].type).is_float:
-            return variable(node, source.lowest, source.highest)
+        case nodes.Apply(op="cast") if node.operands[0].type is not I64:
+            low, high = interval_of(node, lambda operand: range_of(operand, depth))
+            return variable(node, int(low), int(high))
         case nodes.Apply() if node.operands[-1].type is I64:
             return _applied(node, *(integer_of(each, depth) for each in node.operands if each.type is I64))
     return None
