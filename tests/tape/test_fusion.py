@@ -256,14 +256,34 @@ def test_the_explanation_names_lines_and_groups():
     assert "over [8, 8], with %" in text
 
 
-def test_a_cpu_takes_short_rows_whole():
+def test_a_thread_takes_short_rows_whole(device):
     def unit_normals(a, b):
-        normals = np.cross(a, b)
+        normals = np.cross(a, np.cross(a, b))
         return normals / abs(normals).max(-1, keepdims=True)
 
-    assert planned(unit_normals, "cpu", uniform(3000, 3), uniform(3000, 3)[::-1]).kernels <= 2
-    explanation = planned(lambda x: (x - x.max(1)[:, None]) / x.min(1)[:, None], "cpu", uniform(3000, 5))
-    assert (explanation.kernels, explanation.temporary_bytes) == (1, 0)
+    def partly_filled(a):
+        rows = np.full((len(a), 4), 7.0)
+        rows[:, 2], rows[:, 0], rows[1:, 3] = a[:, 0], a[:, 1], a[1:, 2]
+        other = np.full((len(a), 4), 7.0)
+        other[:, 1], other[:, 3], other[:, 1] = a[:, 0], a[::-1, 1], a[:, 2]
+        return rows * other, other.max(0), other
+
+    for explanation in (
+        planned(unit_normals, device, uniform(3000, 3), uniform(3000, 3)[::-1]),
+        planned(lambda x: (x - x.max(1)[:, None]) / x.min(1)[:, None], device, uniform(3000, 5)),
+    ):
+        assert (explanation.kernels, explanation.temporary_bytes) == (1, 0)
+    planned(partly_filled, device, uniform(3000, 3))
+
+
+def test_an_index_from_a_clipped_float_needs_no_check(device):
+    def look_up(table, x):
+        at = (np.clip(x, 0, 1) * 8.5).astype(np.int32)
+        return table[at] + table[at + 1]
+
+    assert planned(look_up, device, uniform(10), uniform(50)).kernels == 1
+    with pytest.raises(sb.BoundsError, match="index 9 is out of bounds"):
+        sb.jit(look_up, device=device)(uniform(9), uniform(50))
 
 
 def test_the_planes_of_a_recurrence_along_the_last_axis_share_kernels(device):

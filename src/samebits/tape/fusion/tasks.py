@@ -18,9 +18,10 @@ from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import Node, Shape, Tape
 from samebits.tape.ir.primitive import End, Ends
 
-# A CPU's thread takes the whole of a row that would fill no vector, if there are many and they are light.
+# A thread takes the whole of a row that would fill no vector, if there are many and they are light.
 _VECTOR_BYTES = 64
 _LONGEST_WHOLE_ROW = 15
+_LONGEST_ON_A_GPU = 7  # longer ones would spread a subgroup's accesses too thinly
 _FEWEST_WHOLE_ROWS = 2048
 _MOST_ROW_WORK = 1200
 
@@ -186,7 +187,9 @@ class Tasks:
     def _takes_rows(self, task: Task, rows: int, length: int) -> bool:
         """Then what a row's elements share is computed once, and work on rows joins work on their totals."""
         options = self._materialization.options
-        if not (options.is_simd and options.fused) or length == 1 or rows < _FEWEST_WHOLE_ROWS:
+        if not options.fused or length == 1 or rows < _FEWEST_WHOLE_ROWS:
+            return False
+        if not options.is_simd and length > _LONGEST_ON_A_GPU:
             return False
         work = sum(work for each, work in task.work.items() if isinstance(each, Term))
         if length * work > _MOST_ROW_WORK or length * task.node.type.size % _VECTOR_BYTES == 0:

@@ -70,6 +70,8 @@ class _Expander(Copier):
             return self._scatter(node.op, *operands)
         if isinstance(node, nodes.Bounded):  # other kernels run on after a fault
             return self.b.op("max", self.b.op("min", operands[0], operands[2]), operands[1])
+        if isinstance(node, nodes.Apply | nodes.Reduce):
+            operands = list(map(self._forwarding.selected, operands))
         copy = super().simple(node, operands)
         if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
             if self._options.is_simd and spares_a_matrix(node, self._users):

@@ -14,6 +14,7 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Tape, Update, View
 
 _FEWEST_ELEMENTS = 512  # of a plane
+_MOST_SELECTED = 7  # planes
 
 
 class StoreForwarding:
@@ -39,6 +40,23 @@ class StoreForwarding:
                 return self._b.view(value, window, node.shape)
         return node
 
+    def selected(self, node: Node) -> Node:
+        """For work on all of a new array of a few planes, such as a cross product: a choice among those.
+
+        That fuses, and a thread that takes a whole row makes no choice at all.
+        """
+        b, (first, latest) = self._b, self._runs.get(node, (None, {}))
+        if not isinstance(first, nodes.Constant) or node.shape[-1] > _MOST_SELECTED:
+            return node
+        planes = windows.whole(node.shape)[:-1]
+        if any(store.window[:-1] != planes or not _fills_a_plane(store) for store in latest.values()):
+            return node
+        chosen: Node = first
+        for position, store in latest.items():
+            plane = b.reshape(store.operands[1], (*node.shape[:-1], 1))
+            chosen = b.op("select", b.op("eq", b.iota(node.shape[-1]), position), plane, chosen)
+        return chosen
+
     def _rejoined(self, last: Update) -> Node | None:
         """The array whose two planes this store and the one before put together again, as complex parts."""
         first, value = last.operands[:2]
@@ -56,6 +74,10 @@ class StoreForwarding:
 
 def _is_plane(node: View | Update, size: int) -> bool:
     return size >= _FEWEST_ELEMENTS and _is_of_last_axis(node)
+
+
+def _fills_a_plane(store: Update) -> bool:
+    return store.operands[1].size * store.shape[-1] == store.size
 
 
 def _is_of_last_axis(node: View | Update) -> bool:
