@@ -53,6 +53,21 @@ def test_an_index_is_checked_against_its_view(body):
     assert (a == LINE).all() and (m == ROWS).all()
 
 
+@pytest.mark.parametrize("shape", ["-1, 2", "2, 2", "-2, -3", "0, -1", "n, 0", "n, 1 << 62, 4"])
+def test_a_shape_must_fit_its_slice(shape):
+    with pytest.raises(sb.LaunchError, match="does not fit the shape"):
+        run(f"out[0] = len(a[:n].reshape({shape}))", a=LINE, n=3)
+
+
+def test_a_view_whose_shape_does_not_fit_touches_nothing(device):
+    kernel = kernel_of("a, n, out", "for v in a[:n].reshape(2, 99)[0]:\n    out[0] += v")
+    out = sb.zeros(1, np.int64, device=device)
+    with pytest.raises(sb.LaunchError, match="does not fit the shape"):
+        kernel.launch(LINE, 3, out, threads=1, device=device)
+        sb.synchronize()
+    assert out.numpy()[0] == 0
+
+
 def test_outside_a_slice_is_zero(device):
     @sb.kernel(bounds="zero")
     def shift(a, out):

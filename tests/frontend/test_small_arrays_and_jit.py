@@ -81,7 +81,7 @@ def test_arithmetic_and_reductions(dtype):
 @pytest.mark.parametrize(
     ("table", "dtype"),
     [
-        (SOLVES + "*np.linalg.eigh(a); *np.linalg.svd(a); *np.linalg.svd(t)", np.float32),
+        (SOLVES + "*np.linalg.eigh(a); *np.linalg.svd(a); *np.linalg.svd(t); *np.linalg.qr(b)", np.float32),
         ("np.linalg.det(a); np.linalg.eigvalsh(b[:2, :2], 'U'); *np.linalg.svd(a[:2], False)", np.complex128),
     ],
     ids=["real", "complex"],

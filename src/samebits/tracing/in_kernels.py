@@ -61,7 +61,8 @@ def _is_method(function: object) -> bool:
 def has_rule(function: Any) -> bool:
     if _is_method(function):
         return function.__name__ in vars(ArrayLike)
-    return (isinstance(function, np.ufunc) and function.__name__ in FORMULAS) or bool(registry.find(function))
+    ufunc = getattr(function, "__self__", function)
+    return (isinstance(ufunc, np.ufunc) and ufunc.__name__ in FORMULAS) or bool(registry.find(function))
 
 
 def call(emit: Emitter, function: Any, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
@@ -72,7 +73,7 @@ def call(emit: Emitter, function: Any, args: Sequence[Thing], keywords: Mapping[
 
 
 def _name_of(function: Any) -> str:
-    if _is_method(function):
+    if _is_method(function) or isinstance(getattr(function, "__self__", None), np.ufunc):
         return f"`.{function.__name__}`"
     return registry.name_of(function) if package_of(function) == "numpy" else "this operation"
 
@@ -82,6 +83,8 @@ def _apply(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return getattr(lift(args[0]), function.__name__)(*args[1:], **keywords)
     if function is operator.getitem and (args[0] is np.r_ or args[0] is np.c_):
         return creation.joined(int(args[0] is np.c_), args[1])
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return call_ufunc(ufunc, function.__name__, *args, **keywords)
     if isinstance(function, np.ufunc):
         return call_ufunc(function, "__call__", *args, **keywords)
     return registry.call(function, *args, **keywords) if package_of(function) == "numpy" else function(*args)

@@ -10,8 +10,9 @@ import numpy as np
 
 from samebits.frontend.builtins import language, library
 from samebits.frontend.builtins.library import Lowering
-from samebits.frontend.semantics import indexing, small_arrays
+from samebits.frontend.semantics import indexing, small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.promotion import as_integer
 from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     Number,
@@ -25,7 +26,7 @@ from samebits.frontend.semantics.values import (
 from samebits.introspection.origins import package_of
 
 _OPERATORS: dict[object, object] = {abs: operator.abs, pow: operator.pow, divmod: divmod}
-_OF_VIEWS = (np.real, np.imag)
+_OF_VIEWS, _RESHAPES = (np.real, np.imag), (np.reshape, np.ndarray.reshape)
 _ON_EACH_ELEMENT = {
     getattr(language, name)
     for name in """fma popcount clz ctz reverse_bits rotl rotr mulhi add_sat sub_sat bitcast group_reduce
@@ -34,14 +35,17 @@ _ON_EACH_ELEMENT = {
 
 
 def _is_numpys(function: object) -> bool:
-    if isinstance(function, np.ufunc) or getattr(function, "__objclass__", None) is np.ndarray:
+    is_ufuncs = isinstance(getattr(function, "__self__", function), np.ufunc)  # or a method of one
+    if is_ufuncs or getattr(function, "__objclass__", None) is np.ndarray:
         return True
     return package_of(function) == "numpy" and not isinstance(function, type)
 
 
-def for_call(function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Lowering | None:
+def for_call(emit: Emitter, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Lowering | None:
     """For a call whose arguments only NumPy's rules, or a call for each element, can take."""
     given = (*args, *keywords.values())
+    if function in _RESHAPES and len(args) > 1 and not keywords and _is_long_line(emit, args[0]):
+        return _split
     if _is_numpys(function):
         is_plain = not keywords and not any(has_axes(each) or isinstance(each, Tuple) for each in args)
         return None if is_plain or function in _OF_VIEWS else for_any_call(function)
@@ -56,6 +60,18 @@ def for_call(function: object, args: Sequence[Thing], keywords: Mapping[str, Thi
 
 def for_any_call(function: object) -> Lowering | None:
     return _by_rule(function) if _is_numpys(function) and library.numpy().has_rule(function) else None
+
+
+def _is_long_line(emit: Emitter, thing: Thing) -> bool:
+    if not (has_axes(thing) and thing.ndim == 1):
+        return False
+    return not small_arrays.fits_registers(small_arrays.present_shape(emit, thing))
+
+
+def _split(emit: Emitter, line: Thing, /, *shape: Thing) -> Thing:
+    assert has_axes(line)
+    extents = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
+    return views.split(emit, line, [as_integer(emit, extent, "an extent") for extent in extents])
 
 
 @cache

@@ -156,7 +156,7 @@ class Compilation(Emitter):
     def _find(
         self, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]
     ) -> Func | library.Lowering:
-        if lowering := arrays.for_call(function, args, keywords):
+        if lowering := arrays.for_call(self, function, args, keywords):
             return lowering
         is_cast = isinstance(function, np.dtype) or (
             isinstance(function, type) and function not in (int, float, complex)

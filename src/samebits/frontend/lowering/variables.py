@@ -16,7 +16,9 @@ from samebits.frontend.semantics.values import (
     ScalarKind,
     ScalarValue,
     Thing,
+    has_axes,
     held,
+    is_small,
     promoted,
     promoted_alike,
     same_form,
@@ -110,12 +112,17 @@ class Variables:
         if name == RESULT:
             why = "this helper returns different sorts of thing on different paths"
             return self._emit.error(why, "end every path with a `return` of as many numbers", notes)
-        return self._emit.error(
-            f"what `{name}` is depends on the path taken at run time, and only numbers and small arrays may",
+        why = f"what `{name}` is depends on the path taken at run time, and only numbers and small arrays may"
+        things = [each.thing for each in self._clashes[name]]
+        if any(map(is_small, things)):
+            fix = "make it an array of one shape on every path, with np.array(...) or np.full(shape, value)"
+            error = self._emit.run_time_shape if all(map(has_axes, things)) else self._emit.error
+            return error(why, fix, notes)
+        fix = (
             "keep one array, or tuples or small arrays of one shape, in a variable; to switch between "
-            "buffers, stack them in one array and switch an index",
-            notes,
+            "buffers, stack them in one array and switch an index"
         )
+        return self._emit.error(why, fix, notes)
 
     def forget(self, name: str) -> None:
         self.bindings.pop(name, None)

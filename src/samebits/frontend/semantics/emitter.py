@@ -76,8 +76,8 @@ class Emitter(Builder, ABC):
     def error(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
         return CompileError(why, self.span, fix, notes)
 
-    def run_time_shape(self, why: str, fix: str) -> CompileError:
-        self.shape_errors.add(error := self.error(why, fix))
+    def run_time_shape(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
+        self.shape_errors.add(error := self.error(why, fix, notes))
         return error
 
     def note(self, error: CompileError) -> None:

@@ -64,7 +64,8 @@ def fixed_shape(emit: Emitter, array: ArrayValue) -> Shape:
     if None in shape:
         raise emit.run_time_shape(
             f"the length of this part of {name} is known only at run time, so it cannot be used as a whole",
-            "loop over it with `for` or Python's `sum`, or give it a fixed length, as in `a[k : k + 3]`",
+            "walk it with `for` or with Python's `sum`, `min` or `max`, as in "
+            "`sum(u * v for u, v in zip(a, b))`; or give it a fixed length, as in `a[k : k + 3]`",
         )
     if not fits_registers(shape):
         whole = emit.shapes.get(array.buffer, array.buffer.shape)[array.buffer.users_axes]
@@ -72,7 +73,8 @@ def fixed_shape(emit: Emitter, array: ArrayValue) -> Shape:
         raise emit.error(
             f"{what} has shape {shape}, but an array that is used as a whole may have at most "
             f"{MAX_ELEMENTS} elements",
-            "index it further, loop over it as in `for v in row:`, or launch a thread for each element",
+            "index it further, loop over it as in `for v in row:` or `sum(row)`, "
+            "or launch a thread for each element",
         )
     for axis in array.all_axes:
         _rely_on(emit, array, axis)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
 from samebits.frontend.semantics import accesses
 from samebits.frontend.semantics.emitter import Emitter
@@ -23,7 +25,7 @@ from samebits.frontend.semantics.values import (
     known_integer,
 )
 from samebits.ir.nodes import Const, Space, Value
-from samebits.ir.types import I64, U64
+from samebits.ir.types import BOOL, I64, U64
 from samebits.source import counted
 
 _ZERO, _ONE = Const(I64, 0), Const(I64, 1)
@@ -140,6 +142,12 @@ def _times(emit: Emitter, value: Value, factor: int | Value) -> Value:
     return value if factor == 1 or value == _ZERO else emit.op("mul", value, factor)
 
 
+def _scaled(emit: Emitter, step: int | Value, factor: int | Value) -> int | Value:
+    if isinstance(factor, Value):
+        return _times(emit, factor, step)
+    return _times(emit, step, factor) if isinstance(step, Value) else I64.wrap(step * factor)
+
+
 # Slices
 
 
@@ -167,10 +175,7 @@ def _sliced(emit: Emitter, array: ArrayValue, axis: Axis, key: slice) -> tuple[A
     first, length = _placed(emit, start, stop, step, length_of(emit, array, axis))
     emit.note_limits(length, 0, I64.highest - 1)
     size = (length.bits, False) if isinstance(length, Const) else _size(emit, array, axis, start, stop, step)
-    if isinstance(step, Value):
-        step = _times(emit, step, axis.step)
-    else:
-        step = _times(emit, axis.step, step) if isinstance(axis.step, Value) else I64.wrap(step * axis.step)
+    step = _scaled(emit, axis.step, step)
     return moved(emit, array, axis, first, is_inside=True), Axis(axis.along, step, length, *size)
 
 
@@ -276,6 +281,35 @@ def _add_terms(emit: Emitter, value: Value, factor: int, terms: Counter[Value | 
         _add_terms(emit, args[0], factor, terms, depth - 1)
     else:
         terms[value] += factor
+
+
+def split(emit: Emitter, line: ArrayValue, shape: Sequence[ScalarValue]) -> ArrayValue:
+    """`reshape` of one axis, which is a view whatever the strides are."""
+    (axis,), known = line.all_axes, list(map(known_integer, shape))
+    if known.count(-1) > 1 or not shape:
+        raise emit.error("this shape has no extent, or several that are -1", "give all extents but one")
+    lengths, left = [convert_exactly(emit, extent, I64) for extent in shape], length_of(emit, line, axis)
+    fits: Value = Const(BOOL, 1)
+    for length in (length for length, number in zip(lengths, known, strict=True) if number != -1):
+        divides = emit.op("and", emit.op("le", 0, length), emit.op("eq", emit.op("mod", left, length), 0))
+        is_possible = emit.op("or", emit.op("ne", length, 0), emit.op("eq", left, 0))
+        fits, left = emit.op("and", fits, emit.op("and", divides, is_possible)), emit.op("floordiv", left, length)
+    if -1 in known:
+        lengths[known.index(-1)] = left
+    else:
+        is_empty = reduce(partial(emit.op, "or"), [emit.op("eq", length, 0) for length in lengths])
+        fits = emit.op("and", fits, emit.op("or", is_empty, emit.op("eq", left, 1)))
+    emit.require(fits, f"the length of {line.label} does not fit the shape that `reshape` got")
+    line = replace(line, checked=_first_outside(emit, line.checked, Position(_ZERO, emit.cast(fits, I64))))
+    axes, step = list[Axis](), axis.step
+    for length in reversed(lengths):
+        if isinstance(length, Const):
+            axes.append(Axis(axis.along, step, length, max(length.integer, 0)))
+            step = _scaled(emit, step, length.integer)
+        else:
+            axes.append(Axis(axis.along, step, emit.op("max", length, 0)))
+            step = _scaled(emit, step, length)
+    return with_axes(line, axes[::-1])
 
 
 def transposed(array: ArrayValue, *, last_two: bool = False) -> ArrayValue:

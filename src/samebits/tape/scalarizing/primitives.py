@@ -9,7 +9,7 @@ import numpy as np
 
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.small_arrays import numbers_of
-from samebits.frontend.semantics.values import Static, Tuple, boolean, scalars_in
+from samebits.frontend.semantics.values import Static, Tuple, boolean, integer, scalars_in
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, F32, I64, Type
 from samebits.tape.ir.nodes import PrimitiveCall
@@ -63,13 +63,15 @@ def _sorted(emit: Emitter, values: list[Value]) -> tuple[list[Value], list[Value
 
 def _decomposition(emit: Emitter, call: PrimitiveCall, a: Elements, type_: Type) -> list[Elements] | None:
     from samebits.ops.orthogonal.kernels import jacobi, tiny  # a family is imported on first use
-    from samebits.tape.primitives.linalg.orthogonal import SVD, Eigh
+    from samebits.tape.primitives.linalg.orthogonal import QR, SVD, Eigh
 
     primitive, shape = call.primitive.described, a.shape[: a.ndim - type_.is_complex]
     if len(shape) != 2 or max(shape) > jacobi.LARGEST:
         return None
     if isinstance(primitive, Eigh):
         found = emit.call(tiny.eigh, [_nested(a, type_), Static(primitive.half)], {})
+    elif isinstance(primitive, QR):
+        found = emit.call(tiny.qr, [_nested(a, type_), integer(primitive.rows)], {})
     elif isinstance(primitive, SVD):
         found = emit.call(tiny.svd, [_nested(a, type_), boolean(primitive.is_full)], {})
     else:

@@ -104,7 +104,7 @@ class _Scalarizer:
     def _unsupported(self) -> CompileError:
         return self._emit.error(
             f"{self._called} of these arguments takes launches of its own, so a kernel cannot call it",
-            "call it under sb.jit, or write a loop; np.linalg takes one matrix, up to 4 x 4 for eigh and svd",
+            "use sb.jit or a loop; np.linalg takes one matrix, which for qr, eigh and svd is up to 4 x 4",
         )
 
     def _compound(self, node: nodes.Compound, operands: list[Elements]) -> list[Elements]:

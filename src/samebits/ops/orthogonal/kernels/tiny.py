@@ -1,4 +1,4 @@
-"""`eigh` and the SVD of a kernel's small arrays, with the bits of `decompositions.py`.
+"""QR, `eigh` and the SVD of a kernel's small arrays, with the bits of `decompositions.py`.
 
 Arguments and results are tuples of rows. In between, a matrix is a tuple of its columns. The reflections are
 those of `vectors.py` for a subgroup of four lanes, with an item in the place of each lane.
@@ -43,7 +43,7 @@ def _by_halves(x):
 @sb.func
 def _reflection(x, k: sb.Const):
     """`x` with `beta` at `k` and the rest of `v` after it; and `tau`."""
-    alpha, tau, largest = x[k], x[k].dtype(0), max(tuple(larger_part(each) for each in x[k + 1 :]))
+    alpha, tau, largest = x[k], x[k].dtype(0), max((sb.f64(0), *(larger_part(each) for each in x[k + 1 :])))
     if largest != 0 or alpha.imag != 0:
         scale, unit = scaling(max(largest, larger_part(alpha)))
         alpha, rest = times(alpha, scale), tuple(times(each, scale) for each in x[k + 1 :])
@@ -63,20 +63,46 @@ def _reflected(x, v, k: sb.Const, tau):
 
 
 @sb.func
-def _triples_of_tall(columns, is_full: sb.Const, dtype: sb.Const):
-    """By way of QR."""
-    n, m = len(columns), len(columns[0])
-    columns, taus = tuple(_padded(column, dtype) for column in columns), ()
-    for k in sb.unroll(range(n)):
+def _factored(columns, dtype: sb.Const):
+    """R with the reflections below it, and their taus."""
+    count, taus = min(len(columns), len(columns[0])), ()
+    columns = tuple(_padded(column, dtype) for column in columns)
+    for k in sb.unroll(range(count)):
         v, tau = _reflection(columns[k], k)
         columns = (*columns[:k], v, *(_reflected(x, v, k, tau.conjugate()) for x in columns[k + 1 :]))
         taus += (tau,)
+    return columns, taus
+
+
+@sb.func
+def _times_q(factored, taus, columns, m: sb.Const):
+    columns = tuple(_padded(column, taus[0].dtype) for column in columns)
+    for k in sb.unroll(reversed(range(len(taus)))):
+        columns = tuple(_reflected(x, factored[k], k, taus[k]) for x in columns)
+    return tuple(column[:m] for column in columns)
+
+
+@sb.func
+def _unit_columns(start: sb.Const, stop: sb.Const):
+    return tuple(tuple(i == j for i in range(LARGEST)) for j in range(start, stop))
+
+
+@sb.func
+def qr(rows, height: sb.Const):
+    """R with that many rows, and Q."""
+    dtype = _working_type(rows)
+    columns, taus = _factored(transposed(rows), dtype)
+    r = tuple(tuple(x[i] if i <= j else dtype(0) for j, x in enumerate(columns)) for i in range(height))
+    return r, transposed(_times_q(columns, taus, _unit_columns(0, height), len(rows)))
+
+
+@sb.func
+def _triples_of_tall(columns, is_full: sb.Const, dtype: sb.Const):
+    """By way of QR."""
+    n, m = len(columns), len(columns[0])
+    columns, taus = _factored(columns, dtype)
     left, values, right = singular_triples(load(transposed(columns), n, "triangular", dtype))
-    rest = tuple(tuple(dtype(i == j) for i in range(m)) for j in range(n, m if is_full else n))
-    left = tuple(_padded(column, dtype) for column in left + rest)
-    for k in sb.unroll(reversed(range(n))):
-        left = tuple(_reflected(x, columns[k], k, taus[k]) for x in left)
-    return tuple(column[:m] for column in left), values, right
+    return _times_q(columns, taus, left + _unit_columns(n, m if is_full else n), m), values, right
 
 
 @sb.func
