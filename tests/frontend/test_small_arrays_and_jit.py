@@ -98,3 +98,21 @@ def test_numpy_gives_nearly_the_same():
             expected = plain(*(array[i] for array in arrays), 3, 0.1)
         for mine, theirs in zip(got, expected, strict=True):
             np.testing.assert_allclose(mine[i], theirs, rtol=1e-12, atol=1e-13, strict=True)
+
+
+def reductions(u, v):
+    return u.sum(), np.dot(u, v), u @ v, u.std(), np.linalg.norm(u), u.argmax()
+
+
+def test_slices_of_run_time_length(device):
+    @sb.kernel
+    def kernel(a, lengths, out):
+        i = sb.global_id()
+        out[i] = helper(a[: lengths[i]], a[::-1][: lengths[i]])
+
+    helper, lengths = sb.func(reductions), np.array([1, 7, 64, 65, 700])
+    a, out = np.random.default_rng(0).standard_normal(700, np.float32), np.zeros((5, 6), np.float32)
+    kernel.launch(a, lengths, out, threads=5, device=device)
+    with sb.device("reference"):
+        expected = sb.jit(lambda a: np.array([reductions(a[:n], a[::-1][:n]) for n in lengths.tolist()]))(a)
+    assert out.tolist() == expected.tolist()

@@ -119,6 +119,7 @@ class ArrayProgram:
             "max({vector})",
             "np.trace({matrix})",
             "sum({slice})",
+            "({slice} * {count} - 1).sum()",
             "cells[{index}]['count'] + body.mass",
         )
         return f"({self.fill(leaves + others * (depth > 0), depth)})"
@@ -218,7 +219,7 @@ class ArrayProgram:
             *("{square}[:, {index}] = {vector}" + READ_FIRST, "{part} = {slice}", "{slice}[:] = {number}"),
             *("pair = Pair({bound_vector}, {bound_vector})", "pair = pair._replace(second={bound_vector})"),
             *("pair = -pair", "{name}, {name} = pair", "body = replace(body, at={bound_vector})"),
-            *("body.push({number})", "cells[{index}] = cells[{index}]"),
+            *("body.push({number})", "cells[{index}] = cells[{index}]", "{slice} -= {number}"),
             *("note(log, {number})", "sb.atomic_add(y, {index}, {vector})"),
             *(f"if {{condition}}:\n    {exit_}" for exit_ in exits),
         )

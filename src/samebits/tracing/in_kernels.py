@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import CompileError, Error
-from samebits.frontend.semantics import accesses, small_arrays
+from samebits.frontend.semantics import accesses, pull_arrays, small_arrays, views
 from samebits.frontend.semantics.copies import Copy
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import as_lazy, items_of
@@ -23,6 +23,7 @@ from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     ArrayValue,
     Number,
+    PullArray,
     Range,
     ScalarValue,
     Static,
@@ -36,7 +37,8 @@ from samebits.introspection.origins import package_of
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, I64
 from samebits.tape.ir.nodes import Node, Tape, users_of
-from samebits.tape.ir.symbolic import UndecidedError, is_static
+from samebits.tape.ir.symbolic import UndecidedError, is_static, variable
+from samebits.tape.scalarizing.lines import Line
 from samebits.tape.scalarizing.tapes import run_time_length, scalarize
 from samebits.tracing.core import registry, storage
 from samebits.tracing.core.hints import Hints
@@ -47,6 +49,7 @@ from samebits.tracing.rules import creation
 from samebits.tracing.rules.formulas import FORMULAS
 from samebits.tracing.rules.ufuncs import call_ufunc
 
+_LONGEST = (1 << 62) - 1
 _AS_IN_NUMPY = "check the shapes, axes and types on this line: small arrays follow NumPy's rules"
 
 
@@ -97,9 +100,11 @@ class _Call:
         self._emit, self._function, self._fixes_integers = emit, function, fixes_integers
         self._trace = Trace(Hints(is_cautious=True))
         self._trace.is_one_thread = True
-        self._given: dict[Node, tuple[Tracer, ArrayValue | Number]] = {}
+        self._given: dict[Node, tuple[Tracer, Thing]] = {}
+        self._lines: dict[Node, PullArray] = {}
         self._outputs: list[Node] = []
-        self._results: list[list[Value]] = []
+        self._lengths: dict[Value, int] = {}
+        self._results: list[Any] = []
 
     def lower(self, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
         emit, name = self._emit, _name_of(self._function)
@@ -149,6 +154,8 @@ class _Call:
             )
         if isinstance(thing, Range) or as_lazy(thing):
             return list(map(self._traced, items_of(emit, thing)))
+        if line := pull_arrays.of(emit, thing):
+            return self._line(thing, line)
         if isinstance(thing, Static):
             key = thing.object
             return slice(*map(self._traced, (key.start, key.stop, key.step))) if type(key) is slice else key
@@ -173,29 +180,53 @@ class _Call:
         )
         return value.item() if is_pythons else value[()]
 
+    def _line(self, thing: Thing, line: PullArray) -> Tracer:
+        if line.length not in self._lengths:
+            node = self._input(ScalarValue(line.length), (), WEAK).node
+            self._lengths[line.length] = variable(node, 0, _LONGEST)
+        for tracer, earlier in self._given.values():
+            if earlier is thing:
+                return tracer
+        node = self._trace.b.capture(line.type, (self._lengths[line.length],))
+        self._given[node], self._lines[node] = ((tracer := Tracer(node, ARRAY)), thing), line
+        return tracer
+
     def _input(self, thing: ArrayValue | Number, shape: tuple[int, ...], kind: Any) -> Tracer:
         node = self._trace.b.capture(thing.type, shape)
         self._given[node] = (tracer := Tracer(node, kind)), thing
         return tracer
 
-    def _values_of(self, node: Node) -> list[Value]:
+    def _values_of(self, node: Node) -> list[Value] | Line:
         if node not in self._given:
             return [*small_arrays.constants_in(self._trace.constants[node], node.type)]
         _, thing = self._given[node]
+        if node in self._lines:
+            return self._lines[node].element_at
         if isinstance(thing, ArrayValue):
             return small_arrays.read(self._emit, thing)
         return [part.value for part in scalars_in(thing)]
 
     def _written(self) -> list[tuple[Node, ArrayValue, int]]:
         """Each argument that the call stored into, with its new elements' position among the outputs."""
-        return [
-            (node, thing, self._output(tracer.node))
-            for node, (tracer, thing) in self._given.items()
-            if tracer.storage.was_written and isinstance(thing, ArrayValue)
-        ]
+        written = []
+        for node, (tracer, thing) in self._given.items():
+            if tracer.storage.was_written:
+                # A line is changed element by element, so no other may overlap it.
+                if node in self._lines and (len(self._lines) > 1 or not isinstance(thing, ArrayValue)):
+                    raise self._emit.run_time_shape(
+                        "a slice of run-time length can be changed as a whole only with numbers",
+                        "write a loop over it, or give it a fixed length, as in `a[k : k + 3]`",
+                    )
+                if isinstance(thing, ArrayValue):
+                    written.append((node, thing, self._output(tracer.node)))
+        return written
 
-    def _store(self, array: ArrayValue, before: Sequence[Value] | None, after: Sequence[Value]) -> None:
+    def _store(self, array: ArrayValue, before: Any, after: Sequence[Value] | Line) -> None:
         """Only the elements that changed."""
+        if callable(after):
+            with self._emit.count(0, views.shape_of(self._emit, array)[0], 1) as at:
+                accesses.store(self._emit, [pull_arrays.element_of(self._emit, array, at)], [after(at)])
+            return
         width, elements = 1 + array.type.is_complex, small_arrays.elements_of(self._emit, array)
         parts = [slice(at * width, (at + 1) * width) for at in range(len(elements))]
         changed = [at for at, part in enumerate(parts) if not before or before[part] != after[part]]
@@ -206,9 +237,10 @@ class _Call:
     # Results
 
     def _output(self, node: Node) -> int:
-        if not is_static(node.shape) or node.lengths:
+        if is_static(node.shape):
+            small_arrays.require_small(self._emit, node.shape)
+        elif len(node.shape) > 1 or node.shape[0] not in self._lengths.values() or node.type.is_complex:
             raise _RunTimeShapeError
-        small_arrays.require_small(self._emit, node.shape)
         self._outputs.append(node)
         return len(self._outputs) - 1
 
@@ -226,6 +258,9 @@ class _Call:
             if whole.storage is tracer.storage and isinstance(thing, ArrayValue) and tracer.shape:
                 return self._view(tracer, whole, thing)
         position = self._output(tracer.node)
+        if not is_static(form.shape):
+            length = next(length for length, extent in self._lengths.items() if form.shape == (extent,))
+            return lambda: Static(pull_arrays.make(emit, form.type, length, self._results[position]))
 
         def finish() -> Thing:
             made = small_arrays.make(emit, form, self._results[position])
@@ -240,7 +275,7 @@ class _Call:
         emit, b, order = self._emit, self._trace.b, None
         if view is whole:
             return lambda: array
-        if not is_static(view.shape):
+        if not is_static(view.shape + whole.shape):
             raise _RunTimeShapeError
         registers = small_arrays.new_registers(emit, Form(view.type, view.shape))
         if view.type is whole.type:

@@ -35,6 +35,7 @@ _OUR_NAMES = _table(
         "init set_device": "`with sb.device(name):`",
         "njit": "@sb.kernel for loops, or @sb.jit for NumPy code",
         "bool": "bool",
+        "vec2 vec3 vec4 mat22 mat33 mat44 quat Vector Matrix": "np.array([...], dtype) in a kernel",
     }
 )
 

@@ -13,6 +13,7 @@ from samebits.frontend.builtins.library import Lowering
 from samebits.frontend.semantics import indexing, small_arrays, views
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.promotion import as_integer
+from samebits.frontend.semantics.pull_arrays import is_array
 from samebits.frontend.semantics.small_arrays import Form
 from samebits.frontend.semantics.values import (
     Number,
@@ -25,7 +26,7 @@ from samebits.frontend.semantics.values import (
 )
 from samebits.introspection.origins import package_of
 
-_OPERATORS: dict[object, object] = {abs: operator.abs, pow: operator.pow, divmod: divmod}
+_OPERATORS: dict[object, object] = {pow: operator.pow, divmod: divmod}
 _OF_VIEWS, _RESHAPES = (np.real, np.imag), (np.reshape, np.ndarray.reshape)
 _ON_EACH_ELEMENT = {
     getattr(language, name)
@@ -41,14 +42,18 @@ def _is_numpys(function: object) -> bool:
     return package_of(function) == "numpy" and not isinstance(function, type)
 
 
-def for_call(emit: Emitter, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Lowering | None:
+def for_call(
+    emit: Emitter, function: object, args: Sequence[Thing], keywords: Mapping[str, Thing]
+) -> Lowering | None:
     """For a call whose arguments only NumPy's rules, or a call for each element, can take."""
     given = (*args, *keywords.values())
     if function in _RESHAPES and len(args) > 1 and not keywords and _is_long_line(emit, args[0]):
         return _split
     if _is_numpys(function):
-        is_plain = not keywords and not any(has_axes(each) or isinstance(each, Tuple) for each in args)
+        is_plain = not keywords and not any(is_array(each) or isinstance(each, Tuple) for each in args)
         return None if is_plain or function in _OF_VIEWS else for_any_call(function)
+    if function is abs and any(map(is_array, args)):
+        return _by_rule(operator.abs)
     if not any(map(has_axes, given)) or type(function).__hash__ is None:
         return None
     if function in _ON_EACH_ELEMENT:

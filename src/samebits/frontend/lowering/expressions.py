@@ -24,6 +24,7 @@ from samebits.frontend.semantics import (
     iteration,
     members,
     overloads,
+    pull_arrays,
     values,
 )
 from samebits.frontend.semantics.emitter import Emitter
@@ -119,7 +120,7 @@ class Expressions:
     def _member(self, owner: Thing, name: str) -> Thing:
         if isinstance(owner, Tuple | Record) and (member := members.attribute(self.emit, owner, name)):
             return member
-        if not isinstance(owner, Static) or iteration.as_lazy(owner):
+        if not isinstance(owner, Static) or iteration.as_lazy(owner) or pull_arrays.is_computed(owner):
             return indexing.attribute(self.emit, owner, name)
         try:
             found = self.emit.captures.attribute(self.source.plain, owner.object, name)
@@ -305,7 +306,9 @@ class Expressions:
     def _subscript(self, node: ast.Subscript) -> Thing:
         emit, owner = self.emit, self.evaluate(node.value)
         if isinstance(owner, ArrayValue | Structured):
-            return indexing.fetch(emit, indexing.locate(emit, owner, self.index(node.slice)))
+            index = self.index(node.slice)
+            gathered = isinstance(owner, ArrayValue) and pull_arrays.gathered(emit, owner, index)
+            return gathered or indexing.fetch(emit, indexing.locate(emit, owner, index))
         if isinstance(owner, Static) and isinstance(owner.object, _JOINERS):
             return emit.call_numpy(getitem, [owner, self.index(node.slice)], {})
         if isinstance(node.slice, ast.Slice):
@@ -384,9 +387,10 @@ class Expressions:
         call, owner = self.emit.span, self.evaluate(node.value)
         self.emit.span = self.span(node)
         method = members.method(self.emit, owner, node.attr)
+        is_numeric = isinstance(owner, ArrayValue | values.Number) or pull_arrays.is_computed(owner)
         if node.attr in ("conj", "conjugate") and not isinstance(owner, values.Compound | Static):
             method = Static(np.conjugate), [owner]
-        elif isinstance(owner, ArrayValue | values.Number) and callable(getattr(np.ndarray, node.attr, None)):
+        elif is_numeric and callable(getattr(np.ndarray, node.attr, None)):
             method = Static(getattr(np.ndarray, node.attr)), [owner]
         callee = method or (self._member(owner, node.attr), [])
         self.emit.span = call

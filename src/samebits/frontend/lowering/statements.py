@@ -273,8 +273,9 @@ class Statements(Expressions):
     ) -> None:
         """A short loop is unrolled if a shape in it is not known otherwise, as that of `row[:k]` is not."""
         emit, restart, earlier = self.emit, self.variables.restart_point(), self.emit.first_error
+        met = emit.run_time_shapes
         self._counted(node, steps, item_at)
-        if earlier or emit.first_error not in emit.shape_errors:
+        if earlier or not emit.first_error or emit.run_time_shapes == met:
             return
         numbers = known_range(iteration.fixed_range(emit, steps))
         if numbers is None or numbers[MAX_ELEMENTS:]:

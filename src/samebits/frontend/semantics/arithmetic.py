@@ -26,6 +26,7 @@ from samebits.frontend.semantics.promotion import (
     operate,
     truth,
 )
+from samebits.frontend.semantics.pull_arrays import is_array
 from samebits.frontend.semantics.values import (
     Record,
     ScalarKind,
@@ -98,7 +99,7 @@ def _check_bits(emit: Emitter, bits: int) -> None:
 def unary(emit: Emitter, symbol: str, operand: Thing) -> Thing:
     if own := overloads.call_own(emit, overloads.UNARY[symbol], operand):
         return own
-    if has_axes(operand):
+    if is_array(operand):
         return emit.call_numpy(getattr(operator, overloads.UNARY[symbol]), [operand], {})
     if is_complex(operand := overloads.plain_number(emit, operand)):
         return complex_numbers.unary(emit, symbol, operand)
@@ -127,7 +128,7 @@ def _other_flags(emit: Emitter, flags: type, number: int | None) -> Thing:
 
 def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: bool = False) -> Thing:
     if not (isinstance(left, ScalarValue) and isinstance(right, ScalarValue)):
-        if not has_axes(left) and (own := overloads.binary(emit, symbol, left, right, in_place=in_place)):
+        if not is_array(left) and (own := overloads.binary(emit, symbol, left, right, in_place=in_place)):
             return own
         if in_place and isinstance(left, Tuple) and left.is_list:
             why = f"`{symbol}=` would change this list, and a kernel cannot"
@@ -135,7 +136,7 @@ def binary(emit: Emitter, symbol: str, left: Thing, right: Thing, *, in_place: b
         if joined := _on_tuples(emit, symbol, left, right):
             return joined
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
-        if has_axes(left) or has_axes(right):
+        if is_array(left) or is_array(right):
             return emit.call_numpy(overloads.function_of(symbol, in_place=in_place), [left, right], {})
         if is_complex(left) or is_complex(right):
             return complex_numbers.binary(emit, symbol, left, right)
@@ -271,10 +272,10 @@ def compare(emit: Emitter, symbol: str, left: Thing, right: Thing) -> Thing:
         found = _contains(emit, right, left)
         return ScalarValue(found if symbol == "in" else emit.op("not", found))
     if not (isinstance(left, ScalarValue) and isinstance(right, ScalarValue)):
-        if not has_axes(left) and (own := overloads.binary(emit, symbol, left, right)):
+        if not is_array(left) and (own := overloads.binary(emit, symbol, left, right)):
             return own
         left, right = (overloads.plain_number(emit, side) for side in (left, right))
-        if has_axes(left) or has_axes(right):
+        if is_array(left) or is_array(right):
             return emit.call_numpy(overloads.function_of(symbol), [left, right], {})
         if symbol in ("==", "!=") and (answer := _compare_objects(emit, symbol, left, right)):
             return ScalarValue(answer)

@@ -52,7 +52,7 @@ class Emitter(Builder, ABC):
         self.iterators: frozenset[Lazy] = frozenset()  # those in view that nothing has drawn on
         # Lowering goes on after an error, since the end of a loop may widen a variable and so remove it.
         self.first_error: CompileError | None = None
-        self.shape_errors: set[CompileError] = set()  # those that unrolling a loop may remove
+        self.run_time_shapes = 0  # how many have been met, which unrolling a loop might fix
         self.gave_up = False  # no other attempt is worth making
         self._steps = self._steps_taken_back = 0
         self._jumps: dict[Label, list[Jump]] = {}
@@ -77,8 +77,8 @@ class Emitter(Builder, ABC):
         return CompileError(why, self.span, fix, notes)
 
     def run_time_shape(self, why: str, fix: str, notes: Sequence[tuple[str, Span]] = ()) -> CompileError:
-        self.shape_errors.add(error := self.error(why, fix, notes))
-        return error
+        self.run_time_shapes += 1
+        return self.error(why, fix, notes)
 
     def note(self, error: CompileError) -> None:
         self.first_error = self.first_error or error

@@ -280,6 +280,8 @@ def attribute(emit: Emitter, owner: Thing, name: str) -> Thing:
         fix = f"index it by a field's name, as in [{name if name in owner.names else owner.names[0]!r}]"
     elif isinstance(owner, Record):
         fix = f"its fields are {', '.join(owner.names)}"
+    elif isinstance(owner, Tuple) and owner.is_list:
+        fix = "a kernel cannot change a list: write a comprehension, or fill an array from np.zeros"
     elif isinstance(owner, Tuple) and owner.fields:
         fix = f"its fields are {', '.join(owner.fields)}"
     raise emit.error(f"{describe(owner)} has no attribute `{name}` in a kernel", fix)

@@ -13,6 +13,7 @@ from samebits.frontend.semantics.values import (
     ComplexValue,
     Literal,
     Number,
+    PullArray,
     Record,
     ScalarKind,
     ScalarValue,
@@ -189,6 +190,10 @@ def as_number(emit: Emitter, thing: Thing, role: str) -> Number:
     elif isinstance(thing, ArrayValue):
         indices = ", ".join("ijklmn"[: thing.buffer.ndim]) or "()"
         fix = f"this takes one element at a time: write `{thing.buffer.name}[{indices}]`"
+        fix += "; NumPy's functions, such as np.sqrt and np.maximum, take a short row as a whole"
+    elif isinstance(thing, Static) and isinstance(thing.object, PullArray):
+        why = f"{role} cannot be {describe(thing)}, since there is no room to store one"
+        raise emit.run_time_shape(why, "reduce it, as with `.sum()`, or write a loop over the slices")
     elif isinstance(thing, Record | Structured):
         fix = f"take one of its fields: {', '.join(thing.names)}"
     elif isinstance(thing, Tuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 import numpy as np
 
 from samebits.introspection.keys import constant_key
-from samebits.ir.nodes import Buffer, Const, Space, Value
+from samebits.ir.nodes import Body, Buffer, Const, Space, Value
 from samebits.ir.types import BOOL, COMPLEX_OF, F64, I64, Type, type_of_dtype
 
 if TYPE_CHECKING:
@@ -288,6 +288,17 @@ class Lazy:
     walk: Callable[[], Walk] | None = None  # of an array in memory, which a loop need not unroll either
 
 
+@dataclass(eq=False, slots=True)
+class PullArray:
+    """An array of run-time length, as the object of a `Static`. It was made ahead of `body[start]`."""
+
+    type: Type
+    length: Value
+    element_at: Callable[[Value], Value]
+    body: Body
+    start: int
+
+
 class Walk(NamedTuple):
     """A sequence whose length may be known only at run time."""
 
@@ -364,6 +375,8 @@ def describe(thing: Thing) -> str:
         return "a string"
     if isinstance(thing.object, Lazy):
         return "an iterator"
+    if isinstance(thing.object, PullArray):
+        return "a computed array of run-time length"
     name = getattr(thing.object, "__name__", None)
     return f"`{name}`" if isinstance(name, str) else f"a `{type(thing.object).__name__}` object"
 

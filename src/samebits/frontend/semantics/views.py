@@ -293,7 +293,10 @@ def split(emit: Emitter, line: ArrayValue, shape: Sequence[ScalarValue]) -> Arra
     for length in (length for length, number in zip(lengths, known, strict=True) if number != -1):
         divides = emit.op("and", emit.op("le", 0, length), emit.op("eq", emit.op("mod", left, length), 0))
         is_possible = emit.op("or", emit.op("ne", length, 0), emit.op("eq", left, 0))
-        fits, left = emit.op("and", fits, emit.op("and", divides, is_possible)), emit.op("floordiv", left, length)
+        fits, left = (
+            emit.op("and", fits, emit.op("and", divides, is_possible)),
+            emit.op("floordiv", left, length),
+        )
     if -1 in known:
         lengths[known.index(-1)] = left
     else:

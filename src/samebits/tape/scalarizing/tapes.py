@@ -6,7 +6,7 @@ y = x * x; s = reduce add y         =>      s = (x0 * x0 + x1 * x1) + x2 * x2
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,15 @@ from samebits.backends.faults import FailedAssert, span_of_origin
 from samebits.errors import CompileError, Error
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.ir.nodes import Const, Label, Value
+from samebits.ir.ops import identity
 from samebits.ir.types import BOOL, F64, I64
 from samebits.tape.codegen.faults import explain
 from samebits.tape.ir import functions, nodes
 from samebits.tape.ir.nodes import Fault, Node, Tape
+from samebits.tape.ir.symbolic import addend_of, is_static, terms_of
 from samebits.tape.oracle import indices_of
 from samebits.tape.scalarizing.elements import Elements, each, shaped, tree
+from samebits.tape.scalarizing.lines import Line, chain, folded
 from samebits.tape.scalarizing.primitives import results_of
 from samebits.tape.transforms.complex_lowering import lower_complex
 
@@ -28,12 +31,14 @@ _MOST_ELEMENTS = 1 << 12  # of a step on the way, such as the products of a cont
 
 
 def scalarize(
-    emit: Emitter, tape: Tape, arguments: Sequence[Sequence[Value]], called: str
-) -> list[list[Value]]:
-    """Each argument and result has its elements in C order, with two values for a complex one."""
+    emit: Emitter, tape: Tape, arguments: Sequence[Sequence[Value] | Line], called: str
+) -> list[Any]:
+    """Each argument and result is a line, or has its elements in C order, with two for a complex one."""
     tape = lower_complex(tape)
-    given = [shaped(values, node.shape) for node, values in zip(tape.inputs, arguments, strict=True)]
-    return [list(result.flat) for result in _Scalarizer(emit, called).run(tape, given)]
+    pairs = zip(tape.inputs, arguments, strict=True)
+    given = [values if callable(values) else shaped(values, node.shape) for node, values in pairs]
+    results = _Scalarizer(emit, called).run(tape, given)
+    return [result if callable(result) else list(result.flat) for result in results]
 
 
 class _Scalarizer:
@@ -41,11 +46,12 @@ class _Scalarizer:
         self._emit, self._called = emit, called
         self._values: dict[Node, Any] = {}
 
-    def run(self, tape: Tape, arguments: Sequence[Elements]) -> list[Elements]:
+    def run(self, tape: Tape, arguments: Sequence[Any]) -> list[Any]:
         self._values.update(zip(tape.inputs, arguments, strict=True))
         for node in tape.nodes:
             if node.lengths:
-                raise run_time_length(self._emit, self._called)
+                self._values[node] = self._of_lines(node, [self._values[each] for each in node.operands])
+                continue
             if node.size > _MOST_ELEMENTS:
                 why = f"{self._called} would need an array of shape {node.shape}, which registers cannot hold"
                 raise self._emit.error(why, "use sb.local(shape, dtype) and a loop, or work on smaller parts")
@@ -168,17 +174,70 @@ class _Scalarizer:
                 result[place] = emit.op("select", emit.op("and", mask, is_here), new, result[place])
         return result
 
+    # Run-time lengths
+
+    def _of_lines(self, node: Node, operands: list[Any]) -> Line | Elements:
+        """For a node with such a length, or an operand that has one. Each other extent must be 1."""
+        emit, shapes = self._emit, [each.shape for each in (node, *node.operands)]
+        lengths = {extent for shape in shapes for extent in shape if extent != 1}
+        if is_static(lengths) or any(len(shape) - shape.count(1) > 1 for shape in shapes):
+            raise run_time_length(emit, self._called)
+        terms = [each if callable(each) else partial(_first, each) for each in operands]
+        match node:
+            case nodes.View() if not node.moved and _keeps_order(node):
+                return terms[0]
+            case _ if len(lengths) > 1:
+                pass
+            case nodes.Apply():
+                return cache(
+                    lambda at: functions.apply(emit, node.op, [term(at) for term in terms], node.type)
+                )
+            case nodes.Reshape():
+                return terms[0]
+            case nodes.Reduce() | nodes.MatMul() if node.size == 1:
+                return shaped([self._reduced(node, self._integer(*lengths), *terms)], node.shape)
+        raise run_time_length(emit, self._called)
+
+    def _reduced(self, node: nodes.Reduce | nodes.MatMul, length: Value, a: Line, *others: Line) -> Value:
+        emit = self._emit
+        if isinstance(node, nodes.MatMul):
+            start: list[Value] = [Const(node.type, 0)]
+            return chain(
+                emit, length, start, lambda at, sum_: [self._multiply_add(a(at), others[0](at), sum_)]
+            )[0]
+        if node.op.startswith("arg"):
+            op, type_ = node.op, node.operands[0].type
+            worst = op == "argmin" if type_ is BOOL else identity(op.removeprefix("arg"), type_)
+            start = [Const(I64, 0), Const.of(type_, worst)]
+            return chain(emit, length, start, lambda at, *state: self._better(op, at, a(at), *state))[0]
+        return folded(emit, node.op, node.type, length, a)
+
+    def _integer(self, number: int) -> Value:
+        emit = self._emit
+        total: Value = Const.of(I64, addend_of(number))
+        for atom, factor in terms_of(number):
+            value = (
+                self._values[atom.node].item()
+                if atom.node
+                else emit.op(atom.op, *map(self._integer, atom.args))
+            )
+            total = emit.op("add", total, emit.op("mul", value, factor))
+        return total
+
     # Many elements to one
 
     def _best(self, op: str, terms: list[Value]) -> Value:
-        emit, best = self._emit, terms[0]
-        place: Value = Const(I64, 0)
+        state = [Const(I64, 0), terms[0]]
         for number, term in enumerate(terms[1:], 1):
-            wins = emit.op("lt", *((term, best) if op == "argmin" else (best, term)))
-            if term.type.is_float:
-                wins = emit.op("or", wins, emit.op("and", emit.op("isnan", term), emit.op("eq", best, best)))
-            place, best = emit.op("select", wins, number, place), emit.op("select", wins, term, best)
-        return place
+            state = self._better(op, Const(I64, number), term, *state)
+        return state[0]
+
+    def _better(self, op: str, position: Value, term: Value, place: Value, best: Value) -> list[Value]:
+        emit = self._emit
+        wins = emit.op("lt", *((term, best) if op == "argmin" else (best, term)))
+        if term.type.is_float:
+            wins = emit.op("or", wins, emit.op("and", emit.op("isnan", term), emit.op("eq", best, best)))
+        return [emit.op("select", wins, position, place), emit.op("select", wins, term, best)]
 
     def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         emit = self._emit
@@ -196,10 +255,23 @@ class _Scalarizer:
                 emit.check(ok, f"a check of {self._called}", (0, element, *words), error)
 
 
+def _first(elements: Elements, position: Value) -> Any:
+    return elements.flat[0]
+
+
+def _keeps_order(view: nodes.View) -> bool:
+    """Whether it is a line's first elements, or one element repeated."""
+    if is_static(view.shape):
+        return False
+    pairs = zip(view.window, view.operands[0].shape, strict=True)
+    return all(n == 1 or (axis[:2] == (0, 1) and view.shape[axis.along] != 1) for axis, n in pairs)
+
+
 def run_time_length(emit: Emitter, called: str) -> CompileError:
     return emit.run_time_shape(
         f"{called} would give an array whose length is known only at run time, and a small array's is fixed",
-        "take shapes from constants or from `len` of a row, and choose elements with np.where",
+        "take shapes from constants or from `len` of a row, choose elements with np.where, "
+        "and walk slices as in `sum(u * v for u, v in zip(a, b))`",
     )
 
 

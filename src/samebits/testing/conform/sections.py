@@ -18,7 +18,7 @@ GOLDEN = {
     "orthogonal": "f4d9cb656c8518c7d08b85553f31e9e1c3e4f0dbb1e20c3e0e34ecb2b48efea3",
     "solves": "f6b19b142c459a917b46644e180a0b7979ccb020af17a6128c6eedf4a89548ad",
     "complexes": "2fcbef7cc7faddfe0a34cb39e74ed6c65cbba4ffcde91d76eab94aa8c808729f",
-    "vectors": "aeff87dd2ce32193c8fd35982f1fddaa8cbc5ba6673c9f72acaddf6de9aae622",
+    "vectors": "e0840313ba4f9db22eb40bb31ad727e4568d53269211d855fa25f69119c37c48",
     "products": "cb486ed804812bae3894b36469163273b38a3a9b0f259fb8feb4070292ca5200",
     "formulas": "460cd609dba873cf790a0af106d2e62d708773a0fbbacdb4d824880b7c846d6c",
     "particles": "eb9d88ef9fbc023ebf9b890d2e199a52c7dd4e89f86be00e9e8de8286e7df503",

@@ -57,7 +57,7 @@ def _gather(starts: Any, columns: Any, x: Any, sums: Any, greatest: Any) -> None
     for k, j in enumerate(columns[starts[i] : starts[i + 1]][::-1]):
         total += x[j] / (k + 1)
         sb.atomic_max(greatest, j, total)
-    sums[i] = total
+    sums[i] = total + x[:, 0][columns[i : 4 * i]].sum()
 
 
 def segments() -> Any:
