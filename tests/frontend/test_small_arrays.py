@@ -177,6 +177,7 @@ WALKS = [
     "v = a[i : 3 * i]; v += 2; v *= len(v); np.negative(v, out=v); x[0] = v.sum(), v.any(), np.dot(v, v)",
     "v = a[i:]; y[0, 0] = np.sum(a[ends[:i, 0]] * abs(v[:i] - 9)) + ((v - v[0]) ** 2 > 50).sum()",
     "for k in range(3):\n    v = m[i, k, k:] * 2\n    x[i, k] = v[0] + sum(v)",
+    "a[:4] = [k * j for k, (_, j) in enumerate(np.ndindex(2, 2))]; a[9] = sum(j for j, in np.ndindex(i))",
     "p = m[i]\nfor _ in range(2):\n    p = p[:-1] - 2 * p[1:]\nx[i] = p[0]",
     "for k in range(3):\n    out[i, 0, k] = m[i, k, k + 1 :] @ x[i, k + 1 :] + x[i, :k].sum()",
     "for k, row in enumerate(m[i]):\n    for j in range(k):\n        out[i, k, : j + 1] += row[j:k].max()",

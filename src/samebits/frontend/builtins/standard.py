@@ -37,7 +37,6 @@ from samebits.frontend.semantics.values import (
     NONE,
     ArrayValue,
     ComplexValue,
-    Lazy,
     Range,
     Record,
     ScalarKind,
@@ -265,8 +264,7 @@ def _product(emit: Emitter, /, *sequences: Thing, repeat: Thing = _ONE) -> Thing
 
     emit.check_length(times := constant_integer(emit, repeat, "`repeat`"))
     columns = [each if isinstance(each, Range) else Tuple(items_of(emit, each)) for each in sequences] * times
-    loops = iteration.take_generator(emit, emit.call(_combinations, [Tuple(tuple(columns))], {}))
-    return iteration.fresh(emit, Lazy(items, generate=loops))
+    return iteration.with_items(emit.call(_combinations, [Tuple(tuple(columns))], {}), items)
 
 
 def _ndindex(emit: Emitter, /, *shape: Thing) -> Thing:

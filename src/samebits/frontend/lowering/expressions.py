@@ -253,7 +253,7 @@ class Expressions:
         clauses = node.generators
         first, outer = self.evaluate(clauses[0].iter), self._generated
         if len(clauses) == 1 and iteration.is_generator(first):
-            return self._over_generator(first, clauses[0], node.elt)
+            return iteration.with_items(self._over_generator(first, clauses[0], node.elt), items)
         if len(clauses) > 1 or clauses[0].ifs:
             return iteration.lazy(self.emit, items)
         return iteration.mapped(self.emit, first, items, element_for)

@@ -140,6 +140,14 @@ def through(emit: Emitter, helper: Callable[..., Any], *args: Thing) -> Thing:
     return emit.call(overloads.Method(helper), args, {})
 
 
+def with_items(generator: Thing, items: Callable[[], Iterator[Thing]]) -> Thing:
+    """A generator that can also be unrolled, if the sequences that it draws on can."""
+    iterator = as_lazy(generator)
+    assert iterator
+    iterator.items = items
+    return generator
+
+
 def take_generator(emit: Emitter, thing: Thing) -> Callable[[Any], None] | None:
     """The `generate` of a call of a helper that yields, which is thereby used up."""
     iterator = as_lazy(thing)
@@ -257,12 +265,13 @@ def numbered(emit: Emitter, sequence: Thing, start: ScalarValue) -> Thing:
         length, item_at = _counted(emit, items)
         return Walk(length, lambda position: Tuple((number(position), item_at(position))))
 
+    def pairs() -> Iterator[Thing]:
+        return map(Tuple, zip(numbers(), _walk(emit, items), strict=False))
+
     items = opened(emit, sequence)
     if is_generator(items):
-        return through(emit, generator_helpers.enumerated, items, start)
-    return _iterator(
-        emit, [items], lambda: map(Tuple, zip(numbers(), _walk(emit, items), strict=False)), walk
-    )
+        return with_items(through(emit, generator_helpers.enumerated, items, start), pairs)
+    return _iterator(emit, [items], pairs, walk)
 
 
 def zipped(emit: Emitter, sequences: tuple[Thing, ...], *, strict: bool) -> Thing:
