@@ -15,27 +15,43 @@ from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
 from samebits.ir.types import I32
-from samebits.passes.core.ledger_layout import PAGE, Window, limb_count, limbs_per_add
+from samebits.passes.core import ledger_layout
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.ledger_layout import NODE_WORDS, Word
 from samebits.passes.grid import running_sums
-from samebits.passes.grid.exact_sums import WORDS_PER_LEDGER
 from samebits.passes.kernel_traits import traits_of
 from samebits.source import caller_span
 
-# Up to this size a ledger has room for every limb, however few the updates.
-_SMALL_LEDGER_BYTES = 1 << 25
+# Up to this size a ledger has a table of every limb, however few the updates.
+_SMALL_TABLE_BYTES = 1 << 25
 # A word takes 256 adds to wrap, and an add reaches two. So at most this many make one more node by a carry.
 _ADDS_PER_CARRY = 64
 
 
 def scratch_word_count(program: Program) -> int:
     traits = traits_of(program)
-    return 1 + WORDS_PER_LEDGER * len(traits.summed) if traits.has_stages else 0
+    return 1 + len(Word) * len(traits.summed) if traits.has_stages else 0
 
 
 class _Summed(NamedTuple):
     buffer: Buffer
     position: int
     layout: ArrayLayout
+
+    @property
+    def cells(self) -> int:
+        return prod(self.layout.shape)
+
+
+class _Place(NamedTuple):
+    """A ledger's scratch words, with offsets for addresses."""
+
+    ledger: int
+    page_list: int
+    owner: int
+    plane: int
+    copies: int
+    nodes: int
 
 
 class Ledgers:
@@ -49,12 +65,14 @@ class Ledgers:
             layout = layouts[position]
             assert isinstance(layout, ArrayLayout)
             self._arrays.append(_Summed(buffer, position, layout))
-        self.most_cells = max((prod(array.layout.shape) for array in self._arrays), default=0)
-        self.home_bytes = sum(8 * limbs_per_add(a.buffer.type) * prod(a.layout.shape) for a in self._arrays)
+        self.most_cells = max((array.cells for array in self._arrays), default=0)
+        self.usual_bytes = sum(8 * ledger_layout.usual_words(a.buffer.type) * a.cells for a in self._arrays)
         self.nbytes = self.dense_bytes = self.list_bytes = 0
-        self.are_small = bool(self._arrays)
-        self.windows: tuple[Window, ...] = ()
-        self._places: list[tuple[int, int, int]] = []
+        self._places: list[_Place] = []
+
+    def with_facts(self, facts: Facts) -> Facts:
+        flat = tuple(_is_flat(array) for array in self._arrays)
+        return facts._replace(small_sums=0 < self.most_cells <= I32.highest, flat_sums=flat)
 
     def most_updates(self, arrays: Sequence[_Summed] | None = None) -> float:
         """Between two grid syncs, to some of the arrays or to all. It is infinite if that is not known."""
@@ -63,40 +81,33 @@ class Ledgers:
 
     def lay_out(self, copies_for: Callable[[int], int], *, pays_on_touch: bool) -> None:
         """`pays_on_touch` says that the device reserves addresses freely, and backs only those in use."""
-        for array in self._arrays:
-            cells = prod(array.layout.shape)
-            window, nodes = self._window_for(array, cells, copies := copies_for(cells), pays_on_touch)
-            dense_bytes = 8 * window.dense_words(cells, copies)
-            nbytes = dense_bytes + 64 * -(-nodes * window.node_words // 8)
-            self._places.append((self.nbytes, self.list_bytes, copies))
-            self.windows += (window,)
-            self.are_small &= nbytes <= I32.highest
-            self.nbytes += nbytes
+        for number, array in enumerate(self._arrays):
+            copies, plane = copies_for(array.cells), ledger_layout.plane_words(array.cells)
+            table_words = copies * plane * len(ledger_layout.limbs_of(array.buffer.type))
+            nodes = self._nodes_for(array, table_words, pays_on_touch)
+            self._places.append(_Place(self.nbytes, self.list_bytes, number, plane, copies, nodes))
+            dense_bytes = 8 * ledger_layout.dense_words(array.cells, copies)
+            self.nbytes += dense_bytes + 64 * -(-(nodes * NODE_WORDS or table_words) // 8)
             self.dense_bytes += dense_bytes
-            self.list_bytes += 8 * -(-cells // PAGE)
+            self.list_bytes += 8 * ledger_layout.page_count(array.cells)
 
-    def _window_for(self, array: _Summed, cells: int, copies: int, pays_on_touch: bool) -> tuple[Window, int]:
-        """The widest that is no larger than the narrowest could get with its nodes, and the most nodes."""
-        type_ = array.buffer.type
-        choices = Window.choices(type_)
-        sizes = [8 * window.dense_words(cells, copies) for window in choices]
-        if sizes[0] <= _SMALL_LEDGER_BYTES:
-            return choices[0], 0
+    def _nodes_for(self, array: _Summed, table_words: int, pays_on_touch: bool) -> int:
+        """The most that its outliers can need, or none if a table of all limbs is no larger."""
+        if 8 * table_words <= _SMALL_TABLE_BYTES:
+            return 0
         # Arrays that are alike may turn out to be one, and then share the first one's ledger.
         updates = self.most_updates([other for other in self._arrays if _are_alike(array, other)])
-        expected = self._threads if updates == inf and pays_on_touch else updates
-        budget = max(_SMALL_LEDGER_BYTES, sizes[-1] + 8 * choices[-1].node_words * expected)
-        window = next(window for window, size in zip(choices, sizes, strict=True) if size <= budget)
-        nodes_per_cell = copies * limb_count(type_)
+        if table_words <= NODE_WORDS * (self._threads if updates == inf and pays_on_touch else updates):
+            return 0
         # A running sum may come in more parts than it had terms.
-        nodes = updates * (1 + 1 / _ADDS_PER_CARRY) + running_sums.MOST_CELLS * nodes_per_cell
-        return window, int(min(nodes, cells * nodes_per_cell)) if window.has_outliers else 0
+        held = running_sums.MOST_CELLS * table_words // array.cells
+        return int(min(updates * (1 + 1 / _ADDS_PER_CARRY) + held, table_words))
 
     def words(self, zeros: int, lists: int, values: Sequence[Any]) -> list[int]:
         words: list[int] = []
         for owner in self._owners(values):
-            ledger, page_list, copies = self._places[owner]
-            words += zeros + ledger, lists + page_list, copies, owner
+            ledger, page_list, *rest = self._places[owner]
+            words += zeros + ledger, lists + page_list, *rest
         return words
 
     def _owners(self, values: Sequence[Any]) -> list[int]:
@@ -119,6 +130,14 @@ class Ledgers:
 
 def _are_alike(one: _Summed, other: _Summed) -> bool:
     return (one.buffer.type, one.layout) == (other.buffer.type, other.layout)
+
+
+def _is_flat(array: _Summed) -> bool:
+    shape, strides, size = array.layout.shape, array.layout.strides, array.buffer.type.size
+    steps = (size * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return strides[-1:] == (size,) and all(
+        extent == 1 or stride == step for extent, stride, step in zip(shape, strides, steps, strict=True)
+    )
 
 
 def _reach(array: _Summed) -> int:

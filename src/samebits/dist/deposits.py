@@ -1,6 +1,6 @@
 """Atomic adds to replicated arrays, merged exactly.
 
-Each rank adds into zeros of its own: integers for an integer array, and a ledger's limbs for floats. Integers
+Each rank adds into zeros of its own: integers for an integer array, and integer limbs for floats. Integers
 sum over the ranks in any order, and then every rank rounds each cell once.
 """
 
@@ -10,6 +10,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from math import inf, nan
 
 import numpy as np
 
@@ -17,79 +18,91 @@ from samebits.backends.protocol import Device, Geometry
 from samebits.dist.team import Team
 from samebits.errors import LaunchError
 from samebits.ir import nodes
-from samebits.ir.builder import Builder, Operand, as_value
+from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64, Type
 from samebits.ops.calls import Call
 from samebits.ops.fold import exact
-from samebits.passes.core.ledger_layout import limb_count
+from samebits.passes.core.ledger_layout import limbs_of
+from samebits.passes.core.lowered import extents, flatten, unflatten
 from samebits.passes.core.rewriter import Rewriter
-from samebits.passes.grid.exact_sums import LIMB_MARKS, Ledger, Taken, cell_number, summed_buffers
+from samebits.passes.grid import limbs
+from samebits.passes.grid.exact_sums import summed_buffers
 from samebits.runtime import copying, creation, views
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.runtime.launch import Launch, handled_by, intercept, launch_program, submit
 from samebits.runtime.views import View
 from samebits.source import caller_span
 
-
-class _OpenLedger(Ledger):
-    """A ledger that is an ordinary argument, with a row for the marks and then one for each limb."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        super().__init__(buffer, 0, small=False, exclusive=False)
-        self._planes = self.planes = Buffer(f"the sums of {buffer.name}", I64, (None, None))
-
-    def deposit(self, b: Builder, cell: Value, value: Value) -> None:
-        def place(limb: Operand) -> list[Value]:
-            return [b.op("add", b.cast(as_value(limb, I64), I64), 1), cell]
-
-        def mark_home() -> None:
-            b.atomic("or", self.planes, place(-1), self._mark(b, Const.of(I64, self._home[-1])))
-
-        self._add_to_limbs(b, place, value, mark_home)
-
-    def marked_limbs(self, marks: int) -> range:
-        lowest, past = (marks & -marks).bit_length() - 1, marks.bit_length()
-        coarse = self._coarseness
-        return range(max((lowest << coarse) - coarse, 0), min(past << coarse, limb_count(self._type)))
+# A cell's marks have a bit for each pair of limbs at which an addend started, and these. A NaN sets both.
+_PLUS_INFINITY, _MINUS_INFINITY = 1 << 60, 1 << 61
 
 
-class _MergedLedger(Ledger):
-    """All ranks' ledgers, summed: the marks, and from limb `first` on, the low and the high halves."""
+def _special_marks(b: Builder, value: Value) -> Value:
+    infinity = b.op("select", b.op("lt", value, 0.0), Const.of(I64, _MINUS_INFINITY), _PLUS_INFINITY)
+    special = b.op("select", b.op("isnan", value), _PLUS_INFINITY | _MINUS_INFINITY, infinity)
+    return b.op("select", b.op("isfinite", value), 0, special)
 
-    def __init__(self, buffer: Buffer) -> None:
-        super().__init__(buffer, 0, small=False, exclusive=False)
-        self._marks, self._halves = Buffer("marks", I64, (None,)), Buffer("halves", I64, (None,) * 3)
-        self._first = Value(I64, "first")
 
-    def _take(self, b: Builder, cell: Value, limb: Operand) -> Taken:
-        zero = Const.of(I64, 0)
-        if limb == -1:
-            return Taken(zero, zero, b.load(self._marks, [cell]))
-        places = [(b.op("sub", limb, self._first), half, cell) for half in (0, 1)]
-        low, high = (b.load(self._halves, place) for place in places)
-        for place in places:
-            b.store(self._halves, place, 0)
-        return Taken(low, high, zero)
+def _deposit(b: Builder, planes: Buffer, cell: Value, value: Value) -> None:
+    """`planes` has a row for the marks, and then one for each limb."""
 
-    def rounding(self) -> Program:
-        b = Builder()
-        self._settle(b, b.query("global_id"))
-        parameters = (self._buffer, self._marks, self._halves, self._first)
-        return Program("round_sums", parameters, b.finish(), bounds="zero")
+    def add_to_limbs(limb: Value, amounts: Sequence[Value]) -> list[Value]:
+        row = b.op("sub", limb, limbs_of(value.type).start - 1)
+        olds = [b.fetch("add", planes, [b.op("add", row, n), cell], x) for n, x in enumerate(amounts)]
+        # Whoever first changes a limb finds it zero.
+        starts = b.op("or", b.op("eq", olds[0], 0), b.op("eq", olds[-1], 0))
+        with b.when(b.op("or", starts, b.op("not", b.op("isfinite", value)))):
+            mark = b.op("shl", Const.of(I64, 1), b.op("shr", limb, 1))
+            b.atomic("or", planes, [0, cell], b.op("or", mark, _special_marks(b, value)))
+        return olds
+
+    limbs.add_float(b, value, add_to_limbs)
 
 
 @functools.cache
 def _rounding(type_: Type, ndim: int) -> Program:
-    return _MergedLedger(Buffer("cells", type_, (None,) * ndim)).rounding()
+    """Round all ranks' deposits, given their marks and, from limb `first` on, the sums of their halves."""
+    cells, first = Buffer("cells", type_, (None,) * ndim), Value(I64, "first")
+    all_marks, halves = Buffer("marks", I64, (None,)), Buffer("halves", I64, (None,) * 3)
+    b = Builder()
+    cell = b.query("global_id")
+    marks = b.load(all_marks, [cell])
+    with b.when(b.op("eq", marks, 0)):
+        b.leave()
+    index = unflatten(b, cell, list(extents(b, cells)))
+    own = b.load(cells, index)
+    own_limb, own_parts = limbs.split(b, own)
+
+    def amount_of(limb: Value) -> Value:
+        row = b.op("sub", limb, first)
+        amount = b.op("add", b.load(halves, [row, 0, cell]), b.load(halves, [b.op("sub", row, 1), 1, cell]))
+        for offset, part in enumerate(own_parts):
+            amount = b.op(
+                "add", amount, b.op("select", b.op("eq", b.op("sub", limb, offset), own_limb), part, 0)
+            )
+        return amount
+
+    last = b.op("max", b.op("add", first, b.extent(halves, 0)), b.op("add", own_limb, 1))
+    total = limbs.rounded_sum(b, b.op("min", first, own_limb), last, amount_of, type_)
+    special = b.op("and", b.op("or", marks, _special_marks(b, own)), -_PLUS_INFINITY)
+    for mark, result in (
+        (_PLUS_INFINITY, inf),
+        (_MINUS_INFINITY, -inf),
+        (_PLUS_INFINITY | _MINUS_INFINITY, nan),
+    ):
+        total = b.op("select", b.op("eq", special, mark), result, total)
+    b.store(cells, index, total)
+    return Program("round_sums", (cells, all_marks, halves, first), b.finish(), bounds="zero")
 
 
 @functools.lru_cache(maxsize=256)
 def _depositing(program: Program, summed: tuple[Buffer, ...]) -> Program:
     """The program with one more argument for each of `summed`, to take its adds. They must be in range."""
-    ledgers = {buffer: _OpenLedger(buffer) for buffer in summed if buffer.type.is_float}
     takers = {
-        buffer: ledgers[buffer].planes if buffer in ledgers else replace(buffer, shape=(None,))
+        buffer: Buffer(f"the sums of {buffer.name}", I64, (None, None))
+        if buffer.type.is_float
+        else replace(buffer, shape=(None,))
         for buffer in summed
     }
 
@@ -99,9 +112,9 @@ def _depositing(program: Program, summed: tuple[Buffer, ...]) -> Program:
                 self.copy(statement)
                 return
             buffer, value = statement.buffer, self.value(statement.args[0])
-            cell = cell_number(self.b, buffer, self.values(statement.index))
-            if buffer in ledgers:
-                ledgers[buffer].deposit(self.b, cell, value)
+            cell = flatten(self.b, self.values(statement.index), extents(self.b, buffer))
+            if buffer.type.is_float:
+                _deposit(self.b, takers[buffer], cell, value)
             elif (old := self.b.atomic("add", takers[buffer], [cell], value)) and statement.result:
                 self.bound[statement.result] = old
 
@@ -149,7 +162,7 @@ class Deposits:
 
     def _new_taker(self, target: View) -> View:
         type_ = views.element_type(target.dtype)
-        shape = (limb_count(type_) + 1, target.size) if type_.is_float else (target.size,)
+        shape = (len(limbs_of(type_)) + 1, target.size) if type_.is_float else (target.size,)
         with handled_by(None):
             return creation.zeros(
                 shape, np.int64 if type_.is_float else target.dtype, device=self._device
@@ -184,13 +197,14 @@ def _merge_integers(team: Team, target: View, taker: View, device: Device) -> No
 def _merge_floats(team: Team, target: View, planes: View, device: Device) -> None:
     type_, marks = views.element_type(target.dtype), copying.to_host(planes[0])
     team.reduce_in_place(marks, "BOR")
-    if not (seen := int(np.bitwise_or.reduce(marks)) & LIMB_MARKS):
+    if not (seen := int(np.bitwise_or.reduce(marks)) & _PLUS_INFINITY - 1):
         return
-    limbs = _OpenLedger(Buffer("", type_, ())).marked_limbs(seen)
-    words = copying.to_host(planes[limbs.start + 1 : limbs.stop + 1])
-    halves = np.empty((len(limbs), 2, target.size), np.int64)  # whole words could wrap when they are summed
+    lowest = limbs_of(type_).start
+    first = max(2 * ((seen & -seen).bit_length() - 1), lowest)
+    words = copying.to_host(planes[first - lowest + 1 : 2 * seen.bit_length() - lowest + 2])
+    halves = np.empty((len(words), 2, target.size), np.int64)  # whole words could wrap when they are summed
     np.bitwise_and(words, 0xFFFFFFFF, out=halves[:, 0])
     np.right_shift(words, 32, out=halves[:, 1])
     team.reduce_in_place(halves, "SUM")
     geometry = Geometry((target.size,), DEFAULT_GROUP_SIZES[1])
-    launch_program(_rounding(type_, target.ndim), (target, marks, halves, limbs.start), geometry, device)
+    launch_program(_rounding(type_, target.ndim), (target, marks, halves, first), geometry, device)

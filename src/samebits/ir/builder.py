@@ -127,9 +127,10 @@ class Builder:
         return result
 
     def fetch(self, op: str, buffer: Buffer, index: Sequence[Operand], *operands: Operand) -> Value:
-        """An integer atomic's old value."""
-        old = self.atomic(op, buffer, index, *operands)
-        assert old
+        """An atomic's old value. Only passes may ask for that of a float add, which rounds."""
+        old = Value(buffer.type)
+        args = tuple(as_value(operand, buffer.type) for operand in operands)
+        self.add(nodes.Atomic(buffer, _as_i64(index), op, args, old))
         return old
 
     def collective(self, scope: Scope, kind: str, *args: Value, combiner: str = "") -> Value:

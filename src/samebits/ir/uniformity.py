@@ -96,8 +96,6 @@ class Uniformity:
                     self._lower(result, _MEMORY_SCOPE[buffer.space], statement)
                     for position in index:
                         self._follow(result, position)
-                case nodes.Atomic(result=Value() as result):
-                    self._lower(result, Scope.THREAD, statement)
                 case nodes.Barrier() | nodes.Return():
                     self.control[statement] = self._control(enclosing)
                 case nodes.Collective(result=result, kind=kind):
@@ -113,6 +111,9 @@ class Uniformity:
                             self._follow(carried, start)
                     for inner in statement.bodies():
                         self._visit(inner, [*enclosing, statement])
+                case _ if not isinstance(statement, nodes.Extent):  # such as an atomic
+                    for result in statement.results():
+                        self._lower(result, Scope.THREAD, statement)
 
     def _control(self, constructs: list[nodes.Construct]) -> Control:
         """How far the threads that entered `constructs[0]` are still together, returns aside."""

@@ -21,8 +21,9 @@ from samebits.ir.ops import OPS
 from samebits.ir.printer import print_program
 from samebits.ir.types import F32, F64
 from samebits.passes.core.facts import ArrayFacts, Facts
+from samebits.passes.core.lowered import is_float_add
 from samebits.passes.grid.add_counts import most_adds
-from samebits.passes.grid.exact_sums import is_float_add, summed_buffers
+from samebits.passes.grid.exact_sums import summed_buffers
 from samebits.passes.grid.privatization import tallied_buffers
 from samebits.source import is_built_in
 

@@ -27,7 +27,7 @@ from samebits.passes.gpu.coarsening import can_coarsen, coarsen_threads, coarsen
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
 from samebits.passes.gpu.threads import lower_blocks, lower_flat
 from samebits.passes.gpu.warp_convergence import converge_warps
-from samebits.passes.grid.exact_sums import ledgers_of, lower_exact_sums
+from samebits.passes.grid.exact_sums import lower_exact_sums, summed_arrays
 from samebits.passes.grid.phases import split_at_grid_syncs
 from samebits.passes.grid.prefetching import insert_prefetches
 from samebits.passes.grid.privatization import privatize_atomics
@@ -40,6 +40,7 @@ from samebits.passes.legalize.float_remainder import lower_float_remainders
 from samebits.passes.legalize.group_collectives import lower_group_collectives
 from samebits.passes.legalize.specialize import end_absent_threads, specialize
 from samebits.passes.optimize.invariant_rows import hoist_invariant_rows
+from samebits.passes.optimize.load_reuse import reuse_loads
 from samebits.passes.optimize.narrowing import narrow_integers
 from samebits.passes.optimize.range_simplification import simplify_ranges
 from samebits.passes.optimize.simplify import simplify
@@ -70,15 +71,17 @@ def lower_threads(program: Program, facts: Facts) -> StageSchedule:
         lower_bounds(program), hoist_invariant_rows, partial(specialize, program=program, facts=facts)
     )
     schedule = StageSchedule([Stage(body)])
-    ledgers = ledgers_of(program, facts)
+    summed = summed_arrays(program, facts)
     if traits_of(program).has_stages:
         body = _run(body, simplify, simplify_ranges)
-        schedule = split_at_grid_syncs(body, program, facts, ledgers)  # and lowers grid collectives
+        schedule = split_at_grid_syncs(body, program, facts, summed)  # and lowers grid collectives
     for stage in schedule.stages:
-        if ledgers and not stage.is_helper:
-            stage.thread = insert_prefetches(stage.thread, program, facts, ledgers)
+        if summed and stage.ledger_counts:
+            stage.thread = _run(stage.thread, simplify, unroll, reuse_loads, simplify)
+            stage.thread = insert_prefetches(stage.thread, program, facts, summed)
             keep_running_sums(stage)
-            lower_exact_sums(stage, ledgers)
+            lower_sums = partial(lower_exact_sums, arrays=summed, counts_of=stage.ledger_counts)
+            stage.thread, stage.after = lower_sums(stage.thread), lower_sums(stage.after)
         if not stage.is_helper:
             stage.thread = _run(
                 stage.thread,

@@ -29,11 +29,13 @@ _GRAINS_PER_WORKER = 32
 _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 _LEAST_HUGE_ELEMENTS = 1 << 27
 
-# Each worker adds into its own copy of a ledger, with no locked instruction, while the copies have few cells
-# in all; or up to many, if there is an update for each.
-_FEW_PRIVATE_CELLS, _MANY_PRIVATE_CELLS = 1 << 19, 1 << 24
+# Each worker adds into its own copy of a ledger, with no locked instruction, while the copies past the first
+# two have few cells in all; or up to many, if there is an update for each.
+_FREE_COPIES, _FEW_PRIVATE_CELLS, _MANY_PRIVATE_CELLS = 2, 1 << 19, 1 << 25
+# With so few cells, each add would wait for the one before, unless a worker has several copies.
+_CROWDED_CELLS, _CROWDED_THREADS, _CROWDED_COPIES = 4, 1 << 16, 4
 _BYTES_PER_UPDATE = 4 * 4096  # the most pages of a ledger that one update makes resident
-# Ledgers whose usual limbs take this much are worth prefetching.
+# Ledgers whose usual words take this much are worth prefetching.
 _LEAST_FAR_BYTES = 1 << 22
 # With fewer cells, rounding them in vectors does not repay the time to compile that.
 _SETTLING_LANES, _LEAST_CELLS_FOR_LANES = 8, 1 << 15
@@ -76,13 +78,12 @@ class _WorkerSharing:
         step = row if 1 < row <= grain else chunk  # whole rows where they are short, else whole chunks
 
         self.ledgers = Ledgers(program, layouts, prod(threads))
-        own_sums = self.participants == 1 or _affords_copies(self.ledgers, self.participants)
-        self.ledgers.lay_out(lambda _: self.participants if own_sums else 1, pays_on_touch=True)
+        own_sums = _own_copies(self.ledgers, self.participants, prod(threads))
+        self.ledgers.lay_out(lambda _: self.participants * own_sums or 1, pays_on_touch=True)
         self.units, self.grain = units, -(-grain // step) * step
-        facts = facts._replace(small_sums=self.ledgers.are_small, own_sums=own_sums and bool(traits.summed))
-        facts = facts._replace(
-            windows=self.ledgers.windows,
-            far_sums=self.ledgers.home_bytes >= _LEAST_FAR_BYTES,
+        facts = self.ledgers.with_facts(facts)._replace(
+            own_sums=own_sums,
+            far_sums=self.ledgers.usual_bytes >= _LEAST_FAR_BYTES,
             settling_lanes=_SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
         )
         sizes = (prod(layout.shape) for layout in layouts if isinstance(layout, ArrayLayout))
@@ -92,9 +93,14 @@ class _WorkerSharing:
         )
 
 
-def _affords_copies(ledgers: Ledgers, copies: int) -> bool:
-    cells = ledgers.most_cells * copies
-    return cells <= _FEW_PRIVATE_CELLS or cells <= min(_MANY_PRIVATE_CELLS, ledgers.most_updates())
+def _own_copies(ledgers: Ledgers, workers: int, threads: int) -> int:
+    """For `Facts.own_sums`."""
+    if not ledgers.most_cells:
+        return 0
+    if ledgers.most_cells <= _CROWDED_CELLS and threads >= _CROWDED_THREADS:
+        return _CROWDED_COPIES
+    cells = ledgers.most_cells * (workers - _FREE_COPIES)
+    return int(cells <= _FEW_PRIVATE_CELLS or cells <= min(_MANY_PRIVATE_CELLS, ledgers.most_updates()))
 
 
 def source(

@@ -38,11 +38,10 @@ _HELPER_NANOSECONDS = 12  # for one thread of a helper stage
 
 _TURNS_PER_LOOK = 4096
 _INNER_TURNS_PER_TURN = 16
-# Left to itself, LLVM ends this function with `vzeroupper`, which wipes the vectors that it has restored.
 _LOOK = """
 declare i1 @must_stop(i64)
 define internal {convention} void @look(i64 %seat, ptr %answer)
-    cold noinline nounwind memory(argmem: write, inaccessiblemem: readwrite) "target-features"="{features}" {{
+    cold noinline nounwind memory(argmem: write, inaccessiblemem: readwrite) {attributes} {{
   %stops = call i1 @must_stop(i64 %seat)
   store i1 %stops, ptr %answer
   ret void
@@ -79,8 +78,10 @@ class CpuMachine(Machine):
         self.has_huge_arrays = facts.has_huge_arrays
         self.attributes = _ATTRIBUTES.format(bits=8 * cpu.vector_bytes)
         self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that regions share
+        # Left to itself, LLVM ends a cold function with `vzeroupper`, which wipes the restored vectors.
         on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
-        self._quiet_features = ",".join(filter(None, [cpu.target.features, *on_x86]))
+        features = ",".join(filter(None, [cpu.target.features, *on_x86]))
+        self.cold_attributes = f'"target-features"="{features}"'
         self._patience: StackSlot | None = None  # turns of loops until the next look for signals
         self._arrays: dict[Buffer, PlacedBuffer] = {}
         self._header = STAGE_WORDS + scratch_word_count(program) if traits_of(program).has_stages else 0
@@ -202,7 +203,7 @@ class CpuMachine(Machine):
     def look_for_signals(self, inner_turns: int) -> None:
         code, patience = self.code, self._turns_left()
         code.declarations["look"] = _LOOK.format(
-            convention=self.cold_convention, features=self._quiet_features
+            convention=self.cold_convention, attributes=self.cold_attributes
         )
         patience.set(left := code.binary("sub", patience.get(), 1 + inner_turns // _INNER_TURNS_PER_TURN))
         go_on, look, stop = code.new_block(), code.new_block(), code.new_block()

@@ -65,9 +65,8 @@ class BlockSharing:
             lambda cells: max(1, min(_SPREAD_CELLS // max(cells, 1), _MOST_COPIES, count >> 10)),
             pays_on_touch=False,
         )
-        self.facts = facts_of(program, geometry, layouts, alignment=True)._replace(
-            small_sums=ledgers.are_small, windows=ledgers.windows, private=self._private_rooms(layouts)
-        )
+        facts = ledgers.with_facts(facts_of(program, geometry, layouts, alignment=True))
+        self.facts = facts._replace(private=self._private_rooms(layouts))
         self.threads = ordered_threads(geometry, self.facts)
         self.coarsens = is_worth_coarsening(program, self.threads)
         if program.group_size:

@@ -198,6 +198,8 @@ class Code:
         return [self.extract(vector, integer(I32, lane)) for lane in range(vector.width)]
 
     def assemble(self, items: Sequence[Reg]) -> Reg:
+        if len(items) == 1:
+            return items[0]
         vector = Reg(items[0].type, len(items), "poison")
         for lane, item in enumerate(items):
             vector = vector._replace(name=self.define(f"insertelement {vector}, {item}, i32 {lane}"))

@@ -24,17 +24,25 @@ from samebits.backends.llvm.memory import MemoryEmitter
 from samebits.backends.llvm.outlining import Regions
 from samebits.backends.llvm.progressions import progression_of
 from samebits.backends.llvm.records import Records
+from samebits.backends.llvm.routines import add_if_exact, call_routine
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.ir.types import BOOL, I64, U32
 from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.analysis.polling import polling_loops
 from samebits.passes.core.lowered import Drain, Prefetch, ReportFault, SafeLoad, definitions
+from samebits.passes.core.routines import AddIfExact, Call, Routine
 from samebits.passes.core.stages import RunStage
 
 
 def emit_body(machine: Machine, body: Body) -> None:
     _Emitter(machine, body).body(body)
+
+
+def _emit_routine(machine: Machine, routine: Routine) -> Reg | None:
+    emitter = _Emitter(machine, routine.body)
+    emitter.body(routine.body)
+    return emitter.scalar(routine.result) if routine.result else None
 
 
 @dataclass
@@ -79,6 +87,9 @@ class _Emitter:
         if value in self._in_memory:
             return self._values[value]._replace(reg=self._in_memory[value].get())
         return self._values.get(value) or Lanes(self._machine.parameter(value))
+
+    def scalar(self, value: Value) -> Reg:
+        return self._get(value).reg
 
     def _vector(self, value: Value) -> Reg:
         if isinstance(value, Const):
@@ -151,6 +162,11 @@ class _Emitter:
                 old = memory.atomic(statement, self._index(statement), list(map(self._get, args)), mask)
                 if result:
                     self._set(result, old)
+            case Call():
+                self._call(statement)
+            case AddIfExact(buffer=buffer, first=first, words=words, addends=addends, result=result):
+                sums = memory.pointer_to(buffer, [self._get(first)])
+                self._bind(result, Lanes(add_if_exact(machine, sums, words, list(map(self.scalar, addends)))))
             case Prefetch(buffer=buffer):
                 memory.prefetch(buffer, self._index(statement))
             case nodes.Declare(buffer=buffer):
@@ -197,6 +213,18 @@ class _Emitter:
         index, value = self._index(store), self._get(store.value)
         if self._mask or not self._records.store(store, index, value):
             self._memory.store(store.buffer, index, value, self._mask)
+
+    def _call(self, call: Call) -> None:
+        machine, type_ = self._machine, call.result.type if call.result else I64
+        pointers = [machine.array(buffer).pointer for buffer in call.buffers]
+        one_lane = partial(call_routine, machine, call.routine, pointers, emit=_emit_routine)
+        if self._width == 1:
+            result = one_lane(list(map(self.scalar, call.args)))
+        else:
+            results = self._memory.each_lane(list(map(self._get, call.args)), self._mask, one_lane, type_)
+            result = self._code.load(results, type_, self._width)
+        if call.result and result:
+            self._bind(call.result, Lanes(result, self._divergence.stride(call.result)))
 
     def _collective(self, collective: nodes.Collective) -> None:
         machine, operand = self._machine, collective.args[0]

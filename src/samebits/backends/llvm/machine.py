@@ -61,6 +61,7 @@ class Machine(ABC):
     outlines = False  # whether a long body is cut into several functions
     has_huge_arrays = False  # see `Facts`
     cold_convention = ""  # the calling convention of rare calls
+    cold_attributes = ""  # which their functions need
 
     def __init__(self, code: Code, lanes: int) -> None:
         self.code = code

@@ -194,6 +194,10 @@ class MemoryEmitter:
         olds = self._each_lane(address, args, mask, lambda at, items: self._update(atomic, at, items), type_)
         return Lanes(code.load(olds, type_, self._lanes), None)
 
+    def pointer_to(self, buffer: Buffer, index: Sequence[Lanes]) -> Pointer:
+        """For an index that all lanes share."""
+        return self._address(buffer, index).base
+
     def first_lane(self, mask: Reg | None) -> Reg:
         if mask is None:
             return integer(U32, 0)
@@ -288,6 +292,18 @@ class MemoryEmitter:
         visit: Callable[[Pointer, list[Reg]], Reg | None],
         result: Type = I32,
     ) -> Pointer:
+        """Like `each_lane`, and `visit` is also given where the lane points."""
+        spread = Lanes(address.offsets, None) if address.offsets else Lanes(integer(I64, 0), address.step)
+        return self.each_lane(
+            [spread, *values],
+            mask,
+            lambda own: visit(self._code.offset(address.base, own[0]), own[1:]),
+            result,
+        )
+
+    def each_lane(
+        self, values: list[Lanes], mask: Reg | None, visit: Callable[[list[Reg]], Reg | None], result: Type
+    ) -> Pointer:
         """Loop over the active lanes. Gives the memory that holds what each visit returned."""
         code = self._code
 
@@ -298,8 +314,7 @@ class MemoryEmitter:
             code.store(spilled, lanes.reg)
             return lambda lane: code.load(code.offset(spilled, code.binary("mul", lane, type_.size)), type_)
 
-        spread = Lanes(address.offsets, None) if address.offsets else Lanes(integer(I64, 0), address.step)
-        offset_of, *value_of = map(reader, [spread, *values])
+        value_of = list(map(reader, values))
         results = code.alloca(type_name(result, self._lanes))
         code.store(results, integer(result, 0, self._lanes))
         pending = StackSlot(code)
@@ -309,7 +324,7 @@ class MemoryEmitter:
         code.start(head)
         state = pending.get()
         lane = code.resize(code.intrinsic("cttz", state, integer(BOOL, True)) if mask else state, I64)
-        if returned := visit(code.offset(address.base, offset_of(lane)), [read(lane) for read in value_of]):
+        if returned := visit([read(lane) for read in value_of]):
             code.store(code.offset(results, code.binary("mul", lane, result.size)), returned)
         state = (
             code.binary("and", state, code.binary("sub", state, 1)) if mask else code.binary("add", state, 1)
@@ -355,7 +370,7 @@ class MemoryEmitter:
             )
 
         def modify() -> Reg:
-            opcode = _RMW.get(op) or _signed_name(op, type_, "")
+            opcode = "fadd" if type_.is_float else _RMW.get(op) or _signed_name(op, type_, "")
             return Reg(type_, 1, code.define(f"atomicrmw {opcode} {pointer}, {args[0]} {order}"))
 
         def swap(expected: Reg, new: Reg) -> Reg:
@@ -364,7 +379,7 @@ class MemoryEmitter:
 
         if op == "load":
             return peek()
-        if type_.is_float:
+        if type_.is_float and op != "add":
             return self._update_float(op, args[0], peek(), swap)
         change: Callable[[], Reg] = partial(swap, *args) if op == "cas" else modify
         if not self._machine.has_coherent_caches or op not in ("cas", *_ABSORBING):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from samebits.passes.core.ledger_layout import Window
-
 
 class ArrayFacts(NamedTuple):
     extents: tuple[int | None, ...]  # None where the launch decides
@@ -25,8 +23,10 @@ class Facts(NamedTuple):
     streamed: tuple[int, ...] = ()  # the arguments whose stores bypass the caches
     strip: int = 0  # a CPU task takes this many threads from each of its rows before it goes on to the next
     has_huge_arrays: bool = False  # one pass over some argument, which may be a broadcast view, takes long
-    small_sums: bool = False  # every ledger of exact sums is under 2 GiB
-    windows: tuple[Window, ...] = ()  # of each ledger
+    small_sums: bool = False  # the number of every cell that takes exact sums fits an i32
+    flat_sums: tuple[bool, ...] = ()  # whether each array that takes them is C-contiguous
     far_sums: bool = False  # some ledger is too large for a core's own caches
     settling_lanes: int = 1  # the cells of a ledger that are rounded at a time
-    own_sums: bool = False  # each worker has its own copy of every ledger
+    own_sums: int = (
+        0  # the copies of every ledger that each worker has to itself, among which lanes take turns
+    )

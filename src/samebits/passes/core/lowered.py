@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import TypeGuard
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
@@ -80,6 +81,10 @@ class Drain(nodes.Statement):
 def within(b: Builder, value: Value, low: int, high: int) -> Value:
     """`value` itself, with the promise that it lies in low..high. The promise must hold on every path."""
     return b.apply("within", (value, Const.of(value.type, low), Const.of(value.type, high)), value.type)
+
+
+def is_float_add(statement: nodes.Statement) -> TypeGuard[nodes.Atomic]:
+    return isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
 
 
 def may_thin(body: Body, scope: Scope) -> bool:

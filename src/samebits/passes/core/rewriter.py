@@ -9,6 +9,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Label, Statement, Value
 from samebits.passes.core.lowered import ReportFault
+from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import RunStage
 
 
@@ -102,7 +103,7 @@ def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict
                 changes[name] = nodes.TileOperand(buffer, tuple(map(value, row)))
         case nodes.Assert():
             changes = {"condition": value(statement.condition), "args": tuple(map(value, statement.args))}
-        case nodes.Atomic() | nodes.Collective() | ReportFault() | RunStage():
+        case nodes.Atomic() | nodes.Collective() | ReportFault() | RunStage() | Call():
             changes["args"] = tuple(map(value, statement.args))
     for result in statement.results():
         changes["result"] = bound[result] = Value(result.type, result.name)

@@ -45,8 +45,8 @@ class Stage:
     before: Body = field(default_factory=list)
     tallies: dict[str, Buffer] = field(default_factory=dict)
     publish: Callable[[Builder, dict[str, Value]], None] | None = None
-    # Where the stage keeps its counts for the ledger that has a given number.
-    ledger_counts: Callable[[Builder, Value], tuple[Buffer, Value]] | None = None
+    # The index in the working memory of the counts for the ledger that has a given number.
+    ledger_counts: Callable[[Builder, Value], Value] | None = None
     lasting: list[Buffer] = field(default_factory=list)
     after: Body = field(default_factory=lambda: [nodes.Return()])
     lanes: int = 1  # in each of a helper's threads; only a CPU can have more

@@ -21,6 +21,7 @@ from samebits.ir.nodes import Body, Buffer, Const, Space, Value
 from samebits.ir.types import BOOL, I64
 from samebits.passes.core.lowered import cost_of, within
 from samebits.passes.core.rewriter import inline
+from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import Scratch
 from samebits.passes.optimize.loop_partitioning import SteadyState, find_steady_state
 from samebits.passes.optimize.simplify import simplify
@@ -148,7 +149,7 @@ def is_lane_blind(body: Body) -> bool:
     """Whether all lanes may run one and the same thread: nothing counts them, or needs them in step."""
     for statement in nodes.walk(body):
         match statement:
-            case nodes.Atomic() | nodes.Collective() | nodes.Barrier() | nodes.Query(name="lane"):
+            case nodes.Atomic() | Call() | nodes.Collective() | nodes.Barrier() | nodes.Query(name="lane"):
                 return False
             case nodes.Access(buffer=Buffer(space=Space.LOCAL)):
                 return False

@@ -20,11 +20,13 @@ from samebits.passes.analysis.divergence import stride_of
 from samebits.passes.analysis.records import LONGEST_RECORD, field_of, record_fields, whole_record_stores
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.lowered import ReportFault, index_sources
+from samebits.passes.core.routines import Call
 from samebits.passes.kernel_traits import traits_of
 
 _TURNS = 8
 _MARGIN = 1.25
 _FLOATS_PER_MEMORY = 16
+_CALL_CYCLES = (4, 6)  # alone, and as one of the lanes
 _DIVISIONS = {"floordiv", "mod", "fmod"}
 _KEEPS_STEP = {"add", "sub", "neg", "min", "max", "select", "cast", "within"}
 _WRAPS = {"mod", "and"}
@@ -114,6 +116,9 @@ class _Estimate:
                     scalar, vector = self._access(statement)
                     self._charge(weight, waste, scalar, vector)
                     self.memory += weight * vector
+                case Call():
+                    self._charge(weight, waste, *_CALL_CYCLES)
+                    self.memory += weight * _CALL_CYCLES[1]
                 case nodes.Jump() | nodes.Loop():
                     for value, source in nodes.bindings(statement):
                         self._spreads[value] = self._spread(value, source)

@@ -14,7 +14,7 @@ from math import inf
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Program, Scope
 from samebits.passes.analysis.counted_loops import counted_loop
-from samebits.passes.grid.exact_sums import is_float_add
+from samebits.passes.core.lowered import is_float_add
 from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.optimize.simplify import simplify
 

@@ -1,31 +1,90 @@
-"""Hold the limbs of exact sums that lie outside a ledger's window, in a linked list for each cell.
+"""Keep what a cell's two doubles could not take, as integer limbs (`limbs.py`).
 
-A node is a link, and then the words for the addends that start at one limb. A link holds the index of the
-next node and that limb. Nodes are handed out in order from memory that is all zeros, so a node is ready as
-soon as it is linked, and relaxed atomics suffice.
+A small ledger has a table of every limb of every cell, and a cell's link word marks the pairs of limbs in use.
+A large one gives each cell a linked list. A node is a link, and then the two words for the addends that start
+at one limb. A link holds the index of the next node and that limb. Nodes are handed out in order from memory
+that is all zeros, so a node is ready as soon as it is linked, and relaxed atomics suffice.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from samebits.ir.builder import Builder, SsaVariable
-from samebits.ir.nodes import Buffer, Value
+from samebits.ir.nodes import Const, Value
 from samebits.ir.types import I64
+from samebits.passes.core.ledger_layout import NODE_WORDS, Count, limbs_of
+from samebits.passes.grid import limbs
+from samebits.passes.grid.ledgers import Ledger
 
 _LIMB_BITS = 7
 _CLAIMED = -1  # a link whose node is being allocated
 
 
-def find_node(b: Builder, words: Buffer, head: Value, limb: Value, allocate: Callable[[], Value]) -> Value:
+def add_outlier(ledger: Ledger, copy: Value, cell: Value, value: Value) -> None:
+    b, words, link = ledger.b, ledger.memory.words, ledger.link(copy, cell)
+
+    def add_to_limbs(limb: Value, amounts: Sequence[Value]) -> list[Value]:
+        first = SsaVariable()
+        with b.branch(b.op("eq", ledger.sizes.nodes, 0)) as branch:
+            with b.arm(branch, branch.then):
+                b.atomic("or", words, [link], b.op("shl", Const.of(I64, 1), b.op("shr", limb, 1)))
+                b.write(first, b.op("add", _table_row(ledger, copy, cell), limb))
+            with b.arm(branch, branch.otherwise):
+                b.write(first, b.op("add", _find_node(ledger, link, limb), 1))
+        return [b.fetch("add", words, [b.op("add", b.read(first), n)], x) for n, x in enumerate(amounts)]
+
+    limbs.add_float(b, value, add_to_limbs)
+
+
+def take_outliers(
+    ledger: Ledger, copy: Value, cell: Value, include: Callable[[Value, Value], None], *carried: SsaVariable
+) -> None:
+    """Empty a cell's limbs, once all adds are done. `include` is given each limb and what it held."""
+    b, words = ledger.b, ledger.memory.words
+
+    def take(at: Value) -> Value:
+        word = b.load(words, [at])
+        b.store(words, [at], 0)
+        return word
+
+    head = ledger.link(copy, cell)
+    with b.when(b.op("ne", b.load(words, [head]), 0)), b.branch(b.op("eq", ledger.sizes.nodes, 0)) as branch:
+        with b.arm(branch, branch.then):
+            marks, row, all_limbs = take(head), _table_row(ledger, copy, cell), limbs_of(ledger.kind.type)
+            start = b.op("max", b.op("mul", b.op("ctz", marks), 2), all_limbs.start)
+            stop = b.op("min", b.op("sub", 129, b.op("mul", b.op("clz", marks), 2)), all_limbs.stop)
+            with b.count(start, stop, 1, *carried) as limb:
+                include(limb, take(b.op("add", row, limb)))
+        with b.arm(branch, branch.otherwise):
+            link = b.variable(take(head))
+            with b.loop(link, *carried) as done:
+                node, limb = _unpack(b, b.read(link))
+                for offset in range(NODE_WORDS - 1):
+                    include(b.op("add", limb, offset), take(b.op("add", node, 1 + offset)))
+                b.write(link, take(node))
+                with b.when(b.op("eq", b.read(link), 0)):
+                    b.jump(done)
+
+
+def _table_row(ledger: Ledger, copy: Value, cell: Value) -> Value:
+    """Where the cell's limb 0 is, or would be."""
+    b, all_limbs = ledger.b, limbs_of(ledger.kind.type)
+    row = b.op("mul", b.op("add", b.op("mul", copy, ledger.sizes.plane), cell), len(all_limbs))
+    return b.op("add", ledger.start_of(ledger.sizes.copies), b.op("sub", row, all_limbs.start))
+
+
+def _find_node(ledger: Ledger, head: Value, limb: Value) -> Value:
     """The index of the list's node for a limb, which is appended if there is none."""
-    limb, at = b.cast(limb, I64), b.variable(head)
+    b, words = ledger.b, ledger.memory.words
+    at = b.variable(head)
     with b.loop(at) as found:
         link = b.fetch("cas", words, [b.read(at)], 0, _CLAIMED)
         # Whoever claims a link fills it within this turn, so threads in lockstep never wait for each other.
         with b.when(b.op("eq", link, 0)):
-            b.atomic("exchange", words, [b.read(at)], b.op("or", b.op("shl", allocate(), _LIMB_BITS), limb))
+            number = b.fetch("add", ledger.memory.counts, ledger.count(Count.NODES), 1)
+            node = b.op("add", ledger.start_of(ledger.sizes.copies), b.op("mul", number, NODE_WORDS))
+            b.atomic("exchange", words, [b.read(at)], b.op("or", b.op("shl", node, _LIMB_BITS), limb))
         with b.when(b.op("lt", 0, link)):
             node, its_limb = _unpack(b, link)
             b.write(at, node)
@@ -34,20 +93,6 @@ def find_node(b: Builder, words: Buffer, head: Value, limb: Value, allocate: Cal
     node = b.read(at)
     b.forget(at)
     return node
-
-
-@contextmanager
-def each_node(b: Builder, words: Buffer, head: Value, *carried: SsaVariable) -> Iterator[tuple[Value, Value]]:
-    """Loop over each node's index and limb, once all adds are done. The body may clear its node."""
-    link = b.variable(b.load(words, [head]))
-    with b.loop(link, *carried) as done:
-        current = b.read(link)
-        with b.when(b.op("eq", current, 0)):
-            b.forget(link)
-            b.jump(done)
-        node, limb = _unpack(b, current)
-        b.write(link, b.load(words, [node]))
-        yield node, limb
 
 
 def _unpack(b: Builder, link: Value) -> tuple[Value, Value]:

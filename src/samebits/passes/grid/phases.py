@@ -21,16 +21,14 @@ from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I64, REAL_TYPES, U64, Type
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.ledger_layout import PAGE
+from samebits.passes.core.ledger_layout import PAGE, Count
 from samebits.passes.core.lowered import from_word, to_word
 from samebits.passes.core.rewriter import answer_queries
 from samebits.passes.core.stages import RunStage, Scratch, Stage, StageSchedule, WorkSize, thread_count
 from samebits.passes.grid.collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
 from samebits.passes.grid.continuations import Cuts, Phase, Sync
-from samebits.passes.grid.exact_sums import (
-    COUNTS_PER_LEDGER,
-    Ledger,
-)
+from samebits.passes.grid.ledgers import SummedArray
+from samebits.passes.grid.settling import settling
 
 # Words of the working memory. The first cache lines are left to the machine's barrier.
 _ANY_RETURNED = 16
@@ -45,24 +43,24 @@ _COUNTS = Scratch("state", I64, (None,))
 
 
 def split_at_grid_syncs(
-    body: Body, program: Program, facts: Facts, ledgers: dict[Buffer, Ledger]
+    body: Body, program: Program, facts: Facts, summed: dict[Buffer, SummedArray]
 ) -> StageSchedule:
-    return _Grid(body, program, facts, ledgers).schedule()
+    return _Grid(body, program, facts, summed).schedule()
 
 
 class _Grid:
-    def __init__(self, body: Body, program: Program, facts: Facts, ledgers: dict[Buffer, Ledger]) -> None:
+    def __init__(self, body: Body, program: Program, facts: Facts, summed: dict[Buffer, SummedArray]) -> None:
         self._rank = program.rank
         self._group_size = program.group_size
         self._facts = facts
-        self._ledgers = ledgers
+        self._summed = summed
         self.cuts = Cuts(body, Scope.GRID)
         self.uniforms = {
             sync: list(filter(self.cuts.is_uniform, self.cuts.saved(sync))) for sync in self.cuts.paths
         }
         most_uniforms = max(map(len, self.uniforms.values()), default=0)
         self.mailbox = Scratch("mailbox", U64, (1 + most_uniforms,), Space.SHARED)
-        self.first_uniform = _FIRST_COUNT + COUNTS_PER_LEDGER * len(self._ledgers)
+        self.first_uniform = _FIRST_COUNT + len(Count) * len(summed)
         self._state_words = (self.first_uniform + most_uniforms | 15) + 1
         self._head_bytes = 8 * (_FIRST_STATE + 3 * self._state_words)
         self._columns: dict[object, tuple[int, int]] = {}
@@ -72,6 +70,9 @@ class _Grid:
     def state(self, b: Builder, turn: Value, ahead: int, word: Operand) -> Value:
         which = b.cast(b.op("mod", b.cast(b.op("add", turn, ahead), U64), 3), I64)
         return b.op("add", b.op("add", b.op("mul", which, self._state_words), _FIRST_STATE), word)
+
+    def counts(self, b: Builder, turn: Value, ledger_number: Value) -> Value:
+        return self.state(b, turn, 1, b.op("add", b.op("mul", ledger_number, len(Count)), _FIRST_COUNT))
 
     def thread(self, b: Builder) -> Value:
         """The thread's number in the order of the launch's own axes."""
@@ -125,7 +126,9 @@ class _Grid:
     def schedule(self) -> StageSchedule:
         starts = [None, *self.cuts.paths]
         phases = [_GridPhase(self, start).stage() for start in starts]
-        settlings = [ledger.settling() for ledger in self._ledgers.values()]
+        settlings = [
+            settling(each, self._facts.settling_lanes, self.counts) for each in self._summed.values()
+        ]
         b = Builder()
         turn, phase = b.variable(Const.of(I64, 0)), b.variable(Const.of(U64, 0))
         with b.loop(turn, phase) as done:
@@ -136,10 +139,10 @@ class _Grid:
                         self.tree(start).run(b)
                     b.add(RunStage(stage, (Const.of(I64, 0), now)))
             b.write(phase, b.load(_WORDS, [self.state(b, now, 1, _NEXT_PHASE)]))
-            for number, settling in enumerate(settlings):
-                pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + COUNTS_PER_LEDGER * number)])
+            for number, stage in enumerate(settlings):
+                pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + len(Count) * number)])
                 with b.when(b.op("ne", pages, 0)):
-                    b.add(RunStage(settling, (b.op("mul", pages, PAGE // settling.lanes), now)))
+                    b.add(RunStage(stage, (b.op("mul", pages, PAGE // stage.lanes), now)))
             with b.when(b.op("eq", b.read(phase), 0)):
                 b.jump(done)
             b.write(turn, b.op("add", now, 1))
@@ -172,9 +175,8 @@ class _GridPhase(Phase):
     def _read_state(self, word: int) -> Value:
         return self._before.load(_WORDS, [self._grid.state(self._before, self._turn, 0, word)])
 
-    def _counts(self, b: Builder, ledger_number: Value) -> tuple[Buffer, Value]:
-        word = b.op("add", b.op("mul", ledger_number, COUNTS_PER_LEDGER), _FIRST_COUNT)
-        return _COUNTS, self._grid.state(b, self._turn, 1, word)
+    def _counts(self, b: Builder, ledger_number: Value) -> Value:
+        return self._grid.counts(b, self._turn, ledger_number)
 
     def _outcome(self, collective: nodes.Collective) -> Value:
         if op := tally_op(collective):

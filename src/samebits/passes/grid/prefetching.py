@@ -1,13 +1,13 @@
 """Software prefetching for a CPU: each thread prefetches the cells to which a later thread will add floats.
 
-Needs: bounds lowered, and exact sums not yet.
+Needs: the body simplified and unrolled, with exact sums not yet lowered.
 
 An exact sum has so many instructions that a core waits for few cells at once. So a thread first runs the
 address slice of the later thread: the part of its body that finds its cells. The slice changes nothing, and
 its loads keep their checks, so it may read stale memory. A kernel without checks gets none.
 
     atomic_add(h, k[i], w[i])   =>      if i + 32 < num_threads:
-                                            prefetch the limb of h[k[i + 32]] for w[i + 32]
+                                            prefetch the sum of h[k[i + 32]]
                                         atomic_add(h, k[i], w[i])
 """
 
@@ -17,25 +17,23 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.lowered import Prefetch, ReportFault, cost_of, is_self_contained
+from samebits.passes.core.lowered import Prefetch, ReportFault, cost_of, is_float_add, is_self_contained
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.core.stages import Scratch
-from samebits.passes.grid.exact_sums import Ledger, is_float_add
+from samebits.passes.grid.ledgers import SummedArray
 from samebits.passes.optimize.simplify import simplify
-from samebits.passes.optimize.unroll import unroll
 
 _THREADS_AHEAD = 32
+_MOST_ROWS = 8  # a thread that adds to more has enough on their way without help
 _CYCLES, _CYCLES_PER_CELL = 200, 40  # that a slice may spend
 
 
-def insert_prefetches(body: Body, program: Program, facts: Facts, ledgers: dict[Buffer, Ledger]) -> Body:
+def insert_prefetches(body: Body, program: Program, facts: Facts, summed: dict[Buffer, SummedArray]) -> Body:
     if not facts.far_sums or program.group_size or program.bounds == "unchecked":
         return body
-    unrolled, rank = unroll(simplify(body)), program.rank
-    slices = (_Slicer(ledgers, finds_values).slice(unrolled) for finds_values in (True, False))
-    if not (address_slice := next(filter(None, slices), None)):
+    if not (address_slice := _Slicer(summed).slice(body)):
         return body
-    b = Builder()
+    b, rank = Builder(), program.rank
     *row, position = (b.query("global_id", axis) for axis in range(rank))
     ahead = b.op("add", position, _THREADS_AHEAD)
     with b.when(b.op("lt", ahead, b.query("num_threads", rank - 1)), expected=True):
@@ -44,18 +42,17 @@ def insert_prefetches(body: Body, program: Program, facts: Facts, ledgers: dict[
 
 
 class _Slicer(Rewriter):
-    """Unless it `finds_values`, it guesses that they are of ordinary size."""
-
-    def __init__(self, ledgers: dict[Buffer, Ledger], finds_values: bool) -> None:
+    def __init__(self, summed: dict[Buffer, SummedArray]) -> None:
         super().__init__()
-        self._ledgers, self._finds_values = ledgers, finds_values
+        self._summed = summed
+        self._rows: set[tuple[Buffer, tuple[Value, ...]]] = set()
         self._unknown: set[Value] = set()  # what only the thread itself can learn
 
     def slice(self, body: Body) -> Body | None:
         sliced = _pruned(self.rewrite(body))
         statements = list(nodes.walk(sliced))
         cells = sum(isinstance(s, Prefetch) for s in statements)
-        pays = cells and cost_of(statements) <= _CYCLES + _CYCLES_PER_CELL * cells
+        pays = 0 < cells <= _MOST_ROWS and cost_of(statements) <= _CYCLES + _CYCLES_PER_CELL * cells
         return sliced if pays and all(self._unknown.isdisjoint(s.operands()) for s in statements) else None
 
     def statement(self, statement: Statement) -> None:
@@ -68,9 +65,11 @@ class _Slicer(Rewriter):
                 self.copy(statement)
             case nodes.Access(buffer=buffer, index=index):
                 self._unknown.update(statement.results())
-                if is_float_add(statement) and not all(isinstance(each, Const) for each in index):
-                    value = statement.args[0] if self._finds_values else Const.of(buffer.type, 1.0)
-                    self._ledgers[buffer].prefetch(self.b, self.values(index), self.value(value))
+                row = buffer, index[:-1] if index and isinstance(index[-1], Const) else index
+                is_fixed = all(isinstance(each, Const) for each in index)
+                if is_float_add(statement) and not is_fixed and row not in self._rows:
+                    self._rows.add(row)
+                    self._summed[buffer].prefetch(self.b, self.values(index))
             case nodes.Declare() | ReportFault():
                 pass
             case _:

@@ -14,9 +14,10 @@ from __future__ import annotations
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Space, Statement, Value
 from samebits.ir.types import F32, F64, Type
+from samebits.passes.core.lowered import is_float_add
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.core.stages import Stage
-from samebits.passes.grid.exact_sums import is_float_add
+from samebits.passes.grid.limbs import two_sum
 
 MOST_CELLS = 8
 _HIGH, _LOW, _USED = range(3)
@@ -49,8 +50,8 @@ class _RunningSums(Rewriter):
     def _add(self, cell: Cell, value: Value) -> None:
         b, held = self.b, self.held.setdefault(cell, Buffer("sum", F64, (3,), Space.LOCAL))
         wide, high, low = b.cast(value, F64), b.load(held, [_HIGH]), b.load(held, [_LOW])
-        new_high, error = _two_sum(b, high, wide)
-        new_low, lost = _two_sum(b, low, error)
+        new_high, error = two_sum(b, high, wide)
+        new_low, lost = two_sum(b, low, error)
         fits = b.op("and", b.op("eq", lost, 0.0), b.op("lt", b.op("abs", value), _LARGEST[value.type]))
         with b.branch(fits, expected=True) as branch:
             with b.arm(branch, branch.then):
@@ -72,16 +73,8 @@ def _add_pair(b: Builder, cell: Cell, first: Value, second: Value, type_: Type) 
     high, low = b.variable(first), b.variable(second)
     with b.loop(high, low) as done:
         b.atomic("add", *cell, part := b.cast(b.read(high), type_))
-        rest = _two_sum(b, b.op("sub", b.read(high), b.cast(part, F64)), b.read(low))
+        rest = two_sum(b, b.op("sub", b.read(high), b.cast(part, F64)), b.read(low))
         with b.when(b.op("eq", rest[0], 0.0)):
             b.jump(done)
         b.write(high, rest[0])
         b.write(low, rest[1])
-
-
-def _two_sum(b: Builder, left: Value, right: Value) -> tuple[Value, Value]:
-    """The rounded sum and its exact error, whichever of the two is larger."""
-    total = b.op("add", left, right)
-    right_part = b.op("sub", total, left)
-    left_error = b.op("sub", left, b.op("sub", total, right_part))
-    return total, b.op("add", left_error, b.op("sub", right, right_part))
