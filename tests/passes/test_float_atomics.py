@@ -225,6 +225,74 @@ def test_zeros_and_special_values_in_a_fixed_cell(device, type_, odd, expected):
 
 
 @sb.kernel
+def deposit_rows(rows, index, values, columns: sb.Const):
+    i = sb.global_id()
+    for k in sb.unroll(columns):
+        sb.atomic_add(rows, (index[i, 0], k), values[i, k])
+        sb.atomic_add(rows, (index[i, 1], k), -values[i, k] / 2)
+
+
+def sums_by_row(rows, index, values, columns):
+    """Infinities and NaNs are summed apart, and a cell that takes nothing keeps its bits."""
+    type_, expected = F32 if rows.dtype == np.float32 else F64, bits(rows).copy()
+    for row in set(index.ravel().tolist()) & set(range(len(rows))):
+        for k in set(columns) & set(range(rows.shape[1])):
+            terms = np.r_[values[index[:, 0] == row, k], -values[index[:, 1] == row, k] / 2]
+            terms = np.r_[rows[row, k], np.tile(terms, columns.count(k))]
+            odd = sum(terms[~np.isfinite(terms)].tolist())
+            special = bits(np.array([np.nan if np.isnan(odd) else odd], rows.dtype))[0]
+            expected[row, k] = special if odd else exact_sums(type_, terms[None])[0]
+    return expected
+
+
+@pytest.mark.parametrize(
+    ("type_", "width", "columns"), [(F32, 3, (0, 1, 2)), (F64, 3, (2, 0, 1)), (F32, 7, (0, 1, 1, 2, 3, 4, 6))]
+)
+def test_rows_of_any_spread(device, type_, width, columns):
+    count, info = 3000, np.finfo(type_.dtype)
+    index = rng.integers(0, 400, (count, 2))
+    spread = np.array([0, 0, 40, 120, info.maxexp - info.minexp + 30])[index[:, :1] % 5]
+    powers = np.minimum(spread // 2, info.maxexp - 3) - rng.integers(0, spread + 1, (count, width))
+    values = np.ldexp(rng.uniform(-2, 2, powers.shape), powers).astype(type_.dtype)
+    values[:, 0] *= rng.random(count) < 0.1
+    values[:9, 1] = [np.inf, -np.inf, np.nan, info.max, info.max, -info.max, 0, -0.0, 0]
+    index[3:6], index[::7, 1] = 11, index[::7, 0]
+    for workers in (1, 3) if device == "cpu" else (0,):
+        rows = np.full((width, 900), -0.0, type_.dtype).T.copy("C" if width == 3 else "F")
+        rows[::3] = 1 / 3
+        expected = sums_by_row(rows, index, values, columns)
+        place = sb.device("cpu", workers=workers) if workers else device
+        deposit_rows.launch(rows, index, values, columns, threads=count, device=place)
+        assert np.array_equal(bits(rows), expected)
+
+
+def test_a_row_that_is_partly_out_of_bounds(device):
+    index, values, columns = rng.integers(0, 9, (50, 2)), rng.standard_normal((50, 7)), (3, 4, 5, 6)
+    index[0, 1], index[20, 0], rows = 9, -1, np.zeros((9, 5))
+    expected = sums_by_row(rows, index, values, columns)
+    with pytest.raises(sb.BoundsError, match=r"rows\[9, 3\]"):
+        deposit_rows.launch(rows, index, values, columns, threads=50, device=device)
+        sb.synchronize(device)
+    assert device == "reference" or np.array_equal(bits(rows), expected)
+
+
+@compiled_devices
+def test_a_load_is_reused_across_adds_but_not_across_a_store(device):
+    @sb.kernel
+    def thrice(x, alias, cells):
+        i = sb.global_id()
+        sb.atomic_add(cells, (i, 0), x[i])
+        sb.atomic_add(cells, (i, 1), x[i])
+        if i % 2:
+            alias[i] = 7
+        sb.atomic_add(cells, (i, 2), x[i])
+
+    x, cells = sb.asarray(np.ones(40), device=device), np.zeros((40, 3))
+    thrice.launch(x, x, cells, threads=40, device=device)
+    assert cells.tolist() == [[1, 1, 1], [1, 1, 7]] * 20
+
+
+@sb.kernel
 def deposit(cells, order, places, values):
     i = sb.global_id()
     if order[i] >= 0:

@@ -1,4 +1,4 @@
-"""Exact sums in ledgers that have room for only a window of limbs, against `math.fsum`."""
+"""Exact sums in ledgers that have no room for every limb, against `math.fsum`."""
 
 import math
 import re
@@ -7,16 +7,15 @@ import time
 import numpy as np
 import pytest
 from backends.test_code import launch_of
+from device_names import compiled_devices
 
 import samebits as sb
-from samebits.backends.capabilities import SIMT_GROUPS
+from samebits.backends import scratch
 from samebits.backends.cpu import pressure
 from samebits.backends.cpu.jobs import CpuLaunch
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.cuda.compiler import compile_launch
 from samebits.backends.reference import sums
-from samebits.ops.calls import kernels_for
-from samebits.ops.fold import exact
 from samebits.passes.grid.add_counts import most_adds
 
 CELLS = 200_000  # too many for every limb
@@ -94,14 +93,68 @@ def scatter(index, values, cells):
     sb.atomic_add(cells, index[i], values[i])
 
 
-@pytest.mark.parametrize("updates", [1000, 4_000_000])
-def test_a_large_ledger_has_48_bytes_a_cell_and_25_an_update(updates):
+@sb.kernel
+def push(offsets, index, values, cells):
+    row = sb.global_id()
+    for k in range(offsets[row], offsets[row + 1]):
+        sb.atomic_add(cells, index[k], values[k])
+    values[row] *= 2
+    sb.grid_sync()
+
+
+@pytest.mark.parametrize("updates", [1000, 4_000_000, 400_000_000])
+def test_a_gpus_ledger_has_48_bytes_a_cell_whatever_the_adds(updates):
+    cells, index, values = np.zeros(4_000_000), np.zeros(9, int), np.zeros(9)
+    for kernel, *args in (scatter, index, values), (push, index, index, values):
+        on_gpu = compile_launch(*launch_of(kernel, *args, cells, threads=updates), 90)
+        assert on_gpu.stage_memory.ledgers.nbytes < 48 * len(cells)
+        assert re.search(r"atom\S*\.add\.f64", on_gpu.ptx)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 16])
+def test_a_cpus_ledger_has_48_bytes_a_cell_and_25_an_update(workers):
     cells = np.zeros(4_000_000)
-    launch = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells, threads=updates)
-    on_gpu = compile_launch(*launch, 90)
-    for ledgers in (on_gpu.stage_memory.ledgers, CpuLaunch(*launch, cpu_for(None), 16).ledgers):
-        assert ledgers.nbytes < 48.1 * len(cells) + 25 * updates
-    assert re.search(r"atom\S*\.cas\.b64", on_gpu.ptx)
+    launch = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells, threads=len(cells))
+    assert CpuLaunch(*launch, cpu_for(None), workers).ledgers.nbytes < (48.2 + 25) * len(cells)
+
+
+@compiled_devices
+def test_phases_are_repeated_when_nodes_run_out_and_take_effect_once(device, monkeypatch):
+    @sb.kernel
+    def steps(counts, index, values, seen, visits, wide, same, tame):
+        row, carried = sb.global_id(), 1.0
+        for turn in range(2):
+            for k in range(counts[row]):
+                if k % 2:
+                    sb.atomic_add(wide, index[row, k], values[row, k] * carried)
+                else:
+                    sb.atomic_add(same, index[row, k], values[row, k] * carried)
+            sb.atomic_add(tame, index[row, 0], 0.25)
+            sb.atomic_add(visits, row % 3, 1)
+            values[row, 0] = -values[row, 0]
+            carried *= 2 + row % 2 * 2
+            seen[turn, row] += sb.grid_reduce(counts[row])
+
+    lay_out, lay_outs = scratch.Ledgers.lay_out, []
+
+    def like_a_gpu(ledgers, copies_for, pays_on_touch):
+        lay_out(ledgers, copies_for, pays_on_touch=False)
+        lay_outs.append(ledgers.nbytes)
+
+    monkeypatch.setattr(scratch, "_SMALL_ROOM_BYTES", 0)
+    monkeypatch.setattr(scratch.Ledgers, "lay_out", like_a_gpu)
+    rng, rows = np.random.default_rng(3), 600
+    counts, index, values = rng.integers(0, 40, rows), rng.integers(0, 1500, (rows, 40)), wild((rows, 40))
+    index[:200] &= -128  # these all have one key
+    seen, visits, cells, tame = np.zeros((2, rows), int), np.zeros(3, int), wild(1500, 4), np.zeros(1500, "f")
+    taken, first = np.arange(40) < counts[:, None], values.copy()
+    second = first * (2 + np.arange(rows) % 2 * 2)[:, None] * np.r_[-1, [1] * 39]
+    expected = sums_by_cell(index[taken], second[taken], sums_by_cell(index[taken], first[taken], cells))
+    steps.launch(counts, index, values, seen, visits, cells, cells, tame, threads=rows, device=device)
+    assert cells.tobytes() == expected.tobytes()
+    assert np.array_equal(tame, np.bincount(index[:, 0], minlength=1500) / 2)
+    assert np.array_equal(values, first) and (seen == counts.sum()).all() and (visits == 400).all()
+    assert max(lay_outs) < 3 * 2 * 60 * 1500  # which has room for a fraction of the outliers
 
 
 def test_the_reference_merges_its_terms(monkeypatch):
@@ -111,13 +164,6 @@ def test_the_reference_merges_its_terms(monkeypatch):
     expected = sums_by_cell(index, values, cells) + 0.0
     scatter_pairs.launch(index, values, cells, cells, threads=len(index), device="reference")
     assert cells.tobytes() == expected.tobytes()
-
-
-def test_a_gpu_sums_many_lines_in_parts(device, monkeypatch):
-    monkeypatch.setattr(exact, "_MOST_GPU_CELLS", 20)
-    x = wild((7, 5, 9))
-    with kernels_for(SIMT_GROUPS):
-        assert np.array_equal(sb.ops.fsum(x, 1, device=device), np.apply_along_axis(math.fsum, 1, x))
 
 
 @pytest.mark.parametrize("is_recorded", [False, True])

@@ -18,19 +18,20 @@ from samebits.ir.types import I32
 from samebits.passes.core import ledger_layout
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import NODE_WORDS, Word
-from samebits.passes.grid import running_sums
+from samebits.passes.grid import repeating, running_sums
 from samebits.passes.kernel_traits import traits_of
 from samebits.source import caller_span
 
-# Up to this size a ledger has a table of every limb, however few the updates.
-_SMALL_TABLE_BYTES = 1 << 25
+# A ledger may take this much for its outliers, however few its cells and updates.
+_SMALL_ROOM_BYTES = 1 << 25
+_GAIN_PER_CHECKPOINT = 4  # in bytes; a checkpoint also takes time in every phase
 # A word takes 256 adds to wrap, and an add reaches two. So at most this many make one more node by a carry.
 _ADDS_PER_CARRY = 64
 
 
 def scratch_word_count(program: Program) -> int:
     traits = traits_of(program)
-    return 1 + len(Word) * len(traits.summed) if traits.has_stages else 0
+    return 2 + len(Word) * len(traits.summed) if traits.has_stages else 0  # the last is for a checkpoint
 
 
 class _Summed(NamedTuple):
@@ -41,6 +42,17 @@ class _Summed(NamedTuple):
     @property
     def cells(self) -> int:
         return prod(self.layout.shape)
+
+
+class _Room(NamedTuple):
+    """For a ledger's outliers."""
+
+    nodes: int
+    words: int
+
+    @staticmethod
+    def of_nodes(nodes: int) -> _Room:
+        return _Room(nodes, nodes * NODE_WORDS)
 
 
 class _Place(NamedTuple):
@@ -58,7 +70,7 @@ class Ledgers:
     """Where the exact sums of a launch's arrays are kept. Page lists go in memory that need not be zero."""
 
     def __init__(self, program: Program, layouts: Sequence[Layout], threads: int) -> None:
-        self._program, self._threads = program, threads
+        self._program, self._layouts, self._threads = program, layouts, threads
         self._arrays: list[_Summed] = []
         for buffer in traits_of(program).summed:
             position = program.parameters.index(buffer)
@@ -67,12 +79,22 @@ class Ledgers:
             self._arrays.append(_Summed(buffer, position, layout))
         self.most_cells = max((array.cells for array in self._arrays), default=0)
         self.usual_bytes = sum(8 * ledger_layout.usual_words(a.buffer.type) * a.cells for a in self._arrays)
-        self.nbytes = self.dense_bytes = self.list_bytes = 0
+        self.nbytes = self.dense_bytes = self._list_bytes = 0
         self._places: list[_Place] = []
+        self._checkpoint_bytes: int | None = None  # if phases may be repeated
 
     def with_facts(self, facts: Facts) -> Facts:
         flat = tuple(_is_flat(array) for array in self._arrays)
-        return facts._replace(small_sums=0 < self.most_cells <= I32.highest, flat_sums=flat)
+        return facts._replace(
+            small_sums=0 < self.most_cells <= I32.highest,
+            flat_sums=flat,
+            repeats_phases=self._checkpoint_bytes is not None,
+        )
+
+    def work_bytes(self, own_bytes: int) -> int:
+        """Of the memory that need not be zero: the stages' own, the page lists, and any checkpoint."""
+        checkpoint = 0 if self._checkpoint_bytes is None else self._checkpoint_bytes + own_bytes
+        return own_bytes + self._list_bytes + checkpoint
 
     def most_updates(self, arrays: Sequence[_Summed] | None = None) -> float:
         """Between two grid syncs, to some of the arrays or to all. It is infinite if that is not known."""
@@ -81,34 +103,60 @@ class Ledgers:
 
     def lay_out(self, copies_for: Callable[[int], int], *, pays_on_touch: bool) -> None:
         """`pays_on_touch` says that the device reserves addresses freely, and backs only those in use."""
-        for number, array in enumerate(self._arrays):
-            copies, plane = copies_for(array.cells), ledger_layout.plane_words(array.cells)
-            table_words = copies * plane * len(ledger_layout.limbs_of(array.buffer.type))
-            nodes = self._nodes_for(array, table_words, pays_on_touch)
-            self._places.append(_Place(self.nbytes, self.list_bytes, number, plane, copies, nodes))
-            dense_bytes = 8 * ledger_layout.dense_words(array.cells, copies)
-            self.nbytes += dense_bytes + 64 * -(-(nodes * NODE_WORDS or table_words) // 8)
+        copies = [copies_for(array.cells) for array in self._arrays]
+        rooms = [self._ample_room(*each, pays_on_touch) for each in zip(self._arrays, copies, strict=True)]
+        if not pays_on_touch:
+            rooms = self._rationed(rooms, copies)
+        for number, (array, count, room) in enumerate(zip(self._arrays, copies, rooms, strict=True)):
+            plane = ledger_layout.plane_words(array.cells)
+            self._places.append(_Place(self.nbytes, self._list_bytes, number, plane, count, room.nodes))
+            dense_bytes = 8 * ledger_layout.dense_words(array.cells, count)
+            self.nbytes += dense_bytes + 64 * -(-room.words // 8)
             self.dense_bytes += dense_bytes
-            self.list_bytes += 8 * ledger_layout.page_count(array.cells)
+            self._list_bytes += 8 * ledger_layout.page_count(array.cells)
 
-    def _nodes_for(self, array: _Summed, table_words: int, pays_on_touch: bool) -> int:
-        """The most that its outliers can need, or none if a table of all limbs is no larger."""
-        if 8 * table_words <= _SMALL_TABLE_BYTES:
-            return 0
+    def _rationed(self, ample: list[_Room], copies: list[int]) -> list[_Room]:
+        """Less room, if phases can be repeated when that runs out, and their checkpoint is small."""
+        rooms = []
+        for array, count, room in zip(self._arrays, copies, ample, strict=True):
+            # The cells of one key need no more than 68/128 of a node for each cell.
+            nodes = max(
+                3 * count * ledger_layout.plane_words(array.cells) // 4, _SMALL_ROOM_BYTES // 8 // NODE_WORDS
+            )
+            rooms.append(room if room.words <= (nodes + 1) * NODE_WORDS else _Room.of_nodes(nodes))
+        gain = 8 * sum(old.words - new.words for old, new in zip(ample, rooms, strict=True))
+        if not gain or not repeating.can_repeat(self._program.body):
+            return ample
+        checkpoint = 0
+        for buffer in repeating.changed_arrays(self._program.body):
+            layout = self._layouts[self._program.parameters.index(buffer)]
+            assert isinstance(layout, ArrayLayout)
+            checkpoint += prod(layout.shape) * buffer.type.size + 7 & -8
+        if _GAIN_PER_CHECKPOINT * checkpoint > gain:
+            return ample
+        self._checkpoint_bytes = checkpoint
+        return rooms
+
+    def _ample_room(self, array: _Summed, copies: int, pays_on_touch: bool) -> _Room:
+        """For the outliers of any data: nodes, unless a table of all limbs is no larger."""
+        per_cell = copies * len(ledger_layout.limbs_of(array.buffer.type))
+        table = _Room(0, per_cell * ledger_layout.plane_words(array.cells))
+        if 8 * table.words <= _SMALL_ROOM_BYTES:
+            return table
         # Arrays that are alike may turn out to be one, and then share the first one's ledger.
         updates = self.most_updates([other for other in self._arrays if _are_alike(array, other)])
-        if table_words <= NODE_WORDS * (self._threads if updates == inf and pays_on_touch else updates):
-            return 0
+        if table.words <= NODE_WORDS * (self._threads if updates == inf and pays_on_touch else updates):
+            return table
         # A running sum may come in more parts than it had terms.
-        held = running_sums.MOST_CELLS * table_words // array.cells
-        return int(min(updates * (1 + 1 / _ADDS_PER_CARRY) + held, table_words))
+        nodes = updates * (1 + 1 / _ADDS_PER_CARRY) + running_sums.MOST_CELLS * per_cell
+        return _Room.of_nodes(int(min(nodes, table.words)))
 
     def words(self, zeros: int, lists: int, values: Sequence[Any]) -> list[int]:
         words: list[int] = []
         for owner in self._owners(values):
             ledger, page_list, *rest = self._places[owner]
             words += zeros + ledger, lists + page_list, *rest
-        return words
+        return [*words, lists + self._list_bytes]
 
     def _owners(self, values: Sequence[Any]) -> list[int]:
         """Whose ledger each array uses: a cell must have only one, or it would be rounded twice."""

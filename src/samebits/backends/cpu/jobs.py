@@ -138,7 +138,7 @@ class CpuLaunch(_WorkerSharing):
         if reached > MOST_KEPT_BYTES:
             reached = int(min(reached, ledgers.most_updates() * _BYTES_PER_UPDATE))
         is_sparse = reached < ledgers.dense_bytes
-        self.needs = Needs(arena_bytes, self._own_bytes + ledgers.list_bytes, ledgers.nbytes, is_sparse)
+        self.needs = Needs(arena_bytes, ledgers.work_bytes(self._own_bytes), ledgers.nbytes, is_sparse)
         self.most_touched_bytes = self.needs.total - ledgers.dense_bytes + reached
 
     def packer(self, array: str) -> Callable[..., bytes]:

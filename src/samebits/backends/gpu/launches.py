@@ -44,7 +44,7 @@ class StageMemory(NamedTuple):
 
     @property
     def work_bytes(self) -> int:
-        return self.own_bytes + self.ledgers.list_bytes
+        return self.ledgers.work_bytes(self.own_bytes)
 
     def words(self, work: int, zeros: int, values: Sequence[Any]) -> list[int]:
         """The launch's scratch words, given the addresses of the two memories."""

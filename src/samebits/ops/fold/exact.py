@@ -20,7 +20,6 @@ from samebits.runtime.views import View, as_parts, element_type
 
 _CPU_THREADS = 1024
 _TURNS = (64, 1 << 30)  # the fewest and the most terms for a thread
-_MOST_GPU_CELLS = 1 << 18
 
 
 @replayed
@@ -36,20 +35,10 @@ def fsum(
     )
     x, target = as_parts(x), as_parts(target)
     if x.size:
-        accumulate(call, target, lambda cells: _add_in_parts(call, x, axes, cells))
+        accumulate(call, target, lambda cells: add_lines(call, x, axes, cells))
     else:
         call.fill(target, 0)
     return call.finish(result)
-
-
-def _add_in_parts(call: Call, x: View, axes: Shape, cells: View) -> None:
-    """The kernel's loops hide how many adds it makes, so a GPU must reserve every limb of every cell."""
-    if call.execution is SIMD_WORKERS or cells.size <= _MOST_GPU_CELLS:
-        add_lines(call, x, axes, cells)
-        return
-    longest = cells.shape.index(max(cells.shape))
-    for halves in zip(np.array_split(x, 2, longest), np.array_split(cells, 2, longest), strict=True):
-        _add_in_parts(call, halves[0], axes, halves[1])
 
 
 def add_lines(call: Call, x: View, axes: Shape, cells: View) -> None:

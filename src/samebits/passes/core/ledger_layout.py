@@ -19,6 +19,7 @@ PAGE_BITS = 8
 PAGE = 1 << PAGE_BITS  # cells
 PLANES = 3
 NODE_WORDS = 3  # a link and two limbs
+KEYS = 128  # see `repeating.py`
 _PLANE_PADDING = 8  # keeps a plane's size from being a power of two, which caches dislike
 
 
@@ -46,6 +47,8 @@ class Count(IntEnum):
 
     PAGES = 0
     NODES = 1
+    FIRST_KEY = 2  # of those that are due: see `repeating.py`
+    HALVINGS = 3  # of their number
 
 
 def limbs_of(type_: Type) -> range:

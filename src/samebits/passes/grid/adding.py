@@ -1,11 +1,11 @@
 """The routines that add a row of floats to neighbouring cells of a ledger, and lose no bit.
 
-A cell's high double takes the addend, its low double takes the error of that, and any error that is still left
-is an outlier. The three depend on the order of the adds, but their sum does not. Being floats, the doubles
-follow the size of each cell's own addends: outliers are rare until those span more than 50 binades.
+A cell's high double takes the addend, its low double takes the error of that, and any error that is still
+left is an outlier. The three depend on the order of the adds, but their sum does not. Being floats, the
+doubles follow the size of each cell's own addends: outliers are rare until those span more than 50 binades.
 
-A high double is +0 only until its cell takes an add, which so tells a sum of zero from no sum at all. The first
-add to a page puts it on a list, and settling visits no others.
+A high double is +0 only until its cell takes an add, which so tells a sum of zero from no sum at all. The
+first add to a page puts it on a list, and settling visits no others.
 """
 
 from __future__ import annotations

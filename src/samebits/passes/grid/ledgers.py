@@ -22,6 +22,7 @@ from samebits.passes.core.stages import WORK, Scratch
 class Kind(NamedTuple):
     type: Type
     is_private: bool  # each worker has its own copy
+    may_overflow: bool  # see `repeating.py`
 
 
 class Memory(NamedTuple):
@@ -101,8 +102,8 @@ def ledger_routine(
     """The routine whose body `write` writes, given the ledger and arguments of these types."""
     b, sizes, args = Builder(), Sizes(*(Value(I64) for _ in Sizes._fields)), tuple(map(Value, types))
     result = write(Ledger(b, kind, Memory.at(0, 1, 2, kind), sizes), *args)
-    traits = [*(type_.label for type_ in (kind.type, *types)), "own" * kind.is_private, "rare" * is_rare]
-    name = ".".join(filter(None, [write.__name__.strip("_"), *traits]))
+    switches = "".join(str(int(switch)) for switch in (kind.is_private, kind.may_overflow, is_rare))
+    name = "_".join([write.__name__.strip("_"), switches, *(type_.label for type_ in (kind.type, *types))])
     return Routine(name, (*sizes, *args), b.body, result, is_rare)
 
 
@@ -112,11 +113,12 @@ class SummedArray:
     def __init__(self, buffer: Buffer, number: int, program: Program, facts: Facts) -> None:
         array = facts.arguments[program.parameters.index(buffer)]
         assert isinstance(array, ArrayFacts)
-        self.buffer, self.kind = buffer, Kind(buffer.type, facts.own_sums > 0)
+        self.buffer, self.kind = buffer, Kind(buffer.type, facts.own_sums > 0, facts.repeats_phases)
         self.is_flat = facts.flat_sums[number]
         self._cell_type = I32 if facts.small_sums else I64  # in which vectors find cells faster
         self._own_copies = facts.own_sums
         self._known_extents = array.extents
+        self.number = number
         self._first_word = first = WORK + 1 + len(Word) * number
         self._memory = Memory.at(first + Word.ADDRESS, first + Word.PAGE_LIST, WORK, self.kind)
 

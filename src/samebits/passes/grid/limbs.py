@@ -1,7 +1,7 @@
 """Superaccumulator arithmetic: floats as signed 64-bit limbs, 32 bits of weight apart, and their rounded sum.
 
-An f32 lands in one limb and an f64 in two. Integer adds commute, so their order cannot show. A limb that wraps
-carries into the one two above it, so no number of adds is too many.
+An f32 lands in one limb and an f64 in two. Integer adds commute, so their order cannot show. A limb that
+wraps carries into the one two above it, so no number of adds is too many.
 """
 
 from __future__ import annotations

@@ -1,9 +1,9 @@
 """Keep what a cell's two doubles could not take, as integer limbs (`limbs.py`).
 
-A small ledger has a table of every limb of every cell, and a cell's link word marks the pairs of limbs in use.
-A large one gives each cell a linked list. A node is a link, and then the two words for the addends that start
-at one limb. A link holds the index of the next node and that limb. Nodes are handed out in order from memory
-that is all zeros, so a node is ready as soon as it is linked, and relaxed atomics suffice.
+A small ledger has a table of every limb of every cell, and a cell's link word marks the pairs of limbs in
+use. A large one gives each cell a linked list. A node is a link, and then the two words for the addends that
+start at one limb. A link holds the index of the next node and that limb. Nodes are handed out in order from
+memory that is all zeros, so a node is ready as soon as it is linked, and relaxed atomics suffice.
 """
 
 from __future__ import annotations
@@ -11,11 +11,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from samebits.ir.builder import Builder, SsaVariable
-from samebits.ir.nodes import Const, Value
+from samebits.ir.nodes import Const, Label, Value
 from samebits.ir.types import I64
 from samebits.passes.core.ledger_layout import NODE_WORDS, Count, limbs_of
 from samebits.passes.grid import limbs
 from samebits.passes.grid.ledgers import Ledger
+from samebits.passes.grid.repeating import is_due
 
 _LIMB_BITS = 7
 _CLAIMED = -1  # a link whose node is being allocated
@@ -31,10 +32,14 @@ def add_outlier(ledger: Ledger, copy: Value, cell: Value, value: Value) -> None:
                 b.atomic("or", words, [link], b.op("shl", Const.of(I64, 1), b.op("shr", limb, 1)))
                 b.write(first, b.op("add", _table_row(ledger, copy, cell), limb))
             with b.arm(branch, branch.otherwise):
-                b.write(first, b.op("add", _find_node(ledger, link, limb), 1))
+                b.write(first, b.op("add", _find_node(ledger, link, limb, dropped), 1))
         return [b.fetch("add", words, [b.op("add", b.read(first), n)], x) for n, x in enumerate(amounts)]
 
-    limbs.add_float(b, value, add_to_limbs)
+    with b.block() as dropped:
+        if ledger.kind.may_overflow:
+            with b.unless(is_due(ledger, cell)):
+                b.jump(dropped)
+        limbs.add_float(b, value, add_to_limbs)
 
 
 def take_outliers(
@@ -74,7 +79,7 @@ def _table_row(ledger: Ledger, copy: Value, cell: Value) -> Value:
     return b.op("add", ledger.start_of(ledger.sizes.copies), b.op("sub", row, all_limbs.start))
 
 
-def _find_node(ledger: Ledger, head: Value, limb: Value) -> Value:
+def _find_node(ledger: Ledger, head: Value, limb: Value, overflow: Label) -> Value:
     """The index of the list's node for a limb, which is appended if there is none."""
     b, words = ledger.b, ledger.memory.words
     at = b.variable(head)
@@ -83,6 +88,10 @@ def _find_node(ledger: Ledger, head: Value, limb: Value) -> Value:
         # Whoever claims a link fills it within this turn, so threads in lockstep never wait for each other.
         with b.when(b.op("eq", link, 0)):
             number = b.fetch("add", ledger.memory.counts, ledger.count(Count.NODES), 1)
+            if ledger.kind.may_overflow:
+                with b.unless(b.op("lt", number, ledger.sizes.nodes)):
+                    b.atomic("exchange", words, [b.read(at)], 0)
+                    b.jump(overflow)
             node = b.op("add", ledger.start_of(ledger.sizes.copies), b.op("mul", number, NODE_WORDS))
             b.atomic("exchange", words, [b.read(at)], b.op("or", b.op("shl", node, _LIMB_BITS), limb))
         with b.when(b.op("lt", 0, link)):

@@ -14,20 +14,21 @@ collectives, and round exact sums.
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Buffer, Const, Program, Scope, Space, Value
 from samebits.ir.types import BOOL, I64, REAL_TYPES, U64, Type
 from samebits.passes.core.facts import Facts
-from samebits.passes.core.ledger_layout import PAGE, Count
-from samebits.passes.core.lowered import from_word, to_word
+from samebits.passes.core.ledger_layout import PAGE, Count, Word
+from samebits.passes.core.lowered import from_word, is_float_add, to_word
 from samebits.passes.core.rewriter import answer_queries
-from samebits.passes.core.stages import RunStage, Scratch, Stage, StageSchedule, WorkSize, thread_count
+from samebits.passes.core.stages import WORK, RunStage, Scratch, Stage, StageSchedule, WorkSize, thread_count
+from samebits.passes.grid import repeating
 from samebits.passes.grid.collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
 from samebits.passes.grid.continuations import Cuts, Phase, Sync
-from samebits.passes.grid.ledgers import SummedArray
+from samebits.passes.grid.ledgers import Ledger, SummedArray
 from samebits.passes.grid.settling import settling
 
 # Words of the working memory. The first cache lines are left to the machine's barrier.
@@ -133,22 +134,90 @@ class _Grid:
         turn, phase = b.variable(Const.of(I64, 0)), b.variable(Const.of(U64, 0))
         with b.loop(turn, phase) as done:
             now = b.read(turn)
-            for number, (start, stage) in enumerate(zip(starts, phases, strict=True)):
-                with b.when(b.op("eq", b.read(phase), number)):
-                    if isinstance(start, nodes.Collective) and not tally_op(start):
+            for number, start in enumerate(starts):
+                if isinstance(start, nodes.Collective) and not tally_op(start):
+                    with b.when(b.op("eq", b.read(phase), number)):
                         self.tree(start).run(b)
-                    b.add(RunStage(stage, (Const.of(I64, 0), now)))
+            run = self._run_until_settled if self._facts.repeats_phases else self._run_once
+            run(b, phases, settlings, b.read(phase), now)
             b.write(phase, b.load(_WORDS, [self.state(b, now, 1, _NEXT_PHASE)]))
-            for number, stage in enumerate(settlings):
-                pages = b.load(_COUNTS, [self.state(b, now, 1, _FIRST_COUNT + len(Count) * number)])
-                with b.when(b.op("ne", pages, 0)):
-                    b.add(RunStage(stage, (b.op("mul", pages, PAGE // stage.lanes), now)))
             with b.when(b.op("eq", b.read(phase), 0)):
                 b.jump(done)
             b.write(turn, b.op("add", now, 1))
-        stages = [*phases, *settlings, *(stage for tree in self._trees.values() for stage in tree.stages)]
+        driver = b.finish()
+        stages = list(dict.fromkeys(run.stage for run in nodes.find(driver, RunStage)))
         work = WorkSize(self._head_bytes, self._fixed_bytes, self._bytes_per_thread)
-        return StageSchedule(stages, b.finish(), self.mailbox, work)
+        return StageSchedule(stages, driver, self.mailbox, work)
+
+    def _run_once(
+        self, b: Builder, phases: list[Stage], settlings: list[Stage], phase: Value, turn: Value
+    ) -> None:
+        _run_chosen(b, phases, phase, turn)
+        self._settle(b, settlings, turn)
+
+    def _settle(self, b: Builder, settlings: list[Stage], turn: Value) -> None:
+        for number, stage in enumerate(settlings):
+            pages = b.load(_COUNTS, [b.op("add", self.counts(b, turn, Const.of(I64, number)), Count.PAGES)])
+            with b.when(b.op("ne", pages, 0)):
+                b.add(RunStage(stage, (b.op("mul", pages, PAGE // stage.lanes), turn)))
+
+    def _run_until_settled(
+        self, b: Builder, phases: list[Stage], settlings: list[Stage], phase: Value, turn: Value
+    ) -> None:
+        """See `repeating.py`."""
+        checkpoints = {}
+        for number, stage in enumerate(phases):
+            if any(map(is_float_add, nodes.walk(stage.thread))) and (spans := self._changed_by(b, stage)):
+                most = b.op("max", reduce(partial(b.op, "max"), (span.size for span in spans)), 1)
+                own, word = Builder(), WORK + 1 + len(Word) * len(self._summed)
+                checkpoints[number] = repeating.checkpointing(own, self._changed_by(own, stage), word), most
+
+        def run_checkpoint(*, restores: bool) -> None:
+            for number, (stage, count) in checkpoints.items():
+                with b.when(b.op("eq", phase, number)):
+                    b.add(RunStage(stage, (count, Const.of(I64, restores))))
+
+        with b.loop() as settled:
+            run_checkpoint(restores=False)
+            _run_chosen(b, phases, phase, turn)
+            goes_on = reduce(partial(b.op, "or"), map(repeating.has_more_to_do, self._ledgers(b, turn)))
+            with b.when(goes_on):
+                run_checkpoint(restores=True)
+            self._settle(b, settlings, turn)
+            with b.unless(goes_on):
+                b.jump(settled)
+            b.add(RunStage(self._advancing(), (Const.of(I64, 1), turn)))
+
+    def _ledgers(self, b: Builder, turn: Value) -> list[Ledger]:
+        return [
+            array.ledger(b, lambda b, owner: self.counts(b, turn, owner)) for array in self._summed.values()
+        ]
+
+    def _changed_by(self, b: Builder, phase: Stage) -> list[repeating.Span]:
+        changed = repeating.changed_arrays(phase.thread)
+        spans = [repeating.Span.whole(b, buffer) for buffer in changed if not isinstance(buffer, Scratch)]
+        if any(buffer in _VIEWS.values() for buffer in changed):
+            columns = b.op("mul", self.padded_count(b), self._bytes_per_thread)
+            nbytes = b.op("add", columns, self._fixed_bytes - self._head_bytes)
+            spans.append(
+                repeating.Span(_WORDS, Const.of(I64, self._head_bytes // 8), b.op("floordiv", nbytes, 8))
+            )
+        return spans
+
+    def _advancing(self) -> Stage:
+        b, turn = Builder(), Value(I64)
+        for array, ledger in zip(self._summed.values(), self._ledgers(b, turn), strict=True):
+            with b.when(b.op("eq", array.word(b, Word.OWNER), array.number)):
+                repeating.advance(ledger)
+        for word in range(_FIRST_TALLY, _FIRST_COUNT):
+            b.store(_WORDS, [self.state(b, turn, 1, word)], 0)
+        return Stage(b.finish(), is_helper=True, argument=turn)
+
+
+def _run_chosen(b: Builder, phases: list[Stage], phase: Value, turn: Value) -> None:
+    for number, stage in enumerate(phases):
+        with b.when(b.op("eq", phase, number)):
+            b.add(RunStage(stage, (Const.of(I64, 0), turn)))
 
 
 _VIEWS = {type_: Scratch("saved", type_, (None,)) for type_ in REAL_TYPES}

@@ -22,6 +22,7 @@ from samebits.passes.core.stages import Stage
 from samebits.passes.grid import limbs
 from samebits.passes.grid.ledgers import Kind, Ledger, SummedArray, ledger_routine
 from samebits.passes.grid.outliers import take_outliers
+from samebits.passes.grid.repeating import has_overflowed, is_due
 
 
 def settling(array: SummedArray, lanes: int, counts_of: Callable[[Builder, Value, Value], Value]) -> Stage:
@@ -89,6 +90,9 @@ class _Chunk:
         with b.unless(b.op("or", b.op("eq", b.read(lost), 0), b.op("not", is_used)), expected=True):
             b.write(total, ledger.call(_summing_limbs(ledger.kind), cell, b.read(own)))
         self._clear(self._in_any_lane(b.op("ne", b.read(deep), 0)))
+        if ledger.kind.may_overflow:
+            is_whole = b.op("and", is_due(ledger, cell), b.op("not", has_overflowed(ledger)))
+            is_used = b.op("and", is_used, is_whole)
         with b.when(is_used):
             b.store(array.buffer, index, b.read(total))
 

@@ -2,8 +2,8 @@
 
 Needs: the body simplified, with exact sums not yet lowered.
 
-LLVM cannot do this, since it sees such an add as a store to unknown memory. A load that fails its bounds check
-goes too: the thread has already met that fault.
+LLVM cannot do this, since it sees such an add as a store to unknown memory. A load that fails its bounds
+check goes too: the thread has already met that fault.
 
     atomic_add(a, j, v[i] * s)              u = v[i]
     atomic_add(a, k, v[i] * t)      =>      atomic_add(a, j, u * s); atomic_add(a, k, u * t)
