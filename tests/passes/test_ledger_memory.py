@@ -150,7 +150,8 @@ def test_phases_are_repeated_when_nodes_run_out_and_take_effect_once(device, mon
     taken, first = np.arange(40) < counts[:, None], values.copy()
     second = first * (2 + np.arange(rows) % 2 * 2)[:, None] * np.r_[-1, [1] * 39]
     expected = sums_by_cell(index[taken], second[taken], sums_by_cell(index[taken], first[taken], cells))
-    steps.launch(counts, index, values, seen, visits, cells, cells, tame, threads=rows, device=device)
+    place = sb.device("cpu", workers=2) if device == "cpu" else device
+    steps.launch(counts, index, values, seen, visits, cells, cells, tame, threads=rows, device=place)
     assert cells.tobytes() == expected.tobytes()
     assert np.array_equal(tame, np.bincount(index[:, 0], minlength=1500) / 2)
     assert np.array_equal(values, first) and (seen == counts.sum()).all() and (visits == 400).all()

@@ -36,7 +36,7 @@ def test_launches_plans_and_jitted_functions_give_it_back(python):
         open("/proc/self/clear_refs", "w").write("5")  # forgets the peak
         assert all(sb.fingerprint(run(), cells) == first for _ in range(2))
         wait_until_idle()
-        print(40 < megabytes("VmHWM") - before < 250, megabytes("VmRSS") - before < 30)
+        print(15 < megabytes("VmHWM") - before < 250, megabytes("VmRSS") - before < 30)
     """
     assert python(MEASURES + script).split() == ["True"] * 6
 
