@@ -1,4 +1,4 @@
-"""The routines that add a row of floats to neighbouring cells of a ledger, and lose no bit.
+"""The routines that add rows of floats to neighbouring cells of a ledger, and lose no bit.
 
 A cell's high double takes the addend, its low double takes the error of that, and any error that is still
 left is an outlier. The three depend on the order of the adds, but their sum does not. Being floats, the
@@ -10,8 +10,11 @@ first add to a page puts it on a list, and settling visits no others.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
+from itertools import islice
 from math import inf
+from typing import NamedTuple
 
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, F32, F64, I64, Type
@@ -26,70 +29,136 @@ NO_CELL = -1  # whose page is never marked
 _LARGEST = 2.0**960
 
 
+class _Add(NamedTuple):
+    cell: Value
+    addend: Value
+
+
 @cache
-def adding(kind: Kind, cell_type: Type, count: int, *, is_rare: bool = False) -> Routine:
-    """Its arguments are the copy, the first cell or `NO_CELL`, and `count` addends."""
-    write = _add_as_vector if kind.is_private and not is_rare else _add_if_any
-    return ledger_routine(write, kind, (I64, cell_type, *[kind.type] * count), is_rare=is_rare)
+def adding(kind: Kind, cell_type: Type, widths: tuple[int, ...], *, is_rare: bool = False) -> Routine:
+    """Its arguments are the copy, and for each row the first cell or `NO_CELL`, and that many addends."""
+
+    def add(ledger: Ledger, copy: Value, *args: Value) -> None:
+        remaining = iter(args)
+        rows = [(next(remaining), tuple(islice(remaining, width))) for width in widths]
+        if not kind.is_private:
+            _add_atomically(ledger, copy, rows)
+            return
+        for row in rows:
+            (_add_one_by_one if is_rare else _add_as_vector)(ledger, copy, *row)
+
+    types = (type_ for width in widths for type_ in (cell_type, *[kind.type] * width))
+    return ledger_routine(add, kind, (I64, *types), is_rare=is_rare)
 
 
-def _add_as_vector(ledger: Ledger, copy: Value, given: Value, *addends: Value) -> None:
-    b, kind, memory = ledger.b, ledger.kind, ledger.memory
-    cell = b.cast(given, I64)
-    page, flag = _page_of(ledger, cell), Flag.TAKES_ROWS if len(addends) > 1 else Flag.TOUCHED
+def _add_as_vector(ledger: Ledger, copy: Value, first: Value, addends: tuple[Value, ...]) -> None:
+    b, kind, cell = ledger.b, ledger.kind, ledger.b.cast(first, I64)
+    flag, is_exact = Flag.TAKES_ROWS if len(addends) > 1 else Flag.TOUCHED, Value(BOOL)
     with b.block() as done:
-        with b.when(_is_marked(ledger, copy, page, flag), expected=True):
-            is_exact = Value(BOOL)
-            b.add(
-                AddIfExact(memory.doubles, ledger.high(copy, cell), usual_words(kind.type), addends, is_exact)
-            )
+        with b.when(_is_marked(ledger, copy, _page_of(ledger, cell), flag), expected=True):
+            high, words = ledger.high(copy, cell), usual_words(kind.type)
+            b.add(AddIfExact(ledger.memory.doubles, high, words, addends, is_exact))
             with b.when(is_exact, expected=True):
                 b.jump(done)
-        ledger.call(adding(kind, given.type, len(addends), is_rare=True), copy, given, *addends)
+        ledger.call(adding(kind, first.type, (len(addends),), is_rare=True), copy, first, *addends)
 
 
-def _add_if_any(ledger: Ledger, copy: Value, cell: Value, *addends: Value) -> None:
-    with ledger.b.when(ledger.b.op("ne", cell, NO_CELL), expected=True):
-        _add_singly(ledger, copy, ledger.b.cast(cell, I64), *addends)
-
-
-def _add_singly(ledger: Ledger, copy: Value, first: Value, *addends: Value) -> None:
-    """Each step is taken for all cells before the next, so that their atomics are on their way together."""
-    b, kind, memory, zero = ledger.b, ledger.kind, ledger.memory, Const.of(F64, 0.0)
-    cells = [b.op("add", first, offset) for offset in range(len(addends))]
-    if kind.is_private:
-        _mark(ledger, copy, page := _page_of(ledger, first), Flag.TOUCHED)
+def _add_one_by_one(ledger: Ledger, copy: Value, first: Value, addends: tuple[Value, ...]) -> None:
+    b, cell = ledger.b, ledger.b.cast(first, I64)
+    with b.when(b.op("ne", first, NO_CELL)):
+        _mark(ledger, copy, page := _page_of(ledger, cell), Flag.TOUCHED)
         if len(addends) > 1:
             _mark(ledger, copy, b.op("add", page, 1), Flag.TOUCHED)
             _mark(ledger, copy, page, Flag.TAKES_ROWS)
-    wides = [b.cast(addend, F64) for addend in addends]
-    are_huge = [_is_huge(ledger, wide) for wide in wides]
-    # A zero is added as -0, which leaves a sum of -0 as it is.
-    terms = [
-        b.op("neg", b.op("sub", zero, b.op("select", is_huge, zero, wide)))
-        for is_huge, wide in zip(are_huge, wides, strict=True)
+        with b.count(0, len(addends), 1) as offset:
+            addend = addends[0]
+            for number, other in enumerate(addends[1:], 1):
+                addend = b.op("select", b.op("eq", offset, number), other, addend)
+            add = _Add(b.op("add", cell, offset), b.cast(addend, F64))
+            old = _add_to_high(ledger, copy, add)
+            _finish(ledger, copy, add.cell, *_outcomes(ledger, copy, [add], [old])[0])
+
+
+def _add_atomically(ledger: Ledger, copy: Value, rows: Sequence[tuple[Value, tuple[Value, ...]]]) -> None:
+    """Each step is taken for all cells before the next, so that their atomics are on their way together."""
+    b, adds, olds = ledger.b, [], []
+    for first, addends in rows:
+        exists, cell = b.op("ne", first, NO_CELL), b.cast(first, I64)
+        row = [
+            _Add(b.op("add", cell, offset), b.cast(b.op("select", exists, addend, 0.0), F64))
+            for offset, addend in enumerate(addends)
+        ]
+        found = [b.variable(Const.of(F64, 1.0)) for _ in row]  # adding nothing to this leaves nothing to do
+        with b.when(exists, expected=True):
+            for add, old in zip(row, found, strict=True):
+                b.write(old, _add_to_high(ledger, copy, add))
+        adds += row
+        olds += map(b.read, found)
+    for add, old, (total, rest) in zip(adds, olds, _outcomes(ledger, copy, adds, olds), strict=True):
+        is_left = b.variable(b.op("or", _is_plus_zero(ledger, total), _is_something(ledger, rest)))
+        with b.when(_is_plus_zero(ledger, old)):
+            is_listed = _is_marked(ledger, copy, _page_of(ledger, add.cell), Flag.TOUCHED)
+            b.write(is_left, b.op("or", b.read(is_left), b.op("not", is_listed)))
+        with b.unless(b.op("not", b.read(is_left)), expected=True):
+            ledger.call(_finishing(ledger.kind), copy, add.cell, total, rest)
+
+
+def _term(ledger: Ledger, addend: Value) -> Value:
+    """What the high double takes. A zero is added as -0, which leaves a sum of -0 as it is."""
+    b = ledger.b
+    return b.op("neg", b.op("sub", 0.0, b.op("select", _is_huge(ledger, addend), 0.0, addend)))
+
+
+def _add_to_high(ledger: Ledger, copy: Value, add: _Add) -> Value:
+    return ledger.b.fetch(
+        "add", ledger.memory.doubles, [ledger.high(copy, add.cell)], _term(ledger, add.addend)
+    )
+
+
+def _add_to_low(ledger: Ledger, copy: Value, cell: Value, error: Value) -> Value:
+    """Gives what it held, or 0 if there is nothing to add."""
+    b, old = ledger.b, ledger.b.variable(Const.of(F64, 0.0))
+    with b.when(_is_something(ledger, error)):
+        b.write(old, b.fetch("add", ledger.memory.doubles, [ledger.low(copy, cell)], error))
+    return b.read(old)
+
+
+def _outcomes(ledger: Ledger, copy: Value, adds: list[_Add], olds: list[Value]) -> list[tuple[Value, Value]]:
+    """Given what the high doubles held: what each holds now, and what the usual words have not taken."""
+    b = ledger.b
+    sums = [two_sum(b, old, _term(ledger, add.addend)) for add, old in zip(adds, olds, strict=True)]
+    if ledger.kind.type is F32:
+        return sums
+    lows = [_add_to_low(ledger, copy, add.cell, error) for add, (_, error) in zip(adds, sums, strict=True)]
+    return [
+        (total, b.op("select", _is_huge(ledger, add.addend), add.addend, two_sum(b, low, error)[1]))
+        for add, low, (total, error) in zip(adds, lows, sums, strict=True)
     ]
-    highs = [
-        b.fetch("add", memory.doubles, [ledger.high(copy, cell)], term)
-        for cell, term in zip(cells, terms, strict=True)
-    ]
-    sums = [two_sum(b, high, term) for high, term in zip(highs, terms, strict=True)]
-    lows = [b.variable(zero) for _ in cells]
-    for cell, low, (_, error) in zip(cells, lows, sums, strict=True):
-        with b.when(_is_something(ledger, error)):
-            b.write(low, b.fetch("add", memory.doubles, [ledger.low(copy, cell)], error))
-            if kind.is_private and kind.type is F32:
-                _mark(ledger, copy, _page_of(ledger, cell), Flag.DEEP)
-    for cell, high, (total, _) in zip(cells, highs, sums, strict=True):
-        if not kind.is_private:
-            with b.when(b.op("eq", b.bitcast(high, I64), 0)):
-                _mark(ledger, copy, _page_of(ledger, cell), Flag.TOUCHED)
-        with b.unless(b.op("ne", b.bitcast(total, I64), 0), expected=True):
-            b.atomic("cas", memory.words, [ledger.high(copy, cell)], 0, Const.of(F64, -0.0).bits)
-    for cell, low, (_, error), is_huge, wide in zip(cells, lows, sums, are_huge, wides, strict=True):
-        rest = b.op("select", is_huge, wide, two_sum(b, b.read(low), error)[1])
-        with b.unless(b.op("not", _is_something(ledger, rest)), expected=True):
-            ledger.call(_spilling(kind), copy, cell, rest)
+
+
+@cache
+def _finishing(kind: Kind) -> Routine:
+    return ledger_routine(_finish, kind, (I64, I64, F64, F64), is_rare=True)
+
+
+def _finish(ledger: Ledger, copy: Value, cell: Value, total: Value, rest: Value) -> None:
+    """All that only some adds need."""
+    b, page = ledger.b, _page_of(ledger, cell)
+    if not ledger.kind.is_private:
+        _mark(ledger, copy, page, Flag.TOUCHED)
+    with b.when(_is_plus_zero(ledger, total)):
+        b.atomic("cas", ledger.memory.words, [ledger.high(copy, cell)], 0, Const.of(F64, -0.0).bits)
+    with b.when(_is_something(ledger, rest)):
+        if ledger.kind.is_private:
+            _mark(ledger, copy, page, Flag.DEEP)
+        if ledger.kind.type is F32:
+            rest = two_sum(b, _add_to_low(ledger, copy, cell, rest), rest)[1]
+        with b.when(_is_something(ledger, rest)):
+            add_outlier(ledger, copy, cell, rest)
+
+
+def _is_plus_zero(ledger: Ledger, double: Value) -> Value:
+    return ledger.b.op("eq", ledger.b.bitcast(double, I64), 0)
 
 
 def _is_huge(ledger: Ledger, value: Value) -> Value:
@@ -122,14 +191,3 @@ def _mark(ledger: Ledger, copy: Value, page: Value, flag: Flag) -> None:
         if flag is Flag.TOUCHED:
             with b.when(b.op("eq", before, 0)):
                 b.store(memory.page_list, [b.fetch("add", memory.counts, ledger.count(Count.PAGES), 1)], page)
-
-
-@cache
-def _spilling(kind: Kind) -> Routine:
-    return ledger_routine(_spill, kind, (I64, I64, F64), is_rare=True)
-
-
-def _spill(ledger: Ledger, copy: Value, cell: Value, value: Value) -> None:
-    if ledger.kind.is_private:
-        _mark(ledger, copy, _page_of(ledger, cell), Flag.DEEP)
-    add_outlier(ledger, copy, cell, value)

@@ -2,8 +2,9 @@
 
 Needs: a stage of `phases.py`, simplified and unrolled.
 
-Nothing can see a sum before its phase ends, so an add may wait for those to the rest of its row. It needs no
-branch either: one that is out of bounds goes to no cell, and a series of adds shares one test for faults.
+Nothing can see a sum before its phase ends, so an add may wait for the rest of its row, and for a few more
+rows. It needs no branch either: one that is out of bounds goes to no cell, and a series of adds shares one
+test for faults.
 
     if i < n: atomic_add(a, (i, 0), x)
     else: report_fault                          add_to_ledger(cell_of(i, 0) if i < n else NO_CELL, x, y)
@@ -15,21 +16,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import groupby
-from typing import NamedTuple
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
 from samebits.ir.types import BOOL
 from samebits.passes.core.facts import Facts
+from samebits.passes.core.ledger_layout import usual_words
 from samebits.passes.core.lowered import ReportFault, definitions, is_float_add, is_self_contained
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.grid.adding import NO_CELL, adding
 from samebits.passes.grid.ledgers import SummedArray
 
 _LONGEST_ROW = 4  # doubles in a vector
+# More adds in a call keep more on their way at once, until they take too many registers.
+_WORDS_PER_CALL = 12
 
 
 def summed_buffers(body: Body) -> list[Buffer]:
@@ -47,7 +51,8 @@ def lower_exact_sums(
     return _Lowering(body, arrays, counts_of).rewrite(body)
 
 
-class _Add(NamedTuple):
+@dataclass(eq=False)
+class _Add:
     atomic: nodes.Atomic
     is_inside: Value  # its bounds check
     failure: Body  # what reports a fault
@@ -90,6 +95,18 @@ def _rows(adds: Iterable[_Add]) -> Iterator[list[_Add]]:
             yield row
 
 
+def _batches(rows: Iterable[list[_Add]]) -> Iterator[list[list[_Add]]]:
+    """Share out the rows, which come in order, among calls."""
+    batches: dict[Buffer, list[list[_Add]]] = defaultdict(list)
+    for row in rows:
+        batch = batches[buffer := row[0].atomic.buffer]
+        if batch and (sum(map(len, batch)) + len(row)) * usual_words(buffer.type) > _WORDS_PER_CALL:
+            yield batch.copy()
+            batch.clear()
+        batch.append(row)
+    yield from batches.values()
+
+
 class _Lowering(Rewriter):
     def __init__(
         self, body: Body, arrays: dict[Buffer, SummedArray], counts_of: Callable[[Builder, Value], Value]
@@ -98,7 +115,7 @@ class _Lowering(Rewriter):
         self._arrays, self._counts_of = arrays, counts_of
         self._defined = definitions(body)
         self._adds: dict[Statement, _Add] = {}
-        self._rows: dict[Statement, list[_Add]] = {}  # by their last atomics
+        self._batches: dict[Statement, list[list[_Add]]] = {}  # by their last atomics
         self._unreported: list[_Add] = []
 
     def body(self, body: Body) -> None:
@@ -106,17 +123,18 @@ class _Lowering(Rewriter):
         for _, stretch in groupby(body, lambda statement: is_self_contained([statement])):
             adds = {statement: add for statement in stretch if (add := _as_add(statement))}
             self._adds |= adds
-            order = {add.atomic: position for position, add in enumerate(adds.values())}
-            for row in _rows(adds.values()):
-                self._rows[max((add.atomic for add in row), key=order.__getitem__)] = row
+            order = {add: position for position, add in enumerate(adds.values())}
+            rows = sorted(_rows(order), key=lambda row: max(map(order.__getitem__, row)))
+            for batch in _batches(rows):
+                self._batches[max(batch[-1], key=order.__getitem__).atomic] = batch
         super().body(body)
 
     def statement(self, statement: Statement) -> None:
         if add := self._adds.get(statement):
             if add.failure:
                 self._unreported.append(add)
-            if row := self._rows.get(add.atomic):
-                self._add_row(row)
+            if batch := self._batches.get(add.atomic):
+                self._add_batch(batch)
             return
         if not isinstance(statement, nodes.Definition):
             self._report_faults()
@@ -132,7 +150,7 @@ class _Lowering(Rewriter):
                 reported.append(add)
         self._unreported = []
         if reported:
-            with self.b.unless(self._all(self.values(tests)), expected=True):
+            with self.b.unless(self._all(tests), expected=True):
                 for add in reported:
                     with self.b.unless(self.value(add.is_inside), expected=True):
                         super().body(add.failure)
@@ -146,21 +164,22 @@ class _Lowering(Rewriter):
             else [check]
         )
 
-    def _add_row(self, row: list[_Add]) -> None:
-        b, checks = self.b, self.values(add.is_inside for add in row)
-        is_whole = self._all(checks)
-        self._add([add.atomic for add in row], is_whole, is_rare=False)
-        if len(set(checks)) > 1:
-            with b.unless(is_whole, expected=True):
-                for add, is_inside in zip(row, checks, strict=True):
-                    self._add([add.atomic], is_inside, is_rare=True)
+    def _add_batch(self, rows: list[list[_Add]]) -> None:
+        self._call(rows, is_rare=False)
+        for row in rows:
+            if len({add.is_inside for add in row}) > 1:  # so part of it may be in bounds
+                with self.b.unless(self._all(add.is_inside for add in row), expected=True):
+                    for add in row:
+                        self._call([[add]], is_rare=True)
 
     def _all(self, conditions: Iterable[Value]) -> Value:
-        return reduce(partial(self.b.op, "and"), conditions)
+        return reduce(partial(self.b.op, "and"), self.values(conditions))
 
-    def _add(self, atomics: list[nodes.Atomic], is_inside: Value, *, is_rare: bool) -> None:
-        b, array = self.b, self._arrays[atomics[0].buffer]
-        cell = b.op("select", is_inside, array.cell(b, self.values(atomics[0].index)), NO_CELL)
-        addends = self.values(atomic.args[0] for atomic in atomics)
-        routine = adding(array.kind, cell.type, len(addends), is_rare=is_rare)
-        array.ledger(b, self._counts_of).call(routine, array.own_copy(b), cell, *addends)
+    def _call(self, rows: list[list[_Add]], *, is_rare: bool) -> None:
+        b, array, args = self.b, self._arrays[rows[0][0].atomic.buffer], []
+        for row in rows:
+            first = array.cell(b, self.values(row[0].atomic.index))
+            args.append(b.op("select", self._all(add.is_inside for add in row), first, NO_CELL))
+            args += self.values(add.atomic.args[0] for add in row)
+        routine = adding(array.kind, args[0].type, tuple(map(len, rows)), is_rare=is_rare)
+        array.ledger(b, self._counts_of).call(routine, array.own_copy(b), *args)
