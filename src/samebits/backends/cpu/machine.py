@@ -116,7 +116,9 @@ class CpuMachine(Machine):
             return self.code.resize(self._lies_apart(axis), I64)
         if name in ("scratch_word", "stage_argument"):
             return self._word(STAGE_WORDS + axis if name == "scratch_word" else _ARGUMENT)
-        return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end", "worker": "%seat", "turn": "0"}[name])
+        if name in ("turn", "thread_index"):
+            return integer(I64, 0)
+        return Reg(I64, 1, {"task_begin": "%begin", "task_end": "%end", "worker": "%seat"}[name])
 
     def array(self, buffer: Buffer) -> PlacedBuffer:
         if buffer not in self._arrays:

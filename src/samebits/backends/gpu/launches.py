@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
 _SPREAD_CELLS = 1 << 17
 _MOST_COPIES = 32
+_CROWDED_CELLS = 64  # so few get twice as many
 
 # A histogram of this many threads is tallied in shared memory, by so few blocks that merging costs little.
 _TALLY_LEAST_THREADS = 1 << 17
@@ -61,10 +63,7 @@ class BlockSharing:
         self._count = count = prod(geometry.threads)
         self._has_stages = traits_of(program).has_stages
         self._ledgers = ledgers = Ledgers(program, layouts, count)
-        ledgers.lay_out(
-            lambda cells: max(1, min(_SPREAD_CELLS // max(cells, 1), _MOST_COPIES, count >> 10)),
-            pays_on_touch=False,
-        )
+        ledgers.lay_out(partial(_copies_for, threads=count), pays_on_touch=False)
         facts = ledgers.with_facts(facts_of(program, geometry, layouts, alignment=True))
         self.facts = facts._replace(private=self._private_rooms(layouts))
         self.threads = ordered_threads(geometry, self.facts)
@@ -111,6 +110,11 @@ class BlockSharing:
             x = -(-x // (threads_each * SUBGROUP_SIZE)) * SUBGROUP_SIZE
         block = _block_for(x, y, z, size)
         return block, (-(-x // block[0]), -(-y // block[1]), -(-z // block[2]))
+
+
+def _copies_for(cells: int, threads: int) -> int:
+    most = 2 * _MOST_COPIES if cells <= _CROWDED_CELLS else _MOST_COPIES
+    return max(1, min(_SPREAD_CELLS // max(cells, 1), most, threads >> 10))
 
 
 def split_grid(grid: Triple, largest: Triple) -> Iterator[tuple[Triple, tuple[int, ...]]]:

@@ -85,7 +85,8 @@ def _head(machine: Machine, routine: Routine) -> str:
 def add_if_exact(machine: Machine, sums: Pointer, words: int, addends: Sequence[Reg]) -> Reg:
     """See `AddIfExact`."""
     code, count = machine.code, len(addends)
-    lanes = [*range(count), count - 1][: 1 << (count - 1).bit_length()]  # an odd one out is there twice
+    # The sum in each lane. An odd one out is there twice, and pairs are parted within halves of a register.
+    lanes = [*range(count)] if count < 3 else [0, 1, 2, count - 1] if words == 1 else [0, 2, 1, count - 1]
 
     def minus(left: Reg, right: Reg) -> Reg:
         return code.binary("fsub", left, right)
@@ -105,7 +106,7 @@ def add_if_exact(machine: Machine, sums: Pointer, words: int, addends: Sequence[
     tests = (code.compare("oeq", minus(new[-1], one), other) for one, other in ((left, right), (right, left)))
     is_exact = code.binary("and", *tests)
     is_exact = code.reduce("and", is_exact) if count > 1 else is_exact
-    order = [word * len(lanes) + lane for lane in range(count) for word in range(words)]
+    order = [word * len(lanes) + lanes.index(sum_) for sum_ in range(count) for word in range(words)]
     result = code.shuffle(new[0], order, new[-1]) if count > 1 else code.assemble(new)
     code.either(is_exact, lambda: code.store(sums, result, F64.size), lambda: None)
     return is_exact

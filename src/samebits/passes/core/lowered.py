@@ -37,7 +37,7 @@ QUERIES = nodes.QUERIES | {
     # CPU: the threads or groups of this task, numbered in C order.
     "task_begin": Scope.GRID,
     "task_end": Scope.GRID,
-    # GPU: the hardware's own ids. Axis 0 is x.
+    # GPU: the hardware's own ids. Axis 0 is x. A CPU's worker is like a block of one thread.
     "thread_index": Scope.SUBGROUP,
     "block_index": Scope.GROUP,
     "block_size": Scope.GRID,
@@ -85,6 +85,15 @@ def within(b: Builder, value: Value, low: int, high: int) -> Value:
 
 def is_float_add(statement: nodes.Statement) -> TypeGuard[nodes.Atomic]:
     return isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
+
+
+def may_change_arguments(statement: nodes.Statement) -> bool:
+    """As one thread sees them. A float sum reaches memory only when its phase ends."""
+    if isinstance(statement, nodes.Store | nodes.Atomic):
+        return statement.buffer.space is nodes.Space.GLOBAL and not is_float_add(statement)
+    return isinstance(statement, nodes.Barrier) or (
+        isinstance(statement, nodes.Collective) and statement.scope is Scope.GRID
+    )
 
 
 def may_thin(body: Body, scope: Scope) -> bool:

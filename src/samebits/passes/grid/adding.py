@@ -16,8 +16,9 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
+from samebits.ir.builder import Builder
 from samebits.ir.nodes import Const, Value
-from samebits.ir.types import BOOL, F32, F64, I64, Type
+from samebits.ir.types import BOOL, F32, F64, I32, I64, U32, Type
 from samebits.passes.core.ledger_layout import PAGE_BITS, Count, Flag, usual_words
 from samebits.passes.core.routines import AddIfExact, Routine
 from samebits.passes.grid.ledgers import Kind, Ledger, ledger_routine
@@ -34,21 +35,37 @@ class _Add(NamedTuple):
     addend: Value
 
 
+class _Row(NamedTuple):
+    first: Value
+    addends: tuple[Value, ...]
+
+
+class _Spill(NamedTuple):
+    """What an add leaves to do, once the high double has taken it."""
+
+    add: _Add
+    error: Value
+    low: Value  # what the low double held before it took the error
+
+
 @cache
 def adding(kind: Kind, cell_type: Type, widths: tuple[int, ...], *, is_rare: bool = False) -> Routine:
-    """Its arguments are the copy, and for each row the first cell or `NO_CELL`, and that many addends."""
+    """Its arguments are the copy, the hardware thread's index in its block, and then the rows.
 
-    def add(ledger: Ledger, copy: Value, *args: Value) -> None:
+    A row is its first cell or `NO_CELL`, and as many addends as its width.
+    """
+
+    def add(ledger: Ledger, copy: Value, thread: Value, *args: Value) -> None:
         remaining = iter(args)
-        rows = [(next(remaining), tuple(islice(remaining, width))) for width in widths]
+        rows = [_Row(next(remaining), tuple(islice(remaining, width))) for width in widths]
         if not kind.is_private:
-            _add_atomically(ledger, copy, rows)
+            _add_atomically(ledger, copy, thread, rows)
             return
         for row in rows:
             (_add_one_by_one if is_rare else _add_as_vector)(ledger, copy, *row)
 
     types = (type_ for width in widths for type_ in (cell_type, *[kind.type] * width))
-    return ledger_routine(add, kind, (I64, *types), is_rare=is_rare)
+    return ledger_routine(add, kind, (I64, I32, *types), is_rare=is_rare)
 
 
 def _add_as_vector(ledger: Ledger, copy: Value, first: Value, addends: tuple[Value, ...]) -> None:
@@ -60,7 +77,9 @@ def _add_as_vector(ledger: Ledger, copy: Value, first: Value, addends: tuple[Val
             b.add(AddIfExact(ledger.memory.doubles, high, words, addends, is_exact))
             with b.when(is_exact, expected=True):
                 b.jump(done)
-        ledger.call(adding(kind, first.type, (len(addends),), is_rare=True), copy, first, *addends)
+        ledger.call(
+            adding(kind, first.type, (len(addends),), is_rare=True), copy, Const.of(I32, 0), first, *addends
+        )
 
 
 def _add_one_by_one(ledger: Ledger, copy: Value, first: Value, addends: tuple[Value, ...]) -> None:
@@ -71,36 +90,37 @@ def _add_one_by_one(ledger: Ledger, copy: Value, first: Value, addends: tuple[Va
             _mark(ledger, copy, b.op("add", page, 1), Flag.TOUCHED)
             _mark(ledger, copy, page, Flag.TAKES_ROWS)
         with b.count(0, len(addends), 1) as offset:
-            addend = addends[0]
-            for number, other in enumerate(addends[1:], 1):
-                addend = b.op("select", b.op("eq", offset, number), other, addend)
-            add = _Add(b.op("add", cell, offset), b.cast(addend, F64))
-            old = _add_to_high(ledger, copy, add)
-            _finish(ledger, copy, add.cell, *_outcomes(ledger, copy, [add], [old])[0])
+            add = _Add(b.op("add", cell, offset), b.cast(_pick(b, addends, offset), F64))
+            _finish(ledger, copy, _spill(ledger, copy, add, _add_to_high(ledger, copy, add)))
 
 
-def _add_atomically(ledger: Ledger, copy: Value, rows: Sequence[tuple[Value, tuple[Value, ...]]]) -> None:
+def _pick(b: Builder, values: Sequence[Value], number: Value) -> Value:
+    picked = values[0]
+    for position, value in enumerate(values[1:], 1):
+        picked = b.op("select", b.op("eq", number, position), value, picked)
+    return picked
+
+
+def _add_atomically(ledger: Ledger, copy: Value, thread: Value, rows: Sequence[_Row]) -> None:
     """Each step is taken for all cells before the next, so that their atomics are on their way together."""
-    b, adds, olds = ledger.b, [], []
+    b = ledger.b
+    adds: list[_Add] = []
+    olds: list[Value] = []
     for first, addends in rows:
-        exists, cell = b.op("ne", first, NO_CELL), b.cast(first, I64)
-        row = [
-            _Add(b.op("add", cell, offset), b.cast(b.op("select", exists, addend, 0.0), F64))
-            for offset, addend in enumerate(addends)
-        ]
+        exists, row = b.op("ne", first, NO_CELL), []
+        for step in range(len(addends)):
+            # Neighbouring threads often add to one row. Starting at different cells, they do not queue.
+            offset = b.cast(b.op("mod", b.cast(b.op("add", thread, step), U32), len(addends)), first.type)
+            addend = b.op("select", exists, _pick(b, addends, offset), 0.0)
+            row.append(_Add(b.cast(b.op("add", first, offset), I64), b.cast(addend, F64)))
         found = [b.variable(Const.of(F64, 1.0)) for _ in row]  # adding nothing to this leaves nothing to do
         with b.when(exists, expected=True):
             for add, old in zip(row, found, strict=True):
                 b.write(old, _add_to_high(ledger, copy, add))
         adds += row
         olds += map(b.read, found)
-    for add, old, (total, rest) in zip(adds, olds, _outcomes(ledger, copy, adds, olds), strict=True):
-        is_left = b.variable(b.op("or", _is_plus_zero(ledger, total), _is_something(ledger, rest)))
-        with b.when(_is_plus_zero(ledger, old)):
-            is_listed = _is_marked(ledger, copy, _page_of(ledger, add.cell), Flag.TOUCHED)
-            b.write(is_left, b.op("or", b.read(is_left), b.op("not", is_listed)))
-        with b.unless(b.op("not", b.read(is_left)), expected=True):
-            ledger.call(_finishing(ledger.kind), copy, add.cell, total, rest)
+    for spill in [_spill(ledger, copy, add, old) for add, old in zip(adds, olds, strict=True)]:
+        _finish(ledger, copy, spill)
 
 
 def _term(ledger: Ledger, addend: Value) -> Value:
@@ -115,46 +135,39 @@ def _add_to_high(ledger: Ledger, copy: Value, add: _Add) -> Value:
     )
 
 
-def _add_to_low(ledger: Ledger, copy: Value, cell: Value, error: Value) -> Value:
-    """Gives what it held, or 0 if there is nothing to add."""
-    b, old = ledger.b, ledger.b.variable(Const.of(F64, 0.0))
+def _spill(ledger: Ledger, copy: Value, add: _Add, old: Value) -> _Spill:
+    """Given what the high double held, mark the cell as used, and pass the error on to the low double."""
+    b, memory, page = ledger.b, ledger.memory, _page_of(ledger, add.cell)
+    total, error = two_sum(b, old, _term(ledger, add.addend))
+    # This is too common for a routine: ptxas lets a warp stay split after a call that waits for an atomic.
+    with b.when(b.op("or", _is_plus_zero(ledger, old), _is_plus_zero(ledger, total))):
+        _mark(ledger, copy, page, Flag.TOUCHED)
+        with b.when(_is_plus_zero(ledger, total)):
+            b.atomic("cas", memory.words, [ledger.high(copy, add.cell)], 0, Const.of(F64, -0.0).bits)
+    low = b.variable(Const.of(F64, 0.0))
     with b.when(_is_something(ledger, error)):
-        b.write(old, b.fetch("add", ledger.memory.doubles, [ledger.low(copy, cell)], error))
-    return b.read(old)
+        if ledger.kind.is_private and ledger.kind.type is F32:
+            _mark(ledger, copy, page, Flag.DEEP)
+        b.write(low, b.fetch("add", memory.doubles, [ledger.low(copy, add.cell)], error))
+    return _Spill(add, error, b.read(low))
 
 
-def _outcomes(ledger: Ledger, copy: Value, adds: list[_Add], olds: list[Value]) -> list[tuple[Value, Value]]:
-    """Given what the high doubles held: what each holds now, and what the usual words have not taken."""
-    b = ledger.b
-    sums = [two_sum(b, old, _term(ledger, add.addend)) for add, old in zip(adds, olds, strict=True)]
-    if ledger.kind.type is F32:
-        return sums
-    lows = [_add_to_low(ledger, copy, add.cell, error) for add, (_, error) in zip(adds, sums, strict=True)]
-    return [
-        (total, b.op("select", _is_huge(ledger, add.addend), add.addend, two_sum(b, low, error)[1]))
-        for add, low, (total, error) in zip(adds, lows, sums, strict=True)
-    ]
+def _finish(ledger: Ledger, copy: Value, spill: _Spill) -> None:
+    b, (cell, addend) = ledger.b, spill.add
+    rest = b.op("select", _is_huge(ledger, addend), addend, two_sum(b, spill.low, spill.error)[1])
+    with b.unless(b.op("not", _is_something(ledger, rest)), expected=True):
+        ledger.call(_keeping_outlier(ledger.kind), copy, cell, rest)
 
 
 @cache
-def _finishing(kind: Kind) -> Routine:
-    return ledger_routine(_finish, kind, (I64, I64, F64, F64), is_rare=True)
+def _keeping_outlier(kind: Kind) -> Routine:
+    return ledger_routine(_keep_outlier, kind, (I64, I64, F64), is_rare=True)
 
 
-def _finish(ledger: Ledger, copy: Value, cell: Value, total: Value, rest: Value) -> None:
-    """All that only some adds need."""
-    b, page = ledger.b, _page_of(ledger, cell)
-    if not ledger.kind.is_private:
-        _mark(ledger, copy, page, Flag.TOUCHED)
-    with b.when(_is_plus_zero(ledger, total)):
-        b.atomic("cas", ledger.memory.words, [ledger.high(copy, cell)], 0, Const.of(F64, -0.0).bits)
-    with b.when(_is_something(ledger, rest)):
-        if ledger.kind.is_private:
-            _mark(ledger, copy, page, Flag.DEEP)
-        if ledger.kind.type is F32:
-            rest = two_sum(b, _add_to_low(ledger, copy, cell, rest), rest)[1]
-        with b.when(_is_something(ledger, rest)):
-            add_outlier(ledger, copy, cell, rest)
+def _keep_outlier(ledger: Ledger, copy: Value, cell: Value, outlier: Value) -> None:
+    if ledger.kind.is_private:
+        _mark(ledger, copy, _page_of(ledger, cell), Flag.DEEP)
+    add_outlier(ledger, copy, cell, outlier)
 
 
 def _is_plus_zero(ledger: Ledger, double: Value) -> Value:

@@ -23,7 +23,7 @@ from itertools import groupby
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
-from samebits.ir.types import BOOL
+from samebits.ir.types import BOOL, I32
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import usual_words
 from samebits.passes.core.lowered import ReportFault, definitions, is_float_add, is_self_contained
@@ -182,4 +182,5 @@ class _Lowering(Rewriter):
             args.append(b.op("select", self._all(add.is_inside for add in row), first, NO_CELL))
             args += self.values(add.atomic.args[0] for add in row)
         routine = adding(array.kind, args[0].type, tuple(map(len, rows)), is_rare=is_rare)
-        array.ledger(b, self._counts_of).call(routine, array.own_copy(b), *args)
+        thread = b.cast(b.query("thread_index"), I32)
+        array.ledger(b, self._counts_of).call(routine, array.own_copy(b), thread, *args)

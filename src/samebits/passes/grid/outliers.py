@@ -39,6 +39,9 @@ def add_outlier(ledger: Ledger, copy: Value, cell: Value, value: Value) -> None:
         if ledger.kind.may_overflow:
             with b.unless(is_due(ledger, cell)):
                 b.jump(dropped)
+            taken = b.fetch("load", ledger.memory.counts, ledger.count(Count.NODES))
+            with b.when(b.op("lt", ledger.sizes.nodes, taken)):  # so this run is lost anyway
+                b.jump(dropped)
         limbs.add_float(b, value, add_to_limbs)
 
 

@@ -15,7 +15,7 @@ from __future__ import annotations
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Space, Statement, Value
 from samebits.ir.types import BOOL, U64
-from samebits.passes.core.lowered import introduced_in
+from samebits.passes.core.lowered import introduced_in, may_change_arguments
 from samebits.passes.core.rewriter import Rewriter
 
 _INDEX_OPS, _DEEPEST_INDEX = ("cast", "add", "sub", "mul"), 4  # of an index that is worked out in the loop
@@ -28,18 +28,6 @@ def hoist_invariant_rows(body: Body) -> Body:
 
 def _is_of_rows(buffer: Buffer) -> bool:
     return buffer.space is Space.GLOBAL and any(buffer.shape[: buffer.ndim])
-
-
-def _may_change_arguments(statement: Statement) -> bool:
-    """A float sum reaches memory only when its phase ends."""
-    if isinstance(statement, nodes.Store | nodes.Atomic):
-        is_sum = (
-            isinstance(statement, nodes.Atomic) and statement.op == "add" and statement.buffer.type.is_float
-        )
-        return statement.buffer.space is Space.GLOBAL and not is_sum
-    return isinstance(statement, nodes.Barrier) or (
-        isinstance(statement, nodes.Collective) and statement.scope is nodes.Scope.GRID
-    )
 
 
 class _Hoisting(Rewriter):
@@ -55,7 +43,7 @@ class _Hoisting(Rewriter):
 
     def _hoist_from(self, loop: nodes.Loop) -> None:
         inside = [each for each in nodes.walk(loop.body) if each not in self._hoisted]
-        if any(map(_may_change_arguments, inside)):
+        if any(map(may_change_arguments, inside)):
             return
         changing = introduced_in([loop]).difference(*(each.results() for each in self._hoisted))
         formulas: dict[Value, nodes.Apply] = {}

@@ -15,7 +15,7 @@ from collections.abc import Hashable
 
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Space, Statement, Value
-from samebits.passes.core.lowered import is_float_add, is_self_contained
+from samebits.passes.core.lowered import is_self_contained, may_change_arguments
 from samebits.passes.core.rewriter import Rewriter
 
 
@@ -32,12 +32,6 @@ def _load_in(statement: Statement) -> nodes.Load | None:
             is_check = statement.expected and given is load.result and is_self_contained([statement])
             return load if is_check else None
     return None
-
-
-def _may_change_arguments(statement: Statement) -> bool:
-    if isinstance(statement, nodes.Store | nodes.Atomic):
-        return statement.buffer.space is Space.GLOBAL and not is_float_add(statement)
-    return isinstance(statement, nodes.Barrier)
 
 
 class _Reuse(Rewriter):
@@ -59,6 +53,6 @@ class _Reuse(Rewriter):
                 self.copy(statement)
             self.bound[result] = self._loaded.setdefault(key, self.value(result))
             return
-        if any(map(_may_change_arguments, nodes.walk([statement]))):
+        if any(map(may_change_arguments, nodes.walk([statement]))):
             self._loaded.clear()
         self.copy(statement)
