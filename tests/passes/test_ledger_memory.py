@@ -216,3 +216,22 @@ def test_a_gpu_gives_a_large_ledger_back(cuda):
     peak, after = pool.take_peak_bytes()
     assert peak - before < 49 * len(cells) and after <= before
     assert cells[999].item() == 1e-99
+
+
+def test_a_gpus_plan_gives_its_ledger_back_and_finds_another(cuda):
+    count, pool = 1 << 22, sb.device(cuda).queue.pool
+    index, values = np.arange(3000) % 1000, wild(3000)
+    cells, given = sb.zeros(count, sb.f64, device=cuda), [sb.asarray(x, device=cuda) for x in (index, values)]
+    with sb.record() as plan:
+        scatter.launch(*given, cells, threads=3000)
+    before, others, expected = pool.take_peak_bytes()[1], [], np.zeros(1000)
+    for _ in range(2):
+        for _ in range(3):
+            plan.run()
+            expected = sums_by_cell(index, values, expected)
+        time.sleep(1.5)
+        assert pool.take_peak_bytes()[1] < before + 1e6
+        others.append(sb.full(count, 7.0, sb.f64, device=cuda))  # where the ledger was
+        before += 8 * count
+    assert cells[:1000].numpy().tobytes() == expected.tobytes()
+    assert all(sb.ops.sum(other).item() == 7 * count for other in others)

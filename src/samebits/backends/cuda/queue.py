@@ -11,13 +11,12 @@ from samebits.backends import fault_record
 from samebits.backends.cuda import driver
 from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
 from samebits.backends.gpu.queue import Blame, GpuQueue
-from samebits.backends.idle import IdleRelease
+from samebits.backends.idle import MOST_KEPT_BYTES, IdleRelease
 from samebits.backends.protocol import Origin, Runner
 
 if TYPE_CHECKING:
     from samebits.backends.cuda.compiler import CudaLaunch
 
-_MOST_KEPT_BYTES = 1 << 28  # larger scratch memory goes back to the pool when it is idle
 _MAX_PARAMETER_BYTES = 32 * 1024
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0  # CU_LAUNCH_PARAM_*
 
@@ -61,7 +60,7 @@ class Queue(GpuQueue):
         [((blocks, _, _), suffix)] = compiled.grids
         shape = (min(blocks, resident), 1, 1, *compiled.block, compiled.shared_bytes)
         api, call = self.api, self.context.call
-        is_large = memory.own_bytes + memory.ledgers.nbytes > _MOST_KEPT_BYTES
+        is_large = memory.work_bytes + memory.ledgers.nbytes > MOST_KEPT_BYTES
 
         def run(values: Sequence[Any], origin: Origin) -> None:
             driver.refuse_if_forked()

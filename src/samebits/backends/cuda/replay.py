@@ -29,7 +29,8 @@ from samebits.backends.gpu.replay_table import (
     ReplayTable,
     collecting,
 )
-from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Origin, ScalarLayout
+from samebits.backends.idle import MOST_KEPT_BYTES, IdleRelease
+from samebits.backends.protocol import ArrayLayout, Geometry, Layout, Memory, Origin, ScalarLayout
 from samebits.backends.script import (
     CLOCK,
     Branch,
@@ -78,15 +79,20 @@ class CudaReplay:
         self._device, self._queue, self._script = device, device.queue, script
         steps = list(steps_of(script.nodes))
         self._compiled: dict[Any, CudaLaunch] = {}
-        self._kept: list[object] = []
+        self._kept: list[object] = []  # for the graphs
         staged = [each for each in (self._of(step).stage_memory for step in steps) if each]
-        # Cooperative launches never overlap, so they share these.
-        self._work = self._zeros(max((each.work_bytes for each in staged), default=0))
-        self._ledgers = self._zeros(max((each.ledgers.nbytes for each in staged), default=0))
+        # Cooperative launches never overlap, so they share one block: the ledgers, and then the work memory.
+        self._ledger_bytes = max((each.ledgers.nbytes for each in staged), default=0) + 255 & -256
+        self._scratch_bytes = self._ledger_bytes + max((each.work_bytes for each in staged), default=0)
+        self._scratch: Memory | None = None
+        self._scratch_address = 0  # that the graphs hold
+        is_large = self._scratch_bytes > MOST_KEPT_BYTES
+        self._idle = IdleRelease(self._queue.reserved(), self._release_scratch) if is_large else None
 
         self._runs_per_graph = max(1, min(_STEPS_PER_GRAPH // max(len(steps), 1), _MOST_RUNS_PER_GRAPH))
         table = self._table = ReplayTable(script, self._runs_per_graph)
-        self._table_address = self._zeros(table.image.nbytes)
+        self._table_memory = self._new_zeros(table.image.nbytes)
+        self._table_address = self._table_memory.address
         self._upload = (self._table_address, table.image.ctypes.data, table.image.nbytes, self._queue.stream)
         self._can_fault = any(self._of(step).can_fault for step in steps)
         self._has_clock = self._can_fault or any(each.number == CLOCK for each in table.variables)
@@ -96,9 +102,39 @@ class CudaReplay:
         self._graphs: dict[int, ExecutableGraph] = {}
         self._blame = _StepBlame(script, self._faulting)
         weakref.finalize(self, _destroy, self._graphs).atexit = False
+        if staged and not is_large:
+            self._reserve_scratch()
 
     def __call__(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         driver.refuse_if_forked()
+        if not self._idle:
+            self._run(values, times, start, origin)
+            return
+        with self._queue.reserved():
+            self._idle.begin()
+            try:
+                self._reserve_scratch()
+                self._run(values, times, start, origin)
+            finally:
+                self._idle.end()
+
+    def _reserve_scratch(self) -> None:
+        """The pool mostly gives the same address as before, and then the graphs are still good."""
+        scratch = self._scratch or self._new_zeros(self._scratch_bytes)
+        if scratch.address != self._scratch_address:
+            _destroy(self._graphs)
+            self._kept, self._faulting = [], []
+            self._blame = _StepBlame(self._script, self._faulting)
+        self._scratch, self._scratch_address = scratch, scratch.address
+
+    def _release_scratch(self) -> None:
+        self._scratch = None
+
+    @property
+    def _work(self) -> int:
+        return self._scratch_address + self._ledger_bytes
+
+    def _run(self, values: Sequence[Any], times: int, start: int, origin: Origin) -> None:
         many, few = divmod(times, self._runs_per_graph)
         launches = [
             (self._graph(runs), count) for runs, count in ((self._runs_per_graph, many), (1, few)) if count
@@ -121,9 +157,13 @@ class CudaReplay:
             now = time.perf_counter()
             batch, began = 2 * batch if now - began < _BATCH_SECONDS / 2 else batch, now
 
-    def _zeros(self, nbytes: int) -> int:
-        self._kept.append(memory := self._device.allocate(max(nbytes, 8)))
+    def _new_zeros(self, nbytes: int) -> Memory:
+        memory = self._device.allocate(max(nbytes, 8))
         self._device.zero(memory.address, nbytes)
+        return memory
+
+    def _zeros(self, nbytes: int) -> int:
+        self._kept.append(memory := self._new_zeros(nbytes))
         return memory.address
 
     def _load(self, key: str, ptx: str, symbol: str, shared_bytes: int = 0) -> Any:
@@ -223,7 +263,7 @@ class CudaReplay:
 
     def _ready(self, step: Step, run: int, record: int) -> Ready:
         compiled, memory = self._of(step), self._of(step).stage_memory
-        scratch = memory.words(self._work, self._ledgers, step.values) if memory else []
+        scratch = memory.words(self._work, self._scratch_address, step.values) if memory else []
         values = [
             self._table_address + self._table.offset_of(value, run)
             if isinstance(value, ReplayVariable)
@@ -326,6 +366,5 @@ class _StepBlame:
 
 
 def _destroy(graphs: dict[int, ExecutableGraph]) -> None:
-    if not driver.forked:
-        for graph in graphs.values():
-            graph.destroy()
+    while graphs and not driver.forked:
+        graphs.popitem()[1].destroy()
