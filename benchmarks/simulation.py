@@ -28,6 +28,16 @@ def integrate(x, v, force, new_x, new_v):
 
 
 @sb.kernel
+def edge_forces(x, ends, rest, force):
+    e = sb.global_id()
+    a, b = ends[e]
+    d = x[b] - x[a]
+    f = d * (1 - rest[e] / np.linalg.norm(d))
+    sb.atomic_add(force, a, f)
+    sb.atomic_add(force, b, -f)
+
+
+@sb.kernel
 def particles_to_grid(x, v, affine, momentum, mass):
     """Positions are in cells, and each particle has unit mass."""
     p = sb.global_id()

@@ -32,14 +32,20 @@ def warp_kernels():
     return wp, simulation_warp
 
 
-def cloth(side):
-    """Each particle has springs to the next along each axis and diagonal, and to the next but one."""
-    x, v, number = lattice(side, 2), noise(side * side, 3), np.arange(side * side, dtype=np.int32)
+def edges(side, steps):
+    """The ends and the lengths of the edges that join each point of a square to those some steps away."""
+    number = np.arange(side * side, dtype=np.int32)
     row, column = divmod(number[:, None], side)
-    down, right = np.array([(0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)]).T
+    down, right = np.array(steps).T
     exists = (row + down < side) & (column + right >= 0) & (column + right < side)
     ends = np.stack(np.broadcast_arrays(number[:, None], number[:, None] + down * side + right), -1)
-    ends, rest = ends[exists].astype(np.int32), (exists * np.hypot(down, right))[exists].astype(np.float32)
+    return ends[exists].astype(np.int32), (exists * np.hypot(down, right))[exists]
+
+
+def cloth(side):
+    """Each particle has springs to the next along each axis and diagonal, and to the next but one."""
+    ends, lengths = edges(side, [(0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)])
+    x, v, rest = lattice(side, 2), noise(side * side, 3), lengths.astype(np.float32)
     force, new_x, new_v = (np.zeros_like(x) for _ in range(3))
     one_core = sb.device("cpu", workers=1)
 
@@ -61,6 +67,38 @@ def cloth(side):
         return Contender("Warp", step, state[-1].numpy)
 
     yield warp_peer
+
+
+def mesh(side):
+    """A sheet of triangles."""
+    ends, rest = edges(side, [(0, 1), (1, 0), (1, 1)])
+    x = lattice(side, 2).astype(np.float64)
+    force = np.zeros_like(x)
+
+    def step():
+        force.fill(0)
+        ours.edge_forces.launch(x, ends, rest, force, threads=len(ends))
+
+    yield Contender(OURS, step, lambda: force)
+
+    def numba_peer():
+        import numba
+
+        @numba.njit
+        def edge_forces(x, ends, rest, force):
+            force[:] = 0
+            for e in range(len(ends)):
+                a, b = ends[e, 0], ends[e, 1]
+                d = x[b, 0] - x[a, 0], x[b, 1] - x[a, 1], x[b, 2] - x[a, 2]
+                pull = 1 - rest[e] / np.sqrt(d[0] * d[0] + d[1] * d[1] + d[2] * d[2])
+                for k in range(3):
+                    force[a, k] += d[k] * pull
+                    force[b, k] -= d[k] * pull
+
+        own = np.zeros_like(x)
+        return Contender("Numba, serial", lambda: edge_forces(x, ends, rest, own), lambda: own)
+
+    yield numba_peer
 
 
 PARTICLES_TO_GRID = """void particles_to_grid(
@@ -229,6 +267,7 @@ def smoothed_particles(device, side):
 
 
 workload("simulation-cloth", "cpu", "Cloth, 256², with float atomics, one core", 0.6)(partial(cloth, 256))
+workload("simulation-mesh", "cpu", "Exact f64 forces on a mesh of 1.2 million edges", 0.8)(partial(mesh, 633))
 for device, side, goal in ("cpu", 64, 1.5), ("cuda", 128, 0.6):
     workload("simulation-mpm", device, f"MPM, {side}³ particles to a grid of {side}³", goal)(
         partial(material_points, device, side)
