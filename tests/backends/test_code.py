@@ -20,7 +20,8 @@ from samebits.runtime.launch import intercept, layouts_of
 # Approximate, flushing or unrounded float instructions; the driver may fuse an `add` or `mul` without `.rn`.
 # A ledger's atomic add of a double rounds to nearest and keeps subnormals, and its old value shows the error.
 INEXACT = re.compile(
-    r"\.approx|\.full|\.ftz|\s(add|sub|mul|mad|div|sqrt|rcp|fma)\.f(32|64)|\batom\S*\.f32|\bred\S*\.f(32|64)"
+    r"\.approx|\.full|\.ftz|(?<![.\w])(add|sub|mul|mad|div|sqrt|rcp|fma)\.f(32|64)"
+    r"|\batom\S*\.f32|\bred\S*\.f(32|64)"
 )
 
 
