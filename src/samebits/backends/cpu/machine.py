@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from samebits.backends.cpu.targets import Cpu
 from samebits.backends.fault_record import RECORD_BYTES
 from samebits.backends.llvm.arguments import Arguments, scratch_array
-from samebits.backends.llvm.arithmetic import ArmArithmetic, SimdArithmetic
+from samebits.backends.llvm.arithmetic import ArmArithmetic, X86Arithmetic
 from samebits.backends.llvm.code import Code, Pointer, Reg, StackSlot, integer, integers
 from samebits.backends.llvm.machine import Machine, PlacedBuffer
 from samebits.backends.scratch import scratch_word_count
@@ -69,7 +69,7 @@ class CpuMachine(Machine):
 
     def __init__(self, code: Code, lanes: int, cpu: Cpu, program: Program, facts: Facts) -> None:
         super().__init__(code, lanes)
-        self.arithmetic = (SimdArithmetic if cpu.is_x86 else ArmArithmetic)(code)
+        self.arithmetic = (X86Arithmetic if cpu.is_x86 else ArmArithmetic)(code)
         self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
         self.arena_bytes = 0
         self._stack_bytes = 0

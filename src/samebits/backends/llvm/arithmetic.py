@@ -273,6 +273,30 @@ class SimdArithmetic(Arithmetic):
         )
 
 
+class X86Arithmetic(SimdArithmetic):
+    """`minps` and `maxps` give their second operand for two zeros or a NaN, so each is tried both ways round.
+
+    LLVM would order the operands by their signs first, which makes a running maximum several times slower.
+    """
+
+    def op_min(self, a: Reg, b: Reg) -> Reg:
+        if not _are_float_vectors(a, b):
+            return super().op_min(a, b)
+        return self.code.convert("bitcast", self.code.binary("or", *self._both_ways("olt", a, b)), a.type)
+
+    def op_max(self, a: Reg, b: Reg) -> Reg:
+        if not _are_float_vectors(a, b):
+            return super().op_max(a, b)
+        code, bits = self.code, self.code.binary("and", *self._both_ways("ogt", a, b))
+        unordered = code.convert("sext", code.compare("uno", a, b), bits.type)
+        return code.convert("bitcast", code.binary("or", bits, unordered), a.type)
+
+    def _both_ways(self, test: str, a: Reg, b: Reg) -> list[Reg]:
+        code = self.code
+        chosen = (code.select(code.compare(test, x, y), x, y) for x, y in ((a, b), (b, a)))
+        return [code.convert("bitcast", each, a.type.unsigned) for each in chosen]
+
+
 class ArmArithmetic(SimdArithmetic):
     def comparand(self, a: Reg) -> Reg:
         return self.op_neg(self.opaque(self.op_neg(a)))  # unlike any value that `op_canonical` selects
@@ -280,6 +304,11 @@ class ArmArithmetic(SimdArithmetic):
 
 def _sign(a: Reg) -> str:
     return "s" if a.type.is_signed else "u"
+
+
+def _are_float_vectors(*operands: Reg) -> bool:
+    """And none is a constant, of which LLVM makes better use."""
+    return all(each.type.is_float and each.width > 1 and each.name.startswith("%") for each in operands)
 
 
 def _is_nonzero_constant(a: Reg) -> bool:
