@@ -222,3 +222,63 @@ def test_records_in_a_flat_array(device, apart, fields):
     expected[5:-2].reshape(99, apart)[:, :fields] = x[:, None] + range(fields)
     spread.launch(x, out, threads=99, device=device)
     assert np.array_equal(out, expected)
+
+
+@sb.kernel
+def relax(u, colour, guard: sb.Const):
+    i, j = sb.global_id()
+    if guard(i, j, colour) and 0 < j < u.shape[1] - 1:
+        u[i, j] = 0.5 * (u[i, j - 1] + u[i, j + 1])
+
+
+@sb.func
+def checkerboard(i, j, colour):
+    return (i + j) % 2 == colour
+
+
+@sb.func
+def unlike_parity(i, j, colour):
+    return (sb.i32(j) ^ sb.i32(i + colour)) & 1 != 0
+
+
+@sb.func
+def every_fourth(i, j, colour):
+    return (colour - j) % 4 == i
+
+
+@pytest.mark.parametrize("guard", [checkerboard, unlike_parity, every_fourth])
+def test_only_the_threads_that_pass_a_periodic_guard_run(guard):
+    for colour in (0, 1, 2):
+        found, expected = np.tile(rng.random((5, 203)), (2, 1, 1))
+        relax.launch(found, colour, guard, threads=found.shape, device="cpu")
+        relax.launch(expected, colour, guard, threads=found.shape, device="reference")
+        assert np.array_equal(found, expected)
+    assert "masked.store" not in relax.source(found, 0, guard, threads=found.shape, form="llvm")
+
+
+def test_threads_that_fail_a_guard_keep_their_other_effects():
+    @sb.kernel
+    def odd_ones(x, out):
+        i = sb.global_id()
+        value = x[i]
+        if i % 2 == 1:
+            out[i] = value
+
+    with pytest.raises(sb.BoundsError, match="100"):
+        odd_ones.launch(np.ones(100), np.zeros(101), threads=101, device="cpu")
+
+
+def test_an_offset_from_memory_is_loaded_once_and_only_in_range():
+    @sb.kernel
+    def shifted(x, offsets, which, out):
+        i = sb.global_id()
+        if which < len(offsets):
+            out[i] = x[min(i + offsets[which], len(x) - 1)]
+
+    x, offsets, out = rng.random(300), np.array([7, 2]), np.zeros(300)
+    shifted.launch(x, offsets, 1 << 29, out, threads=300, device="cpu")
+    assert not out.any()
+    shifted.launch(x, offsets, 1, out, threads=300, device="cpu")
+    assert np.array_equal(out, x[np.minimum(np.arange(300) + 2, 299)])
+    blocks = shifted.source(x, offsets, 1, out, threads=300, form="llvm").split("\n\n")
+    assert any(re.search(r"load <\d+ x double>", block) and "icmp eq <" not in block for block in blocks)

@@ -374,3 +374,13 @@ def test_a_matrix_that_only_a_vector_multiplies_is_not_stored():
         jitted = sb.jit(function)
         assert jitted(a, b).tobytes() == jitted.unfused(a, b, device="reference").tobytes()
         assert jitted.explain(a, b).temporary_bytes == 0
+
+
+def test_a_check_of_short_rows_reports_the_first_bad_index():
+    def around(x, offsets):
+        return sb.take(x, np.arange(len(x))[:, None] + offsets).sum(1)
+
+    compiled, x = sb.jit(around, device="cpu"), uniform(3000)
+    assert "[3000, 3]" not in compiled.explain(x, np.array([0, 0, 0])).text.partition("kernels")[2]
+    with pytest.raises(IndexError, match="index -7 is out"):
+        compiled(x, np.array([5, -7, -9]))

@@ -23,6 +23,8 @@ from samebits.passes.core.lowered import cost_of, within
 from samebits.passes.core.rewriter import inline
 from samebits.passes.core.routines import Call
 from samebits.passes.core.stages import Scratch
+from samebits.passes.cpu.periodic_guards import active_threads
+from samebits.passes.optimize.invariant_motion import hoist_invariants, loads_offsets
 from samebits.passes.optimize.loop_partitioning import SteadyState, find_steady_state
 from samebits.passes.optimize.simplify import simplify
 from samebits.passes.optimize.store_sinking import sink_common_stores
@@ -52,6 +54,11 @@ def run_row(
     """Run `body` for each `position` in `start..stop-1`."""
     body = simplify(body)
     length = stop - start if isinstance(start, int) and isinstance(stop, int) else None
+    if lanes > 1 and isinstance(start, Value) and isinstance(stop, Value):
+        if is_lane_blind(body) and (active := active_threads(b, body, position, start, stop)):
+            body, position, start, stop = active.body, active.number, 0, active.total
+        elif loads_offsets(body, position):
+            body = hoist_invariants(b, body, position)
     if lanes == 1 and (length is not None or _checks_in(body) < _LEAST_CHECKS or _asks_lane(body)):
         with b.count(start, stop, 1) as first:
             inline(b, body, {position: first})

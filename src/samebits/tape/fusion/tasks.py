@@ -96,12 +96,10 @@ class Tasks:
         self._by_rows: set[Node] = set()
 
     def of(self, tape: Tape) -> list[Task]:
-        materialization, terms, results, tasks = self._materialization, self._terms, results_of(tape), []
+        materialization, results, tasks = self._materialization, results_of(tape), []
         for node in tape.nodes:
             if isinstance(node, nodes.Check):
-                fault = fault_of(self._lowering, node, terms.positions(node.shape), self._report(node))
-                if fault.args[0] is not terms.true:
-                    tasks.append(Task(TaskKind.CHECK, node, domain_of(node.shape), [fault]).measured())
+                tasks += self._check(node)
             if isinstance(node, nodes.Compound) and node in materialization.lanes:
                 lanes = materialization.lanes[node]
                 roots = LaneLowering(self._lowering, node, lanes, self._report).effects(results[node])
@@ -113,6 +111,21 @@ class Tasks:
             elif node in materialization.stored and not isinstance(node, nodes.Result):
                 tasks.append(self._stored(node))
         return tasks
+
+    def _check(self, node: nodes.Check) -> list[Task]:
+        """None, if it cannot fail. A CPU's thread checks the whole of a short row, in order."""
+        terms, shape, number = self._terms, node.shape, self._report(node)
+
+        def task_over(axes: int) -> Task:
+            own, row = terms.positions(shape[:axes]), (map(terms.integer, range(n)) for n in shape[axes:])
+            faults = (fault_of(self._lowering, node, (*own, *at), number) for at in product(*row))
+            roots = [fault for fault in faults if fault.args[0] is not terms.true]
+            return Task(TaskKind.CHECK, node, domain_of(shape[:axes]), roots).measured()
+
+        task, cut = task_over(len(shape)), _short_row_axis(shape)
+        if task.roots and self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
+            task = task_over(cut)
+        return [task] if task.roots else []
 
     def _primitive(self, result: Node, ends: Ends) -> Task:
         """It loads its first operand even if that is stored, so that a writer's stores keep clear of it."""
@@ -175,7 +188,7 @@ class Tasks:
     def _storing_each(self, kind: TaskKind, node: Node, shape: Shape, store: Callable[[Index], Term]) -> Task:
         terms = self._terms
         task = Task(kind, node, domain_of(shape), [store(terms.positions(shape))]).measured()
-        cut = next(axis for axis in range(len(shape) + 1) if prod(shape[axis:]) <= _LONGEST_WHOLE_ROW)
+        cut = _short_row_axis(shape)
         if kind is TaskKind.ALIAS or not self._takes_rows(task, prod(shape[:cut]), prod(shape[cut:])):
             return task
         self._by_rows.add(node)
@@ -194,10 +207,14 @@ class Tasks:
         work = sum(work for each, work in task.work.items() if isinstance(each, Term))
         if length * work > _MOST_ROW_WORK or length * task.node.type.size % _VECTOR_BYTES == 0:
             return False
-        follows = {load.args for load in task.loads if load.data in self._by_rows} == {
-            index_of(task.roots[0])
-        }
+        of_rows = {load.args for load in task.loads if load.data in self._by_rows}
+        follows = bool(task.stores) and of_rows == {index_of(task.roots[0])}
         return follows or _run_length(self._terms, task) <= _LONGEST_WHOLE_ROW
+
+
+def _short_row_axis(shape: Shape) -> int:
+    """The first of the last axes that one thread could take whole."""
+    return next(axis for axis in range(len(shape) + 1) if prod(shape[axis:]) <= _LONGEST_WHOLE_ROW)
 
 
 def _run_length(terms: Terms, task: Task) -> int:
