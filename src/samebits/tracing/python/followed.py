@@ -22,9 +22,14 @@ def better_by_key(beats: Callable[[Any, Any], Any], best: tuple[Any, Any], other
     return other if beats(other[0], best[0]) else best
 
 
+def is_same_item(one: Any, other: Any) -> bool:
+    """Containers ask this before `==`, so that a NaN equals itself. It has a model, and is not followed."""
+    return one is other
+
+
 def in_lexical_order(compare: Callable[[Any, Any], Any], one: Sequence[Any], other: Sequence[Any]) -> Any:
     for a, b in zip(one, other, strict=False):
-        if not (a is b or a == b):
+        if not (is_same_item(a, b) or a == b):
             return compare(a, b)
     return compare(len(one), len(other))
 

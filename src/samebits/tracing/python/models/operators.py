@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from samebits.errors import LaunchError
 from samebits.introspection.guards import MISSING
 from samebits.introspection.keys import constant_key
 from samebits.ir.types import BOOL
-from samebits.tape.ir.nodes import Constant
+from samebits.tape.ir.nodes import Complaint, Constant
 from samebits.tape.ir.symbolic import larger
 from samebits.tracing.core import extents
-from samebits.tracing.core.refusals import MismatchError, Raised, unsupported
+from samebits.tracing.core.refusals import MismatchError, Raised, UnknownValueError, unsupported
 from samebits.tracing.core.state import Known, current
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift, python_int, unknown
 from samebits.tracing.python import followed
@@ -53,6 +54,9 @@ _CACHED_INTS = range(-5, 257)
 _IDENTITY = (
     "`is` asks which object a number is, and a traced number is no object until the function returns",
     "compare it with `==`, or use `math.isnan`",
+)
+_TWO_NANS = Complaint(
+    LaunchError, "both tuples have a NaN here, which Python compares by identity", "compare item by item"
 )
 
 
@@ -107,6 +111,8 @@ def _with_array(name: str, left: Any, right: Any) -> Any:
     """NotImplemented if the other operand's own method is to answer."""
     function, is_first = _function(name), isinstance(left, ArrayLike | np.generic)
     array, other = (left, right) if is_first else (right, left)
+    if type_of(left) is complex and type_of(right) is np.float64:  # a `float`, so `complex` answers first
+        right = call(float, right)
     if is_python_number(left) and is_python_number(right):
         return numbers.on_traced(function, left, right)
     is_number = isinstance(array, np.generic) or (type(array) is Tracer and array.kind is not ARRAY)
@@ -280,6 +286,19 @@ def _may_be_either(one: Any, other: Any) -> bool:
 
 
 model(operator.is_not)(lambda one, other: call(operator.eq, _is(one, other), False))
+
+
+@model(followed.is_same_item)
+def _is_same_item(one: Any, other: Any) -> Any:
+    """Which objects two traced numbers are matters only if both are NaN."""
+    try:
+        return _is(one, other)
+    except UnknownValueError:
+        if not (is_number(one) and is_number(other)):
+            raise
+    b, nans = current().b, (lift(truth(_binary("ne", each, each))).node for each in (one, other))
+    b.check(ok := b.op("not", b.op("and", *nans)), ok, _TWO_NANS)
+    return False
 
 
 def _is_among(item: Any, items: Iterable[Any]) -> Any:
