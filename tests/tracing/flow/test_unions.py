@@ -74,6 +74,10 @@ def test_only_pythons_zero_raises():
     assert isinstance(caught.value, sb.Error)
 
 
+def test_pythons_complex_answers_before_numpys_float():
+    agrees(lambda x: (2j * x[0], x[0] * 2j, 2j * np.float32(x[0])), VALUES)
+
+
 def test_an_array_has_one_dtype():
     @sb.jit(device="reference")
     def scaled(x, half):
@@ -116,6 +120,6 @@ def test_an_ordinary_sum_carries_no_flag():
     assert [len(node.results) for node in nodes.walk(tape) if isinstance(node, nodes.Loop)] == [1, 1]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(17))
 def test_random_programs(seed):
     assert typed_programs.compare(seed, "reference") == 3

@@ -1,4 +1,4 @@
-"""Random programs in which Python's numbers meet NumPy's, and exceptions pass through `with` and `finally`.
+"""Random programs in which Python's numbers meet NumPy's or None, and exceptions pass through handlers.
 
 Plain Python is the oracle, for types as well as bits. A call may instead raise one of samebits' errors, but
 few should. `python tests/tracing/flow/typed_programs.py FIRST LAST [DEVICE]` checks a range of seeds.
@@ -23,7 +23,7 @@ SETUP = """
 import math, numpy as np
 
 class Model:
-    def __init__(self): self.t, self.n, self.log = 0.1, 0, []
+    def __init__(self): self.t, self.n, self.log, self.o = 0.1, 0, [], None
     def __enter__(self): self.n += 10
     def __exit__(self, kind, error, traceback): self.n += 100 if kind is None else 1000
     def checked(self, v):
@@ -37,16 +37,16 @@ class Model:
 model = Model()
 
 def program(x, y, half, wide, size):
-    p, q, r, seen = 0, 0.1, x[0], []
+    p, q, r, seen, o, pair = 0, 0.1, x[0], [], None, None
 {body}
-    return p, q, r, seen
+    return p, q, r, seen, o, pair
 """
 
 
 class Writer(flow_programs.Writer):
     def __init__(self, seed):
         super().__init__(seed, True)
-        self.raises = seed % 2
+        self.raises, self.has_none = seed % 2, seed >= 12 and seed % 3 != 2
 
     def index(self, counters):
         return self.pick(*counters * 3, "size", lambda: str(self.random.randint(0, 11)))
@@ -65,9 +65,13 @@ class Writer(flow_programs.Writer):
             lambda: f"{self.pick('min', 'max')}({other()}, {self.pick(0, 0.7, other)})",
             lambda: f"{self.pick('abs', '-', 'np.abs')}({other()})",
             *[lambda: f"model.checked({other()})"] * 2 * self.raises,
+            *("(0.1 if o is None else o)", "(model.o or 3)", "(pair[1][0] if pair else 0)") * self.has_none,
         )
 
     def test(self, counters):
+        if self.has_none and self.random.random() < 0.3:
+            name, other = self.pick("o", "model.o"), self.number(counters)
+            return self.pick(f"{name} is None or {name} < {other}", f"{name} is not None", "pair == None")
         return f"{self.number(counters)} {self.pick('<', '>', '>=')} {self.pick(0, 0.1, 1, 2)}"
 
     def simple(self, counters):
@@ -85,6 +89,16 @@ class Writer(flow_programs.Writer):
             lambda: f"wide[0] = {self.pick('1 /', 'float', 'int', 'round', 'math.floor')}({number()})",
             lambda: f"{self.pick('seen', 'model.log')}.append({number()})",
             lambda: f"print({number()}, repr({number()}))",
+            *[lambda: self._with_none(number)] * 10 * self.has_none,
+        )
+
+    def _with_none(self, number):
+        return self.pick(
+            *[lambda: f"{self.pick('o', 'model.o')} = {self.pick('None', 'o', 'model.o', number, number)}"]
+            * 3,
+            lambda: f"pair = {self.pick('None', f'({number()}, wide[:2] * 2)')}",
+            lambda: f"pair = pair or ({number()}, wide[:2] * 3); pair[1][0] += 1",
+            lambda: self.pick("print(o, pair)", "seen.append(o)"),
         )
 
     def block(self, counters, depth, in_loop):
@@ -98,7 +112,7 @@ class Writer(flow_programs.Writer):
 
     def _leave(self, counters, depth, in_loop):
         ways = ["break", "continue"] * in_loop + ["raise IndexError(p)"] * self.raises
-        return [f"if {self.test(counters)}:", f"    {self.pick(*ways, 'return p, q, r, seen')}"]
+        return [f"if {self.test(counters)}:", f"    {self.pick(*ways, 'return p, q, r, seen, o, pair')}"]
 
 
 def source_of(seed):

@@ -80,14 +80,35 @@ class TraceScope:
     that it made. Only a scope that `follows_python` may change older objects, so `sb.loop`'s body may not.
     """
 
-    __slots__ = ("before", "follows_python", "is_open", "objects", "outer", "trace")
+    __slots__ = ("_facts", "before", "follows_python", "is_open", "objects", "outer", "trace", "turns")
 
     def __init__(self, trace: Trace, *, follows_python: bool = False) -> None:
         self.trace, self.follows_python = trace, follows_python
         self.outer: TraceScope | None = getattr(trace, "scope", None)
         self.is_open = True
+        self.turns: int = self.outer.turns if self.outer else 1  # the most, of all kept loops around it
         self.before: dict[Any, Any] = {}
         self.objects: dict[int, Any] = {}
+        self._facts: dict[Node, bool] = {}
+
+    def note(self, condition: Node, holds: bool) -> None:
+        """A branch or a check has settled this for the rest of the scope."""
+        if isinstance(condition, nodes.Apply) and condition.op == "not":
+            self.note(condition.operands[0], not holds)
+        else:
+            self._facts[condition] = holds
+
+    def truth_of(self, condition: Node) -> bool | None:
+        """None if only a run can tell."""
+        if isinstance(condition, nodes.Constant):
+            return bool(condition.bits)
+        if isinstance(condition, nodes.Apply) and condition.op == "not":
+            holds = self.truth_of(condition.operands[0])
+            return None if holds is None else not holds
+        scope = self
+        while condition not in scope._facts and scope.outer:
+            scope = scope.outer
+        return scope._facts.get(condition)
 
 
 class Trace:
@@ -126,7 +147,7 @@ class Trace:
         self.made_once: dict[Hashable, Any] = {}  # for all passes over a loop's body, so that it settles
         self.choices: dict[int, Any] = {}  # the strings and members of enums among which a run chooses
         self.unions: dict[Storage, Union] = {}  # the numbers whose type depends on the path
-        self.operations = 0
+        self.operations = self.branches = 0
         self._derived: dict[Node, Origin] = {}
         self._spans: dict[tuple[int, int], Span] = {}
         self._positions: dict[int, tuple[CodeType, list[Any]]] = {}  # it keeps the code, and so its id

@@ -48,6 +48,7 @@ from samebits.tracing.python.models import (
     unions,
 )
 from samebits.tracing.python.models.calls import NAMED_MODELS, call, caller, model, model_each
+from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import CONTAINERS, holds_traced, is_plain, type_of
 from samebits.tracing.rules import creation
 from samebits.tracing.rules.ufuncs import call_ufunc
@@ -103,7 +104,7 @@ def _by_rule(rule: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 def _of_library(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """A function whose code is not followed."""
     heap = current().heap
-    function = heap.fixed(function)
+    function, args = heap.fixed(function), tuple(map(optionals.present, args))
     is_tracing = module_of(function).startswith(_TRACING) and not module_of(function).startswith(_NOT_TRACING)
     if is_tracing and function not in RULES:
         return natives.ours(function, *args, **keywords)
@@ -244,6 +245,7 @@ def _plain_number(number: Any) -> Any:
 
 @caller(np.ufunc)
 def _ufunc(ufunc: np.ufunc, /, *args: Any, **keywords: Any) -> Any:
+    args = tuple(map(optionals.present, args))
     if labelled.takes(ufunc.__name__, (*args, *keywords.values())):
         return labelled.operate(ufunc, *args, **keywords)
     if unions.are_among(args) and len(args) == ufunc.nin and keywords.keys() <= {"out", "where"}:

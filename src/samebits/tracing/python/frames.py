@@ -24,7 +24,8 @@ from samebits.tracing.python.flow.paths import Path, Paths
 from samebits.tracing.python.flow.raising import Escaping, Unreachable
 from samebits.tracing.python.models import iteration
 from samebits.tracing.python.models.calls import call
-from samebits.tracing.python.state import exceptions
+from samebits.tracing.python.state import exceptions, optionals
+from samebits.tracing.python.state.values import Deferred
 
 
 class Controlled:
@@ -141,6 +142,8 @@ class Controlled:
             except Exception as error:  # a refusal, which no handler of the traced code may see
                 ours = reworded(error) or unsupported(f"this use of Python ({type(error).__name__}: {error})")
                 raise ours.with_traceback(error.__traceback__) from None
+            if self.stack and type(self.stack[-1]) is Deferred:
+                self.stack[-1] = optionals.narrowed(self.stack[-1])
             if ranks[self.position] >= limit:
                 return None
 

@@ -20,7 +20,7 @@ from samebits.tracing.python.frames import Controlled
 from samebits.tracing.python.generators import Generator
 from samebits.tracing.python.models import assertions, attributes, iteration, text
 from samebits.tracing.python.models.calls import call, model, model_each
-from samebits.tracing.python.state import exceptions
+from samebits.tracing.python.state import exceptions, optionals
 from samebits.tracing.python.state.values import Unjoinable
 
 _CONTENTS = CellType.cell_contents
@@ -240,7 +240,7 @@ class Frame(Controlled):
 
     def _store_attribute(self, instruction: Instruction) -> None:
         value, owner = self._popped(2)
-        attributes.store(owner, instruction.argument, value)
+        call(setattr, owner, instruction.argument, value)
 
     def _store_item(self, instruction: Instruction) -> None:
         value, container, key = self._popped(3)
@@ -276,7 +276,8 @@ class Frame(Controlled):
         keywords.update(added)
 
     def _unpack(self, instruction: Instruction) -> None:
-        self.stack += reversed(iteration.unpack(self.stack.pop(), *instruction.argument))
+        iterable = optionals.present(self.stack.pop(), takes_none=False)
+        self.stack += reversed(iteration.unpack(iterable, *instruction.argument))
 
     def _match_kind(self, instruction: Instruction) -> None:
         self.stack.append(matching.has_flag(self.stack[-1], instruction.argument))

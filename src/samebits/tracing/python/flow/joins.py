@@ -17,16 +17,17 @@ from itertools import compress
 from math import prod
 from typing import Any
 
+from samebits.introspection.guards import MISSING
 from samebits.introspection.keys import constant_key
 from samebits.ir.types import BOOL, I64
 from samebits.source import Span
 from samebits.tape.ir import nodes, symbolic
 from samebits.tape.ir.broadcasting import may_stretch
-from samebits.tape.ir.integers import integer_of
+from samebits.tape.ir.integers import integer_of, range_of
 from samebits.tape.ir.nodes import Node, Shape
 from samebits.tape.ir.primitive import Form
 from samebits.tracing.core import unions
-from samebits.tracing.core.refusals import MismatchError
+from samebits.tracing.core.refusals import MismatchError, Raised
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.storage import Link
 from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
@@ -34,12 +35,14 @@ from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.flow import aliasing, lists, logs, parts
 from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.numbers import is_number, joint_types, mismatch
+from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import (
     ANY,
     Contents,
     Deferred,
     Unjoinable,
     is_choice,
+    is_optional,
     is_plain,
     number_of_choice,
     type_of,
@@ -73,6 +76,8 @@ class Join:
         self.slots: list[Slot] = []
         self.outline: list[Any] = []
         self.settling: list[Slot] = []  # the flags of numbers that have one type on each path
+        self.may_peel = False  # a loop's first turn, rather than carry a None that only this turn has
+        self.is_of_exits = False  # of a loop, whose ints keep their bounds since no turn reads them
         self.mixes_types = False  # in a list
         self.replaced: set[int] = set()  # the ids of the objects from before a loop that its state copies
         self.spent = current().heap.spent  # as the scope around the arms knows them
@@ -165,6 +170,8 @@ class Join:
         return build
 
     def _composite(self, label: str, values: Sequence[Any], given: list[Any]) -> Build:
+        if any(value is None or is_optional(value) for value in given):
+            return self._optional(label, values, given)
         if all(isinstance(value, ArrayLike) for value in given):
             return self._array(label, self.each(lift, values))
         if len(given) > 1 and len(kinds := set(map(type_of, given))) == 1:
@@ -203,6 +210,20 @@ class Join:
 
         return build
 
+    def _optional(self, label: str, values: Sequence[Any], given: list[Any]) -> Build:
+        is_unset = any(value is MISSING or value is NULL or type(value) is Raised for value in given)
+        if is_unset or (self.may_peel and not any(map(is_optional, given))):
+            raise mismatch(label, given)
+        pairs = self.each(_as_optional, values)
+        flags, inner = ([each if each is ANY else each[at] for each in pairs] for at in (0, 1))
+        if all(each is ANY for each in inner):
+            return _giving(None)
+        value = self._value(label, inner)
+        if all(each is ANY or each is False for each in flags):
+            return value
+        is_none = self.flag(label, [None if each is ANY else each for each in flags])
+        return lambda: optionals.optional(is_none(), value())
+
     def _copy(self, label: str, made: Any, given: list[Any]) -> Any:
         """It may be an older object, or what another name has after the join."""
         heap, ids = current().heap, {id(each) for each in given if parts.is_mutable(each)}
@@ -229,8 +250,8 @@ class Join:
         return found
 
     def _is_older(self, value: Any) -> bool:
-        if isinstance(value, ArrayLike):
-            return type(value) is Tracer and value.scope.is_open
+        if isinstance(value, ArrayLike | Deferred):
+            return isinstance(value, Tracer | Deferred) and value.scope.is_open
         return parts.is_mutable(value) and not any(id(value) in arm.scope.objects for arm in self.arms if arm)
 
     def _choice(self, label: str, values: Sequence[Any], kind: type) -> Build:
@@ -260,9 +281,17 @@ class Join:
         slot.is_python_number = principal.kind is WEAK
         self.outline.append(types)
         cases = {type_: self._case(label, values, type_, slot) for type_ in others}
-        return lambda: unions.united(
-            label, slot.node, principal, {type_: case() for type_, case in cases.items()}
-        )
+        is_bounded = self.is_of_exits and types == (unions.NumberType(I64, WEAK),)
+        known = [range_of(_node_of(each, principal)) for each in given] if is_bounded else []
+
+        def build() -> Tracer:
+            node = slot.node
+            if known:  # with the zero that stands for a path that brings nothing
+                lows, highs = zip(*known, (0, 0), strict=True)
+                node = builder().bounded(node, min(lows), max(highs))
+            return unions.united(label, node, principal, {type_: case() for type_, case in cases.items()})
+
+        return build
 
     def _case(
         self, label: str, values: Sequence[Any], type_: unions.NumberType, principal: Slot
@@ -419,6 +448,12 @@ class Join:
         guess = max(min(2 * (earlier or least), 2 * rows), min(_FIRST_ROOM, rows), least)
         self._rooms[key] = builder().capacity(guess)
         return integer_of(self._rooms[key])
+
+
+def _as_optional(value: Any) -> tuple[bool | Node, Any]:
+    if is_optional(value := optionals.narrowed(value)):
+        return optionals.parts_of(value)
+    return (True, ANY) if value is None else (False, value)
 
 
 def _node_of(number: Any, type_: unions.NumberType) -> Node:

@@ -85,8 +85,9 @@ class KeptLoop:
     def _count(self) -> int | None:
         return None if self._iterator is None else self._iterator.remaining // self._period
 
-    def write(self) -> tuple[Paths, int]:
+    def write(self, *, may_peel: bool) -> tuple[Paths, int]:
         """The paths after it, and the most turns that are left over."""
+        self._may_peel = may_peel
         state, are_fixed = self._first_guess(), None
         for _ in range(_MOST_PASSES):
             asked = current().stand_ins_used
@@ -103,9 +104,9 @@ class KeptLoop:
             if not state.join.ragged:
                 self._unroll_if_reshaping(following.join)
             with body.entered():
-                outputs = following.join.nodes_of(1)
+                outputs = _left_by_turn(following.join)
             inputs = [slot.node for slot in state.join.slots]
-            fixed = [current().is_stand_in(output) for output in outputs if output]
+            fixed = [current().is_stand_in(output) for output in outputs]
             is_settled = following.join.outline == state.join.outline
             if is_settled and asked != current().stand_ins_used:
                 is_settled = all(
@@ -139,13 +140,14 @@ class KeptLoop:
         initial = state.join.nodes_of(0)
         last = MOST_TURNS if count is None else count - 1
         trace.turns[self._site] = bounds(last)[1] + 1
+        body.scope.turns *= trace.turns[self._site]
         with body.entered():
             counter = b.input(I64, ())
             is_fixed = count is None or trace.is_stand_in_number(count)
             trace.origins[counter] = Origin(frozenset([self._site]), is_fixed)
             state.join.fill([b.input(*slot.form) for slot in state.join.slots])
             for at, (slot, node) in enumerate(zip(state.join.slots, initial, strict=True)):
-                is_fixed = bool(node and trace.is_stand_in(node)) and (not are_fixed or are_fixed[at])
+                is_fixed = (not node or trace.is_stand_in(node)) and (not are_fixed or are_fixed[at])
                 trace.origins[slot.node] = Origin(frozenset([self._site]), is_fixed)
             if bounds(last)[1] > MOST_TURNS:
                 last = symbolic.smaller(last, MOST_TURNS)
@@ -181,7 +183,7 @@ class KeptLoop:
 
     def _state_after(self, body: Arm, back: Path, last: _State) -> _State:
         state, paths = _State(join := Join([None, body], self._rooms)), [self._entry, back]
-        join.spent = self._spent
+        join.spent, join.may_peel = self._spent, self._may_peel
         for number in sorted(self._live & self._frame.graph.assigned_in(self._loop)):
             state.variables[number] = following.join_variable(self._frame, join, number, paths)
         state.stack = [
@@ -192,6 +194,7 @@ class KeptLoop:
                 continue  # the next pass changes the copy instead
             state.locations[location] = following.join_location(join, location, [location.read(), value])
         current().written_in[self._site] = [each for each in body.after if isinstance(each, Storage)]
+        join.may_peel = False
         return state
 
     def _unroll_if_reshaping(self, join: Join) -> None:
@@ -211,7 +214,7 @@ class KeptLoop:
         after = self._after(state, body, paths)
         initial = join.nodes_of(0)
         with body.entered():
-            outputs: list[Any] = join.nodes_of(1)
+            outputs = _left_by_turn(join)
             places = _shared_places(carried, initial, outputs)
             kept = list(dict.fromkeys(places))
             for at in kept[carried:]:
@@ -249,7 +252,7 @@ class KeptLoop:
         """Adds slots for what only the code after the loop reads."""
         frame, join, repeat, count = self._frame, state.join, self._loop.repeat, self._count
         may_not_run = count is not None and not at_most(1, count)
-        writes = dict(state.locations)
+        writes, join.is_of_exits = dict(state.locations), True
         for location, value in body.after.items():
             if not may_not_run and not isinstance(location, Storage):
                 writes[location] = following.join_location(join, location, [ANY, value])
@@ -292,7 +295,7 @@ class KeptLoop:
         if not flags:
             return
         with body.entered():
-            outputs: list[Any] = join.nodes_of(1)
+            outputs = _left_by_turn(join)
         if flags & nodes.users_of(nodes.without_dead_nodes((), body.tape.nodes, outputs)).keys():
             raise NotYetError(1, "a number has another type in its first turn")
 
@@ -320,6 +323,12 @@ class KeptLoop:
         )
         if grows and count is not None and count <= _MOST_GROWING_TURNS:
             raise NotYetError(_MOST_GROWING_TURNS, "an int in it may outgrow 64 bits")
+
+
+def _left_by_turn(join: Join) -> list[Node]:
+    """Call it within the body. A variable that the turn leaves as None has nothing for its slots."""
+    pairs = zip(join.slots, join.nodes_of(1), strict=True)
+    return [node or builder().filled(0, *slot.form) for slot, node in pairs]
 
 
 def _may_scale(old: int, new: int) -> bool:

@@ -43,7 +43,8 @@ def joined(join: Join, label: str, values: Sequence[Any]) -> Callable[[], Conten
     pattern, is_mixed = patterns.joint([*(table.pattern for table in used), *(each for each, _ in own)])
     is_mixed |= any(each for _, each in own)
     is_shuffled = any(table.is_shuffled for table in used)
-    if is_mixed and not is_shuffled:
+    scope = join.arms[-1].scope if join.arms[-1] else current().scope
+    if is_mixed and not is_shuffled and tables.is_worth_unrolling(pattern, scope):
         if None in join.arms:
             tables.require_data([table.length for table in used])
         join.mixes_types = True

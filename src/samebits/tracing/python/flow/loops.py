@@ -55,7 +55,7 @@ def begin_turn(frame: Followed, loop: PythonLoop, run: Activation, path: Path, i
         return None
     kept = KeptLoop(frame, loop, path, iterator, run.turns if trace.scope is run.scope else 0)
     try:
-        paths, run.left = kept.write()
+        paths, run.left = kept.write(may_peel=run.peeled < _MOST_PEELED)
     except NotYetError as later:
         run.next_try = run.turns + later.turns
         trace.loops.setdefault(frame.span_of(loop), later.why)

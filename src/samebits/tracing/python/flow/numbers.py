@@ -18,7 +18,7 @@ from samebits.tracing.core.state import builder, element_type
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.core.unions import NumberType
 from samebits.tracing.python.bytecode import NULL
-from samebits.tracing.python.state.values import type_of
+from samebits.tracing.python.state.values import is_optional, type_of
 
 
 def joint_types(label: str, given: Sequence[Any]) -> tuple[NumberType, ...]:
@@ -72,6 +72,8 @@ def mismatch(label: str, given: Sequence[Any]) -> MismatchError:
 
 
 def _described(value: Any) -> str:
+    if is_optional(value):
+        return f"None or {_described(value.args[1])}"
     if isinstance(value, ArrayLike) and type_of(value) is np.ndarray:
         return f"an array of {value.dtype} with {value.ndim} {'axis' if value.ndim == 1 else 'axes'}"
     return "None" if value is None else f"a `{type_of(value).__name__}`"

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol
 from samebits.introspection.guards import MISSING
 from samebits.source import INTERPRETED, Span
 from samebits.tape.ir.nodes import Constant, Node
-from samebits.tracing.core.refusals import MismatchError, Raised
+from samebits.tracing.core.refusals import MismatchError, Raised, unsupported
 from samebits.tracing.core.state import Location, builder, current
 from samebits.tracing.core.storage import Storage
 from samebits.tracing.python.bytecode import NULL
@@ -28,7 +28,9 @@ from samebits.tracing.python.flow.arms import Arm
 from samebits.tracing.python.flow.graph import Graph, PythonLoop
 from samebits.tracing.python.flow.joins import Build, Join, Slot
 from samebits.tracing.python.state import exceptions
-from samebits.tracing.python.state.values import ANY, Unjoinable, type_of
+from samebits.tracing.python.state.values import ANY, Unjoinable, is_optional, type_of
+
+_MOST_UNROLLED_BRANCHES = 4000
 
 
 class Path(NamedTuple):
@@ -78,10 +80,12 @@ def fork(frame: Followed, condition: Any, then: Paths, otherwise: Paths, at: int
     b, graph, arms, ((first, path),) = builder(), frame.graph, (Arm(), Arm()), then.items()
     if isinstance(condition, Constant | bool):
         return {first: path._replace(flag=True)} if getattr(condition, "bits", condition) else otherwise
+    _count_branch()
     if loop := graph.innermost.get(at):
         limit = min(limit, graph.ranks[loop.repeat])
     outcomes = [{first: path._replace(flag=True)}, otherwise]
     for side, arm in enumerate(arms):
+        arm.scope.note(condition, not side)
         waiting = (graph.ranks[position] for position in outcomes[1 - side])
         with arm.entered():
             outcomes[side] = _in_arm(
@@ -92,6 +96,14 @@ def fork(frame: Followed, condition: Any, then: Paths, otherwise: Paths, at: int
             return otherwise
     frame.point_at(at)
     return _merged(frame, condition, arms, outcomes)
+
+
+def _count_branch() -> None:
+    """A cautious trace is a last resort, which should not take minutes to fail."""
+    trace = current()
+    trace.branches += 1
+    if trace.hints.is_cautious and trace.branches > _MOST_UNROLLED_BRANCHES:
+        raise unsupported(f"unrolling loops into more than {_MOST_UNROLLED_BRANCHES:,} branches")
 
 
 def _in_arm(frame: Followed, paths: Paths, limit: int, steps: bool) -> Paths:
@@ -117,6 +129,7 @@ def branch(
     if doomed is None:
         return fork(frame, condition, {first: path}, {other: path}, at, limit)
     arm = Arm()
+    arm.scope.note(condition, True)
     with arm.entered():
         _in_arm(frame, {first: path}, graph.end, steps=False)
     raising.fault_unless(b.op("not", condition), arm)
@@ -236,7 +249,7 @@ def _join_operand(join: Join, values: list[Any], graph: Graph, position: int) ->
     if isinstance(given[0], Iterator) and not are_same:
         current().heap.spend(given[0])  # of a loop that each path has left in another of its executions
         return functools.partial(_itself, given[0])
-    may_be_none = any(value is None or type_of(value) is object for value in given)
+    may_be_none = any(value is None or is_optional(value) or type_of(value) is object for value in given)
     if (
         is_result
         and may_be_none

@@ -15,7 +15,7 @@ import numpy as np
 
 from samebits.errors import LaunchError
 from samebits.introspection.keys import constant_key
-from samebits.ir.types import BOOL, I64, U8, Type
+from samebits.ir.types import BOOL, F64, I64, U8, Type
 from samebits.tape.ir import symbolic
 from samebits.tape.ir.nodes import Complaint, Node
 from samebits.tape.ir.primitive import Form
@@ -37,7 +37,7 @@ from samebits.tracing.core.unions import NumberType
 from samebits.tracing.python.flow import parts
 from samebits.tracing.python.flow.numbers import is_number, joint_types
 from samebits.tracing.python.state.effects import SideEffects
-from samebits.tracing.python.state.values import Deferred, is_plain, number_of_choice
+from samebits.tracing.python.state.values import Deferred, is_optional, is_plain, number_of_choice
 
 _LABEL = "an item of this list"
 _CHANGED = Complaint(LaunchError, "an array in this list has changed", "append a copy")
@@ -198,6 +198,11 @@ class Pattern:
             made[self] = reader, tuple(effects.outer_objects)
         return Deferred(object, made[self][0], count, made[self][1], *columns)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether all its unions are of 64-bit ints and floats, which few uses tell apart."""
+        return all(each.type in (I64, F64) for leaf in self.leaves for each in leaf.types)
+
     def require_intact(self) -> None:
         if any(leaf.kind is ARRAY for leaf in self.leaves):
             builder().check(witness := current().heap.witness.node, witness, _CHANGED)
@@ -272,7 +277,8 @@ def _mapped(
             name = value if type(value) is BuiltinFunctionType else id(value)  # each look-up makes a new one
             split.outline.append(constant_key(value) if is_plain(value) else name)
         return value
-    items = [_mapped(item, leaf_for, split, is_copy or type(value) is Deferred) for item in found.items]
+    is_snapshot = type(value) is Deferred and not is_optional(value)
+    items = [_mapped(item, leaf_for, split, is_copy or is_snapshot) for item in found.items]
     if not split:
         return found.rebuild(items)
     split.outline.append(found.outline)

@@ -161,6 +161,7 @@ def fault_unless(ok: Node, arm: Arm) -> None:
         with b.nested():
             nothing = b.finish([])
         b.cond(ok, nothing, tape)
+    current().scope.note(ok, True)
 
 
 # By paths

@@ -20,7 +20,7 @@ from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Node
 from samebits.tape.ir.symbolic import Symbolic
 from samebits.tracing.core.refusals import MismatchError
-from samebits.tracing.core.state import MOST_TURNS, builder, current
+from samebits.tracing.core.state import MOST_TURNS, TraceScope, builder, current
 from samebits.tracing.core.storage import Picked, Windowed
 from samebits.tracing.core.tracer import ARRAY, ArrayLike, Tracer, lift, python_int
 from samebits.tracing.python.flow import patterns
@@ -29,6 +29,7 @@ from samebits.tracing.python.flow.patterns import Leaf, Pattern, Split
 from samebits.tracing.python.state.values import Deferred
 
 _FIRST_ROWS, _FIRST_BYTES = 1 << 12, 1 << 24
+_MOST_UNROLLED_TURNS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,9 +217,18 @@ def joint(tables: Sequence[Table], items: Sequence[Any] = (), by: Sequence[int] 
     pattern, is_mixed = patterns.joint([table.pattern for table in used], items)
     if len(used) > 1 and used[0].pools:
         raise patterns.unlike()
-    if is_mixed and not any(table.is_shuffled for table in used):
+    if (
+        is_mixed
+        and not any(table.is_shuffled for table in used)
+        and is_worth_unrolling(pattern, current().scope)
+    ):
         require_data([*by, *(table.length for table in used)])
     return pattern
+
+
+def is_worth_unrolling(mixed: Pattern, scope: TraceScope) -> bool:
+    """Whether to unroll the loops around this scope, so that each item of a list has one type."""
+    return not mixed.is_wide or scope.turns <= _MOST_UNROLLED_TURNS
 
 
 def require_data(numbers: Sequence[int]) -> None:

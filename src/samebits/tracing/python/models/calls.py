@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from samebits.introspection import trees
 from samebits.introspection.guards import MISSING
+from samebits.introspection.origins import module_of
 from samebits.tracing.core.state import current
+from samebits.tracing.core.tracer import WEAK, Tracer
 from samebits.tracing.python import followed
-from samebits.tracing.python.state.values import CONTAINERS, items_of
+from samebits.tracing.python.state import optionals
+from samebits.tracing.python.state.values import CONTAINERS, Deferred, is_optional, items_of
 
 Model = Callable[..., Any]
 _Model = TypeVar("_Model", bound=Model)
@@ -19,6 +24,20 @@ _Model = TypeVar("_Model", bound=Model)
 _MODELS: dict[int, tuple[Model, Any]] = {}  # by id, since a callable need not be hashable
 _CALLERS: dict[type, Model] = {}
 NAMED_MODELS: dict[str, Model] = {}
+
+# Of a value that may be None, these ask what it is, and give the answer for this run.
+_ASKING = {
+    *map(
+        id, (operator.is_, operator.is_not, operator.__eq__, operator.__ne__, operator.truth, operator.not_)
+    ),
+    *map(id, (bool, isinstance, str, repr, format, followed.is_same_item)),
+}
+# These only keep such a value or pass it on, if it comes after so many arguments.
+_KEEPING = {
+    **dict.fromkeys(map(id, (print, operator.call, functools.partial, functools.partial.__call__)), 0),
+    **dict.fromkeys(map(id, (list.append, deque.append, next, type.__call__)), 1),
+    **dict.fromkeys(map(id, (operator.setitem, getattr, setattr, object.__setattr__)), 2),
+}
 
 
 def model(*functions: Any) -> Callable[[_Model], _Model]:
@@ -59,10 +78,43 @@ def caller(*kinds: type) -> Callable[[_Model], _Model]:
 
 def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if found := _MODELS.get(id(function)):
+        if Deferred in map(type, args) and any(map(is_optional, args)):
+            if id(function) in _ASKING:
+                return _asked(function, args)
+            args = _with_present(function, args)
         if type(function) is FunctionType:  # functions of C are always known by their identity
             current().heap.fixed(function)
         return found[0](*args, **keywords)
     return (_CALLERS.get(type(function)) or _CALLERS[object])(function, *args, **keywords)
+
+
+def _asked(function: Any, args: Sequence[Any]) -> Any:
+    """Call it once with None, and once with the value."""
+    at = next(at for at, each in enumerate(args) if is_optional(each))
+    is_none, value = optionals.parts_of(args[at])
+    before, after = args[:at], args[at + 1 :]
+    if function in (operator.is_, operator.is_not) and any(each is None for each in args):
+        return Tracer(is_none if function is operator.is_ else current().b.op("not", is_none), WEAK)
+    return either(
+        Tracer(is_none, WEAK),
+        lambda: call(function, *before, None, *after),
+        lambda: call(function, *before, value, *after),
+    )
+
+
+def _with_present(function: Any, args: Sequence[Any]) -> tuple[Any, ...]:
+    count = _KEEPING.get(id(function), len(args))
+    takes_none = not (function in (getattr, setattr, len, iter) or module_of(function) == "_operator")
+    return *(optionals.present(each, takes_none=takes_none) for each in args[:count]), *args[count:]
+
+
+caller(Deferred)(
+    lambda function, /, *args, **keywords: (
+        call(optionals.present(function, takes_none=False), *args, **keywords)
+        if is_optional(function)
+        else _CALLERS[object](function, *args, **keywords)
+    )
+)
 
 
 class _Own(NamedTuple):

@@ -27,10 +27,12 @@ from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.flow.numbers import require_attained
 from samebits.tracing.python.models import unions
 from samebits.tracing.python.models.calls import call, caller, follow
+from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
     holds_traced,
+    is_optional,
     is_plain,
     items_of,
     with_items,
@@ -94,7 +96,7 @@ def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 def stacked(value: Any, is_cast: bool = False, depth: int = 3) -> Any:
     """NumPy takes a list that ends in a log as an array, and a deque as a list."""
-    heap = current().heap
+    heap, value = current().heap, optionals.present(value)
     if log := heap.log_in(value):
         current().step()
         known = stacked(items_of(heap.fill_known(value)), is_cast)
@@ -154,6 +156,8 @@ def expose(value: Any, around: tuple[int, ...] = ()) -> Any:
     if isinstance(value, type):
         return value if is_built_in(value) else _exposed_class(value)
     kind, heap = type(value), current().heap
+    if is_optional(value):
+        return expose(optionals.present(value), around)
     if kind is Deferred:
         raise not_known(value)
     if kind is TracedRange:

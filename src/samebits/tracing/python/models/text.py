@@ -14,12 +14,13 @@ from samebits.tracing.core.tracer import ArrayLike, Tracer, lift
 from samebits.tracing.core.unions import union_of
 from samebits.tracing.python.models import attributes, natives
 from samebits.tracing.python.models.calls import call, containers_in, model, model_each
-from samebits.tracing.python.state import labels
+from samebits.tracing.python.state import labels, optionals
 from samebits.tracing.python.state.values import (
     CONTAINERS,
     Deferred,
     built_in_base,
     holds_traced,
+    is_optional,
     is_plain,
     items_of,
     type_of,
@@ -43,6 +44,9 @@ def snapshot(value: Any) -> Any:
         return Tracer(value.node, value.kind)
     if array := labels.traced(value):
         return Deferred(array.kind, array.function, Tracer(array.args[0].node), *array.args[1:])
+    if is_optional(value):
+        is_none, inner = optionals.parts_of(value)
+        return optionals.optional(is_none, snapshot(inner))
     if is_plain(value) or type(value) is Deferred:
         return value
     if not isinstance(value, (tuple, *CONTAINERS)):

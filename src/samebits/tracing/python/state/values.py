@@ -27,10 +27,11 @@ _PLAIN = frozenset(
 class Deferred:
     """`function(*args, **keywords)`, worked out after each run, when the traced values have real ones."""
 
-    __slots__ = ("args", "function", "keywords", "kind")
+    __slots__ = ("args", "function", "keywords", "kind", "scope")
 
     def __init__(self, kind: type, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
         self.kind, self.function, self.args, self.keywords = kind, function, args, keywords
+        self.scope = current().scope
 
     def __repr__(self) -> str:
         return f"<a {self.kind.__name__} made of traced values>"
@@ -48,6 +49,20 @@ class Unjoinable:
 
     def __init__(self, error: MismatchError) -> None:
         self.error = error
+
+
+def none_or(is_none: Any, value: Any) -> Any:
+    return None if is_none else value
+
+
+def is_optional(value: object) -> bool:
+    """Whether it is None on some paths: see `optionals.py`."""
+    return type(value) is Deferred and value.function is none_or
+
+
+def may_be_none(optional: Deferred) -> MismatchError:
+    error = MismatchError("a value here", "is None on some paths", "test it with `is None` first")
+    return error.blaming(current().culprits_of(optional.args[0].node))
 
 
 def is_choice(value: object) -> bool:
@@ -84,7 +99,11 @@ def type_of(value: Any) -> type:
     """The type that the value would have without tracing."""
     if isinstance(value, ArrayLike):
         return value.python_type if type(value) is Tracer else np.ndarray
-    return value.kind if type(value) is Deferred else type(value)
+    if type(value) is not Deferred:
+        return type(value)
+    if value.function is none_or:
+        raise may_be_none(value)
+    return value.kind
 
 
 def built_in_base(kind: type) -> Any:
