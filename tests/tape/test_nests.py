@@ -126,6 +126,58 @@ def test_a_loop_that_counts_down_past_the_start(device, last):
     assert ours.tolist() == plain.tolist()
 
 
+@pytest.mark.parametrize("start", [8, 5, 0, -2, 9])
+def test_a_while_whose_counter_leaves_the_array(device, start):
+    def shift(x, ends):
+        k = int(ends[0])
+        while x[k - 1] > 0:
+            x[k] = x[k - 1] + k
+            k -= 2
+        return k
+
+    jitted, ends = sb.jit(shift, device=device), np.array([start])
+    for stops in ([], [2], [3]):
+        plain = np.ones(9)
+        plain[stops] = 0
+        ours = plain.copy()
+        try:
+            wanted = shift(plain, ends)
+        except IndexError as error:
+            with pytest.raises(IndexError, match=str(error).split(" is ")[0] + " "):
+                jitted(ours, ends)
+        else:
+            assert (jitted(ours, ends), ours.tolist()) == (wanted, plain.tolist())
+
+
+def test_a_counter_keeps_its_bounds_after_the_loop():
+    def solved(x, large):
+        for k in range(30):
+            if x[k] > large[k, k]:
+                break
+        return np.ones(k + 1).cumsum()
+
+    explanation = sb.jit(solved, device="reference").explain(np.ones(30), np.ones((300, 300)))
+    assert explanation.temporary_bytes < 4096
+
+
+def test_arrays_that_shrink_are_stored_in_place(device):
+    def escapes(c):
+        out, z, places = np.zeros(len(c), int), np.zeros_like(c), np.arange(len(c))
+        for i in range(20):
+            if not len(z):
+                break
+            z = z * z + c
+            stays = z.real**2 + z.imag**2 <= 4
+            out[places[~stays]] = i + 1
+            z, c, places = z[stays], c[stays], places[stays]
+        return out, places
+
+    for shift in (0.3j, 0.7):
+        c = np.linspace(-0.3, 0.5, 200) + shift + 0j
+        for got, wanted in zip(sb.jit(escapes, device=device)(c), escapes(c), strict=True):
+            assert got.tolist() == wanted.tolist()
+
+
 def test_a_fault_stops_a_loop_that_would_not_end(device):
     def chase(links):
         at = 0

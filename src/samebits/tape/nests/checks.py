@@ -1,6 +1,7 @@
 """Make the checks of scalar loops cheap. They still fault at the same place.
 
 for k in range(a, b): s += x[k]    ->    the turns in which k is inside x, unchecked; then any others
+while x[k] > 0: k -= 1             ->    the same, until k leaves x
 n = 3 * n if odd else n // 2       ->    both, and a select; the product may overflow unless `odd`
 """
 
@@ -15,6 +16,7 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.integers import integer_of, range_of
 from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tape.ir.rewriting import Copier, inline
+from samebits.tape.ir.symbolic import bounds, smaller
 from samebits.tape.nests.costs import is_wide
 from samebits.tape.transforms.loops import LoopWriter, counted, counting_body
 
@@ -25,8 +27,8 @@ _MOST_SPECULATED = 16  # nodes
 
 def split_at_checks(b: Builder, loop: nodes.Loop, write: LoopWriter) -> Sequence[Node] | None:
     """The results of an innermost loop, if it checks indices that move evenly with its counter."""
-    body, (count, *state), inner = loop.body, loop.operands, list(nodes.walk(loop.body))
-    if len(inner) > _MOST_NODES or any(isinstance(node, nodes.Iterated) or is_wide(node) for node in inner):
+    body, (count, *state) = loop.body, loop.operands
+    if not _is_short_and_scalar(body):
         return None
     steps, extents = _steps_in(body), dict[Node, int]()
     for node in body.nodes:
@@ -57,6 +59,70 @@ def split_at_checks(b: Builder, loop: nodes.Loop, write: LoopWriter) -> Sequence
 
     state = list(write(safe, counting_body(b, integer_of(safe), state, unchecked), state))
     return counted(b, integer_of(b.op("sub", b.op("max", count, 0), safe)), state, checked)
+
+
+def split_while_inside(b: Builder, loop: nodes.While) -> Sequence[Node] | None:
+    """The results of an innermost `while`, if it checks indices that move evenly with its state."""
+    body, (go, *state) = loop.body, loop.operands
+    if not _is_short_and_scalar(body):
+        return None
+    steps = steps_of_state(loop)
+    ranges: dict[Node, tuple[int, int]] = {}  # in which each of those counters needs no check
+    for node in nodes.walk(body):
+        if (extent := _extent_of(node)) and (index := _as_offset(node.operands[0])).base in steps:
+            low, high = ranges.get(index.base, (I64.lowest, I64.highest))
+            ranges[index.base] = max(low, -index.addend), min(high, extent - 1 - index.addend)
+    if not ranges or any(low >= high for low, high in ranges.values()):
+        return None
+    is_inside, starts, safe = go, dict[Node, int](), _MOST_EXTENT
+    for counter, (low, high) in ranges.items():
+        first, step = state[body.inputs.index(counter)], steps[counter]
+        starts[counter] = start = integer_of(inside := b.op("max", b.op("min", first, high), low))
+        is_inside = b.op("and", is_inside, b.op("eq", first, inside))
+        safe = smaller(safe, (high - start if step > 0 else start - low) // abs(step) + 1)
+    count = b.integer(safe)
+    with b.nested():
+        turn, _, *given = (b.input(*each.form) for each in (count, go, *state))
+        number = integer_of(b.bounded(turn, 0, bounds(safe)[1] - 1))
+        for counter, start in starts.items():
+            moved = b.integer(start + steps[counter] * number)
+            given[body.inputs.index(counter)] = b.bounded(moved, *ranges[counter])
+        again, *left = inline(b, body, given)
+        following = b.op("add", turn, 1)
+        unchecked = b.finish([b.op("and", again, b.op("lt", following, count)), following, again, *left])
+    _, go, *state = b.while_loop(is_inside, unchecked, [b.constant(0, I64), go, *state])
+    with b.nested():
+        checked = b.finish(inline(b, body, [b.input(*each.form) for each in state]))
+    return b.while_loop(go, checked, state)
+
+
+def steps_of_state(loop: nodes.While) -> dict[Node, int]:
+    """The constant that each turn adds, for those inputs of the body that it only adds to."""
+    pairs = zip(loop.body.inputs, map(_as_offset, loop.body.outputs[1:]), strict=True)
+    return {given: left.addend for given, left in pairs if left.base is given and left.addend}
+
+
+def _is_short_and_scalar(body: Tape) -> bool:
+    inner = list(nodes.walk(body))
+    return len(inner) <= _MOST_NODES and not any(
+        isinstance(node, nodes.Iterated) or is_wide(node) for node in inner
+    )
+
+
+class _Offset(NamedTuple):
+    base: Node
+    addend: int = 0
+
+
+def _as_offset(node: Node) -> _Offset:
+    match node:
+        case nodes.Check(operands=(value, *_)):
+            return _as_offset(value)
+        case nodes.Apply(op="add" | "sub", operands=(value, Constant() as known)) if node.form == (I64, ()):
+            base, addend = _as_offset(value)
+            if abs(step := range_of(known)[0]) <= _MOST_STEP:
+                return _Offset(base, addend + (step if node.op == "add" else -step))
+    return _Offset(node)
 
 
 def _steps_in(body: Tape) -> dict[Node, int]:

@@ -24,9 +24,10 @@ from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Nest, Node, Shape, Tape
 from samebits.tape.ir.primitive import Form
 from samebits.tape.nests.arrays import Arrays, Held
+from samebits.tape.nests.checks import steps_of_state
 from samebits.tape.nests.costs import has_ragged_loops, is_wide
 from samebits.tape.nests.indices import most
-from samebits.tape.nests.statements import Statements, passed_on
+from samebits.tape.nests.statements import Statements, is_prefix, passed_on
 from samebits.tape.nests.team import LARGEST_GROUP, Team, chunk_of
 
 _MOST_THREADS = 1 << 26
@@ -170,10 +171,10 @@ class _Writer(Statements):
         for position, result in enumerate(results):
             home, taken = None, {each.allocation for each in homes if each}
             if not self.is_in_registers(result.form):
-                places = filter(
-                    None, (self.owned(each) for each in passed_on(node, position) if each not in kept)
-                )
-                home = next((each for each in places if each.allocation not in taken), None)
+                places = [self.owned(each) for each in passed_on(node, position) if each not in kept]
+                if any(is_prefix(arm.outputs[position]) for arm in node.tapes()):
+                    places.append(self.frame.homes.get(result))
+                home = next((each for each in places if each and each.allocation not in taken), None)
                 self.set_aside(kept, home := home or self.new(result, homes))
             homes.append(home)
         return homes
@@ -270,6 +271,7 @@ def _trusted(work: Tape) -> set[Node]:
     inner = list(nodes.walk(work))
     checked = {node.span for node in inner if isinstance(node, nodes.Check)}
     counters = {node.body.inputs[0] for node in inner if isinstance(node, nodes.Loop)}
+    counters.update(*(_turn_numbers(node) for node in inner if isinstance(node, nodes.While)))
     trusted = set[Node]()
     for node in inner:
         if isinstance(node, nodes.Bounded):
@@ -278,6 +280,12 @@ def _trusted(work: Tape) -> set[Node]:
             elif node.span in checked:
                 trusted.add(node)
     return trusted | counters
+
+
+def _turn_numbers(loop: nodes.While) -> list[Node]:
+    """The inputs of its body that count from zero."""
+    steps, pairs = steps_of_state(loop), zip(loop.body.inputs, loop.operands[1:], strict=True)
+    return [given for given, first in pairs if steps.get(given) == 1 and integer_of(first) == 0]
 
 
 def _indexed(nest: Nest) -> set[Form]:

@@ -12,7 +12,7 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Compound, Node, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.nests.chains import with_chains_ahead
-from samebits.tape.nests.checks import speculated, split_at_checks
+from samebits.tape.nests.checks import speculated, split_at_checks, split_while_inside
 from samebits.tape.nests.promotion import promoted, saved_reads
 from samebits.tape.nests.strips import in_strips
 
@@ -44,7 +44,11 @@ class _Rewriter(Copier):
 
     def _while(self, go: Node, body: Tape, state: Sequence[Node]) -> Sequence[Node]:
         draft = nodes.While(BOOL, (), (go, *state), tuple(each.form for each in state), body)
-        return promoted(self.b, draft, self._while) or self.b.while_loop(go, body, state)
+        if results := promoted(self.b, draft, self._while):
+            return results
+        if self._execution is SIMD_WORKERS and (results := split_while_inside(self.b, draft)):
+            return results
+        return self.b.while_loop(go, body, state)
 
     def _loop(self, count: Node, body: Tape, state: Sequence[Node]) -> Sequence[Node]:
         draft = nodes.Loop(BOOL, (), (count, *state), tuple(each.form for each in state), body)

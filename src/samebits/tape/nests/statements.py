@@ -219,6 +219,8 @@ class Statements:
     def _changeable(self, node: Node) -> Place:
         """Memory that holds the node's base, for it to store into."""
         base = node.operands[0]
+        if is_prefix(node) and node in self.frame.homes:
+            return self.frame.homes[node]
         if not (place := self.owned(base)):
             stand_in = base if base in self.frame.homes else node
             place = self.new(stand_in)
@@ -305,6 +307,11 @@ class Statements:
 def _alternatives(ok: Node) -> Sequence[Node]:
     """The second of two is looked at only if the first fails."""
     return ok.operands if isinstance(ok, nodes.Apply) and ok.op == "or" and not ok.shape else [ok]
+
+
+def is_prefix(node: Node) -> bool:
+    """Whether it is an array of run-time length in its room, which costs more to copy than what it reads."""
+    return isinstance(node, nodes.Update) and isinstance(node.operands[0], nodes.Blank)
 
 
 def origin_of(node: Node, tape: Tape) -> Node:

@@ -152,7 +152,8 @@ class _Lowering(Copier):
         b, type_, shape = self.b, node.type.part, self.shape(node.shape)
         match node:
             case nodes.Constant():
-                return [b.filled(bits, type_, shape) for bits in divmod(node.bits, 1 << type_.bits)[::-1]]
+                halves = divmod(node.bits, 1 << type_.bits)[::-1]
+                return [b.make(type(node), type_, shape, (), bits) for bits in halves]  # a `Blank` stays one
             case nodes.Apply(op="complex"):
                 return [b.broadcast(self.get(each), shape) for each in node.operands]
             case nodes.Apply(op="real" | "imag"):
