@@ -340,13 +340,15 @@ def test_a_jitted_function_takes_fields_and_launches_on_them(device, place):
     [
         "for k in range(400):\n        p['n'] += p[0]['n']",
         "p['n'] += 1\n    return p.copy()",
+        "one = p[1]\n    p['n'] += 1\n    K.launch(p, one, threads=1)",
         "p[0] = (1, 2, 3, 4)",
         "return p[p['n'][0]]",
     ],
 )
 def test_a_jitted_function_reads_no_element_that_may_be_outdated(line):
-    with pytest.raises(sb.CompileError):
-        sb.jit(define(f"def f(p):\n    {line}")["f"])(filled((9,), np.dtype(SHORT, align=True)))
+    names = define(f"def f(p):\n    {line}", K=kernel_of("p, one", "p[0]['n'] = one['n']"))
+    with pytest.raises(sb.CompileError, match=r"would not see|structured array|traced data"):
+        sb.jit(names["f"])(filled((9,), np.dtype(SHORT, align=True)))
 
 
 @pytest.mark.parametrize("dtype", LAYOUTS, ids=["packed", "aligned"])

@@ -131,6 +131,8 @@ def field(array: Any, name: str) -> Any:
     """It is a view, which shows the trace's stores: it is selected once, or else is found to be an alias."""
     known, key, outer = current().shared_reads, (field, id(array), name), current().heap.outer(array)
     assert outer
+    if isinstance(array, np.void):  # an element's fields are read as numbers
+        _require_no_stores(type(array), "__getitem__")
     if key not in known:
         label = f"{outer.label}[{name!r}]"
         known[key] = _selected(label, outer.is_argument, operator.getitem, (array, name), {})
