@@ -36,12 +36,16 @@ from samebits.runtime.recorder import Iteration
 from samebits.source import caller_span, counted
 
 _EMPTY = inspect.Parameter.empty
+# Records are opened at each launch, so the commonest types are told first, and no union is built for a test.
+_NUMBERS = frozenset({float, int, bool, np.float32, np.float64, np.int32, np.int64, type(None)})
+_MAY_BE_STRUCTURED = np.ndarray, Array, np.void
+_CONSTANTS = str, type, np.dtype, enum.Enum
 
 
 class Opened(tuple[Any, ...]):
     """A record as a tuple, which warm calls know how to summarise: a constant, and then its fields.
 
-    The constant has the record's class or dtype, and the fields' names.
+    The constant is the record's dtype, or has its class and then the fields' names.
     """
 
     __slots__ = ()
@@ -54,8 +58,13 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: record[name] for name in record.dtype.names}
 
 
-def _is_constant(field: Any) -> bool:
-    return isinstance(field, str | type | np.dtype) or (isinstance(field, enum.Enum) and not is_number(field))
+def _opened_field(field: Any, fields_of: Callable[[Any], dict[str, Any]], depth: int) -> Any:
+    """That of a dataclass."""
+    kind = type(field)
+    if kind in _NUMBERS or ((kind is Array or kind is np.ndarray) and not field.dtype.names):
+        return field
+    is_constant = isinstance(field, _CONSTANTS) and not is_number(field)
+    return ConstArg(field) if is_constant else opened(field, fields_of, depth)
 
 
 def opened(value: Any, fields_of: Callable[[Any], dict[str, Any]] = fields_of, depth: int = 0) -> Any:
@@ -69,20 +78,16 @@ def opened(value: Any, fields_of: Callable[[Any], dict[str, Any]] = fields_of, d
         stored = trees.stored(value)
         items = [opened(item, fields_of, depth + 1) for item in stored]
         return value if all(map(operator.is_, items, stored)) else tuple.__new__(type(value), items)
-    if isinstance(value, np.ndarray | np.void | Array) and value.dtype.names:
-        sort = value.dtype
-    elif trees.is_dataclass(value) and not is_array(value):
-        sort = type(value)
-    else:
+    if isinstance(value, _MAY_BE_STRUCTURED):
+        if not (dtype := value.dtype).names:
+            return value
+        items = [opened(field, fields_of, depth + 1) for field in fields_of(value).values()]
+        return Opened((ConstArg(dtype), *items))
+    if not trees.is_dataclass(value) or is_array(value):
         return value
     fields = fields_of(value)
-    items = [
-        ConstArg(item)
-        if _is_constant(item) and isinstance(sort, type)
-        else opened(item, fields_of, depth + 1)
-        for item in fields.values()
-    ]
-    return Opened((ConstArg((sort, *fields)), *items))
+    items = [_opened_field(field, fields_of, depth + 1) for field in fields.values()]
+    return Opened((ConstArg((type(value), *fields)), *items))
 
 
 class Parameters:
@@ -219,7 +224,8 @@ class Flattened:
             flags = type(value) if isinstance(value, enum.Flag) else None
             return ScalarArg(BOOL if isinstance(value, bool) else I64, flags=flags)
         if type(value) is Opened and depth < MAX_NESTING:
-            (sort, *fields), inner = value[0].value, depth + 1
+            header, inner = value[0].value, depth + 1
+            sort, *fields = header if type(header) is tuple else (header, *header.names)
             names = field_names(name, sort, fields)
             described = (self._describe(*each, inner) for each in zip(names, value[1:], strict=True))
             return RecordArg(tuple(described), sort, tuple(fields))
