@@ -65,7 +65,7 @@ class GpuCode(NamedTuple):
     thins_warps: bool = False  # whether some threads of a warp may exit before the others
 
 
-def lower_threads(program: Program, facts: Facts) -> StageSchedule:
+def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -> StageSchedule:
     """What one thread does in each stage, in the ops that every machine has."""
     body = _run(
         lower_bounds(program), hoist_invariant_rows, partial(specialize, program=program, facts=facts)
@@ -93,7 +93,7 @@ def lower_threads(program: Program, facts: Facts) -> StageSchedule:
             simplify,
             unroll,
             simplify_ranges,
-            lower_f16,
+            partial(lower_f16, widens_f16=widens_f16),
             lower_float_remainders,
             canonicalize_nans,
             simplify,
@@ -101,8 +101,8 @@ def lower_threads(program: Program, facts: Facts) -> StageSchedule:
     return schedule
 
 
-def lower_for_cpu(program: Program, facts: Facts, vector_bytes: int) -> CpuCode:
-    schedule = lower_threads(program, facts)
+def lower_for_cpu(program: Program, facts: Facts, vector_bytes: int, *, widens_f16: bool) -> CpuCode:
+    schedule = lower_threads(program, facts, widens_f16=widens_f16)
     tasks = []
     for stage in schedule.stages:
         lanes = thread_lanes = stage.lanes if stage.is_helper else usual_lanes(program, vector_bytes)
@@ -131,7 +131,7 @@ def lower_for_gpu(
     for blocks that loop over all the work, as they always do in a launch with stages or private copies.
     """
     finish = partial(_finish, narrows_scalars=True)
-    schedule = lower_threads(program, facts)
+    schedule = lower_threads(program, facts, widens_f16=True)
     if persists or schedule.driver or facts.private:
         drains = needs_draining(schedule.stages)
         for stage in schedule.stages:

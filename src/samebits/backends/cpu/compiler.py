@@ -57,7 +57,7 @@ def source(program: Program, facts: Facts, cpu: Cpu, form: str) -> str:
 def _module(program: Program, facts: Facts, cpu: Cpu) -> tuple[str, int, WorkSize]:
     from samebits.passes.pipeline import lower_for_cpu  # which a launch from the disk cache never needs
 
-    schedule, driver, tasks = lower_for_cpu(program, facts, cpu.vector_bytes)
+    schedule, driver, tasks = lower_for_cpu(program, facts, cpu.vector_bytes, widens_f16=cpu.widens_f16)
     functions: list[tuple[CpuMachine, Body]] = []
     if driver:
         functions.append((DriverMachine(Code("task"), cpu, program, facts, schedule.stages), driver))

@@ -20,6 +20,7 @@ _LEVELS = {
 class Cpu(NamedTuple):
     target: Target
     vector_bytes: int
+    widens_f16: bool  # whether an instruction converts f16 to f32
 
     @property
     def is_x86(self) -> bool:
@@ -41,7 +42,7 @@ def cpu_for(name: str | None) -> Cpu:
     """`name` is an x86-64 level, "aarch64", or None for this machine's own processor."""
     llvm = binding()
     if name == "aarch64":
-        return Cpu(Target("aarch64-unknown-linux-gnu", "generic"), 16)
+        return Cpu(Target("aarch64-unknown-linux-gnu", "generic"), 16, widens_f16=True)
     if name is None:
         features = [feature for feature, present in _host_features().items() if present]
         target = Target(
@@ -52,4 +53,5 @@ def cpu_for(name: str | None) -> Cpu:
         target = Target(llvm.get_process_triple() if runnable_targets() else "x86_64-unknown-linux-gnu", name)
     else:
         raise DeviceError(f"there is no CPU target {name!r}", fix=f"choose from {', '.join(_LEVELS)}")
-    return Cpu(target, 64 if "avx512bw" in features else 32 if "avx2" in features else 16)
+    vector_bytes = 64 if "avx512bw" in features else 32 if "avx2" in features else 16
+    return Cpu(target, vector_bytes, "f16c" in features or not target.triple.startswith("x86_64"))

@@ -10,9 +10,9 @@ import re
 from collections.abc import Callable
 from math import inf
 
-from samebits.backends.llvm.code import Code, Reg, constant, integer
+from samebits.backends.llvm.code import Code, Reg, constant, integer, type_name
 from samebits.ir.nodes import Const
-from samebits.ir.types import BOOL, F64, I16, I32, I64, Type
+from samebits.ir.types import BOOL, F16, F32, F64, I16, I32, I64, Type
 
 _INSTRUCTIONS = {"add", "sub", "mul", "div", "and", "or", "xor"}
 _INTRINSICS = {name: name for name in ("sqrt", "fma", "floor", "ceil", "trunc", "copysign")} | {
@@ -192,6 +192,8 @@ class Arithmetic:
 
     def cast(self, a: Reg, result: Type) -> Reg:
         code = self.code
+        if a.type is F16:
+            return self.widen_f16(a)
         if result is BOOL:
             return code.compare("une" if a.type.is_float else "ne", a, 0)
         if not a.type.is_float:
@@ -199,6 +201,13 @@ class Arithmetic:
         if not result.is_float:
             return self.float_to_integer(a, result)
         return a if a.type is result else code.convert("fpext" if result is F64 else "fptrunc", a, result)
+
+    def widen_f16(self, a: Reg) -> Reg:
+        """Hidden, or LLVM would move the arithmetic that follows into `half`."""
+        code, half = self.code, "half" if a.width == 1 else f"<{a.width} x half>"
+        typed = code.define(f"bitcast {a} to {half}")
+        wide = code.define(f"fpext {half} {typed} to {type_name(F32, a.width)}")
+        return self.opaque(Reg(F32, a.width, wide))
 
     def integer_to_float(self, a: Reg, result: Type) -> Reg:
         return self.code.convert(_sign(a) + "itofp", a, result)
@@ -228,6 +237,10 @@ class SimdArithmetic(Arithmetic):
 
     def divide(self, a: Reg, divisor: Reg) -> Reg:
         code, plain = self.code, super().divide
+        if a.width == 1 and a.type.bits >= 32 and not _is_plain_constant(divisor):
+            # Hidden, or strength reduction would move what is computed from it into later loops.
+            hiding = f'call {a.llvm} asm "", "=r,0"({plain(a, divisor)}) nounwind willreturn memory(none)'
+            return a._replace(name=code.define(hiding))
         if a.width == 1 or (a.type.bits < 64 and _is_plain_constant(divisor)):
             return plain(a, divisor)
 

@@ -2,7 +2,8 @@
 
 Needs: nothing.
 
-Afterwards the 16-bit floats are only loaded, stored, selected and bit cast. For a bf16 `h`:
+Afterwards the 16-bit floats are only loaded, stored, selected and bit cast, except that a machine that
+`widens_f16` keeps its casts from f16 to f32, which are exact. For a bf16 `h`:
 
     f32(h)      =>      bitcast(u32(bitcast(h, u16)) << 16, f32)
     -h          =>      bitcast(bitcast(h, u16) ^ 0x8000, bf16)
@@ -17,8 +18,8 @@ from samebits.ir.types import BF16, F16, F32, F64, I32, U16, U32, Type
 from samebits.passes.core.rewriter import Rewriter
 
 
-def lower_f16(body: Body) -> Body:
-    return _F16Lowering().rewrite(body)
+def lower_f16(body: Body, *, widens_f16: bool) -> Body:
+    return _F16Lowering(widens_f16).rewrite(body)
 
 
 def move_sign(b: Builder, op: str, args: tuple[Value, ...]) -> Value:
@@ -34,6 +35,10 @@ def move_sign(b: Builder, op: str, args: tuple[Value, ...]) -> Value:
 
 
 class _F16Lowering(Rewriter):
+    def __init__(self, widens_f16: bool) -> None:
+        super().__init__()
+        self._widens_f16 = widens_f16
+
     def statement(self, statement: Statement) -> None:
         match statement:
             case nodes.Apply(op="neg" | "abs" | "copysign", result=result) if result.type.kind == "h":
@@ -54,6 +59,8 @@ class _F16Lowering(Rewriter):
 
     def _widened(self, half: Value) -> Value:
         b = self.b
+        if half.type is F16 and self._widens_f16:
+            return b.cast(half, F32)
         bits = b.cast(b.bitcast(half, U16), U32)
         if half.type is BF16:
             return b.bitcast(b.op("shl", bits, 16), F32)
