@@ -232,6 +232,8 @@ class CpuMachine(Machine):
         if lane.width == 1:
             picked = code.extract(present, source) if self.lanes > 1 else present
         else:  # LLVM makes one shuffle of this when the lanes are constants
+            if value.type.kind == "f":  # It would take a network of shuffles apart, into many more.
+                present = self.arithmetic.opaque(present)
             picked = code.assemble([code.extract(present, number) for number in code.items(source)])
         return code.select(code.compare("ult", lane, self.lanes), picked, picked.like(0))
 
