@@ -9,7 +9,7 @@ from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.backends.cpu.targets import runnable_targets
 from samebits.ir.rounding import fma
 from samebits.ops.calls import Call, kernels_for
-from samebits.ops.products import matrix_product
+from samebits.ops.products import matrix_product, on_gpu
 
 # Plain; one row; a few rows; one column; few outputs; ragged tiles; one tile exactly; several blocks of k.
 SHAPES = [(3, 4, 5), (1, 300, 70), (7, 261, 45), (70, 259, 1), (5, 130, 6), (67, 37, 131), (64, 32, 64)]
@@ -168,9 +168,9 @@ def test_a_transposed_batch_of_halves_passes_the_checker(execution):
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
-@pytest.mark.parametrize("tiling", {**matrix_product._TILINGS[4], **matrix_product._TILINGS[8]}, ids=str)
+@pytest.mark.parametrize("tiling", {**on_gpu._TILINGS[4], **on_gpu._TILINGS[8]}, ids=str)
 def test_each_gpu_tiling_passes_the_checker(monkeypatch, tiling):
-    monkeypatch.setattr(matrix_product, "_TILINGS", {4: {tiling: 1}})
+    monkeypatch.setattr(on_gpu, "_TILINGS", {4: {tiling: 1}})
     a, b = operands(tiling.height + 2, tiling.depth + 3, tiling.height + 4)
     with kernels_for(SIMT_GROUPS), sb.checking():
         assert_same(sb.ops.matmul(a, b, device="reference"), chains(a, b))
@@ -178,7 +178,7 @@ def test_each_gpu_tiling_passes_the_checker(monkeypatch, tiling):
 
 @pytest.mark.parametrize("shape", [(1, 135, 70), (70, 200, 1)], ids=str)
 def test_a_vector_with_very_many_outputs(anywhere, monkeypatch, shape):
-    monkeypatch.setattr(matrix_product, "_MANY_OUTPUTS", 64)
+    monkeypatch.setattr(on_gpu, "_MANY_OUTPUTS", 64)
     a, b = operands(*shape)
     assert_same(sb.ops.matmul(a, b), chains(a, b))
 

@@ -1,6 +1,7 @@
 """Whatever is fused, stored or overwritten, a compiled tape gives the oracle's bytes."""
 
 import pytest
+from tape.random_products import check_products
 from tape.random_tapes import Writer, arguments_for, check_seed, outcome
 
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
@@ -45,6 +46,11 @@ def test_tapes_agree_when_every_fold_goes_to_the_primitives(monkeypatch):
     monkeypatch.setattr(Options, "folds_in_thread", is_left_to_threads)
     for seed in range(400, 408):
         check_seed(seed, "reference")
+
+
+def test_tapes_agree_when_every_product_fuses():
+    for seed in range(16):
+        check_products(seed, "reference")
 
 
 def is_left_to_threads(options, node):

@@ -35,7 +35,8 @@ class FusedArray(NamedTuple):
     """An array that is not in memory: a reader computes its elements, or a writer consumes them.
 
     A kernel calls `function(operands, index, parts)`, where the index leaves out the axes of extent 1. A
-    reader gives the element, as a pair if it is complex. A writer must be called once for each element.
+    reader gives the element, as a pair if it is complex. A writer must be called once for each element. It
+    takes any number of indices, each followed by its parts, and makes all their loads before any store.
     """
 
     function: object

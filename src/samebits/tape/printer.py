@@ -115,7 +115,7 @@ class _Printer:
                     work = f"{printable(item.node.name)}{_sharing(item.node)} for {self._name(item.node)}"
                     written = item.writer.made if item.writer else ()
                     work += f", making {self._names(written)}" if written else ""
-                    work += self._fused_into([item.node, *written]) if item.reader or item.writer else ""
+                    work += self._fused_into([item.node, *written]) if item.ends else ""
                 elif isinstance(item, FusedKernel) and item.is_copy:
                     work = f"copy for {self._names(item.made)} over {list(item.instance.extents)}"
                 else:

@@ -1,20 +1,28 @@
-"""`matmul`: check the operands, and choose a kernel for their shapes and strides."""
+"""`matmul`: check the operands, and bring them into the forms that the kernels take."""
 
 from __future__ import annotations
 
-from math import gcd, prod
-from typing import Any, NamedTuple
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from samebits.backends.capabilities import SIMD_WORKERS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ir.types import BF16, COMPLEX_OF, F16, F32, F64, I8, I32
-from samebits.ops.calls import Call
-from samebits.ops.products import blocks, tensor_cores
-from samebits.ops.products.kernels import matmul_cpu as cpu
-from samebits.ops.products.kernels import matmul_gpu as gpu
-from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, WRITE, double_rows, multiply_plainly
+from samebits.ops.calls import Call, FusedArray
+from samebits.ops.products import blocks, on_cpu, on_gpu
+from samebits.ops.products.kernels.matmul import (
+    ADD,
+    CONSUME,
+    SUBTRACT,
+    UPPER,
+    WRITE,
+    double_rows,
+    mirror,
+    multiply_plainly,
+)
+from samebits.ops.products.operands import FusedMatrices, Product, has_packed_rows, is_column_major
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, element_type
@@ -23,44 +31,8 @@ _FLOATS = frozenset({F16, BF16, F32, F64})
 
 # Chains shorter than this cannot repay staging, unless the matrix is wide both ways.
 _SHORT_CHAIN = 16
-_FEW_ROWS = 8
-_FEWEST_LANES = 4
-
-_MOST_PANELS, _PANEL_BYTES, _LOCAL_BYTES = 16, 1024, 32 * 1024  # the bytes are for each lane
-_SMALL_PANELS, _SMALL_SIDE = 4, 128
-# In links: what pays for waking a CPU's worker, and for clearing a group's memory.
-_WORK_TO_WAKE, _GROUP_WORK = 1 << 19, 1 << 24
-_MOST_GROUPS_EACH = 32
-
-# By the size of a total: each tiling, with its speed on a full GPU as a share of the first one's.
-_TILINGS = {
-    4: {
-        gpu.BlockTiling(128, 128, 8, 16, 8): 1.0,
-        gpu.BlockTiling(64, 64, 16, 8, 4): 0.88,
-        gpu.BlockTiling(64, 32, 32, 4, 4): 0.68,
-        gpu.BlockTiling(32, 32, 16, 4, 4): 0.62,
-    },
-    8: {
-        gpu.BlockTiling(128, 128, 8, 8, 8): 1.0,
-        gpu.BlockTiling(64, 64, 16, 8, 4): 0.85,
-        gpu.BlockTiling(32, 32, 16, 4, 4): 0.6,
-    },
-}
+_HALVED_WAVES = 4  # outputs of a symmetric product for each thread that a GPU has
 _MOST_DOUBLED_BYTES = 1 << 24  # a larger complex b is doubled a half at a time
-_MANY_OUTPUTS, _LEG_BYTES = 1 << 16, 256
-
-
-class _Product(NamedTuple):
-    """Operands with the batch axes of `out`."""
-
-    a: View
-    b: View
-    out: View
-    mode: int
-
-    def transposed(self) -> _Product:
-        """The same chains, since the factors of an `fma` commute."""
-        return _Product(self.b.mT, self.a.mT, self.out.mT, self.mode)
 
 
 @replayed
@@ -93,14 +65,37 @@ def matmul(
     if result.size:
         matrices = result if b.ndim > 1 else result[..., None]
         matrices = matrices if a.ndim > 1 else matrices[..., None, :]
-        multiply(call, _Product(left, right, matrices, ADD if accumulate else WRITE))
+        multiply(call, Product(left, right, matrices, ADD if accumulate else WRITE))
     return call.finish(result)
+
+
+def write_product(call: Call, a: View | FusedArray, b: View | FusedArray, out: View | FusedArray) -> None:
+    """`out = a @ b`, in the type of `out`, which overlaps nothing that the operands read."""
+    mode = CONSUME if isinstance(out, FusedArray) else WRITE
+    _multiply(call, Product(_matrices(a), _matrices(b), _matrices(out), mode))
+
+
+def write_gram_matrix(call: Call, a: View | FusedArray, out: View) -> None:
+    """As `write_product`, for `a @ a.mT`."""
+    matrices = _matrices(a)
+    out = out.mT if is_column_major(out) else out  # or the kernels would turn it, and fill the other half
+    # Where a GPU has threads to spare, the chains' length sets the time.
+    is_halved = (
+        call.execution is SIMD_WORKERS or out.size >= _HALVED_WAVES * call.capabilities.saturating_threads
+    )
+    _multiply(call, Product(matrices, matrices.mT, out, UPPER if is_halved else WRITE))
+    if is_halved:
+        call.launch(mirror, out, threads=(prod(out.shape[:-2]), *out.shape[-2:]))
+
+
+def _matrices(x: View | FusedArray) -> View | FusedMatrices:
+    return FusedMatrices.of(x) if isinstance(x, FusedArray) else x
 
 
 def subtract_product(call: Call, a: View, b: View, out: View) -> None:
     """`out[i, j] = fma(-a[i, k], b[k, j], out[i, j])` for ascending k. `out` overlaps no operand."""
     if out.size and a.shape[-1]:
-        _multiply(call, _Product(a, b, out, SUBTRACT))
+        _multiply(call, Product(a, b, out, SUBTRACT))
 
 
 def _batch_shape(call: Call, a: View, b: View) -> tuple[int, ...]:
@@ -127,14 +122,20 @@ def _result_dtype(call: Call, a: View, b: View) -> np.dtype[Any]:
     raise call.error(f"there is no product of {a.dtype} and {b.dtype}", fix)
 
 
-def _with_fewest_axes(product: _Product) -> _Product:
+def _broadcast(x: View | FusedMatrices, batch: tuple[int, ...]) -> Any:
+    return x if isinstance(x, FusedMatrices) else np.broadcast_to(x, batch + x.shape[-2:], subok=True)
+
+
+def _with_fewest_axes(product: Product) -> Product:
     """Broadcast the batch, and merge it into the rows or into one axis where that needs no copy."""
     a, b, out, mode = product
-    a, b = (np.broadcast_to(x, out.shape[:-2] + x.shape[-2:], subok=True) for x in (a, b))
+    a, b = (_broadcast(x, out.shape[:-2]) for x in (a, b))
+    if product.is_fused:
+        return Product(a, b, out, mode)
     matrices, (height, width) = prod(out.shape[:-2]), out.shape[-2:]
     try:
         a, b, out = (x.reshape((matrices, *x.shape[-2:]), copy=False) for x in (a, b, out))
-        if matrices == 1 or b.strides[0] == 0:
+        if matrices == 1 or (b.strides[0] == 0 and mode != UPPER):
             rows = matrices * height
             a, b, out = (
                 a.reshape((rows, a.shape[-1]), copy=False),
@@ -143,39 +144,38 @@ def _with_fewest_axes(product: _Product) -> _Product:
             )
     except ValueError:
         pass
-    return _Product(a, b, out, mode)
+    return Product(a, b, out, mode)
 
 
-def _multiply(call: Call, product: _Product) -> None:
-    given, product = product, _with_fewest_axes(product) if product.out.ndim > 2 else product
-    *batch, height, width = product.out.shape
-    matrices, length = prod(batch), product.a.shape[-1]
+def _multiply(call: Call, product: Product) -> None:
+    given, product = product, _with_fewest_axes(product) if len(product.out.shape) > 2 else product
+    (height, width), length = product.out.shape[-2:], product.a.shape[-1]
     if length == 0 or (length < _SHORT_CHAIN and min(height, width) < _SHORT_CHAIN):
-        _multiply_plainly(call, product, matrices)
+        _multiply_plainly(call, product)
     elif product.out.dtype.kind == "c":
         _multiply_as_real(call, given)
     elif call.execution is SIMD_WORKERS:
-        _multiply_on_cpu(call, product, matrices)
+        on_cpu.multiply(call, product)
     else:
-        _multiply_on_gpu(call, product, matrices)
+        on_gpu.multiply(call, product)
 
 
-def _multiply_in_blocks(call: Call, product: _Product) -> None:
+def _multiply_in_blocks(call: Call, product: Product) -> None:
     product = _with_fewest_axes(product) if product.out.ndim > 2 else product
     if product.a.shape[-1]:
-        blocks.multiply(call, *_oriented(product, 64))
+        blocks.multiply(call, *product.oriented(64))
     else:
-        _multiply_plainly(call, product, prod(product.out.shape[:-2]))
+        _multiply_plainly(call, product)
 
 
-def _multiply_as_real(call: Call, product: _Product) -> None:
+def _multiply_as_real(call: Call, product: Product) -> None:
     """A complex product is that of `a` as a real matrix, and `b` with its rows doubled as another."""
     a, b, out, mode = product
-    if a.dtype != out.dtype or not _has_packed_rows(a):
+    if a.dtype != out.dtype or not has_packed_rows(a):
         a = call.reused_scratch("left", a.shape, out.dtype)
         call.copy(a, product.a)
     target = out
-    if not _has_packed_rows(out):
+    if not has_packed_rows(out):
         target = call.reused_scratch("product", out.shape, out.dtype)
         if mode != WRITE:
             call.copy(target, out)
@@ -185,128 +185,10 @@ def _multiply_as_real(call: Call, product: _Product) -> None:
     for start in range(0, width, step):
         columns, doubled = np.s_[..., start : start + step], room[..., : width - start]
         call.launch(double_rows, b[columns], doubled, threads=(prod(batch), length, doubled.shape[-1]))
-        _multiply(call, _Product(a.view(part), doubled.view(part), target[columns].view(part), mode))
+        _multiply(call, Product(a.view(part), doubled.view(part), target[columns].view(part), mode))
     if target is not out:
         call.copy(out, target)
 
 
-def _has_packed_rows(x: View) -> bool:
-    return x.shape[-1] == 1 or x.strides[-1] == x.itemsize
-
-
-def _multiply_plainly(call: Call, product: _Product, matrices: int) -> None:
-    call.launch(multiply_plainly, *product, threads=(matrices, *product.out.shape[-2:]))
-
-
-def _oriented(product: _Product, least_width: int) -> _Product:
-    """With its long side as the columns if it is narrow, and else with the rows of `out` along memory."""
-    height, width = product.out.shape[-2:]
-    turn = width < height if min(height, width) < least_width else _is_column_major(product.out)
-    return product.transposed() if turn else product
-
-
-def _is_column_major(x: View) -> bool:
-    """Whether the next element in memory is in the next row."""
-    return x.shape[-1] == 1 or (x.shape[-2] > 1 and abs(x.strides[-2]) < abs(x.strides[-1]))
-
-
-def _multiply_on_cpu(call: Call, product: _Product, matrices: int) -> None:
-    vector_bytes = call.capabilities.vector_bytes
-    workers, size = call.capabilities.compute_units, product.out.itemsize
-    lanes = 2 * vector_bytes // size
-    product = _oriented(product, max(lanes, _FEW_ROWS + 1))
-    height, width = product.out.shape[-2:]
-    while lanes > max(width, _FEWEST_LANES):
-        lanes //= 2
-    is_row_major = not _is_column_major(product.b)
-    if width < lanes or (height <= 3 and not is_row_major):
-        groups = matrices, cdiv(width, cpu.DOT_COLUMNS), height
-        call.launch(cpu.multiply_by_dots, *product, groups=groups, group_size=(1, 1, 1))
-    elif height <= _FEW_ROWS and is_row_major:
-        rows = 1 if height == 1 else 4
-        strips = matrices * cdiv(height, rows)
-        columns = _even_share(width, lanes, cpu.STREAM_PANELS, cdiv(workers, strips))
-        across = cdiv(width, columns)
-        shares = across, columns, rows
-        call.launch(cpu.multiply_streaming, *product, *shares, groups=strips * across, group_size=lanes)
-    else:
-        rows = 12 if vector_bytes == 64 and size == 4 else 6  # two registers each, of 32 or 16
-        _multiply_packed(call, product, matrices, rows, lanes)
-
-
-def _multiply_packed(call: Call, product: _Product, matrices: int, rows: int, lanes: int) -> None:
-    (height, width), length = product.out.shape[-2:], product.a.shape[-1]
-    turns = _is_column_major(product.a), _is_column_major(product.b)
-    if max(width, length) <= _SMALL_SIDE:  # clearing the memory for large blocks would take too long
-        packing = cpu.Packing(rows, _SMALL_PANELS, _SMALL_SIDE, False, *turns)
-    else:
-        size = product.out.itemsize
-        panels = min(_MOST_PANELS, _LOCAL_BYTES // (_PANEL_BYTES + cpu.STRIPS * rows * size))
-        packing = cpu.Packing(rows, panels, _PANEL_BYTES // size, True, *turns)
-    columns = _even_share(width, lanes, packing.panels, 1)
-    across = matrices * cdiv(width, columns)
-    work = matrices * height * width * length
-    workers = min(call.capabilities.compute_units, cdiv(work, _WORK_TO_WAKE))
-    tile = (
-        _even_share(height, rows, cpu.STRIPS, workers // gcd(workers, across) if across < 8 * workers else 1),
-        columns,
-    )
-    tiles = across * cdiv(height, tile[0])
-    groups = (
-        min(tiles, workers * min(cdiv(work, workers * _GROUP_WORK), _MOST_GROUPS_EACH)) if workers > 1 else 1
-    )
-    call.launch(cpu.multiply_packed, *product, matrices, tile, packing, groups=groups, group_size=lanes)
-
-
-def _even_share(extent: int, unit: int, most_units: int, least_shares: int) -> int:
-    """The size, in whole units, that cuts `extent` into nearly equal shares."""
-    units = cdiv(extent, unit)
-    return int(unit * cdiv(units, max(cdiv(units, most_units), least_shares)))
-
-
-def _multiply_on_gpu(call: Call, product: _Product, matrices: int) -> None:
-    product = _oriented(product, 64)
-    a, b, out, mode = product
-    a, (height, width), length = a.mT, out.shape[-2:], b.shape[-2]
-
-    def groups(rows: int, columns: int) -> int:
-        return matrices * -(-height // rows) * -(-width // columns)
-
-    multiprocessors = call.capabilities.compute_units
-    has_long_chains = length >= 8 * _SHORT_CHAIN
-    fills_tiles = has_long_chains or height > _SHORT_CHAIN
-    if fills_tiles and a.dtype in (I8.dtype, F64.dtype) and tensor_cores.multiply(call, *product):
-        return
-    if has_long_chains and height == 1 and width >= _MANY_OUTPUTS:
-        arguments = a, b, out, mode, _LEG_BYTES // out.itemsize
-        call.launch(gpu.multiply_vector, *arguments, threads=(matrices, width), group_size=(1, 32))
-    elif has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < multiprocessors // 4):
-        rows = 1 if height == 1 or groups(1, gpu.NARROW_COLUMNS) <= multiprocessors else _FEW_ROWS
-        call.launch(
-            gpu.multiply_narrow,
-            *(a, b, out, mode, rows, 1024 // out.itemsize, _lie(b)),
-            groups=groups(rows, gpu.NARROW_COLUMNS),
-            group_size=gpu.NARROW_THREADS,
-        )
-    elif height <= _SHORT_CHAIN:
-        _multiply_plainly(call, product, matrices)
-    else:
-        speeds = _TILINGS[out.itemsize]
-
-        def time_of(tiling: gpu.BlockTiling) -> float:
-            turns: int = cdiv(groups(tiling.height, tiling.width), multiprocessors)
-            return turns * tiling.height * tiling.width / speeds[tiling]
-
-        tiling = min(speeds, key=time_of)
-        call.launch(
-            gpu.multiply_tiled,
-            *(a, b, out, mode, tiling, _lie(a), _lie(b)),
-            groups=groups(tiling.height, tiling.width),
-            group_size=tiling.threads,
-        )
-
-
-def _lie(x: View) -> int:
-    if _is_column_major(x):
-        return gpu.ALONG_K
-    return gpu.ALONG_RAGGED_ROWS if x.shape[-1] % gpu.QUAD else gpu.ALONG_ROWS
+def _multiply_plainly(call: Call, product: Product) -> None:
+    call.launch(multiply_plainly, *product.arguments, threads=(product.matrices, *product.out.shape[-2:]))

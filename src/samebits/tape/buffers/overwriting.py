@@ -18,7 +18,7 @@ from samebits.tape.fusion import regions
 from samebits.tape.fusion.grouping import Group
 from samebits.tape.fusion.regions import Box
 from samebits.tape.fusion.tasks import Task, TaskKind
-from samebits.tape.fusion.terms import Term, TermKind, index_of, reachable
+from samebits.tape.fusion.terms import Term, TermKind, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
 
@@ -90,13 +90,32 @@ class Overwriting(Places):
 
     def _call(self, task: Task, results: list[Place], writer: FusedEnd | None = None) -> None:
         """Launch a primitive that has `Ends`."""
-        node, own = task.node.operands[0], task.reader
+        node, operands, readers = task.node.operands[0], [], list[FusedEnd | None]()
         assert isinstance(node, nodes.PrimitiveCall)
-        reader = self._schedule.end(own.domain, own.roots, self._places, [node], {}) if own else None
-        operands = list(map(self._in_memory, node.operands[bool(reader) :]))
-        of_ends = [each for end in (reader, writer) if end for each in end.instance.allocations]
+        is_tiled = self._schedule.options.ends_of(node).is_tiled
+        for position, operand in enumerate(node.operands):
+            own = task.readers.get(position)
+            place = (self._strided(own) if is_tiled else None) if own else self._in_memory(operand)
+            if place:
+                operands.append(place)
+                readers.append(None)
+            elif own:
+                readers.append(self._schedule.end(own.domain, own.roots, self._places, [node], {}))
+        item = UnfusedKernels(node, operands, results, tuple(readers), writer)
+        of_ends = [each for end in item.ends for each in end.instance.allocations]
         self._schedule.touch([*of_ends, *(place.allocation for place in (*operands, *results))])
-        self.items.append(UnfusedKernels(node, operands, results, reader, writer))
+        self.items.append(item)
+
+    def _strided(self, reader: Task) -> Place | None:
+        """Where an operand lies, if its reader would only load it at even steps."""
+        (load, *others), shape = reader.roots, reader.node.shape
+        if others or load.kind is not TermKind.LOAD:
+            return None
+        source = self._places[load.data]
+        offset, parts = parts_of(self._schedule.address(source, load.args))
+        steps = dict(parts)
+        strides = tuple(steps.pop(position, 0) for position in self._terms.positions(shape))
+        return None if steps else Place(source.allocation, offset, strides, shape)
 
     def _rows_at_once(self, group: Group, loads: list[Term], stores: list[Term]) -> int:
         """How many positions on the first axis fill the caches, if threads look no further back; else 0."""

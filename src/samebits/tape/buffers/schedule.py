@@ -39,10 +39,14 @@ class FusedEnd(NamedTuple):
 
 class UnfusedKernels(NamedTuple):
     node: nodes.Unfused
-    operands: list[Place]  # without one that the reader computes
+    operands: list[Place]  # without those that readers compute
     results: list[Place]  # none if there is a writer
-    reader: FusedEnd | None = None
+    readers: tuple[FusedEnd | None, ...] = ()  # for each operand, if it has `Ends`
     writer: FusedEnd | None = None
+
+    @property
+    def ends(self) -> list[FusedEnd]:
+        return [end for end in (*self.readers, self.writer) if end]
 
 
 class Choice(NamedTuple):

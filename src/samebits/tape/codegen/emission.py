@@ -91,20 +91,23 @@ def function_of(template: Template, bindings: tuple[Binding, ...]) -> object:
     """A reader or a writer. Its operands are an array that it does not use, and then as for a kernel."""
     variables = [root for root in template.roots if template.steps[root].kind is TermKind.VARIABLE]
 
-    def function(emit: Builder, operands: Any, at: Any, parts: Any) -> things.Thing:
-        arrays, scalars = (
-            operands.items[1 : 1 + len(template.allocations)],
-            operands.items[1 + len(template.allocations) :],
-        )
-        emitter = TemplateEmitter(
-            emit, template, bindings, [each.buffer for each in arrays], [each.value for each in scalars]
-        )
+    def emitter_at(emit: Builder, operands: Any, at: Any) -> TemplateEmitter:
+        given, count = operands.items[1:], len(template.allocations)
+        arrays, scalars = [each.buffer for each in given[:count]], [each.value for each in given[count:]]
+        emitter = TemplateEmitter(emit, template, bindings, arrays, scalars)
         emitter.positions = [each.value for each in at.items]
-        if variables:
-            emitter.inside(template.roots, zip(variables, (each.value for each in parts.items), strict=True))
-            return things.NONE
-        found = tuple(map(things.ScalarValue, emitter.emit(template.roots)))
-        return found[0] if len(found) == 1 else things.Tuple(found)
+        return emitter
+
+    def function(emit: Builder, operands: Any, *elements: Any) -> things.Thing:
+        emitters = [emitter_at(emit, operands, at) for at in elements[::2]]
+        if not variables:
+            found = tuple(map(things.ScalarValue, emitters[0].emit(template.roots)))
+            return found[0] if len(found) == 1 else things.Tuple(found)
+        for emitter, parts in zip(emitters, elements[1::2], strict=True):
+            emitter.prepare(template.roots, zip(variables, (each.value for each in parts.items), strict=True))
+        for emitter in emitters:
+            emitter.emit(template.roots)
+        return things.NONE
 
     library.register(function, function)
     return function
@@ -176,6 +179,11 @@ class TemplateEmitter:
             if number not in self._values:
                 self._values[number] = self._step(self._steps[number])
         return [self._values[root] for root in roots]
+
+    def prepare(self, roots: Sequence[int], bound: Iterable[tuple[int, Value]]) -> None:
+        """Emit all that comes before the roots' stores."""
+        self._values.update(bound)
+        self.emit([arg for root in roots for arg in self._steps[root].args])
 
     def inside(self, roots: Sequence[int], bound: Iterable[tuple[int, Value]] = ()) -> list[Any]:
         outer, self._values = self._values, self._values | dict(bound)

@@ -66,9 +66,8 @@ class Launcher:
         self._code: dict[tuple[int, type], Any] = {}  # a program or a function, by its template's identity
         alike: dict[tuple[int, type], list[_Fused]] = defaultdict(list)
         for leaf in leaves_of(items):
-            for fused in (leaf.reader, leaf.writer) if isinstance(leaf, UnfusedKernels) else (leaf,):
-                if fused:
-                    alike[id(fused.instance.template), type(fused)].append(fused)
+            for fused in leaf.ends if isinstance(leaf, UnfusedKernels) else (leaf,):
+                alike[id(fused.instance.template), type(fused)].append(fused)
         for sharing in alike.values():
             bindings, columns = _bindings_of(sharing, device)
             numbers = [_scalars(*column) for column in columns]
@@ -113,7 +112,7 @@ class Launcher:
     def _launches(self, item: FusedKernel | FusedReduction | UnfusedKernels) -> list[Launch]:
         if isinstance(item, UnfusedKernels) and isinstance(item.node, Nest):
             return self._nest(item.node, item.operands, item.results)
-        if isinstance(item, UnfusedKernels) and (item.reader or item.writer):
+        if isinstance(item, UnfusedKernels) and item.ends:
             return self._primitive(item)
         if isinstance(item, UnfusedKernels):
             results = list(map(self._view, item.results))
@@ -179,32 +178,33 @@ class Launcher:
         )
 
     def _primitive(self, item: UnfusedKernels) -> list[Launch]:
-        node, ends = item.node, [end for end in (item.reader, item.writer) if end]
+        node, ends = item.node, item.ends
         assert isinstance(node, PrimitiveCall)
         own = [self._rows[place.allocation] for place in (*item.operands, *item.results)]
         own += [self._rows[allocation] for end in ends for allocation in end.instance.allocations]
         marks = {id(end): own[0][:1] for end in ends}  # each shows where its end's arguments are in a launch
 
-        def fused(end: FusedEnd | None, form: Form) -> list[View | FusedArray]:
-            if not end:
-                return []
+        def fused(end: FusedEnd, form: Form) -> FusedArray:
             is_complex = prod(end.instance.extents) < prod(form.shape)
             type_, shape = (COMPLEX_OF[form.type], form.shape[:-1]) if is_complex else form
             operands = marks[id(end)], *self._samples(end)
-            return [FusedArray(self._code_of(end), operands, shape, type_.dtype, end.instance.steps)]
+            return FusedArray(self._code_of(end), operands, shape, type_.dtype, end.instance.steps)
 
-        operands = [*fused(item.reader, node.operands[0].form), *map(self._view, item.operands)]
-        results = [*fused(item.writer, node.results[0]), *map(self._view, item.results)]
+        stored, pairs = map(self._view, item.operands), zip(item.readers, node.operands, strict=True)
+        operands = [fused(reader, operand.form) if reader else next(stored) for reader, operand in pairs]
+        results = (
+            [fused(item.writer, node.results[0])] if item.writer else list(map(self._view, item.results))
+        )
         launches = self.scratch.launches(lambda: lower_fused(node, operands, results, self._device), own)
         for end in ends:
-            starts = {
-                number: position + 1
+            starts = [
+                (number, position + 1)
                 for number, launch in enumerate(launches)
                 for position, argument in enumerate(launch.arguments)
                 if argument is marks[id(end)]
-            }
+            ]
             assert starts, node.primitive
-            for number, start in starts.items():
+            for number, start in starts:
                 launches[number] = self._unsampled(launches[number], end, start)
         return launches
 

@@ -9,13 +9,12 @@ It needs the tasks in program order, and moves none past one that it depends on.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
 from samebits.tape.fusion import regions
 from samebits.tape.fusion.materialization import (
-    MOST_IN_AN_END,
     Materialization,
     bytes_of,
     is_alias,
@@ -51,8 +50,9 @@ def group_tasks(
     tape: Tape, tasks: Sequence[Task], materialization: Materialization, replaces: Mapping[Node, Node]
 ) -> list[Group]:
     """`replaces` gives, for an output, the input whose memory it is to take."""
-    grouping = _Grouping(materialization, results_of(tape), replaces, _writers(tape, tasks, materialization))
-    for task in tasks:
+    writers = _writers(tape, tasks, materialization)
+    grouping = _Grouping(materialization, results_of(tape), replaces, writers)
+    for task in _put_off(tasks, set(filter(materialization.has_tiled_writer, writers)), replaces):
         grouping.add(task, joins=materialization.options.fused)
     return grouping.groups
 
@@ -60,6 +60,23 @@ def group_tasks(
 def overwritten_by(task: Task, replaces: Mapping[Node, Node]) -> Node | None:
     """The node whose memory the task would best store into."""
     return task.wholly[0] if task.kind is TaskKind.UPDATE else replaces.get(task.node)
+
+
+def _put_off(tasks: Sequence[Task], results: set[Node], replaces: Mapping[Node, Node]) -> Iterator[Task]:
+    """The primitives with these results wait for what their writers may need, such as `u` in `a @ b + u`."""
+    held = None
+    for task in tasks:
+        if held:
+            is_pure = task.kind in (TaskKind.COMPUTE, TaskKind.REDUCE) and task.node not in replaces
+            if not is_pure or any(load.data is held.node for load in task.loads):
+                yield held
+                held = None
+        if task.node in results:
+            held = task
+        else:
+            yield task
+    if held:
+        yield held
 
 
 def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization) -> dict[Node, list[Task]]:
@@ -83,7 +100,7 @@ def _writers(tape: Tape, tasks: Sequence[Task], materialization: Materialization
             return False
         loaded = bytes_of({load.data for load in loads} - {result})
         stored = sum(task.elements * task.node.type.size for task in own)
-        return sum(work.values()) <= MOST_IN_AN_END and loaded + stored <= end.most_bytes
+        return sum(work.values()) <= end.most_work and loaded + stored <= end.most_bytes
 
     return {result: loaders[result] for result in results if suit(result, loaders[result])}
 
@@ -118,7 +135,10 @@ class _Grouping:
             first = max([place - _LOOK_BACK, 0, *(self._made_in.get(node, 0) for node in needed)])
             if overwritten and not isinstance(overwritten, LEAVES):
                 first = max(first, self._last_read.get(overwritten, 0))
-            place = next((at for at in range(first, place) if self._suits(task, at, overwritten)), place)
+            if task.as_writer and first < place and self._suits(task, first, overwritten, as_writer=True):
+                task, place = task.as_writer, first
+            else:
+                place = next((at for at in range(first, place) if self._suits(task, at, overwritten)), place)
         if place == len(self.groups):
             self.groups.append(Group([], task.domain))
         self._join(task, place)
@@ -147,10 +167,14 @@ class _Grouping:
             self._makers[node] = task
             group.tasks.append(task)
 
-    def _suits(self, task: Task, place: int, overwritten: Node | None) -> bool:
+    def _suits(self, task: Task, place: int, overwritten: Node | None, *, as_writer: bool = False) -> bool:
         group = self.groups[place]
         first = group.tasks[0]
         is_writer = task in self._writers.get(first.node, ())
+        if as_writer:
+            if not (is_writer and task.as_writer):
+                return False
+            task = task.as_writer
         if first.domain != task.domain or not (is_writer or first.kind in _ELEMENTWISE):
             return False
         follows = False

@@ -18,7 +18,7 @@ from samebits.tape.fusion.terms import Term
 from samebits.tape.ir import functions, nodes, windows
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Tape
-from samebits.tape.ir.primitive import End
+from samebits.tape.ir.primitive import MOST_IN_AN_END, End
 
 # Work is counted in simple operations on one element.
 _KERNEL_WORK = 600
@@ -26,7 +26,7 @@ _MANY_TURNS = 16
 ARRAY_WORK = 12  # so that a kernel's arguments fit in a GPU's launch
 _HEAVY = 100  # past this, it is never worth repeating
 _LIGHT = 8  # may be repeated along a broadcast axis
-MOST_IN_AN_END = 50  # a reader or a writer, which the kernels of `sb.ops` unroll many times
+_UNFLATTENING_WORK = 4
 _LAUNCH_WORK = 2000
 _MOST_READS = 32
 _MOST_PIECES = 8  # of an array that is put together where it is read
@@ -71,10 +71,16 @@ class Materialization:
         self._work: dict[Node, int] = {}
         # Integers that follow from positions, counters and other scalars.
         self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
-        self.ends = {node: ends for node in tape.nodes if any(ends := options.ends_of(node))}
-        self._readers = {node: ends.read for node, ends in self.ends.items() if ends.read}
+        self.ends = {node: ends for node in tape.nodes if (ends := options.ends_of(node))}
+        self._readers = {
+            node: {position: end for position, end in enumerate(ends.read) if end}
+            for node, ends in self.ends.items()
+        }
         self._joins = {
-            join for node, end in self._readers.items() for join in self._joins_of(node.operands[0], end)
+            join
+            for node, readers in self._readers.items()
+            for position, end in readers.items()
+            for join in self._joins_of(node.operands[position], end)
         }
         self._require()
         if options.fused:
@@ -98,9 +104,10 @@ class Materialization:
         pieces: dict[Node, int] = {}
         for node in self._tape.nodes:
             if isinstance(node, nodes.Compound):
-                fused = len(node.operands) if node in self.lanes else int(node in self._readers)
-                for used in node.uses()[fused:]:
-                    self._store(used)
+                fused = range(len(node.operands)) if node in self.lanes else self._readers.get(node, ())
+                for position, used in enumerate(node.uses()):
+                    if position not in fused:
+                        self._store(used)
             elif node in self._joins:
                 continue
             elif isinstance(node, nodes.Update):
@@ -120,7 +127,21 @@ class Materialization:
                 ):
                     self._of_positions.add(node)
         for output in self._tape.outputs:
+            if self.transposes_tiles(output):
+                self.stored.add(output)
             self._store(output)
+
+    def has_tiled_writer(self, node: Node) -> bool:
+        ends = self.ends.get(node.operands[0]) if isinstance(node, nodes.Result) else None
+        return bool(ends and ends.is_tiled and ends.written)
+
+    def transposes_tiles(self, node: Node) -> bool:
+        """Whether it is an output that a writer could put in order, where otherwise a copy would."""
+        source, keeps_order = node, True
+        while is_rearrangement(source):
+            keeps_order &= _keeps_order(source)
+            source = source.operands[0]
+        return not keeps_order and self.has_tiled_writer(source) and node in self._tape.outputs
 
     def _joins_of(self, operand: Node, end: End) -> Sequence[Node]:
         """The two updates that interleave a complex operand's parts, which a reader takes apart again."""
@@ -138,25 +159,54 @@ class Materialization:
 
     def _drop_readers(self) -> None:
         """Store a primitive's operand if it is only a view of a stored node, or a reader would be slow."""
-        for node, end in self._readers.items():
-            source = operand = node.operands[0]
-            while source not in self.stored and is_alias(source):
-                source = source.operands[0]
-            if source in self.stored or not self._suits_reader(operand, end):
-                self._store(operand)
+        for node, readers in self._readers.items():
+            for position, end in readers.items():
+                source = operand = node.operands[position]
+                while source not in self.stored and is_alias(source):
+                    source = source.operands[0]
+                is_tiled = self.ends[node].is_tiled
+                is_wanted = self._prepare_for_tiles(operand, end) if is_tiled else source not in self.stored
+                if not (is_wanted and self._suits_reader(operand, end)):
+                    self._store(operand)
+
+    def _behind(self, operand: Node) -> Iterator[Node]:
+        """The nodes that a reader computes or loads. It goes no further back from one that gets stored."""
+        found, waiting = {operand: None}, [operand]
+        while waiting:
+            yield (node := waiting.pop())
+            if node not in self.stored:
+                waiting += [each for each in dict.fromkeys(node.operands) if each not in found]
+                found.update(dict.fromkeys(node.operands))
 
     def _suits_reader(self, operand: Node, end: End) -> bool:
-        found, waiting = {operand}, [operand]
-        while waiting:
-            if (node := waiting.pop()) not in self.stored:
-                is_large = _SMALL_PART * node.size > operand.size
-                if isinstance(node, nodes.Gather) and is_large and not end.takes_gathers:
-                    return False
-                if isinstance(node, nodes.Update) and node not in self._joins and not end.takes_pieces:
-                    return False
-                waiting += set(node.operands) - found
-                found.update(node.operands)
+        found = set(self._behind(operand))
+        for node in found - self.stored:
+            is_large = _SMALL_PART * node.size > operand.size
+            if isinstance(node, nodes.Gather) and is_large and not end.takes_gathers:
+                return False
+            if isinstance(node, nodes.Update) and node not in self._joins and not end.takes_pieces:
+                return False
         return bytes_of(found & self.stored) <= end.most_bytes
+
+    def _prepare_for_tiles(self, operand: Node, end: End) -> bool:
+        """Store the small arrays behind an operand. Is the rest best done again for each tile?"""
+        work, uses = 0, Counter[Node]()
+        for node in self._behind(operand):
+            is_small = bool(node.shape) and 2 * node.size <= operand.size
+            if is_small and self._own_work(node) and node not in self._of_positions:
+                self._store(node)
+            if node in self.stored:
+                work += 1
+                continue
+            uses.update(node.operands)
+            work += self._own_work(node)
+            if isinstance(node, nodes.Reshape) and not _keeps_order(node.operands[0]):
+                work += _UNFLATTENING_WORK
+        suits_writer = any(
+            self.has_tiled_writer(node) and (node.size, count) == (operand.size, self.users[node])
+            for node, count in uses.items()
+        )
+        return work <= end.most_work and not (suits_writer and self._work.get(operand, 0) > 1)
 
     def _store_pieced_terms(self, terms: Node) -> None:
         """A tree's blocks cross rows, so finding a term's piece costs more than a trip through the cache."""
@@ -229,7 +279,8 @@ class Materialization:
                 for operand in operands:
                     yield operand, operand.shape, max(operand.size, prod(self.lanes[node]))
             case nodes.PrimitiveCall() if node in self._readers:
-                yield operands[0], None, operands[0].size
+                for position in self._readers[node]:
+                    yield operands[position], position or None, operands[position].size
 
     def _is_worth_storing(self, node: Node, reads: Reads) -> bool:
         work, size = self._work[node], node.size
@@ -325,13 +376,19 @@ class Materialization:
                 in_readers.discard(node)
             if isinstance(node, nodes.Check):
                 own[id(node)] = reads[node.operands[1]][id(node)] = node.size
-            if node in in_readers or node in self._readers or self.is_long_reduction(node):
+            if node in in_readers or self._readers.get(node) or self.is_long_reduction(node):
                 in_readers.update(node.operands)
             for earlier, count in own.items():
                 for operand, way, asked in self._reads(node, count):
                     if operand not in self.stored and self._work.get(operand):
                         key = earlier if way is None else hash((earlier, way))
                         reads[operand][key] = max(asked, reads[operand].get(key, 0))
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether the node walks its operand's axes in their order, if it is a view."""
+    walked = [axis.along for axis in node.window if axis.step] if isinstance(node, nodes.View) else []
+    return walked == sorted(walked)
 
 
 def _has_long_runs(node: nodes.Update) -> bool:

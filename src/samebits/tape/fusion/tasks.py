@@ -12,6 +12,7 @@ from math import prod
 from samebits.tape.fusion.lanes import CheckNumbering, LaneLowering, fault_of
 from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.materialization import ARRAY_WORK, Materialization, is_alias, work_of
+from samebits.tape.fusion.orders import Orders
 from samebits.tape.fusion.terms import Index, Term, TermKind, Terms, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
@@ -49,7 +50,8 @@ class Task:
     loads: list[Term] = field(default_factory=list)
     stores: list[Term] = field(default_factory=list)
     work: dict[Term | Node, int] = field(default_factory=dict)
-    reader: Task | None = None  # of a primitive's first operand, unless that is stored
+    readers: dict[int, Task] = field(default_factory=dict)  # of a primitive's operands that are not stored
+    as_writer: Task | None = None  # the same, with the threads of a primitive whose result it rearranges
 
     @property
     def elements(self) -> int:
@@ -94,10 +96,12 @@ class Tasks:
             report,
         )
         self._by_rows: set[Node] = set()
+        self._orders = Orders(materialization, lowering.terms)
 
     def of(self, tape: Tape) -> list[Task]:
         materialization, results, tasks = self._materialization, results_of(tape), []
         for node in tape.nodes:
+            self._orders.follow(node)
             if isinstance(node, nodes.Check):
                 tasks += self._check(node)
             if isinstance(node, nodes.Compound) and node in materialization.lanes:
@@ -128,20 +132,28 @@ class Tasks:
         return [task] if task.roots else []
 
     def _primitive(self, result: Node, ends: Ends) -> Task:
-        """It loads its first operand even if that is stored, so that a writer's stores keep clear of it."""
-        terms, (operand, *others) = self._terms, result.operands[0].operands
-        domain, indices = self._element(operand, ends.read)
-        reader = Task(
-            TaskKind.COMPUTE, operand, domain, [self._lowering.value(operand, at) for at in indices]
-        )
-        task = Task(TaskKind.PRIMITIVE, result, wholly=others, loads=reader.measured().loads)
-        if ends.read and operand not in self._materialization.stored:
-            task.reader = reader
+        """It loads the operands of its ends even if they are stored, so that a writer keeps clear of them."""
+        terms, operands = self._terms, result.operands[0].operands
+        task = Task(TaskKind.PRIMITIVE, result, wholly=operands[len(ends.read) :])
+        for position, (operand, end) in enumerate(zip(operands, ends.read, strict=False)):
+            domain, indices = self._element(operand, end)
+            elements = [self._lowering.value(operand, at) for at in indices]
+            reader = Task(TaskKind.COMPUTE, operand, domain, elements).measured()
+            task.loads += map(self._by_any_thread, reader.loads) if ends.is_tiled else reader.loads
+            if end and operand not in self._materialization.stored:
+                task.readers[position] = reader
         if ends.written:
             task.domain, indices = self._element(result, ends.written)
             task.roots = [terms.store(result, at, terms.variable(result.type)) for at in indices]
             task.stores = list(task.roots)
         return task
+
+    def _by_any_thread(self, load: Term) -> Term:
+        """A load from the same part of an array, at an index that is no thread's own."""
+        terms = self._terms
+        return terms.load(
+            load.data, tuple(terms.variable(at.type).within(at.low, at.high) for at in load.args)
+        )
 
     def _element(self, node: Node, end: End | None) -> tuple[Shape, list[Index]]:
         """The domain of an array's elements, and the index of each part of one."""
@@ -162,12 +174,19 @@ class Tasks:
         if self._materialization.is_long_reduction(node):
             term = lowering.value(first, terms.positions(first.shape))
             return Task(TaskKind.REDUCE, node, domain_of(first.shape), [term]).measured()
-        kind = (
-            TaskKind.ALIAS if is_alias(node) and first in self._materialization.stored else TaskKind.COMPUTE
-        )
-        return self._storing_each(
-            kind, node, node.shape, lambda at: terms.store(node, at, lowering.computed(node, at))
-        )
+
+        def store_at(at: Index) -> Term:
+            return terms.store(node, at, lowering.computed(node, at))
+
+        is_stored = first in self._materialization.stored
+        if is_alias(node) and is_stored and not self._materialization.transposes_tiles(node):
+            return self._storing_each(TaskKind.ALIAS, node, node.shape, store_at)
+        task = self._storing_each(TaskKind.COMPUTE, node, node.shape, store_at)
+        if order := self._orders.get(node):
+            task.as_writer = Task(
+                task.kind, node, domain_of(order.result.shape), [store_at(order.at)]
+            ).measured()
+        return task
 
     def _update(self, node: nodes.Update) -> Task:
         lowering, terms = self._lowering, self._terms

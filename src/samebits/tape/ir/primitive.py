@@ -22,6 +22,8 @@ Shape = tuple[int, ...]
 Neutral = float | EllipsisType | None
 EDGE: Final = ...
 
+MOST_IN_AN_END = 50  # simple operations of a reader or a writer, which a kernel unrolls many times
+
 
 class Form(NamedTuple):
     type: Type
@@ -35,11 +37,18 @@ class End(NamedTuple):
     most_bytes: float  # that the reader or the writer should load and store
     takes_gathers: bool  # such as shifts
     takes_pieces: bool  # of an array that is put together where it is read
+    most_work: int = MOST_IN_AN_END
 
 
 class Ends(NamedTuple):
-    read: End | None = None  # for the first operand
+    read: tuple[End | None, ...] = ()  # for the first operands
     written: End | None = None  # for the only result
+    # Whether it takes those operands in any layout, and reads them again for each tile of the result. If
+    # not, the writer may overwrite what the first operand has at the same index, or reads for that index.
+    is_tiled: bool = False
+
+    def __bool__(self) -> bool:
+        return any((*self.read, self.written))
 
 
 @dataclass_transform(frozen_default=True)
@@ -85,10 +94,7 @@ class Primitive(ABC):
     def lower_fused(
         self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
     ) -> None:
-        """As `lower`, with one or both of its `ends` fused.
-
-        The writer may overwrite what the first operand has at the same index, or reads for that index.
-        """
+        """As `lower`, with some of its `ends` fused."""
         raise NotImplementedError
 
     def batched(self) -> Primitive | None:

@@ -45,8 +45,8 @@ class Fourier(AlongLastAxes):
 
         read, written = end(x, 0, is_read=True), end(out, -1, is_read=False)
         if written and len(self.axes) > 1 and written.most_bytes < inf:
-            return Ends(read)  # where memory sets the pace, a later axis is fastest in place
-        return Ends(read, written)
+            return Ends((read,))  # where memory sets the pace, a later axis is fastest in place
+        return Ends((read,), written)
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         self.lower_fused(operands, results, device)

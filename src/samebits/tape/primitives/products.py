@@ -3,27 +3,108 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf, prod
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 import samebits.ops as ops
+from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Capabilities, Execution
 from samebits.backends.protocol import Device
 from samebits.ir.types import Type
+from samebits.ops.calls import Call, FusedArray
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, Primitive, Shape, without
+from samebits.tape.ir.primitive import AlongLastAxes, End, Ends, Form, Neutral, Primitive, Shape, without
 from samebits.tape.ir.symbolic import is_static
+
+# In simple operations on one element, such as a link of a chain: storing an element and loading it again.
+_TRIP = {SIMD_WORKERS: 28, SIMT_GROUPS: 64}
+_TILE_SIDE = {SIMD_WORKERS: 192, SIMT_GROUPS: 128}  # An operand is read again for each so many outputs.
+_LEAST_GAIN = 1 << 18  # bytes that fusing must save, weighted by their share of the time, to repay compiling
+_MOST_TRIPS = 20  # that a chain may take, if its result is to go to a writer
+_LEAST_READER_WORK, _MOST_READER_WORK = 2, 16
+_THIN = 16
+_MOST_GROWTH = 1.25  # of the bytes that a reader loads again and again
 
 
 class MatrixProduct(Primitive):
-    """A `MatMul` that is large enough for tiles."""
+    """A `MatMul` that is large enough for tiles. Its operands may be of narrower types."""
+
+    type: Type
 
     def results(self, *operands: Form) -> list[Form]:
         a, b = operands
-        return [Form(a.type, (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))]
+        return [Form(self.type, (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))]
+
+    def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
+        (out,), length, execution = self.results(*operands), operands[0].shape[-1], capabilities.execution
+        if goes_to_tensor_cores(capabilities, out):
+            return Ends()
+        links = prod(out.shape) * length
+        read = tuple(_reader(each, links // prod(each.shape), execution) for each in operands)
+        is_written = length <= _MOST_TRIPS * _TRIP[execution] and _pays(out, length, execution)
+        return Ends(read, End(out.type, inf, True, True) if is_written else None, is_tiled=True)
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
-        ops.matmul(operands[0], operands[1], out=results[0], device=device)
+        self.lower_fused(operands, results, device)
+
+    def lower_fused(
+        self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
+    ) -> None:
+        from samebits.ops.products.matrix_product import write_product  # on first use, as `sb.ops` does
+
+        write_product(Call("matmul", device), *_views(*operands, *results))
+
+
+class GramMatrix(Primitive):
+    """`a @ a.mT`. It is symmetric to the bit, since the factors of an `fma` commute, so half is copied."""
+
+    type: Type
+
+    def results(self, *operands: Form) -> list[Form]:
+        ((_, shape),) = operands
+        return [Form(self.type, (*shape[:-1], shape[-2]))]
+
+    def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
+        (a,) = operands
+        if goes_to_tensor_cores(capabilities, *self.results(a)):
+            return Ends()
+        return Ends((_reader(a, a.shape[-2], capabilities.execution),), is_tiled=True)
+
+    def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
+        self.lower_fused(operands, results, device)
+
+    def lower_fused(
+        self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
+    ) -> None:
+        from samebits.ops.products.matrix_product import write_gram_matrix
+
+        write_gram_matrix(Call("matmul", device), *_views(*operands, *results))
+
+
+def goes_to_tensor_cores(capabilities: Capabilities, result: Form) -> bool:
+    """They load their own operands, of one type. Unless the result is thin, they gain more than fusing."""
+    return result.type in capabilities.tile_types and min(result.shape[-2:]) > _THIN
+
+
+def _views(*arrays: Array | FusedArray) -> list[Any]:
+    return [each._view if isinstance(each, Array) else each for each in arrays]
+
+
+def _pays(form: Form, links: int, execution: Execution) -> bool:
+    """Whether to compile a kernel that keeps an array out of memory. Each element is in so many links."""
+    trip = _TRIP[execution]
+    return prod(form.shape) * form.type.size * trip >= _LEAST_GAIN * (trip + links)
+
+
+def _reader(form: Form, links: int, execution: Execution) -> End | None:
+    if not _pays(form, links, execution):
+        return None
+    times = -(-links // _TILE_SIDE[execution])
+    most_bytes = inf if times == 1 else _MOST_GROWTH * prod(form.shape) * form.type.size
+    most_work = min(max(_TRIP[execution] // times, _LEAST_READER_WORK), _MOST_READER_WORK)
+    return End(form.type, most_bytes, takes_gathers=True, takes_pieces=False, most_work=most_work)
 
 
 class Dot(AlongLastAxes):

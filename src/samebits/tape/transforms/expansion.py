@@ -24,8 +24,8 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import LEAVES, Compound, Node, Parameter, Shape, Tape, Turns
 from samebits.tape.ir.rewriting import Copier, inputs_like
 from samebits.tape.primitives.folds import Search
-from samebits.tape.primitives.products import MatrixProduct
 from samebits.tape.transforms.batching import as_loop
+from samebits.tape.transforms.products import tiled_product
 from samebits.tape.transforms.store_forwarding import StoreForwarding, skip_overwritten
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
@@ -76,7 +76,7 @@ class _Expander(Copier):
         if isinstance(copy, nodes.MatMul) and not self._options.folds_in_thread(copy):
             if self._options.is_simd and spares_a_matrix(node, self._users):
                 return copy
-            return self.b.primitive(MatrixProduct(), *operands)[0]
+            return tiled_product(self.b, operands[0], operands[1], self._options)
         if (
             isinstance(copy, nodes.Reduce)
             and copy.op.startswith("arg")

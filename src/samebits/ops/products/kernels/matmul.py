@@ -8,6 +8,8 @@ import samebits as sb
 
 # A chain from zero replaces an output or is added to it; or a chain from the output takes products away.
 WRITE, ADD, SUBTRACT = range(3)
+CONSUME = 3  # as WRITE, where `out` is a writer
+UPPER = 4  # as WRITE, but outputs below the diagonal may be left out
 
 
 @sb.func
@@ -17,7 +19,7 @@ def batch_index(number, out):
     for extent in reversed(out.shape[1:-2]):
         index = (number % extent, *index)
         number = number // extent
-    return (number, *index) if out.ndim > 2 else ()
+    return (number, *index) if len(out.shape) > 2 else ()
 
 
 @sb.func
@@ -45,7 +47,20 @@ def first_total(out, batch, i, j, mode):
 
 @sb.func
 def deliver(out, index, total, mode):
-    out[index] = out[index] + total if mode == ADD else total
+    deliver_all(out, (index,), (total,), mode)
+
+
+@sb.func
+def deliver_all(out, indices, totals, mode):
+    """All loads come before all stores, so that none waits for another, and neighbours can merge."""
+    if mode == CONSUME:
+        out.consume(indices, totals)
+    else:
+        values = totals
+        if mode == ADD:
+            values = tuple(out[index] + total for index, total in zip(indices, totals, strict=True))
+        for index, value in zip(indices, values, strict=True):
+            out[index] = value
 
 
 @sb.kernel(bounds="unchecked")
@@ -57,6 +72,15 @@ def multiply_plainly(a, b, out, mode: sb.Const):
     for k in range(a.shape[-1]):
         total = chained(total, a[*batch, i, k], signed(b[*batch, k, j], mode))
     deliver(out, (*batch, i, j), total, mode)
+
+
+@sb.kernel(bounds="unchecked")
+def mirror(out):
+    """Copy what lies above the diagonal to below it."""
+    matrix, i, j = sb.global_id()
+    batch = batch_index(matrix, out)
+    if j < i:
+        out[*batch, i, j] = out[*batch, j, i]
 
 
 @sb.kernel(bounds="unchecked")

@@ -8,14 +8,25 @@ from typing import NamedTuple
 
 import samebits as sb
 from samebits.ops.lanes import transposed
-from samebits.ops.products.kernels.matmul import SUBTRACT, batch_index, chained, deliver, first_total, signed
+from samebits.ops.products.kernels.matmul import (
+    SUBTRACT,
+    UPPER,
+    batch_index,
+    chained,
+    deliver,
+    first_total,
+    signed,
+)
 
+SQUARE_SIDE = 8  # more streams would thrash a cache, if a column is a power of two long
 DOT_COLUMNS = 8  # chains enough to hide the latency of `fma`
 STREAM_PANELS = 128
-STRIPS = 32
+WAITING_STRIPS = 32
+
+# Where a chain waits between blocks of k. No chain is longer than a block, if nowhere.
+NOWHERE, IN_OUT, IN_LOCAL_MEMORY = range(3)
 
 _PACKED_TOGETHER = 8  # rows of b, which are that many streams
-_TURNED_ROWS = 24  # of a column-major a, so that most of each cache line is used
 _PADDING = 16  # keeps rows out of each other's cache sets
 
 
@@ -23,7 +34,7 @@ class Packing(NamedTuple):
     rows: int  # of a strip
     panels: int
     depth: int
-    has_long_chains: bool  # longer than `depth`
+    waits: int
     turns_a: bool  # whether it is column-major
     turns_b: bool
 
@@ -34,25 +45,34 @@ def _column(start, width):
 
 
 @sb.func
-def _first_totals(out, batch, top, start, rows, mode):
-    if mode == SUBTRACT:
-        height, width = out.shape[-2:]
-        j = _column(start, width)
-        if start + sb.group_size() <= width and top + rows <= height:
-            return tuple(out[*batch, top + r, j] for r in range(rows))
-        if j >= start:
-            return tuple(first_total(out, batch, top + r, j, mode) for r in range(rows))
+def _stored_totals(out, batch, top, start, rows):
+    """Multiplying tells the compiler that a NaN's bits need not be kept through the chain."""
+    height, width = out.shape[-2:]
+    if start + sb.group_size() <= width and top + rows <= height:
+        return tuple(out[*batch, top + r, start + sb.local_id()] * 1 for r in range(rows))
+    j = _column(start, width)
+    if j >= start:
+        return tuple(out[*batch, min(top + r, height - 1), j] * 1 for r in range(rows))
     return (out.dtype(0),) * rows
+
+
+@sb.func
+def _first_totals(out, batch, top, start, rows, mode):
+    return _stored_totals(out, batch, top, start, rows) if mode == SUBTRACT else (out.dtype(0),) * rows
 
 
 @sb.func
 def _deliver_panel(out, batch, top, start, totals, mode):
     height, width = out.shape[-2:]
-    j = _column(start, width)
-    if start + sb.group_size() <= width or j >= start:
-        for r in sb.unroll(range(len(totals))):
-            if top + r < height:
-                deliver(out, (*batch, top + r, j), totals[r], mode)
+    if start + sb.group_size() <= width and top + len(totals) <= height:
+        for r, total in enumerate(totals):
+            deliver(out, (*batch, top + r, start + sb.local_id()), total, mode)
+    else:  # The loop turns the totals round, so that a writer is compiled only once more.
+        j, rest = _column(start, width), totals
+        for i in range(top, min(top + len(totals), height)):
+            if j >= start:
+                deliver(out, (*batch, i, j), rest[0], mode)
+            rest = (*rest[1:], rest[0])
 
 
 @sb.func
@@ -73,63 +93,82 @@ def _pack_panels(panels, b, batch, first_k, depth, left, count, turns: sb.Const)
 
 
 @sb.func
-def _pack_strips(strips, a, batch, top, first_k, depth, rows: sb.Const, turns: sb.Const):
-    sb.subgroup_barrier()
-    if turns and top + len(strips) <= a.shape[-2]:
-        if sb.local_id() == 0:
+def _pack_strip(strip, a, batch, top, first_k, depth):
+    lines = tuple(min(top + r, a.shape[-2] - 1) for r in range(len(strip)))
+    for block in range(0, depth, sb.group_size()):
+        k = block + sb.local_id()
+        if block + sb.group_size() <= depth or k < depth:
+            for r, value in enumerate(tuple(a[*batch, i, first_k + k] for i in lines)):
+                strip[r, k] = value
+
+
+@sb.func
+def _pack_columns(columns, a, batch, top, first_k, depth):
+    """Of a column-major a, whole vectors, although their last rows may belong to the next strips."""
+    for first in sb.unroll(range(0, columns.shape[1], sb.group_size())):
+        r = first + sb.local_id()
+        if top + first + sb.group_size() <= a.shape[-2]:
             for k in range(depth):
-                for r, value in enumerate(tuple(a[*batch, top + r, first_k + k] for r in range(len(strips)))):
-                    strips[r, k] = value
-    else:
-        for block in range(0, depth, sb.group_size()):
-            i = block + sb.local_id()
-            if block + sb.group_size() <= depth or i < depth:
-                for first in range(0, len(strips), rows):
-                    lines = tuple(min(top + first + r, a.shape[-2] - 1) for r in range(rows))
-                    for r, value in enumerate(tuple(a[*batch, line, first_k + i] for line in lines)):
-                        strips[first + r, i] = value
-    sb.subgroup_barrier()
+                columns[k, r] = a[*batch, top + r, first_k + k]
+        elif top + r < a.shape[-2]:
+            for k in range(depth):
+                columns[k, r] = a[*batch, top + r, first_k + k]
 
 
 @sb.kernel(bounds="unchecked")
 def multiply_packed(a, b, out, mode: sb.Const, matrices, tile, packing: sb.Const):
-    """Each group takes tiles of up to `STRIPS` strips of rows by some panels.
+    """Each group takes tiles of some strips of rows by some panels.
 
     A block of b is packed to stay in the second-level cache, and a strip of a to stay in the first.
     """
-    rows, most_depth = packing.rows, packing.depth
-    strips = sb.shared((_TURNED_ROWS if packing.turns_a else rows, most_depth + _PADDING), out.dtype)
+    rows, most_depth, lanes = packing.rows, packing.depth, sb.group_size()
+    if packing.turns_a:
+        strips = sb.shared((most_depth, sb.cdiv(rows, lanes) * lanes), out.dtype)
+    else:
+        strips = sb.shared((rows, most_depth + _PADDING), out.dtype)
     panels = sb.local((packing.panels, most_depth), out.dtype)
-    unfinished = sb.local((STRIPS, packing.panels, rows), out.dtype) if packing.has_long_chains else None
+    waiting = (
+        sb.local((WAITING_STRIPS, packing.panels, rows), out.dtype)
+        if packing.waits == IN_LOCAL_MEMORY
+        else None
+    )
     (height, width), length = out.shape[-2:], a.shape[-1]
     down, across = sb.cdiv((height, width), tile)
     for number in range(sb.group_id(), matrices * down * across, sb.num_groups()):
         batch = batch_index(number // (down * across), out)
-        top, left = number // across % down * tile[0], number % across * tile[1]
-        panel_count = sb.cdiv(min(tile[1], width - left), sb.group_size())
-        for first_k in range(0, length, most_depth):
+        # From the right, where the tiles of a triangle take longest.
+        top, left = number % down * tile[0], (across - 1 - number // down % across) * tile[1]
+        right_edge = min(left + tile[1], width)
+        if mode == UPPER:
+            left = max(left, top - top % lanes)
+        bottom = min(top + tile[0], right_edge if mode == UPPER else height)
+        panel_count = sb.cdiv(right_edge - left, lanes)
+        for first_k in range(0, length if top < bottom else 0, most_depth):
             depth = min(most_depth, length - first_k)
             _pack_panels(panels, b, batch, first_k, depth, left, panel_count, packing.turns_b)
-            for s in range(sb.cdiv(min(tile[0], height - top), rows)):
-                first_row = s * rows % len(strips)
+            for s in range(sb.cdiv(bottom - top, rows)):
+                i, first_row = top + s * rows, s % (strips.shape[1] // rows) * rows if packing.turns_a else 0
                 if first_row == 0:
-                    _pack_strips(strips, a, batch, top + s * rows, first_k, depth, rows, packing.turns_a)
-                for p in range(panel_count):
-                    start = left + p * sb.group_size()
-                    if unfinished is not None and first_k > 0:
-                        totals = tuple(unfinished[s, p, r] for r in range(rows))
+                    sb.subgroup_barrier()
+                    (_pack_columns if packing.turns_a else _pack_strip)(strips, a, batch, i, first_k, depth)
+                    sb.subgroup_barrier()
+                for p in range(max(i - left, 0) // lanes if mode == UPPER else 0, panel_count):
+                    start = left + p * lanes
+                    if waiting is not None and first_k > 0:
+                        totals = tuple(waiting[s, p, r] for r in range(rows))
+                    elif mode == SUBTRACT or (packing.waits == IN_OUT and first_k > 0):
+                        totals = _stored_totals(out, batch, i, start, rows)
                     else:
-                        totals = _first_totals(out, batch, top + s * rows, start, rows, mode)
+                        totals = (out.dtype(0),) * rows
                     for k in range(depth):
                         right = signed(panels[p, k], mode)
-                        totals = tuple(
-                            chained(totals[r], strips[first_row + r, k], right) for r in range(rows)
-                        )
-                    if unfinished is not None and first_k + depth < length:
+                        lefts = strips[k, first_row:] if packing.turns_a else strips[:, k]
+                        totals = tuple(chained(totals[r], lefts[r], right) for r in range(rows))
+                    if waiting is not None and first_k + depth < length:
                         for r in sb.unroll(range(rows)):
-                            unfinished[s, p, r] = totals[r]
+                            waiting[s, p, r] = totals[r]
                     else:
-                        _deliver_panel(out, batch, top + s * rows, start, totals, mode)
+                        _deliver_panel(out, batch, i, start, totals, mode)
 
 
 @sb.func
@@ -169,6 +208,40 @@ def multiply_streaming(a, b, out, mode: sb.Const, across, columns, rows: sb.Cons
     for panel in range(count):
         finished = tuple(totals[panel, r] for r in range(rows))
         _deliver_panel(out, batch, top, left + panel * sb.group_size(), finished, mode)
+
+
+@sb.func
+def _advance(totals, a, batch, lines, k, right, mode):
+    pairs = zip(totals, lines, strict=True)
+    return tuple(chained(total, signed(a[*batch, i, k], mode), right) for total, i in pairs)
+
+
+@sb.kernel(bounds="unchecked")
+def multiply_transposing(a, b, out, mode: sb.Const, apart, rows: sb.Const):
+    """For a few rows and a column-major b, whose squares are transposed in registers.
+
+    A group's columns lie far `apart`, and the next group has their neighbours. So a worker reads b in a few
+    long streams, which the prefetcher can follow.
+    """
+    (height, width), length, lanes = out.shape[-2:], a.shape[-1], sb.group_size()
+    down, number = sb.cdiv(height, rows), sb.group_id()
+    batch, top, left = (
+        batch_index(number // (down * apart), out),
+        number % down * rows,
+        number // down % apart,
+    )
+    lines = tuple(min(top + r, height - 1) for r in range(rows))
+    columns, j = tuple(min(left + c * apart, width - 1) for c in range(lanes)), left + sb.local_id() * apart
+    totals = tuple(first_total(out, batch, top + r, j, mode) for r in range(rows))
+    for first_k in range(0, length - lanes + 1, lanes):
+        square = tuple(out.dtype(b[*batch, first_k + sb.local_id(), column]) for column in columns)
+        for k, right in enumerate(transposed(square)):
+            totals = _advance(totals, a, batch, lines, first_k + k, right, mode)
+    for k in range(length - length % lanes, length):
+        totals = _advance(totals, a, batch, lines, k, b[*batch, k, min(j, width - 1)], mode)
+    for r, total in enumerate(totals):
+        if top + r < height and j < width:
+            deliver(out, (*batch, top + r, j), total, mode)
 
 
 @sb.kernel(bounds="unchecked")

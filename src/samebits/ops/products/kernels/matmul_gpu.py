@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import samebits as sb
 from samebits.ops.products.kernels.matmul import (
-    ADD,
+    CONSUME,
     SUBTRACT,
+    UPPER,
     batch_index,
     chained,
     deliver,
+    deliver_all,
     first_total,
     signed,
 )
@@ -22,9 +24,10 @@ QUAD = 4
 NARROW_COLUMNS = 32
 NARROW_THREADS = 256
 
-# How an operand's quads lie: along k, along rows that are whole quads, or along rows that are not.
+# How an operand lies: along k, along rows that are whole quads, or along rows that are not.
 ALONG_K, ALONG_ROWS, ALONG_RAGGED_ROWS = range(3)
 
+_MOST_WRITTEN = 16  # totals for which a writer is unrolled
 _WARP_ROWS, _WARP_COLUMNS = 4, 8  # so that a warp's loads from either slab meet no bank twice
 
 
@@ -40,36 +43,58 @@ class BlockTiling(NamedTuple):
         return self.height * self.width // (self.rows * self.columns)
 
 
+class _Slab(NamedTuple):
+    """Its size, how its operand lies, and how many threads move it."""
+
+    depth: int
+    width: int
+    lie: int
+    threads: int
+
+
 @sb.func
-def _place(item, depth, width, lie):
+def _place(item, slab):
     """Where in a slab this thread's `item`-th element belongs."""
-    per_line = (depth if lie == ALONG_K else width) // QUAD
-    line, quad = divmod(sb.local_id(), per_line)
-    line += item // QUAD * (sb.group_size() // per_line)
-    return (quad * QUAD + item % QUAD, line) if lie == ALONG_K else (line, quad * QUAD + item % QUAD)
+    per_line = (slab.depth if slab.lie == ALONG_K else slab.width) // QUAD
+    line, quad = divmod(sb.local_id() % slab.threads, per_line)
+    line += item // QUAD * (slab.threads // per_line)
+    if slab.lie == ALONG_RAGGED_ROWS:  # loads cannot merge, so neighbouring threads take neighbours
+        return line, item % QUAD * per_line + quad
+    along = quad * QUAD + item % QUAD
+    return (along, line) if slab.lie == ALONG_K else (line, along)
 
 
 @sb.func
-def _fetch_one(x, batch, first_k, left, item, depth, width, lie, is_short):
-    k, column = _place(item, depth, width, lie)
+def _in_whole_quads(position, item, extent):
+    """The clamp also keeps LLVM from reordering the sum, after which it would not see the alignment."""
+    return min(position // QUAD, extent // QUAD - 1) * QUAD + item % QUAD
+
+
+@sb.func
+def _fetch_one(x, batch, first_k, left, item, slab, is_short):
+    k, column = _place(item, slab)
     length, extent = x.shape[-2:]
-    row = min(first_k + k, length - 1) if is_short else first_k + k
-    if lie == ALONG_ROWS:
-        return x[*batch, row, min((left + column) // QUAD, extent // QUAD - 1) * QUAD + item % QUAD]
+    row = first_k + k
+    if is_short:
+        row = min(row, length - 1)
+    elif slab.lie == ALONG_K:
+        row = _in_whole_quads(row, item, length)
+    if slab.lie == ALONG_ROWS:
+        return x[*batch, row, _in_whole_quads(left + column, item, extent)]
     return x[*batch, row, min(left + column, extent - 1)]
 
 
 @sb.func
-def _fetch(x, batch, first_k, left, depth, width, lie, is_short=False):
+def _fetch(x, batch, first_k, left, slab, is_short=False):
     """This thread's part of a slab. Only one that `is_short` may reach past the last k."""
-    items = range(depth * width // sb.group_size())
-    return tuple(_fetch_one(x, batch, first_k, left, item, depth, width, lie, is_short) for item in items)
+    items = range(slab.depth * slab.width // slab.threads)
+    return tuple(_fetch_one(x, batch, first_k, left, item, slab, is_short) for item in items)
 
 
 @sb.func
-def _stage(slab, items, depth, width, lie, mode=None):
+def _stage(memory, items, slab, mode=None):
     for item in sb.unroll(range(len(items))):
-        slab[_place(item, depth, width, lie)] = signed(items[item], mode)
+        memory[_place(item, slab)] = signed(items[item], mode)
 
 
 @sb.func
@@ -97,13 +122,16 @@ def _outer_step(totals, a_row, b_row, rows, columns):
 def multiply_tiled(a, b, out, mode: sb.Const, tiling: sb.Const, a_lie: sb.Const, b_lie: sb.Const):
     """A group for each tile of `out`, whose totals stay in its threads' registers."""
     height, width, depth = tiling.height, tiling.width, tiling.depth
+    a_slab, b_slab = _Slab(depth, height, a_lie, sb.group_size()), _Slab(depth, width, b_lie, sb.group_size())
     # The padding spreads a transposing store over the banks.
-    a_slabs = sb.shared((2, depth, height + QUAD), out.dtype)
-    b_slabs = sb.shared((2, depth, width + QUAD), out.dtype)
+    lefts = sb.shared((2, depth, height + QUAD), out.dtype)
+    rights = sb.shared((2, depth, width + QUAD), out.dtype)
     down, across = sb.cdiv(out.shape[-2:], (height, width))
     number = sb.group_id()
     batch = batch_index(number // (down * across), out)
     top, left = number // across % down * height, number % across * width
+    if mode == UPPER and top >= left + width:
+        return
 
     warp, lane = divmod(sb.local_id(), 32)
     warps_across = width // tiling.columns // _WARP_COLUMNS
@@ -123,45 +151,46 @@ def multiply_tiled(a, b, out, mode: sb.Const, tiling: sb.Const, a_lie: sb.Const,
             )
     steps, rest = divmod(a.shape[-2], depth)
     if steps > 0:
-        _stage(a_slabs[0], _fetch(a, batch, 0, top, depth, height, a_lie), depth, height, a_lie)
-        _stage(b_slabs[0], _fetch(b, batch, 0, left, depth, width, b_lie), depth, width, b_lie, mode)
+        _stage(lefts[0], _fetch(a, batch, 0, top, a_slab), a_slab)
+        _stage(rights[0], _fetch(b, batch, 0, left, b_slab), b_slab, mode)
     for step in range(steps):
         side, following = step % 2, min(step + 1, steps - 1) * depth
-        a_next = _fetch(a, batch, following, top, depth, height, a_lie)
-        b_next = _fetch(b, batch, following, left, depth, width, b_lie)
+        a_next = _fetch(a, batch, following, top, a_slab)
+        b_next = _fetch(b, batch, following, left, b_slab)
         sb.barrier()
         for k in sb.unroll(range(depth)):
-            totals = _outer_step(totals, a_slabs[side, k], b_slabs[side, k], rows, columns)
-        _stage(a_slabs[1 - side], a_next, depth, height, a_lie)
-        _stage(b_slabs[1 - side], b_next, depth, width, b_lie, mode)
+            totals = _outer_step(totals, lefts[side, k], rights[side, k], rows, columns)
+        _stage(lefts[1 - side], a_next, a_slab)
+        _stage(rights[1 - side], b_next, b_slab, mode)
     if rest > 0:
         side, done = steps % 2, steps * depth
-        _stage(a_slabs[side], _fetch(a, batch, done, top, depth, height, a_lie, True), depth, height, a_lie)
-        _stage(
-            b_slabs[side], _fetch(b, batch, done, left, depth, width, b_lie, True), depth, width, b_lie, mode
-        )
+        _stage(lefts[side], _fetch(a, batch, done, top, a_slab, True), a_slab)
+        _stage(rights[side], _fetch(b, batch, done, left, b_slab, True), b_slab, mode)
         sb.barrier()
         for k in range(rest):
-            totals = _outer_step(totals, a_slabs[side, k], b_slabs[side, k], rows, columns)
+            totals = _outer_step(totals, lefts[side, k], rights[side, k], rows, columns)
 
+    # These loops turn the totals round, so that a writer is compiled for only a few of them.
+    together = min(_MOST_WRITTEN // tiling.columns, tiling.rows) if mode == CONSUME else tiling.rows
     if is_inside:
-        for r in sb.unroll(range(len(rows))):
-            _deliver_row(out[*batch, top + rows[r]], left, columns, totals[r], mode)
+        for first in range(0, tiling.rows, together):
+            for r in sb.unroll(range(together)):
+                i = top + _spread(first + r, y, height // tiling.rows)
+                deliver_all(out, tuple((*batch, i, left + j) for j in columns), totals[r], mode)
+            totals = (*totals[together:], *totals[:together])
     else:
-        for r in sb.unroll(range(len(rows))):
-            for c in sb.unroll(range(len(columns))):
-                if top + rows[r] < out.shape[-2] and left + columns[c] < out.shape[-1]:
-                    deliver(out, (*batch, top + rows[r], left + columns[c]), totals[r][c], mode)
+        for first in range(0, tiling.rows, together):
+            for r in sb.unroll(range(together)):
+                i = top + _spread(first + r, y, height // tiling.rows)
+                _deliver_edge(out, batch, i, left, columns, totals[r], mode)
+            totals = (*totals[together:], *totals[:together])
 
 
 @sb.func
-def _deliver_row(row, left, columns, totals, mode):
-    """All loads come before all stores, so that both merge into quads."""
-    values = totals
-    if mode == ADD:
-        values = tuple(row[left + columns[c]] + totals[c] for c in range(len(columns)))
-    for c in sb.unroll(range(len(columns))):
-        row[left + columns[c]] = values[c]
+def _deliver_edge(out, batch, i, left, columns, totals, mode):
+    for j, total in zip(columns, totals, strict=True):
+        if (i < out.shape[-2]) & (left + j < out.shape[-1]):
+            deliver(out, (*batch, i, left + j), total, mode)
 
 
 @sb.func
@@ -173,7 +202,7 @@ def _as_stored(k, column, lie):
 def _fetch_narrow(a, b, batch, first_k, top, left, rows, depth, lie, is_short):
     k = min(first_k + sb.local_id(), a.shape[-2] - 1)
     lefts = tuple(a[*batch, k, min(top + r, a.shape[-1] - 1)] for r in range(rows))
-    return lefts, _fetch(b, batch, first_k, left, depth, NARROW_COLUMNS, lie, is_short)
+    return lefts, _fetch(b, batch, first_k, left, _Slab(depth, NARROW_COLUMNS, lie, NARROW_THREADS), is_short)
 
 
 @sb.func
@@ -183,7 +212,9 @@ def _stage_narrow(a_slab, b_slab, lefts, rights, depth, lie, mode):
         for r in sb.unroll(range(len(lefts))):
             a_slab[r, sb.local_id()] = signed(lefts[r], mode)
     for item in sb.unroll(range(len(rights))):
-        b_slab[_as_stored(*_place(item, depth, NARROW_COLUMNS, lie), lie)] = rights[item]
+        b_slab[_as_stored(*_place(item, _Slab(depth, NARROW_COLUMNS, lie, NARROW_THREADS)), lie)] = rights[
+            item
+        ]
     sb.barrier()
 
 

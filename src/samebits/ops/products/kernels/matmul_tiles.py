@@ -2,7 +2,7 @@
 
 import samebits as sb
 from samebits.frontend.builtins.tiles import multiply_tile
-from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, batch_index, deliver, first_total
+from samebits.ops.products.kernels.matmul import ADD, SUBTRACT, UPPER, batch_index, deliver, first_total
 
 TURNED_SIDE, TURNING_THREADS = 128, 256
 _BAND = 16  # rows of tiles that go across together, so that those at work share their operands in the cache
@@ -22,6 +22,8 @@ def _corner(out, height, width):
 def multiply_tiles(a, b, out, mode: sb.Const, tile: sb.Const):
     """A group for each tile of `out`."""
     batch, top, left = _corner(out, tile.height, tile.width)
+    if mode == UPPER and top >= left + tile.width:
+        return
     y, x = divmod(sb.subgroup_id(), tile.width // tile.columns)
     first_i = top + y * tile.rows + sb.lane_id() // 4
     # LLVM cannot spread the doubling over a `min`, and so it still sees that each pair is aligned.

@@ -1,0 +1,90 @@
+"""The operands of a product: views, or matrices that a reader computes or a writer consumes."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.frontend import ConstArg
+from samebits.ops.calls import FusedArray
+from samebits.ops.products.kernels.fused import FusedArgument
+from samebits.runtime.views import View, view_in
+
+
+class FusedMatrices(NamedTuple):
+    """As much of a view as choosing a kernel needs."""
+
+    array: FusedArray
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]  # for each axis of the function's index, the one that it follows, from the end
+
+    @staticmethod
+    def of(array: FusedArray) -> FusedMatrices:
+        axes = (axis for axis, extent in enumerate(array.shape, -len(array.shape)) if extent > 1)
+        return FusedMatrices(array, array.shape, tuple(axes))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        steps = dict(zip(self.axes, self.array.steps, strict=True))
+        return tuple(steps.get(axis, 0) * self.itemsize for axis in range(-len(self.shape), 0))
+
+    @property
+    def mT(self) -> FusedMatrices:
+        *batch, height, width = self.shape
+        axes = tuple({-1: -2, -2: -1}.get(axis, axis) for axis in self.axes)
+        return FusedMatrices(self.array, (*batch, width, height), axes)
+
+    def argument(self) -> FusedArgument:
+        array = self.array
+        shaper = view_in(array.operands[0], 0, self.shape, (0,) * len(self.shape), np.dtype(np.uint8))
+        return FusedArgument(shaper, array.operands, *map(ConstArg, (array.function, self.axes, array.dtype)))
+
+
+class Product(NamedTuple):
+    """Operands with the batch axes of `out`."""
+
+    a: Any  # a view, or `FusedMatrices`
+    b: Any
+    out: Any
+    mode: int
+
+    @property
+    def arguments(self) -> list[Any]:
+        return [each.argument() if isinstance(each, FusedMatrices) else each for each in self]
+
+    @property
+    def is_fused(self) -> bool:
+        return any(isinstance(each, FusedMatrices) for each in self)
+
+    @property
+    def matrices(self) -> int:
+        return int(prod(self.out.shape[:-2]))
+
+    def transposed(self) -> Product:
+        """The same chains, since the factors of an `fma` commute."""
+        return Product(self.b.mT, self.a.mT, self.out.mT, self.mode)
+
+    def oriented(self, least_width: int) -> Product:
+        """With its long side as the columns if it is narrow, and else with the rows of `out` along memory."""
+        height, width = self.out.shape[-2:]
+        turn = width < height if min(height, width) < least_width else is_column_major(self.out)
+        return self.transposed() if turn else self
+
+
+def is_column_major(x: View | FusedMatrices) -> bool:
+    """Whether the next element in memory is in the next row."""
+    return x.shape[-1] == 1 or (x.shape[-2] > 1 and abs(x.strides[-2]) < abs(x.strides[-1]))
+
+
+def has_packed_rows(x: View) -> bool:
+    return x.shape[-1] == 1 or x.strides[-1] == x.itemsize

@@ -1,0 +1,45 @@
+"""Choose the primitive, and the form of its operands, for a `MatMul` that is large enough for tiles."""
+
+from __future__ import annotations
+
+from samebits.tape.fusion.options import Options
+from samebits.tape.ir import nodes
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.rewriting import Copier
+from samebits.tape.primitives.products import GramMatrix, MatrixProduct, goes_to_tensor_cores
+
+# With shorter chains or fewer rows, copying half of a symmetric product takes as long as computing it.
+_LEAST_MIRRORED_CHAIN, _LEAST_MIRRORED_SIDE = 64, 24
+
+
+def tiled_product(b: Builder, left: Node, right: Node, options: Options) -> Node:
+    product = MatrixProduct(left.type)
+    if not options.fused:
+        return b.primitive(product, left, right)[0]
+    (result,), (height, length) = product.results(left.form, right.form), left.shape[-2:]
+    type_, shape = result
+    if not goes_to_tensor_cores(options.capabilities, result):
+        left, right = _before_widening(b, left), _before_widening(b, right)
+    if length >= _LEAST_MIRRORED_CHAIN and height >= _LEAST_MIRRORED_SIDE:
+        *batch, rows, columns = range(len(left.shape))
+        if b.transpose(left, (*batch, columns, rows)) is right:
+            return b.primitive(GramMatrix(type_), left)[0]
+    if len(shape) > 2 and shape[-1] > 1 and right.size == length * shape[-1]:
+        # A kernel can merge a batch into the rows only where it knows the strides.
+        tall, matrix = b.reshape(left, (left.size // length, length)), b.reshape(right, right.shape[-2:])
+        if product.ends(options.capabilities, tall.form, matrix.form):
+            return b.reshape(b.primitive(product, tall, matrix)[0], shape)
+    return b.primitive(product, left, right)[0]
+
+
+def _before_widening(b: Builder, x: Node) -> Node:
+    """The same numbers in a narrower type, if they come from one. The kernels widen what they load."""
+    if isinstance(x, nodes.View | nodes.Reshape):
+        source = _before_widening(b, x.operands[0])
+        return x if source is x.operands[0] else Copier(b).simple(x, [source, *x.operands[1:]])
+    if isinstance(x, nodes.Apply) and x.op == "cast":
+        (source,) = x.operands
+        if source.type.is_float and source.type.size < x.type.size:
+            return _before_widening(b, source)
+    return x
