@@ -11,6 +11,7 @@ from samebits.ir.types import BOOL, F32, I8, I64
 from samebits.passes.analysis.counted_loops import counted_loop
 from samebits.passes.core.lowered import within
 from samebits.passes.gpu.load_hoisting import hoist_loads
+from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
 from samebits.passes.optimize.invariant_rows import hoist_invariant_rows
 from samebits.passes.optimize.narrowing import narrow_integers
@@ -84,6 +85,15 @@ def test_a_row_is_loaded_ahead_of_a_loop_that_cannot_change_it(stores):
         b.store(Y if stores else Buffer("own", F32, (1,), nodes.Space.LOCAL), [0], element)
     (loop,) = nodes.find(hoist_invariant_rows(b.finish()), nodes.Loop)
     assert len(nodes.find(loop.body, nodes.Load)) == stores
+
+
+@pytest.mark.parametrize(("columns", "checks"), [((0, 1, 2), 1), ((1, 2, 3), 2)])
+def test_the_loads_of_a_row_share_a_check(columns, checks):
+    b, rows, at = Builder(), Buffer("rows", F32, (None, 3)), Value(I64)
+    for column in columns:
+        b.load(rows, [at, column])
+    body = lower_bounds(nodes.Program("k", (rows, at), b.finish(), 1, None))
+    assert (len(nodes.find(body, nodes.If)), len(nodes.find(body, nodes.Load))) == (checks, 3)
 
 
 def test_only_a_computed_nan_is_made_canonical():

@@ -231,6 +231,8 @@ def _parts(emit: Emitter, row: ArrayValue, count: int) -> list[ArrayValue]:
     wrong = f"{what} of {row.label} must have length {count} here"
     if isinstance(extent, Const) and extent.integer != count:
         raise emit.error(f"{wrong}, but has {extent.integer}", "give one name or item for each element")
+    if row.ndim > 1 and small_arrays.present_shape(emit, row)[0] == count:
+        small_arrays.fixed_length(emit, row)  # so that no use of these rows checks it again
     emit.require(emit.op("eq", extent, count), wrong)
     return small_arrays.rows_of(emit, row, count)
 

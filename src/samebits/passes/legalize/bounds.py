@@ -3,7 +3,7 @@
 Needs: a validated program.
 
 It also flattens shared and local buffers, and drops `Print`. Under `bounds="zero"` an access reports no
-fault, and under "unchecked" it gets no branch.
+fault, and under "unchecked" it gets no branch. The loads of a row whose length is fixed share one branch.
 
     v = x[k]    =>      if u64(k) < u64(len(x)): v = x[k]
                         else: report_fault(site, thread, k); v = 0
@@ -11,8 +11,11 @@ fault, and under "unchecked" it gets no branch.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
+from itertools import groupby
 from math import prod
+from typing import Any
 
 from samebits.ir import nodes
 from samebits.ir.effects import fault_sites
@@ -29,12 +32,26 @@ def lower_bounds(program: Program) -> Body:
     return _BoundsLowering(program).rewrite(program.body)
 
 
+def _row_of(statement: Statement) -> Hashable:
+    """Equal for loads that are in bounds together, since they differ only in constants that surely are."""
+    if not isinstance(statement, nodes.Load) or statement.is_inside or statement.buffer.space is not Space.GLOBAL:
+        return statement
+    pairs = zip(statement.index, statement.buffer.shape, strict=True)
+    return statement.buffer, *(None if isinstance(at, Const) and at.bits < (n or 0) else at for at, n in pairs)
+
+
 class _BoundsLowering(Rewriter):
     def __init__(self, program: Program) -> None:
         super().__init__()
         self._program = program
         self._sites = {site: number for number, site in enumerate(fault_sites(program.body))}
+        self._rows: dict[Statement, list[Any]] = {}  # by their first loads
         self._flat: dict[Buffer, Buffer] = {}
+
+    def body(self, body: Body) -> None:
+        rows = [list(statements) for _, statements in groupby(body, _row_of)]
+        self._rows |= {row[0]: row for row in rows if len(row) > 1}
+        super().body(body if self._program.bounds == "unchecked" else [row[0] for row in rows])
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -67,11 +84,13 @@ class _BoundsLowering(Rewriter):
         for axis, position in enumerate(self.values(access.index)):
             extent = b.extent(access.buffer, axis)
             inside = b.op("and", inside, b.op("lt", b.cast(position, U64), b.cast(extent, U64)))
-        results = Label(list(access.results()))
+        row = self._rows.get(access, [access])
+        results = Label([result for each in row for result in each.results()])
         label = self.new_label(results)
         with b.branch(inside, label, expected=True) as branch:
             with b.arm(branch, branch.then):
-                self._access(access)
+                for each in row:
+                    self._access(each)
                 b.jump(label, self.values(results.values))
             with b.arm(branch, branch.otherwise):
                 if self._program.bounds == "raise":
