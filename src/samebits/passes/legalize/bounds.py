@@ -34,10 +34,16 @@ def lower_bounds(program: Program) -> Body:
 
 def _row_of(statement: Statement) -> Hashable:
     """Equal for loads that are in bounds together, since they differ only in constants that surely are."""
-    if not isinstance(statement, nodes.Load) or statement.is_inside or statement.buffer.space is not Space.GLOBAL:
+    if (
+        not isinstance(statement, nodes.Load)
+        or statement.is_inside
+        or statement.buffer.space is not Space.GLOBAL
+    ):
         return statement
     pairs = zip(statement.index, statement.buffer.shape, strict=True)
-    return statement.buffer, *(None if isinstance(at, Const) and at.bits < (n or 0) else at for at, n in pairs)
+    return statement.buffer, *(
+        None if isinstance(at, Const) and at.bits < (n or 0) else at for at, n in pairs
+    )
 
 
 class _BoundsLowering(Rewriter):
