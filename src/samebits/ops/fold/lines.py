@@ -11,7 +11,7 @@ import numpy as np
 
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Capabilities, Execution
 from samebits.ops.calls import Call
-from samebits.ops.fold.kernels import columns
+from samebits.ops.fold.kernels import columns, find
 from samebits.ops.fold.kernels.folds import Fold
 from samebits.ops.fold.kernels.tiles import CPU_LANES, Tiling, tiling_of
 from samebits.runtime.views import View
@@ -172,6 +172,8 @@ def _split(capabilities: Capabilities, fold: Fold, lines: Lines, itemsize: int, 
         span = _power_of_two(max(length * teams // pieces, least))
     if in_panels and fold.by_tree:
         span = min(span, columns.MOST_ROWS)
+    if job == "find":
+        span = min(span, find.MOST_TERMS)
     chunks = -(-length // span)
     tasks = teams * chunks
     if in_panels:

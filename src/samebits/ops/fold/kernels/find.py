@@ -3,40 +3,40 @@
 import samebits as sb
 from samebits.ops.fold.kernels.folds import locate
 
-_NO_POSITION = 2**63 - 1
+MOST_TERMS = 1 << 30  # of a chunk, so that places in it fit 32 bits
 
 
 @sb.func
-def _challenge(fold, tiling, least, where, position, terms):
+def _challenge(fold, tiling, least, where, done, terms):
     """Most blocks hold nothing better than what came before, so positions are rarely worked out."""
     found = fold.tree(terms)
     if found < least:
         first = sb.i32(0)
         for k in sb.unroll(reversed(range(len(terms)))):
             first = k // tiling.run * tiling.vector + k % tiling.run if terms[k] == found else first
-        return found, position + tiling.lane() * tiling.run + first
+        return found, sb.i32(done) + sb.i32(tiling.lane() * tiling.run) + first
     return least, where
 
 
 @sb.func
 def _first_least(fold, tiling, operands, line, start, stop):
-    least, where, position = fold.neutral, start, start
+    least, where, position = fold.neutral, sb.i32(0), start
     while position < stop:
         at = locate(operands, line, position)
         if tiling.is_unbroken(operands, line, at, tiling.block, stop - position):
             block = tiling.load(fold, operands, at, position, tiling.count)
-            least, where = _challenge(fold, tiling, least, where, position, block)
+            least, where = _challenge(fold, tiling, least, where, position - start, block)
             position += tiling.block
         else:
             rest = tiling.load_ragged(fold, operands, line, at, position, stop - position)
-            least, where = _challenge(fold, tiling, least, where, position, rest)
+            least, where = _challenge(fold, tiling, least, where, position - start, rest)
             position += tiling.ragged_count(line, at) * tiling.vector
         if tiling.paced:
             sb.barrier()
     if tiling.lanes == 1:
-        return least, where
+        return least, start + where
     best = sb.subgroup_reduce(least, "min")
-    return best, sb.subgroup_reduce(where if least == best else _NO_POSITION, "min")
+    return best, start + sb.subgroup_reduce(where if least == best else sb.i32(MOST_TERMS), "min")
 
 
 @sb.kernel(bounds="unchecked")

@@ -31,13 +31,14 @@ def ranking(dtype: np.dtype, largest: bool) -> object:
     wide = np.float64 if dtype.itemsize == 8 else np.float32
     lowest, highest = np.iinfo(signed).min, np.iinfo(signed).max
     is_float, is_unsigned = dtype.kind not in "biu", dtype.kind == "u"
+    is_half = dtype.itemsize == 2
 
     @sb.func
     def rank(operands, at, position):
         """The winner has the lowest. As in NumPy, any NaN wins and zeros are equal."""
         value = operands[0][at]
         if is_float:
-            bits = sb.bitcast(wide(value), signed)
+            bits = sb.bitcast(wide(value) if is_half else value, signed)  # any cast would test for NaN
             size = bits & highest
             key = -size if (bits < 0) != largest else size
             return signed(lowest) if value != value else key
