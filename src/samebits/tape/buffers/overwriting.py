@@ -26,6 +26,7 @@ FEW_ELEMENTS = 2048  # which one launch fills sooner than several fill their edg
 _UNCACHED_BYTES = 1 << 24  # of a temporary that is better taken piece by piece
 _PIECE_BYTES = 1 << 17  # for each worker
 _MOST_PIECES = 128
+_REUSED_BYTES = 1 << 20
 _DISPENSABLE = TaskKind.COMPUTE, TaskKind.PRIMITIVE  # if only their own kernel reads what they make
 
 
@@ -39,6 +40,7 @@ class Overwriting(Places):
         afterwards: list[Term] = []
         changed: set[Allocation] = set()
         saved: dict[Node, Place] = {}  # where later kernels will find what this one overwrites
+        spent = self._spent(loads) if group.row_axes else []
         for task in sorted(group.tasks, key=lambda task: not task.updates):
             if task.updates:
                 is_direct = self._update(task, loads, changed, saved)
@@ -47,7 +49,7 @@ class Overwriting(Places):
                 made += task.updates
             elif task.kind not in _DISPENSABLE or self._live.needed(task.node, self._time) is not None:
                 for node in dict.fromkeys(store.data[0] for store in task.stores):
-                    self._settle(node, self._output_place(node, task, loads, changed))
+                    self._settle(node, self._output_place(node, task, loads, changed, spent))
                     changed.add(self._places[node].allocation)
                 roots += task.roots
                 made.append(task.node)
@@ -160,12 +162,30 @@ class Overwriting(Places):
                 self._launch(earlier[0], stores, made, start=earlier[1], is_copy=True)
             earlier = piece
 
-    def _output_place(self, node: Node, task: Task, loads: list[Term], changed: set[Allocation]) -> Place:
-        hint = self._hints.get(node)
-        if hint and hint.allocation not in changed and not self._live.residents(hint.allocation, self._time):
-            stores = [store for store in task.stores if store.data[0] is node]
-            if not self._clashes(task, stores, hint, loads):
-                return hint
+    def _spent(self, loads: list[Term]) -> list[Place]:
+        """The places of large temporaries that a kernel of rows reads, and might store into."""
+        places = dict.fromkeys(self._may_change(load.data) for load in loads if load.data in self._places)
+        return [
+            place
+            for place in places
+            if place
+            and place.allocation not in self._schedule.given
+            and place.allocation.nbytes >= _REUSED_BYTES
+        ]
+
+    def _output_place(
+        self, node: Node, task: Task, loads: list[Term], changed: set[Allocation], spent: list[Place]
+    ) -> Place:
+        alike = (x for x in spent if (x.allocation.type, x.shape) == node.form and x.is_contiguous)
+        stores = [store for store in task.stores if store.data[0] is node]
+        for place in (self._hints.get(node), *alike):
+            if (
+                place
+                and place.allocation not in changed
+                and not self._live.residents(place.allocation, self._time)
+            ):
+                if not self._clashes(task, stores, place, loads):
+                    return place
         return self._new(node.type, node.shape)
 
     def _clashes(self, task: Task, stores: list[Term], place: Place, loads: list[Term]) -> bool:

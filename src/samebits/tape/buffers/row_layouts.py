@@ -13,12 +13,14 @@ _USUAL_BYTES, _MOST_BYTES = 64, 128  # of a row, in each thread
 _MOST_UNROLLED_WORK = 3600
 _FEWEST_THREADS, _MOST_THREADS = 4, 512
 _CPU_VECTORS = 8  # that a tree takes at a time
+_CPU_LEVELS = 16  # which serve any row that fits the cache
 
 
 class RowLayout(NamedTuple):
     """A *vector* is `run` neighbouring elements for each thread of a subgroup, or of a smaller team.
 
-    Each subgroup takes some `vectors` in a row, and so the team takes a *block*.
+    A *block* is some `vectors` in a row. Each subgroup takes 2**`levels` blocks in a row, or on a CPU fewer.
+    A GPU's only block stays in registers.
     """
 
     axes: int  # the template's last ones: the position in the row, and then its parts if any index needs them
@@ -26,19 +28,19 @@ class RowLayout(NamedTuple):
     run: int
     vectors: int
     whole: int  # of a thread's vectors, how many are sure to lie inside the row
-    levels: int = (
-        0  # of the tree over a row's blocks. With none, the row is one block, which stays in registers.
-    )
+    levels: int = 0
     is_simd: bool = False
 
     @property
     def block(self) -> int:
-        return self.threads * self.run * self.vectors
+        return min(self.threads, SUBGROUP_SIZE) * self.run * self.vectors
 
 
 def layout_for_simd(axes: int, length: int) -> RowLayout:
-    count = _CPU_VECTORS if length > 2 * CPU_LANES else 2
-    return RowLayout(axes, CPU_LANES, 1, count, count, _levels(length, CPU_LANES * count, 16), is_simd=True)
+    vectors = _CPU_VECTORS if length > _CPU_VECTORS // 2 * CPU_LANES else _CPU_VECTORS // 2
+    return RowLayout(
+        axes, CPU_LANES, 1, vectors, 0, _CPU_LEVELS * (length > CPU_LANES * vectors), is_simd=True
+    )
 
 
 def layout_for_groups(axes: int, length: int, itemsize: int, work: int) -> RowLayout:
@@ -52,21 +54,10 @@ def layout_for_groups(axes: int, length: int, itemsize: int, work: int) -> RowLa
             threads *= 2
         return RowLayout(axes, threads, run, count, length // (threads * run))
     each = most if _MOST_THREADS * usual < length <= _MOST_THREADS * most else usual
-    threads = min(-(-length // (each * SUBGROUP_SIZE)) * SUBGROUP_SIZE, _MOST_THREADS)
-    whole = 0 if length % (threads * each) else each // run
-    return RowLayout(
-        axes,
-        threads,
-        run,
-        each // run,
-        whole,
-        _levels(length, threads * each, 4) if length > threads * each else 0,
-    )
-
-
-def _levels(length: int, block: int, step: int) -> int:
-    """A multiple of `step`, so that one kernel serves many lengths."""
-    return -(-(length // block + 1).bit_length() // step) * step
+    blocks = _power_above(-(-length // (_MOST_THREADS * each)))
+    threads = -(-length // (blocks * each * SUBGROUP_SIZE)) * SUBGROUP_SIZE
+    whole = 0 if length < threads * blocks * each else each // run
+    return RowLayout(axes, threads, run, each // run, whole, blocks.bit_length() - 1)
 
 
 def _power_below(number: int) -> int:

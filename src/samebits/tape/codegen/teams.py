@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial, reduce
+from math import nan
 from typing import Any, NamedTuple
 
 from samebits.backends.capabilities import Capabilities
@@ -32,6 +33,7 @@ from samebits.tape.nests.team import Team, chunk_of, pairwise
 _SMALLEST_GROUP = 128  # on a GPU, if a team is at most a subgroup
 _TEAMS_PER_WORKER, _LEAST_TEAM_ELEMENTS = 8, 1 << 13  # on a CPU
 _MOST_REPEATED_WORK = 6
+_IDEMPOTENT = "min", "max", "and", "or"
 _ZERO: Value = Const.of(I64, 0)
 _ONE: Value = Const.of(I64, 1)
 
@@ -97,7 +99,8 @@ class _RowEmitter(TemplateEmitter):
         self._team = Team(b, layout.threads, is_simd=layout.is_simd, group_size=_group_size(layout))
         extents = [self.blank(blank) for blank in template.extents]
         self._kept, (self._length, *self._parts) = extents[: -layout.axes], extents[-layout.axes :]
-        self._blocks = b.op("floordiv", b.op("add", self._length, layout.block - 1), layout.block)
+        loaded = {step.data for step in self._steps if step.kind is TermKind.LOAD}
+        self._is_in_place = any(self._steps[root].data[0] in loaded for root in template.roots)
         self._offset = 0
         self.scratch: dict[int, Buffer] = {}  # for each step that needs some
         self._varies: list[bool] = []  # along a row
@@ -113,7 +116,7 @@ class _RowEmitter(TemplateEmitter):
                 self._stages[waits[-1]].append(number)
                 self._varies[-1], waits[-1] = False, waits[-1] + 1
         self._counters = {
-            total: TreeCounter(b, self._steps[total].data, self._steps[total].type, layout.levels)
+            total: TreeCounter(b, self._steps[total].data, self._steps[total].type, layout.levels + 1)
             for stage in self._stages
             for total in stage
             if layout.levels and self._is_ordered(total)
@@ -141,12 +144,12 @@ class _RowEmitter(TemplateEmitter):
                 self._values[total] = value if self._is_ordered(total) else self._team.combined(op, value)
         roots = self._template.roots
         self._hoist([arg for root in roots for arg in self._steps[root].args])
-        loaded = {step.data for step in self._steps if step.kind is TermKind.LOAD}
-        is_in_place = any(self._steps[root].data[0] in loaded for root in roots)
-        if is_in_place:
+        if self._is_in_place:
             self._team.meet()
         if stores := [root for root in roots if self._varies[root]]:
             self._store_elements(stores)
+            if self._is_in_place and len(stores) < len(roots):
+                self._team.meet()
         with self._team.leader():
             self.inside([root for root in roots if not self._varies[root]])
 
@@ -208,14 +211,14 @@ class _InRegisters(_RowEmitter):
     """The code is written out for each element of a block, so a row of one block is loaded once."""
 
     def write(self) -> None:
+        self._blocks = Const.of(I64, 1 << self._layout.levels)  # of each subgroup
         self._resident = [] if self._layout.levels else self._vectors(_ZERO)
         self._row(self._team.number())
 
     def _vectors(self, block: Value) -> list[_Vector]:
         b, layout, vectors = self._b, self._layout, list[_Vector]()
-        first = b.op(
-            "add", b.op("mul", block, layout.threads * layout.vectors), self._team.first_of(layout.vectors)
-        )
+        first = self._team.first_of(layout.vectors << layout.levels)
+        first = b.op("add", first, b.op("mul", block, layout.block // layout.run))
         last = b.op("sub", b.op("floordiv", self._length, layout.run), 1)
         for k in range(layout.vectors):
             number, offset, is_inside = first, k * self._team.width * layout.run, None
@@ -247,6 +250,7 @@ class _InRegisters(_RowEmitter):
         return found
 
     def _block_totals(self, stage: Sequence[int], vectors: Sequence[_Vector]) -> dict[int, Value]:
+        tree = self._team.tree if self._resident else self._team.subgroup_tree
         b, run, totals = self._b, self._layout.run, {}
         values = self._evaluate(
             [each for vector in vectors for each in vector.elements], self._terms_of(stage)
@@ -256,7 +260,7 @@ class _InRegisters(_RowEmitter):
             for k, (_, is_inside) in enumerate(vectors):
                 own = pairwise(b, op, terms[k * run : (k + 1) * run])
                 level.append(b.op("select", is_inside, own, self._neutral(total)) if is_inside else own)
-            totals[total] = self._team.tree(op, level) if self._is_ordered(total) else pairwise(b, op, level)
+            totals[total] = tree(op, level) if self._is_ordered(total) else pairwise(b, op, level)
         return totals
 
     def _reduce(self, stage: Sequence[int]) -> dict[int, Value]:
@@ -269,10 +273,26 @@ class _InRegisters(_RowEmitter):
                     self._accumulate(total, running[total], value)
                 else:
                     self._counters[total].push(block, value)
-        trees = (total for total in stage if total not in running)
-        return self._taken(running) | {
-            total: self._counters[total].total(self._blocks, self._neutral(total)) for total in trees
-        }
+        totals = self._taken(running)
+        for total in stage:
+            if total not in running:
+                own = self._counters[total].total(self._blocks, self._neutral(total))
+                totals[total] = self._team.combined_from(self._steps[total].data, own, 1)
+        return totals
+
+    def _step(self, step: TemplateTerm) -> Any:
+        """A GPU takes a slow path to divide zero, and a mask makes many. So those skip the division."""
+        if (step.kind, step.data) != (TermKind.APPLY, "div") or not self._may_be_masked(*step.args):
+            return super()._step(step)
+        b, (dividend, divisor) = self._b, (self._values[arg] for arg in step.args)
+        one, is_zero = Const.of(step.type, 1), b.op("eq", dividend, 0)
+        quotient = b.op("div", b.op("select", is_zero, one, dividend), divisor)
+        is_plain = b.op("lt", 0, b.op("abs", divisor))
+        sign = b.op("select", is_plain, b.op("copysign", one, divisor), Const.of(step.type, nan))
+        return b.op("select", is_zero, b.op("mul", dividend, sign), quotient)
+
+    def _may_be_masked(self, dividend: int, divisor: int) -> bool:
+        return self._steps[dividend].data in ("exp", "select") and not self._varies[divisor]
 
     def _store_elements(self, stores: Sequence[int]) -> None:
         b = self._b
@@ -300,11 +320,11 @@ class _InCache(_RowEmitter):
     def write(self) -> None:
         b, team, block = self._b, self._team, self._layout.block
         self._own, self._saved = team.number(), dict[int, Buffer]()
-        for total in self._counters:
+        self._blocks = b.op("floordiv", b.op("add", self._length, block - 1), block)
+        end = b.op("mul", self._blocks, block)
+        for total in (total for stage in self._stages for total in stage if self._is_ordered(total)):
             self.scratch[total] = Buffer("terms", self._steps[total].type, (None, None))
-            with b.count(
-                b.op("mul", b.op("sub", self._blocks, 1), block), b.op("mul", self._blocks, block), team.size
-            ) as first:
+            with b.count(b.op("sub", end, block), end, team.size) as first:
                 b.store(self.scratch[total], [self._own, b.op("add", first, team.own)], self._neutral(total))
         rows = reduce(partial(b.op, "mul"), self._kept, _ONE)
         self._worth_saving = self._repeated_steps()
@@ -339,24 +359,22 @@ class _InCache(_RowEmitter):
             earlier |= seen
         return repeated
 
-    def _sweep(self, visit: Callable[[Value], object], carried: Sequence[SsaVariable] = ()) -> None:
-        """Visit each position in the row, with what earlier sweeps saved in view."""
+    @contextmanager
+    def _runs(self, *carried: SsaVariable) -> Iterator[tuple[Value, Callable[[Value], _Element]]]:
+        """For each run along the row's last axis: its length, and its elements with what is saved of them."""
         b, saved = self._b, dict(self._saved)
         *outer, inner = self._parts or [self._length]
 
-        def along(start: Value, positions: list[Value], position: Value) -> None:
-            column = b.op("add", start, position)
+        def element(run: Value, place: list[Value], position: Value) -> _Element:
+            column = b.op("add", b.op("mul", run, inner), position)
             values = {number: b.load(buffer, [self._own, column]) for number, buffer in saved.items()}
-            with self._at(_Element([column, *positions, position][: self._layout.axes], values)):
-                visit(column)
+            return _Element([column, *place, position][: self._layout.axes], values)
 
         if not outer:
-            self._team.share(inner, partial(along, _ZERO, []), carried)
+            yield inner, partial(element, _ZERO, [])
             return
         with b.count(0, b.op("floordiv", self._length, inner), 1, *carried) as run:
-            self._team.share(
-                inner, partial(along, b.op("mul", run, inner), unflatten(b, run, outer)), carried
-            )
+            yield inner, partial(element, run, unflatten(b, run, outer))
 
     def _reduce(self, stage: Sequence[int]) -> dict[int, Value]:
         b, terms = self._b, dict(zip(stage, self._terms_of(stage), strict=True))
@@ -368,29 +386,85 @@ class _InCache(_RowEmitter):
             self.scratch[number] = Buffer("saved", self._steps[number].type, (None, None))
             written[self.scratch[number]] = number
 
-        def visit(column: Value) -> None:
-            for buffer, value in zip(written, self.emit(list(written.values())), strict=True):
-                b.store(buffer, [self._own, column], value)
-            for total, variable in running.items():
-                self._accumulate(total, variable, *self.emit([terms[total]]))
+        def evaluate(element: _Element) -> list[Value]:
+            with self._at(element):
+                for total, variable in running.items():
+                    self._accumulate(total, variable, *self.emit([terms[total]]))
+                return self.emit(list(written.values()))
 
-        self._sweep(visit, list(running.values()))
+        def save(column: Value, values: Sequence[Value]) -> None:
+            for buffer, value in zip(written, values, strict=True):
+                b.store(buffer, [self._own, column], value)
+
+        def visit(element: _Element) -> None:
+            save(element.positions[0], evaluate(element))
+
+        team, carried = self._team, list(running.values())
+        with self._runs(*carried) as (length, element):
+            if len(running) < len(stage) and not (self._layout.levels or self._parts):
+                # The tree loads these at once, and would stall on a store that was masked or overlapped.
+                padding = {
+                    self.scratch[total]: self._neutral(total) for total in stage if total not in running
+                }
+                whole = b.op("and", length, -team.size)
+                with b.count(0, whole, team.size, *carried) as first:
+                    visit(element(b.op("add", first, team.own)))
+                with b.when(b.op("lt", whole, length)):
+                    column = b.op("add", whole, team.own)
+                    fills = [padding.get(buffer, Const.of(buffer.type, 0)) for buffer in written]
+                    save(
+                        column,
+                        self._where(b.op("lt", column, length), lambda: evaluate(element(column)), fills),
+                    )
+            else:
+                may_repeat = all(self._steps[total].data in _IDEMPOTENT for total in running)
+                share = team.cover if may_repeat else team.share
+                share(length, lambda position: visit(element(position)), carried)
         self._saved |= {number: buffer for buffer, number in written.items() if self._varies[number]}
         self._team.meet()
         return self._taken(running) | {
             total: self._tree_total(total) for total in stage if total not in running
         }
 
+    def _where(self, mask: Value, compute: Callable[[], list[Value]], others: Sequence[Value]) -> list[Value]:
+        b, variables = self._b, dict(enumerate(map(self._b.variable, others)))
+        with b.when(mask):
+            for variable, value in zip(variables.values(), compute(), strict=True):
+                b.write(variable, value)
+        return list(self._taken(variables).values())
+
     def _tree_total(self, total: int) -> Value:
-        b, team, layout, step = self._b, self._team, self._layout, self._steps[total]
-        counter = self._counters[total]
-        with b.count(0, self._blocks, 1) as block:
-            first = b.op("add", b.op("mul", block, layout.block), team.own)
-            columns = (b.op("add", first, k * team.size) for k in range(layout.vectors))
-            counter.push(
-                block, team.tree(step.data, [b.load(self.scratch[total], [self._own, at]) for at in columns])
-            )
+        if not (counter := self._counters.get(total)):
+            return self._block_total(total, _ZERO)
+        with self._b.count(0, self._blocks, 1) as block:
+            counter.push(block, self._block_total(total, block))
         return counter.total(self._blocks, self._neutral(total))
 
+    def _block_total(self, total: int, block: Value) -> Value:
+        b, team, layout = self._b, self._team, self._layout
+        first = b.op("add", b.op("mul", block, layout.block), team.own)
+        columns = (b.op("add", first, k * team.size) for k in range(layout.vectors))
+        return team.tree(
+            self._steps[total].data, [b.load(self.scratch[total], [self._own, at]) for at in columns]
+        )
+
     def _store_elements(self, stores: Sequence[int]) -> None:
-        self._sweep(lambda _: self.emit(stores))
+        b, team = self._b, self._team
+
+        def store(element: _Element) -> None:
+            with self._at(element):
+                self.emit(stores)
+
+        with self._runs() as (length, element):
+            if not self._is_in_place:
+                team.cover(length, lambda position: store(element(position)))
+                return
+            # The last vector overlaps the one before, so it loads before that stores.
+            stop = b.op("sub", length, team.size)
+            with self._at(last := element(b.op("add", stop, team.own))):
+                self.emit([arg for root in stores for arg in self._steps[root].args])
+            team.meet()
+            with b.count(0, stop, team.size) as first:
+                store(element(b.op("add", first, team.own)))
+            team.meet()
+            store(last)

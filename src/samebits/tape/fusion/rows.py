@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from samebits.tape.fusion.grouping import Group, overwritten_by
 from samebits.tape.fusion.lowering import Lowering, folded_length
-from samebits.tape.fusion.options import Options
+from samebits.tape.fusion.options import CPU_LANES, Options
 from samebits.tape.fusion.tasks import Task, TaskKind
 from samebits.tape.fusion.terms import Index, Term, TermKind, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
@@ -27,7 +27,6 @@ from samebits.tape.ir.nodes import Node, Shape
 _REACH = 12  # groups that a kernel may pass over
 _MOST_WORK = 900
 _MOST_FIELDS = 4  # of a record, such as a position in space, which one thread takes whole
-_SHORTEST_RUN = 8  # of a row's last axis, along which a CPU's vectors lie
 _JOINING = TaskKind.COMPUTE, TaskKind.UPDATE, TaskKind.ALIAS, TaskKind.REDUCE
 _PASSABLE = *_JOINING, TaskKind.CHECK
 
@@ -95,7 +94,7 @@ class RowFusion:
         if any(member.row_axes for member in members) or not (domain := _common_domain(tasks, rows)):
             return None
         kept = [*accumulate(domain, mul, initial=1)].index(rows.number)
-        if self._options.is_simd and domain[-1] < _SHORTEST_RUN:
+        if self._options.is_simd and domain[-1] < CPU_LANES:  # its vectors lie along the last axis
             return None
         kernel, made = Group([], domain, row_axes=len(domain) - kept), dict[Node, dict[Index, Term]]()
         for given in tasks:

@@ -137,10 +137,30 @@ class Team:
         return value if self.is_alone else self.b.collective(self._scope, "reduce", value, combiner=op)
 
     def tree(self, op: str, vectors: Sequence[Value]) -> Value:
-        """The total of at most `width` vectors of each subgroup. The sums of two's pairs fit in one."""
-        b, lane, neutral = self.b, self._lane(), Const.of(vectors[0].type, identity(op, vectors[0].type))
+        """The total of at most `width` vectors of each subgroup."""
         if len(vectors) == 1:
             return self.combined(op, vectors[0])
+        if self._has_neighbours:
+            return self.subgroup_tree(op, vectors)
+        return self.combined_from(op, *self._packed(op, vectors))
+
+    def subgroup_tree(self, op: str, vectors: Sequence[Value]) -> Value:
+        total, count = self._packed(op, vectors)
+        for level in range(count.bit_length() - 1):
+            total = self.b.op(op, total, self._exchanged(total, 1 << level))
+        return total
+
+    def combined_from(self, op: str, value: Value, lanes: int) -> Value:
+        """Only so many first threads of each subgroup count."""
+        b, neutral = self.b, Const.of(value.type, identity(op, value.type))
+        return self.combined(op, b.op("select", b.op("lt", self._lane(), lanes), value, neutral))
+
+    def _packed(self, op: str, vectors: Sequence[Value]) -> tuple[Value, int]:
+        """Each vector's total in a lane, and after how many lanes those repeat.
+
+        The sums of two vectors' pairs fit in one, so each level takes half as many exchanges as the last.
+        """
+        b, lane, neutral = self.b, self._lane(), Const.of(vectors[0].type, identity(op, vectors[0].type))
         count = 1 << (len(vectors) - 1).bit_length()
         level = [*vectors, *[neutral] * (count - len(vectors))]
         for distance in (1 << k for k in range(self.width.bit_length() - 1)):
@@ -149,12 +169,7 @@ class Team:
             for even, odd in pairs:
                 kept, passed = b.op("select", is_odd, odd, even), b.op("select", is_odd, even, odd)
                 level.append(b.op(op, kept, self._exchanged(passed, distance)))
-        if not self._has_neighbours:
-            return self.combined(op, b.op("select", b.op("lt", lane, count), level[0], neutral))
-        (total,) = level
-        for k in range(count.bit_length() - 1):
-            total = b.op(op, total, self._exchanged(total, 1 << k))
-        return total
+        return level[0], count
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -194,6 +209,15 @@ class Team:
         if known is None or known % width:
             with b.when(b.op("lt", whole, count)), b.when(b.op("lt", self.own, b.op("sub", count, whole))):
                 visit(b.op("add", whole, self.own))
+
+    def cover(
+        self, count: Value, visit: Callable[[Value], object], carried: Sequence[SsaVariable] = ()
+    ) -> None:
+        """As `share`, for no fewer positions than threads. The last turn repeats some, to need no mask."""
+        b = self.b
+        with b.count(0, count, self.size, *carried) as first:
+            self.meet()
+            visit(b.op("add", b.op("min", first, b.op("sub", count, self.size)), self.own))
 
     # Faults
 
