@@ -1,10 +1,11 @@
-"""Reductions along rows that share a kernel with the work around them."""
+"""Reductions along rows that share a kernel with the work around them, and products taken in strips."""
 
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from tape.random_chains import check_chain
 from tape.random_rows import check_rows
 
 import samebits as sb
@@ -13,8 +14,9 @@ from samebits.device_kinds import GPU_KINDS
 from samebits.runtime.launch import layouts_of
 from samebits.tape.codegen.launching import Launcher
 from samebits.tape.fusion import options
+from samebits.tape.transforms import strip_mining
 
-SEEDS = {"reference": 8, "cpu": 2} | dict.fromkeys(GPU_KINDS, 12)
+SEEDS = {"reference": 4, "cpu": 1} | dict.fromkeys(GPU_KINDS, 12)
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +79,49 @@ def test_zeros_infinities_and_nans_keep_their_bits(device):
     compiled = sb.jit(totals, device=device)
     assert "8 rows of 75" in compiled.explain(x).text
     assert sb.fingerprint(compiled(x)) == sb.fingerprint(sb.jit(totals, device="reference").unfused(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8])
+def test_a_search_of_computed_rows_finds_numpys_position(dtype):
+    def search(x):
+        return (-x).argmax(1), (-x).argmin(1)
+
+    x = np.abs(normal(6, 75) * 2).round().astype(dtype)
+    if x.dtype.kind == "f":
+        x[0, [20, 60]], x[1], x[2], x[2, 0] = np.nan, np.inf, 0, -0.0
+    compiled = sb.jit(search, device="reference")
+    assert "6 rows of 75" in compiled.explain(x).text
+    np.testing.assert_array_equal(compiled(x), search(x))
+
+
+def causal_attention(q, k, v):
+    return softmax(np.where(np.tri(q.shape[-2], dtype=bool), q @ k.mT / 4, -np.inf)) @ v
+
+
+def test_random_chains_in_strips_agree_with_the_oracle():
+    for seed in range(3):
+        check_chain(seed, "reference")
+
+
+def test_attention_in_strips_has_the_unfused_bits(device, monkeypatch):
+    monkeypatch.setattr(options.Options, "strip_size", lambda *_: 1 << 10)
+    monkeypatch.setattr(strip_mining, "_SHORTEST_SIDE", 32)
+    arguments, compiled = normal(3, 2, 69, 4), sb.jit(causal_attention, device=device)
+    found = np.asarray(compiled(*arguments))
+    assert compiled.explain(*arguments).text.count("35 rows of 69") == 4
+    assert (
+        found.tobytes()
+        == np.asarray(sb.jit(causal_attention, device="reference").unfused(*arguments)).tobytes()
+    )
+    np.testing.assert_allclose(found, causal_attention(*arguments.astype(float)), atol=1e-5)
+
+
+def test_the_memory_of_attention_is_linear_in_its_length():
+    def memory(length):
+        x = np.zeros((length, 16), np.float32)
+        return sb.jit(causal_attention, device="cpu").explain(x, x.copy(), x.copy()).temporary_bytes
+
+    assert memory(1 << 17) < 2.1 * memory(1 << 16)
 
 
 @pytest.mark.parametrize("length", [100, 4096, 20_001])

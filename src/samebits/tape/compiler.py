@@ -22,6 +22,7 @@ from samebits.tape.transforms.batching import remove_maps
 from samebits.tape.transforms.expansion import expand
 from samebits.tape.transforms.loops import prepare_loops
 from samebits.tape.transforms.padding import pad
+from samebits.tape.transforms.strip_mining import strip_mine
 
 check_tapes = False  # the tests validate each tape, before and after its rewriting
 
@@ -41,7 +42,8 @@ def schedule_for(
 
     padded = pad(with_nests(tape))
     batched = remove_maps(padded, keeps_lanes=options.fused)
-    expanded = expand(batched if batched is padded else with_nests(batched), scalars, options)
+    nested = batched if batched is padded else with_nests(batched)
+    expanded = expand(strip_mine(nested, options), scalars, options)
     if check_tapes:
         validate(expanded.tape)
     schedule = Schedule(expanded, options, remarks)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from samebits.backends.capabilities import SIMD_WORKERS, Capabilities
-from samebits.ir.types import F64
+from samebits.ir.types import F64, Type
 from samebits.tape.fusion.lowering import MOST_UNROLLED, folded_length
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
@@ -19,6 +19,8 @@ _UNCACHED = 1 << 17  # elements
 _ROWS_PER_WORKER = 4
 _LEAST_IN_ROWS, _LONGEST_CACHED_ROW = 1 << 15, 1 << 18  # elements, on a CPU
 _LONGEST_LONE_ROW = 8192  # which one group of a GPU finishes sooner than several launches would
+# The least bytes, and the fewest rows, of a strip: for each worker of a CPU, and for each multiprocessor.
+_CPU_STRIP, _GPU_STRIP = (1 << 21, 256), (1 << 21, 64)
 
 
 class Options(NamedTuple):
@@ -42,6 +44,12 @@ class Options(NamedTuple):
         is_large = rows >= _ROWS_PER_WORKER * units and rows * length >= _LEAST_IN_ROWS
         return is_large and length <= _LONGEST_CACHED_ROW
 
+    def strip_size(self, type_: Type, length: int) -> int:
+        """How many elements, in rows of this length, keep the device busy and yet fit a CPU's cache."""
+        least_bytes, rows = _CPU_STRIP if self.is_simd else _GPU_STRIP
+        units = 1 << self.capabilities.compute_units.bit_length() - 1
+        return units * max(least_bytes // type_.size, rows * length)
+
     def folds_in_thread(self, node: Node) -> bool:
         """Whether a thread for each element of a `Reduce` or a `MatMul` does better than `sb.ops`."""
         length = folded_length(node)
@@ -53,12 +61,16 @@ class Options(NamedTuple):
                 return node.size == 1 or node.size * length <= 4096
         if length <= MOST_UNROLLED:
             return isinstance(node, nodes.Reduce) or node.size <= 4096
+        if isinstance(node, nodes.Reduce) and node.op.startswith("arg") and length <= _LONGEST_PAIRING:
+            is_many = node.size >= (CPU_LANES if self.is_simd else self.capabilities.saturating_threads // 2)
+            if is_many and pairs_up(node.operands[0], through_folds=True):
+                return True
         if not self.is_simd:
             return length <= 64 and node.size <= 1024
         if node.size * length <= 512:
             return True
         is_wide = max(node.shape, default=0) >= CPU_LANES // 2
-        return is_wide and length <= _LONGEST_PAIRING and _pairs_up(node.operands[0])
+        return is_wide and length <= _LONGEST_PAIRING and pairs_up(node.operands[0])
 
 
 def spares_a_matrix(product: Node, users: Mapping[Node, int]) -> bool:
@@ -72,18 +84,19 @@ def spares_a_matrix(product: Node, users: Mapping[Node, int]) -> bool:
     if users[matrix] != 1:
         return False
     if isinstance(matrix, nodes.Gather):
-        return _pairs_up(matrix)
+        return pairs_up(matrix)
     # With f32, twice as many rows at a time would thrash the cache.
     return isinstance(matrix, nodes.Apply) and product.type is F64 and matrix.size >= _UNCACHED
 
 
-def _pairs_up(terms: Node) -> bool:
+def pairs_up(terms: Node, *, through_folds: bool = False) -> bool:
     """Whether they are computed from far smaller arrays, as distances and convolutions are."""
     waiting, seen = [terms], set[Node]()
     while waiting and len(seen) < 64:
         node = waiting.pop()
         if node not in seen and node.size * _LEAST_REUSE > terms.size:
-            if not isinstance(node, nodes.Apply | nodes.View | nodes.Gather | nodes.Constant):
+            is_fold = through_folds and isinstance(node, nodes.Reduce)
+            if not (is_fold or isinstance(node, nodes.Apply | nodes.View | nodes.Gather | nodes.Constant)):
                 return False
             seen.add(node)
             waiting += node.operands

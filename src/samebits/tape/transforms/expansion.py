@@ -82,13 +82,23 @@ class _Expander(Copier):
             and copy.op.startswith("arg")
             and not self._options.folds_in_thread(copy)
         ):
-            axes = tuple(axis - len(operands[0].shape) for axis in copy.axes)
-            return self.b.primitive(Search(copy.op, axes), *operands)[0]
+            return self._search(copy)
         if not self._options.fused:
             return copy
         if isinstance(copy, nodes.Reduce) and self._options.is_simd:
             return self._in_blocks(copy)
         return self._forwarding.forwarded(copy)
+
+    def _search(self, node: nodes.Reduce) -> Node:
+        """Along rows that are computed, it is two reductions, which row fusion joins with that work."""
+        b, (x,), length = self.b, node.operands, folded_length(node)
+        is_computed = isinstance(x, nodes.Apply | nodes.Reduce) and node.axes == (len(x.shape) - 1,)
+        if not (self._options.fused and is_computed and self._options.fuses_rows(node.size, length)):
+            return b.primitive(Search(node.op, tuple(axis - len(x.shape) for axis in node.axes)), x)[0]
+        best = b.reshape(b.reduce(node.op.removeprefix("arg"), x, node.axes), (*node.shape, 1))
+        wins = b.op("or", b.op("eq", x, best), b.op("ne", x, x)) if x.type.is_float else b.op("eq", x, best)
+        places = b.cast(b.iota(length), I32 if length <= I32.highest else I64)
+        return b.cast(b.reduce("min", b.op("select", wins, places, length), node.axes), I64)
 
     def _in_blocks(self, node: nodes.Reduce) -> Node:
         """A few interleaved lines are folded block by block, so that each finds the others' cache lines."""
