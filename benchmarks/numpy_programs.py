@@ -111,15 +111,6 @@ def boris_push_arguments(n):
     return tuple(np.random.default_rng(7).random((3, n, 3)))
 
 
-def softmax(x, xp=np):
-    weights = xp.exp(x - x.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
-
-
-def softmax_arguments(*shape):
-    return (np.random.default_rng(8).standard_normal(shape, np.float32),)
-
-
 HEAD_WIDTH = 64
 
 

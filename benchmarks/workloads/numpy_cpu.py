@@ -92,7 +92,7 @@ def contenders(program, make, *shape):
     yield partial(jax_peer, program, arguments)
     if program is programs.gray_scott:
         yield partial(numba_peer, *arguments, parallel=shape[0] > 256)
-    elif program not in (programs.distances, programs.boris_push, programs.softmax):
+    elif program not in (programs.distances, programs.boris_push):
         yield partial(torch_peer, program, arguments)
 
 
@@ -103,7 +103,6 @@ TRIDIAGONAL = programs.tridiagonal, programs.tridiagonal_arguments
 TRANSFORMER = programs.transformer, programs.transformer_arguments
 DISTANCES = programs.distances, programs.distances_arguments
 BORIS = programs.boris_push, programs.boris_push_arguments
-SOFTMAX = programs.softmax, programs.softmax_arguments
 
 for name, title, goal, *case in [
     ("gray-scott", "Gray-Scott from `np.roll`, 1024² f64", 0.8, *GRAY_SCOTT, 1024),
@@ -114,7 +113,6 @@ for name, title, goal, *case in [
     ("transformer", "Transformer block, 4 by 256 by 512 f32", 1, *TRANSFORMER, 4, 256, 512),
     ("distances", "Distances between all pairs, 1024² by 64 f64", None, *DISTANCES, 1024, 64),
     ("boris", "Boris push, 2^18 by 3 f64", None, *BORIS, 1 << 18),
-    ("softmax", "Softmax, 2^15 rows of 128 f32", None, *SOFTMAX, 1 << 15, 128),
 ]:
     workload(f"jit-{name}", "cpu", title, goal)(partial(contenders, *case))
 
