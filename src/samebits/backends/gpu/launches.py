@@ -27,7 +27,7 @@ RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
 
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
 _SPREAD_CELLS = 1 << 17
-_MOST_COPIES = 32
+_MOST_COPIES = 33  # which the blocks of Hopper's 132 multiprocessors share evenly
 _CROWDED_CELLS = 64  # so few get twice as many
 
 # A histogram of this many threads is tallied in shared memory, by so few blocks that merging costs little.
