@@ -304,7 +304,10 @@ class KeptLoop:
         if type(count) is Symbolic or self._straight_turns > _MOST_FOLDED_TURNS:
             return
         empty = [node for node in first if type(node) is Constant and not symbolic.is_static(node.shape[:1])]
-        if empty and count is not None and count <= _MOST_LISTED_TURNS:
+        pairs = zip(slots, tape.outputs[1:], strict=True)
+        ints = [output for slot, output in pairs if slot.is_python_number and output.type is I64]
+        is_countable = any(map(current().is_stand_in, ints))  # or unrolling would tell no list's length
+        if empty and is_countable and count is not None and count <= _MOST_LISTED_TURNS:
             raise NotYetError(_MOST_LISTED_TURNS, "it makes a short list")
         others = {node for node in (*first, *tape.captured) if node not in empty or node.shape[1:]}
         others -= current().listed
@@ -316,10 +319,10 @@ class KeptLoop:
         is_nest = any(isinstance(node, nodes.Loop | nodes.While) for node in nodes.walk(tape))
         if is_constant and (count or 0) <= (_MOST_GROWING_TURNS if is_nest else _MOST_FOLDED_TURNS):
             raise NotYetError(_MOST_FOLDED_TURNS, "it works on constants alone")
-        pairs = zip(slots, first, tape.outputs[1:], strict=True)
+        triples = zip(slots, first, tape.outputs[1:], strict=True)
         grows = any(
             slot.is_python_number and start.type is I64 and isinstance(start, Constant) and _may_grow(output)
-            for slot, start, output in pairs
+            for slot, start, output in triples
         )
         if grows and count is not None and count <= _MOST_GROWING_TURNS:
             raise NotYetError(_MOST_GROWING_TURNS, "an int in it may outgrow 64 bits")

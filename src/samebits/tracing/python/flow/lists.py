@@ -44,7 +44,13 @@ def joined(join: Join, label: str, values: Sequence[Any]) -> Callable[[], Conten
     is_mixed |= any(each for _, each in own)
     is_shuffled = any(table.is_shuffled for table in used)
     scope = join.arms[-1].scope if join.arms[-1] else current().scope
-    if is_mixed and not is_shuffled and tables.is_worth_unrolling(pattern, scope):
+    has_union = any(leaf.types for table in used for leaf in table.pattern.leaves)  # a longer loop made it
+    if (
+        is_mixed
+        and not is_shuffled
+        and not (has_union and pattern.is_wide)
+        and tables.is_worth_unrolling(pattern, scope)
+    ):
         if None in join.arms:
             tables.require_data([table.length for table in used])
         join.mixes_types = True
