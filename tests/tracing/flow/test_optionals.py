@@ -88,6 +88,18 @@ def in_an_attribute(x):
     return tracker
 
 
+def matched(x):
+    last = None
+    for value in x:
+        if value < 0:
+            last = [value, "negative"]
+    match last:
+        case None:
+            return 0
+        case [value, _]:
+            return value
+
+
 def as_an_option(x):
     """Only unrolling can tell that NumPy is given None."""
     limit = None
@@ -105,7 +117,16 @@ def outcome(function, x):
 
 @pytest.mark.parametrize(
     "function",
-    [least_positive, best_record, from_a_helper, spells, made_on_demand, in_an_attribute, as_an_option],
+    [
+        least_positive,
+        best_record,
+        from_a_helper,
+        spells,
+        made_on_demand,
+        in_an_attribute,
+        matched,
+        as_an_option,
+    ],
 )
 def test_like_python(function):
     jitted = sb.jit(function, device="reference")

@@ -102,6 +102,37 @@ def test_a_list_that_would_make_narrower_floats():
         sb.jit(clipped, device="reference")(abs(x))
 
 
+def test_a_list_that_would_make_ints():
+    def rectified(x):
+        return np.array([max(0, value) for value in x])
+
+    agrees(rectified, VALUES)
+    with pytest.raises(sb.LaunchError, match="makes an array of int64 in this run"):
+        sb.jit(rectified, device="reference")(-abs(VALUES))
+
+
+def test_an_array_of_an_empty_list(device):
+    def peaks(x):
+        found = [(i, i + 1) for i in range(len(x)) if x[i] > 5]
+        return np.array(found), np.asarray(found, np.int8)[:, None].size
+
+    agrees(peaks, VALUES, device=device)
+    agrees(peaks, -abs(VALUES) / 2, device=device)
+    rows, _ = sb.jit(peaks)(sb.asarray(np.zeros(12), device=device))
+    assert (rows.dtype, rows.shape) == (np.float64, (0,))
+
+
+def test_a_long_table_that_starts_as_ints_is_not_unrolled():
+    def totals(x):
+        cells = [0] * 300
+        for k in range(1, 300):
+            cells[k] = cells[k - 1] + x[k % 12]
+        return cells
+
+    agrees(totals, VALUES)
+    assert "unrolled" not in sb.jit(totals, device="reference").explain(VALUES).text
+
+
 def test_a_result_on_a_device_has_the_value():
     least = sb.jit(lambda x: min(x[0], 0.1), device="reference")
     assert least(sb.asarray(np.ones(1, np.float32))).item() == 0.1

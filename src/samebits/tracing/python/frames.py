@@ -123,6 +123,8 @@ class Controlled:
     def _go(self, limit: int) -> Paths | None:
         instructions, ranks = self.graph.instructions, self.graph.ranks
         while True:
+            if self.stack and type(self.stack[-1]) is Deferred:
+                self.stack[-1] = optionals.narrowed(self.stack[-1])
             instruction = instructions[self.position]
             self.position, self.f_lasti, self._limit = self.position + 1, instruction.offset, limit
             try:
@@ -142,8 +144,6 @@ class Controlled:
             except Exception as error:  # a refusal, which no handler of the traced code may see
                 ours = reworded(error) or unsupported(f"this use of Python ({type(error).__name__}: {error})")
                 raise ours.with_traceback(error.__traceback__) from None
-            if self.stack and type(self.stack[-1]) is Deferred:
-                self.stack[-1] = optionals.narrowed(self.stack[-1])
             if ranks[self.position] >= limit:
                 return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -47,17 +48,21 @@ def is_number(value: Any) -> bool:
 def require_attained(type_: Type, present: Sequence[tuple[Type, Node]]) -> None:
     """A list has items of each of these types if its flag holds, and becomes an array of their promotion.
 
-    A run in which they promote to narrower floats is a fault.
+    A run in which they promote to another type is a fault.
     """
-    narrow = {own for own, _ in present if own.part.is_float and own.part.bits < type_.part.bits}
-    if not narrow:
+    b, owns = builder(), dict.fromkeys(own for own, _ in present if own is not type_)
+    if not owns:
         return
-    b, name = builder(), max(narrow, key=lambda each: each.bits).dtype
-    widening = (flag for own, flag in present if np.result_type(own.dtype, name) == type_.dtype)
-    ok = b.op("or", unions.any_of(widening), b.op("not", unions.any_of(f for t, f in present if t in narrow)))
-    why = f"this list makes an array of {name} in this run, and one of {type_.dtype} on another path"
-    fix = f"give its items one type, with `np.{name}(...)` or `float(...)`, or pass `dtype=` to np.array"
-    b.check(ok, ok, nodes.Complaint(LaunchError, why, fix))
+    has = {each: unions.any_of(flag for own, flag in present if own is each) for each in (*owns, type_)}
+    pairs = (
+        pair for pair in combinations(owns, 2) if np.result_type(*(x.dtype for x in pair)) == type_.dtype
+    )
+    is_attained = unions.any_of([has[type_], *(b.op("and", has[one], has[other]) for one, other in pairs)])
+    for own in sorted(owns, key=lambda each: (each.part.is_float, each.bits), reverse=True):
+        ok = b.op("or", is_attained, b.op("not", has[own]))
+        why = f"this list makes an array of {own.dtype} in this run, and one of {type_.dtype} on another path"
+        fix = "give its items one type, with `0.0` or `np.float32(...)`, or pass `dtype=` to np.array"
+        b.check(ok, ok, nodes.Complaint(LaunchError, why, fix))
 
 
 def mismatch(label: str, given: Sequence[Any]) -> MismatchError:

@@ -30,6 +30,7 @@ from samebits.introspection.writer import FunctionWriter, listed
 from samebits.runtime.kernel import Kernel
 from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import refusal
+from samebits.tracing.core.state import current
 from samebits.tracing.core.storage import Storage, is_static
 from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer
 from samebits.tracing.python.state.exceptions import Pending
@@ -142,6 +143,8 @@ class SideEffects:
         expression = f"values[{len(self.tracers) - 1}]"
         if type(value) is not Tracer:
             return expression
+        if not value.path and value.storage in current().stacked:
+            return self._writer.assign(self._writer.call(_as_made_of_list, expression))
         for storage, path, flag in value.storage.links:
             if path is not None and storage in self._given and is_static(path := (*path, *value.path)):
                 self.tracers += value.as_view_of(storage, path), Tracer(flag, WEAK)
@@ -238,3 +241,8 @@ def _is_of_c(value: Any) -> bool:
     return hasattr(value, "__objclass__") or (
         isinstance(value, BuiltinFunctionType) and isinstance(value.__self__, type | None)
     )
+
+
+def _as_made_of_list(array: Any) -> Any:
+    """An empty list tells NumPy neither a dtype nor the shape of a row."""
+    return array if len(array) else array.reshape(0).astype(float)
