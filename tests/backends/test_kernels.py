@@ -237,3 +237,21 @@ def test_lanes_that_a_run_time_step_sets_apart(device, integer, first, step):
     walk.launch(source, loaded, stored, integer(first), integer(step), integer(5), threads=43, device=device)
     assert np.array_equal(loaded, source[first + k * step] + source[5 * k + 10])
     assert np.array_equal(stored[2, 450 - 5 * k], k) and stored.sum() == k.sum()
+
+
+@sb.kernel
+def add_rows(x, weights, lists, out):
+    i = sb.global_id()
+    for j in lists[i]:
+        out[i] += x[j] * weights[j] + x[j, ::-1]
+
+
+def test_a_loop_over_rows_names_its_first_fault_and_goes_on(device):
+    """A GPU merges these checks."""
+    x, lists, out = np.arange(27.0).reshape(9, 3), np.ones((200, 100), int), np.zeros((200, 3))
+    lists[70, 5:8], lists[150, 0] = (8, 11, -1), 9
+    with pytest.raises(sb.BoundsError, match=r"weights\[8\]"):
+        add_rows.launch(x, np.ones(8), lists, out, threads=200, device=device)
+    rows = np.vstack([x + x[:, ::-1], np.zeros((3, 3))])
+    rows[8] = x[8, ::-1]
+    assert np.array_equal(out, rows[lists].sum(axis=1))

@@ -9,7 +9,8 @@ from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Value
 from samebits.ir.types import BOOL, F32, I8, I64
 from samebits.passes.analysis.counted_loops import counted_loop
-from samebits.passes.core.lowered import within
+from samebits.passes.core.lowered import ReportFault, within
+from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.load_hoisting import hoist_loads
 from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
@@ -108,6 +109,22 @@ def test_loads_are_hoisted_over_arithmetic():
     b = Builder()
     b.store(Y, [0], b.op("add", b.op("sqrt", b.load(X, [0])), b.load(Y, [0])))
     assert steps_of(hoist_loads(b.finish())) == ["Load", "Load", "sqrt", "add", "Store"]
+
+
+def test_loads_under_one_check_share_it_unless_a_store_is_between():
+    rows, b = Buffer("rows", F32, (None, 3)), Builder()
+    j = b.load(K, [0])
+    b.store(
+        rows, [j, 2], b.op("add", b.op("mul", b.load(rows, [j, 0]), b.load(X, [j])), b.load(rows, [j, 1]))
+    )
+    b.store(Y, [0], b.load(rows, [j, 2]))
+    body = merge_checks(simplify(lower_bounds(nodes.Program("", (K, X, Y, rows), b.finish()))))
+    loaded = [
+        [load.buffer.name for load in nodes.find(check.then, nodes.Load)]
+        for check in nodes.find(body, nodes.If)
+    ]
+    assert loaded == [["k"], ["rows", "rows"], ["x"], [], ["rows"], []]
+    assert len(nodes.find(body, ReportFault)) == 4  # one for each array
 
 
 def test_the_stores_of_both_arms_become_one():

@@ -23,6 +23,7 @@ from samebits.passes.core.stages import Stage, StageSchedule, WorkSize
 from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
+from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.coarsening import can_coarsen, coarsen_threads, coarsening_factors, has_whole_vectors
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
 from samebits.passes.gpu.threads import lower_blocks, lower_flat
@@ -143,7 +144,7 @@ def lower_for_gpu(
         )
     thread = schedule.stages[0].thread
     if program.group_size:
-        body = lower_blocks(thread, program.group_size)  # with shared zeros
+        body = lower_blocks(_run(thread, merge_checks), program.group_size)  # with shared zeros
         return GpuCode(finish(body, 1), thins_warps=may_thin(thread, Scope.SUBGROUP))
     if coarsens and can_coarsen(thread):
         lanes, turns = coarsening_factors(program, vector_bytes)
@@ -151,7 +152,8 @@ def lower_for_gpu(
         body = finish(coarsen_threads(thread, program.rank, facts.most_threads, lanes, turns), lanes)
         if has_whole_vectors(body, program, facts, lanes):
             return GpuCode(body, lanes=lanes, threads_each=lanes * turns)
-    return GpuCode(finish(lower_flat(thread, program.rank, facts.most_threads), 1))
+    body = lower_flat(_run(thread, merge_checks), program.rank, facts.most_threads)
+    return GpuCode(finish(body, 1))
 
 
 def _finish(body: Body, lanes: int, *, narrows_scalars: bool) -> Body:
