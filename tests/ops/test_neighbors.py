@@ -79,7 +79,7 @@ def test_huge_coordinates_and_outliers(dtype):
 def test_no_two_runs_of_a_search_share_a_bucket():
     run = 2 * (cells.REACH + cells.ROUNDING + 1) // 2**cells.CELL_BITS + 2
     for steps in set(itertools.product(range(-2, 3), repeat=2)) - {(0, 0)}:
-        apart = sum(step * spread for step, spread in zip(steps, cells._SPREADS, strict=True)) / 2**64 % 1
+        apart = sum(step * spread for step, spread in zip(steps, cells._SPREADS, strict=True)) / 2**32 % 1
         assert min(apart, 1 - apart) * cells.LEAST_BUCKETS > run + 1
 
 
@@ -160,6 +160,21 @@ def test_bad_input_is_an_error_on_the_callers_line(points, options, message):
     with pytest.raises(sb.LaunchError, match=message) as caught:
         sb.ops.neighbor_grid(points, *options, device="reference")
     assert caught.value.where.file == __file__
+
+
+def test_a_damaged_grid_leads_to_no_access_outside_its_arrays():
+    """The reference tests even the loads that compiled code does not."""
+    points, out = cloud(20, 2), np.zeros(20, int)
+    grid = sb.ops.neighbor_grid(points, 9, device="reference")
+    order, positions, starts = map(np.asarray, grid[:3])
+    wild = np.where(np.arange(len(starts)) % 3, 2**31 - 1, -5).astype(np.int32)
+    for part in (
+        {"order": order[:5]},
+        {"positions": positions[:5]},
+        {"positions": positions[:, :1]},
+        {"starts": wild},
+    ):
+        chain.launch(grid._replace(**part), points, out, threads=20, device="reference")
 
 
 def test_a_search_needs_a_grid_and_a_position_that_fits():

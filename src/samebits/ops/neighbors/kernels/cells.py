@@ -15,8 +15,8 @@ ROUNDING = 2  # how many more ticks two positions may seem to be apart than they
 REACH = math.ceil(_TICKS_PER_RADIUS)
 _WHOLE = 2.0**52  # from here on, every f64 is whole
 _MOST_LINES = 1 << 40  # in a period, so that its ticks are evenly spaced
-# 2**64 over the plastic number and its square, which keep the buckets of nearby lines far apart.
-_SPREADS = 0xC13FA9A902A6328F, 0x91E10DA5C79E7B1C
+# 2**32 over the plastic number and its square, which keep the buckets of nearby lines far apart.
+_SPREADS = 0xC13FA9A9, 0x91E10DA5
 LEAST_BUCKETS = 256  # with so many, the runs of one search cannot overlap
 
 
@@ -51,6 +51,9 @@ def tick_of(x, radius, period):
 
 @sb.func
 def bucket_of(cell, line, buckets):
-    """`line` has the cell's place along the other axes. `buckets` is a power of two."""
-    mixed = sum(sb.u64(place) * spread for place, spread in zip(line, _SPREADS, strict=False))
-    return (sb.i64(mixed >> 32) * buckets >> 32) + cell & buckets - 1
+    """`line` has the cell's place along the other axes. `buckets` is a power of two.
+
+    Only the low 32 bits of a place count.
+    """
+    mixed = sum(sb.u32(place) * spread for place, spread in zip(line, _SPREADS, strict=False))
+    return sb.i32(sb.mulhi(mixed, sb.u32(buckets)) + sb.u32(cell) & sb.u32(buckets - 1))

@@ -13,6 +13,7 @@ from samebits.ops.neighbors.kernels.cells import (
     tick_of,
     wrapped,
 )
+from samebits.ops.neighbors.kernels.unchecked import element
 
 _BATCH = 32
 
@@ -51,34 +52,56 @@ def _span(tick, reach, bits, radius, period):
 
 
 @sb.func
-def _lines(position, ticks, radius, period):
+def _located(x, bits, radius, period):
+    """The cell or line from which the search counts, and the tick of `x` from its start.
+
+    Without a period that is its own, so that the rest is done in 32 bits, which saves a GPU's registers.
+    """
+    tick = tick_of(x, radius, period)
+    if period is not None:
+        return 0, tick
+    return sb.i32(tick >> bits), sb.i32(tick) & (1 << bits) - 1
+
+
+@sb.func
+def _lines(position, located, radius, period):
     """Yields each line within reach: its place, its images' lengths, and the square of the reach left."""
     if len(position) == 0:
         yield (), (), sb.i32(REACH**2)
         return
-    for line, images, room in _lines(position[:-1], ticks[:-1], radius, period[:-1]):
-        first, last = _span(ticks[-1], REACH + ROUNDING, LINE_BITS, radius, period[-1])
-        for place in range(first, last + 1):
-            inside = sb.i32(ticks[-1] - (place << LINE_BITS))
+    origin, tick = located[-1]
+    for line, images, room in _lines(position[:-1], located[:-1], radius, period[:-1]):
+        place, last = _span(tick, REACH + ROUNDING, LINE_BITS, radius, period[-1])
+        while place <= last:
+            inside = sb.i32(tick - (place << LINE_BITS))
             gap = max(max(-inside, inside - (1 << LINE_BITS) + 1) - ROUNDING, 0)
             if gap * gap <= room:
                 wrapped_place, _, image = _image(place, LINE_BITS, position[-1], radius, period[-1])
-                yield (*line, wrapped_place), (*images, image), room - gap * gap
+                yield (*line, origin + wrapped_place), (*images, image), room - gap * gap
+            place += 1
 
 
 @sb.func
 def _runs(grid, position):
-    """Yields the runs of sorted points that may be near, each with its images' lengths."""
-    radius, period, buckets = grid.radius, grid.period, len(grid.starts) - 1
-    ticks = tuple(tick_of(x, radius, length) for x, length in zip(position, period, strict=True))
-    for line, images, room in _lines(position[:-1], ticks[:-1], radius, period[:-1]):
-        reach = int(math.sqrt(sb.f32(room))) + 1 + ROUNDING
-        cell, last = _span(ticks[-1], reach, CELL_BITS, radius, period[-1])
+    """Yields the runs of sorted points that may be near, each with its images' lengths.
+
+    A run lies inside the grid's arrays even if those have been tampered with.
+    """
+    has_rows = grid.positions.shape[1] >= len(position)
+    size = sb.i32(min(len(grid.order), len(grid.positions), 1 << 30) if has_rows else 0)
+    radius, period, buckets = grid.radius, grid.period, sb.i32(len(grid.starts) - 1)
+    across = tuple(
+        _located(x, LINE_BITS, radius, length) for x, length in zip(position[:-1], period, strict=False)
+    )
+    origin, tick = _located(position[-1], CELL_BITS, radius, period[-1])
+    for line, images, room in _lines(position[:-1], across, radius, period[:-1]):
+        reach = sb.i32(math.sqrt(sb.f32(room))) + 1 + ROUNDING
+        cell, last = _span(tick, reach, CELL_BITS, radius, period[-1])
         while cell <= last:  # a run also ends where the period or the table does
             place, following, image = _image(cell, CELL_BITS, position[-1], radius, period[-1])
-            bucket = bucket_of(place, line, buckets)
-            count = min(last + 1 - cell, following, buckets - bucket)
-            yield grid.starts[bucket], grid.starts[bucket + count], (*images, image)
+            bucket = bucket_of(origin + place, line, buckets)
+            count = sb.i32(min(last + 1 - cell, following, buckets - bucket))
+            yield max(grid.starts[bucket], 0), min(grid.starts[bucket + count], size), (*images, image)
             cell += count
 
 
@@ -92,9 +115,11 @@ def neighbors(grid, p):
         while start < stop:
             hits, end = sb.u32(0), min(start + _BATCH, stop)
             for k in reversed(range(start, end)):
-                gaps = tuple(_separation(grid.positions[k, axis], each) for axis, each in enumerate(images))
+                gaps = tuple(
+                    _separation(element(grid.positions, k, axis), each) for axis, each in enumerate(images)
+                )
                 hits += hits + (sum((gap * gap for gap in gaps[1:]), gaps[0] * gaps[0]) <= limit)
             while hits:
-                yield sb.i64(grid.order[start + sb.i32(sb.ctz(hits))])
+                yield sb.i64(element(grid.order, start + sb.i32(sb.ctz(hits))))
                 hits &= hits - 1
             start = end
