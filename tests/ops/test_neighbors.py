@@ -76,11 +76,20 @@ def test_huge_coordinates_and_outliers(dtype):
         assert np.array_equal(visits(points, queries, radius), expected)
 
 
-def test_no_two_runs_of_a_search_share_a_bucket():
+@pytest.mark.parametrize("size", [(0, 0, 0), (1, 1, 3), (0, 4, 1), (4, 0, 1), (2, 2, 2), (99, 99, 99)])
+def test_no_two_runs_of_a_search_share_a_bucket(size):
+    spreads = sb.ops.neighbor_grid(np.random.default_rng(0).random((200, 3)) * size, 1).spreads.tolist()
+    assert (spreads == list(cells.SPREADS)) == (size[0] == 99)
     run = 2 * (cells.REACH + cells.ROUNDING + 1) // 2**cells.CELL_BITS + 2
     for steps in set(itertools.product(range(-2, 3), repeat=2)) - {(0, 0)}:
-        apart = sum(step * spread for step, spread in zip(steps, cells._SPREADS, strict=True)) / 2**32 % 1
+        apart = sum(step * spread for step, spread in zip(steps, spreads, strict=True)) / 2**32 % 1
         assert min(apart, 1 - apart) * cells.LEAST_BUCKETS > run + 1
+
+
+def test_a_compact_cloud_is_sorted_by_place():
+    points = np.indices((16, 16, 16), float).reshape(3, -1).T.copy()
+    steps = np.linalg.norm(np.diff(sb.ops.neighbor_grid(points, 2).positions[:, :2], axis=0), axis=1)
+    assert (steps > 4).sum() <= 16  # only from one plane of lines to the next
 
 
 @pytest.mark.parametrize("spacing", [1, 2**10, 2**20, 1e9])

@@ -29,6 +29,7 @@ class NeighborGrid(NamedTuple):
     order: Any  # the points' indices, with those of a cell together
     positions: Any  # in that order, and within the period
     starts: Any  # of each bucket in that order, and then the number of points
+    spreads: Any  # for each axis but the last, how far a step moves in the table, in 2**32ths of it
     radius: Any
     period: tuple[Any, ...]  # for each axis, a length in the points' type or None
 
@@ -85,7 +86,7 @@ def periods_of(checks: OptionChecks, period: Any, axes: int) -> list[Any]:
 def shapes_for(shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
     """Those of a grid's arrays."""
     buckets = max(1 << (shape[0] - 1).bit_length(), LEAST_BUCKETS)
-    return shape[:1], shape, (buckets + 1,)
+    return shape[:1], shape, (buckets + 1,), (shape[1] - 1,)
 
 
 @replayed
@@ -93,18 +94,21 @@ def _sorted_by_cell(points: Any, lengths: tuple[Any, ...], device: DeviceLike) -
     """`lengths` has the radius and the periods, as Python's floats, which a replay is keyed by."""
     call = Call("neighbor_grid", device, points=points)
     (points,), (radius, *period) = call.inputs, lengths
-    types = np.int32, points.dtype, np.int32
+    types = np.int32, points.dtype, np.int32, np.uint32
     results = list(map(call.scratch, shapes_for(points.shape), types))
     sort_by_cell(call, points, radius, tuple(each and points.dtype.type(each) for each in period), *results)
     return tuple(map(call.finish, results))
 
 
-def sort_by_cell(
-    call: Call, points: Any, radius: Any, period: tuple[Any, ...], order: Any, positions: Any, starts: Any
-) -> None:
-    count = len(points)
+def sort_by_cell(call: Call, points: Any, radius: Any, period: tuple[Any, ...], *results: Any) -> None:
+    order, positions, starts, spreads = results
+    count, buckets, given = len(points), len(starts) - 1, (points, radius, period)
     keys, sorter = call.scratch(count, np.uint32), call.scratch(count, np.int64)
-    call.launch(building.find_buckets, points, radius, period, len(starts) - 1, keys, threads=count)
+    if count:
+        call.launch(building.choose_spreads, *given, buckets, spreads, groups=1, group_size=building.SAMPLES)
+    else:
+        call.fill(spreads, 0)
+    call.launch(building.find_buckets, *given, spreads, buckets, keys, threads=count)
     argsort_into(call, keys, sorter, order_of(keys.dtype))
     call.fill(starts, 0)
     call.launch(building.gather, points, period, keys, sorter, order, positions, starts, threads=count)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samebits.backends.protocol import Device
-from samebits.ir.types import I32
+from samebits.ir.types import I32, U32
 from samebits.ops.calls import Call
 from samebits.ops.neighbors.grid import shapes_for, sort_by_cell
 from samebits.runtime.array import Array
@@ -19,7 +19,7 @@ class SortByCell(Primitive):
 
     def results(self, *operands: Form) -> list[Form]:
         points = operands[0]
-        return list(map(Form, (I32, points.type, I32), shapes_for(points.shape)))
+        return list(map(Form, (I32, points.type, I32, U32), shapes_for(points.shape)))
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         points, radius, *lengths = (each._view for each in operands)

@@ -2,6 +2,7 @@
 
 A radius is a little under 256 ticks. A cell is that many wide, but narrower along the last axis, where a
 line of cells has consecutive buckets. So a search reads one run of points for each of up to nine lines.
+Where a line starts in the table is linear in its place, with a factor for each axis: its spread.
 """
 
 import math
@@ -16,8 +17,9 @@ REACH = math.ceil(_TICKS_PER_RADIUS)
 _WHOLE = 2.0**52  # from here on, every f64 is whole
 _MOST_LINES = 1 << 40  # in a period, so that its ticks are evenly spaced
 # 2**32 over the plastic number and its square, which keep the buckets of nearby lines far apart.
-_SPREADS = 0xC13FA9A9, 0x91E10DA5
+SPREADS = 0xC13FA9A9, 0x91E10DA5
 LEAST_BUCKETS = 256  # with so many, the runs of one search cannot overlap
+LEAST_CELLS, LEAST_LINES = 8, 3  # nor can they in a box of this size
 
 
 @sb.func
@@ -50,10 +52,17 @@ def tick_of(x, radius, period):
 
 
 @sb.func
-def bucket_of(cell, line, buckets):
+def place_of(position, radius, period):
+    """The place of a wrapped position's line along each axis, and then that of its cell."""
+    *others, last = tuple(tick_of(x, radius, length) for x, length in zip(position, period, strict=True))
+    return *(tick >> LINE_BITS for tick in others), last >> CELL_BITS
+
+
+@sb.func
+def bucket_of(cell, line, spreads, buckets):
     """`line` has the cell's place along the other axes. `buckets` is a power of two.
 
     Only the low 32 bits of a place count.
     """
-    mixed = sum(sb.u32(place) * spread for place, spread in zip(line, _SPREADS, strict=False))
+    mixed = sum(sb.u32(place) * spread for place, spread in zip(line, spreads, strict=True))
     return sb.i32(sb.mulhi(mixed, sb.u32(buckets)) + sb.u32(cell) & sb.u32(buckets - 1))

@@ -93,13 +93,14 @@ def _runs(grid, position):
     across = tuple(
         _located(x, LINE_BITS, radius, length) for x, length in zip(position[:-1], period, strict=False)
     )
+    spreads = tuple(grid.spreads[axis] for axis in range(len(across)))
     origin, tick = _located(position[-1], CELL_BITS, radius, period[-1])
     for line, images, room in _lines(position[:-1], across, radius, period[:-1]):
         reach = sb.i32(math.sqrt(sb.f32(room))) + 1 + ROUNDING
         cell, last = _span(tick, reach, CELL_BITS, radius, period[-1])
         while cell <= last:  # a run also ends where the period or the table does
             place, following, image = _image(cell, CELL_BITS, position[-1], radius, period[-1])
-            bucket = bucket_of(origin + place, line, buckets)
+            bucket = bucket_of(origin + place, line, spreads, buckets)
             count = sb.i32(min(last + 1 - cell, following, buckets - bucket))
             yield max(grid.starts[bucket], 0), min(grid.starts[bucket + count], size), (*images, image)
             cell += count
