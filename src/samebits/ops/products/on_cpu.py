@@ -12,6 +12,8 @@ from samebits.ops.products.operands import Product, has_packed_rows, is_column_m
 
 _FEW_ROWS = 8
 _FEWEST_LANES = 4
+# Where a few rows meet a b of so many elements, several strips of them share one pass over it.
+_STRIP_ROWS, _STREAMED_STRIPS, _UNCACHED = 4, 4, 1 << 19
 
 # The bytes are for each lane.
 _PANEL_BYTES, _LOCAL_BYTES = 1024, 32 * 1024
@@ -31,13 +33,14 @@ def multiply(call: Call, product: Product) -> None:
     while lanes > max(width, _FEWEST_LANES):
         lanes //= 2
     is_row_major = not is_column_major(product.b)
+    strips = _STREAMED_STRIPS if height > _STRIP_ROWS and prod(product.b.shape[-2:]) >= _UNCACHED else 1
     if height <= _FEW_ROWS and not is_row_major and width >= kernels.SQUARE_SIDE:
         _multiply_transposing(call, product)
     elif width < lanes or (height <= 3 and not is_row_major):
         groups = product.matrices, cdiv(width, kernels.DOT_COLUMNS), height
         call.launch(kernels.multiply_by_dots, *product.arguments, groups=groups, group_size=(1, 1, 1))
-    elif height <= _FEW_ROWS and is_row_major:
-        _multiply_streaming(call, product, lanes)
+    elif height <= max(_FEW_ROWS, strips * _STRIP_ROWS) and is_row_major:
+        _multiply_streaming(call, product, lanes, strips)
     else:
         rows = 12 if vector_bytes == 64 and size == 4 else 6  # two registers each, of 32 or 16
         _multiply_packed(call, product, rows, lanes)
@@ -45,7 +48,7 @@ def multiply(call: Call, product: Product) -> None:
 
 def _multiply_transposing(call: Call, product: Product) -> None:
     (height, width), lanes = product.out.shape[-2:], kernels.SQUARE_SIDE
-    rows = 1 if height == 1 else 4
+    rows = 1 if height == 1 else _STRIP_ROWS
     apart = cdiv(width, lanes) | 1  # an odd stride spreads the columns over a cache's sets
     groups = product.matrices * cdiv(height, rows) * apart
     call.launch(
@@ -53,14 +56,14 @@ def _multiply_transposing(call: Call, product: Product) -> None:
     )
 
 
-def _multiply_streaming(call: Call, product: Product, lanes: int) -> None:
+def _multiply_streaming(call: Call, product: Product, lanes: int, strips: int) -> None:
     height, width = product.out.shape[-2:]
-    rows = 1 if height == 1 else 4
-    strips = product.matrices * cdiv(height, rows)
-    columns = _even_share(width, lanes, kernels.STREAM_PANELS, cdiv(call.capabilities.compute_units, strips))
+    rows = 1 if height == 1 else _STRIP_ROWS
+    down = product.matrices * cdiv(height, strips * rows)
+    columns = _even_share(width, lanes, kernels.STREAM_PANELS, cdiv(call.capabilities.compute_units, down))
     across = cdiv(width, columns)
-    arguments = *product.arguments, across, columns, rows
-    call.launch(kernels.multiply_streaming, *arguments, groups=strips * across, group_size=lanes)
+    arguments = *product.arguments, across, columns, rows, strips
+    call.launch(kernels.multiply_streaming, *arguments, groups=down * across, group_size=lanes)
 
 
 def _packing(product: Product, rows: int) -> kernels.Packing:

@@ -57,11 +57,6 @@ def _stored_totals(out, batch, top, start, rows):
 
 
 @sb.func
-def _first_totals(out, batch, top, start, rows, mode):
-    return _stored_totals(out, batch, top, start, rows) if mode == SUBTRACT else (out.dtype(0),) * rows
-
-
-@sb.func
 def _deliver_panel(out, batch, top, start, totals, mode):
     height, width = out.shape[-2:]
     if start + sb.group_size() <= width and top + len(totals) <= height:
@@ -127,11 +122,9 @@ def multiply_packed(a, b, out, mode: sb.Const, matrices, tile, packing: sb.Const
     else:
         strips = sb.shared((rows, most_depth + _PADDING), out.dtype)
     panels = sb.local((packing.panels, most_depth), out.dtype)
-    waiting = (
-        sb.local((WAITING_STRIPS, packing.panels, rows), out.dtype)
-        if packing.waits == IN_LOCAL_MEMORY
-        else None
-    )
+    waiting = None
+    if packing.waits == IN_LOCAL_MEMORY:
+        waiting = sb.local((WAITING_STRIPS, packing.panels, rows), out.dtype)
     (height, width), length = out.shape[-2:], a.shape[-1]
     down, across = sb.cdiv((height, width), tile)
     for number in range(sb.group_id(), matrices * down * across, sb.num_groups()):
@@ -189,25 +182,34 @@ def _advance_panels(totals, a, b, batch, top, first_k, left, count, depth: sb.Co
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_streaming(a, b, out, mode: sb.Const, across, columns, rows: sb.Const):
-    """For a few rows and a row-major b, which is read in long stretches of `columns` and never copied."""
-    totals = sb.local((STREAM_PANELS, rows), out.dtype)
-    (height, width), length = out.shape[-2:], a.shape[-1]
-    down, number = sb.cdiv(height, rows), sb.group_id()
+def multiply_streaming(a, b, out, mode: sb.Const, across, columns, rows: sb.Const, strips: sb.Const):
+    """For a few rows and a row-major b, which is read in long stretches of `columns` and never copied.
+
+    A group's strips of rows take each stretch in turn, while it is in the cache.
+    """
+    totals = sb.local((strips, STREAM_PANELS, rows), out.dtype)
+    (height, width), length, lanes = out.shape[-2:], a.shape[-1], sb.group_size()
+    down, number = sb.cdiv(height, strips * rows), sb.group_id()
     batch = batch_index(number // (down * across), out)
-    top, left = number % down * rows, number // down % across * columns
-    count = sb.cdiv(min(columns, width - left), sb.group_size())
+    top, left = number % down * strips * rows, number // down % across * columns
+    own, count = min(sb.cdiv(height - top, rows), strips), sb.cdiv(min(columns, width - left), lanes)
     depth = 8 if rows == 1 else 4
-    for panel in range(count if mode == SUBTRACT else 0):
-        for r, total in enumerate(_first_totals(out, batch, top, left + panel * sb.group_size(), rows, mode)):
-            totals[panel, r] = total
+    if mode == SUBTRACT:
+        for s in range(own):
+            for panel in range(count):
+                stored = _stored_totals(out, batch, top + s * rows, left + panel * lanes, rows)
+                for r, total in enumerate(stored):
+                    totals[s, panel, r] = total
     for k in range(0, length - depth + 1, depth):
-        _advance_panels(totals, a, b, batch, top, k, left, count, depth, mode)
+        for s in range(own):
+            _advance_panels(totals[s], a, b, batch, top + s * rows, k, left, count, depth, mode)
     for k in range(length - length % depth, length):
-        _advance_panels(totals, a, b, batch, top, k, left, count, 1, mode)
-    for panel in range(count):
-        finished = tuple(totals[panel, r] for r in range(rows))
-        _deliver_panel(out, batch, top, left + panel * sb.group_size(), finished, mode)
+        for s in range(own):
+            _advance_panels(totals[s], a, b, batch, top + s * rows, k, left, count, 1, mode)
+    for s in range(own):
+        for panel in range(count):
+            finished = tuple(totals[s, panel, r] for r in range(rows))
+            _deliver_panel(out, batch, top + s * rows, left + panel * lanes, finished, mode)
 
 
 @sb.func
