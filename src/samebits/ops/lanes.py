@@ -8,7 +8,7 @@ def transposed(rows):
     """Lane i of row k changes places with lane k of row i."""
     if len(rows) == 1:
         return rows
-    if len(rows) == 4 and rows[0].dtype.itemsize == 4:  # as x86 and Arm do it, in two instructions a row
+    if len(rows) == 4 and rows[0].dtype == sb.f32:  # as x86 and Arm do it, in two instructions a row
         return _interleaved(_interleaved(rows))
     bit, lane = len(rows) // 2, sb.local_id()
     others = tuple(sb.subgroup_shuffle(row, lane ^ bit) for row in rows)
