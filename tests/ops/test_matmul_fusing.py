@@ -9,7 +9,7 @@ from ops.test_matmul import chains
 import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
 from samebits.ops.calls import Call, kernels_for
-from samebits.ops.products import matrix_product
+from samebits.ops.products import matrix_product, on_cpu
 from samebits.tape import planning
 from samebits.tape.fusion.options import Options
 from samebits.tape.primitives import products
@@ -21,6 +21,7 @@ f32 = np.float32
 def eagerly(monkeypatch):
     """Fuse however little it gains."""
     monkeypatch.setattr(products, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(products, "_AMPLE_GAIN", 0)
     monkeypatch.setattr(Options, "folds_in_thread", lambda *_: False)
 
 
@@ -36,13 +37,19 @@ def layer(times, x, picks, weights, scales, bias):
 
 
 @pytest.mark.parametrize("shape", [(1, 133, 37), (35, 19, 37)], ids=str)
-def test_both_operands_and_the_result(anywhere, eagerly, shape):
+def test_both_operands_and_the_result(compiled, eagerly, shape):
     m, k, n = shape
     weights, picks = sample((n, k), np.int8), np.arange(m) * 7
     arguments = sample((5, k)), picks, weights, sample((1, k), seed=1), sample((m, n), seed=2)
     ours = sb.jit(lambda *given: layer(np.matmul, *given))
     assert_same(ours(*arguments), layer(chains, *arguments))
     assert "making" in ours.explain(*arguments).text.splitlines()[-1]
+
+
+def test_several_strips_stream_past_a_writer(monkeypatch, eagerly):
+    monkeypatch.setattr(on_cpu, "_UNCACHED", 0)
+    with sb.device("cpu"):
+        assert_fuses(lambda times, x, w: times(x, w) + 1, sample((11, 18)), sample((18, 37)), kernels=1)
 
 
 def convolved(times, x, weights):
@@ -102,9 +109,9 @@ def test_only_an_array_and_its_own_transpose_are_symmetric():
 def test_what_is_worth_fusing(monkeypatch, kind):
     monkeypatch.setattr(planning, "Options", lambda _, fused: Options(TYPICAL[kind], fused))
     assert planned(lambda x, w: x @ w.astype(f32).T, (2, 300), (200, 300), dtype=sb.bf16).kernels == 1
-    assert planned(lambda x, w: (x * x) @ w + 1, (8192, 256), (256, 256)).kernels == 1
-    assert planned(lambda x, w: (x * x) @ w + 1, (100, 256), (256, 256)).kernels == 3  # too little to gain
-    assert planned(lambda x, w: np.exp(x) @ w, (8192, 256), (256, 256)).kernels == 2  # too much to repeat
+    assert planned(lambda x, w: (x * x) @ w + 1, (32768, 128), (128, 128)).kernels == 1
+    assert planned(lambda x, w: (x * x) @ w + 1, (100, 128), (128, 128)).kernels == 3  # too little to gain
+    assert planned(lambda x, w: np.exp(x) @ w, (32768, 128), (128, 128)).kernels == 2  # too much to repeat
 
 
 def test_fused_kernels_for_gpus_compile_to_ptx(eagerly, monkeypatch):

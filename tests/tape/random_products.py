@@ -59,7 +59,7 @@ def check_products(seed, device):
     """However small they are, they take the ways that are meant for large ones."""
     folds = Options.folds_in_thread
     with (
-        patch.object(primitives, "_LEAST_GAIN", 0),
+        patch.multiple(primitives, _LEAST_GAIN=0, _AMPLE_GAIN=0),
         patch.multiple(transforms, _LEAST_MIRRORED_CHAIN=0, _LEAST_MIRRORED_SIDE=0),
         patch.object(Options, "folds_in_thread", lambda o, x: type(x) is not nodes.MatMul and folds(o, x)),
         kernels_for(list(Execution)[seed % 2]),

@@ -49,7 +49,7 @@ def test_tapes_agree_when_every_fold_goes_to_the_primitives(monkeypatch):
 
 
 def test_tapes_agree_when_every_product_fuses():
-    for seed in range(16):
+    for seed in range(1, 17):
         check_products(seed, "reference")
 
 

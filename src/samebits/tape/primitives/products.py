@@ -21,7 +21,9 @@ from samebits.tape.ir.symbolic import is_static
 # In simple operations on one element, such as a link of a chain: storing an element and loading it again.
 _TRIP = {SIMD_WORKERS: 28, SIMT_GROUPS: 64}
 _TILE_SIDE = {SIMD_WORKERS: 192, SIMT_GROUPS: 128}  # An operand is read again for each so many outputs.
-_LEAST_GAIN = 1 << 18  # bytes that fusing must save, weighted by their share of the time, to repay compiling
+# To repay compiling a kernel, fusing must save so many bytes, weighted by their share of the time. The lesser
+# figure is for an operand that is made from far smaller arrays, as windows are, and for a product that is large.
+_LEAST_GAIN, _AMPLE_GAIN = 1 << 18, 1 << 21
 _MOST_TRIPS = 20  # that a chain may take, if its result is to go to a writer
 _LEAST_READER_WORK, _MOST_READER_WORK = 2, 16
 _THIN = 16
@@ -42,8 +44,11 @@ class MatrixProduct(Primitive):
         if goes_to_tensor_cores(capabilities, out):
             return Ends()
         links = prod(out.shape) * length
-        read = tuple(_reader(each, links // prod(each.shape), execution) for each in operands)
-        is_written = length <= _MOST_TRIPS * _TRIP[execution] and _pays(out, length, execution)
+        uses = [(each, links // prod(each.shape)) for each in operands]
+        read = tuple(_reader(*each, execution) for each in uses)
+        gains = [_gain(*each, execution) for each in (*uses, (out, length))]
+        is_written = gains[-1] >= _LEAST_GAIN and max(gains) >= _AMPLE_GAIN
+        is_written &= length <= _MOST_TRIPS * _TRIP[execution]
         return Ends(read, End(out.type, inf, True, True) if is_written else None, is_tiled=True)
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
@@ -92,17 +97,18 @@ def _views(*arrays: Array | FusedArray) -> list[Any]:
     return [each._view if isinstance(each, Array) else each for each in arrays]
 
 
-def _pays(form: Form, links: int, execution: Execution) -> bool:
-    """Whether to compile a kernel that keeps an array out of memory. Each element is in so many links."""
+def _gain(form: Form, links: int, execution: Execution) -> float:
+    """Of keeping an array out of memory, if each element is in so many links."""
     trip = _TRIP[execution]
-    return prod(form.shape) * form.type.size * trip >= _LEAST_GAIN * (trip + links)
+    return prod(form.shape) * form.type.size * trip / (trip + links)
 
 
 def _reader(form: Form, links: int, execution: Execution) -> End | None:
-    if not _pays(form, links, execution):
+    if (gain := _gain(form, links, execution)) < _LEAST_GAIN:
         return None
     times = -(-links // _TILE_SIDE[execution])
-    most_bytes = inf if times == 1 else _MOST_GROWTH * prod(form.shape) * form.type.size
+    growth = 1 / 2 if gain < _AMPLE_GAIN else inf if times == 1 else _MOST_GROWTH
+    most_bytes = growth * prod(form.shape) * form.type.size
     most_work = min(max(_TRIP[execution] // times, _LEAST_READER_WORK), _MOST_READER_WORK)
     return End(form.type, most_bytes, takes_gathers=True, takes_pieces=False, most_work=most_work)
 
