@@ -22,7 +22,7 @@ from samebits.tape.ir.symbolic import is_static
 _TRIP = {SIMD_WORKERS: 28, SIMT_GROUPS: 64}
 _TILE_SIDE = {SIMD_WORKERS: 192, SIMT_GROUPS: 128}  # An operand is read again for each so many outputs.
 # To repay compiling a kernel, fusing must save so many bytes, weighted by their share of the time. The lesser
-# figure is for an operand that is made from far smaller arrays, as windows are, and for a product that is large.
+# figure is for an operand made from far smaller arrays, as windows are, and for a large product's result.
 _LEAST_GAIN, _AMPLE_GAIN = 1 << 18, 1 << 21
 _MOST_TRIPS = 20  # that a chain may take, if its result is to go to a writer
 _LEAST_READER_WORK, _MOST_READER_WORK = 2, 16
