@@ -23,8 +23,9 @@ from samebits.tape.ir.nodes import Shape
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
-_TILE = 16, 64
-_LEAST_CROSSED_ROW, _LEAST_TILED = 256, 1 << 16
+# On a CPU and on a GPU: a tile for an access that transposes, and the shortest row that needs one.
+_TILES = {True: ((16, 64), 256), False: ((16, 8), 16)}
+_LEAST_TILED = 1 << 16
 # A remainder that takes no division, by the first and the last period that its index can lie in.
 _WRAPS = {(-1, 0): "wrap_up", (0, 1): "wrap_down"}
 _LEAST_ABREAST, _MOST_ABREAST = 64, 1024
@@ -128,14 +129,15 @@ class TemplateWriter:
         measured = range(1, len(axes) - 2)
         if walk is Traversal.ABREAST and axes and (abreast := self._abreast(axes[-1])):
             return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
-        if is_simd and walk is Traversal.ANY_ORDER and (across := self._across(axes)):
+        if walk is Traversal.ANY_ORDER and (across := self._across(axes, is_simd)):
             axes.insert(-1, axes.pop(axes.index(across)))
-            return self._use(numbers, axes, measured, tile=(min(self._extent(across), _TILE[0]), _TILE[1]))
+            height, width = _TILES[is_simd][0]
+            return self._use(numbers, axes, measured, tile=(min(self._extent(across), height), width))
         return self._use(numbers, axes, measured)
 
-    def _across(self, axes: list[list[int]]) -> list[int] | None:
+    def _across(self, axes: list[list[int]], is_simd: bool) -> list[int] | None:
         """An axis whose neighbouring threads use the same cache lines, of which a row would use too many."""
-        if len(axes) < 2 or self._extent(axes[-1]) < _LEAST_CROSSED_ROW or prod(self._domain) < _LEAST_TILED:
+        if len(axes) < 2 or self._extent(axes[-1]) < _TILES[is_simd][1] or prod(self._domain) < _LEAST_TILED:
             return None
         for _, address in self._accesses:
             if isinstance(form := self._steps[address].data, _Form) and (step := form.along[axes[-1][-1]]):
@@ -144,7 +146,8 @@ class TemplateWriter:
                 )
                 for run in axes[:-1]:
                     across = abs(form.along[run[-1]])
-                    if (across == 1 and abs(step) > 1) or (is_looped and not across):
+                    transposes = across == 1 and abs(step) > (1 if is_simd else _LONGEST_VISIBLE_STEP)
+                    if transposes or (is_simd and is_looped and not across):
                         return run
         return None
 
