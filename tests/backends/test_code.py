@@ -122,6 +122,17 @@ def test_a_large_gpu_launch_moves_16_bytes_at_a_time(tmp_path):
     assemble(ptx, tmp_path)
 
 
+def test_a_gpus_thread_takes_a_column_of_ragged_rows():
+    @sb.kernel(bounds="unchecked")
+    def difference(u, out):
+        i, j = sb.global_id()
+        out[i, j] = u[i + 1, j] - u[i, j]
+
+    u = np.zeros((30_001, 41), np.float32)
+    launch = cuda_compiler.compile_launch(*launch_of(difference, u, u.copy(), threads=(30_000, 41)), 80)
+    assert launch.grids[0][0][1] * launch.block[1] == 30_000 // 4
+
+
 def test_a_large_gpu_launch_loads_before_it_takes_a_root():
     @sb.kernel
     def spread(a, b):

@@ -59,6 +59,22 @@ def test_the_first_fault_is_named_and_the_rest_is_done(device, n, by):
     assert np.array_equal(y, -np.pad(x, 5)[5 + by :][:n])
 
 
+@pytest.mark.parametrize("shape", [(1031, 1019), (25603, 41)])
+def test_a_large_launch_with_ragged_rows(device, shape):
+    @sb.kernel
+    def climb(u, rows, out):
+        i, j = sb.global_id()
+        if i > 0 and j > 0:
+            out[i, j] = u[i, j] - u[i - 1, j - 1] + u[rows[i], 0]
+
+    u = np.random.default_rng(0).integers(0, 99, shape).astype(np.float32)
+    rows, out = np.arange(len(u))[::-1].copy(), np.zeros_like(u)
+    rows[[7, 1001]] = len(u)
+    with pytest.raises(sb.BoundsError, match=r"thread \(7, 1\)"):
+        climb.launch(u, rows, out, threads=shape, device=device)
+    assert np.array_equal(out, np.pad(u[1:, 1:] - u[:-1, :-1] + np.append(u[:, 0], 0)[rows[1:], None], (1, 0)))
+
+
 @pytest.mark.parametrize("n", [64, 1 << 20])
 def test_only_arithmetic_touches_a_nan(device, n):
     @sb.kernel

@@ -24,7 +24,7 @@ from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
 from samebits.passes.gpu.check_merging import merge_checks
-from samebits.passes.gpu.coarsening import can_coarsen, coarsen_threads, coarsening_factors, has_whole_vectors
+from samebits.passes.gpu.coarsening import Direction, coarsen_threads, coarsenings, suits_lanes
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
 from samebits.passes.gpu.threads import lower_blocks, lower_flat
 from samebits.passes.gpu.warp_convergence import converge_warps
@@ -61,7 +61,7 @@ class GpuCode(NamedTuple):
     body: Body
     work: WorkSize = WorkSize()
     lanes: int = 1
-    threads_each: int = 1  # that one hardware thread runs
+    threads_each: tuple[int, int] = 1, 1  # the columns and the rows that one hardware thread runs
     drains: bool = False  # whether the body has a `Drain`
     thins_warps: bool = False  # whether some threads of a warp may exit before the others
 
@@ -124,7 +124,7 @@ def lower_for_cpu(program: Program, facts: Facts, vector_bytes: int, *, widens_f
 
 
 def lower_for_gpu(
-    program: Program, facts: Facts, vector_bytes: int, *, coarsens: bool = False, persists: bool = False
+    program: Program, facts: Facts, vector_bytes: int, *, coarsens: Direction | None = None, persists: bool = False
 ) -> GpuCode:
     """Nothing here is particular to one maker's GPUs, or to LLVM.
 
@@ -146,12 +146,11 @@ def lower_for_gpu(
     if program.group_size:
         body = lower_blocks(_run(thread, merge_checks), program.group_size)  # with shared zeros
         return GpuCode(finish(body, 1), thins_warps=may_thin(thread, Scope.SUBGROUP))
-    if coarsens and can_coarsen(thread):
-        lanes, turns = coarsening_factors(program, vector_bytes)
+    for coarsening in coarsenings(thread, program, coarsens, vector_bytes) if coarsens else ():
         # With loop partitioning, store sinking and load hoisting.
-        body = finish(coarsen_threads(thread, program.rank, facts.most_threads, lanes, turns), lanes)
-        if has_whole_vectors(body, program, facts, lanes):
-            return GpuCode(body, lanes=lanes, threads_each=lanes * turns)
+        body = finish(coarsen_threads(thread, program.rank, facts.most_threads, coarsening), coarsening.lanes)
+        if suits_lanes(body, program, facts, coarsening):
+            return GpuCode(body, lanes=coarsening.lanes, threads_each=coarsening.threads_each)
     body = lower_flat(_run(thread, merge_checks), program.rank, facts.most_threads)
     return GpuCode(finish(body, 1))
 

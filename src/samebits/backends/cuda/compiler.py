@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 from samebits.backends.abi import pack_sizes, packer
@@ -40,7 +41,7 @@ class _Kernel(NamedTuple):
     ptx: str
     shared_bytes: int
     can_fault: bool
-    threads_each: int  # that one hardware thread runs
+    threads_each: tuple[int, int]  # the columns and the rows that one hardware thread runs
     work: tuple[int, int, int]  # a `WorkSize`
 
 
@@ -86,7 +87,7 @@ def compile_launch(
     shape = block, kernel.shared_bytes, kernel.can_fault, grids
     memory = sharing.stage_memory(WorkSize(*kernel.work))
     return CudaLaunch(
-        key, kernel.ptx, _symbol(program), *shape, pack, memory, program, facts, kernel.threads_each
+        key, kernel.ptx, _symbol(program), *shape, pack, memory, program, facts, prod(kernel.threads_each)
     )
 
 

@@ -15,7 +15,7 @@ from samebits.backends.scratch import Ledgers
 from samebits.ir.nodes import SUBGROUP_SIZE, Program
 from samebits.passes.core.ledger_layout import PAGE
 from samebits.passes.core.stages import WorkSize
-from samebits.passes.gpu.coarsening import is_worth_coarsening
+from samebits.passes.gpu.coarsening import direction_for
 from samebits.passes.kernel_traits import traits_of
 
 Triple = tuple[int, int, int]  # along x, y and z; x is a launch's last axis
@@ -67,7 +67,7 @@ class BlockSharing:
         facts = ledgers.with_facts(facts_of(program, geometry, layouts, alignment=True))
         self.facts = facts._replace(private=self._private_rooms(layouts))
         self.threads = ordered_threads(geometry, self.facts)
-        self.coarsens = is_worth_coarsening(program, self.threads)
+        self.coarsens = direction_for(program, self.threads)
         if program.group_size:
             self.block_threads = prod(program.group_size)
         elif self._has_stages or self.facts.private:
@@ -90,8 +90,8 @@ class BlockSharing:
             return None
         return StageMemory(work.zeroed_bytes, work.for_threads(self._count), self._ledgers)
 
-    def block_and_grid(self, threads_each: int, largest_grid: Triple) -> tuple[Triple, Triple]:
-        """For code in which one hardware thread runs `threads_each` threads.
+    def block_and_grid(self, threads_each: tuple[int, int], largest_grid: Triple) -> tuple[Triple, Triple]:
+        """For code in which one hardware thread runs `threads_each` columns and rows.
 
         The blocks of a launch in stages loop over its work, and its grid is the most that it has work for.
         """
@@ -106,8 +106,10 @@ class BlockSharing:
         if self._program.group_size:
             return (size, 1, 1), _as_xyz(groups)
         x, y, z = _as_xyz(self.threads)
-        if threads_each > 1:
-            x = -(-x // (threads_each * SUBGROUP_SIZE)) * SUBGROUP_SIZE
+        columns, rows = threads_each
+        if columns > 1:
+            x = -(-x // (columns * SUBGROUP_SIZE)) * SUBGROUP_SIZE
+        y = -(-y // rows)
         block = _block_for(x, y, z, size)
         return block, (-(-x // block[0]), -(-y // block[1]), -(-z // block[2]))
 

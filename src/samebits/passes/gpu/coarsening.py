@@ -10,11 +10,18 @@ and 2 turns, a warp takes 256 threads from `first` on, and its hardware thread `
                                         y[k : k + 4] = 2 * x[k : k + 4]
                                 else:
                                     run the threads first + t, first + t + 32, ... singly
+
+A warp's stretch fits short or ragged rows badly. Then the lanes are one column of 4 rows instead, which
+a stencil's threads also share loads along. Where lanes would need masks, which a GPU has only for a whole
+thread, there is one lane and 4 turns, whose loads all come first.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from enum import Enum, auto
 from math import prod
+from typing import NamedTuple
 
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
@@ -24,8 +31,9 @@ from samebits.ir.types import I64
 from samebits.passes.analysis.divergence import DivergenceAnalysis
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.lowered import within
-from samebits.passes.core.rewriter import inline, with_global_ids
-from samebits.passes.gpu.load_hoisting import hoist_loads
+from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
+from samebits.passes.gpu.check_merging import merge_checks
+from samebits.passes.gpu.load_hoisting import first_loads, hoist_loads
 from samebits.passes.gpu.threads import axis_threads, hardware_id, leave_past_end
 from samebits.passes.kernel_traits import traits_of
 from samebits.passes.optimize.loop_partitioning import check_steady_state
@@ -34,62 +42,107 @@ from samebits.passes.optimize.store_sinking import sink_common_stores
 
 # It pays when there are enough threads to fill the GPU anyway, and little to compute.
 _LEAST_THREADS = 1 << 20
-_LEAST_ROW = 256
+_LEAST_ROW, _LEAST_RAGGED_ROW = 256, 4096
+_ROWS, _FEWEST_ROWS = 4, 16
 _MOST_STATEMENTS = 600
+_MOST_COPIED_STATEMENTS = 120
 
 
-def is_worth_coarsening(program: Program, threads: tuple[int, ...]) -> bool:
-    is_large = prod(threads) >= _LEAST_THREADS and threads[-1] >= _LEAST_ROW
-    return is_large and program.group_size is None and not traits_of(program).has_stages
+class Direction(Enum):
+    ALONG_ROWS = auto()
+    ACROSS_ROWS = auto()
 
 
-def can_coarsen(thread: Body) -> bool:
+class Coarsening(NamedTuple):
+    direction: Direction = Direction.ALONG_ROWS
+    lanes: int = 1
+    turns: int = 1
+
+    @property
+    def threads_each(self) -> tuple[int, int]:
+        """The columns and the rows that one hardware thread runs."""
+        count = self.lanes * self.turns
+        return (count, 1) if self.direction is Direction.ALONG_ROWS else (1, count)
+
+
+def direction_for(program: Program, threads: tuple[int, ...]) -> Direction | None:
+    if prod(threads) < _LEAST_THREADS or program.group_size or traits_of(program).has_stages:
+        return None
+    rows, columns = (1, *threads)[-2:]
+    if rows >= _FEWEST_ROWS and columns < _LEAST_RAGGED_ROW and columns % _LEAST_ROW:
+        return Direction.ACROSS_ROWS
+    return Direction.ALONG_ROWS if columns >= _LEAST_ROW else None
+
+
+def coarsenings(thread: Body, program: Program, direction: Direction, vector_bytes: int) -> Iterator[Coarsening]:
+    """Those worth trying, the best first."""
     statements = list(nodes.walk(thread))
-    return len(statements) <= _MOST_STATEMENTS and not any(
+    if len(statements) > _MOST_STATEMENTS or any(
         isinstance(statement, nodes.Atomic | nodes.Declare | nodes.Loop) for statement in statements
-    )
-
-
-def coarsening_factors(program: Program, vector_bytes: int) -> tuple[int, int]:
-    """The lanes, which fill one vector, and the turns."""
+    ):
+        return
     stores_words = any(buffer.type.size == 8 for buffer in effects_of(program.body).written)
-    return (vector_bytes // 8, 1) if stores_words or traits_of(program).is_double else (vector_bytes // 4, 2)
+    if direction is Direction.ACROSS_ROWS:
+        yield Coarsening(direction, _ROWS)
+    elif stores_words or traits_of(program).is_double:
+        yield Coarsening(direction, vector_bytes // 8)
+    else:
+        yield Coarsening(direction, vector_bytes // 4, 2)
+    if len(statements) <= _MOST_COPIED_STATEMENTS:
+        yield Coarsening(direction, turns=_ROWS)
 
 
-def coarsen_threads(body: Body, rank: int, limit: int, lanes: int, turns: int) -> Body:
-    """Each warp takes a stretch of a row: `turns` times `lanes` threads for each of its hardware threads.
+def coarsen_threads(body: Body, rank: int, limit: int, coarsening: Coarsening) -> Body:
+    """A warp takes a stretch of a row, or a hardware thread takes one of a column.
 
     A stretch that is not one steady state is done a thread at a time.
     """
-    b = Builder()
-    stretch = SUBGROUP_SIZE * lanes * turns
-    column = hardware_id(b, 0, limit // (lanes * turns))
-    place = b.op("mod", column, SUBGROUP_SIZE)
-    first = b.op("mul", b.op("floordiv", column, SUBGROUP_SIZE), stretch)
-    row = [hardware_id(b, rank - 1 - axis, limit) for axis in range(rank - 1)]
-    leave_past_end(b, [*row, first], limit)
-    position = Value(I64)
-    body = simplify(with_global_ids(body, [*row, position]))
-    count = axis_threads(b, rank - 1, limit)
+    b, (direction, lanes, turns) = Builder(), coarsening
+    axis, sharers = (rank - 1, SUBGROUP_SIZE) if direction is Direction.ALONG_ROWS else (rank - 2, 1)
+    stretch = sharers * lanes * turns
+    ids = [
+        hardware_id(b, rank - 1 - each, limit // (lanes * turns) if each == axis else limit) for each in range(rank)
+    ]
+    place = b.op("mod", ids[axis], sharers)
+    first = ids[axis] = b.op("mul", b.op("floordiv", ids[axis], sharers), stretch)
+    leave_past_end(b, ids, limit)
+    position = ids[axis] = Value(I64)
+    body = simplify(with_global_ids(body, ids))
+    count = axis_threads(b, axis, limit)
     steady = check_steady_state(b, body, position, first, stretch)
     is_whole = b.op("and", b.op("le", b.op("add", first, stretch), count), b.op("ne", steady.length, 0))
     with b.branch(is_whole) as branch:
         with b.arm(branch, branch.then):
             own = b.op("add", b.op("mul", place, lanes), within(b, b.query("lane"), 0, lanes - 1))
+            steps = [{steady.step: b.op("add", own, turn * sharers * lanes)} for turn in range(turns)]
             alike = hoist_loads(sink_common_stores(simplify(steady.body)))
-            for turn in range(turns):
-                inline(b, alike, {steady.step: b.op("add", own, turn * SUBGROUP_SIZE * lanes)})
+            if lanes == 1:
+                _with_loads_first(b, merge_checks(alike), steps)
+            else:
+                for step in steps:
+                    inline(b, alike, step)
         with b.arm(branch, branch.otherwise):
             stop = b.op("min", count, b.op("add", first, stretch))
-            with b.count(b.op("add", first, place), stop, SUBGROUP_SIZE) as thread:
+            with b.count(b.op("add", first, place), stop, sharers) as thread:
                 inline(b, body, {position: thread})
     return b.finish()
 
 
-def has_whole_vectors(body: Body, program: Program, facts: Facts, lanes: int) -> bool:
-    """Whether a coarsened body has dense stores, and needs no masks, which a GPU has only per thread."""
-    divergence = DivergenceAnalysis(body, lanes)
-    stores = nodes.find(body, nodes.Store)
+def _with_loads_first(b: Builder, body: Body, turns: list[dict[Value, Value]]) -> None:
+    (early, rest), copiers = first_loads(body), [Rewriter(b) for _ in turns]
+    for copier, bound in zip(copiers, turns, strict=True):
+        copier.bound.update(bound)
+        copier.body(early)
+    for copier in copiers:
+        inline(b, rest, copier.bound)
+
+
+def suits_lanes(body: Body, program: Program, facts: Facts, coarsening: Coarsening) -> bool:
+    """Whether a coarsened body needs no masks and, along rows, has dense stores."""
+    if coarsening.lanes == 1:
+        return True
+    divergence = DivergenceAnalysis(body, coarsening.lanes)
+    stores = nodes.find(body, nodes.Store) if coarsening.direction is Direction.ALONG_ROWS else []
     return not divergence.splitting and not any(
         _has_gaps(store, divergence, program, facts) for store in stores
     )

@@ -20,6 +20,12 @@ _MOST_LOADS = 8  # each holds registers until it is used
 
 
 def hoist_loads(body: Body) -> Body:
+    early, rest = first_loads(body)
+    return early + rest
+
+
+def first_loads(body: Body) -> tuple[Body, Body]:
+    """Those loads with what they need, and the other statements."""
     opening = list(takewhile(lambda statement: isinstance(statement, nodes.Definition | nodes.Load), body))
     loads = [statement for statement in opening if isinstance(statement, nodes.Load)]
     early: set[Statement] = set(loads[:_MOST_LOADS])
@@ -28,4 +34,4 @@ def hoist_loads(body: Body) -> Body:
         if statement in early or not needed.isdisjoint(statement.results()):
             early.add(statement)
             needed.update(statement.operands())
-    return sorted(body, key=lambda statement: statement not in early)
+    return [each for each in body if each in early], [each for each in body if each not in early]
