@@ -72,7 +72,9 @@ def test_a_large_launch_with_ragged_rows(device, shape):
     rows[[7, 1001]] = len(u)
     with pytest.raises(sb.BoundsError, match=r"thread \(7, 1\)"):
         climb.launch(u, rows, out, threads=shape, device=device)
-    assert np.array_equal(out, np.pad(u[1:, 1:] - u[:-1, :-1] + np.append(u[:, 0], 0)[rows[1:], None], (1, 0)))
+    assert np.array_equal(
+        out, np.pad(u[1:, 1:] - u[:-1, :-1] + np.append(u[:, 0], 0)[rows[1:], None], (1, 0))
+    )
 
 
 @pytest.mark.parametrize("n", [64, 1 << 20])

@@ -276,6 +276,15 @@ def test_a_thread_takes_short_rows_whole(device):
     planned(partly_filled, device, uniform(3000, 3))
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((200_003,), 0), ((700, 1, 53), 0), ((53, 700), -1)])
+def test_terms_are_computed_inside_a_scan(device, shape, axis):
+    def running(x, y):
+        y[...] = np.cumsum(np.floor(8 * y) - np.floor(x[::-1] * 4), axis)
+
+    explanation = planned(running, device, uniform(*shape), uniform(*shape))
+    assert "with %" in str(explanation).partition("scan for")[2]
+
+
 def test_an_index_from_a_clipped_float_needs_no_check(device):
     def look_up(table, x):
         at = (np.clip(x, 0, 1) * 8.5).astype(np.int32)

@@ -124,7 +124,12 @@ def lower_for_cpu(program: Program, facts: Facts, vector_bytes: int, *, widens_f
 
 
 def lower_for_gpu(
-    program: Program, facts: Facts, vector_bytes: int, *, coarsens: Direction | None = None, persists: bool = False
+    program: Program,
+    facts: Facts,
+    vector_bytes: int,
+    *,
+    coarsens: Direction | None = None,
+    persists: bool = False,
 ) -> GpuCode:
     """Nothing here is particular to one maker's GPUs, or to LLVM.
 

@@ -123,7 +123,19 @@ def scan_into(
     if target.size == 0:
         return
     lines = lines_of(call.execution, (*operands, target), axes)
-    operands, target = tuple(map(lines.of, operands)), lines.of(target)
+    scan_lines(call, fold, tuple(map(lines.of, operands)), lines.of(target), lines, exclusive, preceding)
+
+
+def scan_lines(
+    call: Call,
+    fold: Fold,
+    operands: Sequence[Any],
+    target: View,
+    lines: Lines,
+    exclusive: bool,
+    preceding: View | None = None,
+) -> None:
+    """The operands are as for `reduce_lines`, and `target` has the axes of `lines` too."""
     split = split_of(call, fold, lines, operands[0].itemsize, "scan")
     merged = None
     if split.chunks > 1:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from samebits.ops.calls import Call
+from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fold import folding
 from samebits.ops.fold.kernels.folds import OPS, element
-from samebits.ops.fold.kernels.readers import is_nonzero
+from samebits.ops.fold.kernels.readers import is_nonzero, of_fused
+from samebits.ops.fold.lines import Lines, lies_side_by_side
 from samebits.ops.replay import replayed
 from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View
@@ -72,3 +74,16 @@ def scan_into(
     """For other primitives: scan in the type of `target`, which may be `source` itself."""
     fold = folding.fold_into(op, target.dtype)
     folding.scan_into(call, fold, (source,), (axis % source.ndim,), target, exclusive=exclusive)
+
+
+def scan_fused(
+    call: Call, x: FusedArray, target: View, op: str, axis: int, exclusive: bool, order: str
+) -> None:
+    """Scan what a reader computes. It has one or two axes longer than 1, of which `axis` is one."""
+    is_turned = math.prod(x.shape[axis:]) > x.shape[axis]
+    target = target.squeeze().T if is_turned else target.squeeze()
+    *kept, length = target.shape
+    side_by_side = bool(kept) and lies_side_by_side(call.execution, kept[0], length, *target.strides)
+    lines = Lines(tuple(range(target.ndim)), tuple(kept), (length,), length, side_by_side)
+    fold = folding.fold_into(op, target.dtype, of_fused(x.function, is_turned), order == "serial")
+    folding.scan_lines(call, fold, (target, *x.operands), target, lines, exclusive)

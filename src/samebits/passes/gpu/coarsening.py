@@ -74,7 +74,9 @@ def direction_for(program: Program, threads: tuple[int, ...]) -> Direction | Non
     return Direction.ALONG_ROWS if columns >= _LEAST_ROW else None
 
 
-def coarsenings(thread: Body, program: Program, direction: Direction, vector_bytes: int) -> Iterator[Coarsening]:
+def coarsenings(
+    thread: Body, program: Program, direction: Direction, vector_bytes: int
+) -> Iterator[Coarsening]:
     """Those worth trying, the best first."""
     statements = list(nodes.walk(thread))
     if len(statements) > _MOST_STATEMENTS or any(
@@ -101,7 +103,8 @@ def coarsen_threads(body: Body, rank: int, limit: int, coarsening: Coarsening) -
     axis, sharers = (rank - 1, SUBGROUP_SIZE) if direction is Direction.ALONG_ROWS else (rank - 2, 1)
     stretch = sharers * lanes * turns
     ids = [
-        hardware_id(b, rank - 1 - each, limit // (lanes * turns) if each == axis else limit) for each in range(rank)
+        hardware_id(b, rank - 1 - each, limit // (lanes * turns) if each == axis else limit)
+        for each in range(rank)
     ]
     place = b.op("mod", ids[axis], sharers)
     first = ids[axis] = b.op("mul", b.op("floordiv", ids[axis], sharers), stretch)

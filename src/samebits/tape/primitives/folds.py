@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 import samebits.ops as ops
+from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
-from samebits.ir.types import F64, I64, Type
+from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ops.calls import Call, FusedArray
+from samebits.ops.fold.scans import scan_fused
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import (
     EDGE,
     AlongLastAxes,
+    End,
+    Ends,
     Form,
     Neutral,
     Primitive,
@@ -20,6 +26,8 @@ from samebits.tape.ir.primitive import (
     without,
 )
 from samebits.tape.ir.symbolic import larger
+
+_MOST_READ = 12  # operations in a scan's reader, which a long line runs twice
 
 
 class Scan(AlongLastAxes):
@@ -41,6 +49,21 @@ class Scan(AlongLastAxes):
         ops.scan(
             operands[0], *options, dtype=self.type.dtype, out=results[0], order=self.order, device=device
         )
+
+    def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
+        """With more axes, `sb.ops` gains by merging them."""
+        (x,) = operands
+        is_plain = not (self.reverse or self.type.is_complex or self.type is BOOL or 0 in x.shape)
+        if is_plain and x.shape and x.shape[self.axis] > 1 and sum(extent > 1 for extent in x.shape) <= 2:
+            return Ends((End(x.type, inf, takes_gathers=False, takes_pieces=False, most_work=_MOST_READ),))
+        return Ends()
+
+    def lower_fused(
+        self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
+    ) -> None:
+        (x,), (out,) = operands, results
+        assert isinstance(x, FusedArray) and isinstance(out, Array)
+        scan_fused(Call("scan", device), x, out._view, self.op, self.axis, self.exclusive, self.order)
 
 
 class Fold(AlongLastAxes):

@@ -46,3 +46,14 @@ def ranking(dtype: np.dtype, largest: bool) -> object:
         return ~whole if largest else whole
 
     return rank
+
+
+@functools.lru_cache(maxsize=1024)
+def of_fused(function, is_turned: bool) -> object:
+    """The reader for a `FusedArray`, whose operands follow the array that gives the shape."""
+
+    @sb.func
+    def read(operands, at, position):
+        return function(operands[1:], at[::-1] if is_turned else at, ())
+
+    return read
