@@ -122,6 +122,29 @@ def test_an_array_of_an_empty_list(device):
     assert (rows.dtype, rows.shape) == (np.float64, (0,))
 
 
+def test_what_is_computed_from_an_empty_list():
+    def spikes(x):
+        at = [i for i in range(len(x)) if x[i] > 5]
+        sizes = np.array([np.float32(x[i]) for i in at])
+        return (
+            np.sum(at),
+            sizes.sum() + np.float32(0.1),
+            np.array(at) * 0.5,
+            np.diff(at) + 1,
+            x[at],
+            sizes[1:] > 0,
+        )
+
+    def joined(x):
+        return np.concatenate([np.arange(2), [i for i in range(len(x)) if x[i] > 5]])
+
+    for x in (VALUES, VALUES - 3.5, -abs(VALUES)):
+        agrees(spikes, x, device="reference")
+    agrees(joined, VALUES, device="reference")
+    with pytest.raises(sb.LaunchError, match="a list is empty in this run"):
+        sb.jit(joined, device="reference")(-abs(VALUES))
+
+
 def test_a_long_table_that_starts_as_ints_is_not_unrolled():
     def totals(x):
         cells = [0] * 300

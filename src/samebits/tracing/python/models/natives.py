@@ -25,7 +25,7 @@ from samebits.tracing.core.tracer import ArrayLike, Tracer, lift, python_int, un
 from samebits.tracing.python.flow import patterns
 from samebits.tracing.python.flow.counting import Counted, TracedRange
 from samebits.tracing.python.flow.numbers import require_attained
-from samebits.tracing.python.models import unions
+from samebits.tracing.python.models import empty_lists, unions
 from samebits.tracing.python.models.calls import call, caller, follow
 from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import (
@@ -91,7 +91,8 @@ def ours(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     def exposed(*args: Any, **keywords: Any) -> Any:
         return as_numpy(function, *expose(args), **_exposed_keywords(keywords))
 
-    return unions.resolved(exposed, stacked(args, is_cast), keywords, is_cast)
+    resolved = functools.partial(unions.resolved, exposed, keywords=keywords, is_cast=is_cast)
+    return empty_lists.call(resolved, stacked(args, is_cast))
 
 
 def stacked(value: Any, is_cast: bool = False, depth: int = 3) -> Any:
@@ -108,6 +109,7 @@ def stacked(value: Any, is_cast: bool = False, depth: int = 3) -> Any:
         if not is_cast:
             always = current().b.constant(True, BOOL)
             require_attained(made.type, [*((each.type, always) for each in first), *log.types()])
+            empty_lists.note(made)
         return made
     if type(value) is deque:
         return items_of(heap.fill(value))

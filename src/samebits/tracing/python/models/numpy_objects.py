@@ -56,10 +56,7 @@ def _converting(function: Any, value: Any, /, *args: Any, **options: Any) -> Any
     if not isinstance(value, ArrayLike | np.generic) and not is_array(value):
         if (method := attributes.method(value, "__array__")) is not MISSING:
             value = call(method)
-    made = natives.ours(functools.partial(registry.call, function), value, *args, **options)
-    if current().heap.log_in(value) and not args and options.keys() <= {"copy"}:
-        current().stacked.add(made.storage)
-    return made
+    return natives.ours(functools.partial(registry.call, function), value, *args, **options)
 
 
 model_each(_converting, np.array, np.asarray, np.ascontiguousarray)

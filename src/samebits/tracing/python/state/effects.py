@@ -143,8 +143,12 @@ class SideEffects:
         expression = f"values[{len(self.tracers) - 1}]"
         if type(value) is not Tracer:
             return expression
-        if not value.path and value.storage in current().stacked:
-            return self._writer.assign(self._writer.call(_as_made_of_list, expression))
+        if noted := current().stand_ins.get((value.storage, value.path)):
+            self.tracers.append(Tracer(noted[0], WEAK))
+            as_numpys = functools.partial(_unless_empty, noted[1].shape, noted[1].dtype)
+            return self._writer.assign(
+                self._writer.call(as_numpys, expression, f"values[{len(self.tracers) - 1}]")
+            )
         for storage, path, flag in value.storage.links:
             if path is not None and storage in self._given and is_static(path := (*path, *value.path)):
                 self.tracers += value.as_view_of(storage, path), Tracer(flag, WEAK)
@@ -243,6 +247,6 @@ def _is_of_c(value: Any) -> bool:
     )
 
 
-def _as_made_of_list(array: Any) -> Any:
+def _unless_empty(shape: tuple[int, ...], dtype: Any, array: Any, is_empty: bool) -> Any:
     """An empty list tells NumPy neither a dtype nor the shape of a row."""
-    return array if len(array) else array.reshape(0).astype(float)
+    return array.reshape(shape).astype(dtype) if is_empty else array
