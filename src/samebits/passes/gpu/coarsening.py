@@ -42,7 +42,7 @@ from samebits.passes.optimize.store_sinking import sink_common_stores
 
 # It pays when there are enough threads to fill the GPU anyway, and little to compute.
 _LEAST_THREADS = 1 << 20
-_LEAST_ROW, _LEAST_RAGGED_ROW = 256, 4096
+_LEAST_ROW = 256
 _ROWS, _FEWEST_ROWS = 4, 16
 _MOST_STATEMENTS = 600
 _MOST_COPIED_STATEMENTS = 120
@@ -69,7 +69,9 @@ def direction_for(program: Program, threads: tuple[int, ...]) -> Direction | Non
     if prod(threads) < _LEAST_THREADS or program.group_size or traits_of(program).has_stages:
         return None
     rows, columns = (1, *threads)[-2:]
-    if rows >= _FEWEST_ROWS and columns < _LEAST_RAGGED_ROW and columns % _LEAST_ROW:
+    # Other sizes of element are faster along a ragged row than across it.
+    is_ragged = columns % _LEAST_ROW and all(each.type.size == 4 for each in effects_of(program.body).written)
+    if rows >= _FEWEST_ROWS and (columns < _LEAST_ROW or is_ragged):
         return Direction.ACROSS_ROWS
     return Direction.ALONG_ROWS if columns >= _LEAST_ROW else None
 
