@@ -17,7 +17,21 @@ from samebits.tape.buffers import row_layouts
 from samebits.tape.fusion import options
 
 LEADING = [(), (4,), (5,), (2, 3), (9,), (3, 1, 2)]
-ROWS = [(17,), (32,), (50,), (96,), (100,), (3, 24), (2, 5, 9), (260,), (515,), (1100,), (2048,), (2500,)]
+ROWS = [
+    (17,),
+    (32,),
+    (50,),
+    (96,),
+    (100,),
+    (3, 24),
+    (2, 5, 9),
+    (260,),
+    (515,),
+    (1100,),
+    (2048,),
+    (2500,),
+    (3, 1367),
+]
 
 
 class RowWriter(Writer):
@@ -94,7 +108,8 @@ def check_rows(seed, device):
         patch.setattr(options, "_LEAST_IN_ROWS", 0)
         patch.setattr(options, "_ROWS_PER_WORKER", 0)
         if seed % 4 < 2:
-            patch.setattr(row_layouts, "_MOST_THREADS", 64)
+            patch.setattr(row_layouts, "_USUAL_GROUP", 64)
+            patch.setattr(row_layouts, "_LARGE_GROUP", 96)
         if device == "reference":
             capabilities = Capabilities((SIMD_WORKERS, SIMT_GROUPS)[seed % 2], 2)
             patch.setattr(planning, "Options", lambda _, fused: options.Options(capabilities, fused))

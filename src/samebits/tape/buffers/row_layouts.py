@@ -11,7 +11,9 @@ from samebits.tape.fusion.options import CPU_LANES
 _VECTOR_BYTES = 16  # of a GPU's widest access
 _USUAL_BYTES, _MOST_BYTES = 64, 128  # of a row, in each thread
 _MOST_UNROLLED_WORK = 3600
-_FEWEST_THREADS, _MOST_THREADS = 4, 512
+_FEWEST_THREADS = 4
+_SMALL_GROUP, _USUAL_GROUP, _LARGE_GROUP = 64, 512, 992
+_MANY_ROWS = 2048
 _CPU_VECTORS = 8  # that a tree takes at a time
 _CPU_LEVELS = 16  # which serve any row that fits the cache
 
@@ -27,7 +29,7 @@ class RowLayout(NamedTuple):
     threads: int
     run: int
     vectors: int
-    whole: int  # of a thread's vectors, how many are sure to lie inside the row
+    whole: int  # of the only block's vectors, how many are sure to lie inside the row
     levels: int = 0
     is_simd: bool = False
 
@@ -43,7 +45,7 @@ def layout_for_simd(axes: int, length: int) -> RowLayout:
     )
 
 
-def layout_for_groups(axes: int, length: int, itemsize: int, work: int) -> RowLayout:
+def layout_for_groups(axes: int, rows: int, length: int, itemsize: int, work: int, sweeps: int) -> RowLayout:
     """`work` is that of one element."""
     most = min(_MOST_BYTES // max(itemsize, 4), _power_below(_MOST_UNROLLED_WORK // (work + 1) + 1))
     usual = min(_USUAL_BYTES // max(itemsize, 4), most)
@@ -53,11 +55,14 @@ def layout_for_groups(axes: int, length: int, itemsize: int, work: int) -> RowLa
         while (count := -(-length // (threads * run))) > threads:
             threads *= 2
         return RowLayout(axes, threads, run, count, length // (threads * run))
-    each = most if _MOST_THREADS * usual < length <= _MOST_THREADS * most else usual
-    blocks = _power_above(-(-length // (_MOST_THREADS * each)))
-    threads = -(-length // (blocks * each * SUBGROUP_SIZE)) * SUBGROUP_SIZE
-    whole = 0 if length < threads * blocks * each else each // run
-    return RowLayout(axes, threads, run, each // run, whole, blocks.bit_length() - 1)
+    if sweeps == 1:  # nothing is kept, and each thread's share of the last levels is overhead
+        limit = _SMALL_GROUP if rows >= _MANY_ROWS else _USUAL_GROUP
+    else:  # the fewer rows are under way, the more of them the cache holds
+        limit = _LARGE_GROUP if length > _LARGE_GROUP * usual else _USUAL_GROUP
+    blocks = _power_above(-(-length // (limit * usual)))
+    threads = -(-length // (blocks * usual * SUBGROUP_SIZE)) * SUBGROUP_SIZE
+    whole = usual // run if length == threads * usual else 0
+    return RowLayout(axes, threads, run, usual // run, whole, blocks.bit_length() - 1)
 
 
 def _power_below(number: int) -> int:

@@ -195,8 +195,17 @@ class TemplateWriter:
             layout = layout_for_simd(len(own), length)
         else:
             work = sum(work_of_step(step, self._steps) for step in self._steps)
-            layout = layout_for_groups(len(own), length, max(moved, default=(0, 4))[1], work)
+            rows, itemsize = prod(self._domain[: row[0]]), max(moved, default=(0, 4))[1]
+            layout = layout_for_groups(len(own), rows, length, itemsize, work, self._sweeps(row[0]))
         return self._use(numbers, kept + own, range(len(kept + own)), row_layout=layout)
+
+    def _sweeps(self, kept: int) -> int:
+        """How often a row is walked: for each reduction that needs an earlier one, and to store elements."""
+        depths: list[int] = []
+        for step in self._steps:
+            depths.append(max((depths[arg] for arg in step.args), default=0) + (step.kind is TermKind.ACROSS))
+        forms = (self._steps[address].data for stores, address in self._accesses if stores)
+        return max(depths, default=0) + any(isinstance(x, _Form) and any(x.along[kept:]) for x in forms)
 
     def for_primitive(self, roots: Sequence[Term]) -> Instance:
         """With the domain's own axes, since the primitive arranges them."""

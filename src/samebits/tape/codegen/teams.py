@@ -7,7 +7,7 @@ a CPU it waits in a row of scratch memory, unless it is quicker to compute again
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial, reduce
 from math import nan
@@ -115,8 +115,9 @@ class _RowEmitter(TemplateEmitter):
                     self._stages.append([])
                 self._stages[waits[-1]].append(number)
                 self._varies[-1], waits[-1] = False, waits[-1] + 1
+        levels = max(layout.levels + 1, layout.vectors.bit_length())
         self._counters = {
-            total: TreeCounter(b, self._steps[total].data, self._steps[total].type, layout.levels + 1)
+            total: TreeCounter(b, self._steps[total].data, self._steps[total].type, levels)
             for stage in self._stages
             for total in stage
             if layout.levels and self._is_ordered(total)
@@ -211,18 +212,35 @@ class _InRegisters(_RowEmitter):
     """The code is written out for each element of a block, so a row of one block is loaded once."""
 
     def write(self) -> None:
-        self._blocks = Const.of(I64, 1 << self._layout.levels)  # of each subgroup
-        self._resident = [] if self._layout.levels else self._vectors(_ZERO)
-        self._row(self._team.number())
+        b, layout, team = self._b, self._layout, self._team
+        self._first = team.first_of(layout.vectors << layout.levels)
+        self._resident = [] if layout.levels else self._vectors(self._first, layout.vectors, layout.whole)
+        if layout.levels:  # a subgroup's stretch is whole blocks, and then what is left of the row
+            stretch = layout.block << layout.levels
+            before = b.op("mul", b.op("floordiv", team.own, SUBGROUP_SIZE), stretch)
+            length = b.op("max", b.op("min", b.op("sub", self._length, before), stretch), 0)
+            self._blocks, size = b.op("floordiv", length, layout.block), team.width * layout.run
+            self._rest = b.op("floordiv", b.op("add", b.op("mod", length, layout.block), size - 1), size)
+        self._row(team.number())
 
-    def _vectors(self, block: Value) -> list[_Vector]:
+    def _block(self, number: Value) -> list[_Vector]:
+        b, count = self._b, self._layout.vectors
+        return self._vectors(
+            b.op("add", self._first, b.op("mul", number, count * self._team.width)), count, count
+        )
+
+    def _vector_of_rest(self, number: Value) -> list[_Vector]:
+        b = self._b
+        before = b.op("add", b.op("mul", self._blocks, self._layout.vectors), number)
+        return self._vectors(b.op("add", self._first, b.op("mul", before, self._team.width)), 1, 0)
+
+    def _vectors(self, first: Value, count: int, whole: int) -> list[_Vector]:
+        """`first` counts runs. So many are `whole` that are sure to lie inside the row."""
         b, layout, vectors = self._b, self._layout, list[_Vector]()
-        first = self._team.first_of(layout.vectors << layout.levels)
-        first = b.op("add", first, b.op("mul", block, layout.block // layout.run))
         last = b.op("sub", b.op("floordiv", self._length, layout.run), 1)
-        for k in range(layout.vectors):
+        for k in range(count):
             number, offset, is_inside = first, k * self._team.width * layout.run, None
-            if k >= layout.whole:
+            if k >= whole:
                 wanted = b.op("add", first, k * self._team.width)
                 number, offset, is_inside = b.op("min", wanted, last), 0, b.op("le", wanted, last)
             start = b.op(
@@ -236,14 +254,17 @@ class _InRegisters(_RowEmitter):
         parts = unflatten(self._b, self._b.op("add", start, offset), self._parts) if self._parts else []
         return _Element([start, *parts], {}, offset)
 
-    def _evaluate(self, elements: Sequence[_Element], roots: Sequence[int]) -> list[list[Value]]:
-        """Each element's values. Loads come first, so that they merge and are waited for once."""
-        found = []
+    def _load(self, elements: Iterable[_Element], roots: Sequence[int]) -> None:
+        """Loads go before arithmetic, so that they merge and are waited for once."""
         for element in elements:
             with self._at(element):
                 self.emit(
                     [number for number in self._certain(roots) if self._steps[number].kind is TermKind.LOAD]
                 )
+
+    def _evaluate(self, elements: Sequence[_Element], roots: Sequence[int]) -> list[list[Value]]:
+        self._load(elements, roots)
+        found = []
         for element in elements:
             with self._at(element):
                 found.append(self.emit(roots))
@@ -267,18 +288,18 @@ class _InRegisters(_RowEmitter):
         if self._resident:
             return self._block_totals(stage, self._resident)
         running = self._running(stage)
-        with self._b.count(0, self._blocks, 1, *running.values()) as block:
-            for total, value in self._block_totals(stage, self._vectors(block)).items():
-                if total in running:
-                    self._accumulate(total, running[total], value)
-                else:
-                    self._counters[total].push(block, value)
-        totals = self._taken(running)
-        for total in stage:
-            if total not in running:
-                own = self._counters[total].total(self._blocks, self._neutral(total))
-                totals[total] = self._team.combined_from(self._steps[total].data, own, 1)
-        return totals
+        trees = {total: self._neutral(total) for total in stage if total not in running}
+        for count, vectors_of in ((self._rest, self._vector_of_rest), (self._blocks, self._block)):
+            with self._b.count(0, count, 1, *running.values()) as number:
+                for total, value in self._block_totals(stage, vectors_of(number)).items():
+                    if total in running:
+                        self._accumulate(total, running[total], value)
+                    else:
+                        self._counters[total].push(number, value)
+            trees = {total: self._counters[total].total(count, last) for total, last in trees.items()}
+        return self._taken(running) | {
+            total: self._team.combined_from(self._steps[total].data, own, 1) for total, own in trees.items()
+        }
 
     def _step(self, step: TemplateTerm) -> Any:
         """A GPU takes a slow path to divide zero, and a mask makes many. So those skip the division."""
@@ -295,23 +316,24 @@ class _InRegisters(_RowEmitter):
         return self._steps[dividend].data in ("exp", "select") and not self._varies[divisor]
 
     def _store_elements(self, stores: Sequence[int]) -> None:
-        b = self._b
+        b, values = self._b, [arg for root in stores for arg in self._steps[root].args]
 
-        def store(elements: Sequence[_Element]) -> None:
-            self._evaluate(elements, [arg for root in stores for arg in self._steps[root].args])
-            for root in stores:
-                self._evaluate(elements, [root])
-
-        def store_block(vectors: Sequence[_Vector]) -> None:
+        def store(vectors: Sequence[_Vector]) -> None:
             for elements, is_inside in vectors:
                 with b.when(is_inside) if is_inside else nullcontext():
-                    store(elements)
+                    self._evaluate(elements, values)
+                    for root in stores:
+                        self._evaluate(elements, [root])
 
         if self._resident:
-            store_block(self._resident)
-        else:
-            with b.count(0, self._blocks, 1) as block:
-                store_block(self._vectors(block))
+            store(self._resident)
+            return
+        with b.count(0, self._blocks, 1) as number:
+            block = self._block(number)
+            self._load((each for vector in block for each in vector.elements), values)
+            store(block)
+        with b.count(0, self._rest, 1) as number:
+            store(self._vector_of_rest(number))
 
 
 class _InCache(_RowEmitter):

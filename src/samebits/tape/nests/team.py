@@ -29,7 +29,7 @@ class Team:
 
     def __init__(self, b: Builder, size: int, *, is_simd: bool, group_size: int = 0) -> None:
         self.b, self.size, self.is_simd = b, size, is_simd
-        self.groups = max(size // LARGEST_GROUP, 1)
+        self.groups = max(size // (group_size or LARGEST_GROUP), 1)
         self.own = b.query("global_id" if self.groups > 1 else "local_id") if size > 1 else Const.of(I64, 0)
         self._has_neighbours = group_size > size
         if self._has_neighbours:
