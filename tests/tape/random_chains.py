@@ -10,6 +10,8 @@ import pytest
 from tape.random_tapes import Writer, check_seed
 
 from samebits.tape.fusion.options import Options
+from samebits.tape.primitives.folds import Scan
+from samebits.tape.primitives.sorting import Sort, TopK
 from samebits.tape.transforms import strip_mining
 
 
@@ -40,6 +42,15 @@ class ChainWriter(Writer):
 
     def step(self, x, outputs):
         rng, b, roll, rank = self.rng, self.b, self.rng.random(), len(x.shape)
+        if rng.random() < 0.15:
+            axis = rng.choice([-1, -1, -2])
+            primitive = rng.choice([Sort(axis), TopK(1, axis, True), Scan("sum", axis, self.type)])
+            *_, found = b.primitive(primitive, x)
+            return b.op("add", x, b.cast(found, self.type))
+        if rng.random() < 0.15:  # an element of each row, or perhaps of another
+            own = [b.iota(n, rank - 2 - axis) for axis, n in enumerate(x.shape[:-1])]
+            own[-1] = b.within(b.op("sub", own[-1], rng.choice([0, 0, 1])), x.shape[-2], "numpy")
+            outputs.append(b.gather(x, [*own, self.indices(x.shape[-2:-1], x.shape[-1], self.inputs)]))
         if roll < 0.3:
             axis = rank - 1 if rng.random() < 0.7 else rng.randrange(rank)
             total = b.cast(b.reduce(rng.choice(["add", "max", "argmin"]), x, [axis]), self.type)

@@ -62,6 +62,19 @@ def test_a_chain_of_reductions_is_one_kernel_with_the_unfused_bits(device, progr
     assert explanation.temporary_bytes < 200 * 1024
 
 
+@pytest.mark.parametrize("length", [31_740, 32_001])
+def test_rows_that_no_registers_hold_take_the_largest_groups(device, length, monkeypatch):
+    def centred(x):
+        return x - x.sum(1, keepdims=True)
+
+    if device == "cpu":
+        pytest.skip("a CPU has one layout for all long rows")
+    monkeypatch.setattr(options.Options, "fuses_rows", lambda *_: True)
+    x, compiled = normal(2, length), sb.jit(centred, device=device)
+    assert compiled.explain(x).kernels == 1
+    assert np.array_equal(compiled(x), x - np.asarray(sb.ops.sum(x, 1, keepdims=True, device=device)))
+
+
 def test_zeros_infinities_and_nans_keep_their_bits(device):
     def totals(x):
         return x.sum(1), x.max(1), x.min(1), x.prod(1)
@@ -122,6 +135,24 @@ def test_the_memory_of_attention_is_linear_in_its_length():
         return sb.jit(causal_attention, device="cpu").explain(x, x.copy(), x.copy()).temporary_bytes
 
     assert memory(1 << 17) < 2.1 * memory(1 << 16)
+
+
+def cross_entropy(x, y):
+    scores, own = x @ y.T, np.arange(len(x))
+    return np.log(np.exp(scores).sum(1)) - scores[own, own % 7]
+
+
+def nearest_three(x, y):
+    return np.argsort(((x[:, None] - y) ** 2).sum(-1), 1)[:, :3]
+
+
+@pytest.mark.parametrize("program", [cross_entropy, nearest_three])
+def test_a_chain_may_sort_its_rows_and_pick_from_them(program, monkeypatch):
+    monkeypatch.setattr(options.Options, "strip_size", lambda *_: 1 << 10)
+    monkeypatch.setattr(strip_mining, "_SHORTEST_SIDE", 1)
+    x, y, compiled = normal(51, 2), normal(41, 2), sb.jit(program, device="reference")
+    assert "[51, 41]" not in compiled.explain(x, y).text
+    np.testing.assert_allclose(compiled(x, y), program(x, y), rtol=1e-5)
 
 
 @pytest.mark.parametrize("length", [100, 4096, 20_001])

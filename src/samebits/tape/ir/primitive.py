@@ -101,6 +101,11 @@ class Primitive(ABC):
         """The same for operands and results with one more leading axis. With None, `sb.vmap` loops."""
         return None
 
+    @property
+    def line_axis(self) -> int | None:
+        """Counted from the end, if it turns each line of its one operand into a line of each result."""
+        return None
+
     def neutrals(self, *operands: Form) -> Sequence[Neutral] | None:
         """For each operand, the padding that changes no real result. With None, lengths must be static."""
         return None
@@ -111,6 +116,14 @@ class AlongLastAxes(Primitive):
 
     def batched(self) -> Primitive:
         return self
+
+
+class AlongOneAxis(AlongLastAxes):
+    """One whose parameter `axis` is its `line_axis`."""
+
+    @property
+    def line_axis(self) -> int:
+        return int(vars(self)["axis"])
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:

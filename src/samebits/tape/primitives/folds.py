@@ -16,6 +16,7 @@ from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import (
     EDGE,
     AlongLastAxes,
+    AlongOneAxis,
     End,
     Ends,
     Form,
@@ -30,7 +31,7 @@ from samebits.tape.ir.symbolic import larger
 _MOST_READ = 12  # operations in a scan's reader, which a long line runs twice
 
 
-class Scan(AlongLastAxes):
+class Scan(AlongOneAxis):
     op: str
     axis: int
     type: Type

@@ -10,14 +10,14 @@ from samebits.backends.protocol import Device
 from samebits.ir.ops import identity
 from samebits.ir.types import I64, Type
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral, with_extent
+from samebits.tape.ir.primitive import AlongLastAxes, AlongOneAxis, Form, Neutral, with_extent
 
 
 def last_of(type_: Type) -> float:
     return math.nan if type_.is_float else type_.highest
 
 
-class Sort(AlongLastAxes):
+class Sort(AlongOneAxis):
     axis: int
 
     def results(self, *operands: Form) -> list[Form]:
@@ -30,7 +30,7 @@ class Sort(AlongLastAxes):
         ops.sort(operands[0], self.axis, out=results[0], device=device)
 
 
-class ArgSort(AlongLastAxes):
+class ArgSort(AlongOneAxis):
     axis: int
 
     def results(self, *operands: Form) -> list[Form]:
@@ -43,7 +43,7 @@ class ArgSort(AlongLastAxes):
         ops.argsort(operands[0], self.axis, out=results[0], device=device)
 
 
-class TopK(AlongLastAxes):
+class TopK(AlongOneAxis):
     """Gives the values, and their positions."""
 
     k: int

@@ -2,17 +2,16 @@
 
     s = q @ k.T; p = softmax(s); y = p @ v    ->    for r in strips: y[r] = softmax(q[r] @ k.T) @ v
 
-A *chain* starts at a large temporary of a product, and ends where its results are far smaller. It is cut only
-along axes that none of its nodes combines, so every element is computed as before. Shapes must be static.
+A *chain* starts at a large temporary of a product or a sort, and ends where its results are far smaller.
+It is cut only along axes that none of its nodes combines, so every element is computed as before. Shapes must
+be static.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from math import gcd, prod
-from operator import mul
 from typing import NamedTuple
 
 from samebits.ir.types import I64
@@ -21,6 +20,7 @@ from samebits.tape.ir import nodes, windows
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Shape, Tape
 from samebits.tape.ir.rewriting import Copier, inputs_like
+from samebits.tape.transforms.parallel_axes import is_along_lines, operand_axes, shape_of
 
 _SHRINKING = 8  # times, from a chain's temporary to each of its results
 _SHORTEST_SIDE = 128  # of a strip's matrices
@@ -54,14 +54,17 @@ def strip_mine(tape: Tape, options: Options) -> Tape:
 
 
 def _temporaries(listed: Sequence[Node], options: Options) -> Iterator[Node]:
-    """The results of products, and the operands made from far smaller arrays, that would fill two strips."""
-    for product in listed:
-        if isinstance(product, nodes.MatMul):
-            for node in (*product.operands, product):
-                if node.size >= 2 * options.strip_size(node.type, 1) and (
-                    node is product or (isinstance(node, nodes.Apply) and pairs_up(node, through_folds=True))
-                ):
+    """Those that would fill two strips: products, and operands that are made from far smaller arrays."""
+    for user in listed:
+        if isinstance(user, nodes.MatMul) or is_along_lines(user):
+            for node in (*user.operands, user):
+                is_large = node.size >= 2 * options.strip_size(node.type, 1)
+                if is_large and (node is user or _is_made_of_pairs(node)):
                     yield node
+
+
+def _is_made_of_pairs(node: Node) -> bool:
+    return isinstance(node, nodes.Apply | nodes.Reduce) and pairs_up(node, through_folds=True)
 
 
 class _StripMiner(Copier):
@@ -89,7 +92,8 @@ class _StripMiner(Copier):
         b, count = self.b, prod(cut.strips for cut in chain.cuts)
         span, b.span = b.span, next(iter(chain.members)).span
         results = [b.make(nodes.Blank, node.type, node.shape, (), 0) for node in chain.results]
-        if count <= _MOST_UNROLLED:
+        # Other results might be computed where they are read, which would keep all the strips alive.
+        if count <= _MOST_UNROLLED and all(isinstance(node, nodes.MatMul) for node in chain.results):
             for number in range(count):
                 results = _Strip(self, chain, b.constant(number, I64)).stored(feeders, results)
         else:
@@ -129,7 +133,7 @@ class _Strip:
         return updated
 
     def _box(self, node: Node, axes: Axes) -> tuple[Shape, dict[int, Node]]:
-        shape, offsets = list(node.shape), {}
+        shape, offsets = list(shape_of(node)), {}
         for cut, start, axis in zip(self._chain.cuts, self._starts, axes, strict=True):
             if axis is not None:
                 unit = shape[axis] // cut.units
@@ -145,13 +149,21 @@ class _Strip:
         b, shape, sources = self._outer.b, self._box(node, axes)[0], _sources(node, axes, self._chain.cuts)
         assert sources
         operands = list(map(self._part, node.operands, sources))
-        if isinstance(node, nodes.View):
-            return b.view(operands[0], node.window, shape)
-        return (
-            b.reshape(operands[0], shape)
-            if isinstance(node, nodes.Reshape)
-            else self._outer.simple(node, operands)
-        )
+        match node:
+            case nodes.View():
+                return b.view(operands[0], node.window, shape)
+            case nodes.Reshape():
+                return b.reshape(operands[0], shape)
+            case nodes.Gather():
+                source, *indices = operands
+                for axis, start in self._box(node.operands[0], sources[0])[1].items():
+                    indices[axis] = b.op("sub", indices[axis], start)
+                return b.gather(source, indices)
+            case nodes.PrimitiveCall():  # its results make the call
+                return operands[0]
+            case nodes.Result(operands=(nodes.PrimitiveCall() as call,)):
+                return b.primitive(call.primitive, *operands)[node.position]
+        return self._outer.simple(node, operands)
 
 
 def _dependents(first: Node, listed: Sequence[Node]) -> dict[Node, None]:
@@ -166,7 +178,7 @@ def _chain_from(
     temporary: Node, listed: Sequence[Node], users: Counter[Node], options: Options
 ) -> _Chain | None:
     def is_large(node: Node) -> bool:
-        return _SHRINKING * node.size > temporary.size
+        return _SHRINKING * prod(shape_of(node)) > temporary.size
 
     dependents, consumers = _dependents(temporary, listed), {temporary}
     for node in dependents:
@@ -187,7 +199,7 @@ def _chain_from(
     size, wanted = temporary.size, options.strip_size(temporary.type, length)
     cuts, crossed = list[_Cut](), list[dict[Node, int]]()
     for axis, found in free.items():
-        units = gcd(*(node.shape[found[node]] for node in members))
+        units = gcd(*(shape_of(node)[found[node]] for node in members))
         most = units if axis < len(shape) - 2 else min(units, shape[axis] // _SHORTEST_SIDE)
         if (strips := min(size // wanted, most)) > 1:
             cuts.append(cut := _Cut(units, -(-units // strips)))
@@ -202,8 +214,8 @@ def _followed(members: Sequence[Node], axis: int) -> dict[Node, int] | None:
     """Where an axis of the first member is in each, unless one of them combines elements along it."""
     found: dict[Node, int] = {}
     for node in members:
-        for own in range(len(node.shape)) if found else [axis]:
-            sources = _operand_axes(node, own) if node.shape[own] > 1 else None
+        for own in range(len(shape_of(node))) if found else [axis]:
+            sources = operand_axes(node, own) if shape_of(node)[own] > 1 else None
             if sources and all(found.get(x, at) == at for x, at in zip(node.operands, sources, strict=True)):
                 found[node] = own
                 break
@@ -223,7 +235,12 @@ def _feeders(chain: _Chain, listed: Sequence[Node], users: Counter[Node]) -> lis
     inside, feeders = Counter[Node](), list[tuple[Node, Axes]]()
     for node in reversed(listed):
         is_cheap = isinstance(node, nodes.Apply | nodes.View | nodes.Gather)
-        is_own = (inside[node] == users[node] and (is_cheap or node.size > large)) or node in of_positions
+        is_private = inside[node] == users[node] and (is_cheap or node.size > large)
+        is_own = (
+            node in wanted
+            and not isinstance(node, nodes.Result)
+            and (is_private or node in of_positions or _is_made_of_pairs(node))
+        )
         parts = [chain.members[node]] if node in chain.members else wanted[node] if is_own else ()
         cut = {axes: sources for axes in parts if (sources := _sources(node, axes, chain.cuts))}
         inside.update(node.operands if cut else ())
@@ -239,44 +256,11 @@ def _sources(node: Node, axes: Axes, cuts: Sequence[_Cut]) -> list[Axes] | None:
     """The part of each operand that a part of the node needs."""
     columns = []
     for axis, cut in zip(axes, cuts, strict=True):
-        column = [None] * len(node.operands) if axis is None else _operand_axes(node, axis)
+        column = [None] * len(node.operands) if axis is None else operand_axes(node, axis)
         if not column or any(
-            at is not None and x.shape[at] % cut.units for x, at in zip(node.operands, column, strict=True)
+            at is not None and shape_of(x)[at] % cut.units
+            for x, at in zip(node.operands, column, strict=True)
         ):
             return None
         columns.append(column)
     return list(zip(*columns, strict=True))
-
-
-def _operand_axes(node: Node, axis: int) -> Sequence[int | None] | None:
-    """The axis of each operand that runs along one of the node's. An operand with none is needed whole."""
-
-    def broadcast(operand: Node) -> int | None:
-        own = axis - len(node.shape) + len(operand.shape)
-        return own if own >= 0 and operand.shape[own] > 1 else None
-
-    match node:
-        case nodes.Apply():
-            return list(map(broadcast, node.operands))
-        case nodes.Gather():
-            return [None, *map(broadcast, node.operands[1:])]
-        case nodes.MatMul():
-            (left, right), place = map(broadcast, node.operands), axis - len(node.shape)
-            return [None if place == -1 else left, None if place == -2 else right]
-        case nodes.Reduce():
-            return [[own for own in range(len(node.operands[0].shape)) if own not in node.axes][axis]]
-        case nodes.Reshape():  # axes start together if as many positions come before each
-            shape, before = node.operands[0].shape, prod(node.shape[:axis])
-            starts = [
-                own for own, size in enumerate(accumulate(shape, mul)) if size == before * shape[own] > before
-            ]
-            return starts or None
-        case nodes.View(moved=()):
-            walked = [own for own, each in enumerate(node.window) if each.step and each.along == axis]
-            if not walked:
-                return [None]
-            is_whole = (
-                node.window[walked[0]].step == 1 and node.operands[0].shape[walked[0]] == node.shape[axis]
-            )
-            return walked if is_whole and len(walked) == 1 else None
-    return None
