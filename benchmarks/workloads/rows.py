@@ -9,6 +9,7 @@ from benchmarks import row_programs as programs
 from benchmarks.harness import OURS, Contender, workload
 from benchmarks.workloads.kernels_cuda import torch_peer
 from benchmarks.workloads.numpy_cpu import jax_peer, torch_compiled
+from benchmarks.workloads.numpy_cuda import queued_jax_peer
 
 
 def normal(*shapes):
@@ -41,6 +42,7 @@ def on_gpu(program, *shapes):
     if program in built_in:
         yield torch_peer("PyTorch", partial(built_in[program], *tensors), mismatches=1e-4)
     else:
+        yield partial(queued_jax_peer, program, [tensor.cpu().numpy() for tensor in tensors])
         yield torch_peer("torch.compile", partial(torch_compiled(program, "cuda"), *tensors))
 
 
