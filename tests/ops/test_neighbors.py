@@ -64,6 +64,15 @@ def test_a_period_may_have_any_number_of_cells(compiled, axes, dtype, open_axis)
         assert np.array_equal(visits(points, points, 1, period), by_tree(points, points, 1, period)), period
 
 
+@pytest.mark.parametrize(("axes", "dtype"), [(2, np.float32), (3, np.float64)])
+def test_a_period_costs_a_position_no_digits(axes, dtype):
+    lattice = np.indices((7,) * axes).reshape(axes, -1).T.copy() - 3
+    for period, centre in (1e15, 0), (1000.1, 0), (1000.1, 500), (1000.1, -500), (1000.1, -3000.3):
+        points = (lattice * 0.1 + centre).astype(dtype)
+        expected = ((points[:, None] - points) ** 2).sum(-1) <= dtype(0.1**2)
+        assert np.array_equal(visits(points, points, 0.1, period), expected), (period, centre)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_huge_coordinates_and_outliers(dtype):
     top, axes = np.finfo(dtype).max, 3 if dtype is np.float32 else 2

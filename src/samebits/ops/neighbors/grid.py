@@ -27,7 +27,7 @@ class NeighborGrid(NamedTuple):
     """Points sorted by cell, for `sb.neighbors`."""
 
     order: Any  # the points' indices, with those of a cell together
-    positions: Any  # in that order, and within the period
+    positions: Any  # in that order, and within half a period of 0
     starts: Any  # of each bucket in that order, and then the number of points
     spreads: Any  # for each axis but the last, how far a step moves in the table, in 2**32ths of it
     radius: Any

@@ -24,10 +24,12 @@ LEAST_CELLS, LEAST_LINES = 8, 3  # nor can they in a box of this size
 
 @sb.func
 def wrapped(x, period):
-    if period is not None and not 0 <= x < period:
-        x %= period
-        return x.dtype(0) if x == period else x
-    return x
+    """The image within half a period of 0. That is exact, which `x % period` is not for a negative `x`."""
+    if period is None:
+        return x
+    if abs(x) > period:
+        x = math.fmod(x, period)
+    return x - period if x >= period / 2 else x + period if x < -period / 2 else x
 
 
 @sb.func
@@ -44,11 +46,13 @@ def tick_of(x, radius, period):
         scale = _TICKS_PER_RADIUS / sb.f64(radius)
     else:
         lines = lines_in(radius, period)
-        scale = (lines << LINE_BITS if lines > 1 else 0) / sb.f64(period)
+        ticks = lines << LINE_BITS if lines > 1 else 0
+        scale = ticks / sb.f64(period)
     size = sb.bitcast(abs(sb.f64(x)) * scale + _WHOLE, sb.i64) - sb.bitcast(_WHOLE, sb.i64)
+    tick = -size if x < 0 else size
     if period is None:
-        return -size if x < 0 else size
-    return min(size, (lines << LINE_BITS) - 1)
+        return tick
+    return max(min(tick + (ticks >> 1), ticks - 1), 0)
 
 
 @sb.func

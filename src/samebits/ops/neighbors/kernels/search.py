@@ -26,16 +26,16 @@ def _image(place, bits, x, radius, period):
     if period is None:
         return place, _BATCH, (x,)
     lines = lines_in(radius, period)
-    count, zero = lines << LINE_BITS - bits, x.dtype(0)
+    count, half = lines << LINE_BITS - bits, x.dtype(period / 2)
     below, above = place < 0, place >= count
     place += count if below else -count if above else 0
-    lengths = x - period if above else x, period if below else zero, period if lines == 1 else math.inf
-    return place, count - place, lengths
+    shift = half if below else -half if above else 0
+    return place, count - place, (x + shift, shift, period if lines == 1 else math.inf)
 
 
 @sb.func
 def _separation(y, lengths):
-    """Across the edge of a period the larger coordinate is moved, which is exact."""
+    """Across the edge of a period both coordinates are measured from it, so that they lose no digits."""
     if len(lengths) == 1:
         return y - lengths[0]
     x, shift, period = lengths
