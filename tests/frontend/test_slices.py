@@ -79,6 +79,26 @@ def test_outside_a_slice_is_zero(device):
     assert out.tolist() == [0, 10, 13, 14, 15, 10, 0]
 
 
+def test_only_what_the_end_cuts_from_a_slice_is_zero():
+    @sb.kernel(bounds="zero")
+    def windows(a, out):
+        i = sb.global_id()
+        out[i] = a[:-1][i : i + 3].sum()
+        if i == 5:
+            v = a[:-1][i : i + 3] if len(out) else np.zeros(3, a.dtype)
+            v += 100
+
+    a, out = LINE.copy(), np.zeros(7, np.int64)
+    windows.launch(a, out, threads=7, device="reference")
+    assert out.tolist() == [LINE[:-1][i : i + 3].sum() for i in range(7)]
+    assert a.tolist() == [1, 2, 3, 4, 5, 106, 7]
+
+
+def test_slices_of_two_lengths_are_an_error_on_the_kernels_line():
+    with pytest.raises(sb.LaunchError, match=r"^<cell \d+>:3: .* length 2 .* length 3"):
+        run("out[0] = a[:n] @ a[: n + 1]", a=LINE, n=2)
+
+
 def test_atomics_take_rows(device):
     @sb.kernel
     def scatter(x, at, total, greatest):
@@ -140,6 +160,9 @@ def test_a_singular_matrix_names_its_thread():
         ("out[0] = np.cumsum(a[:n]).sum()", ["only at run time"]),
         ("v = np.zeros(n)", ["only at run time"]),
         ("v = m[0] + 1; out[0] = v[3]", ["index 3", "length 3"]),
+        ("v = m[:, 0].ravel(); v[0] = 1", ["a view or a copy", ".copy()"]),
+        ("v = np.ascontiguousarray(m.T); m[0, 1] = 9; out[0] = v[1, 0]", ["may or may not share", ".copy()"]),
+        ("w = m + 1; v = w[:, 0].ravel(); v[0] = 9; out[0] = w[0, 0]", ["may or may not share", ".copy()"]),
         ("m[0] = m[1] / 2", ["explicit cast"]),
     ],
 )

@@ -102,6 +102,11 @@ ALIASES = [
     "v = np.zeros(3); w = v; accumulate(v, m[i]); accumulate(x[i], y); out[i, 0] = w",
     "v = a[:9].reshape(3, 3); v[1, 1] = -1; a[0] = 8; out[i, :3] = v",
     "v = np.arange(6.0).reshape(2, 3); v[1, 1] = i; out[i, :2] = v",
+    "v = np.zeros(6); w = v.reshape(2, 3); w[1, i % 3] = 5; v[0] = 1; out[i, :2] = w + v[3:]",
+    "v = np.swapaxes(m[i], 0, 1); v[0] = 7; np.flip(m[i])[i % 3, 0] += 1; np.squeeze(x[i : i + 1])[1] = 9",
+    "v = np.einsum('ii->i', m[i]); v += 1; x[i].conj()[0] = 7; np.rot90(m[i, 1:])[0] *= 2",
+    "_, v = np.split(a[i : i + 5], [2]); a[i + 2] = -1; v[1] = -2; out[i, 0] = v",
+    "out[i, 0] = x[i][[-1, 0, i % 3]]; m[i][[0, -1], [-1, 0]] = 4",
     "v = reflected(x[i], y[i]); v[0] = 100; x[i, 1] = 200; out[i, 0] = v",
     "v = x[i] if i % 2 else y[i]; v += 1; y[i] *= 2; out[i, 0] = v",
     """

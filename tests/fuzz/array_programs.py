@@ -63,7 +63,7 @@ def arguments(seed):
 class ArrayProgram:
     """`text` defines the helper `main(i, *PARAMETERS)`. A refusal must have `cause` in its reason."""
 
-    cause = "may be the array that was changed"
+    cause = "may or may not share its elements"
 
     def __init__(self, seed):
         self.rng, self.numbers, self.definitions = random.Random(seed), itertools.count(), []

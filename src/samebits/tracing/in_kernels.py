@@ -14,7 +14,7 @@ import numpy as np
 
 from samebits.errors import CompileError, Error
 from samebits.frontend.semantics import accesses, pull_arrays, small_arrays, views
-from samebits.frontend.semantics.copies import Copy
+from samebits.frontend.semantics.copies import VIEW_OR_COPY, Copy
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.frontend.semantics.iteration import as_lazy, items_of
 from samebits.frontend.semantics.overloads import stored_items
@@ -50,6 +50,7 @@ from samebits.tracing.rules.formulas import FORMULAS
 from samebits.tracing.rules.ufuncs import call_ufunc
 
 _LONGEST = (1 << 62) - 1
+_VIEWS_IF_CONTIGUOUS = ("ravel", "ascontiguousarray", "asfortranarray")
 _AS_IN_NUMPY = "check the shapes, axes and types on this line: small arrays follow NumPy's rules"
 
 
@@ -99,15 +100,17 @@ class _Call:
     def __init__(self, emit: Emitter, function: Any, fixes_integers: bool) -> None:
         self._emit, self._function, self._fixes_integers = emit, function, fixes_integers
         self._trace = Trace(Hints(is_cautious=True))
-        self._trace.is_one_thread = True
+        self._trace.is_one_thread, self._trace.b.span = True, emit.span
         self._given: dict[Node, tuple[Tracer, Thing]] = {}
         self._lines: dict[Node, PullArray] = {}
         self._outputs: list[Node] = []
         self._lengths: dict[Value, int] = {}
         self._results: list[Any] = []
+        self._may_copy = getattr(function, "__name__", "") in _VIEWS_IF_CONTIGUOUS
 
     def lower(self, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
         emit, name = self._emit, _name_of(self._function)
+        self._may_copy |= "order" in keywords
         if getattr(self._function, "__name__", "") in ("ravel", "flatten", "reshape"):
             if any(
                 isinstance(each, Static) and each.object in ("A", "K") for each in (*args, *keywords.values())
@@ -273,7 +276,7 @@ class _Call:
     def _view(self, view: Tracer, whole: Tracer, array: ArrayValue) -> Callable[[], Thing]:
         """For a result such as that of `reshape`, which shares the elements of an argument."""
         emit, b, order = self._emit, self._trace.b, None
-        if view is whole:
+        if view is whole and not self._may_copy:
             return lambda: array
         if not is_static(view.shape + whole.shape):
             raise _RunTimeShapeError
@@ -288,10 +291,13 @@ class _Call:
             )
         if not view.is_writable:
             registers.read_only = "is a read-only view"
-        elif not is_small(array) and array.ndim > 1:
-            registers.read_only = "is a view or a copy as the strides of an argument decide"
+        elif not is_small(array) and (self._may_copy or storage.Reshaped in map(type, view.path)):
+            registers.read_only = VIEW_OR_COPY
 
         def finish() -> Thing:
+            if view.is_writable and not self._may_copy:
+                if same := small_arrays.rearranged(emit, array, order.reshape(view.shape)):
+                    return same
             emit.add(Copy(registers, array, order.ravel().tolist()))
             return ArrayValue(registers)
 

@@ -388,7 +388,7 @@ class Expressions:
         self.emit.span = self.span(node)
         method = members.method(self.emit, owner, node.attr)
         is_numeric = isinstance(owner, ArrayValue | values.Number) or pull_arrays.is_computed(owner)
-        if node.attr in ("conj", "conjugate") and not isinstance(owner, values.Compound | Static):
+        if node.attr in ("conj", "conjugate") and is_numeric and not values.has_axes(owner):
             method = Static(np.conjugate), [owner]
         elif is_numeric and callable(getattr(np.ndarray, node.attr, None)):
             method = Static(getattr(np.ndarray, node.attr)), [owner]

@@ -19,9 +19,9 @@ import numpy as np
 from samebits.errors import CompileError
 from samebits.frontend.registers.lifetimes import Lifetimes
 from samebits.frontend.semantics import accesses, small_arrays
-from samebits.frontend.semantics.copies import Copy
+from samebits.frontend.semantics.copies import VIEW_OR_COPY, Copy
 from samebits.frontend.semantics.emitter import Emitter
-from samebits.frontend.semantics.values import ArrayValue, Registers
+from samebits.frontend.semantics.values import UNNAMED_ARRAY, ArrayValue, Registers
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Scope, Space, Statement, Value
 from samebits.ir.types import I32, I64
@@ -108,7 +108,7 @@ class _Analysis:
             case nodes.Store(buffer=buffer) if not _is_memory(buffer):
                 return self._stored(statement, state)
             case nodes.Access(buffer=buffer) if not _is_deferred(statement):
-                return _after_write(state, {buffer})
+                return _after_write(_with_doubts(state, statement), {buffer})
             case nodes.Barrier() | nodes.Collective(scope=Scope.GRID):
                 return _after_write(state, {other for _, other in state.same})
         return state
@@ -147,7 +147,8 @@ class _Analysis:
             store = min(stores, key=self._lives.start.__getitem__)
             one, other = (ArrayValue(each.buffer).label for each in (load, store))
             raise CompileError(
-                f"{one} may be the array that was changed as {other}, depending on the path taken",
+                f"{one} may or may not share its elements with "
+                f"{'another' if other == UNNAMED_ARRAY else other}, which has been changed",
                 load.span,
                 "give one of them a `.copy()` where it is assigned",
                 [("it is changed here", store.span)] if store.span else [],
@@ -179,6 +180,16 @@ def _is_deferred(access: nodes.Access) -> bool:
     return isinstance(access, nodes.Atomic) and (
         access.op == "load" or (access.op == "add" and access.buffer.type.is_float)
     )
+
+
+def _with_doubts(state: _State, write: nodes.Access) -> _State:
+    """What may be a view of the written array, or else a copy of it, has no known value afterwards."""
+    doubtful = {
+        (copy, write)
+        for copy, home in state.same
+        if home is write.buffer and VIEW_OR_COPY in map(_why_read_only, {copy, *state.partners(copy)})
+    }
+    return state._replace(spoiled=state.spoiled | doubtful)
 
 
 def _after_write(state: _State, written: set[Buffer]) -> _State:
@@ -252,7 +263,13 @@ class _Expansion:
             home = emit.load(earlier.home, ())
             columns = [[emit.load(axis, index) for index in indices] for axis in earlier.indices]
         if columns:
-            home = emit.op("select", accesses.is_inside(emit, elements[0].checked), home, _NOWHERE)
+            tests = [element.checked for element in elements for _ in element.indices]
+            if len(set(tests)) == 1:
+                home = emit.op("select", accesses.is_inside(emit, tests[0]), home, _NOWHERE)
+            else:  # with bounds="zero", where an index of -1 drops the access
+                pairs = zip(tests, columns[0], strict=True)
+                leading = [emit.op("select", accesses.is_inside(emit, test), at, -1) for test, at in pairs]
+                columns = [leading, *columns[1:]]
         small_arrays.fill(emit, origin.home, [home])
         for axis, registers in enumerate(origin.indices):
             small_arrays.fill(emit, registers, columns[axis] if axis < len(columns) else ())

@@ -28,6 +28,8 @@ from samebits.frontend.semantics.values import (
 from samebits.ir.nodes import Const, Jump, Statement, Value
 from samebits.ir.types import BF16, F32, Type, type_of_dtype
 
+VIEW_OR_COPY = "is a view or a copy as the strides of an argument decide"  # why one is read-only
+
 Path = tuple[int, ...]  # to an item of nested tuples
 Forms = dict[Path, Form]
 Homes = dict[Path, Registers]

@@ -82,13 +82,20 @@ def locate(emit: Emitter, array: ArrayValue | Structured, index: Thing) -> Place
     if has_mask or not all(map(views.is_basic, keys[leading:])):
         return Masked(array, index)
     shape = common_shape(emit, indices, "indices")
-    columns = [spread(emit, key, shape, "the index") for key in indices]
+    columns = [_positions(emit, *pair, shape) for pair in zip(keys, indices, strict=False)]
     rows = [views.view(emit, array, (*row, *keys[leading:])) for row in zip(*columns, strict=True)]
     if not rows:
         raise emit.error("this array of indices is empty", "test its `len` first")
     shape = (*shape, *small_arrays.fixed_shape(emit, rows[0]))
     small_arrays.require_small(emit, shape)
     return Picked(array, shape, [each for row in rows for each in small_arrays.elements_of(emit, row)])
+
+
+def _positions(emit: Emitter, key: Thing, operand: Thing, shape: Shape) -> list[Thing]:
+    """Those of a list are its own items, so that a negative literal among them counts from the end."""
+    if isinstance(key, Tuple) and all(isinstance(each, ScalarValue) for each in key.items):
+        return [key.items[at] for at in small_arrays.broadcast(emit, (len(key.items),), shape, "the index")]
+    return spread(emit, operand, shape, "the index")
 
 
 def common_shape(emit: Emitter, things: Sequence[Thing], role: str) -> Shape:

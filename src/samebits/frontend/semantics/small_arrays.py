@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ from samebits.frontend.semantics.values import (
     Axis,
     ComplexValue,
     Number,
-    Position,
     Registers,
     ScalarValue,
     Thing,
@@ -116,31 +116,57 @@ def fixed_integer(emit: Emitter, value: Value) -> int | None:
 
 
 def rows_of(emit: Emitter, array: ArrayValue, length: int) -> list[ArrayValue]:
-    """The first so many along its first axis. They share one test of a slice's bounds."""
+    """The first so many along its first axis."""
     axis, *others = array.all_axes
-    if length and axis.length:
-        last = views.moved(emit, array, axis, Const(I64, length - 1))
-        array = ArrayValue(array.buffer, array.prefix, array.part, array.axes, last.checked)
-    starts = (views.moved(emit, array, axis, Const(I64, at), is_inside=True) for at in range(length))
-    return [views.with_axes(start, others) for start in starts]
+    return [views.with_axes(start, others) for start in _starts(emit, array, [axis], (length,))]
 
 
 def elements_of(emit: Emitter, array: ArrayValue) -> list[ArrayValue]:
     """In C order."""
-    shape, axes = fixed_shape(emit, array), array.all_axes
+    shape = fixed_shape(emit, array)
     emit.spend(prod(shape))
+    return [views.with_axes(start, ()) for start in _starts(emit, array, array.all_axes, shape)]
+
+
+def _starts(emit: Emitter, array: ArrayValue, axes: Sequence[Axis], shape: Shape) -> list[ArrayValue]:
+    """Each position on these axes. They share one test of a slice's bounds, unless failing it is no fault."""
     if 0 in shape:
         return []
-    checked: Position | None = array.checked
+    is_shared = emit.bounds != "zero"
+    starts = [_tested_whole(emit, array, axes, shape) if is_shared else array]
+    for axis, extent in zip(axes, shape, strict=True):
+        positions, is_inside = [Const(I64, at) for at in range(extent)], is_shared or not axis.length
+        starts = [
+            views.moved(emit, start, axis, at, is_inside=is_inside) for start in starts for at in positions
+        ]
+    return starts
+
+
+def _tested_whole(emit: Emitter, array: ArrayValue, axes: Sequence[Axis], shape: Shape) -> ArrayValue:
+    """The same view, but out of bounds if the array's end cuts a slice short of this shape."""
     for axis, extent in zip(axes, shape, strict=True):
         if axis.length:
-            partly = ArrayValue(array.buffer, array.prefix, checked=checked)
-            checked = views.moved(emit, partly, axis, Const(I64, extent - 1)).checked
-    starts = [ArrayValue(array.buffer, array.prefix, array.part, None, checked)]
-    for axis, extent in zip(axes, shape, strict=True):
-        positions = [Const(I64, position) for position in range(extent)]
-        starts = [views.moved(emit, start, axis, at, is_inside=True) for start in starts for at in positions]
-    return [views.with_axes(start, ()) for start in starts]
+            array = replace(array, checked=views.moved(emit, array, axis, Const(I64, extent - 1)).checked)
+    return array
+
+
+def rearranged(emit: Emitter, array: ArrayValue, order: np.ndarray[Any, Any]) -> ArrayValue | None:
+    """A view of the elements that `order` numbers, if each of its axes can walk one of the array's."""
+    shape, axes = fixed_shape(emit, array), array.all_axes
+    if not order.size:
+        return None
+    indices = np.stack(np.unravel_index(order, shape), axis=-1)
+    walks: list[Axis] = []
+    for at, extent in enumerate(order.shape):
+        steps = np.diff(indices, axis=at).reshape(-1, len(shape))
+        if (steps != steps[:1]).any() or np.count_nonzero(steps[:1]) > 1:
+            return None
+        along = int(np.abs(steps).sum(axis=0).argmax())
+        walks.append(views.strided(emit, axes[along], int(steps[0, along]) if extent > 1 else 1, extent))
+    start = _tested_whole(emit, array, axes, shape)
+    for axis, first in zip(axes, indices[(0,) * order.ndim].tolist(), strict=True):
+        start = views.moved(emit, start, axis, Const(I64, first), is_inside=True)
+    return views.with_axes(start, walks)
 
 
 def read(emit: Emitter, array: ArrayValue) -> list[Value]:

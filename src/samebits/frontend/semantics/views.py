@@ -148,6 +148,11 @@ def _scaled(emit: Emitter, step: int | Value, factor: int | Value) -> int | Valu
     return _times(emit, step, factor) if isinstance(step, Value) else I64.wrap(step * factor)
 
 
+def strided(emit: Emitter, axis: Axis, step: int, length: int) -> Axis:
+    """So many positions of an axis, this far apart."""
+    return Axis(axis.along, _scaled(emit, axis.step, step), Const(I64, length), length)
+
+
 # Slices
 
 

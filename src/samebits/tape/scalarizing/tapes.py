@@ -269,7 +269,7 @@ def _keeps_order(view: nodes.View) -> bool:
 
 def run_time_length(emit: Emitter, called: str) -> CompileError:
     return emit.run_time_shape(
-        f"{called} would give an array whose length is known only at run time, and a small array's is fixed",
+        f"{called} would have to store an array whose length is known only at run time, and has no room",
         "take shapes from constants or from `len` of a row, choose elements with np.where, "
         "and walk slices as in `sum(u * v for u, v in zip(a, b))`",
     )

@@ -163,11 +163,12 @@ class Trace:
 
     def step(self) -> None:
         """Count an operation, and blame the user's present expression for the nodes that follow."""
-        frame = caller_frame()
-        site = id(frame.f_code), frame.f_lasti
-        if site not in self._spans:
-            self._spans[site] = self._span_of(frame)
-        self.b.span = self._spans[site]
+        if not self.is_one_thread:  # a kernel's line has no frame
+            frame = caller_frame()
+            site = id(frame.f_code), frame.f_lasti
+            if site not in self._spans:
+                self._spans[site] = self._span_of(frame)
+            self.b.span = self._spans[site]
         self.operations += 1
         self.roundings += 1
         if self.operations > MAX_OPERATIONS or self.b.size > _NODES_PER_OPERATION * MAX_OPERATIONS:
