@@ -34,11 +34,11 @@ def listing(page, name):
     if name == "rule":
         return inspect.getsource(primitives)
     if name == "tape":
-        return page["running"].explain(np.ones(100_000)).text
+        return page["gaps"].explain(np.ones(100_000)).text
     if name == "fused":
         launches = []
         with intercept(launches.append):
-            page["running"](np.ones(100_000))
+            page["gaps"](np.ones(100_000))
         return print_program(launches[1].program)
     if name == "asm" and "x86-64-v3" not in runnable_targets():
         pytest.skip("the excerpt is for x86-64-v3")

@@ -23,8 +23,9 @@ from samebits.tape.ir.nodes import Shape
 
 _LONGEST_VISIBLE_STEP = 4  # between neighbouring threads' elements, which decides how they are loaded
 _SHORT_ROW = 8
-# On a CPU and on a GPU: a tile for an access that transposes, and the shortest row that needs one.
-_TILES = {True: ((16, 64), 256), False: ((16, 8), 16)}
+# A tile for an access that transposes, and the shortest row that needs one.
+_CPU_TILE, _LEAST_CROSSED_ROW = (16, 64), 256
+_GPU_TILE, _LEAST_CROSSED_GPU_ROW = (16, 8), 16
 _LEAST_TILED = 1 << 16
 # A remainder that takes no division, by the first and the last period that its index can lie in.
 _WRAPS = {(-1, 0): "wrap_up", (0, 1): "wrap_down"}
@@ -131,13 +132,14 @@ class TemplateWriter:
             return self._use(numbers, axes, measured, tile=(abreast,), keeps_pace=True)
         if walk is Traversal.ANY_ORDER and (across := self._across(axes, is_simd)):
             axes.insert(-1, axes.pop(axes.index(across)))
-            height, width = _TILES[is_simd][0]
+            height, width = _CPU_TILE if is_simd else _GPU_TILE
             return self._use(numbers, axes, measured, tile=(min(self._extent(across), height), width))
         return self._use(numbers, axes, measured)
 
     def _across(self, axes: list[list[int]], is_simd: bool) -> list[int] | None:
         """An axis whose neighbouring threads use the same cache lines, of which a row would use too many."""
-        if len(axes) < 2 or self._extent(axes[-1]) < _TILES[is_simd][1] or prod(self._domain) < _LEAST_TILED:
+        least = _LEAST_CROSSED_ROW if is_simd else _LEAST_CROSSED_GPU_ROW
+        if len(axes) < 2 or self._extent(axes[-1]) < least or prod(self._domain) < _LEAST_TILED:
             return None
         for _, address in self._accesses:
             if isinstance(form := self._steps[address].data, _Form) and (step := form.along[axes[-1][-1]]):
