@@ -168,6 +168,14 @@ def test_traced_under_vmap_and_at_run_time_lengths():
         assert_same(sb.jit(lambda a, b: sb.vmap(lambda row: blocks(row, b))(a))(a, b), defined(a, b))
 
 
+def test_computed_weights_are_not_copied_for_each_matrix_of_a_batch():
+    layer = sb.jit(lambda x, w: blocks(x, w.astype(sb.bf16).T))
+    x, w = sample((3, 2, 20), sb.bf16, 1), sample((7, 20), seed=2)
+    with sb.device("reference"):
+        assert_same(layer(x, w).reshape(6, 7), defined(x.reshape(6, 20), w.astype(sb.bf16).T))
+        assert "over [140]" in str(layer.explain(x, w))
+
+
 def test_traced_bytes_stay_bytes():
     a, b = sample((70, 64), np.int8, 1), sample((64, 70), np.int8, 2)
     product = sb.jit(lambda a, b: sb.ops.matmul(a, b))

@@ -53,6 +53,10 @@ def is_rearrangement(node: Node) -> bool:
     return isinstance(node, nodes.Reshape)
 
 
+def _is_broadcast(node: Node) -> bool:
+    return is_alias(node) and node.size > node.operands[0].size
+
+
 def bytes_of(arrays: Iterable[Node]) -> int:
     return sum(node.size * node.type.size for node in arrays)
 
@@ -108,6 +112,8 @@ class Materialization:
                 for position, used in enumerate(node.uses()):
                     if position not in fused:
                         self._store(used)
+                        if isinstance(node, nodes.PrimitiveCall) and _is_broadcast(used):
+                            self._store(used.operands[0])
             elif node in self._joins:
                 continue
             elif isinstance(node, nodes.Update):
