@@ -79,6 +79,21 @@ def test_the_size_of_stripes_and_stages_changes_no_bit(compiled, monkeypatch):
     assert_as_defined(1, 150, 1, "f8")
 
 
+@pytest.mark.parametrize("dtype", ["f8", "c8"])
+def test_many_columns_are_substituted_in_registers(cuda, monkeypatch, dtype):
+    monkeypatch.setattr(triangular, "_MANY_COLUMNS", 2)
+    with sb.device(cuda):
+        assert_as_defined(2, 41, 3, dtype)
+
+
+def test_substitution_in_registers_passes_the_checker(monkeypatch):
+    monkeypatch.setattr(triangular, "_MANY_COLUMNS", 2)
+    t, b = normal((9, 9)), normal((9, 35), seed=1)
+    with sb.device("reference"), sb.checking():
+        x = sb.jit(lambda t, b: linalg.solve_triangular(t, b))(t, b)
+    np.testing.assert_allclose(x, linalg.solve_triangular(t, b), rtol=1e-9)
+
+
 def test_lu_of_a_wide_matrix(compiled):
     for got, wanted in zip(
         sb.jit(lambda a: linalg.lu_factor(a))(a := normal((3, 7))), defined.lu_factor(a), strict=True

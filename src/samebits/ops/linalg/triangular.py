@@ -6,12 +6,20 @@ from samebits.backends.capabilities import SIMT_GROUPS
 from samebits.frontend.builtins.language import cdiv
 from samebits.ops.calls import Call
 from samebits.ops.linalg.blocks import half_of, launch_threads
-from samebits.ops.linalg.kernels.triangular import ANYTHING, BLOCK, ONES, substitute_columns, substitute_rows
+from samebits.ops.linalg.kernels.triangular import (
+    ANYTHING,
+    BLOCK,
+    ONES,
+    substitute_columns,
+    substitute_in_registers,
+    substitute_rows,
+)
 from samebits.ops.products.matrix_product import subtract_product
 from samebits.runtime.views import View
 
 _FEW_ELEMENTS, _STAGES = 1 << 20, 8  # of a larger result, only one stage's chains take memory
 _FEW_COLUMNS = 64  # for each compute unit
+_MANY_COLUMNS = 1024  # of one matrix
 
 
 def substitute(call: Call, t: View, x: View, *, lower: bool, unit: bool = False) -> None:
@@ -49,7 +57,11 @@ def substitute_block(
     matrices, _, columns = x.shape
     arguments = t, totals, b, x, diagonal
     is_narrow = columns == 1 or matrices * columns <= _FEW_COLUMNS * call.capabilities.compute_units
-    if call.execution is SIMT_GROUPS and is_narrow and t.shape[-1] > BLOCK // 4 and x.size:
+    suits_subgroups = call.execution is SIMT_GROUPS and t.shape[-1] > BLOCK // 4 and x.size
+    if suits_subgroups and columns >= _MANY_COLUMNS:
+        groups = matrices, cdiv(columns, BLOCK)
+        call.launch(substitute_in_registers, *arguments, groups=groups, group_size=(1, BLOCK))
+    elif suits_subgroups and is_narrow:
         call.launch(substitute_rows, *arguments, groups=(matrices, columns), group_size=(1, BLOCK))
     elif x.size:
         launch_threads(call, substitute_columns, (matrices, columns), *arguments)

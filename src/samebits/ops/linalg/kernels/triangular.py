@@ -62,6 +62,26 @@ def substitute_rows(t, totals, b, x, diagonal: sb.Const):
 
 
 @sb.kernel(bounds="unchecked")
+def substitute_in_registers(t, totals, b, x, diagonal: sb.Const):
+    """The same for a GPU and many columns. A thread's chains move up by one at each step."""
+    (matrix, j), lane, n = sb.global_id(), sb.lane_id(), t.shape[-1]
+    below = sb.shared((BLOCK, BLOCK), x.dtype)  # each column of `t`, from the diagonal down
+    for k, value in enumerate(tuple(t[matrix, min(k + lane, n - 1), min(k, n - 1)] for k in range(BLOCK))):
+        below[k, lane] = value
+    sb.subgroup_barrier()
+    if j >= x.shape[-1]:
+        return
+    rows = tuple(min(i, n - 1) for i in range(BLOCK))
+    chains = tuple(x.dtype(0) if totals is None else totals[matrix, i, j] for i in rows)
+    sides = None if b is None else sb.local(BLOCK, x.dtype)
+    for i, side in enumerate(() if b is None else tuple(b[matrix, i, j] for i in rows)):
+        sides[i] = side
+    for k in range(n):
+        x[matrix, k, j] = found = _finished(chains[0], None if b is None else sides[k], below[k, 0], diagonal)
+        chains = (*(sb.fma(-below[k, r], found, chains[r]) for r in range(1, BLOCK)), found)
+
+
+@sb.kernel(bounds="unchecked")
 def factor_hermitian(a, totals, u, side: sb.Const, is_alone: sb.Const):
     """By a team for each matrix, from the upper triangle. A pivot that has no root stays on the diagonal."""
     team = own_team(is_alone)
