@@ -17,7 +17,7 @@ from samebits.ops.calls import Call
 from samebits.ops.products import matrix_product, tensor_cores
 from samebits.ops.products.kernels.matmul import WRITE
 from samebits.ops.products.kernels.matmul_tiles import multiply_tiles
-from samebits.runtime.launch import intercept, submit
+from samebits.runtime.launch import handled_by, intercept, submit
 
 TILES = [(type_, tile) for type_ in (BF16, F16, I8) for tile in tensor_cores._TILES]
 TILES += [(F64, tile) for tile in tensor_cores._F64_TILES]
@@ -57,15 +57,16 @@ def expected_of(a, b):
     if a.itemsize != 2:
         with np.errstate(all="ignore"):
             return chains(a, b)
-    return product(np.ascontiguousarray(a), np.ascontiguousarray(b), device="cpu")
+    with handled_by(None):
+        return product(np.ascontiguousarray(a), np.ascontiguousarray(b), device="cpu")
 
 
 @pytest.mark.parametrize(("type_", "tile"), TILES, ids=str)
 def test_each_tile_with_ragged_edges(kernels, monkeypatch, type_, tile):
     monkeypatch.setattr(tensor_cores, "_quickest_tile", lambda *_: tile)
     is_quick = sb.device().capabilities.interprets
-    if is_quick and type_ is F16:
-        pytest.skip("only a GPU treats it otherwise than bf16")
+    if is_quick and type_ in (F16, I8):
+        pytest.skip("only a GPU treats its tiles otherwise than those of bf16")
     a, b = hard_factors(type_, tile.height + 17, max(tile.width, 64) + 67, 19 if is_quick else 1100)
     expected = expected_of(a, b.T)
     for left in [a] if is_quick else [a, a.T.copy().T]:
@@ -164,7 +165,11 @@ def test_units_that_fail_the_probe_are_not_used(changes):
 @pytest.mark.parametrize(
     ("type_", "height", "instructions"),
     [
-        (BF16, 64, ["wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16", "fence.proxy.async"]),
+        (
+            BF16,
+            64,
+            ["wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16", "fence.proxy.async", "st.global.v4"],
+        ),
         (
             F16,
             16,

@@ -321,15 +321,16 @@ class Collective(Statement):
 class Tile(NamedTuple):
     """A group's part of a matrix product, and each subgroup's part of that. Sizes are powers of two.
 
-    The last two fields change speed only: they say how much of k a device stages at a time, and how often.
+    The last three fields change speed only: they say how a device stages the operands.
     """
 
     height: int
     width: int
     rows: int  # at least 16
     columns: int  # at least 8
-    depth_bytes: int
+    depth_bytes: int  # of k, in each stage
     stages: int
+    is_cached: bool = False  # whether the copies pass through the first-level cache
 
     @property
     def across(self) -> int:

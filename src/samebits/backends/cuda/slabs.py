@@ -37,7 +37,7 @@ class Slab:
 
     def __init__(self, code: Code, source: Rows, rows: int, tile: Tile, start: int) -> None:
         self._code, self._source, self._rows, self._threads = code, source, rows, tile.threads
-        self._start, self._size = start, source.type.size
+        self._start, self._size, self._is_cached = start, source.type.size, tile.is_cached
         self.depth = tile.depth_bytes // self._size
         # No instruction transposes bytes.
         self.is_along_k = (
@@ -124,7 +124,7 @@ class Slab:
     def _copy(self, target: Word, source: Pointer, nbytes: int, present: Reg) -> None:
         code, bits, alignment = self._code, self._source.type.unsigned, self._source.alignment
         if nbytes >= I32.size and alignment >= nbytes:
-            cache = "cg" if nbytes == _VECTOR_BYTES else "ca"
+            cache = "cg" if nbytes == _VECTOR_BYTES and not self._is_cached else "ca"
             text = f"cp.async.{cache}.shared.global [$0], [$1], {nbytes}, $2;"
             assemble(code, text, target.reg, source, present)
             return

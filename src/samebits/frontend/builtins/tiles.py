@@ -18,15 +18,20 @@ def multiply_tile(totals: Any, a_row: Any, b_row: Any, tile: Tile, subtracts: bo
     raise AssertionError("only a kernel can multiply a tile")
 
 
+def _flag(emit: Emitter, thing: Thing) -> bool:
+    flag = truth(emit, thing)
+    assert isinstance(flag, Const)
+    return bool(flag.bits)
+
+
 def _lowering(
     emit: Emitter, /, totals: ArrayValue, a_row: ArrayValue, b_row: ArrayValue, tile: Tuple, subtracts: Thing
 ) -> Thing:
     emit.uses_group = True
-    shape = Tile(*(constant_integer(emit, size, "a tile's size") for size in tile.items))
-    flag = truth(emit, subtracts)
-    assert isinstance(flag, Const)
+    *sizes, is_cached = tile.items
+    fields = [*(constant_integer(emit, size, "a tile's size") for size in sizes), _flag(emit, is_cached)]
     a, b = (TileOperand(row.buffer, row.prefix) for row in (a_row, b_row))
-    emit.add(MultiplyTile(totals.buffer, a, b, shape, bool(flag.bits)))
+    emit.add(MultiplyTile(totals.buffer, a, b, Tile._make(fields), _flag(emit, subtracts)))
     return values.NO_RESULT
 
 

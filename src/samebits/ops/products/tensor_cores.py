@@ -22,13 +22,15 @@ from samebits.runtime import views
 from samebits.runtime.launch import handled_by
 from samebits.runtime.views import View, element_type
 
-_VECTOR_BYTES = 16
+_VECTOR_BYTES, _SECTOR_BYTES = 16, 32
 
 # Each tile, with its speed on a full GPU as a share of the first one's.
 _TILES = {
     Tile(128, 256, 16, 256, 128, 4): 1.0,
     Tile(64, 128, 16, 128, 128, 4): 0.74,
+    Tile(64, 64, 16, 64, 256, 6): 0.55,
     Tile(64, 64, 16, 64, 128, 6): 0.47,
+    Tile(16, 128, 16, 32, 128, 4): 0.22,
     Tile(16, 32, 16, 8, 512, 4): 0.14,
 }
 _F64_TILES = {
@@ -36,6 +38,7 @@ _F64_TILES = {
     Tile(32, 32, 16, 16, 256, 3): 0.66,
     Tile(16, 32, 16, 8, 512, 4): 0.4,
 }
+_SLABS_TO_START = 2  # whose time a tile takes before its first product
 
 
 def multiply(call: Call, a: View, b: View, out: View, mode: int) -> bool:
@@ -43,12 +46,15 @@ def multiply(call: Call, a: View, b: View, out: View, mode: int) -> bool:
     type_ = element_type(a.dtype)
     if call.execution is not SIMT_GROUPS or type_ not in call.capabilities.tile_types or a.dtype != b.dtype:
         return False
-    tile = _quickest_tile(call, type_, out)
+    tile = _quickest_tile(call, type_, out, a.shape[-1])
     if not agrees(call.device, type_, tile):
         return False
-    operands = _in_vectors(call, "left", a), _in_vectors(call, "right", b.mT)
+    a, b = _in_vectors(call, "left", a), _in_vectors(call, "right", b.mT)
+    # Copies that bypass the first-level cache are slow where lines start in the middle of a sector.
+    if type_ is not F64 and max(map(abs, b.strides[-2:])) % _SECTOR_BYTES:
+        tile = tile._replace(is_cached=True)
     call.launch(
-        kernels.multiply_tiles, *operands, out, mode, tile, groups=_count(tile, out), group_size=tile.threads
+        kernels.multiply_tiles, a, b, out, mode, tile, groups=_count(tile, out), group_size=tile.threads
     )
     return True
 
@@ -57,12 +63,13 @@ def _count(tile: Tile, out: View) -> int:
     return int(prod(out.shape[:-2]) * prod(cdiv(out.shape[-2:], (tile.height, tile.width))))
 
 
-def _quickest_tile(call: Call, type_: Type, out: View) -> Tile:
+def _quickest_tile(call: Call, type_: Type, out: View, length: int) -> Tile:
     speeds = _F64_TILES if type_ is F64 else _TILES
 
     def time_of(tile: Tile) -> float:
         turns: int = cdiv(_count(tile, out), call.capabilities.compute_units)
-        return turns * tile.height * tile.width / speeds[tile]
+        slabs: int = cdiv(length * type_.size, tile.depth_bytes) + _SLABS_TO_START
+        return turns * tile.height * tile.width * slabs * tile.depth_bytes / speeds[tile]
 
     return min(speeds, key=time_of)
 
@@ -107,8 +114,8 @@ def _in_vectors(call: Call, purpose: str, x: View) -> View:
 
 
 def _room(call: Call, purpose: str, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> View:
-    """At least this shape, with rows of whole vectors."""
-    each = _VECTOR_BYTES // dtype.itemsize
+    """At least this shape, with rows of whole sectors of the cache."""
+    each = _SECTOR_BYTES // dtype.itemsize
     return call.reused_scratch(purpose, (*shape[:-1], cdiv(shape[-1], each) * each), dtype)
 
 

@@ -18,6 +18,28 @@ def _corner(out, height, width):
     return batch_index(matrix, out), (band * _BAND + row) * height, column * width
 
 
+@sb.func
+def _columns(start, count, together, width):
+    """A thread's columns, which come `together` at a time. `start` is its subgroup's first."""
+    lane = sb.lane_id() % 4
+    place = lane if together == 2 else lane % 2 * 2 + lane // 2
+    # LLVM cannot spread the product over a `min`, and so it still sees that the neighbours are aligned.
+    first = min(start // together + place, width)
+    return tuple(together * (first + c // together * 4) + c % together for c in range(count))
+
+
+@sb.func
+def _in_fours(totals):
+    """Two threads swap a pair, so that each has four neighbouring columns."""
+    other, fours = sb.lane_id() ^ 1, ()
+    is_odd = other % 2 == 0
+    for c in sb.unroll(range(0, len(totals), 4)):
+        early, late = (totals[c], totals[c + 1]), (totals[c + 2], totals[c + 3])
+        taken = tuple(sb.subgroup_shuffle(total, other) for total in (early if is_odd else late))
+        fours += (*taken, *late) if is_odd else (*early, *taken)
+    return fours
+
+
 @sb.kernel(bounds="unchecked")
 def multiply_tiles(a, b, out, mode: sb.Const, tile: sb.Const):
     """A group for each tile of `out`."""
@@ -25,36 +47,34 @@ def multiply_tiles(a, b, out, mode: sb.Const, tile: sb.Const):
     if mode == UPPER and top >= left + tile.width:
         return
     y, x = divmod(sb.subgroup_id(), tile.width // tile.columns)
-    first_i = top + y * tile.rows + sb.lane_id() // 4
-    # LLVM cannot spread the doubling over a `min`, and so it still sees that each pair is aligned.
-    first_pair = min((left + x * tile.columns) // 2 + sb.lane_id() % 4, out.shape[-1])
-    rows = tuple(first_i + 8 * r for r in range(tile.rows // 8))
-    columns = tuple(2 * (first_pair + c // 2 * 4) + c % 2 for c in range(tile.columns // 4))
+    (height, width), count = out.shape[-2:], tile.columns // 4
+    rows = tuple(top + y * tile.rows + sb.lane_id() // 4 + 8 * r for r in range(tile.rows // 8))
+    together = 2 if out.dtype == sb.f64 or count == 2 else 4  # as many as one store takes
+    columns = _columns(left + x * tile.columns, count, together, width)
 
-    totals = sb.local((len(rows), len(columns)), out.dtype)
+    totals = sb.local((len(rows), count), out.dtype)
     if mode == SUBTRACT:
         for r in sb.unroll(range(len(rows))):
-            for c in sb.unroll(range(len(columns))):
+            for c in sb.unroll(range(count)):
                 totals[r, c] = first_total(out, batch, rows[r], columns[c], mode)
     multiply_tile(totals, a[*batch, top], b[*batch, left], tile, mode == SUBTRACT)
 
-    if left + tile.width <= out.shape[-1]:
-        for r in sb.unroll(range(len(rows))):
-            if rows[r] < out.shape[-2]:
-                for first in sb.unroll(range(0, len(columns), 16)):
-                    picks = range(first, min(first + 16, len(columns)))
-                    _deliver_pairs(out[*batch, rows[r]], columns, totals[r], picks, mode)
-    else:
-        for r in sb.unroll(range(len(rows))):
-            if rows[r] < out.shape[-2]:
-                for c in sb.unroll(range(len(columns))):
-                    if columns[c] >= out.shape[-1]:
+    for r in sb.unroll(range(len(rows))):
+        finished = totals[r] if together == 2 else _in_fours(totals[r])
+        if rows[r] < height:
+            if left + tile.width <= width:
+                for first in sb.unroll(range(0, count, 16)):
+                    picks = range(first, min(first + 16, count))
+                    _deliver_together(out[*batch, rows[r]], columns, finished, picks, mode)
+            else:
+                for c in sb.unroll(range(count)):
+                    if columns[c] >= width:
                         break
-                    deliver(out, (*batch, rows[r], columns[c]), totals[r, c], mode)
+                    deliver(out, (*batch, rows[r], columns[c]), finished[c], mode)
 
 
 @sb.func
-def _deliver_pairs(row, columns, totals, picks, mode):
+def _deliver_together(row, columns, totals, picks, mode):
     """All loads come before all stores, so that neighbours merge."""
     for c, value in tuple((c, row[columns[c]] + totals[c] if mode == ADD else totals[c]) for c in picks):
         row[columns[c]] = value
