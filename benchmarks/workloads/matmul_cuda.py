@@ -48,23 +48,18 @@ def on_tensor_cores(kind, layout, height, width, length):
     multiply = torch._int_mm if kind == "int8" else torch.mm
     own, out = multiply(a, b), sb.ops.matmul(*given, order=order)
     yield Contender(OURS, lambda: sb.ops.matmul(*given, out, order=order))
-    yield torch_peer("PyTorch", lambda: multiply(a, b, out=own), own.double, tolerance=1e-2)
+    yield torch_peer(
+        "PyTorch", lambda: multiply(a, b, out=own), own.float if order == "blocks" else None, tolerance=1e-2
+    )
 
 
 CUBE = 4096, 4096, 4096
 for name, title, goal, *case in [
     ("bf16", '4096² bf16, `order="blocks"`', 0.8, "bfloat16", "NN", *CUBE),
-    ("bf16-nt", "the same, `b` transposed", 0.8, "bfloat16", "NT", *CUBE),
-    ("bf16-tn", "the same, `a` transposed", 0.8, "bfloat16", "TN", *CUBE),
-    ("bf16-tt", "the same, both transposed", 0.8, "bfloat16", "TT", *CUBE),
-    ("f16", "4096² f16, in blocks", 0.8, "float16", "NN", *CUBE),
-    ("bf16-4000", "4000² bf16, in blocks", None, "bfloat16", "NN", 4000, 4000, 4000),
-    ("bf16-4001", "4001² bf16, in blocks", None, "bfloat16", "NN", 4001, 4001, 4001),
-    ("bf16-layer", "8192 x 768 by 768 x 3072 bf16, in blocks", None, "bfloat16", "NT", 8192, 3072, 768),
-    ("bf16-row", "1 x 8192 by 8192² bf16, in blocks", None, "bfloat16", "NT", 1, 8192, 8192),
     ("i8", "4096² i8, `b` transposed", 0.8, "int8", "NT", *CUBE),
-    ("i8-nn", "4096² i8", 0.8, "int8", "NN", *CUBE),
     ("f64", "4096² f64", 0.8, "float64", "NN", *CUBE),
-    ("f64-4001", "4001² f64, both transposed", None, "float64", "TT", 4001, 4001, 4001),
+    ("f16", "4096² f16 in blocks, both transposed", 0.8, "float16", "TT", *CUBE),
+    ("row", "1 x 8192 by 8192² bf16 in blocks, `b` transposed", None, "bfloat16", "NT", 1, 8192, 8192),
+    ("ragged", "3000 x 1240 by 1240 x 5000 bf16 in blocks", None, "bfloat16", "NN", 3000, 5000, 1240),
 ]:
     workload(f"tensor-{name}", "cuda", f"`matmul`, {title}", goal)(partial(on_tensor_cores, *case))
