@@ -180,7 +180,7 @@ def add_lines(team: Team, call: Call, x: View, cells: View) -> None:
     sums = Deposits([cells], call.device)
     if x.size:
         with intercept(lambda launch: submit(sums.redirect(launch, summed_buffers(launch.program.body)))):
-            exact.add_lines(call, x, (0,), cells)
+            exact.add_lines(call, x, (0,), cells, adds_are_slow=True)
     sums.merge(team)
 
 

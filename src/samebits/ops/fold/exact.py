@@ -19,7 +19,9 @@ from samebits.runtime.devices import DeviceLike
 from samebits.runtime.views import View, as_parts, element_type
 
 _CPU_THREADS = 1024
-_TURNS = (64, 1 << 30)  # the fewest and the most terms for a thread
+_LANES = 16  # that share a line
+_LEAST_TURNS, _MOST_TURNS = 64, 1 << 30  # the terms for a thread
+_CPU_TILE_ROWS = 32  # of lines side by side: a core prefetches only so many rows at once
 
 
 @replayed
@@ -41,15 +43,21 @@ def fsum(
     return call.finish(result)
 
 
-def add_lines(call: Call, x: View, axes: Shape, cells: View) -> None:
+def add_lines(call: Call, x: View, axes: Shape, cells: View, *, adds_are_slow: bool = False) -> None:
     """Add `x`, which is not empty, along `axes` to `cells`, by one launch of exact atomic adds."""
     lines = lines_of(call.execution, (x,), axes, any_order=True, result=cells)
     count = math.prod(lines.kept)
-    is_simd = call.execution is SIMD_WORKERS
-    lanes = 1 if lines.side_by_side else 16 if is_simd else 32
-    wanted_threads = _CPU_THREADS if is_simd else call.capabilities.saturating_threads
-    span = lanes * min(max(x.size // wanted_threads, _TURNS[0]), _TURNS[1])
+    lanes = 1 if lines.side_by_side else _LANES
     width = lines.kept[-1] if lines.side_by_side else lanes
+    if call.execution is not SIMD_WORKERS:
+        # Each thread ends by waiting for its atomics, so one wave is best. Registers halve its usual size.
+        chunks = max(call.capabilities.saturating_threads // 2 // (count * lanes), 1)
+        turns = max(-(-lines.length // (chunks * lanes)), _LEAST_TURNS)
+    elif width > _LANES and not adds_are_slow:
+        turns = _CPU_TILE_ROWS
+    else:
+        turns = max(x.size // _CPU_THREADS, _LEAST_TURNS)
+    span = lanes * min(turns, _MOST_TURNS)
     threads = (count * lanes // width * -(-lines.length // span), width)
     args = (lines.of(x), lines.of_result(cells), lines.length, span, lanes, lines.side_by_side)
     call.launch(kernels.add_exactly, *args, threads=threads)
