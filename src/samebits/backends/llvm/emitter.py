@@ -164,8 +164,8 @@ class _Emitter:
                     self._set(result, old)
             case Call():
                 self._call(statement)
-            case AddIfExact(buffer=buffer, first=first, words=words, addends=addends, result=result):
-                sums = memory.pointer_to(buffer, [self._get(first)])
+            case AddIfExact(buffer=buffer, firsts=firsts, words=words, addends=addends, result=result):
+                sums = [memory.pointer_to(buffer, [self._get(first)]) for first in firsts]
                 self._bind(result, Lanes(add_if_exact(machine, sums, words, list(map(self.scalar, addends)))))
             case Prefetch(buffer=buffer):
                 memory.prefetch(buffer, self._index(statement))

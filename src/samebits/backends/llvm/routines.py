@@ -82,7 +82,7 @@ def _head(machine: Machine, routine: Routine) -> str:
     return f"{machine.cold_convention * routine.is_rare} {result} @{routine.name}"
 
 
-def add_if_exact(machine: Machine, sums: Pointer, words: int, addends: Sequence[Reg]) -> Reg:
+def add_if_exact(machine: Machine, planes: Sequence[Pointer], words: int, addends: Sequence[Reg]) -> Reg:
     """See `AddIfExact`."""
     code, count = machine.code, len(addends)
     # The sum in each lane. An odd one out is there twice, and pairs are parted within halves of a register.
@@ -93,8 +93,11 @@ def add_if_exact(machine: Machine, sums: Pointer, words: int, addends: Sequence[
 
     row = code.assemble([addends[lane] for lane in lanes])
     row = code.convert("fpext", row, F64) if row.type is F32 else row
-    stored = code.load(sums, F64, words * count, F64.size)
-    high, *lows = (_picked(code, stored, [words * lane + word for lane in lanes]) for word in range(words))
+    high, *lows = (
+        _picked(code, stored, [words * lane + word for lane in lanes])
+        for stored in [code.load(plane, F64, words * count, F64.size) for plane in planes]
+        for word in range(words)
+    )
     # These differences are never -0, so the sum is never +0.
     new = [machine.arithmetic.op_neg(minus(minus(row.like(0), row), high))]
     left, right = high, row
@@ -107,8 +110,14 @@ def add_if_exact(machine: Machine, sums: Pointer, words: int, addends: Sequence[
     is_exact = code.binary("and", *tests)
     is_exact = code.reduce("and", is_exact) if count > 1 else is_exact
     order = [word * len(lanes) + lanes.index(sum_) for sum_ in range(count) for word in range(words)]
-    result = code.shuffle(new[0], order, new[-1]) if count > 1 else code.assemble(new)
-    code.either(is_exact, lambda: code.store(sums, result, F64.size), lambda: None)
+
+    def store() -> None:
+        for number, plane in enumerate(planes):
+            parts = new[number * words : (number + 1) * words]
+            result = code.shuffle(parts[0], order, parts[-1]) if count > 1 else code.assemble(parts)
+            code.store(plane, result, F64.size)
+
+    code.either(is_exact, store, lambda: None)
     return is_exact
 
 

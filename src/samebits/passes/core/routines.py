@@ -46,18 +46,19 @@ class Call(nodes.Statement):
 class AddIfExact(nodes.Statement):
     """CPU, in a routine: add floats to neighbouring sums in exclusive memory, as one vector.
 
-    From `first` on, each sum has `words` doubles, the larger first. If no bit would be lost, the sums take
-    the addends and `result` is true; else nothing changes. A sum's first double never becomes +0, but -0.
+    A sum is one double or two, the larger first. They lie in planes, which begin at `firsts` and have `words`
+    doubles for each sum. If no bit would be lost, the sums take the addends and `result` is true; else
+    nothing changes. A sum's first double never becomes +0, but -0.
     """
 
     buffer: Buffer
-    first: Value
+    firsts: tuple[Value, ...]
     words: int
     addends: tuple[Value, ...]
     result: Value
 
     def operands(self) -> tuple[Value, ...]:
-        return (self.first, *self.addends)
+        return (*self.firsts, *self.addends)
 
     def results(self) -> tuple[Value, ...]:
         return (self.result,)

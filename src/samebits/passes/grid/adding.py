@@ -70,13 +70,22 @@ def adding(kind: Kind, cell_type: Type, widths: tuple[int, ...], *, is_rare: boo
 
 def _add_as_vector(ledger: Ledger, copy: Value, first: Value, addends: tuple[Value, ...]) -> None:
     b, kind, cell = ledger.b, ledger.kind, ledger.b.cast(first, I64)
-    flag, is_exact = Flag.TAKES_ROWS if len(addends) > 1 else Flag.TOUCHED, Value(BOOL)
+
+    def is_marked(offset: int, flag: Flag) -> Value:
+        return _is_marked(ledger, copy, _page_of(ledger, b.op("add", cell, offset)), flag)
+
+    def try_to_add(*firsts: Value) -> None:
+        is_exact = Value(BOOL)
+        b.add(AddIfExact(ledger.memory.doubles, firsts, usual_words(kind.type), addends, is_exact))
+        with b.when(is_exact, expected=True):
+            b.jump(done)
+
     with b.block() as done:
-        with b.when(_is_marked(ledger, copy, _page_of(ledger, cell), flag), expected=True):
-            high, words = ledger.high(copy, cell), usual_words(kind.type)
-            b.add(AddIfExact(ledger.memory.doubles, high, words, addends, is_exact))
-            with b.when(is_exact, expected=True):
-                b.jump(done)
+        with b.when(is_marked(0, Flag.TAKES_ROWS if len(addends) > 1 else Flag.TOUCHED), expected=True):
+            try_to_add(ledger.high(copy, cell))
+            if kind.type is F32:  # whose first try left the low doubles alone
+                with b.when(b.op("and", is_marked(0, Flag.DEEP), is_marked(len(addends) - 1, Flag.DEEP))):
+                    try_to_add(ledger.high(copy, cell), ledger.low(copy, cell))
         ledger.call(
             adding(kind, first.type, (len(addends),), is_rare=True), copy, Const.of(I32, 0), first, *addends
         )
