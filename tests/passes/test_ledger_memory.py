@@ -31,8 +31,16 @@ def sums_by_cell(index, values, start):
     for cell, value in zip(index.ravel().tolist(), values.ravel().tolist(), strict=True):
         terms.setdefault(cell, [start[cell]]).append(value)
     expected = start.copy()
-    expected[list(terms)] = list(map(math.fsum, terms.values()))
+    expected[list(terms)] = list(map(math.fsum if start.itemsize == 8 else sum_to_odd, terms.values()))
     return expected
+
+
+def sum_to_odd(terms):
+    """Rounding this to f32 is like rounding the exact sum."""
+    total = math.fsum(terms)
+    error = math.fsum([*terms, -total])
+    is_odd = np.float64(total).view(np.int64) & 1
+    return total if is_odd or not error else math.nextafter(total, error * math.inf)
 
 
 @sb.kernel
@@ -72,7 +80,7 @@ def test_each_grid_phase_reuses_the_nodes(device):
 
 def test_the_count_of_adds_is_an_upper_bound():
     @sb.kernel(bounds="unchecked")
-    def adds(stencil, either, open_ended, n):
+    def adds(stencil, either, open_ended, by_shape, n):
         for i in range(-1, 2):
             for j in range(3):
                 sb.atomic_add(stencil, i + j + 1, 1.0)
@@ -81,10 +89,13 @@ def test_the_count_of_adds_is_an_upper_bound():
             sb.atomic_add(either, 1, 1.0)
         for i in range(n):
             sb.atomic_add(open_ended, i, 1.0)
+        for i in range(1, len(stencil)):
+            sb.atomic_add(by_shape, i, 1.0)
 
-    program, *_ = launch_of(adds, *np.zeros((3, 9)), 1, threads=1)
-    counts = {buffer.name: count for buffer, count in most_adds(program).items()}
-    assert counts == {"stencil": 9, "either": 2, "open_ended": math.inf}
+    program, *_ = launch_of(adds, *np.zeros((4, 9)), 1, threads=1)
+    for shapes, by_shape in ({}, math.inf), ({program.parameters[0]: (90,)}, 89):
+        counts = {buffer.name: count for buffer, count in most_adds(program, shapes).items()}
+        assert counts == {"stencil": 9, "either": 2, "open_ended": math.inf, "by_shape": by_shape}
 
 
 @sb.kernel
@@ -111,11 +122,13 @@ def test_a_gpus_ledger_has_48_bytes_a_cell_whatever_the_adds(updates):
         assert re.search(r"atom\S*\.add\.f64", on_gpu.ptx)
 
 
-@pytest.mark.parametrize("workers", [1, 2, 16])
+@pytest.mark.parametrize("workers", [1, 2, 3, 16, 64])
 def test_a_cpus_ledger_has_48_bytes_a_cell_and_25_an_update(workers):
     cells = np.zeros(4_000_000)
     launch = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells, threads=len(cells))
     assert CpuLaunch(*launch, cpu_for(None), workers).ledgers.nbytes < (48.2 + 25) * len(cells)
+    busy = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells[:700_000], threads=1 << 28)
+    assert CpuLaunch(*busy, cpu_for(None), workers).ledgers.dense_bytes * 2 / 3 < 48.2 * 700_000
 
 
 @compiled_devices
@@ -209,16 +222,17 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
 
 def test_a_gpu_gives_a_large_ledger_back(cuda):
     cells, pool = sb.zeros(1 << 24, device=cuda), sb.device(cuda).queue.pool
-    index, values = sb.arange(1000, device=cuda), sb.full(1000, 1e-99, device=cuda)
+    index, values = sb.arange(1 << 20, device=cuda), sb.full(1 << 20, 1e-99, device=cuda)
     time.sleep(1.5)  # so that this launch is not one of a series
     before = pool.take_peak_bytes()[1]
-    scatter.launch(index, values, cells, threads=1000)
+    scatter.launch(index, values, cells, threads=1 << 20)
     peak, after = pool.take_peak_bytes()
-    assert peak - before < 49 * len(cells) and after <= before
+    assert 24 * len(cells) < peak - before < 49 * len(cells) and after <= before
     assert cells[999].item() == 1e-99
 
 
-def test_a_gpus_plan_gives_its_ledger_back_and_finds_another(cuda):
+def test_a_gpus_plan_gives_its_ledger_back_and_finds_another(cuda, monkeypatch):
+    monkeypatch.setattr(scratch, "_LEAST_HASHED_CELLS", math.inf)
     count, pool = 1 << 22, sb.device(cuda).queue.pool
     index, values = np.arange(3000) % 1000, wild(3000)
     cells, given = sb.zeros(count, sb.f64, device=cuda), [sb.asarray(x, device=cuda) for x in (index, values)]
@@ -235,3 +249,43 @@ def test_a_gpus_plan_gives_its_ledger_back_and_finds_another(cuda):
         before += 8 * count
     assert cells[:1000].numpy().tobytes() == expected.tobytes()
     assert all(sb.ops.sum(other).item() == 7 * count for other in others)
+
+
+@pytest.mark.parametrize("updates", [1000, 1_000_000])
+def test_the_ledger_of_a_huge_array_follows_the_updates(updates):
+    cells = np.lib.stride_tricks.as_strided(np.zeros(1), (1 << 30,), (8,))  # never read
+    launch = launch_of(scatter, np.zeros(9, int), np.zeros(9), cells, threads=updates)
+    on_gpu, on_cpu = compile_launch(*launch, 90).stage_memory, CpuLaunch(*launch, cpu_for(None), 2)
+    assert on_gpu.work_bytes + on_gpu.ledgers.nbytes < 100 * updates + 100_000
+    assert on_cpu.needs.total < 150 * updates + 100_000
+
+
+@compiled_devices
+@pytest.mark.parametrize(("dtype", "workers"), [("f8", 2), ("f4", 64)])
+def test_few_adds_to_a_large_array_share_a_hash_table(device, dtype, workers):
+    @sb.kernel(bounds="zero")
+    def rows(index, values, first, second):
+        i = sb.global_id()
+        for turn in range(2):
+            sb.atomic_add(second, index[i, turn], values[i, turn])
+            sb.grid_sync()
+        sb.atomic_add(first, index[sb.num_threads() - 1 - i, 0], values[i, 0])
+        sb.atomic_add(second, index[i, 0], -values[i, 0])
+
+    rng, count, length = np.random.default_rng(5), 6000, 1 << 21
+    index = rng.integers(0, length, (count, 2))
+    index[:3000] >>= 14  # these crowd together
+    index[3000:5000] &= -4096
+    index[-1] = length  # and these are dropped
+    scales = rng.integers(-100, 100, (count, 2, 2)) * (9 if dtype == "f8" else 1)
+    values = np.ldexp(rng.standard_normal(scales.shape), scales).astype(dtype)
+    cells = np.full((length, 3 if dtype == "f4" else 2), 0.1, dtype)[:, :2]
+    expected, numbers = np.full(2 * length + 2, 0.1, dtype), 2 * index[..., None] + np.arange(2)
+    last = np.r_[numbers[::-1, 0], numbers[:, 0]], np.r_[values[:, 0], -values[:, 0]]
+    for phase in (numbers[:, 0], values[:, 0]), (numbers[:, 1], values[:, 1]), last:
+        expected = sums_by_cell(*phase, expected)
+    place = sb.device("cpu", workers=workers) if device == "cpu" else device
+    rows.launch(index, values, cells, cells, threads=count, device=place)
+    assert cells.tobytes() == expected[:-2].tobytes()
+    launch = launch_of(rows, index, values, cells, cells, threads=count)
+    assert CpuLaunch(*launch, cpu_for(None), workers).facts.hashed_sums == (True, True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -14,11 +14,13 @@ from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
-from samebits.ir.types import I32
+from samebits.ir.types import I32, Type
+from samebits.locking import cached_property
 from samebits.passes.core import ledger_layout
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import NODE_WORDS, Word
 from samebits.passes.grid import repeating, running_sums
+from samebits.passes.grid.add_counts import most_adds
 from samebits.passes.kernel_traits import traits_of
 from samebits.source import caller_span
 
@@ -27,6 +29,9 @@ _SMALL_ROOM_BYTES = 1 << 25
 _GAIN_PER_CHECKPOINT = 4  # in bytes; a checkpoint also takes time in every phase
 # A word takes 256 adds to wrap, and an add reaches two. So at most this many make one more node by a carry.
 _ADDS_PER_CARRY = 64
+# An add to a hash table is several times slower. With so few, they all cost about one pass over the array.
+_LEAST_HASHED_CELLS, _CELLS_PER_HASHED_ADD = 1 << 20, 32
+_SLOTS_PER_ADD = 2
 
 
 def scratch_word_count(program: Program) -> int:
@@ -38,10 +43,16 @@ class _Summed(NamedTuple):
     buffer: Buffer
     position: int
     layout: ArrayLayout
+    slots: int = 0  # if its ledger is hashed
+
+    @property
+    def size(self) -> int:
+        return prod(self.layout.shape)
 
     @property
     def cells(self) -> int:
-        return prod(self.layout.shape)
+        """Of its ledger."""
+        return self.slots or self.size
 
 
 class _Room(NamedTuple):
@@ -77,19 +88,30 @@ class Ledgers:
             layout = layouts[position]
             assert isinstance(layout, ArrayLayout)
             self._arrays.append(_Summed(buffer, position, layout))
+        self._arrays = [array._replace(slots=self._slots_for(array)) for array in self._arrays]
         self.most_cells = max((array.cells for array in self._arrays), default=0)
-        self.usual_bytes = sum(8 * ledger_layout.usual_words(a.buffer.type) * a.cells for a in self._arrays)
         self.nbytes = self.dense_bytes = self._list_bytes = 0
         self._places: list[_Place] = []
         self._checkpoint_bytes: int | None = None  # if phases may be repeated
 
+    def _slots_for(self, array: _Summed) -> int:
+        if array.size < _LEAST_HASHED_CELLS:
+            return 0
+        updates = max(self._updates_to_ledger(array), 1)
+        return _SLOTS_PER_ADD * int(updates) if updates * _CELLS_PER_HASHED_ADD <= array.size else 0
+
     def with_facts(self, facts: Facts) -> Facts:
-        flat = tuple(_is_flat(array) for array in self._arrays)
         return facts._replace(
-            small_sums=0 < self.most_cells <= I32.highest,
-            flat_sums=flat,
+            small_sums=0 < max((array.size for array in self._arrays), default=0) <= I32.highest,
+            flat_sums=tuple(map(_is_flat, self._arrays)),
+            hashed_sums=tuple(array.slots > 0 for array in self._arrays),
             repeats_phases=self._checkpoint_bytes is not None,
         )
+
+    def usual_bytes(self, *types: Type) -> int:
+        """Those that ordinary data touches in one copy of the ledgers of some types."""
+        chosen = (array for array in self._arrays if array.buffer.type in types)
+        return sum(8 * ledger_layout.usual_words(array.buffer.type) * array.cells for array in chosen)
 
     def work_bytes(self, own_bytes: int) -> int:
         """Of the memory that need not be zero: the stages' own, the page lists, and any checkpoint."""
@@ -98,8 +120,25 @@ class Ledgers:
 
     def most_updates(self, arrays: Sequence[_Summed] | None = None) -> float:
         """Between two grid syncs, to some of the arrays or to all. It is infinite if that is not known."""
-        adds = traits_of(self._program).most_adds(self._program)
-        return self._threads * sum(adds[array.buffer] for array in arrays or self._arrays)
+        return self._threads * sum(self._most_adds[array.buffer] for array in arrays or self._arrays)
+
+    @cached_property
+    def _most_adds(self) -> Mapping[Buffer, float]:
+        """Counting again for each launch's shapes pays only where that may spare a large ledger."""
+        program = self._program
+        adds = traits_of(program).most_adds(program)
+        if all(adds[array.buffer] < inf or array.size < _LEAST_HASHED_CELLS for array in self._arrays):
+            return adds
+        shapes = {
+            parameter: layout.shape
+            for parameter, layout in zip(program.parameters, self._layouts, strict=True)
+            if isinstance(parameter, Buffer) and isinstance(layout, ArrayLayout)
+        }
+        return most_adds(program, shapes)
+
+    def _updates_to_ledger(self, array: _Summed) -> float:
+        """Arrays that are alike may turn out to be one, and then share the first one's ledger."""
+        return self.most_updates([other for other in self._arrays if _are_alike(array, other)])
 
     def lay_out(self, copies_for: Callable[[int], int], *, pays_on_touch: bool) -> None:
         """`pays_on_touch` says that the device reserves addresses freely, and backs only those in use."""
@@ -110,7 +149,7 @@ class Ledgers:
         for number, (array, count, room) in enumerate(zip(self._arrays, copies, rooms, strict=True)):
             plane = ledger_layout.plane_words(array.cells)
             self._places.append(_Place(self.nbytes, self._list_bytes, number, plane, count, room.nodes))
-            dense_bytes = 8 * ledger_layout.dense_words(array.cells, count)
+            dense_bytes = 8 * ledger_layout.dense_words(array.cells, count, array.slots > 0)
             self.nbytes += dense_bytes + 64 * -(-room.words // 8)
             self.dense_bytes += dense_bytes
             self._list_bytes += 8 * ledger_layout.page_count(array.cells)
@@ -123,7 +162,9 @@ class Ledgers:
             nodes = max(
                 3 * count * ledger_layout.plane_words(array.cells) // 4, _SMALL_ROOM_BYTES // 8 // NODE_WORDS
             )
-            rooms.append(room if room.words <= (nodes + 1) * NODE_WORDS else _Room.of_nodes(nodes))
+            # A cell's slot, and so its key, would change from one run to the next.
+            is_kept = array.slots or room.words <= (nodes + 1) * NODE_WORDS
+            rooms.append(room if is_kept else _Room.of_nodes(nodes))
         gain = 8 * sum(old.words - new.words for old, new in zip(ample, rooms, strict=True))
         if not gain or not repeating.can_repeat(self._program.body):
             return ample
@@ -141,10 +182,9 @@ class Ledgers:
         """For the outliers of any data: nodes, unless a table of all limbs is no larger."""
         per_cell = copies * len(ledger_layout.limbs_of(array.buffer.type))
         table = _Room(0, per_cell * ledger_layout.plane_words(array.cells))
-        if 8 * table.words <= _SMALL_ROOM_BYTES:
+        if 8 * table.words <= _SMALL_ROOM_BYTES and not array.slots:
             return table
-        # Arrays that are alike may turn out to be one, and then share the first one's ledger.
-        updates = self.most_updates([other for other in self._arrays if _are_alike(array, other)])
+        updates = self._updates_to_ledger(array)
         if table.words <= NODE_WORDS * (self._threads if updates == inf and pays_on_touch else updates):
             return table
         # A running sum may come in more parts than it had terms.

@@ -108,7 +108,7 @@ class KernelTraits:
     def most_adds(self, program: Program) -> Mapping[Buffer, float]:
         """See `add_counts.py`. Only large ledgers need it."""
         if self._most_adds is None:
-            self._most_adds = most_adds(program)
+            self._most_adds = most_adds(program, {})
         return self._most_adds
 
     def axis_order(self, program: Program, facts: Facts, threads: tuple[int, ...]) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from samebits.backends.abi import facts_of, ordered_threads, pack_sizes, packer, private_rooms
@@ -19,6 +19,7 @@ from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.protocol import ArrayLayout, Geometry, Layout
 from samebits.backends.scratch import Ledgers, scratch_word_count
 from samebits.ir.nodes import Program
+from samebits.ir.types import F32, F64
 from samebits.passes.cpu.vector_cost import usual_lanes
 from samebits.passes.kernel_traits import traits_of
 
@@ -30,8 +31,9 @@ _MOST_GRAIN_COST = 1 << 28  # signals are heeded between grains
 _LEAST_HUGE_ELEMENTS = 1 << 27
 
 # Each worker adds into its own copy of a ledger, with no locked instruction, while the copies past the first
-# two have few cells in all; or up to many, if there is an update for each.
-_FREE_COPIES, _FEW_PRIVATE_CELLS, _MANY_PRIVATE_CELLS = 2, 1 << 19, 1 << 25
+# two have few cells in all; or, if there is an update for each of those cells, up to a limit on all copies.
+_FREE_COPIES, _FEW_PRIVATE_CELLS = 2, 1 << 19
+_MOST_PRIVATE_BYTES = {F32: 1 << 28, F64: 1 << 25}  # so a large array's f64 cell takes under 48 bytes
 # With so few cells, each add would wait for the one before, unless a worker has several copies.
 _CROWDED_CELLS, _CROWDED_THREADS, _CROWDED_COPIES = 4, 1 << 16, 4
 _BYTES_PER_UPDATE = 4 * 4096  # the most pages of a ledger that one update makes resident
@@ -83,7 +85,7 @@ class _WorkerSharing:
         self.units, self.grain = units, -(-grain // step) * step
         facts = self.ledgers.with_facts(facts)._replace(
             own_sums=own_sums,
-            far_sums=self.ledgers.usual_bytes >= _LEAST_FAR_BYTES,
+            far_sums=self.ledgers.usual_bytes(F32, F64) >= _LEAST_FAR_BYTES,
             settling_lanes=_SETTLING_LANES if self.ledgers.most_cells >= _LEAST_CELLS_FOR_LANES else 1,
         )
         sizes = (prod(layout.shape) for layout in layouts if isinstance(layout, ArrayLayout))
@@ -100,7 +102,8 @@ def _own_copies(ledgers: Ledgers, workers: int, threads: int) -> int:
     if ledgers.most_cells <= _CROWDED_CELLS and threads >= _CROWDED_THREADS:
         return _CROWDED_COPIES
     cells = ledgers.most_cells * (workers - _FREE_COPIES)
-    return int(cells <= _FEW_PRIVATE_CELLS or cells <= min(_MANY_PRIVATE_CELLS, ledgers.most_updates()))
+    fit = all(workers * ledgers.usual_bytes(type_) <= most for type_, most in _MOST_PRIVATE_BYTES.items())
+    return int(cells <= _FEW_PRIVATE_CELLS or (fit and cells <= ledgers.most_updates()))
 
 
 def source(
@@ -134,10 +137,11 @@ class CpuLaunch(_WorkerSharing):
             self.job = Job(self.task.address, self.sizes, 1, 1, 1, 0)
         self._own_bytes = self.task.work.for_threads(prod(threads))
         ledgers, arena_bytes = self.ledgers, self.task.arena_bytes * self.participants
-        reached = ledgers.dense_bytes
+        reached, is_sparse = ledgers.dense_bytes, False
         if reached > MOST_KEPT_BYTES:
-            reached = int(min(reached, ledgers.most_updates() * _BYTES_PER_UPDATE))
-        is_sparse = reached < ledgers.dense_bytes
+            updates = ledgers.most_updates()
+            is_sparse = (prod(threads) if updates == inf else updates) * _BYTES_PER_UPDATE < reached
+            reached = int(min(reached, updates * _BYTES_PER_UPDATE))
         self.needs = Needs(arena_bytes, ledgers.work_bytes(self._own_bytes), ledgers.nbytes, is_sparse)
         self.most_touched_bytes = self.needs.total - ledgers.dense_bytes + reached
 

@@ -25,6 +25,7 @@ class Facts(NamedTuple):
     has_huge_arrays: bool = False  # one pass over some argument, which may be a broadcast view, takes long
     small_sums: bool = False  # the number of every cell that takes exact sums fits an i32
     flat_sums: tuple[bool, ...] = ()  # whether each array that takes them is C-contiguous
+    hashed_sums: tuple[bool, ...] = ()  # whether each one's ledger is a hash table
     repeats_phases: bool = False  # when a ledger runs out of room for outliers
     far_sums: bool = False  # some ledger is too large for a core's own caches
     settling_lanes: int = 1  # the cells of a ledger that are rounded at a time

@@ -7,6 +7,7 @@ take. A ledger has flag words for each page of cells, then copies of three plane
     f64:    high low high low ...                       link link ...
 
 So a usual add touches one cache line: an f32 seldom needs its low double, and an f64 nearly always does.
+A hashed ledger (`hashing.py`) has one more plane before the limbs, for its tags.
 """
 
 from __future__ import annotations
@@ -70,6 +71,7 @@ def plane_words(cells: int) -> int:
     return page_count(cells) * PAGE + _PLANE_PADDING
 
 
-def dense_words(cells: int, copies: int) -> int:
+def dense_words(cells: int, copies: int, is_hashed: bool) -> int:
     """Those before the limbs."""
-    return (len(Flag) * (page_count(cells) + 1) | 7) + 1 + copies * PLANES * plane_words(cells)
+    planes = copies * PLANES + is_hashed
+    return (len(Flag) * (page_count(cells) + 1) | 7) + 1 + planes * plane_words(cells)

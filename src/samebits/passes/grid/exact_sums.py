@@ -29,6 +29,7 @@ from samebits.passes.core.ledger_layout import usual_words
 from samebits.passes.core.lowered import ReportFault, definitions, is_float_add, is_self_contained
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.grid.adding import NO_CELL, adding
+from samebits.passes.grid.hashing import finding_slot
 from samebits.passes.grid.ledgers import SummedArray
 
 _LONGEST_ROW = 4  # doubles in a vector
@@ -79,11 +80,12 @@ def _as_add(statement: Statement) -> _Add | None:
     return None
 
 
-def _rows(adds: Iterable[_Add]) -> Iterator[list[_Add]]:
+def _rows(adds: Iterable[_Add], arrays: dict[Buffer, SummedArray]) -> Iterator[list[_Add]]:
     """Share out the adds into rows of consecutive cells."""
     lines: dict[Hashable, list[_Add]] = defaultdict(list)
     for add in adds:
-        lines[add.atomic if add.column is None else (add.atomic.buffer, add.atomic.index[:-1])].append(add)
+        is_alone = add.column is None or arrays[add.atomic.buffer].kind.is_hashed
+        lines[add.atomic if is_alone else (add.atomic.buffer, add.atomic.index[:-1])].append(add)
     for line in lines.values():
         line.sort(key=lambda add: add.column or 0)
         while line:
@@ -124,7 +126,7 @@ class _Lowering(Rewriter):
             adds = {statement: add for statement in stretch if (add := _as_add(statement))}
             self._adds |= adds
             order = {add: position for position, add in enumerate(adds.values())}
-            rows = sorted(_rows(order), key=lambda row: max(map(order.__getitem__, row)))
+            rows = sorted(_rows(order, self._arrays), key=lambda row: max(map(order.__getitem__, row)))
             for batch in _batches(rows):
                 self._batches[max(batch[-1], key=order.__getitem__).atomic] = batch
         super().body(body)
@@ -176,11 +178,15 @@ class _Lowering(Rewriter):
         return reduce(partial(self.b.op, "and"), self.values(conditions))
 
     def _call(self, rows: list[list[_Add]], *, is_rare: bool) -> None:
-        b, array, args = self.b, self._arrays[rows[0][0].atomic.buffer], []
+        b, array = self.b, self._arrays[rows[0][0].atomic.buffer]
+        args: list[Value] = []
+        ledger = array.ledger(b, self._counts_of)
         for row in rows:
             first = array.cell(b, self.values(row[0].atomic.index))
-            args.append(b.op("select", self._all(add.is_inside for add in row), first, NO_CELL))
-            args += self.values(add.atomic.args[0] for add in row)
+            first = b.op("select", self._all(add.is_inside for add in row), first, NO_CELL)
+            if array.kind.is_hashed:
+                first = ledger.call(finding_slot(array.kind, first.type), first)
+            args += first, *self.values(add.atomic.args[0] for add in row)
         routine = adding(array.kind, args[0].type, tuple(map(len, rows)), is_rare=is_rare)
         thread = b.cast(b.query("thread_index"), I32)
-        array.ledger(b, self._counts_of).call(routine, array.own_copy(b), thread, *args)
+        ledger.call(routine, array.own_copy(b), thread, *args)

@@ -14,7 +14,6 @@ from samebits.ir.nodes import Buffer, Const, Program, Value
 from samebits.ir.types import F32, F64, I32, I64, Type
 from samebits.passes.core.facts import ArrayFacts, Facts
 from samebits.passes.core.ledger_layout import PAGE_BITS, PLANES, Flag, Word, usual_words
-from samebits.passes.core.lowered import Prefetch
 from samebits.passes.core.routines import Routine, call
 from samebits.passes.core.stages import WORK, Scratch
 
@@ -23,6 +22,7 @@ class Kind(NamedTuple):
     type: Type
     is_private: bool  # each worker has its own copy
     may_overflow: bool  # see `repeating.py`
+    is_hashed: bool  # see `hashing.py`
 
 
 class Memory(NamedTuple):
@@ -74,7 +74,7 @@ class Ledger:
         return self.b.op("shl", one, self.b.op("and", copy, 63)) if self.kind.is_private else one
 
     def start_of(self, copy: Value, plane: int = 0) -> Value:
-        """This mirrors `dense_words`. The limbs start where one more copy would."""
+        """This mirrors `dense_words`."""
         b = self.b
         flags = b.op("add", b.op("or", b.op("mul", self._pages(), len(Flag)), 7), 1)
         return b.op(
@@ -92,6 +92,12 @@ class Ledger:
     def link(self, copy: Value, cell: Value) -> Value:
         return self.b.op("add", self.start_of(copy, 2), cell)
 
+    def tag(self, slot: Value) -> Value:
+        return self.b.op("add", self.start_of(self.sizes.copies), slot)
+
+    def start_of_limbs(self) -> Value:
+        return self.start_of(self.sizes.copies, int(self.kind.is_hashed))
+
     def count(self, which: int) -> list[Value]:
         return [self.b.op("add", self.sizes.counts, which)]
 
@@ -102,7 +108,7 @@ def ledger_routine(
     """The routine whose body `write` writes, given the ledger and arguments of these types."""
     b, sizes, args = Builder(), Sizes(*(Value(I64) for _ in Sizes._fields)), tuple(map(Value, types))
     result = write(Ledger(b, kind, Memory.at(0, 1, 2, kind), sizes), *args)
-    switches = "".join(str(int(switch)) for switch in (kind.is_private, kind.may_overflow, is_rare))
+    switches = "".join(str(int(switch)) for switch in (*kind[1:], is_rare))
     name = "_".join([write.__name__.strip("_"), switches, *(type_.label for type_ in (kind.type, *types))])
     return Routine(name, (*sizes, *args), b.body, result, is_rare)
 
@@ -113,7 +119,8 @@ class SummedArray:
     def __init__(self, buffer: Buffer, number: int, program: Program, facts: Facts) -> None:
         array = facts.arguments[program.parameters.index(buffer)]
         assert isinstance(array, ArrayFacts)
-        self.buffer, self.kind = buffer, Kind(buffer.type, facts.own_sums > 0, facts.repeats_phases)
+        self.buffer = buffer
+        self.kind = Kind(buffer.type, facts.own_sums > 0, facts.repeats_phases, facts.hashed_sums[number])
         self.is_flat = facts.flat_sums[number]
         self._cell_type = I32 if facts.small_sums else I64  # in which vectors find cells faster
         self._own_copies = facts.own_sums
@@ -150,9 +157,3 @@ class SummedArray:
         for position, extent in zip(index, self.shape(b), strict=True):
             number = b.op("add", b.op("mul", number, b.cast(extent, narrow)), b.cast(position, narrow))
         return number
-
-    def prefetch(self, b: Builder, index: Sequence[Value]) -> None:
-        ledger = self.ledger(b, lambda _, number: number)  # it counts nothing
-        b.add(
-            Prefetch(self._memory.doubles, (ledger.high(self.own_copy(b), b.cast(self.cell(b, index), I64)),))
-        )

@@ -79,7 +79,7 @@ def _table_row(ledger: Ledger, copy: Value, cell: Value) -> Value:
     """Where the cell's limb 0 is, or would be."""
     b, all_limbs = ledger.b, limbs_of(ledger.kind.type)
     row = b.op("mul", b.op("add", b.op("mul", copy, ledger.sizes.plane), cell), len(all_limbs))
-    return b.op("add", ledger.start_of(ledger.sizes.copies), b.op("sub", row, all_limbs.start))
+    return b.op("add", ledger.start_of_limbs(), b.op("sub", row, all_limbs.start))
 
 
 def _find_node(ledger: Ledger, head: Value, limb: Value, overflow: Label) -> Value:
@@ -95,7 +95,7 @@ def _find_node(ledger: Ledger, head: Value, limb: Value, overflow: Label) -> Val
                 with b.unless(b.op("lt", number, ledger.sizes.nodes)):
                     b.atomic("exchange", words, [b.read(at)], 0)
                     b.jump(overflow)
-            node = b.op("add", ledger.start_of(ledger.sizes.copies), b.op("mul", number, NODE_WORDS))
+            node = b.op("add", ledger.start_of_limbs(), b.op("mul", number, NODE_WORDS))
             b.atomic("exchange", words, [b.read(at)], b.op("or", b.op("shl", node, _LIMB_BITS), limb))
         with b.when(b.op("lt", 0, link)):
             node, its_limb = _unpack(b, link)

@@ -13,13 +13,17 @@ its loads keep their checks, so it may read stale memory. A kernel without check
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Body, Buffer, Const, Program, Space, Statement, Value
+from samebits.ir.types import I64
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.lowered import Prefetch, ReportFault, cost_of, is_float_add, is_self_contained
 from samebits.passes.core.rewriter import Rewriter, inline, with_global_ids
 from samebits.passes.core.stages import Scratch
+from samebits.passes.grid.hashing import home_slot
 from samebits.passes.grid.ledgers import SummedArray
 from samebits.passes.optimize.simplify import simplify
 
@@ -69,11 +73,20 @@ class _Slicer(Rewriter):
                 is_fixed = all(isinstance(each, Const) for each in index)
                 if is_float_add(statement) and not is_fixed and row not in self._rows:
                     self._rows.add(row)
-                    self._summed[buffer].prefetch(self.b, self.values(index))
+                    _prefetch(self.b, self._summed[buffer], self.values(index))
             case nodes.Declare() | ReportFault():
                 pass
             case _:
                 self.copy(statement)
+
+
+def _prefetch(b: Builder, array: SummedArray, index: Sequence[Value]) -> None:
+    ledger = array.ledger(b, lambda _, number: number)  # it counts nothing
+    cell = b.cast(array.cell(b, index), I64)
+    if array.kind.is_hashed:
+        cell = home_slot(ledger, cell)
+        b.add(Prefetch(ledger.memory.flags, (ledger.tag(cell),)))
+    b.add(Prefetch(ledger.memory.doubles, (ledger.high(array.own_copy(b), cell),)))
 
 
 def _is_argument(buffer: Buffer) -> bool:

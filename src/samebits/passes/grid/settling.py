@@ -14,12 +14,13 @@ from functools import cache
 from samebits.ir import nodes
 from samebits.ir.builder import Builder, SsaVariable
 from samebits.ir.nodes import Buffer, Const, Scope, Space, Value
-from samebits.ir.types import F32, F64, I64
+from samebits.ir.types import F32, F64, I64, U64
 from samebits.passes.core.ledger_layout import PAGE, Flag, limbs_of, usual_words
 from samebits.passes.core.lowered import product, unflatten, within
 from samebits.passes.core.routines import Routine
 from samebits.passes.core.stages import Stage
 from samebits.passes.grid import limbs
+from samebits.passes.grid.hashing import take_cell
 from samebits.passes.grid.ledgers import Kind, Ledger, SummedArray, ledger_routine
 from samebits.passes.grid.outliers import take_outliers
 from samebits.passes.grid.repeating import has_overflowed, is_due
@@ -55,11 +56,12 @@ class _Chunk:
     def settle(self) -> None:
         b, array, ledger, cell = self._b, self._array, self._ledger, self._cell
         memory, type_, shape = ledger.memory, array.buffer.type, array.shape(b)
+        target = take_cell(ledger, cell) if ledger.kind.is_hashed else cell
         # The last axis of a flat array reaches all its cells, with no division.
-        flat_index: list[Value] = [*(Const.of(I64, 0) for _ in shape[1:]), cell]
-        index = flat_index if array.is_flat else unflatten(b, cell, shape)
+        flat_index: list[Value] = [*(Const.of(I64, 0) for _ in shape[1:]), target]
+        index = flat_index if array.is_flat else unflatten(b, b.op("max", target, 0), shape)
         own = b.variable(Const.of(F64, 0.0))
-        with b.when(b.op("lt", cell, product(b, shape)), expected=True):
+        with b.when(b.op("lt", b.cast(target, U64), b.cast(product(b, shape), U64)), expected=True):
             b.write(own, b.cast(b.load(array.buffer, index), F64))
         high, low = b.variable(b.read(own)), b.variable(Const.of(F64, 0.0))
         used, deep, lost = (b.variable(Const.of(I64, 0)) for _ in range(3))
