@@ -43,7 +43,7 @@ def on_gpu(program, *shapes):
         yield torch_peer("PyTorch", partial(built_in[program], *tensors), mismatches=1e-4)
     else:
         yield partial(queued_jax_peer, program, [tensor.cpu().numpy() for tensor in tensors])
-        yield torch_peer("torch.compile", partial(torch_compiled(program, "cuda"), *tensors))
+        yield lambda: torch_peer("torch.compile", partial(torch_compiled(program, "cuda"), *tensors))
 
 
 def heads(count):
