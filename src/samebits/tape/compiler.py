@@ -73,6 +73,6 @@ def plan(
     groups = group_tasks(tape, tasks, materialization, replaces)
     if schedule.options.fused:
         strides = {node: place.strides for node, place in given.items()}
-        groups = RowFusion(lowering, schedule.options, strides, replaces).of(groups)
+        groups = RowFusion(materialization, lowering, strides, replaces).of(groups)
 
     return Placement(schedule, tape, lowering, groups, given, homes, partial(plan, schedule))

@@ -10,7 +10,7 @@ kernel made for its own element, or for its own row. It needs the groups in prog
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise, product
 from math import prod
 from operator import mul
@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from samebits.tape.fusion.grouping import Group, overwritten_by
 from samebits.tape.fusion.lowering import Lowering, folded_length
-from samebits.tape.fusion.options import CPU_LANES, Options
+from samebits.tape.fusion.materialization import Materialization
+from samebits.tape.fusion.options import CPU_LANES
 from samebits.tape.fusion.tasks import Task, TaskKind
 from samebits.tape.fusion.terms import Index, Term, TermKind, index_of, parts_of, reachable
 from samebits.tape.ir import nodes
@@ -45,13 +46,15 @@ class RowFusion:
 
     def __init__(
         self,
+        materialization: Materialization,
         lowering: Lowering,
-        options: Options,
         strides: Mapping[Node, Shape],
         replaces: Mapping[Node, Node],
     ) -> None:
-        self._lowering, self._terms, self._options = lowering, lowering.terms, options
+        self._materialization, self._options = materialization, materialization.options
+        self._lowering, self._terms = lowering, lowering.terms
         self._strides, self._replaces = strides, replaces
+        self._cuts: set[Hashable] = set()
 
     def of(self, groups: Sequence[Group]) -> list[Group]:
         groups = list(groups)
@@ -73,6 +76,8 @@ class RowFusion:
                 break
             shared = _made(members) | {node for node in _needed(members) if node.size >= rows.size}
             may_join = shared & _needed([group]) and not self._follows(group, after)
+            if may_join and self._is_full(kernel, group.tasks[0]):
+                break
             if may_join and (larger := self._joined([*members, group], rows)):
                 kernel = larger
                 members.append(group)
@@ -84,6 +89,11 @@ class RowFusion:
             return False
         groups[start : start + len(members) + len(before) + len(after)] = [*before, kernel, *after]
         return True
+
+    def _is_full(self, kernel: Group, task: Task) -> bool:
+        """Its code is written out several times, so it is cut sooner than others, and before a reduction."""
+        work = 2 * sum(kernel.work.values())
+        return task.kind is TaskKind.REDUCE and self._materialization.must_cut(task.node, work, self._cuts)
 
     def _follows(self, group: Group, earlier: Sequence[Group]) -> bool:
         overwritten = {overwritten_by(task, self._replaces) for task in group.tasks}
