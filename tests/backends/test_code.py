@@ -218,3 +218,14 @@ def test_an_empty_argument_needs_no_code_of_its_own():
 
     empty, full = (last.source(np.zeros(n), np.zeros(1), threads=1, form="llvm") for n in (0, 9))
     assert empty == full
+
+
+@sb.kernel
+def numbered(out):
+    out[sb.global_id()] = sb.local_id()
+
+
+@pytest.mark.parametrize(("groups", "size", "is_alone"), [(4, 512, True), (1000, 512, False), (4, 64, False)])
+def test_a_few_large_blocks_may_take_all_registers(groups, size, is_alone):
+    ptx = numbered.source(np.zeros(groups * size, np.int64), groups=groups, group_size=size, form="ptx")
+    assert (".minnctapersm 1" in ptx) == is_alone

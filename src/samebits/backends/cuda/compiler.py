@@ -75,7 +75,7 @@ def compile_launch(
     if (needed := 8 * (5 + scratch_word_count(program) + len(layouts)) + len(sizes)) > _MOST_PARAMETER_BYTES:
         why = f"the arguments take {needed} bytes to describe, and a GPU launch has {_MOST_PARAMETER_BYTES}"
         raise LaunchError(why, program.span, "stack arrays of one shape into a single argument")
-    key = f"{traits.digest} {facts} {target} {sharing.coarsens}"
+    key = f"{traits.digest} {facts} {target} {sharing.coarsens} {sharing.is_sparse}"
     if key not in traits.variants:
         entry = cached("ptx", [key], lambda: json.dumps(_compile(program, sharing, target, "asm")).encode())
         traits.variants[key] = _Kernel(*json.loads(entry))
@@ -142,6 +142,8 @@ def _compile(program: Program, sharing: BlockSharing, target: Target, form: str)
     machine = _emit(lowered, program, facts, sharing.block_threads)
     code = machine.code
     attributes = f'convergent nounwind "nvvm.maxntid"="{sharing.block_threads}"'
+    if sharing.is_sparse:  # or ptxas would put each load just before its use
+        attributes += ' "nvvm.minctasm"="1"'
     function = f"define ptx_kernel void @{_symbol(program)}{machine.signature()} {attributes} {code.body()}"
     module = "\n".join([function, *code.declarations.values(), METADATA])
     text = to_ptx(module, target) if form == "asm" else translate(module, target, form).decode()

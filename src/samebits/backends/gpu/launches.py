@@ -54,7 +54,7 @@ class StageMemory(NamedTuple):
 
 
 class BlockSharing:
-    """How blocks share a launch. `facts`, `coarsens` and `block_threads` are compiled in."""
+    """How blocks share a launch. `facts`, `coarsens`, `block_threads` and `is_sparse` are compiled in."""
 
     def __init__(
         self, program: Program, geometry: Geometry, layouts: Sequence[Layout], capabilities: Capabilities
@@ -76,6 +76,12 @@ class BlockSharing:
             self.block_threads = (
                 _LARGE_BLOCK_THREADS if self.coarsens and program.rank == 1 else _BLOCK_THREADS
             )
+        # A large block with a multiprocessor to itself gains nothing from being sparing with registers.
+        self.is_sparse = (
+            self.block_threads > _LARGE_BLOCK_THREADS
+            and bool(program.group_size and not self._has_stages)
+            and prod(geometry.groups) <= capabilities.compute_units
+        )
 
     def _private_rooms(self, layouts: Sequence[Layout]) -> tuple[tuple[int, int], ...]:
         program = self._program
