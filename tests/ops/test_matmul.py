@@ -156,6 +156,12 @@ def test_the_checker_finds_nothing(execution, shape):
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
+def test_teams_that_go_round_pass_the_checker():
+    a, b = operands(1, 5 * 128 + 3, 37)
+    with sb.device("reference"), kernels_for(SIMT_GROUPS), sb.checking():
+        assert_same(sb.ops.matmul(a, b), chains(a, b))
+
+
 def test_a_few_rows_of_f64_fit_a_gpus_shared_memory():
     a, b = operands(24, 130, 1400, np.float64)
     with sb.device("reference"), kernels_for(SIMT_GROUPS):
@@ -168,19 +174,35 @@ def test_a_transposed_batch_of_halves_passes_the_checker(execution):
         assert_same(sb.ops.matmul(a, b), chains(a, b))
 
 
-@pytest.mark.parametrize("tiling", {**on_gpu._TILINGS[4], **on_gpu._TILINGS[8]}, ids=str)
-def test_each_gpu_tiling_passes_the_checker(monkeypatch, tiling):
-    monkeypatch.setattr(on_gpu, "_TILINGS", {4: {tiling: 1}})
-    a, b = operands(tiling.height + 2, tiling.depth + 3, tiling.height + 4)
+TILINGS = [(f"f{8 * size}", tiling) for size, tilings in on_gpu._TILINGS.items() for tiling in tilings]
+
+
+def operands_for(monkeypatch, name, tiling, slabs):
+    monkeypatch.setattr(on_gpu, "_quickest", lambda *_: tiling)
+    monkeypatch.setattr(on_gpu, "_SHORT_CHAIN", 0)
+    return operands(tiling.height + 2, slabs * tiling.depth + 3, tiling.height + 20, getattr(sb, name))
+
+
+@pytest.mark.parametrize(("name", "tiling"), TILINGS[1::2], ids=str)
+def test_every_other_gpu_tiling_passes_the_checker(monkeypatch, name, tiling):
+    a, b = operands_for(monkeypatch, name, tiling, 1)
     with kernels_for(SIMT_GROUPS), sb.checking():
         assert_same(sb.ops.matmul(a, b, device="reference"), chains(a, b))
 
 
-@pytest.mark.parametrize("shape", [(1, 135, 70), (70, 200, 1)], ids=str)
-def test_a_vector_with_very_many_outputs(anywhere, monkeypatch, shape):
-    monkeypatch.setattr(on_gpu, "_MANY_OUTPUTS", 64)
-    a, b = operands(*shape)
-    assert_same(sb.ops.matmul(a, b), chains(a, b))
+@pytest.mark.parametrize(("name", "tiling"), TILINGS, ids=str)
+def test_each_tiling_on_a_gpu(monkeypatch, cuda, name, tiling):
+    a, b = operands_for(monkeypatch, name, tiling, 9)
+    assert_same(sb.ops.matmul(a, b, device=cuda), chains(a, b))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_gpus_kernel_takes_16_bit_weights_in_pairs(device, order):
+    if device == "cpu":
+        pytest.skip("the reference runs a GPU's kernels much sooner")
+    a, b = sample((1, 520)), np.asarray(sample((520, 40), sb.bf16, seed=1), order=order)
+    with kernels_for(SIMT_GROUPS):
+        assert_same(sb.ops.matmul(a, b, device=device), chains(a, b))
 
 
 @pytest.mark.parametrize("name", ["f32", "f64", "f16", "i8"])

@@ -2,79 +2,136 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+import numpy as np
+
 from samebits.frontend.builtins.language import cdiv
 from samebits.ir.types import F64, I8
 from samebits.ops.calls import Call
 from samebits.ops.products import tensor_cores
 from samebits.ops.products.kernels import matmul_gpu as kernels
-from samebits.ops.products.kernels.matmul import multiply_plainly
-from samebits.ops.products.kernels.matmul_gpu import QUAD, BlockTiling
-from samebits.ops.products.operands import FusedMatrices, Product, is_column_major
+from samebits.ops.products.kernels.matmul import UPPER, multiply_plainly
+from samebits.ops.products.kernels.matmul_gpu import QUAD, BlockTiling, NarrowTiling
+from samebits.ops.products.operands import FusedMatrices, Product, has_packed_rows, is_column_major
 from samebits.runtime.views import View
 
-_SHORT_CHAIN, _FEW_ROWS = 16, 8
+Tiling = BlockTiling | NarrowTiling
 
-# By the size of a total: each tiling, with its speed on a full GPU as a share of the first one's.
-_TILINGS = {
+
+class _Speed(NamedTuple):
+    """In nanoseconds for each k of one tile, roughly as on an H100. Those of f64 are partly estimates."""
+
+    alone: float  # on its multiprocessor, where it waits for memory
+    crowded: float  # among many
+
+
+# By the size of a total.
+_TILINGS: dict[int, dict[Tiling, _Speed]] = {
     4: {
-        BlockTiling(128, 128, 8, 16, 8): 1.0,
-        BlockTiling(64, 64, 16, 8, 4): 0.88,
-        BlockTiling(64, 32, 32, 4, 4): 0.68,
-        BlockTiling(32, 32, 16, 4, 4): 0.62,
+        BlockTiling(128, 256, 8, 16, 8): _Speed(178, 176),
+        BlockTiling(128, 128, 8, 16, 8): _Speed(110, 89),
+        BlockTiling(64, 128, 16, 8, 8): _Speed(64, 46),
+        BlockTiling(64, 64, 16, 8, 4): _Speed(42, 24.4),
+        BlockTiling(32, 128, 16, 8, 4): _Speed(44, 25),
+        BlockTiling(16, 128, 16, 4, 8): _Speed(47, 20),
+        BlockTiling(64, 32, 32, 4, 4): _Speed(21, 16),
+        BlockTiling(32, 32, 16, 4, 4): _Speed(35, 8),
+        NarrowTiling(32, 32, 64, 4, 2, 3, 128): _Speed(12, 12),
+        NarrowTiling(16, 32, 64, 4, 2, 3, 128): _Speed(9.5, 10),
+        NarrowTiling(16, 16, 128, 2, 1, 3, 128): _Speed(7.2, 7.5),
+        NarrowTiling(8, 64, 64, 4, 2, 2, 64): _Speed(12, 9.5),
+        NarrowTiling(8, 32, 128, 2, 2, 3, 128): _Speed(6.7, 15),
+        NarrowTiling(8, 8, 128, 1, 1, 4, 64): _Speed(4.7, 8),
+        NarrowTiling(1, 64, 64, 1, 1, 4, 64): _Speed(11, 12),
+        NarrowTiling(1, 64, 64, 1, 1, 2, 64): _Speed(11.5, 9),
+        NarrowTiling(1, 32, 128, 1, 1, 3, 128): _Speed(4.5, 7),
     },
     8: {
-        BlockTiling(128, 128, 8, 8, 8): 1.0,
-        BlockTiling(64, 64, 16, 8, 4): 0.85,
-        BlockTiling(32, 32, 16, 4, 4): 0.6,
+        BlockTiling(128, 128, 8, 8, 8): _Speed(190, 190),
+        BlockTiling(64, 64, 16, 8, 4): _Speed(80, 56),
+        BlockTiling(32, 32, 16, 4, 4): _Speed(45, 20),
+        NarrowTiling(8, 32, 64, 2, 1, 3, 128): _Speed(15, 15),
+        NarrowTiling(8, 8, 128, 1, 1, 3, 128): _Speed(9, 12),
     },
 }
-_MANY_OUTPUTS, _LEG_BYTES = 1 << 16, 256
+_SINGLE_LOAD_TIME = 0.1  # for each element of a slab that is not loaded in quads
+_LARGEST_FOR_READERS = 64 * 128  # Larger tiles leave room for too few groups to hide a reader's loads.
+_SHORT_CHAIN, _LONG_CHAIN = 16, 128
 
 
 def multiply(call: Call, product: Product) -> None:
-    product, matrices = product.oriented(64), product.matrices
-    a, b, out, _ = by_links = product._replace(a=product.a.mT)
-    (height, width), length = out.shape[-2:], b.shape[-2]
+    product = product.oriented(64)
+    (height, width), length = product.out.shape[-2:], product.a.shape[-1]
+    suits_tensor_cores = not product.is_fused and product.a.dtype in (I8.dtype, F64.dtype)
+    if height <= _SHORT_CHAIN and length < _LONG_CHAIN:
+        call.launch(multiply_plainly, *product.arguments, threads=(product.matrices, height, width))
+    elif not (suits_tensor_cores and tensor_cores.multiply(call, *product)):
+        _launch(call, product, _quickest(call, product))
 
-    def groups(rows: int, columns: int) -> int:
-        return int(matrices * cdiv(height, rows) * cdiv(width, columns))
 
-    multiprocessors = call.capabilities.compute_units
-    has_long_chains = length >= 8 * _SHORT_CHAIN
-    fills_tiles = (has_long_chains or height > _SHORT_CHAIN) and not product.is_fused
-    if fills_tiles and a.dtype in (I8.dtype, F64.dtype) and tensor_cores.multiply(call, *product):
-        return
-    if has_long_chains and height == 1 and width >= _MANY_OUTPUTS:
-        arguments = *by_links.arguments, _LEG_BYTES // out.itemsize
-        call.launch(kernels.multiply_vector, *arguments, threads=(matrices, width), group_size=(1, 32))
-    elif has_long_chains and (height <= 3 * _FEW_ROWS or groups(64, 64) < multiprocessors // 4):
-        rows = 1 if height == 1 or groups(1, kernels.NARROW_COLUMNS) <= multiprocessors else _FEW_ROWS
-        call.launch(
-            kernels.multiply_narrow,
-            *(*by_links.arguments, rows, 1024 // out.itemsize, _lie(b)),
-            groups=groups(rows, kernels.NARROW_COLUMNS),
-            group_size=kernels.NARROW_THREADS,
-        )
-    elif height <= _SHORT_CHAIN:
-        call.launch(multiply_plainly, *product.arguments, threads=(matrices, height, width))
+def _tiles(product: Product, tiling: Tiling) -> int:
+    height, width = product.out.shape[-2:]
+    return int(product.matrices * cdiv(height, tiling.height) * cdiv(width, tiling.width))
+
+
+def _quickest(call: Call, product: Product) -> Tiling:
+    length, has_reader = product.a.shape[-1], any(isinstance(x, FusedMatrices) for x in product[:2])
+
+    def suits(tiling: Tiling) -> bool:
+        if isinstance(tiling, NarrowTiling):
+            return bool(length >= _LONG_CHAIN)
+        return not has_reader or tiling.height * tiling.width <= _LARGEST_FOR_READERS
+
+    def time_of(tiling: Tiling) -> float:
+        # Starting and ending take as long as some more links, the more for a deep slab or a large tile.
+        links: int = length + _SHORT_CHAIN + max(tiling.depth, tiling.height * tiling.width // 512)
+        return links * _time_of_link(call, product, tiling)
+
+    return min(filter(suits, _TILINGS[product.out.itemsize]), key=time_of)
+
+
+def _time_of_link(call: Call, product: Product, tiling: Tiling) -> float:
+    """On the multiprocessor with the most tiles."""
+    tiles, (alone, crowded) = _tiles(product, tiling), _TILINGS[product.out.itemsize][tiling]
+    if product.mode == UPPER:
+        diagonal = product.matrices * cdiv(product.out.shape[-1], min(tiling.height, tiling.width))
+        tiles = (tiles + diagonal) // 2
+    sides = (product.a, tiling.height), (product.b, tiling.width)
+    reading = _SINGLE_LOAD_TIME * sum(side for x, side in sides if not _has_quads(x))
+    turns: int = cdiv(tiles, call.capabilities.compute_units)
+    return turns * reading + (alone if turns == 1 else max(alone, turns * crowded + alone / 4))
+
+
+def _launch(call: Call, product: Product, tiling: Tiling) -> None:
+    a, b, *_ = by_links = product._replace(a=product.a.mT)
+    lies = _lie(a) if tiling.height >= QUAD else kernels.ALONG_K, _lie(b)
+    sizes = {"groups": _tiles(product, tiling), "group_size": tiling.threads}
+    if isinstance(tiling, NarrowTiling):
+        call.launch(kernels.multiply_narrow, *by_links.arguments, _pairs(b), tiling, *lies, **sizes)
     else:
-        speeds = _TILINGS[out.itemsize]
-
-        def time_of(tiling: kernels.BlockTiling) -> float:
-            turns: int = cdiv(groups(tiling.height, tiling.width), multiprocessors)
-            return turns * tiling.height * tiling.width / speeds[tiling]
-
-        tiling = min(speeds, key=time_of)
-        call.launch(
-            kernels.multiply_tiled,
-            *(*by_links.arguments, tiling, _lie(a), _lie(b)),
-            groups=groups(tiling.height, tiling.width),
-            group_size=tiling.threads,
-        )
+        call.launch(kernels.multiply_tiled, *by_links.arguments, tiling, *lies, **sizes)
 
 
 def _lie(x: View | FusedMatrices) -> int:
     if is_column_major(x):
         return kernels.ALONG_K
-    is_ragged = x.shape[-1] % QUAD or isinstance(x, FusedMatrices)
-    return kernels.ALONG_RAGGED_ROWS if is_ragged else kernels.ALONG_ROWS
+    return kernels.ALONG_ROWS if _has_quads(x) else kernels.ALONG_RAGGED_ROWS
+
+
+def _has_quads(x: View | FusedMatrices) -> bool:
+    return not isinstance(x, FusedMatrices) and x.shape[-2 if is_column_major(x) else -1] % QUAD == 0
+
+
+def _pairs(b: View | FusedMatrices) -> View | None:
+    """Its 16-bit floats as 32-bit words, if they lie in whole quads of those."""
+    if isinstance(b, FusedMatrices) or b.itemsize != 2:
+        return None
+    lines = b.mT if is_column_major(b) else b
+    if (
+        not has_packed_rows(lines)
+        or lines.shape[-1] % (2 * QUAD)
+        or any(step % 4 for step in lines.strides[:-1])
+    ):
+        return None
+    return lines.view(np.uint32).mT if lines is not b else lines.view(np.uint32)

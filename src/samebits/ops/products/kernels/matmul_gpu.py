@@ -13,7 +13,6 @@ from samebits.ops.products.kernels.matmul import (
     SUBTRACT,
     UPPER,
     batch_index,
-    chained,
     deliver,
     deliver_all,
     first_total,
@@ -21,8 +20,6 @@ from samebits.ops.products.kernels.matmul import (
 )
 
 QUAD = 4
-NARROW_COLUMNS = 32
-NARROW_THREADS = 256
 
 # How an operand lies: along k, along rows that are whole quads, or along rows that are not.
 ALONG_K, ALONG_ROWS, ALONG_RAGGED_ROWS = range(3)
@@ -41,6 +38,20 @@ class BlockTiling(NamedTuple):
     @property
     def threads(self) -> int:
         return self.height * self.width // (self.rows * self.columns)
+
+
+class NarrowTiling(NamedTuple):
+    height: int
+    width: int
+    depth: int
+    rows: int  # of one thread that follows chains
+    columns: int
+    teams: int  # that feed those threads
+    team_size: int
+
+    @property
+    def threads(self) -> int:
+        return self.teams * self.team_size + self.height * self.width // (self.rows * self.columns)
 
 
 class _Slab(NamedTuple):
@@ -194,72 +205,102 @@ def _deliver_edge(out, batch, i, left, columns, totals, mode):
 
 
 @sb.func
-def _as_stored(k, column, lie):
-    return (column, k) if lie == ALONG_K else (k, column)
+def _stage_pairs(memory, pairs, slab, dtype, mode):
+    """`slab` counts pairs of 16-bit floats."""
+    for item in sb.unroll(range(len(pairs))):
+        k, j = _place(item, slab)
+        for half in sb.unroll(range(2)):
+            index = (2 * k + half, j) if slab.lie == ALONG_K else (k, 2 * j + half)
+            memory[index] = signed(sb.bitcast(sb.u16(pairs[item] >> 16 * half), dtype), mode)
 
 
 @sb.func
-def _fetch_narrow(a, b, batch, first_k, top, left, rows, depth, lie, is_short):
-    k = min(first_k + sb.local_id(), a.shape[-2] - 1)
-    lefts = tuple(a[*batch, k, min(top + r, a.shape[-1] - 1)] for r in range(rows))
-    return lefts, _fetch(b, batch, first_k, left, _Slab(depth, NARROW_COLUMNS, lie, NARROW_THREADS), is_short)
+def _narrow_slab(depth, width, lie, team_size):
+    return _Slab(depth, width, lie, min(team_size, depth * width // QUAD))
 
 
 @sb.func
-def _stage_narrow(a_slab, b_slab, lefts, rights, depth, lie, mode):
-    sb.barrier()
-    if depth == sb.group_size() or sb.local_id() < depth:
-        for r in sb.unroll(range(len(lefts))):
-            a_slab[r, sb.local_id()] = signed(lefts[r], mode)
-    for item in sb.unroll(range(len(rights))):
-        b_slab[_as_stored(*_place(item, _Slab(depth, NARROW_COLUMNS, lie, NARROW_THREADS)), lie)] = rights[
-            item
-        ]
-    sb.barrier()
+def _two_slabs(slab, dtype):
+    """They lie as their operand does, so that quads are stored whole."""
+    if slab.lie == ALONG_K:
+        return sb.shared((2, slab.width, slab.depth + QUAD), dtype)
+    return sb.shared((2, slab.depth, slab.width + QUAD), dtype)
+
+
+@sb.func
+def _by_k(memory, slab):
+    return memory.T if slab.lie == ALONG_K else memory
+
+
+@sb.func
+def _share(thread, count, slab):
+    """A thread's rows or columns, so that a warp's loads from a slab meet no bank twice."""
+    if slab.lie == ALONG_K:
+        return tuple(thread + n * (slab.width // count) for n in range(count))
+    return tuple(thread * count + n for n in range(count))
 
 
 @sb.kernel(bounds="unchecked")
-def multiply_narrow(a, b, out, mode: sb.Const, rows: sb.Const, depth: sb.Const, lie: sb.Const):
-    """For few outputs with long chains. A warp follows the chains of each row, and all warps feed them."""
-    width = NARROW_COLUMNS
-    a_slab = sb.shared((rows, depth), out.dtype)
-    b_slab = sb.shared((width, depth + QUAD) if lie == ALONG_K else (depth, width), out.dtype)
-    down, across = sb.cdiv(out.shape[-2:], (rows, width))
+def multiply_narrow(a, b, out, mode: sb.Const, pairs, tiling: sb.Const, a_lie: sb.Const, b_lie: sb.Const):
+    """For too few outputs to hide the memory's latency. The last threads of a group only follow chains.
+
+    The others form teams, which take turns to stage a slab. So each team has a slab on its way. `pairs` is
+    None, or a 16-bit `b` as 32-bit words: taking them apart as they are fetched would wait for them.
+    """
+    height, width, depth, teams = tiling.height, tiling.width, tiling.depth, tiling.teams
+    a_slab = _narrow_slab(depth, height, a_lie, tiling.team_size)
+    b_slab = _narrow_slab(depth, width, b_lie, tiling.team_size)
+    lefts, rights = _two_slabs(a_slab, out.dtype), _two_slabs(b_slab, out.dtype)
+    down, across = sb.cdiv(out.shape[-2:], (height, width))
     number = sb.group_id()
     batch = batch_index(number // (down * across), out)
-    top, left = number % down * rows, number // down % across * width
-    row, column = divmod(sb.local_id(), width)
-    has_output = row < rows and top + row < out.shape[-2] and left + column < out.shape[-1]
+    top, left = number % down * height, number // down % across * width
+    team, member = divmod(sb.local_id(), tiling.team_size)
+    y, x = divmod(max(sb.local_id() - teams * tiling.team_size, 0), width // tiling.columns)
+    rows, columns = _share(y, tiling.rows, a_slab), _share(x, tiling.columns, b_slab)
 
-    total = first_total(out, batch, top + row, left + column, mode) if row < rows else out.dtype(0)
+    totals = ((out.dtype(0),) * tiling.columns,) * tiling.rows
+    if mode == SUBTRACT and team >= teams:
+        totals = tuple(tuple(first_total(out, batch, top + i, left + j, mode) for j in columns) for i in rows)
     steps, rest = divmod(a.shape[-2], depth)
-    if steps > 0:
-        fetched = _fetch_narrow(a, b, batch, 0, top, left, rows, depth, lie, False)
-        for step in range(1, steps + 1):
-            _stage_narrow(a_slab, b_slab, *fetched, depth, lie, mode)
-            if step < steps:
-                fetched = _fetch_narrow(a, b, batch, step * depth, top, left, rows, depth, lie, False)
-            if has_output:
-                for k in sb.unroll(range(depth)):
-                    total = chained(total, a_slab[row, k], b_slab[_as_stored(k, column, lie)])
+    source, shrunk = b, (1, 1)
+    if pairs is not None:
+        source, shrunk = pairs, (2, 1) if b_lie == ALONG_K else (1, 2)
+    source_slab = _narrow_slab(depth // shrunk[0], width // shrunk[1], b_lie, tiling.team_size)
+
+    turn = team if team < teams else steps  # the slab that this thread is to stage next
+    a_next = (a.dtype(0),) * (depth * height // a_slab.threads)
+    b_next = (source.dtype(0),) * (source_slab.depth * source_slab.width // tiling.team_size)
+    if turn < steps:
+        a_next = _fetch(a, batch, turn * depth, top, a_slab)
+        b_next = _fetch(source, batch, turn * source_slab.depth, left // shrunk[1], source_slab)
+    for step in range(steps):
+        a_rows, b_rows = _by_k(lefts[step % 2], a_slab), _by_k(rights[step % 2], b_slab)
+        # With the chains in an `else` here, ptxas would have every team wait for its loads at every step.
+        if step == turn:
+            if member < a_slab.threads:
+                _stage(a_rows, a_next, a_slab)
+            if pairs is None:
+                _stage(b_rows, b_next, b_slab, mode)
+            else:
+                _stage_pairs(b_rows, b_next, source_slab, b.dtype, mode)
+            turn += teams
+            if turn < steps:
+                a_next = _fetch(a, batch, turn * depth, top, a_slab)
+                b_next = _fetch(source, batch, turn * source_slab.depth, left // shrunk[1], source_slab)
+        sb.barrier()
+        if team >= teams:
+            for k in sb.unroll(range(depth)):
+                totals = _outer_step(totals, a_rows[k], b_rows[k], rows, columns)
     if rest > 0:
-        last = _fetch_narrow(a, b, batch, steps * depth, top, left, rows, depth, lie, True)
-        _stage_narrow(a_slab, b_slab, *last, depth, lie, mode)
-    if has_output:
-        for k in range(rest):
-            total = chained(total, a_slab[row, k], b_slab[_as_stored(k, column, lie)])
-        deliver(out, (*batch, top + row, left + column), total, mode)
-
-
-@sb.kernel(bounds="unchecked")
-def multiply_vector(a, b, out, mode: sb.Const, leg: sb.Const):
-    """For one row with very many outputs. Each has a thread, which loads `leg` links at a time."""
-    (matrix, j), length = sb.global_id(), a.shape[-2]
-    batch = batch_index(matrix, out)
-    total = first_total(out, batch, 0, j, mode)
-    for first in range(0, length - leg + 1, leg):
-        for left, right in tuple((a[*batch, first + k, 0], b[*batch, first + k, j]) for k in range(leg)):
-            total = chained(total, signed(left, mode), right)
-    for k in range(length - length % leg, length):
-        total = chained(total, signed(a[*batch, k, 0], mode), b[*batch, k, j])
-    deliver(out, (*batch, 0, j), total, mode)
+        a_rows, b_rows = _by_k(lefts[steps % 2], a_slab), _by_k(rights[steps % 2], b_slab)
+        if team == 0 and member < a_slab.threads:
+            _stage(a_rows, _fetch(a, batch, steps * depth, top, a_slab, True), a_slab)
+        if team == 1:
+            _stage(b_rows, _fetch(b, batch, steps * depth, left, b_slab, True), b_slab, mode)
+        sb.barrier()
+        for k in range(rest if team >= teams else 0):
+            totals = _outer_step(totals, a_rows[k], b_rows[k], rows, columns)
+    if team >= teams:
+        for i, row in zip(rows, totals, strict=True):
+            _deliver_edge(out, batch, top + i, left, columns, row, mode)
