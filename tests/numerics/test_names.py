@@ -84,7 +84,7 @@ def test_an_array_is_refused_on_the_users_line():
     def whole(x):
         x[0] = np.exp(x)
 
-    with pytest.raises(sb.CompileError, match="an argument of `exp` must be a number") as caught:
+    with pytest.raises(sb.CompileError, match="must be a number, not an array") as caught:
         whole.launch(np.zeros(1), threads=1)
     assert caught.value.where.file == __file__
 

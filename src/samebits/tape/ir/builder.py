@@ -409,7 +409,7 @@ class Builder:
         return self.make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
 
     def factors(self, a: Node, b: Node) -> tuple[Node, Node]:
-        """The operands of a matrix product, with the same batch axes and the same length."""
+        """The operands of a matrix product, whose run-time extents are checked to agree."""
         batch, depth = (
             broadcast_shapes(a.shape[:-2], b.shape[:-2]),
             broadcast_shapes(a.shape[-1:], b.shape[-2:-1]),
@@ -421,7 +421,7 @@ class Builder:
 
     def matmul(self, a: Node, b: Node) -> Node:
         a, b = self.factors(a, b)
-        shape = (*a.shape[:-1], b.shape[-1])
+        shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         return (
             self.make(nodes.MatMul, a.type, shape, (a, b)) if a.shape[-1] else self.filled(0, a.type, shape)
         )

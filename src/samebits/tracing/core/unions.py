@@ -201,7 +201,7 @@ def widest(value: Tracer) -> Tracer:
 
 def _survives(constant: Constant, type_: Type) -> bool:
     b = builder()
-    back = b.cast(b.cast(constant, type_), constant.type)
+    back = b.cast(b.parts(b.cast(constant, type_))[0], constant.type)
     return isinstance(back, Constant) and back.bits == constant.bits
 
 
