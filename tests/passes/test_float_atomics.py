@@ -159,11 +159,15 @@ def test_arrays_that_overlap_in_part_are_refused(device):
 
 
 def test_a_ledger_too_large_for_the_gpu_is_refused_and_the_gpu_goes_on(cuda):
-    cells, one = sb.zeros(1 << 32, sb.f64, device=cuda), sb.zeros(1, sb.f64, device=cuda)
+    @sb.kernel
+    def spread(cells):
+        sb.atomic_add(cells, sb.global_id(), 1.0)
+
+    cells = sb.zeros(6 << 30, sb.f64, device=cuda)
     with pytest.raises(sb.DeviceError, match="bytes are needed for exact sums"):
-        both.launch(cells, one, threads=1)
-    both.launch(one, one, threads=1)
-    assert (cells[0].item(), one[0].item()) == (0, 2.0**-52)
+        spread.launch(cells, threads=len(cells))
+    spread.launch(cells, threads=2)  # for which a small table will do
+    assert cells[:3].tolist() == [1, 1, 0]
 
 
 @both_types
