@@ -20,8 +20,8 @@ def product(left, right, prepare=lambda x: x, has_out=True):
 SQUARE = 4096, 4096
 for name, title, goal, *case in [
     ("matmul", "4096² f32", 0.75, SQUARE, SQUARE),
-    ("matmul-row", "1 x 4096 by 4096² f32", 0.7, (1, 4096), SQUARE),
-    ("matmul-row-new", "the same, into a new array", 0.7, (1, 4096), SQUARE, lambda x: x, False),
+    ("matmul-row", "1 x 4096 by 4096² f32", 0.95, (1, 4096), SQUARE),
+    ("matmul-row-new", "the same, into a new array", 0.95, (1, 4096), SQUARE, lambda x: x, False),
     ("matmul-f64", "2048² f64", None, (2048, 2048), (2048, 2048), lambda x: x.double()),
     ("matmul-c64", "2048² c64", None, (2048, 2048), (2048, 2048), lambda x: x.cfloat()),
     ("matmul-transposed", "4096² f32, both transposed", None, SQUARE, SQUARE, lambda x: x.T),

@@ -46,7 +46,7 @@ def contenders(program, make, *shape):
 
 for name, title, goal, *case in [
     ("gray-scott", "Gray-Scott from `np.roll`, 4096² f64", 0.9, *cases.GRAY_SCOTT, 4096),
-    ("density", "Equation of state, 84 terms, 2^24 f64", 0.8, *cases.DENSITY, 64, 512, 512),
+    ("density", "Equation of state, 84 terms, 2^24 f64", 0.95, *cases.DENSITY, 64, 512, 512),
     ("advection", "Flux-limited advection, 256³ f64", 0.8, *cases.ADVECTION, 256, 256, 256),
     ("tridiagonal", "Tridiagonal sweep, 32 by 512² f64", 0.8, *cases.TRIDIAGONAL, 32, 512, 512),
     ("transformer", "Transformer block, 8 by 512 by 1024 f32", 0.8, *cases.TRANSFORMER, 8, 512, 1024),

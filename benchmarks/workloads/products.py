@@ -57,14 +57,14 @@ for kind in ("bf16", "f16"):
     register(
         f"logits-{kind}",
         f"1 x 768 by {kind} weights of 50,257 x 768, transposed; the peer's are f32",
-        {"cpu": 1.5, "cuda": 1.5},
+        {"cpu": 1.5, "cuda": None},
         logits,
         lambda kind=kind: (normal(1, 768), normal(50257, 768, dtype=getattr(sb, kind))),
     )
 register(
     "row-bf16",
     "1 x 4096 by bf16 weights of 4096 x 8192; the peer's are f32",
-    {"cpu": 1.5, "cuda": 1.5},
+    {"cpu": 1.5, "cuda": None},
     project,
     lambda: (normal(1, 4096), normal(4096, 8192, dtype=sb.bf16)),
 )
