@@ -92,7 +92,8 @@ def measure(work: Workload) -> Result:
     samples: dict[str, list[float]] = {each.name: [] for each in contenders}
     for _ in range(_ROUNDS):
         for each in contenders:
-            _wait_until_idle()
+            if work.device == "cpu":
+                _wait_until_idle()
             _time(each, repeats[each.name] // 4)
             samples[each.name].append(_time(each, repeats[each.name]))
     result.milliseconds = {name: 1e3 * statistics.median(taken) for name, taken in samples.items()}

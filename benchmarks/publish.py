@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from statistics import geometric_mean, median
 
 from matplotlib.figure import Figure
 
@@ -32,6 +33,9 @@ def tables(results: dict[str, list[Result]]) -> dict[str, str]:
         place: "\n".join([TABLE_HEAD, *(row_of(row) for row in rows if not row.name.startswith(FUNCTIONS))])
         for place, rows in results.items()
     }
+    for place in ("held-out-cpu", "held-out-cuda"):
+        ratios = [row.ratio for row in results[place]]
+        texts[place] += f"\n\nThe geometric mean is {geometric_mean(ratios):.2f}, and the median {median(ratios):.2f}."
     functions: dict[str, list[str]] = {}
     for row in results["cpu"]:
         if row.name.startswith(FUNCTIONS):
