@@ -58,17 +58,12 @@ _TILINGS: dict[int, dict[Tiling, _Speed]] = {
 _SINGLE_LOAD_TIME = 0.1  # for each element of a slab that is not loaded in quads
 _LARGEST_FOR_READERS = 64 * 128  # Larger tiles leave room for too few groups to hide a reader's loads.
 _SHORT_CHAIN, _LONG_CHAIN = 16, 128
-# So few f64 chains wait on their own links, which tensor cores take no sooner.
-_FEW_CHAINS_PER_UNIT, _VERY_LONG_CHAIN = 32, 4096
 
 
 def multiply(call: Call, product: Product) -> None:
     product = product.oriented(64)
     (height, width), length = product.out.shape[-2:], product.a.shape[-1]
     suits_tensor_cores = not product.is_fused and product.a.dtype in (I8.dtype, F64.dtype)
-    if product.a.dtype == F64.dtype and length >= _VERY_LONG_CHAIN:
-        chains = product.matrices * height * width
-        suits_tensor_cores &= chains > _FEW_CHAINS_PER_UNIT * call.capabilities.compute_units
     if height <= _SHORT_CHAIN and length < _LONG_CHAIN:
         call.launch(multiply_plainly, *product.arguments, threads=(product.matrices, height, width))
     elif not (suits_tensor_cores and tensor_cores.multiply(call, *product)):
