@@ -30,6 +30,13 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(directory))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _small_heap():
+    """Tests for leaks collect garbage, and need not search what earlier files left in the caches."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(params=list(KINDS))
 def device(request):
     """Each device's name in turn."""

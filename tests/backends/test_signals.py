@@ -73,6 +73,7 @@ print(cells[0] / len(x))
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_endless_launches(tmp_path):
     (tmp_path / "endless.py").write_text(SCRIPT)
     done = subprocess.run(

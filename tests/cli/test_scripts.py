@@ -148,6 +148,7 @@ def test_verify_names_the_first_launch_and_element(run):
         ("assert times == 1, 'too many'", "the script did not finish: it raised AssertionError: too many"),
     ],
 )
+@pytest.mark.slow
 def test_verify_blames_a_script_that_looks_at_its_device(run, body, words):
     body = f"times = 1 if sb.device().name == 'reference' else 2\n{body}"
     code, text = run("verify", body, "--devices", "reference,cpu")
@@ -208,6 +209,7 @@ def test_verify_passes_over_what_a_launch_does_not_write(run):
     ["sb.ops.cumsum(x)", "sb.jit(lambda: np.multiply(x, 2, out=y))()", "plan.run()"],
     ids=["result", "captured", "plan"],
 )
+@pytest.mark.slow
 def test_verify_compares_the_results_of_samebits_own_routines(run, call):
     body = f"""
         x, y = np.arange(8.0) + (sb.device().schedule.order == "reversed"), np.zeros(8)

@@ -38,6 +38,7 @@ def test_gray_scott_follows_scipy(device):
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_the_city_fouls_its_air(device):
     air = example("air_quality")
     with sb.device(device):
@@ -70,6 +71,7 @@ def test_each_box_follows_scipy(device):
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_regridding_keeps_the_integral(device):
     regridding = example("regridding")
     with sb.device(device):
@@ -80,6 +82,7 @@ def test_regridding_keeps_the_integral(device):
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_a_token_does_not_depend_on_its_batch(device):
     transformer = example("transformer")
     with sb.device(device):
@@ -90,6 +93,7 @@ def test_a_token_does_not_depend_on_its_batch(device):
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_the_kalman_filter_stays_near_the_truth(device):
     kalman = example("kalman")
     with sb.device(device):

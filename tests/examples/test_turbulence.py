@@ -2,12 +2,14 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from device_names import compiled_devices
 
 import samebits as sb
 
 
 @compiled_devices
+@pytest.mark.slow
 def test_it_follows_numpy_with_one_digest(device):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "turbulence.py"))
     advance, stirred = example["advance"], example["stirred"]

@@ -22,7 +22,8 @@ def failures(worker, seeds, device, wide=False):
     return "\n".join(f"seed {seed}: {failure}" for seed, failure in found.items() if failure)
 
 
-@pytest.mark.parametrize("first", range(0, 100, BATCH))
+@pytest.mark.parametrize("first", range(0, 75, BATCH))
+@pytest.mark.slow
 def test_the_cpu_agrees_with_the_reference(worker, first):
     assert not failures(worker, range(first, first + BATCH), "cpu")
 

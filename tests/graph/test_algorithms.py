@@ -164,6 +164,7 @@ def test_dataflow_finds_dominators_in_one_word_on_the_device(device):
 
 
 @pytest.mark.parametrize("execution", list(Execution))
+@pytest.mark.slow
 def test_every_launch_passes_the_checker(execution, monkeypatch):
     monkeypatch.setattr(calls, "NARROW_EDGES", {SIMD_WORKERS: 8, SIMT_GROUPS: 8})
     monkeypatch.setattr(calls, "GPU_GROUP_SIZE", 64)

@@ -33,6 +33,7 @@ def assert_conforms(trial, device):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("type_", REAL_TYPES, ids=str)
+@pytest.mark.slow
 def test_ops_on_each_device(device, type_, mode):
     assert_conforms(trial_of(type_, mode), sb.device(device))
 
@@ -44,6 +45,7 @@ def test_ops_on_each_device(device, type_, mode):
     ids=str,
 )
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "x86-64-v4"])
+@pytest.mark.slow
 def test_ops_on_each_instruction_set(target, type_, mode):
     if target not in runnable_targets():
         pytest.skip(f"this processor cannot run {target}")

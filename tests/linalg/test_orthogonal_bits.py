@@ -55,6 +55,7 @@ def by_definition(name, a):
 
 
 @pytest.mark.parametrize(("where", "name", "m", "n", "dtype"), CASES)
+@pytest.mark.slow
 def test_hard_matrices_follow_the_definition_and_match_lapacks_accuracy(where, name, m, n, dtype):
     device, (kinds, batch) = present(where), batch_for(name, m, n, dtype)
     found = sb.jit(FUNCTIONS[name])(batch, device=device)
@@ -85,6 +86,7 @@ def test_a_diagonal_matrix_has_exact_values_with_or_without_vectors():
 
 @pytest.mark.parametrize("execution", list(Execution))
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_teams_are_free_of_races(monkeypatch, execution, name):
     monkeypatch.setattr(reflections, "_LEAST_SHARE", dict.fromkeys(Execution, 1))
     kinds, batch = batch_for(name, 10, 9 if name == "qr" else 6, float)

@@ -47,6 +47,7 @@ def test_nonzero(on_device, name):
 
 @pytest.mark.parametrize("name", ["u8", "i64", "f32"])
 @pytest.mark.parametrize("equal_nan", [True, False])
+@pytest.mark.slow
 def test_unique(on_device, name, equal_nan):
     for shape in [(0,), (), (7, 11) if on_device == "reference" else (70, 110)]:
         x = awkward(shape, name)

@@ -39,6 +39,7 @@ def assert_same(actual, expected):
     assert actual.tobytes() == expected.tobytes()
 
 
+@pytest.mark.slow
 def test_folds_follow_the_tree(anywhere):
     z = numbers(2100 if anywhere == "checked" else 140_001, sb.c64 if anywhere == "cpu" else sb.c128)
     turns = z / abs(z)

@@ -54,6 +54,7 @@ ONE_LAUNCH = {
 
 
 @pytest.mark.parametrize("case", ONE_LAUNCH)
+@pytest.mark.slow
 def test_each_kind_of_line_is_read_and_written(anywhere, case):
     function, shape, dtype = ONE_LAUNCH[case]
     assert_fuses(function, noise(shape, dtype), 0.75, kernels=1)
@@ -61,6 +62,7 @@ def test_each_kind_of_line_is_read_and_written(anywhere, case):
 
 @pytest.mark.parametrize("anywhere", ["checked-simt", *COMPILED], indirect=True)
 @pytest.mark.parametrize(("function", "n"), [(ifft, 48), (irfft, 45), (rfft, 422)])
+@pytest.mark.slow
 def test_so_is_one_that_takes_several_launches(anywhere, monkeypatch, function, n):
     monkeypatch.setattr(transform._Lines, "fits_tile", lambda self: False)
     monkeypatch.setattr(transform, "_LONGEST_PIECE", 32)

@@ -184,6 +184,7 @@ def operands_for(monkeypatch, name, tiling, slabs):
 
 
 @pytest.mark.parametrize(("name", "tiling"), TILINGS[1::2], ids=str)
+@pytest.mark.slow
 def test_every_other_gpu_tiling_passes_the_checker(monkeypatch, name, tiling):
     a, b = operands_for(monkeypatch, name, tiling, 1)
     with kernels_for(SIMT_GROUPS), sb.checking():

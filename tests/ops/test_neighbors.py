@@ -56,6 +56,7 @@ def test_each_point_within_the_radius_comes_once(compiled, axes, dtype):
 @pytest.mark.parametrize(
     ("axes", "dtype", "open_axis"), [(2, np.float32, None), (3, np.float64, None), (3, np.float32, 1)]
 )
+@pytest.mark.slow
 def test_a_period_may_have_any_number_of_cells(compiled, axes, dtype, open_axis):
     points, random = cloud(300, axes, dtype), np.random.default_rng(0)
     for _ in range(30):

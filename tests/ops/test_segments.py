@@ -84,6 +84,7 @@ def test_spmv_sums_rounded_products_in_stored_order(anywhere):
 
 
 @pytest.mark.parametrize(("mean", "width", "order"), [(3, 2, "tree"), (24, 17, "tree"), (5, 1, "serial")])
+@pytest.mark.slow
 def test_spmv_of_short_rows_and_several_complex_vectors(anywhere, mean, width, order):
     lengths = np.random.default_rng(0).poisson(mean, 70) + 90 * (np.arange(70) == 9)
     offsets, x = np.append(0, np.cumsum(lengths)), sample((50, 2 * width)).view(np.complex64)

@@ -65,6 +65,7 @@ def test_complex_matrices_that_are_unrolled_or_in_blocks(case):
 
 
 @pytest.mark.parametrize("case", [(2, 5, 2, "f4"), (1, 34, 1, "f8")], ids=str)
+@pytest.mark.slow
 def test_the_checker_finds_nothing(execution, case, monkeypatch):
     monkeypatch.setattr(blocks, "_ALONE", {SIMD_WORKERS: (2, 8), SIMT_GROUPS: (2, 8)})
     with sb.device("reference"), sb.checking():

@@ -58,6 +58,7 @@ def test_every_type(on_device, name):
 
 
 @pytest.mark.parametrize("name", ["u8", "f16", "i64"])
+@pytest.mark.slow
 def test_long_rows_of_each_width(compiled, name):
     assert_sorts(awkward(70_001, name), indices=name == "i64")
 
@@ -114,6 +115,7 @@ def test_strided_input_and_overlapping_out(on_device):
 @pytest.mark.parametrize(
     ("shape", "name"), [((3, 31), "f16"), ((9, 13), "f32"), ((2, 70), "i16"), ((1, 101), "f32")]
 )
+@pytest.mark.slow
 def test_cpu_kernels_pass_the_checker(checked_in_miniature, shape, name):
     x = awkward(shape, name)
     with kernels_for(SIMD_WORKERS):
@@ -153,6 +155,7 @@ def test_memory_is_one_more_copy_of_the_result(function, axis):
 
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize(("length", "k"), [(9, 0), (9, 9), (100, 7), (700, 2), (40_001, 1), (70_001, 50)])
+@pytest.mark.slow
 def test_top_k(compiled, length, k, largest):
     for x in (
         awkward((2, length)),

@@ -33,6 +33,7 @@ def walked(x, i, steps):
     return last
 
 
+@pytest.mark.slow
 def test_a_long_kernel_is_cut_into_functions_and_keeps_its_results_and_faults():
     x, out, steps = np.random.default_rng(0).integers(0, 1000, 200), np.zeros(100, np.int64), 60
     long_walk.launch(x, out, steps, threads=100, device="cpu")

@@ -80,6 +80,7 @@ def run(library, tmp_path):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_host_runs_the_loops_that_a_graph_cannot_hold(run, options, deciders):
     body = """
         for function in (halve, deposit_until_full):

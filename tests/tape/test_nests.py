@@ -22,6 +22,7 @@ def uniform(*shape):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.slow
 def test_random_nests_agree_with_the_oracle(device, part):
     for seed in range(part, SEEDS[device], PARTS):
         check_nest(seed, device)

@@ -30,6 +30,7 @@ except sb.CompileError as error:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
 def test_an_endless_loop_that_python_runs_is_refused_under_a_memory_cap():
     assert "more than 300,000" in subprocess.check_output([sys.executable, "-c", ENDLESS], text=True)
 
@@ -56,6 +57,7 @@ def branches(u, turns):
 
 
 @pytest.mark.parametrize("function", [stencil, views_of_views, stacked, branches])
+@pytest.mark.slow
 def test_tracing_and_planning_grow_linearly(function):
     def calls(turns):
         count = 0

@@ -9,6 +9,7 @@ ALSO_UNFUSED = ("fdtd_2d", "cholesky", "softmax", "gray_scott", "lattice_boltzma
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.slow
 def test_program(name, device):
     function, make, exact = PROGRAMS[name]
     args = make(np.random.default_rng(0))

@@ -10,6 +10,7 @@ SEEDS = {"reference": 60, "cpu": 5} | dict.fromkeys(GPU_KINDS, 12)
 
 
 @pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.slow
 def test_random_programs(fused, device):
     for seed in range(SEEDS[device] if fused else SEEDS[device] // 2):
         function, args, source = generate(seed)

@@ -517,6 +517,7 @@ def test_like_python(function, device):
 
 
 @pytest.mark.parametrize("seed", [*range(9, 14), *range(19, 24)])
+@pytest.mark.slow
 def test_random_programs(seed):
     assert compare(seed)
 

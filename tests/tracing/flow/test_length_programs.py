@@ -112,6 +112,7 @@ PROGRAMS = [
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program[0].__name__)
 @compiled
+@pytest.mark.slow
 def test_a_program(program, device):
     agrees(*program, device=device, exact=False)
 

@@ -143,6 +143,7 @@ def compare(statement, jit):
 
 
 @pytest.mark.parametrize("statement", STATEMENTS)
+@pytest.mark.slow
 def test_a_rule(statement):
     compare(statement, on_the_oracle)
 

@@ -385,6 +385,7 @@ def test_like_python(function, device):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_random_programs(seed):
     compare(seed)
 

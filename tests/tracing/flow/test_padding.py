@@ -24,6 +24,7 @@ def on_a_part(a):
 
 @pytest.mark.parametrize("fused", [True, False])
 @compiled
+@pytest.mark.slow
 def test_the_bits_of_a_fixed_array(device, fused):
     jitted = sb.jit(lambda a, n: on_a_part(a[2:n]), device=device)
     for n in (2, 3, 39):

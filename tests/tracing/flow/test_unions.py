@@ -175,5 +175,6 @@ def test_an_ordinary_sum_carries_no_flag():
 
 
 @pytest.mark.parametrize("seed", range(17))
+@pytest.mark.slow
 def test_random_programs(seed):
     assert typed_programs.compare(seed, "reference") == 3

@@ -20,6 +20,7 @@ STATEMENTS = [each for each in STATEMENTS + table.cases(table.STORES) if re.sear
 
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.slow
 def test_the_real_functions_are_right_or_refused():
     arguments, agreed = table.arguments() | {"s": 0.7 - 0.2j, "h": np.ones((3, 4), np.float32)}, 0
     arguments |= {name: arguments[name] + 0.7j * np.flip(arguments[name]) for name in "aftv"}

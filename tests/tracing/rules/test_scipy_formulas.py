@@ -125,6 +125,7 @@ def test_math_lgamma_raises_at_a_pole():
 
 
 @pytest.mark.parametrize("mode", ["reflect", "wrap", "constant"])
+@pytest.mark.slow
 def test_the_width_of_a_gaussian_may_be_an_argument(mode, device):
     def blur(a, sigma):
         return ndimage.gaussian_filter(a, (sigma, 0.5), order=(0, 1), mode=mode)
