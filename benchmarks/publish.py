@@ -35,7 +35,9 @@ def tables(results: dict[str, list[Result]]) -> dict[str, str]:
     }
     for place in ("held-out-cpu", "held-out-cuda"):
         ratios = [row.ratio for row in results[place]]
-        texts[place] += f"\n\nThe geometric mean is {geometric_mean(ratios):.2f}, and the median {median(ratios):.2f}."
+        texts[place] += (
+            f"\n\nThe geometric mean is {geometric_mean(ratios):.2f}, and the median {median(ratios):.2f}."
+        )
     functions: dict[str, list[str]] = {}
     for row in results["cpu"]:
         if row.name.startswith(FUNCTIONS):
