@@ -105,6 +105,7 @@ def test_accumulate_is_multiply_then_add(on_device, shape):
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 5), (2, 133, 37), (37, 130, 1), (35, 19, 37)], ids=str)
+@pytest.mark.slow
 def test_subtracting_continues_the_chain_of_each_output(anywhere, shape):
     a, b = operands(*shape)
     expected = sample((len(a), b.shape[1]), seed=3)

@@ -78,6 +78,7 @@ def matrix():
     return scipy.sparse.csr_array((sample(offsets[-1]), columns, offsets), (len(LENGTHS), 50))
 
 
+@pytest.mark.slow
 def test_spmv_sums_rounded_products_in_stored_order(anywhere):
     a, x = matrix(), sample(50, seed=1)
     assert_same(sb.ops.spmv(a, x), by_segment(a.data * x[a.indices], a.indptr))

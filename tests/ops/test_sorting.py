@@ -64,6 +64,7 @@ def test_long_rows_of_each_width(compiled, name):
 
 
 @pytest.mark.parametrize("rows", [1, 3, 19])
+@pytest.mark.slow
 def test_lengths_around_the_tiles(compiled, rows):
     for length in [0, 1, 2, 32, 33, 128, 129, 512, 513, 1024, 1025, 4096, 4097, 8191, 65_535, 65_537]:
         if rows * length < 200_000:

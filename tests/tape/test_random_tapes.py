@@ -18,6 +18,7 @@ PARTS = 4
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.slow
 def test_compiled_tapes_agree_with_the_oracle(device, part, monkeypatch):
     if part % 2:  # take the ways that are meant for large arrays
         monkeypatch.setattr(overwriting, "FEW_ELEMENTS", 0)

@@ -375,6 +375,7 @@ def changes_nested_lists(x):
 
 
 @pytest.mark.parametrize("function", KEPT + OTHERS)
+@pytest.mark.slow
 def test_like_python(function, device):
     if function in (edit_distance, two_rows_in_turn) and device == "reference":
         pytest.skip("the interpreter would take a minute")
