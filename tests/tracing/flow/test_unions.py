@@ -145,6 +145,29 @@ def test_what_is_computed_from_an_empty_list():
         sb.jit(joined, device="reference")(-abs(VALUES))
 
 
+def test_the_type_of_an_empty_list_is_never_lost():
+    def peaks(x):
+        return np.array([i for i in range(len(x)) if x[i] > 5])
+
+    def carried(x):
+        at = peaks(x)
+        while x.sum() < 40:
+            x, at = x + 1, at + 1
+        return at
+
+    def branched(x):
+        at = peaks(x)
+        return (at * 2 if x[1] < 0 else at).sum()
+
+    def asked(x):
+        return (np.arange(3) / 2).astype(peaks(x).dtype)
+
+    for function in (carried, branched, asked):
+        agrees(function, VALUES, device="reference")
+        with pytest.raises(sb.LaunchError, match="a list is empty in this run"):
+            sb.jit(function, device="reference")(-abs(VALUES))
+
+
 def test_a_long_table_that_starts_as_ints_is_not_unrolled():
     def totals(x):
         cells = [0] * 300

@@ -34,7 +34,7 @@ from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.python.bytecode import NULL
 from samebits.tracing.python.flow import aliasing, lists, logs, parts
 from samebits.tracing.python.flow.arms import Arm
-from samebits.tracing.python.flow.numbers import is_number, joint_types, mismatch
+from samebits.tracing.python.flow.numbers import is_number, joint_types, mismatch, require_items
 from samebits.tracing.python.state import optionals
 from samebits.tracing.python.state.values import (
     ANY,
@@ -408,7 +408,7 @@ class Join:
         slot = self.slot(
             label,
             Form(given[0].type, shape),
-            [None if each is ANY else functools.partial(_padded, each, shape) for each in arrays],
+            [None if each is ANY else functools.partial(_carried, each, shape) for each in arrays],
         )
 
         def node() -> Node:
@@ -471,6 +471,11 @@ def _within(length: int, room: int) -> Node:
 def _fitted(length: int, room: int) -> int:
     capacity = builder().integer(room)
     return builder().require_room(length, capacity) if isinstance(capacity, nodes.Capacity) else length
+
+
+def _carried(array: Tracer, room: Shape) -> Node:
+    require_items(array)
+    return _padded(array, room)
 
 
 def _padded(array: Tracer, room: Shape) -> Node:

@@ -15,7 +15,7 @@ from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node
 from samebits.tracing.core import unions
 from samebits.tracing.core.refusals import MismatchError
-from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.state import builder, current, element_type
 from samebits.tracing.core.tracer import ARRAY, WEAK, ArrayLike, Tracer, lift
 from samebits.tracing.core.unions import NumberType
 from samebits.tracing.python.bytecode import NULL
@@ -63,6 +63,19 @@ def require_attained(type_: Type, present: Sequence[tuple[Type, Node]]) -> None:
         why = f"this list makes an array of {own.dtype} in this run, and one of {type_.dtype} on another path"
         fix = "give its items one type, with `0.0` or `np.float32(...)`, or pass `dtype=` to np.array"
         b.check(ok, ok, nodes.Complaint(LaunchError, why, fix))
+
+
+def require_items(array: Any) -> None:
+    """For a use of an array's type that no stand-in can follow (see `models/empty_lists.py`)."""
+    if type(array) is Tracer and (noted := current().stand_ins.get((array.storage, array.path))):
+        fault_if_empty(noted[0], array, noted[1])
+
+
+def fault_if_empty(is_empty: Node, ours: Tracer, numpys: Tracer) -> None:
+    usual, here = (f"{each.dtype} with {each.ndim} axes" for each in (ours, numpys))
+    why = f"a list is empty in this run, so this would give {here}, but {usual} on another path"
+    fix = "pass `dtype=` to np.array, with `.reshape(-1, n)` if the items are rows"
+    builder().check(is_empty, builder().op("not", is_empty), nodes.Complaint(LaunchError, why, fix))
 
 
 def mismatch(label: str, given: Sequence[Any]) -> MismatchError:

@@ -28,6 +28,7 @@ from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python import followed
+from samebits.tracing.python.flow.numbers import require_items
 from samebits.tracing.python.models import labelled, libraries, natives, stacking, unions
 from samebits.tracing.python.models.calls import call, model
 from samebits.tracing.python.state.values import CONTAINERS, Deferred, built_in_base, is_plain, type_of
@@ -88,6 +89,8 @@ def load(owner: Any, name: str, *default: Any) -> Any:
 def _load(owner: Any, name: str) -> Any:
     kind, heap = type(owner), current().heap
     if isinstance(owner, ArrayLike):
+        if name in ("dtype", "itemsize"):
+            require_items(owner)
         return _of_traced(owner, name)
     if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
         return found

@@ -11,17 +11,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from samebits.errors import Error, LaunchError
+from samebits.errors import Error
 from samebits.ir.types import F64
-from samebits.tape.ir.nodes import Complaint, Constant, Node
+from samebits.tape.ir.nodes import Constant, Node
 from samebits.tape.ir.symbolic import is_static
 from samebits.tracing.core.refusals import Raised
 from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.tracer import Tracer
-from samebits.tracing.python.flow.numbers import is_number
+from samebits.tracing.python.flow.numbers import fault_if_empty, is_number
 from samebits.tracing.python.models import unions
-
-_FIX = "pass `dtype=` to np.array, with `.reshape(-1, n)` if the items are rows"
 
 
 def note(array: Tracer) -> None:
@@ -55,9 +53,7 @@ def _either(flag: Node, made: Any, other: Any) -> Any:
     if made.ndim and other.shape[:1] == (0,) and is_static(other.shape):
         current().stand_ins[made.storage, made.path] = flag, other
     else:
-        ours, numpys = (f"{each.dtype} with {each.ndim} axes" for each in (made, other))
-        why = f"a list is empty in this run, so this would give {numpys}, but {ours} on another path"
-        builder().check(flag, builder().op("not", flag), Complaint(LaunchError, why, _FIX))
+        fault_if_empty(flag, made, other)
     return made
 
 
