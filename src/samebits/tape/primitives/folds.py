@@ -11,7 +11,6 @@ from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.ops.calls import Call, FusedArray
-from samebits.ops.fold.scans import scan_fused
 from samebits.runtime.array import Array
 from samebits.tape.ir.primitive import (
     EDGE,
@@ -62,6 +61,8 @@ class Scan(AlongOneAxis):
     def lower_fused(
         self, operands: Sequence[Array | FusedArray], results: Sequence[Array | FusedArray], device: Device
     ) -> None:
+        from samebits.ops.fold.scans import scan_fused  # on first use, as `sb.ops` does
+
         (x,), (out,) = operands, results
         assert isinstance(x, FusedArray) and isinstance(out, Array)
         scan_fused(Call("scan", device), x, out._view, self.op, self.axis, self.exclusive, self.order)
