@@ -81,3 +81,16 @@ def compiled(request):
     """Makes each device but the reference the default in turn."""
     with sb.device(present(request.param)):
         yield
+
+
+@pytest.fixture
+def ptx_sources(monkeypatch):
+    """The PTX of each launch that a primitive makes."""
+    sources, launch = [], calls.Call.launch
+
+    def emit(call, kernel, *args, **sizes):
+        sources.append(kernel.source(*args, form="ptx", **sizes))
+        launch(call, kernel, *args, **sizes)
+
+    monkeypatch.setattr(calls.Call, "launch", emit)
+    return sources

@@ -9,7 +9,7 @@ from ops.test_fft import noise
 
 import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS
-from samebits.ops.calls import Call, kernels_for
+from samebits.ops.calls import kernels_for
 from samebits.ops.fft import transform
 
 
@@ -141,14 +141,7 @@ def test_cosine_transforms(type_):
         assert_fuses(lambda x: scipy.fft.dct(x, type_), noise((5, 64), "f8"))
 
 
-def test_fused_kernels_for_gpus_compile_to_ptx(monkeypatch):
-    sources, launch = [], Call.launch
-
-    def emit(call, kernel, *args, **sizes):
-        sources.append(kernel.source(*args, form="ptx", **sizes))
-        launch(call, kernel, *args, **sizes)
-
-    monkeypatch.setattr(Call, "launch", emit)
+def test_fused_kernels_for_gpus_compile_to_ptx(ptx_sources):
     with kernels_for(SIMT_GROUPS):
         sb.jit(lambda z: np.sqrt(fft(z / 3).real)).explain(noise((4, 16), "f4"), device="reference")
-    assert len(sources) == 1 and "div.rn" in sources[0] and "sqrt.rn" in sources[0]
+    assert len(ptx_sources) == 1 and "div.rn" in ptx_sources[0] and "sqrt.rn" in ptx_sources[0]

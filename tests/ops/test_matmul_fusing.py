@@ -8,7 +8,7 @@ from ops.test_matmul import chains
 
 import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
-from samebits.ops.calls import Call, kernels_for
+from samebits.ops.calls import kernels_for
 from samebits.ops.products import matrix_product, on_cpu
 from samebits.tape import planning
 from samebits.tape.fusion.options import Options
@@ -114,14 +114,7 @@ def test_what_is_worth_fusing(monkeypatch, kind):
     assert planned(lambda x, w: np.exp(x) @ w, (32768, 128), (128, 128)).kernels == 2  # too much to repeat
 
 
-def test_fused_kernels_for_gpus_compile_to_ptx(eagerly, monkeypatch):
-    sources, launch = [], Call.launch
-
-    def emit(call, kernel, *args, **sizes):
-        sources.append(kernel.source(*args, form="ptx", **sizes))
-        launch(call, kernel, *args, **sizes)
-
-    monkeypatch.setattr(Call, "launch", emit)
+def test_fused_kernels_for_gpus_compile_to_ptx(eagerly, ptx_sources):
     with kernels_for(SIMT_GROUPS):
         planned(lambda x, w: np.sqrt((x / 3) @ w), (40, 20), (20, 40))
-    assert len(sources) == 1 and "div.rn" in sources[0] and "sqrt.rn" in sources[0]
+    assert len(ptx_sources) == 1 and "div.rn" in ptx_sources[0] and "sqrt.rn" in ptx_sources[0]
