@@ -184,7 +184,7 @@ def _call(
     fields: Fields,
     leaves: Fields,
 ) -> Fields:
-    y = layout.nest([field.copy() for field in fields])
+    y = (layout.nest_for_rhs if role == "rhs" else layout.nest)([field.copy() for field in fields])
     params, forcing = trees.rebuild(structure, iter(leaves))
     given = Params(params), Forcing(forcing)
     result = follow(function)(times[0], y, *given, *times[1:])

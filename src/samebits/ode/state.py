@@ -29,7 +29,12 @@ class Layout:
     """Fields follow each other in dict order, each in C order.
 
     All have one type: of single precision if all are given so, and complex if any is.
+
+    A state that is one vector may have `names` for its elements. Then `rhs` works on the vector, and all
+    other code sees a dict of numbers. So hundreds of species cost the solver no more code than one does.
     """
+
+    names: Sequence[str] | None = None
 
     def __init__(self, y0: Any) -> None:
         fields = {path: view_of(field, f"`{spelled('y0', path)}`") for path, field in fields_of(y0).items()}
@@ -46,6 +51,11 @@ class Layout:
 
     def nest(self, fields: Sequence[Any]) -> Any:
         """The fields, arranged like y."""
+        if self.names is None:
+            return self.nest_for_rhs(fields)
+        return {name: fields[0][..., position] for position, name in enumerate(self.names)}
+
+    def nest_for_rhs(self, fields: Sequence[Any]) -> Any:
         if self.paths == [()]:
             return fields[0]
         state: dict[Any, Any] = {}
@@ -63,11 +73,14 @@ class Layout:
 
     def matching(self, state: Any, what: str) -> list[Any]:
         """The fields of something that must have y's keys, in y's order."""
-        given = fields_of(state)
-        if given.keys() != set(self.paths):
-            why = f"{what} is {_outline(list(given))}, but the state is {_outline(self.paths)}"
+        given, paths = fields_of(state), self.paths
+        if self.names and isinstance(state, Mapping):
+            paths = [(name,) for name in self.names]
+        if given.keys() != set(paths):
+            why = f"{what} is {_outline(list(given))}, but the state is {_outline(paths)}"
             raise refuse(why, "give it the keys of `y0`")
-        return [given[path] for path in self.paths]
+        fields = [given[path] for path in paths]
+        return fields if paths is self.paths else [np.stack(np.broadcast_arrays(*fields), axis=-1)]
 
     def check_types(self, fields: Sequence[Any], what: str) -> None:
         if self.dtype.kind != "c" and any(field.dtype.kind == "c" for field in fields):
@@ -84,6 +97,8 @@ class Layout:
         for path, field in zip(self.paths, map(np.asarray, fields), strict=True):
             if not (is_finite := np.isfinite(field)).all():
                 index = np.unravel_index(np.argmin(is_finite), field.shape)
+                if self.names:
+                    return spelled("y", (self.names[index[-1]],)), field[index].item()
                 where = f"[{', '.join(map(str, index))}]" if index else ""
                 return spelled("y", path) + where, field[index].item()
         return None
