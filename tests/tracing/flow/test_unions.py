@@ -162,7 +162,20 @@ def test_the_type_of_an_empty_list_is_never_lost():
     def asked(x):
         return (np.arange(3) / 2).astype(peaks(x).dtype)
 
-    for function in (carried, branched, asked):
+    def rows(x):
+        return np.array([(v, -v) for v in x if v > 5])
+
+    def axes(x):
+        return x * rows(x).ndim
+
+    def extents(x):
+        return x * rows(x).shape[-1]
+
+    def counted(x):
+        return x * rows(x).shape[0] + peaks(x).shape[-1] + rows(x).reshape(-1, 2).ndim
+
+    agrees(counted, -abs(VALUES), device="reference")
+    for function in (carried, branched, asked, axes, extents):
         agrees(function, VALUES, device="reference")
         with pytest.raises(sb.LaunchError, match="a list is empty in this run"):
             sb.jit(function, device="reference")(-abs(VALUES))

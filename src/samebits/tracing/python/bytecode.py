@@ -56,6 +56,8 @@ def decode(code: CodeType) -> list[Instruction]:
         for step in _steps(opcode, keywords):
             decoded.append(Instruction(*step)._replace(offset=opcode.offset, handler=handler))
         keywords = () if opcode.opname == "CALL" else keywords
+        if _ends_with_first_extent(decoded):
+            decoded[-3] = decoded[-3]._replace(argument=(getattr_for_first_item, 2))
     return [
         each._replace(
             target=None if each.target is None else positions[each.target],
@@ -63,6 +65,18 @@ def decode(code: CodeType) -> list[Instruction]:
         )
         for each in decoded
     ]
+
+
+def getattr_for_first_item(owner: Any, name: str) -> Any:
+    """`getattr` in `a.shape[0]`, which is known even where the number of axes is not."""
+    return getattr(owner, name)
+
+
+def _ends_with_first_extent(decoded: list[Instruction]) -> bool:
+    steps = [each[:2] for each in decoded[-4:]]
+    if steps[-2:] != [("constant", 0), ("apply", (operator.getitem, 2))]:
+        return False
+    return steps[:2] == [("constant", "shape"), ("apply", (getattr, 2))]
 
 
 def variables_of(code: CodeType) -> list[str]:

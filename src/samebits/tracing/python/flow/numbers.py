@@ -65,10 +65,12 @@ def require_attained(type_: Type, present: Sequence[tuple[Type, Node]]) -> None:
         b.check(ok, ok, nodes.Complaint(LaunchError, why, fix))
 
 
-def require_items(array: Any) -> None:
-    """For a use of an array's type that no stand-in can follow (see `models/empty_lists.py`)."""
+def require_items(array: Any, *, for_axes: bool = False) -> None:
+    """For a use of an array's type, or only its axes, that no stand-in follows (`models/empty_lists.py`)."""
     if type(array) is Tracer and (noted := current().stand_ins.get((array.storage, array.path))):
-        fault_if_empty(noted[0], array, noted[1])
+        is_empty, stand_in = noted
+        if not for_axes or stand_in.ndim != array.ndim:
+            fault_if_empty(is_empty, array, stand_in)
 
 
 def fault_if_empty(is_empty: Node, ours: Tracer, numpys: Tracer) -> None:

@@ -28,6 +28,7 @@ from samebits.tracing.core.refusals import Raised, unsupported
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, lift
 from samebits.tracing.python import followed
+from samebits.tracing.python.bytecode import getattr_for_first_item
 from samebits.tracing.python.flow.numbers import require_items
 from samebits.tracing.python.models import labelled, libraries, natives, stacking, unions
 from samebits.tracing.python.models.calls import call, model
@@ -86,11 +87,18 @@ def load(owner: Any, name: str, *default: Any) -> Any:
         raise
 
 
+@model(getattr_for_first_item)
+def _load_for_first_item(owner: Any, name: str) -> Any:
+    return _of_traced(owner, name) if isinstance(owner, ArrayLike) else load(owner, name)
+
+
 def _load(owner: Any, name: str) -> Any:
     kind, heap = type(owner), current().heap
     if isinstance(owner, ArrayLike):
         if name in ("dtype", "itemsize"):
             require_items(owner)
+        elif name in ("shape", "ndim"):
+            require_items(owner, for_axes=True)
         return _of_traced(owner, name)
     if is_labelled(type_of(owner)) and (found := labelled.attribute(owner, name)) is not MISSING:
         return found
