@@ -19,20 +19,24 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-def _operators(name: str, ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _operator(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     """The usual operands are spared NumPy's search for an override, which takes as long as a launch."""
     usual = getattr(NDArrayOperatorsMixin, f"__{name}__")
-    usual_reflected = getattr(NDArrayOperatorsMixin, f"__r{name}__", None)
 
     def operator(self: Any, other: Any) -> Any:
         is_plain = type(other) is type(self) or type(other) in _NUMBERS
         return self._operate(ufunc, self, other) if is_plain else usual(self, other)
 
-    def reflected(self: Any, other: Any) -> Any:
-        assert usual_reflected
-        return self._operate(ufunc, other, self) if type(other) in _NUMBERS else usual_reflected(self, other)
+    return operator
 
-    return operator, reflected
+
+def _with_reflection(name: str, ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
+    usual = getattr(NDArrayOperatorsMixin, f"__r{name}__")
+
+    def reflected(self: Any, other: Any) -> Any:
+        return self._operate(ufunc, other, self) if type(other) in _NUMBERS else usual(self, other)
+
+    return _operator(name, ufunc), reflected
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -49,19 +53,18 @@ class NumpyMethods(NDArrayOperatorsMixin):
         """If so, `x += y` leaves the value alone for whoever else holds it."""
         return False
 
-    __add__, __radd__ = _operators("add", np.add)
-    __sub__, __rsub__ = _operators("sub", np.subtract)
-    __mul__, __rmul__ = _operators("mul", np.multiply)
-    __truediv__, __rtruediv__ = _operators("truediv", np.true_divide)
-    __pow__, __rpow__ = _operators("pow", np.power)
-    __matmul__, __rmatmul__ = _operators("matmul", np.matmul)
-    __and__, __rand__ = _operators("and", np.bitwise_and)
-    __or__, __ror__ = _operators("or", np.bitwise_or)
-    __lt__, _ = _operators("lt", np.less)
-    __le__, _ = _operators("le", np.less_equal)
-    __gt__, _ = _operators("gt", np.greater)
-    __ge__, _ = _operators("ge", np.greater_equal)
-    del _
+    __add__, __radd__ = _with_reflection("add", np.add)
+    __sub__, __rsub__ = _with_reflection("sub", np.subtract)
+    __mul__, __rmul__ = _with_reflection("mul", np.multiply)
+    __truediv__, __rtruediv__ = _with_reflection("truediv", np.true_divide)
+    __pow__, __rpow__ = _with_reflection("pow", np.power)
+    __matmul__, __rmatmul__ = _with_reflection("matmul", np.matmul)
+    __and__, __rand__ = _with_reflection("and", np.bitwise_and)
+    __or__, __ror__ = _with_reflection("or", np.bitwise_or)
+    __lt__ = _operator("lt", np.less)
+    __le__ = _operator("le", np.less_equal)
+    __gt__ = _operator("gt", np.greater)
+    __ge__ = _operator("ge", np.greater_equal)
 
     __iadd__ = _in_place(np.add)
     __isub__ = _in_place(np.subtract)
