@@ -20,6 +20,7 @@ GOLDEN = {
     "complexes": "2fcbef7cc7faddfe0a34cb39e74ed6c65cbba4ffcde91d76eab94aa8c808729f",
     "vectors": "e0840313ba4f9db22eb40bb31ad727e4568d53269211d855fa25f69119c37c48",
     "products": "cb486ed804812bae3894b36469163273b38a3a9b0f259fb8feb4070292ca5200",
+    "fusion": "d43c04f26c7f16e36a54af109dc0d28c82d5a6ab21044fe83ad89cf74da2f97b",
     "formulas": "460cd609dba873cf790a0af106d2e62d708773a0fbbacdb4d824880b7c846d6c",
     "particles": "eb9d88ef9fbc023ebf9b890d2e199a52c7dd4e89f86be00e9e8de8286e7df503",
 }
