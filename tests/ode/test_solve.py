@@ -9,7 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import samebits as sb
-from samebits.ode import loops, progress, solver
+from samebits.ode import progress, runge_kutta, solver
 
 
 def kepler(t, y, params, forcing):
@@ -84,7 +84,7 @@ def test_dopri5_takes_scipys_steps(span):
 
 @pytest.mark.parametrize("most_unrolled", [0, 1000])
 def test_a_chaotic_trajectory_is_the_same_bits_everywhere(device, most_unrolled, monkeypatch):
-    monkeypatch.setattr(loops, "MOST_UNROLLED_OPERATIONS", most_unrolled)
+    monkeypatch.setattr(runge_kutta, "MOST_UNROLLED_OPERATIONS", most_unrolled)
     solution = sb.ode.solve(sb.ode.Model(lorenz, [1, 1, 1], device=device), (0, 3), rtol=1e-4)
     accurate = solve_ivp(lorenz, (0, 3), [1, 1, 1], "DOP853", rtol=1e-12, atol=1e-12)
     assert np.allclose(solution.y[-1], accurate.y[:, -1], atol=0.02)

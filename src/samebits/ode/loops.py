@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ode.methods import Fields, Method, Tolerance, take_step, take_step_in_a_loop
+from samebits.ode.methods import Fields, Method, RightHandSide, Tolerance, inlined
 from samebits.ode.setting import Bound, ModelSetting
-from samebits.ode.staging import StagedFunction, inlined
+from samebits.ode.staging import StagedFunction
 from samebits.ode.stepping import Course, Integrator, Progress
 from samebits.runtime.array import Array
-from samebits.tape.ir.nodes import Tape, walk
+from samebits.tape.ir.nodes import Tape
 from samebits.tracing import sweep
 from samebits.tracing.function import Jit
-
-MOST_UNROLLED_OPERATIONS = 100  # of a derivative that gets its own code at each stage
 
 
 class SolverLoop:
@@ -53,18 +51,15 @@ class SolverLoop:
 def _jitted(
     action: Callable[..., None], method: Method, is_dense: bool, rhs: Tape, split: Tape | None
 ) -> Jit:
-    step = take_step if len(list(walk(rhs))) <= MOST_UNROLLED_OPERATIONS else take_step_in_a_loop
-
     def solve(operands: tuple[Fields, Fields], course: Course, tolerance: Tolerance, *arguments: Any) -> None:
-        def derivative(t: Any, y: Fields) -> Fields:
-            return inlined(rhs, t, *y, *operands[0])
+        derivative = RightHandSide(rhs, operands[0])
 
         def after_step(t: Any, y: Fields, dt: Any) -> Fields:
             assert split
             return inlined(split, t, dt, *y, *operands[1])
 
         action(
-            Integrator(method, step, derivative, after_step if split else None, course, tolerance, is_dense),
+            Integrator(method, derivative, after_step if split else None, course, tolerance, is_dense),
             *arguments,
         )
 

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ode.methods import METHODS, Method
+from samebits.ode.methods import Method
+from samebits.ode.runge_kutta import DOPRI5, RK4
 from samebits.ode.state import Layout, refuse
 from samebits.ode.stepping import Course, least_size
 from samebits.runtime.views import View
+
+METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4)}
 
 _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's larger end
 
@@ -49,17 +52,17 @@ def ends_of(span: Any) -> tuple[float, float]:
 def course_of(method: Method, start: float, end: float, dt: Any, max_step: Any) -> tuple[Course, float]:
     """Also the first step's size, or 0 if the method is to choose it. `rows` is left at 0."""
     direction, reach = math.copysign(1, end - start), max(abs(start), abs(end))
-    if dt is None and not method.errors:
+    if dt is None and not method.is_adaptive:
         raise refuse('method="rk4" needs a step size', "pass dt=")
     size = 0.0 if dt is None else float(numbers("dt", dt, 0))
     size = 0.0 if dt is None else positive("dt", abs(size) if direction < 0 else size)
     largest = positive("max_step", max_step)
-    name, largest = ("max_step", largest) if method.errors else ("dt", min(size, largest))
+    name, largest = ("max_step", largest) if method.is_adaptive else ("dt", min(size, largest))
     if largest < least_size(reach, np.dtype(np.float64)):
         why = f"{name}={largest} is too small to move a time of {reach}"
         raise refuse(why, "take longer steps, or count time from the span's start")
     steps, last_size, slack = 0, 0.0, 0.0
-    if not method.errors and start != end:
+    if not method.is_adaptive and start != end:
         length = abs(end - start)
         largest = min(largest, length)
         slack = min(_ROUNDING * reach, largest / 4)

@@ -11,7 +11,7 @@ import numpy as np
 
 from samebits.errors import Error
 from samebits.locking import cached_property
-from samebits.ode import methods, options
+from samebits.ode import options
 from samebits.ode.loops import SolverLoop, observed_along
 from samebits.ode.methods import Fields, Tolerance
 from samebits.ode.model import Model
@@ -79,7 +79,7 @@ def solve(
     times = None if t_eval is None else options.output_times(t_eval, course)
     relative, absolute = options.tolerances(layout, rtol, atol)
     tolerance = Tolerance(relative, tuple(asarray(a, device=device) if a.ndim else a for a in absolute))
-    most_steps = _DEFAULT_MAX_STEPS if chosen.errors else math.inf
+    most_steps = _DEFAULT_MAX_STEPS if chosen.is_adaptive else math.inf
     most_steps = most_steps if max_steps is None else options.positive("max_steps", max_steps)
     y, gives_numpy = model._starting_state(y0)
 
@@ -89,7 +89,7 @@ def solve(
     loop = SolverLoop(setting, chosen, setting.bound(function, extras), after, is_dense=times is not None)
 
     rows = int(course.fixed_steps) + 1 if times is None else len(times)
-    is_open_ended = times is None and bool(chosen.errors)
+    is_open_ended = times is None and chosen.is_adaptive
     capacity = max(rows, min(MOST_SPARE_ROWS, _MOST_SPARE_BYTES // (layout.size * layout.dtype.itemsize)), 1)
     course = course._replace(rows=np.int64(capacity if times is None else rows))
     run = _Run(loop, course, tolerance, y, first_size, capacity, times)
@@ -136,12 +136,12 @@ class _Run:
         self._pages: list[Fields] = []
         at_start = 1 if times is None else np.count_nonzero(times == course.start)
         clock = asarray([course.start, size, 0, 0, at_start, 0, 0], np.float64, device=self._device)
-        slope = tuple(map(self._rows_of, y)) if loop.method.errors and not loop.after_step else ()
+        slope = tuple(map(self._rows_of, y)) if loop.method.keeps_slope and not loop.after_step else ()
         self._now = Progress(clock, y, slope, *self._new_page(y))
         self._now.times[: 1 if times is None else len(times)] = course.start if times is None else times
         for output, field in zip(self._now.outputs, y, strict=True):
             output[:at_start] = field
-        if loop.method.errors and course.start != course.end:
+        if loop.method.is_adaptive and course.start != course.end:
             loop.begin(course, tolerance, clock, y, slope)
         self.clock = Clock.read(clock.numpy())
         self._saved = tuple(map(self._rows_of, self._changing()))
@@ -202,12 +202,14 @@ class _Run:
             if found := layout.first_not_finite(slope):
                 why = f"the derivative of `{found[0]}` is {found[1]} at t = {when}"
                 fix = "look in `rhs` for a division by 0, or a root or logarithm of a negative number"
-                raise refuse(why, fix + ("" if loop.method.errors else "; if the solution blew up, lower dt"))
+                raise refuse(
+                    why, fix + ("" if loop.method.is_adaptive else "; if the solution blew up, lower dt")
+                )
             return slope
 
         with np.errstate(all="ignore"):
             h, end = next_step(loop.method, self._course, self.clock)
-            after = methods.take_step(loop.method, derivative, t, h, end, start).result(loop.method)
+            after = loop.method.retrace(derivative, t, h, end, start)
         if found := layout.first_not_finite(after):
             why = f"`{found[0]}` is {found[1]} at t = {end}"
             return refuse(why, "the solution blows up: check the model, or take shorter steps")

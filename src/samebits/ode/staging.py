@@ -15,7 +15,7 @@ from samebits.backends.protocol import Device
 from samebits.introspection import trees
 from samebits.ode import values
 from samebits.ode.hoisting import split_through_bodies
-from samebits.ode.methods import Fields
+from samebits.ode.methods import Fields, inlined
 from samebits.ode.scratch import carries_state
 from samebits.ode.state import Layout, refuse
 from samebits.ode.values import Forcing, Params
@@ -25,16 +25,10 @@ from samebits.tape.ir.nodes import Input, Tape, users_of
 from samebits.tracing import trace
 from samebits.tracing.aliases import clusters
 from samebits.tracing.arguments import is_object
-from samebits.tracing.core.state import builder
-from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.core.tracer import lift
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import follow
 from samebits.tracing.python.models.natives import expose
-
-
-def inlined(tape: Tape, *arguments: Any) -> Fields:
-    """Call a tape from within a trace."""
-    return tuple(map(Tracer, rewriting.inline(builder(), tape, [lift(each).node for each in arguments])))
 
 
 class TapeSlice:

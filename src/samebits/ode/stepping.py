@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ode import methods
-from samebits.ode.methods import Derivative, Fields, Method, TimeStep, Tolerance
+from samebits.ode.methods import Fields, Method, RightHandSide, Step, Tolerance
 from samebits.tracing import cond, take, while_loop
 
 AfterStep = Callable[[Any, Fields, Any], Fields]
@@ -64,9 +64,16 @@ class Progress(NamedTuple):
     outputs: Fields
 
 
+class Attempt(NamedTuple):
+    t: Any
+    h: Any
+    end: Any
+    found: Step
+
+
 def next_step(method: Method, course: Course, clock: Clock) -> tuple[Any, Any]:
     """Its signed size, and its end. Fixed steps count from the start, so that rounding does not add up."""
-    if method.errors:
+    if method.is_adaptive:
         end = clock.t + course.direction * clock.size
         end = np.where(course.direction * (course.end - end) > 0, end, course.end)
         return end - clock.t, end
@@ -80,8 +87,7 @@ class Integrator(NamedTuple):
     """If `is_dense`, `times` says when outputs are wanted; else every step writes one, and its time."""
 
     method: Method
-    take_step: Callable[..., TimeStep]
-    derivative: Derivative
+    derivative: RightHandSide
     after_step: AfterStep | None
     course: Course
     tolerance: Tolerance
@@ -90,7 +96,7 @@ class Integrator(NamedTuple):
     def begin(self, clock: Any, y: Fields, slope: Fields) -> None:
         """Find an adaptive method's first slope, and its first step unless the clock has one."""
         now, span = Clock.read(clock), self.course.end - self.course.start
-        guess, found = methods.first_step(self.derivative, now.t, span, y, self.tolerance)
+        guess, found = methods.first_step(self.method, self.derivative, now.t, span, y, self.tolerance)
         size = np.where(now.size > 0, now.size, np.where(guess > 0, guess, 1e-6))
         store_into((clock,), (now._replace(size=self._limited(size, now.t, y)).packed(),))
         store_into(slope, found if slope else ())
@@ -110,11 +116,11 @@ class Integrator(NamedTuple):
     def _attempt(self, now: Progress) -> Progress:
         method, clock = self.method, now.clock
         h, end = next_step(method, self.course, clock)
-        step = self.take_step(method, self.derivative, clock.t, h, end, now.y, now.slope)
-        error = methods.error_of(method, step, self.tolerance) if method.errors else np.float64(0)
+        step = Attempt(clock.t, h, end, method.step(self.derivative, clock.t, h, end, now.y, now.slope))
+        error = methods.error_of(now.y, step.found, self.tolerance) if method.is_adaptive else np.float64(0)
         if self.is_dense:  # first, since it reads the old state, which can then be overwritten
             now = self._with_outputs(now, step, error < 1)
-        now = self._judged(now, step, error) if method.errors else self._advanced(now, step)
+        now = self._judged(now, step, error) if method.is_adaptive else self._advanced(now, step)
         if self.is_dense:
             return now
         for buffer, value in zip((now.times, *now.outputs), (end, *now.y), strict=True):
@@ -124,22 +130,22 @@ class Integrator(NamedTuple):
     def _finished(self, t: Any, y: Fields, h: Any) -> Fields:
         return self.after_step(t, y, h) if self.after_step else y
 
-    def _advanced(self, now: Progress, step: TimeStep) -> Progress:
-        y = self._finished(step.end, step.result(self.method), step.h)
+    def _advanced(self, now: Progress, step: Attempt) -> Progress:
+        y = self._finished(step.end, step.found.result, step.h)
         clock = now.clock._replace(t=step.end, accepted=now.clock.accepted + 1, has_failed=~_is_finite(y))
         return now._replace(clock=clock, y=y)
 
-    def _judged(self, now: Progress, step: TimeStep, error: Any) -> Progress:
-        clock, is_accepted, result = now.clock, error < 1, step.result(self.method)
+    def _judged(self, now: Progress, step: Attempt, error: Any) -> Progress:
+        clock, is_accepted, result = now.clock, error < 1, step.found.result
         t = np.where(is_accepted, step.end, clock.t)
-        size = abs(step.h) * methods.growth(error, ~clock.was_rejected)
+        size = abs(step.h) * methods.growth(self.method, error, ~clock.was_rejected)
         has_failed = ~is_accepted & (size < least_size(t, result[0].dtype))
 
         if self.after_step:
             y = cond(is_accepted, lambda: self._finished(step.end, result, step.h), lambda: now.y)
             slope, has_failed = now.slope, has_failed | ~_is_finite(y)
         else:
-            y, slope = _chosen(is_accepted, result, now.y), _chosen(is_accepted, step.slopes[-1], now.slope)
+            y, slope = _chosen(is_accepted, result, now.y), _chosen(is_accepted, step.found.slope, now.slope)
         counts = clock.accepted + is_accepted, clock.rejected + ~is_accepted
         clock = Clock(t, self._limited(size, t, y), *counts, clock.row, ~is_accepted, has_failed)
         return now._replace(clock=clock, y=y, slope=slope)
@@ -147,7 +153,7 @@ class Integrator(NamedTuple):
     def _limited(self, size: Any, t: Any, y: Fields) -> Any:
         return np.maximum(np.minimum(size, self.course.largest), least_size(t, y[0].dtype))
 
-    def _with_outputs(self, now: Progress, step: TimeStep, is_accepted: Any) -> Progress:
+    def _with_outputs(self, now: Progress, step: Attempt, is_accepted: Any) -> Progress:
         """An output inside a step is what a step that stopped there would give, `after_step` included."""
         course = self.course
 
@@ -160,7 +166,7 @@ class Integrator(NamedTuple):
             t = take(now.times, row, "clamp")
             is_at_end = abs(t - step.end) <= course.slack
             t, h = np.where(is_at_end, step.end, t), np.where(is_at_end, step.h, t - step.t)
-            y = _chosen(is_at_end, step.result(self.method), methods.within(self.method, step, h))
+            y = _chosen(is_at_end, step.found.result, step.found.within(h))
             for output, field in zip(outputs, self._finished(t, y, h), strict=True):
                 output[row] = field
             return row + 1, outputs
