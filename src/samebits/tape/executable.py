@@ -7,17 +7,20 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from samebits.backends.protocol import Device, Origin
+from samebits.backends.script import Branch, Repeat, RepeatWhile
 from samebits.runtime import views
 from samebits.runtime.array import Array, maker_of_results
 from samebits.runtime.replay.routine import Routine
+from samebits.runtime.replay.scratch import note_scratch
 from samebits.runtime.views import View, view_in
 from samebits.source import Span, caller_origin
-from samebits.tape.buffers.memory import CACHE_WAY
+from samebits.tape.buffers.memory import ALIGNMENT, CACHE_WAY
 from samebits.tape.caching.entries import cached_plan
 from samebits.tape.caching.requests import Request, TapePlan
 from samebits.tape.ir.nodes import Node, Tape
@@ -120,6 +123,46 @@ class Executable:
             return results
 
         return run_on_arrays
+
+
+class BorrowingExecutable:
+    """For a caller with an allocator of its own, which brings the results' and the temporaries' memory.
+
+    `given` is as in a `Request`, but has a sample of each scalar. No sample is read, or kept. `repeat` is
+    that of a `Routine`. After values like `given`, it takes the place of each of `offsets` in a block of
+    `scratch_bytes`.
+    """
+
+    @_without_collection()
+    def __init__(self, tape: Tape, device: Device, given: Sequence[Any], updates: Mapping[int, int]) -> None:
+        forms = [
+            each if isinstance(each, np.ndarray) else tape.inputs[at].type for at, each in enumerate(given)
+        ]
+        body, scratch, *_ = cached_plan(
+            Request(tape, device, forms, updates, True, caller_origin()), _plan_for
+        )
+        own = scratch if _has_flags(body) else []  # a flag must have a fixed address
+        borrowed = [block for block in scratch if block.size and not own]
+        self._device, self._sizes = device, [block.nbytes for block in borrowed]
+        *self.offsets, self.scratch_bytes = accumulate(
+            (size + ALIGNMENT - 1 & -ALIGNMENT for size in self._sizes), initial=0
+        )
+        self._routine = Routine(device, body, [*forms, *borrowed], scratch=own)
+        self.repeat = self._routine.repeat
+
+    def run(self, given: Sequence[Any], origin: Origin) -> None:
+        """On views, and with temporaries of its own, as the reference and handlers need."""
+        scratch = [views.allocate(self._device, (size,), _BYTES) for size in self._sizes]
+        for block in scratch if self._device.on_host else ():
+            note_scratch(block)
+        self._routine.run([*given, *scratch], origin)
+
+
+def _has_flags(body: Sequence[Any]) -> bool:
+    return any(
+        isinstance(item, Branch | RepeatWhile) or (isinstance(item, Repeat) and _has_flags(item.body))
+        for item in body
+    )
 
 
 def _plan_for(request: Request) -> TapePlan:
