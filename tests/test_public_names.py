@@ -32,7 +32,7 @@ NAMES = {
         num_groups num_threads ode ops
         overlap_area popcount random record reverse_bits rotl rotr shared shift sub_sat subgroup_ballot
         subgroup_barrier subgroup_id subgroup_reduce subgroup_scan subgroup_shuffle sweep synchronize take
-        u16 u32 u64 u8 unroll verify vmap while_loop zeros zeros_like
+        torch u16 u32 u64 u8 unroll verify vmap while_loop zeros zeros_like
     """,
     "ops": """
         all any argmax argmin argsort bincount bitset_count compress count_nonzero cumsum dot fsum histogram

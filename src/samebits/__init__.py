@@ -86,6 +86,7 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits import ode as ode
     from samebits import ops as ops
     from samebits import random as random
+    from samebits import torch as torch
     from samebits.fixpoints import fixpoint as fixpoint
     from samebits.ops.neighbors.query import neighbors as neighbors
     from samebits.plans import record as record
@@ -218,7 +219,7 @@ _LATE = {
     **dict.fromkeys(("cond", "jit", "loop", "shift", "sweep", "take", "vmap", "while_loop"), "tracing"),
     **dict.fromkeys(("interp", "interp2", "overlap_area"), "science"),
 }
-_LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random")
+_LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random", "torch")
 
 _launcher.watch()
 # The lower layers import nothing above them. They are told here where to find what they leave to the upper.

@@ -81,7 +81,7 @@ def caller_frame() -> FrameType:
 
 @functools.lru_cache(maxsize=1024)
 def _is_passed_over(module: object) -> bool:
-    return str(module).startswith(("samebits.", "numpy.", "scipy.", "contextlib"))
+    return str(module).startswith(("samebits.", "numpy.", "scipy.", "torch.", "contextlib"))
 
 
 @functools.cache

@@ -1,0 +1,349 @@
+"""Run one operation by its lowering. What a call needs is worked out once for each signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from samebits.errors import Error
+from samebits.ir.types import I64
+from samebits.runtime.dispatch.cache import BoundedCache
+from samebits.source import caller_span
+from samebits.torch.layouts import NUMPY_DTYPES, TORCH_DTYPES, Layout, leaves, mapped
+from samebits.torch.lowerings import table
+from samebits.torch.lowerings.table import Draws, aten
+from samebits.torch.programs import CPU, Program, in_memory_order, torch_device
+from samebits.tracing.core.refusals import UnknownValueError
+from samebits.tracing.core.state import Origin, builder, current
+from samebits.tracing.core.tracer import Tracer, lift
+
+_MOST_SIGNATURES = 8192  # for each operation. Decoding meets a few for each length.
+_LOWEST, _HIGHEST = I64.lowest, I64.highest
+_TAKE_CPU_INDICES = frozenset({"index", "index_put", "_index_put_impl", "_unsafe_index", "_unsafe_index_put"})
+_empty_strided = torch.empty_strided
+
+
+class Operand(NamedTuple):
+    """Among arguments: the tensor or the number with this position among a program's inputs."""
+
+    position: int
+
+
+class _Fixed(NamedTuple):
+    """In place of a call: the positions of the numbers whose values the lowering needs."""
+
+    positions: tuple[int, ...]
+
+
+class Operation:
+    """A functional or in-place operation that has a lowering."""
+
+    def __init__(self, op: OpOverload) -> None:
+        self.op = op
+        self._varies = table.varying_parameters(op)
+        names = [each.name for each in op._schema.arguments]
+        self._varies_by_name = dict(zip(names, self._varies, strict=True))
+        self._is_range = table.stem_of(op) in ("arange", "range")
+        self._calls: BoundedCache[_Call | _Fixed] = BoundedCache(_MOST_SIGNATURES)
+
+    def __call__(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        key: list[Any] = [torch.get_default_dtype()]
+        values: list[Any] = []
+        _describe(args, self._varies, key, values)
+        if keywords:
+            key += keywords
+            _describe(keywords.values(), map(self._varies_by_name.__getitem__, keywords), key, values)
+        if self._is_range:
+            key.append(_length_key(args))
+        signature: Hashable = tuple(key)
+        call = self._calls.get(signature)
+        if type(call) is _Fixed:
+            call = self._calls.get((signature, *(repr(values[at]) for at in call.positions)))
+        if type(call) is not _Call:
+            return self._first_call(signature, values, args, keywords)
+        return call.run(values, args, keywords)
+
+    def _first_call(
+        self, signature: Hashable, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        tensors = [each for each in leaves((args, keywords)) if isinstance(each, Tensor)]
+        if any(each.is_meta for each in tensors) or str(keywords.get("device")) == "meta":
+            return self.op(*args, **keywords)  # there are no elements to compute
+        ordinal = self._ordinal(tensors, keywords)
+        if any(each.get_device() != ordinal or each.is_conj() or each.is_neg() for each in tensors):
+            return self._with_plain_tensors(ordinal, args, keywords)
+        known = self._calls.get(signature)
+        fixed = set(known.positions if type(known) is _Fixed else ())
+        while True:
+            try:
+                call = _Call(self, args, keywords, ordinal, fixed)
+                break
+            except UnknownValueError as error:
+                if not (needed := {each for each in error.culprits if isinstance(each, int)} - fixed):
+                    raise
+                fixed |= needed
+        if fixed:
+            self._calls.put(signature, _Fixed(positions := tuple(sorted(fixed))))
+            signature = signature, *(repr(values[at]) for at in positions)
+        self._calls.put(signature, call)
+        return call.run(values, args, keywords)
+
+    def _ordinal(self, tensors: list[Tensor], keywords: dict[str, Any]) -> int:
+        places = [keywords["device"]] if keywords.get("device") else [each.device for each in tensors]
+        for place in (*places, *(each.device for each in tensors)):
+            if place.type not in ("cpu", "cuda"):
+                raise table.unsupported(f"the device {place.type!r}", self.op)
+        for dtype in (*(each.dtype for each in tensors), keywords.get("dtype") or torch.bool):
+            if dtype not in NUMPY_DTYPES:
+                raise table.unsupported(f"the dtype {dtype}", self.op)
+        for layout in (*(each.layout for each in tensors), keywords.get("layout") or torch.strided):
+            if layout != torch.strided:
+                raise table.unsupported(f"the layout {layout}", self.op)
+        gpu = next((place for place in places if place.type == "cuda"), None)
+        return CPU if gpu is None else torch.cuda.current_device() if gpu.index is None else gpu.index
+
+    def _with_plain_tensors(self, ordinal: int, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Bring each tensor that PyTorch allows elsewhere to the device, and resolve lazy signs."""
+        place, stem = torch_device(ordinal), table.stem_of(self.op)
+        target = args[0] if table.is_in_place(self.op) else None
+
+        def plain(tensor: Tensor) -> Tensor:
+            if tensor.device != place:
+                is_index = stem in _TAKE_CPU_INDICES and tensor is not args[0]
+                may_move = (tensor.is_cpu and (is_index or not tensor.ndim)) or "device" in keywords
+                if tensor is target or not (may_move or stem in ("copy", "_foreach_copy")):
+                    found = f"found at least two devices, {place} and {tensor.device}!"
+                    raise RuntimeError(f"Expected all tensors to be on the same device, but {found}")
+                tensor = tensor.to(place, non_blocking=tensor.is_cpu and not tensor.is_pinned())
+            return _resolved(tensor)
+
+        if isinstance(target, Tensor) and (target.is_conj() or target.is_neg()):
+            changed = self(*mapped(plain, ((_resolved(target), *args[1:]), keywords), Tensor))
+            _stored(target).copy_(_resolved(changed.conj() if target.is_conj() else torch._neg_view(changed)))
+            return target
+        if isinstance(target, Tensor):
+            place = target.device
+        return self(*mapped(plain, (args, keywords), Tensor))
+
+    def with_operands(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
+        """The arguments with an `Operand` for each value of `_describe`, and what those stand for."""
+        operands: list[Any] = []
+
+        def replaced(value: Any, varies: bool) -> Any:
+            if isinstance(value, list | tuple):
+                return [replaced(each, varies) for each in value]
+            if isinstance(value, Tensor) or (varies and is_run_time(value)):
+                operands.append(value)
+                return Operand(len(operands) - 1)
+            return None if isinstance(value, torch.Generator) else value
+
+        positional = [replaced(*pair) for pair in zip(args, self._varies, strict=False)]
+        named = {name: replaced(value, self._varies_by_name[name]) for name, value in keywords.items()}
+        return positional, named, operands
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    """The same memory, without a lazy conjugation or negation."""
+    tensor = tensor.conj() if tensor.is_conj() else tensor
+    return torch._neg_view(tensor) if tensor.is_neg() else tensor
+
+
+def _resolved(tensor: Tensor) -> Tensor:
+    made = _stored(tensor)
+    made = Operation(aten._conj_physical.default)((made,), {}) if tensor.is_conj() else made
+    return Operation(aten.neg.default)((made,), {}) if tensor.is_neg() else made
+
+
+def is_run_time(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and _LOWEST <= value <= _HIGHEST)
+
+
+def _describe(given: Any, varying: Any, key: list[Any], values: list[Any]) -> None:
+    """Add to a signature, and to the addresses and numbers that may differ between its calls."""
+    for value, varies in zip(given, varying, strict=False):
+        kind = type(value)
+        if isinstance(value, Tensor):
+            try:
+                key += value.dtype, value.shape, value.stride(), value.device, value.is_conj(), value.is_neg()
+                values.append(value.data_ptr())
+            except RuntimeError:  # it is sparse or nested, which the first call refuses
+                key.append(object())
+        elif kind is list or kind is tuple:
+            if varies:
+                key.append(len(value))
+                _describe(value, [True] * len(value), key, values)
+            else:
+                key.append(tuple(value))
+        elif varies and (kind is float or (kind is int and _LOWEST <= value <= _HIGHEST)):
+            key.append(kind)
+            values.append(value)
+        elif kind is float or kind is complex:
+            key.append(repr(value))  # zeros are equal, but have signs
+        else:
+            key.append(kind if kind is torch.Generator else value)
+
+
+def _length_key(args: Sequence[Any]) -> Hashable:
+    """What decides the length of a range, whose ends are run-time values."""
+    if len(args) > 1 and all(type(each) is int for each in args):
+        return args[1] - args[0], *args[2:]
+    return tuple(args)
+
+
+class _Call:
+    """An operation for one signature. `fixed` has the positions of the numbers that are compiled in."""
+
+    def __init__(
+        self,
+        operation: Operation,
+        args: Sequence[Any],
+        keywords: dict[str, Any],
+        ordinal: int,
+        fixed: set[int],
+    ) -> None:
+        self._operation, op = operation, operation.op
+        self._is_in_place, self._fixed = table.is_in_place(op), fixed
+        self._functional = table.functional_form(op)
+        self._args, self._keywords, operands = operation.with_operands(args, keywords)
+        self._inputs = [Layout.of(each) if isinstance(each, Tensor) else type(each) for each in operands]
+        self._numbers = {at: operands[at] for at in fixed}
+        self._layouts = self._results_of(operands)
+        self._program = program = Program(self._traced, self._inputs, ordinal)
+        self._returns_tensors = all("Tensor" in str(each.type) for each in op._schema.returns)
+        self._has_results = bool(op._schema.returns)
+        self._new = [each for each in leaves(self._layouts) if isinstance(each, Layout)]
+        self._is_plain = isinstance(self._layouts, Layout) and not self._is_in_place
+        self._is_plain &= not program.has_run_time_lengths
+        self._is_pinned = bool(keywords.get("pin_memory"))
+        self._extents = [
+            (at, each.span * each.dtype.itemsize)
+            for at, each in enumerate(self._inputs)
+            if isinstance(each, Layout) and each.span
+        ]
+        self._may_overlap = bool(program.written) and len(self._extents) > 1
+
+    def _results_of(self, operands: list[Any]) -> Any:
+        """The layouts of the functional form's results, after the checks that PyTorch makes."""
+        metas = [Layout.of(each).empty("meta") if isinstance(each, Tensor) else each for each in operands]
+        args, keywords = mapped(lambda each: metas[each.position], (self._args, self._keywords), Operand)
+        if self._functional is self._operation.op and self._is_in_place:
+            return mapped(Layout.of, args[0], Tensor)
+        if self._is_in_place:  # the forms may differ in their defaults
+            omitted = self._operation.op._schema.arguments[len(args) :]
+            args += [each.default_value for each in omitted if not each.kwarg_only]
+        layouts = table.layouts_of(self._functional, args, keywords)
+        if self._is_in_place:
+            for target, result in zip(leaves(args[0]), leaves(layouts), strict=False):
+                require_fit(Layout.of(target), result)
+        return layouts
+
+    def _traced(self, draws: Draws, *inputs: Tracer) -> list[Tracer]:
+        given = list(inputs)
+        for at, tracer in enumerate(inputs):
+            if at in self._fixed:
+                given[at] = lift(self._numbers[at])
+            elif not isinstance(self._inputs[at], Layout):
+                current().origins[tracer.node] = Origin(frozenset({at}))
+        args, keywords = mapped(lambda each: given[each.position], (self._args, self._keywords), Operand)
+        made = table.lowered(self._functional, args, keywords, self._layouts, draws)
+        if self._is_in_place:
+            for target, result in zip(leaves(args[0]), leaves(made), strict=False):
+                if result is not None:
+                    target.assign(builder().cast(result.node, target.type))
+            self._layouts = ()
+            return []
+        if self._layouts is None:
+            self._layouts = mapped(lambda x: Layout(TORCH_DTYPES[x.dtype], x.shape, ()), made, Tracer)
+            self._layouts = mapped(_packed_if_static, self._layouts, Layout)
+            return [each for each in leaves(made) if each is not None]
+        pairs = zip(leaves(made), leaves(self._layouts), strict=True)
+        return [in_memory_order(value, layout) for value, layout in pairs if layout is not None]
+
+    def run(self, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        program = self._program
+        if self._may_overlap and self._overlaps(values):
+            _copies = self._read_copies(values, args, keywords)  # which must outlive the run
+        generator = keywords.get("generator") if keywords else None
+        try:
+            if self._is_plain and not self._is_pinned:
+                dtype, shape, strides = self._layouts
+                result = _empty_strided(shape, strides, dtype=dtype, device=program.device)
+                program.run(values, [result.data_ptr()], generator)
+                return result if self._returns_tensors else result.item()
+            new = self._new_tensors(values, generator)
+        except Error as error:
+            error.where = caller_span()  # the program was traced for whichever line came first
+            raise
+        if self._is_in_place:
+            return args[0] if self._has_results else None
+        made = iter([each.pin_memory() for each in new] if self._is_pinned else new)
+        return mapped(
+            lambda _: next(made) if self._returns_tensors else next(made).item(), self._layouts, Layout
+        )
+
+    def _new_tensors(self, values: list[Any], generator: torch.Generator | None) -> list[Tensor]:
+        program = self._program
+        if not program.has_run_time_lengths:
+            new = [layout.empty(program.device) for layout in self._new]
+            program.run(values, [each.data_ptr() for each in new], generator)
+            return new
+        pairs = zip(program.run_to_size(values, generator), self._new, strict=True)
+        return [each.as_strided(*layout[1:]) if layout.strides else each for each, layout in pairs]
+
+    def _overlaps(self, values: list[Any]) -> bool:
+        """Whether any two tensors' ranges of bytes meet. Two that are only read may, but that is rare."""
+        if len(self._extents) == 2:
+            (one, one_size), (other, other_size) = self._extents
+            return bool(-one_size < values[one] - values[other] < other_size)
+        ranges = sorted([(values[at], size) for at, size in self._extents])
+        return any(start + size > following for (start, size), (following, _) in pairwise(ranges))
+
+    def _read_copies(self, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]) -> list[Tensor]:
+        """A program assumes that what it writes overlaps nothing. Put copies of what might among `values`."""
+        *_, operands = self._operation.with_operands(args, keywords)
+        written, sizes = self._program.written, dict(self._extents)
+        copies = []
+        targets = [(at, values[at], values[at] + sizes[at]) for at in written if at in sizes]
+        for at, size in self._extents:
+            start = values[at]
+            met = [
+                other for other, low, high in targets if other != at and low < start + size and start < high
+            ]
+            if met and at not in written:
+                layout = Layout.of(operands[at])
+                copies.append(copy := operands[at].as_strided((layout.span,), (1,)).clone())
+                values[at] = copy.data_ptr()
+            elif met and any(values[other] == start for other in met):
+                raise table.unsupported("writing twice to one tensor", self._operation.op)
+        return copies
+
+
+def _packed_if_static(layout: Layout) -> Layout:
+    is_static = all(type(extent) is int for extent in layout.shape)
+    return Layout.packed(layout.dtype, layout.shape) if is_static else layout
+
+
+def require_fit(target: Layout, result: Layout | None) -> None:
+    """PyTorch's checks before it stores a result into a tensor, in its words."""
+    if target.repeats:
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
+            "location. Please clone() the tensor before performing the operation."
+        )
+    if result is None:
+        return
+    if result.shape != target.shape:
+        shapes = list(target.shape), list(result.shape)
+        raise RuntimeError("output with shape {} doesn't match the broadcast shape {}".format(*shapes))
+    if not torch.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+
+
+Handler = Callable[[Sequence[Any], dict[str, Any]], Any]

@@ -1,0 +1,220 @@
+"""The one table of lowerings, which serves eager operations and compiled graphs alike.
+
+A lowering is a function with its operation's signature. It runs natively on tracers, and gives its results.
+Their dtypes, shapes and strides are those of PyTorch's meta function, and they are rounded to those dtypes.
+One lowering serves the functional, in-place and `out=` forms of an operation.
+
+A tensor arrives as a tracer of the kind `ARRAY`. An int or a float that is given for a `Scalar` or a `Tensor`
+arrives as one of the kind `WEAK`, and is a run-time value unless the lowering asks for it with `concrete()`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch._ops import OpOverload
+
+from samebits.context import context_variable
+from samebits.errors import CompileError
+from samebits.source import caller_span
+from samebits.torch.layouts import NUMPY_DTYPES, TORCH_DTYPES, Layout, leaves, mapped
+from samebits.tracing.core.state import builder, element_type
+from samebits.tracing.core.tracer import WEAK, ArrayLike, Tracer, lift
+
+aten = torch.ops.aten
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Draws = Iterator[tuple[Tracer, Tracer]]  # the seed and the count of each
+
+# An `out=` form takes these from its tensor.
+_OPTIONS = frozenset({"dtype", "layout", "device", "pin_memory"})
+_ELSEWHERE = "compute it before or after the block, or write it with the operations listed in docs/pytorch.md"
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Any]
+    meta: Callable[..., Any] | None
+    varying: tuple[str, ...]
+
+
+class _Application(NamedTuple):
+    op: OpOverload
+    results: list[Layout | None]
+    draws: Draws
+
+
+_lowerings: dict[Hashable, Lowering] = {}
+COMPOSITES: dict[OpOverload, Callable[..., Any]] = {}
+_APPLYING: ContextVar[Any] = context_variable("samebits lowering", default=None)
+
+
+def lowers(
+    *ops: OpOverload, meta: Callable[..., Any] | None = None, varying: Sequence[str] = ()
+) -> Callable[[Function], Function]:
+    """`meta` replaces PyTorch's meta function. `varying` names the `float`s that are run-time values."""
+
+    def register(function: Function) -> Function:
+        for op in ops:
+            _lowerings[family_of(op)] = Lowering(function, meta, tuple(varying))
+        return function
+
+    return register
+
+
+def composes(*ops: OpOverload) -> Callable[[Function], Function]:
+    """For a function of real tensors that replaces an operation above autograd, on every device."""
+
+    def register(function: Function) -> Function:
+        COMPOSITES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+# For use inside a lowering
+
+
+def results() -> list[Layout | None]:
+    """Those of the operation that is being lowered, flat. It is empty if their size depends on the data."""
+    return list(_APPLYING.get().results)
+
+
+def draw(shape: Sequence[int]) -> tuple[Any, tuple[Any, Any, Any]]:
+    """The next draw, as a seed and a counter for `sb.random`. The counter starts with the C-order index."""
+    seed, count = next(_APPLYING.get().draws)
+    b = builder()
+    index = Tracer(b.reshape(b.iota(math.prod(shape)), tuple(shape)))
+    low, high = (part.astype(np.uint32) for part in (count, np.right_shift(count, np.uint64(32))))
+    return seed, (index, low, high)
+
+
+def apply(op: OpOverload, /, *args: Any, **keywords: Any) -> Any:
+    """Another operation's functional form, with its own promotion and rounding."""
+
+    def stand_in(value: Tracer) -> Any:
+        if value.kind is WEAK:
+            return value.python_type(1)
+        return torch.empty(value.shape, dtype=TORCH_DTYPES[value.dtype], device="meta")
+
+    layouts = layouts_of(op, *mapped(stand_in, (args, keywords), Tracer))
+    return lowered(op, args, keywords, layouts, _APPLYING.get().draws)
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype not in NUMPY_DTYPES:
+        raise unsupported(f"the dtype {dtype}")
+    return NUMPY_DTYPES[dtype]
+
+
+def unsupported(what: str = "", op: OpOverload | None = None) -> CompileError:
+    """An error about an operation, which is by default the one that is being lowered."""
+    name = op or _APPLYING.get().op
+    why = f"samebits does not support {what} in `{name}`" if what else f"samebits does not support `{name}`"
+    return CompileError(why, caller_span(), _ELSEWHERE)
+
+
+# For the callers of lowerings
+
+
+def stem_of(op: OpOverload) -> str:
+    """The name that its forms share."""
+    name: str = op._schema.name.partition("::")[2]
+    if name.startswith("__"):
+        return "__" + name[3:] if is_in_place(op) else name
+    return name.removesuffix("_functional").removesuffix("_")
+
+
+def is_in_place(op: OpOverload) -> bool:
+    name = op._schema.name
+    return name.endswith("_") and bool(op._schema.arguments) and op._schema.arguments[0].is_write
+
+
+@functools.cache
+def family_of(op: OpOverload) -> Hashable:
+    """What is equal for the functional, in-place and `out=` forms of an operation."""
+    own = [each for each in op._schema.arguments if not each.is_out and each.name not in _OPTIONS]
+    return op.namespace, stem_of(op), *(str(each.type) for each in own)
+
+
+@functools.cache
+def functional_form(op: OpOverload) -> OpOverload:
+    """Itself, if there is no other."""
+    if not (is_in_place(op) or any(each.is_out for each in op._schema.arguments)):
+        return op
+    namespace = getattr(torch.ops, op.namespace)
+    for name in (stem_of(op), f"{stem_of(op)}_functional"):
+        packet = getattr(namespace, name, None)
+        for other in (getattr(packet, overload) for overload in packet.overloads()) if packet else ():
+            has_out = any(each.is_out for each in other._schema.arguments)
+            if family_of(other) == family_of(op) and not has_out and not is_in_place(other):
+                return other
+    return op
+
+
+def lowering_of(op: OpOverload) -> Lowering | None:
+    return _lowerings.get(family_of(op))
+
+
+def varying_parameters(op: OpOverload) -> list[bool]:
+    """For each parameter, whether the ints and floats that are given for it arrive as tracers."""
+    named = lowering.varying if (lowering := lowering_of(op)) else ()
+    return [
+        each.name in named or "number" in str(each.type) or "Tensor" in str(each.type)
+        for each in op._schema.arguments
+    ]
+
+
+def layouts_of(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """The results for these meta tensors, with a `Layout` for each. None if they depend on the data."""
+    lowering = lowering_of(op)
+    names = {each.name for each in op._schema.arguments}
+    neutral = {"device": torch.device("meta"), "generator": None, "pin_memory": None}
+    keywords = keywords | {name: value for name, value in neutral.items() if name in names}
+    try:
+        made = (lowering.meta if lowering and lowering.meta else op)(*args, **keywords)
+    except (RuntimeError, NotImplementedError) as error:
+        if {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(op.tags):
+            return None
+        if isinstance(error, NotImplementedError) and "Meta" in str(error):
+            raise unsupported(op=op) from None
+        raise
+    return mapped(Layout.of, made, torch.Tensor)
+
+
+def lowered(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], layouts: Any, draws: Draws) -> Any:
+    """Add an operation to the tape. Gives new tracers, in the structure of `layouts`."""
+    lowering = lowering_of(op)
+    if lowering is None:
+        raise unsupported(op=op)
+    flat = [] if layouts is None else list(leaves(layouts))
+    token = _APPLYING.set(_Application(op, flat, draws))
+    try:
+        for layout in flat:
+            if isinstance(layout, Layout):
+                numpy_dtype(layout.dtype)
+        made = lowering.function(*args, **keywords)
+        if layouts is None or made is None:
+            return mapped(lambda each: Tracer(lift(each).node), made, ArrayLike)
+        return _conformed(made, layouts)
+    finally:
+        _APPLYING.reset(token)
+
+
+def _conformed(made: Any, layouts: Any) -> Any:
+    if isinstance(layouts, Layout):
+        b, type_ = builder(), element_type(layouts.numpy)
+        if made is None or 0 in layouts.shape:
+            return Tracer(b.filled(0, type_, layouts.shape))
+        node = b.cast(lift(made).node, type_)
+        if node.shape != layouts.shape and np.broadcast_shapes(node.shape, layouts.shape) != layouts.shape:
+            raise ValueError(f"a result has the shape {node.shape}, where PyTorch has {layouts.shape}")
+        return Tracer(b.broadcast(node, layouts.shape))
+    if isinstance(layouts, list | tuple):
+        return type(layouts)(_conformed(*pair) for pair in zip(made, layouts, strict=True))
+    return None if layouts is None else Tracer(lift(made).node)

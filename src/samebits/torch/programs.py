@@ -1,0 +1,263 @@
+"""A function of tracers, traced once, and run on memory that PyTorch owns.
+
+A program knows its tensors only by their layouts and addresses. Its results and its temporaries come from
+PyTorch's allocator, so a program that is not running holds no memory.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from samebits.backends.protocol import ENTERED, Accelerator, Device, Memory, Origin
+from samebits.runtime import copying, devices, views
+from samebits.runtime.launch import HANDLER, handled_by
+from samebits.runtime.views import View
+from samebits.source import caller_origin
+from samebits.tape.executable import BorrowingExecutable
+from samebits.tape.growing import GrowingExecutable
+from samebits.tape.transforms.capacities import has_run_time_lengths
+from samebits.torch import generators
+from samebits.torch.layouts import TORCH_DTYPES, Layout
+from samebits.torch.lowerings.table import Draws
+from samebits.tracing.arguments import DynamicInt
+from samebits.tracing.core.hints import Hints
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.tracer import Tracer
+from samebits.tracing.traced import Traced
+
+CPU = -1  # as `Tensor.get_device` numbers it
+
+_BYTE = np.dtype(np.uint8)
+_ALIGNMENT = 16  # to which a GPU's plan is fitted
+_UNMAPPED = 1 << 58  # where the samples for planning lie, which are never read
+_DEFAULT_STREAM = 0
+
+_handler, _entered = HANDLER.get, ENTERED.get
+_devices: dict[Any, Device] = {}
+
+
+def device_for(ordinal: int) -> Device:
+    """Tensors on the CPU follow `with sb.device(...)` and the settings, as far as those name the host."""
+    key = ordinal, _entered()
+    if (known := _devices.get(key)) is None:
+        if ordinal != CPU:
+            known = devices.gpu("cuda", ordinal)
+        elif not (known := devices.device()).on_host:
+            known = devices.device("cpu")
+        _devices[key] = known
+    return known
+
+
+def forget_devices() -> None:
+    """Have the settings read again."""
+    _devices.clear()
+
+
+def torch_device(ordinal: int) -> torch.device:
+    return torch.device("cpu") if ordinal == CPU else torch.device("cuda", ordinal)
+
+
+def raise_faults() -> None:
+    """A GPU reports a bad index late. Call this before its results reach the host."""
+    for device in list(_devices.values()):
+        if isinstance(device, Accelerator):
+            device.raise_faults()
+
+
+def in_memory_order(value: Tracer, layout: Layout) -> Tracer:
+    """What a program's function returns for a new tensor of this layout."""
+    return Tracer(builder().transpose(value.node, layout.order))
+
+
+class Program:
+    """`function` takes a source of draws and a tracer for each input, and gives a list of new arrays.
+
+    An input is a tensor's layout, or the type of a number. The function may store into its tensors, and
+    `written` lists those, which must then overlap no other.
+    """
+
+    def __init__(
+        self, function: Callable[..., Sequence[Tracer]], inputs: Sequence[Layout | type], ordinal: int
+    ) -> None:
+        self.draws = 0
+        self.ordinal, self.device = ordinal, torch_device(ordinal)
+
+        def with_draws(*given: Any) -> Sequence[Tracer]:
+            return function(self._counted(*given[-2:]), *given[:-2])
+
+        samples = (*map(_sample, inputs), np.uint64(0), np.uint64(0))
+        traced = Traced(with_draws, samples, {}, hints=Hints(), is_native=True, is_inlined=True)
+        self._tape, self._updates, self._constants = traced.tape, traced.updates, traced.extras(([], ()))
+        self._layouts = [each if isinstance(each, Layout) else None for each in inputs]
+        self._arrays = [at for at, layout in enumerate(self._layouts) if layout]
+        self.written = sorted(self._updates.values())
+        self._new = [node for at, node in enumerate(self._tape.outputs) if at not in self._updates]
+        self.has_run_time_lengths = has_run_time_lengths(self._tape)
+        self._runners: dict[Any, Any] = {}
+        self._placed: dict[Device, list[View]] = {}
+
+    def _counted(self, seed: Tracer, count: Any) -> Draws:
+        while True:
+            self.draws += 1
+            yield seed, count + np.uint64(self.draws - 1)
+
+    def run(self, values: list[Any], results: list[int], generator: torch.Generator | None = None) -> None:
+        """`values` has an address or a number for each input, and `results` an address for each new array."""
+        key: Any = device_for(self.ordinal)
+        if self.ordinal != CPU:
+            bits = 0
+            for at in self._arrays:
+                bits |= values[at]
+            if bits % _ALIGNMENT:
+                key = key, *(values[at] % _ALIGNMENT for at in self._arrays)
+        runner = self._runners.get(key) or self._runners.setdefault(key, self._runner(values))
+        runner([*values, *(generators.take(generator, self.draws) if self.draws else (0, 0))], results)
+
+    def run_to_size(self, values: list[Any], generator: torch.Generator | None = None) -> list[torch.Tensor]:
+        """`run` for results whose size depends on the data. They are given in C order."""
+        device = device_for(self.ordinal)
+        state = generators.take(generator, self.draws) if self.draws else (0, 0)
+        given = self._views(device, [*values, *state])
+        key = GrowingExecutable, device, *(values[at] % _ALIGNMENT for at in self._arrays)
+        if key not in self._runners:
+            self._runners[key] = GrowingExecutable(self._tape, device, given, self._updates, {}, fused=True)
+        stream = _follow_stream(device, self.ordinal)
+        tensors = []
+        for view in self._runners[key].run(given, caller_origin()):
+            layout = Layout.packed(TORCH_DTYPES[view.dtype], view.shape)
+            tensors.append(tensor := layout.empty(self.device))
+            if view.size:
+                copying.assign(view_at(device, tensor.data_ptr(), layout), view, device)
+        _lead_stream(device, stream)
+        return tensors
+
+    def _constants_on(self, device: Device) -> list[View]:
+        if device.on_host:
+            return self._constants
+        if device not in self._placed:
+            with handled_by(None):
+                self._placed[device] = [copying.copy_of(each, each.dtype, device) for each in self._constants]
+        return self._placed[device]
+
+    def _views(self, device: Device, values: Sequence[Any]) -> list[Any]:
+        """The tape's inputs."""
+        *given, seed, count = values
+        pairs = zip(given, self._layouts, strict=True)
+        own = [view_at(device, value, layout) if layout else value for value, layout in pairs]
+        return [*own, np.uint64(seed), np.uint64(count), *self._constants_on(device)]
+
+    def _runner(self, values: Sequence[Any]) -> Callable[[list[Any], list[int]], None]:
+        device, ordinal, arrays = device_for(self.ordinal), self.ordinal, self._arrays
+        new = [Layout.packed(TORCH_DTYPES[node.type.dtype], node.shape) for node in self._new]
+
+        def with_views(values: Sequence[Any], results: Sequence[int]) -> list[Any]:
+            pairs = zip(results, new, strict=True)
+            return [*self._views(device, values), *(view_at(device, *pair) for pair in pairs)]
+
+        places = _unmapped([*(self._layouts[at] for at in arrays), *new])
+        samples = [*values, 0, 0]
+        for at in arrays:
+            samples[at] = next(places) + (0 if device.on_host else values[at] % _ALIGNMENT)
+        with handled_by(None):
+            made = BorrowingExecutable(self._tape, device, with_views(samples, list(places)), self._updates)
+        size, offsets, repeat, origin = made.scratch_bytes, made.offsets, made.repeat, caller_origin()
+        constants = list(map(views.as_value, self._constants_on(device)))
+        is_interpreted, torch_place = device.capabilities.interprets, self.device
+
+        def run_with_views(values: list[Any], results: list[int], origin: Origin) -> None:
+            stream = _follow_stream(device, ordinal)
+            made.run(with_views(values, results), origin)
+            _lead_stream(device, stream)
+
+        def run_on_host(values: list[Any], results: list[int]) -> None:
+            if is_interpreted or _handler():
+                return run_with_views(values, results, caller_origin())
+            for at in arrays:
+                values[at] = _start(values[at])
+            values += constants
+            values += map(_start, results)
+            if offsets:
+                scratch = _host_scratch.address(size)
+                values += [_start(scratch + offset) for offset in offsets]
+            return repeat(values, 1, 0, origin)
+
+        def run_on_gpu(values: list[Any], results: list[int]) -> None:
+            if _handler():
+                return run_with_views(values, results, caller_origin())
+            values += constants
+            values += results
+            if offsets:
+                scratch = torch.empty(size, dtype=torch.uint8, device=torch_place)
+                address = scratch.data_ptr()
+                values += [address + offset for offset in offsets]
+            stream = _follow_stream(device, ordinal)
+            repeat(values, 1, 0, origin)
+            return _lead_stream(device, stream) if stream else None
+
+        return run_on_host if device.on_host else run_on_gpu
+
+
+def _follow_stream(device: Any, ordinal: int) -> int:
+    """Order samebits' stream after PyTorch's. CUDA does that itself for the default one."""
+    if ordinal == CPU:
+        return _DEFAULT_STREAM
+    if stream := torch._C._cuda_getCurrentRawStream(ordinal):
+        device.order(stream, device.stream)
+    return stream
+
+
+def _lead_stream(device: Any, stream: int) -> None:
+    if stream != _DEFAULT_STREAM:
+        device.order(device.stream, stream)
+
+
+class _HostScratch(threading.local):
+    """One block for all of a thread's programs. A new one for each run would cost its page faults."""
+
+    block = torch.empty(0, dtype=torch.uint8, device="cpu")
+    size = start = 0
+
+    def address(self, size: int) -> int:
+        if size > self.size:
+            self.release()
+            self.block = torch.empty(size, dtype=torch.uint8, device="cpu")
+            self.size, self.start = size, self.block.data_ptr()
+        return self.start
+
+    def release(self) -> None:
+        vars(self).clear()
+
+
+_host_scratch = _HostScratch()
+release_scratch = _host_scratch.release
+
+
+def _start(address: int) -> View:
+    """As a runner on the host takes an array. An empty tensor has the address 0."""
+    return views.unowned(address or _UNMAPPED, (), (), _BYTE)
+
+
+def view_at(device: Device, address: int, layout: Layout) -> View:
+    """It keeps no tensor alive."""
+    dtype = layout.numpy
+    strides = tuple(stride * dtype.itemsize for stride in layout.strides)
+    owner = Memory(device, address) if isinstance(device, Accelerator) else None
+    return views.view_at(address or _UNMAPPED, layout.shape, strides, dtype, owner)
+
+
+def _sample(given: Layout | type) -> Any:
+    if not isinstance(given, Layout):
+        return DynamicInt(0) if given is int else given(0)
+    return views.view_at(_UNMAPPED, given.shape, None, given.numpy, None)
+
+
+def _unmapped(layouts: Sequence[Any]) -> Iterator[int]:
+    address = _UNMAPPED
+    for layout in layouts:
+        yield address
+        address += layout.span * layout.dtype.itemsize + 8191 & -4096
