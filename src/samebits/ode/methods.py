@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.tape.circuits.rolling import roll
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Tape
 from samebits.tracing import loop
@@ -23,8 +24,10 @@ _SAFETY, _MOST_SHRINKING = 0.9, 0.2
 
 
 def inlined(tape: Tape, *arguments: Any) -> Fields:
-    """Call a tape from within a trace."""
-    return tuple(map(Tracer, rewriting.inline(builder(), tape, [lift(each).node for each in arguments])))
+    """Call a tape from within a trace. Long stretches of scalar work become loops."""
+    tape, tables = roll(tape)
+    given = [lift(each).node for each in (*arguments, *tables)]
+    return tuple(map(Tracer, rewriting.inline(builder(), tape, given)))
 
 
 class RightHandSide:

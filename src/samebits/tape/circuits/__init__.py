@@ -1,0 +1,1 @@
+"""Long straight-line programs on scalars, which run from tables so that their code stays short."""
