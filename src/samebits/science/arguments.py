@@ -12,8 +12,8 @@ import numpy as np
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.devices import DeviceLike
 from samebits.source import caller_span
+from samebits.tape.ir.complexes import only_real
 from samebits.tracing import DynamicInt, Tracer
-from samebits.tracing.core.complexes import only_real
 from samebits.tracing.core.refusals import CompileTypeError
 from samebits.tracing.core.selection import Selection
 from samebits.tracing.core.state import CURRENT

@@ -1,9 +1,4 @@
-"""The tracer's builder, which takes complex operands too, and works on their parts.
-
-    z + w    ->    complex(real(z) + real(w), imag(z) + imag(w))
-
-So but for matrix products, a tape only joins, splits and moves complex values.
-"""
+"""The tracer's builder. It adds NumPy's customs for complex numbers, and checks that hold under a flag."""
 
 from __future__ import annotations
 
@@ -14,23 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ir.types import BOOL, COMPLEX_OF, Type
+from samebits.ir.types import BOOL, Type
 from samebits.source import caller_span
-from samebits.tape.ir import nodes
-from samebits.tape.ir.broadcasting import broadcast_shape
-from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.complexes import PartsBuilder, only_real
 from samebits.tape.ir.nodes import Constant, Node
-from samebits.tracing.core.refusals import refusal
 
 # The user's own conversions. Any other that dropped the imaginary part would hide a rule's wrong result.
 _DISCARDING = "setitem", np.astype, np.array, np.asarray
 
 
-def without_order() -> Exception:
-    return refusal("complex numbers have no order here", "compare their `abs`, or their `.real` or `.imag`")
-
-
-class ComplexBuilder(Builder):
+class ComplexBuilder(PartsBuilder):
     called: object = None  # the function that the user called, while its rule runs
     _assumed: Node | None = None
 
@@ -44,98 +32,22 @@ class ComplexBuilder(Builder):
         finally:
             self._assumed = outer
 
-    def parts(self, z: Node) -> tuple[Node, Node]:
-        """A real number's second is zero."""
-        if not z.type.is_complex:
-            return z, self.filled(0, z.type, z.shape)
-        if isinstance(z, Constant):
-            imaginary, real = divmod(z.bits, 1 << z.type.part.bits)
-            return self.filled(real, z.type.part, z.shape), self.filled(imaginary, z.type.part, z.shape)
-        if isinstance(z, nodes.Apply):
-            return z.operands[0], z.operands[1]
-        make = super().apply
-        return make("real", [z], z.type.part), make("imag", [z], z.type.part)
-
-    def joined(self, real: Node, imaginary: Node) -> Node:
-        type_, shape = COMPLEX_OF[real.type], broadcast_shape((real, imaginary))
-        if isinstance(real, Constant) and isinstance(imaginary, Constant):
-            return self.filled(real.bits | imaginary.bits << real.type.bits, type_, shape)
-        if (getattr(real, "op", ""), getattr(imaginary, "op", "")) == ("real", "imag"):
-            if real.operands == imaginary.operands:
-                return real.operands[0]
-        return super().apply("complex", [self.broadcast(part, shape) for part in (real, imaginary)], type_)
-
-    def apply(self, op: str, operands: Sequence[Node], type_: Type) -> Node:
-        if not (type_.is_complex or operands[-1].type.is_complex):
-            return super().apply(op, operands, type_)
-        if op == "complex":
-            return self.joined(*operands)
-        if op == "cast":
-            return self._converted(operands[0], type_)
-        pairs = list(map(self.parts, operands))
-        match op:
-            case "real" | "imag":
-                return pairs[0][op == "imag"]
-            case "select":
-                return self.joined(
-                    *(self.op(op, operands[0], *sides) for sides in zip(*pairs[1:], strict=True))
-                )
-            case "add" | "sub" | "neg":
-                return self.joined(*(self.op(op, *terms) for terms in zip(*pairs, strict=True)))
-            case "mul":
-                (x, y), (u, v) = pairs
-                real = self.op("sub", self.op("mul", x, u), self.op("mul", y, v))
-                return self.joined(real, self.op("add", self.op("mul", x, v), self.op("mul", y, u)))
-            case "eq" | "ne":
-                return self.op(
-                    "and" if op == "eq" else "or", *(self.op(op, *x) for x in zip(*pairs, strict=True))
-                )
-        raise without_order() if op in ("lt", "le", "min", "max", "fmin", "fmax") else only_real()
-
     def _converted(self, x: Node, type_: Type) -> Node:
-        if type_.is_complex:
-            return self.joined(*(self.cast(part, type_.part) for part in self.parts(x)))
-        if type_ is BOOL:
-            return self.op("ne", x, 0)
-        if not any(self.called is each for each in _DISCARDING):
-            raise only_real()
-        where, message = caller_span(), "casting complex values to real discards the imaginary part"
-        warnings.warn_explicit(message, np.exceptions.ComplexWarning, where.file, where.line)
-        return self.cast(self.parts(x)[0], type_)
+        if not type_.is_complex and type_ is not BOOL:
+            if not any(self.called is each for each in _DISCARDING):
+                raise only_real()
+            where, message = caller_span(), "casting complex values to real discards the imaginary part"
+            warnings.warn_explicit(message, np.exceptions.ComplexWarning, where.file, where.line)
+        return super()._converted(x, type_)
 
     def check(self, value: Node, ok: Node, complaint: Any, *details: Node) -> Node:
         if self._assumed and not isinstance(complaint, int) and not (isinstance(ok, Constant) and ok.bits):
             ok = self.op("or", ok, self.op("not", self._assumed))
-        if not value.type.is_complex:
-            return super().check(value, ok, complaint, *details)
-        real, imaginary = self.parts(value)
-        return self.joined(super().check(real, ok, complaint, *details), imaginary)
-
-    def scatter(
-        self, base: Node, indices: Sequence[Node], value: Node, op: str = "set", mask: Node | None = None
-    ) -> Node:
-        scatter = super().scatter
-        if not base.type.is_complex or op in ("set", "put"):
-            return scatter(base, indices, value, op, mask)
-        if op != "add":
-            raise without_order()
-        pairs = zip(self.parts(base), self.parts(value), strict=True)
-        return self.joined(*(scatter(cells, indices, terms, op, mask) for cells, terms in pairs))
+        return super().check(value, ok, complaint, *details)
 
     def reduce(self, op: str, x: Node, axes: Sequence[int]) -> Node:
-        reduce = super().reduce
-        if not x.type.is_complex:
-            return reduce(op, x, axes)
-        if op == "add":
-            return self.joined(*(reduce(op, part, axes) for part in self.parts(x)))
-        if op != "mul":
-            raise without_order()
+        if not x.type.is_complex or op != "mul":
+            return super().reduce(op, x, axes)
         from samebits.tape.primitives.folds import Fold  # which most programs never need
 
         return self.primitive(Fold("prod", tuple(axis - len(x.shape) for axis in axes), x.type, "tree"), x)[0]
-
-
-def only_real() -> Exception:
-    return refusal(
-        "this takes only real numbers here, but is given complex ones", "pass `.real` and `.imag` in turn"
-    )

@@ -11,9 +11,10 @@ from samebits.errors import LaunchError
 from samebits.ir.nodes import Const
 from samebits.ir.types import BOOL, F64, I64, U64
 from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.complexes import without_order
 from samebits.tape.ir.functions import MATH
 from samebits.tape.ir.nodes import Complaint, Constant, Node
-from samebits.tracing.core.complexes import ComplexBuilder, without_order
+from samebits.tracing.core.complexes import ComplexBuilder
 from samebits.tracing.core.refusals import unsupported
 from samebits.tracing.core.tracer import Tracer, lift
 
@@ -234,7 +235,7 @@ def on_complex(name: str, b: ComplexBuilder, *operands: Node) -> Node:
         case "absolute":
             return _function("hypot", b, x, y)
         case "conjugate":
-            return b.joined(x, b.op("neg", y))
+            return b.conjugate(operands[0])
         case "rint":
             return b.joined(b.op("round", x), b.op("round", y))
     from samebits.numerics import complex_functions, formats  # which most programs never need
