@@ -27,12 +27,12 @@ NAMES = {
         atomic_max atomic_min atomic_or atomic_sub atomic_xor barrier bf16 bitcast c128 c64 calendar
         cdiv check
         checking clz cond ctz device devices dist f16 f32 f64 fingerprint fixpoint fma full func global_id
-        graph grid_reduce grid_scan grid_sync group_id group_reduce group_scan group_size i16 i32 i64 i8
-        interp interp2 jit kernel lane_id local local_id loop mulhi neighbors
+        grad graph grid_reduce grid_scan grid_sync group_id group_reduce group_scan group_size i16 i32 i64 i8
+        interp interp2 jacobian jit jvp kernel lane_id local local_id loop mulhi neighbors
         num_groups num_threads ode ops
         overlap_area popcount random record reverse_bits rotl rotr shared shift sub_sat subgroup_ballot
         subgroup_barrier subgroup_id subgroup_reduce subgroup_scan subgroup_shuffle sweep synchronize take
-        torch u16 u32 u64 u8 unroll verify vmap while_loop zeros zeros_like
+        torch u16 u32 u64 u8 unroll value_and_grad verify vjp vmap while_loop zeros zeros_like
     """,
     "ops": """
         all any argmax argmin argsort bincount bitset_count compress count_nonzero cumsum dot fsum histogram

@@ -104,6 +104,11 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits.tracing import take as take
     from samebits.tracing import vmap as vmap
     from samebits.tracing import while_loop as while_loop
+    from samebits.tracing.derivatives import grad as grad
+    from samebits.tracing.derivatives import jacobian as jacobian
+    from samebits.tracing.derivatives import jvp as jvp
+    from samebits.tracing.derivatives import value_and_grad as value_and_grad
+    from samebits.tracing.derivatives import vjp as vjp
 
     _Value = _TypeVar("_Value", default=_Any)
     Const: _typing.TypeAlias = _typing.Annotated[_Value, "known while compiling"]  # `Const[int]` is an int
@@ -217,6 +222,7 @@ _LATE = {
     "record": "plans",
     "verify": "testing.verify",
     **dict.fromkeys(("cond", "jit", "loop", "shift", "sweep", "take", "vmap", "while_loop"), "tracing"),
+    **dict.fromkeys(("grad", "jacobian", "jvp", "value_and_grad", "vjp"), "tracing.derivatives"),
     **dict.fromkeys(("interp", "interp2", "overlap_area"), "science"),
 }
 _LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random", "torch")

@@ -185,6 +185,8 @@ def _compound(node: nodes.Compound, operands: list[Any], values: Values) -> list
             while go:
                 go, *state = evaluate(node.body, state, values)
             return state
+        case nodes.Custom():
+            return operands[: len(node.results)]
         case nodes.Unfused():
             return _call(node, operands)
     assert isinstance(node, nodes.Sweep | nodes.Map)

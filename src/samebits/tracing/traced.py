@@ -19,6 +19,7 @@ from samebits.runtime.array import Array, is_array
 from samebits.runtime.launch import Launch, changed_table, handled_by
 from samebits.runtime.views import overlap
 from samebits.source import INTERPRETED, caller_span
+from samebits.tape.derivatives.custom import without_custom_rules
 from samebits.tape.ir.nodes import KernelCall, Node, Stale, Tape, users_of, walk
 from samebits.tape.transforms.pruning import prune
 from samebits.tracing import arguments
@@ -284,7 +285,7 @@ class Traced:
                 outputs.append(tracer.storage.node)
         tape = trace.b.finish(outputs)
         if any(node.tapes() for node in tape.nodes):
-            tape = prune(tape)
+            tape = prune(without_custom_rules(tape))
         if stale := next((node for node in walk(tape) if isinstance(node, Stale)), None):
             why = "this store may change an array that is also known by another name, depending on the data"
             raise CompileError(why, stale.span, "give the other name a `.copy()`")

@@ -40,6 +40,7 @@ class OpenTape:
     inputs: list[Node] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     known: dict[Hashable, Node] = field(default_factory=dict)
+    superseded: set[Node] = field(default_factory=set)  # see `Builder.excerpt`
     _held: set[Node] = field(default_factory=set)
 
     def holds(self, node: Node) -> bool:
@@ -103,7 +104,19 @@ class Builder:
     def finish(self, outputs: Sequence[Node]) -> Tape:
         """The innermost open tape, without the nodes that are unused and cannot fault."""
         scope = self._scopes[-1]
-        return nodes.without_dead_nodes(scope.inputs, scope.nodes, outputs)
+        return nodes.without_dead_nodes(scope.inputs, scope.nodes, outputs, scope.superseded)
+
+    @property
+    def position(self) -> int:
+        return len(self._scopes[-1].nodes)
+
+    def excerpt(self, start: int, inputs: Sequence[Node], outputs: Sequence[Node]) -> Tape:
+        """The work since a `position`, for the caller to write again. Here it stays only if used."""
+        scope = self._scopes[-1]
+        tape = nodes.without_dead_nodes(inputs, scope.nodes[start:], outputs, scope.superseded)
+        scope.superseded.update(filter(nodes.may_fault, tape.nodes))
+        scope.known = {key: node for key, node in scope.known.items() if node not in scope.superseded}
+        return tape
 
     # Elements
 
@@ -408,6 +421,11 @@ class Builder:
             return self.constant(0 if op == "add" else identity(op, type_), type_, shape)
         return self.make(nodes.Reduce, type_, shape, (x,), op, tuple(sorted(axes)))
 
+    def spread(self, x: Node, axes: Sequence[int], shape: Shape) -> Node:
+        """`x`, repeated along the axes that a reduction dropped from this shape. Negative ones count back."""
+        kept = [axis for axis in range(len(shape)) if axis not in axes and axis - len(shape) not in axes]
+        return self.view(x, [Axis(0, 1, axis) for axis in kept], shape)
+
     def factors(self, a: Node, b: Node) -> tuple[Node, Node]:
         """The operands of a matrix product, whose run-time extents are checked to agree."""
         batch, depth = (
@@ -451,6 +469,9 @@ class Builder:
 
     def cond(self, condition: Node, then: Tape, otherwise: Tape) -> list[Node]:
         return self.compound(nodes.Cond, [condition], _forms(then.outputs), then, otherwise)
+
+    def custom(self, values: Sequence[Node], sources: Sequence[Node], pullback: Tape) -> list[Node]:
+        return self.compound(nodes.Custom, [*values, *sources], _forms(values), pullback)
 
     def loop(self, count: Node, body: Tape, state: Sequence[Node]) -> list[Node]:
         return self.compound(nodes.Loop, [count, *state], _forms(state), body)

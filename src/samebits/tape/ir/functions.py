@@ -39,6 +39,16 @@ DRAWS: dict[str, Callable[..., Any]] = {
 }
 
 
+@func
+def _scale(x: Any, y: Any) -> Any:
+    product = x * y
+    return x.dtype(0) if (x == 0) | (y == 0) else product
+
+
+# The product of the chain rule. It is one operation so that its own derivative is that of a product.
+OF_DERIVATIVES: dict[str, Any] = {"scale": _scale}
+
+
 def _drawing(draw: Callable[..., Any], type_: Type) -> Any:
     options = () if draw is random.bits else (type_.dtype.type,)
 
@@ -52,7 +62,7 @@ def _drawing(draw: Callable[..., Any], type_: Type) -> Any:
 def _compiled(name: str, types: tuple[Type, ...], result: Type) -> tuple[list[Value], Body, Value]:
     emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
     emit.span = Span(__file__, 0)  # and not the first caller's, since the code serves all
-    function = MATH.get(name) or _drawing(DRAWS[name], result)
+    function = MATH.get(name) or OF_DERIVATIVES.get(name) or _drawing(DRAWS[name], result)
     returned = emit.call(function, [things.ScalarValue(value) for value in parameters], {})
     assert isinstance(returned, things.ScalarValue), name
     return parameters, emit.body, emit.cast(returned.value, result)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
@@ -405,6 +405,24 @@ class Cond(Compound):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Custom(Compound):
+    """Operands: *values, *sources. Gives the values, whose derivatives are now those that `pullback` says.
+
+    That tape takes a cotangent for each value, and gives one for each source. It never runs in the node's
+    place, and the compiler never sees the node: see `derivatives/custom.py`.
+    """
+
+    pullback: Tape
+
+    @property
+    def sources(self) -> tuple[Node, ...]:
+        return self.operands[len(self.results) :]
+
+    def tapes(self) -> tuple[Tape, ...]:
+        return (self.pullback,)
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Iterated(Compound):
     body: Tape
 
@@ -479,9 +497,12 @@ def needed_by(roots: Iterable[Node], listed: Sequence[Node]) -> dict[Node, None]
     return needed
 
 
-def without_dead_nodes(inputs: Sequence[Node], listed: Sequence[Node], outputs: Sequence[Node]) -> Tape:
-    """The tape of those nodes that are used or may fault."""
-    needed = needed_by([*outputs, *filter(may_fault, listed)], listed)
+def without_dead_nodes(
+    inputs: Sequence[Node], listed: Sequence[Node], outputs: Sequence[Node], harmless: Container[Node] = ()
+) -> Tape:
+    """The tape of those nodes that are used, or may fault and are not `harmless`."""
+    faulting = (node for node in listed if may_fault(node) and node not in harmless)
+    needed = needed_by([*outputs, *faulting], listed)
     own = {*inputs, *listed}
     kept = [node for node in listed if node in needed]
     return Tape(tuple(inputs), kept, tuple(outputs), tuple(node for node in needed if node not in own))

@@ -6,7 +6,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Final, NamedTuple, dataclass_transform
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias, dataclass_transform
 
 from samebits.backends.capabilities import Capabilities
 from samebits.backends.protocol import Device
@@ -15,8 +15,11 @@ from samebits.runtime.array import Array
 
 if TYPE_CHECKING:
     from samebits.ops.calls import FusedArray
+    from samebits.tape.ir.complexes import PartsBuilder
+    from samebits.tape.ir.nodes import Node
 
 Shape = tuple[int, ...]
+Derivatives: TypeAlias = "Sequence[Node | None]"  # tangents or cotangents, with None for zero
 
 # What an array's padding must hold: a number, the last real element, or with None anything.
 Neutral = float | EllipsisType | None
@@ -108,6 +111,26 @@ class Primitive(ABC):
 
     def neutrals(self, *operands: Form) -> Sequence[Neutral] | None:
         """For each operand, the padding that changes no real result. With None, lengths must be static."""
+        return None
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives | None:
+        """Write the results' tangents, given the operands'. With None, it has no derivative."""
+        return None
+
+    def vjp(
+        self,
+        b: PartsBuilder,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Derivatives,
+        wanted: Sequence[bool],
+    ) -> Derivatives | None:
+        """Write the cotangents of the `wanted` operands, given the results'.
+
+        With None, `jvp` is transposed. So only a primitive that some `jvp` applies to tangents needs this.
+        """
         return None
 
 

@@ -61,9 +61,8 @@ def _is_well_formed(node: Node) -> bool:
     match node:
         case nodes.Apply(op=op):
             types = [operand.type for operand in operands]
-            is_known = (
-                OPS[op].accepts(types, node.type) if op in OPS else op in functions.MATH | functions.DRAWS
-            )
+            is_function = op in functions.MATH | functions.DRAWS | functions.OF_DERIVATIVES
+            is_known = OPS[op].accepts(types, node.type) if op in OPS else is_function
             return is_known and node.shape == broadcast_shape(operands)
         case nodes.View():
             return _fits(node, node.shape, operands[1:])

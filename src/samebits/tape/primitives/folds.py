@@ -12,10 +12,13 @@ from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.ops.calls import Call, FusedArray
 from samebits.runtime.array import Array
+from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import (
     EDGE,
     AlongLastAxes,
     AlongOneAxis,
+    Derivatives,
     End,
     Ends,
     Form,
@@ -99,6 +102,21 @@ class ExactSum(AlongLastAxes):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.fsum(operands[0], self.axes, results[0], device=device)
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        return b.primitive(self, *filter(None, tangents))
+
+    def vjp(
+        self,
+        b: PartsBuilder,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Derivatives,
+        wanted: Sequence[bool],
+    ) -> Derivatives:
+        return [b.spread(each, self.axes, operands[0].shape) for each in filter(None, cotangents)]
 
 
 class Search(AlongLastAxes):

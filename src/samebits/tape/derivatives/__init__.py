@@ -1,0 +1,1 @@
+"""Derivatives, as transforms from tape to tape. Start at `forward.py` and `reverse.py`."""

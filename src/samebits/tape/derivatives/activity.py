@@ -1,0 +1,120 @@
+"""Activity analysis: find the values that need a derivative.
+
+A value is active if it varies with a chosen input, and a chosen output varies with it. Comparisons, indices
+and rounding are steps, so nothing varies through them. One graph holds the nested tapes too, which makes
+loops need no fixed point.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from samebits.ir.types import BOOL, Type
+from samebits.tape.derivatives.refusals import no_derivative
+from samebits.tape.ir import functions, nodes
+from samebits.tape.ir.nodes import Compound, Node, Tape
+
+Value = Node | tuple[Node, int]  # or a compound node's result at a position
+
+_STEPS = frozenset({"floor", "ceil", "trunc", "round", "floordiv", *functions.DRAWS})
+
+
+def is_inexact(type_: Type) -> bool:
+    return type_.part.is_float
+
+
+class Activity:
+    """Ask it `node in activity`."""
+
+    def __init__(self, tape: Tape, inputs: Iterable[Node], outputs: Iterable[Node]) -> None:
+        sources: dict[Value, list[Value]] = defaultdict(list)
+        users: dict[Value, list[Value]] = defaultdict(list)
+        for node in nodes.walk(tape):
+            for source, user in _flows(node):
+                sources[user].append(source)
+                users[source].append(user)
+        self._active = _reached(inputs, users) & _reached(outputs, sources)
+        for node in nodes.walk(tape):
+            if node in self._active and node.type.is_integer:
+                raise no_derivative("looking at the bits of a float", node.span)
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._active
+
+    def among(self, listed: Sequence[Node]) -> list[int]:
+        """The positions of the active ones."""
+        return [at for at, node in enumerate(listed) if node in self._active]
+
+    def results_of(self, node: Compound) -> list[int]:
+        return [at for at in range(len(node.results)) if (node, at) in self._active]
+
+
+def _reached(roots: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
+    found = set(roots)
+    waiting = list(found)
+    while waiting:
+        new = [each for each in edges.get(waiting.pop(), ()) if each not in found]
+        found.update(new)
+        waiting += new
+    return found
+
+
+def _flows(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Each pair is a value, and one that varies with it."""
+    if isinstance(node, nodes.Result):
+        yield (node.operands[0], node.position), node
+    elif isinstance(node, Compound):
+        yield from _flows_through(node)
+    else:
+        yield from ((node.operands[at], node) for at in varying_operands(node))
+
+
+def varying_operands(node: Node) -> Sequence[int]:
+    """The positions of those that a simple node varies with. The bits of a float vary too."""
+    if node.type is BOOL:
+        return ()
+    match node:
+        case nodes.Apply(op="cast"):
+            return (0,) if node.type.is_float == node.operands[0].type.is_float else ()
+        case nodes.Apply(op="select"):
+            return 1, 2
+        case nodes.Apply(op="copysign"):
+            return (0,)
+        case nodes.Apply():
+            return () if node.op in _STEPS else range(len(node.operands))
+        case nodes.Reduce():
+            return () if node.op.startswith("arg") else (0,)
+        case nodes.Update() | nodes.Scatter() | nodes.MatMul():
+            return 0, 1
+    return range(len(node.operands[:1]))
+
+
+def _flows_through(node: Compound) -> Iterator[tuple[Value, Value]]:
+    results = [(node, at) for at in range(len(node.results))]
+    match node:
+        case nodes.Cond():
+            for side in node.tapes():
+                yield from zip(side.outputs, results, strict=True)
+        case nodes.Iterated():
+            state = state_of(node)
+            inputs, outputs = node.body.inputs[isinstance(node, nodes.Loop) :], outputs_of(node)
+            yield from zip(node.operands[-len(inputs) :], inputs, strict=False)
+            yield from zip(outputs, state, strict=False)
+            yield from zip((*state, *outputs[len(state) :]), results, strict=True)
+        case _:
+            sources = node.sources if isinstance(node, nodes.Custom) else node.operands
+            yield from ((source, node) for source in sources if is_inexact(source.type))
+            yield from ((node, each) for each in results if is_inexact(node.results[each[1]].type))
+
+
+def state_of(loop: nodes.Iterated) -> Sequence[Node]:
+    """The inputs of the body that one turn hands to the next."""
+    if isinstance(loop, nodes.Sweep | nodes.Map):
+        return loop.body.inputs[: getattr(loop, "carries", 0)]
+    return loop.body.inputs[isinstance(loop, nodes.Loop) :]
+
+
+def outputs_of(loop: nodes.Iterated) -> Sequence[Node]:
+    """The outputs of the body, one for each result."""
+    return loop.body.outputs[isinstance(loop, nodes.While) :]
