@@ -36,7 +36,7 @@ def installed(is_ours: Callable[[], bool]) -> Iterator[None]:
 
 
 def _kernel(op: OpOverload, key: str, ours: Callable[..., Any], is_ours: Callable[[], bool]) -> Any:
-    is_composite = op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd)
+    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
     theirs: Any = None if is_composite else torch.library.get_kernel(op, key)
 
     def kernel(keys: Any, /, *args: Any, **keywords: Any) -> Any:

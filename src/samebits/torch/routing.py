@@ -38,7 +38,18 @@ def is_view(op: OpOverload) -> bool:
 
 
 def is_composite(op: OpOverload) -> bool:
-    return bool(op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd))
+    """Whether PyTorch takes it apart. One that also has kernels of its own is whole if it has a lowering."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    if not torch._C._dispatch_has_kernel(op.name()) or not has_kernel("CompositeImplicitAutograd"):
+        return False
+    return not (table.lowering_of(op) and any(map(has_kernel, ("CPU", "CUDA", "CompositeExplicitAutograd"))))
+
+
+def taken_apart(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """A mode sees a composite operation only where autograd is off, as under `inference_mode`."""
+    if op in table.COMPOSITES:
+        return table.COMPOSITES[op](*args, **keywords)
+    return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **keywords)
 
 
 def runs_in_pytorch(op: OpOverload) -> bool:
