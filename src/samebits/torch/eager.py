@@ -252,8 +252,10 @@ class _Call:
         args, keywords = mapped(lambda each: given[each.position], (self._args, self._keywords), Operand)
         made = table.lowered(self._functional, args, keywords, self._layouts, draws)
         if self._is_in_place:
-            for target, result in zip(leaves(args[0]), leaves(made), strict=False):
-                if result is not None:
+            parameters = zip(args, self._operation.op._schema.arguments, strict=False)
+            targets = [arg for arg, parameter in parameters if parameter.is_write]
+            for target, result in zip(leaves(targets), leaves(made), strict=False):
+                if result is not None and result.node is not target.node:
                     target.assign(builder().cast(result.node, target.type))
             self._layouts = ()
             return []

@@ -30,6 +30,7 @@ Operand = Node | int | float
 Offsets = Mapping[int, Node]  # a run-time addition to a window's start, by axis
 Key = Sequence[int | slice | None]
 
+_KEEP_IN_RANGE = 'keep the indices in range, or use sb.take with edge="zero", "wrap" or "clamp"'
 _NOTHING_TO_TAKE = Complaint(
     BoundsError, "index {value} is taken from an empty axis", "test its length first"
 )
@@ -354,7 +355,9 @@ class Builder:
 
     # Indices that are data
 
-    def within(self, index: Node, extent: int, edge: str, what: str = "the axis") -> Node:
+    def within(
+        self, index: Node, extent: int, edge: str, what: str = "the axis", fix: str = _KEEP_IN_RANGE
+    ) -> Node:
         """An i64 index brought into 0..extent-1, as `gather`, `scatter` and offsets need it.
 
         `edge` is "wrap", "clamp", "raise", or "numpy", where negatives count back and the rest raises.
@@ -372,7 +375,6 @@ class Builder:
             shown = "" if type(extent) is Symbolic else f", of size {extent}"
             ok = self.op("and", self.op("le", lowest, index), self.op("lt", index, extent))
             why = f"index {{value}} is out of bounds for {what}{shown}{{element}}"
-            fix = 'keep the indices in range, or use sb.take with edge="zero", "wrap" or "clamp"'
             index = self.check(index, ok, Complaint(BoundsError, why, fix))
         if edge == "numpy":
             index = self.op("select", self.op("lt", index, 0), self.op("add", index, extent), index)

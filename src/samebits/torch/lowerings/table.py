@@ -67,6 +67,12 @@ def lowers(
     return register
 
 
+def every_form(packet: Any) -> list[OpOverload]:
+    """The overloads of an operation, for a lowering that serves all. Some are only TorchScript's."""
+    forms = [getattr(packet, name) for name in packet.overloads()]
+    return [op for op in forms if torch._C._dispatch_has_kernel(op.name())]
+
+
 def composes(*ops: OpOverload) -> Callable[[Function], Function]:
     """For a function of real tensors that replaces an operation above autograd, on every device."""
 
