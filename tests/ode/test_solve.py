@@ -9,7 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import samebits as sb
-from samebits.ode import progress, runge_kutta, solver
+from samebits.ode import progress, runge_kutta, running
 
 
 def kepler(t, y, params, forcing):
@@ -141,7 +141,7 @@ def test_outputs_may_repeat_be_absent_or_be_all_at_the_start():
 def test_where_the_runs_end_changes_no_bit(monkeypatch):
     solve = functools.partial(sb.ode.solve, member(a=1), (0, 600), rtol=1e-9)
     whole = solve()
-    assert whole.steps > 2 * solver.MOST_SPARE_ROWS and (np.diff(whole.t) > 0).all()
+    assert whole.steps > 2 * running.MOST_SPARE_ROWS and (np.diff(whole.t) > 0).all()
     assert np.allclose(whole.y, exact(whole.t), rtol=1e-5)
     monkeypatch.setattr(progress, "_SECONDS_A_RUN", 1e-9)
     assert sb.fingerprint(solve().y) == sb.fingerprint(whole.y)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Device
-from samebits.ode.methods import Fields, inlined
+from samebits.ode.methods import Fields
+from samebits.ode.staging import TapeSlice
 from samebits.ode.state import Layout
 from samebits.runtime.dispatch.cache import CallCache
 from samebits.runtime.recorder import RECORDER
-from samebits.tape.ir.nodes import Tape
 from samebits.tracing.arguments import role_of
 from samebits.tracing.function import Jit
 from samebits.tracing.running import WarmCall
@@ -21,10 +21,12 @@ from samebits.tracing.running import WarmCall
 class FlatCall:
     """If it `joins`, the tape's first outputs, one for each field, are written into one flat vector."""
 
-    def __init__(self, tape: Tape, layout: Layout, device: Device, *, joins: bool) -> None:
+    def __init__(self, part: TapeSlice, layout: Layout, device: Device, *, joins: bool) -> None:
+        for_all = part.for_all
+
         def rhs(t: float, flat: Any, *operands: Any) -> Fields:
             layout.check_types([flat], "the flat vector")
-            results = inlined(tape, t, *layout.split(flat.astype(layout.dtype)), *operands)
+            results = for_all(t, *layout.split(flat.astype(layout.dtype)), *operands)
             if not joins:
                 return results
             count = len(layout.shapes)

@@ -1,69 +1,145 @@
-"""Compile the solver's loops around a model's work."""
+"""Compile the solver's loops around a model's work. An ensemble is one more loop, over its systems."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from samebits.ode.events import Events, Triggers, Watch
 from samebits.ode.methods import Fields, Method, RightHandSide, Tolerance, inlined
-from samebits.ode.setting import Bound, ModelSetting
-from samebits.ode.staging import StagedFunction
-from samebits.ode.stepping import Course, Integrator, Progress
+from samebits.ode.setting import ModelSetting
+from samebits.ode.staging import StagedFunction, mapped
+from samebits.ode.stepping import Clock, Course, Integrator, Output, Progress
 from samebits.runtime.array import Array
 from samebits.tape.ir.nodes import Tape
-from samebits.tracing import sweep
+from samebits.tracing import loop, sweep
 from samebits.tracing.function import Jit
+
+
+class Work(NamedTuple):
+    """The user's functions, or something that belongs to each."""
+
+    derivative: Any
+    after_step: Any = None
+    events: Any = None
+
+    def map(self, function: Callable[[Any], Any]) -> Work:
+        return Work(*(None if each is None else function(each) for each in self))
+
+
+class Demands(NamedTuple):
+    """The options of a solve that are run-time values."""
+
+    course: Course
+    tolerance: Tolerance
+    triggers: Triggers
+    wanted: Any  # the times of dense outputs
+
+
+def integrator_of(
+    method: Method, output: Output, work: Work, demands: Demands, system: tuple[Any, ...] = ()
+) -> Integrator:
+    """`work` has a tape and its operands for each function."""
+
+    def after_step(t: Any, y: Fields, dt: Any) -> Fields:
+        return inlined(work.after_step[0], t, dt, *y, *work.after_step[1])
+
+    def events(t: Any, y: Fields) -> Any:
+        return inlined(work.events[0], t, *y, *work.events[1])[0]
+
+    return Integrator(
+        method,
+        RightHandSide(*work.derivative),
+        work.after_step and after_step,
+        work.events and Events(events, demands.triggers, system),
+        demands.course,
+        demands.tolerance,
+        output,
+        demands.wanted,
+        system,
+    )
 
 
 class SolverLoop:
     """An `Integrator`, called from the host. Its code is kept with the user's functions, for later solves."""
 
-    def __init__(
-        self,
-        setting: ModelSetting,
-        method: Method,
-        derivative: Bound,
-        after_step: Bound | None,
-        *,
-        is_dense: bool,
-    ) -> None:
-        self.layout, self.method = setting.layout, method
-        self.derivative, self.after_step = derivative, after_step
-        self._device = setting.device
-        self._operands = derivative.operands, after_step.operands if after_step else ()
-        tapes = derivative.part.tape, after_step.part.tape if after_step else None
-        compiled, key = (after_step or derivative).part.compiled, (method, is_dense, tapes[0])
-        if key not in compiled:
-            compiled[key] = [
-                _jitted(action, method, is_dense, *tapes) for action in (Integrator.begin, Integrator.run)
-            ]
-        self._begin, self._run = compiled[key]
+    def __init__(self, setting: ModelSetting, method: Method, output: Output, work: Work) -> None:
+        self.layout, self.device, self.method, self.output = setting.layout, setting.device, method, output
+        self.work, self._operands = work, work.map(lambda bound: bound.operands)
+        parts = work.map(lambda bound: bound.part)
+        owner = next(part for part in reversed(parts) if part)
+        key = method, output, *(None if part is owner else part for part in parts)
+        if key not in owner.compiled:
+            code = partial(_on_device, method, output, parts)
+            owner.compiled[key] = [Jit(partial(code, action), native=True) for action in (_begin, _run)]
+        self._begin, self._run = owner.compiled[key]
 
-    def begin(self, course: Course, tolerance: Tolerance, clock: Array, y: Fields, slope: Fields) -> None:
-        self._begin(self._operands, course, tolerance, clock, y, slope, device=self._device)
+    def begin(self, demands: Demands, now: Progress) -> None:
+        """It needs neither the outputs nor their times."""
+        now = now._replace(log=None, times=None, outputs=())
+        self._begin(self._operands, demands._replace(wanted=None), now, None, device=self.device)
 
-    def run(self, course: Course, tolerance: Tolerance, progress: Progress, most_attempts: Any) -> None:
-        self._run(self._operands, course, tolerance, progress, most_attempts, device=self._device)
+    def run(self, demands: Demands, now: Progress, most_attempts: int) -> None:
+        self._run(self._operands, demands, now, np.int64(most_attempts), device=self.device)
 
 
-def _jitted(
-    action: Callable[..., None], method: Method, is_dense: bool, rhs: Tape, split: Tape | None
-) -> Jit:
-    def solve(operands: tuple[Fields, Fields], course: Course, tolerance: Tolerance, *arguments: Any) -> None:
-        derivative = RightHandSide(rhs, operands[0])
+def _begin(integrator: Integrator, now: Progress, _: None) -> Progress:
+    return integrator.begin(now)
 
-        def after_step(t: Any, y: Fields, dt: Any) -> Fields:
-            assert split
-            return inlined(split, t, dt, *y, *operands[1])
 
-        action(
-            Integrator(method, derivative, after_step if split else None, course, tolerance, is_dense),
-            *arguments,
-        )
+def _run(integrator: Integrator, now: Progress, most_attempts: Any) -> Progress:
+    return integrator.run(now, lambda clock: clock.attempts < most_attempts)
 
-    return Jit(solve, native=True)
+
+def _on_device(
+    method: Method,
+    output: Output,
+    parts: Work,
+    action: Callable[[Integrator, Progress, Any], Progress],
+    operands: Work,
+    demands: Demands,
+    whole: Progress,
+    limit: Any,
+) -> None:
+    """Updates the arrays of `whole`."""
+
+    def advance(system: tuple[Any, ...], whole: Progress) -> Progress:
+        def own(arrays: Sequence[Any]) -> Fields:
+            return tuple(array[(*system, ...)] for array in arrays)
+
+        pairs = zip(parts, operands, strict=True)
+        work = Work(*(part and (part.tape, part.of_system(given, system)) for part, given in pairs))
+        clock, y, slope = whole.clock[(..., *system)], own(whole.y), own(whole.slope)
+        watch = whole.watch and Watch(*own(whole.watch))
+        tolerance = demands.tolerance.of_system(system, y)
+        integrator = integrator_of(method, output, work, demands._replace(tolerance=tolerance), system)
+        first = whole._replace(clock=Clock.read(clock), y=y, slope=slope, watch=watch)
+        last = action(integrator, first, limit)
+        clock[...] = last.clock.packed()
+        for target, value in zip(_arrays_of(first), _arrays_of(last), strict=True):
+            if target is not value:
+                target[...] = value
+        return whole
+
+    if whole.clock.ndim == 1:
+        advance((), whole)
+    else:
+        loop(whole.clock.shape[1], lambda number, whole: advance((number,), whole), whole)
+
+
+def _arrays_of(now: Progress) -> Fields:
+    log = (now.log.times, *now.log.states) if now.log else ()
+    return *now.y, *now.slope, *(now.watch or ()), *log, now.times, *now.outputs
+
+
+def along(tape: Tape, is_own: Sequence[bool], rows: Fields, *operands: Any) -> Fields:
+    """Call the tape with each row of the times and the fields. The systems may have times of their own."""
+    flags = [rows[0].ndim > 1, *is_own[1:]]
+    found: Fields = sweep(lambda carry, row: (carry, mapped(tape, flags, *row, *operands)), (), rows)[1]
+    return found
 
 
 def observed_along(
@@ -73,11 +149,7 @@ def observed_along(
     if not rhs.observed:
         return {}
     part, operands = setting.bound(rhs, extras, rhs.observed)
-    tape = part.tape
 
-    def observe(rows: Fields, *operands: Any) -> Any:
-        return sweep(lambda carry, row: (carry, inlined(tape, *row, *operands)), (), rows)[1]
-
-    jitted = part.compiled.setdefault("along", Jit(observe, native=True))
+    jitted = part.compiled.setdefault("along", Jit(partial(along, part.tape, part.is_own), native=True))
     found = jitted((times, *y), *operands, device=setting.device)
     return dict(zip(rhs.observed, found if isinstance(y[0], Array) else map(np.asarray, found), strict=True))

@@ -30,6 +30,16 @@ def inlined(tape: Tape, *arguments: Any) -> Fields:
     return tuple(map(Tracer, rewriting.inline(builder(), tape, given)))
 
 
+def chosen(condition: Any, if_true: Fields, if_false: Fields) -> Fields:
+    return tuple(np.where(condition, one, other) for one, other in zip(if_true, if_false, strict=True))
+
+
+def store_at(arrays: Fields, row: Any, index: tuple[Any, ...], values: Fields) -> None:
+    """The row is in range, which the clamp tells the compiler."""
+    for array, value in zip(arrays, values, strict=True):
+        array[(np.clip(row, 0, len(array) - 1), *index)] = value
+
+
 class RightHandSide:
     """The tape takes the time, the fields and the operands, and captures nothing."""
 
@@ -73,6 +83,10 @@ class Method:
 class Tolerance(NamedTuple):
     relative: Any
     absolute: Fields
+
+    def of_system(self, system: tuple[Any, ...], y: Fields) -> Tolerance:
+        pairs = zip(self.absolute, y, strict=True)
+        return self._replace(absolute=tuple(a[system] if a.ndim > field.ndim else a for a, field in pairs))
 
 
 def error_of(before: Fields, step: Step, tolerance: Tolerance) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -36,6 +37,9 @@ class Model:
 
     Work that needs only the parameters runs once, work that needs the forcing at each `set_forcing`, and work
     that only an observed value needs when that is asked for.
+
+    With `batch`, `rhs` describes one of many independent systems. `y0` and each array of the forcing then
+    have a first axis of those, and the parameters are shared.
     """
 
     def __init__(
@@ -45,9 +49,10 @@ class Model:
         params: Mapping[str, Any] | None = None,
         forcing: Mapping[str, Any] | None = None,
         *,
+        batch: bool = False,
         device: DeviceLike = None,
     ) -> None:
-        self._function, self._layout = rhs, Layout(y0)
+        self._function, self._layout = rhs, Layout(y0, batch)
         fields = list(fields_of(y0).values())
         given = {"y0": fields, "params": params, "forcing": forcing}
         places = {
@@ -62,10 +67,14 @@ class Model:
         self.y0 = np.concatenate(on_host, dtype=self._layout.dtype)
         params = values.owned(params, "params", self.device)
         forcing = values.owned(forcing, "forcing", self.device)
+        values.check_systems(forcing, self._layout)
         self._enter(ModelSetting(self._layout, self.device, params, forcing))
 
     def __repr__(self) -> str:
-        return f"<sb.ode.Model of {self._layout.size} {self._layout.dtype} unknowns, on {self.device}>"
+        layout = self._layout
+        systems = "".join(f"{count} systems of " for count in layout.systems)
+        unknowns = f"{layout.size // math.prod(layout.systems)} {layout.dtype} unknowns"
+        return f"<sb.ode.Model of {systems}{unknowns}, on {self.device}>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the present values, and traces for itself."""
@@ -82,14 +91,10 @@ class Model:
         return self._enter(self._setting)
 
     def set_params(self, /, **changes: Any) -> None:
-        last = self._setting
-        params = values.changed(last.params, changes, "params", self.device)
-        self._enter(ModelSetting(self._layout, self.device, params, last.forcing, last))
+        self._enter(self._setting.changed(changes, {}))
 
     def set_forcing(self, /, **changes: Any) -> None:
-        last = self._setting
-        forcing = values.changed(last.forcing, changes, "forcing", self.device)
-        self._enter(ModelSetting(self._layout, self.device, last.params, forcing, last))
+        self._enter(self._setting.changed({}, changes))
 
     def _enter(self, setting: ModelSetting) -> _Present:
         """Nothing changes unless the setting's own work succeeds."""
@@ -101,7 +106,7 @@ class Model:
 
     def _on_flat(self, part: TapeSlice, *, joins: bool) -> FlatCall:
         if "flat" not in part.compiled:
-            part.compiled["flat"] = FlatCall(part.tape, self._layout, self.device, joins=joins)
+            part.compiled["flat"] = FlatCall(part, self._layout, self.device, joins=joins)
         call: FlatCall = part.compiled["flat"]
         return call
 
@@ -116,7 +121,7 @@ class Model:
         self._guard_recording(function, extras)
         derivative, *stored = call(t, self._flat(flat), operands)
         for position, value in zip(function.scratch.values(), stored, strict=True):
-            asarray(extras[position], copy=False)[...] = value
+            asarray(extras[position], copy=False)[...] = value[-1] if self._layout.systems else value
         return derivative
 
     def _guard_recording(self, function: StagedFunction, extras: list[Any]) -> None:
@@ -170,13 +175,8 @@ class Model:
 
     def _starting_state(self, y0: Any) -> tuple[Fields, bool]:
         """New fields on the device, and whether results are to be NumPy's."""
-        layout, given = self._layout, self.y0 if y0 is None else y0
-        if not isinstance(given, Mapping) and view_of(given, "`y0`").shape == (layout.size,):
-            fields: Sequence[Any] = layout.split(asarray(given, device=self.device))
-        else:
-            fields = layout.matching(given, "`y0`")
-            layout.check_shapes([view_of(field, "`y0`") for field in fields], "`y0`")
-        layout.check_types([view_of(field, "`y0`") for field in fields], "`y0`")
+        layout = self._layout
+        fields = layout.fields_in(self.y0 if y0 is None else y0, "`y0`")
         copies = tuple(asarray(field, layout.dtype, device=self.device, copy=True) for field in fields)
         return copies, self._gives_numpy if y0 is None else _is_numpys(list(fields_of(y0).values()))
 

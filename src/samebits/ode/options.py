@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ode.methods import Method
+from samebits.ode.events import Triggers
+from samebits.ode.methods import Fields, Method, Tolerance
 from samebits.ode.runge_kutta import DOPRI5, RK4
 from samebits.ode.state import Layout, refuse
 from samebits.ode.stepping import Course, least_size
@@ -17,6 +18,7 @@ from samebits.runtime.views import View
 
 METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4)}
 
+_DEFAULT_MAX_STEPS = 1_000_000
 _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's larger end
 
 
@@ -40,6 +42,18 @@ def positive(name: str, value: Any) -> float:
     if not (number := float(numbers(name, value, 0))) > 0:
         raise refuse(f"{name}={number} is not valid", "pass a number above 0")
     return number
+
+
+def most_steps(method: Method, max_steps: Any) -> Any:
+    if max_steps is None:
+        return _DEFAULT_MAX_STEPS if method.is_adaptive else math.inf
+    return positive("max_steps", max_steps)
+
+
+def changes(name: str, values: Any) -> Mapping[Any, Any]:
+    if values is not None and not isinstance(values, Mapping):
+        raise refuse(f"`{name}` is a `{type(values).__name__}`", "pass a dict")
+    return values or {}
 
 
 def ends_of(span: Any) -> tuple[float, float]:
@@ -87,18 +101,43 @@ def output_times(t_eval: Any, course: Course) -> View:
     return inside
 
 
-def tolerances(layout: Layout, rtol: Any, atol: Any) -> tuple[Any, list[Any]]:
-    """The relative one, and an absolute one for each field: a scalar or an array, of the state's type."""
-    relative = numbers("rtol", rtol, 0)
+def tolerance_of(layout: Layout, rtol: Any, atol: Any) -> Tolerance:
+    """It has the state's type. A field's absolute one is a number, or like the field of one system or all."""
+    relative, size = numbers("rtol", rtol, 0), layout.size // math.prod(layout.systems)
     if isinstance(atol, Mapping):
         absolute = [numbers("atol", field) for field in layout.matching(atol, "`atol`")]
-    elif (given := numbers("atol", atol)).shape == (layout.size,):
-        absolute = layout.split(given)
+    elif (given := numbers("atol", atol)).shape in ((size,), (layout.size,)):
+        absolute = layout.split(given, is_whole=len(given) > size)
     else:
         absolute = [given] * len(layout.paths)
-    layout.check_shapes(absolute, "`atol`", allow_scalars=True)
+    pairs = zip(absolute, layout.shapes, strict=True)
+    layout.check_shapes(
+        [a[0] if layout.systems and a.shape == layout.systems + shape else a for a, shape in pairs], "`atol`"
+    )
     if not all(((each >= 0) & (each < np.inf)).all() for each in (relative, *absolute)):
         raise refuse("a tolerance is negative, infinite or NaN", "pass an rtol and an atol of 0 or more")
     if not relative and not all(each.all() for each in absolute):
         raise refuse("rtol and atol are both 0, which no step can meet", "raise one of them")
-    return relative.astype(layout.real_dtype)[()], [each.astype(layout.real_dtype)[()] for each in absolute]
+    relative, *absolute = (each.astype(layout.real_dtype)[()] for each in (relative, *absolute))
+    return Tolerance(relative, tuple(absolute))
+
+
+def events_in(events: Any) -> tuple[Fields, Triggers]:
+    """The functions, and what their attributes say."""
+    functions = () if events is None else tuple(events) if isinstance(events, list | tuple) else (events,)
+    directions, limits = [], []
+    for number, function in enumerate(functions):
+        direction = numbers(f"events[{number}].direction", getattr(function, "direction", 0), 0)
+        if np.isnan(direction):
+            raise refuse(f"events[{number}].direction is NaN", "set it to -1, 0 or 1")
+        terminal = getattr(function, "terminal", None) or 0
+        if (
+            not isinstance(terminal, int | float | np.integer | np.floating | np.bool_)
+            or terminal < 0
+            or terminal % 1
+        ):
+            why = f"events[{number}].terminal={reprlib.repr(terminal)} is not valid"
+            raise refuse(why, "set it to True, False, or the number of occurrences that ends the solve")
+        directions.append(direction[()])
+        limits.append(np.float64(terminal or math.inf))
+    return functions, Triggers(tuple(directions), tuple(limits))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,9 +12,10 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.frontend.python.signature import ConstArg
 from samebits.ode import values
-from samebits.ode.methods import Fields
+from samebits.ode.methods import Fields, inlined
 from samebits.ode.staging import StagedFunction, TapeSlice
 from samebits.ode.state import Layout, refuse
+from samebits.tracing.function import Jit
 
 _MOST_TRACES = 16
 
@@ -26,8 +28,11 @@ class Bound(NamedTuple):
     part: TapeSlice
     operands: Fields
 
-    def __call__(self, device: Device, *varying: Any) -> Fields:
-        return tuple(map(np.asarray, self.part.run(*varying, *self.operands, device=device)))
+    def for_system(self, device: Device, system: tuple[int, ...]) -> Callable[..., Fields]:
+        """A function of the times and the fields, which gives NumPy's arrays."""
+        tape, operands = self.part.tape, self.part.of_system(self.operands, system)
+        run = self.part.compiled.setdefault("one", Jit(partial(inlined, tape), native=True))
+        return lambda *varying: tuple(map(np.asarray, run(*varying, *operands, device=device)))
 
 
 class ModelSetting:
@@ -44,27 +49,36 @@ class ModelSetting:
         self._of_params: _Results = last._of_params if last and last.params is params else WeakKeyDictionary()
         self._of_forcing: _Results = WeakKeyDictionary()
 
-    def function(self, role: str, function: Any) -> tuple[StagedFunction, list[Any]]:
+    def changed(self, params: Mapping[Any, Any], forcing: Mapping[Any, Any]) -> ModelSetting:
+        return ModelSetting(
+            self.layout,
+            self.device,
+            values.changed(self.params, params, "params", self.device) if params else self.params,
+            values.changed(self.forcing, forcing, "forcing", self.device) if forcing else self.forcing,
+            self,
+        )
+
+    def function(self, role: str, *functions: Any) -> tuple[StagedFunction, list[Any]]:
         """Its trace, and what it now captures."""
-        key = role, ConstArg(function), self._form
+        key = role, *map(ConstArg, functions), self._form
         traced = self._traces.pop(key, None)
         if traced is None or (extras := traced.extras()) is None:
-            traced, extras = self._traced(role, function)
+            traced, extras = self._traced(role, functions)
         self._traces[key] = traced
         if len(self._traces) > _MOST_TRACES:
             del self._traces[next(iter(self._traces))]
         return traced, extras
 
-    def _traced(self, role: str, function: Any) -> tuple[StagedFunction, list[Any]]:
+    def _traced(self, role: str, functions: Fields) -> tuple[StagedFunction, list[Any]]:
         for _ in range(2):  # the first call may set something up
-            traced = StagedFunction(role, function, self.layout, self.params, self.forcing, self.device)
+            traced = StagedFunction(role, functions, self.layout, self.params, self.forcing, self.device)
             if (extras := traced.extras()) is not None:
                 return traced, extras
         why = f"`{role}` keeps changing a Python value, which the device cannot do at each call"
         raise refuse(why, "make that a field of the state, a parameter or the forcing")
 
-    def snapshot(self, role: str, function: Any) -> tuple[StagedFunction, list[Any]]:
-        traced, extras = self.function(role, function)
+    def snapshot(self, role: str, *functions: Any) -> tuple[StagedFunction, list[Any]]:
+        traced, extras = self.function(role, *functions)
         return traced, traced.snapshot(extras, self.device)
 
     def bound(
@@ -82,7 +96,8 @@ class ModelSetting:
         )
         hoisted = function.hoisted((*outputs, *also))
         given = [*[None] * function.varying, *self._leaves, *extras]
-        for part, done in ((hoisted.of_params, self._of_params), (hoisted.of_forcing, self._of_forcing)):
+        for part in (hoisted.of_params, *hoisted.of_forcing):
+            done = self._of_params if part is hoisted.of_params else self._of_forcing
             if part not in done:
                 results = part.results(given, self.device)
                 self.device.synchronize()  # a fault belongs to the call that set the values

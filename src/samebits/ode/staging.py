@@ -5,8 +5,9 @@ from __future__ import annotations
 import inspect
 import operator
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -25,7 +26,8 @@ from samebits.tape.ir.nodes import Input, Tape, users_of
 from samebits.tracing import trace
 from samebits.tracing.aliases import clusters
 from samebits.tracing.arguments import is_object
-from samebits.tracing.core.tracer import lift
+from samebits.tracing.core.state import builder
+from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import follow
 from samebits.tracing.python.models.natives import expose
@@ -34,19 +36,28 @@ from samebits.tracing.python.models.natives import expose
 class TapeSlice:
     """A tape without its unused inputs. Its first `varying` inputs stay; the others are its operands.
 
-    `positions` says where each input's value is among those of the whole function.
+    `positions` says where each input's value is among those of the whole function. The tape is one system's,
+    and in an ensemble the values at the positions `own` have an axis of systems first.
     """
 
-    def __init__(self, tape: Tape, positions: Sequence[int], varying: int = 0) -> None:
+    def __init__(
+        self, tape: Tape, positions: Sequence[int], varying: int = 0, own: Container[int] = ()
+    ) -> None:
         used = users_of(tape)
         kept = [k for k, node in enumerate(tape.inputs) if k < varying or node in used]
-        self.tape = tape = Tape(tuple(tape.inputs[k] for k in kept), tape.nodes, tape.outputs)
+        self.tape = Tape(tuple(tape.inputs[k] for k in kept), tape.nodes, tape.outputs)
         self._operands = [positions[k] for k in kept[varying:]]
-        self.run = Jit(lambda *arguments: inlined(tape, *arguments), native=True)
+        self.is_own = [positions[k] in own for k in kept]
+        self.for_all = partial(mapped, self.tape, self.is_own)  # calls it within a trace
+        self.run = Jit(self.for_all, native=True)
         self.compiled: dict[Any, Any] = {}  # what others have built around it
 
     def operands(self, given: Sequence[Any]) -> Fields:
         return tuple(given[position] for position in self._operands)
+
+    def of_system(self, operands: Fields, system: tuple[Any, ...]) -> Fields:
+        flags = self.is_own[len(self.is_own) - len(operands) :]
+        return tuple(each[system] if is_own else each for each, is_own in zip(operands, flags, strict=True))
 
     def results(self, given: Sequence[Any], device: Device) -> list[Any]:
         if not self.tape.nodes and not self.tape.outputs:
@@ -54,36 +65,53 @@ class TapeSlice:
         return [values.resident(each, device) for each in self.run(*self.operands(given), device=device)]
 
 
+def mapped(tape: Tape, is_own: Sequence[bool], *arguments: Any) -> Fields:
+    """Call a tape from within a trace, for each system if some arguments have an axis of those."""
+    if not any(is_own):
+        return inlined(tape, *arguments)
+    b, given = builder(), [lift(each).node for each in arguments]
+    with b.nested():
+        lane = [b.input(x.type, x.shape[1:]) if own else x for x, own in zip(given, is_own, strict=True)]
+        body = b.finish(rewriting.inline(b, tape, lane))
+    return tuple(map(Tracer, b.map(body, list(compress(given, is_own)))))
+
+
 class HoistedSlices(NamedTuple):
-    """The results of each slice join the function's values, after its inputs."""
+    """The results of each early slice join the function's values, after its inputs."""
 
     of_params: TapeSlice
-    of_forcing: TapeSlice
+    of_forcing: list[TapeSlice]  # what all systems share, and then what each has for itself
     of_call: TapeSlice
 
 
 class StagedFunction:
-    """`rhs` or `after_step`, traced.
+    """`rhs`, `after_step` or all the `events`, traced for one system.
 
     Its inputs are the times and the fields, which vary; the leaves of the parameters and of the forcing; and
-    its extras, which are constants and captured arrays. Its outputs are fields, and then observed values.
+    its extras, which are constants and captured arrays. Its outputs are fields, and then observed values, or
+    else one vector of the events' values.
     """
 
     def __init__(
-        self, role: str, function: Any, layout: Layout, params: Any, forcing: Any, device: Device
+        self, role: str, functions: Fields, layout: Layout, params: Any, forcing: Any, device: Device
     ) -> None:
-        times = (0.0,) if role == "rhs" else (0.0, 0.0)
-        _check_signature(role, function, ("t", "y", "params", "forcing", "dt")[: 3 + len(times)])
+        times = times_of(role)
+        for function in functions:
+            check_signature(role, function)
         fields = tuple(np.empty(shape, layout.dtype) for shape in layout.shapes)
         self.observed: list[Any] = []
-        leaves, structure = trees.flatten((params, forcing))
-        arguments = function, times, fields, tuple(leaves)
-        self._role, self._objects = role, [each for each in (function, *leaves) if is_object(each)]
-        self._traced = traced = trace(partial(_call, role, layout, self.observed, structure), arguments)
-        self.fields, self.varying = len(fields), len(times) + len(fields)
+        self.fields, self.varying = len(fields) if role != "events" else 1, len(times) + len(fields)
         names = [*values.leaves(params, "params")]
         self._params = range(self.varying, self.varying + len(names))
-        names += values.leaves(forcing, "forcing")
+        of_forcing = values.leaves(forcing, "forcing")
+        numbered = enumerate(of_forcing.values(), self._params.stop)
+        self._own_forcing = [position for position, leaf in numbered if layout.is_per_system(leaf)]
+        self._own_fields = range(len(times), self.varying) if layout.systems else range(0)
+        names += of_forcing
+        leaves, structure = trees.flatten((params, values.of_one_system(forcing, layout)))
+        arguments = functions, times, fields, tuple(leaves)
+        self._role, self._objects = role, [each for each in (*functions, *leaves) if is_object(each)]
+        self._traced = traced = trace(partial(call, role, layout, self.observed, structure), arguments)
         assert traced.arity == self.varying + len(names)
         tape = traced.tape
         for output, position in traced.updates.items():
@@ -140,26 +168,30 @@ class StagedFunction:
 
     def hoisted(self, outputs: tuple[int, ...]) -> HoistedSlices:
         if outputs not in self._hoisted:
-            whole = rewriting.keep_outputs(self._traced.tape, outputs)
-            early = [*self._params, *self._constants]
-            of_params, rest = split_through_bodies(whole, early)
-            later = [
-                *early,
-                *range(self._params.stop, self._traced.arity),
-                *range(len(whole.inputs), len(rest.inputs)),
-            ]
-            of_forcing, of_call = split_through_bodies(rest, later)
-            slices = (
-                TapeSlice(of_params, early),
-                TapeSlice(of_forcing, later),
-                TapeSlice(of_call, range(len(of_call.inputs)), self.varying),
-            )
-            self._hoisted[outputs] = HoistedSlices(*slices)
+            rest = rewriting.keep_outputs(self._traced.tape, outputs)
+            shared = [k for k in range(self._params.stop, self._traced.arity) if k not in self._own_forcing]
+            stages = [[*self._params, *self._constants], shared, *filter(None, [self._own_forcing])]
+            slices, early, own = [], list[int](), {*self._own_fields, *self._own_forcing}
+            for stage in stages:
+                count, early = len(rest.inputs), early + stage
+                first, rest = split_through_bodies(rest, early)
+                slices.append(TapeSlice(first, early, own=own))
+                handed = range(count, len(rest.inputs))
+                own.update(handed if any(slices[-1].is_own) else ())
+                early = [*early, *handed]
+            of_call = TapeSlice(rest, range(len(rest.inputs)), self.varying, own)
+            self._hoisted[outputs] = HoistedSlices(slices[0], slices[1:], of_call)
         return self._hoisted[outputs]
 
 
-def _check_signature(role: str, function: Any, parameters: Sequence[str]) -> None:
-    fix = f"write `def {role}({', '.join(parameters)})`"
+def times_of(role: str) -> tuple[float, ...]:
+    """Samples of `t`, and of `dt` if the function takes that."""
+    return (0.0, 0.0) if role == "after_step" else (0.0,)
+
+
+def check_signature(role: str, function: Any) -> None:
+    parameters = ("t", "y", "params", "forcing", "dt")[: 3 + len(times_of(role))]
+    fix = f"write `def {'event' if role == 'events' else role}({', '.join(parameters)})`"
     if not callable(function):
         raise refuse(f"{role}={reprlib.repr(function)} is not a function", fix)
     try:
@@ -168,16 +200,32 @@ def _check_signature(role: str, function: Any, parameters: Sequence[str]) -> Non
         raise refuse(f"`{role}` cannot be called with ({', '.join(parameters)}): {error}", fix) from None
 
 
-def _call(
+def call(
     role: str,
     layout: Layout,
     names: list[Any],
+    structure: trees.Structure,
+    functions: Fields,
+    times: Fields,
+    fields: Fields,
+    leaves: Fields,
+) -> Fields:
+    """The outputs of a `StagedFunction`. `names` gets those of the observed values."""
+    results = [_result_of(role, layout, structure, each, times, fields, leaves) for each in functions]
+    if role == "events":
+        return (np.stack([_event_value(number, result) for number, result in enumerate(results)]),)
+    return _state_in(role, layout, names, results[0])
+
+
+def _result_of(
+    role: str,
+    layout: Layout,
     structure: trees.Structure,
     function: Any,
     times: Fields,
     fields: Fields,
     leaves: Fields,
-) -> Fields:
+) -> Any:
     y = (layout.nest_for_rhs if role == "rhs" else layout.nest)([field.copy() for field in fields])
     params, forcing = trees.rebuild(structure, iter(leaves))
     given = Params(params), Forcing(forcing)
@@ -185,6 +233,18 @@ def _call(
     after, layout_after = trees.flatten(tuple(map(dict, given)))
     if layout_after != structure or any(map(operator.is_not, after, leaves)):
         raise refuse(f"`{role}` changes `params` or `forcing`", "change a copy, or use a variable of its own")
+    return result
+
+
+def _event_value(number: int, result: Any) -> Any:
+    value = _traced(result, what := f"the result of `events[{number}]`")
+    if value.size != 1 or value.dtype.kind not in "iuf":
+        why = f"{what} is {value.dtype} of shape {value.shape}"
+        raise refuse(why, "return one real number whose sign changes at the event, such as `y[0] - level`")
+    return value.reshape(()).astype(np.float64)
+
+
+def _state_in(role: str, layout: Layout, names: list[Any], result: Any) -> Fields:
     observed: Mapping[Any, Any] = {}
     if role == "rhs" and isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping):
         result, observed = result
@@ -194,7 +254,7 @@ def _call(
     results = [_traced(field, what) for field in layout.matching(result, what)]
     layout.check_types(results, what)
     results = [field.astype(layout.dtype) for field in results]
-    layout.check_shapes(results, what, allow_scalars=True)
+    layout.check_shapes(results, what)
     names[:] = observed
     return *map(np.broadcast_to, results, layout.shapes), *(
         _traced(value, "an observed value") for value in observed.values()

@@ -14,6 +14,7 @@ from samebits.errors import LaunchError
 from samebits.introspection.trees import Path, leaves, spelled
 from samebits.runtime.array import view_of
 from samebits.source import caller_span
+from samebits.tracing.core.tracer import is_traced, lift
 
 
 def refuse(why: str, fix: str) -> LaunchError:
@@ -25,10 +26,17 @@ def fields_of(state: Any) -> dict[Path, Any]:
     return leaves(state, lambda part: part if isinstance(part, Mapping) else None)
 
 
+def array_of(value: Any, what: str) -> Any:
+    """A view of the value, or else its tracer."""
+    return lift(value) if is_traced(value) else view_of(value, what)
+
+
 class Layout:
     """Fields follow each other in dict order, each in C order.
 
     All have one type: of single precision if all are given so, and complex if any is.
+
+    In an ensemble each field has an axis of `systems` first. `shapes` leave it out, and `size` does not.
 
     A state that is one vector may have `names` for its elements. Then `rhs` works on the vector, and all
     other code sees a dict of numbers. So hundreds of species cost the solver no more code than one does.
@@ -36,12 +44,12 @@ class Layout:
 
     names: Sequence[str] | None = None
 
-    def __init__(self, y0: Any) -> None:
-        fields = {path: view_of(field, f"`{spelled('y0', path)}`") for path, field in fields_of(y0).items()}
+    def __init__(self, y0: Any, batch: bool = False) -> None:
+        fields = {path: array_of(field, f"`{spelled('y0', path)}`") for path, field in fields_of(y0).items()}
         self.paths = list(fields)
-        self.shapes = [field.shape for field in fields.values()]
-        self.starts = [0, *accumulate(map(math.prod, self.shapes))]
-        self.size = self.starts[-1]
+        self.systems = _systems_in(fields) if batch and fields else ()
+        self.shapes = [field.shape[len(self.systems) :] for field in fields.values()]
+        self.size: int = sum(field.size for field in fields.values())
         if not self.size:
             raise refuse("`y0` has no elements", "pass an array, or a dict of arrays")
         is_single = all(field.dtype in (np.float32, np.complex64) for field in fields.values())
@@ -66,9 +74,14 @@ class Layout:
             inner[key] = field
         return state
 
-    def split(self, flat: Any) -> list[Any]:
-        """Views of the fields along the last axis."""
-        places = zip(self.starts, self.starts[1:], self.shapes, strict=False)
+    def is_per_system(self, forcing: Any) -> bool:
+        return bool(self.systems and getattr(forcing, "ndim", 0))
+
+    def split(self, flat: Any, *, is_whole: bool = True) -> list[Any]:
+        """Views of the fields along the last axis, which has all systems or else one."""
+        shapes = [self.systems + shape for shape in self.shapes] if is_whole else self.shapes
+        starts = [0, *accumulate(map(math.prod, shapes))]
+        places = zip(starts, starts[1:], shapes, strict=False)
         return [flat[..., start:stop].reshape(flat.shape[:-1] + shape) for start, stop, shape in places]
 
     def matching(self, state: Any, what: str) -> list[Any]:
@@ -86,11 +99,26 @@ class Layout:
         if self.dtype.kind != "c" and any(field.dtype.kind == "c" for field in fields):
             raise refuse(f"{what} is complex, but the state is real", "make the model's `y0` complex")
 
-    def check_shapes(self, fields: Sequence[Any], what: str, *, allow_scalars: bool = False) -> None:
+    def check_shapes(self, fields: Sequence[Any], what: str, *, is_whole: bool = False) -> None:
+        """A whole state has all systems. In any other, a field may be one number."""
         for path, shape, field in zip(self.paths, self.shapes, fields, strict=True):
-            if field.shape != shape and not (allow_scalars and field.shape == ()):
-                why = f"{what} has the shape {field.shape} for `{spelled('y', path)}`, whose shape is {shape}"
-                raise refuse(why, "give each field the shape that it has in `y0`")
+            wanted = self.systems + shape if is_whole else shape
+            if field.shape != wanted and (is_whole or field.shape):
+                why = (
+                    f"{what} has the shape {field.shape} for `{spelled('y', path)}`, whose shape is {wanted}"
+                )
+                fix = "give each field the shape that it has in `y0`"
+                raise refuse(why, fix + (", but for one system" if self.systems and not is_whole else ""))
+
+    def fields_in(self, state: Any, what: str) -> list[Any]:
+        """Of a whole state, which is flat or arranged like y."""
+        if not isinstance(state, Mapping) and (flat := array_of(state, what)).shape == (self.size,):
+            fields = self.split(flat)
+        else:
+            fields = [array_of(field, what) for field in self.matching(state, what)]
+            self.check_shapes(fields, what, is_whole=True)
+        self.check_types(fields, what)
+        return fields
 
     def first_not_finite(self, fields: Sequence[Any]) -> tuple[str, complex] | None:
         """The name and value of the first NaN or infinity."""
@@ -98,10 +126,22 @@ class Layout:
             if not (is_finite := np.isfinite(field)).all():
                 index = np.unravel_index(np.argmin(is_finite), field.shape)
                 if self.names:
-                    return spelled("y", (self.names[index[-1]],)), field[index].item()
+                    return spelled("y", (self.names[int(index[-1])],)), field[index].item()
                 where = f"[{', '.join(map(str, index))}]" if index else ""
                 return spelled("y", path) + where, field[index].item()
         return None
+
+
+def _systems_in(fields: Mapping[Path, Any]) -> tuple[int, ...]:
+    (first, sample), fix = next(iter(fields.items())), "give every field a first axis of the systems"
+    for path, field in fields.items():
+        if not field.shape:
+            raise refuse(f"batch=True, but `{spelled('y0', path)}` is one number", fix)
+        if field.shape[0] != sample.shape[0]:
+            names = spelled("y0", first), spelled("y0", path)
+            why = f"`{names[0]}` has {sample.shape[0]:,} systems, and `{names[1]}` has {field.shape[0]:,}"
+            raise refuse(why, fix)
+    return tuple(sample.shape[:1])
 
 
 def _outline(paths: list[Path]) -> str:

@@ -1,19 +1,29 @@
-"""The solver's loop, as traced NumPy code: steps, their control and the outputs stay on the device."""
+"""One system's loop, as traced NumPy code: steps, their control, events and outputs stay on the device."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from samebits.ode import methods
-from samebits.ode.methods import Fields, Method, RightHandSide, Step, Tolerance
+from samebits.ode.events import Crossing, Events, Log, Watch
+from samebits.ode.methods import Fields, Method, RightHandSide, Step, Tolerance, chosen, store_at
 from samebits.tracing import cond, take, while_loop
 
 AfterStep = Callable[[Any, Fields, Any], Fields]
 
 _LEAST_RELATIVE_STEP = 10 * 2.0**-52
+
+
+class Output(Enum):
+    """Which states the loop keeps."""
+
+    STEPS = auto()
+    DENSE = auto()  # those at given times
+    NONE = auto()
 
 
 class Clock(NamedTuple):
@@ -26,12 +36,13 @@ class Clock(NamedTuple):
     row: Any  # the next one to write
     was_rejected: Any
     has_failed: Any
+    has_stopped: Any  # at a terminal event
 
     @classmethod
     def read(cls, packed: Any) -> Clock:
-        t, size, *counts, was_rejected, has_failed = packed
-        accepted, rejected, row = (count.astype(np.int64) for count in counts)
-        return cls(t, size, accepted, rejected, row, was_rejected != 0, has_failed != 0)
+        t, size, accepted, rejected, row, *flags = packed
+        counts = (count.astype(np.int64) for count in (accepted, rejected, row))
+        return cls(t, size, *counts, *(flag != 0 for flag in flags))
 
     def packed(self) -> Any:
         return np.stack([value.astype(np.float64) for value in self])
@@ -39,6 +50,9 @@ class Clock(NamedTuple):
     @property
     def attempts(self) -> Any:
         return self.accepted + self.rejected
+
+    def is_running(self, course: Course) -> Any:
+        return (self.t != course.end) & ~self.has_failed & ~self.has_stopped
 
 
 class Course(NamedTuple):
@@ -53,14 +67,24 @@ class Course(NamedTuple):
     fixed_steps: Any
     rows: Any
 
+    def fixed_time(self, steps: Any) -> Any:
+        """After so many fixed steps. They count from the start, so that rounding does not add up."""
+        t = self.start + steps * (self.direction * self.largest)
+        return np.where(steps == self.fixed_steps, self.end, t)
+
 
 class Progress(NamedTuple):
-    """What the loop changes. `slope` is the derivative at `y`, if the last step leaves it known."""
+    """What the loop changes. `slope` is the derivative at `y`, if the last step leaves it known.
+
+    The axes of an output are the time, the system if there are several, and then a field's.
+    """
 
     clock: Any
     y: Fields
     slope: Fields
-    times: Any
+    watch: Watch | None
+    log: Log | None
+    times: Any  # of the steps, if the loop notes them
     outputs: Fields
 
 
@@ -68,107 +92,140 @@ class Attempt(NamedTuple):
     t: Any
     h: Any
     end: Any
-    found: Step
+    step: Step
+    error: Any  # over what the tolerance allows
+
+    @property
+    def is_accepted(self) -> Any:
+        return self.error < 1
 
 
 def next_step(method: Method, course: Course, clock: Clock) -> tuple[Any, Any]:
-    """Its signed size, and its end. Fixed steps count from the start, so that rounding does not add up."""
+    """Its signed size, and its end."""
     if method.is_adaptive:
         end = clock.t + course.direction * clock.size
         end = np.where(course.direction * (course.end - end) > 0, end, course.end)
         return end - clock.t, end
-    is_last = clock.accepted + 1 == course.fixed_steps
-    end = course.start + (clock.accepted + 1) * (course.direction * course.largest)
-    size = np.where(is_last, course.last_size, course.largest)
-    return course.direction * size, np.where(is_last, course.end, end)
+    size = np.where(clock.accepted + 1 == course.fixed_steps, course.last_size, course.largest)
+    return course.direction * size, course.fixed_time(clock.accepted + 1)
 
 
 class Integrator(NamedTuple):
-    """If `is_dense`, `times` says when outputs are wanted; else every step writes one, and its time."""
+    """`system` is the index of this one among an ensemble's, or else empty."""
 
     method: Method
     derivative: RightHandSide
     after_step: AfterStep | None
+    events: Events | None
     course: Course
     tolerance: Tolerance
-    is_dense: bool
+    output: Output
+    wanted: Any  # the times of dense outputs
+    system: tuple[Any, ...] = ()
 
-    def begin(self, clock: Any, y: Fields, slope: Fields) -> None:
-        """Find an adaptive method's first slope, and its first step unless the clock has one."""
-        now, span = Clock.read(clock), self.course.end - self.course.start
-        guess, found = methods.first_step(self.method, self.derivative, now.t, span, y, self.tolerance)
-        size = np.where(now.size > 0, now.size, np.where(guess > 0, guess, 1e-6))
-        store_into((clock,), (now._replace(size=self._limited(size, now.t, y)).packed(),))
-        store_into(slope, found if slope else ())
+    def begin(self, now: Progress) -> Progress:
+        """Find the events' first values, and an adaptive method's first slope and, if it lacks one, step."""
+        clock, span = now.clock, self.course.end - self.course.start
+        if self.events and now.watch:
+            now = now._replace(watch=now.watch._replace(values=self.events.functions(clock.t, now.y)))
+        if not self.method.is_adaptive:
+            return now
+        guess, slope = methods.first_step(self.method, self.derivative, clock.t, span, now.y, self.tolerance)
+        size = np.where(clock.size > 0, clock.size, np.where(guess > 0, guess, 1e-6))
+        clock = clock._replace(size=self._limited(size, clock.t, now.y))
+        return now._replace(clock=clock, slope=slope if now.slope else ())
 
-    def run(self, progress: Progress, most_attempts: Any) -> None:
-        """Update `progress` until the end, a failure, the last row of outputs, or that many attempts."""
+    def run(self, first: Progress, may_go_on: Callable[[Clock], Any]) -> Progress:
+        """Until the end, a failure, or the last row of the outputs or of the events' log."""
 
         def goes_on(now: Progress) -> Any:
-            clock = now.clock
-            is_wanted = (clock.t != self.course.end) & ~clock.has_failed & (clock.attempts < most_attempts)
-            return is_wanted if self.is_dense else is_wanted & (clock.row < self.course.rows)
+            is_wanted = now.clock.is_running(self.course) & may_go_on(now.clock)
+            if now.watch and now.log:
+                is_wanted = is_wanted & (now.watch.logged < len(now.log.times)).all()
+            return (
+                is_wanted & (now.clock.row < self.course.rows) if self.output is Output.STEPS else is_wanted
+            )
 
-        last = while_loop(goes_on, self._attempt, progress._replace(clock=Clock.read(progress.clock)))
-        store_into((progress.clock, progress.times), (last.clock.packed(), last.times))
-        store_into((*progress.y, *progress.slope, *progress.outputs), (*last.y, *last.slope, *last.outputs))
+        return while_loop(goes_on, self._turn, first)  # type: ignore[no-any-return]
 
-    def _attempt(self, now: Progress) -> Progress:
-        method, clock = self.method, now.clock
-        h, end = next_step(method, self.course, clock)
-        step = Attempt(clock.t, h, end, method.step(self.derivative, clock.t, h, end, now.y, now.slope))
-        error = methods.error_of(now.y, step.found, self.tolerance) if method.is_adaptive else np.float64(0)
-        if self.is_dense:  # first, since it reads the old state, which can then be overwritten
-            now = self._with_outputs(now, step, error < 1)
-        now = self._judged(now, step, error) if method.is_adaptive else self._advanced(now, step)
-        if self.is_dense:
+    def _turn(self, now: Progress) -> Progress:
+        attempt, is_dense = self._attempt(now), self.output is Output.DENSE
+        if is_dense and not self.events:  # first, since it reads the old state, which can then be overwritten
+            now = self._with_outputs(now, attempt, attempt.end)
+        now = self._judged(now, attempt) if self.method.is_adaptive else self._advanced(now, attempt)
+        if self.events:
+            now = self._with_events(now, attempt)
+            now = self._with_outputs(now, attempt, now.clock.t) if is_dense else now
+        if self.output is not Output.STEPS:
             return now
-        for buffer, value in zip((now.times, *now.outputs), (end, *now.y), strict=True):
-            buffer[clock.row] = value  # after a rejected step, the next one writes the row again
-        return now._replace(clock=now.clock._replace(row=clock.row + (error < 1)))
+        clock = now.clock  # after a rejected step, the next one writes the row again
+        store_at(now.outputs, clock.row, self.system, now.y)
+        if now.times is not None:
+            store_at((now.times,), clock.row, (), (clock.t,))
+        return now._replace(clock=clock._replace(row=clock.row + attempt.is_accepted))
+
+    def _attempt(self, now: Progress) -> Attempt:
+        method, t = self.method, now.clock.t
+        h, end = next_step(method, self.course, now.clock)
+        step = method.step(self.derivative, t, h, end, now.y, now.slope)
+        error = methods.error_of(now.y, step, self.tolerance) if method.is_adaptive else np.float64(0)
+        return Attempt(t, h, end, step, error)
 
     def _finished(self, t: Any, y: Fields, h: Any) -> Fields:
         return self.after_step(t, y, h) if self.after_step else y
 
-    def _advanced(self, now: Progress, step: Attempt) -> Progress:
-        y = self._finished(step.end, step.found.result, step.h)
-        clock = now.clock._replace(t=step.end, accepted=now.clock.accepted + 1, has_failed=~_is_finite(y))
+    def _advanced(self, now: Progress, attempt: Attempt) -> Progress:
+        y = self._finished(attempt.end, attempt.step.result, attempt.h)
+        clock = now.clock._replace(t=attempt.end, accepted=now.clock.accepted + 1, has_failed=~_is_finite(y))
         return now._replace(clock=clock, y=y)
 
-    def _judged(self, now: Progress, step: Attempt, error: Any) -> Progress:
-        clock, is_accepted, result = now.clock, error < 1, step.found.result
-        t = np.where(is_accepted, step.end, clock.t)
-        size = abs(step.h) * methods.growth(self.method, error, ~clock.was_rejected)
+    def _judged(self, now: Progress, attempt: Attempt) -> Progress:
+        clock, is_accepted, result = now.clock, attempt.is_accepted, attempt.step.result
+        t = np.where(is_accepted, attempt.end, clock.t)
+        size = abs(attempt.h) * methods.growth(self.method, attempt.error, ~clock.was_rejected)
         has_failed = ~is_accepted & (size < least_size(t, result[0].dtype))
 
         if self.after_step:
-            y = cond(is_accepted, lambda: self._finished(step.end, result, step.h), lambda: now.y)
+            y = cond(is_accepted, lambda: self._finished(attempt.end, result, attempt.h), lambda: now.y)
             slope, has_failed = now.slope, has_failed | ~_is_finite(y)
         else:
-            y, slope = _chosen(is_accepted, result, now.y), _chosen(is_accepted, step.found.slope, now.slope)
+            y, slope = (
+                chosen(is_accepted, result, now.y),
+                chosen(is_accepted, attempt.step.slope, now.slope),
+            )
         counts = clock.accepted + is_accepted, clock.rejected + ~is_accepted
-        clock = Clock(t, self._limited(size, t, y), *counts, clock.row, ~is_accepted, has_failed)
-        return now._replace(clock=clock, y=y, slope=slope)
+        flags = ~is_accepted, has_failed, clock.has_stopped
+        return now._replace(
+            clock=Clock(t, self._limited(size, t, y), *counts, clock.row, *flags), y=y, slope=slope
+        )
 
     def _limited(self, size: Any, t: Any, y: Fields) -> Any:
         return np.maximum(np.minimum(size, self.course.largest), least_size(t, y[0].dtype))
 
-    def _with_outputs(self, now: Progress, step: Attempt, is_accepted: Any) -> Progress:
-        """An output inside a step is what a step that stopped there would give, `after_step` included."""
+    def _state_at(self, attempt: Attempt, t: Any) -> Fields:
+        """What a step that stopped there would give, `after_step` included."""
+        is_at_end = abs(t - attempt.end) <= self.course.slack
+        t, h = np.where(is_at_end, attempt.end, t), np.where(is_at_end, attempt.h, t - attempt.t)
+        return self._finished(t, chosen(is_at_end, attempt.step.result, attempt.step.within(h)), h)
+
+    def _with_events(self, now: Progress, attempt: Attempt) -> Progress:
+        assert self.events and now.watch and now.log
+        clock, last = now.clock, Crossing(now.watch, now.log, now.clock.t, now.y, now.clock.has_stopped)
+        is_sound = attempt.is_accepted & ~clock.has_failed
+        found, is_nan = self.events.crossed(last, attempt.t, is_sound, lambda t: self._state_at(attempt, t))
+        clock = clock._replace(t=found.t, has_failed=clock.has_failed | is_nan, has_stopped=found.is_terminal)
+        return now._replace(clock=clock, y=found.y, watch=found.watch, log=found.log)
+
+    def _with_outputs(self, now: Progress, attempt: Attempt, until: Any) -> Progress:
         course = self.course
 
         def is_due(state: tuple[Any, Fields]) -> Any:
-            ahead = course.direction * (take(now.times, state[0], "clamp") - step.end)
-            return is_accepted & (state[0] < course.rows) & (ahead <= course.slack)
+            ahead = course.direction * (take(self.wanted, state[0], "clamp") - until)
+            return attempt.is_accepted & (state[0] < course.rows) & (ahead <= course.slack)
 
         def write(state: tuple[Any, Fields]) -> tuple[Any, Fields]:
             row, outputs = state
-            t = take(now.times, row, "clamp")
-            is_at_end = abs(t - step.end) <= course.slack
-            t, h = np.where(is_at_end, step.end, t), np.where(is_at_end, step.h, t - step.t)
-            y = _chosen(is_at_end, step.found.result, step.found.within(h))
-            for output, field in zip(outputs, self._finished(t, y, h), strict=True):
-                output[row] = field
+            store_at(outputs, row, self.system, self._state_at(attempt, take(self.wanted, row, "clamp")))
             return row + 1, outputs
 
         row, outputs = while_loop(is_due, write, (now.clock.row, now.outputs))
@@ -184,12 +241,3 @@ def _is_finite(y: Fields) -> Any:
     for field in y:
         is_finite = is_finite & np.all(np.isfinite(field))
     return is_finite
-
-
-def _chosen(condition: Any, if_true: Fields, if_false: Fields) -> Fields:
-    return tuple(np.where(condition, one, other) for one, other in zip(if_true, if_false, strict=True))
-
-
-def store_into(targets: Fields, values: Fields) -> None:
-    for target, value in zip(targets, values, strict=True):
-        target[...] = value

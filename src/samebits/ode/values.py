@@ -13,7 +13,7 @@ from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
 from samebits.introspection import trees
-from samebits.ode.state import refuse
+from samebits.ode.state import Layout, refuse
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
@@ -68,6 +68,20 @@ def signature_of(values: Any) -> Hashable:
     """All that a trace depends on."""
     every, structure = trees.flatten(values)
     return structure, *(form_of(leaf) if is_dynamic(leaf) else ConstArg(leaf) for leaf in every)
+
+
+def check_systems(forcing: Any, layout: Layout) -> None:
+    for name, leaf in leaves(forcing, "forcing").items():
+        if layout.is_per_system(leaf) and leaf.shape[:1] != layout.systems:
+            why = f"`{name}` has the shape {tuple(leaf.shape)}, but there are {layout.systems[0]:,} systems"
+            raise refuse(why, "give it a first axis of the systems, or put what they share in `params`")
+
+
+def of_one_system(forcing: Any, layout: Layout) -> Any:
+    """With a sample in the place of each array that has an axis of systems."""
+    every, structure = trees.flatten(forcing)
+    samples = (np.zeros(x.shape[1:], x.dtype)[()] if layout.is_per_system(x) else x for x in every)
+    return trees.rebuild(structure, samples)
 
 
 def owned(values: Any, group: str, device: Device) -> Any:
