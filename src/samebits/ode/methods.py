@@ -6,7 +6,7 @@ All is NumPy code on one system's tuple of fields. Times are f64, whatever the s
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from samebits.tape.ir.nodes import Tape
 from samebits.tracing import loop
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer, lift
+
+if TYPE_CHECKING:
+    from samebits.tape.jacobians.patterns import Known
 
 Fields = tuple[Any, ...]
 Derivative = Callable[[Any, Fields], Fields]
@@ -63,11 +66,16 @@ class Method:
     name: str
     error_order = 0  # a step's estimated error goes as this power of its size; 0 with fixed steps
     keeps_slope = False
+    needs_plan = False
     most_growth = 10.0
 
     @property
     def is_adaptive(self) -> bool:
         return self.error_order > 0
+
+    def planned(self, rhs: Tape, known: Callable[[], Sequence[Known]]) -> Method:
+        """The method that can step this right-hand side. `known` gives what is known of each operand."""
+        return self
 
     def step(self, rhs: RightHandSide, t: Any, h: Any, end: Any, y: Fields, slope: Fields) -> Step:
         """From `t` to `end`, which is `t + h` but for rounding. `slope` is the last step's, or empty."""

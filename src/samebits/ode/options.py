@@ -11,12 +11,13 @@ import numpy as np
 
 from samebits.ode.events import Triggers
 from samebits.ode.methods import Fields, Method, Tolerance
+from samebits.ode.rosenbrock import RODAS4
 from samebits.ode.runge_kutta import DOPRI5, RK4
 from samebits.ode.state import Layout, refuse
 from samebits.ode.stepping import Course, least_size
 from samebits.runtime.views import View
 
-METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4)}
+METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4, RODAS4)}
 
 _DEFAULT_MAX_STEPS = 1_000_000
 _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's larger end
@@ -24,7 +25,8 @@ _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's 
 
 def method_named(name: Any) -> Method:
     if not isinstance(name, str) or name not in METHODS:
-        raise refuse(f"method={reprlib.repr(name)} is not known", 'pass "dopri5", or "rk4" with dt=')
+        fix = 'pass "dopri5", "rodas4" for a stiff problem, or "rk4" with dt='
+        raise refuse(f"method={reprlib.repr(name)} is not known", fix)
     return METHODS[name]
 
 

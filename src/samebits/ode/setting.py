@@ -12,9 +12,10 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.frontend.python.signature import ConstArg
 from samebits.ode import values
-from samebits.ode.methods import Fields, inlined
+from samebits.ode.methods import Fields, Method, inlined
 from samebits.ode.staging import StagedFunction, TapeSlice
 from samebits.ode.state import Layout, refuse
+from samebits.ode.tables import ModelTables
 from samebits.tracing.function import Jit
 
 _MOST_TRACES = 16
@@ -80,6 +81,11 @@ class ModelSetting:
     def snapshot(self, role: str, *functions: Any) -> tuple[StagedFunction, list[Any]]:
         traced, extras = self.function(role, *functions)
         return traced, traced.snapshot(extras, self.device)
+
+    def planned(self, method: Method, rhs: StagedFunction, extras: list[Any]) -> Method:
+        if not method.needs_plan:
+            return method
+        return ModelTables(rhs, [*[None] * rhs.varying, *self._leaves, *extras]).planned(method)
 
     def bound(
         self,

@@ -80,8 +80,8 @@ def solve(
 ) -> Solution:
     """Integrate from `span[0]` to `span[1]`, with outputs at `t_eval`, or else after every step.
 
-    `method` is "dopri5", which chooses its steps and starts with `dt` if that is given, or "rk4", whose steps
-    are `dt`. `after_step(t, y, params, forcing, dt)` gives the state that each step really ends with.
+    "dopri5", and "rodas4" for stiff systems, choose their steps, the first being `dt` if that is given. All
+    of "rk4" are `dt`. `after_step(t, y, params, forcing, dt)` gives the state that a step really ends with.
     `events` are functions `g(t, y, params, forcing)` whose zeros are noted. `y0`, `params` and `forcing`
     replace values of the model for this solve.
     """
@@ -100,6 +100,7 @@ def solve(
     if params is not None or forcing is not None:
         setting = setting.changed(options.changes("params", params), options.changes("forcing", forcing))
     function, extras = setting.snapshot("rhs", model._function)
+    chosen = setting.planned(chosen, function, extras)
     work = Work(
         setting.bound(function, extras),
         None if after_step is None else setting.bound(*setting.snapshot("after_step", after_step)),

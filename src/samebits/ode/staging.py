@@ -166,6 +166,11 @@ class StagedFunction:
             each if k in self._constants else values.resident(each, device, copy=True) for k, each in numbered
         ]
 
+    def table_positions(self) -> tuple[list[int], list[int], list[int]]:
+        """Those of the parameters, of the captured arrays and of the constants."""
+        extras = range(self._traced.arity, len(self._traced.tape.inputs))
+        return [*self._params], [k for k in extras if k not in self._constants], [*self._constants]
+
     def hoisted(self, outputs: tuple[int, ...]) -> HoistedSlices:
         if outputs not in self._hoisted:
             rest = rewriting.keep_outputs(self._traced.tape, outputs)
