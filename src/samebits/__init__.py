@@ -7,6 +7,7 @@ from typing import Any as _Any
 
 import numpy as _np
 
+from samebits import dynamo as _dynamo
 from samebits import launcher as _launcher
 from samebits.errors import (
     BoundsError,
@@ -228,6 +229,7 @@ _LATE = {
 _LATE_PACKAGES = ("calendar", "dist", "graph", "ode", "ops", "random", "torch")
 
 _launcher.watch()
+_dynamo.keep_out()
 # The lower layers import nothing above them. They are told here where to find what they leave to the upper.
 _library.defer(lambda: _import_module("samebits.numerics.names").register_scipy())
 _library.defer_numpy(lambda: _import_module("samebits.tracing.in_kernels"))

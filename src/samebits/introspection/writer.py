@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from samebits.dynamo import GENERATED
+
 
 class FunctionWriter:
     """Values enter the text only as numbered names, so nothing of the user's is ever parsed."""
@@ -34,7 +36,7 @@ class FunctionWriter:
     def function(self, parameters: str, body: Iterable[str]) -> Callable[..., Any]:
         text = f"def run({parameters}):\n" + "".join(f"    {line}\n" for line in body)
         made: dict[str, Callable[..., Any]] = {}
-        exec(compile(text, "<samebits>", "exec"), self._constants, made)
+        exec(compile(text, GENERATED, "exec"), self._constants, made)
         return made["run"]
 
 

@@ -25,6 +25,7 @@ import numpy as np
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Device
+from samebits.dynamo import GENERATED
 from samebits.introspection.keys import constant_key
 from samebits.introspection.trees import MAX_NESTING, stored
 from samebits.introspection.writer import listed
@@ -194,5 +195,5 @@ class _SummarizerWriter:
 @functools.lru_cache(maxsize=1024)
 def _maker(text: str) -> Callable[..., Summarizer]:
     made: dict[str, Callable[..., Summarizer]] = {}
-    exec(text, _GLOBALS, made)
+    exec(compile(text, GENERATED, "exec"), _GLOBALS, made)
     return made["make"]
