@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
 import numpy as np
 
 CUDA_INTERFACE = "__cuda_array_interface__"
@@ -31,3 +34,23 @@ def is_array(value: object) -> bool:
         return True
     # Asking the value itself would run its `__getattr__`, which may answer anything.
     return kind.__dictoffset__ != 0 and CUDA_INTERFACE in getattr(value, "__dict__", ())
+
+
+def is_tensor(value: object) -> bool:
+    """Whether it is PyTorch's."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def has_state_dict(value: object) -> bool:
+    """Whether it is one of PyTorch's modules or optimisers."""
+    torch: Any = sys.modules.get("torch")
+    return hasattr(torch, "optim") and isinstance(value, torch.nn.Module | torch.optim.Optimizer)
+
+
+def state_dict_of(value: Any) -> Any:
+    return getattr(value, "_orig_mod", value).state_dict()  # `torch.compile` would prefix each name
+
+
+def detached(value: Any) -> Any:
+    """What shares a tensor's memory, even if it requires a gradient. Anything else is given as it is."""
+    return value.detach() if is_tensor(value) and value.requires_grad else value

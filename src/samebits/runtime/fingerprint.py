@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
+from samebits.interchange import has_state_dict, is_tensor, state_dict_of
 from samebits.introspection import trees
 from samebits.ir.types import I64
 from samebits.runtime import copying, views
@@ -25,7 +26,8 @@ _CHUNK_BYTES = 1 << 24
 def fingerprint(*values: Any) -> str:
     """The hex SHA-256 of dtypes, shapes and C-order bytes, whatever the device and the strides.
 
-    It takes arrays, scalars, strings and None, and tuples, lists, dicts and dataclasses of those.
+    It takes arrays, scalars, strings and None, and tuples, lists, dicts and dataclasses of those. One of
+    PyTorch's modules or optimisers counts as its `state_dict()`.
     """
     digest = hashlib.sha256(_HEADER)
     try:
@@ -55,6 +57,8 @@ def _encode(value: Any) -> Iterator[bytes | memoryview]:
 
 
 def _as_container(value: Any) -> Any:
+    if has_state_dict(value):
+        return state_dict_of(value)
     is_record = trees.is_dataclass(value) and not isinstance(value, tuple | list | Mapping)
     return trees.attributes_of(value) if is_record and not is_array(value) else value
 
@@ -96,6 +100,8 @@ def _view_of(value: Any) -> tuple[View, Any]:
     if not is_array(value) and not isinstance(value, int | float | complex | np.generic):
         fix = "pass arrays, scalars and strings, or tuples, lists and dicts of them"
         raise LaunchError(f"a `{type(value).__name__}` has no fingerprint", caller_span(), fix)
+    if is_tensor(value):
+        value = value.detach().resolve_conj().resolve_neg()
     return view_of(value, "the value"), "="
 
 

@@ -51,6 +51,7 @@ def leaves(
             yield path, value
         elif (memory := objects.memory_of(value)) is not None and _is_flat(memory.dtype):
             yield path, memory
+            pending += [(f"{path}.grad", value.grad, wants_arrays)] if objects.has_gradient(value) else []
         elif (numbers := _as_array(value)) is not None:
             yield from [] if wants_arrays else [(path, numbers)]
         else:
@@ -78,8 +79,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, np.ndarray):
         yield "", value.tolist()
     elif is_array(value):
-        if getattr(value, "requires_grad", False):
-            yield from [("", value.detach()), (".grad", value.grad if value.is_leaf else None)]
+        pass  # its library does not give up its memory
     elif isinstance(value, Solution):
         yield from ((f".{name}", part) for name, part in value.__getstate__().items())
     elif isinstance(value, partial):

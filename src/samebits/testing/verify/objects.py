@@ -18,6 +18,7 @@ from samebits.backends.protocol import Device
 from samebits.errors import Error
 from samebits.frontend.python.definitions import Func
 from samebits.graph import Graph
+from samebits.interchange import detached, has_state_dict, is_tensor
 from samebits.introspection.origins import package_named
 from samebits.ode import Model
 from samebits.plans.plan import Plan
@@ -61,7 +62,13 @@ def _uses_samebits(package: str) -> bool:
 def is_record(value: object) -> bool:
     """Whether its attributes are the program's data, rather than a library's private affairs."""
     kind = type(value)
-    return not is_library(kind.__module__) or dataclasses.is_dataclass(kind) or issubclass(kind, _RECORDS)
+    is_plain_data = dataclasses.is_dataclass(kind) or issubclass(kind, _RECORDS) or has_state_dict(value)
+    return is_plain_data or not is_library(kind.__module__)
+
+
+def has_gradient(value: Any) -> bool:
+    """Whether it is a tensor whose `.grad` a backward pass sets."""
+    return is_tensor(value) and bool(value.requires_grad and value.is_leaf)
 
 
 def slots_of(kind: type) -> list[str]:
@@ -86,8 +93,8 @@ def memory_of(value: object) -> View | None:
     if isinstance(value, np.generic) or not is_array(value):
         return None
     try:
-        return stored_view_of(value, "an array")
-    except Error:  # such as a tensor that requires a gradient
+        return stored_view_of(detached(value), "an array")
+    except Error:  # such as a sparse tensor
         return None
 
 

@@ -34,7 +34,7 @@ from samebits.testing.verify.objects import SCALARS, SHARED
 from samebits.tracing.function import Jit
 
 _MOST_MAPPED_BYTES = 1 << 30  # a file may be larger than memory
-# Of the libraries' objects that are searched when captured: tables, sparse matrices and PyTorch's modules.
+# Of the libraries' objects that are searched when captured: tables, sparse matrices and the like.
 _SIGNS_OF_ARRAYS = ("__array__", "toarray", "state_dict")
 
 # The attributes by which each of these leads to code or to its data.
@@ -115,6 +115,8 @@ class Reachable:
                 why = f"`{path}` maps a file that is too large to be put back after each run"
                 raise LaunchError(why, caller_span(), 'open it with mode="r", or verify with a smaller one')
             self._add_array(path, memory)
+            if objects.has_gradient(value):
+                self._hold(Slots(path, value, ["grad"]))
             if memory.dtype == object:
                 self._data += ((f"{path}.flat[{at}]", item) for at, item in enumerate(memory.flat))
         elif isinstance(value, dict | list | deque | set):

@@ -17,6 +17,7 @@ import numpy as np
 from samebits.backends.protocol import Accelerator, Device
 from samebits.errors import LaunchError
 from samebits.graph import Graph
+from samebits.interchange import detached, has_state_dict, is_tensor, state_dict_of
 from samebits.introspection import trees
 from samebits.ir.types import I64, type_of_dtype
 from samebits.ode import Solution
@@ -94,7 +95,7 @@ class CallArguments:
         self._named = named
         for path, leaf in flatten(named, SCALARS).items():
             if _has_numbers(leaf):
-                stored_view_of(leaf, f"argument `{path}`")  # which says why, if it refuses
+                stored_view_of(detached(leaf), f"argument `{path}`")  # which says why, if it refuses
         held = trees.reachable(named, _held_by)
         self._shared = {id(each): each for each in held if isinstance(each, SHARED)}
         self._arrays = [each for each in held if _can_be_copied_alike(each)]
@@ -121,7 +122,7 @@ class CallArguments:
             memo[id(array)] = Array(own, device.name) if moving else _like(array, own)
         try:
             return copy.deepcopy(self._named, memo)
-        except (TypeError, copy.Error) as error:
+        except (TypeError, RuntimeError, copy.Error) as error:
             fix = "capture what cannot be copied in a lambda, and pass only the data"
             raise LaunchError(f"the arguments cannot be copied: {error}", caller_span(), fix) from None
 
@@ -134,7 +135,9 @@ class CallArguments:
 
 
 def _can_be_copied_alike(value: Any) -> bool:
-    """Any other array is left to `deepcopy`."""
+    """Any other array is left to `deepcopy`. So a tensor stays a parameter, and stays on its GPU."""
+    if is_tensor(value) and (value.requires_grad or type(value).__name__ != "Tensor" or not value.is_cpu):
+        return False
     return _has_numbers(value) and memory_of(value) is not None and not hasattr(value, "_mask")
 
 
@@ -159,6 +162,8 @@ def snapshot(value: Any) -> Any:
         return hex(value) if isinstance(value, int) else str(value)
     if isinstance(value, Distributed):
         return np.asarray(value)
+    if has_state_dict(value):
+        return snapshot(state_dict_of(value))
     if isinstance(value, Solution):
         return snapshot(value.__getstate__())
     if isinstance(value, Graph):
@@ -173,7 +178,7 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, np.ndarray | Array) and value.dtype.names and not value.dtype.hasobject:
         value = structured.without_padding(np.asarray(value))
     elif _has_numbers(value):
-        return np.array(copying.to_host(stored_view_of(value, "the result")))
+        return np.array(copying.to_host(stored_view_of(detached(value), "the result")))
     if isinstance(value, np.ndarray):
         contents = value.tolist() if value.dtype.hasobject else value.tobytes()
         return {
