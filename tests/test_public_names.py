@@ -52,6 +52,9 @@ NAMES = {
     "calendar": """
         day day_of_year hour is_leap_year julian_day minute month second year
     """,
+    "torch": """
+        function reproducible
+    """,
     "dist": """
         distribute load rank save size zeros
     """,

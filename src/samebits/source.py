@@ -100,6 +100,10 @@ def caller_span() -> Span:
     return Span(frame.f_code.co_filename, frame.f_lineno)
 
 
+def is_pytorchs_file(file: str) -> bool:
+    return "torch" in sys.modules and file.startswith(sys.modules["torch"].__path__[0] + os.sep)
+
+
 def is_built_in(span: Span) -> bool:
     """Whether a line is part of one of samebits' libraries, which users should not be sent to."""
     return is_built_in_file(span.file)

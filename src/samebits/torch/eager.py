@@ -14,12 +14,21 @@ from samebits.errors import Error
 from samebits.ir.types import I64
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
-from samebits.torch.layouts import NUMPY_DTYPES, TORCH_DTYPES, Layout, leaves, mapped
+from samebits.torch.layouts import (
+    CPU,
+    NUMPY_DTYPES,
+    TORCH_DTYPES,
+    Layout,
+    leaves,
+    mapped,
+    ordinal_of,
+    torch_device,
+)
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import Draws, aten
-from samebits.torch.programs import CPU, Program, in_memory_order, torch_device
+from samebits.torch.programs import Program, in_memory_order
 from samebits.tracing.core.refusals import UnknownValueError
-from samebits.tracing.core.state import Origin, builder, current
+from samebits.tracing.core.state import Origin, current
 from samebits.tracing.core.tracer import Tracer, lift
 
 _MOST_SIGNATURES = 8192  # for each operation. Decoding meets a few for each length.
@@ -104,8 +113,7 @@ class Operation:
         for layout in (*(each.layout for each in tensors), keywords.get("layout") or torch.strided):
             if layout != torch.strided:
                 raise table.unsupported(f"the layout {layout}", self.op)
-        gpu = next((place for place in places if place.type == "cuda"), None)
-        return CPU if gpu is None else torch.cuda.current_device() if gpu.index is None else gpu.index
+        return max(map(ordinal_of, places), default=CPU)
 
     def _with_plain_tensors(self, ordinal: int, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """Bring each tensor that PyTorch allows elsewhere to the device, and resolve lazy signs."""
@@ -137,7 +145,7 @@ class Operation:
         def replaced(value: Any, varies: bool) -> Any:
             if isinstance(value, list | tuple):
                 return [replaced(each, varies) for each in value]
-            if isinstance(value, Tensor) or (varies and is_run_time(value)):
+            if isinstance(value, Tensor) or (varies and table.is_run_time(value)):
                 operands.append(value)
                 return Operand(len(operands) - 1)
             return None if isinstance(value, torch.Generator) else value
@@ -157,10 +165,6 @@ def _resolved(tensor: Tensor) -> Tensor:
     made = _stored(tensor)
     made = Operation(aten._conj_physical.default)((made,), {}) if tensor.is_conj() else made
     return Operation(aten.neg.default)((made,), {}) if tensor.is_neg() else made
-
-
-def is_run_time(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and _LOWEST <= value <= _HIGHEST)
 
 
 def _describe(given: Any, varying: Any, key: list[Any], values: list[Any]) -> None:
@@ -208,7 +212,6 @@ class _Call:
     ) -> None:
         self._operation, op = operation, operation.op
         self._is_in_place, self._fixed = table.is_in_place(op), fixed
-        self._functional = table.functional_form(op)
         self._args, self._keywords, operands = operation.with_operands(args, keywords)
         self._inputs = [Layout.of(each) if isinstance(each, Tensor) else type(each) for each in operands]
         self._numbers = {at: operands[at] for at in fixed}
@@ -231,16 +234,7 @@ class _Call:
         """The layouts of the functional form's results, after the checks that PyTorch makes."""
         metas = [Layout.of(each).empty("meta") if isinstance(each, Tensor) else each for each in operands]
         args, keywords = mapped(lambda each: metas[each.position], (self._args, self._keywords), Operand)
-        if self._functional is self._operation.op and self._is_in_place:
-            return mapped(Layout.of, args[0], Tensor)
-        if self._is_in_place:  # the forms may differ in their defaults
-            omitted = self._operation.op._schema.arguments[len(args) :]
-            args += [each.default_value for each in omitted if not each.kwarg_only]
-        layouts = table.layouts_of(self._functional, args, keywords)
-        if self._is_in_place:
-            for target, result in zip(leaves(args[0]), leaves(layouts), strict=False):
-                require_fit(Layout.of(target), result)
-        return layouts
+        return mapped(Layout.of, table.meta_results(self._operation.op, args, keywords), Tensor)
 
     def _traced(self, draws: Draws, *inputs: Tracer) -> list[Tracer]:
         given = list(inputs)
@@ -250,13 +244,8 @@ class _Call:
             elif not isinstance(self._inputs[at], Layout):
                 current().origins[tracer.node] = Origin(frozenset({at}))
         args, keywords = mapped(lambda each: given[each.position], (self._args, self._keywords), Operand)
-        made = table.lowered(self._functional, args, keywords, self._layouts, draws)
+        made = table.performed(self._operation.op, args, keywords, self._layouts, draws)
         if self._is_in_place:
-            parameters = zip(args, self._operation.op._schema.arguments, strict=False)
-            targets = [arg for arg, parameter in parameters if parameter.is_write]
-            for target, result in zip(leaves(targets), leaves(made), strict=False):
-                if result is not None and result.node is not target.node:
-                    target.assign(builder().cast(result.node, target.type))
             self._layouts = ()
             return []
         if self._layouts is None:
@@ -328,24 +317,6 @@ class _Call:
 def _packed_if_static(layout: Layout) -> Layout:
     is_static = all(type(extent) is int for extent in layout.shape)
     return Layout.packed(layout.dtype, layout.shape) if is_static else layout
-
-
-def require_fit(target: Layout, result: Layout | None) -> None:
-    """PyTorch's checks before it stores a result into a tensor, in its words."""
-    if target.repeats:
-        raise RuntimeError(
-            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
-            "location. Please clone() the tensor before performing the operation."
-        )
-    if result is None:
-        return
-    if result.shape != target.shape:
-        shapes = list(target.shape), list(result.shape)
-        raise RuntimeError("output with shape {} doesn't match the broadcast shape {}".format(*shapes))
-    if not torch.can_cast(result.dtype, target.dtype):
-        raise RuntimeError(
-            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
-        )
 
 
 Handler = Callable[[Sequence[Any], dict[str, Any]], Any]

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -21,7 +23,21 @@ _TWISTER_MULTIPLIER = 1812433253
 _WORD = 1 << 32
 _CUDA_OFFSET_STEP = 4
 
+STATE_BYTES = len(torch.default_generator.get_state())
+
 _lock = Lock()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Afterwards the GPUs' generators are restored too, which `torch.manual_seed` would have changed."""
+    kept = [(each, each.get_state()) for each in (torch.default_generator, *torch.cuda.default_generators)]
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        for generator, state in kept:
+            generator.set_state(state)
 
 
 def take(generator: torch.Generator | None, draws: int) -> tuple[int, int]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from samebits.ir.types import BF16
+
+CPU = -1  # among the ordinals of GPUs, as `Tensor.get_device` numbers it
 
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
 
@@ -60,8 +63,23 @@ class Layout(NamedTuple):
     def repeats(self) -> bool:
         return self.span > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides, strict=True))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has each element of its span once."""
+        return self.span == prod(self.shape) and not self.repeats
+
     def empty(self, device: torch.device | str) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+
+
+def ordinal_of(device: torch.device) -> int:
+    if device.type == "cpu":
+        return CPU
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+def torch_device(ordinal: int) -> torch.device:
+    return torch.device("cpu") if ordinal == CPU else torch.device("cuda", ordinal)
 
 
 def mapped(change: Callable[[Any], Any], value: Any, kind: Any) -> Any:

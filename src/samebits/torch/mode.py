@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
+import operator
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
+import torch._dynamo
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
-from samebits.torch import composites, programs, routing
+from samebits.dynamo import hide_from_dynamo
+from samebits.errors import invalid_option
+from samebits.locking import Lock
+from samebits.torch import generators, overrides, programs, routing, switches
 from samebits.torch.eager import Handler
-from samebits.torch.lowerings.table import COMPOSITES
 
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 _handlers: dict[int, Handler | None] = {}  # by each operation's identity, since its hash is slow
 
 
 class Mode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False
+        return False  # `hide_from_dynamo` does that at no cost for each call
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
 
+    @hide_from_dynamo
     def __torch_dispatch__(
         self, op: OpOverload, types: Sequence[type], args: Sequence[Any] = (), keywords: Any = None
     ) -> Any:
-        if types:  # a subclass of Tensor takes itself apart first
+        if types and not _PLAIN.issuperset(types):  # a subclass of Tensor takes itself apart first
             return NotImplemented
         try:
             handler = _handlers[id(op)]
@@ -38,28 +44,71 @@ class Mode(TorchDispatchMode):
             handler = _handlers[id(op)] = routing.handler_for(op)
         if handler is not None:
             return handler(args, keywords or {})
-        with (
-            self
-        ):  # only without autograd, as under `inference_mode`, does a composite operation arrive whole
-            if op in COMPOSITES:
-                return COMPOSITES[op](*args, **keywords or {})
-            return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **keywords or {})
+        with self:
+            return routing.taken_apart(op, args, keywords or {})
+
+
+class _ThisThread(threading.local):
+    has_definitions = False  # even while Dynamo has put the mode aside
+
+
+_this_thread = _ThisThread()
+_lock = Lock()
+_users = 0  # the threads for which `_changes` are made
+_changes = ExitStack()
 
 
 def is_active() -> bool:
     return any(type(mode) is Mode for mode in _get_current_dispatch_mode_stack())
 
 
+def _has_definitions() -> bool:
+    """Autograd's own threads inherit the mode, but nothing else."""
+    return _this_thread.has_definitions or is_active()
+
+
 @contextmanager
-def reproducible(seed: int | None = 0) -> Iterator[None]:
-    """Give every tensor operation in the block the same bits on every CPU and GPU."""
+def definitions() -> Iterator[None]:
+    """Have PyTorch break each call into the same operations on every device."""
+    global _users
+    if _this_thread.has_definitions:
+        yield
+        return
+    with _lock:
+        if not _users:
+            with ExitStack() as changes:
+                changes.enter_context(overrides.installed(_has_definitions))
+                changes.enter_context(switches.set_alike())
+                _changes.push(changes.pop_all())
+        _users += 1
+    try:
+        _this_thread.has_definitions = True
+        # With a thread for each device, gradients from two devices would be summed in the order of a race.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield
+    finally:
+        _this_thread.has_definitions = False
+        with _lock:
+            _users -= 1
+            if not _users:
+                _changes.close()
+
+
+@contextmanager
+def reproducible(seed: int | None) -> Iterator[None]:
     with ExitStack() as stack:
         if seed is not None:
-            stack.callback(torch.default_generator.set_state, torch.default_generator.get_state())
-            torch.default_generator.manual_seed(seed)
+            stack.enter_context(generators.seeded(_checked(seed)))
+        stack.enter_context(definitions())
         if not is_active():
             programs.forget_devices()
-            stack.enter_context(composites.installed(is_active))
+            stack.callback(programs.release_scratch)
             stack.enter_context(Mode())
         yield
         programs.raise_faults()
+
+
+def _checked(seed: Any) -> int:
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not -(1 << 63) <= seed < 1 << 64:
+        raise invalid_option("seed", seed, "pass an int that fits 64 bits, or None to keep the present state")
+    return operator.index(seed)

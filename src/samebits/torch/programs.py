@@ -22,15 +22,13 @@ from samebits.tape.executable import BorrowingExecutable
 from samebits.tape.growing import GrowingExecutable
 from samebits.tape.transforms.capacities import has_run_time_lengths
 from samebits.torch import generators
-from samebits.torch.layouts import TORCH_DTYPES, Layout
+from samebits.torch.layouts import CPU, TORCH_DTYPES, Layout, torch_device
 from samebits.torch.lowerings.table import Draws
 from samebits.tracing.arguments import DynamicInt
 from samebits.tracing.core.hints import Hints
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.traced import Traced
-
-CPU = -1  # as `Tensor.get_device` numbers it
 
 _BYTE = np.dtype(np.uint8)
 _ALIGNMENT = 16  # to which a GPU's plan is fitted
@@ -56,10 +54,6 @@ def device_for(ordinal: int) -> Device:
 def forget_devices() -> None:
     """Have the settings read again."""
     _devices.clear()
-
-
-def torch_device(ordinal: int) -> torch.device:
-    return torch.device("cpu") if ordinal == CPU else torch.device("cuda", ordinal)
 
 
 def raise_faults() -> None:
@@ -90,7 +84,7 @@ class Program:
         def with_draws(*given: Any) -> Sequence[Tracer]:
             return function(self._counted(*given[-2:]), *given[:-2])
 
-        samples = (*map(_sample, inputs), np.uint64(0), np.uint64(0))
+        samples = (*map(sample_of, inputs), np.uint64(0), np.uint64(0))
         traced = Traced(with_draws, samples, {}, hints=Hints(), is_native=True, is_inlined=True)
         self._tape, self._updates, self._constants = traced.tape, traced.updates, traced.extras(([], ()))
         self._layouts = [each if isinstance(each, Layout) else None for each in inputs]
@@ -250,7 +244,7 @@ def view_at(device: Device, address: int, layout: Layout) -> View:
     return views.view_at(address or _UNMAPPED, layout.shape, strides, dtype, owner)
 
 
-def _sample(given: Layout | type) -> Any:
+def sample_of(given: Layout | type) -> Any:
     if not isinstance(given, Layout):
         return DynamicInt(0) if given is int else given(0)
     return views.view_at(_UNMAPPED, given.shape, None, given.numpy, None)

@@ -12,7 +12,7 @@ from torch._C import DispatchKey
 from torch._ops import OpOverload
 
 from samebits.torch import programs
-from samebits.torch.eager import Handler, Operation, require_fit
+from samebits.torch.eager import Handler, Operation
 from samebits.torch.layouts import Layout, leaves
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import aten
@@ -29,7 +29,7 @@ _IN_PYTORCH = frozenset(
     unsafe_split_with_sizes unsqueeze_copy view_as_complex_copy view_as_real_copy view_copy
     _assert_async _assert_scalar _efficientzerotensor _print""".split()
 )
-_NAMESPACES_IN_PYTORCH = ("profiler", "prim")
+_NAMESPACES_IN_PYTORCH = ("profiler", "prim", "samebits_jit")
 
 
 def is_view(op: OpOverload) -> bool:
@@ -58,6 +58,16 @@ def runs_in_pytorch(op: OpOverload) -> bool:
     return is_view(op) or torch.Tag.inplace_view in op.tags or table.stem_of(op) in _IN_PYTORCH
 
 
+def runs_whole(op: OpOverload) -> bool:
+    """Whether it can run without a lowering."""
+    return runs_in_pytorch(op) or op in _MOVERS
+
+
+def only_joins(op: OpOverload, operands: Sequence[Layout]) -> bool:
+    return op is aten.cat.default and len({each.dtype for each in operands}) == 1
+
+
+@functools.cache
 def handler_for(op: OpOverload) -> Handler | None:
     """None for a composite operation, which runs as the operations that it is made of."""
     if op is aten._local_scalar_dense.default:
@@ -152,12 +162,12 @@ def _into_out(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> 
     for option in functional._schema.arguments:
         if option.kwarg_only and option.name in ("dtype", "device") and keywords.get(option.name) is None:
             keywords[option.name] = getattr(first, option.name)
-    if table.lowering_of(op) is None and not runs_in_pytorch(functional) and functional not in _MOVERS:
+    if table.lowering_of(op) is None and not runs_whole(functional):
         return _refuse(op, args, keywords | {"out": first})
     made = known_handler(functional)(args, keywords)
     for out, result in zip(leaves(outs), leaves(made), strict=True):
         if out.shape != result.shape:
             out.resize_(result.shape)
-        require_fit(Layout.of(out), Layout.of(result))
+        table.require_fit(out, result)
         known_handler(aten.copy_.default)((out, result), {})
     return None if not op._schema.returns else outs[0] if len(outs) == 1 else tuple(outs)

@@ -22,6 +22,7 @@ from torch._ops import OpOverload
 
 from samebits.context import context_variable
 from samebits.errors import CompileError
+from samebits.ir.types import I64
 from samebits.source import caller_span
 from samebits.torch.layouts import NUMPY_DTYPES, TORCH_DTYPES, Layout, leaves, mapped
 from samebits.tracing.core.state import builder, element_type
@@ -108,8 +109,8 @@ def apply(op: OpOverload, /, *args: Any, **keywords: Any) -> Any:
             return value.python_type(1)
         return torch.empty(value.shape, dtype=TORCH_DTYPES[value.dtype], device="meta")
 
-    layouts = layouts_of(op, *mapped(stand_in, (args, keywords), Tracer))
-    return lowered(op, args, keywords, layouts, _APPLYING.get().draws)
+    made = meta_results(op, *mapped(stand_in, (args, keywords), Tracer))
+    return lowered(op, args, keywords, mapped(Layout.of, made, torch.Tensor), _APPLYING.get().draws)
 
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
@@ -176,21 +177,81 @@ def varying_parameters(op: OpOverload) -> list[bool]:
     ]
 
 
-def layouts_of(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    """The results for these meta tensors, with a `Layout` for each. None if they depend on the data."""
-    lowering = lowering_of(op)
-    names = {each.name for each in op._schema.arguments}
+def is_run_time(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and I64.lowest <= value <= I64.highest)
+
+
+def with_varying(
+    op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], change: Callable[[Any], Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments, with each number changed that is to arrive as a tracer."""
+    varies = dict(zip((each.name for each in op._schema.arguments), varying_parameters(op), strict=True))
+
+    def changed(name: str, value: Any) -> Any:
+        if not varies[name]:
+            return value
+        return mapped(lambda each: change(each) if is_run_time(each) else each, value, int | float)
+
+    return list(map(changed, varies, args)), {name: changed(name, value) for name, value in keywords.items()}
+
+
+def meta_results(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """What the functional form gives for meta tensors, after PyTorch's checks. None if the data decide."""
+    functional, lowering = functional_form(op), lowering_of(op)
+    if is_in_place(op):
+        for target in leaves(args[0]):
+            require_fit(target, None)
+        if functional is op:
+            return args[0]
+        omitted = op._schema.arguments[len(args) :]  # the forms may differ in their defaults
+        args = [*args, *(each.default_value for each in omitted if not each.kwarg_only)]
+    names = {each.name for each in functional._schema.arguments}
     neutral = {"device": torch.device("meta"), "generator": None, "pin_memory": None}
     keywords = keywords | {name: value for name, value in neutral.items() if name in names}
     try:
-        made = (lowering.meta if lowering and lowering.meta else op)(*args, **keywords)
-    except (RuntimeError, NotImplementedError) as error:
-        if {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(op.tags):
+        made = (lowering.meta if lowering and lowering.meta else functional)(*args, **keywords)
+    except RuntimeError as error:
+        if {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(functional.tags):
             return None
         if isinstance(error, NotImplementedError) and "Meta" in str(error):
             raise unsupported(op=op) from None
         raise
-    return mapped(Layout.of, made, torch.Tensor)
+    if is_in_place(op):
+        for target, result in zip(leaves(args[0]), leaves(made), strict=False):
+            require_fit(target, result)
+    return made
+
+
+def require_fit(target: torch.Tensor, result: torch.Tensor | None) -> None:
+    """PyTorch's checks before it stores a result into a tensor, in its words."""
+    if (
+        any(step == 0 and n > 1 for n, step in zip(target.shape, target.stride(), strict=True))
+        and target.numel()
+    ):
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a single memory "
+            "location. Please clone() the tensor before performing the operation."
+        )
+    if result is not None and result.shape != target.shape:
+        shapes = list(target.shape), list(result.shape)
+        raise RuntimeError("output with shape {} doesn't match the broadcast shape {}".format(*shapes))
+    if result is not None and not torch.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+
+
+def performed(
+    op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], layouts: Any, draws: Draws
+) -> Any:
+    """`lowered` for a functional or an in-place form, which stores into its first argument."""
+    made = lowered(functional_form(op), args, keywords, layouts, draws)
+    if is_in_place(op):
+        targets = [each for each, formal in zip(args, op._schema.arguments, strict=False) if formal.is_write]
+        for target, result in zip(leaves(targets), leaves(made), strict=False):
+            if result is not None and result.node is not target.node:
+                target.assign(builder().cast(result.node, target.type))
+    return made
 
 
 def lowered(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], layouts: Any, draws: Draws) -> Any:

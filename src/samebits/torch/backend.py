@@ -1,0 +1,211 @@
+"""`torch.compile(backend="samebits")`: a graph's operations in fused pieces, with the bits of eager code."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from samebits.dynamo import hide_from_dynamo
+from samebits.errors import CompileError, Error
+from samebits.source import caller_span
+from samebits.torch import mode
+from samebits.torch.gradients import backward_without
+from samebits.torch.interpreter import GraphInterpreter
+from samebits.torch.pieces import Buffers, Formulas, Schedule, Sizes, laid_out, tensor_at
+from samebits.torch.recording import Output, Recording, record
+from samebits.torch.steps import Part, Symbolic, Unrecordable, symbolics_in
+
+_log = logging.getLogger("samebits.torch")
+
+
+def compile_graph(
+    module: torch.fx.GraphModule, arguments: Sequence[Any], **options: Any
+) -> Callable[..., Any]:
+    """The entry point. Inductor's `mode` and `options` mean nothing here."""
+
+    @hide_from_dynamo
+    def unfused(*given: Any) -> Any:
+        with mode.reproducible(None):
+            return GraphInterpreter(module).run(*given)
+
+    try:
+        with mode.definitions():
+            graph = CompiledGraph(record(module, arguments), unfused)
+    except Exception as error:  # if eager code would raise it too, it will, at the right time and place
+        _log.info("a graph runs unfused, because %s", error, exc_info=not isinstance(error, Unrecordable))
+        return unfused
+    return graph.run
+
+
+class CompiledGraph:
+    def __init__(self, recording: Recording, unfused: Callable[..., Any]) -> None:
+        self.recording, self._unfused = recording, unfused
+        inputs, returned = recording.inputs, recording.returned
+        self._tensors = [(at, each.buffer) for at, each in enumerate(inputs) if type(each) is Part]
+        self._positions = {buffer: at for at, buffer in self._tensors}
+        self._symbols = [
+            (at, each.expression.name)
+            for at, each in enumerate(inputs)
+            if type(each) is Symbolic and each.expression.is_Symbol
+        ]
+        needed = {symbol.name for each in symbolics_in(recording) for symbol in each.expression.free_symbols}
+        if not needed <= {name for _, name in self._symbols}:
+            raise Unrecordable("a size is not among the arguments")
+        self._outputs = list({id(each): each for each in returned if type(each) is Output}.values())
+        self._numbers = Formulas([each for each in returned if type(each) not in (Part, Output)])
+        self._parts = Formulas([each.part for each in self._outputs])
+        self._known_parts: dict[tuple[Any, ...], list[Part]] = {}
+        self._is_differentiable = any(each.tangent for each in self._outputs)
+        output_buffers = [each.part.buffer for each in self._outputs]
+        self._is_alone = [
+            output_buffers.count(buffer) == 1 and buffer not in self._positions for buffer in output_buffers
+        ]
+        used = {part.buffer for step in recording.backward for part in step.operands}
+        used |= {part.buffer for _, part in recording.terms}
+        made = {part.buffer for step in recording.forward for part in step.new}
+        self._saved = sorted(used & (made | self._positions.keys()))
+        self._kept = {*self._saved, *output_buffers}
+        written = {part.buffer for step in recording.forward for part in step.written}
+        if written & recording.constants.keys():
+            raise Unrecordable("the graph changes a constant")
+        self._written = [at for at, buffer in self._tensors if buffer in written]
+        self._extents = Formulas([recording.layouts[buffer] for _, buffer in self._tensors])
+        self._known_extents: dict[tuple[Any, ...], list[int]] = {}
+        self._forward: Schedule | None = None
+        self._backward: dict[tuple[int, ...], tuple[Schedule, Formulas]] = {}
+
+    @hide_from_dynamo
+    def run(self, *given: Any) -> Any:
+        sizes = {name: given[at] for at, name in self._symbols}
+        if self._written and self._writes_overlap(given, sizes):
+            return self._unfused(*given)
+        if self._is_differentiable:
+            linked = [given[at] for at, _ in self.recording.terms]
+            made = _GraphFunction.apply((self, given, sizes), *linked)
+        else:
+            made, _ = self.forward(given, sizes)
+        outputs = {id(output): tensor for output, tensor in zip(self._outputs, made, strict=True)}
+        numbers = iter(self._numbers.value(sizes))
+        return tuple(
+            outputs[id(each)]
+            if type(each) is Output
+            else given[self._positions[each.buffer]]
+            if type(each) is Part
+            else next(numbers)
+            for each in self.recording.returned
+        )
+
+    def _writes_overlap(self, given: Sequence[Any], sizes: Sizes) -> bool:
+        """The recording gave each argument a buffer of its own."""
+        key = self._extents.numbers(sizes)
+        if key not in self._known_extents:
+            self._known_extents[key] = [
+                each.span * each.dtype.itemsize for each in self._extents.value(sizes)
+            ]
+        pairs = zip(self._tensors, self._known_extents[key], strict=True)
+        ranges = sorted((given[at].data_ptr(), size, at) for (at, _), size in pairs if size)
+        if all(start + size <= following for (start, size, _), (following, *_) in pairwise(ranges)):
+            return False
+        written = [each for each in ranges if each[2] in self._written]
+        return any(
+            a < b + m and b < a + n and one != other for a, n, one in written for b, m, other in ranges
+        )
+
+    def forward(self, given: Sequence[Any], sizes: Sizes) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs, and the buffers that the backward pass needs."""
+        recording = self.recording
+        if self._forward is None:
+            self._forward = Schedule(recording.forward, recording.layouts, self._kept, sizes)
+        buffers = {buffer: given[at] for at, buffer in self._tensors}
+        buffers.update(recording.constants)
+        if (key := self._parts.numbers(sizes)) not in self._known_parts:
+            self._known_parts[key] = self._parts.value(sizes)
+        with _below_pytorch():
+            self._forward.run(buffers, sizes)
+            outputs = []
+            for part, is_alone in zip(self._known_parts[key], self._is_alone, strict=True):
+                tensor = tensor_at(buffers, part)
+                # Autograd refuses stores into a function's views. That is right if they have others.
+                if tensor is not buffers[part.buffer]:
+                    outputs.append(tensor.detach() if is_alone else tensor)
+                else:
+                    outputs.append(tensor if is_alone else tensor.view(tensor.shape))
+        if self._written:
+            torch.autograd.graph.increment_version([given[at] for at in self._written])
+        return outputs, [buffers[buffer] for buffer in self._saved]
+
+    def backward(self, buffers: Buffers, gradients: Sequence[Any], sizes: Sizes) -> list[Tensor | None]:
+        """The terms. `buffers` has the saved ones, and is the only holder of many."""
+        recording = self.recording
+        pairs = [
+            (each.tangent, given)
+            for each, given in zip(self._outputs, gradients, strict=True)
+            if each.tangent
+        ]
+        absent = tuple(tangent.buffer for tangent, given in pairs if given is None)
+        if absent not in self._backward:
+            steps, terms = backward_without(recording, absent)
+            kept = {part.buffer for part in terms if part}
+            parts = [tangent for tangent, _ in pairs], terms
+            self._backward[absent] = Schedule(steps, recording.layouts, kept, sizes), Formulas(parts)
+        schedule, formulas = self._backward[absent]
+        tangents, terms = formulas.value(sizes)
+        with _below_pytorch():
+            for part, (_, given) in zip(tangents, pairs, strict=True):
+                if given is not None:
+                    buffers[part.buffer] = laid_out(given, part.layout)
+            buffers.update(recording.constants)
+            schedule.run(buffers, sizes)
+            return [part and tensor_at(buffers, part) for part in terms]
+
+    def saved_buffers(self, tensors: Sequence[Tensor], sizes: Sizes) -> Buffers:
+        """Hooks on saved tensors, such as `save_on_cpu`, may bring them back with other strides."""
+        return dict(zip(self._saved, tensors, strict=True))
+
+    def plain_outputs(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        return [tensor for tensor, each in zip(outputs, self._outputs, strict=True) if not each.tangent]
+
+
+@contextmanager
+def _below_pytorch() -> Iterator[None]:
+    """Where a dispatch mode runs its handlers."""
+    try:
+        with (
+            torch._C._DisableTorchDispatch(),
+            torch._C._DisableAutocast(),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            yield
+    except Error as error:
+        error.where = caller_span()  # a piece was traced for whichever graph came first
+        raise
+
+
+class _GraphFunction(torch.autograd.Function):
+    """It takes an argument once for each term of its gradient, so autograd sums those as in eager code."""
+
+    @staticmethod
+    def forward(context: Any, call: Any, *linked: Tensor) -> tuple[Tensor, ...]:
+        graph, given, sizes = call
+        outputs, saved = graph.forward(given, sizes)
+        context.graph, context.sizes = graph, sizes
+        context.save_for_backward(*saved)
+        context.mark_non_differentiable(*graph.plain_outputs(outputs))
+        context.set_materialize_grads(False)
+        return tuple(outputs)
+
+    @staticmethod
+    @hide_from_dynamo
+    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        if torch.is_grad_enabled():
+            why = "a compiled graph has no second derivative, which `create_graph=True` asks for"
+            raise CompileError(why, caller_span(), "run this part of the model without torch.compile")
+        buffers = context.graph.saved_buffers(context.saved_tensors, context.sizes)
+        context.maybe_clear_saved_tensors()
+        return None, *context.graph.backward(buffers, gradients, context.sizes)

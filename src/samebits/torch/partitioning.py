@@ -1,0 +1,97 @@
+"""Cut a graph's steps into pieces, each of which becomes one program.
+
+One program for a whole model would be planned again for each new length, and would hold every activation
+until it ends. So a graph is cut where a changing size enters, and before a product, where little could be
+fused anyway. Equal layers then give equal pieces, which share their plans.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+from samebits.torch import routing
+from samebits.torch.layouts import Layout
+from samebits.torch.lowerings import table
+from samebits.torch.steps import Part, Step, symbolics_in
+
+_PRODUCTS = frozenset(
+    "mm addmm bmm baddbmm convolution convolution_backward attention attention_backward".split()
+)
+# From either of these on, a piece ends at the next product. Smaller ones would wait for the host.
+_MANY_BYTES, _MANY_STEPS = 1 << 20, 64
+_MOST_STEPS = 256
+
+
+def partition(
+    steps: Sequence[Step], layouts: Sequence[Layout], example: Callable[[Any], Any]
+) -> Iterator[list[Step]]:
+    """`example` replaces each `Symbolic` by a typical value. A step that is not fusable stands alone."""
+    piece = _OpenPiece()
+    for step in steps:
+        symbols = {symbol for each in symbolics_in(step) for symbol in each.expression.free_symbols}
+        new = [example(part.layout) for part in step.new]
+        # PyTorch joins tensors of any length without a plan, as a cache does for each new token.
+        is_moving = bool(symbols - piece.symbols) and routing.only_joins(
+            step.op, [each.layout for each in step.operands]
+        )
+        if (
+            not step.fusable
+            or is_moving
+            or not all(each.is_dense for each in new)
+            or _conflicts(step, {}, set())
+        ):
+            yield from filter(None, (piece.steps, [step._replace(fusable=False)]))
+            piece = _OpenPiece()
+            continue
+        if piece.steps and not piece.takes(step, symbols, layouts):
+            yield piece.steps
+            piece = _OpenPiece()
+        piece.add(step, symbols, sum(prod(each.shape) * each.dtype.itemsize for each in new))
+    if piece.steps:
+        yield piece.steps
+
+
+class _OpenPiece:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.symbols: set[Any] = set()
+        self._own: set[int] = set()
+        self._read: dict[int, set[Part]] = {}  # the parts of each earlier buffer that it uses
+        self._written: set[int] = set()
+        self._bytes = 0
+
+    def takes(self, step: Step, symbols: set[Any], layouts: Sequence[Layout]) -> bool:
+        if (
+            step.ordinal != self.steps[0].ordinal
+            or not symbols <= self.symbols
+            or len(self.steps) >= _MOST_STEPS
+        ):
+            return False
+        is_large = self._bytes >= _MANY_BYTES or len(self.steps) >= _MANY_STEPS
+        if table.stem_of(step.op) in _PRODUCTS and (self.symbols or is_large):
+            return False
+        own = [part for part in step.operands if part.buffer in self._own]
+        if any(part.layout.dtype != layouts[part.buffer].dtype for part in own):
+            return False
+        return not _conflicts(step, self._read, self._written, self._own)
+
+    def add(self, step: Step, symbols: set[Any], size: int) -> None:
+        self.steps.append(step)
+        self.symbols |= symbols
+        self._bytes += size
+        for part in step.operands:
+            self._read.setdefault(part.buffer, set()).add(part)
+        self._written.update(part.buffer for part in step.written)
+        self._own.update(part.buffer for part in step.new)
+
+
+def _conflicts(step: Step, read: dict[int, set[Part]], written: set[int], own: Any = ()) -> bool:
+    """Whether a program would write one of its inputs, and have another in the same buffer."""
+    operands = [part for part in step.operands if part.buffer not in own]
+    changed = written | {part.buffer for part in step.written}
+    return any(
+        len(read.get(buffer, set()) | {part for part in operands if part.buffer == buffer}) > 1
+        for buffer in changed.intersection(part.buffer for part in operands)
+    )

@@ -1,0 +1,61 @@
+"""PyTorch's switches that would make its choice of operations depend on the device, set for a block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.optim import optimizer, swa_utils
+
+
+@contextmanager
+def set_alike() -> Iterator[None]:
+    """These serve the whole process."""
+    with ExitStack() as stack:
+
+        def switch(get: Callable[[], Any], set_: Callable[[Any], None], value: Any) -> None:
+            stack.callback(set_, get())
+            set_(value)
+
+        def replace(owner: Any, name: str, value: Any) -> None:
+            switch(lambda: getattr(owner, name), lambda each: setattr(owner, name, each), value)
+
+        switch(torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled, False)
+        switch(torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled, False)
+        switch(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False)
+        # PyTorch's deterministic mode takes other paths on a GPU. Without that mode `warn_only` does nothing,
+        # but Dynamo guards it, and so keeps code that was compiled outside the block from running inside.
+        switch(_determinism, _set_determinism, (False, True))
+        for module in (optimizer, swa_utils):  # whose default would be `foreach` on a GPU alone
+            devices = [*module._get_foreach_kernels_supported_devices(), "cpu"]
+            replace(module, "_get_foreach_kernels_supported_devices", devices.copy)
+        replace(
+            torch.autograd, "_engine_run_backward", _without_autocast(torch.autograd._engine_run_backward)
+        )
+        replace(torch._TorchCompileInductorWrapper, "__call__", _instead_of_inductor)
+        yield
+
+
+def _determinism() -> tuple[bool, bool]:
+    return torch._C._get_deterministic_algorithms(), torch._C._get_deterministic_algorithms_warn_only()
+
+
+def _set_determinism(state: tuple[bool, bool]) -> None:
+    torch._C._set_deterministic_algorithms(state[0], warn_only=state[1])
+
+
+def _without_autocast(run_backward: Callable[..., Any]) -> Callable[..., Any]:
+    """A backward pass keeps the types of the forward one, even if it starts inside `torch.autocast`."""
+
+    def run(*args: Any, **keywords: Any) -> Any:
+        with torch._C._DisableAutocast():
+            return run_backward(*args, **keywords)
+
+    return run
+
+
+def _instead_of_inductor(wrapper: Any, module: Any, inputs: Any, **options: Any) -> Any:
+    """Inductor's kernels would pass the dispatch mode by."""
+    return torch._dynamo.lookup_backend("samebits")(module, inputs)
