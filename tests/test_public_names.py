@@ -26,11 +26,13 @@ NAMES = {
         LaunchError add_sat arange asarray atomic_add atomic_and atomic_cas atomic_exchange atomic_load
         atomic_max atomic_min atomic_or atomic_sub atomic_xor barrier bf16 bitcast c128 c64 calendar
         cdiv check
-        checking clz cond ctz device devices dist f16 f32 f64 fingerprint fixpoint fma full func global_id
+        checking clz cond ctz custom_vjp
+        device devices dist f16 f32 f64 fingerprint fixpoint fma full func global_id
         grad graph grid_reduce grid_scan grid_sync group_id group_reduce group_scan group_size i16 i32 i64 i8
         interp interp2 jacobian jit jvp kernel lane_id local local_id loop mulhi neighbors
         num_groups num_threads ode ops
-        overlap_area popcount random record reverse_bits rotl rotr shared shift sub_sat subgroup_ballot
+        overlap_area popcount random record reverse_bits rotl rotr shared shift stop_gradient
+        sub_sat subgroup_ballot
         subgroup_barrier subgroup_id subgroup_reduce subgroup_scan subgroup_shuffle sweep synchronize take
         torch u16 u32 u64 u8 unroll value_and_grad verify vjp vmap while_loop zeros zeros_like
     """,
@@ -74,6 +76,7 @@ RESULTS = {
     "kernel": "runtime.kernel.Kernel",
     "helper": "frontend.Func",
     "jitted": "tracing.function.Jit",
+    "with_rule": "tracing.derivatives.custom.CustomVjp",
     "plan": "plans.plan.Plan",
     "call_time": "plans.profile.CallTime",
     "check_report": "testing.races.report.CheckReport",

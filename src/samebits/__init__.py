@@ -105,9 +105,11 @@ if TYPE_CHECKING:  # for editors; `__getattr__` imports these when they are firs
     from samebits.tracing import take as take
     from samebits.tracing import vmap as vmap
     from samebits.tracing import while_loop as while_loop
+    from samebits.tracing.derivatives import custom_vjp as custom_vjp
     from samebits.tracing.derivatives import grad as grad
     from samebits.tracing.derivatives import jacobian as jacobian
     from samebits.tracing.derivatives import jvp as jvp
+    from samebits.tracing.derivatives import stop_gradient as stop_gradient
     from samebits.tracing.derivatives import value_and_grad as value_and_grad
     from samebits.tracing.derivatives import vjp as vjp
 
@@ -223,6 +225,7 @@ _LATE = {
     "record": "plans",
     "verify": "testing.verify",
     **dict.fromkeys(("cond", "jit", "loop", "shift", "sweep", "take", "vmap", "while_loop"), "tracing"),
+    **dict.fromkeys(("custom_vjp", "stop_gradient"), "tracing.derivatives"),
     **dict.fromkeys(("grad", "jacobian", "jvp", "value_and_grad", "vjp"), "tracing.derivatives"),
     **dict.fromkeys(("interp", "interp2", "overlap_area"), "science"),
 }

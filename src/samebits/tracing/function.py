@@ -100,7 +100,7 @@ class Jit:
             given, options = (*args, *keywords.values()), (device, self._fused, *keywords)
         if (trace := _tracing()) is not None:
             trace.step()
-            return enter(_wrapped(self, self._function), self._is_native, *args, **keywords or {})
+            return enter(as_traced(self, self._function), self._is_native, *args, **keywords or {})
         warm_calls = self._variants.warm_calls
         key, values, leaves, objects = warm_calls.latest(given, options) or warm_calls.summarize(
             given, options
@@ -171,7 +171,7 @@ class _BoundJit(functools.partial[Any]):
         return _BoundJit(cast(Jit, self.func).unfused, *self.args)
 
 
-def _wrapped(wrapper: Any, function: Any) -> Any:
+def as_traced(wrapper: Any, function: Any) -> Any:
     """A decorator's function, as traced code sees it."""
     heap = current().heap
     return heap.pin(function) if heap.outer(heap.fixed(wrapper)) else function
@@ -180,7 +180,7 @@ def _wrapped(wrapper: Any, function: Any) -> Any:
 caller(Jit)(Jit.__call__)
 caller(Func)(
     lambda helper, /, *args, **keywords: enter(
-        _wrapped(helper, helper._source.function), False, *args, **keywords
+        as_traced(helper, helper._source.function), False, *args, **keywords
     )
 )
 model(Jit.__get__, Func.__get__)(

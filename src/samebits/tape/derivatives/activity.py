@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from samebits.errors import CompileError
 from samebits.ir.types import BOOL, Type
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.ir import functions, nodes
 from samebits.tape.ir.nodes import Compound, Node, Tape
 
 Value = Node | tuple[Node, int]  # or a compound node's result at a position
+Flow = tuple[Value, Value]  # a value, and one that varies with it
 
 _STEPS = frozenset({"floor", "ceil", "trunc", "round", "floordiv", *functions.DRAWS})
 
@@ -28,16 +30,16 @@ class Activity:
     """Ask it `node in activity`."""
 
     def __init__(self, tape: Tape, inputs: Iterable[Node], outputs: Iterable[Node]) -> None:
-        sources: dict[Value, list[Value]] = defaultdict(list)
-        users: dict[Value, list[Value]] = defaultdict(list)
-        for node in nodes.walk(tape):
-            for source, user in _flows(node):
-                sources[user].append(source)
-                users[source].append(user)
-        self._active = _reached(inputs, users) & _reached(outputs, sources)
+        flows = _flows_in(tape)
+        self._active = _reached(inputs, flows) & _reached(outputs, map(_reversed, flows))
         for node in nodes.walk(tape):
             if node in self._active and node.type.is_integer:
                 raise no_derivative("looking at the bits of a float", node.span)
+            if node in self._active and isinstance(node, nodes.Custom):
+                if self.among(node.sources[len(node.pullback.outputs) :]):
+                    why = "this function varies with a value for which its rule gives no cotangent"
+                    fix = "make that value an argument outside nondiff_argnums, or use sb.stop_gradient"
+                    raise CompileError(why, node.span, fix)
 
     def __contains__(self, value: Value) -> bool:
         return value in self._active
@@ -50,7 +52,23 @@ class Activity:
         return [at for at in range(len(node.results)) if (node, at) in self._active]
 
 
-def _reached(roots: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
+def useful_for(tape: Tape, outputs: Iterable[Node]) -> set[Value]:
+    """All that these vary with."""
+    return _reached(outputs, map(_reversed, _flows_in(tape)))
+
+
+def _flows_in(tape: Tape) -> list[Flow]:
+    return [flow for node in nodes.walk(tape) for flow in _flows(node)]
+
+
+def _reversed(flow: Flow) -> Flow:
+    return flow[1], flow[0]
+
+
+def _reached(roots: Iterable[Value], flows: Iterable[Flow]) -> set[Value]:
+    edges: dict[Value, list[Value]] = defaultdict(list)
+    for start, end in flows:
+        edges[start].append(end)
     found = set(roots)
     waiting = list(found)
     while waiting:
@@ -60,8 +78,7 @@ def _reached(roots: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Val
     return found
 
 
-def _flows(node: Node) -> Iterator[tuple[Value, Value]]:
-    """Each pair is a value, and one that varies with it."""
+def _flows(node: Node) -> Iterator[Flow]:
     if isinstance(node, nodes.Result):
         yield (node.operands[0], node.position), node
     elif isinstance(node, Compound):
@@ -90,7 +107,7 @@ def varying_operands(node: Node) -> Sequence[int]:
     return range(len(node.operands[:1]))
 
 
-def _flows_through(node: Compound) -> Iterator[tuple[Value, Value]]:
+def _flows_through(node: Compound) -> Iterator[Flow]:
     results = [(node, at) for at in range(len(node.results))]
     match node:
         case nodes.Cond():

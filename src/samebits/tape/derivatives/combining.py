@@ -33,7 +33,7 @@ def _other_factors(b: PartsBuilder, x: Node, axes: Sequence[int]) -> Node:
     turned = b.transpose(x, order)
     lines = b.reshape(turned, (*turned.shape[: len(kept)], prod(turned.shape[len(kept) :])))
     backwards = *[slice(None)] * len(kept), slice(None, None, -1)
-    scan = Scan("mul", -1, x.type, exclusive=True)
+    scan = Scan("prod", -1, x.type, exclusive=True)
     (before,), (after,) = b.primitive(scan, lines), b.primitive(scan, b.index(lines, *backwards))
     others = b.reshape(b.op("mul", before, b.index(after, *backwards)), turned.shape)
     return b.transpose(others, [order.index(axis) for axis in range(len(order))])

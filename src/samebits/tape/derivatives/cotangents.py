@@ -2,23 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 from samebits.tape.derivatives.sums import plus, summed, zeros_like
 from samebits.tape.ir import nodes, symbolic
+from samebits.tape.ir.builder import Offsets
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Node, Shape, Window
 
 _SMALL_PART = 4  # times smaller than its array
 
 
-def added_in_window(
-    b: PartsBuilder, total: Node | None, whole: Node, window: Window, offsets: Mapping[int, Node], part: Node
-) -> Node:
-    """`total`, plus the transpose of a view of `whole`.
+class Sums:
+    """The cotangent of each node so far. Parts wait for a whole one, so that they can be added in place."""
 
-    A small part is added in place, so that a loop which reads one element a turn costs as little backwards.
+    def __init__(self, b: PartsBuilder) -> None:
+        self._b = b
+        self.totals: dict[Node, Node] = {}
+        self._waiting: dict[Node, list[Callable[[Node | None], Node]]] = {}
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self.totals or node in self._waiting
+
+    def add(self, node: Node, cotangent: Node) -> None:
+        self.set(node, plus(self._b, self.totals.get(node), cotangent))
+
+    def set(self, node: Node, total: Node) -> None:
+        """`total` includes the one so far."""
+        for add in self._waiting.pop(node, ()):
+            total = add(total)
+        self.totals[node] = total
+
+    def pop(self, node: Node) -> Node | None:
+        total = self.totals.pop(node, None)
+        for add in self._waiting.pop(node, ()):
+            total = add(total)
+        return total
+
+    def _add_part(self, node: Node, add: Callable[[Node | None], Node]) -> None:
+        if node in self.totals:
+            self.totals[node] = add(self.totals[node])
+        else:
+            self._waiting.setdefault(node, []).append(add)
+
+    def add_in_window(self, node: Node, whole: Node, window: Window, offsets: Offsets, part: Node) -> None:
+        """The transpose of a view. `whole` is the node's value."""
+        self._add_part(node, partial(_in_window, self._b, whole, window, offsets, part))
+
+    def add_at_indices(self, node: Node, whole: Node, indices: Sequence[Node], part: Node) -> None:
+        """The transpose of a gather. The sum is exact, so it has no order."""
+        b = self._b
+        self._add_part(node, lambda total: b.scatter(total or zeros_like(b, whole), indices, part, "add"))
+
+
+def _in_window(
+    b: PartsBuilder, whole: Node, window: Window, offsets: Offsets, part: Node, total: Node | None
+) -> Node:
+    """A small part is added in place, so that reading one element a turn costs as little backwards.
+
     A large one is padded with zeros, so that the parts of a stencil fuse into one sum.
     """
     walked = sorted({axis.along for axis in window if axis.step})
@@ -35,26 +78,17 @@ def added_in_window(
     )
 
 
-def _is_most_of(part: Shape, whole: Shape, offsets: Mapping[int, Node]) -> bool:
+def _is_most_of(part: Shape, whole: Shape, offsets: Offsets) -> bool:
     if part == whole:
         return True
     is_fixed = not offsets and symbolic.is_static(part + whole)
     return is_fixed and _SMALL_PART * prod(part) >= prod(whole) > _SMALL_PART * _SMALL_PART
 
 
-def _is_cleared(
-    b: PartsBuilder, total: nodes.Update, window: Window, shape: Shape, offsets: Mapping[int, Node]
-) -> bool:
+def _is_cleared(b: PartsBuilder, total: nodes.Update, window: Window, shape: Shape, offsets: Offsets) -> bool:
     """Whether it has just had zeros stored in this window, as it has behind `a[i] += x`."""
     base, value, *_ = total.operands
     return (
         value is zeros_like(b, value)
         and b.update(base, window, shape, b.constant(0, base.type), offsets) is total
     )
-
-
-def added_at_indices(
-    b: PartsBuilder, total: Node | None, whole: Node, indices: Sequence[Node], part: Node
-) -> Node:
-    """`total`, plus the transpose of a gather from `whole`. The sum is exact, so it has no order."""
-    return b.scatter(total or zeros_like(b, whole), indices, part, "add")

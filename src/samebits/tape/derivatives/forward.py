@@ -110,7 +110,8 @@ class _Forward(Copier):
         if not any(tangents):
             return [None] * len(results)
         if isinstance(node, nodes.Custom):
-            return reverse.transposed(b, self.tape(node.pullback), tangents[len(results) :])
+            given = tangents[len(results) :][: len(node.pullback.outputs)]
+            return reverse.transposed(b, self.tape(node.pullback), given)
         if isinstance(node, nodes.KernelCall):
             return kernels.jvp(b, node.launch, operands, results, tangents)
         assert isinstance(node, nodes.PrimitiveCall), node

@@ -8,23 +8,29 @@ A complex cotangent holds those of the two parts, so the transpose of a complex 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import compress
 from math import prod
 
 from samebits.tape.derivatives import combining, kernels
-from samebits.tape.derivatives.activity import Activity, is_inexact, varying_operands
-from samebits.tape.derivatives.cotangents import added_at_indices, added_in_window
+from samebits.tape.derivatives.activity import Activity, is_inexact, outputs_of, state_of, varying_operands
+from samebits.tape.derivatives.checkpoints import ReversedLoop
+from samebits.tape.derivatives.cotangents import Sums
 from samebits.tape.derivatives.elementwise import chained
+from samebits.tape.derivatives.estimates import bytes_of, turns_of
+from samebits.tape.derivatives.normalizing import normalized
 from samebits.tape.derivatives.refusals import no_derivative
-from samebits.tape.derivatives.sums import plus, unbroadcast, widened, zeros_like
+from samebits.tape.derivatives.residuals import Residuals
+from samebits.tape.derivatives.sums import summed, unbroadcast, widened, zeros_like
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Compound, Node, Tape
 from samebits.tape.ir.primitive import Derivatives
-from samebits.tape.ir.rewriting import Copier
+from samebits.tape.ir.rewriting import Copier, inputs_like
 
 Pullback = Callable[[Derivatives], Derivatives]
-Sums = dict[Node, Node]  # each active node's cotangent so far
 
 
 def vjp(
@@ -38,16 +44,21 @@ def vjp(
 
     That takes a cotangent for each of the positions in `outputs`, which by default are all.
     """
-    chosen = [tape.outputs[at] for at in outputs] if outputs is not None else tape.outputs
-    seeds = [node for node, is_wanted in zip(tape.inputs, wanted, strict=True) if is_wanted]
-    reverse = Reverse(b, Activity(tape, seeds, [each for each in chosen if is_inexact(each.type)]))
+
+    def chosen(tape: Tape) -> list[Node]:
+        return list(tape.outputs) if outputs is None else [tape.outputs[at] for at in outputs]
+
+    def activity_of(tape: Tape) -> Activity:
+        return Activity(tape, compress(tape.inputs, wanted), (x for x in chosen(tape) if is_inexact(x.type)))
+
+    plain = normalized(b, tape, activity := activity_of(tape))
+    reverse = _Reverse(b, activity if plain is tape else activity_of(plain))
 
     def pullback(cotangents: Derivatives) -> Derivatives:
-        sums: Sums = {}
-        reverse.pull(tape, zip(chosen, cotangents, strict=True), sums)
-        return [sums.get(node) for node in tape.inputs]
+        reverse.pull(plain, zip(chosen(plain), cotangents, strict=True), sums := Sums(b))
+        return list(map(sums.pop, plain.inputs))
 
-    return reverse.inline(tape, arguments), pullback
+    return reverse.inline(plain, arguments), pullback
 
 
 def transposed(b: PartsBuilder, linear: Tape, cotangents: Derivatives) -> Derivatives:
@@ -56,17 +67,126 @@ def transposed(b: PartsBuilder, linear: Tape, cotangents: Derivatives) -> Deriva
     return vjp(b, linear, zeros, [True] * len(zeros))[1](cotangents)
 
 
-class Reverse(Copier):
+class _Reverse(Copier):
     b: PartsBuilder
 
     def __init__(self, b: PartsBuilder, activity: Activity) -> None:
         super().__init__(b)
         self.activity = activity
+        self._ways_back: dict[Node, Callable[[Derivatives, Sums], None]] = {}
+        self._fleeting: set[Node] = set()  # what follows from the state of a loop that is open
+        self._open_loops = 0
+
+    # Forwards
+
+    def _apart(self) -> Copier:
+        """For writing a nested tape as it is."""
+        copier = Copier(self.b)
+        copier.copies = dict(self.copies)
+        return copier
+
+    def run(self, listed: Sequence[Node]) -> None:
+        for node in listed:
+            super().run([node])
+            if not self._fleeting.isdisjoint(node.uses()):
+                self._fleeting.add(node)
 
     def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
-        if isinstance(node, nodes.Cond | nodes.Iterated) and self.activity.results_of(node):
-            raise no_derivative("in reverse mode, a loop or a branch", node.span)
-        return super().compound(node, operands)
+        if not node.tapes():
+            return super().compound(node, operands)
+        if isinstance(node, nodes.Cond) and self.activity.results_of(node):
+            return self._branch(node, operands[0])
+        if isinstance(node, nodes.Loop | nodes.While) and self.activity.results_of(node):
+            return self._loop(node, operands)
+        return self._apart().compound(node, operands)
+
+    def _active_captures(self, node: Compound) -> list[Node]:
+        captured = dict.fromkeys(each for tape in node.tapes() for each in tape.captured)
+        return [each for each in captured if each in self.activity]
+
+    def _there_and_back(
+        self, node: Compound, body: Tape, seeded: Sequence[Node], carried: Sequence[Node]
+    ) -> Residuals:
+        """The way back takes the cotangents of the `seeded` outputs, and gives those of the `carried` inputs.
+
+        It also takes and gives the sums of the node's active captures.
+        """
+        b, captured, is_loop = self.b, self._active_captures(node), isinstance(node, nodes.Iterated)
+        with b.nested():
+            inputs = self.inputs(body.inputs)
+            outputs = self.inline(body, inputs)
+            cotangents, sums = inputs_like(b, list(map(self.get, (*seeded, *captured)))), Sums(b)
+            sums.totals.update(zip(captured, cotangents[len(seeded) :], strict=True))
+            self.pull(body, zip(seeded, cotangents, strict=False), sums)
+            found = [sums.pop(each) or zeros_like(b, self.get(each)) for each in (*carried, *captured)]
+            joint = b.finish([*outputs, *found])
+        fleeting = {self.get(each) for each in body.captured if each in self._fleeting}
+        costs = {each: bytes_of([each]) // turns_of(node) for each in joint.captured if each in fleeting}
+        state = inputs[isinstance(node, nodes.Loop) :]
+        return Residuals(joint, state, cotangents, len(found), costs, is_repeated=is_loop)
+
+    def _cotangents_for(
+        self, node: Compound, results: Sequence[int], given: Derivatives, sums: Sums
+    ) -> list[Node]:
+        """What the way back takes."""
+        b = self.b
+        own = [given[at] or zeros_like(b, self.results[node][at]) for at in results]
+        return [
+            *own,
+            *(sums.totals.get(x) or zeros_like(b, self.get(x)) for x in self._active_captures(node)),
+        ]
+
+    def _loop(self, node: nodes.Loop | nodes.While, operands: list[Node]) -> list[Node]:
+        state, plain = state_of(node), self._apart()
+        active = self.activity.among(state)
+        self._fleeting.update(state)
+        self._open_loops += 1
+        residuals = self._there_and_back(
+            node, node.body, [outputs_of(node)[at] for at in active], [state[at] for at in active]
+        )
+        self._open_loops -= 1
+        head = (None, integer_of(operands[0])) if isinstance(node, nodes.Loop) else (operands[0], None)
+        loop = ReversedLoop(self.b, residuals, partial(plain.inline, node.body), *head)
+
+        def way_back(given: Derivatives, sums: Sums) -> None:
+            found = loop.backward(self._cotangents_for(node, active, given, sums))
+            for captured, total in zip(self._active_captures(node), found[len(active) :], strict=True):
+                sums.set(captured, total)
+            for at, cotangent in zip(active, found, strict=False):
+                self.add(sums, node.operands[1 + at], cotangent)
+
+        self._ways_back[node] = way_back
+        return loop.forward(operands[1:], is_inner=bool(self._open_loops))
+
+    def _branch(self, node: nodes.Cond, condition: Node) -> list[Node]:
+        """It gives the residuals of both sides as further results. Those of the other side are blank."""
+        b, active, count = self.b, self.activity.results_of(node), len(node.results)
+        sides = [
+            self._there_and_back(node, side, [side.outputs[at] for at in active], ()) for side in node.tapes()
+        ]
+        tapes = []
+        for side in sides:
+            with b.nested():
+                outputs, residuals = side.forward(b, ())
+                for each in sides:
+                    blanks = (b.make(nodes.Blank, *form, (), 0) for form in each.forms)
+                    outputs += residuals if each is side else blanks
+                tapes.append(b.finish(outputs))
+        made = b.cond(condition, *tapes)
+        saved = made[count : count + len(sides[0].saved)], made[count + len(sides[0].saved) :]
+
+        def way_back(given: Derivatives, sums: Sums) -> None:
+            cotangents, tapes = self._cotangents_for(node, active, given, sums), []
+            for side, residuals in zip(sides, saved, strict=True):
+                with b.nested():
+                    tapes.append(b.finish(side.backward(b, (), residuals, cotangents)))
+            for captured, total in zip(self._active_captures(node), b.cond(condition, *tapes), strict=True):
+                sums.set(captured, total)
+
+        self._ways_back[node] = way_back
+        return made[:count]
+
+    # Backwards
 
     def pull(self, tape: Tape, seeds: Iterable[tuple[Node, Node | None]], sums: Sums) -> None:
         """Add to the sums of a tape's inputs and captures. It has been written, and `seeds` are outputs."""
@@ -76,21 +196,24 @@ class Reverse(Copier):
         of_results: dict[Node, list[Node | None]] = {}
         for node in reversed(tape.nodes):
             self.b.span = node.span
-            if node in of_results:
-                assert isinstance(node, Compound)
-                self._pull_compound(node, of_results.pop(node), sums)
+            if node in self._ways_back and node in of_results:
+                self._ways_back[node](of_results.pop(node), sums)
+            elif isinstance(node, nodes.Map) and node in of_results:
+                self._pull_map(node, of_results.pop(node), sums)
+            elif isinstance(node, Compound) and node in of_results:
+                self._pull_by_rule(node, of_results.pop(node), sums)
             elif node in sums and isinstance(node, nodes.Result):
                 source = node.operands[0]
                 of_results.setdefault(source, [None] * len(self.results[source]))[node.position] = sums.pop(
                     node
                 )
-            elif node in sums:
-                self._pull_simple(node, sums.pop(node), sums)
+            elif cotangent := sums.pop(node):
+                self._pull_simple(node, cotangent, sums)
         self.b.span = span
 
     def add(self, sums: Sums, node: Node, cotangent: Node | None) -> None:
         if cotangent and node in self.activity:
-            sums[node] = plus(self.b, sums.get(node), cotangent)
+            sums.add(node, cotangent)
 
     def _pull_simple(self, node: Node, g: Node, sums: Sums) -> None:
         b, operands, first = self.b, list(map(self.get, node.operands)), node.operands[0]
@@ -98,11 +221,11 @@ class Reverse(Copier):
             return
         if isinstance(node, nodes.View):
             offsets = dict(zip(node.moved, operands[1:], strict=True))
-            sums[first] = added_in_window(b, sums.get(first), operands[0], node.window, offsets, g)
+            sums.add_in_window(first, operands[0], node.window, offsets, g)
         elif isinstance(node, nodes.Gather):
-            sums[first] = added_at_indices(b, sums.get(first), operands[0], operands[1:], g)
+            sums.add_at_indices(first, operands[0], operands[1:], g)
         else:
-            for at in varying_operands(node):
+            for at in reversed(varying_operands(node)):  # a store's value is read before it is cleared
                 if node.operands[at] in self.activity:
                     cotangent = self._cotangent(node, operands, at, g)
                     self.add(sums, node.operands[at], unbroadcast(b, cotangent, operands[at].shape))
@@ -152,15 +275,35 @@ class Reverse(Copier):
         lands = combining.last_stores(b, operands) if node.op == "set" else lands
         return b.broadcast(b.op("select", lands, b.gather(g, indices), 0), broadcast_shape(operands[1:]))
 
-    def _pull_compound(self, node: Compound, cotangents: Derivatives, sums: Sums) -> None:
+    def _pull_map(self, node: nodes.Map, cotangents: Derivatives, sums: Sums) -> None:
+        """Each lane does its work again, and then goes back. What they share gets the sum over the lanes."""
+        b, body, given = self.b, node.body, [each for each in cotangents if each]
+        sources = [
+            *(body.inputs[at] for at in self.activity.among(body.inputs)),
+            *self._active_captures(node),
+        ]
+        with b.nested():
+            self.inline(body, self.inputs(body.inputs))
+            seeds = [
+                (y, b.input(g.type, g.shape[1:])) for y, g in zip(body.outputs, cotangents, strict=True) if g
+            ]
+            self.pull(body, seeds, own := Sums(b))
+            found = {source: total for source in sources if (total := own.pop(source))}
+            lane = b.finish(list(found.values()))
+        for source, stacked in zip(found, b.map(lane, [*map(self.get, node.operands), *given]), strict=True):
+            if source in body.inputs:
+                self.add(sums, node.operands[body.inputs.index(source)], stacked)
+            else:
+                self.add(sums, source, summed(b, stacked, [0]))
+
+    def _pull_by_rule(self, node: Compound, cotangents: Derivatives, sums: Sums) -> None:
         b, operands, results = self.b, list(map(self.get, node.operands)), self.results[node]
         sources, wanted = node.operands, [each in self.activity for each in node.operands]
         found: Derivatives | None
         if isinstance(node, nodes.Custom):
-            rule = Copier(b)
-            rule.copies = dict(self.copies)
             given = [each or zeros_like(b, result) for each, result in zip(cotangents, results, strict=True)]
-            sources, found = node.sources, rule.inline(node.pullback, given)
+            sources = node.sources[: len(node.pullback.outputs)]
+            found = self._apart().inline(node.pullback, given)
         elif isinstance(node, nodes.KernelCall):
             found = kernels.vjp(b, node.launch, operands, results, cotangents, wanted)
         else:

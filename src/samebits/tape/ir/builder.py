@@ -111,10 +111,14 @@ class Builder:
     def position(self) -> int:
         return len(self._scopes[-1].nodes)
 
-    def excerpt(self, start: int, inputs: Sequence[Node], outputs: Sequence[Node]) -> Tape:
-        """The work since a `position`, for the caller to write again. Here it stays only if used."""
+    def since(self, start: int, inputs: Sequence[Node], outputs: Sequence[Node]) -> Tape:
+        """The work since a `position`."""
         scope = self._scopes[-1]
-        tape = nodes.without_dead_nodes(inputs, scope.nodes[start:], outputs, scope.superseded)
+        return nodes.without_dead_nodes(inputs, scope.nodes[start:], outputs, scope.superseded)
+
+    def excerpt(self, start: int, inputs: Sequence[Node], outputs: Sequence[Node]) -> Tape:
+        """As `since`, for the caller to write again. So here the work stays only if it is used."""
+        scope, tape = self._scopes[-1], self.since(start, inputs, outputs)
         scope.superseded.update(filter(nodes.may_fault, tape.nodes))
         scope.known = {key: node for key, node in scope.known.items() if node not in scope.superseded}
         return tape

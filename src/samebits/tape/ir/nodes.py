@@ -408,8 +408,8 @@ class Cond(Compound):
 class Custom(Compound):
     """Operands: *values, *sources. Gives the values, whose derivatives are now those that `pullback` says.
 
-    That tape takes a cotangent for each value, and gives one for each source. It never runs in the node's
-    place, and the compiler never sees the node: see `derivatives/custom.py`.
+    That tape takes a cotangent for each value, and gives one for each of the first sources. The values have
+    no derivative by the others. The compiler never sees this node: see `derivatives/custom.py`.
     """
 
     pullback: Tape

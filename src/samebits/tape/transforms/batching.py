@@ -40,8 +40,12 @@ class _MapRemover(Copier):
         has_control = any(isinstance(each, Compound) for each in body.nodes)
         if has_control and self._keeps_lanes and _runs_in_lanes(body, operands):
             return self.b.map(body, operands)
-        batcher = _Batcher(self.b, operands[0].shape[0], keeps_lanes=self._keeps_lanes)
-        return batcher.outputs(body, operands, body.inputs)
+        return batched(self.b, body, operands, keeps_lanes=self._keeps_lanes)
+
+
+def batched(b: Builder, body: Tape, xs: Sequence[Node], *, keeps_lanes: bool) -> list[Node]:
+    """Write a map's work, with a leading axis on each operation."""
+    return _Batcher(b, xs[0].shape[0], keeps_lanes=keeps_lanes).outputs(body, xs, body.inputs)
 
 
 def _runs_in_lanes(body: Tape, xs: Sequence[Node]) -> bool:
@@ -159,10 +163,16 @@ class _Batcher(Copier):
         b = self.b
         if node not in self._batched:
             return super().compound(node, operands)
-        if isinstance(node, nodes.PrimitiveCall) and (batched := node.primitive.batched()):
-            return b.primitive(batched, *map(self._full, node.operands))
+        if isinstance(node, nodes.PrimitiveCall) and (primitive := node.primitive.batched()):
+            return b.primitive(primitive, *map(self._full, node.operands))
         if isinstance(node, nodes.Sweep):
             return self._sweep(node)
+        if isinstance(node, nodes.Custom):
+            full, count = list(map(self._full, node.operands)), len(node.results)
+            with b.nested():
+                cotangents = inputs_like(b, full[:count])
+                pullback = b.finish(self.outputs(node.pullback, cotangents, node.pullback.inputs))
+            return b.custom(full[:count], full[count:], pullback)
         varying = [used for used in dict.fromkeys(node.uses()) if used in self._batched]
         xs, alone = [self.get(used) for used in varying], Copier(b)
         with b.nested():

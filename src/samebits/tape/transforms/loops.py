@@ -15,7 +15,7 @@ from samebits.tape.ir.nodes import Compound, Node, Tape
 from samebits.tape.ir.rewriting import Copier, inputs_like
 from samebits.tape.transforms.batching import as_loop
 
-_MOST_TURNS = 1 << 56  # that any loop could take
+MOST_TURNS = 1 << 56  # that any loop could take
 
 # Gives the next state, from the counter and the state.
 Turn = Callable[[int, list[Node]], Sequence[Node]]
@@ -31,7 +31,7 @@ def counted(b: Builder, count: int, state: Sequence[Node], turn: Turn) -> list[N
 
 def counting_body(b: Builder, count: int, state: Sequence[Node], turn: Turn) -> Tape:
     with b.nested():
-        counter = b.bounded(b.input(I64, ()), 0, symbolic.smaller(count, _MOST_TURNS) - 1)
+        counter = b.bounded(b.input(I64, ()), 0, symbolic.smaller(count, MOST_TURNS) - 1)
         return b.finish(turn(integer_of(counter), inputs_like(b, state)))
 
 
@@ -57,6 +57,6 @@ class _Preparer(Copier):
                 isinstance(each, nodes.Bounded) and each.operands[0] is node.body.inputs[0]
                 for each in node.body.nodes
             ):
-                counter = b.bounded(counter, 0, symbolic.smaller(integer_of(operands[0]), _MOST_TURNS) - 1)
+                counter = b.bounded(counter, 0, symbolic.smaller(integer_of(operands[0]), MOST_TURNS) - 1)
             body = b.finish(self.inline(node.body, [counter, *state]))
         return b.loop(operands[0], body, operands[1:])

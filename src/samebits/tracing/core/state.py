@@ -121,6 +121,7 @@ class Trace:
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
         self.order = 0  # how many derivatives will be taken of what is being traced
+        self.open_rules: list[Any] = []  # the functions of sb.custom_vjp whose rules are being traced
         self.depends_on_layout = False
         self.nominal_lengths: dict[Hashable, int] = {}  # see `storage.nominal`
         self.retyped: dict[Storage, Span] = {}  # those whose bytes are seen as another type, and where
