@@ -11,6 +11,7 @@ from samebits.tape.fusion.lowering import Lowering
 from samebits.tape.fusion.terms import Terms
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node, Shape
+from samebits.tape.primitives.narrow_products import NarrowProduct
 
 
 def is_along_lines(node: Node) -> bool:
@@ -18,8 +19,16 @@ def is_along_lines(node: Node) -> bool:
     return isinstance(node, nodes.PrimitiveCall) and node.primitive.line_axis is not None
 
 
+def is_product(node: Node) -> bool:
+    """Whether it is a matrix product, the call of one in narrow types, or that call's result."""
+    call = node.operands[0] if isinstance(node, nodes.Result) else node
+    return isinstance(node, nodes.MatMul) or isinstance(getattr(call, "primitive", None), NarrowProduct)
+
+
 def shape_of(node: Node) -> Shape:
-    """Such a call counts as having its operand's axes."""
+    """A call along lines counts as having its operand's axes, and that of a product has its result's."""
+    if isinstance(node, nodes.PrimitiveCall) and is_product(node):
+        return node.results[0].shape
     return node.operands[0].shape if is_along_lines(node) else node.shape
 
 
@@ -27,7 +36,7 @@ def operand_axes(node: Node, axis: int) -> Sequence[int | None] | None:
     """The axis of each operand that runs along one of the node's. An operand with none is needed whole."""
 
     def broadcast(operand: Node) -> int | None:
-        own = axis - len(node.shape) + len(operand.shape)
+        own = axis - len(shape_of(node)) + len(operand.shape)
         return own if own >= 0 and operand.shape[own] > 1 else None
 
     match node:
@@ -35,13 +44,15 @@ def operand_axes(node: Node, axis: int) -> Sequence[int | None] | None:
             return list(map(broadcast, node.operands))
         case nodes.Gather():
             return [_walked_by(node, axis), *map(broadcast, node.operands[1:])]
+        case nodes.Result() if is_product(node):
+            return [axis]
+        case _ if is_product(node):
+            (left, right), place = map(broadcast, node.operands), axis - len(shape_of(node))
+            return [None if place == -1 else left, None if place == -2 else right]
         case nodes.PrimitiveCall() | nodes.Result():
             call = node.operands[0] if isinstance(node, nodes.Result) else node
             line = call.primitive.line_axis if isinstance(call, nodes.PrimitiveCall) else None
             return None if line in (None, axis - len(shape_of(call))) else [axis]
-        case nodes.MatMul():
-            (left, right), place = map(broadcast, node.operands), axis - len(node.shape)
-            return [None if place == -1 else left, None if place == -2 else right]
         case nodes.Reduce():
             return [[own for own in range(len(node.operands[0].shape)) if own not in node.axes][axis]]
         case nodes.Reshape():  # axes start together if as many positions come before each

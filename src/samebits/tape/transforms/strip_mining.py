@@ -20,7 +20,7 @@ from samebits.tape.ir import nodes, windows
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Shape, Tape
 from samebits.tape.ir.rewriting import Copier, inputs_like
-from samebits.tape.transforms.parallel_axes import is_along_lines, operand_axes, shape_of
+from samebits.tape.transforms.parallel_axes import is_along_lines, is_product, operand_axes, shape_of
 
 _SHRINKING = 8  # times, from a chain's temporary to each of its results
 _SHORTEST_SIDE = 128  # of a strip's matrices
@@ -56,7 +56,7 @@ def strip_mine(tape: Tape, options: Options) -> Tape:
 def _temporaries(listed: Sequence[Node], options: Options) -> Iterator[Node]:
     """Those that would fill two strips: products, and operands that are made from far smaller arrays."""
     for user in listed:
-        if isinstance(user, nodes.MatMul) or is_along_lines(user):
+        if is_product(user) or is_along_lines(user):
             for node in (*user.operands, user):
                 is_large = node.size >= 2 * options.strip_size(node.type, 1)
                 if is_large and (node is user or _is_made_of_pairs(node)):
@@ -93,7 +93,7 @@ class _StripMiner(Copier):
         span, b.span = b.span, next(iter(chain.members)).span
         results = [b.make(nodes.Blank, node.type, node.shape, (), 0) for node in chain.results]
         # Other results might be computed where they are read, which would keep all the strips alive.
-        if count <= _MOST_UNROLLED and all(isinstance(node, nodes.MatMul) for node in chain.results):
+        if count <= _MOST_UNROLLED and all(map(is_product, chain.results)):
             for number in range(count):
                 results = _Strip(self, chain, b.constant(number, I64)).stored(feeders, results)
         else:
@@ -159,10 +159,10 @@ class _Strip:
                 for axis, start in self._box(node.operands[0], sources[0])[1].items():
                     indices[axis] = b.op("sub", indices[axis], start)
                 return b.gather(source, indices)
-            case nodes.PrimitiveCall():  # its results make the call
-                return operands[0]
-            case nodes.Result(operands=(nodes.PrimitiveCall() as call,)):
-                return b.primitive(call.primitive, *operands)[node.position]
+            case nodes.PrimitiveCall():
+                return b.primitive(node.primitive, *operands)[0].operands[0]
+            case nodes.Result():
+                return b.make(nodes.Result, node.type, shape, tuple(operands), node.position)
         return self._outer.simple(node, operands)
 
 
@@ -232,18 +232,19 @@ def _feeders(chain: _Chain, listed: Sequence[Node], users: Counter[Node]) -> lis
             of_positions.add(node)
     large = next(iter(chain.members)).size // _SHRINKING
     wanted: dict[Node, dict[Axes, None]] = defaultdict(dict)
-    inside, feeders = Counter[Node](), list[tuple[Node, Axes]]()
+    inside, calls, feeders = Counter[Node](), set[Node](), list[tuple[Node, Axes]]()
     for node in reversed(listed):
         is_cheap = isinstance(node, nodes.Apply | nodes.View | nodes.Gather)
-        is_private = inside[node] == users[node] and (is_cheap or node.size > large)
+        is_private = inside[node] == users[node] and (is_cheap or prod(shape_of(node)) > large)
         is_own = (
             node in wanted
-            and not isinstance(node, nodes.Result)
-            and (is_private or node in of_positions or _is_made_of_pairs(node))
+            and (is_product(node) or not isinstance(node, nodes.Result))
+            and (is_private or node in of_positions or _is_made_of_pairs(node) or node in calls)
         )
         parts = [chain.members[node]] if node in chain.members else wanted[node] if is_own else ()
         cut = {axes: sources for axes in parts if (sources := _sources(node, axes, chain.cuts))}
         inside.update(node.operands if cut else ())
+        calls.update(node.operands if cut and isinstance(node, nodes.Result) else ())
         for axes, sources in cut.items():
             feeders += [] if node in chain.members else [(node, axes)]
             for operand, own in zip(node.operands, sources, strict=True):
