@@ -8,10 +8,12 @@ from ops.test_matmul import chains
 
 import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
+from samebits.ir.types import F32
 from samebits.ops.calls import kernels_for
 from samebits.ops.products import matrix_product, on_cpu
 from samebits.tape import planning
 from samebits.tape.fusion.options import Options
+from samebits.tape.ir.primitive import Form
 from samebits.tape.primitives import products
 
 f32 = np.float32
@@ -63,6 +65,14 @@ def convolved(times, x, weights):
 
 def test_a_convolution_is_one_kernel(compiled, eagerly):
     assert_fuses(convolved, sample((2, 3, 17, 19)), sample((70, 3, 3, 3), seed=1), kernels=1)
+
+
+def test_a_gpu_stores_the_operands_of_a_few_long_chains():
+    def is_read(width):
+        a, b = Form(F32, (width, 1 << 20)), Form(F32, (1 << 20, 13))
+        return bool(products.MatrixProduct(F32).ends(TYPICAL[SIMT_GROUPS], a, b))
+
+    assert is_read(1000) and not is_read(11)
 
 
 def squared(times, x, y):

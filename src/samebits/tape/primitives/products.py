@@ -26,7 +26,7 @@ _TILE_SIDE = {SIMD_WORKERS: 192, SIMT_GROUPS: 128}  # An operand is read again f
 _LEAST_GAIN, _AMPLE_GAIN = 1 << 18, 1 << 21
 _MOST_TRIPS = 20  # that a chain may take, if its result is to go to a writer
 _LEAST_READER_WORK, _MOST_READER_WORK = 2, 16
-_THIN = 16
+_THIN, _LONG_CHAIN = 16, 1 << 13
 _MOST_GROWTH = 1.25  # of the bytes that a reader loads again and again
 
 
@@ -41,7 +41,7 @@ class MatrixProduct(Primitive):
 
     def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
         (out,), length, execution = self.results(*operands), operands[0].shape[-1], capabilities.execution
-        if goes_to_tensor_cores(capabilities, out):
+        if goes_to_tensor_cores(capabilities, out) or _leaves_units_idle(capabilities, out, length):
             return Ends()
         links = prod(out.shape) * length
         uses = [(each, links // prod(each.shape)) for each in operands]
@@ -72,8 +72,8 @@ class GramMatrix(Primitive):
         return [Form(self.type, (*shape[:-1], shape[-2]))]
 
     def ends(self, capabilities: Capabilities, *operands: Form) -> Ends:
-        (a,) = operands
-        if goes_to_tensor_cores(capabilities, *self.results(a)):
+        (a,), (out,) = operands, self.results(*operands)
+        if goes_to_tensor_cores(capabilities, out) or _leaves_units_idle(capabilities, out, a.shape[-1]):
             return Ends()
         return Ends((_reader(a, a.shape[-2], capabilities.execution),), is_tiled=True)
 
@@ -91,6 +91,12 @@ class GramMatrix(Primitive):
 def goes_to_tensor_cores(capabilities: Capabilities, result: Form) -> bool:
     """They load their own operands, of one type. Unless the result is thin, they gain more than fusing."""
     return result.type in capabilities.tile_types and min(result.shape[-2:]) > _THIN
+
+
+def _leaves_units_idle(capabilities: Capabilities, result: Form, length: int) -> bool:
+    """k is never split, so with few and long chains some multiprocessors would do all of a reader's work."""
+    are_few = prod(result.shape) < _THIN * capabilities.compute_units
+    return capabilities.execution is SIMT_GROUPS and are_few and length >= _LONG_CHAIN
 
 
 def _views(*arrays: Array | FusedArray) -> list[Any]:
