@@ -15,6 +15,7 @@ import sys
 import traceback
 import warnings
 from collections import Counter
+from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
 
@@ -173,6 +174,9 @@ def wrongness(op, run, function, sample, options):
 
 def acceptance(op, sample, options):
     """What is wrong with our handling of bad input, or None."""
+    with suppress(Exception):
+        forward(op, sample, *arguments(sample))
+        return None  # the sample was meant for another way of calling it
     try:
         ours(forward, op, sample, options.device)
     except Exception:
@@ -201,7 +205,8 @@ def trials(op, options):
                     trial = partial(wrongness, op, run, function, sample, options)
                     yield f"{run.__name__} of {dtype} {sample.summary()}", trial
     if options.bad_input and op.error_inputs_func:
-        for bad in op.error_inputs("cpu"):
+        # A result is copied to `out` when it is complete, so that may overlap an input or be of a wider type.
+        for bad in (each for each in op.error_inputs("cpu") if "out" not in each.sample_input.kwargs):
             description = f"{bad.error_regex!r} {bad.sample_input.summary()}"
             yield description, partial(acceptance, op, bad.sample_input, options)
 
@@ -238,13 +243,16 @@ def parsed(argv=None):
     parser.add_argument("--samples", default=4, type=int, help="the most for each operator and dtype")
     parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--no-bad-input", dest="bad_input", action="store_false")
+    parser.add_argument("--but", default=[], nargs="*", help="names to leave out")
     parser.add_argument("--jobs", default=1, type=int)
     return parser.parse_args(argv)
 
 
 def main():
     options, tally, samples = parsed(), Counter(), 0
-    names = [name for name in OPERATORS if is_among(name, options.patterns)]
+    names = [
+        name for name in OPERATORS if is_among(name, options.patterns) and not is_among(name, options.but)
+    ]
     each = (
         map if options.jobs == 1 else multiprocessing.get_context("spawn").Pool(options.jobs).imap_unordered
     )

@@ -14,6 +14,7 @@ from samebits.errors import Error
 from samebits.ir.types import I64
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
+from samebits.torch.generators import generator_among
 from samebits.torch.layouts import (
     CPU,
     NUMPY_DTYPES,
@@ -259,7 +260,7 @@ class _Call:
         program = self._program
         if self._may_overlap and self._overlaps(values):
             _copies = self._read_copies(values, args, keywords)  # which must outlive the run
-        generator = keywords.get("generator") if keywords else None
+        generator = generator_among(args, keywords) if program.draws else None
         try:
             if self._is_plain and not self._is_pinned:
                 dtype, shape, strides = self._layouts

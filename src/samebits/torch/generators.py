@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -38,6 +38,11 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         for generator, state in kept:
             generator.set_state(state)
+
+
+def generator_among(args: Sequence[object], keywords: dict[str, object]) -> torch.Generator | None:
+    """Most operations take it by name, but some by position."""
+    return next((each for each in (*args, *keywords.values()) if isinstance(each, torch.Generator)), None)
 
 
 def take(generator: torch.Generator | None, draws: int) -> tuple[int, int]:

@@ -248,7 +248,9 @@ class _Recorder(TorchDispatchMode):
             raise Unrecordable(f"`{op}` has no lowering of its own")
         tensors = [each for each in leaves((args, keywords)) if isinstance(each, Tensor)]
         places = [*filter(None, [keywords.get("device")]), *(each.device for each in tensors)]
-        if any(each.type not in ("cpu", "cuda") for each in places) or keywords.get("generator"):
+        if any(each.type not in ("cpu", "cuda") for each in places) or generators.generator_among(
+            args, keywords
+        ):
             raise Unrecordable(f"`{op}` has another device, or a generator")
         ordinals = list(map(ordinal_of, places)) or [CPU]
         ordinal = ordinals[0] if keywords.get("device") or table.is_in_place(op) else max(ordinals)

@@ -82,11 +82,18 @@ def logit_backward(grad: Tensor, x: Tensor, eps: Scalar = None) -> Tensor:
 
 # Complex numbers
 
-lowers(aten.complex.default)(on_floats(joined))
+
+@lowers(aten.complex.default)
+def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
+    if real.type is not imaginary.type:
+        raise TypeError(f"the parts must have one dtype, not {real.dtype} and {imaginary.dtype}")
+    return joined(real, imaginary)
+
+
 lowers(aten.polar.default)(on_floats(lambda size, angle: joined(size * np.cos(angle), size * np.sin(angle))))
 
 
-@lowers(aten._conj.default, aten._conj_copy.default, aten._conj_physical.default)
+@lowers(aten._conj.default, aten._conj_copy.default, aten._conj_physical.default, aten.conj_physical_.default)
 def conjugate(x: Tensor) -> Tensor:
     return np.conjugate(x) if x.type.is_complex else x
 

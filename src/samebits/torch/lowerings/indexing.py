@@ -234,11 +234,15 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> T
 # Masks
 
 
-@lowers(aten.masked_select.default)
-def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+def _with_mask(x: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     if mask.type is not BOOL:
         raise TypeError(f"a mask must hold bools, not {mask.dtype}")
-    x, mask = map(flat, np.broadcast_arrays(x, mask))
+    return np.broadcast_arrays(x, mask)
+
+
+@lowers(aten.masked_select.default)
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = map(flat, _with_mask(x, mask))
     return lift(x[mask])
 
 
@@ -249,7 +253,7 @@ def _ranks(mask: Tensor, room: int) -> Tensor:
 
 @lowers(aten.masked_scatter.default)
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    x, mask = np.broadcast_arrays(x, mask)
+    x, mask = _with_mask(x, mask)
     why = f"the mask selects {{value}} elements, but the source has {source.size}"
     require(total(mask) <= source.size, why, "give the source an element for each", total(mask))
     if not source.size:

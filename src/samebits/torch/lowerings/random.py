@@ -234,6 +234,7 @@ def rrelu_backward(
 
 @lowers(aten.multinomial.default)
 def multinomial(weights: Tensor, count: int, replacement: bool = False, **options: object) -> Tensor:
+    _demand(count > 0, f"multinomial cannot take {count} samples")
     weights, last, fix = widened(weights), weights.ndim - 1, "look for NaN in the logits, or clamp them"
     why = "multinomial cannot take a weight of {value}{element}"
     weights = require((weights >= 0) & (weights < math.inf), why, fix, weights)

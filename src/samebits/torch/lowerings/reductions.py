@@ -12,7 +12,7 @@ import torch
 
 from samebits.ir.types import BOOL, I64, Type
 from samebits.tape.primitives.folds import Scan
-from samebits.torch.lowerings.arithmetic import joined, power, sub
+from samebits.torch.lowerings.arithmetic import in_common_type, joined, power, sub
 from samebits.torch.lowerings.axes import (
     Dims,
     along,
@@ -138,6 +138,25 @@ def _truth(combiner: str, x: Tensor, dim: Dims = None, keepdim: bool = False) ->
 
 lowers(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true.default)(partial(_truth, "or"))
 lowers(aten.all.default, aten.all.dim, aten.all.dims, aten._is_all_true.default)(partial(_truth, "and"))
+
+
+@lowers(aten.equal.default)
+def equal(x: Tensor, other: Tensor) -> Tensor:
+    return (
+        reduced("and", np.equal(*map(widened, in_common_type(x, other))))
+        if x.shape == other.shape
+        else cast(False, BOOL)
+    )
+
+
+@lowers(aten.allclose.default)
+def allclose(
+    x: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    if x.type is not other.type:
+        raise TypeError(f"{x.dtype} did not match {other.dtype}")
+    x, other = as_floats(x, other)
+    return reduced("and", np.isclose(x, other, rtol, atol, equal_nan))
 
 
 # Variance

@@ -205,7 +205,7 @@ def meta_results(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) 
             return args[0]
         omitted = op._schema.arguments[len(args) :]  # the forms may differ in their defaults
         args = [*args, *(each.default_value for each in omitted if not each.kwarg_only)]
-    names = {each.name for each in functional._schema.arguments}
+    names = {each.name for each in functional._schema.arguments[len(args) :]}
     neutral = {"device": torch.device("meta"), "generator": None, "pin_memory": None}
     keywords = keywords | {name: value for name, value in neutral.items() if name in names}
     try:
