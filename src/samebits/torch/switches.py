@@ -7,7 +7,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch._dynamo.variables import TensorVariable, TorchInGraphFunctionVariable
 from torch.optim import optimizer, swa_utils
+
+from samebits.torch.initializers import truncated_normal
 
 
 @contextmanager
@@ -34,7 +37,15 @@ def set_alike() -> Iterator[None]:
         replace(
             torch.autograd, "_engine_run_backward", _without_autocast(torch.autograd._engine_run_backward)
         )
+        replace(torch.nn.init, "_no_grad_trunc_normal_", truncated_normal)
         replace(torch._TorchCompileInductorWrapper, "__call__", _instead_of_inductor)
+        # Dynamo would rewrite these calls as several operations, which round differently.
+        for name in ("method_add_", "method_addcdiv_", "method_addcmul_"):
+            if hasattr(TensorVariable, name):
+                replace(TensorVariable, name, lambda *args, **keywords: None)
+        handlers = TorchInGraphFunctionVariable._get_handlers()
+        for function in {torch.addcdiv, torch._foreach_lerp_, torch._foreach_pow} & handlers.keys():
+            stack.callback(handlers.__setitem__, function, handlers.pop(function))
         yield
 
 
