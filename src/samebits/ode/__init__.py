@@ -1,5 +1,6 @@
 """Ordinary differential equations whose right-hand sides are NumPy code."""
 
+from samebits.ode import traced  # noqa: F401 (it says what jitted code gets for these)
 from samebits.ode.model import Model
 from samebits.ode.solver import Solution, solve
 

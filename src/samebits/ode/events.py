@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ode.methods import Fields, chosen, store_at
+from samebits.ode.sensitivity import frozen, root_that_moves
 from samebits.tracing import cond, loop, while_loop
 
 _RESOLUTION = 2.0**-52  # of a root, relative to the larger end of its step
@@ -64,7 +65,7 @@ class Events(NamedTuple):
         rises, falls = (old <= 0) & (new >= 0), (old >= 0) & (new <= 0)
         fires = is_accepted & ((rises & (directions >= 0)) | (falls & (directions <= 0)))
         rests = (fires | np.isnan(old)) & (new == 0)
-        last = last._replace(watch=last.watch._replace(values=np.where(rests, np.nan, new)))
+        last = last._replace(watch=last.watch._replace(values=frozen(np.where(rests, np.nan, new))))
 
         def roots() -> Any:
             def find(number: Any, found: Any) -> Any:
@@ -72,7 +73,7 @@ class Events(NamedTuple):
                     return self.functions(t, state_at(t))[number]
 
                 before = np.where(fires[number], old[number], 0.0)  # or else nothing is searched
-                found[number] = root_between(value_at, start, last.t, before, new[number])
+                found[number] = frozen(root_between(value_at, start, last.t, before, new[number]))
                 return found
 
             return loop(len(old), find, np.zeros_like(old))
@@ -89,7 +90,8 @@ class Events(NamedTuple):
         counted = fires & (order <= np.where(ends, order, np.inf).min())
 
         def record(number: Any, log: Log, end: Fields) -> tuple[Log, Fields]:
-            found = roots[number], *state_at(roots[number])
+            t = root_that_moves(lambda t: self.functions(t, state_at(t))[number], roots[number])
+            found = t, *state_at(t)
             times, *states = arrays = tuple(array.copy() for array in (log.times, *log.states))
             store_at(arrays, watch.logged[number], (number, *self.system), found)
             return Log(times, tuple(states)), chosen(ends[number], found, end)

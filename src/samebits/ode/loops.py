@@ -52,7 +52,7 @@ def integrator_of(
 
     return Integrator(
         method,
-        RightHandSide(*work.derivative),
+        RightHandSide(*work.derivative[:2]),
         work.after_step and after_step,
         work.events and Events(events, demands.triggers, system),
         demands.course,
@@ -91,7 +91,15 @@ def _begin(integrator: Integrator, now: Progress, _: None) -> Progress:
 
 
 def _run(integrator: Integrator, now: Progress, most_attempts: Any) -> Progress:
-    return integrator.run(now, lambda clock: clock.attempts < most_attempts)
+    """It also pauses at the last row of the outputs, or of the events' log."""
+
+    def may_go_on(now: Progress) -> Any:
+        has_room = now.clock.row < integrator.course.rows if integrator.output is Output.STEPS else True
+        if now.watch and now.log:
+            has_room = has_room & (now.watch.logged < len(now.log.times)).all()
+        return (now.clock.attempts < most_attempts) & has_room
+
+    return integrator.run(now, may_go_on)
 
 
 def _on_device(

@@ -15,7 +15,7 @@ from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Tape
 from samebits.tracing import loop
 from samebits.tracing.core.state import builder
-from samebits.tracing.core.tracer import Tracer, lift
+from samebits.tracing.core.tracer import Tracer, lift, python_int
 
 if TYPE_CHECKING:
     from samebits.tape.jacobians.patterns import Known
@@ -40,7 +40,7 @@ def chosen(condition: Any, if_true: Fields, if_false: Fields) -> Fields:
 def store_at(arrays: Fields, row: Any, index: tuple[Any, ...], values: Fields) -> None:
     """The row is in range, which the clamp tells the compiler."""
     for array, value in zip(arrays, values, strict=True):
-        array[(np.clip(row, 0, len(array) - 1), *index)] = value
+        array[(np.clip(row, 0, python_int(array.shape[0] - 1)), *index)] = value
 
 
 class RightHandSide:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.locking import cached_property
 from samebits.ode import options, values
 from samebits.ode.flat import FlatCall
 from samebits.ode.methods import Fields
@@ -26,6 +25,7 @@ from samebits.tracing.function import Explanation
 
 
 class _Present(NamedTuple):
+    setting: ModelSetting
     function: StagedFunction
     call: FlatCall
     operands: Fields
@@ -78,17 +78,19 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the present values, and traces for itself."""
-        own = {name: value for name, value in vars(self).items() if name != "_present"}
-        return own | {"_setting": (self._setting.params, self._setting.forcing)}
+        return vars(self) | {"_present": None, "_last": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._setting = ModelSetting(self._layout, self.device, *state["_setting"])
+    def _resume(self) -> _Present:
+        """A copy, or a model that jitted code has changed, has only its `_values` until it is used.
 
-    @cached_property
-    def _present(self) -> _Present:
-        """A copy waits until it is used, since `rhs` may belong to an object that is still being copied."""
-        return self._enter(self._setting)
+        A copy must wait, since `rhs` may belong to an object that is still being copied.
+        """
+        params, forcing = (values.owned(each, "", self.device) for each in self._values)
+        return self._enter(ModelSetting(self._layout, self.device, params, forcing, self._last))
+
+    @property
+    def _setting(self) -> ModelSetting:
+        return (self._present or self._resume()).setting
 
     def set_params(self, /, **changes: Any) -> None:
         self._enter(self._setting.changed(changes, {}))
@@ -100,8 +102,9 @@ class Model:
         """Nothing changes unless the setting's own work succeeds."""
         function, extras = setting.function("rhs", self._function)
         part, operands = setting.bound(function, extras, also=function.scratch)
-        present = _Present(function, self._on_flat(part, joins=True), operands, extras)
-        self._setting, self._present = setting, present
+        present = _Present(setting, function, self._on_flat(part, joins=True), operands, extras)
+        self._present: _Present | None = present
+        self._values, self._last = (setting.params, setting.forcing), setting
         return present
 
     def _on_flat(self, part: TapeSlice, *, joins: bool) -> FlatCall:
@@ -112,10 +115,10 @@ class Model:
 
     def rhs(self, t: Any, flat: Any) -> Any:
         """The flat derivative, as SciPy's solvers ask for it."""
-        function, call, operands, extras = self._present
+        setting, function, call, operands, extras = self._present or self._resume()
         t = float(t) if isinstance(t, float) else _time(t)
         if not function.is_plain():
-            function, call, operands, extras = self._enter(self._setting)
+            _, function, call, operands, extras = self._enter(setting)
         elif (derivative := call.repeat(t, flat, operands)) is not None:
             return derivative
         self._guard_recording(function, extras)
@@ -150,13 +153,13 @@ class Model:
 
     def explain(self) -> Explanation:
         """Print what each call of `rhs` runs."""
-        _, call, operands, _ = self._enter(self._setting)
+        _, _, call, operands, _ = self._enter(self._setting)
         return call.jitted.explain(0.0, self.y0, *operands)
 
     def unflatten(self, flat: Any) -> Any:
         """The last axis of `flat`, arranged like y."""
         flat = flat if isinstance(flat, Array) else np.asarray(flat)
-        self._check_flat(flat.shape, flat.shape[-1:])
+        self._layout.check_flat(flat.shape, flat.shape[-1:])
         return self._layout.nest(self._layout.split(flat))
 
     def _flat(self, flat: Any) -> Any:
@@ -165,13 +168,8 @@ class Model:
                 "the state is a dict", "pass a flat vector like `model.y0`: dict order, then C order"
             )
         flat = view_of(flat, "the state") if _is_numpys([flat]) else asarray(flat)
-        self._check_flat(flat.shape, flat.shape)
+        self._layout.check_flat(flat.shape, flat.shape)
         return flat
-
-    def _check_flat(self, shape: tuple[int, ...], last: tuple[int, ...]) -> None:
-        if last != (self._layout.size,):
-            why = f"the state has the shape {shape}, and the model has {self._layout.size} unknowns"
-            raise refuse(why, "pass a flat vector like `model.y0`")
 
     def _starting_state(self, y0: Any) -> tuple[Fields, bool]:
         """New fields on the device, and whether results are to be NumPy's."""

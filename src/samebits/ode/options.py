@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from samebits.errors import LaunchError
 from samebits.ode.events import Triggers
+from samebits.ode.loops import Demands
 from samebits.ode.methods import Fields, Method, Tolerance
 from samebits.ode.rosenbrock import RODAS4
 from samebits.ode.runge_kutta import DOPRI5, RK4
+from samebits.ode.sensitivity import frozen, varying_as
 from samebits.ode.state import Layout, refuse
-from samebits.ode.stepping import Course, least_size
-from samebits.runtime.views import View
+from samebits.ode.stepping import Course, Output, least_size
+from samebits.source import caller_span
+from samebits.tracing.core.state import Known, builder, current
+from samebits.tracing.core.tracer import Tracer, is_traced, lift
 
 METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4, RODAS4)}
+NUMBERS = "span", "rtol", "atol", "t_eval", "dt", "max_step", "max_steps"
 
 _DEFAULT_MAX_STEPS = 1_000_000
 _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's larger end
@@ -30,26 +36,69 @@ def method_named(name: Any) -> Method:
     return METHODS[name]
 
 
-def numbers(name: str, value: Any, ndim: int | None = None) -> View:
+def demand(ok: Any, complaint: Callable[..., tuple[str, str]], *shown: Any) -> None:
+    """`complaint` words the error from the values `shown`. If `ok` is traced, the run is checked."""
+    if not isinstance(ok, Tracer):
+        if not ok:
+            raise refuse(*complaint(*shown))
+        return
+    current().step()
+    span = caller_span()
+
+    def error(*details: Any) -> LaunchError:
+        why, fix = complaint(*details)
+        return LaunchError(f"sb.ode: {why}", span, fix)
+
+    builder().check(ok.node, ok.node, error, *(lift(each).node for each in shown))
+
+
+def numbers(name: str, value: Any, ndim: int | None = None) -> Any:
+    """An f64 array, or a tracer if only a run can tell."""
     try:
-        if np.asarray(value).dtype.kind in "iuf" and ndim in (None, np.ndim(value)):
-            return np.array(value, np.float64)
+        array = lift(value) if is_traced(value) else np.asarray(value)
+        if isinstance(array, Tracer) and current().when_known(array.node) is Known.ALWAYS:
+            array = np.asarray(array.known())
+        if array.dtype.kind in "iuf" and ndim in (None, array.ndim):
+            return array.astype(np.float64)
     except (TypeError, ValueError):
         pass
     wanted = {0: "a number", 1: "a sequence of numbers", None: "a number, or an array"}[ndim]
     raise refuse(f"{name}={reprlib.repr(value)} is not valid", f"pass {wanted}")
 
 
-def positive(name: str, value: Any) -> float:
-    if not (number := float(numbers(name, value, 0))) > 0:
-        raise refuse(f"{name}={number} is not valid", "pass a number above 0")
-    return number
+def _positive(name: str, number: Any) -> Any:
+    demand(number > 0, lambda number: (f"{name}={number} is not valid", "pass a number above 0"), number)
+    return number[()]
 
 
-def most_steps(method: Method, max_steps: Any) -> Any:
+def demands_of(
+    method: Method,
+    layout: Layout,
+    events: Fields,
+    *,
+    span: Any,
+    rtol: Any,
+    atol: Any,
+    t_eval: Any,
+    dt: Any,
+    max_step: Any,
+    max_steps: Any,
+) -> tuple[Demands, Any, Any]:
+    """Also the first step's size, or 0 if the method is to choose it, and the most steps."""
+    with np.errstate(all="ignore"):
+        course, first_size = _course(method, *_ends(span), dt, max_step)
+        wanted = None if t_eval is None else _output_times(t_eval, course)
+    demands = Demands(course, _tolerance(layout, rtol, atol), _triggers(events), wanted)
     if max_steps is None:
-        return _DEFAULT_MAX_STEPS if method.is_adaptive else math.inf
-    return positive("max_steps", max_steps)
+        return demands, first_size, _DEFAULT_MAX_STEPS if method.is_adaptive else math.inf
+    return demands, first_size, _positive("max_steps", numbers("max_steps", max_steps, 0))
+
+
+def output_of(method: Method, layout: Layout, demands: Demands) -> Output:
+    if demands.wanted is not None:
+        return Output.DENSE
+    steps_differ = layout.systems and (method.is_adaptive or demands.triggers.may_stop)
+    return Output.NONE if steps_differ else Output.STEPS
 
 
 def changes(name: str, values: Any) -> Mapping[Any, Any]:
@@ -58,52 +107,69 @@ def changes(name: str, values: Any) -> Mapping[Any, Any]:
     return values or {}
 
 
-def ends_of(span: Any) -> tuple[float, float]:
-    ends = numbers("span", span, 1).tolist()
-    if len(ends) != 2 or not math.isfinite(ends[1] - ends[0]):
-        raise refuse(f"span={reprlib.repr(span)} is not valid", "pass two finite times: (start, end)")
+def _ends(span: Any) -> tuple[Any, Any]:
+    ends, fix = numbers("span", span, 1), "pass two finite times: (start, end)"
+    if len(ends) != 2:
+        raise refuse(f"span={reprlib.repr(span)} is not valid", fix)
+    demand(
+        np.isfinite(ends[1] - ends[0]), lambda start, end: (f"span=({start}, {end}) is not valid", fix), *ends
+    )
     return ends[0], ends[1]
 
 
-def course_of(method: Method, start: float, end: float, dt: Any, max_step: Any) -> tuple[Course, float]:
-    """Also the first step's size, or 0 if the method is to choose it. `rows` is left at 0."""
-    direction, reach = math.copysign(1, end - start), max(abs(start), abs(end))
+def _course(method: Method, start: Any, end: Any, dt: Any, max_step: Any) -> tuple[Course, Any]:
+    """`rows` is left at 0."""
+    direction, reach = frozen(np.copysign(1.0, end - start)), frozen(np.maximum(abs(start), abs(end)))
     if dt is None and not method.is_adaptive:
         raise refuse('method="rk4" needs a step size', "pass dt=")
-    size = 0.0 if dt is None else float(numbers("dt", dt, 0))
-    size = 0.0 if dt is None else positive("dt", abs(size) if direction < 0 else size)
-    largest = positive("max_step", max_step)
-    name, largest = ("max_step", largest) if method.is_adaptive else ("dt", min(size, largest))
-    if largest < least_size(reach, np.dtype(np.float64)):
+    size = zero = np.float64(0)
+    if dt is not None:
+        given = frozen(numbers("dt", dt, 0))
+        size = _positive("dt", np.where(direction < 0, abs(given), given))
+    largest = _positive("max_step", frozen(numbers("max_step", max_step, 0)))
+    name, largest = ("max_step", largest) if method.is_adaptive else ("dt", np.minimum(size, largest))
+
+    def too_small(largest: float, reach: float) -> tuple[str, str]:
         why = f"{name}={largest} is too small to move a time of {reach}"
-        raise refuse(why, "take longer steps, or count time from the span's start")
-    steps, last_size, slack = 0, 0.0, 0.0
-    if not method.is_adaptive and start != end:
-        length = abs(end - start)
-        largest = min(largest, length)
-        slack = min(_ROUNDING * reach, largest / 4)
-        steps, last_size = round(length / largest), largest
-        if abs(length - steps * largest) > slack:
-            steps = math.ceil(length / largest)
-            last_size = abs(end - (start + (steps - 1) * (direction * largest)))
-    times = map(np.float64, (start, end, direction, largest, last_size, slack))
-    return Course(*times, np.int64(steps), np.int64(0)), size  # type: ignore[call-arg]
+        return why, "take longer steps, or count time from the span's start"
+
+    demand(largest >= least_size(reach, np.dtype(np.float64)), too_small, largest, reach)
+    if method.is_adaptive:
+        return Course(start, end, direction, largest, zero, zero, np.int64(0), np.int64(0)), size
+    length = frozen(abs(end - start))
+    largest = np.where(length > 0, np.minimum(largest, length), largest)[()]
+    slack, nearest = np.minimum(_ROUNDING * reach, largest / 4), np.rint(length / largest)
+    fits = abs(length - nearest * largest) <= slack
+    steps = np.where(fits, nearest, np.ceil(length / largest))[()]
+    rest = direction * (end - (start + (steps - 1) * (direction * largest)))
+    last_size = varying_as(np.where(fits, largest, abs(rest))[()], rest)
+    return Course(start, end, direction, largest, last_size, slack, steps.astype(np.int64), np.int64(0)), size
 
 
-def output_times(t_eval: Any, course: Course) -> View:
+def _output_times(t_eval: Any, course: Course) -> Any:
     """One that rounding has put just outside the span is moved to its end."""
-    times = numbers("t_eval", t_eval, 1)
-    low, high = sorted((course.start, course.end))
-    inside: View = np.clip(times, low, high)
-    if (is_outside := ~(abs(times - inside) <= _ROUNDING * max(abs(low), abs(high)))).any():
-        why = f"t_eval has the time {times[is_outside][0]}, which is outside the span"
-        raise refuse(why, f"keep the times between {course.start} and {course.end}")
-    if (np.diff(times) * course.direction < 0).any():
-        raise refuse("t_eval is out of order", f"sort the times from {course.start} towards {course.end}")
+    times, ends = numbers("t_eval", t_eval, 1), (course.start, course.end)
+    if not len(times):
+        return times
+    low, high = np.minimum(*ends), np.maximum(*ends)
+    inside = varying_as(np.clip(times, low, high), times)
+    is_near = abs(times - inside) <= _ROUNDING * np.maximum(abs(low), abs(high))
+
+    def outside(time: float, start: float, end: float) -> tuple[str, str]:
+        why = f"t_eval has the time {time}, which is outside the span"
+        return why, f"keep the times between {start} and {end}"
+
+    demand(is_near.all(), outside, (lift(times) if is_traced(is_near) else times)[np.argmin(is_near)], *ends)
+    is_sorted = ((times[1:] - times[:-1]) * course.direction >= 0).all()
+    demand(
+        is_sorted,
+        lambda *ends: ("t_eval is out of order", "sort the times from {} towards {}".format(*ends)),
+        *ends,
+    )
     return inside
 
 
-def tolerance_of(layout: Layout, rtol: Any, atol: Any) -> Tolerance:
+def _tolerance(layout: Layout, rtol: Any, atol: Any) -> Tolerance:
     """It has the state's type. A field's absolute one is a number, or like the field of one system or all."""
     relative, size = numbers("rtol", rtol, 0), layout.size // math.prod(layout.systems)
     if isinstance(atol, Mapping):
@@ -116,30 +182,35 @@ def tolerance_of(layout: Layout, rtol: Any, atol: Any) -> Tolerance:
     layout.check_shapes(
         [a[0] if layout.systems and a.shape == layout.systems + shape else a for a, shape in pairs], "`atol`"
     )
-    if not all(((each >= 0) & (each < np.inf)).all() for each in (relative, *absolute)):
-        raise refuse("a tolerance is negative, infinite or NaN", "pass an rtol and an atol of 0 or more")
-    if not relative and not all(each.all() for each in absolute):
-        raise refuse("rtol and atol are both 0, which no step can meet", "raise one of them")
+    invalid = "a tolerance is negative, infinite or NaN", "pass an rtol and an atol of 0 or more"
+    too_strict = "rtol and atol are both 0, which no step can meet", "raise one of them"
+    for each in (relative, *absolute):
+        demand(((each >= 0) & (each < np.inf)).all(), lambda: invalid)
+    for each in absolute:
+        demand((relative > 0) | (each > 0).all(), lambda: too_strict)
     relative, *absolute = (each.astype(layout.real_dtype)[()] for each in (relative, *absolute))
     return Tolerance(relative, tuple(absolute))
 
 
-def events_in(events: Any) -> tuple[Fields, Triggers]:
-    """The functions, and what their attributes say."""
-    functions = () if events is None else tuple(events) if isinstance(events, list | tuple) else (events,)
+def events_in(events: Any) -> Fields:
+    return () if events is None else tuple(events) if isinstance(events, list | tuple) else (events,)
+
+
+def _triggers(functions: Fields) -> Triggers:
     directions, limits = [], []
     for number, function in enumerate(functions):
-        direction = numbers(f"events[{number}].direction", getattr(function, "direction", 0), 0)
+        direction, terminal = (_fixed(getattr(function, name, None)) for name in ("direction", "terminal"))
+        direction = numbers(f"events[{number}].direction", direction, 0)
         if np.isnan(direction):
             raise refuse(f"events[{number}].direction is NaN", "set it to -1, 0 or 1")
-        terminal = getattr(function, "terminal", None) or 0
-        if (
-            not isinstance(terminal, int | float | np.integer | np.floating | np.bool_)
-            or terminal < 0
-            or terminal % 1
-        ):
+        is_number = isinstance(terminal, int | float | np.integer | np.floating | np.bool_)
+        if not is_number or terminal < 0 or terminal % 1:
             why = f"events[{number}].terminal={reprlib.repr(terminal)} is not valid"
             raise refuse(why, "set it to True, False, or the number of occurrences that ends the solve")
         directions.append(direction[()])
         limits.append(np.float64(terminal or math.inf))
-    return functions, Triggers(tuple(directions), tuple(limits))
+    return Triggers(tuple(directions), tuple(limits))
+
+
+def _fixed(attribute: Any) -> Any:
+    return attribute.concrete() if isinstance(attribute, Tracer) else 0 if attribute is None else attribute

@@ -11,11 +11,10 @@ import numpy as np
 
 from samebits.locking import cached_property
 from samebits.ode import options
-from samebits.ode.loops import Demands, SolverLoop, Work, observed_along
+from samebits.ode.loops import SolverLoop, Work, observed_along
 from samebits.ode.model import Model
 from samebits.ode.running import Run
 from samebits.ode.state import refuse
-from samebits.ode.stepping import Output
 from samebits.runtime.creation import asarray
 
 _RESULTS = "t", "y", "steps", "rejected", "t_events", "y_events"
@@ -88,12 +87,19 @@ def solve(
     if not isinstance(model, Model):
         raise refuse(f"`model` is a `{type(model).__name__}`", "pass sb.ode.Model(rhs, y0)")
     chosen, layout, device = options.method_named(method), model._layout, model.device
-    course, first_size = options.course_of(chosen, *options.ends_of(span), dt, max_step)
-    wanted = None if t_eval is None else options.output_times(t_eval, course)
-    tolerance = options.tolerance_of(layout, rtol, atol)
-    absolute = tuple(asarray(each, device=device) if each.ndim else each for each in tolerance.absolute)
-    most_steps = options.most_steps(chosen, max_steps)
-    functions, triggers = options.events_in(events)
+    functions = options.events_in(events)
+    demands, first_size, most_steps = options.demands_of(
+        chosen,
+        layout,
+        functions,
+        span=span,
+        rtol=rtol,
+        atol=atol,
+        t_eval=t_eval,
+        dt=dt,
+        max_step=max_step,
+        max_steps=max_steps,
+    )
     y, gives_numpy = model._starting_state(y0)
 
     setting = model._setting
@@ -106,10 +112,10 @@ def solve(
         None if after_step is None else setting.bound(*setting.snapshot("after_step", after_step)),
         setting.bound(*setting.snapshot("events", *functions)) if functions else None,
     )
-    steps_differ = layout.systems and (chosen.is_adaptive or triggers.may_stop)
-    output = Output.DENSE if wanted is not None else Output.NONE if steps_differ else Output.STEPS
-    demands = Demands(course, tolerance._replace(absolute=absolute), triggers, wanted)
-    run = Run(SolverLoop(setting, chosen, output, work), demands, y, first_size, gives_numpy=gives_numpy)
+    absolute = tuple(asarray(a, device=device) if a.ndim else a for a in demands.tolerance.absolute)
+    demands = demands._replace(tolerance=demands.tolerance._replace(absolute=absolute))
+    loop = SolverLoop(setting, chosen, options.output_of(chosen, layout, demands), work)
+    run = Run(loop, demands, y, first_size, gives_numpy=gives_numpy)
     run.finish(most_steps, progress)
 
     times, fields = run.outputs()

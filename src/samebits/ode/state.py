@@ -110,6 +110,11 @@ class Layout:
                 fix = "give each field the shape that it has in `y0`"
                 raise refuse(why, fix + (", but for one system" if self.systems and not is_whole else ""))
 
+    def check_flat(self, shape: tuple[int, ...], last: tuple[int, ...]) -> None:
+        if last != (self.size,):
+            why = f"the state has the shape {shape}, and the model has {self.size} unknowns"
+            raise refuse(why, "pass a flat vector like `model.y0`")
+
     def fields_in(self, state: Any, what: str) -> list[Any]:
         """Of a whole state, which is flat or arranged like y."""
         if not isinstance(state, Mapping) and (flat := array_of(state, what)).shape == (self.size,):

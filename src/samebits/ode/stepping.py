@@ -11,6 +11,7 @@ import numpy as np
 from samebits.ode import methods
 from samebits.ode.events import Crossing, Events, Log, Watch
 from samebits.ode.methods import Fields, Method, RightHandSide, Step, Tolerance, chosen, store_at
+from samebits.ode.sensitivity import frozen, is_differentiated, varying_as
 from samebits.tracing import cond, take, while_loop
 
 AfterStep = Callable[[Any, Fields, Any], Fields]
@@ -133,22 +134,19 @@ class Integrator(NamedTuple):
         guess, slope = methods.first_step(self.method, self.derivative, clock.t, span, now.y, self.tolerance)
         size = np.where(clock.size > 0, clock.size, np.where(guess > 0, guess, 1e-6))
         clock = clock._replace(size=self._limited(size, clock.t, now.y))
+        if now.slope and is_differentiated():  # and not through the probe, which may have been NaN
+            slope = tuple(map(varying_as, slope, self.derivative(clock.t, now.y)))
         return now._replace(clock=clock, slope=slope if now.slope else ())
 
-    def run(self, first: Progress, may_go_on: Callable[[Clock], Any]) -> Progress:
-        """Until the end, a failure, or the last row of the outputs or of the events' log."""
-
+    def run(self, first: Progress, may_go_on: Callable[[Progress], Any]) -> Progress:
         def goes_on(now: Progress) -> Any:
-            is_wanted = now.clock.is_running(self.course) & may_go_on(now.clock)
-            if now.watch and now.log:
-                is_wanted = is_wanted & (now.watch.logged < len(now.log.times)).all()
-            return (
-                is_wanted & (now.clock.row < self.course.rows) if self.output is Output.STEPS else is_wanted
-            )
+            return now.clock.is_running(self.course) & may_go_on(now)
 
         return while_loop(goes_on, self._turn, first)  # type: ignore[no-any-return]
 
     def _turn(self, now: Progress) -> Progress:
+        if self.method.is_adaptive and is_differentiated():
+            now = now._replace(clock=self._past_rejections(now))
         attempt, is_dense = self._attempt(now), self.output is Output.DENSE
         if is_dense and not self.events:  # first, since it reads the old state, which can then be overwritten
             now = self._with_outputs(now, attempt, attempt.end)
@@ -163,6 +161,19 @@ class Integrator(NamedTuple):
         if now.times is not None:
             store_at((now.times,), clock.row, (), (clock.t,))
         return now._replace(clock=clock._replace(row=clock.row + attempt.is_accepted))
+
+    def _past_rejections(self, now: Progress) -> Clock:
+        """The clock before the next step that is accepted, or fails. Only that step is differentiated."""
+        t, y, slope = frozen(now.clock.t), tuple(map(frozen, now.y)), tuple(map(frozen, now.slope))
+
+        def attempt(state: tuple[Clock, Any]) -> tuple[Clock, Any]:
+            trial = now._replace(clock=state[0], y=y, slope=slope)
+            after = self._clock_after(trial, self._attempt(trial))
+            is_again = after.was_rejected & ~after.has_failed
+            return Clock(*map(frozen, chosen(is_again, after, state[0]))), is_again
+
+        clock: Clock = while_loop(lambda state: state[1], attempt, (now.clock._replace(t=t), np.True_))[0]
+        return clock._replace(t=now.clock.t)
 
     def _attempt(self, now: Progress) -> Attempt:
         method, t = self.method, now.clock.t
@@ -179,34 +190,33 @@ class Integrator(NamedTuple):
         clock = now.clock._replace(t=attempt.end, accepted=now.clock.accepted + 1, has_failed=~_is_finite(y))
         return now._replace(clock=clock, y=y)
 
-    def _judged(self, now: Progress, attempt: Attempt) -> Progress:
-        clock, is_accepted, result = now.clock, attempt.is_accepted, attempt.step.result
+    def _clock_after(self, now: Progress, attempt: Attempt) -> Clock:
+        clock, is_accepted = now.clock, attempt.is_accepted
         t = np.where(is_accepted, attempt.end, clock.t)
         size = abs(attempt.h) * methods.growth(self.method, attempt.error, ~clock.was_rejected)
-        has_failed = ~is_accepted & (size < least_size(t, result[0].dtype))
-
-        if self.after_step:
-            y = cond(is_accepted, lambda: self._finished(attempt.end, result, attempt.h), lambda: now.y)
-            slope, has_failed = now.slope, has_failed | ~_is_finite(y)
-        else:
-            y, slope = (
-                chosen(is_accepted, result, now.y),
-                chosen(is_accepted, attempt.step.slope, now.slope),
-            )
+        has_failed = ~is_accepted & (size < least_size(t, now.y[0].dtype))
         counts = clock.accepted + is_accepted, clock.rejected + ~is_accepted
         flags = ~is_accepted, has_failed, clock.has_stopped
-        return now._replace(
-            clock=Clock(t, self._limited(size, t, y), *counts, clock.row, *flags), y=y, slope=slope
-        )
+        return Clock(t, self._limited(size, t, now.y), *counts, clock.row, *flags)
+
+    def _judged(self, now: Progress, attempt: Attempt) -> Progress:
+        clock, is_accepted, step = self._clock_after(now, attempt), attempt.is_accepted, attempt.step
+        if self.after_step:
+            y = cond(is_accepted, lambda: self._finished(attempt.end, step.result, attempt.h), lambda: now.y)
+            return now._replace(clock=clock._replace(has_failed=clock.has_failed | ~_is_finite(y)), y=y)
+        y, slope = chosen(is_accepted, step.result, now.y), chosen(is_accepted, step.slope, now.slope)
+        return now._replace(clock=clock, y=y, slope=slope)
 
     def _limited(self, size: Any, t: Any, y: Fields) -> Any:
-        return np.maximum(np.minimum(size, self.course.largest), least_size(t, y[0].dtype))
+        return frozen(np.maximum(np.minimum(size, self.course.largest), least_size(t, y[0].dtype)))
 
     def _state_at(self, attempt: Attempt, t: Any) -> Fields:
         """What a step that stopped there would give, `after_step` included."""
         is_at_end = abs(t - attempt.end) <= self.course.slack
-        t, h = np.where(is_at_end, attempt.end, t), np.where(is_at_end, attempt.h, t - attempt.t)
-        return self._finished(t, chosen(is_at_end, attempt.step.result, attempt.step.within(h)), h)
+        h = varying_as(np.where(is_at_end, attempt.h, t - attempt.t), t - attempt.t)
+        t, inside = varying_as(np.where(is_at_end, attempt.end, t), t), attempt.step.within(h)
+        y = map(varying_as, chosen(is_at_end, attempt.step.result, inside), inside)
+        return self._finished(t, tuple(y), h)
 
     def _with_events(self, now: Progress, attempt: Attempt) -> Progress:
         assert self.events and now.watch and now.log

@@ -1,4 +1,4 @@
-"""A model's parameters and forcing: its own copies, on its device."""
+"""A model's parameters and forcing: its own copies, on its device. Within a trace the device is None."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from samebits.backends.protocol import Device
 from samebits.errors import LaunchError
 from samebits.frontend.python.signature import ConstArg
 from samebits.introspection import trees
-from samebits.ode.state import Layout, refuse
-from samebits.runtime.array import is_array, view_of
+from samebits.ode.state import Layout, array_of, refuse
+from samebits.runtime.array import is_array
 from samebits.runtime.copying import to_host
 from samebits.runtime.creation import asarray
 from samebits.source import caller_span
 from samebits.tracing.arguments import form_of, is_dynamic
+from samebits.tracing.core.tracer import WEAK, Tracer, is_traced, lift, node_as
 
 _NOUNS = {"params": "parameter", "forcing": "forcing"}
 
@@ -60,7 +61,7 @@ def leaves(values: Any, group: str) -> dict[str, Any]:
     return {
         name: leaf
         for name, leaf in zip(trees.names(structure, group), every, strict=True)
-        if is_dynamic(leaf)
+        if is_dynamic(leaf) or is_traced(leaf)
     }
 
 
@@ -84,20 +85,24 @@ def of_one_system(forcing: Any, layout: Layout) -> Any:
     return trees.rebuild(structure, samples)
 
 
-def owned(values: Any, group: str, device: Device) -> Any:
+def owned(values: Any, group: str, device: Device | None) -> Any:
     if values is not None and not isinstance(values, Mapping):
         raise refuse(f"`{group}` is a `{type(values).__name__}`", "pass a dict")
     return _copied(dict(values or {}), group, device)
 
 
-def _copied(values: Any, name: str, device: Device) -> Any:
+def _copied(values: Any, name: str, device: Device | None) -> Any:
+    every, structure = trees.flatten(values)
+    if device is None:
+        return trees.rebuild(structure, (lift(x).copy() if is_traced(x) and x.ndim else x for x in every))
     for inner, leaf in leaves(values, name).items():
         form_of(leaf, f"`{inner}`")  # refuses a type that samebits lacks
-    every, structure = trees.flatten(values)
     return trees.rebuild(structure, (resident(x, device, copy=True) if is_array(x) else x for x in every))
 
 
-def changed(old: Mapping[Any, Any], changes: Mapping[Any, Any], group: str, device: Device) -> dict[Any, Any]:
+def changed(
+    old: Mapping[Any, Any], changes: Mapping[Any, Any], group: str, device: Device | None
+) -> dict[Any, Any]:
     for key in changes.keys() - old.keys():
         raise missing(_NOUNS[group], key, old, f"make a new model with it in `{group}=`")
     return {
@@ -106,23 +111,27 @@ def changed(old: Mapping[Any, Any], changes: Mapping[Any, Any], group: str, devi
     }
 
 
-def _like(old: Any, new: Any, name: str, device: Device) -> Any:
+def _like(old: Any, new: Any, name: str, device: Device | None) -> Any:
     """A copy of `new`, with the shapes and types of `old`."""
     if isinstance(old, Mapping):
         if not isinstance(new, Mapping) or new.keys() != old.keys():
             raise refuse(f"`{name}` is a dict of {reprlib.repr(list(old))}", "pass a dict with those keys")
         return {key: _like(item, new[key], trees.spelled(name, (key,)), device) for key, item in old.items()}
-    if not is_dynamic(old) and not (type(old) is int and is_array(new)):
+    if not (is_dynamic(old) or is_traced(old) or (type(old) is int and is_array(new))):
         return _copied(new, name, device)
-    view, shape = view_of(new, f"the new `{name}`"), getattr(old, "shape", ())
+    view, shape = array_of(new, f"the new `{name}`"), getattr(old, "shape", ())
     if view.shape != shape:
         why = f"`{name}` has the shape {shape}, and the new value {view.shape}"
         raise refuse(why, "keep the shape, or make a new model")
-    dtype = getattr(old, "dtype", None)
+    dtype = None if getattr(old, "kind", None) is WEAK else getattr(old, "dtype", None)
+    if dtype is None and is_traced(view):
+        return Tracer(node_as(view, lift(old).type if lift(old).dtype.kind in "fc" else view.type), WEAK)
     if dtype is None:
-        number = to_host(view).item()
-        return number if type(old) is int else type(old)(number)
+        number, kind = to_host(view).item(), getattr(old, "python_type", type(old))
+        return number if kind is int else kind(number)
     if not np.can_cast(view.dtype, dtype, "same_kind"):
         why = f"`{name}` holds {dtype}, which cannot take the new value's {view.dtype}"
         raise refuse(why, f"convert the value, or make the model with {view.dtype} there")
+    if device is None:
+        return lift(view).astype(dtype)
     return resident(new, device, dtype, copy=True) if is_array(old) else to_host(view).astype(dtype)[()]

@@ -46,8 +46,8 @@ Recall = Callable[[Sequence[Any], Sequence[Any]], Found | None]  # takes a call'
 def _refuse_launch(launch: Launch) -> NoReturn:
     why = f"`{launch.program.name}` is launched by code that is not traced, so it would run only once"
     fix = (
-        "launch kernels from the jitted function or a plain helper function, and run plans, sb.fixpoint, "
-        "sb.graph and sb.ode outside it"
+        "launch kernels from the jitted function or a plain helper function, and run plans, sb.fixpoint "
+        "and sb.graph outside it"
     )
     raise refusal(why, fix)
 

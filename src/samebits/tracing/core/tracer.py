@@ -55,7 +55,7 @@ _NUMBER = (
 _HOST_ARRAY = (
     "this needs a real array, but it is traced data, whose value is not known until the function runs",
     "make arrays that receive traced values with np.zeros or np.zeros_like in the jitted function, and call "
-    "other libraries, sb.fixpoint, sb.graph and sb.ode outside it",
+    "other libraries, sb.fixpoint and sb.graph outside it",
 )
 
 
