@@ -17,7 +17,7 @@ from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Axis, Complaint
 from samebits.tape.ir.rewriting import inputs_like
 from samebits.tape.ir.symbolic import bounds, larger, smaller
-from samebits.tape.nests import chains, costs, strips
+from samebits.tape.nests import chains, costs, kernel, strips
 from samebits.tape.nests.costs import CostModel
 from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
@@ -234,6 +234,7 @@ def nests_chosen_at_random(seed, execution=None):
 
     def any_way(model, loop):
         found = list(ways(model, loop))
+        found += [model._private(loop)] * 3 * (not model.why_serial(loop))
         way = rng.choice([way for way in found if way.sharing.parallel] * 2 + found)
         return [way._replace(time=-1)] if rng.random() < 0.9 else []
 
@@ -242,6 +243,7 @@ def nests_chosen_at_random(seed, execution=None):
         patch.setattr(CostModel, "_nests", any_way)
         patch.setattr(CostModel, "_crowding", lambda model, team: 1 / team)
         patch.setattr(costs, "_GRID_TEAMS", (2 * LARGEST_GROUP,))
+        patch.setattr(kernel, "_THREAD_BYTES", rng.choice([64, 4096]))
         patch.setattr(chains, "_LONG_ROW", 2)
         patch.setattr(strips, "_FEWEST_STRIPS", 5)
         for key, rates in costs.RATES.items():

@@ -281,6 +281,7 @@ class Declare(Statement):
     """Bring a local buffer into view, filled with zeros, for the rest of this body."""
 
     buffer: Buffer
+    is_blank: bool = False  # then nothing reads an element before it is stored, so the zeros may be left out
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -72,7 +72,7 @@ class _ProgramPrinter:
             case nodes.Assert(condition=condition, message=message, args=args):
                 return f"assert {self._name(condition)} {message!r} {self._names(args)}"
             case nodes.Declare(buffer=buffer):
-                return f"local {self._declare(buffer)}"
+                return f"local {self._declare(buffer)}{' blank' * statement.is_blank}"
             case nodes.If(label=label, condition=condition, expected=expected):
                 return f"{self._name(label)} if {'expected ' if expected else ''}{self._name(condition)}"
             case nodes.Block(label=label):

@@ -36,7 +36,9 @@ def _line(span: Span) -> str:
 def _sharing(node: Node) -> str:
     if not isinstance(node, nodes.Nest):
         return ""
-    team, parallel, _ = node.sharing
+    team, parallel, _, is_private = node.sharing
+    if is_private:
+        return " by 1 thread a turn, with private arrays"
     return f" by {team} thread{'s' * (team > 1)}{' a turn' * bool(parallel)}"
 
 

@@ -169,7 +169,7 @@ class _Emitter:
                 self._bind(result, Lanes(add_if_exact(machine, sums, words, list(map(self.scalar, addends)))))
             case Prefetch(buffer=buffer):
                 memory.prefetch(buffer, self._index(statement))
-            case nodes.Declare(buffer=buffer):
+            case nodes.Declare(buffer=buffer, is_blank=False):
                 memory.clear(buffer)
             case nodes.Barrier(scope=scope):
                 machine.barrier(scope)
@@ -211,7 +211,9 @@ class _Emitter:
 
     def _store(self, store: nodes.Store) -> None:
         index, value = self._index(store), self._get(store.value)
-        if self._mask or not self._records.store(store, index, value):
+        if self._mask and store in self._divergence.needs_no_mask:
+            self._memory.store(store.buffer, index, value, None)
+        elif self._mask or not self._records.store(store, index, value):
             self._memory.store(store.buffer, index, value, self._mask)
 
     def _call(self, call: Call) -> None:

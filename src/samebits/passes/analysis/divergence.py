@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Const, Label, Scope, Value
+from samebits.ir.nodes import Body, Buffer, Const, Label, Scope, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import Type
 from samebits.ir.uniformity import Uniformity
@@ -59,11 +59,13 @@ class DivergenceAnalysis:
         self.one_source: set[nodes.Construct] = set()
         self.divergent: set[Label] = set()
         self.mostly_consecutive: set[Value] = set()  # with no stride, as after a clamp or a wrap-around
+        self.needs_no_mask: set[nodes.Store] = set()
         if lanes > 1:
             self._uniformity = Uniformity(body, QUERIES)
             self._find_partings(body, [])
             self._find_strides(body)
             self._find_mostly_consecutive(body)
+            self._find_unmasked_stores(body, set())
 
     def stride(self, value: Value) -> int | None:
         return self._strides.get(value, 0)
@@ -130,6 +132,17 @@ class DivergenceAnalysis:
                     if len(moving) == 1 and steps(moving[0]) and (moving[0] is args[0] or OPS[op].commutes):
                         found = [statement.result]
             self.mostly_consecutive.update(v for v in found if v.type.is_integer and self.stride(v) is None)
+
+    def _find_unmasked_stores(self, body: Body, declared: set[Buffer]) -> None:
+        """While no lanes have parted since a local buffer was declared, the inactive ones never read it."""
+        for statement in body:
+            if isinstance(statement, nodes.Declare):
+                declared = declared | {statement.buffer}
+            elif isinstance(statement, nodes.Store) and statement.buffer in declared:
+                if all(self.stride(position) == 0 for position in statement.index):
+                    self.needs_no_mask.add(statement)
+            for inner in statement.bodies():
+                self._find_unmasked_stores(inner, set() if statement in self.splitting else declared)
 
     def _defined_stride(self, statement: nodes.Statement) -> int | None:
         if isinstance(statement, nodes.Apply):

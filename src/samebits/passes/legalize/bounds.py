@@ -73,7 +73,7 @@ class _BoundsLowering(Rewriter):
                 with self.b.unless(self.value(condition), expected=True):
                     self._fault(statement, self.values(args))
             case nodes.Declare(buffer=buffer):
-                self.b.add(nodes.Declare(self._flattened(buffer)))
+                self.b.add(nodes.Declare(self._flattened(buffer), statement.is_blank))
             case nodes.MultiplyTile(totals=totals):
                 self.copy(replace(statement, totals=self._flattened(totals)))
             case nodes.Loop(span=None):  # or `polling.py` would take it for a loop over threads

@@ -371,6 +371,7 @@ class Sharing(NamedTuple):
     team: int  # the threads that work together
     parallel: tuple[Iterated, ...]  # the outermost loops, whose turns go to different teams
     shared: frozenset[Iterated]  # the loops whose turns go to different threads of a team
+    is_private: bool = False  # whether a team is one thread, with its arrays interleaved with its neighbours'
 
 
 @dataclass(eq=False, slots=True, repr=False)

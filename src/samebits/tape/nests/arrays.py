@@ -14,7 +14,7 @@ from math import prod
 from typing import NamedTuple
 
 from samebits.ir.builder import SsaVariable
-from samebits.ir.nodes import Buffer, Const, Value
+from samebits.ir.nodes import Buffer, Const, Declare, Space, Value
 from samebits.ir.types import I64, U32, U64, Type
 from samebits.source import Span
 from samebits.tape.buffers.memory import Allocation, Place
@@ -35,6 +35,7 @@ _MOST_UNROLLED = 4  # positions on the short axes of a statement
 _LIGHT_WORK = 48  # of an element whose code may be repeated
 _HEAVY_WORK = 6  # for each access, which makes vectors pay even if they load a lane at a time
 _MOST_UNPOLLED = 1 << 16  # elements or turns, between looks for Ctrl-C
+_MOST_FIXED = 256  # sizes of private arrays, which a compiler may then keep in registers
 _BUILT_IN = Span(__file__, 0)  # a CPU does not poll in the inner loops of such a span
 
 
@@ -56,11 +57,18 @@ def address(place: Place, index: Index) -> int:
 
 
 class Arrays:
-    """`trusted` has the `Bounded` nodes that need no clamp. `scratch` has a row for each team."""
+    """`trusted` has the `Bounded` nodes that need no clamp. `scratch` has a row for each team.
 
-    def __init__(self, team: Team, trusted: Container[Node]) -> None:
+    With `local_bytes`, a team is one thread, and so many bytes of its arrays lie in its local memory. It
+    has a column of the scratch instead of a row, so that neighbours touch neighbouring elements there too.
+    """
+
+    def __init__(self, team: Team, trusted: Container[Node], local_bytes: int = 0) -> None:
         self.b, self.team, self._trusted = team.b, team, trusted
-        self.sizes = Sizes()
+        self.sizes = Sizes(_MOST_FIXED if local_bytes else 0)
+        self._locals: dict[Allocation, Buffer] = {}
+        self._declared: list[Declare] = []
+        self.has_columns, self._local_bytes = local_bytes > 0, local_bytes
         self.held: dict[Node, Held] = {}
         self.arguments: dict[Allocation, Buffer] = {}
         self.scratch: dict[Buffer, int] = {}  # and the length of a row
@@ -100,8 +108,20 @@ class Arrays:
 
     # Memory
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Local memory that is taken meanwhile lasts only as long, so that its stores need no mask."""
+        outer, self._declared, body, start = self._declared, [], self.b.body, len(self.b.body)
+        yield
+        body[start:start], self._declared = self._declared, outer
+
     def new(self, type_: Type, shape: Shape) -> Place:
         place = Place.new(type_, tuple(max(most(extent), 1) for extent in shape))
+        if (nbytes := place.allocation.size * type_.size) <= self._local_bytes:
+            self._locals[place.allocation] = Buffer("private", type_, (place.allocation.size,), Space.LOCAL)
+            self._declared.append(Declare(self._locals[place.allocation], is_blank=True))
+            self._local_bytes -= nbytes
+            return place
         buffer = next((each for each in self.scratch if each.type is type_), None)
         buffer = buffer or Buffer("scratch", type_, (None, None))
         size, line = place.allocation.size, _LINE_BYTES // type_.size
@@ -113,10 +133,11 @@ class Arrays:
         return place
 
     def _located(self, place: Place, index: Index) -> tuple[Buffer, list[Value]]:
-        if place.allocation in self.arguments:
-            return self.arguments[place.allocation], [self.integer(address(place, index))]
+        if whole := self.arguments.get(place.allocation) or self._locals.get(place.allocation):
+            return whole, [self.integer(address(place, index))]
         buffer, start = self._starts[place.allocation]
-        return buffer, [self.row, self.integer(address(place, index) + start)]
+        position = self.integer(address(place, index) + start)
+        return buffer, [position, self.row] if self.has_columns else [self.row, position]
 
     def load(self, place: Place, index: Index) -> Value:
         self.team.touch(place.allocation, writes=False)

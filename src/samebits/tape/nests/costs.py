@@ -30,6 +30,7 @@ from samebits.tape.nests.indices import (
     offsets_of,
     unknown,
 )
+from samebits.tape.nests.privacy import has_private_turns
 from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.sorting import Nonzero
@@ -60,13 +61,14 @@ _GROUP_TEAMS = 1, SUBGROUP_SIZE, 128, LARGEST_GROUP
 _GRID_TEAMS = 16 * LARGEST_GROUP, 64 * LARGEST_GROUP
 _UNKNOWN_TURNS, _UNKNOWN_OUTER_TURNS, _UNKNOWN_LENGTH = 32, 1000, 16
 _USELESS_BOUND = 1 << 32
-_FEWEST_LANES = 16
+_FEWEST_LANES, _FEWEST_PRIVATE = 16, 4
 _MOST_AXES = 3
 _MOST_NODES, _MOST_STATEMENTS, _MOST_OPERANDS = (
     2500,
     48,
     100,
 )  # which bound the time to compile, and the launch
+_MOST_WITH_LONG_BODY = 400  # operands, which must fit a launch
 _STATEMENTS = nodes.Update, nodes.Scatter, nodes.Reduce, nodes.MatMul, nodes.Check, nodes.Unfused
 
 
@@ -119,7 +121,7 @@ def _is_stored(node: Node, tape: Tape) -> bool:
     return isinstance(node, _STATEMENTS) or (bool(node.shape) and node in tape.outputs)
 
 
-def obstacle_in(loop: Node) -> str:
+def obstacle_in(loop: Node, *, may_be_long: bool = False) -> str:
     """Why the loop cannot be one kernel; else an empty string."""
     inner = nodes.within(loop)
     for node in inner:
@@ -135,13 +137,16 @@ def obstacle_in(loop: Node) -> str:
         if isinstance(node, nodes.Scatter) and node.op == "add" and node.type.is_float:
             if prod(worked_shape(node)) != 1 or node.type.size < 4:
                 return "an exact sum has kernels of its own"
+    arrays = sum(not isinstance(used, LEAVES) for used in loop.uses())
+    is_long = arrays > _MOST_WITH_LONG_BODY if may_be_long else arrays > _MOST_OPERANDS or _is_long(loop)
+    return "its body is long" if is_long else ""
+
+
+def _is_long(loop: Node) -> bool:
+    inner = nodes.within(loop)
     statements = sum(is_wide(node) for node in inner if isinstance(node, _STATEMENTS))
     statements += sum(not is_small(each.shape) for each in loop.operands)
-    is_long = (
-        len(inner) > _MOST_NODES or statements > _MOST_STATEMENTS or len(loop.uses()) > _MOST_OPERANDS * 4
-    )
-    arrays = sum(not isinstance(used, LEAVES) for used in loop.uses())
-    return "its body is long" if is_long or arrays > _MOST_OPERANDS else ""
+    return len(inner) > _MOST_NODES or statements > _MOST_STATEMENTS or len(loop.uses()) > _MOST_OPERANDS * 4
 
 
 class CostModel:
@@ -197,7 +202,27 @@ class CostModel:
         choices = [Choice(turns * (launch * (decisions + stored) + self._launched(loop.body, launch)))]
         if not obstacle_in(loop):
             choices += self._nests(loop)
+        if self._is_ensemble(loop):
+            choices += (each for each in self._nests(loop) if each.sharing and each.sharing.parallel)
+            choices.append(self._private(loop))
         return min(choices, key=lambda choice: choice.time)
+
+    def _is_ensemble(self, loop: nodes.Iterated) -> bool:
+        """However long its body is, one kernel costs less than launching that for each turn."""
+        is_parallel = isinstance(loop, nodes.Loop) and not self.why_serial(loop)
+        return (
+            is_parallel
+            and self._turns[loop] >= _FEWEST_PRIVATE
+            and has_private_turns(loop)
+            and not obstacle_in(loop, may_be_long=True)
+        )
+
+    def _private(self, loop: nodes.Iterated) -> Choice:
+        device, rates = self._device, self._rates
+        time = self._in_team(loop.body, 1)[0] * self._crowding(_VECTOR_LANES if self._is_simd else 1)
+        threads = device.compute_units * _VECTOR_LANES if self._is_simd else device.saturating_threads
+        time = rates.launch + rates.wake + time * ceil(self._turns[loop] / threads)
+        return Choice(time - _MOST_AXES, Sharing(1, (loop,), frozenset(), is_private=True))
 
     def _nests(self, loop: nodes.Iterated) -> Iterator[Choice]:
         rates, device = self._rates, self._device

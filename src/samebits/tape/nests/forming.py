@@ -69,10 +69,9 @@ class _Former(Copier):
         parameters = {node: self._parameters.index(node) for node in given if node in self._parameters}
         given = [node for node in given if node not in parameters]
         work = Tape((*fresh.values(), *given), [*redone, own, *results], tuple(results))
-        sharing = Sharing(
-            sharing.team,
-            tuple(own if each is loop else each for each in sharing.parallel),
-            frozenset(own if each is loop else each for each in sharing.shared),
+        sharing = sharing._replace(
+            parallel=tuple(own if each is loop else each for each in sharing.parallel),
+            shared=frozenset(own if each is loop else each for each in sharing.shared),
         )
         operands = [self.get(each) for each in (*(state[at] for at in arrays), *given)]
         forms = [result.form._replace(shape=self.shape(result.shape)) for result in results]

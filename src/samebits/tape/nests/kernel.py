@@ -13,7 +13,7 @@ from samebits.backends.protocol import Geometry
 from samebits.ir.builder import Builder, SsaVariable
 from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import I64
-from samebits.ir.validate import validate
+from samebits.ir.validate import PORTABLE_LIMITS, validate
 from samebits.passes.core.lowered import unflatten
 from samebits.runtime.geometry import DEFAULT_GROUP_SIZES
 from samebits.tape.buffers.bindings import Arguments
@@ -27,12 +27,15 @@ from samebits.tape.nests.arrays import Arrays, Held
 from samebits.tape.nests.checks import steps_of_state
 from samebits.tape.nests.costs import has_ragged_loops, is_wide
 from samebits.tape.nests.indices import most
+from samebits.tape.nests.privacy import rows_of_turn
 from samebits.tape.nests.statements import Statements, is_prefix, passed_on
 from samebits.tape.nests.team import LARGEST_GROUP, Team, chunk_of
 
 _MOST_THREADS = 1 << 26
 _RUNS_PER_WORKER = 64  # of consecutive turns, which evens out turns of unequal length
 _MOST_SCRATCH_BYTES = 1 << 22  # for each compute unit, unless one team needs more
+_LANE_BYTES = 1 << 22  # of a thread's local memory, which a CPU keeps for each lane of each worker
+_THREAD_BYTES = 1 << 12  # and which a GPU's driver reserves for every thread that it could ever hold
 
 # Writes the assert for a check, given its value, the element's number and the details.
 Reporter = Callable[[Builder, nodes.Check, Value, Value, Sequence[Value]], None]
@@ -54,6 +57,7 @@ def kernel_of(
     extents = tuple(max(most(integer_of(loop.operands[0])), 1) for loop in nest.sharing.parallel)
     write = partial(_Writer, nest, operands, results, device.execution is SIMD_WORKERS, report, extents)
     is_ragged = device.execution is SIMD_WORKERS and any(map(has_ragged_loops, nest.sharing.parallel))
+    is_ragged &= not nest.sharing.is_private
     if extents and nest.sharing.team == 1 and prod(extents) <= _MOST_THREADS and not is_ragged:
         writer = write(has_runs=False)
         if not writer.arrays.scratch:
@@ -65,7 +69,8 @@ def kernel_of(
         if writer.team.is_simd
         else 2 * device.saturating_threads // size
     )
-    teams = min(prod(extents), busy, device.compute_units * max(_MOST_SCRATCH_BYTES // (each + 1), 1))
+    room = _MOST_SCRATCH_BYTES * (4 if nest.sharing.is_private else 1)
+    teams = min(prod(extents), busy, device.compute_units * max(room // (each + 1), 1))
     group = min(size, LARGEST_GROUP) if size > 1 or teams == 1 or writer.team.is_simd else 0
     return writer.kernel(
         Geometry((teams * size,), (group or DEFAULT_GROUP_SIZES[1][0],)), group or None, teams
@@ -87,10 +92,13 @@ class _Writer(Statements):
         has_runs: bool,
     ) -> None:
         b, work, self._sharing = Builder(), nest.work, nest.sharing
-        arrays = Arrays(Team(b, nest.sharing.team, is_simd=is_simd), _trusted(work))
+        local_bytes = (_LANE_BYTES if is_simd else _THREAD_BYTES) if nest.sharing.is_private else 0
+        arrays = Arrays(Team(b, nest.sharing.team, is_simd=is_simd), _trusted(work), local_bytes)
         super().__init__(arrays, _indexed(nest), partial(report, b))
         self._extents, self._has_runs, self._ids = extents, has_runs, list[Value]()
         self._site = nest.span
+        if nest.sharing.is_private:
+            self.copied = rows_of_turn(nest.sharing.parallel[0])
         self._may_fault = nodes.may_fault(nest)
         for place in (*operands, *results):
             arrays.arguments.setdefault(place.allocation, Buffer("array", place.allocation.type, (None,)))
@@ -114,8 +122,11 @@ class _Writer(Statements):
             "unchecked",
             keeps_axis_order=True,
         )
-        validate(program)
-        scratch = [Form(buffer.type, (teams, length)) for buffer, length in arrays.scratch.items()]
+        validate(program, PORTABLE_LIMITS._replace(local_bytes=_LANE_BYTES))
+        scratch = [
+            Form(buffer.type, (length, teams) if arrays.has_columns else (teams, length))
+            for buffer, length in arrays.scratch.items()
+        ]
         return NestKernel(program, geometry, list(arrays.arguments), scratch, sizes)
 
     def compound(self, node: nodes.Compound) -> None:

@@ -23,7 +23,10 @@ class _Use(NamedTuple):
 
 
 class Sizes:
-    def __init__(self) -> None:
+    """Integers up to `fixed` are compiled in."""
+
+    def __init__(self, fixed: int = 0) -> None:
+        self._fixed = fixed
         self._uses: list[_Use] = []
 
     def of(self, number: int) -> Value:
@@ -31,7 +34,7 @@ class Sizes:
         return self.operand(Const.of(I64, number), "add", 1)
 
     def operand(self, constant: Const, op: str, position: int) -> Value:
-        if is_plain(constant):
+        if is_plain(constant) or (constant.type is I64 and abs(constant.integer) <= self._fixed):
             return constant
         value, is_free = Value(constant.type), is_as_fast_unknown(op, position, constant)
         if constant.type is I64 and is_free:

@@ -56,6 +56,7 @@ class Statements:
         self.arrays, self.team, self.b, self.folds = arrays, arrays.team, arrays.b, Folds(arrays)
         self._indexed, self._report = indexed, report
         self.frame = Frame(Tape((), [], ()), set(), {})
+        self.copied: Container[Node] = ()  # views that are better read from a copy
 
     def is_in_registers(self, form: Form) -> bool:
         return is_small(form.shape) and form not in self._indexed
@@ -64,6 +65,10 @@ class Statements:
         self, tape: Tape, homes: Sequence[Place | None], owns: Iterable[Place] = ()
     ) -> list[list[Value]]:
         """Leaves each output in its home, and gives the scalars of those that have none."""
+        with self.arrays.scope():
+            return self._written(tape, homes, owns)
+
+    def _written(self, tape: Tape, homes: Sequence[Place | None], owns: Iterable[Place]) -> list[list[Value]]:
         outer, held = self.frame, self.arrays.held
         frame = self.frame = Frame(tape, {place.allocation for place in (*homes, *owns) if place}, {})
         self.arrays.held = dict(held)
@@ -120,7 +125,7 @@ class Statements:
         if node not in held and not isinstance(node, nodes.Compound):
             if is_small(node.shape):
                 held[node] = arrays.scalars(node)
-            elif is_stored:
+            elif is_stored or node in self.copied:
                 self._materialize(node)
 
     def _load_ahead(self) -> None:
