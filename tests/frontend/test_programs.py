@@ -148,7 +148,7 @@ def test_a_library_is_loaded_at_the_first_call_that_needs_it():
         return v / 2
 
     loads = []
-    library.defer(lambda: loads.append(library.register_float(implementation, halve)))
+    library.defer(lambda: loads.append(library.register_float(implementation, "halve", halve)))
     out = np.zeros(2)
     kernel_of("out", "out[0] = abs(-1)").launch(out, threads=1, device="reference")
     assert not loads

@@ -29,7 +29,7 @@ from samebits.frontend.semantics.values import (
 )
 from samebits.introspection import trees
 from samebits.ir.float_mode import default_float_mode
-from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value
+from samebits.ir.nodes import Body, Bounds, Buffer, Program, Value, take_calls
 from samebits.ir.validate import validate
 from samebits.locking import COMPILER_LOCK
 
@@ -112,9 +112,8 @@ def compile_kernel(
         raise error.with_traceback(None) from error.__cause__  # the compiler's own frames explain nothing
     _check_nesting(body, 0)
     own_group = group_size if emit.uses_group else None
-    program = Program(
-        source.name, tuple(parameters), body, rank, own_group, bounds, source.span, tables=tuple(emit.tables)
-    )
+    program = Program(source.name, tuple(parameters), body, rank, own_group, bounds, source.span)
+    program.tables, program.calls = tuple(emit.tables), tuple(take_calls(body) if emit.has_calls else ())
     validate(program)
     fixed = sorted((parameters.index(buffer), axis) for buffer, axis in emit.fixed)
     return Compiled(program, emit.captures, tuple(fixed))

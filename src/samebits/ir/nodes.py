@@ -8,7 +8,7 @@ defines it. Values leave a construct only through its label, and threads that pa
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from math import prod
@@ -413,6 +413,25 @@ class Print(Statement):
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class InlinedCall(Statement):
+    """`outputs` are copies of `values`, which earlier code has computed as `function` of `args`.
+
+    Derivatives follow the function's rule, and not that code. A program's body has only the copies.
+    """
+
+    function: Hashable  # the name of one of a tape's functions, or a call of one of its primitives
+    args: tuple[Value, ...]
+    values: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    def operands(self) -> tuple[Value, ...]:
+        return (*self.args, *self.values)
+
+    def results(self) -> tuple[Value, ...]:
+        return self.outputs
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Construct(Statement):
     """A statement with bodies. A jump to `label`, from any depth inside, goes on after the construct."""
 
@@ -498,6 +517,23 @@ class Program:
     span: Span | None = None
     keeps_axis_order: bool = False  # its author has put the best axis for neighbouring lanes last
     tables: tuple[Table, ...] = ()
+    calls: tuple[InlinedCall, ...] = ()  # from `take_calls`
+
+
+def take_calls(body: Body) -> list[InlinedCall]:
+    """Replace each `InlinedCall` by its copies, in place, and give them all."""
+    calls: list[InlinedCall] = []
+    statements, body[:] = body[:], []
+    for statement in statements:
+        if isinstance(statement, InlinedCall):
+            calls.append(statement)
+            pairs = zip(statement.outputs, statement.values, strict=True)
+            body += (Apply(output, "bitcast", (value,), span=statement.span) for output, value in pairs)
+            continue
+        body.append(statement)
+        for inner in statement.bodies():
+            calls += take_calls(inner)
+    return calls
 
 
 def ends_at(body: Body, label: Label) -> bool:

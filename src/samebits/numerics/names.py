@@ -30,15 +30,15 @@ _FUNCTIONS = {
 for _module, _names in _FUNCTIONS.items():
     for _name in _names.split():
         _spellings = [getattr(package, _name) for package in (math, np) if hasattr(package, _name)]
-        library.register_float(getattr(_module, _name), *_spellings)
+        library.register_float(getattr(_module, _name), _spellings[-1].__name__, *_spellings)
 
 
 def register_scipy() -> None:
     """A kernel that names one of SciPy's functions has imported it already."""
     if special := sys.modules.get("scipy.special"):
-        library.register_float(error_function.erf, special.erf)
-        library.register_float(error_function.erfc, special.erfc)
-        library.register_float(gamma.lgamma, special.gammaln)
+        library.register_float(error_function.erf, "erf", special.erf)
+        library.register_float(error_function.erfc, "erfc", special.erfc)
+        library.register_float(gamma.lgamma, "lgamma", special.gammaln)
 
 
 @func
@@ -78,8 +78,8 @@ def _distance(p: Any, q: Any, /) -> Any:
     return math.hypot(*sides) if len(sides) > 1 else math.fabs(sides[0])
 
 
-library.register_float(radians, math.radians, np.radians, np.deg2rad)
-library.register_float(degrees, math.degrees, np.degrees, np.rad2deg)
+library.register_float(radians, "radians", math.radians, np.radians, np.deg2rad)
+library.register_float(degrees, "degrees", math.degrees, np.degrees, np.rad2deg)
 library.register(_log, math.log)
 library.register(_hypot, math.hypot)
 library.register(_distance, math.dist)

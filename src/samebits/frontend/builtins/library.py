@@ -1,7 +1,7 @@
 """How packages above the frontend add functions to the kernel language.
 
     library.defer(lambda: importlib.import_module("samebits.numerics"))   # cheap, at import
-    library.register_float(exp, math.exp, np.exp)                         # in that module
+    library.register_float(exp, "exp", math.exp, np.exp)                  # in that module
 
 The general `x ** y` is a call of `math.pow`.
 """
@@ -35,15 +35,19 @@ def register(implementation: Func | Lowering, *functions: object, on_complex: bo
         _entries[id(function), on_complex] = function, implementation
 
 
-def register_float(helper: Func, *functions: object) -> None:
-    """Like `register`, for a helper that takes all f32 or all f64. Weak arguments give a weak result."""
+def register_float(helper: Func, name: str, *functions: object) -> None:
+    """Like `register`, for a helper that takes all f32 or all f64. Weak arguments give a weak result.
+
+    `name` is the one that a tape has for the function, and by which its derivative is found.
+    """
 
     def lowering(emit: Emitter, /, *args: Thing) -> Thing:
         scalars = [as_scalar(emit, arg, f"an argument of `{helper._source.name}`") for arg in args]
         kind = float_kind(emit, scalars)
-        result = emit.call(helper, [ScalarValue(convert(emit, scalar, kind.type)) for scalar in scalars], {})
+        values = [convert(emit, scalar, kind.type) for scalar in scalars]
+        result = emit.call(helper, list(map(ScalarValue, values)), {})
         assert isinstance(result, ScalarValue)
-        return ScalarValue(emit.cast(result.value, kind.type), kind.weak)
+        return ScalarValue(emit.as_call(name, values, [emit.cast(result.value, kind.type)])[0], kind.weak)
 
     register(lowering, *functions)
 

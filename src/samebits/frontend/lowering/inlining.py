@@ -12,7 +12,8 @@ from samebits.ir.nodes import Body, Const, Label, Statement, Value
 from samebits.locking import cached_property
 from samebits.source import Span
 
-_COPIED = (nodes.Apply, nodes.Query, nodes.Assert, nodes.Jump, nodes.If, nodes.Block, nodes.Loop)
+_LEAVES = (nodes.Apply, nodes.Query, nodes.Assert, nodes.InlinedCall, nodes.Jump)
+_COPIED = (*_LEAVES, nodes.If, nodes.Block, nodes.Loop)
 
 
 class Inlined:
@@ -62,6 +63,9 @@ class _Copier:
                 new = nodes.Assert(
                     self.value(old.condition), old.message, tuple(self._all(old.args)), old.explain
                 )
+            case nodes.InlinedCall():
+                args, values = tuple(self._all(old.args)), tuple(self._all(old.values))
+                new = nodes.InlinedCall(old.function, args, values, tuple(map(self._define, old.outputs)))
             case nodes.Jump():
                 new = nodes.Jump(self._labels[old.target], list(self._all(old.values)))
             case nodes.If():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -44,7 +44,8 @@ class Emitter(Builder, ABC):
         self.group_size, self.name, self.bounds = group_size, name, bounds
         self.shapes: dict[Buffer, Shape] = {}  # of this launch's arguments
         self.fixed: dict[tuple[Buffer, int], int] = {}  # the extents among them that the code relies on
-        self.has_registers = False
+        self.has_registers = self.has_calls = False
+        self.keeps_calls = True  # as `InlinedCall`s
         self._from_arrays: set[Value] = set()  # the integers that are computed from elements
         self.captures = Captures()
         self.uses_group = False
@@ -146,6 +147,15 @@ class Emitter(Builder, ABC):
             corners = [a * b for a in self.limits(args[0]) for b in self.limits(args[1])]
             self.note_limits(result, min(corners), max(corners))
         return result
+
+    def as_call(self, function: Hashable, args: Sequence[Value], values: Sequence[Value]) -> Sequence[Value]:
+        """The values, which inlined code has computed, as the results of a function with a derivative."""
+        if not self.keeps_calls or all(isinstance(value, Const) for value in values):
+            return values
+        outputs = tuple(Value(value.type) for value in values)
+        self.add(nodes.InlinedCall(function, tuple(args), tuple(values), outputs))
+        self.has_calls = True
+        return outputs
 
     def query(self, name: str, axis: int = 0) -> Value:
         result = super().query(name, axis)

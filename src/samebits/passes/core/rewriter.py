@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from samebits.ir import nodes
-from samebits.ir.builder import Builder
+from samebits.ir.builder import Builder, SsaVariable
 from samebits.ir.nodes import Body, Label, Statement, Value
 from samebits.passes.core.lowered import ReportFault
 from samebits.passes.core.routines import Call
@@ -53,6 +53,10 @@ class Rewriter:
     def arrive(self, old: Label, new: Label) -> None:
         self.bound.update(zip(old.values, new.values, strict=False))
 
+    def variables_of(self, loop: nodes.Loop) -> Sequence[SsaVariable]:
+        """The builder's variables that the subclass writes in the loop."""
+        return ()
+
     def copy(self, statement: Statement) -> None:
         match statement:
             case nodes.Apply(result=result, op=op, args=args):
@@ -85,13 +89,18 @@ class Rewriter:
             case nodes.Loop(head=head, initial=initial, body=body):
                 loop = nodes.Loop(label, self.new_label(head), self.carried(head, initial), [])
                 self.targets[head] = loop
-                with self.b.loop(loop=loop):
+                with self.b.loop(*self.variables_of(construct), loop=loop):
                     self.arrive(head, loop.head)
                     self.body(body)
 
 
 def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict[Value, Value]) -> Statement:
     """Copy a statement that has no bodies and does not jump, and bind its result to a new value."""
+    if isinstance(statement, nodes.InlinedCall):
+        args, values = (tuple(map(value, each)) for each in (statement.args, statement.values))
+        outputs = tuple(Value(output.type) for output in statement.outputs)
+        bound.update(zip(statement.outputs, outputs, strict=True))
+        return replace(statement, args=args, values=values, outputs=outputs)
     changes: dict[str, object] = {}
     if isinstance(statement, nodes.Access):
         changes["index"] = tuple(map(value, statement.index))

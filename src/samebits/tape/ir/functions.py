@@ -63,6 +63,7 @@ def _compiled(name: str, types: tuple[Type, ...], result: Type) -> tuple[list[Va
     emit, parameters = Compilation((1,)), [Value(type_) for type_ in types]
     emit.span = Span(__file__, 0)  # and not the first caller's, since the code serves all
     function = MATH.get(name) or OF_DERIVATIVES.get(name) or _drawing(DRAWS[name], result)
+    emit.keeps_calls = False
     returned = emit.call(function, [things.ScalarValue(value) for value in parameters], {})
     assert isinstance(returned, things.ScalarValue), name
     return parameters, emit.body, emit.cast(returned.value, result)

@@ -72,7 +72,7 @@ class _Scalarizer:
             case nodes.Iota():
                 return [Const(I64, number) for number in range(node.size)]
             case nodes.Apply():
-                return each(lambda *args: functions.apply(emit, node.op, args, node.type), *operands)
+                return each(partial(self._applied, node), *operands)
             case nodes.Bounded():
                 return each(
                     lambda value, low, high: emit.op("max", emit.op("min", value, high), low), *operands
@@ -106,6 +106,10 @@ class _Scalarizer:
             case nodes.Result():
                 return operands[0][node.position]
         raise self._unsupported()
+
+    def _applied(self, node: nodes.Apply, *args: Value) -> Value:
+        value = functions.apply(self._emit, node.op, args, node.type)
+        return self._emit.as_call(node.op, args, [value])[0] if node.op in functions.MATH else value
 
     def _unsupported(self) -> CompileError:
         return self._emit.error(
@@ -189,9 +193,7 @@ class _Scalarizer:
             case _ if len(lengths) > 1:
                 pass
             case nodes.Apply():
-                return cache(
-                    lambda at: functions.apply(emit, node.op, [term(at) for term in terms], node.type)
-                )
+                return cache(lambda at: self._applied(node, *(term(at) for term in terms)))
             case nodes.Reshape():
                 return terms[0]
             case nodes.Reduce() | nodes.MatMul() if node.size == 1:
