@@ -419,7 +419,7 @@ class InlinedCall(Statement):
     Derivatives follow the function's rule, and not that code. A program's body has only the copies.
     """
 
-    function: Hashable  # the name of one of a tape's functions, or a call of one of its primitives
+    function: Hashable  # an op or a tape's function by name, or a call of a primitive
     args: tuple[Value, ...]
     values: tuple[Value, ...]
     outputs: tuple[Value, ...]

@@ -2,6 +2,9 @@
 
 Kernels compile these, and `sb.jit` runs them on whole traced arrays, so both have the same bits. That is why
 they choose with `np.where`, and never branch.
+
+Their derivatives are those of these formulas. So a special case must not hide the slope at an ordinary point,
+such as one on the real axis, and `abs` is used only where its kink does no harm.
 """
 
 import numpy as np
@@ -14,6 +17,16 @@ Parts = tuple[Real, Real]
 
 _LOG_2, _LOG2_E, _LOG10_E = 0.6931471805599453, 1.4426950408889634, 0.4342944819032518
 MOST_WHOLE_POWER = 99  # as in NumPy
+
+
+def with_derivative_of(value: Real, source: Real) -> Real:
+    """`value`, with the derivative of `source`. Kernels have a lowering of their own."""
+    return value._with_derivative_of(source)
+
+
+def is_whole(real: float, imag: float) -> bool:
+    """Whether a constant exponent is one for `whole_power`."""
+    return imag == 0 and real.is_integer() and abs(real) <= MOST_WHOLE_POWER
 
 
 @func
@@ -73,7 +86,7 @@ def sign(c: Format, x: Real, y: Real) -> Parts:
 @func
 def _times(factor: Real, size: Real) -> Real:
     """A zero stays one, even if the size has overflowed."""
-    return factor * np.where(factor == 0, np.copysign(1, size), size)
+    return factor * np.where((factor == 0) & ~np.isfinite(size), np.copysign(1, size), size)
 
 
 @func
@@ -109,7 +122,7 @@ def _rescaled(c: Format, x: Real, y: Real) -> tuple[Real, Real, Real]:
 def log(c: Format, x: Real, y: Real) -> Parts:
     u, v, half_exponent = _rescaled(c, x, y)
     size = np.hypot(u, v)
-    larger, smaller = np.maximum(abs(x), abs(y)), np.minimum(abs(x), abs(y))
+    larger, smaller = _either(abs(x) >= abs(y), (x, y), (y, x))
     near_one = np.log1p((larger - 1) * (larger + 1) + smaller * smaller) / 2
     elsewhere = np.log(size) - 2 * half_exponent * _LOG_2
     return np.where((size > 0.71) & (size < 1.73), near_one, elsewhere), np.arctan2(y, x)
@@ -149,8 +162,8 @@ def expm1(c: Format, x: Real, y: Real) -> Parts:
 def sqrt(c: Format, x: Real, y: Real) -> Parts:
     u, v, half_exponent = _rescaled(c, x, y)
     undo = np.where(half_exponent < 0, c.real(4), np.where(half_exponent > 0, c.real(2.0**-32), c.ONE))
-    larger = np.sqrt((abs(u) + np.hypot(u, v)) / 2) * undo
-    smaller = np.where(larger == 0, larger, abs(y) / (2 * larger))
+    larger = np.sqrt((np.where(x < 0, -u, u) + np.hypot(u, v)) / 2) * undo
+    smaller = np.where(larger == 0, larger, y * np.copysign(c.ONE, y) / (2 * larger))
     real, imaginary = _either(x < 0, (smaller, larger), (larger, smaller))
     return _either(np.isinf(y), (abs(y), y), (real, imaginary * np.copysign(c.ONE, y)))
 
@@ -175,7 +188,8 @@ def sinh(c: Format, x: Real, y: Real) -> Parts:
 def cosh(c: Format, x: Real, y: Real) -> Parts:
     sine, cosine, rest = _hyperbolic(c, x)
     real = np.where(np.isinf(x) & ~np.isfinite(y), cosine, cosine * np.cos(y) * rest)
-    return real, _times(np.where(x == 0, _times(x, np.sin(y)), _times(np.sin(y), sine)), rest)
+    is_lost = (x == 0) & ~np.isfinite(y)
+    return real, _times(np.where(is_lost, _times(x, np.sin(y)), _times(np.sin(y), sine)), rest)
 
 
 @func
@@ -188,7 +202,7 @@ def tanh(c: Format, x: Real, y: Real) -> Parts:
     near = secant_squared * np.sqrt(1 + sine * sine) * sine / bottom, tangent / bottom
     far = np.copysign(c.ONE, x), 4 * tangent / secant_squared * np.exp(-2 * abs(x))
     u, v = _either((abs(x) > 0.4 * c.MANTISSA + 1) & np.isfinite(y), far, near)
-    return np.where(x == 0, x, u), np.where(y == 0, y, v)
+    return np.where((x == 0) & ~np.isfinite(y), x, u), np.where((y == 0) & np.isnan(x), y, v)
 
 
 @func
@@ -226,9 +240,11 @@ def power(c: Format, x: Real, y: Real, u: Real, v: Real) -> Parts:
     logarithm = log(c, x, y)
     exponent = multiply(c, logarithm[0], logarithm[1], u, v)
     of_zero = np.where(u > 0, c.ZERO, c.NAN)
-    general = _either((x == 0) & (y == 0), (of_zero, of_zero), exp(c, exponent[0], exponent[1]))
-    is_whole = (v == 0) & (u == np.floor(u)) & (abs(u) <= MOST_WHOLE_POWER)
-    return _either(is_whole, whole_power(c, x, y, u, v), general)
+    is_zero, whole = (x == 0) & (y == 0), whole_power(c, x, y, u, v)
+    general = _either(is_zero, (of_zero, of_zero), exp(c, exponent[0], exponent[1]))
+    is_squared = (v == 0) & (u == np.floor(u)) & (abs(u) <= MOST_WHOLE_POWER)
+    found, smooth = _either(is_squared, whole, general), _either(is_squared & is_zero, whole, general)
+    return with_derivative_of(found[0], smooth[0]), with_derivative_of(found[1], smooth[1])
 
 
 # By NumPy's names. `abs` is `hypot`, and the other ufuncs work on each part alone.

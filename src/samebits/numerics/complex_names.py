@@ -27,7 +27,7 @@ from samebits.frontend.semantics.values import (
 from samebits.ir.nodes import Const
 from samebits.ir.types import F32
 from samebits.numerics import complex_functions
-from samebits.numerics.complex_functions import FUNCTIONS, MOST_WHOLE_POWER
+from samebits.numerics.complex_functions import FUNCTIONS
 from samebits.numerics.formats import DOUBLE, SINGLE
 
 _FALSE = boolean(False)
@@ -58,7 +58,7 @@ def _power(emit: Emitter, base: Thing, exponent: Thing, /) -> Thing:
     if imag == 0 and real == 0.5:
         return _on_parts(emit, complex_functions.sqrt, z)
     # The same bits, but no logarithm is compiled only to be dropped.
-    is_whole = imag == 0 and real is not None and real.is_integer() and abs(real) <= MOST_WHOLE_POWER
+    is_whole = real is not None and imag is not None and complex_functions.is_whole(real, imag)
     return _on_parts(emit, complex_functions.whole_power if is_whole else complex_functions.power, z, w)
 
 
@@ -86,6 +86,10 @@ def _where(emit: Emitter, condition: Thing, x: Thing, y: Thing, /) -> Thing:
 
 def _fma(emit: Emitter, /, a: Thing, b: Thing, c: Thing) -> Thing:
     return _on_parts(emit, complex_functions.fma, a, b, c)
+
+
+def _with_derivative_of(emit: Emitter, value: ScalarValue, source: ScalarValue, /) -> Thing:
+    return ScalarValue(emit.as_call("bitcast", [source.value], [value.value])[0])
 
 
 def _as_complex(helper: Any, emit: Emitter, z: Thing, /) -> Thing:
@@ -148,6 +152,7 @@ _on_complex(_power, np.power)
 _on_complex(partial(_as_complex, modulus), abs, np.abs)
 _on_complex(_where, np.where)
 _on_complex(_fma, language.fma)
+library.register(_with_derivative_of, complex_functions.with_derivative_of)
 library.register(_log, cmath.log)
 library.register(_conjugate, np.conjugate)
 library.register(_angle, np.angle, cmath.phase)

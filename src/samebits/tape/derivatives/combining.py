@@ -10,42 +10,24 @@ from samebits.tape.derivatives.sums import widened
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Node
-from samebits.tape.primitives.folds import Scan
+from samebits.tape.primitives.folds import other_factors, wins
 
 
 def weights(b: PartsBuilder, op: str, x: Node, axes: Sequence[int], result: Node) -> Node:
     """The partial derivatives of a product, a minimum or a maximum. Tied extremes share equally."""
     if op == "mul":
-        return _other_factors(b, x, axes)
-    wins = b.cast(_wins(b, x, b.spread(result, axes, x.shape)), x.type)
-    return b.op("mul", wins, b.spread(b.op("div", 1, b.reduce("add", wins, axes)), axes, x.shape))
-
-
-def _wins(b: PartsBuilder, x: Node, extreme: Node) -> Node:
-    x = widened(b, x)
-    return b.op("or", b.op("eq", x, widened(b, extreme)), b.op("ne", x, x))
-
-
-def _other_factors(b: PartsBuilder, x: Node, axes: Sequence[int]) -> Node:
-    """The product of those before times that of those after, since a quotient would fail at a zero."""
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    order = [*kept, *axes]
-    turned = b.transpose(x, order)
-    lines = b.reshape(turned, (*turned.shape[: len(kept)], prod(turned.shape[len(kept) :])))
-    backwards = *[slice(None)] * len(kept), slice(None, None, -1)
-    scan = Scan("prod", -1, x.type, exclusive=True)
-    (before,), (after,) = b.primitive(scan, lines), b.primitive(scan, b.index(lines, *backwards))
-    others = b.reshape(b.op("mul", before, b.index(after, *backwards)), turned.shape)
-    return b.transpose(others, [order.index(axis) for axis in range(len(order))])
+        return other_factors(b, x, axes)
+    ties = b.cast(wins(b, x, b.spread(result, axes, x.shape)), x.type)
+    return b.op("mul", ties, b.spread(b.op("div", 1, b.reduce("add", ties, axes)), axes, x.shape))
 
 
 def scattered_extremes(b: PartsBuilder, operands: Sequence[Node], result: Node) -> tuple[Node, Node, Node]:
     """For a "min" or "max" scatter: where the base wins, which values win, and one winner's share there."""
     base, value, mask, *indices = operands
-    base_wins = _wins(b, base, result)
-    wins = b.op("and", mask, _wins(b, value, b.gather(result, indices)))
-    count = b.scatter(b.cast(base_wins, I64), indices, b.constant(1, I64), "add", wins)
-    return base_wins, wins, b.op("div", 1, b.cast(count, widened(b, base).type))
+    base_wins = wins(b, base, result)
+    winners = b.op("and", mask, wins(b, value, b.gather(result, indices)))
+    count = b.scatter(b.cast(base_wins, I64), indices, b.constant(1, I64), "add", winners)
+    return base_wins, winners, b.op("div", 1, b.cast(count, widened(b, base).type))
 
 
 def last_stores(b: PartsBuilder, operands: Sequence[Node]) -> Node:

@@ -72,6 +72,18 @@ class PartsBuilder(Builder):
                 return self.op("mul", x, y)
         return self.apply("scale", (x, y), x.type)
 
+    def projected(self, cotangent: Node, type_: Type) -> Node:
+        """The transpose of a cast from that type."""
+        return self.cast(cotangent if type_.is_complex else self.parts(cotangent)[0], type_)
+
+    def with_derivative_of(self, value: Node, source: Node | None) -> Node:
+        """`value`, with the derivative of `source`, which has its form; or with none."""
+        sources = [source] if source else []
+        with self.nested():
+            cotangent = self.input(*value.form)
+            identity = self.finish([cotangent for _ in sources])
+        return self.custom([value], sources, identity)[0]
+
     def apply(self, op: str, operands: Sequence[Node], type_: Type) -> Node:
         if not (type_.is_complex or operands[-1].type.is_complex):
             return super().apply(op, operands, type_)

@@ -98,8 +98,9 @@ class Copier:
                 return b.sweep(self.tape(node.body), operands[:carries], operands[carries:], node.reverse)
             case nodes.Map():
                 return b.map(self.tape(node.body), operands)
-            case nodes.Custom(results=values):
-                return b.custom(operands[: len(values)], operands[len(values) :], self.tape(node.pullback))
+            case nodes.Custom():
+                count = len((pullback := self.tape(node.pullback)).inputs)
+                return b.custom(operands[:count], operands[count:], pullback)
             case nodes.PrimitiveCall():
                 return b.primitive(node.primitive, *operands)
             case nodes.Nest():

@@ -8,9 +8,12 @@ import samebits.ops as ops
 from samebits.backends.protocol import Device
 from samebits.ir.types import BOOL, F64, I64, U32, Type
 from samebits.runtime.array import Array
+from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.nodes import Node
 from samebits.tape.ir.primitive import (
     EDGE,
     AlongLastAxes,
+    Derivatives,
     Form,
     Neutral,
     Primitive,
@@ -18,6 +21,7 @@ from samebits.tape.ir.primitive import (
     with_extent,
     without,
 )
+from samebits.tape.primitives.folds import wins, working_type
 
 _WORD_BITS = U32.bits
 
@@ -40,6 +44,28 @@ class ScatterAdd(Primitive):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.scatter_add(operands[0], operands[1], self.size, results[0], device=device)
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        return b.primitive(self, operands[0], *filter(None, tangents))
+
+    def vjp(
+        self,
+        b: PartsBuilder,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Derivatives,
+        wanted: Sequence[bool],
+    ) -> Derivatives:
+        (index, values), (g,) = operands, filter(None, cotangents)
+        row = g.shape[1:]
+        rows = b.reshape(b.within(b.cast(index, I64), self.size, "clamp"), (*index.shape, *[1] * len(row)))
+        walks = (b.iota(extent, len(row) - 1 - axis) for axis, extent in enumerate(row))
+        found = b.broadcast(b.gather(g, [rows, *walks]), index.shape + row)
+        if not values.shape:
+            found = b.reduce("add", b.cast(found, working_type(g.type)), range(len(index.shape)))
+        return [None, b.cast(found, values.type)]
 
 
 class Histogram(Primitive):
@@ -65,6 +91,23 @@ class Histogram(Primitive):
         bins = others.pop(0) if self.bins is None else self.bins
         found = ops.histogram(x, bins, self.range, weights=others[0] if others else None, device=device)
         results[0][...], results[1][...] = found
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        """The counts are steps of the values and of the edges."""
+        (x, *others), (counts, edges) = operands, results
+        of_edges = tangents[1] if self.bins is None else None
+        if self.bins is not None and self.range is None and tangents[0]:
+            of_edges = _even_edges_tangent(b, x, tangents[0], edges)
+        if len(others) == (self.bins is None) or not (weights := tangents[-1]):
+            return [None, of_edges]
+        bins, is_inside = _bins_of(b, b.cast(x, F64), b.cast(edges, F64))
+        zeros = b.constant(0, working_type(counts.type), counts.shape)
+        return [
+            b.cast(b.scatter(zeros, [bins], b.cast(weights, zeros.type), "add", is_inside), counts.type),
+            of_edges,
+        ]
 
 
 class PackBits(AlongLastAxes):
@@ -108,3 +151,26 @@ class CountBits(AlongLastAxes):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.bitset_count(operands[0], self.axes, out=results[0], device=device)
+
+
+def _bins_of(b: PartsBuilder, x: Node, edges: Node) -> tuple[Node, Node]:
+    """By bisection; and whether each value is in any."""
+    last, found = edges.shape[0] - 2, b.constant(0, I64, x.shape)
+    for bit in reversed(range(last.bit_length())):
+        tried = b.op("min", b.op("add", found, 1 << bit), last)
+        found = b.op("select", b.op("le", b.gather(edges, [b.bounded(tried, 0, last)]), x), tried, found)
+    is_inside = b.op("and", b.op("le", b.index(edges, 0), x), b.op("le", x, b.index(edges, -1)))
+    return b.bounded(found, 0, last), is_inside
+
+
+def _even_edges_tangent(b: PartsBuilder, x: Node, t: Node, edges: Node) -> Node:
+    """They follow the least and the greatest value."""
+    x, t, axes, count = b.cast(x, F64), b.cast(t, F64), range(len(x.shape)), edges.shape[0]
+
+    def of_extreme(op: str) -> Node:
+        ties = b.cast(wins(b, x, b.reduce(op, x, axes)), F64)
+        return b.scaled(b.reduce("add", b.scaled(t, ties), axes), b.op("div", 1, b.reduce("add", ties, axes)))
+
+    share = b.op("div", b.cast(b.iota(count), F64), count - 1)
+    terms = b.scaled(of_extreme("min"), b.op("sub", 1, share)), b.scaled(of_extreme("max"), share)
+    return b.cast(b.op("add", *terms), edges.type)

@@ -10,10 +10,22 @@ from samebits.backends.protocol import Device
 from samebits.ir.types import COMPLEX_OF
 from samebits.ops.calls import Call, FusedArray
 from samebits.ops.fft import fusing
-from samebits.ops.fft.recipes import FROM_HALF, TO_HALF, recipe_for
+from samebits.ops.fft.recipes import COMPLEX, FROM_HALF, TO_HALF, recipe_for
 from samebits.ops.fft.transform import Sweep, transform
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, End, Ends, Form, Neutral, Shape, with_extent
+from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.primitive import (
+    AlongLastAxes,
+    Derivatives,
+    End,
+    Ends,
+    Form,
+    Neutral,
+    Shape,
+    with_extent,
+)
+from samebits.tape.primitives.lines import on_axis
 
 
 class Fourier(AlongLastAxes):
@@ -63,3 +75,36 @@ class Fourier(AlongLastAxes):
         recipes = map(recipe_for, self.kinds, self.lengths)
         sweeps = list(map(Sweep, self.axes, recipes, tables, self.scales))
         transform(Call("fft", device), x, out, sweeps, self.inverse)
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        return b.primitive(self, *filter(None, tangents[:1]), *operands[1:])
+
+    def vjp(
+        self,
+        b: PartsBuilder,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Derivatives,
+        wanted: Sequence[bool],
+    ) -> Derivatives:
+        """The opposite transform. A real one's half spectrum stands for two of each element but its ends."""
+        (x, *tables), (g,) = operands, filter(None, cotangents)
+        kinds = tuple({COMPLEX: COMPLEX, TO_HALF: FROM_HALF, FROM_HALF: TO_HALF}[kind] for kind in self.kinds)
+        opposite = Fourier(
+            self.axes[::-1], kinds[::-1], self.lengths[::-1], self.scales[::-1], not self.inverse
+        )
+
+        def weighted(half: Node, sweep: int, factor: float) -> Node:
+            axis, length = self.axes[sweep], self.lengths[sweep]
+            at = on_axis(b, b.iota(half.shape[axis]), axis, len(half.shape))
+            is_end = b.op("or", b.op("eq", at, 0), b.op("eq", b.op("mul", at, 2), length))
+            weights = b.op("select", is_end, b.constant(1, half.type.part), factor)
+            return b.joined(*(b.op("mul", part, weights) for part in b.parts(half)))
+
+        (found,) = b.primitive(opposite, weighted(g, 0, 0.5) if TO_HALF in self.kinds else g, *tables[::-1])
+        return [
+            b.projected(weighted(found, -1, 2) if FROM_HALF in self.kinds else found, x.type),
+            *[None] * len(tables),
+        ]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import samebits.ops as ops
 from samebits.backends.protocol import Device
-from samebits.ir.types import F32, I8, I32
+from samebits.ir.types import BF16, F32, I8, I32
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, Form, Neutral
+from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.primitive import AlongLastAxes, Derivatives, Form, Neutral
+from samebits.tape.primitives.linalg.matrices import Matrix
 
 
 class NarrowProduct(AlongLastAxes):
@@ -25,3 +29,28 @@ class NarrowProduct(AlongLastAxes):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.matmul(operands[0], operands[1], results[0], order=self.order, device=device)
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        varied = ([*operands[:at], t, *operands[at + 1 :]] for at, t in enumerate(tangents) if t)
+        return [reduce(partial(b.op, "add"), (b.primitive(self, *each)[0] for each in varied))]
+
+    def vjp(
+        self,
+        b: PartsBuilder,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Derivatives,
+        wanted: Sequence[bool],
+    ) -> Derivatives:
+        """A cotangent is rounded to bf16 for the tensor cores, but not to f16, whose range is too short."""
+        (g,), type_ = filter(None, cotangents), operands[0].type
+
+        def product(left: Node, right: Node) -> Node:
+            if type_ is BF16:
+                return b.cast(b.primitive(self, b.cast(left, type_), b.cast(right, type_))[0], type_)
+            return b.cast(b.matmul(b.cast(left, F32), b.cast(right, F32)), type_)
+
+        left, right = (Matrix(b, each).T.node for each in operands)
+        return [product(g, right) if wanted[0] else None, product(left, g) if wanted[1] else None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from math import inf, prod
 from types import SimpleNamespace
 from typing import Any
@@ -12,11 +13,24 @@ import numpy as np
 import samebits.ops as ops
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS, Capabilities, Execution
 from samebits.backends.protocol import Device
-from samebits.ir.types import Type
+from samebits.ir.types import I64, Type
 from samebits.ops.calls import Call, FusedArray
 from samebits.runtime.array import Array
-from samebits.tape.ir.primitive import AlongLastAxes, End, Ends, Form, Neutral, Primitive, Shape, without
+from samebits.tape.ir.complexes import PartsBuilder
+from samebits.tape.ir.nodes import Node
+from samebits.tape.ir.primitive import (
+    AlongLastAxes,
+    Derivatives,
+    End,
+    Ends,
+    Form,
+    Neutral,
+    Primitive,
+    Shape,
+    without,
+)
 from samebits.tape.ir.symbolic import is_static
+from samebits.tape.primitives.folds import segments_of, working_type
 
 # In simple operations on one element, such as a link of a chain: storing an element and loading it again.
 _TRIP = {SIMD_WORKERS: 28, SIMT_GROUPS: 64}
@@ -135,6 +149,15 @@ class Dot(AlongLastAxes):
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         ops.dot(operands[0], operands[1], results[0], axis=self.axes, order=self.order, device=device)
 
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        type_, pairs = working_type(self.type), zip(tangents, operands[::-1], strict=True)
+        terms = reduce(
+            partial(b.op, "add"), (b.scaled(b.cast(t, type_), b.cast(x, type_)) for t, x in pairs if t)
+        )
+        return [b.cast(b.reduce("add", terms, [axis + len(terms.shape) for axis in self.axes]), self.type)]
+
 
 class SparseProduct(Primitive):
     """Operands: a CSR matrix's `data`, `indices` and `indptr`, and a vector or a matrix."""
@@ -150,3 +173,41 @@ class SparseProduct(Primitive):
         data, indices, indptr, x = operands
         matrix = SimpleNamespace(data=data, indices=indices, indptr=indptr, shape=self.shape)
         ops.spmv(matrix, x, results[0], order=self.order, device=device)
+
+    def jvp(
+        self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
+    ) -> Derivatives:
+        varied = ([*operands[:at], t, *operands[at + 1 :]] for at, t in enumerate(tangents) if t)
+        terms = (b.cast(b.primitive(self, *each)[0], working_type(self.type)) for each in varied)
+        return [b.cast(reduce(partial(b.op, "add"), terms), self.type)]
+
+    def vjp(
+        self,
+        b: PartsBuilder,
+        operands: Sequence[Node],
+        results: Sequence[Node],
+        cotangents: Derivatives,
+        wanted: Sequence[bool],
+    ) -> Derivatives:
+        """The product with the transpose is an exact scatter."""
+        (data, indices, indptr, x), type_ = operands, working_type(self.type)
+        (g,), walks = (b.cast(each, type_) for each in cotangents if each), list(map(b.iota, x.shape[1:]))
+        entries = (
+            *segments_of(b, indptr, data.shape[0]),
+            b.within(b.cast(indices, I64), x.shape[0], "clamp"),
+            data,
+        )
+        rows, is_stored, columns, values = (
+            b.reshape(each, (*each.shape, *[1] * len(walks))) for each in entries
+        )
+        of_rows = b.op("select", is_stored, b.gather(g, [rows, *walks]), 0)
+        found: list[Node | None] = [None] * len(operands)
+        if wanted[0]:
+            terms = b.scaled(of_rows, b.conjugate(b.cast(b.gather(x, [columns, *walks]), type_)))
+            found[0] = b.projected(b.reduce("add", terms, [1]) if walks else terms, data.type)
+        if wanted[-1]:
+            terms = b.scaled(of_rows, b.conjugate(b.cast(values, type_)))
+            found[-1] = b.projected(
+                b.scatter(b.constant(0, type_, x.shape), [columns, *walks], terms, "add"), x.type
+            )
+        return found

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import islice
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +15,18 @@ from samebits.frontend.semantics.values import Static, Tuple, boolean, integer, 
 from samebits.ir.nodes import Const, Value
 from samebits.ir.types import BOOL, F32, I64, Type
 from samebits.tape.ir.nodes import PrimitiveCall
+from samebits.tape.ir.primitive import Form, Primitive
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.sorting import ArgSort, Sort
 from samebits.tape.scalarizing.elements import Elements, shaped, tree
 from samebits.tape.transforms.complex_lowering import Interleaved
+
+
+class Decomposition(NamedTuple):
+    """The function of an `InlinedCall` whose arguments are the elements of a matrix."""
+
+    primitive: Primitive
+    matrix: Form
 
 
 def results_of(emit: Emitter, call: PrimitiveCall, operands: Sequence[Elements]) -> list[Elements] | None:
@@ -77,8 +87,9 @@ def _decomposition(emit: Emitter, call: PrimitiveCall, a: Elements, type_: Type)
     else:
         return None
     assert isinstance(found, Tuple)
-    pairs = zip(found.items, call.results, strict=False)
-    return [shaped([scalar.value for scalar in scalars_in(result)], form.shape) for result, form in pairs]
+    values = [scalar.value for result in found.items[: len(call.results)] for scalar in scalars_in(result)]
+    outputs = iter(emit.as_call(Decomposition(primitive, Form(type_, shape)), list(a.flat), values))
+    return [shaped(list(islice(outputs, prod(form.shape))), form.shape) for form in call.results]
 
 
 def _nested(elements: Elements, type_: Type) -> Any:

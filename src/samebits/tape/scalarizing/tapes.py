@@ -27,6 +27,7 @@ from samebits.tape.scalarizing.lines import Line, chain, folded
 from samebits.tape.scalarizing.primitives import results_of
 from samebits.tape.transforms.complex_lowering import lower_complex
 
+_WITH_RULES = functions.MATH | functions.OF_DERIVATIVES
 _MOST_ELEMENTS = 1 << 12  # of a step on the way, such as the products of a contraction
 
 
@@ -109,7 +110,7 @@ class _Scalarizer:
 
     def _applied(self, node: nodes.Apply, *args: Value) -> Value:
         value = functions.apply(self._emit, node.op, args, node.type)
-        return self._emit.as_call(node.op, args, [value])[0] if node.op in functions.MATH else value
+        return self._emit.as_call(node.op, args, [value])[0] if node.op in _WITH_RULES else value
 
     def _unsupported(self) -> CompileError:
         return self._emit.error(
@@ -127,10 +128,22 @@ class _Scalarizer:
                         emit.jump(label, [value for output in self.run(side, ()) for value in output.flat])
             values = iter(label.values)
             return [shaped([next(values) for _ in np.ndindex(shape)], shape) for _, shape in node.results]
+        if isinstance(node, nodes.Custom):
+            return self._with_derivatives_of(node, operands)
         results = results_of(emit, node, operands) if isinstance(node, nodes.PrimitiveCall) else None
         if results is None:
             raise self._unsupported()
         return results
+
+    def _with_derivatives_of(self, node: nodes.Custom, operands: list[Elements]) -> list[Elements]:
+        """The rules that a kernel can call make only those of `with_derivative_of`."""
+        assert not node.pullback.nodes, node
+
+        def element(value: Value, *source: Value) -> Value:
+            return self._emit.as_call("bitcast", source, [value])[0]
+
+        count = len(node.results)
+        return [each(element, *operands[at::count]) for at in range(count)]
 
     # Indices
 

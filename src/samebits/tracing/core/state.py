@@ -205,6 +205,11 @@ class Trace:
             for storage, node in scope.before.items():
                 storage.restore(node)
 
+    @property
+    def may_be_differentiated(self) -> bool:
+        """A kernel is compiled before that is known."""
+        return self.order > 0 or self.is_one_thread
+
     def constant(self, array: View) -> Node:
         """The array's present contents."""
         type_ = element_type(array.dtype)

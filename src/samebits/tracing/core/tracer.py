@@ -151,6 +151,15 @@ class Tracer(ArrayLike):
             raise ValueError(f"the destination of this assignment {what}")
         self.storage.store(self.path, value)
 
+    def _with_derivative_of(self, source: Operand | None) -> Tracer:
+        """For a formula whose own derivative is wrong somewhere. With None, it is a constant."""
+        trace = self.scope.trace
+        if not trace.may_be_differentiated:
+            return self
+        b, given = trace.b, None if source is None else lift(source).node
+        made = b.with_derivative_of(self.node, given and b.broadcast(given, self.shape))
+        return Tracer(made, self.kind, self.layout)
+
     def phantom(self) -> View:
         """An array with this one's layout, on which the trace now depends."""
         self.scope.trace.depends_on_layout |= self.ndim > 1

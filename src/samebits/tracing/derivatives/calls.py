@@ -53,9 +53,7 @@ class TracedCall:
 def variable(value: Tracer) -> Tracer:
     """The same value as a node of its own, which differs from an equal one that a function captured."""
     trace, b, node = current(), builder(), value.node
-    with b.nested():
-        identity = b.finish([b.input(*node.form)])
-    (own,) = b.custom([node], [node], identity)
+    own = b.with_derivative_of(node, node)
     trace.origins[own] = Origin(is_fixed=False)  # or Python might be handed a number that has no derivative
     return Tracer(own, value.kind, value.layout)
 

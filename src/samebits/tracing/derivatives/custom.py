@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
+from samebits.frontend.builtins import library
+from samebits.frontend.semantics.emitter import Emitter
+from samebits.frontend.semantics.values import Thing, Tuple
 from samebits.introspection import trees
 from samebits.source import counted
 from samebits.tape.derivatives.activity import is_inexact, useful_for
@@ -41,11 +45,16 @@ def _constant(leaf: Any) -> Any:
         return leaf.map(_constant)
     if type(leaf) is not Tracer or not is_inexact(leaf.type):
         return leaf
-    b, node = builder(), leaf.node
-    with b.nested():
-        b.input(*node.form)
-        nothing = b.finish([])
-    return Tracer(b.custom([node], [], nothing)[0], leaf.kind, leaf.layout)
+    return Tracer(builder().with_derivative_of(leaf.node, None), leaf.kind, leaf.layout)
+
+
+def _in_a_kernel(emit: Emitter, x: Thing, /) -> Thing:
+    if isinstance(x, Tuple):
+        return dataclasses.replace(x, items=tuple(_in_a_kernel(emit, item) for item in x.items))
+    return emit.call_numpy(_constant, [x], {})
+
+
+library.register(_in_a_kernel, stop_gradient)
 
 
 class CustomVjp:

@@ -86,10 +86,10 @@ def power_by_stand_in(b: Builder, x: Node, y: Node) -> Node:
     if y.type.is_float:
         if isinstance(y, Constant):
             return _power(b, x, y)
-        power = b.apply("power", (x, y), x.type)
+        power = general = b.apply("power", (x, y), x.type)
         for exact in (2, 1, -1, 0.5):
             power = b.op("select", b.op("eq", y, exact), _power(b, x, b.constant(exact, y.type)), power)
-        return power
+        return Tracer(power)._with_derivative_of(Tracer(general)).node
     count = b.op("abs", y := b.cast(y, I64))
     bits = b.op("sub", I64.bits, b.op("clz", count))
     with b.nested():
@@ -243,6 +243,9 @@ def on_complex(name: str, b: ComplexBuilder, *operands: Node) -> Node:
     if not (function := complex_functions.FUNCTIONS.get(name.removeprefix("float_"))):
         is_order = name in COMPARISONS or name.endswith(("imum", "min", "max"))
         raise without_order() if is_order else unsupported(f"`np.{name}` of complex numbers")
+    exponent = [Const(part.type, part.bits).number for part in parts[2:] if isinstance(part, Constant)]
+    if function is complex_functions.power and len(exponent) == 2 and complex_functions.is_whole(*exponent):
+        function = complex_functions.whole_power  # which has the same bits, and a cheaper derivative
     format_ = formats.DOUBLE if x.type is F64 else formats.SINGLE
     return b.joined(*(lift(each).node for each in function(format_, *map(Tracer, parts))))
 

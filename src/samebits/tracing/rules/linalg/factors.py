@@ -28,7 +28,7 @@ _MOST_UNROLLED_ROWS, _MOST_ROWS_IN_LANES = 4, 8
 _MOST_PADDED_ROWS = 1 << 14
 
 
-def _is_tiny(a: Tracer) -> bool:
+def is_tiny(a: Tracer) -> bool:
     height, width = a.shape[-2:]
     most = _MOST_ROWS_IN_LANES if a.ndim == 2 and _may_be_in_lanes() else _MOST_UNROLLED_ROWS
     return is_static((height, width)) and 0 < height == width <= most
@@ -86,7 +86,7 @@ def _in_one_batch(a: Tracer, b: Tracer) -> tuple[Any, Any]:
 
 def along_diagonal(combine: np.ufunc, term: Callable[[Any], Any], a: Any) -> Any:
     """For each matrix, the terms of its diagonal elements, combined by the tree."""
-    if not _is_tiny(a):
+    if not is_tiny(a):
         return combine.reduce(term(np.diagonal(a, 0, -2, -1)), -1)
     terms = [term(unrolled.part(a, k, k)) for k in range(a.shape[-1])]
     while len(terms) > 1:
@@ -108,42 +108,56 @@ def lu_factored(a: Any, type_: Type) -> tuple[Any, Any]:
     if _needs_padding(a) and a.shape[-2] == a.shape[-1]:
         lu, pivots = lu_factored(_padded(a), type_)
         return extents.with_shape(lu, a.shape), extents.with_shape(pivots, a.shape[:-1])
-    if _is_tiny(a):
+    if is_tiny(a):
         return unrolled.lu_factored(a, type_)
     lu, pivots = called(solves.LuFactor(type_), _as_operand(a, type_))
     return lu, pivots
 
 
 def has_odd_swaps(lu: Any, pivots: Any) -> Any:
-    if _is_tiny(lu):
+    if is_tiny(lu):
         return functools.reduce(np.logical_xor, (unrolled.part(pivots, k) != k for k in range(lu.shape[-1])))
     return np.count_nonzero(pivots != arange(lu.shape[-1]), -1) % 2 == 1
 
 
-def lu_solved(lu: Any, pivots: Any, b: Any, *, transposed: bool = False) -> Any:
+def _for_derivatives(lu: Any, a: Any | None) -> tuple[Any, list[Any]]:
+    """The factors, and a solve's last operands. A derivative is cheaper by the matrix than by its factors."""
+    if a is None or not current().order:
+        return lu, []
+    return lu._with_derivative_of(None), [np.broadcast_to(a.astype(lu.dtype), lu.shape)]
+
+
+def lu_solved(lu: Any, pivots: Any, b: Any, *, transposed: bool = False, a: Any | None = None) -> Any:
+    """`a` is the matrix that was factored, if that is at hand."""
     if _needs_padding(lu):
         pivots = _in_corner(pivots, arange(bounds(lu.shape[-1])[1]))
         return _with_rows(
             lu_solved(_padded(lu), pivots, _padded_sides(b, lu), transposed=transposed), lu.shape[-1]
         )
     factors, b = _in_one_batch(lu, b)
-    if _is_tiny(lu):
+    if is_tiny(lu):
         return unrolled.lu_solved(lu, pivots, b, transposed)
-    return called(solves.LuSolve(transposed), factors, _for_batch(b.shape[:-2], pivots, 1), b)[0]
+    factors, matrix = _for_derivatives(factors, a)
+    return called(solves.LuSolve(transposed), factors, _for_batch(b.shape[:-2], pivots, 1), b, *matrix)[0]
 
 
 def solved(a: Any, b: Any, type_: Type) -> Any:
     lu, pivots = lu_factored(a, type_)
     require_regular(lu)
-    return lu_solved(lu, pivots, b.astype(type_.dtype, copy=False))
+    return lu_solved(lu, pivots, b.astype(type_.dtype, copy=False), a=a)
 
 
 def inverted(a: Any, type_: Type) -> Any:
-    if _is_tiny(a) or _needs_padding(a):
-        return solved(a, eye(a.shape[-1], dtype=type_.dtype), type_)
     lu, pivots = lu_factored(a, type_)
     require_regular(lu)
-    return called(solves.LuInverse(), lu, pivots)[0]
+    return lu_inverted(lu, pivots, a)
+
+
+def lu_inverted(lu: Any, pivots: Any, a: Any) -> Any:
+    if is_tiny(lu) or _needs_padding(lu):
+        return lu_solved(lu, pivots, eye(lu.shape[-1], dtype=lu.dtype))
+    lu, matrix = _for_derivatives(lu, a)
+    return called(solves.LuInverse(), lu, pivots, *matrix)[0]
 
 
 def substituted(t: Any, b: Any, *, lower: bool, unit: bool = False) -> Any:
@@ -151,7 +165,7 @@ def substituted(t: Any, b: Any, *, lower: bool, unit: bool = False) -> Any:
     if _needs_padding(t):
         return _with_rows(substituted(_padded(t), _padded_sides(b, t), lower=lower, unit=unit), t.shape[-1])
     triangles, b = _in_one_batch(t, b)
-    if _is_tiny(t):
+    if is_tiny(t):
         return unrolled.substituted(t, b, lower, unit)
     return called(solves.TriangularSolve(lower, unit), triangles, b)[0]
 
@@ -160,7 +174,7 @@ def cholesky_factored(a: Any, type_: Type, *, lower: bool) -> Any:
     """From the same triangle of `a`."""
     if _needs_padding(a):
         return extents.with_shape(cholesky_factored(_padded(a), type_, lower=lower), a.shape)
-    if _is_tiny(a):
+    if is_tiny(a):
         factor = unrolled.cholesky_factored(a, type_, lower)
     else:
         (factor,) = called(solves.Cholesky(type_, lower), _as_operand(a, type_))
@@ -184,6 +198,7 @@ def band_factored(ab: Any, below: int, above: int) -> tuple[Any, Any]:
     return lu, pivots
 
 
-def band_solved(lu: Any, pivots: Any, b: Any, below: int, above: int) -> Any:
-    lu, b = _in_one_batch(lu, b)
-    return called(solves.BandSolve(below, above), lu, _for_batch(b.shape[:-2], pivots, 1), b)[0]
+def band_solved(ab: Any, lu: Any, pivots: Any, b: Any, below: int, above: int) -> Any:
+    lu, b = _in_one_batch(lu._with_derivative_of(None), b)
+    pivots, ab = _for_batch(b.shape[:-2], pivots, 1), _for_batch(b.shape[:-2], ab)
+    return called(solves.BandSolve(below, above), lu, pivots, b, ab)[0]

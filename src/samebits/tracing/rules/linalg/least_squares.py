@@ -11,6 +11,7 @@ from samebits.tape.ir.symbolic import at_most, larger, smaller
 from samebits.tape.primitives.linalg.orthogonal import ReducedRows
 from samebits.tracing.core import extents
 from samebits.tracing.core.registry import rule
+from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Operand, Tracer, lift
 from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.creation import eye
@@ -22,6 +23,7 @@ from samebits.tracing.rules.linalg.decompositions import (
     singular_triples,
     singular_values,
 )
+from samebits.tracing.rules.linalg.derivatives import as_least_squares, as_pseudoinverse
 from samebits.tracing.rules.linalg.operands import (
     called,
     doubled,
@@ -68,6 +70,9 @@ class _Fit:
         self._values, self.values = values, values[..., : smaller(m, n)]
         self.rank = np.sum(self._is_kept, axis=-1)
         self.x = adjoint(self._vh) @ _divided(adjoint(u) @ b, values, self._is_kept)
+        if current().order:
+            root, kept = _divided(self._vh, values, self._is_kept), self._vh * self._is_kept[..., None]
+            self.x = as_least_squares(self.x, self._a, self._b, adjoint(root), kept)
 
     def squares(self) -> Any:
         """The sum of the squared residuals, for each column."""
@@ -85,7 +90,8 @@ class _Fit:
     def covariance(self) -> Any:
         """The inverse of `a^H a`."""
         factor = self._vh / self._values[..., None]
-        return adjoint(factor) @ factor
+        inverse = adjoint(factor) @ factor
+        return as_pseudoinverse(inverse, adjoint(self._a) @ self._a) if current().order else inverse
 
 
 def _columns(b: Tracer) -> Any:
@@ -175,7 +181,7 @@ def _pseudoinverse(a: Tracer, relative: Operand, absolute: Operand = 0.0) -> tup
     """With the rank."""
     u, values, vh = singular_triples(a)
     is_kept = _above(values, relative, absolute)
-    return adjoint(vh) @ _divided(adjoint(u), values, is_kept), np.sum(is_kept, axis=-1)
+    return as_pseudoinverse(adjoint(vh) @ _divided(adjoint(u), values, is_kept), a), np.sum(is_kept, axis=-1)
 
 
 @rule(np.linalg.pinv)

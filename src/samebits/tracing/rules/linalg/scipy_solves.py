@@ -182,7 +182,7 @@ def _cho_solve(c_and_lower: Any, b: Operand, overwrite_b: bool = False, check_fi
 def _band_solved(ab: Any, b: Any, below: int, above: int) -> Any:
     lu, pivots = factors.band_factored(ab, below, above)
     factors.require_no_zero_pivot((lu[..., below] != 0).all(-1))
-    return factors.band_solved(lu, pivots, b, below, above)
+    return factors.band_solved(ab, lu, pivots, b, below, above)
 
 
 @rule("`scipy.linalg.solve_banded`")
@@ -225,8 +225,8 @@ def _gtsv(
         raise ValueError(
             f"diagonals of shapes {dl.shape}, {d.shape} and {du.shape} make no tridiagonal matrix"
         )
-    lu, pivots = factors.band_factored(_tridiagonal(dl, d, du), 1, 1)
-    x = factors.band_solved(lu, pivots, _typed(columns_for(d.size, b), type_), 1, 1)
+    lu, pivots = factors.band_factored(ab := _tridiagonal(dl, d, du), 1, 1)
+    x = factors.band_solved(ab, lu, pivots, _typed(columns_for(d.size, b), type_), 1, 1)
     is_zero = lu[:, 1] == 0
     info = Tracer(lift(np.where(is_zero.any(), is_zero.argmax() + 1, 0)).node, WEAK)
     second = np.concatenate([lu[:-2, 3], dl[-1:]])

@@ -14,9 +14,11 @@ from samebits.tracing.core.registry import rule
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import Operand, lift
 from samebits.tracing.rules.linalg import factors
+from samebits.tracing.rules.linalg.derivatives import by_cofactors, scaled, with_pullback, without_zero_pivots
 from samebits.tracing.rules.linalg.operands import doubled, numpy_type, square_matrices
 
 _SAFE_LOGARITHM = 700  # of any product that neither overflows nor underflows
+_MOST_EXPANDED = 4  # rows, for a derivative by cofactors
 _MODERATE, _MOST_MODERATE = 2.0**200, 4  # so many factors within that of 1 are safe
 
 
@@ -65,8 +67,27 @@ def _sign_and_logarithm(lu: Any, pivots: Any, dtype: np.dtype[Any]) -> tuple[Any
 
 
 def determinant(a: Operand, type_: Type) -> Any:
-    """In double precision, from factors of this type: the pivots' product, unless that may overflow."""
-    (lu, pivots), dtype = factors.lu_factored(a, type_), doubled(type_).dtype
+    """In double precision, from factors of this type. Its derivative holds for singular matrices too."""
+    a, (lu, pivots) = lift(a), factors.lu_factored(a, type_)
+    found = _from_factors(lu, pivots)
+    if not current().may_be_differentiated:
+        return found
+    if factors.is_tiny(a) and a.shape[-1] <= _MOST_EXPANDED:
+        return found._with_derivative_of(by_cofactors(a.astype(found.dtype)))
+    if current().is_one_thread:
+        return found
+
+    def pullback(_: Any, g: Any) -> list[Any]:
+        regular = without_zero_pivots(lu)
+        size, inverse = _from_factors(regular, pivots), factors.lu_inverted(regular, pivots, a)
+        return [scaled(g[..., None, None], scaled(size[..., None, None], inverse.mT.astype(g.dtype)).conj())]
+
+    return with_pullback(found, [a], pullback)
+
+
+def _from_factors(lu: Any, pivots: Any) -> Any:
+    """The pivots' product, unless that may overflow."""
+    dtype = doubled(lu.type).dtype
     product = factors.along_diagonal(np.multiply, lambda pivot: pivot.astype(dtype), lu)
     product = np.where(factors.has_odd_swaps(lu, pivots), -product, product)
 
