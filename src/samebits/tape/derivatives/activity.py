@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from samebits.errors import CompileError
 from samebits.ir.types import BOOL, Type
@@ -18,6 +19,7 @@ from samebits.tape.ir.nodes import Compound, Node, Tape
 
 Value = Node | tuple[Node, int]  # or a compound node's result at a position
 Flow = tuple[Value, Value]  # a value, and one that varies with it
+_Vertex = TypeVar("_Vertex")
 
 _STEPS = frozenset({"floor", "ceil", "trunc", "round", "floordiv", *functions.DRAWS})
 
@@ -31,7 +33,7 @@ class Activity:
 
     def __init__(self, tape: Tape, inputs: Iterable[Node], outputs: Iterable[Node]) -> None:
         flows = _flows_in(tape)
-        self._active = _reached(inputs, flows) & _reached(outputs, map(_reversed, flows))
+        self._active = reached(inputs, flows) & reached(outputs, map(_reversed, flows))
         for node in nodes.walk(tape):
             if node in self._active and node.type.is_integer:
                 raise no_derivative("looking at the bits of a float", node.span)
@@ -54,7 +56,7 @@ class Activity:
 
 def useful_for(tape: Tape, outputs: Iterable[Node]) -> set[Value]:
     """All that these vary with."""
-    return _reached(outputs, map(_reversed, _flows_in(tape)))
+    return reached(outputs, map(_reversed, _flows_in(tape)))
 
 
 def _flows_in(tape: Tape) -> list[Flow]:
@@ -65,8 +67,8 @@ def _reversed(flow: Flow) -> Flow:
     return flow[1], flow[0]
 
 
-def _reached(roots: Iterable[Value], flows: Iterable[Flow]) -> set[Value]:
-    edges: dict[Value, list[Value]] = defaultdict(list)
+def reached(roots: Iterable[_Vertex], flows: Iterable[tuple[_Vertex, _Vertex]]) -> set[_Vertex]:
+    edges: dict[_Vertex, list[_Vertex]] = defaultdict(list)
     for start, end in flows:
         edges[start].append(end)
     found = set(roots)
@@ -92,19 +94,20 @@ def varying_operands(node: Node) -> Sequence[int]:
     if node.type is BOOL:
         return ()
     match node:
-        case nodes.Apply(op="cast"):
-            return (0,) if node.type.is_float == node.operands[0].type.is_float else ()
-        case nodes.Apply(op="select"):
-            return 1, 2
-        case nodes.Apply(op="copysign"):
-            return (0,)
         case nodes.Apply():
-            return () if node.op in _STEPS else range(len(node.operands))
+            return varying_arguments(node.op, [each.type for each in node.operands], node.type)
         case nodes.Reduce():
             return () if node.op.startswith("arg") else (0,)
         case nodes.Update() | nodes.Scatter() | nodes.MatMul():
             return 0, 1
     return range(len(node.operands[:1]))
+
+
+def varying_arguments(op: str, types: Sequence[Type], result: Type) -> Sequence[int]:
+    """The same for an op or a function, on a tape or in a kernel."""
+    if result is BOOL or op in _STEPS or (op == "cast" and types[0].is_float and not result.is_float):
+        return ()
+    return {"select": (1, 2), "copysign": (0,)}.get(op, range(len(types)))
 
 
 def _flows_through(node: Compound) -> Iterator[Flow]:

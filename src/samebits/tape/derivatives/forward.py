@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from samebits.tape.derivatives import combining, kernels, reverse
+from samebits.tape.derivatives import combining, reverse
 from samebits.tape.derivatives.activity import Activity, is_inexact, outputs_of, state_of, varying_operands
 from samebits.tape.derivatives.elementwise import chained
+from samebits.tape.derivatives.kernels import launches
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.derivatives.sums import plus, widened, zeros_like
 from samebits.tape.ir import nodes
@@ -113,7 +114,7 @@ class _Forward(Copier):
             given = tangents[len(results) :][: len(node.pullback.outputs)]
             return reverse.transposed(b, self.tape(node.pullback), given)
         if isinstance(node, nodes.KernelCall):
-            return kernels.jvp(b, node.launch, operands, results, tangents)
+            return launches.jvp(b, node.launch, operands, results, tangents)
         assert isinstance(node, nodes.PrimitiveCall), node
         found = node.primitive.jvp(b, operands, results, tangents)
         if found is None:

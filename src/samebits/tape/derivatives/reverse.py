@@ -12,12 +12,13 @@ from functools import partial
 from itertools import compress
 from math import prod
 
-from samebits.tape.derivatives import combining, kernels
+from samebits.tape.derivatives import combining
 from samebits.tape.derivatives.activity import Activity, is_inexact, outputs_of, state_of, varying_operands
 from samebits.tape.derivatives.checkpoints import ReversedLoop
 from samebits.tape.derivatives.cotangents import Sums
 from samebits.tape.derivatives.elementwise import chained
 from samebits.tape.derivatives.estimates import bytes_of, turns_of
+from samebits.tape.derivatives.kernels import launches
 from samebits.tape.derivatives.normalizing import normalized
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.derivatives.residuals import Residuals
@@ -305,7 +306,7 @@ class _Reverse(Copier):
             sources = node.sources[: len(node.pullback.outputs)]
             found = self._apart().inline(node.pullback, given)
         elif isinstance(node, nodes.KernelCall):
-            found = kernels.vjp(b, node.launch, operands, results, cotangents, wanted)
+            found = launches.vjp(b, node.launch, operands, results, cotangents, wanted)
         else:
             assert isinstance(node, nodes.PrimitiveCall), node
             wanted = [is_wanted and is_inexact(x.type) for is_wanted, x in zip(wanted, operands, strict=True)]
