@@ -21,6 +21,13 @@ _HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
 _DRAFT = re.compile(r"\.samebits-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}\.draft")
 _MAX_LINKS = 40  # as in Linux
 _GRACE_SECONDS = 3600
+# What a spreadsheet would take for a formula; and a leading apostrophe, so that the escape can be undone.
+_FORMULA = re.compile(r"\s*[-=+@]|[\t\r']")
+
+
+def spreadsheet_text(text: str) -> str:
+    """A cell of a CSV file that stays text."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 @contextmanager

@@ -51,6 +51,15 @@ class Span(NamedTuple):
         return rows
 
 
+class QuotedLine(Span):
+    """A line of a data file. It carries the text to show, since the file may be huge or compressed."""
+
+    content = ""
+
+    def full_line(self) -> str:
+        return self.content
+
+
 def _cell_name(file: str) -> str | None:
     """A notebook's cell has a temporary file's name, and is known to its user as `In[3]`."""
     shell = sys.modules["IPython"].get_ipython() if "IPython.core.interactiveshell" in sys.modules else None

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import csv
 import math
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from samebits.errors import Error
-from samebits.files import replacing
+from samebits.files import replacing, spreadsheet_text
 from samebits.graph.structure import Graph
 from samebits.runtime.views import View
 
 Figures = dict[str, Any]
 
 _TOP_NODES = 5
-# What a spreadsheet would take for a formula; and a leading apostrophe, so that the escape can be undone.
-_FORMULA = re.compile(r"\s*[-=+@]|[\t\r']")
 
 
 def of_graph(graph: Graph) -> Figures:
@@ -67,4 +64,4 @@ def write_csv(path: Path, graph: Graph, name: str, values: View) -> None:
 def _cells(column: View) -> list[Any]:
     if column.dtype != object:
         return list(column.tolist())
-    return [f"'{label}" if _FORMULA.match(label) else label for label in column]
+    return [spreadsheet_text(label) for label in column]

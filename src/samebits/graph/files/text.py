@@ -20,7 +20,7 @@ import pyarrow as pa
 from samebits.errors import FormatError, LaunchError
 from samebits.graph.files import foreign
 from samebits.runtime.views import View
-from samebits.source import Span, caller_span
+from samebits.source import QuotedLine, Span, caller_span
 
 _QUOTED_CHARACTERS = 120
 _LONGEST_LINE = 1 << 17  # the `csv` module's limit for a field
@@ -61,15 +61,6 @@ class Line(NamedTuple):
     start: int
     end: int  # where the next line starts
     content: str  # without the line's end
-
-
-class _QuotedLine(Span):
-    """It carries its text, since the file may be huge or compressed."""
-
-    content = ""
-
-    def full_line(self) -> str:
-        return self.content
 
 
 class Text:
@@ -116,7 +107,7 @@ class Text:
         return b"".join(chunks)
 
     def _binary_error(self, why: str, fix: str) -> FormatError:
-        return FormatError(why, _QuotedLine(str(self.path), 1), fix)
+        return FormatError(why, QuotedLine(str(self.path), 1), fix)
 
     def _as_utf8(self, encoding: str) -> bytes:
         try:
@@ -157,7 +148,7 @@ class Text:
     def span(self, number: int) -> Span:
         lines = BytesIO(self.data)
         content = next((line for at, line in enumerate(lines, 1) if at == number), b"")
-        span = _QuotedLine(str(self.path), number)
+        span = QuotedLine(str(self.path), number)
         span.content = content[:_QUOTED_CHARACTERS].decode(errors="replace").rstrip().expandtabs(4)
         return span
 
