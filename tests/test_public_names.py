@@ -49,7 +49,7 @@ NAMES = {
         Graph bfs components dataflow from_edges from_scipy pagerank read shortest_paths
     """,
     "ode": """
-        Model Solution solve
+        Model Solution read solve
     """,
     "calendar": """
         day day_of_year hour is_leap_year julian_day minute month second year

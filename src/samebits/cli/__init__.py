@@ -13,6 +13,7 @@ from samebits.cli import cache, graph, scripts
 from samebits.cli.conform import conform
 from samebits.cli.demo.command import demo
 from samebits.cli.devices import devices
+from samebits.cli.simulate.command import simulate
 from samebits.errors import Error
 
 app = typer.Typer(
@@ -38,7 +39,7 @@ def _options(
     pass
 
 
-for command in (demo, devices, conform):
+for command in (demo, devices, conform, simulate):
     app.command()(command)
 for runner in (scripts.check, scripts.verify):
     app.command(context_settings=scripts.SETTINGS)(runner)

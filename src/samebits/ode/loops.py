@@ -160,4 +160,6 @@ def observed_along(
 
     jitted = part.compiled.setdefault("along", Jit(partial(along, part.tape, part.is_own), native=True))
     found = jitted((times, *y), *operands, device=setting.device)
-    return dict(zip(rhs.observed, found if isinstance(y[0], Array) else map(np.asarray, found), strict=True))
+    return setting.layout.nest_observed(
+        rhs.observed, found if isinstance(y[0], Array) else map(np.asarray, found)
+    )

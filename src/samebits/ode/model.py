@@ -143,13 +143,15 @@ class Model:
         setting, flat = self._setting, self._flat(flat)
         function, extras = setting.function("rhs", self._function)
         self._guard_recording(function, extras)
+        packed = self._layout.observed_names
         for name in names:
-            if name not in function.observed:
-                raise values.missing("observed value", name, function.observed, "return it from `rhs`")
-        if not (wanted := names or function.observed):
+            if name not in (known := packed or function.observed):
+                raise values.missing("observed value", name, known, "return it from `rhs`")
+        if not (wanted := names if names and not packed else function.observed):
             return {}
         part, operands = setting.bound(function, extras, wanted)
-        return dict(zip(wanted, self._on_flat(part, joins=False)(_time(t), flat, operands), strict=True))
+        found = self._layout.nest_observed(wanted, self._on_flat(part, joins=False)(_time(t), flat, operands))
+        return {name: found[name] for name in names} if names else found
 
     def explain(self) -> Explanation:
         """Print what each call of `rhs` runs."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -40,9 +40,11 @@ class Layout:
 
     A state that is one vector may have `names` for its elements. Then `rhs` works on the vector, and all
     other code sees a dict of numbers. So hundreds of species cost the solver no more code than one does.
+    Likewise `rhs` may give one observed vector, whose elements have the `observed_names`.
     """
 
     names: Sequence[str] | None = None
+    observed_names: Sequence[str] = ()
 
     def __init__(self, y0: Any, batch: bool = False) -> None:
         fields = {path: array_of(field, f"`{spelled('y0', path)}`") for path, field in fields_of(y0).items()}
@@ -73,6 +75,13 @@ class Layout:
                 inner = inner.setdefault(step, {})
             inner[key] = field
         return state
+
+    def nest_observed(self, keys: Iterable[Any], found: Iterable[Any]) -> dict[Any, Any]:
+        """What `rhs` gave under these keys, as other code sees it."""
+        if not self.observed_names:
+            return dict(zip(keys, found, strict=True))
+        (vector,) = found
+        return {name: vector[..., position] for position, name in enumerate(self.observed_names)}
 
     def is_per_system(self, forcing: Any) -> bool:
         return bool(self.systems and getattr(forcing, "ndim", 0))

@@ -127,7 +127,7 @@ def _rhs(model: Any, t: Any, flat: Any) -> Any:
 def _observe(model: Any, t: Any, flat: Any, *names: str) -> Any:
     parts = _Parts.of(model)
     staged, outputs = parts.at(t, flat)
-    found = dict(zip(staged.observed, outputs[len(parts.layout.shapes) :], strict=True))
+    found = parts.layout.nest_observed(staged.observed, outputs[len(parts.layout.shapes) :])
     for name in set(names) - found.keys():
         raise values.missing("observed value", name, found, "return it from `rhs`")
     return _born({name: found[name] for name in names or found})
@@ -212,7 +212,9 @@ def _solve(*args: Any, **keywords: Any) -> Any:
         Solution,
         t=rows(lift(times).copy()),
         y=layout.nest([rows(time_first(array)) for array in found.y]),
-        observed={name: rows(time_first(array)) for name, array in found.observed.items()},
+        observed=layout.nest_observed(
+            found.observed, [rows(time_first(each)) for each in found.observed.values()]
+        ),
         steps=found.clock.accepted,
         rejected=found.clock.rejected,
         t_events=None if events is None else [each[0] for each in occurrences],

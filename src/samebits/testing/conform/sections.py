@@ -23,6 +23,7 @@ GOLDEN = {
     "fusion": "d43c04f26c7f16e36a54af109dc0d28c82d5a6ab21044fe83ad89cf74da2f97b",
     "formulas": "460cd609dba873cf790a0af106d2e62d708773a0fbbacdb4d824880b7c846d6c",
     "particles": "eb9d88ef9fbc023ebf9b890d2e199a52c7dd4e89f86be00e9e8de8286e7df503",
+    "models": "997024f2d66c4ef66fb2b5a3d1381daf8a3fdafd1807223f174cb028724b2694",
 }
 
 

@@ -1,0 +1,1 @@
+"""`samebits simulate`: solve a model file, or run its tests."""

@@ -1,0 +1,161 @@
+"""Run the tests that a component carries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samebits.errors import Error
+from samebits.ode.esm import unsupported
+from samebits.ode.esm.document import Part, listed, quoted, suggestion
+from samebits.ode.esm.model import Values
+from samebits.ode.esm.simulation import Simulation
+from samebits.ode.esm.system import System
+
+_RTOL, _ATOL = 1e-10, 1e-14  # of the solver
+_DEFAULT_RELATIVE = 1e-6
+_SYMMETRIC_SINCE = (1, 3)  # the version from which `rel` scales by the larger magnitude
+_MARGIN = 1e-4  # of the solver's absolute tolerance, beside the error that an assertion allows
+_TEST_KEYS = {
+    *"id time_span assertions parameter_overrides initial_conditions tolerance".split(),
+    *"description reference _comment".split(),
+}
+_ASSERTION_KEYS = {"variable", "time", "expected", "tolerance", "description", "_comment"}
+
+
+class Assertion(NamedTuple):
+    variable: str
+    time: float
+    expected: float
+    absolute: float
+    relative: float
+    is_symmetric: bool
+
+    def allowed(self, found: float) -> float:
+        scale = max(abs(self.expected), abs(found)) if self.is_symmetric else abs(self.expected)
+        return max(self.absolute, self.relative * scale)
+
+    def holds(self, found: float) -> bool:
+        return math.isfinite(found) and abs(found - self.expected) <= self.allowed(found)
+
+
+class Outcome(NamedTuple):
+    """A test's assertions, each with the value that was found; or the error that kept it from running."""
+
+    results: list[tuple[Assertion, float]]
+    error: Error | None = None
+
+    @property
+    def failures(self) -> list[tuple[Assertion, float]]:
+        return [(assertion, found) for assertion, found in self.results if not assertion.holds(found)]
+
+    @property
+    def has_passed(self) -> bool:
+        return not self.error and not self.failures
+
+
+class Test(NamedTuple):
+    start: float
+    end: float
+    given: Values
+    assertions: list[Assertion]
+
+
+class Tests:
+    """A test's own values replace those that are `given`. `solver` has options of `solve`."""
+
+    def __init__(self, system: System, given: Values, **solver: Any) -> None:
+        self._system, self._given = system, given
+        self._solver: dict[str, Any] = {"method": "rodas4", "rtol": _RTOL} | solver
+        self._tests: list[tuple[str, Test | Error]] = []
+        asserted: dict[str, None] = {}
+        for number, part in enumerate(system.component.part.list_at("tests"), 1):
+            name = str(number)
+            try:
+                name = label.text() if (label := part.get("id")) else name
+                self._tests.append((name, test := _test(system, part)))
+                asserted |= {each.variable: None for each in test.assertions}
+            except Error as error:  # a flawed test fails, and the others still run
+                self._tests.append((name, error))
+        self._simulation = Simulation(system, asserted)
+
+    def __iter__(self) -> Iterator[tuple[str, Test | Error]]:
+        return iter(self._tests)
+
+    def run(self, test: Test | Error) -> Outcome:
+        try:
+            return Outcome(self._results(test)) if isinstance(test, Test) else Outcome([], test)
+        except Error as error:
+            return Outcome([], error)
+
+    def _results(self, test: Test) -> list[tuple[Assertion, float]]:
+        values = self._simulation.start(self._given | test.given, (each.variable for each in test.assertions))
+        times = sorted({each.time for each in test.assertions}, reverse=test.end < test.start)
+        solver = {"atol": self._absolute_tolerances(test, values)} | self._solver
+        columns = self._simulation.run(values, test.start, np.array(times), **solver).columns
+        rows = {time: row for row, time in enumerate(times)}
+        return [(each, float(columns[each.variable][rows[each.time]])) for each in test.assertions]
+
+    def _absolute_tolerances(self, test: Test, values: Values) -> Any:
+        tolerances = self._simulation.absolute_tolerances(values, self._solver["rtol"], _ATOL)
+        positions = {name: position for position, name in enumerate(self._system.rates)}
+        for each in test.assertions:
+            if each.variable in positions and (wanted := _MARGIN * each.allowed(each.expected)):
+                tolerances[positions[each.variable]] = min(tolerances[positions[each.variable]], wanted)
+        return tolerances
+
+
+def _test(system: System, part: Part) -> Test:
+    part.check_keys(_TEST_KEYS, unsupported.KEYS)
+    start, end = (part["time_span"][key].number() for key in ("start", "end"))
+    given = {}
+    for group, usual in (("parameter_overrides", system.parameters), ("initial_conditions", [*system.rates])):
+        for key, value in part.map_at(group).items():
+            name = _variable(system, key, value, usual)
+            if name in system.rates or name in system.parameters:
+                given[name] = value.number()
+            elif group == "parameter_overrides":  # a definition's starting value is only a guess at it
+                why = f"{quoted(name)} is defined by an equation"
+                raise value.error(why, "override the values that the equation reads")
+    assertions = [_assertion(system, part, each) for each in part["assertions"].items()]
+    if not assertions:
+        raise part["assertions"].error("the test asserts nothing", "add an assertion")
+    for assertion, place in zip(assertions, part["assertions"].items(), strict=True):
+        if not min(start, end) <= assertion.time <= max(start, end):
+            why = f"the time {assertion.time} is outside the test's span, from {start} to {end}"
+            raise place["time"].error(why, "widen 'time_span'")
+    return Test(start, end, given, assertions)
+
+
+def _variable(system: System, key: str, part: Part, usual: list[str]) -> str:
+    """By its full name, or the last part of a dotted key, or the end of its path. `usual` ones come first."""
+    last = key.rpartition(".")[2]
+    if (name := system.exactly(key)) is not None or (name := system.exactly(last)) is not None:
+        return name
+    found = system.ending_with(key, usual, system.variables) if key == last else []
+    if len(found) > 1:
+        raise part.error(f"{quoted(key)} could be any of {listed(found)}", "write its whole path")
+    if not found:
+        why = f"{quoted(key)} is not a variable of {quoted(system.component.name)}"
+        raise part.error(why, suggestion(key, system.variables, "remove it"))
+    return found[0]
+
+
+def _assertion(system: System, test: Part, part: Part) -> Assertion:
+    part.check_keys(_ASSERTION_KEYS, unsupported.ASSERTION_KEYS)
+    name = _variable(system, part["variable"].text(), part["variable"], [])
+    if name not in system.definitions and name not in system.rates and name not in system.parameters:
+        raise part["variable"].unsupported(f"the list {quoted(name)}", "arrays")
+    bounds: dict[str, float] = {}
+    for holder in (system.component.part, test, part):
+        for key, bound in holder.map_at("tolerance").items():
+            if key not in ("abs", "rel") or bound.number() < 0:
+                raise bound.error("this is no tolerance", "give 'abs', 'rel' or both, as numbers from 0 up")
+            bounds[key] = bound.number()
+    bounds = bounds or {"rel": _DEFAULT_RELATIVE}
+    time, expected = part["time"].number(), part["expected"].number()
+    is_symmetric = system.component.version >= _SYMMETRIC_SINCE
+    return Assertion(name, time, expected, bounds.get("abs", 0.0), bounds.get("rel", 0.0), is_symmetric)
