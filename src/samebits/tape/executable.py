@@ -134,12 +134,19 @@ class BorrowingExecutable:
     """
 
     @_without_collection()
-    def __init__(self, tape: Tape, device: Device, given: Sequence[Any], updates: Mapping[int, int]) -> None:
+    def __init__(
+        self,
+        tape: Tape,
+        device: Device,
+        given: Sequence[Any],
+        updates: Mapping[int, int],
+        varying: frozenset[int],
+    ) -> None:
         forms = [
             each if isinstance(each, np.ndarray) else tape.inputs[at].type for at, each in enumerate(given)
         ]
         body, scratch, *_ = cached_plan(
-            Request(tape, device, forms, updates, True, caller_origin()), _plan_for
+            Request(tape, device, forms, updates, True, caller_origin(), varying), _plan_for
         )
         own = scratch if _has_flags(body) else []  # a flag must have a fixed address
         borrowed = [block for block in scratch if block.size and not own]

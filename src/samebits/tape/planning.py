@@ -19,7 +19,7 @@ from samebits.tape.transforms.complex_lowering import lower_complex
 
 
 def plan_for(request: Request) -> TapePlan:
-    tape, device, given, updates, fused, origin = request
+    tape, device, given, updates, fused, origin, varying = request
     tape = lower_complex(tape)
     given = [views.as_parts(each) if isinstance(each, np.ndarray) else each for each in given]
     rows: dict[Allocation, View] = {}
@@ -32,14 +32,15 @@ def plan_for(request: Request) -> TapePlan:
     results = iter([places.pop(position) for position in range(len(tape.inputs), len(given))])
     homes = [places[updates[at]] if at in updates else next(results) for at in range(len(tape.outputs))]
     scalars = [position for position in range(len(tape.inputs)) if position not in places]
-    schedule = schedule_for(tape, scalars, list(places.values()), homes, Options(device.capabilities, fused))
+    options = Options(device.capabilities, fused, varying)
+    schedule = schedule_for(tape, scalars, list(places.values()), homes, options)
     items = schedule.items
 
     offsets, size = lay_out(allocation for allocation in schedule.allocations if allocation not in rows)
     slab = views.allocate(device, (size,), np.dtype(np.uint8))
     for allocation, offset in offsets.items():
         rows[allocation] = slab[offset : offset + allocation.nbytes].view(allocation.type.dtype)
-    launcher = Launcher(device, items, rows, schedule.checks, origin)
+    launcher = Launcher(device, items, rows, schedule.checks, origin, varying)
     body = launcher.body(items)
     return TapePlan(
         body,

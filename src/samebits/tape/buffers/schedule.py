@@ -91,8 +91,8 @@ class Schedule:
                 self._lengths[node.span].add(folded_length(node))
 
     def has_steady_length(self, node: Node) -> bool:
-        """Where a Python loop changes the length of a fold, unrolling would need a kernel for each."""
-        return len(self._lengths[node.span]) <= 3
+        """Where a Python loop or a call changes a fold's length, unrolling would need a kernel for each."""
+        return len(self._lengths[node.span]) <= 3 and folded_length(node) not in self.options.varying
 
     def number_check(self, check: nodes.Check) -> int:
         if check not in self.checks[-1:]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -47,7 +47,7 @@ _Fused = FusedKernel | FusedReduction | FusedEnd
 
 
 class Launcher:
-    """`rows` has a one-dimensional view of each allocation."""
+    """`rows` has a one-dimensional view of each allocation. See `Request` for `varying`."""
 
     def __init__(
         self,
@@ -56,6 +56,7 @@ class Launcher:
         rows: Mapping[Allocation, View],
         checks: Sequence[Check],
         origin: Origin,
+        varying: Container[int] = (),
     ) -> None:
         self._device, self._rows, self._origin = device, rows, origin
         self.scratch = SharedScratch(device)
@@ -69,7 +70,7 @@ class Launcher:
             for fused in leaf.ends if isinstance(leaf, UnfusedKernels) else (leaf,):
                 alike[id(fused.instance.template), type(fused)].append(fused)
         for sharing in alike.values():
-            bindings, columns = _bindings_of(sharing, device)
+            bindings, columns = _bindings_of(sharing, device, varying)
             numbers = [_scalars(*column) for column in columns]
             for position, item in enumerate(sharing):
                 scalars = [
@@ -228,7 +229,9 @@ class Launcher:
         return [self._unsampled(launches[0], item, 1), *launches[1:]]
 
 
-def _bindings_of(items: Sequence[_Fused], device: Device) -> tuple[tuple[Binding, ...], Arguments]:
+def _bindings_of(
+    items: Sequence[_Fused], device: Device, varying: Container[int]
+) -> tuple[tuple[Binding, ...], Arguments]:
     """For items of one template. The one with the most work decides what is worth compiling in."""
     item = max(items, key=lambda each: prod(each.instance.extents))
     instance, axes = item.instance, range(item.instance.template.rank)
@@ -237,6 +240,12 @@ def _bindings_of(items: Sequence[_Fused], device: Device) -> tuple[tuple[Binding
     if not isinstance(item, FusedKernel):
         lane_axis = min(axes, key=lambda axis: abs(instance.steps[axis]) or I64.highest, default=-1)
     blanks = blanks_of(instance, lane_axis, is_simd=device.capabilities.execution is SIMD_WORKERS)
+    blanks = [  # an extent, or the last index along it
+        blank._replace(is_argument=True)
+        if blank.type is I64 and (number in varying or number + 1 in varying)
+        else blank
+        for blank, number in zip(blanks, instance.numbers, strict=True)
+    ]
     columns = list(zip(*(each.instance.numbers for each in items), strict=True))
     return bind((made[0].span if made else None, instance.template), blanks, columns)
 

@@ -26,6 +26,7 @@ _CPU_STRIP, _GPU_STRIP = (1 << 21, 256), (1 << 21, 128)
 class Options(NamedTuple):
     capabilities: Capabilities
     fused: bool
+    varying: frozenset[int] = frozenset()  # see `Request`
 
     @property
     def is_simd(self) -> bool:
