@@ -42,6 +42,8 @@ def leaves(
     pending = deque((path, value, arrays_only) for path, value in named.items())
     while pending:
         path, value, wants_arrays = pending.popleft()
+        if objects.has_gradient(value):  # even if its elements are skipped
+            pending.append((f"{path}.grad", value.grad, wants_arrays))
         if isinstance(value, (*SCALARS, Enum, np.dtype, bytearray)):
             if not wants_arrays or isinstance(value, np.number):
                 yield path, value
@@ -51,7 +53,6 @@ def leaves(
             yield path, value
         elif (memory := objects.memory_of(value)) is not None and _is_flat(memory.dtype):
             yield path, memory
-            pending += [(f"{path}.grad", value.grad, wants_arrays)] if objects.has_gradient(value) else []
         elif (numbers := _as_array(value)) is not None:
             yield from [] if wants_arrays else [(path, numbers)]
         else:
