@@ -98,6 +98,11 @@ def unowned(address: int, shape: Sequence[int], strides: Sequence[int], dtype: n
     return np.ndarray(shape, dtype, _ALL_ADDRESSES, address - 1, strides)
 
 
+def starting_at(address: int) -> View:
+    """One byte that keeps no memory alive. A runner on the host needs no more of an array."""
+    return np.ndarray((), _BYTE, _ALL_ADDRESSES, address - 1)
+
+
 def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> View:
     """A C-contiguous view of new memory, which is zero on the host and uninitialised elsewhere."""
     nbytes = math.prod(shape) * dtype.itemsize

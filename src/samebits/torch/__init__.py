@@ -35,4 +35,5 @@ def _loaded(name: str) -> Any:
     if version is None or version < _OLDEST_VERSION:
         why = f"sb.torch needs PyTorch {_OLDEST_VERSION} or later, and finds {version or 'none'}"
         raise Error(why, caller_span(), "install samebits with its `torch` extra")
+    import_module(f"{__name__}.backend").register()
     return import_module(f"{__name__}.{name}")

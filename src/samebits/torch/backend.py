@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from samebits.dynamo import hide_from_dynamo
 from samebits.errors import CompileError, Error
+from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.torch import mode
 from samebits.torch.gradients import backward_without
@@ -21,7 +23,16 @@ from samebits.torch.pieces import Buffers, Formulas, Schedule, Sizes, laid_out, 
 from samebits.torch.recording import Output, Recording, record
 from samebits.torch.steps import Part, Symbolic, Unrecordable, symbolics_in
 
+_MOST_SIZES = 4096
+
 _log = logging.getLogger("samebits.torch")
+
+
+@functools.cache
+def register() -> None:
+    """For a samebits that is on the path but not installed, and so has no entry point."""
+    if "samebits" not in torch._dynamo.backends.registry._COMPILER_FNS:
+        torch._dynamo.register_backend(compile_graph, "samebits")
 
 
 def compile_graph(
@@ -60,7 +71,6 @@ class CompiledGraph:
         self._outputs = list({id(each): each for each in returned if type(each) is Output}.values())
         self._numbers = Formulas([each for each in returned if type(each) not in (Part, Output)])
         self._parts = Formulas([each.part for each in self._outputs])
-        self._known_parts: dict[tuple[Any, ...], list[Part]] = {}
         self._is_differentiable = any(each.tangent for each in self._outputs)
         output_buffers = [each.part.buffer for each in self._outputs]
         self._is_alone = [
@@ -70,13 +80,14 @@ class CompiledGraph:
         used |= {part.buffer for _, part in recording.terms}
         made = {part.buffer for step in recording.forward for part in step.new}
         self._saved = sorted(used & (made | self._positions.keys()))
+        self._saved_layouts = Formulas([recording.layouts[buffer] for buffer in self._saved])
         self._kept = {*self._saved, *output_buffers}
         written = {part.buffer for step in recording.forward for part in step.written}
         if written & recording.constants.keys():
             raise Unrecordable("the graph changes a constant")
         self._written = [at for at, buffer in self._tensors if buffer in written]
         self._extents = Formulas([recording.layouts[buffer] for _, buffer in self._tensors])
-        self._known_extents: dict[tuple[Any, ...], list[int]] = {}
+        self._bytes: BoundedCache[list[int]] = BoundedCache(_MOST_SIZES)  # of each tensor, by the sizes
         self._forward: Schedule | None = None
         self._backward: dict[tuple[int, ...], tuple[Schedule, Formulas]] = {}
 
@@ -104,11 +115,9 @@ class CompiledGraph:
     def _writes_overlap(self, given: Sequence[Any], sizes: Sizes) -> bool:
         """The recording gave each argument a buffer of its own."""
         key = self._extents.numbers(sizes)
-        if key not in self._known_extents:
-            self._known_extents[key] = [
-                each.span * each.dtype.itemsize for each in self._extents.value(sizes)
-            ]
-        pairs = zip(self._tensors, self._known_extents[key], strict=True)
+        if key not in self._bytes:
+            self._bytes.put(key, [each.span * each.dtype.itemsize for each in self._extents.value(sizes)])
+        pairs = zip(self._tensors, self._bytes[key], strict=True)
         ranges = sorted((given[at].data_ptr(), size, at) for (at, _), size in pairs if size)
         if all(start + size <= following for (start, size, _), (following, *_) in pairwise(ranges)):
             return False
@@ -124,12 +133,10 @@ class CompiledGraph:
             self._forward = Schedule(recording.forward, recording.layouts, self._kept, sizes)
         buffers = {buffer: given[at] for at, buffer in self._tensors}
         buffers.update(recording.constants)
-        if (key := self._parts.numbers(sizes)) not in self._known_parts:
-            self._known_parts[key] = self._parts.value(sizes)
         with _below_pytorch():
             self._forward.run(buffers, sizes)
             outputs = []
-            for part, is_alone in zip(self._known_parts[key], self._is_alone, strict=True):
+            for part, is_alone in zip(self._parts.value(sizes), self._is_alone, strict=True):
                 tensor = tensor_at(buffers, part)
                 # Autograd refuses stores into a function's views. That is right if they have others.
                 if tensor is not buffers[part.buffer]:
@@ -166,7 +173,10 @@ class CompiledGraph:
 
     def saved_buffers(self, tensors: Sequence[Tensor], sizes: Sizes) -> Buffers:
         """Hooks on saved tensors, such as `save_on_cpu`, may bring them back with other strides."""
-        return dict(zip(self._saved, tensors, strict=True))
+        with _below_pytorch():
+            return dict(
+                zip(self._saved, map(laid_out, tensors, self._saved_layouts.value(sizes)), strict=True)
+            )
 
     def plain_outputs(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         return [tensor for tensor, each in zip(outputs, self._outputs, strict=True) if not each.tangent]

@@ -27,7 +27,7 @@ from samebits.torch.layouts import (
 )
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import Draws, aten
-from samebits.torch.programs import Program, in_memory_order
+from samebits.torch.programs import Program, in_memory_order, raise_faults
 from samebits.tracing.core.refusals import UnknownValueError
 from samebits.tracing.core.state import Origin, current
 from samebits.tracing.core.tracer import Tracer, lift
@@ -35,6 +35,7 @@ from samebits.tracing.core.tracer import Tracer, lift
 _MOST_SIGNATURES = 8192  # for each operation. Decoding meets a few for each length.
 _LOWEST, _HIGHEST = I64.lowest, I64.highest
 _TAKE_CPU_INDICES = frozenset({"index", "index_put", "_index_put_impl", "_unsafe_index", "_unsafe_index_put"})
+_COPIES = aten._to_copy.default, aten.copy_.default, aten.clone.default
 _empty_strided = torch.empty_strided
 
 
@@ -59,6 +60,11 @@ class Operation:
         names = [each.name for each in op._schema.arguments]
         self._varies_by_name = dict(zip(names, self._varies, strict=True))
         self._is_range = table.stem_of(op) in ("arange", "range")
+        # For any other operation, PyTorch has already resolved conjugates and negations.
+        self._sees_lazy_signs = op in _COPIES or any(
+            torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+            for key in ("Conjugate", "Negative")
+        )
         self._calls: BoundedCache[_Call | _Fixed] = BoundedCache(_MOST_SIGNATURES)
 
     def __call__(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -70,6 +76,8 @@ class Operation:
             _describe(keywords.values(), map(self._varies_by_name.__getitem__, keywords), key, values)
         if self._is_range:
             key.append(_length_key(args))
+        elif self._sees_lazy_signs:
+            key += [each.is_conj() + 2 * each.is_neg() for each in args if isinstance(each, Tensor)]
         signature: Hashable = tuple(key)
         call = self._calls.get(signature)
         if type(call) is _Fixed:
@@ -174,7 +182,7 @@ def _describe(given: Any, varying: Any, key: list[Any], values: list[Any]) -> No
         kind = type(value)
         if isinstance(value, Tensor):
             try:
-                key += value.dtype, value.shape, value.stride(), value.device, value.is_conj(), value.is_neg()
+                key += value.dtype, value.shape, value.stride(), value.device
                 values.append(value.data_ptr())
             except RuntimeError:  # it is sparse or nested, which the first call refuses
                 key.append(object())
@@ -221,9 +229,10 @@ class _Call:
         self._returns_tensors = all("Tensor" in str(each.type) for each in op._schema.returns)
         self._has_results = bool(op._schema.returns)
         self._new = [each for each in leaves(self._layouts) if isinstance(each, Layout)]
-        self._is_plain = isinstance(self._layouts, Layout) and not self._is_in_place
-        self._is_plain &= not program.has_run_time_lengths
         self._is_pinned = bool(keywords.get("pin_memory"))
+        is_usual = self._returns_tensors and not (program.has_run_time_lengths or self._is_pinned)
+        self._is_single = is_usual and isinstance(self._layouts, Layout)
+        self._is_flat = is_usual and type(self._layouts) is tuple and list(self._layouts) == self._new
         self._extents = [
             (at, each.span * each.dtype.itemsize)
             for at, each in enumerate(self._inputs)
@@ -262,17 +271,21 @@ class _Call:
             _copies = self._read_copies(values, args, keywords)  # which must outlive the run
         generator = generator_among(args, keywords) if program.draws else None
         try:
-            if self._is_plain and not self._is_pinned:
+            if self._is_single:
                 dtype, shape, strides = self._layouts
                 result = _empty_strided(shape, strides, dtype=dtype, device=program.device)
                 program.run(values, [result.data_ptr()], generator)
-                return result if self._returns_tensors else result.item()
+                return result
             new = self._new_tensors(values, generator)
         except Error as error:
             error.where = caller_span()  # the program was traced for whichever line came first
             raise
         if self._is_in_place:
             return args[0] if self._has_results else None
+        if self._is_flat:
+            return tuple(new)
+        if program.ordinal != CPU and not self._returns_tensors:
+            raise_faults()
         made = iter([each.pin_memory() for each in new] if self._is_pinned else new)
         return mapped(
             lambda _: next(made) if self._returns_tensors else next(made).item(), self._layouts, Layout
@@ -281,8 +294,11 @@ class _Call:
     def _new_tensors(self, values: list[Any], generator: torch.Generator | None) -> list[Tensor]:
         program = self._program
         if not program.has_run_time_lengths:
-            new = [layout.empty(program.device) for layout in self._new]
-            program.run(values, [each.data_ptr() for each in new], generator)
+            new, addresses = [], []
+            for dtype, shape, strides in self._new:
+                new.append(tensor := _empty_strided(shape, strides, dtype=dtype, device=program.device))
+                addresses.append(tensor.data_ptr())
+            program.run(values, addresses, generator)
             return new
         pairs = zip(program.run_to_size(values, generator), self._new, strict=True)
         return [each.as_strided(*layout[1:]) if layout.strides else each for each, layout in pairs]
@@ -308,11 +324,24 @@ class _Call:
             ]
             if met and at not in written:
                 layout = Layout.of(operands[at])
+                if torch.Tag.pointwise in self._operation.op.tags:
+                    _refuse_partial_overlap(operands[met[0]], operands[at])
                 copies.append(copy := operands[at].as_strided((layout.span,), (1,)).clone())
                 values[at] = copy.data_ptr()
             elif met and any(values[other] == start for other in met):
                 raise table.unsupported("writing twice to one tensor", self._operation.op)
         return copies
+
+
+def _refuse_partial_overlap(target: Tensor, source: Tensor) -> None:
+    """PyTorch refuses those overlaps that it can tell cheaply."""
+    one, other = Layout.of(target), Layout.of(source)
+    is_same = (target.data_ptr(), one.span, one.strides) == (source.data_ptr(), other.span, other.strides)
+    if one.is_dense and other.is_dense and not is_same:
+        raise RuntimeError(
+            "unsupported operation: some elements of the input tensor and the written-to tensor refer to a "
+            "single memory location. Please clone() the tensor before performing the operation."
+        )
 
 
 def _packed_if_static(layout: Layout) -> Layout:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
+import torch._dynamo
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
@@ -53,7 +54,7 @@ def operator_for(f: Callable[..., Any]) -> Callable[..., Any]:
 
     functools.update_wrapper(operator, f, ("__name__", "__qualname__", "__doc__", "__module__"), ())
     del operator.__wrapped__  # type: ignore[attr-defined]  # Dynamo would look inside
-    return torch.compiler.allow_in_graph(operator)
+    return torch._dynamo.nonstrict_trace(operator)
 
 
 def _role(item: Any) -> Any:

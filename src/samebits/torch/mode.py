@@ -44,8 +44,11 @@ class Mode(TorchDispatchMode):
             handler = _handlers[id(op)] = routing.handler_for(op)
         if handler is not None:
             return handler(args, keywords or {})
-        with self:
+        torch._C._push_on_torch_dispatch_stack(self)  # as `with self` would, at a tenth of the cost
+        try:
             return routing.taken_apart(op, args, keywords or {})
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
 
 
 class _ThisThread(threading.local):

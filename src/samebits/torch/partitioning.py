@@ -17,7 +17,7 @@ from samebits.torch.lowerings import table
 from samebits.torch.steps import Part, Step, symbolics_in
 
 _PRODUCTS = frozenset(
-    "mm addmm bmm baddbmm convolution convolution_backward attention attention_backward".split()
+    "linear mm addmm bmm baddbmm convolution convolution_backward attention attention_backward".split()
 )
 # From either of these on, a piece ends at the next product. Smaller ones would wait for the host.
 _MANY_BYTES, _MANY_STEPS = 1 << 20, 64
@@ -30,18 +30,14 @@ def partition(
     """`example` replaces each `Symbolic` by a typical value. A step that is not fusable stands alone."""
     piece = _OpenPiece()
     for step in steps:
-        symbols = {symbol for each in symbolics_in(step) for symbol in each.expression.free_symbols}
+        shapes = [part.layout for part in (*step.operands, *step.new)]
+        symbols = {symbol for each in symbolics_in(shapes) for symbol in each.expression.free_symbols}
         new = [example(part.layout) for part in step.new]
-        # PyTorch joins tensors of any length without a plan, as a cache does for each new token.
-        is_moving = bool(symbols - piece.symbols) and routing.only_joins(
+        is_growing = bool(symbols - piece.symbols) and routing.takes_any_length(
             step.op, [each.layout for each in step.operands]
         )
-        if (
-            not step.fusable
-            or is_moving
-            or not all(each.is_dense for each in new)
-            or _conflicts(step, {}, set())
-        ):
+        is_plain = all(each.is_dense for each in new) and not _conflicts(step, {}, set())
+        if is_growing or not (step.fusable and is_plain):
             yield from filter(None, (piece.steps, [step._replace(fusable=False)]))
             piece = _OpenPiece()
             continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._sympy.printers import PythonPrinter
 
+from samebits.dynamo import GENERATED
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.torch import routing
 from samebits.torch.eager import Operand
@@ -22,6 +23,7 @@ from samebits.torch.partitioning import partition
 from samebits.torch.programs import Program, in_memory_order
 from samebits.torch.steps import Part, Step, Symbolic, rewritten, symbolics_in
 from samebits.torch.strided import strided
+from samebits.tracing.core.refusals import UnknownValueError
 from samebits.tracing.core.tracer import Tracer, lift
 
 Sizes = dict[str, int]  # the value of each symbol in one call
@@ -32,25 +34,38 @@ _empty_strided = torch.empty_strided
 
 
 class Formulas:
-    """Works out the `Symbolic`s in some value."""
+    """Works out the `Symbolic`s in some value. It runs at each call, so it is written as two expressions."""
 
     def __init__(self, value: Any) -> None:
-        self.symbolics = symbolics_in(value)
-        self._value = value
-        printed = "".join(f"{PythonPrinter().doprint(each.expression)}, " for each in self.symbolics)
-        self._code = compile(f"({printed})", "<sizes>", "eval")
+        self.symbolics, self._value = symbolics_in(value), value
+        if self.symbolics:
+            self._names: dict[str, Any] = {"math": math, "torch": torch}
+            self._numbers = compile(self._spelled(tuple(self.symbolics)), GENERATED, "eval")
+            self._whole = compile(self._spelled(value), GENERATED, "eval")
+
+    def _spelled(self, value: Any) -> str:
+        if type(value) is Symbolic:
+            return _printed(value.expression)
+        if not symbolics_in(value):
+            self._names[name := f"fixed{len(self._names)}"] = value
+            return name
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {self._spelled(each)}" for key, each in value.items()) + "}"
+        items = "".join(f"{self._spelled(each)}, " for each in value)
+        if type(value) in (list, tuple):
+            return f"[{items}]" if type(value) is list else f"({items})"
+        return f"{self._spelled(tuple.__new__)}({self._spelled(type(value))}, ({items}))"
 
     def numbers(self, sizes: Sizes) -> tuple[Any, ...]:
-        return eval(self._code, _NAMES, sizes) if self.symbolics else ()
+        return eval(self._numbers, self._names, sizes) if self.symbolics else ()
 
     def value(self, sizes: Sizes) -> Any:
-        if not self.symbolics:
-            return self._value
-        known = dict(zip(self.symbolics, self.numbers(sizes), strict=True))
-        return rewritten(self._value, Symbolic, known.__getitem__)
+        return eval(self._whole, self._names, sizes) if self.symbolics else self._value
 
 
-_NAMES = {"math": math, "torch": torch}
+@functools.lru_cache(maxsize=4096)
+def _printed(expression: Any) -> str:
+    return PythonPrinter().doprint(expression)
 
 
 class _Blank(NamedTuple):
@@ -62,14 +77,13 @@ class _Blank(NamedTuple):
 class _Template(NamedTuple):
     """Steps that equal pieces have in common. Parts lie in its own buffers, which it numbers from 0."""
 
-    inputs: list[Part]  # for their layouts and offsets
+    inputs: list[Layout | type]
     steps: list[Step]
     outputs: list[int]
 
 
 class _Filled(NamedTuple):
     program: Program
-    offsets: list[int]  # of the inputs, in bytes
     layouts: list[Layout]  # of the outputs
 
 
@@ -77,52 +91,72 @@ _programs: BoundedCache[BoundedCache[_Filled]] = BoundedCache(4096)  # by templa
 
 
 class FusedPiece:
+    """`live` has the buffers that are needed afterwards.
+
+    Where its inputs start, and the numbers that it computes with, are no part of its plan. So a position in
+    a sequence may change freely, unless a lowering needs its value.
+    """
+
     def __init__(self, steps: list[Step], live: Collection[int]) -> None:
-        """`live` has the buffers that are needed afterwards."""
         own = {part.buffer: part for step in steps for part in step.new}
-        numbered = {buffer: number for number, buffer in enumerate(own)}
-        inputs = dict.fromkeys(part for step in steps for part in step.operands if part.buffer not in own)
-        positions = {part: position for position, part in enumerate(inputs)}
-        self._inputs = [part.buffer for part in inputs]
+        self._steps, self._own = steps, {buffer: number for number, buffer in enumerate(own)}
+        self._parts = list(dict.fromkeys(x for step in steps for x in step.operands if x.buffer not in own))
+        self._inputs = [(part.buffer, part.layout.dtype.itemsize) for part in self._parts]
         self._outputs = [buffer for buffer in own if buffer in live]
+        self._write_template(takes_numbers=True)
+
+    def _write_template(self, *, takes_numbers: bool) -> None:
+        positions: dict[Any, int] = {part: position for position, part in enumerate(self._parts)}
+
+        def operand(value: Part | Symbolic) -> Operand:
+            return Operand(positions.setdefault(value, len(positions)))
 
         def local(part: Part) -> Part | Operand:
-            return (
-                part._replace(buffer=numbered[part.buffer])
-                if part.buffer in own
-                else Operand(positions[part])
-            )
+            return part._replace(buffer=self._own[part.buffer]) if part.buffer in self._own else operand(part)
 
-        template = _Template(
-            [part._replace(buffer=0) for part in inputs],
-            rewritten(steps, Part, local),
-            [numbered[buffer] for buffer in self._outputs],
-        )
-        self._formulas = Formulas(template)
-        blanks = {each: _Blank(position) for position, each in enumerate(self._formulas.symbolics)}
+        steps = rewritten(self._steps, Part, local)
+        for at, step in enumerate(steps if takes_numbers else ()):
+            args, keywords = table.with_varying(step.op, step.args, step.keywords, operand, Symbolic)
+            steps[at] = step._replace(args=args, keywords=keywords)
+        numbers = list(positions)[len(self._parts) :]
+        types = [int if each.expression.is_integer else float for each in numbers]
+        inputs: list[Layout | type] = [*(part.layout for part in self._parts), *types]
+        template = _Template(inputs, steps, [self._own[buffer] for buffer in self._outputs])
+        self._template = Formulas(template)
+        self._arguments = Formulas(([part.offset for part in self._parts], numbers))
+        blanks = {each: _Blank(position) for position, each in enumerate(self._template.symbolics)}
         key = repr(rewritten(template, Symbolic, blanks.__getitem__)), torch.get_default_dtype()
         self._filled = _programs.get(key) or _programs.setdefault(key, BoundedCache(_MOST_PROGRAMS))
 
+    def _planned(self, sizes: Sizes) -> _Filled:
+        try:
+            filled = _fill(self._template.value(sizes), self._template.numbers(sizes))
+        except UnknownValueError:
+            self._write_template(takes_numbers=False)
+            filled = _fill(self._template.value(sizes), self._template.numbers(sizes))
+        return self._filled.put(self._template.numbers(sizes), filled)
+
     def run(self, buffers: Buffers, sizes: Sizes) -> None:
-        numbers = self._formulas.numbers(sizes)
-        filled = self._filled.get(numbers) or self._filled.put(numbers, _fill(self._formulas.value(sizes)))
-        program, offsets, layouts = filled
+        program, layouts = self._filled.get(self._template.numbers(sizes)) or self._planned(sizes)
         addresses = []
         for buffer, (dtype, shape, strides) in zip(self._outputs, layouts, strict=True):
             buffers[buffer] = new = _empty_strided(shape, strides, dtype=dtype, device=program.device)
             addresses.append(new.data_ptr())
+        offsets, numbers = self._arguments.value(sizes)
         pairs = zip(self._inputs, offsets, strict=True)
-        program.run([buffers[buffer].data_ptr() + offset for buffer, offset in pairs], addresses)
+        values = [buffers[buffer].data_ptr() + offset * size for (buffer, size), offset in pairs]
+        program.run(values + numbers, addresses)
 
 
-def _fill(template: _Template) -> _Filled:
+def _fill(template: _Template, numbers: Sequence[Any]) -> _Filled:
     inputs, steps, outputs = template
     own = {part.buffer: part.layout for step in steps for part in step.new}
-    program = Program(
-        functools.partial(_traced, template), [part.layout for part in inputs], steps[0].ordinal
-    )
-    offsets = [part.offset * part.layout.dtype.itemsize for part in inputs]
-    return _Filled(program, offsets, [own[buffer] for buffer in outputs])
+    program = Program(functools.partial(_traced, template), inputs, steps[0].ordinal, frozenset(numbers))
+    return _Filled(program, [own[buffer] for buffer in outputs])
+
+
+def _traced_number(value: Any) -> Any:
+    return lift(value) if table.is_run_time(value) else value
 
 
 def _traced(template: _Template, draws: Draws, *inputs: Tracer) -> list[Tracer]:
@@ -134,7 +168,7 @@ def _traced(template: _Template, draws: Draws, *inputs: Tracer) -> list[Tracer]:
         return strided(buffers[value.buffer], value.layout, value.offset)
 
     for step in template.steps:
-        args, keywords = table.with_varying(step.op, step.args, step.keywords, lift)
+        args, keywords = table.with_varying(step.op, step.args, step.keywords, _traced_number, int | float)
         args, keywords = mapped(tracer_of, (args, keywords), Part | Operand)
         layouts = mapped(lambda part: part.layout, step.results, Part)
         made = table.performed(step.op, args, keywords, layouts, draws)
@@ -148,26 +182,42 @@ class EagerPiece:
     """One step, which runs as it would outside a graph."""
 
     def __init__(self, step: Step) -> None:
-        self._formulas, op = Formulas(step), step.op
-        self._call: Callable[[Any, Any], Any] = (
-            routing.known_handler(op) if isinstance(op, OpOverload) else lambda args, _: op(*args)
-        )
-        self._steps: BoundedCache[Step] = BoundedCache(_MOST_PROGRAMS)
+        op = step.op
+        self._call = routing.known_handler(op) if isinstance(op, OpOverload) else lambda args, _: op(*args)
+        self._formulas = Formulas(step)
 
     def run(self, buffers: Buffers, sizes: Sizes) -> None:
-        numbers = self._formulas.numbers(sizes)
-        step = self._steps.get(numbers) or self._steps.put(numbers, self._formulas.value(sizes))
-        made = self._call(*mapped(functools.partial(tensor_at, buffers), (step.args, step.keywords), Part))
+        step = self._formulas.value(sizes)
+        keywords = step.keywords and dict(
+            zip(step.keywords, _tensors(buffers, step.keywords.values()), strict=True)
+        )
+        made = self._call(_tensors(buffers, step.args), keywords)
+        if type(step.results) is Part:
+            buffers[step.results.buffer] = laid_out(made, step.results.layout)
+            return
         for part, tensor in zip(leaves(step.results), leaves(made), strict=False):
-            if isinstance(part, Part):
+            if type(part) is Part:
                 buffers[part.buffer] = laid_out(tensor, part.layout)
+
+
+def _tensors(buffers: Buffers, values: Iterable[Any]) -> list[Any]:
+    return [
+        tensor_at(buffers, each)
+        if type(each) is Part
+        else _tensors(buffers, each)
+        if type(each) is list
+        else each
+        for each in values
+    ]
 
 
 def laid_out(tensor: Tensor, layout: Layout) -> Tensor:
     """The tensor, or else a copy with these strides."""
     if tensor.stride() == layout.strides and not (tensor.is_conj() or tensor.is_neg()):
         return tensor
-    return routing.known_handler(table.aten.copy_.default)((layout.empty(tensor.device), tensor), {})
+    copy, once = layout.empty(tensor.device), tuple(slice(None if each else 1) for each in layout.strides)
+    routing.known_handler(table.aten.copy_.default)((copy[once], tensor[once]), {})
+    return copy
 
 
 def tensor_at(buffers: Buffers, part: Part) -> Tensor:

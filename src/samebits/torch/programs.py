@@ -30,7 +30,6 @@ from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.traced import Traced
 
-_BYTE = np.dtype(np.uint8)
 _ALIGNMENT = 16  # to which a GPU's plan is fitted
 _UNMAPPED = 1 << 58  # where the samples for planning lie, which are never read
 _DEFAULT_STREAM = 0
@@ -72,13 +71,18 @@ class Program:
     """`function` takes a source of draws and a tracer for each input, and gives a list of new arrays.
 
     An input is a tensor's layout, or the type of a number. The function may store into its tensors, and
-    `written` lists those, which must then overlap no other.
+    `written` lists those, which must then overlap no other. `varying` has the extents that differ between
+    such programs, for which no kernel should be specialised.
     """
 
     def __init__(
-        self, function: Callable[..., Sequence[Tracer]], inputs: Sequence[Layout | type], ordinal: int
+        self,
+        function: Callable[..., Sequence[Tracer]],
+        inputs: Sequence[Layout | type],
+        ordinal: int,
+        varying: frozenset[int] = frozenset(),
     ) -> None:
-        self.draws = 0
+        self.draws, self._varying = 0, varying
         self.ordinal, self.device = ordinal, torch_device(ordinal)
 
         def with_draws(*given: Any) -> Sequence[Tracer]:
@@ -158,9 +162,13 @@ class Program:
         for at in arrays:
             samples[at] = next(places) + (0 if device.on_host else values[at] % _ALIGNMENT)
         with handled_by(None):
-            made = BorrowingExecutable(self._tape, device, with_views(samples, list(places)), self._updates)
+            made = BorrowingExecutable(
+                self._tape, device, with_views(samples, list(places)), self._updates, self._varying
+            )
         size, offsets, repeat, origin = made.scratch_bytes, made.offsets, made.repeat, caller_origin()
         constants = list(map(views.as_value, self._constants_on(device)))
+        first = len(samples) + len(constants)
+        addressed = [*arrays, *range(first, first + len(new) + len(offsets))]
         is_interpreted, torch_place = device.capabilities.interprets, self.device
 
         def run_with_views(values: list[Any], results: list[int], origin: Origin) -> None:
@@ -171,13 +179,12 @@ class Program:
         def run_on_host(values: list[Any], results: list[int]) -> None:
             if is_interpreted or _handler():
                 return run_with_views(values, results, caller_origin())
-            for at in arrays:
-                values[at] = _start(values[at])
             values += constants
-            values += map(_start, results)
+            values += results
             if offsets:
-                scratch = _host_scratch.address(size)
-                values += [_start(scratch + offset) for offset in offsets]
+                values += map(_host_scratch.address(size).__add__, offsets)
+            for at in addressed:  # an empty tensor has the address 0
+                values[at] = views.starting_at(values[at] or _UNMAPPED)
             return repeat(values, 1, 0, origin)
 
         def run_on_gpu(values: list[Any], results: list[int]) -> None:
@@ -187,8 +194,7 @@ class Program:
             values += results
             if offsets:
                 scratch = torch.empty(size, dtype=torch.uint8, device=torch_place)
-                address = scratch.data_ptr()
-                values += [address + offset for offset in offsets]
+                values += map(scratch.data_ptr().__add__, offsets)
             stream = _follow_stream(device, ordinal)
             repeat(values, 1, 0, origin)
             return _lead_stream(device, stream) if stream else None
@@ -229,11 +235,6 @@ class _HostScratch(threading.local):
 
 _host_scratch = _HostScratch()
 release_scratch = _host_scratch.release
-
-
-def _start(address: int) -> View:
-    """As a runner on the host takes an array. An empty tensor has the address 0."""
-    return views.unowned(address or _UNMAPPED, (), (), _BYTE)
 
 
 def view_at(device: Device, address: int, layout: Layout) -> View:

@@ -64,8 +64,9 @@ def runs_whole(op: OpOverload) -> bool:
     return runs_in_pytorch(op) or op in _MOVERS
 
 
-def only_joins(op: OpOverload, operands: Sequence[Layout]) -> bool:
-    return op is aten.cat.default and len({each.dtype for each in operands}) == 1
+def takes_any_length(op: OpOverload, operands: Sequence[Layout]) -> bool:
+    """Whether it mostly needs no plan for a new length if it runs alone, as it must for a growing cache."""
+    return op in table.PADDINGS or (op is aten.cat.default and len({each.dtype for each in operands}) == 1)
 
 
 @functools.cache
@@ -84,6 +85,8 @@ def handler_for(op: OpOverload) -> Handler | None:
         return None
     if any(each.is_out for each in op._schema.arguments) and table.functional_form(op) is not op:
         return functools.partial(_into_out, op)
+    if op in table.PADDINGS:
+        return functools.partial(_padded, table.PADDINGS[op], Operation(op))
     if table.lowering_of(op):
         return Operation(op)
     return functools.partial(_refuse, op)
@@ -100,6 +103,12 @@ def _refuse(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> An
     if any(each.is_meta for each in tensors) or str(keywords.get("device")) == "meta":
         return op(*args, **keywords)
     raise table.unsupported(op=op)
+
+
+def _padded(pad: Any, plain: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if (other := pad(*args, **keywords)) is None:
+        return plain(args, keywords)
+    return known_handler(other[0])(other[1], {})
 
 
 def _item(args: Sequence[Any], keywords: dict[str, Any]) -> Any:

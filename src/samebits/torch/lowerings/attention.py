@@ -30,12 +30,12 @@ _DROPOUT_BITS, _PER_DRAW = 16, 4  # One draw of 64 bits serves four keys.
 _MOST_SHARED_SCORES = 1 << 22  # of one head. With more, the gradients of keys and values compute their own.
 
 _library = torch.library.Library("samebits", "FRAGMENT")
-_OPERANDS = (
+OPERANDS = (
     "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, float dropout, bool causal, float? scale"
 )
-_library.define(f"attention({_OPERANDS}) -> (Tensor, Tensor, Tensor)")
+_library.define(f"attention({OPERANDS}) -> (Tensor, Tensor, Tensor)")
 _library.define(
-    f"attention_backward(Tensor grad, Tensor out, Tensor peaks, Tensor shares, bool of_mask, {_OPERANDS})"
+    f"attention_backward(Tensor grad, Tensor out, Tensor peaks, Tensor shares, bool of_mask, {OPERANDS})"
     " -> (Tensor, Tensor, Tensor, Tensor)"
 )
 _forward, _backward = torch.ops.samebits.attention.default, torch.ops.samebits.attention_backward.default
@@ -114,10 +114,16 @@ def _prepared(
 
 
 @lowers(_forward)
-def attention(*operands: Any) -> list[Tensor]:
-    """Also each row's greatest score, and the inverse of its sum. A row that sees no key gives zeros."""
+def attention(*operands: Any, length: Any = None) -> list[Tensor]:
+    """Also each row's greatest score, and the inverse of its sum. A row that sees no key gives zeros.
+
+    With `length`, the keys from there on are padding.
+    """
     scores, v, _ = _prepared(*operands)
-    peaks = (values := scores.values()).max(-1, keepdims=True, initial=np.finfo(values.dtype).min)
+    values = scores.values()
+    if length is not None:
+        values = np.where(iota(values.shape[-1]) < length, values, -np.inf)
+    peaks = values.max(-1, keepdims=True, initial=np.finfo(values.dtype).min)
     totals = total_of(terms := np.exp(values - peaks), -1)
     shares = np.where(totals == 0, 0, 1 / totals)
     out = product(cast(scores.dropped(terms), v.type), v) * shares + 0.0  # which makes every zero positive

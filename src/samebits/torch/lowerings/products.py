@@ -13,7 +13,7 @@ import torch
 import samebits.ops as ops
 from samebits.ir.types import I8
 from samebits.torch.lowerings.promotion import Scalar, Tensor, cast, common_type, converted, widened
-from samebits.torch.lowerings.table import aten, composes, lowers
+from samebits.torch.lowerings.table import apply, aten, composes, lowers
 from samebits.tracing.core.registry import call
 from samebits.tracing.rules.numeric.products import chained
 
@@ -127,8 +127,29 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return _reshaped(torch.bmm(left, right), (*batch, a.shape[-2], b.shape[-1]))
 
 
+_library = torch.library.Library("samebits", "FRAGMENT")
+_library.define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+_whole_linear = torch.ops.samebits.linear.default
+
+
 @composes(aten.linear.default)
 def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """Without a derivative it is one operation, since each of its views would cost the host as much."""
+    is_plain = weight.dim() == 2 and (bias is None or bias.dim() == 1) and x.dim()
+    if is_plain and not torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0:
+        return _whole_linear(x, weight, bias)
+    return _linear_in_steps(x, weight, bias)
+
+
+@lowers(_whole_linear)
+def whole_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    factors = x.reshape(prod(x.shape[:-1]), x.shape[-1]), weight.mT
+    y = apply(aten.mm.default, *factors) if bias is None else apply(aten.addmm.default, bias, *factors)
+    return y.reshape(*x.shape[:-1], weight.shape[0])
+
+
+@torch.library.register_fake(_whole_linear, lib=_library)
+def _linear_in_steps(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     """The bias is added before the one rounding. PyTorch does that only for some layouts of `x`."""
     if bias is None or weight.dim() != 2 or bias.dim() > 1 or not x.dim():
         y = matmul(x, weight.t())

@@ -51,6 +51,7 @@ class _Application(NamedTuple):
 
 
 _lowerings: dict[Hashable, Lowering] = {}
+PADDINGS: dict[OpOverload, Callable[..., Any]] = {}
 COMPOSITES: dict[OpOverload, Callable[..., Any]] = {}
 _APPLYING: ContextVar[Any] = context_variable("samebits lowering", default=None)
 
@@ -79,6 +80,19 @@ def composes(*ops: OpOverload) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         COMPOSITES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def pads(op: OpOverload) -> Callable[[Function], Function]:
+    """For a function that spares an operation a plan for each length, and changes no bit.
+
+    It takes the real arguments. It gives another operation and arguments with fewer shapes, or else None.
+    """
+
+    def register(function: Function) -> Function:
+        PADDINGS[op] = function
         return function
 
     return register
@@ -182,15 +196,13 @@ def is_run_time(value: Any) -> bool:
 
 
 def with_varying(
-    op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], change: Callable[[Any], Any]
+    op: OpOverload, args: Sequence[Any], keywords: dict[str, Any], change: Callable[[Any], Any], kind: Any
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments, with each number changed that is to arrive as a tracer."""
+    """The arguments, with each of this kind changed where a number would arrive as a tracer."""
     varies = dict(zip((each.name for each in op._schema.arguments), varying_parameters(op), strict=True))
 
     def changed(name: str, value: Any) -> Any:
-        if not varies[name]:
-            return value
-        return mapped(lambda each: change(each) if is_run_time(each) else each, value, int | float)
+        return mapped(change, value, kind) if varies[name] else value
 
     return list(map(changed, varies, args)), {name: changed(name, value) for name, value in keywords.items()}
 
