@@ -1,0 +1,179 @@
+"""`torch.compile` gives the bits of eager code, fused."""
+
+import logging
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+import samebits as sb
+from samebits.backends import cache
+from samebits.runtime.launch import intercept
+from samebits.tape import oracle
+from samebits.torch import pieces, programs
+from samebits.torch.layouts import Layout
+from samebits.torch.strided import strided
+from samebits.tracing import trace
+
+
+@pytest.fixture(autouse=True)
+def _afresh(caplog):
+    torch.compiler.reset()
+    caplog.set_level(logging.INFO, "samebits.torch")
+    with sb.device("reference"):
+        yield
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="samebits", **options)
+
+
+def outcome(function, place="cpu", rows=3):
+    """The weight has a gradient from outside the function too, which meets the others in a certain order."""
+    with sb.torch.reproducible():
+        x, w, unused = (torch.randn(rows, 4, device=place, requires_grad=True) for _ in range(3))
+        state = torch.zeros(rows, 4, device=place)
+        y, *others = function(x, w, unused, state)
+        (y * w.sin()).backward(torch.rand_like(y))
+        return sb.fingerprint(y, others, x.grad, w.grad, unused.grad, state, torch.rand(2))
+
+
+def with_views(x, w, unused, state):
+    y = x * w + 1
+    y[:, 1::2] *= w.t()[:2].t()
+    state[1:].add_(y.detach()[:-1])
+    first, second = y.split(2, 1)
+    return torch.cat([second, first.tanh()], 1) * torch.tensor(0.3), y.view(-1)[1::5], state[0], x, len(x)
+
+
+def with_a_break(x, w, unused, state):
+    y = x * w / (w + 3)
+    torch._dynamo.graph_break()
+    return (y * w + w * w * x,)
+
+
+def with_an_output_that_has_no_gradient(x, w, unused, state):
+    y = x * w
+    first, second = y.chunk(2, 1)
+    return y.tanh(), y * unused, first * 2, second.exp()
+
+
+def with_draws(x, w, unused, state):
+    torch.rand_like(x)  # which still counts
+    y = checkpoint(lambda x: F.dropout(x * w, 0.5).tanh(), x, use_reentrant=False)
+    return (F.dropout(y, 0.25),)
+
+
+@pytest.mark.parametrize("function", [with_a_break, with_an_output_that_has_no_gradient, with_draws])
+def test_the_bits_are_those_of_eager_code(function, caplog):
+    assert outcome(compiled(function)) == outcome(function)
+    assert not caplog.records
+
+
+def test_views_and_stores_keep_their_bits_on_every_device(place, caplog):
+    with sb.device("reference"):
+        expected = outcome(with_views)
+    assert outcome(compiled(with_views, fullgraph=True), place) == expected
+    assert not caplog.records
+
+
+def test_operations_share_a_kernel_whichever_backend_is_asked_for():
+    launches = []
+    with sb.torch.reproducible():
+        x = torch.ones(2, 3)
+        with intercept(launches.append):
+            torch.compile(lambda x: (x.t() * 2 + 1).tanh().half())(x)
+    assert len(launches) == 1
+
+
+def test_what_cannot_be_recorded_runs_unfused(caplog):
+    def changes_its_argument(y):
+        return y.mul_(2).tanh()
+
+    def through(inner):
+        return lambda x, w, *_: (inner(x * w),)
+
+    assert outcome(through(compiled(changes_its_argument))) == outcome(through(changes_its_argument))
+    assert "changed in place" in caplog.text or "in-place" in caplog.text
+
+
+def test_arguments_that_overlap_see_each_others_stores():
+    @compiled
+    def both(one, other):
+        one.add_(1)
+        return other * 2
+
+    with sb.torch.reproducible():
+        x = torch.zeros(4)
+        assert both(x[:2], x[2:]).tolist() == [0, 0]
+        assert both(x[:2], x[1:3]).tolist() == [4, 0]
+
+
+def test_an_error_names_the_operation_and_the_line():
+    def function(x):
+        return torch.special.airy_ai(x + 1)
+
+    with pytest.raises(sb.CompileError, match="airy_ai") as caught, sb.torch.reproducible():
+        compiled(function)(torch.ones(2))
+    assert "airy_ai(x + 1)" in caught.value.where.text()
+
+
+def test_a_second_derivative_is_refused():
+    with sb.torch.reproducible(), pytest.raises(sb.CompileError, match="second derivative"):
+        x = torch.ones((), requires_grad=True)
+        torch.autograd.grad(compiled(lambda x: x * x)(x), x, create_graph=True)
+
+
+def test_a_new_length_compiles_nothing_and_equal_layers_share_a_plan(monkeypatch):
+    def layers(x, weight, *caches):
+        for each in caches:
+            x = torch.cat([each, x @ weight]).tanh().sum(0, keepdim=True)
+        return x
+
+    def run(function, length):
+        with sb.device("cpu"), sb.torch.reproducible():
+            return sb.fingerprint(function(ones[:1], ones[:8], *(ones[:length] for _ in range(4))))
+
+    ones, fast = torch.full((64, 8), 0.1), compiled(layers)
+    expected = run(layers, 37)
+    run(fast, 33), run(fast, 35)
+    plans, fill = [], pieces._fill
+    monkeypatch.setattr(pieces, "_fill", lambda *args: plans.append(args) or fill(*args))
+    monkeypatch.setattr(cache.Entry, "write", lambda *_: pytest.fail("a kernel was compiled"))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert run(fast, 37) == expected
+    assert len(plans) == 1
+
+
+def test_any_strides_become_a_view_of_the_tape():
+    rng, whole = random.Random(0), np.arange(120).reshape(4, 5, 6)
+    layouts = []
+    while len(layouts) < 200:
+        shape = tuple(rng.choices([1, 2, 3, 5], k=rng.randrange(4)))
+        layout = Layout(torch.int64, shape, tuple(rng.choices([0, 1, 2, 3, 6, 7, 12, 30, 60], k=len(shape))))
+        layouts += [(layout, rng.randint(0, 120 - layout.span))] if layout.span <= 120 else []
+    tape = trace(lambda x: [strided(x, *each) for each in layouts], [whole]).tape
+    for ((_, shape, strides), offset), view in zip(layouts, oracle.evaluate(tape, [whole]), strict=True):
+        assert np.asarray(view).tolist() == torch.arange(120).as_strided(shape, strides, offset).tolist()
+
+
+def test_a_growing_cache_needs_no_plan_for_each_token_and_keeps_its_bits(place, monkeypatch):
+    def attend(q, k, mask):
+        return F.scaled_dot_product_attention(q + k.shape[-2], k, k, mask)
+
+    with sb.torch.reproducible(), torch.no_grad():
+        q, k, mask = (
+            torch.randn(shape, device=place) for shape in [(2, 1, 1, 4), (2, 1, 9, 4), (2, 1, 1, 9)]
+        )
+        fast, calls = (
+            compiled(attend, dynamic=True),
+            [(q, k[:, :, :n].clone(), mask[..., :n].clone()) for n in (7, 8, 9)],
+        )
+        expected = sb.fingerprint(compiled(lambda *given: attend(*given), dynamic=False)(*calls[2]))
+        for call in calls[:2]:
+            attend(*call), fast(*call)
+        monkeypatch.setattr(programs, "Traced", lambda *args, **options: pytest.fail("it was traced again"))
+        assert sb.fingerprint(attend(*calls[2])) == sb.fingerprint(fast(*calls[2])) == expected

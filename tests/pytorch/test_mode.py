@@ -1,0 +1,227 @@
+"""The block: views, stores, random state, errors, and what it leaves behind."""
+
+import inspect
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import samebits as sb
+from samebits.torch import programs
+
+
+@pytest.fixture(autouse=True)
+def _on_the_reference():
+    """It compiles nothing. A test that takes `place` chooses for itself."""
+    with sb.device("reference"):
+        yield
+
+
+def views_and_stores(place):
+    """Its numbers are small integers, so that PyTorch's arithmetic is exact too."""
+    x = torch.arange(24.0, device=place).reshape(2, 3, 4)
+    turned = x.permute(2, 0, 1)
+    total = turned + torch.tensor(2.0)
+    x[:, 1, ::2] *= 3
+    turned[0].add_(turned[3], alpha=2)
+    x.add_(x)
+    row = torch.empty(0, device=place)
+    torch.mul(x[0, 0], x[1, :1].expand(2, 4), out=row)
+    x[x > 100] = -1
+    counts = torch.zeros(4, dtype=torch.int32, device=place).copy_(x[0, 2] / 4)
+    return (
+        x,
+        total,
+        row,
+        counts,
+        x[x < 0],
+        x.nonzero(),
+        x.cpu().double().to(place),
+        x[:, torch.tensor([2, 0])],
+    )
+
+
+def test_views_stores_and_strides_are_pytorchs(place):
+    expected = views_and_stores(place)
+    with sb.torch.reproducible():
+        actual = views_and_stores(place)
+    assert sb.fingerprint(actual) == sb.fingerprint(expected)
+    assert actual[1].stride() == expected[1].stride() == (1, 12, 4)
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda x: x[:1].expand(4).add_(x), "more than one element"),
+        (lambda x: x[1:].add_(x[:-1]), "refer to a single memory location"),
+        (lambda x: x[:1].clone().add_(x), "doesn't match the broadcast shape"),
+        (lambda x: x.long().add_(x), "can't be cast"),
+    ],
+)
+def test_a_store_that_pytorch_refuses_is_refused(call, words):
+    with pytest.raises(RuntimeError, match=words):
+        call(torch.ones(4))
+    with sb.torch.reproducible(), pytest.raises(RuntimeError, match=words):
+        call(torch.ones(4))
+
+
+def uniform(seed, count):
+    return sb.random.uniform(seed, (np.arange(5), count, 0), np.float32).tolist()
+
+
+def test_random_numbers_follow_the_seed_and_the_count_of_draws(place):
+    def draw(**options):
+        return torch.rand(5, device=place, **options).tolist()
+
+    with sb.torch.reproducible(seed=7):
+        assert [torch.rand(5).tolist(), draw()] == [uniform(7, 0), uniform(7, 1)]
+        state = torch.get_rng_state()
+        own = torch.Generator(place).manual_seed(3)
+        assert [draw(generator=own), draw(), draw(generator=own)] == [
+            uniform(3, 0),
+            uniform(7, 2),
+            uniform(3, 1),
+        ]
+        torch.set_rng_state(state)
+        with sb.torch.reproducible(seed=1):
+            assert draw() == uniform(1, 0)
+        with sb.torch.reproducible(seed=None):
+            assert draw() == uniform(7, 2)
+        assert draw() == uniform(7, 3)
+        torch.manual_seed(2**63 + 5)
+        assert draw() == uniform(2**63 + 5, 0)
+
+
+def test_a_data_loader_shuffles_by_the_seed():
+    def order(seed):
+        with sb.torch.reproducible(seed):
+            return torch.cat(list(torch.utils.data.DataLoader(range(8), batch_size=4, shuffle=True))).tolist()
+
+    assert order(0) == order(0) != order(1)
+    assert sorted(order(0)) == list(range(8))
+
+
+def test_checkpointing_and_inference_mode_change_no_bit(place):
+    def layer(x):
+        return torch.nn.functional.dropout(x.tanh(), 0.5).reshape(-1).square()
+
+    def run(call):
+        with sb.torch.reproducible():
+            x = torch.randn(2, 4, device=place, requires_grad=True)
+            y = call(x)
+            if y.requires_grad:
+                y.backward(torch.rand_like(y))
+            return sb.fingerprint(y), sb.fingerprint(x.grad, torch.rand(2))
+
+    plain = run(layer)
+    assert run(lambda x: checkpoint(layer, x, use_reentrant=False)) == plain
+    assert run(torch.inference_mode()(layer))[0] == plain[0]
+
+
+def test_a_changing_number_is_traced_once(monkeypatch):
+    traces, trace = [], programs.Traced
+    monkeypatch.setattr(
+        programs, "Traced", lambda *args, **options: traces.append(1) or trace(*args, **options)
+    )
+    x = torch.zeros(11)
+    with sb.torch.reproducible():
+        for rate in (0.5, 0.25, 2.0):
+            x.add_(1.0, alpha=rate)
+        assert len(traces) == 1
+        assert [(x**power)[0].item() for power in (2, 3, 2)] == [2.75**2, 2.75**3, 2.75**2]
+
+
+def test_autocast_narrows_the_same_operations_on_every_device(place):
+    with sb.torch.reproducible(), torch.autocast(place, torch.bfloat16):
+        wide = torch.ones(2, 2, device=place)
+        narrow = wide.bfloat16()
+        results = narrow.exp(), narrow.sum(), narrow.tanh(), narrow.trace(), torch.atan2(narrow, wide)
+    assert [each.dtype == torch.float32 for each in results] == [True, True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda: torch.special.airy_ai(torch.ones(2)), "`aten.special_airy_ai.default`"),
+        (lambda: torch.ones(2).to(torch.float8_e5m2), "the dtype torch.float8_e5m2 in `aten._to_copy"),
+        (lambda: torch.ones(2, device="mps"), "the device 'mps' in `aten.ones"),
+        (lambda: SPARSE * 2, "the layout torch.sparse_coo in `aten.mul"),
+        (lambda: torch.ones(2)[torch.tensor([2])], "out of"),
+    ],
+)
+def test_an_error_names_the_operation_and_the_line(call, words):
+    with pytest.raises(sb.Error, match=words) as caught, sb.torch.reproducible():
+        call()
+    assert (caught.value.where.file, caught.value.where.line) == (__file__, inspect.getsourcelines(call)[1])
+
+
+SPARSE = torch.eye(2).to_sparse()
+
+
+@pytest.mark.parametrize("seed", ["0", 0.5, True, 2**64])
+def test_a_bad_seed_is_refused(seed):
+    with pytest.raises(sb.LaunchError, match="seed="), sb.torch.reproducible(seed):
+        pass
+
+
+def state_of_pytorch():
+    with torch.autocast("cpu"):
+        dtype = torch.ones(1, dtype=torch.bfloat16).exp().dtype
+    return (
+        dtype,
+        torch.get_rng_state().tolist(),
+        torch._C._len_torch_dispatch_stack(),
+        [torch._C._dispatch_dump(f"aten::{name}") for name in ("dropout", "linear", "exp", "cat")],
+        torch.backends.cudnn.enabled,
+        torch.backends.mha.get_fastpath_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        torch.autograd.is_multithreading_enabled(),
+        torch.autograd._engine_run_backward,
+    )
+
+
+def test_an_exception_leaves_pytorch_as_it_was():
+    before = state_of_pytorch()
+    with pytest.raises(KeyboardInterrupt), sb.torch.reproducible(), sb.torch.reproducible(5):
+        torch.manual_seed(1)
+        torch.rand(5)
+        assert state_of_pytorch() != before
+        raise KeyboardInterrupt
+    assert state_of_pytorch() == before
+
+
+def test_another_thread_has_pytorchs_own_operations():
+    def work():
+        with torch.autocast("cpu"):
+            y = torch.nn.functional.linear(x, x).exp()
+        made.append(sb.fingerprint(y, torch.special.airy_ai(x)))
+
+    x, made = torch.rand(3, 3), []
+    work()
+    with sb.torch.reproducible():
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+    assert made[0] == made[1]
+
+
+def test_a_gpu_follows_pytorchs_stream_and_reports_a_fault_before_the_host_reads(cuda):
+    with sb.torch.reproducible(), torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(1 << 22, device=cuda)
+        for _ in range(50):
+            x = torch.cat([x[1:], x[:1]]) + 1
+        assert (x.min().item(), x.max().item()) == (50, 50)
+        with pytest.raises(IndexError):
+            x[torch.tensor([1 << 22], device=cuda)].tolist()
+        with pytest.raises(RuntimeError, match="same device"):
+            x[:2] + torch.ones(2)
+
+
+def test_samebits_does_not_import_pytorch():
+    code = (
+        "import sys, samebits as sb; sb.torch.function; sb.fingerprint(1); sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
