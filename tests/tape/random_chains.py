@@ -6,11 +6,14 @@ For many, from `tests`: `python -m tape.random_chains reference 0 1000`.
 import sys
 from math import prod
 
+import numpy as np
 import pytest
 from tape.random_tapes import Writer, check_seed
 
+from samebits.ir.types import BF16
 from samebits.tape.fusion.options import Options
 from samebits.tape.primitives.folds import Scan
+from samebits.tape.primitives.narrow_products import NarrowProduct
 from samebits.tape.primitives.sorting import Sort, TopK
 from samebits.tape.transforms import strip_mining
 
@@ -26,16 +29,24 @@ class ChainWriter(Writer):
         *self.inputs, _ = inputs = [b.input(self.type, shape) for shape in (*shapes, ())]
         outputs, left = [], inputs[0]
         for _ in range(rng.randint(1, 2)):
-            x = b.matmul(left, inputs[1])
+            x = self.product(left, inputs[1])
             if rng.random() < 0.2:
                 x = b.op("sub", b.index(left, *[slice(None)] * (len(batch) + 1), slice(1)), self.row(columns))
             for _ in range(rng.randint(0, 4)):
                 x = self.step(x, outputs)
-            outputs.append(b.matmul(x, self.fitted(inputs[2], (x.shape[-1], 2))))
+            outputs.append(self.product(x, self.fitted(inputs[2], (x.shape[-1], 2))))
             left = outputs[-1] if outputs[-1].shape == left.shape else b.op("add", left, 1)
         if left.shape == inputs[0].shape and rng.random() < 0.5:
             return b.finish([left, *outputs]), {0: 0}
         return b.finish(outputs), {}
+
+    def product(self, x, y):
+        b = self.b
+        if self.rng.random() < 0.8:
+            return b.matmul(x, y)
+        batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        factors = (b.broadcast(b.cast(each, BF16), batch + each.shape[-2:]) for each in (x, y))
+        return b.cast(b.primitive(NarrowProduct("blocks"), *factors)[0], self.type)
 
     def row(self, length):
         return self.fitted(self.inputs[2], (length,))

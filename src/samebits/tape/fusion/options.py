@@ -20,7 +20,7 @@ _ROWS_PER_WORKER = 4
 _LEAST_IN_ROWS, _LONGEST_CACHED_ROW = 1 << 15, 1 << 18  # elements, on a CPU
 _LONGEST_LONE_ROW = 8192  # which one group of a GPU finishes sooner than several launches would
 # The least bytes, and the fewest rows, of a strip: for each worker of a CPU, and for each multiprocessor.
-_CPU_STRIP, _GPU_STRIP = (1 << 21, 256), (1 << 21, 128)
+_CPU_STRIP, _GPU_STRIP = (1 << 21, 64), (1 << 21, 16)
 
 
 class Options(NamedTuple):

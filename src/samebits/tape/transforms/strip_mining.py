@@ -92,8 +92,7 @@ class _StripMiner(Copier):
         b, count = self.b, prod(cut.strips for cut in chain.cuts)
         span, b.span = b.span, next(iter(chain.members)).span
         results = [b.make(nodes.Blank, node.type, node.shape, (), 0) for node in chain.results]
-        # Other results might be computed where they are read, which would keep all the strips alive.
-        if count <= _MOST_UNROLLED and all(map(is_product, chain.results)):
+        if count <= _MOST_UNROLLED and self._ends_in_memory(chain):
             for number in range(count):
                 results = _Strip(self, chain, b.constant(number, I64)).stored(feeders, results)
         else:
@@ -103,6 +102,16 @@ class _StripMiner(Copier):
             results = b.loop(b.constant(count, I64), body, results)
         self.copies.update(zip(chain.results, results, strict=True))
         b.span = span
+
+    def _ends_in_memory(self, chain: _Chain) -> bool:
+        """If not, results might be computed where they are read, which would keep all the strips alive."""
+        large, settled = next(iter(chain.members)).size, set[Node]()
+        for node in chain.members:
+            is_long = isinstance(node, nodes.Reduce) and not self._options.folds_in_thread(node)
+            follows = all(each in settled for each in node.operands if each in chain.members)
+            if _SHRINKING * node.size <= large and (is_product(node) or is_long or follows):
+                settled.add(node)
+        return settled.issuperset(chain.results)
 
 
 class _Strip:
@@ -182,7 +191,9 @@ def _chain_from(
 
     dependents, consumers = _dependents(temporary, listed), {temporary}
     for node in dependents:
-        if any(used in consumers and is_large(used) for used in node.uses()):
+        if any(
+            used in consumers and (is_large(used) or isinstance(node, nodes.Result)) for used in node.uses()
+        ):
             consumers.add(node)
     needed = nodes.needed_by(consumers, list(dependents))
     members = [node for node in dependents if node in needed]
