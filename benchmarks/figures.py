@@ -21,7 +21,9 @@ def row_of(result: Result) -> str:
     cells = [
         result.title,
         _rounded(result.milliseconds[OURS]),
-        f"{result.extra_bytes / 1e6:.1f}",
+        " against ".join(
+            f"{each / 1e6:.1f}" for each in (result.extra_bytes, result.peer_bytes) if each is not None
+        ),
         ", ".join(listed),
         f"**{ratio}**" if result.ratio and result.ratio < (result.goal or 0) else ratio,
         str(result.goal or ""),

@@ -6,6 +6,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,10 @@ class Contender:
     wait: Callable[[], Any] = sb.synchronize
     tolerance: float = 1e-4  # of a peer's floats against ours, relative to the largest
     mismatches: float = 0.0  # the share of elements that may be further off than that
+    block: Callable[[], AbstractContextManager[Any]] = (
+        nullcontext  # which surrounds its runs, and is not timed
+    )
+    peak: Callable[[], int] | None = None  # makes a run, and gives the most bytes that it allocated
 
 
 @dataclass
@@ -52,6 +57,7 @@ class Result:
     milliseconds: dict[str, float] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
     extra_bytes: int = 0  # the most that one of our calls held beyond its inputs
+    peer_bytes: int | None = None  # the same for a peer that can tell
 
     @property
     def ratio(self) -> float | None:
@@ -87,6 +93,9 @@ def measure(work: Workload) -> Result:
             _compare(contender, output, expected)
         contenders.append(contender)
     result.extra_bytes = _peak_bytes(contenders[0], work.device)
+    result.peer_bytes = min(
+        (_peak_bytes(each, work.device) for each in contenders[1:] if each.peak), default=None
+    )
 
     repeats = {each.name: max(1, min(int(_SAMPLE_SECONDS / _time(each, 1)), 5000)) for each in contenders}
     samples: dict[str, list[float]] = {each.name: [] for each in contenders}
@@ -94,8 +103,7 @@ def measure(work: Workload) -> Result:
         for each in contenders:
             if work.device == "cpu":
                 _wait_until_idle()
-            _time(each, repeats[each.name] // 4)
-            samples[each.name].append(_time(each, repeats[each.name]))
+            samples[each.name].append(_time(each, repeats[each.name], repeats[each.name] // 4))
     result.milliseconds = {name: 1e3 * statistics.median(taken) for name, taken in samples.items()}
     return result
 
@@ -109,17 +117,20 @@ def _wait_until_idle() -> None:
             return
 
 
-def _time(contender: Contender, repeats: int) -> float:
-    run, start = contender.run, time.perf_counter()
-    for _ in range(repeats):
-        run()
-    contender.wait()
-    return (time.perf_counter() - start) / max(repeats, 1)
+def _time(contender: Contender, repeats: int, rehearsals: int = 0) -> float:
+    with contender.block():
+        for count in (rehearsals, repeats):
+            run, start = contender.run, time.perf_counter()
+            for _ in range(count):
+                run()
+            contender.wait()
+        return (time.perf_counter() - start) / repeats
 
 
 def _output(contender: Contender) -> np.ndarray:
-    output = contender.run()
-    contender.wait()
+    with contender.block():
+        output = contender.run()
+        contender.wait()
     output = contender.result() if contender.result else output
     for to_host in ("cpu", "get"):  # PyTorch's and CuPy's
         output = getattr(output, to_host)() if hasattr(output, to_host) else output
@@ -137,6 +148,9 @@ def _compare(peer: Contender, output: np.ndarray, expected: np.ndarray) -> None:
 
 
 def _peak_bytes(ours: Contender, device: str) -> int:
+    if ours.peak:
+        with ours.block():
+            return ours.peak()
     if device == "cuda":
         pool = sb.device("cuda").queue.pool
         before = pool.take_peak_bytes()[1]

@@ -12,6 +12,11 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._pytree import tree_leaves
 
 import samebits as sb
+from benchmarks.workloads.pytorch import peak_bytes
+from samebits.tape.fusion.options import Options
+from samebits.tape.transforms import strip_mining
+from samebits.torch import programs
+from samebits.torch.lowerings import attention
 
 
 @pytest.fixture(autouse=True)
@@ -151,22 +156,29 @@ def test_attention_drops_the_same_weights_in_both_passes():
     torch.testing.assert_close(v.grad, dropped.mT)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_turned_scores_give_the_same_gradients(monkeypatch, dtype):
-    from samebits.torch.lowerings import attention
+@pytest.mark.slow
+def test_attention_stores_only_strips_of_its_scores(monkeypatch):
+    length = 161
+    q, k, v, slopes = torch.randn(4, 2, length, 2).bfloat16()
+    mask = torch.rand(length) < 0.8
 
-    q, k, v, slopes = torch.randn(4, 1, 2, 19, 8).to(dtype)
-    mask = torch.rand(19, 19) < 0.8
+    def gradients_and_bytes(device, *batch):
+        given = [each.reshape(*batch, -1, length, 2).clone().requires_grad_() for each in (q, k[0], v[0])]
+        with sb.device(device), sb.torch.reproducible():
+            programs.release_scratch()
+            forward, seed = (
+                partial(attend, *given, mask, 0.3, True, enable_gqa=True),
+                slopes.view(given[0].shape),
+            )
+            peak = peak_bytes(lambda: forward().backward(seed), "cpu")
+        return torch.cat([each.grad.flatten() for each in given]), peak
 
-    def gradients(*leading):
-        given = [each.reshape(*leading, 19, 8).clone().requires_grad_() for each in (q, k, v)]
-        with sb.torch.reproducible():
-            attend(*given, mask, 0.3, True).backward(slopes.view(given[0].shape))
-        return torch.cat([each.grad.flatten() for each in given])
-
-    shared = gradients(1, 2)
+    whole, _ = gradients_and_bytes("reference", 1)
     monkeypatch.setattr(attention, "_MOST_SHARED_SCORES", 0)
-    assert torch.equal(gradients(1, 1, 2), shared)
+    monkeypatch.setattr(strip_mining, "_SHORTEST_SIDE", 1)
+    monkeypatch.setattr(Options, "strip_size", lambda *_: 16 * length)
+    in_strips, peak = gradients_and_bytes("cpu", 1, 1)  # another shape, so that it is planned again
+    assert torch.equal(in_strips, whole) and 4 * 16 * length < peak < 4 * length**2
 
 
 @pytest.mark.parametrize(
@@ -176,6 +188,7 @@ def test_turned_scores_give_the_same_gradients(monkeypatch, dtype):
         (lambda x: F.cross_entropy(x, tokens[0]), sb.BoundsError, "index 4 is out of bounds"),
         (lambda x: F.binary_cross_entropy(x + 9, x), sb.LaunchError, "not between 0 and 1"),
         (lambda x: x @ x.T.double(), (RuntimeError, sb.CompileError), "dtype"),
+        (lambda x: F.conv1d(x, x[None, :, :1], padding=-1), RuntimeError, "negative"),
         (lambda x: attend(x, x, x[:2]), RuntimeError, "must end in"),
         (lambda x: attend(x, x, x, x), RuntimeError, "does not broadcast"),
         (lambda x: attend(x.expand(4, 3, 4), *[x.expand(2, 3, 4)] * 2), RuntimeError, "enable_gqa"),

@@ -19,9 +19,10 @@ import torch
 
 import samebits.random as random
 from samebits.ir.types import BOOL, U32, U64
+from samebits.torch.lowerings.axes import flat_positions
 from samebits.torch.lowerings.products import product
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
-from samebits.torch.lowerings.softmax import total_of
+from samebits.torch.lowerings.softmax import greatest_of, total_of
 from samebits.torch.lowerings.table import aten, composes, lowers, results
 from samebits.torch.lowerings.windows import iota
 from samebits.tracing.core.registry import call
@@ -65,6 +66,11 @@ class _Scores(NamedTuple):
     def paired(self, of_queries: Tensor, of_keys: Tensor) -> Tensor:
         return product(of_keys, of_queries.mT) if self.is_turned else product(of_queries, of_keys.mT)
 
+    def places(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each element's query and key."""
+        rows, columns = iota(x.shape[-2], 1), iota(x.shape[-1])
+        return (columns, rows) if self.is_turned else (rows, columns)
+
     def values(self) -> Tensor:
         scores = self.paired(self.q, self.k) * self.scale
         if self.mask is not None:
@@ -73,26 +79,17 @@ class _Scores(NamedTuple):
                 np.where(mask, scores, -np.inf) if mask.type is BOOL else scores + cast(mask, scores.type)
             )
         if self.is_causal:
-            rows, columns = iota(scores.shape[-2], 1), iota(scores.shape[-1])
-            scores = np.where(rows <= columns if self.is_turned else columns <= rows, scores, -np.inf)
+            query, key = self.places(scores)
+            scores = np.where(key <= query, scores, -np.inf)
         return scores
 
     def dropped(self, x: Tensor) -> Tensor:
         if self.seed is None:
             return x
-        *batch, height, width = x.shape
-        queries, keys = (width, height) if self.is_turned else (height, width)
-        heads, draws = iota(prod(batch)).reshape(*batch, 1, 1, 1), -(-keys // _PER_DRAW)
-        if self.is_turned:
-            query, draw, part = iota(queries), iota(draws, 2), iota(_PER_DRAW, 1)
-        else:
-            query, draw, part = iota(queries, 2), iota(draws, 1), iota(_PER_DRAW)
-        words = call(random.bits, self.seed, (heads, query, draw))
-        parts = cast(words >> cast(part * _DROPOUT_BITS, U64), U32) & (1 << _DROPOUT_BITS) - 1
-        whole = (draws * _PER_DRAW, queries) if self.is_turned else (queries, draws * _PER_DRAW)
-        is_kept = parts.reshape(*batch, *whole)[..., :height, :width] >= round(
-            self.dropout * (1 << _DROPOUT_BITS)
-        )
+        heads, (query, key) = flat_positions((*x.shape[:-2], 1, 1)), self.places(x)
+        words = call(random.bits, self.seed, (heads, query, key // _PER_DRAW))
+        parts = cast(words >> cast(key % _PER_DRAW * _DROPOUT_BITS, U64), U32) & (1 << _DROPOUT_BITS) - 1
+        is_kept = parts >= round(self.dropout * (1 << _DROPOUT_BITS))
         return np.where(is_kept, x * (1 / (1 - self.dropout) if self.dropout < 1 else 0), 0)
 
 
@@ -113,6 +110,10 @@ def _prepared(
     return _Scores(q, k, mask, seed, dropout, causal, scale), v, groups
 
 
+def _terms(values: Tensor, peaks: Tensor) -> Tensor:
+    return np.where(values == -np.inf, 0, np.exp(values - peaks))
+
+
 @lowers(_forward)
 def attention(*operands: Any, length: Any = None) -> list[Tensor]:
     """Also each row's greatest score, and the inverse of its sum. A row that sees no key gives zeros.
@@ -123,8 +124,8 @@ def attention(*operands: Any, length: Any = None) -> list[Tensor]:
     values = scores.values()
     if length is not None:
         values = np.where(iota(values.shape[-1]) < length, values, -np.inf)
-    peaks = values.max(-1, keepdims=True, initial=np.finfo(values.dtype).min)
-    totals = total_of(terms := np.exp(values - peaks), -1)
+    peaks = greatest_of(values, -1)
+    totals = total_of(terms := _terms(values, peaks), -1)
     shares = np.where(totals == 0, 0, 1 / totals)
     out = product(cast(scores.dropped(terms), v.type), v) * shares + 0.0  # which makes every zero positive
     pairs = zip((out, peaks, shares), results(), strict=True)
@@ -147,23 +148,21 @@ def attention_backward(
     levels = (widened(grad) * widened(out)).sum(-1, keepdims=True)
 
     def weights_and_slopes(scores: _Scores) -> tuple[Tensor, Tensor]:
-        weights = np.exp(scores.values() - scores.oriented(peaks)) * scores.oriented(shares)
+        weights = _terms(scores.values(), scores.oriented(peaks)) * scores.oriented(shares)
         slopes = weights * (scores.dropped(scores.paired(grad, v)) - scores.oriented(levels))
         return scores.dropped(weights), slopes
 
-    by_queries = weights_and_slopes(scores)
+    q, k, given_v, mask, *_ = operands
+    weights, slopes = weights_and_slopes(scores)
+    of_q = _summed_to(product(cast(slopes, v.type), scores.k) * scores.scale, _in_groups(q, groups), q)
+    for_mask = _summed_to(slopes, scores.mask, mask) if of_mask else None
     # A strip of rows cannot finish a sum down the columns. The turned matrices have the same bits.
-    if prod(by_queries[0].shape[-2:]) > _MOST_SHARED_SCORES:
+    if prod(weights.shape[-2:]) > _MOST_SHARED_SCORES:
         weights, slopes = (cast(each, v.type) for each in weights_and_slopes(scores._replace(is_turned=True)))
     else:
-        weights, slopes = (cast(each, v.type).mT for each in by_queries)
-    q, k, given_v, mask, *_ = operands
-    return (
-        _summed_to(product(cast(by_queries[1], v.type), scores.k) * scores.scale, _in_groups(q, groups), q),
-        _summed_to(product(slopes, scores.q) * scores.scale, scores.k, k),
-        _summed_to(product(weights, grad), v, given_v),
-        _summed_to(by_queries[1], scores.mask, mask) if of_mask else np.zeros_like(q, shape=0),
-    )
+        weights, slopes = (cast(each, v.type).mT for each in (weights, slopes))
+    of_k = _summed_to(product(slopes, scores.q) * scores.scale, scores.k, k)
+    return of_q, of_k, _summed_to(product(weights, grad), v, given_v), for_mask
 
 
 def _batch_shape(q: torch.Tensor, *others: torch.Tensor) -> Sequence[int]:

@@ -107,6 +107,10 @@ def _axes(
     output_padding: Sequence[int],
 ) -> list[Sliding]:
     """Of the convolution that is not transposed."""
+    if min(*padding, *output_padding, 0) < 0 or min(*stride, *dilation) < 1:
+        raise RuntimeError(
+            "a convolution's padding cannot be negative, and its stride and dilation must be positive"
+        )
     axes = windows.sliding(x.shape[2:], weight.shape[2:], stride, padding, dilation)
     if not transposed:
         return axes

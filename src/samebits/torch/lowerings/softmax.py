@@ -17,6 +17,11 @@ from samebits.torch.lowerings.table import aten, lowers
 _STEPS = 2.0**35  # of a term between 0 and 1
 
 
+def greatest_of(x: Tensor, axis: int | None) -> Tensor:
+    """It keeps the axis, which may be empty."""
+    return x.max(axis, keepdims=True) if x.size else x.sum(axis, keepdims=True)
+
+
 def total_of(terms: Tensor, axis: int | None) -> Tensor:
     """The sum of numbers from 0 to 1. It keeps the axis."""
     if terms.type is not F32:
@@ -30,7 +35,7 @@ def _axis(x: Tensor, dim: int) -> int | None:
 
 def _shifted(x: Tensor, axis: int | None) -> Tensor:
     x = widened(x)
-    return x - x.max(axis, keepdims=True, initial=-np.inf)
+    return x - greatest_of(x, axis)
 
 
 @lowers(aten._softmax.default)
