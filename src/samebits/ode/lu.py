@@ -26,6 +26,8 @@ MOST_UNROLLED = 600  # products and entries of the factors
 _ALWAYS_SPARSE = 1 << 18  # products
 _DENSE_GAIN = 16  # how many products the dense kernels make in the time of a sparse one
 
+_Turn = Callable[..., Sequence[Any]]  # gives a loop's next state, from the position and the state
+
 
 class Factors(ABC):
     """An entry of the Jacobian that is not finite counts as zero, as at the foot of a square root."""
@@ -81,6 +83,13 @@ class _DenseFactors(Factors):
         return b.reduce("add", terms, [1]), b.reduce("add", b.op("abs", terms), [1])
 
 
+class _Rows(NamedTuple):
+    """A range of entries for each row."""
+
+    starts: Indices
+    stops: Indices
+
+
 class _Code(ABC):
     """Loops and arrays, whose indices come from tables. A store gives the array that then holds."""
 
@@ -103,9 +112,10 @@ class _Code(ABC):
     def store(self, array: Any, position: Any, value: Node) -> Any: ...
 
     @abstractmethod
-    def each(
-        self, start: Any, stop: Any, turn: Callable[..., Sequence[Any]], *state: Any
-    ) -> Sequence[Any]: ...
+    def each(self, count: int, turn: _Turn, *state: Any) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def along(self, rows: _Rows, row: Any, turn: _Turn, *state: Any) -> Sequence[Any]: ...
 
     def blank(self, length: int) -> Any:
         return self.array(tables.blank(self.b, self.zero.type, length))
@@ -130,10 +140,14 @@ class _Unrolled(_Code):
     def store(self, array: list[Node], position: int, value: Node) -> list[Node]:
         return [*array[:position], value, *array[position + 1 :]]
 
-    def each(self, start: int, stop: int, turn: Callable[..., Sequence[Any]], *state: Any) -> Sequence[Any]:
-        for position in range(start, stop):
+    def each(self, count: int, turn: _Turn, *state: Any) -> Sequence[Any]:
+        for position in range(count):
             state = tuple(turn(position, *state))
         return state
+
+    def along(self, rows: _Rows, row: int, turn: _Turn, *state: Any) -> Sequence[Any]:
+        start, stop = self.at(rows.starts, row), self.at(rows.stops, row)
+        return self.each(stop - start, lambda position, *state: turn(start + position, *state), *state)
 
 
 class _Looped(_Code):
@@ -152,21 +166,12 @@ class _Looped(_Code):
     def store(self, array: Node, position: Node, value: Node) -> Node:
         return self.b.scatter(array, [position], value, "put")
 
-    def each(
-        self, start: Any, stop: Any, turn: Callable[..., Sequence[Node]], *state: Node
-    ) -> Sequence[Node]:
-        start, stop = (self.b.constant(end, I64) if isinstance(end, int) else end for end in (start, stop))
-        return tables.for_each(self.b, start, stop, turn, *state)
+    def each(self, count: int, turn: _Turn, *state: Node) -> Sequence[Node]:
+        return tables.repeated(self.b, count, turn, *state)
 
-
-class _Rows(NamedTuple):
-    """A range of entries for each row."""
-
-    starts: Indices
-    stops: Indices
-
-    def each(self, code: _Code, row: Any, turn: Callable[..., Sequence[Any]], *state: Any) -> Sequence[Any]:
-        return code.each(code.at(self.starts, row), code.at(self.stops, row), turn, *state)
+    def along(self, rows: _Rows, row: Node, turn: _Turn, *state: Node) -> Sequence[Node]:
+        start, stop = self.at(rows.starts, row), self.at(rows.stops, row)
+        return tables.for_each(self.b, start, stop, int(np.max(rows.stops - rows.starts)), turn, *state)
 
 
 class _SparseFactors(Factors):
@@ -176,10 +181,8 @@ class _SparseFactors(Factors):
         self, code: _Code, plan: Elimination, pattern: NDArray[np.bool_], entries: Node, shift: Node
     ) -> None:
         self._code, self._plan, self._size = code, plan, len(pattern)
-        self._lower, self._upper = (
-            _Rows(plan.starts[:-1], plan.diagonals),
-            _Rows(plan.diagonals + 1, plan.starts[1:]),
-        )
+        self._lower = _Rows(plan.starts[:-1], plan.diagonals)
+        self._upper = _Rows(plan.diagonals + 1, plan.starts[1:])
         rows, self._given_columns = np.nonzero(pattern)
         starts = np.searchsorted(rows, np.arange(self._size + 1))
         self._given_rows = _Rows(starts[:-1], starts[1:])
@@ -189,7 +192,7 @@ class _SparseFactors(Factors):
             return [code.store(cleaned, at, finite_or_zero(code.b, code.load(given, at)))]
 
         with_fill = code.array(code.b.filled(0, entries.type, (entries.size + 1,)))
-        (self._entries,) = code.each(0, entries.size, clean, with_fill)
+        (self._entries,) = code.each(entries.size, clean, with_fill)
         self._factors = self._factored(shift)
 
     def _factored(self, shift: Node) -> Any:
@@ -203,28 +206,27 @@ class _SparseFactors(Factors):
 
             def eliminate(at: Any, work: Any) -> Sequence[Any]:
                 above = code.at(plan.columns, at)
-                multiplier = b.op(
-                    "mul", code.load(work, above), code.load(factors, code.at(plan.diagonals, above))
-                )
+                reciprocal = code.load(factors, code.at(plan.diagonals, above))
+                multiplier = b.op("mul", code.load(work, above), reciprocal)
 
                 def subtract(at: Any, work: Any) -> list[Any]:
                     column = code.at(plan.columns, at)
                     less = code.less_product(code.load(work, column), multiplier, code.load(factors, at))
                     return [code.store(work, column, less)]
 
-                return self._upper.each(code, above, subtract, code.store(work, above, multiplier))
+                return code.along(self._upper, above, subtract, code.store(work, above, multiplier))
 
-            (work,) = whole.each(code, row, spread, work)
+            (work,) = code.along(whole, row, spread, work)
             work = code.store(work, row, b.op("add", code.load(work, row), shift))
-            (work,) = self._lower.each(code, row, eliminate, work)
+            (work,) = code.along(self._lower, row, eliminate, work)
             work = code.store(work, row, b.op("div", 1, code.load(work, row)))
 
             def collect(at: Any, factors: Any) -> list[Any]:
                 return [code.store(factors, at, code.load(work, code.at(plan.columns, at)))]
 
-            return [*whole.each(code, row, collect, factors), work]
+            return [*code.along(whole, row, collect, factors), work]
 
-        return code.each(0, self._size, factor_row, code.blank(len(plan.columns)), code.blank(self._size))[0]
+        return code.each(self._size, factor_row, code.blank(len(plan.columns)), code.blank(self._size))[0]
 
     def solve(self, side: Node) -> Node:
         code, plan, factors = self._code, self._plan, self._factors
@@ -234,7 +236,7 @@ class _SparseFactors(Factors):
             def subtract(at: Any, total: Node) -> list[Node]:
                 return [code.less_product(total, code.load(factors, at), code.load(x, code.at(unknowns, at)))]
 
-            total: Node = part.each(code, row, subtract, code.load(x, code.at(plan.pivots, row)))[0]
+            total: Node = code.along(part, row, subtract, code.load(x, code.at(plan.pivots, row)))[0]
             return total
 
         def forward(row: Any, x: Any) -> list[Any]:
@@ -242,27 +244,24 @@ class _SparseFactors(Factors):
 
         def backward(turn: Any, x: Any) -> list[Any]:
             row = code.at(backwards, turn)
-            total, reciprocal = (
-                substituted(row, self._upper, x),
-                code.load(factors, code.at(plan.diagonals, row)),
-            )
+            total = substituted(row, self._upper, x)
+            reciprocal = code.load(factors, code.at(plan.diagonals, row))
             return [code.store(x, code.at(plan.pivots, row), code.b.op("mul", total, reciprocal))]
 
-        (x,) = code.each(0, self._size, forward, code.array(side))
-        return code.vector(*code.each(0, self._size, backward, x))
+        (x,) = code.each(self._size, forward, code.array(side))
+        return code.vector(*code.each(self._size, backward, x))
 
     def times(self, x: Node) -> tuple[Node, Node]:
         code, b, array = self._code, self._code.b, self._code.array(x)
 
         def add(at: Any, total: Node, size: Node) -> list[Node]:
-            term = b.op(
-                "mul", code.load(self._entries, at), code.load(array, code.at(self._given_columns, at))
-            )
+            column = code.at(self._given_columns, at)
+            term = b.op("mul", code.load(self._entries, at), code.load(array, column))
             return [b.op("add", total, term), b.op("add", size, b.op("abs", term))]
 
         def multiply_row(row: Any, totals: Any, sizes: Any) -> list[Any]:
-            total, size = self._given_rows.each(code, row, add, code.zero, code.zero)
+            total, size = code.along(self._given_rows, row, add, code.zero, code.zero)
             return [code.store(totals, row, total), code.store(sizes, row, size)]
 
-        totals, sizes = code.each(0, self._size, multiply_row, code.blank(self._size), code.blank(self._size))
+        totals, sizes = code.each(self._size, multiply_row, code.blank(self._size), code.blank(self._size))
         return code.vector(totals), code.vector(sizes)

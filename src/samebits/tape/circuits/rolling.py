@@ -16,27 +16,22 @@ import numpy as np
 
 from samebits.tape.circuits.circuit import Circuit, fits_a_gate
 from samebits.tape.circuits.tables import TabledTape, TableInputs, picked
-from samebits.tape.circuits.writing import MOST_UNROLLED, write_loops
+from samebits.tape.circuits.writing import MOST_UNROLLED, weight_of, write_loops
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder
-from samebits.tape.ir.functions import MATH
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.rewriting import Copier
 
 _LARGEST_VECTOR = 1 << 13  # whose elements are followed through stores
-_LENGTH_OF_A_FUNCTION = 8  # in gates, since its code is inlined
 _SEES_BITS = "bitcast", "copysign"  # a NaN's bits do not survive the conversion to a circuit's memory
 
 
 def roll(tape: Tape) -> TabledTape:
     """The tape captures nothing."""
-    if sum(map(_length, tape.nodes)) <= MOST_UNROLLED:
-        return TabledTape(tape)
     scalar_work = set(filter(_is_scalar_work, tape.nodes))
-    stages = _stages(tape, scalar_work)
-    lengths = Counter[int]()
+    stages, lengths = _stages(tape, scalar_work), Counter[int]()
     for node in scalar_work:
-        lengths[stages[node]] += _length(node)
+        lengths[stages[node]] += weight_of(node.op) if isinstance(node, nodes.Apply) else 0
     if max(lengths.values(), default=0) <= MOST_UNROLLED:
         return TabledTape(tape)
     steps: dict[tuple[int, bool], list[Node]] = defaultdict(list)
@@ -58,12 +53,6 @@ def roll(tape: Tape) -> TabledTape:
         else:
             copier.run(listed)
     return tables.finish([copier.get(output) for output in tape.outputs])
-
-
-def _length(node: Node) -> int:
-    if not isinstance(node, nodes.Apply):
-        return 0
-    return _LENGTH_OF_A_FUNCTION if node.op in MATH else 1
 
 
 def _is_scalar_work(node: Node) -> bool:

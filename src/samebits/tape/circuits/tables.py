@@ -79,10 +79,15 @@ def blank(b: Builder, type_: Type, length: int) -> Node:
 
 
 def for_each(
-    b: Builder, start: Node, stop: Node, turn: Callable[..., Sequence[Node]], *state: Node
+    b: Builder, start: Node, stop: Node, most: int, turn: Callable[..., Sequence[Node]], *state: Node
 ) -> list[Node]:
-    """`state = turn(i, *state)`, for i in `range(start, stop)`."""
+    """`state = turn(i, *state)`, for i in `range(start, stop)`. There are at `most` so many turns."""
+    count = b.bounded(b.op("sub", stop, start), 0, most)
     with b.nested():
         counter = b.op("add", start, b.input(I64, ()))
         body = b.finish(turn(counter, *inputs_like(b, state)))
-    return b.loop(b.op("sub", stop, start), body, state)
+    return b.loop(count, body, state)
+
+
+def repeated(b: Builder, count: int, turn: Callable[..., Sequence[Node]], *state: Node) -> list[Node]:
+    return for_each(b, b.constant(0, I64), b.constant(count, I64), count, turn, *state)

@@ -15,14 +15,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samebits.ir.ops import OPS
 from samebits.ir.types import F32, F64, I64, Type
 from samebits.tape.circuits.circuit import CONSTANT, Circuit, Gate
-from samebits.tape.circuits.tables import TableMaker, blank, for_each, index_at, index_table, picked, stacked
+from samebits.tape.circuits.tables import (
+    TableMaker,
+    blank,
+    for_each,
+    index_at,
+    index_table,
+    picked,
+    repeated,
+    stacked,
+)
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node
 
-MOST_UNROLLED = 600  # gates, which take about a second to compile
+MOST_UNROLLED = 600  # simple gates, which take about a second to compile
 
+_FUNCTION_WEIGHT = 10  # simple gates that take as long to compile as a function, such as `exp`
 _MOST_OPERANDS = 3
 
 # Gives the node that now stands for the source of some elements.
@@ -35,12 +46,17 @@ class Kind(NamedTuple):
     operand_types: tuple[Type, ...]
 
 
+def weight_of(op: str) -> int:
+    return 1 if op in OPS else _FUNCTION_WEIGHT
+
+
 def write(
     circuit: Circuit, b: Builder, outputs: Sequence[int], table: TableMaker, renamed: Renaming = lambda x: x
 ) -> Node:
     """A vector of the outputs, which have one type."""
     needed = circuit.needed_by(outputs)
-    if sum(bool(circuit.gates[number].operands) for number in needed) > MOST_UNROLLED:
+    gates = (circuit.gates[number] for number in needed)
+    if sum(weight_of(gate.op) for gate in gates if gate.operands) > MOST_UNROLLED:
         memory, slots = write_loops(circuit, b, needed, table, renamed)
         return b.cast(
             picked(b, table, memory, [slots[each] for each in outputs]), circuit.gates[outputs[0]].type
@@ -89,6 +105,8 @@ def write_loops(
         rows[slots[number], : len(operands)] = [slots[each] for each in operands]
     reads, bounds = table(rows), index_table(table, starts + len(slots) - len(order))
 
+    longest = np.diff(starts).reshape(-1, len(kinds)).max(0)
+
     def run_gate(kind: Kind, slot: Node, memory: Node) -> list[Node]:
         places = (index_at(b, reads, slot, b.constant(k, I64)) for k in range(_MOST_OPERANDS))
         pairs = zip(kind.operand_types, places, strict=False)
@@ -99,13 +117,10 @@ def write_loops(
         first = b.op("mul", number, len(kinds))
         for place, kind in enumerate(kinds):
             start, stop = (index_at(b, bounds, b.op("add", first, place + k)) for k in (0, 1))
-            (memory,) = for_each(b, start, stop, partial(run_gate, kind), memory)
+            (memory,) = for_each(b, start, stop, int(longest[place]), partial(run_gate, kind), memory)
         return [memory]
 
-    zero, rounds = b.constant(0, I64), (len(starts) - 1) // len(kinds)
-    if rounds == 1:
-        return run_round(zero, memory)[0], slots
-    return for_each(b, zero, b.constant(rounds, I64), run_round, memory)[0], slots
+    return repeated(b, (len(starts) - 1) // len(kinds), run_round, memory)[0], slots
 
 
 def _with_fma(circuit: Circuit, needed: Sequence[int]) -> dict[int, Gate]:

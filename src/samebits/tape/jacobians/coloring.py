@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.ir.types import I64
-from samebits.tape.circuits.tables import TableMaker, for_each, index_table, picked
+from samebits.tape.circuits.rolling import roll
+from samebits.tape.circuits.tables import TableMaker, index_table, picked, repeated
 from samebits.tape.derivatives.forward import jvp
 from samebits.tape.ir import rewriting, windows
 from samebits.tape.ir.complexes import PartsBuilder
-from samebits.tape.ir.nodes import Node, Tape
+from samebits.tape.ir.nodes import MatMul, Node, Reshape, Tape, View, walk
+
+_FEWEST_BATCHED, _MOST_BATCHED = 96, 1 << 25  # colours, and elements of an array for all of them
 
 
 def colors_of(pattern: NDArray[np.bool_]) -> NDArray[np.int32]:
@@ -33,9 +36,8 @@ def directional_derivative(tape: Tape, position: int) -> Tape:
     """Takes a tangent for the input at this position after the others, and gives that of the one output."""
     b, (output,) = PartsBuilder(), tape.outputs
     *arguments, seed = rewriting.inputs_like(b, [*tape.inputs, tape.inputs[position]])
-    (tangent,) = jvp(b, tape, arguments, [seed if at == position else None for at in range(len(arguments))])[
-        1
-    ]
+    seeds = [seed if at == position else None for at in range(len(arguments))]
+    _, (tangent,) = jvp(b, tape, arguments, seeds)
     return b.finish([tangent or b.filled(0, *output.form)])
 
 
@@ -48,18 +50,42 @@ def write_entries(
     pattern: NDArray[np.bool_],
     colors: NDArray[np.int32],
 ) -> Node:
-    """The pattern's entries in C order. Work that is the same for all colours is done once."""
-    shared, each_pass = rewriting.split(directional_derivative(tape, position), range(len(arguments)))
-    handed, type_ = rewriting.inline(b, shared, arguments), arguments[position].type
-    count, color_of = int(colors.max()) + 1, index_table(table, colors)
+    """The pattern's entries in C order."""
+    count, color_of, size = int(colors.max()) + 1, index_table(table, colors), len(pattern)
+    each_pass, tables = roll(directional_derivative(tape, position))
+    shared = list(map(table, tables))
+    if not tables:  # work that is the same for all colours is done once
+        first, each_pass = rewriting.split(each_pass, range(len(arguments)))
+        shared = rewriting.inline(b, first, arguments)
+
+    def derivative_along(color: Node) -> Node:
+        seed = b.cast(b.op("eq", color_of, b.cast(color, color_of.type)), arguments[position].type)
+        return rewriting.inline(b, each_pass, [*arguments, seed, *shared])[0]
 
     def one_pass(color: Node, passes: Node) -> list[Node]:
-        seed = b.cast(b.op("eq", color_of, b.cast(color, color_of.type)), type_)
-        (found,) = rewriting.inline(b, each_pass, [*arguments, seed, *handed])
-        window = windows.of_key(passes.shape, [slice(None), 0])
-        return [b.update(passes, *window, found, {1: b.bounded(color, 0, count - 1)})]
+        row = {0: b.bounded(color, 0, count - 1)}
+        return [b.update(passes, *windows.of_key(passes.shape, [0]), derivative_along(color), row)]
 
-    passes = b.filled(0, tape.outputs[0].type, (len(pattern), count))
-    (passes,) = for_each(b, b.constant(0, I64), b.constant(count, I64), one_pass, passes)
-    places = np.arange(len(pattern), dtype=np.int32)[:, None] * np.int32(count) + colors
-    return picked(b, table, passes, places[pattern])
+    if _gains_by_batching(each_pass, count):
+        with b.nested():
+            body = b.finish([derivative_along(b.input(I64, ()))])
+        (passes,) = b.map(body, [b.iota(count)])
+    else:
+        passes = b.filled(0, tape.outputs[0].type, (count, size))
+        (passes,) = repeated(b, count, one_pass, passes)
+    if pattern.all():
+        return b.reshape(b.transpose(passes, [1, 0]), (pattern.size,))
+    return picked(
+        b, table, passes, (colors * np.int32(size) + np.arange(size, dtype=np.int32)[:, None])[pattern]
+    )
+
+
+def _gains_by_batching(each_pass: Tape, colors: int) -> bool:
+    """Many products of a matrix and a vector are one product of matrices, if their results fit the memory."""
+    made = [node for node in walk(each_pass) if not isinstance(node, View | Reshape)]
+    if colors < _FEWEST_BATCHED or any(node.lengths for node in made):
+        return False
+    return (
+        any(isinstance(node, MatMul) for node in made)
+        and colors * max(node.size for node in made) <= _MOST_BATCHED
+    )

@@ -97,6 +97,8 @@ class Patterns(Follower):
             union = union * ((first != 0) & (others[0] != 0))
         elif op == "div":
             union = union * (first != 0)
+        elif op == "power":
+            union = union * (others[0] != 0) | 1
         elif op != "select" and op not in _KEEPING_ZERO:
             union = union | 1
         self.work += union.size * (union.dtype == object)

@@ -102,6 +102,8 @@ class Propagation(Follower):
                 return zero if zero in operands else y if x == one else x
             if op in ("add", "sub") and zero in operands:
                 return x if y == zero else y if op == "add" else self._gate("neg", type_, y)
+        elif op == "power" and operands[1] in (self._number(0, type_), one := self._number(1, type_)):
+            return operands[0] if operands[1] == one else one
         elif not all(map(fits_a_gate, (type_, *(self.circuit.gates[each].type for each in operands)))):
             raise UnsuitedError
         return self.circuit.gate(op, *operands, type_=type_)

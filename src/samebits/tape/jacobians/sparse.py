@@ -23,6 +23,7 @@ from samebits.tape.jacobians.propagation import Propagation, UnsuitedError
 from samebits.tape.transforms.batching import remove_maps
 
 _FEW_COLORS = 16  # whose passes, in vectors, take no longer than a circuit's gates
+_SHORT_ARRAYS = 2  # elements, on average
 _MOST_GATES = 400_000  # which take some seconds to plan
 
 
@@ -45,9 +46,7 @@ def sparse_jacobian(tape: Tape, position: int, given: Sequence[Known]) -> Sparse
     b = PartsBuilder()
     copier, tables = Copier(b), TableInputs(b)
     arguments = copier.inputs(tape.inputs)
-    is_short = patterns.work <= writing.MOST_UNROLLED
-    if is_short or (count > _FEW_COLORS and patterns.work < _MOST_GATES):
-        most_gates = _MOST_GATES if is_short else min(count * patterns.work // 2, _MOST_GATES)
+    if most_gates := _most_gates(patterns, count, int(pattern.sum())):
         with suppress(UnsuitedError):
             found = Propagation(unmapped, patterns, most_gates)
             gates = found.entries(output, unknowns, *(each.tolist() for each in np.nonzero(pattern)))
@@ -57,3 +56,12 @@ def sparse_jacobian(tape: Tape, position: int, given: Sequence[Known]) -> Sparse
             return SparseJacobian(pattern, tables.finish([entries]), 0)
     entries = coloring.write_entries(b, tables, tape, arguments, position, pattern, colors)
     return SparseJacobian(pattern, tables.finish([entries]), count)
+
+
+def _most_gates(patterns: Patterns, colors: int, entries: int) -> int:
+    """The length up to which a circuit is better. Passes of scalar statements gain nothing by vectors."""
+    if patterns.work <= max(writing.MOST_UNROLLED, _SHORT_ARRAYS * len(patterns.active)):
+        return _MOST_GATES
+    if colors <= _FEW_COLORS or patterns.work + 2 * entries > _MOST_GATES // 2:
+        return 0
+    return min(colors * patterns.work // 2, _MOST_GATES)

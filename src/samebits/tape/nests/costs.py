@@ -68,6 +68,7 @@ _MOST_NODES, _MOST_STATEMENTS, _MOST_OPERANDS = (
     48,
     100,
 )  # which bound the time to compile, and the launch
+_SCALARS_PER_NODE = 3  # since they compile more slowly as many small kernels than as one
 _MOST_WITH_LONG_BODY = 400  # operands, which must fit a launch
 _STATEMENTS = nodes.Update, nodes.Scatter, nodes.Reduce, nodes.MatMul, nodes.Check, nodes.Unfused
 
@@ -146,7 +147,9 @@ def _is_long(loop: Node) -> bool:
     inner = nodes.within(loop)
     statements = sum(is_wide(node) for node in inner if isinstance(node, _STATEMENTS))
     statements += sum(not is_small(each.shape) for each in loop.operands)
-    return len(inner) > _MOST_NODES or statements > _MOST_STATEMENTS or len(loop.uses()) > _MOST_OPERANDS * 4
+    scalars = sum(isinstance(node, nodes.Apply | nodes.Constant) and not node.shape for node in inner)
+    length = len(inner) - scalars + scalars // _SCALARS_PER_NODE
+    return length > _MOST_NODES or statements > _MOST_STATEMENTS or len(loop.uses()) > _MOST_OPERANDS * 4
 
 
 class CostModel:
