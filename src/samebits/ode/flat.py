@@ -30,7 +30,7 @@ class FlatCall:
             if not joins:
                 return results
             count = len(layout.shapes)
-            return np.concatenate([field.reshape(-1) for field in results[:count]]), *results[count:]
+            return layout.join(results[:count]), *results[count:]
 
         self.jitted = Jit(rhs, device, native=True)
         self._is_on_host = device.on_host

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from samebits.ir.types import F32, F64
+from samebits.tape.circuits.tables import stacked
 from samebits.tape.ir import nodes
 from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Node, Tape
 from samebits.tape.ir.rewriting import Copier, inline, inputs_like, split
+
+_MOST_SCALARS = 32
 
 
 def split_through_bodies(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
@@ -21,6 +25,38 @@ def split_through_bodies(tape: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
         hoister = _Hoister(ready, mixed)
         tape = hoister.b.finish(hoister.inline(tape, inputs_like(hoister.b, tape.inputs)))
     return split(tape, early)
+
+
+def with_packed_scalars(first: Tape, rest: Tape, early: Sequence[int]) -> tuple[Tape, Tape]:
+    """The same split, in which many scalars of one type are handed over as a vector.
+
+    A mechanism's hundreds of rate constants would otherwise each be an argument of every kernel.
+    """
+    used, count = nodes.users_of(rest), len(rest.inputs) - len(first.outputs)
+    # For each of the second tape's early inputs, the first one's node.
+    given = dict(
+        zip(
+            (*(rest.inputs[at] for at in early), *rest.inputs[count:]),
+            (*first.inputs, *first.outputs),
+            strict=True,
+        )
+    )
+    groups = [[node for node in given if node in used and node.form == (type_, ())] for type_ in (F32, F64)]
+    if not (groups := [group for group in groups if len(group) > _MOST_SCALARS]):
+        return first, rest
+    packed = {node for group in groups for node in group}
+    kept = [node for node in rest.inputs[count:] if node not in packed]
+
+    before = Copier(Builder())
+    before.inline(first, before.inputs(first.inputs))
+    vectors = [stacked(before.b, [before.get(given[node]) for node in group]) for group in groups]
+    after, inputs = Copier(Builder()), [*rest.inputs[:count], *kept]
+    after.copies.update(zip(inputs, after.inputs(inputs), strict=True))
+    for group, vector in zip(groups, after.inputs(vectors), strict=True):
+        after.copies.update((node, after.b.index(vector, at)) for at, node in enumerate(group))
+    after.run(rest.nodes)
+    handed = [*(before.get(given[node]) for node in kept), *vectors]
+    return before.b.finish(handed), after.b.finish(list(map(after.get, rest.outputs)))
 
 
 class _Hoister(Copier):

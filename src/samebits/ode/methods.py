@@ -13,7 +13,7 @@ import numpy as np
 from samebits.tape.circuits.rolling import roll
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Tape
-from samebits.tracing import loop
+from samebits.tracing import loop, take
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer, lift, python_int
 
@@ -91,6 +91,7 @@ class Method:
 class Tolerance(NamedTuple):
     relative: Any
     absolute: Fields
+    is_packed: bool = False  # whether each element is a field of the user's, and so is added in its turn
 
     def of_system(self, system: tuple[Any, ...], y: Fields) -> Tolerance:
         pairs = zip(self.absolute, y, strict=True)
@@ -155,5 +156,10 @@ def _norm(values: Sequence[Any], sizes: Sequence[Any], tolerance: Tolerance) -> 
     for value, size, absolute in zip(values, sizes, tolerance.absolute, strict=True):
         value = abs(value) if value.dtype.kind == "c" else value
         ratio = np.where(value == 0, 0, value / (absolute + tolerance.relative * size))
-        total, count = total + np.sum(ratio * ratio), count + value.size
+        total = total + (_sum_in_order(ratio * ratio) if tolerance.is_packed else np.sum(ratio * ratio))
+        count += value.size
     return np.sqrt(total / count)
+
+
+def _sum_in_order(terms: Any) -> Any:
+    return loop(len(terms), lambda at, total: total + take(terms, at, "clamp"), np.float64(0))

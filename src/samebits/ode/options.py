@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -173,7 +174,7 @@ def _tolerance(layout: Layout, rtol: Any, atol: Any) -> Tolerance:
     """It has the state's type. A field's absolute one is a number, or like the field of one system or all."""
     relative, size = numbers("rtol", rtol, 0), layout.size // math.prod(layout.systems)
     if isinstance(atol, Mapping):
-        absolute = [numbers("atol", field) for field in layout.matching(atol, "`atol`")]
+        absolute = layout.matching(atol, "`atol`", partial(numbers, "atol"))
     elif (given := numbers("atol", atol)).shape in ((size,), (layout.size,)):
         absolute = layout.split(given, is_whole=len(given) > size)
     else:
@@ -189,7 +190,7 @@ def _tolerance(layout: Layout, rtol: Any, atol: Any) -> Tolerance:
     for each in absolute:
         demand((relative > 0) | (each > 0).all(), lambda: too_strict)
     relative, *absolute = (each.astype(layout.real_dtype)[()] for each in (relative, *absolute))
-    return Tolerance(relative, tuple(absolute))
+    return Tolerance(relative, tuple(absolute), layout.is_packed)
 
 
 def events_in(events: Any) -> Fields:

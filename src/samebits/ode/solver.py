@@ -121,7 +121,7 @@ def solve(
     times, fields = run.outputs()
     times = times if t_eval is None else np.array(t_eval, np.float64)[: len(times)]
     if function.scratch:  # it ends as a last call would leave it
-        model.rhs(run.summary.slowest, np.concatenate([field.numpy().ravel() for field in y]))
+        model.rhs(run.summary.slowest, layout.join([field.numpy() for field in y]))
     observe: Callable[[], dict[str, Any]] = dict
     if function.observed:  # the user may change the solution's arrays before asking for these
         own = [array.copy() for array in (run.times_of_states(times), *fields)]

@@ -15,12 +15,13 @@ import numpy as np
 from samebits.backends.protocol import Device
 from samebits.introspection import trees
 from samebits.ode import values
-from samebits.ode.hoisting import split_through_bodies
+from samebits.ode.hoisting import split_through_bodies, with_packed_scalars
 from samebits.ode.methods import Fields, inlined
 from samebits.ode.scratch import carries_state
 from samebits.ode.state import Layout, refuse
 from samebits.ode.values import Forcing, Params
 from samebits.runtime.array import view_of
+from samebits.tape.circuits.rolling import roll
 from samebits.tape.ir import rewriting
 from samebits.tape.ir.nodes import Input, Tape, users_of
 from samebits.tracing import trace
@@ -69,10 +70,12 @@ def mapped(tape: Tape, is_own: Sequence[bool], *arguments: Any) -> Fields:
     """Call a tape from within a trace, for each system if some arguments have an axis of those."""
     if not any(is_own):
         return inlined(tape, *arguments)
+    tape, tables = roll(tape)
     b, given = builder(), [lift(each).node for each in arguments]
+    shared = [lift(each).node for each in tables]
     with b.nested():
         lane = [b.input(x.type, x.shape[1:]) if own else x for x, own in zip(given, is_own, strict=True)]
-        body = b.finish(rewriting.inline(b, tape, lane))
+        body = b.finish(rewriting.inline(b, tape, [*lane, *shared]))
     return tuple(map(Tracer, b.map(body, list(compress(given, is_own)))))
 
 
@@ -179,7 +182,7 @@ class StagedFunction:
             slices, early, own = [], list[int](), {*self._own_fields, *self._own_forcing}
             for stage in stages:
                 count, early = len(rest.inputs), early + stage
-                first, rest = split_through_bodies(rest, early)
+                first, rest = with_packed_scalars(*split_through_bodies(rest, early), early)
                 slices.append(TapeSlice(first, early, own=own))
                 handed = range(count, len(rest.inputs))
                 own.update(handed if any(slices[-1].is_own) else ())
@@ -256,7 +259,7 @@ def _state_in(role: str, layout: Layout, names: list[Any], result: Any) -> Field
     if result is None:
         raise refuse(f"`{role}` returned None", "return something that is shaped like `y`")
     what = f"the result of `{role}`"
-    results = [_traced(field, what) for field in layout.matching(result, what)]
+    results = layout.matching(result, what, partial(_traced, what=what))
     layout.check_types(results, what)
     results = [field.astype(layout.dtype) for field in results]
     layout.check_shapes(results, what)

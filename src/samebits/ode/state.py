@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,8 +14,11 @@ import numpy as np
 from samebits.errors import LaunchError
 from samebits.introspection.trees import Path, leaves, spelled
 from samebits.runtime.array import view_of
+from samebits.runtime.copying import to_host
 from samebits.source import caller_span
 from samebits.tracing.core.tracer import is_traced, lift
+
+_MOST_SEPARATE_NUMBERS = 24
 
 
 def refuse(why: str, fix: str) -> LaunchError:
@@ -40,10 +44,12 @@ class Layout:
 
     A state that is one vector may have `names` for its elements. Then `rhs` works on the vector, and all
     other code sees a dict of numbers. So hundreds of species cost the solver no more code than one does.
+    A user's dict of many numbers `is_packed` into such a vector, and there `rhs` sees the dict too.
     Likewise `rhs` may give one observed vector, whose elements have the `observed_names`.
     """
 
-    names: Sequence[str] | None = None
+    names: Sequence[Any] | None = None
+    is_packed = False
     observed_names: Sequence[str] = ()
 
     def __init__(self, y0: Any, batch: bool = False) -> None:
@@ -58,6 +64,9 @@ class Layout:
         is_complex = any(field.dtype.kind == "c" for field in fields.values())
         self.real_dtype: np.dtype[Any] = np.dtype(np.float32 if is_single else np.float64)
         self.dtype: np.dtype[Any] = np.result_type(self.real_dtype, 0j if is_complex else 0.0)
+        if len(fields) > _MOST_SEPARATE_NUMBERS and not any(self.shapes) and set(map(len, fields)) == {1}:
+            self.names, self.is_packed = [name for (name,) in fields], True
+            self.paths, self.shapes = [()], [(len(fields),)]
 
     def nest(self, fields: Sequence[Any]) -> Any:
         """The fields, arranged like y."""
@@ -67,7 +76,7 @@ class Layout:
 
     def nest_for_rhs(self, fields: Sequence[Any]) -> Any:
         if self.paths == [()]:
-            return fields[0]
+            return self.nest(fields) if self.is_packed else fields[0]
         state: dict[Any, Any] = {}
         for (*outer, key), field in zip(self.paths, fields, strict=True):
             inner = state
@@ -88,21 +97,34 @@ class Layout:
 
     def split(self, flat: Any, *, is_whole: bool = True) -> list[Any]:
         """Views of the fields along the last axis, which has all systems or else one."""
+        if self.is_packed and self.systems and is_whole:
+            return [flat.reshape(*flat.shape[:-1], *self.shapes[0], *self.systems).mT]
         shapes = [self.systems + shape for shape in self.shapes] if is_whole else self.shapes
         starts = [0, *accumulate(map(math.prod, shapes))]
         places = zip(starts, starts[1:], shapes, strict=False)
         return [flat[..., start:stop].reshape(flat.shape[:-1] + shape) for start, stop, shape in places]
 
-    def matching(self, state: Any, what: str) -> list[Any]:
-        """The fields of something that must have y's keys, in y's order."""
+    def join(self, fields: Sequence[Any]) -> Any:
+        """The flat vector of a whole state."""
+        return np.concatenate([(field.T if self.is_packed else field).reshape(-1) for field in fields])
+
+    def matching(self, state: Any, what: str, convert: Callable[[Any], Any]) -> list[Any]:
+        """The fields of something that must have y's keys, converted to arrays and in y's order."""
         given, paths = fields_of(state), self.paths
-        if self.names and isinstance(state, Mapping):
+        if self.names and (self.is_packed or isinstance(state, Mapping)):
             paths = [(name,) for name in self.names]
         if given.keys() != set(paths):
             why = f"{what} is {_outline(list(given))}, but the state is {_outline(paths)}"
             raise refuse(why, "give it the keys of `y0`")
-        fields = [given[path] for path in paths]
-        return fields if paths is self.paths else [np.stack(np.broadcast_arrays(*fields), axis=-1)]
+        fields = [convert(given[path]) for path in paths]
+        if paths is self.paths:
+            return fields
+        for path, field in zip(paths, fields, strict=True):
+            if field.shape not in ((), self.systems):
+                why = f"{what} has the shape {field.shape} for `{spelled('y', path)}`, which is one number"
+                raise refuse(why, "give each field the shape that it has in `y0`")
+        fields = [to_host(field) if isinstance(field, np.ndarray) else field for field in fields]
+        return [np.stack(np.broadcast_arrays(*fields), axis=-1)]
 
     def check_types(self, fields: Sequence[Any], what: str) -> None:
         if self.dtype.kind != "c" and any(field.dtype.kind == "c" for field in fields):
@@ -129,7 +151,7 @@ class Layout:
         if not isinstance(state, Mapping) and (flat := array_of(state, what)).shape == (self.size,):
             fields = self.split(flat)
         else:
-            fields = [array_of(field, what) for field in self.matching(state, what)]
+            fields = self.matching(state, what, partial(array_of, what=what))
             self.check_shapes(fields, what, is_whole=True)
         self.check_types(fields, what)
         return fields

@@ -56,7 +56,7 @@ def _new(kind: type, **given: Any) -> Any:
 
 
 def _flat(fields: Sequence[Any], layout: Layout) -> Any:
-    return np.concatenate([lift(field).astype(layout.dtype).reshape(-1) for field in fields])
+    return layout.join([lift(field).astype(layout.dtype) for field in fields])
 
 
 class _Parts(NamedTuple):
