@@ -24,6 +24,7 @@ GOLDEN = {
     "formulas": "460cd609dba873cf790a0af106d2e62d708773a0fbbacdb4d824880b7c846d6c",
     "particles": "eb9d88ef9fbc023ebf9b890d2e199a52c7dd4e89f86be00e9e8de8286e7df503",
     "models": "997024f2d66c4ef66fb2b5a3d1381daf8a3fdafd1807223f174cb028724b2694",
+    "stiff": "943895abe63fbb0cfb2609067738583497f20a45d5bd627533c16955ef1a251a",
 }
 
 
