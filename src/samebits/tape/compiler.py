@@ -75,4 +75,5 @@ def plan(
         strides = {node: place.strides for node, place in given.items()}
         groups = RowFusion(materialization, lowering, strides, replaces).of(groups)
 
-    return Placement(schedule, tape, lowering, groups, given, homes, partial(plan, schedule))
+    state = tape.inputs if turns else ()
+    return Placement(schedule, tape, lowering, groups, given, homes, partial(plan, schedule), state)

@@ -7,7 +7,7 @@ loop's state stays where it lies. `overwriting.py` places the stores, and `place
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import lcm, prod
 
 from samebits.tape.buffers.liveness import Liveness
 from samebits.tape.buffers.memory import Allocation, Place
@@ -20,6 +20,8 @@ from samebits.tape.fusion.tasks import TaskKind, results_of
 from samebits.tape.fusion.terms import index_of
 from samebits.tape.ir import nodes
 from samebits.tape.ir.nodes import Node, Tape, Turns
+
+_LONGEST_ROUND = 6  # turns, each of which is planned
 
 # Plans a nested tape, as `compiler.plan` does: its arguments, its outputs' homes, and its turns.
 Planner = Callable[[Tape, dict[Node, Place], Sequence[Place], int], "Placement"]
@@ -37,6 +39,7 @@ class Placement(Overwriting):
         given: dict[Node, Place],
         homes: Sequence[Place],
         plan: Planner,
+        state: Sequence[Node],
     ) -> None:
         self._plan, self._results, users = plan, results_of(tape), nodes.users_of(tape)
         self._next_update = {
@@ -45,7 +48,7 @@ class Placement(Overwriting):
             if isinstance(node, nodes.Update) and users[node.operands[0]] == 1
         }
         pairs = list(zip(tape.outputs, homes, strict=True))
-        super().__init__(schedule, lowering, Liveness(groups, tape.outputs), given, pairs)
+        super().__init__(schedule, lowering, Liveness(groups, tape.outputs), given, pairs, state)
         for time, group in reversed(list(enumerate(groups))):
             self._lend_homes(group, time)
         for self._time, group in enumerate(groups):
@@ -144,24 +147,37 @@ class Placement(Overwriting):
         return self._plan(tape, given, homes, turns)
 
     def _turns(self, node: Turns, state: list[Place], touched: list[Allocation]) -> None:
-        """State that a turn cannot compute where it lies goes to a second place and back, every two turns."""
-        plain = self._nested(node.body, state, state, touched, node.turns)
-        copied = [
-            place
-            for place in state
-            if place.allocation in plain.copied_into and prod(place.shape) > FEW_ELEMENTS
+        """Where a turn would copy its state, the state moves round a ring of places instead.
+
+        An array that is handed to another variable stays where it lies, and one that a turn cannot compute
+        in place goes to a spare place. The turns come in rounds, after which all is back at home.
+        """
+
+        def turn(places: list[Place], homes: list[Place]) -> Placement:
+            return self._nested(node.body, places, homes, touched, node.turns)
+
+        plain, own = turn(state, state), len(state)
+        rings = [
+            ring
+            for ring in _handed_on(node.body)
+            if prod(state[ring[0]].shape) > FEW_ELEMENTS
+            and (len(ring) > 1 or state[ring[0]].allocation in plain.copied_into)
         ]
-        pairs = (node.turns - 1) // 2 if copied else 0
-        self.items.append(Repetition(node.turns - 2 * pairs, plain.items))
-        if pairs:
-            second = [
-                Place.new(place.allocation.type, place.shape) if place in copied else place for place in state
-            ]
-            there, back = (
-                self._nested(node.body, *ends, touched, node.turns)
-                for ends in ((state, second), (second, state))
-            )
-            self.items.append(Repetition(pairs, there.items + back.items))
+        places, copied = list(state), plain.copied_into
+        if any(len(ring) > 1 for ring in rings):
+            copied = turn(state, _rotated(state, rings)).copied_into
+        for ring in rings:
+            if (last := state[ring[-1]]).allocation in copied:
+                ring.append(len(places))
+                places.append(Place.new(last.allocation.type, last.shape))
+        period = lcm(*map(len, rings))
+        rounds = (node.turns - 1) // period if 1 < period <= _LONGEST_ROUND else 0
+        self.items.append(Repetition(node.turns - period * rounds, plain.items))
+        if rounds:
+            items = []
+            for _ in range(period):
+                items += turn(places[:own], (places := _rotated(places, rings))[:own]).items
+            self.items.append(Repetition(rounds, items))
 
     def _passed_on(self, node: nodes.Cond, position: int, taken: list[Place]) -> Place | None:
         """The place of an array that a side gives back, perhaps after stores, if nothing else needs it."""
@@ -195,3 +211,23 @@ class Placement(Overwriting):
             if used.count(place.allocation) == 1 and not self._live.residents(place.allocation, self._time):
                 return place
         return self._copy_of(operand, self._empty_place(result, contiguous=contiguous))
+
+
+def _handed_on(body: Tape) -> list[list[int]]:
+    """Positions in the state. The first of each list is computed, and each hands its array to the next."""
+    takers = {
+        body.inputs.index(output): at
+        for at, output in enumerate(body.outputs)
+        if output in body.inputs and body.outputs.count(output) == 1
+    }
+    chains = [[at] for at in range(len(body.outputs)) if at not in takers.values()]
+    for chain in chains:
+        while chain[-1] in takers:
+            chain.append(takers[chain[-1]])
+    return chains
+
+
+def _rotated(places: Sequence[Place], rings: Sequence[Sequence[int]]) -> list[Place]:
+    """Each position of a ring gets the place of the one before it."""
+    sources = {at: ring[step - 1] for ring in rings for step, at in enumerate(ring)}
+    return [places[sources.get(at, at)] for at in range(len(places))]

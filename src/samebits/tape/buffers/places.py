@@ -33,10 +33,12 @@ class Places:
         live: Liveness,
         given: dict[Node, Place],
         homes: Sequence[tuple[Node, Place]],
+        state: Sequence[Node],
     ) -> None:
+        """It may overwrite the homes, and the `state` that a loop's turn is given."""
         self._schedule, self._terms, self._lowering, self._live = schedule, schedule.terms, lowering, live
         self._places = given
-        self._writable = {home.allocation for _, home in homes}
+        self._writable = {home.allocation for _, home in homes} | {given[x].allocation for x in state}
         self._time = 0
         self._hints: dict[Node, Place] = {}
         self.items: list[Item] = []
@@ -95,6 +97,9 @@ class Places:
         self.items.append(self._schedule.kernel(domain, roots, self._places, made, **options))
 
     def _copy(self, source: Node, target: Place, boxes: Sequence[Box]) -> None:
+        if isinstance(source, nodes.Blank):
+            self._schedule.touch([target.allocation])
+            return
         terms, stand_in = self._terms, Node(source.type, source.shape, ())
         self._places[stand_in] = target
         by_domain: dict[nodes.Shape, list[Term]] = defaultdict(list)
