@@ -35,6 +35,7 @@ from samebits.backends.script import (
     CLOCK,
     Branch,
     Node,
+    Repeat,
     RepeatWhile,
     Replay,
     ReplayVariable,
@@ -50,7 +51,7 @@ from samebits.passes.kernel_traits import traits_of
 if TYPE_CHECKING:
     from samebits.backends.cuda.device import CudaDevice
 
-_STEPS_PER_GRAPH = 128
+_STEPS_PER_GRAPH, _STEPS_PER_TURN = 128, 64
 _MOST_RUNS_PER_GRAPH = 32
 # A long replay keeps about this much work queued, so that Ctrl-C ends it soon.
 _BATCH_SECONDS = 0.05
@@ -189,13 +190,26 @@ class CudaReplay:
         """Each node comes with its run. At the end, the clocks advance by `runs`."""
         ends: Nodes = []
         straights: list[tuple[Straight, int]] = []
-        for node, run in nodes:
+        for node, run in [(part, at) for whole, at in nodes for part in self._unrolled(whole)]:
             if isinstance(node, Straight):
                 straights.append((node, run))
             else:
                 ends = self._control(graph, self._straights(graph, ends, straights, 0), node, run)
                 straights = []
         return self._straights(graph, ends, straights, runs if self._has_clock else 0)
+
+    def _unrolled(self, node: Node) -> list[Node]:
+        """A turn of a graph's loop costs as much as a few small launches. It also looks for a fault."""
+        if not isinstance(node, Repeat) or not all(isinstance(each, Straight) for each in node.body):
+            return [node]
+        steps = list(steps_of(node.body))
+        if self._can_fault if node.turns == 1 else any(self._of(step).can_fault for step in steps):
+            return [node]
+        times = max(_STEPS_PER_TURN // max(len(steps), 1), 1)
+        turns, rest = divmod(node.turns, times)
+        if turns < 2:
+            return [*node.body] * node.turns
+        return [Repeat(turns, [*node.body] * times), *[*node.body] * rest]
 
     def _control(self, graph: CudaGraph, after: Nodes, node: Any, run: int) -> Nodes:
         condition = graph.new_condition()

@@ -76,6 +76,12 @@ class Materialization:
         # Integers that follow from positions, counters and other scalars.
         self._of_positions = {node for node in tape.inputs if not node.shape and node.type.is_integer}
         self.ends = {node: ends for node in tape.nodes if (ends := options.ends_of(node))}
+        self._has_long_reduction = any(map(self.is_long_reduction, tape.nodes))
+        self._stored_shapes = {
+            node.operands[1].shape
+            for node in tape.nodes
+            if isinstance(node, nodes.Update) and type(node.operands[0]) is not nodes.Constant
+        }
         self._readers = {
             node: {position: end for position, end in enumerate(ends.read) if end}
             for node, ends in self.ends.items()
@@ -244,6 +250,17 @@ class Materialization:
                 chain.append(chain[-1].operands[0])
             if chain[-1] in self.stored and node not in self._tape.outputs:
                 self.stored.update(chain)
+
+    def is_framed(self, node: nodes.Update) -> bool:
+        """Whether it puts a thin frame of constants around its value, which a GPU writes in one launch.
+
+        Not if the value might share a kernel with a primitive, a reduction or a store into another array.
+        """
+        base, value, *_ = node.operands
+        if self.options.is_simd or not self.options.fused or type(base) is not nodes.Constant:
+            return False
+        is_thin = _SMALL_PART * (node.size - value.size) <= node.size and _has_long_runs(node)
+        return is_thin and not (self.ends or self._has_long_reduction or value.shape in self._stored_shapes)
 
     def is_long_reduction(self, node: Node) -> bool:
         return isinstance(node, nodes.Reduce) and not self.options.folds_in_thread(node)

@@ -164,7 +164,7 @@ class Tasks:
 
     def _stored(self, node: Node) -> Task:
         lowering, terms, first = self._lowering, self._terms, node.operands[0]
-        if isinstance(node, nodes.Update):
+        if isinstance(node, nodes.Update) and not self._materialization.is_framed(node):
             return self._update(node)
         if isinstance(node, nodes.Scatter):
             shape = broadcast_shape(node.operands[1:])

@@ -59,6 +59,7 @@ RATES = {
 _VECTOR_LANES = 8
 _GROUP_TEAMS = 1, SUBGROUP_SIZE, 128, LARGEST_GROUP
 _GRID_TEAMS = 16 * LARGEST_GROUP, 64 * LARGEST_GROUP
+_FILLING_ELEMENTS = 1 << 19
 _UNKNOWN_TURNS, _UNKNOWN_OUTER_TURNS, _UNKNOWN_LENGTH = 32, 1000, 16
 _USELESS_BOUND = 1 << 32
 _FEWEST_LANES, _FEWEST_PRIVATE = 16, 4
@@ -112,6 +113,12 @@ def has_lanes(loop: nodes.Iterated) -> bool:
         for node in inner
     )
     return prod(lanes) >= _FEWEST_LANES or (is_plain and (bool(lanes) or largest > MOST_REGISTERS))
+
+
+def _fills_a_gpu(node: Node) -> bool:
+    """Whether it always visits so many elements that its own launch, with wide accesses, beats any team."""
+    shape = worked_shape(node)
+    return isinstance(node, nodes.Apply) and symbolic.is_static(shape) and prod(shape) >= _FILLING_ELEMENTS
 
 
 def _is_nonzero(node: Node) -> bool:
@@ -230,7 +237,8 @@ class CostModel:
     def _nests(self, loop: nodes.Iterated) -> Iterator[Choice]:
         rates, device = self._rates, self._device
         # Not every driver can repeat a launch that has grid syncs.
-        for team in () if self._is_simd or self._repeats[loop] > 1 else _GRID_TEAMS:
+        is_barred = self._is_simd or self._repeats[loop] > 1
+        for team in () if is_barred or any(map(_fills_a_gpu, nodes.walk(loop.body))) else _GRID_TEAMS:
             time, shared = self._loop_in_team(loop, team)
             yield Choice(3 * rates.launch + time, Sharing(team, (), shared))
         for team in (1, _VECTOR_LANES) if self._is_simd else _GROUP_TEAMS:
