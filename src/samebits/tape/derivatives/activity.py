@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from samebits.errors import CompileError
 from samebits.ir.types import BOOL, Type
+from samebits.locking import cached_property
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.ir import functions, nodes
 from samebits.tape.ir.nodes import Compound, Node, Tape
@@ -32,7 +33,8 @@ class Activity:
     """Ask it `node in activity`."""
 
     def __init__(self, tape: Tape, inputs: Iterable[Node], outputs: Iterable[Node]) -> None:
-        flows = _flows_in(tape)
+        self._flows = flows = _flows_in(tape)
+        self._outputs = outputs = list(outputs)
         self._active = reached(inputs, flows) & reached(outputs, map(_reversed, flows))
         for node in nodes.walk(tape):
             if node in self._active and node.type.is_integer:
@@ -46,12 +48,24 @@ class Activity:
     def __contains__(self, value: Value) -> bool:
         return value in self._active
 
+    def is_masked(self, node: Node) -> bool:
+        """Whether every way from it to the outputs leads through a choice of elements."""
+        return node not in self._unmasked
+
+    @cached_property
+    def _unmasked(self) -> set[Value]:
+        return reached(self._outputs, ((user, source) for source, user in self._flows if not _chooses(user)))
+
     def among(self, listed: Sequence[Node]) -> list[int]:
         """The positions of the active ones."""
         return [at for at, node in enumerate(listed) if node in self._active]
 
     def results_of(self, node: Compound) -> list[int]:
         return [at for at in range(len(node.results)) if (node, at) in self._active]
+
+
+def _chooses(value: Value) -> bool:
+    return isinstance(value, nodes.Gather) or (isinstance(value, nodes.Apply) and value.op == "select")
 
 
 def useful_for(tape: Tape, outputs: Iterable[Node]) -> set[Value]:

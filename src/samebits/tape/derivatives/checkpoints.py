@@ -26,7 +26,7 @@ from samebits.tape.transforms.loops import MOST_TURNS, counted
 Step = Callable[[int, list[Node]], tuple[Node | None, list[Node]]]
 
 # A stack for all turns may be so many times the state in any case, and so many more while it is this small.
-_FEW_STATES, _MOST_STATES, _MOST_BYTES = 16, 256, 1 << 26
+_FEW_STATES, _MOST_STATES, _MOST_BYTES = 16, 256, 1 << 28
 _NEGLIGIBLE_BYTES = 1 << 10
 _FIRST_TURNS, _FIRST_INNER_TURNS = 1024, 16  # that there is room for, if their number has no bound
 _LARGE_STATE = 1 << 22

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
+from samebits.tape.derivatives.gathers import as_windows, is_injective
 from samebits.tape.derivatives.sums import plus, summed, zeros_like
-from samebits.tape.ir import nodes, symbolic
+from samebits.tape.ir import nodes, symbolic, windows
 from samebits.tape.ir.builder import Offsets
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Node, Shape, Window
@@ -52,9 +53,22 @@ class Sums:
         self._add_part(node, partial(_in_window, self._b, whole, window, offsets, part))
 
     def add_at_indices(self, node: Node, whole: Node, indices: Sequence[Node], part: Node) -> None:
-        """The transpose of a gather. The sum is exact, so it has no order."""
-        b = self._b
-        self._add_part(node, lambda total: b.scatter(total or zeros_like(b, whole), indices, part, "add"))
+        """The transpose of a gather."""
+        views = as_windows(self._b, whole.shape, indices, part)
+        if views is None:
+            self._add_part(node, partial(_at_indices, self._b, whole, indices, part))
+        for window, cotangent in views or ():
+            self.add_in_window(node, whole, window, {}, cotangent)
+
+
+def _at_indices(
+    b: PartsBuilder, whole: Node, indices: Sequence[Node], part: Node, total: Node | None
+) -> Node:
+    """The sum at each place is exact, so it has no order. One of two terms is a plain addition."""
+    total = total or zeros_like(b, whole)
+    if is_injective(indices, part.shape):
+        return b.scatter(total, indices, plus(b, b.gather(total, indices), part), "put")
+    return b.scatter(total, indices, part, "add")
 
 
 def _in_window(
@@ -64,12 +78,14 @@ def _in_window(
 
     A large one is padded with zeros, so that the parts of a stencil fuse into one sum.
     """
+    window = windows.normal(window, part.shape)
     walked = sorted({axis.along for axis in window if axis.step})
     repeats = [axis for axis, extent in enumerate(part.shape) if axis not in walked and extent != 1]
     kept = [axis for axis in range(len(part.shape)) if axis not in repeats]
     part = summed(b, part, repeats)
     window = tuple(axis._replace(along=kept.index(axis.along)) if axis.step else axis for axis in window)
-    if total is None or _is_most_of(part.shape, whole.shape, offsets):
+    is_moved = bool(offsets) or not symbolic.is_static(axis.start for axis in window)
+    if total is None or _is_most_of(part.shape, whole.shape, is_moved):
         return plus(b, total, b.update(zeros_like(b, whole), window, part.shape, part, offsets))
     if isinstance(total, nodes.Update) and _is_cleared(b, total, window, part.shape, offsets):
         return b.update(total.operands[0], window, part.shape, part, offsets)
@@ -78,10 +94,10 @@ def _in_window(
     )
 
 
-def _is_most_of(part: Shape, whole: Shape, offsets: Offsets) -> bool:
+def _is_most_of(part: Shape, whole: Shape, is_moved: bool) -> bool:
     if part == whole:
         return True
-    is_fixed = not offsets and symbolic.is_static(part + whole)
+    is_fixed = not is_moved and symbolic.is_static(part + whole)
     return is_fixed and _SMALL_PART * prod(part) >= prod(whole) > _SMALL_PART * _SMALL_PART
 
 

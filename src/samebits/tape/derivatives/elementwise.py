@@ -87,7 +87,6 @@ def _gaussian(x: _Term) -> _Term:
 _PARTIALS: dict[str, Sequence[Callable[..., _Term | float]]] = {
     "mul": (lambda x, y, z: y, lambda x, y, z: x),
     "scale": (lambda x, y, z: y, lambda x, y, z: x),
-    "div": (lambda x, y, z: 1 / y, lambda x, y, z: -(z * (1 / y))),
     "fma": (lambda x, y, c, z: y, lambda x, y, c, z: x, lambda x, y, c, z: 1),
     "mod": (lambda x, y, z: 1, lambda x, y, z: -x.op("floordiv", x, y)),
     "fmod": (lambda x, y, z: 1, lambda x, y, z: ((z - x) / y).then("round")),
@@ -134,6 +133,9 @@ def chained(b: PartsBuilder, op: str, operands: Sequence[Node], result: Node, po
             return t
         case "sub" | "neg":
             return b.op("neg", t) if position or op == "neg" else t
+        case "div":  # in two steps, since the result over the divisor may underflow
+            t = b.scaled(t, (1 / _Term(b, operands[1])).node)
+            return b.scaled(t, b.op("neg", result)) if position else t
         case "select":
             return b.op("select", operands[0], *((t, 0) if position == 1 else (0, t)))
         case "abs" | "copysign":

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import compress
-from math import prod
 
 from samebits.tape.derivatives import combining
 from samebits.tape.derivatives.activity import Activity, is_inexact, outputs_of, state_of, varying_operands
@@ -20,6 +19,7 @@ from samebits.tape.derivatives.elementwise import chained
 from samebits.tape.derivatives.estimates import bytes_of, turns_of
 from samebits.tape.derivatives.kernels import launches
 from samebits.tape.derivatives.normalizing import normalized
+from samebits.tape.derivatives.products import product_cotangent
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.derivatives.residuals import Residuals
 from samebits.tape.derivatives.sums import summed, unbroadcast, widened, zeros_like
@@ -260,7 +260,7 @@ class _Reverse(Copier):
                     else b.scaled(g, combining.weights(b, node.op, x, node.axes, result))
                 )
             case nodes.MatMul():
-                return product_cotangent(b, operands, at, g)
+                return product_cotangent(b, operands, at, g, is_masked=self.activity.is_masked(node))
         assert isinstance(node, nodes.Check), node
         return g
 
@@ -328,20 +328,3 @@ class _Reverse(Copier):
             linear = b.finish([t for t, _ in pairs])
         found = iter(transposed(b, linear, [g for _, g in pairs]))
         return [next(found) if each else None for each in wanted]
-
-
-def product_cotangent(b: PartsBuilder, factors: Sequence[Node], at: int, g: Node) -> Node:
-    """That of one factor of a matrix product. If a whole batch shares it, the batch joins the chain."""
-    other = b.conjugate(factors[1 - at])
-    batch = g.shape[:-2]
-    if prod(factors[at].shape[:-2]) == 1 and prod(batch) != 1:
-        other, g = (x if at else _swapped(b, x) for x in (other, g))
-        other, g = (b.reshape(x, (prod(x.shape[:-1]), x.shape[-1])) for x in (other, g))
-        made = b.matmul(_swapped(b, other), g) if at else b.matmul(_swapped(b, g), other)
-        return b.reshape(made, factors[at].shape)
-    return b.matmul(_swapped(b, other), g) if at else b.matmul(g, _swapped(b, other))
-
-
-def _swapped(b: PartsBuilder, x: Node) -> Node:
-    rank = len(x.shape)
-    return b.transpose(x, [*range(rank - 2), rank - 1, rank - 2])

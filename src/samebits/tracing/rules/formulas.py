@@ -129,9 +129,12 @@ def _heaviside(b: Builder, x: Node, at_zero: Node) -> Node:
 
 
 def _logaddexp(exp: str, scale: float, b: Builder, x: Node, y: Node) -> Node:
-    gap = b.op("select", b.op("eq", x, y), 0, b.op("neg", b.op("abs", b.op("sub", x, y))))
+    """With no `max` or `abs`, whose kinks at a tie would spoil the second derivative."""
+    larger, smaller = (b.op("select", b.op("lt", x, y), *pair) for pair in ((y, x), (x, y)))
+    is_infinite_tie = b.op("and", b.op("eq", x, y), b.op("isinf", x))
+    gap = b.op("select", is_infinite_tie, 0, b.op("sub", smaller, larger))
     rest = _function("log1p", b, _function(exp, b, gap))
-    return b.op("add", b.op("max", x, y), b.op("mul", rest, scale))
+    return b.op("add", larger, b.op("mul", rest, scale))
 
 
 def _signbit(b: Builder, x: Node) -> Node:
@@ -140,7 +143,8 @@ def _signbit(b: Builder, x: Node) -> Node:
 
 def _modf(b: Builder, x: Node) -> tuple[Node, Node]:
     whole = b.op("trunc", x)
-    return b.op("copysign", b.op("select", b.op("isinf", x), 0, b.op("sub", x, whole)), x), whole
+    part = b.op("select", b.op("isinf", x), 0, b.op("sub", x, whole))
+    return Tracer(b.op("copysign", part, x))._with_derivative_of(Tracer(part)).node, whole
 
 
 def _expit(b: Builder, x: Node) -> Node:
@@ -149,7 +153,8 @@ def _expit(b: Builder, x: Node) -> Node:
 
 def _xlogy(b: Builder, x: Node, y: Node) -> Node:
     is_zero = b.op("and", b.op("eq", x, 0), b.op("eq", y, y))
-    return b.op("select", is_zero, 0, b.op("mul", x, _function("log", b, y)))
+    factors = x, _function("log", b, y)
+    return b.op("select", is_zero, _function("scale", b, *factors), b.op("mul", *factors))
 
 
 # By the ufunc's name.

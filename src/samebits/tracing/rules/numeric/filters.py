@@ -107,7 +107,9 @@ def _weighted(
         origins = [-origin - (k + 1) % 2 for k, origin in zip(shape, origins, strict=True)]
     weights = folded((np.flip(_wide(weights)) if flips else _wide(weights).conj()).reshape(shape))
     terms = _windows(x, _margins(shape, origins), mode, cval) * weights
-    return window_sums(choose(abs(weights) > _LEAST_WEIGHT, terms, 0) if skips else terms, x.ndim)
+    if skips:
+        terms = choose(abs(weights) > _LEAST_WEIGHT, terms, 0)._with_derivative_of(terms)
+    return window_sums(terms, x.ndim)
 
 
 def _filter(

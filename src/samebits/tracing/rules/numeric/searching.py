@@ -127,9 +127,8 @@ def _interp(x: Operand, xp: Any, fp: Any, left: Any = None, right: Any = None, p
         slope = (y1 - y0) / (x1 - x0)
         y, backwards = slope * (x - x0) + y0, slope * (x - x1) + y1
         y = choose(np.isnan(y), choose(np.isnan(backwards) & (y0 == y1), y0, backwards), y)
-        y = choose(
-            np.isnan(x), choose(lift(xp.size) > 1, x, y0), choose(x == xp[-1], fp[-1], choose(x == x0, y0, y))
-        )
+        y = choose(x == xp[-1], fp[-1], choose(x == x0, y0, y))._with_derivative_of(y)
+        y = choose(np.isnan(x), choose(lift(xp.size) > 1, x, y0), y)
     y = choose(x < xp[0], fp[0] if left is None else one_number(left, "`left`"), y)
     return result(choose(x > xp[-1], fp[-1] if right is None else one_number(right, "`right`"), y).node)
 

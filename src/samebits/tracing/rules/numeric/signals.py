@@ -45,7 +45,8 @@ for _function, _heights in _WINDOWS.items():
 @rule(np.sinc)
 def _sinc(x: Operand) -> Any:
     angle = math.pi * asarray(x)
-    heights = choose(angle == 0, 1, np.sin(angle) / angle)
+    series = 1 - (square := angle * angle) * (1 / 6 - square / 120)  # which has the derivatives at zero
+    heights = choose(angle == 0, series, np.sin(angle) / angle)
     return heights if heights.ndim else heights[()]
 
 
