@@ -155,3 +155,13 @@ def complex_numbers(x, y):
     for _ in range(20):
         z[1:] = 0.3 * z[:-1] * np.conj(z[1:]) + np.exp(1j * x[1:])
     return np.abs(np.outer(z, z) @ z).sum() + (z[2] / z[3]).imag
+
+
+@program((7, 9), (3, 2), others=(np.array([4, 0, 0, 8, 2, 2, 1]), 2))
+def windows(image, weights, labels, distance):
+    patches = np.lib.stride_tricks.sliding_window_view(image, weights.shape)[::2]
+    total = np.tanh(np.einsum("ijkl,kl->ij", patches, weights)).sum()
+    for edge in ("zero", "wrap", "clamp"):
+        total += (sb.shift(image, (2, -1), (0, 1), edge) * sb.shift(image, distance, 1, edge) ** 2).sum()
+    total += np.sin(np.convolve(image[0], weights[:, 0], "same") * np.repeat(weights[:, 1], 3)).sum()
+    return total + (image[np.arange(7), labels] ** 3).sum() + np.sin(np.roll(image, 11))[2, 3]
