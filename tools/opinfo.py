@@ -10,6 +10,7 @@ refusal, and then the exit status is 1, as it is for a wrong answer.
 """
 
 import argparse
+import math
 import multiprocessing
 import sys
 import traceback
@@ -21,6 +22,7 @@ from functools import partial
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import BinaryUfuncInfo, SampleInput, UnaryUfuncInfo
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -38,8 +40,33 @@ WIDER = {
 UNINITIALISED = "empty* new_empty* resize_ resize_as_".split()
 # PyTorch leaves open which of equal elements these choose, so only their values are compared.
 OPEN_TIES = "sort topk kthvalue median nanmedian mode".split()
-# And the sign of each vector that these give.
+# The statistics that these save have shapes and dtypes that differ between PyTorch's own devices.
+OPEN_STATISTICS = "*native_batch_norm* native_layer_norm native_group_norm".split()
+# The sign of each vector that these give is open.
 OPEN_SIGNS = "svd linalg.svd linalg.eigh".split()
+# PyTorch resamples bytes in fixed point, so they may be off by one.
+RESAMPLED = "*interpolate* *upsample*".split()
+
+EDGES = [
+    0.0,
+    -0.0,
+    1e-30,
+    0.25,
+    -0.5,
+    1,
+    -1,
+    2,
+    -2.5,
+    3,
+    30.5,
+    -100,
+    1e4,
+    1e30,
+    math.inf,
+    -math.inf,
+    math.nan,
+]
+WHOLE_EDGES = [0, 1, -1, 2, -3, 7, 100, -128]
 
 
 def is_among(name, patterns):
@@ -121,19 +148,22 @@ def bits(values):
 
 def comparable(name, run, values):
     values = [x.detach().to_dense() if isinstance(x, torch.Tensor) else x for x in tree_leaves(values)]
-    if run is forward and is_among(name, OPEN_TIES):
+    if run is forward and is_among(name, OPEN_TIES + OPEN_STATISTICS):
         return values[:1]
     return [x.abs() for x in values] if run is forward and is_among(name, OPEN_SIGNS) else values
 
 
-def disagreement(found, expected):
-    """None if they agree within rounding, which is relative to the largest element."""
+def disagreement(name, found, expected):
+    """None if they agree within rounding. Where terms cancel, that is relative to the other elements."""
     for one, other in zip(found, expected, strict=True):
         options = {}
         if isinstance(one, torch.Tensor) and (tolerance := TOLERANCES.get(one.dtype.to_real())):
             other = other.to(one.dtype)
-            scale = other.abs().nan_to_num(0, 0, 0).median().item() if other.numel() else 0
-            options = {"rtol": tolerance, "atol": tolerance * max(scale, 1)}
+            sizes = torch.cat([other.abs().flatten().nan_to_num(0, 0, 0).double(), torch.zeros(1)])
+            scale = sizes.max() if one.element_size() == 2 else sizes.median()
+            options = {"rtol": tolerance, "atol": tolerance * min(max(scale.item(), 1), 1e3)}
+        elif getattr(one, "dtype", None) == torch.uint8 and is_among(name, RESAMPLED):
+            options = {"rtol": 0, "atol": 1}
         try:
             if isinstance(one, torch.Tensor | float | complex):
                 torch.testing.assert_close(one, other, equal_nan=True, **options)
@@ -153,8 +183,9 @@ def wrongness(op, run, function, sample, options):
     except Exception:
         return None
     name, found = op.full_name, ours(run, function, sample, options.device)
-    if forms(found) != forms(expected):
-        return f"gives {forms(found)}, not {forms(expected)}"
+    own, wanted = (forms(comparable(name, run, each)) for each in (found, expected))
+    if own != wanted:
+        return f"gives {own}, not {wanted}"
     if is_among(name, UNINITIALISED):
         return None
     if options.device == "cuda" and bits(found) != bits(ours(run, function, sample, "reference")):
@@ -165,10 +196,10 @@ def wrongness(op, run, function, sample, options):
         if bits(found) != bits(ours(run, compiled, sample, options.device)):
             return "has other bits when compiled"
     found = comparable(name, run, found)
-    problem = None if draws.happened else disagreement(found, comparable(name, run, expected))
+    problem = None if draws.happened else disagreement(name, found, comparable(name, run, expected))
     if problem:  # it may be PyTorch that rounded more
         precise = run(function, sample, *arguments(sample, retype=WIDER))
-        return disagreement(found, comparable(name, run, precise)) and problem
+        return disagreement(name, found, comparable(name, run, precise)) and problem
     return None
 
 
@@ -191,6 +222,16 @@ def spread(samples, most):
     return [samples[(2 * k + 1) * len(samples) // (2 * most)] for k in range(most)]
 
 
+def edge_sample(op, dtype):
+    """For an elementwise operator: each of the values at which it may have a rule, or each pair of them."""
+    values = (
+        torch.tensor(EDGES, dtype=dtype) if dtype.is_floating_point else torch.tensor(WHOLE_EDGES).to(dtype)
+    )
+    if isinstance(op, UnaryUfuncInfo):
+        return SampleInput(values, kwargs=op.sample_kwargs("cpu", dtype, values)[0])
+    return SampleInput(values[:, None], args=(values,))
+
+
 def trials(op, options):
     """Each as a description, and a function that says what is wrong."""
     for dtype in (each for each in options.dtypes if op.supports_dtype(each, "cpu")):
@@ -200,10 +241,12 @@ def trials(op, options):
         for run, function in runs:
             torch.manual_seed(0)
             samples = op.sample_inputs("cpu", dtype, requires_grad=run is backward)
-            for sample in spread(samples, 1 if run is in_place else options.samples):
+            for sample in spread(samples, min(options.samples, 1) if run is in_place else options.samples):
                 if run is not in_place or not sample.broadcasts_input:
                     trial = partial(wrongness, op, run, function, sample, options)
                     yield f"{run.__name__} of {dtype} {sample.summary()}", trial
+        if isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo) and not dtype.is_complex:
+            yield f"edges of {dtype}", partial(wrongness, op, forward, op, edge_sample(op, dtype), options)
     if options.bad_input and op.error_inputs_func:
         # A result is copied to `out` when it is complete, so that may overlap an input or be of a wider type.
         for bad in (each for each in op.error_inputs("cpu") if "out" not in each.sample_input.kwargs):
