@@ -4,6 +4,7 @@ from samebits.torch.lowerings import activations as activations
 from samebits.torch.lowerings import arithmetic as arithmetic
 from samebits.torch.lowerings import attention as attention
 from samebits.torch.lowerings import convolutions as convolutions
+from samebits.torch.lowerings import ctc as ctc
 from samebits.torch.lowerings import decoding as decoding
 from samebits.torch.lowerings import distances as distances
 from samebits.torch.lowerings import embeddings as embeddings

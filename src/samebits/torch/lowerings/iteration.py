@@ -1,4 +1,4 @@
-"""Loops in which each element takes as many turns as it needs."""
+"""Loops on the tape."""
 
 from __future__ import annotations
 
@@ -26,3 +26,17 @@ def until_done(step: Callable[..., Sequence[Tensor]], is_done: Tensor, *state: T
         outputs: list[Tensor] = [~(was_done | has_ended).all(), turn + 1, was_done | has_ended, *kept]
         body = b.finish([each.node for each in outputs])
     return [Tracer(node) for node in b.while_loop((~is_done.all()).node, body, start)[2:]]
+
+
+def swept(
+    step: Callable[..., Tensor], start: Tensor, *inputs: Tensor, reverse: bool = False
+) -> tuple[Tensor, Tensor]:
+    """`state = step(state, *slices)` along the inputs' first axis. Gives the last state, and all of them."""
+    b, nodes = builder(), [each.node for each in inputs]
+    first = start.node
+    with b.nested():
+        state = Tracer(b.input(*first.form))
+        state = step(state, *(Tracer(b.input(node.type, node.shape[1:])) for node in nodes))
+        body = b.finish([state.node, state.node])
+    last, history = b.sweep(body, [first], nodes, reverse)
+    return Tracer(last), Tracer(history)

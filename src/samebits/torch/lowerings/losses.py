@@ -221,3 +221,32 @@ def multi_margin_loss_backward(
     slopes = np.where(_classes_of(margins) == classes, -slopes.sum(1, keepdims=True), slopes)
     divisor = margins.size if reduction == MEAN else margins.shape[1]
     return (slopes * (widened(grad).reshape(-1, 1) / divisor)).reshape(x.shape)
+
+
+def _label_margins(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row, label and class: by how much the class comes too near. A row's labels end at a -1."""
+    x, target = np.atleast_2d(widened(x)), np.atleast_2d(target)
+    is_listed = np.cumsum(target == -1, 1) == 0
+    labels = in_range(np.where(is_listed, target, 0), x.shape[1])
+    is_label = (labels[..., None] == positions(x.shape, 1)) & is_listed[..., None]
+    margins = 1 - gathered(x, indices_along(labels, 1, x.shape))[..., None] + x[:, None]
+    counts = is_listed[..., None] & ~is_label.any(1, keepdims=True) & (margins > 0)
+    return np.where(counts, margins, 0), counts, is_label
+
+
+@lowers(aten.multilabel_margin_loss_forward.default)
+def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    margins, _, is_label = _label_margins(x, target)
+    losses = (margins.sum((1, 2)) / margins.shape[2]).reshape(x.shape[:-1])
+    return _reduced(losses, reduction), is_label.any(1).reshape(target.shape)
+
+
+@lowers(aten.multilabel_margin_loss_backward.default, meta=lambda grad, x, *others: x.new_empty(x.shape))
+def multilabel_margin_loss_backward(
+    grad: Tensor, x: Tensor, target: Tensor, reduction: int, is_target: Tensor
+) -> Tensor:
+    margins, counts, is_label = _label_margins(x, target)
+    rows, _, classes = margins.shape
+    slopes = counts.sum(1) - (is_label * counts.sum(2, keepdims=True)).sum(1)
+    scale = cast(grad, margins.type).reshape(-1, 1) / (classes * rows if reduction == MEAN else classes)
+    return (cast(slopes, margins.type) * scale).reshape(x.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
@@ -11,6 +12,8 @@ import numpy as np
 
 from samebits.ir.types import I32, I64
 from samebits.torch.lowerings import windows
+from samebits.torch.lowerings.axes import filled, in_range, positions, reshaped
+from samebits.torch.lowerings.indexing import scattered
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.table import aten, lowers
 from samebits.torch.lowerings.windows import Adaptive, Sliding, Taps, iota
@@ -161,3 +164,15 @@ for _name, _functions in _NAMES.items():
     for _suffix, _function in zip(("", "_backward"), _functions, strict=True):
         for _rank in (2, 3):
             lowers(getattr(aten, _name.format(_rank) + _suffix).default)(partial(_function, _rank))
+
+
+@lowers(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def max_unpool(x: Tensor, indices: Tensor, output_size: Sizes, *window: Sizes) -> Tensor:
+    if indices.shape != x.shape:
+        raise ValueError(f"indices of shape {list(indices.shape)} do not fit values of shape {list(x.shape)}")
+    planes, area = x.shape[: -len(output_size)], math.prod(output_size)
+    shape = math.prod(planes), math.prod(x.shape[len(planes) :])
+    places = [positions(shape, 0), in_range(reshaped(indices, shape), area)]
+    return reshaped(
+        scattered(filled((shape[0], area), 0, x.type), places, reshaped(x, shape)), (*planes, *output_size)
+    )
