@@ -20,7 +20,7 @@ GOLDEN = {
     "ordering": "eac17252b2716490",
     "special": "7e309607a021d514",
     "factories": "a30252c242839707",
-    "random": "e4c44def8eaa2ecf",
+    "random": "73df54b54b07d776",
     "linear_algebra": "7caa0234c968ee4f",
 }
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from samebits.ir.types import BOOL, I64
 from samebits.torch.lowerings.axes import along, axis_of, expanded, filled, flat_positions, positions
@@ -14,7 +16,7 @@ from samebits.torch.lowerings.iteration import until_done
 from samebits.torch.lowerings.movement import tril, triu
 from samebits.torch.lowerings.promotion import Tensor, cast, promoted, result_form
 from samebits.torch.lowerings.reductions import product, reduced, total
-from samebits.torch.lowerings.table import aten, lowers, unsupported
+from samebits.torch.lowerings.table import aten, composes, lowers, unsupported
 from samebits.tracing.core.refusals import LaunchLinAlgError
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
@@ -131,6 +133,15 @@ def log_determinant(a: Tensor) -> tuple[Tensor, ...]:
     lu, pivots, _ = lu_factor(a)
     sign = _sign_of_swaps(pivots, a) * product(np.sign(_diagonal(lu)), -1)
     return sign, total(np.log(abs(_diagonal(lu))), -1), lu, pivots
+
+
+def _by_columns(op: Any, results: slice | int, a: torch.Tensor) -> Any:
+    """In PyTorch 2.11, the gradient takes the factors of a matrix that lies by rows for its transpose's."""
+    return op(a.mT.contiguous().mT)[results]
+
+
+composes(aten.linalg_det.default)(partial(_by_columns, aten._linalg_det.default, 0))
+composes(aten.linalg_slogdet.default)(partial(_by_columns, aten._linalg_slogdet.default, slice(2)))
 
 
 # Triangles

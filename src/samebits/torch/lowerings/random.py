@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from samebits import random
 from samebits.ir.types import BOOL, F32, F64, I64, U64, Type
@@ -29,7 +30,7 @@ from samebits.torch.lowerings.promotion import (
 )
 from samebits.torch.lowerings.reductions import reduced, scanned
 from samebits.torch.lowerings.searching import searchsorted
-from samebits.torch.lowerings.table import aten, draw, every_form, lowers
+from samebits.torch.lowerings.table import aten, composes, draw, every_form, lowers
 from samebits.tracing.core.registry import call
 from samebits.tracing.rules.checks import require
 
@@ -201,6 +202,13 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
         return x, cast(True, BOOL)
     is_kept = bernoulli_by_number(x, 1 - p)
     return dropout_backward(x, is_kept, 0.0 if p == 1 else 1 / (1 - p)), is_kept
+
+
+@composes(aten.dropout.default)
+def composed_dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
+    """On a CPU, PyTorch would round the scale to the tensor's type first."""
+    _demand(0 <= p <= 1, f"dropout probability has to be between 0 and 1, but got {p}")
+    return torch.native_dropout(x, p, True)[0] if train and p else x
 
 
 @lowers(aten.native_dropout_backward.default, aten._masked_scale.default)

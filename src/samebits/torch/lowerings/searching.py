@@ -128,7 +128,7 @@ def unique(
     return _asked_for((values, reshaped(inverse, x.shape), counts), return_inverse, return_counts)
 
 
-lowers(aten._unique.default)(
+lowers(aten._unique.default, meta=lambda *args: None)(  # PyTorch 2.11 does not tag its size as data
     lambda x, sorted=True, return_inverse=False: unique(x, sorted, return_inverse)[:2]
 )
 
