@@ -1,12 +1,14 @@
 """PyTorch has up to three forms of an optimiser. They must give equal bits."""
 
 import math
+from importlib import import_module
 
 import pytest
 import torch
 
 import samebits as sb
 
+ADAM = import_module("torch.optim.adam")
 SETTINGS = {
     "AdamW": {"lr": 0.1},
     "Adam": {"amsgrad": True, "weight_decay": 0.1, "maximize": True},
@@ -42,6 +44,14 @@ def test_all_forms_give_equal_bits_which_are_near_pytorchs(name):
     assert single[:3] == pytest.approx(plain[:3], rel=1e-5) and single[3:] == pytest.approx(
         plain[3:], rel=2e-2
     )
+
+
+def test_adam_has_the_bits_of_pytorchs_own_loop(monkeypatch):
+    dtypes, theirs = (torch.float32, torch.bfloat16), ADAM._multi_tensor_adam
+    with sb.device("reference"), sb.torch.reproducible(), monkeypatch.context() as patches:
+        fused = trained("Adam", dtypes)
+        patches.setattr(ADAM, "_multi_tensor_adam", theirs)
+        assert trained("Adam", dtypes) == fused
 
 
 def test_a_scaler_skips_an_infinite_gradient_in_every_form():

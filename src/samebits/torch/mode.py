@@ -81,7 +81,7 @@ def definitions() -> Iterator[None]:
         if not _users:
             with ExitStack() as changes:
                 changes.enter_context(overrides.installed(_has_definitions))
-                changes.enter_context(switches.set_alike())
+                changes.enter_context(switches.set_alike(_has_definitions))
                 _changes.push(changes.pop_all())
         _users += 1
     try:

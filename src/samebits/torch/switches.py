@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch._dynamo.variables import TensorVariable, TorchInGraphFunctionVariable
 from torch.optim import optimizer, swa_utils
 
+from samebits.torch import adam
 from samebits.torch.initializers import truncated_normal
+
+_ADAM = import_module("torch.optim.adam")  # which its package does not keep as an attribute
 
 
 @contextmanager
-def set_alike() -> Iterator[None]:
+def set_alike(is_ours: Callable[[], bool]) -> Iterator[None]:
     """These serve the whole process."""
     with ExitStack() as stack:
 
@@ -37,6 +41,8 @@ def set_alike() -> Iterator[None]:
         replace(
             torch.autograd, "_engine_run_backward", _without_autocast(torch.autograd._engine_run_backward)
         )
+        for name in ("_single_tensor_adam", "_multi_tensor_adam"):
+            replace(_ADAM, name, adam.in_place_of(getattr(_ADAM, name), is_ours))
         replace(torch.nn.init, "_no_grad_trunc_normal_", truncated_normal)
         replace(torch._TorchCompileInductorWrapper, "__call__", _instead_of_inductor)
         # Dynamo would rewrite these calls as several operations, which round differently.

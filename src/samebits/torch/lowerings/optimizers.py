@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -91,8 +92,9 @@ def _adam(
     grad_scale: Tensor | None = None,
     found_inf: Tensor | None = None,
 ) -> None:
+    """One count of steps may serve all the parameters."""
     lr = _number(lr)
-    for at, (param, step) in enumerate(zip(params, steps, strict=True)):
+    for at, (param, step) in enumerate(zip(params, cycle(steps))):
         grad, value = _gradient(grads[at], maximize, grad_scale, found_inf), param
         if weight_decay and is_decoupled:
             value = _rounded(mul, param, 1 - lr * weight_decay)
