@@ -21,6 +21,7 @@ from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import LEAVES, Node, Shape, Sharing, Tape
 from samebits.tape.nests.dependence import InTurn, made_in, why_serial
+from samebits.tape.nests.ensembles import is_ensemble, iterates_on_arrays, walks_in_step
 from samebits.tape.nests.indices import (
     MOST_REGISTERS,
     coefficient,
@@ -30,7 +31,6 @@ from samebits.tape.nests.indices import (
     offsets_of,
     unknown,
 )
-from samebits.tape.nests.privacy import has_private_turns
 from samebits.tape.nests.team import LARGEST_GROUP
 from samebits.tape.primitives.folds import Scan
 from samebits.tape.primitives.sorting import Nonzero
@@ -70,7 +70,7 @@ _MOST_NODES, _MOST_STATEMENTS, _MOST_OPERANDS = (
     100,
 )  # which bound the time to compile, and the launch
 _SCALARS_PER_NODE = 3  # since they compile more slowly as many small kernels than as one
-_MOST_WITH_LONG_BODY = 400  # operands, which must fit a launch
+_MOST_WITH_LONG_BODY = 128  # operands, which must fit the parameters of a launch
 _STATEMENTS = nodes.Update, nodes.Scatter, nodes.Reduce, nodes.MatMul, nodes.Check, nodes.Unfused
 
 
@@ -212,24 +212,16 @@ class CostModel:
         choices = [Choice(turns * (launch * (decisions + stored) + self._launched(loop.body, launch)))]
         if not obstacle_in(loop):
             choices += self._nests(loop)
-        if self._is_ensemble(loop):
+        if turns >= _FEWEST_PRIVATE and is_ensemble(loop) and not obstacle_in(loop, may_be_long=True):
+            # However long the body is, one kernel costs less than launching it for each turn.
             choices += (each for each in self._nests(loop) if each.sharing and each.sharing.parallel)
-            choices.append(self._private(loop))
+            choices += [self._private(loop)] if iterates_on_arrays(loop) else []
         return min(choices, key=lambda choice: choice.time)
-
-    def _is_ensemble(self, loop: nodes.Iterated) -> bool:
-        """However long its body is, one kernel costs less than launching that for each turn."""
-        is_parallel = isinstance(loop, nodes.Loop) and not self.why_serial(loop)
-        return (
-            is_parallel
-            and self._turns[loop] >= _FEWEST_PRIVATE
-            and has_private_turns(loop)
-            and not obstacle_in(loop, may_be_long=True)
-        )
 
     def _private(self, loop: nodes.Iterated) -> Choice:
         device, rates = self._device, self._rates
         time = self._in_team(loop.body, 1)[0] * self._crowding(_VECTOR_LANES if self._is_simd else 1)
+        time *= 1 if walks_in_step(loop) else 2
         threads = device.compute_units * _VECTOR_LANES if self._is_simd else device.saturating_threads
         time = rates.launch + rates.wake + time * ceil(self._turns[loop] / threads)
         return Choice(time - _MOST_AXES, Sharing(1, (loop,), frozenset(), is_private=True))

@@ -13,6 +13,7 @@ from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Compound, Nest, Node, Sharing, Tape
 from samebits.tape.ir.rewriting import Copier
 from samebits.tape.nests.costs import CostModel, obstacle_in
+from samebits.tape.nests.lockstep import prepare_ensembles
 from samebits.tape.nests.rewriting import Remarks, rewrite_loops
 
 
@@ -20,7 +21,7 @@ def form_nests(tape: Tape, scalars: Sequence[int], device: Capabilities, remarks
     """The inputs at the positions `scalars` are passed by value."""
     if not any(isinstance(node, nodes.Loop | nodes.While) for node in nodes.walk(tape)):
         return tape
-    tape = rewrite_loops(tape, device.execution, remarks)
+    tape = rewrite_loops(prepare_ensembles(tape, device.execution), device.execution, remarks)
     former = _Former(CostModel(tape, device), [tape.inputs[position] for position in scalars], remarks)
     return former.b.finish(former.inline(tape, former.inputs(tape.inputs)))
 

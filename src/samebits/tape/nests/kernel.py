@@ -26,8 +26,8 @@ from samebits.tape.ir.primitive import Form
 from samebits.tape.nests.arrays import Arrays, Held
 from samebits.tape.nests.checks import steps_of_state
 from samebits.tape.nests.costs import has_ragged_loops, is_wide
+from samebits.tape.nests.ensembles import rows_of_turn
 from samebits.tape.nests.indices import most
-from samebits.tape.nests.privacy import rows_of_turn
 from samebits.tape.nests.statements import Statements, is_prefix, passed_on
 from samebits.tape.nests.team import LARGEST_GROUP, Team, chunk_of
 
