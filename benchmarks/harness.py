@@ -18,6 +18,7 @@ OURS = "samebits"
 
 _ROUNDS = 9
 _SAMPLE_SECONDS = 0.03
+_LONG_SECONDS = 3.0  # a call that takes longer is timed once
 _PAUSE_SECONDS = 0.02
 _MOST_PAUSES = 25
 
@@ -97,10 +98,11 @@ def measure(work: Workload) -> Result:
         (_peak_bytes(each, work.device) for each in contenders[1:] if each.peak), default=None
     )
 
-    repeats = {each.name: max(1, min(int(_SAMPLE_SECONDS / _time(each, 1)), 5000)) for each in contenders}
-    samples: dict[str, list[float]] = {each.name: [] for each in contenders}
+    once = {each.name: _time(each, 1) for each in contenders}
+    repeats = {name: max(1, min(int(_SAMPLE_SECONDS / taken), 5000)) for name, taken in once.items()}
+    samples = {name: [taken] if taken > _LONG_SECONDS else [] for name, taken in once.items()}
     for _ in range(_ROUNDS):
-        for each in contenders:
+        for each in (each for each in contenders if once[each.name] <= _LONG_SECONDS):
             if work.device == "cpu":
                 _wait_until_idle()
             samples[each.name].append(_time(each, repeats[each.name], repeats[each.name] // 4))
