@@ -2,9 +2,10 @@
 
     python examples/air_quality.py --device cuda
 
-The weather is forcing, set every hour. Traffic follows the calendar, and photolysis is a table by the sun's
-height. Vertical mixing is stiff, so each step ends with an implicit solve down every column. The numbers are
-plausible, not measured. The picture needs matplotlib.
+Transport and chemistry take turns, a quarter of an hour at a time. Transport is one large system, whose
+every step ends with an implicit solve for the mixing down each column. The chemistry is stiff, since some
+radicals live for microseconds, so it is an ensemble in which each cell takes its own implicit steps. The
+numbers are plausible, not measured. The picture needs matplotlib.
 """
 
 import argparse
@@ -17,7 +18,10 @@ import samebits as sb
 
 START = datetime(2024, 6, 21, 4, tzinfo=UTC).timestamp()
 WIDTH, DEPTH = 200_000.0, 1500.0  # m
-BACKGROUND = {"NO": 0.0, "NO2": 0.5, "O3": 30.0}  # ppb
+SPLIT = 900.0  # s
+BACKGROUND = {"NO": 0.0, "NO2": 0.5, "O3": 30.0, "VOC": 5.0, "HCHO": 0.5, "HNO3": 0.0}  # ppb
+RADICALS = "O", "OH", "HO2", "RO2"  # they die before the wind can move them
+EXHAUST = {"NO": 1.0, "VOC": 2.0}
 SUN_HEIGHTS = np.array([0, 0.1, 0.3, 0.5, 0.7, 1])  # the cosine of the zenith angle
 PHOTOLYSIS = np.array([0, 0.8, 3.8, 6.4, 8.1, 9.5]) / 1000  # of NO2, 1/s
 TRAFFIC = np.array([2, 1, 1, 1, 2, 4, 8, 14, 15, 11, 9, 9, 9, 9, 10, 11, 14, 15, 12, 8, 6, 5, 4, 3]) / 8
@@ -35,21 +39,49 @@ def advection(excess, wind, axis):
     return -wind * np.where(wind > 0, behind, ahead)
 
 
-def air(t, y, params, forcing):
-    light = sb.interp(sun_height(t, params["latitude"]), SUN_HEIGHTS, PHOTOLYSIS)
-    titration = 0.0755 * np.exp(-1500 / forcing["temperature"]) * y["NO"] * y["O3"]
-    oxidation = params["radicals"] * light * y["NO"]
-    to_no = light * y["NO2"] - titration - oxidation
-    change = {"NO": to_no, "NO2": -to_no - params["loss"] * y["NO2"], "O3": light * y["NO2"] - titration}
+@sb.jit
+def sunlight(t):
+    return sb.interp(sun_height(t, 0.9), SUN_HEIGHTS, PHOTOLYSIS)
 
+
+def chemistry(t, y, params, forcing):
+    """Of one cell, in ppb and seconds."""
+    light = forcing["light"]
+    reactions = [
+        (light, ["NO2"], ["NO", "O"]),
+        (7.5e4, ["O"], ["O3"]),
+        (0.0755 * np.exp(-1500 / forcing["temperature"]), ["NO", "O3"], ["NO2"]),
+        (4e-4 * light, ["O3"], ["OH", "OH"]),
+        (0.15, ["VOC", "OH"], ["RO2"]),
+        (0.2, ["RO2", "NO"], ["NO2", "HO2", "HCHO"]),
+        (0.2, ["HO2", "NO"], ["NO2", "OH"]),
+        (4e-3 * light, ["HCHO"], ["HO2", "HO2"]),
+        (0.21, ["HCHO", "OH"], ["HO2"]),
+        (0.27, ["NO2", "OH"], ["HNO3"]),
+        (0.07, ["HO2", "HO2"], []),
+        (0.13, ["RO2", "HO2"], []),
+    ]
+    change = dict.fromkeys(y, 0.0)
+    for rate, reactants, products in reactions:
+        for name in reactants:
+            rate = rate * y[name]
+        for name in reactants:
+            change[name] -= rate
+        for name in products:
+            change[name] += rate
+    return change
+
+
+def transport(t, y, params, forcing):
     is_weekend = (t // 86_400 + 3) % 7 >= 5
     exhaust = params["roads"] * sb.take(TRAFFIC, sb.calendar.hour(t)) * np.where(is_weekend, 0.6, 1.0)
-    change["NO"][0] += exhaust
-    cell = WIDTH / exhaust.shape[0]
+    cell, change = WIDTH / exhaust.shape[0], {}
     for name, background in BACKGROUND.items():
-        change[name] += advection(y[name] - background, forcing["east"] / cell, axis=2)
+        change[name] = advection(y[name] - background, forcing["east"] / cell, axis=2)
         change[name] += advection(y[name] - background, forcing["north"] / cell, axis=1)
-    return change, {"ozone made": oxidation.mean(axis=0)}
+    for name, share in EXHAUST.items():
+        change[name][0] += share * exhaust
+    return change
 
 
 def solve_columns(coupling, right):
@@ -95,16 +127,31 @@ def roads(size):
     return sum(rate * np.maximum(0, 1 - ((x - a) ** 2 + (y - b) ** 2) / r**2) for a, b, r, rate in towns)
 
 
+def carried(state):
+    return {name: state[name] for name in BACKGROUND}
+
+
+def cells(state):
+    return {name: field.ravel() for name, field in state.items()}
+
+
 def simulate(size, levels, hours):
     """The state after each hour."""
-    state = {name: np.full((levels, size, size), value) for name, value in BACKGROUND.items()}
-    params = {"latitude": 0.9, "radicals": 0.25, "loss": 3e-5, "roads": roads(size)}
-    model = sb.ode.Model(air, state, params, forcing=weather(4, levels))
+    shape = levels, size, size
+    state = {name: np.full(shape, BACKGROUND.get(name, 0.0)) for name in (*BACKGROUND, *RADICALS)}
+    wind = sb.ode.Model(transport, carried(state), {"roads": roads(size)}, weather(4, levels))
+    unknown = {"light": 0.0, "temperature": np.ones(np.prod(shape))}
+    boxes = sb.ode.Model(chemistry, cells(state), forcing=unknown, batch=True)
     for hour in range(hours):
-        model.set_forcing(**weather(4 + hour, levels))
-        span = START + 3600 * hour, START + 3600 * (hour + 1)
-        solution = sb.ode.solve(model, span, rtol=1e-5, atol=1e-4, t_eval=span[1:], y0=state, after_step=mix)
-        state = {name: field[-1] for name, field in solution.y.items()}
+        wind.set_forcing(**(now := weather(4 + hour, levels)))
+        boxes.set_forcing(temperature=np.broadcast_to(now["temperature"], shape).ravel())
+        for t in START + 3600 * hour + np.arange(0, 3600, SPLIT):
+            span = t, t + SPLIT
+            moved = sb.ode.solve(wind, span, atol=1e-3, t_eval=span[1:], y0=carried(state), after_step=mix)
+            state = state | {name: field[-1] for name, field in moved.y.items()}
+            boxes.set_forcing(light=sunlight(t + SPLIT / 2))
+            reacted = sb.ode.solve(boxes, (0, SPLIT), "rodas4", rtol=1e-3, atol=1e-5, y0=cells(state))
+            state = {name: field[-1].reshape(shape) for name, field in reacted.y.items()}
         yield state
 
 
@@ -126,7 +173,7 @@ def main():
     parser.add_argument("--output", default="air_quality.png")
     options = parser.parse_args()
     with sb.device(options.device) as device:
-        states = list(simulate(96, 12, 14))
+        states = list(simulate(64, 8, 14))
     draw(states, options.output)
     print(f"The most ozone is {max(state['O3'].max() for state in states):.1f} ppb, on {device}")
     print(f"Digest: {sb.fingerprint(states)}\nPicture: {options.output}")

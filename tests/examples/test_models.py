@@ -44,7 +44,8 @@ def test_the_city_fouls_its_air(device):
     with sb.device(device):
         (state,) = air.simulate(8, 4, 1)
     assert state["NO2"][0].max() > state["NO2"][-1].max() and state["O3"].min() < 25
-    assert sb.fingerprint(state) == "50cae2d400db1dd4726505d1298058444573a5012c9229ed1253e75d48205851"
+    assert state["HNO3"].max() > 0 and 0 < state["O"].max() < 1e-5
+    assert sb.fingerprint(state) == "fa2852b7ceafe6735015c2bf0f366b68fa9a0ea17b181954992354051095089b"
 
 
 def test_the_column_solve_is_a_tridiagonal_solve():
