@@ -59,7 +59,9 @@ def check_ensemble(seed, device):
     rng, ran = random.Random(seed), []
 
     def is_outer(node):
-        return isinstance(node, nodes.Loop) and node.results[-1].shape == (4, TURNS, 3) and not why_serial(node)
+        return (
+            isinstance(node, nodes.Loop) and node.results[-1].shape == (4, TURNS, 3) and not why_serial(node)
+        )
 
     def lanes(preparer, body):
         ran.append(True)

@@ -6,7 +6,7 @@ The functions here stand in for `Model`'s and for `solve`, and take the interpre
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -158,6 +158,12 @@ class Ends(ArrayLike):
 
     def dense(self) -> Tracer:
         raise unknown(lift(self._steps).node, _ONLY_ENDS)
+
+    def __len__(self) -> int:
+        return len(self.dense())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.dense())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
