@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode.esm.operations import OPERATIONS
+from samebits.ode.esm.operations import LOOKUPS, OPERATIONS
 from samebits.ode.esm.scheduling import Schedule, Stage
-from samebits.ode.esm.terms import Term, Terms
-from samebits.tracing import take
+from samebits.ode.esm.terms import Table, Term, Terms
+from samebits.tracing import take, vmap
 from samebits.tracing.core.tracer import lift
 
 _MOST_STACKED = 32  # elements of a result that are put together without a table
@@ -77,7 +77,12 @@ class Evaluation:
         args = [
             self._scalar(each[0]) if len(set(each)) == 1 else self._gathered(each, 1.0) for each in columns
         ]
-        return _computed(group[0], args)
+        if group[0].op not in LOOKUPS:
+            return _computed(group[0], args)
+        tables = [_stacked(each) for each in zip(*(term.data for term in group), strict=True)]
+        axes = [0 if arg.ndim else None for arg in args]
+        axes += [0 if each.ndim > len(one.shape) else None for each, one in zip(tables, group[0].data, strict=True)]
+        return vmap(OPERATIONS[group[0].op].compute, tuple(axes))(*args, *tables)
 
     def _gathered(self, numbers: Sequence[Any], filler: float = 0.0, shape: tuple[int, ...] = (-1,)) -> Any:
         """The values of these terms, with `filler` for None. Those of earlier stages are gathered apart."""
@@ -111,7 +116,14 @@ class Evaluation:
 def _computed(term: Term, args: list[Any]) -> Any:
     if term.op == "product":
         return functools.reduce(operator.mul, args)
+    if term.op in LOOKUPS:
+        return LOOKUPS[term.op].compute(*args, *(lift(table.array()) for table in term.data))
     return OPERATIONS[term.op].compute(*args, *([] if term.data is None else [term.data]))
+
+
+def _stacked(tables: Sequence[Table]) -> Any:
+    """Or just one, if they are all the same."""
+    return lift(tables[0].array() if len(set(tables)) == 1 else np.stack([each.array() for each in tables]))
 
 
 def _filled(items: tuple[Any, ...], width: int, filler: Any) -> tuple[Any, ...]:

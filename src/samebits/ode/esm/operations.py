@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits import calendar
-from samebits.ode.esm.terms import Table
 from samebits.science.tables import interp, interp2
-from samebits.tracing.core.tracer import lift
 
-_LONG = 8  # the code of a math function, beside that of an addition
+_LONG, _LOOKUP = 8, 60  # the code of a math function and of a lookup, beside that of an addition
 
 
 class Operation(NamedTuple):
-    """`compute` takes `arity` arguments, and then the term's data if it has any."""
+    """`compute` takes `arity` arguments, and then its tables, or its exponent."""
 
     compute: Callable[..., Any]
     arity: int
@@ -38,18 +36,16 @@ def _date(field: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return compute
 
 
-def _linear(x: Any, tables: tuple[Table, ...]) -> Any:
-    values, axis = (table.array() for table in tables)
+def _linear(x: Any, values: Any, axis: Any) -> Any:
     return np.where(x >= axis[-1], values[-1], interp(x, axis, values))  # the last blend may round
 
 
-def _bilinear(x: Any, y: Any, tables: tuple[Table, ...]) -> Any:
-    values, xs, ys = (table.array() for table in tables)
+def _bilinear(x: Any, y: Any, values: Any, xs: Any, ys: Any) -> Any:
     return interp2(x, y, xs, ys, values)
 
 
-def _position(x: Any, tables: tuple[Table, ...]) -> Any:
-    return np.searchsorted(lift(tables[0].array()), x).astype(np.float64) + 1
+def _position(x: Any, points: Any) -> Any:
+    return np.searchsorted(points, x).astype(np.float64) + 1
 
 
 _COMPARISONS = {
@@ -79,12 +75,16 @@ OPS = {
     "ifelse": Operation(lambda test, yes, no: np.where(test != 0, yes, no), 3),
 }
 
-# Those that a file calls by "fn". Their tables are data, and do not count as arguments.
-FUNCTIONS = {
-    "interp.linear": Operation(_linear, 1, _LONG),
-    "interp.bilinear": Operation(_bilinear, 2, 2 * _LONG),
-    "interp.searchsorted": Operation(_position, 1, _LONG),
-    **{f"datetime.{name}": Operation(_date(getattr(calendar, name)), 1, _LONG) for name in calendar.__all__},
+# These take one point. Their tables are the term's data, and do not count as arguments.
+LOOKUPS = {
+    "interp.linear": Operation(_linear, 1, _LOOKUP),
+    "interp.bilinear": Operation(_bilinear, 2, 2 * _LOOKUP),
+    "interp.searchsorted": Operation(_position, 1, _LOOKUP),
+}
+
+# Those that a file calls by "fn".
+FUNCTIONS = LOOKUPS | {
+    f"datetime.{name}": Operation(_date(getattr(calendar, name)), 1, _LONG) for name in calendar.__all__
 }
 
 # `evaluation` itself works out "product" and "sum", which have any number of arguments.

@@ -15,12 +15,13 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from enum import IntEnum
 
-from samebits.ode.esm.operations import OPERATIONS
+from samebits.ode.esm.operations import LOOKUPS, OPERATIONS
 from samebits.ode.esm.terms import Terms
 
 MOST_SCALAR_CODE = 500  # in one stage, by `Operation.size`
 LEAST_VECTOR_CODE = 8  # that an array operation replaces
 MOST_VECTOR_STEPS = 100  # in one stage, since each is a kernel
+LEAST_MEAN_CODE = 100  # of a stage for each of those, or loops over scalars compile sooner
 
 _WAITING = {"product": 1, "sum": 2}  # all reactions' speeds come together, and then all their sums
 
@@ -53,11 +54,11 @@ class Schedule:
         self.steps = [step for stage in sorted(work) for step in self._steps(work[stage])]
 
     def _steps(self, numbers: list[int]) -> list[list[int]]:
-        if self._code(numbers) > MOST_SCALAR_CODE:
+        if (code := self._code(numbers)) > MOST_SCALAR_CODE:
             steps: list[list[int]] = []
             for group in self._groups(numbers):
                 steps += [group] if self._code(group) >= LEAST_VECTOR_CODE else [[each] for each in group]
-            if sum(len(step) > 1 for step in steps) <= MOST_VECTOR_STEPS:
+            if sum(len(step) > 1 for step in steps) <= min(MOST_VECTOR_STEPS, code / LEAST_MEAN_CODE):
                 return steps
         return [[each] for each in numbers]
 
@@ -69,6 +70,8 @@ class Schedule:
         op, args, data = self._terms[number]
         if op == "^":  # a fixed exponent has no derivative, whose log(base) could be NaN
             return op, tuple(self.stages[each] for each in args)
+        if op in LOOKUPS:
+            return op, tuple(table.shape for table in data)
         return op, None if op == "sum" else data
 
     def _groups(self, numbers: list[int]) -> Iterator[list[int]]:
