@@ -164,6 +164,16 @@ def test_every_component_and_inline_subsystem_is_tested(tmp_path):
     assert "no parameter or state" in str(simulate(path, "--test", "--set", "none=1").exception)
 
 
+def test_a_jump_in_a_rate_and_the_bar(tmp_path):
+    rate = op("ifelse", op(">", "t", 1e6), 5, 0)
+    model = component(
+        {}, {"x": 0}, [(op("D", "x"), rate)], tests=[inline_test(("x", 2e6, 5e6), end=2e6, id="[b]")]
+    )
+    arguments = ["simulate", str(write(tmp_path / "m.esm", model)), "--test"]
+    result = CliRunner().invoke(app, arguments, env={"FORCE_COLOR": "1", "TERM": "xterm"})
+    assert result.exit_code == 0 and "M: [b], t = 2000000" in result.stderr
+
+
 @pytest.mark.slow
 def test_the_example_passes_its_test_and_sees_every_noon(tmp_path):
     assert simulate(EXAMPLE, "--test").exit_code == 0

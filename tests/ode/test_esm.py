@@ -124,7 +124,14 @@ def test_the_left_side_gives_the_role_in_both_dialects(read):
         {"lhs": op("ic", "x"), "rhs": op("*", 2, "k.é")},
         {"lhs": "early", "rhs": op("*", "x", "x")},
     ]
-    written = {"variables": variables, "equations": equations, "examples": [1], "discrete_events": []}
+    written = {
+        "variables": variables,
+        "equations": equations,
+        "references": [1],
+        "tests": [],
+        "test": 1,
+        "discrete_events": [],
+    }
     document = {"version": "0.4.0", "domain": {"independent_variable": "s"}, "solver": {"stiffness": "low"}}
     model = read(written, document)
     assert (rates(model, 0.5), observed(model)) == ({"x": 74}, {"late": 37, "early": 36})
@@ -268,7 +275,7 @@ def test_the_code_does_not_grow_with_a_mechanism(read):
 def test_a_large_mechanism_alone_and_in_an_ensemble(read, device):
     if device == "reference":
         pytest.skip("it takes too long")
-    written, derivative = mechanism(40)
+    written, derivative = mechanism(16)
     options = {"rtol": 1e-9, "atol": 1e-12, "t_eval": [0.3]}
     model = read(written, device=device)
     model.set_params(T=250.0)

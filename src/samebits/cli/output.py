@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 import json
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn, Protocol
 
 import typer
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
 
 def console(*, stderr: bool = False) -> Console:
     """A console on which text stays text."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def busy(text: str) -> AbstractContextManager[Any]:
-    """A spinner and the time so far, if standard error is a terminal."""
-    shown = console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    progress = Progress(
-        *columns, console=shown, transient=True, disable=not shown.is_terminal, redirect_stdout=False
-    )
-    progress.add_task(text, total=None)
-    return progress if shown.is_terminal else nullcontext()
 
 
 def table(*headers: str, numeric: tuple[str, ...] = ()) -> Table:

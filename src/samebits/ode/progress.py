@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
+
+Report = Callable[[float, float], object]  # takes the fraction that is done, and the time
 
 SECONDS_BEFORE_BAR = 2.0
 
@@ -15,10 +18,10 @@ _MOST_GROWTH = 64
 class Pacer(ExitStack):
     """`attempts` is how many steps the next run should try. Where the runs end changes no result."""
 
-    def __init__(self, shows_bar: bool) -> None:
+    def __init__(self, progress: bool | Report) -> None:
         super().__init__()
         self.attempts = 4
-        self._shows_bar = shows_bar
+        self._progress = progress
         self._start = self._last = time.monotonic()
         self._bar: Any = None
 
@@ -26,7 +29,9 @@ class Pacer(ExitStack):
         now = time.monotonic()
         growth = _SECONDS_A_RUN / max(now - self._last, _SECONDS_A_RUN / _MOST_GROWTH)
         self.attempts, self._last = max(1, int(attempts * growth)), now
-        if self._shows_bar and now - self._start >= SECONDS_BEFORE_BAR and fraction < 1:
+        if callable(self._progress):
+            self._progress(fraction, t)
+        elif self._progress and now - self._start >= SECONDS_BEFORE_BAR and fraction < 1:
             self._bar = self._bar or self._opened()
             self._bar.update(self._bar.task_ids[0], completed=fraction, description=f"t = {t:.10g}")
 

@@ -11,7 +11,7 @@ from samebits.ode import failures
 from samebits.ode.events import Log, Watch
 from samebits.ode.loops import Demands, SolverLoop
 from samebits.ode.methods import Fields
-from samebits.ode.progress import Pacer
+from samebits.ode.progress import Pacer, Report
 from samebits.ode.stepping import Clock, Course, Output, Progress
 from samebits.runtime import copying
 from samebits.runtime.array import Array
@@ -140,10 +140,10 @@ class Run:
 
     # Runs
 
-    def finish(self, most_steps: float, shows_bar: bool) -> None:
+    def finish(self, most_steps: float, progress: bool | Report) -> None:
         """All systems get equally many attempts, so which of them fails first does not depend on the pace."""
         attempts = 0
-        with Pacer(shows_bar) as pacer:
+        with Pacer(progress) as pacer:
             while self.summary.running:
                 if self.summary.most_accepted >= most_steps:
                     clock = self._clock()

@@ -13,6 +13,7 @@ from samebits.locking import cached_property
 from samebits.ode import options
 from samebits.ode.loops import SolverLoop, Work, observed_along
 from samebits.ode.model import Model
+from samebits.ode.progress import Report
 from samebits.ode.running import Run
 from samebits.ode.state import refuse
 from samebits.runtime.creation import asarray
@@ -75,7 +76,7 @@ def solve(
     after_step: Callable[..., Any] | None = None,
     max_step: Any = math.inf,
     max_steps: Any = None,
-    progress: bool = True,
+    progress: bool | Report = True,
 ) -> Solution:
     """Integrate from `span[0]` to `span[1]`, with outputs at `t_eval`, or else after every step.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import re
 from collections.abc import Sequence
@@ -62,6 +63,7 @@ def simulate(
 
     With --test, it exits with 0 if all pass, and 1 if not.
     """
+    gc.set_threshold(50_000)  # reading and tracing make many objects, and little garbage
     from samebits.cli.simulate import solving, testing
 
     of_a_run = {

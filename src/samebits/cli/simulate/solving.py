@@ -14,6 +14,7 @@ import typer
 
 import samebits as sb
 from samebits.cli import output
+from samebits.cli.simulate.progress import bar
 from samebits.errors import Error
 from samebits.files import replacing, spreadsheet_text
 from samebits.ode.esm import components
@@ -58,8 +59,8 @@ def run(
         picture_draft = drawing.enter_context(_writing(plot)) if plot else None
         with ExitStack() as writing:
             table_draft = writing.enter_context(_writing(out)) if out else None
-            with output.busy("Solving"):
-                series = simulation.run(values, span[0], times, **solver)
+            with bar(printable(system.component.name)) as progress:
+                series = simulation.run(values, span[0], times, progress=progress, **solver)
             columns = {name: series.columns[name] for name in names}
             if table_draft:
                 _write_csv(table_draft, system.component.time, times, columns)

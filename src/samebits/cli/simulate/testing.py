@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from samebits.cli import output
+from samebits.cli.simulate.progress import bar
 from samebits.errors import Error
 from samebits.ode.esm import components
 from samebits.ode.esm.inline_tests import Outcome, Tests
@@ -44,8 +44,8 @@ def run(
         tests = Tests(system, values, **solver)
         for name, test in tests:
             label = printable(f"{system.component.name}: {name}")
-            with output.busy(label):
-                outcomes.append(outcome := tests.run(test))
+            with bar(label) as progress:
+                outcomes.append(outcome := tests.run(test, progress))
             verdict = "pass" if outcome.has_passed else "FAIL"
             count = "" if outcome.error else f" ({counted(len(outcome.results), 'assertion')})"
             typer.echo(f"{verdict}  {label}{count}")

@@ -10,20 +10,18 @@ from typing import NamedTuple
 
 from samebits.errors import FormatError, LaunchError
 from samebits.ode.esm import unsupported
-from samebits.ode.esm.document import Library, Part, listed, quoted, suggestion
+from samebits.ode.esm.document import PROSE, Library, Part, listed, quoted, suggestion
 from samebits.source import caller_span
 
 MOST_NESTED_SUBSYSTEMS = 64
+DECLARATIONS = "variables", "species", "parameters"
 
-_PROSE = "description reference _comment units"
-_DOCUMENT_KEYS = {
-    *f"esm metadata models reaction_systems domain domains coordinates solver {_PROSE}".split(),
-}
-_COMPONENT_KEYS = {
-    *"variables equations species parameters reactions subsystems expression_templates".split(),
-    *f"tests tolerance analyses examples coordinates coupletype solver metadata {_PROSE}".split(),
-}
-_VARIABLE_KEYS = {*f"type default default_units expression constant {_PROSE}".split()}
+_DOCUMENT_KEYS = "esm", "models", "reaction_systems"
+_COMPONENT_KEYS = (
+    *DECLARATIONS,
+    *"equations reactions subsystems expression_templates tests tolerance".split(),
+)
+_VARIABLE_KEYS = "type", "default", "expression", "constant"
 _VARIABLE_TYPES = "parameter", "unknown", "state", "observed"
 _URL = re.compile(r"\s*([a-zA-Z][a-zA-Z0-9+.-]+:|[/\\]{2})")
 
@@ -172,7 +170,7 @@ class Flattened:
             raise _too_deep(part)
         part.check_keys(_COMPONENT_KEYS, unsupported.KEYS)
         self.scopes.append(scope)
-        for group in ("variables", "species", "parameters"):
+        for group in DECLARATIONS:
             for name, declared in part.map_at(group).items():
                 self._declare(scope.prefix + name, _variable(group, declared))
         for name, inner in part.map_at("subsystems").items():
@@ -203,7 +201,7 @@ def _referred_to(link: Part, scope: Scope) -> Component:
     """The one component of a local file. The scope is that of the reference itself."""
     holder, written = scope.component.part, link.text()
     for key, part in holder.members().items():
-        if key != "ref" and key not in _PROSE.split():
+        if key != "ref" and key not in PROSE:
             raise part.unsupported(f"{quoted(key)} beside 'ref'", "references that change what they refer to")
     if _URL.match(written):
         fix = "download the file, and give its path relative to this one"

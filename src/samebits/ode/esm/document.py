@@ -17,6 +17,8 @@ from samebits.source import QuotedLine
 MOST_BYTES = 1 << 28
 SPARE_READS = 300_000  # of parts, beyond one for each character of the files
 
+PROSE = frozenset("description reference units default_units metadata analyses examples _comment".split())
+
 _LONGEST_NAME = 80  # in a message
 _LONGEST_PATH = 12  # keys
 _PUNCTUATION = re.compile(r"[\s,:]*")
@@ -217,13 +219,15 @@ class Part:
 
     def check_keys(self, known: Collection[str], unsupported: Mapping[str, str]) -> None:
         """Refuse a feature that is in use, or a misspelling. Other keys are taken for documentation."""
-        for key in [key for key in self._as(dict) if key not in known]:
+        for key in self._as(dict):
+            if key in known or (key in PROSE and key not in unsupported):
+                continue
             self.spend(len(known))
             if (part := self.get(key)) is None or part.value in ([], {}, False):
                 continue
             if key in unsupported:
                 raise part.unsupported(quoted(key), unsupported[key])
-            if (close := nearest(key, known, 0.8)) is not None:
+            if (close := nearest(key, set(known) - self.value.keys(), 0.8)) is not None:
                 raise part.error(f"the key {quoted(key)} is not known", f"did you mean {quoted(close)}?")
 
     def unsupported(self, what: str, feature: str) -> FormatError:

@@ -81,7 +81,9 @@ class Evaluation:
             return _computed(group[0], args)
         tables = [_stacked(each) for each in zip(*(term.data for term in group), strict=True)]
         axes = [0 if arg.ndim else None for arg in args]
-        axes += [0 if each.ndim > len(one.shape) else None for each, one in zip(tables, group[0].data, strict=True)]
+        axes += [
+            0 if each.ndim > len(one.shape) else None for each, one in zip(tables, group[0].data, strict=True)
+        ]
         return vmap(OPERATIONS[group[0].op].compute, tuple(axes))(*args, *tables)
 
     def _gathered(self, numbers: Sequence[Any], filler: float = 0.0, shape: tuple[int, ...] = (-1,)) -> Any:

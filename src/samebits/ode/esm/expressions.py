@@ -20,7 +20,7 @@ _FOLDED = {"+": 1, "*": 1, "min": 2, "max": 2, "and": 2, "or": 2}  # with the fe
 _ALIASES = {"pow": "^"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _OTHER_OPS = "const", "fn", "apply_expression_template"
-_KEYS = {"op", "args", "value", "name", "bindings", "wrt", "description", "units", "_comment"}
+_KEYS = "op", "args", "value", "name", "bindings"
 # What each argument is: a number, or a table with so many axes.
 _RANKS = {"interp.linear": (1, 1, 0), "interp.bilinear": (2, 1, 1, 0, 0), "interp.searchsorted": (0, 1)}
 

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.errors import Error
+from samebits.errors import Error, LaunchError
 from samebits.ode.esm import unsupported
 from samebits.ode.esm.document import Part, listed, quoted, suggestion
 from samebits.ode.esm.model import Values
-from samebits.ode.esm.simulation import Simulation
+from samebits.ode.esm.simulation import Series, Simulation
 from samebits.ode.esm.system import System
+from samebits.ode.progress import Report
+from samebits.runtime.views import View
 
 _RTOL, _ATOL = 1e-10, 1e-14  # of the solver
+_LOOSENINGS = 1, 1e2, 1e4
 _DEFAULT_RELATIVE = 1e-6
 _SYMMETRIC_SINCE = (1, 3)  # the version from which `rel` scales by the larger magnitude
 _MARGIN = 1e-4  # of the solver's absolute tolerance, beside the error that an assertion allows
-_TEST_KEYS = {
-    *"id time_span assertions parameter_overrides initial_conditions tolerance".split(),
-    *"description reference _comment".split(),
-}
-_ASSERTION_KEYS = {"variable", "time", "expected", "tolerance", "description", "_comment"}
+_TEST_KEYS = "id", "time_span", "assertions", "parameter_overrides", "initial_conditions", "tolerance"
+_ASSERTION_KEYS = "variable", "time", "expected", "tolerance"
 
 
 class Assertion(NamedTuple):
@@ -69,7 +70,7 @@ class Tests:
 
     def __init__(self, system: System, given: Values, **solver: Any) -> None:
         self._system, self._given = system, given
-        self._solver: dict[str, Any] = {"method": "rodas4", "rtol": _RTOL} | solver
+        self._solver: dict[str, Any] = {"method": "rodas4"} | solver
         self._tests: list[tuple[str, Test | Error]] = []
         asserted: dict[str, None] = {}
         for number, part in enumerate(system.component.part.list_at("tests"), 1):
@@ -85,7 +86,8 @@ class Tests:
     def __iter__(self) -> Iterator[tuple[str, Test | Error]]:
         return iter(self._tests)
 
-    def run(self, test: Test | Error) -> Outcome:
+    def run(self, test: Test | Error, progress: Report | bool = False) -> Outcome:
+        self._solver["progress"] = progress
         try:
             return Outcome(self._results(test)) if isinstance(test, Test) else Outcome([], test)
         except Error as error:
@@ -94,13 +96,23 @@ class Tests:
     def _results(self, test: Test) -> list[tuple[Assertion, float]]:
         values = self._simulation.start(self._given | test.given, (each.variable for each in test.assertions))
         times = sorted({each.time for each in test.assertions}, reverse=test.end < test.start)
-        solver = {"atol": self._absolute_tolerances(test, values)} | self._solver
-        columns = self._simulation.run(values, test.start, np.array(times), **solver).columns
+        columns = self._solved(test, values, np.array(times)).columns
         rows = {time: row for row, time in enumerate(times)}
         return [(each, float(columns[each.variable][rows[each.time]])) for each in test.assertions]
 
+    def _solved(self, test: Test, values: Values, times: View) -> Series:
+        """No step across a jump in a rate may meet the tightest tolerances, so looser ones are tried too."""
+        atol = self._absolute_tolerances(test, values)
+        *tighter, last = (
+            {"rtol": _RTOL * each, "atol": atol * each**2} | self._solver for each in _LOOSENINGS
+        )
+        for solver in tighter:
+            with suppress(LaunchError):
+                return self._simulation.run(values, test.start, times, **solver)
+        return self._simulation.run(values, test.start, times, **last)
+
     def _absolute_tolerances(self, test: Test, values: Values) -> Any:
-        tolerances = self._simulation.absolute_tolerances(values, self._solver["rtol"], _ATOL)
+        tolerances = self._simulation.absolute_tolerances(values, self._solver.get("rtol", _RTOL), _ATOL)
         positions = {name: position for position, name in enumerate(self._system.rates)}
         for each in test.assertions:
             if each.variable in positions and (wanted := _MARGIN * each.allowed(each.expected)):
@@ -112,7 +124,7 @@ def _test(system: System, part: Part) -> Test:
     part.check_keys(_TEST_KEYS, unsupported.KEYS)
     start, end = (part["time_span"][key].number() for key in ("start", "end"))
     given = {}
-    for group, usual in (("parameter_overrides", system.parameters), ("initial_conditions", [*system.rates])):
+    for group, usual in (("parameter_overrides", system.parameters), ("initial_conditions", system.rates)):
         for key, value in part.map_at(group).items():
             name = _variable(system, key, value, usual)
             if name in system.rates or name in system.parameters:
@@ -130,23 +142,23 @@ def _test(system: System, part: Part) -> Test:
     return Test(start, end, given, assertions)
 
 
-def _variable(system: System, key: str, part: Part, usual: list[str]) -> str:
-    """By its full name, or the last part of a dotted key, or the end of its path. `usual` ones come first."""
+def _variable(system: System, key: str, part: Part, usual: Collection[str] = ()) -> str:
+    """By its full name, a dotted key's last part, or the end of its path; first among the `usual` ones."""
     last = key.rpartition(".")[2]
-    if (name := system.exactly(key)) is not None or (name := system.exactly(last)) is not None:
-        return name
-    found = system.ending_with(key, usual, system.variables) if key == last else []
-    if len(found) > 1:
-        raise part.error(f"{quoted(key)} could be any of {listed(found)}", "write its whole path")
-    if not found:
-        why = f"{quoted(key)} is not a variable of {quoted(system.component.name)}"
-        raise part.error(why, suggestion(key, system.variables, "remove it"))
-    return found[0]
+    for names in (usual, system.variables):
+        exact = [name for name in map(system.exactly, (key, last)) if name is not None and name in names]
+        found = exact[:1] or (system.ending_with(key, names) if key == last else [])
+        if len(found) > 1:
+            raise part.error(f"{quoted(key)} could be any of {listed(found)}", "write its whole path")
+        if found:
+            return found[0]
+    why = f"{quoted(key)} is not a variable of {quoted(system.component.name)}"
+    raise part.error(why, suggestion(key, system.variables, "remove it"))
 
 
 def _assertion(system: System, test: Part, part: Part) -> Assertion:
     part.check_keys(_ASSERTION_KEYS, unsupported.ASSERTION_KEYS)
-    name = _variable(system, part["variable"].text(), part["variable"], [])
+    name = _variable(system, part["variable"].text(), part["variable"])
     if name not in system.definitions and name not in system.rates and name not in system.parameters:
         raise part["variable"].unsupported(f"the list {quoted(name)}", "arrays")
     bounds: dict[str, float] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from samebits.errors import LaunchError
 from samebits.ode.esm import unsupported
-from samebits.ode.esm.components import Component, Flattened, Scope
+from samebits.ode.esm.components import DECLARATIONS, Component, Flattened, Scope
 from samebits.ode.esm.document import Part, listed, quoted, suggestion
 from samebits.ode.esm.expressions import Translator, Written, arguments, refusal_of_op
 from samebits.ode.values import MissingValue
@@ -16,7 +16,7 @@ from samebits.source import caller_span
 
 _MOST_REPEATED_FACTORS = 3  # of a substrate in a reaction's speed; a higher order is a power
 _IMPLICIT = "samebits does not solve implicit constraints"
-_REACTION_KEYS = {"id", "name", "substrates", "products", "rate", "description", "reference", "_comment"}
+_REACTION_KEYS = "id", "substrates", "products", "rate"
 
 
 class System:
@@ -73,10 +73,8 @@ class System:
         paths = Scope(self.component, "", None).meanings(key)
         return next((name for name in paths if name in self.variables), None)
 
-    def ending_with(self, key: str, *groups: Iterable[str]) -> list[str]:
-        """The subsystems' variables whose paths end so, from the first group that has any."""
-        found = ([name for name in group if name.endswith("." + key)] for group in groups)
-        return next(filter(None, found), [])
+    def ending_with(self, key: str, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name.endswith("." + key)]
 
     def settable(self, key: Any, *, is_start: bool | None = None) -> str:
         """The parameter or state that a user means. `is_start` says which was asked for, if either."""
@@ -118,13 +116,13 @@ class _Equations:
         for scope in flattened.scopes:
             component = scope.component.part
             for template in component.map_at("expression_templates").values():
-                template.check_keys({"params", "body", "description"}, unsupported.KEYS)
-            for group in ("variables", "species", "parameters"):
+                template.check_keys(("params", "body"), unsupported.KEYS)
+            for group in DECLARATIONS:
                 for name, declared in component.map_at(group).items():
                     if expression := declared.get("expression"):
                         self._add(self.definitions, scope.prefix + name, Written(expression, scope))
             for equation in component.list_at("equations"):
-                equation.check_keys({"lhs", "rhs", "description", "_comment"}, unsupported.KEYS)
+                equation.check_keys(("lhs", "rhs"), unsupported.KEYS)
                 self._add(*self._role(equation["lhs"], scope), Written(equation["rhs"], scope))
 
     def _role(self, left: Part, scope: Scope) -> tuple[dict[str, Written], str]:
@@ -194,7 +192,7 @@ def _changes(
 def _side(flattened: Flattened, scope: Scope, reaction: Part, side: str) -> dict[str, float]:
     counts: dict[str, float] = defaultdict(float)
     for entry in reaction.list_at(side):
-        entry.check_keys({"species", "stoichiometry"}, unsupported.KEYS)
+        entry.check_keys(("species", "stoichiometry"), unsupported.KEYS)
         name, count = flattened.resolve(scope, entry["species"]), entry["stoichiometry"]
         if not flattened.variables[name].is_species:
             raise entry["species"].error(f"{quoted(name)} is not a species", "declare it in 'species'")
