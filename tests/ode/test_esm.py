@@ -255,15 +255,33 @@ def mechanism(count, seed=0):
     return written, derivative
 
 
-def test_tables_and_scalars_give_the_same_bits(read, monkeypatch):
-    written, derivative = mechanism(12)
-    found = []
-    for most in (0, math.inf):
-        monkeypatch.setattr(scheduling, "MOST_SCALAR_CODE", most)
-        model = read(written)
-        found.append(model.rhs(0.0, model.y0))
-    assert found[0].tobytes() == found[1].tobytes()
-    np.testing.assert_allclose(found[0], derivative(0, model.y0), rtol=1e-12)
+@pytest.fixture
+def as_arrays(monkeypatch):
+    """A small model takes the form of a large one."""
+    for name in ("MOST_SCALAR_CODE", "LEAST_VECTOR_CODE", "LEAST_MEAN_CODE"):
+        monkeypatch.setattr(scheduling, name, 0.1)
+
+
+def test_arrays_and_scalars_give_the_same_bits(read, request):
+    written, derivative = mechanism(8)
+    defines = {}
+    for k in range(3):
+        x = f"s{k}"
+        kinds = [
+            fn("interp.linear", [k, 5, 1], [0, 1, 2 + k], x),
+            fn("interp.linear", [k, 5], [0, 9], "t"),
+            fn("interp.bilinear", [[1, k], [4, 3]], [0, 2], [k, 9], x, "t"),
+            fn("interp.searchsorted", x, [0, k, 3]),
+            fn("datetime.day", op("*", x, 1e7)),
+            op("ifelse", op("and", op("<", x, 1), k), op("^", x, k + 0.1), op("^", "T", x)),
+        ]
+        defines |= {f"v{k}_{number}": each for number, each in enumerate(kinds)}
+    scalars = read(written | component(defines=defines))
+    request.getfixturevalue("as_arrays")
+    arrays = read(written | component(defines=defines))
+    assert arrays.explain().operations < scalars.explain().operations / 2
+    assert (rates(arrays), observed(arrays, 4.0)) == (rates(scalars), observed(scalars, 4.0))
+    np.testing.assert_allclose(arrays.rhs(0.0, arrays.y0), derivative(0, arrays.y0), rtol=1e-12)
 
 
 def test_the_code_does_not_grow_with_a_mechanism(read):
@@ -272,10 +290,10 @@ def test_the_code_does_not_grow_with_a_mechanism(read):
 
 
 @pytest.mark.slow
-def test_a_large_mechanism_alone_and_in_an_ensemble(read, device):
+def test_a_mechanism_alone_and_in_an_ensemble(read, as_arrays, device):
     if device == "reference":
         pytest.skip("it takes too long")
-    written, derivative = mechanism(16)
+    written, derivative = mechanism(5)
     options = {"rtol": 1e-9, "atol": 1e-12, "t_eval": [0.3]}
     model = read(written, device=device)
     model.set_params(T=250.0)
