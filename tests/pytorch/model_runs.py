@@ -25,14 +25,14 @@ PRECISIONS = "f32", "bf16", "autocast"
 # Of inference, and of two steps of training.
 DIGESTS = {
     ("gpt", "f32"): ("9d41ed01b605", "1e771de4c40f"),
-    ("gpt", "bf16"): ("5ddae9fa6b1c", "004ed44154e2"),
-    ("gpt", "autocast"): ("9f4b8ed88831", "565201439b82"),
+    ("gpt", "bf16"): ("5ddae9fa6b1c", "f4f6d737f3da"),
+    ("gpt", "autocast"): ("9f4b8ed88831", "2274a5e9325b"),
     ("llama", "f32"): ("1b84b3ccbd34", "0d0f0bb021d1"),
     ("llama", "bf16"): ("2a23c677caef", "c03dd4da1b48"),
     ("llama", "autocast"): ("a3432a2d7793", "49dc552e68f0"),
     ("bert", "f32"): ("b6174491b95c", "d7f434dfcfda"),
-    ("bert", "bf16"): ("86fb6451ab15", "d8fb5d09e344"),
-    ("bert", "autocast"): ("9d85121bfac7", "27c0c09d6cd4"),
+    ("bert", "bf16"): ("86fb6451ab15", "1db9062b8c15"),
+    ("bert", "autocast"): ("9d85121bfac7", "e84fc31fd1ab"),
     ("resnet", "f32"): ("9f068fab0556", "98c94a5a03c6"),
     ("resnet", "bf16"): ("d1dfd224525f", "ad6aeafe42c6"),
     ("resnet", "autocast"): ("d1dfd224525f", "830c5a353ef6"),
