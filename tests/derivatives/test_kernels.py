@@ -7,8 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from derivatives.judging import assert_derivatives, gradient_of
+from fuzz import adjoints
 
 import samebits as sb
+from samebits.ir.nodes import Atomic, Declare, find
+from samebits.runtime.launch import intercept, submit
+from samebits.runtime.listing import listing
 
 RNG = np.random.default_rng(21)
 X, W = RNG.uniform(0.5, 1.5, (2, 6))
@@ -231,14 +235,179 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_both_modes_agree_with_differences_and_pass_the_checker(name):
+SLOW = "recurrence", "complex", "neighbors", "small matrices", "scratch", "views"
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
+)
+def test_both_modes_agree_with_differences(name):
+    assert_derivatives(*CASES[name])
+
+
+def both_modes(name, device):
+    f, *args = CASES[name]
+
+    def run(args):
+        values, tangents = sb.jvp(f, args, args)
+        return tangents, sb.vjp(f, *args)[1](values)
+
+    with sb.device(device):
+        return sb.fingerprint(sb.jit(run)(tuple(args)))
+
+
+@pytest.mark.parametrize("name", ["permuted", "repeated stores", "stencil"])
+def test_derived_kernels_pass_the_checker(name):
     with sb.checking():
-        assert_derivatives(*CASES[name])
+        both_modes(name, "reference")
+
+
+def test_a_gpu_gives_the_bits_of_the_reference(cuda):
+    assert [name for name in CASES if both_modes(name, cuda) != both_modes(name, "reference")] == []
+
+
+def derived_launches(name):
+    launches = []
+    with intercept(lambda launch: (launches.append(launch), submit(launch))):
+        both_modes(name, "reference")
+    return {launch.program.name: launch for launch in launches}
+
+
+def test_only_shared_elements_take_atomics_and_a_sum_takes_no_checkpoints():
+    def summed(program):
+        return {each.buffer.name for each in find(program.body, Atomic)}
+
+    assert summed(derived_launches("record")["energies_adjoint"].program) == {"sum_spring.rest"}
+    program = derived_launches("sums")["sums_adjoint"].program
+    assert summed(program) == {"sum_x"} and not find(program.body, Declare)
+    adjoint = derived_launches("stencil")["stencil_adjoint"]
+    assert len(find(adjoint.program.body, Atomic)) == 1
+    assert "atom" in listing(adjoint.program, adjoint.geometry, adjoint.arguments, "ptx", None)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["formulas", "recurrence", "in place", "permuted", "springs"])
-def test_second_derivatives(name):
-    f, *args = CASES[name]
+def test_second_derivatives():
+    f, *args = CASES["permuted"]
     assert_derivatives(gradient_of(f), *args, tolerance=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 5, 8])
+def test_random_kernels(seed, tmp_path):
+    with sb.device("reference"):
+        adjoints.check(seed, tmp_path)
+
+
+def slopes(kernel, x):
+    """In both modes, for a kernel from each `x[i]` to `out[i]`."""
+
+    def f(x):
+        kernel.launch(x, out := np.zeros_like(x), threads=len(x))
+        return out
+
+    with sb.device("reference"):
+        backward = sb.grad(lambda x: f(x).astype(float).sum())(x)
+        assert np.array_equal(backward, sb.jvp(f, (x,), (np.ones_like(x),))[1]) and backward.dtype == x.dtype
+    return backward.tolist()
+
+
+@sb.kernel
+def guarded(x, out):
+    i = sb.global_id()
+    if x[i] > 0:
+        out[i] = math.sqrt(x[i])
+    out[i] += np.where(x[i] < 0, np.log(-x[i]), 0) + (1 / x[i] if x[i] > 9 else 0)
+
+
+@sb.kernel
+def kinks(x, out):
+    i = sb.global_id()
+    held, row = sb.stop_gradient((x[i], np.array([x[i], 1])))
+    noise = sb.bitcast(sb.bitcast(sb.f32(held), sb.u32) & 0, sb.f32)
+    out[i] = abs(x[i]) + np.maximum(x[i], 2) + x[i] * row[0] + noise + math.floor(x[i])
+
+
+@sb.kernel
+def flat_volume(x, out):
+    i = sb.global_id()
+    out[i] = np.linalg.det(np.array([[x[i], 2, 0], [0, 3, 1], [0, 1, 1]]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_branch_that_did_not_run_adds_nothing(dtype):
+    assert slopes(guarded, np.array([-2, 0, 4], dtype)) == [-0.5, 0, 0.25]
+
+
+def test_ties_and_constants():
+    assert slopes(kinks, np.array([0.0, 2, 3])) == [0, 3.5, 5]
+    assert slopes(flat_volume, np.array([0.0, 1])) == [2, 2]
+
+
+@sb.kernel
+def long_product(x, out):
+    i, product = sb.global_id(), 1.0
+    for _ in range(700):
+        product *= x[i]
+    out[i] = product
+
+
+@pytest.mark.slow
+def test_checkpoints_serve_more_turns_than_they_have_slots():
+    def f(x):
+        long_product.launch(x, out := np.zeros_like(x), threads=1)
+        return out[0]
+
+    with sb.device("reference"):
+        assert np.isclose(sb.grad(f)(np.array([1.001]))[0], 700 * 1.001**699, rtol=1e-12)
+
+
+@sb.kernel
+def with_barrier(x, out):
+    sb.barrier()  # here
+    out[sb.global_id()] = x[0]
+
+
+@sb.kernel
+def with_shared_memory(x, out):
+    tile = sb.shared(1, sb.f64)  # here
+    tile[0] = x[0]
+    out[sb.global_id()] = tile[0]
+
+
+@sb.kernel
+def with_collective(x, out):
+    out[sb.global_id()] = sb.group_reduce(x[0])  # here
+
+
+@sb.kernel
+def with_bits(x, out):
+    bits = sb.bitcast(x[0], sb.i64)  # here
+    out[sb.global_id()] = bits * 2.0**-52
+
+
+@sb.kernel
+def with_ticket(x, counter, out):
+    out[sb.atomic_add(counter, 0, 1)] = x[sb.global_id()]  # here
+
+
+@pytest.mark.parametrize(
+    "kernel", [with_barrier, with_shared_memory, with_collective, with_bits, with_ticket]
+)
+def test_what_has_no_rule_is_an_error_on_its_line(kernel):
+    def f(x):
+        counters = [np.zeros(1, int)] if kernel is with_ticket else []
+        kernel.launch(x, *counters, out := np.zeros(1), groups=1, group_size=1)
+        return out[0]
+
+    for differentiated in (sb.grad(f), lambda x: sb.jvp(f, (x,), (x,))):
+        with pytest.raises(sb.CompileError, match=r"(?s)has no derivative.*# here.*sb\.custom_vjp"):
+            differentiated(X)
+    with sb.device("reference"):
+        assert sb.grad(lambda x, y: f(x) * y, 1)(X, 2.0) == sb.jit(f)(X)
+
+
+if __name__ == "__main__":
+    for name, (f, *args) in CASES.items():
+        with sb.checking():
+            assert_derivatives(gradient_of(f), *args, device="cpu", tolerance=1e-6)
+        print(name, "has right second derivatives")

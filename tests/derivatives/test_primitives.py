@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -124,20 +125,20 @@ def elementary(z, w):
     return *(getattr(np, name)(z) for name in names.split()), z**w, z**3, w / z
 
 
-SINGULAR = np.eye(5)[[0, 1, 2, 3, 3]] @ RNG.integers(1, 5, (5, 5)) * (np.arange(5) != 5)
+SINGULAR = np.eye(5)[[0, 1, 2, 3, 3]] @ RNG.integers(1, 5, (5, 5))
 ON_THE_AXES = np.array([0.7, 0.6j, -0.8j, 0.5 + 0.5j, 1, 0.3 - 0.9j])
 # Each has a function, whether NumPy can run it, and its arguments.
 QUICK = {
     "scans": (scans, False, np.vstack([WITH_ZEROS, real(7)])),
-    "segments": (segments, False, WITH_ZEROS),
     "sorts": (sorts, True, real(3, 7)),
     "bins": (bins, False, real(3, 7), real(7)),
     "products": (products, False, complex_(MATRIX.nnz), real(7, 2)),
-    "tiny solves": (solves, True, complex_(3, 3), real(3, 2)),
+    "tiny solves": (solves, True, real(3, 3), real(3, 2)),
     "tiny triangles": (triangles, True, complex_(2, 2), complex_(2, 1)),
     "elementary": (elementary, True, ON_THE_AXES, np.array([2, 0, 1j, -1, 0.5, 3])),
 }
 SLOW = {
+    "segments": (segments, False, WITH_ZEROS),
     "transforms": (transforms, True, real(3, 4), complex_(2, 3)),
     "solves": (solves, True, complex_(2, 5, 5), real(5, 2)),
     "singular": (lambda a: (np.linalg.det(a), np.linalg.det(a[2:, 2:]), np.linalg.det(a.T)), True, SINGULAR),
@@ -157,6 +158,34 @@ CASES = QUICK | SLOW
 def test_both_modes_agree_with_differences(name):
     f, is_plain, *args = CASES[name]
     assert_derivatives(f, *args, plain=f if is_plain else None)
+
+
+@pytest.mark.parametrize("dtype", [sb.f16, sb.bf16])
+def test_a_product_in_blocks(dtype):
+    a, b, g = (RNG.integers(-3, 4, shape).astype(dtype) for shape in [(2, 3), (3, 4), (2, 4)])
+    product = partial(sb.ops.matmul, order="blocks")
+    with sb.device("reference"):
+        found = *sb.vjp(product, a, b)[1](g.astype(np.float32)), sb.jvp(product, (a, b), (a, b))[1]
+    a, b, g = (each.astype(float) for each in (a, b, g))
+    assert [each.tolist() for each in found] == [each.tolist() for each in (g @ b.T, a.T @ g, 2 * a @ b)]
+
+
+def test_ties():
+    def extremes(x):
+        return np.maximum.accumulate(x)[-1] + 10 * sb.ops.segment_reduce(x, np.array([0, 2]), "max")[0]
+
+    def rotation(a):
+        u, _, vh = np.linalg.svd(a)
+        return (u @ vh)[0, 1]
+
+    with sb.device("reference"):
+        assert sb.grad(extremes)(np.array([2.0, 2, 1, 2, 2])).tolist() == [5.25, 5.25, 0, 0.25, 0.25]
+        assert sb.grad(rotation)(np.eye(2)).tolist() == [[0, 0.5], [-0.5, 0]]
+
+
+def test_raw_factors_are_refused():
+    with pytest.raises(sb.CompileError, match=r"(?s)has no derivative.*raw.*sb\.custom_vjp"):
+        sb.grad(lambda a: np.linalg.qr(a, "raw")[1].sum())(real(3, 2))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Bindings, Builder, Operand, as_value
 from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Body, Bounds, Buffer, Const, Jump, Label, Value
+from samebits.ir.ops import OPS
 from samebits.ir.types import I64, Type
 from samebits.source import Span
 
@@ -46,6 +47,7 @@ class Emitter(Builder, ABC):
         self.fixed: dict[tuple[Buffer, int], int] = {}  # the extents among them that the code relies on
         self.has_registers = self.has_calls = False
         self.keeps_calls = True  # as `InlinedCall`s
+        self.defers_functions = False  # whether an `Apply` may name a function of a tape, for now
         self._from_arrays: set[Value] = set()  # the integers that are computed from elements
         self.captures = Captures()
         self.uses_group = False
@@ -133,7 +135,7 @@ class Emitter(Builder, ABC):
 
     def apply(self, op: str, args: tuple[Value, ...], type_: Type) -> Value:
         constants = [arg for arg in args if isinstance(arg, Const)]
-        if len(constants) == len(args):
+        if len(constants) == len(args) and op in OPS:
             return fold(op, constants, type_)
         if op == "select" and isinstance(args[0], Const):
             return args[1] if args[0].bits else args[2]

@@ -141,7 +141,16 @@ def definitions(body: Body) -> dict[Value, nodes.Apply]:
 
 def cost_of(statements: Iterable[nodes.Statement]) -> int:
     """The rough cycles of the ops among these."""
-    return sum(OPS[s.op].cost for s in statements if isinstance(s, nodes.Apply) and s.op in OPS)
+    ops = (statement.op for statement in statements if isinstance(statement, nodes.Apply))
+    return sum(OPS[op].cost if op in OPS else FUNCTION_COST * is_function(op) for op in ops)
+
+
+FUNCTION_COST = 60  # in cycles, or in statements
+
+
+def is_function(op: str) -> bool:
+    """Whether it is one such as "exp", which an `Apply` names only while a kernel is differentiated."""
+    return op not in OPS and op not in ("within", "canonical")
 
 
 def index_sources(body: Body) -> set[Value]:

@@ -15,6 +15,7 @@ from samebits.ir.evaluate import fold
 from samebits.ir.nodes import Const, Value
 from samebits.ir.ops import OPS
 from samebits.ir.types import BOOL, Type
+from samebits.passes.core.lowered import is_function
 
 _Build = Callable[[str, tuple[Value, ...], Type], Value]
 
@@ -28,6 +29,8 @@ def reduce_op(
         return args[1] if args[1] == args[2] else first if isinstance(first, Const) else None
     if op == "canonical":
         return fold("cast", [first], type_) if isinstance(first, Const) else None
+    if is_function(op):
+        return None
     constants = [arg for arg in args if isinstance(arg, Const)]
     if len(constants) == len(args):
         return fold(op, constants, type_)

@@ -12,6 +12,7 @@ from __future__ import annotations
 from samebits.ir import nodes
 from samebits.ir.nodes import Body, Const, Space, Statement, Value
 from samebits.passes.analysis.counted_loops import CountedLoop, counted_loop
+from samebits.passes.core.lowered import FUNCTION_COST, is_function
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.optimize.simplify import simplify
 
@@ -50,6 +51,8 @@ class _Unroller(Rewriter):
             own_size, own_accesses = 1 + sum(s for s, _ in inner), sum(a for _, a in inner)
             if isinstance(statement, nodes.Access):
                 own_accesses = int(statement.buffer.space is Space.GLOBAL)
+            elif isinstance(statement, nodes.Apply) and is_function(statement.op):
+                own_size = FUNCTION_COST
             elif isinstance(statement, nodes.Barrier | nodes.Collective | nodes.MultiplyTile):
                 own_size = float("inf")
             elif isinstance(statement, nodes.Loop):

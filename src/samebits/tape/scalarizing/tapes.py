@@ -16,7 +16,7 @@ from samebits.errors import CompileError, Error
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.ir.nodes import Const, Label, Value
 from samebits.ir.ops import identity
-from samebits.ir.types import BOOL, F64, I64
+from samebits.ir.types import BOOL, F64, I64, Type
 from samebits.tape.codegen.faults import explain
 from samebits.tape.ir import functions, nodes
 from samebits.tape.ir.nodes import Fault, Node, Tape
@@ -27,7 +27,7 @@ from samebits.tape.scalarizing.lines import Line, chain, folded
 from samebits.tape.scalarizing.primitives import results_of
 from samebits.tape.transforms.complex_lowering import lower_complex
 
-_WITH_RULES = functions.MATH | functions.OF_DERIVATIVES
+WITH_RULES = functions.MATH | functions.OF_DERIVATIVES
 _MOST_ELEMENTS = 1 << 12  # of a step on the way, such as the products of a contraction
 
 
@@ -40,6 +40,15 @@ def scalarize(
     given = [values if callable(values) else shaped(values, node.shape) for node, values in pairs]
     results = _Scalarizer(emit, called).run(tape, given)
     return [result if callable(result) else list(result.flat) for result in results]
+
+
+def applied(emit: Emitter, op: str, args: Sequence[Value], type_: Type) -> Value:
+    """Write an op, or a function such that its derivative can be found."""
+    if op not in WITH_RULES:
+        return functions.apply(emit, op, args, type_)
+    if emit.defers_functions:
+        return emit.apply(op, tuple(args), type_)
+    return emit.as_call(op, args, [functions.apply(emit, op, args, type_)])[0]
 
 
 class _Scalarizer:
@@ -109,8 +118,7 @@ class _Scalarizer:
         raise self._unsupported()
 
     def _applied(self, node: nodes.Apply, *args: Value) -> Value:
-        value = functions.apply(self._emit, node.op, args, node.type)
-        return self._emit.as_call(node.op, args, [value])[0] if node.op in _WITH_RULES else value
+        return applied(self._emit, node.op, args, node.type)
 
     def _unsupported(self) -> CompileError:
         return self._emit.error(

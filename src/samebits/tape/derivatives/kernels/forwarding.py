@@ -7,11 +7,14 @@ for k in range(n): s[i] += a[k]     =>      for k in range(n): increment s[i] by
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from samebits.ir import nodes
 from samebits.ir.builder import SsaVariable
-from samebits.ir.nodes import Body, Statement, Value
+from samebits.ir.effects import effects_of
+from samebits.ir.nodes import Body, Space, Statement, Value
+from samebits.passes.core.lowered import introduced_in
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.optimize.simplify import simplify
 from samebits.tape.derivatives.kernels.addresses import INCREMENT, Address, Addresses, is_write, writes_in
@@ -49,6 +52,39 @@ def with_increments(body: Body) -> Body:
     for construct in in_loops:
         for inner in construct.bodies():
             rewrite(inner)
+    return simplify(body)
+
+
+def hoisted(body: Body) -> Body:
+    """Move the loads that a loop repeats out of it, so that their adjoints add up in registers.
+
+    It changes the body in place. Such a load may now be out of bounds, and must then give zero.
+    """
+    written = effects_of(body).written
+
+    def may_move(statement: Statement) -> bool:
+        if isinstance(statement, nodes.Load):
+            return statement.buffer.space is Space.GLOBAL and statement.buffer not in written
+        return isinstance(statement, nodes.Definition) and statement.result.type.is_integer
+
+    def taken(statements: Body, changing: set[Value]) -> Iterator[Statement]:
+        for statement in statements[:]:
+            if may_move(statement) and changing.isdisjoint(statement.operands()):
+                statements.remove(statement)
+                changing.difference_update(statement.results())
+                yield replace(statement, is_inside=False) if isinstance(statement, nodes.Load) else statement
+            for inner in statement.bodies():
+                yield from taken(inner, changing)
+
+    def rewrite(statements: Body) -> None:
+        for statement in statements[:]:
+            if isinstance(statement, nodes.Loop):
+                at = statements.index(statement)
+                statements[at:at] = list(taken(statement.body, introduced_in([statement])))
+            for inner in statement.bodies():
+                rewrite(inner)
+
+    rewrite(body)
     return simplify(body)
 
 

@@ -16,12 +16,14 @@ from samebits.ir.types import BOOL, I64, Type
 from samebits.ir.validate import validate
 from samebits.passes.core.lowered import flatten, used_values
 from samebits.passes.core.rewriter import Rewriter
+from samebits.passes.optimize.dead_code import remove_dead_code
 from samebits.passes.optimize.unroll import unroll
 from samebits.tape.derivatives.kernels.activity import Item, active_in, require_rules
 from samebits.tape.derivatives.kernels.addresses import Addresses, is_write, writes_in
-from samebits.tape.derivatives.kernels.forwarding import forwarded, with_increments
+from samebits.tape.derivatives.kernels.forwarding import forwarded, hoisted, with_increments
 from samebits.tape.derivatives.kernels.slicing import sliced
 from samebits.tape.derivatives.refusals import no_derivative
+from samebits.tape.scalarizing.tapes import WITH_RULES, applied
 
 
 @dataclass(eq=False)
@@ -37,15 +39,18 @@ class Prepared:
     owners: dict[Buffer, Buffer]
 
     def derived(self, suffix: str, body: Body, outputs: Container[Item]) -> Program:
-        """A kernel for the same threads. Its parameters are the arguments and the scalars that it uses."""
-        body = sliced(body, outputs)
+        """A kernel for the same threads. Its parameters are the arguments and the scalars that it uses.
+
+        No index makes it fault, since the launch itself has reported those that it should.
+        """
+        body = _with_function_bodies(sliced(body, outputs))
         calls = tuple(nodes.take_calls(body))
         named = (getattr(statement, "buffer", None) for statement in nodes.walk(body))
         buffers = dict.fromkeys(each for each in named if each and each.space is Space.GLOBAL)
         used = used_values(body)
         scalars = (each for each in self.program.parameters if each in used)
         name, parameters = f"{self.program.name}_{suffix}", (*buffers, *scalars)
-        return replace(self.program, name=name, parameters=parameters, body=body, calls=calls)
+        return replace(self.program, name=name, parameters=parameters, body=body, bounds="zero", calls=calls)
 
     def thread_number(self, b: Builder) -> Value:
         axes = range(self.program.rank)
@@ -76,7 +81,9 @@ def like(buffer: Buffer, prefix: str, type_: Type | None = None) -> Buffer:
 
 
 def new_emitter() -> Emitter:
-    return Compilation((1,))
+    emit = Compilation((1,))
+    emit.defers_functions = True
+    return emit
 
 
 def checked(program: Program) -> Program:
@@ -84,8 +91,23 @@ def checked(program: Program) -> Program:
     return program
 
 
-def with_calls(program: Program) -> Body:
-    """The inverse of `take_calls`. A `Return` becomes a jump, and asserts and prints are left out."""
+def _with_function_bodies(body: Body) -> Body:
+    class Expander(Rewriter):
+        def statement(self, statement: Statement) -> None:
+            if isinstance(statement, nodes.Apply) and statement.op in WITH_RULES:
+                result = statement.result
+                self.bound[result] = applied(emit, statement.op, self.values(statement.args), result.type)
+            else:
+                self.copy(statement)
+
+    return Expander(emit := Compilation((1,))).rewrite(body)
+
+
+def _with_functions(program: Program) -> Body:
+    """The inverse of `take_calls`, but a math function becomes one `Apply`, and its code is left dead.
+
+    A `Return` becomes a jump, and asserts and prints are left out.
+    """
     calls = {output: call for call in program.calls for output in call.outputs}
 
     class Restorer(Rewriter):
@@ -93,8 +115,11 @@ def with_calls(program: Program) -> Body:
             if isinstance(statement, nodes.Return):
                 self.b.jump(end)
             elif isinstance(statement, nodes.Apply) and statement.result in calls:
-                if statement.result not in self.bound:
-                    self.copy(calls[statement.result])
+                call = calls[statement.result]
+                if isinstance(call.function, str) and call.function in WITH_RULES:
+                    self.copy(nodes.Apply(statement.result, call.function, call.args))
+                elif statement.result not in self.bound:
+                    self.copy(call)
             elif not isinstance(statement, nodes.Assert | nodes.Print):
                 self.copy(statement)
 
@@ -105,13 +130,13 @@ def with_calls(program: Program) -> Body:
 
 
 def rewritten(program: Program, rewriter: Rewriter, parameters: tuple[Buffer | Value, ...]) -> Program:
-    body = rewriter.rewrite(with_calls(program))
+    body = _with_function_bodies(remove_dead_code(rewriter.rewrite(_with_functions(program))))
     return replace(program, parameters=parameters, calls=tuple(nodes.take_calls(body)), body=body)
 
 
 @functools.lru_cache(maxsize=256)
 def prepared(program: Program, sources: frozenset[Item], targets: frozenset[Buffer]) -> Prepared:
-    body = with_calls(program)
+    body = _with_functions(program)
     if not (active := active_in(body, sources, targets)):
         return Prepared(program, [nodes.Return()], set(), {}, {})
     require_rules(program.name, body, active)
@@ -119,7 +144,7 @@ def prepared(program: Program, sources: frozenset[Item], targets: frozenset[Buff
     for _ in range(2):  # the first finds the indices that are loaded twice
         body = forwarded(body, keeps_stores=program.bounds != "zero")
     before = _separate_first_loads(body)
-    body = sliced(body, active & targets)
+    body = sliced(forwarded(hoisted(body), keeps_stores=False), active & targets)
     for atomic in nodes.find(body, nodes.Atomic):
         if atomic.result:
             raise no_derivative("a value that depends on the result of an atomic", atomic.span)
