@@ -5,12 +5,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from device_names import compiled_devices
+import pytest
+from device_names import compiled_devices, present
 
 import samebits as sb
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 dam_break, cloth, elastic_block = (
-    SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py")))
+    SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
     for name in ("dam_break", "cloth", "elastic_block")
 )
 
@@ -62,6 +64,23 @@ def test_a_block_in_flight_keeps_its_shape_and_its_spin(device, tmp_path):
     assert np.allclose(particles.deformation.numpy(), [[cos, sin], [-sin, cos]], atol=2e-3)
     assert sb.fingerprint(particles) == "b7f2d51a560a80d2d02b3294731a98e2de32383c907a2368e2c51fc40a1ca6bd"
     assert_draws(elastic_block, tmp_path, dict.fromkeys(range(2), x), 12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["reference", "cuda"])  # the CPU's kernels are slow to compile
+def test_descent_brings_a_thrown_block_nearer_its_target(name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    aimed_block = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "aimed_block.py")))
+    with sb.device(present(name)):
+        throws = list(aimed_block.aim(3, 8, 2))
+    (before, miss, path), (after, nearer, _) = throws
+    slope = 2 * (path[-1].mean(axis=0) - aimed_block.TARGET) * 8 * elastic_block.TIME_STEP  # in free flight
+    assert nearer < miss and np.allclose(before - after, aimed_block.LEARNING_RATE * slope, rtol=1e-3)
+    assert (
+        sb.fingerprint([path for _, _, path in throws])
+        == "3e9effe154db253ab545f7231bbdebf481ce0e4cdbb389e1c367eaefc8efc546"
+    )
+    assert_draws(aimed_block, tmp_path, throws)
 
 
 def test_no_launch_has_a_race():
