@@ -22,7 +22,10 @@ def assert_golden(device, section):
 
 
 # tests/ir already runs the trials of `ops` on the CPU, and they are slow to compile.
-@pytest.mark.parametrize("section", [name for name in GOLDEN if name != "ops"])
+@pytest.mark.parametrize(
+    "section",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name == "adjoints")) for name in GOLDEN if name != "ops"],
+)
 def test_the_cpu_gives_the_golden_digests(section):
     assert_golden("cpu", section)
 
