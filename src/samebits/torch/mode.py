@@ -19,11 +19,16 @@ from samebits.locking import Lock
 from samebits.torch import generators, overrides, programs, routing, switches
 from samebits.torch.eager import Handler
 
-_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 _handlers: dict[int, Handler | None] = {}  # by each operation's identity, since its hash is slow
 
 
+def _takes_itself_apart(subclass: Any) -> bool:
+    return subclass.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 class Mode(TorchDispatchMode):
+    supports_higher_order_operators = True  # so that they are refused by name
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # `hide_from_dynamo` does that at no cost for each call
@@ -36,7 +41,7 @@ class Mode(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: OpOverload, types: Sequence[type], args: Sequence[Any] = (), keywords: Any = None
     ) -> Any:
-        if types and not _PLAIN.issuperset(types):  # a subclass of Tensor takes itself apart first
+        if types and any(map(_takes_itself_apart, types)):
             return NotImplemented
         try:
             handler = _handlers[id(op)]

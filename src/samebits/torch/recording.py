@@ -20,6 +20,7 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._sympy.functions import ToFloat
 
 from samebits.torch import generators, routing
 from samebits.torch.interpreter import GraphInterpreter
@@ -80,6 +81,8 @@ def record(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Recording:
             key: Output(recorder.described(each), recorder.described(tangents.get(key)))
             for key, each in tensors.items()
         }
+        if any(each.tangent and each.part.buffer in recorder.given for each in outputs.values()):
+            raise Unrecordable("autograd would refuse a later store into a view of an argument")
         returned = [outputs.get(id(each)) or recorder.described(each) for each in made]
         with recorder:
             found = _gradient_terms(roots, list(tangents.values()), given)
@@ -148,7 +151,7 @@ class _Recorder(TorchDispatchMode):
         self.constants: dict[int, Tensor] = {}
         self._steps: list[Step] = []
         self._buffers: dict[int, tuple[int, Tensor]] = {}  # by storage, each with the tensor that it keeps
-        self._given: set[int] = set()
+        self.given: set[int] = set()
         self._numbers: dict[int, Any] = {}  # Python's floats, which Dynamo passes as tensors, by buffer
         self._draws: dict[int, tuple[int, int]] = {}  # the random state before a step, by its identity
 
@@ -167,7 +170,7 @@ class _Recorder(TorchDispatchMode):
         if example.is_conj() or example.is_neg():
             raise Unrecordable("an argument has a lazy sign")
         fake = self._new(example)
-        self._given.add(buffer := len(self.layouts) - 1)
+        self.given.add(buffer := len(self.layouts) - 1)
         if (number := example.item_memo) is not None:
             self._numbers[buffer] = number
         return fake.requires_grad_(example.requires_grad)
@@ -225,7 +228,7 @@ class _Recorder(TorchDispatchMode):
         if real is None or real.requires_grad:
             raise Unrecordable("the graph uses a tensor that is not among its arguments")
         self.constants[len(self.layouts)] = real
-        self._given.add(len(self.layouts))
+        self.given.add(len(self.layouts))
         return self._new(real)
 
     def _item(self, tensor: Tensor) -> Any:
@@ -236,7 +239,7 @@ class _Recorder(TorchDispatchMode):
 
     def _view(self, op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         stem = table.stem_of(op)
-        is_given = op.namespace == "aten" and self.described(args[0]).buffer in self._given
+        is_given = isinstance(args[0], Tensor) and self.described(args[0]).buffer in self.given
         changes_an_argument = is_given and (stem == "as_strided" or torch.Tag.inplace_view in op.tags)
         if changes_an_argument or stem in ("resize", "resize_as", "set"):
             raise Unrecordable(f"`{op}` depends on where a tensor lies")
@@ -340,6 +343,14 @@ def _number(value: Any) -> Any:
         return int(expression)
     if isinstance(value, torch.SymBool) or free_unbacked_symbols(expression):
         raise Unrecordable("a size depends on the data")
-    if any(not each.is_integer for each in expression.atoms(sympy.Add, sympy.Mul, sympy.Pow)):
+    if not all(map(_is_whole, expression.atoms(sympy.Add, sympy.Mul, sympy.Pow))):
         raise Unrecordable("SymPy may have reordered arithmetic on floats")
     return Symbolic(expression)
+
+
+def _is_whole(expression: Any) -> bool:
+    """Whether it is arithmetic on integers, which is exact even where they are held as floats."""
+    if expression.is_Add or expression.is_Mul:
+        return all(map(_is_whole, expression.args))
+    is_whole_float = isinstance(expression, ToFloat) or (expression.is_Float and float(expression).is_integer())
+    return bool(expression.is_integer or is_whole_float)

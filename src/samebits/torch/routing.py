@@ -19,7 +19,8 @@ from samebits.torch.lowerings.table import aten
 
 # These look at no element, or only move whole ones.
 _IN_PYTORCH = frozenset(
-    """_assert_tensor_metadata _has_compatible_shallow_copy_type _pin_memory _reshape_alias _reshape_copy
+    """_assert_tensor_metadata _has_compatible_shallow_copy_type _has_same_storage_numel
+    _new_zeros_with_same_feature_meta _pin_memory _reshape_alias _reshape_copy
     _resize_output _unsafe_view alias_copy as_strided_copy clone dense_dim detach_copy diagonal_copy dim
     empty empty_like empty_permuted empty_strided expand_copy is_contiguous is_non_overlapping_and_dense
     is_pinned is_same_size is_set_to is_strides_like_format lift lift_fresh_copy narrow_copy new_empty
@@ -55,7 +56,8 @@ def taken_apart(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -
 
 def runs_in_pytorch(op: OpOverload) -> bool:
     if op.namespace != "aten":
-        return op.namespace in _NAMESPACES_IN_PYTORCH
+        has_tensors = any("Tensor" in str(each.type) for each in (*op._schema.arguments, *op._schema.returns))
+        return op.namespace in _NAMESPACES_IN_PYTORCH or not has_tensors  # a library may ask for its version
     return is_view(op) or torch.Tag.inplace_view in op.tags or table.stem_of(op) in _IN_PYTORCH
 
 
@@ -72,6 +74,8 @@ def takes_any_length(op: OpOverload, operands: Sequence[Layout]) -> bool:
 @functools.cache
 def handler_for(op: OpOverload) -> Handler | None:
     """None for a composite operation, which runs as the operations that it is made of."""
+    if not isinstance(op, OpOverload):  # such as `torch.cond`, which takes functions
+        raise table.unsupported(op=op)
     if op is aten._local_scalar_dense.default:
         return _item
     if op in table.COMPOSITES:
