@@ -225,3 +225,16 @@ def test_samebits_does_not_import_pytorch():
         "import sys, samebits as sb; sb.torch.function; sb.fingerprint(1); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_growing_mask_needs_no_plan_for_each_length(place, monkeypatch):
+    def masks(length):
+        seen = torch.arange(3, 3 + length, device=place) <= torch.full((2, 1), 20, device=place)
+        return torch.where(seen, torch.ones(2, length, dtype=torch.half, device=place), -2.5).to(torch.int8)
+
+    expected = masks(43)
+    with sb.torch.reproducible():
+        masks(41), masks(42)
+        monkeypatch.setattr(programs, "Traced", lambda *args, **options: pytest.fail("it was traced again"))
+        actual = masks(43)
+    assert sb.fingerprint(actual) == sb.fingerprint(expected) and actual.stride() == expected.stride()

@@ -15,6 +15,7 @@ from samebits.ir.types import I64
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.torch.generators import generator_among
+from samebits.torch.buckets import Buckets
 from samebits.torch.layouts import (
     CPU,
     NUMPY_DTYPES,
@@ -65,6 +66,7 @@ class Operation:
             torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
             for key in ("Conjugate", "Negative")
         )
+        self._buckets = Buckets(op, self) if Buckets.serve(op) else None
         self._calls: BoundedCache[_Call | _Fixed] = BoundedCache(_MOST_SIGNATURES)
 
     def __call__(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -95,6 +97,8 @@ class Operation:
         ordinal = self._ordinal(tensors, keywords)
         if any(each.get_device() != ordinal or each.is_conj() or each.is_neg() for each in tensors):
             return self._with_plain_tensors(ordinal, args, keywords)
+        if self._buckets and (result := self._buckets.result(args, keywords)) is not None:
+            return result
         known = self._calls.get(signature)
         fixed = set(known.positions if type(known) is _Fixed else ())
         while True:
