@@ -73,6 +73,7 @@ def test_the_bits_are_those_of_eager_code(function, caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_views_and_stores_keep_their_bits_on_every_device(place, caplog):
     with sb.device("reference"):
         expected = outcome(with_views)
@@ -80,6 +81,7 @@ def test_views_and_stores_keep_their_bits_on_every_device(place, caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_operations_share_a_kernel_whichever_backend_is_asked_for():
     launches = []
     with sb.torch.reproducible():
@@ -98,6 +100,14 @@ def test_what_cannot_be_recorded_runs_unfused(caplog):
 
     assert outcome(through(compiled(changes_its_argument))) == outcome(through(changes_its_argument))
     assert "changed in place" in caplog.text or "in-place" in caplog.text
+
+
+def test_a_result_may_be_changed_in_place():
+    def changed(inner):
+        return lambda x, w, *_: (inner(y := x * w).mul_(3).view_as(y) + y,)
+
+    for function in (lambda y: y.view(-1), lambda y: (y + 1).view(-1)):
+        assert outcome(changed(compiled(function))) == outcome(changed(function))
 
 
 def test_arguments_that_overlap_see_each_others_stores():
@@ -127,6 +137,7 @@ def test_a_second_derivative_is_refused():
         torch.autograd.grad(compiled(lambda x: x * x)(x), x, create_graph=True)
 
 
+@pytest.mark.slow
 def test_a_new_length_compiles_nothing_and_equal_layers_share_a_plan(monkeypatch):
     def layers(x, weight, *caches):
         for each in caches:
@@ -160,6 +171,7 @@ def test_any_strides_become_a_view_of_the_tape():
         assert np.asarray(view).tolist() == torch.arange(120).as_strided(shape, strides, offset).tolist()
 
 
+@pytest.mark.slow
 def test_a_growing_cache_needs_no_plan_for_each_token_and_keeps_its_bits(place, monkeypatch):
     def attend(q, k, mask):
         return F.scaled_dot_product_attention(q + k.shape[-2], k, k, mask)

@@ -105,6 +105,7 @@ def test_a_data_loader_shuffles_by_the_seed():
     assert sorted(order(0)) == list(range(8))
 
 
+@pytest.mark.slow
 def test_checkpointing_and_inference_mode_change_no_bit(place):
     def layer(x):
         return torch.nn.functional.dropout(x.tanh(), 0.5).reshape(-1).square()
@@ -188,6 +189,8 @@ def test_an_exception_leaves_pytorch_as_it_was():
     before = state_of_pytorch()
     with pytest.raises(KeyboardInterrupt), sb.torch.reproducible(), sb.torch.reproducible(5):
         torch.manual_seed(1)
+        torch.use_deterministic_algorithms(True)
+        assert not torch.are_deterministic_algorithms_enabled()
         torch.rand(5)
         assert state_of_pytorch() != before
         raise KeyboardInterrupt
@@ -238,3 +241,18 @@ def test_a_growing_mask_needs_no_plan_for_each_length(place, monkeypatch):
         monkeypatch.setattr(programs, "Traced", lambda *args, **options: pytest.fail("it was traced again"))
         actual = masks(43)
     assert sb.fingerprint(actual) == sb.fingerprint(expected) and actual.stride() == expected.stride()
+
+
+def test_lazy_and_meta_modules_lazy_signs_and_forward_mode_work_as_in_pytorch():
+    def run():
+        z = torch.complex(x := torch.arange(3.0), x + 1)
+        z.conj().mul_(2j)
+        with torch.device("meta"):
+            shape = torch.nn.Linear(3, 2)(torch.ones(3)).shape
+        lazy = torch.nn.LazyBatchNorm1d(affine=False)
+        lazy.initialize_parameters(x[None])
+        return z.conj().imag + 1, shape, lazy.running_var, torch.func.jvp(torch.square, (x,), (x + 1,))
+
+    expected = run()
+    with sb.torch.reproducible():
+        assert sb.fingerprint(run()) == sb.fingerprint(expected)

@@ -27,6 +27,7 @@ def test_a_jitted_function_breaks_dynamos_graph():
     assert function(x).tolist() == (bump(x.numpy() * 2, 0.5)["height"] + 1).tolist()
 
 
+@pytest.mark.slow
 def test_an_operator_has_the_gradient_of_its_function_eager_and_compiled(place):
     operator = sb.torch.function(bump)
 
@@ -108,3 +109,12 @@ def test_gradients_that_differ_between_runs_are_found():
         model(torch.ones(2) * next(scales)).backward()
 
     assert "weight'].grad" in str(sb.verify(backward, Scale(), devices="reference"))
+
+
+def test_the_checker_sees_a_blocks_launches_and_a_plan_refuses_them():
+    with sb.torch.reproducible():
+        with sb.checking():
+            x = torch.ones(40, 3).softmax(1)
+        assert x.sum(1).tolist() == [1.0] * 40
+        with pytest.raises(sb.LaunchError, match="a plan cannot hold"), sb.record():
+            x.softmax(1)

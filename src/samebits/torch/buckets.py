@@ -68,7 +68,10 @@ class Buckets:
 
     def _shape(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[int, ...] | None:
         """The result's, if that lies in C order."""
-        if keywords.get("pin_memory") or keywords.get("memory_format", torch.preserve_format) != torch.preserve_format:
+        if (
+            keywords.get("pin_memory")
+            or keywords.get("memory_format", torch.preserve_format) != torch.preserve_format
+        ):
             return None
         if self._is_range:
             is_plain = len(args) < 3 and all(type(each) is int for each in args)
@@ -93,5 +96,7 @@ class Buckets:
 
 
 def _is_in_c_order(tensor: Tensor) -> bool:
-    strides = [step for extent, step in zip(tensor.shape, tensor.stride(), strict=True) if step and extent > 1]
+    strides = [
+        step for extent, step in zip(tensor.shape, tensor.stride(), strict=True) if step and extent > 1
+    ]
     return strides == sorted(strides, reverse=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,8 +15,8 @@ from samebits.errors import Error
 from samebits.ir.types import I64
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
-from samebits.torch.generators import generator_among
 from samebits.torch.buckets import Buckets
+from samebits.torch.generators import generator_among
 from samebits.torch.layouts import (
     CPU,
     NUMPY_DTYPES,
@@ -91,9 +92,9 @@ class Operation:
     def _first_call(
         self, signature: Hashable, values: list[Any], args: Sequence[Any], keywords: dict[str, Any]
     ) -> Any:
+        if gives_meta_tensors(args, keywords):
+            return self.op(*args, **keywords)
         tensors = [each for each in leaves((args, keywords)) if isinstance(each, Tensor)]
-        if any(each.is_meta for each in tensors) or str(keywords.get("device")) == "meta":
-            return self.op(*args, **keywords)  # there are no elements to compute
         ordinal = self._ordinal(tensors, keywords)
         if any(each.get_device() != ordinal or each.is_conj() or each.is_neg() for each in tensors):
             return self._with_plain_tensors(ordinal, args, keywords)
@@ -168,6 +169,16 @@ class Operation:
         return positional, named, operands
 
 
+operation_of = functools.cache(Operation)
+
+
+def gives_meta_tensors(args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    """Such a call has no elements to compute."""
+    if place := keywords.get("device"):
+        return place.type == "meta"
+    return any(isinstance(each, Tensor) and each.is_meta for each in leaves((args, keywords)))
+
+
 def _stored(tensor: Tensor) -> Tensor:
     """The same memory, without a lazy conjugation or negation."""
     tensor = tensor.conj() if tensor.is_conj() else tensor
@@ -176,8 +187,8 @@ def _stored(tensor: Tensor) -> Tensor:
 
 def _resolved(tensor: Tensor) -> Tensor:
     made = _stored(tensor)
-    made = Operation(aten._conj_physical.default)((made,), {}) if tensor.is_conj() else made
-    return Operation(aten.neg.default)((made,), {}) if tensor.is_neg() else made
+    made = operation_of(aten._conj_physical.default)((made,), {}) if tensor.is_conj() else made
+    return operation_of(aten.neg.default)((made,), {}) if tensor.is_neg() else made
 
 
 def _describe(given: Any, varying: Any, key: list[Any], values: list[Any]) -> None:

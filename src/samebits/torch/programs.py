@@ -13,11 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.protocol import ENTERED, Accelerator, Device, Memory, Origin
+from samebits.errors import LaunchError
 from samebits.runtime import copying, devices, views
 from samebits.runtime.launch import HANDLER, handled_by
+from samebits.runtime.recorder import RECORDER
 from samebits.runtime.views import View
-from samebits.source import caller_origin
+from samebits.source import caller_origin, caller_span
 from samebits.tape.executable import BorrowingExecutable
 from samebits.tape.growing import GrowingExecutable
 from samebits.tape.transforms.capacities import has_run_time_lengths
@@ -144,6 +147,11 @@ class Program:
 
     def _views(self, device: Device, values: Sequence[Any]) -> list[Any]:
         """The tape's inputs."""
+        if RECORDER.get():
+            why = "a plan cannot hold PyTorch's operations, whose tensors are gone by the time that it runs"
+            raise LaunchError(
+                why, caller_span(), 'use torch.compile(backend="samebits") instead of sb.record'
+            )
         *given, seed, count = values
         pairs = zip(given, self._layouts, strict=True)
         own = [view_at(device, value, layout) if layout else value for value, layout in pairs]
@@ -182,7 +190,8 @@ class Program:
             values += constants
             values += results
             if offsets:
-                values += map(_host_scratch.address(size).__add__, offsets)
+                scratch = _host_scratch.at_least(size)
+                values += map(scratch.data_ptr().__add__, offsets)
             for at in addressed:  # an empty tensor has the address 0
                 values[at] = views.starting_at(values[at] or _UNMAPPED)
             return repeat(values, 1, 0, origin)
@@ -219,15 +228,16 @@ def _lead_stream(device: Any, stream: int) -> None:
 class _HostScratch(threading.local):
     """One block for all of a thread's programs. A new one for each run would cost its page faults."""
 
-    block = torch.empty(0, dtype=torch.uint8, device="cpu")
-    size = start = 0
+    block: Any = None
+    size = 0
 
-    def address(self, size: int) -> int:
-        if size > self.size:
-            self.release()
-            self.block = torch.empty(size, dtype=torch.uint8, device="cpu")
-            self.size, self.start = size, self.block.data_ptr()
-        return self.start
+    def at_least(self, size: int) -> torch.Tensor:
+        if size <= self.size:
+            return self.block
+        block = torch.empty(size, dtype=torch.uint8, device="cpu")
+        if size <= MOST_KEPT_BYTES:
+            self.block, self.size = block, size
+        return block
 
     def release(self) -> None:
         vars(self).clear()

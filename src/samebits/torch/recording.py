@@ -352,5 +352,7 @@ def _is_whole(expression: Any) -> bool:
     """Whether it is arithmetic on integers, which is exact even where they are held as floats."""
     if expression.is_Add or expression.is_Mul:
         return all(map(_is_whole, expression.args))
-    is_whole_float = isinstance(expression, ToFloat) or (expression.is_Float and float(expression).is_integer())
+    is_whole_float = isinstance(expression, ToFloat) or (
+        expression.is_Float and float(expression).is_integer()
+    )
     return bool(expression.is_integer or is_whole_float)

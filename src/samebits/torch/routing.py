@@ -12,7 +12,7 @@ from torch._C import DispatchKey
 from torch._ops import OpOverload
 
 from samebits.torch import programs
-from samebits.torch.eager import Handler, Operation
+from samebits.torch.eager import Handler, Operation, gives_meta_tensors, operation_of
 from samebits.torch.layouts import Layout, leaves
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import aten
@@ -84,27 +84,26 @@ def handler_for(op: OpOverload) -> Handler | None:
         call = op._op
         return lambda args, keywords: call(*args, **keywords)
     if op in _MOVERS:
-        return functools.partial(_MOVERS[op], Operation(op))
+        return functools.partial(_MOVERS[op], operation_of(op))
     if is_composite(op):
         return None
     if any(each.is_out for each in op._schema.arguments) and table.functional_form(op) is not op:
         return functools.partial(_into_out, op)
     if op in table.PADDINGS:
-        return functools.partial(_padded, table.PADDINGS[op], Operation(op))
+        return functools.partial(_padded, table.PADDINGS[op], operation_of(op))
     if table.lowering_of(op):
-        return Operation(op)
+        return operation_of(op)
     return functools.partial(_refuse, op)
 
 
 @functools.cache
 def known_handler(op: OpOverload) -> Handler:
     """For an operation that is not to be taken apart."""
-    return handler_for(op) or (Operation(op) if table.lowering_of(op) else functools.partial(_refuse, op))
+    return handler_for(op) or (operation_of(op) if table.lowering_of(op) else functools.partial(_refuse, op))
 
 
 def _refuse(op: OpOverload, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    tensors = [each for each in leaves((args, keywords)) if isinstance(each, Tensor)]
-    if any(each.is_meta for each in tensors) or str(keywords.get("device")) == "meta":
+    if gives_meta_tensors(args, keywords):
         return op(*args, **keywords)
     raise table.unsupported(op=op)
 

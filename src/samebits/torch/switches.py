@@ -35,6 +35,8 @@ def set_alike(is_ours: Callable[[], bool]) -> Iterator[None]:
         # PyTorch's deterministic mode takes other paths on a GPU. Without that mode `warn_only` does nothing,
         # but Dynamo guards it, and so keeps code that was compiled outside the block from running inside.
         switch(_determinism, _set_determinism, (False, True))
+        for name in ("use_deterministic_algorithms", "set_deterministic_debug_mode"):
+            replace(torch, name, lambda *args, **keywords: None)
         for module in (optimizer, swa_utils):  # whose default would be `foreach` on a GPU alone
             devices = [*module._get_foreach_kernels_supported_devices(), "cpu"]
             replace(module, "_get_foreach_kernels_supported_devices", devices.copy)
