@@ -14,6 +14,7 @@ from samebits.ir.validate import PORTABLE_LIMITS
 
 PACKAGE = Path(sb.__file__).parent
 MAY_TEST_NAMES = {PACKAGE / "device_kinds.py", PACKAGE / "runtime" / "devices.py"}
+MAY_TEST_NAMES.add(PACKAGE / "torch" / "layouts.py")  # which reads PyTorch's names for devices
 
 
 def is_a_name(node):

@@ -22,6 +22,7 @@ from samebits.torch.layouts import (
     NUMPY_DTYPES,
     TORCH_DTYPES,
     Layout,
+    is_supported,
     leaves,
     mapped,
     ordinal_of,
@@ -119,7 +120,7 @@ class Operation:
     def _ordinal(self, tensors: list[Tensor], keywords: dict[str, Any]) -> int:
         places = [keywords["device"]] if keywords.get("device") else [each.device for each in tensors]
         for place in (*places, *(each.device for each in tensors)):
-            if place.type not in ("cpu", "cuda"):
+            if not is_supported(place):
                 raise table.unsupported(f"the device {place.type!r}", self.op)
         for dtype in (*(each.dtype for each in tensors), keywords.get("dtype") or torch.bool):
             if dtype not in NUMPY_DTYPES:

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import torch
 
 from samebits.locking import Lock
+from samebits.torch.layouts import is_host
 
 # A CPU generator's state starts with the seed, some positions, and the words of a Mersenne twister. The count
 # is how far the first two words are from those that the seed gave them.
@@ -50,7 +51,7 @@ def take(generator: torch.Generator | None, draws: int) -> tuple[int, int]:
     if generator is None or _is_default_of_a_gpu(generator):
         generator = torch.default_generator
     with _lock:
-        if generator.device.type != "cpu":
+        if not is_host(generator.device):
             offset = generator.get_offset()
             generator.set_offset(offset + _CUDA_OFFSET_STEP * draws)
             return generator.initial_seed(), offset // _CUDA_OFFSET_STEP

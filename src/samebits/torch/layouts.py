@@ -72,8 +72,16 @@ class Layout(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
 
 
+def is_supported(device: torch.device) -> bool:
+    return device.type in ("cpu", "cuda")
+
+
+def is_host(device: torch.device) -> bool:
+    return device.type == "cpu"
+
+
 def ordinal_of(device: torch.device) -> int:
-    if device.type == "cpu":
+    if is_host(device):
         return CPU
     return torch.cuda.current_device() if device.index is None else device.index
 

@@ -20,7 +20,7 @@ from samebits.dynamo import hide_from_dynamo
 from samebits.torch import autocast
 from samebits.torch.lowerings.table import COMPOSITES
 
-_DEVICES = {"cpu": "CPU", "cuda": "CUDA"} if torch.backends.cuda.is_built() else {"cpu": "CPU"}
+_KEY_SUFFIXES = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def installed(is_ours: Callable[[], bool]) -> Iterator[None]:
 def _overrides() -> list[tuple[OpOverload, str, Any, Callable[[], Any]]]:
     """Each has an operation, a key, our kernel, and what finds PyTorch's. Kernels take the keys first."""
     found: list[Any] = []
-    for device, suffix in _DEVICES.items():
+    for suffix in _KEY_SUFFIXES:
         key = f"Autograd{suffix}"
         for op, function in COMPOSITES.items():
             found.append((op, key, _without_keys(function), functools.partial(_below_autograd, op, key)))
@@ -51,7 +51,7 @@ def _overrides() -> list[tuple[OpOverload, str, Any, Callable[[], Any]]]:
         listed = set(map(autocast.named, torch._C._dispatch_get_registrations_for_dispatch_key(key)))
         for op in (listed | autocast.policies().keys()) - {None}:
             onwards = _passing_on(op, key)
-            ours = autocast.kernel_for(op, device) if op in autocast.policies() else onwards
+            ours = autocast.kernel_for(op, suffix.lower()) if op in autocast.policies() else onwards
             theirs = functools.partial(_registered, op, key) if op in listed else lambda same=onwards: same
             found.append((op, key, ours, theirs))
     return found

@@ -24,7 +24,16 @@ from torch.utils._sympy.functions import ToFloat
 
 from samebits.torch import generators, routing
 from samebits.torch.interpreter import GraphInterpreter
-from samebits.torch.layouts import CPU, NUMPY_DTYPES, Layout, leaves, mapped, ordinal_of, torch_device
+from samebits.torch.layouts import (
+    CPU,
+    NUMPY_DTYPES,
+    Layout,
+    is_supported,
+    leaves,
+    mapped,
+    ordinal_of,
+    torch_device,
+)
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import aten
 from samebits.torch.steps import Part, Step, Symbolic, Unrecordable, needed_for
@@ -251,9 +260,7 @@ class _Recorder(TorchDispatchMode):
             raise Unrecordable(f"`{op}` has no lowering of its own")
         tensors = [each for each in leaves((args, keywords)) if isinstance(each, Tensor)]
         places = [*filter(None, [keywords.get("device")]), *(each.device for each in tensors)]
-        if any(each.type not in ("cpu", "cuda") for each in places) or generators.generator_among(
-            args, keywords
-        ):
+        if not all(map(is_supported, places)) or generators.generator_among(args, keywords):
             raise Unrecordable(f"`{op}` has another device, or a generator")
         ordinals = list(map(ordinal_of, places)) or [CPU]
         ordinal = ordinals[0] if keywords.get("device") or table.is_in_place(op) else max(ordinals)

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 
 from samebits.torch import programs
 from samebits.torch.eager import Handler, Operation, gives_meta_tensors, operation_of
-from samebits.torch.layouts import Layout, leaves
+from samebits.torch.layouts import Layout, is_host, leaves
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import aten
 
@@ -137,7 +137,7 @@ def _copy(ours: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> Any
 
 def _to_copy(ours: Operation, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
     (source,), place = args, keywords.get("device")
-    if source.is_cuda and place is not None and place.type == "cpu":
+    if source.is_cuda and place is not None and is_host(place):
         programs.raise_faults()
     if _is_plain(source, keywords.get("dtype") or source.dtype):
         return ours.op(source, **keywords)
