@@ -10,6 +10,7 @@ import numpy as np
 
 from samebits.ode.events import Events, Triggers, Watch
 from samebits.ode.methods import Fields, Method, RightHandSide, Tolerance, inlined
+from samebits.ode.progress import Pace
 from samebits.ode.setting import ModelSetting
 from samebits.ode.staging import StagedFunction, mapped
 from samebits.ode.stepping import Clock, Course, Integrator, Output, Progress
@@ -74,8 +75,9 @@ class SolverLoop:
         key = method, output, *(None if part is owner else part for part in parts)
         if key not in owner.compiled:
             code = partial(_on_device, method, output, parts)
-            owner.compiled[key] = [Jit(partial(code, action), native=True) for action in (_begin, _run)]
-        self._begin, self._run = owner.compiled[key]
+            jitted = (Jit(partial(code, action), native=True) for action in (_begin, _run))
+            owner.compiled[key] = *jitted, Pace()
+        self._begin, self._run, self.pace = owner.compiled[key]
 
     def begin(self, demands: Demands, now: Progress) -> None:
         """It needs neither the outputs nor their times."""

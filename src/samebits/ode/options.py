@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from samebits.ode.runge_kutta import DOPRI5, RK4
 from samebits.ode.sensitivity import frozen, varying_as
 from samebits.ode.state import Layout, refuse
 from samebits.ode.stepping import Course, Output, least_size
+from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.tracing.core.state import Known, builder, current
 from samebits.tracing.core.tracer import Tracer, is_traced, lift
@@ -26,6 +27,8 @@ from samebits.tracing.core.tracer import Tracer, is_traced, lift
 METHODS: dict[str, Method] = {method.name: method for method in (DOPRI5, RK4, RODAS4)}
 NUMBERS = "span", "rtol", "atol", "t_eval", "dt", "max_step", "max_steps"
 
+_CHECKED: BoundedCache[tuple[Demands, Any, Any]] = BoundedCache(64)
+_PLAIN, _MOST_SPELLED = {int, float, type(None)}, 1024
 _DEFAULT_MAX_STEPS = 1_000_000
 _ROUNDING = 4 * 2.0**-52  # of a time that was computed, relative to the span's larger end
 
@@ -93,6 +96,22 @@ def demands_of(
     if max_steps is None:
         return demands, first_size, _DEFAULT_MAX_STEPS if method.is_adaptive else math.inf
     return demands, first_size, _positive("max_steps", numbers("max_steps", max_steps, 0))
+
+
+def known_demands(method: Method, layout: Layout, events: Fields, **given: Any) -> tuple[Demands, Any, Any]:
+    """`demands_of`, outside a trace. The checks take as long as many small steps, so none is repeated."""
+    key = method, layout, *map(_spelling, given.values())
+    if events or None in key:
+        return demands_of(method, layout, events, **given)
+    return _CHECKED.get(key) or _CHECKED.put(key, demands_of(method, layout, events, **given))
+
+
+def _spelling(value: Any) -> Hashable:
+    """None unless it is a number, or a few of those."""
+    if type(value) is np.ndarray and value.dtype == np.float64 and value.size <= _MOST_SPELLED:
+        return value.shape, value.tobytes()
+    items = value if type(value) in (tuple, list) else [value]
+    return repr(value) if len(items) <= _MOST_SPELLED and _PLAIN.issuperset(map(type, items)) else None
 
 
 def output_of(method: Method, layout: Layout, demands: Demands) -> Output:

@@ -13,15 +13,22 @@ SECONDS_BEFORE_BAR = 2.0
 
 _SECONDS_A_RUN = 0.2  # the wait for Ctrl-C
 _MOST_GROWTH = 64
+_CAUTION = 8  # since the next solve's steps may take longer
+
+
+class Pace:
+    """How many steps a compiled loop's first run tries. A short solve is then one run."""
+
+    attempts = 4
 
 
 class Pacer(ExitStack):
     """`attempts` is how many steps the next run should try. Where the runs end changes no result."""
 
-    def __init__(self, progress: bool | Report) -> None:
+    def __init__(self, progress: bool | Report, pace: Pace) -> None:
         super().__init__()
-        self.attempts = 4
-        self._progress = progress
+        self.attempts = pace.attempts
+        self._progress, self._pace = progress, pace
         self._start = self._last = time.monotonic()
         self._bar: Any = None
 
@@ -29,6 +36,8 @@ class Pacer(ExitStack):
         now = time.monotonic()
         growth = _SECONDS_A_RUN / max(now - self._last, _SECONDS_A_RUN / _MOST_GROWTH)
         self.attempts, self._last = max(1, int(attempts * growth)), now
+        if fraction < 1:  # so all the attempts were made
+            self._pace.attempts = max(1, self.attempts // _CAUTION)
         if callable(self._progress):
             self._progress(fraction, t)
         elif self._progress and now - self._start >= SECONDS_BEFORE_BAR and fraction < 1:

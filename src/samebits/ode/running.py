@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from samebits.ode.stepping import Clock, Course, Output, Progress
 from samebits.runtime import copying
 from samebits.runtime.array import Array
 from samebits.runtime.creation import asarray, full, zeros
+from samebits.runtime.views import View
 from samebits.tracing.function import Jit
 
 # Small states get this many rows of output whatever was asked for, so that one loop serves most calls.
@@ -58,12 +60,11 @@ _summarized_on_device = Jit(_summarized, native=True)
 
 
 def _summary_of_one(clock: Clock, course: Course) -> Summary:
-    is_running = bool(clock.is_running(course))
-    fraction = (clock.t - course.start) / (course.end - course.start) if is_running else 1
-    attempts = clock.attempts if is_running else math.inf
-    return Summary(
-        is_running, clock.has_failed, attempts, clock.accepted, clock.row, float(clock.t), fraction
-    )
+    """The clock has Python's floats, which are far quicker than NumPy's."""
+    start, end = float(course.start), float(course.end)
+    is_running = clock.t != end and not (clock.has_failed or clock.has_stopped)
+    attempts, fraction = (clock.attempts, (clock.t - start) / (end - start)) if is_running else (math.inf, 1)
+    return Summary(is_running, clock.has_failed, attempts, clock.accepted, clock.row, clock.t, fraction)
 
 
 class Run:
@@ -93,7 +94,7 @@ class Run:
         slope = tuple(map(self._like, y)) if loop.method.keeps_slope and not loop.work.after_step else ()
         times, outputs = self._new_page(y)
         for output, field in zip(outputs, y, strict=True):
-            output[:at_start] = field
+            copying.assign(output._view[:at_start], field._view, loop.device)
         if times is not None:
             times[0] = course.start
         if loop.output is Output.DENSE:
@@ -105,7 +106,6 @@ class Run:
         if (loop.method.is_adaptive or loop.work.events) and course.start != course.end:
             loop.begin(self._demands, self._now)
         self._look()
-        self._saved = tuple(map(self._like, self._changing()))
 
     def _zeros(self, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
         return zeros(shape, dtype, device=self._loop.device)
@@ -143,7 +143,7 @@ class Run:
     def finish(self, most_steps: float, progress: bool | Report) -> None:
         """All systems get equally many attempts, so which of them fails first does not depend on the pace."""
         attempts = 0
-        with Pacer(progress) as pacer:
+        with Pacer(progress, self._loop.pace) as pacer:
             while self.summary.running:
                 if self.summary.most_accepted >= most_steps:
                     clock = self._clock()
@@ -152,10 +152,12 @@ class Run:
                     )
                     raise failures.too_many_steps(self._system(system))
                 more = math.ceil(min(pacer.attempts, most_steps - self.summary.most_accepted))
-                _store(self._saved, self._changing())
+                saved = [
+                    copying.copy_of(each._view, each.dtype, self._loop.device) for each in self._changing()
+                ]
                 self._run_to(attempts := attempts + more)
                 if self.summary.failed:
-                    raise self._failure()
+                    raise self._failure(saved)
                 pacer.report(more, self.summary.fraction, self.summary.slowest)
 
     def _run_to(self, attempts: int) -> None:
@@ -173,7 +175,7 @@ class Run:
         if self._systems:
             self.summary = Summary(*_summarized_on_device(self._now.clock, course).tolist())
         else:
-            self._latest = self._clock()
+            self._latest = Clock(*copying.to_host(self._now.clock._view).tolist())
             self.summary = _summary_of_one(self._latest, course)
 
     def _clock(self) -> Clock:
@@ -210,14 +212,15 @@ class Run:
         y = tuple(field[(*index, ...)].numpy() for field in self._now.y)
         return failures.System(self._loop, self._demands.course, index, clock, y)
 
-    def _failure(self) -> Exception:
+    def _failure(self, saved: Sequence[View]) -> Exception:
         clock = self._clock()
         attempts = np.where(clock.has_failed, clock.attempts, np.inf).min()
         system = self._first(clock.has_failed & (clock.attempts == attempts))
         if error := failures.nan_event(self._system(system)):
             return error
         # Every run gives the same bits, so the state before the failure can be had again.
-        _store(self._changing(), self._saved)
+        for array, view in zip(self._changing(), saved, strict=True):
+            copying.assign(array._view, view, self._loop.device)
         self._look()
         self._run_to(int(attempts) - 1)
         return failures.failed_step(self._system(system))

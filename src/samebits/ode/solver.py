@@ -89,7 +89,7 @@ def solve(
         raise refuse(f"`model` is a `{type(model).__name__}`", "pass sb.ode.Model(rhs, y0)")
     chosen, layout, device = options.method_named(method), model._layout, model.device
     functions = options.events_in(events)
-    demands, first_size, most_steps = options.demands_of(
+    demands, first_size, most_steps = options.known_demands(
         chosen,
         layout,
         functions,
