@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ode.stiff_problems import POLLU_START, PROBLEMS, pollu, robertson
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import samebits as sb
 from samebits.ode import lu, rosenbrock, state
@@ -120,6 +121,14 @@ def test_a_bad_pivot_shortens_the_step(nearness):
     wanted = radau(lambda t, y: linear(t, y, params, None), np.ones(3), [1.0])
     np.testing.assert_allclose(sol.y, wanted, rtol=2e-6)
     assert sol.rejected > 0
+
+
+def test_a_bad_pivot_that_the_error_estimate_misses_shows_in_the_residual():
+    matrix = np.array([[4 - 2.0**-42, -200, -500], [500, -800, -900], [500, -800, -900.1]])
+    y0 = np.array([-0.6391587193890805, -0.7158299057438962, 0.2811826407721418])  # its slow mode
+    params = {"matrix": matrix, "source": np.zeros(3)}
+    sol = sb.ode.solve(linear_model(), (0, 1), "rodas4", dt=1, y0=y0, params=params, t_eval=[1.0], rtol=1e-3)
+    np.testing.assert_allclose(sol.y[0], expm(matrix) @ y0, rtol=2e-3)
 
 
 def test_the_ordering_leaves_a_full_row_and_column_until_last():
