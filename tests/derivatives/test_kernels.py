@@ -92,6 +92,10 @@ def in_place(a, x, out):
     out[i] = math.sqrt(out[i])
 
 
+def in_a_loop(batch, x):
+    return (sb.vmap(lambda a: launching(in_place, shape=1, threads=1)(a, x)[0])(batch),)
+
+
 @sb.kernel
 def permuted(x, w, order, out):
     i = order[sb.global_id()]
@@ -221,6 +225,7 @@ CASES = {
     "sums": (launching(sums), ROWS, X),
     "recurrence": (launching(recurrence, 45), X, W),
     "in place": (launching(in_place), ROWS, X),
+    "long logs in a loop": (in_a_loop, RNG.uniform(0.2, 0.6, (2, 1, 40)), RNG.uniform(0.2, 0.6, 40)),
     "permuted": (launching(permuted, ORDER), X, W),
     "scratch": (launching(scratch), ROWS),
     "springs": (launching(springs, ENDS, shape=(6, 3), threads=7), POINTS, np.array(2.0)),

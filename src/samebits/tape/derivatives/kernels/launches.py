@@ -11,10 +11,11 @@ from samebits.ir.types import I64, Type
 from samebits.runtime.launch import effects_of_program
 from samebits.tape.derivatives.activity import is_inexact
 from samebits.tape.derivatives.kernels.activity import Item
-from samebits.tape.derivatives.kernels.adjoints import Adjoint, adjoint_of
+from samebits.tape.derivatives.kernels.adjoints import adjoint_of
 from samebits.tape.derivatives.kernels.aliases import merged
 from samebits.tape.derivatives.kernels.extremes import as_sums
 from samebits.tape.derivatives.kernels.preparing import Prepared, prepared
+from samebits.tape.derivatives.kernels.recording import Log
 from samebits.tape.derivatives.kernels.tangents import tangent_of
 from samebits.tape.derivatives.sums import plus, widened, zeros_like
 from samebits.tape.ir.complexes import PartsBuilder
@@ -35,24 +36,20 @@ def jvp(
 ) -> Derivatives:
     call = _Launch(b, launch, operands, results)
     seeds = call.by_parameter(enumerate(tangents))
-    targets = frozenset(each for each in call.written if each.type.is_float)
-    kernel = prepared(call.program, frozenset(seeds), targets)
-    found: dict[Item, Node] = {
-        each: call.where_it_wins(each, seeds[each]) for each in targets if each in seeds
-    }
-    if kernel.active:
-        tangent = tangent_of(kernel, targets)
-        call.add_originals(kernel)
-        originals = {first: buffer for buffer, first in kernel.before.items()}
-        for item, shadow in tangent.tangents.items():
-            if item in call.given:
-                source = originals.get(item, item) if isinstance(item, Buffer) else item
-                seed = found.get(item) or seeds.get(source) or zeros_like(b, call.given[item])
-                call.given[shadow] = widened(b, seed)
-        if tangent.recorder:
-            call.record(kernel, tangent.recorder, ())
-        made = call.run(tangent.program)
-        found |= {each: made[d] for each, d in tangent.tangents.items() if each in targets and d in made}
+    targets = [each for each in call.written if each.type.is_float]
+    kernel = prepared(call.program, frozenset(seeds), frozenset(targets))
+    if not kernel.active:
+        return [None] * len(results)
+    tangent, seeds = tangent_of(kernel), {each: call.where_it_wins(each, t) for each, t in seeds.items()}
+    call.add_originals(kernel)
+    seeds |= {first: seeds[buffer] for buffer, first in kernel.before.items() if buffer in seeds}
+    shadows = {item: tangent.shadows[item] for item in call.given if item in tangent.shadows}
+    for item, shadow in shadows.items():
+        call.given[shadow] = widened(b, seeds.get(item) or zeros_like(b, call.given[item]))
+    if tangent.recorder:
+        call.record(kernel, tangent.recorder, ())
+    after = call.given | call.run(tangent.program)
+    found = {each: after[shadows[each]] for each in targets if each in shadows}
     by_operand = call.by_operand({each: call.shared(each, found[each]) for each in found})
     return [by_operand.get(at) for at in launch.written]
 
@@ -67,47 +64,52 @@ def vjp(
 ) -> Derivatives:
     call = _Launch(b, launch, operands, results)
     given = call.by_parameter(zip(launch.written, cotangents, strict=True))
-    seeds = {each: call.shared(each, given[each]) for each in call.written if each in given}
+    targets = [each for each in call.written if each in given]
     sources = [each for each, at in call.positions.items() if wanted[at] and is_inexact(each.type)]
-    kernel = prepared(call.program, frozenset(sources), frozenset(seeds))
-    terms: dict[Item, list[Node]] = {each: [seed] for each, seed in seeds.items()}
-    if kernel.active:
-        terms |= _pulled(b, call, kernel, adjoint_of(kernel), seeds)
+    kernel = prepared(call.program, frozenset(sources), frozenset(targets))
+    if not kernel.active:
+        return [None] * len(operands)
+    terms = _pulled(b, call, kernel, {each: widened(b, call.shared(each, given[each])) for each in targets})
     totals = {each: reduce(partial(plus, b), terms[each]) for each in sources if terms.get(each)}
     by_operand = call.by_operand({each: call.where_it_wins(each, total) for each, total in totals.items()})
     return [by_operand.get(at) for at in range(len(operands))]
 
 
 def _pulled(
-    b: PartsBuilder, call: _Launch, kernel: Prepared, adjoint: Adjoint, seeds: Mapping[Buffer, Node]
+    b: PartsBuilder, call: _Launch, kernel: Prepared, seeds: Mapping[Item, Node]
 ) -> dict[Item, list[Node]]:
     """The terms of each parameter's cotangent."""
+    adjoint = adjoint_of(kernel)
     call.add_originals(kernel)
     if adjoint.recorder:
-        lengths: dict[Buffer, Node] = {}
-        for (entries, length), most in adjoint.logs.items():
-            room = b.constant(most, I64) if most else b.capacity(_FIRST_ROOM)
-            call.given[entries] = b.constant(0, entries.type, (integer_of(room), *call.threads))
-            call.given[length] = b.constant(0, I64, call.threads)
-            lengths |= {} if most else {length: room}
-        call.record(kernel, adjoint.recorder, [buffer for log in adjoint.logs for buffer in log])
-        for length, room in lengths.items():
-            b.require_room(integer_of(b.reduce("max", call.given[length], range(len(call.threads)))), room)
+        _record_logs(b, call, kernel, adjoint.recorder, adjoint.logs)
     shadows = {buffer: shadow for buffer, shadow in adjoint.shadows.items() if buffer in call.given}
     for buffer, shadow in shadows.items():
-        call.given[shadow] = widened(b, seeds.get(buffer) or zeros_like(b, call.given[buffer]))
+        call.given[shadow] = seeds.get(buffer) or widened(b, zeros_like(b, call.given[buffer]))
     for item, sums in adjoint.sums.items():
         zeros = widened(b, zeros_like(b, call.given[item]))
         call.given |= dict.fromkeys(sums, b.reshape(zeros, (1,)) if isinstance(item, Value) else zeros)
-    made = call.run(adjoint.program)
-    terms: dict[Item, list[Node]] = {each: [made.get(d) or call.given[d]] for each, d in shadows.items()}
+    after = call.given | call.run(adjoint.program)
+    terms = {item: [seed] for item, seed in seeds.items()}
+    terms.update((buffer, [after[shadow]]) for buffer, shadow in shadows.items())
     for item, sums in adjoint.sums.items():
-        start = terms.get(item) or [widened(b, seeds[each]) for each in seeds if each is item]
-        terms[item] = [
-            *start,
-            *(b.reshape(made[each], call.given[item].shape) for each in sums if each in made),
-        ]
+        terms.setdefault(item, []).extend(b.reshape(after[each], call.given[item].shape) for each in sums)
     return terms
+
+
+def _record_logs(
+    b: PartsBuilder, call: _Launch, kernel: Prepared, recorder: Program, logs: Mapping[Log, int | None]
+) -> None:
+    """A call in which a log proves too short is compiled with more room, and runs again."""
+    rooms = {log: b.constant(most, I64) if most else b.capacity(_FIRST_ROOM) for log, most in logs.items()}
+    for (entries, lengths), room in rooms.items():
+        call.given[entries] = b.constant(0, entries.type, (integer_of(room), *call.threads))
+        call.given[lengths] = b.constant(0, I64, call.threads)
+    call.record(kernel, recorder, [buffer for log in logs for buffer in log])
+    for log in (log for log, most in logs.items() if most is None):
+        longest = b.reduce("max", call.given[log.lengths], range(len(call.threads)))
+        checked = b.integer(b.require_room(integer_of(longest), rooms[log]))  # which only a use keeps alive
+        call.given[log.lengths] = b.broadcast(b.op("max", longest, checked), call.threads)
 
 
 class _Launch:
@@ -131,8 +133,8 @@ class _Launch:
         self._wins: dict[Item, Node] = {each: wins(b, self.given[each], after[each]) for each in extremes}
         for buffer, (result, ties) in extremes.items():
             self.given |= {result: after[buffer], ties: b.cast(self._wins[buffer], I64)}
-        made = self.run(self.program) if extremes else {}
-        self._ties: dict[Item, Node] = {buffer: made[extreme.ties] for buffer, extreme in extremes.items()}
+        self._ties: dict[Item, Buffer] = {buffer: extreme.ties for buffer, extreme in extremes.items()}
+        self._counted: dict[Buffer, Node] = {}
 
     def by_parameter(self, of_operands: Iterable[tuple[int, Node | None]]) -> dict[Item, Node]:
         b, given = self._b, {at: node for at, node in of_operands if node}
@@ -164,9 +166,13 @@ class _Launch:
         return self._b.op("select", is_kept, derivative, 0) if is_kept else derivative
 
     def shared(self, parameter: Item, derivative: Node) -> Node:
-        """Among the values that tie."""
-        b, ties = self._b, self._ties.get(parameter)
-        return b.op("div", derivative, b.cast(ties, derivative.type)) if ties else derivative
+        """Among the values that tie, which a further launch counts."""
+        if parameter not in self._ties:
+            return derivative
+        self._counted = self._counted or self.run(self.program)
+        return self._b.op(
+            "div", derivative, self._b.cast(self._counted[self._ties[parameter]], derivative.type)
+        )
 
     def add_originals(self, kernel: Prepared) -> None:
         self.given |= {first: self.given[buffer] for buffer, first in kernel.before.items()}

@@ -32,6 +32,7 @@ class Prepared:
 
     program: Program
     body: Body
+    targets: frozenset[Buffer]
     active: set[Item]
     # The loads of a written argument that can find only what was there before the launch use a second buffer.
     before: dict[Buffer, Buffer]
@@ -138,7 +139,7 @@ def rewritten(program: Program, rewriter: Rewriter, parameters: tuple[Buffer | V
 def prepared(program: Program, sources: frozenset[Item], targets: frozenset[Buffer]) -> Prepared:
     body = _with_functions(program)
     if not (active := active_in(body, sources, targets)):
-        return Prepared(program, [nodes.Return()], set(), {}, {})
+        return Prepared(program, [nodes.Return()], targets, set(), {}, {})
     require_rules(program.name, body, active)
     body = with_increments(unroll(sliced(body, active & targets)))
     for _ in range(2):  # the first finds the indices that are loaded twice
@@ -149,7 +150,7 @@ def prepared(program: Program, sources: frozenset[Item], targets: frozenset[Buff
         if atomic.result:
             raise no_derivative("a value that depends on the result of an atomic", atomic.span)
     active = active_in(body, [*sources, *(before[each] for each in before if each in sources)], targets)
-    return Prepared(program, body, active, before, _owners(body, active, program.rank))
+    return Prepared(program, body, targets, active, before, _owners(body, active, program.rank))
 
 
 def _separate_first_loads(body: Body) -> dict[Buffer, Buffer]:

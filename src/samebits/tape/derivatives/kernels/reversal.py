@@ -11,8 +11,11 @@ the *seeds*. Whichever jump the replay reaches hands its label's seeds to the va
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
+from samebits.errors import CompileError
+from samebits.frontend.compiler import MAX_NESTING
 from samebits.frontend.semantics.emitter import Emitter
 from samebits.ir import nodes
 from samebits.ir.builder import SsaVariable
@@ -41,6 +44,7 @@ class Reversal:
         self._adjoints: dict[Value, SsaVariable] = {}
         self._seeds: dict[Label, Sequence[Value | None]] = {}
         self._following: dict[Label, list[SsaVariable]] = {}  # of a loop in its own order: go on, and state
+        self._depth = 0  # each exit that is passed puts the rest in a block
         self.locals: list[Buffer] = []  # which the caller must declare
 
     # Adjoints
@@ -92,7 +96,7 @@ class Reversal:
                 self._opened(rest)
                 for value in statement.results():
                     self._add(value, zero_for(value))
-                with b.block() as left:
+                with self._nested() as left:
                     self._replay([statement], left)
                     self.reverse(rest)
                 break
@@ -104,6 +108,16 @@ class Reversal:
         for statement in reversed(done):
             b.span = statement.span or b.span
             self._pull(statement)
+
+    @contextmanager
+    def _nested(self) -> Iterator[Label]:
+        if (depth := self._depth + 1) > MAX_NESTING:
+            why = f"in reverse mode, a kernel may pass at most {MAX_NESTING} early exits in a row"
+            raise CompileError(why, self._b.span, "write them as a loop, without sb.unroll")
+        with self._b.block() as left:
+            self._depth = depth
+            yield left
+            self._depth = depth - 1
 
     def _pull(self, statement: Statement) -> None:
         match statement:

@@ -23,14 +23,14 @@ from samebits.tape.derivatives.kernels.rules import wide
 
 class Tangent(NamedTuple):
     program: Program
-    tangents: dict[Buffer | Value, Buffer]  # of the active parameters; that of a scalar has no axes
+    shadows: dict[Buffer | Value, Buffer]  # the active parameters' tangents; that of a scalar has no axes
     recorder: Program | None  # which must run first
 
 
 @functools.lru_cache(maxsize=256)
-def tangent_of(kernel: Prepared, targets: frozenset[Buffer]) -> Tangent:
+def tangent_of(kernel: Prepared) -> Tangent:
     forward = _Forward(kernel)
-    outputs = {forward.shadows[each] for each in targets & kernel.active if isinstance(each, Buffer)}
+    outputs = {forward.shadows[each] for each in kernel.targets if each in kernel.active}
     program = checked(kernel.derived("tangent", forward.rewrite(kernel.body), outputs))
     owners = [table for table in kernel.owners.values() if table in program.parameters]
     return Tangent(program, forward.shadows, recorder(kernel, {}, owners) if owners else None)

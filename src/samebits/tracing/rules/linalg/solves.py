@@ -70,7 +70,7 @@ def determinant(a: Operand, type_: Type) -> Any:
     """In double precision, from factors of this type. Its derivative holds for singular matrices too."""
     a, (lu, pivots) = lift(a), factors.lu_factored(a, type_)
     found = _from_factors(lu, pivots)
-    if not current().may_be_differentiated:
+    if not current().may_be_differentiated or a.shape[-1] == 0:
         return found
     if factors.is_tiny(a) and a.shape[-1] <= _MOST_EXPANDED:
         return found._with_derivative_of(by_cofactors(a.astype(found.dtype)))
