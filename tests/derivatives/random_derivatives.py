@@ -78,11 +78,14 @@ def dot(these, those):
 
 
 def check_seed(seed, device=None):
-    """False if the tape itself faults or overflows."""
+    """False if the tape itself faults or overflows. Every fifth is already a derivative."""
     tape, rng = tape_of(seed), np.random.default_rng(seed)
     primals = arguments_for(tape, seed)
+    if seed % 5 == 4:
+        primals += [np.asarray(rng.normal(size=each.shape)) for each in tape.outputs]
+        tape = with_checkpoints_everywhere(tape) if seed % 3 else pulled(tape)
     try:
-        values = oracle.evaluate(tape, primals)
+        tape, values = evaluated(tape, primals)
     except sb.BoundsError:
         return False
     if not all((np.abs(each) < 1e50).all() for each in values):

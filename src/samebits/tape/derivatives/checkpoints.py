@@ -60,12 +60,13 @@ class ReversedLoop:
             return last
         held, most = max(bytes_of(state[at] for at in self._kept), 1), bounds(self._count)[1]
         is_exact, ratio = self._go is None and type(self._count) is not Symbolic, held / size
+        held += self._residuals.fleeting_bytes(self._heads)
         if most * size <= max(_FEW_STATES * held, min(_MOST_STATES * held, _MOST_BYTES), _NEGLIGIBLE_BYTES):
             return self._with_stacks(state, most)
         if is_exact or (is_inner and most < LOOSE_BOUND):
             self._segment = _segment_length(most, ratio)
             return self._with_checkpoints(state, -(-most // self._segment))
-        if is_inner and ratio >= _FEW_STATES:  # a checkpoint would copy a large array for a few elements
+        if is_inner and held >= _FEW_STATES * size:  # a checkpoint would copy a large array for a few elements
             capacity = b.capacity(_FIRST_INNER_TURNS)
             last = self._with_stacks(state, integer_of(capacity))
         else:

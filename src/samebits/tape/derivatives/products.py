@@ -20,7 +20,9 @@ def product_cotangent(b: PartsBuilder, factors: Sequence[Node], at: int, g: Node
         other, g = (b.reshape(x, (prod(x.shape[:-1]), x.shape[-1])) for x in (other, g))
         made = b.matmul(_swapped(b, other), g) if at else b.matmul(_swapped(b, g), other)
         return b.reshape(made, factors[at].shape)
-    return b.matmul(_swapped(b, other), g) if at else b.matmul(g, _swapped(b, other))
+    left, right = (_swapped(b, other), g) if at else (g, _swapped(b, other))
+    is_outer = left.shape[-1] == 1  # and then it fuses with the sum that takes it
+    return b.scaled(left, right) if is_outer else b.matmul(left, right)
 
 
 def _without_unused_nans(b: PartsBuilder, factor: Node, g: Node, axis: int) -> Node:

@@ -112,6 +112,11 @@ class Residuals:
             if kept == (kept := [at for at, node in enumerate(self._state) if node in needed]):
                 return kept
 
+    def fleeting_bytes(self, first: int) -> int:
+        """Of the captured arrays that an outer loop must save, if the residuals are to be computed again."""
+        following = (self._forward_outputs[first + at] for at in self.recurrent_state(first))
+        return bytes_of(_needed_by([*self.saved, *following], self._early).intersection(self._fleeting))
+
     def forward(self, b: Builder, arguments: Sequence[Node]) -> tuple[list[Node], list[Node]]:
         """Write the body. Gives its outputs, and the residuals."""
         copier = Copier(b)
