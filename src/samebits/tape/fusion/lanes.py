@@ -77,6 +77,8 @@ class LaneLowering(Lowering):
     def _fits(self, node: Node) -> bool:
         if isinstance(node, nodes.Unfused | nodes.Scatter | nodes.Sweep | nodes.Map):
             return False
+        if any(isinstance(each, nodes.Blank) and each.size > _MOST_FOR_ONE_THREAD for each in node.operands):
+            return False  # a stack in registers would take a select of every element at each access
         if isinstance(node, nodes.Check):  # threads would change the order of the faults
             return not self._shared_shape and node.size <= self._most
         if isinstance(node, nodes.Update):

@@ -81,7 +81,7 @@ class Materialization:
             node.operands[1].shape
             for node in tape.nodes
             if isinstance(node, nodes.Update) and type(node.operands[0]) is not nodes.Constant
-        }
+        } | {output.shape for output in tape.outputs}
         self._readers = {
             node: {position: end for position, end in enumerate(ends.read) if end}
             for node, ends in self.ends.items()
@@ -254,7 +254,7 @@ class Materialization:
     def is_framed(self, node: nodes.Update) -> bool:
         """Whether it puts a thin frame of constants around its value, which a GPU writes in one launch.
 
-        Not if the value might share a kernel with a primitive, a reduction or a store into another array.
+        Not if the value might share a kernel with a primitive, a reduction or another array's store.
         """
         base, value, *_ = node.operands
         if self.options.is_simd or not self.options.fused or type(base) is not nodes.Constant:
