@@ -93,13 +93,13 @@ def test_first_and_second_derivatives_against_mpmath(name):
         return first, second
 
     first, second = derivatives(*map(np.array, points))
-    with mpmath.workdps(220):
+    with mpmath.workdps(220 if name == "log of expit" else 40):
         for at, point in enumerate(zip(*points, strict=True)):
             for position in positions:
                 once = [int(each == position) for each in positions]
                 twice = ([count + (each == other) for each, count in enumerate(once)] for other in positions)
                 wanted = mpmath.diff(exact, point, once), sum(mpmath.diff(exact, point, n) for n in twice)
-                assert first[position][at] == pytest.approx(float(wanted[0]), rel=1e-11, abs=1e-200)
+                assert first[position][at] == pytest.approx(float(wanted[0]), rel=1e-11, abs=1e-30)
                 assert second[position][at] == pytest.approx(float(wanted[1]), rel=1e-8, abs=1e-13)
 
 

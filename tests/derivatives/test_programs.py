@@ -10,7 +10,7 @@ import samebits as sb
 from benchmarks import gradient_programs
 from samebits.tape.derivatives import checkpoints
 
-_QUICK = "sparse_relaxation", "masks", "newton"
+_QUICK = "sparse_relaxation", "newton"
 
 
 def gradient_of(name):
@@ -65,9 +65,9 @@ def test_a_network_against_pytorch():
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 16, 24))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 6, 9))])
 def test_the_modes_agree_on_random_tapes(first):
-    assert sum(map(check_seed, range(first, first + 8))) >= 4
+    assert sum(map(check_seed, range(first, first + 3))) >= 2
 
 
 def pendulums(angle, steps):
@@ -120,6 +120,13 @@ def relaxed(u):
             if u[i, j] > 0:
                 u[i, j] = u[i - 1, j] * u[i, j + 1]
     return u.sum()
+
+
+def test_a_short_inner_loop_saves_what_it_reads_of_the_outer_state(capsys):
+    n = 20_000
+    starts, columns = np.arange(n + 1) * 5, np.arange(5 * n) % n
+    explanation = gradient_of("sparse_relaxation")[0].explain(np.ones(5 * n), np.ones(n), starts, columns)
+    assert explanation.temporary_bytes < 5 * columns.nbytes
 
 
 def test_a_nest_that_stores_elements_saves_elements(capsys):

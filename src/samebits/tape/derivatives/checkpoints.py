@@ -71,9 +71,10 @@ class ReversedLoop:
             last = self._with_stacks(state, integer_of(capacity))
         else:
             capacity = b.capacity(_FIRST_TURNS if held < _LARGE_STATE else math.isqrt(_FIRST_TURNS))
-            root = b.cast(b.op("sqrt", b.op("mul", b.cast(capacity, F64), ratio)), I64)
             room = integer_of(capacity)
-            self._segment = integer_of(b.bounded(b.op("max", b.op("min", root, capacity), 1), 1, room))
+            with b.outermost():  # so that a branch around the loop can hand out its checkpoints
+                root = b.cast(b.op("sqrt", b.op("mul", b.cast(capacity, F64), ratio)), I64)
+                self._segment = integer_of(b.bounded(b.op("max", b.op("min", root, capacity), 1), 1, room))
             last = self._with_checkpoints(state, room // self._segment + 1)
         count = b.integer(self._count)
         ample = b.op("max", count, b.op("mul", capacity, 2))  # a bare miss would be given far more room

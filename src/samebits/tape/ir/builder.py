@@ -102,6 +102,15 @@ class Builder:
         finally:
             self._scopes.pop()
 
+    @contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Write to the outermost tape meanwhile, so that all the open ones may use the nodes."""
+        scopes, self._scopes = self._scopes, self._scopes[:1]
+        try:
+            yield
+        finally:
+            self._scopes = scopes
+
     def finish(self, outputs: Sequence[Node]) -> Tape:
         """The innermost open tape, without the nodes that are unused and cannot fault."""
         scope = self._scopes[-1]
