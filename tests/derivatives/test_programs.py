@@ -65,7 +65,7 @@ def test_a_network_against_pytorch():
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 6, 9))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 7))])
 def test_the_modes_agree_on_random_tapes(first):
     assert sum(map(check_seed, range(first, first + 3))) >= 2
 

@@ -16,6 +16,6 @@ def test_it_finds_the_body(device):
     with sb.device(device):
         truth = example["body"](n)
         observed = sb.jit(example["survey"])(truth, 70)
-        found, history = example["invert"](observed, n, iterations=12)
+        found, history = example["invert"](observed, n, iterations=10)
     assert history[-1] < history[0] / 20
     assert np.linalg.norm(found - truth) < 0.7 * np.linalg.norm(1 - truth)

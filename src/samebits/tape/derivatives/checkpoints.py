@@ -66,7 +66,9 @@ class ReversedLoop:
         if is_exact or (is_inner and most < LOOSE_BOUND):
             self._segment = _segment_length(most, ratio)
             return self._with_checkpoints(state, -(-most // self._segment))
-        if is_inner and held >= _FEW_STATES * size:  # a checkpoint would copy a large array for a few elements
+        if (
+            is_inner and held >= _FEW_STATES * size
+        ):  # a checkpoint would copy a large array for a few elements
             capacity = b.capacity(_FIRST_INNER_TURNS)
             last = self._with_stacks(state, integer_of(capacity))
         else:
