@@ -1,9 +1,11 @@
 """The block: views, stores, random state, errors, and what it leaves behind."""
 
+import gc
 import inspect
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -256,3 +258,15 @@ def test_lazy_and_meta_modules_lazy_signs_and_forward_mode_work_as_in_pytorch():
     expected = run()
     with sb.torch.reproducible():
         assert sb.fingerprint(run()) == sb.fingerprint(expected)
+
+
+def test_not_even_a_first_call_keeps_a_tensor_alive():
+    gc.disable()
+    try:
+        with sb.torch.reproducible():
+            x = torch.ones(13, 2)
+            references = [weakref.ref(each) for each in (x, x**3, x.mul_(x))]
+            del x
+            assert [each() for each in references] == [None] * 3
+    finally:
+        gc.enable()

@@ -156,21 +156,21 @@ class Operation:
     def with_operands(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, Any, list[Any]]:
         """The arguments with an `Operand` for each value of `_describe`, and what those stand for."""
         operands: list[Any] = []
-
-        def replaced(value: Any, varies: bool) -> Any:
-            if isinstance(value, list | tuple):
-                return [replaced(each, varies) for each in value]
-            if isinstance(value, Tensor) or (varies and table.is_run_time(value)):
-                operands.append(value)
-                return Operand(len(operands) - 1)
-            return None if isinstance(value, torch.Generator) else value
-
-        positional = [replaced(*pair) for pair in zip(args, self._varies, strict=False)]
-        named = {name: replaced(value, self._varies_by_name[name]) for name, value in keywords.items()}
+        positional = [_replaced(*pair, operands) for pair in zip(args, self._varies, strict=False)]
+        named = {name: _replaced(each, self._varies_by_name[name], operands) for name, each in keywords.items()}
         return positional, named, operands
 
 
 operation_of = functools.cache(Operation)
+
+
+def _replaced(value: Any, varies: bool, operands: list[Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_replaced(each, varies, operands) for each in value]
+    if isinstance(value, Tensor) or (varies and table.is_run_time(value)):
+        operands.append(value)
+        return Operand(len(operands) - 1)
+    return None if isinstance(value, torch.Generator) else value
 
 
 def gives_meta_tensors(args: Sequence[Any], keywords: dict[str, Any]) -> bool:
