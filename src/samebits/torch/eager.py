@@ -157,7 +157,9 @@ class Operation:
         """The arguments with an `Operand` for each value of `_describe`, and what those stand for."""
         operands: list[Any] = []
         positional = [_replaced(*pair, operands) for pair in zip(args, self._varies, strict=False)]
-        named = {name: _replaced(each, self._varies_by_name[name], operands) for name, each in keywords.items()}
+        named = {
+            name: _replaced(each, self._varies_by_name[name], operands) for name, each in keywords.items()
+        }
         return positional, named, operands
 
 

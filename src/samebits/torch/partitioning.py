@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
-from samebits.torch import routing
 from samebits.torch.layouts import Layout
 from samebits.torch.lowerings import table
 from samebits.torch.steps import Part, Step, symbolics_in
@@ -19,6 +18,7 @@ from samebits.torch.steps import Part, Step, symbolics_in
 _PRODUCTS = frozenset(
     "linear mm addmm bmm baddbmm convolution convolution_backward attention attention_backward".split()
 )
+_MOVERS = table.aten.cat.default, table.aten.clone.default
 # From either of these on, a piece ends at the next product. Smaller ones would wait for the host.
 _MANY_BYTES, _MANY_STEPS = 1 << 20, 64
 _MOST_STEPS = 256
@@ -30,12 +30,9 @@ def partition(
     """`example` replaces each `Symbolic` by a typical value. A step that is not fusable stands alone."""
     piece = _OpenPiece()
     for step in steps:
-        shapes = [part.layout for part in (*step.operands, *step.new)]
-        symbols = {symbol for each in symbolics_in(shapes) for symbol in each.expression.free_symbols}
+        symbols = _symbols_of([*step.operands, *step.new])
         new = [example(part.layout) for part in step.new]
-        is_growing = bool(symbols - piece.symbols) and routing.takes_any_length(
-            step.op, [each.layout for each in step.operands]
-        )
+        is_growing = _takes_any_length(step, symbols - piece.symbols)
         is_plain = all(each.is_dense for each in new) and not _conflicts(step, {}, set())
         if is_growing or not (step.fusable and is_plain):
             yield from filter(None, (piece.steps, [step._replace(fusable=False)]))
@@ -47,6 +44,19 @@ def partition(
         piece.add(step, symbols, sum(prod(each.shape) * each.dtype.itemsize for each in new))
     if piece.steps:
         yield piece.steps
+
+
+def _symbols_of(parts: Sequence[Part]) -> set[Any]:
+    layouts = [part.layout for part in parts]
+    return {symbol for each in symbolics_in(layouts) for symbol in each.expression.free_symbols}
+
+
+def _takes_any_length(step: Step, entering: set[Any]) -> bool:
+    """Whether, if it runs alone, it mostly needs no plan for the new length of a cache."""
+    if step.op in table.PADDINGS:
+        return bool(_symbols_of(step.operands) - _symbols_of(step.new))
+    only_moves = step.op in _MOVERS and len({part.layout.dtype for part in step.operands}) == 1
+    return only_moves and bool(entering)
 
 
 class _OpenPiece:

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 
 from samebits.torch import programs
 from samebits.torch.eager import Handler, Operation, gives_meta_tensors, operation_of
-from samebits.torch.layouts import Layout, is_host, leaves
+from samebits.torch.layouts import is_host, leaves
 from samebits.torch.lowerings import table
 from samebits.torch.lowerings.table import aten
 
@@ -64,11 +64,6 @@ def runs_in_pytorch(op: OpOverload) -> bool:
 def runs_whole(op: OpOverload) -> bool:
     """Whether it can run without a lowering."""
     return runs_in_pytorch(op) or op in _MOVERS
-
-
-def takes_any_length(op: OpOverload, operands: Sequence[Layout]) -> bool:
-    """Whether it mostly needs no plan for a new length if it runs alone, as it must for a growing cache."""
-    return op in table.PADDINGS or (op is aten.cat.default and len({each.dtype for each in operands}) == 1)
 
 
 @functools.cache

@@ -43,7 +43,8 @@ class Options(NamedTuple):
         if not self.is_simd:
             return length <= _LONGEST_LONE_ROW or 2 * rows >= units
         is_large = rows >= _ROWS_PER_WORKER * units and rows * length >= _LEAST_IN_ROWS
-        return is_large and length <= _LONGEST_CACHED_ROW
+        # Where sizes vary, one kind of kernel for all saves more than the best for each.
+        return (is_large or bool(self.varying)) and length <= _LONGEST_CACHED_ROW
 
     def strip_size(self, type_: Type, length: int) -> int:
         """How many elements, in rows of this length, keep the device busy and yet fit a CPU's cache."""
