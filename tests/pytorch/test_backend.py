@@ -189,3 +189,31 @@ def test_a_growing_cache_needs_no_plan_for_each_token_and_keeps_its_bits(place, 
             attend(*call), fast(*call)
         monkeypatch.setattr(programs, "Traced", lambda *args, **options: pytest.fail("it was traced again"))
         assert sb.fingerprint(attend(*calls[2])) == sb.fingerprint(fast(*calls[2])) == expected
+
+
+def test_results_and_gradients_alias_no_more_than_in_eager_code():
+    def function(a, b):
+        y = torch.cat([a + b, a.new_ones(2)]) * 2
+        return y, y.detach(), a.detach()[1:]
+
+    with sb.torch.reproducible():
+        a, b = (torch.ones(2, requires_grad=True) for _ in range(2))
+        y, *detached = compiled(function)(a, b)
+        y.mul_(3).sum().backward()
+        a.grad += 1
+        detached.append(compiled(lambda a: a.detach()[1:])(a))
+    assert (a.grad.tolist(), b.grad.tolist(), detached[0].tolist()) == ([7, 7], [6, 6], [12, 12, 6, 6])
+    assert not any(each.requires_grad for each in detached)
+
+
+def test_a_gradient_reaches_a_tensor_through_a_view_that_a_graph_made():
+    def rows(given):
+        own = given + 1
+        return given[0], own[1], own
+
+    with sb.torch.reproducible():
+        given, x = torch.zeros(2), torch.ones((), requires_grad=True)
+        first, second, own = compiled(rows)(given)
+        first.add_(x), second.add_(x * 2)
+        (given + own).sum().backward()
+    assert x.grad.item() == 3

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -72,16 +73,13 @@ class CompiledGraph:
         self._numbers = Formulas([each for each in returned if type(each) not in (Part, Output)])
         self._parts = Formulas([each.part for each in self._outputs])
         self._is_differentiable = any(each.tangent for each in self._outputs)
-        output_buffers = [each.part.buffer for each in self._outputs]
-        self._is_alone = [
-            output_buffers.count(buffer) == 1 and buffer not in self._positions for buffer in output_buffers
-        ]
+        self._presenters = _presenters(self._outputs, self._positions.keys())
         used = {part.buffer for step in recording.backward for part in step.operands}
         used |= {part.buffer for _, part in recording.terms}
         made = {part.buffer for step in recording.forward for part in step.new}
         self._saved = sorted(used & (made | self._positions.keys()))
         self._saved_layouts = Formulas([recording.layouts[buffer] for buffer in self._saved])
-        self._kept = {*self._saved, *output_buffers}
+        self._kept = {*self._saved, *(each.part.buffer for each in self._outputs)}
         written = {part.buffer for step in recording.forward for part in step.written}
         if written & recording.constants.keys():
             raise Unrecordable("the graph changes a constant")
@@ -135,14 +133,8 @@ class CompiledGraph:
         buffers.update(recording.constants)
         with _below_pytorch():
             self._forward.run(buffers, sizes)
-            outputs = []
-            for part, is_alone in zip(self._parts.value(sizes), self._is_alone, strict=True):
-                tensor = tensor_at(buffers, part)
-                # Autograd refuses stores into a function's views. That is right if they have others.
-                if tensor is not buffers[part.buffer]:
-                    outputs.append(tensor.detach() if is_alone else tensor)
-                else:
-                    outputs.append(tensor if is_alone else tensor.view(tensor.shape))
+            pairs = zip(self._presenters, self._parts.value(sizes), strict=True)
+            outputs = [present(tensor_at(buffers, part)) for present, part in pairs]
         if self._written:
             torch.autograd.graph.increment_version([given[at] for at in self._written])
         return outputs, [buffers[buffer] for buffer in self._saved]
@@ -169,7 +161,9 @@ class CompiledGraph:
                     buffers[part.buffer] = laid_out(given, part.layout)
             buffers.update(recording.constants)
             schedule.run(buffers, sizes)
-            return [part and tensor_at(buffers, part) for part in terms]
+            # Equal terms are one tensor, or autograd would make each the `.grad` of its parameter.
+            tensors = {part: tensor_at(buffers, part) for part in terms if part}
+            return list(map(tensors.get, terms))
 
     def saved_buffers(self, tensors: Sequence[Tensor], sizes: Sizes) -> Buffers:
         """Hooks on saved tensors, such as `save_on_cpu`, may bring them back with other strides."""
@@ -180,6 +174,28 @@ class CompiledGraph:
 
     def plain_outputs(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         return [tensor for tensor, each in zip(outputs, self._outputs, strict=True) if not each.tangent]
+
+
+def _presenters(outputs: Sequence[Output], given: Collection[int]) -> list[Callable[[Tensor], Tensor]]:
+    """What makes each output look to autograd as it would in eager code, should it be stored into later.
+
+    Autograd refuses a store into a view that a function made. That is right only where gradients would mix.
+    """
+    gradients = Counter(each.part.buffer for each in outputs if each.tangent)
+    owned, presenters = set(given), []
+    for part, tangent, is_view in outputs:
+        if gradients[part.buffer]:
+            presenters.append(_as_view if tangent and gradients[part.buffer] > 1 else Tensor.detach)
+        elif is_view:
+            presenters.append(_as_view)
+        else:
+            presenters.append(Tensor.detach if part.buffer in owned else lambda tensor: tensor)
+            owned.add(part.buffer)
+    return presenters
+
+
+def _as_view(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor.view(tensor.shape)
 
 
 @contextmanager

@@ -45,6 +45,7 @@ _SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 class Output(NamedTuple):
     part: Part
     tangent: Part | None  # for one that is differentiable
+    is_view: bool
 
 
 class Recording(NamedTuple):
@@ -87,7 +88,7 @@ def record(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Recording:
         if any(each.requires_grad and each.is_leaf and not each._is_view() for each in tensors.values()):
             raise Unrecordable("the graph makes a leaf that requires a gradient")
         outputs = {
-            key: Output(recorder.described(each), recorder.described(tangents.get(key)))
+            key: Output(recorder.described(each), recorder.described(tangents.get(key)), each._is_view())
             for key, each in tensors.items()
         }
         if any(each.tangent and each.part.buffer in recorder.given for each in outputs.values()):
