@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.ndimage
 import scipy.sparse
 
 import samebits as sb
 from samebits.ode.rosenbrock import RODAS4
 from samebits.tape import oracle
+from samebits.tape.derivatives.custom import without_custom_rules
 from samebits.tape.ir.validate import validate
 from samebits.tape.jacobians import sparse
 
@@ -64,7 +67,17 @@ def looked_up(y):
     return (rows[np.argmax(rows[:, 0])] * rows).ravel()
 
 
+@sb.custom_vjp
+def rounded(x):
+    return np.round(x * 2.0**45) / 2.0**45
+
+
+rounded.defvjp(lambda x: (rounded(x), None), lambda _, cotangent: (cotangent,))
+
 EXACT = {
+    "masked": lambda y: np.triu(np.outer(y, y)).sum(1),
+    "table": lambda y: np.interp(y, [0, 1.5, 3], [0, 2, 1]) * y[::-1],
+    "filter": lambda y: scipy.ndimage.correlate1d(y * y, y[:3] - 1),
     "stencil": stencil,
     "loop": in_a_loop,
     "reactions": reactions,
@@ -79,6 +92,8 @@ EXACT = {
     "constant": lambda y: np.ones(N),
 }
 WIDER = {
+    "rule": lambda y: rounded(y) * y[::-1],
+    "bands": lambda y: scipy.linalg.solve_banded((1, 1), np.stack([y, y + 5, y]), y),
     "branch": branching,
     "lookup": looked_up,
     "mask": lambda y: y * y[y > 1.5].mean() + y[y > 1.2][0],
@@ -89,20 +104,20 @@ WIDER = {
 def planned(function, size):
     """The Jacobian, and the operands that it takes."""
     model = sb.ode.Model(lambda t, y, params, forcing: function(y), np.ones(size), device="reference")
-    traced = model._setting.snapshot("rhs", model._function)
+    traced = model._setting.snapshot("rhs", model._function, order=1)
     return model._setting.planned(RODAS4, *traced).plan.jacobian, model._setting.bound(*traced).operands
 
 
-@pytest.mark.parametrize("by_colors", [False, True])
+@pytest.mark.parametrize("by_colors", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", EXACT | WIDER)
 def test_entries_and_pattern(name, by_colors, monkeypatch):
     if by_colors:
         monkeypatch.setattr(sparse, "_MOST_GATES", 0)
     function, y = (EXACT | WIDER)[name], 1 + np.random.default_rng(1).random(N)
     found, operands = planned(function, N)
-    validate(found.entries.tape)
+    validate(tape := without_custom_rules(found.entries.tape))
     matrix = np.zeros((N, N))
-    (matrix[found.pattern],) = oracle.evaluate(found.entries.tape, [0.0, y, *operands, *found.entries.tables])
+    (matrix[found.pattern],) = oracle.evaluate(tape, [0.0, y, *operands, *found.entries.tables])
     steps = 1e-6 * np.eye(N)
     wanted = np.array([function(y + step) - function(y - step) for step in steps]).T / 2e-6
     np.testing.assert_allclose(matrix, wanted, atol=1e-7)

@@ -288,3 +288,28 @@ def test_packing_changes_no_bit(systems, monkeypatch):
     apart = results()
     monkeypatch.setattr(state, "_MOST_SEPARATE_NUMBERS", 2)
     assert (apart[0], results()) == (False, (True, apart[1]))
+
+
+@sb.custom_vjp
+def rounded(x):
+    return np.round(x * 2.0**40) / 2.0**40
+
+
+rounded.defvjp(lambda x: (rounded(x), None), lambda _, cotangent: (cotangent,))
+
+
+@pytest.mark.slow
+def test_the_jacobian_follows_a_stated_rule_inside_a_jitted_function_too():
+    """Without the rule it would be zero, and the steps would be those of an explicit method."""
+    model = sb.ode.Model(
+        lambda t, y, p, f: 1e6 * (1 - rounded(y) ** p["power"]), np.full(2, 0.5), {"power": 2.0}
+    )
+
+    def last():
+        sol = sb.ode.solve(model, (0, 1), "rodas4", t_eval=[1e-6, 1.0], max_steps=100)
+        return sol.y, sol.steps
+
+    y, steps = last()
+    np.testing.assert_allclose(y[:, 0], np.tanh(np.array([1, 1e6]) + np.arctanh(0.5)), rtol=1e-5)
+    jitted = sb.jit(last)()
+    assert (np.asarray(jitted[0]).tobytes(), jitted[1]) == (y.tobytes(), steps)

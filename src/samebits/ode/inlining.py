@@ -170,9 +170,11 @@ def _solve_one(
     most_steps: Any,
     room: int,
 ) -> Found:
-    pairs = zip(("rhs", "after_step", "events"), problem.work, strict=True)
-    staged = Work(*(functions and problem.staged(role, functions) for role, functions in pairs))
-    work, rhs = staged.map(lambda each: each.hoisted(range(each.results))), staged.derivative
+    with current().differentiating(method.derivatives):
+        rhs = problem.staged("rhs", problem.work.derivative)
+    pairs = zip(("after_step", "events"), problem.work[1:], strict=True)
+    staged = Work(rhs, *(functions and problem.staged(role, functions) for role, functions in pairs))
+    work = staged.map(lambda each: each.hoisted(range(each.results)))
     method, course = method.planned(work.derivative.tape, work.derivative.known), demands.course
     rows = (
         len(demands.wanted)

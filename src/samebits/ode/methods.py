@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from samebits.tape.circuits.rolling import roll
+from samebits.tape.derivatives.custom import without_custom_rules
 from samebits.tape.ir import rewriting
-from samebits.tape.ir.nodes import Tape
+from samebits.tape.ir.builder import Builder
+from samebits.tape.ir.nodes import Custom, Tape
 from samebits.tracing import loop, take
-from samebits.tracing.core.state import builder
+from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.tracer import Tracer, lift, python_int
 
 if TYPE_CHECKING:
@@ -28,6 +30,13 @@ _SAFETY, _MOST_SHRINKING = 0.9, 0.2
 
 def inlined(tape: Tape, *arguments: Any) -> Fields:
     """Call a tape from within a trace. Long stretches of scalar work become loops."""
+    if (
+        any(isinstance(node, Custom) for node in tape.nodes) and not current().order
+    ):  # they would cut stretches
+        b = Builder()
+        tape = without_custom_rules(
+            b.finish(rewriting.inline(b, tape, rewriting.inputs_like(b, tape.inputs)))
+        )
     tape, tables = roll(tape)
     given = [lift(each).node for each in (*arguments, *tables)]
     return tuple(map(Tracer, rewriting.inline(builder(), tape, given)))
@@ -66,7 +75,7 @@ class Method:
     name: str
     error_order = 0  # a step's estimated error goes as this power of its size; 0 with fixed steps
     keeps_slope = False
-    needs_plan = False
+    derivatives = 0  # that it takes of the right-hand side, for which it must be `planned`
     most_growth = 10.0
 
     @property

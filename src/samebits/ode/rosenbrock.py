@@ -77,7 +77,7 @@ _ALL_STAGES = *STAGES, _defect_at(0.75)
 class Rodas4(Method):
     """It can take steps once it is `planned`."""
 
-    name, error_order, most_growth, needs_plan = "rodas4", 4, 6.0, True
+    name, error_order, most_growth, derivatives = "rodas4", 4, 6.0, 1
 
     def __init__(self, plan: Linearization | None = None) -> None:
         self.plan = plan

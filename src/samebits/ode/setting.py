@@ -59,31 +59,36 @@ class ModelSetting:
             self,
         )
 
-    def function(self, role: str, *functions: Any) -> tuple[StagedFunction, list[Any]]:
+    def function(self, role: str, *functions: Any, order: int = 0) -> tuple[StagedFunction, list[Any]]:
         """Its trace, and what it now captures."""
-        key = role, *map(ConstArg, functions), self._form
+        key = role, order, *map(ConstArg, functions), self._form
         traced = self._traces.pop(key, None)
         if traced is None or (extras := traced.extras()) is None:
-            traced, extras = self._traced(role, functions)
+            traced, extras = self._traced(role, functions, order)
         self._traces[key] = traced
         if len(self._traces) > _MOST_TRACES:
             del self._traces[next(iter(self._traces))]
         return traced, extras
 
-    def _traced(self, role: str, functions: Fields) -> tuple[StagedFunction, list[Any]]:
+    def _traced(self, role: str, functions: Fields, order: int) -> tuple[StagedFunction, list[Any]]:
         for _ in range(2):  # the first call may set something up
-            traced = StagedFunction(role, functions, self.layout, self.params, self.forcing, self.device)
+            traced = StagedFunction(
+                role, functions, self.layout, self.params, self.forcing, self.device, order
+            )
             if (extras := traced.extras()) is not None:
                 return traced, extras
         why = f"`{role}` keeps changing a Python value, which the device cannot do at each call"
         raise refuse(why, "make that a field of the state, a parameter or the forcing")
 
-    def snapshot(self, role: str, *functions: Any) -> tuple[StagedFunction, list[Any]]:
+    def snapshot(self, role: str, *functions: Any, order: int = 0) -> tuple[StagedFunction, list[Any]]:
+        """Most functions need no second trace for their derivatives."""
         traced, extras = self.function(role, *functions)
+        if order and traced.order_matters:
+            traced, extras = self.function(role, *functions, order=order)
         return traced, traced.snapshot(extras, self.device)
 
     def planned(self, method: Method, rhs: StagedFunction, extras: list[Any]) -> Method:
-        if not method.needs_plan:
+        if not method.derivatives:
             return method
         return ModelTables(rhs, [*[None] * rhs.varying, *self._leaves, *extras]).planned(method)
 

@@ -106,7 +106,7 @@ def solve(
     setting = model._setting
     if params is not None or forcing is not None:
         setting = setting.changed(options.changes("params", params), options.changes("forcing", forcing))
-    function, extras = setting.snapshot("rhs", model._function)
+    function, extras = setting.snapshot("rhs", model._function, order=chosen.derivatives)
     chosen = setting.planned(chosen, function, extras)
     work = Work(
         setting.bound(function, extras),

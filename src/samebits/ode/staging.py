@@ -27,7 +27,7 @@ from samebits.tape.ir.nodes import Input, Tape, users_of
 from samebits.tracing import trace
 from samebits.tracing.aliases import clusters
 from samebits.tracing.arguments import is_object
-from samebits.tracing.core.state import builder
+from samebits.tracing.core.state import builder, current
 from samebits.tracing.core.tracer import Tracer, lift
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import follow
@@ -92,11 +92,18 @@ class StagedFunction:
 
     Its inputs are the times and the fields, which vary; the leaves of the parameters and of the forcing; and
     its extras, which are constants and captured arrays. Its outputs are fields, and then observed values, or
-    else one vector of the events' values.
+    else one vector of the events' values. The tape has the rules for `order` derivatives.
     """
 
     def __init__(
-        self, role: str, functions: Fields, layout: Layout, params: Any, forcing: Any, device: Device
+        self,
+        role: str,
+        functions: Fields,
+        layout: Layout,
+        params: Any,
+        forcing: Any,
+        device: Device,
+        order: int,
     ) -> None:
         times = times_of(role)
         for function in functions:
@@ -114,7 +121,15 @@ class StagedFunction:
         leaves, structure = trees.flatten((params, values.of_one_system(forcing, layout)))
         arguments = functions, times, fields, tuple(leaves)
         self._role, self._objects = role, [each for each in (*functions, *leaves) if is_object(each)]
-        self._traced = traced = trace(partial(call, role, layout, self.observed, structure), arguments)
+        work = partial(call, role, layout, self.observed, structure)
+
+        def with_rules(*arguments: Any) -> Fields:
+            current().keeps_rules = order > 0
+            with current().differentiating(order):
+                return work(*arguments)
+
+        self._traced = traced = trace(with_rules, arguments)
+        self.order_matters = traced.order_matters
         assert traced.arity == self.varying + len(names)
         tape = traced.tape
         for output, position in traced.updates.items():

@@ -125,6 +125,7 @@ class Traced:
             CURRENT.reset(tokens[0])
             INTERPRETED.reset(tokens[1])
             self.depends_on_layout, self.locks = trace.depends_on_layout, trace.locks
+            self.order_matters = trace.order_matters
             trace.close()
         del self._trace, self._numbers, self._given, self._inputs, self._sources, self._covers, self._aliased
 
@@ -285,7 +286,7 @@ class Traced:
                 outputs.append(tracer.storage.node)
         tape = trace.b.finish(outputs)
         if any(node.tapes() for node in tape.nodes):
-            tape = prune(without_custom_rules(tape))
+            tape = prune(tape if trace.keeps_rules else without_custom_rules(tape))
         if stale := next((node for node in walk(tape) if isinstance(node, Stale)), None):
             why = "this store may change an array that is also known by another name, depending on the data"
             raise CompileError(why, stale.span, "give the other name a `.copy()`")

@@ -58,6 +58,10 @@ class Follower(ABC):
         """Of two matrices."""
 
     @abstractmethod
+    def varying_as(self, type_: Type, value: Elements, source: Elements | None = None) -> Elements:
+        """The value, with the derivatives of the source or with none."""
+
+    @abstractmethod
     def opaque(self, node: Node) -> Sequence[Value]:
         """Its value or its results, when it cannot be followed."""
 
@@ -108,6 +112,9 @@ class Follower(ABC):
             case nodes.Apply():
                 if node.op in OPS and all(self.value(each).is_exact for each in operands):
                     return Value(evaluate(node.op, list(map(self.exact, operands)), node.type), True)
+                if node.op == "select" and self.value(operands[0]).is_exact:
+                    sides = map(self.elements, operands[1:])
+                    return Value(_shaped(np.where(self.exact(operands[0]), *sides), shape))
                 return Value(np.asarray(self.apply(node.op, node.type, *map(self.elements, operands))))
             case nodes.View():
                 array, is_exact = self.value(operands[0])
@@ -215,6 +222,12 @@ class Follower(ABC):
                     go, *state = self.call(node.body, state)
                 if go.is_exact:
                     return state
+            case nodes.Custom() if len(node.results) == 1 and node.pullback.outputs in (
+                (),
+                node.pullback.inputs,
+            ):
+                value, *sources = map(self.elements, node.operands[: 1 + len(node.pullback.outputs)])
+                return [Value(np.asarray(self.varying_as(node.results[0].type, value, *sources)))]
             case nodes.Sweep():
                 return self._swept(node)
             case nodes.PrimitiveCall(primitive=SparseProduct() as product):

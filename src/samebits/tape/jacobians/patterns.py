@@ -123,6 +123,13 @@ class Patterns(Follower):
         self.work += terms * (totals.dtype == object)
         return totals
 
+    def varying_as(self, type_: Type, value: Elements, source: Elements | None = None) -> Elements:
+        return (
+            np.broadcast_to(_NONZERO, value.shape)
+            if source is None
+            else self.apply("add", type_, value, source)
+        )
+
     def opaque(self, node: Node) -> Sequence[Value]:
         try:
             if isinstance(node, nodes.Loop | nodes.While) and not node.lengths:

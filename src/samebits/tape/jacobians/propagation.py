@@ -12,7 +12,7 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from samebits.ir.types import Type
+from samebits.ir.types import BOOL, Type
 from samebits.tape.circuits.circuit import Circuit, fits_a_gate
 from samebits.tape.derivatives.forward import jvp
 from samebits.tape.ir import nodes
@@ -34,6 +34,7 @@ class Propagation(Follower):
     def __init__(self, tape: Tape, patterns: Patterns, most_gates: int) -> None:
         super().__init__()
         self.circuit, self._patterns, self._most_gates = Circuit(), patterns, most_gates
+        self._borrowing = set[int]()  # the gates that have the derivatives of their last operand
         self._number = cache(self.circuit.constant)
         for node in tape.nodes:
             if node in patterns.active:
@@ -82,6 +83,13 @@ class Propagation(Follower):
             )
         return totals
 
+    def varying_as(self, type_: Type, value: Elements, source: Elements | None = None) -> Elements:
+        """A choice that always takes the value is a gate of its own, with the source among its operands."""
+        source = self.constants(np.zeros(()), type_) if source is None else source
+        gates = self.apply("select", type_, self.constants(np.ones((), bool), BOOL), value, source)
+        self._borrowing.update(gates.flat)
+        return gates
+
     def opaque(self, node: Node) -> Sequence[Value]:
         raise UnsuitedError
 
@@ -117,6 +125,8 @@ class Propagation(Follower):
             given = [gradients[each] for each in operands]
             if source is unknowns:
                 gradients[number] = {position: self._number(1, type_)}
+            elif number in self._borrowing:
+                gradients[number] = given[-1]
             else:
                 gradients[number] = (
                     self._chained(op, type_, operands, given) if type_.is_float and any(given) else {}

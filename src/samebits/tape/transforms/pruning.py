@@ -59,6 +59,8 @@ class _Pruner:
                 self._sweep(node)
             elif isinstance(node, nodes.Iterated):
                 node.body = self.swept(node.body, node.body.inputs, node.body.outputs)
+            elif isinstance(node, nodes.Custom):
+                node.pullback = self.swept(node.pullback, node.pullback.inputs, node.pullback.outputs)
             elif isinstance(node, nodes.Result) and isinstance(
                 source := node.operands[0], Cond | Loop | While
             ):

@@ -120,7 +120,9 @@ class Trace:
         self.root = self.scope = TraceScope(self)
         self.constants: dict[Node, View] = {}
         self.captured: dict[Node, View] = {}
-        self.order = 0  # how many derivatives will be taken of what is being traced
+        self._order = 0
+        self.order_matters = False  # whether the tape might have been another, had it more derivatives
+        self.keeps_rules = False  # whether the finished tape is still to be differentiated
         self.open_rules: list[Any] = []  # the functions of sb.custom_vjp whose rules are being traced
         self.depends_on_layout = False
         self.nominal_lengths: dict[Hashable, int] = {}  # see `storage.nominal`
@@ -204,6 +206,20 @@ class Trace:
             scope.is_open, self.scope, self.b.span = False, outer, span
             for storage, node in scope.before.items():
                 storage.restore(node)
+
+    @property
+    def order(self) -> int:
+        """How many derivatives will be taken of what is being traced."""
+        self.order_matters = True
+        return self._order
+
+    @contextmanager
+    def differentiating(self, times: int = 1) -> Iterator[None]:
+        self._order += times
+        try:
+            yield
+        finally:
+            self._order -= times
 
     @property
     def may_be_differentiated(self) -> bool:

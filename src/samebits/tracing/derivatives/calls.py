@@ -41,11 +41,8 @@ class TracedCall:
         leaves, structure = trees.flatten((tuple(args), keywords), opened)
         args, keywords = trees.rebuild(structure, map(_copy, leaves))
         start = b.position
-        trace.order += 1
-        try:
+        with trace.differentiating():
             self.returned = follow(f)(*(varied.get(*each) for each in enumerate(args)), **keywords)
-        finally:
-            trace.order -= 1
         results, self.result = nested(self.returned)
         self.tape = b.excerpt(start, inputs, [each.node for each in results])
 
