@@ -86,6 +86,10 @@ class TestRules:
             == 1024
         )
 
+    def test_a_float_wraps_into_a_byte_and_saturates_into_other_integers(self):
+        x = torch.tensor([-1.5, 300, math.nan])
+        assert (x.to(torch.uint8).tolist(), x.to(torch.int8).tolist()) == ([255, 44, 0], [-1, 127, 0])
+
     def test_a_sum_does_not_depend_on_strides(self):
         x = torch.randn(6, 7, 5)
         assert torch.equal(x.sum((0, 2)), x.permute(2, 0, 1).contiguous().permute(1, 2, 0).sum((0, 2)))
@@ -136,6 +140,8 @@ class TestRules:
             torch.zeros(2, dtype=torch.float16).fill_(-1e9)
         with pytest.raises(sb.Error, match="a weight of nan"):
             torch.multinomial(torch.tensor([1, math.nan]), 1)
+        with pytest.raises(sb.CompileError, match="needs integers"):
+            torch.bitwise_and(torch.ones(2), torch.ones(2))
         with pytest.raises(torch.linalg.LinAlgError):
             torch.linalg.cholesky(-torch.eye(2))
 
@@ -155,3 +161,11 @@ class TestRules:
 def test_special_functions_match_scipy(ours, name, points, reproducible):
     expected = getattr(pytest.importorskip("scipy.special"), name)(np.float64(points))
     np.testing.assert_allclose(ours(torch.tensor(points, dtype=torch.float64)).numpy(), expected, rtol=1e-13)
+
+
+def test_the_incomplete_gamma_function_ends_for_any_shape(reproducible):
+    a, x = torch.tensor(
+        [[0.5, 30, 30, 4e6, 4e6, 1e30], [2, 25, 40, 4.001e6, 3.997e6, 1e30]], dtype=torch.float64
+    )
+    expected = pytest.importorskip("scipy.special").gammainc(a.numpy(), x.numpy())
+    np.testing.assert_allclose(torch.igamma(a, x).numpy(), expected, rtol=1e-9)

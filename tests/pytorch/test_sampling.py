@@ -62,13 +62,15 @@ WEIGHTS = [3.0, 0.0, 1.0, 4.0, 0.0]
         (lambda x: x.geometric_(0.3), lambda stats: stats.geom(0.3).pmf),
         (lambda x: torch.poisson(x.fill_(2.5)), lambda stats: stats.poisson(2.5).pmf),
         (lambda x: torch.poisson(x.fill_(14)), lambda stats: stats.poisson(14).pmf),
+        (lambda x: torch.binomial(x + 7, x + 0.8), lambda stats: stats.binom(7, 0.8).pmf),
+        (lambda x: torch.binomial(x + 90, x + 0.3), lambda stats: stats.binom(90, 0.3).pmf),
         (lambda x: torch.multinomial(torch.tensor(WEIGHTS), COUNT, True), None),
         (lambda x: torch.multinomial(torch.tensor(WEIGHTS).expand(COUNT, -1), 1)[:, 0], None),
         (lambda x: torch.multinomial(torch.tensor(WEIGHTS).expand(COUNT, -1), 2)[:, 0], None),
     ],
 )
 def test_integers_follow_their_distribution(sample, chances, stats):
-    counts = np.bincount(sample(torch.empty(COUNT)).numpy().astype(int))
+    counts = np.bincount(sample(torch.zeros(COUNT)).numpy().astype(int))
     shares = chances(stats)(np.arange(len(counts))) if chances else np.array(WEIGHTS[: len(counts)]) / 8
     assert not counts[shares == 0].any() and shares.sum() > 0.995
     is_usual = shares * COUNT > 5
@@ -77,6 +79,17 @@ def test_integers_follow_their_distribution(sample, chances, stats):
             ((counts - shares * COUNT)[is_usual] ** 2 / (shares * COUNT)[is_usual]).sum(), is_usual.sum() - 1
         )
         > LEAST_P_VALUE
+    )
+
+
+def test_a_gamma_sample_has_the_slope_of_its_quantile(stats):
+    shapes, samples = np.array([0.1, 2, 2, 300]), np.array([1e-20, 0.5, 9, 310])
+    shares = stats.gamma.cdf(samples, shapes)
+    slopes = (stats.gamma.ppf(shares, shapes * (1 + 1e-6)) - stats.gamma.ppf(shares, shapes * (1 - 1e-6))) / (
+        2e-6 * shapes
+    )
+    np.testing.assert_allclose(
+        torch._standard_gamma_grad(torch.tensor(shapes), torch.tensor(samples)), slopes, 1e-6
     )
 
 

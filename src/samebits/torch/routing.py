@@ -29,7 +29,7 @@ _IN_PYTORCH = frozenset(
     sym_size sym_storage_offset sym_stride t_copy transpose_copy unbind_copy unfold_copy unsafe_split
     unsafe_split_with_sizes unsqueeze_copy view_as_complex_copy view_as_real_copy view_copy
     _assert_async _assert_scalar _efficientzerotensor _linalg_check_errors _pack_padded_sequence _print
-    as_strided_scatter""".split()
+    _has_same_storage_numel _new_zeros_with_same_feature_meta as_strided_scatter""".split()
 )
 _NAMESPACES_IN_PYTORCH = ("profiler", "prim", "samebits_jit")
 

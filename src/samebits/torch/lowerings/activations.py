@@ -242,3 +242,9 @@ def glu(x: Tensor, dim: int = -1) -> Tensor:
 def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
     (value, gate), grad = _halves(x, dim), widened(grad)
     return np.concatenate([grad * sigmoid(gate), sigmoid_backward(grad * value, sigmoid(gate))], dim)
+
+
+@lowers(aten.glu_jvp.default, meta=lambda result, *others: result.new_empty(result.shape))
+def glu_tangent(result: Tensor, x: Tensor, tangent: Tensor, dim: int) -> Tensor:
+    gate, (of_value, of_gate) = sigmoid(_halves(x, dim)[1]), _halves(tangent, dim)
+    return of_value * gate + widened(result) * (1 - gate) * of_gate

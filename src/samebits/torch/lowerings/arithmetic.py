@@ -17,6 +17,7 @@ from samebits.torch.lowerings.promotion import (
     common_type,
     converted,
     function,
+    is_inexact,
     is_tensor,
     op,
     promoted,
@@ -342,6 +343,8 @@ def _logical(name: str, *operands: Tensor) -> Tensor:
 
 
 def _bitwise(name: str, *operands: Tensor | Scalar) -> Tensor:
+    if is_inexact(type_ := common_type(*operands)) or (type_ is BOOL and name.startswith("sh")):
+        raise TypeError(f"this operation on bits needs integers, not {type_.dtype}")
     return op(name, *promoted(*operands))
 
 

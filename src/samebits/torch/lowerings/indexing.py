@@ -78,10 +78,21 @@ def index(x: Tensor, indices: Indices) -> Tensor:
     return lift(x[_key(x, indices)])
 
 
+def _vector(index: Tensor) -> Tensor:
+    if index.ndim > 1:
+        raise IndexError(f"the index must be a vector, not a tensor of shape {list(index.shape)}")
+    return flat(index)
+
+
+def _require_one_type(x: Tensor, values: Tensor) -> None:
+    if values.type is not x.type:
+        raise TypeError(f"values of {values.dtype} cannot be stored in a tensor of {x.dtype}")
+
+
 @lowers(aten.index_select.default)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     lines, axis = with_an_axis(x, dim)
-    picked = taken(lines, axis, in_range(flat(index), lines.shape[axis]))
+    picked = taken(lines, axis, in_range(_vector(index), lines.shape[axis]))
     return picked if x.ndim else reshaped(picked, ())
 
 
@@ -185,7 +196,9 @@ def _into_slices(
         raise ValueError(
             f"{index.size} indices need a source of shape {list(shape)}, not {list(values.shape)}"
         )
-    indices = indices_along(lined_up(in_range(index, lines.shape[axis]), axis, lines.ndim), axis, shape)
+    indices = indices_along(
+        lined_up(in_range(_vector(index), lines.shape[axis]), axis, lines.ndim), axis, shape
+    )
     if reduce is None:
         return reshaped(scattered(lines, indices, values), x.shape)
     return reshaped(_reduced_into(lines, indices, values, reduce, include_self), x.shape)
@@ -196,13 +209,14 @@ lowers(aten.index_copy.default, aten.index_reduce.default)(_into_slices)
 
 @lowers(aten.index_add.default)
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
+    _require_one_type(x, source)
     return _into_slices(x, dim, index, mul(source, cast(alpha, widened(x).type)), "sum")
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
     lines, axis = with_an_axis(x, dim)
-    places = in_range(flat(index), lines.shape[axis], counts_back=True)
+    places = in_range(_vector(index), lines.shape[axis], counts_back=True)
     is_named = scattered(filled([lines.shape[axis]], False, BOOL), [places], cast(True, BOOL))
     return reshaped(where(lined_up(is_named, axis, lines.ndim), fitted(value, x), lines), x.shape)
 
@@ -211,6 +225,7 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Te
 def index_put(
     x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False
 ) -> Tensor:
+    _require_one_type(x, values)
     key = _key(x, indices)
     while values.ndim and values.shape[0] == 1:
         values = along(values, 0, 0)
@@ -225,6 +240,7 @@ def index_put(
 
 @lowers(aten.put.default)
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    _require_one_type(x, source)
     if index.size != source.size:
         raise IndexError(f"{index.size} indices need as many values, not {source.size}")
     places = in_range(flat(index), x.size, counts_back=True)

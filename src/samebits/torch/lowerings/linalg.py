@@ -13,7 +13,7 @@ from samebits.ir.types import BOOL, I64
 from samebits.torch.lowerings.axes import along, axis_of, expanded, filled, flat_positions, positions
 from samebits.torch.lowerings.functions import conjugate, squared_size
 from samebits.torch.lowerings.iteration import until_done
-from samebits.torch.lowerings.movement import tril, triu
+from samebits.torch.lowerings.movement import constant_pad, tril, triu
 from samebits.torch.lowerings.promotion import Tensor, cast, promoted, result_form
 from samebits.torch.lowerings.reductions import product, reduced, total
 from samebits.torch.lowerings.table import aten, composes, lowers, unsupported
@@ -22,6 +22,7 @@ from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.rules.checks import require
 from samebits.tracing.rules.linalg import factors
+from samebits.tracing.rules.linalg.decompositions import whole_hermitian
 
 _TAYLOR_DEGREE = 18  # enough in f64 for a matrix whose norm is at most 1
 
@@ -229,7 +230,7 @@ def pinv(
 ) -> Tensor:
     atol = cast(0, a.type.part) if atol is None else atol
     rtol = np.where(atol > 0, 0, _usual_tolerance(a)) if rtol is None else rtol
-    return _pseudoinverse(tril(a) + _adjoint(tril(a, -1)) if hermitian else a, atol, rtol)[0]
+    return _pseudoinverse(whole_hermitian(a) if hermitian else a, atol, rtol)[0]
 
 
 @lowers(aten.linalg_lstsq.default)
@@ -267,6 +268,26 @@ def householder_product(reflectors: Tensor, scales: Tensor) -> Tensor:
         v = vectors[..., k : k + 1]
         q = q - scales[..., k, None, None] * v * (_adjoint(v) @ q)
     return q
+
+
+def _geqrf_meta(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return a.new_empty(a.mT.shape).mT, a.new_empty(*a.shape[:-2], min(a.shape[-2:]))
+
+
+@lowers(aten.geqrf.default, meta=_geqrf_meta)
+def reflectors_of(a: Tensor) -> tuple[Tensor, Tensor]:
+    columns, scales = np.linalg.qr(a, "raw")
+    return columns.mT, scales
+
+
+@lowers(aten.ormqr.default)
+def reflected(
+    reflectors: Tensor, scales: Tensor, x: Tensor, left: bool = True, transpose: bool = False
+) -> Tensor:
+    rows, columns = reflectors.shape[-2:]
+    q = householder_product(constant_pad(reflectors, [0, rows - columns]), scales)
+    q = _adjoint(q) if transpose else q
+    return q @ x if left else x @ q
 
 
 # Others

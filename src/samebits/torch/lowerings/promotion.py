@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from samebits.ir.types import BOOL, COMPLEX_OF, F32, F64, I64, U64, Type
+from samebits.ir.types import BOOL, COMPLEX_OF, F32, F64, I64, U8, U64, Type
 from samebits.tape.ir.primitive import Form
 from samebits.torch import layouts
 from samebits.torch.lowerings.table import numpy_dtype, results
@@ -102,6 +102,8 @@ def cast(value: Tensor | Scalar, to: Type | torch.dtype) -> Tensor:
         node = b.parts(node)[0]
     if node.type is F64 and type_.kind == "h":  # as PyTorch does, by way of f32
         node = b.cast(node, F32)
+    if node.type.is_float and type_ is U8:  # likewise, so that -1.0 becomes 255
+        node = b.cast(node, I64)
     return Tracer(b.cast(node, type_))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from samebits import random
 from samebits.ir.types import F64, Type
@@ -85,3 +86,34 @@ def poisson(rate: Tensor, *generator: object, **options: object) -> Tensor:
     few, _ = until_done(wait, ~is_low, np.zeros_like(rate), np.zeros_like(rate))
     (many,) = until_done(attempt, ~(~is_low & np.isfinite(rate)), rate)
     return np.where(is_low, few, many)
+
+
+@lowers(aten.binomial.default, meta=lambda *args, **options: torch.add(*args[:2]))
+def binomial(trials: Tensor, chance: Tensor, *generator: object, **options: object) -> Tensor:
+    """Counts the rarer outcome: by the waits between them if they are few, and else by Hörmann's BTRS."""
+    trials, chance = np.broadcast_arrays(cast(trials, F64), cast(chance, F64))
+    first, second = _attempts(random.uniform, trials), _attempts(random.uniform, trials)
+    p = np.minimum(chance, 1 - chance)
+    spread, mode = np.sqrt(trials * p * (1 - p)), np.floor((trials + 1) * p)
+    b = 1.15 + 2.53 * spread
+    a = -0.0873 + 0.0248 * b + 0.01 * p
+
+    def wait(turn: Tensor, count: Tensor, used: Tensor) -> tuple[Tensor, ...]:
+        used = used + np.floor(np.log(1 - first(turn)) / np.log1p(-p)) + 1
+        return used > trials, cast(turn, F64), used
+
+    def log_chance(k: Tensor) -> Tensor:
+        return k * np.log(p / (1 - p)) - function("lgamma", k + 1) - function("lgamma", trials - k + 1)
+
+    def attempt(turn: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+        u, v = first(turn) - 0.5, second(turn)
+        margin = 0.5 - abs(u)
+        count = np.floor((2 * a / margin + b) * u + trials * p + 0.5)
+        height = np.log(v * (2.83 + 5.1 / b) * spread / (a / (margin * margin) + b))
+        return (count >= 0) & (count <= trials) & (height <= log_chance(count) - log_chance(mode)), count
+
+    is_ordinary, is_low = (p > 0) & (trials > 0) & np.isfinite(trials), trials * p < _LEAST_REJECTED_RATE
+    few, _ = until_done(wait, ~(is_ordinary & is_low), np.zeros_like(p), np.zeros_like(p))
+    (many,) = until_done(attempt, ~is_ordinary | is_low, trials * p)
+    count = np.where(is_low, few, many)
+    return np.where(chance > 0.5, trials - count, count)

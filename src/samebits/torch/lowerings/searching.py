@@ -64,6 +64,8 @@ def searchsorted(
 def bucketize(
     values: Tensor | Scalar, edges: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
+    if edges.ndim != 1:
+        raise ValueError(f"the boundaries must be a vector, not a tensor of shape {list(edges.shape)}")
     return searchsorted(edges, values, right=right)
 
 

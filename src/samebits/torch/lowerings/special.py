@@ -16,7 +16,6 @@ from samebits.torch.lowerings.functions import on_floats
 from samebits.torch.lowerings.iteration import until_done
 from samebits.torch.lowerings.promotion import Scalar, Tensor, cast, function, op
 from samebits.torch.lowerings.table import aten, every_form, lowers
-from samebits.tracing.rules.checks import require
 
 _SQRT_HALF, _SQRT_PI = math.sqrt(0.5), math.sqrt(math.pi)
 _EPSILON = math.ldexp(1, -53)
@@ -24,6 +23,7 @@ _EPSILON = math.ldexp(1, -53)
 _BERNOULLI = [
     Fraction(each) for each in "1/6 -1/30 1/42 -1/30 5/66 -691/2730 7/6 -3617/510 43867/798".split()
 ]
+_LARGE_SHAPE = 1e6  # for which the incomplete gamma function would take thousands of terms
 _ASYMPTOTIC = 10  # from where the series in those numbers reach the precision of f64
 
 
@@ -140,15 +140,14 @@ lowers(aten.polygamma_.default)(lambda x, n: polygamma(n, x))
 
 @lowers(aten.mvlgamma.default)
 def mvlgamma(x: Tensor, p: int) -> Tensor:
-    x = require(~(x <= (p - 1) / 2), "mvlgamma is not defined at {value}{element}", "keep x > (p - 1) / 2", x)
     terms = (function("lgamma", cast(x, F64) - k / 2) for k in range(p))
     return sum(terms, np.log(cast(math.pi, F64)) * (p * (p - 1) / 4))
 
 
-def _incomplete_gamma(is_upper: bool, a: Tensor, x: Tensor) -> Tensor:
+def _incomplete_gamma(is_upper: Tensor | bool, a: Tensor, x: Tensor) -> Tensor:
     """Regularised. The lower by its series where x < a + 1, and else the upper by its continued fraction."""
     is_ordinary = (a > 0) & (a < math.inf) & (x > 0) & (x < math.inf)
-    is_series = x < a + 1
+    is_series, is_iterated = x < a + 1, is_ordinary & (a < _LARGE_SHAPE)
 
     def add_term(turn: Tensor, term: Tensor, total: Tensor) -> tuple[Tensor, ...]:
         term = term * x / (a + (turn + 1))
@@ -159,16 +158,39 @@ def _incomplete_gamma(is_upper: bool, a: Tensor, x: Tensor) -> Tensor:
         c, d = denominator + numerator / c, 1 / (denominator + numerator * d)
         return ~(abs(c * d - 1) > 4 * _EPSILON), c, d, total * (c * d)
 
-    _, series = until_done(add_term, ~(is_ordinary & is_series), 1 / a, 1 / a)
+    _, series = until_done(add_term, ~(is_iterated & is_series), 1 / a, 1 / a)
     start = 1 / (x - a + 1)
-    *_, fraction = until_done(deepen, ~is_ordinary | is_series, np.full_like(x, math.inf), start, start)
+    *_, fraction = until_done(deepen, ~is_iterated | is_series, np.full_like(x, math.inf), start, start)
     part = np.where(is_series, series, fraction) * np.exp(a * np.log(x) - x - function("lgamma", a))
     limit = np.where((a >= 0) & (x >= 0) & (a != x), cast((a > x) == is_upper, F64), math.nan)
-    return np.where(is_ordinary, np.where(is_series == is_upper, 1 - part, part), limit)
+    iterated = np.where(is_series == is_upper, 1 - part, part)
+    return np.where(is_iterated, iterated, np.where(is_ordinary, _for_large_shape(is_upper, a, x), limit))
+
+
+def _for_large_shape(is_upper: Tensor | bool, a: Tensor, x: Tensor) -> Tensor:
+    """The first term of Temme's uniform expansion."""
+    excess, side = (x - a) / a, np.where(is_upper, 1.0, -1.0)
+    is_near = abs(excess) < 0.01
+    series = excess * excess * _polynomial(-excess, [1 / k for k in range(2, 10)])
+    half_square = np.where(is_near, series, excess - np.log1p(excess))
+    eta = np.copysign(np.sqrt(2 * half_square), excess)
+    term = np.where(is_near, _polynomial(eta, [-1 / 3, 1 / 12, -2 / 135]), 1 / excess - 1 / eta)
+    correction = term * np.exp(-a * half_square) / np.sqrt(2 * math.pi * a)
+    return function("erfc", side * eta * np.sqrt(a / 2)) / 2 + side * correction
 
 
 lowers(aten.igamma.default)(_in_f64(partial(_incomplete_gamma, False)))
 lowers(aten.igammac.default)(_in_f64(partial(_incomplete_gamma, True)))
+
+
+@lowers(aten._standard_gamma_grad.default, meta=lambda a, sample: a.new_empty(a.shape))
+@_in_f64
+def gamma_sample_slope(a: Tensor, sample: Tensor) -> Tensor:
+    """How a sample moves with its shape at a fixed quantile, by a central difference of the lesser tail."""
+    step, is_upper = 1e-5 * np.minimum(a, np.sqrt(a)), sample > a
+    before, after = (_incomplete_gamma(is_upper, a + each, sample) for each in (-step, step))
+    density = np.exp(a * np.log(sample) - sample - function("lgamma", a))
+    return abs(after - before) / (2 * step) * (sample / density)
 
 
 # Modified Bessel functions of the first kind
