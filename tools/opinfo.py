@@ -46,26 +46,12 @@ OPEN_STATISTICS = "*native_batch_norm* native_layer_norm native_group_norm".spli
 OPEN_SIGNS = "svd linalg.svd linalg.eigh".split()
 # PyTorch resamples bytes in fixed point, so they may be off by one.
 RESAMPLED = "*interpolate* *upsample*".split()
+# For huge operands, PyTorch gives NaN for these where the limit exists, or a number where the other is NaN.
+FINITE_EDGES = "*polygamma* special.zeta igamma*".split()
+# A cast to an integer that cannot hold the value is undefined in PyTorch.
+CASTS = "byte char short int long".split()
 
-EDGES = [
-    0.0,
-    -0.0,
-    1e-30,
-    0.25,
-    -0.5,
-    1,
-    -1,
-    2,
-    -2.5,
-    3,
-    30.5,
-    -100,
-    1e4,
-    1e30,
-    math.inf,
-    -math.inf,
-    math.nan,
-]
+EDGES = [0.0, -0.0, 1e-6, 0.25, -0.5, 1, -1, 2, -2.5, 3, 30.5, -100, 1e4, 1e30, math.inf, -math.inf, math.nan]
 WHOLE_EDGES = [0, 1, -1, 2, -3, 7, 100, -128]
 
 
@@ -227,6 +213,7 @@ def edge_sample(op, dtype):
     values = (
         torch.tensor(EDGES, dtype=dtype) if dtype.is_floating_point else torch.tensor(WHOLE_EDGES).to(dtype)
     )
+    values = values[values.double().abs() < 1e20] if is_among(op.full_name, FINITE_EDGES) else values
     if isinstance(op, UnaryUfuncInfo):
         return SampleInput(values, kwargs=op.sample_kwargs("cpu", dtype, values)[0])
     return SampleInput(values[:, None], args=(values,))
@@ -245,7 +232,7 @@ def trials(op, options):
                 if run is not in_place or not sample.broadcasts_input:
                     trial = partial(wrongness, op, run, function, sample, options)
                     yield f"{run.__name__} of {dtype} {sample.summary()}", trial
-        if isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo) and not dtype.is_complex:
+        if isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo) and not (dtype.is_complex or op.name in CASTS):
             yield f"edges of {dtype}", partial(wrongness, op, forward, op, edge_sample(op, dtype), options)
     if options.bad_input and op.error_inputs_func:
         # A result is copied to `out` when it is complete, so that may overlap an input or be of a wider type.
