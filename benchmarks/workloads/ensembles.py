@@ -57,7 +57,7 @@ def by_diffrax(start, rates):
     solver, control = diffrax.Kvaerno3(), diffrax.PIDController(**THEIR_TOLERANCES)
 
     def box(y0, own):
-        options = {"stepsize_controller": control, "adjoint": diffrax.ForwardMode()}
+        options = {"stepsize_controller": control, "adjoint": diffrax.ForwardMode(), "throw": False}
         return diffrax.diffeqsolve(term, solver, 0, pollu.END, None, y0, own, **options).ys[0]
 
     solve, given = jax.jit(jax.vmap(box)), jax.device_put((start, rates))
