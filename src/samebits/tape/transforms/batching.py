@@ -17,6 +17,8 @@ from samebits.tape.ir.builder import Builder
 from samebits.tape.ir.nodes import Axis, Compound, Node, Tape, Window
 from samebits.tape.ir.rewriting import Copier, inputs_like
 
+_MOST_INDEXED = 16  # elements
+
 
 def remove_maps(tape: Tape, *, keeps_lanes: bool) -> Tape:
     """With `keeps_lanes`, a map whose lanes take their own ways through a loop or branch may stay."""
@@ -54,6 +56,11 @@ def batched(b: Builder, body: Tape, xs: Sequence[Node], *, keeps_lanes: bool) ->
 
 
 def _runs_in_lanes(body: Tape, xs: Sequence[Node]) -> bool:
+    """In registers, a store at a run-time position rewrites its whole array. A nest does that better."""
+    inner = list(nodes.walk(body))
+    stores = (node for node in inner if isinstance(node, nodes.Update) and node.moved and node.type.is_float)
+    if any(isinstance(node, nodes.While) for node in inner) and any(x.size > _MOST_INDEXED for x in stores):
+        return False
     return lanes_of(nodes.Map(I64, (), tuple(xs), (), body)) is not None
 
 
