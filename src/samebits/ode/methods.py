@@ -47,9 +47,15 @@ def chosen(condition: Any, if_true: Fields, if_false: Fields) -> Fields:
 
 
 def store_at(arrays: Fields, row: Any, index: tuple[Any, ...], values: Fields) -> None:
-    """The row is in range, which the clamp tells the compiler."""
+    """The row is clamped, so that nothing needs a check.
+
+    A lone row of one system is checked after all. Otherwise the store would be elementwise, and a loop around
+    it would be one kernel, which copies the whole array even when it takes no turn.
+    """
     for array, value in zip(arrays, values, strict=True):
-        array[(np.clip(row, 0, python_int(array.shape[0] - 1)), *index)] = value
+        last = array.shape[0] - 1
+        is_lone = last == 0 and not index
+        array[(row if is_lone else np.clip(row, 0, python_int(last)), *index)] = value
 
 
 class RightHandSide:
