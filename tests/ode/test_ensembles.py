@@ -103,3 +103,27 @@ def test_the_system_that_fails_first_is_named_whatever_the_pace(seconds, monkeyp
 def test_a_missing_axis_of_systems_is_refused(start, forcing, message):
     with pytest.raises(sb.LaunchError, match=message):
         sb.ode.Model(lambda t, y, params, forcing: y, start, forcing=forcing, batch=True)
+
+
+@pytest.mark.slow
+def test_systems_that_scatter_advance_together_with_their_own_bits():
+    used, made = np.array([0, 1, 0, 2]), np.array([1, 2, 2, 0])
+
+    def exchange(t, y, params, forcing):
+        flows = forcing["rates"] * y[used]
+        return np.bincount(made, flows, 3) - np.bincount(used, flows, 3)
+
+    def drained(t, y, params, forcing):
+        return y[0] - 0.6
+
+    drained.terminal = True
+    rates, start = np.random.default_rng(0).uniform(0.1, 2, (17, 4)), np.tile([1.0, 0, 0], (17, 1))
+    solve = functools.partial(sb.ode.solve, span=(0, 0.4), rtol=1e-3, t_eval=[0.1, 0.4], events=drained)
+    many = solve(sb.ode.Model(exchange, start, forcing={"rates": rates}, batch=True, device="reference"))
+    alone = sb.ode.Model(exchange, start[0], forcing={"rates": rates[0]}, device="reference")
+    stops = np.isfinite(many.t_events[0][0])
+    assert 0 < stops.sum() < 17
+    for system in np.argmax(stops), np.argmin(stops):
+        one = solve(alone, forcing={"rates": rates[system]})
+        assert np.array_equal(one.y, many.y[: len(one.t), system]) and one.steps == many.steps[system]
+        assert one.t_events[0].tolist() == many.t_events[0][: int(stops[system]), system].tolist()

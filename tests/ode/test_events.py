@@ -82,6 +82,7 @@ def test_events_in_one_step_count_up_to_the_first_terminal_one_and_a_zero_counts
     assert found.t[-1] == found.t_events[2][0] and found.y["x"][-1] == found.y_events[2]["x"][0] >= 1.7
 
 
+@pytest.mark.slow
 def test_the_systems_of_an_ensemble_stop_at_their_own_events(device):
     height.terminal, pitches, times = 2, np.linspace(0.1, 3, 20), np.linspace(0, 4, 9)
     start = np.tile([1.0, 0.0], (20, 1))
