@@ -97,6 +97,8 @@ def test_the_system_that_fails_first_is_named_whatever_the_pace(seconds, monkeyp
             {"k": np.ones(2)},
             r"`forcing\['k'\]` has the shape \(2,\), but there are 3 systems",
         ),
+        (np.ones((2, 2)), {"k": [1.0, 2.0]}, r"`forcing\['k'\]` is a `list` of numbers"),
+        (np.ones((2, 2)), {"k": {"j": [[1, 2], [3, 4]]}}, r"`forcing\['k'\]\['j'\]\[0\]` is a `list`"),
         (np.ones((0, 2)), {}, "no elements"),
     ],
 )
@@ -127,3 +129,11 @@ def test_systems_that_scatter_advance_together_with_their_own_bits():
         one = solve(alone, forcing={"rates": rates[system]})
         assert np.array_equal(one.y, many.y[: len(one.t), system]) and one.steps == many.steps[system]
         assert one.t_events[0].tolist() == many.t_events[0][: int(stops[system]), system].tolist()
+
+
+def test_new_forcing_needs_its_axis_of_systems_too():
+    model = sb.ode.Model(lambda t, y, params, forcing: y, np.ones(2), forcing={"k": None}, batch=True)
+    for change in (model.set_forcing, sb.jit(lambda k: model.set_forcing(k=k))):
+        for value, message in (([1.0, 2.0], "`list` of numbers"), (np.ones(3), "there are 2 systems")):
+            with pytest.raises(sb.LaunchError, match=message):
+                change(k=value)

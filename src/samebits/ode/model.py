@@ -67,7 +67,6 @@ class Model:
         self.y0 = np.concatenate(on_host, dtype=self._layout.dtype)
         params = values.owned(params, "params", self.device)
         forcing = values.owned(forcing, "forcing", self.device)
-        values.check_systems(forcing, self._layout)
         self._enter(ModelSetting(self._layout, self.device, params, forcing))
 
     def __repr__(self) -> str:

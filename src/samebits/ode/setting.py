@@ -41,6 +41,7 @@ class ModelSetting:
         self, layout: Layout, device: Device, params: Any, forcing: Any, last: ModelSetting | None = None
     ):
         self.layout, self.device, self.params, self.forcing = layout, device, params, forcing
+        values.check_systems(forcing, layout)
         self._form = values.signature_of((params, forcing))
         self._leaves = [
             *values.leaves(params, "params").values(),

@@ -80,10 +80,9 @@ class _Parts(NamedTuple):
             options.changes("params", _filled(params)),
             options.changes("forcing", _filled(forcing)),
         )
-        return self._replace(
-            params=values.changed(self.params, params, "params", None),
-            forcing=values.changed(self.forcing, forcing, "forcing", None),
-        )
+        forcing = values.changed(self.forcing, forcing, "forcing", None)
+        values.check_systems(forcing, self.layout)
+        return self._replace(params=values.changed(self.params, params, "params", None), forcing=forcing)
 
     def at(self, t: Any, flat: Any) -> tuple[Staged, Sequence[Any]]:
         """The right-hand side's outputs."""

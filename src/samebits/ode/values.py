@@ -71,7 +71,19 @@ def signature_of(values: Any) -> Hashable:
     return structure, *(form_of(leaf) if is_dynamic(leaf) else ConstArg(leaf) for leaf in every)
 
 
+def _refuse_lists_of_numbers(value: Any, name: str) -> None:
+    """One could be meant as a number for each system, or as numbers that all of them share."""
+    if isinstance(value, list | tuple) and any(np.isscalar(x) or getattr(x, "ndim", 1) == 0 for x in value):
+        why = f"batch=True, but `{name}` is a `{type(value).__name__}` of numbers"
+        raise refuse(why, "make it an array with a first axis of the systems, or share it in `params`")
+    for key, inner in (trees.children_of(value) or {}).items():
+        _refuse_lists_of_numbers(inner, trees.spelled(name, (key,)))
+
+
 def check_systems(forcing: Any, layout: Layout) -> None:
+    if not layout.systems:
+        return
+    _refuse_lists_of_numbers(forcing, "forcing")
     for name, leaf in leaves(forcing, "forcing").items():
         if layout.is_per_system(leaf) and leaf.shape[:1] != layout.systems:
             why = f"`{name}` has the shape {tuple(leaf.shape)}, but there are {layout.systems[0]:,} systems"
