@@ -393,3 +393,13 @@ def test_a_check_of_short_rows_reports_the_first_bad_index():
     assert "[3000, 3]" not in compiled.explain(x, np.array([0, 0, 0])).text.partition("kernels")[2]
     with pytest.raises(IndexError, match="index -7 is out"):
         compiled(x, np.array([5, -7, -9]))
+
+
+def test_of_slices_that_are_stored_in_one_place_the_last_wins(device):
+    def store(x, places, values):
+        x[places, 1:] = values[:6, 1:]
+        x[::-2, places] = values[:40, :6]
+        return x
+
+    x, places, values = np.zeros((80, 40)), np.array([3, 7, 3, 0, 7, 3]), uniform(40, 40)
+    assert (sb.jit(store, device=device)(x.copy(), places, values) == store(x, places, values)).all()

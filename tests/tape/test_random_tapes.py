@@ -28,12 +28,12 @@ def test_compiled_tapes_agree_with_the_oracle(device, part, monkeypatch):
 
 
 def test_a_cpus_ways_with_large_arrays_agree_with_the_oracle(monkeypatch):
-    monkeypatch.setattr(planning, "Options", lambda _, fused: Options(Capabilities(SIMD_WORKERS, 1), fused))
+    monkeypatch.setattr(planning, "Options", lambda _, *rest: Options(Capabilities(SIMD_WORKERS, 1), *rest))
     for module, names in {
         tasks: "_FEWEST_WHOLE_ROWS",
         store_forwarding: "_FEWEST_ELEMENTS",
         places: "_FEWEST_THREADS _FEWEST_LANES _LEAST_REUSE",
-        expansion: "_BLOCK_ROWS _FEWEST_BLOCKS",
+        expansion: "_BLOCK_ROWS _FEWEST_BLOCKS _SHORTEST_SLICE",
         overwriting: "_PIECE_BYTES _UNCACHED_BYTES",
         templates: "_LEAST_CROSSED_ROW _LEAST_TILED",
     }.items():

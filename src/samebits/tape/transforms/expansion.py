@@ -29,6 +29,7 @@ from samebits.tape.transforms.products import tiled_product
 from samebits.tape.transforms.store_forwarding import StoreForwarding, skip_overwritten
 
 _MOST_STORES_IN_ORDER = 16  # by one thread, where threads are cheaper than turns
+_SHORTEST_SLICE = 32  # for which finding the winners pays on a CPU
 _BLOCK_ROWS, _FEWEST_BLOCKS = 1024, 32
 
 
@@ -123,13 +124,19 @@ class _Expander(Copier):
             wide = F32 if base.type.is_float else I32 if base.type.is_signed else U32
             return b.cast(b.scatter(b.cast(base, wide), indices, b.cast(value, wide), op, mask), base.type)
         count = prod(shape)
-        if op != "set" or self._options.is_simd or count <= _MOST_STORES_IN_ORDER:
+        if op != "set" or count <= _MOST_STORES_IN_ORDER:
+            return b.scatter(base, indices, value, op, mask)
+        walks = _walks(indices, mask)
+        contested = [axis for axis in range(len(indices)) if axis not in walks]
+        places, room = [indices[axis] for axis in contested], tuple(base.shape[axis] for axis in contested)
+        rivals = tuple(1 if axis - len(shape) in walks.values() else n for axis, n in enumerate(shape))
+        if self._options.is_simd and max(prod(rivals) * _SHORTEST_SLICE, prod(room)) > count:
             return b.scatter(base, indices, value, op, mask)
         if isinstance(value, nodes.Constant | Parameter):
             return b.scatter(base, indices, value, "put", mask)
-        rank = b.cast(b.reshape(b.iota(count), shape), I32 if count <= I32.highest else I64)
-        winners = b.scatter(b.constant(-1, rank.type, base.shape), indices, rank, "max", mask)
-        return b.scatter(base, indices, value, "put", b.op("eq", b.gather(winners, indices), rank))
+        rank = b.cast(b.reshape(b.iota(prod(rivals)), rivals), I32 if count <= I32.highest else I64)
+        winners = b.scatter(b.constant(-1, rank.type, room), places, rank, "max", mask)
+        return b.scatter(base, indices, value, "put", b.op("eq", b.gather(winners, places), rank))
 
     def compound(self, node: Compound, operands: list[Node]) -> Sequence[Node]:
         b = self.b
@@ -206,3 +213,29 @@ def _sink(tape: Tape, lanes: dict[Node, Shape]) -> None:
             if node not in lanes:
                 _sink(inner, lanes)
     tape.nodes = nodes.without_dead_nodes(tape.inputs, tape.nodes, tape.outputs).nodes
+
+
+def _walks(indices: Sequence[Node], mask: Node) -> dict[int, int]:
+    """By axis of a scatter's base: the axis of the stores, from the end, that its index alone walks along.
+
+    Stores cannot meet along these, so where whole slices move, only the slices compete.
+    """
+
+    def long_axes(x: Node) -> set[int]:
+        return {axis - len(x.shape) for axis, extent in enumerate(x.shape) if extent != 1}
+
+    walks = {}
+    for at, index in enumerate(indices):
+        source = (
+            index.operands[0]
+            if isinstance(index, nodes.View) and any(axis.step for axis in index.window)
+            else index
+        )
+        others = map(long_axes, (mask, *indices[:at], *indices[at + 1 :]))
+        if (
+            isinstance(source, nodes.Iota)
+            and len(own := long_axes(index)) == 1
+            and all(map(own.isdisjoint, others))
+        ):
+            (walks[at],) = own
+    return walks if len(walks) < len(indices) else {}
