@@ -125,11 +125,7 @@ def forms(values):
 
 def bits(values):
     tensors = [torch.as_tensor(x) for x in tree_leaves(values) if isinstance(x, torch.Tensor | float | int)]
-    return [
-        x.resolve_conj().resolve_neg().flatten().contiguous().view(torch.uint8).tolist()
-        for x in tensors
-        if x.numel()
-    ]
+    return [x.clone().flatten().contiguous().view(torch.uint8).tolist() for x in tensors if x.numel()]
 
 
 def comparable(name, run, values):
