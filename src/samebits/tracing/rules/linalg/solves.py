@@ -80,6 +80,10 @@ def determinant(a: Operand, type_: Type) -> Any:
     def pullback(_: Any, g: Any) -> list[Any]:
         regular = without_zero_pivots(lu)
         size, inverse = _from_factors(regular, pivots), factors.lu_inverted(regular, pivots, a)
+        is_singular = np.any(
+            np.diagonal(lu, 0, -2, -1) == 0, -1
+        )  # where the next derivative loses every digit
+        size = size._with_derivative_of(size * np.where(is_singular, np.nan, 1))
         return [scaled(g[..., None, None], scaled(size[..., None, None], inverse.mT.astype(g.dtype)).conj())]
 
     return with_pullback(found, [a], pullback)
@@ -112,7 +116,13 @@ def _det(a: Operand) -> Any:
 @rule(np.linalg.slogdet)
 def _slogdet(a: Operand) -> Any:
     a, type_ = square_matrices(a), numpy_type(a)
-    sign, logarithm = _sign_and_logarithm(*factors.lu_factored(a, doubled(type_)), doubled(type_).dtype)
+    lu, pivots = factors.lu_factored(a, doubled(type_))
+    sign, logarithm = _sign_and_logarithm(lu, pivots, lu.dtype)
+
+    def pullback(_: Any, g: Any) -> list[Any]:  # a third of the work of the factors' own
+        return [scaled(g[..., None, None].astype(lu.dtype), factors.lu_inverted(lu, pivots, a).mT.conj())]
+
+    logarithm = with_pullback(logarithm, [a], pullback) if a.shape[-1] != 0 else logarithm
     return SlogdetResult(sign.astype(type_.dtype)[()], logarithm.astype(type_.part.dtype)[()])
 
 
