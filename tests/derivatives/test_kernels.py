@@ -13,6 +13,7 @@ import samebits as sb
 from samebits.ir.nodes import Atomic, Declare, find
 from samebits.runtime.launch import intercept, submit
 from samebits.runtime.listing import listing
+from samebits.tape.derivatives.kernels import adjoints as kernel_adjoints
 
 RNG = np.random.default_rng(21)
 X, W = RNG.uniform(0.5, 1.5, (2, 6))
@@ -351,19 +352,24 @@ def test_ties_and_constants():
 @sb.kernel
 def long_product(x, out):
     i, product = sb.global_id(), 1.0
-    for _ in range(700):
+    for _ in range(37 * i):
         product *= x[i]
     out[i] = product
 
 
 @pytest.mark.slow
-def test_checkpoints_serve_more_turns_than_they_have_slots():
+def test_the_number_of_checkpoints_changes_no_bit(monkeypatch):
     def f(x):
-        long_product.launch(x, out := np.zeros_like(x), threads=1)
-        return out[0]
+        long_product.launch(x, out := np.zeros_like(x), threads=len(x))
+        return out.sum()
 
-    with sb.device("reference"):
-        assert np.isclose(sb.grad(f)(np.array([1.001]))[0], 700 * 1.001**699, rtol=1e-12)
+    x, turns, found = np.full(9, 1.001), 37 * np.arange(9), []
+    for slots in (34, 8, 5):
+        monkeypatch.setattr(kernel_adjoints, "_MOST_SLOTS", slots)
+        kernel_adjoints.adjoint_of.cache_clear()
+        with sb.device("reference"):
+            found.append(sb.grad(f)(x).tolist())
+    assert np.allclose(found[0], turns * x ** (turns - 1), rtol=1e-12) and found == [found[0]] * 3
 
 
 @sb.kernel

@@ -15,12 +15,13 @@ from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Buffer, Program, Space, Value
 from samebits.tape.derivatives.kernels.activity import Item, active_in
+from samebits.tape.derivatives.kernels.checkpoints import CHECKPOINTS
 from samebits.tape.derivatives.kernels.preparing import Prepared, checked, new_emitter, thread_index
 from samebits.tape.derivatives.kernels.recording import Log, Logs, loads_of_written, recorder, replaying
 from samebits.tape.derivatives.kernels.reversal import Reversal
 from samebits.tape.derivatives.kernels.shadows import Shadows
 
-_MOST_SLOTS, _LEAST_SLOTS = 32, 2  # for each loop's checkpoints
+_MOST_SLOTS, _LEAST_SLOTS = 34, 2  # for each loop's checkpoints
 _ROOM_FOR_CHECKPOINTS = 8 * 1024  # bytes of a thread's local memory, which leaves some for higher derivatives
 
 
@@ -61,7 +62,7 @@ def adjoint_of(kernel: Prepared) -> Adjoint:
 
 def _checkpoint_bytes(program: Program) -> int:
     buffers = effects_of(program.body).buffers(Space.LOCAL)
-    return sum(buffer.nbytes for buffer in buffers if buffer.name == "checkpoints")
+    return sum(buffer.nbytes for buffer in buffers if buffer.name == CHECKPOINTS)
 
 
 def _attempt(kernel: Prepared, logs: Logs, slots: int, *, checks_room: bool) -> tuple[Program, Shadows]:

@@ -290,8 +290,7 @@ class Reversal:
             return end.values[: len(saved)]
 
         last = self._last_turn(loop)
-        slots = min(self._slots, last.integer + 1) if isinstance(last, Const) else self._slots
-        checkpoints = Checkpoints(b, slots, [initial[value] for value in saved], advance)
+        checkpoints = Checkpoints(b, self._slots, last, [initial[value] for value in saved], advance)
         self.locals += checkpoints.buffers
         seeds = {value: b.variable(zero_for(value)) for value in head.values if value in self._active}
         with b.count(
