@@ -199,6 +199,25 @@ def test_a_solution_that_blows_up_is_an_error():
         sb.ode.solve(member(b=1), (0, 9), "rk4", dt=0.5)
 
 
+@pytest.mark.parametrize("method", ["dopri5", pytest.param("rodas4", marks=pytest.mark.slow)])
+def test_steps_below_the_rounding_of_t_pass_a_jump_but_no_pole(method):
+    def rhs(t, y, params, forcing):
+        since = t - 1.7e9 - 1e-7  # no value of t makes it 0
+        return np.where(since > 0, params["jump"], 0) + params["pole"] / since**2 - params["loss"] * y
+
+    model = sb.ode.Model(rhs, 0.0, {"jump": 0.0, "pole": 0.0, "loss": 0.0})
+    for way in (1, -1):
+        span = 1.7e9 - way * 50, 1.7e9 + way * 50
+        found = sb.ode.solve(model, span, method, rtol=1e-10, atol=1e-14, params={"jump": 1e6})
+        assert found.y[-1] == pytest.approx(way * 5e7, rel=1e-7) and (way * np.diff(found.t) > 0).all()
+    span = 1.7e9, 1.7e9 + 2**-15
+    found = sb.ode.solve(model, span, method, y0=1.0, params={"loss": 2.0**17}, rtol=1e-10, atol=0)
+    assert found.y[-1] == pytest.approx(np.exp(-4), rel=2.0**17 * np.spacing(1.7e9) / 2 + 1e-3)
+    for rtol in (1e-3, 1e-6):
+        with pytest.raises(sb.LaunchError, match="the step size collapsed"):
+            sb.ode.solve(model, (1.7e9 - 1, 1.7e9 + 1), method, rtol=rtol, params={"pole": 1.0})
+
+
 def test_a_nan_from_after_step_is_blamed_on_it():
     with pytest.raises(sb.LaunchError, match=r"`after_step` made `y\[1\]` nan"):
         sb.ode.solve(member(), (0, 9), dt=1, y0=[1, -9, 1], after_step=lambda t, y, *_: np.sqrt(y))

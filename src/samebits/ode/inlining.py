@@ -213,7 +213,7 @@ def _filled(like: Any, *leading: int) -> Tracer:
 
 def _start(integrator: Integrator, y: Fields, size: Any, room: int) -> Progress:
     course, output, wanted = integrator.course, integrator.output, integrator.wanted
-    start, zero, no = lift(course.start), np.int64(0), np.False_
+    start = lift(course.start)
     slope = (
         tuple(map(np.zeros_like, y)) if integrator.method.keeps_slope and not integrator.after_step else ()
     )
@@ -229,8 +229,7 @@ def _start(integrator: Integrator, y: Fields, size: Any, room: int) -> Progress:
             array[0] = value
     elif output is Output.DENSE:
         row, outputs = (wanted == start).sum(), list(_at_start(integrator, y))
-    clock = Clock(start, size, zero, zero, row, no, no, no)
-    return Progress(clock, y, slope, watch, log, times, tuple(outputs))
+    return Progress(Clock.starting(start, size, row), y, slope, watch, log, times, tuple(outputs))
 
 
 def _at_start(integrator: Integrator, y: Fields) -> Fields:

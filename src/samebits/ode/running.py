@@ -86,7 +86,7 @@ class Run:
         course = course._replace(rows=np.int64(rows if loop.output is Output.DENSE else self._rows))
         self._demands = demands._replace(course=course)
 
-        first = np.array([course.start, size, 0, 0, at_start, 0, 0, 0], np.float64)
+        first = np.array(Clock.starting(course.start, size, at_start), np.float64)
         clock = asarray(first.reshape(-1, *(1 for _ in self._systems)), device=loop.device)
         if self._systems:
             clock, one = self._zeros((len(first), *self._systems)), clock

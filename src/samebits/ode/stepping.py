@@ -18,6 +18,11 @@ AfterStep = Callable[[Any, Fields, Any], Fields]
 
 _LEAST_RELATIVE_STEP = 10 * 2.0**-52
 
+# A jump or a fast transient may need *fine* steps, which are shorter than that: at a Unix time it is 4 µs.
+# Their sum is carried in `Clock.lag`, which doubles the time's precision.
+_FINEST = 2.0**-52  # of the least step
+_MOST_STRAIN = 256
+
 
 class Output(Enum):
     """Which states the loop keeps."""
@@ -32,6 +37,8 @@ class Clock(NamedTuple):
 
     t: Any
     size: Any  # of the next step, without its sign
+    lag: Any  # what fine steps have added to the time, and `t` cannot hold
+    strain: Any  # see `_strain_after`
     accepted: Any
     rejected: Any
     row: Any  # the next one to write
@@ -40,10 +47,15 @@ class Clock(NamedTuple):
     has_stopped: Any  # at a terminal event
 
     @classmethod
+    def starting(cls, t: Any, size: Any, row: Any) -> Clock:
+        zero, no = np.int64(0), np.False_
+        return cls(t, size, np.float64(0), zero, zero, zero, row, no, no, no)
+
+    @classmethod
     def read(cls, packed: Any) -> Clock:
-        t, size, accepted, rejected, row, *flags = packed
-        counts = (count.astype(np.int64) for count in (accepted, rejected, row))
-        return cls(t, size, *counts, *(flag != 0 for flag in flags))
+        t, size, lag, strain, accepted, rejected, row, *flags = packed
+        counts = (count.astype(np.int64) for count in (strain, accepted, rejected, row))
+        return cls(t, size, lag, *counts, *(flag != 0 for flag in flags))
 
     def packed(self) -> Any:
         return np.stack([value.astype(np.float64) for value in self])
@@ -51,6 +63,10 @@ class Clock(NamedTuple):
     @property
     def attempts(self) -> Any:
         return self.accepted + self.rejected
+
+    @property
+    def is_fine(self) -> Any:
+        return self.size < _LEAST_RELATIVE_STEP * abs(self.t)
 
     def is_running(self, course: Course) -> Any:
         return (self.t != course.end) & ~self.has_failed & ~self.has_stopped
@@ -104,9 +120,11 @@ class Attempt(NamedTuple):
 def next_step(method: Method, course: Course, clock: Clock) -> tuple[Any, Any]:
     """Its signed size, and its end."""
     if method.is_adaptive:
-        end = clock.t + course.direction * clock.size
+        h = course.direction * clock.size
+        end = clock.t + (h + clock.lag)
         end = np.where(course.direction * (course.end - end) > 0, end, course.end)
-        return end - clock.t, end
+        is_exact = clock.is_fine & (clock.size < abs(course.end - clock.t - clock.lag))
+        return np.where(is_exact, h, end - clock.t - clock.lag), end
     size = np.where(clock.accepted + 1 == course.fixed_steps, course.last_size, course.largest)
     return course.direction * size, course.fixed_time(clock.accepted + 1)
 
@@ -133,7 +151,7 @@ class Integrator(NamedTuple):
             return now
         guess, slope = methods.first_step(self.method, self.derivative, clock.t, span, now.y, self.tolerance)
         size = np.where(clock.size > 0, clock.size, np.where(guess > 0, guess, 1e-6))
-        clock = clock._replace(size=self._limited(size, clock.t, now.y))
+        clock = clock._replace(size=self._limited(size, least_size(clock.t, now.y[0].dtype)))
         if now.slope and is_differentiated():  # and not through the probe, which may have been NaN
             slope = tuple(map(varying_as, slope, self.derivative(clock.t, now.y)))
         return now._replace(clock=clock, slope=slope if now.slope else ())
@@ -160,7 +178,8 @@ class Integrator(NamedTuple):
         store_at(now.outputs, clock.row, self.system, now.y)
         if now.times is not None:
             store_at((now.times,), clock.row, (), (clock.t,))
-        return now._replace(clock=clock._replace(row=clock.row + attempt.is_accepted))
+        has_moved = (attempt.end != attempt.t) | clock.has_stopped  # which a fine step may not have
+        return now._replace(clock=clock._replace(row=clock.row + (attempt.is_accepted & has_moved)))
 
     def _past_rejections(self, now: Progress) -> Clock:
         """The clock before the next step that is accepted, or fails. Only that step is differentiated."""
@@ -194,10 +213,13 @@ class Integrator(NamedTuple):
         clock, is_accepted = now.clock, attempt.is_accepted
         t = np.where(is_accepted, attempt.end, clock.t)
         size = abs(attempt.h) * methods.growth(self.method, attempt.error, ~clock.was_rejected)
-        has_failed = ~is_accepted & (size < least_size(t, now.y[0].dtype))
-        counts = clock.accepted + is_accepted, clock.rejected + ~is_accepted
-        flags = ~is_accepted, has_failed, clock.has_stopped
-        return Clock(t, self._limited(size, t, now.y), *counts, clock.row, *flags)
+        lag = np.where(clock.is_fine, clock.lag + attempt.h - (attempt.end - clock.t), 0.0)
+        lag = frozen(np.where(is_accepted, lag, clock.lag))
+        strain = _strain_after(clock, attempt)
+        least = least_size(np.where(is_accepted & ~clock.is_fine, t, _FINEST * t), now.y[0].dtype)
+        has_failed = ~is_accepted & ((size < least) | (strain > _MOST_STRAIN))
+        counts = strain, clock.accepted + is_accepted, clock.rejected + ~is_accepted, clock.row
+        return Clock(t, self._limited(size, least), lag, *counts, ~is_accepted, has_failed, clock.has_stopped)
 
     def _judged(self, now: Progress, attempt: Attempt) -> Progress:
         clock, is_accepted, step = self._clock_after(now, attempt), attempt.is_accepted, attempt.step
@@ -207,8 +229,8 @@ class Integrator(NamedTuple):
         y, slope = chosen(is_accepted, step.result, now.y), chosen(is_accepted, step.slope, now.slope)
         return now._replace(clock=clock, y=y, slope=slope)
 
-    def _limited(self, size: Any, t: Any, y: Fields) -> Any:
-        return frozen(np.maximum(np.minimum(size, self.course.largest), least_size(t, y[0].dtype)))
+    def _limited(self, size: Any, least: Any) -> Any:
+        return frozen(np.maximum(np.minimum(size, self.course.largest), least))
 
     def _state_at(self, attempt: Attempt, t: Any) -> Fields:
         """What a step that stopped there would give, `after_step` included."""
@@ -240,6 +262,17 @@ class Integrator(NamedTuple):
 
         row, outputs = while_loop(is_due, write, (now.clock.row, now.outputs))
         return now._replace(clock=now.clock._replace(row=row), outputs=outputs)
+
+
+def _strain_after(clock: Clock, attempt: Attempt) -> Any:
+    """Tells a pole from a jump, since fine steps would pass one that lies between two values of t.
+
+    A jump comes without warning, and takes up to about 50 rejections, at about 6 values of t. A pole strains
+    the steps that lead to it, and takes rejections at each value of t nearby.
+    """
+    was_hard_to_move = clock.was_rejected & (attempt.end != clock.t)
+    if_accepted = np.where(clock.is_fine, clock.strain + 24 * was_hard_to_move, 160 * (attempt.error > 0.01))
+    return np.where(attempt.is_accepted, if_accepted, clock.strain + clock.is_fine)
 
 
 def least_size(t: Any, dtype: np.dtype[Any]) -> Any:
