@@ -150,6 +150,16 @@ def test_the_rules_of_overrides(tmp_path):
     assert [message for message in flawed if message not in report] == []
 
 
+def test_a_full_name_beats_the_end_of_a_path(tmp_path):
+    inner = component({"p": 1}, {"x": 2}, [(op("D", "x"), 0)])
+    given = {"initial_conditions": {"x": 7}, "parameter_overrides": {"p": 9}}
+    tests = [inline_test(("a.x", 0, 2), ("a.p", 0, 1), ("p", 0, 9), ("x", 0, 3), end=0, **given)]
+    model = component({}, {"p": 0}, [(op("D", "p"), 0)], defines={"x": 3}, subsystems={"a": inner})
+    model["variables"]["p"] |= {"expression_note": "none", "_expression": "none"}
+    model |= {"tests": tests, "tolerance": {"abs": None, "rel": 0, "description": "exact"}}
+    assert verdicts(write(tmp_path / "m.esm", model)) == [True]
+
+
 def test_every_component_and_inline_subsystem_is_tested(tmp_path):
     inner = component(
         {"k": 1}, defines={"y": "M.a.k"}, tests=[inline_test(("y", 0, 2), parameter_overrides={"k": 2})]
@@ -165,13 +175,24 @@ def test_every_component_and_inline_subsystem_is_tested(tmp_path):
 
 
 def test_a_jump_in_a_rate_and_the_bar(tmp_path):
-    rate = op("ifelse", op(">", "t", 1e6), 5, 0)
+    rate = op("ifelse", op(">", "t", 1e9), 5, 0)
     model = component(
-        {}, {"x": 0}, [(op("D", "x"), rate)], tests=[inline_test(("x", 2e6, 5e6), end=2e6, id="[b]")]
+        {}, {"x": 0}, [(op("D", "x"), rate)], tests=[inline_test(("x", 2e9, 5e9), end=2e9, id="[b]")]
     )
     arguments = ["simulate", str(write(tmp_path / "m.esm", model)), "--test"]
     result = CliRunner().invoke(app, arguments, env={"FORCE_COLOR": "1", "TERM": "xterm"})
-    assert result.exit_code == 0 and "M: [b], t = 2000000" in result.stderr
+    assert result.exit_code == 0 and "M: [b], t = 2000000000" in result.stderr
+    assert "(1 assertion)" in result.stdout
+    result = simulate(arguments[1], "--test", "--max-steps", 2)
+    assert result.exit_code == 1 and "2 steps only reached" in result.stdout
+
+
+@pytest.mark.slow
+def test_a_test_that_needed_looser_tolerances_says_so(tmp_path):
+    model = decay(tests=[inline_test(("x", 4, 2 * math.exp(-2), {"rel": 1e-4}), end=4)])
+    arguments = write(tmp_path / "m.esm", model), "--test", "--max-steps", 30
+    assert "pass  M: 1 (1 assertion, solved at looser tolerances)" in simulate(*arguments).stdout
+    assert simulate(*arguments, "--rtol", 1e-10).exit_code == 1
 
 
 @pytest.mark.slow

@@ -324,6 +324,19 @@ def test_the_state_is_a_dict_to_all_but_the_solver(read):
         model.observe(0.0, model.y0, "ris")
 
 
+def test_the_solvers_defaults_follow_the_file(read):
+    pulse = op("ifelse", op("<", op("abs", op("-", "t", 70)), 1), 1e-15, 0)
+    equations = [(op("D", "x"), op("*", -0.05, "x")), (op("D", "dose"), pulse)]
+    model = read(component({}, {"x": 1e-15, "dose": 0}, equations), device="cpu")
+
+    def last(end):
+        return np.stack(list(sb.ode.solve(model, (0, end), t_eval=[end]).y.values()))[:, 0]
+
+    np.testing.assert_allclose(last(100.0), [1e-15 * math.exp(-5), 2e-15], rtol=1e-3)
+    assert sb.jit(last)(100.0).tolist() == last(100.0).tolist()
+    assert sb.ode.solve(model, (0, 100), atol=1e-9, max_step=np.inf).steps < 20
+
+
 def test_a_model_can_be_copied_and_pickled(read):
     model = read(decay(defines={"y": op("*", "k", 3)}))
     model.set_params(k=2.0)

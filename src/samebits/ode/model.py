@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.ode import options, values
+from samebits.ode.defaults import Defaults
 from samebits.ode.flat import FlatCall
 from samebits.ode.methods import Fields
 from samebits.ode.setting import ModelSetting
@@ -52,7 +53,7 @@ class Model:
         batch: bool = False,
         device: DeviceLike = None,
     ) -> None:
-        self._function, self._layout = rhs, Layout(y0, batch)
+        self._function, self._layout, self._defaults = rhs, Layout(y0, batch), Defaults()
         fields = list(fields_of(y0).values())
         given = {"y0": fields, "params": params, "forcing": forcing}
         places = {

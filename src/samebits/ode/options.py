@@ -90,7 +90,7 @@ def demands_of(
 ) -> tuple[Demands, Any, Any]:
     """Also the first step's size, or 0 if the method is to choose it, and the most steps."""
     with np.errstate(all="ignore"):
-        course, first_size = _course(method, *_ends(span), dt, max_step)
+        course, first_size = _course(method, *ends_of(span), dt, max_step)
         wanted = None if t_eval is None else _output_times(t_eval, course)
     demands = Demands(course, _tolerance(layout, rtol, atol), _triggers(events), wanted)
     if max_steps is None:
@@ -127,7 +127,7 @@ def changes(name: str, values: Any) -> Mapping[Any, Any]:
     return values or {}
 
 
-def _ends(span: Any) -> tuple[Any, Any]:
+def ends_of(span: Any) -> tuple[Any, Any]:
     ends, fix = numbers("span", span, 1), "pass two finite times: (start, end)"
     if len(ends) != 2:
         raise refuse(f"span={reprlib.repr(span)} is not valid", fix)

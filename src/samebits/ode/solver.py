@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -66,7 +65,7 @@ def solve(
     method: str = "dopri5",
     *,
     rtol: Any = 1e-6,
-    atol: Any = 1e-9,
+    atol: Any = None,
     t_eval: Any = None,
     dt: Any = None,
     y0: Any = None,
@@ -74,7 +73,7 @@ def solve(
     forcing: Mapping[str, Any] | None = None,
     events: Any = None,
     after_step: Callable[..., Any] | None = None,
-    max_step: Any = math.inf,
+    max_step: Any = None,
     max_steps: Any = None,
     progress: bool | Report = True,
 ) -> Solution:
@@ -83,24 +82,17 @@ def solve(
     "dopri5", and "rodas4" for stiff systems, choose their steps, the first being `dt` if that is given. All
     of "rk4" are `dt`. `after_step(t, y, params, forcing, dt)` gives the state that a step really ends with.
     `events` are functions `g(t, y, params, forcing)` whose zeros are noted. `y0`, `params` and `forcing`
-    replace values of the model for this solve.
+    replace values of the model for this solve. `atol` is 1e-9 and `max_step` is infinite by default, or less
+    for the model of a file.
     """
     if not isinstance(model, Model):
         raise refuse(f"`model` is a `{type(model).__name__}`", "pass sb.ode.Model(rhs, y0)")
     chosen, layout, device = options.method_named(method), model._layout, model.device
     functions = options.events_in(events)
-    demands, first_size, most_steps = options.known_demands(
-        chosen,
-        layout,
-        functions,
-        span=span,
-        rtol=rtol,
-        atol=atol,
-        t_eval=t_eval,
-        dt=dt,
-        max_step=max_step,
-        max_steps=max_steps,
+    numbers = model._defaults.filled(
+        chosen, span=span, rtol=rtol, atol=atol, t_eval=t_eval, dt=dt, max_step=max_step, max_steps=max_steps
     )
+    demands, first_size, most_steps = options.known_demands(chosen, layout, functions, **numbers)
     y, gives_numpy = model._starting_state(y0)
 
     setting = model._setting

@@ -13,6 +13,7 @@ import numpy as np
 
 from samebits.introspection import trees
 from samebits.ode import options, values
+from samebits.ode.defaults import Defaults
 from samebits.ode.inlining import Problem, Staged, solved
 from samebits.ode.loops import Work
 from samebits.ode.model import Model
@@ -102,8 +103,9 @@ def _make(
     given = values.owned(_filled(params), "params", None), values.owned(_filled(forcing), "forcing", None)
     values.check_systems(given[1], layout)
     flat = _flat(layout.fields_in(y0, "`y0`"), layout)
-    own = {"_function": rhs, "_layout": layout, "_values": given, "_gives_numpy": True}
-    return _new(Model, y0=flat, device=devices.choose(None, {}), _present=None, _last=None, **own)
+    own = {"_function": rhs, "_layout": layout, "_defaults": Defaults(), "_values": given}
+    unused = {"_gives_numpy": True, "_present": None, "_last": None}
+    return _new(Model, y0=flat, device=devices.choose(None, {}), **own, **unused)
 
 
 def _set(model: Any, params: Any, forcing: Any) -> None:
@@ -181,8 +183,9 @@ def _solve(*args: Any, **keywords: Any) -> Any:
     layout, events, after_step = parts.layout, _filled(given["events"]), given["after_step"]
     functions = options.events_in(events)
     work = Work((parts.function,), None if after_step is None else (after_step,), functions or None)
-    numbers = {name: _data(given[name]) for name in options.NUMBERS}
     method = options.method_named(_data(given["method"]))
+    defaults = current().heap.fixed(attributes.load(given["model"], "_defaults"))
+    numbers = defaults.filled(method, **{name: _data(given[name]) for name in options.NUMBERS})
     demands, first_size, most_steps = options.demands_of(method, layout, natives.expose(functions), **numbers)
     y0 = attributes.load(given["model"], "y0") if given["y0"] is None else _data(given["y0"])
     y = tuple(lift(field).astype(layout.dtype) for field in layout.fields_in(y0, "`y0`"))

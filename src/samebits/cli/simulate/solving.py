@@ -24,7 +24,6 @@ from samebits.ode.esm.system import System
 from samebits.runtime.views import View
 from samebits.source import printable
 
-_RTOL, _ATOL = 1e-6, 1e-9
 _MOST_SHOWN = 12
 
 
@@ -50,8 +49,6 @@ def run(
     _check_apart(system.component.part.document.library.paths, out, plot)
     simulation = Simulation(system, names)
     values = simulation.start({system.settable(key): value for key, value in given.items()}, names)
-    solver = {"rtol": _RTOL} | solver
-    solver.setdefault("atol", simulation.absolute_tolerances(values, solver["rtol"], _ATOL))
     times = np.linspace(*span, rows)
 
     # The drafts are opened first, so that a path that cannot be written stops the run before it starts.

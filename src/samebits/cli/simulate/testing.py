@@ -47,7 +47,8 @@ def run(
             with bar(label) as progress:
                 outcomes.append(outcome := tests.run(test, progress))
             verdict = "pass" if outcome.has_passed else "FAIL"
-            count = "" if outcome.error else f" ({counted(len(outcome.results), 'assertion')})"
+            caveat = ", solved at looser tolerances" * outcome.is_loosened
+            count = "" if outcome.error else f" ({counted(len(outcome.results), 'assertion')}{caveat})"
             typer.echo(f"{verdict}  {label}{count}")
             for line in [str(reworded(outcome.error))] if outcome.error else _failures(outcome):
                 typer.echo(textwrap.indent(line, " " * 6))

@@ -220,14 +220,15 @@ class Part:
     def check_keys(self, known: Collection[str], unsupported: Mapping[str, str]) -> None:
         """Refuse a feature that is in use, or a misspelling. Other keys are taken for documentation."""
         for key in self._as(dict):
-            if key in known or (key in PROSE and key not in unsupported):
+            if key in known or key.startswith("_") or (key in PROSE and key not in unsupported):
                 continue
             self.spend(len(known))
             if (part := self.get(key)) is None or part.value in ([], {}, False):
                 continue
             if key in unsupported:
                 raise part.unsupported(quoted(key), unsupported[key])
-            if (close := nearest(key, set(known) - self.value.keys(), 0.8)) is not None:
+            close = nearest(key, set(known) - self.value.keys(), 0.8)
+            if close is not None and not key.startswith(close + "_"):  # as "expression_note" does
                 raise part.error(f"the key {quoted(key)} is not known", f"did you mean {quoted(close)}?")
 
     def unsupported(self, what: str, feature: str) -> FormatError:

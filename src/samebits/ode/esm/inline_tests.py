@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.errors import Error, LaunchError
+from samebits.errors import Error
+from samebits.ode.defaults import scaled_atol
 from samebits.ode.esm import unsupported
-from samebits.ode.esm.document import Part, listed, quoted, suggestion
-from samebits.ode.esm.model import Values
-from samebits.ode.esm.simulation import Series, Simulation
+from samebits.ode.esm.document import PROSE, Part, listed, quoted, suggestion
+from samebits.ode.esm.model import Values, starting_state
+from samebits.ode.esm.simulation import Simulation
 from samebits.ode.esm.system import System
 from samebits.ode.progress import Report
 from samebits.runtime.views import View
@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
 
     results: list[tuple[Assertion, float]]
     error: Error | None = None
+    is_loosened: bool = False
 
     @property
     def failures(self) -> list[tuple[Assertion, float]]:
@@ -87,32 +88,30 @@ class Tests:
         return iter(self._tests)
 
     def run(self, test: Test | Error, progress: Report | bool = False) -> Outcome:
-        self._solver["progress"] = progress
-        try:
-            return Outcome(self._results(test)) if isinstance(test, Test) else Outcome([], test)
-        except Error as error:
-            return Outcome([], error)
+        """A rate's own rounding may exceed the tightest tolerances, so looser ones are tried next."""
+        if isinstance(test, Error):
+            return Outcome([], test)
+        for loosening in (1,) if self._solver.keys() & {"rtol", "atol"} else _LOOSENINGS:
+            try:
+                return Outcome(self._results(test, loosening, progress), is_loosened=loosening > 1)
+            except Error as error:
+                failure = error
+        return Outcome([], failure)
 
-    def _results(self, test: Test) -> list[tuple[Assertion, float]]:
+    def _results(
+        self, test: Test, loosening: float, progress: Report | bool
+    ) -> list[tuple[Assertion, float]]:
         values = self._simulation.start(self._given | test.given, (each.variable for each in test.assertions))
         times = sorted({each.time for each in test.assertions}, reverse=test.end < test.start)
-        columns = self._solved(test, values, np.array(times)).columns
+        atol = self._absolute_tolerances(test, values) * loosening**2
+        solver = {"rtol": _RTOL * loosening, "atol": atol, "progress": progress} | self._solver
+        columns = self._simulation.run(values, test.start, np.array(times), **solver).columns
         rows = {time: row for row, time in enumerate(times)}
         return [(each, float(columns[each.variable][rows[each.time]])) for each in test.assertions]
 
-    def _solved(self, test: Test, values: Values, times: View) -> Series:
-        """No step across a jump in a rate may meet the tightest tolerances, so looser ones are tried too."""
-        atol = self._absolute_tolerances(test, values)
-        *tighter, last = (
-            {"rtol": _RTOL * each, "atol": atol * each**2} | self._solver for each in _LOOSENINGS
-        )
-        for solver in tighter:
-            with suppress(LaunchError):
-                return self._simulation.run(values, test.start, times, **solver)
-        return self._simulation.run(values, test.start, times, **last)
-
-    def _absolute_tolerances(self, test: Test, values: Values) -> Any:
-        tolerances = self._simulation.absolute_tolerances(values, self._solver.get("rtol", _RTOL), _ATOL)
+    def _absolute_tolerances(self, test: Test, values: Values) -> View:
+        start = starting_state(self._system.rates, values)
+        tolerances: View = scaled_atol(start, self._solver.get("rtol", _RTOL), _ATOL)
         positions = {name: position for position, name in enumerate(self._system.rates)}
         for each in test.assertions:
             if each.variable in positions and (wanted := _MARGIN * each.allowed(each.expected)):
@@ -124,14 +123,18 @@ def _test(system: System, part: Part) -> Test:
     part.check_keys(_TEST_KEYS, unsupported.KEYS)
     start, end = (part["time_span"][key].number() for key in ("start", "end"))
     given = {}
-    for group, usual in (("parameter_overrides", system.parameters), ("initial_conditions", system.rates)):
-        for key, value in part.map_at(group).items():
-            name = _variable(system, key, value, usual)
-            if name in system.rates or name in system.parameters:
-                given[name] = value.number()
-            elif group == "parameter_overrides":  # a definition's starting value is only a guess at it
-                why = f"{quoted(name)} is defined by an equation"
-                raise value.error(why, "override the values that the equation reads")
+    settable = {*system.parameters, *system.rates}
+    for key, value in part.map_at("parameter_overrides").items():
+        if (name := system.exactly(key)) not in settable:
+            name = _variable(system, key, value, system.parameters)
+        if name not in settable:
+            why = f"{quoted(name)} is defined by an equation"
+            raise value.error(why, "override the values that the equation reads")
+        given[name] = value.number()
+    for key, value in part.map_at("initial_conditions").items():
+        name = system.exactly(key) or _variable(system, key, value, system.rates)
+        if name in settable:  # a definition's starting value is only a guess at it
+            given[name] = value.number()
     assertions = [_assertion(system, part, each) for each in part["assertions"].items()]
     if not assertions:
         raise part["assertions"].error("the test asserts nothing", "add an assertion")
@@ -164,6 +167,8 @@ def _assertion(system: System, test: Part, part: Part) -> Assertion:
     bounds: dict[str, float] = {}
     for holder in (system.component.part, test, part):
         for key, bound in holder.map_at("tolerance").items():
+            if key in PROSE or bound.value is None:
+                continue
             if key not in ("abs", "rel") or bound.number() < 0:
                 raise bound.error("this is no tolerance", "give 'abs', 'rel' or both, as numbers from 0 up")
             bounds[key] = bound.number()

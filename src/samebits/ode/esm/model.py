@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits.ode.defaults import Defaults
 from samebits.ode.esm.evaluation import Evaluation, Place
 from samebits.ode.esm.scheduling import Schedule, Stage
 from samebits.ode.esm.terms import Terms
@@ -32,6 +33,8 @@ def model_of(
     rhs, start = _RightHandSide(terms, rates, observed, stages), starting_state(rates, values)
     model = Model(rhs, start, params, forcing, batch=start.ndim > 1, device=device)
     model._layout.names, model._layout.observed_names = tuple(rates), tuple(observed)
+    reads_time = any(terms[each].op == "time" for each in terms.behind(rates.values()))
+    model._defaults = Defaults(starting_state(rates, {name: values[name] for name in rates}), reads_time)
     return model
 
 

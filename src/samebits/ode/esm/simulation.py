@@ -11,13 +11,8 @@ from samebits.ode.esm.model import Values, model_of, starting_state
 from samebits.ode.esm.starting import starting_values
 from samebits.ode.esm.system import System
 from samebits.ode.model import Model
-from samebits.ode.options import METHODS
 from samebits.ode.solver import solve
-from samebits.ode.stepping import least_size
 from samebits.runtime.views import View
-
-# Steps grow while nothing happens, as at night, and one could then jump the whole of the next day.
-_FEWEST_DRIVEN_STEPS = 200
 
 
 class Series(NamedTuple):
@@ -33,9 +28,6 @@ class Simulation:
         self._system = system
         self._others = {name: system.term_of(name) for name in names if name not in system.rates}
         self._model: Model | None = None
-        self._reads_time = any(
-            system.terms[each].op == "time" for each in system.terms.behind(system.rates.values())
-        )
 
     def start(self, given: Values, names: Iterable[str]) -> Values:
         """All values, for a run that is to give these variables. One that it does not need may be NaN."""
@@ -43,22 +35,12 @@ class Simulation:
             self._system, given, names, None
         )
 
-    def absolute_tolerances(self, values: Values, rtol: float, most: float) -> View:
-        """Models come in any units, so a state that starts small is held to `rtol` of that."""
-        sizes = np.nan_to_num(abs(starting_state(self._system.rates, values)))
-        sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
-        tolerances: View = np.clip(rtol * sizes, np.finfo(np.float64).tiny if rtol else most, most)
-        return tolerances
-
     def run(self, values: Values, start: float, times: View, **solver: Any) -> Series:
         """From `start` to the last of the times. `solver` has options of `solve`."""
         system, model = self._system, self._model_with(values)
         if not system.rates:
             rows = np.array([list(model.observe(t, model.y0).values()) for t in times])
             return Series(dict(zip(self._others, rows.T, strict=True)))
-        if self._reads_time and METHODS[solver["method"]].is_adaptive:
-            least = least_size(max(abs(start), abs(times[-1])), np.dtype(np.float64))
-            solver.setdefault("max_step", max(abs(times[-1] - start) / _FEWEST_DRIVEN_STEPS, least))
         y0 = starting_state(system.rates, values)
         solution = solve(model, (start, times[-1]), t_eval=times, y0=y0, **solver)
         return Series(solution.y | solution.observed, solution.steps, solution.rejected)
