@@ -189,6 +189,9 @@ def test_attention_stores_only_strips_of_its_scores(monkeypatch):
         (lambda x: F.binary_cross_entropy(x + 9, x), sb.LaunchError, "not between 0 and 1"),
         (lambda x: x @ x.T.double(), (RuntimeError, sb.CompileError), "dtype"),
         (lambda x: F.conv1d(x, x[None, :, :1], padding=-1), RuntimeError, "negative"),
+        (lambda x: F.conv1d(x, x.expand(2, 3, 4), x[0, :1]), RuntimeError, "channels do not match"),
+        (lambda x: F.embedding_bag(tokens[1, :2], x, tokens[1]), sb.LaunchError, "at the offset 4"),
+        (lambda x: tokens.softmax(0), RuntimeError, "takes floats"),
         (lambda x: attend(x, x, x[:2]), RuntimeError, "must end in"),
         (lambda x: attend(x, x, x, x), RuntimeError, "does not broadcast"),
         (lambda x: attend(x.expand(4, 3, 4), *[x.expand(2, 3, 4)] * 2), RuntimeError, "enable_gqa"),
@@ -197,3 +200,39 @@ def test_attention_stores_only_strips_of_its_scores(monkeypatch):
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words), sb.torch.reproducible():
         call(torch.ones(3, 4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_large_layers_have_the_bits_of_the_cpu_on_a_gpu(cuda, dtype):
+    """At these sizes, products have tiles, readers and writers, and the second size has other divisors."""
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+
+    def results_on(device):
+        found = []
+        with sb.device(device), sb.torch.reproducible():
+            for channels, side in (48, 38), (80, 30):
+                layer = nn.Conv2d(channels, 64, 3, 1, 1, device=device, dtype=dtype)
+                x = torch.randn(16, channels, side, side, device=device, dtype=dtype, requires_grad=True)
+                found += torch.autograd.grad(y := layer(x), (x, layer.weight), y)
+            x = torch.randn(3, 1, 2, 2100, 32, device=device, dtype=dtype, requires_grad=True)
+            found += torch.autograd.grad(y := attend(*x, None, 0.1, True), x, y)
+        return sb.fingerprint(found)
+
+    assert results_on(cuda) == results_on("cpu")
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_attention_has_one_derivative_under_torch_func():
+    x = torch.randn(2, 5, 4, requires_grad=True)
+
+    def total(x):
+        return attend(x, x, x).sum()
+
+    with sb.torch.reproducible():
+        slopes, totals = torch.vmap(torch.func.grad_and_value(total))(x)
+        (outer,) = torch.autograd.grad(totals.sum(), x, retain_graph=True)
+        with pytest.raises(sb.CompileError, match="second derivative"):
+            slopes.sum().backward()
+    torch.testing.assert_close([slopes, outer], [torch.func.grad(total)(x)] * 2)

@@ -11,11 +11,15 @@ changes no bit. Strip mining keeps the scores out of memory.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 import samebits.random as random
 from samebits.ir.types import BOOL, U32, U64
@@ -23,7 +27,7 @@ from samebits.torch.lowerings.axes import flat_positions
 from samebits.torch.lowerings.products import product
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.softmax import greatest_of, total_of
-from samebits.torch.lowerings.table import aten, composes, lowers, results
+from samebits.torch.lowerings.table import aten, composes, lowers, results, unsupported
 from samebits.torch.lowerings.windows import iota
 from samebits.tracing.core.registry import call
 
@@ -193,20 +197,51 @@ def _gradient_layouts(*arguments: Any) -> tuple[torch.Tensor, ...]:
     return *map(torch.empty_like, (q, k, v)), mask.new_empty(mask.shape) if of_mask else q.new_empty(0)
 
 
-class _Attention(torch.autograd.Function):
+def _below_autograd(op: Any, *operands: Any) -> Any:
+    """Gradients stay enabled for the outer transforms of `torch.func`, each of which records the call too."""
+    with torch.enable_grad(), torch._C._AutoDispatchBelowAutograd():
+        return op(*operands)
+
+
+class _Attention(_SingleLevelFunction):
     @staticmethod
     def forward(context: Any, *operands: Any) -> Any:
-        made = _forward(*operands)
+        made = _below_autograd(_forward, *operands)
+        context.mark_non_differentiable(*made[1:])
+        context.set_materialize_grads(False)
         context.save_for_backward(*made, *operands[:5])
         context.options = operands[5:]
-        return made[0]
+        return made
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, grad: torch.Tensor) -> Any:
+    def backward(context: Any, grad: torch.Tensor | None, *_: None) -> Any:
+        if grad is None:
+            return (None,) * 8
         saved, of_mask = context.saved_tensors, context.needs_input_grad[3]
         *gradients, for_mask = _backward(grad, *saved[:3], of_mask, *saved[3:], *context.options)
         return *gradients, for_mask if of_mask else None, None, None, None, None
+
+
+class _Gradient(_SingleLevelFunction):
+    @staticmethod
+    def forward(context: Any, *operands: Any) -> Any:
+        return _below_autograd(_backward, *operands)
+
+    @staticmethod
+    def backward(context: Any, *grads: torch.Tensor) -> Any:
+        raise unsupported("a second derivative", aten.scaled_dot_product_attention.default)
+
+
+def _recorded(function: Any, op: Any, *operands: Any) -> Any:
+    if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*operands)
+    with enable_single_level_autograd_function():
+        return function.apply(*operands)
+
+
+for _function, _op in (_Attention, _forward), (_Gradient, _backward):
+    _library.impl(_op, partial(_recorded, _function, _op), "Autograd")
 
 
 def _require_fitting(
@@ -253,5 +288,4 @@ def scaled_dot_product_attention(
     if min(key.dim(), value.dim()) > 2 and key.shape[-3] != value.shape[-3] and enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     seed = torch.randint(1 << 62, (), device=query.device) if dropout_p else None
-    operands = query, key, value, attn_mask, seed, dropout_p, is_causal, scale
-    return _Attention.apply(*operands) if torch.is_grad_enabled() else _forward(*operands)[0]
+    return _forward(query, key, value, attn_mask, seed, dropout_p, is_causal, scale)[0]

@@ -56,9 +56,9 @@ def _spread(x: Tensor, weight: Tensor, axes: Sequence[Sliding], groups: int) -> 
         number = (axis.padding + axis.extent - 1) // axis.stride + 1 - first
         plain.append(Sliding(axis.number, size, 1, (size - 1) * axis.dilation - first, axis.dilation, number))
     pairs = list(zip(plain, axes, strict=True))
-    gaps = [(0, own.size * axis.stride - n) for (own, axis), n in zip(pairs, weight.shape[2:], strict=True)]
+    filled = windows.padded(weight, [0] * rank, [own.size * axis.stride for own, axis in pairs])
     split = [n for own, axis in pairs for n in (own.size, axis.stride)]
-    phased = np.pad(weight, [(0, 0), (0, 0), *gaps]).reshape(groups, inner, channels, *split)
+    phased = filled.reshape(groups, inner, channels, *split)
     taps, phases = range(3, 3 + 2 * rank, 2), range(4, 3 + 2 * rank, 2)
     kernels = np.flip(phased, tuple(taps)).transpose(0, 2, *phases, 1, *taps)
     y = _correlated(
@@ -89,7 +89,7 @@ def _weight_gradient(x: Tensor, grad: Tensor, axes: Sequence[Sliding], groups: i
     places, taps = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     columns = patches.transpose(1, 2, *taps, 0, *places).reshape(groups, channels * prod(sizes), terms)
     if pieces * length > terms:  # the last piece is filled with products of zero and the last window
-        rows = np.pad(rows, [(0, 0), (0, 0), (0, pieces * length - terms)])
+        rows = windows.padded(rows, [0], [pieces * length])
         columns = windows.picked(columns, [windows.clamped(iota(pieces * length), terms)])
     rows, columns = (
         np.moveaxis(each.reshape(*each.shape[:2], pieces, length), 2, 0) for each in (rows, columns)
@@ -114,11 +114,14 @@ def _axes(
     axes = windows.sliding(x.shape[2:], weight.shape[2:], stride, padding, dilation)
     if not transposed:
         return axes
+    extras = windows.for_each_axis(output_padding, len(axes))
+    if any(more >= max(axis.stride, axis.dilation) for axis, more in zip(axes, extras, strict=True)):
+        raise RuntimeError("output padding must be smaller than either stride or dilation")
     return [
         axis._replace(
             extent=(axis.extent - 1) * axis.stride + axis.span - 2 * axis.padding + more, number=axis.extent
         )
-        for axis, more in zip(axes, windows.for_each_axis(output_padding, len(axes)), strict=True)
+        for axis, more in zip(axes, extras, strict=True)
     ]
 
 
@@ -136,6 +139,12 @@ def convolution(
     *choices_of_algorithm: bool,
 ) -> Tensor:
     axes = _axes(x, weight, stride, padding, dilation, transposed, output_padding)
+    inputs, outputs = (len(weight), groups * weight.shape[1])[:: 1 if transposed else -1]
+    if x.shape[1] != inputs or len(weight) % groups or (bias is not None and bias.shape != (outputs,)):
+        shapes = ", ".join(str(list(each.shape)) for each in (x, weight, bias) if each is not None)
+        raise RuntimeError(
+            f"a convolution's channels do not match: the shapes are {shapes}, with groups={groups}"
+        )
     y = (_spread if transposed else _correlated)(*_factors(x, weight, weight, groups), axes, groups)
     return y if bias is None else y + cast(bias, y.type).reshape(-1, *(1,) * len(axes))
 

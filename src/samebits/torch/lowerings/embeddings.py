@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
+from samebits.tape.ir.nodes import Complaint
 from samebits.torch.lowerings.axes import gathered, in_range
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.table import aten, composes, lowers
@@ -16,6 +18,16 @@ from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 
 _SUM, _MEAN, _MAX = range(3)
+_BAD_OFFSET = Complaint(
+    LaunchValueError,
+    "a bag cannot start at the offset {value}{element}",
+    "pass offsets that start at 0, never decrease, and stay within the indices",
+)
+
+_library = torch.library.Library("samebits", "FRAGMENT")
+_library.define("bags_of(Tensor indices, Tensor offsets) -> Tensor")
+_bags_of = torch.ops.samebits.bags_of.default
+torch.library.register_fake(_bags_of, lambda indices, _: torch.empty_like(indices).long(), lib=_library)
 
 
 def _sums_by_row(rows: int, indices: Tensor, values: Tensor, is_added: Tensor) -> Tensor:
@@ -57,6 +69,17 @@ def embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, norm_type
     return np.where(is_shrunk, rows * (max_norm / (norms + 1e-7)), rows)
 
 
+@lowers(_bags_of)
+def bags_of(indices: Tensor, offsets: Tensor) -> Tensor:
+    """For each index, the last bag that starts at or before it."""
+    if not offsets.size:
+        return cast(0, I64)
+    starts, bags = cast(offsets, I64), iota(len(offsets))
+    is_in_order = np.where(bags == 0, starts == 0, starts >= np.roll(starts, 1)) & (starts <= len(indices))
+    starts = Tracer(builder().check(starts.node, is_in_order.node, _BAD_OFFSET))
+    return np.searchsorted(starts, iota(len(indices)), "right") - 1
+
+
 @composes(aten.embedding_bag.default, aten.embedding_bag.padding_idx)
 def embedding_bag(
     weight: torch.Tensor,
@@ -71,8 +94,7 @@ def embedding_bag(
 ) -> tuple[torch.Tensor, ...]:
     """What belongs to no bag goes to a spare one."""
     count, indices = offsets.shape[0] - include_last_offset, indices.flatten()
-    places = torch.arange(indices.shape[0], device=indices.device)
-    bags = torch.searchsorted(offsets.long().contiguous(), places, right=True) - 1
+    bags = _bags_of(indices, offsets)
     if padding_idx is not None:
         bags = torch.where(indices == padding_idx % weight.shape[0], count, bags)
     rows = torch.embedding(weight, indices, -1, scale_grad_by_freq, sparse)

@@ -101,6 +101,8 @@ def _in_groups(x: Tensor, groups: int) -> Tensor:
 def group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, n: int, c: int, hw: int, groups: int, eps: Scalar
 ) -> tuple[Tensor, Tensor, Tensor]:
+    if any(each is not None and each.shape != (c,) for each in (weight, bias)):
+        raise RuntimeError(f"group_norm: the weight and the bias must be vectors of {c} elements")
     mean, variance = _moments(rows := _in_groups(widened(x), groups), (2,))
     rstd = _inverse_deviation(variance, eps)
     normalised = ((rows - mean) * rstd).reshape(x.shape)

@@ -49,10 +49,9 @@ def _step(
     b_hh: Tensor | None = None,
 ) -> Any:
     state = _as_state(hidden)
-    if state[0].shape[0] != x.shape[0]:
-        raise RuntimeError(
-            f"the input has a batch of {x.shape[0]}, but the state has one of {state[0].shape[0]}"
-        )
+    for each in state:
+        if each.shape != (wanted := (x.shape[0], w_hh.shape[1])):
+            raise RuntimeError(f"the state must have the shape {list(wanted)}, not {list(each.shape)}")
     state = cell(linear(x, w_ih, b_ih), linear(state[0], w_hh, b_hh), state)
     return state[0] if isinstance(hidden, Tensor) else tuple(state)
 

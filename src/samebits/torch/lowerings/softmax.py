@@ -34,6 +34,8 @@ def _axis(x: Tensor, dim: int) -> int | None:
 
 
 def _shifted(x: Tensor, axis: int | None) -> Tensor:
+    if not x.type.is_float:
+        raise RuntimeError(f"a softmax takes floats, not {x.dtype}")
     x = widened(x)
     return x - greatest_of(x, axis)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from samebits.ir.types import BOOL
 from samebits.torch.lowerings.axes import gathered
-from samebits.torch.lowerings.promotion import Tensor
+from samebits.torch.lowerings.promotion import Tensor, cast
 from samebits.tracing.core.state import builder
 from samebits.tracing.core.tracer import Tracer
 
@@ -137,28 +137,25 @@ def elements(x: Tensor, taps: Sequence[Taps]) -> tuple[Tensor, Tensor]:
     return picked(x, crossed(sources)), is_real
 
 
-def padded(x: Tensor, axes: Sequence[Sliding]) -> Tensor:
-    """With the zeros that the windows reach, and without the elements that come before all of them."""
-    x = x[(..., *(slice(max(-axis.padding, 0), None) for axis in axes))]
-    ends = [(axis.number - 1) * axis.stride + axis.span - axis.padding - axis.extent for axis in axes]
-    widths = [(max(axis.padding, 0), max(end, 0)) for axis, end in zip(axes, ends, strict=True)]
-    shape = [
-        *x.shape[: -len(axes)],
-        *(sum(width) + n for width, n in zip(widths, x.shape[-len(axes) :], strict=True)),
-    ]
-    if prod(shape) == x.size:
-        return x
-    b, inside = (
-        builder(),
-        [slice(before, n - after) for (before, after), n in zip(widths, shape[-len(axes) :], strict=True)],
-    )
-    key = [slice(None)] * (x.ndim - len(axes)) + inside
-    return Tracer(b.store(b.filled(0, x.type, tuple(shape)), key, x.node))
+def padded(x: Tensor, befores: Sequence[int], extents: Sequence[int]) -> Tensor:
+    """With zeros around its last axes, to these extents. Unlike `np.pad`, it takes one kernel or none."""
+    axes = list(zip(befores, extents, x.shape[-len(extents) :], strict=True))
+    if all(before <= 0 and extent - before <= own for before, extent, own in axes):
+        return x[(..., *(slice(-before, None) for before in befores))]
+    sources, is_inside = [], cast(True, BOOL)
+    for axis, (before, extent, own) in enumerate(axes):
+        source = iota(extent, len(axes) - 1 - axis)[(None,) * axis] - before
+        sources.append(clamped(source, own))
+        is_inside = is_inside & (source >= 0) & (source < own)
+    return np.where(is_inside, picked(x, sources), x.dtype.type(0))
 
 
 def unfolded(x: Tensor, axes: Sequence[Sliding]) -> Tensor:
     """The windows over zero padding, in the shape (..., *positions, *taps)."""
-    return picked(padded(x, axes), crossed([axis.places() for axis in axes]))
+    reaches = [(axis.number - 1) * axis.stride + axis.span for axis in axes]
+    return picked(
+        padded(x, [axis.padding for axis in axes], reaches), crossed([axis.places() for axis in axes])
+    )
 
 
 def masked_sum(terms: Tensor, is_real: Tensor, rank: int) -> Tensor:
