@@ -119,3 +119,11 @@ def test_a_loop_that_must_poll_does_not_share_the_code_of_one_that_need_not():
         return traits_of(nodes.Program("count", (count,), b.finish())).digest
 
     assert digest(__file__) == digest("elsewhere.py") != digest(nodes.__file__)
+
+
+def test_a_divisor_that_changes_still_gives_exact_quotients(device):
+    """The last two lie on either side of the limit for a product with the reciprocal."""
+    rows_of = sb.jit(lambda x, row: np.arange(len(x)) // len(row) + x, device=device)
+    for length, divisor in [(999, 19), (999, 37), (999, 64), (70000, 61356), (140000, 65535)]:
+        found = rows_of(np.zeros(length, np.int8), np.zeros(divisor))
+        assert (found == np.arange(length) // divisor).all()

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from samebits.ir.nodes import Const
 from samebits.ir.types import I64, Type
 from samebits.runtime.dispatch.cache import BoundedCache
-from samebits.tape.buffers.templates import Instance, Template
+from samebits.tape.buffers.templates import BY_RECIPROCAL, RECIPROCAL_ONE, Instance, Template
 from samebits.tape.fusion.terms import TermKind
 
 SMALL = 16  # A number up to this is part of an algorithm, and so is such a distance between two offsets.
@@ -173,8 +173,8 @@ def blanks_of(instance: Instance, lane_axis: int, *, is_simd: bool) -> list[Blan
                 constant = Const(type_, numbers[blank] % (1 << 64))
                 if step.kind is not TermKind.APPLY:
                     is_free = type_ is I64 and step.kind is not TermKind.TREE  # whose count sizes its stack
-                elif step.data in ("div", "floordiv", "mod") and not varies[position]:
-                    is_free = True
+                elif step.data in ("div", "floordiv", "mod", BY_RECIPROCAL) and not varies[position]:
+                    is_free = step.data != BY_RECIPROCAL or constant.integer * SMALL < RECIPROCAL_ONE
                 else:
                     is_free = is_as_fast_unknown(step.data, at, constant)
                 blanks[blank] = Blank(type_, is_free and not is_plain(constant), None if type_ is I64 else 0)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from samebits.ir.types import I64, Type
 from samebits.tape.buffers.memory import Allocation, Place
 from samebits.tape.buffers.row_layouts import RowLayout, layout_for_groups, layout_for_simd
-from samebits.tape.fusion.terms import Term, TermKind, parts_of
+from samebits.tape.fusion.terms import Term, TermKind, Terms, parts_of
 from samebits.tape.ir import functions
 from samebits.tape.ir.nodes import Shape
 
@@ -29,6 +29,8 @@ _GPU_TILE, _LEAST_CROSSED_GPU_ROW = (16, 8), 16
 _LEAST_TILED = 1 << 16
 # A remainder that takes no division, by the first and the last period that its index can lie in.
 _WRAPS = {(-1, 0): "wrap_up", (0, 1): "wrap_down"}
+# A quotient whose second argument is `ceil(2^32 / divisor)`, which takes no division even if that varies.
+BY_RECIPROCAL, RECIPROCAL_ONE = "by_reciprocal", 1 << 32
 _LEAST_ABREAST, _MOST_ABREAST = 64, 1024
 
 
@@ -84,7 +86,8 @@ class Instance(NamedTuple):
 
 def work_of_step(step: TemplateTerm, steps: Sequence[TemplateTerm]) -> int:
     if step.kind is TermKind.APPLY and step.data not in _WRAPS.values():
-        return functions.work_of(step.data, tuple(steps[arg].type for arg in step.args), step.type)
+        op = "floordiv" if step.data == BY_RECIPROCAL else step.data
+        return functions.work_of(op, tuple(steps[arg].type for arg in step.args), step.type)
     return int(step.kind in (TermKind.LOAD, TermKind.STORE))
 
 
@@ -270,6 +273,11 @@ class TemplateWriter:
                 if period.low == period.high > 0:
                     periods = index.low // period.low, index.high // period.low
                     return term.args, _WRAPS.get(periods, term.data)
+            case TermKind.APPLY if term.data == "floordiv" and term.type is I64:
+                index, divisor = term.args
+                is_known = divisor.kind is TermKind.CONSTANT and 1 < divisor.low <= index.high
+                if is_known and index.low >= 0 and index.high * divisor.low < RECIPROCAL_ONE:
+                    return (index, Terms().integer(-(-RECIPROCAL_ONE // divisor.low))), BY_RECIPROCAL
         return term.args, None if term.kind is TermKind.VARIABLE else term.data
 
     def _add(self, kind: TermKind, type_: Type, args: list[int], data: Any) -> int:

@@ -11,10 +11,10 @@ from samebits.frontend.semantics import values as things
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import Buffer, Const, Label, Program, Space, Value
-from samebits.ir.types import BOOL, F64, I64, Type
+from samebits.ir.types import BOOL, F64, I64, U32, Type
 from samebits.ir.validate import validate
 from samebits.tape.buffers.bindings import Binding
-from samebits.tape.buffers.templates import Template, TemplateTerm
+from samebits.tape.buffers.templates import BY_RECIPROCAL, RECIPROCAL_ONE, Template, TemplateTerm
 from samebits.tape.codegen.faults import explain
 from samebits.tape.fusion.terms import TermKind
 from samebits.tape.ir import functions
@@ -207,6 +207,8 @@ class TemplateEmitter:
                 )
             case TermKind.APPLY if step.data in ("wrap_up", "wrap_down"):
                 return self._wrapped(*args, is_up=step.data == "wrap_up")
+            case TermKind.APPLY if step.data == BY_RECIPROCAL:
+                return self._quotient(*args)
             case TermKind.APPLY:
                 return functions.apply(b, step.data, args, step.type)
             case TermKind.LOAD:
@@ -235,6 +237,12 @@ class TemplateEmitter:
         if is_up:
             return b.op("select", b.op("lt", index, 0), b.op("add", index, period), index)
         return b.op("select", b.op("lt", index, period), index, b.op("sub", index, period))
+
+    def _quotient(self, index: Value, reciprocal: Value) -> Value:
+        b = self._b
+        if isinstance(reciprocal, Const):  # the passes know more about a division
+            return b.op("floordiv", index, -(-RECIPROCAL_ONE // reciprocal.integer))
+        return b.cast(b.op("mulhi", b.cast(index, U32), b.cast(reciprocal, U32)), I64)
 
     def _linear(self, addend: int, scaled: Iterable[tuple[Value, Any]]) -> Value:
         b, total = self._b, None
