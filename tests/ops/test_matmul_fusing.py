@@ -117,7 +117,7 @@ def test_only_an_array_and_its_own_transpose_are_symmetric():
 
 @pytest.mark.parametrize("kind", TYPICAL, ids=str)
 def test_what_is_worth_fusing(monkeypatch, kind):
-    monkeypatch.setattr(planning, "Options", lambda _, fused: Options(TYPICAL[kind], fused))
+    monkeypatch.setattr(planning, "Options", lambda _, *rest: Options(TYPICAL[kind], *rest))
     assert planned(lambda x, w: x @ w.astype(f32).T, (2, 300), (200, 300), dtype=sb.bf16).kernels == 1
     assert planned(lambda x, w: (x * x) @ w + 1, (32768, 128), (128, 128)).kernels == 1
     assert planned(lambda x, w: (x * x) @ w + 1, (100, 128), (128, 128)).kernels == 3  # too little to gain

@@ -112,7 +112,7 @@ def check_rows(seed, device):
             patch.setattr(row_layouts, "_LARGE_GROUP", 96)
         if device == "reference":
             capabilities = Capabilities((SIMD_WORKERS, SIMT_GROUPS)[seed % 2], 2)
-            patch.setattr(planning, "Options", lambda _, fused: options.Options(capabilities, fused))
+            patch.setattr(planning, "Options", lambda _, *rest: options.Options(capabilities, *rest))
         check_seed(seed, device, writer=RowWriter, layout=max(seed % 7 - 4, 0))
 
 
