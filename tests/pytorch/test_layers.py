@@ -79,6 +79,7 @@ CASES = {
     "frozen batch norm": (lambda: nn.BatchNorm1d(4).eval(), (3, 4)),
     "instance norm": (partial(nn.InstanceNorm1d, 4, affine=True, track_running_stats=True), (3, 4, 5)),
     "embedding": (partial(nn.Embedding, 6, 3, 2, 1.5, scale_grad_by_freq=True), tokens),
+    "large embedding": (partial(nn.Embedding, 20, 3, 2), tokens),
     "bag": (partial(nn.EmbeddingBag, 6, 3, padding_idx=2), tokens),
     "cross entropy": (
         lambda: nn.CrossEntropyLoss(torch.rand(5), ignore_index=2, label_smoothing=0.1),
@@ -216,6 +217,10 @@ def test_large_layers_have_the_bits_of_the_cpu_on_a_gpu(cuda, dtype):
                 layer = nn.Conv2d(channels, 64, 3, 1, 1, device=device, dtype=dtype)
                 x = torch.randn(16, channels, side, side, device=device, dtype=dtype, requires_grad=True)
                 found += torch.autograd.grad(y := layer(x), (x, layer.weight), y)
+            table = nn.Embedding(5000, 96, device=device, dtype=dtype)
+            found += torch.autograd.grad(
+                y := table(torch.randint(900, (4, 500), device=device)), table.weight, y
+            )
             x = torch.randn(3, 1, 2, 2100, 32, device=device, dtype=dtype, requires_grad=True)
             found += torch.autograd.grad(y := attend(*x, None, 0.1, True), x, y)
         return sb.fingerprint(found)

@@ -10,7 +10,7 @@ import torch
 from samebits.errors import LaunchValueError
 from samebits.ir.types import I64
 from samebits.tape.ir.nodes import Complaint
-from samebits.torch.lowerings.axes import gathered, in_range
+from samebits.torch.lowerings.axes import flat_positions, gathered, in_range
 from samebits.torch.lowerings.promotion import Tensor, cast, widened
 from samebits.torch.lowerings.table import aten, composes, lowers
 from samebits.torch.lowerings.windows import clamped, iota
@@ -37,6 +37,15 @@ def _sums_by_row(rows: int, indices: Tensor, values: Tensor, is_added: Tensor) -
     return Tracer(b.scatter(zeros, places, values.node, "add", is_added[..., None].node))
 
 
+def _sums_of_few_rows(rows: int, indices: Tensor, values: Tensor, is_added: Tensor) -> Tensor:
+    """The same, added up where each row first occurs, since an exact sum takes much memory for each cell."""
+    b, count, places = builder(), indices.size, flat_positions(indices.shape)
+    firsts = Tracer(b.scatter(b.constant(count, I64, (rows,)), [indices.node], places.node, "min"))
+    slots = clamped(firsts, count)
+    sums = _sums_by_row(count, gathered(slots, [indices]), values, is_added)
+    return np.where(firsts[:, None] < count, gathered(sums, [slots[:, None], iota(values.shape[-1])]), 0)
+
+
 def _counts(rows: int, indices: Tensor) -> Tensor:
     return _sums_by_row(rows, indices, np.ones_like(indices[..., None]), indices >= 0)
 
@@ -51,7 +60,8 @@ def embedding_backward(
     grad: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Tensor:
     indices = clamped(cast(indices, I64), num_weights)  # checked on the way in
-    sums = _sums_by_row(num_weights, indices, widened(grad), indices != padding_idx)
+    add_up = _sums_of_few_rows if 0 < 2 * indices.size < num_weights else _sums_by_row
+    sums = add_up(num_weights, indices, widened(grad), indices != padding_idx)
     return (
         sums / cast(np.maximum(_counts(num_weights, indices), 1), sums.type) if scale_grad_by_freq else sums
     )
