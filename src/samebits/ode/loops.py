@@ -11,6 +11,7 @@ import numpy as np
 from samebits.ode.events import Events, Triggers, Watch
 from samebits.ode.methods import Fields, Method, RightHandSide, Tolerance, inlined
 from samebits.ode.progress import Pace
+from samebits.ode.sensitivity import is_differentiated
 from samebits.ode.setting import ModelSetting
 from samebits.ode.staging import StagedFunction, mapped
 from samebits.ode.stepping import Clock, Course, Integrator, Output, Progress
@@ -53,7 +54,7 @@ def integrator_of(
 
     return Integrator(
         method,
-        RightHandSide(*work.derivative[:2]),
+        RightHandSide(*work.derivative[:2], patience=1 if is_differentiated() else method.patience),
         work.after_step and after_step,
         work.events and Events(events, demands.triggers, system),
         demands.course,

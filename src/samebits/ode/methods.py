@@ -28,7 +28,7 @@ Derivative = Callable[[Any, Fields], Fields]
 _SAFETY, _MOST_SHRINKING = 0.9, 0.2
 
 
-def inlined(tape: Tape, *arguments: Any) -> Fields:
+def inlined(tape: Tape, *arguments: Any, patience: int = 1) -> Fields:
     """Call a tape from within a trace. Long stretches of scalar work become loops."""
     if (
         any(isinstance(node, Custom) for node in tape.nodes) and not current().order
@@ -37,7 +37,7 @@ def inlined(tape: Tape, *arguments: Any) -> Fields:
         tape = without_custom_rules(
             b.finish(rewriting.inline(b, tape, rewriting.inputs_like(b, tape.inputs)))
         )
-    tape, tables = roll(tape)
+    tape, tables = roll(tape, patience)
     given = [lift(each).node for each in (*arguments, *tables)]
     return tuple(map(Tracer, rewriting.inline(builder(), tape, given)))
 
@@ -61,11 +61,11 @@ def store_at(arrays: Fields, row: Any, index: tuple[Any, ...], values: Fields) -
 class RightHandSide:
     """The tape takes the time, the fields and the operands, and captures nothing."""
 
-    def __init__(self, tape: Tape, operands: Fields) -> None:
-        self.tape, self.operands = tape, operands
+    def __init__(self, tape: Tape, operands: Fields, *, patience: int) -> None:
+        self.tape, self.operands, self._patience = tape, operands, patience
 
     def __call__(self, t: Any, y: Fields) -> Fields:
-        return inlined(self.tape, t, *y, *self.operands)
+        return inlined(self.tape, t, *y, *self.operands, patience=self._patience)
 
 
 class Step(NamedTuple):
@@ -83,6 +83,7 @@ class Method:
     keeps_slope = False
     derivatives = 0  # that it takes of the right-hand side, for which it must be `planned`
     most_growth = 10.0
+    patience = 1  # with long scalar code in the derivative, which compiles slowly and runs faster than loops
 
     @property
     def is_adaptive(self) -> bool:

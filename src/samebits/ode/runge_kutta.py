@@ -23,6 +23,8 @@ class RungeKutta(Method):
     method has `errors`, and its last stage is at the result, which makes that slope the next step's first.
     """
 
+    patience = 4  # the derivative is nearly all that a step runs, and all that it compiles
+
     def __init__(
         self,
         name: str,

@@ -26,13 +26,14 @@ _LARGEST_VECTOR = 1 << 13  # whose elements are followed through stores
 _SEES_BITS = "bitcast", "copysign"  # a NaN's bits do not survive the conversion to a circuit's memory
 
 
-def roll(tape: Tape) -> TabledTape:
-    """The tape captures nothing."""
+def roll(tape: Tape, patience: int = 1) -> TabledTape:
+    """The tape captures nothing. A stretch may be `patience` times as long as usual before it is rolled."""
+    most = patience * MOST_UNROLLED
     scalar_work = set(filter(_is_scalar_work, tape.nodes))
     stages, lengths = _stages(tape, scalar_work), Counter[int]()
     for node in scalar_work:
         lengths[stages[node]] += weight_of(node.op) if isinstance(node, nodes.Apply) else 0
-    if max(lengths.values(), default=0) <= MOST_UNROLLED:
+    if max(lengths.values(), default=0) <= most:
         return TabledTape(tape)
     steps: dict[tuple[int, bool], list[Node]] = defaultdict(list)
     for node in tape.nodes:
@@ -48,7 +49,7 @@ def roll(tape: Tape) -> TabledTape:
     copier.copies.update(zip(tape.inputs, copier.inputs(tape.inputs), strict=True))
     tables = TableInputs(b)
     for (stage, is_scalar), listed in sorted(steps.items()):
-        if is_scalar and lengths[stage] > MOST_UNROLLED:
+        if is_scalar and lengths[stage] > most:
             _Stretch(listed).write([node for node in listed if node in used_later], copier, tables)
         else:
             copier.run(listed)
