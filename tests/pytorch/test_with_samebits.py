@@ -46,6 +46,16 @@ def test_an_operator_has_the_gradient_of_its_function_eager_and_compiled(place):
     assert sb.fingerprint(fused) == sb.fingerprint(eager)
 
 
+def test_an_operators_second_derivative_is_refused_rather_than_left_out():
+    x = torch.ones(2, requires_grad=True)
+    (slope,) = torch.autograd.grad(
+        (sb.torch.function(lambda x: x * x)(x) + x * x).sum(), x, create_graph=True
+    )
+    assert slope.tolist() == [4, 4]
+    with pytest.raises(sb.CompileError, match="no second derivative"):
+        torch.autograd.grad(slope.sum(), x)
+
+
 def stores(x):
     x[0] = 1
     return x * 2

@@ -184,10 +184,22 @@ class _Differentiable(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(context: Any, *cotangents: Tensor) -> tuple[Any, ...]:
         form, tensors = context.form, context.saved_tensors
         inexact = list(itertools.compress(cotangents, context.is_inexact))
-        made = torch.ops.samebits_jit.backward(form.number, tensors, context.floats, inexact)
+        made = _Gradient.apply(form, context.floats, len(tensors), *tensors, *inexact)
         gradients = dict(zip(form.wanted, made, strict=True))
         return None, None, *map(gradients.get, range(len(tensors)))
+
+
+class _Gradient(torch.autograd.Function):
+    """Unlike `once_differentiable`, it is linked to the arguments, so no second derivative can skip it."""
+
+    @staticmethod
+    def forward(context: Any, form: _CallForm, floats: list[float], count: int, *tensors: Tensor) -> Any:
+        return tuple(torch.ops.samebits_jit.backward(form.number, tensors[:count], floats, tensors[count:]))
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Tensor) -> Any:
+        why = "a function from sb.torch.function has no second derivative"
+        raise CompileError(why, caller_span(), "write this part of the model with PyTorch's operations")
