@@ -110,6 +110,8 @@ def _padded(pad: Any, plain: Operation, args: Sequence[Any], keywords: dict[str,
 
 
 def _item(args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if not isinstance(args[0], Tensor):  # a number that a traced script holds as a tensor
+        return args[0]
     if args[0].is_cuda:
         programs.raise_faults()
     return aten._local_scalar_dense.default(*args)
