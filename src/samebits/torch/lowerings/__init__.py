@@ -13,6 +13,7 @@ from samebits.torch.lowerings import foreach as foreach
 from samebits.torch.lowerings import fourier as fourier
 from samebits.torch.lowerings import functions as functions
 from samebits.torch.lowerings import grid_sampling as grid_sampling
+from samebits.torch.lowerings import grouped as grouped
 from samebits.torch.lowerings import indexing as indexing
 from samebits.torch.lowerings import interpolation as interpolation
 from samebits.torch.lowerings import linalg as linalg
