@@ -75,3 +75,18 @@ def test_a_compiled_update_has_the_bits_of_an_eager_one():
     with sb.device("reference"), sb.torch.reproducible():
         x, y, z = torch.randn(3, 50, dtype=torch.bfloat16)
         assert torch.compile(update, backend="samebits")(x.clone(), y, z).tolist() == update(x, y, z).tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["NAdam", "RAdam", "Adamax"])
+def test_a_compiled_step_has_the_coefficients_of_an_eager_one(name):
+    def stepped(prepare):
+        parameter = torch.zeros(8, requires_grad=True)
+        step = prepare(getattr(torch.optim, name)([parameter], lr=0.01).step)
+        for _ in range(3):
+            parameter.grad = parameter.detach() + torch.arange(8)
+            step()
+        return parameter.tolist()
+
+    with sb.device("reference"), sb.torch.reproducible():
+        assert stepped(lambda step: torch.compile(step, backend="samebits")) == stepped(lambda step: step)

@@ -15,6 +15,7 @@ from samebits.torch import adam
 from samebits.torch.initializers import truncated_normal
 
 _ADAM = import_module("torch.optim.adam")  # which its package does not keep as an attribute
+_COUNTING_OPTIMIZERS = "adagrad", "adamax", "asgd", "nadam", "radam"
 
 
 @contextmanager
@@ -45,6 +46,9 @@ def set_alike(is_ours: Callable[[], bool]) -> Iterator[None]:
         )
         for name in ("_single_tensor_adam", "_multi_tensor_adam"):
             replace(_ADAM, name, adam.in_place_of(getattr(_ADAM, name), is_ours))
+        for name in _COUNTING_OPTIMIZERS:  # traced, they would compute their coefficients in f32
+            module = import_module(f"torch.optim.{name}")
+            replace(module, name, torch.compiler.disable(getattr(module, name)))
         replace(torch.nn.init, "_no_grad_trunc_normal_", truncated_normal)
         replace(torch._TorchCompileInductorWrapper, "__call__", _instead_of_inductor)
         # Dynamo would rewrite these calls as several operations, which round differently.
