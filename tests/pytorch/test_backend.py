@@ -217,3 +217,11 @@ def test_a_gradient_reaches_a_tensor_through_a_view_that_a_graph_made():
         first.add_(x), second.add_(x * 2)
         (given + own).sum().backward()
     assert x.grad.item() == 3
+
+
+def test_numpy_in_a_compiled_function_is_still_computed_by_numpy():
+    def table(x):
+        return x + torch.from_numpy(np.exp(np.sin(np.arange(64, dtype=np.float32) / 3)))
+
+    with sb.torch.reproducible():
+        assert compiled(table)(torch.zeros(64)).tolist() == table(torch.zeros(64)).tolist()

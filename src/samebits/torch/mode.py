@@ -94,7 +94,9 @@ def definitions() -> Iterator[None]:
         _this_thread.has_definitions = True
         # With a thread for each device, gradients from two devices would be summed in the order of a race.
         with torch.autograd.set_multithreading_enabled(False):
-            yield
+            # Dynamo would put PyTorch's operations in place of NumPy's, which round differently.
+            with torch._dynamo.config.patch(trace_numpy=False):
+                yield
     finally:
         _this_thread.has_definitions = False
         with _lock:
