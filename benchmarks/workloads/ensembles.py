@@ -82,9 +82,10 @@ def contenders(count, device):
     yield peer
 
 
-workload("ode-boxes", "cpu", "10,000 boxes of POLLU by rodas4, at equal error", 5)(
-    partial(contenders, 10**4, "cpu")
-)
-workload("ode-boxes", "cuda", "A million boxes of POLLU by rodas4, at equal error", 5)(
-    partial(contenders, 10**6, "cuda")
-)
+for _name, _device, _count in (
+    ("ode-boxes", "cpu", 10**4),
+    ("ode-boxes", "cuda", 10**5),
+    ("ode-boxes-million", "cuda", 10**6),
+):
+    _title = f"{_count:,} boxes of POLLU by rodas4, at equal error"
+    workload(_name, _device, _title, 5)(partial(contenders, _count, _device))
