@@ -151,10 +151,17 @@ KNOTS = np.array([0.0, 1, 2])
         (lambda x: x[0] ** x[1], [0, 2], [0, 0]),
         (lambda x: np.interp(x, KNOTS, KNOTS**2), [-1, 0, 1, 2, 3], [0, 1, 3, 3, 0]),
         (lambda x: ndimage.correlate(KNOTS, x, mode="constant"), [0, 1, 0], [1, 3, 3]),
+        (lambda x: np.gradient(KNOTS**2, x)[1], [0, 1, 2], [0, 2, -2]),
     ],
 )
 def test_ties_and_kinks(f, x, wanted):
     assert both_modes(f, x) == wanted
+
+
+def overwritten(x):
+    y = np.array([[0, 0, 0.25], [np.nan, 1, 1]]) @ x
+    y[1] = 0
+    return y
 
 
 def through_a_mask(x):
@@ -176,7 +183,9 @@ def through_a_mask(x):
         lambda x: sum(np.sqrt(each) if each > 0 else 0.0 for each in x),
         lambda x: np.where(x[:, None] > 0, np.sqrt(x)[:, None] @ (x[None, 2:] ** 0.0), 0),
         lambda x: np.where(x > 0, np.sqrt(x[None, 2:]) @ (np.log(x) / np.log(x))[None], 0),
+        lambda x: (np.array([[0, 0, 0.25], [np.nan, 1, 1]]) @ x)[:1],
         through_a_mask,
+        overwritten,
     ],
 )
 def test_a_branch_that_was_not_taken_adds_no_nan(f):

@@ -15,7 +15,7 @@ from samebits.errors import CompileError
 from samebits.ir.types import BOOL, Type
 from samebits.locking import cached_property
 from samebits.tape.derivatives.refusals import no_derivative
-from samebits.tape.ir import functions, nodes
+from samebits.tape.ir import functions, nodes, windows
 from samebits.tape.ir.nodes import Compound, Node, Tape
 
 Value = Node | tuple[Node, int]  # or a compound node's result at a position
@@ -54,7 +54,7 @@ class Activity:
 
     @cached_property
     def _unmasked(self) -> set[Value]:
-        return reached(self._outputs, ((user, source) for source, user in self._flows if not _chooses(user)))
+        return reached(self._outputs, (_reversed(flow) for flow in self._flows if not _chooses(*flow)))
 
     def among(self, listed: Sequence[Node]) -> list[int]:
         """The positions of the active ones."""
@@ -64,8 +64,16 @@ class Activity:
         return [at for at in range(len(node.results)) if (node, at) in self._active]
 
 
-def _chooses(value: Value) -> bool:
-    return isinstance(value, nodes.Gather) or (isinstance(value, nodes.Apply) and value.op == "select")
+def _chooses(source: Value, user: Value) -> bool:
+    """Whether the user may leave out some of the source's elements."""
+    match user:
+        case nodes.View():
+            return not windows.shows_all(user.window, user.shape, user.operands[0].shape)
+        case nodes.Update():
+            return source is user.operands[0]
+        case nodes.Apply():
+            return user.op == "select"
+    return isinstance(user, nodes.Gather | nodes.Scatter)
 
 
 def useful_for(tape: Tape, outputs: Iterable[Node]) -> set[Value]:

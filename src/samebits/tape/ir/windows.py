@@ -105,6 +105,14 @@ def is_rearrangement(window: Window, shape: Shape, source: Shape) -> bool:
     )
 
 
+def shows_all(window: Window, shape: Shape, source: Shape) -> bool:
+    """Whether the window is sure to show every element of the source, perhaps many times."""
+    walked = [axis.along for axis in window if axis.step]
+    return len(set(walked)) == len(walked) and all(
+        extent == (shape[axis.along] if axis.step else 1) for axis, extent in zip(window, source, strict=True)
+    )
+
+
 def inside(window: Window, shape: Shape, outer: Window, outer_shape: Shape) -> Window | None:
     """The same elements as a window of what `outer` shows, if that is a plain slice which holds them all."""
     axes = [Axis(0)] * len(outer_shape)

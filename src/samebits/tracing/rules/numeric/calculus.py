@@ -97,7 +97,8 @@ def _derivative(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     gaps = diff(positions.astype(float) if positions.type.is_integer else positions)
     is_even = (gaps == gaps[0]).all()
     if current().when_known(is_even.node) is Known.AT_RUN_TIME:
-        return choose(is_even, assembled(_even_slopes, gaps[0]), assembled(_uneven_slopes, gaps))
+        even, uneven = assembled(_even_slopes, gaps[0]), assembled(_uneven_slopes, gaps)
+        return choose(is_even, even, uneven)._with_derivative_of(uneven)  # each position may move alone
     return assembled(_even_slopes, gaps[0]) if is_even else assembled(_uneven_slopes, gaps)
 
 
