@@ -1,5 +1,6 @@
 """The public calls: how they nest, what they leave alone, the users' own rules, and what they refuse."""
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -53,6 +54,25 @@ def test_arguments_are_untouched_and_other_effects_happen_once(capsys):
     assert [gradient(x, others).tolist() for _ in range(2)] == [[14, 1, 8]] * 2
     assert (x.tolist(), others["y"].tolist(), list(others)) == (X.tolist(), X.tolist(), ["y"])
     assert (history, calls[0], capsys.readouterr().out) == ([-2, -2], 2, "sum 7.0\n" * 2)
+
+
+def test_the_copies_of_other_arguments_share_what_the_originals_share():
+    def total(edge, grid):
+        grid["border"][0] = edge
+        return grid["all"].sum()
+
+    step, y = sb.value_and_grad(total), np.ones(3)
+    for border, wanted in (np.ones(2), (3, 0)), (y[1:], (7, 1)), (np.ones(2), (3, 0)), (y, (7, 1)):
+        assert step(5.0, {"border": border, "all": y}) == wanted
+    assert y.tolist() == [1, 1, 1]
+
+    def queued(x, back, front, rates):
+        back.append(x * rates["missing"])
+        return sum(front)
+
+    queue, rates = collections.deque([1.0]), collections.defaultdict(lambda: 2.0)
+    assert sb.value_and_grad(queued)(5.0, queue, queue, rates) == (11, 2)
+    assert (list(queue), rates) == ([1], {})
 
 
 def test_an_equal_value_from_outside_is_a_constant():

@@ -244,7 +244,8 @@ class WarmCall:
         self._key = summary and summary[0]
         arrays = [at for at, value in enumerate(call.values) if isinstance(value, np.ndarray)]
         # The pairs of arrays that must not overlap.
-        self._apart = [(a, b) for a in traced.written for b in arrays if b > a or b not in traced.written]
+        changed = traced.overlap_matters
+        self._apart = [(a, b) for a in changed for b in arrays if b > a or b not in changed]
         # A summary gives only the address of an array on an accelerator, which is often enough.
         self._is_remote = not placed.device.on_host
         self._reaches = {at: _reach(call.values[at]) for at in arrays}

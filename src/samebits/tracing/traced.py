@@ -237,7 +237,7 @@ class Traced:
                 why = "this looks at the bytes of a big-endian array, which traced code has only as numbers"
                 raise CompileError(why, where, "take the view outside the jitted function, and pass it in")
         self._guard_tables()
-        heap.guard_aliases(of_arrays=bool(self.written), of_containers=bool(heap.changes))
+        heap.guard_aliases(of_arrays=bool(self.overlap_matters), of_containers=bool(heap.changes))
         self.asks_identities = heap.identities.reads_arguments
         self.recall = _recall(heap.guards, self._sources[self.arity :], effects.objects)
         self.idle = {  # captured tensors of which it took only `.numpy()`, or a shape
@@ -278,6 +278,11 @@ class Traced:
         self.constants = list(trace.constants.values())
         inputs = [*self._inputs, *trace.constants, *(node for _, node in self._covers)]
         self.written = [at for at, tracer in enumerate(self._given) if tracer.storage.was_written]
+        self.overlap_matters = [
+            at
+            for at, each in enumerate(self._given)
+            if each.storage.was_written or each.storage.copy_was_written
+        ]
         roots = [(self._given[at], inputs[at]) for at in self.written if at not in self._aliased]
         updated = {}
         for tracer, node in (*roots, *self._covers):

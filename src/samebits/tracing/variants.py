@@ -102,7 +102,7 @@ class Variants:
             traced, leaves = variant.traced, dynamic + further
             values = list(map(arguments.value_of, leaves))
             written.update(() if clusters else traced.written)
-            if clusters or not (clusters := aliases.clusters(values, written)):
+            if clusters or not (clusters := aliases.clusters(values, traced.overlap_matters)):
                 break
         if guards_ints and history and self._is_on_trial:
             self._is_on_trial = False

@@ -64,13 +64,23 @@ class Link(NamedTuple):
 class Storage:
     """After a branch or a loop, a variable may hold a new array or an older one, to which this links."""
 
-    __slots__ = ("__weakref__", "_linked", "is_one_of_links", "links", "node", "scope", "was_written")
+    __slots__ = (
+        "__weakref__",
+        "_linked",
+        "copy_was_written",
+        "is_one_of_links",
+        "links",
+        "node",
+        "scope",
+        "was_written",
+    )
     label, is_variable = "this array", False
 
     def __init__(self, node: Node, scope: TraceScope) -> None:
         self.node = node
         self.scope = scope
         self.was_written = self.is_one_of_links = False
+        self.copy_was_written = False  # by a differentiated function, which got the copy in its place
         self.links: tuple[Link, ...] = ()
         self._linked: tuple[weakref.ref[Storage], ...] = ()  # those that link to this one
 

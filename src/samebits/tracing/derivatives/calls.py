@@ -13,7 +13,8 @@ from samebits.tape.derivatives.activity import is_inexact
 from samebits.tracing.arguments import leaf_names
 from samebits.tracing.core.refusals import refusal
 from samebits.tracing.core.state import CURRENT, Origin, builder, current
-from samebits.tracing.core.tracer import ARRAY, WEAK, Tracer, lift
+from samebits.tracing.core.tracer import WEAK, Tracer, lift
+from samebits.tracing.derivatives.copies import Copies
 from samebits.tracing.derivatives.nesting import is_number, nested
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import follow, opened
@@ -38,11 +39,13 @@ class TracedCall:
         variables = list(map(variable, given))
         inputs, own = [each.node for each in variables], self.chosen.holding(variables)
         varied = dict(zip(chosen, [own] if is_one else own, strict=True))
-        leaves, structure = trees.flatten((tuple(args), keywords), opened)
-        args, keywords = trees.rebuild(structure, map(_copy, leaves))
+        copies = Copies()
+        args = [varied[at] if at in varied else copies.of(each) for at, each in enumerate(args)]
+        keywords = {name: copies.of(each) for name, each in keywords.items()}
         start = b.position
         with trace.differentiating():
-            self.returned = follow(f)(*(varied.get(*each) for each in enumerate(args)), **keywords)
+            self.returned = follow(f)(*args, **keywords)
+        copies.note_stores()
         results, self.result = nested(self.returned)
         self.tape = b.excerpt(start, inputs, [each.node for each in results])
 
@@ -53,10 +56,6 @@ def variable(value: Tracer) -> Tracer:
     own = b.with_derivative_of(node, node)
     trace.origins[own] = Origin(is_fixed=False)  # or Python might be handed a number that has no derivative
     return Tracer(own, value.kind, value.layout)
-
-
-def _copy(leaf: Any) -> Any:
-    return Tracer(leaf.node, ARRAY, leaf.layout) if type(leaf) is Tracer and leaf.kind is ARRAY else leaf
 
 
 def positions(argnums: Argnums, count: int, option: str = "argnums") -> list[int]:

@@ -11,6 +11,7 @@ from samebits.tracing.derivatives.calls import Argnums, TracedCall, require_func
 from samebits.tracing.derivatives.nesting import dense, is_number
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import model
+from samebits.tracing.python.state.values import is_optional, type_of
 
 
 def grad(f: Any, argnums: Argnums = 0, has_aux: bool = False) -> Jit:
@@ -36,8 +37,10 @@ def _value_and_gradient(f: Any, argnums: Argnums, has_aux: bool, /, *args: Any, 
 
 
 def _require_scalar(value: Any, call: TracedCall) -> None:
-    if not is_number(value):
-        what, fix = f"a `{type(value).__name__}`", "return one number, or a pair with has_aux=True"
+    if is_optional(value):
+        what, fix = "None on some paths", "return a float on every path"
+    elif not is_number(value):
+        what, fix = f"a `{type_of(value).__name__}`", "return one number, or a pair with has_aux=True"
     elif (node := call.tape.outputs[0]).shape:
         what, fix = f"an array of shape {node.shape}", "sum it, or use sb.jacobian or sb.vjp"
     elif not node.type.is_float:
