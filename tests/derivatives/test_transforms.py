@@ -75,6 +75,46 @@ def test_the_copies_of_other_arguments_share_what_the_originals_share():
     assert (list(queue), rates) == ([1], {})
 
 
+class Probe:
+    __slots__ = ("count", "unset")
+
+
+class Tank:
+    def __init__(self):
+        self.level, self.levels, self.seen, self.log = np.ones(3), [], set(), []
+        self.inner, self.probes = self.level[1:], [Probe(), Probe()]
+        self.spare = self.probes[0]
+        self.probes[0].count = self.probes[1].count = 1
+
+
+def drained(rate, tank):
+    for _ in range(10):
+        tank.inner *= rate
+        tank.levels.append(tank.level.sum())
+    for probe in tank.probes:
+        probe.count += probe is not tank.spare
+    tank.seen.add("drained")
+    tank.rate = rate
+    return tank.levels[-1] * tank.probes[0].count * tank.probes[1].count
+
+
+@pytest.mark.filterwarnings("error")  # a list that `f` never reads must cause no new traces
+def test_changes_to_objects_among_the_arguments_are_undone():
+    tank, gradient = Tank(), sb.grad(drained)
+    for _ in range(10):
+        tank.log.append(gradient(1.0, tank))
+    assert tank.log == [40] * 10
+    gradient(2.0, tank)
+    assert (tank.level.tolist(), tank.levels, tank.seen, tank.probes[1].count) == ([1, 1, 1], [], set(), 1)
+    assert not hasattr(tank, "rate")
+
+    def twice(rate):
+        own = Tank()
+        return gradient(rate, own), gradient(rate, own), own.level.sum()
+
+    assert sb.jit(twice)(2.0) == (20480, 20480, 3)
+
+
 def test_an_equal_value_from_outside_is_a_constant():
     assert sb.grad(lambda x: x * sb.grad(lambda y: x + y)(x))(3.0) == 1
     assert sb.grad(lambda x: sb.grad(lambda y: x * y * y)(x))(3.0) == 12

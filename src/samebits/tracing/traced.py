@@ -327,6 +327,7 @@ def trace_until_settled(*args: Any, hints: Hints, **options: Any) -> Traced:
     """A `Traced` of these arguments, made as often as there is something to learn: see `hints.py`."""
     bold_error = None
     while True:
+        restored = len(hints.restored)
         try:
             traced = Traced(*args, hints=hints, **options)
         except Error as error:
@@ -335,7 +336,7 @@ def trace_until_settled(*args: Any, hints: Hints, **options: Any) -> Traced:
             if not hints.learn(bold_error := error):
                 raise
         else:
-            if not hints.note_rewritten(traced.rewritten):
+            if len(hints.restored) == restored and not hints.note_rewritten(traced.rewritten):
                 hints.remember()
                 may_improve = traced.faults_lose and not hints.raises_by_paths
                 return _raising_by_paths(traced, args, hints, options) if may_improve else traced

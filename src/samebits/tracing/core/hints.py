@@ -45,6 +45,7 @@ class Hints:
     raises_by_paths: bool = False  # see `flow/raising.py`
     faulting: frozenset[CodeType] = frozenset()  # the functions whose exceptions are faults even so
     read: dict[str, object] = field(default_factory=dict)
+    restored: set[int] = field(default_factory=set)  # see `derivatives/restoring.py`
 
     def is_run_time(self, label: str, value: object) -> bool:
         if self.numbers is None or self.is_cautious or label in self.numbers.needed:

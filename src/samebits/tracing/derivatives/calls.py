@@ -16,6 +16,7 @@ from samebits.tracing.core.state import CURRENT, Origin, builder, current
 from samebits.tracing.core.tracer import WEAK, Tracer, lift
 from samebits.tracing.derivatives.copies import Copies
 from samebits.tracing.derivatives.nesting import is_number, nested
+from samebits.tracing.derivatives.restoring import restoring
 from samebits.tracing.function import Jit
 from samebits.tracing.python.models.calls import follow, opened
 
@@ -26,7 +27,7 @@ class TracedCall:
     """`tape` goes from the numbers in the `chosen` arguments to those in the `result`.
 
     `f` is traced in place, so its prints and its writes to Python's state work as in any other call. It gets
-    copies of the arrays and containers among its arguments.
+    copies of the arrays and containers among its arguments, and its changes to the other objects are undone.
     """
 
     def __init__(self, f: Any, args: Sequence[Any], keywords: dict[str, Any], argnums: Argnums) -> None:
@@ -43,11 +44,12 @@ class TracedCall:
         args = [varied[at] if at in varied else copies.of(each) for at, each in enumerate(args)]
         keywords = {name: copies.of(each) for name, each in keywords.items()}
         start = b.position
-        with trace.differentiating():
-            self.returned = follow(f)(*args, **keywords)
+        with restoring(copies.objects):
+            with trace.differentiating():
+                self.returned = follow(f)(*args, **keywords)
+            results, self.result = nested(self.returned)
+            self.tape = b.excerpt(start, inputs, [each.node for each in results])
         copies.note_stores()
-        results, self.result = nested(self.returned)
-        self.tape = b.excerpt(start, inputs, [each.node for each in results])
 
 
 def variable(value: Tracer) -> Tracer:

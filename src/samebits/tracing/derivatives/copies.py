@@ -9,6 +9,7 @@ from samebits.introspection import trees
 from samebits.tracing.core.state import current
 from samebits.tracing.core.storage import Storage
 from samebits.tracing.core.tracer import ARRAY, Tracer
+from samebits.tracing.derivatives.restoring import is_restored
 from samebits.tracing.python.models.calls import opened
 from samebits.tracing.python.state.values import items_of, refill, with_items
 
@@ -17,6 +18,7 @@ class Copies:
     """They share what the originals share, or a store through one name would not show under another."""
 
     def __init__(self) -> None:
+        self.objects: list[Any] = []  # those that stand for themselves
         self._made: dict[int, tuple[Any, Any]] = {}  # by the id of the original, which is kept beside it
         self._arrays: dict[Storage, list[tuple[Tracer, Tracer]]] = {}  # each view of it, and the copy
 
@@ -30,6 +32,7 @@ class Copies:
         if isinstance(value, list | dict | deque):
             return self._container(value)
         if not trees.is_dataclass(value):
+            self.objects += [value] if is_restored(value) else []
             return value
         made = self._remember(value, object.__new__(type(value)))
         for name, field in trees.fields_of(opened(value)).items():

@@ -24,6 +24,7 @@ from samebits.source import Span, caller_span
 from samebits.tracing.core.refusals import MismatchError, refusal
 from samebits.tracing.core.state import Trace, TraceScope
 from samebits.tracing.core.storage import Storage
+from samebits.tracing.core.tracer import Tracer
 from samebits.tracing.python.state.adoption import (
     MOST_WATCHED_ITEMS,
     Adoption,
@@ -64,7 +65,7 @@ class Heap(Adoption):
         self._fields: dict[tuple[int, Any], Any] = {}
         self._stores: dict[tuple[int, Any], Effect] = {}
         self._own_classes: set[type] = set()
-        self._changed: set[int] = set()  # the ids of the originals
+        self._changed: dict[int, tuple[Any, int]] = {}  # by id: each original, and `changes` at its last
         self._unordered: dict[int, set[Any]] = {}
         self._copies: dict[int, list[Any]] = {}  # by the id of an object, those that a run may find it to be
         self.spent: dict[int, tuple[Any, Span]] = {}  # the objects whose state the trace has lost track of
@@ -426,10 +427,19 @@ class Heap(Adoption):
                 scope.before[location] = location.read()
         if outer := self._outer.get(id(holder)):
             self.changes += 1
-            self._changed.add(id(outer.source.value))
+            self._changed[id(outer.source.value)] = outer.source.value, self.changes
 
     def has_changed(self, original: Any) -> bool:
         return id(original) in self._changed
+
+    def versions(self) -> dict[int, tuple[Any, Any]]:
+        """By id, each original that has been changed, with something that differs after every change."""
+        arrays = {
+            at: (source.value, made.storage.node)
+            for at, (made, source) in self._adopted.items()
+            if type(made) is Tracer and made.storage.was_written
+        }
+        return self._changed | arrays
 
     def effects(self) -> Iterator[Effect]:
         """The calls that leave the outer objects as the traced code left them."""
