@@ -241,3 +241,14 @@ def test_attention_has_one_derivative_under_torch_func():
         with pytest.raises(sb.CompileError, match="second derivative"):
             slopes.sum().backward()
     torch.testing.assert_close([slopes, outer], [torch.func.grad(total)(x)] * 2)
+
+
+def test_grouped_heads_have_the_gradients_of_repeated_ones():
+    q, k, v = (torch.randn(2, heads, 5, 4, dtype=torch.bfloat16, requires_grad=True) for heads in (6, 2, 2))
+
+    def gradients(*operands):
+        y = attend(*operands, enable_gqa=True)
+        return sb.fingerprint(torch.autograd.grad(y, (q, k, v), y))
+
+    with sb.torch.reproducible():
+        assert gradients(q, k, v) == gradients(q, *(x.repeat_interleave(3, 1) for x in (k, v)))

@@ -137,10 +137,14 @@ def attention(*operands: Any, length: Any = None) -> list[Tensor]:
 
 
 def _summed_to(grad: Tensor, x: Tensor, given: Tensor) -> Tensor:
-    """Over the axes along which `x`, which is `given` in groups, was broadcast."""
+    """Over the axes along which `x`, which is `given` in groups, was broadcast.
+
+    Each term is rounded first, so shared heads have the gradient of repeated ones. Libraries choose between
+    the two by whether they are being compiled.
+    """
     shape = (1,) * (grad.ndim - x.ndim) + x.shape
     axes = tuple(axis for axis in range(grad.ndim) if shape[axis] != grad.shape[axis])
-    return (grad.sum(axes) if axes else grad).reshape(given.shape)
+    return (widened(cast(grad, given.type)).sum(axes) if axes else grad).reshape(given.shape)
 
 
 @lowers(_backward)
