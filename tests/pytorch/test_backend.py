@@ -225,3 +225,13 @@ def test_numpy_in_a_compiled_function_is_still_computed_by_numpy():
 
     with sb.torch.reproducible():
         assert compiled(table)(torch.zeros(64)).tolist() == table(torch.zeros(64)).tolist()
+
+
+def test_what_only_the_cpus_autocast_lists_can_be_compiled():
+    def joined(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.stack([torch.cat([x, x]).trace(), x.sum()])
+
+    with sb.torch.reproducible():
+        x = torch.ones(2, 2, dtype=torch.bfloat16)
+        assert compiled(joined)(x).tolist() == joined(x).tolist() == [2, 4]

@@ -69,8 +69,9 @@ def _without_keys(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _passing_on(op: OpOverload, key: str) -> Callable[..., Any]:
-    own = getattr(DispatchKey, key)
-    return lambda keys, /, *args, **keywords: op.redispatch(keys.remove(own), *args, **keywords)
+    """While Dynamo traces, the keys include earlier ones too, which would lead back here for ever."""
+    later = torch._C._dispatch_keyset_full_after(getattr(DispatchKey, key))
+    return lambda keys, /, *args, **keywords: op.redispatch(keys & later, *args, **keywords)
 
 
 def _registered(op: OpOverload, key: str) -> Callable[..., Any]:
