@@ -91,6 +91,8 @@ def drained(rate, tank):
     for _ in range(10):
         tank.inner *= rate
         tank.levels.append(tank.level.sum())
+    while len(tank.levels) < 10 + rate:  # only a run can tell how many it gets
+        tank.levels.append(tank.levels[-1])
     for probe in tank.probes:
         probe.count += probe is not tank.spare
     tank.seen.add("drained")

@@ -102,6 +102,8 @@ class _Notes:
         if isinstance(value, CONTAINERS):
             location = heap.items_location(heap.fill_known(value))
             self.undoings.append(partial(_restore_items, location, contents := location.read()))
+            log = heap.log_of(value)
+            self.undoings.append(partial(log.rewind, log.mark()))
             return list(contents.known)
         fields = {each: heap.field(value, each) for each in _fields(value)} if is_restored(value) else {}
         self.undoings += [partial(heap.set_field, value, *pair) for pair in fields.items()]

@@ -147,6 +147,16 @@ class Log:
             if table and table.length != 0:
                 self._site(key).replace(Contents((), table.cleared()))
 
+    def mark(self) -> dict[Pattern | str, Contents]:
+        """For `rewind`, which takes back what has been appended since."""
+        return dict(self._sites)
+
+    def rewind(self, mark: dict[Pattern | str, Contents]) -> None:
+        for key, (_, table) in list(self._sites.items()):
+            earlier = mark[key].table if key in mark else None
+            if table and table is not earlier:
+                self._site(key).replace(Contents((), earlier or table.cleared()))
+
     def drain(self) -> None:
         """Make ordinary items of it, if their number is known."""
         trace = current()
