@@ -92,6 +92,7 @@ def test_check_sees_other_threads_merges_shapes_and_ends_a_hang(run):
     assert code == 1 and [finding["kind"] for finding in report["findings"]] == ["race", "hang"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "body", "code", "words"),
     [

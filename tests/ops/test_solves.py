@@ -44,6 +44,7 @@ def assert_as_defined(matrices, n, columns, dtype):
     assert_same(factor, each(lambda s: defined.cholesky(s.T).T, s))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [

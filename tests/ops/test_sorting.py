@@ -49,6 +49,7 @@ def test_the_order_is_that_of_plain_python(on_device):
     assert sb.ops.argsort(x).tolist() == stable_order(x).tolist() == best_first(x, largest=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TYPES)
 def test_every_type(on_device, name):
     x = awkward(100, name)

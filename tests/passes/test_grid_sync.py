@@ -51,6 +51,7 @@ def float_collectives(x, lives, out):
     out[i, j] = sb.grid_reduce(v), sb.grid_scan(v), sb.grid_scan(v, exclusive=True), sb.grid_reduce(v, "min")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1), (1, 32), (3, 11), (41, 25), (200, 201)])
 def test_float_collectives_follow_the_tree_in_thread_order(device, shape):
     x, lives = rng.standard_normal(shape, np.float32), rng.random(shape) < 0.8

@@ -40,6 +40,7 @@ def start(size):
     return np.random.default_rng(0).integers(0, 99, (5, 3 * size)), np.zeros(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fuse", [False, True])
 @pytest.mark.parametrize("barriers", ["always", "hazard", "coarse"])
 def test_random_plans_give_the_bytes_of_their_calls(device, barriers, fuse):

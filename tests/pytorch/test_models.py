@@ -36,6 +36,7 @@ def written_out(q, k, v, mask, dropout, is_causal, enable_gqa):
     return scores.softmax(-1, torch.float32).to(q.dtype) @ v
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, dtype, is_written_out",
     [("llama", torch.float32, False), ("llama", torch.bfloat16, False), ("gpt", torch.float32, True)],

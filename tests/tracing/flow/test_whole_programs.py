@@ -37,6 +37,7 @@ def assert_close(got, wanted):
         np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name, device):
     function = PROGRAMS[name].function
