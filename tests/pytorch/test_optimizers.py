@@ -78,15 +78,19 @@ def test_a_compiled_update_has_the_bits_of_an_eager_one():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["NAdam", "RAdam", "Adamax"])
-def test_a_compiled_step_has_the_coefficients_of_an_eager_one(name):
-    def stepped(prepare):
-        parameter = torch.zeros(8, requires_grad=True)
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", ["AdamW", "NAdam", "ASGD", "RMSprop"])
+def test_a_compiled_step_has_the_coefficients_of_an_eager_one(name, place, request):
+    def stepped(prepare, place):
+        parameter = torch.zeros(8, requires_grad=True, device=place)
         step = prepare(getattr(torch.optim, name)([parameter], lr=0.01).step)
         for _ in range(3):
-            parameter.grad = parameter.detach() + torch.arange(8)
+            parameter.grad = parameter.detach() + torch.arange(8, device=place)
             step()
         return parameter.tolist()
 
-    with sb.device("reference"), sb.torch.reproducible():
-        assert stepped(lambda step: torch.compile(step, backend="samebits")) == stepped(lambda step: step)
+    with sb.torch.reproducible():
+        with sb.device("reference"):
+            expected = stepped(lambda step: step, "cpu")
+        with sb.device(request.getfixturevalue("cuda") if place == "cuda" else "reference"):
+            assert stepped(lambda step: torch.compile(step, backend="samebits"), place) == expected

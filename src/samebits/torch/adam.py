@@ -18,7 +18,7 @@ def in_place_of(theirs: Callable[..., None], is_ours: Callable[[], bool]) -> Cal
     """A replacement for `_single_tensor_adam` or `_multi_tensor_adam`."""
 
     def step(*lists: Sequence[Tensor], **options: Any) -> None:
-        is_fused = (torch.compiler.is_compiling() or is_ours()) and not options["differentiable"]
+        is_fused = is_ours() and not options["differentiable"]
         (_step if is_fused and lists[0] else theirs)(*lists, **options)
 
     return step
@@ -40,8 +40,7 @@ def _step(*lists: Any, decoupled_weight_decay: bool, has_complex: bool, lr: Any,
             maximize=options["maximize"],
             **settings,
         )
-    if not torch.compiler.is_compiling():
-        torch.autograd.graph.increment_version(lists[0])
+    torch.autograd.graph.increment_version(lists[0])
 
 
 def _groups(params: Sequence[Tensor], steps: Sequence[Tensor]) -> list[tuple[list[int], list[Tensor]]]:
@@ -49,7 +48,7 @@ def _groups(params: Sequence[Tensor], steps: Sequence[Tensor]) -> list[tuple[lis
 
     Counts on the host cost nothing to read. Parameters that agree on theirs then share one, on their device.
     """
-    is_read = not torch.compiler.is_compiling() and all(step.is_cpu for step in steps)
+    is_read = all(step.is_cpu for step in steps)
     counts: list[Any] = [None] * len(steps)
     if is_read:
         with _disable_current_modes():

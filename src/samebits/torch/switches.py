@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 from torch._dynamo.variables import TensorVariable, TorchInGraphFunctionVariable
+from torch._dynamo.variables.optimizer import OptimizerVariable
 from torch.optim import optimizer, swa_utils
 
 from samebits.torch import adam
 from samebits.torch.initializers import truncated_normal
 
 _ADAM = import_module("torch.optim.adam")  # which its package does not keep as an attribute
-_COUNTING_OPTIMIZERS = "adagrad", "adamax", "asgd", "nadam", "radam"
+_COUNTING_OPTIMIZERS = "adadelta adagrad adam adamax asgd nadam radam rmsprop rprop".split()
 
 
 @contextmanager
@@ -49,6 +50,9 @@ def set_alike(is_ours: Callable[[], bool]) -> Iterator[None]:
         for name in _COUNTING_OPTIMIZERS:  # traced, they would compute their coefficients in f32
             module = import_module(f"torch.optim.{name}")
             replace(module, name, torch.compiler.disable(getattr(module, name)))
+        # On a GPU alone, Dynamo would move their counts there, and choose the formulas made for that.
+        for name in ("_set_capturable", "move_step_if_cpu"):
+            replace(OptimizerVariable, name, lambda *args: None)
         replace(torch.nn.init, "_no_grad_trunc_normal_", truncated_normal)
         replace(torch._TorchCompileInductorWrapper, "__call__", _instead_of_inductor)
         # Dynamo would rewrite these calls as several operations, which round differently.
