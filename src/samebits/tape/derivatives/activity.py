@@ -34,7 +34,7 @@ class Activity:
 
     def __init__(self, tape: Tape, inputs: Iterable[Node], outputs: Iterable[Node]) -> None:
         self._flows = flows = _flows_in(tape)
-        self._outputs = outputs = list(outputs)
+        self.outputs = outputs = list(outputs)
         self._active = reached(inputs, flows) & reached(outputs, map(_reversed, flows))
         for node in nodes.walk(tape):
             if node in self._active and node.type.is_integer:
@@ -48,13 +48,16 @@ class Activity:
     def __contains__(self, value: Value) -> bool:
         return value in self._active
 
+    def active_flows(self) -> list[Flow]:
+        return [flow for flow in self._flows if self._active.issuperset(flow)]
+
     def is_masked(self, node: Node) -> bool:
         """Whether every way from it to the outputs leads through a choice of elements."""
         return node not in self._unmasked
 
     @cached_property
     def _unmasked(self) -> set[Value]:
-        return reached(self._outputs, (_reversed(flow) for flow in self._flows if not _chooses(*flow)))
+        return reached(self.outputs, (_reversed(flow) for flow in self._flows if not _chooses(*flow)))
 
     def among(self, listed: Sequence[Node]) -> list[int]:
         """The positions of the active ones."""
@@ -82,7 +85,13 @@ def useful_for(tape: Tape, outputs: Iterable[Node]) -> set[Value]:
 
 
 def _flows_in(tape: Tape) -> list[Flow]:
-    return [flow for node in nodes.walk(tape) for flow in _flows(node)]
+    """Except at a loop's inputs, those into a value come before those out of it."""
+    found: list[Flow] = []
+    for node in tape.nodes:
+        for inner in node.tapes():
+            found += _flows_in(inner)
+        found += _flows(node)
+    return found
 
 
 def _reversed(flow: Flow) -> Flow:

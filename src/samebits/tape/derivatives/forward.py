@@ -16,6 +16,7 @@ from samebits.tape.derivatives.elementwise import chained
 from samebits.tape.derivatives.kernels import launches
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.derivatives.sums import plus, widened, zeros_like
+from samebits.tape.derivatives.ties import TieChecker, Ties
 from samebits.tape.ir import nodes
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Compound, Node, Tape
@@ -33,11 +34,9 @@ def jvp(
     return forward.inline(tape, arguments), [forward.tangents.get(output) for output in tape.outputs]
 
 
-class _Forward(Copier):
-    b: PartsBuilder
-
+class _Forward(TieChecker):
     def __init__(self, b: PartsBuilder, activity: Activity) -> None:
-        super().__init__(b)
+        super().__init__(b, Ties(activity))
         self._activity = activity
         self.tangents: dict[Node, Node | None] = {}
         self._of_results: dict[Node, dict[int, Node | None]] = {}

@@ -23,6 +23,7 @@ from samebits.tape.derivatives.products import product_cotangent
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.derivatives.residuals import Residuals
 from samebits.tape.derivatives.sums import summed, unbroadcast, widened, zeros_like
+from samebits.tape.derivatives.ties import TieChecker, Ties
 from samebits.tape.ir import nodes
 from samebits.tape.ir.broadcasting import broadcast_shape
 from samebits.tape.ir.complexes import PartsBuilder
@@ -68,11 +69,9 @@ def transposed(b: PartsBuilder, linear: Tape, cotangents: Derivatives) -> Deriva
     return vjp(b, linear, zeros, [True] * len(zeros))[1](cotangents)
 
 
-class _Reverse(Copier):
-    b: PartsBuilder
-
+class _Reverse(TieChecker):
     def __init__(self, b: PartsBuilder, activity: Activity) -> None:
-        super().__init__(b)
+        super().__init__(b, Ties(activity))
         self.activity = activity
         self._ways_back: dict[Node, Callable[[Derivatives, Sums], None]] = {}
         self._fleeting: set[Node] = set()  # what follows from the state of a loop that is open
@@ -81,8 +80,8 @@ class _Reverse(Copier):
     # Forwards
 
     def _apart(self) -> Copier:
-        """For writing a nested tape as it is."""
-        copier = Copier(self.b)
+        """For writing a nested tape as it is. It checks ties, since a way back keeps no checks."""
+        copier = TieChecker(self.b, self.ties)
         copier.copies = dict(self.copies)
         return copier
 

@@ -141,6 +141,19 @@ class AlongLastAxes(Primitive):
         return self
 
 
+class Spectral(AlongLastAxes):
+    """A decomposition of matrices. Its results are values, and perhaps a vector or two for each."""
+
+    @property
+    @abstractmethod
+    def vector_axes(self) -> tuple[int, ...]:
+        """For each result after the values, the axis that has a vector for each of them."""
+
+    @abstractmethod
+    def are_tied(self, b: PartsBuilder, matrix: Form, values: Node) -> Node:
+        """Whether each value is so near another that `jvp` cannot tell how its vectors turn."""
+
+
 class AlongOneAxis(AlongLastAxes):
     """One whose parameter `axis` is its `line_axis`."""
 

@@ -22,6 +22,7 @@ from samebits.tape.derivatives.kernels.activity import Item, active_in, require_
 from samebits.tape.derivatives.kernels.addresses import Addresses, is_write, writes_in
 from samebits.tape.derivatives.kernels.forwarding import forwarded, hoisted, with_increments
 from samebits.tape.derivatives.kernels.slicing import sliced
+from samebits.tape.derivatives.kernels.ties import with_tie_checks
 from samebits.tape.derivatives.refusals import no_derivative
 from samebits.tape.scalarizing.tapes import WITH_RULES, applied
 
@@ -149,7 +150,11 @@ def prepared(program: Program, sources: frozenset[Item], targets: frozenset[Buff
     for atomic in nodes.find(body, nodes.Atomic):
         if atomic.result:
             raise no_derivative("a value that depends on the result of an atomic", atomic.span)
-    active = active_in(body, [*sources, *(before[each] for each in before if each in sources)], targets)
+    varying = [*sources, *(before[each] for each in before if each in sources)]
+    active = active_in(body, varying, targets)
+    (emit := new_emitter()).name = program.name
+    if guarded := with_tie_checks(emit, body, active, targets):
+        body, active = guarded, active_in(guarded, varying, targets)
     return Prepared(program, body, targets, active, before, _owners(body, active, program.rank))
 
 

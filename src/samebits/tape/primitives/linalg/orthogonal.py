@@ -12,12 +12,13 @@ from samebits.ops.orthogonal import decompositions
 from samebits.runtime.array import Array
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Node
-from samebits.tape.ir.primitive import AlongLastAxes, Derivatives, Form, Neutral
+from samebits.tape.ir.primitive import AlongLastAxes, Derivatives, Form, Neutral, Spectral
 from samebits.tape.ir.symbolic import is_static
 from samebits.tape.primitives.linalg.matrices import Matrix
 from samebits.tape.primitives.linalg.solves import left_divided, right_divided
 
 _TIE = 4  # Two values that are so many roundings apart count as equal.
+_NEAR_TIE = 64  # Within so many, rounding swamps a difference of their weights.
 _NEARLY_LARGEST = (1 - 1e-6) ** 2  # of an element's square, for it to set its vector's sign
 _MOST_IN_A_THREAD = 4
 
@@ -111,7 +112,7 @@ class ReducedRows(AlongLastAxes):
         return [of_r.joined(of_c).node]
 
 
-class Eigh(AlongLastAxes):
+class Eigh(Spectral):
     """Results: the values, and perhaps the vectors. It reads the "lower" or the "upper" half."""
 
     half: str
@@ -123,6 +124,13 @@ class Eigh(AlongLastAxes):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         _launch(decompositions.eigh, operands, results, device, half=self.half)
+
+    @property
+    def vector_axes(self) -> tuple[int, ...]:
+        return (-1,) if self.with_vectors else ()
+
+    def are_tied(self, b: PartsBuilder, matrix: Form, values: Node) -> Node:
+        return _are_tied(Matrix(b, values).row(values), matrix.type, with_zero=False)
 
     def jvp(
         self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
@@ -136,7 +144,7 @@ class Eigh(AlongLastAxes):
         return [of_values, (of_vectors - v * _phase_change(v, of_vectors)).node][: len(results)]
 
 
-class SVD(AlongLastAxes):
+class SVD(Spectral):
     """Results: the values, and perhaps U and Vh."""
 
     with_vectors: bool
@@ -150,6 +158,15 @@ class SVD(AlongLastAxes):
 
     def lower(self, operands: Sequence[Array], results: Sequence[Array], device: Device) -> None:
         _launch(decompositions.svd, operands, results, device)
+
+    @property
+    def vector_axes(self) -> tuple[int, ...]:
+        return (-1, -2) if self.with_vectors else ()
+
+    def are_tied(self, b: PartsBuilder, matrix: Form, values: Node) -> Node:
+        """A zero's vectors may also turn into the null space, or change their phase."""
+        with_zero = matrix.shape[-2] != matrix.shape[-1] or matrix.type.is_complex
+        return _are_tied(Matrix(b, values).row(values), matrix.type, with_zero=with_zero)
 
     def jvp(
         self, b: PartsBuilder, operands: Sequence[Node], results: Sequence[Node], tangents: Derivatives
@@ -196,13 +213,27 @@ def _reciprocal(x: Matrix, least: Node | float = 0) -> Matrix:
     return x.of(b.op("select", b.op("le", b.op("abs", x.node), least), 0, b.op("div", 1, x.node)))
 
 
-def _inverse_gaps(values: Matrix, given: Type) -> Matrix:
-    """For a row of values. Equal ones get zero, so their vectors do not turn into each other."""
+def _roundings(values: Matrix, given: Type) -> Matrix:
+    """For a row of values, the size of one rounding in the gap between each two."""
     b = values.b
     sizes = values.of(b.op("abs", values.node))
     largest = values.row(b.reduce("max", sizes.node, [len(sizes.shape) - 1]))
     noise = (sizes + sizes.T) * 2.0 ** -(F32 if given.part.size < 8 else F64).fraction_bits * 0.5
-    return _reciprocal(values - values.T, ((noise + largest * 2.0**-F64.fraction_bits) * _TIE).node)
+    return noise + largest * 2.0**-F64.fraction_bits
+
+
+def _inverse_gaps(values: Matrix, given: Type) -> Matrix:
+    """Equal values get zero, so their vectors do not turn into each other. See `derivatives/ties.py`."""
+    return _reciprocal(values - values.T, (_roundings(values, given) * _TIE).node)
+
+
+def _are_tied(values: Matrix, given: Type, *, with_zero: bool) -> Node:
+    b, count = values.b, values.shape[-1]
+    least = (_roundings(values, given) * _NEAR_TIE).node
+    is_near = b.op("le", b.op("abs", (values - values.T).node), least)
+    is_zero = b.op("and", b.op("le", values.node, least), with_zero)
+    is_tied = b.op("select", b.op("eq", b.iota(count), b.iota(count, 1)), is_zero, is_near)
+    return b.reduce("or", is_tied, [len(values.shape) - 2])
 
 
 def _phase_change(vectors: Matrix, tangents: Matrix) -> Matrix:
