@@ -28,6 +28,21 @@ def in_a_loop(a):
     return total
 
 
+def by_quotients(a):
+    v = np.linalg.eigh(a)[1]
+    return v * np.log((v * (a @ v)).sum(0)) @ v.T
+
+
+def vectors(a):
+    _, v = np.linalg.eigh(a)
+    return v
+
+
+def from_two_calls(a):
+    v = in_a_kernel(vectors)(a)
+    return v * np.log(np.linalg.eigvalsh(a))[:, None] @ v.mT
+
+
 def in_steps(a):
     for _ in range(int(a[0, 0]) + 2):
         w, v = np.linalg.eigh(a)
@@ -85,6 +100,8 @@ def assert_refused(f, a, where):
         (logarithm, PAIR),
         (by_projectors, ONE.astype(np.float32)),
         (in_a_loop, ONE),
+        (by_quotients, ONE),
+        (from_two_calls, ONE[None]),
         (in_steps, ONE),
         (in_a_kernel(in_steps), ONE[None]),
         (rebuilt, ONE * 1j),
@@ -115,12 +132,7 @@ def test_what_a_tie_does_not_harm():
         w = np.linalg.eigvalsh(pair)
         return corotated(one), pseudoinverse(one), largest_part(pair), np.exp(w).sum(), logarithm(one + APART)
 
-    def span(pair):
-        v = np.linalg.eigh(pair)[1][:, :2]
-        return (v @ v.T,)
-
     assert_derivatives(harmless, ONE, PAIR)
-    assert_derivatives(span, PAIR)
 
 
 @pytest.mark.slow

@@ -50,13 +50,14 @@ def blended(parts: Iterable[Vectors | None]) -> Vectors:
 
 def weighted_columns(
     flows: Sequence[tuple[_Item, _Item]],
-    values: Iterable[_Item],
+    matrices: Iterable[_Item],
     vectors: Mapping[_Item, Vectors],
     outputs: Collection[_Item],
     passed_on: Callable[[_Item, Mapping[_Item, Vectors], Vectors], Vectors | None],
 ) -> dict[int, set[int]]:
-    """For each decomposition, the vectors that meet values before a sum over all of its vectors.
+    """For each decomposition, the vectors that meet a weight before a sum over all of its vectors.
 
+    A weight is whatever else varies, since values can also be had from a Rayleigh quotient or another call.
     `passed_on` takes an item, what is known, and a blend of its sources. It gives None for such a sum. The
     outputs meet too, since whoever gets them may combine them.
     """
@@ -64,7 +65,8 @@ def weighted_columns(
     for source, user in flows:
         if user not in vectors:
             sources[user].append(source)
-    weighted = reached(values, ((source, user) for user in sources for source in sources[user]))
+    inputs = {source for source, _ in flows if source not in sources and source not in vectors}
+    weighted = reached({*matrices, *inputs}, ((source, user) for user in sources for source in sources[user]))
     known: dict[_Item, Vectors] = dict(vectors)
     before = None
     while known != before:  # a loop hands them back
@@ -74,9 +76,8 @@ def weighted_columns(
                 new = blend if user in weighted else passed_on(user, known, blend)
                 if new and known.setdefault(user, new) != new:
                     known[user] = blended([known[user], new])
-    met = weighted if weighted.isdisjoint(outputs) else {*weighted, *outputs}
     found: dict[int, set[int]] = defaultdict(set)
-    for call, place in blended(map(known.get, met)).columns:
+    for call, place in blended(map(known.get, (*weighted, *outputs))).columns:
         found[call].add(place)
     return found
 
@@ -106,8 +107,8 @@ class Ties:
             for number, (call, primitive) in enumerate(calls)
             for at, axis in enumerate(primitive.vector_axes, 1)
         }
-        values: list[Value] = [(call, 0) for call, _ in calls]
-        found = weighted_columns(flows, values, vectors, activity.outputs, self._passed_on) if vectors else {}
+        given: list[Value] = [call.operands[0] for call, _ in calls]
+        found = weighted_columns(flows, given, vectors, activity.outputs, self._passed_on) if vectors else {}
         self.places: dict[Node, set[int]] = {calls[number][0]: places for number, places in found.items()}
 
     def _are_all(self, columns: tuple[Column, ...]) -> bool:

@@ -46,12 +46,12 @@ def with_tie_checks(emit: Emitter, body: Body, active: set[Item], targets: Colle
 def _weighted_columns(
     body: Body, calls: list[_Call], active: set[Item], targets: Collection[Item]
 ) -> dict[int, set[int]]:
-    values: list[Item] = []
+    elements: list[Item] = []
     vectors: dict[Item, Vectors] = {}
     wholes: list[set[Column]] = []
     for number, (call, primitive, matrix) in enumerate(calls):
         (_, (count,)), *forms = primitive.results(matrix)
-        values += call.outputs[:count]
+        elements += call.args
         wholes.append({Column(number, place) for place in range(count)})
         places = (
             int(place)
@@ -71,4 +71,4 @@ def _weighted_columns(
         return blend if blend in map(known.get, sums[item].args) else None
 
     flows = [flow for flow in flows_in(body) if active.issuperset(flow)]
-    return weighted_columns(flows, values, vectors, targets, passed_on)
+    return weighted_columns(flows, elements, vectors, targets, passed_on)
