@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from derivatives.judging import assert_derivatives
 
 import samebits as sb
@@ -86,9 +87,9 @@ def in_a_kernel(f):
     return launch
 
 
-def assert_refused(f, a, where):
+def assert_refused(f, a, where, device="reference"):
     for mode in (lambda: sb.jvp(f, (a,), (a,)), lambda: sb.grad(lambda a: f(a)[..., 0, 1].real.sum())(a)):
-        with sb.device("reference"), pytest.raises(sb.LaunchError, match=where) as caught:
+        with sb.device(device), pytest.raises(sb.LaunchError, match=where) as caught:
             np.asarray(mode()[0])
         assert "sb.custom_vjp" in str(caught.value) and "= np.linalg." in str(caught.value)
 
@@ -116,6 +117,42 @@ def test_the_error_names_the_matrix_of_a_batch():
     batch = np.stack([APART, ONE])
     assert_refused(sb.vmap(logarithm), batch, r"element \[1\]")
     assert_refused(in_a_kernel(logarithm), batch, "thread 1 of kernel `each")
+
+
+@pytest.mark.slow
+def test_compiled_code_refuses_a_tie(device):
+    batch = np.stack([APART, ONE])
+    assert_refused(sb.vmap(logarithm), batch, r"element \[1\]", device)
+    assert_refused(in_a_kernel(logarithm), batch, "thread 1 of kernel `each", device)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-2), (np.float64, 1e-5)])
+def test_near_a_tie_a_derivative_is_right_or_refused(dtype, tolerance):
+    weights = np.random.default_rng(1).normal(size=(3, 3)).astype(dtype)
+
+    @sb.grad
+    def of_rotation(a):
+        u, _, vh = np.linalg.svd(a)
+        return np.sum(u @ vh * weights)
+
+    @sb.grad
+    def of_exponential(a):
+        w, v = np.linalg.eigh((a + a.T) / 2)
+        return np.sum(v * np.exp(w) @ v.T * (weights + weights.T) / 2)
+
+    refused = []
+    for gap in np.finfo(dtype).eps * 2.0 ** np.arange(2, 23, 2):
+        a = TURN * [1, 1 + gap, 2] @ TURN.T
+        s, turned = np.array([1, 1 + gap, 2]), TURN.T @ weights @ TURN
+        with sb.device("reference"):
+            wanted = TURN @ ((turned - turned.T) / (s + s[:, None])) @ TURN.T
+            np.testing.assert_allclose(of_rotation(a.astype(dtype)), wanted, atol=tolerance)
+            wanted = scipy.linalg.expm_frechet(a, (weights + weights.T) / 2)[1]
+            try:
+                np.testing.assert_allclose(of_exponential(a.astype(dtype)), wanted, atol=tolerance)
+            except sb.LaunchError:
+                refused.append(gap)
+    assert refused and max(refused) < 2e-4 and gap not in refused
 
 
 @pytest.mark.slow

@@ -17,8 +17,8 @@ from samebits.tape.ir.symbolic import is_static
 from samebits.tape.primitives.linalg.matrices import Matrix
 from samebits.tape.primitives.linalg.solves import left_divided, right_divided
 
-_TIE = 4  # Two values that are so many roundings apart count as equal.
-_NEAR_TIE = 64  # Within so many, rounding swamps a difference of their weights.
+# Two values within so many roundings count as equal. A derivative divides rounding errors by their gap.
+_TIE = {F32: 2**10, F64: 2**20}
 _NEARLY_LARGEST = (1 - 1e-6) ** 2  # of an element's square, for it to set its vector's sign
 _MOST_IN_A_THREAD = 4
 
@@ -213,23 +213,23 @@ def _reciprocal(x: Matrix, least: Node | float = 0) -> Matrix:
     return x.of(b.op("select", b.op("le", b.op("abs", x.node), least), 0, b.op("div", 1, x.node)))
 
 
-def _roundings(values: Matrix, given: Type) -> Matrix:
-    """For a row of values, the size of one rounding in the gap between each two."""
-    b = values.b
+def _tied_gaps(values: Matrix, given: Type) -> Node:
+    """For a row of values, the widest gap at which each two count as equal."""
+    b, type_ = values.b, F32 if given.part.size < 8 else F64
     sizes = values.of(b.op("abs", values.node))
     largest = values.row(b.reduce("max", sizes.node, [len(sizes.shape) - 1]))
-    noise = (sizes + sizes.T) * 2.0 ** -(F32 if given.part.size < 8 else F64).fraction_bits * 0.5
-    return noise + largest * 2.0**-F64.fraction_bits
+    noise = (sizes + sizes.T) * 2.0**-type_.fraction_bits * 0.5
+    return ((noise + largest * 2.0**-F64.fraction_bits) * _TIE[type_]).node
 
 
 def _inverse_gaps(values: Matrix, given: Type) -> Matrix:
     """Equal values get zero, so their vectors do not turn into each other. See `derivatives/ties.py`."""
-    return _reciprocal(values - values.T, (_roundings(values, given) * _TIE).node)
+    return _reciprocal(values - values.T, _tied_gaps(values, given))
 
 
 def _are_tied(values: Matrix, given: Type, *, with_zero: bool) -> Node:
     b, count = values.b, values.shape[-1]
-    least = (_roundings(values, given) * _NEAR_TIE).node
+    least = _tied_gaps(values, given)
     is_near = b.op("le", b.op("abs", (values - values.T).node), least)
     is_zero = b.op("and", b.op("le", values.node, least), with_zero)
     is_tied = b.op("select", b.op("eq", b.iota(count), b.iota(count, 1)), is_zero, is_near)
