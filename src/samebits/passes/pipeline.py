@@ -17,7 +17,9 @@ from samebits.ir import nodes
 from samebits.ir.effects import effects_of
 from samebits.ir.nodes import Body, Program, Scope
 from samebits.ir.structure import check_structure
+from samebits.passes.core.callees import with_callees
 from samebits.passes.core.facts import Facts
+from samebits.passes.core.features import GpuFeatures
 from samebits.passes.core.lowered import introduced_in, may_thin, used_values
 from samebits.passes.core.stages import Stage, StageSchedule, WorkSize
 from samebits.passes.cpu.loop_vectorization import vectorize_loops
@@ -26,6 +28,7 @@ from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.coarsening import Direction, coarsen_threads, coarsenings, suits_lanes
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
+from samebits.passes.gpu.fault_reports import defer_fault_reports
 from samebits.passes.gpu.threads import lower_blocks, lower_flat
 from samebits.passes.gpu.warp_convergence import converge_warps
 from samebits.passes.grid.exact_sums import lower_exact_sums, summed_arrays
@@ -34,9 +37,11 @@ from samebits.passes.grid.prefetching import insert_prefetches
 from samebits.passes.grid.privatization import privatize_atomics
 from samebits.passes.grid.running_sums import keep_running_sums
 from samebits.passes.kernel_traits import traits_of
+from samebits.passes.legalize.basic_ops import expand_ops
 from samebits.passes.legalize.bounds import lower_bounds
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
 from samebits.passes.legalize.f16_lowering import lower_f16
+from samebits.passes.legalize.float_atomics import expand_float_atomics
 from samebits.passes.legalize.float_remainder import lower_float_remainders
 from samebits.passes.legalize.group_collectives import lower_group_collectives
 from samebits.passes.legalize.specialize import end_absent_threads, specialize
@@ -49,6 +54,8 @@ from samebits.passes.optimize.unroll import unroll
 
 # The test suite turns this on, so that a pass that breaks the IR is named at once.
 check_each_pass = False
+
+_VULKAN_VECTOR_BYTES = 16
 
 
 class CpuCode(NamedTuple):
@@ -64,6 +71,7 @@ class GpuCode(NamedTuple):
     threads_each: tuple[int, int] = 1, 1  # the columns and the rows that one hardware thread runs
     drains: bool = False  # whether the body has a `Drain`
     thins_warps: bool = False  # whether some threads of a warp may exit before the others
+    group_bytes: int = 0  # of global memory that each block needs for itself
 
 
 def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -> StageSchedule:
@@ -130,6 +138,7 @@ def lower_for_gpu(
     *,
     coarsens: Direction | None = None,
     persists: bool = False,
+    widens_f16: bool = True,
 ) -> GpuCode:
     """Nothing here is particular to one maker's GPUs, or to LLVM.
 
@@ -137,7 +146,7 @@ def lower_for_gpu(
     for blocks that loop over all the work, as they always do in a launch with stages or private copies.
     """
     finish = partial(_finish, narrows_scalars=True)
-    schedule = lower_threads(program, facts, widens_f16=True)
+    schedule = lower_threads(program, facts, widens_f16=widens_f16)
     if persists or schedule.driver or facts.private:
         drains = needs_draining(schedule.stages)
         for stage in schedule.stages:
@@ -158,6 +167,19 @@ def lower_for_gpu(
             return GpuCode(body, lanes=coarsening.lanes, threads_each=coarsening.threads_each)
     body = lower_flat(_run(thread, merge_checks), program.rank, facts.most_threads)
     return GpuCode(finish(body, 1))
+
+
+def lower_for_vulkan(program: Program, facts: Facts, features: GpuFeatures) -> GpuCode:
+    """`lower_for_gpu`, and then the legalising that LLVM and NVIDIA's hardware make needless for CUDA."""
+    code = lower_for_gpu(program, facts, _VULKAN_VECTOR_BYTES, widens_f16=False)
+    body = _run(
+        code.body,
+        with_callees(expand_float_atomics),
+        defer_fault_reports,
+        with_callees(expand_ops),
+        with_callees(simplify),
+    )
+    return code._replace(body=body)
 
 
 def _finish(body: Body, lanes: int, *, narrows_scalars: bool) -> Body:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from samebits.ir.nodes import SUBGROUP_SIZE
 from samebits.ir.validate import PORTABLE_LIMITS
 
-# Two more scratch words. They point to what a driver keeps between turns, and to each block's own memory.
-CONTROL, GROUP_MEMORY = -2, -1
+# The words before the scratch words. The last two point to what a launch in stages keeps between
+# dispatches, and to the blocks' own memory.
+FAULT_RECORD, SERIAL, CONTROL, GROUP_MEMORY = range(-4, 0)
 
 
 class GpuFeatures(NamedTuple):

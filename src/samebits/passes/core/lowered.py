@@ -78,6 +78,11 @@ class Drain(nodes.Statement):
     """GPU: a whole warp answers the block's barriers, until all the block's warps are here."""
 
 
+@dataclass(eq=False, slots=True)
+class Fence(nodes.Statement):
+    """GPU: the whole device sees this thread's earlier atomics before its later ones."""
+
+
 def within(b: Builder, value: Value, low: int, high: int) -> Value:
     """`value` itself, with the promise that it lies in low..high. The promise must hold on every path."""
     return b.apply("within", (value, Const.of(value.type, low), Const.of(value.type, high)), value.type)
