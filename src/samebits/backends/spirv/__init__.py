@@ -1,0 +1,1 @@
+"""The emitter of SPIR-V, the binary language of Vulkan's drivers."""

@@ -1,0 +1,187 @@
+"""Emit a body that `passes.pipeline.lower_for_vulkan` has lowered, as a compute shader.
+
+The passes have left nothing to decide: each statement is an instruction, or a few.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from samebits.backends.spirv.arguments import Arguments, Interface, PlacedArray
+from samebits.backends.spirv.arithmetic import Arithmetic
+from samebits.backends.spirv.codes import Capability, MemoryScope, Op
+from samebits.backends.spirv.control import ControlFlow
+from samebits.backends.spirv.memory import Memory
+from samebits.backends.spirv.module import Function, Id, Module
+from samebits.ir import nodes
+from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Statement, Value
+from samebits.ir.types import I64, U32, U64
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.features import GpuFeatures
+from samebits.passes.core.lowered import Fence
+from samebits.passes.core.routines import Call, Routine
+from samebits.passes.core.stages import Scratch
+
+_SHUFFLES = {"shuffle": Op.GroupNonUniformShuffle, "shuffle_xor": Op.GroupNonUniformShuffleXor}
+
+
+class Shader(NamedTuple):
+    spirv: bytes
+    sizes_read: list[int]  # see `arguments.py`
+
+
+def emit_shader(body: Body, program: Program, facts: Facts, features: GpuFeatures) -> Shader:
+    module = Module()
+    unit = _Unit(module, Interface(module, features.push_bytes), program, facts, {})
+    main = Function(module)
+    _Emitter(unit, main, body).body(body)
+    entry = module.add_function(program.name, main)
+    return Shader(module.binary(entry, features.float_controls), unit.interface.sizes_read)
+
+
+class _Unit(NamedTuple):
+    """What a module's functions have in common."""
+
+    module: Module
+    interface: Interface
+    program: Program
+    facts: Facts
+    routines: dict[str, Function]
+
+    def function_for(self, call: Call) -> Function:
+        """Its parameters are the addresses of the call's buffers, and then the routine's own."""
+        routine = call.routine
+        if routine.name not in self.routines:
+            types = [*[U64] * len(call.buffers), *(value.type for value in routine.parameters)]
+            function = Function(
+                self.module, types, routine.result.type if routine.result else None, is_rare=routine.is_rare
+            )
+            _Emitter(self, function, routine.body).routine(routine)
+            self.module.add_function(routine.name, function)
+            self.routines[routine.name] = function
+        return self.routines[routine.name]
+
+
+class _Emitter:
+    def __init__(self, unit: _Unit, function: Function, body: Body) -> None:
+        self._unit, self._function, self._module = unit, function, unit.module
+        self._arguments = Arguments(function, unit.interface, unit.program, unit.facts)
+        self._arithmetic = Arithmetic(function)
+        self._memory = Memory(function, self._place)
+        self._control = ControlFlow(function, body, self.body, self._bind)
+        self._values: dict[Value, Id] = {}
+        self._scratch_address = self._arguments.scratch_word
+
+    def routine(self, routine: Routine) -> None:
+        parameters = self._function.parameters
+        self._scratch_address = lambda word: parameters[word]
+        self._values.update(zip(reversed(routine.parameters), reversed(parameters), strict=False))
+        self.body(routine.body)
+        if routine.result:
+            self._function.emit(Op.ReturnValue, self._get(routine.result))
+        else:
+            self._function.emit(Op.Return)
+
+    def body(self, body: Body) -> None:
+        for statement in body:
+            result = self._statement(statement, list(map(self._get, statement.operands())))
+            if result:
+                self._values.update(dict.fromkeys(statement.results(), result))
+
+    def _get(self, value: Value) -> Id:
+        if isinstance(value, Const):
+            return self._module.constant(value)
+        return self._values.get(value) or self._arguments.scalar(value)
+
+    def _bind(self, label: Label, ids: list[Id]) -> None:
+        self._values.update(zip(label.values, ids, strict=True))
+
+    def _place(self, buffer: Buffer) -> PlacedArray:
+        if not isinstance(buffer, Scratch):
+            return self._arguments.array(buffer)
+        size = buffer.type.size
+        return PlacedArray(self._scratch_address(buffer.word), (self._module.integer(I64, size),), size)
+
+    def _statement(self, statement: Statement, operands: list[Id]) -> Id | None:
+        """Gives the result of a statement that has one, unless that is a construct."""
+        match statement:
+            case nodes.Apply(op="opaque", result=result):
+                return self._arithmetic.op(
+                    "xor", result.type.unsigned, *operands, self._arguments.zero(result.type)
+                )
+            case nodes.Apply(op=op, args=args, result=result):
+                return self._arithmetic.apply(op, operands, args[0].type, result.type)
+            case nodes.Query(name=name, axis=axis):
+                return self._arguments.query(name, axis)
+            case nodes.Extent(buffer=buffer, axis=axis):
+                return self._arguments.extent(buffer, axis)
+            case nodes.Load(buffer=buffer):
+                return self._memory.load(buffer, operands)
+            case nodes.Store(buffer=buffer):
+                self._memory.store(buffer, operands[:-1], operands[-1])
+            case nodes.Atomic(op=op, buffer=buffer, index=index):
+                return self._memory.atomic(op, buffer, operands[: len(index)], operands[len(index) :])
+            case nodes.Declare(buffer=buffer, is_blank=is_blank):
+                if not is_blank:
+                    self._memory.clear(buffer)
+            case nodes.Barrier(scope=scope):
+                self._memory.barrier(scope)
+            case Fence():
+                self._memory.fence()
+            case nodes.Collective(kind="ballot", result=result):
+                return self._ballot(operands[0], result)
+            case nodes.Collective():
+                return self._shuffle(statement, *operands)
+            case Call(buffers=buffers):
+                callee = self._unit.function_for(statement)
+                addresses = (self._place(buffer).address for buffer in buffers)
+                return self._function.define(
+                    Op.FunctionCall, callee.result_type, callee.id, *addresses, *operands
+                )
+            case nodes.Construct():
+                self._control.construct(statement, operands)
+            case nodes.Jump(target=target):
+                self._control.jump(target, operands)
+            case nodes.Return():
+                self._function.emit(Op.Return)
+            case _:
+                raise AssertionError(f"the passes have left a {type(statement).__name__}")
+        return None
+
+    def _in_subgroup(self, op: Op, needs: Capability, type_: Id, *operands: Id) -> Id:
+        self._module.capabilities.add(needs)
+        return self._function.define(op, type_, self._module.integer(U32, MemoryScope.Subgroup), *operands)
+
+    def _ballot(self, condition: Id, result: Value) -> Id:
+        """The votes of the hardware's first 32 or 64 lanes."""
+        function, module = self._function, self._module
+        vote = Op.GroupNonUniformBallot, Capability.GroupNonUniformBallot
+        votes = self._in_subgroup(*vote, module.vector_type(U32, 4), condition)
+        words = [
+            function.define(Op.CompositeExtract, module.bits_type(U32), votes, number)
+            for number in range(result.type.size // U32.size)
+        ]
+        return words[0] if len(words) == 1 else self._joined(words)
+
+    def _joined(self, halves: list[Id]) -> Id:
+        pair = self._function.define(Op.CompositeConstruct, self._module.vector_type(U32, 2), *halves)
+        return self._function.define(Op.Bitcast, self._module.bits_type(U64), pair)
+
+    def _shuffle(self, shuffle: nodes.Collective, value: Id, lane: Id) -> Id:
+        """Only words of 32 bits are moved, since other widths are an optional feature."""
+        function, module, cast = self._function, self._module, self._arithmetic.cast
+        type_, word_type = shuffle.result.type, module.bits_type(U32)
+        lane = cast(lane, shuffle.args[1].type, U32)
+
+        def move(word: Id) -> Id:
+            return self._in_subgroup(
+                _SHUFFLES[shuffle.kind], Capability.GroupNonUniformShuffle, word_type, word, lane
+            )
+
+        if type_.bits < 64:
+            held = type_.unsigned if type_.is_float else type_
+            return cast(move(cast(value, held, U32)), U32, held)
+        pair = function.define(Op.Bitcast, module.vector_type(U32, 2), value)
+        return self._joined(
+            [move(function.define(Op.CompositeExtract, word_type, pair, half)) for half in (0, 1)]
+        )

@@ -1,0 +1,111 @@
+"""Loads, stores and atomics. Global memory is reached by plain addresses, and the rest as typed arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from samebits.backends.spirv.arguments import ALIGNED, PlacedArray
+from samebits.backends.spirv.arithmetic import Arithmetic
+from samebits.backends.spirv.codes import Capability, MemoryScope, Op, Semantics, StorageClass
+from samebits.backends.spirv.module import Function, Id
+from samebits.ir.nodes import Buffer, Scope, Space
+from samebits.ir.types import BOOL, I64, U8, U32, Type
+
+_STORAGE = {Space.SHARED: StorageClass.Workgroup, Space.LOCAL: StorageClass.Function}
+_NARROW_ACCESS = {1: Capability.StorageBuffer8BitAccess, 2: Capability.StorageBuffer16BitAccess}
+_ATOMICS = {
+    "load": Op.AtomicLoad,
+    "add": Op.AtomicIAdd,
+    "sub": Op.AtomicISub,
+    "and": Op.AtomicAnd,
+    "or": Op.AtomicOr,
+    "xor": Op.AtomicXor,
+    "exchange": Op.AtomicExchange,
+    "min": Op.AtomicUMin,
+    "max": Op.AtomicUMax,
+}
+_SIGNED_ATOMICS = _ATOMICS | {"min": Op.AtomicSMin, "max": Op.AtomicSMax}
+_SCOPES = {Scope.SUBGROUP: MemoryScope.Subgroup, Scope.GROUP: MemoryScope.Workgroup}
+_ORDERS_GLOBAL_MEMORY = Semantics.AcquireRelease | Semantics.UniformMemory
+
+
+def _stored(type_: Type) -> Type:
+    return U8 if type_ is BOOL else type_
+
+
+class Memory:
+    """`place` says where a global buffer is."""
+
+    def __init__(self, function: Function, place: Callable[[Buffer], PlacedArray]) -> None:
+        self._function, self._module, self._place = function, function.module, place
+        self._arithmetic = Arithmetic(function)
+        self._variables: dict[Buffer, Id] = {}
+
+    def load(self, buffer: Buffer, index: Sequence[Id]) -> Id:
+        type_ = _stored(buffer.type)
+        operands = self._pointer(buffer, index), *self._alignment(buffer)
+        value = self._function.define(Op.Load, self._module.bits_type(type_), *operands)
+        return self._arithmetic.cast(value, type_, buffer.type)
+
+    def store(self, buffer: Buffer, index: Sequence[Id], value: Id) -> None:
+        value = self._arithmetic.cast(value, buffer.type, _stored(buffer.type))
+        self._function.emit(Op.Store, self._pointer(buffer, index), value, *self._alignment(buffer))
+
+    def clear(self, buffer: Buffer) -> None:
+        zeros = self._module.declare_once(Op.ConstantNull, self._array_type(buffer))
+        self._function.emit(Op.Store, self._variable(buffer), zeros)
+
+    def atomic(self, op: str, buffer: Buffer, index: Sequence[Id], args: Sequence[Id]) -> Id:
+        """Gives the old value. On a float it acts on the bits."""
+        module, type_ = self._module, buffer.type
+        if type_.bits == 64:
+            module.capabilities.add(Capability.Int64Atomics)
+        scope = MemoryScope.Workgroup if buffer.space is Space.SHARED else MemoryScope.Device
+        relaxed = module.integer(U32, Semantics.Relaxed)
+        head = module.bits_type(type_), self._pointer(buffer, index), module.integer(U32, scope), relaxed
+        if op == "cas":
+            return self._function.define(Op.AtomicCompareExchange, *head, relaxed, args[1], args[0])
+        return self._function.define((_SIGNED_ATOMICS if type_.is_signed else _ATOMICS)[op], *head, *args)
+
+    def barrier(self, scope: Scope) -> None:
+        operands = _SCOPES[scope], _SCOPES[scope], _ORDERS_GLOBAL_MEMORY | Semantics.WorkgroupMemory
+        self._function.emit(Op.ControlBarrier, *(self._module.integer(U32, each) for each in operands))
+
+    def fence(self) -> None:
+        operands = MemoryScope.Device, _ORDERS_GLOBAL_MEMORY
+        self._function.emit(Op.MemoryBarrier, *(self._module.integer(U32, each) for each in operands))
+
+    def _alignment(self, buffer: Buffer) -> tuple[int, ...]:
+        return (ALIGNED, self._place(buffer).alignment) if buffer.space is Space.GLOBAL else ()
+
+    def _array_type(self, buffer: Buffer) -> Id:
+        length = self._module.integer(U32, max(buffer.fixed_shape[0], 1))
+        return self._module.type(Op.TypeArray, self._module.bits_type(_stored(buffer.type)), length)
+
+    def _variable(self, buffer: Buffer) -> Id:
+        if buffer not in self._variables:
+            type_ = self._array_type(buffer)
+            self._variables[buffer] = (
+                self._function.variable(type_)
+                if buffer.space is Space.LOCAL
+                else self._module.variable(StorageClass.Workgroup, type_)
+            )
+        return self._variables[buffer]
+
+    def _pointer(self, buffer: Buffer, index: Sequence[Id]) -> Id:
+        function, module, arithmetic = self._function, self._module, self._arithmetic
+        element = module.bits_type(_stored(buffer.type))
+        if buffer.space is not Space.GLOBAL:
+            type_, position = (
+                module.pointer_type(_STORAGE[buffer.space], element),
+                arithmetic.cast(index[0], I64, U32),
+            )
+            return function.define(Op.AccessChain, type_, self._variable(buffer), position)
+        if buffer.type.size in _NARROW_ACCESS:
+            module.capabilities.add(_NARROW_ACCESS[buffer.type.size])
+        address, strides, _ = self._place(buffer)
+        for position, stride in zip(index, strides, strict=True):
+            address = arithmetic.op("add", I64, address, arithmetic.op("mul", I64, position, stride))
+        return function.define(
+            Op.ConvertUToPtr, module.pointer_type(StorageClass.PhysicalStorageBuffer, element), address
+        )

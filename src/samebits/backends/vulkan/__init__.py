@@ -1,0 +1,1 @@
+"""The GPUs of any maker, through Vulkan."""

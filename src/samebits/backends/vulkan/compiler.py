@@ -1,0 +1,101 @@
+"""Compile a launch into SPIR-V. This needs no driver."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from samebits.backends.abi import pack_sizes, packer
+from samebits.backends.cache import cached
+from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL, Capabilities
+from samebits.backends.gpu.launches import BlockSharing, StageMemory, Triple
+from samebits.backends.protocol import Geometry, Layout
+from samebits.backends.scratch import scratch_word_count
+from samebits.backends.spirv.arguments import FIXED_WORDS
+from samebits.backends.spirv.arguments import HEADER as HEADER
+from samebits.backends.spirv.emitter import emit_shader
+from samebits.ir import nodes
+from samebits.ir.nodes import Program
+from samebits.passes.core.facts import Facts
+from samebits.passes.core.features import GpuFeatures
+from samebits.passes.core.stages import WorkSize
+from samebits.passes.gpu.fault_reports import RECORD
+from samebits.passes.kernel_traits import traits_of
+from samebits.passes.pipeline import lower_for_vulkan
+
+_LARGEST_GRID = (2**31 - 1,) * 3  # the runtime splits a grid that the driver does not take whole
+_TYPICAL = TYPICAL[SIMT_GROUPS]
+
+
+class _Summary(NamedTuple):
+    """What the runtime must know of a module."""
+
+    sizes_read: list[int]
+    can_fault: bool
+    threads_each: tuple[int, int]  # the columns and the rows that one hardware thread runs
+    work: tuple[int, int, int]  # a `WorkSize`
+    group_bytes: int
+
+
+class VulkanLaunch(NamedTuple):
+    """Its argument block is `pack(fault record, serial, control, group memory, *scratch, values) + sizes`.
+
+    `block` goes to the specialization constants 0, 1 and 2. `spirv/arguments.py` says where the rest goes.
+    """
+
+    key: str
+    spirv: bytes
+    block: Triple
+    grid: Triple
+    can_fault: bool
+    pack: Callable[..., bytes]
+    sizes: bytes
+    stage_memory: StageMemory | None  # if it is in stages
+    group_bytes: int  # of global memory, for each block
+    program: Program
+    facts: Facts
+
+
+def compile_launch(
+    program: Program,
+    geometry: Geometry,
+    layouts: Sequence[Layout],
+    features: GpuFeatures,
+    capabilities: Capabilities = _TYPICAL,
+) -> VulkanLaunch:
+    traits, sharing = traits_of(program), BlockSharing(program, geometry, layouts, capabilities)
+    key = f"{traits.digest} {sharing.facts} {features} {sharing.coarsens}"
+    if key not in traits.variants:
+        line, _, binary = cached("spirv", [key], lambda: _compile(program, sharing, features)).partition(
+            b"\n"
+        )
+        traits.variants[key] = _Summary(*json.loads(line)), binary
+    summary: _Summary = traits.variants[key][0]
+
+    block, grid = sharing.block_and_grid(summary.threads_each, _LARGEST_GRID)
+    packed = pack_sizes(sharing.threads, layouts)
+    sizes = *struct.unpack(f"<{len(packed) // 8}q", packed), grid[0]
+    return VulkanLaunch(
+        key=key,
+        spirv=traits.variants[key][1],
+        block=block,
+        grid=grid,
+        can_fault=summary.can_fault,
+        pack=packer(program, sharing.facts, "Q" * (FIXED_WORDS + scratch_word_count(program)), "{}"),
+        sizes=b"".join(struct.pack("<q", sizes[number]) for number in summary.sizes_read),
+        stage_memory=sharing.stage_memory(WorkSize(*summary.work)),
+        group_bytes=summary.group_bytes,
+        program=program,
+        facts=sharing.facts,
+    )
+
+
+def _compile(program: Program, sharing: BlockSharing, features: GpuFeatures) -> bytes:
+    """A line with the summary, and then the module."""
+    lowered = lower_for_vulkan(program, sharing.facts, features)
+    shader = emit_shader(lowered.body, program, sharing.facts, features)
+    can_fault = any(atomic.buffer is RECORD for atomic in nodes.find(lowered.body, nodes.Atomic))
+    summary = _Summary(shader.sizes_read, can_fault, lowered.threads_each, lowered.work, lowered.group_bytes)
+    return json.dumps(summary).encode() + b"\n" + shader.spirv
