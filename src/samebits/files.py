@@ -7,7 +7,6 @@ draft. The system releases the lock when a process dies, which is how later writ
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import re
 import shutil
@@ -17,7 +16,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_HOST = f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+from samebits import system
+
+_HOST = f"{zlib.crc32(os.fsencode(system.HOST_NAME)):08x}"
 _DRAFT = re.compile(r"\.samebits-(?P<host>[0-9a-f]{8})-[0-9a-f]{16}\.draft")
 _MAX_LINKS = 40  # as in Linux
 _GRACE_SECONDS = 3600
@@ -58,7 +59,7 @@ def replacing(path: str | os.PathLike[str], *, expendable: bool = False) -> Iter
         yield draft
         if not expendable:
             os.fsync(descriptor)
-        draft.replace(target)
+        system.rename_over(draft, target)
 
 
 def remove_abandoned_drafts(directory: Path) -> None:
@@ -71,20 +72,20 @@ def remove_abandoned_drafts(directory: Path) -> None:
 
 
 def _remove_if_abandoned(draft: Path, is_local: bool) -> None:
-    descriptor = os.open(draft, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    descriptor = system.open_shared(draft, os.O_WRONLY)
     try:
         # Some cluster file systems have no locks, or keep each host's apart. There only age tells.
-        is_known_dead = _lock(descriptor, fcntl.LOCK_NB) and is_local
+        is_known_dead = _lock(descriptor, wait=False) and is_local
         if is_known_dead or time.time() - os.fstat(descriptor).st_ctime > _GRACE_SECONDS:
             draft.unlink()
     finally:
         os.close(descriptor)
 
 
-def _lock(descriptor: int, flags: int = 0) -> bool:
+def _lock(descriptor: int, *, wait: bool) -> bool:
     """False if the file system has no locks."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        system.lock_file(descriptor, wait=wait)
     except BlockingIOError:
         raise
     except OSError:
@@ -96,9 +97,9 @@ def _lock(descriptor: int, flags: int = 0) -> bool:
 def _locked_draft(directory: Path, mode: int = 0o666) -> Iterator[tuple[Path, int]]:
     while True:
         draft = directory / f".samebits-{_HOST}-{os.urandom(8).hex()}.draft"
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        descriptor = system.open_shared(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
-            _lock(descriptor)
+            _lock(descriptor, wait=True)
             if draft.exists():  # else another writer came upon it before it was locked
                 yield draft, descriptor
                 return
@@ -136,8 +137,7 @@ def _follow_links(path: str) -> Path | int:
 def _copy_permissions(old: Path, draft: Path) -> None:
     """As far as there is an old file, and the file system and the user's rights allow."""
     with suppress(OSError):
-        status = old.stat()
-        os.chown(draft, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+        system.copy_owner(old, draft)
     with suppress(OSError):
         shutil.copystat(old, draft)  # access control lists too
         os.utime(draft)

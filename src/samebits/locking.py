@@ -9,13 +9,14 @@ from __future__ import annotations
 import _imp
 import _thread
 import functools
-import os
 import sys
 import threading
 import time
 import weakref
 from types import FrameType
 from typing import Any, TypeVar
+
+from samebits import system
 
 T = TypeVar("T")
 
@@ -85,4 +86,4 @@ def _free_abandoned_locks() -> None:
             lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_free_abandoned_locks)
+system.at_fork(before=_hold, after_in_parent=_release, after_in_child=_free_abandoned_locks)

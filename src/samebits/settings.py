@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from samebits import device_kinds
+from samebits import device_kinds, system
 from samebits.errors import DeviceError, Error, LaunchError
 from samebits.source import caller_span
 
@@ -97,6 +97,6 @@ CACHE_DIR = Setting(
     "SAMEBITS_CACHE_DIR",
     _directory,
     "a directory",
-    os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "samebits"),
+    os.path.join(os.environ.get("XDG_CACHE_HOME") or system.CACHES, "samebits"),
 )
 CACHE_SIZE = Setting("SAMEBITS_CACHE_SIZE", _byte_count, "a size such as 500M or 2G, or 0 for no cache", "1G")

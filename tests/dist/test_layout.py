@@ -55,9 +55,9 @@ def test_ranks_share_the_quota_of_their_control_group(tmp_path, monkeypatch):
     for group, text in (("", "max 100000"), ("job", "600000 100000"), ("job/a", "max 1"), ("alone", "4 1")):
         (tmp_path / group).mkdir(exist_ok=True)
         (tmp_path / group / "cpu.max").write_text(text)
-    monkeypatch.setattr("samebits.backends.cpu.device._QUOTA_FILES", ([tmp_path / "cpu.max"],))
-    monkeypatch.setattr("samebits.backends.cpu.device._GROUPS_FILE", tmp_path / "groups")
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("samebits.system.limits._QUOTA_FILES", ([tmp_path / "cpu.max"],))
+    monkeypatch.setattr("samebits.system.limits._GROUPS_FILE", tmp_path / "groups")
+    monkeypatch.setattr("samebits.system.allowed_cores", lambda: frozenset(range(64)))
 
     def as_a_rank_in(group, act):
         (tmp_path / "groups").write_text(f"0::/{group}\n")

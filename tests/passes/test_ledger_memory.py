@@ -17,6 +17,7 @@ from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.cuda.compiler import compile_launch
 from samebits.backends.reference import sums
 from samebits.passes.grid.add_counts import most_adds
+from samebits.system import limits
 
 CELLS = 200_000  # too many for every limb
 
@@ -211,13 +212,11 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch):
         "stat": "anon 300\nfile 5000\nshmem 100\n",
     }.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(pressure, "_MEMORY_INFO", tmp_path / "meminfo")
-    monkeypatch.setattr(
-        pressure, "_CONTROL_GROUPS", [(tmp_path / "max", tmp_path / "stat", ("anon", "shmem"))]
-    )
+    monkeypatch.setattr(limits, "_MEMORY_INFO", tmp_path / "meminfo")
+    monkeypatch.setattr(limits, "_CONTROL_GROUPS", [(tmp_path / "max", tmp_path / "stat", ("anon", "shmem"))])
     for limit, available in (("max", 4000 * 1024), ("1000", 600)):
         (tmp_path / "max").write_text(limit + "\n")
-        assert pressure.available_bytes() == available
+        assert limits.available_bytes() == available
 
 
 def test_a_gpu_gives_a_large_ledger_back(cuda):

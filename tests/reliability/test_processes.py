@@ -1,6 +1,5 @@
 """Threads, child processes, exit, and how many workers there are. Ctrl-C is in backends/test_signals.py."""
 
-import os
 import sys
 import threading
 import weakref
@@ -10,10 +9,12 @@ import numpy as np
 import pytest
 
 import samebits as sb
+from samebits import system
 from samebits.backends.cpu import device as cpu_device
 from samebits.frontend.builtins import library
 from samebits.passes.kernel_traits import traits_of
 from samebits.runtime.launch import intercept
+from samebits.system import limits
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux about the process")
 
@@ -181,8 +182,8 @@ def test_a_containers_quota_limits_the_workers(texts, cores, tmp_path, monkeypat
     files = [tmp_path / str(number) for number in range(len(texts))]
     for file, text in zip(files, texts, strict=True):
         file.write_text(text)
-    monkeypatch.setattr(cpu_device, "_QUOTA_FILES", ([tmp_path / "absent"], files))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(limits, "_QUOTA_FILES", ([tmp_path / "absent"], files))
+    monkeypatch.setattr(system, "allowed_cores", lambda: frozenset(range(64)))
     assert cpu_device.CpuDevice().workers == cores
 
 

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 # The processes that start a host's ranks, in MPICH and in Open MPI
 _LAUNCHERS = (b"hydra_pmi_proxy", b"mpiexec", b"mpirun", b"prterun", b"prted", b"orterun", b"orted")
+_PROCESSES = Path("/proc")  # only Linux has it
 _PATIENCE = 3  # seconds for which a rank must be missing, since its launcher may still be starting it
 _MESSAGE = (
     "samebits: a rank ended before its first call of sb.dist, so MPI cannot start\n"
@@ -34,7 +35,7 @@ class _Process(NamedTuple):
 @contextmanager
 def watching_the_start(ranks_here: int) -> Iterator[None]:
     """Around the start of MPI. Launchers ignore such a rank, but end a job if one dies by a signal."""
-    if ranks_here == 1:
+    if ranks_here == 1 or not _PROCESSES.is_dir():
         yield
         return
     command = [sys.executable, "-I", "-S", __file__, str(ranks_here)]
@@ -64,7 +65,7 @@ def _watch(ranks_here: int) -> None:
 
 def _live_processes() -> dict[int, _Process]:
     processes = {}
-    for file in Path("/proc").glob("[0-9]*/stat"):
+    for file in _PROCESSES.glob("[0-9]*/stat"):
         with suppress(OSError, ValueError):
             name, rest = file.read_bytes().partition(b"(")[2].rsplit(b")", 1)
             state, parent, *_ = rest.split()

@@ -7,12 +7,13 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from samebits import settings
-from samebits.backends.cpu.device import CpuDevice, Quota, allowed_cores, quotas
+from samebits import settings, system
+from samebits.backends.cpu.device import CpuDevice
 from samebits.backends.protocol import Device
 from samebits.device_kinds import GPU_KINDS, is_gpu
 from samebits.runtime import devices
 from samebits.runtime.devices import DeviceLike
+from samebits.system.limits import Quota, quotas
 
 # Where MPICH's and Open MPI's launchers say how many ranks a host has, and which of them this one is.
 _LAUNCHERS = (
@@ -35,7 +36,7 @@ class Seat(NamedTuple):
 
 
 def seat() -> Seat:
-    return Seat(socket.gethostname(), allowed_cores(), quotas())
+    return Seat(socket.gethostname(), system.allowed_cores(), quotas())
 
 
 class RankPlacement:

@@ -10,7 +10,6 @@ import atexit
 import functools
 import hashlib
 import itertools
-import os
 import pickle
 import sys
 import time
@@ -22,7 +21,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from samebits import launcher
+from samebits import launcher, system
 from samebits.dist.placement import RankPlacement, seat
 from samebits.dist.world import communicator, mpi
 from samebits.errors import Error, LaunchError
@@ -223,7 +222,7 @@ def _poll(test: Callable[[], Any], *, patient: bool) -> Any:
         if patient and (waited := time.perf_counter() - start) > _EAGER_SECONDS:
             time.sleep(min(waited / 50, _LONGEST_NAP))
         else:
-            os.sched_yield()
+            system.yield_core()
     return outcome
 
 

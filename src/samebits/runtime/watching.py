@@ -6,12 +6,12 @@ every thread that has no handler of its own, except the main thread, which works
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from samebits import system
 from samebits.locking import Lock
 from samebits.runtime import launch
 from samebits.runtime.launch import HANDLER, IS_HANDLED, OWN_HANDLER, Handler, Launch
@@ -99,4 +99,4 @@ def _forget_all() -> None:
     HANDLER.get = OWN_HANDLER.get
 
 
-os.register_at_fork(after_in_child=_forget_all)
+system.at_fork(after_in_child=_forget_all)

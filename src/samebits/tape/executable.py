@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from samebits import system
 from samebits.backends.protocol import Device, Origin
 from samebits.backends.script import Branch, Repeat, RepeatWhile
 from samebits.runtime import views
@@ -52,7 +52,7 @@ def _resume_collection() -> None:
         _pauses.clear()
 
 
-os.register_at_fork(after_in_child=_resume_collection)  # the thread that was planning is gone
+system.at_fork(after_in_child=_resume_collection)  # the thread that was planning is gone
 
 
 class Executable:

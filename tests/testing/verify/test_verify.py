@@ -9,8 +9,8 @@ import pytest
 
 import samebits as sb
 from samebits.backends.capabilities import SIMT_GROUPS, TYPICAL
-from samebits.backends.cpu.device import available_cores
 from samebits.backends.reference import ReferenceDevice
+from samebits.system.limits import available_cores
 from samebits.testing.verify.report import Configuration
 
 HOST = ["reference", "cpu"]

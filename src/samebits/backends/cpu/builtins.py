@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -25,10 +24,7 @@ def address_of(function: Any) -> int:
 
 @cache
 def _library(file: Path) -> Library:
-    module = file.read_text()
-    names = re.findall(r"^declare .* @(Py\w+)", module, re.MULTILINE)
-    imports = {name: address_of(getattr(ctypes.pythonapi, name)) for name in names}
-    return Library(cached_object(module, cpu_for(None).target), ["method"], imports)
+    return Library(cached_object(file.read_text(), cpu_for(None).target), ["method"])
 
 
 def built_in(file: Path, description: bytes) -> Callable[..., Any]:

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
-import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,16 +22,10 @@ from samebits.errors import DeviceError
 from samebits.ir.nodes import Program
 from samebits.locking import cached_property
 from samebits.settings import MAX_WORKERS
+from samebits.system.limits import available_cores
 
 if TYPE_CHECKING:
     from samebits.backends.script import Replay, Script
-
-# The quota and its period, in versions 2 and 1 of Linux's control groups.
-_QUOTA_FILES = (
-    ["/sys/fs/cgroup/cpu.max"],
-    ["/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"],
-)
-_GROUPS_FILE = "/proc/self/cgroup"
 
 _UNCHECKED_CALL = ctypes.CFUNCTYPE(ctypes.c_int64)
 _pointer = ctypes.c_void_p.from_param
@@ -46,43 +36,6 @@ if ctypes.c_void_p.from_address(id(_probe) + DATA_OFFSET).value != _probe.ctypes
         f"the cpu device does not know how NumPy {np.__version__} lays out an array's object in this Python",
         fix="update samebits, or install an earlier NumPy",
     )
-
-
-class Quota(NamedTuple):
-    """A control group's share of processor time."""
-
-    group: tuple[int, int]  # its file's device and inode, which are the same for all processes that share it
-    cores: int  # how many it can keep busy
-
-
-def allowed_cores() -> frozenset[int]:
-    return frozenset(
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
-
-
-def quotas() -> tuple[Quota, ...]:
-    """Those of this process's control group and of the groups above it."""
-    groups = {Path()}  # in a container, that is its own
-    with suppress(OSError):
-        for line in Path(_GROUPS_FILE).read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if {"", "cpu"} & set(controllers.split(",")):
-                own = Path(group.lstrip("/"))
-                groups |= {own, *own.parents}
-    found = []
-    for files, directory in itertools.product(_QUOTA_FILES, groups):
-        paths = [Path(file).parent / directory / Path(file).name for file in files]
-        with suppress(OSError, ValueError):  # no such control group, or "max"
-            quota, period = map(int, " ".join(path.read_text() for path in paths).split())
-            status = paths[0].stat()
-            found += [Quota((status.st_dev, status.st_ino), -(-quota // period))] if quota > 0 else []
-    return tuple(found)
-
-
-def available_cores() -> int:
-    """Those that the process may run on, as far as its quotas of time can keep them busy."""
-    return min([len(allowed_cores()), *(quota.cores for quota in quotas())])
 
 
 class CpuDevice(Device):

@@ -22,9 +22,9 @@ from samebits.passes.kernel_traits import traits_of
 # `arena` is this worker's own memory.
 SIGNATURE = "(ptr %block, ptr %sizes, ptr noalias %arena, i64 %begin, i64 %end, i64 %seat)"
 _ARENA = Pointer("%arena")
-_ATTRIBUTES = (
-    'nounwind "probe-stack"="inline-asm" "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-)
+_ATTRIBUTES = 'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+# For Windows, LLVM probes large frames unasked, and would take this for the name of a function to call.
+_STACK_PROBES = ' "probe-stack"="inline-asm"'
 
 # `block` is a fault record, a header and then the words. A launch in stages has these in its header, before
 # the scratch words: the pool's function that runs a stage, the pool, the job, and the stage's argument.
@@ -69,7 +69,7 @@ class CpuMachine(Machine):
 
     def __init__(self, code: Code, lanes: int, cpu: Cpu, program: Program, facts: Facts) -> None:
         super().__init__(code, lanes)
-        self.arithmetic = (X86Arithmetic if cpu.is_x86 else ArmArithmetic)(code)
+        self.arithmetic = (X86Arithmetic if cpu.target.is_x86 else ArmArithmetic)(code)
         self.masked_sizes = {64: (1, 2, 4, 8), 32: (4, 8)}.get(cpu.vector_bytes, ())
         self.arena_bytes = 0
         self._stack_bytes = 0
@@ -77,9 +77,11 @@ class CpuMachine(Machine):
         self._streamed = facts.streamed
         self.has_huge_arrays = facts.has_huge_arrays
         self.attributes = _ATTRIBUTES.format(bits=8 * cpu.vector_bytes)
+        if not cpu.target.is_windows:
+            self.attributes += _STACK_PROBES
         self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that regions share
         # Left to itself, LLVM ends a cold function with `vzeroupper`, which wipes the restored vectors.
-        on_x86 = ["-vzeroupper"] if cpu.is_x86 else []
+        on_x86 = ["-vzeroupper"] if cpu.target.is_x86 else []
         features = ",".join(filter(None, [cpu.target.features, *on_x86]))
         self.cold_attributes = f'"target-features"="{features}"'
         self._patience: StackSlot | None = None  # turns of loops until the next look for signals

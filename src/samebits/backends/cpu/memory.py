@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
-import sys
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from samebits import system
 from samebits.backends.idle import MOST_KEPT_BYTES, IdleRelease
 from samebits.errors import DeviceError
 from samebits.locking import Lock
 from samebits.source import caller_span
-
-# Much of a ledger is never touched, so it need not be backed by memory or swap.
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
-_LEAST_HUGE_BYTES = 1 << 22
-
-_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)(
-    ("madvise", ctypes.CDLL(None))
-)
 
 
 def discard(scratch: np.ndarray) -> None:
@@ -29,7 +19,7 @@ def discard(scratch: np.ndarray) -> None:
     start = -(-scratch.ctypes.data // mmap.PAGESIZE) * mmap.PAGESIZE
     stop = (scratch.ctypes.data + scratch.nbytes) // mmap.PAGESIZE * mmap.PAGESIZE
     if start < stop:
-        _madvise(start, stop - start, mmap.MADV_DONTNEED)
+        system.release_pages(start, stop - start)
 
 
 class Needs(NamedTuple):
@@ -58,13 +48,10 @@ class Pages:
         if size <= self.size:
             return
         try:
-            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+            pages = system.zeroed_pages(size, is_sparse=is_sparse)
         except (OSError, OverflowError):
             why = f"the launch needs {size:,} bytes for {self._purpose}, which this machine cannot provide"
             raise DeviceError(why, caller_span(), "work in smaller pieces") from None
-        if size >= _LEAST_HUGE_BYTES and sys.platform == "linux":
-            with suppress(OSError):  # only a hint
-                pages.madvise(mmap.MADV_NOHUGEPAGE if is_sparse else mmap.MADV_HUGEPAGE)
         self.bytes = np.frombuffer(pages, np.uint8)
         self.size, self.address = size, self.bytes.ctypes.data
 

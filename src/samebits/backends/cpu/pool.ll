@@ -7,12 +7,10 @@
 ; epoch, job, block, arena, seats, padding; inside, padding; busy
 %Pool = type { i64, ptr, ptr, ptr, ptr, [11 x i64], i64, [15 x i64], i64 }
 
-declare i32 @sched_yield()
-declare i32 @clock_gettime(i32, ptr)
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 
-$machine
+$prelude
 $signals
 
 ; Run a job to its end. Gives -1 if a signal stopped it, and else 0 unless a fault was recorded.
@@ -33,7 +31,7 @@ claim:
   %taken = icmp ne i64 %busy, 0
   br i1 %taken, label %alone, label %together
 together:
-  %self = call i64 @PyThread_get_thread_ident()
+  %self = call i64 @this_thread()
   store atomic i64 %self, ptr @employer monotonic, align 8
   call void @share(ptr %pool, ptr %job, ptr %block, ptr %arena, i64 %units, i64 %participants)
   store atomic i64 0, ptr %busy.at release, align 8
@@ -91,17 +89,6 @@ define i64 @run_stage(ptr %pool, ptr %whole, ptr %task, ptr %block, ptr %arena, 
   %stops = call i1 @must_stop(i64 0)
   %outcome = select i1 %stops, i64 -1, i64 %total
   ret i64 %outcome
-}
-
-define internal i64 @now() nounwind {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $clock, ptr %time)
-  %seconds = load i64, ptr %time
-  %rest.at = getelementptr i64, ptr %time, i64 1
-  %rest = load i64, ptr %rest.at
-  %scaled = mul i64 %seconds, 1000000000
-  %now = add i64 %scaled, %rest
-  ret i64 %now
 }
 
 define internal void @run(ptr %job, ptr %block, ptr %arena, i64 %begin, i64 %end, i64 %seat) nounwind {
@@ -239,7 +226,7 @@ define internal i64 @idle(i64 %turn) nounwind {
   %polite = icmp eq i64 %phase, 0
   br i1 %polite, label %yield, label %pause
 yield:
-  call i32 @sched_yield()
+  call void @yield()
   ret i64 %next
 pause:
   call void @pause()

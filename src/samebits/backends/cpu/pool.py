@@ -9,10 +9,7 @@ A caller that finds the pool busy with another thread's job runs its own alone.
 from __future__ import annotations
 
 import ctypes
-import mmap
-import os
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -21,7 +18,9 @@ from string import Template
 
 import numpy as np
 
+from samebits import system
 from samebits.backends.cpu.loader import Library
+from samebits.backends.cpu.prelude import prelude
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.llvm.toolchain import Target, cached_object
 from samebits.errors import DeviceError
@@ -38,52 +37,6 @@ _LOCK_WORD = 3
 _SEATS_WORD = 4
 
 _EXPORTS = ("launch", "run_stage", "serve", "must_stop", "main_thread", "interrupted", "exception", "starved")
-_PYTHON_IMPORTS = (
-    "PyThread_acquire_lock",
-    "PyThread_release_lock",
-    "PyThread_get_thread_ident",
-    "PyGILState_Ensure",
-    "PyGILState_Release",
-    "PyErr_CheckSignals",
-    "PyErr_Fetch",
-)
-
-# Another library may have left flush-to-zero or a rounding mode on.
-_X86 = """
-define internal i64 @enter_default_float_mode() {
-  %slot = alloca i64
-  store i64 0, ptr %slot
-  call void @llvm.x86.sse.stmxcsr(ptr %slot)
-  %mode = load i64, ptr %slot
-  call void @restore_float_mode(i64 8064)
-  ret i64 %mode
-}
-define internal void @restore_float_mode(i64 %mode) {
-  %slot = alloca i64
-  store i64 %mode, ptr %slot
-  call void @llvm.x86.sse.ldmxcsr(ptr %slot)
-  ret void
-}
-define internal void @pause() {
-  call void @llvm.x86.sse2.pause()
-  ret void
-}
-"""
-_ARM = """
-define internal i64 @enter_default_float_mode() {
-  %mode = call i64 @llvm.aarch64.get.fpcr()
-  call void @llvm.aarch64.set.fpcr(i64 0)
-  ret i64 %mode
-}
-define internal void @restore_float_mode(i64 %mode) {
-  call void @llvm.aarch64.set.fpcr(i64 %mode)
-  ret void
-}
-define internal void @pause() {
-  call void @llvm.aarch64.isb(i32 15)
-  ret void
-}
-"""
 
 
 class Job(ctypes.Structure):
@@ -98,13 +51,11 @@ class Job(ctypes.Structure):
 
 
 def pool_object(target: Target) -> bytes:
-    machine = _X86 if target.triple.startswith("x86_64") else _ARM
     pool, signals = (Path(__file__).with_name(name).read_text() for name in ("pool.ll", "signals.ll"))
     module = Template(pool).substitute(
-        machine=machine,
+        prelude=prelude(target),
         signals=Template(signals).substitute(signal_interval=_SIGNAL_NANOSECONDS),
         spins=_SPINS,
-        clock=time.CLOCK_MONOTONIC,
         least_share=_LEAST_SHARE_NANOSECONDS,
         sharing_cost=_SHARING_NANOSECONDS,
     )
@@ -113,11 +64,7 @@ def pool_object(target: Target) -> bytes:
 
 class WorkerPool:
     def __init__(self) -> None:
-        python = {
-            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-            for name in _PYTHON_IMPORTS
-        }
-        self._library = Library(pool_object(cpu_for(None).target), _EXPORTS, python)
+        self._library = Library(pool_object(cpu_for(None).target), _EXPORTS)
         self.must_stop = self._library["must_stop"]
         self._interrupted = ctypes.c_int64.from_address(self._library["interrupted"])
         self._starved = ctypes.c_uint64.from_address(self._library["starved"])
@@ -129,13 +76,11 @@ class WorkerPool:
         self.run_stage = self._library["run_stage"]
         self._serve = ctypes.CFUNCTYPE(None, word, ctypes.c_int64)(self._library["serve"])
         # The first rows are the pool's own fields; the seats follow.
-        self._pages = mmap.mmap(
-            -1, 8 * _SEAT_WORDS * (3 + MAX_WORKERS), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        )
+        self._pages = system.zeroed_pages(8 * _SEAT_WORDS * (3 + MAX_WORKERS))
         self._rows = np.frombuffer(self._pages, np.uint64).reshape(-1, _SEAT_WORDS)
         self.address = self._rows.ctypes.data
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        system.at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._rows[:] = 0

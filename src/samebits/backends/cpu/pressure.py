@@ -5,44 +5,19 @@ How much of its scratch memory a launch touches depends on its data, so it canno
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
-from pathlib import Path
 
 from samebits.backends.cpu.pool import WorkerPool
+from samebits.system.limits import available_bytes
 
 # A launch that could touch more than this is stopped when less than this is left.
 RESERVE_BYTES = 1 << 28
 
 _POLL_SECONDS = 0.005
-_MEMORY_INFO = "/proc/meminfo"
-# The limit, the statistics, and those that count what cannot be dropped, in both versions of control groups.
-_CONTROL_GROUPS = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", ("anon", "shmem")),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", ("total_rss",)),
-)
-
-
-def _figures(file: str) -> dict[str, int]:
-    rows = map(str.split, Path(file).read_text().splitlines())
-    return {name.rstrip(":"): int(figure) for name, figure, *_ in rows}
-
-
-def available_bytes() -> float:
-    """What Linux says that the machine and the process's container can still give; elsewhere, infinity."""
-    available = math.inf
-    with suppress(OSError, KeyError):
-        machine = _figures(_MEMORY_INFO)
-        available = 1024 * (machine["MemAvailable"] + machine["SwapFree"])
-    for limit, statistics, kept in _CONTROL_GROUPS:
-        with suppress(OSError, KeyError, ValueError):  # no such control group, or "max"
-            most, used = int(Path(limit).read_text()), _figures(statistics)
-            available = min(available, most - sum(used[name] for name in kept))
-    return available
 
 
 @lru_cache(maxsize=1)

@@ -5,7 +5,7 @@
 ; task, block, sizes, begin, end
 %Chunk = type { ptr, ptr, ptr, i64, i64 }
 
-declare i32 @clock_gettime(i32, ptr)
+$prelude
 
 ; Gives 0 at the end, -1 after a fault or a signal, and otherwise where to go on once Python has seen to its signals.
 define i64 @replay(ptr %code, i64 %first, ptr %words) nounwind {
@@ -14,7 +14,6 @@ entry:
   store i64 0, ptr %faults
   %deadline = alloca i64
   store i64 0, ptr %deadline
-  %time = alloca [2 x i64]
   br label %fetch
 fetch:
   %at = phi i64 [%first, %entry], [%following, %next], [%b, %jump]
@@ -90,12 +89,7 @@ unless:
   %holds = icmp ne i8 %flag, 0
   br i1 %holds, label %next, label %jump
 loop:
-  call i32 @clock_gettime(i32 $clock, ptr %time)
-  %seconds = load i64, ptr %time
-  %rest.at = getelementptr i64, ptr %time, i64 1
-  %rest = load i64, ptr %rest.at
-  %scaled = mul i64 %seconds, 1000000000
-  %now = add i64 %scaled, %rest
+  %now = call i64 @now()
   %known = load i64, ptr %deadline
   %unset = icmp eq i64 %known, 0
   %fresh = add i64 %now, $slice

@@ -7,7 +7,6 @@ Each launch has its block ready. An argument that changes between replays is rea
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cache, partial
@@ -22,9 +21,10 @@ from samebits.backends.cpu.loader import Library
 from samebits.backends.cpu.machine import DATA_OFFSET
 from samebits.backends.cpu.memory import Workspace
 from samebits.backends.cpu.pool import Job, WorkerPool
+from samebits.backends.cpu.prelude import prelude
 from samebits.backends.cpu.targets import Cpu, cpu_for
 from samebits.backends.fault_record import read_fault
-from samebits.backends.llvm.toolchain import cached_object
+from samebits.backends.llvm.toolchain import Target, cached_object
 from samebits.backends.protocol import Origin
 from samebits.backends.script import (
     CLOCK,
@@ -61,14 +61,16 @@ class _Op(IntEnum):
     LOOP = 11  # likewise, backwards
 
 
+def interpreter_object(target: Target) -> bytes:
+    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
+        {op.name: op.value for op in _Op}, prelude=prelude(target), slice=_SLICE_NANOSECONDS
+    )
+    return cached_object(module, target)
+
+
 @cache
 def _interpreter() -> Library:
-    module = Template(Path(__file__).with_suffix(".ll").read_text()).substitute(
-        {op.name: op.value for op in _Op}, clock=time.CLOCK_MONOTONIC, slice=_SLICE_NANOSECONDS
-    )
-    target = cpu_for(None).target
-    code = cached_object(module, target)
-    return Library(code, ["replay", "run_chunks"], {})
+    return Library(interpreter_object(cpu_for(None).target), ["replay", "run_chunks"])
 
 
 def _words(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:

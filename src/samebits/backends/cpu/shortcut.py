@@ -8,12 +8,12 @@ holds the address of the call's arguments.
 from __future__ import annotations
 
 import ctypes
-import os
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from samebits import system
 from samebits.backends.cpu.builtins import address_of, built_in
 from samebits.backends.cpu.pool import Job, WorkerPool
 from samebits.backends.fault_record import RECORD_BYTES
@@ -34,7 +34,7 @@ class Probe(NamedTuple):
 
 
 _forks = ctypes.c_int64()
-os.register_at_fork(after_in_child=lambda: setattr(_forks, "value", _forks.value + 1))
+system.at_fork(after_in_child=lambda: setattr(_forks, "value", _forks.value + 1))
 
 
 def shortcut_of(pool: WorkerPool, job: Job, probes: Sequence[Probe]) -> Callable[..., Any]:

@@ -9,7 +9,6 @@
 @starved = global i64 0
 @next_look = internal global i64 0
 
-declare i64 @PyThread_get_thread_ident()
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -32,7 +31,7 @@ worker:
   %stops = or i1 %interrupts, %serves_starved
   ret i1 %stops
 caller:
-  %self = call i64 @PyThread_get_thread_ident()
+  %self = call i64 @this_thread()
   %is_starved = icmp eq i64 %self, %starved
   br i1 %is_starved, label %yes, label %fed
 fed:

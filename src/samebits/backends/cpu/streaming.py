@@ -26,7 +26,7 @@ def streamed_arguments(
 ) -> tuple[int, ...]:
     """`threads` is in the order that the hardware walks them."""
     traits = traits_of(program)
-    if not cpu.is_x86 or program.group_size or traits.has_stages or threads[-1] < SHORTEST_ROW:
+    if not cpu.target.is_x86 or program.group_size or traits.has_stages or threads[-1] < SHORTEST_ROW:
         return ()
     nbytes = {
         parameter: parameter.type.size * min(prod(layout.shape), prod(threads))

@@ -22,14 +22,16 @@ class Cpu(NamedTuple):
     vector_bytes: int
     widens_f16: bool  # whether an instruction converts f16 to f32
 
-    @property
-    def is_x86(self) -> bool:
-        return self.target.triple.startswith("x86_64")
-
 
 @cache
 def _host_features() -> dict[str, bool]:
     return dict(binding().get_host_cpu_features())
+
+
+def _host_triple() -> str:
+    triple: str = binding().get_process_triple()
+    # The linker that Windows has is at home with ELF. The calling convention is still Windows' own.
+    return f"{triple}-elf" if Target(triple, "").is_windows else triple
 
 
 def runnable_targets() -> list[str]:
@@ -45,13 +47,11 @@ def cpu_for(name: str | None) -> Cpu:
         return Cpu(Target("aarch64-unknown-linux-gnu", "generic"), 16, widens_f16=True)
     if name is None:
         features = [feature for feature, present in _host_features().items() if present]
-        target = Target(
-            llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-        )
+        target = Target(_host_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     elif name in _LEVELS:
         features = list(_LEVELS[name])
-        target = Target(llvm.get_process_triple() if runnable_targets() else "x86_64-unknown-linux-gnu", name)
+        target = Target(_host_triple() if runnable_targets() else "x86_64-unknown-linux-gnu", name)
     else:
         raise DeviceError(f"there is no CPU target {name!r}", fix=f"choose from {', '.join(_LEVELS)}")
     vector_bytes = 64 if "avx512bw" in features else 32 if "avx2" in features else 16
-    return Cpu(target, vector_bytes, "f16c" in features or not target.triple.startswith("x86_64"))
+    return Cpu(target, vector_bytes, "f16c" in features or not target.is_x86)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from typing import Any
 
+from samebits import system
 from samebits.errors import DeviceError
 from samebits.source import caller_span
 
@@ -51,7 +51,7 @@ def api() -> Any:
     if status:
         fix = f'check `nvidia-smi` and CUDA_VISIBLE_DEVICES, start workers with "spawn", or {OTHER_DEVICE}'
         raise DeviceError(f"no CUDA GPU is usable: the driver says {status.name}", caller_span(), fix)
-    os.register_at_fork(after_in_child=_note_fork)
+    system.at_fork(after_in_child=_note_fork)
     if (found := version(driver)) < _OLDEST_VERSION:
         why = f"no CUDA GPU is usable: the driver is for CUDA {found[0]}.{found[1]}, not 12.0 or later"
         raise DeviceError(why, caller_span(), f"update NVIDIA's driver, or {OTHER_DEVICE}")

@@ -8,11 +8,26 @@ from typing import Any, NamedTuple
 from samebits.backends.cache import cached
 from samebits.locking import COMPILER_LOCK
 
+# MCJIT puts the addresses of imported functions among the writable data, but reserves no room for them.
+_WRITABLE_PAGE = "\n@room_for_imports = global i64 0"
+
 
 class Target(NamedTuple):
     triple: str
     cpu: str
     features: str = ""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
+
+    @property
+    def is_macos(self) -> bool:
+        return "-apple-" in self.triple
 
 
 @cache
@@ -45,7 +60,7 @@ def cached_object(module: str, target: Target) -> bytes:
 def _translate(source: str, target: Target, form: str) -> bytes:
     llvm = binding()
     machine = target_machine(target)
-    module = llvm.parse_assembly(source)
+    module = llvm.parse_assembly(source + _WRITABLE_PAGE * target.is_windows)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -22,6 +22,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from samebits import system
 from samebits.runtime import launch
 from samebits.runtime.launch import Launch
 from samebits.runtime.watching import Watch
@@ -134,9 +135,12 @@ def report_to_parents() -> None:
     _open.clear()  # after a fork, these are the parent's
     for directory in map(Path, _announced()):
         with suppress(OSError, EOFError):  # the block has ended
-            if directory.stat().st_uid == os.getuid():  # the name is free for anyone once its owner has gone
+            if system.is_own_temporary(directory):  # the name is free for anyone once its owner has gone
                 for file in sorted(directory.iterdir()):
-                    with suppress(FileNotFoundError, EOFError), file.open("rb") as orders:
+                    with (
+                        suppress(FileNotFoundError, EOFError),
+                        open(file, "rb", opener=system.open_shared) as orders,
+                    ):
                         _follow(file, *pickle.load(orders))
 
 
@@ -154,8 +158,8 @@ def _follow(file: Path, deputy: Deputy, moves: bool) -> None:
 
 def _post(file: Path, message: object) -> None:
     with suppress(FileNotFoundError):
-        with open(os.open(file, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as stream:
+        with open(system.open_shared(file, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as stream:
             stream.write(pickle.dumps(message))
 
 
-os.register_at_fork(after_in_child=report_to_parents)
+system.at_fork(after_in_child=report_to_parents)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from samebits.backends.cpu.device import CpuDevice, available_cores
+from samebits.backends.cpu.device import CpuDevice
 from samebits.backends.protocol import Device
 from samebits.backends.reference import FORWARD, REVERSED, ReferenceDevice
 from samebits.errors import DeviceError
@@ -13,6 +13,7 @@ from samebits.ir.nodes import MultiplyTile, find
 from samebits.runtime import copying, devices, launch, views
 from samebits.runtime.launch import Launch
 from samebits.source import counted
+from samebits.system.limits import available_cores
 from samebits.testing.races import copy_arguments
 from samebits.testing.verify.report import Configuration
 
