@@ -87,4 +87,4 @@ def test_a_large_result_is_right_however_it_is_aligned_and_also_in_place(skipped
     assert np.array_equal(out, 3 * a)
     assert whole.sum() == out.sum()
     listings = (add.source(a, a, out, threads=count, form="llvm") for count in (len(a), 9999))
-    assert ["!nontemporal" in listing for listing in listings] == [cpu_for(None).is_x86, False]
+    assert ["!nontemporal" in listing for listing in listings] == [cpu_for(None).target.is_x86, False]
