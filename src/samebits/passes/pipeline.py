@@ -25,6 +25,7 @@ from samebits.passes.core.stages import Stage, StageSchedule, WorkSize
 from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
+from samebits.passes.floats.lowering import lower_floats
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.coarsening import Direction, coarsen_threads, coarsenings, suits_lanes
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
@@ -175,6 +176,7 @@ def lower_for_vulkan(program: Program, facts: Facts, features: GpuFeatures) -> G
     body = _run(
         code.body,
         with_callees(expand_float_atomics),
+        with_callees(partial(lower_floats, features=features)),
         defer_fault_reports,
         with_callees(expand_ops),
         with_callees(simplify),

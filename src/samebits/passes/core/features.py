@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Flag, auto
 from typing import NamedTuple
 
 from samebits.ir.nodes import SUBGROUP_SIZE
@@ -10,6 +11,28 @@ from samebits.ir.validate import PORTABLE_LIMITS
 # The words before the scratch words. The last two point to what a launch in stages keeps between
 # dispatches, and to the blocks' own memory.
 FAULT_RECORD, SERIAL, CONTROL, GROUP_MEMORY = range(-4, 0)
+
+
+class Native(Flag):
+    """What the hardware is trusted to do with one type of float. Subnormals are a matter of their own."""
+
+    ADD = auto()  # and subtract
+    MULTIPLY = auto()
+    PRODUCT_SIGN = auto()  # of a product that is zero
+    FMA = auto()  # with one rounding
+    DIVIDE = auto()  # closely enough to be fixed up
+    SQRT = auto()  # likewise
+    SIGN = auto()  # `neg` and `abs`
+    COMPARE = auto()
+    TRUNCATE = auto()  # and `floor` and `ceil`
+    ROUND = auto()
+    CONVERT = auto()  # to and from integers of up to 32 bits
+    CONVERT_64 = auto()
+    RESIZE = auto()  # for f64: to and from f32
+    SUBNORMALS = auto()  # none of the above flushes them to zero
+
+
+NOTHING_NATIVE = Native(0)
 
 
 class GpuFeatures(NamedTuple):
@@ -21,3 +44,5 @@ class GpuFeatures(NamedTuple):
     shared_bytes: int = PORTABLE_LIMITS.shared_bytes
     push_bytes: int = 128  # of arguments that come with the dispatch itself
     float_controls: tuple[tuple[str, int], ...] = ()  # SPIR-V's execution modes, each with a width in bits
+    f32: Native = NOTHING_NATIVE
+    f64: Native = NOTHING_NATIVE

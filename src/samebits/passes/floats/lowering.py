@@ -1,0 +1,270 @@
+"""Float lowering: exact arithmetic from whatever the hardware can be trusted with.
+
+Needs: f16 lowered in full; threads placed, with one lane; no float arithmetic in collectives or atomics.
+
+An op is native, fixed up (`fixups.py`) or in software (`software.py`). Ops that only look at bits, such as
+`neg`, `min` and `isnan`, are left as they are. Where the hardware may flush subnormals, each *region* of
+statements without side effects runs natively, under the tests that `underflow.py` asks for. A thread that
+fails one does the region again in software.
+
+                                r = x * y + z
+    r = x * y + z       =>      if one of x, y and z is tiny, but not zero:
+                                    r = software_add(software_mul(x, y), z)
+
+A region may hold whole loops. Its second copy then has regions of its own within each turn, so that one tiny
+number does not put a long loop into software.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import groupby
+from math import frexp
+
+from samebits.ir import nodes
+from samebits.ir.builder import SsaVariable
+from samebits.ir.nodes import Apply, Body, Const, Label, Statement, Value
+from samebits.ir.types import BOOL, F32, F64, Type
+from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
+from samebits.passes.core.lowered import ReportFault, introduced_in
+from samebits.passes.core.rewriter import Rewriter
+from samebits.passes.floats.fixups import fixed_up, with_sign_of_product
+from samebits.passes.floats.software import COMPARISONS, in_software
+from samebits.passes.floats.terms import Term, bias_of, is_clear_of_zero
+from samebits.passes.floats.underflow import Underflows, can_be_met, demands_of
+
+_PROOF = Native.MULTIPLY | Native.FMA | Native.SIGN | Native.COMPARE
+_NEEDS = {
+    "add": Native.ADD,
+    "sub": Native.ADD,
+    "mul": Native.MULTIPLY,
+    "fma": Native.FMA,
+    "div": Native.DIVIDE | _PROOF,
+    "sqrt": Native.SQRT | _PROOF,
+    "round": Native.ROUND,
+    **dict.fromkeys(("floor", "ceil", "trunc"), Native.TRUNCATE),
+    **dict.fromkeys(COMPARISONS, Native.COMPARE),
+}
+_TRUE = Const.of(BOOL, True)
+
+
+class Method(Enum):
+    NATIVE = auto()
+    GUARDED = auto()  # native, in a region that is tested for tiny numbers
+    FIXED_UP = auto()
+    SOFTWARE = auto()
+
+
+def lower_floats(body: Body, features: GpuFeatures) -> Body:
+    body = _Reciprocals().rewrite(body)
+    return _Lowering(body, features).rewrite(body)
+
+
+def needs_of(op: str, operand: Type, result: Type) -> tuple[Type, Native] | None:
+    """What an op needs of the hardware for one type of float, unless it does no float arithmetic."""
+    if op != "cast":
+        return (operand, _NEEDS[op]) if operand.is_float and op in _NEEDS else None
+    if operand is result or result is BOOL or not (operand.is_float or result.is_float):
+        return None
+    if operand.is_float and result.is_float:
+        return F64, Native.RESIZE
+    real, whole = (operand, result) if operand.is_float else (result, operand)
+    return real, Native.CONVERT_64 if whole.bits == 64 else Native.CONVERT
+
+
+def method_of(apply: Apply, features: GpuFeatures) -> Method | None:
+    operand, result = apply.args[0].type, apply.result.type
+    if not (needs := needs_of(apply.op, operand, result)):
+        return None
+    if needs[1] not in _trusted(features, needs[0]):
+        return Method.SOFTWARE
+    if apply.op in ("div", "sqrt"):
+        return Method.FIXED_UP
+    if all(Native.SUBNORMALS in _trusted(features, type_) for type_ in (operand, result) if type_.is_float):
+        return Method.NATIVE
+    return Method.GUARDED if can_be_met(demands_of(apply)) else Method.SOFTWARE
+
+
+def _trusted(features: GpuFeatures, type_: Type) -> Native:
+    return {F32: features.f32, F64: features.f64}.get(type_, NOTHING_NATIVE)
+
+
+class _Reciprocals(Rewriter):
+    """Division by a power of two is a product."""
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case Apply(op="div", args=(x, Const(number=number))) if abs(
+                (parts := frexp(number))[0]
+            ) == 0.5 and abs(parts[1]) < bias_of(x.type):
+                self.bound[statement.result] = self.b.op("mul", self.value(x), 1 / number)
+            case _:
+                self.copy(statement)
+
+
+@dataclass
+class _Attempt:
+    """The native copy of a region, while it is being written."""
+
+    underflows: Underflows
+    labels: set[Label]  # the region's own
+    suspect: set[Value]  # what may be wrong while a test has failed
+    failed: Label
+    passes: SsaVariable  # whether all tests have passed since the thread last acted on them
+
+
+class _Lowering(Rewriter):
+    def __init__(self, body: Body, features: GpuFeatures) -> None:
+        super().__init__()
+        self._features = features
+        self._methods = {apply: method_of(apply, features) for apply in nodes.find(body, Apply)}
+        self._uses = _uses_in(body)
+        self._attempt: _Attempt | None = None
+        self._takes_loops = True  # into regions
+        self._is_last_copy = False
+
+    def body(self, body: Body) -> None:
+        if self._attempt or self._is_last_copy:
+            super().body(body)
+            return
+        for is_repeatable, group in groupby(body, self._is_repeatable):
+            run = list(group)
+            risks = [n for n, statement in enumerate(run) if is_repeatable and self._is_at_risk(statement)]
+            if risks:
+                super().body(run[: risks[0]])
+                self._region(run[risks[0] : risks[-1] + 1])
+                run = run[risks[-1] + 1 :]
+            super().body(run)
+
+    def _is_repeatable(self, statement: Statement) -> bool:
+        pure = nodes.Definition | nodes.Load | nodes.Construct | nodes.Jump | nodes.Return | ReportFault
+        return all(
+            isinstance(each, pure) and (self._takes_loops or not isinstance(each, nodes.Loop))
+            for each in nodes.walk([statement])
+        )
+
+    def _is_at_risk(self, statement: Statement) -> bool:
+        return any(
+            self._methods[apply] is Method.GUARDED
+            and not all(isinstance(value, Const) for value, _ in demands_of(apply))
+            for apply in nodes.find([statement], Apply)
+        )
+
+    # Regions
+
+    def _region(self, region: Body) -> None:
+        b, uses = self.b, _uses_in(region)
+        outputs = [value for s in region for value in s.results() if self._uses[value] > uses[value]]
+        done = Label([Value(value.type, value.name) for value in outputs])
+        with b.block(done):
+            with b.block() as failed:
+                self._try_natively(region, failed)
+                b.jump(done, self.values(outputs))
+            takes_loops, self._takes_loops = self._takes_loops, False
+            self._is_last_copy = not nodes.find(region, nodes.Loop)
+            self.body(region)
+            self._takes_loops, self._is_last_copy = takes_loops, False
+            b.jump(done, self.values(outputs))
+        self.bound.update(zip(outputs, done.values, strict=False))
+
+    def _try_natively(self, region: Body, failed: Label) -> None:
+        labels = {construct.label for construct in nodes.find(region, nodes.Construct)}
+        labels |= {loop.head for loop in nodes.find(region, nodes.Loop)}
+        underflows = Underflows(region, lambda apply: self._methods[apply] is Method.GUARDED)
+        guarded = {a.result for a in nodes.find(region, Apply) if self._methods[a] is Method.GUARDED}
+        passes = self.b.variable(_TRUE)
+        self._attempt = _Attempt(underflows, labels, _dependents(region, guarded), failed, passes)
+        own = introduced_in(region)
+        self._test(value for value in _uses_in(region) if value not in own)
+        self.body(region)
+        self._leave_if_failed()
+        self.b.forget(passes)
+        self._attempt = None
+
+    def _test(self, values: Iterable[Value], *, may_be_subnormal: bool = True) -> None:
+        b, attempt = self.b, self._attempt
+        for value in values:
+            if attempt and value in attempt.underflows.tests and b.reachable:
+                number, exponent = Term(b, self.value(value)), attempt.underflows.tests[value]
+                passes = is_clear_of_zero(number, exponent, may_be_subnormal=may_be_subnormal)
+                b.write(attempt.passes, b.op("and", b.read(attempt.passes), passes.value))
+
+    def _leave_if_failed(self) -> None:
+        b, attempt = self.b, self._attempt
+        if attempt and b.reachable and (passes := b.read(attempt.passes)) != _TRUE:
+            with b.unless(passes, expected=True):
+                b.forget(attempt.passes)
+                b.jump(attempt.failed)
+            b.write(attempt.passes, _TRUE)
+
+    def variables_of(self, loop: nodes.Loop) -> Sequence[SsaVariable]:
+        return [self._attempt.passes] if self._attempt else []
+
+    def arrive(self, old: Label, new: Label) -> None:
+        super().arrive(old, new)
+        self._test(old.values)
+
+    # Statements
+
+    def statement(self, statement: Statement) -> None:
+        b, attempt = self.b, self._attempt
+        if attempt and _must_be_right(statement, attempt):
+            self._leave_if_failed()
+        match statement:
+            case ReportFault() if attempt:
+                b.forget(attempt.passes)
+                b.jump(attempt.failed)
+            case Apply(result=result):
+                self.bound[result] = self._apply(statement)
+                self._test([result], may_be_subnormal=self._methods[statement] is not Method.GUARDED)
+            case nodes.Construct():
+                self.copy(statement)
+            case _:
+                self.copy(statement)
+                self._test(statement.results())
+
+    def _apply(self, apply: Apply) -> Value:
+        op, args, type_, method = apply.op, self.values(apply.args), apply.result.type, self._methods[apply]
+        if method is Method.FIXED_UP and not self._is_last_copy:
+            return fixed_up(self.b, op, args)
+        if method in (Method.SOFTWARE, Method.FIXED_UP) or (self._is_last_copy and self._is_at_risk(apply)):
+            return in_software(self.b, op, args, type_)
+        if op == "cast" and args[0].type is type_:
+            return args[0]
+        trusted = _trusted(self._features, type_)
+        if op in ("neg", "abs") and Native.SIGN in trusted:
+            is_normal = self._attempt and self._attempt.underflows.is_normal(apply.result)
+            op = f"native_{op}" if is_normal or Native.SUBNORMALS in trusted else op
+        result = self.b.apply(op, args, type_)
+        if op == "mul" and type_.is_float and Native.PRODUCT_SIGN not in trusted:
+            return with_sign_of_product(self.b, result, args)
+        return result
+
+
+def _must_be_right(statement: Statement, attempt: _Attempt) -> bool:
+    """A wrong number must not leave its region, choose a path, or make an address."""
+    if isinstance(statement, nodes.Jump):
+        return statement.target not in attempt.labels
+    if isinstance(statement, nodes.If | nodes.Load):
+        return not attempt.suspect.isdisjoint(statement.operands())
+    return isinstance(statement, nodes.Return)
+
+
+def _uses_in(body: Body) -> Counter[Value]:
+    return Counter(value for statement in nodes.walk(body) for value in statement.operands())
+
+
+def _dependents(body: Body, values: set[Value]) -> set[Value]:
+    """The values, and all that is computed from them."""
+    count, values = -1, set(values)
+    while count != len(values):
+        count = len(values)
+        for statement in nodes.walk(body):
+            if isinstance(statement, nodes.Jump | nodes.Loop):
+                values.update([value for value, source in nodes.bindings(statement) if source in values])
+            elif isinstance(statement, Apply) and not values.isdisjoint(statement.args):
+                values.add(statement.result)
+    return values
