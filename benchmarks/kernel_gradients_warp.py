@@ -2,9 +2,9 @@
 
 import warp as wp
 
-from benchmarks.simulation import DAMPING, STIFFNESS
+from benchmarks.simulation_warp import Floats, Vectors, springs
 
-Floats, Vectors = wp.array(dtype=float), wp.array(dtype=wp.vec3)
+__all__ = ["densities", "pair_forces", "springs"]
 
 
 @wp.kernel
@@ -21,18 +21,6 @@ def pair_forces(x: Vectors, charge: Floats, neighbors: wp.array2d(dtype=int), fo
             own * charge[j] / (square * wp.sqrt(square)) * d
         )  # a sum's adjoint is right only if it is linear
     force[i] = total
-
-
-@wp.kernel
-def springs(x: Vectors, v: Vectors, ends: wp.array(dtype=wp.vec2i), rest: Floats, force: Vectors):
-    e = wp.tid()
-    a, b = ends[e][0], ends[e][1]
-    d = x[b] - x[a]
-    length = wp.length(d)
-    n = d / length
-    f = n * (STIFFNESS * (length - rest[e]) + DAMPING * wp.dot(n, v[b] - v[a]))
-    wp.atomic_add(force, a, f)
-    wp.atomic_sub(force, b, f)
 
 
 @wp.kernel

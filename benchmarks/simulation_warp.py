@@ -4,8 +4,6 @@ import warp as wp
 
 from benchmarks.simulation import DAMPING, GRAVITY, STIFFNESS, TIME_STEP
 
-wp.set_module_options({"enable_backward": False})
-
 Floats, Vectors = wp.array(dtype=float), wp.array(dtype=wp.vec3)
 
 
