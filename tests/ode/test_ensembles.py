@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import samebits as sb
-from samebits.ode import progress
+from samebits.ode.integration import progress
 
 
 def logistic(t, y, params, forcing):

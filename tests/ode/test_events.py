@@ -8,7 +8,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import samebits as sb
-from samebits.ode import running
+from samebits.ode.integration import running
 
 
 def swing(t, y, params, forcing):

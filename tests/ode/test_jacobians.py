@@ -7,7 +7,7 @@ import scipy.ndimage
 import scipy.sparse
 
 import samebits as sb
-from samebits.ode.rosenbrock import RODAS4
+from samebits.ode.methods.rosenbrock import RODAS4
 from samebits.tape import oracle
 from samebits.tape.derivatives.custom import without_custom_rules
 from samebits.tape.ir.validate import validate

@@ -9,7 +9,8 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import samebits as sb
-from samebits.ode import progress, runge_kutta, running
+from samebits.ode.integration import progress, running
+from samebits.ode.methods import runge_kutta
 
 
 def kepler(t, y, params, forcing):

@@ -9,8 +9,9 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import samebits as sb
-from samebits.ode import lu, rosenbrock, state
-from samebits.ode.ordering import plan_elimination
+from samebits.ode import state
+from samebits.ode.methods import lu, rosenbrock
+from samebits.ode.methods.ordering import plan_elimination
 from samebits.tape.circuits import rolling, writing
 
 

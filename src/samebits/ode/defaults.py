@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from samebits.ode import options
-from samebits.ode.methods import Method
-from samebits.ode.stepping import least_size
+from samebits.ode.integration.stepping import least_size
+from samebits.ode.methods.method import Method
 from samebits.runtime.views import View
 
 _ATOL = 1e-9

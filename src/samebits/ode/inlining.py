@@ -9,15 +9,15 @@ import numpy as np
 
 from samebits.introspection import trees
 from samebits.ir.types import F64
-from samebits.ode import staging
-from samebits.ode.events import Log, Watch
-from samebits.ode.hoisting import split_through_bodies
-from samebits.ode.loops import Demands, Work, along, integrator_of
-from samebits.ode.methods import Fields, Method, inlined
+from samebits.ode.integration.events import Log, Watch
+from samebits.ode.integration.loops import Demands, Work, along, integrator_of
+from samebits.ode.integration.sensitivity import is_differentiated, varying_as
+from samebits.ode.integration.stepping import Clock, Integrator, Output, Progress
+from samebits.ode.methods.method import Fields, Method, inlined
 from samebits.ode.options import demand
-from samebits.ode.sensitivity import is_differentiated, varying_as
+from samebits.ode.rhs import staging
+from samebits.ode.rhs.hoisting import split_through_bodies
 from samebits.ode.state import Layout, refuse
-from samebits.ode.stepping import Clock, Integrator, Output, Progress
 from samebits.tape.ir import nodes, rewriting
 from samebits.tape.ir.integers import integer_of
 from samebits.tape.ir.nodes import Tape

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode import options, values
+from samebits.ode import options
 from samebits.ode.defaults import Defaults
-from samebits.ode.flat import FlatCall
-from samebits.ode.methods import Fields
-from samebits.ode.setting import ModelSetting
-from samebits.ode.staging import StagedFunction, TapeSlice
+from samebits.ode.methods.method import Fields
+from samebits.ode.rhs import values
+from samebits.ode.rhs.flat import FlatCall
+from samebits.ode.rhs.setting import ModelSetting
+from samebits.ode.rhs.staging import StagedFunction, TapeSlice
 from samebits.ode.state import Layout, fields_of, refuse
 from samebits.runtime import devices
 from samebits.runtime.array import Array, is_array, place_of, view_of

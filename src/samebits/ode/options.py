@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from samebits.errors import LaunchError
-from samebits.ode.events import Triggers
-from samebits.ode.loops import Demands
-from samebits.ode.methods import Fields, Method, Tolerance
-from samebits.ode.rosenbrock import RODAS4
-from samebits.ode.runge_kutta import DOPRI5, RK4
-from samebits.ode.sensitivity import frozen, varying_as
+from samebits.ode.integration.events import Triggers
+from samebits.ode.integration.loops import Demands
+from samebits.ode.integration.sensitivity import frozen, varying_as
+from samebits.ode.integration.stepping import Course, Output, least_size
+from samebits.ode.methods.method import Fields, Method, Tolerance
+from samebits.ode.methods.rosenbrock import RODAS4
+from samebits.ode.methods.runge_kutta import DOPRI5, RK4
 from samebits.ode.state import Layout, refuse
-from samebits.ode.stepping import Course, Output, least_size
 from samebits.runtime.dispatch.cache import BoundedCache
 from samebits.source import caller_span
 from samebits.tracing.core.state import Known, builder, current

@@ -10,10 +10,10 @@ import numpy as np
 
 from samebits.locking import cached_property
 from samebits.ode import options
-from samebits.ode.loops import SolverLoop, Work, observed_along
+from samebits.ode.integration.loops import SolverLoop, Work, observed_along
+from samebits.ode.integration.progress import Report
+from samebits.ode.integration.running import Run
 from samebits.ode.model import Model
-from samebits.ode.progress import Report
-from samebits.ode.running import Run
 from samebits.ode.state import refuse
 from samebits.runtime.creation import asarray
 

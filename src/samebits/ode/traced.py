@@ -12,15 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.introspection import trees
-from samebits.ode import options, values
+from samebits.ode import options
 from samebits.ode.defaults import Defaults
 from samebits.ode.inlining import Problem, Staged, solved
-from samebits.ode.loops import Work
+from samebits.ode.integration.loops import Work
+from samebits.ode.integration.stepping import Output
 from samebits.ode.model import Model
+from samebits.ode.rhs import values
+from samebits.ode.rhs.staging import check_signature
 from samebits.ode.solver import Solution, solve
-from samebits.ode.staging import check_signature
 from samebits.ode.state import Layout, refuse
-from samebits.ode.stepping import Output
 from samebits.runtime import devices
 from samebits.tracing.core.state import current
 from samebits.tracing.core.tracer import ArrayLike, Tracer, lift, unknown

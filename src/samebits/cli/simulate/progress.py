@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from samebits.cli import output
-from samebits.ode.progress import Report
+from samebits.ode.integration.progress import Report
 
 
 @contextmanager

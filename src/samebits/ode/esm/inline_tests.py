@@ -15,7 +15,7 @@ from samebits.ode.esm.document import PROSE, Part, listed, quoted, suggestion
 from samebits.ode.esm.model import Values, starting_state
 from samebits.ode.esm.simulation import Simulation
 from samebits.ode.esm.system import System
-from samebits.ode.progress import Report
+from samebits.ode.integration.progress import Report
 from samebits.runtime.views import View
 
 _RTOL, _ATOL = 1e-10, 1e-14  # of the solver

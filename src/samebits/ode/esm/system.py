@@ -11,7 +11,7 @@ from samebits.ode.esm import unsupported
 from samebits.ode.esm.components import DECLARATIONS, Component, Flattened, Scope
 from samebits.ode.esm.document import Part, listed, quoted, suggestion
 from samebits.ode.esm.expressions import Translator, Written, arguments, refusal_of_op
-from samebits.ode.values import MissingValue
+from samebits.ode.rhs.values import MissingValue
 from samebits.source import caller_span
 
 _MOST_REPEATED_FACTORS = 3  # of a substrate in a reaction's speed; a higher order is a power

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode.events import Events, Triggers, Watch
-from samebits.ode.methods import Fields, Method, RightHandSide, Tolerance, inlined
-from samebits.ode.progress import Pace
-from samebits.ode.sensitivity import is_differentiated
-from samebits.ode.setting import ModelSetting
-from samebits.ode.staging import StagedFunction, mapped
-from samebits.ode.stepping import Clock, Course, Integrator, Output, Progress
+from samebits.ode.integration.events import Events, Triggers, Watch
+from samebits.ode.integration.progress import Pace
+from samebits.ode.integration.sensitivity import is_differentiated
+from samebits.ode.integration.stepping import Clock, Course, Integrator, Output, Progress
+from samebits.ode.methods.method import Fields, Method, RightHandSide, Tolerance, inlined
+from samebits.ode.rhs.setting import ModelSetting
+from samebits.ode.rhs.staging import StagedFunction, mapped
 from samebits.runtime.array import Array
 from samebits.tape.ir.nodes import Tape
 from samebits.tracing import loop, sweep

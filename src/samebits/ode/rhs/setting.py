@@ -11,11 +11,11 @@ import numpy as np
 
 from samebits.backends.protocol import Device
 from samebits.frontend.python.signature import ConstArg
-from samebits.ode import values
-from samebits.ode.methods import Fields, Method, inlined
-from samebits.ode.staging import StagedFunction, TapeSlice
+from samebits.ode.methods.method import Fields, Method, inlined
+from samebits.ode.rhs import values
+from samebits.ode.rhs.staging import StagedFunction, TapeSlice
+from samebits.ode.rhs.tables import ModelTables
 from samebits.ode.state import Layout, refuse
-from samebits.ode.tables import ModelTables
 from samebits.tracing.function import Jit
 
 _MOST_TRACES = 16

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode.linearization import Linearization, flattened, real_size, unflattened
-from samebits.ode.lu import Factors, finite_or_zero
-from samebits.ode.methods import Fields, Method, RightHandSide, Step, inlined
+from samebits.ode.methods.linearization import Linearization, flattened, real_size, unflattened
+from samebits.ode.methods.lu import Factors, finite_or_zero
+from samebits.ode.methods.method import Fields, Method, RightHandSide, Step, inlined
 from samebits.ode.state import refuse
 from samebits.tape.ir.nodes import Tape
 from samebits.tape.jacobians.patterns import Known

@@ -10,8 +10,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from samebits.ode.methods import Method
-from samebits.ode.staging import HoistedSlices, StagedFunction
+from samebits.ode.methods.method import Method
+from samebits.ode.rhs.staging import HoistedSlices, StagedFunction
 from samebits.runtime.array import is_array, view_of
 from samebits.runtime.copying import to_host
 from samebits.tape.jacobians.following import Value

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode import failures
-from samebits.ode.events import Log, Watch
-from samebits.ode.loops import Demands, SolverLoop
-from samebits.ode.methods import Fields
-from samebits.ode.progress import Pacer, Report
-from samebits.ode.stepping import Clock, Course, Output, Progress
+from samebits.ode.integration import failures
+from samebits.ode.integration.events import Log, Watch
+from samebits.ode.integration.loops import Demands, SolverLoop
+from samebits.ode.integration.progress import Pacer, Report
+from samebits.ode.integration.stepping import Clock, Course, Output, Progress
+from samebits.ode.methods.method import Fields
 from samebits.runtime import copying
 from samebits.runtime.array import Array
 from samebits.runtime.creation import asarray, full, zeros

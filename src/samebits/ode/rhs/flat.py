@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from samebits.backends.protocol import Device
-from samebits.ode.methods import Fields
-from samebits.ode.staging import TapeSlice
+from samebits.ode.methods.method import Fields
+from samebits.ode.rhs.staging import TapeSlice
 from samebits.ode.state import Layout
 from samebits.runtime.dispatch.cache import CallCache
 from samebits.runtime.recorder import RECORDER

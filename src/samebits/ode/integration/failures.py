@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samebits.errors import Error
-from samebits.ode.loops import SolverLoop
-from samebits.ode.methods import Fields
-from samebits.ode.runge_kutta import RungeKutta
+from samebits.ode.integration.loops import SolverLoop
+from samebits.ode.integration.stepping import Clock, Course, next_step
+from samebits.ode.methods.method import Fields
+from samebits.ode.methods.runge_kutta import RungeKutta
 from samebits.ode.state import refuse
-from samebits.ode.stepping import Clock, Course, next_step
 
 _POWER_STEPS = 20
 _STIFF = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samebits.ode.methods import Derivative, Fields, Method, RightHandSide, Step, moved, weighted
+from samebits.ode.methods.method import Derivative, Fields, Method, RightHandSide, Step, moved, weighted
 from samebits.tape.ir.nodes import walk
 from samebits.tracing import loop, take
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from samebits.ode.lu import Factorization
+from samebits.ode.methods.lu import Factorization
 from samebits.tape.ir.complexes import PartsBuilder
 from samebits.tape.ir.nodes import Constant, Node, Tape
 from samebits.tape.ir.primitive import Form

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samebits.ir.types import I64, Type
-from samebits.ode.ordering import Elimination, Indices, plan_elimination
+from samebits.ode.methods.ordering import Elimination, Indices, plan_elimination
 from samebits.tape.circuits import tables
 from samebits.tape.circuits.tables import TableMaker
 from samebits.tape.ir.builder import Builder

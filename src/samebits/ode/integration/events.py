@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode.methods import Fields, chosen, store_at
-from samebits.ode.sensitivity import frozen, root_that_moves
+from samebits.ode.integration.sensitivity import frozen, root_that_moves
+from samebits.ode.methods.method import Fields, chosen, store_at
 from samebits.tracing import cond, loop, while_loop
 
 _RESOLUTION = 2.0**-52  # of a root, relative to the larger end of its step

@@ -8,10 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samebits.ode import methods
-from samebits.ode.events import Crossing, Events, Log, Watch
-from samebits.ode.methods import Fields, Method, RightHandSide, Step, Tolerance, chosen, store_at
-from samebits.ode.sensitivity import frozen, is_differentiated, varying_as
+from samebits.ode.integration.events import Crossing, Events, Log, Watch
+from samebits.ode.integration.sensitivity import frozen, is_differentiated, varying_as
+from samebits.ode.methods.method import (
+    Fields,
+    Method,
+    RightHandSide,
+    Step,
+    Tolerance,
+    chosen,
+    error_of,
+    first_step,
+    growth,
+    store_at,
+)
 from samebits.tracing import cond, take, while_loop
 
 AfterStep = Callable[[Any, Fields, Any], Fields]
@@ -149,7 +159,7 @@ class Integrator(NamedTuple):
             now = now._replace(watch=now.watch._replace(values=self.events.functions(clock.t, now.y)))
         if not self.method.is_adaptive:
             return now
-        guess, slope = methods.first_step(self.method, self.derivative, clock.t, span, now.y, self.tolerance)
+        guess, slope = first_step(self.method, self.derivative, clock.t, span, now.y, self.tolerance)
         size = np.where(clock.size > 0, clock.size, np.where(guess > 0, guess, 1e-6))
         clock = clock._replace(size=self._limited(size, least_size(clock.t, now.y[0].dtype)))
         if now.slope and is_differentiated():  # and not through the probe, which may have been NaN
@@ -198,7 +208,7 @@ class Integrator(NamedTuple):
         method, t = self.method, now.clock.t
         h, end = next_step(method, self.course, now.clock)
         step = method.step(self.derivative, t, h, end, now.y, now.slope)
-        error = methods.error_of(now.y, step, self.tolerance) if method.is_adaptive else np.float64(0)
+        error = error_of(now.y, step, self.tolerance) if method.is_adaptive else np.float64(0)
         return Attempt(t, h, end, step, error)
 
     def _finished(self, t: Any, y: Fields, h: Any) -> Fields:
@@ -212,7 +222,7 @@ class Integrator(NamedTuple):
     def _clock_after(self, now: Progress, attempt: Attempt) -> Clock:
         clock, is_accepted = now.clock, attempt.is_accepted
         t = np.where(is_accepted, attempt.end, clock.t)
-        size = abs(attempt.h) * methods.growth(self.method, attempt.error, ~clock.was_rejected)
+        size = abs(attempt.h) * growth(self.method, attempt.error, ~clock.was_rejected)
         lag = np.where(clock.is_fine, clock.lag + attempt.h - (attempt.end - clock.t), 0.0)
         lag = frozen(np.where(is_accepted, lag, clock.lag))
         strain = _strain_after(clock, attempt)

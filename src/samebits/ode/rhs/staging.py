@@ -14,12 +14,12 @@ import numpy as np
 
 from samebits.backends.protocol import Device
 from samebits.introspection import trees
-from samebits.ode import values
-from samebits.ode.hoisting import split_through_bodies, with_packed_scalars
-from samebits.ode.methods import Fields, inlined
-from samebits.ode.scratch import carries_state
+from samebits.ode.methods.method import Fields, inlined
+from samebits.ode.rhs import values
+from samebits.ode.rhs.hoisting import split_through_bodies, with_packed_scalars
+from samebits.ode.rhs.scratch import carries_state
+from samebits.ode.rhs.values import Forcing, Params
 from samebits.ode.state import Layout, refuse
-from samebits.ode.values import Forcing, Params
 from samebits.runtime.array import view_of
 from samebits.tape.circuits.rolling import roll
 from samebits.tape.ir import rewriting
