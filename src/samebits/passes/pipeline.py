@@ -26,10 +26,12 @@ from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
 from samebits.passes.floats.lowering import lower_floats
+from samebits.passes.gpu.access_merging import merge_accesses
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.coarsening import Direction, coarsen_threads, coarsenings, suits_lanes
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
 from samebits.passes.gpu.fault_reports import defer_fault_reports
+from samebits.passes.gpu.lane_unrolling import unroll_lanes
 from samebits.passes.gpu.threads import lower_blocks, lower_flat
 from samebits.passes.gpu.warp_convergence import converge_warps
 from samebits.passes.grid.exact_sums import lower_exact_sums, summed_arrays
@@ -170,18 +172,20 @@ def lower_for_gpu(
     return GpuCode(finish(body, 1))
 
 
-def lower_for_vulkan(program: Program, facts: Facts, features: GpuFeatures) -> GpuCode:
+def lower_for_vulkan(
+    program: Program, facts: Facts, features: GpuFeatures, *, coarsens: Direction | None = None
+) -> GpuCode:
     """`lower_for_gpu`, and then the legalising that LLVM and NVIDIA's hardware make needless for CUDA."""
-    code = lower_for_gpu(program, facts, _VULKAN_VECTOR_BYTES, widens_f16=False)
+    code = lower_for_gpu(program, facts, _VULKAN_VECTOR_BYTES, coarsens=coarsens, widens_f16=False)
     body = _run(
-        code.body,
+        unroll_lanes(code.body, code.lanes),
         with_callees(expand_float_atomics),
         with_callees(partial(lower_floats, features=features)),
         defer_fault_reports,
         with_callees(expand_ops),
         with_callees(simplify),
     )
-    return code._replace(body=body)
+    return code._replace(body=merge_accesses(body, program, facts), lanes=1)
 
 
 def _finish(body: Body, lanes: int, *, narrows_scalars: bool) -> Body:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from samebits.backends.scratch import scratch_word_count
 from samebits.backends.spirv.arithmetic import Arithmetic
-from samebits.backends.spirv.codes import BuiltIn, Capability, Decoration, Op, StorageClass
+from samebits.backends.spirv.codes import BuiltIn, Capability, Decoration, MemoryAccess, Op, StorageClass
 from samebits.backends.spirv.module import Function, Id, Module
 from samebits.ir.nodes import Buffer, Program, Value
 from samebits.ir.types import BOOL, I32, I64, U32, U64, Type
@@ -26,7 +26,6 @@ _SWEEP, _REST = 3, 4
 FIXED_WORDS = -FAULT_RECORD  # the fault record, the serial number, the control memory and the groups' memory
 BLOCK_COUNT = -1  # among the sizes, this follows those of `backends.abi.pack_sizes`
 
-ALIGNED = 2  # the operand of an access after which comes its alignment
 _SUBGROUP_QUERIES = {
     "hardware_lane": BuiltIn.SubgroupLocalInvocationId,
     "hardware_subgroup": BuiltIn.SubgroupId,
@@ -106,7 +105,7 @@ class Arguments:
         word = self._module.bits_type(U64)
         pointer_type = self._module.pointer_type(StorageClass.PhysicalStorageBuffer, word)
         pointer = self._function.define(Op.ConvertUToPtr, pointer_type, address)
-        return self._function.define(Op.Load, word, pointer, ALIGNED, U64.size)
+        return self._function.define(Op.Load, word, pointer, MemoryAccess.Aligned, U64.size)
 
     def _word(self, number: int) -> Id:
         beyond = number - self._interface.pushed_words

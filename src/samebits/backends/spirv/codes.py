@@ -5,7 +5,6 @@ from enum import IntEnum
 
 class Op(IntEnum):
     Name = 5
-    Extension = 10
     ExtInstImport = 11
     ExtInst = 12
     MemoryModel = 14
@@ -193,3 +192,11 @@ class Semantics(IntEnum):
     AcquireRelease = 0x8
     UniformMemory = 0x40
     WorkgroupMemory = 0x100
+
+
+ExecutionModel = IntEnum("ExecutionModel", {"GLCompute": 5})
+AddressingModel = IntEnum("AddressingModel", {"PhysicalStorageBuffer64": 5348})
+MemoryModel = IntEnum("MemoryModel", {"GLSL450": 1})
+MemoryAccess = IntEnum("MemoryAccess", {"Aligned": 2})
+FunctionControl = IntEnum("FunctionControl", {"None": 0, "DontInline": 2})
+Hint = IntEnum("Hint", {"None": 0, "DontFlatten": 2})  # for a selection or a loop

@@ -12,13 +12,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from samebits.backends.spirv.codes import Op
+from samebits.backends.spirv.codes import Hint, Op
 from samebits.backends.spirv.module import Function, Id
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Label
+from samebits.ir.nodes import Body, Label, Value
 from samebits.ir.types import BOOL, U32
 
-_NO_HINT, _DONT_FLATTEN = 0, 2
+_NO_HINT = Hint["None"]
 
 
 @dataclass
@@ -47,7 +47,7 @@ class ControlFlow:
         function: Function,
         body: Body,
         emit: Callable[[Body], None],
-        bind: Callable[[Label, list[Id]], None],
+        bind: Callable[[Sequence[Value], list[Id]], None],
     ) -> None:
         self._function, self._module = function, function.module
         self._emit, self._bind = emit, bind
@@ -97,7 +97,8 @@ class ControlFlow:
     def _receive(self, label: Label) -> None:
         pairs = zip(label.values, self._landings[label].variables, strict=True)
         self._bind(
-            label, [self._function.define(Op.Load, self._module.bits_type(v.type), at) for v, at in pairs]
+            label.values,
+            [self._function.define(Op.Load, self._module.bits_type(v.type), at) for v, at in pairs],
         )
 
     def _flag_of(self, label: Label) -> Id:
@@ -134,7 +135,7 @@ class ControlFlow:
 
     def _selection(self, branch: nodes.If, condition: Id, merge: Id) -> None:
         function, arms = self._function, (self._module.new_id(), self._module.new_id())
-        function.emit(Op.SelectionMerge, merge, _DONT_FLATTEN if branch.expected else _NO_HINT)
+        function.emit(Op.SelectionMerge, merge, Hint.DontFlatten if branch.expected else _NO_HINT)
         function.emit(Op.BranchConditional, condition, *arms)
         for block, body in zip(arms, branch.bodies(), strict=True):
             function.start(block)

@@ -5,6 +5,7 @@ The passes have left nothing to decide: each statement is an instruction, or a f
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from samebits.backends.spirv.arguments import Arguments, Interface, PlacedArray
@@ -14,13 +15,14 @@ from samebits.backends.spirv.control import ControlFlow
 from samebits.backends.spirv.memory import Memory
 from samebits.backends.spirv.module import Function, Id, Module
 from samebits.ir import nodes
-from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Statement, Value
+from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64, U32, U64
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.features import GpuFeatures
 from samebits.passes.core.lowered import Fence
 from samebits.passes.core.routines import Call, Routine
 from samebits.passes.core.stages import Scratch
+from samebits.passes.gpu.access_merging import VectorLoad, VectorStore
 
 _SHUFFLES = {"shuffle": Op.GroupNonUniformShuffle, "shuffle_xor": Op.GroupNonUniformShuffleXor}
 
@@ -93,8 +95,8 @@ class _Emitter:
             return self._module.constant(value)
         return self._values.get(value) or self._arguments.scalar(value)
 
-    def _bind(self, label: Label, ids: list[Id]) -> None:
-        self._values.update(zip(label.values, ids, strict=True))
+    def _bind(self, values: Sequence[Value], ids: list[Id]) -> None:
+        self._values.update(zip(values, ids, strict=True))
 
     def _place(self, buffer: Buffer) -> PlacedArray:
         if not isinstance(buffer, Scratch):
@@ -103,7 +105,7 @@ class _Emitter:
         return PlacedArray(self._scratch_address(buffer.word), (self._module.integer(I64, size),), size)
 
     def _statement(self, statement: Statement, operands: list[Id]) -> Id | None:
-        """Gives the result of a statement that has one, unless that is a construct."""
+        """Gives its result, or else binds its results itself."""
         match statement:
             case nodes.Apply(op="opaque", result=result):
                 return self._arithmetic.op(
@@ -119,6 +121,10 @@ class _Emitter:
                 return self._memory.load(buffer, operands)
             case nodes.Store(buffer=buffer):
                 self._memory.store(buffer, operands[:-1], operands[-1])
+            case VectorLoad(buffer=buffer, elements=elements):
+                self._bind(elements, self._memory.load_vector(buffer, operands, len(elements)))
+            case VectorStore(buffer=buffer, index=index):
+                self._memory.store_vector(buffer, operands[: len(index)], operands[len(index) :])
             case nodes.Atomic(op=op, buffer=buffer, index=index):
                 return self._memory.atomic(op, buffer, operands[: len(index)], operands[len(index) :])
             case nodes.Declare(buffer=buffer, is_blank=is_blank):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from samebits.backends.spirv.arguments import ALIGNED, PlacedArray
+from samebits.backends.spirv.arguments import PlacedArray
 from samebits.backends.spirv.arithmetic import Arithmetic
-from samebits.backends.spirv.codes import Capability, MemoryScope, Op, Semantics, StorageClass
+from samebits.backends.spirv.codes import Capability, MemoryAccess, MemoryScope, Op, Semantics, StorageClass
 from samebits.backends.spirv.module import Function, Id
 from samebits.ir.nodes import Buffer, Scope, Space
 from samebits.ir.types import BOOL, I64, U8, U32, Type
@@ -51,6 +51,21 @@ class Memory:
         value = self._arithmetic.cast(value, buffer.type, _stored(buffer.type))
         self._function.emit(Op.Store, self._pointer(buffer, index), value, *self._alignment(buffer))
 
+    def load_vector(self, buffer: Buffer, index: Sequence[Id], width: int) -> list[Id]:
+        function, module = self._function, self._module
+        place = self._pointer(buffer, index, width), MemoryAccess.Aligned, width * buffer.type.size
+        vector = function.define(Op.Load, module.vector_type(buffer.type, width), *place)
+        return [
+            function.define(Op.CompositeExtract, module.bits_type(buffer.type), vector, n)
+            for n in range(width)
+        ]
+
+    def store_vector(self, buffer: Buffer, index: Sequence[Id], values: Sequence[Id]) -> None:
+        function, width = self._function, len(values)
+        vector = function.define(Op.CompositeConstruct, self._module.vector_type(buffer.type, width), *values)
+        pointer = self._pointer(buffer, index, width)
+        function.emit(Op.Store, pointer, vector, MemoryAccess.Aligned, width * buffer.type.size)
+
     def clear(self, buffer: Buffer) -> None:
         zeros = self._module.declare_once(Op.ConstantNull, self._array_type(buffer))
         self._function.emit(Op.Store, self._variable(buffer), zeros)
@@ -76,7 +91,7 @@ class Memory:
         self._function.emit(Op.MemoryBarrier, *(self._module.integer(U32, each) for each in operands))
 
     def _alignment(self, buffer: Buffer) -> tuple[int, ...]:
-        return (ALIGNED, self._place(buffer).alignment) if buffer.space is Space.GLOBAL else ()
+        return (MemoryAccess.Aligned, self._place(buffer).alignment) if buffer.space is Space.GLOBAL else ()
 
     def _array_type(self, buffer: Buffer) -> Id:
         length = self._module.integer(U32, max(buffer.fixed_shape[0], 1))
@@ -92,9 +107,9 @@ class Memory:
             )
         return self._variables[buffer]
 
-    def _pointer(self, buffer: Buffer, index: Sequence[Id]) -> Id:
+    def _pointer(self, buffer: Buffer, index: Sequence[Id], width: int = 1) -> Id:
         function, module, arithmetic = self._function, self._module, self._arithmetic
-        element = module.bits_type(_stored(buffer.type))
+        element = module.vector_type(_stored(buffer.type), width)
         if buffer.space is not Space.GLOBAL:
             type_, position = (
                 module.pointer_type(_STORAGE[buffer.space], element),

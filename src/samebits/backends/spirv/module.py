@@ -10,15 +10,23 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from samebits.backends.spirv.codes import Capability, Decoration, ExecutionMode, Op, StorageClass
+from samebits.backends.spirv.codes import (
+    AddressingModel,
+    Capability,
+    Decoration,
+    ExecutionMode,
+    ExecutionModel,
+    FunctionControl,
+    MemoryModel,
+    Op,
+    StorageClass,
+)
 from samebits.ir.nodes import Const
 from samebits.ir.types import BOOL, Type
 
 Id = int
 
 _MAGIC, _VERSION = 0x07230203, 0x10500  # 1.5 is that of Vulkan 1.2
-_PHYSICAL_ADDRESSES, _GLSL_MEMORY_MODEL, _COMPUTE = 5348, 1, 5
-_DONT_INLINE = 2
 _INTEGER_NEEDS = {8: Capability.Int8, 16: Capability.Int16, 64: Capability.Int64}
 
 
@@ -125,8 +133,10 @@ class Module:
         for capability in sorted(self.capabilities | {Capability[name] for name, _ in controls}):
             words += _instruction(Op.Capability, capability)
         words += _instruction(Op.ExtInstImport, self.glsl, *_text("GLSL.std.450"))
-        words += _instruction(Op.MemoryModel, _PHYSICAL_ADDRESSES, _GLSL_MEMORY_MODEL)
-        words += _instruction(Op.EntryPoint, _COMPUTE, entry, *_text("main"), *self._variables)
+        words += _instruction(Op.MemoryModel, AddressingModel.PhysicalStorageBuffer64, MemoryModel.GLSL450)
+        words += _instruction(
+            Op.EntryPoint, ExecutionModel.GLCompute, entry, *_text("main"), *self._variables
+        )
         words += _instruction(Op.ExecutionMode, entry, ExecutionMode.LocalSize, 1, 1, 1)
         for name, bits in controls:
             words += _instruction(Op.ExecutionMode, entry, ExecutionMode[name], bits)
@@ -152,7 +162,13 @@ class Function:
         types = [module.bits_type(type_) for type_ in parameters]
         signature = module.type(Op.TypeFunction, self.result_type, *types)
         self._head = [
-            *_instruction(Op.Function, self.result_type, self.id, _DONT_INLINE if is_rare else 0, signature)
+            *_instruction(
+                Op.Function,
+                self.result_type,
+                self.id,
+                FunctionControl["DontInline" if is_rare else "None"],
+                signature,
+            )
         ]
         for type_, parameter in zip(types, self.parameters, strict=True):
             self._head += _instruction(Op.FunctionParameter, type_, parameter)

@@ -16,6 +16,7 @@ from samebits.backends.scratch import scratch_word_count
 from samebits.backends.spirv.arguments import FIXED_WORDS
 from samebits.backends.spirv.arguments import HEADER as HEADER
 from samebits.backends.spirv.emitter import emit_shader
+from samebits.backends.spirv.listing import disassemble
 from samebits.ir import nodes
 from samebits.ir.nodes import Program
 from samebits.passes.core.facts import Facts
@@ -92,9 +93,14 @@ def compile_launch(
     )
 
 
+def source(program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> str:
+    """The text of a launch's module, for a device that lacks nothing but is trusted with no float op."""
+    return disassemble(compile_launch(program, geometry, layouts, GpuFeatures()).spirv)
+
+
 def _compile(program: Program, sharing: BlockSharing, features: GpuFeatures) -> bytes:
     """A line with the summary, and then the module."""
-    lowered = lower_for_vulkan(program, sharing.facts, features)
+    lowered = lower_for_vulkan(program, sharing.facts, features, coarsens=sharing.coarsens)
     shader = emit_shader(lowered.body, program, sharing.facts, features)
     can_fault = any(atomic.buffer is RECORD for atomic in nodes.find(lowered.body, nodes.Atomic))
     summary = _Summary(shader.sizes_read, can_fault, lowered.threads_each, lowered.work, lowered.group_bytes)

@@ -112,7 +112,7 @@ def copy_leaf(statement: Statement, value: Callable[[Value], Value], bound: dict
                 changes[name] = nodes.TileOperand(buffer, tuple(map(value, row)))
         case nodes.Assert():
             changes = {"condition": value(statement.condition), "args": tuple(map(value, statement.args))}
-        case nodes.Atomic() | nodes.Collective() | ReportFault() | RunStage() | Call():
+        case nodes.Apply() | nodes.Atomic() | nodes.Collective() | ReportFault() | RunStage() | Call():
             changes["args"] = tuple(map(value, statement.args))
     for result in statement.results():
         changes["result"] = bound[result] = Value(result.type, result.name)
