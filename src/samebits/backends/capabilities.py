@@ -9,6 +9,7 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
+from samebits.ir.nodes import MAX_GROUP_SIZE
 from samebits.ir.types import Type
 from samebits.ir.validate import PORTABLE_LIMITS, Limits
 
@@ -36,6 +37,11 @@ class Capabilities(NamedTuple):
     interprets: bool = False
     prints: bool = False  # whether `print` works in a kernel
     tile_types: tuple[Type, ...] = ()  # the factors for which it has `MultiplyTile`
+    # A kernel may go beyond the next three on any device, but is then slow.
+    most_threads: int = MAX_GROUP_SIZE  # in a group
+    fast_shared_bytes: int = PORTABLE_LIMITS.shared_bytes
+    has_64_bit_atomics: bool = True
+    may_stall: bool = False  # whether a thread that has started may get no time while others spin
 
     @property
     def saturating_threads(self) -> int:

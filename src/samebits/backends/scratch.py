@@ -14,7 +14,7 @@ from samebits.backends.protocol import ArrayLayout, Layout
 from samebits.backends.script import address_in
 from samebits.errors import LaunchError
 from samebits.ir.nodes import Buffer, Program
-from samebits.ir.types import I32, Type
+from samebits.ir.types import I32, I64, U32, Type
 from samebits.locking import cached_property
 from samebits.passes.core import ledger_layout
 from samebits.passes.core.facts import Facts
@@ -80,8 +80,14 @@ class _Place(NamedTuple):
 class Ledgers:
     """Where the exact sums of a launch's arrays are kept. Page lists go in memory that need not be zero."""
 
-    def __init__(self, program: Program, layouts: Sequence[Layout], threads: int) -> None:
+    def __init__(
+        self, program: Program, layouts: Sequence[Layout], threads: int, *, narrow_atomics: bool = False
+    ) -> None:
         self._program, self._layouts, self._threads = program, layouts, threads
+        self._narrow_atomics = narrow_atomics
+        # Tags and links are swapped whole.
+        self._most_tag = U32.highest if narrow_atomics else I64.highest
+        self._most_nodes = self._most_tag >> ledger_layout.LIMB_BITS
         self._arrays: list[_Summed] = []
         for buffer in traits_of(program).summed:
             position = program.parameters.index(buffer)
@@ -95,7 +101,7 @@ class Ledgers:
         self._checkpoint_bytes: int | None = None  # if phases may be repeated
 
     def _slots_for(self, array: _Summed) -> int:
-        if array.size < _LEAST_HASHED_CELLS:
+        if not _LEAST_HASHED_CELLS <= array.size <= self._most_tag:
             return 0
         updates = max(self._updates_to_ledger(array), 1)
         return _SLOTS_PER_ADD * int(updates) if updates * _CELLS_PER_HASHED_ADD <= array.size else 0
@@ -106,6 +112,7 @@ class Ledgers:
             flat_sums=tuple(map(_is_flat, self._arrays)),
             hashed_sums=tuple(array.slots > 0 for array in self._arrays),
             repeats_phases=self._checkpoint_bytes is not None,
+            narrow_atomics=self._narrow_atomics,
         )
 
     def usual_bytes(self, *types: Type) -> int:
@@ -163,7 +170,7 @@ class Ledgers:
                 3 * count * ledger_layout.plane_words(array.cells) // 4, _SMALL_ROOM_BYTES // 8 // NODE_WORDS
             )
             # A cell's slot, and so its key, would change from one run to the next.
-            is_kept = array.slots or room.words <= (nodes + 1) * NODE_WORDS
+            is_kept = array.slots or nodes > self._most_nodes or room.words <= (nodes + 1) * NODE_WORDS
             rooms.append(room if is_kept else _Room.of_nodes(nodes))
         gain = 8 * sum(old.words - new.words for old, new in zip(ample, rooms, strict=True))
         if not gain or not repeating.can_repeat(self._program.body):
@@ -189,7 +196,8 @@ class Ledgers:
             return table
         # A running sum may come in more parts than it had terms.
         nodes = updates * (1 + 1 / _ADDS_PER_CARRY) + running_sums.MOST_CELLS * per_cell
-        return _Room.of_nodes(int(min(nodes, table.words)))
+        count = int(min(nodes, table.words))
+        return _Room.of_nodes(count) if count <= self._most_nodes else table
 
     def words(self, zeros: int, lists: int, values: Sequence[Any]) -> list[int]:
         words: list[int] = []

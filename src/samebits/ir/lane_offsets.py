@@ -45,7 +45,7 @@ class LaneOffsets:
 
     def _keeps_the_lane(self, step: nodes.Apply) -> bool:
         match step.op, step.args:
-            case "cast", (value,):
+            case "cast" | "within", (value, *_):
                 return value in self._offsets and step.result.type.is_integer
             case "add", (one, other) if other in self._offsets:
                 return self._is_multiple(one)

@@ -229,6 +229,11 @@ class Access(Statement):
     buffer: Buffer
     index: tuple[Value, ...]
 
+    @property
+    def moved_type(self) -> Type:
+        """Of the values that go to and from memory."""
+        return self.buffer.type
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Load(Access):

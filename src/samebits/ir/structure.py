@@ -8,7 +8,7 @@ from samebits.ir import nodes
 from samebits.ir.nodes import Body, Buffer, Const, Label, Program, Scope, Space, Statement, Value
 from samebits.ir.ops import COMBINERS, OPS
 from samebits.ir.tiles import TOTAL_OF
-from samebits.ir.types import BOOL, F64, I64, U32
+from samebits.ir.types import BOOL, F64, I64, U32, U64
 
 
 def check_structure(program: Program) -> None:
@@ -96,15 +96,15 @@ class _Checker:
         return (
             (buffer.space is Space.SHARED or buffer in self._visible)
             and [position.type for position in access.index] == [I64] * len(buffer.shape)
-            and all(element.type is buffer.type for element in elements)
+            and all(element.type is access.moved_type for element in elements)
         )
 
 
 def _is_valid_collective(collective: nodes.Collective) -> bool:
     types, result = [arg.type for arg in collective.args], collective.result.type
     if collective.kind == "ballot":
-        return collective.scope is Scope.SUBGROUP and types == [BOOL] and result is U32
-    if collective.kind == "shuffle":
+        return collective.scope is Scope.SUBGROUP and types == [BOOL] and result in (U32, U64)
+    if collective.kind in ("shuffle", "shuffle_xor"):  # that, and a wide ballot, come from a pass
         return collective.scope is Scope.SUBGROUP and types == [result, I64]
     if collective.kind in ("reduce", "scan", "exclusive_scan"):
         return collective.combiner in COMBINERS and OPS[collective.combiner].accepts(types * 2, result)

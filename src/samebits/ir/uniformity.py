@@ -41,7 +41,7 @@ class Uniformity:
         self._arrivals: dict[Label, Control] = {}
         self._exits: dict[nodes.Loop, dict[Label, Control]] = defaultdict(dict)  # the jumps out of each loop
         self._jumps = Counter(jump.target for jump in nodes.find(body, nodes.Jump))
-        self.control: dict[Statement, Control] = {}  # at each barrier, collective and return
+        self.control: dict[Statement, Control] = {}  # at each barrier, collective, return and outward jump
         self._changed = True
         while self._changed:
             self._changed = False
@@ -137,7 +137,7 @@ class Uniformity:
         depth = next((d for d, construct in enumerate(enclosing) if construct.label is label), None)
         if depth is None:
             return  # a loop's head, which has one jump that all remaining threads take
-        control = self._passed[label] = self._control(enclosing[depth:])
+        control = self.control[jump] = self._passed[label] = self._control(enclosing[depth:])
         if control.scope < self.arrival(label):
             self._arrivals[label] = control
             self._changed = True

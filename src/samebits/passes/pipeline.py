@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from samebits.ir import nodes
 from samebits.ir.effects import effects_of
-from samebits.ir.nodes import Body, Program, Scope
+from samebits.ir.nodes import SUBGROUP_SIZE, Body, Program, Scope
 from samebits.ir.structure import check_structure
 from samebits.passes.core.callees import with_callees
 from samebits.passes.core.facts import Facts
@@ -27,13 +27,24 @@ from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
 from samebits.passes.floats.lowering import lower_floats
 from samebits.passes.gpu.access_merging import merge_accesses
+from samebits.passes.gpu.block_folding import fold_block, folded_size
 from samebits.passes.gpu.check_merging import merge_checks
 from samebits.passes.gpu.coarsening import Direction, coarsen_threads, coarsenings, suits_lanes
 from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
 from samebits.passes.gpu.fault_reports import defer_fault_reports
 from samebits.passes.gpu.lane_unrolling import unroll_lanes
-from samebits.passes.gpu.threads import lower_blocks, lower_flat
+from samebits.passes.gpu.lockstep import keep_in_lockstep
+from samebits.passes.gpu.spilling import spill_shared
+from samebits.passes.gpu.subgroups import lower_subgroups
+from samebits.passes.gpu.threads import lower_blocks, lower_flat, with_hardware_ids, with_local_ids
 from samebits.passes.gpu.warp_convergence import converge_warps
+from samebits.passes.gpu.wide_atomics import (
+    is_wide,
+    must_run_alone,
+    serialize_wide_atomics,
+    split_wide_atomics,
+)
+from samebits.passes.grid.continuations import syncs_of
 from samebits.passes.grid.exact_sums import lower_exact_sums, summed_arrays
 from samebits.passes.grid.phases import split_at_grid_syncs
 from samebits.passes.grid.prefetching import insert_prefetches
@@ -74,7 +85,10 @@ class GpuCode(NamedTuple):
     threads_each: tuple[int, int] = 1, 1  # the columns and the rows that one hardware thread runs
     drains: bool = False  # whether the body has a `Drain`
     thins_warps: bool = False  # whether some threads of a warp may exit before the others
-    group_bytes: int = 0  # of global memory that each block needs for itself
+    group_bytes: int = 0  # of global memory that each block of a dispatch needs for itself
+    block_threads: int = 0  # if the body is for blocks of one axis with just so many threads
+    persists: bool = False  # whether blocks, however few, loop over all the work
+    runs_alone: bool = False  # whether only one block may run at a time
 
 
 def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -> StageSchedule:
@@ -142,22 +156,27 @@ def lower_for_gpu(
     coarsens: Direction | None = None,
     persists: bool = False,
     widens_f16: bool = True,
+    keeps_warps: bool = True,
 ) -> GpuCode:
     """Nothing here is particular to one maker's GPUs, or to LLVM.
 
     `coarsens` asks for several threads in each hardware thread, where the kernel allows that. `persists` asks
     for blocks that loop over all the work, as they always do in a launch with stages or private copies.
+    Without `keeps_warps`, the threads of such blocks that have returned are left to `keep_in_lockstep`.
     """
     finish = partial(_finish, narrows_scalars=True)
     schedule = lower_threads(program, facts, widens_f16=widens_f16)
     if persists or schedule.driver or facts.private:
-        drains = needs_draining(schedule.stages)
+        drains = keeps_warps and needs_draining(schedule.stages)
         for stage in schedule.stages:
             privatize_atomics(stage, program, facts, in_blocks=True)
-            if program.group_size and not stage.is_helper:
+            if keeps_warps and program.group_size and not stage.is_helper:
                 stage.thread = converge_warps(stage.thread)
         return GpuCode(
-            finish(lower_persistent(schedule, program, drains=drains), 1), schedule.work, drains=drains
+            finish(lower_persistent(schedule, program, drains=drains), 1),
+            schedule.work,
+            drains=drains,
+            persists=True,
         )
     thread = schedule.stages[0].thread
     if program.group_size:
@@ -173,19 +192,61 @@ def lower_for_gpu(
 
 
 def lower_for_vulkan(
-    program: Program, facts: Facts, features: GpuFeatures, *, coarsens: Direction | None = None
+    program: Program,
+    facts: Facts,
+    features: GpuFeatures,
+    block_threads: int,
+    *,
+    coarsens: Direction | None = None,
 ) -> GpuCode:
     """`lower_for_gpu`, and then the legalising that LLVM and NVIDIA's hardware make needless for CUDA."""
-    code = lower_for_gpu(program, facts, _VULKAN_VECTOR_BYTES, coarsens=coarsens, widens_f16=False)
+    lower = partial(lower_for_gpu, program, facts, _VULKAN_VECTOR_BYTES, widens_f16=False, keeps_warps=False)
+    code = lower(coarsens=coarsens)
+    if facts.narrow_atomics and must_run_alone(code.body):
+        if not (program.group_size or code.persists):  # so that the one block is large, and has much to do
+            code, block_threads = lower(persists=True), features.most_threads
+        code = code._replace(runs_alone=True)
+    if facts.narrow_atomics:
+        code = code._replace(body=_run(code.body, serialize_wide_atomics))
+    code = _fit_block(code, block_threads, features)
     body = _run(
         unroll_lanes(code.body, code.lanes),
         with_callees(expand_float_atomics),
         with_callees(partial(lower_floats, features=features)),
+        *[with_callees(split_wide_atomics)] if facts.narrow_atomics else [],
         defer_fault_reports,
         with_callees(expand_ops),
         with_callees(simplify),
     )
     return code._replace(body=merge_accesses(body, program, facts), lanes=1)
+
+
+def _fit_block(code: GpuCode, threads: int, features: GpuFeatures) -> GpuCode:
+    """Give a placed block the language's barriers, subgroups and sizes, on hardware that promises less."""
+    body, size = code.body, features.subgroup_size
+    has_subgroups = bool(syncs_of(body, Scope.SUBGROUP))
+    if has_subgroups or syncs_of(body, Scope.GROUP) or threads > features.most_threads:
+        unit = max(size, SUBGROUP_SIZE) if has_subgroups else 1
+        padded = threads + -threads % unit
+        together = Scope.SUBGROUP if size == SUBGROUP_SIZE and features.reconverges else Scope.GROUP
+        body = _run(
+            body,
+            partial(with_local_ids, threads=threads, padded=padded),
+            partial(keep_in_lockstep, threads=padded, least_scope=together),
+            partial(lower_subgroups, threads=padded, hardware_size=size),
+            simplify,
+        )
+        if (threads := folded_size(padded, features.most_threads, unit)) < padded:
+            body = _run(body, partial(fold_block, threads=padded, hardware_threads=threads))
+        body = _finish(
+            with_hardware_ids(body, threads, follows_subgroups=has_subgroups and size > 1),
+            1,
+            narrows_scalars=True,
+        )
+        code = code._replace(block_threads=threads)
+    halved = () if features.has_64_bit_atomics else {s.buffer for s in nodes.walk(body) if is_wide(s)}
+    body, group_bytes = spill_shared(body, features.shared_bytes, barred=halved)
+    return code._replace(body=body, group_bytes=group_bytes)
 
 
 def _finish(body: Body, lanes: int, *, narrows_scalars: bool) -> Body:

@@ -49,6 +49,7 @@ class CudaDevice(Accelerator):
             SIMT_GROUPS,
             self._attribute("MULTIPROCESSOR_COUNT"),
             limits=PORTABLE_LIMITS._replace(shared_bytes=shared_bytes),
+            fast_shared_bytes=shared_bytes,
             tile_types=_HOPPER_TYPES if self.arch == 90 and version >= (12, 0) else (),
         )
         # What a graph can hold. Where it cannot hold a loop or a branch, the host takes the decisions.

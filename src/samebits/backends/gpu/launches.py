@@ -24,6 +24,7 @@ _BLOCK_THREADS = 128
 # A GPU starts about 1,500 blocks a microsecond, which holds back a huge launch of short threads.
 _LARGE_BLOCK_THREADS = 256
 RESIDENT_BLOCK_THREADS = 512  # fewer blocks meet sooner at a grid sync
+_THREADS_PER_LONE_BLOCK = 1 << 13  # enough to outweigh a dispatch
 
 # A small array's exact sums are spread over copies, so that its atomics do not queue at a few cache lines.
 _SPREAD_CELLS = 1 << 17
@@ -62,19 +63,21 @@ class BlockSharing:
         self._program, self._geometry, self._capabilities = program, geometry, capabilities
         self._count = count = prod(geometry.threads)
         self._has_stages = traits_of(program).has_stages
-        self._ledgers = ledgers = Ledgers(program, layouts, count)
+        narrow_atomics = not capabilities.has_64_bit_atomics
+        self._ledgers = ledgers = Ledgers(program, layouts, count, narrow_atomics=narrow_atomics)
         ledgers.lay_out(partial(_copies_for, threads=count), pays_on_touch=False)
         facts = ledgers.with_facts(facts_of(program, geometry, layouts, alignment=True))
-        self.facts = facts._replace(private=self._private_rooms(layouts))
+        self.facts = facts._replace(private=self._private_rooms(layouts), may_stall=capabilities.may_stall)
         self.threads = ordered_threads(geometry, self.facts)
         self.coarsens = direction_for(program, self.threads)
+        most = 1 << capabilities.most_threads.bit_length() - 1
         if program.group_size:
             self.block_threads = prod(program.group_size)
         elif self._has_stages or self.facts.private:
-            self.block_threads = RESIDENT_BLOCK_THREADS
+            self.block_threads = min(RESIDENT_BLOCK_THREADS, most)
         else:
-            self.block_threads = (
-                _LARGE_BLOCK_THREADS if self.coarsens and program.rank == 1 else _BLOCK_THREADS
+            self.block_threads = min(
+                _LARGE_BLOCK_THREADS if self.coarsens and program.rank == 1 else _BLOCK_THREADS, most
             )
         # A large block with a multiprocessor to itself gains nothing from being sparing with registers.
         self.is_sparse = (
@@ -89,12 +92,16 @@ class BlockSharing:
             return ()
         rooms = private_rooms(program, layouts, _TALLY_ROOMS, _TALLY_ROOMS[-1])
         nbytes = sum(room * program.parameters[position].type.size for position, room in rooms)
-        return rooms if nbytes <= self._capabilities.limits.shared_bytes else ()
+        return rooms if nbytes <= self._capabilities.fast_shared_bytes else ()
 
     def stage_memory(self, work: WorkSize) -> StageMemory | None:
         if not self._has_stages:
             return None
         return StageMemory(work.zeroed_bytes, work.for_threads(self._count), self._ledgers)
+
+    def lone_grid(self) -> Triple:
+        """For code whose blocks run one at a time and loop over the work, if the launch has no stages."""
+        return -(-self._count // _THREADS_PER_LONE_BLOCK), 1, 1
 
     def block_and_grid(self, threads_each: tuple[int, int], largest_grid: Triple) -> tuple[Triple, Triple]:
         """For code in which one hardware thread runs `threads_each` columns and rows.

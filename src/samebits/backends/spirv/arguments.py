@@ -204,6 +204,12 @@ class Arguments:
                 return self._interface.block_size[axis]
             case "thread_index":
                 return self._component(BuiltIn.LocalInvocationId, axis)
+            case "block_slot":
+                op, slot = self._arithmetic.op, self._component(BuiltIn.WorkgroupId, 2)
+                for inner in (1, 0):
+                    slot = op("mul", U32, slot, self._component(BuiltIn.NumWorkgroups, inner))
+                    slot = op("add", U32, slot, self._component(BuiltIn.WorkgroupId, inner))
+                return slot
             case "block_index" | "worker" | "task_begin":
                 own = self._component(BuiltIn.WorkgroupId, axis)
                 return self._arithmetic.op("add", U32, own, self._pushed(axis, U32))

@@ -149,6 +149,7 @@ class Capability(IntEnum):
 
 class ExecutionMode(IntEnum):
     LocalSize = 17
+    SubgroupUniformControlFlowKHR = 4421
     DenormPreserve = 4459
     DenormFlushToZero = 4460
     SignedZeroInfNanPreserve = 4461
@@ -173,6 +174,7 @@ class Decoration(IntEnum):
 
 
 class BuiltIn(IntEnum):
+    NumWorkgroups = 24
     WorkgroupSize = 25
     WorkgroupId = 26
     LocalInvocationId = 27

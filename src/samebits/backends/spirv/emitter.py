@@ -19,7 +19,7 @@ from samebits.ir.nodes import Body, Buffer, Const, Program, Statement, Value
 from samebits.ir.types import I64, U32, U64
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.features import GpuFeatures
-from samebits.passes.core.lowered import Fence
+from samebits.passes.core.lowered import Fence, HalfAtomic
 from samebits.passes.core.routines import Call, Routine
 from samebits.passes.core.stages import Scratch
 from samebits.passes.gpu.access_merging import VectorLoad, VectorStore
@@ -38,7 +38,10 @@ def emit_shader(body: Body, program: Program, facts: Facts, features: GpuFeature
     main = Function(module)
     _Emitter(unit, main, body).body(body)
     entry = module.add_function(program.name, main)
-    return Shader(module.binary(entry, features.float_controls), unit.interface.sizes_read)
+    reconverges = features.reconverges and Capability.GroupNonUniform in module.capabilities
+    return Shader(
+        module.binary(entry, features.float_controls, reconverges=reconverges), unit.interface.sizes_read
+    )
 
 
 class _Unit(NamedTuple):
@@ -125,6 +128,8 @@ class _Emitter:
                 self._bind(elements, self._memory.load_vector(buffer, operands, len(elements)))
             case VectorStore(buffer=buffer, index=index):
                 self._memory.store_vector(buffer, operands[: len(index)], operands[len(index) :])
+            case HalfAtomic(op=op, buffer=buffer, index=index, half=half):
+                return self._memory.atomic(op, buffer, operands[: len(index)], operands[len(index) :], half)
             case nodes.Atomic(op=op, buffer=buffer, index=index):
                 return self._memory.atomic(op, buffer, operands[: len(index)], operands[len(index) :])
             case nodes.Declare(buffer=buffer, is_blank=is_blank):

@@ -70,14 +70,21 @@ class Memory:
         zeros = self._module.declare_once(Op.ConstantNull, self._array_type(buffer))
         self._function.emit(Op.Store, self._variable(buffer), zeros)
 
-    def atomic(self, op: str, buffer: Buffer, index: Sequence[Id], args: Sequence[Id]) -> Id:
-        """Gives the old value. On a float it acts on the bits."""
-        module, type_ = self._module, buffer.type
+    def atomic(
+        self, op: str, buffer: Buffer, index: Sequence[Id], args: Sequence[Id], half: int | None = None
+    ) -> Id:
+        """Gives the old value. On a float it acts on the bits, and with `half`, on 32 of them."""
+        module, type_ = self._module, buffer.type if half is None else U32
         if type_.bits == 64:
             module.capabilities.add(Capability.Int64Atomics)
         scope = MemoryScope.Workgroup if buffer.space is Space.SHARED else MemoryScope.Device
         relaxed = module.integer(U32, Semantics.Relaxed)
-        head = module.bits_type(type_), self._pointer(buffer, index), module.integer(U32, scope), relaxed
+        head = (
+            module.bits_type(type_),
+            self._pointer(buffer, index, half=half),
+            module.integer(U32, scope),
+            relaxed,
+        )
         if op == "cas":
             return self._function.define(Op.AtomicCompareExchange, *head, relaxed, args[1], args[0])
         return self._function.define((_SIGNED_ATOMICS if type_.is_signed else _ATOMICS)[op], *head, *args)
@@ -107,9 +114,9 @@ class Memory:
             )
         return self._variables[buffer]
 
-    def _pointer(self, buffer: Buffer, index: Sequence[Id], width: int = 1) -> Id:
+    def _pointer(self, buffer: Buffer, index: Sequence[Id], width: int = 1, half: int | None = None) -> Id:
         function, module, arithmetic = self._function, self._module, self._arithmetic
-        element = module.vector_type(_stored(buffer.type), width)
+        element = module.vector_type(_stored(buffer.type) if half is None else U32, width)
         if buffer.space is not Space.GLOBAL:
             type_, position = (
                 module.pointer_type(_STORAGE[buffer.space], element),
@@ -119,6 +126,8 @@ class Memory:
         if buffer.type.size in _NARROW_ACCESS:
             module.capabilities.add(_NARROW_ACCESS[buffer.type.size])
         address, strides, _ = self._place(buffer)
+        if half:
+            address = arithmetic.op("add", I64, address, module.integer(I64, U32.size))
         for position, stride in zip(index, strides, strict=True):
             address = arithmetic.op("add", I64, address, arithmetic.op("mul", I64, position, stride))
         return function.define(

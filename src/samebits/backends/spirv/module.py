@@ -127,17 +127,21 @@ class Module:
         self._functions += function.words()
         return function.id
 
-    def binary(self, entry: Id, float_controls: Sequence[tuple[str, int]]) -> bytes:
+    def binary(self, entry: Id, float_controls: Sequence[tuple[str, int]], *, reconverges: bool) -> bytes:
         controls = [(name, bits) for name, bits in float_controls if (Op.TypeFloat, bits) in self._declared]
         words = [_MAGIC, _VERSION, 0, self._last_id + 1, 0]
         for capability in sorted(self.capabilities | {Capability[name] for name, _ in controls}):
             words += _instruction(Op.Capability, capability)
+        if reconverges:
+            words += _instruction(Op.Extension, *_text("SPV_KHR_subgroup_uniform_control_flow"))
         words += _instruction(Op.ExtInstImport, self.glsl, *_text("GLSL.std.450"))
         words += _instruction(Op.MemoryModel, AddressingModel.PhysicalStorageBuffer64, MemoryModel.GLSL450)
         words += _instruction(
             Op.EntryPoint, ExecutionModel.GLCompute, entry, *_text("main"), *self._variables
         )
         words += _instruction(Op.ExecutionMode, entry, ExecutionMode.LocalSize, 1, 1, 1)
+        if reconverges:
+            words += _instruction(Op.ExecutionMode, entry, ExecutionMode.SubgroupUniformControlFlowKHR)
         for name, bits in controls:
             words += _instruction(Op.ExecutionMode, entry, ExecutionMode[name], bits)
         words += self._names + self._decorations + self._declarations + self._functions

@@ -38,6 +38,9 @@ class _Summary(NamedTuple):
     threads_each: tuple[int, int]  # the columns and the rows that one hardware thread runs
     work: tuple[int, int, int]  # a `WorkSize`
     group_bytes: int
+    block_threads: int  # see `GpuCode`
+    persists: bool
+    runs_alone: bool
 
 
 class VulkanLaunch(NamedTuple):
@@ -54,9 +57,19 @@ class VulkanLaunch(NamedTuple):
     pack: Callable[..., bytes]
     sizes: bytes
     stage_memory: StageMemory | None  # if it is in stages
-    group_bytes: int  # of global memory, for each block
+    group_bytes: int  # of global memory, for each block of a dispatch
+    runs_alone: bool  # whether only one block may run at a time
     program: Program
     facts: Facts
+
+
+def with_features(capabilities: Capabilities, features: GpuFeatures) -> Capabilities:
+    return capabilities._replace(
+        most_threads=features.most_threads,
+        fast_shared_bytes=features.shared_bytes,
+        has_64_bit_atomics=features.has_64_bit_atomics,
+        may_stall=True,
+    )
 
 
 def compile_launch(
@@ -66,8 +79,11 @@ def compile_launch(
     features: GpuFeatures,
     capabilities: Capabilities = _TYPICAL,
 ) -> VulkanLaunch:
-    traits, sharing = traits_of(program), BlockSharing(program, geometry, layouts, capabilities)
-    key = f"{traits.digest} {sharing.facts} {features} {sharing.coarsens}"
+    traits, sharing = (
+        traits_of(program),
+        BlockSharing(program, geometry, layouts, with_features(capabilities, features)),
+    )
+    key = f"{traits.digest} {sharing.facts} {features} {sharing.coarsens} {sharing.block_threads}"
     if key not in traits.variants:
         line, _, binary = cached("spirv", [key], lambda: _compile(program, sharing, features)).partition(
             b"\n"
@@ -76,18 +92,21 @@ def compile_launch(
     summary: _Summary = traits.variants[key][0]
 
     block, grid = sharing.block_and_grid(summary.threads_each, _LARGEST_GRID)
+    if summary.runs_alone and summary.persists and not traits.has_stages:
+        grid = sharing.lone_grid()
     packed = pack_sizes(sharing.threads, layouts)
     sizes = *struct.unpack(f"<{len(packed) // 8}q", packed), grid[0]
     return VulkanLaunch(
         key=key,
         spirv=traits.variants[key][1],
-        block=block,
+        block=(summary.block_threads, 1, 1) if summary.block_threads else block,
         grid=grid,
         can_fault=summary.can_fault,
         pack=packer(program, sharing.facts, "Q" * (FIXED_WORDS + scratch_word_count(program)), "{}"),
         sizes=b"".join(struct.pack("<q", sizes[number]) for number in summary.sizes_read),
         stage_memory=sharing.stage_memory(WorkSize(*summary.work)),
         group_bytes=summary.group_bytes,
+        runs_alone=summary.runs_alone,
         program=program,
         facts=sharing.facts,
     )
@@ -100,8 +119,19 @@ def source(program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> s
 
 def _compile(program: Program, sharing: BlockSharing, features: GpuFeatures) -> bytes:
     """A line with the summary, and then the module."""
-    lowered = lower_for_vulkan(program, sharing.facts, features, coarsens=sharing.coarsens)
+    lowered = lower_for_vulkan(
+        program, sharing.facts, features, sharing.block_threads, coarsens=sharing.coarsens
+    )
     shader = emit_shader(lowered.body, program, sharing.facts, features)
     can_fault = any(atomic.buffer is RECORD for atomic in nodes.find(lowered.body, nodes.Atomic))
-    summary = _Summary(shader.sizes_read, can_fault, lowered.threads_each, lowered.work, lowered.group_bytes)
+    summary = _Summary(
+        shader.sizes_read,
+        can_fault,
+        lowered.threads_each,
+        lowered.work,
+        lowered.group_bytes,
+        lowered.block_threads,
+        lowered.persists,
+        lowered.runs_alone,
+    )
     return json.dumps(summary).encode() + b"\n" + shader.spirv

@@ -96,7 +96,7 @@ class Teams:
             # The threads that one line has in a subgroup take that many banks, and the next line the next.
             spread = max(banks // lines, 1) if is_across else team
             self.pitch = room + (spread - room) % min(2 * spread, banks)
-            if 2 * lines * self.pitch * itemsize <= capabilities.limits.shared_bytes:
+            if 2 * lines * self.pitch * itemsize <= capabilities.fast_shared_bytes:
                 break
             lines //= 2
         self.lines = lines if lines >= least else 0

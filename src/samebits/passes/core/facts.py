@@ -29,6 +29,8 @@ class Facts(NamedTuple):
     repeats_phases: bool = False  # when a ledger runs out of room for outliers
     far_sums: bool = False  # some ledger is too large for a core's own caches
     settling_lanes: int = 1  # the cells of a ledger that are rounded at a time
+    narrow_atomics: bool = False  # the hardware has no atomics of 64 bits
+    may_stall: bool = False  # so no thread may wait for another without end
     own_sums: int = (
         0  # the copies of every ledger that each worker has to itself, among which lanes take turns
     )

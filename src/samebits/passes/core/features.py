@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Flag, auto
 from typing import NamedTuple
 
-from samebits.ir.nodes import SUBGROUP_SIZE
+from samebits.ir.nodes import MAX_GROUP_SIZE, SUBGROUP_SIZE
 from samebits.ir.validate import PORTABLE_LIMITS
 
 # The words before the scratch words. The last two point to what a launch in stages keeps between
@@ -41,6 +41,8 @@ class GpuFeatures(NamedTuple):
     has_f64: bool = True
     has_64_bit_atomics: bool = True  # in global and in shared memory
     subgroup_size: int = SUBGROUP_SIZE  # the hardware's, or 0 if that is unknown
+    reconverges: bool = True  # whether a subgroup whose threads have parted is promised to meet again
+    most_threads: int = MAX_GROUP_SIZE  # in a block
     shared_bytes: int = PORTABLE_LIMITS.shared_bytes
     push_bytes: int = 128  # of arguments that come with the dispatch itself
     float_controls: tuple[tuple[str, int], ...] = ()  # SPIR-V's execution modes, each with a width in bits

@@ -20,6 +20,7 @@ PAGE_BITS = 8
 PAGE = 1 << PAGE_BITS  # cells
 PLANES = 3
 NODE_WORDS = 3  # a link and two limbs
+LIMB_BITS = 7  # of a link, below the number of its node
 KEYS = 128  # see `repeating.py`
 _PLANE_PADDING = 8  # keeps a plane's size from being a power of two, which caches dislike
 

@@ -22,7 +22,7 @@ from samebits.ir import nodes
 from samebits.ir.builder import Builder, Operand
 from samebits.ir.nodes import Body, Buffer, Const, Scope, Value
 from samebits.ir.ops import OPS
-from samebits.ir.types import BOOL, I64, U64, Type
+from samebits.ir.types import BOOL, I64, U32, U64, Type
 from samebits.ir.uniformity import Uniformity
 
 QUERIES = nodes.QUERIES | {
@@ -39,6 +39,10 @@ QUERIES = nodes.QUERIES | {
     "task_end": Scope.GRID,
     # GPU: the hardware's own ids. Axis 0 is x. A CPU's worker is like a block of one thread.
     "thread_index": Scope.SUBGROUP,
+    "hardware_lane": Scope.SUBGROUP,
+    "hardware_subgroup": Scope.SUBGROUP,
+    "hardware_lanes": Scope.GRID,
+    "block_slot": Scope.GROUP,  # the block's number among those of its own dispatch
     "block_index": Scope.GROUP,
     "block_size": Scope.GRID,
     "block_count": Scope.GRID,
@@ -81,6 +85,17 @@ class Drain(nodes.Statement):
 @dataclass(eq=False, slots=True)
 class Fence(nodes.Statement):
     """GPU: the whole device sees this thread's earlier atomics before its later ones."""
+
+
+@dataclass(eq=False, slots=True)
+class HalfAtomic(nodes.Atomic):
+    """GPU: an atomic on the low (0) or the high (1) half of a 64-bit element in global memory."""
+
+    half: int
+
+    @property
+    def moved_type(self) -> Type:
+        return U32
 
 
 def within(b: Builder, value: Value, low: int, high: int) -> Value:

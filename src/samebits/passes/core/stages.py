@@ -27,6 +27,9 @@ class Scratch(Buffer):
     word: int = WORK
     small: bool = False  # every byte offset fits an i32
     exclusive: bool = False  # only one hardware thread touches an element, so atomics need no lock
+    # Atomics may work on an element's halves, one after the other. An old value then only shows which carries
+    # the add itself has made, and "load", "exchange" and "cas" are for values below 2^32.
+    may_tear: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -17,6 +17,7 @@ from math import prod
 from samebits.ir import nodes
 from samebits.ir.builder import Builder
 from samebits.ir.nodes import SUBGROUP_SIZE, Body, Const, Scope, Value
+from samebits.ir.types import I64
 from samebits.passes.analysis.shared_zeros import shared_to_clear
 from samebits.passes.core.lowered import unflatten, within
 from samebits.passes.core.rewriter import Rewriter, answer_queries, with_global_ids
@@ -47,6 +48,40 @@ def lower_blocks(body: Body, group_size: tuple[int, ...], group_ids: Sequence[Va
                     b.store(buffer, [position], Const(buffer.type, 0))
         b.add(nodes.Barrier(Scope.GROUP))
     return answer_queries(Rewriter(b).rewrite(body), answer)
+
+
+def with_local_ids(body: Body, threads: int, padded: int) -> Body:
+    """For the passes that rearrange a placed block of one axis: its threads become a group again.
+
+    There are then `padded` of them, of which those past `threads` return at once.
+    """
+
+    def answer(b: Builder, name: str, axis: int) -> Value | None:
+        if name == "thread_index":
+            return within(b, b.query("local_id"), 0, threads - 1)
+        return Const.of(I64, threads) if name == "block_size" else None
+
+    b = Builder()
+    if threads < padded:
+        with b.unless(b.op("lt", b.query("local_id"), threads)):
+            b.leave()
+    return Rewriter(b).rewrite(answer_queries(body, answer))
+
+
+def with_hardware_ids(body: Body, threads: int, *, follows_subgroups: bool) -> Body:
+    """Undo `with_local_ids`. Vulkan does not say which of a block's threads share a subgroup."""
+
+    def answer(b: Builder, name: str, axis: int) -> Value | None:
+        if name != "local_id":
+            return None
+        if not follows_subgroups:
+            return within(b, b.query("thread_index"), 0, threads - 1)
+        subgroup, lanes, lane = (
+            within(b, b.query(f"hardware_{what}"), 0, threads) for what in ("subgroup", "lanes", "lane")
+        )
+        return within(b, b.op("add", b.op("mul", subgroup, lanes), lane), 0, threads - 1)
+
+    return answer_queries(body, answer)
 
 
 def lower_flat(body: Body, rank: int, limit: int) -> Body:

@@ -6,6 +6,9 @@ doubles follow the size of each cell's own addends: outliers are rare until thos
 
 A high double is +0 only until its cell takes an add, which so tells a sum of zero from no sum at all. The
 first add to a page puts it on a list, and settling visits no others.
+
+Without 64-bit atomics no double can be added to. Then every finite addend is an outlier, and the doubles only
+note that the cell is used, and which infinities it has taken.
 """
 
 from __future__ import annotations
@@ -58,11 +61,14 @@ def adding(kind: Kind, cell_type: Type, widths: tuple[int, ...], *, is_rare: boo
     def add(ledger: Ledger, copy: Value, thread: Value, *args: Value) -> None:
         remaining = iter(args)
         rows = [_Row(next(remaining), tuple(islice(remaining, width))) for width in widths]
-        if not kind.is_private:
+        if kind.narrow_atomics:
+            for row in rows:
+                _add_as_integers(ledger, copy, *row)
+        elif kind.is_private:
+            for row in rows:
+                (_add_one_by_one if is_rare else _add_as_vector)(ledger, copy, *row)
+        else:
             _add_atomically(ledger, copy, thread, rows)
-            return
-        for row in rows:
-            (_add_one_by_one if is_rare else _add_as_vector)(ledger, copy, *row)
 
     types = (type_ for width in widths for type_ in (cell_type, *[kind.type] * width))
     return ledger_routine(add, kind, (I64, I32, *types), is_rare=is_rare)
@@ -101,6 +107,23 @@ def _add_one_by_one(ledger: Ledger, copy: Value, first: Value, addends: tuple[Va
         with b.count(0, len(addends), 1) as offset:
             add = _Add(b.op("add", cell, offset), b.cast(_pick(b, addends, offset), F64))
             _finish(ledger, copy, _spill(ledger, copy, add, _add_to_high(ledger, copy, add)))
+
+
+def _add_as_integers(ledger: Ledger, copy: Value, first: Value, addends: tuple[Value, ...]) -> None:
+    b, words, type_ = ledger.b, ledger.memory.words, ledger.kind.type
+    with b.when(b.op("ne", first, NO_CELL)), b.count(0, len(addends), 1) as offset:
+        cell, addend = b.op("add", b.cast(first, I64), offset), _pick(b, addends, offset)
+        bits = b.bitcast(addend, type_.signed)
+        high, magnitude = [ledger.high(copy, cell)], b.op("and", bits, type_.sign_bit - 1)
+        with b.when(b.op("eq", b.load(words, high), 0)):  # a stale word only costs the atomic
+            _mark(ledger, copy, _page_of(ledger, cell), Flag.TOUCHED)
+            b.atomic("or", words, high, Const.of(F64, -0.0).bits)
+        with b.unless(b.op("lt", magnitude, type_.infinity_bits), expected=True):  # a NaN counts as both
+            for place, infinity in ((high, -inf), ([ledger.low(copy, cell)], inf)):
+                with b.when(b.op("ne", bits, Const.of(type_, -infinity).bits)):
+                    b.atomic("or", words, place, Const.of(F64, infinity).bits)
+        with b.when(b.op("ne", magnitude, 0)):
+            add_outlier(ledger, copy, cell, addend)
 
 
 def _pick(b: Builder, values: Sequence[Value], number: Value) -> Value:

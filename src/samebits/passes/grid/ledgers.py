@@ -23,6 +23,8 @@ class Kind(NamedTuple):
     is_private: bool  # each worker has its own copy
     may_overflow: bool  # see `repeating.py`
     is_hashed: bool  # see `hashing.py`
+    narrow_atomics: bool  # see `Facts`
+    may_stall: bool
 
 
 class Memory(NamedTuple):
@@ -38,10 +40,10 @@ class Memory(NamedTuple):
     def at(ledger: int, page_list: int, counts: int, kind: Kind) -> Memory:
         """Given the scratch words that point to each."""
         return Memory(
-            Scratch("flags", I64, (None,), word=ledger),
+            Scratch("flags", I64, (None,), word=ledger, may_tear=True),
             Scratch("pages", I64, (None,), word=page_list),
-            Scratch("counts", I64, (None,), word=counts),
-            Scratch("words", I64, (None,), word=ledger, exclusive=kind.is_private),
+            Scratch("counts", I64, (None,), word=counts, may_tear=True),
+            Scratch("words", I64, (None,), word=ledger, exclusive=kind.is_private, may_tear=True),
             Scratch("doubles", F64, (None,), word=ledger, exclusive=kind.is_private),
         )
 
@@ -120,7 +122,14 @@ class SummedArray:
         array = facts.arguments[program.parameters.index(buffer)]
         assert isinstance(array, ArrayFacts)
         self.buffer = buffer
-        self.kind = Kind(buffer.type, facts.own_sums > 0, facts.repeats_phases, facts.hashed_sums[number])
+        self.kind = Kind(
+            buffer.type,
+            facts.own_sums > 0,
+            facts.repeats_phases,
+            facts.hashed_sums[number],
+            facts.narrow_atomics,
+            facts.may_stall,
+        )
         self.is_flat = facts.flat_sums[number]
         self._cell_type = I32 if facts.small_sums else I64  # in which vectors find cells faster
         self._own_copies = facts.own_sums

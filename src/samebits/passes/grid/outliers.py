@@ -2,7 +2,7 @@
 
 A small ledger has a table of every limb of every cell, and a cell's link word marks the pairs of limbs in
 use. A large one gives each cell a linked list. A node is a link, and then the two words for the addends that
-start at one limb. A link holds the index of the next node and that limb. Nodes are handed out in order from
+start at one limb. A link holds the number of the next node and that limb. Nodes are handed out in order from
 memory that is all zeros, so a node is ready as soon as it is linked, and relaxed atomics suffice.
 """
 
@@ -10,16 +10,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from samebits.ir.builder import Builder, SsaVariable
+from samebits.ir.builder import SsaVariable
 from samebits.ir.nodes import Const, Label, Value
 from samebits.ir.types import I64
-from samebits.passes.core.ledger_layout import NODE_WORDS, Count, limbs_of
+from samebits.passes.core.ledger_layout import LIMB_BITS, NODE_WORDS, Count, limbs_of
 from samebits.passes.grid import limbs
 from samebits.passes.grid.ledgers import Ledger
 from samebits.passes.grid.repeating import is_due
 
-_LIMB_BITS = 7
-_CLAIMED = -1  # a link whose node is being allocated
+_CLAIMED = 1  # a link whose node is being allocated
+_PATIENCE = 1024  # looks at such a link
 
 
 def add_outlier(ledger: Ledger, copy: Value, cell: Value, value: Value) -> None:
@@ -67,7 +67,7 @@ def take_outliers(
         with b.arm(branch, branch.otherwise):
             link = b.variable(take(head))
             with b.loop(link, *carried) as done:
-                node, limb = _unpack(b, b.read(link))
+                node, limb = _unpack(ledger, b.read(link))
                 for offset in range(NODE_WORDS - 1):
                     include(b.op("add", limb, offset), take(b.op("add", node, 1 + offset)))
                 b.write(link, take(node))
@@ -83,29 +83,43 @@ def _table_row(ledger: Ledger, copy: Value, cell: Value) -> Value:
 
 
 def _find_node(ledger: Ledger, head: Value, limb: Value, overflow: Label) -> Value:
-    """The index of the list's node for a limb, which is appended if there is none."""
-    b, words = ledger.b, ledger.memory.words
-    at = b.variable(head)
-    with b.loop(at) as found:
+    """The index of the list's node for a limb, which is appended if there is none.
+
+    Whoever claims a link fills it within the same turn, so threads in lockstep never wait for each other. If
+    threads may stall, one that has waited long fills it instead. The loser keeps its node for a later link.
+    """
+    b, words, zero = ledger.b, ledger.memory.words, Const.of(I64, 0)
+    at, spare, waits = b.variable(head), b.variable(zero), b.variable(zero)
+    with b.loop(at, spare, waits) as found:
         link = b.fetch("cas", words, [b.read(at)], 0, _CLAIMED)
-        # Whoever claims a link fills it within this turn, so threads in lockstep never wait for each other.
-        with b.when(b.op("eq", link, 0)):
-            number = b.fetch("add", ledger.memory.counts, ledger.count(Count.NODES), 1)
-            if ledger.kind.may_overflow:
-                with b.unless(b.op("lt", number, ledger.sizes.nodes)):
-                    b.atomic("exchange", words, [b.read(at)], 0)
-                    b.jump(overflow)
-            node = b.op("add", ledger.start_of_limbs(), b.op("mul", number, NODE_WORDS))
-            b.atomic("exchange", words, [b.read(at)], b.op("or", b.op("shl", node, _LIMB_BITS), limb))
-        with b.when(b.op("lt", 0, link)):
-            node, its_limb = _unpack(b, link)
+        fills = b.op("eq", link, 0)
+        if ledger.kind.may_stall:
+            is_claimed = b.op("eq", link, _CLAIMED)
+            b.write(waits, b.op("select", is_claimed, b.op("add", b.read(waits), 1), 0))
+            fills = b.op("or", fills, b.op("lt", _PATIENCE, b.read(waits)))
+        with b.when(fills):
+            with b.when(b.op("eq", b.read(spare), 0)):
+                number = b.op("add", b.fetch("add", ledger.memory.counts, ledger.count(Count.NODES), 1), 1)
+                if ledger.kind.may_overflow:
+                    with b.when(b.op("lt", ledger.sizes.nodes, number)):
+                        b.atomic("cas", words, [b.read(at)], _CLAIMED, 0)
+                        b.jump(overflow)
+                b.write(spare, b.op("or", b.op("shl", number, LIMB_BITS), limb))
+            with b.when(b.op("eq", b.fetch("cas", words, [b.read(at)], _CLAIMED, b.read(spare)), _CLAIMED)):
+                b.write(spare, zero)
+        with b.when(b.op("lt", _CLAIMED, link)):
+            node, its_limb = _unpack(ledger, link)
             b.write(at, node)
             with b.when(b.op("eq", its_limb, limb)):
                 b.jump(found)
     node = b.read(at)
-    b.forget(at)
+    for variable in (at, spare, waits):
+        b.forget(variable)
     return node
 
 
-def _unpack(b: Builder, link: Value) -> tuple[Value, Value]:
-    return b.op("shr", link, _LIMB_BITS), b.op("and", link, (1 << _LIMB_BITS) - 1)
+def _unpack(ledger: Ledger, link: Value) -> tuple[Value, Value]:
+    """The index of a link's node, and its limb. Nodes are numbered from 1."""
+    b = ledger.b
+    offset = b.op("mul", b.op("sub", b.op("shr", link, LIMB_BITS), 1), NODE_WORDS)
+    return b.op("add", ledger.start_of_limbs(), offset), b.op("and", link, (1 << LIMB_BITS) - 1)

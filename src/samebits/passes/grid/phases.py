@@ -104,6 +104,10 @@ class _Grid:
         start = b.op("add", b.op("mul", self.padded_count(b), per_thread), fixed)
         return _VIEWS[type_], b.op("floordiv", start, type_.size)
 
+    def tally_op(self, collective: nodes.Collective) -> str | None:
+        op = tally_op(collective)
+        return None if op == "max" and self._facts.narrow_atomics else op  # which cannot be taken in halves
+
     def tree(self, collective: nodes.Collective) -> Tree:
         type_ = collective.result.type
         key = (collective.kind, collective.combiner, type_)
@@ -135,7 +139,7 @@ class _Grid:
         with b.loop(turn, phase) as done:
             now = b.read(turn)
             for number, start in enumerate(starts):
-                if isinstance(start, nodes.Collective) and not tally_op(start):
+                if isinstance(start, nodes.Collective) and not self.tally_op(start):
                     with b.when(b.op("eq", b.read(phase), number)):
                         self.tree(start).run(b)
             run = self._run_until_settled if self._facts.repeats_phases else self._run_once
@@ -248,7 +252,7 @@ class _GridPhase(Phase):
         return self._grid.counts(b, self._turn, ledger_number)
 
     def _outcome(self, collective: nodes.Collective) -> Value:
-        if op := tally_op(collective):
+        if op := self._grid.tally_op(collective):
             code = self._read_state(_FIRST_TALLY + TALLY_OPS.index(op))
             return decode(self.b, collective.combiner, code, collective.result.type)
         return self._grid.tree(collective).result(
@@ -278,7 +282,7 @@ class _GridPhase(Phase):
         b.store(self._grid.mailbox, [0], self.cuts.numbers[sync])
         if isinstance(sync, nodes.Collective):
             value = self.value(sync.args[0])
-            if op := tally_op(sync):
+            if op := self._grid.tally_op(sync):
                 tally = self._tallies.setdefault(op, Buffer("tally", U64, (1,), Space.LOCAL))
                 b.store(tally, [0], b.op(op, b.load(tally, [0]), encode(b, sync.combiner, value)))
             else:

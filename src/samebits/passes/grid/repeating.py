@@ -72,7 +72,10 @@ def has_more_to_do(ledger: Ledger) -> Value:
 def advance(ledger: Ledger) -> None:
     """Make the ledger's counts ready for the next run."""
     b, (first, many), overflowed = ledger.b, _due_keys(ledger), has_overflowed(ledger)
-    halvings = b.op("add", _count(ledger, Count.HALVINGS), b.cast(overflowed, I64))
+    # One key can overflow only by nodes that were lost in a race (`outliers.py`), and then it is run again.
+    halvings = b.op(
+        "add", _count(ledger, Count.HALVINGS), b.cast(b.op("and", overflowed, b.op("lt", 1, many)), I64)
+    )
     first = b.op("select", overflowed, first, b.op("add", first, many))
     zero = Const.of(I64, 0)
     for which, count in zip(Count, (zero, zero, first, halvings), strict=True):
