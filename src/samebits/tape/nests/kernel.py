@@ -67,7 +67,7 @@ def kernel_of(
     busy = (
         device.compute_units * _RUNS_PER_WORKER
         if writer.team.is_simd
-        else 2 * device.saturating_threads // size
+        else max(2 * device.saturating_threads // size, 1)
     )
     room = _MOST_SCRATCH_BYTES * (4 if nest.sharing.is_private else 1)
     teams = min(prod(extents), busy, device.compute_units * max(room // (each + 1), 1))
