@@ -36,12 +36,19 @@ class IdleRelease:
         self._last_end = time.monotonic()
         if not self._is_in_series:
             self._release_now()
-        elif not (self._waiter and self._waiter.is_alive()):
-            self._waiter = threading.Thread(target=self._wait, name="samebits-idle", daemon=True)
+        elif not self.release_later():
+            self._release_now()
+
+    def release_later(self) -> bool:
+        """Release after a pause. It needs no lock, and says whether there is a thread to do that."""
+        self._last_end = time.monotonic()
+        if not (self._waiter and self._waiter.is_alive()):
+            waiter = self._waiter = threading.Thread(target=self._wait, name="samebits-idle", daemon=True)
             try:
-                self._waiter.start()
+                waiter.start()
             except RuntimeError:  # Python is exiting, or has run out of threads
-                self._release_now()
+                return False
+        return True
 
     def _wait(self) -> None:
         while True:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
 from contextlib import suppress
 from typing import Any
 
 from samebits.backends.cuda import driver
+from samebits.backends.gpu.memory import GpuPool, out_of_memory
 from samebits.backends.protocol import Accelerator, Memory
-from samebits.errors import DeviceError
-from samebits.source import caller_span
 
 # Blocks up to this size come in powers of two, and a few of each wait for reuse: the driver's two calls
 # for a block take as long as a small launch.
@@ -20,12 +17,11 @@ _MOST_SPARE_BYTES = 1 << 20
 _MOST_SPARES = 4
 
 
-class MemoryPool(ABC):
+class MemoryPool(GpuPool):
     def __init__(self, context: driver.Context, stream: Any) -> None:
         self._context = context
         self._stream = stream
         self._api = context.api
-        self.on_shortage: Callable[[], None] | None = None  # gives back memory that is only kept for reuse
         self._capacity = self._free_and_total()[1]
         self._spares: list[list[int]] = [[] for _ in range(_MOST_SPARE_BYTES.bit_length())]
 
@@ -46,7 +42,7 @@ class MemoryPool(ABC):
         for spares in self._spares:
             with suppress(IndexError):
                 while True:
-                    self.free(spares.pop(), was_lent=False)
+                    self.free(spares.pop())
 
     def allocate(self, nbytes: int, purpose: str = "") -> int:
         if nbytes <= self._capacity:
@@ -56,12 +52,9 @@ class MemoryPool(ABC):
                 outcome = self._request(nbytes)
             if outcome[0] != driver.OUT_OF_MEMORY:
                 return int(driver.checked(outcome))
-        free, total = self._free_and_total()
-        needed = f"{nbytes:,} bytes are needed{purpose and ' for '}{purpose}"
-        why = f"the GPU is out of memory: {needed}, and {free:,} of its {total:,} are free"
-        raise DeviceError(why, caller_span(), "free other arrays, or work in smaller pieces")
+        raise out_of_memory(nbytes, purpose, *self._free_and_total())
 
-    def free(self, address: int, *, was_lent: bool) -> None:
+    def free(self, address: int, *, was_lent: bool = False) -> None:
         # A failure here has broken the context, and the next call that can raise reports it.
         if was_lent:  # another library's stream may still be using the memory
             self._context.attempt(self._api.cuCtxSynchronize)
@@ -74,15 +67,12 @@ class MemoryPool(ABC):
         self._context.attempt(self._api.cuStreamSynchronize, self._stream)
 
     def take_peak_bytes(self) -> tuple[int, int]:
-        """The most bytes in use since the last call, and those in use now."""
         self._free_spares()
         self.drain()
         return self._take_peak_bytes()
 
     def _reclaim(self) -> None:
-        if self.on_shortage:
-            self.on_shortage()
-        gc.collect()  # arrays in reference cycles
+        super()._reclaim()
         self._free_spares()
         self.drain()
 
@@ -164,26 +154,6 @@ class PlainPool(MemoryPool):
     def _take_peak_bytes(self) -> tuple[int, int]:
         peak, self._peak = self._peak, self._used
         return peak, self._used
-
-
-class Region:
-    """Memory that launches reuse, and that is zero when it has grown."""
-
-    def __init__(self, pool: MemoryPool, purpose: str) -> None:
-        self._pool = pool
-        self._purpose = purpose
-        self.address = self.size = 0
-
-    def grow(self, size: int) -> None:
-        if size > self.size:
-            self.release()
-            self.address, self.size = self._pool.allocate(size, self._purpose), size
-            self._pool.zero(self.address, size)
-
-    def release(self) -> None:
-        if self.size:
-            self._pool.free(self.address, was_lent=False)
-        self.address = self.size = 0
 
 
 class CudaMemory(Memory):

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from samebits.backends import fault_record
 from samebits.backends.cuda import driver
-from samebits.backends.cuda.memory import PlainPool, Region, StreamOrderedPool
+from samebits.backends.cuda.memory import PlainPool, StreamOrderedPool
+from samebits.backends.gpu.memory import StageScratch
 from samebits.backends.gpu.queue import Blame, GpuQueue
-from samebits.backends.idle import MOST_KEPT_BYTES, IdleRelease
+from samebits.backends.idle import MOST_KEPT_BYTES
 from samebits.backends.protocol import Origin, Runner
 
 if TYPE_CHECKING:
@@ -41,10 +42,7 @@ class Queue(GpuQueue):
         self._extra = (ctypes.c_void_p * 5)(_BUFFER_POINTER, buffer, _BUFFER_SIZE, size, _END)
         words = range(buffer, buffer + _MAX_PARAMETER_BYTES, 8)
         self._each_word = (ctypes.c_void_p * len(words))(*words)
-        self._work = Region(self.pool, "the values that outlive a grid sync")
-        self._ledgers = Region(self.pool, "exact sums")  # launches leave it all zeros
-        self.pool.on_shortage = self._release_regions
-        self._idle = IdleRelease(self._lock, self._release_regions)
+        self._scratch = StageScratch(self.pool, self._lock)
         atexit.register(self._raise_last_fault)
 
     def wait_for_last_mark(self) -> None:
@@ -66,10 +64,10 @@ class Queue(GpuQueue):
             driver.refuse_if_forked()
             with self._lock:
                 if is_large:
-                    self._idle.begin()
-                work, zeros = self._reserve(memory.work_bytes, memory.ledgers.nbytes)
+                    self._scratch.idle.begin()
+                work, zeros = self._scratch.reserve(memory.work_bytes, memory.ledgers.nbytes)
                 words = memory.words(work, zeros, values)
-                serial = self._admit(compiled.can_fault, blame, origin)
+                serial = self.admit(compiled.can_fault, blame, origin)
                 self._parameters.raw = compiled.pack(self.record, serial, *words, values) + suffix
                 self.pool.zero(work, memory.zeroed_bytes)
                 call(
@@ -80,7 +78,7 @@ class Queue(GpuQueue):
                     ctypes.addressof(self._each_word),
                 )
                 if is_large:
-                    self._idle.end()
+                    self._scratch.idle.end()
 
         return run
 
@@ -96,7 +94,7 @@ class Queue(GpuQueue):
             if driver.forked:
                 driver.refuse_if_forked()
             with self._lock:
-                packed = pack(self.record, self._admit(can_fault, blame, origin), values)
+                packed = pack(self.record, self.admit(can_fault, blame, origin), values)
                 for call, suffix in calls:
                     parameters.raw = whole = packed + suffix
                     size.value = len(whole)
@@ -112,21 +110,6 @@ class Queue(GpuQueue):
         config.blockDimX, config.blockDimY, config.blockDimZ = compiled.block
         config.sharedMemBytes, config.hStream = compiled.shared_bytes, self.stream
         return config
-
-    def _reserve(self, work_bytes: int, ledger_bytes: int) -> tuple[int, int]:
-        if self._work.size < work_bytes or self._ledgers.size < ledger_bytes:
-            self.pool.on_shortage = None  # or growing one region could release the other
-            try:
-                self._work.grow(work_bytes)
-                self._ledgers.grow(ledger_bytes)
-            finally:
-                self.pool.on_shortage = self._release_regions
-        return self._work.address, self._ledgers.address
-
-    def _release_regions(self) -> None:
-        with self._lock:
-            self._work.release()
-            self._ledgers.release()
 
     def wait(self) -> None:
         self.context.call(self.api.cuStreamSynchronize, self.stream)

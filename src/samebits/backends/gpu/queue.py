@@ -38,7 +38,7 @@ class GpuQueue(ABC):
     @abstractmethod
     def _clear_record(self) -> None: ...
 
-    def _admit(self, can_fault: bool, blame: Blame, origin: Origin) -> int:
+    def admit(self, can_fault: bool, blame: Blame, origin: Origin) -> int:
         """The next launch's serial number. Needs the lock."""
         serial = self._serial = self._serial + 1
         if can_fault:
@@ -51,7 +51,7 @@ class GpuQueue(ABC):
     def admitted(self, can_fault: bool, blame: Blame, origin: Origin) -> Iterator[int]:
         """The serial number for work that the caller queues inside the block."""
         with self._lock:
-            yield self._admit(can_fault, blame, origin)
+            yield self.admit(can_fault, blame, origin)
 
     def reserved(self) -> Lock:
         return self._lock
@@ -59,6 +59,12 @@ class GpuQueue(ABC):
     @property
     def may_have_faulted(self) -> bool:
         return bool(self._pending or self._error)
+
+    def has_faulted(self) -> bool:
+        """Wait and look, but leave the fault to be raised."""
+        with self._lock:
+            self._settle()
+            return self._error is not None
 
     def synchronize(self) -> None:
         with self._lock:
