@@ -21,7 +21,7 @@ from samebits.passes.core.callees import with_callees
 from samebits.passes.core.facts import Facts
 from samebits.passes.core.features import GpuFeatures
 from samebits.passes.core.lowered import introduced_in, may_thin, used_values
-from samebits.passes.core.stages import Stage, StageSchedule, WorkSize
+from samebits.passes.core.stages import Stage, StageSchedule, SweepBound, WorkSize
 from samebits.passes.cpu.loop_vectorization import vectorize_loops
 from samebits.passes.cpu.threads import lower_task
 from samebits.passes.cpu.vector_cost import lanes_that_pay, usual_lanes
@@ -34,6 +34,7 @@ from samebits.passes.gpu.cooperative import lower_persistent, needs_draining
 from samebits.passes.gpu.fault_reports import defer_fault_reports
 from samebits.passes.gpu.lane_unrolling import unroll_lanes
 from samebits.passes.gpu.lockstep import keep_in_lockstep
+from samebits.passes.gpu.resumable import lower_resumable
 from samebits.passes.gpu.spilling import spill_shared
 from samebits.passes.gpu.subgroups import lower_subgroups
 from samebits.passes.gpu.threads import lower_blocks, lower_flat, with_hardware_ids, with_local_ids
@@ -89,6 +90,8 @@ class GpuCode(NamedTuple):
     block_threads: int = 0  # if the body is for blocks of one axis with just so many threads
     persists: bool = False  # whether blocks, however few, loop over all the work
     runs_alone: bool = False  # whether only one block may run at a time
+    control_bytes: int = 0  # in which a driver that `resumes` is saved
+    bound: SweepBound | None = None
 
 
 def lower_threads(program: Program, facts: Facts, *, widens_f16: bool = False) -> StageSchedule:
@@ -155,6 +158,7 @@ def lower_for_gpu(
     *,
     coarsens: Direction | None = None,
     persists: bool = False,
+    resumes: bool = False,
     widens_f16: bool = True,
     keeps_warps: bool = True,
 ) -> GpuCode:
@@ -163,6 +167,7 @@ def lower_for_gpu(
     `coarsens` asks for several threads in each hardware thread, where the kernel allows that. `persists` asks
     for blocks that loop over all the work, as they always do in a launch with stages or private copies.
     Without `keeps_warps`, the threads of such blocks that have returned are left to `keep_in_lockstep`.
+    `resumes` asks for a launch in stages to run one stage in each dispatch.
     """
     finish = partial(_finish, narrows_scalars=True)
     schedule = lower_threads(program, facts, widens_f16=widens_f16)
@@ -172,6 +177,15 @@ def lower_for_gpu(
             privatize_atomics(stage, program, facts, in_blocks=True)
             if keeps_warps and program.group_size and not stage.is_helper:
                 stage.thread = converge_warps(stage.thread)
+        if resumes and schedule.driver:
+            body, control_bytes = lower_resumable(schedule, program)
+            return GpuCode(
+                finish(body, 1),
+                schedule.work,
+                persists=True,
+                control_bytes=control_bytes,
+                bound=schedule.bound,
+            )
         return GpuCode(
             finish(lower_persistent(schedule, program, drains=drains), 1),
             schedule.work,
@@ -200,7 +214,9 @@ def lower_for_vulkan(
     coarsens: Direction | None = None,
 ) -> GpuCode:
     """`lower_for_gpu`, and then the legalising that LLVM and NVIDIA's hardware make needless for CUDA."""
-    lower = partial(lower_for_gpu, program, facts, _VULKAN_VECTOR_BYTES, widens_f16=False, keeps_warps=False)
+    lower = partial(
+        lower_for_gpu, program, facts, _VULKAN_VECTOR_BYTES, widens_f16=False, keeps_warps=False, resumes=True
+    )
     code = lower(coarsens=coarsens)
     if facts.narrow_atomics and must_run_alone(code.body):
         if not (program.group_size or code.persists):  # so that the one block is large, and has much to do

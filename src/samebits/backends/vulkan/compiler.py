@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from samebits.backends.abi import pack_sizes, packer
@@ -23,10 +24,12 @@ from samebits.passes.core.facts import Facts
 from samebits.passes.core.features import GpuFeatures
 from samebits.passes.core.stages import WorkSize
 from samebits.passes.gpu.fault_reports import RECORD
+from samebits.passes.grid.collectives import tree_levels
 from samebits.passes.kernel_traits import traits_of
 from samebits.passes.pipeline import lower_for_vulkan
 
 _LARGEST_GRID = (2**31 - 1,) * 3  # the runtime splits a grid that the driver does not take whole
+_TURNS_PER_SWEEP = 32  # of one block, in a large launch in stages
 _TYPICAL = TYPICAL[SIMT_GROUPS]
 
 
@@ -41,6 +44,8 @@ class _Summary(NamedTuple):
     block_threads: int  # see `GpuCode`
     persists: bool
     runs_alone: bool
+    control_bytes: int
+    bound: tuple[int, int] | None  # a `SweepBound`
 
 
 class VulkanLaunch(NamedTuple):
@@ -59,6 +64,8 @@ class VulkanLaunch(NamedTuple):
     stage_memory: StageMemory | None  # if it is in stages
     group_bytes: int  # of global memory, for each block of a dispatch
     runs_alone: bool  # whether only one block may run at a time
+    control_bytes: int
+    most_sweeps: int | None  # None if the data decides
     program: Program
     facts: Facts
 
@@ -94,6 +101,12 @@ def compile_launch(
     block, grid = sharing.block_and_grid(summary.threads_each, _LARGEST_GRID)
     if summary.runs_alone and summary.persists and not traits.has_stages:
         grid = sharing.lone_grid()
+    most_sweeps = None if traits.has_stages else 1
+    if traits.has_stages:
+        grid = (_sweeping_blocks(grid[0], block[0], capabilities), 1, 1)
+    if summary.bound:
+        fixed, per_level = summary.bound
+        most_sweeps = fixed + per_level * tree_levels(prod(geometry.threads))
     packed = pack_sizes(sharing.threads, layouts)
     sizes = *struct.unpack(f"<{len(packed) // 8}q", packed), grid[0]
     return VulkanLaunch(
@@ -107,6 +120,8 @@ def compile_launch(
         stage_memory=sharing.stage_memory(WorkSize(*summary.work)),
         group_bytes=summary.group_bytes,
         runs_alone=summary.runs_alone,
+        control_bytes=summary.control_bytes,
+        most_sweeps=most_sweeps,
         program=program,
         facts=sharing.facts,
     )
@@ -115,6 +130,11 @@ def compile_launch(
 def source(program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> str:
     """The text of a launch's module, for a device that lacks nothing but is trusted with no float op."""
     return disassemble(compile_launch(program, geometry, layouts, GpuFeatures()).spirv)
+
+
+def _sweeping_blocks(most: int, block_threads: int, capabilities: Capabilities) -> int:
+    """Few blocks publish less, but the runtime can split a long sweep only between blocks."""
+    return min(most, max(capabilities.saturating_threads // block_threads, most // _TURNS_PER_SWEEP, 1))
 
 
 def _compile(program: Program, sharing: BlockSharing, features: GpuFeatures) -> bytes:
@@ -133,5 +153,7 @@ def _compile(program: Program, sharing: BlockSharing, features: GpuFeatures) -> 
         lowered.block_threads,
         lowered.persists,
         lowered.runs_alone,
+        lowered.control_bytes,
+        lowered.bound,
     )
     return json.dumps(summary).encode() + b"\n" + shader.spirv

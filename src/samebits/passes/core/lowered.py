@@ -46,6 +46,7 @@ QUERIES = nodes.QUERIES | {
     "block_index": Scope.GROUP,
     "block_size": Scope.GRID,
     "block_count": Scope.GRID,
+    "sweep": Scope.GRID,  # the dispatches that a launch in stages has had so far
 }
 
 

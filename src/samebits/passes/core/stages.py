@@ -77,6 +77,13 @@ class WorkSize(NamedTuple):
         return self.fixed_bytes + self.bytes_per_thread * (-(-threads // 64) * 64)
 
 
+class SweepBound(NamedTuple):
+    """The most stages that a launch runs: some in any case, and some for each level of its trees."""
+
+    fixed: int
+    per_level: int
+
+
 class StageSchedule(NamedTuple):
     """A launch of one sweep has a single stage, and nothing else."""
 
@@ -84,6 +91,7 @@ class StageSchedule(NamedTuple):
     driver: Body | None = None
     mailbox: Buffer | None = None  # shared: what a worker's threads leave for `publish`; it starts as zeros
     work: WorkSize = WorkSize()
+    bound: SweepBound | None = None  # unless the data decides
 
 
 def thread_count(b: Builder, rank: int) -> Value:

@@ -34,15 +34,17 @@ def needs_draining(stages: list[Stage]) -> bool:
 
 def lower_persistent(schedule: StageSchedule, program: Program, *, drains: bool) -> Body:
     """A launch with no driver ends without a grid sync."""
-    persistent = _Persistent(program, drains)
+    persistent = Sweeps(program, drains=drains)
     if not (schedule.driver and schedule.mailbox):
         return persistent.sweep(schedule.stages[0], Const.of(I64, 0))
     persistent.clear(schedule.mailbox)
     return persistent.rewrite(schedule.driver)
 
 
-class _Persistent(Rewriter):
-    def __init__(self, program: Program, drains: bool) -> None:
+class Sweeps(Rewriter):
+    """Builds the loops in which blocks share a stage. As a rewriter, it puts them into a driver."""
+
+    def __init__(self, program: Program, *, drains: bool) -> None:
         super().__init__()
         self._program = program
         self._drains = drains

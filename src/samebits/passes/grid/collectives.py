@@ -24,6 +24,11 @@ _TILE = 1 << _LEVELS
 TREE_SPARE_ELEMENTS = 2 * _TILE * 72
 
 
+def tree_levels(threads: int) -> int:
+    """How many times `Tree.run` climbs."""
+    return -(-(threads - 1 | 1).bit_length() // _LEVELS)
+
+
 def tally_op(collective: nodes.Collective) -> str | None:
     combiner = collective.combiner
     if (

@@ -24,7 +24,16 @@ from samebits.passes.core.facts import Facts
 from samebits.passes.core.ledger_layout import PAGE, Count, Word
 from samebits.passes.core.lowered import from_word, is_float_add, to_word
 from samebits.passes.core.rewriter import answer_queries
-from samebits.passes.core.stages import WORK, RunStage, Scratch, Stage, StageSchedule, WorkSize, thread_count
+from samebits.passes.core.stages import (
+    WORK,
+    RunStage,
+    Scratch,
+    Stage,
+    StageSchedule,
+    SweepBound,
+    WorkSize,
+    thread_count,
+)
 from samebits.passes.grid import repeating
 from samebits.passes.grid.collectives import TALLY_OPS, TREE_SPARE_ELEMENTS, Tree, decode, encode, tally_op
 from samebits.passes.grid.continuations import Cuts, Phase, Sync
@@ -151,7 +160,16 @@ class _Grid:
         driver = b.finish()
         stages = list(dict.fromkeys(run.stage for run in nodes.find(driver, RunStage)))
         work = WorkSize(self._head_bytes, self._fixed_bytes, self._bytes_per_thread)
-        return StageSchedule(stages, driver, self.mailbox, work)
+        return StageSchedule(stages, driver, self.mailbox, work, self._bound(len(settlings)))
+
+    def _bound(self, settlings: int) -> SweepBound | None:
+        syncs = self.cuts.paths
+        is_in_loop = (isinstance(body[at], nodes.Loop) for path in syncs.values() for body, at in path)
+        if self._facts.repeats_phases or any(is_in_loop):
+            return None
+        trees = [self.tree(s) for s in syncs if isinstance(s, nodes.Collective) and not tally_op(s)]
+        descents = sum(len(tree.stages) - 1 for tree in trees)
+        return SweepBound((1 + len(syncs)) * (1 + settlings) + descents, len(trees))
 
     def _run_once(
         self, b: Builder, phases: list[Stage], settlings: list[Stage], phase: Value, turn: Value
