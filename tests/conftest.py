@@ -7,7 +7,7 @@ import shutil
 import tempfile
 
 import pytest
-from device_names import present
+from device_names import opened, present
 
 from samebits import settings
 from samebits.device_kinds import KINDS
@@ -25,7 +25,8 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         return
     for setting in settings.ALL:
-        os.environ.pop(setting.variable, None)
+        if setting is not settings.VULKAN_PROFILE:  # which runs the tests as another maker's GPU would
+            os.environ.pop(setting.variable, None)
     directory = os.environ["SAMEBITS_CACHE_DIR"] = tempfile.mkdtemp(prefix="samebits-tests-")
     config.add_cleanup(lambda: shutil.rmtree(directory))
 
@@ -47,3 +48,10 @@ def device(request):
 def cuda():
     """The GPU's name, for a test of it alone."""
     return present("cuda")
+
+
+@pytest.fixture
+def vulkan():
+    """Vulkan's name, for a test of it alone. These tests run on an emulated GPU too."""
+    opened("vulkan")
+    return "vulkan"

@@ -23,6 +23,7 @@ KINDS = {
     "reference": DeviceKind("reference", "ReferenceDevice"),
     "cpu": DeviceKind("cpu", "CpuDevice", ("llvm", "asm")),
     "cuda": DeviceKind("cuda.device", "CudaDevice", ("llvm", "ptx"), is_gpu=True, dlpack_types=(2, 13)),
+    "vulkan": DeviceKind("vulkan.device", "VulkanDevice", ("spirv",), is_gpu=True, dlpack_types=(7,)),
 }
 GPU_KINDS = tuple(name for name, kind in KINDS.items() if kind.is_gpu)
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 MAX_WORKERS = 1024
 CPU_TARGETS = ("host", "x86-64", "x86-64-v3", "x86-64-v4")
+VULKAN_PROFILES = ("native", "apple", "amd", "intel", "least")
 
 ALL: list[Setting[Any]] = []
 
@@ -80,6 +81,10 @@ def _barriers(text: str) -> str:
     return _match("hazard|coarse|always", text).group()
 
 
+def _vulkan_profile(text: str) -> str:
+    return _match("|".join(VULKAN_PROFILES), text).group()
+
+
 def _directory(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
@@ -92,6 +97,9 @@ def _byte_count(text: str) -> int:
 DEVICE = Setting("SAMEBITS_DEVICE", device_kinds.full_name, device_kinds.CHOICES, "cpu", DeviceError)
 WORKERS = Setting("SAMEBITS_WORKERS", _workers, f"all, or 1 to {MAX_WORKERS}", "all", DeviceError)
 CPU_TARGET = Setting("SAMEBITS_CPU_TARGET", _cpu_target, ", ".join(CPU_TARGETS), "host", DeviceError)
+VULKAN_PROFILE = Setting(
+    "SAMEBITS_VULKAN_PROFILE", _vulkan_profile, ", ".join(VULKAN_PROFILES), "native", DeviceError
+)
 BARRIERS = Setting("SAMEBITS_BARRIERS", _barriers, "hazard, coarse or always", "hazard", LaunchError)
 CACHE_DIR = Setting(
     "SAMEBITS_CACHE_DIR",

@@ -25,7 +25,7 @@ def test_an_error_is_printed_plainly():
     assert done.returncode == 1
     assert done.stderr.splitlines() == [
         r"error: SAMEBITS_DEVICE='[red]\x1b' is not valid",
-        "fix: use reference, cpu, cuda or cuda:N",
+        "fix: use reference, cpu, cuda, vulkan, cuda:N or vulkan:N",
     ]
 
 

@@ -84,7 +84,7 @@ def test_arrays_on_two_devices_are_refused():
 @pytest.mark.parametrize(
     ("variable", "text", "choices"),
     [
-        ("SAMEBITS_DEVICE", "GPU", "reference, cpu, cuda or cuda:N"),
+        ("SAMEBITS_DEVICE", "GPU", "reference, cpu, cuda, vulkan, cuda:N or vulkan:N"),
         ("SAMEBITS_WORKERS", "0", "all, or 1 to 1024"),
         ("SAMEBITS_WORKERS", "Yes", "all, or 1 to 1024"),
         ("SAMEBITS_CPU_TARGET", "avx", "host, x86-64, x86-64-v3, x86-64-v4"),

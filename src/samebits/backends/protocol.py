@@ -176,28 +176,18 @@ class Accelerator(Device):
         """A launch's code as text. It needs neither a driver nor a GPU."""
 
     @property
+    def is_emulated(self) -> bool:
+        """Whether its driver only runs on the CPU."""
+        return False
+
+    @property
     @abstractmethod
-    def stream(self) -> int:
-        """The queue's handle, as DLPack passes it."""
+    def hardware_id(self) -> bytes:
+        """The same for one GPU, through whichever API."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """Uninitialised memory, aligned to 256 bytes."""
-
-    @abstractmethod
-    def borrow(self, address: int, owner: object, stream: int | None = None) -> Memory:
-        """Another library's memory. `owner` is kept alive until the work queued on it is done.
-
-        Later work waits for what that library has queued on `stream`.
-        """
-
-    @abstractmethod
-    def lend(self, memory: Memory, stream: int | None) -> None:
-        """Note that another library uses the memory, and make its `stream` wait for the queued work."""
-
-    @abstractmethod
-    def order(self, first: int, second: int) -> None:
-        """Make the second stream wait for the work that is queued on the first so far."""
 
     @abstractmethod
     def raise_faults(self) -> None:
@@ -205,7 +195,7 @@ class Accelerator(Device):
 
     @abstractmethod
     def upload(self, address: int, host_address: int, nbytes: int) -> None:
-        """Copy from the host, and wait until that is done."""
+        """Copy from the host, whose bytes are free again when this returns."""
 
     @abstractmethod
     def download(self, host_address: int, address: int, nbytes: int) -> None:
@@ -218,3 +208,28 @@ class Accelerator(Device):
     @abstractmethod
     def zero(self, address: int, nbytes: int) -> None:
         """Queue the clearing of a range."""
+
+    # Only a device whose memory other libraries can reach has the rest.
+
+    @property
+    def stream(self) -> int:
+        """The queue's handle, as DLPack passes it."""
+        raise self._not_shared()
+
+    def borrow(self, address: int, owner: object, stream: int | None = None) -> Memory:
+        """Another library's memory. `owner` is kept alive until the work queued on it is done.
+
+        Later work waits for what that library has queued on `stream`.
+        """
+        raise self._not_shared()
+
+    def lend(self, memory: Memory, stream: int | None) -> None:
+        """Note that another library uses the memory, and make its `stream` wait for the queued work."""
+        raise self._not_shared()
+
+    def order(self, first: int, second: int) -> None:
+        """Make the second stream wait for the work that is queued on the first so far."""
+        raise self._not_shared()
+
+    def _not_shared(self) -> BufferError:
+        return BufferError(f"{self.name} shares no memory with other libraries: copy through NumPy")

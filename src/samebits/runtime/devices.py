@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from samebits import settings
 from samebits.backends.protocol import ENTERED, Accelerator, Device
-from samebits.device_kinds import KINDS, is_gpu, kind_of
+from samebits.device_kinds import GPU_KINDS, KINDS, is_gpu, kind_of
 from samebits.errors import DeviceError, LaunchError
 from samebits.runtime.watching import are_launches_moved
 from samebits.source import caller_span
@@ -20,7 +20,7 @@ _opened: dict[tuple[Any, ...], Device] = {}  # by name and options
 
 
 def device(name: DeviceLike = None, *, workers: int | None = None, cpu_target: str | None = None) -> Device:
-    """The device called "reference", "cpu", "cuda" or "cuda:N"; without a name, the default one.
+    """The device called "reference", "cpu", "cuda" or "vulkan", or "cuda:N" and the like; else the default.
 
     Pass it as `device=`, or make it the default in a `with` block. `workers` is the CPU's thread count and
     `cpu_target` its instruction set; neither changes any result.
@@ -52,18 +52,24 @@ def gpu(kind: str, ordinal: int) -> Accelerator:
 
 
 def gpus(kind: str) -> list[Accelerator]:
-    """Those of one kind that are usable here."""
+    """The real ones of one kind that are usable here."""
     found = []
     with suppress(DeviceError):
         for ordinal in range(KINDS[kind].device_class().count()):
             with suppress(DeviceError):  # this one is too old
                 found.append(gpu(kind, ordinal))
-    return found
+    return [each for each in found if not each.is_emulated]
 
 
 def devices() -> list[Device]:
-    """The devices that are usable here."""
-    return [each for name in KINDS for each in (gpus(name) if is_gpu(name) else [device(name)])]
+    """The devices that are usable here, with each GPU once.
+
+    A second API for a GPU, and a driver that runs on the CPU, are used only where they are named.
+    """
+    found: list[Accelerator] = []
+    for kind in GPU_KINDS:
+        found += [new for new in gpus(kind) if all(new.hardware_id != old.hardware_id for old in found)]
+    return [*(device(name) for name in KINDS if not is_gpu(name)), *found]
 
 
 def synchronize(device: DeviceLike = None) -> None:
