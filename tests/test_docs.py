@@ -26,7 +26,7 @@ def script_of(page):
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if script_of(page).strip()]
 
 
-SLOW = {"pytorch.md"}
+SLOW = {"pytorch.md", "start-pytorch.md"}
 
 
 @pytest.mark.parametrize(
