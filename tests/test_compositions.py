@@ -57,7 +57,7 @@ def test_a_stiff_ensemble_under_verify(device):
         return sb.ode.solve(model, (0, 1), "rodas4", rtol=1e-4, atol=1e-6).y[-1]
 
     rate = np.array([10.0, 1e3, 1e6])
-    report = sb.verify(solve, rate, devices=["reference", device], repeats=1)
+    report = sb.verify(solve, rate, devices=["reference", device])
     assert report.ok, report
     with sb.device(device):
         np.testing.assert_allclose(solve(rate)[:, 0], (rate / np.e - np.exp(-rate)) / (rate - 1), rtol=1e-3)
