@@ -43,6 +43,9 @@ class Capabilities(NamedTuple):
     has_64_bit_atomics: bool = True
     may_stall: bool = False  # whether a thread that has started may get no time while others spin
 
+    def suits_group(self, threads: int, shared_bytes: int) -> bool:
+        return threads <= self.most_threads and shared_bytes <= self.fast_shared_bytes
+
     @property
     def saturating_threads(self) -> int:
         """About how many threads keep SIMT groups busy on every compute unit. It is a power of two."""

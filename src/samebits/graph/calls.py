@@ -97,5 +97,6 @@ class GraphCall(Call):
             groups, size = _CPU_GROUPS_PER_WORKER * units, 1
         else:  # few enough groups to be resident together, which keeps a grid sync quick
             work = words * max(len(self.graph.nodes), len(self.graph._outgoing.targets) // 4)
-            groups, size = min(cdiv(work, GPU_GROUP_SIZE), units), GPU_GROUP_SIZE
+            size = min(GPU_GROUP_SIZE, self.capabilities.most_threads)
+            groups = min(cdiv(work, size), units)
         self.launch(kernel, *args, groups=groups, group_size=size)

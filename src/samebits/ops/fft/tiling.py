@@ -100,6 +100,6 @@ class Teams:
                 break
             lines //= 2
         self.lines = lines if lines >= least else 0
-        while team * lines > _MOST_THREADS:
+        while team * lines > max(min(_MOST_THREADS, capabilities.most_threads), lines):
             team = -(-team // 2)
         self.team = team

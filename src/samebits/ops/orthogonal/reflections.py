@@ -137,7 +137,8 @@ def apply(call: Call, stage: Reflections, source: View | None, target: View) -> 
     items, _, length = columns.shape
     together = min(_COLUMNS_TOGETHER if call.execution is SIMD_WORKERS else 1, target.shape[2])
     groups = min(items * cdiv(target.shape[2], together), busy_groups(call))
-    rooms = (size // columns.itemsize for size in _SHARED_BYTES if call.execution is SIMT_GROUPS)
+    most = call.capabilities.fast_shared_bytes if call.execution is SIMT_GROUPS else 0
+    rooms = (size // columns.itemsize for size in _SHARED_BYTES if size < most)
     room = next((each for each in rooms if each >= length), None)
     tiles = None if room else call.scratch((groups, together, length), columns.dtype)
     height = 0 if source is None else source.shape[1] // blocks

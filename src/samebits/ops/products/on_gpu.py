@@ -83,12 +83,19 @@ def _quickest(call: Call, product: Product) -> Tiling:
             return bool(length >= _LONG_CHAIN)
         return not has_reader or tiling.height * tiling.width <= _LARGEST_FOR_READERS
 
+    def fits(tiling: Tiling) -> bool:
+        # Two slabs of each operand, with the most padding that they may have.
+        sides = tiling.height, tiling.width
+        elements = 2 * sum(tiling.depth * side + QUAD * max(tiling.depth, side) for side in sides)
+        return call.capabilities.suits_group(tiling.threads, elements * product.out.itemsize)
+
     def time_of(tiling: Tiling) -> float:
         # Starting and ending take as long as some more links, the more for a deep slab or a large tile.
         links: int = length + _SHORT_CHAIN + max(tiling.depth, tiling.height * tiling.width // 512)
         return links * _time_of_link(call, product, tiling)
 
-    return min(filter(suits, _TILINGS[product.out.itemsize]), key=time_of)
+    suited = list(filter(suits, _TILINGS[product.out.itemsize]))
+    return min(list(filter(fits, suited)) or suited, key=time_of)
 
 
 def _time_of_link(call: Call, product: Product, tiling: Tiling) -> float:

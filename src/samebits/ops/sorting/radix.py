@@ -20,7 +20,7 @@ LONGEST_CHUNK = 1 << 30  # its counts fit 32 bits
 _CHUNKS = 4096
 _LEAST_CHUNK_BYTES = 16 * 1024  # so that the counts stay a small part of the memory
 _TILES = 512, 1024, 2048, 3072, 4096
-_TILE_BYTES = 36 * 1024
+_COUNT_BYTES = 12 * 1024  # of shared memory, beside the tile
 _MOST_PAIRS = 3072  # more take so many registers that a multiprocessor holds only one group
 
 
@@ -69,10 +69,10 @@ def _run_passes(call: Call, words: View, stops: list[_Pair], order: Order) -> No
     (rows, length), has_indices = words.shape, stops[-1][1] is not None
     slots = slot_type(length)
     most = min(
-        _TILE_BYTES // (words.itemsize + has_indices * slots.itemsize),
+        (call.capabilities.fast_shared_bytes - _COUNT_BYTES) // (words.itemsize + has_indices * slots.itemsize),
         _MOST_PAIRS if has_indices else _TILES[-1],
     )
-    tiles = [tile for tile in _TILES if tile <= most]
+    tiles = [tile for tile in _TILES if tile <= max(most, _TILES[0])]
     tile = next((tile for tile in tiles if length <= tile), tiles[-1])
     chunk = tile * max(cdiv(rows * length, _CHUNKS * tile), cdiv(_LEAST_CHUNK_BYTES, tile * words.itemsize))
     groups, size = (rows, cdiv(length, chunk)), (1, DIGITS)
