@@ -145,6 +145,11 @@ class Arguments:
 
         return self._once(("zero", type_.bits), build)
 
+    def varying_zero(self) -> Id:
+        """A u64 that the driver must take to differ from lane to lane."""
+        lane, zero = self.query("hardware_lane", 0), self.zero(U64)
+        return self._once("varying zero", lambda: self._arithmetic.op("and", U64, lane, zero))
+
     # Parameters
 
     def scalar(self, value: Value) -> Id:

@@ -34,7 +34,7 @@ class Shader(NamedTuple):
 
 def emit_shader(body: Body, program: Program, facts: Facts, features: GpuFeatures) -> Shader:
     module = Module()
-    unit = _Unit(module, Interface(module, features.push_bytes), program, facts, {})
+    unit = _Unit(module, Interface(module, features.push_bytes), program, facts, features, {})
     main = Function(module)
     _Emitter(unit, main, body).body(body)
     entry = module.add_function(program.name, main)
@@ -51,6 +51,7 @@ class _Unit(NamedTuple):
     interface: Interface
     program: Program
     facts: Facts
+    features: GpuFeatures
     routines: dict[str, Function]
 
     def function_for(self, call: Call) -> Function:
@@ -102,10 +103,16 @@ class _Emitter:
         self._values.update(zip(values, ids, strict=True))
 
     def _place(self, buffer: Buffer) -> PlacedArray:
-        if not isinstance(buffer, Scratch):
-            return self._arguments.array(buffer)
-        size = buffer.type.size
-        return PlacedArray(self._scratch_address(buffer.word), (self._module.integer(I64, size),), size)
+        if isinstance(buffer, Scratch):
+            size = buffer.type.size
+            array = PlacedArray(self._scratch_address(buffer.word), (self._module.integer(I64, size),), size)
+        else:
+            array = self._arguments.array(buffer)
+        if self._unit.features.speculates_loads:  # an address that seems to vary is read only by active lanes
+            array = array._replace(
+                address=self._arithmetic.op("add", U64, array.address, self._arguments.varying_zero())
+            )
+        return array
 
     def _statement(self, statement: Statement, operands: list[Id]) -> Id | None:
         """Gives its result, or else binds its results itself."""

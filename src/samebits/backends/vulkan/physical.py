@@ -155,6 +155,7 @@ class PhysicalDevice:
             reconverges=self._offered.issuperset(_WANTED[_UNIFORM_FLOW]),
             most_threads=min(subgroups.most_threads, MAX_GROUP_SIZE),
             shared_bytes=min(limits.maxComputeSharedMemorySize, GpuFeatures().shared_bytes),
+            speculates_loads=self._core.deviceType == driver.api().lib.VK_PHYSICAL_DEVICE_TYPE_CPU,
             push_bytes=min(limits.maxPushConstantsSize, _MOST_PUSH_BYTES),
             float_controls=tuple(
                 (mode, bits)

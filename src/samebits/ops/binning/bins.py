@@ -164,7 +164,9 @@ def _add_to_bins(
     call: Call, bin_of: object, operands: tuple[View, ...], weights: View | None, cells: View
 ) -> None:
     terms, execution = len(operands[0]), call.execution
-    room = min(_SHARED_BYTES, call.capabilities.fast_shared_bytes) // (4 if weights is None else cells.itemsize)
+    room = min(_SHARED_BYTES, call.capabilities.fast_shared_bytes) // (
+        4 if weights is None else cells.itemsize
+    )
     if terms == 0:
         return
     if cells.dtype.kind not in "fc" and len(cells) > room and execution is SIMD_WORKERS:

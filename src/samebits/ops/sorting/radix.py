@@ -69,7 +69,8 @@ def _run_passes(call: Call, words: View, stops: list[_Pair], order: Order) -> No
     (rows, length), has_indices = words.shape, stops[-1][1] is not None
     slots = slot_type(length)
     most = min(
-        (call.capabilities.fast_shared_bytes - _COUNT_BYTES) // (words.itemsize + has_indices * slots.itemsize),
+        (call.capabilities.fast_shared_bytes - _COUNT_BYTES)
+        // (words.itemsize + has_indices * slots.itemsize),
         _MOST_PAIRS if has_indices else _TILES[-1],
     )
     tiles = [tile for tile in _TILES if tile <= max(most, _TILES[0])]
