@@ -1,4 +1,4 @@
-"""Compare a kernel with the reference. Arguments: any of cpu, cuda and ptx (assemble only)."""
+"""Compare a kernel with the reference. Arguments: devices' names, or ptx or spirv to assemble only."""
 
 import math
 import os
@@ -25,6 +25,15 @@ SMALL_LIMITS = {
         "_LEAST_CELLS_FOR_LANES": 1,
     },
     "samebits.backends.gpu.launches": {"_TALLY_LEAST_THREADS": 0},
+    "samebits.passes.gpu.coarsening": {"_LEAST_THREADS": 0, "_LEAST_ROW": 32, "_FEWEST_ROWS": 4},
+}
+# For each form of code, tools that each read what the one before wrote.
+CHECKERS = {
+    "ptx": [["ptxas", "-arch=sm_80", "-O0", "-o", os.devnull, "-"]],
+    "spirv": [
+        ["spirv-as", "--target-env", "vulkan1.2", "-o", "-", "-"],
+        ["spirv-val", "--target-env", "vulkan1.2", "-"],
+    ],
 }
 
 
@@ -72,10 +81,15 @@ def outcome(kernel, arguments, threads, group_size, device):
     return fault, {name: item.base for name, item in named.items() if isinstance(item, np.ndarray)}
 
 
-def assemble(kernel, arguments, threads, group_size):
-    ptx = kernel.source(*arguments().values(), threads=threads, group_size=group_size, form="ptx")
-    command = ["ptxas", "-arch=sm_80", "-O0", "-o", os.devnull, "-"]
-    return subprocess.run(command, input=ptx, text=True, capture_output=True)
+def complaint_about(code, form):
+    """What the first of the form's tools to refuse the code says, if any does."""
+    code = code.encode()
+    for command in CHECKERS[form]:
+        result = subprocess.run(command, input=code, capture_output=True)
+        if result.returncode:
+            return f"{command[0]} refuses the code\n{result.stderr.decode()}"
+        code = result.stdout
+    return None
 
 
 def compare(kernel, arguments, threads, group_size, cpu, devices):
@@ -94,9 +108,10 @@ def compare(kernel, arguments, threads, group_size, cpu, devices):
 def _first_difference(kernel, arguments, threads, group_size, devices):
     expected = None
     for device in devices:
-        if device == "ptx":
-            if (result := assemble(kernel, arguments, threads, group_size)).returncode:
-                return f"ptxas refuses the code\n{result.stderr}"
+        if device in CHECKERS:
+            code = kernel.source(*arguments().values(), threads=threads, group_size=group_size, form=device)
+            if complaint := complaint_about(code, device):
+                return complaint
             continue
         expected = expected or outcome(kernel, arguments, threads, group_size, "reference")
         fault, buffers = outcome(kernel, arguments, threads, group_size, device)

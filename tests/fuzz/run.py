@@ -20,7 +20,7 @@ def _options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0:200", help="A:B, without B")
     parser.add_argument(
-        "--devices", default="cpu", help="devices' names, or ptx to assemble only, with commas"
+        "--devices", default="cpu", help="devices' names, or ptx or spirv to assemble only, with commas"
     )
     parser.add_argument("--staged", action="store_true", help="only kernels with grid syncs or float sums")
     parser.add_argument("--jobs", type=int, default=1)

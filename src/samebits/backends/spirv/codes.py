@@ -5,6 +5,7 @@ from enum import IntEnum
 
 class Op(IntEnum):
     Name = 5
+    Extension = 10
     ExtInstImport = 11
     ExtInst = 12
     MemoryModel = 14
