@@ -20,7 +20,7 @@ from benchmarks.harness import WORKLOADS, measure
 
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="Workloads or patterns; all by default.")] = None,
-    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    device: Annotated[str, typer.Option(help="cpu, cuda or vulkan.")] = "cpu",
     save: Annotated[Path | None, typer.Option(help="Also put the figures into this JSON file.")] = None,
 ) -> None:
     """Time samebits beside its peers, and print a Markdown table."""
