@@ -195,7 +195,7 @@ class Arguments:
                 return self._size(BLOCK_COUNT)
             case "scratch_word":
                 return self.scratch_word(axis)
-            case "turn":
+            case "turn" | "lane":
                 return self._module.integer(I64, 0)
             case "lies_apart":
                 return self._arithmetic.cast(self._lies_apart(axis), BOOL, I64)
