@@ -153,10 +153,13 @@ def test_congruences_hold_for_every_input():
 
 @sb.kernel(bounds="zero")
 def read_far_away(x, k, out):
-    out[sb.global_id()] = x[k]
+    t, tile, own = sb.local_id(), sb.shared(8, sb.f32), sb.local(300, sb.f32)
+    tile[t] = own[t] = x[0]
+    sb.barrier()
+    out[t] = x[k] + tile[k] + own[k]
 
 
 def test_a_load_that_no_thread_makes_is_not_made(vulkan):
     out = np.ones(5, np.float32)
-    read_far_away.launch(np.ones(3, np.float32), 1 << 44, out, threads=5, device=vulkan)
+    read_far_away.launch(np.ones(3, np.float32), 2**44 + 2**28, out, threads=5, group_size=5, device=vulkan)
     assert not out.any()
