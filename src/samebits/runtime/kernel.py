@@ -169,7 +169,7 @@ class Kernel:
         form: str = "ir",
         **keywords: Any,
     ) -> str:
-        """The code of this launch as "ir", "llvm", "asm" or "ptx". Nothing runs, and no GPU is needed."""
+        """This launch's code as "ir", "llvm", "asm", "ptx" or "spirv". Nothing runs, and it needs no GPU."""
         flat = Flattened(self._parameters.names, self._parameters.bind(args, keywords))
         geometry = geometry_of(threads, groups, group_size)
         program = self._compile(flat, geometry).program
