@@ -20,7 +20,9 @@ HALVES = {"has_64_bit_atomics": False}
 
 
 def limits(*cases):
-    return pytest.mark.parametrize("launch", cases, indirect=True, ids=lambda case: "-".join(case) or "native")
+    return pytest.mark.parametrize(
+        "launch", cases, indirect=True, ids=lambda case: "-".join(case) or "native"
+    )
 
 
 @pytest.fixture
@@ -67,7 +69,11 @@ def wander(x, turns, out):
 @limits(NATIVE, UNPROMISED, NARROW, NO_SUBGROUPS, SMALL)
 def test_subgroups_part_and_threads_return(launch):
     rng = np.random.default_rng(0)
-    x, turns, out = rng.normal(size=750).astype(np.float32), rng.integers(0, 6, (5, 5)), np.zeros(750, np.float32)
+    x, turns, out = (
+        rng.normal(size=750).astype(np.float32),
+        rng.integers(0, 6, (5, 5)),
+        np.zeros(750, np.float32),
+    )
     agrees(launch, wander, x, turns, out, threads=750, group_size=150)
     assert 100 < np.count_nonzero(out) < 600
 
@@ -145,3 +151,12 @@ def test_sums_are_exact(launch, monkeypatch, dtype, has_lists):
     launch(scatter, cells, x, sums, threads=len(x))
     finite = map(math.fsum, map(partial(np.compress, a=x), cells == np.arange(4)[:, None]))
     assert sums.tobytes() == dtype([*finite, np.inf, -np.inf, np.nan, np.nan, 0.0, -0.0]).tobytes()
+
+
+def above_the_least(x):
+    x[sb.global_id()] -= sb.grid_reduce(x[sb.global_id()], "min")
+
+
+@limits(HALVES)
+def test_a_least_value_needs_no_wide_atomic(launch):
+    agrees(launch, above_the_least, (np.arange(40) - 7) ** 2 - 2**40, threads=40)

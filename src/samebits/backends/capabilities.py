@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import math
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from samebits.ir.nodes import MAX_GROUP_SIZE
 from samebits.ir.types import Type
 from samebits.ir.validate import PORTABLE_LIMITS, Limits
+
+if TYPE_CHECKING:
+    from samebits.passes.core.features import GpuFeatures
 
 
 class Execution(StrEnum):
@@ -42,6 +45,15 @@ class Capabilities(NamedTuple):
     fast_shared_bytes: int = PORTABLE_LIMITS.shared_bytes
     has_64_bit_atomics: bool = True
     may_stall: bool = False  # whether a thread that has started may get no time while others spin
+
+    def with_features(self, features: GpuFeatures) -> Capabilities:
+        """Those of a GPU of which no more is known."""
+        return self._replace(
+            most_threads=features.most_threads,
+            fast_shared_bytes=features.shared_bytes,
+            has_64_bit_atomics=features.has_64_bit_atomics,
+            may_stall=True,
+        )
 
     def suits_group(self, threads: int, shared_bytes: int) -> bool:
         return threads <= self.most_threads and shared_bytes <= self.fast_shared_bytes

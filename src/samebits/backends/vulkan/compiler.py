@@ -70,15 +70,6 @@ class VulkanLaunch(NamedTuple):
     facts: Facts
 
 
-def with_features(capabilities: Capabilities, features: GpuFeatures) -> Capabilities:
-    return capabilities._replace(
-        most_threads=features.most_threads,
-        fast_shared_bytes=features.shared_bytes,
-        has_64_bit_atomics=features.has_64_bit_atomics,
-        may_stall=True,
-    )
-
-
 def compile_launch(
     program: Program,
     geometry: Geometry,
@@ -88,7 +79,7 @@ def compile_launch(
 ) -> VulkanLaunch:
     traits, sharing = (
         traits_of(program),
-        BlockSharing(program, geometry, layouts, with_features(capabilities, features)),
+        BlockSharing(program, geometry, layouts, capabilities.with_features(features)),
     )
     key = f"{traits.digest} {sharing.facts} {features} {sharing.coarsens} {sharing.block_threads}"
     if key not in traits.variants:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from samebits import settings
 from samebits.backends.capabilities import SIMT_GROUPS, Capabilities
 from samebits.backends.protocol import Accelerator, ArrayLayout, Geometry, Layout, Memory, Origin, Runner
-from samebits.backends.vulkan import driver
+from samebits.backends.vulkan import driver, profiles
 from samebits.errors import DeviceError, Error
 from samebits.ir.nodes import Program
 from samebits.locking import Lock
@@ -36,8 +36,8 @@ class VulkanDevice(Accelerator):
         if lacks := physical.lacks():
             why = f"the driver of {self.name}, {physical.model}, lacks {', '.join(lacks)}"
             raise DeviceError(why, caller_span(), f"update the driver, or {driver.OTHER_DEVICE}")
-        self.capabilities = Capabilities(SIMT_GROUPS, physical.compute_units())
-        self._profile = settings.VULKAN_PROFILE.get()
+        self._promised = profiles.limited(physical.features(), settings.VULKAN_PROFILE.get())
+        self.capabilities = Capabilities(SIMT_GROUPS, physical.compute_units()).with_features(self._promised)
         self._queue: Queue | None = None
         self._features: GpuFeatures | None = None
         self._starting = Lock()
@@ -78,10 +78,9 @@ class VulkanDevice(Accelerator):
     def features(self) -> GpuFeatures:
         """Those that kernels are compiled for. The first use tests the driver."""
         if self._features is None:
-            from samebits.backends.vulkan import probing, profiles
+            from samebits.backends.vulkan import probing
 
-            promised = profiles.limited(self._physical.features(), self._profile)
-            self._features = probing.probed(self._physical, promised, self._run_probe)
+            self._features = probing.probed(self._physical, self._promised, self._run_probe)
         return self._features
 
     def _run_probe(

@@ -167,7 +167,7 @@ class _Grid:
         is_in_loop = (isinstance(body[at], nodes.Loop) for path in syncs.values() for body, at in path)
         if self._facts.repeats_phases or any(is_in_loop):
             return None
-        trees = [self.tree(s) for s in syncs if isinstance(s, nodes.Collective) and not tally_op(s)]
+        trees = [self.tree(s) for s in syncs if isinstance(s, nodes.Collective) and not self.tally_op(s)]
         descents = sum(len(tree.stages) - 1 for tree in trees)
         return SweepBound((1 + len(syncs)) * (1 + settlings) + descents, len(trees))
 
