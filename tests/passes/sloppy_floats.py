@@ -15,9 +15,11 @@ from samebits.ir.nodes import Const, Program
 from samebits.ir.structure import check_structure
 from samebits.ir.types import F32, F64, I64
 from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
+from samebits.passes.core.lowered import ConstantArray
 from samebits.passes.core.rewriter import Rewriter
 from samebits.passes.core.routines import Call
-from samebits.passes.floats.lowering import lower_floats, needs_of
+from samebits.passes.floats.lowering import lower_floats
+from samebits.passes.floats.methods import needs_of
 from samebits.passes.legalize.canonical_nans import canonicalize_nans
 from samebits.passes.legalize.f16_lowering import lower_f16
 from samebits.passes.legalize.float_remainder import lower_float_remainders
@@ -74,6 +76,9 @@ class _Acting(Rewriter):
             )
         else:
             self.copy(statement)
+            if isinstance(statement, nodes.Declare) and isinstance(statement.buffer, ConstantArray):
+                for position, bits in enumerate(statement.buffer.contents):
+                    self.b.store(statement.buffer, [position], bits)
 
     def _apply(self, op, args, type_):
         b, works = self.b, self._hardware.works

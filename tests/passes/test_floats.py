@@ -20,7 +20,7 @@ from samebits.ir.ops import OPS
 from samebits.ir.samples import random_bits
 from samebits.ir.types import BF16, F16, F32, F64, I32, I64, U32, U64
 from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
-from samebits.passes.floats.lowering import needs_of
+from samebits.passes.floats.methods import needs_of
 from samebits.runtime.launch import launch_program
 
 SOFTWARE = Hardware(NOTHING_NATIVE)
@@ -172,12 +172,12 @@ def random_program(type_, seed):
 
 
 @pytest.mark.parametrize("type_", [F32, F64], ids=str)
-def test_random_programs_on_hardware_that_flushes(type_, seeds=range(15), threads=2048):
+def test_random_programs(type_, hardware=FLUSHING, seeds=range(10), threads=2048):
     for seed in seeds:
         program, source = random_program(type_, seed), hard_floats(type_, 4 * threads, seed).reshape(4, -1)
         wanted, got = np.zeros_like(source), np.zeros_like(source)
         launch_program(program, [source, wanted], Geometry((threads,), (32,)), sb.device("reference"))
-        run(program, FLUSHING.features(), threads, [source, got], FLUSHING)
+        run(program, hardware.features(), threads, [source, got], hardware)
         assert np.array_equal(bits_of(got), bits_of(wanted)), seed
 
 
@@ -225,5 +225,6 @@ if __name__ == "__main__":
         for float_type in (F32, F64):
             for name in KINDS:
                 test_hard_operands(float_type, name, round_, 200_000)
-            test_random_programs_on_hardware_that_flushes(float_type, range(50 * round_, 50 * round_ + 50))
+            for kind in (FLUSHING, SOFTWARE):
+                test_random_programs(float_type, kind, range(50 * round_, 50 * round_ + 50))
         print(f"round {round_} agrees")

@@ -24,6 +24,7 @@ class Op(IntEnum):
     ConstantTrue = 41
     ConstantFalse = 42
     Constant = 43
+    ConstantComposite = 44
     ConstantNull = 46
     SpecConstant = 50
     SpecConstantComposite = 51

@@ -10,6 +10,7 @@ from samebits.backends.spirv.codes import Capability, MemoryAccess, MemoryScope,
 from samebits.backends.spirv.module import Function, Id
 from samebits.ir.nodes import Buffer, Scope, Space
 from samebits.ir.types import BOOL, I64, U8, U32, Type
+from samebits.passes.core.lowered import ConstantArray
 
 _STORAGE = {Space.SHARED: StorageClass.Workgroup, Space.LOCAL: StorageClass.Function}
 _NARROW_ACCESS = {1: Capability.StorageBuffer8BitAccess, 2: Capability.StorageBuffer16BitAccess}
@@ -67,6 +68,8 @@ class Memory:
         function.emit(Op.Store, pointer, vector, MemoryAccess.Aligned, width * buffer.type.size)
 
     def clear(self, buffer: Buffer) -> None:
+        if isinstance(buffer, ConstantArray):
+            return
         zeros = self._module.declare_once(Op.ConstantNull, self._array_type(buffer))
         self._function.emit(Op.Store, self._variable(buffer), zeros)
 
@@ -106,12 +109,15 @@ class Memory:
 
     def _variable(self, buffer: Buffer) -> Id:
         if buffer not in self._variables:
-            type_ = self._array_type(buffer)
-            self._variables[buffer] = (
-                self._function.variable(type_)
-                if buffer.space is Space.LOCAL
-                else self._module.variable(StorageClass.Workgroup, type_)
-            )
+            module, type_ = self._module, self._array_type(buffer)
+            if isinstance(buffer, ConstantArray):
+                elements = (module.integer(buffer.type, bits) for bits in buffer.contents)
+                contents = module.declare_once(Op.ConstantComposite, type_, *elements)
+                self._variables[buffer] = self._function.variable(type_, contents)
+            elif buffer.space is Space.LOCAL:
+                self._variables[buffer] = self._function.variable(type_)
+            else:
+                self._variables[buffer] = module.variable(StorageClass.Workgroup, type_)
         return self._variables[buffer]
 
     def _pointer(self, buffer: Buffer, index: Sequence[Id], width: int = 1, half: int | None = None) -> Id:

@@ -191,9 +191,11 @@ class Function:
     def start(self, block: Id) -> None:
         self.emit(Op.Label, block)
 
-    def variable(self, type_: Id) -> Id:
+    def variable(self, type_: Id, *initial: Id) -> Id:
         result, storage = self.module.new_id(), StorageClass.Function
-        self._head += _instruction(Op.Variable, self.module.pointer_type(storage, type_), result, storage)
+        self._head += _instruction(
+            Op.Variable, self.module.pointer_type(storage, type_), result, storage, *initial
+        )
         return result
 
     @contextmanager

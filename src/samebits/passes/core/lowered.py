@@ -13,6 +13,7 @@ Passes name two states of a body among their needs:
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -48,6 +49,13 @@ QUERIES = nodes.QUERIES | {
     "block_count": Scope.GRID,
     "sweep": Scope.GRID,  # the dispatches that a launch in stages has had so far
 }
+
+
+@dataclass(eq=False, slots=True)
+class ConstantArray(Buffer):
+    """Vulkan: a local buffer of one axis that starts with these bits instead of zeros, and is only read."""
+
+    contents: tuple[int, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -154,6 +162,16 @@ def introduced_in(body: Body) -> set[Value]:
 
 def used_values(body: Body) -> set[Value]:
     return {value for statement in nodes.walk(body) for value in statement.operands()}
+
+
+def use_counts(body: Body) -> Counter[Value]:
+    return Counter(value for statement in nodes.walk(body) for value in statement.operands())
+
+
+def outputs_of(statements: Body, uses: Counter[Value]) -> list[Value]:
+    """Their results that later statements use, given the `use_counts` of all."""
+    own = use_counts(statements)
+    return [value for statement in statements for value in statement.results() if uses[value] > own[value]]
 
 
 def definitions(body: Body) -> dict[Value, nodes.Apply]:

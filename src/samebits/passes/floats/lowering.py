@@ -5,7 +5,7 @@ Needs: f16 lowered in full; threads placed, with one lane; no float arithmetic i
 An op is native, fixed up (`fixups.py`) or in software (`software.py`). Ops that only look at bits, such as
 `neg`, `min` and `isnan`, are left as they are. Where the hardware may flush subnormals, each *region* of
 statements without side effects runs natively, under the tests that `underflow.py` asks for. A thread that
-fails one does the region again in software.
+fails one does the region again in software, which for all but a few ops is interpreted (`bytecode.py`).
 
                                 r = x * y + z
     r = x * y + z       =>      if one of x, y and z is tiny, but not zero:
@@ -17,79 +17,48 @@ number does not put a long loop into software.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from functools import cache, partial
 from itertools import groupby
 from math import frexp
 
 from samebits.ir import nodes
 from samebits.ir.builder import SsaVariable
 from samebits.ir.nodes import Apply, Body, Const, Label, Statement, Value
-from samebits.ir.types import BOOL, F32, F64, Type
-from samebits.passes.core.features import NOTHING_NATIVE, GpuFeatures, Native
-from samebits.passes.core.lowered import ReportFault, introduced_in
+from samebits.ir.types import BOOL
+from samebits.passes.core.features import GpuFeatures, Native
+from samebits.passes.core.lowered import ReportFault, introduced_in, outputs_of, use_counts
 from samebits.passes.core.rewriter import Rewriter
+from samebits.passes.floats.bytecode import interpret_runs, interpreted
 from samebits.passes.floats.fixups import fixed_up, with_sign_of_product
+from samebits.passes.floats.methods import Method, method_of, trusted_for
 from samebits.passes.floats.software import COMPARISONS, in_software
 from samebits.passes.floats.terms import Term, bias_of, is_clear_of_zero
-from samebits.passes.floats.underflow import Underflows, can_be_met, demands_of
+from samebits.passes.floats.underflow import Underflows, demands_of
 
-_PROOF = Native.MULTIPLY | Native.FMA | Native.SIGN | Native.COMPARE
-_NEEDS = {
-    "add": Native.ADD,
-    "sub": Native.ADD,
-    "mul": Native.MULTIPLY,
-    "fma": Native.FMA,
-    "div": Native.DIVIDE | _PROOF,
-    "sqrt": Native.SQRT | _PROOF,
-    "round": Native.ROUND,
-    **dict.fromkeys(("floor", "ceil", "trunc"), Native.TRUNCATE),
-    **dict.fromkeys(COMPARISONS, Native.COMPARE),
-}
 _TRUE = Const.of(BOOL, True)
-
-
-class Method(Enum):
-    NATIVE = auto()
-    GUARDED = auto()  # native, in a region that is tested for tiny numbers
-    FIXED_UP = auto()
-    SOFTWARE = auto()
+# Statements are interpreted if that saves more copies of software than this, in rare code and in any other.
+_RARE_COPIES, _USUAL_COPIES = 2, 24
 
 
 def lower_floats(body: Body, features: GpuFeatures) -> Body:
-    body = _Reciprocals().rewrite(body)
+    def is_long(statements: Body) -> bool:
+        applies = nodes.find(statements, Apply)
+        return (
+            _repeats(each for each in applies if method_of(each, features) is Method.SOFTWARE) > _USUAL_COPIES
+        )
+
+    body = interpret_runs(_Reciprocals().rewrite(body), is_long)
     return _Lowering(body, features).rewrite(body)
 
 
-def needs_of(op: str, operand: Type, result: Type) -> tuple[Type, Native] | None:
-    """What an op needs of the hardware for one type of float, unless it does no float arithmetic."""
-    if op != "cast":
-        return (operand, _NEEDS[op]) if operand.is_float and op in _NEEDS else None
-    if operand is result or result is BOOL or not (operand.is_float or result.is_float):
-        return None
-    if operand.is_float and result.is_float:
-        return F64, Native.RESIZE
-    real, whole = (operand, result) if operand.is_float else (result, operand)
-    return real, Native.CONVERT_64 if whole.bits == 64 else Native.CONVERT
-
-
-def method_of(apply: Apply, features: GpuFeatures) -> Method | None:
-    operand, result = apply.args[0].type, apply.result.type
-    if not (needs := needs_of(apply.op, operand, result)):
-        return None
-    if needs[1] not in _trusted(features, needs[0]):
-        return Method.SOFTWARE
-    if apply.op in ("div", "sqrt"):
-        return Method.FIXED_UP
-    if all(Native.SUBNORMALS in _trusted(features, type_) for type_ in (operand, result) if type_.is_float):
-        return Method.NATIVE
-    return Method.GUARDED if can_be_met(demands_of(apply)) else Method.SOFTWARE
-
-
-def _trusted(features: GpuFeatures, type_: Type) -> Native:
-    return {F32: features.f32, F64: features.f64}.get(type_, NOTHING_NATIVE)
+def _repeats(applies: Iterable[Apply]) -> int:
+    """How many of these call a routine that another calls too."""
+    kinds = [
+        (apply.op, apply.args[0].type, apply.result.type) for apply in applies if apply.op not in COMPARISONS
+    ]
+    return len(kinds) - len(set(kinds))
 
 
 class _Reciprocals(Rewriter):
@@ -120,8 +89,8 @@ class _Lowering(Rewriter):
     def __init__(self, body: Body, features: GpuFeatures) -> None:
         super().__init__()
         self._features = features
-        self._methods = {apply: method_of(apply, features) for apply in nodes.find(body, Apply)}
-        self._uses = _uses_in(body)
+        self._method_of = cache(partial(method_of, features=features))
+        self._uses = use_counts(body)
         self._attempt: _Attempt | None = None
         self._takes_loops = True  # into regions
         self._is_last_copy = False
@@ -148,7 +117,7 @@ class _Lowering(Rewriter):
 
     def _is_at_risk(self, statement: Statement) -> bool:
         return any(
-            self._methods[apply] is Method.GUARDED
+            self._method_of(apply) is Method.GUARDED
             and not all(isinstance(value, Const) for value, _ in demands_of(apply))
             for apply in nodes.find([statement], Apply)
         )
@@ -156,8 +125,7 @@ class _Lowering(Rewriter):
     # Regions
 
     def _region(self, region: Body) -> None:
-        b, uses = self.b, _uses_in(region)
-        outputs = [value for s in region for value in s.results() if self._uses[value] > uses[value]]
+        b, outputs = self.b, outputs_of(region, self._uses)
         done = Label([Value(value.type, value.name) for value in outputs])
         with b.block(done):
             with b.block() as failed:
@@ -165,20 +133,26 @@ class _Lowering(Rewriter):
                 b.jump(done, self.values(outputs))
             takes_loops, self._takes_loops = self._takes_loops, False
             self._is_last_copy = not nodes.find(region, nodes.Loop)
+            results = outputs
+            if (
+                self._is_last_copy
+                and _repeats(filter(self._method_of, nodes.find(region, Apply))) > _RARE_COPIES
+            ):
+                region, results = interpreted(region, outputs)
             self.body(region)
             self._takes_loops, self._is_last_copy = takes_loops, False
-            b.jump(done, self.values(outputs))
+            b.jump(done, self.values(results))
         self.bound.update(zip(outputs, done.values, strict=False))
 
     def _try_natively(self, region: Body, failed: Label) -> None:
         labels = {construct.label for construct in nodes.find(region, nodes.Construct)}
         labels |= {loop.head for loop in nodes.find(region, nodes.Loop)}
-        underflows = Underflows(region, lambda apply: self._methods[apply] is Method.GUARDED)
-        guarded = {a.result for a in nodes.find(region, Apply) if self._methods[a] is Method.GUARDED}
+        underflows = Underflows(region, lambda apply: self._method_of(apply) is Method.GUARDED)
+        guarded = {a.result for a in nodes.find(region, Apply) if self._method_of(a) is Method.GUARDED}
         passes = self.b.variable(_TRUE)
         self._attempt = _Attempt(underflows, labels, _dependents(region, guarded), failed, passes)
         own = introduced_in(region)
-        self._test(value for value in _uses_in(region) if value not in own)
+        self._test(value for value in use_counts(region) if value not in own)
         self.body(region)
         self._leave_if_failed()
         self.b.forget(passes)
@@ -219,7 +193,7 @@ class _Lowering(Rewriter):
                 b.jump(attempt.failed)
             case Apply(result=result):
                 self.bound[result] = self._apply(statement)
-                self._test([result], may_be_subnormal=self._methods[statement] is not Method.GUARDED)
+                self._test([result], may_be_subnormal=self._method_of(statement) is not Method.GUARDED)
             case nodes.Construct():
                 self.copy(statement)
             case _:
@@ -227,14 +201,14 @@ class _Lowering(Rewriter):
                 self._test(statement.results())
 
     def _apply(self, apply: Apply) -> Value:
-        op, args, type_, method = apply.op, self.values(apply.args), apply.result.type, self._methods[apply]
+        op, args, type_, method = apply.op, self.values(apply.args), apply.result.type, self._method_of(apply)
         if method is Method.FIXED_UP and not self._is_last_copy:
             return fixed_up(self.b, op, args)
         if method in (Method.SOFTWARE, Method.FIXED_UP) or (self._is_last_copy and self._is_at_risk(apply)):
             return in_software(self.b, op, args, type_)
         if op == "cast" and args[0].type is type_:
             return args[0]
-        trusted = _trusted(self._features, type_)
+        trusted = trusted_for(type_, self._features)
         if op in ("neg", "abs") and Native.SIGN in trusted:
             is_normal = self._attempt and self._attempt.underflows.is_normal(apply.result)
             op = f"native_{op}" if is_normal or Native.SUBNORMALS in trusted else op
@@ -251,10 +225,6 @@ def _must_be_right(statement: Statement, attempt: _Attempt) -> bool:
     if isinstance(statement, nodes.If | nodes.Load):
         return not attempt.suspect.isdisjoint(statement.operands())
     return isinstance(statement, nodes.Return)
-
-
-def _uses_in(body: Body) -> Counter[Value]:
-    return Counter(value for statement in nodes.walk(body) for value in statement.operands())
 
 
 def _dependents(body: Body, values: set[Value]) -> set[Value]:
