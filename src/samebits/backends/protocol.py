@@ -125,6 +125,10 @@ class Device(ABC):
     def describe(self) -> str:
         """The hardware, in a few words."""
 
+    def operations(self) -> dict[str, str]:
+        """How it does each kind of operation. It may test the driver, and raise `DeviceError`."""
+        return {}
+
     @abstractmethod
     def prepare(self, program: Program, geometry: Geometry, layouts: Sequence[Layout]) -> Runner:
         """Compile a validated program for at least one thread, with one layout per parameter.

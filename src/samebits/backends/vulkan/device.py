@@ -63,6 +63,11 @@ class VulkanDevice(Accelerator):
     def describe(self) -> str:
         return self._physical.describe()
 
+    def operations(self) -> dict[str, str]:
+        from samebits.backends.vulkan.operations import operations
+
+        return operations(self.features)
+
     @property
     def queue(self) -> Queue:
         """Made on first use, because a logical device takes time and GPU memory."""

@@ -16,7 +16,7 @@ _KINDS = {
     1: ("integrated", 8),
     3: ("virtual", 8),
     0: ("of an unknown kind", 8),
-    4: ("a software driver that runs on the CPU", 2),
+    4: ("software that runs on the CPU", 2),
 }
 _SOFTWARE = 4
 
@@ -105,7 +105,7 @@ class PhysicalDevice:
         maker = f"{driver.text(about.driverName)} {driver.text(about.driverInfo)}".strip()
         kind = _KINDS[self._core.deviceType][0]
         memory = "" if self.is_software else f", {self.memory_bytes / 2**30:.0f} GiB"
-        return f"{self.model}, {kind}{memory}, {maker}"
+        return f"{self.model}, {kind}{memory}, driver {maker}"
 
     def identity(self) -> str:
         """It changes with the GPU and with the driver's build."""
