@@ -153,8 +153,8 @@ def _peak_bytes(ours: Contender, device: str) -> int:
     if ours.peak:
         with ours.block():
             return ours.peak()
-    if device == "cuda":
-        pool = sb.device("cuda").queue.pool
+    if device != "cpu":
+        pool = sb.device(device).queue.pool
         before = pool.take_peak_bytes()[1]
         _time(ours, 1)
         return pool.take_peak_bytes()[0] - before

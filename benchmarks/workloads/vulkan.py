@@ -63,3 +63,36 @@ def matmul(device, n=4096):
     a, b = uniform(device, 2, n, n)
     out = sb.zeros((n, n), sb.f32, device=device)
     return lambda: sb.ops.matmul(a, b, out), lambda: out[::61]
+
+
+@against_cuda("launch", "One launch from Python", None)
+def launch(device):
+    x, y = uniform(device, 1), uniform(device, 1)
+    return lambda: kernels.saxpy.launch(0.5, x, y, threads=1), lambda: y
+
+
+@against_cuda("round-trip", "One launch, and reading its result", None)
+def round_trip(device):
+    x, y = uniform(device, 1), uniform(device, 1)
+
+    def run():
+        kernels.saxpy.launch(0.5, x, y, threads=1)
+        return y.item()
+
+    return run, None
+
+
+@sb.kernel
+def rotate(x, turns):
+    i = sb.global_id()
+    for _ in range(turns):
+        value = x[(i + 1) % len(x)]
+        sb.grid_sync()
+        x[i] = value
+        sb.grid_sync()
+
+
+@against_cuda("grid-sync", "1,000 grid syncs of 2^16 threads", None)
+def grid_sync(device):
+    x = sb.arange(1 << 16, device=device)
+    return lambda: rotate.launch(x, 500, threads=len(x)), lambda: x
