@@ -7,7 +7,7 @@ import shutil
 import tempfile
 
 import pytest
-from device_names import opened, present
+from device_names import present
 
 from samebits import settings
 from samebits.device_kinds import KINDS
@@ -53,5 +53,4 @@ def cuda():
 @pytest.fixture
 def vulkan():
     """Vulkan's name, for a test of it alone. These tests run on an emulated GPU too."""
-    opened("vulkan")
-    return "vulkan"
+    return present("vulkan", even_emulated=True)

@@ -14,18 +14,15 @@ COMPILED = [name for name in KINDS if name != "reference"]
 compiled_devices = pytest.mark.parametrize("device", COMPILED, indirect=True)
 
 
-def present(name):
-    """The name. If it is an absent GPU's, the test is skipped, and as a rule if the GPU is emulated."""
-    if is_gpu(name) and opened(name).is_emulated and not os.environ.get(ON_EMULATED):
-        pytest.skip(f"{name} is emulated, and takes only its own tests unless {ON_EMULATED}=1")
-    return name
-
-
-def opened(name):
-    """The device. If it is an absent GPU, the test is skipped."""
+def present(name, *, even_emulated=False):
+    """The name. The test is skipped for a GPU that is absent or unfit, and as a rule for an emulated one."""
     try:
-        return sb.device(name)
+        device = sb.device(name)
+        if is_gpu(name) and device.is_emulated and not (even_emulated or os.environ.get(ON_EMULATED)):
+            pytest.skip(f"{name} is emulated, and takes only its own tests unless {ON_EMULATED}=1")
+        device.operations()  # which tests the driver
     except sb.DeviceError as error:
         if not is_gpu(name):
             raise
         pytest.skip(error.why)
+    return name

@@ -9,6 +9,7 @@ import pytest
 from device_names import compiled_devices, present
 
 import samebits as sb
+from samebits.device_kinds import GPU_KINDS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 dam_break, cloth, elastic_block = (
@@ -67,7 +68,7 @@ def test_a_block_in_flight_keeps_its_shape_and_its_spin(device, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["reference", "cuda"])  # the CPU's kernels are slow to compile
+@pytest.mark.parametrize("name", ["reference", *GPU_KINDS])  # the CPU's kernels are slow to compile
 def test_descent_brings_a_thrown_block_nearer_its_target(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     aimed_block = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "aimed_block.py")))

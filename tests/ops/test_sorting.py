@@ -9,6 +9,7 @@ from ops.order_samples import TYPES, awkward, comparable, stable_order
 
 import samebits as sb
 from samebits.backends.capabilities import SIMD_WORKERS, SIMT_GROUPS
+from samebits.device_kinds import GPU_KINDS
 from samebits.ops.calls import kernels_for
 from samebits.ops.sorting import api as sorting
 from samebits.ops.sorting import ordering, radix
@@ -54,7 +55,7 @@ def test_the_order_is_that_of_plain_python(on_device):
 def test_every_type(on_device, name):
     x = awkward(100, name)
     assert_sorts(x[:30], indices=name in ("i8", "f64"))
-    if on_device == "cuda":
+    if on_device in GPU_KINDS:
         assert_sorts(awkward(40_001, name))
 
 

@@ -15,6 +15,7 @@ import samebits as sb
 from samebits.backends.cpu import loader
 from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.llvm.toolchain import translate
+from samebits.device_kinds import GPU_KINDS
 from samebits.frontend.python import syntax
 from samebits.runtime import launch
 
@@ -36,7 +37,7 @@ def usage(device):
     ask = ctypes.CFUNCTYPE(HeapInfo)(("mallinfo2", ctypes.CDLL(None)))
     counts = ask().counts
     # The pool's own count, since the GPU's free memory moves with other processes.
-    on_gpu = sb.device(device).queue.pool.take_peak_bytes()[1] if device == "cuda" else 0
+    on_gpu = sb.device(device).queue.pool.take_peak_bytes()[1] if device in GPU_KINDS else 0
     mappings = Path("/proc/self/maps").read_text().count("\n")
     return counts[4] + counts[7], sys.getallocatedblocks(), mappings, on_gpu
 
@@ -85,7 +86,9 @@ def test_compiles(device, count=20):
     print("compiles:", found)
     # llvmlite keeps about 2 KB of each compile, and each linker that is still in use some 300 KB.
     assert (
-        heap < 800_000 + (15_000 if device == "cuda" else 3_000) * count and mappings < 8 and on_gpu < 4 << 20
+        heap < 800_000 + (15_000 if device in GPU_KINDS else 3_000) * count
+        and mappings < 8
+        and on_gpu < 4 << 20
     )
     assert objects < 600
 

@@ -43,7 +43,7 @@ def test_threads_compile_launch_and_fault_at_once(device, frequent_switches):
                 deposit.launch(sb.asarray(x), cells, width, threads=len(x))
                 assert cells.tolist() == x.reshape(-1, width).sum(0).tolist()
                 assert sb.ops.sum(x) == x.sum()
-                if device != "cuda":  # there, a fault goes to whichever thread waits next
+                if sb.device(device).on_host:  # there, a fault goes to whichever thread waits next
                     with pytest.raises(sb.BoundsError, match=rf"x\[{len(x)}\]"):
                         deposit.launch(x, cells, width, threads=len(x) + 1)
 

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import samebits as sb
+from samebits.device_kinds import GPU_KINDS
 from samebits.interchange import is_array
 from samebits.runtime import dlpack
 
@@ -89,7 +90,7 @@ def test_a_copy_says_that_it_is_one(device, copy):
     array = sb.zeros(3, device=device)
     for wanted in (None, (dlpack.CPU, 0)):
         capsule = array.__dlpack__(max_version=(1, 0), dl_device=wanted, copy=copy)
-        is_copy = bool(copy or (wanted and device == "cuda"))
+        is_copy = bool(copy or (wanted and device in GPU_KINDS))
         assert dlpack._open(capsule).flags == 2 * is_copy  # DLPACK_FLAG_BITMASK_IS_COPIED
 
 

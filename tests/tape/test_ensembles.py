@@ -5,8 +5,9 @@ import pytest
 from tape.random_ensembles import check_ensemble
 
 import samebits as sb
+from samebits.device_kinds import GPU_KINDS
 
-SEEDS = {"reference": (1, 2), "cpu": (), "cuda": range(1, 40)}
+SEEDS = {"reference": (1, 2), "cpu": ()} | dict.fromkeys(GPU_KINDS, range(1, 40))
 
 
 @pytest.mark.slow

@@ -10,10 +10,11 @@ from tape.random_nests import check_nest
 
 import samebits as sb
 from samebits.backends.cuda import compiler as cuda_compiler
+from samebits.device_kinds import GPU_KINDS
 from samebits.runtime.launch import layouts_of
 from samebits.tape.codegen.launching import Launcher
 
-SEEDS = {"reference": 32, "cpu": 12, "cuda": 60}
+SEEDS = {"reference": 32, "cpu": 12} | dict.fromkeys(GPU_KINDS, 60)
 PARTS = 2
 
 
@@ -63,7 +64,7 @@ PROGRAMS = substitute, substitute_by_scalars, smooth_columns, eliminate, scale_c
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("device", ["cpu", *GPU_KINDS], indirect=True)
 def test_a_nest_has_the_bits_of_separate_kernels(device, program):
     size = 1601 if program is substitute else 131
     plain, nested, apart = ((uniform(size, size), uniform(size)) for _ in range(3))

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from device_names import COMPILED
 from tape.random_nests import nests_chosen_at_random
 from tracing.agreement import agrees, assert_same
 
 import samebits as sb
 from samebits.backends.capabilities import SIMD_WORKERS
 
-compiled = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
+compiled = pytest.mark.parametrize("device", COMPILED, indirect=True)  # the reference is slow
 
 RNG = np.random.default_rng(3)
 

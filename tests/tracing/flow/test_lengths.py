@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.special
+from device_names import COMPILED
 from tracing.agreement import assert_same
 from tracing.rules import test_functions
 
@@ -16,7 +17,7 @@ from samebits.tape import oracle
 from samebits.tape.ir.validate import validate
 from samebits.tracing import running
 
-compiled = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
+compiled = pytest.mark.parametrize("device", COMPILED, indirect=True)  # the reference is slow
 
 MORE = """
 np.unique(k, True, True, True); np.unique(np.where(m, a.round(), np.nan), return_counts=True); np.unique(k[m])

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from device_names import COMPILED
 from tracing.agreement import agrees, described
 
 import samebits as sb
 
-compiled = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)  # the reference is slow
+compiled = pytest.mark.parametrize("device", COMPILED, indirect=True)  # the reference is slow
 
 RNG = np.random.default_rng(5)
 WILD = RNG.normal(size=(70, 9)) * 10.0 ** RNG.integers(-6, 6, (70, 9))

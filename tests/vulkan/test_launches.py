@@ -1,0 +1,172 @@
+"""Launches, stages and replays on a Vulkan device, against NumPy. These run on a software driver too."""
+
+import math
+import threading
+
+import numpy as np
+import pytest
+
+import samebits as sb
+from samebits.backends.vulkan import dispatching
+from samebits.backends.vulkan.queue import Queue
+
+
+@pytest.fixture(autouse=True)
+def on_vulkan(vulkan):
+    with sb.device(vulkan):
+        yield
+
+
+@sb.kernel
+def add(x, amount):
+    x[sb.global_id()] += amount
+
+
+def test_a_fault_names_the_first_launch_that_had_one():
+    x = sb.zeros(10, sb.i64)
+    for threads in (10, 300, 10, 11):
+        add.launch(x, 1, threads=threads)
+    with pytest.raises(sb.BoundsError, match=r"thread 10 of kernel `add` read x\[10\]"):
+        sb.synchronize()
+    x = sb.zeros(10, sb.i64)
+    for _ in range(500):  # several times all the batches
+        add.launch(x, 1, threads=10)
+    assert x.numpy().tolist() == [500] * 10
+
+
+def test_threads_share_the_queue(vulkan):
+    totals = {}
+
+    def count(amount):
+        x = sb.zeros(10, sb.i64, device=vulkan)
+        for _ in range(50):
+            add.launch(x, amount, threads=10)
+            x = sb.asarray(x.numpy(), device=vulkan)
+        totals[amount] = x.numpy().sum()
+
+    threads = [threading.Thread(target=count, args=(amount,)) for amount in (1, 2, 3)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert totals == {1: 500, 2: 1000, 3: 1500}
+
+
+def test_arguments_beyond_the_push_constants_are_read_from_memory():
+    @sb.kernel
+    def gather(out, arrays):
+        for array in arrays:
+            out[0] += array[1]
+
+    arrays = tuple(sb.asarray(np.array([0, 1 << power])) for power in range(40))
+    out = sb.zeros(1, sb.i64)
+    for _ in range(300):  # which fills a batch's room
+        gather.launch(out, arrays, threads=1)
+    assert out.item() == 300 * (2**40 - 1)
+
+
+@sb.kernel
+def rotate(x, turns):
+    i = sb.global_id()
+    for turn in range(turns):
+        value = x[(i + 1) % len(x)]
+        x[i] = value + sb.grid_reduce(sb.i64(i == turn))
+        sb.grid_sync()
+
+
+@pytest.mark.parametrize("turns", [0, 1, 2, 45])
+def test_grid_syncs_in_a_loop(turns):
+    x = sb.asarray(np.arange(9000))
+    rotate.launch(x, turns, threads=len(x))
+    assert np.array_equal(x.numpy(), np.roll(np.arange(9000), -turns) + turns)
+
+
+@pytest.mark.parametrize("count", [1, 32, 33, 1025])
+def test_a_tree_has_enough_sweeps_for_each_height(count):
+    scanning.launch(x := sb.asarray(np.arange(count)), threads=count)
+    assert np.array_equal(x.numpy(), np.arange(count).cumsum())
+
+
+@sb.kernel
+def scanning(x):
+    x[sb.global_id()] = sb.grid_scan(x[sb.global_id()])
+
+
+@sb.kernel
+def deposit(x, cells):
+    sb.atomic_add(cells, sb.global_id() % len(cells), x[sb.global_id()])
+
+
+@pytest.mark.slow
+def test_exact_sums_survive_ctrl_c_between_two_sweeps(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=6000) * 10.0 ** rng.integers(-30, 30, 6000)
+    dispatch = dispatching.Dispatcher._dispatch
+
+    def interrupted(self, words, sweep, *rest):
+        if sweep:
+            raise KeyboardInterrupt
+        dispatch(self, words, sweep, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(dispatching.Dispatcher, "_dispatch", interrupted)
+        deposit.launch(x, np.zeros(3), threads=len(x))
+    deposit.launch(x, cells := np.zeros(3), threads=len(x))
+    assert cells.tolist() == [math.fsum(x[start::3]) for start in range(3)]
+
+
+def test_a_plan_s_fault_names_its_run():
+    @sb.kernel
+    def keep(history, x, run):
+        history[run] = x[0]
+
+    x, history = sb.zeros(10, sb.i64), sb.zeros(5, sb.i64)
+    with sb.record() as plan:
+        add.launch(x, 2, threads=10)
+        keep.launch(history, x, plan.iteration, threads=1)
+    plan.run(times=5)
+    assert history.numpy().tolist() == [2, 4, 6, 8, 10]
+    with pytest.raises(sb.BoundsError, match=r"wrote history\[5\]"):
+        plan.run(times=8)
+        sb.synchronize()
+
+
+@sb.kernel
+def halve(x):
+    x[sb.global_id()] //= 2
+
+
+@sb.kernel
+def triple(x):
+    x[sb.global_id()] = 3 * x[sb.global_id()] + 1
+
+
+@sb.jit
+def collatz(x):
+    steps = 0
+    while x[0] != 1:
+        if x[0] % 2:
+            triple.launch(x, threads=len(x))
+        else:
+            halve.launch(x, threads=len(x))
+        steps += 1
+    return steps
+
+
+def test_the_gpu_takes_the_decisions_of_loops_and_branches(monkeypatch):
+    reads, read = [], Queue.read
+    monkeypatch.setattr(Queue, "read", lambda *args: reads.append(args) or read(*args))
+    for start, steps in ((1, 0), (2, 1), (6, 8), (27, 111), (97, 118)):
+        reads.clear()
+        x = sb.asarray(np.full(100, start))
+        assert collatz(x).item() == steps and x.numpy().tolist() == [1] * 100
+    assert len(reads) < 20
+
+
+def test_a_fault_ends_a_loop_that_would_not_end():
+    @sb.jit
+    def endless(x):
+        while x[0] != -1:
+            add.launch(x, 0, threads=len(x) + 1)
+
+    with pytest.raises(sb.BoundsError, match=r"x\[10\]"):
+        endless(sb.zeros(10, sb.i64))
+        sb.synchronize()
