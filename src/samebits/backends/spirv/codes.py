@@ -146,6 +146,8 @@ class Capability(IntEnum):
     DenormFlushToZero = 4465
     SignedZeroInfNanPreserve = 4466
     RoundingModeRTE = 4467
+    VulkanMemoryModel = 5345
+    VulkanMemoryModelDeviceScope = 5346
     PhysicalStorageBufferAddresses = 5347
 
 
@@ -196,11 +198,15 @@ class Semantics(IntEnum):
     AcquireRelease = 0x8
     UniformMemory = 0x40
     WorkgroupMemory = 0x100
+    MakeAvailable = 0x2000
+    MakeVisible = 0x4000
 
 
 ExecutionModel = IntEnum("ExecutionModel", {"GLCompute": 5})
 AddressingModel = IntEnum("AddressingModel", {"PhysicalStorageBuffer64": 5348})
-MemoryModel = IntEnum("MemoryModel", {"GLSL450": 1})
-MemoryAccess = IntEnum("MemoryAccess", {"Aligned": 2})
+MemoryModel = IntEnum("MemoryModel", {"GLSL450": 1, "Vulkan": 3})
+MemoryAccess = IntEnum(
+    "MemoryAccess", {"Aligned": 2, "NonPrivatePointer": 0x20, "Aligned|NonPrivatePointer": 0x22}
+)
 FunctionControl = IntEnum("FunctionControl", {"None": 0, "DontInline": 2})
 Hint = IntEnum("Hint", {"None": 0, "DontFlatten": 2})  # for a selection or a loop

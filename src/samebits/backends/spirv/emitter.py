@@ -33,7 +33,8 @@ class Shader(NamedTuple):
 
 
 def emit_shader(body: Body, program: Program, facts: Facts, features: GpuFeatures) -> Shader:
-    module = Module()
+    # Only Vulkan's own memory model can promise that a barrier orders the accesses through plain addresses.
+    module = Module(has_vulkan_model=features.has_memory_model and bool(nodes.find(body, nodes.Barrier)))
     unit = _Unit(module, Interface(module, features.push_bytes), program, facts, features, {})
     main = Function(module)
     _Emitter(unit, main, body).body(body)

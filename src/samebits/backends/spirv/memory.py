@@ -44,17 +44,17 @@ class Memory:
 
     def load(self, buffer: Buffer, index: Sequence[Id]) -> Id:
         type_ = _stored(buffer.type)
-        operands = self._pointer(buffer, index), *self._alignment(buffer)
+        operands = self._pointer(buffer, index), *self._access(buffer)
         value = self._function.define(Op.Load, self._module.bits_type(type_), *operands)
         return self._arithmetic.cast(value, type_, buffer.type)
 
     def store(self, buffer: Buffer, index: Sequence[Id], value: Id) -> None:
         value = self._arithmetic.cast(value, buffer.type, _stored(buffer.type))
-        self._function.emit(Op.Store, self._pointer(buffer, index), value, *self._alignment(buffer))
+        self._function.emit(Op.Store, self._pointer(buffer, index), value, *self._access(buffer))
 
     def load_vector(self, buffer: Buffer, index: Sequence[Id], width: int) -> list[Id]:
         function, module = self._function, self._module
-        place = self._pointer(buffer, index, width), MemoryAccess.Aligned, width * buffer.type.size
+        place = self._pointer(buffer, index, width), *self._access(buffer, width)
         vector = function.define(Op.Load, module.vector_type(buffer.type, width), *place)
         return [
             function.define(Op.CompositeExtract, module.bits_type(buffer.type), vector, n)
@@ -65,7 +65,7 @@ class Memory:
         function, width = self._function, len(values)
         vector = function.define(Op.CompositeConstruct, self._module.vector_type(buffer.type, width), *values)
         pointer = self._pointer(buffer, index, width)
-        function.emit(Op.Store, pointer, vector, MemoryAccess.Aligned, width * buffer.type.size)
+        function.emit(Op.Store, pointer, vector, *self._access(buffer, width))
 
     def clear(self, buffer: Buffer) -> None:
         if isinstance(buffer, ConstantArray):
@@ -93,15 +93,23 @@ class Memory:
         return self._function.define((_SIGNED_ATOMICS if type_.is_signed else _ATOMICS)[op], *head, *args)
 
     def barrier(self, scope: Scope) -> None:
-        operands = _SCOPES[scope], _SCOPES[scope], _ORDERS_GLOBAL_MEMORY | Semantics.WorkgroupMemory
+        semantics = _ORDERS_GLOBAL_MEMORY | Semantics.WorkgroupMemory
+        if self._module.has_vulkan_model:
+            semantics |= Semantics.MakeAvailable | Semantics.MakeVisible
+        operands = _SCOPES[scope], _SCOPES[scope], semantics
         self._function.emit(Op.ControlBarrier, *(self._module.integer(U32, each) for each in operands))
 
     def fence(self) -> None:
         operands = MemoryScope.Device, _ORDERS_GLOBAL_MEMORY
         self._function.emit(Op.MemoryBarrier, *(self._module.integer(U32, each) for each in operands))
 
-    def _alignment(self, buffer: Buffer) -> tuple[int, ...]:
-        return (MemoryAccess.Aligned, self._place(buffer).alignment) if buffer.space is Space.GLOBAL else ()
+    def _access(self, buffer: Buffer, width: int = 1) -> tuple[int, ...]:
+        """The last operands of a load or a store."""
+        is_public = self._module.has_vulkan_model and buffer.space is not Space.LOCAL
+        if buffer.space is not Space.GLOBAL:
+            return (MemoryAccess.NonPrivatePointer,) if is_public else ()
+        alignment = width * buffer.type.size if width > 1 else self._place(buffer).alignment
+        return MemoryAccess.Aligned | MemoryAccess.NonPrivatePointer * is_public, alignment
 
     def _array_type(self, buffer: Buffer) -> Id:
         length = self._module.integer(U32, max(buffer.fixed_shape[0], 1))

@@ -40,8 +40,11 @@ def _text(text: str) -> tuple[int, ...]:
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, *, has_vulkan_model: bool = False) -> None:
+        self.has_vulkan_model = has_vulkan_model  # of memory
         self.capabilities = {Capability.Shader, Capability.PhysicalStorageBufferAddresses}
+        if has_vulkan_model:
+            self.capabilities |= {Capability.VulkanMemoryModel, Capability.VulkanMemoryModelDeviceScope}
         self._last_id = 0
         self._names: list[int] = []
         self._decorations: list[int] = []
@@ -135,7 +138,11 @@ class Module:
         if reconverges:
             words += _instruction(Op.Extension, *_text("SPV_KHR_subgroup_uniform_control_flow"))
         words += _instruction(Op.ExtInstImport, self.glsl, *_text("GLSL.std.450"))
-        words += _instruction(Op.MemoryModel, AddressingModel.PhysicalStorageBuffer64, MemoryModel.GLSL450)
+        words += _instruction(
+            Op.MemoryModel,
+            AddressingModel.PhysicalStorageBuffer64,
+            MemoryModel.Vulkan if self.has_vulkan_model else MemoryModel.GLSL450,
+        )
         words += _instruction(
             Op.EntryPoint, ExecutionModel.GLCompute, entry, *_text("main"), *self._variables
         )

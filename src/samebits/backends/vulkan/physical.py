@@ -24,6 +24,7 @@ _SOFTWARE = 4
 _CORE, _V11, _V12 = "Features2", "Vulkan11Features", "Vulkan12Features"
 _SIZE_CONTROL = "SubgroupSizeControlFeatures"
 _UNIFORM_FLOW = "ShaderSubgroupUniformControlFlowFeaturesKHR"
+_MEMORY_MODEL = "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"
 _EXTENSIONS = {
     _SIZE_CONTROL: "VK_EXT_subgroup_size_control",
     _UNIFORM_FLOW: "VK_KHR_shader_subgroup_uniform_control_flow",
@@ -35,7 +36,12 @@ _NEEDED = {
 }
 _WANTED = {
     _CORE: ("shaderFloat64",),
-    _V12: ("shaderBufferInt64Atomics", "shaderSharedInt64Atomics", "shaderSubgroupExtendedTypes"),
+    _V12: (
+        "shaderBufferInt64Atomics",
+        "shaderSharedInt64Atomics",
+        "shaderSubgroupExtendedTypes",
+        *_MEMORY_MODEL,
+    ),
     _SIZE_CONTROL: ("subgroupSizeControl", "computeFullSubgroups"),
     _UNIFORM_FLOW: ("shaderSubgroupUniformControlFlow",),
 }
@@ -151,6 +157,7 @@ class PhysicalDevice:
         return GpuFeatures(
             has_f64=has_f64,
             has_64_bit_atomics=self._offered >= {"shaderBufferInt64Atomics", "shaderSharedInt64Atomics"},
+            has_memory_model=self._offered.issuperset(_MEMORY_MODEL),
             subgroup_size=subgroups.size,
             reconverges=self._offered.issuperset(_WANTED[_UNIFORM_FLOW]),
             most_threads=min(subgroups.most_threads, MAX_GROUP_SIZE),

@@ -40,6 +40,7 @@ class GpuFeatures(NamedTuple):
 
     has_f64: bool = True
     has_64_bit_atomics: bool = True  # in global and in shared memory
+    has_memory_model: bool = True  # Vulkan's own, with the scope of a device
     subgroup_size: int = SUBGROUP_SIZE  # the hardware's, or 0 if that is unknown
     reconverges: bool = True  # whether a subgroup whose threads have parted is promised to meet again
     most_threads: int = MAX_GROUP_SIZE  # in a block
