@@ -106,6 +106,18 @@ def test_paths_with_extreme_weights(device, choices):
     assert lengths.tobytes() == csgraph.dijkstra(matrix.tocsr(), True, 0).tobytes()
 
 
+def test_paths_need_no_wide_atomics(monkeypatch):
+    """Lengths differ in either half, and the low one may be all ones."""
+    reference = sb.device("reference")
+    monkeypatch.setattr(reference, "capabilities", reference.capabilities._replace(has_64_bit_atomics=False))
+    rng = np.random.default_rng(0)
+    ends = np.unique(rng.integers(0, 100, (2, 900)), axis=1)
+    matrix = coo_array((rng.choice([2**-52, 2**-21, 1 - 2**-53, 1], ends.shape[1]), ends))
+    with sb.checking():
+        lengths = G.shortest_paths(G.from_scipy(matrix), 0, device=reference)
+    assert lengths.tobytes() == csgraph.dijkstra(matrix.tocsr(), True, 0).tobytes()
+
+
 def test_parallel_edges_loops_and_missing_weights(device):
     ends = ["a", "a", "b", "b", "d"], ["b", "b", "b", "c", "a"]
     assert G.shortest_paths(G.from_edges(*ends, [5, 2, 0, 1, 1]), "a", device=device).tolist() == [

@@ -57,7 +57,8 @@ def shortest_paths(graph: Graph, source: Any, *, device: DeviceLike = None) -> A
         why = f"the edge from {ends} has " + (f"a negative weight, {least}" if least < 0 else "a NaN weight")
         raise call.error(why, "give every edge a weight of 0 or more, or count edges with bfs")
     edges = call.outgoing()
-    arrays = call.resident(graph._weights), lengths.view(np.int64), call.zeros(len(lengths), np.int32)
+    offers = None if call.capabilities.has_64_bit_atomics else call.scratch((len(lengths), 2), np.uint32)
+    arrays = call.resident(graph._weights), lengths.view(np.int64), offers, call.zeros(len(lengths), np.int32)
     with call.workspace(paths.QUEUES, edges.chunk_count) as work:
         call.run(paths.relax_all, edges, *arrays, start, lightest, work)
     return call.finish(lengths)

@@ -3,6 +3,9 @@
 Rounded addition is monotonic, so every order of relaxation ends at the lengths that Dijkstra's algorithm
 finds. That leaves the window free to adapt: it aims at a fixed part of the waiting nodes, whatever the
 weights' scale. Lengths are held as their bits, which sort alike.
+
+A device without 64-bit atomics relaxes each edge twice, for the high and then the low half of the least
+*offer* to its target. A node's length then takes that offer when the node is next looked at in a queue.
 """
 
 import math
@@ -16,6 +19,8 @@ from samebits.graph.kernels.chunks import CHUNK, chunk_end, pair, share, unpair
 QUEUES = 4  # the first two take turns to hold the nodes that are kept waiting
 _CHUNKS = 2
 _NEWCOMERS = 3
+
+_LOW, _HIGH = range(2)
 
 _INFINITE = int(np.float64(math.inf).view(np.int64))
 _WIDEST = float(np.finfo(np.float64).max)
@@ -41,11 +46,13 @@ def _queue_chunks(crew, edges, node):
 
 
 @sb.func
-def _choose(crew, queue, size, limit, edges, lengths, waiting):
+def _choose(crew, queue, size, limit, edges, lengths, offers, waiting):
     """Queue the chunks of the nodes up to `limit`, keep the others, and give the nearest of those."""
     nearest = sb.i64(_INFINITE)
     for position in range(*rounds.part(crew, size)):
         node = rounds.item_at(crew, queue, position)
+        if offers is not None:
+            lengths[node] = sb.i64(offers[node, _HIGH]) << 32 | offers[node, _LOW]
         if lengths[node] <= limit:
             waiting[node] = 0
             _queue_chunks(crew, edges, node)
@@ -56,7 +63,24 @@ def _choose(crew, queue, size, limit, edges, lengths, waiting):
 
 
 @sb.func
-def _shorten(crew, lengths, node, length):
+def _offer_high(offers, node, length):
+    high = sb.u32(length >> 32)
+    if high < sb.atomic_min(offers, (node, _HIGH), high):
+        sb.atomic_or(offers, (node, _LOW), 0xFFFFFFFF)
+
+
+@sb.func
+def _offer_low(lengths, offers, node, length):
+    if length >= lengths[node] or length >> 32 != offers[node, _HIGH]:
+        return False
+    sb.atomic_min(offers, (node, _LOW), sb.u32(length))
+    return True
+
+
+@sb.func
+def _shorten(crew, lengths, offers, node, length):
+    if offers is not None:
+        return _offer_low(lengths, offers, node, length)
     if length >= rounds.peek(crew, lengths, node):
         return False
     if rounds.is_alone(crew):
@@ -66,25 +90,38 @@ def _shorten(crew, lengths, node, length):
 
 
 @sb.func
-def _relax(crew, count, edges, weights, lengths, waiting):
-    nearest = sb.i64(_INFINITE)
+def _paths(crew, count, edges, weights, lengths, is_changing: sb.Const):
+    """This thread's edges of the queued chunks: each one's target, and the length by way of it."""
     positions, lane, lanes = rounds.team_part(crew, count)
     for position in range(*positions):
         node, first = unpair(rounds.item_at(crew, _CHUNKS, position))
-        so_far = _as_float(rounds.peek(crew, lengths, node))
+        so_far = _as_float(rounds.peek(crew, lengths, node) if is_changing else lengths[node])
         for edge in range(first + lane, chunk_end(edges, node, first), lanes):
-            target, length = sb.i64(edges.targets[edge]), _as_bits(so_far + weights[edge])
-            if _shorten(crew, lengths, target, length):
-                nearest = min(nearest, length)
-                if rounds.claim(crew, waiting, target, 0, 1):
-                    rounds.push(crew, _NEWCOMERS, target)
+            yield sb.i64(edges.targets[edge]), _as_bits(so_far + weights[edge])
+
+
+@sb.func
+def _relax(crew, count, edges, weights, lengths, offers, waiting):
+    if offers is not None:
+        for target, length in _paths(crew, count, edges, weights, lengths, False):
+            if length < lengths[target]:
+                _offer_high(offers, target, length)
+        rounds.sync(crew)
+    nearest = sb.i64(_INFINITE)
+    for target, length in _paths(crew, count, edges, weights, lengths, offers is None):
+        if _shorten(crew, lengths, offers, target, length):
+            nearest = min(nearest, length)
+            if rounds.claim(crew, waiting, target, 0, 1):
+                rounds.push(crew, _NEWCOMERS, target)
     return nearest
 
 
 @sb.func
-def _begin(crew, edges, weights, lengths, waiting, source, lightest):
+def _begin(crew, edges, weights, lengths, offers, waiting, source, lightest):
     for node in range(*share(len(lengths))):
         lengths[node] = 0 if node == source else _INFINITE
+        if offers is not None:
+            offers[node] = sb.u32(0), sb.u32(lengths[node] >> 32)
     if sb.global_id() == 0:
         _queue_chunks(crew, edges, source)
     rounds.sync(crew)
@@ -103,16 +140,18 @@ def _adapted(window, lightest, chosen, offered):
 
 
 @sb.func
-def _round(crew, state, edges, weights, lengths, waiting, source, lightest):
+def _round(crew, state, edges, weights, lengths, offers, waiting, source, lightest):
     """Choosing comes last, so that the next crew is picked knowing whether a hub was chosen."""
     _, chunks, kept, nearest, window = state
-    nearest = min(nearest, rounds.sync_least(crew, _relax(crew, chunks, edges, weights, lengths, waiting)))
+    nearest = min(
+        nearest, rounds.sync_least(crew, _relax(crew, chunks, edges, weights, lengths, offers, waiting))
+    )
     limit, newcomers = _as_bits(_as_float(nearest) + _as_float(window)), rounds.length(crew, _NEWCOMERS)
     nearest = rounds.sync_least(
         crew,
         min(
-            _choose(crew, ~crew.turn & 1, kept, limit, edges, lengths, waiting),
-            _choose(crew, _NEWCOMERS, newcomers, limit, edges, lengths, waiting),
+            _choose(crew, ~crew.turn & 1, kept, limit, edges, lengths, offers, waiting),
+            _choose(crew, _NEWCOMERS, newcomers, limit, edges, lengths, offers, waiting),
         ),
     )
     offered, kept, chunks = kept + newcomers, rounds.length(crew, crew.turn & 1), rounds.length(crew, _CHUNKS)
@@ -121,9 +160,9 @@ def _round(crew, state, edges, weights, lengths, waiting, source, lightest):
 
 
 @sb.kernel(bounds="unchecked")
-def relax_all(edges, weights, lengths, waiting, source, lightest, work):
+def relax_all(edges, weights, lengths, offers, waiting, source, lightest, work):
     """`waiting` starts as zeros. `lightest` is the least weight that is normal and finite."""
-    rounds.run_rounds(_begin, _round, (edges, weights, lengths, waiting, source, lightest), work)
+    rounds.run_rounds(_begin, _round, (edges, weights, lengths, offers, waiting, source, lightest), work)
 
 
 @sb.kernel(bounds="unchecked")
