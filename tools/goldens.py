@@ -1,11 +1,19 @@
-"""Run the README's example and `samebits conform` here, and fail unless both give their golden digests."""
+"""Run the README's example and `samebits conform` here, and fail unless both give their golden digests.
 
+Arguments name the sections to run. With none, all are run. If $NATIVE_PYTHON names another Python, that
+one compiles the sections' kernels, and this one only links and runs them.
+"""
+
+import itertools
+import os
 import platform
 import re
 import runpy
 import sys
 import tempfile
 from pathlib import Path
+
+import cross_compiling
 
 import samebits as sb
 from samebits.testing.conform import certify
@@ -23,11 +31,20 @@ def digest_of_the_example() -> str:
         return sb.fingerprint(names["simulate"](names["position"], names["mass"]))
 
 
+def with_progress(trials):
+    """Name each section as it starts, since emulation takes minutes."""
+    for section, its_trials in itertools.groupby(trials, key=lambda trial: trial[0]):
+        print(f"{section} ...", file=sys.stderr, flush=True)
+        yield from its_trials
+
+
 def main() -> int:
     print(f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}")
     digest = digest_of_the_example()
     print(f"The README's example: {digest}  {'ok' if digest == EXAMPLE else 'FAILED'}", flush=True)
-    print(certificate := certify(sb.device("cpu")))
+    if python := os.environ.get("NATIVE_PYTHON"):
+        cross_compiling.compile_in(python)
+    print(certificate := certify(sb.device("cpu"), sys.argv[1:], with_progress))
     return int(digest != EXAMPLE or not certificate.ok)
 
 

@@ -9,8 +9,6 @@ import pytest
 
 import samebits as sb
 from samebits.backends.cpu import jobs as cpu_compiler
-from samebits.backends.cpu.pool import pool_object
-from samebits.backends.cpu.targets import cpu_for
 from samebits.backends.cuda import compiler as cuda_compiler
 from samebits.backends.protocol import Geometry
 from samebits.ir.op_trials import GROUP_SIZE, Trial
@@ -159,7 +157,6 @@ def test_only_loops_that_may_run_long_look_for_signals():
 def test_aarch64_code_compiles():
     for launch in (trial_launch(Type.F32), launch_of(everything, *EVERYTHING, threads=64, group_size=64)):
         assert re.search(r"\bf(mul|add)\s+v\d+\.(4s|2d)", cpu_compiler.source(*launch, "asm", "aarch64"))
-    assert pool_object(cpu_for("aarch64").target).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -65,7 +65,6 @@ class _ArenaVariable(StackSlot):
 class CpuMachine(Machine):
     has_vector_registers = runs_whole_groups = has_coherent_caches = True
     outlines = True
-    cold_convention = "preserve_allcc"  # so that a hot loop keeps its vectors in registers around the call
 
     def __init__(self, code: Code, lanes: int, cpu: Cpu, program: Program, facts: Facts) -> None:
         super().__init__(code, lanes)
@@ -80,6 +79,8 @@ class CpuMachine(Machine):
         if not cpu.target.is_windows:
             self.attributes += _STACK_PROBES
         self._starts: dict[Buffer, int] = {}  # in the arena, of the buffers that regions share
+        # So that a hot loop keeps its registers around a rare call. On ARM, LLVM cannot save the vectors too.
+        self.cold_convention = "preserve_allcc" if cpu.target.is_x86 else "preserve_mostcc"
         # Left to itself, LLVM ends a cold function with `vzeroupper`, which wipes the restored vectors.
         on_x86 = ["-vzeroupper"] if cpu.target.is_x86 else []
         features = ",".join(filter(None, [cpu.target.features, *on_x86]))

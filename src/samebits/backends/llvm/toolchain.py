@@ -60,7 +60,7 @@ def cached_object(module: str, target: Target) -> bytes:
 def _translate(source: str, target: Target, form: str) -> bytes:
     llvm = binding()
     machine = target_machine(target)
-    module = llvm.parse_assembly(source + _WRITABLE_PAGE * target.is_windows)
+    module = llvm.parse_assembly(source + _WRITABLE_PAGE * (target.is_windows and form == "object"))
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
